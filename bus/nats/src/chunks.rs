@@ -1,0 +1,75 @@
+//! Things too large for one message: long records, and snapshots. The chunks go first, and one message commits them
+//! by their hash.
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use crewbus_protocol::{ServiceName, limits, sha256};
+use crewbus_replica::Written;
+use serde::{Deserialize, Serialize};
+
+use crate::{Stream, stream::replacing};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    chunks: usize,
+    sha256: String,
+    /// For a snapshot, the last record that it includes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seq: Option<u64>,
+}
+
+impl Manifest {
+    pub fn to_bytes(&self) -> Bytes {
+        serde_json::to_vec(self).expect("a manifest is plain data").into()
+    }
+
+    /// `None` if this is a record itself.
+    pub fn read(payload: &[u8]) -> Option<Self> {
+        payload.starts_with(br#"{"chunks":"#).then(|| serde_json::from_slice(payload).ok())?
+    }
+}
+
+impl Stream {
+    /// Also gives the sequence of the first chunk. Storing the same bytes again replaces them.
+    pub(crate) async fn put_chunks(&self, shelf: &str, whole: Bytes) -> Result<(Manifest, u64), Written> {
+        let (sha256, mut seqs) = (sha256(&whole), Vec::new());
+        for (n, chunk) in whole.chunks(limits::PART_BYTES).enumerate() {
+            match self.publish(self.subject(format!("{shelf}.{sha256}.{n}")), replacing(), whole.slice_ref(chunk)).await {
+                Written::At(seq) => seqs.push(seq),
+                failure => return Err(failure),
+            }
+        }
+        Ok((Manifest { chunks: seqs.len(), sha256, seq: None }, seqs[0]))
+    }
+
+    /// `None` if a chunk is missing or altered.
+    pub(crate) async fn get_chunks(&self, shelf: &str, manifest: &Manifest) -> Result<Option<Bytes>> {
+        let mut whole = Vec::new();
+        for n in 0..manifest.chunks {
+            let Some(chunk) = self.last(self.subject(format!("{shelf}.{}.{n}", manifest.sha256))).await? else { return Ok(None) };
+            whole.extend(chunk.payload);
+        }
+        Ok((sha256(&whole) == manifest.sha256).then(|| whole.into()))
+    }
+
+    /// Stores a snapshot, and then removes the older ones.
+    pub(crate) async fn put_snapshot(&self, service: ServiceName, seq: u64, text: String) -> Result<()> {
+        let shelf = format!("{service}.snapshot");
+        let (manifest, first) = match self.put_chunks(&shelf, text.into()).await {
+            Ok((manifest, first)) => (Manifest { seq: Some(seq), ..manifest }, first),
+            Err(failure) => bail!("a chunk was not stored: {failure:?}"),
+        };
+        match self.publish(self.subject(&shelf), replacing(), manifest.to_bytes()).await {
+            Written::At(_) => self.purge(self.subject(format!("{shelf}.*.*")), first).await,
+            failure => bail!("its manifest was not stored: {failure:?}"),
+        }
+    }
+
+    /// The newest snapshot, if it is whole and includes no record after `up_to`.
+    pub(crate) async fn get_snapshot(&self, service: ServiceName, up_to: u64) -> Result<Option<String>> {
+        let shelf = format!("{service}.snapshot");
+        let manifest = self.last(self.subject(&shelf)).await?.and_then(|kept| Manifest::read(&kept.payload));
+        let Some(manifest) = manifest.filter(|manifest| manifest.seq <= Some(up_to)) else { return Ok(None) };
+        Ok(self.get_chunks(&shelf, &manifest).await?.and_then(|whole| String::from_utf8(whole.into()).ok()))
+    }
+}

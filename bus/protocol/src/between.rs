@@ -1,0 +1,87 @@
+//! What services say to each other. No agent can send or read any of it, but the ledger stores it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::{Fence, Name, Resource, Role, RunId, TaskId, mail::EngSystemMessage};
+
+/// Who is speaking, as the credential and its headers say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub name: Name,
+    /// The credential's own name, when it acts for `name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acted_by: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+}
+
+impl Caller {
+    pub fn new(name: Name) -> Self {
+        Self { name, acted_by: None, run: None }
+    }
+}
+
+/// A message in a service's outbox. It is applied once, in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tell {
+    /// Carry out a request for `caller`, and send back an `Answer` with the same ticket.
+    Ask { ticket: String, caller: Caller, verb: String, body: Value },
+    Answer { ticket: String, reply: String },
+    Deliver(Box<EngSystemMessage>),
+    /// `attempt` is the attempt's fence.
+    LeaseFiles { task_id: TaskId, attempt: Fence, holder: Name, files: Vec<Resource> },
+    ReleaseFiles { task_id: TaskId },
+    FilesLeased { task_id: TaskId, attempt: Fence },
+    /// `FilesFreed` follows when that obstacle is gone.
+    FilesHeld { task_id: TaskId, attempt: Fence, resource: Resource, holder: Name },
+    FilesFreed { task_id: TaskId },
+    /// The task that this question was about is gone.
+    Withdraw { escalation_id: Uuid },
+}
+
+/// A change in an agent's standing. Other services learn it by following the records of the one that announced it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct News {
+    pub name: Name,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Added,
+    Paused,
+    Resumed,
+    Admitted { roles: Vec<Role>, agent_ids: Vec<String> },
+    Revoked,
+    Governance(String),
+    RunStarted(RunId),
+    /// It said goodbye, or someone saw it exit, so it can no longer be writing.
+    RunEnded(RunId),
+    /// It went silent, and may still be writing.
+    RunLost(RunId),
+    RunFound(RunId),
+}
+
+/// What news means for a lease or a claim.
+pub enum RunVerdict {
+    Free,
+    /// Refuse renewals, for this reason, and wait out the countdown: the holder may still be writing.
+    Revoke(&'static str),
+}
+
+impl News {
+    /// The verdict on a right that the agent was granted in `run`. News of a run touches only that run's rights.
+    pub fn verdict_on(&self, run: Option<&RunId>) -> Option<RunVerdict> {
+        match &self.change {
+            Change::RunEnded(ended) if Some(ended) == run => Some(RunVerdict::Free),
+            Change::RunLost(lost) if Some(lost) == run => Some(RunVerdict::Revoke("its holder became unreachable")),
+            Change::RunStarted(new) if run.is_some_and(|run| run != new) => Some(RunVerdict::Revoke("its holder started again")),
+            Change::Revoked => Some(RunVerdict::Revoke("its holder's tokens were revoked")),
+            _ => None,
+        }
+    }
+}

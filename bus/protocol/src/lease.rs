@@ -1,0 +1,140 @@
+//! Leases on files and other resources.
+
+use crate::{
+    Fence, Name, Resource, RunId, TaskId, Timestamp, limits,
+    verb::{ANYONE, CHIEF, MEMBERS},
+    words,
+};
+
+pub const DEFAULT_TTL_MS: u64 = 30_000;
+
+verbs! { Lease:
+    "acquire" Acquire -> LeaseReply, Once, MEMBERS;
+    "renew" Renew -> LeaseReply, Confirmed, MEMBERS;
+    "keep" Keep -> Leases, Confirmed, MEMBERS;
+    "release" Release -> LeaseReply, Once, MEMBERS;
+    "force" Force -> Leases, Once, CHIEF;
+    "check" Check -> LeaseReply, Confirmed, ANYONE;
+    "list" List -> Leases, AtOnce, ANYONE;
+}
+
+page!(Leases.leases: Lease);
+
+requests! {
+    /// Leases all of the resources or none. With `wait_ms` it waits its turn.
+    pub struct Acquire {
+        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+        /// 30 s if absent.
+        #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
+        pub ttl_ms: Option<u64>,
+        /// Shared leases overlap each other, and exclude exclusive ones.
+        #[serde(default)]
+        pub shared: bool,
+    }
+
+    /// Restarts a lease's countdown.
+    pub struct Renew {
+        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+        pub fence: Fence,
+        #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
+        pub ttl_ms: Option<u64>,
+    }
+
+    /// Renews every lease of the caller's run, and lists them.
+    pub struct Keep {}
+
+    /// Gives up these resources. The lease ends with its last one.
+    pub struct Release {
+        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+        pub fence: Fence,
+    }
+
+    /// Ends every lease that overlaps the resources, whoever holds it.
+    pub struct Force {
+        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+    }
+
+    /// Confirms that the caller's leases cover the resources: with a fence, that one lease alone.
+    pub struct Check {
+        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+        pub fence: Option<Fence>,
+    }
+
+    /// Lists leases and waiters: all of them, or those that overlap `resources`.
+    #[derive(Default)]
+    pub struct List {
+        #[serde(default)]
+        #[schemars(length(max = limits::RESOURCES))]
+        pub resources: Vec<Resource>,
+        pub holder: Option<Name>,
+        pub cursor: Option<String>,
+    }
+}
+
+words! {
+    Ending {
+        Released = "released",
+        Expired = "expired",
+        Forced = "forced",
+        RunEnded = "run_ended",
+    }
+}
+
+data! {
+    pub struct Lease {
+        pub holder: Name,
+        pub resources: Vec<Resource>,
+        pub fence: Fence,
+        /// Absent for a task's files, which last as long as the attempt.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub ttl_ms: Option<u64>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub shared: bool,
+        pub since: Timestamp,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub run: Option<RunId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub task_id: Option<TaskId>,
+        /// A revoked lease cannot be renewed, and ends when its countdown does.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub revoked: bool,
+    }
+
+    pub struct Waiter {
+        pub agent: Name,
+        pub resources: Vec<Resource>,
+        pub shared: bool,
+        pub since: Timestamp,
+        pub run: Option<RunId>,
+    }
+
+    pub struct LeaseReply {
+        pub lease: Lease,
+    }
+
+    pub struct Leases {
+        pub leases: Vec<Lease>,
+        /// In the order in which they will be served.
+        #[serde(default)]
+        pub waiters: Vec<Waiter>,
+        pub cursor: Option<String>,
+    }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    pub enum Event {
+        LeaseGranted { lease: Lease },
+        LeaseExtended { fence: Fence, ttl_ms: u64 },
+        LeaseRevoked { fence: Fence, reason: String },
+        LeaseReleased { fence: Fence, resources: Vec<Resource>, how: Ending },
+        LeaseExpired { fence: Fence, resources: Vec<Resource> },
+        LeaseWaitBegan { place: u64, ticket: String, waiter: Waiter },
+        LeaseWaitEnded { place: u64, granted: bool },
+        /// A task wants files that a lease (`fence`) or a waiter (`place`) stands in the way of.
+        LeaseWanted { task_id: TaskId, fence: Option<Fence>, place: Option<u64> },
+    }
+}

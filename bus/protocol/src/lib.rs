@@ -1,0 +1,37 @@
+//! Everything that crosses the wire: names, subjects, requests, replies, ledger events and errors.
+//!
+//! `schemas/` and `subjects.md` are generated from these types by [`reference`].
+
+#[macro_use]
+mod text;
+#[macro_use]
+pub mod verb;
+
+pub mod access;
+pub mod asp;
+pub mod between;
+pub mod delegation;
+pub mod error;
+pub mod escalation;
+pub mod lease;
+pub mod ledger;
+pub mod limits;
+pub mod mail;
+pub mod names;
+pub mod reference;
+pub mod registry;
+pub mod resource;
+pub mod schema;
+pub mod status;
+pub mod subject;
+pub mod task;
+pub mod token;
+
+pub use error::{Code, Refusal};
+pub use names::{Fence, Name, Priority, Role, RunId, ServiceName, TaskId, Workspace};
+pub use resource::{Repository, Resource};
+pub use text::{count, sha256, shorten, spoken};
+pub use verb::Verb;
+
+/// A calendar time. On the wire it is RFC 3339 in UTC.
+pub type Timestamp = chrono::DateTime<chrono::Utc>;

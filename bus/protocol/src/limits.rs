@@ -1,0 +1,34 @@
+//! The bounds that callers can meet. `docs/limits.md` explains them.
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+/// A request's body, unless its verb says otherwise.
+pub const BODY_BYTES: usize = 256 * KIB;
+/// An ASP event, as that protocol sets it.
+pub const ASP_BYTES: usize = 16 * KIB;
+/// An EngSystemMessage or an EscalationToChiefAgentic.
+pub const MESSAGE_BYTES: usize = 64 * KIB;
+/// An import, which arrives in parts.
+pub const IMPORT_BYTES: usize = 64 * MIB;
+/// One part of a large request, and the size at which a page of a list ends.
+pub const PART_BYTES: usize = 512 * KIB;
+
+pub const REQUEST_ID_CHARS: usize = 128;
+pub const WAIT_MS: u64 = 24 * 3_600_000;
+pub const MIN_TTL_MS: u64 = 100;
+pub const MAX_TTL_MS: u64 = 7 * 24 * 3_600_000;
+pub const TASK_TTL_MS: u64 = 366 * 24 * 3_600_000;
+
+/// Resources in one lease or one task.
+pub const RESOURCES: usize = 256;
+pub const TITLE_CHARS: usize = 500;
+pub const CONTEXT_CHARS: usize = 128 * KIB;
+/// A reason, a note, criteria, evidence or a check's command.
+pub const NOTE_CHARS: usize = 16 * KIB;
+/// Blockers that one task names.
+pub const BLOCKERS: usize = 1_000;
+/// Unfinished tasks in a workspace.
+pub const LIVE_TASKS: usize = 200_000;
+/// Attempts after which a task is `failed`.
+pub const ATTEMPTS: u32 = 4;

@@ -1,0 +1,92 @@
+//! Agents' names, capabilities and standing.
+
+use crate::{
+    Name, Role, Timestamp, limits,
+    verb::{ANYONE, CHIEF},
+    words,
+};
+
+verbs! { Registry:
+    "add" Add -> AgentReply, Once, CHIEF;
+    "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
+    "resume" Resume -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
+    "show" Show -> AgentReply, AtOnce, ANYONE;
+    "list" List -> Agents, AtOnce, ANYONE;
+}
+
+page!(Agents.agents: Agent);
+
+requests! {
+    /// Registers a name, or adds capabilities to one that exists.
+    pub struct Add {
+        pub name: Name,
+        #[serde(default)]
+        #[schemars(length(max = 100), inner(length(min = 1, max = 100)))]
+        pub capabilities: Vec<String>,
+    }
+
+    /// Gives an agent no new task or lease. It may finish what it holds.
+    pub struct Pause {
+        pub name: Name,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Ends a pause.
+    pub struct Resume {
+        pub name: Name,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Shows one agent.
+    pub struct Show {
+        pub name: Name,
+    }
+
+    /// Lists the agents.
+    #[derive(Default)]
+    pub struct List {
+        pub cursor: Option<String>,
+    }
+}
+
+words! {
+    Liveness {
+        Active = "active",
+        Degraded = "degraded",
+        Disabled = "disabled",
+        Retired = "retired",
+    }
+}
+
+data! {
+    pub struct Agent {
+        pub agent_id: Name,
+        pub capabilities: Vec<String>,
+        pub liveness: Liveness,
+        /// The ASP governance state.
+        pub governance: String,
+        pub paused: bool,
+        /// Why it is paused.
+        pub reason: Option<String>,
+        pub added_at: Timestamp,
+    }
+
+    pub struct AgentReply {
+        pub agent: Agent,
+    }
+
+    pub struct Agents {
+        pub agents: Vec<Agent>,
+        pub cursor: Option<String>,
+    }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    pub enum Event {
+        AgentAdded { name: Name, capabilities: Vec<String> },
+        AgentUpdated { name: Name, capabilities: Vec<String> },
+        AgentPaused { name: Name, reason: Option<String> },
+        AgentResumed { name: Name, reason: Option<String> },
+    }
+}

@@ -1,0 +1,223 @@
+//! What can be leased: `class:id`, or `file:<repository>/<path or glob>`.
+//!
+//! Every spelling of one path gives one key, as it would on a disk that ignores case.
+
+mod glob;
+mod index;
+#[cfg(test)]
+mod tests;
+
+use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+use unicode_normalization::UnicodeNormalization;
+
+use self::glob::Glob;
+pub use self::index::ResourceIndex;
+use crate::shorten;
+
+const MAX_BYTES: usize = 1024;
+const FILE: &str = "file:";
+
+checked_string! {
+    /// A repository: its root commit, or the name that its configuration gives it.
+    Repository,
+    |text| match (1..=80).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        true => Ok(text.to_ascii_lowercase().into()),
+        false => Err(format!("{:?} is not a repository name; use 1-80 of a-z, 0-9, -, _ and .", shorten(text, 90))),
+    }
+}
+
+/// `class:id`, or `file:<repository>/<path or glob>`.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Resource {
+    key: Arc<str>,
+    /// Present when the path has wildcards.
+    glob: Option<Arc<Glob>>,
+}
+
+impl Resource {
+    /// A path or glob, from the root of `repository`.
+    pub fn file(repository: &Repository, path: &str) -> Result<Self, String> {
+        format!("{FILE}{repository}/{path}").parse()
+    }
+
+    /// Whether `text` is written as `class:id`, and so is not a bare path.
+    pub fn has_class(text: &str) -> bool {
+        text.split_once(':').is_some_and(|(class, _)| {
+            class.starts_with(|c: char| c.is_ascii_alphabetic())
+                && class.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+        })
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// The repository and the path, if this is a file.
+    fn place(&self) -> Option<(&str, &str)> {
+        self.key.strip_prefix(FILE)?.split_once('/')
+    }
+
+    /// How a person would write it: a file without its repository.
+    pub fn short(&self) -> &str {
+        self.place().map_or(self.key(), |(_, path)| path)
+    }
+
+    /// Whether the two name the same thing. `conf.d` and `conf.d/**` do.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.key.trim_end_matches("/**") == other.key.trim_end_matches("/**")
+    }
+
+    /// Whether some path, existing or not, belongs to both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (self.place(), other.place()) {
+            (Some((here, _)), Some((there, _))) if here != there => false,
+            (Some((_, a)), Some((_, b))) if self.glob.is_none() && other.glob.is_none() => contains(a, b) || contains(b, a),
+            (Some(_), Some(_)) => self.as_glob().overlaps(&other.as_glob()),
+            _ => self.key == other.key,
+        }
+    }
+
+    /// Whether a lease on this is a lease on all of `other`. It may say no for a glob inside another glob.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self.place(), other.place(), &self.glob) {
+            _ if self.is_same(other) => true,
+            (Some((here, _)), Some((there, _)), _) if here != there => false,
+            (Some((_, a)), Some((_, b)), None) => contains(a, b),
+            (Some(_), Some((_, b)), Some(glob)) => glob.covers(b, other.glob.is_some()),
+            _ => false,
+        }
+    }
+
+    fn as_glob(&self) -> Arc<Glob> {
+        self.glob.clone().unwrap_or_else(|| Arc::new(Glob::literal(self.short())))
+    }
+
+    /// The text that every path of this resource begins with, counting a path as ending in a slash.
+    fn stem(&self) -> String {
+        match self.key.find(glob::WILDCARDS).filter(|_| self.glob.is_some()) {
+            Some(wildcard) => self.key[..wildcard].to_owned(),
+            None => format!("{}/", self.key),
+        }
+    }
+}
+
+fn contains(directory: &str, path: &str) -> bool {
+    path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The one spelling of a path: case folded, composed, with forward slashes and no `.` or `..`.
+fn canonical(path: &str) -> Result<String, String> {
+    let folded: String = match path.is_ascii() {
+        true => path.to_ascii_lowercase(),
+        false => caseless::default_case_fold_str(&path.nfd().collect::<String>()).nfc().collect(),
+    };
+    let mut segments: Vec<&str> = Vec::new();
+    for segment in folded.split(['/', '\\']) {
+        match segment {
+            "" | "." => {}
+            "**" if segments.last() == Some(&"**") => {}
+            ".." => match segments.pop() {
+                Some(above) if above != "**" => {}
+                _ => return Err("it leads out of the repository".to_owned()),
+            },
+            _ => segments.push(segment),
+        }
+    }
+    // A directory covers what is in it, so `src/**` is `src`. Only a name that looks like a file's needs the suffix.
+    let ends_in_slash = folded.ends_with(['/', '\\']) && segments.last() != Some(&"**");
+    let names_directory = ends_in_slash || segments.pop_if(|last| *last == "**").is_some();
+    if segments.last().is_none_or(|last| names_directory && glob::looks_like_a_file(last)) {
+        segments.push("**");
+    }
+    Ok(segments.join("/"))
+}
+
+impl FromStr for Resource {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bad = |why: &str| format!("{:?} is not a resource: {why}", shorten(text, 120));
+        let too_long = || bad(&format!("it is over {MAX_BYTES} bytes long"));
+        if text.len() > MAX_BYTES {
+            return Err(too_long());
+        }
+        if text.contains(char::is_control) {
+            return Err(bad("it holds a control character"));
+        }
+        let Some((class, id)) = text.split_once(':').filter(|(_, id)| Self::has_class(text) && !id.is_empty()) else {
+            return Err(bad("write class:id, such as port:8080, or file:<repository>/<path>"));
+        };
+        if !class.eq_ignore_ascii_case("file") {
+            return Ok(Self { key: format!("{}:{id}", class.to_ascii_lowercase()).into(), glob: None });
+        }
+        let (repository, path) = id.split_once('/').ok_or_else(|| bad("write file:<repository>/<path>"))?;
+        let repository: Repository = repository.parse().map_err(|why: String| bad(&why))?;
+        let path = canonical(path).map_err(|why| bad(&why))?;
+        let key = format!("{FILE}{repository}/{path}");
+        // Folding can lengthen a path, and the key must parse again when the ledger is replayed.
+        if key.len() > MAX_BYTES {
+            return Err(too_long());
+        }
+        Ok(Self { key: key.into(), glob: Glob::parse(&path).map_err(|why| bad(&why))?.map(Arc::new) })
+    }
+}
+
+impl TryFrom<String> for Resource {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl Serialize for Resource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.key)
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.short())
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.key.fmt(f)
+    }
+}
+
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl Eq for Resource {}
+
+impl PartialOrd for Resource {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Resource {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key.cmp(&other.key)
+    }
+}
+
+/// `a, b and 3 more`, for a message.
+pub fn listed(resources: &[Resource]) -> String {
+    let names: Vec<_> = resources.iter().take(3).map(Resource::short).collect();
+    match resources.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}

@@ -1,0 +1,144 @@
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+
+fn file(path: &str) -> Resource {
+    format!("file:r/{path}").parse().unwrap()
+}
+
+#[test]
+fn every_spelling_of_a_path_gives_one_key() {
+    for spelling in ["src/db", "./src/db", "src//db/", "SRC/Db", "src/x/../db", "src\\db", "src/db/**", "src/db/**/**"] {
+        assert_eq!(file(spelling).key(), "file:r/src/db", "{spelling}");
+    }
+    assert_eq!(file("cafe\u{301}.md"), file("CAF\u{c9}.md"));
+    assert_eq!(file("Stra\u{df}e"), file("STRASSE"));
+    assert_eq!(file(".").key(), "file:r/**");
+    assert_eq!(file("conf.d/").key(), "file:r/conf.d/**");
+    assert!(file("conf.d/").is_same(&file("conf.d")));
+}
+
+#[test]
+fn bad_resources_are_refused_with_the_cause() {
+    let braces = format!("file:r/{}", "{a,b}".repeat(6));
+    let long = format!("port:{}", "1".repeat(1020));
+    for (text, cause) in [
+        ("src/db", "class:id"),
+        ("port:", "class:id"),
+        ("file:r", "<repository>/<path>"),
+        ("file:r/../x", "out of the repository"),
+        ("port:80\n80", "control character"),
+        (&braces, "32 alternatives"),
+        (&long, "1024 bytes"),
+    ] {
+        let error = text.parse::<Resource>().unwrap_err();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
+
+#[test]
+fn overlap_is_what_a_person_expects() {
+    for (a, b, expected) in [
+        ("src", "src/db/a.rs", true),
+        ("src/db", "src/dbx", false),
+        ("src/*.rs", "src/a*", true),
+        ("src/*.rs", "src/*.md", false),
+        ("src/*.rs", "src/db/a.rs", false),
+        ("**/*.rs", "**/*.md", false),
+        ("**/*.rs", "README.md", false),
+        ("**/*.rs", "src/db", true),
+        ("**/*.rs", "conf.d/", true),
+        ("conf.d", "conf.d/*.rs", true),
+        ("*.d", "conf.d/a", true),
+        ("src/*.{rs,md}", "src/a.md", true),
+        ("src/*.{rs,md}", "src/a.py", false),
+        ("src/[a-c].rs", "src/b.rs", true),
+        ("src/[a-c].rs", "src/[!a-c].rs", false),
+        ("app/[id]/page.tsx", "app/[id]", true),
+        ("app/[id]/page.tsx", "app/[slug]/page.tsx", false),
+        (".", "anything/at/all.txt", true),
+    ] {
+        assert_eq!(file(a).overlaps(&file(b)), expected, "{a} and {b}");
+        assert_eq!(file(b).overlaps(&file(a)), expected, "{b} and {a}");
+    }
+    assert!(!file("a").overlaps(&"file:other/a".parse().unwrap()));
+    let port = |text: &str| text.parse::<Resource>().unwrap();
+    assert!(port("PORT:80").overlaps(&port("port:80")));
+    assert!(!port("port:80").overlaps(&port("port:8080")));
+    assert!(!port("db:a").overlaps(&port("db:a/b")));
+}
+
+#[test]
+fn a_lease_covers_only_what_is_inside_it() {
+    for (held, wanted, expected) in [
+        ("src", "src/a.rs", true),
+        ("src", "src/*.rs", true),
+        ("src/a.rs", "src", false),
+        ("src/*.rs", "src/a.rs", true),
+        ("src/*.rs", "src", false),
+        ("src/*.rs", "src/*", false),
+        ("**/*.rs", "src", false),
+        ("app/**/*.tsx", "app/[id]/page.tsx", true),
+        (".", "src/*.rs", true),
+    ] {
+        assert_eq!(file(held).covers(&file(wanted)), expected, "{held} over {wanted}");
+    }
+}
+
+/// Every path of up to four segments that could witness an overlap of two generated patterns.
+static PATHS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let names = ["a", "b", "aa", "ab", "ba", "bb"];
+    let mut levels = vec![names.map(str::to_owned).to_vec()];
+    for _ in 1..4 {
+        let deeper = levels[levels.len() - 1].iter().flat_map(|path| names.map(|name| format!("{path}/{name}")));
+        levels.push(deeper.collect());
+    }
+    levels.concat()
+});
+
+fn pattern() -> impl Strategy<Value = String> {
+    let names = ["a", "b", "ab", "ba", "*", "a*", "*b", "?", "??", "[ab]", "[a-b]a", "{a,bb}", "{a*,b}"];
+    let segment = prop_oneof![5 => prop::sample::select(names.to_vec()), 1 => Just("**")];
+    prop::collection::vec(segment, 1..=3).prop_map(|segments| segments.join("/"))
+}
+
+/// The paths that a plain matcher gives to a pattern, with all that is below them.
+fn matched(pattern: &str) -> BTreeSet<&'static String> {
+    let pattern = pattern.trim_end_matches("/**");
+    let matcher = globset::GlobBuilder::new(pattern).literal_separator(true).build().unwrap().compile_matcher();
+    let covered = |path: &&String| std::path::Path::new(path).ancestors().any(|p| p != "" && matcher.is_match(p));
+    PATHS.iter().filter(covered).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn two_globs_overlap_when_a_plain_matcher_finds_a_common_path(a in pattern(), b in pattern()) {
+        prop_assert_eq!(file(&a).overlaps(&file(&b)), !matched(&a).is_disjoint(&matched(&b)));
+        if file(&a).covers(&file(&b)) {
+            prop_assert!(matched(&b).is_subset(&matched(&a)));
+        }
+    }
+
+    #[test]
+    fn the_index_finds_what_a_scan_finds(held in prop::collection::vec(pattern(), 0..30), wanted in pattern()) {
+        let mut index = ResourceIndex::default();
+        held.iter().enumerate().for_each(|(id, path)| index.insert(&id, &[file(path)]));
+        let wanted = [file(&wanted)];
+        let found: BTreeSet<usize> = index.overlapping(&wanted).map(|(id, _)| *id).collect();
+        prop_assert_eq!(found, (0..held.len()).filter(|id| file(&held[*id]).overlaps(&wanted[0])).collect());
+        held.iter().enumerate().for_each(|(id, path)| index.remove(&id, &[file(path)]));
+        prop_assert_eq!(index, ResourceIndex::default());
+    }
+
+    #[test]
+    fn a_key_parses_to_itself(path in r"[aAß.é/\\*?\[\]{},!-]{0,14}") {
+        if let Ok(resource) = format!("file:r/{path}").parse::<Resource>() {
+            prop_assert_eq!(&resource.key().parse::<Resource>().unwrap(), &resource);
+            prop_assert!(resource.overlaps(&resource));
+        }
+    }
+}

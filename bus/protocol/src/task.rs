@@ -1,0 +1,145 @@
+//! A task, as every reply and event shows it.
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::{Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, words};
+
+words! {
+    TaskState {
+        Blocked = "blocked",
+        Ready = "ready",
+        Claimed = "claimed",
+        Verifying = "verifying",
+        Done = "done",
+        Failed = "failed",
+        Canceled = "canceled",
+        Abandoned = "abandoned",
+    }
+}
+
+impl TaskState {
+    /// Whether the task may still become `done` without being reopened.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Blocked | Self::Ready | Self::Claimed | Self::Verifying)
+    }
+}
+
+words! {
+    /// How an attempt ended.
+    Outcome {
+        Passed = "passed",
+        Failed = "failed",
+        Rejected = "rejected",
+        Lost = "lost",
+        Blocked = "blocked",
+        Released = "released",
+        Canceled = "canceled",
+    }
+}
+
+impl Outcome {
+    pub fn uses_an_attempt(self) -> bool {
+        !matches!(self, Self::Blocked | Self::Released)
+    }
+}
+
+checked_string! {
+    /// A git commit's full id.
+    Commit,
+    |text| match matches!(text.len(), 40 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit()) {
+        true => Ok(text.to_ascii_lowercase().into()),
+        false => Err(format!("{:?} is not a full commit id; get one with `git rev-parse`", crate::shorten(text, 70))),
+    }
+}
+
+impl Commit {
+    pub fn short(&self) -> &str {
+        &self.as_str()[..8]
+    }
+}
+
+data! {
+    pub struct Task {
+        pub id: TaskId,
+        pub title: String,
+        pub state: TaskState,
+        /// Who has the current attempt, while the task is `claimed` or `verifying`.
+        pub holder: Option<Name>,
+        /// The current attempt's fence.
+        pub fence: Option<Fence>,
+        /// The current claim's countdown.
+        pub ttl_ms: Option<u64>,
+        /// Attempts begun, less those that were blocked or handed back.
+        pub attempts: u32,
+        /// Who delegated it, from the first delegator of its ancestors down, and then `to`.
+        pub chain: Vec<Name>,
+        pub delegator: Name,
+        /// Only this agent may claim it.
+        pub to: Option<Name>,
+        pub priority: Priority,
+        pub repository: Option<Repository>,
+        pub files: Vec<Resource>,
+        /// A name from the project's `[checks]`.
+        pub check: Option<String>,
+        /// A check that the Chief wrote out.
+        pub check_command: Option<String>,
+        pub criteria: Option<String>,
+        pub context: Option<String>,
+        pub after: Vec<TaskId>,
+        pub parents: Vec<TaskId>,
+        /// The blockers and children that are not done yet.
+        pub waits_for: BTreeSet<TaskId>,
+        /// Escalations that it waits for.
+        pub questions: BTreeSet<Uuid>,
+        /// Set aside until the Chief reopens it.
+        pub deferred: bool,
+        pub created_at: Timestamp,
+        /// When it is abandoned, unless it has a result.
+        pub deadline: Option<Timestamp>,
+        /// The holder's latest word.
+        pub progress: Option<String>,
+        pub submission: Option<Submission>,
+        /// The latest attempts that have ended, oldest first.
+        pub history: Vec<Attempt>,
+        /// The Chief's latest answers about it.
+        pub decisions: Vec<Answer>,
+    }
+
+    pub struct Submission {
+        pub commit: Option<Commit>,
+        pub summary: Option<String>,
+        /// Who passed it. A judge still has to merge it.
+        pub approved_by: Option<Name>,
+        /// Why a judge cannot pass it alone.
+        pub needs_review: Option<String>,
+    }
+
+    pub struct Attempt {
+        pub agent: Name,
+        pub fence: Fence,
+        pub outcome: Outcome,
+        /// The reason for a failure, or a verdict's evidence.
+        pub output: String,
+        pub commit: Option<Commit>,
+        pub verified_by: Option<Name>,
+        pub ended_at: Timestamp,
+    }
+
+    pub struct Answer {
+        pub escalation_id: Uuid,
+        pub question: String,
+        pub label: String,
+        pub description: String,
+        pub note: Option<String>,
+    }
+
+    /// A checked merge of a submission into the integration head.
+    pub struct Merge {
+        pub repository: Repository,
+        /// The head that it was made on.
+        pub base: Commit,
+        pub commit: Commit,
+    }
+}

@@ -1,0 +1,141 @@
+//! Each service's own copy of who the agents are and what they may do.
+
+use std::collections::BTreeMap;
+
+use crewbus_protocol::{
+    Code, Name, Refusal, Role, RunId,
+    between::{Caller, Change, News},
+    verb::Spec,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Crew {
+    agents: BTreeMap<Name, Standing>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Standing {
+    paused: bool,
+    revoked: bool,
+    roles: Vec<Role>,
+    agent_ids: Vec<String>,
+    governance: Option<String>,
+    /// The newest run, unless it has ended.
+    run: Option<RunId>,
+    silent: bool,
+}
+
+impl Crew {
+    pub(crate) fn learn(&mut self, News { name, change }: &News) {
+        let agent = self.agents.entry(name.clone()).or_default();
+        match change {
+            Change::Added => {}
+            Change::Paused | Change::Resumed => agent.paused = *change == Change::Paused,
+            Change::Admitted { roles, agent_ids } => {
+                (agent.revoked, agent.roles, agent.agent_ids) = (false, roles.clone(), agent_ids.clone());
+            }
+            Change::Revoked => agent.revoked = true,
+            Change::Governance(state) => agent.governance = Some(state.clone()),
+            Change::RunStarted(run) => (agent.run, agent.silent) = (Some(run.clone()), false),
+            Change::RunEnded(run) => _ = agent.run.take_if(|current| current == run),
+            Change::RunLost(_) => agent.silent = true,
+            Change::RunFound(_) => agent.silent = false,
+        }
+    }
+
+    /// Every agent but the Chief.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.agents.keys().filter(|name| !name.is_chief())
+    }
+
+    pub fn knows(&self, name: &Name) -> bool {
+        name.is_chief() || self.agents.contains_key(name)
+    }
+
+    /// Refuses an unknown name, and names the closest known one.
+    pub fn require(&self, name: &Name) -> Result<(), Refusal> {
+        if self.knows(name) {
+            return Ok(());
+        }
+        let (chief, wanted) = (Name::chief(), name.folded());
+        let closest = self.names().chain([&chief]).min_by_key(|known| strsim::osa_distance(&known.folded(), &wanted));
+        let closest = closest.unwrap_or(&chief);
+        let message = format!("there is no agent {name}; the closest is {closest}, and `crewbus agent list` shows them all");
+        Err(Code::UnknownAgent.because(message).with("closest", closest))
+    }
+
+    pub fn has_role(&self, name: &Name, role: Role) -> bool {
+        let implied = role == Role::Chief && (name.is_chief() || name.is_service());
+        implied || self.agents.get(name).is_some_and(|agent| agent.roles.contains(&role))
+    }
+
+    pub fn is_paused(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.paused)
+    }
+
+    pub fn governance(&self, name: &Name) -> &str {
+        self.agents.get(name).and_then(|agent| agent.governance.as_deref()).unwrap_or("normal")
+    }
+
+    /// The globs of further ASP ids for which `name` reports as itself.
+    pub fn agent_ids(&self, name: &Name) -> &[String] {
+        self.agents.get(name).map_or(&[], |agent| &agent.agent_ids)
+    }
+
+    /// Whether `caller` may send this verb at all.
+    pub(crate) fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+        let name = &caller.name;
+        let credential = caller.acted_by.as_ref().unwrap_or(name);
+        if self.agents.get(credential).is_some_and(|agent| agent.revoked) {
+            let message = format!("the tokens of {credential} were revoked; ask the Chief for a new one");
+            return Err(Code::Unauthenticated.because(message));
+        }
+        if credential != name {
+            self.admit_proxy(credential, name)?;
+        }
+        // A name that was never given a token has no roles yet. Whoever acts for it acts as a plain agent.
+        let plain = credential != name && self.agents.get(name).is_some_and(|agent| agent.roles.is_empty());
+        let mut roles = spec.roles.iter().chain([&Role::Chief]);
+        if roles.any(|role| self.has_role(name, *role) || (plain && *role == Role::Agent)) {
+            return Ok(());
+        }
+        let (service, verb) = (spec.service, spec.verb);
+        Err(Code::Forbidden.because(match spec.roles.first() {
+            None => format!("only the Chief may use `{service} {verb}`, and you are {name}; ask with `crewbus escalate`"),
+            Some(role) => format!(
+                "`{service} {verb}` takes a role that {name} lacks; the Chief grants it with `crewbus token issue {name} --role {role}`"
+            ),
+        }))
+    }
+
+    fn admit_proxy(&self, credential: &Name, name: &Name) -> Result<(), Refusal> {
+        let adapts = self.has_role(credential, Role::Adapter) && !self.has_role(name, Role::Chief);
+        if name.is_service() || !(adapts || self.has_role(credential, Role::Chief)) {
+            return Err(Code::Forbidden.because(format!("{credential} may not act as {name}; speak under your own name")));
+        }
+        self.require(name)
+    }
+
+    pub(crate) fn may_start(&self, caller: &Caller) -> Result<Option<RunId>, Refusal> {
+        let name = &caller.name;
+        if self.is_paused(name) {
+            let message = format!("{name} is paused and takes on nothing new; `crewbus agent resume {name}` ends that");
+            return Err(Code::AgentPaused.because(message));
+        }
+        let live = self.agents.get(name).filter(|agent| !agent.silent).and_then(|agent| agent.run.as_ref());
+        match &caller.run {
+            Some(run) if live != Some(run) => {
+                let message = format!("this run of {name} has ended, gone silent or been replaced; start it again");
+                Err(Code::StaleFence.because(message).with("run", run))
+            }
+            _ => Ok(live.cloned()),
+        }
+    }
+
+    /// Whether a copy that is behind could have given this refusal wrongly.
+    pub(crate) fn could_be_outdated(refusal: &Refusal) -> bool {
+        matches!(refusal.code, Code::Unauthenticated | Code::Forbidden | Code::UnknownAgent | Code::AgentPaused)
+            || refusal.details.contains_key("run")
+    }
+}

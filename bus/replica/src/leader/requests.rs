@@ -1,0 +1,229 @@
+//! A request's way from arrival to answer.
+
+use std::time::Duration;
+
+use crewbus_protocol::{
+    Code, Fence, Refusal, ServiceName,
+    between::{Caller, Tell},
+    verb::{Answered, Parsed},
+};
+use serde_json::value::RawValue;
+
+use super::{About, Chore, Turn, following::Held, waiting::Parked};
+use crate::{
+    Crew, Finished, Outcome, Output, Reply, Request, Service,
+    dedup::Pending,
+    record::Entry,
+    service::{Body, Decision},
+};
+
+/// How long a caller is kept waiting for another service before it hears `unavailable`.
+const PENDING_PATIENCE: Duration = Duration::from_secs(5);
+/// A request that is repeated while it waits is answered at the reply subjects of this many of its copies.
+const MAX_COPIES: usize = 4;
+
+/// A request in the leader's hands.
+pub(super) struct Job<S: Service> {
+    pub ticket: String,
+    pub arrival: u64,
+    pub caller: Caller,
+    parsed: Parsed<S::Request>,
+    reply_to: Vec<String>,
+    /// The service that passed it on, and that service's ticket.
+    asker: Option<(ServiceName, String)>,
+    wait_until: Duration,
+    /// Whether the crew's standing has been read since it arrived.
+    pub synced: bool,
+    has_waited: bool,
+}
+
+impl<S: Service> Job<S> {
+    fn pending(&self) -> Pending {
+        let remembered = self.parsed.spec.answered == Answered::Once && self.asker.is_none();
+        Pending { digest: if remembered { self.parsed.digest.clone() } else { String::new() }, asker: self.asker.clone() }
+    }
+}
+
+impl<S: Service> Turn<'_, S> {
+    pub(super) fn job(&mut self, request: Request<S::Request>, asker: Option<(ServiceName, String)>) -> Job<S> {
+        let Request { caller, mut parsed, reply_to } = request;
+        let arrival = self.leader.waiting.next_arrival();
+        let credential = caller.acted_by.as_ref().unwrap_or(&caller.name);
+        let ticket = match parsed.request_id.as_ref().filter(|_| asker.is_none()) {
+            Some(id) => format!("{credential}/{id}"),
+            None => format!("{credential}#{}.{arrival}", self.leader.epoch),
+        };
+        if caller.acted_by.is_some() && parsed.request_id.is_some() {
+            parsed.digest = format!("{} {}", parsed.digest, caller.name);
+        }
+        let (reply_to, wait_until) = (reply_to.into_iter().collect(), self.now.steady + parsed.wait);
+        Job { ticket, arrival, caller, parsed, reply_to, asker, wait_until, synced: false, has_waited: false }
+    }
+
+    pub(super) fn receive(&mut self, request: Request<S::Request>) {
+        let job = self.job(request, None);
+        match self.leader.writer.has_room() {
+            Err(refusal) => self.turn_away(job, &refusal),
+            Ok(()) if self.leader.following.must_hold(&job.caller.name) => self.hold(Held::Request(job)),
+            Ok(()) => self.start(job),
+        }
+    }
+
+    /// Says `unavailable`, which promises nothing and so waits for nothing.
+    pub(super) fn turn_away(&mut self, job: Job<S>, refusal: &Refusal) {
+        self.core.outputs.extend(job.reply_to.into_iter().map(|to| Output::Reply { to, body: refusal.to_json() }));
+    }
+
+    pub(super) fn start(&mut self, job: Job<S>) {
+        if let Some(job) = self.answer_repeat(job)
+            && let Some(job) = self.decide(job)
+        {
+            self.hold(Held::Request(job));
+        }
+        self.finish_step();
+    }
+
+    /// Gives the job back unless its id has been seen.
+    fn answer_repeat(&mut self, job: Job<S>) -> Option<Job<S>> {
+        let dedup = &self.core.state.dedup;
+        let (answer, pending) = (dedup.answer(&job.ticket), dedup.pending.get(&job.ticket));
+        let parked = self.leader.waiting.get(&job.ticket).map(|parked| &parked.job.parsed.digest);
+        let Some(first) = answer.map(|answer| &answer.digest).or(pending.map(|pending| &pending.digest)).or(parked) else {
+            return Some(job);
+        };
+        let body = match answer {
+            _ if *first != job.parsed.digest => {
+                Refusal::invalid("request_id", "this id was used for a different request; make a new one").to_json()
+            }
+            Some(answer) if answer.grant.is_none_or(|fence| self.core.state.service.still_grants(fence)) => {
+                answer.reply.get().to_owned()
+            }
+            Some(_) => Code::StaleFence.because("this was granted, and the grant has since ended; ask again under a new id").to_json(),
+            None => {
+                let Some(Parked { job: mut first, key, .. }) = self.leader.waiting.take(&job.ticket) else {
+                    self.park(job, None);
+                    return None;
+                };
+                first.reply_to.extend(job.reply_to);
+                first.reply_to.dedup();
+                first.reply_to.drain(..first.reply_to.len().saturating_sub(MAX_COPIES));
+                self.park(Job { wait_until: job.wait_until, ..first }, key);
+                return None;
+            }
+        };
+        self.leader.writer.open();
+        self.send_reply(job.reply_to, body);
+        None
+    }
+
+    /// Gives the job back if it would be refused on a view of the crew that may be behind.
+    pub(super) fn decide(&mut self, mut job: Job<S>) -> Option<Job<S>> {
+        let can_wait = job.wait_until > self.now.steady && !self.leader.waiting.is_full();
+        let asked_by = job.asker.as_ref().map(|(service, _)| *service);
+        let about = About { caller: &job.caller, ticket: &job.ticket, asked_by, can_wait };
+        let (result, mut decision) = self.consult(about, |service, cx| {
+            cx.crew.admit(cx.caller, job.parsed.spec)?;
+            service.decide(&job.parsed.request, cx)
+        });
+        let outcome = result.unwrap_or_else(|refusal| {
+            decision = Decision::default();
+            Outcome::Reply(Reply::refusal(refusal))
+        });
+        if let Outcome::Reply(Reply { body: Body::Refusal(refusal), .. }) = &outcome
+            && !job.synced
+            && Crew::could_be_outdated(refusal)
+        {
+            return Some(job);
+        }
+        self.enact(decision);
+        job.synced = true;
+        match outcome {
+            Outcome::Wait(key) => self.park(Job { has_waited: true, ..job }, Some(key)),
+            Outcome::Pending => {
+                let Pending { digest, asker } = job.pending();
+                self.enter(Entry::Pending { ticket: job.ticket.clone(), digest, asker });
+                self.park(job, None);
+            }
+            Outcome::Reply(reply) => {
+                if job.parsed.spec.answered != Answered::AtOnce {
+                    self.leader.writer.open();
+                }
+                let (ticket, pending) = (job.ticket.clone(), job.pending());
+                self.conclude(ticket, pending, reply, Some(job));
+            }
+        }
+        None
+    }
+
+    fn park(&mut self, job: Job<S>, key: Option<String>) {
+        let at_least = if key.is_none() { self.now.steady + PENDING_PATIENCE } else { Duration::ZERO };
+        self.leader.waiting.park(Parked { deadline: job.wait_until.max(at_least), job, key });
+    }
+
+    pub(super) fn decide_again(&mut self, ticket: &str) {
+        if !self.core.state.dedup.pending.contains_key(ticket)
+            && let Some(Parked { job, .. }) = self.leader.waiting.take(ticket)
+        {
+            self.decide(Job { synced: true, ..job });
+        }
+    }
+
+    pub(super) fn end_overdue_waits(&mut self) {
+        while let Some(Parked { job, key, .. }) = self.leader.waiting.take_overdue(self.now.steady) {
+            if key.is_some() {
+                self.decide(job);
+            } else {
+                let message = format!("the {} service is waiting for another; repeat the request to learn the outcome", S::NAME);
+                self.turn_away(job, &Code::Unavailable.because(message));
+            }
+            self.finish_step();
+        }
+    }
+
+    /// Ends a pending request, with a reply or by deciding it again.
+    pub(super) fn settle(&mut self, ticket: String, reply: Option<Reply<S>>) {
+        let Some(pending) = self.core.state.dedup.pending.get(&ticket).cloned() else { return };
+        self.enter(Entry::Settled { ticket: ticket.clone() });
+        match reply {
+            Some(reply) => {
+                let job = self.leader.waiting.take(&ticket).map(|parked| parked.job);
+                self.conclude(ticket, pending, reply, job);
+            }
+            None => self.leader.agenda.push_back(Chore::Retry(ticket)),
+        }
+    }
+
+    fn conclude(&mut self, ticket: String, pending: Pending, reply: Reply<S>, job: Option<Job<S>>) {
+        let rendered = match reply.body {
+            Body::Ready(body) => Ok(body),
+            Body::Refusal(refusal) => Err(refusal),
+            Body::AfterApply(render) => {
+                render(&self.core.state.service, &Finished { index: self.index, unstored: &self.leader.unstored })
+            }
+        };
+        let is_final = !matches!(rendered, Err(Refusal { code: Code::Unavailable, .. }));
+        let body = rendered.unwrap_or_else(|refusal| refusal.to_json());
+        if is_final && !pending.digest.is_empty() {
+            self.remember(ticket, pending.digest, &body, reply.grant);
+        }
+        if let Some((to, ticket)) = pending.asker {
+            self.enter(Entry::Told { to, tell: Tell::Answer { ticket, reply: body } });
+        } else if let Some(job) = job {
+            self.leader.agenda.extend(job.has_waited.then_some(Chore::WaitEnded(job.ticket)));
+            self.send_reply(job.reply_to, body);
+        }
+    }
+
+    fn remember(&mut self, ticket: String, digest: String, body: &str, grant: Option<Fence>) {
+        let (base_ms, since) = self.leader.clock_base;
+        let at_ms = base_ms + (self.now.steady - since).as_millis() as u64;
+        let reply = RawValue::from_string(body.to_owned()).expect("replies are JSON");
+        self.enter(Entry::Answered { ticket, digest, reply, grant, at_ms });
+    }
+
+    fn send_reply(&mut self, mut subjects: Vec<String>, body: String) {
+        let Some(last) = subjects.pop() else { return };
+        subjects.into_iter().for_each(|to| self.emit(Output::Reply { to, body: body.clone() }));
+        self.emit(Output::Reply { to: last, body });
+    }
+}

@@ -1,0 +1,256 @@
+//! Batches, and the one write in flight.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crewbus_protocol::{Code, Refusal, ServiceName, limits, subject::Outbound};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Lost, Turn};
+use crate::{
+    Now, Output, Service, Stored, Written,
+    record::{Entry, FORMAT, Fact, Record, to_json},
+    state::Snapshot,
+};
+
+const BATCH_BYTES: usize = 512 * limits::KIB;
+/// With this many batches, or replies in one, waiting to be written, new requests get `unavailable`.
+const MAX_BATCHES: usize = 64;
+const MAX_OUTPUTS: usize = 100_000;
+/// A write that takes longer may have held up renewals too.
+const LATE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(50);
+const RETRY_REFUSED: Duration = Duration::from_millis(500);
+/// A snapshot is due after this much ledger, or four times the last snapshot's size if that is more. So snapshots
+/// cost a fixed share of the writes, and a start replays little more than the live state.
+const SNAPSHOT_BYTES: usize = limits::MIB;
+
+pub(super) struct Batch<S: Service> {
+    entries: Vec<Box<RawValue>>,
+    bytes: usize,
+    /// Each fact's place among the batch's facts is part of its cursor, so private ones leave a gap.
+    facts: Vec<Option<Fact<S::Event>>>,
+    has_news: bool,
+    told: Vec<ServiceName>,
+    closed: bool,
+    pub finished: Vec<String>,
+    pub outputs: Vec<Output>,
+}
+
+impl<S: Service> Batch<S> {
+    fn new() -> Self {
+        let (entries, facts, told, finished, outputs) = Default::default();
+        Self { entries, bytes: 0, facts, has_news: false, told, closed: false, finished, outputs }
+    }
+
+    pub fn add(&mut self, entry: Entry<S::Event>) {
+        let text = to_raw_value(&entry).expect("entries are plain data");
+        self.bytes += text.get().len();
+        self.entries.push(text);
+        match entry {
+            Entry::Fact(fact) => self.facts.push(fact.audience.is_none().then_some(fact)),
+            Entry::Announced(_) => self.has_news = true,
+            Entry::Told { to, .. } => self.told.push(to),
+            _ => {}
+        }
+    }
+}
+
+struct Flight<S: Service> {
+    batch: Batch<S>,
+    /// The record, or `None` for a barrier. Every try sends the same text.
+    text: Option<String>,
+    /// The state as of this record.
+    snapshot: Option<Box<RawValue>>,
+    began: Now,
+    /// How many disturbances there had been when it began.
+    doubts: u64,
+    step: Step,
+}
+
+enum Step {
+    Sent(u64),
+    /// Reading the next record, to see whether an earlier try put it there.
+    Checking(u64),
+    RetryAt(Duration),
+}
+
+pub(super) struct Writer<S: Service> {
+    flight: Option<Flight<S>>,
+    queue: VecDeque<Batch<S>>,
+    /// Records stored in this epoch.
+    records: u64,
+    doubts: u64,
+    /// When the last write that succeeded began, unless there has been a disturbance since.
+    proven_at: Option<Now>,
+    /// Why the broker is refusing the write.
+    refused: Option<String>,
+}
+
+impl<S: Service> Writer<S> {
+    /// The first batch is the takeover, and is stored though it is empty.
+    pub fn new() -> Self {
+        Self { flight: None, queue: [Batch::new()].into(), records: 0, doubts: 0, proven_at: None, refused: None }
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.records > 0
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.flight.is_some() || !self.queue.is_empty()
+    }
+
+    pub fn is_sure(&self) -> bool {
+        self.proven_at.is_some()
+    }
+
+    pub fn proven_at(&self) -> Option<Now> {
+        self.proven_at
+    }
+
+    /// Renewals may have been lost and a rival may lead, so nothing is said or expired until a new write succeeds.
+    pub fn doubt(&mut self) {
+        self.doubts += 1;
+        self.proven_at = None;
+        self.open();
+    }
+
+    pub fn is_checking(&self, read: u64) -> bool {
+        matches!(self.flight, Some(Flight { step: Step::Checking(id), .. }) if id == read)
+    }
+
+    pub fn retry_at(&self) -> Option<Duration> {
+        if let Step::RetryAt(at) = self.flight.as_ref()?.step { Some(at) } else { None }
+    }
+
+    /// A batch whose write has not begun.
+    pub fn open(&mut self) -> &mut Batch<S> {
+        if self.queue.back().is_none_or(|batch| batch.closed) {
+            self.queue.push_back(Batch::new());
+        }
+        self.queue.back_mut().expect("just made sure")
+    }
+
+    /// The newest batch that is not stored yet.
+    pub fn last(&mut self) -> Option<&mut Batch<S>> {
+        self.queue.back_mut().or(self.flight.as_mut().map(|flight| &mut flight.batch))
+    }
+
+    pub fn close_if_full(&mut self) {
+        if let Some(batch) = self.queue.back_mut() {
+            batch.closed = batch.bytes >= BATCH_BYTES;
+        }
+    }
+
+    /// Refuses new work that could only pile up.
+    pub fn has_room(&self) -> Result<(), Refusal> {
+        let newest = self.queue.back().or(self.flight.as_ref().map(|flight| &flight.batch));
+        let message = match &self.refused {
+            Some(why) => format!("the broker will not store the ledger ({why}); work resumes when that is put right"),
+            None if self.queue.len() > MAX_BATCHES || newest.is_some_and(|batch| batch.outputs.len() > MAX_OUTPUTS) => {
+                format!("the {} service is waiting for the ledger; try again shortly", S::NAME)
+            }
+            None => return Ok(()),
+        };
+        Err(Code::Unavailable.because(message))
+    }
+}
+
+impl<S: Service> Turn<'_, S> {
+    /// Starts the next write, or the next try of the current one.
+    pub(super) fn write(&mut self) {
+        if self.leader.writer.flight.is_none() && !self.leader.writer.queue.is_empty() {
+            self.leader.writer.flight = Some(self.seal());
+        }
+        let Some(flight) = &mut self.leader.writer.flight else { return };
+        if matches!(flight.step, Step::RetryAt(at) if at <= self.now.steady) {
+            let (id, expected) = (self.core.next_id(), self.core.head.seq);
+            flight.step = Step::Sent(id);
+            self.core.outputs.push(match &flight.text {
+                Some(text) => Output::Append { id, expected, text: text.clone() },
+                None => Output::Barrier { id, expected },
+            });
+        }
+    }
+
+    fn seal(&mut self) -> Flight<S> {
+        if self.leader.writer.queue.back().is_some_and(|batch| !batch.entries.is_empty()) {
+            self.record_acks();
+        }
+        let (writer, head) = (&mut self.leader.writer, &self.core.head);
+        let mut batch = writer.queue.pop_front().expect("the caller checked");
+        let entries = std::mem::take(&mut batch.entries);
+        let text = (!entries.is_empty() || writer.records == 0).then(|| {
+            let (epoch, leader, prev) = (self.leader.epoch, self.core.name.clone(), head.hash.clone());
+            to_json(&Record { format: FORMAT, epoch, batch: writer.records, leader, prev, entries })
+        });
+        // The state in memory matches this record only if no later batch has been decided.
+        let due = head.bytes_since_snapshot + batch.bytes > SNAPSHOT_BYTES.max(4 * head.snapshot_bytes);
+        let snapshot = (due && text.is_some() && writer.queue.is_empty())
+            .then(|| to_raw_value(&self.core.state).expect("state is plain data with string keys"));
+        Flight { batch, text, snapshot, began: self.now, doubts: writer.doubts, step: Step::RetryAt(Duration::ZERO) }
+    }
+
+    pub(super) fn written(&mut self, write: u64, result: Written) -> Option<Lost> {
+        let writer = &mut self.leader.writer;
+        let flight = writer.flight.as_mut().filter(|flight| matches!(flight.step, Step::Sent(id) if id == write))?;
+        match result {
+            Written::At(seq) => self.commit(seq),
+            Written::Conflict if flight.text.is_none() => return Some(Lost::Leadership),
+            Written::Conflict => flight.step = Step::Checking(self.core.read(S::NAME, self.core.head.seq)),
+            Written::Unknown => flight.step = Step::RetryAt(self.now.steady + RETRY),
+            Written::Refused(why) => {
+                flight.step = Step::RetryAt(self.now.steady + RETRY_REFUSED);
+                writer.refused = Some(why);
+            }
+        }
+        None
+    }
+
+    pub(super) fn checked(&mut self, result: Result<Vec<Stored>, String>) -> Option<Lost> {
+        let established = self.leader.is_established();
+        let flight = self.leader.writer.flight.as_mut()?;
+        match result.as_deref() {
+            Ok([next, ..]) if flight.text.as_ref() == Some(&next.text) => self.commit(next.seq),
+            Ok([_, ..]) if !established => return Some(Lost::Takeover),
+            Ok([_, ..]) => return Some(Lost::Leadership),
+            Ok([]) | Err(_) => flight.step = Step::RetryAt(self.now.steady + RETRY),
+        }
+        None
+    }
+
+    fn commit(&mut self, seq: u64) {
+        let writer = &mut self.leader.writer;
+        let Flight { batch, text, snapshot, began, doubts, .. } = writer.flight.take().expect("the caller checked");
+        writer.refused = None;
+        if self.now.steady - began.steady > LATE {
+            writer.doubt();
+        } else if doubts == writer.doubts && writer.proven_at.replace(began).is_none() {
+            self.leader.timers.restart(self.now);
+        }
+        if let Some(text) = text {
+            writer.records += 1;
+            self.core.head.advance(seq, &text, self.leader.epoch, batch.has_news);
+            if S::FINISHES {
+                let items = batch.finished.iter().filter_map(|key| self.leader.unstored.remove_entry(key)).collect();
+                self.core.outputs.push(Output::Finished { seq, items });
+            }
+            // Followers hear of news before the caller who caused it can act on it.
+            self.beacon();
+        }
+        batch.told.iter().for_each(|to| self.leader.couriers.stored_one(*to));
+        self.core.outputs.extend(batch.outputs);
+        for (place, fact) in batch.facts.iter().enumerate() {
+            self.core.outputs.extend(fact.as_ref().map(|fact| {
+                let body = fact.logged(S::NAME, seq, place);
+                let kind = body.split('"').nth(3).expect("an event begins with its kind").to_owned();
+                Output::Publish { subject: Outbound::Event(kind), body }
+            }));
+        }
+        if let Some(state) = snapshot {
+            let text = to_json(&Snapshot { format: FORMAT, head: self.core.head.clone(), state });
+            (self.core.head.bytes_since_snapshot, self.core.head.snapshot_bytes) = (0, text.len());
+            self.core.outputs.push(Output::Snapshot { seq, text });
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! One copy of a stateful service: leadership, batching, dedup, timers, the outbox and following.
+//!
+//! There is no I/O here, and no clock. A driver feeds a [`Replica`] with [`Input`]s and the time, and carries out
+//! its [`Output`]s; `crewbus-nats` does that on JetStream. A service is only its rules: see [`Service`].
+
+mod crew;
+mod dedup;
+mod finished;
+mod io;
+mod leader;
+mod outbox;
+pub mod record;
+mod replica;
+mod service;
+mod standby;
+mod state;
+pub mod story;
+mod timers;
+
+pub use crew::Crew;
+pub use finished::{Finished, Index, MemoryIndex, page};
+pub use io::{Beacon, Input, Now, Output, Peer, Request, Stored, Written};
+pub use replica::{Fault, Replica};
+pub use service::{Cause, Context, Effects, Outcome, Reply, Service};
+pub use timers::When;

@@ -1,0 +1,95 @@
+//! All that a service's records add up to.
+
+use std::collections::BTreeMap;
+
+use crewbus_protocol::{ServiceName, sha256};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Crew, Effects, Fault, Service, Stored,
+    dedup::{Answer, Dedup, Pending},
+    outbox::Outbox,
+    record::Entry,
+};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State<S> {
+    pub service: S,
+    pub crew: Crew,
+    pub dedup: Dedup,
+    pub outboxes: BTreeMap<ServiceName, Outbox>,
+    /// The highest tell applied from each sender.
+    pub heard: BTreeMap<ServiceName, u64>,
+    /// How far each followed service's records have been read.
+    pub cursors: BTreeMap<ServiceName, u64>,
+}
+
+/// The last record known to be stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub seq: u64,
+    pub hash: String,
+    pub epoch: u64,
+    /// The last record with news in it.
+    pub news: u64,
+    /// The size of the records since the last snapshot.
+    #[serde(skip)]
+    pub bytes_since_snapshot: usize,
+    #[serde(skip)]
+    pub snapshot_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Snapshot<State> {
+    pub format: u32,
+    pub head: Head,
+    pub state: State,
+}
+
+impl<S: Service> State<S> {
+    pub fn apply(&mut self, entry: &Entry<S::Event>, effects: &mut Effects<S::Timer>) {
+        match entry {
+            Entry::Fact(fact) => self.service.apply(&fact.event, fact.ts, effects),
+            Entry::Announced(news) => self.crew.learn(news),
+            Entry::Followed { from, seq, news } => {
+                self.cursors.insert(*from, *seq);
+                news.iter().for_each(|news| self.crew.learn(news));
+            }
+            Entry::Pending { ticket, digest, asker } => {
+                self.dedup.pending.insert(ticket.clone(), Pending { digest: digest.clone(), asker: asker.clone() });
+            }
+            Entry::Settled { ticket } => _ = self.dedup.pending.remove(ticket),
+            Entry::Answered { ticket, digest, reply, grant, at_ms } => {
+                let answer = Answer { digest: digest.clone(), reply: reply.clone(), grant: *grant };
+                self.dedup.remember(ticket, answer, *at_ms);
+            }
+            Entry::Told { to, tell } => self.outboxes.entry(*to).or_default().push(tell.clone()),
+            Entry::Acked { to, n } => self.outboxes.entry(*to).or_default().ack(*n),
+            Entry::Heard { from, n } => _ = self.heard.insert(*from, *n),
+        }
+    }
+
+    /// Applies the record that follows `head`, and gives what it finished.
+    pub fn replay(&mut self, head: &mut Head, stored: &Stored) -> Result<Vec<(String, String)>, Fault> {
+        let record = stored.decode::<S::Event>()?;
+        if record.prev != head.hash {
+            let why = format!("it does not follow record {}, so one of them was altered or one between is missing", head.seq);
+            return Err(Fault::Damaged { what: format!("record {}", stored.seq), why });
+        }
+        let mut effects = Effects::default();
+        record.entries.iter().for_each(|entry| self.apply(entry, &mut effects));
+        let has_news = record.entries.iter().any(|entry| matches!(entry, Entry::Announced(_)));
+        head.advance(stored.seq, &stored.text, record.epoch, has_news);
+        Ok(effects.finished)
+    }
+}
+
+impl Head {
+    pub fn advance(&mut self, seq: u64, text: &str, epoch: u64, has_news: bool) {
+        (self.seq, self.hash, self.epoch) = (seq, sha256(text), epoch);
+        self.bytes_since_snapshot += text.len();
+        if has_news {
+            self.news = seq;
+        }
+    }
+}

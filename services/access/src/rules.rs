@@ -1,0 +1,168 @@
+//! Who holds which tokens and roles.
+//!
+//! The ledger has only hashes. The caller makes each token, so that no reply, and no record of one, holds a secret.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+};
+
+use crewbus_protocol::{
+    Code, Name, Refusal, Role, ServiceName, Timestamp,
+    access::{Event, Issue, Member, MemberReply, Members, Request},
+    between::Change,
+};
+use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
+use serde::{Deserialize, Serialize};
+
+const MAX_TOKENS: usize = 100;
+const MAX_AGENT_IDS: usize = 100;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    holders: BTreeMap<Name, Holder>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Holder {
+    roles: Vec<Role>,
+    agent_ids: Vec<String>,
+    token_hashes: BTreeSet<String>,
+    generation: u64,
+}
+
+impl Access {
+    fn member(&self, name: &Name) -> Member {
+        let Holder { roles, agent_ids, token_hashes, generation } = self.holders.get(name).cloned().unwrap_or_default();
+        Member { name: name.clone(), roles, agent_ids, tokens: token_hashes.len(), generation }
+    }
+
+    fn issue(&self, issue: &Issue, cx: &mut Context<Self>) -> Result<(), Refusal> {
+        let name = &issue.name;
+        cx.crew.require(name)?;
+        let before = self.member(name);
+        let mut roles = match (&issue.roles[..], &before.roles[..]) {
+            _ if name.is_chief() => vec![Role::Chief],
+            ([], []) => vec![Role::Agent],
+            ([], roles) | (roles, _) => roles.to_vec(),
+        };
+        roles.sort();
+        roles.dedup();
+        let agent_ids: BTreeSet<_> = before.agent_ids.iter().chain(&issue.agent_ids).cloned().collect();
+        if before.tokens >= MAX_TOKENS || agent_ids.len() > MAX_AGENT_IDS {
+            return Err(Code::TooLarge.because(format!(
+                "a name has at most {MAX_TOKENS} tokens and {MAX_AGENT_IDS} agent ids; `crewbus token revoke {name}` clears them"
+            )));
+        }
+        // The broker fixes what a connection may hear when it admits it, so a former Chief has to connect again.
+        let demoted = before.roles.contains(&Role::Chief) && !roles.contains(&Role::Chief);
+        let (agent_ids, generation) = (Vec::from_iter(agent_ids), before.generation + u64::from(demoted));
+        cx.announce(name, Change::Admitted { roles: roles.clone(), agent_ids: agent_ids.clone() });
+        let token_hash = issue.token_hash.clone();
+        cx.record_private(name, Vec::new(), Event::TokenIssued { name: name.clone(), token_hash, roles, agent_ids, generation });
+        Ok(())
+    }
+}
+
+impl Service for Access {
+    const NAME: ServiceName = ServiceName::Access;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Registry];
+
+    type Request = Request;
+    type Event = Event;
+    type Timer = Infallible;
+    type Memory = ();
+
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
+        let name = match request {
+            Request::Issue(issue) => self.issue(issue, cx).map(|()| issue.name.clone())?,
+            Request::Revoke(revoke) => {
+                let name = revoke.name.clone();
+                cx.crew.require(&name)?;
+                let generation = self.member(&name).generation + 1;
+                cx.record_private(&name, Vec::new(), Event::TokenRevoked { name: name.clone(), generation });
+                cx.announce(&name, Change::Revoked);
+                name
+            }
+            Request::Authenticate(token) => match self.holders.get(&token.name) {
+                Some(holder) if holder.token_hashes.contains(&token.token_hash) => token.name.clone(),
+                _ => return Err(Code::NotFound.because("that token was never issued, or has been revoked")),
+            },
+            Request::Whoami(_) => cx.me().clone(),
+            Request::List(list) => {
+                let after = list.cursor.as_deref().unwrap_or_default();
+                let names = self.holders.keys().skip_while(|name| name.as_str() <= after);
+                let (members, cursor) = page(names.map(|name| (name, self.member(name))));
+                return Reply::of(&Members { members, cursor }).into();
+            }
+        };
+        Reply::after(move |this: &Self, _| Ok(MemberReply { member: this.member(&name) })).into()
+    }
+
+    fn apply(&mut self, event: &Event, _: Timestamp, _: &mut Effects<Infallible>) {
+        match event {
+            Event::TokenIssued { name, token_hash, roles, agent_ids, generation } => {
+                let holder = self.holders.entry(name.clone()).or_default();
+                holder.token_hashes.insert(token_hash.clone());
+                (holder.roles, holder.agent_ids, holder.generation) = (roles.clone(), agent_ids.clone(), *generation);
+            }
+            // The roles go too, so that a name's next token never carries more than it was asked for.
+            Event::TokenRevoked { name, generation } => {
+                self.holders.insert(name.clone(), Holder { generation: *generation, ..Holder::default() });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crewbus_protocol::sha256;
+    use crewbus_replica::story::Story;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn token(name: &str, secret: &str) -> Value {
+        json!({ "name": name, "token_hash": sha256(secret) })
+    }
+
+    fn bus() -> Story<Access> {
+        let mut bus = Story::new(&[]);
+        bus.news("ana", Change::Added);
+        bus
+    }
+
+    #[test]
+    fn revoking_ends_every_token_of_a_name_and_a_new_one_does_not_revive_them() {
+        let mut bus = bus();
+        for (caller, verb, body, expected) in [
+            ("chief", "issue", token("ana", "1"), "ok"),
+            ("chief", "issue", token("ana", "2"), "ok"),
+            ("chief", "issue", token("bo", "3"), "unknown_agent"),
+            ("ana", "issue", token("ana", "3"), "forbidden"),
+            ("bus-access", "authenticate", token("ana", "1"), "ok"),
+            ("bus-access", "authenticate", token("chief", "1"), "not_found"),
+            ("chief", "revoke", json!({ "name": "ana" }), "ok"),
+            ("ana", "whoami", json!({}), "unauthenticated"),
+            ("chief", "issue", token("ana", "4"), "ok"),
+            ("bus-access", "authenticate", token("ana", "2"), "not_found"),
+            ("bus-access", "authenticate", token("ana", "4"), "ok"),
+        ] {
+            assert_eq!(bus.outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
+        }
+        assert!(bus.published().is_empty(), "token events are private");
+    }
+
+    #[test]
+    fn roles_belong_to_the_name() {
+        let mut bus = bus();
+        let mut issue = |roles: Value| {
+            let reply = bus.call("chief", "issue", json!({ "name": "ana", "token_hash": sha256(roles.to_string()), "roles": roles }));
+            json!([reply["member"]["roles"], reply["member"]["generation"]])
+        };
+        assert_eq!(issue(json!([])), json!([["agent"], 0]));
+        assert_eq!(issue(json!(["chief", "judge"])), json!([["judge", "chief"], 0]));
+        assert_eq!(issue(json!([])), json!([["judge", "chief"], 0]));
+        assert_eq!(issue(json!(["observer"])), json!([["observer"], 1]));
+    }
+}

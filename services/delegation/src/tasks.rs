@@ -1,0 +1,204 @@
+//! The unfinished tasks, and the indexes that keep a claim from looking at them all.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use crewbus_protocol::{
+    Code, Fence, Name, Priority, Refusal, Repository, Resource, RunId, TaskId, Timestamp,
+    resource::ResourceIndex,
+    task::{Commit, Task, TaskState},
+};
+use crewbus_replica::Finished;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tasks {
+    pub(crate) live: BTreeMap<TaskId, Entry>,
+    /// Counts events.
+    pub(crate) version: u64,
+    /// The highest N among the ids `t-N`.
+    pub(crate) last_number: u64,
+    pub(crate) last_fence: Fence,
+    /// The integration head of each repository. The branch only mirrors it.
+    pub(crate) heads: BTreeMap<Repository, Commit>,
+    pub(crate) finished: BTreeMap<TaskState, usize>,
+    #[serde(skip)]
+    pub(crate) index: Indexes,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub task: Task,
+    /// The version at which it was added, and the one at which it entered its state.
+    pub added: u64,
+    pub since: u64,
+    pub reservation: Option<Reservation>,
+    /// The run that has the claim.
+    pub run: Option<RunId>,
+    pub revoked: bool,
+    /// Everyone who has held an attempt.
+    pub authors: BTreeSet<Name>,
+    /// A lease that is no task's stands in the way.
+    pub obstacle: Option<Obstacle>,
+    /// Its wait for another task's files is on record.
+    pub wait_noted: bool,
+    /// The canceled tasks that it waits for.
+    pub stranded_by: BTreeSet<TaskId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reservation {
+    pub fence: Fence,
+    pub holder: Name,
+    pub run: Option<RunId>,
+    pub ttl_ms: u64,
+    pub ticket: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Obstacle {
+    pub holder: Name,
+    pub resource: Resource,
+    /// The claim that ran into it.
+    pub ticket: String,
+}
+
+/// Ready tasks that the same workers may take.
+pub(crate) type Lane = (Option<Name>, Option<Repository>);
+/// The most urgent sorts first, and then the oldest.
+pub(crate) type Urgency = (Reverse<Priority>, u64);
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Indexes {
+    /// The tasks that wait for each task.
+    pub dependents: BTreeMap<TaskId, BTreeSet<TaskId>>,
+    pub lanes: BTreeMap<Lane, BTreeMap<Urgency, TaskId>>,
+    pub by_state: BTreeMap<(TaskState, u64, u64), TaskId>,
+    pub counts: BTreeMap<TaskState, usize>,
+    /// The files of attempts and reservations. With it, a task that would only be refused is never offered to lease.
+    pub files: ResourceIndex<TaskId>,
+    pub by_fence: BTreeMap<Fence, TaskId>,
+    pub by_holder: BTreeSet<(Name, Fence)>,
+    pub reserved: BTreeSet<TaskId>,
+    pub stranded: BTreeSet<TaskId>,
+}
+
+impl Entry {
+    pub fn urgency(&self) -> Urgency {
+        (Reverse(self.task.priority), self.added)
+    }
+
+    /// Who has the attempt or the reservation, and its fence.
+    pub fn grant(&self) -> Option<(&Name, Fence)> {
+        let reserved = self.reservation.as_ref().map(|reservation| (&reservation.holder, reservation.fence));
+        reserved.or(self.task.holder.as_ref().zip(self.task.fence))
+    }
+
+    /// The deadline, while it applies: a submission is a result.
+    pub fn running_deadline(&self) -> Option<Timestamp> {
+        self.task.deadline.filter(|_| self.task.state.is_open() && self.task.state != TaskState::Verifying)
+    }
+
+    fn lane(&self) -> Option<Lane> {
+        let offered = self.task.state == TaskState::Ready && self.reservation.is_none();
+        offered.then(|| (self.task.to.clone(), self.task.repository.clone()))
+    }
+}
+
+impl Indexes {
+    /// All but `dependents`, which changes one edge at a time.
+    pub fn add(&mut self, entry: &Entry) {
+        let Task { id, state, files, .. } = &entry.task;
+        self.by_state.insert((*state, entry.since, entry.added), id.clone());
+        *self.counts.entry(*state).or_default() += 1;
+        if let Some(lane) = entry.lane() {
+            self.lanes.entry(lane).or_default().insert(entry.urgency(), id.clone());
+        }
+        if let Some((holder, fence)) = entry.grant() {
+            self.files.insert(id, files);
+            self.by_fence.insert(fence, id.clone());
+            self.by_holder.insert((holder.clone(), fence));
+        }
+        self.reserved.extend(entry.reservation.is_some().then(|| id.clone()));
+        self.stranded.extend((!entry.stranded_by.is_empty()).then(|| id.clone()));
+    }
+
+    pub fn remove(&mut self, entry: &Entry) {
+        let Task { id, state, files, .. } = &entry.task;
+        self.by_state.remove(&(*state, entry.since, entry.added));
+        self.counts.entry(*state).and_modify(|count| *count -= 1);
+        self.counts.retain(|_, count| *count > 0);
+        if let Some(lane) = entry.lane()
+            && let Some(tasks) = self.lanes.get_mut(&lane)
+        {
+            tasks.remove(&entry.urgency());
+            if tasks.is_empty() {
+                self.lanes.remove(&lane);
+            }
+        }
+        if let Some((holder, fence)) = entry.grant() {
+            self.files.remove(id, files);
+            self.by_fence.remove(&fence);
+            self.by_holder.remove(&(holder.clone(), fence));
+        }
+        self.reserved.remove(id);
+        self.stranded.remove(id);
+    }
+
+    pub fn link(&mut self, task: &TaskId, blocker: &TaskId) {
+        self.dependents.entry(blocker.clone()).or_default().insert(task.clone());
+    }
+
+    pub fn unlink(&mut self, task: &TaskId, blocker: &TaskId) {
+        if self.dependents.get_mut(blocker).is_some_and(|tasks| tasks.remove(task) && tasks.is_empty()) {
+            self.dependents.remove(blocker);
+        }
+    }
+}
+
+pub(crate) fn not_found(id: &TaskId) -> Refusal {
+    Code::NotFound.because(format!("there is no task {id}; `crewbus task list` shows them"))
+}
+
+impl Tasks {
+    pub(crate) fn rebuild(&mut self) {
+        for (id, entry) in &self.live {
+            self.index.add(entry);
+            entry.task.waits_for.iter().for_each(|blocker| self.index.link(id, blocker));
+        }
+    }
+
+    /// A task, finished or not.
+    pub(crate) fn lookup(&self, id: &TaskId, finished: &Finished) -> Result<Task, Refusal> {
+        match self.live.get(id) {
+            Some(entry) => Ok(entry.task.clone()),
+            None => finished.get(id.as_str())?.ok_or_else(|| not_found(id)),
+        }
+    }
+
+    /// An unfinished task. A finished one is refused with `code`.
+    pub(crate) fn unfinished(&self, id: &TaskId, finished: &Finished, code: Code) -> Result<&Entry, Refusal> {
+        if let Some(entry) = self.live.get(id) {
+            return Ok(entry);
+        }
+        let state = self.lookup(id, finished)?.state;
+        Err(code.because(format!("{id} is already {state}; add a new task if there is more to do")).with("state", state))
+    }
+
+    pub(crate) fn attempt(&self, fence: Fence) -> Option<&Entry> {
+        self.index.by_fence.get(&fence).map(|id| &self.live[id])
+    }
+
+    /// Oldest first.
+    pub(crate) fn in_state(&self, state: TaskState) -> impl Iterator<Item = &Entry> {
+        self.index.by_state.range((state, 0, 0)..=(state, u64::MAX, u64::MAX)).map(|(_, id)| &self.live[id])
+    }
+
+    /// Another task's attempt that has one of this task's files.
+    pub(crate) fn files_taken<'a>(&'a self, task: &'a Task) -> Option<(&'a Entry, &'a Resource)> {
+        let mut others = self.index.files.overlapping(&task.files).filter(|(id, _)| **id != task.id);
+        others.next().map(|(id, resource)| (&self.live[id], resource))
+    }
+}

@@ -1,0 +1,73 @@
+//! Verdicts. The record of a passing one is the point at which a merge is committed.
+
+use crewbus_protocol::{
+    Code, Fence, Refusal, Role, TaskId,
+    delegation::{Event, Refer, Verify},
+    task::{Merge, Outcome, Submission},
+};
+
+use crate::{
+    Cx, Decided, Tasks,
+    attempts::{Ending, end_attempt},
+    tasks::Entry,
+    views::task_reply,
+};
+
+impl Tasks {
+    /// The submission with this fence, if the caller may pass judgement on it.
+    fn submission(&self, id: &TaskId, fence: Fence, cx: &Cx) -> Result<(&Entry, &Submission), Refusal> {
+        let entry = self.unfinished(id, &cx.finished, Code::StaleFence)?;
+        let (task, me) = (&entry.task, cx.me());
+        if !(task.delegator == *me || cx.has_role(Role::Judge) || cx.has_role(Role::Chief)) {
+            let delegator = &task.delegator;
+            return Err(Code::Forbidden.because(format!("{id} is for a judge, the Chief or its delegator, {delegator}, to verify")));
+        }
+        let submission = task.submission.as_ref().filter(|_| task.fence == Some(fence)).ok_or_else(|| {
+            let message = format!("{id} is {} and has no submission with fence {fence}; see `crewbus task show {id}`", task.state);
+            Code::StaleFence.because(message).with("state", task.state)
+        })?;
+        Ok((entry, submission))
+    }
+
+    pub(crate) fn verify(&self, verify: &Verify, cx: Cx) -> Decided {
+        let Verify { id, fence, passed, evidence, merge } = verify.clone();
+        let has_worked = |name: &&_| self.live.get(&id).is_some_and(|entry| entry.authors.contains(name));
+        if let Some(author) = [cx.me()].into_iter().chain(&cx.caller.acted_by).find(has_worked) {
+            return Err(Code::SelfVerification.because(format!("{author} worked on {id}, so someone else must verify it")));
+        }
+        let (entry, submission) = self.submission(&id, fence, &cx)?;
+        merge.iter().try_for_each(|merge| self.check_merge(merge, &cx))?;
+        if passed && merge.is_none() && submission.commit.is_some() {
+            cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.me().clone(), evidence });
+            return task_reply(&id);
+        }
+        let outcome = if passed { Outcome::Passed } else { Outcome::Rejected };
+        end_attempt(entry, Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, evidence) }, cx);
+        if passed {
+            let author = entry.task.holder.as_ref().expect("a submission has an author");
+            cx.record_for(author, Event::TaskDone { task_id: id.clone(), merge });
+        }
+        task_reply(&id)
+    }
+
+    fn check_merge(&self, merge: &Merge, cx: &Cx) -> Result<(), Refusal> {
+        if !cx.has_role(Role::Judge) {
+            return Err(Code::Forbidden.because("only a judge merges; pass it without `merge`, and a judge will"));
+        }
+        match self.heads.get(&merge.repository) {
+            Some(head) if *head != merge.base => {
+                let message = format!("the integration head has moved to {}; merge and check again", head.short());
+                Err(Code::StaleFence.because(message).with("head", head))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn refer(&self, Refer { id, fence, reason }: &Refer, cx: Cx) -> Decided {
+        let (_, submission) = self.submission(id, *fence, &cx)?;
+        if submission.needs_review.as_ref() != Some(reason) {
+            cx.record(Event::TaskReferred { task_id: id.clone(), reason: reason.clone() });
+        }
+        task_reply(id)
+    }
+}

@@ -1,0 +1,151 @@
+//! Reading tasks: one, a list, the board, and why one waits.
+
+use std::{collections::BTreeSet, ops::Bound};
+
+use crewbus_protocol::{
+    Refusal, TaskId, count,
+    delegation::{self, Board, Card, List, Reasons, TaskReply, Watch},
+    shorten, spoken,
+    task::{Submission, Task, TaskState},
+};
+use crewbus_replica::{Outcome, Reply, page};
+
+use crate::{BOARD, Cx, Decided, Tasks, Timer, claiming::serves, tasks::Entry};
+
+const CARDS: usize = 100;
+const NOTE_CHARS: usize = 300;
+/// How many of a task's blockers `why` spells out.
+const BLOCKERS_TOLD: usize = 20;
+
+/// The task as the decision leaves it.
+pub(crate) fn task_reply(id: &TaskId) -> Decided {
+    let id = id.clone();
+    Reply::after(move |tasks: &Tasks, finished| Ok(TaskReply { task: tasks.lookup(&id, finished)? })).into()
+}
+
+fn needs_review(entry: &Entry) -> Option<&String> {
+    entry.task.submission.as_ref()?.needs_review.as_ref()
+}
+
+/// Why only the Chief can move the task, if that is so.
+fn stuck(Entry { task, stranded_by, .. }: &Entry) -> Option<String> {
+    match task.state {
+        TaskState::Failed => {
+            let last = task.history.last().and_then(|attempt| attempt.output.lines().next()).unwrap_or_default();
+            Some(format!("it failed {}; the last time, {last}", count(task.attempts as usize, "time")))
+        }
+        TaskState::Abandoned => Some("its time ran out with no result".to_owned()),
+        _ => stranded_by.first().map(|blocker| format!("it waits for {blocker}, which was canceled")),
+    }
+}
+
+fn card(entry: &Entry) -> Card {
+    let Task { id, title, state, fence, progress, .. } = &entry.task;
+    let note = stuck(entry).or_else(|| needs_review(entry).or(progress.as_ref()).cloned());
+    let (holder, note) = (entry.grant().map(|(holder, _)| holder.clone()), note.map(|note| shorten(&note, NOTE_CHARS)));
+    Card { id: id.clone(), title: title.clone(), state: *state, holder, fence: *fence, note }
+}
+
+impl Tasks {
+    pub(crate) fn list(&self, List { state, cursor }: &List, cx: Cx) -> Decided {
+        let after = cursor.as_deref().map(str::parse::<TaskId>).transpose().map_err(|why| Refusal::invalid("cursor", why))?;
+        let is_wanted = |task: &Task| state.is_none_or(|state| state == task.state);
+        let live = self.live.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let live = live.filter(|(_, entry)| is_wanted(&entry.task)).map(|(id, entry)| (id.to_string(), entry.task.clone()));
+        let (mut tasks, cursor) = match state {
+            None | Some(TaskState::Done | TaskState::Canceled) => cx.finished.page_with(cursor.as_deref(), live)?,
+            Some(_) => page(live),
+        };
+        tasks.retain(is_wanted);
+        Reply::of(&delegation::Tasks { tasks, cursor }).into()
+    }
+
+    pub(crate) fn watch(&self, Watch { repository, version }: &Watch, cx: Cx) -> Decided {
+        if cx.can_wait && *version == Some(self.version) {
+            return Ok(Outcome::Wait(BOARD.to_owned()));
+        }
+        let is_here = |entry: &&Entry| serves(&(None, entry.task.repository.clone()), repository.as_ref());
+        let cards = |entries: &mut dyn Iterator<Item = &Entry>| entries.filter(is_here).take(CARDS).map(card).collect();
+        let entries = |ids: &BTreeSet<TaskId>| ids.iter().take(CARDS).map(|id| &self.live[id]).collect::<Vec<_>>();
+        let verifying = || self.in_state(TaskState::Verifying);
+        let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
+        let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.state.is_open());
+        let count_of = |state| self.index.counts.get(state).or(self.finished.get(state)).copied().unwrap_or(0);
+        let mut board = Board {
+            version: self.version,
+            tasks: TaskState::ALL.iter().map(|state| (*state, count_of(state))).collect(),
+            head: repository.as_ref().and_then(|repository| self.heads.get(repository)).cloned(),
+            claimed: cards(&mut self.in_state(TaskState::Claimed).chain(entries(&self.index.reserved))),
+            to_judge: cards(&mut verifying().filter(|entry| needs_review(entry).is_none())),
+            to_review: cards(&mut verifying().filter(|entry| needs_review(entry).is_some())),
+            stuck: cards(&mut given_up.chain(stranded)),
+            wants_any_worker: false,
+            wants_workers: BTreeSet::new(),
+            waits_for_lease: false,
+        };
+        // A paused agent's tasks wait for the Chief. One whose files another task has moves when that task does.
+        for ((to, _), ids) in self.index.lanes.iter().filter(|(lane, _)| serves(lane, repository.as_ref())) {
+            if to.as_ref().is_some_and(|to| cx.crew.is_paused(to)) {
+                continue;
+            }
+            let mut free = ids.values().map(|id| &self.live[id]).filter(|entry| self.files_taken(&entry.task).is_none());
+            let startable = free.any(|entry| {
+                board.waits_for_lease |= entry.obstacle.is_some();
+                entry.obstacle.is_none()
+            });
+            match to {
+                Some(to) if startable && board.wants_workers.len() < CARDS => _ = board.wants_workers.insert(to.clone()),
+                _ => board.wants_any_worker |= startable && to.is_none(),
+            }
+        }
+        Reply::of(&board).into()
+    }
+
+    pub(crate) fn why(&self, id: &TaskId, cx: Cx) -> Decided {
+        let Some(entry) = self.live.get(id) else {
+            let task = self.lookup(id, &cx.finished)?;
+            let verifier = task.history.last().and_then(|attempt| attempt.verified_by.as_ref());
+            let by = verifier.filter(|_| task.state == TaskState::Done).map(|name| format!(", verified by {name}"));
+            let reason = format!("it is {}{}, and waits for nothing", task.state, by.unwrap_or_default());
+            return Reply::of(&Reasons { reasons: vec![reason] }).into();
+        };
+        let task = &entry.task;
+        let choice = |why| format!("{why}; `crewbus task reopen {id}` lets it go on, and `crewbus task cancel {id}` drops it");
+        let mut reasons = Vec::from_iter(stuck(entry).map(choice));
+        reasons.extend(task.deferred.then(|| choice("it was imported as deferred".to_owned())));
+        reasons.extend(self.reason_of_state(entry, cx));
+        reasons.extend(task.questions.iter().map(|question| format!("it waits for the Chief's decision on {question}; see `crewbus escalations`")));
+        let blockers = task.waits_for.iter().filter_map(|blocker| self.live.get(blocker)).map(|blocker| &blocker.task);
+        reasons.extend(blockers.take(BLOCKERS_TOLD).map(|blocker| {
+            let child = if blocker.parents.contains(id) { "its child " } else { "" };
+            let holder = blocker.holder.as_ref().map(|holder| format!(", with {holder}")).unwrap_or_default();
+            format!("it waits for {child}{} ({}{holder}): {}", blocker.id, blocker.state, blocker.title)
+        }));
+        reasons.extend(task.waits_for.len().checked_sub(BLOCKERS_TOLD + 1).map(|more| format!("it waits for {} more", more + 1)));
+        Reply::of(&Reasons { reasons }).into()
+    }
+
+    fn reason_of_state(&self, entry: &Entry, cx: Cx) -> Option<String> {
+        let (task, id) = (&entry.task, &entry.task.id);
+        let left = spoken(cx.remaining(&Timer::Claim(id.clone())).unwrap_or_default());
+        let reason = match (entry.grant(), &task.submission) {
+            (_, Some(Submission { needs_review: Some(why), .. })) => {
+                format!("it waits for a verdict, because {why}; give one with `crewbus task verify {id} --pass --evidence TEXT`, or --fail")
+            }
+            (_, Some(Submission { approved_by: Some(by), .. })) => format!("{by} approved it, and it waits for `crewbus judge` to merge it"),
+            (_, Some(_)) => "it is submitted, and waits for `crewbus judge` to check it".to_owned(),
+            (Some((holder, _)), _) if entry.reservation.is_some() => format!("{holder} is claiming it, and waits for the lease on its files"),
+            (Some((holder, _)), _) if entry.revoked => format!("{holder} lost its claim but may still be writing, so it is ready again in {left}"),
+            (Some((holder, _)), _) => format!("{holder} is working on it (attempt {}); the claim ends in {left} unless renewed", task.attempts),
+            (None, _) if task.state != TaskState::Ready => return None,
+            (None, _) => match (self.files_taken(task), &entry.obstacle, &task.to) {
+                (Some((other, resource)), ..) => format!("it needs {resource}, which {} has until its verdict", other.task.id),
+                (_, Some(obstacle), _) => format!("it needs {}, which is leased to {}", obstacle.resource, obstacle.holder),
+                (.., Some(to)) if cx.crew.is_paused(to) => format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that"),
+                (.., Some(to)) => format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`"),
+                _ => "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned(),
+            },
+        };
+        Some(reason)
+    }
+}

@@ -1,0 +1,84 @@
+//! Shared and exclusive leases on resources.
+//!
+//! Invariant: no two leases overlap unless both are shared, and each grant's fence exceeds all earlier ones.
+//!
+//! There is no countdown here. Renewals restart a timer in the leader's memory, and only its end is recorded.
+//! A task's files have no timer at all: delegation says when its attempt is over.
+
+mod acquire;
+mod holding;
+mod reactions;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use crewbus_protocol::{
+    Fence, Refusal, ServiceName, Timestamp,
+    lease::{Event, Request},
+};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Service, When};
+
+pub use crate::table::Leases;
+
+/// After a takeover, a waiter has this long to repeat its request and keep its place.
+const RETURN_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Lease(Fence),
+    Place(u64),
+}
+
+type Cx<'a, 'b> = &'a mut Context<'b, Leases>;
+type Decided = Result<Outcome<Leases>, Refusal>;
+
+impl Service for Leases {
+    const NAME: ServiceName = ServiceName::Lease;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
+
+    type Request = Request;
+    type Event = Event;
+    type Timer = Timer;
+    type Memory = ();
+
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+        match request {
+            Request::Acquire(acquire) => self.acquire(acquire, cx),
+            Request::Renew(renew) => self.renew(renew, cx),
+            Request::Keep(_) => self.keep(cx),
+            Request::Release(release) => self.release(release, cx),
+            Request::Force(force) => self.force(force, cx),
+            Request::Check(check) => self.check(check, cx),
+            Request::List(list) => self.list(list),
+        }
+    }
+
+    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+        match cause {
+            Cause::Timer(Timer::Lease(fence)) => self.expire(fence, cx),
+            Cause::Timer(Timer::Place(place)) => self.leave_queue(place, false, cx),
+            Cause::WaitEnded(ticket) => self.place_of(&ticket).into_iter().for_each(|place| self.leave_queue(place, false, cx)),
+            Cause::Told(tell) => self.obey(tell, cx),
+            Cause::News(news) => self.follow_run(news, cx),
+        }
+    }
+
+    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Timer>) {
+        self.record(event, effects);
+    }
+
+    fn timers(&self) -> Vec<(Timer, When)> {
+        let leases = self.held.values().filter_map(|lease| Some((Timer::Lease(lease.fence), When::after_ms(lease.ttl_ms?))));
+        leases.chain(self.queue.keys().map(|place| (Timer::Place(*place), When::After(RETURN_WITHIN)))).collect()
+    }
+
+    fn reindex(&mut self) {
+        self.rebuild();
+    }
+
+    fn still_grants(&self, fence: Fence) -> bool {
+        self.held.get(&fence).is_some_and(|lease| !lease.revoked)
+    }
+}

@@ -1,0 +1,71 @@
+//! What happens to leases without a request: time passes, runs end, and delegation asks for a task's files.
+
+use crewbus_protocol::{
+    Fence, ServiceName,
+    between::{News, RunVerdict, Tell},
+    lease::{Ending, Event, Lease},
+};
+
+use crate::{Cx, Leases, acquire::distinct, table::Obstacle};
+
+impl Leases {
+    pub(crate) fn expire(&self, fence: Fence, cx: Cx) {
+        if let Some(lease) = self.held.get(&fence) {
+            self.end(lease, lease.resources.clone(), Ending::Expired, cx);
+        }
+    }
+
+    pub(crate) fn follow_run(&self, news: News, cx: Cx) {
+        for lease in self.held_by(&news.name).filter(|lease| lease.task_id.is_none()) {
+            match news.verdict_on(lease.run.as_ref()) {
+                Some(RunVerdict::Free) => self.end(lease, lease.resources.clone(), Ending::RunEnded, cx),
+                Some(RunVerdict::Revoke(reason)) if !lease.revoked => {
+                    cx.record_for(&lease.holder, Event::LeaseRevoked { fence: lease.fence, reason: reason.to_owned() });
+                }
+                _ => {}
+            }
+        }
+        // Its waits are decided again, and refused if it may no longer start anything.
+        self.places_of(&news.name).for_each(|(_, queued)| cx.effects().wake(&queued.ticket));
+    }
+
+    pub(crate) fn obey(&self, tell: Tell, cx: Cx) {
+        match tell {
+            Tell::LeaseFiles { task_id, attempt, holder, files } => {
+                let answer = match self.obstacles(&files, false, None).next() {
+                    None => {
+                        let lease = Lease {
+                            holder: holder.clone(),
+                            resources: distinct(&files),
+                            fence: self.last_fence.next(),
+                            ttl_ms: None,
+                            shared: false,
+                            since: cx.now.wall,
+                            run: None,
+                            task_id: Some(task_id.clone()),
+                            revoked: false,
+                        };
+                        cx.record_for(holder, Event::LeaseGranted { lease });
+                        Tell::FilesLeased { task_id, attempt }
+                    }
+                    Some(obstacle) => {
+                        let (fence, place) = match obstacle {
+                            Obstacle::Lease(lease, _) => (Some(lease.fence), None),
+                            Obstacle::Waiter(place, ..) => (None, Some(place)),
+                        };
+                        cx.record_for(holder, Event::LeaseWanted { task_id: task_id.clone(), fence, place });
+                        let (holder, resource) = obstacle.agent_and_resource();
+                        Tell::FilesHeld { task_id, attempt, resource: resource.clone(), holder: holder.clone() }
+                    }
+                };
+                cx.tell(ServiceName::Delegation, answer);
+            }
+            Tell::ReleaseFiles { task_id } => {
+                if let Some(lease) = self.of_task(&task_id) {
+                    self.end(lease, lease.resources.clone(), Ending::Released, cx);
+                }
+            }
+            _ => {}
+        }
+    }
+}

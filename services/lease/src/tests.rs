@@ -1,0 +1,202 @@
+use crewbus_protocol::{
+    Fence, Role, ServiceName,
+    between::{Caller, Change, Tell},
+};
+use crewbus_replica::story::{Story, outcome};
+use serde_json::{Value, json};
+
+use crate::Leases;
+
+fn bus() -> Story<Leases> {
+    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("eve", Role::Observer)]);
+    bus.pass(3_000);
+    bus
+}
+
+/// A request for the paths in `paths`, with more fields.
+fn on(paths: &str, mut fields: Value) -> Value {
+    fields["resources"] = paths.split(' ').map(|path| format!("file:r/{path}")).collect();
+    fields
+}
+
+fn check(bus: &mut Story<Leases>, steps: &[(&str, &str, &str, Value, &str)]) {
+    for (agent, verb, paths, fields, expected) in steps {
+        assert_eq!(bus.outcome(agent, verb, on(paths, fields.clone())), *expected, "{agent} {verb} {paths} {fields}");
+    }
+}
+
+fn wait(bus: &mut Story<Leases>, agent: &str, paths: &str) -> String {
+    bus.begin(agent, "acquire", on(paths, json!({ "wait_ms": 20_000, "request_id": format!("wait for {paths}") })))
+}
+
+fn run(id: &str) -> crewbus_protocol::RunId {
+    id.parse().unwrap()
+}
+
+#[test]
+fn a_former_holder_cannot_disturb_the_next_one() {
+    let mut bus = bus();
+    check(&mut bus, &[("ana", "acquire", "src/db", json!({ "ttl_ms": 1000 }), "ok")]);
+    bus.pass(999);
+    check(&mut bus, &[("bo", "acquire", "src/db/a.rs", json!({}), "lease_held")]);
+    bus.pass(1);
+    check(&mut bus, &[
+        ("bo", "acquire", "src/db", json!({}), "ok"),
+        ("ana", "release", "src/db", json!({ "fence": 1 }), "stale_fence"),
+        ("ana", "renew", "src/db", json!({ "fence": 2 }), "stale_fence"),
+        ("ana", "check", "src/db", json!({}), "lease_held"),
+        ("bo", "check", "src/db/a.rs", json!({}), "ok"),
+        ("bo", "check", "src", json!({ "fence": 2 }), "stale_fence"),
+        ("bo", "release", "src/db", json!({ "fence": 2 }), "ok"),
+        ("eve", "acquire", "src/db", json!({}), "forbidden"),
+    ]);
+}
+
+#[test]
+fn it_is_all_or_none_and_shared_leases_exclude_only_exclusive_ones() {
+    check(&mut bus(), &[
+        ("ana", "acquire", "a b", json!({ "shared": true }), "ok"),
+        ("bo", "acquire", "b", json!({ "shared": true }), "ok"),
+        ("cy", "acquire", "c a", json!({}), "lease_held"),
+        ("bo", "acquire", "c", json!({}), "ok"),
+        ("ana", "acquire", "c", json!({ "shared": true }), "lease_held"),
+        ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
+        ("cy", "acquire", "a", json!({}), "ok"),
+        ("ana", "check", "b", json!({ "fence": 1 }), "ok"),
+        ("cy", "force", "b", json!({}), "forbidden"),
+        ("chief", "force", "b", json!({}), "ok"),
+        ("cy", "acquire", "b", json!({}), "ok"),
+    ]);
+}
+
+#[test]
+fn waiters_are_served_in_order_and_nobody_slips_past_them() {
+    let mut bus = bus();
+    check(&mut bus, &[("ana", "acquire", "a", json!({ "shared": true }), "ok")]);
+    let (bo, cy) = (wait(&mut bus, "bo", "a b"), wait(&mut bus, "cy", "b"));
+    check(&mut bus, &[
+        ("chief", "acquire", "a", json!({ "shared": true }), "lease_held"),
+        ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
+    ]);
+    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("ok", "waiting"));
+    check(&mut bus, &[("bo", "release", "a b", json!({ "fence": 2 }), "ok")]);
+    assert_eq!(bus.reply(&cy)["lease"]["fence"], 3);
+}
+
+#[test]
+fn a_waiter_that_gives_up_lets_the_next_one_through() {
+    let mut bus = bus();
+    check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
+    let bo = bus.begin("bo", "acquire", on("a b", json!({ "wait_ms": 1000 })));
+    let cy = wait(&mut bus, "cy", "b");
+    bus.pass(1000);
+    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("lease_held", "ok"));
+}
+
+#[test]
+fn a_place_in_the_queue_outlives_the_leader_but_not_its_waiter() {
+    let mut bus = bus();
+    check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
+    for agent in ["chief", "bo", "cy"] {
+        wait(&mut bus, agent, "a");
+    }
+    bus.fail_over();
+    let (cy, bo) = (wait(&mut bus, "cy", "a"), wait(&mut bus, "bo", "a"));
+    check(&mut bus, &[("ana", "release", "a", json!({ "fence": 1 }), "ok")]);
+    assert_eq!(outcome(&bus.reply(&bo)), "waiting");
+    bus.pass(7_000);
+    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("ok", "waiting"));
+}
+
+#[test]
+fn a_wait_that_would_deadlock_is_refused_with_the_cycle() {
+    let mut bus = bus();
+    for (agent, path) in [("ana", "a"), ("bo", "b"), ("cy", "c")] {
+        check(&mut bus, &[(agent, "acquire", path, json!({}), "ok")]);
+    }
+    let waits = [("ana", "b"), ("bo", "c"), ("cy", "a")].map(|(agent, path)| wait(&mut bus, agent, path));
+    assert_eq!(waits.each_ref().map(|wait| outcome(&bus.reply(wait)).to_owned()), ["waiting", "waiting", "deadlock"]);
+    let error = &bus.reply(&waits[2])["error"];
+    assert_eq!(error["cycle"], json!(["cy", "ana", "bo", "cy"]));
+    assert!(error["message"].as_str().unwrap().contains("ana waits for b held by bo"), "{error}");
+}
+
+#[test]
+fn a_repeat_gets_the_first_answer_until_the_grant_has_ended() {
+    let mut bus = bus();
+    let first = bus.call("ana", "acquire", on("a", json!({ "request_id": "1" })));
+    check(&mut bus, &[("bo", "acquire", "a", json!({ "request_id": "1" }), "lease_held")]);
+    bus.fail_over();
+    assert_eq!(bus.call("ana", "acquire", on("a", json!({ "request_id": "1" }))), first);
+    check(&mut bus, &[
+        ("ana", "acquire", "b", json!({ "request_id": "1" }), "invalid"),
+        ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
+        ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
+        ("ana", "acquire", "a", json!({ "request_id": "1" }), "stale_fence"),
+        ("bo", "acquire", "a", json!({ "request_id": "1" }), "lease_held"),
+    ]);
+}
+
+#[test]
+fn a_takeover_or_a_suspend_restarts_the_countdown_in_full() {
+    for disturb in [Story::fail_over, |bus: &mut Story<Leases>| bus.suspend(3_600_000)] {
+        let mut bus = bus();
+        check(&mut bus, &[
+            ("ana", "acquire", "a", json!({ "ttl_ms": 1000 }), "ok"),
+            ("ana", "renew", "a", json!({ "fence": 1, "ttl_ms": 10_000 }), "ok"),
+        ]);
+        bus.pass(9_000);
+        disturb(&mut bus);
+        bus.pass(10_000);
+        check(&mut bus, &[("bo", "acquire", "a", json!({}), "lease_held")]);
+        bus.pass(2_000);
+        check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
+    }
+}
+
+#[test]
+fn a_run_that_ends_is_freed_at_once_and_one_that_goes_silent_is_waited_out() {
+    let mut bus = bus();
+    bus.news("ana", Change::RunStarted(run("1")));
+    check(&mut bus, &[("ana", "acquire", "a", json!({ "ttl_ms": 5000 }), "ok")]);
+    bus.news("ana", Change::RunStarted(run("2")));
+    let old_run = Caller { run: Some(run("1")), ..Caller::new("ana".parse().unwrap()) };
+    let late = bus.send(old_run, "acquire", on("c", json!({})));
+    assert_eq!(outcome(&bus.reply(&late)), "stale_fence");
+    check(&mut bus, &[
+        ("ana", "acquire", "b", json!({ "ttl_ms": 5000 }), "ok"),
+        ("ana", "renew", "a", json!({ "fence": 1 }), "stale_fence"),
+        ("bo", "acquire", "a", json!({}), "lease_held"),
+    ]);
+    bus.news("ana", Change::RunEnded(run("1")));
+    check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok"), ("ana", "renew", "b", json!({ "fence": 2 }), "ok")]);
+    bus.news("ana", Change::RunLost(run("2")));
+    check(&mut bus, &[("ana", "renew", "b", json!({ "fence": 2 }), "stale_fence"), ("bo", "acquire", "b", json!({}), "lease_held")]);
+    bus.pass(5000);
+    check(&mut bus, &[("bo", "acquire", "b", json!({}), "ok")]);
+}
+
+#[test]
+fn a_paused_agent_keeps_what_it_has_and_gets_nothing_new() {
+    let mut bus = bus();
+    check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
+    bus.news("ana", Change::Paused);
+    check(&mut bus, &[("ana", "acquire", "b", json!({}), "agent_paused"), ("ana", "renew", "a", json!({ "fence": 1 }), "ok")]);
+}
+
+#[test]
+fn a_tasks_files_conflict_with_its_own_agent_and_never_expire() {
+    let mut bus = bus();
+    let (task_id, attempt) = ("t-1".parse::<crewbus_protocol::TaskId>().unwrap(), Fence(9));
+    let (holder, files) = ("ana".parse().unwrap(), vec!["file:r/a".parse().unwrap()]);
+    let ask = Tell::LeaseFiles { task_id: task_id.clone(), attempt, holder, files };
+    check(&mut bus, &[("ana", "acquire", "a/b", json!({}), "ok")]);
+    bus.tell(ServiceName::Delegation, ask.clone());
+    check(&mut bus, &[("ana", "release", "a/b", json!({ "fence": 1 }), "ok")]);
+    bus.tell(ServiceName::Delegation, ask);
+    assert!(matches!(bus.told()[..], [Tell::FilesHeld { .. }, Tell::FilesFreed { .. }, Tell::FilesLeased { .. }]));
+    bus.pass(100_000);
+    check(&mut bus, &[("ana", "acquire", "a", json!({}), "lease_held"), ("ana", "release", "a", json!({ "fence": 2 }), "forbidden")]);
+    bus.tell(ServiceName::Delegation, Tell::ReleaseFiles { task_id });
+    check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
+}

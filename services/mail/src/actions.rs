@@ -1,0 +1,120 @@
+//! Turns a message into the request that it stands for. The service that owns the request judges it.
+
+use crewbus_protocol::{
+    Refusal, Verb,
+    delegation::{Block, Fail, Progress, Submit, Verify},
+    escalation::EscalationToChiefAgentic,
+    mail::{EngSystemMessage, MessageType},
+    schema, shorten,
+};
+use serde_json::{Value, json};
+
+use crate::Cx;
+
+/// How many resources of a conflict are shown, and how much of each.
+const CONFLICT_RESOURCES: usize = 20;
+const CONFLICT_CHARS: usize = 200;
+
+/// Whether the payload has the fields that make its type act.
+pub fn acts(message: &EngSystemMessage) -> bool {
+    let payload = &message.payload;
+    let has = |fields: &[&str]| fields.iter().all(|field| payload.other.get(*field).is_some_and(|value| !value.is_null()));
+    match message.message_type {
+        MessageType::StatusUpdate => has(&["task_id"]),
+        MessageType::TaskComplete | MessageType::VerificationRequest | MessageType::TaskFailed => has(&["task_id", "fence"]),
+        MessageType::BlockerDetected => has(&["task_id", "blocked_by"]),
+        MessageType::VerificationResult => has(&["task_id", "fence", "passed"]) && payload.details.is_some(),
+        MessageType::ConflictAlert => has(&["resources"]),
+        MessageType::Escalation => {
+            has(&["escalation_type"]) && payload.summary.is_some() && payload.details.is_some() && payload.options.is_some()
+        }
+        MessageType::AssumptionFailed => has(&["assumption_id"]) || payload.summary.is_some(),
+    }
+}
+
+/// The resources that a `conflict_alert` is about.
+pub fn conflict(message: &EngSystemMessage) -> Option<Vec<String>> {
+    let resources = message.payload.other.get("resources").filter(|_| message.message_type == MessageType::ConflictAlert)?;
+    let texts = one_or_many(resources).iter().filter_map(Value::as_str);
+    Some(texts.take(CONFLICT_RESOURCES).map(|text| shorten(text, CONFLICT_CHARS)).collect()).filter(|_| acts(message))
+}
+
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// Asks the owning service to act, and says whether there is an answer to wait for.
+pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
+    if !acts(message) {
+        return Ok(false);
+    }
+    let payload = serde_json::to_value(&message.payload).expect("a payload is plain data");
+    let (id, fence, commit) = (&payload["task_id"], &payload["fence"], &payload["commit"]);
+    let text = [&message.payload.summary, &message.payload.details].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n");
+    match message.message_type {
+        MessageType::StatusUpdate => ask::<Progress>(json!({ "id": id, "note": text }), cx),
+        MessageType::TaskComplete | MessageType::VerificationRequest => {
+            ask::<Submit>(json!({ "id": id, "fence": fence, "commit": commit, "summary": payload["summary"] }), cx)
+        }
+        MessageType::TaskFailed => ask::<Fail>(json!({ "id": id, "fence": fence, "commit": commit, "reason": text }), cx),
+        MessageType::BlockerDetected => ask::<Block>(json!({ "id": id, "blocked_by": one_or_many(&payload["blocked_by"]) }), cx),
+        MessageType::VerificationResult => {
+            ask::<Verify>(json!({ "id": id, "fence": fence, "passed": payload["passed"], "evidence": payload["details"] }), cx)
+        }
+        MessageType::Escalation => ask::<EscalationToChiefAgentic>(escalation(message, &payload), cx),
+        MessageType::AssumptionFailed => ask::<EscalationToChiefAgentic>(escalation(message, &failed_assumption(payload.clone())), cx),
+        MessageType::ConflictAlert if one_or_many(&payload["resources"]).iter().all(Value::is_string) => Ok(false),
+        MessageType::ConflictAlert => Err(Refusal::invalid("payload.resources", "give a list of paths or class:id names")),
+    }
+}
+
+fn ask<V: Verb>(body: Value, cx: Cx) -> Result<bool, Refusal> {
+    let request: V = schema::read(&body).map_err(|refusal| Refusal { message: format!("in the payload, {refusal}"), ..refusal })?;
+    cx.ask(cx.caller.clone(), &request);
+    Ok(true)
+}
+
+fn escalation(message: &EngSystemMessage, payload: &Value) -> Value {
+    let options = payload["options"].as_array().into_iter().flatten().zip(1..).map(|(option, n)| {
+        let text = |fields: &[&str]| fields.iter().find_map(|field| option[field].as_str()).map(str::to_owned);
+        json!({
+            "label": text(&["label"]).unwrap_or_else(|| format!("{n}")),
+            "description": text(&["description"]).unwrap_or_default(),
+            "tradeoff": text(&["tradeoffs", "tradeoff"]).unwrap_or_default(),
+            "estimated_time": text(&["estimated_effort"]),
+        })
+    });
+    json!({
+        "escalation_id": message.message_id,
+        "timestamp": message.timestamp,
+        "from_agent": message.from_agent,
+        "escalation_type": payload["escalation_type"],
+        "situation": { "summary": payload["summary"], "impact": payload["details"] },
+        "options": options.collect::<Vec<_>>(),
+        "recommendation": payload["recommendation"],
+        "task_id": payload["task_id"],
+    })
+}
+
+/// Fills in what an escalation needs and the sender left out.
+fn failed_assumption(mut payload: Value) -> Value {
+    let option = |label, description, tradeoffs| json!({ "label": label, "description": description, "tradeoffs": tradeoffs });
+    let assumption = payload["assumption_id"].as_str().unwrap_or_default().to_owned();
+    if payload["summary"].is_null() {
+        payload["summary"] = json!(format!("The assumption {assumption} does not hold."));
+    }
+    if payload["details"].is_null() {
+        payload["details"] = json!("Work that rests on it may be wrong.");
+    }
+    if payload["options"].as_array().is_none_or(|options| options.len() < 2) {
+        let own = payload["options"].as_array().cloned().unwrap_or_default();
+        let usual = [
+            option("workaround", "Find a way round it", "Quick, but it may not last"),
+            option("build", "Build what is missing ourselves", "It lasts, but it takes time"),
+            option("wait", "Wait for the dependency to be put right", "No effort, but no date either"),
+        ];
+        payload["options"] = own.into_iter().chain(usual).collect();
+    }
+    payload["escalation_type"] = json!("external_dependency_failure");
+    payload
+}

@@ -1,0 +1,134 @@
+//! EngSystemMessage routing and inboxes.
+//!
+//! A message that acts is recorded as pending, passed to the service that owns the action, and delivered only if
+//! that succeeds. A delivered message stays in each inbox until its reader acknowledges it.
+
+mod actions;
+mod inboxes;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+
+use crewbus_protocol::{
+    Code, Name, Refusal, ServiceName, Timestamp,
+    between::Tell,
+    error::read_reply,
+    mail::{Ack, Acked, EngSystemMessage, Event, Inbox, Messages, Request, Sent},
+    subject::Outbound,
+};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, page};
+use serde::de::IgnoredAny;
+
+pub use crate::inboxes::Mail;
+
+type Cx<'a, 'b> = &'a mut Context<'b, Mail>;
+type Decided = Result<Outcome<Mail>, Refusal>;
+
+impl Mail {
+    fn send(&self, message: &EngSystemMessage, cx: Cx) -> Decided {
+        let (me, to) = (cx.me().clone(), &message.to_agent);
+        if message.from_agent != me {
+            let message = format!("from_agent is {} but the token is {me}'s; speak under your own name", message.from_agent);
+            return Err(Code::Forbidden.because(message).with("field", "from_agent"));
+        }
+        if !to.is_crew() && !ServiceName::ALL.iter().any(|service| service.speaker() == *to) {
+            cx.crew.require(to)?;
+        }
+        // The dedup window is short, but an id in the mail is for good.
+        if let Some(first) = self.find(message.message_id, &cx.finished)? {
+            return match first == *message {
+                true => Reply::of(&Sent { acted: actions::acts(message), message: first }).into(),
+                false => Err(Refusal::invalid("message_id", "another message has this id; make a new one")),
+            };
+        }
+        if actions::pass_on(message, cx)? {
+            cx.record_private(&me, vec![me.clone()], Event::MessagePending { ticket: cx.ticket.to_owned(), message: message.clone() });
+            return Ok(Outcome::Pending);
+        }
+        deliver(message, cx);
+        Reply::of(&Sent { message: message.clone(), acted: actions::acts(message) }).into()
+    }
+
+    fn settle(&self, ticket: String, reply: &str, cx: Cx) {
+        let Some(message) = self.pending.get(&ticket) else { return };
+        let (outcome, from) = (read_reply::<IgnoredAny>(reply.as_bytes()), &message.from_agent);
+        cx.record_private(from, vec![from.clone()], Event::MessageSettled { ticket: ticket.clone(), acted: outcome.is_ok() });
+        if outcome.is_ok() {
+            deliver(message, cx);
+        }
+        cx.answer(&ticket, outcome.map_or_else(Reply::refusal, |_| Reply::of(&Sent { message: message.clone(), acted: true })));
+    }
+
+    fn inbox(&self, Inbox { cursor }: &Inbox, cx: Cx) -> Decided {
+        let after = cursor.as_deref().map_or(Ok(0), str::parse);
+        let after = after.map_err(|_| Refusal::invalid("cursor", "send back the one that the last page gave"))?;
+        let (messages, cursor) = page(self.unread(cx.me(), after).map(|(n, message)| (n, message.clone())));
+        if messages.is_empty() && cx.can_wait {
+            return Ok(Outcome::Wait(cx.me().to_string()));
+        }
+        Reply::of(&Messages { messages, cursor }).into()
+    }
+
+    fn ack(&self, Ack { message_ids }: &Ack, cx: Cx) -> Decided {
+        let reader = cx.me().clone();
+        let mut message_ids: Vec<_> = message_ids.iter().copied().filter(|id| self.is_unread(&reader, *id)).collect();
+        message_ids.sort();
+        message_ids.dedup();
+        let acknowledged = message_ids.len();
+        if acknowledged > 0 {
+            cx.record_private(&reader, vec![reader.clone()], Event::MessagesRead { reader: reader.clone(), message_ids });
+        }
+        Reply::of(&Acked { acknowledged }).into()
+    }
+}
+
+fn deliver(message: &EngSystemMessage, cx: Cx) {
+    let from = &message.from_agent;
+    let mut to: Vec<Name> = match &message.to_agent {
+        everyone if everyone.is_crew() => cx.crew.names().filter(|name| *name != from).cloned().collect(),
+        service if service.is_service() => Vec::new(),
+        agent => vec![agent.clone()],
+    };
+    if actions::conflict(message).is_some() && !to.contains(from) {
+        to.push(from.clone());
+    }
+    to.iter().for_each(|name| cx.publish(Outbound::Inbox(name.clone()), message));
+    let audience = to.iter().chain([from]).cloned().collect();
+    cx.record_private(from, audience, Event::MessageDelivered { to, message: message.clone() });
+}
+
+impl Service for Mail {
+    const NAME: ServiceName = ServiceName::Mail;
+    const FINISHES: bool = true;
+
+    type Request = Request;
+    type Event = Event;
+    type Timer = Infallible;
+    type Memory = ();
+
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+        match request {
+            Request::EngSystemMessage(message) => self.send(message, cx),
+            Request::Inbox(inbox) => self.inbox(inbox, cx),
+            Request::Ack(ack) => self.ack(ack, cx),
+            Request::Summary(_) => Reply::of(&self.summary()).into(),
+        }
+    }
+
+    fn react(&self, cause: Cause<Infallible>, cx: Cx) {
+        match cause {
+            Cause::Told(Tell::Answer { ticket, reply }) => self.settle(ticket, &reply, cx),
+            Cause::Told(Tell::Deliver(message)) => deliver(&message, cx),
+            _ => {}
+        }
+    }
+
+    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Infallible>) {
+        self.record(event, effects);
+    }
+
+    fn reindex(&mut self) {
+        self.rebuild();
+    }
+}

@@ -1,0 +1,104 @@
+use crewbus_protocol::{Code, Role, ServiceName, between::Tell, error::success};
+use crewbus_replica::story::{Story, outcome};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::Mail;
+
+fn bus() -> Story<Mail> {
+    Story::new(&[("ana", Role::Agent), ("reviewer", Role::Agent), ("cy", Role::Agent)])
+}
+
+fn message(n: u128, to: &str, message_type: &str, payload: Value) -> Value {
+    json!({
+        "message_id": Uuid::from_u128(n), "timestamp": "2026-01-05T09:00:00Z", "from_agent": "ana", "to_agent": to,
+        "message_type": message_type, "payload": payload,
+    })
+}
+
+fn unread(bus: &mut Story<Mail>, agent: &str) -> usize {
+    bus.call(agent, "inbox", json!({}))["messages"].as_array().unwrap().len()
+}
+
+/// The verb and body that the last message was turned into, and its ticket.
+fn asked(bus: &mut Story<Mail>) -> (String, Value, String) {
+    let [Tell::Ask { ticket, verb, body, .. }] = &bus.told()[..] else { panic!("one request is passed on") };
+    (verb.clone(), body.clone(), ticket.clone())
+}
+
+#[test]
+fn a_message_stays_unread_until_it_is_acknowledged_and_is_never_delivered_twice() {
+    let mut bus = bus();
+    let hello = message(1, "crew", "status_update", json!({ "summary": "hello", "mine": [1] }));
+    let waiting = bus.begin("cy", "inbox", json!({ "wait_ms": 1000 }));
+    assert_eq!(bus.call("ana", "send", hello.clone())["acted"], false);
+    assert_eq!(bus.reply(&waiting)["messages"], json!([hello]));
+    bus.fail_over();
+    for reader in ["cy", "reviewer"] {
+        assert_eq!(unread(&mut bus, reader), 1);
+        assert_eq!(bus.call(reader, "ack", json!({ "message_ids": [hello["message_id"]] }))["acknowledged"], 1);
+    }
+    bus.pass(700_000);
+    bus.call("ana", "send", message(2, "chief", "status_update", json!({})));
+    assert_eq!(bus.outcome("ana", "send", hello), "ok");
+    assert_eq!(["ana", "cy", "reviewer"].map(|agent| unread(&mut bus, agent)), [0, 0, 0]);
+}
+
+#[test]
+fn the_sender_is_the_credential_and_the_recipient_must_exist() {
+    let mut bus = bus();
+    assert_eq!(bus.outcome("cy", "send", message(1, "reviewer", "status_update", json!({}))), "forbidden");
+    let error = &bus.call("ana", "send", message(2, "reviewr", "status_update", json!({})))["error"];
+    assert_eq!((&error["code"], &error["closest"]), (&json!("unknown_agent"), &json!("reviewer")));
+}
+
+#[test]
+fn a_message_is_delivered_only_if_its_action_succeeds() {
+    let mut bus = bus();
+    let refused = Code::StaleFence.because("too late").to_json();
+    for (n, reply, expected, delivered) in [(1, refused, "stale_fence", 0), (2, success(&json!({})), "ok", 1)] {
+        let done = message(n, "cy", "task_complete", json!({ "task_id": "t-1", "fence": 3 }));
+        assert_eq!(bus.outcome("ana", "send", done.clone()), "waiting");
+        let (_, _, ticket) = asked(&mut bus);
+        bus.fail_over();
+        let repeat = bus.begin("ana", "send", done);
+        bus.tell(ServiceName::Delegation, Tell::Answer { ticket, reply });
+        assert_eq!((outcome(&bus.reply(&repeat)), unread(&mut bus, "cy")), (expected, delivered));
+    }
+}
+
+#[test]
+fn each_type_stands_for_its_verb() {
+    let mut bus = bus();
+    let options = json!([{ "description": "a" }, { "label": "b", "tradeoffs": "slow" }]);
+    let question = json!({ "escalation_type": "scope_change", "summary": "s", "details": "d", "options": options });
+    let cases = [
+        ("status_update", json!({ "task_id": "t", "summary": "half" }), "progress", "/note", json!("half")),
+        ("verification_request", json!({ "task_id": "t", "fence": 1 }), "submit", "/fence", json!(1)),
+        ("task_failed", json!({ "task_id": "t", "fence": 1, "details": "no" }), "fail", "/reason", json!("no")),
+        ("blocker_detected", json!({ "task_id": "t", "blocked_by": "u" }), "block", "/blocked_by", json!(["u"])),
+        ("verification_result", json!({ "task_id": "t", "fence": 1, "passed": false, "details": "red" }), "verify", "/evidence", json!("red")),
+        ("escalation", question, "raise", "/options/0/label", json!("1")),
+        ("assumption_failed", json!({ "assumption_id": "A1" }), "raise", "/escalation_type", json!("external_dependency_failure")),
+    ];
+    for ((message_type, payload, verb, field, value), n) in cases.into_iter().zip(1..) {
+        bus.call("ana", "send", message(n, "chief", message_type, payload));
+        let (asked, body, _) = asked(&mut bus);
+        assert_eq!((asked.as_str(), body.pointer(field)), (verb, Some(&value)), "{message_type}");
+    }
+    assert_eq!(bus.call("ana", "send", message(8, "cy", "task_failed", json!({ "task_id": "t" })))["acted"], false);
+    assert_eq!(bus.outcome("ana", "send", message(9, "cy", "task_failed", json!({ "task_id": "t", "fence": "x" }))), "invalid");
+}
+
+#[test]
+fn a_conflict_is_shown_until_both_parties_have_read_it() {
+    let mut bus = bus();
+    let alert = message(1, "cy", "conflict_alert", json!({ "resources": ["src/db"] }));
+    assert_eq!(bus.call("ana", "send", alert.clone())["acted"], true);
+    for reader in ["ana", "cy"] {
+        let conflicts = &bus.call("chief", "summary", json!({}))["conflicts"];
+        assert_eq!(conflicts, &json!([{ "between": ["ana", "cy"], "resources": ["src/db"] }]));
+        bus.call(reader, "ack", json!({ "message_ids": [alert["message_id"]] }));
+    }
+    assert_eq!(bus.call("chief", "summary", json!({})), json!({ "ok": true, "unread": {}, "conflicts": [] }));
+}

@@ -1,0 +1,110 @@
+use crewbus_protocol::{Role, subject::Outbound};
+use crewbus_replica::story::Story;
+use serde_json::{Value, json};
+
+use crate::Status;
+
+type Bus = Story<Status>;
+
+fn event(event_type: &str, seq: u64, mut fields: Value) -> Value {
+    let common = json!({
+        "aspVersion": "0.1", "type": event_type, "agentId": "ana", "eventId": format!("{event_type} {seq} {}", fields["source"]),
+        "seq": seq, "ts": "2026-01-05T09:00:00Z",
+    });
+    for (key, value) in common.as_object().unwrap() {
+        fields.as_object_mut().unwrap().entry(key).or_insert(value.clone());
+    }
+    fields
+}
+
+fn change(seq: u64, source: &str, dimension: &str, to: &str) -> Value {
+    event("state_change", seq, json!({ "source": source, "dimension": dimension, "from": "x-guess", "to": to, "taskId": "t" }))
+}
+
+fn register(event_id: &str) -> Value {
+    event("register", 1, json!({ "heartbeatIntervalSec": 2, "eventId": event_id }))
+}
+
+fn bus() -> Bus {
+    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("guard", Role::Guardrail), ("init", Role::Supervisor)]);
+    assert_eq!(bus.outcome("ana", "report", register("first")), "ok");
+    bus.published();
+    bus
+}
+
+fn show(bus: &mut Bus, field: &str) -> Value {
+    bus.call("bo", "show", json!({ "agent_id": "ana" }))["agent"][field].clone()
+}
+
+#[test]
+fn silence_makes_an_agent_unreachable_and_its_next_event_brings_it_back() {
+    let mut bus = bus();
+    bus.pass(4_000);
+    bus.call("ana", "report", event("heartbeat", 2, json!({ "activity": "tool-call", "metrics": { "tokensIn": 1.0 } })));
+    assert!(matches!(bus.published()[..], [(Outbound::Status(_), _)]), "a plain heartbeat is streamed and not recorded");
+    bus.pass(4_999);
+    bus.call("ana", "report", event("heartbeat", 2, json!({})));
+    bus.call("bo", "report", change(1, "peer", "health", "degraded"));
+    assert_eq!([show(&mut bus, "lifecycle"), show(&mut bus, "health"), show(&mut bus, "activity")], ["online", "healthy", "tool-call"]);
+    bus.pass(1);
+    assert_eq!((show(&mut bus, "lifecycle"), show(&mut bus, "stale")), (json!("unreachable"), json!(true)));
+    bus.call("ana", "report", event("heartbeat", 3, json!({ "lifecycle": "busy" })));
+    assert_eq!((show(&mut bus, "lifecycle"), show(&mut bus, "stale")), (json!("busy"), json!(false)));
+}
+
+#[test]
+fn nobody_is_judged_for_our_outage_or_the_machines_sleep() {
+    for disturb in [Story::fail_over, |bus: &mut Bus| bus.suspend(3_600_000)] {
+        let mut bus = bus();
+        bus.pass(4_900);
+        disturb(&mut bus);
+        bus.pass(5_000);
+        assert_eq!(show(&mut bus, "lifecycle"), "online");
+        bus.pass(2_000);
+        assert_eq!(show(&mut bus, "lifecycle"), "unreachable");
+    }
+}
+
+#[test]
+fn each_source_sets_only_what_is_its_to_set() {
+    let mut bus = bus();
+    for (agent, body, expected) in [
+        ("bo", event("heartbeat", 2, json!({})), "forbidden"),
+        ("bo", event("heartbeat", 2, json!({ "agentId": "bo" })), "unknown_agent"),
+        ("bo", change(1, "guardrail", "governance", "quarantined"), "forbidden"),
+        ("ana", change(2, "server", "lifecycle", "idle"), "invalid"),
+        ("ana", change(2, "self", "lifecycle", "unreachable"), "invalid"),
+        ("ana", change(2, "self", "lifecycle", "asleep"), "invalid"),
+        ("ana", change(2, "self", "lifecycle", "crashed"), "forbidden"),
+        ("ana", change(2, "self", "task", "completed"), "ok"),
+        ("ana", change(3, "self", "task", "working"), "task_finished"),
+        ("guard", change(1, "guardrail", "lifecycle", "offline"), "forbidden"),
+        ("guard", change(1, "guardrail", "governance", "quarantined"), "ok"),
+        ("ana", register("second"), "ok"),
+        ("ana", change(4, "self", "governance", "normal"), "forbidden"),
+        ("chief", change(1, "operator", "governance", "normal"), "ok"),
+        ("guard", change(2, "guardrail", "governance", "sandboxed"), "ok"),
+        ("init", change(1, "supervisor", "lifecycle", "crashed"), "ok"),
+    ] {
+        assert_eq!(bus.outcome(agent, "report", body.clone()), expected, "{agent} {body}");
+    }
+    bus.pass(60_000);
+    assert_eq!([show(&mut bus, "lifecycle"), show(&mut bus, "governance")], ["crashed", "sandboxed"]);
+}
+
+#[test]
+fn old_and_repeated_events_change_nothing_and_a_new_run_counts_afresh() {
+    let mut bus = bus();
+    for (body, applied) in [
+        (change(u64::MAX, "self", "lifecycle", "busy"), true),
+        (change(u64::MAX - 1, "self", "lifecycle", "idle"), false),
+        (register("first"), false),
+        (register("second"), true),
+        (event("deregister", 2, json!({})), true),
+    ] {
+        assert_eq!(bus.call("ana", "report", body.clone())["applied"], applied, "{body}");
+    }
+    assert_eq!(bus.outcome("ana", "report", event("heartbeat", 3, json!({}))), "unknown_agent");
+    bus.pass(60_000);
+    assert_eq!(show(&mut bus, "lifecycle"), "offline");
+}
