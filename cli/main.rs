@@ -1,1 +1,64 @@
-fn main(){}
+//! The `crewbus` program: the commands, the bus itself, and the wrappers that stand beside an agent.
+
+mod args;
+mod bus;
+mod commands;
+mod demo;
+mod group;
+mod home;
+mod input;
+mod output;
+mod project;
+mod session;
+mod wrapper;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::runtime::Builder;
+
+use crate::{
+    args::{Cli, Command},
+    commands::{agent, doctor, escalation, lease, log, mail, status, task, token, why},
+    session::Session,
+};
+
+fn main() -> ExitCode {
+    let Cli { command, session } = Cli::parse();
+    // The long-running commands call git on the main thread, and must heartbeat meanwhile.
+    let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = runtime.enable_all().build().expect("the system can start a thread");
+    let result = runtime.block_on(dispatch(command, &session));
+    runtime.shutdown_background();
+    ExitCode::from(result.unwrap_or_else(|error| output::report(&error, session.json)))
+}
+
+async fn dispatch(command: Command, session: &Session) -> Result<u8> {
+    match command {
+        Command::Run(args) => return wrapper::run::run(args, session).await,
+        Command::Demo(args) => demo::run(args, session).await,
+        Command::Up(args) => bus::up::run(args, session).await,
+        Command::Serve(args) => bus::serve::run(args, session).await,
+        Command::BrokerConfig(args) => bus::config::run(args, session),
+        Command::Work(args) => wrapper::work::run(args, session).await,
+        Command::Judge(args) => wrapper::judge::run(args, session).await,
+        Command::Guard => wrapper::guard::run(session).await,
+        Command::Status => status::run(session).await,
+        Command::Why(args) => why::run(args, session).await,
+        Command::Log(args) => log::run(args, session).await,
+        Command::Doctor => doctor::run(session).await,
+        Command::Task(command) => task::run(command, session).await,
+        Command::Lease(command) => lease::run(command, session).await,
+        Command::Agent(command) => agent::run(command, session).await,
+        Command::Token(command) => token::run(command, session).await,
+        Command::Send(args) => mail::send(args, session).await,
+        Command::Inbox(args) => mail::inbox(args, session).await,
+        Command::Escalate(args) => escalation::escalate(args, session).await,
+        Command::Escalations(args) => escalation::list(args, session).await,
+        Command::Decide(args) => escalation::decide(args, session).await,
+        Command::Decision(args) => escalation::decision(args, session).await,
+        Command::Withdraw(args) => escalation::withdraw(args, session).await,
+    }
+    .map(|()| 0)
+}

@@ -1,0 +1,14 @@
+//! The real program, against a real nats-server, real processes and real git.
+
+mod commands;
+mod crew;
+mod demo;
+mod generated;
+mod judging;
+mod ledger;
+mod scenarios;
+mod serve;
+mod support;
+mod up;
+mod wire;
+mod wrappers;

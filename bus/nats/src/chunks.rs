@@ -34,7 +34,8 @@ impl Stream {
     pub(crate) async fn put_chunks(&self, shelf: &str, whole: Bytes) -> Result<(Manifest, u64), Written> {
         let (sha256, mut seqs) = (sha256(&whole), Vec::new());
         for (n, chunk) in whole.chunks(limits::PART_BYTES).enumerate() {
-            match self.publish(self.subject(format!("{shelf}.{sha256}.{n}")), replacing(), whole.slice_ref(chunk)).await {
+            match self.publish(self.subject(format!("{shelf}.{sha256}.{n}")), replacing(), whole.slice_ref(chunk)).await
+            {
                 Written::At(seq) => seqs.push(seq),
                 failure => return Err(failure),
             }
@@ -46,7 +47,9 @@ impl Stream {
     pub(crate) async fn get_chunks(&self, shelf: &str, manifest: &Manifest) -> Result<Option<Bytes>> {
         let mut whole = Vec::new();
         for n in 0..manifest.chunks {
-            let Some(chunk) = self.last(self.subject(format!("{shelf}.{}.{n}", manifest.sha256))).await? else { return Ok(None) };
+            let Some(chunk) = self.last(self.subject(format!("{shelf}.{}.{n}", manifest.sha256))).await? else {
+                return Ok(None);
+            };
             whole.extend(chunk.payload);
         }
         Ok((sha256(&whole) == manifest.sha256).then(|| whole.into()))

@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, StatusCode, connection::State};
+use async_nats::{
+    ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, StatusCode, connection::State,
+};
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
@@ -110,15 +112,23 @@ impl Client {
         let nats = options.connect(url).await.map_err(|error| match error.kind() {
             ConnectErrorKind::AuthorizationViolation => bad_token(),
             ConnectErrorKind::ServerParse => Refusal::invalid("CREWBUS_URL", "write it as nats://HOST:PORT"),
-            ConnectErrorKind::TimedOut => Code::Unavailable.because(format!("the bus at {url} lets nobody in; is its access service running?")),
+            ConnectErrorKind::TimedOut => {
+                Code::Unavailable.because(format!("the bus at {url} lets nobody in; is its access service running?"))
+            }
             _ => Code::Unavailable.because(format!("no bus answers at {url} ({error}); start one with `crewbus up`")),
         })?;
         Self::over(nats, token.workspace.clone(), token.name.clone(), denied).await
     }
 
-    pub(crate) async fn over(nats: async_nats::Client, workspace: Workspace, credential: Name, denied: Arc<AtomicBool>) -> Result<Self, Refusal> {
+    pub(crate) async fn over(
+        nats: async_nats::Client,
+        workspace: Workspace,
+        credential: Name,
+        denied: Arc<AtomicBool>,
+    ) -> Result<Self, Refusal> {
         let inbox = format!("{}.{}", workspace.reply_prefix(&credential), Uuid::new_v4().simple());
-        let mut replies = nats.subscribe(format!("{inbox}.*")).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
+        let mut replies =
+            nats.subscribe(format!("{inbox}.*")).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
         let calls = Calls::default();
         let table = calls.clone();
         let router = tokio::spawn(async move {
@@ -169,7 +179,12 @@ impl Client {
             let reply = self.exchange::<V>(body.clone(), until).await;
             // If our repeats were held up, the bus ended the wait early. That answer is final for its request id.
             let cut_short = began.elapsed() >= WAIT_SLICE && Instant::now() + RESEND < until;
-            let could_change = |code| matches!(code, Code::LeaseHeld | Code::NothingReady | Code::TaskBlocked | Code::TaskClaimed | Code::Undecided);
+            let could_change = |code| {
+                matches!(
+                    code,
+                    Code::LeaseHeld | Code::NothingReady | Code::TaskBlocked | Code::TaskClaimed | Code::Undecided
+                )
+            };
             if !(cut_short && reply.as_ref().is_err_and(|refusal| could_change(refusal.code))) {
                 return reply;
             }
@@ -182,7 +197,10 @@ impl Client {
     }
 
     /// Every item of a list. `request` is given each page's cursor.
-    pub async fn all<V: Verb<Reply: Page>>(&self, request: impl Fn(Option<String>) -> V) -> Result<Vec<<V::Reply as Page>::Item>, Refusal> {
+    pub async fn all<V: Verb<Reply: Page>>(
+        &self,
+        request: impl Fn(Option<String>) -> V,
+    ) -> Result<Vec<<V::Reply as Page>::Item>, Refusal> {
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
             let (page, next) = self.call(&request(cursor)).await?.into_parts();
@@ -213,9 +231,13 @@ impl Client {
                         continue;
                     }
                     None => format!("the {} service did not answer, so it may or may not have acted", spec.service),
-                    Some(reply) if reply.status == Some(StatusCode::NO_RESPONDERS) => format!("no {} service is running", spec.service),
+                    Some(reply) if reply.status == Some(StatusCode::NO_RESPONDERS) => {
+                        format!("no {} service is running", spec.service)
+                    }
                     Some(reply) => match read_reply(&reply.payload) {
-                        Err(refusal) if refusal.code == Code::Unavailable && Instant::now() < give_up => refusal.message,
+                        Err(refusal) if refusal.code == Code::Unavailable && Instant::now() < give_up => {
+                            refusal.message
+                        }
                         reply => return reply,
                     },
                 },
@@ -229,7 +251,8 @@ impl Client {
 
     fn begin_call(&self) -> Call<'_> {
         let Connection { inbox, last_call, calls, .. } = &*self.connection;
-        let (reply_to, (sender, replies)) = (format!("{inbox}.{}", last_call.fetch_add(1, Relaxed)), mpsc::unbounded_channel());
+        let (reply_to, (sender, replies)) =
+            (format!("{inbox}.{}", last_call.fetch_add(1, Relaxed)), mpsc::unbounded_channel());
         calls.lock().expect("no holder panics").insert(reply_to.clone(), sender);
         Call { calls, reply_to, replies }
     }

@@ -17,7 +17,10 @@ const UPLOADS_BYTES: usize = 4 * limits::IMPORT_BYTES;
 
 pub(crate) enum Arrival<R> {
     Request(Request<R>),
-    Refused { reply_to: String, refusal: Refusal },
+    Refused {
+        reply_to: String,
+        refusal: Refusal,
+    },
     /// There is nothing to do, or nobody to tell.
     Nothing,
 }
@@ -34,12 +37,21 @@ pub(crate) struct Door {
 }
 
 fn header<'a>(message: &'a Message, name: &'static str) -> Option<&'a str> {
-    message.headers.as_ref()?.iter().find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?.1.first().map(|value| value.as_str())
+    message
+        .headers
+        .as_ref()?
+        .iter()
+        .find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?
+        .1
+        .first()
+        .map(|value| value.as_str())
 }
 
 fn caller(credential: Name, message: &Message) -> Result<Caller, Refusal> {
-    let run = header(message, RUN_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(RUN_HEADER, why))?;
-    let other = header(message, AS_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(AS_HEADER, why))?;
+    let run =
+        header(message, RUN_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(RUN_HEADER, why))?;
+    let other =
+        header(message, AS_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(AS_HEADER, why))?;
     Ok(match other.filter(|other| *other != credential) {
         Some(name) => Caller { name, acted_by: Some(credential), run },
         None => Caller { name: credential, acted_by: None, run },
@@ -58,10 +70,16 @@ impl Door {
     }
 
     /// `admit` is asked before a body in parts is kept.
-    pub fn open<R: Requests>(&mut self, message: &Message, admit: impl Fn(&Caller, &Spec) -> Result<(), Refusal>) -> Arrival<R> {
+    pub fn open<R: Requests>(
+        &mut self,
+        message: &Message,
+        admit: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
+    ) -> Arrival<R> {
         // The broker lets a token publish only where the last token is its own name.
         let mut tokens = message.subject.rsplit('.');
-        let (Some(Ok(credential)), Some(verb)) = (tokens.next().map(str::parse::<Name>), tokens.next()) else { return Arrival::Nothing };
+        let (Some(Ok(credential)), Some(verb)) = (tokens.next().map(str::parse::<Name>), tokens.next()) else {
+            return Arrival::Nothing;
+        };
         // The caller chooses the reply subject, and we publish with a service's rights.
         let prefix = self.workspace.reply_prefix(&credential);
         let reply_to = message.reply.as_ref().map(ToString::to_string);
@@ -90,10 +108,19 @@ impl Door {
     }
 
     /// Adds a part to its sender's one upload, and gives the body with the last.
-    fn gather(&mut self, sender: Name, part: &str, bytes: &[u8], spec: &Spec, admitted: Result<(), Refusal>) -> Result<Option<Vec<u8>>, Refusal> {
+    fn gather(
+        &mut self,
+        sender: Name,
+        part: &str,
+        bytes: &[u8],
+        spec: &Spec,
+        admitted: Result<(), Refusal>,
+    ) -> Result<Option<Vec<u8>>, Refusal> {
         let words: Vec<_> = part.split(' ').collect();
         let number = |at: usize| words.get(at).and_then(|word| word.parse::<usize>().ok());
-        let (Some(n), Some(total)) = (number(1), number(2)) else { return Err(Refusal::invalid(PART_HEADER, "write UPLOAD N TOTAL")) };
+        let (Some(n), Some(total)) = (number(1), number(2)) else {
+            return Err(Refusal::invalid(PART_HEADER, "write UPLOAD N TOTAL"));
+        };
         if self.uploads.values().flat_map(|upload| &upload.body).map(Vec::len).sum::<usize>() > UPLOADS_BYTES {
             self.uploads.clear();
         }
@@ -119,7 +146,9 @@ impl Door {
 /// Sends a reply, or a refusal in its place if it is too large for the broker.
 pub(crate) async fn reply(nats: &async_nats::Client, to: String, mut body: String) {
     if body.len() > nats.max_payload() {
-        body = Code::TooLarge.because(format!("the reply would be {} bytes, over the broker's limit; ask for less", body.len())).to_json();
+        body = Code::TooLarge
+            .because(format!("the reply would be {} bytes, over the broker's limit; ask for less", body.len()))
+            .to_json();
     }
     // A reply that is lost is asked for again.
     _ = nats.publish(to, body.into()).await;

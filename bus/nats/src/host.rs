@@ -33,15 +33,25 @@ pub async fn leads(links: &Links, stream: &Stream, service: ServiceName) -> bool
 }
 
 /// Runs a service, as leader or standby, until `stop`. It fails only on a ledger or an index that it cannot use.
-pub async fn host<S: Service>(links: Links, stream: Stream, index_directory: &Path, stop: CancellationToken) -> Result<()> {
+pub async fn host<S: Service>(
+    links: Links,
+    stream: Stream,
+    index_directory: &Path,
+    stop: CancellationToken,
+) -> Result<()> {
     let mut index = None;
     if S::FINISHES {
         let last_seq = patiently(|| stream.info()).await["state"]["last_seq"].as_u64().unwrap_or(0);
         let name = format!("{}-{}", stream.workspace, S::NAME);
-        index = Some(DiskIndex::open(index_directory, &name, &stream.id, last_seq).context("the index cannot be opened")?);
+        index =
+            Some(DiskIndex::open(index_directory, &name, &stream.id, last_seq).context("the index cannot be opened")?);
     }
     while !stop.is_cancelled() {
-        let Some(mut host) = stop.run_until_cancelled(Host::<S>::load(&links, &stream, &mut index)).await.transpose()? else { break };
+        let Some(mut host) =
+            stop.run_until_cancelled(Host::<S>::load(&links, &stream, &mut index)).await.transpose()?
+        else {
+            break;
+        };
         host.run(&stop).await?;
     }
     index.iter_mut().try_for_each(DiskIndex::flush)
@@ -82,7 +92,10 @@ enum Wake<R> {
     Request(Message),
 }
 
-async fn subscribe_all(nats: &async_nats::Client, subjects: impl IntoIterator<Item = String>) -> Result<SelectAll<Subscriber>> {
+async fn subscribe_all(
+    nats: &async_nats::Client,
+    subjects: impl IntoIterator<Item = String>,
+) -> Result<SelectAll<Subscriber>> {
     let mut all = SelectAll::new();
     for subject in subjects {
         all.push(nats.subscribe(subject).await?);
@@ -103,7 +116,8 @@ impl<'a, S: Service> Host<'a, S> {
             Some(Err(fault @ Fault::NewerFormat { .. })) => return Err(fault.into()),
             Some(Err(Fault::Damaged { .. })) | None => Replica::new(name, now(origin)),
         };
-        let (door, peers, requests, operations) = (Door::new(stream.workspace.clone()), SelectAll::new(), SelectAll::new(), JoinSet::new());
+        let (door, peers, requests, operations) =
+            (Door::new(stream.workspace.clone()), SelectAll::new(), SelectAll::new(), JoinSet::new());
         Ok(Self { replica, links: links.clone(), stream, index, origin, door, beacons, peers, requests, operations })
     }
 
@@ -164,7 +178,12 @@ impl<'a, S: Service> Host<'a, S> {
                 None
             }
             Wake::Peer(message) => serde_json::from_slice(&message.payload)
-                .inspect_err(|error| tracing::warn!("{} cannot read what another service told it ({error}); upgrade this process", S::NAME))
+                .inspect_err(|error| {
+                    tracing::warn!(
+                        "{} cannot read what another service told it ({error}); upgrade this process",
+                        S::NAME
+                    )
+                })
                 .ok()
                 .map(Input::Peer),
             Wake::Request(message) => match self.door.open(&message, |caller, spec| self.replica.admit(caller, spec)) {
@@ -191,16 +210,22 @@ impl<'a, S: Service> Host<'a, S> {
         match output {
             Output::Append { id, expected, text } => {
                 let stream = own_stream();
-                self.operations.spawn(async move { Some(Input::Written { id, result: stream.append(S::NAME, expected, text).await }) });
+                self.operations.spawn(async move {
+                    Some(Input::Written { id, result: stream.append(S::NAME, expected, text).await })
+                });
             }
             Output::Barrier { id, expected } => {
                 let stream = own_stream();
-                self.operations.spawn(async move { Some(Input::Written { id, result: stream.barrier(S::NAME, expected).await }) });
+                self.operations
+                    .spawn(async move { Some(Input::Written { id, result: stream.barrier(S::NAME, expected).await }) });
             }
             Output::Read { id, service, after } => {
                 let stream = own_stream();
                 self.operations.spawn(async move {
-                    Some(Input::Read { id, result: stream.read(service.as_str(), after).await.map_err(|error| format!("{error:#}")) })
+                    Some(Input::Read {
+                        id,
+                        result: stream.read(service.as_str(), after).await.map_err(|error| format!("{error:#}")),
+                    })
                 });
             }
             Output::Probe => {
@@ -212,20 +237,30 @@ impl<'a, S: Service> Host<'a, S> {
             }
             Output::Listen(true) => {
                 self.requests = subscribe_all(crew, self.door.subjects::<S::Request>(S::NAME)).await?;
-                self.peers = subscribe_all(ledger, ["tell", "probe"].map(|purpose| stream.beside(purpose, S::NAME))).await?;
+                self.peers =
+                    subscribe_all(ledger, ["tell", "probe"].map(|purpose| stream.beside(purpose, S::NAME))).await?;
             }
             Output::Listen(false) => [&mut self.requests, &mut self.peers].into_iter().for_each(SelectAll::clear),
             Output::Reply { to, body } if is_up(crew) => reply(crew, to, body).await,
             Output::Publish { subject, body } => publish(crew, stream.workspace.outbound(&subject), body.into()).await,
-            Output::Peer { to, message } => publish(ledger, stream.beside("tell", to), serde_json::to_vec(&message)?).await,
-            Output::Beacon(beacon) => publish(ledger, stream.beside("beacon", S::NAME), serde_json::to_vec(&beacon)?).await,
-            Output::Finished { seq, items } => self.index.iter_mut().next().map_or(Ok(()), |index| index.put(seq, items))?,
+            Output::Peer { to, message } => {
+                publish(ledger, stream.beside("tell", to), serde_json::to_vec(&message)?).await
+            }
+            Output::Beacon(beacon) => {
+                publish(ledger, stream.beside("beacon", S::NAME), serde_json::to_vec(&beacon)?).await
+            }
+            Output::Finished { seq, items } => {
+                self.index.iter_mut().next().map_or(Ok(()), |index| index.put(seq, items))?
+            }
             Output::Snapshot { seq, text } => {
                 self.index.iter_mut().try_for_each(DiskIndex::flush)?;
                 let stream = own_stream();
                 self.operations.spawn(async move {
                     let error = stream.put_snapshot(S::NAME, seq, text).await.err()?;
-                    tracing::warn!("a snapshot of {} was not saved, so its next start will take longer: {error:#}", S::NAME);
+                    tracing::warn!(
+                        "a snapshot of {} was not saved, so its next start will take longer: {error:#}",
+                        S::NAME
+                    );
                     None
                 });
             }

@@ -32,9 +32,14 @@ impl DiskIndex {
         std::fs::create_dir_all(directory).with_context(|| format!("cannot make {}", directory.display()))?;
         let paths = (0..).map(|slot| directory.join(format!("{name}-{slot}.redb")));
         let mut opened = paths.map(|path| (open_database(&path), path));
-        let (database, path) = opened.find(|(database, _)| !matches!(database, Err(DatabaseError::DatabaseAlreadyOpen))).expect("slots never end");
-        let progress = |database: &Database| Some(database.begin_read().ok()?.open_table(PROGRESS).ok()?.get_owned(ledger_id).ok()??.value());
-        let usable = database.ok().and_then(|database| Some((progress(&database).filter(|seq| *seq <= last_seq)?, database)));
+        let (database, path) = opened
+            .find(|(database, _)| !matches!(database, Err(DatabaseError::DatabaseAlreadyOpen)))
+            .expect("slots never end");
+        let progress = |database: &Database| {
+            Some(database.begin_read().ok()?.open_table(PROGRESS).ok()?.get_owned(ledger_id).ok()??.value())
+        };
+        let usable =
+            database.ok().and_then(|database| Some((progress(&database).filter(|seq| *seq <= last_seq)?, database)));
         let is_new = usable.is_none();
         let (seq, database) = match usable {
             Some(usable) => usable,
@@ -43,7 +48,8 @@ impl DiskIndex {
                 (0, open_database(&path)?)
             }
         };
-        let mut index = Self { database, ledger_id: ledger_id.to_owned(), buffer: MemoryIndex::new(), seq, flushed_seq: seq };
+        let mut index =
+            Self { database, ledger_id: ledger_id.to_owned(), buffer: MemoryIndex::new(), seq, flushed_seq: seq };
         if is_new {
             index.write()?;
         }

@@ -45,7 +45,9 @@ pub fn check_version(version: &str) -> Result<()> {
     let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().unwrap_or(0));
     if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_BROKER {
         let (major, minor) = OLDEST_BROKER;
-        bail!("nats-server {version} is too old: crewbus needs {major}.{minor} or later, since older ones can grant one lease twice");
+        bail!(
+            "nats-server {version} is too old: crewbus needs {major}.{minor} or later, since older ones can grant one lease twice"
+        );
     }
     Ok(())
 }
@@ -66,12 +68,13 @@ impl Links {
         let connect = async |user: &str| {
             let disturb = disturb.clone();
             let options = connect_options().user_and_password(user.to_owned(), credentials.password.clone());
-            let options = options.name(user).request_timeout(Some(Duration::from_secs(1))).event_callback(move |event| {
-                if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
-                    disturb.send_replace(());
-                }
-                std::future::ready(())
-            });
+            let options =
+                options.name(user).request_timeout(Some(Duration::from_secs(1))).event_callback(move |event| {
+                    if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
+                        disturb.send_replace(());
+                    }
+                    std::future::ready(())
+                });
             options.connect(url).await.map_err(|error| match error.kind() {
                 ConnectErrorKind::AuthorizationViolation => {
                     anyhow::anyhow!("the broker at {url} refuses the user {user}; its configuration and CREWBUS_SERVICE_CREDS must come from one `crewbus broker-config`")

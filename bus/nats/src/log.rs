@@ -67,7 +67,8 @@ fn unavailable(error: impl Into<anyhow::Error>) -> Refusal {
 /// Answers `cmd.ledger.*` until it is dropped.
 pub async fn serve(links: Links, stream: Stream) -> Result<()> {
     let mut door = Door::new(stream.workspace.clone());
-    let messages = links.crew.queue_subscribe(stream.workspace.commands(ServiceName::Ledger), "ledger".to_owned()).await?;
+    let messages =
+        links.crew.queue_subscribe(stream.workspace.commands(ServiceName::Ledger), "ledger".to_owned()).await?;
     let access = links.client(&stream.workspace, ServiceName::Ledger).await?;
     let reader = &Reader { links, stream, access, unfinished: Mutex::new(None) };
     let arrivals = messages.map(|message| door.open::<Request>(&message, |_, _| Ok(())));
@@ -78,10 +79,12 @@ pub async fn serve(links: Links, stream: Stream) -> Result<()> {
 impl Reader {
     async fn answer(&self, arrival: Arrival<Request>) {
         let (reply_to, result) = match arrival {
-            Arrival::Request(crewbus_replica::Request { caller, parsed, reply_to: Some(reply_to) }) => match parsed.request {
-                Request::Read(read) => (reply_to, self.read(&caller, &read, Instant::now() + parsed.wait).await),
-                Request::Health(_) => (reply_to, self.health().await),
-            },
+            Arrival::Request(crewbus_replica::Request { caller, parsed, reply_to: Some(reply_to) }) => {
+                match parsed.request {
+                    Request::Read(read) => (reply_to, self.read(&caller, &read, Instant::now() + parsed.wait).await),
+                    Request::Health(_) => (reply_to, self.health().await),
+                }
+            }
             Arrival::Refused { reply_to, refusal } => (reply_to, Err(refusal)),
             _ => return,
         };
@@ -105,36 +108,58 @@ impl Reader {
         let credential = caller.acted_by.as_ref().unwrap_or(&caller.name);
         let member = self.access.clone().acting_as(Some(credential.clone())).call(&Whoami {}).await?.member;
         match (member.roles.contains(&Role::Chief), &caller.acted_by) {
-            _ if member.tokens == 0 => Err(Code::Unauthenticated.because("this token was revoked; ask the Chief for a new one")),
+            _ if member.tokens == 0 => {
+                Err(Code::Unauthenticated.because("this token was revoked; ask the Chief for a new one"))
+            }
             (true, None) => Ok(None),
             (true, Some(_)) | (false, None) => Ok(Some(&caller.name)),
-            (false, Some(_)) => Err(Code::Forbidden.because("only the Chief reads the log as someone else; read it as yourself")),
+            (false, Some(_)) => {
+                Err(Code::Forbidden.because("only the Chief reads the log as someone else; read it as yourself"))
+            }
         }
     }
 
     async fn read(&self, caller: &Caller, request: &Read, wait_until: Instant) -> Result<String, Refusal> {
         let viewer = self.viewer(caller).await?;
         let mut cursor = match (&request.cursor, request.since) {
-            (Some(text), _) => Cursor::parse(text).ok_or_else(|| Refusal::invalid("cursor", "send back one that the bus gave"))?,
-            (None, Some(since)) => Cursor { seq: self.stream.seq_before(since).await.map_err(unavailable)?, place: None },
+            (Some(text), _) => {
+                Cursor::parse(text).ok_or_else(|| Refusal::invalid("cursor", "send back one that the bus gave"))?
+            }
+            (None, Some(since)) => {
+                Cursor { seq: self.stream.seq_before(since).await.map_err(unavailable)?, place: None }
+            }
             (None, None) => Cursor { seq: 0, place: None },
         };
         let mut beacons = self.links.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
         loop {
             let (events, more) = self.scan(&mut cursor, |fact| is_wanted(fact, request, viewer)).await?;
-            let is_news = |beacon: &async_nats::Message| serde_json::from_slice(&beacon.payload).is_ok_and(|beacon: Beacon| beacon.head > cursor.seq);
+            let is_news = |beacon: &async_nats::Message| {
+                serde_json::from_slice(&beacon.payload).is_ok_and(|beacon: Beacon| beacon.head > cursor.seq)
+            };
             let mut news = (&mut beacons).filter(|beacon| std::future::ready(is_news(beacon)));
-            if more || !events.is_empty() || Instant::now() >= wait_until || !matches!(timeout_at(wait_until, news.next()).await, Ok(Some(_))) {
+            if more
+                || !events.is_empty()
+                || Instant::now() >= wait_until
+                || !matches!(timeout_at(wait_until, news.next()).await, Ok(Some(_)))
+            {
                 return Ok(success(&Page { events, cursor: cursor.to_string(), more }));
             }
         }
     }
 
     /// Moves the cursor on by a page, and says whether there is more.
-    async fn scan(&self, cursor: &mut Cursor, wanted: impl Fn(&Fact<Map<String, Value>>) -> bool) -> Result<(Vec<Box<RawValue>>, bool), Refusal> {
+    async fn scan(
+        &self,
+        cursor: &mut Cursor,
+        wanted: impl Fn(&Fact<Map<String, Value>>) -> bool,
+    ) -> Result<(Vec<Box<RawValue>>, bool), Refusal> {
         let (mut events, mut bytes, mut scanned) = (Vec::new(), 0, 0);
         while scanned < SCANNED_BYTES {
-            let kept = self.unfinished.lock().expect("no holder panics").take_if(|kept| cursor.place.is_some() && kept.seq == cursor.seq);
+            let kept = self
+                .unfinished
+                .lock()
+                .expect("no holder panics")
+                .take_if(|kept| cursor.place.is_some() && kept.seq == cursor.seq);
             let records = match kept {
                 Some(kept) => vec![kept],
                 None => {
@@ -175,7 +200,8 @@ fn facts(stored: &Stored) -> Result<Arc<Facts>, Refusal> {
 fn is_wanted(fact: &Fact<Map<String, Value>>, request: &Read, viewer: Option<&Name>) -> bool {
     let kind = fact.event.get("kind").and_then(Value::as_str).unwrap_or_default();
     let begins = |words: &String| kind.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
-    let concerns = |agent: &String| fact.agent_id == *agent || fact.acted_by.as_ref().is_some_and(|name| name.as_str() == agent);
+    let concerns =
+        |agent: &String| fact.agent_id == *agent || fact.acted_by.as_ref().is_some_and(|name| name.as_str() == agent);
     fact.audience.as_ref().zip(viewer).is_none_or(|(audience, viewer)| audience.contains(viewer))
         && request.kind.as_ref().is_none_or(begins)
         && request.agent_id.as_ref().is_none_or(concerns)

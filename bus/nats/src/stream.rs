@@ -58,7 +58,10 @@ impl Stream {
             return Ok(None);
         }
         let id = successful(info)?["config"]["metadata"]["crewbus.id"].as_str().map(str::to_owned);
-        Ok(Some(Self { id: id.with_context(|| format!("the stream {} was not made by crewbus", stream.name()))?, ..stream }))
+        Ok(Some(Self {
+            id: id.with_context(|| format!("the stream {} was not made by crewbus", stream.name()))?,
+            ..stream
+        }))
     }
 
     /// The workspace's stream, made now if need be.
@@ -75,7 +78,9 @@ impl Stream {
         match successful(stream.api("STREAM.CREATE", config).await?) {
             Ok(_) => Ok(stream),
             // Another process may have made it first.
-            Err(error) => Self::find(nats, workspace).await?.ok_or(error.context("the ledger's stream could not be made")),
+            Err(error) => {
+                Self::find(nats, workspace).await?.ok_or(error.context("the ledger's stream could not be made"))
+            }
         }
     }
 
@@ -131,7 +136,9 @@ impl Stream {
     pub(crate) async fn publish(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Written {
         let request = Request::new().headers(headers).payload(payload).timeout(Some(WRITE_TIMEOUT));
         let reply = self.nats.send_request(subject, request).await;
-        let Some(ack) = reply.ok().and_then(|reply| serde_json::from_slice::<Value>(&reply.payload).ok()) else { return Written::Unknown };
+        let Some(ack) = reply.ok().and_then(|reply| serde_json::from_slice::<Value>(&reply.payload).ok()) else {
+            return Written::Unknown;
+        };
         match (error_code(&ack), ack["error"]["description"].as_str()) {
             (Some(WRONG_LAST_SEQUENCE), _) => Written::Conflict,
             (Some(WRITE_IN_FLIGHT | TEMPORARILY_UNAVAILABLE), _) => Written::Unknown,
@@ -150,7 +157,8 @@ impl Stream {
         }
         let mut records = Vec::new();
         for Kept { seq, subject, mut payload } in messages {
-            let service: ServiceName = subject.rsplit('.').next().unwrap_or_default().parse().map_err(anyhow::Error::msg)?;
+            let service: ServiceName =
+                subject.rsplit('.').next().unwrap_or_default().parse().map_err(anyhow::Error::msg)?;
             if let Some(manifest) = Manifest::read(&payload) {
                 let whole = self.get_chunks(&format!("{service}.chunk"), &manifest).await?;
                 // Chunks that are gone leave the manifest itself, which the reader reports as a damaged record.

@@ -80,7 +80,14 @@ data! {
 
 impl AspEvent {
     /// An event with the members of the object `fields`.
-    pub fn new(event_type: EventType, agent_id: &str, event_id: String, seq: u64, ts: Timestamp, fields: Value) -> Self {
+    pub fn new(
+        event_type: EventType,
+        agent_id: &str,
+        event_id: String,
+        seq: u64,
+        ts: Timestamp,
+        fields: Value,
+    ) -> Self {
         let Value::Object(fields) = fields else { unreachable!("callers pass an object") };
         let (asp_version, agent_id) = (VERSION.to_owned(), agent_id.to_owned());
         Self { asp_version, event_type, agent_id, event_id, seq, ts, source: None, reason: None, ext: None, fields }

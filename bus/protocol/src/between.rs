@@ -28,18 +28,45 @@ impl Caller {
 #[serde(rename_all = "snake_case")]
 pub enum Tell {
     /// Carry out a request for `caller`, and send back an `Answer` with the same ticket.
-    Ask { ticket: String, caller: Caller, verb: String, body: Value },
-    Answer { ticket: String, reply: String },
+    Ask {
+        ticket: String,
+        caller: Caller,
+        verb: String,
+        body: Value,
+    },
+    Answer {
+        ticket: String,
+        reply: String,
+    },
     Deliver(Box<EngSystemMessage>),
     /// `attempt` is the attempt's fence.
-    LeaseFiles { task_id: TaskId, attempt: Fence, holder: Name, files: Vec<Resource> },
-    ReleaseFiles { task_id: TaskId },
-    FilesLeased { task_id: TaskId, attempt: Fence },
+    LeaseFiles {
+        task_id: TaskId,
+        attempt: Fence,
+        holder: Name,
+        files: Vec<Resource>,
+    },
+    ReleaseFiles {
+        task_id: TaskId,
+    },
+    FilesLeased {
+        task_id: TaskId,
+        attempt: Fence,
+    },
     /// `FilesFreed` follows when that obstacle is gone.
-    FilesHeld { task_id: TaskId, attempt: Fence, resource: Resource, holder: Name },
-    FilesFreed { task_id: TaskId },
+    FilesHeld {
+        task_id: TaskId,
+        attempt: Fence,
+        resource: Resource,
+        holder: Name,
+    },
+    FilesFreed {
+        task_id: TaskId,
+    },
     /// The task that this question was about is gone.
-    Withdraw { escalation_id: Uuid },
+    Withdraw {
+        escalation_id: Uuid,
+    },
 }
 
 /// A change in an agent's standing. Other services learn it by following the records of the one that announced it.
@@ -55,7 +82,10 @@ pub enum Change {
     Added,
     Paused,
     Resumed,
-    Admitted { roles: Vec<Role>, agent_ids: Vec<String> },
+    Admitted {
+        roles: Vec<Role>,
+        agent_ids: Vec<String>,
+    },
     Revoked,
     Governance(String),
     RunStarted(RunId),
@@ -79,7 +109,9 @@ impl News {
         match &self.change {
             Change::RunEnded(ended) if Some(ended) == run => Some(RunVerdict::Free),
             Change::RunLost(lost) if Some(lost) == run => Some(RunVerdict::Revoke("its holder became unreachable")),
-            Change::RunStarted(new) if run.is_some_and(|run| run != new) => Some(RunVerdict::Revoke("its holder started again")),
+            Change::RunStarted(new) if run.is_some_and(|run| run != new) => {
+                Some(RunVerdict::Revoke("its holder started again"))
+            }
             Change::Revoked => Some(RunVerdict::Revoke("its holder's tokens were revoked")),
             _ => None,
         }

@@ -78,6 +78,9 @@ pub fn validate(validator: &Validator, body: &Value) -> Result<(), Refusal> {
 pub fn read<T: DeserializeOwned>(body: &Value) -> Result<T, Refusal> {
     T::deserialize(body).or_else(|_| serde_path_to_error::deserialize(body)).map_err(|error| {
         let field = error.path().to_string();
-        Refusal::invalid(if field == "." { "body" } else { &field }, shorten(&error.inner().to_string(), 2 * QUOTED_CHARS))
+        Refusal::invalid(
+            if field == "." { "body" } else { &field },
+            shorten(&error.inner().to_string(), 2 * QUOTED_CHARS),
+        )
     })
 }

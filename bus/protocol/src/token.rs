@@ -45,7 +45,8 @@ impl FromStr for Token {
         {
             return Ok(Self { workspace, name, secret: secret.to_owned() });
         }
-        Err(Code::Unauthenticated.because("that is not a crewbus token; the Chief makes one with `crewbus token issue NAME`"))
+        Err(Code::Unauthenticated
+            .because("that is not a crewbus token; the Chief makes one with `crewbus token issue NAME`"))
     }
 }
 

@@ -35,7 +35,8 @@ pub struct Spec {
 
 pub const ANYONE: &[Role] = Role::ALL;
 /// Everyone but a mere observer.
-pub const MEMBERS: &[Role] = &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Adapter];
+pub const MEMBERS: &[Role] =
+    &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Adapter];
 pub const CHIEF: &[Role] = &[];
 
 /// A request's body, which knows its row.

@@ -61,7 +61,9 @@ impl Crew {
         let (chief, wanted) = (Name::chief(), name.folded());
         let closest = self.names().chain([&chief]).min_by_key(|known| strsim::osa_distance(&known.folded(), &wanted));
         let closest = closest.unwrap_or(&chief);
-        let message = format!("there is no agent {name}; the closest is {closest}, and `crewbus agent list` shows them all");
+        let message = format!(
+            "there is no agent {name}; the closest is {closest}, and the Chief registers a new name with `crewbus agent add {name}`"
+        );
         Err(Code::UnknownAgent.because(message).with("closest", closest))
     }
 
@@ -112,7 +114,9 @@ impl Crew {
     fn admit_proxy(&self, credential: &Name, name: &Name) -> Result<(), Refusal> {
         let adapts = self.has_role(credential, Role::Adapter) && !self.has_role(name, Role::Chief);
         if name.is_service() || !(adapts || self.has_role(credential, Role::Chief)) {
-            return Err(Code::Forbidden.because(format!("{credential} may not act as {name}; speak under your own name")));
+            return Err(
+                Code::Forbidden.because(format!("{credential} may not act as {name}; speak under your own name"))
+            );
         }
         self.require(name)
     }

@@ -60,7 +60,9 @@ impl Finished<'_> {
         }
         let mut found = MemoryIndex::new();
         for source in [self.index, self.unstored] {
-            found.extend(source.after(prefix, limit).map_err(unreadable)?.into_iter().filter(|(key, _)| key.starts_with(prefix)));
+            found.extend(
+                source.after(prefix, limit).map_err(unreadable)?.into_iter().filter(|(key, _)| key.starts_with(prefix)),
+            );
         }
         found.values().take(limit).map(|text| serde_json::from_str(text).map_err(unreadable)).collect()
     }

@@ -69,9 +69,15 @@ pub enum Input<R> {
     Peer(Peer),
     Beacon(Beacon),
     /// The result of the `Append` or `Barrier` with this id.
-    Written { id: u64, result: Written },
+    Written {
+        id: u64,
+        result: Written,
+    },
     /// The result of the `Read` with this id. An empty page means that there was truly nothing more.
-    Read { id: u64, result: Result<Vec<Stored>, String> },
+    Read {
+        id: u64,
+        result: Result<Vec<Stored>, String>,
+    },
     /// A `Probe` found nobody.
     NoLeader,
     /// A connection broke or came back, so messages may have been lost.
@@ -82,21 +88,47 @@ pub enum Input<R> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     /// Store a record, if the last one on this service's subject is still `expected`.
-    Append { id: u64, expected: u64, text: String },
+    Append {
+        id: u64,
+        expected: u64,
+        text: String,
+    },
     /// Test the same condition, and store nothing.
-    Barrier { id: u64, expected: u64 },
-    Read { id: u64, service: ServiceName, after: u64 },
+    Barrier {
+        id: u64,
+        expected: u64,
+    },
+    Read {
+        id: u64,
+        service: ServiceName,
+        after: u64,
+    },
     Probe,
     /// Start or stop receiving requests, tells and probes.
     Listen(bool),
-    Reply { to: String, body: String },
-    Publish { subject: Outbound, body: String },
-    Peer { to: ServiceName, message: Peer },
+    Reply {
+        to: String,
+        body: String,
+    },
+    Publish {
+        subject: Outbound,
+        body: String,
+    },
+    Peer {
+        to: ServiceName,
+        message: Peer,
+    },
     Beacon(Beacon),
     /// Put these in the index, which is then complete up to `seq`.
-    Finished { seq: u64, items: Vec<(String, String)> },
+    Finished {
+        seq: u64,
+        items: Vec<(String, String)>,
+    },
     /// Keep this for [`crate::Replica::restore`], once the index is durable up to `seq`.
-    Snapshot { seq: u64, text: String },
+    Snapshot {
+        seq: u64,
+        text: String,
+    },
     /// Another process leads, and this replica holds decisions that were never stored. Replace it with a new one.
     Deposed,
 }

@@ -36,17 +36,42 @@ pub enum Entry<Event> {
     /// News for the services that follow this one.
     Announced(News),
     /// What this service learned from the records of `from`, up to `seq`.
-    Followed { from: ServiceName, seq: u64, news: Vec<News> },
+    Followed {
+        from: ServiceName,
+        seq: u64,
+        news: Vec<News>,
+    },
     /// A request whose answer waits for another service. `asker` is where to send it, if a service asked.
-    Pending { ticket: String, digest: String, asker: Option<(ServiceName, String)> },
-    Settled { ticket: String },
+    Pending {
+        ticket: String,
+        digest: String,
+        asker: Option<(ServiceName, String)>,
+    },
+    Settled {
+        ticket: String,
+    },
     /// The answer for a repeat of this request. `at_ms` counts the time for which the service has had a leader.
-    Answered { ticket: String, digest: String, reply: Box<RawValue>, grant: Option<Fence>, at_ms: u64 },
-    Told { to: ServiceName, tell: Tell },
+    Answered {
+        ticket: String,
+        digest: String,
+        reply: Box<RawValue>,
+        grant: Option<Fence>,
+        at_ms: u64,
+    },
+    Told {
+        to: ServiceName,
+        tell: Tell,
+    },
     /// `to` has the tells up to `n`, which leave the outbox.
-    Acked { to: ServiceName, n: u64 },
+    Acked {
+        to: ServiceName,
+        n: u64,
+    },
     /// The tell numbered `n` has been applied.
-    Heard { from: ServiceName, n: u64 },
+    Heard {
+        from: ServiceName,
+        n: u64,
+    },
 }
 
 /// An event, with whom it concerns.
@@ -97,7 +122,8 @@ pub(crate) fn read_versioned<T: DeserializeOwned>(
         format: u32,
     }
     let parsed = serde_json::from_str::<T>(text);
-    let format = parsed.as_ref().map_or_else(|_| serde_json::from_str(text).map_or(0, |v: Versioned| v.format), format_of);
+    let format =
+        parsed.as_ref().map_or_else(|_| serde_json::from_str(text).map_or(0, |v: Versioned| v.format), format_of);
     if format > FORMAT {
         return Err(Fault::NewerFormat { what: what().into(), format });
     }

@@ -73,7 +73,8 @@ impl<S: Service> State<S> {
     pub fn replay(&mut self, head: &mut Head, stored: &Stored) -> Result<Vec<(String, String)>, Fault> {
         let record = stored.decode::<S::Event>()?;
         if record.prev != head.hash {
-            let why = format!("it does not follow record {}, so one of them was altered or one between is missing", head.seq);
+            let why =
+                format!("it does not follow record {}, so one of them was altered or one between is missing", head.seq);
             return Err(Fault::Damaged { what: format!("record {}", stored.seq), why });
         }
         let mut effects = Effects::default();

@@ -41,7 +41,8 @@ impl<S: Service> Story<S> {
         let now = Now { steady: Duration::ZERO, wall: Timestamp::from_timestamp_nanos(1_800_000_000_000_000_000) };
         let (index, ledger, replies, tells_sent, tells_seen, told, published) = Default::default();
         let replica = Replica::new("first".to_owned(), now);
-        let mut story = Self { replica, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
+        let mut story =
+            Self { replica, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
         story.run(None);
         for (agent, role) in crew {
             story.news(agent, Change::Admitted { roles: vec![*role], agent_ids: Vec::new() });
@@ -84,7 +85,8 @@ impl<S: Service> Story<S> {
     pub fn news(&mut self, agent: &str, change: Change) {
         let (service, seq) = (S::FOLLOWS[0], self.ledger.len() as u64 + 1);
         let entries = [Entry::<()>::Announced(News { name: name(agent), change })];
-        let record = Record { format: FORMAT, epoch: 1, batch: seq, leader: String::new(), prev: String::new(), entries };
+        let record =
+            Record { format: FORMAT, epoch: 1, batch: seq, leader: String::new(), prev: String::new(), entries };
         self.ledger.push(Stored { service, seq, text: to_json(&record) });
         self.run(Some(Input::Beacon(Beacon { service, epoch: 1, head: seq, news: seq })));
     }

@@ -82,7 +82,8 @@ async fn authenticate(token: &Token, links: &Links, known: &Workspace) -> Result
 
 fn sign(mut claims: Value, issuer: &KeyPair) -> Result<String> {
     (claims["iss"], claims["iat"]) = (json!(issuer.public_key()), json!(chrono::Utc::now().timestamp()));
-    let [header, claims] = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    let [header, claims] =
+        [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
     let signed = format!("{header}.{claims}");
     Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes())?)))
 }

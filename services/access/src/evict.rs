@@ -39,7 +39,8 @@ pub async fn watch(links: Links, stream: Stream) -> Result<()> {
 
 async fn sweep(links: &Links, access: &Client) -> Result<()> {
     let members = access.all(|cursor| List { cursor }).await?.into_iter().filter(|member| member.generation > 0);
-    let current: HashMap<_, _> = members.map(|member| (format!("{}.{}", access.workspace(), member.name), member.generation)).collect();
+    let current: HashMap<_, _> =
+        members.map(|member| (format!("{}.{}", access.workspace(), member.name), member.generation)).collect();
     if current.is_empty() {
         return Ok(());
     }

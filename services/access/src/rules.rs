@@ -59,7 +59,11 @@ impl Access {
         let (agent_ids, generation) = (Vec::from_iter(agent_ids), before.generation + u64::from(demoted));
         cx.announce(name, Change::Admitted { roles: roles.clone(), agent_ids: agent_ids.clone() });
         let token_hash = issue.token_hash.clone();
-        cx.record_private(name, Vec::new(), Event::TokenIssued { name: name.clone(), token_hash, roles, agent_ids, generation });
+        cx.record_private(
+            name,
+            Vec::new(),
+            Event::TokenIssued { name: name.clone(), token_hash, roles, agent_ids, generation },
+        );
         Ok(())
     }
 }
@@ -157,7 +161,11 @@ mod tests {
     fn roles_belong_to_the_name() {
         let mut bus = bus();
         let mut issue = |roles: Value| {
-            let reply = bus.call("chief", "issue", json!({ "name": "ana", "token_hash": sha256(roles.to_string()), "roles": roles }));
+            let reply = bus.call(
+                "chief",
+                "issue",
+                json!({ "name": "ana", "token_hash": sha256(roles.to_string()), "roles": roles }),
+            );
             json!([reply["member"]["roles"], reply["member"]["generation"]])
         };
         assert_eq!(issue(json!([])), json!([["agent"], 0]));

@@ -14,7 +14,8 @@ use crewbus_replica::Reply;
 use crate::{Cx, Decided, Tasks, steering::may_steer, views::task_reply};
 
 fn draft(id: TaskId, add: Add, cx: &Cx) -> Task {
-    let Add { title, to, after, parent, files, repository, check, check_command, criteria, context, priority, ttl_ms } = add;
+    let Add { title, to, after, parent, files, repository, check, check_command, criteria, context, priority, ttl_ms } =
+        add;
     Task {
         id,
         title,
@@ -95,7 +96,9 @@ impl Tasks {
         }
         match self.lookup(blocker, &cx.finished)?.state {
             TaskState::Done => Ok(false),
-            state => Err(Code::TaskFinished.because(format!("{blocker} is {state} and will never be done; leave it out"))),
+            state => {
+                Err(Code::TaskFinished.because(format!("{blocker} is {state} and will never be done; leave it out")))
+            }
         }
     }
 
@@ -103,7 +106,8 @@ impl Tasks {
     fn admit(&self, tasks: Vec<Task>, cx: Cx) -> Result<(), Refusal> {
         if self.live.len() + tasks.len() > limits::LIVE_TASKS {
             let limit = limits::LIVE_TASKS;
-            return Err(Code::TooLarge.because(format!("a workspace holds at most {limit} unfinished tasks; finish or cancel some")));
+            return Err(Code::TooLarge
+                .because(format!("a workspace holds at most {limit} unfinished tasks; finish or cancel some")));
         }
         let new: BTreeSet<_> = tasks.iter().map(|task| &task.id).collect();
         let mut edges: BTreeMap<TaskId, BTreeSet<TaskId>> = BTreeMap::new();
@@ -116,7 +120,9 @@ impl Tasks {
             for parent in &task.parents {
                 match self.live.get(parent) {
                     Some(entry) if entry.task.state == TaskState::Verifying => {
-                        return Err(Code::TaskClaimed.because(format!("{parent} has been submitted and takes no more children; add the task on its own")));
+                        return Err(Code::TaskClaimed.because(format!(
+                            "{parent} has been submitted and takes no more children; add the task on its own"
+                        )));
                     }
                     None if !new.contains(parent) => _ = self.lookup(parent, &cx.finished)?,
                     _ => _ = edges.entry(parent.clone()).or_default().insert(task.id.clone()),
@@ -124,7 +130,8 @@ impl Tasks {
             }
         }
         // One task with links in one direction only cannot close a cycle, and that is nearly every `add`.
-        let is_harmless = |task: &Task| !task.after.contains(&task.id) && (task.after.is_empty() || task.parents.is_empty());
+        let is_harmless =
+            |task: &Task| !task.after.contains(&task.id) && (task.after.is_empty() || task.parents.is_empty());
         if !matches!(&tasks[..], [only] if is_harmless(only) && !only.parents.contains(&only.id)) {
             self.refuse_cycle(&edges)?;
         }

@@ -63,7 +63,9 @@ impl Tasks {
                 fx.arm(Timer::Claim(task_id.clone()), When::after_ms(*ttl_ms));
             }
             Event::TaskClaimRevoked { task_id, .. } => self.update(task_id, fx, |entry| entry.revoked = true),
-            Event::TaskProgress { task_id, note } => self.update(task_id, fx, |entry| entry.task.progress = Some(note.clone())),
+            Event::TaskProgress { task_id, note } => {
+                self.update(task_id, fx, |entry| entry.task.progress = Some(note.clone()))
+            }
             Event::TaskSubmitted { task_id, commit, summary, .. } => {
                 let (commit, summary) = (commit.clone(), summary.clone());
                 self.update(task_id, fx, |entry| {
@@ -83,7 +85,8 @@ impl Tasks {
                 self.update(task_id, fx, |entry| {
                     (entry.run, entry.revoked) = (None, false);
                     let task = &mut entry.task;
-                    (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) = (None, None, None, None, None);
+                    (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) =
+                        (None, None, None, None, None);
                     task.state = TaskState::Ready;
                     task.attempts -= u32::from(!attempt.outcome.uses_an_attempt());
                     push_recent(&mut task.history, attempt);
@@ -108,7 +111,9 @@ impl Tasks {
             }
             Event::TaskCanceled { task_id, .. } => self.finish(task_id, TaskState::Canceled, fx),
             Event::TaskFailed { task_id } => self.update(task_id, fx, |entry| entry.task.state = TaskState::Failed),
-            Event::TaskAbandoned { task_id } => self.update(task_id, fx, |entry| entry.task.state = TaskState::Abandoned),
+            Event::TaskAbandoned { task_id } => {
+                self.update(task_id, fx, |entry| entry.task.state = TaskState::Abandoned)
+            }
             Event::TaskReopened { task_id, dropped } => {
                 dropped.iter().for_each(|blocker| self.index.unlink(task_id, blocker));
                 self.update(task_id, fx, |Entry { task, stranded_by, .. }| {

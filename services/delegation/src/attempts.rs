@@ -82,7 +82,10 @@ impl Tasks {
         let has_commit = commit.is_some();
         cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary });
         if !has_commit {
-            cx.record(Event::TaskReferred { task_id: id.clone(), reason: "it has no commit for a judge to check".to_owned() });
+            cx.record(Event::TaskReferred {
+                task_id: id.clone(),
+                reason: "it has no commit for a judge to check".to_owned(),
+            });
         }
         task_reply(&id)
     }

@@ -15,7 +15,8 @@ use crate::{
 };
 
 fn lease_is_down() -> Refusal {
-    Code::Unavailable.because("the lease service is not answering, so no task that names files can start; see `crewbus doctor`")
+    Code::Unavailable
+        .because("the lease service is not answering, so no task that names files can start; see `crewbus doctor`")
 }
 
 /// Whether a worker in `repository` (or, with `None`, anywhere) may take a task of this lane.
@@ -48,10 +49,14 @@ impl Tasks {
             return Err(Code::TaskClaimed.because(message).with("holder", holder));
         }
         if let Some(to) = task.to.as_ref().filter(|to| *to != cx.me()) {
-            return Err(Code::Forbidden.because(format!("{id} was delegated to {to}; claim without an id to get other work")));
+            return Err(
+                Code::Forbidden.because(format!("{id} was delegated to {to}; claim without an id to get other work"))
+            );
         }
         if task.state != TaskState::Ready {
-            return Err(Code::TaskBlocked.because(format!("{id} is {}; `crewbus why {id}` says what it needs", task.state)));
+            return Err(
+                Code::TaskBlocked.because(format!("{id} is {}; `crewbus why {id}` says what it needs", task.state))
+            );
         }
         // A remembered obstacle may be a moment out of date, so a caller who will not wait gets to ask lease itself.
         let obstacle = entry.obstacle.as_ref().filter(|obstacle| cx.can_wait || obstacle.ticket == cx.ticket);
@@ -64,7 +69,8 @@ impl Tasks {
     }
 
     fn most_urgent(&self, repository: Option<&Repository>, cx: Cx) -> Result<&Entry, Refusal> {
-        let lanes_of = |to: Option<Name>| self.index.lanes.range((to.clone(), None)..).take_while(move |(lane, _)| lane.0 == to);
+        let lanes_of =
+            |to: Option<Name>| self.index.lanes.range((to.clone(), None)..).take_while(move |(lane, _)| lane.0 == to);
         let lanes = lanes_of(None).chain(lanes_of(Some(cx.me().clone()))).filter(|(lane, _)| serves(lane, repository));
         let mut held_up = false;
         let firsts = lanes.filter_map(|(_, tasks)| {
@@ -81,7 +87,8 @@ impl Tasks {
             None => {
                 let open = self.index.counts.iter().filter(|(state, _)| state.is_open()).map(|(_, count)| count).sum();
                 let (me, open) = (cx.me(), count(open, "unfinished task"));
-                Err(Code::NothingReady.because(format!("{me} can start none of the {open}; use --wait, or see `crewbus status`")))
+                Err(Code::NothingReady
+                    .because(format!("{me} can start none of the {open}; use --wait, or see `crewbus status`")))
             }
         }
     }
@@ -93,19 +100,28 @@ impl Tasks {
             && let Some((holder, _)) = other.grant()
         {
             let (task_id, held_for) = (entry.task.id.clone(), other.task.id.clone());
-            cx.record(Event::TaskWaitsForFiles { task_id, resource: resource.clone(), holder: holder.clone(), held_for });
+            cx.record(Event::TaskWaitsForFiles {
+                task_id,
+                resource: resource.clone(),
+                holder: holder.clone(),
+                held_for,
+            });
         }
         false
     }
 
     fn start(&self, entry: &Entry, claim: &Claim, run: Option<RunId>, cx: Cx) -> Decided {
         let (task_id, files) = (entry.task.id.clone(), entry.task.files.clone());
-        let (fence, holder, ttl_ms) = (self.last_fence.next(), cx.me().clone(), claim.ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS));
+        let (fence, holder, ttl_ms) =
+            (self.last_fence.next(), cx.me().clone(), claim.ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS));
         if files.is_empty() {
             cx.record(Event::TaskClaimed { task_id, fence, holder, run, ttl_ms });
             return claimed(entry, fence).into();
         }
-        cx.tell(ServiceName::Lease, Tell::LeaseFiles { task_id: task_id.clone(), attempt: fence, holder: holder.clone(), files });
+        cx.tell(
+            ServiceName::Lease,
+            Tell::LeaseFiles { task_id: task_id.clone(), attempt: fence, holder: holder.clone(), files },
+        );
         cx.record(Event::TaskReserved { task_id, fence, holder, run, ttl_ms, ticket: cx.ticket.to_owned() });
         Ok(Outcome::Pending)
     }
@@ -122,14 +138,19 @@ impl Tasks {
         }
         match tell {
             Tell::FilesLeased { task_id, attempt } => {
-                if let Some((entry, Reservation { fence, holder, run, ttl_ms, ticket })) = self.reserved(&task_id, attempt) {
+                if let Some((entry, Reservation { fence, holder, run, ttl_ms, ticket })) =
+                    self.reserved(&task_id, attempt)
+                {
                     cx.record_for(holder.clone(), Event::TaskClaimed { task_id, fence, holder, run, ttl_ms });
                     cx.answer(&ticket, claimed(entry, fence));
                 }
             }
             Tell::FilesHeld { task_id, attempt, resource, holder } => {
                 if let Some((_, reservation)) = self.reserved(&task_id, attempt) {
-                    cx.record_for(reservation.holder, Event::TaskUnreserved { task_id, holder: Some(holder), resource: Some(resource) });
+                    cx.record_for(
+                        reservation.holder,
+                        Event::TaskUnreserved { task_id, holder: Some(holder), resource: Some(resource) },
+                    );
                     cx.retry(&reservation.ticket);
                 }
             }
@@ -159,5 +180,6 @@ pub(crate) fn unreserve(entry: &Entry, cx: Cx) {
 
 fn claimed(entry: &Entry, fence: Fence) -> Reply<Tasks> {
     let id = entry.task.id.clone();
-    Reply::after(move |tasks: &Tasks, _| Ok(Claimed { task: tasks.live[&id].task.clone(), heads: tasks.heads.clone() })).granting(fence)
+    Reply::after(move |tasks: &Tasks, _| Ok(Claimed { task: tasks.live[&id].task.clone(), heads: tasks.heads.clone() }))
+        .granting(fence)
 }

@@ -24,13 +24,17 @@ pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
     if involved || cx.has_role(Role::Judge) || cx.has_role(Role::Chief) {
         return Ok(());
     }
-    Err(Code::Forbidden.because(format!("{me} has no part in {}; claim it first, or write to {}", task.id, task.delegator)))
+    Err(Code::Forbidden
+        .because(format!("{me} has no part in {}; claim it first, or write to {}", task.id, task.delegator)))
 }
 
 fn only_from_escalation(cx: &Cx) -> Result<(), Refusal> {
     match cx.asked_by {
         Some(ServiceName::Escalation) => Ok(()),
-        _ => Err(Refusal::invalid("escalation_id", "only the escalation service sets this; escalate with a task_id instead")),
+        _ => Err(Refusal::invalid(
+            "escalation_id",
+            "only the escalation service sets this; escalate with a task_id instead",
+        )),
     }
 }
 
@@ -48,7 +52,9 @@ impl Tasks {
             awaited.extend(self.is_awaited(blocker, &cx)?.then(|| blocker.clone()));
         }
         if entry.task.after.len() + entry.task.questions.len() + awaited.len() > limits::BLOCKERS {
-            return Err(Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::BLOCKERS)));
+            return Err(
+                Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::BLOCKERS))
+            );
         }
         self.refuse_cycle(&BTreeMap::from([(id.clone(), awaited.clone())]))?;
         let blocked_by = Vec::from_iter(awaited);
@@ -65,7 +71,11 @@ impl Tasks {
     pub(crate) fn unblock(&self, Unblock { id, escalation_id, answer }: &Unblock, cx: Cx) -> Decided {
         only_from_escalation(&cx)?;
         if self.live.get(id).is_some_and(|entry| entry.task.questions.contains(escalation_id)) {
-            cx.record(Event::TaskAnswered { task_id: id.clone(), escalation_id: *escalation_id, answer: answer.clone() });
+            cx.record(Event::TaskAnswered {
+                task_id: id.clone(),
+                escalation_id: *escalation_id,
+                answer: answer.clone(),
+            });
         }
         task_reply(id)
     }
@@ -74,7 +84,8 @@ impl Tasks {
         let entry = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
         let delegator = &entry.task.delegator;
         if delegator != cx.me() && !cx.has_role(Role::Chief) {
-            return Err(Code::Forbidden.because(format!("only the Chief or its delegator, {delegator}, may cancel {id}; write to them")));
+            return Err(Code::Forbidden
+                .because(format!("only the Chief or its delegator, {delegator}, may cancel {id}; write to them")));
         }
         end_attempt(entry, Ending::new(Outcome::Canceled, reason.clone().unwrap_or_default()), cx);
         for escalation_id in entry.task.questions.iter().copied() {

@@ -184,7 +184,9 @@ impl Tasks {
             return Ok(entry);
         }
         let state = self.lookup(id, finished)?.state;
-        Err(code.because(format!("{id} is already {state}; add a new task if there is more to do")).with("state", state))
+        Err(code
+            .because(format!("{id} is already {state}; add a new task if there is more to do"))
+            .with("state", state))
     }
 
     pub(crate) fn attempt(&self, fence: Fence) -> Option<&Entry> {

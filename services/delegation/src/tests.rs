@@ -53,7 +53,9 @@ fn leased(bus: &mut Bus, id: &str, fence: u64) {
 }
 
 fn is_idle(bus: &mut Bus) -> bool {
-    serde_json::from_value::<crewbus_protocol::delegation::Board>(bus.call("chief", "board", json!({}))).unwrap().is_idle()
+    serde_json::from_value::<crewbus_protocol::delegation::Board>(bus.call("chief", "board", json!({})))
+        .unwrap()
+        .is_idle()
 }
 
 #[test]
@@ -65,34 +67,46 @@ fn the_most_urgent_task_that_an_agent_can_start_comes_first() {
         json!({}),
         json!({ "priority": "high", "repository": "other" }),
     ]);
-    check(&mut bus, &[
-        ("ana", "claim", json!({ "id": "t-2" }), "task_blocked"),
-        ("ana", "claim", json!({ "id": "t-3" }), "forbidden"),
-        ("ana", "claim", json!({ "repository": "r" }), "t-4 claimed"),
-        ("bo", "claim", json!({ "id": "t-4" }), "task_claimed"),
-        ("bo", "claim", json!({}), "t-3 claimed"),
-        ("ana", "claim", json!({ "repository": "r" }), "t-1 claimed"),
-        ("ana", "claim", json!({ "repository": "r" }), "nothing_ready"),
-        ("judy", "claim", json!({}), "forbidden"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "claim", json!({ "id": "t-2" }), "task_blocked"),
+            ("ana", "claim", json!({ "id": "t-3" }), "forbidden"),
+            ("ana", "claim", json!({ "repository": "r" }), "t-4 claimed"),
+            ("bo", "claim", json!({ "id": "t-4" }), "task_claimed"),
+            ("bo", "claim", json!({}), "t-3 claimed"),
+            ("ana", "claim", json!({ "repository": "r" }), "t-1 claimed"),
+            ("ana", "claim", json!({ "repository": "r" }), "nothing_ready"),
+            ("judy", "claim", json!({}), "forbidden"),
+        ],
+    );
 }
 
 #[test]
 fn nobody_who_held_an_attempt_may_verify_and_done_releases_the_dependents() {
     let mut bus = bus(&[json!({}), json!({ "after": ["t-1"] })]);
-    check(&mut bus, &[
-        ("chief", "claim", json!({}), "t-1 claimed"),
-        ("chief", "fail", json!({ "id": "t-1", "fence": 1, "reason": "no" }), "t-1 ready"),
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("judy", "verify", verdict("t-1", 2, true), "stale_fence"),
-        ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "stale_fence"),
-        ("ana", "submit", json!({ "id": "t-1", "fence": 2 }), "t-1 verifying"),
-        ("ana", "verify", verdict("t-1", 2, true), "self_verification"),
-        ("chief", "verify", verdict("t-1", 2, true), "self_verification"),
-        ("bo", "verify", verdict("t-1", 2, true), "forbidden"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("chief", "claim", json!({}), "t-1 claimed"),
+            ("chief", "fail", json!({ "id": "t-1", "fence": 1, "reason": "no" }), "t-1 ready"),
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("judy", "verify", verdict("t-1", 2, true), "stale_fence"),
+            ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "stale_fence"),
+            ("ana", "submit", json!({ "id": "t-1", "fence": 2 }), "t-1 verifying"),
+            ("ana", "verify", verdict("t-1", 2, true), "self_verification"),
+            ("chief", "verify", verdict("t-1", 2, true), "self_verification"),
+            ("bo", "verify", verdict("t-1", 2, true), "forbidden"),
+        ],
+    );
     let waiting = bus.begin("bo", "claim", json!({ "wait_ms": 1000 }));
-    check(&mut bus, &[("judy", "verify", verdict("t-1", 2, true), "t-1 done"), ("ana", "claim", json!({ "id": "t-1" }), "task_finished")]);
+    check(
+        &mut bus,
+        &[
+            ("judy", "verify", verdict("t-1", 2, true), "t-1 done"),
+            ("ana", "claim", json!({ "id": "t-1" }), "task_finished"),
+        ],
+    );
     assert_eq!(summary(&bus.reply(&waiting)), "t-2 claimed");
 }
 
@@ -103,38 +117,47 @@ fn a_commit_is_done_only_when_a_judge_merges_it_onto_the_ledgers_head() {
         bus.call("ana", "claim", json!({}));
         bus.call("ana", "submit", json!({ "id": id, "fence": fence, "commit": commit(9) }));
     }
-    check(&mut bus, &[
-        ("chief", "verify", verdict("t-1", 1, true), "t-1 verifying"),
-        ("chief", "verify", merged("t-1", 1, 0, 1), "forbidden"),
-        ("judy", "verify", merged("t-1", 1, 0, 1), "t-1 done"),
-        ("judy", "verify", merged("t-2", 2, 0, 2), "stale_fence"),
-        ("judy", "verify", merged("t-2", 2, 1, 2), "t-2 done"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("chief", "verify", verdict("t-1", 1, true), "t-1 verifying"),
+            ("chief", "verify", merged("t-1", 1, 0, 1), "forbidden"),
+            ("judy", "verify", merged("t-1", 1, 0, 1), "t-1 done"),
+            ("judy", "verify", merged("t-2", 2, 0, 2), "stale_fence"),
+            ("judy", "verify", merged("t-2", 2, 1, 2), "t-2 done"),
+        ],
+    );
     assert_eq!(bus.call("ana", "board", json!({ "repository": "r" }))["head"], commit(2));
 }
 
 #[test]
 fn the_fourth_bad_attempt_fails_the_task_and_only_the_chief_reopens_it() {
     let mut bus = bus(&[json!({})]);
-    check(&mut bus, &[
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("ana", "release", json!({ "id": "t-1", "fence": 1 }), "t-1 ready"),
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("ana", "fail", json!({ "id": "t-1", "fence": 2, "reason": "no" }), "t-1 ready"),
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("ana", "submit", json!({ "id": "t-1", "fence": 3 }), "t-1 verifying"),
-        ("judy", "verify", verdict("t-1", 3, false), "t-1 ready"),
-        ("ana", "claim", json!({ "ttl_ms": 500 }), "t-1 claimed"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "release", json!({ "id": "t-1", "fence": 1 }), "t-1 ready"),
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "fail", json!({ "id": "t-1", "fence": 2, "reason": "no" }), "t-1 ready"),
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "submit", json!({ "id": "t-1", "fence": 3 }), "t-1 verifying"),
+            ("judy", "verify", verdict("t-1", 3, false), "t-1 ready"),
+            ("ana", "claim", json!({ "ttl_ms": 500 }), "t-1 claimed"),
+        ],
+    );
     bus.pass(500);
-    check(&mut bus, &[
-        ("ana", "renew", json!({ "id": "t-1", "fence": 4 }), "stale_fence"),
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("ana", "fail", json!({ "id": "t-1", "fence": 5, "reason": "no" }), "t-1 failed"),
-        ("ana", "claim", json!({}), "nothing_ready"),
-        ("ana", "reopen", json!({ "id": "t-1" }), "forbidden"),
-        ("chief", "reopen", json!({ "id": "t-1" }), "t-1 ready"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "renew", json!({ "id": "t-1", "fence": 4 }), "stale_fence"),
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "fail", json!({ "id": "t-1", "fence": 5, "reason": "no" }), "t-1 failed"),
+            ("ana", "claim", json!({}), "nothing_ready"),
+            ("ana", "reopen", json!({ "id": "t-1" }), "forbidden"),
+            ("chief", "reopen", json!({ "id": "t-1" }), "t-1 ready"),
+        ],
+    );
 }
 
 #[test]
@@ -145,7 +168,13 @@ fn a_task_is_abandoned_when_its_time_passes_with_no_result() {
     bus.call("bo", "submit", json!({ "id": "t-2", "fence": 2 }));
     bus.fail_over();
     bus.pass(1000);
-    check(&mut bus, &[("ana", "show", json!({ "id": "t-1" }), "t-1 abandoned"), ("ana", "show", json!({ "id": "t-2" }), "t-2 verifying")]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "show", json!({ "id": "t-1" }), "t-1 abandoned"),
+            ("ana", "show", json!({ "id": "t-2" }), "t-2 verifying"),
+        ],
+    );
     bus.call("chief", "reopen", json!({ "id": "t-1" }));
     bus.pass(1000);
     check(&mut bus, &[("ana", "show", json!({ "id": "t-1" }), "t-1 ready")]);
@@ -154,27 +183,33 @@ fn a_task_is_abandoned_when_its_time_passes_with_no_result() {
 #[test]
 fn a_parent_waits_for_its_children_and_cycles_are_refused() {
     let mut bus = bus(&[json!({}), json!({ "after": ["t-1"] })]);
-    check(&mut bus, &[
-        ("ana", "add", json!({ "title": "part", "parent": "t-1" }), "forbidden"),
-        ("ana", "claim", json!({}), "t-1 claimed"),
-        ("ana", "add", json!({ "title": "part", "parent": "t-1", "after": ["t-2"] }), "delegation_cycle"),
-        ("ana", "add", json!({ "title": "part", "after": ["t-3"] }), "delegation_cycle"),
-        ("ana", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "delegation_cycle"),
-        ("ana", "add", json!({ "title": "part", "check_command": "true" }), "forbidden"),
-        ("ana", "add", json!({ "title": "part", "parent": "t-1", "to": "bo" }), "t-3 ready"),
-        ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "task_blocked"),
-        ("ana", "release", json!({ "id": "t-1", "fence": 1 }), "t-1 blocked"),
-        ("bo", "cancel", json!({ "id": "t-3" }), "forbidden"),
-        ("ana", "cancel", json!({ "id": "t-3" }), "t-3 canceled"),
-        ("ana", "show", json!({ "id": "t-1" }), "t-1 ready"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "add", json!({ "title": "part", "parent": "t-1" }), "forbidden"),
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "add", json!({ "title": "part", "parent": "t-1", "after": ["t-2"] }), "delegation_cycle"),
+            ("ana", "add", json!({ "title": "part", "after": ["t-3"] }), "delegation_cycle"),
+            ("ana", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "delegation_cycle"),
+            ("ana", "add", json!({ "title": "part", "check_command": "true" }), "forbidden"),
+            ("ana", "add", json!({ "title": "part", "parent": "t-1", "to": "bo" }), "t-3 ready"),
+            ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "task_blocked"),
+            ("ana", "release", json!({ "id": "t-1", "fence": 1 }), "t-1 blocked"),
+            ("bo", "cancel", json!({ "id": "t-3" }), "forbidden"),
+            ("ana", "cancel", json!({ "id": "t-3" }), "t-3 canceled"),
+            ("ana", "show", json!({ "id": "t-1" }), "t-1 ready"),
+        ],
+    );
     assert_eq!(bus.call("bo", "show", json!({ "id": "t-3" }))["task"]["chain"], json!(["chief", "ana", "bo"]));
 }
 
 #[test]
 fn a_canceled_blocker_leaves_its_dependent_for_the_chief() {
     let mut bus = bus(&[json!({}), json!({ "after": ["t-1"] })]);
-    check(&mut bus, &[("chief", "cancel", json!({ "id": "t-1" }), "t-1 canceled"), ("ana", "claim", json!({}), "nothing_ready")]);
+    check(
+        &mut bus,
+        &[("chief", "cancel", json!({ "id": "t-1" }), "t-1 canceled"), ("ana", "claim", json!({}), "nothing_ready")],
+    );
     assert_eq!(bus.call("chief", "board", json!({}))["stuck"][0]["note"], "it waits for t-1, which was canceled");
     check(&mut bus, &[("chief", "reopen", json!({ "id": "t-2" }), "t-2 ready")]);
 }
@@ -182,15 +217,21 @@ fn a_canceled_blocker_leaves_its_dependent_for_the_chief() {
 #[test]
 fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     let mut bus = bus(&[json!({ "files": ["file:r/src"] }), json!({ "files": ["file:r/src/a.rs"] })]);
-    check(&mut bus, &[("ana", "claim", json!({ "request_id": "1" }), "waiting"), ("bo", "claim", json!({}), "nothing_ready")]);
+    check(
+        &mut bus,
+        &[("ana", "claim", json!({ "request_id": "1" }), "waiting"), ("bo", "claim", json!({}), "nothing_ready")],
+    );
     bus.fail_over();
     leased(&mut bus, "t-1", 1);
-    check(&mut bus, &[
-        ("ana", "claim", json!({ "request_id": "1" }), "t-1 claimed"),
-        ("ana", "claim", json!({ "id": "t-2" }), "lease_held"),
-        ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "t-1 verifying"),
-        ("bo", "claim", json!({ "wait_ms": 1000 }), "waiting"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "claim", json!({ "request_id": "1" }), "t-1 claimed"),
+            ("ana", "claim", json!({ "id": "t-2" }), "lease_held"),
+            ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "t-1 verifying"),
+            ("bo", "claim", json!({ "wait_ms": 1000 }), "waiting"),
+        ],
+    );
     assert!(is_idle(&mut bus), "the files wait for a verdict that only a person can give");
     bus.told();
     bus.call("chief", "verify", verdict("t-1", 1, true));
@@ -209,7 +250,10 @@ fn a_claim_whose_files_are_held_moves_on_to_other_work() {
     let claim = bus.begin("ana", "claim", json!({ "wait_ms": 1000 }));
     bus.tell(ServiceName::Lease, Tell::FilesFreed { task_id });
     leased(&mut bus, "t-1", 3);
-    assert_eq!((summary(&bus.reply(&claim)).as_str(), &bus.reply(&claim)["task"]["attempts"]), ("t-1 claimed", &json!(1)));
+    assert_eq!(
+        (summary(&bus.reply(&claim)).as_str(), &bus.reply(&claim)["task"]["attempts"]),
+        ("t-1 claimed", &json!(1))
+    );
 }
 
 #[test]
@@ -218,7 +262,10 @@ fn with_lease_down_a_claim_is_unavailable_and_tasks_without_files_go_on() {
     let claim = bus.begin("ana", "claim", json!({ "request_id": "1" }));
     bus.pass(3000);
     assert_eq!(summary(&bus.reply(&claim)), "unavailable");
-    check(&mut bus, &[("chief", "add", json!({ "title": "no files" }), "t-2 ready"), ("bo", "claim", json!({}), "t-2 claimed")]);
+    check(
+        &mut bus,
+        &[("chief", "add", json!({ "title": "no files" }), "t-2 ready"), ("bo", "claim", json!({}), "t-2 claimed")],
+    );
     leased(&mut bus, "t-1", 1);
     let claim = bus.begin("ana", "claim", json!({ "request_id": "1" }));
     leased(&mut bus, "t-1", 3);
@@ -234,25 +281,45 @@ fn a_dead_run_loses_its_claim_but_not_its_submission() {
     bus.call("ana", "claim", json!({}));
     bus.call("ana", "submit", json!({ "id": "t-1", "fence": 1 }));
     bus.news("ana", Change::RunLost(run.clone()));
-    check(&mut bus, &[("ana", "renew", json!({ "id": "t-2", "fence": 2 }), "stale_fence"), ("bo", "claim", json!({}), "nothing_ready")]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "renew", json!({ "id": "t-2", "fence": 2 }), "stale_fence"),
+            ("bo", "claim", json!({}), "nothing_ready"),
+        ],
+    );
     bus.news("ana", Change::RunEnded(run));
-    check(&mut bus, &[("bo", "claim", json!({}), "t-2 claimed"), ("bo", "show", json!({ "id": "t-1" }), "t-1 verifying")]);
+    check(
+        &mut bus,
+        &[("bo", "claim", json!({}), "t-2 claimed"), ("bo", "show", json!({ "id": "t-1" }), "t-1 verifying")],
+    );
 }
 
 #[test]
 fn an_import_is_whole_or_not_at_all_and_can_be_repeated() {
     let mut bus = bus(&[]);
     let task = |id: &str, after: &[&str], parents: &[&str]| json!({ "id": id, "title": id, "after": after, "parents": parents });
-    check(&mut bus, &[
-        ("chief", "import", json!({ "tasks": [task("a", &[], &[]), task("b", &["c"], &[])] }), "not_found"),
-        ("chief", "import", json!({ "tasks": [task("a", &[], &[]), task("a", &[], &[])] }), "invalid"),
-        ("chief", "import", json!({ "tasks": [task("a", &["b"], &["b"]), task("b", &[], &[])] }), "delegation_cycle"),
-        ("chief", "show", json!({ "id": "a" }), "not_found"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("chief", "import", json!({ "tasks": [task("a", &[], &[]), task("b", &["c"], &[])] }), "not_found"),
+            ("chief", "import", json!({ "tasks": [task("a", &[], &[]), task("a", &[], &[])] }), "invalid"),
+            (
+                "chief",
+                "import",
+                json!({ "tasks": [task("a", &["b"], &["b"]), task("b", &[], &[])] }),
+                "delegation_cycle",
+            ),
+            ("chief", "show", json!({ "id": "a" }), "not_found"),
+        ],
+    );
     let graph = json!({ "tasks": [task("e.1", &["t-7"], &["e"]), task("e", &[], &[]), task("t-7", &[], &[])] });
     assert_eq!(bus.call("chief", "import", graph.clone()), json!({ "ok": true, "imported": 3, "skipped": 0 }));
     for (id, fence) in [("t-7", 1), ("e.1", 2), ("e", 3)] {
-        check(&mut bus, &[("ana", "claim", json!({}), &format!("{id} claimed")), ("bo", "claim", json!({}), "nothing_ready")]);
+        check(
+            &mut bus,
+            &[("ana", "claim", json!({}), &format!("{id} claimed")), ("bo", "claim", json!({}), "nothing_ready")],
+        );
         bus.call("ana", "submit", json!({ "id": id, "fence": fence }));
         bus.call("chief", "verify", verdict(id, fence, true));
     }

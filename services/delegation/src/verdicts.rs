@@ -20,10 +20,14 @@ impl Tasks {
         let (task, me) = (&entry.task, cx.me());
         if !(task.delegator == *me || cx.has_role(Role::Judge) || cx.has_role(Role::Chief)) {
             let delegator = &task.delegator;
-            return Err(Code::Forbidden.because(format!("{id} is for a judge, the Chief or its delegator, {delegator}, to verify")));
+            return Err(Code::Forbidden
+                .because(format!("{id} is for a judge, the Chief or its delegator, {delegator}, to verify")));
         }
         let submission = task.submission.as_ref().filter(|_| task.fence == Some(fence)).ok_or_else(|| {
-            let message = format!("{id} is {} and has no submission with fence {fence}; see `crewbus task show {id}`", task.state);
+            let message = format!(
+                "{id} is {} and has no submission with fence {fence}; see `crewbus task show {id}`",
+                task.state
+            );
             Code::StaleFence.because(message).with("state", task.state)
         })?;
         Ok((entry, submission))
@@ -33,7 +37,9 @@ impl Tasks {
         let Verify { id, fence, passed, evidence, merge } = verify.clone();
         let has_worked = |name: &&_| self.live.get(&id).is_some_and(|entry| entry.authors.contains(name));
         if let Some(author) = [cx.me()].into_iter().chain(&cx.caller.acted_by).find(has_worked) {
-            return Err(Code::SelfVerification.because(format!("{author} worked on {id}, so someone else must verify it")));
+            return Err(
+                Code::SelfVerification.because(format!("{author} worked on {id}, so someone else must verify it"))
+            );
         }
         let (entry, submission) = self.submission(&id, fence, &cx)?;
         merge.iter().try_for_each(|merge| self.check_merge(merge, &cx))?;

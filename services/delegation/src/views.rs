@@ -48,10 +48,12 @@ fn card(entry: &Entry) -> Card {
 
 impl Tasks {
     pub(crate) fn list(&self, List { state, cursor }: &List, cx: Cx) -> Decided {
-        let after = cursor.as_deref().map(str::parse::<TaskId>).transpose().map_err(|why| Refusal::invalid("cursor", why))?;
+        let after =
+            cursor.as_deref().map(str::parse::<TaskId>).transpose().map_err(|why| Refusal::invalid("cursor", why))?;
         let is_wanted = |task: &Task| state.is_none_or(|state| state == task.state);
         let live = self.live.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        let live = live.filter(|(_, entry)| is_wanted(&entry.task)).map(|(id, entry)| (id.to_string(), entry.task.clone()));
+        let live =
+            live.filter(|(_, entry)| is_wanted(&entry.task)).map(|(id, entry)| (id.to_string(), entry.task.clone()));
         let (mut tasks, cursor) = match state {
             None | Some(TaskState::Done | TaskState::Canceled) => cx.finished.page_with(cursor.as_deref(), live)?,
             Some(_) => page(live),
@@ -88,13 +90,16 @@ impl Tasks {
             if to.as_ref().is_some_and(|to| cx.crew.is_paused(to)) {
                 continue;
             }
-            let mut free = ids.values().map(|id| &self.live[id]).filter(|entry| self.files_taken(&entry.task).is_none());
+            let mut free =
+                ids.values().map(|id| &self.live[id]).filter(|entry| self.files_taken(&entry.task).is_none());
             let startable = free.any(|entry| {
                 board.waits_for_lease |= entry.obstacle.is_some();
                 entry.obstacle.is_none()
             });
             match to {
-                Some(to) if startable && board.wants_workers.len() < CARDS => _ = board.wants_workers.insert(to.clone()),
+                Some(to) if startable && board.wants_workers.len() < CARDS => {
+                    _ = board.wants_workers.insert(to.clone())
+                }
                 _ => board.wants_any_worker |= startable && to.is_none(),
             }
         }
@@ -110,18 +115,25 @@ impl Tasks {
             return Reply::of(&Reasons { reasons: vec![reason] }).into();
         };
         let task = &entry.task;
-        let choice = |why| format!("{why}; `crewbus task reopen {id}` lets it go on, and `crewbus task cancel {id}` drops it");
+        let choice =
+            |why| format!("{why}; `crewbus task reopen {id}` lets it go on, and `crewbus task cancel {id}` drops it");
         let mut reasons = Vec::from_iter(stuck(entry).map(choice));
         reasons.extend(task.deferred.then(|| choice("it was imported as deferred".to_owned())));
         reasons.extend(self.reason_of_state(entry, cx));
-        reasons.extend(task.questions.iter().map(|question| format!("it waits for the Chief's decision on {question}; see `crewbus escalations`")));
+        reasons.extend(
+            task.questions
+                .iter()
+                .map(|question| format!("it waits for the Chief's decision on {question}; see `crewbus escalations`")),
+        );
         let blockers = task.waits_for.iter().filter_map(|blocker| self.live.get(blocker)).map(|blocker| &blocker.task);
         reasons.extend(blockers.take(BLOCKERS_TOLD).map(|blocker| {
             let child = if blocker.parents.contains(id) { "its child " } else { "" };
             let holder = blocker.holder.as_ref().map(|holder| format!(", with {holder}")).unwrap_or_default();
             format!("it waits for {child}{} ({}{holder}): {}", blocker.id, blocker.state, blocker.title)
         }));
-        reasons.extend(task.waits_for.len().checked_sub(BLOCKERS_TOLD + 1).map(|more| format!("it waits for {} more", more + 1)));
+        reasons.extend(
+            task.waits_for.len().checked_sub(BLOCKERS_TOLD + 1).map(|more| format!("it waits for {} more", more + 1)),
+        );
         Reply::of(&Reasons { reasons }).into()
     }
 
@@ -130,19 +142,38 @@ impl Tasks {
         let left = spoken(cx.remaining(&Timer::Claim(id.clone())).unwrap_or_default());
         let reason = match (entry.grant(), &task.submission) {
             (_, Some(Submission { needs_review: Some(why), .. })) => {
-                format!("it waits for a verdict, because {why}; give one with `crewbus task verify {id} --pass --evidence TEXT`, or --fail")
+                format!(
+                    "it waits for a verdict, because {why}; give one with `crewbus task verify {id} --pass --evidence TEXT`, or --fail"
+                )
             }
-            (_, Some(Submission { approved_by: Some(by), .. })) => format!("{by} approved it, and it waits for `crewbus judge` to merge it"),
+            (_, Some(Submission { approved_by: Some(by), .. })) => {
+                format!("{by} approved it, and it waits for `crewbus judge` to merge it")
+            }
             (_, Some(_)) => "it is submitted, and waits for `crewbus judge` to check it".to_owned(),
-            (Some((holder, _)), _) if entry.reservation.is_some() => format!("{holder} is claiming it, and waits for the lease on its files"),
-            (Some((holder, _)), _) if entry.revoked => format!("{holder} lost its claim but may still be writing, so it is ready again in {left}"),
-            (Some((holder, _)), _) => format!("{holder} is working on it (attempt {}); the claim ends in {left} unless renewed", task.attempts),
+            (Some((holder, _)), _) if entry.reservation.is_some() => {
+                format!("{holder} is claiming it, and waits for the lease on its files")
+            }
+            (Some((holder, _)), _) if entry.revoked => {
+                format!("{holder} lost its claim but may still be writing, so it is ready again in {left}")
+            }
+            (Some((holder, _)), _) => format!(
+                "{holder} is working on it (attempt {}); the claim ends in {left} unless renewed",
+                task.attempts
+            ),
             (None, _) if task.state != TaskState::Ready => return None,
             (None, _) => match (self.files_taken(task), &entry.obstacle, &task.to) {
-                (Some((other, resource)), ..) => format!("it needs {resource}, which {} has until its verdict", other.task.id),
-                (_, Some(obstacle), _) => format!("it needs {}, which is leased to {}", obstacle.resource, obstacle.holder),
-                (.., Some(to)) if cx.crew.is_paused(to) => format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that"),
-                (.., Some(to)) => format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`"),
+                (Some((other, resource)), ..) => {
+                    format!("it needs {resource}, which {} has until its verdict", other.task.id)
+                }
+                (_, Some(obstacle), _) => {
+                    format!("it needs {}, which is leased to {}", obstacle.resource, obstacle.holder)
+                }
+                (.., Some(to)) if cx.crew.is_paused(to) => {
+                    format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")
+                }
+                (.., Some(to)) => {
+                    format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`")
+                }
                 _ => "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned(),
             },
         };

@@ -28,7 +28,10 @@ fn check(question: &EscalationToChiefAgentic, cx: &Cx) -> Result<(), Refusal> {
     }
     let labels: BTreeSet<_> = question.labels().iter().map(|label| label.trim().to_lowercase()).collect();
     if labels.len() < question.options.len() || labels.contains("") {
-        return Err(Refusal::invalid("options", "give each option a label of its own, since the Chief answers with one"));
+        return Err(Refusal::invalid(
+            "options",
+            "give each option a label of its own, since the Chief answers with one",
+        ));
     }
     Ok(())
 }

@@ -15,7 +15,9 @@ use std::{collections::BTreeMap, convert::Infallible};
 use crewbus_protocol::{
     Code, Refusal, Role, ServiceName, Timestamp,
     between::Tell,
-    escalation::{Escalation, EscalationReply, EscalationState, EscalationToChiefAgentic, Escalations, Event, List, Request},
+    escalation::{
+        Escalation, EscalationReply, EscalationState, EscalationToChiefAgentic, Escalations, Event, List, Request,
+    },
     shorten,
 };
 use crewbus_replica::{Cause, Context, Effects, Finished, Outcome, Reply, Service, page};
@@ -55,8 +57,11 @@ impl Desk {
         }
         match (found.pop(), found.is_empty()) {
             (Some(escalation), true) => Ok(escalation),
-            (Some(_), false) => Err(Refusal::invalid("id", format!("several escalations begin {id:?}; give more of the id"))),
-            (None, _) => Err(Code::NotFound.because(format!("there is no escalation {}; `crewbus escalations` lists them", shorten(&id, 40)))),
+            (Some(_), false) => {
+                Err(Refusal::invalid("id", format!("several escalations begin {id:?}; give more of the id")))
+            }
+            (None, _) => Err(Code::NotFound
+                .because(format!("there is no escalation {}; `crewbus escalations` lists them", shorten(&id, 40)))),
         }
     }
 
@@ -64,13 +69,18 @@ impl Desk {
         let escalation = self.find(id, &cx.finished)?;
         match may_see(&escalation, cx) {
             true => Ok(escalation),
-            false => Err(Code::Forbidden.because("that escalation is between its asker and the Chief; `crewbus escalations` lists yours")),
+            false => Err(Code::Forbidden
+                .because("that escalation is between its asker and the Chief; `crewbus escalations` lists yours")),
         }
     }
 
     fn list(&self, List { all, cursor }: &List, cx: Cx) -> Decided {
         let after = cursor.as_deref().unwrap_or_default();
-        let open = self.open.range(after.to_owned()..).filter(|(key, _)| *key != after).map(|(key, open)| (key.clone(), open.clone()));
+        let open = self
+            .open
+            .range(after.to_owned()..)
+            .filter(|(key, _)| *key != after)
+            .map(|(key, open)| (key.clone(), open.clone()));
         let (mut escalations, cursor) = if *all { cx.finished.page_with(cursor.as_deref(), open)? } else { page(open) };
         escalations.retain(|escalation| may_see(escalation, &cx));
         Reply::of(&Escalations { escalations, cursor }).into()
@@ -108,7 +118,10 @@ impl Service for Desk {
         match cause {
             Cause::Told(Tell::Answer { ticket, reply }) => self.settle(ticket, &reply, cx),
             Cause::Told(Tell::Withdraw { escalation_id }) => {
-                self.open.get(&escalation_id.to_string()).into_iter().for_each(|open| deciding::record_withdrawal(open, cx));
+                self.open
+                    .get(&escalation_id.to_string())
+                    .into_iter()
+                    .for_each(|open| deciding::record_withdrawal(open, cx));
             }
             _ => {}
         }
@@ -116,12 +129,17 @@ impl Service for Desk {
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Infallible>) {
         match event {
-            Event::EscalationPending { ticket, escalation } => _ = self.pending.insert(ticket.clone(), escalation.clone()),
-            Event::EscalationClosing { ticket, escalation_id } => _ = self.closing.insert(ticket.clone(), *escalation_id),
+            Event::EscalationPending { ticket, escalation } => {
+                _ = self.pending.insert(ticket.clone(), escalation.clone())
+            }
+            Event::EscalationClosing { ticket, escalation_id } => {
+                _ = self.closing.insert(ticket.clone(), *escalation_id)
+            }
             Event::EscalationSettled { ticket } => _ = (self.pending.remove(ticket), self.closing.remove(ticket)),
             Event::EscalationRaised { escalation } => {
                 let question = escalation.clone();
-                let open = Escalation { state: EscalationState::Open, count: 1, decision: None, raised_at: at, question };
+                let open =
+                    Escalation { state: EscalationState::Open, count: 1, decision: None, raised_at: at, question };
                 self.open.insert(escalation.escalation_id.to_string(), open);
             }
             Event::EscalationDecided { escalation_id, decision } => self.close(escalation_id, effects, |escalation| {

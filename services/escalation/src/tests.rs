@@ -11,7 +11,8 @@ fn bus() -> Story<Desk> {
 }
 
 fn question(labels: &[&str]) -> Value {
-    let options: Vec<_> = labels.iter().map(|label| json!({ "label": label, "description": "", "tradeoff": "" })).collect();
+    let options: Vec<_> =
+        labels.iter().map(|label| json!({ "label": label, "description": "", "tradeoff": "" })).collect();
     json!({
         "escalation_id": ID, "timestamp": "2026-01-05T09:00:00Z", "from_agent": "ana", "escalation_type": "scope_change",
         "situation": { "summary": "Drop XML?", "impact": "Two days." }, "options": options,
@@ -43,7 +44,8 @@ fn the_chief_alone_decides_once_and_the_asker_hears() {
     assert_eq!(bus.reply(&waiting)["escalation"]["decision"]["label"], "keep");
     let [Tell::Deliver(message)] = &bus.told()[..] else { panic!("the asker gets one message") };
     assert_eq!((message.to_agent.as_str(), &message.payload.other["decision"]["label"]), ("ana", &json!("keep")));
-    let mut listed = |agent, all| bus.call(agent, "list", json!({ "all": all }))["escalations"].as_array().unwrap().len();
+    let mut listed =
+        |agent, all| bus.call(agent, "list", json!({ "all": all }))["escalations"].as_array().unwrap().len();
     assert_eq!([listed("chief", false), listed("chief", true), listed("ana", true), listed("bo", true)], [0, 1, 1, 0]);
 }
 
@@ -62,7 +64,9 @@ fn a_question_that_cannot_be_answered_or_poses_as_decided_is_refused() {
 
 #[test]
 fn a_question_about_a_task_is_raised_only_if_the_task_is_blocked() {
-    for (reply, expected, open) in [(Code::NotFound.because("no such task").to_json(), "not_found", 0), (success(&json!({})), "ok", 1)] {
+    for (reply, expected, open) in
+        [(Code::NotFound.because("no such task").to_json(), "not_found", 0), (success(&json!({})), "ok", 1)]
+    {
         let mut bus = bus();
         let asked = bus.begin("ana", "raise", with(question(&["a", "b"]), "task_id", json!("t-1")));
         let [Tell::Ask { ticket, .. }] = &bus.told()[..] else { panic!("delegation is asked") };

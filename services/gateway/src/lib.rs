@@ -14,11 +14,13 @@ pub async fn serve(listener: TcpListener, links: Links, stream: Stream) -> std::
 
 /// Healthy means that every stateful service has a leader.
 async fn health(State((links, stream)): State<(Links, Stream)>) -> (StatusCode, Json<Value>) {
-    let probes = ServiceName::stateful().map(async |service| (!leads(&links, &stream, service).await).then_some(service.as_str()));
+    let probes = ServiceName::stateful()
+        .map(async |service| (!leads(&links, &stream, service).await).then_some(service.as_str()));
     let missing: Vec<_> = join_all(probes).await.into_iter().flatten().collect();
     if missing.is_empty() {
         return (StatusCode::OK, Json(json!({ "ok": true })));
     }
-    let error = Code::Unavailable.because(format!("no process leads {}; run `crewbus serve` for them", missing.join(", ")));
+    let error =
+        Code::Unavailable.because(format!("no process leads {}; run `crewbus serve` for them", missing.join(", ")));
     (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "ok": false, "error": error.with("services", missing) })))
 }

@@ -25,7 +25,9 @@ impl Obstacle<'_> {
         let message = match self {
             Self::Waiter(..) => format!("{holder} is next in line for {resource}; wait your turn or pick other work"),
             Self::Lease(Lease { task_id: Some(task), .. }, _) => {
-                format!("{resource} is leased to {holder} for task {task}, until that has a verdict; wait or pick other work")
+                format!(
+                    "{resource} is leased to {holder} for task {task}, until that has a verdict; wait or pick other work"
+                )
             }
             Self::Lease(lease, _) => {
                 let left = spoken(cx.remaining(&Timer::Lease(lease.fence)).unwrap_or_default());
@@ -46,14 +48,17 @@ impl Leases {
     pub(crate) fn acquire(&self, request: &Acquire, cx: Cx) -> Decided {
         let run = cx.may_start()?;
         let place = self.place_of(cx.ticket);
-        if place.is_some_and(|place| self.queue[&place].waiter.run.as_ref().is_some_and(|then| Some(then) != run.as_ref())) {
+        if place
+            .is_some_and(|place| self.queue[&place].waiter.run.as_ref().is_some_and(|then| Some(then) != run.as_ref()))
+        {
             return Err(Code::StaleFence.because("the run that began this wait is over; ask again"));
         }
         let (resources, shared) = (distinct(&request.resources), request.shared);
         let (agent, since) = (cx.me().clone(), cx.now.wall);
         let Some(obstacle) = self.obstacles(&request.resources, shared, place).next() else {
             let (fence, ttl_ms) = (self.last_fence.next(), Some(request.ttl_ms.unwrap_or(DEFAULT_TTL_MS)));
-            let lease = Lease { holder: agent, resources, fence, ttl_ms, shared, since, run, task_id: None, revoked: false };
+            let lease =
+                Lease { holder: agent, resources, fence, ttl_ms, shared, since, run, task_id: None, revoked: false };
             cx.record(Event::LeaseGranted { lease: lease.clone() });
             place.into_iter().for_each(|place| self.leave_queue(place, true, cx));
             return Reply::of(&LeaseReply { lease }).granting(fence).into();
@@ -105,7 +110,9 @@ impl Leases {
                         return Err(deadlock(&steps));
                     }
                     Obstacle::Lease(lease, _) => {
-                        let stuck = self.places_of(&lease.holder).filter(|(_, queued)| waits_while_holding(&queued.waiter, lease));
+                        let stuck = self
+                            .places_of(&lease.holder)
+                            .filter(|(_, queued)| waits_while_holding(&queued.waiter, lease));
                         stuck.map(|(place, _)| place).collect()
                     }
                 };

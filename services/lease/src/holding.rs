@@ -85,9 +85,11 @@ impl Leases {
         let is_among = |resource: &Resource, among: &[Resource]| among.iter().any(|other| other.is_same(resource));
         if let Some(stranger) = request.resources.iter().find(|named| !is_among(named, &lease.resources)) {
             let (fence, held) = (lease.fence, listed(&lease.resources));
-            return Err(Code::StaleFence.because(format!("lease {fence} is on {held}, not {stranger}; release it as it was acquired")));
+            return Err(Code::StaleFence
+                .because(format!("lease {fence} is on {held}, not {stranger}; release it as it was acquired")));
         }
-        let resources: Vec<_> = lease.resources.iter().filter(|held| is_among(held, &request.resources)).cloned().collect();
+        let resources: Vec<_> =
+            lease.resources.iter().filter(|held| is_among(held, &request.resources)).cloned().collect();
         self.end(lease, resources.clone(), Ending::Released, cx);
         Reply::of(&LeaseReply { lease: Lease { resources, ..lease.clone() } }).into()
     }
@@ -123,16 +125,17 @@ impl Leases {
         const WAITERS: usize = 100;
         let after = request.cursor.as_deref().map_or(Ok(0), str::parse).map(Fence);
         let after = after.map_err(|_| Refusal::invalid("cursor", "send back the one that the last page gave"))?;
-        let (fences, places): (Box<dyn Iterator<Item = Fence>>, Box<dyn Iterator<Item = u64>>) = match &request.resources[..] {
-            [] => (
-                Box::new(self.held.range((Bound::Excluded(after), Bound::Unbounded)).map(|(fence, _)| *fence)),
-                Box::new(self.queue.keys().copied()),
-            ),
-            some => (
-                Box::new(self.overlapping(some).into_iter().filter(|fence| *fence > after)),
-                Box::new(self.places_overlapping(some).into_iter()),
-            ),
-        };
+        let (fences, places): (Box<dyn Iterator<Item = Fence>>, Box<dyn Iterator<Item = u64>>) =
+            match &request.resources[..] {
+                [] => (
+                    Box::new(self.held.range((Bound::Excluded(after), Bound::Unbounded)).map(|(fence, _)| *fence)),
+                    Box::new(self.queue.keys().copied()),
+                ),
+                some => (
+                    Box::new(self.overlapping(some).into_iter().filter(|fence| *fence > after)),
+                    Box::new(self.places_overlapping(some).into_iter()),
+                ),
+            };
         let is_asked_for = |name: &_| request.holder.as_ref().is_none_or(|holder| holder == name);
         let leases = fences.map(|fence| &self.held[&fence]).filter(|lease| is_asked_for(&lease.holder));
         let (leases, cursor) = page(leases.map(|lease| (lease.fence, lease.clone())));

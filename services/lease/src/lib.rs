@@ -59,7 +59,9 @@ impl Service for Leases {
         match cause {
             Cause::Timer(Timer::Lease(fence)) => self.expire(fence, cx),
             Cause::Timer(Timer::Place(place)) => self.leave_queue(place, false, cx),
-            Cause::WaitEnded(ticket) => self.place_of(&ticket).into_iter().for_each(|place| self.leave_queue(place, false, cx)),
+            Cause::WaitEnded(ticket) => {
+                self.place_of(&ticket).into_iter().for_each(|place| self.leave_queue(place, false, cx))
+            }
             Cause::Told(tell) => self.obey(tell, cx),
             Cause::News(news) => self.follow_run(news, cx),
         }
@@ -70,7 +72,8 @@ impl Service for Leases {
     }
 
     fn timers(&self) -> Vec<(Timer, When)> {
-        let leases = self.held.values().filter_map(|lease| Some((Timer::Lease(lease.fence), When::after_ms(lease.ttl_ms?))));
+        let leases =
+            self.held.values().filter_map(|lease| Some((Timer::Lease(lease.fence), When::after_ms(lease.ttl_ms?))));
         leases.chain(self.queue.keys().map(|place| (Timer::Place(*place), When::After(RETURN_WITHIN)))).collect()
     }
 

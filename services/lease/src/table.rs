@@ -68,7 +68,11 @@ pub(crate) enum Obstacle<'a> {
 }
 
 impl Leases {
-    pub(crate) fn leases_against<'a>(&'a self, wanted: &'a [Resource], shared: bool) -> impl Iterator<Item = (&'a Lease, &'a Resource)> {
+    pub(crate) fn leases_against<'a>(
+        &'a self,
+        wanted: &'a [Resource],
+        shared: bool,
+    ) -> impl Iterator<Item = (&'a Lease, &'a Resource)> {
         self.index.leases.conflicts(wanted, shared).map(|(fence, resource)| (&self.held[&fence], resource))
     }
 
@@ -77,8 +81,14 @@ impl Leases {
     }
 
     /// The conflicting leases, and then the conflicting waiters who came before `place`.
-    pub(crate) fn obstacles<'a>(&'a self, wanted: &'a [Resource], shared: bool, place: Option<u64>) -> impl Iterator<Item = Obstacle<'a>> {
-        let earlier = self.index.waiters.conflicts(wanted, shared).filter(move |(other, _)| place.is_none_or(|own| *other < own));
+    pub(crate) fn obstacles<'a>(
+        &'a self,
+        wanted: &'a [Resource],
+        shared: bool,
+        place: Option<u64>,
+    ) -> impl Iterator<Item = Obstacle<'a>> {
+        let earlier =
+            self.index.waiters.conflicts(wanted, shared).filter(move |(other, _)| place.is_none_or(|own| *other < own));
         let waiters = earlier.map(|(other, resource)| Obstacle::Waiter(other, &self.queue[&other].waiter, resource));
         self.leases_against(wanted, shared).map(|(lease, resource)| Obstacle::Lease(lease, resource)).chain(waiters)
     }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::Leases;
 
 fn bus() -> Story<Leases> {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("eve", Role::Observer)]);
+    let mut bus =
+        Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("eve", Role::Observer)]);
     bus.pass(3_000);
     bus
 }
@@ -40,33 +41,39 @@ fn a_former_holder_cannot_disturb_the_next_one() {
     bus.pass(999);
     check(&mut bus, &[("bo", "acquire", "src/db/a.rs", json!({}), "lease_held")]);
     bus.pass(1);
-    check(&mut bus, &[
-        ("bo", "acquire", "src/db", json!({}), "ok"),
-        ("ana", "release", "src/db", json!({ "fence": 1 }), "stale_fence"),
-        ("ana", "renew", "src/db", json!({ "fence": 2 }), "stale_fence"),
-        ("ana", "check", "src/db", json!({}), "lease_held"),
-        ("bo", "check", "src/db/a.rs", json!({}), "ok"),
-        ("bo", "check", "src", json!({ "fence": 2 }), "stale_fence"),
-        ("bo", "release", "src/db", json!({ "fence": 2 }), "ok"),
-        ("eve", "acquire", "src/db", json!({}), "forbidden"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("bo", "acquire", "src/db", json!({}), "ok"),
+            ("ana", "release", "src/db", json!({ "fence": 1 }), "stale_fence"),
+            ("ana", "renew", "src/db", json!({ "fence": 2 }), "stale_fence"),
+            ("ana", "check", "src/db", json!({}), "lease_held"),
+            ("bo", "check", "src/db/a.rs", json!({}), "ok"),
+            ("bo", "check", "src", json!({ "fence": 2 }), "stale_fence"),
+            ("bo", "release", "src/db", json!({ "fence": 2 }), "ok"),
+            ("eve", "acquire", "src/db", json!({}), "forbidden"),
+        ],
+    );
 }
 
 #[test]
 fn it_is_all_or_none_and_shared_leases_exclude_only_exclusive_ones() {
-    check(&mut bus(), &[
-        ("ana", "acquire", "a b", json!({ "shared": true }), "ok"),
-        ("bo", "acquire", "b", json!({ "shared": true }), "ok"),
-        ("cy", "acquire", "c a", json!({}), "lease_held"),
-        ("bo", "acquire", "c", json!({}), "ok"),
-        ("ana", "acquire", "c", json!({ "shared": true }), "lease_held"),
-        ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
-        ("cy", "acquire", "a", json!({}), "ok"),
-        ("ana", "check", "b", json!({ "fence": 1 }), "ok"),
-        ("cy", "force", "b", json!({}), "forbidden"),
-        ("chief", "force", "b", json!({}), "ok"),
-        ("cy", "acquire", "b", json!({}), "ok"),
-    ]);
+    check(
+        &mut bus(),
+        &[
+            ("ana", "acquire", "a b", json!({ "shared": true }), "ok"),
+            ("bo", "acquire", "b", json!({ "shared": true }), "ok"),
+            ("cy", "acquire", "c a", json!({}), "lease_held"),
+            ("bo", "acquire", "c", json!({}), "ok"),
+            ("ana", "acquire", "c", json!({ "shared": true }), "lease_held"),
+            ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
+            ("cy", "acquire", "a", json!({}), "ok"),
+            ("ana", "check", "b", json!({ "fence": 1 }), "ok"),
+            ("cy", "force", "b", json!({}), "forbidden"),
+            ("chief", "force", "b", json!({}), "ok"),
+            ("cy", "acquire", "b", json!({}), "ok"),
+        ],
+    );
 }
 
 #[test]
@@ -74,10 +81,13 @@ fn waiters_are_served_in_order_and_nobody_slips_past_them() {
     let mut bus = bus();
     check(&mut bus, &[("ana", "acquire", "a", json!({ "shared": true }), "ok")]);
     let (bo, cy) = (wait(&mut bus, "bo", "a b"), wait(&mut bus, "cy", "b"));
-    check(&mut bus, &[
-        ("chief", "acquire", "a", json!({ "shared": true }), "lease_held"),
-        ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("chief", "acquire", "a", json!({ "shared": true }), "lease_held"),
+            ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
+        ],
+    );
     assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("ok", "waiting"));
     check(&mut bus, &[("bo", "release", "a b", json!({ "fence": 2 }), "ok")]);
     assert_eq!(bus.reply(&cy)["lease"]["fence"], 3);
@@ -128,23 +138,29 @@ fn a_repeat_gets_the_first_answer_until_the_grant_has_ended() {
     check(&mut bus, &[("bo", "acquire", "a", json!({ "request_id": "1" }), "lease_held")]);
     bus.fail_over();
     assert_eq!(bus.call("ana", "acquire", on("a", json!({ "request_id": "1" }))), first);
-    check(&mut bus, &[
-        ("ana", "acquire", "b", json!({ "request_id": "1" }), "invalid"),
-        ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
-        ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
-        ("ana", "acquire", "a", json!({ "request_id": "1" }), "stale_fence"),
-        ("bo", "acquire", "a", json!({ "request_id": "1" }), "lease_held"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "acquire", "b", json!({ "request_id": "1" }), "invalid"),
+            ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
+            ("ana", "release", "a", json!({ "fence": 1, "request_id": "2" }), "ok"),
+            ("ana", "acquire", "a", json!({ "request_id": "1" }), "stale_fence"),
+            ("bo", "acquire", "a", json!({ "request_id": "1" }), "lease_held"),
+        ],
+    );
 }
 
 #[test]
 fn a_takeover_or_a_suspend_restarts_the_countdown_in_full() {
     for disturb in [Story::fail_over, |bus: &mut Story<Leases>| bus.suspend(3_600_000)] {
         let mut bus = bus();
-        check(&mut bus, &[
-            ("ana", "acquire", "a", json!({ "ttl_ms": 1000 }), "ok"),
-            ("ana", "renew", "a", json!({ "fence": 1, "ttl_ms": 10_000 }), "ok"),
-        ]);
+        check(
+            &mut bus,
+            &[
+                ("ana", "acquire", "a", json!({ "ttl_ms": 1000 }), "ok"),
+                ("ana", "renew", "a", json!({ "fence": 1, "ttl_ms": 10_000 }), "ok"),
+            ],
+        );
         bus.pass(9_000);
         disturb(&mut bus);
         bus.pass(10_000);
@@ -163,15 +179,21 @@ fn a_run_that_ends_is_freed_at_once_and_one_that_goes_silent_is_waited_out() {
     let old_run = Caller { run: Some(run("1")), ..Caller::new("ana".parse().unwrap()) };
     let late = bus.send(old_run, "acquire", on("c", json!({})));
     assert_eq!(outcome(&bus.reply(&late)), "stale_fence");
-    check(&mut bus, &[
-        ("ana", "acquire", "b", json!({ "ttl_ms": 5000 }), "ok"),
-        ("ana", "renew", "a", json!({ "fence": 1 }), "stale_fence"),
-        ("bo", "acquire", "a", json!({}), "lease_held"),
-    ]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "acquire", "b", json!({ "ttl_ms": 5000 }), "ok"),
+            ("ana", "renew", "a", json!({ "fence": 1 }), "stale_fence"),
+            ("bo", "acquire", "a", json!({}), "lease_held"),
+        ],
+    );
     bus.news("ana", Change::RunEnded(run("1")));
     check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok"), ("ana", "renew", "b", json!({ "fence": 2 }), "ok")]);
     bus.news("ana", Change::RunLost(run("2")));
-    check(&mut bus, &[("ana", "renew", "b", json!({ "fence": 2 }), "stale_fence"), ("bo", "acquire", "b", json!({}), "lease_held")]);
+    check(
+        &mut bus,
+        &[("ana", "renew", "b", json!({ "fence": 2 }), "stale_fence"), ("bo", "acquire", "b", json!({}), "lease_held")],
+    );
     bus.pass(5000);
     check(&mut bus, &[("bo", "acquire", "b", json!({}), "ok")]);
 }
@@ -181,7 +203,10 @@ fn a_paused_agent_keeps_what_it_has_and_gets_nothing_new() {
     let mut bus = bus();
     check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
     bus.news("ana", Change::Paused);
-    check(&mut bus, &[("ana", "acquire", "b", json!({}), "agent_paused"), ("ana", "renew", "a", json!({ "fence": 1 }), "ok")]);
+    check(
+        &mut bus,
+        &[("ana", "acquire", "b", json!({}), "agent_paused"), ("ana", "renew", "a", json!({ "fence": 1 }), "ok")],
+    );
 }
 
 #[test]
@@ -196,7 +221,13 @@ fn a_tasks_files_conflict_with_its_own_agent_and_never_expire() {
     bus.tell(ServiceName::Delegation, ask);
     assert!(matches!(bus.told()[..], [Tell::FilesHeld { .. }, Tell::FilesFreed { .. }, Tell::FilesLeased { .. }]));
     bus.pass(100_000);
-    check(&mut bus, &[("ana", "acquire", "a", json!({}), "lease_held"), ("ana", "release", "a", json!({ "fence": 2 }), "forbidden")]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "acquire", "a", json!({}), "lease_held"),
+            ("ana", "release", "a", json!({ "fence": 2 }), "forbidden"),
+        ],
+    );
     bus.tell(ServiceName::Delegation, Tell::ReleaseFiles { task_id });
     check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
 }

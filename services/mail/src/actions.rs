@@ -18,15 +18,21 @@ const CONFLICT_CHARS: usize = 200;
 /// Whether the payload has the fields that make its type act.
 pub fn acts(message: &EngSystemMessage) -> bool {
     let payload = &message.payload;
-    let has = |fields: &[&str]| fields.iter().all(|field| payload.other.get(*field).is_some_and(|value| !value.is_null()));
+    let has =
+        |fields: &[&str]| fields.iter().all(|field| payload.other.get(*field).is_some_and(|value| !value.is_null()));
     match message.message_type {
         MessageType::StatusUpdate => has(&["task_id"]),
-        MessageType::TaskComplete | MessageType::VerificationRequest | MessageType::TaskFailed => has(&["task_id", "fence"]),
+        MessageType::TaskComplete | MessageType::VerificationRequest | MessageType::TaskFailed => {
+            has(&["task_id", "fence"])
+        }
         MessageType::BlockerDetected => has(&["task_id", "blocked_by"]),
         MessageType::VerificationResult => has(&["task_id", "fence", "passed"]) && payload.details.is_some(),
         MessageType::ConflictAlert => has(&["resources"]),
         MessageType::Escalation => {
-            has(&["escalation_type"]) && payload.summary.is_some() && payload.details.is_some() && payload.options.is_some()
+            has(&["escalation_type"])
+                && payload.summary.is_some()
+                && payload.details.is_some()
+                && payload.options.is_some()
         }
         MessageType::AssumptionFailed => has(&["assumption_id"]) || payload.summary.is_some(),
     }
@@ -34,7 +40,8 @@ pub fn acts(message: &EngSystemMessage) -> bool {
 
 /// The resources that a `conflict_alert` is about.
 pub fn conflict(message: &EngSystemMessage) -> Option<Vec<String>> {
-    let resources = message.payload.other.get("resources").filter(|_| message.message_type == MessageType::ConflictAlert)?;
+    let resources =
+        message.payload.other.get("resources").filter(|_| message.message_type == MessageType::ConflictAlert)?;
     let texts = one_or_many(resources).iter().filter_map(Value::as_str);
     Some(texts.take(CONFLICT_RESOURCES).map(|text| shorten(text, CONFLICT_CHARS)).collect()).filter(|_| acts(message))
 }
@@ -50,26 +57,41 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
     }
     let payload = serde_json::to_value(&message.payload).expect("a payload is plain data");
     let (id, fence, commit) = (&payload["task_id"], &payload["fence"], &payload["commit"]);
-    let text = [&message.payload.summary, &message.payload.details].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n");
+    let text = [&message.payload.summary, &message.payload.details]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join("\n");
     match message.message_type {
         MessageType::StatusUpdate => ask::<Progress>(json!({ "id": id, "note": text }), cx),
         MessageType::TaskComplete | MessageType::VerificationRequest => {
             ask::<Submit>(json!({ "id": id, "fence": fence, "commit": commit, "summary": payload["summary"] }), cx)
         }
-        MessageType::TaskFailed => ask::<Fail>(json!({ "id": id, "fence": fence, "commit": commit, "reason": text }), cx),
-        MessageType::BlockerDetected => ask::<Block>(json!({ "id": id, "blocked_by": one_or_many(&payload["blocked_by"]) }), cx),
-        MessageType::VerificationResult => {
-            ask::<Verify>(json!({ "id": id, "fence": fence, "passed": payload["passed"], "evidence": payload["details"] }), cx)
+        MessageType::TaskFailed => {
+            ask::<Fail>(json!({ "id": id, "fence": fence, "commit": commit, "reason": text }), cx)
         }
+        MessageType::BlockerDetected => {
+            ask::<Block>(json!({ "id": id, "blocked_by": one_or_many(&payload["blocked_by"]) }), cx)
+        }
+        MessageType::VerificationResult => ask::<Verify>(
+            json!({ "id": id, "fence": fence, "passed": payload["passed"], "evidence": payload["details"] }),
+            cx,
+        ),
         MessageType::Escalation => ask::<EscalationToChiefAgentic>(escalation(message, &payload), cx),
-        MessageType::AssumptionFailed => ask::<EscalationToChiefAgentic>(escalation(message, &failed_assumption(payload.clone())), cx),
+        MessageType::AssumptionFailed => {
+            ask::<EscalationToChiefAgentic>(escalation(message, &failed_assumption(payload.clone())), cx)
+        }
         MessageType::ConflictAlert if one_or_many(&payload["resources"]).iter().all(Value::is_string) => Ok(false),
-        MessageType::ConflictAlert => Err(Refusal::invalid("payload.resources", "give a list of paths or class:id names")),
+        MessageType::ConflictAlert => {
+            Err(Refusal::invalid("payload.resources", "give a list of paths or class:id names"))
+        }
     }
 }
 
 fn ask<V: Verb>(body: Value, cx: Cx) -> Result<bool, Refusal> {
-    let request: V = schema::read(&body).map_err(|refusal| Refusal { message: format!("in the payload, {refusal}"), ..refusal })?;
+    let request: V =
+        schema::read(&body).map_err(|refusal| Refusal { message: format!("in the payload, {refusal}"), ..refusal })?;
     cx.ask(cx.caller.clone(), &request);
     Ok(true)
 }
@@ -98,7 +120,8 @@ fn escalation(message: &EngSystemMessage, payload: &Value) -> Value {
 
 /// Fills in what an escalation needs and the sender left out.
 fn failed_assumption(mut payload: Value) -> Value {
-    let option = |label, description, tradeoffs| json!({ "label": label, "description": description, "tradeoffs": tradeoffs });
+    let option =
+        |label, description, tradeoffs| json!({ "label": label, "description": description, "tradeoffs": tradeoffs });
     let assumption = payload["assumption_id"].as_str().unwrap_or_default().to_owned();
     if payload["summary"].is_null() {
         payload["summary"] = json!(format!("The assumption {assumption} does not hold."));

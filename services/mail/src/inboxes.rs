@@ -71,7 +71,9 @@ impl Mail {
 
     pub(crate) fn unread(&self, reader: &Name, after: u64) -> impl Iterator<Item = (u64, &EngSystemMessage)> {
         let inbox = self.index.inboxes.get(reader).into_iter();
-        inbox.flat_map(move |inbox| inbox.range((Bound::Excluded(after), Bound::Unbounded))).map(|n| (*n, &self.letters[n].message))
+        inbox
+            .flat_map(move |inbox| inbox.range((Bound::Excluded(after), Bound::Unbounded)))
+            .map(|n| (*n, &self.letters[n].message))
     }
 
     pub(crate) fn summary(&self) -> Unread {

@@ -29,7 +29,8 @@ impl Mail {
     fn send(&self, message: &EngSystemMessage, cx: Cx) -> Decided {
         let (me, to) = (cx.me().clone(), &message.to_agent);
         if message.from_agent != me {
-            let message = format!("from_agent is {} but the token is {me}'s; speak under your own name", message.from_agent);
+            let message =
+                format!("from_agent is {} but the token is {me}'s; speak under your own name", message.from_agent);
             return Err(Code::Forbidden.because(message).with("field", "from_agent"));
         }
         if !to.is_crew() && !ServiceName::ALL.iter().any(|service| service.speaker() == *to) {
@@ -43,7 +44,11 @@ impl Mail {
             };
         }
         if actions::pass_on(message, cx)? {
-            cx.record_private(&me, vec![me.clone()], Event::MessagePending { ticket: cx.ticket.to_owned(), message: message.clone() });
+            cx.record_private(
+                &me,
+                vec![me.clone()],
+                Event::MessagePending { ticket: cx.ticket.to_owned(), message: message.clone() },
+            );
             return Ok(Outcome::Pending);
         }
         deliver(message, cx);
@@ -53,11 +58,18 @@ impl Mail {
     fn settle(&self, ticket: String, reply: &str, cx: Cx) {
         let Some(message) = self.pending.get(&ticket) else { return };
         let (outcome, from) = (read_reply::<IgnoredAny>(reply.as_bytes()), &message.from_agent);
-        cx.record_private(from, vec![from.clone()], Event::MessageSettled { ticket: ticket.clone(), acted: outcome.is_ok() });
+        cx.record_private(
+            from,
+            vec![from.clone()],
+            Event::MessageSettled { ticket: ticket.clone(), acted: outcome.is_ok() },
+        );
         if outcome.is_ok() {
             deliver(message, cx);
         }
-        cx.answer(&ticket, outcome.map_or_else(Reply::refusal, |_| Reply::of(&Sent { message: message.clone(), acted: true })));
+        cx.answer(
+            &ticket,
+            outcome.map_or_else(Reply::refusal, |_| Reply::of(&Sent { message: message.clone(), acted: true })),
+        );
     }
 
     fn inbox(&self, Inbox { cursor }: &Inbox, cx: Cx) -> Decided {
@@ -77,7 +89,11 @@ impl Mail {
         message_ids.dedup();
         let acknowledged = message_ids.len();
         if acknowledged > 0 {
-            cx.record_private(&reader, vec![reader.clone()], Event::MessagesRead { reader: reader.clone(), message_ids });
+            cx.record_private(
+                &reader,
+                vec![reader.clone()],
+                Event::MessagesRead { reader: reader.clone(), message_ids },
+            );
         }
         Reply::of(&Acked { acknowledged }).into()
     }

@@ -77,9 +77,21 @@ fn each_type_stands_for_its_verb() {
         ("verification_request", json!({ "task_id": "t", "fence": 1 }), "submit", "/fence", json!(1)),
         ("task_failed", json!({ "task_id": "t", "fence": 1, "details": "no" }), "fail", "/reason", json!("no")),
         ("blocker_detected", json!({ "task_id": "t", "blocked_by": "u" }), "block", "/blocked_by", json!(["u"])),
-        ("verification_result", json!({ "task_id": "t", "fence": 1, "passed": false, "details": "red" }), "verify", "/evidence", json!("red")),
+        (
+            "verification_result",
+            json!({ "task_id": "t", "fence": 1, "passed": false, "details": "red" }),
+            "verify",
+            "/evidence",
+            json!("red"),
+        ),
         ("escalation", question, "raise", "/options/0/label", json!("1")),
-        ("assumption_failed", json!({ "assumption_id": "A1" }), "raise", "/escalation_type", json!("external_dependency_failure")),
+        (
+            "assumption_failed",
+            json!({ "assumption_id": "A1" }),
+            "raise",
+            "/escalation_type",
+            json!("external_dependency_failure"),
+        ),
     ];
     for ((message_type, payload, verb, field, value), n) in cases.into_iter().zip(1..) {
         bus.call("ana", "send", message(n, "chief", message_type, payload));
@@ -87,7 +99,10 @@ fn each_type_stands_for_its_verb() {
         assert_eq!((asked.as_str(), body.pointer(field)), (verb, Some(&value)), "{message_type}");
     }
     assert_eq!(bus.call("ana", "send", message(8, "cy", "task_failed", json!({ "task_id": "t" })))["acted"], false);
-    assert_eq!(bus.outcome("ana", "send", message(9, "cy", "task_failed", json!({ "task_id": "t", "fence": "x" }))), "invalid");
+    assert_eq!(
+        bus.outcome("ana", "send", message(9, "cy", "task_failed", json!({ "task_id": "t", "fence": "x" }))),
+        "invalid"
+    );
 }
 
 #[test]

@@ -37,7 +37,10 @@ impl Registry {
         all.dedup();
         match known {
             Some(Agent { agent_id, .. }) if agent_id != name => {
-                return Err(Refusal::invalid("name", format!("{agent_id} exists, and names must differ by more than case")));
+                return Err(Refusal::invalid(
+                    "name",
+                    format!("{agent_id} exists, and names must differ by more than case"),
+                ));
             }
             _ if all.len() > MAX_CAPABILITIES => {
                 return Err(Code::TooLarge.because(format!("an agent has at most {MAX_CAPABILITIES} capabilities")));
@@ -74,7 +77,10 @@ impl Service for Registry {
             Request::Add(add) => self.add(add, cx).map(|()| &add.name)?,
             Request::Pause(pause) => {
                 if !self.find(&pause.name, cx)?.paused {
-                    cx.record_for(&pause.name, Event::AgentPaused { name: pause.name.clone(), reason: pause.reason.clone() });
+                    cx.record_for(
+                        &pause.name,
+                        Event::AgentPaused { name: pause.name.clone(), reason: pause.reason.clone() },
+                    );
                     cx.announce(&pause.name, Change::Paused);
                 }
                 &pause.name
@@ -97,7 +103,8 @@ impl Service for Registry {
             }
         };
         let (key, governance) = (name.folded(), cx.crew.governance(name).to_owned());
-        Reply::after(move |this: &Self, _| Ok(AgentReply { agent: Agent { governance, ..this.agents[&key].clone() } })).into()
+        Reply::after(move |this: &Self, _| Ok(AgentReply { agent: Agent { governance, ..this.agents[&key].clone() } }))
+            .into()
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<Infallible>) {
@@ -135,7 +142,15 @@ mod tests {
     #[test]
     fn names_are_unique_regardless_of_case_and_some_are_reserved() {
         let mut bus = Story::<Registry>::new(&[]);
-        for (name, expected) in [("ana", "ok"), ("ana", "ok"), ("Ana", "invalid"), ("Chief", "invalid"), ("BUS-x", "invalid"), ("crew", "invalid"), ("a.b", "invalid")] {
+        for (name, expected) in [
+            ("ana", "ok"),
+            ("ana", "ok"),
+            ("Ana", "invalid"),
+            ("Chief", "invalid"),
+            ("BUS-x", "invalid"),
+            ("crew", "invalid"),
+            ("a.b", "invalid"),
+        ] {
             assert_eq!(bus.outcome("chief", "add", json!({ "name": name })), expected, "{name}");
         }
         bus.call("chief", "add", json!({ "name": "ana", "capabilities": ["rust", "docs"] }));

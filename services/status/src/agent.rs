@@ -71,7 +71,8 @@ fn fresh(register: &AspEvent) -> Snapshot {
 
 fn track<V>(map: &mut BTreeMap<String, V>, key: &str, value: V, has_ended: impl Fn(&V) -> bool) {
     if map.len() >= TRACKED && !map.contains_key(key) {
-        let spare = map.iter().find(|(_, value)| has_ended(value)).or(map.first_key_value()).map(|(key, _)| key.clone());
+        let spare =
+            map.iter().find(|(_, value)| has_ended(value)).or(map.first_key_value()).map(|(key, _)| key.clone());
         map.remove(&spare.unwrap_or_default());
     }
     map.insert(key.to_owned(), value);
@@ -107,7 +108,11 @@ impl Agent {
         match (event.event_type, event.dimension()) {
             // Governance outlives a run, or an agent could clear its own quarantine by registering again.
             (EventType::Register, _) => {
-                *state = Snapshot { governance: state.governance.clone(), governance_set_by: state.governance_set_by, ..fresh(event) };
+                *state = Snapshot {
+                    governance: state.governance.clone(),
+                    governance_set_by: state.governance_set_by,
+                    ..fresh(event)
+                };
                 self.marks.retain(|sender, _| sender.split(' ').next() != Some(reporter.as_str()));
             }
             (EventType::Deregister, _) => {
@@ -125,7 +130,9 @@ impl Agent {
             }
             (_, Some(Dimension::Lifecycle)) => set_lifecycle(state, &to, event),
             (_, Some(Dimension::Health)) if source == Source::Own => set_health(state, &to),
-            (_, Some(Dimension::Health)) => state.peer_health = Some(PeerHealth { state: to, reason: event.reason.clone(), ts: at }),
+            (_, Some(Dimension::Health)) => {
+                state.peer_health = Some(PeerHealth { state: to, reason: event.reason.clone(), ts: at })
+            }
             (_, Some(Dimension::Task)) => track(&mut state.tasks, field("taskId"), to, |task| is_terminal(task)),
             (_, Some(Dimension::Governance)) => (state.governance, state.governance_set_by) = (to, source),
             (EventType::StateChange, None) => unreachable!("the schema requires a dimension"),
@@ -138,7 +145,8 @@ impl Agent {
 }
 
 fn set_lifecycle(state: &mut Snapshot, lifecycle: &str, event: &AspEvent) {
-    (state.lifecycle, state.lifecycle_reason, state.stale) = (lifecycle.to_owned(), event.reason.clone(), lifecycle == "unreachable");
+    (state.lifecycle, state.lifecycle_reason, state.stale) =
+        (lifecycle.to_owned(), event.reason.clone(), lifecycle == "unreachable");
 }
 
 fn set_health(state: &mut Snapshot, health: &str) {

@@ -16,7 +16,9 @@ pub fn lifecycle(event: &AspEvent) -> Option<&str> {
 
 pub fn state(event: &AspEvent, dimension: Dimension) -> Option<&str> {
     match event.event_type {
-        EventType::Heartbeat if matches!(dimension, Dimension::Lifecycle | Dimension::Health) => event.text(dimension.as_str()),
+        EventType::Heartbeat if matches!(dimension, Dimension::Lifecycle | Dimension::Health) => {
+            event.text(dimension.as_str())
+        }
         _ => event.text("to").filter(|_| event.dimension() == Some(dimension)),
     }
 }
@@ -41,7 +43,9 @@ pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
     };
     if !entitled {
         let cure = if source == Source::Own { "--agent-id GLOB".to_owned() } else { format!("--role {source}") };
-        let message = format!("{me} may not report as `{source}` for {id:?}; the Chief allows it with `crewbus token issue {me} {cure}`");
+        let message = format!(
+            "{me} may not report as `{source}` for {id:?}; the Chief allows it with `crewbus token issue {me} {cure}`"
+        );
         return Err(Code::Forbidden.because(message));
     }
     let allowed: &[Source] = match (event.event_type, event.dimension()) {
@@ -66,5 +70,6 @@ pub fn outranks(event: &AspEvent, agent: &Snapshot) -> Result<(), Refusal> {
     if state == "normal" || rank(event.source.unwrap_or_default()) >= rank(setter) {
         return Ok(());
     }
-    Err(Code::Forbidden.because(format!("`{state}` was set by a {setter}, and only that rank or higher may change it; ask the Chief")))
+    Err(Code::Forbidden
+        .because(format!("`{state}` was set by a {setter}, and only that rank or higher may change it; ask the Chief")))
 }

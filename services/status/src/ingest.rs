@@ -49,7 +49,9 @@ impl Status {
         if let Some(run) = cx.caller.run.clone().filter(|run| id == cx.me().as_str() && *run != agent.snapshot.run) {
             // An earlier run may still say goodbye, which frees its own rights and touches nothing of the newer one's.
             if event.event_type != EventType::Deregister {
-                return Err(Code::StaleFence.because(format!("another process has started as {id}; stop this one, or give it a name of its own")));
+                return Err(Code::StaleFence.because(format!(
+                    "another process has started as {id}; stop this one, or give it a name of its own"
+                )));
             }
             announce(id, Change::RunEnded(run), cx);
             return Ok(IGNORED);
@@ -58,7 +60,9 @@ impl Status {
             return Err(not_registered(id));
         }
         let sender = sender(cx.me(), event);
-        if agent.marks.get(&sender).max(cx.memory.get(id).and_then(|pulse| pulse.marks.get(&sender))) >= Some(&event.seq) {
+        if agent.marks.get(&sender).max(cx.memory.get(id).and_then(|pulse| pulse.marks.get(&sender)))
+            >= Some(&event.seq)
+        {
             if event.event_type != EventType::Heartbeat {
                 cx.record_for(id, Event::StatusOutOfOrder { reporter: cx.me().clone(), event: event.clone() });
                 let mut late = event.clone();
@@ -84,7 +88,10 @@ impl Status {
         stream(event, cx);
         announce(&event.agent_id, Change::RunStarted(run), cx);
         cx.memory.insert(event.agent_id.clone(), Pulse { heard: cx.now.steady, ..Pulse::default() });
-        cx.effects().arm(event.agent_id.clone(), patience(event.integer("heartbeatIntervalSec").expect("required by the schema")));
+        cx.effects().arm(
+            event.agent_id.clone(),
+            patience(event.integer("heartbeatIntervalSec").expect("required by the schema")),
+        );
         Ok(APPLIED)
     }
 
@@ -98,7 +105,10 @@ impl Status {
             announce(id, revival(before.run.clone()), cx);
         }
         let differs = |dimension, current: &str| state(event, dimension).is_some_and(|state| state != current);
-        if event.event_type != EventType::Heartbeat || differs(Dimension::Lifecycle, &before.lifecycle) || differs(Dimension::Health, &before.health) {
+        if event.event_type != EventType::Heartbeat
+            || differs(Dimension::Lifecycle, &before.lifecycle)
+            || differs(Dimension::Health, &before.health)
+        {
             record(event, cx);
         }
         stream(event, cx);
@@ -118,7 +128,11 @@ impl Status {
                 pulse.marks.insert(sender, event.seq);
                 pulse.activity = event.text("activity").map(str::to_owned);
                 pulse.progress_seq = event.integer("progressSeq").or(pulse.progress_seq);
-                event.fields.get("metrics").and_then(|metrics| metrics.as_object()).inspect(|metrics| pulse.metrics.clone_from(metrics));
+                event
+                    .fields
+                    .get("metrics")
+                    .and_then(|metrics| metrics.as_object())
+                    .inspect(|metrics| pulse.metrics.clone_from(metrics));
             }
         }
     }
@@ -147,9 +161,8 @@ fn check_transition(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
     let task = event.text("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id));
     match (event.dimension(), task) {
         (Some(Dimension::Governance), _) => outranks(event, &agent.snapshot),
-        (Some(Dimension::Task), Some((id, state))) if is_terminal(state) => {
-            Err(Code::TaskFinished.because(format!("task {id:?} is {state} and cannot leave that state; report a retry under a new taskId")))
-        }
+        (Some(Dimension::Task), Some((id, state))) if is_terminal(state) => Err(Code::TaskFinished
+            .because(format!("task {id:?} is {state} and cannot leave that state; report a retry under a new taskId"))),
         _ => Ok(()),
     }
 }

@@ -44,7 +44,8 @@ pub struct Pulse {
 type Cx<'a, 'b> = &'a mut Context<'b, Status>;
 
 fn not_registered(agent_id: &str) -> Refusal {
-    Code::UnknownAgent.because(format!("{agent_id:?} is not registered with ASP; it must send a `register` event first"))
+    Code::UnknownAgent
+        .because(format!("{agent_id:?} is not registered with ASP; it must send a `register` event first"))
 }
 
 impl Status {
@@ -77,7 +78,8 @@ impl Service for Status {
             }
             Request::List(list) => {
                 let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);
-                let (agents, cursor) = page(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
+                let (agents, cursor) =
+                    page(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
                 Reply::of(&Snapshots { agents, cursor }).into()
             }
         }
@@ -90,7 +92,8 @@ impl Service for Status {
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<String>) {
-        let (Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report }) = event;
+        let (Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report }) =
+            event;
         if reporter.is_service() {
             self.server_seq = self.server_seq.max(report.seq);
         }

@@ -18,7 +18,11 @@ fn event(event_type: &str, seq: u64, mut fields: Value) -> Value {
 }
 
 fn change(seq: u64, source: &str, dimension: &str, to: &str) -> Value {
-    event("state_change", seq, json!({ "source": source, "dimension": dimension, "from": "x-guess", "to": to, "taskId": "t" }))
+    event(
+        "state_change",
+        seq,
+        json!({ "source": source, "dimension": dimension, "from": "x-guess", "to": to, "taskId": "t" }),
+    )
 }
 
 fn register(event_id: &str) -> Value {
@@ -26,7 +30,12 @@ fn register(event_id: &str) -> Value {
 }
 
 fn bus() -> Bus {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("guard", Role::Guardrail), ("init", Role::Supervisor)]);
+    let mut bus = Story::new(&[
+        ("ana", Role::Agent),
+        ("bo", Role::Agent),
+        ("guard", Role::Guardrail),
+        ("init", Role::Supervisor),
+    ]);
     assert_eq!(bus.outcome("ana", "report", register("first")), "ok");
     bus.published();
     bus
@@ -40,12 +49,22 @@ fn show(bus: &mut Bus, field: &str) -> Value {
 fn silence_makes_an_agent_unreachable_and_its_next_event_brings_it_back() {
     let mut bus = bus();
     bus.pass(4_000);
-    bus.call("ana", "report", event("heartbeat", 2, json!({ "activity": "tool-call", "metrics": { "tokensIn": 1.0 } })));
-    assert!(matches!(bus.published()[..], [(Outbound::Status(_), _)]), "a plain heartbeat is streamed and not recorded");
+    bus.call(
+        "ana",
+        "report",
+        event("heartbeat", 2, json!({ "activity": "tool-call", "metrics": { "tokensIn": 1.0 } })),
+    );
+    assert!(
+        matches!(bus.published()[..], [(Outbound::Status(_), _)]),
+        "a plain heartbeat is streamed and not recorded"
+    );
     bus.pass(4_999);
     bus.call("ana", "report", event("heartbeat", 2, json!({})));
     bus.call("bo", "report", change(1, "peer", "health", "degraded"));
-    assert_eq!([show(&mut bus, "lifecycle"), show(&mut bus, "health"), show(&mut bus, "activity")], ["online", "healthy", "tool-call"]);
+    assert_eq!(
+        [show(&mut bus, "lifecycle"), show(&mut bus, "health"), show(&mut bus, "activity")],
+        ["online", "healthy", "tool-call"]
+    );
     bus.pass(1);
     assert_eq!((show(&mut bus, "lifecycle"), show(&mut bus, "stale")), (json!("unreachable"), json!(true)));
     bus.call("ana", "report", event("heartbeat", 3, json!({ "lifecycle": "busy" })));

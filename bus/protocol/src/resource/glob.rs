@@ -28,7 +28,10 @@ enum Token {
     Char(char),
     Star,
     /// One character, in the ranges or (if `negated`) outside them. `?` is the negation of nothing.
-    Class { negated: bool, ranges: Vec<(char, char)> },
+    Class {
+        negated: bool,
+        ranges: Vec<(char, char)>,
+    },
 }
 
 pub fn looks_like_a_file(segment: &str) -> bool {
@@ -62,7 +65,8 @@ impl Glob {
 
     /// Whether this matches `path` or a directory above it. A glob is covered if its fixed directories are.
     pub fn covers(&self, path: &str, is_glob: bool) -> bool {
-        let fixed: Vec<_> = path.split('/').take_while(|segment| !is_glob || !segment.contains(['*', '?', '{'])).collect();
+        let fixed: Vec<_> =
+            path.split('/').take_while(|segment| !is_glob || !segment.contains(['*', '?', '{'])).collect();
         let whole = fixed.len() == path.split('/').count();
         let path = &Self::literal(&fixed.join("/")).0[0];
         self.0.iter().any(|pattern| (whole || !pattern.is_file) && pattern.meets(path, false))
@@ -80,7 +84,9 @@ impl Pattern {
     fn meets(&self, other: &Self, either_way: bool) -> bool {
         let (a, b) = (&self.segments, &other.segments);
         let covers_rest = |short: &Self, at: usize, long: &Self, along: usize| {
-            let named = along > 0 && long.segments[along - 1].is_literal() && names_meet(short.segments.last(), long.segments.get(along - 1));
+            let named = along > 0
+                && long.segments[along - 1].is_literal()
+                && names_meet(short.segments.last(), long.segments.get(along - 1));
             at == short.segments.len() && (!short.is_file || named)
         };
         walk(
@@ -214,7 +220,9 @@ fn expand_braces(path: &str) -> Result<Vec<String>, String> {
         });
         match innermost {
             Some((start, end)) => {
-                open.extend(path[start + 1..end].split(',').map(|choice| [&path[..start], choice, &path[end + 1..]].concat()));
+                open.extend(
+                    path[start + 1..end].split(',').map(|choice| [&path[..start], choice, &path[end + 1..]].concat()),
+                );
             }
             None => done.push(path),
         }

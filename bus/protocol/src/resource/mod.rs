@@ -76,7 +76,9 @@ impl Resource {
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self.place(), other.place()) {
             (Some((here, _)), Some((there, _))) if here != there => false,
-            (Some((_, a)), Some((_, b))) if self.glob.is_none() && other.glob.is_none() => contains(a, b) || contains(b, a),
+            (Some((_, a)), Some((_, b))) if self.glob.is_none() && other.glob.is_none() => {
+                contains(a, b) || contains(b, a)
+            }
             (Some(_), Some(_)) => self.as_glob().overlaps(&other.as_glob()),
             _ => self.key == other.key,
         }

@@ -10,7 +10,8 @@ fn file(path: &str) -> Resource {
 
 #[test]
 fn every_spelling_of_a_path_gives_one_key() {
-    for spelling in ["src/db", "./src/db", "src//db/", "SRC/Db", "src/x/../db", "src\\db", "src/db/**", "src/db/**/**"] {
+    for spelling in ["src/db", "./src/db", "src//db/", "SRC/Db", "src/x/../db", "src\\db", "src/db/**", "src/db/**/**"]
+    {
         assert_eq!(file(spelling).key(), "file:r/src/db", "{spelling}");
     }
     assert_eq!(file("cafe\u{301}.md"), file("CAF\u{c9}.md"));

@@ -5,10 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crewbus_protocol::{
-    Code, Name, ServiceName,
-    between::Tell,
-};
+use crewbus_protocol::{Code, Name, ServiceName, between::Tell};
 use serde::de::IgnoredAny;
 
 use super::{Turn, requests::Job};
@@ -151,7 +148,8 @@ impl<S: Service> Turn<'_, S> {
     /// One record's news is applied in one step, together with the cursor that passes it.
     fn learn(&mut self, from: ServiceName, stored: &Stored) -> Result<(), Fault> {
         let entries = stored.decode::<IgnoredAny>()?.entries.into_iter();
-        let news: Vec<_> = entries.filter_map(|entry| if let Entry::Announced(news) = entry { Some(news) } else { None }).collect();
+        let news: Vec<_> =
+            entries.filter_map(|entry| if let Entry::Announced(news) = entry { Some(news) } else { None }).collect();
         let source = self.source(from);
         (source.read_to, source.unrecorded) = (stored.seq, source.unrecorded + 1);
         if news.is_empty() && source.unrecorded < MAX_UNRECORDED {

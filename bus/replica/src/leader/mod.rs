@@ -80,7 +80,10 @@ impl<S: Service> Leader<S> {
     pub fn wake_at(&self, now: Now) -> Duration {
         // While a write is out, its result comes before any timer may fire.
         let timer = self.timers.next(now).filter(|_| !self.writer.is_busy()).map(|left| now.steady + left);
-        [timer, self.waiting.next_deadline(), self.writer.retry_at()].into_iter().flatten().fold(self.next_tick, Ord::min)
+        [timer, self.waiting.next_deadline(), self.writer.retry_at()]
+            .into_iter()
+            .flatten()
+            .fold(self.next_tick, Ord::min)
     }
 }
 

@@ -40,7 +40,10 @@ pub(super) struct Job<S: Service> {
 impl<S: Service> Job<S> {
     fn pending(&self) -> Pending {
         let remembered = self.parsed.spec.answered == Answered::Once && self.asker.is_none();
-        Pending { digest: if remembered { self.parsed.digest.clone() } else { String::new() }, asker: self.asker.clone() }
+        Pending {
+            digest: if remembered { self.parsed.digest.clone() } else { String::new() },
+            asker: self.asker.clone(),
+        }
     }
 }
 
@@ -88,7 +91,8 @@ impl<S: Service> Turn<'_, S> {
         let dedup = &self.core.state.dedup;
         let (answer, pending) = (dedup.answer(&job.ticket), dedup.pending.get(&job.ticket));
         let parked = self.leader.waiting.get(&job.ticket).map(|parked| &parked.job.parsed.digest);
-        let Some(first) = answer.map(|answer| &answer.digest).or(pending.map(|pending| &pending.digest)).or(parked) else {
+        let Some(first) = answer.map(|answer| &answer.digest).or(pending.map(|pending| &pending.digest)).or(parked)
+        else {
             return Some(job);
         };
         let body = match answer {
@@ -98,7 +102,9 @@ impl<S: Service> Turn<'_, S> {
             Some(answer) if answer.grant.is_none_or(|fence| self.core.state.service.still_grants(fence)) => {
                 answer.reply.get().to_owned()
             }
-            Some(_) => Code::StaleFence.because("this was granted, and the grant has since ended; ask again under a new id").to_json(),
+            Some(_) => Code::StaleFence
+                .because("this was granted, and the grant has since ended; ask again under a new id")
+                .to_json(),
             None => {
                 let Some(Parked { job: mut first, key, .. }) = self.leader.waiting.take(&job.ticket) else {
                     self.park(job, None);
@@ -173,7 +179,8 @@ impl<S: Service> Turn<'_, S> {
             if key.is_some() {
                 self.decide(job);
             } else {
-                let message = format!("the {} service is waiting for another; repeat the request to learn the outcome", S::NAME);
+                let message =
+                    format!("the {} service is waiting for another; repeat the request to learn the outcome", S::NAME);
                 self.turn_away(job, &Code::Unavailable.because(message));
             }
             self.finish_step();

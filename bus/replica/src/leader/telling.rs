@@ -122,7 +122,10 @@ impl<S: Service> Turn<'_, S> {
                 self.decide(job).is_none()
             }
             Err(refusal) => {
-                self.enter(Entry::Told { to: from, tell: Tell::Answer { ticket: ticket.clone(), reply: refusal.to_json() } });
+                self.enter(Entry::Told {
+                    to: from,
+                    tell: Tell::Answer { ticket: ticket.clone(), reply: refusal.to_json() },
+                });
                 true
             }
         }

@@ -1,0 +1,92 @@
+//! The command line. Each command's own flags are beside its code.
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    bus,
+    commands::{agent, escalation, lease, log, mail, task, token, why},
+    demo,
+    session::Session,
+    wrapper,
+};
+
+const GETTING_STARTED: &str = "\
+Getting started, in a git repository:
+  crewbus up                                          start the bus
+  crewbus task add \"Fix the parser\" --check \"make test\"
+  crewbus work ana -- YOUR-AGENT                      give tasks to an agent
+  crewbus judge                                       check results, and merge them into crew/integration
+  crewbus status                                      see what needs you
+
+Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused, 4 bus unreachable or outcome unknown.";
+
+/// Lets several AI agents work on one project without colliding.
+#[derive(Parser)]
+#[command(name = "crewbus", version, after_help = GETTING_STARTED, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub session: Session,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch a scripted crew work in a temporary repository
+    Demo(demo::Args),
+    /// Run the bus in the foreground: a broker and every service
+    Up(bus::up::Args),
+    /// Show what needs you, and what the crew is doing
+    Status,
+    /// Add, claim, submit and verify tasks
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Claim tasks one after another, and run a command on each
+    Work(wrapper::work::Args),
+    /// Check submitted work, and merge it into crew/integration
+    Judge(wrapper::judge::Args),
+    /// Run one command as an agent, holding leases for it
+    Run(wrapper::run::Args),
+    /// Say what a task, an agent, an escalation or a file is waiting for
+    Why(why::Args),
+    /// Print the ledger's events
+    Log(log::Args),
+    /// List the questions that wait for the Chief
+    Escalations(escalation::ListArgs),
+    /// Answer a question, as the Chief
+    Decide(escalation::DecideArgs),
+    /// Ask the Chief to choose between options
+    Escalate(escalation::EscalateArgs),
+    /// Get the Chief's answer to a question
+    Decision(escalation::DecisionArgs),
+    /// Take a question back
+    Withdraw(escalation::WithdrawArgs),
+    /// Lease files and other resources
+    #[command(subcommand)]
+    Lease(lease::Command),
+    /// Send a message to an agent, or to `crew`
+    Send(mail::SendArgs),
+    /// Read your unread messages
+    Inbox(mail::InboxArgs),
+    /// Register, pause and resume agents
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Issue and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Look for faults in the set-up, and say how to cure them
+    Doctor,
+    /// Run some of the services against a broker of your own
+    Serve(bus::serve::Args),
+    /// Write the configuration and credentials for a broker of your own
+    BrokerConfig(bus::config::Args),
+    /// Clean up after a wrapper that dies
+    #[command(hide = true)]
+    Guard,
+}
+
+impl Command {
+    pub fn runs_long(&self) -> bool {
+        matches!(self, Self::Demo(_) | Self::Up(_) | Self::Serve(_) | Self::Work(_) | Self::Judge(_) | Self::Run(_))
+    }
+}

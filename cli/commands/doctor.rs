@@ -1,0 +1,188 @@
+//! `crewbus doctor`: looks at each thing that a crew depends on, and changes nothing.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Refusal, ServiceName, access, delegation, escalation, lease, ledger, mail, registry, status,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    bus::fetch,
+    output::{BAD, GOOD, WARN, line, paint, print},
+    project::{INTEGRATION, Project, config, git::Git},
+    session::{self, Intent, Session},
+};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The first with `--path-format`.
+const OLDEST_GIT: [u32; 2] = [2, 31];
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    Warning,
+    Fault,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    level: Level,
+    detail: String,
+}
+
+#[derive(Default)]
+struct Findings {
+    checks: Vec<Check>,
+    /// That of the first fault.
+    code: Option<Code>,
+}
+
+impl Findings {
+    fn add(&mut self, name: &'static str, finding: Result<(Level, String)>) {
+        let (level, detail) = finding.unwrap_or_else(|error| {
+            self.code.get_or_insert(error.downcast_ref::<Refusal>().map_or(Code::Invalid, |refusal| refusal.code));
+            (Level::Fault, format!("{error:#}"))
+        });
+        self.checks.push(Check { name, level, detail });
+    }
+}
+
+fn fine(detail: impl Into<String>) -> Result<(Level, String)> {
+    Ok((Level::Ok, detail.into()))
+}
+
+fn warning(detail: impl Into<String>) -> Result<(Level, String)> {
+    Ok((Level::Warning, detail.into()))
+}
+
+pub async fn run(session: &Session) -> Result<()> {
+    let mut findings = Findings::default();
+    findings.add("git", git());
+    findings.add("nats-server", broker_program());
+    let client = session.connect(Intent::Read).await.map(|client| client.with_patience(PATIENCE));
+    let client = match client {
+        Ok(client) => {
+            findings
+                .add("bus", fine(format!("{}, workspace {}, as {}", session::url()?, client.workspace(), client.me())));
+            findings.add("services", services(&client).await);
+            findings.add("ledger", storage(&client).await);
+            Some(client)
+        }
+        Err(error) => {
+            findings.add("bus", Err(error));
+            None
+        }
+    };
+    match Project::here().ok().flatten() {
+        Some(project) => {
+            findings.add("repository", repository(&project, client.as_ref()).await);
+            findings.add("checks", checks(&project));
+        }
+        None => findings.add("repository", warning("this is not a git repository; `work` and `judge` need one")),
+    }
+
+    let Findings { checks, code } = findings;
+    for Check { name, level, detail } in checks.iter().filter(|_| !session.json) {
+        let mark = match level {
+            Level::Ok => paint(GOOD, "ok   "),
+            Level::Warning => paint(WARN, "warn "),
+            Level::Fault => paint(BAD, "FAULT"),
+        };
+        print(&format!("{mark} {name:12} {}", line(detail)))?;
+    }
+    let faults: Vec<_> = checks.iter().filter(|check| check.level == Level::Fault).map(|check| check.name).collect();
+    match code {
+        Some(code) => {
+            Err(code.because(format!("put this right first: {}", faults.join(", "))).with("checks", &checks).into())
+        }
+        None => session.show(&json!({ "checks": checks }), |_| "No faults found.".to_owned()),
+    }
+}
+
+fn git() -> Result<(Level, String)> {
+    let said = Git::at(Path::new(".")).run(&["--version"])?;
+    let numbers: Vec<u32> = said.split([' ', '.']).filter_map(|word| word.parse().ok()).collect();
+    ensure!(numbers[..] >= OLDEST_GIT[..], "{said} is too old; install {}.{} or later", OLDEST_GIT[0], OLDEST_GIT[1]);
+    fine(said)
+}
+
+fn broker_program() -> Result<(Level, String)> {
+    match fetch::find()? {
+        Some(program) => fine(format!("{} at {}", fetch::version(&program)?, program.display())),
+        None => warning("there is none on this machine yet; `crewbus up` fetches one"),
+    }
+}
+
+async fn services(client: &Client) -> Result<(Level, String)> {
+    let answers = tokio::join!(
+        async { (ServiceName::Access, client.call(&access::Whoami {}).await.err()) },
+        async { (ServiceName::Registry, client.call(&registry::List::default()).await.err()) },
+        async { (ServiceName::Lease, client.call(&lease::List::default()).await.err()) },
+        async { (ServiceName::Delegation, client.call(&delegation::Watch::default()).await.err()) },
+        async { (ServiceName::Mail, client.call(&mail::Summary {}).await.err()) },
+        async { (ServiceName::Escalation, client.call(&escalation::List::default()).await.err()) },
+        async { (ServiceName::Status, client.call(&status::List::default()).await.err()) },
+    );
+    let silent: Vec<_> = <[_; 7]>::from(answers)
+        .into_iter()
+        .filter_map(|(service, refusal)| Some((service.as_str(), refusal?)))
+        .collect();
+    let Some((_, first)) = silent.first() else { return fine("all answer") };
+    let names = silent.iter().map(|(service, _)| *service).collect::<Vec<_>>().join(" ");
+    let cause = first.message.split("; ").next().unwrap_or_default();
+    Err(first.code.because(format!("{cause}; restart `crewbus up`, or run `crewbus serve {names}`")).into())
+}
+
+async fn storage(client: &Client) -> Result<(Level, String)> {
+    let report = client.call(&ledger::Health {}).await?;
+    let size = format!("{:.1} MB on nats-server {}", report.bytes as f64 / 1e6, report.broker_version);
+    match report.fsync {
+        Some(true) => fine(format!("{size}, synced on every write")),
+        _ => warning(format!(
+            "{size}, not synced on every write, so a power cut can lose work; set `sync_interval: always` in the broker"
+        )),
+    }
+}
+
+async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level, String)> {
+    let repository = project.repository()?;
+    let watch = delegation::Watch { repository: Some(repository.clone()), version: None };
+    if let Some(client) = client
+        && let Some(head) = client.call(&watch).await.ok().and_then(|board| board.head)
+    {
+        let missing = || {
+            format!(
+                "the integration head {} is not in this clone; run workers and judges in the one that has it",
+                head.short()
+            )
+        };
+        project.git.commit(head.as_str())?.with_context(missing)?;
+        if project.git.commit(INTEGRATION)?.as_ref() != Some(&head) {
+            return warning(format!(
+                "{INTEGRATION} is not at {}, as the ledger says; `crewbus judge` moves it, unless it is checked out",
+                head.short()
+            ));
+        }
+    }
+    fine(format!("{}, known as {repository:.12}", project.git.directory.display()))
+}
+
+fn checks(project: &Project) -> Result<(Level, String)> {
+    let committed = project.config_at(&project.base()?)?;
+    if committed != project.draft_config()? {
+        return warning(format!("{} has changes that count only once they are committed", config::PATH));
+    }
+    match committed.check("default") {
+        Some(command) => fine(format!("the default is `{command}`")),
+        None => warning(format!(
+            "with no default, a task without --check waits for you; commit [checks] default = \"…\" in {}",
+            config::PATH
+        )),
+    }
+}

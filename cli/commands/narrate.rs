@@ -1,0 +1,175 @@
+//! Puts a ledger event into words. The sentence follows the name of the event's agent.
+
+use crewbus_protocol::{
+    ServiceName, access,
+    asp::{AspEvent, EventType},
+    count, delegation, escalation, lease,
+    ledger::LoggedEvent,
+    mail, registry,
+    resource::listed,
+    shorten, status,
+    task::{Attempt, Outcome},
+};
+use serde::de::DeserializeOwned;
+
+use crate::output::joined;
+
+const QUOTED_CHARS: usize = 120;
+
+/// `None` for the steps between services, which say nothing that another event does not.
+pub fn narrate(event: &LoggedEvent) -> Option<String> {
+    match event.service {
+        ServiceName::Access => typed(event).map(about_access),
+        ServiceName::Registry => typed(event).map(about_registry),
+        ServiceName::Lease => typed(event).map(about_lease),
+        ServiceName::Delegation => typed(event).map(about_task),
+        ServiceName::Mail => typed(event).map(about_mail),
+        ServiceName::Escalation => typed(event).map(about_escalation),
+        ServiceName::Status => typed(event).map(about_status),
+        ServiceName::Ledger | ServiceName::Gateway => None,
+    }
+    // A kind that a newer bus has added.
+    .unwrap_or_else(|| Some(event.kind.clone()))
+}
+
+pub fn typed<E: DeserializeOwned>(event: &LoggedEvent) -> Option<E> {
+    serde_json::from_value(serde_json::to_value(event).ok()?).ok()
+}
+
+fn gist(text: &str) -> String {
+    shorten(text.lines().next().unwrap_or_default(), QUOTED_CHARS)
+}
+
+fn because(reason: Option<&str>) -> String {
+    reason.filter(|reason| !reason.is_empty()).map(|reason| format!(": {}", gist(reason))).unwrap_or_default()
+}
+
+fn about_access(event: access::Event) -> Option<String> {
+    Some(match event {
+        access::Event::TokenIssued { roles, .. } => format!("got a token as {}", joined(roles)),
+        access::Event::TokenRevoked { .. } => "had its tokens revoked".to_owned(),
+    })
+}
+
+fn about_registry(event: registry::Event) -> Option<String> {
+    Some(match event {
+        registry::Event::AgentAdded { .. } => "joined the crew".to_owned(),
+        registry::Event::AgentUpdated { capabilities, .. } => format!("can do {}", joined(capabilities)),
+        registry::Event::AgentPaused { reason, .. } => format!("was paused{}", because(reason.as_deref())),
+        registry::Event::AgentResumed { reason, .. } => format!("was resumed{}", because(reason.as_deref())),
+    })
+}
+
+fn about_lease(event: lease::Event) -> Option<String> {
+    use lease::{Ending, Event::*};
+    Some(match event {
+        LeaseGranted { lease } => format!("leased {} for {}", listed(&lease.resources), super::lease::term(&lease)),
+        LeaseExtended { fence, ttl_ms } => format!("lengthened lease {fence} to {ttl_ms} ms"),
+        LeaseRevoked { fence, reason } => format!("can no longer renew lease {fence}: {reason}"),
+        LeaseReleased { resources, how: Ending::Forced, .. } => format!("was made to give up {}", listed(&resources)),
+        LeaseReleased { resources, .. } => format!("released {}", listed(&resources)),
+        LeaseExpired { resources, .. } => format!("let its lease on {} run out", listed(&resources)),
+        LeaseWaitBegan { waiter, .. } => format!("waits in line for {}", listed(&waiter.resources)),
+        LeaseWaitEnded { granted: false, .. } => "left the line".to_owned(),
+        LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
+    })
+}
+
+fn about_task(event: delegation::Event) -> Option<String> {
+    use delegation::Event::*;
+    Some(match event {
+        TaskAdded { task_id, task } => format!("added {task_id}: {}", gist(&task.title)),
+        TaskWaitsForFiles { task_id, resource, holder, held_for } => {
+            format!("cannot start {task_id} yet: {holder} has {resource} for {held_for}")
+        }
+        TaskUnreserved { task_id, holder: Some(holder), resource: Some(resource) } => {
+            format!("cannot start {task_id} yet: {holder} has {resource}")
+        }
+        TaskClaimed { task_id, .. } => format!("claimed {task_id}"),
+        TaskClaimRevoked { task_id, reason, .. } => format!("can no longer renew {task_id}: {reason}"),
+        TaskProgress { task_id, note } => format!("on {task_id}: {}", gist(&note)),
+        TaskSubmitted { task_id, commit, .. } => {
+            format!("submitted {task_id}{}", commit.map(|commit| format!(" as {}", commit.short())).unwrap_or_default())
+        }
+        TaskReferred { task_id, reason } => format!("left {task_id} for a person to verify: {}", gist(&reason)),
+        TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", gist(&evidence)),
+        TaskAttemptEnded { task_id, attempt: Attempt { outcome, output, .. } } => {
+            let what = match outcome {
+                Outcome::Passed => format!("had {task_id} accepted"),
+                Outcome::Rejected => format!("had {task_id} rejected"),
+                Outcome::Failed => format!("failed at {task_id}"),
+                Outcome::Lost => format!("lost {task_id}"),
+                Outcome::Blocked | Outcome::Released => format!("put {task_id} down, using no attempt"),
+                Outcome::Canceled => format!("was taken off {task_id}"),
+            };
+            what + &because(Some(&output))
+        }
+        TaskBlocked { task_id, blocked_by, escalation_id: None } => {
+            format!("made {task_id} wait for {}", joined(blocked_by))
+        }
+        TaskDone { task_id, merge: Some(merge) } => {
+            format!("finished {task_id}; crew/integration is at {}", merge.commit.short())
+        }
+        TaskDone { task_id, merge: None } => format!("finished {task_id}"),
+        TaskFailed { task_id } => format!("used the last attempt at {task_id}, which now waits for the Chief"),
+        TaskAbandoned { task_id } => format!("got no result for {task_id} in time, so it is abandoned"),
+        TaskCanceled { task_id, reason } => format!("canceled {task_id}{}", because(reason.as_deref())),
+        TaskReopened { task_id, .. } => format!("reopened {task_id}"),
+        TaskReserved { .. }
+        | TaskUnreserved { .. }
+        | TaskFilesFreed { .. }
+        | TaskBlocked { .. }
+        | TaskAnswered { .. } => return None,
+    })
+}
+
+fn about_mail(event: mail::Event) -> Option<String> {
+    Some(match event {
+        mail::Event::MessageDelivered { message, .. } => format!(
+            "sent {} a {}{}",
+            message.to_agent,
+            message.message_type,
+            because(message.payload.summary.as_deref())
+        ),
+        mail::Event::MessagesRead { message_ids, .. } => format!("read {}", count(message_ids.len(), "message")),
+        mail::Event::MessagePending { .. } | mail::Event::MessageSettled { .. } => return None,
+    })
+}
+
+fn about_escalation(event: escalation::Event) -> Option<String> {
+    use escalation::Event::*;
+    Some(match event {
+        EscalationRaised { escalation } => {
+            format!("asked the Chief ({}): {}", escalation.short_id(), gist(&escalation.situation.summary))
+        }
+        EscalationDecided { escalation_id, decision } => {
+            format!("chose {:?} for {:.8}", decision.label, escalation_id.to_string())
+        }
+        EscalationWithdrawn { escalation_id } => {
+            format!("no longer needs an answer to {:.8}", escalation_id.to_string())
+        }
+        EscalationPending { .. } | EscalationClosing { .. } | EscalationSettled { .. } => return None,
+    })
+}
+
+fn about_status(event: status::Event) -> Option<String> {
+    let status::Event::StatusChanged { event, .. } = event else { return None };
+    let field = |name| event.text(name).unwrap_or_default();
+    let AspEvent { event_type, reason, .. } = &event;
+    let what = match event_type {
+        EventType::Register => "came online".to_owned(),
+        EventType::Deregister => "went offline".to_owned(),
+        EventType::Heartbeat if matches!(field("lifecycle"), "busy" | "idle") && event.text("health").is_none() => {
+            return None;
+        }
+        EventType::Heartbeat => {
+            format!("is {}", joined(["lifecycle", "health"].iter().filter_map(|name| event.text(name))))
+        }
+        EventType::FloorChange => format!("is {} in {}", field("to"), field("conversationId")),
+        EventType::StateChange if field("dimension") == "task" => {
+            format!("has task {} {}", field("taskId"), field("to"))
+        }
+        EventType::StateChange => format!("is {}", field("to")),
+    };
+    Some(what + &because(reason.as_deref()))
+}

@@ -1,0 +1,269 @@
+//! `crewbus task`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Fence, Name, Priority, Refusal, TaskId, count,
+    delegation::{Add, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Verify},
+    limits,
+    task::{Commit, TaskState},
+};
+use serde_json::json;
+
+use super::{beads, task_view};
+use crate::{
+    input::{duration, millis, read_text},
+    output::{WARN, line, note, paint},
+    project::{self, Project, config, current_repository},
+    session::{Intent, Session, inherited_fence},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a task
+    Add(Box<AddArgs>),
+    /// List tasks
+    List {
+        /// blocked, ready, claimed, verifying, done, failed, canceled or abandoned
+        #[arg(long)]
+        state: Option<TaskState>,
+    },
+    /// Show a task, with its attempts and their evidence
+    Show { id: TaskId },
+    /// Add the open tasks of a beads file (issues.jsonl), keeping their ids
+    Import { file: PathBuf },
+    /// Start an attempt; without an id, at the most urgent task that you can start
+    Claim {
+        id: Option<TaskId>,
+        /// How long the claim lasts unless renewed [default: 10m]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Duration>,
+        /// Wait this long for a task
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        wait: Option<Duration>,
+    },
+    /// Restart a claim's countdown
+    Renew(Attempt),
+    /// Hand in an attempt for verification
+    Submit {
+        #[command(flatten)]
+        attempt: Attempt,
+        /// The commit for a judge to merge
+        #[arg(long, value_name = "REV")]
+        commit: Option<String>,
+        /// What was done
+        #[arg(long, value_name = "TEXT")]
+        summary: Option<String>,
+    },
+    /// End an attempt as failed
+    Fail {
+        #[command(flatten)]
+        attempt: Attempt,
+        /// What went wrong; the next attempt reads it
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Hand a task back, using no attempt
+    Release(Attempt),
+    /// Make a task wait for others, using no attempt
+    Block {
+        id: TaskId,
+        /// A task that must be done first
+        #[arg(long, required = true, value_name = "ID")]
+        after: Vec<TaskId>,
+    },
+    /// Give a verdict on someone else's submission
+    #[command(group = clap::ArgGroup::new("verdict").required(true))]
+    Verify {
+        #[command(flatten)]
+        attempt: Attempt,
+        /// Accept it; a judge then merges its commit
+        #[arg(long, group = "verdict")]
+        pass: bool,
+        /// Send it back for another attempt
+        #[arg(long, group = "verdict")]
+        fail: bool,
+        /// What you saw
+        #[arg(long, value_name = "TEXT")]
+        evidence: String,
+    },
+    /// Drop a task
+    Cancel {
+        id: TaskId,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Restart a failed, abandoned or deferred task, or free one from a canceled blocker
+    Reopen { id: TaskId },
+}
+
+#[derive(clap::Args)]
+pub struct AddArgs {
+    /// What is to be done
+    title: String,
+    /// The only agent that may claim it
+    #[arg(long, value_name = "NAME")]
+    to: Option<Name>,
+    /// A task that must be done first
+    #[arg(long, value_name = "ID")]
+    after: Vec<TaskId>,
+    /// The task that this is a part of, and that waits for it
+    #[arg(long, value_name = "ID")]
+    parent: Option<TaskId>,
+    /// A path or glob to lease to each attempt
+    #[arg(long, value_name = "GLOB")]
+    files: Vec<String>,
+    /// A name from [checks] in .crewbus/config.toml or, from the Chief, a command
+    #[arg(long)]
+    check: Option<String>,
+    /// What "done" means
+    #[arg(long, value_name = "TEXT")]
+    criteria: Option<String>,
+    /// What the agent needs to know
+    #[arg(long, value_name = "TEXT")]
+    context: Option<String>,
+    /// low, normal, high or critical
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// Abandon it if this passes with no result
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    ttl: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct Attempt {
+    id: TaskId,
+    /// The attempt's fence [default: CREWBUS_FENCE, or else looked up]
+    #[arg(long, value_name = "N")]
+    fence: Option<u64>,
+}
+
+impl Attempt {
+    /// A task with no attempt has no fence. The bus words that refusal, given one that cannot be right.
+    async fn resolve(self, client: &Client) -> Result<(TaskId, Fence)> {
+        let fence = match self.fence.map(Fence).or(inherited_fence(|id| id == self.id.as_str())?) {
+            Some(fence) => fence,
+            None => client.call(&Show { id: self.id.clone() }).await?.task.fence.unwrap_or_default(),
+        };
+        Ok((self.id, fence))
+    }
+}
+
+fn commit(revision: &str) -> Result<Commit> {
+    let found = match revision.parse() {
+        Ok(full) => Some(full),
+        Err(_) => Project::required()?.git.commit(revision)?,
+    };
+    Ok(found.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is no commit of this repository")))?)
+}
+
+fn new_task(args: AddArgs) -> Result<Add> {
+    let AddArgs { title, to, after, parent, files, check, criteria, context, priority, ttl } = args;
+    let project = Project::here()?;
+    let (mut name, mut check_command) = (None, check);
+    if let Some(project) = &project
+        && let Some(text) = &check_command
+    {
+        if project.config_at(&project.base()?)?.check(text).is_some() {
+            name = check_command.take();
+        } else if project.draft_config()?.check(text).is_some() {
+            return Err(Refusal::invalid(
+                "check",
+                format!("{text} is in {}, but counts only once that is committed", config::PATH),
+            )
+            .into());
+        }
+    }
+    let (files, repository) = (project::resources(&files)?, project.map(|project| project.repository()).transpose()?);
+    Ok(Add {
+        title,
+        to,
+        after,
+        parent,
+        files,
+        repository,
+        check: name,
+        check_command,
+        criteria,
+        context,
+        priority,
+        ttl_ms: millis(ttl),
+    })
+}
+
+async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
+    let graph = beads::read(&read_text(file, limits::IMPORT_BYTES)?, &file.display().to_string())?;
+    let request = Import { tasks: graph.tasks, repository: current_repository()? };
+    let reply = client.call(&request).await.map_err(|refusal| match refusal.code {
+        Code::Unavailable => refusal,
+        _ => Refusal { message: format!("nothing was imported: {refusal}"), ..refusal },
+    })?;
+    let mut reasons = graph.skipped;
+    reasons.extend((reply.skipped > 0).then(|| ("already on the bus".to_owned(), reply.skipped)));
+    let skipped: usize = reasons.values().sum();
+    session.show(&json!({ "imported": reply.imported, "skipped": skipped, "skipped_because": reasons, "warnings": graph.warnings }), |_| {
+        graph.warnings.iter().for_each(|warning| note(format!("{} {}", paint(WARN, "warning:"), line(warning))));
+        let why: Vec<_> = reasons.iter().map(|(why, n)| format!("{n} {why}")).collect();
+        let skipped = if skipped > 0 { format!(" Skipped {skipped}: {}.", why.join(", ")) } else { String::new() };
+        format!("Imported {}.{skipped}", count(reply.imported, "task"))
+    })
+}
+
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let reads = matches!(command, Command::Show { .. } | Command::List { .. });
+    let client = &session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
+    let reply = match command {
+        Command::Add(args) => client.call(&new_task(*args)?).await,
+        Command::Import { file } => return import(&file, client, session).await,
+        Command::Show { id } => {
+            return session.show(&client.call(&Show { id }).await?, |reply| task_view::full(&reply.task));
+        }
+        Command::List { state } => {
+            let mut tasks = client.all(|cursor| List { state, cursor }).await?;
+            tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
+            return session.show(&Tasks { tasks, cursor: None }, |all| task_view::list(&all.tasks));
+        }
+        Command::Claim { id, ttl, wait } => {
+            let repository = if id.is_none() { current_repository()? } else { None };
+            let claimed = client.wait(&Claim { id, repository, ttl_ms: millis(ttl) }, wait.unwrap_or_default()).await?;
+            return session.show(&claimed, |claimed| task_view::full(&claimed.task));
+        }
+        Command::Renew(attempt) => {
+            let (id, fence) = attempt.resolve(client).await?;
+            let renewed = client.call(&crewbus_protocol::delegation::Renew { id, fence }).await?;
+            return session.show(&renewed, |renewed| {
+                format!(
+                    "{} is yours for {} more.",
+                    line(&renewed.id),
+                    crewbus_protocol::spoken(Duration::from_millis(renewed.ttl_ms))
+                )
+            });
+        }
+        Command::Submit { attempt, commit: revision, summary } => {
+            let (id, fence) = attempt.resolve(client).await?;
+            client.call(&Submit { id, fence, commit: revision.as_deref().map(commit).transpose()?, summary }).await
+        }
+        Command::Fail { attempt, reason } => {
+            let (id, fence) = attempt.resolve(client).await?;
+            client.call(&Fail { id, fence, reason, commit: None }).await
+        }
+        Command::Release(attempt) => {
+            let (id, fence) = attempt.resolve(client).await?;
+            client.call(&Release { id, fence, reason: None, commit: None }).await
+        }
+        Command::Verify { attempt, pass, evidence, .. } => {
+            let (id, fence) = attempt.resolve(client).await?;
+            client.call(&Verify { id, fence, passed: pass, evidence, merge: None }).await
+        }
+        Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await,
+        Command::Cancel { id, reason } => client.call(&Cancel { id, reason }).await,
+        Command::Reopen { id } => client.call(&Reopen { id }).await,
+    };
+    session.show(&reply?, |reply| task_view::headline(&reply.task))
+}

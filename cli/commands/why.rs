@@ -1,0 +1,116 @@
+//! `crewbus why`: what something is waiting for. The word is tried as a task, an agent, an escalation and a resource.
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Name, Refusal, Resource,
+    delegation::{self, Reasons, Watch},
+    escalation, lease, registry,
+    resource::listed,
+    status,
+};
+
+use super::lease::term;
+use crate::{
+    output::{BOLD, ago, line, paint},
+    project,
+    session::{Intent, Session},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A task's id, an agent's name, an escalation's id, a path or class:id
+    id: String,
+}
+
+/// `None` if the bus knows no such thing.
+fn known<T>(result: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
+    match result {
+        Err(Refusal { code: Code::NotFound | Code::UnknownAgent | Code::Invalid | Code::TooLarge, .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub async fn run(Args { id }: Args, session: &Session) -> Result<()> {
+    let reasons = explain(&id, &session.connect(Intent::Read).await?).await?.ok_or_else(|| {
+        Code::NotFound.because(format!(
+            "{id} is no task, agent, escalation or file; `crewbus status` and `crewbus task list` show what there is"
+        ))
+    })?;
+    session.show(&Reasons { reasons }, |why| {
+        why.reasons.iter().fold(paint(BOLD, line(&id)), |text, reason| format!("{text}\n  - {}", line(reason)))
+    })
+}
+
+async fn explain(word: &str, client: &Client) -> Result<Option<Vec<String>>> {
+    if let Ok(id) = word.parse()
+        && let Some(why) = known(client.call(&delegation::Why { id }).await)?
+    {
+        return Ok(Some(why.reasons));
+    }
+    if let Ok(name) = word.parse::<Name>()
+        && let Some(reply) = known(client.call(&registry::Show { name }).await)?
+    {
+        return about_agent(&reply.agent, client).await.map(Some);
+    }
+    if let Some(reply) = known(client.call(&escalation::Show { id: word.to_owned() }).await)? {
+        return Ok(Some(vec![about_question(&reply.escalation)]));
+    }
+    let Ok(resources) = project::resources(&[word.to_owned()]) else { return Ok(None) };
+    let reasons = about_resources(resources, client).await?;
+    let exists = Resource::has_class(word) || std::path::Path::new(word).exists();
+    Ok(if reasons.is_empty() {
+        exists.then(|| vec!["nobody holds it or waits for it".to_owned()])
+    } else {
+        Some(reasons)
+    })
+}
+
+fn about_question(escalation: &escalation::Escalation) -> String {
+    let (id, summary) = (escalation.question.short_id(), &escalation.question.situation.summary);
+    match (&escalation.decision, escalation.state) {
+        (Some(decision), _) => format!("the Chief chose {:?} {}: {summary}", decision.label, ago(decision.decided_at)),
+        (None, escalation::EscalationState::Open) => {
+            format!("a question asked {} waits for `crewbus decide {id} LABEL`: {summary}", ago(escalation.raised_at))
+        }
+        (None, _) => format!("the question was withdrawn: {summary}"),
+    }
+}
+
+async fn about_resources(resources: Vec<Resource>, client: &Client) -> Result<Vec<String>> {
+    let all = client.call(&lease::List { resources, ..lease::List::default() }).await?;
+    let held = all
+        .leases
+        .iter()
+        .map(|lease| format!("{} holds {} for {}", lease.holder, listed(&lease.resources), term(lease)));
+    Ok(held
+        .chain(
+            all.waiters.iter().map(|waiter| format!("{} is in line for {}", waiter.agent, listed(&waiter.resources))),
+        )
+        .collect())
+}
+
+async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<String>> {
+    let (name, mut reasons) = (&agent.agent_id, Vec::new());
+    if agent.paused {
+        let why = agent.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        reasons.push(format!("it is paused{why}; `crewbus agent resume {name}` ends that"));
+    }
+    let snapshot = known(client.call(&status::Show { agent_id: name.to_string() }).await)?.map(|reply| reply.agent);
+    if let Some(gone) = snapshot.filter(|snapshot| !snapshot.is_present()) {
+        reasons.push(format!("it is {}; start it again with `crewbus work {name} -- COMMAND`", gone.lifecycle));
+    }
+    let board = client.call(&Watch::default()).await?;
+    let own = board.claimed.iter().filter(|card| card.holder.as_ref() == Some(name));
+    reasons.extend(own.map(|card| format!("it is working on {}: {}", card.id, card.title)));
+    for waiter in client.call(&lease::List { holder: Some(name.clone()), ..lease::List::default() }).await?.waiters {
+        let (wanted, obstacles) = (listed(&waiter.resources), about_resources(waiter.resources, client).await?);
+        reasons.push(format!("it began waiting for {wanted} {}; {}", ago(waiter.since), obstacles.join("; ")));
+    }
+    let questions = client.all(|cursor| escalation::List { all: false, cursor }).await?;
+    reasons.extend(questions.iter().filter(|open| open.question.from_agent == *name).map(about_question));
+    if reasons.is_empty() {
+        reasons.push("it has no task, and waits for no lease or decision".to_owned());
+    }
+    Ok(reasons)
+}

@@ -1,0 +1,52 @@
+#!/bin/sh
+# The demo's stand-in for an agent. It is a script, not a model: it reads its brief and makes a fixed edit.
+set -eu
+brief=$(cat)
+mentions() { case $brief in *"$1"*) true ;; *) false ;; esac; }
+expect() { printf '[ "$(%s)" = "%s" ] || { echo "%s gave $(%s), not %s"; exit 1; }\n' "$2" "$3" "$2" "$2" "$3" >"tests/$1.sh"; }
+
+case $CREWBUS_TASK_TITLE in
+"Add goodbye"*)
+    echo 'goodbye() { echo "Goodbye, $1"; }' >>greet.sh
+    expect goodbye 'goodbye Sam' 'Goodbye, Sam'
+    # Stay on the task until the other worker has run into our lease.
+    until "$CREWBUS_DEMO_BIN" log --kind task_waits_for_files | grep -q .; do sleep 0.1; done
+    ;;
+"Add welcome"*)
+    echo 'welcome() { echo "Welcome, $1"; }' >>greet.sh
+    expect welcome 'welcome Sam' 'Welcome, Sam'
+    ;;
+"Add multiply"*)
+    if ! mentions 'Earlier attempts'; then
+        echo 'multiply() { echo $(($1 * $2)); }' >>math.sh
+        git commit -qam 'Add multiply'
+        "$CREWBUS_DEMO_BIN" send bus-delegation 'multiply is committed; its test is next' --task "$CREWBUS_TASK_ID"
+        sleep 60
+    fi
+    expect multiply 'multiply 6 7' 42
+    ;;
+"Add subtract"*)
+    if mentions 'subtract 5 3 gave 8'; then
+        grep -v '^subtract' math.sh >math.new && mv math.new math.sh
+        echo 'subtract() { echo $(($1 - $2)); }' >>math.sh
+    else
+        echo 'subtract() { echo $(($1 + $2)); }' >>math.sh
+        expect subtract 'subtract 5 3' 2
+    fi
+    ;;
+"Add divide"*)
+    if mentions 'Decision: down'; then
+        echo 'divide() { echo $(($1 / $2)); }' >>math.sh
+        expect divide 'divide 7 2' 3
+    elif mentions 'Decision: nearest'; then
+        echo 'divide() { echo $((($1 + $2 / 2) / $2)); }' >>math.sh
+        expect divide 'divide 7 2' 4
+    else
+        "$CREWBUS_DEMO_BIN" escalate --task "$CREWBUS_TASK_ID" --summary 'How should divide round?' \
+            --impact 'Callers will rely on it, so it is hard to change later.' \
+            --option 'down: 7 / 2 is 3 | as the shell does it' \
+            --option 'nearest: 7 / 2 is 4 | as people expect' \
+            --recommendation 'down, since it matches the shell'
+    fi
+    ;;
+esac

@@ -1,0 +1,125 @@
+//! The demo's temporary repository, and the real processes that work in it.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use crewbus_nats::Client;
+use crewbus_protocol::{Name, Repository, token::Token};
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use crate::{
+    bus::fetch,
+    group::Group,
+    home::Address,
+    project::{Project, git::Git},
+};
+
+const FILES: [(&str, &str); 5] = [
+    (".crewbus/config.toml", "[checks]\ndefault = \"sh check.sh\"\n"),
+    ("check.sh", ". ./greet.sh\n. ./math.sh\nfor test in tests/*.sh; do . \"./$test\"; done\necho 'all tests pass'\n"),
+    ("greet.sh", "hello() { echo \"Hello, $1\"; }\n"),
+    ("math.sh", "add() { echo $(($1 + $2)); }\n"),
+    ("tests/add.sh", "[ \"$(add 2 2)\" = 4 ] || exit 1\n"),
+];
+
+pub struct Stage {
+    /// The bus first, and then the crew.
+    processes: Vec<(String, Group, Child)>,
+    pub git: Git,
+    pub repository: Repository,
+    broker: PathBuf,
+    directory: TempDir,
+}
+
+impl Stage {
+    pub async fn build() -> Result<Self> {
+        let (broker, directory) =
+            (fetch::find_or_fetch().await?, tempfile::Builder::new().prefix("crewbus-demo-").tempdir()?);
+        let root = directory.path().join("project");
+        for (path, text) in FILES.map(|(path, text)| (root.join(path), text)) {
+            fs::create_dir_all(path.parent().expect("it is in the project"))?;
+            fs::write(path, text)?;
+        }
+        fs::write(directory.path().join("agent.sh"), include_str!("agent.sh"))?;
+        let git = Git::at(&root).by(&Name::chief());
+        for command in
+            [&["init", "--quiet", "--initial-branch=main"][..], &["add", "."], &["commit", "--quiet", "-m", "Begin"]]
+        {
+            git.run(command)?;
+        }
+        let repository = Project::containing(&root)?.context("git made no repository")?.repository()?;
+        Ok(Self { processes: Vec::new(), git, repository, broker, directory })
+    }
+
+    fn log_file(&self, name: &str) -> PathBuf {
+        self.directory.path().join(format!("{name}.log"))
+    }
+
+    /// Starts this program again, with none of the user's own bus in its environment.
+    fn spawn(&mut self, name: &str, args: &[&str]) -> Result<&mut Child> {
+        let program = std::env::current_exe()?;
+        let mut command = Command::new(&program);
+        std::env::vars_os()
+            .filter(|(name, _)| name.to_string_lossy().starts_with("CREWBUS_"))
+            .for_each(|(name, _)| _ = command.env_remove(name));
+        command
+            .env("CREWBUS_HOME", self.directory.path().join("home"))
+            .env("CREWBUS_NATS_SERVER", &self.broker)
+            .env("CREWBUS_DEMO_BIN", program);
+        command.args(["--chief", "--json"]).args(args).current_dir(&self.git.directory);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(self.log_file(name))?);
+        let group = Group::new()?;
+        let child = group.spawn(command)?;
+        self.processes.push((name.to_owned(), group, child));
+        Ok(&mut self.processes.last_mut().expect("just pushed").2)
+    }
+
+    /// Starts the bus, and connects to it as the Chief.
+    pub async fn start_bus(&mut self) -> Result<Client> {
+        let output =
+            self.spawn("bus", &["up", "--port", "0", "--http-port", "0"])?.stdout.as_mut().expect("it is piped");
+        let ready = BufReader::new(output).lines().next_line().await?.unwrap_or_default();
+        let address: Address =
+            crewbus_protocol::error::read_reply(ready.as_bytes()).context("the bus did not start")?;
+        let token: Token = fs::read_to_string(address.chief_token_file)?.parse()?;
+        Ok(Client::connect(&address.nats_url, &token).await?)
+    }
+
+    pub fn start_judge(&mut self) -> Result<()> {
+        self.spawn("judge", &["judge"]).map(drop)
+    }
+
+    pub fn start_worker(&mut self, name: &str) -> Result<()> {
+        let script = self.directory.path().join("agent.sh");
+        self.spawn(name, &["work", name, "--", "sh", &script.to_string_lossy()]).map(drop)
+    }
+
+    /// As `kill -9` does. Gives the process id.
+    pub fn kill(&mut self, name: &str) -> Result<u32> {
+        let (_, _, child) = self.processes.iter_mut().find(|(own, ..)| own == name).context("no such process")?;
+        let id = child.id().context("it has already exited")?;
+        Ok(child.start_kill().map(|()| id)?)
+    }
+
+    /// What the processes have said, for when the demo goes wrong.
+    pub fn logs(&self) -> String {
+        self.processes.iter().filter_map(|(name, ..)| fs::read_to_string(self.log_file(name)).ok()).collect()
+    }
+
+    /// Stops everything, and gives the project's path if it is to be kept.
+    pub async fn strike(mut self, keep: bool) -> Result<Option<PathBuf>> {
+        while let Some((_, group, mut child)) = self.processes.pop() {
+            group.stop(&mut child, Signal::SIGTERM).await?;
+        }
+        Ok(keep.then(|| self.directory.keep().join("project")))
+    }
+}

@@ -1,0 +1,89 @@
+//! Printing for people. Text from agents goes through [`line`] or [`block`], so that it cannot drive the terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{ContentArrangement, Table, presets};
+use crewbus_protocol::{Code, Refusal, Timestamp, spoken};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// Text on one line, with control characters and direction overrides spelled out.
+pub fn line(text: impl Display) -> String {
+    let mut safe = String::new();
+    for c in text.to_string().chars() {
+        match c {
+            '\n' | '\t' => safe.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_default()),
+            _ if c.is_control() => safe.extend(c.escape_default()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// Text of several lines, each indented.
+pub fn block(text: &str, indent: usize) -> String {
+    text.lines().map(|text| format!("{:indent$}{}", "", line(text))).collect::<Vec<_>>().join("\n")
+}
+
+/// Prints a line, in colour only on a terminal.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut out = anstream::stdout().lock();
+    writeln!(out, "{text}").and_then(|()| out.flush())
+}
+
+/// Prints a remark beside the result.
+pub fn note(text: impl Display) {
+    _ = writeln!(anstream::stderr(), "{text}");
+}
+
+/// A table with no rules, that wraps to the terminal.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(line)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let text = table.trim_fmt();
+    let (header, body) = text.split_once('\n').unwrap_or((&text, ""));
+    format!("{}\n{body}", paint(DIM, header))
+}
+
+pub fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(line).collect::<Vec<_>>().join(", ")
+}
+
+pub fn optional(value: Option<impl Display>) -> String {
+    value.map(line).unwrap_or_default()
+}
+
+pub fn ago(time: Timestamp) -> String {
+    let age = (chrono::Utc::now() - time).to_std().unwrap_or_default();
+    if age.as_secs() == 0 { "just now".to_owned() } else { format!("{} ago", spoken(age)) }
+}
+
+/// Prints a failure, and gives the exit code for it.
+pub fn report(error: &anyhow::Error, json: bool) -> u8 {
+    // Whoever was reading, such as `head`, has what it wanted.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return 0;
+    }
+    let refusal = error.downcast_ref::<Refusal>().cloned().unwrap_or_else(|| Code::Invalid.because(""));
+    let refusal = Refusal { message: format!("{error:#}"), ..refusal };
+    match json {
+        true => _ = print(&refusal.to_json()),
+        false => note(format!("{} {}", paint(BAD, "crewbus:"), block(&refusal.message, 0))),
+    }
+    refusal.code.exit_code()
+}

@@ -1,0 +1,91 @@
+//! Running git.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+use crewbus_protocol::{Name, task::Commit};
+
+/// Our commits are bookkeeping: no hook may veto them and no key signs them. The ledger will name them, so they
+/// are synced to disk.
+const SETTINGS: [&str; 6] = [
+    "core.hooksPath=/dev/null",
+    "commit.gpgSign=false",
+    "core.fsync=committed",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "core.fsmonitor=false",
+];
+/// Set when we are started from a git hook. They would turn our commands on the user's own tree.
+pub const REDIRECTS: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"];
+
+#[derive(Clone)]
+pub struct Git {
+    pub directory: PathBuf,
+    author: Option<Name>,
+}
+
+impl Git {
+    pub fn at(directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), author: None }
+    }
+
+    /// Commits under this agent's name, whatever identity the machine has or lacks.
+    pub fn by(self, author: &Name) -> Self {
+        Self { author: Some(author.clone()), ..self }
+    }
+
+    pub fn output(&self, args: &[&str]) -> Result<Output> {
+        let mut git = Command::new("git");
+        git.arg("-C").arg(&self.directory).args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
+        REDIRECTS.iter().for_each(|name| _ = git.env_remove(name));
+        git.envs(self.author.iter().flat_map(identity)).stdin(Stdio::null());
+        // In a group of its own, Ctrl-C leaves it to finish, and so to leave no lock file behind.
+        std::os::unix::process::CommandExt::process_group(&mut git, 0)
+            .output()
+            .context("cannot run git; is it installed?")
+    }
+
+    /// What the command printed, without the last newline.
+    pub fn run(&self, args: &[&str]) -> Result<String> {
+        let output = self.output(args)?;
+        if !output.status.success() {
+            let said = [output.stdout, output.stderr].concat();
+            bail!(
+                "`git {}` failed in {}: {}",
+                args[0],
+                self.directory.display(),
+                String::from_utf8_lossy(&said).trim()
+            );
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
+    }
+
+    pub fn succeeds(&self, args: &[&str]) -> Result<bool> {
+        Ok(self.output(args)?.status.success())
+    }
+
+    /// The commit that `revision` names, if this repository has it.
+    pub fn commit(&self, revision: &str) -> Result<Option<Commit>> {
+        let output =
+            self.output(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")])?;
+        Ok(String::from_utf8_lossy(&output.stdout).trim().parse().ok())
+    }
+
+    pub fn head(&self) -> Result<Commit> {
+        self.commit("HEAD")?.with_context(|| format!("{} has no commit checked out", self.directory.display()))
+    }
+}
+
+/// The variables that make git commit as an agent.
+pub fn identity(name: &Name) -> [(&'static str, String); 4] {
+    let email = format!("{name}@crewbus.invalid");
+    [
+        ("GIT_AUTHOR_NAME", name.to_string()),
+        ("GIT_COMMITTER_NAME", name.to_string()),
+        ("GIT_AUTHOR_EMAIL", email.clone()),
+        ("GIT_COMMITTER_EMAIL", email),
+    ]
+}

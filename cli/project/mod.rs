@@ -1,0 +1,150 @@
+//! The git repository that a command is run in: its name, its settings, and its files as resources.
+
+pub mod config;
+pub mod git;
+pub mod worktree;
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
+
+use self::{config::Config, git::Git};
+use crate::home::write_private;
+
+pub const INTEGRATION: &str = "crew/integration";
+
+pub struct Project {
+    /// At the top of the working tree that we are in.
+    pub git: Git,
+    /// The `.git` directory that all the repository's worktrees share.
+    pub common: PathBuf,
+}
+
+impl Project {
+    /// The repository that `directory` is in, if any.
+    pub fn containing(directory: &Path) -> Result<Option<Self>> {
+        let output = Git::at(directory).output(&[
+            "rev-parse",
+            "--path-format=absolute",
+            "--show-toplevel",
+            "--git-common-dir",
+        ])?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let paths = text.trim_end_matches('\n').split_once('\n').filter(|_| output.status.success());
+        Ok(paths.map(|(top, common)| Self { git: Git::at(Path::new(top)), common: common.into() }))
+    }
+
+    pub fn here() -> Result<Option<Self>> {
+        Self::containing(&std::env::current_dir()?)
+    }
+
+    pub fn required() -> Result<Self> {
+        Self::here()?.context("this is not in a git repository; go to the project's directory")
+    }
+
+    /// The settings as they are on disk in the user's own tree. They name the branch and the repository, but their
+    /// commands count only once they are committed.
+    pub fn draft_config(&self) -> Result<Config> {
+        let own_tree = self.common.parent().filter(|_| self.common.ends_with(".git")).unwrap_or(&self.git.directory);
+        let mut bytes = Vec::new();
+        match std::fs::File::open(own_tree.join(config::PATH)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            file => {
+                _ = file
+                    .and_then(|file| file.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+                    .with_context(|| format!("cannot read {}", config::PATH))?
+            }
+        }
+        Ok(Config::parse(&bytes)?)
+    }
+
+    /// The tip of the user's branch: `base`, or else what their own tree has checked out.
+    pub fn base(&self) -> Result<Commit> {
+        let shared = Git::at(&self.common);
+        if let Some(base) = self.draft_config()?.base {
+            return shared
+                .commit(&base)?
+                .with_context(|| format!("base = {base:?} in {} names no branch of this repository", config::PATH));
+        }
+        if std::fs::read_to_string(self.common.join("HEAD"))?.starts_with("ref: refs/heads/crew/") {
+            bail!(
+                "the crew's own branch is checked out; switch back to yours, or name it as `base` in {}",
+                config::PATH
+            );
+        }
+        shared.commit("HEAD")?.context("this repository has no commit yet; make one first")
+    }
+
+    /// The settings committed at `base`. No agent's change to them counts until the user merges it.
+    pub fn config_at(&self, base: &Commit) -> Result<Config> {
+        let output = self.git.output(&["cat-file", "blob", &format!("{base}:{}", config::PATH)])?;
+        Ok(Config::parse(if output.status.success() { &output.stdout } else { &[] })?)
+    }
+
+    /// What its worktrees and clones have in common, and other repositories do not.
+    pub fn repository(&self) -> Result<Repository> {
+        if let Some(named) = self.draft_config()?.repository {
+            return Ok(named);
+        }
+        // Finding the root walks the whole history, so the answer is kept.
+        let kept = self.common.join("crewbus/root");
+        if let Some(root) = std::fs::read_to_string(&kept).ok().and_then(|text| text.parse().ok()) {
+            return Ok(root);
+        }
+        if self.common.join("shallow").exists() {
+            bail!(
+                "a shallow clone has no root commit to be known by; put repository = \"NAME\" in {}, in every clone",
+                config::PATH
+            );
+        }
+        let root = self.git.run(&["rev-list", "--first-parent", "--max-parents=0", self.base()?.as_str(), "--"])?;
+        _ = write_private(&kept, &root);
+        root.parse().map_err(anyhow::Error::msg)
+    }
+}
+
+/// The repository that we are in, if we are in one.
+pub fn current_repository() -> Result<Option<Repository>> {
+    Project::here()?.map(|project| project.repository()).transpose()
+}
+
+/// Reads resources as they are typed: `class:id`, or a path or glob from the current directory.
+pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
+    let mut known: Option<(PathBuf, Repository)> = None;
+    let mut read = |word: &String| -> Result<Resource> {
+        if Resource::has_class(word) {
+            return Ok(word.parse().map_err(|why| Refusal::invalid("resources", why))?);
+        }
+        let (existing, rest) = resolve(word)?;
+        let (top, repository) = match &known {
+            Some((top, repository)) if existing.starts_with(top) => (top, repository),
+            _ => {
+                let directory = existing.ancestors().find(|path| path.is_dir()).expect("the root is a directory");
+                let outside = format!(
+                    "{word} is not in a git repository; a resource that is not a file is written class:id, such as port:8080"
+                );
+                let project = Project::containing(directory)?.ok_or_else(|| Refusal::invalid("resources", outside))?;
+                let (top, repository) = known.insert((project.git.directory.canonicalize()?, project.repository()?));
+                (&*top, &*repository)
+            }
+        };
+        let is_directory = word.ends_with(['/', '\\']) || (rest.as_os_str().is_empty() && existing.is_dir());
+        let path: PathBuf = existing.strip_prefix(top)?.components().chain(rest.components()).collect();
+        let path = format!("{}{}", path.display(), if is_directory { "/" } else { "" });
+        Ok(Resource::file(repository, &path).map_err(|why| Refusal::invalid("resources", why))?)
+    };
+    words.iter().map(&mut read).collect()
+}
+
+/// Splits a path into the part that exists, with its links followed, and the rest.
+fn resolve(word: &str) -> Result<(PathBuf, PathBuf)> {
+    let path = std::path::absolute(word).map_err(|_| Refusal::invalid("resources", "a path cannot be empty"))?;
+    let found = path
+        .ancestors()
+        .find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?.to_owned())));
+    Ok(found.expect("the root exists"))
+}

@@ -1,0 +1,82 @@
+//! The agent's side. A wrapper heartbeats, renews and releases, so that nothing rests on a model remembering to.
+
+mod attempt;
+mod brief;
+mod capture;
+pub mod guard;
+mod idle;
+pub mod judge;
+mod keeper;
+mod presence;
+pub mod run;
+mod supervise;
+mod trial;
+pub mod work;
+
+use std::{ffi::OsString, time::Duration};
+
+use anyhow::{Context, Result};
+use crewbus_protocol::{Code, Name, Refusal};
+use tokio::process::Command;
+
+use crate::{
+    input,
+    output::{DIM, line, note, paint},
+};
+
+/// As long as a wait can be. Those who want longer ask again.
+const LONG_WAIT: Duration = Duration::from_secs(24 * 3_600);
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Pace {
+    /// How often to report and renew; a right lasts four of these
+    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = heartbeat)]
+    heartbeat: Duration,
+}
+
+fn heartbeat(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(300);
+    Some(input::duration(text)?)
+        .filter(|heartbeat| allowed.contains(heartbeat))
+        .ok_or_else(|| "choose between 100ms and 5m".to_owned())
+}
+
+impl Pace {
+    /// A few heartbeats, since a holder that goes silent is waited out before its right is granted again.
+    fn ttl(self) -> Duration {
+        (self.heartbeat * 4).max(Duration::from_secs(2))
+    }
+}
+
+/// The user's command, found now so that a typing mistake costs no attempt and a worktree changes nothing.
+struct Program(Vec<OsString>);
+
+impl Program {
+    fn find(mut words: Vec<OsString>) -> Result<Self> {
+        let found = which::which(&words[0])
+            .ok()
+            .with_context(|| format!("{} is not a program that can be run", words[0].display()))?;
+        words[0] = std::path::absolute(found)?.into();
+        Ok(Self(words))
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]);
+        command
+    }
+}
+
+fn say(name: &Name, text: impl std::fmt::Display) {
+    note(format!("{} {}", paint(DIM, format!("[{name}]")), line(text)));
+}
+
+/// Repeats a call for as long as the bus is away. It is for requests that do no harm twice.
+async fn persist<T>(call: impl AsyncFn() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    loop {
+        match call().await {
+            Err(refusal) if refusal.code == Code::Unavailable => {}
+            answer => return answer,
+        }
+    }
+}

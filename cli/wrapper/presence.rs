@@ -1,0 +1,242 @@
+//! One run of an agent, from its `register` to its `deregister`.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Name, Refusal, Role, RunId,
+    access::Authenticate,
+    asp::{AspEvent, EventType},
+    lease::Keep,
+    token::Token,
+};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tokio::{
+    process::Command,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use uuid::Uuid;
+
+use super::{Pace, guard::Guard, say};
+use crate::{
+    commands::token::issue,
+    group::Interrupts,
+    home::Home,
+    session::{self, Intent, Session},
+};
+
+/// How long a wrapper repeats one request. It is half the time for which the bus remembers the request's id.
+const PATIENCE: Duration = Duration::from_secs(300);
+const FAREWELL: Duration = Duration::from_secs(2);
+/// What a wrapper sets for its command. A check gets none of them.
+pub const VARIABLES: [&str; 10] = [
+    "CREWBUS_TOKEN",
+    "CREWBUS_SERVICE_CREDS",
+    "CREWBUS_AGENT",
+    "CREWBUS_RUN",
+    "CREWBUS_FENCE",
+    "CREWBUS_FENCE_FOR",
+    "CREWBUS_TASK_ID",
+    "CREWBUS_TASK_TITLE",
+    "CREWBUS_ATTEMPT",
+    "CREWBUS_URL",
+];
+
+/// Why a wrapper must stop what it is doing.
+pub enum Stop {
+    Signal(Signal),
+    /// The bus no longer accepts this run.
+    Refused(Refusal),
+}
+
+pub struct Presence {
+    pub client: Client,
+    pub pace: Pace,
+    pub token: Token,
+    pub guard: Guard,
+    url: String,
+    run: RunId,
+    reporter: Reporter,
+    interrupts: Interrupts,
+    /// Each ends only with a refusal.
+    chores: JoinSet<Refusal>,
+}
+
+#[derive(Clone)]
+struct Reporter {
+    client: Client,
+    seq: Arc<AtomicU64>,
+    busy: Arc<AtomicBool>,
+}
+
+pub fn own_event(name: &Name, event_type: EventType, seq: u64, fields: Value) -> AspEvent {
+    AspEvent::new(event_type, name.as_str(), Uuid::new_v4().to_string(), seq, chrono::Utc::now(), fields)
+}
+
+impl Reporter {
+    fn event(&self, event_type: EventType, fields: Value) -> AspEvent {
+        own_event(self.client.me(), event_type, self.seq.fetch_add(1, Relaxed), fields)
+    }
+
+    async fn heartbeat(self, every: Duration) -> Refusal {
+        let mut is_away = false;
+        loop {
+            let next = Instant::now() + every;
+            let lifecycle = if self.busy.load(Relaxed) { "busy" } else { "idle" };
+            match self.client.call(&self.event(EventType::Heartbeat, json!({ "lifecycle": lifecycle }))).await {
+                Ok(_) if std::mem::take(&mut is_away) => say(self.client.me(), "the bus is back"),
+                Ok(_) => {}
+                Err(refusal) if refusal.code != Code::Unavailable => return refusal,
+                Err(_) if !std::mem::replace(&mut is_away, true) => {
+                    say(self.client.me(), "the bus is away; waiting for it")
+                }
+                Err(_) => {}
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    /// Renews the leases that the command takes for itself.
+    async fn keep_leases(self, every: Duration) -> Refusal {
+        loop {
+            let next = Instant::now() + every;
+            if self.busy.load(Relaxed) {
+                _ = self.client.call(&Keep {}).await;
+            }
+            sleep_until(next).await;
+        }
+    }
+}
+
+/// The agent's own token: the one given, or else one that the Chief's issues once and the home keeps.
+async fn credential(session: &Session, url: &str, name: &Name, role: Option<Role>) -> Result<Token> {
+    let given = session.token(Intent::Change)?;
+    if given.name == *name && !name.is_chief() {
+        return Ok(given);
+    }
+    let (home, chief) = (Home::find()?, Client::connect(url, &given).await?);
+    let refused = |refusal: Refusal| match refusal.code {
+        Code::Forbidden => Code::Forbidden.because(format!(
+            "the token is {0}'s, and cannot start {name}; use the name {0}, or {name}'s token",
+            given.name
+        )),
+        _ => refusal,
+    };
+    if name.is_reserved() {
+        return Err(Refusal::invalid("name", format!("{name} is reserved; give the agent a name of its own")).into());
+    }
+    if let Some(kept) = home.token(&given.workspace, name) {
+        match chief.call(&Authenticate { name: name.clone(), token_hash: kept.hash() }).await {
+            Ok(reply) if role.is_none_or(|role| reply.member.roles.contains(&role)) => return Ok(kept),
+            Err(refusal) if refusal.code != Code::NotFound => return Err(refused(refusal).into()),
+            _ => {}
+        }
+    }
+    let members = chief.all(|cursor| crewbus_protocol::access::List { cursor }).await.map_err(refused)?;
+    let roles =
+        members.into_iter().filter(|member| member.name == *name).flat_map(|member| member.roles).chain(role).collect();
+    let (token, _) = issue(&chief, name, roles, Vec::new()).await?;
+    home.save_token(&token).map(|()| token)
+}
+
+impl Presence {
+    /// `capability` tells others what this process is there for.
+    pub async fn begin(
+        session: &Session,
+        name: &Name,
+        role: Option<Role>,
+        capability: &str,
+        pace: Pace,
+    ) -> Result<Self> {
+        let url = session::url()?;
+        let token = credential(session, &url, name, role).await?;
+        let interval = pace.heartbeat.as_millis().div_ceil(1000) as u64;
+        let register = own_event(
+            name,
+            EventType::Register,
+            0,
+            json!({ "heartbeatIntervalSec": interval, "capabilities": [capability] }),
+        );
+        let run: RunId = register.event_id.parse().expect("a UUID is a run id");
+        let client = Client::connect(&url, &token).await?.in_run(Some(run.clone()));
+        let (interrupts, guard) = (Interrupts::listen()?, Guard::start(&url, &token, &run)?);
+        client.call(&register).await?;
+
+        let reporter = Reporter {
+            client: client.clone().with_patience(pace.heartbeat),
+            seq: Arc::new(1.into()),
+            busy: Arc::default(),
+        };
+        let mut chores = JoinSet::new();
+        chores.spawn(reporter.clone().heartbeat(pace.heartbeat));
+        chores.spawn(reporter.clone().keep_leases(pace.heartbeat));
+        Ok(Self { client: client.with_patience(PATIENCE), pace, token, guard, url, run, reporter, interrupts, chores })
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.token.name
+    }
+
+    pub fn say(&self, text: impl std::fmt::Display) {
+        say(self.name(), text);
+    }
+
+    pub fn set_busy(&self, busy: bool) {
+        self.reporter.busy.store(busy, Relaxed);
+    }
+
+    /// Lets a command speak as this agent, in this run.
+    pub fn equip(&self, command: &mut Command) {
+        VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        command
+            .env("CREWBUS_URL", &self.url)
+            .env("CREWBUS_TOKEN", self.token.reveal())
+            .env("CREWBUS_RUN", self.run.as_str());
+        command.env("CREWBUS_AGENT", self.name().as_str()).env("CREWBUS_WORKSPACE", self.token.workspace.as_str());
+        // A relative one would point elsewhere from a worktree.
+        command.envs(Home::find().ok().map(|home| ("CREWBUS_HOME", home.path().to_owned())));
+    }
+
+    pub async fn stopped(&mut self) -> Stop {
+        tokio::select! {
+            signal = self.interrupts.next() => Stop::Signal(signal),
+            Some(Ok(refusal)) = self.chores.join_next() => Stop::Refused(refusal),
+        }
+    }
+
+    /// Runs `work`, unless the wrapper has to stop first.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
+        tokio::select! {
+            biased;
+            stop = self.stopped() => Err(stop),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Says goodbye, which frees all that the run still holds. If the bus is away, the countdowns do that instead.
+    pub async fn end(mut self) {
+        self.chores.shutdown().await;
+        let farewell = self.reporter.event(EventType::Deregister, json!({}));
+        _ = self.client.with_patience(FAREWELL).call(&farewell).await;
+        self.guard.dismiss();
+    }
+}
+
+impl Stop {
+    /// A signal is a clean way to end.
+    pub fn into_result(self) -> Result<()> {
+        match self {
+            Self::Signal(_) => Ok(()),
+            Self::Refused(refusal) => Err(refusal.into()),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Runs a command only while the right that it works under is sure.
+
+use std::{
+    process::ExitStatus,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use crewbus_protocol::Refusal;
+use nix::sys::signal::Signal;
+use tokio::{process::Command, time::sleep};
+
+use super::{
+    keeper::{GLANCE, Keeper, Right},
+    presence::{Presence, Stop},
+};
+use crate::group::Group;
+
+pub enum Ended {
+    Exited(ExitStatus),
+    TimedOut,
+    Lost(Refusal),
+    Stopped(Stop),
+}
+
+#[derive(Default)]
+pub struct Terms<'a> {
+    pub keeper: Option<&'a mut Keeper>,
+    pub time_limit: Option<Duration>,
+    pub interactive: bool,
+}
+
+/// However it ends, nothing of the command's process group is left running.
+pub async fn supervise(command: Command, presence: &mut Presence, mut terms: Terms<'_>) -> Result<Ended> {
+    if let Some(keeper) = &mut terms.keeper {
+        match presence.unless_stopped(keeper.confirmed()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(refusal)) => return Ok(Ended::Lost(refusal)),
+            Err(stop) => return Ok(Ended::Stopped(stop)),
+        }
+    }
+    let mut group = Group::new()?;
+    presence.guard.watch(Some(&group));
+    if terms.interactive {
+        group.take_terminal();
+    }
+    let ended = watch_over(&group, command, presence, &terms).await;
+    drop(group);
+    presence.guard.watch(None);
+    ended
+}
+
+async fn watch_over(group: &Group, command: Command, presence: &mut Presence, terms: &Terms<'_>) -> Result<Ended> {
+    let (mut child, began, mut frozen) = (group.spawn(command)?, Instant::now(), false);
+    let ended = loop {
+        tokio::select! {
+            status = child.wait() => return Ok(Ended::Exited(status?)),
+            stop = presence.stopped() => break Ended::Stopped(stop),
+            () = sleep(GLANCE) => {}
+        }
+        match terms.keeper.as_ref().map_or(Right::Held, |keeper| keeper.right()) {
+            Right::Lost(refusal) => break Ended::Lost(refusal),
+            // The bus may be restarting, and then the right is still ours. Only a refusal says that it is not.
+            Right::Unconfirmed if !std::mem::replace(&mut frozen, true) => {
+                group.signal(Signal::SIGSTOP);
+                presence.say("no renewal has been answered in time, so the command is frozen until one is");
+            }
+            Right::Held if std::mem::take(&mut frozen) => {
+                group.signal(Signal::SIGCONT);
+                presence.say("renewed; the command goes on");
+            }
+            Right::Unconfirmed => {}
+            Right::Held => group.resume_if_suspended(),
+        }
+        if terms.time_limit.is_some_and(|limit| began.elapsed() > limit) {
+            break Ended::TimedOut;
+        }
+    };
+    // A command may tidy up when asked to stop, but not once it has no right to write.
+    let signal = match ended {
+        Ended::Stopped(Stop::Signal(signal)) if !frozen => signal,
+        _ => Signal::SIGKILL,
+    };
+    group.stop(&mut child, signal).await?;
+    Ok(ended)
+}

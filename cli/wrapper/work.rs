@@ -1,0 +1,147 @@
+//! `crewbus work`: claims tasks one after another, and makes an attempt at each.
+
+use std::{ffi::OsString, time::Duration};
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Name, Refusal, Repository, Role, count,
+    delegation::{Claim, Claimed},
+};
+use serde::Serialize;
+
+use super::{
+    LONG_WAIT, Pace, Program,
+    attempt::{Attempt, Attempted},
+    idle::{Lookout, Until},
+    presence::Presence,
+};
+use crate::{
+    input,
+    project::{Project, worktree::Worktree},
+    session::Session,
+};
+
+/// A worker that is waiting anyway need not see every change of a busy board.
+const BOARD_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The command runs in a worktree, with the task's brief on standard input and CREWBUS_TASK_ID and CREWBUS_TASK_TITLE \
+set. Exit 0 commits its changes and submits them; anything else fails the attempt.\n\nExample:\n  crewbus work ana -- claude -p --permission-mode acceptEdits"
+)]
+pub struct Args {
+    /// The agent to work as; a new name is registered
+    name: Name,
+    #[command(flatten)]
+    until: Until,
+    #[command(flatten)]
+    pace: Pace,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    submitted: usize,
+    failed: usize,
+}
+
+/// What stays the same from one attempt to the next.
+pub struct Bench {
+    pub project: Project,
+    pub repository: Repository,
+    pub worktree: Worktree,
+}
+
+impl Bench {
+    pub fn set_up(name: &Name) -> Result<Self> {
+        let project = Project::required()?;
+        project.config_at(&project.base()?)?;
+        Ok(Self { repository: project.repository()?, worktree: Worktree::claim(&project, name)?, project })
+    }
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<()> {
+    let (program, bench) = (Program::find(args.command)?, Bench::set_up(&args.name)?);
+    let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), "work", args.pace).await?;
+    presence.say(format!("waiting for tasks in {}", bench.project.git.directory.display()));
+    let mut tally = Tally::default();
+    let result = work(&program, &bench, args.until, &mut presence, &mut tally).await;
+    presence.end().await;
+    result?;
+    session.show(&tally, |tally| {
+        format!(
+            "{} submitted {} and failed {}.",
+            args.name,
+            count(tally.submitted, "task"),
+            count(tally.failed, "attempt")
+        )
+    })
+}
+
+async fn work(
+    program: &Program,
+    bench: &Bench,
+    until: Until,
+    presence: &mut Presence,
+    tally: &mut Tally,
+) -> Result<()> {
+    let client = presence.client.clone();
+    let claim = Claim {
+        id: None,
+        repository: Some(bench.repository.clone()),
+        ttl_ms: input::millis(Some(presence.pace.ttl())),
+    };
+    loop {
+        presence.set_busy(false);
+        let claimed = match presence
+            .unless_stopped(next_task(&client, &claim, Lookout::new(&client, &bench.repository, until)))
+            .await
+        {
+            Ok(Ok(Some(claimed))) => claimed,
+            Ok(idle) => return Ok(idle.map(drop)?),
+            Err(stop) => return stop.into_result(),
+        };
+        presence.set_busy(true);
+        match Attempt::new(claimed, bench, presence).make(program).await? {
+            Attempted::Submitted => tally.submitted += 1,
+            Attempted::Failed => tally.failed += 1,
+            Attempted::Ended => {}
+            Attempted::Stopped(stop) => return stop.into_result(),
+        }
+    }
+}
+
+/// `None` once the crew is idle, if that was asked for.
+async fn next_task(client: &Client, claim: &Claim, mut lookout: Lookout) -> Result<Option<Claimed>, Refusal> {
+    let claiming = async {
+        loop {
+            match client.wait(claim, LONG_WAIT).await {
+                // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.
+                Err(Refusal {
+                    code: Code::NothingReady | Code::AgentPaused | Code::Unavailable | Code::StaleFence,
+                    ..
+                }) => {}
+                claimed => return claimed.map(Some),
+            }
+            tokio::time::sleep(BOARD_PAUSE).await;
+        }
+    };
+    let is_wanted = lookout.is_wanted();
+    let idling = async {
+        loop {
+            tokio::time::sleep(BOARD_PAUSE).await;
+            let board = lookout.next().await?;
+            if lookout.is_over(&board) {
+                return Ok(None);
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        claimed = claiming => claimed,
+        idle = idling, if is_wanted => idle,
+    }
+}

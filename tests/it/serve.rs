@@ -1,0 +1,84 @@
+//! Services as separate processes, on a broker that crewbus did not start.
+
+use std::{
+    net::{TcpListener, TcpStream},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use crate::{
+    support::{Caller, Process, nats_server, until},
+    up::health,
+};
+
+struct Deployment {
+    chief: Caller,
+    _broker: Process,
+    _home: TempDir,
+}
+
+impl Deployment {
+    fn new(edit: impl Fn(String) -> String) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let written = Caller::chief(home.path()).ok(&["broker-config", "own", "--port", &port.to_string()]);
+        let field = |name: &str| written[name].as_str().unwrap();
+        std::fs::write(field("config"), edit(std::fs::read_to_string(field("config")).unwrap())).unwrap();
+        let broker = Process::spawn(Command::new(nats_server()).args(["-c", field("config")]));
+        until("the broker listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        let chief = Caller::chief(home.path())
+            .with("CREWBUS_URL", field("nats_url"))
+            .with("CREWBUS_SERVICE_CREDS", field("service_creds"));
+        Self { chief, _broker: broker, _home: home }
+    }
+
+    fn serve(&self, services: &[&str]) -> Process {
+        let mut process = self.chief.spawn(&[&["serve", "--http-port", "0"], services].concat());
+        assert_eq!(process.ready()["ok"], true);
+        process
+    }
+}
+
+#[test]
+fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
+    let bus = Deployment::new(|config| config);
+    let mut front = bus.serve(&["delegation", "gateway", "ledger"]);
+    let _rest = [bus.serve(&["access"]), bus.serve(&["registry", "mail", "escalation", "status"])];
+    let http_url = front.ready()["http_url"].as_str().unwrap().to_owned();
+    assert!(health(&http_url).contains("no process leads lease;"));
+    assert!(bus.chief.text(&["doctor"]).contains("crewbus serve lease`"));
+
+    let ana = bus.chief.enrol("ana", "agent");
+    let id = bus.chief.add("needs a lease", &["--files", "port:80"]);
+    assert!(ana.refused(&["task", "claim"], "unavailable")["message"].as_str().unwrap().contains("lease service"));
+    let _lease = bus.serve(&["lease"]);
+    let task = &ana.ok(&["task", "claim", "--wait", "30s"])["task"];
+    assert_eq!((&task["id"], &task["attempts"]), (&id.into(), &1.into()));
+    assert!(health(&http_url).starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn a_standby_takes_over_with_every_right_intact() {
+    let bus = Deployment::new(|config| config);
+    let (mut first, mut second) = (bus.serve(&["all"]), bus.serve(&["all"]));
+    let (ana, bo) = (bus.chief.enrol("ana", "agent"), bus.chief.enrol("bo", "agent"));
+    let fence = ana.ok(&["lease", "acquire", "port:80", "--ttl", "10m"])["lease"]["fence"].as_u64().unwrap();
+    let mut waiter = bo.spawn(&["lease", "acquire", "port:80", "--wait", "80s"]);
+    until("bo is in line", || bus.chief.ok(&["lease", "list"])["waiters"][0]["agent"] == "bo");
+
+    first.kill();
+    until("the standby answers", || bus.chief.call(&["status"]).code == 0);
+    assert_eq!(bus.chief.refused(&["lease", "acquire", "port:80"], "lease_held")["holder"], "ana");
+    let _third = bus.serve(&["all"]);
+    assert_eq!(second.terminate(), 0);
+    until("the next standby answers", || bus.chief.call(&["status"]).code == 0);
+    ana.ok(&["lease", "release", "port:80"]);
+    assert_eq!((waiter.exit_code(), waiter.ready()["lease"]["fence"].as_u64()), (0, Some(fence + 1)));
+}
+
+#[test]
+fn a_broker_that_does_not_sync_is_warned_about() {
+    let bus = Deployment::new(|config| config.replace("\"always\"", "\"2m\""));
+    assert!(bus.serve(&["lease"]).stderr().contains("sync_interval: always"));
+}
