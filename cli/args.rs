@@ -1,24 +1,31 @@
 //! The command line. Each command's own flags are beside its code.
 
-use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
+use crewbus_protocol::Code;
 
 use crate::{
     bus,
     commands::{agent, escalation, lease, log, mail, task, token, why},
-    demo,
+    demo, operator, output,
     session::Session,
     wrapper,
 };
 
 const GETTING_STARTED: &str = "\
 Getting started, in a git repository:
-  crewbus up                                          start the bus
+  crewbus up                          start the bus
   crewbus task add \"Fix the parser\" --check \"make test\"
-  crewbus work ana -- YOUR-AGENT                      give tasks to an agent
-  crewbus judge                                       check results, and merge them into crew/integration
-  crewbus status                                      see what needs you
+  crewbus work ana -- YOUR-AGENT      give tasks to an agent
+  crewbus judge                       check results and merge them
+  crewbus status                      see what needs you
 
-Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused, 4 bus unreachable or outcome unknown.";
+Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused,
+4 bus unreachable or outcome unknown.";
 
 /// Lets several AI agents work on one project without colliding.
 #[derive(Parser)]
@@ -76,10 +83,24 @@ pub enum Command {
     Token(token::Command),
     /// Look for faults in the set-up, and say how to cure them
     Doctor,
+    /// Save every workspace's ledger to a file, while the bus runs
+    Backup(operator::backup::Args),
+    /// Fill an empty home from a backup
+    Restore(operator::restore::Args),
+    /// Verify, export and archive the ledger
+    #[command(subcommand)]
+    Ledger(operator::ledger::Command),
+    /// Add and list workspaces
+    #[command(subcommand)]
+    Workspace(operator::workspace::Command),
     /// Run some of the services against a broker of your own
     Serve(bus::serve::Args),
-    /// Write the configuration and credentials for a broker of your own
+    /// List the processes that run services, and which of them lead
+    Services(operator::instances::Args),
+    /// Write the configuration for a broker, a cluster or an existing NATS deployment
     BrokerConfig(bus::config::Args),
+    /// Run one nats-server from that configuration, and keep it running
+    Broker(bus::broker::Args),
     /// Clean up after a wrapper that dies
     #[command(hide = true)]
     Guard,
@@ -89,4 +110,20 @@ impl Command {
     pub fn runs_long(&self) -> bool {
         matches!(self, Self::Demo(_) | Self::Up(_) | Self::Serve(_) | Self::Work(_) | Self::Judge(_) | Self::Run(_))
     }
+}
+
+/// Prints help, or a mistake in the command line.
+pub fn report(error: &clap::Error) -> ExitCode {
+    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if error.use_stderr() && wants_json {
+        _ = output::print(&Code::Invalid.because(error.to_string().trim()).to_json());
+    }
+    _ = error.print();
+    let stray = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    if stray.is_some_and(|word| !word.to_string().starts_with('-')) {
+        output::note(
+            "Put quotes round a text of several words, and round a glob so that the shell does not expand it.",
+        );
+    }
+    ExitCode::from(error.exit_code() as u8)
 }

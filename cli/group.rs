@@ -4,6 +4,7 @@
 //! group only after that, so there is no moment at which a `kill -9` of this process would leave it running.
 
 use std::{
+    collections::BTreeSet,
     io::{IsTerminal, stdin},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{ExitStatus, Stdio},
@@ -30,6 +31,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Group {
     anchor: std::process::Child,
+    /// An interactive shell moves to a group of its own, which has this id.
+    command: Option<Pid>,
     has_terminal: bool,
 }
 
@@ -37,21 +40,38 @@ impl Group {
     pub fn new() -> Result<Self> {
         let mut anchor = std::process::Command::new("/bin/sh");
         anchor.args(["-c", ANCHOR]).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { anchor: anchor.process_group(0).spawn().context("cannot start /bin/sh")?, has_terminal: false })
+        Ok(Self {
+            anchor: anchor.process_group(0).spawn().context("cannot start /bin/sh")?,
+            command: None,
+            has_terminal: false,
+        })
     }
 
-    pub fn id(&self) -> Pid {
+    /// The groups that the command may be in.
+    pub fn ids(&self) -> impl Iterator<Item = Pid> {
+        [self.id()].into_iter().chain(self.command)
+    }
+
+    fn id(&self) -> Pid {
         Pid::from_raw(self.anchor.id() as i32)
     }
 
     /// Takes the command, so that the pipes which it was given are closed on this side.
-    pub fn spawn(&self, mut command: Command) -> Result<Child> {
+    pub fn spawn(&mut self, mut command: Command) -> Result<Child> {
         let child = command.process_group(self.id().as_raw()).spawn();
-        child.with_context(|| format!("cannot start {}", command.as_std().get_program().display()))
+        let child = child.with_context(|| format!("cannot start {}", command.as_std().get_program().display()))?;
+        self.command = child.id().map(|id| Pid::from_raw(id as i32));
+        Ok(child)
     }
 
     pub fn signal(&self, signal: Signal) {
-        _ = killpg(self.id(), signal);
+        let job = self
+            .has_terminal
+            .then(|| tcgetpgrp(stdin()).ok())
+            .flatten()
+            .filter(|job| *job != getpgrp() && job.as_raw() > 1);
+        let groups: BTreeSet<_> = self.ids().chain(job).collect();
+        groups.into_iter().for_each(|group| _ = killpg(group, signal));
     }
 
     /// Sends `signal`, and kills the group if `child` has not exited soon after.
@@ -69,12 +89,17 @@ impl Group {
             stdin().is_terminal() && tcgetpgrp(stdin()) == Ok(getpgrp()) && tcsetpgrp(stdin(), self.id()).is_ok();
     }
 
-    /// Undoes Ctrl-Z, which would leave the terminal with a stopped job that no shell knows of.
-    pub fn resume_if_suspended(&self) {
-        let flags = WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG;
-        if self.has_terminal && matches!(waitpid(self.id(), Some(flags)), Ok(WaitStatus::Stopped(_, Signal::SIGTSTP))) {
-            self.signal(Signal::SIGCONT);
+    /// Whether the group has been stopped for using a terminal that it was not given. Ctrl-Z is undone, since it would
+    /// leave the terminal with a stopped job that no shell knows of.
+    pub fn wants_terminal(&self) -> bool {
+        match waitpid(self.id(), Some(WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::Stopped(_, Signal::SIGTSTP | Signal::SIGSTOP)) if self.has_terminal => {
+                self.signal(Signal::SIGCONT)
+            }
+            Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => return !self.has_terminal,
+            _ => {}
         }
+        false
     }
 }
 

@@ -5,12 +5,21 @@ use std::{
     io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
+use crewbus_nats::Endpoint;
 use crewbus_protocol::{Name, Workspace, token::Token};
 use serde::{Deserialize, Serialize};
 
+/// `up` holds the first for as long as its broker lives, and the second until it is ready.
+pub const UP_LOCK: &str = "up.lock";
+pub const STARTING_LOCK: &str = "starting.lock";
+/// How long an `up` that was started just before us may take to show itself.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
 pub struct Home(PathBuf);
 
 /// Where the bus that `up` last started listens.
@@ -20,6 +29,15 @@ pub struct Address {
     pub http_url: String,
     pub workspace: Workspace,
     pub chief_token_file: PathBuf,
+    /// The certificate to trust, if the bus made its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Address {
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { url: self.nats_url.clone(), ca: self.ca_file.clone() }
+    }
 }
 
 /// A variable's value. An empty one counts as unset.
@@ -78,6 +96,15 @@ impl Home {
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.join(name)
+    }
+
+    /// Waits for a bus that is starting, so that `crewbus up &` can be followed at once by a command.
+    pub fn await_start(&self) {
+        let is_running = File::open(self.join(UP_LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err());
+        if !is_running {
+            std::thread::sleep(HEAD_START);
+        }
+        _ = File::open(self.join(STARTING_LOCK)).and_then(|lock| lock.lock_shared());
     }
 
     pub fn address(&self) -> Option<Address> {

@@ -7,6 +7,7 @@ mod demo;
 mod group;
 mod home;
 mod input;
+mod operator;
 mod output;
 mod project;
 mod session;
@@ -25,7 +26,10 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    let Cli { command, session } = Cli::parse();
+    let Cli { command, session } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return args::report(&error),
+    };
     // The long-running commands call git on the main thread, and must heartbeat meanwhile.
     let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = runtime.enable_all().build().expect("the system can start a thread");
@@ -41,6 +45,12 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Up(args) => bus::up::run(args, session).await,
         Command::Serve(args) => bus::serve::run(args, session).await,
         Command::BrokerConfig(args) => bus::config::run(args, session),
+        Command::Broker(args) => bus::broker::run(args).await,
+        Command::Services(args) => operator::instances::run(args, session).await,
+        Command::Workspace(command) => operator::workspace::run(command, session).await,
+        Command::Ledger(command) => operator::ledger::run(command, session).await,
+        Command::Backup(args) => operator::backup::run(args, session).await,
+        Command::Restore(args) => operator::restore::run(args, session).await,
         Command::Work(args) => wrapper::work::run(args, session).await,
         Command::Judge(args) => wrapper::judge::run(args, session).await,
         Command::Guard => wrapper::guard::run(session).await,

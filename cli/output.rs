@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
 };
 
 use anstyle::{AnsiColor, Style};
@@ -36,6 +36,16 @@ pub fn line(text: impl Display) -> String {
 /// Text of several lines, each indented.
 pub fn block(text: &str, indent: usize) -> String {
     text.lines().map(|text| format!("{:indent$}{}", "", line(text))).collect::<Vec<_>>().join("\n")
+}
+
+/// On a terminal, breaks a long line between words and indents what follows.
+pub fn wrap(text: &str, indent: usize) -> String {
+    if !io::stdout().is_terminal() {
+        return text.to_owned();
+    }
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::with_termwidth().subsequent_indent(&indent).break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 
 /// Prints a line, in colour only on a terminal.
@@ -83,7 +93,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> u8 {
     let refusal = Refusal { message: format!("{error:#}"), ..refusal };
     match json {
         true => _ = print(&refusal.to_json()),
-        false => note(format!("{} {}", paint(BAD, "crewbus:"), block(&refusal.message, 0))),
+        false => note(wrap(&format!("{} {}", paint(BAD, "crewbus:"), block(&refusal.message, 0)), 2)),
     }
     refusal.code.exit_code()
 }

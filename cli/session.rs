@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stderr, stdin};
 
 use anyhow::Result;
-use crewbus_nats::Client;
+use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{Code, Fence, Name, Refusal, Workspace, token::Token};
 use serde::Serialize;
 
@@ -40,14 +40,18 @@ pub fn workspace() -> Result<Workspace, Refusal> {
     Ok(parsed("CREWBUS_WORKSPACE")?.unwrap_or_default())
 }
 
-pub fn url() -> Result<String> {
-    if let Some(url) = variable("CREWBUS_URL") {
-        return Ok(url);
+pub fn endpoint() -> Result<Endpoint> {
+    let (url, ca) = (variable("CREWBUS_URL"), variable("CREWBUS_CA").map(std::path::absolute).transpose()?);
+    if let Some(url) = url {
+        let local = || Home::find().ok()?.address().filter(|address| address.nats_url == url)?.ca_file;
+        return Ok(Endpoint { ca: ca.or_else(local), url });
     }
     let home = Home::find()?;
+    home.await_start();
     let missing =
         || format!("no bus has been started in {}; run `crewbus up`, or set CREWBUS_URL", home.path().display());
-    Ok(home.address().ok_or_else(|| Code::Unavailable.because(missing()))?.nats_url)
+    let local = home.address().ok_or_else(|| Code::Unavailable.because(missing()))?.endpoint();
+    Ok(Endpoint { ca: ca.or(local.ca), ..local })
 }
 
 /// `CREWBUS_FENCE`, unless the wrapper that set it says that it is the fence of something else.
@@ -76,16 +80,20 @@ impl Session {
                 format!("there is no token for the workspace {workspace}; set CREWBUS_TOKEN to one from the Chief");
             return Err(Code::Unauthenticated.because(message).into());
         };
+        self.permit(intent).map(|()| token)
+    }
+
+    /// Whether this may use the Chief's powers that come with the machine: the token in the home, and the services' own.
+    pub fn permit(&self, intent: Intent) -> Result<()> {
         if intent == Intent::Change && !(self.chief || stdin().is_terminal() || stderr().is_terminal()) {
-            return Err(Code::Forbidden.because(
-                "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the Chief's own script adds --chief",
-            ).into());
+            let message = "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the Chief's own script adds --chief";
+            return Err(Code::Forbidden.because(message).into());
         }
-        Ok(token)
+        Ok(())
     }
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {
-        let client = Client::connect(&url()?, &self.token(intent)?).await?;
+        let client = Client::connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
         // A wrapper's run is its own agent's, and no part of anyone else's.
         let run = parsed::<crewbus_protocol::RunId>("CREWBUS_RUN")?
             .filter(|_| variable("CREWBUS_AGENT").is_none_or(|agent| agent == client.me().as_str()));

@@ -154,9 +154,7 @@ async fn from_release(releases: &str, scratch: &Path) -> Result<PathBuf> {
 }
 
 async fn download(url: &str) -> Result<Vec<u8>> {
-    #[allow(deprecated, reason = "the NATS client uses ring too, and the other provider takes minutes to build")]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
+    super::tls::install_provider();
     let client = reqwest::Client::builder()
         .connect_timeout(Duration::from_secs(15))
         .read_timeout(Duration::from_secs(60))

@@ -1,20 +1,17 @@
 //! `crewbus serve`: some of the services, against a broker that runs elsewhere.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use crewbus_nats::{Links, Stream};
 use crewbus_protocol::{Name, ServiceName};
 use serde_json::json;
 
 use super::{
-    HTTP_PORT,
-    config::{CREDENTIALS_FILE, read_credentials},
-    services::{Services, bind_http, start_logging},
+    HTTP_PORT, LOOPBACK, connect,
+    services::{Services, bind_http, settings, start_logging},
+    telemetry, tls,
 };
 use crate::{
     group::Interrupts,
-    home::{Home, variable},
+    home::Home,
     output::joined,
     session::{self, Session},
 };
@@ -22,7 +19,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(
     after_help = "CREWBUS_URL names the broker, and CREWBUS_SERVICE_CREDS the file of credentials that `crewbus broker-config` \
-wrote for it. With neither, the services join the bus that `up` started, as standbys."
+wrote for it. With neither, the services join the bus that `up` started."
 )]
 pub struct Args {
     /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, ledger and gateway
@@ -31,6 +28,11 @@ pub struct Args {
     /// The gateway's port; 0 picks a free one
     #[arg(long, default_value_t = HTTP_PORT)]
     http_port: u16,
+    /// The name or address for the gateway to listen on
+    #[arg(long, default_value = LOOPBACK)]
+    host: String,
+    #[command(flatten)]
+    tls: tls::Args,
 }
 
 #[derive(Clone)]
@@ -44,30 +46,26 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
     let chosen = |name: &ServiceName| args.services.iter().any(|choice| choice.0.contains(name));
     let names: Vec<_> = ServiceName::ALL.iter().copied().filter(chosen).collect();
-    let (home, workspace, url) = (Home::find()?, session::workspace()?, session::url()?);
-    let credentials =
-        variable("CREWBUS_SERVICE_CREDS").map_or_else(|| home.join("broker").join(CREDENTIALS_FILE), PathBuf::from);
-    let credentials = read_credentials(&credentials)
-        .map_err(|error| error.context("CREWBUS_SERVICE_CREDS must name the services' credentials"))?;
-    let http = if chosen(&ServiceName::Gateway) { Some(bind_http(args.http_port).await?) } else { None };
-    let http_url =
-        http.as_ref().map(|http| http.local_addr().map(|address| format!("http://{address}"))).transpose()?;
+    let (home, workspace, settings, _telemetry) =
+        (Home::find()?, session::workspace()?, settings()?, telemetry::start()?);
+    let bind =
+        || bind_http(&args.host, args.http_port, args.tls.certificates(&[&args.host], &home.join("gateway"))?.as_ref());
+    let (http, http_url) = chosen(&ServiceName::Gateway).then(bind).transpose()?.unzip();
     let chief_token_file = chosen(&ServiceName::Access).then(|| home.token_file(&workspace, &Name::chief()));
 
-    let links = Links::connect(&url, credentials).await?;
+    let links = connect().await?;
     if links.syncs_always().await != Some(true) {
         tracing::warn!(
             "the broker does not sync every write, so a power cut can lose acknowledged work; set `sync_interval: always`"
         );
     }
-    let stream = Stream::open(&links.ledger, &workspace, 1).await?;
+    let mut services = Services::start(names.clone(), links, &workspace, settings, &home, http).await?;
     let mut interrupts = Interrupts::listen()?;
-    let mut services = Services::start(names.clone(), links, stream, &home, http).await?;
     let serve = async {
         services.ready(&home).await?;
         let ready = json!({ "services": names, "workspace": workspace, "http_url": http_url, "chief_token_file": chief_token_file });
-        session.show(&ready, |_| format!("serving {} for the workspace {workspace}", joined(&names)))?;
-        Err(services.failure().await)
+        session.show(&ready, |_| format!("serving {} for every workspace of the broker", joined(&names)))?;
+        Err(services.supervise().await)
     };
     let result = tokio::select! {
         result = serve => result,

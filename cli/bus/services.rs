@@ -1,109 +1,204 @@
-//! A set of services in this process. They talk over NATS even to each other.
+//! A set of services in this process, for every workspace of the broker. They talk over NATS even to each other.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
 use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
+use crewbus_gateway::Port;
 use crewbus_lease::Leases;
 use crewbus_mail::Mail;
-use crewbus_nats::{Links, Stream, host, leads};
+use crewbus_nats::{
+    Hosting, Links, Stream,
+    discovery::{self, Meters, Place},
+    host, leads,
+};
 use crewbus_protocol::{
-    Code, Name, ServiceName,
+    Code, Name, Refusal, ServiceName, Workspace,
     access::{Authenticate, Issue},
+    limits::Quotas,
     token::Token,
 };
 use crewbus_registry::Registry;
-use crewbus_replica::Service;
+use crewbus_replica::{
+    Fault, Service, Settings,
+    base::{Base, Replay, replay},
+};
 use crewbus_status::Status;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
-    net::TcpListener,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::home::Home;
+use super::tls::{self, Certificates};
+use crate::home::{Home, variable};
 
 const POLL: Duration = Duration::from_millis(10);
+/// How soon a new workspace is served.
+const LOOK_FOR_WORKSPACES: Duration = Duration::from_secs(2);
+/// How long a cluster that is starting may take to elect its leaders.
+const ELECTION: Duration = Duration::from_secs(60);
 const STOP_WITHIN: Duration = Duration::from_secs(4);
+
+type StartReplay = fn(Option<Base>) -> Result<Box<dyn Replay>, Fault>;
+
+/// The ways to run one stateful service's rules.
+pub struct Rules {
+    host: fn(Hosting, Stream) -> BoxFuture<'static, Result<()>>,
+    pub replay: StartReplay,
+}
+
+impl Rules {
+    fn new<S: Service>() -> Self {
+        Self { host: |hosting, stream| host::<S>(hosting, stream).boxed(), replay: replay::<S> }
+    }
+
+    pub fn of(service: ServiceName) -> Option<Self> {
+        Some(match service {
+            ServiceName::Access => Self::new::<Access>(),
+            ServiceName::Registry => Self::new::<Registry>(),
+            ServiceName::Lease => Self::new::<Leases>(),
+            ServiceName::Delegation => Self::new::<Tasks>(),
+            ServiceName::Mail => Self::new::<Mail>(),
+            ServiceName::Escalation => Self::new::<Desk>(),
+            ServiceName::Status => Self::new::<Status>(),
+            ServiceName::Ledger | ServiceName::Gateway => return None,
+        })
+    }
+}
 
 pub struct Services {
     names: Vec<ServiceName>,
-    links: Links,
-    stream: Stream,
+    hosting: Hosting,
+    /// That of `CREWBUS_WORKSPACE`.
+    own: Stream,
+    workspaces: BTreeSet<Workspace>,
     tasks: JoinSet<Result<()>>,
-    stop: CancellationToken,
 }
 
 /// Sends the services' warnings to standard error. `CREWBUS_LOG` sets the level.
 pub fn start_logging() {
     use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-    let level =
-        crate::home::variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
     // Only our own crates: the NATS library traces the credentials that it connects with.
     let ours = Targets::new().with_target("crewbus", level);
     tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_target(false)).with(ours).init();
 }
 
-pub async fn bind_http(port: u16) -> Result<TcpListener> {
-    TcpListener::bind(("127.0.0.1", port))
-        .await
-        .with_context(|| format!("port {port} cannot be used for HTTP; choose another with --http-port, or 0 for any"))
+/// `CREWBUS_QUOTAS` is the inside of a TOML table, such as `leases = 50, waiters = 10`.
+pub fn settings() -> Result<Settings> {
+    let text = format!("{{ {} }}", variable("CREWBUS_QUOTAS").unwrap_or_default());
+    let quotas = toml::de::ValueDeserializer::parse(&text).and_then(<Quotas as serde::Deserialize>::deserialize);
+    Ok(Settings {
+        quotas: quotas.map_err(|error| Refusal::invalid("CREWBUS_QUOTAS", error.message()))?,
+        ..Settings::default()
+    })
+}
+
+pub fn bind_http(host: &str, port: u16, tls: Option<&Certificates>) -> Result<(Port, String)> {
+    let listener = std::net::TcpListener::bind((host.trim_matches(['[', ']']), port));
+    let listener = listener.with_context(|| {
+        format!("port {port} of {host} cannot be used for HTTP; choose another with --http-port, or 0 for any")
+    })?;
+    let url = format!("http{}://{host}:{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?.port());
+    tls::install_provider();
+    Ok((Port { listener, tls: tls.map(|tls| (tls.cert.clone(), tls.key.clone())) }, url))
+}
+
+/// The workspace's stream, made if need be, once the broker is able to say.
+pub async fn open_stream(links: &Links, workspace: &Workspace) -> Result<Stream> {
+    let deadline = Instant::now() + ELECTION;
+    loop {
+        match Stream::open(&links.ledger, workspace, links.credentials.replicas).await {
+            Err(_) if Instant::now() < deadline => sleep(25 * POLL).await,
+            stream => return stream,
+        }
+    }
 }
 
 impl Services {
-    /// The gateway runs if it is given a listener.
+    /// The gateway runs if it is given a port.
     pub async fn start(
         names: Vec<ServiceName>,
         links: Links,
-        stream: Stream,
+        workspace: &Workspace,
+        settings: Settings,
         home: &Home,
-        mut http: Option<TcpListener>,
+        http: Option<Port>,
     ) -> Result<Self> {
+        let (own, process) = (open_stream(&links, workspace).await?, uuid::Uuid::new_v4().simple().to_string());
+        let (index_directory, meters, stop) = (home.join("index"), Meters::default(), CancellationToken::new());
+        let hosting = Hosting {
+            links: links.clone(),
+            process: process.clone(),
+            index_directory,
+            settings,
+            meters: meters.clone(),
+            stop,
+        };
         let mut services = Self {
             names: names.clone(),
-            links: links.clone(),
-            stream: stream.clone(),
+            hosting,
+            own: own.clone(),
+            workspaces: BTreeSet::new(),
             tasks: JoinSet::new(),
-            stop: CancellationToken::new(),
         };
-        for name in names {
-            let (links, stream) = (links.clone(), stream.clone());
-            match name {
-                ServiceName::Access => {
-                    services.host::<Access>(home);
-                    services.spawn(name, callout::listen(links.clone(), stream.workspace.clone()).await?);
-                    services.spawn(name, evict::watch(links, stream));
-                }
-                ServiceName::Registry => services.host::<Registry>(home),
-                ServiceName::Lease => services.host::<Leases>(home),
-                ServiceName::Delegation => services.host::<Tasks>(home),
-                ServiceName::Mail => services.host::<Mail>(home),
-                ServiceName::Escalation => services.host::<Desk>(home),
-                ServiceName::Status => services.host::<Status>(home),
-                ServiceName::Ledger => services.spawn(name, crewbus_nats::log::serve(links, stream)),
-                ServiceName::Gateway => {
-                    let listener = http.take().context("the gateway has no port")?;
-                    services.spawn(name, async { Ok(crewbus_gateway::serve(listener, links, stream).await?) });
-                }
-            }
+        if names.contains(&ServiceName::Access) {
+            services.spawn(ServiceName::Access, callout::listen(links.clone(), workspace.clone()).await?);
         }
+        for service in names {
+            let place = Place { service, host: host_name(), pid: std::process::id().to_string() };
+            services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
+        }
+        if let Some(port) = http {
+            services.spawn(
+                ServiceName::Gateway,
+                crewbus_gateway::serve(port, links, own.clone()).map(|served| Ok(served?)),
+            );
+        }
+        services.serve(own);
+        _ = services.serve_new_workspaces().await;
         Ok(services)
     }
 
-    fn host<S: Service>(&mut self, home: &Home) {
-        let (links, stream, index, stop) =
-            (self.links.clone(), self.stream.clone(), home.join("index"), self.stop.clone());
-        self.tasks.spawn(async move {
-            host::<S>(links, stream, &index, stop).await.with_context(|| format!("the {} service stopped", S::NAME))
-        });
+    fn serve(&mut self, stream: Stream) {
+        self.workspaces.insert(stream.workspace.clone());
+        for name in self.names.clone() {
+            let (links, stream, workspace) = (self.hosting.links.clone(), stream.clone(), stream.workspace.clone());
+            if let Some(rules) = Rules::of(name) {
+                let hosted = (rules.host)(self.hosting.clone(), stream.clone());
+                self.tasks.spawn(async move {
+                    hosted.await.with_context(|| format!("the {name} service of {workspace} stopped"))
+                });
+            }
+            match name {
+                ServiceName::Access => self.spawn(name, evict::watch(links, stream)),
+                ServiceName::Ledger => {
+                    self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn serve_new_workspaces(&mut self) -> Result<()> {
+        let ledger = self.hosting.links.ledger.clone();
+        for workspace in Stream::workspaces(&ledger).await? {
+            if !self.workspaces.contains(&workspace)
+                && let Some(stream) = Stream::find(&ledger, &workspace).await?
+            {
+                self.serve(stream);
+            }
+        }
+        Ok(())
     }
 
     /// Runs a part that has no state, and so needs no time to stop.
     fn spawn(&mut self, name: ServiceName, part: impl Future<Output = Result<()>> + Send + 'static) {
-        let stop = self.stop.clone();
+        let stop = self.hosting.stop.clone();
         self.tasks.spawn(async move {
             stop.run_until_cancelled(part)
                 .await
@@ -114,55 +209,69 @@ impl Services {
 
     /// Returns once each of these services has a leader somewhere and, if access is among them, the Chief a token.
     pub async fn ready(&mut self, home: &Home) -> Result<()> {
-        let (links, stream, names) = (self.links.clone(), self.stream.clone(), self.names.clone());
+        let (links, stream, names) = (self.hosting.links.clone(), self.own.clone(), self.names.clone());
         let ready = async {
-            for service in ServiceName::stateful().filter(|service| names.contains(service)) {
-                while !leads(&links, &stream, service).await {
-                    sleep(POLL).await;
+            await_leaders(&links, &stream, &names).await;
+            while names.contains(&ServiceName::Access)
+                && let Err(error) = admit_chief(&links, &stream.workspace, home).await
+            {
+                if !error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_passing()) {
+                    return Err(error);
                 }
             }
-            if names.contains(&ServiceName::Access) { admit_chief(&links, &stream, home).await } else { Ok(()) }
+            Ok(())
         };
         tokio::select! {
             result = ready => result,
-            error = self.failure() => Err(error),
+            error = self.supervise() => Err(error),
         }
     }
 
-    /// Waits for a service to stop of its own accord, which is always a fault.
-    pub async fn failure(&mut self) -> anyhow::Error {
-        match self.tasks.join_next().await {
-            Some(Ok(Err(error))) => error,
-            Some(Err(panic)) => anyhow!("a service crashed: {panic}"),
-            Some(Ok(Ok(()))) | None => anyhow!("a service lost its subscription"),
-        }
-    }
-
-    /// Lets the leaders finish the writes that they have begun.
-    pub async fn stop(mut self) {
-        self.stop.cancel();
-        let drained = async {
-            while let Some(result) = self.tasks.join_next().await {
-                if let Ok(Err(error)) = result {
-                    tracing::warn!("{error:#}");
-                }
+    /// Serves each workspace that is added, until a service stops of its own accord, which is always a fault.
+    pub async fn supervise(&mut self) -> anyhow::Error {
+        loop {
+            match timeout(LOOK_FOR_WORKSPACES, self.tasks.join_next()).await {
+                Ok(Some(Ok(Err(error)))) => return error,
+                Ok(Some(Err(panic))) => return anyhow!("a service crashed: {panic}"),
+                Ok(_) => return anyhow!("a service lost its subscription"),
+                Err(_) => _ = self.serve_new_workspaces().await,
             }
-            _ = self.links.crew.flush().await;
+        }
+    }
+
+    /// Lets the leaders finish the writes that they have begun, and hand over.
+    pub async fn stop(mut self) {
+        self.hosting.stop.cancel();
+        let drained = async {
+            while self.tasks.join_next().await.is_some() {}
+            _ = tokio::join!(self.hosting.links.crew.flush(), self.hosting.links.ledger.flush());
         };
         _ = timeout(STOP_WITHIN, drained).await;
     }
 }
 
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]) {
+    for service in ServiceName::stateful().filter(|service| names.contains(service)) {
+        while !leads(links, stream, service).await {
+            sleep(POLL).await;
+        }
+    }
+}
+
 /// Whoever has the services' credentials may be the Chief, so a missing or revoked token is simply replaced.
-async fn admit_chief(links: &Links, stream: &Stream, home: &Home) -> Result<()> {
-    let access = links.client(&stream.workspace, ServiceName::Access).await?;
-    if let Some(token) = home.token(&stream.workspace, &Name::chief()) {
+pub async fn admit_chief(links: &Links, workspace: &Workspace, home: &Home) -> Result<()> {
+    let access = links.client(workspace, ServiceName::Access).await?;
+    if let Some(token) = home.token(workspace, &Name::chief()) {
         match access.call(&Authenticate { name: Name::chief(), token_hash: token.hash() }).await {
             Err(refusal) if refusal.code == Code::NotFound => {}
             known => return Ok(known.map(drop)?),
         }
     }
-    let token = Token::generate(stream.workspace.clone(), Name::chief());
+    let token = Token::generate(workspace.clone(), Name::chief());
     access
         .call(&Issue { name: Name::chief(), token_hash: token.hash(), roles: Vec::new(), agent_ids: Vec::new() })
         .await?;

@@ -3,31 +3,29 @@
 use std::{
     fs::File,
     net::TcpListener,
-    path::Path,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use crewbus_nats::{Links, Stream};
+use anyhow::{Context, Result, bail};
+use crewbus_nats::{Endpoint, Links};
 use crewbus_protocol::{Name, ServiceName};
 
 use super::{
-    HTTP_PORT, NATS_PORT,
-    broker::Broker,
-    config::{CREDENTIALS_FILE, read_credentials},
+    HTTP_PORT, LOOPBACK, NATS_PORT,
+    broker::{Broker, Launch},
+    config::{self, Node},
     fetch,
-    services::{Services, bind_http, start_logging},
+    services::{Services, bind_http, settings, start_logging},
+    telemetry, tls,
 };
 use crate::{
     group::Interrupts,
-    home::{Address, Home, try_lock},
+    home::{Address, Home, STARTING_LOCK, UP_LOCK, lock_file, try_lock},
     session::{self, Session},
 };
 
 /// The broker of an `up` that was killed lets go of the home a moment later.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-/// A broker that dies sooner than this after a restart is not restarted again.
-const STEADY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,52 +35,86 @@ pub struct Args {
     /// The port for HTTP; 0 picks a free one
     #[arg(long, default_value_t = HTTP_PORT)]
     http_port: u16,
+    /// The name or address to listen on, as agents will reach it
+    #[arg(long, default_value = LOOPBACK)]
+    host: String,
+    #[command(flatten)]
+    tls: tls::Args,
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
-    let (home, workspace) = (Home::find()?, session::workspace()?);
-    let lock = lock_home(&home).await?;
-    let port = choose_port(args.port, &home)?;
-    let http = bind_http(args.http_port).await?;
-    let http_url = format!("http://{}", http.local_addr()?);
-    let (program, directory) = (fetch::find_or_fetch().await?, home.join("broker"));
+    let (home, workspace, settings, _telemetry) =
+        (Home::find()?, session::workspace()?, settings()?, telemetry::start()?);
+    let starting = lock_file(&home.join(STARTING_LOCK))?;
+    starting.lock()?;
+    let (lock, store) = (lock_home(&home).await?, home.join("broker"));
+    let (credentials, tls) = (config::credentials_in(&store, 1)?, args.tls.certificates(&[&args.host], &store)?);
+    let mut node = Node {
+        host: &args.host,
+        port: choose_port(&args, &home)?,
+        store: &store,
+        tls: tls.as_ref(),
+        credentials: &credentials,
+    };
+    let (http, http_url) = bind_http(&args.host, args.http_port, tls.as_ref())?;
+    let launch = launch(&node.config()?, &home, lock).await?;
 
     let mut interrupts = Interrupts::listen()?;
     let start = async {
-        let broker = Broker::start(&program, &directory, port, &lock).await?;
-        let links = Links::connect(&broker.url(), read_credentials(&directory.join(CREDENTIALS_FILE))?).await?;
-        let stream = Stream::open(&links.ledger, &workspace, 1).await?;
-        let mut services = Services::start(ServiceName::ALL.to_vec(), links, stream, &home, Some(http)).await?;
-        services.ready(&home).await.map(|()| (broker, services))
+        let broker = Broker::start(&launch).await?;
+        // If it has to be started again, it must come back on the same port.
+        node.port = broker.port();
+        config::save(launch.config.clone(), &node.config()?)?;
+        let endpoint = Endpoint { url: node.url(node.port), ca: tls.as_ref().and_then(|tls| tls.ca.clone()) };
+        let links = Links::connect(&endpoint, credentials.clone()).await?;
+        let mut services =
+            Services::start(ServiceName::ALL.to_vec(), links, &workspace, settings, &home, Some(http)).await?;
+        services.ready(&home).await.map(|()| (broker, services, endpoint))
     };
-    let (mut broker, mut services) = tokio::select! {
+    let (mut broker, mut services, endpoint) = tokio::select! {
         started = start => started?,
         _ = interrupts.next() => return Ok(()),
     };
     let chief_token_file = home.token_file(&workspace, &Name::chief());
-    let address = Address { nats_url: broker.url(), http_url, workspace, chief_token_file };
+    let address = Address { nats_url: endpoint.url, http_url, workspace, chief_token_file, ca_file: endpoint.ca };
     home.save_address(&address)?;
-    session.show(&address, |Address { nats_url, http_url, workspace, chief_token_file }| {
+    starting.unlock()?;
+    session.show(&address, |Address { nats_url, http_url, workspace, chief_token_file, ca_file }| {
+        let (token, ca) = (
+            chief_token_file.display(),
+            ca_file.iter().map(|ca| format!(" ca_file={}", ca.display())).collect::<String>(),
+        );
         format!(
-            "crewbus is up: nats_url={nats_url} http_url={http_url} workspace={workspace} chief_token_file={}",
-            chief_token_file.display()
+            "crewbus is up: nats_url={nats_url} http_url={http_url} workspace={workspace} chief_token_file={token}{ca}"
         )
     })?;
 
     let result = tokio::select! {
         _ = interrupts.next() => Ok(()),
-        error = services.failure() => Err(error),
-        result = keep_alive(&mut broker, &program, &directory, &lock) => result,
+        error = services.supervise() => Err(error),
+        result = broker.keep_alive(&launch) => result,
     };
     services.stop().await;
     broker.stop().await.and(result)
 }
 
-async fn lock_home(home: &Home) -> Result<File> {
+/// How to start the home's own broker with this configuration.
+pub async fn launch(config: &serde_json::Value, home: &Home, lock: File) -> Result<Launch> {
+    let (program, store) = (fetch::find_or_fetch().await?, home.join("broker"));
+    Ok(Launch {
+        program,
+        config: config::save(store.join("nats.conf"), config)?,
+        log: Some(store.join("nats.log")),
+        store,
+        lock: Some(lock),
+    })
+}
+
+pub async fn lock_home(home: &Home) -> Result<File> {
     let began = Instant::now();
     while began.elapsed() < LOCK_PATIENCE {
-        if let Some(lock) = try_lock(&home.join("up.lock"))? {
+        if let Some(lock) = try_lock(&home.join(UP_LOCK))? {
             return Ok(lock);
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -95,24 +127,13 @@ async fn lock_home(home: &Home) -> Result<File> {
 }
 
 /// For "any port" it prefers the last one, where the agents of a bus that was restarted are still knocking.
-fn choose_port(wanted: u16, home: &Home) -> Result<u16> {
-    let try_bind = |port| TcpListener::bind(("127.0.0.1", port)).map(|_| port);
-    if wanted != 0 {
-        return try_bind(wanted)
-            .with_context(|| format!("port {wanted} cannot be used; choose another with --port, or 0 for any"));
+fn choose_port(Args { host, port: wanted, .. }: &Args, home: &Home) -> Result<u16> {
+    let try_bind = |port| TcpListener::bind((host.trim_matches(['[', ']']), port)).map(|_| port);
+    if *wanted != 0 {
+        return try_bind(*wanted).with_context(|| {
+            format!("port {wanted} of {host} cannot be used; choose another with --port, or 0 for any")
+        });
     }
     let last = home.address().and_then(|address| address.nats_url.rsplit(':').next()?.parse().ok());
     Ok(last.and_then(|port| try_bind(port).ok()).unwrap_or(0))
-}
-
-/// Restarts the broker when it dies, and returns only if that does not help.
-async fn keep_alive(broker: &mut Broker, program: &Path, directory: &Path, lock: &File) -> Result<()> {
-    let mut restarted: Option<Instant> = None;
-    loop {
-        let how = broker.exited().await?;
-        ensure!(restarted.is_none_or(|then| then.elapsed() > STEADY), "nats-server keeps stopping: {how}");
-        tracing::warn!("nats-server stopped, and is being started again: {how}");
-        *broker = Broker::start(program, directory, broker.port, lock).await?;
-        restarted = Some(Instant::now());
-    }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{
     bus::fetch,
-    output::{BAD, GOOD, WARN, line, paint, print},
+    output::{BAD, GOOD, WARN, line, paint, print, wrap},
     project::{INTEGRATION, Project, config, git::Git},
     session::{self, Intent, Session},
 };
@@ -49,7 +49,9 @@ impl Findings {
             self.code.get_or_insert(error.downcast_ref::<Refusal>().map_or(Code::Invalid, |refusal| refusal.code));
             (Level::Fault, format!("{error:#}"))
         });
-        self.checks.push(Check { name, level, detail });
+        if !self.checks.iter().any(|check| check.detail == detail) {
+            self.checks.push(Check { name, level, detail });
+        }
     }
 }
 
@@ -68,8 +70,10 @@ pub async fn run(session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await.map(|client| client.with_patience(PATIENCE));
     let client = match client {
         Ok(client) => {
-            findings
-                .add("bus", fine(format!("{}, workspace {}, as {}", session::url()?, client.workspace(), client.me())));
+            findings.add(
+                "bus",
+                fine(format!("{}, workspace {}, as {}", session::endpoint()?.url, client.workspace(), client.me())),
+            );
             findings.add("services", services(&client).await);
             findings.add("ledger", storage(&client).await);
             Some(client)
@@ -94,7 +98,7 @@ pub async fn run(session: &Session) -> Result<()> {
             Level::Warning => paint(WARN, "warn "),
             Level::Fault => paint(BAD, "FAULT"),
         };
-        print(&format!("{mark} {name:12} {}", line(detail)))?;
+        print(&wrap(&format!("{mark} {name:12} {}", line(detail)), 19))?;
     }
     let faults: Vec<_> = checks.iter().filter(|check| check.level == Level::Fault).map(|check| check.name).collect();
     match code {
@@ -163,6 +167,12 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
             )
         };
         project.git.commit(head.as_str())?.with_context(missing)?;
+        let base = project.base()?;
+        if !project.git.is_ancestor(&base, &head)? && !project.git.is_ancestor(&head, &base)? {
+            return warning(format!(
+                "the crew does not have your latest commits; it gets them once you `git merge {INTEGRATION}`"
+            ));
+        }
         if project.git.commit(INTEGRATION)?.as_ref() != Some(&head) {
             return warning(format!(
                 "{INTEGRATION} is not at {}, as the ledger says; `crewbus judge` moves it, unless it is checked out",

@@ -20,10 +20,11 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  crewbus escalate --task t-4 --summary \"Drop the XML export?\" --impact \"Porting it takes two days\" \\\n    \
---option \"drop: Remove it | Two users need it\" --option \"keep: Port it | The release slips\""
-)]
+#[command(after_help = r#"Example:
+  crewbus escalate --task t-4 --summary "Drop the XML export?" \
+    --impact "Porting it takes two days" \
+    --option "drop: Remove it | Two users need it" \
+    --option "keep: Port it | The release slips""#)]
 pub struct EscalateArgs {
     /// The question, in a sentence or two
     #[arg(long, value_name = "TEXT", required_unless_present = "file")]

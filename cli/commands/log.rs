@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use chrono::{DateTime, Local, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use crewbus_protocol::{
-    Code, Timestamp,
+    Timestamp,
     ledger::{LoggedEvent, Read},
 };
 
 use super::narrate::narrate;
 use crate::{
-    output::{BOLD, DIM, line, paint, print},
+    output::{BOLD, DIM, line, note, paint, print, wrap},
     session::{Intent, Session},
 };
 
@@ -67,7 +67,10 @@ pub fn describe(event: &LoggedEvent, story: &str) -> String {
     let time = event.ts.with_timezone(&Local);
     let time = time.format(if time.date_naive() == Local::now().date_naive() { "%T" } else { "%F %T" });
     let by = event.acted_by.as_ref().map(|name| paint(DIM, format!(" (by {name})"))).unwrap_or_default();
-    format!("{} {} {}{by}", paint(DIM, time), paint(BOLD, format!("{:8}", line(&event.agent_id))), line(story))
+    wrap(
+        &format!("{} {} {}{by}", paint(DIM, time), paint(BOLD, format!("{:8}", line(&event.agent_id))), line(story)),
+        18,
+    )
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
@@ -79,9 +82,10 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         Some(Since::Cursor(cursor)) => request.cursor = Some(cursor),
         None => {}
     }
+    let mut found = false;
     loop {
         let page = match client.wait(&request, if args.follow { FOLLOW_WAIT } else { Duration::ZERO }).await {
-            Err(refusal) if args.follow && refusal.code == Code::Unavailable => continue,
+            Err(refusal) if args.follow && refusal.code.is_passing() => continue,
             page => page?,
         };
         for event in &page.events {
@@ -94,7 +98,11 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
                 (false, None) => {}
             }
         }
+        found |= !page.events.is_empty();
         if !page.more && !args.follow {
+            if !found && !session.json {
+                note("No event matches. Kinds begin task, lease, message, escalation, status, agent or token.");
+            }
             return Ok(());
         }
         request.cursor = Some(page.cursor);

@@ -8,16 +8,18 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, Priority, TaskId,
+    Code, Fence, Name, Priority, TaskId,
+    delegation::Show,
     mail::{Ack, EngSystemMessage, Inbox, MessageType, Messages},
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
+    home::variable,
     input::{duration, read_message},
     output::{BOLD, DIM, ago, block, line, paint},
-    session::{Intent, Session},
+    session::{Intent, Session, inherited_fence},
 };
 
 #[derive(clap::Args)]
@@ -37,8 +39,14 @@ pub struct SendArgs {
     /// The task that it is about; a status_update then records progress on it
     #[arg(long, value_name = "ID")]
     task: Option<TaskId>,
+    /// Deliver it only to the recipient's current run, and not to a later one
+    #[arg(long)]
+    this_run: bool,
+    /// Deliver it only to the current attempt at this task
+    #[arg(long, value_name = "ID")]
+    this_attempt: Option<TaskId>,
     /// Send the EngSystemMessage in this JSON file, or with - on standard input
-    #[arg(long, conflicts_with_all = ["to", "text", "message_type", "priority", "task"])]
+    #[arg(long, conflicts_with_all = ["to", "text", "message_type", "priority", "task", "this_run", "this_attempt"])]
     file: Option<PathBuf>,
 }
 
@@ -47,6 +55,9 @@ pub struct InboxArgs {
     /// Wait this long for a message, if there is none
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait: Option<Duration>,
+    /// The attempt that you are on, for mail that is tied to it [default: that of `work`]
+    #[arg(long, value_name = "N")]
+    fence: Option<u64>,
     /// Leave the messages unread
     #[arg(long)]
     peek: bool,
@@ -67,15 +78,27 @@ pub fn stamped(mut message: Value, id_field: &str, client: &Client) -> Value {
 }
 
 pub async fn send(args: SendArgs, session: &Session) -> Result<()> {
+    let client = session.connect(Intent::Change).await?;
     let message = match &args.file {
         Some(file) => read_message(file)?,
         None => {
             let mut payload = json!({ "summary": args.text });
             args.task.iter().for_each(|id| payload["task_id"] = json!(id));
+            if args.this_run {
+                payload["to_run"] = json!(true);
+            }
+            if let Some(id) = args.this_attempt {
+                let task = client.call(&Show { id }).await?.task;
+                let none = format!(
+                    "the recipient has no attempt at {}, which is {}; send it untied if it still matters",
+                    task.id, task.state
+                );
+                payload["to_fence"] =
+                    json!(task.fence.filter(|_| task.holder == args.to).ok_or_else(|| Code::StaleFence.because(none))?);
+            }
             json!({ "to_agent": args.to, "message_type": args.message_type, "priority": args.priority, "payload": payload })
         }
     };
-    let client = session.connect(Intent::Change).await?;
     let sent = client.call_with::<EngSystemMessage>(stamped(message, "message_id", &client)).await?;
     session.show(&sent, |sent| {
         format!("Sent to {}{}.", sent.message.to_agent, if sent.acted { ", and acted on" } else { "" })
@@ -103,11 +126,14 @@ fn describe(message: &EngSystemMessage) -> String {
 
 pub async fn inbox(args: InboxArgs, session: &Session) -> Result<()> {
     let client = session.connect(if args.peek { Intent::Read } else { Intent::Change }).await?;
+    let fence =
+        args.fence.map(Fence).or(inherited_fence(|id| variable("CREWBUS_TASK_ID").is_some_and(|task| task == id))?);
     let (began, wait) = (Instant::now(), args.wait.unwrap_or_default());
     while began.elapsed() < wait
-        && client.wait(&Inbox::default(), wait.saturating_sub(began.elapsed())).await?.messages.is_empty()
-    {}
-    let unread = Messages { messages: client.all(|cursor| Inbox { cursor }).await?, cursor: None };
+        && client.wait(&Inbox { fence, cursor: None }, wait.saturating_sub(began.elapsed())).await?.messages.is_empty()
+    {
+    }
+    let unread = Messages { messages: client.all(|cursor| Inbox { fence, cursor }).await?, cursor: None };
     session.show(&unread, |unread| match &unread.messages[..] {
         [] => "No unread messages.".to_owned(),
         messages => messages.iter().map(describe).collect::<Vec<_>>().join("\n\n"),

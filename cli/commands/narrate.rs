@@ -71,7 +71,7 @@ fn about_lease(event: lease::Event) -> Option<String> {
         LeaseExpired { resources, .. } => format!("let its lease on {} run out", listed(&resources)),
         LeaseWaitBegan { waiter, .. } => format!("waits in line for {}", listed(&waiter.resources)),
         LeaseWaitEnded { granted: false, .. } => "left the line".to_owned(),
-        LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
+        LedgerRestored { .. } | LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
     })
 }
 
@@ -95,8 +95,8 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", gist(&evidence)),
         TaskAttemptEnded { task_id, attempt: Attempt { outcome, output, .. } } => {
             let what = match outcome {
-                Outcome::Passed => format!("had {task_id} accepted"),
-                Outcome::Rejected => format!("had {task_id} rejected"),
+                Outcome::Passed => format!("passed verification of {task_id}"),
+                Outcome::Rejected => format!("was sent back on {task_id}"),
                 Outcome::Failed => format!("failed at {task_id}"),
                 Outcome::Lost => format!("lost {task_id}"),
                 Outcome::Blocked | Outcome::Released => format!("put {task_id} down, using no attempt"),
@@ -114,6 +114,7 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskFailed { task_id } => format!("used the last attempt at {task_id}, which now waits for the Chief"),
         TaskAbandoned { task_id } => format!("got no result for {task_id} in time, so it is abandoned"),
         TaskCanceled { task_id, reason } => format!("canceled {task_id}{}", because(reason.as_deref())),
+        LedgerRestored { .. } => "restored the ledger from a backup".to_owned(),
         TaskReopened { task_id, .. } => format!("reopened {task_id}"),
         TaskReserved { .. }
         | TaskUnreserved { .. }
@@ -132,6 +133,9 @@ fn about_mail(event: mail::Event) -> Option<String> {
             because(message.payload.summary.as_deref())
         ),
         mail::Event::MessagesRead { message_ids, .. } => format!("read {}", count(message_ids.len(), "message")),
+        mail::Event::MessagesLapsed { message_ids, .. } => {
+            format!("ended the run that {} had waited for", count(message_ids.len(), "message"))
+        }
         mail::Event::MessagePending { .. } | mail::Event::MessageSettled { .. } => return None,
     })
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use super::lease::describe_all;
 use crate::{
-    output::{BOLD, DIM, GOOD, WARN, joined, line, paint, table},
+    output::{BOLD, DIM, GOOD, WARN, joined, line, paint, table, wrap},
     session::{Intent, Session},
 };
 
@@ -114,7 +114,8 @@ fn describe(status: &Status) -> String {
         paint(WARN.bold(), "Needs you")
     }];
     for need in status.needs_you.iter().take(ROWS) {
-        lines.push(format!("  {:8}  {}\n            {}", need.kind, line(&need.summary), paint(DIM, line(&need.next))));
+        lines.push(wrap(&format!("  {:8}  {}", need.kind, line(&need.summary)), 12));
+        lines.push(format!("{:12}{}", "", paint(DIM, line(&need.next))));
     }
     lines.extend(more(status.needs_you.len(), "crewbus escalations, crewbus task list"));
 

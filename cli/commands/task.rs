@@ -180,6 +180,14 @@ fn new_task(args: AddArgs) -> Result<Add> {
             .into());
         }
     }
+    let is_word = |text: &&String| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    if let Some(word) = check_command.as_ref().filter(is_word).filter(|word| which::which(word).is_err()) {
+        return Err(Refusal::invalid(
+            "check",
+            format!("{word} is neither under [checks] in {} nor a program", config::PATH),
+        )
+        .into());
+    }
     let (files, repository) = (project::resources(&files)?, project.map(|project| project.repository()).transpose()?);
     Ok(Add {
         title,

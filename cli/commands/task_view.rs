@@ -78,11 +78,11 @@ pub fn full(task: &Task) -> String {
             &format!("{}\n{}", answer.question, answer.note.as_deref().unwrap_or_default()),
         );
     }
-    for attempt in &task.history {
+    for (attempt, n) in task.history.iter().zip(1..) {
         let by = attempt.verified_by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
         let commit = attempt.commit.as_ref().map(|commit| format!(" ({})", commit.short())).unwrap_or_default();
         section(
-            format!("{}'s attempt{commit}: {}{by}, {}", attempt.agent, attempt.outcome, ago(attempt.ended_at)),
+            format!("{n}. {}'s attempt{commit}: {}{by}, {}", attempt.agent, attempt.outcome, ago(attempt.ended_at)),
             &attempt.output,
         );
     }

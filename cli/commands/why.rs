@@ -12,7 +12,7 @@ use crewbus_protocol::{
 
 use super::lease::term;
 use crate::{
-    output::{BOLD, ago, line, paint},
+    output::{BOLD, ago, line, paint, wrap},
     project,
     session::{Intent, Session},
 };
@@ -38,7 +38,9 @@ pub async fn run(Args { id }: Args, session: &Session) -> Result<()> {
         ))
     })?;
     session.show(&Reasons { reasons }, |why| {
-        why.reasons.iter().fold(paint(BOLD, line(&id)), |text, reason| format!("{text}\n  - {}", line(reason)))
+        why.reasons.iter().fold(paint(BOLD, line(&id)), |text, reason| {
+            format!("{text}\n{}", wrap(&format!("  - {}", line(reason)), 4))
+        })
     })
 }
 

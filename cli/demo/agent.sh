@@ -10,7 +10,7 @@ case $CREWBUS_TASK_TITLE in
     echo 'goodbye() { echo "Goodbye, $1"; }' >>greet.sh
     expect goodbye 'goodbye Sam' 'Goodbye, Sam'
     # Stay on the task until the other worker has run into our lease.
-    until "$CREWBUS_DEMO_BIN" log --kind task_waits_for_files | grep -q .; do sleep 0.1; done
+    until "$CREWBUS_DEMO_BIN" log --json --kind task_waits_for_files | grep -q .; do sleep 0.1; done
     ;;
 "Add welcome"*)
     echo 'welcome() { echo "Welcome, $1"; }' >>greet.sh

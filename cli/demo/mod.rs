@@ -40,8 +40,7 @@ const STEP: Duration = Duration::from_secs(30);
 /// On a terminal the lines come at a pace that a person can follow.
 const READING_PAUSE: Duration = Duration::from_millis(250);
 
-const FOR_REAL: &str = "\
-  crewbus up &
+const FOR_REAL: &str = "  crewbus up &
   crewbus task add \"Fix the flaky login test\" --files src/login --check \"npm test\"
   crewbus work ana -- claude -p --permission-mode acceptEdits &
   crewbus judge &

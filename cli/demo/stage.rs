@@ -77,7 +77,7 @@ impl Stage {
             .env("CREWBUS_DEMO_BIN", program);
         command.args(["--chief", "--json"]).args(args).current_dir(&self.git.directory);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(self.log_file(name))?);
-        let group = Group::new()?;
+        let mut group = Group::new()?;
         let child = group.spawn(command)?;
         self.processes.push((name.to_owned(), group, child));
         Ok(&mut self.processes.last_mut().expect("just pushed").2)
@@ -90,8 +90,8 @@ impl Stage {
         let ready = BufReader::new(output).lines().next_line().await?.unwrap_or_default();
         let address: Address =
             crewbus_protocol::error::read_reply(ready.as_bytes()).context("the bus did not start")?;
-        let token: Token = fs::read_to_string(address.chief_token_file)?.parse()?;
-        Ok(Client::connect(&address.nats_url, &token).await?)
+        let token: Token = fs::read_to_string(&address.chief_token_file)?.parse()?;
+        Ok(Client::connect(&address.endpoint(), &token).await?)
     }
 
     pub fn start_judge(&mut self) -> Result<()> {

@@ -39,6 +39,14 @@ impl Config {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             at_line(PATH, 1 + before.iter().filter(|byte| **byte == b'\n').count(), error.message())
         })?;
+        if let Some(name) =
+            ["base", "repository", "setup", "check_timeout"].into_iter().find(|name| config.checks.contains_key(*name))
+        {
+            return Err(Refusal::invalid(
+                &format!("checks.{name}"),
+                format!("in {PATH}, put `{name}` above the line [checks]"),
+            ));
+        }
         match config.checks.iter().find(|(_, command)| command.trim().is_empty()) {
             Some((name, _)) => Err(Refusal::invalid(
                 &format!("checks.{name}"),

@@ -1,6 +1,7 @@
 //! Running git.
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
 };
@@ -24,6 +25,7 @@ pub const REDIRECTS: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", 
 #[derive(Clone)]
 pub struct Git {
     pub directory: PathBuf,
+    /// Set for an agent's worktree.
     author: Option<Name>,
 }
 
@@ -32,7 +34,7 @@ impl Git {
         Self { directory: directory.to_owned(), author: None }
     }
 
-    /// Commits under this agent's name, whatever identity the machine has or lacks.
+    /// Commits under this agent's name, whatever identity the machine has or lacks, and stays in this directory.
     pub fn by(self, author: &Name) -> Self {
         Self { author: Some(author.clone()), ..self }
     }
@@ -41,7 +43,7 @@ impl Git {
         let mut git = Command::new("git");
         git.arg("-C").arg(&self.directory).args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
         REDIRECTS.iter().for_each(|name| _ = git.env_remove(name));
-        git.envs(self.author.iter().flat_map(identity)).stdin(Stdio::null());
+        git.envs(self.variables()).stdin(Stdio::null());
         // In a group of its own, Ctrl-C leaves it to finish, and so to leave no lock file behind.
         std::os::unix::process::CommandExt::process_group(&mut git, 0)
             .output()
@@ -77,15 +79,27 @@ impl Git {
     pub fn head(&self) -> Result<Commit> {
         self.commit("HEAD")?.with_context(|| format!("{} has no commit checked out", self.directory.display()))
     }
-}
 
-/// The variables that make git commit as an agent.
-pub fn identity(name: &Name) -> [(&'static str, String); 4] {
-    let email = format!("{name}@crewbus.invalid");
-    [
-        ("GIT_AUTHOR_NAME", name.to_string()),
-        ("GIT_COMMITTER_NAME", name.to_string()),
-        ("GIT_AUTHOR_EMAIL", email.clone()),
-        ("GIT_COMMITTER_EMAIL", email),
-    ]
+    /// What makes git commit as the agent. The ceiling keeps it from looking further up for a repository if this one's
+    /// link is gone, since it might find the user's.
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        let Some(name) = &self.author else { return Vec::new() };
+        let (name, email) = (OsString::from(name.as_str()), OsString::from(format!("{name}@crewbus.invalid")));
+        vec![
+            ("GIT_AUTHOR_NAME", name.clone()),
+            ("GIT_COMMITTER_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email.clone()),
+            ("GIT_COMMITTER_EMAIL", email),
+            ("GIT_CEILING_DIRECTORIES", self.directory.parent().unwrap_or(&self.directory).into()),
+        ]
+    }
+
+    pub fn is_ancestor(&self, older: &Commit, newer: &Commit) -> Result<bool> {
+        self.succeeds(&["merge-base", "--is-ancestor", older.as_str(), newer.as_str()])
+    }
+
+    /// Keeps a commit that a branch is about to be moved off. Another ledger may have put it there.
+    pub fn keep_displaced(&self, commit: &Commit) -> Result<()> {
+        self.run(&["update-ref", &format!("refs/crewbus/displaced/{commit}"), commit.as_str()]).map(drop)
+    }
 }

@@ -7,6 +7,7 @@ pub mod worktree;
 use std::{
     io::Read,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, bail};
@@ -22,6 +23,7 @@ pub struct Project {
     pub git: Git,
     /// The `.git` directory that all the repository's worktrees share.
     pub common: PathBuf,
+    branch: OnceLock<String>,
 }
 
 impl Project {
@@ -35,7 +37,11 @@ impl Project {
         ])?;
         let text = String::from_utf8_lossy(&output.stdout);
         let paths = text.trim_end_matches('\n').split_once('\n').filter(|_| output.status.success());
-        Ok(paths.map(|(top, common)| Self { git: Git::at(Path::new(top)), common: common.into() }))
+        Ok(paths.map(|(top, common)| Self {
+            git: Git::at(Path::new(top)),
+            common: common.into(),
+            branch: OnceLock::new(),
+        }))
     }
 
     pub fn here() -> Result<Option<Self>> {
@@ -62,7 +68,7 @@ impl Project {
         Ok(Config::parse(&bytes)?)
     }
 
-    /// The tip of the user's branch: `base`, or else what their own tree has checked out.
+    /// The tip of the user's branch: `base`, or else the one that their own tree had checked out when we first looked.
     pub fn base(&self) -> Result<Commit> {
         let shared = Git::at(&self.common);
         if let Some(base) = self.draft_config()?.base {
@@ -70,13 +76,28 @@ impl Project {
                 .commit(&base)?
                 .with_context(|| format!("base = {base:?} in {} names no branch of this repository", config::PATH));
         }
-        if std::fs::read_to_string(self.common.join("HEAD"))?.starts_with("ref: refs/heads/crew/") {
+        let head = std::fs::read_to_string(self.common.join("HEAD"))?;
+        // A repository that keeps its refs in a table has only a placeholder in that file.
+        let branch = head.trim().strip_prefix("ref: ").filter(|name| !name.ends_with("/.invalid")).unwrap_or("HEAD");
+        let branch = self.branch.get_or_init(|| branch.to_owned());
+        if branch.starts_with("refs/heads/crew/") {
             bail!(
-                "the crew's own branch is checked out; switch back to yours, or name it as `base` in {}",
+                "the crew's own branch is checked out; switch back to yours, or put base = \"YOUR-BRANCH\" in {}",
                 config::PATH
             );
         }
-        shared.commit("HEAD")?.context("this repository has no commit yet; make one first")
+        shared.commit(branch)?.context("your branch has no commit; make one first")
+    }
+
+    /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has a
+    /// head, the branch that an earlier ledger left counts as one.
+    pub fn start(&self, head: Option<&Commit>, base: Commit) -> Result<Commit> {
+        let head =
+            head.map_or_else(|| self.git.commit(&format!("refs/heads/{INTEGRATION}")), |head| Ok(Some(head.clone())))?;
+        match head {
+            Some(head) if !self.git.is_ancestor(&head, &base)? => Ok(head),
+            _ => Ok(base),
+        }
     }
 
     /// The settings committed at `base`. No agent's change to them counts until the user merges it.
@@ -118,6 +139,13 @@ pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
     let mut read = |word: &String| -> Result<Resource> {
         if Resource::has_class(word) {
             return Ok(word.parse().map_err(|why| Refusal::invalid("resources", why))?);
+        }
+        if word.contains(',') && !word.contains('{') && !Path::new(word).exists() {
+            return Err(Refusal::invalid(
+                "resources",
+                format!("{word} looks like a list; give each path on its own, or write a real comma as ?"),
+            )
+            .into());
         }
         let (existing, rest) = resolve(word)?;
         let (top, repository) = match &known {

@@ -1,6 +1,6 @@
 //! A worker's or a judge's own checkout, and the refs under which attempts are kept.
 
-use std::fs::File;
+use std::{fs::File, path::PathBuf};
 
 use anyhow::Result;
 use crewbus_protocol::{Fence, Name, TaskId, sha256, subject::encode, task::Commit};
@@ -53,7 +53,7 @@ impl Worktree {
     /// Checks out `commit` with nothing of the last task left but, if `keep_ignored`, its ignored files.
     pub fn reset(&self, commit: &Commit, keep_ignored: bool) -> Result<()> {
         let checkout = || {
-            // Without its link, git would look further up for a repository, and might find the user's.
+            // A command may have removed its link to the project, or made a repository of its own.
             anyhow::ensure!(self.git.directory.join(".git").is_file());
             self.git.run(&["checkout", "--quiet", "--force", "--detach", commit.as_str()])?;
             self.git.run(&["clean", if keep_ignored { "-ffdq" } else { "-ffdxq" }])
@@ -71,9 +71,17 @@ impl Worktree {
             .map(drop)
     }
 
-    /// Puts what is checked out on a new branch.
+    /// Puts what is checked out on a branch.
     pub fn start_branch(&self, branch: &str) -> Result<()> {
-        self.git.run(&["update-ref", branch, "HEAD"])?;
+        anyhow::ensure!(self.git.directory.join(".git").is_file(), "the worktree's .git is gone");
+        if !self.git.succeeds(&["update-ref", branch, "HEAD", ""])? {
+            if let Some(old) = self.git.commit(branch)?
+                && !self.git.is_ancestor(&old, &self.git.head()?)?
+            {
+                self.git.keep_displaced(&old)?;
+            }
+            self.git.run(&["update-ref", branch, "HEAD"])?;
+        }
         self.git.run(&["symbolic-ref", "HEAD", branch]).map(drop)
     }
 
@@ -103,6 +111,16 @@ impl Worktree {
             self.git.run(&["commit", "--quiet", "--allow-empty", "-m", message])?;
         }
         self.git.head()
+    }
+
+    /// Moves the whole checkout out of the way of the next task, for when git cannot keep what is in it.
+    pub fn preserve(&self) -> Result<PathBuf> {
+        let kept =
+            self.git.directory.with_added_extension(chrono::Utc::now().format("kept-%Y%m%d-%H%M%S%.3f").to_string());
+        std::fs::rename(&self.git.directory, &kept)?;
+        // Its link would now lead to the state of the checkout that replaces it.
+        _ = std::fs::remove_file(kept.join(".git"));
+        Ok(kept)
     }
 
     /// Keeps uncommitted changes under `reference`, and leaves the branch as it is.

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     output::line,
     project::{
-        git::{REDIRECTS, identity},
+        git::REDIRECTS,
         worktree::{attempt_branch, side_ref},
     },
 };
@@ -81,7 +81,8 @@ impl<'a> Attempt<'a> {
 
     async fn work(&mut self, program: &Program) -> Result<Attempted> {
         let base = self.bench.project.base()?;
-        let (config, start) = (self.bench.project.config_at(&base)?, self.head.clone().unwrap_or(base));
+        let (config, start) =
+            (self.bench.project.config_at(&base)?, self.bench.project.start(self.head.as_ref(), base)?);
         let inheritance = self.prepare(&start)?;
         if let Some(setup) = &config.setup {
             match self.execute(shell(setup)).await? {
@@ -130,10 +131,12 @@ impl<'a> Attempt<'a> {
         let (task, directory) = (&self.task, &self.bench.worktree.git.directory);
         self.presence.equip(&mut command);
         REDIRECTS.iter().for_each(|name| _ = command.env_remove(name));
-        command.current_dir(directory).env("PWD", directory).envs(identity(self.presence.name()));
+        command.current_dir(directory).env("PWD", directory).envs(self.bench.worktree.git.variables());
         command.env("CREWBUS_TASK_ID", task.id.as_str()).env("CREWBUS_TASK_TITLE", task.title.replace('\0', ""));
         command.env("CREWBUS_FENCE", self.fence.to_string()).env("CREWBUS_FENCE_FOR", task.id.as_str());
-        command.env("CREWBUS_ATTEMPT", task.attempts.to_string());
+        command
+            .env("CREWBUS_ATTEMPT", task.attempts.to_string())
+            .envs(task.trace.iter().map(|trace| ("TRACEPARENT", trace)));
         let capture = Capture::attach(&mut command, true)?;
         let ended =
             supervise(command, self.presence, Terms { keeper: Some(&mut self.keeper), ..Terms::default() }).await?;
@@ -153,7 +156,7 @@ impl<'a> Attempt<'a> {
                 self.hand_back("its worker was stopped", None).await;
                 Ok(Attempted::Stopped(stop))
             }
-            Ended::TimedOut => unreachable!("it has no time limit"),
+            Ended::Aborted(why) => self.fail(format!("the command {why}\n{output}")).await,
         }
     }
 
@@ -168,7 +171,13 @@ impl<'a> Attempt<'a> {
     /// Unfinished edits are kept, but the next attempt does not start from them.
     fn set_aside(&self) {
         if let Err(error) = self.bench.worktree.set_aside(&side_ref("leftovers", &self.task.id, self.fence)) {
-            self.presence.say(format!("{}: its uncommitted changes could not be kept: {error:#}", self.task.id));
+            let kept =
+                self.bench.worktree.preserve().map(|path| format!(", so its files are kept in {}", path.display()));
+            self.presence.say(format!(
+                "{}: git cannot store its changes{}: {error:#}",
+                self.task.id,
+                kept.unwrap_or_default()
+            ));
         }
     }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use crewbus_nats::Endpoint;
 use crewbus_protocol::{
     RunId,
     asp::{AspEvent, EventType},
@@ -32,12 +33,12 @@ const DISMISSED: &str = "dismissed";
 pub struct Guard(Child);
 
 impl Guard {
-    pub fn start(url: &str, token: &Token, run: &RunId) -> Result<Self> {
+    pub fn start(endpoint: &Endpoint, token: &Token, run: &RunId) -> Result<Self> {
         let mut guard = Command::new(std::env::current_exe()?);
         guard
             .arg("guard")
             .env_clear()
-            .env("CREWBUS_URL", url)
+            .envs(endpoint.variables())
             .env("CREWBUS_TOKEN", token.reveal())
             .env("CREWBUS_RUN", run.as_str());
         guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
@@ -49,7 +50,7 @@ impl Guard {
     }
 
     pub fn watch(&self, group: Option<&Group>) {
-        self.tell(&group.map(|group| group.id().to_string()).unwrap_or_default());
+        self.tell(&group.into_iter().flat_map(Group::ids).map(|id| format!("{id} ")).collect::<String>());
     }
 
     pub fn dismiss(mut self) {
@@ -65,7 +66,7 @@ pub async fn run(session: &Session) -> Result<()> {
         return Ok(());
     }
     // The group's own leader does this too, unless it is frozen.
-    if let Some(group) = last.parse().ok().filter(|id| *id > 1) {
+    for group in last.split(' ').filter_map(|id| id.parse().ok()).filter(|id| *id > 1) {
         _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
     }
     let client = session.connect(Intent::Change).await?;

@@ -73,7 +73,7 @@ impl<E: Into<anyhow::Error>> From<E> for Halt {
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
-    crate::session::url()?;
+    crate::session::endpoint()?;
     let own = Some(session.token(Intent::Change)?.name).filter(|name| !name.is_chief());
     let name = args.name.or(own).unwrap_or_else(|| JUDGE.parse().expect("it is a name"));
     let bench = Bench::set_up(&name)?;
@@ -144,7 +144,8 @@ impl Judge {
         let task = self.call(&Show { id: id.clone() }).await??.task;
         let Some((submission, fence)) = task.submission.as_ref().zip(task.fence) else { return Ok(()) };
         let users = self.bench.project.base()?;
-        let (config, base) = (self.bench.project.config_at(&users)?, self.head.clone().unwrap_or(users));
+        let (config, base) =
+            (self.bench.project.config_at(&users)?, self.bench.project.start(self.head.as_ref(), users)?);
         let trial = Trial { task: &task, submission, base: &base, config: &config, bench: &self.bench };
         let (merge, evidence) = match trial.hold(&mut self.presence).await? {
             Finding::Passed { merge, evidence } => (Some(merge), evidence),
@@ -158,6 +159,8 @@ impl Judge {
             self.bench.project.git.run(&["update-ref", &format!("{kept}-{}", merge.short()), merge.as_str()])?;
         }
         let headline = evidence.lines().next().unwrap_or_default().to_owned();
+        // The ledger knows the head that this grew from, and not the user's commits between.
+        let base = self.head.clone().unwrap_or(base);
         let checked = merge.clone().map(|commit| Merge { repository: self.bench.repository.clone(), base, commit });
         match (
             self.call(&Verify { id: id.clone(), fence, passed: merge.is_some(), evidence, merge: checked }).await?,
@@ -198,9 +201,12 @@ impl Judge {
     /// `git branch` will not move a branch that is checked out, which keeps the user's tree as it is.
     fn mirror(&mut self) -> Result<()> {
         let (Some(head), git) = (&self.head, &self.bench.project.git) else { return Ok(()) };
-        if git.commit(&format!("refs/heads/{INTEGRATION}"))?.as_ref() != Some(head)
-            && let Err(error) = git.run(&["branch", "--force", "--no-track", INTEGRATION, head.as_str()])
-        {
+        match git.commit(&format!("refs/heads/{INTEGRATION}"))? {
+            Some(tip) if tip == *head => return Ok(()),
+            Some(tip) if !git.is_ancestor(&tip, head)? => git.keep_displaced(&tip)?,
+            _ => {}
+        }
+        if let Err(error) = git.run(&["branch", "--force", "--no-track", INTEGRATION, head.as_str()]) {
             self.presence
                 .say(format!("{INTEGRATION} should be at {}, and will be moved when it can be: {error}", head.short()));
         }

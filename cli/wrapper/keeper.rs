@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crewbus_nats::Client;
-use crewbus_protocol::{Code, Refusal, Verb};
+use crewbus_protocol::{Refusal, Verb};
 use nix::time::{ClockId, clock_gettime};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
@@ -45,7 +45,7 @@ impl Keeper {
                 let sent = now();
                 match client.call(&renewal).await {
                     Ok(_) => _ = publish.send_replace(Ok(sent + pace.ttl())),
-                    Err(refusal) if refusal.code == Code::Unavailable => continue,
+                    Err(refusal) if refusal.code.is_passing() => continue,
                     Err(refusal) => return drop(publish.send_replace(Err(refusal))),
                 }
                 while now() < sent + pace.heartbeat {

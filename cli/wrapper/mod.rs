@@ -16,7 +16,7 @@ pub mod work;
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Context, Result};
-use crewbus_protocol::{Code, Name, Refusal};
+use crewbus_protocol::{Name, Refusal};
 use tokio::process::Command;
 
 use crate::{
@@ -75,7 +75,7 @@ fn say(name: &Name, text: impl std::fmt::Display) {
 async fn persist<T>(call: impl AsyncFn() -> Result<T, Refusal>) -> Result<T, Refusal> {
     loop {
         match call().await {
-            Err(refusal) if refusal.code == Code::Unavailable => {}
+            Err(refusal) if refusal.code.is_passing() => {}
             answer => return answer,
         }
     }

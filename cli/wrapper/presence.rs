@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_nats::Client;
+use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{
     Code, Name, Refusal, Role, RunId,
     access::Authenticate,
@@ -63,7 +63,7 @@ pub struct Presence {
     pub pace: Pace,
     pub token: Token,
     pub guard: Guard,
-    url: String,
+    endpoint: Endpoint,
     run: RunId,
     reporter: Reporter,
     interrupts: Interrupts,
@@ -95,7 +95,7 @@ impl Reporter {
             match self.client.call(&self.event(EventType::Heartbeat, json!({ "lifecycle": lifecycle }))).await {
                 Ok(_) if std::mem::take(&mut is_away) => say(self.client.me(), "the bus is back"),
                 Ok(_) => {}
-                Err(refusal) if refusal.code != Code::Unavailable => return refusal,
+                Err(refusal) if !refusal.code.is_passing() => return refusal,
                 Err(_) if !std::mem::replace(&mut is_away, true) => {
                     say(self.client.me(), "the bus is away; waiting for it")
                 }
@@ -118,12 +118,12 @@ impl Reporter {
 }
 
 /// The agent's own token: the one given, or else one that the Chief's issues once and the home keeps.
-async fn credential(session: &Session, url: &str, name: &Name, role: Option<Role>) -> Result<Token> {
+async fn credential(session: &Session, endpoint: &Endpoint, name: &Name, role: Option<Role>) -> Result<Token> {
     let given = session.token(Intent::Change)?;
     if given.name == *name && !name.is_chief() {
         return Ok(given);
     }
-    let (home, chief) = (Home::find()?, Client::connect(url, &given).await?);
+    let (home, chief) = (Home::find()?, Client::connect(endpoint, &given).await?);
     let refused = |refusal: Refusal| match refusal.code {
         Code::Forbidden => Code::Forbidden.because(format!(
             "the token is {0}'s, and cannot start {name}; use the name {0}, or {name}'s token",
@@ -157,8 +157,8 @@ impl Presence {
         capability: &str,
         pace: Pace,
     ) -> Result<Self> {
-        let url = session::url()?;
-        let token = credential(session, &url, name, role).await?;
+        let endpoint = session::endpoint()?;
+        let token = credential(session, &endpoint, name, role).await?;
         let interval = pace.heartbeat.as_millis().div_ceil(1000) as u64;
         let register = own_event(
             name,
@@ -167,8 +167,8 @@ impl Presence {
             json!({ "heartbeatIntervalSec": interval, "capabilities": [capability] }),
         );
         let run: RunId = register.event_id.parse().expect("a UUID is a run id");
-        let client = Client::connect(&url, &token).await?.in_run(Some(run.clone()));
-        let (interrupts, guard) = (Interrupts::listen()?, Guard::start(&url, &token, &run)?);
+        let client = Client::connect(&endpoint, &token).await?.in_run(Some(run.clone()));
+        let (interrupts, guard) = (Interrupts::listen()?, Guard::start(&endpoint, &token, &run)?);
         client.call(&register).await?;
 
         let reporter = Reporter {
@@ -179,7 +179,17 @@ impl Presence {
         let mut chores = JoinSet::new();
         chores.spawn(reporter.clone().heartbeat(pace.heartbeat));
         chores.spawn(reporter.clone().keep_leases(pace.heartbeat));
-        Ok(Self { client: client.with_patience(PATIENCE), pace, token, guard, url, run, reporter, interrupts, chores })
+        Ok(Self {
+            client: client.with_patience(PATIENCE),
+            pace,
+            token,
+            guard,
+            endpoint,
+            run,
+            reporter,
+            interrupts,
+            chores,
+        })
     }
 
     pub fn name(&self) -> &Name {
@@ -198,7 +208,7 @@ impl Presence {
     pub fn equip(&self, command: &mut Command) {
         VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         command
-            .env("CREWBUS_URL", &self.url)
+            .envs(self.endpoint.variables())
             .env("CREWBUS_TOKEN", self.token.reveal())
             .env("CREWBUS_RUN", self.run.as_str());
         command.env("CREWBUS_AGENT", self.name().as_str()).env("CREWBUS_WORKSPACE", self.token.workspace.as_str());

@@ -4,7 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Name, Resource,
+    Code, Name, Resource,
     lease::{Acquire, Renew},
 };
 use serde_json::json;
@@ -46,7 +46,7 @@ pub async fn run(args: Args, session: &Session) -> Result<u8> {
         Ended::Lost(refusal) | Ended::Stopped(Stop::Refused(refusal)) => {
             return Err(anyhow::Error::new(refusal).context("the command was stopped"));
         }
-        Ended::TimedOut => unreachable!("it has no time limit"),
+        Ended::Aborted(why) => anyhow::bail!("the command {why}; run it in the foreground"),
     };
     if session.json {
         session.show(&json!({ "exit_code": code }), |_| String::new())?;
@@ -65,7 +65,19 @@ async fn hold_and_run(
     if !resources.is_empty() {
         let acquire =
             Acquire { resources: resources.clone(), ttl_ms: input::millis(Some(presence.pace.ttl())), shared: false };
-        let fence = match presence.unless_stopped(client.wait(&acquire, wait)).await {
+        let succession = 2 * presence.pace.ttl();
+        let acquiring = async {
+            match client.wait(&acquire, wait).await {
+                // An earlier run under this name has just been told to stop, and will let go.
+                Err(refusal)
+                    if refusal.code == Code::LeaseHeld && refusal.details["holder"] == client.me().as_str() =>
+                {
+                    client.wait(&acquire, succession).await
+                }
+                answer => answer,
+            }
+        };
+        let fence = match presence.unless_stopped(acquiring).await {
             Ok(reply) => reply?.lease.fence,
             Err(stop) => return Ok(Ended::Stopped(stop)),
         };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_protocol::Refusal;
+use crewbus_protocol::{Refusal, spoken};
 use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
@@ -18,7 +18,8 @@ use crate::group::Group;
 
 pub enum Ended {
     Exited(ExitStatus),
-    TimedOut,
+    /// We killed it. The text says what it did.
+    Aborted(String),
     Lost(Refusal),
     Stopped(Stop),
 }
@@ -44,14 +45,15 @@ pub async fn supervise(command: Command, presence: &mut Presence, mut terms: Ter
     if terms.interactive {
         group.take_terminal();
     }
-    let ended = watch_over(&group, command, presence, &terms).await;
+    let ended = watch_over(&mut group, command, presence, &terms).await;
     drop(group);
     presence.guard.watch(None);
     ended
 }
 
-async fn watch_over(group: &Group, command: Command, presence: &mut Presence, terms: &Terms<'_>) -> Result<Ended> {
+async fn watch_over(group: &mut Group, command: Command, presence: &mut Presence, terms: &Terms<'_>) -> Result<Ended> {
     let (mut child, began, mut frozen) = (group.spawn(command)?, Instant::now(), false);
+    presence.guard.watch(Some(group));
     let ended = loop {
         tokio::select! {
             status = child.wait() => return Ok(Ended::Exited(status?)),
@@ -69,11 +71,13 @@ async fn watch_over(group: &Group, command: Command, presence: &mut Presence, te
                 group.signal(Signal::SIGCONT);
                 presence.say("renewed; the command goes on");
             }
-            Right::Unconfirmed => {}
-            Right::Held => group.resume_if_suspended(),
+            Right::Held if group.wants_terminal() => {
+                break Ended::Aborted("stopped to ask something on the terminal, where nobody can answer".to_owned());
+            }
+            Right::Held | Right::Unconfirmed => {}
         }
-        if terms.time_limit.is_some_and(|limit| began.elapsed() > limit) {
-            break Ended::TimedOut;
+        if let Some(limit) = terms.time_limit.filter(|limit| began.elapsed() > *limit) {
+            break Ended::Aborted(format!("took over {}", spoken(limit)));
         }
     };
     // A command may tidy up when asked to stop, but not once it has no right to write.

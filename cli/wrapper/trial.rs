@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Resource, lease, limits, shorten, spoken,
+    Resource, lease, limits, shorten,
     task::{Commit, Submission, Task},
 };
 
@@ -45,7 +45,7 @@ pub fn check_command<'a>(task: &'a Task, config: &'a Config) -> Result<&'a Strin
 pub struct Trial<'a> {
     pub task: &'a Task,
     pub submission: &'a Submission,
-    /// The integration head.
+    /// What to merge it into.
     pub base: &'a Commit,
     pub config: &'a Config,
     pub bench: &'a Bench,
@@ -92,12 +92,7 @@ impl Trial<'_> {
             evidence = match ended {
                 Ended::Exited(status) if status.success() => format!("{named} passed\n{output}"),
                 Ended::Exited(status) => return Ok(Finding::Rejected(format!("{named} failed ({status})\n{output}"))),
-                Ended::TimedOut => {
-                    return Ok(Finding::Rejected(format!(
-                        "{named} took over {}\n{output}",
-                        spoken(config.check_timeout())
-                    )));
-                }
+                Ended::Aborted(why) => return Ok(Finding::Rejected(format!("{named} {why}\n{output}"))),
                 Ended::Stopped(stop) => return Ok(Finding::Stopped(stop)),
                 Ended::Lost(_) => unreachable!("a check holds no right"),
             };

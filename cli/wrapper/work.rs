@@ -121,7 +121,8 @@ async fn next_task(client: &Client, claim: &Claim, mut lookout: Lookout) -> Resu
             match client.wait(claim, LONG_WAIT).await {
                 // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.
                 Err(Refusal {
-                    code: Code::NothingReady | Code::AgentPaused | Code::Unavailable | Code::StaleFence,
+                    code:
+                        Code::NothingReady | Code::AgentPaused | Code::Unavailable | Code::RateLimited | Code::StaleFence,
                     ..
                 }) => {}
                 claimed => return claimed.map(Some),

@@ -16,7 +16,7 @@ fn the_demo_tells_its_four_stories_from_the_ledger_and_leaves_nothing_behind() {
         "cy       lost t-1",
         "ana      finished t-1",
         "bo       cannot start t-3 yet: ana has greet.sh",
-        "had t-4 rejected",
+        "was sent back on t-4",
         "finished t-4",
         "asked the Chief",
         "so the demo answers \"down\" for the Chief",

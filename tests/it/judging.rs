@@ -143,3 +143,37 @@ fn two_judges_lose_no_merge_and_any_judge_repairs_the_branch() {
     chief.ok(&["judge", "--until-idle"]);
     assert_eq!(repo.git(&["rev-parse", "crew/integration"]), head);
 }
+
+#[test]
+fn work_starts_from_the_users_branch_once_that_has_it_all_and_a_new_ledger_keeps_the_old_work() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let work = |bus: &Bus, title: &str| {
+        bus.chief_in(&repo).add(title, &["--files", title]);
+        bus.chief_in(&repo).work_until_idle(
+            r#"grep -q "leased to you: $CREWBUS_TASK_TITLE" && seen=$(ls) && echo $seen > "$CREWBUS_TASK_TITLE""#,
+        );
+        repo.merged(title)
+    };
+    work(&bus, "First");
+    repo.commit(&[("users", "")]);
+    assert!(bus.chief_in(&repo).text(&["doctor"]).contains("does not have your latest commits"));
+    repo.git(&["merge", "-q", "--no-edit", "crew/integration"]);
+    assert!(work(&bus, "Second").contains("users"));
+    assert!(work(&Bus::up(), "Third").contains("Second"));
+}
+
+#[test]
+fn a_command_that_wrecks_its_worktree_loses_no_file_and_cannot_reach_the_users_tree() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let token = bus.chief().issue("chief", "chief");
+    let chief = bus
+        .chief_in(&repo)
+        .with("CREWBUS_URL", bus.url())
+        .with("CREWBUS_TOKEN", &token)
+        .with("CREWBUS_HOME", repo.path().join("home").to_str().unwrap());
+    let id = chief.add("wreck", &[]);
+    chief.work_until_idle("touch precious; case $CREWBUS_ATTEMPT in 1) rm .git ;; 2) git init -q sub ;; esac");
+    assert_eq!(outcomes(&chief.task(&id)), ["failed", "failed", "passed"]);
+    assert_eq!(repo.git(&["status", "--porcelain", "--branch"]), "## main\n?? home/");
+    assert_eq!(repo.git(&["ls-files", "--others", "*.kept-*/precious"]).lines().count(), 2);
+}

@@ -1,11 +1,13 @@
 //! The real program, against a real nats-server, real processes and real git.
 
+mod backups;
 mod commands;
 mod crew;
 mod demo;
 mod generated;
 mod judging;
 mod ledger;
+mod operating;
 mod scenarios;
 mod serve;
 mod support;

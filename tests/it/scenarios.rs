@@ -102,6 +102,41 @@ fn row_4_of_eight_claims_one_wins_and_the_rest_are_told_who() {
 }
 
 #[test]
+fn row_5_a_message_for_one_run_or_attempt_does_not_reach_a_later_one() {
+    let (bus, repo) = (Bus::up(), Repo::new(&[]));
+    let chief = bus.chief_in(&repo);
+    let id = chief.add("work", &[]);
+    let script = format!(
+        r#"{BUSY}; rm "$CREWBUS_HOME/go" "$CREWBUS_HOME/pid"; crewbus --json inbox --peek > "$CREWBUS_HOME/mail$CREWBUS_FENCE"; exit 1"#
+    );
+    let mail_of_attempt = |fence: u64| {
+        fs::write(bus.mark("go"), "").unwrap();
+        until("the attempt is over", || chief.task(&id)["fence"].as_u64() > Some(fence));
+        busy_pids(&bus);
+        let inbox: Value = serde_json::from_slice(&fs::read(bus.mark(&format!("mail{fence}"))).unwrap()).unwrap();
+        inbox["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|message| message["payload"]["summary"].clone())
+            .collect::<Vec<_>>()
+    };
+    let mut first = chief.work("ana", &[], &script);
+    busy_pids(&bus);
+    for message in [&["for the attempt", "--this-attempt", &id][..], &["for the run", "--this-run"], &["for ana"]] {
+        chief.ok(&[&["send", "ana"], message].concat());
+    }
+    assert_eq!(mail_of_attempt(1), ["for the attempt", "for the run", "for ana"]);
+    assert_eq!(mail_of_attempt(2), ["for the run", "for ana"]);
+    first.terminate();
+    chief.refused(&["send", "ana", "too late", "--this-run"], "stale_fence");
+    fs::remove_file(bus.mark("pid")).unwrap();
+    let _second = chief.work("ana", &[], &script);
+    busy_pids(&bus);
+    assert_eq!((mail_of_attempt(4), &chief.ok(&["status"])["unread"]), (vec![json!("for ana")], &json!({ "ana": 1 })));
+}
+
+#[test]
 fn row_6_a_long_silent_build_loses_nothing() {
     let (bus, repo) = (Bus::up(), Repo::new(&[]));
     let chief = bus.chief_in(&repo);
@@ -110,6 +145,26 @@ fn row_6_a_long_silent_build_loses_nothing() {
     busy_pids(&bus);
     outlast(&chief, "9s");
     assert_eq!(chief.refused(&["lease", "acquire", "port:80"], "lease_held")["holder"], "ana");
+    fs::write(bus.mark("go"), "").unwrap();
+    chief.until_task(&id, "verifying");
+    assert_eq!((&chief.task(&id)["attempts"], lifecycles(&chief)), (&json!(1), vec![]));
+}
+
+/// Stopping every process stands in for the sleep. The simulator also holds the steady clocks still, as a sleep does.
+#[test]
+fn row_7_after_the_machine_sleeps_every_agent_gets_a_full_time_out() {
+    let (bus, repo, clock) = (Bus::up(), Repo::new(&[]), Bus::up());
+    let chief = bus.chief_in(&repo);
+    let id = chief.add("build", &["--files", "result"]);
+    let ana = chief.work("ana", &["--heartbeat", "1s"], BUSY);
+    busy_pids(&bus);
+    let (the_bus, the_agent) = ([children(bus.process.id(), "nats.conf")[0], bus.process.id()], ana.id());
+    the_bus.into_iter().chain([the_agent]).for_each(|pid| signal(pid, Signal::SIGSTOP));
+    outlast(&clock.chief(), "5s");
+    the_bus.into_iter().for_each(|pid| signal(pid, Signal::SIGCONT));
+    chief.ok(&["status"]);
+    signal(the_agent, Signal::SIGCONT);
+    outlast(&chief, "7s");
     fs::write(bus.mark("go"), "").unwrap();
     chief.until_task(&id, "verifying");
     assert_eq!((&chief.task(&id)["attempts"], lifecycles(&chief)), (&json!(1), vec![]));

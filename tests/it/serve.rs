@@ -23,7 +23,7 @@ impl Deployment {
         let home = tempfile::tempdir().unwrap();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let written = Caller::chief(home.path()).ok(&["broker-config", "own", "--port", &port.to_string()]);
-        let field = |name: &str| written[name].as_str().unwrap();
+        let field = |name: &str| written[name].as_str().or(written["configs"][0].as_str()).unwrap();
         std::fs::write(field("config"), edit(std::fs::read_to_string(field("config")).unwrap())).unwrap();
         let broker = Process::spawn(Command::new(nats_server()).args(["-c", field("config")]));
         until("the broker listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
@@ -81,4 +81,51 @@ fn a_standby_takes_over_with_every_right_intact() {
 fn a_broker_that_does_not_sync_is_warned_about() {
     let bus = Deployment::new(|config| config.replace("\"always\"", "\"2m\""));
     assert!(bus.serve(&["lease"]).stderr().contains("sync_interval: always"));
+}
+
+#[test]
+fn leaders_spread_over_the_processes_and_hand_over_on_sigterm() {
+    let bus = Deployment::new(|config| config);
+    let mut processes = vec![bus.serve(&["all"]), bus.serve(&["all"])];
+    bus.chief.ok(&["workspace", "add", "other"]);
+    let led_by = |process: &Process| {
+        let instances = bus.chief.ok(&["services"])["instances"].as_array().unwrap().clone();
+        let own = instances.iter().filter(|instance| instance["metadata"]["pid"] == process.id().to_string().as_str());
+        own.flat_map(|instance| instance["endpoints"].as_array().unwrap())
+            .filter(|reading| reading["data"]["leading"] == true)
+            .count()
+    };
+    until("each leads about half of the fourteen", || {
+        processes.iter().all(|process| (6..=8).contains(&led_by(process)))
+    });
+    bus.chief.ok(&["lease", "acquire", "port:80", "--ttl", "10m"]);
+    assert_eq!(processes.remove(0).terminate(), 0);
+    bus.chief.ok(&["lease", "check", "port:80"]);
+    until("the other leads them all", || led_by(&processes[0]) == 14);
+}
+
+#[tokio::test]
+async fn an_existing_deployment_can_include_crewbus_and_keep_its_own_users() {
+    let home = tempfile::tempdir().unwrap();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let written = Caller::chief(home.path()).ok(&["broker-config", ".", "--existing", "1"]);
+    let theirs = format!(
+        "listen: 127.0.0.1:{port}\njetstream {{ store_dir: store, sync_interval: always }}\nsystem_account: ADMIN
+         accounts {{\n include crewbus-accounts.conf\n SHOP {{ users = [{{ user: shop, password: theirs }}] }}
+           ADMIN {{ users = [{{ include crewbus-system-user.conf }}] }}\n}}\nauthorization {{ include crewbus-authorization.conf }}\n"
+    );
+    std::fs::write(home.path().join("theirs.conf"), theirs).unwrap();
+    let mut broker = Process::spawn(Command::new(nats_server()).args(["-c", "theirs.conf"]).current_dir(home.path()));
+    until("the broker listens", || TcpStream::connect(("127.0.0.1", port)).is_ok() || !broker.is_running());
+    let url = format!("nats://127.0.0.1:{port}");
+    async_nats::ConnectOptions::with_user_and_password("shop".to_owned(), "theirs".to_owned())
+        .connect(&url)
+        .await
+        .unwrap();
+    let chief = Caller::chief(home.path())
+        .with("CREWBUS_URL", &url)
+        .with("CREWBUS_SERVICE_CREDS", written["service_creds"].as_str().unwrap());
+    let bus = Deployment { chief, _broker: broker, _home: home };
+    let _services = bus.serve(&["all"]);
+    bus.chief.enrol("ana", "agent").ok(&["lease", "acquire", "port:80"]);
 }

@@ -78,6 +78,15 @@ fn the_broker_is_restarted_if_it_dies_and_never_outlives_up() {
 }
 
 #[test]
+fn a_command_waits_for_a_bus_that_is_starting() {
+    let home = tempfile::tempdir().unwrap();
+    let chief = Caller::chief(home.path());
+    let _up = chief.spawn(&ANY_PORTS);
+    until("it has begun", || home.path().join("up.lock").exists());
+    assert_eq!(chief.add("at once", &[]), "t-1");
+}
+
+#[test]
 fn an_old_broker_is_refused_by_name() {
     let home = tempfile::tempdir().unwrap();
     let old = home.path().join("nats-server");

@@ -195,6 +195,18 @@ async fn bad_input_is_refused_with_its_cause_and_the_service_goes_on() {
             "not valid JSON: EOF while parsing a list at line 1",
         ),
         (acquire, "[".repeat(10_000), "invalid", "recursion limit"),
+        (
+            "send",
+            with("send", "/payload", (0..40).fold(json!(1), |inner, _| json!({ "x": inner }))),
+            "too_large",
+            "nested over 32 deep",
+        ),
+        (
+            acquire,
+            json!({ "resources": [format!("file:r/{}{}", "*a".repeat(100), "{a,b}".repeat(5))] }).to_string(),
+            "invalid",
+            "globs expand to over",
+        ),
         (acquire, "[]".to_owned(), "invalid", "body: [] is not of type \"object\""),
         (acquire, "{}".to_owned(), "invalid", "resources: this field is required"),
         (acquire, r#"{"resources":["port:1"],"ttl":5}"#.to_owned(), "invalid", "ttl: there is no such field"),
@@ -273,11 +285,11 @@ async fn messages_carry_a_task_from_claim_to_done() {
     let task = &ana.request("cmd.delegation.claim", "{}").await["task"];
     assert_eq!((&task["decisions"][0]["description"], &task["attempts"]), (&json!("That"), &json!(1)));
     assert_eq!(
-        send(&ana, "ana", "task_complete", json!({ "task_id": id, "fence": 1 })).await,
+        send(&ana, "ana", "task_complete", json!({ "task_id": id, "commit": null, "fence": 1 })).await,
         is("stale_fence", "claimed")
     );
     assert_eq!(
-        send(&ana, "ana", "task_complete", json!({ "task_id": id, "fence": task["fence"] })).await,
+        send(&ana, "ana", "task_complete", json!({ "task_id": id, "commit": null, "fence": task["fence"] })).await,
         is("ok", "verifying")
     );
     let verdict = json!({ "task_id": id, "fence": task["fence"], "passed": true, "details": "I ran it." });

@@ -1,10 +1,12 @@
 //! Things too large for one message: long records, and snapshots. The chunks go first, and one message commits them
 //! by their hash.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use crewbus_protocol::{ServiceName, limits, sha256};
-use crewbus_replica::Written;
+use crewbus_replica::{Written, base::Base};
 use serde::{Deserialize, Serialize};
 
 use crate::{Stream, stream::replacing};
@@ -13,7 +15,7 @@ use crate::{Stream, stream::replacing};
 pub(crate) struct Manifest {
     chunks: usize,
     sha256: String,
-    /// For a snapshot, the last record that it includes.
+    /// For a snapshot or a base, the last record that it includes.
     #[serde(skip_serializing_if = "Option::is_none")]
     seq: Option<u64>,
 }
@@ -55,9 +57,8 @@ impl Stream {
         Ok((sha256(&whole) == manifest.sha256).then(|| whole.into()))
     }
 
-    /// Stores a snapshot, and then removes the older ones.
-    pub(crate) async fn put_snapshot(&self, service: ServiceName, seq: u64, text: String) -> Result<()> {
-        let shelf = format!("{service}.snapshot");
+    /// Stores a snapshot or a base, and then removes the older ones.
+    async fn put_latest(&self, shelf: String, seq: u64, text: String) -> Result<()> {
         let (manifest, first) = match self.put_chunks(&shelf, text.into()).await {
             Ok((manifest, first)) => (Manifest { seq: Some(seq), ..manifest }, first),
             Err(failure) => bail!("a chunk was not stored: {failure:?}"),
@@ -68,11 +69,36 @@ impl Stream {
         }
     }
 
-    /// The newest snapshot, if it is whole and includes no record after `up_to`.
-    pub(crate) async fn get_snapshot(&self, service: ServiceName, up_to: u64) -> Result<Option<String>> {
-        let shelf = format!("{service}.snapshot");
-        let manifest = self.last(self.subject(&shelf)).await?.and_then(|kept| Manifest::read(&kept.payload));
-        let Some(manifest) = manifest.filter(|manifest| manifest.seq <= Some(up_to)) else { return Ok(None) };
+    /// The newest on a shelf, if it is whole and its last record is in `seqs`.
+    async fn get_latest(&self, shelf: String, seqs: RangeInclusive<u64>) -> Result<Option<String>> {
+        let manifest =
+            self.manifest(&shelf).await?.filter(|manifest| manifest.seq.is_some_and(|seq| seqs.contains(&seq)));
+        let Some(manifest) = manifest else { return Ok(None) };
         Ok(self.get_chunks(&shelf, &manifest).await?.and_then(|whole| String::from_utf8(whole.into()).ok()))
+    }
+
+    async fn manifest(&self, shelf: &str) -> Result<Option<Manifest>> {
+        Ok(self.last(self.subject(shelf)).await?.and_then(|kept| Manifest::read(&kept.payload)))
+    }
+
+    pub(crate) async fn put_snapshot(&self, service: ServiceName, seq: u64, text: String) -> Result<()> {
+        self.put_latest(format!("{service}.snapshot"), seq, text).await
+    }
+
+    pub(crate) async fn get_snapshot(&self, service: ServiceName, seqs: RangeInclusive<u64>) -> Result<Option<String>> {
+        self.get_latest(format!("{service}.snapshot"), seqs).await
+    }
+
+    pub async fn put_base(&self, service: ServiceName, base: &Base) -> Result<()> {
+        self.put_latest(format!("{service}.base"), base.seq, serde_json::to_string(base)?).await
+    }
+
+    /// The last record of the service's base, or 0 if nothing has been archived.
+    pub(crate) async fn base_seq(&self, service: ServiceName) -> Result<u64> {
+        Ok(self.manifest(&format!("{service}.base")).await?.and_then(|manifest| manifest.seq).unwrap_or(0))
+    }
+
+    pub async fn get_base(&self, service: ServiceName) -> Result<Option<Base>> {
+        Ok(self.get_latest(format!("{service}.base"), 0..=u64::MAX).await?.as_deref().map(Base::read).transpose()?)
     }
 }

@@ -9,15 +9,13 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{
-    ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, StatusCode, connection::State,
-};
+use async_nats::{ClientError, ConnectErrorKind, Event, HeaderMap, Message, StatusCode, connection::State};
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
     error::read_reply,
     limits,
-    subject::{AS_HEADER, PART_HEADER, RUN_HEADER},
+    subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
     token::Token,
     verb::{Answered, Page, Spec},
 };
@@ -30,11 +28,13 @@ use tokio::{
 };
 use uuid::Uuid;
 
-/// Shorter than the broker's wait for the auth callout. So a refusal means a bad token, and an access service that
-/// is down shows as a time-out.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+use crate::{Endpoint, endpoint::is_about_tls};
+
 const PATIENCE: Duration = Duration::from_secs(8);
-const RESEND: Duration = Duration::from_secs(1);
+/// A standby takes over after 1.5 s of silence, and this brings it the request within two.
+const RESEND: Duration = Duration::from_millis(400);
+/// For a request that is expected to take a while: a wait, or each part of a large one.
+const RESEND_SLOWLY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(100);
 /// A long wait is asked for a slice at a time, so that the bus soon stops waiting for a caller that has died.
 const WAIT_SLICE: Duration = Duration::from_secs(4);
@@ -45,6 +45,7 @@ pub struct Client {
     connection: Arc<Connection>,
     acting_as: Option<Name>,
     run: Option<RunId>,
+    trace: Option<String>,
     patience: Duration,
 }
 
@@ -82,24 +83,16 @@ impl Drop for Call<'_> {
     }
 }
 
-/// Reconnects promptly and for ever: a countdown may be running.
-pub(crate) fn connect_options() -> ConnectOptions {
-    ConnectOptions::new()
-        .connection_timeout(CONNECT_TIMEOUT)
-        .ping_interval(Duration::from_secs(2))
-        .max_reconnects(None)
-        .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.saturating_sub(1).min(5) as u64))
-}
-
 fn bad_token() -> Refusal {
     Code::Unauthenticated.because("the bus does not accept this token: it was revoked, or is another bus's; the Chief makes one with `crewbus token issue NAME`")
 }
 
 impl Client {
-    pub async fn connect(url: &str, token: &Token) -> Result<Self, Refusal> {
+    pub async fn connect(endpoint: &Endpoint, token: &Token) -> Result<Self, Refusal> {
         let denied = Arc::new(AtomicBool::new(false));
         let flag = denied.clone();
-        let options = connect_options().token(token.reveal()).event_callback(move |event| {
+        let (url, options) = (&endpoint.url, endpoint.options()?);
+        let options = options.token(token.reveal()).event_callback(move |event| {
             match event {
                 Event::ClientError(ClientError::Other(why)) => {
                     flag.store(why == ConnectErrorKind::AuthorizationViolation.to_string(), Relaxed);
@@ -109,11 +102,11 @@ impl Client {
             }
             std::future::ready(())
         });
-        let nats = options.connect(url).await.map_err(|error| match error.kind() {
+        let nats = options.connect(endpoint.servers()?).await.map_err(|error| match error.kind() {
             ConnectErrorKind::AuthorizationViolation => bad_token(),
-            ConnectErrorKind::ServerParse => Refusal::invalid("CREWBUS_URL", "write it as nats://HOST:PORT"),
+            _ if is_about_tls(&error) => endpoint.untrusted(&error),
             ConnectErrorKind::TimedOut => {
-                Code::Unavailable.because(format!("the bus at {url} lets nobody in; is its access service running?"))
+                Code::Unavailable.because(format!("the bus at {url} lets nobody in: its access service is down, or cannot write because its disk is full or most of its nodes are away"))
             }
             _ => Code::Unavailable.because(format!("no bus answers at {url} ({error}); start one with `crewbus up`")),
         })?;
@@ -140,7 +133,7 @@ impl Client {
         });
         let (last_call, router) = (AtomicU64::new(0), router.abort_handle());
         let connection = Arc::new(Connection { nats, workspace, credential, inbox, last_call, calls, router, denied });
-        Ok(Self { connection, acting_as: None, run: None, patience: PATIENCE })
+        Ok(Self { connection, acting_as: None, run: None, trace: None, patience: PATIENCE })
     }
 
     /// Speaks for another name, which takes the Chief's or an adapter's token.
@@ -150,6 +143,11 @@ impl Client {
 
     pub fn in_run(self, run: Option<RunId>) -> Self {
         Self { run, ..self }
+    }
+
+    /// Sends this W3C `traceparent` with each request.
+    pub fn in_trace(self, trace: Option<String>) -> Self {
+        Self { trace: trace.filter(|trace| trace.bytes().all(|byte| byte.is_ascii_graphic())), ..self }
     }
 
     /// How long a call goes unanswered before it is `unavailable`. Keep it well inside the ten minutes for which the
@@ -178,7 +176,7 @@ impl Client {
             let began = Instant::now();
             let reply = self.exchange::<V>(body.clone(), until).await;
             // If our repeats were held up, the bus ended the wait early. That answer is final for its request id.
-            let cut_short = began.elapsed() >= WAIT_SLICE && Instant::now() + RESEND < until;
+            let cut_short = began.elapsed() >= WAIT_SLICE && Instant::now() + RESEND_SLOWLY < until;
             let could_change = |code| {
                 matches!(
                     code,
@@ -224,23 +222,29 @@ impl Client {
             }
             let problem = match self.send(spec, &body, &call.reply_to).await? {
                 None => "the connection to the broker is down".to_owned(),
-                Some(parts) => match timeout(RESEND * parts, call.replies.recv()).await.ok().flatten() {
-                    // Silence is what a wait sounds like.
-                    None if !left.is_zero() || parts > 1 && Instant::now() < give_up + RESEND * parts => {
-                        give_up = if waits { Instant::now() + self.patience } else { give_up };
-                        continue;
-                    }
-                    None => format!("the {} service did not answer, so it may or may not have acted", spec.service),
-                    Some(reply) if reply.status == Some(StatusCode::NO_RESPONDERS) => {
-                        format!("no {} service is running", spec.service)
-                    }
-                    Some(reply) => match read_reply(&reply.payload) {
-                        Err(refusal) if refusal.code == Code::Unavailable && Instant::now() < give_up => {
-                            refusal.message
+                Some(parts) => {
+                    match timeout(if waits || parts > 1 { RESEND_SLOWLY * parts } else { RESEND }, call.replies.recv())
+                        .await
+                        .ok()
+                        .flatten()
+                    {
+                        // Silence is what a wait sounds like.
+                        None if !left.is_zero() || parts > 1 && Instant::now() < give_up + RESEND_SLOWLY * parts => {
+                            give_up = if waits { Instant::now() + self.patience } else { give_up };
+                            continue;
                         }
-                        reply => return reply,
-                    },
-                },
+                        None => format!("the {} service did not answer, so it may or may not have acted", spec.service),
+                        Some(reply) if reply.status == Some(StatusCode::NO_RESPONDERS) => {
+                            format!("no {} service is running", spec.service)
+                        }
+                        Some(reply) => match read_reply(&reply.payload) {
+                            Err(refusal) if refusal.code.is_passing() && Instant::now() + RETRY < give_up => {
+                                refusal.message
+                            }
+                            reply => return reply,
+                        },
+                    }
+                }
             };
             if Instant::now() >= give_up {
                 return Err(Code::Unavailable.because(format!("{problem}; `crewbus doctor` looks for the cause")));
@@ -269,6 +273,7 @@ impl Client {
         let mut headers = HeaderMap::new();
         self.acting_as.iter().for_each(|name| headers.insert(AS_HEADER, name.as_str()));
         self.run.iter().for_each(|run| headers.insert(RUN_HEADER, run.as_str()));
+        self.trace.iter().for_each(|trace| headers.insert(TRACE_HEADER, trace.as_str()));
         let (subject, parts) = (workspace.inbound(spec, credential.as_str()), bytes.len().div_ceil(limits::PART_BYTES));
         for (n, part) in (1..).zip(bytes.chunks(limits::PART_BYTES)) {
             let (subject, mut headers, part) = (subject.clone(), headers.clone(), bytes.slice_ref(part));

@@ -1,16 +1,21 @@
 //! Where an agent's message becomes a request: who sent it, where the reply may go, and whether the body is sound.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use async_nats::Message;
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Workspace,
     between::Caller,
-    limits,
-    subject::{AS_HEADER, PART_HEADER, RUN_HEADER},
+    limits::{self, Quotas},
+    subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
     verb::{self, Requests, Spec},
 };
-use crewbus_replica::Request;
+use crewbus_replica::{Allowances, Request};
+
+use crate::spans;
 
 /// All unfinished uploads together. Past it they are dropped, and their senders start again.
 const UPLOADS_BYTES: usize = 4 * limits::IMPORT_BYTES;
@@ -34,6 +39,9 @@ struct Upload {
 pub(crate) struct Door {
     workspace: Workspace,
     uploads: HashMap<Name, Upload>,
+    /// Checked before a body is read, so that a flood costs little.
+    requests: Allowances,
+    opened: Instant,
 }
 
 fn header<'a>(message: &'a Message, name: &'static str) -> Option<&'a str> {
@@ -52,15 +60,26 @@ fn caller(credential: Name, message: &Message) -> Result<Caller, Refusal> {
         header(message, RUN_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(RUN_HEADER, why))?;
     let other =
         header(message, AS_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(AS_HEADER, why))?;
+    let trace = header(message, TRACE_HEADER).and_then(spans::checked);
     Ok(match other.filter(|other| *other != credential) {
-        Some(name) => Caller { name, acted_by: Some(credential), run },
-        None => Caller { name: credential, acted_by: None, run },
+        Some(name) => Caller { name, acted_by: Some(credential), run, trace },
+        None => Caller { name: credential, acted_by: None, run, trace },
     })
 }
 
 impl Door {
-    pub fn new(workspace: Workspace) -> Self {
-        Self { workspace, uploads: HashMap::new() }
+    pub fn new(workspace: Workspace, quotas: &Quotas) -> Self {
+        let requests = Allowances::new(quotas.requests_per_second, Duration::from_secs(10));
+        Self { workspace, uploads: HashMap::new(), requests, opened: Instant::now() }
+    }
+
+    fn count(&mut self, sender: &Name) -> Result<(), Refusal> {
+        if !sender.is_chief() && !sender.is_service() {
+            let now = self.opened.elapsed();
+            self.requests.check(sender, "requests", now)?;
+            self.requests.spend(sender, 1, now);
+        }
+        Ok(())
     }
 
     /// The subjects on which a service's requests arrive.
@@ -89,7 +108,7 @@ impl Door {
         let is_command = tokens.count() > 2;
         let by_door = || R::specs().into_iter().find(|spec| spec.door.is_some_and(|(door, _)| door == verb));
         let verb = if is_command { verb } else { by_door().map_or(verb, |spec| spec.verb) };
-        let read = caller(credential.clone(), message).and_then(|caller| {
+        let read = self.count(&credential).and_then(|()| caller(credential.clone(), message)).and_then(|caller| {
             let parsed = match header(message, PART_HEADER) {
                 None => Some(verb::parse(verb, &message.payload)?),
                 Some(part) => {

@@ -1,85 +1,101 @@
 //! Drives one replica: feeds it messages and the time, and carries out what it asks on NATS.
 
-use std::{path::Path, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use async_nats::{Message, RequestErrorKind, Subscriber, connection::State};
+use async_nats::{HeaderMap, Message, RequestErrorKind, Subscriber, connection::State};
 use chrono::{SubsecRound, Utc};
-use crewbus_protocol::ServiceName;
-use crewbus_replica::{Fault, Index, Input, MemoryIndex, Now, Output, Replica, Service};
+use crewbus_protocol::{
+    ServiceName,
+    subject::{Outbound, TRACE_HEADER},
+};
+use crewbus_replica::{Fault, Index, Input, MemoryIndex, Now, Output, Replica, Service, Settings, Written};
 use futures_util::{FutureExt, StreamExt, stream::SelectAll};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use crate::{
     Links, Stream,
+    discovery::{Meter, Meters, SharedMeter},
     door::{Arrival, Door, reply},
+    handover::Candidates,
     index::DiskIndex,
+    loading::{load, patiently},
+    spans::Spans,
 };
 
 /// At most this many inputs are taken before the next write may start.
 const ROUND: usize = 1_024;
-/// How long a stopping leader goes on finishing the writes that it has decided.
+/// How long a leader that is leaving goes on finishing the writes that it has decided.
 const DRAIN: Duration = Duration::from_secs(2);
-const RETRY_LOAD: Duration = Duration::from_millis(250);
+/// After handing over, it keeps out of its successor's way for this long.
+const STAND_BACK: Duration = Duration::from_millis(500);
+
+/// What all the replicas of one process share.
+#[derive(Clone)]
+pub struct Hosting {
+    pub links: Links,
+    /// Unique to the process.
+    pub process: String,
+    pub index_directory: PathBuf,
+    pub settings: Settings,
+    pub meters: Meters,
+    pub stop: CancellationToken,
+}
 
 /// Whether some process leads `service` now.
 pub async fn leads(links: &Links, stream: &Stream, service: ServiceName) -> bool {
     links.ledger.request(stream.beside("probe", service), "".into()).await.is_ok_and(|answer| answer.payload == "true")
 }
 
-/// Runs a service, as leader or standby, until `stop`. It fails only on a ledger or an index that it cannot use.
-pub async fn host<S: Service>(
-    links: Links,
-    stream: Stream,
-    index_directory: &Path,
-    stop: CancellationToken,
-) -> Result<()> {
-    let mut index = None;
+/// Runs a service, as leader or standby, until it is stopped. It fails only on a ledger or an index that it cannot use.
+pub async fn host<S: Service>(hosting: Hosting, stream: Stream) -> Result<()> {
+    let (mut index, stop) = (None, &hosting.stop);
     if S::FINISHES {
-        let last_seq = patiently(|| stream.info()).await["state"]["last_seq"].as_u64().unwrap_or(0);
+        let Some(last_seq) = stop.run_until_cancelled(patiently(|| stream.last_seq())).await else { return Ok(()) };
         let name = format!("{}-{}", stream.workspace, S::NAME);
-        index =
-            Some(DiskIndex::open(index_directory, &name, &stream.id, last_seq).context("the index cannot be opened")?);
+        index = Some(
+            DiskIndex::open(&hosting.index_directory, &name, &stream.id, last_seq)
+                .context("the index cannot be opened")?,
+        );
     }
-    while !stop.is_cancelled() {
-        let Some(mut host) =
-            stop.run_until_cancelled(Host::<S>::load(&links, &stream, &mut index)).await.transpose()?
-        else {
-            break;
-        };
-        host.run(&stop).await?;
-    }
-    index.iter_mut().try_for_each(DiskIndex::flush)
-}
-
-/// Tries until the broker answers.
-async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> T {
-    loop {
-        match attempt().await {
-            Ok(answer) => return answer,
-            Err(_) => sleep(RETRY_LOAD).await,
+    while let Some(host) = stop.run_until_cancelled(Host::<S>::new(&hosting, &stream, &mut index)).await {
+        let mut host = host?;
+        let (ended, reached) = (host.run().await, host.replica.seq());
+        host.measure(|meter| meter.leading = false);
+        drop(host);
+        match ended {
+            Ok(pause) => _ = stop.run_until_cancelled(sleep(pause)).await,
+            // The records that it was about to read have been archived, and their base takes their place.
+            Err(_) if stream.base_seq(S::NAME).await.is_ok_and(|base| base > reached) => {}
+            Err(error) => return Err(error),
         }
     }
+    index.iter_mut().for_each(DiskIndex::flush);
+    Ok(())
 }
 
 fn now(origin: Instant) -> Now {
     Now { steady: origin.elapsed(), wall: Utc::now().trunc_subsecs(3) }
 }
 
-/// One life of a replica, from its snapshot until it is deposed.
+/// One life of a replica, from its snapshot until it is deposed or hands over.
 struct Host<'a, S: Service> {
     replica: Replica<S>,
-    links: Links,
+    hosting: &'a Hosting,
+    disturbances: tokio::sync::watch::Receiver<()>,
     stream: &'a Stream,
     index: &'a mut Option<DiskIndex>,
     origin: Instant,
     door: Door,
-    beacons: SelectAll<Subscriber>,
+    candidates: Candidates,
+    meter: SharedMeter,
+    spans: Spans,
+    /// Beacons, and the call to take over.
+    signals: SelectAll<Subscriber>,
     /// Tells and probes, and then agents' requests. Both are empty on a standby.
     peers: SelectAll<Subscriber>,
     requests: SelectAll<Subscriber>,
@@ -92,10 +108,7 @@ enum Wake<R> {
     Request(Message),
 }
 
-async fn subscribe_all(
-    nats: &async_nats::Client,
-    subjects: impl IntoIterator<Item = String>,
-) -> Result<SelectAll<Subscriber>> {
+async fn subscribe_all(nats: &async_nats::Client, subjects: Vec<String>) -> Result<SelectAll<Subscriber>> {
     let mut all = SelectAll::new();
     for subject in subjects {
         all.push(nats.subscribe(subject).await?);
@@ -103,49 +116,65 @@ async fn subscribe_all(
     Ok(all)
 }
 
+fn summons(stream: &Stream, service: ServiceName, process: &str) -> String {
+    stream.beside("summons", format!("{service}.{process}"))
+}
+
 impl<'a, S: Service> Host<'a, S> {
-    async fn load(links: &Links, stream: &'a Stream, index: &'a mut Option<DiskIndex>) -> Result<Self> {
+    async fn new(hosting: &'a Hosting, stream: &'a Stream, index: &'a mut Option<DiskIndex>) -> Result<Self> {
+        let (workspace, origin) = (&stream.workspace, Instant::now());
+        let replica = load(stream, index, hosting.settings, || now(origin)).await?;
         let beacons = S::FOLLOWS.iter().chain([&S::NAME]).map(|service| stream.beside("beacon", service));
-        let beacons = subscribe_all(&links.ledger, beacons.collect::<Vec<_>>()).await?;
-        // What finished before a snapshot is only in the index, so one that is ahead of the index is no use.
-        let up_to = index.as_ref().map_or(u64::MAX, DiskIndex::seq);
-        let snapshot = patiently(|| stream.get_snapshot(S::NAME, up_to)).await;
-        let (name, origin) = (Uuid::new_v4().simple().to_string(), Instant::now());
-        let replica = match snapshot.map(|snapshot| Replica::restore(name.clone(), &snapshot, now(origin))) {
-            Some(Ok(replica)) => replica,
-            Some(Err(fault @ Fault::NewerFormat { .. })) => return Err(fault.into()),
-            Some(Err(Fault::Damaged { .. })) | None => Replica::new(name, now(origin)),
-        };
-        let (door, peers, requests, operations) =
-            (Door::new(stream.workspace.clone()), SelectAll::new(), SelectAll::new(), JoinSet::new());
-        Ok(Self { replica, links: links.clone(), stream, index, origin, door, beacons, peers, requests, operations })
+        let signals = beacons.chain([summons(stream, S::NAME, &hosting.process)]).collect();
+        Ok(Self {
+            signals: subscribe_all(&hosting.links.ledger, signals).await?,
+            disturbances: hosting.links.disturbances.clone(),
+            door: Door::new(workspace.clone(), &hosting.settings.quotas),
+            candidates: Candidates::new(&hosting.process, workspace, S::NAME),
+            meter: hosting.meters.of(S::NAME, workspace),
+            spans: Spans::new(workspace, S::NAME),
+            peers: SelectAll::new(),
+            requests: SelectAll::new(),
+            operations: JoinSet::new(),
+            replica,
+            hosting,
+            stream,
+            index,
+            origin,
+        })
     }
 
-    async fn run(&mut self, stop: &CancellationToken) -> Result<()> {
-        let (mut leading, mut drained_by) = (false, None);
+    fn measure(&self, change: impl FnOnce(&mut Meter)) {
+        change(&mut self.meter.lock().expect("no holder panics"));
+    }
+
+    /// Gives how long to wait before the next life.
+    async fn run(&mut self) -> Result<Duration> {
+        let (mut leading, mut leaving_by, stop) = (false, None, &self.hosting.stop);
         loop {
             self.with_index(|replica, now, index| replica.advance(now, index))?;
             for output in self.replica.take_outputs() {
                 if output == Output::Deposed {
-                    tracing::info!("another process now leads {}", S::NAME);
-                    return Ok(());
+                    tracing::info!("another process now leads {} in {}", S::NAME, self.stream.workspace);
+                    return Ok(Duration::ZERO);
                 }
                 self.carry_out(output).await?;
             }
-            if !std::mem::replace(&mut leading, self.replica.is_leading()) && leading {
-                tracing::debug!("leading {}", S::NAME);
+            if !leading && self.replica.is_leading() {
+                leading = true;
+                self.measure(|meter| (meter.leading, meter.takeovers) = (true, meter.takeovers + 1));
             }
-            if drained_by.is_some_and(|deadline| self.replica.is_settled() || Instant::now() >= deadline) {
-                return Ok(());
+            if leaving_by.is_none() && (stop.is_cancelled() || leading && self.candidates.better_placed().is_some()) {
+                self.requests.clear();
+                leaving_by = Some(Instant::now() + DRAIN);
+            }
+            if leaving_by.is_some_and(|deadline| self.replica.is_settled() || Instant::now() >= deadline) {
+                return self.hand_over().await.map(|()| STAND_BACK);
             }
             let alarm = self.origin + self.replica.wake_at(now(self.origin));
             let mut wake = tokio::select! {
                 biased;
-                () = stop.cancelled(), if drained_by.is_none() => {
-                    self.requests.clear();
-                    drained_by = Some(Instant::now() + DRAIN);
-                    None
-                }
+                () = stop.cancelled(), if leaving_by.is_none() => None,
                 wake = self.next() => Some(wake),
                 () = sleep_until(alarm) => None,
             };
@@ -158,13 +187,25 @@ impl<'a, S: Service> Host<'a, S> {
         }
     }
 
+    async fn hand_over(&mut self) -> Result<()> {
+        self.peers.clear();
+        let next = if self.hosting.stop.is_cancelled() { None } else { self.candidates.better_placed() };
+        if let Some(process) = next.or_else(|| self.candidates.successor()) {
+            publish(&self.hosting.links.ledger, summons(self.stream, S::NAME, &process), None, Vec::new()).await;
+        }
+        Ok(())
+    }
+
     /// Beacons come before requests, so that a request sent after some news finds us aware of it.
     async fn next(&mut self) -> Wake<S::Request> {
         tokio::select! {
             biased;
-            Ok(()) = self.links.disturbances.changed() => Wake::Input(Some(Input::Disturbed)),
+            Ok(()) = self.disturbances.changed() => Wake::Input(Some(Input::Disturbed)),
             Some(done) = self.operations.join_next() => Wake::Input(done.expect("an operation does not panic")),
-            Some(beacon) = self.beacons.next() => Wake::Input(serde_json::from_slice(&beacon.payload).ok().map(Input::Beacon)),
+            Some(signal) = self.signals.next() => Wake::Input(match signal.payload.is_empty() {
+                true => Some(Input::NoLeader),
+                false => serde_json::from_slice(&signal.payload).ok().map(Input::Beacon),
+            }),
             Some(message) = self.peers.next() => Wake::Peer(message),
             Some(message) = self.requests.next() => Wake::Request(message),
         }
@@ -173,8 +214,11 @@ impl<'a, S: Service> Host<'a, S> {
     async fn take(&mut self, wake: Wake<S::Request>) -> Result<()> {
         let input = match wake {
             Wake::Input(input) => input,
-            Wake::Peer(Message { reply: Some(prober), .. }) => {
-                reply(&self.links.ledger, prober.to_string(), self.replica.is_leading().to_string()).await;
+            Wake::Peer(Message { reply: Some(prober), payload, .. }) => {
+                if !payload.is_empty() {
+                    self.candidates.hear(String::from_utf8_lossy(&payload).into_owned());
+                }
+                reply(&self.hosting.links.ledger, prober.to_string(), self.replica.is_leading().to_string()).await;
                 None
             }
             Wake::Peer(message) => serde_json::from_slice(&message.payload)
@@ -186,14 +230,19 @@ impl<'a, S: Service> Host<'a, S> {
                 })
                 .ok()
                 .map(Input::Peer),
-            Wake::Request(message) => match self.door.open(&message, |caller, spec| self.replica.admit(caller, spec)) {
-                Arrival::Request(request) => Some(Input::Request(request)),
-                Arrival::Refused { reply_to, refusal } => {
-                    reply(&self.links.crew, reply_to, refusal.to_json()).await;
-                    None
+            Wake::Request(message) => {
+                self.measure(|meter| meter.requests += 1);
+                match self.door.open(&message, |caller, spec| self.replica.admit(caller, spec)) {
+                    Arrival::Request(mut request) => {
+                        self.spans.receive(&mut request);
+                        Some(Input::Request(request))
+                    }
+                    Arrival::Refused { reply_to, refusal } => {
+                        return self.carry_out(Output::Reply { to: reply_to, body: refusal.to_json() }).await;
+                    }
+                    Arrival::Nothing => None,
                 }
-                Arrival::Nothing => None,
-            },
+            }
         };
         input.map_or(Ok(()), |input| self.with_index(|replica, now, index| replica.handle(input, now, index)))
     }
@@ -204,23 +253,31 @@ impl<'a, S: Service> Host<'a, S> {
         Ok(step(&mut self.replica, now(self.origin), index)?)
     }
 
+    fn write(&mut self, id: u64, expected: u64, text: Option<String>) {
+        let (stream, meter, began, bytes) =
+            (self.stream.clone(), self.meter.clone(), Instant::now(), text.as_ref().map(String::len));
+        self.operations.spawn(async move {
+            let result = match text {
+                Some(text) => stream.append(S::NAME, expected, text).await,
+                None => stream.barrier(S::NAME, expected).await,
+            };
+            if let Written::At(_) = result {
+                let mut meter = meter.lock().expect("no holder panics");
+                *if bytes.is_some() { &mut meter.records } else { &mut meter.barriers } += 1;
+                meter.record_bytes += bytes.unwrap_or(0) as u64;
+                meter.write_seconds += began.elapsed().as_secs_f64();
+            }
+            Some(Input::Written { id, result })
+        });
+    }
+
     async fn carry_out(&mut self, output: Output) -> Result<()> {
-        let (Links { crew, ledger, .. }, stream) = (&self.links, self.stream);
-        let own_stream = || stream.clone();
+        let (Links { crew, ledger, .. }, stream) = (&self.hosting.links, self.stream);
         match output {
-            Output::Append { id, expected, text } => {
-                let stream = own_stream();
-                self.operations.spawn(async move {
-                    Some(Input::Written { id, result: stream.append(S::NAME, expected, text).await })
-                });
-            }
-            Output::Barrier { id, expected } => {
-                let stream = own_stream();
-                self.operations
-                    .spawn(async move { Some(Input::Written { id, result: stream.barrier(S::NAME, expected).await }) });
-            }
+            Output::Append { id, expected, text } => self.write(id, expected, Some(text)),
+            Output::Barrier { id, expected } => self.write(id, expected, None),
             Output::Read { id, service, after } => {
-                let stream = own_stream();
+                let stream = stream.clone();
                 self.operations.spawn(async move {
                     Some(Input::Read {
                         id,
@@ -229,32 +286,52 @@ impl<'a, S: Service> Host<'a, S> {
                 });
             }
             Output::Probe => {
-                let (ledger, subject) = (ledger.clone(), stream.beside("probe", S::NAME));
+                let (ledger, subject, me) =
+                    (ledger.clone(), stream.beside("probe", S::NAME), self.hosting.process.clone());
                 self.operations.spawn(async move {
-                    let unanswered = ledger.request(subject, "".into()).await.err()?;
+                    let unanswered = ledger.request(subject, me.into()).await.err()?;
                     (unanswered.kind() == RequestErrorKind::NoResponders).then_some(Input::NoLeader)
                 });
             }
             Output::Listen(true) => {
                 self.requests = subscribe_all(crew, self.door.subjects::<S::Request>(S::NAME)).await?;
                 self.peers =
-                    subscribe_all(ledger, ["tell", "probe"].map(|purpose| stream.beside(purpose, S::NAME))).await?;
+                    subscribe_all(ledger, ["tell", "probe"].map(|purpose| stream.beside(purpose, S::NAME)).into())
+                        .await?;
             }
             Output::Listen(false) => [&mut self.requests, &mut self.peers].into_iter().for_each(SelectAll::clear),
-            Output::Reply { to, body } if is_up(crew) => reply(crew, to, body).await,
-            Output::Publish { subject, body } => publish(crew, stream.workspace.outbound(&subject), body.into()).await,
+            Output::Reply { to, body } => {
+                self.spans.reply(&to, &body);
+                if body.starts_with(r#"{"ok":false"#) {
+                    self.measure(|meter| meter.refusals += 1);
+                }
+                if is_up(crew) {
+                    reply(crew, to, body).await;
+                }
+            }
+            Output::Publish { subject, body } => {
+                publish(crew, stream.workspace.outbound(&subject), None, body.into()).await
+            }
+            Output::Event { kind, body, agent_id, ts, trace } => {
+                trace.iter().for_each(|trace| self.spans.event(&kind, agent_id.clone(), ts, trace));
+                if let Some(body) = body {
+                    publish(crew, stream.workspace.outbound(&Outbound::Event(kind)), trace, body.into()).await;
+                }
+            }
             Output::Peer { to, message } => {
-                publish(ledger, stream.beside("tell", to), serde_json::to_vec(&message)?).await
+                publish(ledger, stream.beside("tell", to), None, serde_json::to_vec(&message)?).await
             }
             Output::Beacon(beacon) => {
-                publish(ledger, stream.beside("beacon", S::NAME), serde_json::to_vec(&beacon)?).await
+                publish(ledger, stream.beside("beacon", S::NAME), None, serde_json::to_vec(&beacon)?).await
             }
             Output::Finished { seq, items } => {
-                self.index.iter_mut().next().map_or(Ok(()), |index| index.put(seq, items))?
+                if let Some(index) = self.index {
+                    index.put(seq, items);
+                }
             }
             Output::Snapshot { seq, text } => {
-                self.index.iter_mut().try_for_each(DiskIndex::flush)?;
-                let stream = own_stream();
+                self.index.iter_mut().for_each(DiskIndex::flush);
+                let stream = stream.clone();
                 self.operations.spawn(async move {
                     let error = stream.put_snapshot(S::NAME, seq, text).await.err()?;
                     tracing::warn!(
@@ -264,7 +341,7 @@ impl<'a, S: Service> Host<'a, S> {
                     None
                 });
             }
-            Output::Reply { .. } | Output::Deposed => {}
+            Output::Deposed => unreachable!("the loop ends on it"),
         }
         Ok(())
     }
@@ -275,8 +352,10 @@ fn is_up(nats: &async_nats::Client) -> bool {
 }
 
 /// All that goes this way is either live only or repeated, so it is dropped rather than queued for a broker that is away.
-async fn publish(nats: &async_nats::Client, subject: String, body: Vec<u8>) {
+async fn publish(nats: &async_nats::Client, subject: String, trace: Option<String>, body: Vec<u8>) {
     if is_up(nats) {
-        _ = nats.publish(subject, body.into()).await;
+        let mut headers = HeaderMap::new();
+        trace.into_iter().for_each(|trace| headers.insert(TRACE_HEADER, trace));
+        _ = nats.publish_with_headers(subject, headers, body.into()).await;
     }
 }

@@ -1,6 +1,9 @@
 //! The index of finished things, in a file beside the process. It is a cache: the ledger can rebuild it.
 
-use std::{ops::Bound, path::Path};
+use std::{
+    ops::Bound,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use crewbus_replica::{Index, MemoryIndex};
@@ -14,7 +17,9 @@ const CACHE_BYTES: usize = 8 << 20;
 const BUFFERED: usize = 2_048;
 
 pub(crate) struct DiskIndex {
-    database: Database,
+    database: Option<Database>,
+    path: PathBuf,
+    flush_at: usize,
     ledger_id: String,
     buffer: MemoryIndex,
     seq: u64,
@@ -48,8 +53,15 @@ impl DiskIndex {
                 (0, open_database(&path)?)
             }
         };
-        let mut index =
-            Self { database, ledger_id: ledger_id.to_owned(), buffer: MemoryIndex::new(), seq, flushed_seq: seq };
+        let mut index = Self {
+            database: Some(database),
+            path,
+            flush_at: BUFFERED,
+            ledger_id: ledger_id.to_owned(),
+            buffer: MemoryIndex::new(),
+            seq,
+            flushed_seq: seq,
+        };
         if is_new {
             index.write()?;
         }
@@ -61,20 +73,35 @@ impl DiskIndex {
         self.seq
     }
 
-    pub fn put(&mut self, seq: u64, items: Vec<(String, String)>) -> Result<()> {
+    pub fn put(&mut self, seq: u64, items: impl IntoIterator<Item = (String, String)>) {
         if seq > self.seq {
             self.seq = seq;
             self.buffer.extend(items);
         }
-        if self.buffer.len() >= BUFFERED { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= self.flush_at {
+            self.flush();
+        }
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        if self.seq > self.flushed_seq { self.write() } else { Ok(()) }
+    /// If the disk will not take them, the items stay in memory and a restart replays further back.
+    pub fn flush(&mut self) {
+        if self.seq > self.flushed_seq
+            && let Err(error) = self.write()
+        {
+            tracing::warn!("the index of finished work could not be saved: {error:#}");
+            // After a failed write the file refuses everything until it is opened again.
+            self.database = None;
+            self.database = open_database(&self.path).ok();
+        }
+        self.flush_at = self.buffer.len() + BUFFERED;
+    }
+
+    fn database(&self) -> Result<&Database, redb::Error> {
+        self.database.as_ref().ok_or(redb::Error::PreviousIo)
     }
 
     fn write(&mut self) -> Result<()> {
-        let mut transaction = self.database.begin_write()?;
+        let mut transaction = self.database()?.begin_write()?;
         transaction.set_quick_repair(true);
         {
             let mut items = transaction.open_table(ITEMS)?;
@@ -88,7 +115,7 @@ impl DiskIndex {
     }
 
     fn items(&self) -> Result<ReadOnlyTable<&'static str, &'static str>, redb::Error> {
-        Ok(self.database.begin_read()?.open_table(ITEMS)?)
+        Ok(self.database()?.begin_read()?.open_table(ITEMS)?)
     }
 }
 
@@ -126,9 +153,9 @@ mod tests {
         let open = |ledger, last_seq| DiskIndex::open(directory.path(), "tasks", ledger, last_seq).unwrap();
         for (ledger, last_seq, kept) in [("one", 9, &["a", "c"][..]), ("two", 9, &[]), ("one", 4, &[])] {
             let mut index = open("one", 0);
-            index.put(5, items(&["a", "c"])).unwrap();
-            index.flush().unwrap();
-            index.put(6, items(&["b"])).unwrap();
+            index.put(5, items(&["a", "c"]));
+            index.flush();
+            index.put(6, items(&["b"]));
             assert_eq!(index.after("a", 9), Ok(items(&["b", "c"])));
             assert_eq!(open("one", 9).seq(), 0, "a second process gets a file of its own");
             drop(index);

@@ -2,14 +2,22 @@
 
 mod chunks;
 mod client;
+pub mod discovery;
 mod door;
+mod endpoint;
+mod handover;
 mod host;
 mod index;
 mod links;
+mod loading;
 pub mod log;
+mod refill;
+mod spans;
 mod stream;
 
 pub use client::Client;
-pub use host::{host, leads};
-pub use links::{CREW_ACCOUNT, Credentials, Links, OLDEST_BROKER, USERS, check_version};
+pub use endpoint::{Endpoint, is_loopback};
+pub use host::{Hosting, host, leads};
+pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER, USERS, check_version};
+pub use refill::Refill;
 pub use stream::Stream;

@@ -1,7 +1,7 @@
 //! A service process's connections to the broker, one in each account.
 //!
-//! JetStream and all that services say to each other are in LEDGER, which no agent can reach. Agents and the replies
-//! to them are in CREW, which has no JetStream. So whatever reply subject an agent picks, it cannot touch the ledger.
+//! JetStream and all that services say to each other are in the ledger's account, which no agent can reach. Agents and the replies
+//! to them are in the crew's, which has no JetStream. So whatever reply subject an agent picks, it cannot touch the ledger.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{Client, client::connect_options};
+use crate::{Client, Endpoint, endpoint::is_about_tls};
 
-pub const CREW_ACCOUNT: &str = "CREW";
-/// The services' users in LEDGER, CREW and the system account.
+pub const LEDGER_ACCOUNT: &str = "CREWBUS_LEDGER";
+pub const CREW_ACCOUNT: &str = "CREWBUS_CREW";
+/// The services' users in those two accounts and the system's.
 pub const USERS: [&str; 3] = ["crewbus-ledger", "crewbus-crew", "crewbus-system"];
 /// On a cluster of older brokers, one conditional append can have several winners.
 pub const OLDEST_BROKER: (u32, u32) = (2, 11);
@@ -28,11 +29,17 @@ pub struct Credentials {
     pub password: String,
     /// The key that signs answers to the auth callout.
     pub issuer_seed: String,
+    /// How many of the broker's nodes keep a copy of each new workspace's ledger.
+    pub replicas: u8,
 }
 
 impl Credentials {
-    pub fn generate() -> Self {
-        Self { password: random_secret(), issuer_seed: KeyPair::new_account().seed().expect("a new key has its seed") }
+    pub fn generate(replicas: u8) -> Self {
+        Self {
+            replicas,
+            password: random_secret(),
+            issuer_seed: KeyPair::new_account().seed().expect("a new key has its seed"),
+        }
     }
 
     pub fn issuer(&self) -> Result<KeyPair> {
@@ -63,11 +70,12 @@ pub struct Links {
 }
 
 impl Links {
-    pub async fn connect(url: &str, credentials: Credentials) -> Result<Self> {
+    pub async fn connect(endpoint: &Endpoint, credentials: Credentials) -> Result<Self> {
+        let url = &endpoint.url;
         let (disturb, disturbances) = watch::channel(());
         let connect = async |user: &str| {
             let disturb = disturb.clone();
-            let options = connect_options().user_and_password(user.to_owned(), credentials.password.clone());
+            let options = endpoint.options()?.user_and_password(user.to_owned(), credentials.password.clone());
             let options =
                 options.name(user).request_timeout(Some(Duration::from_secs(1))).event_callback(move |event| {
                     if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
@@ -75,10 +83,11 @@ impl Links {
                     }
                     std::future::ready(())
                 });
-            options.connect(url).await.map_err(|error| match error.kind() {
+            options.connect(endpoint.servers()?).await.map_err(|error| match error.kind() {
                 ConnectErrorKind::AuthorizationViolation => {
                     anyhow::anyhow!("the broker at {url} refuses the user {user}; its configuration and CREWBUS_SERVICE_CREDS must come from one `crewbus broker-config`")
                 }
+                _ if is_about_tls(&error) => endpoint.untrusted(&error).into(),
                 _ => crewbus_protocol::Code::Unavailable.because(format!("no broker answers at {url} ({error}); start it, or correct CREWBUS_URL")).into(),
             })
         };

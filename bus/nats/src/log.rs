@@ -65,8 +65,8 @@ fn unavailable(error: impl Into<anyhow::Error>) -> Refusal {
 }
 
 /// Answers `cmd.ledger.*` until it is dropped.
-pub async fn serve(links: Links, stream: Stream) -> Result<()> {
-    let mut door = Door::new(stream.workspace.clone());
+pub async fn serve(links: Links, stream: Stream, quotas: limits::Quotas) -> Result<()> {
+    let mut door = Door::new(stream.workspace.clone(), &quotas);
     let messages =
         links.crew.queue_subscribe(stream.workspace.commands(ServiceName::Ledger), "ledger".to_owned()).await?;
     let access = links.client(&stream.workspace, ServiceName::Ledger).await?;
@@ -105,7 +105,7 @@ impl Reader {
 
     /// The name whose private events the caller may see, or `None` for all of them.
     async fn viewer<'a>(&self, caller: &'a Caller) -> Result<Option<&'a Name>, Refusal> {
-        let credential = caller.acted_by.as_ref().unwrap_or(&caller.name);
+        let credential = caller.credential();
         let member = self.access.clone().acting_as(Some(credential.clone())).call(&Whoami {}).await?.member;
         match (member.roles.contains(&Role::Chief), &caller.acted_by) {
             _ if member.tokens == 0 => {

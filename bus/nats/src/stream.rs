@@ -21,7 +21,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE_RECORDS: usize = 512;
 const PAGE_BYTES: usize = 4 * limits::MIB;
 /// A larger record would not fit the broker's default limit on a message, so it goes in chunks.
-const RECORD_BYTES: usize = 960 * limits::KIB;
+pub(crate) const RECORD_BYTES: usize = 960 * limits::KIB;
 
 const WRONG_LAST_SEQUENCE: u64 = 10071;
 /// On a cluster: another write to the subject is in flight.
@@ -32,7 +32,7 @@ const NO_MESSAGE: u64 = 10037;
 
 #[derive(Clone)]
 pub struct Stream {
-    nats: async_nats::Client,
+    pub(crate) nats: async_nats::Client,
     pub workspace: Workspace,
     /// Tells this ledger from any other that has had the same name.
     pub(crate) id: String,
@@ -82,6 +82,44 @@ impl Stream {
                 Self::find(nats, workspace).await?.ok_or(error.context("the ledger's stream could not be made"))
             }
         }
+    }
+
+    /// The workspaces that the broker has.
+    pub async fn workspaces(nats: &async_nats::Client) -> Result<Vec<Workspace>> {
+        let mut names: Vec<Value> = Vec::new();
+        loop {
+            let query = json!({ "subject": "ledger.>", "offset": names.len() }).to_string();
+            let page = nats.request("$JS.API.STREAM.NAMES", query.into()).await.context("JetStream does not answer")?;
+            let page = successful(serde_json::from_slice(&page.payload)?)?;
+            names.extend(page["streams"].as_array().cloned().unwrap_or_default());
+            if page["streams"][0].is_null() || page["total"].as_u64() <= Some(names.len() as u64) {
+                return Ok(names
+                    .iter()
+                    .filter_map(|name| name.as_str()?.strip_prefix("CREWBUS_")?.parse().ok())
+                    .collect());
+            }
+        }
+    }
+
+    /// The sequence of its last message.
+    pub async fn last_seq(&self) -> Result<u64> {
+        Ok(self.info().await?["state"]["last_seq"].as_u64().unwrap_or(0))
+    }
+
+    /// Removes a service's records that come before `seq`, with their chunks. The record at `seq` stays, as one must.
+    pub async fn drop_before(&self, service: ServiceName, seq: u64) -> Result<()> {
+        let (subject, mut newest) = (self.subject(service), 0);
+        // A record's chunks come just before it, so those up to the last record dropped are no longer needed.
+        while let Some(last) =
+            self.read(service.as_str(), newest).await?.iter().map(|record| record.seq).rfind(|own| *own < seq)
+        {
+            newest = last;
+        }
+        if newest > 0 {
+            self.purge(subject, seq).await?;
+            self.purge(self.subject(format!("{service}.chunk.>")), newest).await?;
+        }
+        Ok(())
     }
 
     fn name(&self) -> String {
@@ -148,7 +186,7 @@ impl Stream {
     }
 
     /// The next records of a service, or with `*` of all. An empty page is the stream leader's word that none follow.
-    pub(crate) async fn read(&self, service: &str, after: u64) -> Result<Vec<Stored>> {
+    pub async fn read(&self, service: &str, after: u64) -> Result<Vec<Stored>> {
         let query = json!({ "seq": after + 1, "next_by_subj": self.subject(service) });
         // Any replica answers a direct get, quickly and in bulk. It may be behind, but what it has is committed.
         let mut messages = self.get_many(query.clone(), PAGE_RECORDS).await;
@@ -171,7 +209,7 @@ impl Stream {
 
     /// The sequence just before the first record that was stored at or after `time`.
     pub(crate) async fn seq_before(&self, time: Timestamp) -> Result<u64> {
-        let last = self.info().await?["state"]["last_seq"].as_u64().unwrap_or(0);
+        let last = self.last_seq().await?;
         let first = self.get(json!({ "start_time": time, "next_by_subj": self.subject("*") })).await?;
         Ok(first.map_or(last, |first| first.seq - 1))
     }

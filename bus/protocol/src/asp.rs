@@ -115,7 +115,8 @@ impl AspEvent {
 
 /// Adds what each type of event, and each dimension, requires.
 fn add_conditions(schema: &mut Schema) {
-    let state = |values: &str| json!({ "type": "string", "pattern": format!("^({values}|x-[a-z0-9-]+)$") });
+    let state =
+        |values: &str| json!({ "type": "string", "maxLength": 64, "pattern": format!("^({values}|x-[a-z0-9-]+)$") });
     let when = |field: &str, value: &str, required: &[&str], properties: Value| {
         json!({
             "if": { "required": [field], "properties": { field: { "const": value } } },
@@ -123,7 +124,8 @@ fn add_conditions(schema: &mut Schema) {
         })
     };
     let change = |values: &str| json!({ "from": state(values), "to": state(values) });
-    let (text, id) = (json!({ "type": "string" }), json!({ "type": "string", "maxLength": 256 }));
+    let (text, id) =
+        (json!({ "type": "string" }), json!({ "type": "string", "maxLength": 256, "pattern": r"^[^\x00-\x1f]*$" }));
     let texts = json!({ "type": "array", "items": text });
     let (integer, number) = (json!({ "type": "integer" }), json!({ "type": "number" }));
     let positive = json!({ "type": "integer", "minimum": 1 });
@@ -151,7 +153,7 @@ fn add_conditions(schema: &mut Schema) {
         when("dimension", "task", &["taskId"], change(TASK)),
         when("dimension", "governance", &[], change(GOVERNANCE)),
     ]);
-    let floor = json!({ "conversationId": id, "from": state(FLOOR), "to": state(FLOOR), "role": text });
+    let floor = json!({ "conversationId": id, "from": state(FLOOR), "to": state(FLOOR), "role": { "type": "string", "maxLength": 40 } });
     let conditions = json!([
         when("type", "register", &["heartbeatIntervalSec"], register),
         when("type", "heartbeat", &[], heartbeat),

@@ -15,11 +15,19 @@ pub struct Caller {
     pub acted_by: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
+    /// A W3C `traceparent`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
 }
 
 impl Caller {
     pub fn new(name: Name) -> Self {
-        Self { name, acted_by: None, run: None }
+        Self { name, acted_by: None, run: None, trace: None }
+    }
+
+    /// The name whose token was used.
+    pub fn credential(&self) -> &Name {
+        self.acted_by.as_ref().unwrap_or(&self.name)
     }
 }
 
@@ -37,6 +45,11 @@ pub enum Tell {
     Answer {
         ticket: String,
         reply: String,
+    },
+    /// Carries the trace of its cause to another service.
+    Traced {
+        trace: String,
+        tell: Box<Tell>,
     },
     Deliver(Box<EngSystemMessage>),
     /// `attempt` is the attempt's fence.

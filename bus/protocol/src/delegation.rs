@@ -49,6 +49,7 @@ requests! {
         /// Leased to each attempt.
         #[serde(default)]
         #[schemars(length(max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub files: Vec<Resource>,
         /// Only workers in this repository take it.
         pub repository: Option<Repository>,
@@ -305,6 +306,8 @@ data! {
         TaskFailed { task_id: TaskId },
         TaskAbandoned { task_id: TaskId },
         TaskCanceled { task_id: TaskId, reason: Option<String> },
+        /// The ledger came from a backup. Later fences exceed any that were given after that backup was made.
+        LedgerRestored { last_fence: Fence },
         /// `dropped` are the canceled tasks that it no longer waits for.
         TaskReopened { task_id: TaskId, dropped: Vec<TaskId> },
     }
@@ -318,5 +321,33 @@ impl Board {
             && !self.wants_any_worker
             && self.wants_workers.is_empty()
             && !self.waits_for_lease
+    }
+}
+
+impl Event {
+    pub fn task_id(&self) -> Option<&TaskId> {
+        use Event::*;
+        match self {
+            TaskAdded { task_id, .. }
+            | TaskReserved { task_id, .. }
+            | TaskUnreserved { task_id, .. }
+            | TaskWaitsForFiles { task_id, .. }
+            | TaskFilesFreed { task_id }
+            | TaskClaimed { task_id, .. }
+            | TaskClaimRevoked { task_id, .. }
+            | TaskProgress { task_id, .. }
+            | TaskSubmitted { task_id, .. }
+            | TaskReferred { task_id, .. }
+            | TaskApproved { task_id, .. }
+            | TaskAttemptEnded { task_id, .. }
+            | TaskBlocked { task_id, .. }
+            | TaskAnswered { task_id, .. }
+            | TaskDone { task_id, .. }
+            | TaskFailed { task_id }
+            | TaskAbandoned { task_id }
+            | TaskCanceled { task_id, .. }
+            | TaskReopened { task_id, .. } => Some(task_id),
+            LedgerRestored { .. } => None,
+        }
     }
 }

@@ -44,6 +44,11 @@ impl Code {
         }
     }
 
+    /// Whether the request may yet take effect, and so should be repeated under the same id.
+    pub fn is_passing(self) -> bool {
+        matches!(self, Self::Unavailable | Self::RateLimited)
+    }
+
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into(), details: Map::new() }
     }

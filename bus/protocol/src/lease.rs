@@ -24,6 +24,7 @@ requests! {
     /// Leases all of the resources or none. With `wait_ms` it waits its turn.
     pub struct Acquire {
         #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
         /// 30 s if absent.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
@@ -36,6 +37,7 @@ requests! {
     /// Restarts a lease's countdown.
     pub struct Renew {
         #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
         pub fence: Fence,
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
@@ -48,6 +50,7 @@ requests! {
     /// Gives up these resources. The lease ends with its last one.
     pub struct Release {
         #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
         pub fence: Fence,
     }
@@ -55,12 +58,14 @@ requests! {
     /// Ends every lease that overlaps the resources, whoever holds it.
     pub struct Force {
         #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
     }
 
     /// Confirms that the caller's leases cover the resources: with a fence, that one lease alone.
     pub struct Check {
         #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
         pub fence: Option<Fence>,
     }
@@ -70,6 +75,7 @@ requests! {
     pub struct List {
         #[serde(default)]
         #[schemars(length(max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
         pub resources: Vec<Resource>,
         pub holder: Option<Name>,
         pub cursor: Option<String>,
@@ -134,6 +140,8 @@ data! {
         LeaseExpired { fence: Fence, resources: Vec<Resource> },
         LeaseWaitBegan { place: u64, ticket: String, waiter: Waiter },
         LeaseWaitEnded { place: u64, granted: bool },
+        /// The ledger came from a backup. Later fences exceed any that were given after that backup was made.
+        LedgerRestored { last_fence: Fence },
         /// A task wants files that a lease (`fence`) or a waiter (`place`) stands in the way of.
         LeaseWanted { task_id: TaskId, fence: Option<Fence>, place: Option<u64> },
     }

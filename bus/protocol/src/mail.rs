@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use crate::{
-    Name, Priority, Timestamp, limits,
+    Fence, Name, Priority, RunId, Timestamp, limits,
     verb::{ANYONE, MEMBERS},
     words,
 };
@@ -38,6 +38,8 @@ requests! {
     /// Reads the oldest unread messages. With `wait_ms` it waits for one.
     #[derive(Default)]
     pub struct Inbox {
+        /// The fence of the attempt that the reader is working on. Mail for an attempt is shown only with it.
+        pub fence: Option<Fence>,
         pub cursor: Option<String>,
     }
 
@@ -117,6 +119,11 @@ data! {
         pub conflicts: Vec<Conflict>,
     }
 
+    pub struct Tie {
+        pub run: Option<RunId>,
+        pub fence: Option<Fence>,
+    }
+
     pub struct Conflict {
         pub between: [Name; 2],
         pub resources: Vec<String>,
@@ -127,7 +134,15 @@ data! {
         /// The message waits for the outcome of its action.
         MessagePending { ticket: String, message: EngSystemMessage },
         MessageSettled { ticket: String, acted: bool },
-        MessageDelivered { to: Vec<Name>, message: EngSystemMessage },
+        MessageDelivered {
+            to: Vec<Name>,
+            message: EngSystemMessage,
+            /// Present if it is only for one run or one attempt of its recipient.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            tie: Option<Tie>,
+        },
+        /// The run that they were for is over.
+        MessagesLapsed { reader: Name, message_ids: Vec<Uuid> },
         MessagesRead { reader: Name, message_ids: Vec<Uuid> },
     }
 }

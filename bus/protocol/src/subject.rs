@@ -8,6 +8,8 @@ use crate::{Name, ServiceName, Workspace, verb::Spec};
 pub const AS_HEADER: &str = "Crewbus-As";
 /// Names the run that a request belongs to.
 pub const RUN_HEADER: &str = "Crewbus-Run";
+/// A W3C trace context. It is written in lower case, and read in any.
+pub const TRACE_HEADER: &str = "traceparent";
 /// `<upload id> <part> <parts>`, counting from 1, on each part of a request that is too large for one message.
 pub const PART_HEADER: &str = "Crewbus-Part";
 

@@ -98,6 +98,9 @@ data! {
         pub created_at: Timestamp,
         /// When it is abandoned, unless it has a result.
         pub deadline: Option<Timestamp>,
+        /// The W3C `traceparent` under which it was added. All its events belong to that trace.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub trace: Option<String>,
         /// The holder's latest word.
         pub progress: Option<String>,
         pub submission: Option<Submission>,

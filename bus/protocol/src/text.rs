@@ -57,6 +57,25 @@ pub fn shorten(text: &str, max: usize) -> String {
     }
 }
 
+/// The size of `text` inside a JSON string, or a little more.
+pub fn encoded_len(text: &str) -> usize {
+    text.chars().map(encoded_width).sum()
+}
+
+fn encoded_width(c: char) -> usize {
+    match c {
+        '"' | '\\' | '\n' | '\t' => 2,
+        '\0'..' ' => 6,
+        _ => c.len_utf8(),
+    }
+}
+
+/// As much of `text` as takes `max` bytes in JSON.
+pub fn clip(text: &str, max: usize) -> String {
+    let totals = text.chars().scan(0, |total, c| Some(*total + encoded_width(c)).inspect(|sum| *total = *sum));
+    shorten(text, totals.take_while(|total| *total <= max).count())
+}
+
 /// `1 task`, `2 tasks`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

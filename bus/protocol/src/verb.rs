@@ -123,6 +123,14 @@ impl Spec {
     }
 }
 
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 pub fn find<R: Requests>(verb: &str) -> Result<&'static Spec, Refusal> {
     let specs = R::specs();
     specs.iter().copied().find(|spec| spec.verb == verb).ok_or_else(|| {
@@ -139,6 +147,9 @@ pub fn parse<R: Requests>(verb: &str, bytes: &[u8]) -> Result<Parsed<R>, Refusal
     let bytes = if bytes.is_empty() { b"{}" } else { bytes };
     let mut body: Value = serde_json::from_slice(bytes)
         .map_err(|error| Code::Invalid.because(format!("the body is not valid JSON: {error}")))?;
+    if depth(&body) > limits::DEPTH {
+        return Err(Code::TooLarge.because(format!("the body is nested over {} deep; flatten it", limits::DEPTH)));
+    }
     schema::validate(spec.validator.get_or_init(|| schema::compile(&spec.schema())), &body)?;
 
     let mut take = |field| body.as_object_mut().and_then(|fields| fields.remove(field)).unwrap_or_default();

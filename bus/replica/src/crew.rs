@@ -76,6 +76,11 @@ impl Crew {
         self.agents.get(name).is_some_and(|agent| agent.paused)
     }
 
+    /// The agent's newest run, unless that has ended.
+    pub fn run(&self, name: &Name) -> Option<&RunId> {
+        self.agents.get(name)?.run.as_ref()
+    }
+
     pub fn governance(&self, name: &Name) -> &str {
         self.agents.get(name).and_then(|agent| agent.governance.as_deref()).unwrap_or("normal")
     }
@@ -88,7 +93,7 @@ impl Crew {
     /// Whether `caller` may send this verb at all.
     pub(crate) fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
         let name = &caller.name;
-        let credential = caller.acted_by.as_ref().unwrap_or(name);
+        let credential = caller.credential();
         if self.agents.get(credential).is_some_and(|agent| agent.revoked) {
             let message = format!("the tokens of {credential} were revoked; ask the Chief for a new one");
             return Err(Code::Unauthenticated.because(message));

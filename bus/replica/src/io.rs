@@ -114,6 +114,14 @@ pub enum Output {
         subject: Outbound,
         body: String,
     },
+    /// An event is stored. `body` is for everyone to hear, and is absent if the event is private.
+    Event {
+        kind: String,
+        body: Option<String>,
+        agent_id: String,
+        ts: Timestamp,
+        trace: Option<String>,
+    },
     Peer {
         to: ServiceName,
         message: Peer,

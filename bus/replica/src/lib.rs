@@ -3,6 +3,9 @@
 //! There is no I/O here, and no clock. A driver feeds a [`Replica`] with [`Input`]s and the time, and carries out
 //! its [`Output`]s; `crewbus-nats` does that on JetStream. A service is only its rules: see [`Service`].
 
+mod allowances;
+pub mod base;
+pub mod chain;
 mod crew;
 mod dedup;
 mod finished;
@@ -15,11 +18,14 @@ mod service;
 mod standby;
 mod state;
 pub mod story;
+mod tally;
 mod timers;
 
+pub use allowances::Allowances;
 pub use crew::Crew;
 pub use finished::{Finished, Index, MemoryIndex, page};
 pub use io::{Beacon, Input, Now, Output, Peer, Request, Stored, Written};
-pub use replica::{Fault, Replica};
+pub use replica::{Fault, Replica, Settings};
 pub use service::{Cause, Context, Effects, Outcome, Reply, Service};
+pub use tally::Tally;
 pub use timers::When;

@@ -84,6 +84,8 @@ pub struct Fact<Event> {
     /// If present, only these names and the Chief may see it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audience: Option<Vec<Name>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     pub event: Event,
 }
 

@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::{Refusal, ServiceName, between::Caller, verb::Spec};
+use crewbus_protocol::{
+    Refusal, ServiceName,
+    between::Caller,
+    limits::{self, Quotas},
+    verb::Spec,
+};
 
 use crate::{
     Index, Input, Now, Output, Service,
     leader::{Leader, Lost, Turn},
-    record::{FORMAT, read_versioned, to_json},
+    record::{FORMAT, to_json},
     standby::Standby,
-    state::{Head, Snapshot, State},
+    state::{Head, State},
 };
 
 /// The pace of beacons, probes and resends. The driver calls [`Replica::advance`] at least this often.
@@ -26,6 +31,22 @@ pub enum Fault {
     Damaged { what: String, why: String },
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub quotas: Quotas,
+    /// A batch closes at this size.
+    pub batch_bytes: usize,
+    /// A snapshot is due after this much ledger, or four times the last snapshot's size if that is more. So snapshots
+    /// cost a fixed share of the writes, and a start replays little more than the live state.
+    pub snapshot_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { quotas: Quotas::default(), batch_bytes: 512 * limits::KIB, snapshot_bytes: limits::MIB }
+    }
+}
+
 /// What a replica keeps whatever its role.
 pub(crate) struct Core<S> {
     /// A leader's includes decisions that are not stored yet.
@@ -34,6 +55,7 @@ pub(crate) struct Core<S> {
     pub outputs: Vec<Output>,
     /// Unique to this replica.
     pub name: String,
+    pub settings: Settings,
     last_id: u64,
 }
 
@@ -64,18 +86,16 @@ pub struct Replica<S: Service> {
 
 impl<S: Service> Replica<S> {
     /// A standby that will replay the whole ledger. `name` must differ from that of every other replica, ever.
-    pub fn new(name: String, now: Now) -> Self {
-        let core = Core { state: State::default(), head: Head::default(), outputs: Vec::new(), name, last_id: 0 };
+    pub fn new(name: String, settings: Settings, now: Now) -> Self {
+        let core =
+            Core { state: State::default(), head: Head::default(), outputs: Vec::new(), name, settings, last_id: 0 };
         Self { core, role: Role::Standby(Standby::new(now)), last_seen: now }
     }
 
     /// A standby that will replay what follows an [`Output::Snapshot`].
-    pub fn restore(name: String, snapshot: &str, now: Now) -> Result<Self, Fault> {
-        let Snapshot { head, state, .. } =
-            read_versioned(snapshot, || "a snapshot".into(), |snapshot: &Snapshot<State<S>>| snapshot.format)?;
-        let mut replica = Self::new(name, now);
-        (replica.core.head, replica.core.state) = (Head { snapshot_bytes: snapshot.len(), ..head }, state);
-        replica.core.state.service.reindex();
+    pub fn restore(name: String, settings: Settings, snapshot: &str, now: Now) -> Result<Self, Fault> {
+        let mut replica = Self::new(name, settings, now);
+        (replica.core.state, replica.core.head) = State::restore(snapshot)?;
         Ok(replica)
     }
 
@@ -153,6 +173,11 @@ impl<S: Service> Replica<S> {
     /// Whether `caller` may send this verb, as far as this replica knows. It spares the reading of a large body.
     pub fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
         self.core.state.crew.admit(caller, spec)
+    }
+
+    /// The last record that it knows of.
+    pub fn seq(&self) -> u64 {
+        self.core.head.seq
     }
 
     pub fn service(&self) -> &S {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crewbus_protocol::{
-    Fence, Name, Refusal, Role, RunId, ServiceName, Timestamp, Verb,
+    Code, Fence, Name, Refusal, Role, RunId, ServiceName, Timestamp, Verb,
     between::{Caller, Change, News, Tell},
     error::success,
+    limits::Quotas,
     subject::Outbound,
     verb::Requests,
 };
@@ -47,6 +48,11 @@ pub trait Service: Default + PartialEq + Serialize + DeserializeOwned + Send + '
 
     /// Rebuilds the fields that a snapshot leaves out.
     fn reindex(&mut self) {}
+
+    /// The trace that an event belongs to, if that is not the one of the request that caused it.
+    fn trace_of(&self, _event: &Self::Event) -> Option<&String> {
+        None
+    }
 
     /// Whether the grant that a [`Reply::granting`] announced still stands.
     fn still_grants(&self, _fence: Fence) -> bool {
@@ -155,6 +161,26 @@ pub(crate) struct Decision<S: Service> {
     pub settled: Vec<(String, Option<Reply<S>>)>,
 }
 
+impl<S: Service> Decision<S> {
+    /// Gives each event its trace, and each tell that of the decision's events.
+    pub fn traced(mut self, service: &S, caller: &Caller) -> Self {
+        let mut shared = None;
+        for entry in &mut self.entries {
+            if let Entry::Fact(fact) = entry {
+                fact.trace = service.trace_of(&fact.event).or(caller.trace.as_ref()).cloned();
+                shared = shared.or_else(|| fact.trace.clone());
+            }
+        }
+        let Some(trace) = shared else { return self };
+        for entry in &mut self.entries {
+            if let Entry::Told { tell, .. } = entry {
+                *tell = Tell::Traced { trace: trace.clone(), tell: Box::new(tell.clone()) };
+            }
+        }
+        self
+    }
+}
+
 impl<S: Service> Default for Decision<S> {
     fn default() -> Self {
         Self { entries: Vec::new(), effects: Effects::default(), publishes: Vec::new(), settled: Vec::new() }
@@ -174,6 +200,7 @@ pub struct Context<'a, S: Service> {
     pub crew: &'a Crew,
     pub finished: Finished<'a>,
     pub memory: &'a mut S::Memory,
+    pub(crate) quotas: &'a Quotas,
     pub(crate) timers: &'a Timers<S::Timer>,
     pub(crate) decision: Decision<S>,
 }
@@ -190,6 +217,23 @@ impl<S: Service> Context<'_, S> {
     /// The run that a new grant belongs to. Refuses a caller that may take on nothing new.
     pub fn may_start(&self) -> Result<Option<RunId>, Refusal> {
         self.crew.may_start(self.caller)
+    }
+
+    /// Refuses a caller who already has as many of `what` as its quota allows. `cure` says how to get room.
+    pub fn within_quota(
+        &self,
+        has: usize,
+        quota: impl Fn(&Quotas) -> usize,
+        what: &str,
+        cure: &str,
+    ) -> Result<(), Refusal> {
+        let limit = quota(self.quotas);
+        if has < limit || self.has_role(Role::Chief) {
+            return Ok(());
+        }
+        Err(Code::TooLarge
+            .because(format!("{} has reached its quota of {limit} {what}; {cure}", self.me()))
+            .with("limit", limit))
     }
 
     /// How long a countdown has left.
@@ -216,7 +260,14 @@ impl<S: Service> Context<'_, S> {
         let Caller { name, acted_by, .. } = self.caller;
         let another = Some(name).filter(|name| name.as_str() != agent_id && !name.is_service());
         let acted_by = acted_by.as_ref().or(another).cloned();
-        self.decision.entries.push(Entry::Fact(Fact { ts: self.now.wall, agent_id, acted_by, audience, event }));
+        self.decision.entries.push(Entry::Fact(Fact {
+            ts: self.now.wall,
+            agent_id,
+            acted_by,
+            audience,
+            trace: None,
+            event,
+        }));
     }
 
     pub fn announce(&mut self, name: &Name, change: Change) {

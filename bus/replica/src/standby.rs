@@ -12,10 +12,12 @@ const RETRY_READ: Duration = Duration::from_millis(100);
 
 pub(crate) struct Standby {
     reading: Option<u64>,
-    /// Whether the last read found nothing more.
+    /// Whether the last read reached the end, or the leader's last beacon.
     caught_up: bool,
     /// The furthest record that a beacon has mentioned.
     announced: u64,
+    /// What `announced` was when the current read began.
+    wanted: u64,
     last_heard: Duration,
     leader_is_gone: bool,
     next_tick: Duration,
@@ -24,7 +26,7 @@ pub(crate) struct Standby {
 impl Standby {
     pub fn new(now: Now) -> Self {
         let (last_heard, next_tick) = (now.steady, now.steady);
-        Self { reading: None, caught_up: false, announced: 0, last_heard, leader_is_gone: false, next_tick }
+        Self { reading: None, caught_up: false, announced: 0, wanted: 0, last_heard, leader_is_gone: false, next_tick }
     }
 
     pub fn handle<S: Service>(&mut self, core: &mut Core<S>, input: Input<S::Request>, now: Now) -> Result<(), Fault> {
@@ -39,7 +41,11 @@ impl Standby {
                 self.reading = None;
                 self.next_tick = now.steady + if result.is_ok() { Duration::ZERO } else { RETRY_READ };
                 let Ok(records) = result else { return Ok(()) };
-                self.caught_up = records.is_empty();
+                // A busy leader always has one more record, and chasing it would double the broker's work.
+                let near_enough = !self.leader_is_gone
+                    && self.wanted > 0
+                    && records.last().is_some_and(|last| last.seq >= self.wanted);
+                self.caught_up = records.is_empty() || near_enough;
                 let epoch = core.head.epoch;
                 for stored in &records {
                     let items = core.state.replay(&mut core.head, stored)?;
@@ -78,7 +84,7 @@ impl Standby {
             if self.caught_up && self.announced <= core.head.seq {
                 core.outputs.push(Output::Probe);
             } else {
-                self.reading = Some(core.read(S::NAME, core.head.seq));
+                (self.reading, self.wanted) = (Some(core.read(S::NAME, core.head.seq)), self.announced);
             }
         }
         false

@@ -9,7 +9,7 @@ use crate::{
     Crew, Effects, Fault, Service, Stored,
     dedup::{Answer, Dedup, Pending},
     outbox::Outbox,
-    record::Entry,
+    record::{Entry, read_versioned},
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +47,13 @@ pub(crate) struct Snapshot<State> {
 }
 
 impl<S: Service> State<S> {
+    pub fn restore(snapshot: &str) -> Result<(Self, Head), Fault> {
+        let Snapshot { head, mut state, .. } =
+            read_versioned(snapshot, || "a snapshot".into(), |snapshot: &Snapshot<Self>| snapshot.format)?;
+        state.service.reindex();
+        Ok((state, Head { snapshot_bytes: snapshot.len(), ..head }))
+    }
+
     pub fn apply(&mut self, entry: &Entry<S::Event>, effects: &mut Effects<S::Timer>) {
         match entry {
             Entry::Fact(fact) => self.service.apply(&fact.event, fact.ts, effects),

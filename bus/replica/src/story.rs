@@ -7,19 +7,21 @@ use std::{collections::BTreeMap, time::Duration};
 use crewbus_protocol::{
     Name, Role, ServiceName, Timestamp,
     between::{Caller, Change, News, Tell},
+    limits::Quotas,
     subject::Outbound,
     verb,
 };
 use serde_json::Value;
 
 use crate::{
-    Beacon, Input, MemoryIndex, Now, Output, Peer, Replica, Request, Service, Stored, Written,
+    Beacon, Input, MemoryIndex, Now, Output, Peer, Replica, Request, Service, Settings, Stored, Written,
     record::{Entry, FORMAT, Record, to_json},
     state::{Head, Snapshot, State},
 };
 
 pub struct Story<S: Service> {
     replica: Replica<S>,
+    settings: Settings,
     index: MemoryIndex,
     ledger: Vec<Stored>,
     now: Now,
@@ -38,11 +40,16 @@ fn name(text: &str) -> Name {
 impl<S: Service> Story<S> {
     /// A leader, and a crew of agents with these roles.
     pub fn new(crew: &[(&str, Role)]) -> Self {
+        Self::with_quotas(crew, Quotas::default())
+    }
+
+    pub fn with_quotas(crew: &[(&str, Role)], quotas: Quotas) -> Self {
+        let settings = Settings { quotas, ..Settings::default() };
         let now = Now { steady: Duration::ZERO, wall: Timestamp::from_timestamp_nanos(1_800_000_000_000_000_000) };
         let (index, ledger, replies, tells_sent, tells_seen, told, published) = Default::default();
-        let replica = Replica::new("first".to_owned(), now);
+        let replica = Replica::new("first".to_owned(), settings, now);
         let mut story =
-            Self { replica, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
+            Self { replica, settings, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
         story.run(None);
         for (agent, role) in crew {
             story.news(agent, Change::Admitted { roles: vec![*role], agent_ids: Vec::new() });
@@ -125,7 +132,7 @@ impl<S: Service> Story<S> {
     /// Kills the leader, and has a new one take over.
     pub fn fail_over(&mut self) {
         self.steps += 1;
-        self.replica = Replica::new(format!("after step {}", self.steps), self.now);
+        self.replica = Replica::new(format!("after step {}", self.steps), self.settings, self.now);
         self.run(None);
     }
 
@@ -172,6 +179,11 @@ impl<S: Service> Story<S> {
             Output::Publish { subject, body } => {
                 self.published.push((subject, serde_json::from_str(&body).expect("bodies are JSON")));
             }
+            Output::Event { kind, body, .. } => {
+                self.published.extend(
+                    body.map(|body| (Outbound::Event(kind), serde_json::from_str(&body).expect("bodies are JSON"))),
+                );
+            }
             Output::Finished { items, .. } => self.index.extend(items),
             Output::Listen(_) | Output::Beacon(_) | Output::Peer { .. } | Output::Snapshot { .. } => {}
             Output::Deposed => unreachable!("a story has one leader at a time"),
@@ -195,7 +207,8 @@ impl<S: Service> Story<S> {
         assert_eq!(to_json(&state), self.replica.state_json(), "a replay gives the leader's state");
         assert_eq!(index, self.index, "a replay gives the leader's index");
         let snapshot = to_json(&Snapshot { format: FORMAT, head, state });
-        let restored = Replica::<S>::restore(String::new(), &snapshot, self.now).expect("a snapshot can be read");
+        let restored =
+            Replica::<S>::restore(String::new(), self.settings, &snapshot, self.now).expect("a snapshot can be read");
         assert!(restored.service() == self.replica.service(), "a snapshot gives the leader's state, indexes included");
     }
 }

@@ -6,10 +6,11 @@ use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Refusal, Role, TaskId,
     delegation::{Add, Event, Import, Imported},
-    limits,
+    encoded_len, limits,
     task::{Task, TaskState},
 };
 use crewbus_replica::Reply;
+use serde::de::IgnoredAny;
 
 use crate::{Cx, Decided, Tasks, steering::may_steer, views::task_reply};
 
@@ -41,6 +42,7 @@ fn draft(id: TaskId, add: Add, cx: &Cx) -> Task {
         deferred: false,
         created_at: cx.now.wall,
         deadline: ttl_ms.map(|ms| cx.now.wall + TimeDelta::milliseconds(ms as i64)),
+        trace: cx.caller.trace.clone(),
         progress: None,
         submission: None,
         history: Vec::new(),
@@ -61,11 +63,23 @@ impl Tasks {
         if add.check.is_some() && add.check_command.is_some() {
             return Err(Refusal::invalid("check", "give a check's name or a command, not both"));
         }
+        cx.within_quota(
+            self.index.by_delegator.of(cx.me()),
+            |quotas| quotas.tasks,
+            "unfinished tasks",
+            "cancel some, or let them finish",
+        )?;
         add.to.iter().try_for_each(|to| cx.crew.require(to))?;
         if let Some(parent) = &add.parent {
             may_steer(self.unfinished(parent, &cx.finished, Code::TaskFinished)?, cx)?;
         }
-        let id = TaskId::numbered(self.last_number + 1);
+        add.after.iter().try_for_each(|blocker| self.is_awaited(blocker, &cx).map(drop))?;
+        // An import may have taken the next number.
+        let mut number = self.last_number + 1;
+        while self.exists(&TaskId::numbered(number), &cx)? {
+            number += 1;
+        }
+        let id = TaskId::numbered(number);
         self.admit(vec![draft(id.clone(), add.clone(), &cx)], cx)?;
         task_reply(&id)
     }
@@ -76,7 +90,7 @@ impl Tasks {
             if !seen.insert(task.id.clone()) {
                 return Err(Refusal::invalid("id", format!("{} appears twice", task.id)));
             }
-            if self.live.contains_key(&task.id) || cx.finished.get::<Task>(task.id.as_str())?.is_some() {
+            if self.exists(&task.id, &cx)? {
                 continue;
             }
             let (title, after, context, criteria) = (task.title, task.after, task.context, task.criteria);
@@ -87,6 +101,10 @@ impl Tasks {
         let imported = tasks.len();
         self.admit(tasks, cx)?;
         Reply::of(&Imported { imported, skipped: import.tasks.len() - imported }).into()
+    }
+
+    fn exists(&self, id: &TaskId, cx: &Cx) -> Result<bool, Refusal> {
+        Ok(self.live.contains_key(id) || cx.finished.get::<IgnoredAny>(id.as_str())?.is_some())
     }
 
     /// Whether a new link to `blocker` is something to wait for.
@@ -128,6 +146,20 @@ impl Tasks {
                     _ => _ = edges.entry(parent.clone()).or_default().insert(task.id.clone()),
                 }
             }
+        }
+        let existing = |id| self.live.get(id).map_or(0, |entry| entry.task.waits_for.len());
+        if let Some((id, _)) = edges.iter().find(|(id, new)| existing(*id) + new.len() > limits::BLOCKERS) {
+            return Err(Code::TooLarge
+                .because(format!("{id} would have over {} blockers and children; split it up", limits::BLOCKERS)));
+        }
+        if let Some(task) =
+            tasks.iter().find(|task| task.context.as_deref().map_or(0, encoded_len) > limits::BODY_BYTES)
+        {
+            return Err(Code::TooLarge.because(format!(
+                "the context of {} is over {} bytes; shorten it",
+                task.id,
+                limits::BODY_BYTES
+            )));
         }
         // One task with links in one direction only cannot close a cycle, and that is nearly every `add`.
         let is_harmless =

@@ -30,6 +30,7 @@ impl Tasks {
     pub(crate) fn record(&mut self, event: &Event, fx: &mut Effects<Timer>) {
         self.version += 1;
         match event {
+            Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
             Event::TaskAdded { task, .. } => self.insert(task, fx),
             Event::TaskReserved { task_id, fence, holder, run, ttl_ms, ticket } => {
                 assert!(*fence > self.last_fence, "fences only grow");
@@ -132,7 +133,8 @@ impl Tasks {
 
     fn insert(&mut self, task: &Task, fx: &mut Effects<Timer>) {
         let number = task.id.as_str().strip_prefix("t-").and_then(|digits| digits.parse::<u64>().ok());
-        self.last_number = self.last_number.max(number.filter(|n| *n < u64::MAX / 2).unwrap_or(0));
+        self.last_number =
+            self.last_number.max(number.filter(|n| n.saturating_sub(self.last_number) < 1 << 32).unwrap_or(0));
         task.waits_for.iter().for_each(|blocker| self.index.link(&task.id, blocker));
         // A parent that comes later in the same import already names its children.
         for parent in &task.parents {

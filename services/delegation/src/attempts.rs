@@ -3,6 +3,7 @@
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, ServiceName, TaskId,
     between::{News, RunVerdict, Tell},
+    clip,
     delegation::{Event, Fail, Progress, Release, Renew, Renewed, Submit},
     limits,
     task::{Attempt, Commit, Outcome, TaskState},
@@ -10,6 +11,10 @@ use crewbus_protocol::{
 use crewbus_replica::{Reply, When};
 
 use crate::{BOARD, Cx, Decided, Tasks, Timer, WORK, claiming::unreserve, tasks::Entry, views::task_reply};
+
+pub(crate) fn quoted(text: &str) -> String {
+    clip(text, limits::QUOTED_BYTES)
+}
 
 /// How an attempt is to end.
 pub(crate) struct Ending {
@@ -21,7 +26,7 @@ pub(crate) struct Ending {
 
 impl Ending {
     pub fn new(outcome: Outcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: output.into(), commit: None, verified_by: None }
+        Self { outcome, output: quoted(&output.into()), commit: None, verified_by: None }
     }
 }
 
@@ -51,12 +56,16 @@ impl Tasks {
         if is_own && task.state == TaskState::Claimed && !entry.revoked {
             return Ok(entry);
         }
-        let now = match &task.holder {
-            _ if is_own && entry.revoked => "revoked, since you were unreachable or started again".to_owned(),
-            Some(holder) => format!("over (it is {}, with {holder})", task.state),
-            None => format!("over (it is {})", task.state),
+        let holder = task.holder.as_ref().map(|holder| format!(", with {holder}")).unwrap_or_default();
+        let message = match is_own && entry.revoked {
+            true => format!(
+                "your claim on {id} was revoked, since you were unreachable or started again; stop working on it"
+            ),
+            false => format!(
+                "you have no live claim on {id} (it is {}{holder}); leave it, or claim it when it is ready",
+                task.state
+            ),
         };
-        let message = format!("your claim on {id} is {now}; stop working on it, or claim it again when it is ready");
         Err(Code::StaleFence.because(message).with("state", task.state))
     }
 
@@ -68,7 +77,7 @@ impl Tasks {
 
     pub(crate) fn progress(&self, Progress { id, note }: &Progress, cx: Cx) -> Decided {
         self.own_claim(id, None, &cx)?;
-        cx.record(Event::TaskProgress { task_id: id.clone(), note: note.clone() });
+        cx.record(Event::TaskProgress { task_id: id.clone(), note: quoted(note) });
         task_reply(id)
     }
 
@@ -80,7 +89,7 @@ impl Tasks {
             )));
         }
         let has_commit = commit.is_some();
-        cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary });
+        cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary: summary.as_deref().map(quoted) });
         if !has_commit {
             cx.record(Event::TaskReferred {
                 task_id: id.clone(),

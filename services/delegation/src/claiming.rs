@@ -85,7 +85,11 @@ impl Tasks {
             Some(entry) => Ok(entry),
             None if held_up => Err(lease_is_down()),
             None => {
-                let open = self.index.counts.iter().filter(|(state, _)| state.is_open()).map(|(_, count)| count).sum();
+                let open = TaskState::ALL
+                    .iter()
+                    .filter(|state| state.is_open())
+                    .map(|state| self.index.counts.of(state))
+                    .sum();
                 let (me, open) = (cx.me(), count(open, "unfinished task"));
                 Err(Code::NothingReady
                     .because(format!("{me} can start none of the {open}; use --wait, or see `crewbus status`")))

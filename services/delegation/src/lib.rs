@@ -115,6 +115,10 @@ impl Service for Tasks {
         self.rebuild();
     }
 
+    fn trace_of(&self, event: &Event) -> Option<&String> {
+        self.live.get(event.task_id()?)?.task.trace.as_ref()
+    }
+
     fn still_grants(&self, fence: Fence) -> bool {
         self.attempt(fence).is_some_and(|entry| !entry.revoked)
     }

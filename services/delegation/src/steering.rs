@@ -20,7 +20,12 @@ use crate::{
 /// Only those who have a part in a task may make it wait.
 pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
     let (task, me) = (&entry.task, cx.me());
-    let involved = task.delegator == *me || task.to.as_ref() == Some(me) || entry.authors.contains(me);
+    let involved = task.delegator == *me
+        || match entry.grant() {
+            // A former holder must not end its successor's attempt.
+            Some((holder, _)) => holder == me,
+            None => task.to.as_ref() == Some(me) || entry.authors.contains(me),
+        };
     if involved || cx.has_role(Role::Judge) || cx.has_role(Role::Chief) {
         return Ok(());
     }
@@ -51,7 +56,9 @@ impl Tasks {
         for blocker in blocked_by {
             awaited.extend(self.is_awaited(blocker, &cx)?.then(|| blocker.clone()));
         }
-        if entry.task.after.len() + entry.task.questions.len() + awaited.len() > limits::BLOCKERS {
+        if entry.task.after.len().max(entry.task.waits_for.len()) + entry.task.questions.len() + awaited.len()
+            > limits::BLOCKERS
+        {
             return Err(
                 Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::BLOCKERS))
             );

@@ -10,7 +10,7 @@ use crewbus_protocol::{
     resource::ResourceIndex,
     task::{Commit, Task, TaskState},
 };
-use crewbus_replica::Finished;
+use crewbus_replica::{Finished, Tally};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +76,8 @@ pub(crate) struct Indexes {
     pub dependents: BTreeMap<TaskId, BTreeSet<TaskId>>,
     pub lanes: BTreeMap<Lane, BTreeMap<Urgency, TaskId>>,
     pub by_state: BTreeMap<(TaskState, u64, u64), TaskId>,
-    pub counts: BTreeMap<TaskState, usize>,
+    pub counts: Tally<TaskState>,
+    pub by_delegator: Tally<Name>,
     /// The files of attempts and reservations. With it, a task that would only be refused is never offered to lease.
     pub files: ResourceIndex<TaskId>,
     pub by_fence: BTreeMap<Fence, TaskId>,
@@ -112,7 +113,8 @@ impl Indexes {
     pub fn add(&mut self, entry: &Entry) {
         let Task { id, state, files, .. } = &entry.task;
         self.by_state.insert((*state, entry.since, entry.added), id.clone());
-        *self.counts.entry(*state).or_default() += 1;
+        self.counts.add(state);
+        self.by_delegator.add(&entry.task.delegator);
         if let Some(lane) = entry.lane() {
             self.lanes.entry(lane).or_default().insert(entry.urgency(), id.clone());
         }
@@ -128,8 +130,8 @@ impl Indexes {
     pub fn remove(&mut self, entry: &Entry) {
         let Task { id, state, files, .. } = &entry.task;
         self.by_state.remove(&(*state, entry.since, entry.added));
-        self.counts.entry(*state).and_modify(|count| *count -= 1);
-        self.counts.retain(|_, count| *count > 0);
+        self.counts.remove(state);
+        self.by_delegator.remove(&entry.task.delegator);
         if let Some(lane) = entry.lane()
             && let Some(tasks) = self.lanes.get_mut(&lane)
         {

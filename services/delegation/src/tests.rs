@@ -189,7 +189,7 @@ fn a_parent_waits_for_its_children_and_cycles_are_refused() {
             ("ana", "add", json!({ "title": "part", "parent": "t-1" }), "forbidden"),
             ("ana", "claim", json!({}), "t-1 claimed"),
             ("ana", "add", json!({ "title": "part", "parent": "t-1", "after": ["t-2"] }), "delegation_cycle"),
-            ("ana", "add", json!({ "title": "part", "after": ["t-3"] }), "delegation_cycle"),
+            ("ana", "add", json!({ "title": "part", "after": ["t-3"] }), "not_found"),
             ("ana", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "delegation_cycle"),
             ("ana", "add", json!({ "title": "part", "check_command": "true" }), "forbidden"),
             ("ana", "add", json!({ "title": "part", "parent": "t-1", "to": "bo" }), "t-3 ready"),
@@ -326,4 +326,44 @@ fn an_import_is_whole_or_not_at_all_and_can_be_repeated() {
     assert_eq!(bus.call("chief", "import", graph), json!({ "ok": true, "imported": 0, "skipped": 3 }));
     check(&mut bus, &[("chief", "add", json!({ "title": "next" }), "t-8 ready")]);
     assert_eq!(bus.call("ana", "list", json!({ "state": "done" }))["tasks"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_former_holder_cannot_block_its_successors_attempt() {
+    let mut bus = bus(&[json!({}), json!({})]);
+    check(
+        &mut bus,
+        &[
+            ("ana", "claim", json!({}), "t-1 claimed"),
+            ("ana", "fail", json!({ "id": "t-1", "fence": 1, "reason": "no" }), "t-1 ready"),
+            ("bo", "claim", json!({}), "t-1 claimed"),
+            ("ana", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "forbidden"),
+            ("bo", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "t-1 blocked"),
+        ],
+    );
+}
+
+#[test]
+fn no_imported_id_is_given_out_again() {
+    let mut bus = bus(&[]);
+    let tasks = ["t-9223372036854775806", "t-4294967296", "t-4294967295"].map(|id| json!({ "id": id, "title": id }));
+    bus.call("chief", "import", json!({ "tasks": tasks }));
+    check(
+        &mut bus,
+        &[
+            ("ana", "add", json!({ "title": "a" }), "t-4294967297 ready"),
+            ("ana", "add", json!({ "title": "b" }), "t-4294967298 ready"),
+        ],
+    );
+}
+
+#[test]
+fn a_task_still_fits_in_a_reply_after_many_long_reasons() {
+    let mut bus = bus(&[json!({ "context": "x".repeat(130_000) })]);
+    for fence in 1..=11 {
+        bus.call("ana", "claim", json!({}));
+        bus.call("ana", "release", json!({ "id": "t-1", "fence": fence, "reason": "\u{1b}".repeat(16_000) }));
+    }
+    let claimed = bus.call("ana", "claim", json!({}));
+    assert_eq!((summary(&claimed).as_str(), claimed.to_string().len() < 300_000), ("t-1 claimed", true));
 }

@@ -8,7 +8,7 @@ use crewbus_protocol::{
 
 use crate::{
     Cx, Decided, Tasks,
-    attempts::{Ending, end_attempt},
+    attempts::{Ending, end_attempt, quoted},
     tasks::Entry,
     views::task_reply,
 };
@@ -25,7 +25,7 @@ impl Tasks {
         }
         let submission = task.submission.as_ref().filter(|_| task.fence == Some(fence)).ok_or_else(|| {
             let message = format!(
-                "{id} is {} and has no submission with fence {fence}; see `crewbus task show {id}`",
+                "{id} is {}, and that attempt is not waiting for a verdict; see `crewbus task show {id}`",
                 task.state
             );
             Code::StaleFence.because(message).with("state", task.state)
@@ -71,8 +71,9 @@ impl Tasks {
 
     pub(crate) fn refer(&self, Refer { id, fence, reason }: &Refer, cx: Cx) -> Decided {
         let (_, submission) = self.submission(id, *fence, &cx)?;
-        if submission.needs_review.as_ref() != Some(reason) {
-            cx.record(Event::TaskReferred { task_id: id.clone(), reason: reason.clone() });
+        let reason = quoted(reason);
+        if submission.needs_review.as_ref() != Some(&reason) {
+            cx.record(Event::TaskReferred { task_id: id.clone(), reason });
         }
         task_reply(id)
     }

@@ -72,7 +72,7 @@ impl Tasks {
         let verifying = || self.in_state(TaskState::Verifying);
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
         let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.state.is_open());
-        let count_of = |state| self.index.counts.get(state).or(self.finished.get(state)).copied().unwrap_or(0);
+        let count_of = |state| self.index.counts.of(state) + self.finished.get(state).unwrap_or(&0);
         let mut board = Board {
             version: self.version,
             tasks: TaskState::ALL.iter().map(|state| (*state, count_of(state))).collect(),
@@ -129,7 +129,9 @@ impl Tasks {
         reasons.extend(blockers.take(BLOCKERS_TOLD).map(|blocker| {
             let child = if blocker.parents.contains(id) { "its child " } else { "" };
             let holder = blocker.holder.as_ref().map(|holder| format!(", with {holder}")).unwrap_or_default();
-            format!("it waits for {child}{} ({}{holder}): {}", blocker.id, blocker.state, blocker.title)
+            let cure =
+                if blocker.state.is_open() { String::new() } else { format!("; see `crewbus why {}`", blocker.id) };
+            format!("it waits for {child}{} ({}{holder}): {}{cure}", blocker.id, blocker.state, blocker.title)
         }));
         reasons.extend(
             task.waits_for.len().checked_sub(BLOCKERS_TOLD + 1).map(|more| format!("it waits for {} more", more + 1)),

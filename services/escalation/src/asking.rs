@@ -55,6 +55,14 @@ impl Desk {
             Err(refusal) if refusal.code != Code::NotFound => return Err(refusal),
             Err(_) => {}
         }
+        let open = self.open.values().map(|open| &open.question).chain(self.pending.values());
+        let own = open.filter(|open| open.from_agent == question.from_agent).count();
+        cx.within_quota(
+            own,
+            |quotas| quotas.open_escalations,
+            "open escalations",
+            "wait for answers, or withdraw some",
+        )?;
         let Some(task_id) = &question.task_id else {
             raise(question, cx);
             return reply(id).into();

@@ -3,8 +3,10 @@
 use crewbus_protocol::{
     Code, Refusal, ServiceName,
     between::{Caller, Tell},
+    clip,
     delegation::Unblock,
     escalation::{Decide, Decision, Escalation, EscalationState, Event},
+    limits,
     mail::{EngSystemMessage, MessageType, Payload},
     shorten,
     task::Answer,
@@ -16,7 +18,7 @@ use uuid::Uuid;
 use crate::{Cx, Decided, Desk, reply};
 
 /// How much of a question and its chosen option a task keeps for its brief.
-const QUOTED_CHARS: usize = 2_000;
+const QUOTED_BYTES: usize = 2_000;
 
 fn still_open(escalation: &Escalation) -> Result<(), Refusal> {
     let id = escalation.question.short_id();
@@ -77,7 +79,7 @@ impl Desk {
             Event::EscalationDecided { escalation_id, decision: decision.clone() },
         );
 
-        let asked = shorten(&question.situation.summary, QUOTED_CHARS);
+        let asked = clip(&question.situation.summary, QUOTED_BYTES);
         let mut payload = Payload {
             summary: Some(format!("The Chief chose {:?}: {asked}", option.label)),
             details: note.clone(),
@@ -91,12 +93,9 @@ impl Desk {
             EngSystemMessage::new(message_id, cx.now.wall, from, asker.clone(), MessageType::StatusUpdate, payload);
         cx.tell(ServiceName::Mail, Tell::Deliver(Box::new(message)));
 
-        let description = shorten(&option.description, QUOTED_CHARS);
-        free_task(
-            &escalation,
-            Some(Answer { escalation_id, question: asked, label: decision.label, description, note: decision.note }),
-            cx,
-        )
+        let [label, description] = [&option.label, &option.description].map(|text| clip(text, QUOTED_BYTES));
+        let note = note.as_ref().map(|note| clip(note, limits::QUOTED_BYTES));
+        free_task(&escalation, Some(Answer { escalation_id, question: asked, label, description, note }), cx)
     }
 
     pub(crate) fn withdraw(&self, id: &str, cx: Cx) -> Decided {

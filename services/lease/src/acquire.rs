@@ -47,6 +47,12 @@ pub(crate) fn distinct(resources: &[Resource]) -> Vec<Resource> {
 impl Leases {
     pub(crate) fn acquire(&self, request: &Acquire, cx: Cx) -> Decided {
         let run = cx.may_start()?;
+        cx.within_quota(
+            self.count_held_by(cx.me()),
+            |quotas| quotas.leases,
+            "leases",
+            "release some, or lease a directory",
+        )?;
         let place = self.place_of(cx.ticket);
         if place
             .is_some_and(|place| self.queue[&place].waiter.run.as_ref().is_some_and(|then| Some(then) != run.as_ref()))

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, ops::Bound};
 use crewbus_protocol::{
     Code, Fence, Refusal, Resource, ServiceName,
     between::Tell,
-    lease::{self, Check, Ending, Event, Force, Lease, LeaseReply, List, Release, Renew},
+    lease::{self, Check, Ending, Event, Force, Lease, LeaseReply, List, Release, Renew, Waiter},
+    limits,
     resource::listed,
 };
 use crewbus_replica::{Reply, When, page};
@@ -122,7 +123,7 @@ impl Leases {
 
     /// The first page also has the head of the queue.
     pub(crate) fn list(&self, request: &List) -> Decided {
-        const WAITERS: usize = 100;
+        const WAITERS_BYTES: usize = 256 * limits::KIB;
         let after = request.cursor.as_deref().map_or(Ok(0), str::parse).map(Fence);
         let after = after.map_err(|_| Refusal::invalid("cursor", "send back the one that the last page gave"))?;
         let (fences, places): (Box<dyn Iterator<Item = Fence>>, Box<dyn Iterator<Item = u64>>) =
@@ -140,7 +141,12 @@ impl Leases {
         let leases = fences.map(|fence| &self.held[&fence]).filter(|lease| is_asked_for(&lease.holder));
         let (leases, cursor) = page(leases.map(|lease| (lease.fence, lease.clone())));
         let waiters = places.map(|place| &self.queue[&place].waiter).filter(|waiter| is_asked_for(&waiter.agent));
-        let waiters = waiters.take(if request.cursor.is_none() { WAITERS } else { 0 }).cloned().collect();
+        let mut bytes = if request.cursor.is_none() { 0 } else { WAITERS_BYTES };
+        let fits = |waiter: &&Waiter| {
+            bytes += 512 + waiter.resources.iter().map(|resource| 2 * resource.key().len()).sum::<usize>();
+            bytes < WAITERS_BYTES
+        };
+        let waiters = waiters.take_while(fits).cloned().collect();
         Reply::of(&lease::Leases { leases, waiters, cursor }).into()
     }
 }

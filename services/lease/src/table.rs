@@ -7,7 +7,7 @@ use crewbus_protocol::{
     lease::{Event, Lease, Waiter},
     resource::ResourceIndex,
 };
-use crewbus_replica::{Effects, When};
+use crewbus_replica::{Effects, Tally, When};
 use serde::{Deserialize, Serialize};
 
 use crate::Timer;
@@ -37,6 +37,7 @@ struct Indexes {
     leases: ByMode<Fence>,
     waiters: ByMode<u64>,
     by_holder: BTreeSet<(Name, Fence)>,
+    counts: Tally<Name>,
     by_waiter: BTreeSet<(Name, u64)>,
     by_task: BTreeMap<TaskId, Fence>,
     by_ticket: BTreeMap<String, u64>,
@@ -98,6 +99,10 @@ impl Leases {
         self.index.by_holder.range(range).map(|(_, fence)| &self.held[fence])
     }
 
+    pub(crate) fn count_held_by(&self, name: &Name) -> usize {
+        self.index.counts.of(name)
+    }
+
     pub(crate) fn places_of(&self, name: &Name) -> impl Iterator<Item = (u64, &Queued)> {
         let places = self.index.by_waiter.range((name.clone(), 0)..=(name.clone(), u64::MAX));
         places.map(|(_, place)| (*place, &self.queue[place]))
@@ -122,6 +127,7 @@ impl Leases {
                     effects.arm(Timer::Lease(lease.fence), When::after_ms(ttl_ms));
                 }
             }
+            Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
             Event::LeaseExtended { fence, ttl_ms } => self.lease_mut(fence).ttl_ms = Some(*ttl_ms),
             Event::LeaseRevoked { fence, .. } => self.lease_mut(fence).revoked = true,
             Event::LeaseReleased { fence, resources, .. } | Event::LeaseExpired { fence, resources } => {
@@ -183,12 +189,14 @@ impl Leases {
 impl Indexes {
     fn add_lease(&mut self, lease: &Lease) {
         self.leases.mode(lease.shared).insert(&lease.fence, &lease.resources);
+        self.counts.add(&lease.holder);
         self.by_holder.insert((lease.holder.clone(), lease.fence));
         self.by_task.extend(lease.task_id.clone().map(|task_id| (task_id, lease.fence)));
     }
 
     fn remove_lease(&mut self, lease: &Lease) {
         self.leases.mode(lease.shared).remove(&lease.fence, &lease.resources);
+        self.counts.remove(&lease.holder);
         self.by_holder.remove(&(lease.holder.clone(), lease.fence));
         if let Some(task_id) = &lease.task_id {
             self.by_task.remove(task_id);

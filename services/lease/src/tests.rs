@@ -1,6 +1,7 @@
 use crewbus_protocol::{
     Fence, Role, ServiceName,
     between::{Caller, Change, Tell},
+    limits::Quotas,
 };
 use crewbus_replica::story::{Story, outcome};
 use serde_json::{Value, json};
@@ -196,6 +197,28 @@ fn a_run_that_ends_is_freed_at_once_and_one_that_goes_silent_is_waited_out() {
     );
     bus.pass(5000);
     check(&mut bus, &[("bo", "acquire", "b", json!({}), "ok")]);
+}
+
+#[test]
+fn an_agent_that_has_written_its_share_can_still_renew_and_can_write_again_later() {
+    let mut bus = Story::with_quotas(
+        &[("ana", Role::Agent), ("bo", Role::Agent)],
+        Quotas { ledger_bytes_per_second: 1, ..Quotas::default() },
+    );
+    let granted = (0..100)
+        .take_while(|n| bus.outcome("ana", "acquire", on(&format!("p{n}"), json!({ "ttl_ms": 3_600_000 }))) == "ok")
+        .count();
+    assert!((5..30).contains(&granted), "{granted}");
+    check(
+        &mut bus,
+        &[
+            ("ana", "acquire", "a", json!({}), "rate_limited"),
+            ("ana", "renew", "p0", json!({ "fence": 1 }), "ok"),
+            ("bo", "acquire", "b", json!({}), "ok"),
+        ],
+    );
+    bus.pass(600_000);
+    check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
 }
 
 #[test]

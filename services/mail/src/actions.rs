@@ -22,9 +22,10 @@ pub fn acts(message: &EngSystemMessage) -> bool {
         |fields: &[&str]| fields.iter().all(|field| payload.other.get(*field).is_some_and(|value| !value.is_null()));
     match message.message_type {
         MessageType::StatusUpdate => has(&["task_id"]),
-        MessageType::TaskComplete | MessageType::VerificationRequest | MessageType::TaskFailed => {
-            has(&["task_id", "fence"])
+        MessageType::TaskComplete | MessageType::VerificationRequest => {
+            has(&["task_id", "fence"]) && payload.other.contains_key("commit")
         }
+        MessageType::TaskFailed => has(&["task_id", "fence"]),
         MessageType::BlockerDetected => has(&["task_id", "blocked_by"]),
         MessageType::VerificationResult => has(&["task_id", "fence", "passed"]) && payload.details.is_some(),
         MessageType::ConflictAlert => has(&["resources"]),
@@ -32,7 +33,7 @@ pub fn acts(message: &EngSystemMessage) -> bool {
             has(&["escalation_type"])
                 && payload.summary.is_some()
                 && payload.details.is_some()
-                && payload.options.is_some()
+                && payload.options.as_ref().is_some_and(|options| options.len() >= 2)
         }
         MessageType::AssumptionFailed => has(&["assumption_id"]) || payload.summary.is_some(),
     }

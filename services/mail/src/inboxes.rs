@@ -8,9 +8,9 @@ use std::{
 
 use crewbus_protocol::{
     Name, Refusal,
-    mail::{Conflict, EngSystemMessage, Event, Unread},
+    mail::{Conflict, EngSystemMessage, Event, Tie, Unread},
 };
-use crewbus_replica::{Effects, Finished};
+use crewbus_replica::{Effects, Finished, Tally};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -32,8 +32,9 @@ pub struct Mail {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Letter {
-    message: EngSystemMessage,
+pub(crate) struct Letter {
+    pub message: EngSystemMessage,
+    pub tie: Option<Tie>,
     unread_by: BTreeSet<Name>,
 }
 
@@ -43,10 +44,12 @@ struct Indexes {
     by_id: BTreeSet<(Uuid, u64)>,
     inboxes: BTreeMap<Name, BTreeSet<u64>>,
     conflicts: BTreeSet<u64>,
+    by_sender: Tally<Name>,
 }
 
 impl Indexes {
     fn add(&mut self, n: u64, letter: &Letter) {
+        self.by_sender.add(&letter.message.from_agent);
         self.by_id.insert((letter.message.message_id, n));
         letter.unread_by.iter().for_each(|reader| _ = self.inboxes.entry(reader.clone()).or_default().insert(n));
         self.conflicts.extend(conflict(&letter.message).map(|_| n));
@@ -69,11 +72,15 @@ impl Mail {
         self.numbers(id).any(|n| self.letters[&n].unread_by.contains(reader))
     }
 
-    pub(crate) fn unread(&self, reader: &Name, after: u64) -> impl Iterator<Item = (u64, &EngSystemMessage)> {
+    pub(crate) fn unread(&self, reader: &Name, after: u64) -> impl Iterator<Item = (u64, &Letter)> {
         let inbox = self.index.inboxes.get(reader).into_iter();
         inbox
             .flat_map(move |inbox| inbox.range((Bound::Excluded(after), Bound::Unbounded)))
-            .map(|n| (*n, &self.letters[n].message))
+            .map(|n| (*n, &self.letters[n]))
+    }
+
+    pub(crate) fn unread_from(&self, sender: &Name) -> usize {
+        self.index.by_sender.of(sender)
     }
 
     pub(crate) fn summary(&self) -> Unread {
@@ -90,15 +97,16 @@ impl Mail {
         match event {
             Event::MessagePending { ticket, message } => _ = self.pending.insert(ticket.clone(), message.clone()),
             Event::MessageSettled { ticket, .. } => _ = self.pending.remove(ticket),
-            Event::MessageDelivered { to, message } if to.is_empty() => effects.finish(message.message_id, message),
-            Event::MessageDelivered { to, message } => {
-                let letter = Letter { message: message.clone(), unread_by: to.iter().cloned().collect() };
+            Event::MessageDelivered { to, message, .. } if to.is_empty() => effects.finish(message.message_id, message),
+            Event::MessageDelivered { to, message, tie } => {
+                let letter =
+                    Letter { message: message.clone(), tie: tie.clone(), unread_by: to.iter().cloned().collect() };
                 self.delivered += 1;
                 self.index.add(self.delivered, &letter);
                 self.letters.insert(self.delivered, letter);
                 to.iter().for_each(|reader| effects.wake(reader));
             }
-            Event::MessagesRead { reader, message_ids } => {
+            Event::MessagesRead { reader, message_ids } | Event::MessagesLapsed { reader, message_ids } => {
                 let numbers: Vec<_> = message_ids.iter().flat_map(|id| self.numbers(*id)).collect();
                 numbers.into_iter().for_each(|n| self.mark_read(reader, n, effects));
             }
@@ -115,6 +123,7 @@ impl Mail {
             effects.finish(letter.message.message_id, &letter.message);
             self.index.by_id.remove(&(letter.message.message_id, n));
             self.index.conflicts.remove(&n);
+            self.index.by_sender.remove(&letter.message.from_agent);
             self.letters.remove(&n);
         }
     }

@@ -7,6 +7,7 @@ mod actions;
 mod inboxes;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use std::convert::Infallible;
 
@@ -43,6 +44,13 @@ impl Mail {
                 false => Err(Refusal::invalid("message_id", "another message has this id; make a new one")),
             };
         }
+        cx.within_quota(
+            self.unread_from(&me),
+            |quotas| quotas.unread_messages,
+            "unread messages",
+            "wait until they are read",
+        )?;
+        ties::check(message, &cx)?;
         if actions::pass_on(message, cx)? {
             cx.record_private(
                 &me,
@@ -72,10 +80,15 @@ impl Mail {
         );
     }
 
-    fn inbox(&self, Inbox { cursor }: &Inbox, cx: Cx) -> Decided {
+    fn inbox(&self, Inbox { fence, cursor }: &Inbox, cx: Cx) -> Decided {
         let after = cursor.as_deref().map_or(Ok(0), str::parse);
         let after = after.map_err(|_| Refusal::invalid("cursor", "send back the one that the last page gave"))?;
-        let (messages, cursor) = page(self.unread(cx.me(), after).map(|(n, message)| (n, message.clone())));
+        let (messages, cursor) = {
+            let unread = self
+                .unread(cx.me(), after)
+                .filter(|(_, letter)| letter.tie.as_ref().is_none_or(|tie| ties::reaches(tie, *fence, &cx)));
+            page(unread.map(|(n, letter)| (n, letter.message.clone())))
+        };
         if messages.is_empty() && cx.can_wait {
             return Ok(Outcome::Wait(cx.me().to_string()));
         }
@@ -111,11 +124,16 @@ fn deliver(message: &EngSystemMessage, cx: Cx) {
     }
     to.iter().for_each(|name| cx.publish(Outbound::Inbox(name.clone()), message));
     let audience = to.iter().chain([from]).cloned().collect();
-    cx.record_private(from, audience, Event::MessageDelivered { to, message: message.clone() });
+    cx.record_private(
+        from,
+        audience,
+        Event::MessageDelivered { to, message: message.clone(), tie: ties::of(message, &cx) },
+    );
 }
 
 impl Service for Mail {
     const NAME: ServiceName = ServiceName::Mail;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const FINISHES: bool = true;
 
     type Request = Request;
@@ -136,6 +154,7 @@ impl Service for Mail {
         match cause {
             Cause::Told(Tell::Answer { ticket, reply }) => self.settle(ticket, &reply, cx),
             Cause::Told(Tell::Deliver(message)) => deliver(&message, cx),
+            Cause::News(news) => self.lapse(&news, cx),
             _ => {}
         }
     }

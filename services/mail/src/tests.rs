@@ -57,7 +57,7 @@ fn a_message_is_delivered_only_if_its_action_succeeds() {
     let mut bus = bus();
     let refused = Code::StaleFence.because("too late").to_json();
     for (n, reply, expected, delivered) in [(1, refused, "stale_fence", 0), (2, success(&json!({})), "ok", 1)] {
-        let done = message(n, "cy", "task_complete", json!({ "task_id": "t-1", "fence": 3 }));
+        let done = message(n, "cy", "task_complete", json!({ "task_id": "t-1", "fence": 3, "commit": null }));
         assert_eq!(bus.outcome("ana", "send", done.clone()), "waiting");
         let (_, _, ticket) = asked(&mut bus);
         bus.fail_over();
@@ -74,7 +74,13 @@ fn each_type_stands_for_its_verb() {
     let question = json!({ "escalation_type": "scope_change", "summary": "s", "details": "d", "options": options });
     let cases = [
         ("status_update", json!({ "task_id": "t", "summary": "half" }), "progress", "/note", json!("half")),
-        ("verification_request", json!({ "task_id": "t", "fence": 1 }), "submit", "/fence", json!(1)),
+        (
+            "verification_request",
+            json!({ "task_id": "t", "commit": "a".repeat(40), "fence": 1 }),
+            "submit",
+            "/fence",
+            json!(1),
+        ),
         ("task_failed", json!({ "task_id": "t", "fence": 1, "details": "no" }), "fail", "/reason", json!("no")),
         ("blocker_detected", json!({ "task_id": "t", "blocked_by": "u" }), "block", "/blocked_by", json!(["u"])),
         (

@@ -45,13 +45,28 @@ pub struct Bus {
 
 impl Bus {
     pub fn up() -> Self {
-        let home = tempfile::tempdir().unwrap();
-        let (process, address) = Self::start(home.path());
+        Self::up_with(&[], &[])
+    }
+
+    pub fn up_in(home: TempDir) -> Self {
+        let (process, address) = Self::start(home.path(), &[], &[]);
         Self { process, address, home }
     }
 
-    fn start(home: &Path) -> (Process, Value) {
-        let mut process = Process::spawn(crewbus(home).args(["up", "--json", "--port", "0", "--http-port", "0"]));
+    pub fn up_with(flags: &[&str], variables: &[(&str, &str)]) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let (process, address) = Self::start(home.path(), flags, variables);
+        Self { process, address, home }
+    }
+
+    fn start(home: &Path, flags: &[&str], variables: &[(&str, &str)]) -> (Process, Value) {
+        let mut command = crewbus(home);
+        let mut process = Process::spawn(
+            command
+                .args(["up", "--json", "--port", "0", "--http-port", "0"])
+                .args(flags)
+                .envs(variables.iter().copied()),
+        );
         let address = process.ready();
         assert_eq!(address["ok"], true, "{address}");
         (process, address)
@@ -59,7 +74,7 @@ impl Bus {
 
     pub fn restart(&mut self) {
         let url = self.url().to_owned();
-        (self.process, self.address) = Self::start(self.home.path());
+        (self.process, self.address) = Self::start(self.home.path(), &[], &[]);
         assert_eq!(self.url(), url, "it comes back where its agents are looking");
     }
 

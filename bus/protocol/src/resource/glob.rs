@@ -6,7 +6,6 @@
 
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-/// With the limit on a path's length, this bounds the cost of one comparison.
 const MAX_ALTERNATIVES: usize = 32;
 
 /// The alternatives that braces and brackets expand to.
@@ -57,6 +56,12 @@ impl Glob {
 
     pub fn literal(path: &str) -> Self {
         Self(vec![Pattern::new(path, |segment| segment.chars().map(Token::Char).collect())])
+    }
+
+    /// The number of characters in all its alternatives.
+    pub fn size(&self) -> usize {
+        let segments = self.0.iter().flat_map(|pattern| &pattern.segments);
+        segments.map(|segment| if let Segment::Name(tokens) = segment { tokens.len() } else { 1 }).sum()
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

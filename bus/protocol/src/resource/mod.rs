@@ -1,6 +1,7 @@
 //! What can be leased: `class:id`, or `file:<repository>/<path or glob>`.
 //!
-//! Every spelling of one path gives one key, as it would on a disk that ignores case.
+//! Every spelling of one path gives one key, as it would on a disk that ignores case. The letters are also kept as they
+//! were typed, since an agent that is shown `readme.md` will not find `README.md`.
 
 mod glob;
 mod index;
@@ -10,7 +11,7 @@ mod tests;
 use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use unicode_normalization::UnicodeNormalization;
 
 use self::glob::Glob;
@@ -18,6 +19,8 @@ pub use self::index::ResourceIndex;
 use crate::shorten;
 
 const MAX_BYTES: usize = 1024;
+/// Comparing two globs costs the product of their lengths.
+const MAX_GLOB_CHARS: usize = 2048;
 const FILE: &str = "file:";
 
 checked_string! {
@@ -35,6 +38,7 @@ checked_string! {
 #[schemars(with = "String")]
 pub struct Resource {
     key: Arc<str>,
+    spelling: Arc<str>,
     /// Present when the path has wildcards.
     glob: Option<Arc<Glob>>,
 }
@@ -64,7 +68,7 @@ impl Resource {
 
     /// How a person would write it: a file without its repository.
     pub fn short(&self) -> &str {
-        self.place().map_or(self.key(), |(_, path)| path)
+        self.spelling.strip_prefix(FILE).and_then(|file| file.split_once('/')).map_or(self.key(), |(_, path)| path)
     }
 
     /// Whether the two name the same thing. `conf.d` and `conf.d/**` do.
@@ -96,7 +100,7 @@ impl Resource {
     }
 
     fn as_glob(&self) -> Arc<Glob> {
-        self.glob.clone().unwrap_or_else(|| Arc::new(Glob::literal(self.short())))
+        self.glob.clone().unwrap_or_else(|| Arc::new(Glob::literal(self.place().map_or("", |(_, path)| path))))
     }
 
     /// The text that every path of this resource begins with, counting a path as ending in a slash.
@@ -112,14 +116,17 @@ fn contains(directory: &str, path: &str) -> bool {
     path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// The one spelling of a path: case folded, composed, with forward slashes and no `.` or `..`.
+fn fold(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => caseless::default_case_fold_str(&text.nfd().collect::<String>()).nfc().collect(),
+    }
+}
+
+/// A path with forward slashes, and no `.` or `..`.
 fn canonical(path: &str) -> Result<String, String> {
-    let folded: String = match path.is_ascii() {
-        true => path.to_ascii_lowercase(),
-        false => caseless::default_case_fold_str(&path.nfd().collect::<String>()).nfc().collect(),
-    };
     let mut segments: Vec<&str> = Vec::new();
-    for segment in folded.split(['/', '\\']) {
+    for segment in path.split(['/', '\\']) {
         match segment {
             "" | "." => {}
             "**" if segments.last() == Some(&"**") => {}
@@ -131,7 +138,7 @@ fn canonical(path: &str) -> Result<String, String> {
         }
     }
     // A directory covers what is in it, so `src/**` is `src`. Only a name that looks like a file's needs the suffix.
-    let ends_in_slash = folded.ends_with(['/', '\\']) && segments.last() != Some(&"**");
+    let ends_in_slash = path.ends_with(['/', '\\']) && segments.last() != Some(&"**");
     let names_directory = ends_in_slash || segments.pop_if(|last| *last == "**").is_some();
     if segments.last().is_none_or(|last| names_directory && glob::looks_like_a_file(last)) {
         segments.push("**");
@@ -155,17 +162,30 @@ impl FromStr for Resource {
             return Err(bad("write class:id, such as port:8080, or file:<repository>/<path>"));
         };
         if !class.eq_ignore_ascii_case("file") {
-            return Ok(Self { key: format!("{}:{id}", class.to_ascii_lowercase()).into(), glob: None });
+            let key: Arc<str> = format!("{}:{id}", class.to_ascii_lowercase()).into();
+            return Ok(Self { spelling: key.clone(), key, glob: None });
         }
         let (repository, path) = id.split_once('/').ok_or_else(|| bad("write file:<repository>/<path>"))?;
         let repository: Repository = repository.parse().map_err(|why: String| bad(&why))?;
         let path = canonical(path).map_err(|why| bad(&why))?;
-        let key = format!("{FILE}{repository}/{path}");
-        // Folding can lengthen a path, and the key must parse again when the ledger is replayed.
-        if key.len() > MAX_BYTES {
+        let (spelling, path) = (format!("{FILE}{repository}/{path}"), fold(&path));
+        // Tidying can lengthen a path, and it must parse again when the ledger is replayed.
+        if spelling.len() > MAX_BYTES {
             return Err(too_long());
         }
-        Ok(Self { key: key.into(), glob: Glob::parse(&path).map_err(|why| bad(&why))?.map(Arc::new) })
+        let glob = Glob::parse(&path).map_err(|why| bad(&why))?.map(Arc::new);
+        Ok(Self { key: format!("{FILE}{repository}/{path}").into(), spelling: spelling.into(), glob })
+    }
+}
+
+/// Reads a request's resources, and refuses a list whose globs would take too long to compare.
+pub fn affordable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Resource>, D::Error> {
+    let resources = Vec::<Resource>::deserialize(deserializer)?;
+    match resources.iter().filter_map(|resource| Some(resource.glob.as_ref()?.size())).sum::<usize>() {
+        ..=MAX_GLOB_CHARS => Ok(resources),
+        _ => Err(serde::de::Error::custom(format!(
+            "its globs expand to over {MAX_GLOB_CHARS} characters; name a directory instead"
+        ))),
     }
 }
 
@@ -179,7 +199,7 @@ impl TryFrom<String> for Resource {
 
 impl Serialize for Resource {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.key)
+        serializer.serialize_str(&self.spelling)
     }
 }
 

@@ -16,6 +16,7 @@ fn every_spelling_of_a_path_gives_one_key() {
     }
     assert_eq!(file("cafe\u{301}.md"), file("CAF\u{c9}.md"));
     assert_eq!(file("Stra\u{df}e"), file("STRASSE"));
+    assert_eq!(file("./src//README.md").short(), "src/README.md");
     assert_eq!(file(".").key(), "file:r/**");
     assert_eq!(file("conf.d/").key(), "file:r/conf.d/**");
     assert!(file("conf.d/").is_same(&file("conf.d")));
@@ -136,9 +137,9 @@ proptest! {
     }
 
     #[test]
-    fn a_key_parses_to_itself(path in r"[aAß.é/\\*?\[\]{},!-]{0,14}") {
+    fn a_resource_reads_back_as_itself(path in r"[aAß.é/\\*?\[\]{},!-]{0,14}") {
         if let Ok(resource) = format!("file:r/{path}").parse::<Resource>() {
-            prop_assert_eq!(&resource.key().parse::<Resource>().unwrap(), &resource);
+            prop_assert_eq!(&serde_json::from_value::<Resource>(serde_json::json!(resource)).unwrap(), &resource);
             prop_assert!(resource.overlaps(&resource));
         }
     }

@@ -16,6 +16,7 @@ const MAX_HELD: usize = 100_000;
 /// A cursor is recorded after this many records with no news, to bound what a new leader reads again.
 const MAX_UNRECORDED: u32 = 1_000;
 
+#[allow(clippy::large_enum_variant, reason = "nearly all held work is of the large kind")]
 pub(super) enum Held<S: Service> {
     Request(Job<S>),
     Tells { from: ServiceName, first: u64, tells: Vec<Tell> },
@@ -123,6 +124,9 @@ impl<S: Service> Turn<'_, S> {
             self.leader.following.has_read = true;
             for work in self.end_round(false) {
                 match work {
+                    Held::Request(job) if job.is_stale(self.now) => {
+                        self.give_up(Held::Request(job), "it took too long")
+                    }
                     Held::Request(mut job) => {
                         job.synced = true;
                         self.start(job);

@@ -12,7 +12,8 @@ use crewbus_protocol::between::Caller;
 
 use self::{following::Following, telling::Couriers, waiting::Waiting, writing::Writer};
 use crate::{
-    Beacon, Cause, Context, Effects, Fault, Finished, Index, Input, MemoryIndex, Now, Output, Peer, Service,
+    Allowances, Beacon, Cause, Context, Effects, Fault, Finished, Index, Input, MemoryIndex, Now, Output, Peer,
+    Service,
     record::Entry,
     replica::{Core, TICK},
     service::Decision,
@@ -35,6 +36,8 @@ pub(crate) struct Leader<S: Service> {
     waiting: Waiting<S>,
     following: Following<S>,
     couriers: Couriers,
+    /// What each agent has left of its quota of ledger bytes.
+    allowances: Allowances,
     /// Finished by decisions that are not stored yet.
     unstored: MemoryIndex,
     /// Things to do before the next input.
@@ -63,6 +66,7 @@ impl<S: Service> Leader<S> {
             waiting: Waiting::new(),
             following: Following::new(&core.state),
             couriers: Couriers::new(&core.state),
+            allowances: Allowances::new(core.settings.quotas.ledger_bytes_per_second, Duration::from_secs(3_600)),
             unstored: MemoryIndex::new(),
             agenda: VecDeque::new(),
             next_tick: now.steady,
@@ -154,12 +158,19 @@ impl<S: Service> Turn<'_, S> {
         let Leader { memory, timers, unstored, .. } = &mut *self.leader;
         let (now, crew, finished) = (self.now, &self.core.state.crew, Finished { index: self.index, unstored });
         let decision = Decision::default();
-        let mut cx = Context { now, caller, ticket, asked_by, can_wait, crew, finished, memory, timers, decision };
-        (rule(&self.core.state.service, &mut cx), cx.decision)
+        let (service, quotas) = (&self.core.state.service, &self.core.settings.quotas);
+        let mut cx =
+            Context { now, caller, ticket, asked_by, can_wait, crew, finished, memory, quotas, timers, decision };
+        (rule(service, &mut cx), cx.decision.traced(service, caller))
     }
 
     fn react(&mut self, cause: Cause<S::Timer>) {
-        let about = About { caller: &Caller::new(S::NAME.speaker()), ticket: "", asked_by: None, can_wait: false };
+        self.react_in(None, cause);
+    }
+
+    fn react_in(&mut self, trace: Option<String>, cause: Cause<S::Timer>) {
+        let caller = &Caller { trace, ..Caller::new(S::NAME.speaker()) };
+        let about = About { caller, ticket: "", asked_by: None, can_wait: false };
         let ((), decision) = self.consult(about, |service, cx| service.react(cause, cx));
         self.enact(decision);
     }
@@ -207,14 +218,14 @@ impl<S: Service> Turn<'_, S> {
 
     /// Serves those whom a step woke before anyone new. A batch may end here, and never inside a step.
     fn finish_step(&mut self) {
-        self.leader.writer.close_if_full();
+        self.leader.writer.close_if_full(self.core.settings.batch_bytes);
         while let Some(chore) = self.leader.agenda.pop_front() {
             match chore {
                 Chore::Wake(key) => self.leader.waiting.on(&key).iter().for_each(|ticket| self.decide_again(ticket)),
                 Chore::Retry(ticket) => self.decide_again(&ticket),
                 Chore::WaitEnded(ticket) => self.react(Cause::WaitEnded(ticket)),
             }
-            self.leader.writer.close_if_full();
+            self.leader.writer.close_if_full(self.core.settings.batch_bytes);
         }
     }
 }

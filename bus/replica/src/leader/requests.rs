@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crewbus_protocol::{
-    Code, Fence, Refusal, ServiceName,
+    Code, Fence, Refusal, Role, ServiceName,
     between::{Caller, Tell},
     verb::{Answered, Parsed},
 };
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::{About, Chore, Turn, following::Held, waiting::Parked};
 use crate::{
-    Crew, Finished, Outcome, Output, Reply, Request, Service,
+    Crew, Finished, Now, Outcome, Output, Reply, Request, Service,
     dedup::Pending,
     record::Entry,
     service::{Body, Decision},
@@ -38,6 +38,11 @@ pub(super) struct Job<S: Service> {
 }
 
 impl<S: Service> Job<S> {
+    /// Whether it has been held so long that its caller may have given up. A stale command is worse than a failed one.
+    pub fn is_stale(&self, now: Now) -> bool {
+        now.steady + self.parsed.wait > self.wait_until + PENDING_PATIENCE
+    }
+
     fn pending(&self) -> Pending {
         let remembered = self.parsed.spec.answered == Answered::Once && self.asker.is_none();
         Pending {
@@ -51,7 +56,7 @@ impl<S: Service> Turn<'_, S> {
     pub(super) fn job(&mut self, request: Request<S::Request>, asker: Option<(ServiceName, String)>) -> Job<S> {
         let Request { caller, mut parsed, reply_to } = request;
         let arrival = self.leader.waiting.next_arrival();
-        let credential = caller.acted_by.as_ref().unwrap_or(&caller.name);
+        let credential = caller.credential();
         let ticket = match parsed.request_id.as_ref().filter(|_| asker.is_none()) {
             Some(id) => format!("{credential}/{id}"),
             None => format!("{credential}#{}.{arrival}", self.leader.epoch),
@@ -65,25 +70,47 @@ impl<S: Service> Turn<'_, S> {
 
     pub(super) fn receive(&mut self, request: Request<S::Request>) {
         let job = self.job(request, None);
-        match self.leader.writer.has_room() {
+        match self.leader.writer.has_room(self.now) {
             Err(refusal) => self.turn_away(job, &refusal),
             Ok(()) if self.leader.following.must_hold(&job.caller.name) => self.hold(Held::Request(job)),
             Ok(()) => self.start(job),
         }
     }
 
-    /// Says `unavailable`, which promises nothing and so waits for nothing.
+    /// Gives a passing refusal, which promises nothing and so waits for nothing.
     pub(super) fn turn_away(&mut self, job: Job<S>, refusal: &Refusal) {
         self.core.outputs.extend(job.reply_to.into_iter().map(|to| Output::Reply { to, body: refusal.to_json() }));
     }
 
     pub(super) fn start(&mut self, job: Job<S>) {
-        if let Some(job) = self.answer_repeat(job)
-            && let Some(job) = self.decide(job)
-        {
+        let Some(job) = self.answer_repeat(job) else { return };
+        if let Err(refusal) = self.check_quotas(&job) {
+            return self.turn_away(job, &refusal);
+        }
+        let (credential, before) = (job.caller.credential().clone(), self.leader.writer.open_bytes());
+        if let Some(job) = self.decide(job) {
             self.hold(Held::Request(job));
         }
+        let written = self.leader.writer.open_bytes() - before;
+        self.leader.allowances.spend(&credential, written as u64, self.now.steady);
         self.finish_step();
+    }
+
+    /// These refusals are not recorded, since that would be one more way to fill the ledger.
+    fn check_quotas(&self, job: &Job<S>) -> Result<(), Refusal> {
+        let (credential, spec, quotas) = (job.caller.credential(), job.parsed.spec, &self.core.settings.quotas);
+        if self.core.state.crew.has_role(credential, Role::Chief) {
+            return Ok(());
+        }
+        if !job.parsed.wait.is_zero() && self.leader.waiting.count(credential) >= quotas.waiters {
+            let message =
+                format!("{credential} has {} requests waiting, which is its quota; let some finish", quotas.waiters);
+            return Err(Code::RateLimited.because(message));
+        }
+        match spec.answered == Answered::Once || spec.door.is_some() {
+            true => self.leader.allowances.check(credential, "bytes of ledger", self.now.steady),
+            false => Ok(()),
+        }
     }
 
     /// Gives the job back unless its id has been seen.

@@ -81,7 +81,7 @@ impl<S: Service> Turn<'_, S> {
     }
 
     pub(super) fn receive_tells(&mut self, from: ServiceName, first: u64, tells: Vec<Tell>) {
-        if self.leader.writer.has_room().is_err() {
+        if self.leader.writer.has_room(self.now).is_err() {
             return;
         }
         match self.leader.following.must_hold(&from.speaker()) {
@@ -110,8 +110,12 @@ impl<S: Service> Turn<'_, S> {
 
     /// Gives false, having done nothing, if the crew's standing must be read first.
     fn apply_tell(&mut self, from: ServiceName, tell: &Tell, synced: bool) -> bool {
+        let (trace, tell) = match tell {
+            Tell::Traced { trace, tell } => (Some(trace.clone()), &**tell),
+            tell => (None, tell),
+        };
         let Tell::Ask { ticket, caller, verb, body } = tell else {
-            self.react(Cause::Told(tell.clone()));
+            self.react_in(trace, Cause::Told(tell.clone()));
             return true;
         };
         match verb::parse(verb, to_json(body).as_bytes()) {

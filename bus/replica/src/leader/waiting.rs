@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
+use crewbus_protocol::Name;
+
 use super::requests::Job;
-use crate::Service;
+use crate::{Service, Tally};
 
 /// Beyond this many, a request is answered as if it would not wait.
 const MAX_WAITING: usize = 100_000;
@@ -23,12 +25,19 @@ pub(super) struct Waiting<S: Service> {
     /// By key and then by order of arrival.
     by_key: BTreeMap<(String, u64), String>,
     deadlines: BTreeSet<(Duration, String)>,
+    counts: Tally<Name>,
     arrivals: u64,
 }
 
 impl<S: Service> Waiting<S> {
     pub fn new() -> Self {
-        Self { parked: BTreeMap::new(), by_key: BTreeMap::new(), deadlines: BTreeSet::new(), arrivals: 0 }
+        Self {
+            parked: BTreeMap::new(),
+            by_key: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            counts: Tally::default(),
+            arrivals: 0,
+        }
     }
 
     pub fn next_arrival(&mut self) -> u64 {
@@ -40,11 +49,16 @@ impl<S: Service> Waiting<S> {
         self.parked.len() >= MAX_WAITING
     }
 
+    pub fn count(&self, credential: &Name) -> usize {
+        self.counts.of(credential)
+    }
+
     pub fn get(&self, ticket: &str) -> Option<&Parked<S>> {
         self.parked.get(ticket)
     }
 
     pub fn park(&mut self, parked: Parked<S>) {
+        self.counts.add(parked.job.caller.credential());
         let ticket = &parked.job.ticket;
         self.by_key.extend(parked.key.clone().map(|key| ((key, parked.job.arrival), ticket.clone())));
         self.deadlines.insert((parked.deadline, ticket.clone()));
@@ -53,6 +67,7 @@ impl<S: Service> Waiting<S> {
 
     pub fn take(&mut self, ticket: &str) -> Option<Parked<S>> {
         let (ticket, parked) = self.parked.remove_entry(ticket)?;
+        self.counts.remove(parked.job.caller.credential());
         self.deadlines.remove(&(parked.deadline, ticket));
         if let Some(key) = &parked.key {
             self.by_key.remove(&(key.clone(), parked.job.arrival));

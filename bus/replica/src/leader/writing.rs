@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crewbus_protocol::{Code, Refusal, ServiceName, limits, subject::Outbound};
+use crewbus_protocol::{Code, Refusal, ServiceName};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Lost, Turn};
@@ -12,7 +12,6 @@ use crate::{
     state::Snapshot,
 };
 
-const BATCH_BYTES: usize = 512 * limits::KIB;
 /// With this many batches, or replies in one, waiting to be written, new requests get `unavailable`.
 const MAX_BATCHES: usize = 64;
 const MAX_OUTPUTS: usize = 100_000;
@@ -20,15 +19,13 @@ const MAX_OUTPUTS: usize = 100_000;
 const LATE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 const RETRY_REFUSED: Duration = Duration::from_millis(500);
-/// A snapshot is due after this much ledger, or four times the last snapshot's size if that is more. So snapshots
-/// cost a fixed share of the writes, and a start replays little more than the live state.
-const SNAPSHOT_BYTES: usize = limits::MIB;
+/// Once a write has gone unanswered this long, new requests are told so rather than left to pile up.
+const STUCK: Duration = Duration::from_secs(3);
 
 pub(super) struct Batch<S: Service> {
     entries: Vec<Box<RawValue>>,
     bytes: usize,
-    /// Each fact's place among the batch's facts is part of its cursor, so private ones leave a gap.
-    facts: Vec<Option<Fact<S::Event>>>,
+    facts: Vec<Fact<S::Event>>,
     has_news: bool,
     told: Vec<ServiceName>,
     closed: bool,
@@ -47,7 +44,7 @@ impl<S: Service> Batch<S> {
         self.bytes += text.get().len();
         self.entries.push(text);
         match entry {
-            Entry::Fact(fact) => self.facts.push(fact.audience.is_none().then_some(fact)),
+            Entry::Fact(fact) => self.facts.push(fact),
             Entry::Announced(_) => self.has_news = true,
             Entry::Told { to, .. } => self.told.push(to),
             _ => {}
@@ -131,22 +128,30 @@ impl<S: Service> Writer<S> {
         self.queue.back_mut().expect("just made sure")
     }
 
+    /// The size of the batch that the next entry would join.
+    pub fn open_bytes(&self) -> usize {
+        self.queue.back().filter(|batch| !batch.closed).map_or(0, |batch| batch.bytes)
+    }
+
     /// The newest batch that is not stored yet.
     pub fn last(&mut self) -> Option<&mut Batch<S>> {
         self.queue.back_mut().or(self.flight.as_mut().map(|flight| &mut flight.batch))
     }
 
-    pub fn close_if_full(&mut self) {
+    pub fn close_if_full(&mut self, full: usize) {
         if let Some(batch) = self.queue.back_mut() {
-            batch.closed = batch.bytes >= BATCH_BYTES;
+            batch.closed = batch.bytes >= full;
         }
     }
 
     /// Refuses new work that could only pile up.
-    pub fn has_room(&self) -> Result<(), Refusal> {
+    pub fn has_room(&self, now: Now) -> Result<(), Refusal> {
         let newest = self.queue.back().or(self.flight.as_ref().map(|flight| &flight.batch));
         let message = match &self.refused {
             Some(why) => format!("the broker will not store the ledger ({why}); work resumes when that is put right"),
+            None if self.flight.as_ref().is_some_and(|flight| now.steady > flight.began.steady + STUCK) => {
+                "the broker is not storing the ledger: its disk may be full, or most of its nodes away".to_owned()
+            }
             None if self.queue.len() > MAX_BATCHES || newest.is_some_and(|batch| batch.outputs.len() > MAX_OUTPUTS) => {
                 format!("the {} service is waiting for the ledger; try again shortly", S::NAME)
             }
@@ -185,8 +190,9 @@ impl<S: Service> Turn<'_, S> {
             to_json(&Record { format: FORMAT, epoch, batch: writer.records, leader, prev, entries })
         });
         // The state in memory matches this record only if no later batch has been decided.
-        let due = head.bytes_since_snapshot + batch.bytes > SNAPSHOT_BYTES.max(4 * head.snapshot_bytes);
-        let snapshot = (due && text.is_some() && writer.queue.is_empty())
+        let due =
+            head.bytes_since_snapshot + batch.bytes > self.core.settings.snapshot_bytes.max(4 * head.snapshot_bytes);
+        let snapshot = (due && text.is_some() && writer.queue.iter().all(|later| later.entries.is_empty()))
             .then(|| to_raw_value(&self.core.state).expect("state is plain data with string keys"));
         Flight { batch, text, snapshot, began: self.now, doubts: writer.doubts, step: Step::RetryAt(Duration::ZERO) }
     }
@@ -240,12 +246,19 @@ impl<S: Service> Turn<'_, S> {
         }
         batch.told.iter().for_each(|to| self.leader.couriers.stored_one(*to));
         self.core.outputs.extend(batch.outputs);
-        for (place, fact) in batch.facts.iter().enumerate() {
-            self.core.outputs.extend(fact.as_ref().map(|fact| {
-                let body = fact.logged(S::NAME, seq, place);
-                let kind = body.split('"').nth(3).expect("an event begins with its kind").to_owned();
-                Output::Publish { subject: Outbound::Event(kind), body }
-            }));
+        for (place, fact) in
+            batch.facts.into_iter().enumerate().filter(|(_, fact)| fact.audience.is_none() || fact.trace.is_some())
+        {
+            let body = fact.logged(S::NAME, seq, place);
+            let kind = body.split('"').nth(3).expect("an event begins with its kind").to_owned();
+            let body = fact.audience.is_none().then_some(body);
+            self.core.outputs.push(Output::Event {
+                kind,
+                body,
+                agent_id: fact.agent_id,
+                ts: fact.ts,
+                trace: fact.trace,
+            });
         }
         if let Some(state) = snapshot {
             let text = to_json(&Snapshot { format: FORMAT, head: self.core.head.clone(), state });

@@ -1,0 +1,176 @@
+//! Backup, restore, verification and archiving.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::support::{Bus, Caller, Repo, until};
+
+fn restored(file: &Path) -> Bus {
+    let home = tempfile::tempdir().unwrap();
+    Caller::chief(home.path()).ok(&["restore", file.to_str().unwrap()]);
+    Bus::up_in(home)
+}
+
+/// Leaves something in every service, both finished and not. Gives ana.
+fn populate(bus: &Bus, repo: &Repo) -> Caller {
+    let (chief, ana) = (bus.chief_in(repo), bus.agent("ana").at(repo.path()));
+    chief.add("Finished", &["--files", "done.txt"]);
+    chief.work_until_idle("touch done.txt");
+    let id = chief.add("Waiting", &[]);
+    for task in [&[][..], &["--task", &id]] {
+        chief.ok(&[
+            &["escalate", "--summary", "Which?", "--impact", "Little.", "--option", "a", "--option", "b"],
+            task,
+        ]
+        .concat());
+    }
+    chief.ok(&["decide", chief.ok(&["escalations"])["escalations"][0]["escalation_id"].as_str().unwrap(), "a"]);
+    chief.ok(&["inbox", "--wait", "80s"]);
+    chief.ok(&["send", "ana", "Unread"]);
+    ana.ok(&["lease", "acquire", "src/**/*.rs", "port:80", "--ttl", "7d"]);
+    chief.ok(&["agent", "pause", "judge"]);
+    ana
+}
+
+fn view(bus: &Bus) -> Vec<Value> {
+    let commands = [
+        &["task", "list"][..],
+        &["escalations", "--all"],
+        &["lease", "list"],
+        &["agent", "list"],
+        &["inbox", "--peek", "--as", "ana"],
+    ];
+    commands.map(|command| bus.chief().ok(command)).into()
+}
+
+#[test]
+fn a_backup_of_a_running_bus_restores_whole_and_fences_keep_rising() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let (ana, token) = (populate(&bus, &repo), bus.chief().issue("bo", "agent"));
+    bus.chief().ok(&["workspace", "add", "other"]);
+    let other = |bus: &Bus| bus.chief().with("CREWBUS_WORKSPACE", "other");
+    let beads = (0..800)
+        .map(|n| format!("{}\n", json!({ "id": format!("b{n}"), "title": "t", "description": "x".repeat(1500) })));
+    fs::write(bus.mark("big"), beads.collect::<String>()).unwrap();
+    other(&bus).ok(&["task", "import", "big"]);
+    ana.refused(&["backup", "mine"], "forbidden");
+    let (before, events, saved) = (view(&bus), bus.chief().events("task"), bus.chief().ok(&["backup", "saved"]));
+    let later = ana.ok(&["lease", "acquire", "port:81"])["lease"]["fence"].as_u64();
+    assert!(
+        bus.chief().refused(&["restore", "saved"], "invalid")["message"].as_str().unwrap().contains("already running")
+    );
+
+    let mut copy = restored(&bus.mark("saved"));
+    assert_eq!((view(&copy), copy.chief().events("task")), (before, events), "even the cursors are the same");
+    copy.chief().ok(&["ledger", "verify", "--head", saved["head"].as_str().unwrap()]);
+    assert!(
+        copy.chief().with("CREWBUS_TOKEN", &token).ok(&["lease", "acquire", "port:81"])["lease"]["fence"].as_u64()
+            > later
+    );
+    copy.chief().refused(&["lease", "acquire", "port:80", "--as", "judge"], "agent_paused");
+    copy.chief().ok(&["workspace", "add", "other"]);
+    assert_eq!(other(&copy).ok(&["status"])["tasks"]["ready"], 800);
+    copy.process.terminate();
+    assert!(
+        copy.chief().refused(&["restore", bus.mark("saved").to_str().unwrap()], "invalid")["message"]
+            .as_str()
+            .unwrap()
+            .contains("already holds")
+    );
+}
+
+#[test]
+fn verify_names_the_first_altered_missing_or_reordered_record() {
+    let bus = Bus::up();
+    let chief = bus.chief();
+    (0..4).for_each(|n| _ = chief.add(&format!("task {n}"), &[]));
+    let (head, export) =
+        (chief.ok(&["ledger", "verify"])["head"].as_str().unwrap().to_owned(), chief.text(&["ledger", "export"]));
+    let lines: Vec<_> = export.lines().map(str::to_owned).collect();
+    let at = |n: usize| lines.iter().position(|line| line.contains(&format!("task {n}"))).unwrap();
+    let seq = |n| serde_json::from_str::<Value>(&lines[at(n)]).unwrap()["seq"].clone();
+    let verify = |change: &dyn Fn(&mut Vec<String>)| {
+        let mut lines = lines.clone();
+        change(&mut lines);
+        fs::write(bus.mark("copy"), lines.join("\r\n")).unwrap();
+        let error = chief.call(&["ledger", "verify", "--file", "copy", "--head", &head]).json["error"].clone();
+        json!([error["problem"], error["record"]])
+    };
+    assert_eq!(verify(&|_| ()), json!([null, null]));
+    assert_eq!(verify(&|lines| lines[at(1)] = lines[at(1)].replace("task 1", "task X")), json!(["altered", seq(1)]));
+    assert_eq!(verify(&|lines| lines[at(3)] = lines[at(3)].replace("task 3", "task X")), json!(["altered", seq(3)]));
+    assert_eq!(verify(&|lines| _ = lines.remove(at(1))), json!(["missing", seq(2)]));
+    assert_eq!(verify(&|lines| _ = lines.remove(at(3))), json!(["missing", seq(3)]));
+    assert_eq!(verify(&|lines| lines.swap(at(1), at(2))), json!(["reordered", seq(2)]));
+    assert_eq!(verify(&|lines| lines.truncate(at(2))), json!(["missing", null]));
+
+    let home = tempfile::tempdir().unwrap();
+    Caller::chief(home.path()).refused(&["restore", bus.mark("copy").to_str().unwrap()], "invalid");
+    assert!(!home.path().join("broker").exists());
+    Bus::up().chief().refused(&["ledger", "verify", "--head", &head], "invalid");
+}
+
+#[test]
+fn archiving_moves_the_history_out_and_leaves_the_state_whole() {
+    let (mut bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let (ana, chief) = (populate(&bus, &repo), bus.chief());
+    let (before, early) = (view(&bus), chief.ok(&["ledger", "verify"]));
+    let archived = chief.ok(&["ledger", "archive", "first"]);
+    chief.refused(&["ledger", "archive", "first"], "invalid");
+    chief.ok(&["ledger", "verify", "--file", "first", "--head", early["head"].as_str().unwrap()]);
+    let left = chief.ok(&["ledger", "verify", "--head", archived["head"].as_str().unwrap()]);
+    assert!(
+        left["records"].as_u64().unwrap() < archived["records"].as_u64().unwrap()
+            && chief.events("task_done").is_empty()
+    );
+
+    ana.ok(&["lease", "check", "port:80"]);
+    bus.process.kill();
+    fs::remove_dir_all(bus.mark("index")).unwrap();
+    bus.restart();
+    assert_eq!(view(&bus), before);
+    chief.ok(&["ledger", "archive", "second"]);
+    chief.ok(&["backup", "saved"]);
+    let copy = restored(&bus.mark("saved"));
+    assert_eq!(view(&copy), before);
+    copy.chief().ok(&["ledger", "verify"]);
+}
+
+/// Never make the sample again: add one for each new format. `SAMPLE=path` writes one with today's code.
+#[test]
+fn the_sample_ledger_of_format_1_opens_whole() {
+    if let Some(path) = std::env::var_os("SAMPLE") {
+        let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+        populate(&bus, &repo);
+        bus.chief().ok(&["workspace", "add", "archived"]);
+        let archived = bus.chief().with("CREWBUS_WORKSPACE", "archived");
+        archived.ok(&["task", "cancel", &archived.add("Canceled", &[])]);
+        archived.add("Kept", &[]);
+        archived.ok(&["ledger", "archive", "archive"]);
+        bus.chief().ok(&["backup", path.to_str().unwrap()]);
+    }
+    let bus = restored(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/ledger-format-1.jsonl"));
+    let (chief, view) = (bus.chief(), Value::from(view(&bus)));
+    for (pointer, expected) in [
+        ("/0/tasks/0/history/0/verified_by", json!("judge")),
+        ("/0/tasks/1/state", json!("blocked")),
+        ("/1/escalations/0/decision/label", json!("a")),
+        ("/2/leases/0/resources/1", json!("port:80")),
+        ("/3/agents/1/paused", json!(true)),
+        ("/4/messages/0/payload/summary", json!("Unread")),
+    ] {
+        assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
+    }
+    assert_eq!(
+        (&chief.ok(&["status"])["agents"][0]["lifecycle"], &chief.ok(&["token", "list"])["members"][2]["roles"]),
+        (&json!("offline"), &json!(["judge"]))
+    );
+    chief.ok(&["decide", view[1]["escalations"][1]["escalation_id"].as_str().unwrap(), "b"]);
+    until("the old task goes on", || chief.task("t-2")["state"] == "ready");
+    chief.ok(&["workspace", "add", "archived"]);
+    assert_eq!(
+        ["t-1", "t-2"].map(|id| chief.with("CREWBUS_WORKSPACE", "archived").task(id)["state"].clone()),
+        ["canceled", "ready"]
+    );
+}
