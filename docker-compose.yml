@@ -2,8 +2,8 @@
 name: crewbus
 
 x-crewbus: &crewbus
-  build: .
   image: crewbus:local
+  pull_policy: never
   init: true
 
 x-broker: &broker
@@ -38,6 +38,7 @@ services:
   # Makes the password, the keys and the certificates on the first start, and keeps them after that.
   setup:
     <<: *crewbus
+    build: .
     command: [broker-config, /srv/crewbus/config, --store, /srv/crewbus/data, --node, nats-1, --node, nats-2, --node, nats-3]
     volumes: ["config:/srv/crewbus/config"]
 

@@ -86,7 +86,8 @@ impl Session {
     /// Whether this may use the Chief's powers that come with the machine: the token in the home, and the services' own.
     pub fn permit(&self, intent: Intent) -> Result<()> {
         if intent == Intent::Change && !(self.chief || stdin().is_terminal() || stderr().is_terminal()) {
-            let message = "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the Chief's own script adds --chief";
+            let message = "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the \
+                           Chief's own script adds --chief";
             return Err(Code::Forbidden.because(message).into());
         }
         Ok(())

@@ -155,7 +155,11 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
     session.show(&json!({ "configs": configs, "service_creds": creds, "nats_url": url, "ca_file": ca }), |_| {
         let brokers: String = configs.iter().map(|config| format!("  crewbus broker {}\n", config.display())).collect();
         let ca = ca.iter().map(|ca| format!(" CREWBUS_CA={}", ca.display())).collect::<String>();
-        format!("Start each broker on its own host, and then the services:\n{brokers}  export CREWBUS_URL={url}{ca}\n  CREWBUS_SERVICE_CREDS={} crewbus serve all", creds.display())
+        format!(
+            "Start each broker on its own host, and then the services:\n{brokers}  export CREWBUS_URL={url}{ca}\n  \
+             CREWBUS_SERVICE_CREDS={} crewbus serve all",
+            creds.display()
+        )
     })
 }
 
@@ -172,9 +176,10 @@ fn write_pieces(directory: &Path, nodes: u8, session: &Session) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     session.show(&json!({ "configs": configs, "service_creds": directory.join(CREDENTIALS_FILE) }), |_| {
         format!(
-            "Copy the three crewbus-*.conf from {} beside each node's configuration, and include them:\n\n  \
-             accounts {{\n    include crewbus-accounts.conf\n    YOUR-SYSTEM-ACCOUNT {{ users = [{{ include crewbus-system-user.conf }}] }}\n  }}\n  \
-             authorization {{ include crewbus-authorization.conf }}\n  jetstream {{ sync_interval: always }}",
+            "Copy the three crewbus-*.conf from {} beside each node's configuration, and include them:\n\n  accounts \
+             {{\n    include crewbus-accounts.conf\n    YOUR-SYSTEM-ACCOUNT {{ users = [{{ include \
+             crewbus-system-user.conf }}] }}\n  }}\n  authorization {{ include crewbus-authorization.conf }}\n  \
+             jetstream {{ sync_interval: always }}",
             directory.display()
         )
     })

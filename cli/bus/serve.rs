@@ -17,10 +17,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "CREWBUS_URL names the broker, and CREWBUS_SERVICE_CREDS the file of credentials that `crewbus broker-config` \
-wrote for it. With neither, the services join the bus that `up` started."
-)]
+#[command(after_help = "CREWBUS_URL names the broker, and CREWBUS_SERVICE_CREDS the file of credentials that \
+                        `crewbus broker-config` wrote for it. With neither, the services join the bus that `up` \
+                        started.")]
 pub struct Args {
     /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, ledger and gateway
     #[arg(required = true, value_name = "SERVICE", value_parser = choice)]
@@ -56,7 +55,8 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let links = connect().await?;
     if links.syncs_always().await != Some(true) {
         tracing::warn!(
-            "the broker does not sync every write, so a power cut can lose acknowledged work; set `sync_interval: always`"
+            "the broker does not sync every write, so a power cut can lose acknowledged work; set `sync_interval: \
+             always`"
         );
     }
     let mut services = Services::start(names.clone(), links, &workspace, settings, &home, http).await?;

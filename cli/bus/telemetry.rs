@@ -22,7 +22,8 @@ pub fn start() -> Result<Option<Telemetry>> {
     let protocol = either("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL");
     ensure!(
         protocol.is_none_or(|protocol| protocol == "http/protobuf"),
-        "crewbus exports only http/protobuf; set OTEL_EXPORTER_OTLP_PROTOCOL to that, and use the collector's port 4318"
+        "crewbus exports only http/protobuf; set OTEL_EXPORTER_OTLP_PROTOCOL to that, and use the collector's port \
+         4318"
     );
     super::tls::install_provider();
     let exporter =

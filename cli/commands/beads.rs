@@ -199,7 +199,11 @@ fn link(
                 }
                 ("blocks" | "waits-for" | "conditional-blocks", _) => {
                     task.deferred = true;
-                    warnings.push(format!("{} has a {kind} link to {other} that crewbus cannot follow, so it waits for `crewbus task reopen`", task.id));
+                    warnings.push(format!(
+                        "{} has a {kind} link to {other} that crewbus cannot follow, so it waits for `crewbus task \
+                         reopen`",
+                        task.id
+                    ));
                 }
                 _ => {}
             }

@@ -149,7 +149,8 @@ async fn storage(client: &Client) -> Result<(Level, String)> {
     match report.fsync {
         Some(true) => fine(format!("{size}, synced on every write")),
         _ => warning(format!(
-            "{size}, not synced on every write, so a power cut can lose work; set `sync_interval: always` in the broker"
+            "{size}, not synced on every write, so a power cut can lose work; set `sync_interval: always` in the \
+             broker"
         )),
     }
 }

@@ -168,8 +168,13 @@ pub async fn escalate(args: EscalateArgs, session: &Session) -> Result<()> {
     session.show(&reply, |reply| {
         let (question, id) = (&reply.escalation.question, reply.escalation.question.short_id());
         match &question.task_id {
-            Some(task) => format!("Asked the Chief ({id}). Stop work on {}: it comes back with the answer.", line(task)),
-            None => format!("Asked the Chief ({id}). The answer comes to your inbox, or wait for it: crewbus decision {id} --wait 10m"),
+            Some(task) => {
+                format!("Asked the Chief ({id}). Stop work on {}: it comes back with the answer.", line(task))
+            }
+            None => format!(
+                "Asked the Chief ({id}). The answer comes to your inbox, or wait for it: crewbus decision {id} --wait \
+                 10m"
+            ),
         }
     })
 }

@@ -91,8 +91,8 @@ pub async fn run(Args { keep }: Args, session: &Session) -> Result<()> {
 impl Demo<'_> {
     async fn play(&mut self) -> Result<Tasks> {
         self.say(&format!(
-            "{}\nA real bus, a judge and three workers are running in a temporary git repository.\n\
-             The workers are shell scripts standing in for AI agents. Each timed line is an event from the ledger.",
+            "{}\nA real bus, a judge and three workers are running in a temporary git repository.\nThe workers are \
+             shell scripts standing in for AI agents. Each timed line is an event from the ledger.",
             paint(BOLD, "crewbus demo")
         ))?;
         self.stage.start_judge()?;

@@ -87,7 +87,8 @@ pub fn verify_file(path: &Path, mut expected: Option<Mark>) -> Result<BTreeMap<W
             Item::End(head) => {
                 if chains.finish()?.to_string() != head {
                     let message = format!(
-                        "the records of {workspace} do not lead to the head after them: a service's last record was altered or removed"
+                        "the records of {workspace} do not lead to the head after them: a service's last record was \
+                         altered or removed"
                     );
                     return Err(Code::Invalid.because(message).with("problem", "altered").into());
                 }

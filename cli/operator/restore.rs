@@ -33,10 +33,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "It fills an empty CREWBUS_HOME, in which no bus is running. With CREWBUS_SERVICE_CREDS it fills the broker at \
-CREWBUS_URL instead, which must have no services running and none of the file's workspaces."
-)]
+#[command(after_help = "It fills an empty CREWBUS_HOME, in which no bus is running. With CREWBUS_SERVICE_CREDS it \
+                        fills the broker at CREWBUS_URL instead, which must have no services running and none of the \
+                        file's workspaces.")]
 pub struct Args {
     /// A file from `crewbus backup`
     file: PathBuf,

@@ -153,7 +153,8 @@ pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
             _ => {
                 let directory = existing.ancestors().find(|path| path.is_dir()).expect("the root is a directory");
                 let outside = format!(
-                    "{word} is not in a git repository; a resource that is not a file is written class:id, such as port:8080"
+                    "{word} is not in a git repository; a resource that is not a file is written class:id, such as \
+                     port:8080"
                 );
                 let project = Project::containing(directory)?.ok_or_else(|| Refusal::invalid("resources", outside))?;
                 let (top, repository) = known.insert((project.git.directory.canonicalize()?, project.repository()?));

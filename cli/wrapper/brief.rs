@@ -71,9 +71,10 @@ pub fn write(task: &Task, config: &Config, inheritance: &Inheritance) -> String 
     section(
         "How to finish",
         &format!(
-            "Work in the current directory. Exit 0 when you are done, and your changes are committed and checked.\n\
-             If only the person in charge can settle something, ask and stop. The task comes back with the answer:\n\n    \
-             crewbus escalate --task {} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option 'LABEL: …'",
+            "Work in the current directory. Exit 0 when you are done, and your changes are committed and checked.\nIf \
+             only the person in charge can settle something, ask and stop. The task comes back with the answer:\n\n    \
+             crewbus escalate --task {} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option \
+             'LABEL: …'",
             shlex::try_quote(task.id.as_str()).unwrap_or_default()
         ),
     );

@@ -26,10 +26,9 @@ use crate::{
 const BOARD_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "The command runs in a worktree, with the task's brief on standard input and CREWBUS_TASK_ID and CREWBUS_TASK_TITLE \
-set. Exit 0 commits its changes and submits them; anything else fails the attempt.\n\nExample:\n  crewbus work ana -- claude -p --permission-mode acceptEdits"
-)]
+#[command(after_help = "The command runs in a worktree, with the task's brief on standard input and CREWBUS_TASK_ID \
+                        and CREWBUS_TASK_TITLE set. Exit 0 commits its changes and submits them; anything else fails \
+                        the attempt.\n\nExample:\n  crewbus work ana -- claude -p --permission-mode acceptEdits")]
 pub struct Args {
     /// The agent to work as; a new name is registered
     name: Name,

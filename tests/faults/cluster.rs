@@ -93,12 +93,14 @@ impl Cluster {
         fs::write(scratch.join("hosts"), format!("127.0.0.1 localhost\n{hosts}")).unwrap();
         shell(&format!(
             "mount --bind {0}/hosts /etc/hosts; mount -t tmpfs none /run; mkdir {0}/srv; mount --bind {0}/srv /srv
-             ip link set lo up; ip link add switch type bridge; ip address add 192.0.2.1/24 dev switch; ip link set switch up",
+             ip link set lo up; ip link add switch type bridge; ip address add 192.0.2.1/24 dev switch; ip link set \
+             switch up",
             scratch.display()
         ));
         for host in BROKERS.iter().chain(&SERVERS) {
             shell(&format!(
-                "ip netns add {host}; ip link add {host} type veth peer name eth0 netns {host}; ip link set {host} master switch up
+                "ip netns add {host}; ip link add {host} type veth peer name eth0 netns {host}; ip link set {host} \
+                 master switch up
                  ip -n {host} address add {}/24 dev eth0; ip -n {host} link set eth0 up; ip -n {host} link set lo up",
                 address(host)
             ));

@@ -34,7 +34,8 @@ fn mail_waits_until_it_is_printed() {
     let mut waiting = bo.spawn(&["inbox", "--wait", "80s", "--peek"]);
     ana.ok(&["send", "bo", "One", "--type", "conflict_alert"]);
     assert_eq!(waiting.ready()["messages"][0]["payload"]["summary"], "One");
-    let message = "\u{feff}{\r\n \"to_agent\": \"bo\", \"message_type\": \"status_update\",\r\n \"payload\": { \"summary\": \"Two\" }\r\n}\r\n";
+    let message = "\u{feff}{\r\n \"to_agent\": \"bo\", \"message_type\": \"status_update\",\r\n \"payload\": { \
+                   \"summary\": \"Two\" }\r\n}\r\n";
     fs::write(bus.mark("message.json"), message).unwrap();
     ana.ok(&["send", "--file", "message.json"]);
     fs::write(bus.mark("message.json"), message.replace("},", "}").replace("\"bo\",", "\"bo\"")).unwrap();

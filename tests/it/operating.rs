@@ -171,7 +171,8 @@ async fn a_full_disk_refuses_writes_clearly_and_they_resume_when_there_is_room()
         return;
     }
     let home = tempfile::tempdir().unwrap();
-    let script = "mkdir disk && mount -t tmpfs -o size=64m none disk && CREWBUS_HOME=$PWD/disk exec crewbus up --json --port 0 --http-port 0";
+    let script = "mkdir disk && mount -t tmpfs -o size=64m none disk && CREWBUS_HOME=$PWD/disk exec crewbus up --json \
+                  --port 0 --http-port 0";
     let mut command = std::process::Command::new("unshare");
     command.args(["-rm", "sh", "-c", script]).current_dir(home.path()).env("CREWBUS_NATS_SERVER", nats_server());
     let mut up =

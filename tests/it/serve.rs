@@ -112,7 +112,8 @@ async fn an_existing_deployment_can_include_crewbus_and_keep_its_own_users() {
     let theirs = format!(
         "listen: 127.0.0.1:{port}\njetstream {{ store_dir: store, sync_interval: always }}\nsystem_account: ADMIN
          accounts {{\n include crewbus-accounts.conf\n SHOP {{ users = [{{ user: shop, password: theirs }}] }}
-           ADMIN {{ users = [{{ include crewbus-system-user.conf }}] }}\n}}\nauthorization {{ include crewbus-authorization.conf }}\n"
+           ADMIN {{ users = [{{ include crewbus-system-user.conf }}] }}\n}}\nauthorization {{ include \
+         crewbus-authorization.conf }}\n"
     );
     std::fs::write(home.path().join("theirs.conf"), theirs).unwrap();
     let mut broker = Process::spawn(Command::new(nats_server()).args(["-c", "theirs.conf"]).current_dir(home.path()));

@@ -24,8 +24,8 @@ fn until_gone(pids: [u32; 2]) {
 #[test]
 fn run_gives_the_command_its_own_token_and_passes_on_its_exit_code() {
     let bus = Bus::up();
-    let script = "crewbus lease check port:80 && crewbus lease acquire port:81 && crewbus lease release port:81 && crewbus send chief hi \
-                  && ! crewbus --chief token list && exit 42";
+    let script = "crewbus lease check port:80 && crewbus lease acquire port:81 && crewbus lease release port:81 && \
+                  crewbus send chief hi && ! crewbus --chief token list && exit 42";
     let run = |caller: &Caller, name: &str| {
         caller
             .command()

@@ -84,7 +84,10 @@ impl Drop for Call<'_> {
 }
 
 fn bad_token() -> Refusal {
-    Code::Unauthenticated.because("the bus does not accept this token: it was revoked, or is another bus's; the Chief makes one with `crewbus token issue NAME`")
+    Code::Unauthenticated.because(
+        "the bus does not accept this token: it was revoked, or is another bus's; the Chief makes one with `crewbus \
+         token issue NAME`",
+    )
 }
 
 impl Client {
@@ -105,9 +108,10 @@ impl Client {
         let nats = options.connect(endpoint.servers()?).await.map_err(|error| match error.kind() {
             ConnectErrorKind::AuthorizationViolation => bad_token(),
             _ if is_about_tls(&error) => endpoint.untrusted(&error),
-            ConnectErrorKind::TimedOut => {
-                Code::Unavailable.because(format!("the bus at {url} lets nobody in: its access service is down, or cannot write because its disk is full or most of its nodes are away"))
-            }
+            ConnectErrorKind::TimedOut => Code::Unavailable.because(format!(
+                "the bus at {url} lets nobody in: its access service is down, or cannot write because its disk is \
+                 full or most of its nodes are away"
+            )),
             _ => Code::Unavailable.because(format!("no bus answers at {url} ({error}); start one with `crewbus up`")),
         })?;
         Self::over(nats, token.workspace.clone(), token.name.clone(), denied).await

@@ -52,7 +52,10 @@ impl Endpoint {
 
     pub(crate) fn untrusted(&self, error: &ConnectError) -> Refusal {
         let url = &self.url;
-        Code::Unavailable.because(format!("no safe connection can be made to {url} ({error}); off loopback it needs TLS, and CREWBUS_CA names the certificate to trust"))
+        Code::Unavailable.because(format!(
+            "no safe connection can be made to {url} ({error}); off loopback it needs TLS, and CREWBUS_CA names the \
+             certificate to trust"
+        ))
     }
 
     /// What tells another crewbus process the same.

@@ -53,7 +53,8 @@ pub fn check_version(version: &str) -> Result<()> {
     if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_BROKER {
         let (major, minor) = OLDEST_BROKER;
         bail!(
-            "nats-server {version} is too old: crewbus needs {major}.{minor} or later, since older ones can grant one lease twice"
+            "nats-server {version} is too old: crewbus needs {major}.{minor} or later, since older ones can grant one \
+             lease twice"
         );
     }
     Ok(())
@@ -85,10 +86,15 @@ impl Links {
                 });
             options.connect(endpoint.servers()?).await.map_err(|error| match error.kind() {
                 ConnectErrorKind::AuthorizationViolation => {
-                    anyhow::anyhow!("the broker at {url} refuses the user {user}; its configuration and CREWBUS_SERVICE_CREDS must come from one `crewbus broker-config`")
+                    anyhow::anyhow!(
+                        "the broker at {url} refuses the user {user}; its configuration and CREWBUS_SERVICE_CREDS \
+                         must come from one `crewbus broker-config`"
+                    )
                 }
                 _ if is_about_tls(&error) => endpoint.untrusted(&error).into(),
-                _ => crewbus_protocol::Code::Unavailable.because(format!("no broker answers at {url} ({error}); start it, or correct CREWBUS_URL")).into(),
+                _ => crewbus_protocol::Code::Unavailable
+                    .because(format!("no broker answers at {url} ({error}); start it, or correct CREWBUS_URL"))
+                    .into(),
             })
         };
         let (ledger, crew, system) = tokio::try_join!(connect(USERS[0]), connect(USERS[1]), connect(USERS[2]))?;

@@ -130,7 +130,8 @@ impl Chains {
                 "altered",
                 *seq,
                 format!(
-                    "the ledger up to record {seq} is not the one that this head was taken from: a service's last record was altered or removed, or its chain rewritten"
+                    "the ledger up to record {seq} is not the one that this head was taken from: a service's last \
+                     record was altered or removed, or its chain rewritten"
                 ),
             )),
             _ => Ok(()),

@@ -62,7 +62,8 @@ impl Crew {
         let closest = self.names().chain([&chief]).min_by_key(|known| strsim::osa_distance(&known.folded(), &wanted));
         let closest = closest.unwrap_or(&chief);
         let message = format!(
-            "there is no agent {name}; the closest is {closest}, and the Chief registers a new name with `crewbus agent add {name}`"
+            "there is no agent {name}; the closest is {closest}, and the Chief registers a new name with `crewbus \
+             agent add {name}`"
         );
         Err(Code::UnknownAgent.because(message).with("closest", closest))
     }
@@ -109,9 +110,12 @@ impl Crew {
         }
         let (service, verb) = (spec.service, spec.verb);
         Err(Code::Forbidden.because(match spec.roles.first() {
-            None => format!("only the Chief may use `{service} {verb}`, and you are {name}; ask with `crewbus escalate`"),
+            None => {
+                format!("only the Chief may use `{service} {verb}`, and you are {name}; ask with `crewbus escalate`")
+            }
             Some(role) => format!(
-                "`{service} {verb}` takes a role that {name} lacks; the Chief grants it with `crewbus token issue {name} --role {role}`"
+                "`{service} {verb}` takes a role that {name} lacks; the Chief grants it with `crewbus token issue \
+                 {name} --role {role}`"
             ),
         }))
     }

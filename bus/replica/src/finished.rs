@@ -40,7 +40,8 @@ pub struct Finished<'a> {
 fn unreadable(why: impl ToString) -> Refusal {
     let why = why.to_string();
     Code::Unavailable.because(format!(
-        "the index of finished work cannot be read ({why}); stop the bus and delete `index` in CREWBUS_HOME to rebuild it"
+        "the index of finished work cannot be read ({why}); stop the bus and delete `index` in CREWBUS_HOME to \
+         rebuild it"
     ))
 }
 

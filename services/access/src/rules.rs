@@ -51,7 +51,8 @@ impl Access {
         let agent_ids: BTreeSet<_> = before.agent_ids.iter().chain(&issue.agent_ids).cloned().collect();
         if before.tokens >= MAX_TOKENS || agent_ids.len() > MAX_AGENT_IDS {
             return Err(Code::TooLarge.because(format!(
-                "a name has at most {MAX_TOKENS} tokens and {MAX_AGENT_IDS} agent ids; `crewbus token revoke {name}` clears them"
+                "a name has at most {MAX_TOKENS} tokens and {MAX_AGENT_IDS} agent ids; `crewbus token revoke {name}` \
+                 clears them"
             )));
         }
         // The broker fixes what a connection may hear when it admits it, so a former Chief has to connect again.

@@ -85,7 +85,8 @@ impl Tasks {
         let Submit { id, fence, commit, summary } = submit.clone();
         if let Some(child) = self.own_claim(&id, Some(fence), &cx)?.task.waits_for.first() {
             return Err(Code::TaskBlocked.because(format!(
-                "{id} waits for its child {child}; hand it back with `crewbus task release {id}`, and it will be ready when they are done"
+                "{id} waits for its child {child}; hand it back with `crewbus task release {id}`, and it will be \
+                 ready when they are done"
             )));
         }
         let has_commit = commit.is_some();

@@ -145,7 +145,8 @@ impl Tasks {
         let reason = match (entry.grant(), &task.submission) {
             (_, Some(Submission { needs_review: Some(why), .. })) => {
                 format!(
-                    "it waits for a verdict, because {why}; give one with `crewbus task verify {id} --pass --evidence TEXT`, or --fail"
+                    "it waits for a verdict, because {why}; give one with `crewbus task verify {id} --pass --evidence \
+                     TEXT`, or --fail"
                 )
             }
             (_, Some(Submission { approved_by: Some(by), .. })) => {

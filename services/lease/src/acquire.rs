@@ -26,7 +26,8 @@ impl Obstacle<'_> {
             Self::Waiter(..) => format!("{holder} is next in line for {resource}; wait your turn or pick other work"),
             Self::Lease(Lease { task_id: Some(task), .. }, _) => {
                 format!(
-                    "{resource} is leased to {holder} for task {task}, until that has a verdict; wait or pick other work"
+                    "{resource} is leased to {holder} for task {task}, until that has a verdict; wait or pick other \
+                     work"
                 )
             }
             Self::Lease(lease, _) => {

@@ -59,7 +59,10 @@ pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
     };
     match allowed.contains(&source) {
         true => Ok(()),
-        false => Err(Code::Forbidden.because(format!("ASP does not let `{source}` report this; `crashed` comes from a supervisor, and an agent's heartbeats from itself"))),
+        false => Err(Code::Forbidden.because(format!(
+            "ASP does not let `{source}` report this; `crashed` comes from a supervisor, and an agent's heartbeats \
+             from itself"
+        ))),
     }
 }
 
