@@ -38,6 +38,8 @@ type Plan = (ServiceName, &'static str, Value);
 pub struct Agent {
     pub name: Name,
     pub asleep_until: Time,
+    /// It does a long job under what it holds, and so only renews. Then a deposed leader has nothing to write.
+    pub is_steady: bool,
     call: Option<Call>,
     calls: u64,
     alarm: Time,
@@ -50,12 +52,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn crew() -> Vec<Self> {
+    pub fn crew(rng: &mut Rng) -> Vec<Self> {
         let mut crew: Vec<_> = ["chief", "judy"].iter().chain(&WORKERS).map(|name| Self::new(name)).collect();
         for (name, role) in WORKERS.map(|name| (name, "agent")).into_iter().chain([("judy", "judge")]) {
             let token = json!({ "name": name, "token_hash": sha256(name), "roles": [role] });
             crew[0].planned.extend([(Registry, "add", json!({ "name": name })), (Access, "issue", token)]);
         }
+        crew[2].is_steady = rng.bool();
         crew
     }
 
@@ -64,6 +67,7 @@ impl Agent {
         Self {
             name: name.parse().unwrap(),
             asleep_until,
+            is_steady: false,
             call,
             calls,
             alarm: 50,
@@ -73,6 +77,10 @@ impl Agent {
             is_registered,
             last_heartbeat,
         }
+    }
+
+    pub fn holds_something(&self) -> bool {
+        !self.leases.is_empty() || self.task.is_some()
     }
 
     pub fn is_at_rest(&self) -> bool {
@@ -129,6 +137,8 @@ impl Agent {
         let held = self.leases.last().map(|lease| json!({ "resources": lease["resources"], "fence": lease["fence"] }));
         let attempt = self.task.as_ref().map(|task| json!({ "id": task["id"], "fence": task["fence"] }));
         match (if calm { 16 } else { rng.u8(..24) }, held, attempt) {
+            (_, Some(held), _) if self.is_steady && !calm => (Lease, "renew", held),
+            (_, _, Some(attempt)) if self.is_steady && !calm => (Delegation, "renew", attempt),
             (0..7, Some(held), _) => (Lease, "renew", held),
             (7, Some(held), _) => (Lease, "check", held),
             (8 | 9, Some(held), _) => (Lease, "release", held),
@@ -231,7 +241,7 @@ impl World {
         let (caller, service, verb) = (Caller::new(agent.name.clone()), call.service, call.verb);
         let (body, reply_to) = (call.body.to_string(), format!("{id} {}", call.number));
         self.say(|| format!("{} sends {service} {verb} {body}", caller.name));
-        for node in self.listeners(service) {
+        for node in self.reached_by(id, service) {
             self.send(node, || Delivery::Request {
                 caller: caller.clone(),
                 verb,

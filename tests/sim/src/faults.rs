@@ -58,7 +58,9 @@ impl World {
                 "pause"
             }
             9..13 => {
-                self.nodes[node].cut_until = self.time + length;
+                let holder = self.agents.iter().position(|agent| agent.is_steady && agent.holds_something());
+                (self.nodes[node].cut_until, self.nodes[node].cut_with) =
+                    (self.time + length, holder.filter(|_| self.rng.bool()));
                 "silent partition"
             }
             13 => {

@@ -72,8 +72,16 @@ impl World {
         self.time < self.nodes[node].cut_until
     }
 
-    pub fn listeners(&self, service: ServiceName) -> Vec<usize> {
+    fn listeners(&self, service: ServiceName) -> Vec<usize> {
         (0..self.nodes.len()).filter(|id| self.nodes[*id].service == service && self.nodes[*id].listening).collect()
+    }
+
+    /// The processes that an agent's request gets to.
+    pub fn reached_by(&self, agent: usize, service: ServiceName) -> Vec<usize> {
+        let (listeners, side) =
+            (self.listeners(service), |node: usize| self.nodes[node].cut_with.filter(|_| self.is_cut(node)));
+        let own_side = listeners.iter().find_map(|node| side(*node).filter(|with| *with == agent));
+        listeners.into_iter().filter(|node| side(*node) == own_side).collect()
     }
 
     pub fn send(&mut self, to: usize, delivery: impl Fn() -> Delivery) {

@@ -85,6 +85,8 @@ pub struct Node {
     pub backlog: Option<Vec<Delivery>>,
     /// Until then its connection to the ledger's account is dead, and it does not know.
     pub cut_until: Time,
+    /// The agent that is on its side of that cut, if it divides the agents too. That one reaches no other process.
+    pub cut_with: Option<usize>,
     pub alarm: Time,
     /// How long its steady clock has stood still, and how far its calendar is off.
     pub slept: Time,
@@ -110,7 +112,8 @@ impl Node {
     }
 
     fn new<S: Service>() -> Self {
-        let (replica, life, listening, backlog, cut_until, alarm, slept, skew, index, flushed) = Default::default();
+        let (replica, life, listening, backlog, cut_until, cut_with, alarm, slept, skew, index, flushed) =
+            Default::default();
         let (service, follows, finishes) = (S::NAME, S::FOLLOWS, S::FINISHES);
         Self {
             service,
@@ -122,6 +125,7 @@ impl Node {
             listening,
             backlog,
             cut_until,
+            cut_with,
             alarm,
             slept,
             skew,

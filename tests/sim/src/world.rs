@@ -68,7 +68,7 @@ impl World {
         // Small sizes make batches close and snapshots happen within a short run.
         let settings =
             Settings { batch_bytes: 1 << rng.u32(8..16), snapshot_bytes: 1 << rng.u32(10..16), ..Settings::default() };
-        let (weather, agents) = (Weather::draw(&mut rng), Agent::crew());
+        let (weather, agents) = (Weather::draw(&mut rng), Agent::crew(&mut rng));
         let (queue, broker, oracle, counts) = Default::default();
         Self { rng, time: 0, queue, scheduled: 0, nodes, agents, broker, oracle, weather, settings, verbose, counts }
     }
