@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, limits};
+use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, limits, sha256};
 use crewbus_replica::{Stored, base::Base, record::FORMAT};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -37,6 +37,9 @@ struct Line {
     service: Option<ServiceName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     base: Option<Box<RawValue>>,
+    /// Of the base, which no chain covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sha256: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     record: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,7 +66,8 @@ impl<W: Write> Writer<W> {
                 Line { format: Some(FORMAT), workspace: Some(workspace.clone()), ..Line::default() }
             }
             Item::Base(service, base) => {
-                Line { service: Some(*service), base: Some(serde_json::value::to_raw_value(base)?), ..Line::default() }
+                let base = serde_json::value::to_raw_value(base)?;
+                Line { service: Some(*service), sha256: Some(sha256(base.get())), base: Some(base), ..Line::default() }
             }
             Item::Record(Stored { service, seq, text }) => Line {
                 seq: Some(*seq),
@@ -134,6 +138,9 @@ impl Reader {
                     .into());
             }
             (Line { workspace: Some(workspace), .. }, false) => Item::Begin(workspace),
+            (Line { base: Some(base), sha256: sum, .. }, true) if sum != Some(sha256(base.get())) => {
+                return Err(self.bad("this base does not match its checksum").with("problem", "altered").into());
+            }
             (Line { service: Some(service), base: Some(base), .. }, true) => {
                 Item::Base(service, Base::read(base.get())?)
             }

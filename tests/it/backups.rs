@@ -132,6 +132,14 @@ fn archiving_moves_the_history_out_and_leaves_the_state_whole() {
     assert_eq!(view(&bus), before);
     chief.ok(&["ledger", "archive", "second"]);
     chief.ok(&["backup", "saved"]);
+    fs::write(bus.mark("altered"), fs::read_to_string(bus.mark("saved")).unwrap().replacen("Finished", "Forged", 1))
+        .unwrap();
+    assert!(
+        chief.refused(&["ledger", "verify", "--file", "altered"], "invalid")["message"]
+            .as_str()
+            .unwrap()
+            .contains("checksum")
+    );
     let copy = restored(&bus.mark("saved"));
     assert_eq!(view(&copy), before);
     copy.chief().ok(&["ledger", "verify"]);
