@@ -1,4 +1,4 @@
-//! NATS service discovery, for operators: `nats micro list` works with the services' credentials.
+//! NATS service discovery, for operators who have the services' credentials.
 //!
 //! It is in the ledger's account, so no agent can ask. The library's own service type insists on queue groups, which
 //! a leader must not use, so the three replies are written here.
