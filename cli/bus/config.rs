@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use crewbus_nats::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, USERS};
+use crewbus_nats::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, USERS, bare_host};
 use crewbus_protocol::{Refusal, limits};
 use serde_json::{Value, json};
 
@@ -95,7 +95,7 @@ impl Node<'_> {
 
     pub fn config(&self) -> Result<Value> {
         let mut config = json!({
-            "host": self.host.trim_matches(['[', ']']),
+            "host": bare_host(self.host),
             "port": if self.port == 0 { -1 } else { i32::from(self.port) },
             "jetstream": { "store_dir": self.store, "sync_interval": "always" },
             // A leader that has vanished must soon lose its subscriptions.

@@ -10,16 +10,11 @@ use crewbus_gateway::Port;
 use crewbus_lease::Leases;
 use crewbus_mail::Mail;
 use crewbus_nats::{
-    Hosting, Links, Stream,
+    Hosting, Links, Stream, bare_host,
     discovery::{self, Meters, Place},
     host, leads,
 };
-use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName, Workspace,
-    access::{Authenticate, Issue},
-    limits::Quotas,
-    token::Token,
-};
+use crewbus_protocol::{Name, Refusal, ServiceName, Workspace, access::Issue, limits::Quotas, token::Token};
 use crewbus_registry::Registry;
 use crewbus_replica::{
     Fault, Service, Settings,
@@ -99,7 +94,7 @@ pub fn settings() -> Result<Settings> {
 }
 
 pub fn bind_http(host: &str, port: u16, tls: Option<&Certificates>) -> Result<(Port, String)> {
-    let listener = std::net::TcpListener::bind((host.trim_matches(['[', ']']), port));
+    let listener = std::net::TcpListener::bind((bare_host(host), port));
     let listener = listener.with_context(|| {
         format!("port {port} of {host} cannot be used for HTTP; choose another with --http-port, or 0 for any")
     })?;
@@ -265,11 +260,10 @@ pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]
 /// Whoever has the services' credentials may be the Chief, so a missing or revoked token is simply replaced.
 pub async fn admit_chief(links: &Links, workspace: &Workspace, home: &Home) -> Result<()> {
     let access = links.client(workspace, ServiceName::Access).await?;
-    if let Some(token) = home.token(workspace, &Name::chief()) {
-        match access.call(&Authenticate { name: Name::chief(), token_hash: token.hash() }).await {
-            Err(refusal) if refusal.code == Code::NotFound => {}
-            known => return Ok(known.map(drop)?),
-        }
+    if let Some(token) = home.token(workspace, &Name::chief())
+        && access.authenticate(&token).await?.is_some()
+    {
+        return Ok(());
     }
     let token = Token::generate(workspace.clone(), Name::chief());
     access

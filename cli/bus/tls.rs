@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use crewbus_nats::{bare_host, is_loopback};
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 
 use crate::home::write_private;
@@ -51,7 +52,7 @@ impl Args {
                 ca: self.tls_ca.as_ref().map(found).transpose()?,
             }));
         }
-        let is_needed = self.tls || !hosts.iter().all(|host| crewbus_nats::is_loopback(host));
+        let is_needed = self.tls || !hosts.iter().all(|host| is_loopback(host));
         is_needed.then(|| issue(hosts, directory)).transpose()
     }
 }
@@ -69,7 +70,7 @@ fn issue(hosts: &[&str], directory: &Path) -> Result<Certificates> {
     }
     let issuer = Issuer::new(authority, KeyPair::from_pem(&std::fs::read_to_string(&ca_key)?)?);
     let names: Vec<_> =
-        hosts.iter().chain(&["localhost", "127.0.0.1"]).map(|host| host.trim_matches(['[', ']']).to_owned()).collect();
+        hosts.iter().chain(&["localhost", "127.0.0.1"]).map(|host| bare_host(host).to_owned()).collect();
     let (mut params, key) =
         (CertificateParams::new(names).context("a host is neither a name nor an address")?, KeyPair::generate()?);
     params.distinguished_name.push(DnType::CommonName, "crewbus");

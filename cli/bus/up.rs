@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use crewbus_nats::{Endpoint, Links};
+use crewbus_nats::{Endpoint, Links, bare_host};
 use crewbus_protocol::{Name, ServiceName};
 
 use super::{
@@ -128,7 +128,7 @@ pub async fn lock_home(home: &Home) -> Result<File> {
 
 /// For "any port" it prefers the last one, where the agents of a bus that was restarted are still knocking.
 fn choose_port(Args { host, port: wanted, .. }: &Args, home: &Home) -> Result<u16> {
-    let try_bind = |port| TcpListener::bind((host.trim_matches(['[', ']']), port)).map(|_| port);
+    let try_bind = |port| TcpListener::bind((bare_host(host), port)).map(|_| port);
     if *wanted != 0 {
         return try_bind(*wanted).with_context(|| {
             format!("port {wanted} of {host} cannot be used; choose another with --port, or 0 for any")

@@ -89,14 +89,16 @@ impl Project {
         shared.commit(branch)?.context("your branch has no commit; make one first")
     }
 
-    /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has a
-    /// head, the branch that an earlier ledger left counts as one.
-    pub fn start(&self, head: Option<&Commit>, base: Commit) -> Result<Commit> {
+    /// Where new work starts, and the user's settings for it. That is the integration head, or the user's branch once
+    /// that has all of it. Until the ledger has a head, the branch that an earlier ledger left counts as one.
+    pub fn start(&self, head: Option<&Commit>) -> Result<(Commit, Config)> {
+        let base = self.base()?;
+        let config = self.config_at(&base)?;
         let head =
             head.map_or_else(|| self.git.commit(&format!("refs/heads/{INTEGRATION}")), |head| Ok(Some(head.clone())))?;
         match head {
-            Some(head) if !self.git.is_ancestor(&head, &base)? => Ok(head),
-            _ => Ok(base),
+            Some(head) if !self.git.is_ancestor(&head, &base)? => Ok((head, config)),
+            _ => Ok((base, config)),
         }
     }
 

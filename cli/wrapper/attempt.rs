@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{
-    Code, Fence, Refusal, Verb,
+    Code, Fence,
     delegation::{Claimed, Fail, Release, Renew, Show, Submit},
     lease,
     task::{Commit, Outcome, Task},
@@ -20,7 +20,6 @@ use super::{
     brief::{self, Inheritance},
     capture::Capture,
     keeper::Keeper,
-    persist,
     presence::{Presence, Stop},
     supervise::{Ended, Terms, supervise},
     work::Bench,
@@ -80,9 +79,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn work(&mut self, program: &Program) -> Result<Attempted> {
-        let base = self.bench.project.base()?;
-        let (config, start) =
-            (self.bench.project.config_at(&base)?, self.bench.project.start(self.head.as_ref(), base)?);
+        let (start, config) = self.bench.project.start(self.head.as_ref())?;
         let inheritance = self.prepare(&start)?;
         if let Some(setup) = &config.setup {
             match self.execute(shell(setup)).await? {
@@ -181,15 +178,13 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Sends a request that the fence makes safe to repeat.
-    async fn report<V: Verb>(&mut self, request: &V) -> Result<Result<V::Reply, Refusal>, Stop> {
-        let client = self.presence.client.clone();
-        self.presence.unless_stopped(persist(async || client.call(request).await)).await
-    }
-
     async fn submit(&mut self, commit: Option<Commit>) -> Result<Attempted> {
         let id = self.task.id.clone();
-        match self.report(&Submit { id: id.clone(), fence: self.fence, commit: commit.clone(), summary: None }).await {
+        match self
+            .presence
+            .call(&Submit { id: id.clone(), fence: self.fence, commit: commit.clone(), summary: None })
+            .await
+        {
             Err(stop) => Ok(Attempted::Stopped(stop)),
             Ok(Ok(_)) => {
                 let what = commit
@@ -209,7 +204,11 @@ impl<'a> Attempt<'a> {
     async fn fail(&mut self, reason: String) -> Result<Attempted> {
         self.set_aside();
         let id = self.task.id.clone();
-        match self.report(&Fail { id: id.clone(), fence: self.fence, reason: reason.clone(), commit: None }).await {
+        match self
+            .presence
+            .call(&Fail { id: id.clone(), fence: self.fence, reason: reason.clone(), commit: None })
+            .await
+        {
             Err(stop) => Ok(Attempted::Stopped(stop)),
             Ok(Ok(_)) => {
                 self.presence.say(format!("{id}: {}", reason.lines().next().unwrap_or_default()));
@@ -223,7 +222,7 @@ impl<'a> Attempt<'a> {
     /// The attempt ended without us. If it only has to wait, its work so far is where the next one starts.
     async fn wind_up(&mut self, refusal: &str) -> Result<Attempted> {
         let id = self.task.id.clone();
-        let task = match self.report(&Show { id: id.clone() }).await {
+        let task = match self.presence.call(&Show { id: id.clone() }).await {
             Ok(reply) => reply?.task,
             Err(stop) => return Ok(Attempted::Stopped(stop)),
         };

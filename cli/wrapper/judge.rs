@@ -16,7 +16,6 @@ use serde::Serialize;
 use super::{
     Pace,
     idle::{Lookout, Until},
-    persist,
     presence::{Presence, Stop},
     trial::{Finding, Trial},
     work::Bench,
@@ -136,16 +135,13 @@ impl Judge {
     }
 
     async fn call<V: Verb>(&mut self, request: &V) -> Result<Result<V::Reply, Refusal>, Halt> {
-        let client = self.presence.client.clone();
-        self.presence.unless_stopped(persist(async || client.call(request).await)).await.map_err(Halt::Stop)
+        self.presence.call(request).await.map_err(Halt::Stop)
     }
 
     async fn hear(&mut self, id: &TaskId) -> Result<(), Halt> {
         let task = self.call(&Show { id: id.clone() }).await??.task;
         let Some((submission, fence)) = task.submission.as_ref().zip(task.fence) else { return Ok(()) };
-        let users = self.bench.project.base()?;
-        let (config, base) =
-            (self.bench.project.config_at(&users)?, self.bench.project.start(self.head.as_ref(), users)?);
+        let (base, config) = self.bench.project.start(self.head.as_ref())?;
         let trial = Trial { task: &task, submission, base: &base, config: &config, bench: &self.bench };
         let (merge, evidence) = match trial.hold(&mut self.presence).await? {
             Finding::Passed { merge, evidence } => (Some(merge), evidence),

@@ -11,8 +11,7 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{
-    Code, Name, Refusal, Role, RunId,
-    access::Authenticate,
+    Code, Name, Refusal, Role, RunId, Verb,
     asp::{AspEvent, EventType},
     lease::Keep,
     token::Token,
@@ -26,7 +25,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{Pace, guard::Guard, say};
+use super::{Pace, guard::Guard, persist, say};
 use crate::{
     commands::token::issue,
     group::Interrupts,
@@ -134,12 +133,11 @@ async fn credential(session: &Session, endpoint: &Endpoint, name: &Name, role: O
     if name.is_reserved() {
         return Err(Refusal::invalid("name", format!("{name} is reserved; give the agent a name of its own")).into());
     }
-    if let Some(kept) = home.token(&given.workspace, name) {
-        match chief.call(&Authenticate { name: name.clone(), token_hash: kept.hash() }).await {
-            Ok(reply) if role.is_none_or(|role| reply.member.roles.contains(&role)) => return Ok(kept),
-            Err(refusal) if refusal.code != Code::NotFound => return Err(refused(refusal).into()),
-            _ => {}
-        }
+    if let Some(kept) = home.token(&given.workspace, name)
+        && let Some(member) = chief.authenticate(&kept).await.map_err(refused)?
+        && role.is_none_or(|role| member.roles.contains(&role))
+    {
+        return Ok(kept);
     }
     let members = chief.all(|cursor| crewbus_protocol::access::List { cursor }).await.map_err(refused)?;
     let roles =
@@ -230,6 +228,13 @@ impl Presence {
             stop = self.stopped() => Err(stop),
             done = work => Ok(done),
         }
+    }
+
+    /// Repeats a request for as long as the bus is away, unless the wrapper has to stop first. It is for those that
+    /// only read, or that a fence makes safe to repeat.
+    pub async fn call<V: Verb>(&mut self, request: &V) -> Result<Result<V::Reply, Refusal>, Stop> {
+        let client = self.client.clone();
+        self.unless_stopped(persist(async || client.call(request).await)).await
     }
 
     /// Says goodbye, which frees all that the run still holds. If the bus is away, the countdowns do that instead.

@@ -13,6 +13,7 @@ use async_nats::{ClientError, ConnectErrorKind, Event, HeaderMap, Message, Statu
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
+    access::{Authenticate, Member},
     error::read_reply,
     limits,
     subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
@@ -196,6 +197,14 @@ impl Client {
     /// Sends a body as it stands, such as one from a file, and leaves it to the bus to check.
     pub async fn call_with<V: Verb>(&self, body: Value) -> Result<V::Reply, Refusal> {
         self.exchange::<V>(body, Instant::now()).await
+    }
+
+    /// Whose token this is, or `None` if it was never issued or has been revoked. It takes the Chief's authority.
+    pub async fn authenticate(&self, token: &Token) -> Result<Option<Member>, Refusal> {
+        match self.call(&Authenticate { name: token.name.clone(), token_hash: token.hash() }).await {
+            Err(refusal) if refusal.code == Code::NotFound => Ok(None),
+            answer => answer.map(|reply| Some(reply.member)),
+        }
     }
 
     /// Every item of a list. `request` is given each page's cursor.

@@ -19,8 +19,13 @@ pub struct Endpoint {
     pub ca: Option<PathBuf>,
 }
 
+/// A host without the brackets that a URL puts round an IPv6 address.
+pub fn bare_host(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
 pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost" || bare_host(host).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// The library reports a certificate that it does not trust as an I/O error.

@@ -16,7 +16,7 @@ mod spans;
 mod stream;
 
 pub use client::Client;
-pub use endpoint::{Endpoint, is_loopback};
+pub use endpoint::{Endpoint, bare_host, is_loopback};
 pub use host::{Hosting, host, leads};
 pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER, USERS, check_version};
 pub use refill::Refill;

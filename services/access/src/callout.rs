@@ -8,11 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use crewbus_nats::{CREW_ACCOUNT, Links, Stream};
-use crewbus_protocol::{
-    Code, Role, ServiceName, Workspace,
-    access::{Authenticate, Member},
-    token::Token,
-};
+use crewbus_protocol::{Role, ServiceName, Workspace, access::Member, token::Token};
 use futures_util::StreamExt;
 use nkeys::KeyPair;
 use serde_json::{Value, json};
@@ -73,11 +69,7 @@ async fn authenticate(token: &Token, links: &Links, known: &Workspace) -> Result
         return Ok(None);
     }
     let access = links.client(&token.workspace, ServiceName::Access).await?.with_patience(PATIENCE);
-    match access.call(&Authenticate { name: token.name.clone(), token_hash: token.hash() }).await {
-        Ok(reply) => Ok(Some(reply.member)),
-        Err(refusal) if refusal.code == Code::NotFound => Ok(None),
-        Err(refusal) => Err(refusal.into()),
-    }
+    Ok(access.authenticate(token).await?)
 }
 
 fn sign(mut claims: Value, issuer: &KeyPair) -> Result<String> {

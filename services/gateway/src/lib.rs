@@ -13,7 +13,7 @@ use axum::{
 };
 use axum_server::tls_rustls::RustlsConfig;
 use crewbus_nats::{Links, Stream, discovery, leads};
-use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, access::Authenticate, token::Token};
+use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, token::Token};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -83,11 +83,7 @@ async fn authenticate(headers: &HeaderMap, links: &Links) -> Result<Workspace, R
         .ok_or_else(denied)?;
     Stream::find(&links.ledger, &token.workspace).await.map_err(unavailable)?.ok_or_else(denied)?;
     let access = links.client(&token.workspace, ServiceName::Access).await.map_err(unavailable)?;
-    match access.call(&Authenticate { name: token.name.clone(), token_hash: token.hash() }).await {
-        Ok(_) => Ok(token.workspace),
-        Err(refusal) if refusal.code == Code::NotFound => Err(denied()),
-        Err(refusal) => Err(Refused(refusal)),
-    }
+    access.authenticate(&token).await.map_err(Refused)?.map(|_| token.workspace).ok_or_else(denied)
 }
 
 /// One scrape covers every process.
