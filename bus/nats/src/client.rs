@@ -9,14 +9,14 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{ClientError, ConnectErrorKind, Event, HeaderMap, Message, StatusCode, connection::State};
+use async_nats::{ClientError, ConnectErrorKind, Event, HeaderMap, Message, StatusCode, Subscriber, connection::State};
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
     access::{Authenticate, Member},
     error::read_reply,
     limits,
-    subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
+    subject::{AS_HEADER, Outbound, PART_HEADER, RUN_HEADER, TRACE_HEADER},
     token::Token,
     verb::{Answered, Page, Spec},
 };
@@ -197,6 +197,14 @@ impl Client {
     /// Sends a body as it stands, such as one from a file, and leaves it to the bus to check.
     pub async fn call_with<V: Verb>(&self, body: Value) -> Result<V::Reply, Refusal> {
         self.exchange::<V>(body, Instant::now()).await
+    }
+
+    /// What the bus publishes on one of its subjects from now on. That is live only: a reader catches up by asking.
+    pub async fn listen(&self, subject: &Outbound) -> Result<Subscriber, Refusal> {
+        let Connection { nats, workspace, .. } = &*self.connection;
+        let unavailable = |error: &dyn ToString| Code::Unavailable.because(error.to_string());
+        let messages = nats.subscribe(workspace.outbound(subject)).await.map_err(|error| unavailable(&error))?;
+        nats.flush().await.map_err(|error| unavailable(&error)).map(|()| messages)
     }
 
     /// Whose token this is, or `None` if it was never issued or has been revoked. It takes the Chief's authority.
