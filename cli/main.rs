@@ -25,6 +25,9 @@ use crate::{
     session::Session,
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let Cli { command, session } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -32,6 +35,9 @@ fn main() -> ExitCode {
     };
     // The long-running commands call git on the main thread, and must heartbeat meanwhile.
     let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    if matches!(command, Command::Up(_)) && home::variable("TOKIO_WORKER_THREADS").is_none() {
+        runtime.worker_threads(bus::up::threads_each());
+    }
     let runtime = runtime.enable_all().build().expect("the system can start a thread");
     let result = runtime.block_on(dispatch(command, &session));
     runtime.shutdown_background();

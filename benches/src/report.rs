@@ -59,7 +59,12 @@ pub fn with_spread(values: &[f64]) -> String {
 }
 
 pub fn by_program(values: BTreeMap<String, f64>) -> String {
-    values.into_iter().map(|(program, value)| format!("{program} {}", number(value))).collect::<Vec<_>>().join(", ")
+    values
+        .into_iter()
+        .filter(|(_, value)| *value >= 0.005)
+        .map(|(program, value)| format!("{program} {}", number(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl Section {

@@ -20,6 +20,7 @@ use tokio::{
 use super::{fetch, services::start_logging};
 use crate::{
     group::{Group, Interrupts},
+    home::variable,
     input::read_text,
 };
 
@@ -44,6 +45,8 @@ pub struct Launch {
     pub log: Option<PathBuf>,
     /// The broker inherits it, so that a new `up` cannot open the store until the old broker is really gone.
     pub lock: Option<File>,
+    /// How many cores it may use at once, unless `GOMAXPROCS` says.
+    pub threads: Option<usize>,
 }
 
 /// What its output has said so far.
@@ -68,7 +71,7 @@ pub async fn run(Args { config }: Args) -> Result<()> {
     let store = store.with_context(|| {
         format!("{} is not from `crewbus broker-config`; give it to nats-server itself", config.display())
     })?;
-    let launch = Launch { program: fetch::find_or_fetch().await?, config, store, log: None, lock: None };
+    let launch = Launch { program: fetch::find_or_fetch().await?, config, store, log: None, lock: None, threads: None };
     let (mut interrupts, mut broker) = (Interrupts::listen()?, Broker::start(&launch).await?);
     let result = tokio::select! {
         _ = interrupts.next() => Ok(()),
@@ -112,6 +115,8 @@ impl Broker {
         let lock = launch.lock.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from);
         let (mut group, mut command) = (Group::new()?, Command::new(&launch.program));
         command.arg("-c").arg(&launch.config).stdin(lock).stdout(writer.try_clone()?).stderr(writer);
+        let threads = variable("GOMAXPROCS").or(launch.threads.map(|threads| threads.to_string()));
+        command.envs(threads.map(|threads| ("GOMAXPROCS", threads)));
         let mut broker = Self { child: group.spawn(command)?, group, said };
         std::thread::spawn(move || listen(BufReader::new(reader), log, &sender));
         if broker.said.wait_for(|said| said.is_ready && said.port.is_some()).await.is_err() {

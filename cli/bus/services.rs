@@ -36,7 +36,7 @@ const POLL: Duration = Duration::from_millis(10);
 const LOOK_FOR_WORKSPACES: Duration = Duration::from_secs(2);
 /// How long a cluster that is starting may take to elect its leaders.
 const ELECTION: Duration = Duration::from_secs(60);
-const STOP_WITHIN: Duration = Duration::from_secs(4);
+const STOP_WITHIN: Duration = Duration::from_secs(5);
 
 type StartReplay = fn(Option<Base>) -> Result<Box<dyn Replay>, Fault>;
 

@@ -32,7 +32,7 @@ pub fn start() -> Result<Option<Telemetry>> {
         .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| "crewbus".to_owned()))
         .build();
     let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
-    opentelemetry::global::set_tracer_provider(provider.clone());
+    crewbus_nats::export_spans(provider.clone());
     Ok(Some(Telemetry(provider)))
 }
 

@@ -42,6 +42,11 @@ pub struct Args {
     tls: tls::Args,
 }
 
+/// The services and the broker get half the cores each. With more threads than cores, each wake-up costs both a search.
+pub fn threads_each() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2))
+}
+
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
     let (home, workspace, settings, _telemetry) =
@@ -108,6 +113,7 @@ pub async fn launch(config: &serde_json::Value, home: &Home, lock: File) -> Resu
         log: Some(store.join("nats.log")),
         store,
         lock: Some(lock),
+        threads: Some(threads_each()),
     })
 }
 

@@ -79,10 +79,11 @@ fn about_task(event: delegation::Event) -> Option<String> {
     use delegation::Event::*;
     Some(match event {
         TaskAdded { task_id, task } => format!("added {task_id}: {}", gist(&task.title)),
-        TaskWaitsForFiles { task_id, resource, holder, held_for } => {
+        TaskWaitsForFiles { task_id, resource, holder, held_for: Some(held_for) } => {
             format!("cannot start {task_id} yet: {holder} has {resource} for {held_for}")
         }
-        TaskUnreserved { task_id, holder: Some(holder), resource: Some(resource) } => {
+        TaskWaitsForFiles { task_id, resource, holder, held_for: None }
+        | TaskUnreserved { task_id, holder: Some(holder), resource: Some(resource) } => {
             format!("cannot start {task_id} yet: {holder} has {resource}")
         }
         TaskClaimed { task_id, .. } => format!("claimed {task_id}"),

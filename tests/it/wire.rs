@@ -301,3 +301,21 @@ async fn messages_carry_a_task_from_claim_to_done() {
         "a refused message is not delivered"
     );
 }
+
+#[tokio::test]
+async fn a_repeat_gets_the_first_answer_though_its_record_is_archived() {
+    let mut bus = Bus::up();
+    let token = bus.chief().issue("ana", "agent");
+    let add = async |bus: &Bus, id: &str, title: &str| {
+        let ana = Bare::connect(bus.url(), &token).await.unwrap();
+        ana.request("cmd.delegation.add", json!({ "title": title, "request_id": id })).await
+    };
+    let first = add(&bus, "one", "First").await;
+    add(&bus, "two", "Second").await;
+    bus.chief().ok(&["ledger", "archive", "old"]);
+    assert_eq!(add(&bus, "one", "First").await, first);
+    bus.crash_and_restart();
+    assert_eq!(add(&bus, "one", "First").await, first);
+    assert_eq!(code(&add(&bus, "one", "Another").await), "invalid");
+    assert_eq!(bus.chief().ok(&["task", "list"])["tasks"].as_array().unwrap().len(), 2);
+}

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
+use super::queues::{CALLERS, workers};
 use crate::{
     load::{Plan, Work, spread},
     report::{Section, Verdict, by_program, number, table, with_spread},
@@ -27,8 +28,7 @@ const EVENTS_A_LAP: usize = 10;
 /// A bus with the same agents, leases and unfinished tasks whatever the length of its history.
 async fn with_history(events: usize) -> Result<(Bus, u64)> {
     let bus = Bus::up()?;
-    let (workers, keeper) =
-        (super::queues::workers(&bus).await?, bus.agents("keeper", Role::Agent, 1).await?.remove(0));
+    let (workers, keeper) = (workers(&bus, CALLERS).await?, bus.agents("keeper", Role::Agent, 1).await?.remove(0));
     many(LIVE, async |n| {
         keeper.call(&acquire(&file(LIVE + n))).await?;
         Ok(keeper.call(&Add { to: Some(keeper.me().clone()), ..task() }).await.map(drop)?)

@@ -81,7 +81,8 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
             life.await
         });
     }
-    sleep(ARRIVAL + 2 * INTERVAL).await;
+    // By then their arrival, and any snapshot of it, is stored.
+    sleep(2 * ARRIVAL).await;
     let (processes, before) = (bus.processes(), chief.call(&Health {}).await?.bytes);
     let cpu = processes.cpu_with_ours()?;
     phase.send_replace(Phase::Measuring);
@@ -103,7 +104,7 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     let [median, p99, worst] = [0.5, 0.99, 1.0].map(|quantile| number(quantile_ms(&all, quantile)));
     let row = [number(all.len() as f64), median, p99, worst, used, megabytes];
     let none =
-        |target: &str, found: i64| Verdict { target: target.to_owned(), result: found.to_string(), is_met: found == 0 };
+        |target: &str, found: i64| Verdict { target: target.to_owned(), result: found.to_string(), is_met: found <= 0 };
     let verdicts =
         vec![none("no false `unreachable`", unreachable as i64), none("no byte added to the ledger", growth)];
     let head = ["Heartbeats", "Median ms", "p99 ms", "Worst ms", "% of a core", "MB"];

@@ -15,29 +15,33 @@ use crate::{
     },
 };
 
-const CALLERS: usize = 64;
+pub const CALLERS: usize = 64;
 
-/// crewbus comes first, and is held against the peer's faster arrangement.
+/// Holds crewbus's fastest arrangement against the peer's.
 fn section(title: &'static str, figures: &[Figures], peer: &str) -> Section {
-    let best = figures[1..].iter().map(Figures::rate).reduce(f64::max);
-    let verdict = best.map(|best| Verdict::at_least(2.0, figures[0].rate() / best, peer));
+    let [ours, theirs] = [true, false].map(|is_ours| {
+        figures.iter().filter(|one| one.name.starts_with("crewbus") == is_ours).map(Figures::rate).reduce(f64::max)
+    });
+    let verdict = ours.zip(theirs).map(|(ours, theirs)| Verdict::at_least(2.0, ours / theirs, peer));
     Section::of_rates(title, figures, Vec::from_iter(verdict))
 }
 
-pub async fn workers(bus: &Bus) -> Result<Vec<Worker>> {
-    let (clients, judges) =
-        (bus.agents("agent", Role::Agent, CALLERS).await?, bus.agents("judge", Role::Judge, CALLERS).await?);
+pub async fn workers(bus: &Bus, connections: usize) -> Result<Vec<Worker>> {
+    let [clients, judges] = bus.callers([Role::Agent, Role::Judge], CALLERS, connections).await?;
     Ok(clients.into_iter().zip(judges).map(|(client, judge)| Worker { client, judge }).collect())
 }
 
 pub async fn tasks(plan: &Plan) -> Result<Section> {
-    let bus = Bus::up()?;
-    let mut contenders = vec![Contender::new("crewbus", bus.processes(), workers(&bus).await?)];
+    let (bus, mut contenders) = (Bus::up()?, Vec::new());
     let postgres = if plan.peers { Some(Postgres::start().await?) } else { None };
-    for (postgres, connections) in postgres.iter().flat_map(|postgres| [(postgres, 16), (postgres, CALLERS)]) {
-        contenders.push(postgres.tasks(format!("PostgreSQL, {connections} connections"), CALLERS, connections).await?);
+    for connections in [4, 16, CALLERS] {
+        let name = |system| format!("{system}, {connections} connections");
+        contenders.push(Contender::new(name("crewbus"), bus.processes(), workers(&bus, connections).await?));
+        if let Some(postgres) = &postgres {
+            contenders.push(postgres.tasks(name("PostgreSQL"), CALLERS, connections).await?);
+        }
     }
-    Ok(section("Tasks, 64 workers", &race(plan, contenders).await?, "PostgreSQL"))
+    Ok(section("Tasks, 64 workers", &race(plan, contenders).await?, "PostgreSQL, each at its best"))
 }
 
 pub async fn messages(plan: &Plan) -> Result<Section> {

@@ -15,6 +15,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::half_the_cores;
 use crate::server::{Processes, Server, free_port, output};
 
 pub const PROGRAM: &str = "crewbus";
@@ -81,21 +82,27 @@ impl Bus {
         Ok(File::open(self.home.path().join("up.lock"))?.lock_shared()?)
     }
 
-    /// Brokers alone. [`Self::serve`] adds the services.
+    /// Brokers alone. [`Self::serve`] adds the services. They share one machine, so each gets the threads that `up` would.
     pub fn brokers(nodes: usize) -> Result<Self> {
         let home = tempfile::tempdir()?;
         let mut configure = crewbus(home.path());
         configure.arg("broker-config").arg(home.path().join("broker")).args(["--port", &free_port().to_string()]);
         configure.args((1..=nodes).map(|n| format!("--node=127.0.0.{n}")));
         let written: Value = serde_json::from_str(&output(&mut configure)?)?;
-        let start = |config| Server::quiet(crewbus(home.path()).args(["broker", &text(config)?]));
+        let start = |config| {
+            Server::quiet(
+                crewbus(home.path()).args(["broker", &text(config)?]).env("GOMAXPROCS", half_the_cores().to_string()),
+            )
+        };
         let servers = written["configs"].as_array().into_iter().flatten().map(start).collect::<Result<_>>()?;
         Ok(Self { servers, url: text(&written["nats_url"])?, home })
     }
 
     /// One more process that runs every service.
     pub fn serve(&mut self) -> Result<()> {
-        self.servers.insert(0, ready(self.operator().args(["serve", "all", "--http-port", "0"]))?.0);
+        let mut serve = self.operator();
+        serve.args(["serve", "all", "--http-port", "0"]).env("TOKIO_WORKER_THREADS", half_the_cores().to_string());
+        self.servers.insert(0, ready(&mut serve)?.0);
         Ok(())
     }
 
@@ -140,18 +147,24 @@ impl Bus {
         many(count, |n| self.connect(&tokens[n])).await
     }
 
-    /// Agents on fewer connections than there are agents speak through adapters.
-    pub async fn callers(&self, count: usize, connections: usize) -> Result<Vec<Client>> {
-        if connections == count {
-            return self.agents("agent", Role::Agent, count).await;
+    /// `count` agents of each role. On fewer connections than that, they all speak through the same few adapters.
+    pub async fn callers<const N: usize>(
+        &self,
+        roles: [Role; N],
+        count: usize,
+        connections: usize,
+    ) -> Result<[Vec<Client>; N]> {
+        let shared = if connections < count { connections } else { 0 };
+        let adapters = self.agents(&format!("adapter{connections}"), Role::Adapter, shared).await?;
+        let mut all = roles.map(|_| Vec::new());
+        for (role, clients) in roles.into_iter().zip(&mut all) {
+            let tokens = &self.tokens(&format!("{role}{connections}"), role, count).await?;
+            *clients = many(count, async |n| match adapters.iter().cycle().nth(n) {
+                Some(adapter) => Ok(adapter.clone().acting_as(Some(tokens[n].name.clone()))),
+                None => self.connect(&tokens[n]).await,
+            })
+            .await?;
         }
-        let adapters = self.agents("adapter", Role::Adapter, connections).await?;
-        let tokens = self.tokens("guest", Role::Agent, count).await?;
-        Ok(adapters
-            .iter()
-            .cycle()
-            .zip(tokens)
-            .map(|(adapter, token)| adapter.clone().acting_as(Some(token.name)))
-            .collect())
+        Ok(all)
     }
 }

@@ -10,13 +10,14 @@ use tempfile::TempDir;
 use tonic::{Request, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
-use super::{TTL_MS, file};
+use super::{TTL_MS, file, half_the_cores};
 use crate::{
     load::{Contender, Work},
     server::{Processes, Server, free_port, until},
 };
 
 pub const ETCD: &str = "etcd";
+pub const NAMES: [&str; 2] = ["etcd", "tuned etcd"];
 const TARGET_IS_CREATE: i32 = 1;
 
 #[derive(Clone, Message)]
@@ -85,6 +86,7 @@ async fn call<R: Message + Default + 'static>(
 }
 
 pub struct Etcd {
+    pub name: &'static str,
     servers: Vec<Server>,
     /// Callers go straight to it, which spares etcd the forwarding.
     leader: String,
@@ -92,13 +94,19 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    pub async fn start(nodes: usize) -> Result<Self> {
+    /// One as it is shipped, and one that is given as many threads as our broker.
+    pub async fn both(nodes: usize) -> Result<Vec<Self>> {
+        Ok(vec![Self::start(NAMES[0], nodes, None).await?, Self::start(NAMES[1], nodes, Some(half_the_cores())).await?])
+    }
+
+    async fn start(name: &'static str, nodes: usize, threads: Option<usize>) -> Result<Self> {
         let (data, url) = (tempfile::tempdir()?, || format!("http://127.0.0.1:{}", free_port()));
         let members: Vec<_> = (0..nodes).map(|n| (format!("node{n}"), url(), url())).collect();
         let cluster: Vec<_> = members.iter().map(|(name, peer, _)| format!("{name}={peer}")).collect();
         let start = |(name, peer, client): &(String, String, String)| {
             Server::quiet(
                 Command::new(ETCD)
+                    .envs(threads.map(|threads| ("GOMAXPROCS", threads.to_string())))
                     .args(["--name", name, "--initial-cluster", &cluster.join(","), "--log-level", "error"])
                     .args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer])
                     .args(["--listen-client-urls", client, "--advertise-client-urls", client, "--data-dir"])
@@ -116,7 +124,7 @@ impl Etcd {
             }
             bail!("there is no leader")
         });
-        Ok(Self { leader: leader.await?, servers, _data: data })
+        Ok(Self { name, leader: leader.await?, servers, _data: data })
     }
 
     pub async fn leases(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {

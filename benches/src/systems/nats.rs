@@ -17,7 +17,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{bus::nats_server, file, work};
+use super::{bus::nats_server, file, half_the_cores, work};
 use crate::{
     load::{Contender, Work},
     server::{Processes, Server, free_port, until},
@@ -47,7 +47,9 @@ impl Nats {
         let (config, url) = (data.path().join("nats.conf"), format!("nats://127.0.0.1:{port}"));
         let jetstream = json!({ "store_dir": data.path(), "sync_interval": "always" });
         std::fs::write(&config, format!("{:#}", json!({ "host": "127.0.0.1", "port": port, "jetstream": jetstream })))?;
-        let broker = Server::quiet(Command::new(nats_server()?).arg("-c").arg(config))?;
+        let broker = Server::quiet(
+            Command::new(nats_server()?).arg("-c").arg(config).env("GOMAXPROCS", half_the_cores().to_string()),
+        )?;
         let client = until("nats-server", async || Ok(async_nats::connect(&url).await?)).await?;
         let responder = Server::quiet(Command::new(std::env::current_exe()?).args(["--echo", &url]))?;
         until("the responder", async || Ok(client.request(ECHO, "".into()).await?)).await?;

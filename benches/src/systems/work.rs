@@ -6,7 +6,7 @@ use crewbus_protocol::{
     Fence, Resource,
     delegation::{Add, Claim, Submit, Verify},
     lease::{Acquire, Release},
-    mail::{Ack, EngSystemMessage, MessageType, Payload},
+    mail::{Ack, EngSystemMessage, Inbox, MessageType, Payload},
     subject::Outbound,
     task::TaskState,
 };
@@ -98,6 +98,7 @@ pub struct Correspondents {
 impl Correspondents {
     pub async fn new(sender: Client, reader: Client) -> Result<Self> {
         let inbox = reader.listen(&Outbound::Inbox(reader.me().clone())).await?;
+        reader.call(&Inbox::default()).await?;
         Ok(Self { sender, reader, inbox })
     }
 }

@@ -1,15 +1,19 @@
 //! Calls to the bus, repeated under one request id until they are answered.
 
 use std::{
-    collections::HashMap,
+    future::poll_fn,
+    iter::repeat_n,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    task::{Poll, Waker},
     time::Duration,
 };
 
-use async_nats::{ClientError, ConnectErrorKind, Event, HeaderMap, Message, StatusCode, Subscriber, connection::State};
+use async_nats::{
+    ClientError, ConnectErrorKind, Event, HeaderMap, Message, StatusCode, Subject, Subscriber, connection::State,
+};
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
@@ -17,17 +21,17 @@ use crewbus_protocol::{
     error::read_reply,
     limits,
     subject::{AS_HEADER, Outbound, PART_HEADER, RUN_HEADER, TRACE_HEADER},
-    token::Token,
+    token::{Token, random_secret},
     verb::{Answered, Page, Spec},
 };
+use foldhash::HashMap;
 use futures_util::StreamExt;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use tokio::{
-    sync::mpsc,
     task::AbortHandle,
     time::{Instant, sleep, timeout},
 };
-use uuid::Uuid;
 
 use crate::{Endpoint, endpoint::is_about_tls};
 
@@ -36,6 +40,10 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const RESEND: Duration = Duration::from_millis(400);
 /// For a request that is expected to take a while: a wait, or each part of a large one.
 const RESEND_SLOWLY: Duration = Duration::from_secs(1);
+/// 96 random bits name a connection in its reply subjects and request ids.
+const NONCE_CHARS: usize = 16;
+/// Once this many further requests have gone out under the same name, the bus may soon forget a request's id.
+const SAFE_TO_REPEAT: u64 = limits::REMEMBERED_REQUESTS as u64 * 9 / 10;
 const RETRY: Duration = Duration::from_millis(100);
 /// A long wait is asked for a slice at a time, so that the bus soon stops waiting for a caller that has died.
 const WAIT_SLICE: Duration = Duration::from_secs(4);
@@ -48,9 +56,18 @@ pub struct Client {
     run: Option<RunId>,
     trace: Option<String>,
     patience: Duration,
+    /// Counts this name's requests whose answers the bus remembers.
+    remembered: Arc<AtomicU64>,
 }
 
-type Calls = Arc<Mutex<HashMap<String, mpsc::UnboundedSender<Message>>>>;
+type Calls = Arc<Mutex<HashMap<u64, Slot>>>;
+
+/// A call's latest reply that it has yet to read, and the means to tell it of one.
+#[derive(Default)]
+struct Slot {
+    reply: Option<Message>,
+    waker: Option<Waker>,
+}
 
 struct Connection {
     nats: async_nats::Client,
@@ -74,14 +91,44 @@ impl Drop for Connection {
 /// A call's place in the table of those that await a reply.
 struct Call<'a> {
     calls: &'a Calls,
-    reply_to: String,
-    replies: mpsc::UnboundedReceiver<Message>,
+    number: u64,
+    reply_to: Subject,
+}
+
+impl Call<'_> {
+    async fn reply(&self) -> Message {
+        poll_fn(|cx| {
+            let mut calls = self.calls.lock().expect("no holder panics");
+            let slot = calls.get_mut(&self.number).expect("a call keeps its slot");
+            slot.waker = Some(cx.waker().clone());
+            slot.reply.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.calls.lock().expect("no holder panics").remove(&self.reply_to);
+        self.calls.lock().expect("no holder panics").remove(&self.number);
     }
+}
+
+/// A request with the two fields that any command may add.
+fn body(request: &impl Serialize, request_id: Option<&str>, wait_ms: Option<u64>) -> Bytes {
+    #[derive(Serialize)]
+    struct Command<'a, Request> {
+        #[serde(flatten)]
+        request: Request,
+        request_id: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        wait_ms: Option<u64>,
+    }
+    let mut bytes = Vec::with_capacity(limits::KIB / 2);
+    let written = match request_id {
+        Some(request_id) => serde_json::to_writer(&mut bytes, &Command { request, request_id, wait_ms }),
+        None => serde_json::to_writer(&mut bytes, request),
+    };
+    written.map(|()| bytes.into()).expect("a command is an object")
 }
 
 fn bad_token() -> Refusal {
@@ -124,26 +171,33 @@ impl Client {
         credential: Name,
         denied: Arc<AtomicBool>,
     ) -> Result<Self, Refusal> {
-        let inbox = format!("{}.{}", workspace.reply_prefix(&credential), Uuid::new_v4().simple());
+        let inbox = format!("{}.{}", workspace.reply_prefix(&credential), &random_secret()[..NONCE_CHARS]);
         let mut replies =
             nats.subscribe(format!("{inbox}.*")).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
         let calls = Calls::default();
         let table = calls.clone();
         let router = tokio::spawn(async move {
             while let Some(reply) = replies.next().await {
-                if let Some(call) = table.lock().expect("no holder panics").get(reply.subject.as_str()) {
-                    _ = call.send(reply);
+                let number = reply.subject.rsplit('.').next().and_then(|number| number.parse().ok());
+                if let Some(slot) = table.lock().expect("no holder panics").get_mut(&number.unwrap_or(u64::MAX)) {
+                    slot.reply = Some(reply);
+                    slot.waker.take().into_iter().for_each(Waker::wake);
                 }
             }
         });
         let (last_call, router) = (AtomicU64::new(0), router.abort_handle());
         let connection = Arc::new(Connection { nats, workspace, credential, inbox, last_call, calls, router, denied });
-        Ok(Self { connection, acting_as: None, run: None, trace: None, patience: PATIENCE })
+        Ok(Self { connection, acting_as: None, run: None, trace: None, patience: PATIENCE, remembered: Arc::default() })
     }
 
     /// Speaks for another name, which takes the Chief's or an adapter's token.
     pub fn acting_as(self, name: Option<Name>) -> Self {
-        Self { acting_as: name.filter(|name| *name != self.connection.credential), ..self }
+        let acting_as = name.filter(|name| *name != self.connection.credential);
+        Self {
+            remembered: if acting_as == self.acting_as { self.remembered } else { Arc::default() },
+            acting_as,
+            ..self
+        }
     }
 
     pub fn in_run(self, run: Option<RunId>) -> Self {
@@ -170,16 +224,15 @@ impl Client {
     }
 
     pub async fn call<V: Verb>(&self, request: &V) -> Result<V::Reply, Refusal> {
-        self.wait(request, Duration::ZERO).await
+        self.exchange::<V>(request, None).await
     }
 
     /// Calls a verb that can wait, for up to `wait`.
     pub async fn wait<V: Verb>(&self, request: &V, wait: Duration) -> Result<V::Reply, Refusal> {
-        let body = serde_json::to_value(request).expect("requests are plain data");
         let until = Instant::now() + wait.min(Duration::from_secs(u32::MAX.into()));
         loop {
             let began = Instant::now();
-            let reply = self.exchange::<V>(body.clone(), until).await;
+            let reply = self.exchange::<V>(request, Some(until).filter(|until| *until > began)).await;
             // If our repeats were held up, the bus ended the wait early. That answer is final for its request id.
             let cut_short = began.elapsed() >= WAIT_SLICE && Instant::now() + RESEND_SLOWLY < until;
             let could_change = |code| {
@@ -196,15 +249,13 @@ impl Client {
 
     /// Sends a body as it stands, such as one from a file, and leaves it to the bus to check.
     pub async fn call_with<V: Verb>(&self, body: Value) -> Result<V::Reply, Refusal> {
-        self.exchange::<V>(body, Instant::now()).await
+        self.exchange::<V>(&body, None).await
     }
 
-    /// What the bus publishes on one of its subjects from now on. That is live only: a reader catches up by asking.
+    /// What the bus publishes on one of its subjects, from the next call on at the latest. That is live only: a reader catches up by asking.
     pub async fn listen(&self, subject: &Outbound) -> Result<Subscriber, Refusal> {
         let Connection { nats, workspace, .. } = &*self.connection;
-        let unavailable = |error: &dyn ToString| Code::Unavailable.because(error.to_string());
-        let messages = nats.subscribe(workspace.outbound(subject)).await.map_err(|error| unavailable(&error))?;
-        nats.flush().await.map_err(|error| unavailable(&error)).map(|()| messages)
+        nats.subscribe(workspace.outbound(subject)).await.map_err(|error| Code::Unavailable.because(error.to_string()))
     }
 
     /// Whose token this is, or `None` if it was never issued or has been revoked. It takes the Chief's authority.
@@ -229,28 +280,22 @@ impl Client {
         }
     }
 
-    async fn exchange<V: Verb>(&self, mut body: Value, until: Instant) -> Result<V::Reply, Refusal> {
-        let (spec, waits) = (V::spec(), until > Instant::now());
-        if spec.door.is_none() && (spec.answered == Answered::Once || waits) {
-            body["request_id"] = json!(Uuid::new_v4().simple().to_string());
-        }
-        let mut call = self.begin_call();
+    async fn exchange<V: Verb>(&self, request: &impl Serialize, until: Option<Instant>) -> Result<V::Reply, Refusal> {
+        let (spec, call, waits) = (V::spec(), self.begin_call(), until.is_some());
+        let is_remembered = spec.answered == Answered::Once;
+        let request_id = (spec.door.is_none() && (is_remembered || waits)).then(|| self.request_id(&call));
+        let ordinal = self.remembered.fetch_add(is_remembered.into(), Relaxed);
         let mut give_up = Instant::now() + self.patience;
         loop {
-            let left = until.saturating_duration_since(Instant::now());
-            if waits {
-                body["wait_ms"] = json!(left.min(WAIT_SLICE).as_millis() as u64);
-            }
-            let problem = match self.send(spec, &body, &call.reply_to).await? {
+            let left = until.map(|until| until.saturating_duration_since(Instant::now()));
+            let wait_ms = left.map(|left| left.min(WAIT_SLICE).as_millis() as u64);
+            let problem = match self.send(spec, body(request, request_id, wait_ms), &call.reply_to).await? {
                 None => "the connection to the broker is down".to_owned(),
                 Some(parts) => {
-                    match timeout(if waits || parts > 1 { RESEND_SLOWLY * parts } else { RESEND }, call.replies.recv())
-                        .await
-                        .ok()
-                        .flatten()
-                    {
+                    let resend = if waits || parts > 1 { RESEND_SLOWLY * parts } else { RESEND };
+                    match timeout(resend, call.reply()).await.ok() {
                         // Silence is what a wait sounds like.
-                        None if !left.is_zero() || parts > 1 && Instant::now() < give_up + RESEND_SLOWLY * parts => {
+                        None if left > Some(Duration::ZERO) || parts > 1 && Instant::now() < give_up + resend => {
                             give_up = if waits { Instant::now() + self.patience } else { give_up };
                             continue;
                         }
@@ -267,26 +312,30 @@ impl Client {
                     }
                 }
             };
-            if Instant::now() >= give_up {
+            sleep(RETRY).await;
+            let may_be_forgotten = is_remembered && !waits && self.remembered.load(Relaxed) - ordinal > SAFE_TO_REPEAT;
+            if Instant::now() >= give_up || may_be_forgotten {
                 return Err(Code::Unavailable.because(format!("{problem}; `crewbus doctor` looks for the cause")));
             }
-            sleep(RETRY).await;
         }
+    }
+
+    /// The end of the call's reply subject, which no other call has.
+    fn request_id<'a>(&self, call: &'a Call) -> &'a str {
+        &call.reply_to[self.connection.inbox.len() - NONCE_CHARS..]
     }
 
     fn begin_call(&self) -> Call<'_> {
         let Connection { inbox, last_call, calls, .. } = &*self.connection;
-        let (reply_to, (sender, replies)) =
-            (format!("{inbox}.{}", last_call.fetch_add(1, Relaxed)), mpsc::unbounded_channel());
-        calls.lock().expect("no holder panics").insert(reply_to.clone(), sender);
-        Call { calls, reply_to, replies }
+        let number = last_call.fetch_add(1, Relaxed);
+        calls.lock().expect("no holder panics").insert(number, Slot::default());
+        Call { calls, number, reply_to: [inbox, ".", &number.to_string()].concat().into() }
     }
 
     /// Gives the number of parts sent. Nothing is sent without a connection: the library would keep it for later, and
     /// a stale command is worse than a failed one.
-    async fn send(&self, spec: &Spec, body: &Value, reply_to: &str) -> Result<Option<u32>, Refusal> {
+    async fn send(&self, spec: &Spec, bytes: Bytes, reply_to: &Subject) -> Result<Option<u32>, Refusal> {
         let Connection { nats, workspace, credential, denied, .. } = &*self.connection;
-        let bytes = Bytes::from(serde_json::to_vec(body).expect("a JSON value can be written"));
         spec.check_size(bytes.len())?;
         if nats.connection_state() != State::Connected {
             return if denied.load(Relaxed) { Err(bad_token()) } else { Ok(None) };
@@ -295,14 +344,15 @@ impl Client {
         self.acting_as.iter().for_each(|name| headers.insert(AS_HEADER, name.as_str()));
         self.run.iter().for_each(|run| headers.insert(RUN_HEADER, run.as_str()));
         self.trace.iter().for_each(|trace| headers.insert(TRACE_HEADER, trace.as_str()));
-        let (subject, parts) = (workspace.inbound(spec, credential.as_str()), bytes.len().div_ceil(limits::PART_BYTES));
-        for (n, part) in (1..).zip(bytes.chunks(limits::PART_BYTES)) {
-            let (subject, mut headers, part) = (subject.clone(), headers.clone(), bytes.slice_ref(part));
+        let subject = Subject::from(workspace.inbound(spec, credential.as_str()));
+        let parts = bytes.len().div_ceil(limits::PART_BYTES);
+        for (n, (part, mut headers)) in (1..).zip(bytes.chunks(limits::PART_BYTES).zip(repeat_n(headers, parts))) {
+            let (subject, part) = (subject.clone(), bytes.slice_ref(part));
             if parts > 1 {
                 headers.insert(PART_HEADER, format!("{reply_to} {n} {parts}"));
             }
             let sent = match n == parts {
-                true => nats.publish_with_reply_and_headers(subject, reply_to.to_owned(), headers, part).await,
+                true => nats.publish_with_reply_and_headers(subject, reply_to.clone(), headers, part).await,
                 false => nats.publish_with_headers(subject, headers, part).await,
             };
             sent.map_err(|error| Code::Unavailable.because(format!("the request could not be sent: {error}")))?;

@@ -84,8 +84,13 @@ impl Door {
 
     /// The subjects on which a service's requests arrive.
     pub fn subjects<R: Requests>(&self, service: ServiceName) -> Vec<String> {
-        let doors = R::specs().into_iter().filter(|spec| spec.door.is_some());
+        let doors = R::specs().iter().filter(|spec| spec.door.is_some());
         doors.map(|spec| self.workspace.inbound(spec, "*")).chain([self.workspace.commands(service)]).collect()
+    }
+
+    /// Only the last part of a request has a reply subject.
+    pub fn is_last_part(message: &Message) -> bool {
+        message.reply.is_some() && header(message, PART_HEADER).is_some()
     }
 
     /// `admit` is asked before a body in parts is kept.
@@ -106,7 +111,7 @@ impl Door {
             return Arrival::Nothing;
         }
         let is_command = tokens.count() > 2;
-        let by_door = || R::specs().into_iter().find(|spec| spec.door.is_some_and(|(door, _)| door == verb));
+        let by_door = || R::specs().iter().find(|spec| spec.door.is_some_and(|(door, _)| door == verb));
         let verb = if is_command { verb } else { by_door().map_or(verb, |spec| spec.verb) };
         let read = self.count(&credential).and_then(|()| caller(credential.clone(), message)).and_then(|caller| {
             let parsed = match header(message, PART_HEADER) {

@@ -1,6 +1,6 @@
 //! Drives one replica: feeds it messages and the time, and carries out what it asks on NATS.
 
-use std::{path::PathBuf, time::Duration};
+use std::{iter, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::{HeaderMap, Message, RequestErrorKind, Subscriber, connection::State};
@@ -10,10 +10,10 @@ use crewbus_protocol::{
     subject::{Outbound, TRACE_HEADER},
 };
 use crewbus_replica::{Fault, Index, Input, MemoryIndex, Now, Output, Replica, Service, Settings, Written};
-use futures_util::{FutureExt, StreamExt, stream::SelectAll};
+use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream::SelectAll};
 use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    task::{JoinSet, block_in_place, unconstrained, yield_now},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -27,8 +27,9 @@ use crate::{
     spans::Spans,
 };
 
-/// At most this many inputs are taken before the next write may start.
-const ROUND: usize = 1_024;
+/// At most this many requests are decided before a write may start or replies go out. With many more, all the callers
+/// would move as one wave, and the broker, the disk and this process would take turns to be idle.
+const ROUND: usize = 32;
 /// How long a leader that is leaving goes on finishing the writes that it has decided.
 const DRAIN: Duration = Duration::from_secs(2);
 /// After handing over, it keeps out of its successor's way for this long.
@@ -100,6 +101,8 @@ struct Host<'a, S: Service> {
     peers: SelectAll<Subscriber>,
     requests: SelectAll<Subscriber>,
     operations: JoinSet<Option<Input<S::Request>>>,
+    /// The last round was full.
+    is_busy: bool,
 }
 
 enum Wake<R> {
@@ -136,6 +139,7 @@ impl<'a, S: Service> Host<'a, S> {
             peers: SelectAll::new(),
             requests: SelectAll::new(),
             operations: JoinSet::new(),
+            is_busy: false,
             replica,
             hosting,
             stream,
@@ -151,6 +155,7 @@ impl<'a, S: Service> Host<'a, S> {
     /// Gives how long to wait before the next life.
     async fn run(&mut self) -> Result<Duration> {
         let (mut leading, mut leaving_by, stop) = (false, None, &self.hosting.stop);
+        let (mut timer, mut stopping) = (pin!(sleep_until(self.origin)), pin!(stop.cancelled()));
         loop {
             self.with_index(|replica, now, index| replica.advance(now, index))?;
             for output in self.replica.take_outputs() {
@@ -171,20 +176,42 @@ impl<'a, S: Service> Host<'a, S> {
             if leaving_by.is_some_and(|deadline| self.replica.is_settled() || Instant::now() >= deadline) {
                 return self.hand_over().await.map(|()| STAND_BACK);
             }
+            if std::mem::take(&mut self.is_busy) {
+                // The connections share this thread, and have writes to send and results to fetch.
+                yield_now().await;
+            }
             let alarm = self.origin + self.replica.wake_at(now(self.origin));
-            let mut wake = tokio::select! {
+            if alarm != timer.deadline() {
+                timer.as_mut().reset(alarm);
+            }
+            tokio::select! {
                 biased;
-                () = stop.cancelled(), if leaving_by.is_none() => None,
-                wake = self.next() => Some(wake),
-                () = sleep_until(alarm) => None,
-            };
-            // Take all that has arrived, so that it shares one write.
-            for taken in 1.. {
-                let Some(this) = wake else { break };
-                self.take(this).await?;
-                wake = if taken < ROUND { tokio::task::unconstrained(self.next()).now_or_never() } else { None };
+                () = &mut stopping, if leaving_by.is_none() => {}
+                wake = self.next_of(true) => self.take_round(wake).await?,
+                () = &mut timer => {}
             }
         }
+    }
+
+    /// Takes what else has arrived too, so that it shares one write. Beacons are heard after the requests are gathered
+    /// and before they are decided, so a request that was sent after some news finds us aware of it.
+    async fn take_round(&mut self, first: Wake<S::Request>) -> Result<()> {
+        let mut requests = Vec::new();
+        match first {
+            Wake::Request(message) => requests.push(message),
+            other => self.take(other).await?,
+        }
+        let ready = iter::from_fn(|| unconstrained(self.requests.next()).now_or_never().flatten());
+        requests.extend(ready.take(ROUND - 1));
+        while let Some(wake) = unconstrained(self.next_of(false)).now_or_never() {
+            self.take(wake).await?;
+        }
+        self.is_busy = requests.len() >= ROUND - 1;
+        self.measure(|meter| meter.requests += requests.len() as u64);
+        for message in requests {
+            self.take(Wake::Request(message)).await?;
+        }
+        Ok(())
     }
 
     async fn hand_over(&mut self) -> Result<()> {
@@ -192,12 +219,18 @@ impl<'a, S: Service> Host<'a, S> {
         let next = if self.hosting.stop.is_cancelled() { None } else { self.candidates.better_placed() };
         if let Some(process) = next.or_else(|| self.candidates.successor()) {
             publish(&self.hosting.links.ledger, summons(self.stream, S::NAME, &process), None, Vec::new()).await;
+            return Ok(());
         }
+        // Nobody takes over, so the next leader will be one that starts cold.
+        self.replica.snapshot();
+        for output in self.replica.take_outputs() {
+            self.carry_out(output).await?;
+        }
+        _ = timeout(DRAIN, async { while self.operations.join_next().await.is_some() {} }).await;
         Ok(())
     }
 
-    /// Beacons come before requests, so that a request sent after some news finds us aware of it.
-    async fn next(&mut self) -> Wake<S::Request> {
+    async fn next_of(&mut self, requests_too: bool) -> Wake<S::Request> {
         tokio::select! {
             biased;
             Ok(()) = self.disturbances.changed() => Wake::Input(Some(Input::Disturbed)),
@@ -207,7 +240,7 @@ impl<'a, S: Service> Host<'a, S> {
                 false => serde_json::from_slice(&signal.payload).ok().map(Input::Beacon),
             }),
             Some(message) = self.peers.next() => Wake::Peer(message),
-            Some(message) = self.requests.next() => Wake::Request(message),
+            Some(message) = self.requests.next(), if requests_too => Wake::Request(message),
         }
     }
 
@@ -231,20 +264,28 @@ impl<'a, S: Service> Host<'a, S> {
                 .ok()
                 .map(Input::Peer),
             Wake::Request(message) => {
-                self.measure(|meter| meter.requests += 1);
-                match self.door.open(&message, |caller, spec| self.replica.admit(caller, spec)) {
-                    Arrival::Request(mut request) => {
-                        self.spans.receive(&mut request);
-                        Some(Input::Request(request))
-                    }
-                    Arrival::Refused { reply_to, refusal } => {
-                        return self.carry_out(Output::Reply { to: reply_to, body: refusal.to_json() }).await;
-                    }
-                    Arrival::Nothing => None,
-                }
+                // A large import takes seconds, and the other services may have no thread but this one.
+                let is_long = Door::is_last_part(&message);
+                let refusal = if is_long { block_in_place(|| self.receive(&message)) } else { self.receive(&message) }?;
+                return OptionFuture::from(refusal.map(|reply| self.carry_out(reply))).await.unwrap_or(Ok(()));
             }
         };
         input.map_or(Ok(()), |input| self.with_index(|replica, now, index| replica.handle(input, now, index)))
+    }
+
+    /// Gives the reply to a request that got no further than the door.
+    fn receive(&mut self, message: &Message) -> Result<Option<Output>> {
+        match self.door.open(message, |caller, spec| self.replica.admit(caller, spec)) {
+            Arrival::Request(mut request) => {
+                self.spans.receive(&mut request);
+                self.with_index(|replica, now, index| replica.handle(Input::Request(request), now, index))?;
+            }
+            Arrival::Refused { reply_to, refusal } => {
+                return Ok(Some(Output::Reply { to: reply_to, body: refusal.to_json() }));
+            }
+            Arrival::Nothing => {}
+        }
+        Ok(None)
     }
 
     fn with_index(&mut self, step: impl FnOnce(&mut Replica<S>, Now, &dyn Index) -> Result<(), Fault>) -> Result<()> {
@@ -283,6 +324,13 @@ impl<'a, S: Service> Host<'a, S> {
                         id,
                         result: stream.read(service.as_str(), after).await.map_err(|error| format!("{error:#}")),
                     })
+                });
+            }
+            Output::Recall { id, after } => {
+                let stream = stream.clone();
+                self.operations.spawn(async move {
+                    let result = stream.recall(S::NAME, after).await.map_err(|error| format!("{error:#}"));
+                    Some(Input::Recalled { id, result })
                 });
             }
             Output::Probe => {
@@ -324,15 +372,17 @@ impl<'a, S: Service> Host<'a, S> {
             Output::Beacon(beacon) => {
                 publish(ledger, stream.beside("beacon", S::NAME), None, serde_json::to_vec(&beacon)?).await
             }
+            // It goes with the replies, and so costs no write to a socket of its own.
+            Output::Stored(seq) => publish(crew, stream.beside("stored", S::NAME), None, seq.to_string().into()).await,
             Output::Finished { seq, items } => {
                 if let Some(index) = self.index {
                     index.put(seq, items);
                 }
             }
             Output::Snapshot { seq, text } => {
-                self.index.iter_mut().for_each(DiskIndex::flush);
-                let stream = stream.clone();
+                let (saving, stream) = (self.index.as_mut().map(DiskIndex::save), stream.clone());
                 self.operations.spawn(async move {
+                    OptionFuture::from(saving).await;
                     let error = stream.put_snapshot(S::NAME, seq, text).await.err()?;
                     tracing::warn!(
                         "a snapshot of {} was not saved, so its next start will take longer: {error:#}",
@@ -353,9 +403,13 @@ fn is_up(nats: &async_nats::Client) -> bool {
 
 /// All that goes this way is either live only or repeated, so it is dropped rather than queued for a broker that is away.
 async fn publish(nats: &async_nats::Client, subject: String, trace: Option<String>, body: Vec<u8>) {
-    if is_up(nats) {
-        let mut headers = HeaderMap::new();
-        trace.into_iter().for_each(|trace| headers.insert(TRACE_HEADER, trace));
-        _ = nats.publish_with_headers(subject, headers, body.into()).await;
-    }
+    _ = match trace {
+        _ if !is_up(nats) => return,
+        None => nats.publish(subject, body.into()).await,
+        Some(trace) => {
+            let mut headers = HeaderMap::new();
+            headers.insert(TRACE_HEADER, trace);
+            nats.publish_with_headers(subject, headers, body.into()).await
+        }
+    };
 }

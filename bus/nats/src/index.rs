@@ -3,31 +3,50 @@
 use std::{
     ops::Bound,
     path::{Path, PathBuf},
+    sync::Arc,
+    thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result};
 use crewbus_replica::{Index, MemoryIndex};
 use redb::{Database, DatabaseError, ReadOnlyTable, ReadableDatabase, TableDefinition};
+use tokio::sync::oneshot;
 
 const ITEMS: TableDefinition<&str, &str> = TableDefinition::new("items");
 /// One row: a ledger's id, and the record up to which the items are complete.
 const PROGRESS: TableDefinition<&str, u64> = TableDefinition::new("progress");
 const CACHE_BYTES: usize = 8 << 20;
-/// Items wait in memory until there are this many, so that the ledger's writes do not each cost a second sync.
-const BUFFERED: usize = 2_048;
+/// Items wait in memory until they come to this much, so that the ledger's writes do not each cost a second sync.
+const BUFFER_BYTES: usize = 4 << 20;
 
 pub(crate) struct DiskIndex {
-    database: Option<Database>,
-    path: PathBuf,
-    flush_at: usize,
-    ledger_id: String,
+    database: Option<Arc<Database>>,
+    /// The file as the last save left it.
+    saved: Option<ReadOnlyTable<&'static str, &'static str>>,
+    /// A thread of its own writes these, so that no request waits for the disk.
+    saving: Option<(Arc<MemoryIndex>, JoinHandle<Result<u64>>)>,
     buffer: MemoryIndex,
+    buffered_bytes: usize,
+    path: PathBuf,
+    ledger_id: Arc<str>,
     seq: u64,
-    flushed_seq: u64,
+    saved_seq: u64,
 }
 
 fn open_database(path: &Path) -> Result<Database, DatabaseError> {
     Database::builder().set_cache_size(CACHE_BYTES).create(path)
+}
+
+fn write(database: &Database, items: &MemoryIndex, ledger_id: &str, seq: u64) -> Result<u64> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_quick_repair(true);
+    {
+        let mut table = transaction.open_table(ITEMS)?;
+        items.iter().try_for_each(|(key, value)| table.insert(key.as_str(), value.as_str()).map(drop))?;
+        transaction.open_table(PROGRESS)?.insert(ledger_id, seq)?;
+    }
+    transaction.commit()?;
+    Ok(seq)
 }
 
 impl DiskIndex {
@@ -45,27 +64,25 @@ impl DiskIndex {
         };
         let usable =
             database.ok().and_then(|database| Some((progress(&database).filter(|seq| *seq <= last_seq)?, database)));
-        let is_new = usable.is_none();
         let (seq, database) = match usable {
             Some(usable) => usable,
             None => {
                 std::fs::remove_file(&path).with_context(|| format!("cannot replace {}", path.display()))?;
-                (0, open_database(&path)?)
+                let database = open_database(&path)?;
+                (write(&database, &MemoryIndex::new(), ledger_id, 0)?, database)
             }
         };
-        let mut index = Self {
-            database: Some(database),
-            path,
-            flush_at: BUFFERED,
-            ledger_id: ledger_id.to_owned(),
+        Ok(Self {
+            saved: Some(database.begin_read()?.open_table(ITEMS)?),
+            database: Some(Arc::new(database)),
+            saving: None,
             buffer: MemoryIndex::new(),
+            buffered_bytes: 0,
+            path,
+            ledger_id: ledger_id.into(),
             seq,
-            flushed_seq: seq,
-        };
-        if is_new {
-            index.write()?;
-        }
-        Ok(index)
+            saved_seq: seq,
+        })
     }
 
     /// The record up to which it is complete.
@@ -76,65 +93,88 @@ impl DiskIndex {
     pub fn put(&mut self, seq: u64, items: impl IntoIterator<Item = (String, String)>) {
         if seq > self.seq {
             self.seq = seq;
-            self.buffer.extend(items);
+            for (key, value) in items {
+                self.buffered_bytes += key.len() + value.len();
+                self.buffer.insert(key, value);
+            }
         }
-        if self.buffer.len() >= self.flush_at {
-            self.flush();
+        if self.buffered_bytes >= BUFFER_BYTES {
+            drop(self.save());
+        } else if self.saving.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
+            self.finish_saving();
         }
+    }
+
+    /// Starts to save all that it has, once the last save has ended. The receiver ends when this one does.
+    pub fn save(&mut self) -> oneshot::Receiver<()> {
+        self.finish_saving();
+        self.buffered_bytes = 0;
+        let (done, ending) = oneshot::channel();
+        if self.seq > self.saved_seq {
+            let items = Arc::new(std::mem::take(&mut self.buffer));
+            let (database, own, ledger_id, seq) =
+                (self.database.clone(), items.clone(), self.ledger_id.clone(), self.seq);
+            let thread = thread::spawn(move || {
+                let _done = done;
+                write(&*database.context("its file cannot be opened")?, &own, &ledger_id, seq)
+            });
+            self.saving = Some((items, thread));
+        }
+        ending
+    }
+
+    /// Saves all that it has, and waits for that.
+    pub fn flush(&mut self) {
+        drop(self.save());
+        self.finish_saving();
     }
 
     /// If the disk will not take them, the items stay in memory and a restart replays further back.
-    pub fn flush(&mut self) {
-        if self.seq > self.flushed_seq
-            && let Err(error) = self.write()
-        {
-            tracing::warn!("the index of finished work could not be saved: {error:#}");
-            // After a failed write the file refuses everything until it is opened again.
-            self.database = None;
-            self.database = open_database(&self.path).ok();
+    fn finish_saving(&mut self) {
+        let Some((items, thread)) = self.saving.take() else { return };
+        self.saved = None;
+        match thread.join().expect("saving does not panic") {
+            Ok(seq) => self.saved_seq = seq,
+            Err(error) => {
+                tracing::warn!("the index of finished work could not be saved: {error:#}");
+                let newer = std::mem::replace(&mut self.buffer, Arc::unwrap_or_clone(items));
+                self.buffer.extend(newer);
+                // After a failed write the file refuses everything until it is opened again.
+                self.database = None;
+                self.database = open_database(&self.path).ok().map(Arc::new);
+            }
         }
-        self.flush_at = self.buffer.len() + BUFFERED;
+        self.saved = self.database.as_ref().and_then(|database| database.begin_read().ok()?.open_table(ITEMS).ok());
     }
 
-    fn database(&self) -> Result<&Database, redb::Error> {
-        self.database.as_ref().ok_or(redb::Error::PreviousIo)
+    fn saved(&self) -> Result<&ReadOnlyTable<&'static str, &'static str>, redb::Error> {
+        self.saved.as_ref().ok_or(redb::Error::PreviousIo)
     }
 
-    fn write(&mut self) -> Result<()> {
-        let mut transaction = self.database()?.begin_write()?;
-        transaction.set_quick_repair(true);
-        {
-            let mut items = transaction.open_table(ITEMS)?;
-            self.buffer.iter().try_for_each(|(key, value)| items.insert(key.as_str(), value.as_str()).map(drop))?;
-            transaction.open_table(PROGRESS)?.insert(self.ledger_id.as_str(), self.seq)?;
-        }
-        transaction.commit()?;
-        self.buffer.clear();
-        self.flushed_seq = self.seq;
-        Ok(())
-    }
-
-    fn items(&self) -> Result<ReadOnlyTable<&'static str, &'static str>, redb::Error> {
-        Ok(self.database()?.begin_read()?.open_table(ITEMS)?)
+    /// The older first.
+    fn unsaved(&self) -> impl DoubleEndedIterator<Item = &MemoryIndex> {
+        self.saving.iter().map(|(items, _)| &**items).chain([&self.buffer])
     }
 }
 
 impl Index for DiskIndex {
     fn get(&self, key: &str) -> Result<Option<String>, String> {
-        if let Some(value) = self.buffer.get(key) {
+        if let Some(value) = self.unsaved().rev().find_map(|items| items.get(key)) {
             return Ok(Some(value.clone()));
         }
-        let stored = || Ok::<_, redb::Error>(self.items()?.get_owned(key)?.map(|value| value.value().to_owned()));
+        let stored = || Ok::<_, redb::Error>(self.saved()?.get_owned(key)?.map(|value| value.value().to_owned()));
         stored().map_err(|error| error.to_string())
     }
 
     fn after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String> {
         let stored = || -> Result<MemoryIndex, redb::Error> {
-            let rows = self.items()?.range_owned((Bound::Excluded(key), Bound::Unbounded))?.take(limit);
+            let rows = self.saved()?.range_owned((Bound::Excluded(key), Bound::Unbounded))?.take(limit);
             rows.map(|row| Ok(row.map(|(key, value)| (key.value().to_owned(), value.value().to_owned()))?)).collect()
         };
         let mut merged = stored().map_err(|error| error.to_string())?;
-        merged.extend(self.buffer.after(key, limit)?);
+        for items in self.unsaved() {
+            merged.extend(items.after(key, limit)?);
+        }
         Ok(merged.into_iter().take(limit).collect())
     }
 }

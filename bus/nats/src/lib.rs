@@ -20,4 +20,5 @@ pub use endpoint::{Endpoint, bare_host, is_loopback};
 pub use host::{Hosting, host, leads};
 pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER, USERS, check_version};
 pub use refill::Refill;
+pub use spans::export_spans;
 pub use stream::Stream;

@@ -130,13 +130,16 @@ impl Reader {
             }
             (None, None) => Cursor { seq: 0, place: None },
         };
-        let mut beacons = self.links.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
+        // A leader's word that it has stored a record may be lost, and then its next beacon says as much.
+        let stored = self.links.crew.subscribe(self.stream.beside("stored", "*")).await.map_err(unavailable)?;
+        let beacons = self.links.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
+        let mut heads = futures_util::stream::select(
+            stored.map(|message| serde_json::from_slice(&message.payload).unwrap_or(0)),
+            beacons.map(|message| serde_json::from_slice(&message.payload).map_or(0, |beacon: Beacon| beacon.head)),
+        );
         loop {
             let (events, more) = self.scan(&mut cursor, |fact| is_wanted(fact, request, viewer)).await?;
-            let is_news = |beacon: &async_nats::Message| {
-                serde_json::from_slice(&beacon.payload).is_ok_and(|beacon: Beacon| beacon.head > cursor.seq)
-            };
-            let mut news = (&mut beacons).filter(|beacon| std::future::ready(is_news(beacon)));
+            let mut news = (&mut heads).filter(|head| std::future::ready(*head > cursor.seq));
             if more
                 || !events.is_empty()
                 || Instant::now() >= wait_until

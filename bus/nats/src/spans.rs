@@ -2,7 +2,10 @@
 //!
 //! With no exporter installed, a caller's `traceparent` is still carried along.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use crewbus_protocol::{ServiceName, Timestamp, Workspace, error::read_reply, subject::TRACE_HEADER, verb::Answered};
 use crewbus_replica::Request;
@@ -12,11 +15,19 @@ use opentelemetry::{
     propagation::TextMapPropagator,
     trace::{Span, SpanContext, SpanKind, Status, TraceContextExt, Tracer},
 };
-use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use serde::de::IgnoredAny;
 
 /// Past this many unanswered requests, their spans are ended where they stand.
 const MAX_OPEN: usize = 10_000;
+
+static IS_EXPORTING: AtomicBool = AtomicBool::new(false);
+
+/// Has this process's spans go to `provider`. Until then none is made.
+pub fn export_spans(provider: SdkTracerProvider) {
+    global::set_tracer_provider(provider);
+    IS_EXPORTING.store(true, Relaxed);
+}
 
 fn context(traceparent: Option<&str>) -> Context {
     let headers: HashMap<_, _> =
@@ -60,6 +71,9 @@ impl Spans {
     /// unless their caller asks with a `traceparent`.
     pub fn receive<R>(&mut self, request: &mut Request<R>) {
         let (spec, caller) = (request.parsed.spec, &mut request.caller);
+        if !IS_EXPORTING.load(Relaxed) {
+            return;
+        }
         let is_repeat = request.reply_to.as_ref().is_some_and(|to| self.open.contains_key(to));
         if is_repeat || (spec.answered != Answered::Once && caller.trace.is_none()) {
             return;

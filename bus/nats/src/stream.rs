@@ -7,7 +7,7 @@ use async_nats::{HeaderMap, Request, StatusCode};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use crewbus_protocol::{ServiceName, Timestamp, Workspace, limits};
-use crewbus_replica::{Stored, Written};
+use crewbus_replica::{Answers, Stored, Written};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -187,9 +187,23 @@ impl Stream {
 
     /// The next records of a service, or with `*` of all. An empty page is the stream leader's word that none follow.
     pub async fn read(&self, service: &str, after: u64) -> Result<Vec<Stored>> {
+        self.read_up_to(PAGE_RECORDS, service, after).await
+    }
+
+    /// The answers in a service's next record or, if that has been archived, all that its base has.
+    pub(crate) async fn recall(&self, service: ServiceName, after: u64) -> Result<Answers> {
+        let next = self.read_up_to(1, service.as_str(), after).await?;
+        // An archive stores its base before it drops a record, so asking in this order misses neither.
+        if self.base_seq(service).await? > after {
+            return Ok(self.get_base(service).await?.context("the base is damaged")?.answers);
+        }
+        Ok(next.first().context("its record is missing")?.answers()?)
+    }
+
+    async fn read_up_to(&self, count: usize, service: &str, after: u64) -> Result<Vec<Stored>> {
         let query = json!({ "seq": after + 1, "next_by_subj": self.subject(service) });
         // Any replica answers a direct get, quickly and in bulk. It may be behind, but what it has is committed.
-        let mut messages = self.get_many(query.clone(), PAGE_RECORDS).await;
+        let mut messages = self.get_many(query.clone(), count).await;
         if messages.is_empty() {
             messages.extend(self.get(query).await?);
         }

@@ -41,10 +41,12 @@ requests! {
     pub struct Add {
         #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
         pub title: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub to: Option<Name>,
         #[serde(default)]
         #[schemars(length(max = limits::BLOCKERS))]
         pub after: Vec<TaskId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub parent: Option<TaskId>,
         /// Leased to each attempt.
         #[serde(default)]
@@ -52,20 +54,27 @@ requests! {
         #[serde(deserialize_with = "crate::resource::affordable")]
         pub files: Vec<Resource>,
         /// Only workers in this repository take it.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
         /// A name from the project's `[checks]`.
         #[schemars(length(min = 1, max = 100))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub check: Option<String>,
         /// A shell command. Only the Chief may write one.
         #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub check_command: Option<String>,
         #[schemars(length(max = limits::NOTE_CHARS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub criteria: Option<String>,
         #[schemars(length(max = limits::CONTEXT_CHARS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub context: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub priority: Option<Priority>,
         /// The task is abandoned if this passes with no result.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::TASK_TTL_MS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub ttl_ms: Option<u64>,
     }
 
@@ -100,11 +109,14 @@ requests! {
     #[derive(Default)]
     pub struct Claim {
         /// Without it, the most urgent task that the caller can start.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub id: Option<TaskId>,
         /// Leaves out the tasks of other repositories.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
         /// 10 minutes if absent.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub ttl_ms: Option<u64>,
     }
 
@@ -222,8 +234,9 @@ requests! {
 }
 
 data! {
-    pub struct TaskReply {
-        pub task: Task,
+    #[schemars(rename = "TaskReply")]
+    pub struct TaskReply<T = Task> {
+        pub task: T,
     }
 
     pub struct Claimed {
@@ -291,7 +304,8 @@ data! {
         TaskReserved { task_id: TaskId, fence: Fence, holder: Name, run: Option<RunId>, ttl_ms: u64, ticket: String },
         /// `holder` has one of the files. Without it, the claim was given up for another reason.
         TaskUnreserved { task_id: TaskId, holder: Option<Name>, resource: Option<Resource> },
-        TaskWaitsForFiles { task_id: TaskId, resource: Resource, holder: Name, held_for: TaskId },
+        /// Without `held_for`, the lease is no task's.
+        TaskWaitsForFiles { task_id: TaskId, resource: Resource, holder: Name, held_for: Option<TaskId> },
         TaskFilesFreed { task_id: TaskId },
         TaskClaimed { task_id: TaskId, fence: Fence, holder: Name, run: Option<RunId>, ttl_ms: u64 },
         TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },

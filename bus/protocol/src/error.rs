@@ -6,6 +6,8 @@ use serde_json::{Map, Value};
 
 use crate::words;
 
+const USUAL_REPLY_BYTES: usize = 1_024;
+
 words! {
     Code {
         Invalid = "invalid",
@@ -89,7 +91,9 @@ pub fn success(result: &impl Serialize) -> String {
         #[serde(flatten)]
         result: &'a T,
     }
-    serde_json::to_string(&Success { ok: true, result }).expect("replies are plain data")
+    let mut text = Vec::with_capacity(USUAL_REPLY_BYTES);
+    serde_json::to_writer(&mut text, &Success { ok: true, result }).expect("replies are plain data");
+    String::from_utf8(text).expect("JSON is text")
 }
 
 /// Reads either kind of reply.
@@ -101,6 +105,9 @@ pub fn read_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Refusal> {
     let unreadable = |error| {
         Code::Unavailable.because(format!("the bus sent a reply that this program cannot read ({error}); upgrade it"))
     };
+    if reply.starts_with(br#"{"ok":true"#) {
+        return serde_json::from_slice(reply).map_err(unreadable);
+    }
     match serde_json::from_slice::<Outcome>(reply).map_err(unreadable)?.error {
         Some(refusal) => Err(refusal),
         None => serde_json::from_slice(reply).map_err(unreadable),

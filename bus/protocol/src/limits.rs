@@ -19,6 +19,8 @@ pub const DEPTH: usize = 32;
 /// Of each text that a task gathers as it goes, so that the task always fits in a reply.
 pub const QUOTED_BYTES: usize = 12 * KIB;
 pub const REQUEST_ID_CHARS: usize = 128;
+/// A request id is remembered until its caller has made this many further requests to the service.
+pub const REMEMBERED_REQUESTS: usize = 1_000;
 pub const WAIT_MS: u64 = 24 * 3_600_000;
 pub const MIN_TTL_MS: u64 = 100;
 pub const MAX_TTL_MS: u64 = 7 * 24 * 3_600_000;

@@ -42,6 +42,9 @@ pub fn forbid_null(schema: &mut Value) {
 pub fn validate(validator: &Validator, body: &Value) -> Result<(), Refusal> {
     use jsonschema::error::ValidationErrorKind as Kind;
 
+    if validator.is_valid(body) {
+        return Ok(());
+    }
     let Err(first) = validator.validate(body) else { return Ok(()) };
     let mut error = &first;
     // An optional field is "its type, or null". The first of the two says what is wrong.

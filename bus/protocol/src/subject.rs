@@ -32,7 +32,10 @@ pub enum Outbound {
 impl Workspace {
     /// Where `me` sends a verb.
     pub fn inbound(&self, spec: &Spec, me: &str) -> String {
-        format!("crew.{self}.{}.{me}", spec.path())
+        match spec.door {
+            Some((door, _)) => ["crew", self.as_str(), door, me].join("."),
+            None => ["crew", self.as_str(), "cmd", spec.service.as_str(), spec.verb, me].join("."),
+        }
     }
 
     /// Matches every command for one service.
@@ -41,17 +44,18 @@ impl Workspace {
     }
 
     pub fn outbound(&self, subject: &Outbound) -> String {
+        let own = |kind, last: &str| ["crew", self.as_str(), kind, last].join(".");
         match subject {
             Outbound::Chief => format!("crew.{self}.chief"),
-            Outbound::Inbox(name) => format!("crew.{self}.inbox.{name}"),
-            Outbound::Status(agent_id) => format!("crew.{self}.status.{}", encode(agent_id)),
-            Outbound::Event(kind) => format!("crew.{self}.event.{kind}"),
+            Outbound::Inbox(name) => own("inbox", name.as_str()),
+            Outbound::Status(agent_id) => own("status", &encode(agent_id)),
+            Outbound::Event(kind) => own("event", kind),
         }
     }
 
     /// Replies to `me` go only to subjects that begin with this and a dot.
     pub fn reply_prefix(&self, me: &Name) -> String {
-        format!("_INBOX.{self}.{me}")
+        ["_INBOX", self.as_str(), me.as_str()].join(".")
     }
 
     /// All that `me` may publish on.

@@ -61,6 +61,7 @@ impl Commit {
 }
 
 data! {
+    /// A field that has no value is left out, except for `holder` and `fence`.
     pub struct Task {
         pub id: TaskId,
         pub title: String,
@@ -70,6 +71,7 @@ data! {
         /// The current attempt's fence.
         pub fence: Option<Fence>,
         /// The current claim's countdown.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub ttl_ms: Option<u64>,
         /// Attempts begun, less those that were blocked or handed back.
         pub attempts: u32,
@@ -77,15 +79,21 @@ data! {
         pub chain: Vec<Name>,
         pub delegator: Name,
         /// Only this agent may claim it.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub to: Option<Name>,
         pub priority: Priority,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
         pub files: Vec<Resource>,
         /// A name from the project's `[checks]`.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub check: Option<String>,
         /// A check that the Chief wrote out.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub check_command: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub criteria: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub context: Option<String>,
         pub after: Vec<TaskId>,
         pub parents: Vec<TaskId>,
@@ -97,12 +105,15 @@ data! {
         pub deferred: bool,
         pub created_at: Timestamp,
         /// When it is abandoned, unless it has a result.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub deadline: Option<Timestamp>,
         /// The W3C `traceparent` under which it was added. All its events belong to that trace.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub trace: Option<String>,
         /// The holder's latest word.
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub progress: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub submission: Option<Submission>,
         /// The latest attempts that have ended, oldest first.
         pub history: Vec<Attempt>,

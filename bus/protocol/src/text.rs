@@ -19,6 +19,12 @@ macro_rules! checked_string {
             }
         }
 
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
         impl TryFrom<String> for $name {
             type Error = String;
 
@@ -47,6 +53,11 @@ macro_rules! checked_string {
 /// The SHA-256 of `bytes`, in lower-case hex.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// The first 64 bits of the SHA-256 of `bytes`.
+pub fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
+    u64::from_be_bytes(*Sha256::digest(bytes).first_chunk().expect("a hash is longer than that"))
 }
 
 /// At most `max` characters of `text`, ending in `…` when some were cut.

@@ -5,7 +5,7 @@ use std::{sync::OnceLock, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Code, Refusal, Role, ServiceName, limits, schema, sha256, shorten};
+use crate::{Code, Refusal, Role, ServiceName, fingerprint, limits, schema, shorten};
 
 /// What a reply waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ macro_rules! page {
 
 /// All the requests of one service.
 pub trait Requests: Sized {
-    fn specs() -> Vec<&'static Spec>;
+    fn specs() -> &'static [&'static Spec];
 
     fn from_value(spec: &Spec, body: &Value) -> Result<Self, Refusal>;
 }
@@ -157,13 +157,15 @@ pub fn parse<R: Requests>(verb: &str, bytes: &[u8]) -> Result<Parsed<R>, Refusal
         None => (take("request_id"), take("wait_ms")),
         Some((_, id_field)) => (id_field.map(|field| body[field].clone()).unwrap_or_default(), Value::Null),
     };
-    let request_id = request_id.as_str().map(str::to_owned);
+    let request_id = if let Value::String(id) = request_id { Some(id) } else { None };
     let request = R::from_value(spec, &body)?;
     let mut digest = String::new();
     if request_id.is_some() {
         body.sort_all_objects();
-        digest = sha256(format!("{verb} {body}"));
-        digest.truncate(16);
+        let mut text = Vec::with_capacity(verb.len() + bytes.len() + 1);
+        text.extend(verb.bytes().chain([b' ']));
+        serde_json::to_writer(&mut text, &body).expect("a JSON value can be written");
+        digest = hex::encode(fingerprint(text).to_be_bytes());
     }
     let wait = Duration::from_millis(wait_ms.as_f64().unwrap_or_default() as u64);
     Ok(Parsed { spec, request, request_id, wait, digest })
@@ -181,8 +183,9 @@ macro_rules! verbs {
         }
 
         impl $crate::verb::Requests for Request {
-            fn specs() -> Vec<&'static $crate::verb::Spec> {
-                vec![$(<$body as $crate::Verb>::spec(),)+]
+            fn specs() -> &'static [&'static $crate::verb::Spec] {
+                static SPECS: std::sync::OnceLock<Vec<&$crate::verb::Spec>> = std::sync::OnceLock::new();
+                SPECS.get_or_init(|| vec![$(<$body as $crate::Verb>::spec(),)+])
             }
 
             fn from_value(spec: &$crate::verb::Spec, body: &serde_json::Value) -> Result<Self, $crate::Refusal> {

@@ -1,20 +1,21 @@
 //! A rate for each agent. The time is an argument, and the cost of a request is known only after it is decided.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use crewbus_protocol::{Code, Name, Refusal, spoken};
+use foldhash::HashMap;
 
 pub struct Allowances {
     per_second: u64,
     burst: Duration,
     /// When each agent's spending so far will have been earned.
-    paid_until: BTreeMap<Name, Duration>,
+    paid_until: HashMap<Name, Duration>,
 }
 
 impl Allowances {
     /// An agent may run ahead of the rate by `burst`.
     pub fn new(per_second: u64, burst: Duration) -> Self {
-        Self { per_second: per_second.max(1), burst, paid_until: BTreeMap::new() }
+        Self { per_second: per_second.max(1), burst, paid_until: HashMap::default() }
     }
 
     pub fn spend(&mut self, name: &Name, amount: u64, now: Duration) {

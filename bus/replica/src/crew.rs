@@ -1,17 +1,17 @@
 //! Each service's own copy of who the agents are and what they may do.
 
-use std::collections::BTreeMap;
-
 use crewbus_protocol::{
     Code, Name, Refusal, Role, RunId,
     between::{Caller, Change, News},
     verb::Spec,
 };
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Crew {
-    agents: BTreeMap<Name, Standing>,
+    /// In the order in which they were learned, so that every replica iterates alike.
+    agents: IndexMap<Name, Standing, foldhash::fast::RandomState>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

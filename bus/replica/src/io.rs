@@ -10,6 +10,8 @@ use crewbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::Answers;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// Never goes back. It may stand still while the machine sleeps.
@@ -78,13 +80,18 @@ pub enum Input<R> {
         id: u64,
         result: Result<Vec<Stored>, String>,
     },
+    /// The result of the `Recall` with this id.
+    Recalled {
+        id: u64,
+        result: Result<Answers, String>,
+    },
     /// A `Probe` found nobody.
     NoLeader,
     /// A connection broke or came back, so messages may have been lost.
     Disturbed,
 }
 
-/// The driver answers each `Append`, `Barrier` and `Read`, if only to say that it timed out.
+/// The driver answers each `Append`, `Barrier`, `Read` and `Recall`, if only to say that it timed out.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     /// Store a record, if the last one on this service's subject is still `expected`.
@@ -101,6 +108,11 @@ pub enum Output {
     Read {
         id: u64,
         service: ServiceName,
+        after: u64,
+    },
+    /// Read the answers in this service's first record after `after`, or in the base that has taken its place.
+    Recall {
+        id: u64,
         after: u64,
     },
     Probe,
@@ -127,6 +139,8 @@ pub enum Output {
         message: Peer,
     },
     Beacon(Beacon),
+    /// A record is stored at this sequence, for whoever follows the log.
+    Stored(u64),
     /// Put these in the index, which is then complete up to `seq`.
     Finished {
         seq: u64,

@@ -23,6 +23,7 @@ mod timers;
 
 pub use allowances::Allowances;
 pub use crew::Crew;
+pub use dedup::Answers;
 pub use finished::{Finished, Index, MemoryIndex, page};
 pub use io::{Beacon, Input, Now, Output, Peer, Request, Stored, Written};
 pub use replica::{Fault, Replica, Settings};

@@ -74,7 +74,7 @@ pub enum Entry<Event> {
     },
 }
 
-/// An event, with whom it concerns.
+/// An event, with whom it concerns. [`logged`] relies on the order of the fields.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fact<Event> {
     pub ts: Timestamp,
@@ -92,21 +92,17 @@ pub struct Fact<Event> {
 impl<Event: Serialize> Fact<Event> {
     /// The JSON of a `LoggedEvent`. A cursor is the record's sequence and the fact's place among its facts.
     pub fn logged(&self, service: ServiceName, seq: u64, place: usize) -> String {
-        #[derive(Serialize)]
-        struct Logged<'a, Event> {
-            #[serde(flatten)]
-            event: &'a Event,
-            cursor: String,
-            ts: Timestamp,
-            agent_id: &'a str,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            acted_by: Option<&'a Name>,
-            service: ServiceName,
-        }
-        let Self { ts, agent_id, acted_by, event, .. } = self;
-        let cursor = format!("{seq}.{place}");
-        to_json(&Logged { event, cursor, ts: *ts, agent_id, acted_by: acted_by.as_ref(), service })
+        logged(&to_json(self), service, seq, place)
     }
+}
+
+/// [`Fact::logged`], from the fact's JSON. A quote in a string is escaped, so only a field's name matches a search.
+pub(crate) fn logged(fact: &str, service: ServiceName, seq: u64, place: usize) -> String {
+    let (byline, event) = fact.split_once(r#","event":"#).expect("a fact ends in its event");
+    let private = [r#","audience":"#, r#","trace":"#].into_iter().find_map(|field| byline.find(field));
+    let (byline, event) = (&byline["{".len()..private.unwrap_or(byline.len())], &event[..event.len() - "}}".len()]);
+    let cursor = format!("{seq}.{place}");
+    [event, r#","cursor":""#, &cursor, r#"","#, byline, r#","service":""#, service.as_str(), r#""}"#].concat()
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {

@@ -8,13 +8,14 @@ use crewbus_protocol::{
     limits::{self, Quotas},
     verb::Spec,
 };
+use serde_json::value::RawValue;
 
 use crate::{
     Index, Input, Now, Output, Service,
     leader::{Leader, Lost, Turn},
     record::{FORMAT, to_json},
     standby::Standby,
-    state::{Head, State},
+    state::{Head, Snapshot, State},
 };
 
 /// The pace of beacons, probes and resends. The driver calls [`Replica::advance`] at least this often.
@@ -36,7 +37,7 @@ pub struct Settings {
     pub quotas: Quotas,
     /// A batch closes at this size.
     pub batch_bytes: usize,
-    /// A snapshot is due after this much ledger, or four times the last snapshot's size if that is more. So snapshots
+    /// A snapshot is due after this much ledger, or three times the last snapshot's size if that is more. So snapshots
     /// cost a fixed share of the writes, and a start replays little more than the live state.
     pub snapshot_bytes: usize,
 }
@@ -63,6 +64,13 @@ impl<S> Core<S> {
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    /// `state` must be as of the head.
+    pub fn save_snapshot(&mut self, state: Box<RawValue>) {
+        let text = to_json(&Snapshot { format: FORMAT, head: self.head.clone(), state });
+        (self.head.bytes_since_snapshot, self.head.snapshot_bytes) = (0, text.len());
+        self.outputs.push(Output::Snapshot { seq: self.head.seq, text });
     }
 
     pub fn read(&mut self, service: ServiceName, after: u64) -> u64 {
@@ -155,6 +163,15 @@ impl<S: Service> Replica<S> {
             Role::Deposed => Duration::MAX,
         };
         at.min(now.steady + TICK)
+    }
+
+    /// Before a stop: has a leader that has stored everything take a snapshot, if that would spare the next start much.
+    pub fn snapshot(&mut self) {
+        let Head { bytes_since_snapshot, snapshot_bytes, .. } = self.core.head;
+        let is_worth_it = bytes_since_snapshot > self.core.settings.snapshot_bytes.max(snapshot_bytes) / 8;
+        if self.is_leading() && self.is_settled() && is_worth_it {
+            self.core.save_snapshot(self.core.state.to_raw());
+        }
     }
 
     pub fn take_outputs(&mut self) -> Vec<Output> {

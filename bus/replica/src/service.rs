@@ -1,6 +1,6 @@
 //! What a service implements, and what it is given.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, Role, RunId, ServiceName, Timestamp, Verb,
@@ -98,7 +98,11 @@ impl<S> Reply<S> {
 
     /// A reply made from the state as this decision's events leave it.
     pub fn after<T: Serialize>(read: impl FnOnce(&S, &Finished) -> Result<T, Refusal> + 'static) -> Self {
-        let render = move |service: &S, finished: &Finished| read(service, finished).map(|result| success(&result));
+        Self::rendered(move |service, finished| read(service, finished).map(|result| success(&result)))
+    }
+
+    /// As [`Self::after`], for a reply that borrows from the state and so makes its own JSON.
+    pub fn rendered(render: impl FnOnce(&S, &Finished) -> Result<String, Refusal> + 'static) -> Self {
         Self { body: Body::AfterApply(Box::new(render)), grant: None }
     }
 
@@ -122,7 +126,7 @@ impl<S> From<Reply<S>> for Result<Outcome<S>, Refusal> {
 pub struct Effects<Timer> {
     pub(crate) finished: Vec<(String, String)>,
     pub(crate) timers: Vec<(Timer, Option<When>)>,
-    pub(crate) woken: Vec<String>,
+    pub(crate) woken: Vec<Cow<'static, str>>,
 }
 
 impl<Timer> Default for Effects<Timer> {
@@ -147,8 +151,8 @@ impl<Timer> Effects<Timer> {
     }
 
     /// Decides again, oldest first, the requests that wait on `key`.
-    pub fn wake(&mut self, key: impl ToString) {
-        self.woken.push(key.to_string());
+    pub fn wake(&mut self, key: impl Into<Cow<'static, str>>) {
+        self.woken.push(key.into());
     }
 }
 
@@ -243,17 +247,17 @@ impl<S: Service> Context<'_, S> {
 
     /// Records a public event of the caller's doing.
     pub fn record(&mut self, event: S::Event) {
-        self.push(self.me().to_string(), None, event);
+        self.push(self.me().as_str().to_owned(), None, event);
     }
 
     /// Records a public event under the agent that it concerns.
-    pub fn record_for(&mut self, agent_id: impl ToString, event: S::Event) {
-        self.push(agent_id.to_string(), None, event);
+    pub fn record_for(&mut self, agent_id: impl AsRef<str>, event: S::Event) {
+        self.push(agent_id.as_ref().to_owned(), None, event);
     }
 
     /// Records an event that only `audience` and the Chief may see.
     pub fn record_private(&mut self, agent_id: &Name, audience: Vec<Name>, event: S::Event) {
-        self.push(agent_id.to_string(), Some(audience), event);
+        self.push(agent_id.as_str().to_owned(), Some(audience), event);
     }
 
     fn push(&mut self, agent_id: String, audience: Option<Vec<Name>>, event: S::Event) {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crewbus_protocol::{ServiceName, sha256};
+use crewbus_protocol::{ServiceName, fingerprint, sha256};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     Crew, Effects, Fault, Service, Stored,
-    dedup::{Answer, Dedup, Pending},
+    dedup::{Dedup, Pending},
     outbox::Outbox,
     record::{Entry, read_versioned},
 };
@@ -51,7 +52,12 @@ impl<S: Service> State<S> {
         let Snapshot { head, mut state, .. } =
             read_versioned(snapshot, || "a snapshot".into(), |snapshot: &Snapshot<Self>| snapshot.format)?;
         state.service.reindex();
+        state.dedup.reindex();
         Ok((state, Head { snapshot_bytes: snapshot.len(), ..head }))
+    }
+
+    pub fn to_raw(&self) -> Box<RawValue> {
+        to_raw_value(self).expect("state is plain data with string keys")
     }
 
     pub fn apply(&mut self, entry: &Entry<S::Event>, effects: &mut Effects<S::Timer>) {
@@ -66,10 +72,8 @@ impl<S: Service> State<S> {
                 self.dedup.pending.insert(ticket.clone(), Pending { digest: digest.clone(), asker: asker.clone() });
             }
             Entry::Settled { ticket } => _ = self.dedup.pending.remove(ticket),
-            Entry::Answered { ticket, digest, reply, grant, at_ms } => {
-                let answer = Answer { digest: digest.clone(), reply: reply.clone(), grant: *grant };
-                self.dedup.remember(ticket, answer, *at_ms);
-            }
+            // Where an answer is stored is known only once its record is made.
+            Entry::Answered { .. } => {}
             Entry::Told { to, tell } => self.outboxes.entry(*to).or_default().push(tell.clone()),
             Entry::Acked { to, n } => self.outboxes.entry(*to).or_default().ack(*n),
             Entry::Heard { from, n } => _ = self.heard.insert(*from, *n),
@@ -85,7 +89,12 @@ impl<S: Service> State<S> {
             return Err(Fault::Damaged { what: format!("record {}", stored.seq), why });
         }
         let mut effects = Effects::default();
-        record.entries.iter().for_each(|entry| self.apply(entry, &mut effects));
+        for entry in &record.entries {
+            self.apply(entry, &mut effects);
+            if let Entry::Answered { ticket, at_ms, .. } = entry {
+                self.dedup.remember(ticket, fingerprint(ticket), head.seq, *at_ms);
+            }
+        }
         let has_news = record.entries.iter().any(|entry| matches!(entry, Entry::Announced(_)));
         head.advance(stored.seq, &stored.text, record.epoch, has_news);
         Ok(effects.finished)

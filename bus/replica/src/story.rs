@@ -167,6 +167,10 @@ impl<S: Service> Story<S> {
             Output::Read { id, service, after } => {
                 return Some(Input::Read { id, result: Ok(self.records(service, after).cloned().collect()) });
             }
+            Output::Recall { id, after } => {
+                let record = self.records(S::NAME, after).next().expect("an answer is in a record");
+                return Some(Input::Recalled { id, result: Ok(record.answers().expect("the ledger is sound")) });
+            }
             Output::Probe => return Some(Input::NoLeader),
             Output::Peer { to, message: Peer::Tells { first, tells, .. } } => {
                 let seen = self.tells_seen.entry(to).or_default();
@@ -185,7 +189,11 @@ impl<S: Service> Story<S> {
                 );
             }
             Output::Finished { items, .. } => self.index.extend(items),
-            Output::Listen(_) | Output::Beacon(_) | Output::Peer { .. } | Output::Snapshot { .. } => {}
+            Output::Listen(_)
+            | Output::Beacon(_)
+            | Output::Stored(_)
+            | Output::Peer { .. }
+            | Output::Snapshot { .. } => {}
             Output::Deposed => unreachable!("a story has one leader at a time"),
         }
         None

@@ -1,18 +1,20 @@
 //! Counts by key.
 
-use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use foldhash::HashMap;
 
 /// A key whose count falls to zero is forgotten, so two tallies of the same things are equal.
 #[derive(Debug, PartialEq)]
-pub struct Tally<K>(BTreeMap<K, usize>);
+pub struct Tally<K: Eq + Hash>(HashMap<K, usize>);
 
-impl<K> Default for Tally<K> {
+impl<K: Eq + Hash> Default for Tally<K> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(HashMap::default())
     }
 }
 
-impl<K: Ord + Clone> Tally<K> {
+impl<K: Eq + Hash + Clone> Tally<K> {
     pub fn of(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }

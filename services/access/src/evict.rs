@@ -9,9 +9,12 @@ use anyhow::Result;
 use crewbus_nats::{CREW_ACCOUNT, Client, Links, Stream};
 use crewbus_protocol::{ServiceName, access::List};
 use crewbus_replica::Beacon;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, sleep, timeout},
+};
 
 /// A connection that was admitted just before a revocation may take this long to appear in the broker's list.
 const STRAGGLERS: Duration = Duration::from_secs(4);
@@ -24,7 +27,10 @@ pub async fn watch(links: Links, stream: Stream) -> Result<()> {
     let access = links.client(&stream.workspace, ServiceName::Access).await?;
     let mut beacons = links.ledger.subscribe(stream.beside("beacon", ServiceName::Access)).await?;
     let (mut swept, mut again) = (None, None);
-    while let Some(beacon) = beacons.next().await {
+    while let Some(mut beacon) = beacons.next().await {
+        while let Some(Some(newer)) = unconstrained(beacons.next()).now_or_never() {
+            beacon = newer;
+        }
         let news = serde_json::from_slice::<Beacon>(&beacon.payload)?.news;
         let is_fresh = swept < Some(news);
         if is_fresh || again.is_some_and(|at| Instant::now() >= at) {
@@ -32,6 +38,8 @@ pub async fn watch(links: Links, stream: Stream) -> Result<()> {
                 Ok(()) => (swept, again) = (Some(news), is_fresh.then(|| Instant::now() + STRAGGLERS)),
                 Err(error) => tracing::warn!("revoked connections could not be closed yet: {error:#}"),
             }
+            // While many tokens are being issued, one sweep serves for all the beacons of a moment.
+            sleep(GATHER).await;
         }
     }
     Ok(())

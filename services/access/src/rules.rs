@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
+    ops::Bound,
 };
 
 use crewbus_protocol::{
@@ -95,9 +96,10 @@ impl Service for Access {
             },
             Request::Whoami(_) => cx.me().clone(),
             Request::List(list) => {
-                let after = list.cursor.as_deref().unwrap_or_default();
-                let names = self.holders.keys().skip_while(|name| name.as_str() <= after);
-                let (members, cursor) = page(names.map(|name| (name, self.member(name))));
+                let after = list.cursor.as_deref().map(str::parse::<Name>).transpose();
+                let after = after.map_err(|why| Refusal::invalid("cursor", why))?;
+                let names = self.holders.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+                let (members, cursor) = page(names.map(|(name, _)| (name, self.member(name))));
                 return Reply::of(&Members { members, cursor }).into();
             }
         };

@@ -11,6 +11,7 @@ use crewbus_replica::{Effects, When};
 
 use crate::{
     BOARD, RESERVATION, Tasks, Timer, WORK,
+    lanes::Behind,
     tasks::{Entry, Obstacle, Reservation},
 };
 
@@ -48,13 +49,15 @@ impl Tasks {
                 });
                 fx.disarm(Timer::Reservation(task_id.clone()));
             }
-            Event::TaskWaitsForFiles { task_id, .. } => self.update(task_id, fx, |entry| entry.wait_noted = true),
+            Event::TaskWaitsForFiles { task_id, resource, .. } => {
+                self.update(task_id, fx, |entry| entry.behind = Behind::of(&entry.task.files, resource));
+            }
             Event::TaskFilesFreed { task_id } => self.update(task_id, fx, |entry| entry.obstacle = None),
             Event::TaskClaimed { task_id, fence, holder, run, ttl_ms } => {
                 self.last_fence = self.last_fence.max(*fence);
                 self.update(task_id, fx, |entry| {
                     assert!(entry.task.holder.is_none(), "{task_id} was claimed twice");
-                    (entry.reservation, entry.run, entry.wait_noted) = (None, run.clone(), false);
+                    (entry.reservation, entry.run, entry.behind) = (None, run.clone(), None);
                     entry.authors.insert(holder.clone());
                     let task = &mut entry.task;
                     (task.state, task.holder, task.fence) = (TaskState::Claimed, Some(holder.clone()), Some(*fence));
@@ -152,7 +155,7 @@ impl Tasks {
             revoked: false,
             authors: BTreeSet::new(),
             obstacle: None,
-            wait_noted: false,
+            behind: None,
             stranded_by: BTreeSet::new(),
         };
         self.index.add(&entry);
@@ -164,7 +167,7 @@ impl Tasks {
     fn update(&mut self, id: &TaskId, fx: &mut Effects<Timer>, change: impl FnOnce(&mut Entry)) {
         let entry = self.live.get_mut(id).expect("events name unfinished tasks");
         self.index.remove(entry);
-        let (before, had_grant) = (entry.task.state, entry.grant().is_some());
+        let (before, was_in_the_way) = (entry.task.state, entry.grant().is_some() || entry.obstacle.is_some());
         change(entry);
         let task = &mut entry.task;
         if matches!(task.state, TaskState::Blocked | TaskState::Ready) {
@@ -174,7 +177,7 @@ impl Tasks {
         if task.state != before {
             entry.since = self.version;
         }
-        if entry.grant().is_none() && (had_grant || entry.task.state == TaskState::Ready) {
+        if entry.grant().is_none() && (was_in_the_way || entry.task.state == TaskState::Ready) {
             fx.wake(WORK);
         }
         match entry.running_deadline() {
@@ -189,6 +192,9 @@ impl Tasks {
     fn finish(&mut self, id: &TaskId, state: TaskState, fx: &mut Effects<Timer>) {
         let entry = self.live.remove(id).expect("events name unfinished tasks");
         self.index.remove(&entry);
+        if entry.obstacle.is_some() {
+            fx.wake(WORK);
+        }
         let task = Task { state, ..entry.task };
         task.waits_for.iter().for_each(|blocker| self.index.unlink(id, blocker));
         for dependent in self.index.dependents.get(id).cloned().unwrap_or_default() {

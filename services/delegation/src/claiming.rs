@@ -11,7 +11,8 @@ use crewbus_replica::{Outcome, Reply};
 
 use crate::{
     BOARD, Cx, Decided, Tasks, WORK,
-    tasks::{Entry, Lane, Reservation},
+    lanes::Lane,
+    tasks::{Entry, Reservation, Taken},
 };
 
 fn lease_is_down() -> Refusal {
@@ -59,9 +60,9 @@ impl Tasks {
             );
         }
         // A remembered obstacle may be a moment out of date, so a caller who will not wait gets to ask lease itself.
-        let obstacle = entry.obstacle.as_ref().filter(|obstacle| cx.can_wait || obstacle.ticket == cx.ticket);
-        let by_task = self.files_taken(task).and_then(|(other, resource)| Some((other.grant()?.0, resource)));
-        if let Some((holder, resource)) = by_task.or(obstacle.map(|obstacle| (&obstacle.holder, &obstacle.resource))) {
+        let has_asked = entry.obstacle.as_ref().is_some_and(|obstacle| obstacle.ticket == cx.ticket);
+        let is_certain = |taken: &Taken| taken.held_for.is_some() || cx.can_wait || has_asked;
+        if let Some(Taken { resource, holder, .. }) = self.taken(&task.files).next().filter(is_certain) {
             let message = format!("{id} needs {resource}, which is leased to {holder}; wait or pick other work");
             return Err(Code::LeaseHeld.because(message).with("holder", holder).with("resource", resource));
         }
@@ -72,13 +73,12 @@ impl Tasks {
         let lanes_of =
             |to: Option<Name>| self.index.lanes.range((to.clone(), None)..).take_while(move |(lane, _)| lane.0 == to);
         let lanes = lanes_of(None).chain(lanes_of(Some(cx.me().clone()))).filter(|(lane, _)| serves(lane, repository));
-        let mut held_up = false;
-        let firsts = lanes.filter_map(|(_, tasks)| {
-            tasks.values().map(|id| &self.live[id]).find(|entry| {
-                let free = self.files_are_free(entry, cx);
-                let needs_lease = free && cx.memory.lease_is_silent && !entry.task.files.is_empty();
+        let (mut held_up, lease_is_silent) = (false, cx.memory.lease_is_silent);
+        let firsts = lanes.filter_map(|(_, queue)| {
+            self.startable(queue, |entry, taken| stand_back(entry, taken, cx)).find(|entry| {
+                let needs_lease = lease_is_silent && !entry.task.files.is_empty();
                 held_up |= needs_lease;
-                free && !needs_lease
+                !needs_lease
             })
         });
         match firsts.min_by_key(|entry| entry.urgency()) {
@@ -95,23 +95,6 @@ impl Tasks {
                     .because(format!("{me} can start none of the {open}; use --wait, or see `crewbus status`")))
             }
         }
-    }
-
-    /// Also records, once, that a task has had to stand back for another.
-    fn files_are_free(&self, entry: &Entry, cx: Cx) -> bool {
-        let Some((other, resource)) = self.files_taken(&entry.task) else { return entry.obstacle.is_none() };
-        if !entry.wait_noted
-            && let Some((holder, _)) = other.grant()
-        {
-            let (task_id, held_for) = (entry.task.id.clone(), other.task.id.clone());
-            cx.record(Event::TaskWaitsForFiles {
-                task_id,
-                resource: resource.clone(),
-                holder: holder.clone(),
-                held_for,
-            });
-        }
-        false
     }
 
     fn start(&self, entry: &Entry, claim: &Claim, run: Option<RunId>, cx: Cx) -> Decided {
@@ -171,6 +154,11 @@ impl Tasks {
             unreserve(entry, cx);
         }
     }
+}
+
+fn stand_back(entry: &Entry, Taken { resource, holder, held_for }: Taken, cx: Cx) {
+    let (task_id, resource, holder) = (entry.task.id.clone(), resource.clone(), holder.clone());
+    cx.record(Event::TaskWaitsForFiles { task_id, resource, holder, held_for: held_for.cloned() });
 }
 
 /// Gives up the task's reservation, if it has one, and lets the claim look again.

@@ -10,6 +10,7 @@ mod apply;
 mod attempts;
 mod claiming;
 mod graph;
+mod lanes;
 mod steering;
 mod tasks;
 #[cfg(test)]

@@ -3,15 +3,18 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    slice,
 };
 
 use crewbus_protocol::{
-    Code, Fence, Name, Priority, Refusal, Repository, Resource, RunId, TaskId, Timestamp,
+    Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp,
     resource::ResourceIndex,
     task::{Commit, Task, TaskState},
 };
 use crewbus_replica::{Finished, Tally};
 use serde::{Deserialize, Serialize};
+
+use crate::lanes::{Behind, Lane, Queue, Urgency};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tasks {
@@ -42,8 +45,8 @@ pub(crate) struct Entry {
     pub authors: BTreeSet<Name>,
     /// A lease that is no task's stands in the way.
     pub obstacle: Option<Obstacle>,
-    /// Its wait for another task's files is on record.
-    pub wait_noted: bool,
+    /// What was in its way when a claim last passed over it.
+    pub behind: Option<Behind>,
     /// The canceled tasks that it waits for.
     pub stranded_by: BTreeSet<TaskId>,
 }
@@ -65,21 +68,19 @@ pub(crate) struct Obstacle {
     pub ticket: String,
 }
 
-/// Ready tasks that the same workers may take.
-pub(crate) type Lane = (Option<Name>, Option<Repository>);
-/// The most urgent sorts first, and then the oldest.
-pub(crate) type Urgency = (Reverse<Priority>, u64);
-
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Indexes {
     /// The tasks that wait for each task.
     pub dependents: BTreeMap<TaskId, BTreeSet<TaskId>>,
-    pub lanes: BTreeMap<Lane, BTreeMap<Urgency, TaskId>>,
+    pub lanes: BTreeMap<Lane, Queue>,
     pub by_state: BTreeMap<(TaskState, u64, u64), TaskId>,
     pub counts: Tally<TaskState>,
     pub by_delegator: Tally<Name>,
     /// The files of attempts and reservations. With it, a task that would only be refused is never offered to lease.
     pub files: ResourceIndex<TaskId>,
+    /// The resources of obstacles, under the task that ran into each. They spare other tasks the same trip.
+    pub obstacles: ResourceIndex<TaskId>,
+    pub obstructed: BTreeSet<TaskId>,
     pub by_fence: BTreeMap<Fence, TaskId>,
     pub by_holder: BTreeSet<(Name, Fence)>,
     pub reserved: BTreeSet<TaskId>,
@@ -116,7 +117,11 @@ impl Indexes {
         self.counts.add(state);
         self.by_delegator.add(&entry.task.delegator);
         if let Some(lane) = entry.lane() {
-            self.lanes.entry(lane).or_default().insert(entry.urgency(), id.clone());
+            self.lanes.entry(lane).or_default().insert(entry.urgency(), id, entry.behind.as_ref());
+        }
+        if let Some(obstacle) = &entry.obstacle {
+            self.obstacles.insert(id, slice::from_ref(&obstacle.resource));
+            self.obstructed.insert(id.clone());
         }
         if let Some((holder, fence)) = entry.grant() {
             self.files.insert(id, files);
@@ -135,7 +140,7 @@ impl Indexes {
         if let Some(lane) = entry.lane()
             && let Some(tasks) = self.lanes.get_mut(&lane)
         {
-            tasks.remove(&entry.urgency());
+            tasks.remove(entry.urgency(), entry.behind.as_ref());
             if tasks.is_empty() {
                 self.lanes.remove(&lane);
             }
@@ -144,6 +149,10 @@ impl Indexes {
             self.files.remove(id, files);
             self.by_fence.remove(&fence);
             self.by_holder.remove(&(holder.clone(), fence));
+        }
+        if let Some(obstacle) = &entry.obstacle {
+            self.obstacles.remove(id, slice::from_ref(&obstacle.resource));
+            self.obstructed.remove(id);
         }
         self.reserved.remove(id);
         self.stranded.remove(id);
@@ -200,9 +209,47 @@ impl Tasks {
         self.index.by_state.range((state, 0, 0)..=(state, u64::MAX, u64::MAX)).map(|(_, id)| &self.live[id])
     }
 
-    /// Another task's attempt that has one of this task's files.
-    pub(crate) fn files_taken<'a>(&'a self, task: &'a Task) -> Option<(&'a Entry, &'a Resource)> {
-        let mut others = self.index.files.overlapping(&task.files).filter(|(id, _)| **id != task.id);
-        others.next().map(|(id, resource)| (&self.live[id], resource))
+    /// What is known to overlap these files: other tasks' attempts first, and then leases that are no task's.
+    pub(crate) fn taken<'a>(&'a self, files: &'a [Resource]) -> impl Iterator<Item = Taken<'a>> {
+        let by_tasks = self.index.files.overlapping(files).filter_map(|(id, resource)| {
+            Some(Taken { resource, holder: self.live[id].grant()?.0, held_for: Some(id) })
+        });
+        by_tasks.chain(self.index.obstacles.overlapping(files).filter_map(|(id, resource)| {
+            Some(Taken { resource, holder: &self.live[id].obstacle.as_ref()?.holder, held_for: None })
+        }))
     }
+
+    /// The tasks of a queue that could start now, most urgent first. `passed` hears of those that newly stand back.
+    pub(crate) fn startable<'a>(
+        &'a self,
+        queue: &'a Queue,
+        mut passed: impl FnMut(&Entry, Taken),
+    ) -> impl Iterator<Item = &'a Entry> {
+        let mut walk = queue.walk();
+        let is_in_force = |behind: &Behind| match behind {
+            Behind::Own(own) => self.taken(slice::from_ref(own)).next().is_some(),
+            Behind::Above(above) => self.taken(slice::from_ref(above)).any(|taken| taken.resource.covers(above)),
+        };
+        std::iter::from_fn(move || {
+            loop {
+                let entry = &self.live[walk.next()?];
+                if entry.behind.as_ref().is_some_and(is_in_force) {
+                    continue;
+                }
+                entry.behind.iter().for_each(|behind| walk.call_up(behind, entry.urgency()));
+                match self.taken(&entry.task.files).next() {
+                    Some(taken) if entry.obstacle.is_none() => passed(entry, taken),
+                    Some(_) => {}
+                    None => return Some(entry),
+                }
+            }
+        })
+    }
+}
+
+/// A resource that a ready task cannot have yet.
+pub(crate) struct Taken<'a> {
+    pub resource: &'a Resource,
+    pub holder: &'a Name,
+    pub held_for: Option<&'a TaskId>,
 }

@@ -367,3 +367,50 @@ fn a_task_still_fits_in_a_reply_after_many_long_reasons() {
     let claimed = bus.call("ana", "claim", json!({}));
     assert_eq!((summary(&claimed).as_str(), claimed.to_string().len() < 300_000), ("t-1 claimed", true));
 }
+
+#[test]
+fn a_claim_gets_the_task_that_a_plain_scan_would_pick() {
+    let paths = ["a", "a/x.rs", "a/y.rs", "a/*.rs", "b/x.rs", "**/x.rs", "lock.txt", "c.md"];
+    let resource = |path: &str| format!("file:r/{path}").parse::<crewbus_protocol::Resource>().unwrap();
+    for seed in 0..8 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let files: Vec<Vec<_>> =
+            (0..16).map(|_| (0..rng.usize(1..=2)).map(|_| resource(rng.choice(paths).unwrap())).collect()).collect();
+        let mut bus = bus(&files.iter().map(|files| json!({ "files": files })).collect::<Vec<_>>());
+        let (mut ready, mut held, mut fence) = (Vec::from_iter(0..files.len()), Vec::<usize>::new(), 0);
+        while !ready.is_empty() {
+            let meet = |a: usize, b: usize| files[a].iter().any(|own| files[b].iter().any(|other| own.overlaps(other)));
+            let expected = ready.iter().position(|task| !held.iter().any(|other| meet(*task, *other)));
+            let claim = bus.begin("ana", "claim", json!({}));
+            if let Some(place) = expected {
+                let id = format!("t-{}", ready[place] + 1);
+                fence += 1;
+                leased(&mut bus, &id, fence);
+                assert_eq!(summary(&bus.reply(&claim)), format!("{id} claimed"), "seed {seed}");
+                held.push(ready.remove(place));
+            } else {
+                assert_eq!(summary(&bus.reply(&claim)), "nothing_ready", "seed {seed}");
+                let id = format!("t-{}", held.swap_remove(rng.usize(..held.len())) + 1);
+                assert_eq!(bus.outcome("chief", "cancel", json!({ "id": id })), "ok");
+            }
+        }
+    }
+}
+
+#[test]
+fn tasks_behind_one_lease_ask_about_it_once_and_all_go_on_when_it_ends() {
+    let mut bus = bus(&vec![json!({ "files": ["file:r/a.rs"] }); 3]);
+    let claim = bus.begin("ana", "claim", json!({ "wait_ms": 2000 }));
+    let (resource, holder) = ("file:r/a.rs".parse().unwrap(), "bo".parse().unwrap());
+    let task_id = "t-1".parse::<crewbus_protocol::TaskId>().unwrap();
+    bus.tell(ServiceName::Lease, Tell::FilesHeld { task_id: task_id.clone(), attempt: Fence(1), resource, holder });
+    assert_eq!(bus.told().len(), 1);
+    assert_eq!(
+        bus.call("ana", "why", json!({ "id": "t-3" }))["reasons"],
+        json!(["it needs a.rs, which is leased to bo"])
+    );
+    assert!(!is_idle(&mut bus));
+    bus.call("chief", "cancel", json!({ "id": task_id }));
+    leased(&mut bus, "t-2", 2);
+    assert_eq!(summary(&bus.reply(&claim)), "t-2 claimed");
+}

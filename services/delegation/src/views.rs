@@ -5,12 +5,18 @@ use std::{collections::BTreeSet, ops::Bound};
 use crewbus_protocol::{
     Refusal, TaskId, count,
     delegation::{self, Board, Card, List, Reasons, TaskReply, Watch},
+    error::success,
     shorten, spoken,
     task::{Submission, Task, TaskState},
 };
 use crewbus_replica::{Outcome, Reply, page};
+use serde_json::value::RawValue;
 
-use crate::{BOARD, Cx, Decided, Tasks, Timer, claiming::serves, tasks::Entry};
+use crate::{
+    BOARD, Cx, Decided, Tasks, Timer,
+    claiming::serves,
+    tasks::{Entry, Taken, not_found},
+};
 
 const CARDS: usize = 100;
 const NOTE_CHARS: usize = 300;
@@ -20,7 +26,13 @@ const BLOCKERS_TOLD: usize = 20;
 /// The task as the decision leaves it.
 pub(crate) fn task_reply(id: &TaskId) -> Decided {
     let id = id.clone();
-    Reply::after(move |tasks: &Tasks, finished| Ok(TaskReply { task: tasks.lookup(&id, finished)? })).into()
+    Reply::rendered(move |tasks: &Tasks, finished| match tasks.live.get(&id) {
+        Some(entry) => Ok(success(&TaskReply { task: &entry.task })),
+        None => {
+            Ok(success(&TaskReply { task: finished.get::<Box<RawValue>>(id.as_str())?.ok_or_else(|| not_found(&id))? }))
+        }
+    })
+    .into()
 }
 
 fn needs_review(entry: &Entry) -> Option<&String> {
@@ -73,6 +85,9 @@ impl Tasks {
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
         let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.state.is_open());
         let count_of = |state| self.index.counts.of(state) + self.finished.get(state).unwrap_or(&0);
+        // A paused agent's tasks wait for the Chief. One whose files another task has moves when that task does.
+        let is_paused = |to: &Option<_>| to.as_ref().is_some_and(|to| cx.crew.is_paused(to));
+        let is_offered = |entry: &Entry| entry.task.state == TaskState::Ready && !is_paused(&entry.task.to);
         let mut board = Board {
             version: self.version,
             tasks: TaskState::ALL.iter().map(|state| (*state, count_of(state))).collect(),
@@ -83,19 +98,11 @@ impl Tasks {
             stuck: cards(&mut given_up.chain(stranded)),
             wants_any_worker: false,
             wants_workers: BTreeSet::new(),
-            waits_for_lease: false,
+            waits_for_lease: self.index.obstructed.iter().map(|id| &self.live[id]).filter(is_here).any(is_offered),
         };
-        // A paused agent's tasks wait for the Chief. One whose files another task has moves when that task does.
-        for ((to, _), ids) in self.index.lanes.iter().filter(|(lane, _)| serves(lane, repository.as_ref())) {
-            if to.as_ref().is_some_and(|to| cx.crew.is_paused(to)) {
-                continue;
-            }
-            let mut free =
-                ids.values().map(|id| &self.live[id]).filter(|entry| self.files_taken(&entry.task).is_none());
-            let startable = free.any(|entry| {
-                board.waits_for_lease |= entry.obstacle.is_some();
-                entry.obstacle.is_none()
-            });
+        let lanes = self.index.lanes.iter().filter(|(lane, _)| serves(lane, repository.as_ref()));
+        for ((to, _), queue) in lanes.filter(|((to, _), _)| !is_paused(to)) {
+            let startable = self.startable(queue, |_, _| {}).next().is_some();
             match to {
                 Some(to) if startable && board.wants_workers.len() < CARDS => {
                     _ = board.wants_workers.insert(to.clone())
@@ -164,12 +171,12 @@ impl Tasks {
                 task.attempts
             ),
             (None, _) if task.state != TaskState::Ready => return None,
-            (None, _) => match (self.files_taken(task), &entry.obstacle, &task.to) {
-                (Some((other, resource)), ..) => {
-                    format!("it needs {resource}, which {} has until its verdict", other.task.id)
+            (None, _) => match (self.taken(&task.files).next(), &task.to) {
+                (Some(Taken { resource, held_for: Some(other), .. }), _) => {
+                    format!("it needs {resource}, which {other} has until its verdict")
                 }
-                (_, Some(obstacle), _) => {
-                    format!("it needs {}, which is leased to {}", obstacle.resource, obstacle.holder)
+                (Some(Taken { resource, holder, .. }), _) => {
+                    format!("it needs {resource}, which is leased to {holder}")
                 }
                 (.., Some(to)) if cx.crew.is_paused(to) => {
                     format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")

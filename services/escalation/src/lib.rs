@@ -90,7 +90,7 @@ impl Desk {
         let mut escalation = self.open.remove(&id.to_string()).expect("only an open escalation is closed");
         change(&mut escalation);
         effects.finish(id, &escalation);
-        effects.wake(id);
+        effects.wake(id.to_string());
     }
 }
 

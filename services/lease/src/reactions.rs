@@ -26,7 +26,7 @@ impl Leases {
             }
         }
         // Its waits are decided again, and refused if it may no longer start anything.
-        self.places_of(&news.name).for_each(|(_, queued)| cx.effects().wake(&queued.ticket));
+        self.places_of(&news.name).for_each(|(_, queued)| cx.effects().wake(queued.ticket.clone()));
     }
 
     pub(crate) fn obey(&self, tell: Tell, cx: Cx) {

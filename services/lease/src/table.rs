@@ -7,7 +7,8 @@ use crewbus_protocol::{
     lease::{Event, Lease, Waiter},
     resource::ResourceIndex,
 };
-use crewbus_replica::{Effects, Tally, When};
+use crewbus_replica::{Effects, When};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Timer;
@@ -36,8 +37,7 @@ pub(crate) struct Queued {
 struct Indexes {
     leases: ByMode<Fence>,
     waiters: ByMode<u64>,
-    by_holder: BTreeSet<(Name, Fence)>,
-    counts: Tally<Name>,
+    by_holder: HashMap<Name, BTreeSet<Fence>>,
     by_waiter: BTreeSet<(Name, u64)>,
     by_task: BTreeMap<TaskId, Fence>,
     by_ticket: BTreeMap<String, u64>,
@@ -95,12 +95,11 @@ impl Leases {
     }
 
     pub(crate) fn held_by(&self, name: &Name) -> impl Iterator<Item = &Lease> {
-        let range = (name.clone(), Fence(0))..=(name.clone(), Fence(u64::MAX));
-        self.index.by_holder.range(range).map(|(_, fence)| &self.held[fence])
+        self.index.by_holder.get(name).into_iter().flatten().map(|fence| &self.held[fence])
     }
 
     pub(crate) fn count_held_by(&self, name: &Name) -> usize {
-        self.index.counts.of(name)
+        self.index.by_holder.get(name).map_or(0, BTreeSet::len)
     }
 
     pub(crate) fn places_of(&self, name: &Name) -> impl Iterator<Item = (u64, &Queued)> {
@@ -149,14 +148,17 @@ impl Leases {
                 self.index.add_waiter(*place, &queued);
                 self.queue.insert(*place, queued);
             }
-            Event::LeaseWaitEnded { place, .. } => {
+            Event::LeaseWaitEnded { place, granted } => {
                 let Queued { ticket, waiter } = self.queue.remove(place).expect("only a waiter leaves the queue");
                 self.index.waiters.mode(waiter.shared).remove(place, &waiter.resources);
                 self.index.by_waiter.remove(&(waiter.agent, *place));
                 self.index.by_ticket.remove(&ticket);
                 self.wanted_places.remove(place);
                 effects.disarm(Timer::Place(*place));
-                self.wake_next(&waiter.resources, effects);
+                // Its lease stands in the way of all who stood behind it.
+                if !granted {
+                    self.wake_next(&waiter.resources, effects);
+                }
             }
             Event::LeaseWanted { task_id, fence, place } => {
                 let tasks = fence.map(|fence| self.wanted_leases.entry(fence).or_default());
@@ -172,10 +174,13 @@ impl Leases {
 
     /// Wakes the waiters whose turn has come now that `freed` is.
     fn wake_next(&self, freed: &[Resource], effects: &mut Effects<Timer>) {
-        for place in self.places_overlapping(freed) {
+        // Of those who want the very same resource to themselves, the first stands in the way of the rest.
+        let ByMode { exclusive, shared } = &self.index.waiters;
+        let firsts = exclusive.owners_of(freed).filter_map(|(_, places)| places.first());
+        for place in firsts.chain(shared.overlapping(freed).map(|(place, _)| place)).copied().collect::<BTreeSet<_>>() {
             let Queued { ticket, waiter } = &self.queue[&place];
             if self.obstacles(&waiter.resources, waiter.shared, Some(place)).next().is_none() {
-                effects.wake(ticket);
+                effects.wake(ticket.clone());
             }
         }
     }
@@ -189,15 +194,16 @@ impl Leases {
 impl Indexes {
     fn add_lease(&mut self, lease: &Lease) {
         self.leases.mode(lease.shared).insert(&lease.fence, &lease.resources);
-        self.counts.add(&lease.holder);
-        self.by_holder.insert((lease.holder.clone(), lease.fence));
+        self.by_holder.entry(lease.holder.clone()).or_default().insert(lease.fence);
         self.by_task.extend(lease.task_id.clone().map(|task_id| (task_id, lease.fence)));
     }
 
     fn remove_lease(&mut self, lease: &Lease) {
         self.leases.mode(lease.shared).remove(&lease.fence, &lease.resources);
-        self.counts.remove(&lease.holder);
-        self.by_holder.remove(&(lease.holder.clone(), lease.fence));
+        if self.by_holder.get_mut(&lease.holder).is_some_and(|fences| fences.remove(&lease.fence) && fences.is_empty())
+        {
+            self.by_holder.remove(&lease.holder);
+        }
         if let Some(task_id) = &lease.task_id {
             self.by_task.remove(task_id);
         }

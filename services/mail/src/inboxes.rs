@@ -104,7 +104,7 @@ impl Mail {
                 self.delivered += 1;
                 self.index.add(self.delivered, &letter);
                 self.letters.insert(self.delivered, letter);
-                to.iter().for_each(|reader| effects.wake(reader));
+                to.iter().for_each(|reader| effects.wake(reader.as_str().to_owned()));
             }
             Event::MessagesRead { reader, message_ids } | Event::MessagesLapsed { reader, message_ids } => {
                 let numbers: Vec<_> = message_ids.iter().flat_map(|id| self.numbers(*id)).collect();

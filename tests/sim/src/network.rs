@@ -25,6 +25,10 @@ pub enum Operation {
         service: ServiceName,
         after: u64,
     },
+    Recall {
+        id: u64,
+        after: u64,
+    },
 }
 
 impl Operation {
@@ -32,6 +36,7 @@ impl Operation {
         Delivery::Input(match *self {
             Self::Write { id, .. } => Input::Written { id, result: Written::Unknown },
             Self::Read { id, .. } => Input::Read { id, result: Err("timed out".to_owned()) },
+            Self::Recall { id, .. } => Input::Recalled { id, result: Err("timed out".to_owned()) },
         })
     }
 }
@@ -43,6 +48,13 @@ pub struct Broker {
     seq: u64,
     pub down_until: Time,
     pub full_until: Time,
+}
+
+impl Broker {
+    fn after(&self, service: ServiceName, seq: u64) -> &[Stored] {
+        let records = self.records.get(&service).map_or(&[][..], Vec::as_slice);
+        &records[records.partition_point(|record| record.seq <= seq)..]
+    }
 }
 
 impl Broker {
@@ -102,6 +114,7 @@ impl World {
             }
             Output::Barrier { id, expected } => self.call_broker(from, Operation::Write { id, expected, text: None }),
             Output::Read { id, service, after } => self.call_broker(from, Operation::Read { id, service, after }),
+            Output::Recall { id, after } => self.call_broker(from, Operation::Recall { id, after }),
             Output::Probe if self.listeners(service).is_empty() => self.send_between(from, from, || Input::NoLeader),
             Output::Listen(listening) => self.nodes[from].listening = listening,
             Output::Reply { to, body } => {
@@ -136,7 +149,11 @@ impl World {
                 self.nodes[from].replica = None;
                 self.after(1, Event::Boot(from));
             }
-            Output::Probe | Output::Finished { .. } | Output::Publish { .. } | Output::Event { .. } => {}
+            Output::Probe
+            | Output::Stored(_)
+            | Output::Finished { .. }
+            | Output::Publish { .. }
+            | Output::Event { .. } => {}
         }
     }
 
@@ -161,9 +178,11 @@ impl World {
             Operation::Write { id, expected, text } => Input::Written { id, result: self.write(own, expected, text) },
             // A replica that answers may be behind, so a page may be short. An empty one is the truth.
             Operation::Read { id, service, after } => {
-                let records = self.broker.records.get(&service).map_or(&[][..], Vec::as_slice);
-                let rest = &records[records.partition_point(|record| record.seq <= after)..];
+                let rest = self.broker.after(service, after);
                 Input::Read { id, result: Ok(rest.iter().take(self.rng.usize(1..40)).cloned().collect()) }
+            }
+            Operation::Recall { id, after } => {
+                Input::Recalled { id, result: Ok(self.broker.after(own, after)[0].answers().unwrap()) }
             }
         };
         if awaited {

@@ -37,6 +37,7 @@ impl<S: Service> AnyReplica for Replica<S> {
             Delivery::Input(Input::Beacon(beacon)) => Input::Beacon(beacon),
             Delivery::Input(Input::Written { id, result }) => Input::Written { id, result },
             Delivery::Input(Input::Read { id, result }) => Input::Read { id, result },
+            Delivery::Input(Input::Recalled { id, result }) => Input::Recalled { id, result },
             Delivery::Input(Input::NoLeader) => Input::NoLeader,
             Delivery::Input(Input::Disturbed) => Input::Disturbed,
             Delivery::Input(Input::Request(_)) => unreachable!("requests arrive as text"),

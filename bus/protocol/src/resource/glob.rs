@@ -64,6 +64,13 @@ impl Glob {
         segments.map(|segment| if let Segment::Name(tokens) = segment { tokens.len() } else { 1 }).sum()
     }
 
+    /// The last characters that all its alternatives have, backwards, if they name only files and include the dot.
+    pub fn tail(&self) -> String {
+        let shared =
+            |a: String, b: String| a.chars().zip(b.chars()).map_while(|(a, b)| (a == b).then_some(a)).collect();
+        self.0.iter().map(Pattern::tail).reduce(shared).filter(|tail| tail.contains('.')).unwrap_or_default()
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|a| other.0.iter().any(|b| a.meets(b, true)))
     }
@@ -83,6 +90,16 @@ impl Pattern {
         let names = path.split('/').filter(|name| !name.is_empty());
         let segments = names.map(|name| if name == "**" { Segment::AnyDepth } else { Segment::Name(read(name)) });
         Self { segments: segments.collect(), is_file: path.rsplit('/').next().is_some_and(looks_like_a_file) }
+    }
+
+    fn tail(&self) -> String {
+        let has_dot = |segment: &Segment| matches!(segment, Segment::Name(name) if name.contains(&Token::Char('.')));
+        match self.segments.split_last() {
+            Some((Segment::Name(name), above)) if self.is_file && !above.iter().any(has_dot) => {
+                name.iter().rev().map_while(|token| if let Token::Char(c) = token { Some(*c) } else { None }).collect()
+            }
+            _ => String::new(),
+        }
     }
 
     /// Walks both patterns along one imagined path. With `either_way`, `other` may be the one that ends first.

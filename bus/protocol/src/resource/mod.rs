@@ -8,7 +8,7 @@ mod index;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -37,8 +37,10 @@ checked_string! {
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct Resource {
-    key: Arc<str>,
-    spelling: Arc<str>,
+    /// The key and a slash.
+    closed: Arc<str>,
+    /// Present when it differs from the key.
+    spelling: Option<Arc<str>>,
     /// Present when the path has wildcards.
     glob: Option<Arc<Glob>>,
 }
@@ -58,22 +60,26 @@ impl Resource {
     }
 
     pub fn key(&self) -> &str {
-        &self.key
+        &self.closed[..self.closed.len() - 1]
+    }
+
+    fn spelling(&self) -> &str {
+        self.spelling.as_deref().unwrap_or(self.key())
     }
 
     /// The repository and the path, if this is a file.
     fn place(&self) -> Option<(&str, &str)> {
-        self.key.strip_prefix(FILE)?.split_once('/')
+        self.key().strip_prefix(FILE)?.split_once('/')
     }
 
     /// How a person would write it: a file without its repository.
     pub fn short(&self) -> &str {
-        self.spelling.strip_prefix(FILE).and_then(|file| file.split_once('/')).map_or(self.key(), |(_, path)| path)
+        self.spelling().strip_prefix(FILE).and_then(|file| file.split_once('/')).map_or(self.key(), |(_, path)| path)
     }
 
     /// Whether the two name the same thing. `conf.d` and `conf.d/**` do.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.key.trim_end_matches("/**") == other.key.trim_end_matches("/**")
+        self.key().trim_end_matches("/**") == other.key().trim_end_matches("/**")
     }
 
     /// Whether some path, existing or not, belongs to both.
@@ -84,7 +90,7 @@ impl Resource {
                 contains(a, b) || contains(b, a)
             }
             (Some(_), Some(_)) => self.as_glob().overlaps(&other.as_glob()),
-            _ => self.key == other.key,
+            _ => self.key() == other.key(),
         }
     }
 
@@ -104,10 +110,20 @@ impl Resource {
     }
 
     /// The text that every path of this resource begins with, counting a path as ending in a slash.
-    fn stem(&self) -> String {
-        match self.key.find(glob::WILDCARDS).filter(|_| self.glob.is_some()) {
-            Some(wildcard) => self.key[..wildcard].to_owned(),
-            None => format!("{}/", self.key),
+    fn stem(&self) -> &str {
+        let wildcard = self.glob.as_ref().and_then(|_| self.closed.find(glob::WILDCARDS));
+        &self.closed[..wildcard.unwrap_or(self.closed.len())]
+    }
+
+    /// The text that its files' names end in, backwards. It is empty for whatever may be, or be in, a directory that a
+    /// file's name could stand for, since that overlaps files with any ending.
+    fn tail(&self) -> String {
+        let path = self.place().map_or("", |(_, path)| path);
+        let (directories, name) = path.rsplit_once('/').unwrap_or(("", path));
+        match &self.glob {
+            Some(glob) => glob.tail(),
+            None if glob::looks_like_a_file(name) && !directories.contains('.') => name.chars().rev().collect(),
+            None => String::new(),
         }
     }
 }
@@ -116,15 +132,20 @@ fn contains(directory: &str, path: &str) -> bool {
     path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn fold(text: &str) -> String {
+fn fold(text: &str) -> Cow<'_, str> {
     match text.is_ascii() {
-        true => text.to_ascii_lowercase(),
+        true if text.bytes().any(|byte| byte.is_ascii_uppercase()) => text.to_ascii_lowercase().into(),
+        true => text.into(),
         false => caseless::default_case_fold_str(&text.nfd().collect::<String>()).nfc().collect(),
     }
 }
 
 /// A path with forward slashes, and no `.` or `..`.
-fn canonical(path: &str) -> Result<String, String> {
+fn canonical(path: &str) -> Result<Cow<'_, str>, String> {
+    let is_plain = |segment: &[u8]| !matches!(segment, b"" | b"." | b".." | b"**") && !segment.contains(&b'\\');
+    if path.as_bytes().split(|byte| *byte == b'/').all(is_plain) {
+        return Ok(path.into());
+    }
     let mut segments: Vec<&str> = Vec::new();
     for segment in path.split(['/', '\\']) {
         match segment {
@@ -143,7 +164,7 @@ fn canonical(path: &str) -> Result<String, String> {
     if segments.last().is_none_or(|last| names_directory && glob::looks_like_a_file(last)) {
         segments.push("**");
     }
-    Ok(segments.join("/"))
+    Ok(segments.join("/").into())
 }
 
 impl FromStr for Resource {
@@ -155,26 +176,28 @@ impl FromStr for Resource {
         if text.len() > MAX_BYTES {
             return Err(too_long());
         }
-        if text.contains(char::is_control) {
+        if !text.bytes().all(|byte| byte.is_ascii_graphic()) && text.contains(char::is_control) {
             return Err(bad("it holds a control character"));
         }
         let Some((class, id)) = text.split_once(':').filter(|(_, id)| Self::has_class(text) && !id.is_empty()) else {
             return Err(bad("write class:id, such as port:8080, or file:<repository>/<path>"));
         };
         if !class.eq_ignore_ascii_case("file") {
-            let key: Arc<str> = format!("{}:{id}", class.to_ascii_lowercase()).into();
-            return Ok(Self { spelling: key.clone(), key, glob: None });
+            return Ok(Self { closed: [&fold(class), ":", id, "/"].concat().into(), spelling: None, glob: None });
         }
         let (repository, path) = id.split_once('/').ok_or_else(|| bad("write file:<repository>/<path>"))?;
         let repository: Repository = repository.parse().map_err(|why: String| bad(&why))?;
         let path = canonical(path).map_err(|why| bad(&why))?;
-        let (spelling, path) = (format!("{FILE}{repository}/{path}"), fold(&path));
+        let (repository, folded) = (repository.as_str(), fold(&path));
         // Tidying can lengthen a path, and it must parse again when the ledger is replayed.
-        if spelling.len() > MAX_BYTES {
+        if FILE.len() + repository.len() + "/".len() + path.len() > MAX_BYTES {
             return Err(too_long());
         }
-        let glob = Glob::parse(&path).map_err(|why| bad(&why))?.map(Arc::new);
-        Ok(Self { key: format!("{FILE}{repository}/{path}").into(), spelling: spelling.into(), glob })
+        Ok(Self {
+            closed: [FILE, repository, "/", &folded, "/"].concat().into(),
+            spelling: (folded != path).then(|| [FILE, repository, "/", &path].concat().into()),
+            glob: Glob::parse(&folded).map_err(|why| bad(&why))?.map(Arc::new),
+        })
     }
 }
 
@@ -199,7 +222,7 @@ impl TryFrom<String> for Resource {
 
 impl Serialize for Resource {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.spelling)
+        serializer.serialize_str(self.spelling())
     }
 }
 
@@ -211,13 +234,13 @@ impl fmt::Display for Resource {
 
 impl fmt::Debug for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.key.fmt(f)
+        self.key().fmt(f)
     }
 }
 
 impl PartialEq for Resource {
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
+        self.key() == other.key()
     }
 }
 
@@ -231,7 +254,7 @@ impl PartialOrd for Resource {
 
 impl Ord for Resource {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.key.cmp(&other.key)
+        self.key().cmp(other.key())
     }
 }
 

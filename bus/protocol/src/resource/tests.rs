@@ -106,6 +106,14 @@ fn pattern() -> impl Strategy<Value = String> {
     prop::collection::vec(segment, 1..=3).prop_map(|segments| segments.join("/"))
 }
 
+/// Also with files' names, in any place.
+fn pattern_or_file() -> impl Strategy<Value = String> {
+    let names =
+        ["a", "*", "**", "a.x", "ba.x", "a.y", "*.x", "*a.x", "*.y", "a.?", "a.{x,y}", "{a,b}.x", "{a/,b}.x", ".x"];
+    let with_files = prop::collection::vec(prop::sample::select(names.to_vec()), 1..=3);
+    prop_oneof![pattern(), with_files.prop_map(|segments| segments.join("/"))]
+}
+
 /// The paths that a plain matcher gives to a pattern, with all that is below them.
 fn matched(pattern: &str) -> BTreeSet<&'static String> {
     let pattern = pattern.trim_end_matches("/**");
@@ -126,12 +134,17 @@ proptest! {
     }
 
     #[test]
-    fn the_index_finds_what_a_scan_finds(held in prop::collection::vec(pattern(), 0..30), wanted in pattern()) {
+    fn the_index_finds_what_a_scan_finds(
+        held in prop::collection::vec(pattern_or_file(), 0..60),
+        wanted in prop::collection::vec(pattern_or_file(), 40),
+    ) {
         let mut index = ResourceIndex::default();
         held.iter().enumerate().for_each(|(id, path)| index.insert(&id, &[file(path)]));
-        let wanted = [file(&wanted)];
-        let found: BTreeSet<usize> = index.overlapping(&wanted).map(|(id, _)| *id).collect();
-        prop_assert_eq!(found, (0..held.len()).filter(|id| file(&held[*id]).overlaps(&wanted[0])).collect());
+        let resources: Vec<_> = held.iter().map(|path| file(path)).collect();
+        for wanted in wanted.iter().map(|path| [file(path)]) {
+            let found: BTreeSet<usize> = index.overlapping(&wanted).map(|(id, _)| *id).collect();
+            prop_assert_eq!(found, (0..held.len()).filter(|id| resources[*id].overlaps(&wanted[0])).collect());
+        }
         held.iter().enumerate().for_each(|(id, path)| index.remove(&id, &[file(path)]));
         prop_assert_eq!(index, ResourceIndex::default());
     }

@@ -1,16 +1,18 @@
 //! The replica that decides. It runs ahead of the ledger in memory, and lets nothing out until the ledger agrees.
 
+mod batch;
 mod following;
+mod repeats;
 mod requests;
 mod telling;
 mod waiting;
 mod writing;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{borrow::Cow, collections::VecDeque, time::Duration};
 
 use crewbus_protocol::between::Caller;
 
-use self::{following::Following, telling::Couriers, waiting::Waiting, writing::Writer};
+use self::{following::Following, repeats::Repeats, telling::Couriers, waiting::Waiting, writing::Writer};
 use crate::{
     Allowances, Beacon, Cause, Context, Effects, Fault, Finished, Index, Input, MemoryIndex, Now, Output, Peer,
     Service,
@@ -32,7 +34,8 @@ pub(crate) struct Leader<S: Service> {
     clock_base: (u64, Duration),
     memory: S::Memory,
     timers: Timers<S::Timer>,
-    writer: Writer<S>,
+    writer: Writer,
+    repeats: Repeats<S>,
     waiting: Waiting<S>,
     following: Following<S>,
     couriers: Couriers,
@@ -46,7 +49,7 @@ pub(crate) struct Leader<S: Service> {
 }
 
 enum Chore {
-    Wake(String),
+    Wake(Cow<'static, str>),
     Retry(String),
     WaitEnded(String),
 }
@@ -63,6 +66,7 @@ impl<S: Service> Leader<S> {
             memory: S::Memory::default(),
             timers,
             writer: Writer::new(),
+            repeats: Repeats::new(),
             waiting: Waiting::new(),
             following: Following::new(&core.state),
             couriers: Couriers::new(&core.state),
@@ -111,6 +115,7 @@ impl<S: Service> Turn<'_, S> {
             Input::Disturbed => self.leader.writer.doubt(),
             Input::Written { id, result } => return Ok(self.written(id, result)),
             Input::Read { id, result } if self.leader.writer.is_checking(id) => return Ok(self.checked(result)),
+            Input::Recalled { id, result } => self.recalled(id, result),
             Input::Read { id, result } => self.followed(id, result)?,
         }
         Ok(None)
@@ -123,6 +128,7 @@ impl<S: Service> Turn<'_, S> {
         }
         if self.leader.is_established() {
             self.follow(tick);
+            self.recall();
             self.end_overdue_waits();
             self.fire_timers();
             self.send_tells(tick);
@@ -204,7 +210,7 @@ impl<S: Service> Turn<'_, S> {
         }
         for key in effects.woken {
             let repeated = matches!(self.leader.agenda.back(), Some(Chore::Wake(last)) if *last == key);
-            self.leader.agenda.extend((!repeated).then_some(Chore::Wake(key)));
+            self.leader.agenda.extend((!repeated && !self.leader.waiting.is_empty()).then_some(Chore::Wake(key)));
         }
     }
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crewbus_protocol::{
-    Code, Fence, Refusal, Role, ServiceName,
+    Code, Refusal, Role, ServiceName,
     between::{Caller, Tell},
+    fingerprint,
     verb::{Answered, Parsed},
 };
-use serde_json::value::RawValue;
 
-use super::{About, Chore, Turn, following::Held, waiting::Parked};
+use super::{About, Chore, Turn, batch::Given, following::Held, waiting::Parked};
 use crate::{
     Crew, Finished, Now, Outcome, Output, Reply, Request, Service,
     dedup::Pending,
@@ -19,19 +19,19 @@ use crate::{
 
 /// How long a caller is kept waiting for another service before it hears `unavailable`.
 const PENDING_PATIENCE: Duration = Duration::from_secs(5);
-/// A request that is repeated while it waits is answered at the reply subjects of this many of its copies.
-const MAX_COPIES: usize = 4;
 
 /// A request in the leader's hands.
 pub(super) struct Job<S: Service> {
     pub ticket: String,
+    /// The ticket's fingerprint, if the caller gave an id and so may repeat the request.
+    pub mark: Option<u64>,
     pub arrival: u64,
     pub caller: Caller,
-    parsed: Parsed<S::Request>,
-    reply_to: Vec<String>,
+    pub parsed: Parsed<S::Request>,
+    pub reply_to: Vec<String>,
     /// The service that passed it on, and that service's ticket.
     asker: Option<(ServiceName, String)>,
-    wait_until: Duration,
+    pub wait_until: Duration,
     /// Whether the crew's standing has been read since it arrived.
     pub synced: bool,
     has_waited: bool,
@@ -54,18 +54,18 @@ impl<S: Service> Job<S> {
 
 impl<S: Service> Turn<'_, S> {
     pub(super) fn job(&mut self, request: Request<S::Request>, asker: Option<(ServiceName, String)>) -> Job<S> {
-        let Request { caller, mut parsed, reply_to } = request;
-        let arrival = self.leader.waiting.next_arrival();
-        let credential = caller.credential();
-        let ticket = match parsed.request_id.as_ref().filter(|_| asker.is_none()) {
-            Some(id) => format!("{credential}/{id}"),
-            None => format!("{credential}#{}.{arrival}", self.leader.epoch),
+        let Request { caller, parsed, reply_to } = request;
+        let (arrival, name) = (self.leader.waiting.next_arrival(), caller.name.as_str());
+        let id = parsed.request_id.as_ref().filter(|_| asker.is_none());
+        // Each name that a credential acts for has ids, and a window, of its own.
+        let ticket = match (id, &caller.acted_by) {
+            (Some(id), None) => [name, "/", id].concat(),
+            (Some(id), Some(credential)) => [credential.as_str(), ">", name, "/", id].concat(),
+            (None, _) => format!("{}#{}.{arrival}", caller.credential(), self.leader.epoch),
         };
-        if caller.acted_by.is_some() && parsed.request_id.is_some() {
-            parsed.digest = format!("{} {}", parsed.digest, caller.name);
-        }
+        let mark = id.map(|_| fingerprint(&ticket));
         let (reply_to, wait_until) = (reply_to.into_iter().collect(), self.now.steady + parsed.wait);
-        Job { ticket, arrival, caller, parsed, reply_to, asker, wait_until, synced: false, has_waited: false }
+        Job { ticket, mark, arrival, caller, parsed, reply_to, asker, wait_until, synced: false, has_waited: false }
     }
 
     pub(super) fn receive(&mut self, request: Request<S::Request>) {
@@ -83,7 +83,7 @@ impl<S: Service> Turn<'_, S> {
     }
 
     pub(super) fn start(&mut self, job: Job<S>) {
-        let Some(job) = self.answer_repeat(job) else { return };
+        let Some(job) = self.catch_repeat(job) else { return };
         if let Err(refusal) = self.check_quotas(&job) {
             return self.turn_away(job, &refusal);
         }
@@ -111,42 +111,6 @@ impl<S: Service> Turn<'_, S> {
             true => self.leader.allowances.check(credential, "bytes of ledger", self.now.steady),
             false => Ok(()),
         }
-    }
-
-    /// Gives the job back unless its id has been seen.
-    fn answer_repeat(&mut self, job: Job<S>) -> Option<Job<S>> {
-        let dedup = &self.core.state.dedup;
-        let (answer, pending) = (dedup.answer(&job.ticket), dedup.pending.get(&job.ticket));
-        let parked = self.leader.waiting.get(&job.ticket).map(|parked| &parked.job.parsed.digest);
-        let Some(first) = answer.map(|answer| &answer.digest).or(pending.map(|pending| &pending.digest)).or(parked)
-        else {
-            return Some(job);
-        };
-        let body = match answer {
-            _ if *first != job.parsed.digest => {
-                Refusal::invalid("request_id", "this id was used for a different request; make a new one").to_json()
-            }
-            Some(answer) if answer.grant.is_none_or(|fence| self.core.state.service.still_grants(fence)) => {
-                answer.reply.get().to_owned()
-            }
-            Some(_) => Code::StaleFence
-                .because("this was granted, and the grant has since ended; ask again under a new id")
-                .to_json(),
-            None => {
-                let Some(Parked { job: mut first, key, .. }) = self.leader.waiting.take(&job.ticket) else {
-                    self.park(job, None);
-                    return None;
-                };
-                first.reply_to.extend(job.reply_to);
-                first.reply_to.dedup();
-                first.reply_to.drain(..first.reply_to.len().saturating_sub(MAX_COPIES));
-                self.park(Job { wait_until: job.wait_until, ..first }, key);
-                return None;
-            }
-        };
-        self.leader.writer.open();
-        self.send_reply(job.reply_to, body);
-        None
     }
 
     /// Gives the job back if it would be refused on a view of the crew that may be behind.
@@ -188,7 +152,7 @@ impl<S: Service> Turn<'_, S> {
         None
     }
 
-    fn park(&mut self, job: Job<S>, key: Option<String>) {
+    pub(super) fn park(&mut self, job: Job<S>, key: Option<String>) {
         let at_least = if key.is_none() { self.now.steady + PENDING_PATIENCE } else { Duration::ZERO };
         self.leader.waiting.park(Parked { deadline: job.wait_until.max(at_least), job, key });
     }
@@ -238,7 +202,11 @@ impl<S: Service> Turn<'_, S> {
         let is_final = !matches!(rendered, Err(Refusal { code: Code::Unavailable, .. }));
         let body = rendered.unwrap_or_else(|refusal| refusal.to_json());
         if is_final && !pending.digest.is_empty() {
-            self.remember(ticket, pending.digest, &body, reply.grant);
+            let mark = job.as_ref().and_then(|job| job.mark).unwrap_or_else(|| fingerprint(&ticket));
+            let (base_ms, since) = self.leader.clock_base;
+            let given = Given { ticket, mark, at_ms: base_ms + (self.now.steady - since).as_millis() as u64 };
+            self.leader.repeats.answered(mark);
+            self.leader.writer.open().add_answer(given, &pending.digest, &body, reply.grant);
         }
         if let Some((to, ticket)) = pending.asker {
             self.enter(Entry::Told { to, tell: Tell::Answer { ticket, reply: body } });
@@ -248,14 +216,7 @@ impl<S: Service> Turn<'_, S> {
         }
     }
 
-    fn remember(&mut self, ticket: String, digest: String, body: &str, grant: Option<Fence>) {
-        let (base_ms, since) = self.leader.clock_base;
-        let at_ms = base_ms + (self.now.steady - since).as_millis() as u64;
-        let reply = RawValue::from_string(body.to_owned()).expect("replies are JSON");
-        self.enter(Entry::Answered { ticket, digest, reply, grant, at_ms });
-    }
-
-    fn send_reply(&mut self, mut subjects: Vec<String>, body: String) {
+    pub(super) fn send_reply(&mut self, mut subjects: Vec<String>, body: String) {
         let Some(last) = subjects.pop() else { return };
         subjects.into_iter().for_each(|to| self.emit(Output::Reply { to, body: body.clone() }));
         self.emit(Output::Reply { to: last, body });

@@ -45,6 +45,10 @@ impl<S: Service> Waiting<S> {
         self.arrivals
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.parked.is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
         self.parked.len() >= MAX_WAITING
     }

@@ -1,15 +1,14 @@
-//! Batches, and the one write in flight.
+//! The queue of batches, and the one write in flight.
 
 use std::{collections::VecDeque, time::Duration};
 
-use crewbus_protocol::{Code, Refusal, ServiceName};
-use serde_json::value::{RawValue, to_raw_value};
+use crewbus_protocol::{Code, Refusal};
+use serde_json::value::RawValue;
 
-use super::{Lost, Turn};
+use super::{Lost, Turn, batch::Batch};
 use crate::{
     Now, Output, Service, Stored, Written,
-    record::{Entry, FORMAT, Fact, Record, to_json},
-    state::Snapshot,
+    record::{FORMAT, Record},
 };
 
 /// With this many batches, or replies in one, waiting to be written, new requests get `unavailable`.
@@ -22,38 +21,8 @@ const RETRY_REFUSED: Duration = Duration::from_millis(500);
 /// Once a write has gone unanswered this long, new requests are told so rather than left to pile up.
 const STUCK: Duration = Duration::from_secs(3);
 
-pub(super) struct Batch<S: Service> {
-    entries: Vec<Box<RawValue>>,
-    bytes: usize,
-    facts: Vec<Fact<S::Event>>,
-    has_news: bool,
-    told: Vec<ServiceName>,
-    closed: bool,
-    pub finished: Vec<String>,
-    pub outputs: Vec<Output>,
-}
-
-impl<S: Service> Batch<S> {
-    fn new() -> Self {
-        let (entries, facts, told, finished, outputs) = Default::default();
-        Self { entries, bytes: 0, facts, has_news: false, told, closed: false, finished, outputs }
-    }
-
-    pub fn add(&mut self, entry: Entry<S::Event>) {
-        let text = to_raw_value(&entry).expect("entries are plain data");
-        self.bytes += text.get().len();
-        self.entries.push(text);
-        match entry {
-            Entry::Fact(fact) => self.facts.push(fact),
-            Entry::Announced(_) => self.has_news = true,
-            Entry::Told { to, .. } => self.told.push(to),
-            _ => {}
-        }
-    }
-}
-
-struct Flight<S: Service> {
-    batch: Batch<S>,
+struct Flight {
+    batch: Batch,
     /// The record, or `None` for a barrier. Every try sends the same text.
     text: Option<String>,
     /// The state as of this record.
@@ -71,22 +40,32 @@ enum Step {
     RetryAt(Duration),
 }
 
-pub(super) struct Writer<S: Service> {
-    flight: Option<Flight<S>>,
-    queue: VecDeque<Batch<S>>,
+pub(super) struct Writer {
+    flight: Option<Flight>,
+    queue: VecDeque<Batch>,
     /// Records stored in this epoch.
     records: u64,
     doubts: u64,
+    /// The size of the last batch, which is the best guess at the next one's.
+    last_bytes: usize,
     /// When the last write that succeeded began, unless there has been a disturbance since.
     proven_at: Option<Now>,
     /// Why the broker is refusing the write.
     refused: Option<String>,
 }
 
-impl<S: Service> Writer<S> {
+impl Writer {
     /// The first batch is the takeover, and is stored though it is empty.
     pub fn new() -> Self {
-        Self { flight: None, queue: [Batch::new()].into(), records: 0, doubts: 0, proven_at: None, refused: None }
+        Self {
+            flight: None,
+            queue: [Batch::default()].into(),
+            records: 0,
+            doubts: 0,
+            last_bytes: 0,
+            proven_at: None,
+            refused: None,
+        }
     }
 
     pub fn is_established(&self) -> bool {
@@ -121,26 +100,26 @@ impl<S: Service> Writer<S> {
     }
 
     /// A batch whose write has not begun.
-    pub fn open(&mut self) -> &mut Batch<S> {
+    pub fn open(&mut self) -> &mut Batch {
         if self.queue.back().is_none_or(|batch| batch.closed) {
-            self.queue.push_back(Batch::new());
+            self.queue.push_back(Batch::with_room_for(self.last_bytes));
         }
         self.queue.back_mut().expect("just made sure")
     }
 
     /// The size of the batch that the next entry would join.
     pub fn open_bytes(&self) -> usize {
-        self.queue.back().filter(|batch| !batch.closed).map_or(0, |batch| batch.bytes)
+        self.queue.back().filter(|batch| !batch.closed).map_or(0, |batch| batch.bytes())
     }
 
     /// The newest batch that is not stored yet.
-    pub fn last(&mut self) -> Option<&mut Batch<S>> {
+    pub fn last(&mut self) -> Option<&mut Batch> {
         self.queue.back_mut().or(self.flight.as_mut().map(|flight| &mut flight.batch))
     }
 
     pub fn close_if_full(&mut self, full: usize) {
         if let Some(batch) = self.queue.back_mut() {
-            batch.closed = batch.bytes >= full;
+            batch.closed = batch.bytes() >= full;
         }
     }
 
@@ -153,7 +132,7 @@ impl<S: Service> Writer<S> {
                 "the broker is not storing the ledger: its disk may be full, or most of its nodes away".to_owned()
             }
             None if self.queue.len() > MAX_BATCHES || newest.is_some_and(|batch| batch.outputs.len() > MAX_OUTPUTS) => {
-                format!("the {} service is waiting for the ledger; try again shortly", S::NAME)
+                "the service is waiting for the ledger; try again shortly".to_owned()
             }
             None => return Ok(()),
         };
@@ -178,22 +157,25 @@ impl<S: Service> Turn<'_, S> {
         }
     }
 
-    fn seal(&mut self) -> Flight<S> {
-        if self.leader.writer.queue.back().is_some_and(|batch| !batch.entries.is_empty()) {
+    fn seal(&mut self) -> Flight {
+        if self.leader.writer.queue.back().is_some_and(|batch| !batch.is_empty()) {
             self.record_acks();
         }
         let (writer, head) = (&mut self.leader.writer, &self.core.head);
-        let mut batch = writer.queue.pop_front().expect("the caller checked");
-        let entries = std::mem::take(&mut batch.entries);
-        let text = (!entries.is_empty() || writer.records == 0).then(|| {
+        let batch = writer.queue.pop_front().expect("the caller checked");
+        let text = (!batch.is_empty() || writer.records == 0).then(|| {
             let (epoch, leader, prev) = (self.leader.epoch, self.core.name.clone(), head.hash.clone());
-            to_json(&Record { format: FORMAT, epoch, batch: writer.records, leader, prev, entries })
+            batch.to_record(&Record { format: FORMAT, epoch, batch: writer.records, leader, prev, entries: [] })
         });
+        writer.last_bytes = batch.bytes().min(self.core.settings.batch_bytes);
+        for given in &batch.answers {
+            self.core.state.dedup.remember(&given.ticket, given.mark, head.seq, given.at_ms);
+        }
         // The state in memory matches this record only if no later batch has been decided.
         let due =
-            head.bytes_since_snapshot + batch.bytes > self.core.settings.snapshot_bytes.max(4 * head.snapshot_bytes);
-        let snapshot = (due && text.is_some() && writer.queue.iter().all(|later| later.entries.is_empty()))
-            .then(|| to_raw_value(&self.core.state).expect("state is plain data with string keys"));
+            head.bytes_since_snapshot + batch.bytes() > self.core.settings.snapshot_bytes.max(3 * head.snapshot_bytes);
+        let snapshot = (due && text.is_some() && writer.queue.iter().all(|later| later.is_empty()))
+            .then(|| self.core.state.to_raw());
         Flight { batch, text, snapshot, began: self.now, doubts: writer.doubts, step: Step::RetryAt(Duration::ZERO) }
     }
 
@@ -234,36 +216,23 @@ impl<S: Service> Turn<'_, S> {
         } else if doubts == writer.doubts && writer.proven_at.replace(began).is_none() {
             self.leader.timers.restart(self.now);
         }
-        if let Some(text) = text {
+        if let Some(text) = &text {
             writer.records += 1;
-            self.core.head.advance(seq, &text, self.leader.epoch, batch.has_news);
+            batch.answers.iter().for_each(|given| self.leader.repeats.stored(given.mark, self.core.head.seq));
+            self.core.head.advance(seq, text, self.leader.epoch, batch.has_news);
             if S::FINISHES {
                 let items = batch.finished.iter().filter_map(|key| self.leader.unstored.remove_entry(key)).collect();
                 self.core.outputs.push(Output::Finished { seq, items });
             }
-            // Followers hear of news before the caller who caused it can act on it.
-            self.beacon();
+            // Followers hear of news before the caller who caused it can act on it, and standbys of a takeover.
+            if batch.has_news || writer.records == 1 {
+                self.beacon();
+            }
         }
         batch.told.iter().for_each(|to| self.leader.couriers.stored_one(*to));
-        self.core.outputs.extend(batch.outputs);
-        for (place, fact) in
-            batch.facts.into_iter().enumerate().filter(|(_, fact)| fact.audience.is_none() || fact.trace.is_some())
-        {
-            let body = fact.logged(S::NAME, seq, place);
-            let kind = body.split('"').nth(3).expect("an event begins with its kind").to_owned();
-            let body = fact.audience.is_none().then_some(body);
-            self.core.outputs.push(Output::Event {
-                kind,
-                body,
-                agent_id: fact.agent_id,
-                ts: fact.ts,
-                trace: fact.trace,
-            });
-        }
+        self.core.outputs.extend(batch.into_outputs(S::NAME, seq).chain(text.map(|_| Output::Stored(seq))));
         if let Some(state) = snapshot {
-            let text = to_json(&Snapshot { format: FORMAT, head: self.core.head.clone(), state });
-            (self.core.head.bytes_since_snapshot, self.core.head.snapshot_bytes) = (0, text.len());
-            self.core.outputs.push(Output::Snapshot { seq, text });
+            self.core.save_snapshot(state);
         }
     }
 }
