@@ -70,6 +70,7 @@ services:
   mail: { <<: *service, command: [serve, mail] }
   escalation: { <<: *service, command: [serve, escalation] }
   status: { <<: *service, command: [serve, status] }
+  memory: { <<: *service, command: [serve, memory] }
   ledger: { <<: *service, command: [serve, ledger] }
   gateway:
     <<: *service

@@ -10,7 +10,7 @@ use crewbus_protocol::Code;
 
 use crate::{
     bus,
-    commands::{agent, escalation, lease, log, mail, task, token, why},
+    commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, task, token, why},
     demo, operator, output,
     session::Session,
     wrapper,
@@ -23,6 +23,7 @@ Getting started, in a git repository:
   crewbus work ana -- YOUR-AGENT      give tasks to an agent
   crewbus judge                       check results and merge them
   crewbus status                      see what needs you
+  crewbus chief                       answer the crew's questions
 
 Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused,
 4 bus unreachable or outcome unknown.";
@@ -45,6 +46,12 @@ pub enum Command {
     Up(bus::up::Args),
     /// Show what needs you, and what the crew is doing
     Status,
+    /// Answer the questions that wait for you, the most blocking first
+    Chief(chief::Args),
+    /// Sum up what has happened since you last looked; for an agent, what it holds
+    Brief(brief::Args),
+    /// Ask for the crew's checked work to be merged into your branch
+    Ship,
     /// Add, claim, submit and verify tasks
     #[command(subcommand)]
     Task(task::Command),
@@ -68,6 +75,21 @@ pub enum Command {
     Decision(escalation::DecisionArgs),
     /// Take a question back
     Withdraw(escalation::WithdrawArgs),
+    /// Be told of new questions, by webhook or command
+    #[command(subcommand)]
+    Notify(bus::notify::Command),
+    /// Record what the work takes to be true, and test it
+    #[command(subcommand)]
+    Assumption(assumption::Command),
+    /// List roles, and hold an agent to one
+    #[command(subcommand)]
+    Role(role::Command),
+    /// Say how agents may write a class of entities
+    #[command(subcommand)]
+    Policy(entity::PolicyCommand),
+    /// Read and write what several agents share
+    #[command(subcommand)]
+    Entity(entity::Command),
     /// Lease files and other resources
     #[command(subcommand)]
     Lease(lease::Command),
@@ -108,7 +130,16 @@ pub enum Command {
 
 impl Command {
     pub fn runs_long(&self) -> bool {
-        matches!(self, Self::Demo(_) | Self::Up(_) | Self::Serve(_) | Self::Work(_) | Self::Judge(_) | Self::Run(_))
+        matches!(
+            self,
+            Self::Demo(_)
+                | Self::Up(_)
+                | Self::Serve(_)
+                | Self::Work(_)
+                | Self::Judge(_)
+                | Self::Run(_)
+                | Self::Chief(_)
+        )
     }
 }
 

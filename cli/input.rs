@@ -3,7 +3,8 @@
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use crewbus_protocol::{Code, Refusal};
+use chrono::{DateTime, Local, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Utc};
+use crewbus_protocol::{Code, Refusal, Timestamp};
 use serde_json::Value;
 
 /// Bytes as text. A byte-order mark is dropped, and chooses UTF-16 if it says so.
@@ -66,4 +67,68 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn millis(duration: Option<Duration>) -> Option<u64> {
     duration.map(|duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX))
+}
+
+/// A date, or a date and a time. One with no zone is in `zone`, and one with no time is at `time_of_day`.
+fn calendar(text: &str, zone: &impl TimeZone, time_of_day: NaiveTime) -> Result<Timestamp, String> {
+    let text = text.trim().to_uppercase().replace('/', "-");
+    // With the year last, the day and the month could be either way round.
+    let is_year_first = text.find('-') == Some(4);
+    let local = || {
+        let timed = ["%F %T%.f", "%FT%T%.f", "%F %R", "%FT%R"]
+            .iter()
+            .find_map(|format| NaiveDateTime::parse_from_str(&text, format).ok());
+        let dated =
+            || ["%F", "%d %B %Y", "%B %d, %Y"].iter().find_map(|format| NaiveDate::parse_from_str(&text, format).ok());
+        let naive =
+            timed.or_else(|| Some(dated()?.and_time(time_of_day))).filter(|_| is_year_first || !text.contains('-'))?;
+        Some(zone.from_local_datetime(&naive).earliest()?.to_utc())
+    };
+    let time = text.parse::<DateTime<Utc>>().ok().or_else(local);
+    time.ok_or_else(|| {
+        "write the year first, as in 2027-01-05, \"2027-01-05 09:00\" or 2027-01-05T09:00:00Z".to_owned()
+    })
+}
+
+pub fn time_in(text: &str, zone: &impl TimeZone) -> Result<Timestamp, String> {
+    calendar(text, zone, NaiveTime::MIN)
+}
+
+/// A date alone lasts until the end of that day.
+pub fn due_date(text: &str) -> Result<Timestamp, String> {
+    calendar(text, &Local, NaiveTime::MIN - TimeDelta::minutes(1))
+}
+
+/// A while ago, or a time. One with no zone is local, as the times that we print are.
+pub fn past_time(text: &str) -> Result<Timestamp, String> {
+    let ago = || Utc::now().checked_sub_signed(TimeDelta::from_std(duration(text).ok()?).ok()?);
+    let time =
+        ago().map_or_else(|| time_in(text, &Local), Ok).map_err(|how| format!("{how}, or a while ago, as in 2h"))?;
+    Ok(time.max(DateTime::UNIX_EPOCH))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_reads_the_same_however_it_is_spelled_unless_it_is_ambiguous() {
+        for text in [
+            "2027-01-05",
+            " 2027/1/5",
+            "2027-01-05 00:00",
+            "2027-01-05t01:00:00+01:00",
+            "5 january 2027",
+            "Jan 5, 2027",
+        ] {
+            assert_eq!(
+                time_in(text, &Utc).map(|time| time.to_rfc3339()).as_deref(),
+                Ok("2027-01-05T00:00:00+00:00"),
+                "{text}"
+            );
+        }
+        for text in ["05/01/2027", "05-01-27", "2027-02-30"] {
+            assert!(time_in(text, &Utc).unwrap_err().contains("year first"), "{text}");
+        }
+    }
 }

@@ -21,7 +21,10 @@ use tokio::runtime::Builder;
 
 use crate::{
     args::{Cli, Command},
-    commands::{agent, doctor, escalation, lease, log, mail, status, task, token, why},
+    commands::{
+        agent, assumption, brief, chief, doctor, entity, escalation, lease, log, mail, role, ship, status, task, token,
+        why,
+    },
     session::Session,
 };
 
@@ -61,6 +64,14 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Judge(args) => wrapper::judge::run(args, session).await,
         Command::Guard => wrapper::guard::run(session).await,
         Command::Status => status::run(session).await,
+        Command::Chief(args) => chief::run(args, session).await,
+        Command::Brief(args) => brief::run(args, session).await,
+        Command::Ship => ship::run(session).await,
+        Command::Notify(command) => bus::notify::run(command, session).await,
+        Command::Role(command) => role::run(command, session).await,
+        Command::Assumption(command) => assumption::run(command, session).await,
+        Command::Policy(command) => entity::policy(command, session).await,
+        Command::Entity(command) => entity::run(command, session).await,
         Command::Why(args) => why::run(args, session).await,
         Command::Log(args) => log::run(args, session).await,
         Command::Doctor => doctor::run(session).await,

@@ -17,9 +17,8 @@ pub fn draw(sections: &[Section]) -> String {
             let (width, colour) =
                 (LONGEST * rate / highest, if name.starts_with("crewbus") { "1f6feb" } else { "a8b1ba" });
             marks += &format!(
-                "<text x='{}' y='{y}' text-anchor='end'>{name}</text>\
-                 <rect x='{LABELS}' y='{}' width='{width:.0}' height='16' fill='#{colour}'/>\
-                 <text x='{:.0}' y='{y}'>{}</text>\n",
+                "<text x='{}' y='{y}' text-anchor='end'>{name}</text><rect x='{LABELS}' y='{}' width='{width:.0}' \
+                 height='16' fill='#{colour}'/><text x='{:.0}' y='{y}'>{}</text>\n",
                 LABELS - 8.0,
                 y - 13,
                 LABELS + width + 6.0,
@@ -29,7 +28,7 @@ pub fn draw(sections: &[Section]) -> String {
         y += LINE / 2;
     }
     format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{y}' font-family='sans-serif' font-size='13'>\n\
-         <rect width='100%' height='100%' fill='white'/>\n{marks}</svg>\n"
+        "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{y}' font-family='sans-serif' \
+         font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n{marks}</svg>\n"
     )
 }

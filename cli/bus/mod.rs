@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod config;
 pub mod fetch;
+pub mod notify;
 pub mod serve;
 pub mod services;
 mod telemetry;

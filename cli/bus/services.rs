@@ -9,6 +9,7 @@ use crewbus_escalation::Desk;
 use crewbus_gateway::Port;
 use crewbus_lease::Leases;
 use crewbus_mail::Mail;
+use crewbus_memory::Memory;
 use crewbus_nats::{
     Hosting, Links, Stream, bare_host,
     discovery::{self, Meters, Place},
@@ -28,7 +29,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::tls::{self, Certificates};
+use super::{
+    notify,
+    tls::{self, Certificates},
+};
 use crate::home::{Home, variable};
 
 const POLL: Duration = Duration::from_millis(10);
@@ -60,6 +64,7 @@ impl Rules {
             ServiceName::Mail => Self::new::<Mail>(),
             ServiceName::Escalation => Self::new::<Desk>(),
             ServiceName::Status => Self::new::<Status>(),
+            ServiceName::Memory => Self::new::<Memory>(),
             ServiceName::Ledger | ServiceName::Gateway => return None,
         })
     }
@@ -68,6 +73,7 @@ impl Rules {
 pub struct Services {
     names: Vec<ServiceName>,
     hosting: Hosting,
+    home: Home,
     /// That of `CREWBUS_WORKSPACE`.
     own: Stream,
     workspaces: BTreeSet<Workspace>,
@@ -137,6 +143,7 @@ impl Services {
         let mut services = Self {
             names: names.clone(),
             hosting,
+            home: home.clone(),
             own: own.clone(),
             workspaces: BTreeSet::new(),
             tasks: JoinSet::new(),
@@ -165,12 +172,16 @@ impl Services {
             let (links, stream, workspace) = (self.hosting.links.clone(), stream.clone(), stream.workspace.clone());
             if let Some(rules) = Rules::of(name) {
                 let hosted = (rules.host)(self.hosting.clone(), stream.clone());
+                let workspace = workspace.clone();
                 self.tasks.spawn(async move {
                     hosted.await.with_context(|| format!("the {name} service of {workspace} stopped"))
                 });
             }
             match name {
                 ServiceName::Access => self.spawn(name, evict::watch(links, stream)),
+                ServiceName::Escalation => {
+                    self.spawn(name, notify::watch(links, workspace, self.home.clone(), self.hosting.meters.clone()));
+                }
                 ServiceName::Ledger => {
                     self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))
                 }

@@ -5,7 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crewbus_protocol::{Code, Priority, Refusal, TaskId, delegation::ImportedTask, limits};
+use crewbus_protocol::{
+    Code, Priority, Refusal, TaskId,
+    delegation::{Add, ImportedTask},
+    limits,
+};
 use petgraph::{
     algo::{DfsSpace, has_path_connecting, kosaraju_scc},
     graph::{DiGraph, NodeIndex},
@@ -115,16 +119,8 @@ fn convert(bead: Bead, line: usize, file: &str) -> Result<Result<Row, &'static s
         });
     }
     let deferred = matches!(status.as_str(), "deferred" | "pinned");
-    let task = ImportedTask {
-        id: bead.id,
-        title,
-        context,
-        criteria,
-        priority,
-        after: Vec::new(),
-        parents: Vec::new(),
-        deferred,
-    };
+    let task = Add { title, context, criteria, priority: Some(priority), ..Add::default() };
+    let task = ImportedTask { id: bead.id, task, parents: Vec::new(), deferred };
     Ok(Ok(Row { line, task, dependencies: bead.dependencies.unwrap_or_default() }))
 }
 
@@ -159,7 +155,10 @@ pub fn read(text: &str, file: &str) -> Result<Graph, Refusal> {
     graph.tasks = rows
         .iter()
         .zip(&links)
-        .map(|(row, links)| ImportedTask { after: ids(&links.after), parents: ids(&links.parents), ..row.task.clone() })
+        .map(|(row, links)| {
+            let task = Add { after: ids(&links.after), ..row.task.task.clone() };
+            ImportedTask { task, parents: ids(&links.parents), ..row.task.clone() }
+        })
         .collect();
     Ok(graph)
 }
@@ -280,7 +279,7 @@ mod tests {
     }
 
     fn after<'a>(graph: &'a Graph, id: &str) -> Vec<&'a str> {
-        graph.tasks.iter().find(|task| task.id.as_str() == id).unwrap().after.iter().map(TaskId::as_str).collect()
+        graph.tasks.iter().find(|task| task.id.as_str() == id).unwrap().task.after.iter().map(TaskId::as_str).collect()
     }
 
     #[test]
@@ -341,7 +340,7 @@ mod tests {
             let graph = read(&lines.collect::<Vec<_>>().join("\n"), "f").unwrap();
             let n = |id: &TaskId| id.as_str().parse::<u32>().unwrap();
             let waits = graph.tasks.iter().flat_map(|task| {
-                let after = task.after.iter().map(|blocker| (n(&task.id), n(blocker)));
+                let after = task.task.after.iter().map(|blocker| (n(&task.id), n(blocker)));
                 after.chain(task.parents.iter().map(|parent| (n(parent), n(&task.id))))
             });
             prop_assert!(!petgraph::algo::is_cyclic_directed(&DiGraph::<(), ()>::from_edges(waits)));

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Refusal, ServiceName, access, delegation, escalation, lease, ledger, mail, registry, status,
+    Code, Refusal, ServiceName, access, delegation, escalation, lease, ledger, mail, memory, registry, status,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -132,8 +132,9 @@ async fn services(client: &Client) -> Result<(Level, String)> {
         async { (ServiceName::Mail, client.call(&mail::Summary {}).await.err()) },
         async { (ServiceName::Escalation, client.call(&escalation::List::default()).await.err()) },
         async { (ServiceName::Status, client.call(&status::List::default()).await.err()) },
+        async { (ServiceName::Memory, client.call(&memory::List::default()).await.err()) },
     );
-    let silent: Vec<_> = <[_; 7]>::from(answers)
+    let silent: Vec<_> = <[_; 8]>::from(answers)
         .into_iter()
         .filter_map(|(service, refusal)| Some((service.as_str(), refusal?)))
         .collect();
@@ -157,7 +158,7 @@ async fn storage(client: &Client) -> Result<(Level, String)> {
 
 async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level, String)> {
     let repository = project.repository()?;
-    let watch = delegation::Watch { repository: Some(repository.clone()), version: None };
+    let watch = delegation::Watch { repository: Some(repository.clone()), ..Default::default() };
     if let Some(client) = client
         && let Some(head) = client.call(&watch).await.ok().and_then(|board| board.head)
     {
@@ -171,7 +172,8 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
         let base = project.base()?;
         if !project.git.is_ancestor(&base, &head)? && !project.git.is_ancestor(&head, &base)? {
             return warning(format!(
-                "the crew does not have your latest commits; it gets them once you `git merge {INTEGRATION}`"
+                "the crew does not have your latest commits; it gets them once you `crewbus ship`, or `git merge \
+                 {INTEGRATION}`"
             ));
         }
         if project.git.commit(INTEGRATION)?.as_ref() != Some(&head) {

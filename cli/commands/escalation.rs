@@ -3,21 +3,27 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use crewbus_nats::Client;
 use crewbus_protocol::{
-    Refusal, TaskId,
+    Name, Refusal, TaskId,
+    delegation::Shipped,
     escalation::{
-        AwaitDecision, Choice, Decide, Escalation, EscalationState, EscalationToChiefAgentic, EscalationType,
-        Escalations, List, Situation, Withdraw,
+        Action, AwaitDecision, Choice, Decide, Escalation, EscalationReply, EscalationState, EscalationToChiefAgentic,
+        EscalationType, Escalations, List, Situation, Use, Withdraw,
     },
 };
 use serde_json::json;
 
-use super::mail::stamped;
+use super::{mail::stamped, ship};
 use crate::{
     input::{duration, read_message},
-    output::{BOLD, DIM, GOOD, ago, block, line, paint},
+    output::{BOLD, DIM, GOOD, WARN, ago, block, joined, line, paint},
+    project::Project,
     session::{Intent, Session},
 };
+
+/// How many of an option's actions are spelled out.
+const ACTIONS: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
@@ -48,8 +54,14 @@ pub struct EscalateArgs {
     /// The task that must wait for the decision; it keeps its commits and uses no attempt
     #[arg(long, value_name = "ID")]
     task: Option<TaskId>,
+    /// A few words for what it is about; questions with one topic and the same labels are asked once
+    #[arg(long, value_name = "TEXT")]
+    topic: Option<String>,
+    /// When to remind the Chief, such as 2h or 2027-01-05; it never decides anything
+    #[arg(long, value_name = "WHEN")]
+    deadline: Option<String>,
     /// Send the EscalationToChiefAgentic in this JSON file, or with - on standard input
-    #[arg(long, conflicts_with_all = ["summary", "impact", "options", "escalation_type", "recommendation", "tried", "task"])]
+    #[arg(long, conflicts_with_all = ["summary", "impact", "options", "escalation_type", "recommendation", "tried", "task", "topic", "deadline"])]
     file: Option<PathBuf>,
 }
 
@@ -78,6 +90,9 @@ pub struct DecisionArgs {
     /// Wait this long for the decision
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait: Option<Duration>,
+    /// Spend the decision, just before the action that it approves; this succeeds once
+    #[arg(long = "use")]
+    spend: bool,
 }
 
 #[derive(clap::Args)]
@@ -86,15 +101,27 @@ pub struct WithdrawArgs {
     id: String,
 }
 
-fn choice(text: &str) -> Choice {
+pub fn choice(text: &str) -> Choice {
     let (label, rest) = text.split_once(':').unwrap_or((text, text));
     let (description, tradeoff) = rest.split_once('|').unwrap_or((rest, ""));
     let [label, description, tradeoff] = [label, description, tradeoff].map(|part| part.trim().to_owned());
     Choice { label, description, tradeoff, ..Choice::default() }
 }
 
-/// The situation and the options.
-pub fn describe_question(question: &EscalationToChiefAgentic) -> String {
+/// Every kind of action is named, since the Chief answers for them all. Only further ones of a kind are counted.
+fn effects(actions: &[Action]) -> Option<String> {
+    let (mut kinds, mut named) = (Vec::new(), Vec::new());
+    for action in actions {
+        let kind = std::mem::discriminant(action);
+        named.extend((kinds.iter().filter(|seen| **seen == kind).count() < ACTIONS).then_some(action));
+        kinds.push(kind);
+    }
+    let more = (actions.len() > named.len()).then(|| format!(", and {} more like these", actions.len() - named.len()));
+    (!named.is_empty()).then(|| format!("this {}{}", joined(named), more.unwrap_or_default()))
+}
+
+/// The situation and the options, each after its key if there are `keys`.
+pub fn situation(question: &EscalationToChiefAgentic, keys: &[u8]) -> String {
     let Situation { summary, impact, root_cause, what_has_been_tried, .. } = &question.situation;
     let remarks = [("Impact", Some(impact)), ("Cause", root_cause.as_ref()), ("Tried", what_has_been_tried.as_ref())];
     let advice =
@@ -105,7 +132,7 @@ pub fn describe_question(question: &EscalationToChiefAgentic) -> String {
     let mut lines = vec![paint(BOLD, block(summary, 2))];
     lines.extend(remarks.into_iter().filter_map(remark));
     let width = question.options.iter().map(|option| option.label.chars().count()).max().unwrap_or(0).min(24);
-    lines.extend(question.options.iter().map(|option| {
+    lines.extend(question.options.iter().zip(0..).map(|(option, n): (_, usize)| {
         let risk = option.risk_level.map(|risk| format!("{risk} risk"));
         let costs: Vec<_> = [Some(&option.tradeoff), option.estimated_time.as_ref(), risk.as_ref()]
             .into_iter()
@@ -114,7 +141,11 @@ pub fn describe_question(question: &EscalationToChiefAgentic) -> String {
             .map(line)
             .collect();
         let costs = if costs.is_empty() { String::new() } else { paint(DIM, format!(" ({})", costs.join("; "))) };
-        format!("    {}  {}{costs}", paint(BOLD, format!("{:width$}", line(&option.label))), line(&option.description))
+        let key = keys.get(n).map(|key| format!("[{}] ", *key as char)).unwrap_or_default();
+        let effects =
+            effects(&option.carries_out).map(|text| format!("\n{:1$}{2}", "", 6 + key.len() + width, paint(DIM, text)));
+        let label = paint(BOLD, format!("{:width$}", line(&option.label)));
+        format!("    {key}{label}  {}{costs}{}", line(&option.description), effects.unwrap_or_default())
     }));
     lines.extend(advice.into_iter().filter_map(remark));
     lines.join("\n")
@@ -134,14 +165,63 @@ fn outcome(Escalation { state, decision, question, .. }: &Escalation) -> String 
     }
 }
 
-fn describe(escalation: &Escalation) -> String {
+/// Those who wait for the answer, once each.
+fn askers(escalation: &Escalation) -> Vec<&Name> {
+    let agents = escalation.askers.iter().map(|asker| &asker.agent).filter(|agent| !agent.is_service());
+    Vec::from_iter(std::collections::BTreeSet::from_iter(agents))
+}
+
+/// Who asks, and how often.
+pub fn asked_by(escalation: &Escalation) -> String {
+    let who = match &askers(escalation)[..] {
+        [] => "the bus".to_owned(),
+        [first, _, _, rest @ ..] if !rest.is_empty() => format!("{first} and {} others", rest.len() + 2),
+        few => joined(few),
+    };
+    if escalation.count > 1 { format!("{who} ({} times)", escalation.count) } else { who }
+}
+
+pub fn heading(escalation: &Escalation) -> String {
     let question = &escalation.question;
     let task = question.task_id.as_ref().map(|id| format!(", about {}", line(id))).unwrap_or_default();
-    let about = paint(
-        DIM,
-        format!("{} from {}{task}, {}", question.escalation_type, question.from_agent, ago(escalation.raised_at)),
-    );
-    format!("{} {about}\n{}\n  {}", paint(BOLD, question.short_id()), describe_question(question), outcome(escalation))
+    let about =
+        format!("{} from {}{task}, {}", question.escalation_type, asked_by(escalation), ago(escalation.raised_at));
+    format!("{} {}", paint(BOLD, question.short_id()), paint(DIM, about))
+}
+
+pub fn describe(escalation: &Escalation) -> String {
+    format!("{}\n{}\n  {}", heading(escalation), situation(&escalation.question, &[]), outcome(escalation))
+}
+
+/// Decides, and says what came of it. The bus runs no git, so a merge is made here if this is its repository.
+pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply, String)> {
+    let mut reply = client.call(decide).await?;
+    let Escalation { question, decision, .. } = &reply.escalation;
+    let chosen =
+        question.options.iter().find(|option| decision.as_ref().is_some_and(|decision| decision.label == option.label));
+    let actions = chosen.map_or(&[][..], |option| &option.carries_out);
+    let told = Some(joined(askers(&reply.escalation)))
+        .filter(|names| !names.is_empty())
+        .map(|names| format!(" Told {names}."));
+    let mut lines = vec![format!("{}.{}", outcome(&reply.escalation), told.unwrap_or_default())];
+    if let Some(Action::Merge { repository, commit }) =
+        actions.iter().find(|action| matches!(action, Action::Merge { .. }))
+    {
+        match Project::here()?.filter(|project| project.repository().is_ok_and(|own| own == *repository)) {
+            Some(project) => match ship::carry_out(client, &project).await? {
+                Some(Shipped { problem: Some(problem), .. }) => reply.problems.push(problem),
+                _ if project.git.is_ancestor(commit, &project.base()?)? => {
+                    lines.push(format!("Your branch now has {}.", commit.short()))
+                }
+                _ => reply.problems.push("the judge could not merge it; `crewbus inbox` says why".to_owned()),
+            },
+            None => lines.push("A judge merges it, or else `crewbus ship` in its repository does.".to_owned()),
+        }
+    } else if reply.problems.is_empty() {
+        lines.extend(effects(actions).map(|text| format!("Done: {text}.")));
+    }
+    lines.extend(reply.problems.iter().map(|problem| format!("{} {}", paint(WARN, "Not carried out:"), line(problem))));
+    Ok((reply, lines.join("\n")))
 }
 
 pub async fn escalate(args: EscalateArgs, session: &Session) -> Result<()> {
@@ -158,18 +238,20 @@ pub async fn escalate(args: EscalateArgs, session: &Session) -> Result<()> {
             let (summary, impact) = (args.summary.unwrap_or_default(), args.impact.unwrap_or_default());
             json!({
                 "escalation_type": args.escalation_type, "recommendation": args.recommendation, "task_id": args.task,
+                "topic": args.topic, "deadline_for_decision": args.deadline,
                 "situation": Situation { summary, impact, what_has_been_tried: args.tried, ..Situation::default() },
                 "options": args.options.iter().map(|text| choice(text)).collect::<Vec<_>>(),
             })
         }
     };
     let client = session.connect(Intent::Change).await?;
+    let task = question["task_id"].as_str().map(line);
     let reply = client.call_with::<EscalationToChiefAgentic>(stamped(question, "escalation_id", &client)).await?;
     session.show(&reply, |reply| {
-        let (question, id) = (&reply.escalation.question, reply.escalation.question.short_id());
-        match &question.task_id {
+        let id = reply.escalation.question.short_id();
+        match &task {
             Some(task) => {
-                format!("Asked the Chief ({id}). Stop work on {}: it comes back with the answer.", line(task))
+                format!("Asked the Chief ({id}). Stop work on {task}: it comes back with the answer.")
             }
             None => format!(
                 "Asked the Chief ({id}). The answer comes to your inbox, or wait for it: crewbus decision {id} --wait \
@@ -189,15 +271,14 @@ pub async fn list(ListArgs { all }: ListArgs, session: &Session) -> Result<()> {
 }
 
 pub async fn decide(DecideArgs { id, label, note }: DecideArgs, session: &Session) -> Result<()> {
-    let reply = session.connect(Intent::Change).await?.call(&Decide { id, label, note }).await?;
-    session.show(&reply, |reply| {
-        format!("{}. {} has been told.", outcome(&reply.escalation), reply.escalation.question.from_agent)
-    })
+    let (reply, text) = settle(&Decide { id, label, note }, &session.connect(Intent::Change).await?).await?;
+    session.show(&reply, |_| text)
 }
 
-pub async fn decision(DecisionArgs { id, wait }: DecisionArgs, session: &Session) -> Result<()> {
-    let reply = session.connect(Intent::Read).await?.wait(&AwaitDecision { id }, wait.unwrap_or_default()).await?;
-    session.show(&reply, |reply| outcome(&reply.escalation))
+pub async fn decision(DecisionArgs { id, wait, spend }: DecisionArgs, session: &Session) -> Result<()> {
+    let client = session.connect(if spend { Intent::Change } else { Intent::Read }).await?;
+    let reply = client.wait(&AwaitDecision { id: id.clone() }, wait.unwrap_or_default()).await?;
+    session.show(&if spend { client.call(&Use { id }).await? } else { reply }, |reply| outcome(&reply.escalation))
 }
 
 pub async fn withdraw(WithdrawArgs { id }: WithdrawArgs, session: &Session) -> Result<()> {

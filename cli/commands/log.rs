@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::{DateTime, Local, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+use chrono::Local;
+use crewbus_nats::Client;
 use crewbus_protocol::{
     Timestamp,
     ledger::{LoggedEvent, Read},
@@ -11,6 +12,7 @@ use crewbus_protocol::{
 
 use super::narrate::narrate;
 use crate::{
+    input::past_time,
     output::{BOLD, DIM, line, note, paint, print, wrap},
     session::{Intent, Session},
 };
@@ -39,27 +41,23 @@ enum Since {
     Cursor(String),
 }
 
-/// A time with no zone is local, as the times that `log` prints are.
 fn since(text: &str) -> Result<Since, String> {
     if text.split_once('.').is_some_and(|(seq, place)| seq.parse::<u64>().is_ok() && place.parse::<u64>().is_ok()) {
         return Ok(Since::Cursor(text.to_owned()));
     }
-    let ago = || Utc::now().checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?);
-    let local = || {
-        let timed = ["%F %T", "%FT%T", "%F %R", "%FT%R"]
-            .iter()
-            .find_map(|format| NaiveDateTime::parse_from_str(text, format).ok());
-        Some(
-            timed
-                .or(text.parse::<NaiveDate>().ok().map(NaiveDateTime::from))?
-                .and_local_timezone(Local)
-                .earliest()?
-                .to_utc(),
-        )
-    };
-    let time = text.parse::<DateTime<Utc>>().ok().or_else(ago).or_else(local);
-    time.map(|time| Since::Time(time.max(DateTime::UNIX_EPOCH)))
-        .ok_or_else(|| "write 2h, 2026-01-05, \"2026-01-05 09:00\" or 2026-01-05T09:00:00Z".to_owned())
+    past_time(text).map(Since::Time)
+}
+
+/// Reads to the end of the ledger, and gives the cursor there.
+pub async fn each_event(client: &Client, mut request: Read, mut take: impl FnMut(LoggedEvent)) -> Result<String> {
+    loop {
+        let page = client.call(&request).await?;
+        page.events.into_iter().for_each(&mut take);
+        if !page.more {
+            return Ok(page.cursor);
+        }
+        request.cursor = Some(page.cursor);
+    }
 }
 
 /// Time, agent, and what happened.
@@ -101,7 +99,10 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         found |= !page.events.is_empty();
         if !page.more && !args.follow {
             if !found && !session.json {
-                note("No event matches. Kinds begin task, lease, message, escalation, status, agent or token.");
+                note(
+                    "No event matches. Kinds begin task, lease, message, escalation, assumption, entity, status, \
+                     agent or token.",
+                );
             }
             return Ok(());
         }

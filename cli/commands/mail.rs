@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::{
     home::variable,
-    input::{duration, read_message},
+    input::{duration, millis, read_message},
     output::{BOLD, DIM, ago, block, line, paint},
     session::{Intent, Session, inherited_fence},
 };
@@ -45,8 +45,11 @@ pub struct SendArgs {
     /// Deliver it only to the current attempt at this task
     #[arg(long, value_name = "ID")]
     this_attempt: Option<TaskId>,
+    /// Be told if it is still unread after this [default: 5m if critical, 30m if high]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    read_within: Option<Duration>,
     /// Send the EngSystemMessage in this JSON file, or with - on standard input
-    #[arg(long, conflicts_with_all = ["to", "text", "message_type", "priority", "task", "this_run", "this_attempt"])]
+    #[arg(long, conflicts_with_all = ["to", "text", "message_type", "priority", "task", "this_run", "this_attempt", "read_within"])]
     file: Option<PathBuf>,
 }
 
@@ -84,6 +87,7 @@ pub async fn send(args: SendArgs, session: &Session) -> Result<()> {
         None => {
             let mut payload = json!({ "summary": args.text });
             args.task.iter().for_each(|id| payload["task_id"] = json!(id));
+            millis(args.read_within).iter().for_each(|ms| payload["read_within_ms"] = json!(ms));
             if args.this_run {
                 payload["to_run"] = json!(true);
             }

@@ -5,7 +5,7 @@ use crewbus_protocol::{
     asp::{AspEvent, EventType},
     count, delegation, escalation, lease,
     ledger::LoggedEvent,
-    mail, registry,
+    mail, memory, registry,
     resource::listed,
     shorten, status,
     task::{Attempt, Outcome},
@@ -26,6 +26,7 @@ pub fn narrate(event: &LoggedEvent) -> Option<String> {
         ServiceName::Mail => typed(event).map(about_mail),
         ServiceName::Escalation => typed(event).map(about_escalation),
         ServiceName::Status => typed(event).map(about_status),
+        ServiceName::Memory => typed(event).map(about_assumption),
         ServiceName::Ledger | ServiceName::Gateway => None,
     }
     // A kind that a newer bus has added.
@@ -55,6 +56,8 @@ fn about_registry(event: registry::Event) -> Option<String> {
     Some(match event {
         registry::Event::AgentAdded { .. } => "joined the crew".to_owned(),
         registry::Event::AgentUpdated { capabilities, .. } => format!("can do {}", joined(capabilities)),
+        registry::Event::AgentAssigned { agent_task: Some(role), .. } => format!("works in the role {}", role.agent_id),
+        registry::Event::AgentAssigned { agent_task: None, .. } => "left its role".to_owned(),
         registry::Event::AgentPaused { reason, .. } => format!("was paused{}", because(reason.as_deref())),
         registry::Event::AgentResumed { reason, .. } => format!("was resumed{}", because(reason.as_deref())),
     })
@@ -71,6 +74,15 @@ fn about_lease(event: lease::Event) -> Option<String> {
         LeaseExpired { resources, .. } => format!("let its lease on {} run out", listed(&resources)),
         LeaseWaitBegan { waiter, .. } => format!("waits in line for {}", listed(&waiter.resources)),
         LeaseWaitEnded { granted: false, .. } => "left the line".to_owned(),
+        PolicySet { policy } => format!("made {} {}", policy.entity_class, policy.policy),
+        EntityWritten { entity, revision, .. } => format!("wrote revision {revision} of {entity}"),
+        EntityConflict { entity, read, .. } => {
+            format!("was refused a write of {entity}, which has changed since revision {read}")
+        }
+        EntityProposed { proposal } => format!("made proposal {} for {}", proposal.id, proposal.entity),
+        EntityResolved { entity, proposal, accepted, .. } => {
+            format!("{} proposal {proposal} for {entity}", if accepted { "accepted" } else { "turned down" })
+        }
         LedgerRestored { .. } | LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
     })
 }
@@ -78,7 +90,15 @@ fn about_lease(event: lease::Event) -> Option<String> {
 fn about_task(event: delegation::Event) -> Option<String> {
     use delegation::Event::*;
     Some(match event {
-        TaskAdded { task_id, task } => format!("added {task_id}: {}", gist(&task.title)),
+        TaskAdded { task_id, task, .. } => format!("added {task_id}: {}", gist(&task.title)),
+        TaskUpdated { task_id, task, .. } => format!("changed {task_id}: {}", gist(&task.title)),
+        AgentDelegation { task_id, to_agent_id, .. } => format!("delegated {task_id} to {to_agent_id}"),
+        TaskExamined { task_id, .. } => format!("examines {task_id}, whose checks have passed"),
+        TaskHeld { task_id, assumption_id } => format!("held {task_id}, which rests on {assumption_id}"),
+        TaskResumed { task_id, .. } => format!("let {task_id} go on"),
+        ShipApproved { commit, .. } => format!("approved shipping {}", commit.short()),
+        ShipEnded { commit, problem: None, .. } => format!("shipped {}", commit.short()),
+        ShipEnded { commit, problem: Some(why), .. } => format!("could not ship {}: {}", commit.short(), gist(&why)),
         TaskWaitsForFiles { task_id, resource, holder, held_for: Some(held_for) } => {
             format!("cannot start {task_id} yet: {holder} has {resource} for {held_for}")
         }
@@ -121,6 +141,10 @@ fn about_task(event: delegation::Event) -> Option<String> {
         | TaskUnreserved { .. }
         | TaskFilesFreed { .. }
         | TaskBlocked { .. }
+        | HoldingBegan { .. }
+        | HoldingEnded { .. }
+        | AlarmRaised { .. }
+        | AlarmsCleared { .. }
         | TaskAnswered { .. } => return None,
     })
 }
@@ -137,14 +161,22 @@ fn about_mail(event: mail::Event) -> Option<String> {
         mail::Event::MessagesLapsed { message_ids, .. } => {
             format!("ended the run that {} had waited for", count(message_ids.len(), "message"))
         }
-        mail::Event::MessagePending { .. } | mail::Event::MessageSettled { .. } => return None,
+        mail::Event::MessageOverdue { unread_by, .. } => {
+            format!("has an urgent message that {} has not read", joined(unread_by))
+        }
+        mail::Event::ExchangeCapped { between: [a, b] } => {
+            format!("was stopped: {a} and {b} kept answering each other with nothing done")
+        }
+        mail::Event::ExchangeRenewed { .. }
+        | mail::Event::MessagePending { .. }
+        | mail::Event::MessageSettled { .. } => return None,
     })
 }
 
 fn about_escalation(event: escalation::Event) -> Option<String> {
     use escalation::Event::*;
     Some(match event {
-        EscalationRaised { escalation } => {
+        EscalationRaised { escalation, .. } => {
             format!("asked the Chief ({}): {}", escalation.short_id(), gist(&escalation.situation.summary))
         }
         EscalationDecided { escalation_id, decision } => {
@@ -153,7 +185,39 @@ fn about_escalation(event: escalation::Event) -> Option<String> {
         EscalationWithdrawn { escalation_id } => {
             format!("no longer needs an answer to {:.8}", escalation_id.to_string())
         }
-        EscalationPending { .. } | EscalationClosing { .. } | EscalationSettled { .. } => return None,
+        EscalationJoined { escalation_id, .. } => format!("asked the same as {:.8}", escalation_id.to_string()),
+        EscalationLeft { escalation_id, .. } => {
+            format!("no longer waits for {:.8}, though others do", escalation_id.to_string())
+        }
+        EscalationReminded { escalation_id, .. } => {
+            format!("still waits for an answer to {:.8}", escalation_id.to_string())
+        }
+        EscalationUsed { escalation } => format!("used the decision on {}", escalation.question.short_id()),
+        EscalationPending { .. }
+        | EscalationClosing { .. }
+        | EscalationStepped { .. }
+        | EscalationSettled { .. }
+        | EscalationNoticed { .. } => return None,
+    })
+}
+
+fn about_assumption(event: memory::Event) -> Option<String> {
+    use memory::Event::*;
+    Some(match event {
+        AssumptionRecorded { assumption } => {
+            format!("recorded the assumption {}: {}", assumption.id, gist(&assumption.claim))
+        }
+        AssumptionDocumented { assumption_id, evidence } => {
+            format!("read that {assumption_id} holds: {}", gist(&evidence.text))
+        }
+        AssumptionVerified { assumption_id, evidence } => format!("verified {assumption_id}: {}", gist(&evidence.text)),
+        AssumptionFailed { assumption_id, evidence } => {
+            format!("found that {assumption_id} does not hold: {}", gist(&evidence.text))
+        }
+        AssumptionStale { assumption_id } => {
+            format!("no longer counts {assumption_id} as verified; it must be run again")
+        }
+        AssumptionRestedOn { .. } | FailurePending { .. } | FailureSettled { .. } => return None,
     })
 }
 

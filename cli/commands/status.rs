@@ -1,12 +1,15 @@
 //! `crewbus status`: what needs the Chief, and then what the crew is doing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use crewbus_protocol::{
     Name,
     delegation::{Board, Card, Watch},
-    escalation::{self, Escalation},
+    entity::{ListPolicies, Policies},
     lease::{self, Lease, Leases, Waiter},
     mail::{Conflict, Summary},
     registry, spoken,
@@ -15,7 +18,12 @@ use crewbus_protocol::{
 };
 use serde::Serialize;
 
-use super::lease::describe_all;
+use super::{
+    chief::{Item, inbox},
+    entity::describe_proposal,
+    escalation::asked_by,
+    lease::describe_all,
+};
 use crate::{
     output::{BOLD, DIM, GOOD, WARN, joined, line, paint, table, wrap},
     session::{Intent, Session},
@@ -35,14 +43,15 @@ struct Status {
     waiters: Vec<Waiter>,
     unread: BTreeMap<Name, usize>,
     conflicts: Vec<Conflict>,
+    loops: Vec<[Name; 2]>,
 }
 
 #[derive(Serialize)]
-struct Need {
-    /// `decision`, `review` or `stuck`.
-    kind: &'static str,
+pub struct Need {
+    /// `decision`, `review`, `stuck`, `proposal` or `policy`.
+    pub kind: &'static str,
     id: String,
-    summary: String,
+    pub summary: String,
     /// The command that deals with it.
     next: String,
 }
@@ -51,42 +60,63 @@ fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
-fn needs(mut escalations: Vec<Escalation>, board: &Board) -> Vec<Need> {
-    escalations.sort_by_key(|escalation| escalation.raised_at);
-    let decisions = escalations.iter().map(|Escalation { question, .. }| Need {
-        kind: "decision",
-        id: question.escalation_id.to_string(),
-        summary: format!(
-            "{} asks: {} [{}]",
-            question.from_agent,
-            question.situation.summary,
-            question.labels().join(" / ")
-        ),
-        next: format!("crewbus decide {} LABEL", question.short_id()),
-    });
+/// A task that a question is about is not listed again.
+pub fn needs(items: &[Item], board: &Board, policies: &Policies) -> Vec<Need> {
+    let decisions =
+        items.iter().map(|Item { escalation, .. }| (escalation, &escalation.question)).map(|(escalation, question)| {
+            Need {
+                kind: "decision",
+                id: question.escalation_id.to_string(),
+                summary: format!(
+                    "{} asks: {} [{}]",
+                    asked_by(escalation),
+                    question.situation.summary,
+                    question.labels().join(" / ")
+                ),
+                next: format!("crewbus decide {} LABEL", question.short_id()),
+            }
+        });
     let task = |kind, card: &Card, verb: &str, flags: &str| Need {
         kind,
         id: card.id.to_string(),
         summary: format!("{} ({}): {}", card.id, card.title, card.note.as_deref().unwrap_or_default()),
         next: format!("crewbus task {verb} {}{flags}", quoted(card.id.as_str())),
     };
-    let reviews = board.to_review.iter().map(|card| task("review", card, "verify", " --pass --evidence TEXT"));
-    decisions.chain(reviews).chain(board.stuck.iter().map(|card| task("stuck", card, "reopen", ""))).collect()
+    let asked_about: BTreeSet<_> = items.iter().flat_map(|item| &item.escalation.question.affects).collect();
+    let is_unasked = |card: &&Card| !asked_about.contains(&card.id);
+    let reviews =
+        board.to_review.iter().filter(is_unasked).map(|card| task("review", card, "verify", " --pass --evidence TEXT"));
+    let stuck = board.stuck.iter().filter(is_unasked).map(|card| task("stuck", card, "reopen", ""));
+    let proposals = policies.proposals.iter().map(|proposal| Need {
+        kind: "proposal",
+        id: proposal.id.to_string(),
+        summary: describe_proposal(proposal),
+        next: format!("crewbus entity accept {}", proposal.id),
+    });
+    // Leases alone keep their holders apart. Writes with no policy do not.
+    let unprotected = policies.unprotected.iter().filter(|class| class.written).map(|class| Need {
+        kind: "policy",
+        id: class.entity_class.clone(),
+        summary: format!("{} write {}, which has no policy", joined(&class.writers), class.entity_class),
+        next: format!("crewbus policy set {} POLICY", quoted(&class.entity_class)),
+    });
+    decisions.chain(reviews).chain(stuck).chain(proposals).chain(unprotected).collect()
 }
 
 pub async fn run(session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
     let (whole_board, all_leases) = (Watch::default(), lease::List::default());
-    let (board, escalations, agents, registered, mail, Leases { leases, waiters, .. }) = tokio::try_join!(
+    let (board, items, policies, agents, registered, mail, Leases { leases, waiters, .. }) = tokio::try_join!(
         client.call(&whole_board),
-        client.all(|cursor| escalation::List { all: false, cursor }),
+        inbox(&client),
+        client.call(&ListPolicies {}),
         client.all(|cursor| status::List { cursor }),
         client.all(|cursor| registry::List { cursor }),
         client.call(&Summary {}),
         client.call(&all_leases),
     )?;
     let paused = registered.into_iter().filter(|agent| agent.paused).map(|agent| agent.agent_id).collect();
-    let (needs_you, Board { tasks, claimed, .. }) = (needs(escalations, &board), board);
+    let (needs_you, Board { tasks, claimed, .. }) = (needs(&items, &board, &policies), board);
     session.show(
         &Status {
             needs_you,
@@ -98,6 +128,7 @@ pub async fn run(session: &Session) -> Result<()> {
             waiters,
             unread: mail.unread,
             conflicts: mail.conflicts,
+            loops: mail.loops,
         },
         describe,
     )
@@ -117,7 +148,7 @@ fn describe(status: &Status) -> String {
         lines.push(wrap(&format!("  {:8}  {}", need.kind, line(&need.summary)), 12));
         lines.push(format!("{:12}{}", "", paint(DIM, line(&need.next))));
     }
-    lines.extend(more(status.needs_you.len(), "crewbus escalations, crewbus task list"));
+    lines.extend(more(status.needs_you.len(), "crewbus chief, crewbus task list"));
 
     let counts: Vec<_> =
         status.tasks.iter().filter(|(_, n)| **n > 0).map(|(state, n)| format!("{n} {state}")).collect();
@@ -139,6 +170,11 @@ fn describe(status: &Status) -> String {
     }
     for Conflict { between: [a, b], resources } in &status.conflicts {
         lines.push(format!("{} {a} and {b}, over {}", paint(WARN.bold(), "Conflict:"), joined(resources)));
+    }
+    for [a, b] in &status.loops {
+        let stopped =
+            format!("{a} and {b} kept answering each other with nothing done; a message from you lets them go on");
+        lines.push(format!("{} {stopped}", paint(WARN.bold(), "Stopped:")));
     }
     lines.extend(describe_agents(status));
     if !status.leases.is_empty() || !status.waiters.is_empty() {

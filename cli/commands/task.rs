@@ -8,18 +8,18 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Fence, Name, Priority, Refusal, TaskId, count,
-    delegation::{Add, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Verify},
+    AssumptionId, Capability, Code, Fence, Name, Priority, Refusal, TaskId, Timestamp, count,
+    delegation::{Add, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Update, Verify},
     limits,
-    task::{Commit, TaskState},
+    task::{BeforeAndAfter, Commit, TaskState},
 };
 use serde_json::json;
 
-use super::{beads, task_view};
+use super::{beads, graph, plan, task_view};
 use crate::{
-    input::{duration, millis, read_text},
+    input::{due_date, duration, millis, read_text},
     output::{WARN, line, note, paint},
-    project::{self, Project, config, current_repository},
+    project::{self, Project, checks::Checks, current_repository},
     session::{Intent, Session, inherited_fence},
 };
 
@@ -35,6 +35,16 @@ pub enum Command {
     },
     /// Show a task, with its attempts and their evidence
     Show { id: TaskId },
+    /// Add the tasks of a plan in YAML, or bring them up to date with it
+    Plan { file: PathBuf },
+    /// Draw the unfinished tasks, with the critical path and the files that they share
+    Graph {
+        /// As a Mermaid flowchart
+        #[arg(long)]
+        mermaid: bool,
+    },
+    /// Change a task's priority, date, agent or criteria, as the Chief
+    Set(SetArgs),
     /// Add the open tasks of a beads file (issues.jsonl), keeping their ids
     Import { file: PathBuf },
     /// Start an attempt; without an id, at the most urgent task that you can start
@@ -59,6 +69,12 @@ pub enum Command {
         /// What was done
         #[arg(long, value_name = "TEXT")]
         summary: Option<String>,
+        /// What the check said before a fix
+        #[arg(long, value_name = "TEXT", requires = "after")]
+        before: Option<String>,
+        /// What it says now
+        #[arg(long, value_name = "TEXT", requires = "before")]
+        after: Option<String>,
     },
     /// End an attempt as failed
     Fail {
@@ -98,8 +114,11 @@ pub enum Command {
         /// Why, for the ledger
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
+        /// Also drop all that waits for it
+        #[arg(long)]
+        dependents: bool,
     },
-    /// Restart a failed, abandoned or deferred task, or free one from a canceled blocker
+    /// Restart a failed, abandoned, deferred or held task, or free one from a canceled blocker
     Reopen { id: TaskId },
 }
 
@@ -110,6 +129,9 @@ pub struct AddArgs {
     /// The only agent that may claim it
     #[arg(long, value_name = "NAME")]
     to: Option<Name>,
+    /// A capability that its agent must have
+    #[arg(long, value_name = "CAPABILITY")]
+    needs: Vec<Capability>,
     /// A task that must be done first
     #[arg(long, value_name = "ID")]
     after: Vec<TaskId>,
@@ -134,6 +156,39 @@ pub struct AddArgs {
     /// Abandon it if this passes with no result
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     ttl: Option<Duration>,
+    /// An assumption that it rests on; it is held if that fails
+    #[arg(long, value_name = "ID")]
+    assumes: Vec<AssumptionId>,
+    /// How long the work should take
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    estimate: Option<Duration>,
+    /// When it must be done, such as 2027-01-15; you are asked if that can no longer hold
+    #[arg(long, value_name = "DATE", value_parser = due_date)]
+    due: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct SetArgs {
+    id: TaskId,
+    /// low, normal, high or critical
+    #[arg(long, group = "change")]
+    priority: Option<Priority>,
+    /// When it must be done
+    #[arg(long, value_name = "DATE", value_parser = due_date, group = "change")]
+    due: Option<Timestamp>,
+    /// Drop its date
+    #[arg(long, conflicts_with = "due", group = "change")]
+    no_due: bool,
+    /// Give it to this agent
+    #[arg(long, value_name = "NAME", group = "change")]
+    to: Option<Name>,
+    /// Let any agent take it
+    #[arg(long, conflicts_with = "to", group = "change")]
+    anyone: bool,
+    /// What "done" means
+    #[arg(long, value_name = "TEXT", group = "change")]
+    criteria: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -164,30 +219,25 @@ fn commit(revision: &str) -> Result<Commit> {
 }
 
 fn new_task(args: AddArgs) -> Result<Add> {
-    let AddArgs { title, to, after, parent, files, check, criteria, context, priority, ttl } = args;
+    let AddArgs {
+        title,
+        to,
+        needs,
+        after,
+        parent,
+        files,
+        check,
+        criteria,
+        context,
+        priority,
+        ttl,
+        assumes,
+        estimate,
+        due,
+    } = args;
     let project = Project::here()?;
-    let (mut name, mut check_command) = (None, check);
-    if let Some(project) = &project
-        && let Some(text) = &check_command
-    {
-        if project.config_at(&project.base()?)?.check(text).is_some() {
-            name = check_command.take();
-        } else if project.draft_config()?.check(text).is_some() {
-            return Err(Refusal::invalid(
-                "check",
-                format!("{text} is in {}, but counts only once that is committed", config::PATH),
-            )
-            .into());
-        }
-    }
-    let is_word = |text: &&String| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-    if let Some(word) = check_command.as_ref().filter(is_word).filter(|word| which::which(word).is_err()) {
-        return Err(Refusal::invalid(
-            "check",
-            format!("{word} is neither under [checks] in {} nor a program", config::PATH),
-        )
-        .into());
-    }
+    let checks = project.as_ref().filter(|_| check.is_some()).map(Checks::of).transpose()?;
+    let (check, check_command) = Checks::read(checks.as_ref(), check)?;
     let (files, repository) = (project::resources(&files)?, project.map(|project| project.repository()).transpose()?);
     Ok(Add {
         title,
@@ -196,7 +246,11 @@ fn new_task(args: AddArgs) -> Result<Add> {
         parent,
         files,
         repository,
-        check: name,
+        needs,
+        assumes,
+        due,
+        estimate_ms: millis(estimate),
+        check,
         check_command,
         criteria,
         context,
@@ -206,8 +260,10 @@ fn new_task(args: AddArgs) -> Result<Add> {
 }
 
 async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
-    let graph = beads::read(&read_text(file, limits::IMPORT_BYTES)?, &file.display().to_string())?;
-    let request = Import { tasks: graph.tasks, repository: current_repository()? };
+    let mut graph = beads::read(&read_text(file, limits::IMPORT_BYTES)?, &file.display().to_string())?;
+    let repository = current_repository()?;
+    graph.tasks.iter_mut().for_each(|imported| imported.task.repository.clone_from(&repository));
+    let request = Import { tasks: graph.tasks, update: false };
     let reply = client.call(&request).await.map_err(|refusal| match refusal.code {
         Code::Unavailable => refusal,
         _ => Refusal { message: format!("nothing was imported: {refusal}"), ..refusal },
@@ -224,13 +280,23 @@ async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::Show { .. } | Command::List { .. });
+    let reads = matches!(command, Command::Show { .. } | Command::List { .. } | Command::Graph { .. });
     let client = &session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
     let reply = match command {
-        Command::Add(args) => client.call(&new_task(*args)?).await,
+        Command::Add(args) => {
+            let add = new_task(*args)?;
+            plan::require_assumptions(client, &add.assumes).await?;
+            client.call(&add).await
+        }
+        Command::Plan { file } => return plan::apply(&file, client, session).await,
+        Command::Graph { mermaid } => return graph::run(mermaid, client, session).await,
+        Command::Set(SetArgs { id, priority, due, no_due, to, anyone, criteria }) => {
+            client.call(&Update { id, priority, due, no_due, to, anyone, criteria }).await
+        }
         Command::Import { file } => return import(&file, client, session).await,
         Command::Show { id } => {
-            return session.show(&client.call(&Show { id }).await?, |reply| task_view::full(&reply.task));
+            return session
+                .show(&client.call(&Show { id }).await?, |reply| task_view::full(&reply.task, &reply.overlaps));
         }
         Command::List { state } => {
             let mut tasks = client.all(|cursor| List { state, cursor }).await?;
@@ -240,7 +306,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Claim { id, ttl, wait } => {
             let repository = if id.is_none() { current_repository()? } else { None };
             let claimed = client.wait(&Claim { id, repository, ttl_ms: millis(ttl) }, wait.unwrap_or_default()).await?;
-            return session.show(&claimed, |claimed| task_view::full(&claimed.task));
+            return session.show(&claimed, |claimed| task_view::full(&claimed.task, &[]));
         }
         Command::Renew(attempt) => {
             let (id, fence) = attempt.resolve(client).await?;
@@ -253,9 +319,12 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
                 )
             });
         }
-        Command::Submit { attempt, commit: revision, summary } => {
+        Command::Submit { attempt, commit: revision, summary, before, after } => {
+            let evidence = before.zip(after).map(|(before, after)| BeforeAndAfter { before, after });
             let (id, fence) = attempt.resolve(client).await?;
-            client.call(&Submit { id, fence, commit: revision.as_deref().map(commit).transpose()?, summary }).await
+            client
+                .call(&Submit { id, fence, commit: revision.as_deref().map(commit).transpose()?, summary, evidence })
+                .await
         }
         Command::Fail { attempt, reason } => {
             let (id, fence) = attempt.resolve(client).await?;
@@ -270,8 +339,8 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             client.call(&Verify { id, fence, passed: pass, evidence, merge: None }).await
         }
         Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await,
-        Command::Cancel { id, reason } => client.call(&Cancel { id, reason }).await,
-        Command::Reopen { id } => client.call(&Reopen { id }).await,
+        Command::Cancel { id, reason, dependents } => client.call(&Cancel { id, reason, dependents }).await,
+        Command::Reopen { id } => client.call(&Reopen { id, answer: None }).await,
     };
-    session.show(&reply?, |reply| task_view::headline(&reply.task))
+    session.show(&reply?, |reply| task_view::headline(&reply.task) + &task_view::collisions(&reply.overlaps))
 }

@@ -1,6 +1,12 @@
 //! Tasks, for a person to read.
 
-use crewbus_protocol::task::{Task, TaskState};
+use std::time::Duration;
+
+use crewbus_protocol::{
+    delegation::Overlap,
+    spoken,
+    task::{BeforeAndAfter, Task, TaskState},
+};
 
 use crate::output::{BAD, BOLD, DIM, GOOD, WARN, ago, block, joined, line, optional, paint, table};
 
@@ -17,6 +23,16 @@ fn state(task: &Task) -> String {
 
 pub fn headline(task: &Task) -> String {
     format!("{} is {}: {}", paint(BOLD, line(&task.id)), state(task), line(&task.title))
+}
+
+/// A line for each task that cannot run beside this one.
+pub fn collisions(overlaps: &[Overlap]) -> String {
+    let said = |Overlap { task_id, resource }: &Overlap| format!("{task_id} names {resource} too, so they take turns");
+    overlaps.iter().map(|overlap| format!("\n  {}", paint(WARN, line(said(overlap))))).collect()
+}
+
+fn before_and_after(evidence: Option<&BeforeAndAfter>) -> String {
+    evidence.map(|both| format!("\nBefore: {}\nAfter: {}", both.before, both.after)).unwrap_or_default()
 }
 
 pub fn list(tasks: &[Task]) -> String {
@@ -40,7 +56,7 @@ pub fn list(tasks: &[Task]) -> String {
     table(["ID", "STATE", "PRIORITY", "AGENT", "TITLE"], rows)
 }
 
-pub fn full(task: &Task) -> String {
+pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
     let submission = task.submission.as_ref();
     let fields = [
         (
@@ -54,13 +70,20 @@ pub fn full(task: &Task) -> String {
         ("priority", task.priority.to_string()),
         ("added", format!("{} by {}", ago(task.created_at), task.delegator)),
         ("for", optional(task.to.as_ref())),
+        ("needs", joined(&task.needs)),
+        ("chain", if task.chain.len() > 2 { joined(&task.chain).replace(", ", " → ") } else { String::new() }),
+        ("began as", optional(task.origin.as_ref().map(|origin| format!("{}: {}", origin.task_id, origin.title)))),
+        ("assumes", joined(&task.assumes)),
+        ("held by", joined(&task.held_by)),
         ("part of", joined(&task.parents)),
         ("waits for", joined(&task.waits_for)),
         ("files", joined(&task.files)),
         ("check", optional(task.check.as_ref().or(task.check_command.as_ref()))),
-        ("deadline", optional(task.deadline)),
+        ("estimate", optional(task.estimate_ms.map(|ms| spoken(Duration::from_millis(ms))))),
+        ("due", optional(task.due.map(|due| due.with_timezone(&chrono::Local).format("%F %R")))),
+        ("deadline", optional(task.deadline.map(|at| at.with_timezone(&chrono::Local).format("%F %R")))),
     ];
-    let mut lines = vec![headline(task)];
+    let mut lines = vec![headline(task) + &collisions(overlaps)];
     lines.extend(
         fields
             .iter()
@@ -72,6 +95,9 @@ pub fn full(task: &Task) -> String {
     };
     task.context.iter().for_each(|text| section("Context".to_owned(), text));
     task.criteria.iter().for_each(|text| section("Done when".to_owned(), text));
+    if let Some(evidence) = submission.and_then(|submission| submission.evidence.as_ref()) {
+        section("Evidence".to_owned(), before_and_after(Some(evidence)).trim_start());
+    }
     for answer in &task.decisions {
         section(
             format!("The Chief chose {}", answer.label),
@@ -83,7 +109,7 @@ pub fn full(task: &Task) -> String {
         let commit = attempt.commit.as_ref().map(|commit| format!(" ({})", commit.short())).unwrap_or_default();
         section(
             format!("{n}. {}'s attempt{commit}: {}{by}, {}", attempt.agent, attempt.outcome, ago(attempt.ended_at)),
-            &attempt.output,
+            &(attempt.output.clone() + &before_and_after(attempt.evidence.as_ref())),
         );
     }
     lines.join("\n")

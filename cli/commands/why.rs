@@ -110,7 +110,9 @@ async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<Str
         reasons.push(format!("it began waiting for {wanted} {}; {}", ago(waiter.since), obstacles.join("; ")));
     }
     let questions = client.all(|cursor| escalation::List { all: false, cursor }).await?;
-    reasons.extend(questions.iter().filter(|open| open.question.from_agent == *name).map(about_question));
+    reasons.extend(
+        questions.iter().filter(|open| open.askers.iter().any(|asker| asker.agent == *name)).map(about_question),
+    );
     if reasons.is_empty() {
         reasons.push("it has no task, and waits for no lease or decision".to_owned());
     }

@@ -25,7 +25,7 @@ use tokio::{
 use self::stage::Stage;
 use crate::{
     commands::{
-        escalation::describe_question,
+        escalation::situation,
         log::describe,
         narrate::{narrate, typed},
     },
@@ -121,7 +121,8 @@ impl Demo<'_> {
 
         self.act("4. One question needs the Chief")?;
         self.add("Add divide to math.sh", "math.sh", None).await?;
-        let Some(escalation::Event::EscalationRaised { escalation }) = typed(&self.until("escalation_raised").await?)
+        let Some(escalation::Event::EscalationRaised { escalation, .. }) =
+            typed(&self.until("escalation_raised").await?)
         else {
             bail!("the question could not be read");
         };
@@ -175,7 +176,7 @@ impl Demo<'_> {
 
     async fn ask(&self, question: &EscalationToChiefAgentic) -> Result<String> {
         let (labels, mut lines) = (question.labels(), BufReader::new(tokio::io::stdin()).lines());
-        self.say(&format!("\n{}\n", describe_question(question)))?;
+        self.say(&format!("\n{}\n", situation(question, &[])))?;
         let prompt = format!("You are the Chief. Type {}, or press Enter for {}:", labels.join(" or "), labels[0]);
         while self.attended
             && self.say(&prompt).is_ok()
@@ -195,7 +196,7 @@ impl Demo<'_> {
     async fn show_result(&mut self) -> Result<Tasks> {
         // The branch follows the ledger by a moment.
         let head =
-            self.chief.call(&Watch { repository: Some(self.stage.repository.clone()), version: None }).await?.head;
+            self.chief.call(&Watch { repository: Some(self.stage.repository.clone()), ..Watch::default() }).await?.head;
         let mirrored = async {
             while self.stage.git.commit(INTEGRATION)? != head {
                 sleep(Duration::from_millis(10)).await;

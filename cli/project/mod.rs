@@ -1,7 +1,9 @@
 //! The git repository that a command is run in: its name, its settings, and its files as resources.
 
+pub mod checks;
 pub mod config;
 pub mod git;
+mod ship;
 pub mod worktree;
 
 use std::{
@@ -68,13 +70,19 @@ impl Project {
         Ok(Config::parse(&bytes)?)
     }
 
-    /// The tip of the user's branch: `base`, or else the one that their own tree had checked out when we first looked.
+    /// The tip of the user's branch.
     pub fn base(&self) -> Result<Commit> {
-        let shared = Git::at(&self.common);
+        let name = self.base_name()?;
+        Git::at(&self.common).commit(&name)?.with_context(|| match self.branch.get() {
+            Some(_) => "your branch has no commit; make one first".to_owned(),
+            None => format!("base = {name:?} in {} names no branch of this repository", config::PATH),
+        })
+    }
+
+    /// The user's branch: `base`, or else the one that their own tree had checked out when we first looked.
+    fn base_name(&self) -> Result<String> {
         if let Some(base) = self.draft_config()?.base {
-            return shared
-                .commit(&base)?
-                .with_context(|| format!("base = {base:?} in {} names no branch of this repository", config::PATH));
+            return Ok(base);
         }
         let head = std::fs::read_to_string(self.common.join("HEAD"))?;
         // A repository that keeps its refs in a table has only a placeholder in that file.
@@ -86,7 +94,7 @@ impl Project {
                 config::PATH
             );
         }
-        shared.commit(branch)?.context("your branch has no commit; make one first")
+        Ok(branch.clone())
     }
 
     /// Where new work starts, and the user's settings for it. That is the integration head, or the user's branch once

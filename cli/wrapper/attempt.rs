@@ -1,17 +1,13 @@
 //! One attempt at a task: prepare the worktree, run the command, and tell the bus how it went.
 
-use std::{
-    io::{Seek, Write},
-    process::Stdio,
-    time::Duration,
-};
+use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{
     Code, Fence,
     delegation::{Claimed, Fail, Release, Renew, Show, Submit},
     lease,
-    task::{Commit, Outcome, Task},
+    task::{BeforeAndAfter, Commit, Outcome, Task},
 };
 use tokio::process::Command;
 
@@ -22,6 +18,7 @@ use super::{
     keeper::Keeper,
     presence::{Presence, Stop},
     supervise::{Ended, Terms, supervise},
+    trial::check_command,
     work::Bench,
 };
 use crate::{
@@ -58,6 +55,14 @@ pub fn shell(script: &str) -> Command {
     command
 }
 
+fn report(status: std::process::ExitStatus, output: &str) -> String {
+    if status.success() {
+        format!("the check passed\n{output}")
+    } else {
+        format!("the check failed ({status})\n{output}")
+    }
+}
+
 impl<'a> Attempt<'a> {
     pub fn new(Claimed { task, mut heads }: Claimed, bench: &'a Bench, presence: &'a mut Presence) -> Self {
         let fence = task.fence.expect("a claimed task has a fence");
@@ -87,16 +92,39 @@ impl<'a> Attempt<'a> {
                 (Ended::Exited(status), output) => {
                     return self.fail(format!("the setup command failed ({status})\n{output}")).await;
                 }
-                (ended, output) => return self.conclude(ended, output, &start).await,
+                (ended, output) => return self.conclude(ended, output, &start, None).await,
             }
         }
-        let mut brief = tempfile::tempfile()?;
-        brief.write_all(brief::write(&self.task, &config, &inheritance).as_bytes())?;
-        brief.rewind()?;
+        let role = self.bench.role.as_ref();
+        let check = check_command(&self.task, &config).ok().cloned();
+        let check = check.filter(|_| role.is_some_and(|role| role.constraints.terms.before_and_after));
+        let before = match &check {
+            Some(check) => match self.execute(shell(check)).await? {
+                (Ended::Exited(status), output) => Some(report(status, &output)),
+                (ended, output) => return self.conclude(ended, output, &start, None).await,
+            },
+            None => None,
+        };
         let mut command = program.command();
-        command.stdin(brief);
-        let (ended, output) = self.execute(command).await?;
-        self.conclude(ended, output, &start).await
+        command.stdin(brief::as_file(&brief::write(&self.task, role, &config, &inheritance))?);
+        match (self.execute(command).await?, check.zip(before)) {
+            ((Ended::Exited(status), output), Some((check, before))) if status.success() => {
+                self.show_fix(&check, before, output, &start).await
+            }
+            ((ended, output), _) => self.conclude(ended, output, &start, None).await,
+        }
+    }
+
+    /// Runs the check again, so that the evidence for a fix is what happened and not what the command says.
+    async fn show_fix(&mut self, check: &str, before: String, output: String, start: &Commit) -> Result<Attempted> {
+        match self.execute(shell(check)).await? {
+            (Ended::Exited(status), after) if status.success() => {
+                let evidence = BeforeAndAfter { before, after: report(status, &after) };
+                self.conclude(Ended::Exited(status), output, start, Some(evidence)).await
+            }
+            (Ended::Exited(status), after) => self.fail(format!("after the fix, {}", report(status, &after))).await,
+            (ended, after) => self.conclude(ended, after, start, None).await,
+        }
     }
 
     /// Checks out the integration head, with the commits of the task's earlier attempts merged in.
@@ -140,10 +168,18 @@ impl<'a> Attempt<'a> {
         Ok((ended, capture.finish(&self.presence.token.reveal())))
     }
 
-    async fn conclude(&mut self, ended: Ended, output: String, start: &Commit) -> Result<Attempted> {
+    async fn conclude(
+        &mut self,
+        ended: Ended,
+        output: String,
+        start: &Commit,
+        evidence: Option<BeforeAndAfter>,
+    ) -> Result<Attempted> {
         match ended {
             Ended::Exited(status) if status.success() => match self.commit() {
-                Ok(commit) => self.submit(Some(commit).filter(|commit| commit != start)).await,
+                Ok(commit) if commit != *start => self.submit(Some(commit), None, evidence).await,
+                // With no change, what it printed is the result.
+                Ok(_) => self.submit(None, Some(output).filter(|text| !text.is_empty()), evidence).await,
                 Err(error) => self.fail(format!("its changes could not be committed: {error:#}")).await,
             },
             Ended::Exited(status) => self.fail(format!("the command failed ({status})\n{output}")).await,
@@ -178,11 +214,16 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn submit(&mut self, commit: Option<Commit>) -> Result<Attempted> {
+    async fn submit(
+        &mut self,
+        commit: Option<Commit>,
+        summary: Option<String>,
+        evidence: Option<BeforeAndAfter>,
+    ) -> Result<Attempted> {
         let id = self.task.id.clone();
         match self
             .presence
-            .call(&Submit { id: id.clone(), fence: self.fence, commit: commit.clone(), summary: None })
+            .call(&Submit { id: id.clone(), fence: self.fence, commit: commit.clone(), summary, evidence })
             .await
         {
             Err(stop) => Ok(Attempted::Stopped(stop)),
@@ -192,6 +233,7 @@ impl<'a> Attempt<'a> {
                 self.presence.say(format!("{id}: submitted {what}"));
                 Ok(Attempted::Submitted)
             }
+            Ok(Err(refusal)) if refusal.code == Code::Invalid => self.fail(refusal.message).await,
             Ok(Err(refusal)) if refusal.code == Code::TaskBlocked => {
                 self.hand_back("it waits for its children", commit).await;
                 Ok(Attempted::Ended)

@@ -1,8 +1,11 @@
 //! What a command is told about its task.
 
-use std::fmt::Write;
+use std::{fmt::Write, fs::File, io::Seek};
 
-use crewbus_protocol::task::{Commit, Task};
+use crewbus_protocol::{
+    role::AgentTask,
+    task::{Commit, Task},
+};
 
 use super::trial::check_command;
 use crate::{output::joined, project::config::Config};
@@ -26,13 +29,67 @@ fn quoted(text: &str) -> String {
     text.lines().map(|line| format!("    {line}\n")).collect()
 }
 
-pub fn write(task: &Task, config: &Config, inheritance: &Inheritance) -> String {
-    let mut brief = format!("# Task {}: {}\n", task.id, task.title);
-    let mut section = |heading: &str, text: &str| {
-        if !text.trim().is_empty() {
-            _ = write!(brief, "\n## {heading}\n\n{}\n", text.trim_end());
-        }
-    };
+/// For a command's standard input. Unlike a pipe, it never makes us wait for the command to read.
+pub fn as_file(text: &str) -> std::io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    std::io::Write::write_all(&mut file, text.as_bytes())?;
+    file.rewind().map(|()| file)
+}
+
+fn add_section(brief: &mut String, heading: &str, text: &str) {
+    if !text.trim().is_empty() {
+        _ = write!(brief, "\n## {heading}\n\n{}\n", text.trim_end());
+    }
+}
+
+fn describe_role(AgentTask { role, constraints, success_criteria, .. }: &AgentTask) -> String {
+    let guidance = constraints.other.values().filter_map(|value| value.as_str());
+    guidance
+        .chain(success_criteria.iter().map(String::as_str))
+        .fold(role.clone() + "\n", |text, point| format!("{text}\n- {point}"))
+}
+
+fn decisions(task: &Task) -> String {
+    let decisions = task.decisions.iter().map(|answer| {
+        let note = answer.note.as_ref().map(|note| format!("\nNote: {note}")).unwrap_or_default();
+        format!("Question: {}\nDecision: {} ({}){note}\n\n", answer.question, answer.label, answer.description)
+    });
+    decisions.collect()
+}
+
+/// The work and what it is held against, and nothing of how it was made.
+pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str) -> String {
+    let mut brief = format!("# Judge task {}: {}\n", task.id, task.title);
+    let mut section = |heading: &str, text: &str| add_section(&mut brief, heading, text);
+    section("Your role", &describe_role(role));
+    section("Done when", task.criteria.as_deref().unwrap_or("It does what its title says."));
+    section("What the Chief decided", &decisions(task));
+    section("Deterministic checks", checks);
+    section("The change", &quoted(diff));
+    section(
+        "How to finish",
+        "The current directory has a copy of the merged files; what you change there is thrown away. Give your \
+         reasons, and make your last line one of these:\n\n- `VERDICT: pass` if it meets the criteria\n- `VERDICT: \
+         fail` if it does not\n- `VERDICT: spec` if the criteria themselves are at fault\n\nPrint nothing after that \
+         line.",
+    );
+    brief
+}
+
+pub fn write(task: &Task, role: Option<&AgentTask>, config: &Config, inheritance: &Inheritance) -> String {
+    let (mut brief, id) =
+        (format!("# Task {}: {}\n", task.id, task.title), shlex::try_quote(task.id.as_str()).unwrap_or_default());
+    let mut section = |heading: &str, text: &str| add_section(&mut brief, heading, text);
+    section("Your role", &role.map(describe_role).unwrap_or_default());
+    if let Some(origin) = &task.origin {
+        let chain = joined(&task.chain).replace(", ", " → ");
+        let criteria =
+            origin.criteria.as_ref().map(|criteria| format!("\nThat is done when: {criteria}")).unwrap_or_default();
+        section(
+            "Where it comes from",
+            &format!("It is a part of {}: {}{criteria}\nPassed on by: {chain}", origin.task_id, origin.title),
+        );
+    }
     section("Context", task.context.as_deref().unwrap_or_default());
     section("Done when", task.criteria.as_deref().unwrap_or_default());
     if !task.files.is_empty() {
@@ -44,11 +101,19 @@ pub fn write(task: &Task, config: &Config, inheritance: &Inheritance) -> String 
     if let Ok(check) = check_command(task, config) {
         section("Check", &format!("Your work is merged and accepted only if this passes:\n\n{}", quoted(check)));
     }
-    let decisions = task.decisions.iter().map(|answer| {
-        let note = answer.note.as_ref().map(|note| format!("\nNote: {note}")).unwrap_or_default();
-        format!("Question: {}\nDecision: {} ({}){note}\n\n", answer.question, answer.label, answer.description)
-    });
-    section("What the Chief decided", &decisions.collect::<String>());
+    if role.is_some_and(|role| role.constraints.terms.before_and_after) && check_command(task, config).is_err() {
+        let submit = format!("crewbus task submit {id} --commit HEAD --before WHAT-FAILED --after WHAT-IT-DOES-NOW");
+        section(
+            "Evidence",
+            &format!("This task has no check, so commit your fix and show it yourself:\n\n{}", quoted(&submit)),
+        );
+    }
+    if !task.assumes.is_empty() {
+        let commands = "`crewbus assumption show ID` has each. If one proves false, say so and stop:";
+        let fail = quoted("crewbus assumption fail ID --evidence WHAT-YOU-SAW");
+        section("Assumptions", &format!("It rests on: {}\n{commands}\n\n{fail}", joined(&task.assumes)));
+    }
+    section("What the Chief decided", &decisions(task));
 
     let recent = &task.history[task.history.len().saturating_sub(ATTEMPTS_QUOTED)..];
     let mut earlier: String = recent
@@ -73,9 +138,8 @@ pub fn write(task: &Task, config: &Config, inheritance: &Inheritance) -> String 
         &format!(
             "Work in the current directory. Exit 0 when you are done, and your changes are committed and checked.\nIf \
              only the person in charge can settle something, ask and stop. The task comes back with the answer:\n\n    \
-             crewbus escalate --task {} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option \
-             'LABEL: …'",
-            shlex::try_quote(task.id.as_str()).unwrap_or_default()
+             crewbus escalate --task {id} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option \
+             'LABEL: …'"
         ),
     );
     brief

@@ -23,8 +23,19 @@ pub struct Capture {
 impl Capture {
     /// Takes both of the command's outputs, and passes them on to our standard error if `echo`.
     pub fn attach(command: &mut Command, echo: bool) -> Result<Self> {
-        let (mut reader, writer) = std::io::pipe()?;
+        let (reader, writer) = std::io::pipe()?;
         command.stdout(writer.try_clone()?).stderr(writer);
+        Ok(Self::follow(reader, echo))
+    }
+
+    /// Takes standard output alone, where a command gives its answer.
+    pub fn attach_output(command: &mut Command) -> Result<Self> {
+        let (reader, writer) = std::io::pipe()?;
+        command.stdout(writer);
+        Ok(Self::follow(reader, true))
+    }
+
+    fn follow(mut reader: std::io::PipeReader, echo: bool) -> Self {
         let (tail, (open, closed)) = (Arc::new(Mutex::new(Vec::new())), mpsc::channel());
         let kept = tail.clone();
         std::thread::spawn(move || {
@@ -40,20 +51,24 @@ impl Capture {
                 kept.drain(..excess);
             }
         });
-        Ok(Self { tail, closed })
+        Self { tail, closed }
     }
 
-    /// The end of the output, without colours, without `token`, and without the values of variables named as secrets.
+    /// The end of the output, without colours or secrets.
     pub fn finish(self, token: &str) -> String {
         _ = self.closed.recv_timeout(LINGER);
         let bytes = self.tail.lock().expect("no holder panics");
-        let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
+        let text = Self::redact(&anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string(), token);
+        text[text.ceil_char_boundary(text.len().saturating_sub(KEPT_BYTES))..].trim_end().to_owned()
+    }
+
+    /// Without `token`, and without the values of variables named as secrets.
+    pub fn redact(text: &str, token: &str) -> String {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let secrets = variables.filter(|(name, value)| {
             value.len() >= SHORTEST_SECRET && SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
         });
-        let text = secrets.fold(text.replace(token, "[secret]"), |text, (_, secret)| text.replace(&secret, "[secret]"));
-        text[text.ceil_char_boundary(text.len().saturating_sub(KEPT_BYTES))..].trim_end().to_owned()
+        secrets.fold(text.replace(token, "[secret]"), |text, (_, secret)| text.replace(&secret, "[secret]"))
     }
 }

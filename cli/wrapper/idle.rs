@@ -33,7 +33,7 @@ pub struct Lookout {
 
 impl Lookout {
     pub fn new(client: &Client, repository: &Repository, until: Until) -> Self {
-        let watch = Watch { repository: Some(repository.clone()), version: None };
+        let watch = Watch { repository: Some(repository.clone()), ..Watch::default() };
         Self { client: client.clone(), until, watch, changed: Instant::now() }
     }
 

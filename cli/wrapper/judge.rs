@@ -3,24 +3,27 @@
 //! The verdict's record is the commit point. A merge is stored under a ref before it, and the branch moves after it,
 //! so a judge can die at any step and the next one finds either no verdict or a mirror to repair.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ffi::OsString};
 
 use anyhow::Result;
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, Role, TaskId, Verb, count,
-    delegation::{Board, Refer, Show, Verify},
+    delegation::{Board, Refer, Shipped, Show, Verify},
+    escalation::EscalationToChiefAgentic,
     task::{Commit, Merge},
 };
 use serde::Serialize;
 
 use super::{
-    Pace,
+    Pace, Program,
     idle::{Lookout, Until},
     presence::{Presence, Stop},
+    review::Reviewer,
     trial::{Finding, Trial},
     work::Bench,
 };
 use crate::{
+    commands::ship,
     project::{
         INTEGRATION,
         worktree::{side_ref, task_branches},
@@ -40,6 +43,9 @@ pub struct Args {
     until: Until,
     #[command(flatten)]
     pace: Pace,
+    /// A command to give its opinion once the checks have passed, in the role `judge`
+    #[arg(last = true)]
+    command: Vec<OsString>,
 }
 
 #[derive(Default, Serialize)]
@@ -52,6 +58,7 @@ struct Tally {
 struct Judge {
     bench: Bench,
     presence: Presence,
+    reviewer: Option<Reviewer>,
     tally: Tally,
     /// The integration head, as the ledger last gave it.
     head: Option<Commit>,
@@ -75,11 +82,26 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     crate::session::endpoint()?;
     let own = Some(session.token(Intent::Change)?.name).filter(|name| !name.is_chief());
     let name = args.name.or(own).unwrap_or_else(|| JUDGE.parse().expect("it is a name"));
-    let bench = Bench::set_up(&name)?;
-    let presence = Presence::begin(session, &name, Some(Role::Judge), JUDGE, args.pace).await?;
+    let program = (!args.command.is_empty()).then(|| Program::find(args.command)).transpose()?;
+    let bench = Bench::set_up(&name, program.is_some().then_some(JUDGE), session).await?;
+    preside(&name, bench, program, args.until, args.pace, session).await
+}
+
+pub async fn preside(
+    name: &Name,
+    bench: Bench,
+    program: Option<Program>,
+    until: Until,
+    pace: Pace,
+    session: &Session,
+) -> Result<()> {
+    let presence = Presence::begin(session, name, Some(Role::Judge), &[JUDGE], pace).await?;
     presence.say(format!("waiting for submissions in {}", bench.project.git.directory.display()));
-    let mut judge = Judge { bench, presence, tally: Tally::default(), head: None, referred: Default::default() };
-    let result = judge.sit(args.until).await;
+    let reviewer =
+        bench.role.clone().filter(|role| role.constraints.terms.isolated).map(|role| Reviewer { program, role });
+    let mut judge =
+        Judge { bench, presence, reviewer, tally: Tally::default(), head: None, referred: Default::default() };
+    let result = judge.sit(until).await;
     judge.presence.end().await;
     match result {
         Ok(()) => {}
@@ -110,6 +132,9 @@ impl Judge {
             let board = self.presence.unless_stopped(lookout.next()).await.map_err(Halt::Stop)??;
             self.head.clone_from(&board.head);
             self.mirror()?;
+            if board.to_ship.is_some() || !board.is_shipped && board.is_idle() {
+                self.ship().await?;
+            }
             let docket = self.docket(&board)?;
             if docket.is_empty() && lookout.is_over(&board) {
                 return Ok(());
@@ -119,6 +144,22 @@ impl Judge {
                 self.hear(&id).await?;
             }
         }
+    }
+
+    /// If the bus is away, the next board brings it up again.
+    async fn ship(&mut self) -> Result<(), Halt> {
+        let client = self.presence.client.clone();
+        match self.presence.unless_stopped(ship::carry_out(&client, &self.bench.project)).await.map_err(Halt::Stop)? {
+            Ok(Some(Shipped { commit, problem: None, .. })) => {
+                self.presence.say(format!("your branch has {}", commit.short()))
+            }
+            Ok(Some(Shipped { problem: Some(problem), .. })) => self.presence.say(format!("not shipped: {problem}")),
+            Err(error) if !error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_passing()) => {
+                return Err(error.into());
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// What was referred is looked at again when the user commits, since that may have given it a check.
@@ -142,8 +183,17 @@ impl Judge {
         let task = self.call(&Show { id: id.clone() }).await??.task;
         let Some((submission, fence)) = task.submission.as_ref().zip(task.fence) else { return Ok(()) };
         let (base, config) = self.bench.project.start(self.head.as_ref())?;
-        let trial = Trial { task: &task, submission, base: &base, config: &config, bench: &self.bench };
-        let (merge, evidence) = match trial.hold(&mut self.presence).await? {
+        let reviewer = self.reviewer.as_ref().filter(|_| submission.approved_by.is_none());
+        let is_reviewed = reviewer.is_some_and(|reviewer| reviewer.program.is_some());
+        let trial = Trial { task: &task, submission, base: &base, config: &config, bench: &self.bench, is_reviewed };
+        let finding = match (trial.hold(&mut self.presence).await?, reviewer) {
+            (Finding::Passed { merge, evidence }, Some(reviewer)) => {
+                reviewer.review(&trial, fence, merge, evidence, &mut self.presence).await?
+            }
+            (finding, _) => finding,
+        };
+        let (merge, evidence) = match finding {
+            Finding::Escalated(question) => return self.escalate(id, &question).await,
             Finding::Passed { merge, evidence } => (Some(merge), evidence),
             Finding::Rejected(evidence) => (None, evidence),
             Finding::Referred(reason) if submission.needs_review.as_ref() == Some(&reason) => return Ok(()),
@@ -183,6 +233,15 @@ impl Judge {
             (Err(refusal), _) => return Err(refusal.into()),
         }
         Ok(())
+    }
+
+    async fn escalate(&mut self, id: &TaskId, question: &EscalationToChiefAgentic) -> Result<(), Halt> {
+        self.presence.say(format!("{id}: its criteria seem to be at fault, so the Chief is asked"));
+        self.tally.referred += 1;
+        match self.call(question).await? {
+            Err(refusal) if refusal.code != Code::TaskFinished => Err(refusal.into()),
+            _ => Ok(()),
+        }
     }
 
     async fn refer(&mut self, id: &TaskId, fence: Fence, reason: String) -> Result<(), Halt> {

@@ -2,12 +2,13 @@
 
 mod attempt;
 mod brief;
-mod capture;
+pub mod capture;
 pub mod guard;
 mod idle;
 pub mod judge;
 mod keeper;
 mod presence;
+mod review;
 pub mod run;
 mod supervise;
 mod trial;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result};
 use crewbus_protocol::{Name, Refusal};
 use tokio::process::Command;
 
+pub use self::{attempt::shell, brief::as_file, presence::VARIABLES};
 use crate::{
     input,
     output::{DIM, line, note, paint},
@@ -49,10 +51,10 @@ impl Pace {
 }
 
 /// The user's command, found now so that a typing mistake costs no attempt and a worktree changes nothing.
-struct Program(Vec<OsString>);
+pub struct Program(Vec<OsString>);
 
 impl Program {
-    fn find(mut words: Vec<OsString>) -> Result<Self> {
+    pub fn find(mut words: Vec<OsString>) -> Result<Self> {
         let found = which::which(&words[0])
             .ok()
             .with_context(|| format!("{} is not a program that can be run", words[0].display()))?;
@@ -60,7 +62,7 @@ impl Program {
         Ok(Self(words))
     }
 
-    fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]);
         command

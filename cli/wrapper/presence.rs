@@ -147,12 +147,12 @@ async fn credential(session: &Session, endpoint: &Endpoint, name: &Name, role: O
 }
 
 impl Presence {
-    /// `capability` tells others what this process is there for.
+    /// `capabilities` tell others what this process is there for, and which tasks may go to it.
     pub async fn begin(
         session: &Session,
         name: &Name,
         role: Option<Role>,
-        capability: &str,
+        capabilities: &[&str],
         pace: Pace,
     ) -> Result<Self> {
         let endpoint = session::endpoint()?;
@@ -162,7 +162,7 @@ impl Presence {
             name,
             EventType::Register,
             0,
-            json!({ "heartbeatIntervalSec": interval, "capabilities": [capability] }),
+            json!({ "heartbeatIntervalSec": interval, "capabilities": capabilities }),
         );
         let run: RunId = register.event_id.parse().expect("a UUID is a run id");
         let client = Client::connect(&endpoint, &token).await?.in_run(Some(run.clone()));

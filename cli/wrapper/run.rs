@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args, session: &Session) -> Result<u8> {
     let (program, resources) = (Program::find(args.command)?, project::resources(&args.leases)?);
-    let mut presence = Presence::begin(session, &args.name, None, "run", args.pace).await?;
+    let mut presence = Presence::begin(session, &args.name, None, &["run"], args.pace).await?;
     let ended = hold_and_run(&program, resources, args.wait.unwrap_or_default(), &mut presence).await;
     presence.end().await;
     let code = match ended? {

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Resource, lease, limits, shorten,
+    Resource,
+    escalation::EscalationToChiefAgentic,
+    lease, limits, shorten,
     task::{Commit, Submission, Task},
 };
 
@@ -30,6 +32,8 @@ pub enum Finding {
     Rejected(String),
     /// A judge cannot pass it alone, for this reason.
     Referred(String),
+    /// The criteria are at fault, and not the work.
+    Escalated(Box<EscalationToChiefAgentic>),
     Stopped(Stop),
 }
 
@@ -49,16 +53,18 @@ pub struct Trial<'a> {
     pub base: &'a Commit,
     pub config: &'a Config,
     pub bench: &'a Bench,
+    /// Whether a command will give its opinion afterwards, so that it can do without a check.
+    pub is_reviewed: bool,
 }
 
 impl Trial<'_> {
     pub async fn hold(&self, presence: &mut Presence) -> Result<Finding> {
-        let Self { task, submission: Submission { commit, approved_by, .. }, base, config, bench } = *self;
+        let Self { task, submission: Submission { commit, approved_by, .. }, base, config, bench, is_reviewed } = *self;
         let (check, worktree) = (check_command(task, config), &bench.worktree);
         let Some(commit) = commit else {
             return Ok(Finding::Referred("it has no commit for a judge to check".to_owned()));
         };
-        if let (Err(why), None) = (&check, approved_by) {
+        if let (Err(why), None, false) = (&check, approved_by, is_reviewed) {
             return Ok(Finding::Referred(why.clone()));
         }
         worktree.reset(base, false)?;
@@ -81,8 +87,8 @@ impl Trial<'_> {
             return Ok(trespass);
         }
         let Ok(check) = check else {
-            let evidence =
-                format!("approved by {}; it has no check", approved_by.as_ref().expect("otherwise it was referred"));
+            let approved = approved_by.as_ref().map(|name| format!("approved by {name}; ")).unwrap_or_default();
+            let evidence = format!("{approved}it has no check, and merges cleanly");
             return Ok(Finding::Passed { merge, evidence });
         };
         let mut evidence = String::new();

@@ -5,8 +5,9 @@ use std::{ffi::OsString, time::Duration};
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, Refusal, Repository, Role, count,
+    Capability, Code, Name, Refusal, Repository, Role, count,
     delegation::{Claim, Claimed},
+    role::AgentTask,
 };
 use serde::Serialize;
 
@@ -14,9 +15,11 @@ use super::{
     LONG_WAIT, Pace, Program,
     attempt::{Attempt, Attempted},
     idle::{Lookout, Until},
+    judge,
     presence::Presence,
 };
 use crate::{
+    commands::role::take_up,
     input,
     project::{Project, worktree::Worktree},
     session::Session,
@@ -32,6 +35,12 @@ const BOARD_PAUSE: Duration = Duration::from_millis(200);
 pub struct Args {
     /// The agent to work as; a new name is registered
     name: Name,
+    /// triage, research, coordination, judge, or an AgentTask file; the bus holds the agent to its limits
+    #[arg(long)]
+    role: Option<String>,
+    /// Something that it can do, beside those of its role; it gets the tasks that need this
+    #[arg(long = "capability", value_name = "CAPABILITY")]
+    capabilities: Vec<Capability>,
     #[command(flatten)]
     until: Until,
     #[command(flatten)]
@@ -52,19 +61,26 @@ pub struct Bench {
     pub project: Project,
     pub repository: Repository,
     pub worktree: Worktree,
+    pub role: Option<AgentTask>,
 }
 
 impl Bench {
-    pub fn set_up(name: &Name) -> Result<Self> {
+    pub async fn set_up(name: &Name, role: Option<&str>, session: &Session) -> Result<Self> {
         let project = Project::required()?;
         project.config_at(&project.base()?)?;
-        Ok(Self { repository: project.repository()?, worktree: Worktree::claim(&project, name)?, project })
+        let role = take_up(session, name, role).await?;
+        Ok(Self { role, repository: project.repository()?, worktree: Worktree::claim(&project, name)?, project })
     }
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
-    let (program, bench) = (Program::find(args.command)?, Bench::set_up(&args.name)?);
-    let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), "work", args.pace).await?;
+    let (program, bench) =
+        (Program::find(args.command)?, Bench::set_up(&args.name, args.role.as_deref(), session).await?);
+    if bench.role.as_ref().is_some_and(|role| role.constraints.terms.isolated) {
+        return judge::preside(&args.name, bench, Some(program), args.until, args.pace, session).await;
+    }
+    let capabilities: Vec<_> = args.capabilities.iter().map(Capability::as_str).chain(["work"]).collect();
+    let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), &capabilities, args.pace).await?;
     presence.say(format!("waiting for tasks in {}", bench.project.git.directory.display()));
     let mut tally = Tally::default();
     let result = work(&program, &bench, args.until, &mut presence, &mut tally).await;

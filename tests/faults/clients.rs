@@ -104,7 +104,7 @@ impl Shared {
             (Ok(fence), _) => Some(fence),
             (Err(refusal), _) if refusal.code == Code::StaleFence => None,
             (Err(refusal), Prize::Task { id, .. }) if refusal.code == Code::TaskBlocked => {
-                return drop(self.chief.call(&delegation::Reopen { id: id.clone() }).await.unwrap());
+                return drop(self.chief.call(&delegation::Reopen { id: id.clone(), answer: None }).await.unwrap());
             }
             (Err(Refusal { code: Code::LeaseHeld | Code::TaskClaimed, .. }), Prize::Task { has_files: true, .. }) => {
                 return;

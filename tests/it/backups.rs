@@ -16,15 +16,17 @@ fn restored(file: &Path) -> Bus {
 fn populate(bus: &Bus, repo: &Repo) -> Caller {
     let (chief, ana) = (bus.chief_in(repo), bus.agent("ana").at(repo.path()));
     chief.add("Finished", &["--files", "done.txt"]);
-    chief.work_until_idle("touch done.txt");
-    let id = chief.add("Waiting", &[]);
-    for task in [&[][..], &["--task", &id]] {
-        chief.ok(&[
-            &["escalate", "--summary", "Which?", "--impact", "Little.", "--option", "a", "--option", "b"],
-            task,
-        ]
-        .concat());
+    // With this still to do, the bus does not ask about shipping.
+    chief.ok(&["assumption", "add", "api", "It pages."]);
+    let id = chief.add("Waiting", &["--assumes", "api"]);
+    chief.ok(&["assumption", "confirm", "api", "--docs", "The guide says so."]);
+    for about in [&["--summary", "Which?"][..], &["--summary", "And this?", "--task", &id]] {
+        chief.ok(&[&["escalate", "--impact", "Little.", "--option", "a", "--option", "b"], about].concat());
     }
+    chief.work_until_idle("touch done.txt");
+    chief.ok(&["role", "assign", "ana", "triage"]);
+    chief.ok(&["policy", "set", "doc", "optimistic"]);
+    ana.ok(&["entity", "write", "doc:1", "Written", "--revision", "0"]);
     chief.ok(&["decide", chief.ok(&["escalations"])["escalations"][0]["escalation_id"].as_str().unwrap(), "a"]);
     chief.ok(&["inbox", "--wait", "80s"]);
     chief.ok(&["send", "ana", "Unread"]);
@@ -40,6 +42,8 @@ fn view(bus: &Bus) -> Vec<Value> {
         &["lease", "list"],
         &["agent", "list"],
         &["inbox", "--peek", "--as", "ana"],
+        &["assumption", "list"],
+        &["entity", "show", "doc:1"],
     ];
     commands.map(|command| bus.chief().ok(command)).into()
 }
@@ -167,6 +171,11 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         ("/2/leases/0/resources/1", json!("port:80")),
         ("/3/agents/1/paused", json!(true)),
         ("/4/messages/0/payload/summary", json!("Unread")),
+        ("/3/agents/0/agent_task/agent_id", json!("triage")),
+        ("/5/assumptions/0/state", json!("documented")),
+        ("/5/assumptions/0/tasks", json!(["t-2"])),
+        ("/6/policy/policy", json!("optimistic")),
+        ("/6/value", json!("Written")),
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }

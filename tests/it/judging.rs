@@ -47,13 +47,19 @@ fn after_four_bad_attempts_a_task_waits_for_the_chief() {
     let chief = bus.chief_in(&repo);
     let (hopeless, next) = (chief.add("Hopeless", &[]), chief.add("Next", &["--after", "t-1"]));
     chief.work_until_idle("exit 1");
+    let item = chief.only_question();
+    let tried = item["situation"]["what_has_been_tried"].as_str().unwrap();
     assert_eq!(
-        (outcomes(&chief.task(&hopeless)).len(), &chief.ok(&["status"])["needs_you"][0]["next"]),
-        (4, &json!("crewbus task reopen t-1"))
+        (outcomes(&chief.task(&hopeless)).len(), tried.matches("ana, failed: the command failed").count()),
+        (4, 4)
+    );
+    assert_eq!(
+        (&item["escalation_type"], chief.ok(&["status"])["needs_you"].as_array().unwrap().len()),
+        (&json!("repeated_failure"), 1)
     );
     assert!(chief.text(&["why", &next]).contains("it waits for t-1 (failed)"));
-    chief.ok(&["task", "reopen", &hopeless]);
-    chief.work_until_idle(r#"touch "$CREWBUS_TASK_ID""#);
+    chief.ok(&["decide", item["escalation_id"].as_str().unwrap(), "retry", "--note", "Use touch."]);
+    chief.work_until_idle(r#"grep -q 'Note: Use touch.' || [ "$CREWBUS_TASK_ID" = t-2 ] && touch "$CREWBUS_TASK_ID""#);
     assert_eq!(chief.task(&next)["state"], "done");
 }
 

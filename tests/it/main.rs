@@ -1,6 +1,8 @@
 //! The real program, against a real nats-server, real processes and real git.
 
+mod assumptions;
 mod backups;
+mod chief;
 mod commands;
 mod crew;
 mod demo;
@@ -8,6 +10,8 @@ mod generated;
 mod judging;
 mod ledger;
 mod operating;
+mod planning;
+mod roles;
 mod scenarios;
 mod serve;
 mod support;

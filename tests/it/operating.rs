@@ -94,7 +94,8 @@ async fn one_looping_agent_meets_its_quotas_and_the_others_do_not() {
         "leases = 2, waiters = 1, unread_messages = 2, open_escalations = 2, tasks = 2, requests_per_second = 5";
     let bus = Bus::up_with(&[], &[("CREWBUS_QUOTAS", quotas)]);
     let (ana, bo) = (bus.agent("ana"), bus.agent("bo"));
-    let question = ["escalate", "--summary", "s", "--impact", "i", "--option", "a", "--option", "b"];
+    let question =
+        ["escalate", "--type", "budget_exceeded", "--summary", "s", "--impact", "i", "--option", "a", "--option", "b"];
     for command in [
         &["lease", "acquire", "db:x", "--shared"][..],
         &["send", "chief", "Hello"],

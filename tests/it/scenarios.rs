@@ -43,6 +43,16 @@ fn row_1_a_misspelt_recipient_is_refused_and_the_right_one_named() {
     assert_eq!(reviewer.ok(&["inbox"])["messages"], json!([]));
 }
 
+#[test]
+fn row_2_unread_mail_is_shown_and_the_sender_of_an_urgent_message_is_told() {
+    let bus = Bus::up();
+    let (ana, _deaf) = (bus.agent("ana"), bus.agent("deaf"));
+    ana.ok(&["send", "deaf", "Stop the migration", "--priority", "critical", "--read-within", "200ms"]);
+    let told = &ana.ok(&["inbox", "--wait", "80s"])["messages"][0]["payload"]["summary"];
+    assert_eq!(told, "deaf has not read your urgent message: Stop the migration");
+    assert!(bus.chief().text(&["status"]).contains("Unread mail: deaf 1"));
+}
+
 /// A worker holds a task, its file and a lease of its own. After `end`, the next in line gets all of them.
 fn the_next_in_line_gets_everything(end: impl Fn(&Caller, &mut Process)) -> Bus {
     let (bus, repo) = (Bus::up(), Repo::new(&[]));
@@ -244,6 +254,23 @@ fn row_11_only_the_chief_decides_on_loopback_too() {
 }
 
 #[test]
+fn row_13_own_events_wake_nobody_and_an_endless_exchange_is_capped_and_shown() {
+    let bus = Bus::up();
+    let (ana, bo) = (bus.agent("ana"), bus.agent("bo"));
+    let mut waiting = ana.spawn(&["inbox", "--wait", "80s"]);
+    ["crew", "ana"].iter().for_each(|to| _ = ana.ok(&["send", to, "My own words"]));
+    ana.ok(&["task", "cancel", &ana.add("Mine", &["--to", "bo"])]);
+    bo.ok(&["send", "ana", "Thanks"]);
+    let messages = waiting.ready()["messages"].as_array().unwrap().clone();
+    assert_eq!(messages.iter().map(|message| &message["from_agent"]).collect::<Vec<_>>(), ["ana", "bo"]);
+
+    let turns = [(&ana, "bo"), (&bo, "ana")].into_iter().cycle().take(19);
+    turns.for_each(|(agent, to)| _ = agent.ok(&["send", to, "No, thank you"]));
+    assert!(bo.refused(&["send", "ana", "I insist"], "forbidden")["message"].as_str().unwrap().contains("20 turns"));
+    assert!(bus.chief().text(&["status"]).contains("ana and bo kept answering each other"));
+}
+
+#[test]
 fn row_17_worktrees_and_clones_conflict_and_other_repositories_do_not() {
     let (bus, repo, other) = (Bus::up(), Repo::new(&[("src/db.rs", "")]), Repo::new(&[("src/db.rs", "")]));
     let (ana, bo, outside) = (bus.agent("ana"), bus.agent("bo"), tempfile::tempdir().unwrap());
@@ -273,4 +300,33 @@ fn row_17_worktrees_and_clones_conflict_and_other_repositories_do_not() {
             .unwrap()
             .contains("shallow clone")
     );
+}
+
+#[test]
+fn row_19_one_short_brief_restores_all_that_an_agent_holds() {
+    let bus = Bus::up();
+    let (chief, ana, long) = (bus.chief(), bus.agent("ana"), "and so on ".repeat(45));
+    for n in 0..5 {
+        ana.ok(&["task", "claim", &chief.add(&format!("Job {n} {long}"), &["--criteria", &long])]);
+        ana.ok(&["lease", "acquire", &format!("port:800{n}"), "--ttl", "10m"]);
+        chief.ok(&["send", "ana", &format!("Letter {n} {long}")]);
+        ana.ok(&[
+            "escalate",
+            "--summary",
+            &format!("Question {n} {long}"),
+            "--impact",
+            "",
+            "--option",
+            "a",
+            "--option",
+            "b",
+        ]);
+    }
+    let brief = ana.text(&["brief"]);
+    assert!(
+        ["t-1, fence 1: Job 0", "port:8000", "chief: Letter 0", ": Question "].iter().all(|part| brief.contains(part)),
+        "{brief}"
+    );
+    // A token of English is about four bytes.
+    assert!(brief.matches("(5):").count() == 4 && brief.len() <= 1_400, "{brief}");
 }

@@ -39,7 +39,7 @@ struct Claimer {
 impl Work for Claimer {
     async fn prepare(&mut self) -> Result<()> {
         if let Some(id) = self.claimed.take() {
-            self.chief.call(&Cancel { id, reason: None }).await?;
+            self.chief.call(&Cancel { id, reason: None, dependents: false }).await?;
         }
         self.chief.call(&Add { repository: self.claim.repository.clone(), ..task() }).await?;
         Ok(())

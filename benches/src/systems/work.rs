@@ -75,7 +75,7 @@ impl Work for Worker {
         self.client.call(&task()).await?;
         let task = self.client.call(&Claim::default()).await?.task;
         let (id, fence) = (task.id, task.fence.context("a claim has a fence")?);
-        self.client.call(&Submit { id: id.clone(), fence, commit: None, summary: None }).await?;
+        self.client.call(&Submit { id: id.clone(), fence, commit: None, summary: None, evidence: None }).await?;
         let verdict = Verify { id, fence, passed: true, evidence: EVIDENCE.to_owned(), merge: None };
         ensure!(self.judge.call(&verdict).await?.task.state == TaskState::Done, "the task is not done");
         Ok(())

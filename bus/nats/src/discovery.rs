@@ -45,6 +45,11 @@ impl Meters {
         self.0.lock().expect("no holder panics").entry((service, workspace.clone())).or_default().clone()
     }
 
+    /// Whether this process leads that service just now.
+    pub fn leads(&self, service: ServiceName, workspace: &Workspace) -> bool {
+        self.of(service, workspace).lock().expect("no holder panics").leading
+    }
+
     fn read(&self, service: ServiceName) -> Vec<Reading> {
         let all = self.0.lock().expect("no holder panics");
         let own = all.iter().filter(|((own, _), _)| *own == service);

@@ -111,6 +111,9 @@ impl Reader {
             _ if member.tokens == 0 => {
                 Err(Code::Unauthenticated.because("this token was revoked; ask the Chief for a new one"))
             }
+            _ if member.isolated => {
+                Err(Code::Forbidden.because("a judge sees only a submission and its criteria; use `crewbus task show`"))
+            }
             (true, None) => Ok(None),
             (true, Some(_)) | (false, None) => Ok(Some(&caller.name)),
             (false, Some(_)) => {

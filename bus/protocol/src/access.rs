@@ -62,6 +62,9 @@ data! {
         pub tokens: usize,
         /// Connections that were admitted under a lower number get closed.
         pub generation: u64,
+        /// Its role keeps it from reading the log and hearing events.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub isolated: bool,
     }
 
     pub struct MemberReply {

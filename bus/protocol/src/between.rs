@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{Fence, Name, Resource, Role, RunId, TaskId, mail::EngSystemMessage};
+use crate::{
+    AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId, mail::EngSystemMessage,
+    role::Terms,
+};
 
 /// Who is speaking, as the credential and its headers say.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +83,15 @@ pub enum Tell {
     Withdraw {
         escalation_id: Uuid,
     },
+    /// The cause of the question that `from` raised under this topic is gone.
+    AllClear {
+        from: ServiceName,
+        topic: String,
+    },
+    Rests {
+        task_id: TaskId,
+        on: AssumptionId,
+    },
 }
 
 /// A change in an agent's standing. Other services learn it by following the records of the one that announced it.
@@ -93,6 +105,11 @@ pub struct News {
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Added,
+    /// All that the registry knows it can do, and the limits of its role.
+    Described {
+        capabilities: Vec<Capability>,
+        terms: Option<Terms>,
+    },
     Paused,
     Resumed,
     Admitted {
@@ -107,6 +124,17 @@ pub enum Change {
     /// It went silent, and may still be writing.
     RunLost(RunId),
     RunFound(RunId),
+    Offers(Offer),
+}
+
+/// What an agent's current run has said about the work that it will take.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub capabilities: Vec<Capability>,
+    /// The state in which it wants no work, such as `at-capacity` or `rate-limited`.
+    pub unavailable: Option<String>,
+    /// How many tasks it can have at once.
+    pub capacity: Option<u64>,
 }
 
 /// What news means for a lease or a claim.

@@ -23,6 +23,7 @@ words! {
         LeaseHeld = "lease_held",
         Deadlock = "deadlock",
         StaleFence = "stale_fence",
+        StaleRevision = "stale_revision",
         TaskClaimed = "task_claimed",
         TaskBlocked = "task_blocked",
         TaskFinished = "task_finished",

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use crate::{
-    Name, TaskId, Timestamp, limits,
+    AssumptionId, Fence, Name, Priority, Repository, TaskId, Timestamp, limits,
+    task::Commit,
     verb::{ANYONE, CHIEF, MEMBERS},
     words,
 };
@@ -14,6 +15,9 @@ verbs! { Escalation:
         door: ("escalate", Some("escalation_id")), max_bytes: limits::MESSAGE_BYTES;
     "decide" Decide -> EscalationReply, Once, CHIEF;
     "withdraw" Withdraw -> EscalationReply, Once, MEMBERS;
+    "use" Use -> EscalationReply, Once, MEMBERS;
+    "unnoticed" Unnoticed -> Escalations, AtOnce, CHIEF;
+    "noticed" Noticed -> Escalations, Once, CHIEF;
     "decision" AwaitDecision -> EscalationReply, AtOnce, ANYONE;
     "show" Show -> EscalationReply, AtOnce, ANYONE;
     "list" List -> Escalations, AtOnce, ANYONE;
@@ -60,7 +64,22 @@ requests! {
         pub note: Option<String>,
     }
 
-    /// Takes a question back.
+    /// Spends a decision on an approval. It succeeds once, so one approval is good for one action.
+    pub struct Use {
+        #[schemars(length(min = 1, max = 36))]
+        pub id: String,
+    }
+
+    /// Lists the open escalations that the Chief has not been notified of, or is due a reminder of. It can wait.
+    pub struct Unnoticed {}
+
+    /// Says that a notification of these has gone out.
+    pub struct Noticed {
+        #[schemars(length(max = 1000))]
+        pub ids: Vec<Uuid>,
+    }
+
+    /// Takes a question back. One that others have asked too stays open for them.
     pub struct Withdraw {
         #[schemars(length(min = 1, max = 36))]
         pub id: String,
@@ -104,6 +123,14 @@ data! {
         /// The task that waits for the decision.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub task_id: Option<TaskId>,
+        /// Questions with one topic, type and set of labels are one question, however they are worded.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(length(min = 1, max = 400))]
+        pub topic: Option<String>,
+        /// Other tasks that it is about. It does not make them wait.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 100))]
+        pub affects: Vec<TaskId>,
         #[serde(flatten)]
         pub other: Map<String, Value>,
     }
@@ -129,8 +156,41 @@ data! {
         pub estimated_time: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub risk_level: Option<RiskLevel>,
+        /// What the bus does, with the Chief's authority, if this is chosen. The Chief is shown it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 100))]
+        pub carries_out: Vec<Action>,
         #[serde(flatten)]
         pub other: Map<String, Value>,
+    }
+
+    #[serde(tag = "action", rename_all = "snake_case")]
+    pub enum Action {
+        /// As `task reopen`.
+        Retry { task_id: TaskId },
+        /// With no `to`, anyone may take it.
+        Reassign { task_id: TaskId, to: Option<Name> },
+        /// With all that waits for it.
+        Cancel { task_id: TaskId },
+        Prioritize { task_id: TaskId, priority: Priority },
+        Reschedule { task_id: TaskId, due: Option<Timestamp> },
+        /// For every task that is due then.
+        MoveDate { from: Timestamp, to: Timestamp },
+        /// Makes it wait for another task.
+        Postpone { task_id: TaskId, after: TaskId },
+        Verify { task_id: TaskId, fence: Fence, passed: bool },
+        /// Lets the tasks that a failed assumption holds go on, or cancels them.
+        Resume { assumption_id: AssumptionId },
+        Abandon { assumption_id: AssumptionId },
+        /// Merges one checked commit into the user's branch.
+        Merge { repository: Repository, commit: Commit },
+    }
+
+    pub struct Asker {
+        pub agent: Name,
+        /// The id that it asked under. That id leads to the pooled item.
+        pub escalation_id: Uuid,
+        pub task_id: Option<TaskId>,
     }
 
     /// What was asked, and what has become of it.
@@ -140,6 +200,14 @@ data! {
         pub count: u64,
         pub decision: Option<Decision>,
         pub raised_at: Timestamp,
+        /// Everyone who waits for the answer.
+        pub askers: Vec<Asker>,
+        /// When the Chief is next reminded, and how often that has happened. No deadline decides anything.
+        pub remind_at: Timestamp,
+        pub reminders: u32,
+        /// When the approval was spent.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub used_at: Option<Timestamp>,
         #[serde(flatten)]
         pub question: EscalationToChiefAgentic,
     }
@@ -153,6 +221,9 @@ data! {
 
     pub struct EscalationReply {
         pub escalation: Escalation,
+        /// From `decide`: why any of the option's actions could not be carried out.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub problems: Vec<String>,
     }
 
     pub struct Escalations {
@@ -164,16 +235,133 @@ data! {
     pub enum Event {
         /// The question waits for its task to be blocked.
         EscalationPending { ticket: String, escalation: EscalationToChiefAgentic },
-        /// The reply to a decision or a withdrawal waits for its task to be freed.
-        EscalationClosing { ticket: String, escalation_id: Uuid },
+        /// The reply to a decision or a withdrawal waits for this many steps: actions, and tasks to be freed.
+        EscalationClosing { ticket: String, escalation_id: Uuid, steps: usize },
+        EscalationStepped { ticket: String, problem: Option<String> },
         EscalationSettled { ticket: String },
-        EscalationRaised { escalation: EscalationToChiefAgentic },
+        /// Later questions with the same `pool` join it.
+        EscalationRaised { escalation: EscalationToChiefAgentic, pool: Option<String>, remind_at: Timestamp },
+        EscalationJoined { escalation_id: Uuid, asker: Asker, remind_at: Timestamp },
+        /// These askers no longer wait for it, but others do.
+        EscalationLeft { escalation_id: Uuid, askers: Vec<Uuid> },
+        EscalationReminded { escalation_id: Uuid, remind_at: Timestamp },
+        EscalationNoticed { escalation_ids: Vec<Uuid> },
         EscalationDecided { escalation_id: Uuid, decision: Decision },
         EscalationWithdrawn { escalation_id: Uuid },
+        EscalationUsed { escalation: Box<Escalation> },
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Retry { task_id } => write!(f, "reopens {task_id}"),
+            Self::Reassign { task_id, to } => {
+                write!(f, "gives {task_id} to {}", to.as_ref().map_or("anyone", Name::as_str))
+            }
+            Self::Cancel { task_id } => write!(f, "cancels {task_id} and all that waits for it"),
+            Self::Prioritize { task_id, priority } => write!(f, "makes {task_id} {priority}"),
+            Self::Reschedule { task_id, due: Some(due) } => {
+                write!(f, "makes {task_id} due at {}", due.format("%F %R UTC"))
+            }
+            Self::Reschedule { task_id, due: None } => write!(f, "drops the date of {task_id}"),
+            Self::MoveDate { from, to } => {
+                write!(f, "moves the date {} to {}", from.format("%F %R"), to.format("%F %R UTC"))
+            }
+            Self::Postpone { task_id, after } => write!(f, "makes {task_id} wait for {after}"),
+            Self::Verify { task_id, passed, .. } => {
+                write!(f, "{} {task_id}", if *passed { "passes" } else { "rejects" })
+            }
+            Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
+            Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
+            Self::Merge { commit, .. } => write!(f, "merges {} into your branch", commit.short()),
+        }
+    }
+}
+
+impl Choice {
+    pub fn new(label: &str, description: impl Into<String>, tradeoff: &str) -> Self {
+        Self {
+            label: label.to_owned(),
+            description: description.into(),
+            tradeoff: tradeoff.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn doing(self, actions: impl IntoIterator<Item = Action>) -> Self {
+        Self { carries_out: actions.into_iter().collect(), ..self }
+    }
+}
+
+impl Escalation {
+    /// The tasks that it is about, perhaps more than once.
+    pub fn tasks(&self) -> impl Iterator<Item = &TaskId> {
+        let waiting = self.askers.iter().filter_map(|asker| asker.task_id.as_ref());
+        waiting.chain(&self.question.affects)
     }
 }
 
 impl EscalationToChiefAgentic {
+    pub fn new(
+        id: Uuid,
+        now: Timestamp,
+        from: Name,
+        kind: EscalationType,
+        situation: Situation,
+        options: Vec<Choice>,
+    ) -> Self {
+        let (recommendation, deadline_for_decision, task_id, topic, affects, other) = Default::default();
+        Self {
+            escalation_id: id,
+            timestamp: now,
+            from_agent: from,
+            escalation_type: kind,
+            situation,
+            options,
+            recommendation,
+            deadline_for_decision,
+            task_id,
+            topic,
+            affects,
+            other,
+        }
+    }
+
+    /// The question that `ship` asks. `what` says what the commit holds.
+    pub fn about_shipping(
+        id: Uuid,
+        now: Timestamp,
+        from: Name,
+        repository: Repository,
+        commit: Commit,
+        what: String,
+    ) -> Self {
+        let summary = format!("The crew's checked work is ready to ship, as {}.", commit.short());
+        let look = format!("Read it with `git diff HEAD...{}`, and then merge.", commit.short());
+        let options = vec![
+            Choice::new("merge", "Merge it into your branch", "It is yours from then on")
+                .doing([Action::Merge { repository, commit }]),
+            Choice::new("hold", "Leave it on crew/integration", "`crewbus ship` asks again"),
+        ];
+        let situation = Situation { summary, impact: what, ..Situation::default() };
+        Self {
+            recommendation: Some(look),
+            ..Self::new(id, now, from, EscalationType::ShippabilityAssessment, situation, options)
+        }
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.options.iter().flat_map(|option| &option.carries_out)
+    }
+
+    /// An approval is for one exact action, once, so it is never pooled with another.
+    pub fn is_approval(&self) -> bool {
+        use EscalationType::*;
+        matches!(self.escalation_type, IrreversibleActionApproval | BudgetExceeded | ShippabilityAssessment)
+            || self.actions().any(|action| matches!(action, Action::Merge { .. }))
+    }
+
     /// Enough of the id to type.
     pub fn short_id(&self) -> String {
         self.escalation_id.to_string()[..8].to_owned()

@@ -1,7 +1,9 @@
-//! Leases on files and other resources.
+//! Leases on files and other resources. The same service keeps [entities](crate::entity).
 
 use crate::{
-    Fence, Name, Resource, RunId, TaskId, Timestamp, limits,
+    Fence, Name, Resource, RunId, TaskId, Timestamp,
+    entity::{EntityReply, ListPolicies, Policies, Policy, Proposal, Propose, Resolve, ShowEntity, Write},
+    limits,
     verb::{ANYONE, CHIEF, MEMBERS},
     words,
 };
@@ -16,6 +18,12 @@ verbs! { Lease:
     "force" Force -> Leases, Once, CHIEF;
     "check" Check -> LeaseReply, Confirmed, ANYONE;
     "list" List -> Leases, AtOnce, ANYONE;
+    "policy" Policy -> Policies, Once, CHIEF;
+    "policies" ListPolicies -> Policies, AtOnce, ANYONE;
+    "write" Write -> EntityReply, Once, MEMBERS;
+    "propose" Propose -> EntityReply, Once, MEMBERS;
+    "resolve" Resolve -> EntityReply, Once, MEMBERS;
+    "entity" ShowEntity -> EntityReply, Confirmed, ANYONE;
 }
 
 page!(Leases.leases: Lease);
@@ -144,5 +152,11 @@ data! {
         LedgerRestored { last_fence: Fence },
         /// A task wants files that a lease (`fence`) or a waiter (`place`) stands in the way of.
         LeaseWanted { task_id: TaskId, fence: Option<Fence>, place: Option<u64> },
+        PolicySet { policy: Policy },
+        EntityWritten { entity: Resource, by: Name, revision: u64, value: serde_json::Value },
+        /// A write named a revision that was no longer the latest.
+        EntityConflict { entity: Resource, by: Name, read: u64 },
+        EntityProposed { proposal: Proposal },
+        EntityResolved { entity: Resource, proposal: u64, by: Name, accepted: bool },
     }
 }

@@ -36,6 +36,15 @@ pub const NOTE_CHARS: usize = 16 * KIB;
 pub const BLOCKERS: usize = 1_000;
 /// Unfinished tasks in a workspace.
 pub const LIVE_TASKS: usize = 200_000;
+/// How many times agents may pass work on from its original task.
+pub const HOPS: u32 = 8;
+/// The assumptions of one task, and those of a workspace.
+pub const ASSUMED: usize = 50;
+pub const ASSUMPTIONS: usize = 20_000;
+/// An assumption's claim, and other short texts.
+pub const CLAIM_CHARS: usize = 2_000;
+/// An entity's value, as JSON.
+pub const VALUE_BYTES: usize = 16 * KIB;
 /// Attempts after which a task is `failed`.
 pub const ATTEMPTS: u32 = 4;
 

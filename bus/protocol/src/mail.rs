@@ -87,6 +87,7 @@ data! {
         pub other: Map<String, Value>,
     }
 
+    #[derive(Default)]
     pub struct PayloadOption {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub description: Option<String>,
@@ -117,6 +118,8 @@ data! {
     pub struct Unread {
         pub unread: BTreeMap<Name, usize>,
         pub conflicts: Vec<Conflict>,
+        /// Pairs of agents who were stopped from answering each other with nothing done between.
+        pub loops: Vec<[Name; 2]>,
     }
 
     pub struct Tie {
@@ -140,10 +143,25 @@ data! {
             /// Present if it is only for one run or one attempt of its recipient.
             #[serde(skip_serializing_if = "Option::is_none")]
             tie: Option<Tie>,
+            /// Its sender is told if it is still unread then.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            read_by: Option<Timestamp>,
         },
+        MessageOverdue { message_id: Uuid, unread_by: Vec<Name> },
+        /// Two agents have used up their turns, or have got something done and so start again.
+        ExchangeCapped { between: [Name; 2] },
+        ExchangeRenewed { between: [Name; 2] },
         /// The run that they were for is over.
         MessagesLapsed { reader: Name, message_ids: Vec<Uuid> },
         MessagesRead { reader: Name, message_ids: Vec<Uuid> },
+    }
+}
+
+impl Payload {
+    /// `fields` is an object of further ones.
+    pub fn saying(summary: String, fields: Value) -> Self {
+        let other = if let Value::Object(fields) = fields { fields } else { Map::new() };
+        Self { summary: Some(summary), other, ..Self::default() }
     }
 }
 

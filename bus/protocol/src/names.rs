@@ -88,6 +88,24 @@ checked_string! {
     }
 }
 
+checked_string! {
+    /// An assumption's id: up to 128 bytes with no spaces, in any case.
+    AssumptionId,
+    |text| match spelled(text, 128, |c| !c.is_whitespace() && !c.is_control()) {
+        true => Ok(text.to_ascii_lowercase().into()),
+        false => Err(format!("{:?} is not an assumption's id; use 1-128 bytes with no spaces", shorten(text, 60))),
+    }
+}
+
+checked_string! {
+    /// Something that an agent can do: up to 200 bytes on one line, in any case.
+    Capability,
+    |text| match spelled(text.trim(), 200, |c| !c.is_control()) {
+        true => Ok(text.trim().to_ascii_lowercase().into()),
+        false => Err(format!("{:?} is not a capability; use 1-200 bytes on one line", shorten(text, 60))),
+    }
+}
+
 /// The number of a grant. Each exceeds all earlier ones of its service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -179,6 +197,7 @@ words! {
         Mail = "mail",
         Escalation = "escalation",
         Status = "status",
+        Memory = "memory",
         Ledger = "ledger",
         Gateway = "gateway",
     }

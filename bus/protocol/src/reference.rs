@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use serde_json::Value;
 
 use crate::{
-    Refusal, Role, access, delegation, escalation, lease, ledger, mail, registry, schema, status,
+    Refusal, Role, access, delegation, escalation, lease, ledger, mail, memory, registry, schema, status,
     verb::{ANYONE, Answered, MEMBERS, Requests, Spec},
 };
 
@@ -16,6 +16,7 @@ fn specs() -> Vec<&'static Spec> {
         escalation::Request::specs(),
         lease::Request::specs(),
         delegation::Request::specs(),
+        memory::Request::specs(),
         registry::Request::specs(),
         access::Request::specs(),
         ledger::Request::specs(),
@@ -23,7 +24,7 @@ fn specs() -> Vec<&'static Spec> {
     services.concat()
 }
 
-fn events() -> [(&'static str, Value); 7] {
+fn events() -> [(&'static str, Value); 8] {
     [
         ("access", schema::of::<access::Event>()),
         ("registry", schema::of::<registry::Event>()),
@@ -31,6 +32,7 @@ fn events() -> [(&'static str, Value); 7] {
         ("delegation", schema::of::<delegation::Event>()),
         ("mail", schema::of::<mail::Event>()),
         ("escalation", schema::of::<escalation::Event>()),
+        ("memory", schema::of::<memory::Event>()),
         ("status", schema::of::<status::Event>()),
     ]
 }
@@ -54,6 +56,7 @@ fn reply_file(spec: &Spec) -> String {
 pub fn files() -> BTreeMap<String, String> {
     let mut schemas = vec![
         ("schemas/error.json".to_owned(), schema::of::<Refusal>()),
+        ("schemas/AgentTask.json".to_owned(), schema::of::<crate::role::AgentTask>()),
         ("schemas/event.json".to_owned(), schema::of::<ledger::LoggedEvent>()),
     ];
     for spec in specs() {

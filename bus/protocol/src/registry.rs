@@ -2,12 +2,14 @@
 
 use crate::{
     Name, Role, Timestamp, limits,
+    role::AgentTask,
     verb::{ANYONE, CHIEF},
     words,
 };
 
 verbs! { Registry:
     "add" Add -> AgentReply, Once, CHIEF;
+    "assign" Assign -> AgentReply, Once, CHIEF, max_bytes: limits::MESSAGE_BYTES;
     "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
     "resume" Resume -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
     "show" Show -> AgentReply, AtOnce, ANYONE;
@@ -23,6 +25,12 @@ requests! {
         #[serde(default)]
         #[schemars(length(max = 100), inner(length(min = 1, max = 100)))]
         pub capabilities: Vec<String>,
+    }
+
+    /// Puts an agent in a role, whose limits the bus then holds it to, or with none takes it out.
+    pub struct Assign {
+        pub name: Name,
+        pub agent_task: Option<AgentTask>,
     }
 
     /// Gives an agent no new task or lease. It may finish what it holds.
@@ -64,6 +72,9 @@ data! {
     pub struct Agent {
         pub agent_id: Name,
         pub capabilities: Vec<String>,
+        /// The role that it works in.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub agent_task: Option<AgentTask>,
         pub liveness: Liveness,
         /// The ASP governance state.
         pub governance: String,
@@ -86,6 +97,7 @@ data! {
     pub enum Event {
         AgentAdded { name: Name, capabilities: Vec<String> },
         AgentUpdated { name: Name, capabilities: Vec<String> },
+        AgentAssigned { name: Name, agent_task: Option<AgentTask> },
         AgentPaused { name: Name, reason: Option<String> },
         AgentResumed { name: Name, reason: Option<String> },
     }

@@ -64,13 +64,11 @@ impl Workspace {
     }
 
     /// All that `me` may subscribe to.
-    pub fn may_subscribe(&self, me: &Name, is_chief: bool) -> Vec<String> {
-        let mut subjects = vec![
-            format!("{}.>", self.reply_prefix(me)),
-            self.outbound(&Outbound::Inbox(me.clone())),
-            format!("crew.{self}.status.>"),
-            format!("crew.{self}.event.>"),
-        ];
+    pub fn may_subscribe(&self, me: &Name, is_chief: bool, is_isolated: bool) -> Vec<String> {
+        let mut subjects = vec![format!("{}.>", self.reply_prefix(me)), self.outbound(&Outbound::Inbox(me.clone()))];
+        if !is_isolated {
+            subjects.extend(["status", "event"].map(|kind| format!("crew.{self}.{kind}.>")));
+        }
         subjects.extend(is_chief.then(|| self.outbound(&Outbound::Chief)));
         subjects
     }

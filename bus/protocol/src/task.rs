@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use crate::{Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, words};
+use crate::{
+    Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, limits,
+    names::{AssumptionId, Capability},
+    words,
+};
 
 words! {
     TaskState {
@@ -61,7 +65,7 @@ impl Commit {
 }
 
 data! {
-    /// A field that has no value is left out, except for `holder` and `fence`.
+    /// An optional field that has no value is left out, except for `holder` and `fence`.
     pub struct Task {
         pub id: TaskId,
         pub title: String,
@@ -78,10 +82,26 @@ data! {
         /// Who delegated it, from the first delegator of its ancestors down, and then `to`.
         pub chain: Vec<Name>,
         pub delegator: Name,
+        /// The task that its chain began with, unless that is this one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub origin: Option<Origin>,
         /// Only this agent may claim it.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub to: Option<Name>,
+        /// Only an agent with all of these capabilities may claim it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub needs: Vec<Capability>,
         pub priority: Priority,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub estimate_ms: Option<u64>,
+        /// When the Chief wants it done.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub due: Option<Timestamp>,
+        /// The assumptions that it rests on, and those of them whose failure holds it.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub assumes: BTreeSet<AssumptionId>,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub held_by: BTreeSet<AssumptionId>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
         pub files: Vec<Resource>,
@@ -121,9 +141,27 @@ data! {
         pub decisions: Vec<Answer>,
     }
 
+    pub struct Origin {
+        pub task_id: TaskId,
+        pub title: String,
+        pub criteria: Option<String>,
+        /// How many times the work has been passed on since.
+        pub hops: u32,
+    }
+
+    /// What the task's check said before a fix, and after it.
+    pub struct BeforeAndAfter {
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub before: String,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub after: String,
+    }
+
     pub struct Submission {
         pub commit: Option<Commit>,
         pub summary: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
         /// Who passed it. A judge still has to merge it.
         pub approved_by: Option<Name>,
         /// Why a judge cannot pass it alone.
@@ -138,6 +176,8 @@ data! {
         pub output: String,
         pub commit: Option<Commit>,
         pub verified_by: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
         pub ended_at: Timestamp,
     }
 
@@ -155,5 +195,17 @@ data! {
         /// The head that it was made on.
         pub base: Commit,
         pub commit: Commit,
+    }
+}
+
+impl Task {
+    /// Whether something keeps it from being `ready`.
+    pub fn must_wait(&self) -> bool {
+        self.deferred || !self.waits_for.is_empty() || !self.questions.is_empty() || !self.held_by.is_empty()
+    }
+
+    /// Its share of a chain's length, in quarters of an hour. With no estimate it counts as half an hour.
+    pub fn weight(&self) -> u64 {
+        self.estimate_ms.map_or(2, |ms| ms.div_ceil(15 * 60_000).max(1))
     }
 }

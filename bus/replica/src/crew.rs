@@ -1,8 +1,9 @@
 //! Each service's own copy of who the agents are and what they may do.
 
 use crewbus_protocol::{
-    Code, Name, Refusal, Role, RunId,
-    between::{Caller, Change, News},
+    Capability, Code, Name, Refusal, Role, RunId,
+    between::{Caller, Change, News, Offer},
+    role::Terms,
     verb::Spec,
 };
 use indexmap::IndexMap;
@@ -24,6 +25,9 @@ struct Standing {
     /// The newest run, unless it has ended.
     run: Option<RunId>,
     silent: bool,
+    capabilities: Vec<Capability>,
+    terms: Option<Terms>,
+    offer: Offer,
 }
 
 impl Crew {
@@ -31,6 +35,10 @@ impl Crew {
         let agent = self.agents.entry(name.clone()).or_default();
         match change {
             Change::Added => {}
+            Change::Described { capabilities, terms } => {
+                (agent.capabilities, agent.terms) = (capabilities.clone(), *terms)
+            }
+            Change::Offers(offer) => agent.offer = offer.clone(),
             Change::Paused | Change::Resumed => agent.paused = *change == Change::Paused,
             Change::Admitted { roles, agent_ids } => {
                 (agent.revoked, agent.roles, agent.agent_ids) = (false, roles.clone(), agent_ids.clone());
@@ -75,6 +83,25 @@ impl Crew {
 
     pub fn is_paused(&self, name: &Name) -> bool {
         self.agents.get(name).is_some_and(|agent| agent.paused)
+    }
+
+    /// Whether the registry, or the agent's own latest run, gives it all of these.
+    pub fn is_capable(&self, name: &Name, needs: &[Capability]) -> bool {
+        let has = |agent: &Standing, need| agent.capabilities.contains(need) || agent.offer.capabilities.contains(need);
+        needs.iter().all(|need| self.agents.get(name).is_some_and(|agent| has(agent, need)))
+    }
+
+    pub fn offer(&self, name: &Name) -> Option<&Offer> {
+        self.agents.get(name).map(|agent| &agent.offer)
+    }
+
+    /// The limits of its role.
+    pub fn terms(&self, name: &Name) -> Option<Terms> {
+        self.agents.get(name)?.terms
+    }
+
+    pub fn is_isolated(&self, name: &Name) -> bool {
+        self.terms(name).is_some_and(|terms| terms.isolated)
     }
 
     /// The agent's newest run, unless that has ended.

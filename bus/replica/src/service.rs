@@ -7,10 +7,12 @@ use crewbus_protocol::{
     between::{Caller, Change, News, Tell},
     error::success,
     limits::Quotas,
+    mail::{EngSystemMessage, MessageType, Payload},
     subject::Outbound,
     verb::Requests,
 };
 use serde::{Serialize, de::DeserializeOwned};
+use uuid::Uuid;
 
 use crate::{
     Crew, Finished, Now, When,
@@ -126,12 +128,13 @@ impl<S> From<Reply<S>> for Result<Outcome<S>, Refusal> {
 pub struct Effects<Timer> {
     pub(crate) finished: Vec<(String, String)>,
     pub(crate) timers: Vec<(Timer, Option<When>)>,
+    pub(crate) unless_running: Vec<(Timer, When)>,
     pub(crate) woken: Vec<Cow<'static, str>>,
 }
 
 impl<Timer> Default for Effects<Timer> {
     fn default() -> Self {
-        Self { finished: Vec::new(), timers: Vec::new(), woken: Vec::new() }
+        Self { finished: Vec::new(), timers: Vec::new(), unless_running: Vec::new(), woken: Vec::new() }
     }
 }
 
@@ -144,6 +147,11 @@ impl<Timer> Effects<Timer> {
     /// Starts a timer, or starts it again.
     pub fn arm(&mut self, timer: Timer, when: When) {
         self.timers.push((timer, Some(when)));
+    }
+
+    /// Starts a timer, but leaves one that is running to run out.
+    pub fn arm_once(&mut self, timer: Timer, when: When) {
+        self.unless_running.push((timer, when));
     }
 
     pub fn disarm(&mut self, timer: Timer) {
@@ -284,9 +292,26 @@ impl<S: Service> Context<'_, S> {
 
     /// Has another service carry out `request` for `caller`. Its reply comes as a `Tell::Answer` with this ticket.
     pub fn ask<V: Verb>(&mut self, caller: Caller, request: &V) {
+        self.ask_for(self.ticket, caller, request);
+    }
+
+    /// As [`Self::ask`], for a request that is pending already.
+    pub fn ask_for<V: Verb>(&mut self, ticket: &str, caller: Caller, request: &V) {
         let body = serde_json::to_value(request).expect("requests are plain data");
-        let (ticket, verb) = (self.ticket.to_owned(), V::spec().verb.to_owned());
+        let (ticket, verb) = (ticket.to_owned(), V::spec().verb.to_owned());
         self.tell(V::spec().service, Tell::Ask { ticket, caller, verb, body });
+    }
+
+    /// Writes to an agent as this service. `about` tells the message from all others of the service.
+    pub fn write_to(&mut self, to: &Name, about: &str, message_type: MessageType, payload: Payload) {
+        let id = self.new_id(&format!("{to} {about}"));
+        let message = EngSystemMessage::new(id, self.now.wall, S::NAME.speaker(), to.clone(), message_type, payload);
+        self.tell(ServiceName::Mail, Tell::Deliver(Box::new(message)));
+    }
+
+    /// An id that follows from the service, the time and `about`, so that a run can be replayed.
+    pub fn new_id(&self, about: &str) -> Uuid {
+        Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{} {} {about}", S::NAME, self.now.wall).as_bytes())
     }
 
     pub fn answer(&mut self, ticket: &str, reply: Reply<S>) {

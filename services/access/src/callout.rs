@@ -54,7 +54,7 @@ async fn answer(callout: &[u8], links: &Links, issuer: &KeyPair, known: &Workspa
         let rights = json!({
             "type": "user", "version": 2, "subs": -1, "data": -1, "payload": -1,
             "pub": { "allow": workspace.may_publish(&member.name) },
-            "sub": { "allow": workspace.may_subscribe(&member.name, is_chief) },
+            "sub": { "allow": workspace.may_subscribe(&member.name, is_chief, member.isolated) },
         });
         let claims = json!({ "sub": user, "aud": CREW_ACCOUNT, "name": user_name(workspace, &member), "nats": rights });
         verdict["jwt"] = json!(sign(claims, issuer)?);

@@ -35,7 +35,7 @@ struct Holder {
 impl Access {
     fn member(&self, name: &Name) -> Member {
         let Holder { roles, agent_ids, token_hashes, generation } = self.holders.get(name).cloned().unwrap_or_default();
-        Member { name: name.clone(), roles, agent_ids, tokens: token_hashes.len(), generation }
+        Member { name: name.clone(), roles, agent_ids, tokens: token_hashes.len(), generation, isolated: false }
     }
 
     fn issue(&self, issue: &Issue, cx: &mut Context<Self>) -> Result<(), Refusal> {
@@ -103,7 +103,8 @@ impl Service for Access {
                 return Reply::of(&Members { members, cursor }).into();
             }
         };
-        Reply::after(move |this: &Self, _| Ok(MemberReply { member: this.member(&name) })).into()
+        let isolated = cx.crew.is_isolated(&name);
+        Reply::after(move |this: &Self, _| Ok(MemberReply { member: Member { isolated, ..this.member(&name) } })).into()
     }
 
     fn apply(&mut self, event: &Event, _: Timestamp, _: &mut Effects<Infallible>) {

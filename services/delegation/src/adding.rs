@@ -1,25 +1,48 @@
-//! New tasks, one at a time or as a graph.
+//! New tasks, one at a time or as a graph, and changes to what a task is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    Code, Refusal, Role, TaskId,
-    delegation::{Add, Event, Import, Imported},
-    encoded_len, limits,
-    task::{Task, TaskState},
+    Code, Refusal, Role, ServiceName, TaskId,
+    between::Tell,
+    delegation::{Add, Event, Import, Imported, ImportedTask, MoveDate, Update},
+    encoded_len, limits, sha256,
+    task::{Outcome, Task, TaskState},
 };
 use crewbus_replica::Reply;
 use serde::de::IgnoredAny;
+use serde_json::json;
 
-use crate::{Cx, Decided, Tasks, steering::may_steer, views::task_reply};
+use crate::{
+    Cx, Decided, Tasks,
+    attempts::{Ending, end_attempt},
+    delegating::{limit_time, record_delegation},
+    steering::may_steer,
+    views::{task_reply, task_reply_with_overlaps},
+};
 
-fn draft(id: TaskId, add: Add, cx: &Cx) -> Task {
-    let Add { title, to, after, parent, files, repository, check, check_command, criteria, context, priority, ttl_ms } =
-        add;
-    Task {
+const BUSY_LISTED: usize = 100;
+
+/// A task to record, and what tells its description from another.
+type Draft = (Task, Option<String>);
+
+fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
+    if add.title.trim().is_empty() {
+        return Err(Refusal::invalid("title", format!("say what {id} is")));
+    }
+    if add.check.is_some() && add.check_command.is_some() {
+        return Err(Refusal::invalid("check", "give a check's name or a command, not both"));
+    }
+    if add.context.as_deref().map_or(0, encoded_len) > limits::BODY_BYTES {
+        return Err(
+            Code::TooLarge.because(format!("the context of {id} is over {} bytes; shorten it", limits::BODY_BYTES))
+        );
+    }
+    add.to.iter().try_for_each(|to| cx.crew.require(to))?;
+    Ok(Task {
         id,
-        title,
+        title: add.title,
         state: TaskState::Ready,
         holder: None,
         fence: None,
@@ -27,49 +50,47 @@ fn draft(id: TaskId, add: Add, cx: &Cx) -> Task {
         attempts: 0,
         chain: Vec::new(),
         delegator: cx.me().clone(),
-        to,
-        priority: priority.unwrap_or_default(),
-        repository,
-        files,
-        check,
-        check_command,
-        criteria,
-        context,
-        after,
-        parents: Vec::from_iter(parent),
+        origin: None,
+        to: add.to,
+        needs: Vec::from_iter(BTreeSet::from_iter(add.needs)),
+        priority: add.priority.unwrap_or_default(),
+        estimate_ms: add.estimate_ms,
+        due: add.due,
+        assumes: BTreeSet::from_iter(add.assumes),
+        held_by: BTreeSet::new(),
+        repository: add.repository,
+        files: add.files,
+        check: add.check,
+        check_command: add.check_command,
+        criteria: add.criteria,
+        context: add.context,
+        after: add.after,
+        parents: Vec::from_iter(add.parent),
         waits_for: BTreeSet::new(),
         questions: BTreeSet::new(),
         deferred: false,
         created_at: cx.now.wall,
-        deadline: ttl_ms.map(|ms| cx.now.wall + TimeDelta::milliseconds(ms as i64)),
+        deadline: add.ttl_ms.map(|ms| cx.now.wall + TimeDelta::milliseconds(ms as i64)),
         trace: cx.caller.trace.clone(),
         progress: None,
         submission: None,
         history: Vec::new(),
         decisions: Vec::new(),
-    }
+    })
 }
 
 impl Tasks {
     pub(crate) fn add(&self, add: &Add, cx: Cx) -> Decided {
-        if add.title.trim().is_empty() {
-            return Err(Refusal::invalid("title", "say what the task is"));
-        }
         if add.check_command.is_some() && !cx.has_role(Role::Chief) {
             return Err(Code::Forbidden.because(
                 "a check is a command, so only the Chief may write one; name one from [checks] in .crewbus/config.toml",
             ));
         }
-        if add.check.is_some() && add.check_command.is_some() {
-            return Err(Refusal::invalid("check", "give a check's name or a command, not both"));
+        if add.due.is_some() && !cx.has_role(Role::Chief) {
+            return Err(Code::Forbidden.because("only the Chief sets a due date; use a TTL").with("field", "due"));
         }
-        cx.within_quota(
-            self.index.by_delegator.of(cx.me()),
-            |quotas| quotas.tasks,
-            "unfinished tasks",
-            "cancel some, or let them finish",
-        )?;
-        add.to.iter().try_for_each(|to| cx.crew.require(to))?;
+        let own = self.index.by_delegator.of(cx.me());
+        cx.within_quota(own, |quotas| quotas.tasks, "unfinished tasks", "cancel some, or let them finish")?;
         if let Some(parent) = &add.parent {
             may_steer(self.unfinished(parent, &cx.finished, Code::TaskFinished)?, cx)?;
         }
@@ -80,27 +101,81 @@ impl Tasks {
             number += 1;
         }
         let id = TaskId::numbered(number);
-        self.admit(vec![draft(id.clone(), add.clone(), &cx)], cx)?;
+        self.admit(vec![(draft(id.clone(), add.clone(), &cx)?, None)], cx)?;
+        task_reply_with_overlaps(&id)
+    }
+
+    /// A task is changed only if its description has. So what the Chief has set by hand outlasts the same plan.
+    pub(crate) fn import(&self, import: &Import, cx: Cx) -> Decided {
+        let (mut seen, mut drafts, mut result) = (BTreeSet::new(), Vec::new(), Imported::default());
+        for imported @ ImportedTask { id, task, parents, deferred } in &import.tasks {
+            if !seen.insert(id) {
+                return Err(Refusal::invalid("id", format!("{id} appears twice")));
+            }
+            let plan = import.update.then(|| sha256(json!(imported).to_string())[..16].to_owned());
+            match self.live.get(id).filter(|entry| import.update && entry.plan != plan) {
+                Some(entry) if entry.grant().is_some() => {
+                    result.busy.extend((result.busy.len() < BUSY_LISTED).then(|| id.clone()));
+                    continue;
+                }
+                Some(_) => result.updated += 1,
+                None if self.exists(id, &cx)? => continue,
+                None => result.imported += 1,
+            }
+            let mut task = Task { deferred: *deferred, ..draft(id.clone(), task.clone(), &cx)? };
+            task.parents.extend(parents.iter().cloned());
+            if self.live.get(id).is_some_and(|entry| entry.task.parents != task.parents) {
+                return Err(Refusal::invalid(
+                    "parent",
+                    format!("{id} cannot move to another parent; give it a new id"),
+                ));
+            }
+            drafts.push((task, plan));
+        }
+        result.skipped = import.tasks.len() - drafts.len();
+        self.admit(drafts, cx)?;
+        Reply::of(&result).into()
+    }
+
+    pub(crate) fn update_task(&self, update: &Update, cx: Cx) -> Decided {
+        let Update { id, priority, due, no_due, to, anyone, criteria } = update.clone();
+        if (no_due && due.is_some()) || (anyone && to.is_some()) {
+            return Err(Refusal::invalid(
+                if no_due { "no_due" } else { "anyone" },
+                "it contradicts the value given beside it",
+            ));
+        }
+        to.iter().try_for_each(|to| cx.crew.require(to))?;
+        let entry = self.unfinished(&id, &cx.finished, Code::TaskFinished)?;
+        let mut task = entry.task.clone();
+        (task.priority, task.criteria) = (priority.unwrap_or(task.priority), criteria.or(task.criteria));
+        task.due = due.or(task.due).filter(|_| !no_due);
+        if anyone || to.is_some() {
+            // Whoever the Chief names is able enough.
+            (task.to, task.needs) = (to, Vec::new());
+        }
+        if task.to != entry.task.to {
+            task.chain.pop_if(|last| Some(&*last) == entry.task.to.as_ref() && *last != task.delegator);
+            task.chain.extend(task.to.clone());
+            limit_time(&mut task, &cx);
+            let is_displaced = task.to.as_ref().zip(entry.grant()).is_some_and(|(to, (holder, _))| to != holder);
+            if is_displaced && task.submission.is_none() {
+                end_attempt(entry, Ending::new(Outcome::Released, "the Chief gave it to someone else"), cx);
+            }
+        }
+        if task != entry.task {
+            self.record_draft((task, entry.plan.clone()), cx);
+        }
         task_reply(&id)
     }
 
-    pub(crate) fn import(&self, import: &Import, cx: Cx) -> Decided {
-        let (mut seen, mut tasks) = (BTreeSet::new(), Vec::new());
-        for task in import.tasks.iter().cloned() {
-            if !seen.insert(task.id.clone()) {
-                return Err(Refusal::invalid("id", format!("{} appears twice", task.id)));
-            }
-            if self.exists(&task.id, &cx)? {
-                continue;
-            }
-            let (title, after, context, criteria) = (task.title, task.after, task.context, task.criteria);
-            let (priority, repository) = (Some(task.priority), import.repository.clone());
-            let add = Add { title, after, context, criteria, priority, repository, ..Add::default() };
-            tasks.push(Task { parents: task.parents, deferred: task.deferred, ..draft(task.id, add, &cx) });
+    pub(crate) fn move_date(&self, MoveDate { from, to }: &MoveDate, cx: Cx) -> Decided {
+        let entries: Vec<_> =
+            self.index.due.iter().filter(|(due, _)| due == from).map(|(_, id)| &self.live[id]).collect();
+        for entry in &entries {
+            self.record_draft((Task { due: Some(*to), ..entry.task.clone() }, entry.plan.clone()), cx);
         }
-        let imported = tasks.len();
-        self.admit(tasks, cx)?;
-        Reply::of(&Imported { imported, skipped: import.tasks.len() - imported }).into()
+        Reply::of(&Imported { updated: entries.len(), ..Imported::default() }).into()
     }
 
     fn exists(&self, id: &TaskId, cx: &Cx) -> Result<bool, Refusal> {
@@ -120,64 +195,93 @@ impl Tasks {
         }
     }
 
-    /// Links new tasks to each other and to the existing ones, and records them.
-    fn admit(&self, tasks: Vec<Task>, cx: Cx) -> Result<(), Refusal> {
-        if self.live.len() + tasks.len() > limits::LIVE_TASKS {
-            let limit = limits::LIVE_TASKS;
-            return Err(Code::TooLarge
-                .because(format!("a workspace holds at most {limit} unfinished tasks; finish or cancel some")));
-        }
-        let new: BTreeSet<_> = tasks.iter().map(|task| &task.id).collect();
-        let mut edges: BTreeMap<TaskId, BTreeSet<TaskId>> = BTreeMap::new();
-        for task in &tasks {
+    /// For each task that the drafts make wait: all that it would then wait for.
+    fn links(&self, drafts: &[Draft], cx: &Cx) -> Result<BTreeMap<TaskId, BTreeSet<TaskId>>, Refusal> {
+        let drafted: BTreeSet<_> = drafts.iter().map(|(task, _)| &task.id).collect();
+        let mut links: BTreeMap<TaskId, BTreeSet<TaskId>> = BTreeMap::new();
+        // A task that is described afresh keeps only its children.
+        let kept = |id: &TaskId| -> BTreeSet<TaskId> {
+            let is_child =
+                |blocker: &&TaskId| self.live.get(*blocker).is_some_and(|child| child.task.parents.contains(id));
+            let blockers = self.live.get(id).into_iter().flat_map(|entry| &entry.task.waits_for);
+            blockers.filter(|blocker| !drafted.contains(id) || is_child(blocker)).cloned().collect()
+        };
+        for (task, _) in drafts {
+            let own = links.entry(task.id.clone()).or_insert_with(|| kept(&task.id));
             for blocker in &task.after {
-                if new.contains(blocker) || self.is_awaited(blocker, &cx)? {
-                    edges.entry(task.id.clone()).or_default().insert(blocker.clone());
+                if drafted.contains(blocker) || self.is_awaited(blocker, cx)? {
+                    own.insert(blocker.clone());
                 }
             }
-            for parent in &task.parents {
+            for parent in task.parents.iter().filter(|_| !self.live.contains_key(&task.id)) {
                 match self.live.get(parent) {
                     Some(entry) if entry.task.state == TaskState::Verifying => {
                         return Err(Code::TaskClaimed.because(format!(
                             "{parent} has been submitted and takes no more children; add the task on its own"
                         )));
                     }
-                    None if !new.contains(parent) => _ = self.lookup(parent, &cx.finished)?,
-                    _ => _ = edges.entry(parent.clone()).or_default().insert(task.id.clone()),
+                    None if !drafted.contains(parent) => _ = self.lookup(parent, &cx.finished)?,
+                    _ => _ = links.entry(parent.clone()).or_insert_with(|| kept(parent)).insert(task.id.clone()),
                 }
             }
         }
-        let existing = |id| self.live.get(id).map_or(0, |entry| entry.task.waits_for.len());
-        if let Some((id, _)) = edges.iter().find(|(id, new)| existing(*id) + new.len() > limits::BLOCKERS) {
-            return Err(Code::TooLarge
-                .because(format!("{id} would have over {} blockers and children; split it up", limits::BLOCKERS)));
+        match links.iter().find(|(_, blockers)| blockers.len() > limits::BLOCKERS) {
+            Some((id, _)) => Err(Code::TooLarge
+                .because(format!("{id} would have over {} blockers and children; split it up", limits::BLOCKERS))),
+            None => Ok(links),
         }
-        if let Some(task) =
-            tasks.iter().find(|task| task.context.as_deref().map_or(0, encoded_len) > limits::BODY_BYTES)
+    }
+
+    /// Links tasks to each other and to the existing ones, and records them.
+    fn admit(&self, mut drafts: Vec<Draft>, cx: Cx) -> Result<(), Refusal> {
+        if self.live.len() + drafts.iter().filter(|(task, _)| !self.live.contains_key(&task.id)).count()
+            > limits::LIVE_TASKS
         {
-            return Err(Code::TooLarge.because(format!(
-                "the context of {} is over {} bytes; shorten it",
-                task.id,
-                limits::BODY_BYTES
-            )));
+            let limit = limits::LIVE_TASKS;
+            return Err(Code::TooLarge
+                .because(format!("a workspace holds at most {limit} unfinished tasks; finish or cancel some")));
         }
-        // One task with links in one direction only cannot close a cycle, and that is nearly every `add`.
-        let is_harmless =
-            |task: &Task| !task.after.contains(&task.id) && (task.after.is_empty() || task.parents.is_empty());
-        if !matches!(&tasks[..], [only] if is_harmless(only) && !only.parents.contains(&only.id)) {
-            self.refuse_cycle(&edges)?;
+        let mut links = self.links(&drafts, &cx)?;
+        // One new task with links in one direction only cannot close a cycle, and that is nearly every `add`.
+        let is_harmless = |Task { id, after, parents, .. }: &Task| {
+            (after.is_empty() || parents.is_empty())
+                && !after.contains(id)
+                && !parents.contains(id)
+                && !self.live.contains_key(id)
+        };
+        if !matches!(&drafts[..], [(only, _)] if is_harmless(only)) {
+            self.refuse_cycle(&links)?;
         }
-        for mut task in tasks {
-            task.waits_for = edges.remove(&task.id).unwrap_or_default();
-            let above = task.parents.first().and_then(|parent| self.live.get(parent));
-            task.chain = above.map(|parent| parent.task.chain.clone()).unwrap_or_default();
-            task.chain.extend([&task.delegator].into_iter().chain(&task.to).cloned());
-            task.chain.dedup();
-            if !task.waits_for.is_empty() || task.deferred {
+        drafts.sort_by_key(|(task, _)| self.live.contains_key(&task.id));
+        for (mut task, plan) in drafts {
+            task.waits_for = links.remove(&task.id).unwrap_or_default();
+            let old = self.live.get(&task.id).map(|entry| &entry.task);
+            let is_new = |assumption: &&_| {
+                old.is_none_or(|old| !old.assumes.contains(*assumption) || old.held_by.contains(*assumption))
+            };
+            task.held_by = task.assumes.iter().filter(is_new).filter(|id| self.is_holding(id)).cloned().collect();
+            self.trace(&mut task, &cx)?;
+            if task.must_wait() {
                 task.state = TaskState::Blocked;
             }
-            cx.record(Event::TaskAdded { task_id: task.id.clone(), task: Box::new(task) });
+            self.record_draft((task, plan), cx);
         }
         Ok(())
+    }
+
+    fn record_draft(&self, (task, plan): Draft, cx: Cx) {
+        let (old, task_id, me) = (self.live.get(&task.id).map(|entry| &entry.task), task.id.clone(), cx.me().clone());
+        for on in task.assumes.iter().filter(|id| old.is_none_or(|old| !old.assumes.contains(*id))) {
+            cx.tell(ServiceName::Memory, Tell::Rests { task_id: task_id.clone(), on: on.clone() });
+        }
+        let delegated =
+            task.to.clone().filter(|to| old.is_none_or(|old| old.to.as_ref() != Some(to))).map(|to| (to, task.clone()));
+        let task = Box::new(task);
+        cx.record(if old.is_some() {
+            Event::TaskUpdated { task_id, task, plan }
+        } else {
+            Event::TaskAdded { task_id, task, plan }
+        });
+        delegated.iter().for_each(|(to, task)| record_delegation(task, &me, to, 0, cx));
     }
 }

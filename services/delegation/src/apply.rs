@@ -1,16 +1,17 @@
 //! How each event changes the tasks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
-    TaskId,
+    TaskId, Timestamp,
     delegation::Event,
-    task::{Submission, Task, TaskState},
+    task::{Answer, Submission, Task, TaskState},
 };
 use crewbus_replica::{Effects, When};
 
 use crate::{
-    BOARD, RESERVATION, Tasks, Timer, WORK,
+    BOARD, RESERVATION, Tasks, Timer, WORK, alarms,
+    holding::Failure,
     lanes::Behind,
     tasks::{Entry, Obstacle, Reservation},
 };
@@ -23,16 +24,25 @@ fn push_recent<T: Clone>(list: &mut Vec<T>, item: &T) {
     list.push(item.clone());
 }
 
+/// A task that asked the same question twice hears the answer once.
+fn note(task: &mut Task, answer: &Option<Answer>) {
+    if let Some(answer) = answer.as_ref().filter(|answer| task.decisions.last() != Some(answer)) {
+        push_recent(&mut task.decisions, answer);
+    }
+}
+
 fn submission(entry: &mut Entry) -> &mut Submission {
     entry.task.submission.as_mut().expect("only a submission is judged")
 }
 
 impl Tasks {
-    pub(crate) fn record(&mut self, event: &Event, fx: &mut Effects<Timer>) {
+    pub(crate) fn record(&mut self, event: &Event, at: Timestamp, fx: &mut Effects<Timer>) {
         self.version += 1;
         match event {
             Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
-            Event::TaskAdded { task, .. } => self.insert(task, fx),
+            Event::TaskAdded { task, plan, .. } => self.insert(task, plan.clone(), fx),
+            Event::TaskUpdated { task, plan, .. } => self.redescribe(task, plan.clone(), fx),
+            Event::AgentDelegation { .. } => {}
             Event::TaskReserved { task_id, fence, holder, run, ttl_ms, ticket } => {
                 assert!(*fence > self.last_fence, "fences only grow");
                 self.last_fence = *fence;
@@ -53,31 +63,44 @@ impl Tasks {
                 self.update(task_id, fx, |entry| entry.behind = Behind::of(&entry.task.files, resource));
             }
             Event::TaskFilesFreed { task_id } => self.update(task_id, fx, |entry| entry.obstacle = None),
-            Event::TaskClaimed { task_id, fence, holder, run, ttl_ms } => {
+            Event::TaskClaimed { task_id, fence, holder, run, ttl_ms, terms } => {
                 self.last_fence = self.last_fence.max(*fence);
                 self.update(task_id, fx, |entry| {
                     assert!(entry.task.holder.is_none(), "{task_id} was claimed twice");
                     (entry.reservation, entry.run, entry.behind) = (None, run.clone(), None);
-                    entry.authors.insert(holder.clone());
+                    (entry.claimed_at, entry.terms) = (Some(at), *terms);
+                    *entry.authors.entry(holder.clone()).or_default() += 1;
                     let task = &mut entry.task;
                     (task.state, task.holder, task.fence) = (TaskState::Claimed, Some(holder.clone()), Some(*fence));
                     (task.ttl_ms, task.attempts) = (Some(*ttl_ms), task.attempts + 1);
                 });
                 fx.disarm(Timer::Reservation(task_id.clone()));
                 fx.arm(Timer::Claim(task_id.clone()), When::after_ms(*ttl_ms));
+                self.live[task_id]
+                    .time_allowed()
+                    .into_iter()
+                    .for_each(|when| fx.arm(Timer::Overtime(task_id.clone()), when));
             }
-            Event::TaskClaimRevoked { task_id, .. } => self.update(task_id, fx, |entry| entry.revoked = true),
+            Event::TaskClaimRevoked { task_id, reason, .. } => {
+                self.update(task_id, fx, |entry| entry.revoked = Some(reason.clone()))
+            }
             Event::TaskProgress { task_id, note } => {
                 self.update(task_id, fx, |entry| entry.task.progress = Some(note.clone()))
             }
-            Event::TaskSubmitted { task_id, commit, summary, .. } => {
-                let (commit, summary) = (commit.clone(), summary.clone());
+            Event::TaskSubmitted { task_id, commit, summary, evidence, .. } => {
+                let (commit, summary, evidence) = (commit.clone(), summary.clone(), evidence.clone());
+                self.progress.extend(self.live[task_id].task.holder.clone().map(|holder| (holder, at)));
                 self.update(task_id, fx, |entry| {
-                    entry.task.submission = Some(Submission { commit, summary, approved_by: None, needs_review: None });
+                    entry.task.submission =
+                        Some(Submission { commit, summary, evidence, approved_by: None, needs_review: None });
                     (entry.task.state, entry.task.ttl_ms) = (TaskState::Verifying, None);
                 });
                 fx.disarm(Timer::Claim(task_id.clone()));
             }
+            Event::TaskExamined { task_id, by, .. } => self.update(task_id, fx, |entry| {
+                let examined = entry.examinations.entry(by.clone()).or_default();
+                (examined.count, examined.last) = (examined.count + 1, at);
+            }),
             Event::TaskReferred { task_id, reason } => {
                 self.update(task_id, fx, |entry| submission(entry).needs_review = Some(reason.clone()));
             }
@@ -86,8 +109,9 @@ impl Tasks {
                 (submission.approved_by, submission.needs_review) = (Some(by.clone()), None);
             }),
             Event::TaskAttemptEnded { task_id, attempt } => {
+                self.progress.extend(attempt.verified_by.clone().map(|judge| (judge, at)));
                 self.update(task_id, fx, |entry| {
-                    (entry.run, entry.revoked) = (None, false);
+                    (entry.run, entry.revoked, entry.claimed_at, entry.examinations) = Default::default();
                     let task = &mut entry.task;
                     (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) =
                         (None, None, None, None, None);
@@ -104,13 +128,46 @@ impl Tasks {
                     task.waits_for.extend(blocked_by.iter().cloned());
                     task.questions.extend(escalation_id);
                 });
+                self.lengthen_from(task_id);
             }
             Event::TaskAnswered { task_id, escalation_id, answer } => self.update(task_id, fx, |entry| {
                 entry.task.questions.remove(escalation_id);
-                answer.iter().for_each(|answer| push_recent(&mut entry.task.decisions, answer));
+                note(&mut entry.task, answer);
             }),
+            Event::HoldingBegan { assumption_id } => _ = self.failures.insert(assumption_id.clone(), Failure::Holding),
+            Event::HoldingEnded { assumption_id, settled: true } => {
+                _ = self.failures.insert(assumption_id.clone(), Failure::Settled)
+            }
+            Event::HoldingEnded { assumption_id, settled: false } => _ = self.failures.remove(assumption_id),
+            Event::TaskHeld { task_id, assumption_id } => {
+                self.index.resting.entry(assumption_id.clone()).or_default().insert(task_id.clone());
+                self.update(task_id, fx, |Entry { task, .. }| {
+                    [&mut task.assumes, &mut task.held_by]
+                        .into_iter()
+                        .for_each(|ids| _ = ids.insert(assumption_id.clone()));
+                });
+            }
+            Event::TaskResumed { task_id, assumption_id, answer } => self.update(task_id, fx, |entry| {
+                entry.task.held_by.remove(assumption_id);
+                note(&mut entry.task, answer);
+            }),
+            Event::AlarmRaised { topic } => _ = self.alarms.insert(topic.clone()),
+            Event::AlarmsCleared { topics } => self.alarms.retain(|topic| !topics.contains(topic)),
+            Event::ShipApproved { repository, commit } => {
+                self.shipping.entry(repository.clone()).or_default().approved = Some(commit.clone());
+            }
+            Event::ShipEnded { repository, commit, problem } => {
+                self.shipping.entry(repository.clone()).or_default().end(
+                    commit,
+                    problem.is_none(),
+                    self.heads.get(repository),
+                );
+            }
             Event::TaskDone { task_id, merge } => {
-                self.heads.extend(merge.clone().map(|merge| (merge.repository, merge.commit)));
+                if let Some(merge) = merge {
+                    self.heads.insert(merge.repository.clone(), merge.commit.clone());
+                    self.shipping.entry(merge.repository.clone()).or_default().add(&self.live[task_id].task.title);
+                }
                 self.finish(task_id, TaskState::Done, fx);
             }
             Event::TaskCanceled { task_id, .. } => self.finish(task_id, TaskState::Canceled, fx),
@@ -118,10 +175,13 @@ impl Tasks {
             Event::TaskAbandoned { task_id } => {
                 self.update(task_id, fx, |entry| entry.task.state = TaskState::Abandoned)
             }
-            Event::TaskReopened { task_id, dropped } => {
+            Event::TaskReopened { task_id, dropped, answer } => {
                 dropped.iter().for_each(|blocker| self.index.unlink(task_id, blocker));
-                self.update(task_id, fx, |Entry { task, stranded_by, .. }| {
+                self.update(task_id, fx, |Entry { task, stranded_by, authors, .. }| {
+                    note(task, answer);
+                    task.held_by.clear();
                     if !task.state.is_open() {
+                        authors.values_mut().for_each(|iterations| *iterations = 0);
                         task.deadline.take_if(|_| task.state == TaskState::Abandoned);
                         (task.state, task.attempts) = (TaskState::Ready, 0);
                     }
@@ -132,13 +192,14 @@ impl Tasks {
             }
         }
         fx.wake(BOARD);
+        fx.arm_once(Timer::Review, alarms::pause(self.live.len()));
     }
 
-    fn insert(&mut self, task: &Task, fx: &mut Effects<Timer>) {
+    fn insert(&mut self, task: &Task, plan: Option<String>, fx: &mut Effects<Timer>) {
         let number = task.id.as_str().strip_prefix("t-").and_then(|digits| digits.parse::<u64>().ok());
         self.last_number =
             self.last_number.max(number.filter(|n| n.saturating_sub(self.last_number) < 1 << 32).unwrap_or(0));
-        task.waits_for.iter().for_each(|blocker| self.index.link(&task.id, blocker));
+        self.index.describe(task);
         // A parent that comes later in the same import already names its children.
         for parent in &task.parents {
             if self.live.contains_key(parent) {
@@ -152,8 +213,13 @@ impl Tasks {
             since: self.version,
             reservation: None,
             run: None,
-            revoked: false,
-            authors: BTreeSet::new(),
+            claimed_at: None,
+            terms: None,
+            revoked: None,
+            authors: BTreeMap::new(),
+            examinations: BTreeMap::new(),
+            rank: task.weight(),
+            plan,
             obstacle: None,
             behind: None,
             stranded_by: BTreeSet::new(),
@@ -161,6 +227,43 @@ impl Tasks {
         self.index.add(&entry);
         assert!(self.live.insert(task.id.clone(), entry).is_none(), "{} was added twice", task.id);
         self.update(&task.id, fx, |_| {});
+        self.rerank(&task.id, true);
+        self.lengthen_from(&task.id);
+    }
+
+    fn redescribe(&mut self, new: &Task, plan: Option<String>, fx: &mut Effects<Timer>) {
+        let old = self.live[&new.id].task.clone();
+        self.index.forget(&old);
+        self.index.describe(new);
+        fx.disarm(Timer::Deadline(new.id.clone()));
+        self.update(&new.id, fx, |entry| {
+            let Task { state, holder, fence, ttl_ms, attempts, delegator, questions, created_at, trace, .. } =
+                old.clone();
+            let Task { progress, submission, history, decisions, parents, .. } = old.clone();
+            entry.task = Task {
+                state,
+                holder,
+                fence,
+                ttl_ms,
+                attempts,
+                delegator,
+                questions,
+                created_at,
+                trace,
+                progress,
+                submission,
+                history,
+                decisions,
+                parents,
+                ..new.clone()
+            };
+            entry.stranded_by.retain(|blocker| new.waits_for.contains(blocker));
+            (entry.plan, entry.behind) = (plan, None);
+            entry.obstacle.take_if(|_| new.files != old.files);
+        });
+        old.waits_for.difference(&new.waits_for).for_each(|dropped| self.rerank(dropped, false));
+        self.rerank(&new.id, true);
+        self.lengthen_from(&new.id);
     }
 
     /// Changes one task. `blocked` and `ready` follow from what it waits for, so no event sets them.
@@ -171,8 +274,12 @@ impl Tasks {
         change(entry);
         let task = &mut entry.task;
         if matches!(task.state, TaskState::Blocked | TaskState::Ready) {
-            let waits = task.deferred || !task.waits_for.is_empty() || !task.questions.is_empty();
-            task.state = if waits { TaskState::Blocked } else { TaskState::Ready };
+            task.state = if task.must_wait() { TaskState::Blocked } else { TaskState::Ready };
+        }
+        if before == TaskState::Claimed && task.state != before {
+            entry.terms.iter().for_each(|_| fx.disarm(Timer::Overtime(id.clone())));
+            // Its holder may now have room for another.
+            fx.wake(WORK);
         }
         if task.state != before {
             entry.since = self.version;
@@ -196,7 +303,8 @@ impl Tasks {
             fx.wake(WORK);
         }
         let task = Task { state, ..entry.task };
-        task.waits_for.iter().for_each(|blocker| self.index.unlink(id, blocker));
+        self.index.forget(&task);
+        task.waits_for.iter().for_each(|blocker| self.rerank(blocker, false));
         for dependent in self.index.dependents.get(id).cloned().unwrap_or_default() {
             if state == TaskState::Done || task.parents.contains(&dependent) {
                 self.index.unlink(&dependent, id);

@@ -6,11 +6,19 @@ use crewbus_protocol::{
     clip,
     delegation::{Event, Fail, Progress, Release, Renew, Renewed, Submit},
     limits,
-    task::{Attempt, Commit, Outcome, TaskState},
+    mail::MessageType,
+    spoken,
+    task::{Attempt, BeforeAndAfter, Commit, Outcome, Task, TaskState},
 };
 use crewbus_replica::{Reply, When};
 
-use crate::{BOARD, Cx, Decided, Tasks, Timer, WORK, claiming::unreserve, tasks::Entry, views::task_reply};
+use crate::{
+    BOARD, Cx, Decided, Tasks, Timer, WORK, alarms, claiming::unreserve, delegating::report, tasks::Entry,
+    verdicts::refer, views::task_reply,
+};
+
+/// Of each half of the evidence for a fix, so that a task with ten attempts still fits in a reply.
+const EVIDENCE_BYTES: usize = 4 * limits::KIB;
 
 pub(crate) fn quoted(text: &str) -> String {
     clip(text, limits::QUOTED_BYTES)
@@ -37,14 +45,23 @@ pub(crate) fn end_attempt(entry: &Entry, ending: Ending, cx: Cx) {
     let Some((agent, fence)) = task.holder.clone().zip(task.fence) else { return };
     let Ending { outcome, output, commit, verified_by } = ending;
     let commit = commit.or_else(|| task.submission.as_ref()?.commit.clone());
-    let attempt = Attempt { agent: agent.clone(), fence, outcome, output, commit, verified_by, ended_at: cx.now.wall };
+    let evidence = task.submission.as_ref().and_then(|submission| submission.evidence.clone());
+    let limit = entry.terms.and_then(|terms| terms.max_failures).unwrap_or(u32::MAX).min(limits::ATTEMPTS);
+    let is_last = matches!(outcome, Outcome::Failed | Outcome::Rejected | Outcome::Lost)
+        && (task.attempts >= limit || entry.has_used_up(&agent, entry.terms));
+    let last_words = is_last.then(|| output.clone());
+    let attempt =
+        Attempt { agent: agent.clone(), fence, outcome, output, commit, verified_by, evidence, ended_at: cx.now.wall };
     cx.record_for(&agent, Event::TaskAttemptEnded { task_id: task.id.clone(), attempt });
     if !task.files.is_empty() {
         cx.tell(ServiceName::Lease, Tell::ReleaseFiles { task_id: task.id.clone() });
     }
-    if matches!(outcome, Outcome::Failed | Outcome::Rejected | Outcome::Lost) && task.attempts >= limits::ATTEMPTS {
-        cx.record_for(agent, Event::TaskFailed { task_id: task.id.clone() });
-    }
+    last_words.iter().for_each(|words| give_up(task, &agent, words, cx));
+}
+
+pub(crate) fn give_up(task: &Task, agent: &Name, why: &str, cx: Cx) {
+    cx.record_for(agent, Event::TaskFailed { task_id: task.id.clone() });
+    report(task, MessageType::TaskFailed, "has failed, and waits for the Chief", why, cx);
 }
 
 impl Tasks {
@@ -53,15 +70,13 @@ impl Tasks {
         let entry = self.unfinished(id, &cx.finished, Code::StaleFence)?;
         let task = &entry.task;
         let is_own = task.holder.as_ref() == Some(cx.me()) && fence.is_none_or(|fence| task.fence == Some(fence));
-        if is_own && task.state == TaskState::Claimed && !entry.revoked {
+        if is_own && task.state == TaskState::Claimed && entry.revoked.is_none() {
             return Ok(entry);
         }
         let holder = task.holder.as_ref().map(|holder| format!(", with {holder}")).unwrap_or_default();
-        let message = match is_own && entry.revoked {
-            true => format!(
-                "your claim on {id} was revoked, since you were unreachable or started again; stop working on it"
-            ),
-            false => format!(
+        let message = match entry.revoked.as_ref().filter(|_| is_own) {
+            Some(why) => format!("your claim on {id} was revoked, since {why}; stop working on it"),
+            None => format!(
                 "you have no live claim on {id} (it is {}{holder}); leave it, or claim it when it is ready",
                 task.state
             ),
@@ -82,20 +97,26 @@ impl Tasks {
     }
 
     pub(crate) fn submit(&self, submit: &Submit, cx: Cx) -> Decided {
-        let Submit { id, fence, commit, summary } = submit.clone();
-        if let Some(child) = self.own_claim(&id, Some(fence), &cx)?.task.waits_for.first() {
+        let Submit { id, fence, commit, summary, evidence } = submit.clone();
+        let entry = self.own_claim(&id, Some(fence), &cx)?;
+        if let Some(child) = entry.task.waits_for.first() {
             return Err(Code::TaskBlocked.because(format!(
                 "{id} waits for its child {child}; hand it back with `crewbus task release {id}`, and it will be \
                  ready when they are done"
             )));
         }
-        let has_commit = commit.is_some();
-        cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary: summary.as_deref().map(quoted) });
+        if evidence.is_none() && entry.terms.is_some_and(|terms| terms.before_and_after) {
+            return Err(Refusal::invalid(
+                "evidence",
+                "your role must show the check before and after a fix; give --before and --after",
+            ));
+        }
+        let shown = |text: String| clip(&text, EVIDENCE_BYTES);
+        let evidence = evidence.map(|both| BeforeAndAfter { before: shown(both.before), after: shown(both.after) });
+        let (has_commit, summary) = (commit.is_some(), summary.as_deref().map(quoted));
+        cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary, evidence });
         if !has_commit {
-            cx.record(Event::TaskReferred {
-                task_id: id.clone(),
-                reason: "it has no commit for a judge to check".to_owned(),
-            });
+            refer(&entry.task, "it has no commit for a judge to check".to_owned(), cx);
         }
         task_reply(&id)
     }
@@ -115,7 +136,21 @@ impl Tasks {
 
     pub(crate) fn claim_ran_out(&self, id: &TaskId, cx: Cx) {
         if let Some(entry) = self.live.get(id).filter(|entry| entry.task.state == TaskState::Claimed) {
-            end_attempt(entry, Ending::new(Outcome::Lost, "the claim was not renewed in time"), cx);
+            end_attempt(
+                entry,
+                Ending::new(Outcome::Lost, entry.revoked.as_deref().unwrap_or("the claim was not renewed in time")),
+                cx,
+            );
+        }
+    }
+
+    /// The holder may still be writing, so the claim is only revoked, and ends when it would have.
+    pub(crate) fn overtime(&self, id: &TaskId, cx: Cx) {
+        if let Some(entry) = self.live.get(id).filter(|entry| entry.revoked.is_none())
+            && let (Some((holder, fence)), Some(When::After(allowed))) = (entry.grant(), entry.time_allowed())
+        {
+            let reason = format!("its holder's role allows {}", spoken(allowed));
+            cx.record_for(holder, Event::TaskClaimRevoked { task_id: id.clone(), fence, reason });
         }
     }
 
@@ -126,7 +161,7 @@ impl Tasks {
         for (fence, entry) in entries.filter(|(_, entry)| entry.task.state != TaskState::Verifying) {
             let run = entry.reservation.as_ref().map_or(&entry.run, |reservation| &reservation.run);
             match news.verdict_on(run.as_ref()) {
-                Some(RunVerdict::Revoke(_)) if entry.revoked => {}
+                Some(RunVerdict::Revoke(_)) if entry.revoked.is_some() => {}
                 Some(RunVerdict::Revoke(reason)) if entry.reservation.is_none() => {
                     let (task_id, reason) = (entry.task.id.clone(), reason.to_owned());
                     cx.record_for(&news.name, Event::TaskClaimRevoked { task_id, fence, reason });
@@ -137,5 +172,8 @@ impl Tasks {
         }
         // The agent's waiting claims may now be refused, or, after a pause, granted.
         [WORK, BOARD].into_iter().for_each(|key| cx.effects().wake(key));
+        if !self.live.is_empty() {
+            cx.effects().arm_once(Timer::Review, alarms::pause(self.live.len()));
+        }
     }
 }

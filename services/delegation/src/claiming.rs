@@ -5,12 +5,14 @@ use crewbus_protocol::{
     between::Tell,
     count,
     delegation::{Claim, Claimed, DEFAULT_CLAIM_TTL_MS, Event},
-    task::TaskState,
+    task::{Task, TaskState},
 };
 use crewbus_replica::{Outcome, Reply};
 
 use crate::{
     BOARD, Cx, Decided, Tasks, WORK,
+    attempts::give_up,
+    delegating::record_delegation,
     lanes::Lane,
     tasks::{Entry, Reservation, Taken},
 };
@@ -20,9 +22,13 @@ fn lease_is_down() -> Refusal {
         .because("the lease service is not answering, so no task that names files can start; see `crewbus doctor`")
 }
 
-/// Whether a worker in `repository` (or, with `None`, anywhere) may take a task of this lane.
-pub(crate) fn serves(lane: &Lane, repository: Option<&Repository>) -> bool {
-    lane.1.as_ref().zip(repository).is_none_or(|(own, wanted)| own == wanted)
+/// Also records a delegation, if the task's needs are what chose its holder.
+fn grant(task: &Task, Reservation { fence, holder, run, ttl_ms, .. }: Reservation, cx: Cx) {
+    if task.to.is_none() && !task.needs.is_empty() {
+        record_delegation(task, &task.delegator, &holder, ttl_ms, cx);
+    }
+    let (task_id, terms) = (task.id.clone(), cx.crew.terms(&holder));
+    cx.record_for(holder.clone(), Event::TaskClaimed { task_id, fence, holder, run, ttl_ms, terms });
 }
 
 impl Tasks {
@@ -31,6 +37,9 @@ impl Tasks {
             Err(refusal) if refusal.code == Code::AgentPaused => return cx.wait_or(WORK, || Reply::refusal(refusal)),
             run => run?,
         };
+        if let Err(refusal) = self.require_available(cx.me(), cx.crew) {
+            return cx.wait_or(WORK, || Reply::refusal(refusal));
+        }
         let (found, key) = match &claim.id {
             Some(id) => (self.named(self.unfinished(id, &cx.finished, Code::TaskFinished)?, cx), BOARD),
             None => (self.most_urgent(claim.repository.as_ref(), cx), WORK),
@@ -54,6 +63,14 @@ impl Tasks {
                 Code::Forbidden.because(format!("{id} was delegated to {to}; claim without an id to get other work"))
             );
         }
+        if !cx.crew.is_capable(cx.me(), &task.needs) {
+            return Err(
+                Code::Forbidden.because(format!("{id} needs {}; claim without an id to get other work", entry.needs()))
+            );
+        }
+        if entry.has_used_up(cx.me(), cx.crew.terms(cx.me())) {
+            return Err(Code::Forbidden.because(format!("you have taken {id} up as often as your role allows")));
+        }
         if task.state != TaskState::Ready {
             return Err(
                 Code::TaskBlocked.because(format!("{id} is {}; `crewbus why {id}` says what it needs", task.state))
@@ -70,18 +87,28 @@ impl Tasks {
     }
 
     fn most_urgent(&self, repository: Option<&Repository>, cx: Cx) -> Result<&Entry, Refusal> {
-        let lanes_of =
-            |to: Option<Name>| self.index.lanes.range((to.clone(), None)..).take_while(move |(lane, _)| lane.0 == to);
-        let lanes = lanes_of(None).chain(lanes_of(Some(cx.me().clone()))).filter(|(lane, _)| serves(lane, repository));
-        let (mut held_up, lease_is_silent) = (false, cx.memory.lease_is_silent);
+        let (me, crew) = (cx.me().clone(), cx.crew);
+        let lanes_of = |to: Option<Name>| {
+            self.index
+                .lanes
+                .range(Lane { to: to.clone(), ..Lane::default() }..)
+                .take_while(move |(lane, _)| lane.to == to)
+        };
+        let lanes = lanes_of(None).chain(lanes_of(Some(me.clone())));
+        let lanes = lanes.filter(|(lane, _)| lane.is_in(repository) && crew.is_capable(&me, &lane.needs));
+        let (mut held_up, mut used_up, lease_is_silent) = (false, Vec::new(), cx.memory.lease_is_silent);
         let firsts = lanes.filter_map(|(_, queue)| {
             self.startable(queue, |entry, taken| stand_back(entry, taken, cx)).find(|entry| {
-                let needs_lease = lease_is_silent && !entry.task.files.is_empty();
+                let (needs_lease, is_over) =
+                    (lease_is_silent && !entry.task.files.is_empty(), entry.has_used_up(&me, crew.terms(&me)));
                 held_up |= needs_lease;
-                !needs_lease
+                used_up.extend(is_over.then_some(&entry.task));
+                !needs_lease && !is_over
             })
         });
-        match firsts.min_by_key(|entry| entry.urgency()) {
+        let first = firsts.min_by_key(|entry| entry.urgency());
+        used_up.into_iter().for_each(|task| give_up(task, &me, "its holder's role allows no more iterations", cx));
+        match first {
             Some(entry) => Ok(entry),
             None if held_up => Err(lease_is_down()),
             None => {
@@ -102,7 +129,7 @@ impl Tasks {
         let (fence, holder, ttl_ms) =
             (self.last_fence.next(), cx.me().clone(), claim.ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS));
         if files.is_empty() {
-            cx.record(Event::TaskClaimed { task_id, fence, holder, run, ttl_ms });
+            grant(&entry.task, Reservation { fence, holder, run, ttl_ms, ticket: String::new() }, cx);
             return claimed(entry, fence).into();
         }
         cx.tell(
@@ -125,11 +152,9 @@ impl Tasks {
         }
         match tell {
             Tell::FilesLeased { task_id, attempt } => {
-                if let Some((entry, Reservation { fence, holder, run, ttl_ms, ticket })) =
-                    self.reserved(&task_id, attempt)
-                {
-                    cx.record_for(holder.clone(), Event::TaskClaimed { task_id, fence, holder, run, ttl_ms });
-                    cx.answer(&ticket, claimed(entry, fence));
+                if let Some((entry, reservation)) = self.reserved(&task_id, attempt) {
+                    cx.answer(&reservation.ticket, claimed(entry, attempt));
+                    grant(&entry.task, reservation, cx);
                 }
             }
             Tell::FilesHeld { task_id, attempt, resource, holder } => {

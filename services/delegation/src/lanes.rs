@@ -10,13 +10,19 @@ use std::{
     ops::Bound,
 };
 
-use crewbus_protocol::{Name, Priority, Repository, Resource, TaskId};
+use crewbus_protocol::{Capability, Name, Priority, Repository, Resource, TaskId};
 use serde::{Deserialize, Serialize};
 
 /// Ready tasks that the same workers may take.
-pub(crate) type Lane = (Option<Name>, Option<Repository>);
-/// The most urgent sorts first, and then the oldest.
-pub(crate) type Urgency = (Reverse<Priority>, u64);
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lane {
+    pub to: Option<Name>,
+    pub repository: Option<Repository>,
+    pub needs: Vec<Capability>,
+}
+
+/// The most urgent sorts first, then the one that begins the longest chain, and then the oldest.
+pub(crate) type Urgency = (Reverse<Priority>, Reverse<u64>, u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

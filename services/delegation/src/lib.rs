@@ -6,11 +6,18 @@
 //! Done and canceled tasks leave memory. Failed and abandoned ones stay, since they wait for the Chief.
 
 mod adding;
+mod alarms;
 mod apply;
 mod attempts;
 mod claiming;
+mod delegating;
 mod graph;
+mod holding;
+mod isolation;
 mod lanes;
+mod routing;
+mod schedule;
+mod shipping;
 mod steering;
 mod tasks;
 #[cfg(test)]
@@ -18,10 +25,11 @@ mod tests;
 mod verdicts;
 mod views;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crewbus_protocol::{
     Fence, Refusal, ServiceName, TaskId, Timestamp,
+    between::Tell,
     delegation::{Event, Request},
     task::TaskState,
 };
@@ -40,32 +48,38 @@ const BOARD: &str = "board";
 pub enum Timer {
     Reservation(TaskId),
     Claim(TaskId),
+    Overtime(TaskId),
     Deadline(TaskId),
+    /// A review soon after a change, and one when time alone will have changed something.
+    Review,
+    Later,
 }
 
 #[derive(Default)]
 pub struct Memory {
     /// A reservation ran out, and the lease service has said nothing since.
     lease_is_silent: bool,
+    /// Since when each topic has been wrong that has not been for long enough to raise.
+    ripening: BTreeMap<String, Timestamp>,
 }
 
 type Cx<'a, 'b> = &'a mut Context<'b, Tasks>;
 type Decided = Result<Outcome<Tasks>, Refusal>;
 
-impl Service for Tasks {
-    const NAME: ServiceName = ServiceName::Delegation;
-    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
-
-    type Request = Request;
-    type Event = Event;
-    type Timer = Timer;
-    type Memory = Memory;
-
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+impl Tasks {
+    fn dispatch(&self, request: &Request, cx: Cx) -> Decided {
         match request {
             Request::Add(add) => self.add(add, cx),
             Request::Import(import) => self.import(import, cx),
+            Request::Update(update) => self.update_task(update, cx),
+            Request::MoveDate(dates) => self.move_date(dates, cx),
+            Request::Hold(hold) => self.hold(hold, cx),
+            Request::Resume(resume) => self.resume(resume, cx),
+            Request::Examine(examine) => self.examine(examine, cx),
+            Request::Ship(ship) => self.approve(ship, cx),
+            Request::Shipped(shipped) => self.shipped(shipped, cx),
+            Request::Impact(impact) => self.impact(impact),
+            Request::Progressed(question) => self.progressed(question),
             Request::Claim(claim) => self.claim(claim, cx),
             Request::Renew(renew) => self.renew(renew, cx),
             Request::Progress(progress) => self.progress(progress, cx),
@@ -78,11 +92,26 @@ impl Service for Tasks {
             Request::Unblock(unblock) => self.unblock(unblock, cx),
             Request::Cancel(cancel) => self.cancel(cancel, cx),
             Request::Reopen(reopen) => self.reopen(reopen, cx),
-            Request::Show(show) => views::task_reply(&show.id),
+            Request::Show(show) => views::task_reply_with_overlaps(&show.id),
             Request::List(list) => self.list(list, cx),
             Request::Why(why) => self.why(&why.id, cx),
             Request::Watch(watch) => self.watch(watch, cx),
         }
+    }
+}
+
+impl Service for Tasks {
+    const NAME: ServiceName = ServiceName::Delegation;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
+    const FINISHES: bool = true;
+
+    type Request = Request;
+    type Event = Event;
+    type Timer = Timer;
+    type Memory = Memory;
+
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+        if cx.crew.is_isolated(cx.me()) { self.decide_in_isolation(request, cx) } else { self.dispatch(request, cx) }
     }
 
     fn react(&self, cause: Cause<Timer>, cx: Cx) {
@@ -90,14 +119,18 @@ impl Service for Tasks {
             Cause::Timer(Timer::Reservation(id)) => self.reservation_ran_out(&id, cx),
             Cause::Timer(Timer::Claim(id)) => self.claim_ran_out(&id, cx),
             Cause::Timer(Timer::Deadline(id)) => self.abandon(&id, cx),
+            Cause::Timer(Timer::Overtime(id)) => self.overtime(&id, cx),
+            Cause::Timer(Timer::Review | Timer::Later) => self.review(cx),
+            // That an alarm was raised.
+            Cause::Told(Tell::Answer { .. }) => {}
             Cause::Told(tell) => self.hear_from_lease(tell, cx),
             Cause::News(news) => self.follow_run(&news, cx),
             Cause::WaitEnded(_) => {}
         }
     }
 
-    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Timer>) {
-        self.record(event, effects);
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
+        self.record(event, at, effects);
     }
 
     fn timers(&self) -> Vec<(Timer, When)> {
@@ -106,10 +139,11 @@ impl Service for Tasks {
             [
                 entry.reservation.as_ref().map(|_| (Timer::Reservation(id.clone()), When::After(RESERVATION))),
                 claim_ms.map(|ms| (Timer::Claim(id.clone()), When::after_ms(ms))),
+                entry.time_allowed().map(|when| (Timer::Overtime(id.clone()), when)),
                 entry.running_deadline().map(|at| (Timer::Deadline(id.clone()), When::At(at))),
             ]
         });
-        timers.flatten().collect()
+        timers.flatten().chain((self.version > 0).then(|| (Timer::Review, alarms::pause(0)))).collect()
     }
 
     fn reindex(&mut self) {
@@ -121,6 +155,6 @@ impl Service for Tasks {
     }
 
     fn still_grants(&self, fence: Fence) -> bool {
-        self.attempt(fence).is_some_and(|entry| !entry.revoked)
+        self.attempt(fence).is_some_and(|entry| entry.revoked.is_none())
     }
 }

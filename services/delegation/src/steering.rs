@@ -7,15 +7,20 @@ use crewbus_protocol::{
     between::Tell,
     delegation::{Block, Cancel, Event, Reopen, Unblock},
     limits,
-    task::Outcome,
+    mail::{MessageType, Payload, PayloadOption},
+    task::{Outcome, Task},
 };
+use serde_json::json;
 
 use crate::{
     Cx, Decided, Tasks,
     attempts::{Ending, end_attempt},
+    delegating::report,
     tasks::Entry,
     views::task_reply,
 };
+
+const STRANDED_LISTED: usize = 50;
 
 /// Only those who have a part in a task may make it wait.
 pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
@@ -24,7 +29,7 @@ pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
         || match entry.grant() {
             // A former holder must not end its successor's attempt.
             Some((holder, _)) => holder == me,
-            None => task.to.as_ref() == Some(me) || entry.authors.contains(me),
+            None => task.to.as_ref() == Some(me) || entry.authors.contains_key(me),
         };
     if involved || cx.has_role(Role::Judge) || cx.has_role(Role::Chief) {
         return Ok(());
@@ -63,7 +68,7 @@ impl Tasks {
                 Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::BLOCKERS))
             );
         }
-        self.refuse_cycle(&BTreeMap::from([(id.clone(), awaited.clone())]))?;
+        self.refuse_cycle(&BTreeMap::from([(id.clone(), &awaited | &entry.task.waits_for)]))?;
         let blocked_by = Vec::from_iter(awaited);
         let why = match (escalation_id, blocked_by.first()) {
             (Some(_), _) => "it waits for the Chief's decision".to_owned(),
@@ -87,25 +92,70 @@ impl Tasks {
         task_reply(id)
     }
 
-    pub(crate) fn cancel(&self, Cancel { id, reason }: &Cancel, cx: Cx) -> Decided {
+    pub(crate) fn cancel(&self, Cancel { id, reason, dependents }: &Cancel, cx: Cx) -> Decided {
         let entry = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
-        let delegator = &entry.task.delegator;
-        if delegator != cx.me() && !cx.has_role(Role::Chief) {
-            return Err(Code::Forbidden
-                .because(format!("only the Chief or its delegator, {delegator}, may cancel {id}; write to them")));
+        let entries = if *dependents { self.with_dependents(&[entry]) } else { vec![entry] };
+        if let Some(Entry { task, .. }) =
+            entries.iter().find(|entry| entry.task.delegator != *cx.me() && !cx.has_role(Role::Chief))
+        {
+            let message =
+                format!("only the Chief or its delegator, {}, may cancel {}; write to them", task.delegator, task.id);
+            return Err(Code::Forbidden.because(message));
         }
-        end_attempt(entry, Ending::new(Outcome::Canceled, reason.clone().unwrap_or_default()), cx);
-        for escalation_id in entry.task.questions.iter().copied() {
-            cx.tell(ServiceName::Escalation, Tell::Withdraw { escalation_id });
+        self.cancel_all(&entries, reason.as_deref(), cx);
+        if !*dependents {
+            self.ask_owners(&entry.task, cx);
         }
-        cx.record(Event::TaskCanceled { task_id: id.clone(), reason: reason.clone() });
         task_reply(id)
     }
 
-    pub(crate) fn reopen(&self, Reopen { id }: &Reopen, cx: Cx) -> Decided {
+    pub(crate) fn cancel_all(&self, entries: &[&Entry], reason: Option<&str>, cx: Cx) {
+        for entry @ Entry { task, .. } in entries {
+            end_attempt(entry, Ending::new(Outcome::Canceled, reason.unwrap_or_default()), cx);
+            for escalation_id in task.questions.iter().copied() {
+                cx.tell(ServiceName::Escalation, Tell::Withdraw { escalation_id });
+            }
+            report(task, MessageType::TaskFailed, "was canceled", reason.unwrap_or_default(), cx);
+            cx.record(Event::TaskCanceled { task_id: task.id.clone(), reason: reason.map(str::to_owned) });
+        }
+    }
+
+    /// Gives each agent whose tasks waited for a canceled one a single choice. The Chief's own get an escalation.
+    fn ask_owners(&self, canceled: &Task, cx: Cx) {
+        let mut owners = BTreeMap::<_, Vec<_>>::new();
+        for id in
+            self.index.dependents.get(&canceled.id).into_iter().flatten().filter(|id| !canceled.parents.contains(id))
+        {
+            owners.entry(&self.live[id].task.delegator).or_default().push(id);
+        }
+        owners.retain(|owner, _| !cx.crew.has_role(owner, Role::Chief));
+        for (owner, mut ids) in owners {
+            ids.truncate(STRANDED_LISTED);
+            let named = ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(", ");
+            let option = |description: &str| PayloadOption {
+                description: Some(description.to_owned()),
+                ..PayloadOption::default()
+            };
+            let options =
+                vec![option("Go on without it: crewbus task reopen ID"), option("Do without: crewbus task cancel ID")];
+            let payload = Payload::saying(
+                format!("{} was canceled, and {named} waited for it.", canceled.id),
+                json!({ "task_ids": ids }),
+            );
+            let payload = Payload { options: Some(options), requires_decision: Some(true), ..payload };
+            cx.write_to(owner, &format!("stranded by {}", canceled.id), MessageType::BlockerDetected, payload);
+        }
+    }
+
+    pub(crate) fn reopen(&self, Reopen { id, answer }: &Reopen, cx: Cx) -> Decided {
         let Entry { task, stranded_by, .. } = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
-        if !task.state.is_open() || task.deferred || !stranded_by.is_empty() {
-            cx.record(Event::TaskReopened { task_id: id.clone(), dropped: stranded_by.iter().cloned().collect() });
+        let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();
+        if !cx.has_role(Role::Chief) && (is_stopped || task.delegator != *cx.me() || answer.is_some()) {
+            return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
+        }
+        if is_stopped || !stranded_by.is_empty() {
+            let (dropped, answer) = (stranded_by.iter().cloned().collect(), answer.clone());
+            cx.record(Event::TaskReopened { task_id: id.clone(), dropped, answer });
         }
         task_reply(id)
     }
@@ -114,6 +164,7 @@ impl Tasks {
         if let Some(entry) = self.live.get(id).filter(|entry| entry.running_deadline().is_some()) {
             end_attempt(entry, Ending::new(Outcome::Canceled, "the task's time ran out"), cx);
             cx.record_for(&entry.task.delegator, Event::TaskAbandoned { task_id: id.clone() });
+            report(&entry.task, MessageType::TaskFailed, "was abandoned, with no result in its time", "", cx);
         }
     }
 }

@@ -7,14 +7,20 @@ use std::{
 };
 
 use crewbus_protocol::{
-    Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp,
+    AssumptionId, Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp, count,
     resource::ResourceIndex,
+    role::Terms,
     task::{Commit, Task, TaskState},
 };
-use crewbus_replica::{Finished, Tally};
+use crewbus_replica::{Finished, Tally, When};
 use serde::{Deserialize, Serialize};
 
-use crate::lanes::{Behind, Lane, Queue, Urgency};
+use crate::{
+    holding::Failure,
+    isolation::Examinations,
+    lanes::{Behind, Lane, Queue, Urgency},
+    shipping::Shipping,
+};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tasks {
@@ -26,6 +32,12 @@ pub struct Tasks {
     pub(crate) last_fence: Fence,
     /// The integration head of each repository. The branch only mirrors it.
     pub(crate) heads: BTreeMap<Repository, Commit>,
+    pub(crate) shipping: BTreeMap<Repository, Shipping>,
+    pub(crate) failures: BTreeMap<AssumptionId, Failure>,
+    /// The topics that the Chief has been asked about, and whose causes last.
+    pub(crate) alarms: BTreeSet<String>,
+    /// When each agent last submitted work or gave a verdict.
+    pub(crate) progress: BTreeMap<Name, Timestamp>,
     pub(crate) finished: BTreeMap<TaskState, usize>,
     #[serde(skip)]
     pub(crate) index: Indexes,
@@ -40,9 +52,18 @@ pub(crate) struct Entry {
     pub reservation: Option<Reservation>,
     /// The run that has the claim.
     pub run: Option<RunId>,
-    pub revoked: bool,
-    /// Everyone who has held an attempt.
-    pub authors: BTreeSet<Name>,
+    pub claimed_at: Option<Timestamp>,
+    /// The limits of the role of the latest attempt's holder.
+    pub terms: Option<Terms>,
+    /// Why the claim can no longer be renewed.
+    pub revoked: Option<String>,
+    /// Everyone who has held an attempt, and how often since it was last reopened.
+    pub authors: BTreeMap<Name, u32>,
+    pub examinations: BTreeMap<Name, Examinations>,
+    /// The length of the longest chain that it begins, by [`Task::weight`].
+    pub rank: u64,
+    /// Tells the description that a plan last gave it.
+    pub plan: Option<String>,
     /// A lease that is no task's stands in the way.
     pub obstacle: Option<Obstacle>,
     /// What was in its way when a claim last passed over it.
@@ -85,11 +106,44 @@ pub(crate) struct Indexes {
     pub by_holder: BTreeSet<(Name, Fence)>,
     pub reserved: BTreeSet<TaskId>,
     pub stranded: BTreeSet<TaskId>,
+    pub held: BTreeSet<TaskId>,
+    /// Those that are not deferred.
+    pub by_repository: Tally<Repository>,
+    /// What unfinished tasks name: their files, their assumptions and their dates.
+    pub planned: ResourceIndex<TaskId>,
+    pub resting: BTreeMap<AssumptionId, BTreeSet<TaskId>>,
+    pub due: BTreeSet<(Timestamp, TaskId)>,
 }
 
 impl Entry {
     pub fn urgency(&self) -> Urgency {
-        (Reverse(self.task.priority), self.added)
+        (Reverse(self.task.priority), Reverse(self.rank), self.added)
+    }
+
+    /// Whether this agent has taken the task up as often as these terms allow.
+    pub fn has_used_up(&self, name: &Name, terms: Option<Terms>) -> bool {
+        terms.and_then(|terms| terms.max_iterations).is_some_and(|limit| self.authors.get(name) >= Some(&limit))
+    }
+
+    pub fn how_it_failed(&self) -> String {
+        match self.task.history.last().filter(|last| self.has_used_up(&last.agent, self.terms)) {
+            Some(last) => format!(
+                "used all {} that the role of {} allows",
+                count(self.authors[&last.agent] as usize, "iteration"),
+                last.agent
+            ),
+            None => format!("failed {}", count(self.task.attempts as usize, "time")),
+        }
+    }
+
+    /// How long the attempt under way may last.
+    pub fn time_allowed(&self) -> Option<When> {
+        let seconds = self.terms?.timeout_seconds.filter(|_| self.task.state == TaskState::Claimed)?;
+        Some(When::after_ms(u64::from(seconds) * 1_000))
+    }
+
+    pub fn needs(&self) -> String {
+        self.task.needs.iter().map(|need| need.as_str()).collect::<Vec<_>>().join(", ")
     }
 
     /// Who has the attempt or the reservation, and its fence.
@@ -103,22 +157,59 @@ impl Entry {
         self.task.deadline.filter(|_| self.task.state.is_open() && self.task.state != TaskState::Verifying)
     }
 
-    fn lane(&self) -> Option<Lane> {
+    pub fn lane(&self) -> Option<Lane> {
         let offered = self.task.state == TaskState::Ready && self.reservation.is_none();
-        offered.then(|| (self.task.to.clone(), self.task.repository.clone()))
+        let Task { to, repository, needs, .. } = &self.task;
+        offered.then(|| Lane { to: to.clone(), repository: repository.clone(), needs: needs.clone() })
     }
 }
 
 impl Indexes {
-    /// All but `dependents`, which changes one edge at a time.
+    pub fn queue(&mut self, entry: &Entry) {
+        if let Some(lane) = entry.lane() {
+            self.lanes.entry(lane).or_default().insert(entry.urgency(), &entry.task.id, entry.behind.as_ref());
+        }
+    }
+
+    pub fn unqueue(&mut self, entry: &Entry) {
+        if let Some(lane) = entry.lane()
+            && let Some(tasks) = self.lanes.get_mut(&lane)
+        {
+            tasks.remove(entry.urgency(), entry.behind.as_ref());
+            if tasks.is_empty() {
+                self.lanes.remove(&lane);
+            }
+        }
+    }
+
+    /// What changes only with a task's description.
+    pub fn describe(&mut self, Task { id, files, assumes, due, waits_for, .. }: &Task) {
+        self.planned.insert(id, files);
+        self.due.extend(due.map(|due| (due, id.clone())));
+        assumes.iter().for_each(|on| _ = self.resting.entry(on.clone()).or_default().insert(id.clone()));
+        waits_for.iter().for_each(|blocker| self.link(id, blocker));
+    }
+
+    pub fn forget(&mut self, Task { id, files, assumes, due, waits_for, .. }: &Task) {
+        self.planned.remove(id, files);
+        due.iter().for_each(|due| _ = self.due.remove(&(*due, id.clone())));
+        for on in assumes {
+            if self.resting.get_mut(on).is_some_and(|tasks| tasks.remove(id) && tasks.is_empty()) {
+                self.resting.remove(on);
+            }
+        }
+        waits_for.iter().for_each(|blocker| self.unlink(id, blocker));
+    }
+
+    /// What changes as a task goes along.
     pub fn add(&mut self, entry: &Entry) {
         let Task { id, state, files, .. } = &entry.task;
         self.by_state.insert((*state, entry.since, entry.added), id.clone());
         self.counts.add(state);
         self.by_delegator.add(&entry.task.delegator);
-        if let Some(lane) = entry.lane() {
-            self.lanes.entry(lane).or_default().insert(entry.urgency(), id, entry.behind.as_ref());
-        }
+        self.queue(entry);
+        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.add(own));
+        self.held.extend((!entry.task.held_by.is_empty()).then(|| id.clone()));
         if let Some(obstacle) = &entry.obstacle {
             self.obstacles.insert(id, slice::from_ref(&obstacle.resource));
             self.obstructed.insert(id.clone());
@@ -137,14 +228,9 @@ impl Indexes {
         self.by_state.remove(&(*state, entry.since, entry.added));
         self.counts.remove(state);
         self.by_delegator.remove(&entry.task.delegator);
-        if let Some(lane) = entry.lane()
-            && let Some(tasks) = self.lanes.get_mut(&lane)
-        {
-            tasks.remove(entry.urgency(), entry.behind.as_ref());
-            if tasks.is_empty() {
-                self.lanes.remove(&lane);
-            }
-        }
+        self.unqueue(entry);
+        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.remove(own));
+        self.held.remove(id);
         if let Some((holder, fence)) = entry.grant() {
             self.files.remove(id, files);
             self.by_fence.remove(&fence);
@@ -175,9 +261,9 @@ pub(crate) fn not_found(id: &TaskId) -> Refusal {
 
 impl Tasks {
     pub(crate) fn rebuild(&mut self) {
-        for (id, entry) in &self.live {
+        for entry in self.live.values() {
             self.index.add(entry);
-            entry.task.waits_for.iter().for_each(|blocker| self.index.link(id, blocker));
+            self.index.describe(&entry.task);
         }
     }
 

@@ -3,19 +3,30 @@
 use crewbus_protocol::{
     Code, Fence, Refusal, Role, TaskId,
     delegation::{Event, Refer, Verify},
-    task::{Merge, Outcome, Submission},
+    mail::MessageType,
+    task::{Merge, Outcome, Submission, Task},
 };
 
 use crate::{
     Cx, Decided, Tasks,
     attempts::{Ending, end_attempt, quoted},
+    delegating::{is_delegated, report},
+    isolation::may_pass,
     tasks::Entry,
     views::task_reply,
 };
 
+/// An agent that delegated the task may give the verdict, and so is told.
+pub(crate) fn refer(task: &Task, reason: String, cx: Cx) {
+    if is_delegated(task) && !task.delegator.is_chief() {
+        report(task, MessageType::VerificationRequest, "waits for your verdict", &reason, cx);
+    }
+    cx.record(Event::TaskReferred { task_id: task.id.clone(), reason });
+}
+
 impl Tasks {
     /// The submission with this fence, if the caller may pass judgement on it.
-    fn submission(&self, id: &TaskId, fence: Fence, cx: &Cx) -> Result<(&Entry, &Submission), Refusal> {
+    pub(crate) fn submission(&self, id: &TaskId, fence: Fence, cx: &Cx) -> Result<(&Entry, &Submission), Refusal> {
         let entry = self.unfinished(id, &cx.finished, Code::StaleFence)?;
         let (task, me) = (&entry.task, cx.me());
         if !(task.delegator == *me || cx.has_role(Role::Judge) || cx.has_role(Role::Chief)) {
@@ -35,17 +46,29 @@ impl Tasks {
 
     pub(crate) fn verify(&self, verify: &Verify, cx: Cx) -> Decided {
         let Verify { id, fence, passed, evidence, merge } = verify.clone();
-        let has_worked = |name: &&_| self.live.get(&id).is_some_and(|entry| entry.authors.contains(name));
+        let has_worked = |name: &&_| self.live.get(&id).is_some_and(|entry| entry.authors.contains_key(*name));
         if let Some(author) = [cx.me()].into_iter().chain(&cx.caller.acted_by).find(has_worked) {
             return Err(
                 Code::SelfVerification.because(format!("{author} worked on {id}, so someone else must verify it"))
             );
         }
         let (entry, submission) = self.submission(&id, fence, &cx)?;
+        if passed {
+            may_pass(entry, &cx)?;
+        }
         merge.iter().try_for_each(|merge| self.check_merge(merge, &cx))?;
         if passed && merge.is_none() && submission.commit.is_some() {
             cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.me().clone(), evidence });
             return task_reply(&id);
+        }
+        if passed && is_delegated(&entry.task) {
+            report(
+                &entry.task,
+                MessageType::TaskComplete,
+                &format!("is done, verified by {}", cx.me()),
+                submission.summary.as_deref().unwrap_or(&evidence),
+                cx,
+            );
         }
         let outcome = if passed { Outcome::Passed } else { Outcome::Rejected };
         end_attempt(entry, Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, evidence) }, cx);
@@ -70,10 +93,10 @@ impl Tasks {
     }
 
     pub(crate) fn refer(&self, Refer { id, fence, reason }: &Refer, cx: Cx) -> Decided {
-        let (_, submission) = self.submission(id, *fence, &cx)?;
+        let (entry, submission) = self.submission(id, *fence, &cx)?;
         let reason = quoted(reason);
         if submission.needs_review.as_ref() != Some(&reason) {
-            cx.record(Event::TaskReferred { task_id: id.clone(), reason });
+            refer(&entry.task, reason, cx);
         }
         task_reply(id)
     }

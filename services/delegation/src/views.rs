@@ -1,10 +1,15 @@
 //! Reading tasks: one, a list, the board, and why one waits.
 
-use std::{collections::BTreeSet, ops::Bound};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use crewbus_protocol::{
-    Refusal, TaskId, count,
-    delegation::{self, Board, Card, List, Reasons, TaskReply, Watch},
+    Refusal, Resource, TaskId,
+    delegation::{
+        self, Board, Card, Impact, Impacts, List, Overlap, Progressed, Progressing, Reasons, TaskReply, Watch,
+    },
     error::success,
     shorten, spoken,
     task::{Submission, Task, TaskState},
@@ -14,40 +19,60 @@ use serde_json::value::RawValue;
 
 use crate::{
     BOARD, Cx, Decided, Tasks, Timer,
-    claiming::serves,
+    lanes::Lane,
+    routing::is_in,
     tasks::{Entry, Taken, not_found},
 };
 
 const CARDS: usize = 100;
+const OVERLAPS: usize = 10;
 const NOTE_CHARS: usize = 300;
 /// How many of a task's blockers `why` spells out.
 const BLOCKERS_TOLD: usize = 20;
 
 /// The task as the decision leaves it.
 pub(crate) fn task_reply(id: &TaskId) -> Decided {
+    reply_listing(id, 0)
+}
+
+pub(crate) fn task_reply_with_overlaps(id: &TaskId) -> Decided {
+    reply_listing(id, OVERLAPS)
+}
+
+fn reply_listing(id: &TaskId, overlaps: usize) -> Decided {
     let id = id.clone();
-    Reply::rendered(move |tasks: &Tasks, finished| match tasks.live.get(&id) {
-        Some(entry) => Ok(success(&TaskReply { task: &entry.task })),
-        None => {
-            Ok(success(&TaskReply { task: finished.get::<Box<RawValue>>(id.as_str())?.ok_or_else(|| not_found(&id))? }))
-        }
+    Reply::rendered(move |tasks: &Tasks, finished| {
+        let Some(Entry { task, .. }) = tasks.live.get(&id) else {
+            let task = finished.get::<Box<RawValue>>(id.as_str())?.ok_or_else(|| not_found(&id))?;
+            return Ok(success(&TaskReply { task, overlaps: Vec::new() }));
+        };
+        let others = tasks.index.planned.overlapping(&task.files).filter(|(other, _)| **other != id).take(overlaps);
+        let overlap =
+            |(other, resource): (&TaskId, &Resource)| Overlap { task_id: other.clone(), resource: resource.clone() };
+        Ok(success(&TaskReply {
+            task,
+            overlaps: others.collect::<BTreeMap<_, _>>().into_iter().map(overlap).collect(),
+        }))
     })
     .into()
 }
 
-fn needs_review(entry: &Entry) -> Option<&String> {
+pub(crate) fn needs_review(entry: &Entry) -> Option<&String> {
     entry.task.submission.as_ref()?.needs_review.as_ref()
 }
 
 /// Why only the Chief can move the task, if that is so.
-fn stuck(Entry { task, stranded_by, .. }: &Entry) -> Option<String> {
+fn stuck(entry @ Entry { task, stranded_by, .. }: &Entry) -> Option<String> {
     match task.state {
         TaskState::Failed => {
             let last = task.history.last().and_then(|attempt| attempt.output.lines().next()).unwrap_or_default();
-            Some(format!("it failed {}; the last time, {last}", count(task.attempts as usize, "time")))
+            Some(format!("it {}; the last time, {last}", entry.how_it_failed()))
         }
         TaskState::Abandoned => Some("its time ran out with no result".to_owned()),
-        _ => stranded_by.first().map(|blocker| format!("it waits for {blocker}, which was canceled")),
+        _ => {
+            let held = task.held_by.first().map(|id| format!("it rests on the assumption {id}, which has failed"));
+            held.or(stranded_by.first().map(|blocker| format!("it waits for {blocker}, which was canceled")))
+        }
     }
 }
 
@@ -74,34 +99,44 @@ impl Tasks {
         Reply::of(&delegation::Tasks { tasks, cursor }).into()
     }
 
-    pub(crate) fn watch(&self, Watch { repository, version }: &Watch, cx: Cx) -> Decided {
+    pub(crate) fn watch(&self, Watch { repository, version, holder }: &Watch, cx: Cx) -> Decided {
         if cx.can_wait && *version == Some(self.version) {
             return Ok(Outcome::Wait(BOARD.to_owned()));
         }
-        let is_here = |entry: &&Entry| serves(&(None, entry.task.repository.clone()), repository.as_ref());
-        let cards = |entries: &mut dyn Iterator<Item = &Entry>| entries.filter(is_here).take(CARDS).map(card).collect();
+        let is_here = |entry: &&Entry| is_in(entry.task.repository.as_ref(), repository.as_ref());
+        // A note is its author's word on how the work was done.
+        let is_isolated = cx.crew.is_isolated(cx.me());
+        let shown = |entry: &Entry| if is_isolated { Card { note: None, ..card(entry) } } else { card(entry) };
+        let cards =
+            |entries: &mut dyn Iterator<Item = &Entry>| entries.filter(is_here).take(CARDS).map(shown).collect();
         let entries = |ids: &BTreeSet<TaskId>| ids.iter().take(CARDS).map(|id| &self.live[id]).collect::<Vec<_>>();
         let verifying = || self.in_state(TaskState::Verifying);
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
-        let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.state.is_open());
+        let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.held_by.is_empty());
+        let stopped = stranded.chain(entries(&self.index.held)).filter(|entry| entry.task.state.is_open());
+        let is_held =
+            |entry: &&Entry| holder.as_ref().is_none_or(|holder| entry.grant().is_some_and(|(own, _)| own == holder));
+        let head = repository.as_ref().and_then(|repository| self.heads.get(repository)).cloned();
+        let shipping = repository.as_ref().and_then(|repository| self.shipping.get(repository));
         let count_of = |state| self.index.counts.of(state) + self.finished.get(state).unwrap_or(&0);
         // A paused agent's tasks wait for the Chief. One whose files another task has moves when that task does.
-        let is_paused = |to: &Option<_>| to.as_ref().is_some_and(|to| cx.crew.is_paused(to));
-        let is_offered = |entry: &Entry| entry.task.state == TaskState::Ready && !is_paused(&entry.task.to);
+        let is_offered = |entry: &Entry| entry.lane().is_some_and(|lane| self.has_taker(&lane, cx.crew));
         let mut board = Board {
             version: self.version,
             tasks: TaskState::ALL.iter().map(|state| (*state, count_of(state))).collect(),
-            head: repository.as_ref().and_then(|repository| self.heads.get(repository)).cloned(),
-            claimed: cards(&mut self.in_state(TaskState::Claimed).chain(entries(&self.index.reserved))),
+            is_shipped: shipping.is_none_or(|shipping| shipping.shipped == head),
+            to_ship: shipping.and_then(|shipping| shipping.approved.clone()),
+            head,
+            claimed: cards(&mut self.in_state(TaskState::Claimed).chain(entries(&self.index.reserved)).filter(is_held)),
             to_judge: cards(&mut verifying().filter(|entry| needs_review(entry).is_none())),
             to_review: cards(&mut verifying().filter(|entry| needs_review(entry).is_some())),
-            stuck: cards(&mut given_up.chain(stranded)),
+            stuck: cards(&mut given_up.chain(stopped)),
             wants_any_worker: false,
             wants_workers: BTreeSet::new(),
             waits_for_lease: self.index.obstructed.iter().map(|id| &self.live[id]).filter(is_here).any(is_offered),
         };
-        let lanes = self.index.lanes.iter().filter(|(lane, _)| serves(lane, repository.as_ref()));
-        for ((to, _), queue) in lanes.filter(|((to, _), _)| !is_paused(to)) {
+        let lanes = self.index.lanes.iter().filter(|(lane, _)| lane.is_in(repository.as_ref()));
+        for (Lane { to, .. }, queue) in lanes.filter(|(lane, _)| self.has_taker(lane, cx.crew)) {
             let startable = self.startable(queue, |_, _| {}).next().is_some();
             match to {
                 Some(to) if startable && board.wants_workers.len() < CARDS => {
@@ -111,6 +146,15 @@ impl Tasks {
             }
         }
         Reply::of(&board).into()
+    }
+
+    pub(crate) fn impact(&self, Impact { groups }: &Impact) -> Decided {
+        Reply::of(&Impacts { counts: groups.iter().map(|ids| self.downstream(ids)).collect() }).into()
+    }
+
+    pub(crate) fn progressed(&self, Progressed { agents, since }: &Progressed) -> Decided {
+        Reply::of(&Progressing { progressed: agents.iter().any(|agent| self.progress.get(agent) >= Some(since)) })
+            .into()
     }
 
     pub(crate) fn why(&self, id: &TaskId, cx: Cx) -> Decided {
@@ -163,7 +207,7 @@ impl Tasks {
             (Some((holder, _)), _) if entry.reservation.is_some() => {
                 format!("{holder} is claiming it, and waits for the lease on its files")
             }
-            (Some((holder, _)), _) if entry.revoked => {
+            (Some((holder, _)), _) if entry.revoked.is_some() => {
                 format!("{holder} lost its claim but may still be writing, so it is ready again in {left}")
             }
             (Some((holder, _)), _) => format!(
@@ -180,6 +224,15 @@ impl Tasks {
                 }
                 (.., Some(to)) if cx.crew.is_paused(to) => {
                     format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")
+                }
+                _ if entry.lane().is_some_and(|lane| !self.has_taker(&lane, cx.crew)) => {
+                    format!(
+                        "it needs {}, and no agent that may take it can do that; see `crewbus work --capability`",
+                        entry.needs()
+                    )
+                }
+                (.., Some(to)) if self.require_available(to, cx.crew).is_err() => {
+                    self.require_available(to, cx.crew).err()?.message
                 }
                 (.., Some(to)) => {
                     format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`")

@@ -1,21 +1,26 @@
-//! Raising a question.
+//! Raising a question, or joining the same one that someone else has raised.
 
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Code, Refusal,
+    Code, Refusal, ServiceName,
     delegation::Block,
     error::read_reply,
-    escalation::{EscalationToChiefAgentic, Event},
+    escalation::{Asker, EscalationToChiefAgentic, Event},
+    sha256,
     subject::Outbound,
 };
 use crewbus_replica::{Outcome, Reply};
 use serde::de::IgnoredAny;
+use serde_json::json;
 
-use crate::{Cx, Decided, Desk, reply};
+use crate::{Cx, Decided, Desk, reminding::first_reminder, reply};
 
 /// The fields that the bus adds to a question. An asker's own would pass for the bus's word.
-const OUR_FIELDS: [&str; 4] = ["state", "count", "decision", "raised_at"];
+const OUR_FIELDS: [&str; 8] =
+    ["state", "count", "decision", "raised_at", "askers", "remind_at", "reminders", "used_at"];
+const MAX_OPEN: usize = 10_000;
+const MAX_ASKERS: usize = 1_000;
 
 fn check(question: &EscalationToChiefAgentic, cx: &Cx) -> Result<(), Refusal> {
     let (from, me) = (&question.from_agent, cx.me());
@@ -36,10 +41,30 @@ fn check(question: &EscalationToChiefAgentic, cx: &Cx) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn raise(question: &EscalationToChiefAgentic, cx: Cx) {
-    let from = &question.from_agent;
-    cx.record_private(from, vec![from.clone()], Event::EscalationRaised { escalation: question.clone() });
-    cx.publish(Outbound::Chief, question);
+/// The pool of a question that a service raises, and clears when its cause is gone.
+pub(crate) fn service_pool(service: ServiceName, topic: &str) -> String {
+    format!("{service} {topic}")
+}
+
+/// Without case, spacing and the punctuation that ends a sentence.
+fn plain(text: &str) -> String {
+    text.trim_end_matches(|c: char| c.is_whitespace() || ".?!".contains(c))
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .to_lowercase()
+}
+
+/// Two questions are one only if every answer means the same to both.
+fn agents_pool(question: &EscalationToChiefAgentic) -> Option<String> {
+    let topic = question.topic.as_deref();
+    let options = question.options.iter().map(|option| {
+        json!([plain(&option.label), topic.is_none().then(|| plain(&option.description)), option.carries_out])
+            .to_string()
+    });
+    let about = plain(topic.unwrap_or(&question.situation.summary));
+    let whole = json!([question.escalation_type, topic.is_some(), about, options.collect::<BTreeSet<_>>()]);
+    (!question.is_approval()).then(|| sha256(whole.to_string()))
 }
 
 impl Desk {
@@ -50,40 +75,80 @@ impl Desk {
             return Err(Code::Unavailable.because("an escalation with this id is being raised; try again"));
         }
         match self.find(&id.to_string(), &cx.finished) {
-            Ok(known) if known.question == *question => return reply(id).into(),
+            Ok(known) if known.question == *question => return reply(id, Vec::new()).into(),
+            Ok(known)
+                if known.question.escalation_id != id && agents_pool(&known.question) == agents_pool(question) =>
+            {
+                return reply(id, Vec::new()).into();
+            }
             Ok(_) => return Err(Refusal::invalid("escalation_id", "another escalation has this id; make a new one")),
             Err(refusal) if refusal.code != Code::NotFound => return Err(refusal),
             Err(_) => {}
         }
-        let open = self.open.values().map(|open| &open.question).chain(self.pending.values());
-        let own = open.filter(|open| open.from_agent == question.from_agent).count();
-        cx.within_quota(
-            own,
-            |quotas| quotas.open_escalations,
-            "open escalations",
-            "wait for answers, or withdraw some",
-        )?;
-        let Some(task_id) = &question.task_id else {
-            raise(question, cx);
-            return reply(id).into();
-        };
+        // Mail only passes on an agent's own words.
+        let of_service = cx.asked_by.filter(|service| *service != ServiceName::Mail).zip(question.topic.as_ref());
+        let pool = of_service.map(|(service, topic)| service_pool(service, topic)).or_else(|| agents_pool(question));
+        self.make_room(question, pool.as_deref(), of_service.is_none(), &cx)?;
+        let Some(task_id) = &question.task_id else { return self.raise(question, pool, cx).into() };
         cx.ask(cx.caller.clone(), &Block { id: task_id.clone(), blocked_by: Vec::new(), escalation_id: Some(id) });
         let pending = Event::EscalationPending { ticket: cx.ticket.to_owned(), escalation: question.clone() };
         cx.record_private(&question.from_agent, Vec::new(), pending);
         Ok(Outcome::Pending)
     }
 
-    /// Delegation has answered about a task.
-    pub(crate) fn settle(&self, ticket: String, answer: &str, cx: Cx) {
-        let outcome = match (self.pending.get(&ticket), self.closing.get(&ticket)) {
-            (Some(question), _) => read_reply(answer.as_bytes()).map_or_else(Reply::refusal, |IgnoredAny| {
-                raise(question, cx);
-                reply(question.escalation_id)
-            }),
-            // The decision stands even if its task has gone.
-            (None, Some(id)) => reply(*id),
-            (None, None) => return,
+    fn make_room(
+        &self,
+        question: &EscalationToChiefAgentic,
+        pool: Option<&str>,
+        has_quota: bool,
+        cx: &Cx,
+    ) -> Result<(), Refusal> {
+        let from = &question.from_agent;
+        match pool.and_then(|pool| self.in_pool(pool)) {
+            Some(same) if same.askers.len() >= MAX_ASKERS => Err(Code::TooLarge
+                .because(format!("{MAX_ASKERS} are already waiting for this answer, as {}", same.question.short_id()))),
+            None if self.open.len() >= MAX_OPEN => {
+                Err(Code::TooLarge.because(format!("{MAX_OPEN} questions are open; the Chief must settle some first")))
+            }
+            None if has_quota => {
+                let own = self.raised_by.of(from) + self.pending.values().filter(|own| own.from_agent == *from).count();
+                cx.within_quota(
+                    own,
+                    |quotas| quotas.open_escalations,
+                    "open escalations",
+                    "wait for answers, or withdraw some",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn raise(&self, question: &EscalationToChiefAgentic, pool: Option<String>, cx: Cx) -> Reply<Self> {
+        let (from, remind_at) = (&question.from_agent, first_reminder(question, cx.now.wall));
+        let event = match pool.as_ref().and_then(|pool| self.in_pool(pool)) {
+            Some(same) => Event::EscalationJoined {
+                escalation_id: same.question.escalation_id,
+                asker: Asker {
+                    agent: from.clone(),
+                    escalation_id: question.escalation_id,
+                    task_id: question.task_id.clone(),
+                },
+                remind_at: if same.reminders == 0 { remind_at.min(same.remind_at) } else { same.remind_at },
+            },
+            None => {
+                cx.publish(Outbound::Chief, question);
+                Event::EscalationRaised { escalation: question.clone(), pool, remind_at }
+            }
         };
+        cx.record_private(from, vec![from.clone()], event);
+        reply(question.escalation_id, Vec::new())
+    }
+
+    /// Delegation has answered about a question's task.
+    pub(crate) fn task_is_blocked(&self, ticket: String, answer: &str, cx: Cx) {
+        let question = &self.pending[&ticket];
+        let outcome = read_reply(answer.as_bytes())
+            .map_or_else(Reply::refusal, |IgnoredAny| self.raise(question, agents_pool(question), cx));
         cx.answer(&ticket, outcome);
         cx.record_private(&cx.me().clone(), Vec::new(), Event::EscalationSettled { ticket });
     }

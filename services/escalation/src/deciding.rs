@@ -1,21 +1,23 @@
-//! Closing a question, and telling those who wait for it.
+//! Closing a question: carrying out what was chosen, and telling all who wait for it.
 
 use crewbus_protocol::{
-    Code, Refusal, ServiceName,
-    between::{Caller, Tell},
+    Code, Name, Refusal, Role, ServiceName,
+    between::Caller,
     clip,
-    delegation::Unblock,
-    escalation::{Decide, Decision, Escalation, EscalationState, Event},
+    delegation::{Block, Cancel, MoveDate, Reopen, Resume, Ship, Unblock, Update, Verify},
+    error::read_reply,
+    escalation::{Action, Asker, Choice, Decide, Decision, Escalation, EscalationState, Event},
     limits,
-    mail::{EngSystemMessage, MessageType, Payload},
+    mail::{MessageType, Payload},
     shorten,
     task::Answer,
 };
 use crewbus_replica::{Outcome, Reply};
+use serde::de::IgnoredAny;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Cx, Decided, Desk, reply};
+use crate::{Cx, Decided, Desk, asking::service_pool, desk::audience, reply};
 
 /// How much of a question and its chosen option a task keeps for its brief.
 const QUOTED_BYTES: usize = 2_000;
@@ -32,41 +34,77 @@ fn still_open(escalation: &Escalation) -> Result<(), Refusal> {
     Err(Code::AlreadyDecided.because(message).with("state", escalation.state))
 }
 
-pub(crate) fn record_withdrawal(Escalation { question, .. }: &Escalation, cx: Cx) {
-    let (from, escalation_id) = (&question.from_agent, question.escalation_id);
-    cx.record_private(from, vec![from.clone()], Event::EscalationWithdrawn { escalation_id });
+fn option<'a>(Escalation { question, .. }: &'a Escalation, label: &str) -> Result<&'a Choice, Refusal> {
+    let wanted = label.trim().to_lowercase();
+    question.options.iter().find(|option| option.label.trim().to_lowercase() == wanted).ok_or_else(|| {
+        let labels = question.labels().join(", ");
+        Refusal::invalid("label", format!("{:?} is not an option; choose one of {labels}", shorten(label, 60)))
+    })
 }
 
-/// Replies once the question's task, if it has one, waits for it no longer.
-fn free_task(Escalation { question, .. }: &Escalation, answer: Option<Answer>, cx: Cx) -> Decided {
-    let escalation_id = question.escalation_id;
-    let Some(id) = question.task_id.clone() else { return reply(escalation_id).into() };
-    cx.ask(Caller::new(ServiceName::Escalation.speaker()), &Unblock { id, escalation_id, answer });
-    cx.record_private(
-        &cx.me().clone(),
-        Vec::new(),
-        Event::EscalationClosing { ticket: cx.ticket.to_owned(), escalation_id },
-    );
+/// Asks delegation for it as the one who chose it, so the rules and the record are those of the same command.
+fn carry_out(action: Action, answer: &Answer, cx: Cx) {
+    let (chief, why) = (cx.caller.clone(), format!("the Chief chose {:?}", answer.label));
+    match action {
+        Action::Retry { task_id } => cx.ask(chief, &Reopen { id: task_id, answer: Some(answer.clone()) }),
+        Action::Reassign { task_id, to } => cx.ask(chief, &Update { anyone: to.is_none(), to, ..Update::of(task_id) }),
+        Action::Cancel { task_id } => cx.ask(chief, &Cancel { id: task_id, reason: Some(why), dependents: true }),
+        Action::Prioritize { task_id, priority } => {
+            cx.ask(chief, &Update { priority: Some(priority), ..Update::of(task_id) })
+        }
+        Action::Reschedule { task_id, due } => {
+            cx.ask(chief, &Update { no_due: due.is_none(), due, ..Update::of(task_id) })
+        }
+        Action::MoveDate { from, to } => cx.ask(chief, &MoveDate { from, to }),
+        Action::Postpone { task_id, after } => {
+            cx.ask(chief, &Block { id: task_id, blocked_by: vec![after], escalation_id: None });
+        }
+        Action::Verify { task_id, fence, passed } => {
+            let evidence = answer.note.clone().filter(|note| !note.is_empty()).unwrap_or(why);
+            cx.ask(chief, &Verify { id: task_id, fence, passed, evidence, merge: None });
+        }
+        Action::Resume { assumption_id } => {
+            cx.ask(chief, &Resume { assumption_id, answer: Some(answer.clone()), cancel: false });
+        }
+        Action::Abandon { assumption_id } => cx.ask(chief, &Resume { assumption_id, answer: None, cancel: true }),
+        Action::Merge { repository, commit } => cx.ask(chief, &Ship { repository, commit }),
+    }
+}
+
+/// Frees the askers' tasks, and replies once that and `steps` earlier requests have been answered.
+fn free_tasks(id: Uuid, askers: &[Asker], answer: Option<&Answer>, mut steps: usize, cx: Cx) -> Decided {
+    for Asker { escalation_id, task_id, .. } in askers {
+        if let Some(task_id) = task_id {
+            let unblock = Unblock { id: task_id.clone(), escalation_id: *escalation_id, answer: answer.cloned() };
+            cx.ask(Caller::new(ServiceName::Escalation.speaker()), &unblock);
+            steps += 1;
+        }
+    }
+    if steps == 0 {
+        return reply(id, Vec::new()).into();
+    }
+    let closing = Event::EscalationClosing { ticket: cx.ticket.to_owned(), escalation_id: id, steps };
+    cx.record_private(&cx.me().clone(), Vec::new(), closing);
     Ok(Outcome::Pending)
+}
+
+/// The question is withdrawn with the last of its askers.
+fn leave(open: &Escalation, leaving: &[Asker], cx: Cx) {
+    let (escalation_id, askers) =
+        (open.question.escalation_id, leaving.iter().map(|asker| asker.escalation_id).collect());
+    let event = match leaving.len() == open.askers.len() {
+        true => Event::EscalationWithdrawn { escalation_id },
+        false => Event::EscalationLeft { escalation_id, askers },
+    };
+    cx.record_private(leaving.first().map_or(&open.question.from_agent, |asker| &asker.agent), audience(open), event);
 }
 
 impl Desk {
     pub(crate) fn choose(&self, Decide { id, label, note }: &Decide, cx: Cx) -> Decided {
         let escalation = self.find(id, &cx.finished)?;
         still_open(&escalation)?;
-        let (question, wanted) = (&escalation.question, label.trim().to_lowercase());
-        let option =
-            question.options.iter().find(|option| option.label.trim().to_lowercase() == wanted).ok_or_else(|| {
-                Refusal::invalid(
-                    "label",
-                    format!(
-                        "{:?} is not an option; choose one of {}",
-                        shorten(label, 60),
-                        question.labels().join(", ")
-                    ),
-                )
-            })?;
-        let (escalation_id, asker, me) = (question.escalation_id, &question.from_agent, cx.me().clone());
+        let (option, escalation_id, me) =
+            (option(&escalation, label)?, escalation.question.escalation_id, cx.me().clone());
         let decision = Decision {
             label: option.label.clone(),
             note: note.clone(),
@@ -75,50 +113,111 @@ impl Desk {
         };
         cx.record_private(
             &me,
-            vec![asker.clone()],
+            audience(&escalation),
             Event::EscalationDecided { escalation_id, decision: decision.clone() },
         );
 
-        let asked = clip(&question.situation.summary, QUOTED_BYTES);
-        let mut payload = Payload {
-            summary: Some(format!("The Chief chose {:?}: {asked}", option.label)),
-            details: note.clone(),
-            ..Payload::default()
-        };
-        payload
-            .other
-            .extend([("escalation_id".to_owned(), json!(escalation_id)), ("decision".to_owned(), json!(decision))]);
-        let (message_id, from) = (Uuid::new_v5(&escalation_id, b"decision"), ServiceName::Escalation.speaker());
-        let message =
-            EngSystemMessage::new(message_id, cx.now.wall, from, asker.clone(), MessageType::StatusUpdate, payload);
-        cx.tell(ServiceName::Mail, Tell::Deliver(Box::new(message)));
-
-        let [label, description] = [&option.label, &option.description].map(|text| clip(text, QUOTED_BYTES));
+        let [question, label, description] =
+            [&escalation.question.situation.summary, &option.label, &option.description]
+                .map(|text| clip(text, QUOTED_BYTES));
+        let mut told: Vec<&Name> = Vec::new();
+        for Asker { agent, escalation_id, .. } in escalation.askers.iter().filter(|asker| !asker.agent.is_service()) {
+            if !told.contains(&agent) {
+                told.push(agent);
+                let fields = json!({ "escalation_id": escalation_id, "decision": decision });
+                let payload = Payload::saying(format!("The Chief chose {label:?}: {question}"), fields);
+                cx.write_to(
+                    agent,
+                    &escalation_id.to_string(),
+                    MessageType::StatusUpdate,
+                    Payload { details: note.clone(), ..payload },
+                );
+            }
+        }
         let note = note.as_ref().map(|note| clip(note, limits::QUOTED_BYTES));
-        free_task(&escalation, Some(Answer { escalation_id, question: asked, label, description, note }), cx)
+        let answer = Answer { escalation_id, question, label, description, note };
+        // The actions go first, so that a task which is to be canceled is never ready.
+        option.carries_out.iter().for_each(|action| carry_out(action.clone(), &answer, cx));
+        free_tasks(escalation_id, &escalation.askers, Some(&answer), option.carries_out.len(), cx)
+    }
+
+    /// The decision stands even if an action is refused. The reply says so.
+    pub(crate) fn step_is_done(&self, ticket: String, answer: &str, cx: Cx) {
+        let Some(closing) = self.closing.get(&ticket) else { return };
+        let (me, problem) = (cx.me().clone(), read_reply::<IgnoredAny>(answer.as_bytes()).err().map(|why| why.message));
+        cx.record_private(
+            &me,
+            Vec::new(),
+            Event::EscalationStepped { ticket: ticket.clone(), problem: problem.clone() },
+        );
+        if closing.steps == 1 {
+            cx.answer(&ticket, reply(closing.escalation_id, closing.problems.iter().cloned().chain(problem).collect()));
+            cx.record_private(&me, Vec::new(), Event::EscalationSettled { ticket });
+        }
     }
 
     pub(crate) fn withdraw(&self, id: &str, cx: Cx) -> Decided {
         let escalation = self.visible(id, &cx)?;
         still_open(&escalation)?;
-        record_withdrawal(&escalation, cx);
-        free_task(&escalation, None, cx)
+        let (id, is_chief) = (escalation.question.escalation_id, cx.has_role(Role::Chief));
+        if !is_chief && self.open[&id.to_string()].pool.as_ref().is_some_and(|pool| pool.contains(' ')) {
+            return Err(
+                Code::Forbidden.because("the bus withdraws this one when its cause is gone; put that right instead")
+            );
+        }
+        let leaving: Vec<_> =
+            escalation.askers.iter().filter(|asker| is_chief || asker.agent == *cx.me()).cloned().collect();
+        leave(&escalation, &leaving, cx);
+        free_tasks(id, &leaving, None, 0, cx)
+    }
+
+    pub(crate) fn task_is_gone(&self, asked_as: Uuid, cx: Cx) {
+        if let Ok(open) = self.find(&asked_as.to_string(), &cx.finished)
+            && open.state == EscalationState::Open
+            && let Some(asker) = open.askers.iter().find(|asker| asker.escalation_id == asked_as)
+        {
+            leave(&open, std::slice::from_ref(asker), cx);
+        }
+    }
+
+    pub(crate) fn cause_is_gone(&self, from: ServiceName, topic: &str, cx: Cx) {
+        if let Some(open) = self.in_pool(&service_pool(from, topic)) {
+            leave(open, &open.askers, cx);
+        }
+    }
+
+    pub(crate) fn spend(&self, id: &str, cx: Cx) -> Decided {
+        let escalation = self.visible(id, &cx)?;
+        let id = escalation.question.short_id();
+        if escalation.decision.is_none() {
+            return Err(undecided(&escalation));
+        }
+        if let Some(at) = escalation.used_at {
+            let message = format!("{id} was used at {at}, and a decision is good for one action; ask again");
+            return Err(Code::AlreadyDecided.because(message).with("used_at", at));
+        }
+        let (used, me) = (Box::new(Escalation { used_at: Some(cx.now.wall), ..escalation }), cx.me().clone());
+        let reply = reply(used.question.escalation_id, Vec::new());
+        cx.record_private(&me, audience(&used), Event::EscalationUsed { escalation: used });
+        reply.into()
     }
 
     pub(crate) fn await_decision(&self, id: &str, cx: Cx) -> Decided {
-        let Escalation { state, question, .. } = self.visible(id, &cx)?;
-        let undecided =
-            |why: &str| Code::Undecided.because(format!("{} {why}", question.short_id())).with("state", state);
-        match state {
-            EscalationState::Decided => reply(question.escalation_id).into(),
-            EscalationState::Withdrawn => {
-                Err(undecided("was withdrawn and will not be decided; ask again if it still matters"))
+        let escalation = self.visible(id, &cx)?;
+        match escalation.state {
+            EscalationState::Decided => reply(escalation.question.escalation_id, Vec::new()).into(),
+            EscalationState::Withdrawn => Err(undecided(&escalation)),
+            EscalationState::Open => {
+                cx.wait_or(escalation.question.escalation_id, || Reply::refusal(undecided(&escalation)))
             }
-            EscalationState::Open => cx.wait_or(question.escalation_id, || {
-                Reply::refusal(undecided(
-                    "is not decided yet, and that is not a yes; do other work, or wait with --wait",
-                ))
-            }),
         }
     }
+}
+
+fn undecided(Escalation { state, question, .. }: &Escalation) -> Refusal {
+    let why = match state {
+        EscalationState::Withdrawn => "was withdrawn and will not be decided; ask again if it still matters",
+        _ => "is not decided yet, and that is not a yes; do other work, or wait with --wait",
+    };
+    Code::Undecided.because(format!("{} {why}", question.short_id())).with("state", state)
 }

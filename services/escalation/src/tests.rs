@@ -1,6 +1,7 @@
 use crewbus_protocol::{Code, Role, ServiceName, between::Tell, error::success, subject::Outbound};
 use crewbus_replica::story::{Story, outcome};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::Desk;
 
@@ -74,4 +75,93 @@ fn a_question_about_a_task_is_raised_only_if_the_task_is_blocked() {
         bus.tell(ServiceName::Delegation, Tell::Answer { ticket: ticket.clone(), reply });
         assert_eq!((outcome(&bus.reply(&asked)), bus.published().len()), (expected, open));
     }
+}
+
+fn asked_by(agent: &str, n: u128, question: Value) -> Value {
+    with(with(question, "from_agent", json!(agent)), "escalation_id", json!(Uuid::from_u128(n << 100)))
+}
+
+fn open(bus: &mut Story<Desk>) -> Vec<Value> {
+    bus.call("chief", "list", json!({}))["escalations"].as_array().unwrap().clone()
+}
+
+/// Plays delegation, and gives the verbs that it was asked for.
+fn answer_all(bus: &mut Story<Desk>, reply: &str) -> Vec<String> {
+    let mut verbs = Vec::new();
+    for tell in bus.told() {
+        if let Tell::Ask { ticket, verb, .. } = tell {
+            bus.tell(ServiceName::Delegation, Tell::Answer { ticket, reply: reply.to_owned() });
+            verbs.push(verb);
+        }
+    }
+    verbs
+}
+
+#[test]
+fn the_same_question_is_one_item_and_its_answer_reaches_every_asker() {
+    let mut bus = bus();
+    let reworded = with(question(&["Keep", "drop"]), "situation", json!({ "summary": "drop  xml", "impact": "Some." }));
+    bus.call("ana", "raise", question(&["drop", "keep"]));
+    bus.call("bo", "raise", asked_by("bo", 1, reworded));
+    bus.call("bo", "raise", asked_by("bo", 2, question(&["drop", "later"])));
+    assert_eq!(open(&mut bus).iter().map(|item| &item["count"]).collect::<Vec<_>>(), [1, 2]);
+    let waiting = bus.begin("bo", "decision", json!({ "id": Uuid::from_u128(1 << 100), "wait_ms": 1000 }));
+    bus.call("chief", "decide", json!({ "id": ID, "label": "keep" }));
+    assert_eq!((&bus.reply(&waiting)["escalation"]["decision"]["label"], bus.told().len()), (&json!("keep"), 2));
+}
+
+#[test]
+fn a_pooled_question_is_withdrawn_with_its_last_asker() {
+    let mut bus = bus();
+    bus.call("ana", "raise", question(&["a", "b"]));
+    bus.call("bo", "raise", asked_by("bo", 1, question(&["a", "b"])));
+    let states =
+        ["ana", "bo"].map(|agent| bus.call(agent, "withdraw", json!({ "id": ID }))["escalation"]["state"].clone());
+    assert_eq!(states, ["open", "withdrawn"]);
+}
+
+#[test]
+fn an_approval_is_never_pooled_and_is_good_once() {
+    let mut bus = bus();
+    let approval = || with(question(&["yes", "no"]), "escalation_type", json!("irreversible_action_approval"));
+    bus.call("ana", "raise", approval());
+    bus.call("ana", "raise", asked_by("ana", 1, approval()));
+    for (agent, verb, body, expected) in [
+        ("ana", "use", json!({ "id": ID }), "undecided"),
+        ("chief", "decide", json!({ "id": ID, "label": "yes" }), "ok"),
+        ("bo", "use", json!({ "id": ID }), "forbidden"),
+        ("ana", "use", json!({ "id": ID }), "ok"),
+        ("ana", "use", json!({ "id": ID }), "already_decided"),
+    ] {
+        assert_eq!(bus.outcome(agent, verb, body), expected, "{agent} {verb}");
+        bus.fail_over();
+    }
+    assert_eq!(open(&mut bus).len(), 1);
+}
+
+#[test]
+fn a_deadline_reminds_and_decides_nothing() {
+    let mut bus = bus();
+    bus.call("ana", "raise", with(question(&["a", "b"]), "deadline_for_decision", json!("within 2h")));
+    bus.call("chief", "noticed", json!({ "ids": [ID] }));
+    let notice = bus.begin("chief", "unnoticed", json!({ "wait_ms": 1000 }));
+    bus.suspend(7_199_000);
+    assert_eq!(outcome(&bus.reply(&notice)), "waiting");
+    bus.suspend(1_000);
+    assert_eq!(bus.reply(&notice)["escalations"][0]["reminders"], 1);
+    bus.suspend(30 * 86_400_000);
+    assert_eq!(bus.outcome("ana", "decision", json!({ "id": ID })), "undecided");
+}
+
+#[test]
+fn a_choice_is_carried_out_before_it_is_answered_and_a_refused_step_is_reported() {
+    let (mut bus, mut asked) = (bus(), question(&["a", "b"]));
+    asked["options"][0]["carries_out"] =
+        json!([{ "action": "reassign", "task_id": "t-1", "to": "bo" }, { "action": "retry", "task_id": "t-1" }]);
+    bus.call("ana", "raise", asked);
+    let decide = json!({ "id": ID, "label": "a", "request_id": "1" });
+    assert_eq!(bus.outcome("chief", "decide", decide.clone()), "waiting");
+    bus.fail_over();
+    assert_eq!(answer_all(&mut bus, &Code::NotFound.because("it is gone").to_json()), ["update", "reopen"]);
+    assert_eq!(bus.call("chief", "decide", decide)["problems"], json!(["it is gone", "it is gone"]));
 }

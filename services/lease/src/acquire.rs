@@ -54,6 +54,9 @@ impl Leases {
             "leases",
             "release some, or lease a directory",
         )?;
+        for entity in request.resources.iter().filter(|resource| !request.shared && !resource.is_file()) {
+            self.admit_writer(entity, &cx)?;
+        }
         let place = self.place_of(cx.ticket);
         if place
             .is_some_and(|place| self.queue[&place].waiter.run.as_ref().is_some_and(|then| Some(then) != run.as_ref()))

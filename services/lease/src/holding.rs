@@ -117,7 +117,7 @@ impl Leases {
         cx.record_for(&lease.holder, event);
     }
 
-    fn overlapping(&self, resources: &[Resource]) -> BTreeSet<Fence> {
+    pub(crate) fn overlapping(&self, resources: &[Resource]) -> BTreeSet<Fence> {
         self.leases_against(resources, false).map(|(lease, _)| lease.fence).collect()
     }
 

@@ -1,4 +1,4 @@
-//! Shared and exclusive leases on resources.
+//! Shared and exclusive leases on resources, and the policies of entities that several agents write.
 //!
 //! Invariant: no two leases overlap unless both are shared, and each grant's fence exceeds all earlier ones.
 //!
@@ -6,7 +6,9 @@
 //! A task's files have no timer at all: delegation says when its attempt is over.
 
 mod acquire;
+mod entities;
 mod holding;
+mod policies;
 mod reactions;
 mod table;
 #[cfg(test)]
@@ -18,7 +20,7 @@ use crewbus_protocol::{
     Fence, Refusal, ServiceName, Timestamp,
     lease::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Service, When};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When};
 
 pub use crate::table::Leases;
 
@@ -52,6 +54,12 @@ impl Service for Leases {
             Request::Force(force) => self.force(force, cx),
             Request::Check(check) => self.check(check, cx),
             Request::List(list) => self.list(list),
+            Request::Policy(policy) => self.set_policy(policy, cx),
+            Request::ListPolicies(_) => Reply::of(&self.entities.report()).into(),
+            Request::Write(write) => self.write(write, cx),
+            Request::Propose(propose) => self.propose(propose, cx),
+            Request::Resolve(resolve) => self.resolve(resolve, cx),
+            Request::ShowEntity(show) => policies::entity_reply(&show.entity),
         }
     }
 
@@ -67,7 +75,8 @@ impl Service for Leases {
         }
     }
 
-    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Timer>) {
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
+        self.entities.record(event, at);
         self.record(event, effects);
     }
 

@@ -11,7 +11,7 @@ use crewbus_replica::{Effects, When};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Timer;
+use crate::{Timer, entities::Entities};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Leases {
@@ -23,6 +23,7 @@ pub struct Leases {
     /// The tasks to tell when a lease, or a waiter, is out of their way.
     pub(crate) wanted_leases: BTreeMap<Fence, BTreeSet<TaskId>>,
     pub(crate) wanted_places: BTreeMap<u64, BTreeSet<TaskId>>,
+    pub(crate) entities: Entities,
     #[serde(skip)]
     index: Indexes,
 }
@@ -165,6 +166,11 @@ impl Leases {
                 let tasks = tasks.or(place.map(|place| self.wanted_places.entry(place).or_default()));
                 tasks.expect("a want names its obstacle").insert(task_id.clone());
             }
+            Event::PolicySet { .. }
+            | Event::EntityWritten { .. }
+            | Event::EntityConflict { .. }
+            | Event::EntityProposed { .. }
+            | Event::EntityResolved { .. } => {}
         }
     }
 

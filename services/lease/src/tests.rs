@@ -254,3 +254,80 @@ fn a_tasks_files_conflict_with_its_own_agent_and_never_expire() {
     bus.tell(ServiceName::Delegation, Tell::ReleaseFiles { task_id });
     check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
 }
+
+/// Each step is about the entity `doc:1`.
+fn check_entity(bus: &mut Story<Leases>, steps: &[(&str, &str, Value, &str)]) {
+    for (agent, verb, fields, expected) in steps {
+        let mut body = fields.clone();
+        match *verb {
+            "acquire" => body["resources"] = json!(["doc:1"]),
+            "write" | "propose" => (body["entity"], body["value"]) = (json!("doc:1"), json!(agent)),
+            "policy" => body["entity_class"] = json!("doc"),
+            _ => {}
+        }
+        assert_eq!(bus.outcome(agent, verb, body), *expected, "{agent} {verb} {fields}");
+    }
+}
+
+#[test]
+fn an_exclusive_lock_is_written_only_under_a_live_lease() {
+    let mut bus = bus();
+    check_entity(
+        &mut bus,
+        &[
+            ("ana", "policy", json!({ "policy": "exclusive_lock" }), "forbidden"),
+            ("chief", "policy", json!({ "policy": "exclusive_lock" }), "ok"),
+            ("ana", "write", json!({}), "stale_fence"),
+            ("ana", "acquire", json!({ "ttl_ms": 1000 }), "ok"),
+            ("bo", "write", json!({ "fence": 1 }), "lease_held"),
+            ("ana", "write", json!({ "fence": 1 }), "ok"),
+        ],
+    );
+    bus.pass(1000);
+    check_entity(&mut bus, &[("ana", "write", json!({ "fence": 1 }), "stale_fence")]);
+    assert_eq!(bus.call("eve", "entity", json!({ "entity": "doc:1" }))["revision"], 1);
+}
+
+#[test]
+fn optimistic_refuses_an_old_revision_and_single_writer_anyone_else() {
+    let mut bus = bus();
+    check_entity(&mut bus, &[("ana", "write", json!({}), "ok"), ("bo", "write", json!({}), "ok")]);
+    assert_eq!(bus.call("chief", "policies", json!({}))["unprotected"][0]["writers"], json!(["ana", "bo"]));
+    check_entity(
+        &mut bus,
+        &[
+            ("chief", "policy", json!({ "policy": "optimistic" }), "ok"),
+            ("ana", "write", json!({}), "invalid"),
+            ("ana", "write", json!({ "revision": 2 }), "ok"),
+            ("bo", "write", json!({ "revision": 2 }), "stale_revision"),
+            ("chief", "policy", json!({ "policy": "single_writer" }), "invalid"),
+            ("chief", "policy", json!({ "policy": "single_writer", "writers": ["bo"] }), "ok"),
+            ("ana", "write", json!({}), "forbidden"),
+            ("ana", "acquire", json!({}), "forbidden"),
+            ("bo", "write", json!({}), "ok"),
+        ],
+    );
+    let entity = bus.call("eve", "entity", json!({ "entity": "doc:1" }));
+    assert_eq!((&entity["revision"], &entity["history"][3]["deed"]), (&json!(4), &json!("was_refused")));
+    assert_eq!(bus.call("chief", "policies", json!({}))["unprotected"], json!([]));
+}
+
+#[test]
+fn accepting_a_proposal_writes_it_and_turns_its_rivals_down() {
+    let mut bus = bus();
+    check_entity(
+        &mut bus,
+        &[
+            ("chief", "policy", json!({ "policy": "proposal_only", "arbiters": ["cy"] }), "ok"),
+            ("ana", "write", json!({}), "forbidden"),
+            ("ana", "propose", json!({}), "ok"),
+            ("cy", "propose", json!({}), "ok"),
+            ("bo", "resolve", json!({ "proposal": 1, "accept": true }), "forbidden"),
+            ("cy", "resolve", json!({ "proposal": 2, "accept": true }), "self_verification"),
+        ],
+    );
+    assert_eq!(bus.call("eve", "entity", json!({ "entity": "doc:1" }))["competing"], true);
+    let entity = bus.call("cy", "resolve", json!({ "proposal": 1, "accept": true }));
+    assert_eq!((&entity["value"], &entity["proposals"]), (&json!("ana"), &json!([])));
+    assert!(matches!(&bus.told()[..], [Tell::Deliver(message)] if message.to_agent.as_str() == "ana"));
+}

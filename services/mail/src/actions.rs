@@ -5,6 +5,7 @@ use crewbus_protocol::{
     delegation::{Block, Fail, Progress, Submit, Verify},
     escalation::EscalationToChiefAgentic,
     mail::{EngSystemMessage, MessageType},
+    memory::Refute,
     schema, shorten,
 };
 use serde_json::{Value, json};
@@ -66,9 +67,10 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
         .join("\n");
     match message.message_type {
         MessageType::StatusUpdate => ask::<Progress>(json!({ "id": id, "note": text }), cx),
-        MessageType::TaskComplete | MessageType::VerificationRequest => {
-            ask::<Submit>(json!({ "id": id, "fence": fence, "commit": commit, "summary": payload["summary"] }), cx)
-        }
+        MessageType::TaskComplete | MessageType::VerificationRequest => ask::<Submit>(
+            json!({ "id": id, "fence": fence, "commit": commit, "summary": payload["summary"], "evidence": payload["evidence"].as_object() }),
+            cx,
+        ),
         MessageType::TaskFailed => {
             ask::<Fail>(json!({ "id": id, "fence": fence, "commit": commit, "reason": text }), cx)
         }
@@ -81,7 +83,11 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
         ),
         MessageType::Escalation => ask::<EscalationToChiefAgentic>(escalation(message, &payload), cx),
         MessageType::AssumptionFailed => {
-            ask::<EscalationToChiefAgentic>(escalation(message, &failed_assumption(payload.clone())), cx)
+            let report = json!({
+                "id": payload["assumption_id"], "summary": payload["summary"], "evidence": payload["details"], "task_id": id,
+                "options": options(&payload), "recommendation": payload["recommendation"],
+            });
+            ask::<Refute>(report, cx)
         }
         MessageType::ConflictAlert if one_or_many(&payload["resources"]).iter().all(Value::is_string) => Ok(false),
         MessageType::ConflictAlert => {
@@ -97,7 +103,7 @@ fn ask<V: Verb>(body: Value, cx: Cx) -> Result<bool, Refusal> {
     Ok(true)
 }
 
-fn escalation(message: &EngSystemMessage, payload: &Value) -> Value {
+fn options(payload: &Value) -> Vec<Value> {
     let options = payload["options"].as_array().into_iter().flatten().zip(1..).map(|(option, n)| {
         let text = |fields: &[&str]| fields.iter().find_map(|field| option[field].as_str()).map(str::to_owned);
         json!({
@@ -107,38 +113,20 @@ fn escalation(message: &EngSystemMessage, payload: &Value) -> Value {
             "estimated_time": text(&["estimated_effort"]),
         })
     });
+    options.collect()
+}
+
+fn escalation(message: &EngSystemMessage, payload: &Value) -> Value {
     json!({
         "escalation_id": message.message_id,
         "timestamp": message.timestamp,
         "from_agent": message.from_agent,
         "escalation_type": payload["escalation_type"],
         "situation": { "summary": payload["summary"], "impact": payload["details"] },
-        "options": options.collect::<Vec<_>>(),
+        "options": options(payload),
         "recommendation": payload["recommendation"],
         "task_id": payload["task_id"],
+        "topic": payload["topic"],
+        "deadline_for_decision": payload["deadline_for_decision"],
     })
-}
-
-/// Fills in what an escalation needs and the sender left out.
-fn failed_assumption(mut payload: Value) -> Value {
-    let option =
-        |label, description, tradeoffs| json!({ "label": label, "description": description, "tradeoffs": tradeoffs });
-    let assumption = payload["assumption_id"].as_str().unwrap_or_default().to_owned();
-    if payload["summary"].is_null() {
-        payload["summary"] = json!(format!("The assumption {assumption} does not hold."));
-    }
-    if payload["details"].is_null() {
-        payload["details"] = json!("Work that rests on it may be wrong.");
-    }
-    if payload["options"].as_array().is_none_or(|options| options.len() < 2) {
-        let own = payload["options"].as_array().cloned().unwrap_or_default();
-        let usual = [
-            option("workaround", "Find a way round it", "Quick, but it may not last"),
-            option("build", "Build what is missing ourselves", "It lasts, but it takes time"),
-            option("wait", "Wait for the dependency to be put right", "No effort, but no date either"),
-        ];
-        payload["options"] = own.into_iter().chain(usual).collect();
-    }
-    payload["escalation_type"] = json!("external_dependency_failure");
-    payload
 }

@@ -2,19 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
     ops::Bound,
 };
 
 use crewbus_protocol::{
-    Name, Refusal,
+    Name, Refusal, Timestamp,
     mail::{Conflict, EngSystemMessage, Event, Tie, Unread},
 };
-use crewbus_replica::{Effects, Finished, Tally};
+use crewbus_replica::{Effects, Finished, Tally, When};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::actions::conflict;
+use crate::{actions::conflict, exchanges::Exchanges};
 
 /// How many inboxes, and how many conflicts, a summary lists.
 const INBOXES_LISTED: usize = 5_000;
@@ -25,8 +24,9 @@ pub struct Mail {
     /// Messages whose action is under way, by ticket.
     pub(crate) pending: BTreeMap<String, EngSystemMessage>,
     /// By order of delivery.
-    letters: BTreeMap<u64, Letter>,
+    pub(crate) letters: BTreeMap<u64, Letter>,
     delivered: u64,
+    pub(crate) exchanges: Exchanges,
     #[serde(skip)]
     index: Indexes,
 }
@@ -35,7 +35,8 @@ pub struct Mail {
 pub(crate) struct Letter {
     pub message: EngSystemMessage,
     pub tie: Option<Tie>,
-    unread_by: BTreeSet<Name>,
+    pub unread_by: BTreeSet<Name>,
+    pub read_by: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -83,29 +84,42 @@ impl Mail {
         self.index.by_sender.of(sender)
     }
 
-    pub(crate) fn summary(&self) -> Unread {
+    pub(crate) fn summary(&self, now: Timestamp) -> Unread {
         let unread = self.index.inboxes.iter().take(INBOXES_LISTED).map(|(name, inbox)| (name.clone(), inbox.len()));
         let messages = self.index.conflicts.iter().take(CONFLICTS_LISTED).map(|n| &self.letters[n].message);
         let conflicts = messages.map(|message| Conflict {
             between: [message.from_agent.clone(), message.to_agent.clone()],
             resources: conflict(message).unwrap_or_default(),
         });
-        Unread { unread: unread.collect(), conflicts: conflicts.collect() }
+        Unread { unread: unread.collect(), conflicts: conflicts.collect(), loops: self.exchanges.loops(now) }
     }
 
-    pub(crate) fn record(&mut self, event: &Event, effects: &mut Effects<Infallible>) {
+    pub(crate) fn record(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<u64>) {
         match event {
             Event::MessagePending { ticket, message } => _ = self.pending.insert(ticket.clone(), message.clone()),
             Event::MessageSettled { ticket, .. } => _ = self.pending.remove(ticket),
             Event::MessageDelivered { to, message, .. } if to.is_empty() => effects.finish(message.message_id, message),
-            Event::MessageDelivered { to, message, tie } => {
-                let letter =
-                    Letter { message: message.clone(), tie: tie.clone(), unread_by: to.iter().cloned().collect() };
+            Event::MessageDelivered { to, message, tie, read_by } => {
+                let letter = Letter {
+                    message: message.clone(),
+                    tie: tie.clone(),
+                    unread_by: to.iter().cloned().collect(),
+                    read_by: *read_by,
+                };
+                self.exchanges.count(message, at);
                 self.delivered += 1;
                 self.index.add(self.delivered, &letter);
                 self.letters.insert(self.delivered, letter);
                 to.iter().for_each(|reader| effects.wake(reader.as_str().to_owned()));
+                read_by.iter().for_each(|at| effects.arm(self.delivered, When::At(*at)));
             }
+            Event::MessageOverdue { message_id, .. } => {
+                for n in self.numbers(*message_id).collect::<Vec<_>>() {
+                    self.letters.get_mut(&n).expect("the index names only letters").read_by = None;
+                }
+            }
+            Event::ExchangeCapped { between } => self.exchanges.cap(between),
+            Event::ExchangeRenewed { between } => self.exchanges.renew(between),
             Event::MessagesRead { reader, message_ids } | Event::MessagesLapsed { reader, message_ids } => {
                 let numbers: Vec<_> = message_ids.iter().flat_map(|id| self.numbers(*id)).collect();
                 numbers.into_iter().for_each(|n| self.mark_read(reader, n, effects));
@@ -113,7 +127,7 @@ impl Mail {
         }
     }
 
-    fn mark_read(&mut self, reader: &Name, n: u64, effects: &mut Effects<Infallible>) {
+    fn mark_read(&mut self, reader: &Name, n: u64, effects: &mut Effects<u64>) {
         if self.index.inboxes.get_mut(reader).is_some_and(|inbox| inbox.remove(&n) && inbox.is_empty()) {
             self.index.inboxes.remove(reader);
         }
@@ -122,6 +136,7 @@ impl Mail {
         if letter.unread_by.is_empty() {
             effects.finish(letter.message.message_id, &letter.message);
             self.index.by_id.remove(&(letter.message.message_id, n));
+            letter.read_by.iter().for_each(|_| effects.disarm(n));
             self.index.conflicts.remove(&n);
             self.index.by_sender.remove(&letter.message.from_agent);
             self.letters.remove(&n);

@@ -4,21 +4,22 @@
 //! that succeeds. A delivered message stays in each inbox until its reader acknowledges it.
 
 mod actions;
+mod exchanges;
 mod inboxes;
 #[cfg(test)]
 mod tests;
 mod ties;
-
-use std::convert::Infallible;
+mod urgent;
 
 use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName, Timestamp,
-    between::Tell,
+    Code, Name, Refusal, Role, ServiceName, Timestamp,
+    between::{Caller, Tell},
+    delegation::{Progressed, Progressing},
     error::read_reply,
     mail::{Ack, Acked, EngSystemMessage, Event, Inbox, Messages, Request, Sent},
     subject::Outbound,
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, page};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When, page};
 use serde::de::IgnoredAny;
 
 pub use crate::inboxes::Mail;
@@ -51,7 +52,18 @@ impl Mail {
             "wait until they are read",
         )?;
         ties::check(message, &cx)?;
-        if actions::pass_on(message, cx)? {
+        urgent::read_by(message, cx.now.wall)?;
+        if cx.crew.is_isolated(to) && !cx.has_role(Role::Chief) && !actions::acts(message) {
+            return Err(
+                Code::Forbidden.because(format!("{to} is a judge, and hears nothing from those whom it judges"))
+            );
+        }
+        let overrun = self.exchanges.overrun(message, cx.now.wall).filter(|_| !actions::acts(message));
+        if let Some(exchange) = overrun {
+            let progressed = Progressed { agents: exchanges::pair(message).into(), since: exchange.since };
+            cx.ask(Caller::new(ServiceName::Mail.speaker()), &progressed);
+        }
+        if overrun.is_some() || actions::pass_on(message, cx)? {
             cx.record_private(
                 &me,
                 vec![me.clone()],
@@ -65,19 +77,35 @@ impl Mail {
 
     fn settle(&self, ticket: String, reply: &str, cx: Cx) {
         let Some(message) = self.pending.get(&ticket) else { return };
-        let (outcome, from) = (read_reply::<IgnoredAny>(reply.as_bytes()), &message.from_agent);
-        cx.record_private(
-            from,
-            vec![from.clone()],
-            Event::MessageSettled { ticket: ticket.clone(), acted: outcome.is_ok() },
-        );
+        let (acted, from) = (actions::acts(message), &message.from_agent);
+        let outcome = match acted {
+            true => read_reply::<IgnoredAny>(reply.as_bytes()).map(drop),
+            false => read_reply(reply.as_bytes()).and_then(|answer| self.judge_exchange(message, answer, cx)),
+        };
+        let settled = Event::MessageSettled { ticket: ticket.clone(), acted: acted && outcome.is_ok() };
+        cx.record_private(from, vec![from.clone()], settled);
         if outcome.is_ok() {
             deliver(message, cx);
         }
         cx.answer(
             &ticket,
-            outcome.map_or_else(Reply::refusal, |_| Reply::of(&Sent { message: message.clone(), acted: true })),
+            outcome.map_or_else(Reply::refusal, |()| Reply::of(&Sent { message: message.clone(), acted })),
         );
+    }
+
+    fn judge_exchange(&self, message: &EngSystemMessage, answer: Progressing, cx: Cx) -> Result<(), Refusal> {
+        let (between, from) = (exchanges::pair(message), &message.from_agent);
+        match self.exchanges.overrun(message, cx.now.wall) {
+            None => {}
+            Some(_) if answer.progressed => cx.record_for(from, Event::ExchangeRenewed { between }),
+            Some(exchange) => {
+                if !exchange.is_capped {
+                    cx.record_for(from, Event::ExchangeCapped { between });
+                }
+                return Err(exchanges::capped(message));
+            }
+        }
+        Ok(())
     }
 
     fn inbox(&self, Inbox { fence, cursor }: &Inbox, cx: Cx) -> Decided {
@@ -89,7 +117,8 @@ impl Mail {
                 .filter(|(_, letter)| letter.tie.as_ref().is_none_or(|tie| ties::reaches(tie, *fence, &cx)));
             page(unread.map(|(n, letter)| (n, letter.message.clone())))
         };
-        if messages.is_empty() && cx.can_wait {
+        // What an agent wrote itself is no reason to wake it.
+        if cx.can_wait && cursor.is_none() && messages.iter().all(|message| message.from_agent == *cx.me()) {
             return Ok(Outcome::Wait(cx.me().to_string()));
         }
         Reply::of(&Messages { messages, cursor }).into()
@@ -122,12 +151,18 @@ fn deliver(message: &EngSystemMessage, cx: Cx) {
     if actions::conflict(message).is_some() && !to.contains(from) {
         to.push(from.clone());
     }
-    to.iter().for_each(|name| cx.publish(Outbound::Inbox(name.clone()), message));
+    to.retain(|name| !cx.crew.is_isolated(name) || from.is_service() || cx.crew.has_role(from, Role::Chief));
+    to.iter().filter(|name| *name != from).for_each(|name| cx.publish(Outbound::Inbox(name.clone()), message));
     let audience = to.iter().chain([from]).cloned().collect();
     cx.record_private(
         from,
         audience,
-        Event::MessageDelivered { to, message: message.clone(), tie: ties::of(message, &cx) },
+        Event::MessageDelivered {
+            to,
+            message: message.clone(),
+            tie: ties::of(message, &cx),
+            read_by: urgent::read_by(message, cx.now.wall).unwrap_or_default(),
+        },
     );
 }
 
@@ -138,7 +173,8 @@ impl Service for Mail {
 
     type Request = Request;
     type Event = Event;
-    type Timer = Infallible;
+    /// The letter with this number should have been read.
+    type Timer = u64;
     type Memory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
@@ -146,21 +182,26 @@ impl Service for Mail {
             Request::EngSystemMessage(message) => self.send(message, cx),
             Request::Inbox(inbox) => self.inbox(inbox, cx),
             Request::Ack(ack) => self.ack(ack, cx),
-            Request::Summary(_) => Reply::of(&self.summary()).into(),
+            Request::Summary(_) => Reply::of(&self.summary(cx.now.wall)).into(),
         }
     }
 
-    fn react(&self, cause: Cause<Infallible>, cx: Cx) {
+    fn react(&self, cause: Cause<u64>, cx: Cx) {
         match cause {
             Cause::Told(Tell::Answer { ticket, reply }) => self.settle(ticket, &reply, cx),
             Cause::Told(Tell::Deliver(message)) => deliver(&message, cx),
+            Cause::Timer(n) => self.report_unread(n, cx),
             Cause::News(news) => self.lapse(&news, cx),
             _ => {}
         }
     }
 
-    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Infallible>) {
-        self.record(event, effects);
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<u64>) {
+        self.record(event, at, effects);
+    }
+
+    fn timers(&self) -> Vec<(u64, When)> {
+        self.letters.iter().filter_map(|(n, letter)| Some((*n, When::At(letter.read_by?)))).collect()
     }
 
     fn reindex(&mut self) {

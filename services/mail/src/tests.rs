@@ -91,13 +91,7 @@ fn each_type_stands_for_its_verb() {
             json!("red"),
         ),
         ("escalation", question, "raise", "/options/0/label", json!("1")),
-        (
-            "assumption_failed",
-            json!({ "assumption_id": "A1" }),
-            "raise",
-            "/escalation_type",
-            json!("external_dependency_failure"),
-        ),
+        ("assumption_failed", json!({ "assumption_id": "A1" }), "refute", "/id", json!("A1")),
     ];
     for ((message_type, payload, verb, field, value), n) in cases.into_iter().zip(1..) {
         bus.call("ana", "send", message(n, "chief", message_type, payload));
@@ -121,5 +115,52 @@ fn a_conflict_is_shown_until_both_parties_have_read_it() {
         assert_eq!(conflicts, &json!([{ "between": ["ana", "cy"], "resources": ["src/db"] }]));
         bus.call(reader, "ack", json!({ "message_ids": [alert["message_id"]] }));
     }
-    assert_eq!(bus.call("chief", "summary", json!({})), json!({ "ok": true, "unread": {}, "conflicts": [] }));
+    assert_eq!(
+        bus.call("chief", "summary", json!({})),
+        json!({ "ok": true, "unread": {}, "conflicts": [], "loops": [] })
+    );
+}
+
+#[test]
+fn the_sender_hears_once_of_an_urgent_message_that_is_still_unread() {
+    let mut bus = bus();
+    for (n, to) in [(1, "cy"), (2, "reviewer")] {
+        let mut urgent = message(n, to, "status_update", json!({ "summary": "Stop" }));
+        urgent["priority"] = json!("critical");
+        bus.call("ana", "send", urgent);
+    }
+    bus.call("reviewer", "ack", json!({ "message_ids": [Uuid::from_u128(2)] }));
+    bus.suspend(299_000);
+    assert_eq!(unread(&mut bus, "ana"), 0);
+    for _ in 0..2 {
+        bus.fail_over();
+        bus.suspend(600_000);
+    }
+    let messages = &bus.call("ana", "inbox", json!({}))["messages"];
+    assert_eq!((&messages[0]["payload"]["unread_by"], &messages[1]), (&json!(["cy"]), &Value::Null));
+}
+
+#[test]
+fn an_exchange_goes_on_past_its_turns_only_if_work_was_done_or_the_chief_speaks() {
+    let (mut bus, mut n) = (bus(), 0);
+    let mut say = |bus: &mut Story<Mail>, from: &str, to: &str| {
+        n += 1;
+        let mut words = message(n, to, "status_update", json!({}));
+        words["from_agent"] = json!(from);
+        bus.begin(from, "send", words)
+    };
+    for (progressed, expected, loops) in [(true, "ok", json!([])), (false, "forbidden", json!([["ana", "cy"]]))] {
+        let turns = [("ana", "cy"), ("cy", "ana")].into_iter().cycle().take(21);
+        let last = turns.map(|(from, to)| say(&mut bus, from, to)).last().unwrap();
+        let (verb, _, ticket) = asked(&mut bus);
+        bus.tell(
+            ServiceName::Delegation,
+            Tell::Answer { ticket, reply: success(&json!({ "progressed": progressed })) },
+        );
+        assert_eq!((verb.as_str(), outcome(&bus.reply(&last))), ("progressed", expected));
+        assert_eq!(bus.call("chief", "summary", json!({}))["loops"], loops);
+    }
+    say(&mut bus, "chief", "ana");
+    let again = say(&mut bus, "ana", "cy");
+    assert_eq!(outcome(&bus.reply(&again)), "ok");
 }

@@ -1,4 +1,4 @@
-//! Agents' names, capabilities and pauses.
+//! Agents' names, capabilities, roles and pauses.
 //!
 //! Invariant: no two names differ only in case, and no agent has a reserved name.
 
@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, convert::Infallible, ops::Bound};
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Timestamp,
     between::Change,
-    registry::{Add, Agent, AgentReply, Agents, Event, Liveness, Request},
+    registry::{Add, Agent, AgentReply, Agents, Assign, Event, Liveness, Request},
+    role::AgentTask,
 };
 use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
 use serde::{Deserialize, Serialize};
@@ -46,17 +47,30 @@ impl Registry {
                 return Err(Code::TooLarge.because(format!("an agent has at most {MAX_CAPABILITIES} capabilities")));
             }
             Some(agent) if agent.capabilities == all => {}
-            Some(_) => cx.record_for(name, Event::AgentUpdated { name: name.clone(), capabilities: all }),
+            Some(agent) => {
+                describe(name, &all, agent.agent_task.as_ref(), cx);
+                cx.record_for(name, Event::AgentUpdated { name: name.clone(), capabilities: all });
+            }
             None if self.agents.len() >= MAX_AGENTS => {
                 return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_AGENTS} agents; use another")));
             }
             None => {
-                cx.record_for(name, Event::AgentAdded { name: name.clone(), capabilities: all });
                 cx.announce(name, Change::Added);
+                if !all.is_empty() {
+                    describe(name, &all, None, cx);
+                }
+                cx.record_for(name, Event::AgentAdded { name: name.clone(), capabilities: all });
             }
         }
         Ok(())
     }
+}
+
+fn describe(name: &Name, own: &[String], role: Option<&AgentTask>, cx: &mut Context<Registry>) {
+    let all = own.iter().chain(role.iter().flat_map(|role| &role.capabilities));
+    let (capabilities, terms) =
+        (all.filter_map(|text| text.parse().ok()).collect(), role.map(|role| role.constraints.terms));
+    cx.announce(name, Change::Described { capabilities, terms });
 }
 
 fn reserved(name: &Name) -> Refusal {
@@ -75,6 +89,14 @@ impl Service for Registry {
     fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let name = match request {
             Request::Add(add) => self.add(add, cx).map(|()| &add.name)?,
+            Request::Assign(Assign { name, agent_task }) => {
+                let agent = self.find(name, cx)?;
+                if agent.agent_task != *agent_task {
+                    describe(name, &agent.capabilities, agent_task.as_ref(), cx);
+                    cx.record_for(name, Event::AgentAssigned { name: name.clone(), agent_task: agent_task.clone() });
+                }
+                name
+            }
             Request::Pause(pause) => {
                 if !self.find(&pause.name, cx)?.paused {
                     cx.record_for(
@@ -110,11 +132,13 @@ impl Service for Registry {
     fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<Infallible>) {
         let (Event::AgentAdded { name, .. }
         | Event::AgentUpdated { name, .. }
+        | Event::AgentAssigned { name, .. }
         | Event::AgentPaused { name, .. }
         | Event::AgentResumed { name, .. }) = event;
         let agent = self.agents.entry(name.folded()).or_insert_with(|| Agent {
             agent_id: name.clone(),
             capabilities: Vec::new(),
+            agent_task: None,
             liveness: Liveness::Active,
             governance: String::new(), // The status service's to say; replies fill it in.
             paused: false,
@@ -125,6 +149,7 @@ impl Service for Registry {
             Event::AgentAdded { capabilities, .. } | Event::AgentUpdated { capabilities, .. } => {
                 agent.capabilities.clone_from(capabilities);
             }
+            Event::AgentAssigned { agent_task, .. } => agent.agent_task.clone_from(agent_task),
             Event::AgentPaused { reason, .. } => (agent.paused, agent.reason) = (true, reason.clone()),
             Event::AgentResumed { .. } => (agent.paused, agent.reason) = (false, None),
         }

@@ -3,8 +3,8 @@
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, ServiceName,
     asp::{AspEvent, Dimension, EventType, Source},
-    between::Change,
-    status::{Accepted, Event},
+    between::{Change, Offer},
+    status::{Accepted, Event, Snapshot},
     subject::Outbound,
 };
 use serde_json::json;
@@ -17,6 +17,9 @@ use crate::{
 };
 
 const MAX_AGENTS: usize = 200_000;
+const MAX_CAPABILITIES: usize = 100;
+const UNAVAILABLE: [&str; 7] =
+    ["at-capacity", "paused", "draining", "stopping", "rate-limited", "quota-exhausted", "overloaded"];
 const APPLIED: Accepted = Accepted { accepted: 1, applied: true };
 const IGNORED: Accepted = Accepted { accepted: 1, applied: false };
 
@@ -33,6 +36,24 @@ fn announce(agent_id: &str, change: Change, cx: Cx) {
     if let Some(name) = agent_id.parse::<Name>().ok().filter(|name| cx.crew.knows(name)) {
         cx.announce(&name, change);
     }
+}
+
+/// Tells the other services what work the agent will take, if that is news.
+fn offer(agent_id: &str, change: impl FnOnce(&Offer) -> Offer, cx: Cx) {
+    let Some(before) = agent_id.parse().ok().and_then(|name| cx.crew.offer(&name)) else { return };
+    let after = change(before);
+    if after != *before {
+        announce(agent_id, Change::Offers(after), cx);
+    }
+}
+
+/// The state, after this event, in which the agent wants no more work.
+fn unavailable(event: &AspEvent, before: &Snapshot) -> Option<String> {
+    let is_own = event.source.unwrap_or_default() == Source::Own;
+    let health = state(event, Dimension::Health).filter(|_| is_own).unwrap_or(&before.health);
+    let states = [lifecycle(event).unwrap_or(&before.lifecycle), health];
+    let refusing = states.into_iter().find(|state| UNAVAILABLE.contains(state));
+    refusing.filter(|_| event.event_type != EventType::Deregister).map(str::to_owned)
 }
 
 impl Status {
@@ -87,6 +108,9 @@ impl Status {
         record(event, cx);
         stream(event, cx);
         announce(&event.agent_id, Change::RunStarted(run), cx);
+        let capabilities =
+            event.texts("capabilities").iter().filter_map(|text| text.parse().ok()).take(MAX_CAPABILITIES).collect();
+        offer(&event.agent_id, |_| Offer { capabilities, ..Offer::default() }, cx);
         cx.memory.insert(event.agent_id.clone(), Pulse { heard: cx.now.steady, ..Pulse::default() });
         cx.effects().arm(
             event.agent_id.clone(),
@@ -115,6 +139,9 @@ impl Status {
         if let Some(governance) = state(event, Dimension::Governance) {
             announce(id, Change::Governance(governance.to_owned()), cx);
         }
+        let capacity = event.fields.get("metrics").and_then(|metrics| metrics["maxConcurrentTasks"].as_u64());
+        let unavailable = unavailable(event, before);
+        offer(id, |offer| Offer { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
         if ends_run {
             announce(id, Change::RunEnded(before.run.clone()), cx);
             cx.effects().disarm(id.clone());

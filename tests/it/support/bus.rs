@@ -219,6 +219,24 @@ impl Caller {
         until(&format!("{id} is {state}"), || self.task(id)["state"] == state);
     }
 
+    pub fn questions(&self) -> Vec<Value> {
+        self.ok(&["escalations"])["escalations"].as_array().unwrap().clone()
+    }
+
+    /// Waits for a question, and expects no other.
+    #[track_caller]
+    pub fn only_question(&self) -> Value {
+        until("the Chief is asked", || !self.questions().is_empty());
+        let [only] = <[Value; 1]>::try_from(self.questions()).unwrap();
+        only
+    }
+
+    /// Answers the only question.
+    #[track_caller]
+    pub fn answer(&self, label: &str) -> Value {
+        self.ok(&["decide", self.only_question()["escalation_id"].as_str().unwrap(), label])
+    }
+
     /// The ledger's events of a kind.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         self.text(&["log", "--json", "--kind", kind]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crewbus_protocol::{
     Code, Name, ServiceName,
-    ServiceName::{Access, Delegation, Escalation, Lease, Mail, Registry, Status},
+    ServiceName::{Access, Delegation, Escalation, Lease, Mail, Memory, Registry, Status},
     between::Caller,
     sha256,
 };
@@ -20,6 +20,9 @@ use crate::{
 
 const RESEND: Time = 700;
 const WORKERS: [&str; 3] = ["ana", "bo", "cy"];
+const ASSUMPTIONS: [&str; 2] = ["api", "tool"];
+/// The answers that let work go on, which are all that the Chief gives once the faults are over.
+const WAYS_ON: [&str; 4] = ["retry", "proceed", "accept", "workaround"];
 const TS: &str = "2027-01-01T00:00:00Z";
 
 pub struct Call {
@@ -119,10 +122,11 @@ impl Agent {
                     (tasks > 0 && rng.bool()).then_some(some_task),
                 );
                 let ttl_ms = (rng.u8(..8) == 0).then_some(4_000);
+                let assumes = Vec::from_iter(ASSUMPTIONS.get(rng.usize(..4)));
                 (
                     Delegation,
                     "add",
-                    json!({ "title": self.uuid(), "files": Vec::from_iter(files), "after": Vec::from_iter(after), "ttl_ms": ttl_ms }),
+                    json!({ "title": self.uuid(), "files": Vec::from_iter(files), "after": Vec::from_iter(after), "ttl_ms": ttl_ms, "assumes": assumes }),
                 )
             }
         }
@@ -161,11 +165,19 @@ impl Agent {
             (18, _, Some(attempt)) => {
                 self.message("chief", "task_failed", json!({ "task_id": attempt["id"], "fence": attempt["fence"] }))
             }
-            (19, _, Some(attempt)) => self.message(
-                "chief",
-                "assumption_failed",
-                json!({ "task_id": attempt["id"], "summary": "It is not so." }),
-            ),
+            (19, _, Some(attempt)) if rng.bool() => {
+                let report = json!({ "task_id": attempt["id"], "assumption_id": rng.choice(ASSUMPTIONS) });
+                self.message("chief", "assumption_failed", report)
+            }
+            // Every worker asks the same thing, so questions that are open together are pooled.
+            (19, _, Some(attempt)) => {
+                let options = json!([{ "label": "proceed" }, { "label": "other" }]);
+                let question = json!({ "task_id": attempt["id"], "escalation_type": "scope_change", "summary": "Which?", "details": "", "options": options });
+                self.message("chief", "escalation", question)
+            }
+            (22, ..) if rng.bool() => {
+                (Memory, "confirm", json!({ "id": rng.choice(ASSUMPTIONS), "basis": "run", "evidence": "ran" }))
+            }
             (20, ..) => self.message(WORKERS[rng.usize(..3)], "status_update", json!({ "to_run": rng.bool() })),
             (21 | 22, ..) => (Mail, "inbox", json!({})),
             // It dies, with or without saying so, and starts again after a while.
@@ -191,7 +203,12 @@ impl Agent {
                 self.planned.push_back((Mail, "ack", json!({ "message_ids": ids })));
             }
             (Escalation, "list", true) => {
-                self.planned.extend(list("escalations").iter().map(|open| (Escalation, "decide", json!({ "id": open["escalation_id"], "label": "wait" }))));
+                for open in list("escalations") {
+                    let labels = open["options"].as_array().unwrap().iter().map(|option| option["label"].as_str().unwrap());
+                    let labels: Vec<_> = labels.filter(|label| !calm || WAYS_ON.contains(label)).collect();
+                    let choice = json!({ "id": open["escalation_id"], "label": rng.choice(labels).unwrap_or("leave") });
+                    self.planned.push_back((Escalation, "decide", choice));
+                }
             }
             (Delegation, "board", true) if self.name.is_chief() => {
                 self.planned.extend(list("stuck").iter().map(|card| (Delegation, "reopen", json!({ "id": card["id"] }))));

@@ -82,6 +82,9 @@ mod tests {
             "event lease_expired",
             "event task_unreserved",
             "event task_answered",
+            "event task_resumed",
+            "event escalation_joined",
+            "event escalation_withdrawn",
             "event message_settled",
         ] {
             assert!(counts.contains_key(case), "no seed reached: {case}");

@@ -108,6 +108,7 @@ impl Node {
             ServiceName::Mail => Self::new::<crewbus_mail::Mail>(),
             ServiceName::Escalation => Self::new::<crewbus_escalation::Desk>(),
             ServiceName::Status => Self::new::<crewbus_status::Status>(),
+            ServiceName::Memory => Self::new::<crewbus_memory::Memory>(),
             ServiceName::Ledger | ServiceName::Gateway => unreachable!("{service} has no state"),
         }
     }

@@ -31,6 +31,7 @@ struct Task {
     holder: Option<u64>,
     authors: BTreeSet<String>,
     questions: BTreeSet<String>,
+    held_by: BTreeSet<String>,
     state: Option<&'static str>,
 }
 
@@ -151,7 +152,10 @@ impl Oracle {
             "status_changed" if event["event"]["to"] == "unreachable" => {
                 assert!(self.alive_until.get(agent_id) <= Some(&time), "{agent_id} was found unreachable early");
             }
-            _ if service == ServiceName::Delegation => self.task_fact(kind, event, time),
+            "escalation_joined" => self.once(format!("question {}", event["asker"]["escalation_id"])),
+            _ if service == ServiceName::Delegation && event["task_id"].is_string() => {
+                self.task_fact(kind, event, time)
+            }
             _ => {}
         }
     }
@@ -161,9 +165,10 @@ impl Oracle {
         if kind == "task_added" {
             self.once(format!("task {}", event["task"]["title"]));
             let after = event["task"]["after"].as_array().unwrap().iter().map(text).collect();
+            let held_by = event["task"]["held_by"].as_array().into_iter().flatten().map(text).collect();
             self.tasks.insert(
                 id.clone(),
-                Task { after, has_files: event["task"]["files"][0].is_string(), ..Task::default() },
+                Task { after, held_by, has_files: event["task"]["files"][0].is_string(), ..Task::default() },
             );
         }
         let is_free = self.tasks[&id].after.iter().all(|blocker| self.tasks[blocker].state == Some("done"));
@@ -173,7 +178,10 @@ impl Oracle {
             "task_claimed" => {
                 let fence = event["fence"].as_u64().unwrap();
                 assert!(task.holder.replace(fence).is_none(), "a double grant: {id} is claimed twice");
-                assert!(is_free && task.questions.is_empty(), "{id} was claimed while it had to wait");
+                assert!(
+                    is_free && task.questions.is_empty() && task.held_by.is_empty(),
+                    "{id} was claimed while it had to wait"
+                );
                 assert!(
                     !task.has_files || self.leases.values().any(|lease| lease["task_id"] == id),
                     "{id} was claimed without its files"
@@ -196,9 +204,13 @@ impl Oracle {
             }
             "task_blocked" => _ = task.questions.insert(text(&event["escalation_id"])),
             "task_answered" => assert!(task.questions.remove(&text(&event["escalation_id"])), "{id} was resumed twice"),
-            "task_reopened" => task
-                .after
-                .retain(|blocker| !event["dropped"].as_array().unwrap().iter().any(|dropped| dropped == blocker)),
+            "task_held" => assert!(task.held_by.insert(text(&event["assumption_id"])), "{id} was held twice"),
+            "task_resumed" => assert!(task.held_by.remove(&text(&event["assumption_id"])), "{id} was resumed twice"),
+            "task_reopened" => {
+                task.held_by.clear();
+                task.after
+                    .retain(|blocker| !event["dropped"].as_array().unwrap().iter().any(|dropped| dropped == blocker));
+            }
             "task_done" => task.state = Some("done"),
             "task_canceled" => task.state = Some("canceled"),
             _ => {}

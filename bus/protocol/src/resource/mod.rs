@@ -63,6 +63,15 @@ impl Resource {
         &self.closed[..self.closed.len() - 1]
     }
 
+    /// What comes before the colon.
+    pub fn class(&self) -> &str {
+        self.key().split(':').next().unwrap_or_default()
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.key().starts_with(FILE)
+    }
+
     fn spelling(&self) -> &str {
         self.spelling.as_deref().unwrap_or(self.key())
     }

@@ -208,6 +208,11 @@ impl<S: Service> Turn<'_, S> {
         for (timer, when) in effects.timers {
             self.leader.timers.set(timer, when, self.now.steady);
         }
+        for (timer, when) in effects.unless_running {
+            if self.leader.timers.remaining(&timer, self.now).is_none() {
+                self.leader.timers.set(timer, Some(when), self.now.steady);
+            }
+        }
         for key in effects.woken {
             let repeated = matches!(self.leader.agenda.back(), Some(Chore::Wake(last)) if *last == key);
             self.leader.agenda.extend((!repeated && !self.leader.waiting.is_empty()).then_some(Chore::Wake(key)));

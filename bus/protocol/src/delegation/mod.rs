@@ -1,12 +1,20 @@
-//! Requests and events about tasks.
+//! Requests about tasks, and their replies.
+
+mod events;
+mod planning;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
+pub use self::{
+    events::Event,
+    planning::{Add, Import, Imported, ImportedTask, MoveDate, Update},
+};
 use crate::{
-    Fence, Name, Priority, Repository, Resource, Role, RunId, TaskId, limits,
-    task::{Answer, Attempt, Commit, Merge, Task, TaskState},
+    Fence, Name, Repository, Resource, Role, TaskId, Timestamp, limits,
+    names::AssumptionId,
+    task::{Answer, BeforeAndAfter, Commit, Merge, Task, TaskState},
     verb::{ANYONE, CHIEF, MEMBERS},
 };
 
@@ -15,6 +23,8 @@ pub const DEFAULT_CLAIM_TTL_MS: u64 = 600_000;
 verbs! { Delegation:
     "add" Add -> TaskReply, Once, MEMBERS;
     "import" Import -> Imported, Once, CHIEF, max_bytes: limits::IMPORT_BYTES;
+    "update" Update -> TaskReply, Once, CHIEF;
+    "move" MoveDate -> Imported, Once, CHIEF;
     "claim" Claim -> Claimed, Once, &[Role::Agent];
     "renew" Renew -> Renewed, Confirmed, MEMBERS;
     "progress" Progress -> TaskReply, Once, MEMBERS;
@@ -23,88 +33,26 @@ verbs! { Delegation:
     "release" Release -> TaskReply, Once, MEMBERS;
     "block" Block -> TaskReply, Once, MEMBERS;
     "answer" Unblock -> TaskReply, Once, CHIEF;
+    "hold" Hold -> Held, Once, MEMBERS;
+    "resume" Resume -> Held, Once, CHIEF;
+    "examine" Examine -> TaskReply, Once, &[Role::Judge];
     "verify" Verify -> TaskReply, Once, MEMBERS;
     "refer" Refer -> TaskReply, Once, &[Role::Judge];
     "cancel" Cancel -> TaskReply, Once, MEMBERS;
-    "reopen" Reopen -> TaskReply, Once, CHIEF;
+    "reopen" Reopen -> TaskReply, Once, MEMBERS;
+    "ship" Ship -> Shipment, Once, CHIEF;
+    "shipped" Shipped -> Shipment, Once, &[Role::Judge];
     "show" Show -> TaskReply, AtOnce, ANYONE;
     "list" List -> Tasks, AtOnce, ANYONE;
     "why" Why -> Reasons, AtOnce, ANYONE;
+    "impact" Impact -> Impacts, AtOnce, ANYONE;
+    "progressed" Progressed -> Progressing, AtOnce, ANYONE;
     "board" Watch -> Board, AtOnce, ANYONE;
 }
 
 page!(Tasks.tasks: Task);
 
 requests! {
-    /// Adds a task.
-    #[derive(Default)]
-    pub struct Add {
-        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
-        pub title: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub to: Option<Name>,
-        #[serde(default)]
-        #[schemars(length(max = limits::BLOCKERS))]
-        pub after: Vec<TaskId>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub parent: Option<TaskId>,
-        /// Leased to each attempt.
-        #[serde(default)]
-        #[schemars(length(max = limits::RESOURCES))]
-        #[serde(deserialize_with = "crate::resource::affordable")]
-        pub files: Vec<Resource>,
-        /// Only workers in this repository take it.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub repository: Option<Repository>,
-        /// A name from the project's `[checks]`.
-        #[schemars(length(min = 1, max = 100))]
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub check: Option<String>,
-        /// A shell command. Only the Chief may write one.
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub check_command: Option<String>,
-        #[schemars(length(max = limits::NOTE_CHARS))]
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub criteria: Option<String>,
-        #[schemars(length(max = limits::CONTEXT_CHARS))]
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub context: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub priority: Option<Priority>,
-        /// The task is abandoned if this passes with no result.
-        #[schemars(range(min = limits::MIN_TTL_MS, max = limits::TASK_TTL_MS))]
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub ttl_ms: Option<u64>,
-    }
-
-    /// Adds a whole graph, or none of it. Ids that exist are skipped.
-    pub struct Import {
-        #[schemars(length(max = limits::LIVE_TASKS))]
-        pub tasks: Vec<ImportedTask>,
-        pub repository: Option<Repository>,
-    }
-
-    pub struct ImportedTask {
-        pub id: TaskId,
-        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
-        pub title: String,
-        #[schemars(length(max = limits::CONTEXT_CHARS))]
-        pub context: Option<String>,
-        #[schemars(length(max = limits::NOTE_CHARS))]
-        pub criteria: Option<String>,
-        #[serde(default)]
-        pub priority: Priority,
-        #[serde(default)]
-        #[schemars(length(max = limits::BLOCKERS))]
-        pub after: Vec<TaskId>,
-        #[serde(default)]
-        #[schemars(length(max = limits::BLOCKERS))]
-        pub parents: Vec<TaskId>,
-        #[serde(default)]
-        pub deferred: bool,
-    }
-
     /// Starts an attempt and leases the task's files. With `wait_ms` it waits for a task.
     #[derive(Default)]
     pub struct Claim {
@@ -140,6 +88,9 @@ requests! {
         pub commit: Option<Commit>,
         #[schemars(length(max = limits::NOTE_CHARS))]
         pub summary: Option<String>,
+        /// A role may require it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
     }
 
     /// Ends an attempt as failed.
@@ -178,6 +129,31 @@ requests! {
         pub answer: Option<Answer>,
     }
 
+    /// Stops the tasks that rest on an assumption. The memory service sends it, for whoever saw it fail.
+    pub struct Hold {
+        pub assumption_id: AssumptionId,
+        /// One more task that rests on it.
+        pub task_id: Option<TaskId>,
+    }
+
+    /// Lets the tasks that an assumption holds go on.
+    pub struct Resume {
+        pub assumption_id: AssumptionId,
+        /// For their briefs.
+        pub answer: Option<Answer>,
+        /// Cancels them instead, with all that waits for them.
+        #[serde(default)]
+        pub cancel: bool,
+    }
+
+    /// Says that a submission has passed its deterministic checks, and starts one of the judge's iterations.
+    pub struct Examine {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub checks: String,
+    }
+
     /// Gives a verdict. A pass on a commit is an approval until a judge sends it with a `merge`.
     pub struct Verify {
         pub id: TaskId,
@@ -201,11 +177,44 @@ requests! {
         pub id: TaskId,
         #[schemars(length(max = limits::NOTE_CHARS))]
         pub reason: Option<String>,
+        /// Also cancels all that waits for it, other than its parents.
+        #[serde(default)]
+        pub dependents: bool,
     }
 
-    /// Gives a failed, abandoned or deferred task a fresh start, and stops a task waiting for canceled ones.
+    /// Stops a task waiting for canceled ones, as its delegator may. From the Chief it also gives a failed, abandoned,
+    /// deferred or held task a fresh start.
     pub struct Reopen {
         pub id: TaskId,
+        /// The Chief's, for its brief.
+        pub answer: Option<Answer>,
+    }
+
+    /// Approves merging one commit into the user's branch. A judge, or the Chief's own command, then does that once.
+    pub struct Ship {
+        pub repository: Repository,
+        pub commit: Commit,
+    }
+
+    /// Says that the user's branch has this commit, or why it could not be merged.
+    pub struct Shipped {
+        pub repository: Repository,
+        pub commit: Commit,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub problem: Option<String>,
+    }
+
+    /// Counts, for each group, its unfinished tasks and all that waits for them, up to a thousand.
+    pub struct Impact {
+        #[schemars(length(max = 200))]
+        pub groups: Vec<Vec<TaskId>>,
+    }
+
+    /// Says whether any of these agents has submitted work or given a verdict since then.
+    pub struct Progressed {
+        #[schemars(length(max = 100))]
+        pub agents: Vec<Name>,
+        pub since: Timestamp,
     }
 
     /// Shows one task.
@@ -230,6 +239,8 @@ requests! {
     pub struct Watch {
         pub repository: Option<Repository>,
         pub version: Option<u64>,
+        /// Lists only this agent's under `claimed`.
+        pub holder: Option<Name>,
     }
 }
 
@@ -237,6 +248,35 @@ data! {
     #[schemars(rename = "TaskReply")]
     pub struct TaskReply<T = Task> {
         pub task: T,
+        /// From `add` and `show`: some unfinished tasks that name the same files, and so cannot run beside it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub overlaps: Vec<Overlap>,
+    }
+
+    pub struct Overlap {
+        pub task_id: TaskId,
+        pub resource: Resource,
+    }
+
+    pub struct Held {
+        /// Whether the assumption now holds its tasks.
+        pub is_holding: bool,
+        pub count: usize,
+        /// The first of them.
+        pub tasks: Vec<TaskId>,
+    }
+
+    pub struct Shipment {
+        pub repository: Repository,
+        pub commit: Commit,
+    }
+
+    pub struct Impacts {
+        pub counts: Vec<usize>,
+    }
+
+    pub struct Progressing {
+        pub progressed: bool,
     }
 
     pub struct Claimed {
@@ -249,11 +289,6 @@ data! {
         pub id: TaskId,
         pub fence: Fence,
         pub ttl_ms: u64,
-    }
-
-    pub struct Imported {
-        pub imported: usize,
-        pub skipped: usize,
     }
 
     pub struct Tasks {
@@ -271,13 +306,17 @@ data! {
         /// A count per state, over all repositories.
         pub tasks: BTreeMap<TaskState, usize>,
         pub head: Option<Commit>,
+        /// Whether the user's branch is known to have the head.
+        pub is_shipped: bool,
+        /// A commit that the Chief has approved, and that has yet to be merged.
+        pub to_ship: Option<Commit>,
         /// The tasks that are being worked on.
         pub claimed: Vec<Card>,
         /// Submissions for a judge, oldest first.
         pub to_judge: Vec<Card>,
         /// Submissions that wait for a verdict from a person or another agent.
         pub to_review: Vec<Card>,
-        /// Tasks that failed, were abandoned, or wait for a canceled one.
+        /// Tasks that failed, were abandoned, wait for a canceled one, or rest on a failed assumption.
         pub stuck: Vec<Card>,
         /// Whether any worker could start a task now.
         pub wants_any_worker: bool,
@@ -296,35 +335,6 @@ data! {
         /// The holder's progress, or why it needs someone.
         pub note: Option<String>,
     }
-
-    #[serde(tag = "kind", rename_all = "snake_case")]
-    pub enum Event {
-        TaskAdded { task_id: TaskId, task: Box<Task> },
-        /// The task is set aside for a claim while its files are leased.
-        TaskReserved { task_id: TaskId, fence: Fence, holder: Name, run: Option<RunId>, ttl_ms: u64, ticket: String },
-        /// `holder` has one of the files. Without it, the claim was given up for another reason.
-        TaskUnreserved { task_id: TaskId, holder: Option<Name>, resource: Option<Resource> },
-        /// Without `held_for`, the lease is no task's.
-        TaskWaitsForFiles { task_id: TaskId, resource: Resource, holder: Name, held_for: Option<TaskId> },
-        TaskFilesFreed { task_id: TaskId },
-        TaskClaimed { task_id: TaskId, fence: Fence, holder: Name, run: Option<RunId>, ttl_ms: u64 },
-        TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },
-        TaskProgress { task_id: TaskId, note: String },
-        TaskSubmitted { task_id: TaskId, fence: Fence, commit: Option<Commit>, summary: Option<String> },
-        TaskReferred { task_id: TaskId, reason: String },
-        TaskApproved { task_id: TaskId, by: Name, evidence: String },
-        TaskAttemptEnded { task_id: TaskId, attempt: Attempt },
-        TaskBlocked { task_id: TaskId, blocked_by: Vec<TaskId>, escalation_id: Option<Uuid> },
-        TaskAnswered { task_id: TaskId, escalation_id: Uuid, answer: Option<Answer> },
-        TaskDone { task_id: TaskId, merge: Option<Merge> },
-        TaskFailed { task_id: TaskId },
-        TaskAbandoned { task_id: TaskId },
-        TaskCanceled { task_id: TaskId, reason: Option<String> },
-        /// The ledger came from a backup. Later fences exceed any that were given after that backup was made.
-        LedgerRestored { last_fence: Fence },
-        /// `dropped` are the canceled tasks that it no longer waits for.
-        TaskReopened { task_id: TaskId, dropped: Vec<TaskId> },
-    }
 }
 
 impl Board {
@@ -335,33 +345,5 @@ impl Board {
             && !self.wants_any_worker
             && self.wants_workers.is_empty()
             && !self.waits_for_lease
-    }
-}
-
-impl Event {
-    pub fn task_id(&self) -> Option<&TaskId> {
-        use Event::*;
-        match self {
-            TaskAdded { task_id, .. }
-            | TaskReserved { task_id, .. }
-            | TaskUnreserved { task_id, .. }
-            | TaskWaitsForFiles { task_id, .. }
-            | TaskFilesFreed { task_id }
-            | TaskClaimed { task_id, .. }
-            | TaskClaimRevoked { task_id, .. }
-            | TaskProgress { task_id, .. }
-            | TaskSubmitted { task_id, .. }
-            | TaskReferred { task_id, .. }
-            | TaskApproved { task_id, .. }
-            | TaskAttemptEnded { task_id, .. }
-            | TaskBlocked { task_id, .. }
-            | TaskAnswered { task_id, .. }
-            | TaskDone { task_id, .. }
-            | TaskFailed { task_id }
-            | TaskAbandoned { task_id }
-            | TaskCanceled { task_id, .. }
-            | TaskReopened { task_id, .. } => Some(task_id),
-            LedgerRestored { .. } => None,
-        }
     }
 }

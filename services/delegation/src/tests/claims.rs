@@ -1,62 +1,6 @@
-use crewbus_protocol::{
-    Fence, Role, ServiceName,
-    between::{Change, Tell},
-};
-use crewbus_replica::story::{Story, outcome};
-use serde_json::{Value, json};
+//! Claims, attempts, verdicts and the graph.
 
-use crate::Tasks;
-
-type Bus = Story<Tasks>;
-
-fn bus(tasks: &[Value]) -> Bus {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("judy", Role::Judge)]);
-    for task in tasks {
-        let mut task = task.clone();
-        task["title"] = json!("work");
-        assert_eq!(bus.outcome("chief", "add", task), "ok");
-    }
-    bus
-}
-
-/// Each step expects a refusal's code, or the task's id and state.
-fn check(bus: &mut Bus, steps: &[(&str, &str, Value, &str)]) {
-    for (agent, verb, body, expected) in steps {
-        let reply = bus.call(agent, verb, body.clone());
-        assert_eq!(summary(&reply), *expected, "{agent} {verb} {body}: {reply}");
-    }
-}
-
-fn summary(reply: &Value) -> String {
-    match (reply["task"]["id"].as_str(), reply["task"]["state"].as_str()) {
-        (Some(id), Some(state)) => format!("{id} {state}"),
-        _ => outcome(reply).to_owned(),
-    }
-}
-
-fn commit(digit: u8) -> String {
-    digit.to_string().repeat(40)
-}
-
-fn verdict(id: &str, fence: u64, passed: bool) -> Value {
-    json!({ "id": id, "fence": fence, "passed": passed, "evidence": "looked" })
-}
-
-fn merged(id: &str, fence: u64, base: u8, merge: u8) -> Value {
-    let mut verdict = verdict(id, fence, true);
-    verdict["merge"] = json!({ "repository": "r", "base": commit(base), "commit": commit(merge) });
-    verdict
-}
-
-fn leased(bus: &mut Bus, id: &str, fence: u64) {
-    bus.tell(ServiceName::Lease, Tell::FilesLeased { task_id: id.parse().unwrap(), attempt: Fence(fence) });
-}
-
-fn is_idle(bus: &mut Bus) -> bool {
-    serde_json::from_value::<crewbus_protocol::delegation::Board>(bus.call("chief", "board", json!({})))
-        .unwrap()
-        .is_idle()
-}
+use super::*;
 
 #[test]
 fn the_most_urgent_task_that_an_agent_can_start_comes_first() {
@@ -314,7 +258,10 @@ fn an_import_is_whole_or_not_at_all_and_can_be_repeated() {
         ],
     );
     let graph = json!({ "tasks": [task("e.1", &["t-7"], &["e"]), task("e", &[], &[]), task("t-7", &[], &[])] });
-    assert_eq!(bus.call("chief", "import", graph.clone()), json!({ "ok": true, "imported": 3, "skipped": 0 }));
+    assert_eq!(
+        bus.call("chief", "import", graph.clone()),
+        json!({ "ok": true, "imported": 3, "skipped": 0, "updated": 0, "busy": [] })
+    );
     for (id, fence) in [("t-7", 1), ("e.1", 2), ("e", 3)] {
         check(
             &mut bus,
@@ -323,7 +270,10 @@ fn an_import_is_whole_or_not_at_all_and_can_be_repeated() {
         bus.call("ana", "submit", json!({ "id": id, "fence": fence }));
         bus.call("chief", "verify", verdict(id, fence, true));
     }
-    assert_eq!(bus.call("chief", "import", graph), json!({ "ok": true, "imported": 0, "skipped": 3 }));
+    assert_eq!(
+        bus.call("chief", "import", graph),
+        json!({ "ok": true, "imported": 0, "skipped": 3, "updated": 0, "busy": [] })
+    );
     check(&mut bus, &[("chief", "add", json!({ "title": "next" }), "t-8 ready")]);
     assert_eq!(bus.call("ana", "list", json!({ "state": "done" }))["tasks"].as_array().unwrap().len(), 3);
 }

@@ -1,0 +1,148 @@
+//! `crewbus chief`: the questions that wait, the most blocking first, each answered with a key.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    io::{IsTerminal, Read, stdin, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Refusal, count,
+    delegation::Impact,
+    escalation::{Decide, Escalation, List},
+    subject::Outbound,
+};
+use futures_util::StreamExt;
+use nix::sys::termios::{FlushArg, LocalFlags, SetArg, tcflush, tcgetattr, tcsetattr};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::escalation::{describe, heading, settle, situation};
+use crate::{
+    output::{DIM, GOOD, WARN, line, paint, print},
+    session::{Intent, Session},
+};
+
+/// One key for each option.
+const KEYS: &[u8] = b"123456789abcdefghijklm";
+const QUIT: [u8; 3] = [b'q', 3, 4];
+/// What is published is live only, so the list is also read now and then.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stay open when nothing is left, and show each new question as it comes
+    #[arg(long, short)]
+    follow: bool,
+}
+
+#[derive(Serialize)]
+pub struct Item {
+    /// How many unfinished tasks wait for it, directly or not.
+    pub blocks: usize,
+    #[serde(flatten)]
+    pub escalation: Escalation,
+}
+
+/// The open questions: those that hold up most first, then those past their deadline, those most asked, and the oldest.
+pub async fn inbox(client: &Client) -> Result<Vec<Item>, Refusal> {
+    let (open, mut counts) = (client.all(|cursor| List { all: false, cursor }).await?, Vec::new());
+    for some in open.chunks(20) {
+        let groups = some.iter().map(|one| one.tasks().take(90).cloned().collect()).collect();
+        counts.extend(client.call(&Impact { groups }).await?.counts);
+    }
+    let mut items: Vec<_> =
+        open.into_iter().zip(counts).map(|(escalation, blocks)| Item { blocks, escalation }).collect();
+    items.sort_by_key(|Item { blocks, escalation: one }| {
+        (Reverse((*blocks, one.reminders > 0, one.count)), one.raised_at)
+    });
+    Ok(items)
+}
+
+/// One key, with no need for Enter. Whatever was typed before the question was shown is dropped, and answers nothing.
+fn key() -> Result<u8> {
+    let (usual, mut key) = (tcgetattr(stdin())?, [QUIT[0]]);
+    let mut raw = usual.clone();
+    raw.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG);
+    tcsetattr(stdin(), SetArg::TCSANOW, &raw)?;
+    // A buffered reader would keep further keys for the next question.
+    let read = std::fs::File::from(nix::unistd::dup(stdin())?).read(&mut key);
+    tcsetattr(stdin(), SetArg::TCSANOW, &usual)?;
+    Ok(read.map(|_| key[0].to_ascii_lowercase())?)
+}
+
+enum Answer {
+    Choose(Decide),
+    Skip,
+    Quit,
+}
+
+fn ask(Item { blocks, escalation }: &Item, left: usize) -> Result<Answer> {
+    let (question, mut note) = (&escalation.question, None);
+    let blocks = if *blocks > 0 { format!(", holding up {}", count(*blocks, "task")) } else { String::new() };
+    tcflush(stdin(), FlushArg::TCIFLUSH)?;
+    print(&format!("\n{}{}\n{}", heading(escalation), paint(WARN, blocks), situation(question, KEYS)))?;
+    loop {
+        print(&paint(DIM, format!("  Press an option's key; n adds a note first, s skips, q quits. {left} to go.")))?;
+        match key()? {
+            b's' => return Ok(Answer::Skip),
+            b'n' => {
+                print("  Your note, and then Enter:")?;
+                note = stdin().lines().next().transpose()?.filter(|text| !text.trim().is_empty());
+            }
+            key if QUIT.contains(&key) => return Ok(Answer::Quit),
+            key => {
+                if let Some((_, option)) = KEYS.iter().zip(&question.options).find(|(own, _)| **own == key) {
+                    return Ok(Answer::Choose(Decide {
+                        id: question.escalation_id.to_string(),
+                        label: option.label.clone(),
+                        note,
+                    }));
+                }
+            }
+        }
+    }
+}
+
+pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
+    if session.json || !stdin().is_terminal() || !stdout().is_terminal() {
+        let items = inbox(&session.connect(Intent::Read).await?).await?;
+        return session.show(&json!({ "escalations": items }), |_| match items.is_empty() {
+            true => "No question waits for the Chief.".to_owned(),
+            false => items.iter().map(|item| describe(&item.escalation)).collect::<Vec<_>>().join("\n\n"),
+        });
+    }
+    let (client, mut skipped, mut is_waiting) = (session.connect(Intent::Change).await?, BTreeSet::new(), false);
+    let mut arrivals = client.listen(&Outbound::Chief).await?;
+    loop {
+        let mut items = inbox(&client).await?;
+        items.retain(|item| !skipped.contains(&item.escalation.question.escalation_id));
+        let Some(item) = items.first() else {
+            if !std::mem::replace(&mut is_waiting, true) {
+                print(&paint(
+                    GOOD,
+                    format!("\nNo {}question waits for you.", if skipped.is_empty() { "" } else { "other " }),
+                ))?;
+            }
+            if !follow {
+                return Ok(());
+            }
+            _ = timeout(LOOK_AGAIN, arrivals.next()).await;
+            continue;
+        };
+        is_waiting = false;
+        match tokio::task::block_in_place(|| ask(item, items.len()))? {
+            Answer::Quit => return Ok(()),
+            Answer::Skip => _ = skipped.insert(item.escalation.question.escalation_id),
+            // It may have been withdrawn, or answered elsewhere, while it was on the screen.
+            Answer::Choose(decide) => match settle(&decide, &client).await {
+                Ok((_, outcome)) => print(&format!("  {}", outcome.replace('\n', "\n  ")))?,
+                Err(error) => print(&format!("  {}", paint(WARN, line(format!("{error:#}")))))?,
+            },
+        }
+    }
+}

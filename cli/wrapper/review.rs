@@ -1,0 +1,172 @@
+//! The opinion of a judge's own command, once the deterministic checks have passed.
+//!
+//! The command gets a copy of the merged files, the change and the criteria. It gets no history, no token and no
+//! author's words, and whatever it writes is thrown away.
+
+use std::{process::Stdio, time::Duration};
+
+use anyhow::Result;
+use crewbus_protocol::{
+    Code, Fence, clip,
+    delegation::Examine,
+    escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
+    limits,
+    role::AgentTask,
+    shorten,
+    task::{Commit, Task},
+};
+
+use super::{
+    Program, brief,
+    capture::Capture,
+    presence::{Presence, VARIABLES},
+    supervise::{Ended, Terms, supervise},
+    trial::{Finding, Trial},
+};
+use crate::project::git::REDIRECTS;
+
+const DIFF_BYTES: usize = 256 * limits::KIB;
+/// For a role that names no limit of its own.
+const ITERATIONS: u32 = 3;
+
+pub struct Reviewer {
+    /// Without one, the deterministic checks alone decide.
+    pub program: Option<Program>,
+    pub role: AgentTask,
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Pass,
+    Fail,
+    Spec,
+}
+
+/// Only the last line counts, so that a verdict which the change or the brief quotes is not taken for one.
+fn verdict(output: &str) -> Option<Verdict> {
+    let last = output.lines().rfind(|line| !line.trim().is_empty())?.to_lowercase();
+    match last.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
+        ["verdict", "pass"] => Some(Verdict::Pass),
+        ["verdict", "fail"] => Some(Verdict::Fail),
+        ["verdict", "spec"] => Some(Verdict::Spec),
+        _ => None,
+    }
+}
+
+fn faulty_specification(task: &Task, said: &str, presence: &Presence) -> EscalationToChiefAgentic {
+    let situation = Situation {
+        summary: format!(
+            "The criteria of {} ({}) seem to be at fault, and not the work.",
+            task.id,
+            shorten(&task.title, 80)
+        ),
+        impact: format!(
+            "It cannot be judged against: {}",
+            clip(task.criteria.as_deref().unwrap_or("no criteria"), 2_000)
+        ),
+        root_cause: Some(said.to_owned()),
+        ..Situation::default()
+    };
+    let options = vec![
+        Choice::new(
+            "clarify",
+            "Say in a note what you meant; the author and the judge both get it",
+            "The work so far is kept",
+        ),
+        Choice::new("cancel", "Do without it", "What waits for it goes too")
+            .doing([Action::Cancel { task_id: task.id.clone() }]),
+    ];
+    let (id, now, me) = (uuid::Uuid::new_v4(), chrono::Utc::now(), presence.name().clone());
+    let question = EscalationToChiefAgentic::new(id, now, me, EscalationType::ScopeChange, situation, options);
+    EscalationToChiefAgentic { task_id: Some(task.id.clone()), ..question }
+}
+
+impl Reviewer {
+    /// `checks` is what the deterministic checks said.
+    pub async fn review(
+        &self,
+        trial: &Trial<'_>,
+        fence: Fence,
+        merge: Commit,
+        checks: String,
+        presence: &mut Presence,
+    ) -> Result<Finding> {
+        let (task, terms) = (trial.task, self.role.constraints.terms);
+        let diff = trial.bench.worktree.git.run(&[
+            "diff",
+            "--no-ext-diff",
+            "--no-color",
+            trial.base.as_str(),
+            merge.as_str(),
+        ])?;
+        let brief =
+            brief::for_judge(task, &self.role, checks.lines().next().unwrap_or_default(), &clip(&diff, DIFF_BYTES));
+        let iterations = terms.max_iterations.unwrap_or(ITERATIONS);
+        for _ in 0..iterations {
+            match presence.call(&Examine { id: task.id.clone(), fence, checks: checks.clone() }).await {
+                Err(stop) => return Ok(Finding::Stopped(stop)),
+                Ok(Err(refusal)) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => break,
+                Ok(examined) => _ = examined?,
+            }
+            let Some(program) = &self.program else { return Ok(Finding::Passed { merge, evidence: checks }) };
+            let (ended, said) = self.execute(program, trial, &brief, presence).await?;
+            let evidence = |word| {
+                format!("{} {word} it, and {}\n{said}", presence.name(), checks.lines().next().unwrap_or_default())
+            };
+            match (ended, verdict(&said)) {
+                (Ended::Stopped(stop), _) => return Ok(Finding::Stopped(stop)),
+                (Ended::Exited(status), Some(Verdict::Pass)) if status.success() => {
+                    return Ok(Finding::Passed { merge, evidence: evidence("passed") });
+                }
+                (Ended::Exited(_), Some(Verdict::Fail)) => return Ok(Finding::Rejected(evidence("rejected"))),
+                (Ended::Exited(_), Some(Verdict::Spec)) => {
+                    return Ok(Finding::Escalated(faulty_specification(task, &said, presence).into()));
+                }
+                _ => presence.say(format!("{}: the command gave no verdict", task.id)),
+            }
+        }
+        Ok(Finding::Referred(format!(
+            "the judge's command gave no verdict in {}",
+            crewbus_protocol::count(iterations as usize, "iteration")
+        )))
+    }
+
+    async fn execute(
+        &self,
+        program: &Program,
+        trial: &Trial<'_>,
+        brief: &str,
+        presence: &mut Presence,
+    ) -> Result<(Ended, String)> {
+        let (room, mut command) = (tempfile::tempdir()?, program.command());
+        let files = room.path().join("files");
+        std::fs::create_dir(&files)?;
+        trial.bench.worktree.git.run(&["checkout-index", "--all", &format!("--prefix={}/", files.display())])?;
+        VARIABLES.iter().chain(&REDIRECTS).for_each(|name| _ = command.env_remove(name));
+        command.current_dir(&files).env("PWD", &files).env("CREWBUS_TASK_ID", trial.task.id.as_str());
+        command.env("CREWBUS_HOME", room.path().join("home")).env("GIT_CEILING_DIRECTORIES", room.path());
+        command.stdin(Stdio::from(brief::as_file(brief)?));
+        let capture = Capture::attach_output(&mut command)?;
+        let time_limit = self.role.constraints.terms.timeout_seconds.map(|limit| Duration::from_secs(limit.into()));
+        let ended = supervise(command, presence, Terms { time_limit, ..Terms::default() }).await?;
+        Ok((ended, capture.finish(&presence.token.reveal())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_the_whole_last_line_however_it_is_dressed() {
+        for (output, expected) in [
+            ("Fine.\n**Verdict: PASS**\n\n", Some(Verdict::Pass)),
+            ("VERDICT: pass\nVERDICT: fail.", Some(Verdict::Fail)),
+            ("`verdict - spec`", Some(Verdict::Spec)),
+            ("VERDICT: pass\nOn second thoughts, no.", None),
+            ("I would not say VERDICT: pass", None),
+        ] {
+            assert_eq!(verdict(output), expected, "{output}");
+        }
+    }
+}
