@@ -44,7 +44,7 @@ impl Deployment {
 fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let bus = Deployment::new(|config| config);
     let mut front = bus.serve(&["delegation", "gateway", "ledger"]);
-    let _rest = [bus.serve(&["access"]), bus.serve(&["registry", "mail", "escalation", "status"])];
+    let _rest = [bus.serve(&["access"]), bus.serve(&["registry", "mail", "escalation", "status", "memory"])];
     let http_url = front.ready()["http_url"].as_str().unwrap().to_owned();
     assert!(health(&http_url).contains("no process leads lease;"));
     assert!(bus.chief.text(&["doctor"]).contains("crewbus serve lease`"));
@@ -95,13 +95,13 @@ fn leaders_spread_over_the_processes_and_hand_over_on_sigterm() {
             .filter(|reading| reading["data"]["leading"] == true)
             .count()
     };
-    until("each leads about half of the fourteen", || {
-        processes.iter().all(|process| (6..=8).contains(&led_by(process)))
+    until("each leads about half of the sixteen", || {
+        processes.iter().all(|process| (7..=9).contains(&led_by(process)))
     });
     bus.chief.ok(&["lease", "acquire", "port:80", "--ttl", "10m"]);
     assert_eq!(processes.remove(0).terminate(), 0);
     bus.chief.ok(&["lease", "check", "port:80"]);
-    until("the other leads them all", || led_by(&processes[0]) == 14);
+    until("the other leads them all", || led_by(&processes[0]) == 16);
 }
 
 #[tokio::test]

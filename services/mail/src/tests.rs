@@ -91,7 +91,7 @@ fn each_type_stands_for_its_verb() {
             json!("red"),
         ),
         ("escalation", question, "raise", "/options/0/label", json!("1")),
-        ("assumption_failed", json!({ "assumption_id": "A1" }), "refute", "/id", json!("A1")),
+        ("assumption_failed", json!({ "assumption_id": "A1" }), "refute", "/id", json!("a1")),
     ];
     for ((message_type, payload, verb, field, value), n) in cases.into_iter().zip(1..) {
         bus.call("ana", "send", message(n, "chief", message_type, payload));

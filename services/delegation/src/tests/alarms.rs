@@ -31,7 +31,8 @@ fn a_failed_task_is_raised_once_and_withdrawn_when_it_is_reopened() {
         bus.call("ana", "fail", json!({ "id": "t-1", "fence": fence, "reason": "no" }));
     }
     bus.fail_over();
-    assert_eq!(alarms(&mut bus, 300), ["repeated_failure retry reassign cancel leave"]);
+    // A new leader's countdowns allow for reconnecting.
+    assert_eq!(alarms(&mut bus, 3_000), ["repeated_failure retry reassign cancel leave"]);
     bus.fail_over();
     assert_quiet(&mut bus, 60_000);
     bus.call("chief", "reopen", json!({ "id": "t-1" }));

@@ -242,7 +242,7 @@ fn a_dead_run_loses_its_claim_but_not_its_submission() {
 #[test]
 fn an_import_is_whole_or_not_at_all_and_can_be_repeated() {
     let mut bus = bus(&[]);
-    let task = |id: &str, after: &[&str], parents: &[&str]| json!({ "id": id, "title": id, "after": after, "parents": parents });
+    let task = |id: &str, after: &[&str], parents: &[&str]| json!({ "id": id, "task": { "title": id, "after": after }, "parents": parents });
     check(
         &mut bus,
         &[
@@ -296,7 +296,8 @@ fn a_former_holder_cannot_block_its_successors_attempt() {
 #[test]
 fn no_imported_id_is_given_out_again() {
     let mut bus = bus(&[]);
-    let tasks = ["t-9223372036854775806", "t-4294967296", "t-4294967295"].map(|id| json!({ "id": id, "title": id }));
+    let tasks = ["t-9223372036854775806", "t-4294967296", "t-4294967295"]
+        .map(|id| json!({ "id": id, "task": { "title": id } }));
     bus.call("chief", "import", json!({ "tasks": tasks }));
     check(
         &mut bus,

@@ -88,7 +88,7 @@ fn within_a_priority_the_longest_chain_starts_first() {
 #[test]
 fn a_plan_changes_only_what_it_describes_anew_and_nothing_under_way() {
     let mut bus = bus(&[]);
-    let plan = |title: &str, after: &[&str]| json!({ "update": true, "tasks": [{ "id": "a", "title": title }, { "id": "b", "title": "B", "after": after }] });
+    let plan = |title: &str, after: &[&str]| json!({ "update": true, "tasks": [{ "id": "a", "task": { "title": title } }, { "id": "b", "task": { "title": "B", "after": after } }] });
     bus.call("chief", "import", plan("A", &["a"]));
     bus.call("chief", "update", json!({ "id": "b", "priority": "high" }));
     assert_eq!(bus.call("chief", "import", plan("A", &["a"]))["updated"], 0);
