@@ -104,7 +104,12 @@ impl Shared {
             (Ok(fence), _) => Some(fence),
             (Err(refusal), _) if refusal.code == Code::StaleFence => None,
             (Err(refusal), Prize::Task { id, .. }) if refusal.code == Code::TaskBlocked => {
-                return drop(self.chief.call(&delegation::Reopen { id: id.clone(), answer: None }).await.unwrap());
+                return drop(
+                    self.chief
+                        .call(&delegation::Reopen { id: id.clone(), answer: None, restart: false })
+                        .await
+                        .unwrap(),
+                );
             }
             (Err(Refusal { code: Code::LeaseHeld | Code::TaskClaimed, .. }), Prize::Task { has_files: true, .. }) => {
                 return;

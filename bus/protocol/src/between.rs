@@ -62,6 +62,12 @@ pub enum Tell {
         holder: Name,
         files: Vec<Resource>,
     },
+    /// Adds those that are free to the task's lease. It has no answer.
+    GrowFiles {
+        task_id: TaskId,
+        holder: Name,
+        files: Vec<Resource>,
+    },
     ReleaseFiles {
         task_id: TaskId,
     },

@@ -182,6 +182,8 @@ data! {
         /// Lets the tasks that a failed assumption holds go on, or cancels them.
         Resume { assumption_id: AssumptionId },
         Abandon { assumption_id: AssumptionId },
+        /// Resumes the workers that this failure has paused.
+        Unbench { failure: String },
         /// Merges one checked commit into the user's branch.
         Merge { repository: Repository, commit: Commit },
     }
@@ -274,7 +276,8 @@ impl std::fmt::Display for Action {
             }
             Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
             Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
-            Self::Merge { commit, .. } => write!(f, "merges {} into your branch", commit.short()),
+            Self::Unbench { .. } => write!(f, "resumes the workers that this failure has paused"),
+            Self::Merge { commit, .. } => write!(f, "ships {}", commit.short()),
         }
     }
 }
@@ -338,9 +341,9 @@ impl EscalationToChiefAgentic {
         what: String,
     ) -> Self {
         let summary = format!("The crew's checked work is ready to ship, as {}.", commit.short());
-        let look = format!("Read it with `git diff HEAD...{}`, and then merge.", commit.short());
+        let look = format!("Read it with `crewbus ship` or `git diff HEAD...{}`, and then merge.", commit.short());
         let options = vec![
-            Choice::new("merge", "Merge it into your branch", "It is yours from then on")
+            Choice::new("merge", "Merge it into your branch, or run your ship command", "It is yours from then on")
                 .doing([Action::Merge { repository, commit }]),
             Choice::new("hold", "Leave it on crew/integration", "`crewbus ship` asks again"),
         ];

@@ -143,6 +143,8 @@ data! {
     pub enum Event {
         LeaseGranted { lease: Lease },
         LeaseExtended { fence: Fence, ttl_ms: u64 },
+        /// A task's lease has gained files that its holder changed.
+        LeaseGrew { fence: Fence, resources: Vec<Resource> },
         LeaseRevoked { fence: Fence, reason: String },
         LeaseReleased { fence: Fence, resources: Vec<Resource>, how: Ending },
         LeaseExpired { fence: Fence, resources: Vec<Resource> },

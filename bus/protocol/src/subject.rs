@@ -1,6 +1,6 @@
 //! The public subjects and headers.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::{Name, ServiceName, Workspace, verb::Spec};
 
@@ -18,6 +18,10 @@ const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// An id from another protocol, as one token of a subject.
 pub fn encode(id: &str) -> String {
     utf8_percent_encode(id, ENCODED).to_string()
+}
+
+pub fn decode(token: &str) -> Option<String> {
+    percent_decode_str(token).decode_utf8().ok().map(Into::into)
 }
 
 /// A subject on which the bus publishes.

@@ -40,12 +40,24 @@ words! {
         Blocked = "blocked",
         Released = "released",
         Canceled = "canceled",
+        Returned = "returned",
+        SetupFailed = "setup_failed",
+        Taken = "taken",
     }
 }
 
 impl Outcome {
     pub fn uses_an_attempt(self) -> bool {
-        !matches!(self, Self::Blocked | Self::Released)
+        !matches!(self, Self::Blocked | Self::Released | Self::Returned | Self::SetupFailed | Self::Taken)
+    }
+}
+
+words! {
+    /// Why the bus added a task of its own.
+    ChoreCause {
+        RedBase = "red_base",
+        BaseConflict = "base_conflict",
+        Revert = "revert",
     }
 }
 
@@ -77,7 +89,7 @@ data! {
         /// The current claim's countdown.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub ttl_ms: Option<u64>,
-        /// Attempts begun, less those that were blocked or handed back.
+        /// Attempts begun, less those that ended through no fault of the work.
         pub attempts: u32,
         /// Who delegated it, from the first delegator of its ancestors down, and then `to`.
         pub chain: Vec<Name>,
@@ -139,6 +151,23 @@ data! {
         pub history: Vec<Attempt>,
         /// The Chief's latest answers about it.
         pub decisions: Vec<Answer>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub chore: Option<Chore>,
+        /// The merge that brought it in. Its change is that commit's difference from its first parent.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub merged: Option<Merge>,
+        /// The task that has since taken its change out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reverted_by: Option<TaskId>,
+    }
+
+    /// Upkeep of the integration branch.
+    pub struct Chore {
+        pub cause: ChoreCause,
+        /// The commit that is red, that conflicts, or that is to be undone. The work must build on it.
+        pub commit: Commit,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reverts: Option<TaskId>,
     }
 
     pub struct Origin {
@@ -166,6 +195,9 @@ data! {
         pub approved_by: Option<Name>,
         /// Why a judge cannot pass it alone.
         pub needs_review: Option<String>,
+        /// It changes a protected path, so only the Chief may pass it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub for_chief: bool,
     }
 
     pub struct Attempt {
@@ -202,6 +234,11 @@ impl Task {
     /// Whether something keeps it from being `ready`.
     pub fn must_wait(&self) -> bool {
         self.deferred || !self.waits_for.is_empty() || !self.questions.is_empty() || !self.held_by.is_empty()
+    }
+
+    /// Whether it mends the base, which no lease and no held queue may stand in the way of.
+    pub fn is_repair(&self) -> bool {
+        self.chore.as_ref().is_some_and(|chore| chore.cause != ChoreCause::Revert)
     }
 
     /// Its share of a chain's length, in quarters of an hour. With no estimate it counts as half an hour.

@@ -1,4 +1,4 @@
-//! New tasks, one at a time or as a graph, and changes to what a task is.
+//! New tasks, one at a time or as a graph.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,39 +6,43 @@ use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Refusal, Role, ServiceName, TaskId,
     between::Tell,
-    delegation::{Add, Event, Import, Imported, ImportedTask, MoveDate, Update},
+    delegation::{Add, Event, Import, Imported, ImportedTask},
     encoded_len, limits, sha256,
-    task::{Outcome, Task, TaskState},
+    task::{Task, TaskState},
 };
 use crewbus_replica::Reply;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{
-    Cx, Decided, Tasks,
-    attempts::{Ending, end_attempt},
-    delegating::{limit_time, record_delegation},
-    steering::may_steer,
-    views::{task_reply, task_reply_with_overlaps},
-};
+use crate::{Cx, Decided, Tasks, delegating::record_delegation, steering::may_steer, views::task_reply_with_overlaps};
 
 const BUSY_LISTED: usize = 100;
 
 /// A task to record, and what tells its description from another.
 type Draft = (Task, Option<String>);
 
-fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
-    if add.title.trim().is_empty() {
+pub(crate) fn check_description(
+    id: &TaskId,
+    title: &str,
+    context: Option<&str>,
+    has_two_checks: bool,
+) -> Result<(), Refusal> {
+    if title.trim().is_empty() {
         return Err(Refusal::invalid("title", format!("say what {id} is")));
     }
-    if add.check.is_some() && add.check_command.is_some() {
+    if has_two_checks {
         return Err(Refusal::invalid("check", "give a check's name or a command, not both"));
     }
-    if add.context.as_deref().map_or(0, encoded_len) > limits::BODY_BYTES {
+    if context.map_or(0, encoded_len) > limits::BODY_BYTES {
         return Err(
             Code::TooLarge.because(format!("the context of {id} is over {} bytes; shorten it", limits::BODY_BYTES))
         );
     }
+    Ok(())
+}
+
+pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
+    check_description(&id, &add.title, add.context.as_deref(), add.check.is_some() && add.check_command.is_some())?;
     add.to.iter().try_for_each(|to| cx.crew.require(to))?;
     Ok(Task {
         id,
@@ -76,6 +80,9 @@ fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
         submission: None,
         history: Vec::new(),
         decisions: Vec::new(),
+        chore: None,
+        merged: None,
+        reverted_by: None,
     })
 }
 
@@ -95,12 +102,7 @@ impl Tasks {
             may_steer(self.unfinished(parent, &cx.finished, Code::TaskFinished)?, cx)?;
         }
         add.after.iter().try_for_each(|blocker| self.is_awaited(blocker, &cx).map(drop))?;
-        // An import may have taken the next number.
-        let mut number = self.last_number + 1;
-        while self.exists(&TaskId::numbered(number), &cx)? {
-            number += 1;
-        }
-        let id = TaskId::numbered(number);
+        let id = self.next_id(&cx)?;
         self.admit(vec![(draft(id.clone(), add.clone(), &cx)?, None)], cx)?;
         task_reply_with_overlaps(&id)
     }
@@ -137,45 +139,13 @@ impl Tasks {
         Reply::of(&result).into()
     }
 
-    pub(crate) fn update_task(&self, update: &Update, cx: Cx) -> Decided {
-        let Update { id, priority, due, no_due, to, anyone, criteria } = update.clone();
-        if (no_due && due.is_some()) || (anyone && to.is_some()) {
-            return Err(Refusal::invalid(
-                if no_due { "no_due" } else { "anyone" },
-                "it contradicts the value given beside it",
-            ));
+    /// An import may have taken the next number.
+    pub(crate) fn next_id(&self, cx: &Cx) -> Result<TaskId, Refusal> {
+        let mut number = self.last_number + 1;
+        while self.exists(&TaskId::numbered(number), cx)? {
+            number += 1;
         }
-        to.iter().try_for_each(|to| cx.crew.require(to))?;
-        let entry = self.unfinished(&id, &cx.finished, Code::TaskFinished)?;
-        let mut task = entry.task.clone();
-        (task.priority, task.criteria) = (priority.unwrap_or(task.priority), criteria.or(task.criteria));
-        task.due = due.or(task.due).filter(|_| !no_due);
-        if anyone || to.is_some() {
-            // Whoever the Chief names is able enough.
-            (task.to, task.needs) = (to, Vec::new());
-        }
-        if task.to != entry.task.to {
-            task.chain.pop_if(|last| Some(&*last) == entry.task.to.as_ref() && *last != task.delegator);
-            task.chain.extend(task.to.clone());
-            limit_time(&mut task, &cx);
-            let is_displaced = task.to.as_ref().zip(entry.grant()).is_some_and(|(to, (holder, _))| to != holder);
-            if is_displaced && task.submission.is_none() {
-                end_attempt(entry, Ending::new(Outcome::Released, "the Chief gave it to someone else"), cx);
-            }
-        }
-        if task != entry.task {
-            self.record_draft((task, entry.plan.clone()), cx);
-        }
-        task_reply(&id)
-    }
-
-    pub(crate) fn move_date(&self, MoveDate { from, to }: &MoveDate, cx: Cx) -> Decided {
-        let entries: Vec<_> =
-            self.index.due.iter().filter(|(due, _)| due == from).map(|(_, id)| &self.live[id]).collect();
-        for entry in &entries {
-            self.record_draft((Task { due: Some(*to), ..entry.task.clone() }, entry.plan.clone()), cx);
-        }
-        Reply::of(&Imported { updated: entries.len(), ..Imported::default() }).into()
+        Ok(TaskId::numbered(number))
     }
 
     fn exists(&self, id: &TaskId, cx: &Cx) -> Result<bool, Refusal> {
@@ -196,7 +166,7 @@ impl Tasks {
     }
 
     /// For each task that the drafts make wait: all that it would then wait for.
-    fn links(&self, drafts: &[Draft], cx: &Cx) -> Result<BTreeMap<TaskId, BTreeSet<TaskId>>, Refusal> {
+    pub(crate) fn links(&self, drafts: &[Draft], cx: &Cx) -> Result<BTreeMap<TaskId, BTreeSet<TaskId>>, Refusal> {
         let drafted: BTreeSet<_> = drafts.iter().map(|(task, _)| &task.id).collect();
         let mut links: BTreeMap<TaskId, BTreeSet<TaskId>> = BTreeMap::new();
         // A task that is described afresh keeps only its children.
@@ -269,7 +239,7 @@ impl Tasks {
         Ok(())
     }
 
-    fn record_draft(&self, (task, plan): Draft, cx: Cx) {
+    pub(crate) fn record_draft(&self, (task, plan): Draft, cx: Cx) {
         let (old, task_id, me) = (self.live.get(&task.id).map(|entry| &entry.task), task.id.clone(), cx.me().clone());
         for on in task.assumes.iter().filter(|id| old.is_none_or(|old| !old.assumes.contains(*id))) {
             cx.tell(ServiceName::Memory, Tell::Rests { task_id: task_id.clone(), on: on.clone() });

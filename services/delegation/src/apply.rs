@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crewbus_protocol::{
     TaskId, Timestamp,
     delegation::Event,
-    task::{Answer, Submission, Task, TaskState},
+    task::{Answer, Outcome, Submission, Task, TaskState},
 };
 use crewbus_replica::{Effects, When};
 
@@ -13,6 +13,7 @@ use crate::{
     BOARD, RESERVATION, Tasks, Timer, WORK, alarms,
     holding::Failure,
     lanes::Behind,
+    returning::KEPT,
     tasks::{Entry, Obstacle, Reservation},
 };
 
@@ -68,7 +69,8 @@ impl Tasks {
                 self.update(task_id, fx, |entry| {
                     assert!(entry.task.holder.is_none(), "{task_id} was claimed twice");
                     (entry.reservation, entry.run, entry.behind) = (None, run.clone(), None);
-                    (entry.claimed_at, entry.terms) = (Some(at), *terms);
+                    (entry.claimed_at, entry.terms, entry.kept_for) = (Some(at), *terms, None);
+                    entry.obstacle = None;
                     *entry.authors.entry(holder.clone()).or_default() += 1;
                     let task = &mut entry.task;
                     (task.state, task.holder, task.fence) = (TaskState::Claimed, Some(holder.clone()), Some(*fence));
@@ -89,10 +91,19 @@ impl Tasks {
             }
             Event::TaskSubmitted { task_id, commit, summary, evidence, .. } => {
                 let (commit, summary, evidence) = (commit.clone(), summary.clone(), evidence.clone());
-                self.progress.extend(self.live[task_id].task.holder.clone().map(|holder| (holder, at)));
+                if let Some(holder) = self.live[task_id].task.holder.clone() {
+                    self.end_streak(&holder, |outcome| outcome != Outcome::Rejected);
+                    self.progress.insert(holder, at);
+                }
                 self.update(task_id, fx, |entry| {
-                    entry.task.submission =
-                        Some(Submission { commit, summary, evidence, approved_by: None, needs_review: None });
+                    entry.task.submission = Some(Submission {
+                        commit,
+                        summary,
+                        evidence,
+                        approved_by: None,
+                        needs_review: None,
+                        for_chief: false,
+                    });
                     (entry.task.state, entry.task.ttl_ms) = (TaskState::Verifying, None);
                 });
                 fx.disarm(Timer::Claim(task_id.clone()));
@@ -101,14 +112,49 @@ impl Tasks {
                 let examined = entry.examinations.entry(by.clone()).or_default();
                 (examined.count, examined.last) = (examined.count + 1, at);
             }),
-            Event::TaskReferred { task_id, reason } => {
-                self.update(task_id, fx, |entry| submission(entry).needs_review = Some(reason.clone()));
+            Event::TaskReferred { task_id, reason, for_chief } => self.update(task_id, fx, |entry| {
+                let submission = submission(entry);
+                (submission.needs_review, submission.for_chief) =
+                    (Some(reason.clone()), submission.for_chief || *for_chief);
+                submission.approved_by.take_if(|_| *for_chief);
+            }),
+            Event::TaskGrew { task_id, files } => {
+                self.index.planned.remove(task_id, &self.live[task_id].task.files);
+                self.update(task_id, fx, |entry| entry.task.files.extend(files.iter().cloned()));
+                self.index.planned.insert(task_id, &self.live[task_id].task.files);
             }
+            Event::TaskKept { task_id, holder } => {
+                self.update(task_id, fx, |entry| entry.kept_for.clone_from(holder));
+                holder.iter().for_each(|_| fx.arm(Timer::Kept(task_id.clone()), When::After(KEPT)));
+            }
+            Event::WorkerFailed { worker, task_id, outcome, failure } => {
+                self.lengthen_streak(worker, task_id, *outcome, failure)
+            }
+            Event::WorkerBenched { worker, refunded, output } => {
+                self.streaks.get_mut(worker).expect("a streak comes first").benched_for = Some(output.clone());
+                for id in refunded {
+                    self.update(id, fx, |Entry { task, .. }| {
+                        task.attempts = task.attempts.saturating_sub(1);
+                        task.state = if task.state == TaskState::Failed { TaskState::Ready } else { task.state };
+                    });
+                }
+            }
+            Event::WorkerUnbenched { worker } => {
+                self.streaks.remove(worker);
+                fx.wake(WORK);
+            }
+            Event::BaseFollowed { merge, .. } => {
+                self.heads.insert(merge.repository.clone(), merge.commit.clone());
+                self.shipping.entry(merge.repository.clone()).or_default();
+            }
+            Event::CheckFlaked { repository, check, .. } => self.count_flake(repository, check, at),
+            Event::TaskReverted { task_id, task } => fx.finish(task_id, task),
             Event::TaskApproved { task_id, by, .. } => self.update(task_id, fx, |entry| {
                 let submission = submission(entry);
                 (submission.approved_by, submission.needs_review) = (Some(by.clone()), None);
             }),
             Event::TaskAttemptEnded { task_id, attempt } => {
+                self.end_streak(&attempt.agent, |_| attempt.outcome == Outcome::Passed);
                 self.progress.extend(attempt.verified_by.clone().map(|judge| (judge, at)));
                 self.update(task_id, fx, |entry| {
                     (entry.run, entry.revoked, entry.claimed_at, entry.examinations) = Default::default();
@@ -116,7 +162,7 @@ impl Tasks {
                     (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) =
                         (None, None, None, None, None);
                     task.state = TaskState::Ready;
-                    task.attempts -= u32::from(!attempt.outcome.uses_an_attempt());
+                    task.attempts = task.attempts.saturating_sub(u32::from(!attempt.outcome.uses_an_attempt()));
                     push_recent(&mut task.history, attempt);
                 });
                 fx.disarm(Timer::Claim(task_id.clone()));
@@ -166,11 +212,20 @@ impl Tasks {
             Event::TaskDone { task_id, merge } => {
                 if let Some(merge) = merge {
                     self.heads.insert(merge.repository.clone(), merge.commit.clone());
-                    self.shipping.entry(merge.repository.clone()).or_default().add(&self.live[task_id].task.title);
+                    self.shipping
+                        .entry(merge.repository.clone())
+                        .or_default()
+                        .add(&self.live[task_id].task.title, &merge.commit);
+                    self.live.get_mut(task_id).expect("it is live").task.merged = Some(merge.clone());
                 }
                 self.finish(task_id, TaskState::Done, fx);
             }
-            Event::TaskCanceled { task_id, .. } => self.finish(task_id, TaskState::Canceled, fx),
+            Event::TaskCanceled { task_id, .. } => {
+                if let Task { repository: Some(repository), chore: Some(chore), .. } = &self.live[task_id].task {
+                    self.waived.entry(repository.clone()).or_default().insert(chore.cause, chore.commit.clone());
+                }
+                self.finish(task_id, TaskState::Canceled, fx);
+            }
             Event::TaskFailed { task_id } => self.update(task_id, fx, |entry| entry.task.state = TaskState::Failed),
             Event::TaskAbandoned { task_id } => {
                 self.update(task_id, fx, |entry| entry.task.state = TaskState::Abandoned)
@@ -223,6 +278,7 @@ impl Tasks {
             obstacle: None,
             behind: None,
             stranded_by: BTreeSet::new(),
+            kept_for: None,
         };
         self.index.add(&entry);
         assert!(self.live.insert(task.id.clone(), entry).is_none(), "{} was added twice", task.id);
@@ -239,7 +295,7 @@ impl Tasks {
         self.update(&new.id, fx, |entry| {
             let Task { state, holder, fence, ttl_ms, attempts, delegator, questions, created_at, trace, .. } =
                 old.clone();
-            let Task { progress, submission, history, decisions, parents, .. } = old.clone();
+            let Task { progress, submission, history, decisions, parents, chore, .. } = old.clone();
             entry.task = Task {
                 state,
                 holder,
@@ -255,6 +311,7 @@ impl Tasks {
                 history,
                 decisions,
                 parents,
+                chore,
                 ..new.clone()
             };
             entry.stranded_by.retain(|blocker| new.waits_for.contains(blocker));

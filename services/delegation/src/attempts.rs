@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Code, Fence, Name, Refusal, ServiceName, TaskId,
     between::{News, RunVerdict, Tell},
     clip,
-    delegation::{Event, Fail, Progress, Release, Renew, Renewed, Submit},
+    delegation::{Event, Fail, Progress, Release, Renew, Renewed, Submit, Unprepared},
     limits,
     mail::MessageType,
     spoken,
@@ -30,11 +30,13 @@ pub(crate) struct Ending {
     pub output: String,
     pub commit: Option<Commit>,
     pub verified_by: Option<Name>,
+    /// The fault is the worker's, so the task is not given up.
+    pub is_excused: bool,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: quoted(&output.into()), commit: None, verified_by: None }
+        Self { outcome, output: quoted(&output.into()), commit: None, verified_by: None, is_excused: false }
     }
 }
 
@@ -43,11 +45,12 @@ pub(crate) fn end_attempt(entry: &Entry, ending: Ending, cx: Cx) {
     unreserve(entry, cx);
     let task = &entry.task;
     let Some((agent, fence)) = task.holder.clone().zip(task.fence) else { return };
-    let Ending { outcome, output, commit, verified_by } = ending;
+    let Ending { outcome, output, commit, verified_by, is_excused } = ending;
     let commit = commit.or_else(|| task.submission.as_ref()?.commit.clone());
     let evidence = task.submission.as_ref().and_then(|submission| submission.evidence.clone());
     let limit = entry.terms.and_then(|terms| terms.max_failures).unwrap_or(u32::MAX).min(limits::ATTEMPTS);
     let is_last = matches!(outcome, Outcome::Failed | Outcome::Rejected | Outcome::Lost)
+        && !is_excused
         && (task.attempts >= limit || entry.has_used_up(&agent, entry.terms));
     let last_words = is_last.then(|| output.clone());
     let attempt =
@@ -66,7 +69,7 @@ pub(crate) fn give_up(task: &Task, agent: &Name, why: &str, cx: Cx) {
 
 impl Tasks {
     /// The caller's live claim on a task.
-    fn own_claim(&self, id: &TaskId, fence: Option<Fence>, cx: &Cx) -> Result<&Entry, Refusal> {
+    pub(crate) fn own_claim(&self, id: &TaskId, fence: Option<Fence>, cx: &Cx) -> Result<&Entry, Refusal> {
         let entry = self.unfinished(id, &cx.finished, Code::StaleFence)?;
         let task = &entry.task;
         let is_own = task.holder.as_ref() == Some(cx.me()) && fence.is_none_or(|fence| task.fence == Some(fence));
@@ -116,14 +119,19 @@ impl Tasks {
         let (has_commit, summary) = (commit.is_some(), summary.as_deref().map(quoted));
         cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary, evidence });
         if !has_commit {
-            refer(&entry.task, "it has no commit for a judge to check".to_owned(), cx);
+            refer(&entry.task, "it has no commit for a judge to check".to_owned(), false, cx);
         }
         task_reply(&id)
     }
 
     pub(crate) fn fail(&self, Fail { id, fence, reason, commit }: &Fail, cx: Cx) -> Decided {
         let entry = self.own_claim(id, Some(*fence), &cx)?;
-        end_attempt(entry, Ending { commit: commit.clone(), ..Ending::new(Outcome::Failed, reason) }, cx);
+        self.end_badly(entry, Ending { commit: commit.clone(), ..Ending::new(Outcome::Failed, reason) }, cx);
+        task_reply(id)
+    }
+
+    pub(crate) fn unprepared(&self, Unprepared { id, fence, reason }: &Unprepared, cx: Cx) -> Decided {
+        self.end_badly(self.own_claim(id, Some(*fence), &cx)?, Ending::new(Outcome::SetupFailed, reason), cx);
         task_reply(id)
     }
 

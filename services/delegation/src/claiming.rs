@@ -37,6 +37,12 @@ impl Tasks {
             Err(refusal) if refusal.code == Code::AgentPaused => return cx.wait_or(WORK, || Reply::refusal(refusal)),
             run => run?,
         };
+        // The registry's word of the pause is on its way.
+        if self.is_benched(cx.me()) {
+            let refusal =
+                Code::AgentPaused.because(format!("{} is paused, since it keeps failing in the same way", cx.me()));
+            return cx.wait_or(WORK, || Reply::refusal(refusal));
+        }
         if let Err(refusal) = self.require_available(cx.me(), cx.crew) {
             return cx.wait_or(WORK, || Reply::refusal(refusal));
         }
@@ -97,16 +103,20 @@ impl Tasks {
         let lanes = lanes_of(None).chain(lanes_of(Some(me.clone())));
         let lanes = lanes.filter(|(lane, _)| lane.is_in(repository) && crew.is_capable(&me, &lane.needs));
         let (mut held_up, mut used_up, lease_is_silent) = (false, Vec::new(), cx.memory.lease_is_silent);
+        let mut retries = Vec::new();
         let firsts = lanes.filter_map(|(_, queue)| {
             self.startable(queue, |entry, taken| stand_back(entry, taken, cx)).find(|entry| {
                 let (needs_lease, is_over) =
                     (lease_is_silent && !entry.task.files.is_empty(), entry.has_used_up(&me, crew.terms(&me)));
                 held_up |= needs_lease;
                 used_up.extend(is_over.then_some(&entry.task));
-                !needs_lease && !is_over
+                let (is_possible, is_retry) = (!needs_lease && !is_over, self.has_just_failed(&me, &entry.task.id));
+                retries.extend((is_possible && is_retry).then_some(*entry));
+                is_possible && !is_retry
             })
         });
-        let first = firsts.min_by_key(|entry| entry.urgency());
+        let first = firsts.min_by_key(|entry| (!entry.task.is_repair(), entry.kept_for.is_none(), entry.urgency()));
+        let first = first.or_else(|| retries.into_iter().min_by_key(|entry| entry.urgency()));
         used_up.into_iter().for_each(|task| give_up(task, &me, "its holder's role allows no more iterations", cx));
         match first {
             Some(entry) => Ok(entry),

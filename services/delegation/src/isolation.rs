@@ -48,7 +48,10 @@ pub(crate) fn may_pass(entry: &Entry, cx: &Cx) -> Result<(), Refusal> {
 impl Tasks {
     pub(crate) fn decide_in_isolation(&self, request: &Request, cx: Cx) -> Decided {
         let id: TaskId = match request {
-            Request::Watch(_) | Request::Shipped(_) => return self.dispatch(request, cx),
+            Request::Watch(_) | Request::Shipped(_) | Request::Triage(_) | Request::Follow(_) | Request::Flaked(_) => {
+                return self.dispatch(request, cx);
+            }
+            Request::Return(request) => request.id.clone(),
             Request::Show(request) => request.id.clone(),
             Request::Examine(request) => request.id.clone(),
             Request::Verify(request) => request.id.clone(),

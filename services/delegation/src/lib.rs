@@ -9,12 +9,17 @@ mod adding;
 mod alarms;
 mod apply;
 mod attempts;
+mod benching;
+mod chores;
 mod claiming;
 mod delegating;
+mod editing;
 mod graph;
+mod growing;
 mod holding;
 mod isolation;
 mod lanes;
+mod returning;
 mod routing;
 mod schedule;
 mod shipping;
@@ -50,6 +55,7 @@ pub enum Timer {
     Claim(TaskId),
     Overtime(TaskId),
     Deadline(TaskId),
+    Kept(TaskId),
     /// A review soon after a change, and one when time alone will have changed something.
     Review,
     Later,
@@ -85,6 +91,15 @@ impl Tasks {
             Request::Progress(progress) => self.progress(progress, cx),
             Request::Submit(submit) => self.submit(submit, cx),
             Request::Fail(fail) => self.fail(fail, cx),
+            Request::Unprepared(unprepared) => self.unprepared(unprepared, cx),
+            Request::Grow(grow) => self.grow(grow, cx),
+            Request::Take(take) => self.take(&take.id, cx),
+            Request::Unbench(unbench) => self.unbench(&unbench.failure, cx),
+            Request::Return(back) => self.send_back(back, cx),
+            Request::Triage(triage) => self.triage(triage, cx),
+            Request::Follow(follow) => self.follow(follow, cx),
+            Request::Flaked(flaked) => self.flaked(flaked, cx),
+            Request::Revert(revert) => self.revert(revert, cx),
             Request::Release(release) => self.release(release, cx),
             Request::Verify(verify) => self.verify(verify, cx),
             Request::Refer(refer) => self.refer(refer, cx),
@@ -120,11 +135,16 @@ impl Service for Tasks {
             Cause::Timer(Timer::Claim(id)) => self.claim_ran_out(&id, cx),
             Cause::Timer(Timer::Deadline(id)) => self.abandon(&id, cx),
             Cause::Timer(Timer::Overtime(id)) => self.overtime(&id, cx),
+            Cause::Timer(Timer::Kept(id)) => self.stop_keeping(&id, cx),
             Cause::Timer(Timer::Review | Timer::Later) => self.review(cx),
-            // That an alarm was raised.
+            // That an alarm was raised, or a worker paused or resumed.
             Cause::Told(Tell::Answer { .. }) => {}
             Cause::Told(tell) => self.hear_from_lease(tell, cx),
-            Cause::News(news) => self.follow_run(&news, cx),
+            Cause::News(news) => {
+                self.follow_run(&news, cx);
+                self.keep_for_the_present(&news.name, cx);
+                self.notice_resumption(&news, cx);
+            }
             Cause::WaitEnded(_) => {}
         }
     }
@@ -140,6 +160,7 @@ impl Service for Tasks {
                 entry.reservation.as_ref().map(|_| (Timer::Reservation(id.clone()), When::After(RESERVATION))),
                 claim_ms.map(|ms| (Timer::Claim(id.clone()), When::after_ms(ms))),
                 entry.time_allowed().map(|when| (Timer::Overtime(id.clone()), when)),
+                entry.kept_for.as_ref().map(|_| (Timer::Kept(id.clone()), When::After(returning::KEPT))),
                 entry.running_deadline().map(|at| (Timer::Deadline(id.clone()), When::At(at))),
             ]
         });

@@ -36,7 +36,8 @@ impl Tasks {
         let is_able = |name: &Name| !crew.is_paused(name) && crew.is_capable(name, needs);
         match to {
             Some(to) => is_able(to),
-            None => needs.is_empty() || crew.names().any(|name| crew.has_role(name, Role::Agent) && is_able(name)),
+            None if needs.is_empty() => !self.all_workers_are_benched(crew),
+            None => crew.names().any(|name| crew.has_role(name, Role::Agent) && is_able(name)),
         }
     }
 
@@ -46,7 +47,9 @@ impl Tasks {
         self.index.counts.of(&TaskState::Claimed) == 0
             && self.index.reserved.is_empty()
             && self.index.obstructed.is_empty()
-            && self.in_state(TaskState::Verifying).all(|entry| needs_review(entry).is_some())
+            && self
+                .in_state(TaskState::Verifying)
+                .all(|entry| needs_review(entry).is_some() || self.held_for(entry, None).is_some())
             && !lanes.any(|(_, queue)| self.startable(queue, |_, _| {}).next().is_some())
     }
 }

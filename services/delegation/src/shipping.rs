@@ -23,11 +23,13 @@ pub(crate) struct Shipping {
     /// How many tasks have been merged since the user had the head, and the titles of the first.
     tasks: usize,
     titles: Vec<String>,
+    /// The merge of the last of them. Following the user's branch moves the head, and adds nothing to ship.
+    pub unshipped: Option<Commit>,
 }
 
 impl Shipping {
-    pub fn add(&mut self, title: &str) {
-        self.tasks += 1;
+    pub fn add(&mut self, title: &str, merge: &Commit) {
+        (self.tasks, self.unshipped) = (self.tasks + 1, Some(merge.clone()));
         self.titles.extend((self.titles.len() < TITLES).then(|| shorten(title, 100)));
     }
 
@@ -36,8 +38,8 @@ impl Shipping {
         if is_merged {
             self.shipped = Some(commit.clone());
         }
-        if is_merged && head == Some(commit) {
-            (self.tasks, self.titles) = Default::default();
+        if is_merged && [head, self.unshipped.as_ref()].contains(&Some(commit)) {
+            (self.tasks, self.titles, self.unshipped) = Default::default();
         }
     }
 
@@ -47,7 +49,7 @@ impl Shipping {
     }
 }
 
-fn shipment(repository: &Repository, commit: &Commit) -> Decided {
+pub(crate) fn shipment(repository: &Repository, commit: &Commit) -> Decided {
     Reply::of(&Shipment { repository: repository.clone(), commit: commit.clone() }).into()
 }
 
@@ -69,7 +71,8 @@ impl Tasks {
         if approved.as_ref() == Some(commit) || (problem.is_none() && shipped.as_ref() != Some(commit)) {
             let problem = problem.as_deref().map(quoted);
             if let Some(problem) = problem.as_ref().filter(|_| !cx.me().is_chief()) {
-                let summary = format!("{} was not merged, so ask again with `crewbus ship`: {problem}", commit.short());
+                let summary =
+                    format!("{} was not shipped, so ask again with `crewbus ship`: {problem}", commit.short());
                 cx.write_to(
                     &Name::chief(),
                     commit.as_str(),

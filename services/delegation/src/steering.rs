@@ -147,13 +147,16 @@ impl Tasks {
         }
     }
 
-    pub(crate) fn reopen(&self, Reopen { id, answer }: &Reopen, cx: Cx) -> Decided {
-        let Entry { task, stranded_by, .. } = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
+    pub(crate) fn reopen(&self, Reopen { id, answer, restart }: &Reopen, cx: Cx) -> Decided {
+        let entry @ Entry { task, stranded_by, .. } = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
         let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();
-        if !cx.has_role(Role::Chief) && (is_stopped || task.delegator != *cx.me() || answer.is_some()) {
+        if !cx.has_role(Role::Chief) && (is_stopped || task.delegator != *cx.me() || answer.is_some() || *restart) {
             return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
         }
-        if is_stopped || !stranded_by.is_empty() {
+        if *restart {
+            end_attempt(entry, Ending::new(Outcome::Released, "the Chief asked for another try"), cx);
+        }
+        if is_stopped || !stranded_by.is_empty() || *restart {
             let (dropped, answer) = (stranded_by.iter().cloned().collect(), answer.clone());
             cx.record(Event::TaskReopened { task_id: id.clone(), dropped, answer });
         }

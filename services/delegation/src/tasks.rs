@@ -8,14 +8,16 @@ use std::{
 
 use crewbus_protocol::{
     AssumptionId, Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp, count,
+    delegation::Flaky,
     resource::ResourceIndex,
     role::Terms,
-    task::{Commit, Task, TaskState},
+    task::{ChoreCause, Commit, Task, TaskState},
 };
 use crewbus_replica::{Finished, Tally, When};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    benching::Streak,
     holding::Failure,
     isolation::Examinations,
     lanes::{Behind, Lane, Queue, Urgency},
@@ -33,6 +35,11 @@ pub struct Tasks {
     /// The integration head of each repository. The branch only mirrors it.
     pub(crate) heads: BTreeMap<Repository, Commit>,
     pub(crate) shipping: BTreeMap<Repository, Shipping>,
+    /// For each repository, the commit of the last triage task of each cause that was canceled.
+    pub(crate) waived: BTreeMap<Repository, BTreeMap<ChoreCause, Commit>>,
+    /// The latest last.
+    pub(crate) flaky: Vec<Flaky>,
+    pub(crate) streaks: BTreeMap<Name, Streak>,
     pub(crate) failures: BTreeMap<AssumptionId, Failure>,
     /// The topics that the Chief has been asked about, and whose causes last.
     pub(crate) alarms: BTreeSet<String>,
@@ -70,6 +77,8 @@ pub(crate) struct Entry {
     pub behind: Option<Behind>,
     /// The canceled tasks that it waits for.
     pub stranded_by: BTreeSet<TaskId>,
+    /// The author that it was returned to.
+    pub kept_for: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +116,8 @@ pub(crate) struct Indexes {
     pub reserved: BTreeSet<TaskId>,
     pub stranded: BTreeSet<TaskId>,
     pub held: BTreeSet<TaskId>,
+    pub kept: BTreeSet<TaskId>,
+    pub repairs: BTreeMap<(Repository, ChoreCause), TaskId>,
     /// Those that are not deferred.
     pub by_repository: Tally<Repository>,
     /// What unfinished tasks name: their files, their assumptions and their dates.
@@ -157,10 +168,19 @@ impl Entry {
         self.task.deadline.filter(|_| self.task.state.is_open() && self.task.state != TaskState::Verifying)
     }
 
+    fn repairs(&self) -> Option<(Repository, ChoreCause)> {
+        let chore = self.task.chore.as_ref().filter(|_| self.task.is_repair())?;
+        Some((self.task.repository.clone()?, chore.cause))
+    }
+
     pub fn lane(&self) -> Option<Lane> {
         let offered = self.task.state == TaskState::Ready && self.reservation.is_none();
         let Task { to, repository, needs, .. } = &self.task;
-        offered.then(|| Lane { to: to.clone(), repository: repository.clone(), needs: needs.clone() })
+        offered.then(|| Lane {
+            to: to.clone().or_else(|| self.kept_for.clone()),
+            repository: repository.clone(),
+            needs: needs.clone(),
+        })
     }
 }
 
@@ -209,6 +229,8 @@ impl Indexes {
         self.by_delegator.add(&entry.task.delegator);
         self.queue(entry);
         entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.add(own));
+        self.kept.extend(entry.kept_for.as_ref().map(|_| id.clone()));
+        self.repairs.extend(entry.repairs().map(|base| (base, id.clone())));
         self.held.extend((!entry.task.held_by.is_empty()).then(|| id.clone()));
         if let Some(obstacle) = &entry.obstacle {
             self.obstacles.insert(id, slice::from_ref(&obstacle.resource));
@@ -230,6 +252,8 @@ impl Indexes {
         self.by_delegator.remove(&entry.task.delegator);
         self.unqueue(entry);
         entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.remove(own));
+        self.kept.remove(id);
+        entry.repairs().iter().for_each(|base| _ = self.repairs.remove(base));
         self.held.remove(id);
         if let Some((holder, fence)) = entry.grant() {
             self.files.remove(id, files);

@@ -17,11 +17,11 @@ use crate::{
 };
 
 /// An agent that delegated the task may give the verdict, and so is told.
-pub(crate) fn refer(task: &Task, reason: String, cx: Cx) {
-    if is_delegated(task) && !task.delegator.is_chief() {
+pub(crate) fn refer(task: &Task, reason: String, for_chief: bool, cx: Cx) {
+    if is_delegated(task) && !for_chief && !task.delegator.is_chief() {
         report(task, MessageType::VerificationRequest, "waits for your verdict", &reason, cx);
     }
-    cx.record(Event::TaskReferred { task_id: task.id.clone(), reason });
+    cx.record(Event::TaskReferred { task_id: task.id.clone(), reason, for_chief });
 }
 
 impl Tasks {
@@ -56,7 +56,21 @@ impl Tasks {
         if passed {
             may_pass(entry, &cx)?;
         }
-        merge.iter().try_for_each(|merge| self.check_merge(merge, &cx))?;
+        if passed
+            && submission.for_chief
+            && !cx.has_role(Role::Chief)
+            && (merge.is_none() || submission.approved_by.is_none())
+        {
+            return Err(
+                Code::Forbidden.because(format!("{id} changes a protected path, so only the Chief may pass it"))
+            );
+        }
+        if let Some(merge) = &merge {
+            self.check_merge(merge, &cx)?;
+            if let Some(triage) = self.held_for(entry, Some(&merge.repository)) {
+                return Err(Code::StaleFence.because(format!("the base is red, so nothing is merged before {triage}")));
+            }
+        }
         if passed && merge.is_none() && submission.commit.is_some() {
             cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.me().clone(), evidence });
             return task_reply(&id);
@@ -71,15 +85,19 @@ impl Tasks {
             );
         }
         let outcome = if passed { Outcome::Passed } else { Outcome::Rejected };
-        end_attempt(entry, Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, evidence) }, cx);
+        let ending = Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, evidence) };
         if passed {
+            end_attempt(entry, ending, cx);
             let author = entry.task.holder.as_ref().expect("a submission has an author");
             cx.record_for(author, Event::TaskDone { task_id: id.clone(), merge });
+            self.chore_is_done(&entry.task, cx)?;
+        } else {
+            self.end_badly(entry, ending, cx);
         }
         task_reply(&id)
     }
 
-    fn check_merge(&self, merge: &Merge, cx: &Cx) -> Result<(), Refusal> {
+    pub(crate) fn check_merge(&self, merge: &Merge, cx: &Cx) -> Result<(), Refusal> {
         if !cx.has_role(Role::Judge) {
             return Err(Code::Forbidden.because("only a judge merges; pass it without `merge`, and a judge will"));
         }
@@ -92,11 +110,11 @@ impl Tasks {
         }
     }
 
-    pub(crate) fn refer(&self, Refer { id, fence, reason }: &Refer, cx: Cx) -> Decided {
+    pub(crate) fn refer(&self, Refer { id, fence, reason, for_chief }: &Refer, cx: Cx) -> Decided {
         let (entry, submission) = self.submission(id, *fence, &cx)?;
         let reason = quoted(reason);
         if submission.needs_review.as_ref() != Some(&reason) {
-            refer(&entry.task, reason, cx);
+            refer(&entry.task, reason, *for_chief, cx);
         }
         task_reply(id)
     }

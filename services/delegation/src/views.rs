@@ -12,13 +12,14 @@ use crewbus_protocol::{
     },
     error::success,
     shorten, spoken,
-    task::{Submission, Task, TaskState},
+    task::{ChoreCause, Submission, Task, TaskState},
 };
 use crewbus_replica::{Outcome, Reply, page};
 use serde_json::value::RawValue;
 
 use crate::{
     BOARD, Cx, Decided, Tasks, Timer,
+    chores::FLAKY_FOR,
     lanes::Lane,
     routing::is_in,
     tasks::{Entry, Taken, not_found},
@@ -111,6 +112,10 @@ impl Tasks {
             |entries: &mut dyn Iterator<Item = &Entry>| entries.filter(is_here).take(CARDS).map(shown).collect();
         let entries = |ids: &BTreeSet<TaskId>| ids.iter().take(CARDS).map(|id| &self.live[id]).collect::<Vec<_>>();
         let verifying = || self.in_state(TaskState::Verifying);
+        let submitted = || verifying().filter(|entry| needs_review(entry).is_none());
+        let is_behind_triage = |entry: &&Entry| self.held_for(entry, repository.as_ref()).is_some();
+        let red = self.index.repairs.iter().filter(|((_, cause), _)| *cause == ChoreCause::RedBase);
+        let flaky = self.flaky.iter().filter(|flaky| cx.now.wall - flaky.last_at < FLAKY_FOR);
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
         let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.held_by.is_empty());
         let stopped = stranded.chain(entries(&self.index.held)).filter(|entry| entry.task.state.is_open());
@@ -124,11 +129,14 @@ impl Tasks {
         let mut board = Board {
             version: self.version,
             tasks: TaskState::ALL.iter().map(|state| (*state, count_of(state))).collect(),
-            is_shipped: shipping.is_none_or(|shipping| shipping.shipped == head),
+            is_shipped: shipping.is_none_or(|shipping| shipping.unshipped.is_none()),
             to_ship: shipping.and_then(|shipping| shipping.approved.clone()),
             head,
             claimed: cards(&mut self.in_state(TaskState::Claimed).chain(entries(&self.index.reserved)).filter(is_held)),
-            to_judge: cards(&mut verifying().filter(|entry| needs_review(entry).is_none())),
+            to_judge: cards(&mut submitted().filter(|entry| !is_behind_triage(entry))),
+            red_bases: cards(&mut red.clone().map(|(_, id)| &self.live[id])),
+            held: if red.count() == 0 { Vec::new() } else { cards(&mut submitted().filter(is_behind_triage)) },
+            flaky: flaky.filter(|flaky| is_in(Some(&flaky.repository), repository.as_ref())).cloned().collect(),
             to_review: cards(&mut verifying().filter(|entry| needs_review(entry).is_some())),
             stuck: cards(&mut given_up.chain(stopped)),
             wants_any_worker: false,
@@ -193,6 +201,12 @@ impl Tasks {
     fn reason_of_state(&self, entry: &Entry, cx: Cx) -> Option<String> {
         let (task, id) = (&entry.task, &entry.task.id);
         let left = spoken(cx.remaining(&Timer::Claim(id.clone())).unwrap_or_default());
+        let triage = self.held_for(entry, None).filter(|_| task.submission.is_some() && needs_review(entry).is_none());
+        if let Some(triage) = triage {
+            return Some(format!(
+                "it is submitted, but the base is red, so the queue is held until {triage} mends that"
+            ));
+        }
         let reason = match (entry.grant(), &task.submission) {
             (_, Some(Submission { needs_review: Some(why), .. })) => {
                 format!(
@@ -225,6 +239,9 @@ impl Tasks {
                 (.., Some(to)) if cx.crew.is_paused(to) => {
                     format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")
                 }
+                _ if self.all_workers_are_benched(cx.crew) => {
+                    "every worker is paused for failing; see `crewbus escalations`".to_owned()
+                }
                 _ if entry.lane().is_some_and(|lane| !self.has_taker(&lane, cx.crew)) => {
                     format!(
                         "it needs {}, and no agent that may take it can do that; see `crewbus work --capability`",
@@ -237,7 +254,10 @@ impl Tasks {
                 (.., Some(to)) => {
                     format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`")
                 }
-                _ => "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned(),
+                _ => match &entry.kept_for {
+                    Some(author) => format!("it was returned to {author}, and goes to anyone if {author} stays busy"),
+                    None => "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned(),
+                },
             },
         };
         Some(reason)

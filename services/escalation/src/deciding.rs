@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName,
     between::Caller,
     clip,
-    delegation::{Block, Cancel, MoveDate, Reopen, Resume, Ship, Unblock, Update, Verify},
+    delegation::{Block, Cancel, MoveDate, Reopen, Resume, Ship, Unbench, Unblock, Update, Verify},
     error::read_reply,
     escalation::{Action, Asker, Choice, Decide, Decision, Escalation, EscalationState, Event},
     limits,
@@ -46,7 +46,9 @@ fn option<'a>(Escalation { question, .. }: &'a Escalation, label: &str) -> Resul
 fn carry_out(action: Action, answer: &Answer, cx: Cx) {
     let (chief, why) = (cx.caller.clone(), format!("the Chief chose {:?}", answer.label));
     match action {
-        Action::Retry { task_id } => cx.ask(chief, &Reopen { id: task_id, answer: Some(answer.clone()) }),
+        Action::Retry { task_id } => {
+            cx.ask(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false })
+        }
         Action::Reassign { task_id, to } => cx.ask(chief, &Update { anyone: to.is_none(), to, ..Update::of(task_id) }),
         Action::Cancel { task_id } => cx.ask(chief, &Cancel { id: task_id, reason: Some(why), dependents: true }),
         Action::Prioritize { task_id, priority } => {
@@ -67,6 +69,7 @@ fn carry_out(action: Action, answer: &Answer, cx: Cx) {
             cx.ask(chief, &Resume { assumption_id, answer: Some(answer.clone()), cancel: false });
         }
         Action::Abandon { assumption_id } => cx.ask(chief, &Resume { assumption_id, answer: None, cancel: true }),
+        Action::Unbench { failure } => cx.ask(chief, &Unbench { failure }),
         Action::Merge { repository, commit } => cx.ask(chief, &Ship { repository, commit }),
     }
 }

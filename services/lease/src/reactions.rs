@@ -1,7 +1,7 @@
 //! What happens to leases without a request: time passes, runs end, and delegation asks for a task's files.
 
 use crewbus_protocol::{
-    Fence, ServiceName,
+    Fence, Name, Resource, ServiceName, TaskId,
     between::{News, RunVerdict, Tell},
     lease::{Ending, Event, Lease},
 };
@@ -29,23 +29,19 @@ impl Leases {
         self.places_of(&news.name).for_each(|(_, queued)| cx.effects().wake(queued.ticket.clone()));
     }
 
+    fn grant_to_task(&self, task_id: TaskId, holder: Name, resources: Vec<Resource>, cx: Cx) {
+        let (fence, since, task_id) = (self.last_fence.next(), cx.now.wall, Some(task_id));
+        let lease =
+            Lease { holder, resources, fence, ttl_ms: None, shared: false, since, run: None, task_id, revoked: false };
+        cx.record_for(lease.holder.clone(), Event::LeaseGranted { lease });
+    }
+
     pub(crate) fn obey(&self, tell: Tell, cx: Cx) {
         match tell {
             Tell::LeaseFiles { task_id, attempt, holder, files } => {
                 let answer = match self.obstacles(&files, false, None).next() {
                     None => {
-                        let lease = Lease {
-                            holder: holder.clone(),
-                            resources: distinct(&files),
-                            fence: self.last_fence.next(),
-                            ttl_ms: None,
-                            shared: false,
-                            since: cx.now.wall,
-                            run: None,
-                            task_id: Some(task_id.clone()),
-                            revoked: false,
-                        };
-                        cx.record_for(holder, Event::LeaseGranted { lease });
+                        self.grant_to_task(task_id.clone(), holder, distinct(&files), cx);
                         Tell::FilesLeased { task_id, attempt }
                     }
                     Some(obstacle) => {
@@ -59,6 +55,15 @@ impl Leases {
                     }
                 };
                 cx.tell(ServiceName::Delegation, answer);
+            }
+            Tell::GrowFiles { task_id, holder, files } => {
+                let mut resources = distinct(&files);
+                resources.retain(|file| self.obstacles(std::slice::from_ref(file), false, None).next().is_none());
+                match self.of_task(&task_id) {
+                    _ if resources.is_empty() => {}
+                    Some(lease) => cx.record_for(holder, Event::LeaseGrew { fence: lease.fence, resources }),
+                    None => self.grant_to_task(task_id, holder, resources, cx),
+                }
             }
             Tell::ReleaseFiles { task_id } => {
                 if let Some(lease) = self.of_task(&task_id) {

@@ -129,6 +129,12 @@ impl Leases {
             }
             Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
             Event::LeaseExtended { fence, ttl_ms } => self.lease_mut(fence).ttl_ms = Some(*ttl_ms),
+            Event::LeaseGrew { fence, resources } => {
+                let lease = self.held.get_mut(fence).expect("only a held lease grows");
+                self.index.remove_lease(lease);
+                lease.resources.extend(resources.iter().cloned());
+                self.index.add_lease(lease);
+            }
             Event::LeaseRevoked { fence, .. } => self.lease_mut(fence).revoked = true,
             Event::LeaseReleased { fence, resources, .. } | Event::LeaseExpired { fence, resources } => {
                 let mut lease = self.held.remove(fence).expect("only a held lease ends");

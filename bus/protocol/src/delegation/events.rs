@@ -8,7 +8,7 @@ use crate::{
     Fence, Name, Repository, Resource, RunId, TaskId,
     names::AssumptionId,
     role::Terms,
-    task::{Answer, Attempt, BeforeAndAfter, Commit, Merge, Origin, Task},
+    task::{Answer, Attempt, BeforeAndAfter, Commit, Merge, Origin, Outcome, Task},
 };
 
 data! {
@@ -64,7 +64,24 @@ data! {
         },
         /// The deterministic checks have passed, and a judge begins to form its own opinion.
         TaskExamined { task_id: TaskId, by: Name, checks: String },
-        TaskReferred { task_id: TaskId, reason: String },
+        TaskReferred {
+            task_id: TaskId,
+            reason: String,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            for_chief: bool,
+        },
+        TaskGrew { task_id: TaskId, files: Vec<Resource> },
+        /// A returned task is offered to its author alone, and then, with no `holder`, to anyone.
+        TaskKept { task_id: TaskId, holder: Option<Name> },
+        /// `failure` is the same for failures that read alike.
+        WorkerFailed { worker: Name, task_id: TaskId, outcome: Outcome, failure: String },
+        /// Each of `refunded` gets an attempt back, for each time that it is named.
+        WorkerBenched { worker: Name, refunded: Vec<TaskId>, output: String },
+        WorkerUnbenched { worker: Name },
+        BaseFollowed { merge: Merge, evidence: String },
+        CheckFlaked { repository: Repository, check: String, commit: Commit, output: String },
+        /// The finished task, as it is shown from now on.
+        TaskReverted { task_id: TaskId, task: Box<Task> },
         TaskApproved { task_id: TaskId, by: Name, evidence: String },
         TaskAttemptEnded { task_id: TaskId, attempt: Attempt },
         TaskBlocked { task_id: TaskId, blocked_by: Vec<TaskId>, escalation_id: Option<Uuid> },
@@ -112,6 +129,10 @@ impl Event {
             | TaskProgress { task_id, .. }
             | TaskSubmitted { task_id, .. }
             | TaskReferred { task_id, .. }
+            | TaskGrew { task_id, .. }
+            | TaskKept { task_id, .. }
+            | TaskReverted { task_id, .. }
+            | WorkerFailed { task_id, .. }
             | TaskApproved { task_id, .. }
             | TaskAttemptEnded { task_id, .. }
             | TaskBlocked { task_id, .. }
@@ -122,6 +143,10 @@ impl Event {
             | TaskCanceled { task_id, .. }
             | TaskReopened { task_id, .. } => Some(task_id),
             LedgerRestored { .. }
+            | WorkerBenched { .. }
+            | WorkerUnbenched { .. }
+            | BaseFollowed { .. }
+            | CheckFlaked { .. }
             | HoldingBegan { .. }
             | HoldingEnded { .. }
             | AlarmRaised { .. }

@@ -1,6 +1,7 @@
 //! Requests about tasks, and their replies.
 
 mod events;
+mod merging;
 mod planning;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,6 +10,7 @@ use uuid::Uuid;
 
 pub use self::{
     events::Event,
+    merging::{Flaked, Flaky, Follow, Return, Revert, Ship, Shipment, Shipped, Triage},
     planning::{Add, Import, Imported, ImportedTask, MoveDate, Update},
 };
 use crate::{
@@ -30,6 +32,10 @@ verbs! { Delegation:
     "progress" Progress -> TaskReply, Once, MEMBERS;
     "submit" Submit -> TaskReply, Once, MEMBERS;
     "fail" Fail -> TaskReply, Once, MEMBERS;
+    "unprepared" Unprepared -> TaskReply, Once, MEMBERS;
+    "grow" Grow -> TaskReply, Once, MEMBERS;
+    "take" Take -> TaskReply, Once, CHIEF;
+    "unbench" Unbench -> Unbenched, Once, CHIEF;
     "release" Release -> TaskReply, Once, MEMBERS;
     "block" Block -> TaskReply, Once, MEMBERS;
     "answer" Unblock -> TaskReply, Once, CHIEF;
@@ -38,6 +44,11 @@ verbs! { Delegation:
     "examine" Examine -> TaskReply, Once, &[Role::Judge];
     "verify" Verify -> TaskReply, Once, MEMBERS;
     "refer" Refer -> TaskReply, Once, &[Role::Judge];
+    "return" Return -> TaskReply, Once, &[Role::Judge];
+    "triage" Triage -> TaskReply, Once, &[Role::Judge];
+    "follow" Follow -> Shipment, Once, &[Role::Judge];
+    "flaked" Flaked -> Flaky, Once, &[Role::Judge];
+    "revert" Revert -> TaskReply, Once, CHIEF;
     "cancel" Cancel -> TaskReply, Once, MEMBERS;
     "reopen" Reopen -> TaskReply, Once, MEMBERS;
     "ship" Ship -> Shipment, Once, CHIEF;
@@ -100,6 +111,34 @@ requests! {
         #[schemars(length(max = limits::NOTE_CHARS))]
         pub reason: String,
         pub commit: Option<Commit>,
+    }
+
+    /// Ends an attempt whose checkout could not be set up. It uses no attempt.
+    pub struct Unprepared {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+    }
+
+    /// Adds files that the holder has changed to its task, other than those that another task has.
+    pub struct Grow {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::affordable")]
+        pub files: Vec<Resource>,
+    }
+
+    /// Ends the attempt under way, which does not count, and gives the caller the claim for as long as one can last.
+    pub struct Take {
+        pub id: TaskId,
+    }
+
+    /// Resumes the workers that were paused for one failure.
+    pub struct Unbench {
+        #[schemars(length(max = 64))]
+        pub failure: String,
     }
 
     /// Hands a task back. It uses no attempt.
@@ -170,6 +209,9 @@ requests! {
         pub fence: Fence,
         #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
         pub reason: String,
+        /// It changes a protected path, so only the Chief may pass it.
+        #[serde(default)]
+        pub for_chief: bool,
     }
 
     /// Cancels a task. Its delegator or the Chief may.
@@ -188,20 +230,9 @@ requests! {
         pub id: TaskId,
         /// The Chief's, for its brief.
         pub answer: Option<Answer>,
-    }
-
-    /// Approves merging one commit into the user's branch. A judge, or the Chief's own command, then does that once.
-    pub struct Ship {
-        pub repository: Repository,
-        pub commit: Commit,
-    }
-
-    /// Says that the user's branch has this commit, or why it could not be merged.
-    pub struct Shipped {
-        pub repository: Repository,
-        pub commit: Commit,
-        #[schemars(length(max = limits::NOTE_CHARS))]
-        pub problem: Option<String>,
+        /// From the Chief: also ends an attempt that is under way, which does not count.
+        #[serde(default)]
+        pub restart: bool,
     }
 
     /// Counts, for each group, its unfinished tasks and all that waits for them, up to a thousand.
@@ -266,9 +297,8 @@ data! {
         pub tasks: Vec<TaskId>,
     }
 
-    pub struct Shipment {
-        pub repository: Repository,
-        pub commit: Commit,
+    pub struct Unbenched {
+        pub agents: Vec<Name>,
     }
 
     pub struct Impacts {
@@ -314,6 +344,11 @@ data! {
         pub claimed: Vec<Card>,
         /// Submissions for a judge, oldest first.
         pub to_judge: Vec<Card>,
+        /// The triage tasks of red bases, and the submissions that wait for them.
+        pub red_bases: Vec<Card>,
+        pub held: Vec<Card>,
+        /// The checks that have lately failed and passed on one commit.
+        pub flaky: Vec<Flaky>,
         /// Submissions that wait for a verdict from a person or another agent.
         pub to_review: Vec<Card>,
         /// Tasks that failed, were abandoned, wait for a canceled one, or rest on a failed assumption.
@@ -338,9 +373,14 @@ data! {
 }
 
 impl Board {
+    /// Whether anyone but the Chief is working on a task.
+    pub fn is_worked_on(&self) -> bool {
+        self.claimed.iter().any(|card| !card.holder.as_ref().is_some_and(Name::is_chief))
+    }
+
     /// Whether no unfinished task can move without the Chief.
     pub fn is_idle(&self) -> bool {
-        self.claimed.is_empty()
+        !self.is_worked_on()
             && self.to_judge.is_empty()
             && !self.wants_any_worker
             && self.wants_workers.is_empty()

@@ -1,5 +1,7 @@
 //! Requests that make tasks, or change what they are.
 
+use serde::{Deserialize, Deserializer};
+
 use crate::{
     Name, Priority, Repository, Resource, TaskId, Timestamp, limits,
     names::{AssumptionId, Capability},
@@ -89,9 +91,25 @@ requests! {
         pub to: Timestamp,
     }
 
-    /// Changes what is given, and leaves the rest. An attempt by someone who may no longer have the task is ended.
+    /// Changes what is given, and leaves the rest. An attempt is ended, and does not count, if the task gets other
+    /// files, a new blocker or another agent.
     pub struct Update {
         pub id: TaskId,
+        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
+        pub title: Option<String>,
+        #[schemars(length(max = limits::CONTEXT_CHARS))]
+        pub context: Option<String>,
+        /// Replaces its files.
+        #[serde(default, deserialize_with = "affordable_if_given")]
+        #[schemars(length(max = limits::RESOURCES))]
+        pub files: Option<Vec<Resource>>,
+        /// Replaces the tasks that must be done first.
+        #[schemars(length(max = limits::BLOCKERS))]
+        pub after: Option<Vec<TaskId>>,
+        #[schemars(length(min = 1, max = 100))]
+        pub check: Option<String>,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub check_command: Option<String>,
         pub priority: Option<Priority>,
         pub due: Option<Timestamp>,
         #[serde(default)]
@@ -105,10 +123,18 @@ requests! {
     }
 }
 
+fn affordable_if_given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Resource>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Given(#[serde(deserialize_with = "crate::resource::affordable")] Vec<Resource>);
+    Ok(Option::deserialize(deserializer)?.map(|Given(files)| files))
+}
+
 impl Update {
     /// One that changes nothing yet.
     pub fn of(id: TaskId) -> Self {
-        Self { id, priority: None, due: None, no_due: false, to: None, anyone: false, criteria: None }
+        let (title, context, files, after, check, check_command) = Default::default();
+        let (priority, due, no_due, to, anyone, criteria) = Default::default();
+        Self { id, title, context, files, after, check, check_command, priority, due, no_due, to, anyone, criteria }
     }
 }
 

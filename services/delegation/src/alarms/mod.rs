@@ -5,7 +5,9 @@
 //! answered with "leave it" is not asked again while its cause lasts.
 
 mod dates;
+mod protected;
 mod stopped;
+mod workers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -99,9 +101,10 @@ impl Review<'_, '_, '_> {
         for (repository, head) in
             tasks.heads.iter().filter(|(repository, _)| tasks.index.by_repository.of(repository) == 0)
         {
-            let (shipping, topic) = (&tasks.shipping[repository], format!("ship {repository} {head}"));
-            let is_settled = shipping.shipped.as_ref() == Some(head);
-            if !is_settled && self.is_new(&topic, SHIP_AFTER) && shipping.approved.as_ref() != Some(head) {
+            let shipping = &tasks.shipping[repository];
+            let Some(unshipped) = &shipping.unshipped else { continue };
+            let topic = format!("ship {repository} {unshipped}");
+            if self.is_new(&topic, SHIP_AFTER) && shipping.approved.as_ref() != Some(head) {
                 let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.me().clone());
                 let what = shipping.contents();
                 self.ask(
@@ -118,6 +121,8 @@ impl Tasks {
         let (wanted, ripening) = Default::default();
         let mut review = Review { tasks: self, cx, wanted, ripening, raised: 0, again_at: None };
         review.given_up();
+        review.benched();
+        review.protected();
         review.stranded();
         review.stalled();
         review.dates_and_rivals();

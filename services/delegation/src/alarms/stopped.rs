@@ -38,7 +38,7 @@ fn tried(task: &Task) -> Option<String> {
 }
 
 impl Tasks {
-    fn holds_up(&self, entries: &[&Entry]) -> String {
+    pub(super) fn holds_up(&self, entries: &[&Entry]) -> String {
         match self.downstream(entries.iter().map(|entry| &entry.task.id)) - entries.len() {
             0 => "Nothing else waits for it.".to_owned(),
             n => format!("It holds up {}.", count(n, "other task")),
@@ -134,6 +134,7 @@ impl Review<'_, '_, '_> {
         let reassign = Choice::new("reassign", "Let any agent take it", "It may be done less well");
         let reassign = vec![reassign.doing([Action::Reassign { task_id: task_id.clone(), to: None }])];
         Some(match (task.state, needs_review(entry).zip(task.fence)) {
+            _ if task.submission.as_ref().is_some_and(|submission| submission.for_chief) => return None,
             (_, Some((why, fence))) => {
                 let verdict = |passed| [Action::Verify { task_id: task_id.clone(), fence, passed }];
                 let summary = task.submission.as_ref().and_then(|submission| submission.summary.as_deref());
@@ -154,6 +155,7 @@ impl Review<'_, '_, '_> {
                 )
             }
             (TaskState::Ready, _) => match &task.to {
+                Some(to) if self.tasks.is_benched(to) => return None,
                 Some(to) if crew.is_paused(to) => (format!("It is for {to}, who is paused."), reassign),
                 _ if self.tasks.has_taker(&entry.lane()?, crew) => return None,
                 _ => (format!("No agent can do all of: {}.", entry.needs()), reassign),

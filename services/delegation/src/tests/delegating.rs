@@ -46,7 +46,7 @@ fn the_delegator_hears_of_completion_failure_and_abandonment() {
     assert_eq!(mail(&mut bus), ["ana verification_request", "ana task_complete"]);
     for fence in 2..=5 {
         assert_eq!(mail(&mut bus).len(), 0);
-        bus.call("bo", "claim", json!({}));
+        bus.call("bo", "claim", json!({ "id": "t-2" }));
         bus.call("bo", "fail", json!({ "id": "t-2", "fence": fence, "reason": "no" }));
     }
     bus.pass(1_000);

@@ -1,6 +1,7 @@
 mod alarms;
 mod claims;
 mod delegating;
+mod merging;
 mod roles;
 
 use crewbus_protocol::{
