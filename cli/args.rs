@@ -11,19 +11,19 @@ use crewbus_protocol::Code;
 use crate::{
     bus,
     commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, task, token, why},
-    demo, operator, output,
+    crew, demo, operator, output,
     session::Session,
     wrapper,
 };
 
 const GETTING_STARTED: &str = "\
 Getting started, in a git repository:
-  crewbus up                          start the bus
+  crewbus start                       start the bus, a judge and your workers
   crewbus task add \"Fix the parser\" --check \"make test\"
-  crewbus work ana -- YOUR-AGENT      give tasks to an agent
-  crewbus judge                       check results and merge them
+  crewbus work ana -- YOUR-AGENT      give tasks to one more agent
   crewbus status                      see what needs you
   crewbus chief                       answer the crew's questions
+  crewbus ship                        take the checked work into your branch
 
 Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused,
 4 bus unreachable or outcome unknown.";
@@ -42,6 +42,10 @@ pub struct Cli {
 pub enum Command {
     /// Watch a scripted crew work in a temporary repository
     Demo(demo::Args),
+    /// Run the bus and this project's workers and judges in the background
+    Start(crew::StartArgs),
+    /// End what `start` started
+    Stop(crew::StopArgs),
     /// Run the bus in the foreground: a broker and every service
     Up(bus::up::Args),
     /// Show what needs you, and what the crew is doing
@@ -50,7 +54,7 @@ pub enum Command {
     Chief(chief::Args),
     /// Sum up what has happened since you last looked; for an agent, what it holds
     Brief(brief::Args),
-    /// Ask for the crew's checked work to be merged into your branch
+    /// Show the crew's checked work, and ask for it to go into your branch
     Ship,
     /// Add, claim, submit and verify tasks
     #[command(subcommand)]
@@ -126,6 +130,9 @@ pub enum Command {
     /// Clean up after a wrapper that dies
     #[command(hide = true)]
     Guard,
+    /// Keep a crew running, for `start`
+    #[command(hide = true)]
+    Supervise(crew::StartArgs),
 }
 
 impl Command {

@@ -84,6 +84,10 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 impl Home {
     pub fn find() -> Result<Self> {
         let path = variable("CREWBUS_HOME").map(PathBuf::from).or_else(|| Some(dirs::data_dir()?.join("crewbus")));
@@ -98,10 +102,13 @@ impl Home {
         self.0.join(name)
     }
 
+    pub fn is_up(&self) -> bool {
+        is_locked(&self.join(UP_LOCK))
+    }
+
     /// Waits for a bus that is starting, so that `crewbus up &` can be followed at once by a command.
     pub fn await_start(&self) {
-        let is_running = File::open(self.join(UP_LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err());
-        if !is_running {
+        if !self.is_up() {
             std::thread::sleep(HEAD_START);
         }
         _ = File::open(self.join(STARTING_LOCK)).and_then(|lock| lock.lock_shared());

@@ -3,6 +3,7 @@
 mod args;
 mod bus;
 mod commands;
+mod crew;
 mod demo;
 mod group;
 mod home;
@@ -51,6 +52,9 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
     match command {
         Command::Run(args) => return wrapper::run::run(args, session).await,
         Command::Demo(args) => demo::run(args, session).await,
+        Command::Start(args) => crew::start(args, session),
+        Command::Stop(args) => crew::stop(args, session),
+        Command::Supervise(args) => crew::supervisor::run(args, session).await,
         Command::Up(args) => bus::up::run(args, session).await,
         Command::Serve(args) => bus::serve::run(args, session).await,
         Command::BrokerConfig(args) => bus::config::run(args, session),

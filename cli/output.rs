@@ -38,6 +38,11 @@ pub fn block(text: &str, indent: usize) -> String {
     text.lines().map(|text| format!("{:indent$}{}", "", line(text))).collect::<Vec<_>>().join("\n")
 }
 
+/// A diff or a log, with its tabs.
+pub fn listing(text: &str) -> String {
+    text.lines().map(|text| text.split('\t').map(line).collect::<Vec<_>>().join("\t")).collect::<Vec<_>>().join("\n")
+}
+
 /// On a terminal, breaks a long line between words and indents what follows.
 pub fn wrap(text: &str, indent: usize) -> String {
     if !io::stdout().is_terminal() {

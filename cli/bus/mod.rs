@@ -21,8 +21,8 @@ use crate::{
 };
 
 pub const LOOPBACK: &str = "127.0.0.1";
-const NATS_PORT: u16 = 4766;
-const HTTP_PORT: u16 = 4767;
+pub const NATS_PORT: u16 = 4766;
+pub const HTTP_PORT: u16 = 4767;
 
 /// Connects with the services' credentials: those of `CREWBUS_SERVICE_CREDS`, or else the home's.
 pub async fn connect() -> Result<Links> {

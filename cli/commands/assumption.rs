@@ -17,7 +17,10 @@ use crate::{
     input::{duration, millis, read_text},
     output::{BAD, BOLD, DIM, GOOD, WARN, ago, block, joined, line, optional, paint, table},
     session::{Intent, Session},
-    wrapper::{Program, capture::Capture},
+    wrapper::{
+        Program,
+        capture::{Capture, Outlet, Secrets},
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -158,13 +161,13 @@ async fn check(id: AssumptionId, words: Vec<OsString>, client: &Client, session:
     client.call(&Show { id: id.clone() }).await?;
     let shown: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let (shown, mut command) = (shlex::try_join(shown.iter().map(AsRef::as_ref))?, Program::find(words)?.command());
-    let capture = Capture::attach(&mut command, true)?;
+    let outlet = Outlet { secrets: Secrets::new(&session.token(Intent::Change)?.reveal()), echo: true, log: None };
+    let capture = Capture::attach(&mut command, &outlet)?;
     let status = { command }.status().await?;
-    let token = session.token(Intent::Change)?.reveal();
     let evidence = format!(
         "`{}` ended with {status}\n{}",
-        crewbus_protocol::shorten(&Capture::redact(&shown, &token), 1_000),
-        capture.finish(&token)
+        crewbus_protocol::shorten(&outlet.secrets.redact(&shown), 1_000),
+        capture.finish()
     );
     if status.success() {
         return session.show(&client.call(&Confirm { id, basis: Basis::Run, evidence }).await?, headline);

@@ -171,10 +171,7 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
         project.git.commit(head.as_str())?.with_context(missing)?;
         let base = project.base()?;
         if !project.git.is_ancestor(&base, &head)? && !project.git.is_ancestor(&head, &base)? {
-            return warning(format!(
-                "the crew does not have your latest commits; it gets them once you `crewbus ship`, or `git merge \
-                 {INTEGRATION}`"
-            ));
+            return warning("the crew does not have your latest commits yet; a judge merges them in".to_owned());
         }
         if project.git.commit(INTEGRATION)?.as_ref() != Some(&head) {
             return warning(format!(

@@ -209,11 +209,12 @@ pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply
     {
         match Project::here()?.filter(|project| project.repository().is_ok_and(|own| own == *repository)) {
             Some(project) => match ship::carry_out(client, &project).await? {
-                Some(Shipped { problem: Some(problem), .. }) => reply.problems.push(problem),
-                _ if project.git.is_ancestor(commit, &project.base()?)? => {
-                    lines.push(format!("Your branch now has {}.", commit.short()))
+                Some((Shipped { problem: Some(problem), .. }, _)) => reply.problems.push(problem),
+                Some((_, said)) => lines.push(block(&said, 0)),
+                None if project.has(commit)? => lines.push(format!("Your branch now has {}.", commit.short())),
+                None => {
+                    lines.push("A judge has dealt with it; if that went wrong, `crewbus inbox` says why.".to_owned())
                 }
-                _ => reply.problems.push("the judge could not merge it; `crewbus inbox` says why".to_owned()),
             },
             None => lines.push("A judge merges it, or else `crewbus ship` in its repository does.".to_owned()),
         }

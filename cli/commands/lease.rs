@@ -135,7 +135,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Acquire { resources, ttl, wait, shared } => {
             client
                 .wait(
-                    &Acquire { resources: project::resources(&resources)?, ttl_ms: millis(ttl), shared },
+                    &Acquire { resources: project::to_lease(&resources)?, ttl_ms: millis(ttl), shared },
                     wait.unwrap_or_default(),
                 )
                 .await?

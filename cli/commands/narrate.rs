@@ -67,6 +67,7 @@ fn about_lease(event: lease::Event) -> Option<String> {
     use lease::{Ending, Event::*};
     Some(match event {
         LeaseGranted { lease } => format!("leased {} for {}", listed(&lease.resources), super::lease::term(&lease)),
+        LeaseGrew { resources, .. } => format!("also leased {}", listed(&resources)),
         LeaseExtended { fence, ttl_ms } => format!("lengthened lease {fence} to {ttl_ms} ms"),
         LeaseRevoked { fence, reason } => format!("can no longer renew lease {fence}: {reason}"),
         LeaseReleased { resources, how: Ending::Forced, .. } => format!("was made to give up {}", listed(&resources)),
@@ -112,7 +113,14 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskSubmitted { task_id, commit, .. } => {
             format!("submitted {task_id}{}", commit.map(|commit| format!(" as {}", commit.short())).unwrap_or_default())
         }
-        TaskReferred { task_id, reason } => format!("left {task_id} for a person to verify: {}", gist(&reason)),
+        TaskGrew { task_id, files } => format!("added {} to {task_id}", listed(&files)),
+        TaskReverted { task_id, .. } => format!("took {task_id} out again"),
+        WorkerBenched { output, .. } => format!("keeps failing in the same way: {}", gist(&output)),
+        BaseFollowed { merge, .. } => {
+            format!("followed the base branch; crew/integration is at {}", merge.commit.short())
+        }
+        CheckFlaked { check, commit, .. } => format!("found `{}` flaky on {}", gist(&check), commit.short()),
+        TaskReferred { task_id, reason, .. } => format!("left {task_id} for a person to verify: {}", gist(&reason)),
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", gist(&evidence)),
         TaskAttemptEnded { task_id, attempt: Attempt { outcome, output, .. } } => {
             let what = match outcome {
@@ -121,7 +129,9 @@ fn about_task(event: delegation::Event) -> Option<String> {
                 Outcome::Failed => format!("failed at {task_id}"),
                 Outcome::Lost => format!("lost {task_id}"),
                 Outcome::Blocked | Outcome::Released => format!("put {task_id} down, using no attempt"),
-                Outcome::Canceled => format!("was taken off {task_id}"),
+                Outcome::Returned => format!("got {task_id} back, using no attempt"),
+                Outcome::SetupFailed => format!("could not set up for {task_id}, which uses no attempt"),
+                Outcome::Canceled | Outcome::Taken => format!("was taken off {task_id}"),
             };
             what + &because(Some(&output))
         }
@@ -140,6 +150,9 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskReserved { .. }
         | TaskUnreserved { .. }
         | TaskFilesFreed { .. }
+        | TaskKept { .. }
+        | WorkerFailed { .. }
+        | WorkerUnbenched { .. }
         | TaskBlocked { .. }
         | HoldingBegan { .. }
         | HoldingEnded { .. }

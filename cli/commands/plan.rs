@@ -19,7 +19,7 @@ use serde_saphyr::Spanned;
 use crate::{
     input::{at_line, due_date, duration, millis, read_text},
     output::joined,
-    project::{Project, checks::Checks},
+    project::{Project, checks::Checks, config::Config},
     session::Session,
 };
 
@@ -109,6 +109,7 @@ type Placed = (usize, ImportedTask);
 struct Setting {
     repository: Option<Repository>,
     checks: Option<Checks>,
+    config: Config,
 }
 
 fn one<T>(field: &str, text: Option<&String>, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
@@ -137,7 +138,10 @@ impl Setting {
             needs: each("needs", &task.needs, str::parse)?,
             after: each("after", &task.after, str::parse)?,
             parent: one("parent", task.parent.as_ref(), str::parse)?,
-            files: each("files", &task.files, |text| self.resource(text))?,
+            files: each("files", &task.files, |text| self.resource(text))?
+                .into_iter()
+                .filter(|file| !(file.is_file() && self.config.is_generated(file.short())))
+                .collect(),
             priority: one("priority", task.priority.as_ref(), str::parse)?,
             ttl_ms: millis(one("ttl", task.ttl.as_ref(), duration)?),
             assumes: each("assumes", &task.assumes, str::parse)?,
@@ -197,6 +201,7 @@ pub async fn require_assumptions<'a>(
 pub async fn apply(path: &Path, client: &Client, session: &Session) -> Result<()> {
     let (project, file) = (Project::here()?, path.display().to_string());
     let setting = Setting {
+        config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
         repository: project.as_ref().map(Project::repository).transpose()?,
         checks: project.as_ref().map(Checks::of).transpose()?,
     };
@@ -237,7 +242,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Vec<ImportedTask>, Refusal> {
-        let setting = Setting { repository: Some("r".parse().unwrap()), checks: None };
+        let setting = Setting { repository: Some("r".parse().unwrap()), checks: None, config: Config::default() };
         Ok(setting.read(text, "plan.yml")?.1.into_iter().map(|(_, task)| task).collect())
     }
 

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Name,
-    delegation::{Board, Card, Watch},
+    Name, count,
+    delegation::{Board, Card, Flaky, Watch},
     entity::{ListPolicies, Policies},
     lease::{self, Lease, Leases, Waiter},
     mail::{Conflict, Summary},
@@ -25,8 +25,9 @@ use super::{
     lease::describe_all,
 };
 use crate::{
-    output::{BOLD, DIM, GOOD, WARN, joined, line, paint, table, wrap},
+    output::{BOLD, DIM, GOOD, WARN, ago, joined, line, paint, table, wrap},
     session::{Intent, Session},
+    wrapper::{judge::JUDGE, work::WORK},
 };
 
 /// How many rows of each list a person is shown.
@@ -35,6 +36,8 @@ const ROWS: usize = 20;
 #[derive(Serialize)]
 struct Status {
     needs_you: Vec<Need>,
+    warnings: Vec<String>,
+    flaky: Vec<Flaky>,
     tasks: BTreeMap<TaskState, usize>,
     agents: Vec<Snapshot>,
     paused: Vec<Name>,
@@ -103,6 +106,34 @@ pub fn needs(items: &[Item], board: &Board, policies: &Policies) -> Vec<Need> {
     decisions.chain(reviews).chain(stuck).chain(proposals).chain(unprotected).collect()
 }
 
+/// What keeps tasks from moving, other than a question.
+fn warnings(board: &Board, agents: &[Snapshot], paused: &[Name]) -> Vec<String> {
+    let is_paused = |agent: &Snapshot| paused.iter().any(|name| name.as_str() == agent.agent_id);
+    let live: Vec<_> = agents.iter().filter(|agent| agent.is_present() && !is_paused(agent)).collect();
+    let lacks = |capability: &str| !live.iter().any(|agent| agent.capabilities.iter().any(|own| own == capability));
+    let is_away = |name: &&Name| !name.is_chief() && !live.iter().any(|agent| agent.agent_id == name.as_str());
+    let mut warnings = Vec::new();
+    if board.wants_any_worker && lacks(WORK) {
+        let cure = if paused.is_empty() {
+            "`crewbus start`, or `crewbus work NAME -- COMMAND`"
+        } else {
+            "`crewbus agent resume NAME`"
+        };
+        warnings.push(format!("tasks are ready, and no worker is live; run {cure}"));
+    }
+    warnings.extend(
+        board.wants_workers.iter().filter(is_away).map(|name| format!("a task waits for {name}, who is not live")),
+    );
+    if !board.to_judge.is_empty() && lacks(JUDGE) {
+        warnings.push("work is submitted, and no judge is live; run `crewbus start`, or `crewbus judge`".to_owned());
+    }
+    let held = count(board.held.len(), "submission");
+    warnings.extend(
+        board.red_bases.iter().map(|red| format!("the base is red, which holds {held} until {} mends it", red.id)),
+    );
+    warnings
+}
+
 pub async fn run(session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
     let (whole_board, all_leases) = (Watch::default(), lease::List::default());
@@ -115,11 +146,14 @@ pub async fn run(session: &Session) -> Result<()> {
         client.call(&Summary {}),
         client.call(&all_leases),
     )?;
-    let paused = registered.into_iter().filter(|agent| agent.paused).map(|agent| agent.agent_id).collect();
-    let (needs_you, Board { tasks, claimed, .. }) = (needs(&items, &board, &policies), board);
+    let paused: Vec<_> = registered.into_iter().filter(|agent| agent.paused).map(|agent| agent.agent_id).collect();
+    let (needs_you, warnings) = (needs(&items, &board, &policies), warnings(&board, &agents, &paused));
+    let Board { tasks, claimed, flaky, .. } = board;
     session.show(
         &Status {
             needs_you,
+            warnings,
+            flaky,
             tasks,
             agents,
             paused,
@@ -149,6 +183,8 @@ fn describe(status: &Status) -> String {
         lines.push(format!("{:12}{}", "", paint(DIM, line(&need.next))));
     }
     lines.extend(more(status.needs_you.len(), "crewbus chief, crewbus task list"));
+    let warnings = status.warnings.iter().take(ROWS);
+    lines.extend(warnings.map(|warning| wrap(&format!("{} {}", paint(WARN.bold(), "Warning:"), line(warning)), 9)));
 
     let counts: Vec<_> =
         status.tasks.iter().filter(|(_, n)| **n > 0).map(|(state, n)| format!("{n} {state}")).collect();
@@ -167,6 +203,14 @@ fn describe(status: &Status) -> String {
     }
     if !status.paused.is_empty() {
         lines.push(format!("{} {}", paint(BOLD, "Paused:"), joined(&status.paused)));
+    }
+    for flaky in status.flaky.iter().take(ROWS) {
+        let often = format!("{}, last {}", count(flaky.count as usize, "time"), ago(flaky.last_at));
+        lines.push(format!(
+            "{} {} failed and passed on one commit ({often})",
+            paint(WARN.bold(), "Flaky:"),
+            line(&flaky.check)
+        ));
     }
     for Conflict { between: [a, b], resources } in &status.conflicts {
         lines.push(format!("{} {a} and {b}, over {}", paint(WARN.bold(), "Conflict:"), joined(resources)));

@@ -65,6 +65,8 @@ pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
         ),
         ("progress", optional(task.progress.as_ref())),
         ("commit", optional(submission.and_then(|submission| submission.commit.as_ref()))),
+        ("merged", optional(task.merged.as_ref().map(|merge| merge.commit.short()))),
+        ("undone by", optional(task.reverted_by.as_ref())),
         ("summary", optional(submission.and_then(|submission| submission.summary.as_ref()))),
         ("review", optional(submission.and_then(|submission| submission.needs_review.as_ref()))),
         ("priority", task.priority.to_string()),

@@ -2,14 +2,32 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crewbus_protocol::{Code, Refusal, Repository, limits};
+use crewbus_protocol::{Capability, Code, Name, Refusal, Repository, limits, task::Task};
 use serde::Deserialize;
 
+use super::settings::{Count, Key, Pattern, Script};
 use crate::input::{at_line, decode};
 
 pub const PATH: &str = ".crewbus/config.toml";
 pub const MAX_BYTES: usize = limits::MIB;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const PARALLEL_CHECKS: usize = 4;
+const LOCKFILES: [&str; 14] = [
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "yarn.lock",
+    "pnpm-lock.yaml",
+    "bun.lock*",
+    "Cargo.lock",
+    "go.sum",
+    "uv.lock",
+    "poetry.lock",
+    "Pipfile.lock",
+    "requirements*.txt",
+    "Gemfile.lock",
+    "composer.lock",
+    "mix.lock",
+];
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,12 +36,45 @@ pub struct Config {
     pub base: Option<String>,
     /// Names the repository in place of its root commit.
     pub repository: Option<Repository>,
-    /// Prepares a checkout, before an attempt and before a check.
+    /// Prepares a worktree, once, and again when a lockfile changes.
     pub setup: Option<String>,
+    lockfiles: Option<Vec<Pattern>>,
+    /// Ignored files of the user's own tree.
+    #[serde(default)]
+    pub copy: Vec<Pattern>,
+    #[serde(default)]
+    pub protected: Vec<Pattern>,
+    /// Runs in place of a local merge.
+    pub ship: Option<Script>,
     #[serde(default, with = "humantime_serde")]
     check_timeout: Option<Duration>,
+    parallel_checks: Option<Count>,
     #[serde(default)]
-    pub checks: BTreeMap<String, String>,
+    pub checks: BTreeMap<Key<String>, Script>,
+    /// The command that rebuilds each.
+    #[serde(default)]
+    pub generated: BTreeMap<Key<Pattern>, Script>,
+    #[serde(default)]
+    pub workers: BTreeMap<Name, Worker>,
+    #[serde(default)]
+    pub judges: BTreeMap<Name, Judge>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Worker {
+    pub command: Script,
+    pub count: Option<Count>,
+    pub role: Option<String>,
+    #[serde(default)]
+    pub capabilities: Vec<Capability>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Judge {
+    /// Gives its opinion once the checks have passed.
+    pub command: Option<Script>,
 }
 
 impl Config {
@@ -35,30 +86,41 @@ impl Config {
         }
         // A carriage return inside a command of several lines would reach the shell.
         let text = decode(bytes, PATH)?.replace("\r\n", "\n");
-        let config: Self = toml::from_str(&text).map_err(|error| {
+        toml::from_str(&text).map_err(|error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             at_line(PATH, 1 + before.iter().filter(|byte| **byte == b'\n').count(), error.message())
-        })?;
-        if let Some(name) =
-            ["base", "repository", "setup", "check_timeout"].into_iter().find(|name| config.checks.contains_key(*name))
-        {
-            return Err(Refusal::invalid(
-                &format!("checks.{name}"),
-                format!("in {PATH}, put `{name}` above the line [checks]"),
-            ));
-        }
-        match config.checks.iter().find(|(_, command)| command.trim().is_empty()) {
-            Some((name, _)) => Err(Refusal::invalid(
-                &format!("checks.{name}"),
-                format!("an empty command in {PATH} would pass anything; write one"),
-            )),
-            None => Ok(config),
-        }
+        })
     }
 
     /// The command of the check with this name, in any case.
     pub fn check(&self, name: &str) -> Option<&String> {
-        self.checks.get(name).or_else(|| Some(self.checks.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?.1))
+        let alike = self.checks.iter().filter(|(own, _)| own.0.eq_ignore_ascii_case(name));
+        alike.min_by_key(|(own, _)| own.0 != name).map(|(_, command)| &command.0)
+    }
+
+    /// The task's check, or why it has none.
+    pub fn check_of<'a>(&'a self, task: &'a Task) -> Result<&'a String, String> {
+        let name = task.check.as_deref().unwrap_or("default");
+        task.check_command.as_ref().or(self.check(name)).ok_or_else(|| match &task.check {
+            Some(name) => format!("its check, {name}, is not under [checks] in the committed {PATH}"),
+            None => format!("it has no check, and the committed {PATH} has no `default` under [checks]"),
+        })
+    }
+
+    /// As git's pathspecs.
+    pub fn lockfiles(&self) -> Vec<String> {
+        match &self.lockfiles {
+            Some(own) => own.iter().map(Pattern::pathspec).collect(),
+            None => LOCKFILES.iter().map(|name| format!(":(glob)**/{name}")).collect(),
+        }
+    }
+
+    pub fn is_generated(&self, path: &str) -> bool {
+        self.generated.keys().any(|pattern| pattern.0.matches(path))
+    }
+
+    pub fn parallel_checks(&self) -> usize {
+        self.parallel_checks.map_or(PARALLEL_CHECKS, |count| count.0)
     }
 
     pub fn check_timeout(&self) -> Duration {
@@ -86,8 +148,20 @@ mod tests {
 
     #[test]
     fn a_mistake_is_reported_with_its_line() {
-        let refusal = Config::parse(b"base = \"main\"\n\n[check]\ndefault = \"make\"").unwrap_err();
-        assert!(refusal.message.contains("line 3: unknown field `check`"), "{refusal}");
-        assert!(Config::parse(b"[checks]\ndefault = \" \"").unwrap_err().message.contains("would pass anything"));
+        for (text, problem) in [
+            ("[check]\ndefault = 'make'", "line 3: unknown field `check`"),
+            ("[checks]\ndefault = ' '", "line 4: an empty command would pass anything"),
+            ("[checks]\ndefault = 'make'\nsetup = 'npm ci'", "line 5: put `setup` above the first [section]"),
+            ("[generated]\nship = 'gh pr create'", "line 4: put `ship` above"),
+            ("[generated]\n'../out.js' = 'make'", "line 4: "),
+            ("copy = [\n'.env',\n'/etc/hosts']", "line 5: "),
+            ("parallel_checks = 0", "line 3: choose between 1 and 64"),
+            ("check_timeout = 'soon'", "line 3: "),
+            ("[workers.ana]\ncount = 2", "line 3: missing field `command`"),
+            ("[workers.'a b']\ncommand = 'x'", "line 3: "),
+        ] {
+            let refusal = Config::parse(format!("base = 'main'\n\n{text}").as_bytes()).unwrap_err();
+            assert!(refusal.message.contains(problem), "{text}: {refusal}");
+        }
     }
 }

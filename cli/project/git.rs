@@ -1,7 +1,7 @@
 //! Running git.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
 };
@@ -39,7 +39,7 @@ impl Git {
         Self { author: Some(author.clone()), ..self }
     }
 
-    pub fn output(&self, args: &[&str]) -> Result<Output> {
+    pub fn output(&self, args: &[impl AsRef<OsStr>]) -> Result<Output> {
         let mut git = Command::new("git");
         git.arg("-C").arg(&self.directory).args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
         REDIRECTS.iter().for_each(|name| _ = git.env_remove(name));
@@ -51,18 +51,51 @@ impl Git {
     }
 
     /// What the command printed, without the last newline.
-    pub fn run(&self, args: &[&str]) -> Result<String> {
+    pub fn run(&self, args: &[impl AsRef<OsStr>]) -> Result<String> {
         let output = self.output(args)?;
         if !output.status.success() {
             let said = [output.stdout, output.stderr].concat();
             bail!(
                 "`git {}` failed in {}: {}",
-                args[0],
+                args[0].as_ref().display(),
                 self.directory.display(),
                 String::from_utf8_lossy(&said).trim()
             );
         }
         Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
+    }
+
+    /// The entries that a command with `-z` lists, for these pathspecs.
+    pub fn list(&self, args: &[&str], pathspecs: &[String]) -> Result<Vec<String>> {
+        let words: Vec<_> =
+            args.iter().copied().chain(["-z", "--"]).chain(pathspecs.iter().map(String::as_str)).collect();
+        Ok(self.run(&words)?.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    pub fn changed(&self, from: &Commit, to: &Commit) -> Result<Vec<String>> {
+        self.list(&["diff", "--name-only", "--no-renames", from.as_str(), to.as_str()], &[])
+    }
+
+    /// What `git diff` prints for these arguments, with none of the user's own tools involved.
+    pub fn diff(&self, args: &[&str]) -> Result<String> {
+        self.run(&[&["diff", "--no-ext-diff", "--no-textconv", "--no-color"], args].concat())
+    }
+
+    /// What a merge added to its first parent, in one of `git diff`'s formats.
+    pub fn brought_by(&self, merge: &Commit, format: &str) -> Result<String> {
+        self.diff(&[format, &format!("{merge}^1"), merge.as_str()])
+    }
+
+    /// A file's bytes at a commit.
+    pub fn file_at(&self, commit: &Commit, path: &str) -> Result<Option<Vec<u8>>> {
+        let output = self.output(&["cat-file", "blob", &format!("{commit}:{path}")])?;
+        Ok(output.status.success().then_some(output.stdout))
+    }
+
+    /// The worktree that has this branch checked out.
+    pub fn worktree_of(&self, branch: &str) -> Result<Option<PathBuf>> {
+        let path = self.run(&["for-each-ref", "--format=%(worktreepath)", branch])?;
+        Ok((!path.is_empty()).then(|| path.into()))
     }
 
     pub fn succeeds(&self, args: &[&str]) -> Result<bool> {

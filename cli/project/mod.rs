@@ -3,7 +3,12 @@
 pub mod checks;
 pub mod config;
 pub mod git;
+pub mod places;
+pub mod protection;
+pub mod refs;
+pub mod settings;
 mod ship;
+pub mod warmth;
 pub mod worktree;
 
 use std::{
@@ -13,7 +18,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
+use crewbus_protocol::{Refusal, Repository, Resource, TaskId, task::Commit};
 
 use self::{config::Config, git::Git};
 use crate::home::write_private;
@@ -54,12 +59,21 @@ impl Project {
         Self::here()?.context("this is not in a git repository; go to the project's directory")
     }
 
+    /// The user's own working tree.
+    pub fn own_tree(&self) -> &Path {
+        self.common.parent().filter(|_| self.common.ends_with(".git")).unwrap_or(&self.git.directory)
+    }
+
+    /// Where the output of a task's attempts is kept, in a file for each fence.
+    pub fn logs(&self, id: &TaskId) -> PathBuf {
+        self.common.join("crewbus/logs").join(refs::leaf(id))
+    }
+
     /// The settings as they are on disk in the user's own tree. They name the branch and the repository, but their
     /// commands count only once they are committed.
     pub fn draft_config(&self) -> Result<Config> {
-        let own_tree = self.common.parent().filter(|_| self.common.ends_with(".git")).unwrap_or(&self.git.directory);
         let mut bytes = Vec::new();
-        match std::fs::File::open(own_tree.join(config::PATH)) {
+        match std::fs::File::open(self.own_tree().join(config::PATH)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
             file => {
                 _ = file
@@ -80,7 +94,7 @@ impl Project {
     }
 
     /// The user's branch: `base`, or else the one that their own tree had checked out when we first looked.
-    fn base_name(&self) -> Result<String> {
+    pub fn base_name(&self) -> Result<String> {
         if let Some(base) = self.draft_config()?.base {
             return Ok(base);
         }
@@ -97,23 +111,20 @@ impl Project {
         Ok(branch.clone())
     }
 
-    /// Where new work starts, and the user's settings for it. That is the integration head, or the user's branch once
-    /// that has all of it. Until the ledger has a head, the branch that an earlier ledger left counts as one.
-    pub fn start(&self, head: Option<&Commit>) -> Result<(Commit, Config)> {
-        let base = self.base()?;
-        let config = self.config_at(&base)?;
+    /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has
+    /// a head, the branch that an earlier ledger left counts as one.
+    pub fn start(&self, head: Option<&Commit>, base: &Commit) -> Result<Commit> {
         let head =
             head.map_or_else(|| self.git.commit(&format!("refs/heads/{INTEGRATION}")), |head| Ok(Some(head.clone())))?;
         match head {
-            Some(head) if !self.git.is_ancestor(&head, &base)? => Ok((head, config)),
-            _ => Ok((base, config)),
+            Some(head) if !self.git.is_ancestor(&head, base)? => Ok(head),
+            _ => Ok(base.clone()),
         }
     }
 
     /// The settings committed at `base`. No agent's change to them counts until the user merges it.
     pub fn config_at(&self, base: &Commit) -> Result<Config> {
-        let output = self.git.output(&["cat-file", "blob", &format!("{base}:{}", config::PATH)])?;
-        Ok(Config::parse(if output.status.success() { &output.stdout } else { &[] })?)
+        Ok(Config::parse(&self.git.file_at(base, config::PATH)?.unwrap_or_default())?)
     }
 
     /// What its worktrees and clones have in common, and other repositories do not.
@@ -126,13 +137,14 @@ impl Project {
         if let Some(root) = std::fs::read_to_string(&kept).ok().and_then(|text| text.parse().ok()) {
             return Ok(root);
         }
+        let base = self.base()?;
         if self.common.join("shallow").exists() {
             bail!(
                 "a shallow clone has no root commit to be known by; put repository = \"NAME\" in {}, in every clone",
                 config::PATH
             );
         }
-        let root = self.git.run(&["rev-list", "--first-parent", "--max-parents=0", self.base()?.as_str(), "--"])?;
+        let root = self.git.run(&["rev-list", "--first-parent", "--max-parents=0", base.as_str(), "--"])?;
         _ = write_private(&kept, &root);
         root.parse().map_err(anyhow::Error::msg)
     }
@@ -177,6 +189,30 @@ pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
         Ok(Resource::file(repository, &path).map_err(|why| Refusal::invalid("resources", why))?)
     };
     words.iter().map(&mut read).collect()
+}
+
+/// As [`resources`], without the files that the project marks as generated.
+pub fn leasable(words: &[String]) -> Result<Vec<Resource>> {
+    let mut all = resources(words)?;
+    if all.iter().any(Resource::is_file)
+        && let Some(project) = Project::here()?
+    {
+        let config = project.draft_config()?;
+        for file in all.extract_if(.., |resource| resource.is_file() && config.is_generated(resource.short())) {
+            crate::output::note(format!("{} is generated, so it is not leased.", crate::output::line(&file)));
+        }
+    }
+    Ok(all)
+}
+
+/// As [`leasable`], for a lease, which must be on something.
+pub fn to_lease(words: &[String]) -> Result<Vec<Resource>> {
+    match leasable(words)? {
+        none if none.is_empty() && !words.is_empty() => {
+            Err(Refusal::invalid("resources", "a generated file needs no lease; the judge rebuilds it").into())
+        }
+        some => Ok(some),
+    }
 }
 
 /// Splits a path into the part that exists, with its links followed, and the rest.

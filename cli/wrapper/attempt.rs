@@ -1,31 +1,32 @@
 //! One attempt at a task: prepare the worktree, run the command, and tell the bus how it went.
 
-use std::{process::Stdio, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{
-    Code, Fence,
-    delegation::{Claimed, Fail, Release, Renew, Show, Submit},
+    Code, Fence, Verb,
+    delegation::{Claimed, Fail, Release, Renew, Show, Submit, Unprepared},
     lease,
     task::{BeforeAndAfter, Commit, Outcome, Task},
 };
 use tokio::process::Command;
 
 use super::{
-    Program,
-    brief::{self, Inheritance},
-    capture::Capture,
+    Program, brief,
+    capture::{Capture, Outlet, Secrets},
+    growth::Growth,
     keeper::Keeper,
     presence::{Presence, Stop},
+    shell,
     supervise::{Ended, Terms, supervise},
-    trial::check_command,
     work::Bench,
 };
 use crate::{
     output::line,
     project::{
-        git::REDIRECTS,
-        worktree::{attempt_branch, side_ref},
+        config::Config,
+        refs::{self, LEFTOVERS, attempt_branch},
+        worktree::Worktree,
     },
 };
 
@@ -35,8 +36,11 @@ const HASTE: Duration = Duration::from_secs(2);
 pub enum Attempted {
     Submitted,
     Failed,
+    Unprepared,
     /// It was blocked, canceled or taken away.
     Ended,
+    /// The worktree is a person's now.
+    HandedOver,
     Stopped(Stop),
 }
 
@@ -45,14 +49,16 @@ pub struct Attempt<'a> {
     fence: Fence,
     head: Option<Commit>,
     bench: &'a Bench,
+    worktree: &'a Worktree,
     presence: &'a mut Presence,
     keeper: Keeper,
+    outlet: Outlet,
 }
 
-pub fn shell(script: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]).stdin(Stdio::null());
-    command
+enum Setup {
+    Ready,
+    Failed(String),
+    Interrupted(Ended),
 }
 
 fn report(status: std::process::ExitStatus, output: &str) -> String {
@@ -64,123 +70,163 @@ fn report(status: std::process::ExitStatus, output: &str) -> String {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(Claimed { task, mut heads }: Claimed, bench: &'a Bench, presence: &'a mut Presence) -> Self {
+    pub fn new(
+        Claimed { task, mut heads }: Claimed,
+        bench: &'a Bench,
+        worktree: &'a Worktree,
+        presence: &'a mut Presence,
+    ) -> Self {
         let fence = task.fence.expect("a claimed task has a fence");
         let keeper = Keeper::start(&presence.client, Renew { id: task.id.clone(), fence }, presence.pace);
-        Self { task, fence, head: heads.remove(&bench.repository), bench, presence, keeper }
+        let log = bench.project.logs(&task.id).join(fence.to_string());
+        // An earlier ledger may have had a task and a fence like these.
+        _ = std::fs::remove_file(&log);
+        let outlet = Outlet { secrets: Secrets::new(&presence.token.reveal()), echo: bench.echo, log: Some(log) };
+        Self { task, fence, head: heads.remove(&bench.repository), bench, worktree, presence, keeper, outlet }
     }
 
     /// An error is the worker's own and no fault of the task, which is handed back with its attempts intact.
     pub async fn make(mut self, program: &Program) -> Result<Attempted> {
         self.presence.say(format!("{}: {} (attempt {})", self.task.id, self.task.title, self.task.attempts));
         let result = self.work(program).await;
-        if let Err(error) = &result {
-            self.hand_back(&format!("{error:#}"), None).await;
-        }
-        if !matches!(result, Ok(Attempted::Stopped(_)) | Err(_)) {
-            self.release_leases().await;
+        match &result {
+            Err(error) => self.hand_back(&format!("{error:#}"), None).await,
+            Ok(Attempted::Stopped(_)) => {}
+            Ok(_) => self.release_leases().await,
         }
         result
     }
 
     async fn work(&mut self, program: &Program) -> Result<Attempted> {
-        let (start, config) = self.bench.project.start(self.head.as_ref())?;
-        let inheritance = self.prepare(&start)?;
+        let (project, worktree) = (&self.bench.project, self.worktree);
+        let base = project.base()?;
+        let (start, config) = (project.start(self.head.as_ref(), &base)?, project.config_at(&base)?);
+        let copies = project.to_copy(&config)?;
+        self.outlet.secrets = self.outlet.secrets.clone().with_files(project.own_tree(), &copies);
+        worktree
+            .reset(&start, true)
+            .context("the integration head cannot be checked out; workers and judges must share one repository")?;
+        // Setup has its turn before the task's own commits come in. If those break it, the command must get to mend them.
+        match if self.task.is_repair() { Setup::Ready } else { self.set_up(&config, &copies).await? } {
+            Setup::Ready => {}
+            Setup::Failed(reason) => {
+                let unprepared = Unprepared { id: self.task.id.clone(), fence: self.fence, reason: reason.clone() };
+                return self.give_up(&unprepared, &reason, Attempted::Unprepared).await;
+            }
+            Setup::Interrupted(ended) => return self.conclude(ended, String::new(), None, None).await,
+        }
+        let inheritance = worktree.take_up(&self.task, &start, &config)?;
+        let has_moved = inheritance.merged || self.task.is_repair();
+        let setup = match if has_moved { self.set_up(&config, &copies).await? } else { Setup::Ready } {
+            Setup::Ready => None,
+            Setup::Failed(reason) => Some(reason),
+            Setup::Interrupted(ended) => return self.conclude(ended, String::new(), None, None).await,
+        };
+        let (mut command, role) = (program.command(), self.bench.role.as_ref());
+        command.stdin(brief::as_file(&brief::write(&self.task, role, &config, &inheritance, setup.as_deref()))?);
+        let mut growth = Growth {
+            client: self.presence.client.clone().with_patience(HASTE),
+            git: worktree.git.clone(),
+            repository: &self.bench.repository,
+            config: &config,
+            task: self.task.clone(),
+            start,
+            seen: BTreeSet::from_iter(worktree.left_by_setup()),
+        };
+        let shows_fix = role.is_some_and(|role| role.constraints.terms.before_and_after);
+        let check = config.check_of(&self.task).ok().filter(|_| shows_fix).cloned();
+        let every = self.presence.pace.heartbeat.max(Duration::from_secs(1));
+        let (ended, output, evidence) = tokio::select! {
+            ran = self.run(command, check) => ran?,
+            never = growth.watch(every) => match never {},
+        };
+        let attempted = match evidence.transpose() {
+            Ok(evidence) => self.conclude(ended, output, Some(&mut growth), evidence).await,
+            Err(still_broken) => self.fail(still_broken).await,
+        };
+        worktree.doubt_setup(&config);
+        attempted
+    }
+
+    async fn set_up(&mut self, config: &Config, copies: &[String]) -> Result<Setup> {
+        let Some(inputs) = self.worktree.begin_setup(&self.bench.project, config, copies)? else {
+            return Ok(Setup::Ready);
+        };
+        let failed = |how: String| Ok(Setup::Failed(format!("the setup command {how}")));
         if let Some(setup) = &config.setup {
-            match self.execute(shell(setup)).await? {
+            match self.execute("setup", shell(setup)).await? {
                 (Ended::Exited(status), _) if status.success() => {}
-                (Ended::Exited(status), output) => {
-                    return self.fail(format!("the setup command failed ({status})\n{output}")).await;
-                }
-                (ended, output) => return self.conclude(ended, output, &start, None).await,
+                (Ended::Exited(status), output) => return failed(format!("failed ({status})\n{output}")),
+                (Ended::Aborted(why), output) => return failed(format!("{why}\n{output}")),
+                (ended, _) => return Ok(Setup::Interrupted(ended)),
             }
         }
-        let role = self.bench.role.as_ref();
-        let check = check_command(&self.task, &config).ok().cloned();
-        let check = check.filter(|_| role.is_some_and(|role| role.constraints.terms.before_and_after));
+        self.worktree.set_up(inputs)?.map_or_else(failed, |()| Ok(Setup::Ready))
+    }
+
+    /// With a check, runs that before and after, so that the evidence for a fix is what happened and not what is said.
+    async fn run(
+        &mut self,
+        command: Command,
+        check: Option<String>,
+    ) -> Result<(Ended, String, Option<Result<BeforeAndAfter, String>>)> {
         let before = match &check {
-            Some(check) => match self.execute(shell(check)).await? {
+            Some(check) => match self.execute("the check, before", shell(check)).await? {
                 (Ended::Exited(status), output) => Some(report(status, &output)),
-                (ended, output) => return self.conclude(ended, output, &start, None).await,
+                (ended, output) => return Ok((ended, output, None)),
             },
             None => None,
         };
-        let mut command = program.command();
-        command.stdin(brief::as_file(&brief::write(&self.task, role, &config, &inheritance))?);
-        match (self.execute(command).await?, check.zip(before)) {
-            ((Ended::Exited(status), output), Some((check, before))) if status.success() => {
-                self.show_fix(&check, before, output, &start).await
-            }
-            ((ended, output), _) => self.conclude(ended, output, &start, None).await,
-        }
-    }
-
-    /// Runs the check again, so that the evidence for a fix is what happened and not what the command says.
-    async fn show_fix(&mut self, check: &str, before: String, output: String, start: &Commit) -> Result<Attempted> {
-        match self.execute(shell(check)).await? {
+        let (ended, output) = self.execute("the command", command).await?;
+        let has_succeeded = matches!(ended, Ended::Exited(status) if status.success());
+        let Some((check, before)) = check.zip(before).filter(|_| has_succeeded) else {
+            return Ok((ended, output, None));
+        };
+        Ok(match self.execute("the check, after", shell(&check)).await? {
             (Ended::Exited(status), after) if status.success() => {
-                let evidence = BeforeAndAfter { before, after: report(status, &after) };
-                self.conclude(Ended::Exited(status), output, start, Some(evidence)).await
+                (ended, output, Some(Ok(BeforeAndAfter { before, after: report(status, &after) })))
             }
-            (Ended::Exited(status), after) => self.fail(format!("after the fix, {}", report(status, &after))).await,
-            (ended, after) => self.conclude(ended, after, start, None).await,
-        }
+            (Ended::Exited(status), after) => {
+                (ended, output, Some(Err(format!("after the fix, {}", report(status, &after)))))
+            }
+            (ended, after) => (ended, after, None),
+        })
     }
 
-    /// Checks out the integration head, with the commits of the task's earlier attempts merged in.
-    fn prepare(&self, start: &Commit) -> Result<Inheritance> {
-        let (Task { id, history, .. }, worktree) = (&self.task, &self.bench.worktree);
-        worktree
-            .reset(start, true)
-            .context("the integration head cannot be checked out; workers and judges must share one repository")?;
-        let mut inheritance = Inheritance::default();
-        for earlier in history.iter().rev() {
-            let leftovers = side_ref("leftovers", id, earlier.fence);
-            if inheritance.leftovers.is_none() && worktree.git.commit(&leftovers)?.is_some() {
-                inheritance.leftovers = Some(leftovers);
-            }
-            let revision = earlier.commit.as_ref().map_or_else(|| attempt_branch(id, earlier.fence), Commit::to_string);
-            if let Some(commit) = worktree.git.commit(&revision)? {
-                match worktree.merge(&commit, &format!("Take up the last attempt at {id}"))? {
-                    Ok(()) => inheritance.merged = worktree.git.head()? != *start,
-                    Err(_) => inheritance.conflicting = Some(commit),
-                }
-                break;
-            }
-        }
-        worktree.start_branch(&attempt_branch(id, self.fence))?;
-        Ok(inheritance)
-    }
-
-    async fn execute(&mut self, mut command: Command) -> Result<(Ended, String)> {
-        let (task, directory) = (&self.task, &self.bench.worktree.git.directory);
+    async fn execute(&mut self, what: &str, mut command: Command) -> Result<(Ended, String)> {
+        let task = &self.task;
         self.presence.equip(&mut command);
-        REDIRECTS.iter().for_each(|name| _ = command.env_remove(name));
-        command.current_dir(directory).env("PWD", directory).envs(self.bench.worktree.git.variables());
+        self.worktree.host(&mut command);
+        command.envs(self.worktree.git.variables());
         command.env("CREWBUS_TASK_ID", task.id.as_str()).env("CREWBUS_TASK_TITLE", task.title.replace('\0', ""));
         command.env("CREWBUS_FENCE", self.fence.to_string()).env("CREWBUS_FENCE_FOR", task.id.as_str());
         command
             .env("CREWBUS_ATTEMPT", task.attempts.to_string())
             .envs(task.trace.iter().map(|trace| ("TRACEPARENT", trace)));
-        let capture = Capture::attach(&mut command, true)?;
+        self.outlet.announce(&format!("{} runs {what}", self.presence.name()));
+        let capture = Capture::attach(&mut command, &self.outlet)?;
         let ended =
             supervise(command, self.presence, Terms { keeper: Some(&mut self.keeper), ..Terms::default() }).await?;
-        Ok((ended, capture.finish(&self.presence.token.reveal())))
+        Ok((ended, capture.finish()))
     }
 
+    /// There is no `growth` before the command has had its turn.
     async fn conclude(
         &mut self,
         ended: Ended,
         output: String,
-        start: &Commit,
+        growth: Option<&mut Growth<'_>>,
         evidence: Option<BeforeAndAfter>,
     ) -> Result<Attempted> {
         match ended {
-            Ended::Exited(status) if status.success() => match self.commit() {
-                Ok(commit) if commit != *start => self.submit(Some(commit), None, evidence).await,
+            Ended::Exited(status) if status.success() => match (self.commit(), growth) {
+                (Ok(commit), Some(growth)) if commit != growth.start => {
+                    growth.report(self.worktree.git.changed(&growth.start, &commit)?).await;
+                    self.submit(Some(commit), None, evidence).await
+                }
                 // With no change, what it printed is the result.
-                Ok(_) => self.submit(None, Some(output).filter(|text| !text.is_empty()), evidence).await,
-                Err(error) => self.fail(format!("its changes could not be committed: {error:#}")).await,
+                (Ok(_), _) => self.submit(None, Some(output).filter(|text| !text.is_empty()), evidence).await,
+                (Err(error), _) => self.fail(format!("its changes could not be committed: {error:#}")).await,
             },
             Ended::Exited(status) => self.fail(format!("the command failed ({status})\n{output}")).await,
             Ended::Lost(refusal) => self.wind_up(&refusal.message).await,
@@ -195,7 +241,7 @@ impl<'a> Attempt<'a> {
 
     /// Commits everything to the attempt's branch, wherever the command has left HEAD.
     fn commit(&self) -> Result<Commit> {
-        let (Task { id, title, .. }, worktree) = (&self.task, &self.bench.worktree);
+        let (Task { id, title, .. }, worktree) = (&self.task, &self.worktree);
         let branch = attempt_branch(id, self.fence);
         worktree.start_branch(&branch)?;
         worktree.commit_all(&format!("{}\n\nTask: {id}", line(title)))
@@ -203,9 +249,8 @@ impl<'a> Attempt<'a> {
 
     /// Unfinished edits are kept, but the next attempt does not start from them.
     fn set_aside(&self) {
-        if let Err(error) = self.bench.worktree.set_aside(&side_ref("leftovers", &self.task.id, self.fence)) {
-            let kept =
-                self.bench.worktree.preserve().map(|path| format!(", so its files are kept in {}", path.display()));
+        if let Err(error) = self.worktree.set_aside(&refs::of_attempt(LEFTOVERS, &self.task.id, self.fence)) {
+            let kept = self.worktree.preserve().map(|path| format!(", so its files are kept in {}", path.display()));
             self.presence.say(format!(
                 "{}: git cannot store its changes{}: {error:#}",
                 self.task.id,
@@ -245,16 +290,16 @@ impl<'a> Attempt<'a> {
 
     async fn fail(&mut self, reason: String) -> Result<Attempted> {
         self.set_aside();
-        let id = self.task.id.clone();
-        match self
-            .presence
-            .call(&Fail { id: id.clone(), fence: self.fence, reason: reason.clone(), commit: None })
-            .await
-        {
+        let fail = Fail { id: self.task.id.clone(), fence: self.fence, reason: reason.clone(), commit: None };
+        self.give_up(&fail, &reason, Attempted::Failed).await
+    }
+
+    async fn give_up(&mut self, request: &impl Verb, reason: &str, attempted: Attempted) -> Result<Attempted> {
+        match self.presence.call(request).await {
             Err(stop) => Ok(Attempted::Stopped(stop)),
             Ok(Ok(_)) => {
-                self.presence.say(format!("{id}: {}", reason.lines().next().unwrap_or_default()));
-                Ok(Attempted::Failed)
+                self.presence.say(format!("{}: {}", self.task.id, reason.lines().next().unwrap_or_default()));
+                Ok(attempted)
             }
             Ok(Err(refusal)) if refusal.code == Code::StaleFence => self.wind_up(&refusal.message).await,
             Ok(Err(refusal)) => Err(refusal.into()),
@@ -269,7 +314,14 @@ impl<'a> Attempt<'a> {
             Err(stop) => return Ok(Attempted::Stopped(stop)),
         };
         let ending = task.history.iter().find(|attempt| attempt.fence == self.fence);
-        if !(ending.is_some_and(|attempt| attempt.outcome == Outcome::Blocked) && self.commit().is_ok()) {
+        let (outcome, git) = (ending.map(|attempt| attempt.outcome), &self.worktree.git);
+        // Until the earlier attempts are merged in, this worktree has nothing of the task to hand over or to commit.
+        let has_begun = self.bench.project.git.commit(&attempt_branch(&id, self.fence))?.is_some();
+        if has_begun && outcome == Some(Outcome::Taken) && self.bench.project.hand_over(&id, &git.directory)? {
+            self.presence.say(format!("{id}: the Chief has taken it over, with this worktree"));
+            return Ok(Attempted::HandedOver);
+        }
+        if has_begun && !(outcome == Some(Outcome::Blocked) && self.commit().is_ok()) {
             self.set_aside();
         }
         self.presence.say(match ending {

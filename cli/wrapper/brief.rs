@@ -2,27 +2,15 @@
 
 use std::{fmt::Write, fs::File, io::Seek};
 
-use crewbus_protocol::{
-    role::AgentTask,
-    task::{Commit, Task},
-};
+use crewbus_protocol::{role::AgentTask, task::Task};
 
-use super::trial::check_command;
-use crate::{output::joined, project::config::Config};
+use crate::{
+    output::joined,
+    project::{config::Config, worktree::Inheritance},
+};
 
 /// How many earlier attempts are quoted.
 const ATTEMPTS_QUOTED: usize = 3;
-
-/// What earlier attempts left behind.
-#[derive(Default)]
-pub struct Inheritance {
-    /// Their commits are in the worktree.
-    pub merged: bool,
-    /// Their commits could not be merged with the integration head.
-    pub conflicting: Option<Commit>,
-    /// The ref of their uncommitted changes.
-    pub leftovers: Option<String>,
-}
 
 /// Indented, so that nothing in it reads as a part of the brief.
 fn quoted(text: &str) -> String {
@@ -76,7 +64,14 @@ pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str) -> Str
     brief
 }
 
-pub fn write(task: &Task, role: Option<&AgentTask>, config: &Config, inheritance: &Inheritance) -> String {
+/// `setup` is how that failed, if the command is to run all the same.
+pub fn write(
+    task: &Task,
+    role: Option<&AgentTask>,
+    config: &Config,
+    inheritance: &Inheritance,
+    setup: Option<&str>,
+) -> String {
     let (mut brief, id) =
         (format!("# Task {}: {}\n", task.id, task.title), shlex::try_quote(task.id.as_str()).unwrap_or_default());
     let mut section = |heading: &str, text: &str| add_section(&mut brief, heading, text);
@@ -95,13 +90,21 @@ pub fn write(task: &Task, role: Option<&AgentTask>, config: &Config, inheritance
     if !task.files.is_empty() {
         section(
             "Files",
-            &format!("These are leased to you: {}\nOthers may be working on the rest.", joined(&task.files)),
+            &format!(
+                "These are leased to you: {}\nYou may change others too, unless `crewbus lease list` shows that someone has them.",
+                joined(&task.files)
+            ),
         );
     }
-    if let Ok(check) = check_command(task, config) {
+    if !inheritance.unmerged.is_empty() {
+        let how = "A merge of the base branch is under way here. Edit these until no conflict marker is left:";
+        section("Conflicts", &format!("{how}\n\n{}", quoted(&inheritance.unmerged.join("\n"))));
+    }
+    section("Setup has failed here", &setup.map(quoted).unwrap_or_default());
+    if let Ok(check) = config.check_of(task) {
         section("Check", &format!("Your work is merged and accepted only if this passes:\n\n{}", quoted(check)));
     }
-    if role.is_some_and(|role| role.constraints.terms.before_and_after) && check_command(task, config).is_err() {
+    if role.is_some_and(|role| role.constraints.terms.before_and_after) && config.check_of(task).is_err() {
         let submit = format!("crewbus task submit {id} --commit HEAD --before WHAT-FAILED --after WHAT-IT-DOES-NOW");
         section(
             "Evidence",

@@ -45,6 +45,11 @@ impl Lookout {
         self.until.until_idle && board.is_idle()
     }
 
+    /// Has the next board come at once.
+    pub fn forget(&mut self) {
+        self.watch.version = None;
+    }
+
     /// The board as it is now, and after that each time it changes. Now and then it comes unchanged, since a pause
     /// or a new commit of the user's changes what can move and leaves the board alone.
     pub async fn next(&mut self) -> Result<Board, Refusal> {
@@ -59,7 +64,7 @@ impl Lookout {
     }
 
     async fn refuse_if_deserted(&self, board: &Board) -> Result<(), Refusal> {
-        if board.is_idle() || !board.claimed.is_empty() || board.waits_for_lease {
+        if board.is_idle() || board.is_worked_on() || board.waits_for_lease {
             return Ok(());
         }
         // A worker that could take what waits would have claimed it by now. A judge may be in the middle of a check.

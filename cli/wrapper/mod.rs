@@ -3,24 +3,23 @@
 mod attempt;
 mod brief;
 pub mod capture;
+mod growth;
 pub mod guard;
 mod idle;
 pub mod judge;
 mod keeper;
 mod presence;
-mod review;
 pub mod run;
 mod supervise;
-mod trial;
 pub mod work;
 
-use std::{ffi::OsString, time::Duration};
+use std::{ffi::OsString, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{Name, Refusal};
-use tokio::process::Command;
+use tokio::{process::Command, signal::unix};
 
-pub use self::{attempt::shell, brief::as_file, presence::VARIABLES};
+pub use self::{brief::as_file, presence::VARIABLES, supervise::run_for};
 use crate::{
     input,
     output::{DIM, line, note, paint},
@@ -33,7 +32,7 @@ const LONG_WAIT: Duration = Duration::from_secs(24 * 3_600);
 pub struct Pace {
     /// How often to report and renew; a right lasts four of these
     #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = heartbeat)]
-    heartbeat: Duration,
+    pub heartbeat: Duration,
 }
 
 fn heartbeat(text: &str) -> Result<Duration, String> {
@@ -67,6 +66,17 @@ impl Program {
         command.args(&self.0[1..]);
         command
     }
+}
+
+pub fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]).stdin(Stdio::null());
+    command
+}
+
+/// SIGUSR1 asks a worker or a judge to finish what it has, and then exit.
+pub fn drain_signal() -> std::io::Result<unix::Signal> {
+    unix::signal(unix::SignalKind::user_defined1())
 }
 
 fn say(name: &Name, text: impl std::fmt::Display) {

@@ -63,7 +63,7 @@ pub struct Presence {
     pub token: Token,
     pub guard: Guard,
     endpoint: Endpoint,
-    run: RunId,
+    pub run: RunId,
     reporter: Reporter,
     interrupts: Interrupts,
     /// Each ends only with a refusal.
@@ -200,6 +200,11 @@ impl Presence {
 
     pub fn set_busy(&self, busy: bool) {
         self.reporter.busy.store(busy, Relaxed);
+    }
+
+    /// Set while the wrapper has work, for whoever cannot borrow this.
+    pub fn busy_flag(&self) -> Arc<AtomicBool> {
+        self.reporter.busy.clone()
     }
 
     /// Lets a command speak as this agent, in this run.

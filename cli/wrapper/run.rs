@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<u8> {
-    let (program, resources) = (Program::find(args.command)?, project::resources(&args.leases)?);
+    let (program, resources) = (Program::find(args.command)?, project::to_lease(&args.leases)?);
     let mut presence = Presence::begin(session, &args.name, None, &["run"], args.pace).await?;
     let ended = hold_and_run(&program, resources, args.wait.unwrap_or_default(), &mut presence).await;
     presence.end().await;
@@ -86,5 +86,5 @@ async fn hold_and_run(
         keeper = Some(Keeper::start(&client, Renew { resources, fence, ttl_ms: None }, presence.pace));
     }
     presence.set_busy(true);
-    supervise(command, presence, Terms { keeper: keeper.as_mut(), interactive: true, ..Terms::default() }).await
+    supervise(command, presence, Terms { keeper: keeper.as_mut(), interactive: true }).await
 }

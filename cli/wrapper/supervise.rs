@@ -16,6 +16,8 @@ use super::{
 };
 use crate::group::Group;
 
+const ASKED: &str = "stopped to ask something on the terminal, where nobody can answer";
+
 pub enum Ended {
     Exited(ExitStatus),
     /// We killed it. The text says what it did.
@@ -27,7 +29,6 @@ pub enum Ended {
 #[derive(Default)]
 pub struct Terms<'a> {
     pub keeper: Option<&'a mut Keeper>,
-    pub time_limit: Option<Duration>,
     pub interactive: bool,
 }
 
@@ -52,7 +53,7 @@ pub async fn supervise(command: Command, presence: &mut Presence, mut terms: Ter
 }
 
 async fn watch_over(group: &mut Group, command: Command, presence: &mut Presence, terms: &Terms<'_>) -> Result<Ended> {
-    let (mut child, began, mut frozen) = (group.spawn(command)?, Instant::now(), false);
+    let (mut child, mut frozen) = (group.spawn(command)?, false);
     presence.guard.watch(Some(group));
     let ended = loop {
         tokio::select! {
@@ -72,12 +73,9 @@ async fn watch_over(group: &mut Group, command: Command, presence: &mut Presence
                 presence.say("renewed; the command goes on");
             }
             Right::Held if group.wants_terminal() => {
-                break Ended::Aborted("stopped to ask something on the terminal, where nobody can answer".to_owned());
+                break Ended::Aborted(ASKED.to_owned());
             }
             Right::Held | Right::Unconfirmed => {}
-        }
-        if let Some(limit) = terms.time_limit.filter(|limit| began.elapsed() > *limit) {
-            break Ended::Aborted(format!("took over {}", spoken(limit)));
         }
     };
     // A command may tidy up when asked to stop, but not once it has no right to write.
@@ -87,4 +85,23 @@ async fn watch_over(group: &mut Group, command: Command, presence: &mut Presence
     };
     group.stop(&mut child, signal).await?;
     Ok(ended)
+}
+
+/// Runs a command that needs no right, and gives how it exited or why it was killed. Dropping this kills it too.
+pub async fn run_for(command: Command, limit: Duration) -> Result<Result<ExitStatus, String>> {
+    let mut group = Group::new()?;
+    let (mut child, began) = (group.spawn(command)?, Instant::now());
+    loop {
+        tokio::select! {
+            biased;
+            status = child.wait() => return Ok(Ok(status?)),
+            () = sleep(GLANCE) => {}
+        }
+        if group.wants_terminal() {
+            return Ok(Err(ASKED.to_owned()));
+        }
+        if began.elapsed() > limit {
+            return Ok(Err(format!("took over {}", spoken(limit))));
+        }
+    }
 }

@@ -10,10 +10,12 @@ use crewbus_protocol::{
     role::AgentTask,
 };
 use serde::Serialize;
+use tokio::signal::unix::Signal;
 
 use super::{
     LONG_WAIT, Pace, Program,
     attempt::{Attempt, Attempted},
+    drain_signal,
     idle::{Lookout, Until},
     judge,
     presence::Presence,
@@ -25,6 +27,8 @@ use crate::{
     session::Session,
 };
 
+/// The capability that a worker reports.
+pub const WORK: &str = "work";
 /// A worker that is waiting anyway need not see every change of a busy board.
 const BOARD_PAUSE: Duration = Duration::from_millis(200);
 
@@ -41,6 +45,9 @@ pub struct Args {
     /// Something that it can do, beside those of its role; it gets the tasks that need this
     #[arg(long = "capability", value_name = "CAPABILITY")]
     capabilities: Vec<Capability>,
+    /// Do not print the command's output; `crewbus task logs` has it
+    #[arg(long)]
+    quiet: bool,
     #[command(flatten)]
     until: Until,
     #[command(flatten)]
@@ -60,30 +67,32 @@ struct Tally {
 pub struct Bench {
     pub project: Project,
     pub repository: Repository,
-    pub worktree: Worktree,
     pub role: Option<AgentTask>,
+    /// Whether commands' output is passed on.
+    pub echo: bool,
 }
 
 impl Bench {
-    pub async fn set_up(name: &Name, role: Option<&str>, session: &Session) -> Result<Self> {
+    pub async fn set_up(name: &Name, role: Option<&str>, echo: bool, session: &Session) -> Result<Self> {
         let project = Project::required()?;
         project.config_at(&project.base()?)?;
-        let role = take_up(session, name, role).await?;
-        Ok(Self { role, repository: project.repository()?, worktree: Worktree::claim(&project, name)?, project })
+        let repository = project.repository()?;
+        Ok(Self { role: take_up(session, name, role).await?, repository, project, echo })
     }
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     let (program, bench) =
-        (Program::find(args.command)?, Bench::set_up(&args.name, args.role.as_deref(), session).await?);
+        (Program::find(args.command)?, Bench::set_up(&args.name, args.role.as_deref(), !args.quiet, session).await?);
     if bench.role.as_ref().is_some_and(|role| role.constraints.terms.isolated) {
         return judge::preside(&args.name, bench, Some(program), args.until, args.pace, session).await;
     }
-    let capabilities: Vec<_> = args.capabilities.iter().map(Capability::as_str).chain(["work"]).collect();
+    let capabilities: Vec<_> = args.capabilities.iter().map(Capability::as_str).chain([WORK]).collect();
+    let drain = drain_signal()?;
     let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), &capabilities, args.pace).await?;
     presence.say(format!("waiting for tasks in {}", bench.project.git.directory.display()));
     let mut tally = Tally::default();
-    let result = work(&program, &bench, args.until, &mut presence, &mut tally).await;
+    let result = work(&program, &bench, args.until, drain, &mut presence, &mut tally).await;
     presence.end().await;
     result?;
     session.show(&tally, |tally| {
@@ -100,6 +109,7 @@ async fn work(
     program: &Program,
     bench: &Bench,
     until: Until,
+    mut drain: Signal,
     presence: &mut Presence,
     tally: &mut Tally,
 ) -> Result<()> {
@@ -109,21 +119,37 @@ async fn work(
         repository: Some(bench.repository.clone()),
         ttl_ms: input::millis(Some(presence.pace.ttl())),
     };
+    let mut worktree = Worktree::claim(&bench.project, presence.name())?;
     loop {
         presence.set_busy(false);
-        let claimed = match presence
-            .unless_stopped(next_task(&client, &claim, Lookout::new(&client, &bench.repository, until)))
-            .await
-        {
+        let next = async {
+            tokio::select! {
+                biased;
+                _ = drain.recv() => Ok(None),
+                claimed = next_task(&client, &claim, Lookout::new(&client, &bench.repository, until)) => claimed,
+            }
+        };
+        let claimed = match presence.unless_stopped(next).await {
             Ok(Ok(Some(claimed))) => claimed,
             Ok(idle) => return Ok(idle.map(drop)?),
             Err(stop) => return stop.into_result(),
         };
         presence.set_busy(true);
-        match Attempt::new(claimed, bench, presence).make(program).await? {
+        let attempted = Attempt::new(claimed, bench, &worktree, presence).make(program).await?;
+        if !matches!(attempted, Attempted::HandedOver) {
+            worktree.leave_branch();
+        }
+        match attempted {
             Attempted::Submitted => tally.submitted += 1,
             Attempted::Failed => tally.failed += 1,
             Attempted::Ended => {}
+            Attempted::HandedOver => worktree = Worktree::claim(&bench.project, presence.name())?,
+            // Its cause, such as a network that is down, may pass.
+            Attempted::Unprepared => {
+                if let Err(stop) = presence.unless_stopped(tokio::time::sleep(presence.pace.heartbeat)).await {
+                    return stop.into_result();
+                }
+            }
             Attempted::Stopped(stop) => return stop.into_result(),
         }
     }

@@ -2,17 +2,14 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Bus, Repo, until};
-
-fn outcomes(task: &Value) -> Vec<&str> {
-    task["history"].as_array().unwrap().iter().map(|attempt| attempt["outcome"].as_str().unwrap()).collect()
-}
+use crate::support::{Bus, Repo, outcomes, until};
 
 #[test]
 fn a_failed_attempts_output_reaches_the_next_brief_and_its_commits_are_kept() {
-    let (bus, repo) = (Bus::up(), Repo::with_check("test -e three || { echo 'three is missing'; exit 1; }"));
+    let (bus, repo) =
+        (Bus::up(), Repo::with_check("! test -e one || test -e three || { echo 'three is missing'; exit 1; }"));
     let chief = bus.chief_in(&repo).with("VENDOR_API_KEY", "sk-very-secret-indeed");
     let id = chief.add("Count to three", &["--context", "Slowly.", "--criteria", "All are there."]);
     chief.work_until_idle(
@@ -77,19 +74,19 @@ fn the_judge_passes_nothing_without_a_check_and_no_empty_diff() {
         |id: &str| chief.ok(&["task", "verify", id, "--pass", "--evidence", "I looked."])["task"]["state"].clone();
     assert_eq!((pass(&empty), pass(&approved)), (json!("done"), json!("verifying")));
     assert_eq!(chief.ok(&["judge", "--until-idle"])["passed"], 1);
-    repo.write(".crewbus/config.toml", "[checks]\ndefault = \"test -e later\"");
+    repo.write(".crewbus/config.toml", "[checks]\ndefault = \"test -e origin.txt\"");
     assert_eq!(chief.ok(&["judge", "--until-idle"])["passed"], 0, "a check counts only once it is committed");
-    repo.commit(&[(".crewbus/config.toml", "[checks]\ndefault = \"test -e later\"")]);
+    repo.commit(&[(".crewbus/config.toml", "[checks]\ndefault = \"test -e origin.txt\"")]);
     assert_eq!(
         (&chief.ok(&["judge", "--until-idle"])["passed"], &chief.task(&later)["state"]),
         (&json!(1), &json!("done"))
     );
-    assert_eq!(repo.git(&["ls-tree", "--name-only", "crew/integration"]), "approved\nlater\norigin.txt");
+    assert_eq!(repo.git(&["ls-tree", "--name-only", "crew/integration"]), ".crewbus\napproved\nlater\norigin.txt");
 }
 
 #[test]
 fn a_check_is_the_users_own_and_runs_in_a_clean_checkout_with_no_token() {
-    let config = "setup = 'touch prepared'\ncheck_timeout = '3s'\n[checks]\nslow = 'sleep 600'\ndefault = 'test -e \
+    let config = "setup = 'touch prepared'\ncheck_timeout = '3s'\n[checks]\nslow = '! test -e slow || sleep 600'\ndefault = 'test -e \
                   prepared && test -z \"$CREWBUS_TOKEN\" && ! test -e litter && touch litter && ! test -e bad'";
     let (bus, repo) = (Bus::up(), Repo::new(&[(".crewbus/config.toml", config), (".gitignore", "litter\nprepared\n")]));
     let (chief, bo) = (bus.chief_in(&repo), bus.agent("bo").at(repo.path()));
@@ -103,6 +100,9 @@ fn a_check_is_the_users_own_and_runs_in_a_clean_checkout_with_no_token() {
     assert_eq!(ana.terminate(), 0);
     let mut judge = chief.enrol("judy", "judge").spawn(&["judge"]);
     chief.until_task(&ids[3], "done");
+    // Even if the Chief lets the change to the settings in, the check is the one on the Chief's own branch.
+    chief.answer("accept");
+    chief.until_task(&ids[0], "ready");
     assert_eq!(
         ids.each_ref().map(|id| outcomes(&chief.task(id)).concat()),
         ["rejected", "rejected", "passed", "passed"]

@@ -172,6 +172,13 @@ impl Caller {
         }
     }
 
+    /// Has a worker hand in all these tasks, with no judge about.
+    pub fn submit_all(&self, ids: &[String], script: &str) {
+        let mut worker = self.work("ana", &[], script);
+        ids.iter().for_each(|id| self.until_task(id, "verifying"));
+        assert_eq!(worker.terminate(), 0);
+    }
+
     #[track_caller]
     pub fn call(&self, args: &[&str]) -> Reply {
         let output = self.command().arg("--json").args(args).output().unwrap();

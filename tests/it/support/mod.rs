@@ -2,6 +2,7 @@
 
 mod bare;
 mod bus;
+mod crew;
 mod process;
 mod repo;
 
@@ -14,6 +15,7 @@ use std::{
 pub use self::{
     bare::Bare,
     bus::{Bus, Caller, crewbus, nats_server},
+    crew::Crew,
     process::{Process, children, is_alive, signal, state},
     repo::Repo,
 };
@@ -28,6 +30,26 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
+}
+
+/// How each of a task's attempts ended.
+pub fn outcomes(task: &serde_json::Value) -> Vec<&str> {
+    task["history"].as_array().unwrap().iter().map(|attempt| attempt["outcome"].as_str().unwrap()).collect()
+}
+
+/// The lines that commands have left in a file so far.
+pub fn lines(path: &Path) -> Vec<String> {
+    std::fs::read_to_string(path).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+/// Writes a shell script that goes by a program's name, and gives a `PATH` on which it comes first.
+pub fn shim(directory: &Path, name: &str, script: &str) -> String {
+    use std::os::unix::fs::PermissionsExt;
+    let program = directory.join("shims").join(name);
+    std::fs::create_dir_all(program.parent().unwrap()).unwrap();
+    std::fs::write(&program, format!("#!/bin/sh\n{script}\n")).unwrap();
+    std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755)).unwrap();
+    format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap())
 }
 
 /// Straight to the descriptor, since the test runner hides what a passing test prints.

@@ -21,6 +21,10 @@ impl Repo {
         Self::new(&[(".crewbus/config.toml", &format!("[checks]\ndefault = '''{command}'''\n"))])
     }
 
+    pub fn with_config(config: &str, files: &[(&str, &str)]) -> Self {
+        Self::new(&[&[(".crewbus/config.toml", config)], files].concat())
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }

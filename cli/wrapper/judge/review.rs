@@ -3,11 +3,14 @@
 //! The command gets a copy of the merged files, the change and the criteria. It gets no history, no token and no
 //! author's words, and whatever it writes is thrown away.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Code, Fence, clip,
+    Code, Name, clip,
     delegation::Examine,
     escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
     limits,
@@ -16,14 +19,15 @@ use crewbus_protocol::{
     task::{Commit, Task},
 };
 
-use super::{
-    Program, brief,
-    capture::Capture,
-    presence::{Presence, VARIABLES},
-    supervise::{Ended, Terms, supervise},
-    trial::{Finding, Trial},
+use super::trial::{Finding, Trial};
+use crate::{
+    project::git::REDIRECTS,
+    wrapper::{
+        Program, VARIABLES, brief,
+        capture::{Capture, Outlet},
+        run_for,
+    },
 };
-use crate::project::git::REDIRECTS;
 
 const DIFF_BYTES: usize = 256 * limits::KIB;
 /// For a role that names no limit of its own.
@@ -53,7 +57,7 @@ fn verdict(output: &str) -> Option<Verdict> {
     }
 }
 
-fn faulty_specification(task: &Task, said: &str, presence: &Presence) -> EscalationToChiefAgentic {
+fn faulty_specification(task: &Task, said: &str, judge: &Name) -> EscalationToChiefAgentic {
     let situation = Situation {
         summary: format!(
             "The criteria of {} ({}) seem to be at fault, and not the work.",
@@ -76,80 +80,71 @@ fn faulty_specification(task: &Task, said: &str, presence: &Presence) -> Escalat
         Choice::new("cancel", "Do without it", "What waits for it goes too")
             .doing([Action::Cancel { task_id: task.id.clone() }]),
     ];
-    let (id, now, me) = (uuid::Uuid::new_v4(), chrono::Utc::now(), presence.name().clone());
+    let (id, now, me) = (uuid::Uuid::new_v4(), chrono::Utc::now(), judge.clone());
     let question = EscalationToChiefAgentic::new(id, now, me, EscalationType::ScopeChange, situation, options);
     EscalationToChiefAgentic { task_id: Some(task.id.clone()), ..question }
 }
 
 impl Reviewer {
     /// `checks` is what the deterministic checks said.
-    pub async fn review(
-        &self,
-        trial: &Trial<'_>,
-        fence: Fence,
-        merge: Commit,
-        checks: String,
-        presence: &mut Presence,
-    ) -> Result<Finding> {
-        let (task, terms) = (trial.task, self.role.constraints.terms);
-        let diff = trial.bench.worktree.git.run(&[
-            "diff",
-            "--no-ext-diff",
-            "--no-color",
-            trial.base.as_str(),
-            merge.as_str(),
-        ])?;
+    pub async fn review(&self, trial: &Trial<'_>, task: &Task, merge: &Commit, checks: String) -> Result<Finding> {
+        // An opinion costs an iteration, and perhaps money, so none is formed on a merge that may not stand.
+        trial.until_first().await;
+        let (court, terms, fence) =
+            (trial.court, self.role.constraints.terms, task.fence.expect("a submission has a fence"));
+        let diff = trial.slot.git.diff(&[trial.base.as_str(), merge.as_str()])?;
         let brief =
             brief::for_judge(task, &self.role, checks.lines().next().unwrap_or_default(), &clip(&diff, DIFF_BYTES));
         let iterations = terms.max_iterations.unwrap_or(ITERATIONS);
         for _ in 0..iterations {
-            match presence.call(&Examine { id: task.id.clone(), fence, checks: checks.clone() }).await {
-                Err(stop) => return Ok(Finding::Stopped(stop)),
-                Ok(Err(refusal)) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => break,
-                Ok(examined) => _ = examined?,
+            match court.call(&Examine { id: task.id.clone(), fence, checks: checks.clone() }).await {
+                Err(refusal) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => break,
+                examined => _ = examined?,
             }
-            let Some(program) = &self.program else { return Ok(Finding::Passed { merge, evidence: checks }) };
-            let (ended, said) = self.execute(program, trial, &brief, presence).await?;
-            let evidence = |word| {
-                format!("{} {word} it, and {}\n{said}", presence.name(), checks.lines().next().unwrap_or_default())
-            };
-            match (ended, verdict(&said)) {
-                (Ended::Stopped(stop), _) => return Ok(Finding::Stopped(stop)),
-                (Ended::Exited(status), Some(Verdict::Pass)) if status.success() => {
-                    return Ok(Finding::Passed { merge, evidence: evidence("passed") });
+            let Some(program) = &self.program else { return Ok(Finding::Passed { evidence: checks }) };
+            let (status, said) = self.execute(program, trial, task, &brief).await?;
+            let evidence =
+                |word| format!("{} {word} it, and {}\n{said}", court.name(), checks.lines().next().unwrap_or_default());
+            match status.zip(verdict(&said)) {
+                Some((status, Verdict::Pass)) if status.success() => {
+                    return Ok(Finding::Passed { evidence: evidence("passed") });
                 }
-                (Ended::Exited(_), Some(Verdict::Fail)) => return Ok(Finding::Rejected(evidence("rejected"))),
-                (Ended::Exited(_), Some(Verdict::Spec)) => {
-                    return Ok(Finding::Escalated(faulty_specification(task, &said, presence).into()));
+                Some((_, Verdict::Fail)) => return Ok(Finding::Rejected(evidence("rejected"))),
+                Some((_, Verdict::Spec)) => {
+                    return Ok(Finding::Escalated(faulty_specification(task, &said, court.name()).into()));
                 }
-                _ => presence.say(format!("{}: the command gave no verdict", task.id)),
+                _ => court.say(format!("{}: the command gave no verdict", task.id)),
             }
         }
-        Ok(Finding::Referred(format!(
-            "the judge's command gave no verdict in {}",
-            crewbus_protocol::count(iterations as usize, "iteration")
-        )))
+        let tries = crewbus_protocol::count(iterations as usize, "iteration");
+        Ok(Finding::Referred { reason: format!("the judge's command gave no verdict in {tries}"), for_chief: false })
     }
 
     async fn execute(
         &self,
         program: &Program,
         trial: &Trial<'_>,
+        task: &Task,
         brief: &str,
-        presence: &mut Presence,
-    ) -> Result<(Ended, String)> {
+    ) -> Result<(Option<ExitStatus>, String)> {
         let (room, mut command) = (tempfile::tempdir()?, program.command());
         let files = room.path().join("files");
         std::fs::create_dir(&files)?;
-        trial.bench.worktree.git.run(&["checkout-index", "--all", &format!("--prefix={}/", files.display())])?;
+        trial.slot.git.run(&["checkout-index", "--all", &format!("--prefix={}/", files.display())])?;
         VARIABLES.iter().chain(&REDIRECTS).for_each(|name| _ = command.env_remove(name));
-        command.current_dir(&files).env("PWD", &files).env("CREWBUS_TASK_ID", trial.task.id.as_str());
+        command.current_dir(&files).env("PWD", &files).env("CREWBUS_TASK_ID", task.id.as_str());
         command.env("CREWBUS_HOME", room.path().join("home")).env("GIT_CEILING_DIRECTORIES", room.path());
         command.stdin(Stdio::from(brief::as_file(brief)?));
-        let capture = Capture::attach_output(&mut command)?;
-        let time_limit = self.role.constraints.terms.timeout_seconds.map(|limit| Duration::from_secs(limit.into()));
-        let ended = supervise(command, presence, Terms { time_limit, ..Terms::default() }).await?;
-        Ok((ended, capture.finish(&presence.token.reveal())))
+        trial.outlet.announce(&format!("{} runs its command", trial.court.name()));
+        let capture =
+            Capture::attach_output(&mut command, &Outlet { echo: trial.court.bench.echo, ..trial.outlet.clone() })?;
+        let limit = self
+            .role
+            .constraints
+            .terms
+            .timeout_seconds
+            .map_or(Duration::MAX, |limit| Duration::from_secs(limit.into()));
+        Ok((run_for(command, limit).await?.ok(), capture.finish()))
     }
 }
 

@@ -1,5 +1,9 @@
 //! `crewbus task`.
 
+mod correct;
+mod forms;
+mod watch;
+
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -8,18 +12,19 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    AssumptionId, Capability, Code, Fence, Name, Priority, Refusal, TaskId, Timestamp, count,
-    delegation::{Add, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Update, Verify},
+    Code, Fence, Refusal, TaskId, count,
+    delegation::{Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Verify},
     limits,
-    task::{BeforeAndAfter, Commit, TaskState},
+    task::{BeforeAndAfter, Commit, Task, TaskState},
 };
 use serde_json::json;
 
+use self::forms::{AddArgs, EditArgs};
 use super::{beads, graph, plan, task_view};
 use crate::{
-    input::{due_date, duration, millis, read_text},
+    input::{duration, millis, read_text},
     output::{WARN, line, note, paint},
-    project::{self, Project, checks::Checks, current_repository},
+    project::{Project, current_repository},
     session::{Intent, Session, inherited_fence},
 };
 
@@ -43,8 +48,29 @@ pub enum Command {
         #[arg(long)]
         mermaid: bool,
     },
-    /// Change a task's priority, date, agent or criteria, as the Chief
-    Set(SetArgs),
+    /// Print what a task's commands and checks have written
+    Logs {
+        id: TaskId,
+        /// Keep printing until the task ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Print a task's change, even while it is being made
+    Diff { id: TaskId },
+    /// Change a task's text, files, dependencies, check, priority, date or agent, as the Chief
+    #[command(alias = "set")]
+    Edit(Box<EditArgs>),
+    /// Start a task again with all its attempts, stopping the one under way, as the Chief
+    Retry {
+        id: TaskId,
+        /// What the next attempt should know
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+    /// Stop a task's worker and get its worktree, as the Chief
+    Take { id: TaskId },
+    /// Take a merged task out of crew/integration, and check what is left, as the Chief
+    Revert { id: TaskId },
     /// Add the open tasks of a beads file (issues.jsonl), keeping their ids
     Import { file: PathBuf },
     /// Start an attempt; without an id, at the most urgent task that you can start
@@ -123,75 +149,6 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct AddArgs {
-    /// What is to be done
-    title: String,
-    /// The only agent that may claim it
-    #[arg(long, value_name = "NAME")]
-    to: Option<Name>,
-    /// A capability that its agent must have
-    #[arg(long, value_name = "CAPABILITY")]
-    needs: Vec<Capability>,
-    /// A task that must be done first
-    #[arg(long, value_name = "ID")]
-    after: Vec<TaskId>,
-    /// The task that this is a part of, and that waits for it
-    #[arg(long, value_name = "ID")]
-    parent: Option<TaskId>,
-    /// A path or glob to lease to each attempt
-    #[arg(long, value_name = "GLOB")]
-    files: Vec<String>,
-    /// A name from [checks] in .crewbus/config.toml or, from the Chief, a command
-    #[arg(long)]
-    check: Option<String>,
-    /// What "done" means
-    #[arg(long, value_name = "TEXT")]
-    criteria: Option<String>,
-    /// What the agent needs to know
-    #[arg(long, value_name = "TEXT")]
-    context: Option<String>,
-    /// low, normal, high or critical
-    #[arg(long)]
-    priority: Option<Priority>,
-    /// Abandon it if this passes with no result
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    ttl: Option<Duration>,
-    /// An assumption that it rests on; it is held if that fails
-    #[arg(long, value_name = "ID")]
-    assumes: Vec<AssumptionId>,
-    /// How long the work should take
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    estimate: Option<Duration>,
-    /// When it must be done, such as 2027-01-15; you are asked if that can no longer hold
-    #[arg(long, value_name = "DATE", value_parser = due_date)]
-    due: Option<Timestamp>,
-}
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-pub struct SetArgs {
-    id: TaskId,
-    /// low, normal, high or critical
-    #[arg(long, group = "change")]
-    priority: Option<Priority>,
-    /// When it must be done
-    #[arg(long, value_name = "DATE", value_parser = due_date, group = "change")]
-    due: Option<Timestamp>,
-    /// Drop its date
-    #[arg(long, conflicts_with = "due", group = "change")]
-    no_due: bool,
-    /// Give it to this agent
-    #[arg(long, value_name = "NAME", group = "change")]
-    to: Option<Name>,
-    /// Let any agent take it
-    #[arg(long, conflicts_with = "to", group = "change")]
-    anyone: bool,
-    /// What "done" means
-    #[arg(long, value_name = "TEXT", group = "change")]
-    criteria: Option<String>,
-}
-
-#[derive(clap::Args)]
 pub struct Attempt {
     id: TaskId,
     /// The attempt's fence [default: CREWBUS_FENCE, or else looked up]
@@ -218,45 +175,13 @@ fn commit(revision: &str) -> Result<Commit> {
     Ok(found.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is no commit of this repository")))?)
 }
 
-fn new_task(args: AddArgs) -> Result<Add> {
-    let AddArgs {
-        title,
-        to,
-        needs,
-        after,
-        parent,
-        files,
-        check,
-        criteria,
-        context,
-        priority,
-        ttl,
-        assumes,
-        estimate,
-        due,
-    } = args;
-    let project = Project::here()?;
-    let checks = project.as_ref().filter(|_| check.is_some()).map(Checks::of).transpose()?;
-    let (check, check_command) = Checks::read(checks.as_ref(), check)?;
-    let (files, repository) = (project::resources(&files)?, project.map(|project| project.repository()).transpose()?);
-    Ok(Add {
-        title,
-        to,
-        after,
-        parent,
-        files,
-        repository,
-        needs,
-        assumes,
-        due,
-        estimate_ms: millis(estimate),
-        check,
-        check_command,
-        criteria,
-        context,
-        priority,
-        ttl_ms: millis(ttl),
-    })
+/// The repository that we are in, which must be the task's.
+fn project_of(task: &Task) -> Result<Project> {
+    let project = Project::required()?;
+    if task.repository.is_some() && task.repository != Some(project.repository()?) {
+        return Err(Refusal::invalid("id", format!("{} belongs to another repository; run this there", task.id)).into());
+    }
+    Ok(project)
 }
 
 async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
@@ -280,19 +205,29 @@ async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::Show { .. } | Command::List { .. } | Command::Graph { .. });
+    let reads = matches!(
+        command,
+        Command::Show { .. }
+            | Command::List { .. }
+            | Command::Graph { .. }
+            | Command::Logs { .. }
+            | Command::Diff { .. }
+    );
     let client = &session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
     let reply = match command {
         Command::Add(args) => {
-            let add = new_task(*args)?;
+            let add = args.request()?;
             plan::require_assumptions(client, &add.assumes).await?;
             client.call(&add).await
         }
         Command::Plan { file } => return plan::apply(&file, client, session).await,
         Command::Graph { mermaid } => return graph::run(mermaid, client, session).await,
-        Command::Set(SetArgs { id, priority, due, no_due, to, anyone, criteria }) => {
-            client.call(&Update { id, priority, due, no_due, to, anyone, criteria }).await
-        }
+        Command::Logs { id, follow } => return watch::logs(id, follow, client, session).await,
+        Command::Diff { id } => return watch::diff(id, client, session).await,
+        Command::Edit(args) => client.call(&args.request()?).await,
+        Command::Retry { id, note } => client.call(&correct::retry(id, note)).await,
+        Command::Take { id } => return correct::take(id, client, session).await,
+        Command::Revert { id } => Ok(correct::revert(id, client).await?),
         Command::Import { file } => return import(&file, client, session).await,
         Command::Show { id } => {
             return session
@@ -340,7 +275,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await,
         Command::Cancel { id, reason, dependents } => client.call(&Cancel { id, reason, dependents }).await,
-        Command::Reopen { id } => client.call(&Reopen { id, answer: None }).await,
+        Command::Reopen { id } => client.call(&Reopen { id, answer: None, restart: false }).await,
     };
     session.show(&reply?, |reply| task_view::headline(&reply.task) + &task_view::collisions(&reply.overlaps))
 }

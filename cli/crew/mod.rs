@@ -1,0 +1,147 @@
+//! `crewbus start` and `stop`: a project's bus, workers and judges, in the background.
+
+mod awake;
+mod member;
+mod roster;
+pub mod supervisor;
+
+use std::{
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow};
+use crewbus_protocol::{Name, Workspace};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    bus::{HTTP_PORT, NATS_PORT},
+    home::{Home, is_locked, lock_file},
+    output::{WARN, joined, line, note, paint},
+    project::{Project, config},
+    session::{Intent, Session},
+    wrapper::Pace,
+};
+
+/// The supervisor holds the first for as long as it lives. `start` and `stop` take turns by the second.
+const LIFE_LOCK: &str = "life.lock";
+const TURN_LOCK: &str = "turn.lock";
+const RECORD: &str = "crew.json";
+
+#[derive(clap::Args)]
+#[command(after_help = "Name the workers in .crewbus/config.toml:\n\n  [workers.claude]\n  command = \"claude -p \
+                        --permission-mode acceptEdits\"\n  count = 3")]
+pub struct StartArgs {
+    /// The port for agents (NATS), if it starts the bus; 0 picks a free one
+    #[arg(long, default_value_t = NATS_PORT)]
+    port: u16,
+    /// The port for HTTP; 0 picks a free one
+    #[arg(long, default_value_t = HTTP_PORT)]
+    http_port: u16,
+    #[command(flatten)]
+    pace: Pace,
+}
+
+#[derive(clap::Args)]
+pub struct StopArgs {
+    /// Let the workers finish their tasks, and the judges their queue
+    #[arg(long)]
+    drain: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Crew {
+    /// The supervisor's.
+    pid: i32,
+    workspace: Workspace,
+    workers: Vec<Name>,
+    judges: Vec<Name>,
+    logs: PathBuf,
+}
+
+/// What the supervisor tells `start`, on one line.
+type Readiness = Result<Crew, String>;
+
+fn directory(project: &Project) -> Result<PathBuf> {
+    Ok(Home::find()?.join("crews").join(project.key()))
+}
+
+impl Crew {
+    fn running_in(directory: &std::path::Path) -> Option<Self> {
+        let record = is_locked(&directory.join(LIFE_LOCK)).then(|| std::fs::read(directory.join(RECORD)))?;
+        serde_json::from_slice(&record.ok()?).ok()
+    }
+
+    fn describe(&self, heading: &str) -> String {
+        let workers = match &self.workers[..] {
+            [] => format!("none; `crewbus start --help` shows how to name them in {}", config::PATH),
+            workers => joined(workers),
+        };
+        let logs = line(self.logs.display());
+        format!("{heading}\n  workers  {workers}\n  judges   {}\n  logs     {logs}", joined(&self.judges))
+    }
+}
+
+pub fn start(args: StartArgs, session: &Session) -> Result<()> {
+    session.permit(Intent::Change)?;
+    let project = Project::required()?;
+    // A mistake in the repository or its settings is better told from here than through a member's log.
+    project.repository()?;
+    project.config_at(&project.base()?)?;
+    let directory = directory(&project)?;
+    let turn = lock_file(&directory.join(TURN_LOCK))?;
+    turn.lock()?;
+    if let Some(crew) = Crew::running_in(&directory) {
+        return session.show(&crew, |crew| crew.describe("The crew is running already. To change it, stop it first."));
+    }
+    _ = std::fs::remove_file(directory.join(RECORD));
+    let (log, mut command) = (directory.join(supervisor::LOG), Command::new(std::env::current_exe()?));
+    command.args(["supervise", "--chief"]).args(args.ports()).arg(args.heartbeat()).current_dir(project.own_tree());
+    let mut supervisor = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(lock_file(&log)?).spawn()?;
+    let mut said = String::new();
+    BufReader::new(supervisor.stdout.take().expect("it is piped")).read_line(&mut said)?;
+    let readiness: Readiness =
+        serde_json::from_str(&said).ok().with_context(|| format!("the crew did not start; see {}", log.display()))?;
+    let crew = readiness.map_err(|why| supervisor.wait().map_or_else(Into::into, |_| anyhow!(why)))?;
+    if let Err(why) = awake::command() {
+        note(format!("{} {why}", paint(WARN, "warning:")));
+    }
+    session.show(&crew, |crew| {
+        crew.describe("The crew is running. `crewbus status` watches it, and `crewbus stop` ends it.")
+    })
+}
+
+pub fn stop(StopArgs { drain }: StopArgs, session: &Session) -> Result<()> {
+    session.permit(Intent::Change)?;
+    let directory = directory(&Project::required()?)?;
+    let turn = lock_file(&directory.join(TURN_LOCK))?;
+    turn.lock()?;
+    let Some(crew) = Crew::running_in(&directory) else {
+        return session.show(&json!({ "stopped": false }), |_| {
+            "No crew that `crewbus start` started is running here.".to_owned()
+        });
+    };
+    kill(Pid::from_raw(crew.pid), if drain { Signal::SIGUSR1 } else { Signal::SIGTERM })?;
+    turn.unlock()?;
+    if drain {
+        note("Waiting for the work in hand; `crewbus stop` cuts that short.");
+    }
+    lock_file(&directory.join(LIFE_LOCK))?.lock_shared()?;
+    session.show(&json!({ "stopped": true }), |_| "The crew has stopped.".to_owned())
+}
+
+impl StartArgs {
+    fn ports(&self) -> [String; 2] {
+        [format!("--port={}", self.port), format!("--http-port={}", self.http_port)]
+    }
+
+    fn heartbeat(&self) -> String {
+        format!("--heartbeat={}ms", self.pace.heartbeat.as_millis())
+    }
+}

@@ -1,0 +1,47 @@
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Caller, Repo};
+
+/// A home in which `crewbus start` runs a crew, until the test ends.
+pub struct Crew {
+    pub chief: Caller,
+    pub home: TempDir,
+}
+
+impl Crew {
+    pub const START: [&str; 5] = ["start", "--port", "0", "--http-port", "0"];
+
+    pub fn of(repo: &Repo) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        Self { chief: Caller::chief(home.path()).at(repo.path()), home }
+    }
+
+    #[track_caller]
+    pub fn start(&self) -> Value {
+        self.chief.ok(&Self::START)
+    }
+
+    pub fn mark(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        _ = self.chief.command().arg("stop").output();
+        let crews = std::fs::read_dir(self.mark("crews")).into_iter().flatten().flatten();
+        for log in
+            crews.flat_map(|crew| crew.path().read_dir()).flatten().flatten().filter(|_| std::thread::panicking())
+        {
+            let said = std::fs::read_to_string(log.path()).unwrap_or_default();
+            eprintln!(
+                "--- {}\n{}",
+                log.path().display(),
+                &said[said.ceil_char_boundary(said.len().saturating_sub(3_000))..]
+            );
+        }
+    }
+}
