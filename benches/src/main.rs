@@ -4,6 +4,7 @@
 mod chart;
 mod load;
 mod report;
+mod repository;
 mod rows;
 mod server;
 mod systems;
@@ -45,7 +46,11 @@ struct Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(url) = args.echo {
-        return systems::nats::echo(&url).await;
+        // A shell starts a background job with SIGINT ignored, and that is how servers are ended.
+        return tokio::select! {
+            result = systems::nats::echo(&url) => result,
+            interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+        };
     }
     let plan = Plan { rounds: args.rounds.into(), turn: Duration::from_secs(args.seconds), peers: !args.alone };
     let mut sections = Vec::new();
@@ -54,7 +59,11 @@ async fn main() -> Result<()> {
         let section = row.measure(&plan).await?;
         println!("{section}");
         sections.push(section);
+        // After each row, so that one which fails loses no other.
+        if let Some(file) = &args.chart {
+            std::fs::write(file, chart::draw(&sections))?;
+        }
     }
     println!("{}", report::summary(&sections));
-    args.chart.map_or(Ok(()), |file| Ok(std::fs::write(file, chart::draw(&sections))?))
+    Ok(())
 }

@@ -8,6 +8,7 @@ use crewbus_protocol::Role;
 use crate::{
     load::{Contender, Figures, Plan, Work, race},
     report::{Section, Verdict},
+    repository,
     server::{Processes, output},
     systems::bus::Bus,
 };
@@ -27,17 +28,7 @@ fn nodes() -> Vec<PathBuf> {
 }
 
 pub async fn measure(plan: &Plan) -> Result<Section> {
-    let (bus, repository) = (Bus::up()?, tempfile::tempdir()?);
-    let identity = ["-c", "user.name=bench", "-c", "user.email=bench@localhost"];
-    for args in [&["init"][..], &["commit", "--allow-empty", "--message", "Begin"]] {
-        output(
-            Command::new("git")
-                .current_dir(&repository)
-                .env("GIT_CONFIG_GLOBAL", "/dev/null")
-                .args(identity)
-                .args(args),
-        )?;
-    }
+    let (bus, repository) = (Bus::up()?, repository::with_config("")?);
     let token = bus.tokens("agent", Role::Agent, 1).await?.remove(0);
     let lease = |args: &[&str]| {
         let mut command = bus.command();

@@ -7,6 +7,7 @@ mod leases;
 mod queues;
 mod scale;
 mod spread;
+mod verdicts;
 mod wake;
 
 use anyhow::Result;
@@ -39,6 +40,8 @@ pub enum Row {
     Idle,
     /// Leaders of many workspaces as processes are added
     Spread,
+    /// Five workers and a judge whose check waits for --seconds
+    Verdicts,
 }
 
 impl Row {
@@ -56,6 +59,7 @@ impl Row {
             Self::Start => footprint::start(plan).await,
             Self::Idle => footprint::idle(plan).await,
             Self::Spread => spread::measure().await,
+            Self::Verdicts => verdicts::measure(plan),
         }
     }
 }
