@@ -2,32 +2,41 @@
 
 use std::{convert::Infallible, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{Repository, delegation::Watch};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::supervisor::say;
 use crate::group::Group;
 
 const GLANCE: Duration = Duration::from_secs(1);
+/// It holds sleep off for as long as the command that follows it runs.
 const INHIBITOR: &[&str] = if cfg!(target_os = "macos") {
     &["caffeinate", "-i", "-s"]
 } else {
-    &["systemd-inhibit", "--what=idle:sleep", "--who=crewbus", "--why=The crew has work", "sleep", "infinity"]
+    &["systemd-inhibit", "--what=idle:sleep", "--who=crewbus", "--why=The crew has work"]
 };
 
-/// What holds sleep off for as long as it runs.
-pub fn command() -> Result<Command> {
-    let missing = || format!("there is no {} here, so nothing keeps this machine awake", INHIBITOR[0]);
-    let mut command = Command::new(which::which(INHIBITOR[0]).ok().with_context(missing)?);
-    command.args(&INHIBITOR[1..]).stdin(Stdio::null()).stdout(Stdio::null());
-    Ok(command)
+fn during(words: &[&str]) -> std::process::Command {
+    let mut command = std::process::Command::new(INHIBITOR[0]);
+    command.args(&INHIBITOR[1..]).args(words).stdin(Stdio::null()).stdout(Stdio::null());
+    command
+}
+
+/// Why this machine cannot be kept awake, if it cannot.
+pub fn obstacle() -> Option<String> {
+    let why = match during(&["true"]).output() {
+        Ok(output) if output.status.success() => return None,
+        Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Some(format!("nothing keeps this machine awake, since {} does not work here: {why}", INHIBITOR[0]))
 }
 
 fn inhibit() -> Result<(Child, Group)> {
-    let (command, mut group) = (command()?, Group::new()?);
-    Ok((group.spawn(command)?, group))
+    let mut group = Group::new()?;
+    Ok((group.spawn(during(&["sleep", &i32::MAX.to_string()]).into())?, group))
 }
 
 /// While the bus is away, things stay as they are.

@@ -109,8 +109,8 @@ pub fn start(args: StartArgs, session: &Session) -> Result<()> {
     let readiness: Readiness =
         serde_json::from_str(&said).ok().with_context(|| format!("the crew did not start; see {}", log.display()))?;
     let crew = readiness.map_err(|why| supervisor.wait().map_or_else(Into::into, |_| anyhow!(why)))?;
-    if let Err(why) = awake::command() {
-        note(format!("{} {why}", paint(WARN, "warning:")));
+    if let Some(why) = awake::obstacle() {
+        note(format!("{} {}", paint(WARN, "warning:"), line(why)));
     }
     session.show(&crew, |crew| {
         crew.describe("The crew is running. `crewbus status` watches it, and `crewbus stop` ends it.")

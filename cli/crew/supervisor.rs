@@ -171,6 +171,7 @@ pub async fn run(args: StartArgs, session: &Session) -> Result<()> {
     let directory = directory(&project)?;
     let life = lock_file(&directory.join(LIFE_LOCK))?;
     life.lock()?;
+    let _pin = project.pin_base()?;
     let mut supervisor =
         Supervisor { home: Home::find()?, directory, program: std::env::current_exe()?, members: Vec::new() };
     let result = supervise(&mut supervisor, &project, &args, session).await;

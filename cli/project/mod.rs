@@ -21,9 +21,10 @@ use anyhow::{Context, Result, bail};
 use crewbus_protocol::{Refusal, Repository, Resource, TaskId, task::Commit};
 
 use self::{config::Config, git::Git};
-use crate::home::write_private;
+use crate::home::{is_locked, lock_file, write_private};
 
 pub const INTEGRATION: &str = "crew/integration";
+const PIN: &str = "crewbus/base";
 
 pub struct Project {
     /// At the top of the working tree that we are in.
@@ -93,7 +94,8 @@ impl Project {
         })
     }
 
-    /// The user's branch: `base`, or else the one that their own tree had checked out when we first looked.
+    /// The user's branch: `base`, or else the one that their own tree had checked out when the crew was started, or
+    /// failing that when we first looked.
     pub fn base_name(&self) -> Result<String> {
         if let Some(base) = self.draft_config()?.base {
             return Ok(base);
@@ -101,7 +103,9 @@ impl Project {
         let head = std::fs::read_to_string(self.common.join("HEAD"))?;
         // A repository that keeps its refs in a table has only a placeholder in that file.
         let branch = head.trim().strip_prefix("ref: ").filter(|name| !name.ends_with("/.invalid")).unwrap_or("HEAD");
-        let branch = self.branch.get_or_init(|| branch.to_owned());
+        let pin = self.common.join(PIN);
+        let pinned = || is_locked(&pin).then(|| std::fs::read_to_string(&pin).ok()).flatten();
+        let branch = self.branch.get_or_init(|| pinned().unwrap_or_else(|| branch.to_owned()));
         if branch.starts_with("refs/heads/crew/") {
             bail!(
                 "the crew's own branch is checked out; switch back to yours, or put base = \"YOUR-BRANCH\" in {}",
@@ -109,6 +113,14 @@ impl Project {
             );
         }
         Ok(branch.clone())
+    }
+
+    /// Keeps every process to the present branch while the file is open, whatever the user checks out meanwhile.
+    pub fn pin_base(&self) -> Result<std::fs::File> {
+        let pin = self.common.join(PIN);
+        write_private(&pin, &self.base_name()?)?;
+        let file = lock_file(&pin)?;
+        Ok(file.lock().map(|()| file)?)
     }
 
     /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has

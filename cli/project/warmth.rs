@@ -128,6 +128,8 @@ impl Worktree {
 
     /// Notes that setup has succeeded, or says what is wrong with its result.
     pub fn set_up(&self, inputs: Inputs) -> Result<Result<(), String>> {
+        // What it did to tracked files, such as a lockfile, is no task's work.
+        self.git.output(&["checkout", "--quiet", "--force", "--", "."])?;
         let others =
             |flags: &[&str]| self.git.list(&[&["ls-files", "--others", "--exclude-standard"], flags].concat(), &[]);
         let (ignored, loose) = (others(&["--ignored", "--directory"])?, others(&[])?);

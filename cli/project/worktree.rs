@@ -104,6 +104,7 @@ impl Worktree {
         let checkout = || {
             anyhow::ensure!(self.is_linked());
             self.git.run(&["checkout", "--quiet", "--force", "--detach", commit.as_str()])?;
+            self.align_submodules();
             self.clean(keep_ignored)
         };
         if checkout().is_ok() {
@@ -118,6 +119,14 @@ impl Worktree {
         self.shared
             .run(&["worktree", "add", "--quiet", "--force", "--force", "--detach", &path, commit.as_str()])
             .map(drop)
+    }
+
+    /// A submodule left at its old commit would be checked so, and committed so. Setup gets to do what git cannot.
+    fn align_submodules(&self) {
+        let update = ["submodule", "update", "--force", "--recursive", "--no-fetch"];
+        if self.git.directory.join(".gitmodules").exists() && !self.git.succeeds(&update).unwrap_or(false) {
+            self.forget_setup();
+        }
     }
 
     /// Its lock file stays, since another process may have it open.
@@ -137,11 +146,15 @@ impl Worktree {
                 inheritance.leftovers = Some(leftovers);
             }
             let revision = earlier.commit.as_ref().map_or_else(|| attempt_branch(id, earlier.fence), Commit::to_string);
-            if let Some(commit) = self.git.commit(&revision)? {
+            if let Some(commit) = self.git.commit(&revision)?
+                && !self.git.is_ancestor(&commit, start)?
+            {
                 match self.merge(&commit, &format!("Take up the last attempt at {id}"), config)? {
                     Ok(()) => inheritance.merged = self.git.head()? != *start,
                     Err(_) => {
-                        inheritance.conflicting = Some(self.git.run(&["reset", "--quiet", "--hard"]).map(|_| commit)?)
+                        self.git.run(&["reset", "--quiet", "--hard"])?;
+                        self.align_submodules();
+                        inheritance.conflicting = Some(commit);
                     }
                 }
                 break;
@@ -183,6 +196,7 @@ impl Worktree {
             message,
             commit.as_str(),
         ])?;
+        self.align_submodules();
         if output.status.success() {
             return Ok(Ok(()));
         }
@@ -204,8 +218,12 @@ impl Worktree {
 
     /// Stages every change but the files that setup made.
     fn stage(&self) -> Result<()> {
-        let own = self.left_by_setup().into_iter().map(|path| format!(":(exclude,literal){path}"));
-        self.git.run(&Vec::from_iter(["add", "--all", "--", "."].map(str::to_owned).into_iter().chain(own))).map(drop)
+        self.git.run(&["add", "--all"])?;
+        let own: Vec<_> = self.left_by_setup().iter().map(|path| format!(":(literal){path}")).collect();
+        if !own.is_empty() {
+            self.git.run(&[&["reset", "--quiet", "--"].map(str::to_owned)[..], &own].concat())?;
+        }
+        Ok(())
     }
 
     /// Commits whatever has not been committed, and gives the head.

@@ -129,7 +129,7 @@ pub fn write(
     if let Some(commit) = &inheritance.conflicting {
         _ = writeln!(
             earlier,
-            "Their commits conflict with work merged since, so they are not in this worktree. See `git show {commit}`."
+            "Their commits conflict with work merged since, so they are not in this worktree. See `git diff HEAD...{commit}`."
         );
     }
     if let Some(leftovers) = &inheritance.leftovers {

@@ -64,6 +64,10 @@ fn five_workers_finish_fifty_tasks_through_a_flaky_check_a_busy_owner_and_a_brok
         }
     }
     until("all is done, with the triage", || done() == TASKS + 1);
+    // They go once the branch has caught up with the last verdict.
+    until("no task has a ref", || {
+        repo.git(&["for-each-ref", "refs/heads/crew/task", "refs/crewbus/merges"]).is_empty()
+    });
     until("the owner is followed", || repo.git(&["rev-list", "crew/integration..main"]).is_empty());
 
     let listed = |directory: &str| repo.git(&["ls-tree", &format!("crew/integration:{directory}")]).lines().count();
@@ -77,7 +81,6 @@ fn five_workers_finish_fifty_tasks_through_a_flaky_check_a_busy_owner_and_a_brok
     let setups = lines(&crew.mark("setups"));
     assert!(setups.len() == BTreeSet::from_iter(&setups).len() && setups.len() <= 5 + 4, "{setups:?}");
     assert!(repo.git(&["worktree", "list"]).lines().count() <= 1 + 5 + 4);
-    assert_eq!(repo.git(&["for-each-ref", "refs/heads/crew/task", "refs/crewbus/merges"]), "");
     assert_eq!(chief.ok(&["status"])["flaky"].as_array().unwrap().len(), 1);
     let items = chief.ok(&["escalations", "--all"])["escalations"].clone();
     assert!(items.as_array().unwrap().len() <= 3, "{items}");

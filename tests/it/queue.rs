@@ -31,6 +31,27 @@ fn stacked_submissions_are_checked_side_by_side_and_only_the_one_at_fault_is_rej
 }
 
 #[test]
+fn submissions_that_a_reviewer_leaves_open_are_not_tried_for_ever() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let chief = bus.chief_in(&repo);
+    chief.submit_all(&["one", "two"].map(|title| chief.add(title, &[])), TOUCH);
+    for _ in 0..2 {
+        assert_eq!(chief.spawn(&["judge", "--until-idle", "--", "echo", "No idea."]).exit_code(), 0);
+    }
+    assert_eq!(chief.ok(&["status"])["needs_you"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn conflicting_work_stays_in_the_brief_through_an_attempt_that_does_nothing() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
+    let chief = bus.chief_in(&repo);
+    let ids = ["same", "same"].map(|title| chief.add(title, &[]));
+    chief.submit_all(&ids, "echo $CREWBUS_TASK_ID > same");
+    chief.work_until_idle(r#"! mkdir "$CREWBUS_HOME/tried" && grep -q 'git diff HEAD[.][.][.]' && echo both > same"#);
+    assert_eq!(outcomes(&chief.task(&ids[1])), ["returned", "failed", "passed"]);
+}
+
+#[test]
 fn a_flaky_check_is_reported_and_fails_nobody() {
     let (bus, repo) = (Bus::up(), Repo::with_check(r#"! mkdir "$CREWBUS_HOME/failed-once""#));
     let chief = bus.chief_in(&repo);

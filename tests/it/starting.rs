@@ -24,6 +24,8 @@ fn start_runs_the_crew_brings_back_what_is_killed_and_stop_leaves_nothing() {
     let (started, chief) = (crew.start(), &crew.chief);
     assert_eq!((&started["workers"], &started["judges"]), (&json!(["w-1", "w-2"]), &json!(["judge"])));
     assert_eq!(crew.start(), started);
+    repo.git(&["switch", "-qc", "experiment"]);
+    repo.commit(&[("risky", "")]);
     for victim in [" work w-1", " judge ", " up "] {
         let [old] = children(pid(&started), victim)[..] else { panic!("there is not one {victim}") };
         signal(old, Signal::SIGKILL);
@@ -31,6 +33,7 @@ fn start_runs_the_crew_brings_back_what_is_killed_and_stop_leaves_nothing() {
         until("the bus answers", || chief.call(&["status"]).code == 0);
         chief.until_task(&chief.add("touch", &["--to", "w-1"]), "done");
     }
+    assert!(!repo.git(&["ls-tree", "crew/integration"]).contains("risky"), "it keeps to the branch that it began on");
     let members = children(pid(&started), "");
     assert_eq!(chief.ok(&["stop"])["stopped"], true);
     assert!(!members.into_iter().any(is_alive));
@@ -65,7 +68,7 @@ fn stop_hands_a_task_back_and_a_drain_finishes_it() {
 fn the_machine_is_kept_awake_only_while_work_remains() {
     let repo = Repo::with_config(GATED, &[]);
     let mut crew = Crew::of(&repo);
-    let inhibitor = r#"echo $$ >> "$CREWBUS_HOME/awake"; exec sleep 600"#;
+    let inhibitor = r#"case $* in *true) exit; esac; echo $$ >> "$CREWBUS_HOME/awake"; exec sleep 600"#;
     shim(crew.home.path(), "caffeinate", inhibitor);
     crew.chief = crew.chief.with("PATH", &shim(crew.home.path(), "systemd-inhibit", inhibitor));
     crew.start();

@@ -41,6 +41,33 @@ fn setup_runs_once_in_a_slot_and_again_when_a_lockfile_changes() {
 }
 
 #[test]
+fn what_setup_leaves_and_a_submodule_that_has_moved_are_no_part_of_a_task() {
+    let config = "setup = 'git -c protocol.file.allow=always submodule update --init && touch made && echo more >> origin.txt'\n\
+                  checks.default = 'true'";
+    let (bus, repo, library) = (Bus::up(), Repo::with_config(config, &[]), Repo::new(&[]));
+    repo.git(&["-c", "protocol.file.allow=always", "submodule", "add", library.path().to_str().unwrap(), "lib"]);
+    repo.commit(&[]);
+    let chief = bus.chief_in(&repo);
+    let changes = |title: &str| {
+        let id = chief.add(title, &[]);
+        chief.work_until_idle(r#"echo made > "$CREWBUS_TASK_TITLE""#);
+        let task = chief.task(&id);
+        let merge = task["merged"]["commit"].as_str().unwrap();
+        assert_eq!(
+            (outcomes(&task), repo.git(&["diff", "--name-only", &format!("{merge}^"), merge])),
+            (vec!["passed"], title.into())
+        );
+    };
+    changes("one");
+    library.commit(&[("newer", "")]);
+    repo.git(&["-C", "lib", "pull", "-q"]);
+    repo.git(&["commit", "-qam", "Move the library on"]);
+    chief.ok(&["judge", "--until-idle"]);
+    changes("two");
+    changes(".gitignore");
+}
+
+#[test]
 fn a_failed_setup_uses_no_attempt_and_pauses_its_worker_with_one_item() {
     let repo = Repo::with_config("setup = 'test -e \"$CREWBUS_HOME/online\"'\nchecks.default = 'true'", &[]);
     let bus = Bus::up();

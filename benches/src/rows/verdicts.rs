@@ -31,7 +31,7 @@ fn verdicts_an_hour(plan: &Plan, setting: &str, script: &str) -> Result<f64> {
     let (bus, repository) = (Bus::up()?, repository::with_config(&config)?);
     let chief = |args: &[&str]| {
         let mut command = bus.command();
-        command.current_dir(&repository).args(["--chief", "--json"]).args(args);
+        command.current_dir(&repository).arg("--chief").args(args);
         command
     };
     (0..TASKS).try_for_each(|_| output(&mut chief(&["task", "add", "Touch a file"])).map(drop))?;

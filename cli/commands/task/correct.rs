@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::project_of;
 use crate::{
-    output::line,
+    output::{WARN, line, note, paint},
     project::{Project, refs::attempt_branch, worktree::Worktree},
     session::Session,
 };
@@ -40,7 +40,11 @@ pub fn retry(id: TaskId, note: Option<String>) -> Reopen {
 pub async fn revert(id: TaskId, client: &Client) -> Result<TaskReply> {
     let task = client.call(&Show { id: id.clone() }).await?.task;
     let unmerged = || Refusal::invalid("id", format!("{id} is {}, and nothing of it has been merged", task.state));
-    let (merge, git) = (&task.merged.as_ref().ok_or_else(unmerged)?.commit, project_of(&task)?.git.by(client.me()));
+    let (merge, project) = (&task.merged.as_ref().ok_or_else(unmerged)?.commit, project_of(&task)?);
+    if project.config_at(&project.base()?)?.check("default").is_none() {
+        note(format!("{} there is no default check, so nothing checks what is left", paint(WARN, "warning:")));
+    }
+    let git = project.git.by(client.me());
     let (message, tree) = (format!("Revert {id}: {}", line(&task.title)), format!("{merge}^1^{{tree}}"));
     let commit = git.run(&["commit-tree", "-p", merge.as_str(), "-m", &message, &tree])?;
     let reply = client.call(&Revert { id, commit: commit.parse().map_err(anyhow::Error::msg)? }).await?;

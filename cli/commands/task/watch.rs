@@ -114,7 +114,9 @@ async fn change(project: &Project, task: &Task, client: &Client) -> Result<Strin
         if let Some(tree) = git.worktree_of(&branch)?.filter(|_| commit.is_none()) {
             return uncommitted(&Git::at(&tree), &start);
         }
-        if let Some(commit) = git.commit(commit.map_or(&branch, Commit::as_str))? {
+        if let Some(commit) = git.commit(commit.map_or(&branch, Commit::as_str))?
+            && !git.is_ancestor(&commit, &start)?
+        {
             return git.diff(&[&format!("{start}...{commit}")]);
         }
     }

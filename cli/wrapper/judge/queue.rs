@@ -118,20 +118,25 @@ impl<'a> Queue<'a> {
     /// Drops the trials from this one on. Their submissions are on the next board.
     fn cut(&mut self, from: usize) {
         if self.stack.len() > from {
-            self.stack.truncate(from);
+            self.stack.split_off(from).iter().for_each(|entry| self.leave_unheard(&entry.trial));
             self.start_afresh();
         }
     }
 
+    /// If it had been referred, it is still owed its second look.
+    fn leave_unheard(&mut self, trial: &Trial) {
+        trial.task().and_then(|task| task.fence).iter().for_each(|fence| _ = self.referred.remove(fence));
+    }
+
     fn start_afresh(&mut self) {
-        (self.board, self.referred) = Default::default();
+        self.board = None;
         self.lookout.forget();
     }
 
     async fn take_in(&mut self, board: Board) -> Result<()> {
         let (court, project) = (self.court, &self.court.bench.project);
         if !court.presides().await? {
-            (self.board, self.stack) = Default::default();
+            (self.board, self.stack, self.referred) = Default::default();
             return Ok(());
         }
         let is_listed =
@@ -214,7 +219,8 @@ impl<'a> Queue<'a> {
                         let (commit, was_in_review) = (trial.tip.clone(), self.triage_is_in_review());
                         self.unfollowed = Some(Unfollowed { commit, at: Instant::now(), was_in_review });
                     }
-                    self.stack.clear();
+                    self.leave_unheard(&trial);
+                    self.cut(0);
                     self.start_afresh();
                 }
             }

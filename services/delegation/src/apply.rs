@@ -144,6 +144,7 @@ impl Tasks {
                 fx.wake(WORK);
             }
             Event::BaseFollowed { merge, .. } => {
+                self.waived.remove(&merge.repository);
                 self.heads.insert(merge.repository.clone(), merge.commit.clone());
                 self.shipping.entry(merge.repository.clone()).or_default();
             }

@@ -75,17 +75,16 @@ impl Tasks {
 
     pub(crate) fn follow(&self, Follow { merge, evidence }: &Follow, cx: Cx) -> Decided {
         self.check_merge(merge, &cx)?;
-        cx.record(Event::BaseFollowed { merge: merge.clone(), evidence: quoted(evidence) });
         let repairs = self.index.repairs.iter().filter(|((repository, _), _)| *repository == merge.repository);
         let needless: Vec<_> = repairs.map(|(_, id)| &self.live[id]).collect();
         self.cancel_all(&needless, Some(&format!("the base is sound again, at {}", merge.commit.short())), cx);
-        if !needless.is_empty() {
-            self.base_is_mended(cx);
-        }
+        // It comes after the cancellations, since it lifts the waivers that those would be.
+        cx.record(Event::BaseFollowed { merge: merge.clone(), evidence: quoted(evidence) });
+        self.base_is_mended(cx);
         shipment(&merge.repository, &merge.commit)
     }
 
-    /// A base that was broken may be why a setup failed.
+    /// A base that was broken, or behind the user's settings, may be why a setup failed.
     fn base_is_mended(&self, cx: Cx) {
         self.resume_workers(|streak| streak.outcome == Outcome::SetupFailed, cx);
     }

@@ -68,6 +68,10 @@ fn a_red_base_has_one_triage_task_and_canceling_it_waives_that_commit() {
     bus.call("chief", "cancel", json!({ "id": "t-2" }));
     assert_eq!(held(&mut bus), 0);
     check(&mut bus, &[("judy", "triage", red(1), "already_decided"), ("judy", "triage", red(2), "t-3 ready")]);
+    // A base that mends itself waives nothing.
+    let merge = json!({ "repository": "r", "base": commit(2), "commit": commit(2) });
+    let sound = json!({ "merge": merge, "evidence": "it passes" });
+    check(&mut bus, &[("judy", "follow", sound, "ok"), ("judy", "triage", red(2), "t-4 ready")]);
 }
 
 #[test]
