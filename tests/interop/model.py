@@ -1,0 +1,361 @@
+"""A scripted model on loopback, for driving real harnesses without a vendor.
+
+    with Model([Write("a.txt", "hi\\n"), Shell("npm test"), Say("Done.")]) as model:
+        ...  # run a harness whose base URL is model.url
+    assert model.told("a.txt is claimed")
+
+Each request of the harness's main loop uses up one step, which is rendered in the dialect that the request came in:
+Anthropic Messages, OpenAI Responses or Gemini generateContent. Side requests (titles, token counts, routing) use none.
+"""
+
+import itertools
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+SERVER = "crewbus"
+
+# The usage of every answer. INPUT_TOKENS excludes the cached ones; OpenAI and Gemini report the sum of the two.
+INPUT_TOKENS = 100
+CACHED_TOKENS = 40
+OUTPUT_TOKENS = 20
+
+
+@dataclass(frozen=True)
+class Write:
+    """Create a file with the harness's edit tool. The path may be relative to the working directory."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Run a command with the harness's shell tool."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Tool:
+    """Call a tool of the MCP server named `crewbus`."""
+
+    name: str
+    args: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Say:
+    """End the turn with a message."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class RateLimited:
+    """Answer 429 until `resets_at` (Unix seconds), however often the harness retries; then go on with the script."""
+
+    resets_at: float
+
+
+@dataclass(frozen=True)
+class Unauthorized:
+    """Answer 401 from here on, until the test calls `Model.play`."""
+
+
+Step = Write | Shell | Tool | Say | RateLimited | Unauthorized
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request, as the harness sent it."""
+
+    path: str
+    body: dict
+    tools: list[str]
+    """The tools on offer, in the harness's own spelling. Those deferred behind a tool search are not among them."""
+
+    @property
+    def text(self) -> str:
+        """Everything the model was told, bar the tool definitions: instructions, messages and tool results."""
+        return "\n".join(_strings({key: value for key, value in self.body.items() if key != "tools"}))
+
+
+def _strings(value) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+@dataclass(frozen=True)
+class _Reply:
+    body: str
+    status: int = 200
+    content_type: str = "application/json"
+    headers: dict = field(default_factory=dict)
+
+
+def _json(value: dict, status: int = 200, headers: dict | None = None) -> _Reply:
+    return _Reply(json.dumps(value), status, headers=headers or {})
+
+
+def _stream(*events: dict) -> _Reply:
+    frames = ((f"event: {e['type']}\n" if "type" in e else "") + f"data: {json.dumps(e)}\n\n" for e in events)
+    return _Reply("".join(frames), content_type="text/event-stream")
+
+
+def _seconds_until(moment: float) -> int:
+    return max(1, round(moment - time.time()))
+
+
+class _Anthropic:
+    @staticmethod
+    def tools(body: dict) -> list[str]:
+        return [tool["name"] for tool in body.get("tools", [])]
+
+    @staticmethod
+    def reply(step: Step, request: Request, serial: int) -> _Reply:
+        def error(status, kind, message, headers=None):
+            return _json({"type": "error", "error": {"type": kind, "message": message}}, status, headers)
+
+        def call(name, args):
+            return {"type": "tool_use", "id": f"toolu_{serial}", "name": name, "input": args}
+
+        match step:
+            case RateLimited(resets_at):
+                headers = {
+                    "retry-after": _seconds_until(resets_at),
+                    "anthropic-ratelimit-unified-status": "rejected",
+                    "anthropic-ratelimit-unified-reset": int(resets_at),
+                    "anthropic-ratelimit-unified-representative-claim": "five_hour",
+                }
+                return error(429, "rate_limit_error", "This request would exceed your rate limit.", headers)
+            case Unauthorized():
+                return error(401, "authentication_error", "invalid x-api-key")
+            case Write(path, text):
+                block = call("Write", {"file_path": path, "content": text})
+            case Shell(command):
+                block = call("Bash", {"command": command})
+            case Tool(name, args):
+                block = call(f"mcp__{SERVER}__{name}", args)
+            case Say(text):
+                block = {"type": "text", "text": text}
+
+        usage = {"input_tokens": INPUT_TOKENS, "cache_read_input_tokens": CACHED_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request.body.get("model")}
+        if block["type"] == "text":
+            stop, empty, delta = "end_turn", {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            stop, empty = "tool_use", {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        if not request.body.get("stream"):
+            return _json(message | {"content": [block], "stop_reason": stop, "usage": usage})
+        return _stream(
+            {"type": "message_start", "message": message | {"content": [], "usage": usage | {"output_tokens": 0}}},
+            {"type": "content_block_start", "index": 0, "content_block": block | empty},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage},
+            {"type": "message_stop"},
+        )
+
+
+class _OpenAI:
+    @staticmethod
+    def tools(body: dict) -> list[str]:
+        names = []
+        for tool in body.get("tools", []):
+            if tool["type"] == "namespace":
+                names += [f"{tool['name']}__{member['name']}" for member in tool["tools"]]
+            else:
+                names.append(tool.get("name", tool["type"]))
+        return names
+
+    @staticmethod
+    def reply(step: Step, request: Request, serial: int) -> _Reply:
+        def call(name, args):
+            return {"type": "function_call", "call_id": f"call_{serial}", "name": name, "arguments": json.dumps(args)}
+
+        match step:
+            case RateLimited(resets_at):
+                error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": int(resets_at)}
+                return _json({"error": error | {"message": "The usage limit has been reached"}}, 429)
+            case Unauthorized():
+                error = {"type": "invalid_request_error", "code": "invalid_api_key"}
+                return _json({"error": error | {"message": "Incorrect API key provided."}}, 401)
+            case Write(path, text):
+                lines = "".join(f"+{line}\n" for line in text.splitlines())
+                patch = f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch\n"
+                item = {"type": "custom_tool_call", "call_id": f"call_{serial}", "name": "apply_patch", "input": patch}
+            case Shell(command):
+                item = call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
+            case Tool(name, args):
+                item = call(name, args) | {"namespace": f"mcp__{SERVER}"}
+            case Say(text):
+                item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+        usage = {
+            "input_tokens": INPUT_TOKENS + CACHED_TOKENS,
+            "input_tokens_details": {"cached_tokens": CACHED_TOKENS},
+            "output_tokens": OUTPUT_TOKENS,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": INPUT_TOKENS + CACHED_TOKENS + OUTPUT_TOKENS,
+        }
+        return _stream(
+            {"type": "response.created", "response": {"id": f"resp_{serial}"}},
+            {"type": "response.output_item.done", "output_index": 0, "item": item | {"id": f"item_{serial}"}},
+            {"type": "response.completed", "response": {"id": f"resp_{serial}", "usage": usage}},
+        )
+
+
+class _Gemini:
+    @staticmethod
+    def tools(body: dict) -> list[str]:
+        return [tool["name"] for group in body.get("tools", []) for tool in group.get("functionDeclarations", [])]
+
+    @staticmethod
+    def reply(step: Step, request: Request, serial: int) -> _Reply:
+        def error(code, status, message, details=()):
+            return _json({"error": {"code": code, "message": message, "status": status, "details": details}}, code)
+
+        def call(name, args):
+            return {"functionCall": {"id": f"call_{serial}", "name": name, "args": args}}
+
+        match step:
+            case RateLimited(resets_at):
+                delay = f"{_seconds_until(resets_at)}s"
+                retry = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}
+                message = f"You exceeded your current quota. Please retry in {delay}."
+                return error(429, "RESOURCE_EXHAUSTED", message, [retry])
+            case Unauthorized():
+                return error(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.")
+            case Write(path, text):
+                part = call("write_file", {"file_path": path, "content": text})
+            case Shell(command):
+                part = call("run_shell_command", {"command": command})
+            case Tool(name, args):
+                part = call(f"mcp_{SERVER}_{name}", args)
+            case Say(text):
+                part = {"text": text}
+
+        answer = {
+            "candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+            "usageMetadata": {
+                "promptTokenCount": INPUT_TOKENS + CACHED_TOKENS,
+                "cachedContentTokenCount": CACHED_TOKENS,
+                "candidatesTokenCount": OUTPUT_TOKENS,
+                "totalTokenCount": INPUT_TOKENS + CACHED_TOKENS + OUTPUT_TOKENS,
+            },
+        }
+        return _stream(answer) if request.path.endswith(":streamGenerateContent") else _json(answer)
+
+
+_DIALECTS = {
+    "/messages": _Anthropic,
+    "/responses": _OpenAI,
+    ":streamGenerateContent": _Gemini,
+    ":generateContent": _Gemini,
+}
+
+Script = Iterable[Step | Callable[[Request], Step]]
+
+
+class Model:
+    """Serves a script on a free loopback port for as long as the `with` block lasts.
+
+    A script holds steps, or functions from the `Request` to a step: those can look at what the model was told, or act
+    while the harness waits. Once the script has run out, every answer is `Say("Done.")`.
+    """
+
+    def __init__(self, script: Script = ()):
+        self.requests: list[Request] = []
+        """The requests of the main loop, which are those that offer tools."""
+        self.side_requests: list[Request] = []
+        self._script = deque(script)
+        self._serials = itertools.count(1)
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> "Model":
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.answer = self._answer
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def play(self, script: Script) -> None:
+        """Replace whatever is left of the script."""
+        with self._lock:
+            self._script = deque(script)
+
+    @property
+    def remaining(self) -> list:
+        """The steps not yet used up."""
+        with self._lock:
+            return list(self._script)
+
+    @property
+    def tools(self) -> set[str]:
+        """Every tool that was on offer in any request."""
+        return {name for request in self.requests for name in request.tools}
+
+    def told(self, text: str) -> bool:
+        """Whether `text` reached the model in any request of the main loop."""
+        return any(text in request.text for request in self.requests)
+
+    def _next_step(self, request: Request) -> Step:
+        while self._script:
+            step = self._script.popleft()
+            if callable(step):
+                step = step(request)
+            if isinstance(step, RateLimited) and step.resets_at <= time.time():
+                continue
+            if isinstance(step, RateLimited | Unauthorized):
+                self._script.appendleft(step)
+            return step
+        return Say("Done.")
+
+    def _answer(self, path: str, body: dict) -> _Reply:
+        dialect = next((dialect for suffix, dialect in _DIALECTS.items() if path.endswith(suffix)), None)
+        request = Request(path, body, dialect.tools(body) if dialect else [])
+        with self._lock:
+            if request.tools:
+                self.requests.append(request)
+                return dialect.reply(self._next_step(request), request, next(self._serials))
+            self.side_requests.append(request)
+            if dialect:
+                # Side requests mostly want JSON, and an empty object makes the harness fall back on its defaults.
+                return dialect.reply(Say("{}"), request, next(self._serials))
+        if path.endswith(("/count_tokens", ":countTokens")):
+            return _json({"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
+        return _json({"error": {"message": f"the scripted model does not serve {path}"}}, 404)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        reply = self.server.answer(urlsplit(self.path).path, json.loads(raw) if raw else {})
+        body = reply.body.encode()
+        self.send_response(reply.status)
+        for name, value in {"content-type": reply.content_type, "content-length": len(body), **reply.headers}.items():
+            self.send_header(name, str(value))
+        try:
+            self.end_headers()
+            self.wfile.write(body)
+        except ConnectionError:
+            pass  # Tests kill harnesses in mid-request.
+
+    do_GET = do_POST
+
+    def log_message(self, *_) -> None:
+        pass
