@@ -1,0 +1,41 @@
+"""Fixtures. A test that is `async def` needs `pytest.mark.anyio`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    """Nothing of the developer's own bus or git settings reaches a test, or what it starts."""
+    for name in list(os.environ):
+        if name.startswith(("CREWBUS_", "GIT_")) and name != "CREWBUS_NATS_SERVER":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CREWBUS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("PATH", str(support.PROGRAM.parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(support.ROOT / "bus/python/src"))
+
+
+@pytest.fixture
+def bus(environment: None, tmp_path: Path) -> Iterator[support.Bus]:
+    """A running bus, in this test's `CREWBUS_HOME`."""
+    assert support.PROGRAM.exists(), "run `cargo build`, or set CREWBUS_PROGRAM"
+    with support.Bus(tmp_path / "home") as bus:
+        yield bus
+
+
+@pytest.fixture
+def repo(environment: None, tmp_path: Path) -> support.Repo:
+    return support.Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def anyio_backend() -> str:
+    return "asyncio"
