@@ -9,7 +9,7 @@ use clap::{
 use crewbus_protocol::Code;
 
 use crate::{
-    bus,
+    attach, bus,
     commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, task, token, why},
     crew, demo, operator, output,
     session::Session,
@@ -18,9 +18,10 @@ use crate::{
 
 const GETTING_STARTED: &str = "\
 Getting started, in a git repository:
+  crewbus init                        attach Claude Code, Codex and Gemini CLI
   crewbus start                       start the bus, a judge and your workers
   crewbus task add \"Fix the parser\" --check \"make test\"
-  crewbus work ana -- YOUR-AGENT      give tasks to one more agent
+  crewbus work ana --with codex       give tasks to one more agent
   crewbus status                      see what needs you
   crewbus chief                       answer the crew's questions
   crewbus ship                        take the checked work into your branch
@@ -42,9 +43,11 @@ pub struct Cli {
 pub enum Command {
     /// Watch a scripted crew work in a temporary repository
     Demo(demo::Args),
+    /// Attach Claude Code, Codex and Gemini CLI to this project
+    Init(attach::init::Args),
     /// Run the bus and this project's workers and judges in the background
     Start(crew::StartArgs),
-    /// End what `start` started
+    /// End what `start` started, and a bus that started on demand
     Stop(crew::StopArgs),
     /// Run the bus in the foreground: a broker and every service
     Up(bus::up::Args),
@@ -107,6 +110,12 @@ pub enum Command {
     /// Issue and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Print what an agent on another machine needs to join
+    Invite(attach::invite::Args),
+    /// Serve the MCP tools on standard input and output; `init` sets this up
+    Mcp,
+    /// Answer one of a harness's hooks; `init` sets this up
+    Hook(attach::hook::Args),
     /// Look for faults in the set-up, and say how to cure them
     Doctor,
     /// Save every workspace's ledger to a file, while the bus runs
@@ -130,6 +139,12 @@ pub enum Command {
     /// Clean up after a wrapper that dies
     #[command(hide = true)]
     Guard,
+    /// Stand beside one session of a harness
+    #[command(hide = true)]
+    Attend(attach::attendant::Args),
+    /// Answer one of git's hooks
+    #[command(hide = true)]
+    GitHook(attach::guards::git_hook::Args),
     /// Keep a crew running, for `start`
     #[command(hide = true)]
     Supervise(crew::StartArgs),
@@ -146,6 +161,8 @@ impl Command {
                 | Self::Judge(_)
                 | Self::Run(_)
                 | Self::Chief(_)
+                | Self::Mcp
+                | Self::Attend(_)
         )
     }
 }

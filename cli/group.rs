@@ -29,6 +29,15 @@ const ANCHOR: &str = "trap '' HUP INT QUIT TERM; read -r _; kill -s KILL 0";
 /// How long a process that is asked to stop has before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// This program, to be run with no parent but the system, so that a harness which kills all its descendants spares
+/// it. It calls `setsid` itself.
+pub fn detached() -> Result<std::process::Command> {
+    let mut shell = std::process::Command::new("/bin/sh");
+    shell.args(["-c", r#""$0" "$@" &"#]).arg(std::env::current_exe()?);
+    shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(shell)
+}
+
 pub struct Group {
     anchor: std::process::Child,
     /// An interactive shell moves to a group of its own, which has this id.

@@ -74,6 +74,12 @@ pub fn lock_file(path: &Path) -> Result<File> {
     file.with_context(|| format!("cannot open {}", path.display()))
 }
 
+/// Waits for the lock. It lasts until the file is closed.
+pub fn locked(path: &Path) -> Result<File> {
+    let file = lock_file(path)?;
+    file.lock().map(|()| file).with_context(|| format!("cannot lock {}", path.display()))
+}
+
 /// The lock, unless another process has it. It lasts until the file is closed.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
     let file = lock_file(path)?;

@@ -57,6 +57,13 @@ pub fn json_problem(error: &serde_json::Error) -> String {
     error.to_string().replace(&format!(" at line {} column", error.line()), " at column")
 }
 
+pub fn read_toml<T: serde::de::DeserializeOwned>(text: &str, file: &str) -> Result<T, Refusal> {
+    toml::from_str(text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        at_line(file, 1 + before.iter().filter(|byte| **byte == b'\n').count(), error.message())
+    })
+}
+
 pub fn at_line(file: &str, line: usize, problem: impl std::fmt::Display) -> Refusal {
     Code::Invalid.because(format!("{file}, line {line}: {problem}")).with("file", file).with("line", line)
 }

@@ -1,6 +1,7 @@
 //! The `crewbus` program: the commands, the bus itself, and the wrappers that stand beside an agent.
 
 mod args;
+mod attach;
 mod bus;
 mod commands;
 mod crew;
@@ -33,7 +34,12 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, session } = match Cli::try_parse() {
+    let words: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word == "--json" || word == "--chief").collect();
+    if words.first().is_some_and(|word| word == "hook") && !words.iter().any(|word| word == "--help" || word == "-h") {
+        attach::hook::run(&words[1..]);
+        return ExitCode::SUCCESS;
+    }
+    let Cli { command, mut session } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return args::report(&error),
     };
@@ -42,8 +48,14 @@ fn main() -> ExitCode {
     if matches!(command, Command::Up(_)) && home::variable("TOKIO_WORKER_THREADS").is_none() {
         runtime.worker_threads(bus::up::threads_each());
     }
+    if matches!(command, Command::Mcp | Command::Attend(_)) {
+        runtime.worker_threads(1);
+    }
     let runtime = runtime.enable_all().build().expect("the system can start a thread");
-    let result = runtime.block_on(dispatch(command, &session));
+    let result = runtime.block_on(async {
+        session.check_chief_flag().await?;
+        dispatch(command, &session).await
+    });
     runtime.shutdown_background();
     ExitCode::from(result.unwrap_or_else(|error| output::report(&error, session.json)))
 }
@@ -52,6 +64,17 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
     match command {
         Command::Run(args) => return wrapper::run::run(args, session).await,
         Command::Demo(args) => demo::run(args, session).await,
+        Command::Init(args) => attach::init::run(args, session),
+        Command::Invite(args) => attach::invite::run(args, session).await,
+        Command::Mcp => attach::mcp::run().await,
+        Command::Hook(args) => {
+            return {
+                attach::hook::run(&[args.harness.id().into()]);
+                Ok(0)
+            };
+        }
+        Command::Attend(args) => attach::attendant::run(args).await,
+        Command::GitHook(args) => attach::guards::git_hook::run(args, session).await,
         Command::Start(args) => crew::start(args, session),
         Command::Stop(args) => crew::stop(args, session),
         Command::Supervise(args) => crew::supervisor::run(args, session).await,

@@ -7,6 +7,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{ContentArrangement, Table, presets};
+pub use crewbus_protocol::line;
 use crewbus_protocol::{Code, Refusal, Timestamp, spoken};
 
 pub const BOLD: Style = Style::new().bold();
@@ -17,20 +18,6 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
-}
-
-/// Text on one line, with control characters and direction overrides spelled out.
-pub fn line(text: impl Display) -> String {
-    let mut safe = String::new();
-    for c in text.to_string().chars() {
-        match c {
-            '\n' | '\t' => safe.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_default()),
-            _ if c.is_control() => safe.extend(c.escape_default()),
-            _ => safe.push(c),
-        }
-    }
-    safe
 }
 
 /// Text of several lines, each indented.
@@ -64,6 +51,10 @@ pub fn note(text: impl Display) {
     _ = writeln!(anstream::stderr(), "{text}");
 }
 
+pub fn warn(text: impl Display) {
+    note(format!("{} {}", paint(WARN, "warning:"), line(text)));
+}
+
 /// A table with no rules, that wraps to the terminal.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
@@ -88,14 +79,19 @@ pub fn ago(time: Timestamp) -> String {
     if age.as_secs() == 0 { "just now".to_owned() } else { format!("{} ago", spoken(age)) }
 }
 
+/// A failure with its code, if it has one, and all its causes.
+pub fn as_refusal(error: &anyhow::Error) -> Refusal {
+    let refusal = error.downcast_ref::<Refusal>().cloned().unwrap_or_else(|| Code::Invalid.because(""));
+    Refusal { message: format!("{error:#}"), ..refusal }
+}
+
 /// Prints a failure, and gives the exit code for it.
 pub fn report(error: &anyhow::Error, json: bool) -> u8 {
     // Whoever was reading, such as `head`, has what it wanted.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    let refusal = error.downcast_ref::<Refusal>().cloned().unwrap_or_else(|| Code::Invalid.because(""));
-    let refusal = Refusal { message: format!("{error:#}"), ..refusal };
+    let refusal = as_refusal(error);
     match json {
         true => _ = print(&refusal.to_json()),
         false => note(wrap(&format!("{} {}", paint(BAD, "crewbus:"), block(&refusal.message, 0)), 2)),

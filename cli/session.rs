@@ -4,12 +4,18 @@ use std::io::{IsTerminal, stderr, stdin};
 
 use anyhow::Result;
 use crewbus_nats::{Client, Endpoint};
-use crewbus_protocol::{Code, Fence, Name, Refusal, Workspace, token::Token};
+use crewbus_protocol::{Code, Fence, Name, Refusal, RunId, Workspace, token::Token};
 use serde::Serialize;
 
 use crate::{
+    attach::{
+        guards::{approval, rules},
+        seat::Badge,
+    },
+    bus::on_demand,
     home::{Home, variable},
     output,
+    project::Project,
 };
 
 #[derive(clap::Args)]
@@ -24,6 +30,9 @@ pub struct Session {
     /// Act for another name; the ledger records both
     #[arg(long = "as", global = true, value_name = "NAME")]
     acting_as: Option<Name>,
+    /// An agent has the Chief's approval for this very command line.
+    #[arg(skip)]
+    is_approved: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +49,18 @@ pub fn workspace() -> Result<Workspace, Refusal> {
     Ok(parsed("CREWBUS_WORKSPACE")?.unwrap_or_default())
 }
 
+/// In a project that `init` has attached, it starts the local bus if need be.
 pub fn endpoint() -> Result<Endpoint> {
+    let (known, home) = (known_endpoint(), Home::find());
+    let is_down = variable("CREWBUS_URL").is_none() && home.is_ok_and(|home| !home.is_up());
+    if is_down && Project::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
+        on_demand::start().map_err(|why| Code::Unavailable.because(format!("{why:#}")))?;
+        return known_endpoint();
+    }
+    known
+}
+
+pub fn known_endpoint() -> Result<Endpoint> {
     let (url, ca) = (variable("CREWBUS_URL"), variable("CREWBUS_CA").map(std::path::absolute).transpose()?);
     if let Some(url) = url {
         let local = || Home::find().ok()?.address().filter(|address| address.nats_url == url)?.ca_file;
@@ -60,19 +80,36 @@ pub fn inherited_fence(is_for: impl Fn(&str) -> bool) -> Result<Option<Fence>, R
     Ok(parsed("CREWBUS_FENCE")?.filter(|_| applies).map(Fence))
 }
 
+/// The token that the environment gives. A harness may strip that from a wrapper's variables and leave the name.
+pub fn given_token() -> Result<Option<Token>> {
+    let Some(text) = variable("CREWBUS_TOKEN") else {
+        let Some(name) = parsed::<Name>("CREWBUS_AGENT")?.filter(|name| !name.is_reserved()) else { return Ok(None) };
+        return Ok(Home::find()?.token(&workspace()?, &name));
+    };
+    let token: Token = text.parse()?;
+    if let Some(other) = parsed::<Workspace>("CREWBUS_WORKSPACE")?.filter(|wanted| *wanted != token.workspace) {
+        let message =
+            format!("CREWBUS_TOKEN is for the workspace {}, not {other}; get a token for that one", token.workspace);
+        return Err(Code::Unauthenticated.because(message).into());
+    }
+    Ok(Some(token))
+}
+
+/// Whether this runs under a wrapper, or in a session of an attached harness.
+pub fn is_agent() -> bool {
+    variable("CREWBUS_AGENT").is_some() || Badge::own().is_some()
+}
+
 impl Session {
     /// Off a terminal the Chief's token only reads, so that an agent's shell does not approve its own request.
     pub fn token(&self, intent: Intent) -> Result<Token> {
-        if let Some(text) = variable("CREWBUS_TOKEN") {
-            let token: Token = text.parse()?;
-            if let Some(other) = parsed::<Workspace>("CREWBUS_WORKSPACE")?.filter(|wanted| *wanted != token.workspace) {
-                let message = format!(
-                    "CREWBUS_TOKEN is for the workspace {}, not {other}; get a token for that one",
-                    token.workspace
-                );
-                return Err(Code::Unauthenticated.because(message).into());
+        if !self.is_approved {
+            if let Some(token) = given_token()? {
+                return Ok(token);
             }
-            return Ok(token);
+            if let Some(badge) = Badge::own() {
+                return Ok(badge.credentials()?.0);
+            }
         }
         let (home, workspace) = (Home::find()?, workspace()?);
         let Some(token) = home.token(&workspace, &Name::chief()) else {
@@ -85,19 +122,54 @@ impl Session {
 
     /// Whether this may use the Chief's powers that come with the machine: the token in the home, and the services' own.
     pub fn permit(&self, intent: Intent) -> Result<()> {
-        if intent == Intent::Change && !(self.chief || stdin().is_terminal() || stderr().is_terminal()) {
-            let message = "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the \
-                           Chief's own script adds --chief";
-            return Err(Code::Forbidden.because(message).into());
+        let message = match intent {
+            Intent::Read => return Ok(()),
+            _ if self.is_approved => return Ok(()),
+            // Some harnesses give their shell a terminal.
+            _ if is_agent() => {
+                "this is for the Chief, and this shell is an agent's; the Chief runs it in another terminal"
+            }
+            _ if self.chief || stdin().is_terminal() || stderr().is_terminal() => return Ok(()),
+            _ => {
+                "off a terminal the Chief's token only reads. An agent sets CREWBUS_TOKEN to its own; the Chief's own \
+                 script adds --chief"
+            }
+        };
+        Err(Code::Forbidden.because(message).into())
+    }
+
+    /// Succeeds once the Chief has approved this command of the agent's, and until then asks for that.
+    pub async fn seek_approval(&self, words: &[String], offence: &str) -> Result<()> {
+        let (client, command) = (self.connect(Intent::Read).await, shlex::try_join(words.iter().map(String::as_str))?);
+        Ok(approval::seek(
+            client.map_err(|error| output::as_refusal(&error)),
+            &command,
+            &std::env::current_dir()?,
+            offence,
+        )
+        .await?)
+    }
+
+    /// An agent's `--chief` counts only with the Chief's approval.
+    pub async fn check_chief_flag(&mut self) -> Result<()> {
+        if self.chief && is_agent() {
+            if !Badge::own().is_some_and(|badge| badge.is_approved) {
+                let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+                self.seek_approval(&words, rules::AS_CHIEF).await?;
+            }
+            self.is_approved = true;
         }
         Ok(())
     }
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {
         let client = Client::connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
-        // A wrapper's run is its own agent's, and no part of anyone else's.
-        let run = parsed::<crewbus_protocol::RunId>("CREWBUS_RUN")?
+        // A wrapper's or a session's run is its own agent's, and no part of anyone else's.
+        let of_wrapper = parsed::<RunId>("CREWBUS_RUN")?
             .filter(|_| variable("CREWBUS_AGENT").is_none_or(|agent| agent == client.me().as_str()));
+        let of_session =
+            || Badge::own()?.credentials().ok().filter(|(token, _)| token.name == *client.me()).map(|(_, run)| run);
+        let run = of_wrapper.or_else(of_session);
         Ok(match &self.acting_as {
             Some(name) => client.acting_as(Some(name.clone())),
             None => client.in_run(run),

@@ -15,7 +15,7 @@ use crewbus_nats::check_version;
 use crewbus_protocol::{limits::MIB, sha256};
 
 use crate::{
-    home::{lock_file, variable},
+    home::{locked, variable},
     output::note,
 };
 
@@ -74,8 +74,7 @@ pub async fn find_or_fetch() -> Result<PathBuf> {
     }
     let (cache, mirror) = (cache()?, variable("CREWBUS_NATS_RELEASES"));
     let program = cache.join(PROGRAM);
-    let turn = lock_file(&cache.join("fetch.lock"))?;
-    turn.lock()?;
+    let _turn = locked(&cache.join("fetch.lock"))?;
     if version(&program).is_ok() {
         return Ok(program);
     }

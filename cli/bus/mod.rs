@@ -4,6 +4,7 @@ pub mod broker;
 pub mod config;
 pub mod fetch;
 pub mod notify;
+pub mod on_demand;
 pub mod serve;
 pub mod services;
 mod telemetry;
@@ -26,7 +27,7 @@ pub const HTTP_PORT: u16 = 4767;
 
 /// Connects with the services' credentials: those of `CREWBUS_SERVICE_CREDS`, or else the home's.
 pub async fn connect() -> Result<Links> {
-    let endpoint = session::endpoint()?;
+    let endpoint = session::known_endpoint()?;
     let own = Home::find()?.join("broker").join(config::CREDENTIALS_FILE);
     let credentials = config::read_credentials(&variable("CREWBUS_SERVICE_CREDS").map_or(own, PathBuf::from));
     Links::connect(&endpoint, credentials.context("CREWBUS_SERVICE_CREDS must name the services' credentials")?).await

@@ -156,10 +156,9 @@ impl Services {
             services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
         }
         if let Some(port) = http {
-            services.spawn(
-                ServiceName::Gateway,
-                crewbus_gateway::serve(port, links, own.clone()).map(|served| Ok(served?)),
-            );
+            let adapters = crewbus_mcp::http::routes(links.endpoint.clone());
+            let serving = crewbus_gateway::serve(port, links, own.clone(), adapters);
+            services.spawn(ServiceName::Gateway, serving.map(|served| Ok(served?)));
         }
         services.serve(own);
         _ = services.serve_new_workspaces().await;
@@ -268,17 +267,19 @@ pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]
     }
 }
 
-/// Whoever has the services' credentials may be the Chief, so a missing or revoked token is simply replaced.
+/// Gives the home the Chief's token, and the one that enrols sessions. Whoever has the services' credentials may be
+/// the Chief, so a missing or revoked token is simply replaced.
 pub async fn admit_chief(links: &Links, workspace: &Workspace, home: &Home) -> Result<()> {
     let access = links.client(workspace, ServiceName::Access).await?;
-    if let Some(token) = home.token(workspace, &Name::chief())
-        && access.authenticate(&token).await?.is_some()
-    {
-        return Ok(());
+    for name in [Name::chief(), Name::enroller()] {
+        if let Some(token) = home.token(workspace, &name)
+            && access.authenticate(&token).await?.is_some()
+        {
+            continue;
+        }
+        let token = Token::generate(workspace.clone(), name.clone());
+        access.call(&Issue { name, token_hash: token.hash(), roles: Vec::new(), agent_ids: Vec::new() }).await?;
+        home.save_token(&token)?;
     }
-    let token = Token::generate(workspace.clone(), Name::chief());
-    access
-        .call(&Issue { name: Name::chief(), token_hash: token.hash(), roles: Vec::new(), agent_ids: Vec::new() })
-        .await?;
-    home.save_token(&token)
+    Ok(())
 }

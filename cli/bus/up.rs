@@ -14,13 +14,13 @@ use super::{
     HTTP_PORT, LOOPBACK, NATS_PORT,
     broker::{Broker, Launch},
     config::{self, Node},
-    fetch,
+    fetch, on_demand,
     services::{Services, bind_http, settings, start_logging},
     telemetry, tls,
 };
 use crate::{
     group::Interrupts,
-    home::{Address, Home, STARTING_LOCK, UP_LOCK, lock_file, try_lock},
+    home::{Address, Home, STARTING_LOCK, UP_LOCK, locked, try_lock},
     session::{self, Session},
 };
 
@@ -40,6 +40,8 @@ pub struct Args {
     host: String,
     #[command(flatten)]
     tls: tls::Args,
+    #[arg(long, hide = true)]
+    on_demand: bool,
 }
 
 /// The services and the broker get half the cores each. With more threads than cores, each wake-up costs both a search.
@@ -51,9 +53,9 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
     let (home, workspace, settings, _telemetry) =
         (Home::find()?, session::workspace()?, settings()?, telemetry::start()?);
-    let starting = lock_file(&home.join(STARTING_LOCK))?;
-    starting.lock()?;
+    let starting = locked(&home.join(STARTING_LOCK))?;
     let (lock, store) = (lock_home(&home).await?, home.join("broker"));
+    let _life = args.on_demand.then(|| on_demand::announce(&home)).transpose()?;
     let (credentials, tls) = (config::credentials_in(&store, 1)?, args.tls.certificates(&[&args.host], &store)?);
     let mut node = Node {
         host: &args.host,
@@ -62,7 +64,11 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         tls: tls.as_ref(),
         credentials: &credentials,
     };
-    let (http, http_url) = bind_http(&args.host, args.http_port, tls.as_ref())?;
+    let (http, http_url) = {
+        let last = home.address().and_then(|address| last_port(&address.http_url)).filter(|_| args.http_port == 0);
+        let bind = |port| bind_http(&args.host, port, tls.as_ref());
+        bind(last.unwrap_or(args.http_port)).or_else(|_| bind(args.http_port))?
+    };
     let launch = launch(&node.config()?, &home, lock).await?;
 
     let mut interrupts = Interrupts::listen()?;
@@ -126,10 +132,17 @@ pub async fn lock_home(home: &Home) -> Result<File> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let at = home.address().map(|address| format!(" at {}", address.nats_url)).unwrap_or_default();
+    if on_demand::is_running(home) {
+        bail!("a bus that was started on demand is already running{at}; use that one, or end it with `crewbus stop`");
+    }
     bail!(
         "a bus is already running{at} with the home {}; use that one, or set CREWBUS_HOME to another directory",
         home.path().display()
     )
+}
+
+fn last_port(url: &str) -> Option<u16> {
+    url.rsplit(':').next()?.parse().ok()
 }
 
 /// For "any port" it prefers the last one, where the agents of a bus that was restarted are still knocking.
@@ -140,6 +153,6 @@ fn choose_port(Args { host, port: wanted, .. }: &Args, home: &Home) -> Result<u1
             format!("port {wanted} of {host} cannot be used; choose another with --port, or 0 for any")
         });
     }
-    let last = home.address().and_then(|address| address.nats_url.rsplit(':').next()?.parse().ok());
+    let last = home.address().and_then(|address| last_port(&address.nats_url));
     Ok(last.and_then(|port| try_bind(port).ok()).unwrap_or(0))
 }

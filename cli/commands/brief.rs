@@ -1,30 +1,14 @@
-//! `crewbus brief`: for an agent, what it holds and what waits for it, in few enough words to give after every
-//! compaction. For the Chief, a digest.
+//! `crewbus brief`: for an agent, what it holds and what waits for it. For the Chief, a digest.
 
 use anyhow::Result;
-use crewbus_nats::Client;
-use crewbus_protocol::{
-    Role, Timestamp,
-    access::Whoami,
-    clip, count,
-    delegation::{Show, Watch},
-    escalation, lease,
-    mail::Inbox,
-    resource::listed,
-};
+use crewbus_protocol::{Role, Timestamp, access::Whoami};
 use serde_json::json;
 
 use super::digest;
 use crate::{
     input::past_time,
-    output::line,
     session::{Intent, Session},
 };
-
-/// Even at under three bytes to a token, this is fewer than 500.
-const MAX_BYTES: usize = 1_400;
-/// How many items of each kind are spelled out.
-const LISTED: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,58 +18,6 @@ pub struct Args {
     /// For the Chief: do not count this as having looked
     #[arg(long)]
     peek: bool,
-}
-
-/// A heading with the count, and then as much of the first few as fits in `bytes`.
-fn section(heading: &str, total: usize, items: impl Iterator<Item = String>, bytes: usize) -> Option<String> {
-    let each = bytes / total.clamp(1, LISTED);
-    let items: String =
-        items.take(LISTED).map(|item| format!("\n- {}", clip(&line(item), each - "\n- …".len()))).collect();
-    (total > 0).then(|| format!("{heading} ({total}):{items}"))
-}
-
-async fn of_agent(client: &Client) -> Result<String> {
-    let me = client.me();
-    let (own_tasks, own_leases) = (
-        Watch { holder: Some(me.clone()), ..Watch::default() },
-        lease::List { holder: Some(me.clone()), ..lease::List::default() },
-    );
-    let (board, held, questions) = tokio::try_join!(
-        client.call(&own_tasks),
-        client.call(&own_leases),
-        client.all(|cursor| escalation::List { all: false, cursor })
-    )?;
-    let fence = board.claimed.first().and_then(|card| card.fence);
-    let mail = client.all(|cursor| Inbox { fence, cursor }).await?;
-    let mut tasks = Vec::new();
-    for card in board.claimed.iter().take(LISTED) {
-        let task = client.call(&Show { id: card.id.clone() }).await?.task;
-        let criteria = task.criteria.map(|criteria| format!(" Done when: {}", clip(&criteria, 160)));
-        let decided = task.decisions.last().map(|answer| format!(" The Chief chose: {}.", clip(&answer.label, 40)));
-        let rest: String = [decided, criteria].into_iter().flatten().collect();
-        tasks.push(format!("{}, fence {}: {}.{rest}", task.id, task.fence.unwrap_or_default(), clip(&task.title, 120)));
-    }
-    let leases = held.leases.iter().map(|lease| format!("fence {}: {}", lease.fence, listed(&lease.resources)));
-    let letters = mail.iter().map(|letter| {
-        format!("{}: {}", letter.from_agent, letter.payload.summary.as_deref().unwrap_or(letter.message_type.as_str()))
-    });
-    let asked =
-        questions.iter().map(|open| format!("{}: {}", open.question.short_id(), open.question.situation.summary));
-    let sections = [
-        section("Your tasks; `crewbus task show ID` has all", board.claimed.len(), tasks.into_iter(), 420),
-        section("Your leases", held.leases.len(), leases, 210),
-        section("Unread mail; `crewbus inbox` reads it", mail.len(), letters, 270),
-        section("Your questions, not decided yet", questions.len(), asked, 210),
-    ];
-    let body = sections.into_iter().flatten().reduce(|text, next| format!("{text}\n{next}"));
-    let nothing = || {
-        format!(
-            "You hold nothing and have no mail. {} ready.",
-            count(board.tasks.get(&crewbus_protocol::task::TaskState::Ready).copied().unwrap_or(0), "task")
-        )
-    };
-    let text = format!("You are {me}.\n{}", body.unwrap_or_else(nothing));
-    Ok(text[..text.floor_char_boundary(MAX_BYTES)].to_owned())
 }
 
 pub async fn run(Args { since, peek }: Args, session: &Session) -> Result<()> {
@@ -100,6 +32,6 @@ pub async fn run(Args { since, peek }: Args, session: &Session) -> Result<()> {
         )
         .await;
     }
-    let text = of_agent(&client).await?;
+    let text = crewbus_mcp::brief(&client).await?;
     session.show(&json!({ "text": text }), |_| text.clone())
 }

@@ -100,6 +100,7 @@ pub fn term(lease: &Lease) -> String {
     match (&lease.task_id, lease.ttl_ms) {
         (Some(task), _) => format!("task {task}"),
         (None, _) if lease.revoked => "revoked, running out".to_owned(),
+        (None, _) if lease.place.is_some() => "an unmerged edit".to_owned(),
         (None, ttl_ms) => format!(
             "{} at a time{}",
             spoken(Duration::from_millis(ttl_ms.unwrap_or(0))),

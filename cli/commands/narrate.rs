@@ -70,6 +70,7 @@ fn about_lease(event: lease::Event) -> Option<String> {
         LeaseGrew { resources, .. } => format!("also leased {}", listed(&resources)),
         LeaseExtended { fence, ttl_ms } => format!("lengthened lease {fence} to {ttl_ms} ms"),
         LeaseRevoked { fence, reason } => format!("can no longer renew lease {fence}: {reason}"),
+        LeaseReleased { resources, how: Ending::Left, .. } => format!("left {} unmerged", listed(&resources)),
         LeaseReleased { resources, how: Ending::Forced, .. } => format!("was made to give up {}", listed(&resources)),
         LeaseReleased { resources, .. } => format!("released {}", listed(&resources)),
         LeaseExpired { resources, .. } => format!("let its lease on {} run out", listed(&resources)),
@@ -130,6 +131,9 @@ fn about_task(event: delegation::Event) -> Option<String> {
                 Outcome::Lost => format!("lost {task_id}"),
                 Outcome::Blocked | Outcome::Released => format!("put {task_id} down, using no attempt"),
                 Outcome::Returned => format!("got {task_id} back, using no attempt"),
+                Outcome::Hindered => {
+                    format!("needs a person before it can go on with {task_id}, which uses no attempt")
+                }
                 Outcome::SetupFailed => format!("could not set up for {task_id}, which uses no attempt"),
                 Outcome::Canceled | Outcome::Taken => format!("was taken off {task_id}"),
             };

@@ -21,9 +21,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    bus::{HTTP_PORT, NATS_PORT},
-    home::{Home, is_locked, lock_file},
-    output::{WARN, joined, line, note, paint},
+    bus::{HTTP_PORT, NATS_PORT, on_demand},
+    home::{Home, is_locked, lock_file, locked},
+    output::{joined, line, note, warn},
     project::{Project, config},
     session::{Intent, Session},
     wrapper::Pace,
@@ -35,8 +35,10 @@ const TURN_LOCK: &str = "turn.lock";
 const RECORD: &str = "crew.json";
 
 #[derive(clap::Args)]
-#[command(after_help = "Name the workers in .crewbus/config.toml:\n\n  [workers.claude]\n  command = \"claude -p \
-                        --permission-mode acceptEdits\"\n  count = 3")]
+#[command(
+    after_help = "Name the workers in .crewbus/config.toml:\n\n  [workers.builder]\n  with = \"claude-code\"    \
+                        # or codex, gemini, or command = \"ANY COMMAND\"\n  count = 3"
+)]
 pub struct StartArgs {
     /// The port for agents (NATS), if it starts the bus; 0 picks a free one
     #[arg(long, default_value_t = NATS_PORT)]
@@ -95,8 +97,7 @@ pub fn start(args: StartArgs, session: &Session) -> Result<()> {
     project.repository()?;
     project.config_at(&project.base()?)?;
     let directory = directory(&project)?;
-    let turn = lock_file(&directory.join(TURN_LOCK))?;
-    turn.lock()?;
+    let _turn = locked(&directory.join(TURN_LOCK))?;
     if let Some(crew) = Crew::running_in(&directory) {
         return session.show(&crew, |crew| crew.describe("The crew is running already. To change it, stop it first."));
     }
@@ -110,30 +111,39 @@ pub fn start(args: StartArgs, session: &Session) -> Result<()> {
         serde_json::from_str(&said).ok().with_context(|| format!("the crew did not start; see {}", log.display()))?;
     let crew = readiness.map_err(|why| supervisor.wait().map_or_else(Into::into, |_| anyhow!(why)))?;
     if let Some(why) = awake::obstacle() {
-        note(format!("{} {}", paint(WARN, "warning:"), line(why)));
+        warn(why);
     }
     session.show(&crew, |crew| {
         crew.describe("The crew is running. `crewbus status` watches it, and `crewbus stop` ends it.")
     })
 }
 
-pub fn stop(StopArgs { drain }: StopArgs, session: &Session) -> Result<()> {
-    session.permit(Intent::Change)?;
-    let directory = directory(&Project::required()?)?;
-    let turn = lock_file(&directory.join(TURN_LOCK))?;
-    turn.lock()?;
-    let Some(crew) = Crew::running_in(&directory) else {
-        return session.show(&json!({ "stopped": false }), |_| {
-            "No crew that `crewbus start` started is running here.".to_owned()
-        });
-    };
+/// Whether it was running.
+fn stop_crew(project: &Project, drain: bool) -> Result<bool> {
+    let directory = directory(project)?;
+    let turn = locked(&directory.join(TURN_LOCK))?;
+    let Some(crew) = Crew::running_in(&directory) else { return Ok(false) };
     kill(Pid::from_raw(crew.pid), if drain { Signal::SIGUSR1 } else { Signal::SIGTERM })?;
     turn.unlock()?;
     if drain {
         note("Waiting for the work in hand; `crewbus stop` cuts that short.");
     }
-    lock_file(&directory.join(LIFE_LOCK))?.lock_shared()?;
-    session.show(&json!({ "stopped": true }), |_| "The crew has stopped.".to_owned())
+    Ok(lock_file(&directory.join(LIFE_LOCK))?.lock_shared().map(|()| true)?)
+}
+
+pub fn stop(StopArgs { drain }: StopArgs, session: &Session) -> Result<()> {
+    session.permit(Intent::Change)?;
+    let had_crew = Project::here()?.map_or(Ok(false), |project| stop_crew(&project, drain))?;
+    let is_shared = roster::names_in_use(&crate::session::workspace()?).is_ok_and(|names| !names.is_empty());
+    let had_bus = !is_shared && on_demand::stop(&Home::find()?)?;
+    session.show(&json!({ "stopped": had_crew || had_bus }), |_| {
+        match (had_crew, had_bus) {
+            (true, _) => "The crew has stopped.",
+            (false, true) => "The bus has stopped. It starts again when a session or a command needs it.",
+            (false, false) => "No crew that `crewbus start` started is running here.",
+        }
+        .to_owned()
+    })
 }
 
 impl StartArgs {

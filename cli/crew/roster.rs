@@ -43,15 +43,17 @@ fn post(name: Name, flags: impl IntoIterator<Item = String>, heartbeat: &str, sc
 impl Roster {
     pub fn of(config: &Config, heartbeat: &str, in_use: &BTreeSet<Name>) -> Result<Self> {
         let mut workers = Vec::new();
-        for (name, worker) in &config.workers {
+        for (name, config::Staffed(worker)) in &config.workers {
             let count = worker.count.map_or(1, |count| count.0);
             for n in 1..=count {
                 let name = if count == 1 { name.clone() } else { numbered(name.as_str(), n)? };
                 let flags = ["work".to_owned(), name.to_string()]
                     .into_iter()
+                    .chain(worker.with.map(|harness| format!("--with={}", harness.id())))
+                    .chain(worker.allow.iter().map(|script| format!("--allow={}", script.0)))
                     .chain(worker.role.iter().map(|role| format!("--role={role}")))
                     .chain(worker.capabilities.iter().map(|capability| format!("--capability={capability}")));
-                workers.push(post(name, flags, heartbeat, Some(&worker.command.0)));
+                workers.push(post(name, flags, heartbeat, worker.command.as_ref().map(|script| script.0.as_str())));
             }
         }
         let judge =

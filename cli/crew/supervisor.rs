@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     group::Interrupts,
-    home::{Home, lock_file, variable, write_private},
+    home::{Home, locked, variable, write_private},
     output::{self, line},
     project::Project,
     session::{self, Intent, Session},
@@ -169,8 +169,7 @@ pub async fn run(args: StartArgs, session: &Session) -> Result<()> {
     nix::unistd::setsid()?;
     let project = Project::required()?;
     let directory = directory(&project)?;
-    let life = lock_file(&directory.join(LIFE_LOCK))?;
-    life.lock()?;
+    let _life = locked(&directory.join(LIFE_LOCK))?;
     let _pin = project.pin_base()?;
     let mut supervisor =
         Supervisor { home: Home::find()?, directory, program: std::env::current_exe()?, members: Vec::new() };

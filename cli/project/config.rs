@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use crewbus_protocol::{Capability, Code, Name, Refusal, Repository, limits, task::Task};
 use serde::Deserialize;
 
-use super::settings::{Count, Key, Pattern, Script};
-use crate::input::{at_line, decode};
+use super::settings::{Count, Key, Listed, Pattern, Script};
+use crate::{
+    attach::harness::Harness,
+    input::{decode, read_toml},
+};
 
 pub const PATH: &str = ".crewbus/config.toml";
 pub const MAX_BYTES: usize = limits::MIB;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const IDLE_AFTER: Duration = Duration::from_secs(10 * 60);
 const PARALLEL_CHECKS: usize = 4;
 const LOCKFILES: [&str; 14] = [
     "package-lock.json",
@@ -49,25 +53,70 @@ pub struct Config {
     #[serde(default, with = "humantime_serde")]
     check_timeout: Option<Duration>,
     parallel_checks: Option<Count>,
+    /// Commands that an agent runs only with the Chief's approval.
+    #[serde(default)]
+    pub irreversible: Vec<Listed>,
+    #[serde(default)]
+    pub hooks: Hooks,
     #[serde(default)]
     pub checks: BTreeMap<Key<String>, Script>,
     /// The command that rebuilds each.
     #[serde(default)]
     pub generated: BTreeMap<Key<Pattern>, Script>,
     #[serde(default)]
-    pub workers: BTreeMap<Name, Worker>,
+    pub workers: BTreeMap<Name, Staffed>,
     #[serde(default)]
     pub judges: BTreeMap<Name, Judge>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hooks {
+    /// Refuses edits and commits while the bus is away.
+    #[serde(default)]
+    pub strict: bool,
+    #[serde(default, with = "humantime_serde")]
+    idle_after: Option<Duration>,
+}
+
+impl Hooks {
+    /// How long a session does nothing before it lets go of the files that it has edited.
+    pub fn idle_after(&self) -> Duration {
+        self.idle_after.unwrap_or(IDLE_AFTER)
+    }
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Worker {
-    pub command: Script,
+    /// It has a command or a harness.
+    pub command: Option<Script>,
+    pub with: Option<Harness>,
+    /// What the harness may run beside the check.
+    #[serde(default)]
+    pub allow: Vec<Script>,
     pub count: Option<Count>,
     pub role: Option<String>,
     #[serde(default)]
     pub capabilities: Vec<Capability>,
+}
+
+/// A worker that has just one thing to run.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Worker")]
+pub struct Staffed(pub Worker);
+
+impl TryFrom<Worker> for Staffed {
+    type Error = &'static str;
+
+    fn try_from(worker: Worker) -> Result<Self, Self::Error> {
+        match (&worker.command, worker.with) {
+            (None, None) => Err("missing field `command`, or `with` for claude-code, codex or gemini"),
+            (Some(_), Some(_)) => Err("give it `command` or `with`, and not both"),
+            (Some(_), None) if !worker.allow.is_empty() => Err("`allow` goes with `with`"),
+            _ => Ok(Self(worker)),
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -86,10 +135,7 @@ impl Config {
         }
         // A carriage return inside a command of several lines would reach the shell.
         let text = decode(bytes, PATH)?.replace("\r\n", "\n");
-        toml::from_str(&text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            at_line(PATH, 1 + before.iter().filter(|byte| **byte == b'\n').count(), error.message())
-        })
+        read_toml(&text, PATH)
     }
 
     /// The command of the check with this name, in any case.

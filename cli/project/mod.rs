@@ -8,6 +8,7 @@ pub mod protection;
 pub mod refs;
 pub mod settings;
 mod ship;
+pub mod unmerged;
 pub mod warmth;
 pub mod worktree;
 
@@ -21,7 +22,7 @@ use anyhow::{Context, Result, bail};
 use crewbus_protocol::{Refusal, Repository, Resource, TaskId, task::Commit};
 
 use self::{config::Config, git::Git};
-use crate::home::{is_locked, lock_file, write_private};
+use crate::home::{is_locked, locked, write_private};
 
 pub const INTEGRATION: &str = "crew/integration";
 const PIN: &str = "crewbus/base";
@@ -63,6 +64,19 @@ impl Project {
     /// The user's own working tree.
     pub fn own_tree(&self) -> &Path {
         self.common.parent().filter(|_| self.common.ends_with(".git")).unwrap_or(&self.git.directory)
+    }
+
+    /// Where `init` keeps what it needs to undo itself.
+    pub fn attachment(&self) -> PathBuf {
+        self.common.join("crewbus/attached.json")
+    }
+
+    /// The branches that only the Chief and the judges move, by their short names.
+    pub fn guarded_branches(&self) -> Vec<String> {
+        let base = self.base_name().ok().map(|name| name.trim_start_matches("refs/heads/").to_owned());
+        // A base such as origin/main stands for the local branch too.
+        let local = base.as_ref().and_then(|name| Some(name.strip_prefix("origin/")?.to_owned()));
+        [base.filter(|name| name != "HEAD"), local, Some(INTEGRATION.to_owned())].into_iter().flatten().collect()
     }
 
     /// Where the output of a task's attempts is kept, in a file for each fence.
@@ -119,8 +133,7 @@ impl Project {
     pub fn pin_base(&self) -> Result<std::fs::File> {
         let pin = self.common.join(PIN);
         write_private(&pin, &self.base_name()?)?;
-        let file = lock_file(&pin)?;
-        Ok(file.lock().map(|()| file)?)
+        locked(&pin)
     }
 
     /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has
@@ -167,6 +180,15 @@ pub fn current_repository() -> Result<Option<Repository>> {
     Project::here()?.map(|project| project.repository()).transpose()
 }
 
+/// The commit that a revision names here. A full id needs no repository.
+pub fn commit(revision: &str) -> Result<Commit> {
+    let found = match revision.parse() {
+        Ok(full) => Some(full),
+        Err(_) => Project::required()?.git.commit(revision)?,
+    };
+    Ok(found.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is no commit of this repository")))?)
+}
+
 /// Reads resources as they are typed: `class:id`, or a path or glob from the current directory.
 pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
     let mut known: Option<(PathBuf, Repository)> = None;
@@ -181,7 +203,7 @@ pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
             )
             .into());
         }
-        let (existing, rest) = resolve(word)?;
+        let (existing, rest) = resolve(Path::new(word))?;
         let (top, repository) = match &known {
             Some((top, repository)) if existing.starts_with(top) => (top, repository),
             _ => {
@@ -228,8 +250,8 @@ pub fn to_lease(words: &[String]) -> Result<Vec<Resource>> {
 }
 
 /// Splits a path into the part that exists, with its links followed, and the rest.
-fn resolve(word: &str) -> Result<(PathBuf, PathBuf)> {
-    let path = std::path::absolute(word).map_err(|_| Refusal::invalid("resources", "a path cannot be empty"))?;
+pub fn resolve(path: &Path) -> Result<(PathBuf, PathBuf)> {
+    let path = std::path::absolute(path).map_err(|_| Refusal::invalid("resources", "a path cannot be empty"))?;
     let found = path
         .ancestors()
         .find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?.to_owned())));

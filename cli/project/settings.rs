@@ -4,11 +4,22 @@ use std::{fmt::Display, str::FromStr};
 
 use crewbus_protocol::{Repository, Resource};
 use serde::{Deserialize, Deserializer, de};
+use wildmatch::WildMatch;
 
 const MAX_COUNT: usize = 64;
 /// TOML puts these in whichever section they are written under.
-const TOP_LEVEL: [&str; 9] =
-    ["base", "repository", "setup", "lockfiles", "copy", "protected", "ship", "check_timeout", "parallel_checks"];
+const TOP_LEVEL: [&str; 10] = [
+    "base",
+    "repository",
+    "setup",
+    "lockfiles",
+    "copy",
+    "protected",
+    "ship",
+    "check_timeout",
+    "parallel_checks",
+    "irreversible",
+];
 
 /// A shell command.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -20,6 +31,31 @@ impl TryFrom<String> for Script {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         if text.trim().is_empty() { Err("an empty command would pass anything; write one") } else { Ok(Self(text)) }
+    }
+}
+
+/// A program and some of its words, with `*` and `?` as wildcards.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Listed(Vec<String>);
+
+impl TryFrom<String> for Listed {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let words = shlex::split(&text).filter(|words| !words.is_empty());
+        words.map(Self).ok_or("write a program and the words that make it irreversible, such as \"npm publish\"")
+    }
+}
+
+impl Listed {
+    /// Whether the command runs this program, by any path, with these words in order. Others may come between.
+    pub fn matches(&self, command: &[String]) -> bool {
+        let is_like = |pattern: &str, word: &str| WildMatch::new_case_insensitive(pattern).matches(word);
+        let [own, program] = [&self.0, command].map(|words| words.first().and_then(|word| word.rsplit('/').next()));
+        let mut rest = command.iter().skip(1);
+        own.zip(program).is_some_and(|(own, program)| is_like(own, program))
+            && self.0[1..].iter().all(|pattern| pattern == "*" || rest.any(|word| is_like(pattern, word)))
     }
 }
 

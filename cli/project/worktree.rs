@@ -20,7 +20,7 @@ use super::{
     places::{free_slot_of, slot_of},
     refs::{self, ATTEMPTS, LEFTOVERS, attempt_branch},
 };
-use crate::home::{lock_file, try_lock};
+use crate::home::{locked, try_lock};
 
 pub struct Worktree {
     pub git: Git,
@@ -111,8 +111,7 @@ impl Worktree {
             return Ok(());
         }
         // It is new, or a killed git left a lock in it. Two `git worktree add`s at once trip over each other.
-        let turn = lock_file(&self.shared.directory.join("crewbus/worktrees.lock"))?;
-        turn.lock()?;
+        let _turn = locked(&self.shared.directory.join("crewbus/worktrees.lock"))?;
         self.forget_setup();
         _ = fs::remove_dir_all(&self.git.directory);
         let path = self.git.directory.to_string_lossy();

@@ -76,6 +76,9 @@ pub fn write(
         (format!("# Task {}: {}\n", task.id, task.title), shlex::try_quote(task.id.as_str()).unwrap_or_default());
     let mut section = |heading: &str, text: &str| add_section(&mut brief, heading, text);
     section("Your role", &role.map(describe_role).unwrap_or_default());
+    if !task.delegator.is_reserved() {
+        section("Who asks", &format!("This task was written by {}.", crewbus_mcp::letters::author(&task.delegator)));
+    }
     if let Some(origin) = &task.origin {
         let chain = joined(&task.chain).replace(", ", " → ");
         let criteria =
@@ -136,14 +139,28 @@ pub fn write(
         _ = writeln!(earlier, "What they left uncommitted is not in this worktree. See `git show {leftovers}`.");
     }
     section("Earlier attempts", &earlier);
-    section(
-        "How to finish",
-        &format!(
-            "Work in the current directory. Exit 0 when you are done, and your changes are committed and checked.\nIf \
-             only the person in charge can settle something, ask and stop. The task comes back with the answer:\n\n    \
-             crewbus escalate --task {id} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option \
-             'LABEL: …'"
-        ),
-    );
     brief
+}
+
+/// The brief's last section. A harness has our tools, and may not be allowed our command line.
+pub fn ending(task: &Task, has_tools: bool) -> String {
+    let (mut section, id) = (String::new(), shlex::try_quote(task.id.as_str()).unwrap_or_default());
+    let (finish, ask) = match has_tools {
+        true => (
+            "End your turn when you are done; do not commit or submit",
+            format!("the crewbus tool `escalate`, with task_id {id}"),
+        ),
+        false => (
+            "Exit 0 when you are done",
+            format!(
+                "crewbus escalate --task {id} --summary QUESTION --impact TEXT --option 'LABEL: what it means' --option 'LABEL: …'"
+            ),
+        ),
+    };
+    let text = format!(
+        "Work in the current directory. {finish}, and your changes are committed and checked.\nIf only the person in \
+         charge can settle something, ask and stop. The task comes back with the answer:\n\n    {ask}"
+    );
+    add_section(&mut section, "How to finish", &text);
+    section
 }

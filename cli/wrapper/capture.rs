@@ -118,7 +118,7 @@ impl Capture {
         Ok(Self::follow(reader, outlet.clone()))
     }
 
-    fn follow(mut reader: PipeReader, outlet: Outlet) -> Self {
+    pub fn follow(mut reader: PipeReader, outlet: Outlet) -> Self {
         let (tail, (open, closed)) = (Arc::new(Mutex::new(Vec::new())), mpsc::channel());
         let (kept, secrets) = (tail.clone(), outlet.secrets.clone());
         std::thread::spawn(move || {

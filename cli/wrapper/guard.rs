@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_nats::Endpoint;
+use crewbus_nats::{Endpoint, Run};
 use crewbus_protocol::{
     RunId,
     asp::{AspEvent, EventType},
@@ -21,7 +21,6 @@ use nix::{
 };
 use serde_json::json;
 
-use super::presence::own_event;
 use crate::{
     group::Group,
     session::{Intent, Session},
@@ -70,7 +69,8 @@ pub async fn run(session: &Session) -> Result<()> {
         _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
     }
     let client = session.connect(Intent::Change).await?;
-    let farewell = own_event(client.me(), EventType::Deregister, u32::MAX.into(), json!({}));
+    let run = client.run().context("the wrapper names its run")?.clone();
+    let farewell = Run::resume(client.clone(), run).event(EventType::Deregister, json!({}));
     client.call(&AspEvent { reason: Some("wrapper-died".to_owned()), ..farewell }).await?;
     Ok(())
 }

@@ -5,6 +5,7 @@ mod brief;
 pub mod capture;
 mod growth;
 pub mod guard;
+mod headless;
 mod idle;
 pub mod judge;
 mod keeper;

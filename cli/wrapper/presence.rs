@@ -2,20 +2,15 @@
 
 use std::{
     sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use anyhow::Result;
-use crewbus_nats::{Client, Endpoint};
-use crewbus_protocol::{
-    Code, Name, Refusal, Role, RunId, Verb,
-    asp::{AspEvent, EventType},
-    lease::Keep,
-    token::Token,
-};
+use crewbus_nats::{Client, Endpoint, Run};
+use crewbus_protocol::{Code, Name, Refusal, Role, RunId, Verb, lease::Keep, token::Token};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::{
@@ -23,7 +18,6 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
-use uuid::Uuid;
 
 use super::{Pace, guard::Guard, persist, say};
 use crate::{
@@ -72,31 +66,29 @@ pub struct Presence {
 
 #[derive(Clone)]
 struct Reporter {
-    client: Client,
-    seq: Arc<AtomicU64>,
+    run: Run,
     busy: Arc<AtomicBool>,
-}
-
-pub fn own_event(name: &Name, event_type: EventType, seq: u64, fields: Value) -> AspEvent {
-    AspEvent::new(event_type, name.as_str(), Uuid::new_v4().to_string(), seq, chrono::Utc::now(), fields)
+    /// ASP's `health`, `activity` and `metrics`.
+    condition: Arc<Mutex<Value>>,
 }
 
 impl Reporter {
-    fn event(&self, event_type: EventType, fields: Value) -> AspEvent {
-        own_event(self.client.me(), event_type, self.seq.fetch_add(1, Relaxed), fields)
+    async fn report(&self) -> Result<(), Refusal> {
+        let mut state = self.condition.lock().expect("no holder panics").clone();
+        state["lifecycle"] = json!(if self.busy.load(Relaxed) { "busy" } else { "idle" });
+        self.run.heartbeat(state).await
     }
 
     async fn heartbeat(self, every: Duration) -> Refusal {
         let mut is_away = false;
         loop {
             let next = Instant::now() + every;
-            let lifecycle = if self.busy.load(Relaxed) { "busy" } else { "idle" };
-            match self.client.call(&self.event(EventType::Heartbeat, json!({ "lifecycle": lifecycle }))).await {
-                Ok(_) if std::mem::take(&mut is_away) => say(self.client.me(), "the bus is back"),
+            match self.report().await {
+                Ok(_) if std::mem::take(&mut is_away) => say(self.run.client.me(), "the bus is back"),
                 Ok(_) => {}
                 Err(refusal) if !refusal.code.is_passing() => return refusal,
                 Err(_) if !std::mem::replace(&mut is_away, true) => {
-                    say(self.client.me(), "the bus is away; waiting for it")
+                    say(self.run.client.me(), "the bus is away; waiting for it")
                 }
                 Err(_) => {}
             }
@@ -109,7 +101,7 @@ impl Reporter {
         loop {
             let next = Instant::now() + every;
             if self.busy.load(Relaxed) {
-                _ = self.client.call(&Keep {}).await;
+                _ = self.run.client.call(&Keep {}).await;
             }
             sleep_until(next).await;
         }
@@ -157,23 +149,13 @@ impl Presence {
     ) -> Result<Self> {
         let endpoint = session::endpoint()?;
         let token = credential(session, &endpoint, name, role).await?;
-        let interval = pace.heartbeat.as_millis().div_ceil(1000) as u64;
-        let register = own_event(
-            name,
-            EventType::Register,
-            0,
-            json!({ "heartbeatIntervalSec": interval, "capabilities": capabilities }),
-        );
-        let run: RunId = register.event_id.parse().expect("a UUID is a run id");
-        let client = Client::connect(&endpoint, &token).await?.in_run(Some(run.clone()));
+        let own = Run::new(Client::connect(&endpoint, &token).await?);
+        let (run, client) = (own.id().clone(), own.client.clone());
         let (interrupts, guard) = (Interrupts::listen()?, Guard::start(&endpoint, &token, &run)?);
-        client.call(&register).await?;
+        own.begin(pace.heartbeat, capabilities).await?;
 
-        let reporter = Reporter {
-            client: client.clone().with_patience(pace.heartbeat),
-            seq: Arc::new(1.into()),
-            busy: Arc::default(),
-        };
+        let condition = Arc::new(Mutex::new(json!({})));
+        let reporter = Reporter { run: own.with_patience(pace.heartbeat), busy: Arc::default(), condition };
         let mut chores = JoinSet::new();
         chores.spawn(reporter.clone().heartbeat(pace.heartbeat));
         chores.spawn(reporter.clone().keep_leases(pace.heartbeat));
@@ -200,6 +182,14 @@ impl Presence {
 
     pub fn set_busy(&self, busy: bool) {
         self.reporter.busy.store(busy, Relaxed);
+    }
+
+    /// Reports these fields of a heartbeat, now and from now on.
+    pub async fn declare(&self, fields: impl IntoIterator<Item = (&str, Value)>) {
+        for (field, value) in fields {
+            self.reporter.condition.lock().expect("no holder panics")[field] = value;
+        }
+        _ = self.reporter.report().await;
     }
 
     /// Set while the wrapper has work, for whoever cannot borrow this.
@@ -245,8 +235,7 @@ impl Presence {
     /// Says goodbye, which frees all that the run still holds. If the bus is away, the countdowns do that instead.
     pub async fn end(mut self) {
         self.chores.shutdown().await;
-        let farewell = self.reporter.event(EventType::Deregister, json!({}));
-        _ = self.client.with_patience(FAREWELL).call(&farewell).await;
+        _ = self.reporter.run.with_patience(FAREWELL).end().await;
         self.guard.dismiss();
     }
 }

@@ -2,25 +2,29 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use chrono::{Local, Utc};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Capability, Code, Name, Refusal, Repository, Role, count,
+    Capability, Code, Name, Refusal, Repository, Role, Timestamp, count,
     delegation::{Claim, Claimed},
     role::AgentTask,
 };
 use serde::Serialize;
-use tokio::signal::unix::Signal;
+use serde_json::json;
+use tokio::{process::Command, signal::unix::Signal};
 
 use super::{
     LONG_WAIT, Pace, Program,
     attempt::{Attempt, Attempted},
     drain_signal,
+    headless::{self, Headless, transcript::Usage},
     idle::{Lookout, Until},
     judge,
     presence::Presence,
 };
 use crate::{
+    attach::harness::Harness,
     commands::role::take_up,
     input,
     project::{Project, worktree::Worktree},
@@ -31,11 +35,16 @@ use crate::{
 pub const WORK: &str = "work";
 /// A worker that is waiting anyway need not see every change of a busy board.
 const BOARD_PAUSE: Duration = Duration::from_millis(200);
+/// For a rate limit with no known end, the wait doubles between these.
+const FIRST_BACKOFF: Duration = Duration::from_secs(60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30 * 60);
+/// Some plans have a limit for the week.
+const LONGEST_LIMIT: Duration = Duration::from_secs(7 * 24 * 3_600);
 
 #[derive(clap::Args)]
 #[command(after_help = "The command runs in a worktree, with the task's brief on standard input and CREWBUS_TASK_ID \
                         and CREWBUS_TASK_TITLE set. Exit 0 commits its changes and submits them; anything else fails \
-                        the attempt.\n\nExample:\n  crewbus work ana -- claude -p --permission-mode acceptEdits")]
+                        the attempt.\n\nExamples:\n  crewbus work ana --with claude-code\n  crewbus work bo -- ./my-agent.sh")]
 pub struct Args {
     /// The agent to work as; a new name is registered
     name: Name,
@@ -52,8 +61,10 @@ pub struct Args {
     until: Until,
     #[command(flatten)]
     pace: Pace,
+    #[command(flatten)]
+    headless: headless::Options,
     /// The command and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "harness")]
     command: Vec<OsString>,
 }
 
@@ -61,6 +72,36 @@ pub struct Args {
 struct Tally {
     submitted: usize,
     failed: usize,
+    /// Known only for a harness.
+    #[serde(skip_serializing_if = "Usage::is_unknown")]
+    usage: Usage,
+}
+
+/// What does the work.
+pub struct Hands {
+    program: Program,
+    headless: Option<Headless>,
+}
+
+impl Hands {
+    fn find(options: headless::Options, words: Vec<OsString>) -> Result<Self> {
+        let Some(harness) = options.harness else { return Ok(Self { program: Program::find(words)?, headless: None }) };
+        let program = Program::find([harness.program().into()].into_iter().chain(words).collect());
+        let program = program
+            .with_context(|| format!("install {} with `npm install -g {}`", harness.title(), harness.package()))?;
+        Ok(Self { program, headless: Some(Headless::new(harness, options)?) })
+    }
+
+    pub fn harness(&self) -> Option<Harness> {
+        self.headless.as_ref().map(|headless| headless.harness)
+    }
+
+    pub fn command(&self, check: Option<&String>, project: &Project) -> Result<Command> {
+        let Some(headless) = &self.headless else { return Ok(self.program.command()) };
+        let mut command = headless.command(self.program.0[0].as_ref(), check, project)?;
+        command.args(&self.program.0[1..]);
+        Ok(command)
+    }
 }
 
 /// What stays the same from one attempt to the next.
@@ -82,17 +123,20 @@ impl Bench {
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
-    let (program, bench) =
-        (Program::find(args.command)?, Bench::set_up(&args.name, args.role.as_deref(), !args.quiet, session).await?);
+    let (hands, bench) = (
+        Hands::find(args.headless, args.command)?,
+        Bench::set_up(&args.name, args.role.as_deref(), !args.quiet, session).await?,
+    );
     if bench.role.as_ref().is_some_and(|role| role.constraints.terms.isolated) {
-        return judge::preside(&args.name, bench, Some(program), args.until, args.pace, session).await;
+        anyhow::ensure!(hands.headless.is_none(), "a judge takes a command that prints its verdict, and not --with");
+        return judge::preside(&args.name, bench, Some(hands.program), args.until, args.pace, session).await;
     }
     let capabilities: Vec<_> = args.capabilities.iter().map(Capability::as_str).chain([WORK]).collect();
     let drain = drain_signal()?;
     let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), &capabilities, args.pace).await?;
     presence.say(format!("waiting for tasks in {}", bench.project.git.directory.display()));
     let mut tally = Tally::default();
-    let result = work(&program, &bench, args.until, drain, &mut presence, &mut tally).await;
+    let result = work(&hands, &bench, args.until, drain, &mut presence, &mut tally).await;
     presence.end().await;
     result?;
     session.show(&tally, |tally| {
@@ -106,7 +150,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
 }
 
 async fn work(
-    program: &Program,
+    hands: &Hands,
     bench: &Bench,
     until: Until,
     mut drain: Signal,
@@ -119,7 +163,7 @@ async fn work(
         repository: Some(bench.repository.clone()),
         ttl_ms: input::millis(Some(presence.pace.ttl())),
     };
-    let mut worktree = Worktree::claim(&bench.project, presence.name())?;
+    let (mut worktree, mut backoff) = (Worktree::claim(&bench.project, presence.name())?, FIRST_BACKOFF / 2);
     loop {
         presence.set_busy(false);
         let next = async {
@@ -135,7 +179,15 @@ async fn work(
             Err(stop) => return stop.into_result(),
         };
         presence.set_busy(true);
-        let attempted = Attempt::new(claimed, bench, &worktree, presence).make(program).await?;
+        if hands.headless.is_some() {
+            presence.declare([("health", json!("healthy"))]).await;
+        }
+        let attempted = Attempt::new(claimed, bench, &worktree, presence, &mut tally.usage).make(hands).await?;
+        backoff = if matches!(attempted, Attempted::RateLimited(_)) {
+            (backoff * 2).min(LONGEST_BACKOFF)
+        } else {
+            FIRST_BACKOFF / 2
+        };
         if !matches!(attempted, Attempted::HandedOver) {
             worktree.leave_branch();
         }
@@ -150,8 +202,28 @@ async fn work(
                     return stop.into_result();
                 }
             }
+            Attempted::RateLimited(until) => {
+                let now = Utc::now();
+                let until = until.filter(|until| *until > now).unwrap_or(now + backoff).min(now + LONGEST_LIMIT);
+                presence.set_busy(false);
+                presence.say(format!("rate-limited; waiting until {}", until.with_timezone(&Local).format("%F %T")));
+                tokio::select! {
+                    _ = drain.recv() => return Ok(()),
+                    waited = presence.unless_stopped(sleep_until(until)) => if let Err(stop) = waited {
+                        return stop.into_result();
+                    },
+                }
+                presence.declare([("health", json!("healthy")), ("activity", json!(""))]).await;
+            }
             Attempted::Stopped(stop) => return stop.into_result(),
         }
+    }
+}
+
+/// By the calendar, which goes on while the machine sleeps.
+async fn sleep_until(time: Timestamp) {
+    while let Ok(left) = (time - Utc::now()).to_std() {
+        tokio::time::sleep(left.min(Duration::from_secs(5))).await;
     }
 }
 

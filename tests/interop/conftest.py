@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "sessions")
 
 import support  # noqa: E402
+from sessions import Session  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,32 @@ def bus(environment: None, tmp_path: Path) -> Iterator[support.Bus]:
 @pytest.fixture
 def repo(environment: None, tmp_path: Path) -> support.Repo:
     return support.Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def project(bus: support.Bus, repo: support.Repo) -> support.Repo:
+    """A repository with `a.txt` and `b.txt`, to which every harness is attached."""
+    repo.commit({"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "ignored.txt\n"})
+    harnesses = [f"--harness={name}" for name in ("claude-code", "codex", "gemini")]
+    bus.chief.at(repo.path).ok("init", "--yes", "--check", "test -f a.txt", *harnesses)
+    repo.git("add", ".")
+    repo.git("commit", "--quiet", "--message", "Attach")
+    return repo
+
+
+@pytest.fixture
+def session(environment: None, tmp_path: Path) -> Iterator:
+    """Starts a `Session`: `session(harness, directory, **variables)`."""
+    started = []
+
+    def start(harness, directory, **variables):
+        started.append(Session(harness, directory, tmp_path, **variables))
+        return started[-1]
+
+    yield start
+    for one in started:
+        if one.process.returncode is None:
+            one.kill()
 
 
 @pytest.fixture

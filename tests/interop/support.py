@@ -170,6 +170,21 @@ class Bus:
     def agent(self, name: str, *roles: str) -> Caller:
         return Caller(self, self.home, self.issue(name, *roles))
 
+    def holders(self) -> dict[str, str]:
+        """Who has each leased file."""
+        leases = self.chief.ok("lease", "list")["leases"]
+        return {file.partition("/")[2]: lease["holder"] for lease in leases for file in lease["resources"]}
+
+    def snapshot(self, name: str) -> dict[str, Any]:
+        """An agent's ASP state."""
+        return next((agent for agent in self.chief.ok("status")["agents"] if agent["agentId"] == name), {})
+
+    def task(self, id: str) -> dict[str, Any]:
+        return self.chief.ok("task", "show", id)["task"]
+
+    def questions(self) -> list[dict[str, Any]]:
+        return self.chief.ok("escalations")["escalations"]
+
     def events(self, kind: str | None = None) -> list[dict[str, Any]]:
         """The ledger, as the Chief sees it."""
         done = self.chief.run("log", *(["--kind", kind] if kind else []))
@@ -201,3 +216,12 @@ class Repo:
         self.git("add", "--", *files)
         self.git("commit", "--quiet", "--message", message)
         return self.git("rev-parse", "HEAD")
+
+    def worktree(self, branch: str) -> Path:
+        self.git("worktree", "add", "--quiet", "-b", branch, path := self.path.with_name(branch))
+        return path
+
+    def configure(self, text: str) -> None:
+        """Commits these lines at the top of the project's settings."""
+        name = ".crewbus/config.toml"
+        self.commit({name: f"{text}\n{(self.path / name).read_text()}"})

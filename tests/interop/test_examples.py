@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from support import ROOT
+from support import PROGRAM, ROOT
 
 
 def test_the_python_agent_submits_every_ready_task(bus):
@@ -15,6 +15,13 @@ def test_the_python_agent_submits_every_ready_task(bus):
     assert agent.stdout == "Submitted t-1: Serve the site\nSubmitted t-2: Serve the docs\n"
     assert [task["state"] for task in bus.chief.ok("task", "list")["tasks"]] == ["verifying", "verifying"]
     assert bus.chief.ok("lease", "list")["leases"] == []
+
+
+def test_the_rust_agent_submits_a_task(bus):
+    bus.chief.ok("task", "add", "Read this")
+    agent = bus.agent("ana").spawn(PROGRAM.parent / "examples/rust_agent", CREWBUS_URL=bus.url)
+    assert (agent.wait(), agent.stdout, agent.stderr) == (0, "submitted t-1\n", "")
+    assert (bus.task("t-1")["state"], bus.snapshot("ana")["lifecycle"]) == ("verifying", "offline")
 
 
 def test_a_bare_nats_client_leases_a_port_or_hears_who_has_it(bus):

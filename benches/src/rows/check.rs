@@ -36,8 +36,13 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         command
     };
     output(&mut lease(&["acquire", "src", "--ttl", "1h"]))?;
-    let mut contenders =
-        vec![Contender::new("crewbus lease check", bus.processes(), vec![lease(&["check", "src/main.rs"])])];
+    let contender = Contender::new("crewbus lease check", bus.processes(), vec![lease(&["check", "src/main.rs"])]);
+    beside_node("A whole process", vec![contender], plan).await
+}
+
+/// Each of ours is held to half of Node's time.
+pub async fn beside_node(title: &'static str, mut contenders: Vec<Contender>, plan: &Plan) -> Result<Section> {
+    let ours = contenders.len();
     for node in nodes().into_iter().filter(|_| plan.peers) {
         let (version, mut command) = (output(Command::new(&node).arg("--version"))?, Command::new(node));
         // A machine's own settings, such as further certificates to load, can triple its time.
@@ -45,7 +50,9 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         contenders.push(Contender::new(format!("node -e 0, {}", version.trim()), Processes::default(), vec![command]));
     }
     let figures = race(plan, contenders).await?;
-    let fastest = figures[1..].iter().map(Figures::median_ms).reduce(f64::min);
-    let verdict = fastest.map(|node| Verdict::at_most(0.5, figures[0].median_ms() / node, "the faster `node -e 0`"));
-    Ok(Section::of_latencies("A whole process", &figures, Vec::from_iter(verdict)))
+    let (ours, nodes) = figures.split_at(ours);
+    let slowest = ours.iter().map(Figures::median_ms).fold(0.0, f64::max);
+    let fastest = nodes.iter().map(Figures::median_ms).reduce(f64::min);
+    let verdict = fastest.map(|node| Verdict::at_most(0.5, slowest / node, "the faster `node -e 0`"));
+    Ok(Section::of_latencies(title, &figures, Vec::from_iter(verdict)))
 }

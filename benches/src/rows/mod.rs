@@ -3,6 +3,7 @@
 mod check;
 mod footprint;
 mod heartbeats;
+mod hook;
 mod leases;
 mod queues;
 mod scale;
@@ -32,6 +33,8 @@ pub enum Row {
     Wake,
     /// `crewbus lease check` as a whole process
     Check,
+    /// `crewbus hook` as a whole process
+    Hook,
     /// Acquire and claim among 1,000 and 100,000
     Scale,
     /// Start with 10,000 and 1,000,000 events behind it
@@ -55,6 +58,7 @@ impl Row {
             Self::Heartbeats => heartbeats::measure(plan).await,
             Self::Wake => wake::measure(plan).await,
             Self::Check => check::measure(plan).await,
+            Self::Hook => hook::measure(plan).await,
             Self::Scale => scale::measure(plan).await,
             Self::Start => footprint::start(plan).await,
             Self::Idle => footprint::idle(plan).await,

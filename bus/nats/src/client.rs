@@ -219,6 +219,15 @@ impl Client {
         self.acting_as.as_ref().unwrap_or(&self.connection.credential)
     }
 
+    pub fn run(&self) -> Option<&RunId> {
+        self.run.as_ref()
+    }
+
+    /// While it is not, calls wait for the connection to come back.
+    pub fn is_connected(&self) -> bool {
+        self.connection.nats.connection_state() == State::Connected
+    }
+
     pub fn workspace(&self) -> &Workspace {
         &self.connection.workspace
     }

@@ -12,6 +12,7 @@ mod links;
 mod loading;
 pub mod log;
 mod refill;
+mod run;
 mod spans;
 mod stream;
 
@@ -20,5 +21,6 @@ pub use endpoint::{Endpoint, bare_host, is_loopback};
 pub use host::{Hosting, host, leads};
 pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER, USERS, check_version};
 pub use refill::Refill;
+pub use run::Run;
 pub use spans::export_spans;
 pub use stream::Stream;

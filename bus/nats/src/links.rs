@@ -66,6 +66,8 @@ pub struct Links {
     pub ledger: async_nats::Client,
     pub system: async_nats::Client,
     pub credentials: Credentials,
+    /// Where an adapter connects with its caller's own token.
+    pub endpoint: Endpoint,
     /// Changes whenever messages may have been lost.
     pub(crate) disturbances: watch::Receiver<()>,
 }
@@ -99,7 +101,7 @@ impl Links {
         };
         let (ledger, crew, system) = tokio::try_join!(connect(USERS[0]), connect(USERS[1]), connect(USERS[2]))?;
         check_version(&ledger.server_info().version)?;
-        Ok(Self { crew, ledger, system, credentials, disturbances })
+        Ok(Self { crew, ledger, system, credentials, endpoint: endpoint.clone(), disturbances })
     }
 
     /// A client that speaks as `bus-<service>`, with the Chief's authority.

@@ -106,6 +106,9 @@ impl Reader {
     /// The name whose private events the caller may see, or `None` for all of them.
     async fn viewer<'a>(&self, caller: &'a Caller) -> Result<Option<&'a Name>, Refusal> {
         let credential = caller.credential();
+        if credential.is_enroller() {
+            return Err(Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token"));
+        }
         let member = self.access.clone().acting_as(Some(credential.clone())).call(&Whoami {}).await?.member;
         match (member.roles.contains(&Role::Chief), &caller.acted_by) {
             _ if member.tokens == 0 => {

@@ -7,6 +7,7 @@ use crate::{
 
 verbs! { Access:
     "issue" Issue -> MemberReply, Once, CHIEF;
+    "enrol" Enrol -> MemberReply, Once, CHIEF;
     "revoke" Revoke -> MemberReply, Once, CHIEF;
     "authenticate" Authenticate -> MemberReply, Confirmed, CHIEF;
     "list" List -> Members, Confirmed, CHIEF;
@@ -30,6 +31,13 @@ requests! {
         #[serde(default)]
         #[schemars(length(max = 32), inner(length(min = 1, max = 256)))]
         pub agent_ids: Vec<String>,
+    }
+
+    /// Gives its first token, and the role `agent`, to a registered name like `claude-1`. `bus-enroller` may send it.
+    pub struct Enrol {
+        pub name: Name,
+        #[schemars(pattern("^[0-9a-f]{64}$"))]
+        pub token_hash: String,
     }
 
     /// Ends all of a name's tokens and closes its connections.

@@ -12,6 +12,9 @@ pub const DEFAULT_TTL_MS: u64 = 30_000;
 
 verbs! { Lease:
     "acquire" Acquire -> LeaseReply, Once, MEMBERS;
+    "edit" Edit -> LeaseReply, Once, MEMBERS;
+    "leave" Leave -> LeaseReply, Once, MEMBERS;
+    "unmerged" ShowUnmerged -> UnmergedReply, AtOnce, ANYONE;
     "renew" Renew -> LeaseReply, Confirmed, MEMBERS;
     "keep" Keep -> Leases, Confirmed, MEMBERS;
     "release" Release -> LeaseReply, Once, MEMBERS;
@@ -40,6 +43,25 @@ requests! {
         /// Shared leases overlap each other, and exclude exclusive ones.
         #[serde(default)]
         pub shared: bool,
+    }
+
+    /// Leases a file that is about to be changed in a worktree. If the lease ends in any way but `release`, the bus
+    /// remembers where the change is, until the file's next `edit`.
+    pub struct Edit {
+        pub file: Resource,
+        pub place: Place,
+        #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
+        pub ttl_ms: Option<u64>,
+    }
+
+    /// Ends a lease whose change is neither merged nor discarded.
+    pub struct Leave {
+        pub fence: Fence,
+    }
+
+    /// Says whether someone has left a change to this file unmerged, and where.
+    pub struct ShowUnmerged {
+        pub file: Resource,
     }
 
     /// Restarts a lease's countdown.
@@ -96,6 +118,7 @@ words! {
         Expired = "expired",
         Forced = "forced",
         RunEnded = "run_ended",
+        Left = "left",
     }
 }
 
@@ -117,6 +140,27 @@ data! {
         /// A revoked lease cannot be renewed, and ends when its countdown does.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub revoked: bool,
+        /// Where its file is being changed, if it came from `edit`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub place: Option<Place>,
+    }
+
+    pub struct Place {
+        #[schemars(length(max = 255))]
+        pub host: String,
+        #[schemars(length(max = 4_096))]
+        pub worktree: String,
+    }
+
+    pub struct Unmerged {
+        pub agent: Name,
+        pub place: Place,
+        /// When the change was begun.
+        pub since: Timestamp,
+    }
+
+    pub struct UnmergedReply {
+        pub unmerged: Option<Unmerged>,
     }
 
     pub struct Waiter {

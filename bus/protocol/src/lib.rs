@@ -33,7 +33,7 @@ pub mod token;
 pub use error::{Code, Refusal};
 pub use names::{AssumptionId, Capability, Fence, Name, Priority, Role, RunId, ServiceName, TaskId, Workspace};
 pub use resource::{Repository, Resource};
-pub use text::{clip, count, encoded_len, fingerprint, sha256, shorten, spoken};
+pub use text::{clip, count, encoded_len, fingerprint, line, sha256, shorten, spoken};
 pub use verb::Verb;
 
 /// A calendar time. On the wire it is RFC 3339 in UTC.

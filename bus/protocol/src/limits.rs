@@ -28,6 +28,8 @@ pub const TASK_TTL_MS: u64 = 366 * 24 * 3_600_000;
 
 /// Resources in one lease or one task.
 pub const RESOURCES: usize = 256;
+/// Unmerged changes that the bus remembers. The oldest makes room.
+pub const UNMERGED: usize = 10_000;
 pub const TITLE_CHARS: usize = 500;
 pub const CONTEXT_CHARS: usize = 128 * KIB;
 /// A reason, a note, criteria, evidence or a check's command.

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::shorten;
 
+const ENROLLER: &str = "bus-enroller";
+
 fn spelled(text: &str, max: usize, allowed: impl Fn(char) -> bool) -> bool {
     (1..=max).contains(&text.len()) && text.chars().all(allowed)
 }
@@ -49,8 +51,22 @@ impl Name {
         self.as_str() == "crew"
     }
 
+    /// The name of the credential that can only enrol plain agents.
+    pub fn enroller() -> Self {
+        Self(ENROLLER.into())
+    }
+
+    pub fn is_enroller(&self) -> bool {
+        self.as_str() == ENROLLER
+    }
+
+    /// Whether the enroller may give it out. It ends in a number, as `claude-1` does.
+    pub fn is_for_sessions(&self) -> bool {
+        !self.is_reserved() && self.0.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u16>().is_ok())
+    }
+
     pub fn is_service(&self) -> bool {
-        self.as_str().starts_with("bus-")
+        self.as_str().starts_with("bus-") && !self.is_enroller()
     }
 
     pub fn is_reserved(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::{
 
 verbs! { Registry:
     "add" Add -> AgentReply, Once, CHIEF;
+    "enrol" Enrol -> AgentReply, Once, CHIEF;
     "assign" Assign -> AgentReply, Once, CHIEF, max_bytes: limits::MESSAGE_BYTES;
     "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
     "resume" Resume -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
@@ -25,6 +26,11 @@ requests! {
         #[serde(default)]
         #[schemars(length(max = 100), inner(length(min = 1, max = 100)))]
         pub capabilities: Vec<String>,
+    }
+
+    /// Registers a name like `claude-1`. `bus-enroller` may send it.
+    pub struct Enrol {
+        pub name: Name,
     }
 
     /// Puts an agent in a role, whose limits the bus then holds it to, or with none takes it out.

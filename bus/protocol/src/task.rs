@@ -43,12 +43,16 @@ words! {
         Returned = "returned",
         SetupFailed = "setup_failed",
         Taken = "taken",
+        Hindered = "hindered",
     }
 }
 
 impl Outcome {
     pub fn uses_an_attempt(self) -> bool {
-        !matches!(self, Self::Blocked | Self::Released | Self::Returned | Self::SetupFailed | Self::Taken)
+        !matches!(
+            self,
+            Self::Blocked | Self::Released | Self::Returned | Self::SetupFailed | Self::Taken | Self::Hindered
+        )
     }
 }
 

@@ -68,6 +68,20 @@ pub fn shorten(text: &str, max: usize) -> String {
     }
 }
 
+/// Text on one line, with control characters and direction overrides spelled out.
+pub fn line(text: impl std::fmt::Display) -> String {
+    let mut safe = String::new();
+    for c in text.to_string().chars() {
+        match c {
+            '\n' | '\t' => safe.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_default()),
+            _ if c.is_control() => safe.extend(c.escape_default()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
 /// The size of `text` inside a JSON string, or a little more.
 pub fn encoded_len(text: &str) -> usize {
     text.chars().map(encoded_width).sum()

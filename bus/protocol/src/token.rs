@@ -26,6 +26,17 @@ impl Token {
         Self { workspace, name, secret: random_secret() }
     }
 
+    /// Reads an HTTP `Authorization` header. The enroller has no business over HTTP.
+    pub fn from_bearer(header: Option<&str>) -> Result<Self, Refusal> {
+        let words =
+            header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let token = words.and_then(|(_, token)| token.parse::<Self>().ok()).filter(|token| !token.name.is_enroller());
+        token.ok_or_else(|| {
+            Code::Unauthenticated
+                .because("send `Authorization: Bearer TOKEN`, with a token from `crewbus token issue NAME`")
+        })
+    }
+
     /// The token as its holder sends it. There is no `Display`, so it cannot reach a log by accident.
     pub fn reveal(&self) -> String {
         format!("crewbus.{}.{}.{}", self.workspace, self.name, self.secret)

@@ -39,6 +39,9 @@ pub const MEMBERS: &[Role] =
     &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Adapter];
 pub const CHIEF: &[Role] = &[];
 
+/// The one verb that `bus-enroller` may send.
+pub const ENROL: &str = "enrol";
+
 /// A request's body, which knows its row.
 pub trait Verb: Serialize + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;

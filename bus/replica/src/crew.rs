@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Capability, Code, Name, Refusal, Role, RunId,
     between::{Caller, Change, News, Offer},
     role::Terms,
-    verb::Spec,
+    verb::{ENROL, Spec},
 };
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -54,11 +54,11 @@ impl Crew {
 
     /// Every agent but the Chief.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.agents.keys().filter(|name| !name.is_chief())
+        self.agents.keys().filter(|name| !name.is_chief() && !name.is_enroller())
     }
 
     pub fn knows(&self, name: &Name) -> bool {
-        name.is_chief() || self.agents.contains_key(name)
+        name.is_chief() || (self.agents.contains_key(name) && !name.is_enroller())
     }
 
     /// Refuses an unknown name, and names the closest known one.
@@ -128,6 +128,11 @@ impl Crew {
         }
         if credential != name {
             self.admit_proxy(credential, name)?;
+        }
+        if name.is_enroller() {
+            let refusal =
+                || Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token");
+            return if spec.verb == ENROL { Ok(()) } else { Err(refusal()) };
         }
         // A name that was never given a token has no roles yet. Whoever acts for it acts as a plain agent.
         let plain = credential != name && self.agents.get(name).is_some_and(|agent| agent.roles.is_empty());

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::project_of;
 use crate::{
-    output::{WARN, line, note, paint},
+    output::{line, warn},
     project::{Project, refs::attempt_branch, worktree::Worktree},
     session::Session,
 };
@@ -42,7 +42,7 @@ pub async fn revert(id: TaskId, client: &Client) -> Result<TaskReply> {
     let unmerged = || Refusal::invalid("id", format!("{id} is {}, and nothing of it has been merged", task.state));
     let (merge, project) = (&task.merged.as_ref().ok_or_else(unmerged)?.commit, project_of(&task)?);
     if project.config_at(&project.base()?)?.check("default").is_none() {
-        note(format!("{} there is no default check, so nothing checks what is left", paint(WARN, "warning:")));
+        warn("there is no default check, so nothing checks what is left");
     }
     let git = project.git.by(client.me());
     let (message, tree) = (format!("Revert {id}: {}", line(&task.title)), format!("{merge}^1^{{tree}}"));

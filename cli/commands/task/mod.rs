@@ -15,7 +15,7 @@ use crewbus_protocol::{
     Code, Fence, Refusal, TaskId, count,
     delegation::{Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Verify},
     limits,
-    task::{BeforeAndAfter, Commit, Task, TaskState},
+    task::{BeforeAndAfter, Task, TaskState},
 };
 use serde_json::json;
 
@@ -23,7 +23,7 @@ use self::forms::{AddArgs, EditArgs};
 use super::{beads, graph, plan, task_view};
 use crate::{
     input::{duration, millis, read_text},
-    output::{WARN, line, note, paint},
+    output::{line, warn},
     project::{Project, current_repository},
     session::{Intent, Session, inherited_fence},
 };
@@ -167,14 +167,6 @@ impl Attempt {
     }
 }
 
-fn commit(revision: &str) -> Result<Commit> {
-    let found = match revision.parse() {
-        Ok(full) => Some(full),
-        Err(_) => Project::required()?.git.commit(revision)?,
-    };
-    Ok(found.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is no commit of this repository")))?)
-}
-
 /// The repository that we are in, which must be the task's.
 fn project_of(task: &Task) -> Result<Project> {
     let project = Project::required()?;
@@ -197,7 +189,7 @@ async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
     reasons.extend((reply.skipped > 0).then(|| ("already on the bus".to_owned(), reply.skipped)));
     let skipped: usize = reasons.values().sum();
     session.show(&json!({ "imported": reply.imported, "skipped": skipped, "skipped_because": reasons, "warnings": graph.warnings }), |_| {
-        graph.warnings.iter().for_each(|warning| note(format!("{} {}", paint(WARN, "warning:"), line(warning))));
+        graph.warnings.iter().for_each(warn);
         let why: Vec<_> = reasons.iter().map(|(why, n)| format!("{n} {why}")).collect();
         let skipped = if skipped > 0 { format!(" Skipped {skipped}: {}.", why.join(", ")) } else { String::new() };
         format!("Imported {}.{skipped}", count(reply.imported, "task"))
@@ -258,7 +250,13 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             let evidence = before.zip(after).map(|(before, after)| BeforeAndAfter { before, after });
             let (id, fence) = attempt.resolve(client).await?;
             client
-                .call(&Submit { id, fence, commit: revision.as_deref().map(commit).transpose()?, summary, evidence })
+                .call(&Submit {
+                    id,
+                    fence,
+                    commit: revision.as_deref().map(crate::project::commit).transpose()?,
+                    summary,
+                    evidence,
+                })
                 .await
         }
         Command::Fail { attempt, reason } => {

@@ -10,7 +10,7 @@ use std::{
 
 use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName, Timestamp,
-    access::{Event, Issue, Member, MemberReply, Members, Request},
+    access::{Enrol, Event, Issue, Member, MemberReply, Members, Request},
     between::Change,
 };
 use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
@@ -40,10 +40,11 @@ impl Access {
 
     fn issue(&self, issue: &Issue, cx: &mut Context<Self>) -> Result<(), Refusal> {
         let name = &issue.name;
-        cx.crew.require(name)?;
+        require(name, cx)?;
         let before = self.member(name);
         let mut roles = match (&issue.roles[..], &before.roles[..]) {
             _ if name.is_chief() => vec![Role::Chief],
+            _ if name.is_enroller() => Vec::new(),
             ([], []) => vec![Role::Agent],
             ([], roles) | (roles, _) => roles.to_vec(),
         };
@@ -68,6 +69,19 @@ impl Access {
         );
         Ok(())
     }
+
+    /// A name that has ever had a token is someone's, even if that was revoked.
+    fn enrol(&self, Enrol { name, token_hash }: &Enrol, cx: &mut Context<Self>) -> Result<(), Refusal> {
+        if !name.is_for_sessions() || self.holders.contains_key(name) {
+            return Err(Code::Forbidden.because(format!("{name} is not free; enrol a new name such as claude-2")));
+        }
+        let (name, token_hash) = (name.clone(), token_hash.clone());
+        self.issue(&Issue { name, token_hash, roles: vec![Role::Agent], agent_ids: Vec::new() }, cx)
+    }
+}
+
+fn require(name: &Name, cx: &Context<Access>) -> Result<(), Refusal> {
+    if name.is_enroller() { Ok(()) } else { cx.crew.require(name) }
 }
 
 impl Service for Access {
@@ -82,9 +96,10 @@ impl Service for Access {
     fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let name = match request {
             Request::Issue(issue) => self.issue(issue, cx).map(|()| issue.name.clone())?,
+            Request::Enrol(enrol) => self.enrol(enrol, cx).map(|()| enrol.name.clone())?,
             Request::Revoke(revoke) => {
                 let name = revoke.name.clone();
-                cx.crew.require(&name)?;
+                require(&name, cx)?;
                 let generation = self.member(&name).generation + 1;
                 cx.record_private(&name, Vec::new(), Event::TokenRevoked { name: name.clone(), generation });
                 cx.announce(&name, Change::Revoked);
@@ -103,7 +118,7 @@ impl Service for Access {
                 return Reply::of(&Members { members, cursor }).into();
             }
         };
-        let isolated = cx.crew.is_isolated(&name);
+        let isolated = cx.crew.is_isolated(&name) || name.is_enroller();
         Reply::after(move |this: &Self, _| Ok(MemberReply { member: Member { isolated, ..this.member(&name) } })).into()
     }
 
@@ -159,6 +174,30 @@ mod tests {
             assert_eq!(bus.outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
         }
         assert!(bus.published().is_empty(), "token events are private");
+    }
+
+    #[test]
+    fn the_enroller_gives_a_first_token_to_a_numbered_name_and_can_do_nothing_else() {
+        let mut bus = bus();
+        ["claude-1", "claude-2"].into_iter().for_each(|name| bus.news(name, Change::Added));
+        for (caller, verb, body, expected) in [
+            ("chief", "issue", token("bus-enroller", "0"), "ok"),
+            ("chief", "issue", token("claude-2", "1"), "ok"),
+            ("bus-enroller", "enrol", token("claude-1", "2"), "ok"),
+            ("bus-enroller", "enrol", token("claude-1", "3"), "forbidden"),
+            ("bus-enroller", "enrol", token("claude-2", "3"), "forbidden"),
+            ("bus-enroller", "enrol", token("ana", "3"), "forbidden"),
+            ("bus-enroller", "enrol", token("chief", "3"), "forbidden"),
+            ("bus-enroller", "issue", token("ana", "3"), "forbidden"),
+            ("bus-enroller", "whoami", json!({}), "forbidden"),
+            ("claude-1", "enrol", token("claude-3", "3"), "forbidden"),
+            ("chief", "revoke", json!({ "name": "claude-1" }), "ok"),
+            ("bus-enroller", "enrol", token("claude-1", "4"), "forbidden"),
+            ("chief", "revoke", json!({ "name": "bus-enroller" }), "ok"),
+            ("bus-enroller", "enrol", token("claude-3", "5"), "unauthenticated"),
+        ] {
+            assert_eq!(bus.outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
+        }
     }
 
     #[test]

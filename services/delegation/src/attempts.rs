@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Code, Fence, Name, Refusal, ServiceName, TaskId,
     between::{News, RunVerdict, Tell},
     clip,
-    delegation::{Event, Fail, Progress, Release, Renew, Renewed, Submit, Unprepared},
+    delegation::{Event, Fail, Hindered, Progress, Release, Renew, Renewed, Submit, Unprepared},
     limits,
     mail::MessageType,
     spoken,
@@ -132,6 +132,12 @@ impl Tasks {
 
     pub(crate) fn unprepared(&self, Unprepared { id, fence, reason }: &Unprepared, cx: Cx) -> Decided {
         self.end_badly(self.own_claim(id, Some(*fence), &cx)?, Ending::new(Outcome::SetupFailed, reason), cx);
+        task_reply(id)
+    }
+
+    pub(crate) fn hindered(&self, Hindered { id, fence, reason, commit }: &Hindered, cx: Cx) -> Decided {
+        let ending = Ending { commit: commit.clone(), ..Ending::new(Outcome::Hindered, reason) };
+        self.end_badly(self.own_claim(id, Some(*fence), &cx)?, ending, cx);
         task_reply(id)
     }
 

@@ -64,6 +64,11 @@ fn signature(task: &Task, worker: &Name, output: &str) -> String {
     sha256(kept)[..16].to_owned()
 }
 
+/// What a hindered worker says is wrong, without the details.
+pub(crate) fn headline(reason: &str) -> String {
+    clip(reason.lines().next().unwrap_or_default(), 200)
+}
+
 fn ask_registry(request: &impl crewbus_protocol::Verb, cx: Cx) {
     cx.ask(Caller::new(crewbus_protocol::ServiceName::Delegation.speaker()), request);
 }
@@ -95,21 +100,22 @@ impl Tasks {
         let failure = signature(task, &worker, &ending.output);
         let earlier = self.streaks.get(&worker).filter(|streak| streak.continues_with(outcome, &failure));
         let tasks: Vec<_> = earlier.into_iter().flat_map(|streak| &streak.tasks).chain([&task.id]).collect();
-        let is_excused =
-            ENOUGH <= if outcome.uses_an_attempt() { BTreeSet::from_iter(&tasks).len() } else { tasks.len() };
+        let alike = if outcome.uses_an_attempt() { BTreeSet::from_iter(&tasks).len() } else { tasks.len() };
+        let is_excused = alike >= ENOUGH || outcome == Outcome::Hindered;
         end_attempt(entry, Ending { is_excused, ..ending }, cx);
         cx.record_for(
             &worker,
             Event::WorkerFailed { worker: worker.clone(), task_id: task.id.clone(), outcome, failure },
         );
         if is_excused {
+            let reason = match outcome {
+                Outcome::Hindered => headline(&output),
+                _ => "it keeps failing in the same way".to_owned(),
+            };
             let refunded = tasks.into_iter().filter(|id| outcome.uses_an_attempt() && self.live.contains_key(*id));
             let refunded = refunded.cloned().collect();
             cx.record_for(&worker, Event::WorkerBenched { worker: worker.clone(), refunded, output });
-            ask_registry(
-                &registry::Pause { name: worker, reason: Some("it keeps failing in the same way".to_owned()) },
-                cx,
-            );
+            ask_registry(&registry::Pause { name: worker, reason: Some(reason) }, cx);
         }
     }
 

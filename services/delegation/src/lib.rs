@@ -92,6 +92,7 @@ impl Tasks {
             Request::Submit(submit) => self.submit(submit, cx),
             Request::Fail(fail) => self.fail(fail, cx),
             Request::Unprepared(unprepared) => self.unprepared(unprepared, cx),
+            Request::Hindered(hindered) => self.hindered(hindered, cx),
             Request::Grow(grow) => self.grow(grow, cx),
             Request::Take(take) => self.take(&take.id, cx),
             Request::Unbench(unbench) => self.unbench(&unbench.failure, cx),

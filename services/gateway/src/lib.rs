@@ -23,12 +23,18 @@ pub struct Port {
     pub tls: Option<(PathBuf, PathBuf)>,
 }
 
-/// Serves until it is dropped. `/healthz` speaks for the workspace of `stream`.
-pub async fn serve(Port { listener, tls }: Port, links: Links, stream: Stream) -> std::io::Result<()> {
+/// Serves until it is dropped. `/healthz` speaks for the workspace of `stream`. The `adapters` check their own tokens.
+pub async fn serve(
+    Port { listener, tls }: Port,
+    links: Links,
+    stream: Stream,
+    adapters: Router,
+) -> std::io::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
         .with_state((links, stream))
+        .merge(adapters)
         .into_make_service();
     listener.set_nonblocking(true)?;
     match tls {
@@ -71,16 +77,9 @@ async fn health(State((links, stream)): State<(Links, Stream)>) -> Result<impl I
 
 /// The workspace of the request's token.
 async fn authenticate(headers: &HeaderMap, links: &Links) -> Result<Workspace, Refused> {
-    let denied = || {
-        Refused(Code::Unauthenticated.because(
-            "send `Authorization: Bearer TOKEN`, with a token from `crewbus token issue NAME --role observer`",
-        ))
-    };
-    let words = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token: Token = words
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .and_then(|(_, token)| token.parse().ok())
-        .ok_or_else(denied)?;
+    let denied = || Refused(Code::Unauthenticated.because("this token was revoked, or is another bus's"));
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = Token::from_bearer(authorization).map_err(Refused)?;
     Stream::find(&links.ledger, &token.workspace).await.map_err(unavailable)?.ok_or_else(denied)?;
     let access = links.client(&token.workspace, ServiceName::Access).await.map_err(unavailable)?;
     access.authenticate(&token).await.map_err(Refused)?.map(|_| token.workspace).ok_or_else(denied)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crewbus_protocol::{
     Code, Name, Refusal, Resource, ServiceName,
     between::Tell,
-    lease::{Acquire, DEFAULT_TTL_MS, Event, Lease, LeaseReply, Waiter},
+    lease::{Acquire, DEFAULT_TTL_MS, Event, Lease, LeaseReply, Place, Waiter},
     spoken,
 };
 use crewbus_replica::{Outcome, Reply};
@@ -46,7 +46,7 @@ pub(crate) fn distinct(resources: &[Resource]) -> Vec<Resource> {
 }
 
 impl Leases {
-    pub(crate) fn acquire(&self, request: &Acquire, cx: Cx) -> Decided {
+    pub(crate) fn acquire(&self, request: &Acquire, made_in: Option<Place>, cx: Cx) -> Decided {
         let run = cx.may_start()?;
         cx.within_quota(
             self.count_held_by(cx.me()),
@@ -67,8 +67,18 @@ impl Leases {
         let (agent, since) = (cx.me().clone(), cx.now.wall);
         let Some(obstacle) = self.obstacles(&request.resources, shared, place).next() else {
             let (fence, ttl_ms) = (self.last_fence.next(), Some(request.ttl_ms.unwrap_or(DEFAULT_TTL_MS)));
-            let lease =
-                Lease { holder: agent, resources, fence, ttl_ms, shared, since, run, task_id: None, revoked: false };
+            let lease = Lease {
+                holder: agent,
+                resources,
+                fence,
+                ttl_ms,
+                shared,
+                since,
+                run,
+                task_id: None,
+                revoked: false,
+                place: made_in,
+            };
             cx.record(Event::LeaseGranted { lease: lease.clone() });
             place.into_iter().for_each(|place| self.leave_queue(place, true, cx));
             return Reply::of(&LeaseReply { lease }).granting(fence).into();

@@ -17,7 +17,7 @@ fn not_held(resources: &[Resource]) -> Refusal {
     Code::StaleFence.because(format!("you do not hold {}; stop writing to it and acquire it again", listed(resources)))
 }
 
-fn belongs_to_task(lease: &Lease) -> Result<(), Refusal> {
+pub(crate) fn belongs_to_task(lease: &Lease) -> Result<(), Refusal> {
     let Some(task) = &lease.task_id else { return Ok(()) };
     Err(Code::Forbidden.because(format!(
         "{} is leased to task {task} for as long as its attempt lasts; submit, fail or cancel the task",
@@ -30,7 +30,7 @@ fn covers(lease: &Lease, resource: &Resource) -> bool {
 }
 
 impl Leases {
-    fn own(&self, fence: Fence, cx: &Cx) -> Option<&Lease> {
+    pub(crate) fn own(&self, fence: Fence, cx: &Cx) -> Option<&Lease> {
         self.held.get(&fence).filter(|lease| lease.holder == *cx.me())
     }
 

@@ -6,6 +6,7 @@
 //! A task's files have no timer at all: delegation says when its attempt is over.
 
 mod acquire;
+mod edits;
 mod entities;
 mod holding;
 mod policies;
@@ -47,7 +48,10 @@ impl Service for Leases {
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
-            Request::Acquire(acquire) => self.acquire(acquire, cx),
+            Request::Acquire(acquire) => self.acquire(acquire, None, cx),
+            Request::Edit(edit) => self.edit(edit, cx),
+            Request::Leave(leave) => self.leave(leave.fence, cx),
+            Request::ShowUnmerged(show) => Reply::of(&self.unmerged.report(&show.file)).into(),
             Request::Renew(renew) => self.renew(renew, cx),
             Request::Keep(_) => self.keep(cx),
             Request::Release(release) => self.release(release, cx),
@@ -77,6 +81,7 @@ impl Service for Leases {
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
         self.entities.record(event, at);
+        self.unmerged.record(event, &self.held);
         self.record(event, effects);
     }
 

@@ -31,8 +31,18 @@ impl Leases {
 
     fn grant_to_task(&self, task_id: TaskId, holder: Name, resources: Vec<Resource>, cx: Cx) {
         let (fence, since, task_id) = (self.last_fence.next(), cx.now.wall, Some(task_id));
-        let lease =
-            Lease { holder, resources, fence, ttl_ms: None, shared: false, since, run: None, task_id, revoked: false };
+        let lease = Lease {
+            holder,
+            resources,
+            fence,
+            ttl_ms: None,
+            shared: false,
+            since,
+            run: None,
+            task_id,
+            revoked: false,
+            place: None,
+        };
         cx.record_for(lease.holder.clone(), Event::LeaseGranted { lease });
     }
 

@@ -11,7 +11,7 @@ use crewbus_replica::{Effects, When};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Timer, entities::Entities};
+use crate::{Timer, edits::Changes, entities::Entities};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Leases {
@@ -24,6 +24,7 @@ pub struct Leases {
     pub(crate) wanted_leases: BTreeMap<Fence, BTreeSet<TaskId>>,
     pub(crate) wanted_places: BTreeMap<u64, BTreeSet<TaskId>>,
     pub(crate) entities: Entities,
+    pub(crate) unmerged: Changes,
     #[serde(skip)]
     index: Indexes,
 }

@@ -331,3 +331,26 @@ fn accepting_a_proposal_writes_it_and_turns_its_rivals_down() {
     assert_eq!((&entity["value"], &entity["proposals"]), (&json!("ana"), &json!([])));
     assert!(matches!(&bus.told()[..], [Tell::Deliver(message)] if message.to_agent.as_str() == "ana"));
 }
+
+#[test]
+fn a_change_that_outlives_its_lease_is_remembered_until_the_next_edit() {
+    let mut bus = bus();
+    let edit = |bus: &mut Story<Leases>, agent: &str| {
+        let place = json!({ "host": "h", "worktree": format!("/{agent}") });
+        bus.outcome(agent, "edit", json!({ "file": "file:r/a.rs", "place": place, "ttl_ms": 1000 }))
+    };
+    let left_in = |bus: &mut Story<Leases>| {
+        bus.call("eve", "unmerged", json!({ "file": "file:r/A.rs" }))["unmerged"]["place"]["worktree"].clone()
+    };
+    assert_eq!([edit(&mut bus, "ana"), edit(&mut bus, "bo")], ["ok", "lease_held"]);
+    assert_eq!(bus.outcome("bo", "leave", json!({ "fence": 1 })), "stale_fence");
+    assert_eq!(bus.outcome("ana", "leave", json!({ "fence": 1 })), "ok");
+    assert_eq!(left_in(&mut bus), "/ana");
+    assert_eq!(edit(&mut bus, "bo"), "ok");
+    assert_eq!(left_in(&mut bus), Value::Null);
+    bus.pass(1_000);
+    assert_eq!(left_in(&mut bus), "/bo");
+    assert_eq!(edit(&mut bus, "cy"), "ok");
+    check(&mut bus, &[("cy", "release", "a.rs", json!({ "fence": 3 }), "ok")]);
+    assert_eq!(left_in(&mut bus), Value::Null);
+}

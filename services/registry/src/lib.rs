@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, convert::Infallible, ops::Bound};
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Timestamp,
     between::Change,
-    registry::{Add, Agent, AgentReply, Agents, Assign, Event, Liveness, Request},
+    registry::{Add, Agent, AgentReply, Agents, Assign, Enrol, Event, Liveness, Request},
     role::AgentTask,
 };
 use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
@@ -89,6 +89,10 @@ impl Service for Registry {
     fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let name = match request {
             Request::Add(add) => self.add(add, cx).map(|()| &add.name)?,
+            Request::Enrol(Enrol { name }) if name.is_for_sessions() => {
+                self.add(&Add { name: name.clone(), capabilities: Vec::new() }, cx).map(|()| name)?
+            }
+            Request::Enrol(_) => return Err(Refusal::invalid("name", "end it with a number, as in claude-1")),
             Request::Assign(Assign { name, agent_task }) => {
                 let agent = self.find(name, cx)?;
                 if agent.agent_task != *agent_task {

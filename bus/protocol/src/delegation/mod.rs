@@ -33,6 +33,7 @@ verbs! { Delegation:
     "submit" Submit -> TaskReply, Once, MEMBERS;
     "fail" Fail -> TaskReply, Once, MEMBERS;
     "unprepared" Unprepared -> TaskReply, Once, MEMBERS;
+    "hindered" Hindered -> TaskReply, Once, MEMBERS;
     "grow" Grow -> TaskReply, Once, MEMBERS;
     "take" Take -> TaskReply, Once, CHIEF;
     "unbench" Unbench -> Unbenched, Once, CHIEF;
@@ -119,6 +120,16 @@ requests! {
         pub fence: Fence,
         #[schemars(length(max = limits::NOTE_CHARS))]
         pub reason: String,
+    }
+
+    /// Ends an attempt that only a person can help on, as when a login has expired. It uses no attempt, pauses the
+    /// caller and asks the Chief.
+    pub struct Hindered {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+        pub commit: Option<Commit>,
     }
 
     /// Adds files that the holder has changed to its task, other than those that another task has.

@@ -9,6 +9,7 @@ use crewbus_protocol::{
 };
 
 use super::{Alarm, Review};
+use crate::benching::headline;
 
 impl Review<'_, '_, '_> {
     pub(super) fn benched(&mut self) {
@@ -22,6 +23,9 @@ impl Review<'_, '_, '_> {
             let ids: Vec<_> = streak.distinct().into_iter().map(|id| id.as_str()).collect();
             let summary = match streak.outcome {
                 Outcome::SetupFailed => format!("{worker} is paused, because its setup keeps failing."),
+                Outcome::Hindered => {
+                    format!("{worker} is paused: {}.", headline(streak.benched_for.as_deref().unwrap_or_default()))
+                }
                 _ => format!("{worker} is paused, because it failed in the same way on {}.", ids.join(", ")),
             };
             let impact =

@@ -1,10 +1,12 @@
 //! One attempt at a task: prepare the worktree, run the command, and tell the bus how it went.
 
+mod harness;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{
-    Code, Fence, Verb,
+    Code, Fence, Timestamp, Verb,
     delegation::{Claimed, Fail, Release, Renew, Show, Submit, Unprepared},
     lease,
     task::{BeforeAndAfter, Commit, Outcome, Task},
@@ -12,16 +14,18 @@ use crewbus_protocol::{
 use tokio::process::Command;
 
 use super::{
-    Program, brief,
+    brief,
     capture::{Capture, Outlet, Secrets},
     growth::Growth,
+    headless::transcript::{Obstacle, Usage},
     keeper::Keeper,
     presence::{Presence, Stop},
     shell,
     supervise::{Ended, Terms, supervise},
-    work::Bench,
+    work::{Bench, Hands},
 };
 use crate::{
+    attach::harness::Harness,
     output::line,
     project::{
         config::Config,
@@ -37,6 +41,8 @@ pub enum Attempted {
     Submitted,
     Failed,
     Unprepared,
+    /// The worker is to wait until then, if its provider said when.
+    RateLimited(Option<Timestamp>),
     /// It was blocked, canceled or taken away.
     Ended,
     /// The worktree is a person's now.
@@ -53,6 +59,9 @@ pub struct Attempt<'a> {
     presence: &'a mut Presence,
     keeper: Keeper,
     outlet: Outlet,
+    /// What the worker's harness has used so far.
+    usage: &'a mut Usage,
+    obstacle: Option<Obstacle>,
 }
 
 enum Setup {
@@ -75,6 +84,7 @@ impl<'a> Attempt<'a> {
         bench: &'a Bench,
         worktree: &'a Worktree,
         presence: &'a mut Presence,
+        usage: &'a mut Usage,
     ) -> Self {
         let fence = task.fence.expect("a claimed task has a fence");
         let keeper = Keeper::start(&presence.client, Renew { id: task.id.clone(), fence }, presence.pace);
@@ -82,13 +92,24 @@ impl<'a> Attempt<'a> {
         // An earlier ledger may have had a task and a fence like these.
         _ = std::fs::remove_file(&log);
         let outlet = Outlet { secrets: Secrets::new(&presence.token.reveal()), echo: bench.echo, log: Some(log) };
-        Self { task, fence, head: heads.remove(&bench.repository), bench, worktree, presence, keeper, outlet }
+        Self {
+            task,
+            fence,
+            head: heads.remove(&bench.repository),
+            bench,
+            worktree,
+            presence,
+            keeper,
+            outlet,
+            usage,
+            obstacle: None,
+        }
     }
 
     /// An error is the worker's own and no fault of the task, which is handed back with its attempts intact.
-    pub async fn make(mut self, program: &Program) -> Result<Attempted> {
+    pub async fn make(mut self, hands: &Hands) -> Result<Attempted> {
         self.presence.say(format!("{}: {} (attempt {})", self.task.id, self.task.title, self.task.attempts));
-        let result = self.work(program).await;
+        let result = self.work(hands).await;
         match &result {
             Err(error) => self.hand_back(&format!("{error:#}"), None).await,
             Ok(Attempted::Stopped(_)) => {}
@@ -97,7 +118,7 @@ impl<'a> Attempt<'a> {
         result
     }
 
-    async fn work(&mut self, program: &Program) -> Result<Attempted> {
+    async fn work(&mut self, hands: &Hands) -> Result<Attempted> {
         let (project, worktree) = (&self.bench.project, self.worktree);
         let base = project.base()?;
         let (start, config) = (project.start(self.head.as_ref(), &base)?, project.config_at(&base)?);
@@ -122,8 +143,10 @@ impl<'a> Attempt<'a> {
             Setup::Failed(reason) => Some(reason),
             Setup::Interrupted(ended) => return self.conclude(ended, String::new(), None, None).await,
         };
-        let (mut command, role) = (program.command(), self.bench.role.as_ref());
-        command.stdin(brief::as_file(&brief::write(&self.task, role, &config, &inheritance, setup.as_deref()))?);
+        let (own_check, role) = (config.check_of(&self.task).ok().cloned(), self.bench.role.as_ref());
+        let (mut command, harness) = (hands.command(own_check.as_ref(), project)?, hands.harness());
+        let brief = brief::write(&self.task, role, &config, &inheritance, setup.as_deref());
+        command.stdin(brief::as_file(&(brief + &brief::ending(&self.task, harness.is_some())))?);
         let mut growth = Growth {
             client: self.presence.client.clone().with_patience(HASTE),
             git: worktree.git.clone(),
@@ -134,15 +157,16 @@ impl<'a> Attempt<'a> {
             seen: BTreeSet::from_iter(worktree.left_by_setup()),
         };
         let shows_fix = role.is_some_and(|role| role.constraints.terms.before_and_after);
-        let check = config.check_of(&self.task).ok().filter(|_| shows_fix).cloned();
+        let check = own_check.clone().filter(|_| shows_fix);
         let every = self.presence.pace.heartbeat.max(Duration::from_secs(1));
         let (ended, output, evidence) = tokio::select! {
-            ran = self.run(command, check) => ran?,
+            ran = self.run(command, harness, check) => ran?,
             never = growth.watch(every) => match never {},
         };
-        let attempted = match evidence.transpose() {
-            Ok(evidence) => self.conclude(ended, output, Some(&mut growth), evidence).await,
-            Err(still_broken) => self.fail(still_broken).await,
+        let attempted = match (self.meet_obstacle(&output, own_check, &growth.start).await?, evidence.transpose()) {
+            (Some(attempted), _) => Ok(attempted),
+            (None, Ok(evidence)) => self.conclude(ended, output, Some(&mut growth), evidence).await,
+            (None, Err(still_broken)) => self.fail(still_broken).await,
         };
         worktree.doubt_setup(&config);
         attempted
@@ -168,6 +192,7 @@ impl<'a> Attempt<'a> {
     async fn run(
         &mut self,
         command: Command,
+        harness: Option<Harness>,
         check: Option<String>,
     ) -> Result<(Ended, String, Option<Result<BeforeAndAfter, String>>)> {
         let before = match &check {
@@ -177,7 +202,10 @@ impl<'a> Attempt<'a> {
             },
             None => None,
         };
-        let (ended, output) = self.execute("the command", command).await?;
+        let (ended, output) = match harness {
+            Some(harness) => self.execute_harness(harness, command).await?,
+            None => self.execute("the command", command).await?,
+        };
         let has_succeeded = matches!(ended, Ended::Exited(status) if status.success());
         let Some((check, before)) = check.zip(before).filter(|_| has_succeeded) else {
             return Ok((ended, output, None));
@@ -194,6 +222,12 @@ impl<'a> Attempt<'a> {
     }
 
     async fn execute(&mut self, what: &str, mut command: Command) -> Result<(Ended, String)> {
+        self.outlet.announce(&format!("{} runs {what}", self.presence.name()));
+        let capture = Capture::attach(&mut command, &self.outlet)?;
+        Ok((self.supervise(command).await?, capture.finish()))
+    }
+
+    async fn supervise(&mut self, mut command: Command) -> Result<Ended> {
         let task = &self.task;
         self.presence.equip(&mut command);
         self.worktree.host(&mut command);
@@ -203,11 +237,7 @@ impl<'a> Attempt<'a> {
         command
             .env("CREWBUS_ATTEMPT", task.attempts.to_string())
             .envs(task.trace.iter().map(|trace| ("TRACEPARENT", trace)));
-        self.outlet.announce(&format!("{} runs {what}", self.presence.name()));
-        let capture = Capture::attach(&mut command, &self.outlet)?;
-        let ended =
-            supervise(command, self.presence, Terms { keeper: Some(&mut self.keeper), ..Terms::default() }).await?;
-        Ok((ended, capture.finish()))
+        supervise(command, self.presence, Terms { keeper: Some(&mut self.keeper), ..Terms::default() }).await
     }
 
     /// There is no `growth` before the command has had its turn.

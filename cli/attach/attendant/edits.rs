@@ -1,0 +1,272 @@
+//! Leasing each file before it is edited, and letting go once its change is merged or discarded.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
+
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Code, Fence, Refusal, Resource, Timestamp,
+    delegation::{Card, Grow, Show},
+    lease::{self, Edit, Lease, Leave, ShowUnmerged, Unmerged},
+    line,
+};
+
+use super::{
+    TTL,
+    trees::{Tree, Trees},
+};
+use crate::{
+    home::variable,
+    input::millis,
+    output::ago,
+    project::{Project, resolve, settings::file_resource, unmerged::Whereabouts},
+};
+
+/// The pauses while lease takes a file into a task, which delegation tells it to.
+const GROWTH_PAUSES_MS: [u64; 6] = [2, 4, 10, 30, 100, 300];
+
+struct Held {
+    file: File,
+    since: Timestamp,
+    /// The tool has yet to write, so the file only looks unchanged.
+    is_pending: bool,
+}
+
+#[derive(Clone)]
+struct File {
+    tree: Rc<Tree>,
+    path: String,
+    resource: Resource,
+}
+
+#[derive(Default)]
+pub struct Edits {
+    held: BTreeMap<Fence, Held>,
+    /// The unmerged changes that the model has been told of.
+    told: Vec<(Resource, Timestamp)>,
+}
+
+pub enum Ruling {
+    /// With what the model should know.
+    Allowed(Vec<String>),
+    Denied(String),
+}
+
+impl File {
+    /// `None` for one that nobody could collide on.
+    fn at(path: &Path, trees: &mut Trees) -> Option<Self> {
+        let (existing, rest) = resolve(path).ok()?;
+        let tree = trees.containing(&existing)?;
+        let inside: PathBuf =
+            existing.strip_prefix(&tree.place.worktree).ok()?.components().chain(rest.components()).collect();
+        let path = inside.to_str().filter(|path| !path.is_empty() && !inside.starts_with(".git"))?.to_owned();
+        let resource =
+            file_resource(&tree.repository, &path).filter(|_| !tree.is_set(|config| config.is_generated(&path)))?;
+        Some(Self { tree, path, resource })
+    }
+
+    fn is_ignored(&self) -> bool {
+        self.tree.project.git.succeeds(&["check-ignore", "--quiet", "--", &self.path]).unwrap_or(false)
+    }
+
+    async fn leases(&self, client: &Client) -> Result<Vec<Lease>, Refusal> {
+        client.all(|cursor| lease::List { resources: vec![self.resource.clone()], holder: None, cursor }).await
+    }
+
+    /// Why this lease keeps the session from editing the file, if it does.
+    fn objection(&self, lease: &Lease, claims: &[Card], client: &Client) -> Option<String> {
+        let (path, holder, is_own) = (line(&self.path), &lease.holder, lease.holder == *client.me());
+        let why = match (&lease.task_id, &lease.place) {
+            (Some(id), _) if is_own && claims.iter().any(|card| card.id == *id) => return None,
+            (Some(id), _) if is_own => {
+                return Some(format!(
+                    "{path} is leased to your other task, {id}, until that has a verdict. Wait for it."
+                ));
+            }
+            (None, Some(place)) if is_own && *place != self.tree.place => {
+                let worktree = line(&place.worktree);
+                return Some(format!(
+                    "{path} is leased to you ({holder}) for a change in {worktree}. Merge or discard that first."
+                ));
+            }
+            _ if is_own => return None,
+            (Some(id), _) => format!(" for task {id}"),
+            (None, Some(place)) => format!(", who is changing it in {}", line(&place.worktree)),
+            (None, None) => String::new(),
+        };
+        Some(format!(
+            "{path} is leased to {holder}{why}. Do not change it, through the shell either. Work on other files, write \
+             to {holder} with the crewbus tool `send`, or wait for the file with `lease_acquire` and wait_seconds."
+        ))
+    }
+
+    /// A change on this machine is looked at first, since it may have been merged after its session ended.
+    fn warning(&self, Unmerged { agent, place, since }: &Unmerged, client: &Client) -> Option<String> {
+        let (own, worktree) = (&self.tree.place, line(&place.worktree));
+        if agent == client.me() && place == own {
+            return None;
+        }
+        let there = Project::containing(Path::new(&place.worktree)).ok().flatten();
+        let whereabouts = match place.host == own.host {
+            false => format!("in {worktree} on {}, unless it has been merged since", line(&place.host)),
+            true => {
+                let found = match &there {
+                    Some(project) => project.unmerged(std::slice::from_ref(&self.path), *since).ok()?.pop()?,
+                    None => self.tree.project.on_a_branch(&self.path, *since).ok()?,
+                };
+                match found? {
+                    Whereabouts::Worktree => format!("in the worktree {worktree}"),
+                    Whereabouts::Branch(branch) => format!("on the branch {}, made in {worktree}", line(branch)),
+                }
+            }
+        };
+        Some(format!(
+            "crewbus: {agent} changed {} {}, and that change is not merged. It is {whereabouts}. Read it and tell the \
+             user, since yours may conflict with it.",
+            line(&self.path),
+            ago(*since)
+        ))
+    }
+
+    /// Has the session's task take the file, so that it stays leased until the verdict.
+    async fn join_task(&self, task: &Card, client: &Client) -> Result<Vec<Lease>, Refusal> {
+        let grow =
+            Grow { id: task.id.clone(), fence: task.fence.unwrap_or_default(), files: vec![self.resource.clone()] };
+        let has_grown = match client.call(&grow).await {
+            Err(refusal) if !refusal.code.is_passing() => false,
+            reply => reply?.task.files.contains(&self.resource),
+        };
+        for pause in GROWTH_PAUSES_MS.into_iter().filter(|_| has_grown) {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            if let leases @ [_, ..] = &self.leases(client).await?[..] {
+                return Ok(leases.to_vec());
+            }
+        }
+        Ok(Vec::new())
+    }
+}
+
+/// Under `work`, only the wrapper's attempt counts.
+async fn claims(client: &Client) -> Result<Vec<Card>, Refusal> {
+    let mut claims = client.claims().await?;
+    claims.retain(|card| variable("CREWBUS_TASK_ID").is_none_or(|id| id == card.id.as_str()));
+    Ok(claims)
+}
+
+impl Edits {
+    async fn lease(&mut self, file: &File, claims: &[Card], client: &Client) -> Result<Ruling, Refusal> {
+        let ask = ShowUnmerged { file: file.resource.clone() };
+        let (mut leases, left) = tokio::try_join!(file.leases(client), client.call(&ask))?;
+        let objection = |leases: &[Lease]| leases.iter().find_map(|lease| file.objection(lease, claims, client));
+        if (leases.is_empty() || objection(&leases).is_some()) && file.is_ignored() {
+            return Ok(Ruling::Allowed(Vec::new()));
+        }
+        if let ([], [task, ..]) = (&leases[..], claims) {
+            leases = file.join_task(task, client).await?;
+        }
+        if leases.is_empty() {
+            let edit = Edit { file: file.resource.clone(), place: file.tree.place.clone(), ttl_ms: millis(Some(TTL)) };
+            match client.call(&edit).await {
+                Ok(reply) => leases.push(reply.lease),
+                Err(refusal)
+                    if matches!(
+                        refusal.code,
+                        Code::LeaseHeld | Code::AgentPaused | Code::AgentQuarantined | Code::AgentDisabled
+                    ) =>
+                {
+                    leases = file.leases(client).await?;
+                    if leases.is_empty() {
+                        return Ok(Ruling::Denied(refusal.message));
+                    }
+                }
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        if let Some(objection) = objection(&leases) {
+            // No lease stands in the way of mending the base.
+            let task = match claims.first() {
+                Some(card) => Some(client.call(&Show { id: card.id.clone() }).await?.task),
+                None => None,
+            };
+            return Ok(if task.is_some_and(|task| task.is_repair()) {
+                Ruling::Allowed(Vec::new())
+            } else {
+                Ruling::Denied(objection)
+            });
+        }
+        for lease in leases.iter().filter(|lease| lease.place.is_some()) {
+            self.held.insert(lease.fence, Held { file: file.clone(), since: lease.since, is_pending: true });
+        }
+        let news = left.unmerged.filter(|left| !self.told.contains(&(file.resource.clone(), left.since)));
+        self.told.extend(news.iter().map(|left| (file.resource.clone(), left.since)));
+        Ok(Ruling::Allowed(news.and_then(|left| file.warning(&left, client)).into_iter().collect()))
+    }
+
+    /// What was leased before a denial is unchanged, so the next sweep frees it.
+    pub async fn admit(
+        &mut self,
+        paths: impl Iterator<Item = PathBuf>,
+        trees: &mut Trees,
+        client: &Client,
+    ) -> Result<Ruling, Refusal> {
+        let (claims, mut notes) = (claims(client).await?, Vec::new());
+        for file in paths.filter_map(|path| File::at(&path, trees)) {
+            match self.lease(&file, &claims, client).await? {
+                Ruling::Allowed(more) => notes.extend(more),
+                Ruling::Denied(why) => {
+                    self.expect_no_writes();
+                    return Ok(Ruling::Denied(
+                        std::iter::once(format!("crewbus: {why}")).chain(notes).collect::<Vec<_>>().join("\n"),
+                    ));
+                }
+            }
+        }
+        Ok(Ruling::Allowed(notes))
+    }
+
+    pub fn expect_no_writes(&mut self) {
+        self.held.values_mut().for_each(|held| held.is_pending = false);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// The leases whose changes are merged or discarded. If git cannot say, they are not.
+    fn settled(&self) -> Vec<Fence> {
+        let mut by_tree: BTreeMap<&str, Vec<(Fence, &Held)>> = BTreeMap::new();
+        for (fence, held) in self.held.iter().filter(|(_, held)| !held.is_pending) {
+            by_tree.entry(&held.file.tree.place.worktree).or_default().push((*fence, held));
+        }
+        let settled_in = |all: Vec<(Fence, &Held)>| {
+            let (paths, first): (Vec<_>, _) = (all.iter().map(|(_, held)| held.file.path.clone()).collect(), all[0].1);
+            let found = first.file.tree.project.unmerged(&paths, first.since).unwrap_or_default();
+            all.iter().zip(found).filter(|(_, found)| found.is_none()).map(|((fence, _), _)| *fence).collect::<Vec<_>>()
+        };
+        by_tree.into_values().flat_map(settled_in).collect()
+    }
+
+    /// Releases what is settled. The rest is left for others too if the session `is_leaving`, or has lost its worktree.
+    pub async fn sweep(&mut self, is_leaving: bool, client: &Client) -> Result<(), Refusal> {
+        let settled = self.settled();
+        for fence in Vec::from_iter(self.held.keys().copied()) {
+            let file = &self.held[&fence].file;
+            let outcome = if settled.contains(&fence) {
+                client.call(&lease::Release { resources: vec![file.resource.clone()], fence }).await
+            } else if is_leaving || !Path::new(&file.tree.place.worktree).exists() {
+                client.call(&Leave { fence }).await
+            } else {
+                continue;
+            };
+            match outcome {
+                Err(refusal) if refusal.code.is_passing() => return Err(refusal),
+                _ => self.held.remove(&fence),
+            };
+        }
+        Ok(())
+    }
+}

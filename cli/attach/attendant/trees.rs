@@ -1,0 +1,51 @@
+//! The worktrees that a session works in. What is slow to learn about each is kept.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use crewbus_protocol::{Repository, lease::Place};
+
+use crate::project::{Project, config::Config};
+
+pub struct Tree {
+    pub project: Project,
+    pub repository: Repository,
+    pub place: Place,
+    committed: Config,
+}
+
+impl Tree {
+    fn at(top: &Path) -> Option<Self> {
+        let project = Project::containing(top).ok()??;
+        let committed = project.base().and_then(|base| project.config_at(&base)).unwrap_or_default();
+        Some(Self { repository: project.repository().ok()?, place: project.place(), project, committed })
+    }
+
+    /// Asks the settings on disk and the committed ones, so that a new guard counts at once and an edit lifts none.
+    pub fn is_set(&self, test: impl Fn(&Config) -> bool) -> bool {
+        test(&self.committed) || self.project.draft_config().is_ok_and(|draft| test(&draft))
+    }
+}
+
+#[derive(Default)]
+pub struct Trees(HashMap<PathBuf, Rc<Tree>>);
+
+impl Trees {
+    /// `None` outside a repository, and in one with no commit.
+    pub fn containing(&mut self, path: &Path) -> Option<Rc<Tree>> {
+        let top = path.ancestors().find(|above| above.join(".git").exists())?;
+        if !self.0.contains_key(top) {
+            self.0.insert(top.to_owned(), Rc::new(Tree::at(top)?));
+        }
+        self.0.get(top).cloned()
+    }
+
+    pub fn refresh(&mut self) {
+        for (top, tree) in &mut self.0 {
+            Tree::at(top).into_iter().for_each(|fresh| *tree = Rc::new(fresh));
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! `crewbus init`: attaches the harnesses to a project, and detaches them.
+
+pub mod document;
+mod plan;
+mod proposal;
+mod script;
+
+use std::{
+    collections::BTreeSet,
+    io::{IsTerminal, stdin},
+    path::PathBuf,
+};
+
+use anyhow::{Result, bail};
+use crewbus_protocol::{Code, Refusal};
+use serde_json::{Map, json};
+
+use self::plan::{Change, Plan};
+use super::{
+    harness::Harness,
+    profile::{Profile, commands_of},
+};
+use crate::{
+    input::decode,
+    output::{BAD, BOLD, GOOD, as_refusal, joined, line, note, paint, warn},
+    project::{Project, config},
+    session::{self, Session},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Attach this one, whether or not it is installed [default: those that are]
+    #[arg(long = "harness", value_name = "HARNESS", ignore_case = true)]
+    harnesses: Vec<Harness>,
+    /// Make the changes without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Put the files back as they were
+    #[arg(long)]
+    undo: bool,
+    /// Leave out the permissions to edit, run the check and call crewbus's tools unasked
+    #[arg(long, conflicts_with = "undo")]
+    no_permissions: bool,
+    /// The project's default check [default: guessed from its files]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "undo")]
+    check: Option<String>,
+}
+
+/// Its bare name if that will do, so that the settings work in every clone.
+pub fn program() -> Result<String> {
+    Ok(if which::which("crewbus").is_ok() { "crewbus".to_owned() } else { own_path()? })
+}
+
+fn own_path() -> Result<String> {
+    Ok(std::env::current_exe()?.to_string_lossy().into_owned())
+}
+
+fn hooks_directory(project: &Project) -> Result<PathBuf> {
+    // Our own git commands switch hooks off, so this one is run without those settings.
+    let mut git = std::process::Command::new("git");
+    let output = git
+        .args(["rev-parse", "--path-format=absolute", "--git-path", "hooks"])
+        .current_dir(&project.git.directory)
+        .output()?;
+    Ok(String::from_utf8(output.stdout)?.trim_end_matches('\n').into())
+}
+
+/// Gives the default check.
+fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan) -> Result<Option<String>> {
+    let (config, mut settings) = (project.draft_config()?, Map::new());
+    // Without it the base would be whichever branch an agent had last checked out.
+    settings.extend(
+        project
+            .guarded_branches()
+            .split_last()
+            .and_then(|(_, base)| base.first())
+            .map(|base| ("base".to_owned(), json!(base))),
+    );
+    let proposed = args.check.as_deref().map(|check| (check, None)).or_else(|| proposal::check(project.own_tree()));
+    if let Some((check, setup)) =
+        proposed.filter(|(check, _)| config.check("default").is_none() && !check.trim().is_empty())
+    {
+        settings.extend(setup.map(|setup| ("setup".to_owned(), json!(setup))));
+        settings.insert("checks".to_owned(), json!({ "default": check }));
+    } else if args.check.is_some() && args.check.as_ref() != config.check("default") {
+        bail!("--check is empty, or {} has another default check; change it there", config::PATH);
+    }
+    let check = config.check("default").cloned().or(proposed.map(|(check, _)| check.to_owned()));
+    plan.add_settings(project.own_tree().join(config::PATH), &settings.into())?;
+    for harness in harnesses.iter().copied() {
+        let profile =
+            Profile { harness, program: program()?, commands: commands_of(check.as_deref().unwrap_or_default()) };
+        for (file, wanted) in profile.project_files(!args.no_permissions) {
+            plan.add_settings(project.git.directory.join(file), &wanted)?;
+        }
+    }
+    let directory = hooks_directory(project)?;
+    // Hooks elsewhere may be committed, and then must name no path of this machine.
+    let fallback = directory.starts_with(&project.common).then(own_path).transpose()?;
+    for hook in script::HOOKS {
+        plan.add_hook(directory.join(hook), hook, fallback.as_deref())?;
+    }
+    Ok(check)
+}
+
+/// With no harness named, it takes everything out.
+fn detach(named: &[Harness], project: &Project, plan: &mut Plan) -> Result<()> {
+    for harness in Harness::ALL.into_iter().filter(|harness| named.is_empty() || named.contains(harness)) {
+        for (file, ours) in (Profile { harness, program: program()?, commands: Vec::new() }).project_files(false) {
+            plan.remove_settings(project.git.directory.join(file), &ours)?;
+        }
+    }
+    if named.is_empty() {
+        plan.recorded().into_iter().try_for_each(|path| plan.remove_settings(path, &json!({})))?;
+        let directory = hooks_directory(project)?;
+        script::HOOKS.iter().try_for_each(|hook| plan.remove_hook(directory.join(hook)))?;
+    }
+    Ok(())
+}
+
+/// Only the lines that change, since the others may hold the user's secrets.
+fn describe(change: &Change, name: &str) -> String {
+    let what = match (&change.before, &change.after) {
+        _ if change.moves_aside() => "new; your own hook is renamed, and runs after it",
+        (None, _) => "new",
+        (_, None) => "removed",
+        _ => "changed",
+    };
+    let text = |bytes: &Option<Vec<u8>>| decode(bytes.as_deref().unwrap_or_default(), name).unwrap_or_default();
+    let (before, after) = (text(&change.before), text(&change.after));
+    // An entry that only gains a comma is no news.
+    let [before, after] =
+        [&before, &after].map(|text| Vec::from_iter(text.lines().map(|line| line.trim_end_matches(','))));
+    let diff = similar::TextDiff::from_slices(&before, &after);
+    let lines = diff.iter_all_changes().filter(|_| change.after.is_some()).filter_map(|one| match one.tag() {
+        similar::ChangeTag::Insert => Some(format!("\n{}", paint(GOOD, format!("  + {}", line(one.value()))))),
+        similar::ChangeTag::Delete => Some(format!("\n{}", paint(BAD, format!("  - {}", line(one.value()))))),
+        similar::ChangeTag::Equal => None,
+    });
+    format!("{} ({what}){}", paint(BOLD, line(name)), lines.collect::<String>())
+}
+
+fn confirm(changed: &[String]) -> Result<()> {
+    let declined =
+        |how: &str| Code::Forbidden.because(format!("nothing was changed{how}")).with("would_change", changed);
+    if !stdin().is_terminal() {
+        return Err(declined("; to make these changes, add --yes").into());
+    }
+    anstream::eprint!("Make these changes? [y/N] ");
+    let answer = stdin().lines().next().transpose()?.unwrap_or_default();
+    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) { Ok(()) } else { Err(declined("").into()) }
+}
+
+fn next_steps(harnesses: &[Harness], check: Option<&String>) -> String {
+    let mut steps = vec![match check {
+        Some(check) => format!("Work counts as done when `{}` passes; {} has that.", line(check), config::PATH),
+        None => {
+            "No check was found. Name one with `crewbus init --check COMMAND`, or each result waits for you.".to_owned()
+        }
+    }];
+    steps.push("Commit these settings, so that every worktree has them. They hold no secret.".to_owned());
+    if harnesses.contains(&Harness::Codex) {
+        steps.push("Codex skips new hooks until you trust them: start it here and type /hooks.".to_owned());
+    }
+    steps.push("Then start your agents as you always do. `crewbus status` shows them.".to_owned());
+    steps.iter().map(|step| format!("\n  {step}")).collect()
+}
+
+pub fn run(args: Args, session: &Session) -> Result<()> {
+    if args.undo && session::is_agent() {
+        return Err(Code::Forbidden
+            .because("this would remove the guards, so it is for the Chief, in another terminal")
+            .into());
+    }
+    let installed =
+        Harness::ALL.into_iter().filter(|harness| args.harnesses.is_empty() && which::which(harness.program()).is_ok());
+    let harnesses = Vec::from_iter(BTreeSet::from_iter(installed.chain(args.harnesses.iter().copied())));
+    if harnesses.is_empty() && !args.undo {
+        warn("none of claude, codex and gemini is on PATH, so only git is guarded; name one with --harness");
+    }
+    let project = Project::required()?;
+    let mut plan = Plan::new(&project)?;
+    let planned = match args.undo {
+        true => detach(&args.harnesses, &project, &mut plan).map(|()| None),
+        false => attach(&args, &harnesses, &project, &mut plan),
+    };
+    let check =
+        planned.map_err(|why| Refusal { message: format!("{why:#}; no file was changed"), ..as_refusal(&why) })?;
+    let changed: Vec<_> = plan.changes.iter().map(|change| plan.name(&change.path)).collect();
+    if !args.yes && !changed.is_empty() {
+        plan.changes.iter().zip(&changed).for_each(|(change, name)| note(describe(change, name)));
+        confirm(&changed)?;
+    }
+    plan.carry_out(args.undo, !args.harnesses.is_empty() && project.attachment().exists())?;
+    if !args.undo && program()? != "crewbus" {
+        warn("crewbus is not on PATH, so the settings name it by a path that other machines lack");
+    }
+    let attached = if args.undo { &[][..] } else { &harnesses };
+    session.show(&json!({ "changed": changed, "harnesses": attached, "check": check }), |_| {
+        match (&changed[..], args.undo) {
+            ([], _) => "Nothing needed changing.".to_owned(),
+            (_, true) => format!("Restored {}.", joined(&changed)),
+            (_, false) => {
+                let titles = joined(attached.iter().map(|harness| harness.title()).chain(["git"]));
+                format!("Attached {titles}, in {}.{}", joined(&changed), next_steps(attached, check.as_ref()))
+            }
+        }
+    })
+}

@@ -1,0 +1,66 @@
+//! When a provider's message says that its limit ends.
+
+use chrono::{DateTime, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
+use crewbus_protocol::Timestamp;
+
+const AFTER: [&str; 4] = ["retry in ", "retry after ", "try again in ", "reset after "];
+const AT: [&str; 4] = ["try again at ", "resets at ", "resets ", "until "];
+
+/// The longest run of words at the start of `text` that `read` accepts.
+fn leading<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let words: Vec<_> =
+        text.split_whitespace().take(6).map(|word| word.trim_end_matches(['.', ',', ']', ')'])).collect();
+    (1..=words.len()).rev().find_map(|count| read(&words[..count].join(" ")))
+}
+
+/// A time of day means the next one. It is given to the minute, so the limit may last to the end of that.
+fn moment<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Option<Timestamp> {
+    let dated = ["st", "nd", "rd", "th"]
+        .iter()
+        .find_map(|end| NaiveDateTime::parse_from_str(text, &format!("%b %d{end} %Y %I:%M %p")).ok());
+    let clock = || {
+        let whole =
+            if text.contains(':') { text.to_owned() } else { text.replace("am", ":00am").replace("pm", ":00pm") };
+        let time = ["%I:%M %p", "%H:%M"].iter().find_map(|format| NaiveTime::parse_from_str(&whole, format).ok())?;
+        let today = now.date_naive().and_time(time);
+        Some(if today + TimeDelta::minutes(1) < now.naive_local() { today + TimeDelta::days(1) } else { today })
+    };
+    Some(now.timezone().from_local_datetime(&dated.or_else(clock)?).latest()?.to_utc() + TimeDelta::minutes(1))
+}
+
+/// Harnesses write times in the machine's zone, which `now` is in.
+pub fn find<Zone: TimeZone>(message: &str, now: &DateTime<Zone>) -> Option<Timestamp> {
+    let message = message.to_lowercase();
+    let following =
+        |phrases: [&'static str; 4]| phrases.into_iter().filter_map(|phrase| Some(message.split_once(phrase)?.1));
+    let later =
+        |text: &str| now.to_utc().checked_add_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?);
+    let in_a_while = following(AFTER).find_map(|text| leading(text, later));
+    in_a_while.or_else(|| following(AT).find_map(|text| leading(text, |text| moment(text, now))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_harness_s_wording_is_read() {
+        let now = DateTime::parse_from_rfc3339("2027-01-05T16:00:00+02:00").unwrap();
+        for (message, expected) in [
+            ("rate limited until 17:00", Some("01-05 15:01:00")),
+            ("You've hit your 5-hour limit · resets 11:40am (Europe/Athens)", Some("01-06 09:41:00")),
+            ("You've hit your limit · resets 5pm", Some("01-05 15:01:00")),
+            ("… or try again at 4:00 PM.", Some("01-05 14:01:00")),
+            ("… or try again at Jan 9th, 2027 8:15 AM.", Some("01-09 06:16:00")),
+            ("Please retry in 3564s.\nSuggested retry after 3564s.]", Some("01-05 14:59:24")),
+            ("Your quota will reset after 2h13m5s.", Some("01-05 16:13:05")),
+            ("Please wait and try again later, until é", None),
+        ] {
+            assert_eq!(
+                find(message, &now).map(|time| time.format("%m-%d %T").to_string()).as_deref(),
+                expected,
+                "{message}"
+            );
+        }
+    }
+}

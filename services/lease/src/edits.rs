@@ -1,0 +1,63 @@
+//! Leases on files that are being edited, and the changes that outlive them.
+
+use std::collections::BTreeMap;
+
+use crewbus_protocol::{
+    Code, Fence, Refusal, Resource,
+    lease::{Acquire, Edit, Ending, Event, Lease, LeaseReply, Unmerged, UnmergedReply},
+    limits,
+};
+use crewbus_replica::Reply;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cx, Decided, Leases, holding::belongs_to_task};
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Changes(BTreeMap<Resource, Unmerged>);
+
+impl Changes {
+    pub fn report(&self, file: &Resource) -> UnmergedReply {
+        UnmergedReply { unmerged: self.0.get(file).cloned() }
+    }
+
+    /// `held` is as it was before the event. A holder that dies says nothing, so only a release counts as settled.
+    pub fn record(&mut self, event: &Event, held: &BTreeMap<Fence, Lease>) {
+        match event {
+            Event::LeaseGranted { lease: Lease { place: Some(_), resources, .. } } => _ = self.0.remove(&resources[0]),
+            Event::LeaseReleased { how: Ending::Released, .. } => {}
+            Event::LeaseReleased { fence, .. } | Event::LeaseExpired { fence, .. } => {
+                let Lease { holder, place: Some(place), since, resources, .. } = &held[fence] else { return };
+                if self.0.len() >= limits::UNMERGED {
+                    let oldest = self.0.iter().min_by_key(|(_, change)| change.since).map(|(file, _)| file.clone());
+                    self.0.remove(&oldest.expect("it is full"));
+                }
+                self.0.insert(
+                    resources[0].clone(),
+                    Unmerged { agent: holder.clone(), place: place.clone(), since: *since },
+                );
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Leases {
+    pub(crate) fn edit(&self, Edit { file, place, ttl_ms }: &Edit, cx: Cx) -> Decided {
+        if !file.is_file() {
+            return Err(Refusal::invalid("file", "write it as file:<repository>/<path>"));
+        }
+        self.acquire(
+            &Acquire { resources: vec![file.clone()], ttl_ms: *ttl_ms, shared: false },
+            Some(place.clone()),
+            cx,
+        )
+    }
+
+    pub(crate) fn leave(&self, fence: Fence, cx: Cx) -> Decided {
+        let lease =
+            self.own(fence, &cx).ok_or_else(|| Code::StaleFence.because(format!("lease {fence} is not yours")))?;
+        belongs_to_task(lease)?;
+        self.end(lease, lease.resources.clone(), Ending::Left, cx);
+        Reply::of(&LeaseReply { lease: lease.clone() }).into()
+    }
+}
