@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{guards::shell::simple_commands, harness::Harness};
+use super::{
+    guards::shell::{SUBSHELL, simple_commands},
+    harness::Harness,
+};
 
 const TIMEOUT_SECONDS: u64 = 20;
 /// Codex allows no longer at the end of a session.
@@ -30,7 +33,8 @@ pub struct Profile {
 
 /// A harness matches its rules against each simple command of a line.
 pub fn commands_of(script: &str) -> Vec<String> {
-    simple_commands(script).iter().filter_map(|words| shlex::try_join(words.iter().map(String::as_str)).ok()).collect()
+    let commands = simple_commands(script).into_iter().filter(|words| !SUBSHELL.contains(&words[0].as_str()));
+    commands.filter_map(|words| shlex::try_join(words.iter().map(String::as_str)).ok()).collect()
 }
 
 impl Profile {

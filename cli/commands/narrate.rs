@@ -85,7 +85,7 @@ fn about_lease(event: lease::Event) -> Option<String> {
         EntityResolved { entity, proposal, accepted, .. } => {
             format!("{} proposal {proposal} for {entity}", if accepted { "accepted" } else { "turned down" })
         }
-        LedgerRestored { .. } | LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
+        LedgerRestored { .. } | LeasePlaced { .. } | LeaseWaitEnded { .. } | LeaseWanted { .. } => return None,
     })
 }
 

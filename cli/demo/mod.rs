@@ -40,13 +40,12 @@ const STEP: Duration = Duration::from_secs(30);
 /// On a terminal the lines come at a pace that a person can follow.
 const READING_PAUSE: Duration = Duration::from_millis(250);
 
-const FOR_REAL: &str = "  crewbus up &
+const FOR_REAL: &str = "  crewbus init
+  crewbus start
   crewbus task add \"Fix the flaky login test\" --files src/login --check \"npm test\"
-  crewbus work ana -- claude -p --permission-mode acceptEdits &
-  crewbus judge &
-  crewbus status
+  crewbus work ana --with claude-code
 
-Any command that reads its brief on standard input and edits files can stand after the `--`.
+In place of --with, any command that reads its brief on standard input and edits files can follow a `--`.
 To put crewbus on your PATH: cargo install --locked --path .";
 
 #[derive(clap::Args)]

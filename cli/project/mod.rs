@@ -73,7 +73,11 @@ impl Project {
 
     /// The branches that only the Chief and the judges move, by their short names.
     pub fn guarded_branches(&self) -> Vec<String> {
-        let base = self.base_name().ok().map(|name| name.trim_start_matches("refs/heads/").to_owned());
+        // A mistake in the settings on disk must not lift the guard.
+        let committed = || self.config_at(&Git::at(&self.common).commit("HEAD").ok()??).ok()?.base;
+        let named = self.draft_config().ok().and_then(|draft| draft.base).or_else(committed);
+        let base =
+            named.or_else(|| self.base_name().ok()).map(|name| name.trim_start_matches("refs/heads/").to_owned());
         // A base such as origin/main stands for the local branch too.
         let local = base.as_ref().and_then(|name| Some(name.strip_prefix("origin/")?.to_owned()));
         [base.filter(|name| name != "HEAD"), local, Some(INTEGRATION.to_owned())].into_iter().flatten().collect()

@@ -16,6 +16,7 @@ const PATHS_AT_ONCE: usize = 200;
 pub enum Whereabouts {
     Worktree,
     Branch(String),
+    Stash,
 }
 
 /// The blob of each path that exists.
@@ -53,7 +54,7 @@ impl Project {
         Ok(paths.iter().map(|path| known.iter().any(|versions| versions.get(path) == own.get(path))).collect())
     }
 
-    /// A branch on which the file has been changed since then. An attempt's branch has a lease of its own.
+    /// A branch or a stash in which the file has been changed since then. An attempt's branch has a lease of its own.
     pub fn on_a_branch(&self, path: &str, since: Timestamp) -> Result<Option<Whereabouts>> {
         let (targets, since, paths) = (self.targets()?, format!("--since=@{}", since.timestamp()), [path.to_owned()]);
         let mut log =
@@ -63,6 +64,14 @@ impl Project {
             let tip = format!("refs/heads/{}", branch.trim_start_matches("refs/heads/"));
             if !self.are_merged(&paths, &self.versions_at(&tip, &paths)?, &tip, &targets)?[0] {
                 return Ok(Some(Whereabouts::Branch(branch)));
+            }
+        }
+        // A stash keeps new files in its third parent.
+        for stash in self.git.list(&["stash", "list", "--format=%H", &since], &[])? {
+            let mut versions = self.versions_at(&stash, &paths)?;
+            versions.extend(self.versions_at(&format!("{stash}^3"), &paths).unwrap_or_default());
+            if !self.are_merged(&paths, &versions, &stash, &targets)?[0] {
+                return Ok(Some(Whereabouts::Stash));
             }
         }
         Ok(None)

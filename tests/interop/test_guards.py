@@ -57,6 +57,7 @@ def test_a_script_cannot_move_or_push_the_guarded_branches_and_the_chief_can(bus
     project.git("init", "--quiet", "--bare", tmp_path / "remote")
     agent, before = session("claude-code", project.worktree("topic")), project.git("rev-parse", "main")
     agent.start()
+    (project.path / ".crewbus/config.toml").write_text("half typed")
     assert agent.sh("git commit -q --allow-empty -m Mine && git gc -q && git stash -q").returncode == 0
     for command in "update-ref refs/heads/main HEAD", "branch crew/integration", "push ../remote HEAD:refs/heads/main":
         refused = agent.sh(f"git {command}")

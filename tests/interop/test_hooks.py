@@ -42,6 +42,30 @@ def test_a_lease_ends_when_its_change_is_merged_or_discarded(bus, project, sessi
     assert "not merged" not in session("codex", project.path).edit("a.txt")
 
 
+def test_a_lease_outlasts_a_permission_prompt_and_a_stash_and_one_that_was_waited_for_ends_too(bus, project, session):
+    agent = session("codex", project.worktree("topic"))
+    agent.edit("a.txt")
+    agent.shell("git stash -q")
+    assert denial(agent.before_edit("unwritten.txt")) is None
+    agent.tool("lease_acquire", resources=["b.txt"])
+    agent.edit("b.txt")
+    agent.shell("git checkout b.txt")
+    until(lambda: "b.txt" not in bus.holders())
+    assert set(bus.holders()) == {"a.txt", "unwritten.txt"}
+    patch = "cd . && apply_patch <<'END'\n*** Begin Patch\n*** Update File: a.txt\n*** End Patch\nEND"
+    assert "leased to codex-1" in session("codex", project.path).shell(patch)
+    agent.shell("git stash drop")
+    agent.hook("Stop")
+    until(lambda: not bus.holders())
+
+
+def test_a_session_that_another_has_displaced_edits_no_more(bus, project, session):
+    token = bus.issue("ana")
+    first, second = (session("codex", project.path, CREWBUS_TOKEN=token) for _ in range(2))
+    assert "You are ana" in context(first.start()) and "You are ana" in context(second.start())
+    assert "another process has started as ana" in until(lambda: denial(first.before_edit("a.txt")))
+
+
 def test_an_idle_session_lets_go_and_the_next_is_told_the_branch_unless_it_was_merged(bus, project, session):
     project.configure('hooks.idle_after = "1s"')
     idle, other = session("codex", project.worktree("topic")), session("gemini", project.path)

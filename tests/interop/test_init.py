@@ -14,7 +14,7 @@ THEIRS = {
     ".codex/config.toml": '# Mine.\nmodel = "m"\n\n[mcp_servers.db]\ncommand = "db"\n',
     ".gemini/settings.json": '{\n  // Mine.\n  "ui": {"theme": "dark"}\n}\n',
     ".git/hooks/pre-push": '#!/bin/sh -e\ncat > "$0.ran"\nexit 0\n',
-    ".git/hooks/pre-commit": '#!/usr/bin/env python3\nopen(".git/hooks/pre-commit.ran", "w")\n',
+    ".git/hooks/pre-commit": '#!/usr/bin/env python3\nopen(f".git/hooks/{__file__.split(chr(47))[-1]}.ran", "w")\n',
     "package.json": '{"scripts": {"test": "jest"}}',
     "package-lock.json": "{}",
 }
@@ -91,6 +91,15 @@ def test_undo_keeps_what_the_user_has_added_since(lived_in):
     ]
     assert json.loads(path.read_text()) == json.loads(THEIRS[".claude/settings.json"]) | {"model": "opus"}
     assert "crewbus" in (lived_in.path / ".codex/config.toml").read_text()
+
+
+def test_undo_in_another_clone_takes_out_ours_and_not_the_user_s_own_crewbus_server(repo):
+    repo.commit({".mcp.json": (own := '{"mcpServers": {"crewbus": {"type": "http", "url": "/mcp"}}}')})
+    init(repo, "--yes", "--check", "true", *ALL)
+    (repo.path / ".git/crewbus/attached.json").unlink()
+    assert init(repo, "--undo", "--yes")["ok"]
+    assert (repo.path / ".mcp.json").read_text() == own
+    assert not any((repo.path / name).exists() for name in (".claude", ".codex", ".gemini"))
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }
     assert_eq!(
-        (&chief.ok(&["status"])["agents"][0]["lifecycle"], &chief.ok(&["token", "list"])["members"][2]["roles"]),
+        (&chief.ok(&["status"])["agents"][0]["lifecycle"], &chief.ok(&["token", "list"])["members"][3]["roles"]),
         (&json!("offline"), &json!(["judge"]))
     );
     chief.ok(&["decide", view[1]["escalations"][1]["escalation_id"].as_str().unwrap(), "b"]);

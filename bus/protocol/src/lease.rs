@@ -12,15 +12,15 @@ pub const DEFAULT_TTL_MS: u64 = 30_000;
 
 verbs! { Lease:
     "acquire" Acquire -> LeaseReply, Once, MEMBERS;
-    "edit" Edit -> LeaseReply, Once, MEMBERS;
-    "leave" Leave -> LeaseReply, Once, MEMBERS;
-    "unmerged" ShowUnmerged -> UnmergedReply, AtOnce, ANYONE;
     "renew" Renew -> LeaseReply, Confirmed, MEMBERS;
     "keep" Keep -> Leases, Confirmed, MEMBERS;
     "release" Release -> LeaseReply, Once, MEMBERS;
     "force" Force -> Leases, Once, CHIEF;
     "check" Check -> LeaseReply, Confirmed, ANYONE;
     "list" List -> Leases, AtOnce, ANYONE;
+    "edit" Edit -> LeaseReply, Once, MEMBERS;
+    "leave" Leave -> LeaseReply, Once, MEMBERS;
+    "unmerged" ShowUnmerged -> UnmergedReply, AtOnce, ANYONE;
     "policy" Policy -> Policies, Once, CHIEF;
     "policies" ListPolicies -> Policies, AtOnce, ANYONE;
     "write" Write -> EntityReply, Once, MEMBERS;
@@ -46,7 +46,7 @@ requests! {
     }
 
     /// Leases a file that is about to be changed in a worktree. If the lease ends in any way but `release`, the bus
-    /// remembers where the change is, until the file's next `edit`.
+    /// remembers where the change is. A lease that the caller has on just this file becomes such a lease.
     pub struct Edit {
         pub file: Resource,
         pub place: Place,
@@ -189,6 +189,8 @@ data! {
         LeaseExtended { fence: Fence, ttl_ms: u64 },
         /// A task's lease has gained files that its holder changed.
         LeaseGrew { fence: Fence, resources: Vec<Resource> },
+        /// A lease on one file has become the lease of an edit.
+        LeasePlaced { fence: Fence, place: Place },
         LeaseRevoked { fence: Fence, reason: String },
         LeaseReleased { fence: Fence, resources: Vec<Resource>, how: Ending },
         LeaseExpired { fence: Fence, resources: Vec<Resource> },

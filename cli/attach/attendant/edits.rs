@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     rc::Rc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use crewbus_nats::Client;
@@ -29,11 +29,14 @@ use crate::{
 /// The pauses while lease takes a file into a task, which delegation tells it to.
 const GROWTH_PAUSES_MS: [u64; 6] = [2, 4, 10, 30, 100, 300];
 
+/// A change on another machine cannot be looked at, and after this long is taken to have been dealt with.
+const REMOTE_MEMORY: chrono::TimeDelta = chrono::TimeDelta::days(7);
+
 struct Held {
     file: File,
     since: Timestamp,
-    /// The tool has yet to write, so the file only looks unchanged.
-    is_pending: bool,
+    /// The file's time when it was leased. Until that changes, or the turn ends, the tool may be waiting for permission.
+    unwritten: Option<Option<SystemTime>>,
 }
 
 #[derive(Clone)]
@@ -67,6 +70,10 @@ impl File {
         let resource =
             file_resource(&tree.repository, &path).filter(|_| !tree.is_set(|config| config.is_generated(&path)))?;
         Some(Self { tree, path, resource })
+    }
+
+    fn modified(&self) -> Option<SystemTime> {
+        self.tree.project.git.directory.join(&self.path).metadata().and_then(|file| file.modified()).ok()
     }
 
     fn is_ignored(&self) -> bool {
@@ -112,6 +119,7 @@ impl File {
         }
         let there = Project::containing(Path::new(&place.worktree)).ok().flatten();
         let whereabouts = match place.host == own.host {
+            false if chrono::Utc::now() - *since > REMOTE_MEMORY => return None,
             false => format!("in {worktree} on {}, unless it has been merged since", line(&place.host)),
             true => {
                 let found = match &there {
@@ -120,6 +128,7 @@ impl File {
                 };
                 match found? {
                     Whereabouts::Worktree => format!("in the worktree {worktree}"),
+                    Whereabouts::Stash => "in git's stash".to_owned(),
                     Whereabouts::Branch(branch) => format!("on the branch {}, made in {worktree}", line(branch)),
                 }
             }
@@ -168,10 +177,15 @@ impl Edits {
         if let ([], [task, ..]) = (&leases[..], claims) {
             leases = file.join_task(task, client).await?;
         }
-        if leases.is_empty() {
+        // One that the model has waited for should end as any edit's does. A wrapper's is the wrapper's to end.
+        let is_awaited = |lease: &Lease| {
+            let is_plain = lease.place.is_none() && lease.task_id.is_none() && variable("CREWBUS_RUN").is_none();
+            is_plain && lease.holder == *client.me() && lease.resources == [file.resource.clone()]
+        };
+        if leases.iter().all(is_awaited) {
             let edit = Edit { file: file.resource.clone(), place: file.tree.place.clone(), ttl_ms: millis(Some(TTL)) };
             match client.call(&edit).await {
-                Ok(reply) => leases.push(reply.lease),
+                Ok(reply) => leases = vec![reply.lease],
                 Err(refusal)
                     if matches!(
                         refusal.code,
@@ -199,7 +213,8 @@ impl Edits {
             });
         }
         for lease in leases.iter().filter(|lease| lease.place.is_some()) {
-            self.held.insert(lease.fence, Held { file: file.clone(), since: lease.since, is_pending: true });
+            self.held
+                .insert(lease.fence, Held { file: file.clone(), since: lease.since, unwritten: Some(file.modified()) });
         }
         let news = left.unmerged.filter(|left| !self.told.contains(&(file.resource.clone(), left.since)));
         self.told.extend(news.iter().map(|left| (file.resource.clone(), left.since)));
@@ -214,11 +229,13 @@ impl Edits {
         client: &Client,
     ) -> Result<Ruling, Refusal> {
         let (claims, mut notes) = (claims(client).await?, Vec::new());
+        let newest = self.held.keys().next_back().copied();
         for file in paths.filter_map(|path| File::at(&path, trees)) {
             match self.lease(&file, &claims, client).await? {
                 Ruling::Allowed(more) => notes.extend(more),
                 Ruling::Denied(why) => {
-                    self.expect_no_writes();
+                    let just_leased = self.held.iter_mut().filter(|(fence, _)| Some(**fence) > newest);
+                    just_leased.for_each(|(_, held)| held.unwritten = None);
                     return Ok(Ruling::Denied(
                         std::iter::once(format!("crewbus: {why}")).chain(notes).collect::<Vec<_>>().join("\n"),
                     ));
@@ -229,7 +246,7 @@ impl Edits {
     }
 
     pub fn expect_no_writes(&mut self) {
-        self.held.values_mut().for_each(|held| held.is_pending = false);
+        self.held.values_mut().for_each(|held| held.unwritten = None);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -239,7 +256,7 @@ impl Edits {
     /// The leases whose changes are merged or discarded. If git cannot say, they are not.
     fn settled(&self) -> Vec<Fence> {
         let mut by_tree: BTreeMap<&str, Vec<(Fence, &Held)>> = BTreeMap::new();
-        for (fence, held) in self.held.iter().filter(|(_, held)| !held.is_pending) {
+        for (fence, held) in self.held.iter().filter(|(_, held)| held.unwritten != Some(held.file.modified())) {
             by_tree.entry(&held.file.tree.place.worktree).or_default().push((*fence, held));
         }
         let settled_in = |all: Vec<(Fence, &Held)>| {

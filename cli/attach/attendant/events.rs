@@ -18,7 +18,7 @@ use super::{
     trees::Trees,
 };
 use crate::attach::{
-    guards::{approval, rules},
+    guards::{approval, rules, shell},
     harness::Harness,
     hook::{Answer, Event, Kind},
 };
@@ -102,8 +102,20 @@ impl Conversation {
     /// The letters are in the answer, and count as read once the hook has printed it.
     pub async fn answer(&mut self, event: &Event) -> (Answer, Option<Letters>) {
         self.observe(event);
+        let Kind::Shell(command) = &event.kind else { return self.answer_other(event).await };
+        let (answer, patched) =
+            (self.guard(command, event, self.link.client().await).await, shell::patched_files(command));
+        if answer.objection.is_some() || patched.is_empty() {
+            return (answer, None);
+        }
+        self.answer_other(&Event { kind: Kind::Edit(patched), ..event.clone() }).await
+    }
+
+    async fn answer_other(&mut self, event: &Event) -> (Answer, Option<Letters>) {
         let why = match (&event.kind, self.link.client().await) {
-            (Kind::Shell(command), client) => return (self.guard(command, event, client).await, None),
+            (Kind::Edit(_), Err(why)) if self.link.is_displaced() => {
+                return (Answer { objection: Some(format!("crewbus: {why}")), ..Answer::default() }, None);
+            }
             (Kind::Compacting | Kind::AwaitingUser | Kind::TurnFailed(_) | Kind::End { .. }, _) => {
                 return Default::default();
             }
@@ -222,11 +234,13 @@ impl Conversation {
         }
         let config = self.trees.containing(&self.directory).and_then(|tree| tree.project.draft_config().ok());
         let idle_after = config.unwrap_or_default().hooks.idle_after();
-        if !self.is_in_tool && self.last_event.elapsed() > SWEEP {
-            self.edits.expect_no_writes();
+
+        let is_idle =
+            self.last_event.elapsed() > if self.is_in_tool { LONGEST_TOOL.max(idle_after) } else { idle_after };
+        // In the middle of a rebase, say, a file only looks unchanged.
+        if is_idle || !self.is_in_tool {
+            self.sweep(is_idle).await;
         }
-        self.sweep(self.last_event.elapsed() > if self.is_in_tool { LONGEST_TOOL.max(idle_after) } else { idle_after })
-            .await;
     }
 
     pub async fn end(mut self) {

@@ -34,6 +34,8 @@ const CAPABILITY: &str = "session";
 struct Standing {
     run: Option<Run>,
     trouble: Option<String>,
+    /// Another session has started with the same token.
+    is_displaced: bool,
 }
 
 struct Shared {
@@ -162,6 +164,7 @@ impl Shared {
                         refusal.code == Code::UnknownAgent || (refusal.code == Code::StaleFence && name_lock.is_some());
                     self.set_trouble(Some(refusal.message));
                     if !may_rejoin {
+                        self.standing.send_modify(|standing| standing.is_displaced = refusal.code == Code::StaleFence);
                         return;
                     }
                 }
@@ -205,6 +208,10 @@ impl Link {
             Standing { run: Some(_), .. } => Err("the connection to the bus is down".to_owned()),
             Standing { run: None, .. } => Err("the bus is still starting".to_owned()),
         }
+    }
+
+    pub fn is_displaced(&self) -> bool {
+        self.shared.standing.borrow().is_displaced
     }
 
     /// Spares later hooks the wait, until a heartbeat gets through.

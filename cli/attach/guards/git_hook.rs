@@ -123,7 +123,11 @@ async fn guard_branches(hook: GitHook, project: &Project, session: &Session) -> 
     if std::fs::read_to_string(&passed).is_ok_and(|last| last == mark) {
         return Ok(());
     }
-    session.seek_approval(&words, &rules::moving(branch)).await?;
+    session.seek_approval(&words, &rules::moving(branch)).await.inspect_err(|_| {
+        if hook == GitHook::ReferenceTransaction {
+            warn("git may already have changed the files here; look with `git status`, and put them back");
+        }
+    })?;
     Ok(std::fs::write(passed, mark)?)
 }
 

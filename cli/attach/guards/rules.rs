@@ -24,15 +24,20 @@ pub fn moving(branch: &str) -> String {
 struct Checkout {
     guarded: Vec<String>,
     current: String,
+    previous: String,
 }
 
 impl Checkout {
-    fn at(directory: &Path) -> Option<Self> {
-        let project = Project::containing(directory).ok()??;
-        Some(Self {
-            guarded: project.guarded_branches(),
-            current: project.git.run(&["branch", "--show-current"]).ok()?,
-        })
+    /// Another repository than the session's is guarded only if it is attached.
+    fn at(directory: &Path, start: &Path) -> Option<Self> {
+        let at = |directory| Project::containing(directory).ok().flatten();
+        let is_guarded = |project: &Project| {
+            project.attachment().exists() || at(start).is_some_and(|own| own.common == project.common)
+        };
+        let project = at(directory).filter(is_guarded)?;
+        let [current, previous] =
+            ["HEAD", "@{-1}"].map(|name| project.git.run(&["rev-parse", "--abbrev-ref", name]).unwrap_or_default());
+        Some(Self { guarded: project.guarded_branches(), current, previous })
     }
 
     /// The branches that a git command may move, here or on a remote.
@@ -59,11 +64,13 @@ impl Checkout {
             "branch" if has(&["-f", "--force"]) => Vec::from_iter(first),
             "checkout" | "switch" => {
                 if has(&["--detach", "-d"]) {
-                    self.current.clear();
+                    self.previous = std::mem::take(&mut self.current);
+                } else if has(&["-"]) {
+                    std::mem::swap(&mut self.current, &mut self.previous);
                 } else if let Some(branch) = first
                     .filter(|word| verb == "switch" || has(&["-b", "-B"]) || (operands.len() == 1 && !is_path(word)))
                 {
-                    self.current = branch.to_owned();
+                    self.previous = std::mem::replace(&mut self.current, branch.to_owned());
                 }
                 Vec::from_iter(first.filter(|_| has(&["-B", "-C", "--force-create"])))
             }
@@ -124,14 +131,21 @@ fn find(
     mut look: impl FnMut(&Path) -> Option<Checkout>,
 ) -> Option<String> {
     let (mut directory, mut seen) = (directory.to_owned(), HashMap::new());
+    let (mut previous, mut earlier) = (directory.clone(), Vec::new());
     shell::commands(script).iter().find_map(|words| match file_name(&words[0]) {
         _ if is_listed(words) => Some("is listed as irreversible in the project's settings".to_owned()),
         "crewbus" => {
             words.iter().take_while(|word| *word != "--").any(|word| word == "--chief").then(|| AS_CHIEF.to_owned())
         }
         "git" => of_git(words, directory.clone(), &mut look, &mut seen),
-        "cd" | "pushd" => {
-            directory.extend(words.get(1));
+        verb @ ("cd" | "pushd" | "(") => {
+            earlier.extend((verb != "cd").then(|| directory.clone()));
+            let next = words.get(1).map(|to| if to == "-" { previous.clone() } else { directory.join(to) });
+            next.into_iter().for_each(|next| previous = std::mem::replace(&mut directory, next));
+            None
+        }
+        "popd" | ")" => {
+            earlier.pop().into_iter().for_each(|back| directory = back);
             None
         }
         _ => None,
@@ -140,7 +154,7 @@ fn find(
 
 /// What the script does that takes approval, as the end of "This command …".
 pub fn offence(script: &str, directory: &Path, is_listed: &dyn Fn(&[String]) -> bool) -> Option<String> {
-    find(script, directory, is_listed, Checkout::at)
+    find(script, directory, is_listed, |inside| Checkout::at(inside, directory))
 }
 
 #[cfg(test)]
@@ -155,7 +169,11 @@ mod tests {
         let listed = ["terraform apply", "./deploy.sh prod*"].map(|text| Listed::try_from(text.to_owned()).unwrap());
         let look = |directory: &Path| {
             let current = if directory.ends_with("main") { "main" } else { "topic" }.to_owned();
-            Some(Checkout { guarded: vec!["main".to_owned(), "crew/integration".to_owned()], current })
+            Some(Checkout {
+                guarded: vec!["main".to_owned(), "crew/integration".to_owned()],
+                current,
+                previous: String::new(),
+            })
         };
         find(script, Path::new(directory), &|words| listed.iter().any(|listed| listed.matches(words)), look).is_some()
     }
@@ -204,6 +222,9 @@ mod tests {
             "./deploy.sh staging",
             "echo 'git push origin main'",
             "git commit -m \"$(cat <<'END'\ngit push origin main\nterraform apply\nEND\n)\"",
+            "(cd /main && git status); git commit -m x",
+            "pushd /main; popd; git commit -m x",
+            "git checkout main && make; git checkout - && git commit",
             "grep -- --chief README.md",
             "",
             "'",

@@ -1,5 +1,7 @@
 //! The programs that a line of shell would run.
 
+use std::path::PathBuf;
+
 use tree_sitter::{Node, Parser};
 
 use crate::attach::process::{file_name, shell_script};
@@ -11,6 +13,9 @@ const LAUNCHERS: [&str; 16] = [
 ];
 /// How far into a launcher's arguments the program may be.
 const LAUNCHER_WORDS: usize = 12;
+const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+/// These stand round the commands of a subshell, whose `cd` ends with it.
+pub const SUBSHELL: [&str; 2] = ["(", ")"];
 /// Of `sh -c` inside `sh -c`.
 const DEEPEST: usize = 4;
 
@@ -29,10 +34,21 @@ pub fn simple_commands(script: &str) -> Vec<Vec<String>> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits the parser");
     let (tree, mut found) = (parser.parse(script, None).expect("it has a language"), Vec::new());
-    let mut open = vec![tree.root_node()];
+    let mut open = vec![Some(tree.root_node())];
     while let Some(node) = open.pop() {
-        found.extend((node.kind() == "command").then(|| words(node, script)).filter(|words| !words.is_empty()));
-        open.extend(node.named_children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
+        let Some(node) = node else {
+            found.push(vec![SUBSHELL[1].to_owned()]);
+            continue;
+        };
+        match node.kind() {
+            "command" => found.extend(Some(words(node, script)).filter(|words| !words.is_empty())),
+            "subshell" | "command_substitution" => {
+                found.push(vec![SUBSHELL[0].to_owned()]);
+                open.push(None);
+            }
+            _ => {}
+        }
+        open.extend(node.named_children(&mut node.walk()).map(Some).collect::<Vec<_>>().into_iter().rev());
     }
     found
 }
@@ -53,4 +69,23 @@ fn nested(script: &str, depth: usize) -> Vec<Vec<String>> {
         }
     }
     found
+}
+
+/// The files that one of Codex's patches touches.
+pub fn patched(patch: &str) -> Vec<PathBuf> {
+    let path = |line: &str| Some(PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading))?.trim().into());
+    patch.lines().filter_map(path).collect()
+}
+
+/// Codex also takes a patch as a shell command, perhaps after a `cd`.
+pub fn patched_files(script: &str) -> Vec<PathBuf> {
+    let (files, mut directory) = (patched(script), PathBuf::new());
+    for words in if files.is_empty() { Vec::new() } else { commands(script) } {
+        match words[0].as_str() {
+            "cd" => directory.extend(words.get(1)),
+            "apply_patch" | "applypatch" => return files.iter().map(|file| directory.join(file)).collect(),
+            _ => {}
+        }
+    }
+    Vec::new()
 }

@@ -1,14 +1,11 @@
 //! Each harness's JSON for hooks.
 
-use std::path::PathBuf;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Event, Kind};
-use crate::attach::harness::Harness;
+use crate::attach::{guards::shell::patched, harness::Harness};
 
-const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 const EDIT_TOOLS: [&str; 6] = ["Edit", "MultiEdit", "Write", "NotebookEdit", "write_file", "replace"];
 const SHELL_TOOLS: [&str; 2] = ["Bash", "run_shell_command"];
 
@@ -36,11 +33,6 @@ struct ToolInput {
     dir_path: Value,
 }
 
-fn patched(patch: &str) -> Vec<PathBuf> {
-    let path = |line: &str| Some(PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading))?.trim().into());
-    patch.lines().filter_map(path).collect()
-}
-
 fn before_tool(tool: &str, input: &ToolInput) -> Option<Kind> {
     let words = input.command.as_array().map(|words| shlex::try_join(words.iter().filter_map(Value::as_str)));
     let command = words.and_then(Result::ok).or_else(|| Some(input.command.as_str()?.to_owned()));
@@ -49,11 +41,7 @@ fn before_tool(tool: &str, input: &ToolInput) -> Option<Kind> {
             Some(Kind::Edit(vec![input.file_path.as_str().or(input.notebook_path.as_str())?.into()]))
         }
         "apply_patch" => Some(Kind::Edit(patched(&command?))),
-        // Codex also takes a patch as a shell command.
-        _ if SHELL_TOOLS.contains(&tool) => command.map(|command| match command.starts_with("apply_patch") {
-            true => Kind::Edit(patched(&command)),
-            false => Kind::Shell(command),
-        }),
+        _ if SHELL_TOOLS.contains(&tool) => command.map(Kind::Shell),
         _ => None,
     }
 }
@@ -129,6 +117,6 @@ mod tests {
     fn a_patch_names_every_file_that_it_touches_and_none_that_it_quotes() {
         let patch =
             "*** Begin Patch\r\n*** Update File: a b.rs\r\n*** Move to: c.rs\n+*** Add File: no\n*** Delete File: /d\n";
-        assert_eq!(patched(patch), ["a b.rs", "c.rs", "/d"].map(PathBuf::from));
+        assert_eq!(patched(patch), ["a b.rs", "c.rs", "/d"].map(std::path::PathBuf::from));
     }
 }

@@ -29,7 +29,7 @@ pub struct Args {
     pub harness: Harness,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub harness: Harness,
     pub session: String,
@@ -38,7 +38,7 @@ pub struct Event {
     pub kind: Kind,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     /// Also after a compaction, where the harness says so.
     Start,

@@ -55,6 +55,16 @@ pub fn missing(present: &Value, wanted: &Fields, file: &str) -> Result<Fields, R
     Ok(lacking)
 }
 
+/// What we added, without a server of our name that is the user's own, or that they have changed.
+pub fn unchanged_part(present: &Value, ours: &Fields) -> Fields {
+    let part = |(key, value): (&String, &Value)| match value {
+        _ if key == OURS => (present[key] == *value).then(|| (key.clone(), value.clone())),
+        Value::Object(fields) => Some((key.clone(), unchanged_part(&present[key], fields).into())),
+        _ => Some((key.clone(), value.clone())),
+    };
+    ours.iter().filter_map(part).collect()
+}
+
 fn json_node(value: &Value) -> CstInputValue {
     match value {
         Value::Null => CstInputValue::Null,

@@ -97,6 +97,14 @@ fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan
     let directory = hooks_directory(project)?;
     // Hooks elsewhere may be committed, and then must name no path of this machine.
     let fallback = directory.starts_with(&project.common).then(own_path).transpose()?;
+    if fallback.is_none()
+        && project.git.succeeds(&["check-ignore", "--quiet", &directory.join(script::HOOKS[0]).to_string_lossy()])?
+    {
+        warn(format!(
+            "git's hooks are in {}, which is ignored; run `crewbus init` in each worktree, and after a tool rewrites them",
+            plan.name(&directory)
+        ));
+    }
     for hook in script::HOOKS {
         plan.add_hook(directory.join(hook), hook, fallback.as_deref())?;
     }
@@ -106,13 +114,23 @@ fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan
 /// With no harness named, it takes everything out.
 fn detach(named: &[Harness], project: &Project, plan: &mut Plan) -> Result<()> {
     for harness in Harness::ALL.into_iter().filter(|harness| named.is_empty() || named.contains(harness)) {
-        for (file, ours) in (Profile { harness, program: program()?, commands: Vec::new() }).project_files(false) {
-            plan.remove_settings(project.git.directory.join(file), &ours)?;
+        let check = project.draft_config().ok().and_then(|config| config.check("default").cloned());
+        let profile = Profile { harness, program: program()?, commands: commands_of(&check.unwrap_or_default()) };
+        for ((file, plain), (_, permitted)) in profile.project_files(false).into_iter().zip(profile.project_files(true))
+        {
+            plan.remove_settings(project.git.directory.join(file), &[plain, permitted])?;
         }
     }
     if named.is_empty() {
-        plan.recorded().into_iter().try_for_each(|path| plan.remove_settings(path, &json!({})))?;
+        plan.recorded().into_iter().try_for_each(|path| plan.remove_settings(path, &[]))?;
         let directory = hooks_directory(project)?;
+        if !directory.starts_with(&project.common) && !directory.starts_with(&project.git.directory) {
+            warn(format!(
+                "other repositories may use {}, so our lines stay there; they now skip this one",
+                directory.display()
+            ));
+            return Ok(());
+        }
         script::HOOKS.iter().try_for_each(|hook| plan.remove_hook(directory.join(hook)))?;
     }
     Ok(())

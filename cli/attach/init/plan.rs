@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    document::{Document, missing},
+    document::{Document, missing, unchanged_part},
     script,
 };
 use crate::{
@@ -102,20 +102,23 @@ impl<'a> Plan<'a> {
     }
 
     /// `otherwise` is taken out of a file that another clone's `init` wrote.
-    pub fn remove_settings(&mut self, path: PathBuf, otherwise: &Value) -> Result<()> {
+    pub fn remove_settings(&mut self, path: PathBuf, otherwise: &[Value]) -> Result<()> {
         let done = self.record.remove(&path);
         if !path.exists() {
             return Ok(());
         }
-        let (before, text, mut document, _) = self.open(&path)?;
+        let (before, text, mut document, present) = self.open(&path)?;
         let after = match done {
             Some(done) if before.as_ref().is_some_and(|before| sha256(before) == done.left) => done.original,
             _ => {
                 let unchanged = document.text();
-                done.iter()
-                    .flat_map(|done| &done.additions)
-                    .chain(otherwise.as_object())
-                    .for_each(|ours| document.remove(ours));
+                let guessed = otherwise
+                    .iter()
+                    .filter_map(Value::as_object)
+                    .filter(|_| done.is_none() && text.contains("crewbus"));
+                for ours in done.iter().flat_map(|done| &done.additions).chain(guessed) {
+                    document.remove(&unchanged_part(&present, ours));
+                }
                 let rest = document.text();
                 if rest == unchanged {
                     return Ok(());
@@ -206,13 +209,22 @@ impl Change {
     /// Writing in place keeps a link, and the file's mode.
     fn make(&self) -> std::io::Result<()> {
         let (path, directory) = (&self.path, self.path.parent().expect("a file is in a directory"));
+        let alias = script::alias(path);
+        let aliases = alias.parent().expect("it is in a directory");
         let Some(after) = &self.after else {
             fs::remove_file(path)?;
-            _ = if self.is_hook { fs::rename(script::aside(path), path) } else { fs::remove_dir(directory) };
+            if !self.is_hook {
+                _ = fs::remove_dir(directory);
+            } else if fs::rename(script::aside(path), path).is_ok() {
+                _ = fs::remove_file(&alias).and_then(|()| fs::remove_dir(aliases));
+            }
             return Ok(());
         };
         if self.moves_aside() {
-            fs::rename(path, script::aside(path))?;
+            let kept = script::aside(path);
+            fs::create_dir_all(aliases)?;
+            std::os::unix::fs::symlink(Path::new("..").join(kept.file_name().expect("it is a file")), &alias)?;
+            fs::rename(path, kept)?;
         }
         fs::create_dir_all(directory)?;
         fs::write(path, after)?;

@@ -14,6 +14,11 @@ pub fn aside(hook: &Path) -> PathBuf {
     hook.with_added_extension(ASIDE)
 }
 
+/// A link to that, under the hook's own name, since some hooks go by the name that they are run under.
+pub fn alias(hook: &Path) -> PathBuf {
+    hook.with_file_name(ASIDE).join(hook.file_name().expect("a hook is a file"))
+}
+
 /// Only a refusal stops git, and not a crewbus that is missing or broken. `fallback` is for a git whose `PATH` lacks it.
 fn block(hook: &str, fallback: Option<&str>) -> String {
     let fallback = fallback.and_then(|path| Some(format!(" || command -v {}", shlex::try_quote(path).ok()?)));
@@ -49,7 +54,7 @@ pub fn with_block(script: &str, hook: &str, fallback: Option<&str>) -> Option<St
 }
 
 pub fn new(hook: &str, fallback: Option<&str>, is_chained: bool) -> String {
-    let chain = format!("[ ! -x \"$0.{ASIDE}\" ] || exec \"$0.{ASIDE}\" \"$@\"\n");
+    let chain = format!("own=\"$(dirname \"$0\")/{ASIDE}/{hook}\"; [ ! -x \"$own\" ] || exec \"$own\" \"$@\"\n");
     format!("#!/bin/sh\n{}{}", block(hook, fallback), if is_chained { &chain } else { "" })
 }
 

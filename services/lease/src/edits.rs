@@ -23,7 +23,12 @@ impl Changes {
     /// `held` is as it was before the event. A holder that dies says nothing, so only a release counts as settled.
     pub fn record(&mut self, event: &Event, held: &BTreeMap<Fence, Lease>) {
         match event {
-            Event::LeaseGranted { lease: Lease { place: Some(_), resources, .. } } => _ = self.0.remove(&resources[0]),
+            // Whoever edits it in that worktree takes the change over.
+            Event::LeaseGranted { lease: Lease { place: Some(place), resources, .. } }
+                if self.0.get(&resources[0]).is_some_and(|left| left.place == *place) =>
+            {
+                _ = self.0.remove(&resources[0])
+            }
             Event::LeaseReleased { how: Ending::Released, .. } => {}
             Event::LeaseReleased { fence, .. } | Event::LeaseExpired { fence, .. } => {
                 let Lease { holder, place: Some(place), since, resources, .. } = &held[fence] else { return };
@@ -45,6 +50,15 @@ impl Leases {
     pub(crate) fn edit(&self, Edit { file, place, ttl_ms }: &Edit, cx: Cx) -> Decided {
         if !file.is_file() {
             return Err(Refusal::invalid("file", "write it as file:<repository>/<path>"));
+        }
+        let is_plain =
+            |lease: &&Lease| lease.task_id.is_none() && lease.place.is_none() && !lease.shared && !lease.revoked;
+        let against = self.leases_against(std::slice::from_ref(file), false).map(|(lease, _)| lease);
+        if let Some(own) =
+            against.filter(is_plain).find(|lease| lease.holder == *cx.me() && lease.resources == [file.clone()])
+        {
+            cx.record(Event::LeasePlaced { fence: own.fence, place: place.clone() });
+            return Reply::of(&LeaseReply { lease: Lease { place: Some(place.clone()), ..own.clone() } }).into();
         }
         self.acquire(
             &Acquire { resources: vec![file.clone()], ttl_ms: *ttl_ms, shared: false },

@@ -136,6 +136,7 @@ impl Leases {
                 lease.resources.extend(resources.iter().cloned());
                 self.index.add_lease(lease);
             }
+            Event::LeasePlaced { fence, place } => self.lease_mut(fence).place = Some(place.clone()),
             Event::LeaseRevoked { fence, .. } => self.lease_mut(fence).revoked = true,
             Event::LeaseReleased { fence, resources, .. } | Event::LeaseExpired { fence, resources } => {
                 let mut lease = self.held.remove(fence).expect("only a held lease ends");

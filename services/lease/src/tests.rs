@@ -333,7 +333,7 @@ fn accepting_a_proposal_writes_it_and_turns_its_rivals_down() {
 }
 
 #[test]
-fn a_change_that_outlives_its_lease_is_remembered_until_the_next_edit() {
+fn a_change_that_outlives_its_lease_is_remembered() {
     let mut bus = bus();
     let edit = |bus: &mut Story<Leases>, agent: &str| {
         let place = json!({ "host": "h", "worktree": format!("/{agent}") });
@@ -347,10 +347,10 @@ fn a_change_that_outlives_its_lease_is_remembered_until_the_next_edit() {
     assert_eq!(bus.outcome("ana", "leave", json!({ "fence": 1 })), "ok");
     assert_eq!(left_in(&mut bus), "/ana");
     assert_eq!(edit(&mut bus, "bo"), "ok");
-    assert_eq!(left_in(&mut bus), Value::Null);
+    assert_eq!(left_in(&mut bus), "/ana", "bo may yet write nothing");
     bus.pass(1_000);
     assert_eq!(left_in(&mut bus), "/bo");
-    assert_eq!(edit(&mut bus, "cy"), "ok");
-    check(&mut bus, &[("cy", "release", "a.rs", json!({ "fence": 3 }), "ok")]);
+    assert_eq!(edit(&mut bus, "bo"), "ok");
+    check(&mut bus, &[("bo", "release", "a.rs", json!({ "fence": 3 }), "ok")]);
     assert_eq!(left_in(&mut bus), Value::Null);
 }
