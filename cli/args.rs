@@ -10,8 +10,8 @@ use crewbus_protocol::Code;
 
 use crate::{
     attach, bus,
-    commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, task, token, why},
-    crew, demo, operator, output,
+    commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, status, task, token, why},
+    crew, dashboard, demo, operator, output,
     session::Session,
     wrapper,
 };
@@ -23,6 +23,7 @@ Getting started, in a git repository:
   crewbus task add \"Fix the parser\" --check \"make test\"
   crewbus work ana --with codex       give tasks to one more agent
   crewbus status                      see what needs you
+  crewbus dashboard                   the same, live in a browser
   crewbus chief                       answer the crew's questions
   crewbus ship                        take the checked work into your branch
 
@@ -52,7 +53,9 @@ pub enum Command {
     /// Run the bus in the foreground: a broker and every service
     Up(bus::up::Args),
     /// Show what needs you, and what the crew is doing
-    Status,
+    Status(status::Args),
+    /// Open the dashboard in a browser, signed in
+    Dashboard(dashboard::open::Args),
     /// Answer the questions that wait for you, the most blocking first
     Chief(chief::Args),
     /// Sum up what has happened since you last looked; for an agent, what it holds
@@ -104,7 +107,7 @@ pub enum Command {
     Send(mail::SendArgs),
     /// Read your unread messages
     Inbox(mail::InboxArgs),
-    /// Register, pause and resume agents
+    /// Register, pause and quarantine agents
     #[command(subcommand)]
     Agent(agent::Command),
     /// Issue and revoke tokens

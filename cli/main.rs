@@ -5,6 +5,7 @@ mod attach;
 mod bus;
 mod commands;
 mod crew;
+mod dashboard;
 mod demo;
 mod group;
 mod home;
@@ -90,7 +91,8 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Work(args) => wrapper::work::run(args, session).await,
         Command::Judge(args) => wrapper::judge::run(args, session).await,
         Command::Guard => wrapper::guard::run(session).await,
-        Command::Status => status::run(session).await,
+        Command::Status(args) => status::run(args, session).await,
+        Command::Dashboard(args) => dashboard::open::run(args, session).await,
         Command::Chief(args) => chief::run(args, session).await,
         Command::Brief(args) => brief::run(args, session).await,
         Command::Ship => ship::run(session).await,

@@ -41,7 +41,7 @@ pub enum Intent {
     Change,
 }
 
-fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Option<T>, Refusal> {
+pub fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Option<T>, Refusal> {
     variable(name).map(|text| text.trim().parse().map_err(|why| Refusal::invalid(name, why))).transpose()
 }
 

@@ -8,7 +8,7 @@ pub mod on_demand;
 pub mod serve;
 pub mod services;
 mod telemetry;
-mod tls;
+pub mod tls;
 pub mod up;
 
 use std::path::PathBuf;

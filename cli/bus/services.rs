@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
 use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
-use crewbus_gateway::Port;
+use crewbus_gateway::{Port, probe};
 use crewbus_lease::Leases;
 use crewbus_mail::Mail;
 use crewbus_memory::Memory;
 use crewbus_nats::{
-    Hosting, Links, Stream, bare_host,
+    Callers, Hosting, Links, Stream, bare_host,
     discovery::{self, Meters, Place},
     host, leads,
 };
@@ -77,6 +77,7 @@ pub struct Services {
     /// That of `CREWBUS_WORKSPACE`.
     own: Stream,
     workspaces: BTreeSet<Workspace>,
+    probes: Option<probe::Allowed>,
     tasks: JoinSet<Result<()>>,
 }
 
@@ -146,6 +147,7 @@ impl Services {
             home: home.clone(),
             own: own.clone(),
             workspaces: BTreeSet::new(),
+            probes: crate::session::parsed("CREWBUS_PROBE")?,
             tasks: JoinSet::new(),
         };
         if names.contains(&ServiceName::Access) {
@@ -156,8 +158,9 @@ impl Services {
             services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
         }
         if let Some(port) = http {
-            let adapters = crewbus_mcp::http::routes(links.endpoint.clone());
-            let serving = crewbus_gateway::serve(port, links, own.clone(), adapters);
+            let callers = Callers::new(links.endpoint.clone());
+            let adapters = crewbus_mcp::http::routes(callers.clone()).merge(crate::dashboard::routes(callers.clone()));
+            let serving = crewbus_gateway::serve(port, links, own.clone(), callers, adapters);
             services.spawn(ServiceName::Gateway, serving.map(|served| Ok(served?)));
         }
         services.serve(own);
@@ -183,6 +186,13 @@ impl Services {
                 }
                 ServiceName::Ledger => {
                     self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))
+                }
+                ServiceName::Gateway => {
+                    if let Some(allowed) = self.probes.clone() {
+                        self.spawn(name, async move {
+                            Ok(probe::watch(links.client(&workspace, name).await?, allowed).await?)
+                        });
+                    }
                 }
                 _ => {}
             }

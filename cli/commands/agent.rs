@@ -4,8 +4,10 @@ use anyhow::Result;
 use crewbus_protocol::{
     Name,
     registry::{Add, Agent, Agents, List, Pause, Resume, Show},
+    status::Governance,
 };
 
+use super::governance;
 use crate::{
     output::{joined, table},
     session::{Intent, Session},
@@ -38,6 +40,20 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
+    /// Revoke an agent's tasks and leases, and give it no more
+    Quarantine(governance::Args),
+    /// End a quarantine, or any other governance state
+    Release(governance::Args),
+    /// Show who set an agent's governance, and why
+    History {
+        /// A name, or an ASP id
+        name: String,
+    },
+    /// Mark an unreachable agent as offline, until it is heard from again
+    Dismiss {
+        /// A name, or an ASP id
+        name: String,
+    },
 }
 
 fn describe(agents: &[Agent]) -> String {
@@ -59,13 +75,17 @@ fn describe(agents: &[Agent]) -> String {
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::Show { .. } | Command::List);
+    let reads = matches!(command, Command::Show { .. } | Command::List | Command::History { .. });
     let client = session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
     let reply = match command {
         Command::Add { name, capabilities } => client.call(&Add { name, capabilities }).await,
         Command::Show { name } => client.call(&Show { name }).await,
         Command::Pause { name, reason } => client.call(&Pause { name, reason }).await,
         Command::Resume { name, reason } => client.call(&Resume { name, reason }).await,
+        Command::Quarantine(args) => return governance::set(args, Governance::Quarantined, &client, session).await,
+        Command::Release(args) => return governance::set(args, Governance::Normal, &client, session).await,
+        Command::History { name } => return governance::history(name, &client, session).await,
+        Command::Dismiss { name } => return governance::dismiss(&name, &client, session).await,
         Command::List => {
             let agents = client.all(|cursor| List { cursor }).await?;
             return session.show(&Agents { agents, cursor: None }, |all| describe(&all.agents));

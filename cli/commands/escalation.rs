@@ -109,7 +109,7 @@ pub fn choice(text: &str) -> Choice {
 }
 
 /// Every kind of action is named, since the Chief answers for them all. Only further ones of a kind are counted.
-fn effects(actions: &[Action]) -> Option<String> {
+pub fn effects(actions: &[Action]) -> Option<String> {
     let (mut kinds, mut named) = (Vec::new(), Vec::new());
     for action in actions {
         let kind = std::mem::discriminant(action);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Resource, TaskId,
+    Name, Priority, Refusal, Resource, TaskId,
     delegation::{List, Overlap},
     resource::ResourceIndex,
     shorten,
@@ -34,16 +34,17 @@ struct Graph {
 }
 
 #[derive(Serialize)]
-struct Node {
+pub struct Node {
     id: TaskId,
     title: String,
     state: TaskState,
+    holder: Option<Name>,
+    priority: Priority,
     waits_for: Vec<TaskId>,
     /// Earlier tasks that name the same files, and that it does not wait for directly.
     overlaps: Vec<Overlap>,
     #[serde(skip)]
     blockers: Vec<usize>,
-    #[serde(skip)]
     is_critical: bool,
 }
 
@@ -77,7 +78,17 @@ fn nodes(tasks: &[Task]) -> Vec<Node> {
         files.insert(&place, &task.files);
         places.insert(&task.id, place);
         let (id, title, waits_for) = (task.id.clone(), task.title.clone(), Vec::from_iter(task.waits_for.clone()));
-        nodes.push(Node { id, title, state: task.state, waits_for, overlaps, blockers, is_critical: false });
+        nodes.push(Node {
+            id,
+            title,
+            state: task.state,
+            holder: task.holder.clone(),
+            priority: task.priority,
+            waits_for,
+            overlaps,
+            blockers,
+            is_critical: false,
+        });
     }
     let longest = |among: Vec<usize>| among.into_iter().rev().max_by_key(|place| lengths[*place]);
     let mut next = longest((0..nodes.len()).collect()).filter(|_| nodes.iter().any(|node| !node.blockers.is_empty()));
@@ -173,7 +184,8 @@ fn mermaid(nodes: &[Node]) -> String {
     lines.join("\n")
 }
 
-pub async fn run(as_mermaid: bool, client: &Client, session: &Session) -> Result<()> {
+/// Each comes after all that it waits for.
+pub async fn unfinished(client: &Client) -> Result<Vec<Node>, Refusal> {
     let mut by_id = BTreeMap::new();
     for state in TaskState::ALL.iter().filter(|state| !matches!(state, TaskState::Done | TaskState::Canceled)) {
         by_id.extend(
@@ -186,7 +198,11 @@ pub async fn run(as_mermaid: bool, client: &Client, session: &Session) -> Result
     }
     let mut tasks = Vec::from_iter(by_id.into_values());
     tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
-    let tasks = nodes(&tasks);
+    Ok(nodes(&tasks))
+}
+
+pub async fn run(as_mermaid: bool, client: &Client, session: &Session) -> Result<()> {
+    let tasks = unfinished(client).await?;
     let drawn = if as_mermaid { mermaid(&tasks) } else { tree(&tasks) };
     let critical_path = tasks.iter().filter(|node| node.is_critical).map(|node| node.id.clone()).collect();
     session.show(&Graph { tasks, critical_path, text: anstream::adapter::strip_str(&drawn).to_string() }, |_| {

@@ -239,19 +239,37 @@ fn about_assumption(event: memory::Event) -> Option<String> {
 }
 
 fn about_status(event: status::Event) -> Option<String> {
-    let status::Event::StatusChanged { event, .. } = event else { return None };
+    let event = match event {
+        // Delegation's own events tell of the bus's tasks.
+        status::Event::StatusChanged { reporter, event }
+            if reporter.is_service()
+                && event.text("contextId").zip(event.text("taskId")).is_some_and(|(bus, own)| own.starts_with(bus)) =>
+        {
+            return None;
+        }
+        status::Event::StatusChanged { event, .. } => event,
+        status::Event::GuardrailGap { state } => {
+            return Some(format!("is a guardrail and is {state}, which leaves a gap"));
+        }
+        status::Event::QuarantineConfirmed { by: service, .. } => {
+            return Some(format!("is barred by the {service} service"));
+        }
+        status::Event::StatusOutOfOrder { .. } | status::Event::TelemetryCounted { .. } => return None,
+    };
     let field = |name| event.text(name).unwrap_or_default();
     let AspEvent { event_type, reason, .. } = &event;
     let what = match event_type {
         EventType::Register => "came online".to_owned(),
         EventType::Deregister => "went offline".to_owned(),
-        EventType::Heartbeat if matches!(field("lifecycle"), "busy" | "idle") && event.text("health").is_none() => {
+        EventType::Heartbeat
+            if matches!(field("lifecycle"), "busy" | "idle") && matches!(field("health"), "" | "healthy") =>
+        {
             return None;
         }
         EventType::Heartbeat => {
             format!("is {}", joined(["lifecycle", "health"].iter().filter_map(|name| event.text(name))))
         }
-        EventType::FloorChange => format!("is {} in {}", field("to"), field("conversationId")),
+        EventType::FloorChange => format!("has the floor state {} in {}", field("to"), field("conversationId")),
         EventType::StateChange if field("dimension") == "task" => {
             format!("has task {} {}", field("taskId"), field("to"))
         }

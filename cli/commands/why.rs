@@ -98,6 +98,10 @@ async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<Str
         let why = agent.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         reasons.push(format!("it is paused{why}; `crewbus agent resume {name}` ends that"));
     }
+    if agent.governance == "quarantined" {
+        reasons
+            .push(format!("it is quarantined; `crewbus agent history {name}` says why, and `agent release` ends that"));
+    }
     let snapshot = known(client.call(&status::Show { agent_id: name.to_string() }).await)?.map(|reply| reply.agent);
     if let Some(gone) = snapshot.filter(|snapshot| !snapshot.is_present()) {
         reasons.push(format!("it is {}; start it again with `crewbus work {name} -- COMMAND`", gone.lifecycle));

@@ -53,6 +53,9 @@ pub struct Args {
     /// Keep the temporary repository, to look at afterwards
     #[arg(long)]
     keep: bool,
+    /// Keep the bus, the crew and the dashboard running until Ctrl-C
+    #[arg(long)]
+    stay: bool,
 }
 
 struct Demo<'a> {
@@ -64,19 +67,27 @@ struct Demo<'a> {
     attended: bool,
 }
 
-pub async fn run(Args { keep }: Args, session: &Session) -> Result<()> {
+pub async fn run(Args { keep, stay }: Args, session: &Session) -> Result<()> {
     let mut stage = Stage::build().await?;
     let mut interrupts = Interrupts::listen()?;
     let played = async {
         let attended = !session.json && stdin().is_terminal() && stdout().is_terminal();
-        let chief = stage.start_bus().await?;
-        Demo { stage: &mut stage, chief, read: Read::default(), unseen: VecDeque::new(), quiet: session.json, attended }
-            .play()
-            .await
+        let (chief, dashboard) = stage.start_bus().await?;
+        let (read, unseen) = Default::default();
+        let mut demo = Demo { stage: &mut stage, chief, read, unseen, quiet: session.json, attended };
+        let tasks = demo.play(&dashboard, stay).await?;
+        if stay {
+            let url = demo.stage.dashboard().await?;
+            session.show(&serde_json::json!({ "url": url, "tasks": tasks.tasks }), |_| {
+                format!("\nThe crew is still running, until Ctrl-C. Add a task at {url}")
+            })?;
+            std::future::pending().await
+        }
+        anyhow::Ok(tasks)
     };
     let played = tokio::select! {
         played = played => played,
-        _ = interrupts.next() => return stage.strike(false).await.map(drop),
+        _ = interrupts.next() => return stage.strike(keep).await.map(drop),
     };
     let logs = stage.logs();
     let kept = stage.strike(keep).await?;
@@ -88,11 +99,15 @@ pub async fn run(Args { keep }: Args, session: &Session) -> Result<()> {
 }
 
 impl Demo<'_> {
-    async fn play(&mut self) -> Result<Tasks> {
+    async fn play(&mut self, dashboard: &str, stays: bool) -> Result<Tasks> {
         self.say(&format!(
             "{}\nA real bus, a judge and three workers are running in a temporary git repository.\nThe workers are \
              shell scripts standing in for AI agents. Each timed line is an event from the ledger.",
             paint(BOLD, "crewbus demo")
+        ))?;
+        self.say(&format!(
+            "Watch it at {dashboard}{}",
+            if stays { "" } else { " (--stay keeps that open afterwards)" }
         ))?;
         self.stage.start_judge()?;
 
@@ -125,8 +140,12 @@ impl Demo<'_> {
         else {
             bail!("the question could not be read");
         };
-        let label = self.ask(&escalation).await?;
-        self.chief.call(&Decide { id: escalation.escalation_id.to_string(), label, note: None }).await?;
+        let id = escalation.escalation_id.to_string();
+        let on_the_dashboard = escalation::AwaitDecision { id: id.clone() };
+        tokio::select! {
+            label = self.ask(&escalation) => self.chief.call(&Decide { id, label: label?, note: None }).await?,
+            decided = self.chief.wait(&on_the_dashboard, Duration::MAX) => decided?,
+        };
         self.until("task_done").await?;
 
         self.show_result().await

@@ -37,6 +37,8 @@ pub struct Stage {
     pub git: Git,
     pub repository: Repository,
     broker: PathBuf,
+    /// The gateway, and the Chief's token.
+    access: Option<(reqwest::Url, Token)>,
     directory: TempDir,
 }
 
@@ -57,7 +59,7 @@ impl Stage {
             git.run(command)?;
         }
         let repository = Project::containing(&root)?.context("git made no repository")?.repository()?;
-        Ok(Self { processes: Vec::new(), git, repository, broker, directory })
+        Ok(Self { processes: Vec::new(), git, repository, broker, access: None, directory })
     }
 
     fn log_file(&self, name: &str) -> PathBuf {
@@ -83,15 +85,22 @@ impl Stage {
         Ok(&mut self.processes.last_mut().expect("just pushed").2)
     }
 
-    /// Starts the bus, and connects to it as the Chief.
-    pub async fn start_bus(&mut self) -> Result<Client> {
+    /// Starts the bus, and connects to it as the Chief. Also gives the dashboard's address.
+    pub async fn start_bus(&mut self) -> Result<(Client, String)> {
         let output =
             self.spawn("bus", &["up", "--port", "0", "--http-port", "0"])?.stdout.as_mut().expect("it is piped");
         let ready = BufReader::new(output).lines().next_line().await?.unwrap_or_default();
         let address: Address =
             crewbus_protocol::error::read_reply(ready.as_bytes()).context("the bus did not start")?;
         let token: Token = fs::read_to_string(&address.chief_token_file)?.parse()?;
-        Ok(Client::connect(&address.endpoint(), &token).await?)
+        self.access = Some((address.http_url.parse()?, token.clone()));
+        Ok((Client::connect(&address.endpoint(), &token).await?, self.dashboard().await?))
+    }
+
+    /// An address that signs in once.
+    pub async fn dashboard(&self) -> Result<String> {
+        let (gateway, token) = self.access.as_ref().context("the bus has not started")?;
+        crate::dashboard::open::address(gateway, None, token, Some(self.repository.clone())).await
     }
 
     pub fn start_judge(&mut self) -> Result<()> {

@@ -235,7 +235,12 @@ async fn next_task(client: &Client, claim: &Claim, mut lookout: Lookout) -> Resu
                 // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.
                 Err(Refusal {
                     code:
-                        Code::NothingReady | Code::AgentPaused | Code::Unavailable | Code::RateLimited | Code::StaleFence,
+                        Code::NothingReady
+                        | Code::AgentPaused
+                        | Code::AgentQuarantined
+                        | Code::Unavailable
+                        | Code::RateLimited
+                        | Code::StaleFence,
                     ..
                 }) => {}
                 claimed => return claimed.map(Some),

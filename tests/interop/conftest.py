@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support", "sessions")
+pytest.register_assert_rewrite("support", "sessions", "asp")
 
 import support  # noqa: E402
 from sessions import Session  # noqa: E402

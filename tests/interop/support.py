@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target")
 TOOLS = TARGET / "tools"
@@ -23,6 +25,13 @@ PATIENCE = 60
 GLANCE = 0.05
 
 T = TypeVar("T")
+
+
+def shared(path: str) -> Path:
+    """Other people's files, in the folder beside the repository."""
+    if not (folder := ROOT.parent / "shared").exists():
+        pytest.skip("../shared is absent")
+    return folder / path
 
 
 def until(condition: Callable[[], T], patience: float = PATIENCE) -> T:

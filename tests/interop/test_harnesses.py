@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+
 from harnesses import HARNESSES
 from model import Model, RateLimited, Say, Shell, Tool, Unauthorized, Write
 from support import PROGRAM, TARGET, Process, until

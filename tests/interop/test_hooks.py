@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+
 from sessions import context, denial
 from support import PROGRAM, Caller, until
 

@@ -5,12 +5,13 @@ import subprocess
 import tomllib
 
 import pytest
+
 from support import PROGRAM
 
 ALL = ["--harness=claude-code", "--harness=codex", "--harness=gemini"]
 THEIRS = {
     ".mcp.json": '\ufeff{"mcpServers": {"db": {"command": "db", "env": {"KEY": "hunter2hunter2"}}}}',
-    ".claude/settings.json": '{\r\n\t"permissions": {"allow": ["Read"]},\r\n\t"hooks": {"Stop": [{"hooks": []}]}\r\n}\r\n',
+    ".claude/settings.json": '{\r\n\t"permissions": {"allow": ["Read"]},\r\n\t"hooks": {"Stop": [{"hooks": []}]}\r\n}',
     ".codex/config.toml": '# Mine.\nmodel = "m"\n\n[mcp_servers.db]\ncommand = "db"\n',
     ".gemini/settings.json": '{\n  // Mine.\n  "ui": {"theme": "dark"}\n}\n',
     ".git/hooks/pre-push": '#!/bin/sh -e\ncat > "$0.ran"\nexit 0\n',

@@ -13,6 +13,7 @@ fn the_demo_tells_its_four_stories_from_the_ledger_and_leaves_nothing_behind() {
     let mut rest = text.as_str();
     for line in [
         "shell scripts standing in for AI agents",
+        "Watch it at http://127.0.0.1:",
         "cy       lost t-1",
         "ana      finished t-1",
         "bo       cannot start t-3 yet: ana has greet.sh",
@@ -22,7 +23,7 @@ fn the_demo_tells_its_four_stories_from_the_ledger_and_leaves_nothing_behind() {
         "so the demo answers \"down\" for the Chief",
         "finished t-5",
         "Merge t-5: Add divide",
-        "crewbus work ana -- claude",
+        "crewbus work ana --with claude-code",
     ] {
         rest = rest.split_once(line).unwrap_or_else(|| panic!("{line:?} is missing, or out of order")).1;
     }

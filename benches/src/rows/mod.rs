@@ -1,5 +1,6 @@
 //! The rows of the benchmark, each with its target.
 
+mod asp;
 mod check;
 mod footprint;
 mod heartbeats;
@@ -35,6 +36,10 @@ pub enum Row {
     Check,
     /// `crewbus hook` as a whole process
     Hook,
+    /// ASP events over HTTP and NATS, 64 agents
+    Ingest,
+    /// An ASP event to 1 and to 100 observers
+    Observers,
     /// Acquire and claim among 1,000 and 100,000
     Scale,
     /// Start with 10,000 and 1,000,000 events behind it
@@ -59,6 +64,8 @@ impl Row {
             Self::Wake => wake::measure(plan).await,
             Self::Check => check::measure(plan).await,
             Self::Hook => hook::measure(plan).await,
+            Self::Ingest => asp::ingest(plan).await,
+            Self::Observers => asp::observers(plan).await,
             Self::Scale => scale::measure(plan).await,
             Self::Start => footprint::start(plan).await,
             Self::Idle => footprint::idle(plan).await,

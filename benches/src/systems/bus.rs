@@ -20,7 +20,8 @@ use crate::server::{Processes, Server, free_port, output};
 
 pub const PROGRAM: &str = "crewbus";
 /// The quotas are still checked, but an agent that loops is the whole point here.
-const QUOTAS: &str = "requests_per_second = 1_000_000, ledger_bytes_per_second = 1_000_000_000, leases = 1_000_000";
+const QUOTAS: &str = "requests_per_second = 1_000_000, asp_events_per_second = 1_000_000, \
+                      ledger_bytes_per_second = 1_000_000_000, leases = 1_000_000";
 const AT_ONCE: usize = 64;
 
 pub struct Bus {
@@ -28,6 +29,7 @@ pub struct Bus {
     pub servers: Vec<Server>,
     pub home: TempDir,
     url: String,
+    pub http_url: String,
 }
 
 fn crewbus(home: &Path) -> Command {
@@ -66,13 +68,15 @@ pub async fn many<T, F: Future<Output = Result<T>>>(count: usize, each: impl Fn(
 
 impl Bus {
     pub fn up() -> Result<Self> {
-        let mut bus = Self { servers: Vec::new(), home: tempfile::tempdir()?, url: String::new() };
+        let mut bus =
+            Self { servers: Vec::new(), home: tempfile::tempdir()?, url: String::new(), http_url: String::new() };
         bus.start_again().map(|()| bus)
     }
 
     pub fn start_again(&mut self) -> Result<()> {
         let (server, address) = ready(crewbus(self.home.path()).args(["up", "--port", "0", "--http-port", "0"]))?;
         (self.servers, self.url) = (vec![server], text(&address["nats_url"])?);
+        self.http_url = text(&address["http_url"])?;
         Ok(())
     }
 
@@ -95,7 +99,7 @@ impl Bus {
             )
         };
         let servers = written["configs"].as_array().into_iter().flatten().map(start).collect::<Result<_>>()?;
-        Ok(Self { servers, url: text(&written["nats_url"])?, home })
+        Ok(Self { servers, http_url: String::new(), url: text(&written["nats_url"])?, home })
     }
 
     /// One more process that runs every service.

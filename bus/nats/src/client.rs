@@ -56,6 +56,7 @@ pub struct Client {
     run: Option<RunId>,
     trace: Option<String>,
     patience: Duration,
+    waits_out_limits: bool,
     /// Counts this name's requests whose answers the bus remembers.
     remembered: Arc<AtomicU64>,
 }
@@ -187,7 +188,15 @@ impl Client {
         });
         let (last_call, router) = (AtomicU64::new(0), router.abort_handle());
         let connection = Arc::new(Connection { nats, workspace, credential, inbox, last_call, calls, router, denied });
-        Ok(Self { connection, acting_as: None, run: None, trace: None, patience: PATIENCE, remembered: Arc::default() })
+        Ok(Self {
+            connection,
+            acting_as: None,
+            run: None,
+            trace: None,
+            patience: PATIENCE,
+            waits_out_limits: true,
+            remembered: Arc::default(),
+        })
     }
 
     /// Speaks for another name, which takes the Chief's or an adapter's token.
@@ -213,6 +222,11 @@ impl Client {
     /// bus remembers a request id.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Gives `rate_limited` at once, for a caller who passes it on to its own.
+    pub fn passing_on_limits(self) -> Self {
+        Self { waits_out_limits: false, ..self }
     }
 
     pub fn me(&self) -> &Name {
@@ -267,6 +281,14 @@ impl Client {
         nats.subscribe(workspace.outbound(subject)).await.map_err(|error| Code::Unavailable.because(error.to_string()))
     }
 
+    /// The ASP events of every agent, live.
+    pub async fn listen_to_status(&self) -> Result<Subscriber, Refusal> {
+        let Connection { nats, workspace, .. } = &*self.connection;
+        nats.subscribe(format!("crew.{workspace}.status.*"))
+            .await
+            .map_err(|error| Code::Unavailable.because(error.to_string()))
+    }
+
     /// Whose token this is, or `None` if it was never issued or has been revoked. It takes the Chief's authority.
     pub async fn authenticate(&self, token: &Token) -> Result<Option<Member>, Refusal> {
         match self.call(&Authenticate { name: token.name.clone(), token_hash: token.hash() }).await {
@@ -313,6 +335,9 @@ impl Client {
                             format!("no {} service is running", spec.service)
                         }
                         Some(reply) => match read_reply(&reply.payload) {
+                            Err(refusal) if refusal.code == Code::RateLimited && !self.waits_out_limits => {
+                                return Err(refusal);
+                            }
                             Err(refusal) if refusal.code.is_passing() && Instant::now() + RETRY < give_up => {
                                 refusal.message
                             }

@@ -1,5 +1,6 @@
 //! crewbus on NATS: the [`Client`] that agents use, and the runtime that puts a replica on JetStream.
 
+mod callers;
 mod chunks;
 mod client;
 pub mod discovery;
@@ -16,6 +17,7 @@ mod run;
 mod spans;
 mod stream;
 
+pub use callers::Callers;
 pub use client::Client;
 pub use endpoint::{Endpoint, bare_host, is_loopback};
 pub use host::{Hosting, host, leads};

@@ -134,7 +134,13 @@ impl Reader {
             (None, Some(since)) => {
                 Cursor { seq: self.stream.seq_before(since).await.map_err(unavailable)?, place: None }
             }
-            (None, None) => Cursor { seq: 0, place: None },
+            (None, None) => match request.recent {
+                Some(recent) => Cursor {
+                    seq: self.stream.last_seq().await.map_err(unavailable)?.saturating_sub(recent),
+                    place: None,
+                },
+                None => Cursor { seq: 0, place: None },
+            },
         };
         // A leader's word that it has stored a record may be lost, and then its next beacon says as much.
         let stored = self.links.crew.subscribe(self.stream.beside("stored", "*")).await.map_err(unavailable)?;

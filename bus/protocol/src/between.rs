@@ -94,6 +94,20 @@ pub enum Tell {
         from: ServiceName,
         topic: String,
     },
+    /// The sender has acted on this quarantine.
+    Enforced {
+        name: Name,
+        serial: u64,
+        by: ServiceName,
+    },
+    /// An attempt has reached this state of ASP's task dimension.
+    AttemptMoved {
+        holder: Name,
+        task_id: TaskId,
+        fence: Fence,
+        state: String,
+        reason: Option<String>,
+    },
     Rests {
         task_id: TaskId,
         on: AssumptionId,
@@ -124,6 +138,8 @@ pub enum Change {
     },
     Revoked,
     Governance(String),
+    /// It follows the `Governance` that begins a quarantine, and numbers that among the agent's own.
+    Quarantined(u64),
     RunStarted(RunId),
     /// It said goodbye, or someone saw it exit, so it can no longer be writing.
     RunEnded(RunId),
@@ -159,6 +175,7 @@ impl News {
             Change::RunStarted(new) if run.is_some_and(|run| run != new) => {
                 Some(RunVerdict::Revoke("its holder started again"))
             }
+            Change::Quarantined(_) => Some(RunVerdict::Revoke("its holder was quarantined")),
             Change::Revoked => Some(RunVerdict::Revoke("its holder's tokens were revoked")),
             _ => None,
         }

@@ -17,6 +17,9 @@ requests! {
         #[schemars(length(max = 64))]
         pub cursor: Option<String>,
         pub since: Option<Timestamp>,
+        /// Without a cursor or a time, start this many of the ledger's messages before its end.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub recent: Option<u64>,
         /// A kind, such as `task_done`, or its first words, such as `task`.
         #[schemars(length(max = 100))]
         pub kind: Option<String>,

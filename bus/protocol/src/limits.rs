@@ -58,6 +58,8 @@ pub struct Quotas {
     pub requests_per_second: u64,
     /// Of each service's records. An hour's worth may come at once.
     pub ledger_bytes_per_second: u64,
+    /// About each ASP id. Four seconds' worth may come at once.
+    pub asp_events_per_second: u64,
     pub leases: usize,
     /// Requests waiting at each service.
     pub waiters: usize,
@@ -73,6 +75,7 @@ impl Default for Quotas {
         Self {
             requests_per_second: 1_000,
             ledger_bytes_per_second: 16 * KIB as u64,
+            asp_events_per_second: 50,
             leases: 10_000,
             waiters: 100,
             unread_messages: 1_000,

@@ -4,10 +4,14 @@ use crewbus_protocol::{
     Capability, Code, Name, Refusal, Role, RunId,
     between::{Caller, Change, News, Offer},
     role::Terms,
-    verb::{ENROL, Spec},
+    status::Governance,
+    verb::{Answered, ENROL, Spec},
 };
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+/// The changes that a quarantined agent may still make. Its renewals fail by themselves, since its rights are revoked.
+const LEFT_IN_QUARANTINE: [&str; 5] = ["release", "leave", "fail", "ack", "observe"];
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Crew {
@@ -25,6 +29,7 @@ struct Standing {
     /// The newest run, unless it has ended.
     run: Option<RunId>,
     silent: bool,
+    has_reported: bool,
     capabilities: Vec<Capability>,
     terms: Option<Terms>,
     offer: Offer,
@@ -34,7 +39,7 @@ impl Crew {
     pub(crate) fn learn(&mut self, News { name, change }: &News) {
         let agent = self.agents.entry(name.clone()).or_default();
         match change {
-            Change::Added => {}
+            Change::Added | Change::Quarantined(_) => {}
             Change::Described { capabilities, terms } => {
                 (agent.capabilities, agent.terms) = (capabilities.clone(), *terms)
             }
@@ -45,7 +50,7 @@ impl Crew {
             }
             Change::Revoked => agent.revoked = true,
             Change::Governance(state) => agent.governance = Some(state.clone()),
-            Change::RunStarted(run) => (agent.run, agent.silent) = (Some(run.clone()), false),
+            Change::RunStarted(run) => (agent.run, agent.silent, agent.has_reported) = (Some(run.clone()), false, true),
             Change::RunEnded(run) => _ = agent.run.take_if(|current| current == run),
             Change::RunLost(_) => agent.silent = true,
             Change::RunFound(_) => agent.silent = false,
@@ -85,6 +90,15 @@ impl Crew {
         self.agents.get(name).is_some_and(|agent| agent.paused)
     }
 
+    pub fn is_quarantined(&self, name: &Name) -> bool {
+        self.governance(name) == Governance::Quarantined.as_str()
+    }
+
+    /// Whether it may take on nothing new.
+    pub fn is_held_back(&self, name: &Name) -> bool {
+        self.is_paused(name) || self.is_quarantined(name)
+    }
+
     /// Whether the registry, or the agent's own latest run, gives it all of these.
     pub fn is_capable(&self, name: &Name, needs: &[Capability]) -> bool {
         let has = |agent: &Standing, need| agent.capabilities.contains(need) || agent.offer.capabilities.contains(need);
@@ -107,6 +121,11 @@ impl Crew {
     /// The agent's newest run, unless that has ended.
     pub fn run(&self, name: &Name) -> Option<&RunId> {
         self.agents.get(name)?.run.as_ref()
+    }
+
+    /// Whether it has ever had a run.
+    pub fn has_reported(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.has_reported)
     }
 
     pub fn governance(&self, name: &Name) -> &str {
@@ -133,6 +152,12 @@ impl Crew {
             let refusal =
                 || Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token");
             return if spec.verb == ENROL { Ok(()) } else { Err(refusal()) };
+        }
+        let is_barred = spec.answered == Answered::Once && !LEFT_IN_QUARANTINE.contains(&spec.verb);
+        if let Some(name) = [name, credential].into_iter().find(|name| is_barred && self.is_quarantined(name)) {
+            let message =
+                format!("{name} is quarantined; stop work, until the Chief runs `crewbus agent release {name}`");
+            return Err(Code::AgentQuarantined.because(message));
         }
         // A name that was never given a token has no roles yet. Whoever acts for it acts as a plain agent.
         let plain = credential != name && self.agents.get(name).is_some_and(|agent| agent.roles.is_empty());
@@ -180,7 +205,9 @@ impl Crew {
 
     /// Whether a copy that is behind could have given this refusal wrongly.
     pub(crate) fn could_be_outdated(refusal: &Refusal) -> bool {
-        matches!(refusal.code, Code::Unauthenticated | Code::Forbidden | Code::UnknownAgent | Code::AgentPaused)
-            || refusal.details.contains_key("run")
+        matches!(
+            refusal.code,
+            Code::Unauthenticated | Code::Forbidden | Code::UnknownAgent | Code::AgentPaused | Code::AgentQuarantined
+        ) || refusal.details.contains_key("run")
     }
 }

@@ -212,7 +212,7 @@ pub struct Context<'a, S: Service> {
     pub crew: &'a Crew,
     pub finished: Finished<'a>,
     pub memory: &'a mut S::Memory,
-    pub(crate) quotas: &'a Quotas,
+    pub quotas: &'a Quotas,
     pub(crate) timers: &'a Timers<S::Timer>,
     pub(crate) decision: Decision<S>,
 }
@@ -280,6 +280,21 @@ impl<S: Service> Context<'_, S> {
             trace: None,
             event,
         }));
+    }
+
+    /// What this decision has recorded so far.
+    pub fn recorded(&self) -> impl Iterator<Item = &S::Event> {
+        self.decision
+            .entries
+            .iter()
+            .filter_map(|entry| if let Entry::Fact(fact) = entry { Some(&fact.event) } else { None })
+    }
+
+    /// Tells status that a quarantine holds here, if that is the news. It is stored with what was done about it.
+    pub fn confirm_quarantine(&mut self, news: &News) {
+        if let Change::Quarantined(serial) = news.change {
+            self.tell(ServiceName::Status, Tell::Enforced { name: news.name.clone(), serial, by: S::NAME });
+        }
     }
 
     pub fn announce(&mut self, name: &Name, change: Change) {

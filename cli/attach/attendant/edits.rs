@@ -88,6 +88,9 @@ impl File {
     fn objection(&self, lease: &Lease, claims: &[Card], client: &Client) -> Option<String> {
         let (path, holder, is_own) = (line(&self.path), &lease.holder, lease.holder == *client.me());
         let why = match (&lease.task_id, &lease.place) {
+            _ if is_own && lease.revoked => {
+                return Some(format!("your lease on {path} has been revoked; wait half a minute and try again."));
+            }
             (Some(id), _) if is_own && claims.iter().any(|card| card.id == *id) => return None,
             (Some(id), _) if is_own => {
                 return Some(format!(

@@ -313,7 +313,9 @@ impl<'a> Attempt<'a> {
                 self.hand_back("it waits for its children", commit).await;
                 Ok(Attempted::Ended)
             }
-            Ok(Err(refusal)) if refusal.code == Code::StaleFence => self.wind_up(&refusal.message).await,
+            Ok(Err(refusal)) if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined) => {
+                self.wind_up(&refusal.message).await
+            }
             Ok(Err(refusal)) => Err(refusal.into()),
         }
     }
@@ -331,7 +333,9 @@ impl<'a> Attempt<'a> {
                 self.presence.say(format!("{}: {}", self.task.id, reason.lines().next().unwrap_or_default()));
                 Ok(attempted)
             }
-            Ok(Err(refusal)) if refusal.code == Code::StaleFence => self.wind_up(&refusal.message).await,
+            Ok(Err(refusal)) if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined) => {
+                self.wind_up(&refusal.message).await
+            }
             Ok(Err(refusal)) => Err(refusal.into()),
         }
     }

@@ -19,6 +19,7 @@ mod growing;
 mod holding;
 mod isolation;
 mod lanes;
+mod reporting;
 mod returning;
 mod routing;
 mod schedule;
@@ -127,7 +128,10 @@ impl Service for Tasks {
     type Memory = Memory;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
-        if cx.crew.is_isolated(cx.me()) { self.decide_in_isolation(request, cx) } else { self.dispatch(request, cx) }
+        let is_isolated = cx.crew.is_isolated(cx.me());
+        let outcome = if is_isolated { self.decide_in_isolation(request, cx) } else { self.dispatch(request, cx) };
+        self.report_attempts(cx);
+        outcome
     }
 
     fn react(&self, cause: Cause<Timer>, cx: Cx) {
@@ -145,9 +149,12 @@ impl Service for Tasks {
                 self.follow_run(&news, cx);
                 self.keep_for_the_present(&news.name, cx);
                 self.notice_resumption(&news, cx);
+                self.report_earlier_claims(&news, cx);
+                cx.confirm_quarantine(&news);
             }
             Cause::WaitEnded(_) => {}
         }
+        self.report_attempts(cx);
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {

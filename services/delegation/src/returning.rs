@@ -20,7 +20,7 @@ use crate::{
 pub(crate) const KEPT: Duration = Duration::from_secs(600);
 
 fn is_present(name: &Name, crew: &Crew) -> bool {
-    crew.run(name).is_some() && !crew.is_paused(name)
+    crew.run(name).is_some() && !crew.is_held_back(name)
 }
 
 impl Tasks {

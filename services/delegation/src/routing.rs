@@ -33,7 +33,7 @@ impl Tasks {
 
     /// Whether the lane's tasks could be taken without the Chief's doing. A worker that is merely not running counts.
     pub(crate) fn has_taker(&self, Lane { to, needs, .. }: &Lane, crew: &Crew) -> bool {
-        let is_able = |name: &Name| !crew.is_paused(name) && crew.is_capable(name, needs);
+        let is_able = |name: &Name| !crew.is_held_back(name) && crew.is_capable(name, needs);
         match to {
             Some(to) => is_able(to),
             None if needs.is_empty() => !self.all_workers_are_benched(crew),

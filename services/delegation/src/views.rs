@@ -236,6 +236,9 @@ impl Tasks {
                 (Some(Taken { resource, holder, .. }), _) => {
                     format!("it needs {resource}, which is leased to {holder}")
                 }
+                (.., Some(to)) if cx.crew.is_quarantined(to) => {
+                    format!("it is for {to}, who is quarantined; `crewbus agent release {to}` ends that")
+                }
                 (.., Some(to)) if cx.crew.is_paused(to) => {
                     format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")
                 }

@@ -38,6 +38,7 @@ fn reply(id: Uuid, problems: Vec<String>) -> Reply<Desk> {
 
 impl Service for Desk {
     const NAME: ServiceName = ServiceName::Escalation;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const FINISHES: bool = true;
 
     type Request = Request;

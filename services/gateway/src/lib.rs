@@ -1,21 +1,35 @@
 //! The HTTP port. It translates, and holds no rule of another service.
 
+mod asp;
+pub mod door;
 mod metrics;
+mod otlp;
+pub mod probe;
+mod stream;
 
 use std::{net::TcpListener, path::PathBuf};
 
 use axum::{
     Json, Router,
-    extract::State,
-    http::{HeaderMap, StatusCode, header},
-    response::{IntoResponse, Response},
-    routing::get,
+    extract::{FromRef, State},
+    http::header,
+    middleware::from_fn,
+    response::IntoResponse,
+    routing::{get, post},
 };
-use axum_server::tls_rustls::RustlsConfig;
-use crewbus_nats::{Links, Stream, discovery, leads};
-use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, token::Token};
+use axum_server::{
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use crewbus_nats::{Callers, Links, Stream, discovery, leads};
+use crewbus_protocol::{Code, ServiceName, access::Whoami};
 use futures_util::future::join_all;
 use serde_json::json;
+
+use crate::{
+    door::{Caller, Refused},
+    stream::Hubs,
+};
 
 pub struct Port {
     pub listener: TcpListener,
@@ -23,48 +37,57 @@ pub struct Port {
     pub tls: Option<(PathBuf, PathBuf)>,
 }
 
+#[derive(Clone)]
+struct Gateway {
+    links: Links,
+    stream: Stream,
+    callers: Callers,
+    hubs: Hubs,
+}
+
+impl FromRef<Gateway> for Callers {
+    fn from_ref(gateway: &Gateway) -> Self {
+        gateway.callers.clone()
+    }
+}
+
 /// Serves until it is dropped. `/healthz` speaks for the workspace of `stream`. The `adapters` check their own tokens.
 pub async fn serve(
     Port { listener, tls }: Port,
     links: Links,
     stream: Stream,
+    callers: Callers,
     adapters: Router,
 ) -> std::io::Result<()> {
     let routes = Router::new()
+        .without_v07_checks()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
-        .with_state((links, stream))
+        .route("/v1/events", post(asp::event))
+        .route("/v1/events:batch", post(asp::batch))
+        .route("/v1/agents", get(asp::agents))
+        .route("/v1/agents/{*id}", get(asp::agent))
+        .route("/v1/stream", get(stream::observe))
+        .route("/v1/{signal}", post(otlp::export).get(asp::unknown_route))
+        .fallback(asp::unknown_route)
+        .with_state(Gateway { hubs: Hubs::new(links.clone()), links, stream, callers })
         .merge(adapters)
+        .layer(from_fn(door::refuse_other_origins))
         .into_make_service();
     listener.set_nonblocking(true)?;
+    // A stream's frames are small, and each should leave at once.
+    let server = axum_server::from_tcp(listener)?;
     match tls {
         Some((cert, key)) => {
-            axum_server::from_tcp_rustls(listener, RustlsConfig::from_pem_file(cert, key).await?)?.serve(routes).await
+            let tls = RustlsAcceptor::new(RustlsConfig::from_pem_file(cert, key).await?);
+            server.acceptor(tls.acceptor(NoDelayAcceptor)).serve(routes).await
         }
-        None => axum_server::from_tcp(listener)?.serve(routes).await,
+        None => server.acceptor(NoDelayAcceptor).serve(routes).await,
     }
-}
-
-struct Refused(Refusal);
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        let body = Json(json!({ "ok": false, "error": self.0 }));
-        match self.0.code {
-            Code::Unauthenticated => {
-                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body).into_response()
-            }
-            _ => (StatusCode::SERVICE_UNAVAILABLE, body).into_response(),
-        }
-    }
-}
-
-fn unavailable(error: impl std::fmt::Display) -> Refused {
-    Refused(Code::Unavailable.because(error.to_string()))
 }
 
 /// Healthy means that every stateful service has a leader.
-async fn health(State((links, stream)): State<(Links, Stream)>) -> Result<impl IntoResponse, Refused> {
+async fn health(State(Gateway { links, stream, .. }): State<Gateway>) -> Result<impl IntoResponse, Refused> {
     let probes = ServiceName::stateful()
         .map(async |service| (!leads(&links, &stream, service).await).then_some(service.as_str()));
     let missing: Vec<_> = join_all(probes).await.into_iter().flatten().collect();
@@ -75,19 +98,11 @@ async fn health(State((links, stream)): State<(Links, Stream)>) -> Result<impl I
     Err(Refused(Code::Unavailable.because(message).with("services", missing)))
 }
 
-/// The workspace of the request's token.
-async fn authenticate(headers: &HeaderMap, links: &Links) -> Result<Workspace, Refused> {
-    let denied = || Refused(Code::Unauthenticated.because("this token was revoked, or is another bus's"));
-    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = Token::from_bearer(authorization).map_err(Refused)?;
-    Stream::find(&links.ledger, &token.workspace).await.map_err(unavailable)?.ok_or_else(denied)?;
-    let access = links.client(&token.workspace, ServiceName::Access).await.map_err(unavailable)?;
-    access.authenticate(&token).await.map_err(Refused)?.map(|_| token.workspace).ok_or_else(denied)
-}
-
 /// One scrape covers every process.
-async fn metrics(State((links, _)): State<(Links, Stream)>, headers: HeaderMap) -> Result<impl IntoResponse, Refused> {
-    let workspace = authenticate(&headers, &links).await?;
-    let instances = discovery::instances(&links).await.map_err(unavailable)?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&instances, &workspace)))
+async fn metrics(State(gateway): State<Gateway>, Caller(caller): Caller) -> Result<impl IntoResponse, Refused> {
+    let client = caller?;
+    client.call(&Whoami {}).await?;
+    let instances =
+        discovery::instances(&gateway.links).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&instances, client.workspace())))
 }

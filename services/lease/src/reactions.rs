@@ -25,6 +25,7 @@ impl Leases {
                 _ => {}
             }
         }
+        cx.confirm_quarantine(&news);
         // Its waits are decided again, and refused if it may no longer start anything.
         self.places_of(&news.name).for_each(|(_, queued)| cx.effects().wake(queued.ticket.clone()));
     }

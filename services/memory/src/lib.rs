@@ -23,6 +23,7 @@ type Decided = Result<Outcome<Memory>, Refusal>;
 
 impl Service for Memory {
     const NAME: ServiceName = ServiceName::Memory;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
 
     type Request = Request;
     type Event = Event;

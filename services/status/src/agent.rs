@@ -1,15 +1,23 @@
 //! One agent's recorded state, and how an accepted event changes it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crewbus_protocol::{
-    Name, Timestamp,
+    Name, ServiceName, Timestamp,
     asp::{AspEvent, Dimension, EventType, Source},
-    status::{Floor, PeerHealth, Snapshot},
+    status::{Amount, Floor, PeerHealth, Ruling, Signal, Snapshot},
 };
-use crewbus_replica::When;
+use crewbus_replica::{Effects, When};
 use serde::{Deserialize, Serialize};
 
+use crate::{Timer, history::is_ours};
+
+pub const QUARANTINED: &str = "quarantined";
+pub const LONGEST_INTERVAL_SEC: u64 = 300;
+pub const STALLED: &str = "stalled";
+const ENFORCERS: [ServiceName; 2] = [ServiceName::Lease, ServiceName::Delegation];
+/// How many peers' reports, and how many changes of governance, a snapshot shows. The oldest makes room.
+const REPORTS: usize = 20;
 /// How many event ids are kept for spotting duplicates. `seq` catches older ones.
 const SEEN: usize = 64;
 /// How many tasks, and how many conversations, an agent shows. Ended ones make room first.
@@ -23,11 +31,27 @@ pub struct Agent {
     /// The highest recorded `seq` of each sender.
     pub marks: BTreeMap<String, u64>,
     seen: VecDeque<String>,
+    /// The `maxDurationSec` of each unfinished task that has one.
+    pub deadlines: BTreeMap<String, u64>,
+    /// How many quarantines it has had, and who has confirmed the last.
+    pub quarantines: u64,
+    confirmed_by: BTreeSet<ServiceName>,
+    pub telemetry: BTreeMap<Signal, Amount>,
 }
 
 /// How long an agent may be silent.
 pub fn patience(heartbeat_interval_sec: u64) -> When {
     When::after_ms(heartbeat_interval_sec * 2_500)
+}
+
+/// A client may declare any number. Ten years is as good as never.
+fn after_seconds(seconds: u64) -> When {
+    When::after_ms(seconds.min(10 * 366 * 86_400) * 1_000)
+}
+
+/// Other unfinished states wait by design.
+pub fn is_at_work(task_state: &str) -> bool {
+    matches!(task_state, "working" | "retrying")
 }
 
 pub fn is_terminal(task_state: &str) -> bool {
@@ -39,7 +63,9 @@ pub fn sender(reporter: &Name, event: &AspEvent) -> String {
     format!("{reporter} {}", event.source.unwrap_or_default())
 }
 
-fn fresh(register: &AspEvent) -> Snapshot {
+/// A name that is governed before it has ever registered is offline.
+fn fresh(reporter: &Name, register: &AspEvent) -> Snapshot {
+    let monitored = register.event_type == EventType::Register;
     let text = |field| register.text(field).map(str::to_owned);
     Snapshot {
         agent_id: register.agent_id.clone(),
@@ -49,9 +75,9 @@ fn fresh(register: &AspEvent) -> Snapshot {
         capabilities: register.texts("capabilities"),
         ext: register.ext.clone(),
         run: register.event_id.parse().expect("checked on receipt"),
-        heartbeat_interval_sec: register.integer("heartbeatIntervalSec").expect("required by the schema"),
+        heartbeat_interval_sec: register.integer("heartbeatIntervalSec").unwrap_or(LONGEST_INTERVAL_SEC),
         stall_after_sec: register.integer("stallAfterSec"),
-        lifecycle: "online".to_owned(),
+        lifecycle: if monitored { "online" } else { "offline" }.to_owned(),
         lifecycle_reason: None,
         health: "healthy".to_owned(),
         health_self_reported: "healthy".to_owned(),
@@ -64,8 +90,15 @@ fn fresh(register: &AspEvent) -> Snapshot {
         activity: None,
         progress_seq: None,
         stale: false,
-        monitored: true,
+        monitored,
         last_event_age_sec: 0.0,
+        reported_by: reporter.clone(),
+        health_url: text("healthUrl"),
+        peer_reports: BTreeMap::new(),
+        governance_history: Vec::new(),
+        quarantine_enforced: false,
+        guardrail_gap: false,
+        floor_since: BTreeMap::new(),
     }
 }
 
@@ -79,17 +112,60 @@ fn track<V>(map: &mut BTreeMap<String, V>, key: &str, value: V, has_ended: impl 
 }
 
 impl Agent {
-    pub fn new(register: &AspEvent, at: Timestamp) -> Self {
-        Self { snapshot: fresh(register), last_recorded: at, marks: BTreeMap::new(), seen: VecDeque::new() }
+    pub fn new(reporter: &Name, first: &AspEvent, at: Timestamp) -> Self {
+        let (marks, seen, deadlines, confirmed_by, telemetry) = Default::default();
+        Self {
+            snapshot: fresh(reporter, first),
+            last_recorded: at,
+            marks,
+            seen,
+            deadlines,
+            quarantines: 0,
+            confirmed_by,
+            telemetry,
+        }
     }
 
     /// Whether silence from it would be news.
     pub fn is_watched(&self) -> bool {
-        self.snapshot.monitored && !self.is_given_up()
+        self.snapshot.monitored && self.snapshot.is_present()
     }
 
     pub fn is_given_up(&self) -> bool {
         matches!(self.snapshot.lifecycle.as_str(), "unreachable" | "crashed")
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.snapshot.health == STALLED
+    }
+
+    /// How long it may go without progress, if it should be making some.
+    pub fn stall_clock(&self) -> Option<When> {
+        let is_working = || self.snapshot.tasks.values().any(|state| is_at_work(state));
+        self.snapshot
+            .stall_after_sec
+            .filter(|_| self.is_watched() && !self.is_stalled() && is_working())
+            .map(after_seconds)
+    }
+
+    pub fn timers(&self) -> impl Iterator<Item = (Timer, When)> {
+        let id = &self.snapshot.agent_id;
+        let silence =
+            self.is_watched().then(|| (Timer::Silence(id.clone()), patience(self.snapshot.heartbeat_interval_sec)));
+        let deadlines = self
+            .deadlines
+            .iter()
+            .map(|(task, seconds)| (Timer::Deadline(id.clone(), task.clone()), after_seconds(*seconds)));
+        silence.into_iter().chain(self.stall_clock().map(|when| (Timer::Stall(id.clone()), when))).chain(deadlines)
+    }
+
+    pub fn awaits_enforcement(&self) -> bool {
+        self.snapshot.governance == QUARANTINED && !self.snapshot.quarantine_enforced
+    }
+
+    pub fn confirm(&mut self, service: ServiceName) {
+        self.confirmed_by.insert(service);
+        self.snapshot.quarantine_enforced = ENFORCERS.iter().all(|service| self.confirmed_by.contains(service));
     }
 
     pub fn has_seen(&self, event: &AspEvent) -> bool {
@@ -101,45 +177,97 @@ impl Agent {
         self.seen.push_back(event.event_id.clone());
     }
 
-    pub fn apply(&mut self, reporter: &Name, event: &AspEvent, at: Timestamp) {
+    /// Governance outlives a run, or an agent could clear its own quarantine by registering again.
+    fn restart(&mut self, reporter: &Name, register: &AspEvent) {
+        let old = std::mem::replace(&mut self.snapshot, fresh(reporter, register));
+        let Snapshot { governance, governance_set_by, governance_history, quarantine_enforced, .. } =
+            &mut self.snapshot;
+        (*governance, *governance_set_by) = (old.governance, old.governance_set_by);
+        (*governance_history, *quarantine_enforced) = (old.governance_history, old.quarantine_enforced);
+        self.marks.retain(|sender, _| sender.split(' ').next() != Some(reporter.as_str()));
+    }
+
+    fn move_task(&mut self, task: &str, to: String, max_seconds: Option<u64>, effects: &mut Effects<Timer>) {
+        let timer = Timer::Deadline(self.snapshot.agent_id.clone(), task.to_owned());
+        if let Some(seconds) = max_seconds {
+            self.deadlines.insert(task.to_owned(), seconds);
+            effects.arm(timer, after_seconds(seconds));
+        }
+        track(&mut self.snapshot.tasks, task, to, |state| is_terminal(state));
+    }
+
+    fn rule(&mut self, ruling: Ruling) {
+        let state = &mut self.snapshot;
+        if ruling.to != state.governance {
+            (self.confirmed_by, state.quarantine_enforced) = (BTreeSet::new(), false);
+            self.quarantines += u64::from(ruling.to == QUARANTINED);
+        }
+        (state.governance, state.governance_set_by) = (ruling.to.clone(), ruling.source);
+        state.governance_history.drain(..(state.governance_history.len() + 1).saturating_sub(REPORTS));
+        state.governance_history.push(ruling);
+    }
+
+    pub fn apply(&mut self, reporter: &Name, event: &AspEvent, at: Timestamp, effects: &mut Effects<Timer>) {
         let (source, state) = (event.source.unwrap_or_default(), &mut self.snapshot);
         let field = |name| event.text(name).unwrap_or_default();
-        let to = field("to").to_owned();
+        let (to, reason) = (field("to").to_owned(), event.reason.clone());
         match (event.event_type, event.dimension()) {
-            // Governance outlives a run, or an agent could clear its own quarantine by registering again.
-            (EventType::Register, _) => {
-                *state = Snapshot {
-                    governance: state.governance.clone(),
-                    governance_set_by: state.governance_set_by,
-                    ..fresh(event)
-                };
-                self.marks.retain(|sender, _| sender.split(' ').next() != Some(reporter.as_str()));
-            }
+            (EventType::Register, _) => self.restart(reporter, event),
             (EventType::Deregister, _) => {
-                state.monitored = false;
+                (state.monitored, state.health) = (false, state.health_self_reported.clone());
                 set_lifecycle(state, "offline", event);
             }
             (EventType::Heartbeat, _) => {
                 event.text("lifecycle").into_iter().for_each(|lifecycle| set_lifecycle(state, lifecycle, event));
-                event.text("health").into_iter().for_each(|health| set_health(state, health));
+                event.text("health").into_iter().for_each(|health| set_own_health(state, health));
             }
             (EventType::FloorChange, _) => {
                 let id = field("conversationId");
                 let role = event.text("role").map(str::to_owned).or_else(|| state.conversations.get(id)?.role.clone());
                 track(&mut state.conversations, id, Floor { state: to, role }, |floor| floor.state == "left");
+                state.floor_since.insert(id.to_owned(), at);
+                state.floor_since.retain(|id, _| state.conversations.contains_key(id));
             }
             (_, Some(Dimension::Lifecycle)) => set_lifecycle(state, &to, event),
-            (_, Some(Dimension::Health)) if source == Source::Own => set_health(state, &to),
-            (_, Some(Dimension::Health)) => {
-                state.peer_health = Some(PeerHealth { state: to, reason: event.reason.clone(), ts: at })
+            (_, Some(Dimension::Health)) if source == Source::Own => set_own_health(state, &to),
+            // With the progress that it had made, so that a new leader can tell a rise.
+            (_, Some(Dimension::Health)) if source == Source::Server => {
+                (state.health, state.progress_seq) = (to, event.integer("progressSeq"));
             }
-            (_, Some(Dimension::Task)) => track(&mut state.tasks, field("taskId"), to, |task| is_terminal(task)),
-            (_, Some(Dimension::Governance)) => (state.governance, state.governance_set_by) = (to, source),
+            (_, Some(Dimension::Health)) => {
+                let report = state.peer_health.insert(PeerHealth { state: to, reason, ts: at }).clone();
+                state.peer_reports.insert(reporter.clone(), report);
+                let oldest =
+                    state.peer_reports.iter().min_by_key(|(_, report)| report.ts).map(|(name, _)| name.clone());
+                oldest.filter(|_| state.peer_reports.len() > REPORTS).map(|name| state.peer_reports.remove(&name));
+            }
+            (_, Some(Dimension::Task)) => self.move_task(field("taskId"), to, event.integer("maxDurationSec"), effects),
+            (_, Some(Dimension::Governance)) => {
+                self.rule(Ruling { to, source, by: reporter.clone(), reason, ts: at });
+                effects.wake(event.agent_id.clone());
+            }
             (EventType::StateChange, None) => unreachable!("the schema requires a dimension"),
         }
-        self.marks.insert(sender(reporter, event), event.seq);
+        if !is_ours(event) {
+            self.marks.insert(sender(reporter, event), event.seq);
+        }
         if source == Source::Own {
             self.last_recorded = at;
+        }
+        self.retime(effects);
+    }
+
+    /// A stall clock that is running is left to run, so that no change of state passes for progress.
+    fn retime(&mut self, effects: &mut Effects<Timer>) {
+        let Snapshot { agent_id: id, tasks, monitored, heartbeat_interval_sec, .. } = &self.snapshot;
+        let is_over = |task: &String, _: &mut u64| !monitored || tasks.get(task).is_none_or(|state| is_terminal(state));
+        self.deadlines.extract_if(.., is_over).for_each(|(task, _)| effects.disarm(Timer::Deadline(id.clone(), task)));
+        let silence = self.is_watched().then(|| patience(*heartbeat_interval_sec));
+        for (timer, when) in [(Timer::Silence(id.clone()), silence), (Timer::Stall(id.clone()), self.stall_clock())] {
+            match when {
+                Some(when) => effects.arm_once(timer, when),
+                None => effects.disarm(timer),
+            }
         }
     }
 }
@@ -149,6 +277,10 @@ fn set_lifecycle(state: &mut Snapshot, lifecycle: &str, event: &AspEvent) {
         (lifecycle.to_owned(), event.reason.clone(), lifecycle == "unreachable");
 }
 
-fn set_health(state: &mut Snapshot, health: &str) {
-    (state.health, state.health_self_reported) = (health.to_owned(), health.to_owned());
+/// Only progress, or the end of the work, clears a stall.
+fn set_own_health(state: &mut Snapshot, health: &str) {
+    health.clone_into(&mut state.health_self_reported);
+    if state.health != STALLED {
+        health.clone_into(&mut state.health);
+    }
 }

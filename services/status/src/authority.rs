@@ -3,7 +3,6 @@
 use crewbus_protocol::{
     Code, Refusal, Role,
     asp::{AspEvent, Dimension, EventType, Source},
-    status::Snapshot,
 };
 use wildmatch::WildMatch;
 
@@ -23,19 +22,25 @@ pub fn state(event: &AspEvent, dimension: Dimension) -> Option<&str> {
     }
 }
 
+/// Whether the caller reports as `self` for this id.
+pub fn is_own(id: &str, cx: &Cx) -> bool {
+    id.strip_prefix(cx.me().as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+        || cx.crew.agent_ids(cx.me()).iter().any(|glob| WildMatch::new(glob).matches(id))
+}
+
 pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
     let (source, me, id) = (event.source.unwrap_or_default(), cx.me(), &event.agent_id);
     if lifecycle(event) == Some("unreachable") || state(event, Dimension::Health) == Some("stalled") {
         let field = if event.event_type == EventType::Heartbeat { "body" } else { "to" };
         return Err(Refusal::invalid(field, "only the server finds an agent unreachable or stalled"));
     }
+    if source != Source::Own && cx.crew.is_quarantined(me) {
+        return Err(Code::AgentQuarantined.because(format!("{me} is quarantined, and reports only for itself")));
+    }
     let holds = |role| cx.has_role(role) || cx.has_role(Role::Chief);
     let entitled = match source {
         Source::Server => return Err(Refusal::invalid("source", "only the server reports as `server`")),
-        Source::Own => {
-            id.strip_prefix(me.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-                || cx.crew.agent_ids(me).iter().any(|glob| WildMatch::new(glob).matches(id))
-        }
+        Source::Own => is_own(id, cx),
         Source::Supervisor => holds(Role::Supervisor),
         Source::Guardrail => holds(Role::Guardrail),
         Source::Operator => holds(Role::Operator),
@@ -64,15 +69,4 @@ pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
              from itself"
         ))),
     }
-}
-
-/// Changing a governance state takes the rank of whoever set it. Nobody's rank protects `normal`.
-pub fn outranks(event: &AspEvent, agent: &Snapshot) -> Result<(), Refusal> {
-    let rank = |source| [Source::Guardrail, Source::Operator].iter().position(|ranked| *ranked == source);
-    let (state, setter) = (&agent.governance, agent.governance_set_by);
-    if state == "normal" || rank(event.source.unwrap_or_default()) >= rank(setter) {
-        return Ok(());
-    }
-    Err(Code::Forbidden
-        .because(format!("`{state}` was set by a {setter}, and only that rank or higher may change it; ask the Chief")))
 }

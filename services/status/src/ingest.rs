@@ -1,21 +1,24 @@
 //! ASP's order of ingest: authority, duplicates, registration, `seq`, and then the change itself.
 
+use std::time::Duration;
+
 use crewbus_protocol::{
-    Code, Name, Refusal, RunId, ServiceName,
+    Code, Name, Refusal, RunId,
     asp::{AspEvent, Dimension, EventType, Source},
     between::{Change, Offer},
-    status::{Accepted, Event, Snapshot},
-    subject::Outbound,
+    status::{Accepted, Snapshot},
 };
-use serde_json::json;
+use crewbus_replica::Allowances;
 
 use crate::{
-    Cx, Pulse, Status,
+    Cx, Pulse, Status, Timer,
     agent::{Agent, is_terminal, patience, sender},
-    authority::{authorize, lifecycle, outranks, state},
+    authority::{authorize, lifecycle, state},
+    deriving::note_gap,
     not_registered,
 };
 
+const BURST: Duration = Duration::from_secs(4);
 const MAX_AGENTS: usize = 200_000;
 const MAX_CAPABILITIES: usize = 100;
 const UNAVAILABLE: [&str; 7] =
@@ -23,16 +26,14 @@ const UNAVAILABLE: [&str; 7] =
 const APPLIED: Accepted = Accepted { accepted: 1, applied: true };
 const IGNORED: Accepted = Accepted { accepted: 1, applied: false };
 
-fn record(event: &AspEvent, cx: Cx) {
-    cx.record_for(&event.agent_id, Event::StatusChanged { reporter: cx.me().clone(), event: event.clone() });
-}
-
-fn stream(event: &AspEvent, cx: Cx) {
-    cx.publish(Outbound::Status(event.agent_id.clone()), event);
+fn count(agent_id: &str, cx: Cx) -> Result<(), Refusal> {
+    let (me, now, rate) = (cx.me().clone(), cx.now.steady, cx.quotas.asp_events_per_second);
+    let allowances = cx.memory.rates.entry(agent_id.to_owned()).or_insert_with(|| Allowances::new(rate, BURST));
+    allowances.check(&me, "events about one agent", now).map(|()| allowances.spend(&me, 1, now))
 }
 
 /// Tells the other services, if this ASP id is an agent's name.
-fn announce(agent_id: &str, change: Change, cx: Cx) {
+pub fn announce(agent_id: &str, change: Change, cx: Cx) {
     if let Some(name) = agent_id.parse::<Name>().ok().filter(|name| cx.crew.knows(name)) {
         cx.announce(&name, change);
     }
@@ -50,7 +51,7 @@ fn offer(agent_id: &str, change: impl FnOnce(&Offer) -> Offer, cx: Cx) {
 /// The state, after this event, in which the agent wants no more work.
 fn unavailable(event: &AspEvent, before: &Snapshot) -> Option<String> {
     let is_own = event.source.unwrap_or_default() == Source::Own;
-    let health = state(event, Dimension::Health).filter(|_| is_own).unwrap_or(&before.health);
+    let health = state(event, Dimension::Health).filter(|_| is_own).unwrap_or(&before.health_self_reported);
     let states = [lifecycle(event).unwrap_or(&before.lifecycle), health];
     let refusing = states.into_iter().find(|state| UNAVAILABLE.contains(state));
     refusing.filter(|_| event.event_type != EventType::Deregister).map(str::to_owned)
@@ -60,13 +61,20 @@ impl Status {
     pub(crate) fn ingest(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
         authorize(event, &cx)?;
         let (id, agent) = (&event.agent_id, self.agents.get(&event.agent_id));
+        agent.map_or(Ok(()), |_| count(id, cx))?;
         if agent.is_some_and(|agent| agent.has_seen(event)) {
             return Ok(IGNORED);
         }
         if event.event_type == EventType::Register {
             return self.register(event, cx);
         }
-        let agent = agent.ok_or_else(|| not_registered(id))?;
+        let governance = state(event, Dimension::Governance);
+        let Some(agent) = agent else {
+            event.event_id.parse::<RunId>().map_err(|why| Refusal::invalid("eventId", why))?;
+            self.rule(event, governance.ok_or_else(|| not_registered(id))?, cx)?;
+            self.record(cx.me().clone(), event, cx);
+            return Ok(APPLIED);
+        };
         if let Some(run) = cx.caller.run.clone().filter(|run| id == cx.me().as_str() && *run != agent.snapshot.run) {
             // An earlier run may still say goodbye, which frees its own rights and touches nothing of the newer one's.
             if event.event_type != EventType::Deregister {
@@ -77,43 +85,45 @@ impl Status {
             announce(id, Change::RunEnded(run), cx);
             return Ok(IGNORED);
         }
-        if !agent.snapshot.monitored && event.dimension() != Some(Dimension::Governance) {
+        if !agent.snapshot.monitored && governance.is_none() {
             return Err(not_registered(id));
         }
         let sender = sender(cx.me(), event);
-        if agent.marks.get(&sender).max(cx.memory.get(id).and_then(|pulse| pulse.marks.get(&sender)))
+        if agent.marks.get(&sender).max(cx.memory.pulses.get(id).and_then(|pulse| pulse.marks.get(&sender)))
             >= Some(&event.seq)
         {
             if event.event_type != EventType::Heartbeat {
-                cx.record_for(id, Event::StatusOutOfOrder { reporter: cx.me().clone(), event: event.clone() });
-                let mut late = event.clone();
-                late.fields.insert("outOfOrder".to_owned(), json!(true));
-                stream(&late, cx);
+                self.record_late(event, cx);
             }
             return Ok(IGNORED);
         }
-        check_transition(event, agent)?;
+        check_task(event, agent)?;
+        governance.map_or(Ok(()), |to| self.rule(event, to, cx))?;
         self.change(event, agent, cx);
         Ok(APPLIED)
     }
 
-    fn register(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
-        let run: RunId = event.event_id.parse().map_err(|why| Refusal::invalid("eventId", why))?;
-        if event.agent_id.contains(char::is_control) {
+    pub(crate) fn make_room(&self, agent_id: &str) -> Result<(), Refusal> {
+        if agent_id.contains(char::is_control) {
             return Err(Refusal::invalid("agentId", "it holds a control character"));
         }
-        if self.agents.len() >= MAX_AGENTS && !self.agents.contains_key(&event.agent_id) {
+        if self.agents.len() >= MAX_AGENTS && !self.agents.contains_key(agent_id) {
             return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_AGENTS} ASP ids; reuse one")));
         }
-        record(event, cx);
-        stream(event, cx);
+        Ok(())
+    }
+
+    fn register(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
+        let run: RunId = event.event_id.parse().map_err(|why| Refusal::invalid("eventId", why))?;
+        self.make_room(&event.agent_id)?;
+        self.record(cx.me().clone(), event, cx);
         announce(&event.agent_id, Change::RunStarted(run), cx);
         let capabilities =
             event.texts("capabilities").iter().filter_map(|text| text.parse().ok()).take(MAX_CAPABILITIES).collect();
         offer(&event.agent_id, |_| Offer { capabilities, ..Offer::default() }, cx);
-        cx.memory.insert(event.agent_id.clone(), Pulse { heard: cx.now.steady, ..Pulse::default() });
+        cx.memory.pulses.insert(event.agent_id.clone(), Pulse { heard: cx.now.steady, ..Pulse::default() });
         cx.effects().arm(
-            event.agent_id.clone(),
+            Timer::Silence(event.agent_id.clone()),
             patience(event.integer("heartbeatIntervalSec").expect("required by the schema")),
         );
         Ok(APPLIED)
@@ -123,73 +133,63 @@ impl Status {
         let (id, before) = (&event.agent_id, &agent.snapshot);
         let ends_run = event.event_type == EventType::Deregister || lifecycle(event) == Some("crashed");
         let is_alive = event.source.unwrap_or_default() == Source::Own && before.monitored && !ends_run;
-        if is_alive && agent.is_given_up() {
-            self.infer(agent, lifecycle(event).unwrap_or("online"), "event-received".to_owned(), cx);
-            let revival = if before.stale { Change::RunFound } else { Change::RunStarted };
-            announce(id, revival(before.run.clone()), cx);
+        if is_alive {
+            self.hear(agent, lifecycle(event), cx);
         }
         let differs = |dimension, current: &str| state(event, dimension).is_some_and(|state| state != current);
         if event.event_type != EventType::Heartbeat
             || differs(Dimension::Lifecycle, &before.lifecycle)
-            || differs(Dimension::Health, &before.health)
+            || differs(Dimension::Health, &before.health_self_reported)
         {
-            record(event, cx);
+            self.record(cx.me().clone(), event, cx);
+        } else {
+            self.pass_on(event, cx);
         }
-        stream(event, cx);
-        if let Some(governance) = state(event, Dimension::Governance) {
-            announce(id, Change::Governance(governance.to_owned()), cx);
-        }
-        let capacity = event.fields.get("metrics").and_then(|metrics| metrics["maxConcurrentTasks"].as_u64());
+        let capacity = event
+            .fields
+            .get("metrics")
+            .and_then(|metrics| metrics["maxConcurrentTasks"].as_f64())
+            .map(|count| count as u64);
         let unavailable = unavailable(event, before);
         offer(id, |offer| Offer { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
         if ends_run {
             announce(id, Change::RunEnded(before.run.clone()), cx);
-            cx.effects().disarm(id.clone());
+        } else if lifecycle(event) == Some("offline") {
+            // Its silence is no longer watched, but it has not said goodbye and may still be writing.
+            announce(id, Change::RunLost(before.run.clone()), cx);
         }
-        if is_alive {
-            cx.effects().arm(id.clone(), patience(before.heartbeat_interval_sec));
-            let (sender, now) = (sender(cx.me(), event), cx.now.steady);
-            let pulse = cx.memory.entry(id.clone()).or_default();
-            pulse.heard = now;
-            if event.event_type == EventType::Heartbeat {
-                pulse.marks.insert(sender, event.seq);
-                pulse.activity = event.text("activity").map(str::to_owned);
-                pulse.progress_seq = event.integer("progressSeq").or(pulse.progress_seq);
-                event
-                    .fields
-                    .get("metrics")
-                    .and_then(|metrics| metrics.as_object())
-                    .inspect(|metrics| pulse.metrics.clone_from(metrics));
-            }
+        if lifecycle(event) == Some("crashed") {
+            note_gap(agent, "crashed", cx);
         }
-    }
-
-    pub(crate) fn judge_silence(&self, agent_id: &str, cx: Cx) {
-        if let Some(agent) = self.agents.get(agent_id).filter(|agent| agent.is_watched()) {
-            let seconds = agent.snapshot.heartbeat_interval_sec * 5 / 2;
-            self.infer(agent, "unreachable", format!("no-heartbeat-{seconds}s"), cx);
-            announce(agent_id, Change::RunLost(agent.snapshot.run.clone()), cx);
+        if let Some((task, to)) = event.text("taskId").zip(state(event, Dimension::Task)) {
+            self.note_task(agent, task, to, cx);
         }
-    }
-
-    /// Records and streams a change of lifecycle as the server's own event.
-    fn infer(&self, agent: &Agent, to: &str, reason: String, cx: Cx) {
-        let (id, seq) = (&agent.snapshot.agent_id, self.server_seq + 1);
-        let fields = json!({ "dimension": "lifecycle", "from": agent.snapshot.lifecycle, "to": to });
-        let event = AspEvent::new(EventType::StateChange, id, format!("bus-status-{seq}"), seq, cx.now.wall, fields);
-        let event = AspEvent { source: Some(Source::Server), reason: Some(reason), ..event };
-        stream(&event, cx);
-        cx.record_for(id, Event::StatusChanged { reporter: ServiceName::Status.speaker(), event });
+        if is_alive && event.event_type == EventType::Heartbeat {
+            event
+                .integer("progressSeq")
+                .into_iter()
+                .for_each(|seq| self.note_progress(agent, seq, event.text("health"), cx));
+            let sender = sender(cx.me(), event);
+            let pulse = cx.memory.pulses.entry(id.clone()).or_default();
+            pulse.marks.insert(sender, event.seq);
+            pulse.activity = event.text("activity").map(str::to_owned);
+            event
+                .fields
+                .get("metrics")
+                .and_then(|metrics| metrics.as_object())
+                .inspect(|metrics| pulse.metrics.clone_from(metrics));
+        }
     }
 }
 
 /// `from` is never compared: real clients guess it.
-fn check_transition(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
-    let task = event.text("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id));
-    match (event.dimension(), task) {
-        (Some(Dimension::Governance), _) => outranks(event, &agent.snapshot),
-        (Some(Dimension::Task), Some((id, state))) if is_terminal(state) => Err(Code::TaskFinished
-            .because(format!("task {id:?} is {state} and cannot leave that state; report a retry under a new taskId"))),
+fn check_task(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
+    match event.text("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id)) {
+        Some((id, state)) if event.dimension() == Some(Dimension::Task) && is_terminal(state) => {
+            Err(Code::TaskFinished.because(format!(
+                "task {id:?} is {state} and cannot leave that state; report a retry under a new taskId"
+            )))
+        }
         _ => Ok(()),
     }
 }

@@ -1,4 +1,4 @@
-//! Agent Status Protocol state, and the liveness that follows from it.
+//! Agent Status Protocol state, and what the server derives from it.
 //!
 //! Only transitions are recorded. A heartbeat that changes nothing restarts a timer and updates the leader's memory,
 //! so a fleet can heartbeat all day without growing the ledger.
@@ -7,17 +7,22 @@
 
 mod agent;
 mod authority;
+mod deriving;
+mod governing;
+mod history;
 mod ingest;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, ops::Bound, time::Duration};
 
 use crewbus_protocol::{
-    Code, Refusal, ServiceName, Timestamp,
+    Code, Refusal, Role, ServiceName, Timestamp,
+    between::Tell,
     status::{Event, Request, Snapshot, SnapshotReply, Snapshots},
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When, page};
+use crewbus_replica::{Allowances, Cause, Context, Effects, Outcome, Reply, Service, When, page};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -26,13 +31,22 @@ use crate::agent::Agent;
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     agents: BTreeMap<String, Agent>,
-    /// The `seq` of the server's own last event.
-    server_seq: u64,
+    /// That of the newest recorded ASP event.
+    position: u64,
+}
+
+/// Each has the id of its agent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Silence(String),
+    Stall(String),
+    /// And of the task.
+    Deadline(String, String),
 }
 
 /// What heartbeats have said since this leader took over.
 #[derive(Default)]
-pub struct Pulse {
+struct Pulse {
     heard: Duration,
     /// The highest `seq` of each sender's unrecorded events.
     marks: BTreeMap<String, u64>,
@@ -41,7 +55,15 @@ pub struct Pulse {
     progress_seq: Option<u64>,
 }
 
+#[derive(Default)]
+pub struct Memory {
+    pulses: BTreeMap<String, Pulse>,
+    /// Each credential has its own rate about each agent, so that an agent cannot crowd out its guardrail.
+    rates: BTreeMap<String, Allowances>,
+}
+
 type Cx<'a, 'b> = &'a mut Context<'b, Status>;
+type Decided = Result<Outcome<Status>, Refusal>;
 
 fn not_registered(agent_id: &str) -> Refusal {
     Code::UnknownAgent
@@ -49,63 +71,103 @@ fn not_registered(agent_id: &str) -> Refusal {
 }
 
 impl Status {
+    fn agent(&self, agent_id: &str) -> Result<&Agent, Refusal> {
+        self.agents.get(agent_id).ok_or_else(|| not_registered(agent_id))
+    }
+
     fn snapshot(&self, agent: &Agent, cx: &Cx) -> Snapshot {
         let mut snapshot = agent.snapshot.clone();
         let mut age = (cx.now.wall - agent.last_recorded).to_std().unwrap_or_default();
-        if let Some(pulse) = cx.memory.get(&snapshot.agent_id) {
+        if let Some(pulse) = cx.memory.pulses.get(&snapshot.agent_id) {
             (snapshot.metrics, snapshot.activity) = (pulse.metrics.clone(), pulse.activity.clone());
-            (snapshot.progress_seq, age) = (pulse.progress_seq, cx.now.steady - pulse.heard);
+            (snapshot.progress_seq, age) = (pulse.progress_seq.or(snapshot.progress_seq), cx.now.steady - pulse.heard);
         }
-        Snapshot { last_event_age_sec: (age.as_secs_f64() * 10.0).round() / 10.0, ..snapshot }
+        telemetry::show(agent, &mut snapshot);
+        let has_lapsed = agent.is_given_up() || agent.is_stalled();
+        let guardrail_gap = has_lapsed && cx.crew.has_role(&snapshot.reported_by, Role::Guardrail);
+        Snapshot { last_event_age_sec: (age.as_secs_f64() * 10.0).round() / 10.0, guardrail_gap, ..snapshot }
     }
+
+    fn show(&self, agent_id: &str, cx: Cx) -> Decided {
+        let agent = self.agent(agent_id)?;
+        let reply = || Reply::of(&SnapshotReply { agent: self.snapshot(agent, &cx) });
+        if agent.awaits_enforcement() { cx.wait_or(agent_id, reply) } else { reply().into() }
+    }
+}
+
+/// The snapshot as the decision leaves it, without what heartbeats have added.
+fn recorded_snapshot(agent_id: &str) -> Decided {
+    let agent_id = agent_id.to_owned();
+    Reply::after(move |this: &Status, _| Ok(SnapshotReply { agent: this.agent(&agent_id)?.snapshot.clone() })).into()
 }
 
 impl Service for Status {
     const NAME: ServiceName = ServiceName::Status;
+    const FINISHES: bool = true;
 
     type Request = Request;
     type Event = Event;
-    /// The silence of the agent with this id.
-    type Timer = String;
-    type Memory = BTreeMap<String, Pulse>;
+    type Timer = Timer;
+    type Memory = Memory;
 
-    fn decide(&self, request: &Request, cx: Cx) -> Result<Outcome<Self>, Refusal> {
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
             Request::AspEvent(event) => Reply::of(&self.ingest(event, cx)?).into(),
-            Request::Show(show) => {
-                let agent = self.agents.get(&show.agent_id).ok_or_else(|| not_registered(&show.agent_id))?;
-                Reply::of(&SnapshotReply { agent: self.snapshot(agent, &cx) }).into()
-            }
+            Request::Show(show) => self.show(&show.agent_id, cx),
             Request::List(list) => {
                 let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);
                 let (agents, cursor) =
                     page(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
-                Reply::of(&Snapshots { agents, cursor }).into()
+                Reply::of(&Snapshots { agents, cursor, position: self.position }).into()
             }
+            Request::History(history) => self.history(history.after, cx),
+            Request::Govern(govern) => self.govern(govern, cx),
+            Request::Observe(observe) => self.observe(observe, cx),
+            Request::Probed(probed) => self.probed(probed, cx),
         }
     }
 
-    fn react(&self, cause: Cause<String>, cx: Cx) {
-        if let Cause::Timer(agent_id) = cause {
-            self.judge_silence(&agent_id, cx);
+    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+        match cause {
+            Cause::Timer(Timer::Silence(id)) => self.judge_silence(&id, cx),
+            Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
+            Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
+            Cause::Told(Tell::Enforced { name, serial, by }) => self.confirm(name, serial, by, cx),
+            Cause::Told(Tell::AttemptMoved { holder, task_id, fence, state, reason }) => {
+                self.follow_attempt(&holder, &task_id, fence, &state, reason, cx);
+            }
+            _ => {}
         }
     }
 
-    fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<String>) {
-        let (Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report }) =
-            event;
-        if reporter.is_service() {
-            self.server_seq = self.server_seq.max(report.seq);
-        }
-        let agent = self.agents.entry(report.agent_id.clone()).or_insert_with(|| Agent::new(report, at));
-        agent.note_seen(report);
-        if matches!(event, Event::StatusChanged { .. }) {
-            agent.apply(reporter, report, at);
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
+        match event {
+            Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report } => {
+                let is_late = matches!(event, Event::StatusOutOfOrder { .. });
+                self.position += 1;
+                effects.finish(history::key(self.position), &history::as_streamed(report, is_late));
+                let agent =
+                    self.agents.entry(report.agent_id.clone()).or_insert_with(|| Agent::new(reporter, report, at));
+                agent.note_seen(report);
+                if !is_late {
+                    agent.apply(reporter, report, at, effects);
+                }
+            }
+            Event::QuarantineConfirmed { agent, by } => {
+                self.agents.get_mut(agent.as_str()).expect("only a known agent is quarantined").confirm(*by);
+                effects.wake(agent.to_string());
+            }
+            Event::TelemetryCounted { agent, signal, added, counted } => {
+                let own =
+                    self.agents.get_mut(agent).expect("it was registered first").telemetry.entry(*signal).or_default();
+                *own = own.combine(*added, u64::saturating_add);
+                counted.iter().for_each(|(key, amount)| effects.finish(telemetry::key(agent, key), amount));
+            }
+            Event::GuardrailGap { .. } => {}
         }
     }
 
-    fn timers(&self) -> Vec<(String, When)> {
-        let present = self.agents.iter().filter(|(_, agent)| agent.is_watched());
-        present.map(|(id, agent)| (id.clone(), agent::patience(agent.snapshot.heartbeat_interval_sec))).collect()
+    fn timers(&self) -> Vec<(Timer, When)> {
+        self.agents.values().flat_map(Agent::timers).collect()
     }
 }

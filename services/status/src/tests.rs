@@ -1,4 +1,9 @@
-use crewbus_protocol::{Role, subject::Outbound};
+use crewbus_protocol::{
+    Role,
+    ServiceName::{Delegation, Lease},
+    between::Tell,
+    subject::Outbound,
+};
 use crewbus_replica::story::Story;
 use serde_json::{Value, json};
 
@@ -126,4 +131,54 @@ fn old_and_repeated_events_change_nothing_and_a_new_run_counts_afresh() {
     assert_eq!(bus.outcome("ana", "report", event("heartbeat", 3, json!({}))), "unknown_agent");
     bus.pass(60_000);
     assert_eq!(show(&mut bus, "lifecycle"), "offline");
+}
+
+#[test]
+fn work_without_progress_stalls_and_only_a_rise_restarts_the_clock_or_ends_it() {
+    let mut bus = bus();
+    let send = |bus: &mut Bus, body: Value| assert_eq!(bus.outcome("ana", "report", body), "ok");
+    let progress = |seq, progress: u64| event("heartbeat", seq, json!({ "progressSeq": progress }));
+    send(&mut bus, event("register", 1, json!({ "heartbeatIntervalSec": 300, "stallAfterSec": 10 })));
+    send(&mut bus, change(2, "self", "task", "input-required"));
+    bus.pass(60_000);
+    send(&mut bus, change(3, "self", "task", "working"));
+    bus.pass(9_000);
+    send(&mut bus, progress(4, 5));
+    bus.pass(9_000);
+    send(&mut bus, change(5, "self", "task", "retrying"));
+    send(&mut bus, progress(6, 5));
+    assert_eq!(show(&mut bus, "health"), "healthy");
+    bus.pass(1_000);
+    bus.fail_over();
+    send(&mut bus, progress(7, 5));
+    assert_eq!(show(&mut bus, "health"), "stalled");
+    send(&mut bus, progress(8, 6));
+    assert_eq!(show(&mut bus, "health"), "healthy");
+}
+
+#[test]
+fn a_task_times_out_late_after_a_takeover_but_never_early_and_stays_so() {
+    let mut bus = bus();
+    let mut begin = change(2, "self", "task", "queued");
+    begin["maxDurationSec"] = json!(3);
+    bus.call("ana", "report", begin);
+    bus.pass(2_000);
+    bus.fail_over();
+    bus.pass(2_999);
+    assert_eq!(show(&mut bus, "tasks"), json!({ "t": "queued" }));
+    bus.pass(3_000);
+    assert_eq!(show(&mut bus, "tasks"), json!({ "t": "timed-out" }));
+    assert_eq!(bus.outcome("ana", "report", change(3, "self", "task", "completed")), "task_finished");
+}
+
+#[test]
+fn a_quarantine_is_enforced_only_once_both_services_confirm_that_one() {
+    let mut bus = bus();
+    for to in ["quarantined", "normal", "quarantined"] {
+        assert_eq!(bus.outcome("guard", "govern", json!({ "agent_id": "ana", "to": to })), "ok");
+    }
+    for (by, serial, is_enforced) in [(Lease, 1, false), (Delegation, 2, false), (Lease, 2, true)] {
+        bus.tell(by, Tell::Enforced { name: "ana".parse().unwrap(), serial, by });
+        assert_eq!(show(&mut bus, "quarantineEnforced"), is_enforced);
+    }
 }

@@ -53,7 +53,7 @@ impl Review<'_, '_, '_> {
         let is_fit = |name: &&Name| {
             crew.has_role(name, Role::Agent)
                 && crew.run(name).is_some()
-                && !crew.is_paused(name)
+                && !crew.is_held_back(name)
                 && crew.is_capable(name, &task.needs)
         };
         let is_fresh = |name: &&Name| {

@@ -12,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::any,
 };
-use crewbus_nats::Endpoint;
+use crewbus_nats::Callers;
 use crewbus_protocol::{Code, Refusal, Repository, Resource, limits, task::Commit, token::Token};
 use futures_util::StreamExt;
 use rmcp::{
@@ -67,7 +67,7 @@ impl Door for Bearer {
 
 type Shared = (Arc<Visits>, StreamableHttpService<Server<Bearer>, LocalSessionManager>);
 
-pub fn routes(broker: Endpoint) -> Router {
+pub fn routes(callers: Callers) -> Router {
     let mut sessions = LocalSessionManager::default();
     sessions.session_config.keep_alive = Some(QUIET);
     // The token keeps out a page that has rebound its name, so any host will do. No page has business here at all.
@@ -76,7 +76,7 @@ pub fn routes(broker: Endpoint) -> Router {
         .enforce_origin_validation()
         .with_max_request_body_bytes(limits::MIB);
     let service = StreamableHttpService::new(|| Ok(Server(Bearer)), Arc::new(sessions), config);
-    Router::new().route("/mcp", any(serve)).with_state((Arc::new(Visits::new(broker)), service))
+    Router::new().route("/mcp", any(serve)).with_state((Arc::new(Visits::new(callers)), service))
 }
 
 fn refused(refusal: Refusal) -> Response {

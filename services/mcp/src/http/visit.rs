@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crewbus_nats::{Client, Endpoint, Run};
+use crewbus_nats::{Callers, Client, Run};
 use crewbus_protocol::{Code, Refusal, access::Whoami, status, token::Token};
 use serde_json::json;
 use tokio::{
@@ -18,6 +18,7 @@ use tokio::{
 pub const QUIET: Duration = Duration::from_secs(600);
 /// How long one whose stream has broken has to come back.
 const RETURN_WITHIN: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(4);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// What the bus is told to expect. It is long, so that a restart of the gateway costs a quiet client nothing.
 const PROMISED_HEARTBEAT: Duration = Duration::from_secs(240);
@@ -54,7 +55,7 @@ struct Visit {
 type Slot = Arc<Turn<Option<Visit>>>;
 
 pub struct Visits {
-    broker: Endpoint,
+    callers: Callers,
     /// By the token's hash.
     slots: Mutex<HashMap<String, Slot>>,
 }
@@ -62,7 +63,7 @@ pub struct Visits {
 /// The run that the agent is in, and whether it is ours to report on. A wrapper's is left to the wrapper.
 async fn join(client: &Client) -> Result<(Run, bool), Refusal> {
     match client.call(&status::Show { agent_id: client.me().to_string() }).await.map(|reply| reply.agent) {
-        Ok(agent) if agent.is_present() => {
+        Ok(agent) if agent.is_present() && !agent.is_inferred() => {
             Ok((Run::resume(client.clone(), agent.run), agent.capabilities.iter().any(|own| own == CAPABILITY)))
         }
         Err(refusal) if refusal.code != Code::UnknownAgent => Err(refusal),
@@ -104,8 +105,8 @@ async fn stay(visit: Visit, mut run: Option<(Run, bool)>, slot: Slot) {
 }
 
 impl Visits {
-    pub fn new(broker: Endpoint) -> Self {
-        Self { broker, slots: Mutex::default() }
+    pub fn new(callers: Callers) -> Self {
+        Self { callers, slots: Mutex::default() }
     }
 
     fn slot(&self, token: &Token) -> Slot {
@@ -123,7 +124,7 @@ impl Visits {
             // A revocation counts at once.
             Some(visit) => visit.client.call(&Whoami {}).await.map(|_| visit.clone())?,
             None => {
-                let client = Client::connect(&self.broker, token).await?;
+                let client = self.callers.of(token).await?.with_patience(PATIENCE);
                 client.call(&Whoami {}).await?;
                 let run = if token.name.is_chief() { None } else { attend(&client).await? };
                 let visit =

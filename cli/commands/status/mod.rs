@@ -1,0 +1,148 @@
+//! `crewbus status`: what needs the Chief, and then what the crew is doing.
+
+mod changes;
+mod needs;
+mod view;
+
+use std::{
+    collections::BTreeMap,
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Name, Refusal,
+    delegation::{Board, Card, Flaky, Watch},
+    entity::ListPolicies,
+    lease::{self, Lease, Leases, Waiter},
+    mail::{Conflict, Summary},
+    registry,
+    status::{self, Snapshot},
+    task::TaskState,
+};
+use serde::Serialize;
+
+pub use self::{
+    changes::Changes,
+    needs::{Need, needs},
+};
+use super::chief::{Item, inbox};
+use crate::{
+    output::{BAD, DIM, line, paint, print},
+    session::{Intent, Session},
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stay open, and show it again whenever something changes
+    #[arg(long, short)]
+    watch: bool,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    needs_you: Vec<Need>,
+    warnings: Vec<String>,
+    flaky: Vec<Flaky>,
+    tasks: BTreeMap<TaskState, usize>,
+    /// Those who most need attention come first.
+    agents: Vec<Snapshot>,
+    paused: Vec<Name>,
+    claimed: Vec<Card>,
+    leases: Vec<Lease>,
+    waiters: Vec<Waiter>,
+    unread: BTreeMap<Name, usize>,
+    conflicts: Vec<Conflict>,
+    loops: Vec<[Name; 2]>,
+    #[serde(skip)]
+    pub questions: Vec<Item>,
+    #[serde(skip)]
+    pub to_review: Vec<Card>,
+    #[serde(skip)]
+    pub registered: Vec<Name>,
+}
+
+pub async fn gather(client: &Client) -> Result<Status, Refusal> {
+    let (whole_board, all_leases) = (Watch::default(), lease::List::default());
+    let (board, questions, policies, mut agents, registered, mail, Leases { leases, waiters, .. }) = tokio::try_join!(
+        client.call(&whole_board),
+        inbox(client),
+        client.call(&ListPolicies {}),
+        client.all(|cursor| status::List { cursor }),
+        client.all(|cursor| registry::List { cursor }),
+        client.call(&Summary {}),
+        client.call(&all_leases),
+    )?;
+    agents.sort_by_key(needs::attention);
+    let paused: Vec<_> = registered.iter().filter(|agent| agent.paused).map(|agent| agent.agent_id.clone()).collect();
+    let (mut needs_you, warnings) = (needs(&questions, &board, &policies), needs::warnings(&board, &agents, &paused));
+    needs_you.extend(needs::stuck_agents(&agents, &paused));
+    let Board { tasks, claimed, flaky, to_review, .. } = board;
+    let registered = registered.into_iter().map(|agent| agent.agent_id).collect();
+    let (unread, conflicts, loops) = (mail.unread, mail.conflicts, mail.loops);
+    Ok(Status {
+        needs_you,
+        warnings,
+        flaky,
+        tasks,
+        agents,
+        paused,
+        claimed,
+        leases,
+        waiters,
+        unread,
+        conflicts,
+        loops,
+        questions,
+        to_review,
+        registered,
+    })
+}
+
+/// On a terminal it replaces the last one, and is cut to fit.
+fn redraw(text: &str) -> std::io::Result<()> {
+    if !stdout().is_terminal() {
+        return print(&format!("{text}\n"));
+    }
+    let rows = terminal_size::terminal_size().map_or(usize::MAX, |(_, height)| usize::from(height.0).saturating_sub(3));
+    let footer = paint(DIM, format!("As of {}. Ctrl-C ends this.", chrono::Local::now().format("%T")));
+    std::io::Write::write_all(&mut stdout(), b"\x1b[H\x1b[J")?;
+    print(&format!("{}\n\n{footer}", Vec::from_iter(text.lines().take(rows)).join("\n")))
+}
+
+async fn watch(client: &Client, session: &Session) -> Result<()> {
+    let mut changes = Changes::follow(client, 0).await?;
+    loop {
+        let step = async {
+            let status = changes.paced(gather(client)).await?;
+            if session.json {
+                session.show(&status, view::describe)?
+            } else {
+                redraw(&view::describe(&status))?
+            }
+            anyhow::Ok(changes.next().await?)
+        };
+        match step.await.map_err(anyhow::Error::downcast::<Refusal>) {
+            Ok(_) => {}
+            Err(Ok(refusal)) if refusal.code.is_passing() => {
+                let away = format!("{} {}", paint(BAD, "The bus is away:"), line(&refusal));
+                if session.json {
+                    print(&refusal.to_json())?
+                } else {
+                    redraw(&away)?
+                }
+                tokio::time::sleep(RETRY).await;
+            }
+            Err(failure) => return Err(failure.map_or_else(|other| other, Into::into)),
+        }
+    }
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<()> {
+    let client = session.connect(Intent::Read).await?;
+    if args.watch { watch(&client, session).await } else { session.show(&gather(&client).await?, view::describe) }
+}

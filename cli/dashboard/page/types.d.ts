@@ -1,0 +1,160 @@
+// The parts of the bus's JSON that the page reads. The schemas have the rest.
+
+type Child = Node | string | number | false | null | undefined | Child[];
+type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>;
+type Tone = "good" | "active" | "warn" | "bad" | "quiet";
+
+interface Ruling {
+  to: string;
+  source: string;
+  by: string;
+  reason: string | null;
+  ts: string;
+}
+
+interface Snapshot {
+  agentId: string;
+  name: string;
+  version: string | null;
+  protocols: string[];
+  capabilities: string[];
+  lifecycle: string;
+  lifecycleReason: string | null;
+  health: string;
+  governance: string;
+  tasks: Record<string, string>;
+  conversations: Record<string, { state: string; role: string | null }>;
+  floorSince: Record<string, string>;
+  peerReports: Record<string, { state: string; reason: string | null; ts: string }>;
+  governanceHistory: Ruling[];
+  quarantineEnforced: boolean;
+  guardrailGap: boolean;
+  metrics: Record<string, unknown>;
+  activity: string | null;
+  stale: boolean;
+  monitored: boolean;
+  lastEventAgeSec: number;
+}
+
+interface Card {
+  id: string;
+  title: string;
+  holder: string | null;
+  fence: number | null;
+  note: string | null;
+}
+
+interface Lease {
+  holder: string;
+  resources: string[];
+  since: string;
+  task_id?: string;
+  shared?: boolean;
+  revoked?: boolean;
+  place?: { worktree: string };
+}
+
+interface Need {
+  kind: string;
+  id: string;
+  summary: string;
+  next: string;
+}
+
+interface Status {
+  needs_you: Need[];
+  warnings: string[];
+  tasks: Record<string, number>;
+  agents: Snapshot[];
+  paused: string[];
+  claimed: Card[];
+  leases: Lease[];
+  waiters: { agent: string; resources: string[]; since: string }[];
+}
+
+interface Question {
+  by: string;
+  effects: (string | null)[];
+  asked: {
+    escalation_id: string;
+    escalation_type: string;
+    raised_at: string;
+    blocks: number;
+    task_id?: string;
+    recommendation?: string;
+    deadline_for_decision?: string;
+    situation: { summary: string; impact: string; root_cause?: string; what_has_been_tried?: string };
+    options: { label: string; description: string; tradeoff: string; estimated_time?: string; risk_level?: string }[];
+  };
+}
+
+interface Told {
+  cursor: string;
+  ts: string;
+  agent: string;
+  by: string | null;
+  service: string;
+  kind: string;
+  text: string | null;
+  task: string | null;
+  lifecycle: string | null;
+}
+
+interface Update {
+  questions: Question[];
+  reviews: Card[];
+  names: string[];
+  events: Told[];
+  movesTasks: boolean;
+}
+
+type Overview = Status & Update & { at: number };
+
+interface Hello {
+  workspace: string;
+  member: { name: string; roles: string[] };
+}
+
+interface Row {
+  id: string;
+  title: string;
+  state: string;
+  holder: string | null;
+  priority: string;
+  waits_for: string[];
+  is_critical?: boolean;
+}
+
+interface Evidence {
+  before: string;
+  after: string;
+}
+
+interface Task extends Row {
+  fence: number | null;
+  attempts: number;
+  chain: string[];
+  created_at: string;
+  due?: string;
+  to?: string;
+  origin?: { task_id: string; title: string };
+  files: string[];
+  after: string[];
+  parents: string[];
+  check?: string;
+  check_command?: string;
+  criteria?: string;
+  context?: string;
+  progress?: string;
+  submission?: { commit: string | null; summary: string | null; needs_review: string | null; evidence?: Evidence };
+  history: {
+    agent: string;
+    outcome: string;
+    output: string;
+    commit: string | null;
+    verified_by: string | null;
+    ended_at: string;
+    evidence?: Evidence;
+  }[];
+  decisions: { question: string; label: string; note: string | null }[];
+}
