@@ -47,6 +47,7 @@ fn because(reason: Option<&str>) -> String {
 
 fn about_access(event: access::Event) -> Option<String> {
     Some(match event {
+        access::Event::TokenIssued { name, .. } if name.is_enroller() => return None,
         access::Event::TokenIssued { roles, .. } => format!("got a token as {}", joined(roles)),
         access::Event::TokenRevoked { .. } => "had its tokens revoked".to_owned(),
     })
@@ -254,7 +255,9 @@ fn about_status(event: status::Event) -> Option<String> {
         status::Event::QuarantineConfirmed { by: service, .. } => {
             return Some(format!("is barred by the {service} service"));
         }
-        status::Event::StatusOutOfOrder { .. } | status::Event::TelemetryCounted { .. } => return None,
+        status::Event::StatusOutOfOrder { .. }
+        | status::Event::AgentForgotten { .. }
+        | status::Event::TelemetryCounted { .. } => return None,
     };
     let field = |name| event.text(name).unwrap_or_default();
     let AspEvent { event_type, reason, .. } = &event;

@@ -35,6 +35,8 @@ use crate::{
 pub const WORK: &str = "work";
 /// A worker that is waiting anyway need not see every change of a busy board.
 const BOARD_PAUSE: Duration = Duration::from_millis(200);
+/// Each refusal is a record in the ledger, and a pause can last all night.
+const HELD_PAUSE: Duration = Duration::from_secs(2);
 /// For a rate limit with no known end, the wait doubles between these.
 const FIRST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30 * 60);
@@ -232,15 +234,12 @@ async fn next_task(client: &Client, claim: &Claim, mut lookout: Lookout) -> Resu
     let claiming = async {
         loop {
             match client.wait(claim, LONG_WAIT).await {
+                Err(Refusal { code: Code::AgentPaused | Code::AgentQuarantined, .. }) => {
+                    tokio::time::sleep(HELD_PAUSE).await
+                }
                 // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.
                 Err(Refusal {
-                    code:
-                        Code::NothingReady
-                        | Code::AgentPaused
-                        | Code::AgentQuarantined
-                        | Code::Unavailable
-                        | Code::RateLimited
-                        | Code::StaleFence,
+                    code: Code::NothingReady | Code::Unavailable | Code::RateLimited | Code::StaleFence,
                     ..
                 }) => {}
                 claimed => return claimed.map(Some),

@@ -285,7 +285,9 @@ def test_a_stream_takes_its_token_in_the_address_and_ends_when_that_is_revoked(b
     stream = eve.stream(f"?token={token}&dimension=health&agentId=ana&agentId=bo")
     ana.change("lifecycle", "busy")
     ana.change("health", "degraded")
+    ana.post("heartbeat", health="overloaded")
     assert (next(stream)["event"], next(stream)["data"]["to"]) == ("snapshot", "degraded")
+    assert next(stream)["data"]["health"] == "overloaded"
     bus.chief.ok("token", "revoke", "eve")
     assert list(stream) == []
 

@@ -210,11 +210,12 @@ def test_a_thousand_agents_and_ten_thousand_tasks_draw_only_what_is_on_show(bus,
         for n in range(10_000)
     )
     (tmp_path / "issues.jsonl").write_text("\n".join(lines))
-    assert bus.chief.ok("task", "import", tmp_path / "issues.jsonl")["imported"] == 10_000
+    # On a crowded machine a debug build can answer so large a request with "try again".
+    until(lambda: bus.chief.run("task", "import", tmp_path / "issues.jsonl").returncode != 4, 3 * PATIENCE)
     sign_in(page, bus.chief)
     for view, total, sought in ("agents", "1,000", "fleet:999"), ("tasks", "10,000", "Job 9999"):
         visit(page, view)
-        expect(page.get_by_text(f"100 of {total}")).to_be_visible()
+        expect(page.get_by_text(f"50 of {total}")).to_be_visible()
         assert page.locator("*").count() < 3_000
         if os.environ.get("SCREENSHOTS"):
             print(f"{view}: {page.evaluate(TIME_TO_DRAW):.1f} ms to draw")

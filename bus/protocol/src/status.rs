@@ -238,6 +238,8 @@ data! {
         StatusOutOfOrder { reporter: Name, event: AspEvent },
         /// A service has revoked a quarantined agent's rights, and grants it no more.
         QuarantineConfirmed { agent: Name, by: ServiceName },
+        /// An ASP id has been gone so long that its snapshot is dropped.
+        AgentForgotten { agent: String },
         /// A guardrail has stopped watching.
         GuardrailGap { state: String },
         /// `counted` has the new amount under each sample's key.

@@ -1,6 +1,7 @@
 // Making elements, and bringing the page up to date with them. A string only ever becomes a text node.
 
 const SVG_TAGS = ["svg", "g", "rect", "path", "text", "defs", "marker", "pattern", "title"];
+const CONTROLS = "button, input, form";
 const HANDLERS = ["onclick", "oninput", "onsubmit"];
 
 /** @param {string} tag With classes after dots. @param {Attributes} attributes @param {Child[]} children */
@@ -35,10 +36,12 @@ export function patch(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  // Handlers are no part of the comparison, so a part with controls is always gone through.
+  if (old.isEqualNode(fresh) && !fresh.matches(CONTROLS) && !fresh.querySelector(CONTROLS)) return;
   for (const name of old.getAttributeNames())
     if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  for (const handler of HANDLERS) Reflect.set(old, handler, Reflect.get(fresh, handler));
+  if (fresh.matches(CONTROLS)) for (const handler of HANDLERS) Reflect.set(old, handler, Reflect.get(fresh, handler));
 
   const spare = Map.groupBy(old.childNodes, identity);
   const pairs = [...fresh.childNodes].map((child) => ({ child, kept: spare.get(identity(child))?.shift() }));

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { choose, store } from "./store.js";
 
-const PAGE = 100;
+const PAGE = 50;
 
 /** @type {[Tone, string][]} */
 const TONES = [
@@ -19,8 +19,10 @@ const TONES = [
   ],
 ];
 
+const TONE_OF = new Map(TONES.flatMap(([tone, states]) => states.split(" ").map((state) => [state, tone])));
+
 /** @param {string} state @returns {Tone} */
-export const toneOf = (state) => TONES.find(([, states]) => states.split(" ").includes(state))?.[0] ?? "quiet";
+export const toneOf = (state) => TONE_OF.get(state) ?? "quiet";
 
 /** Each tone has a shape as well as a colour, and the state is always spelled out. @param {string} state */
 export const badge = (state) => h(`span.badge.${toneOf(state)}`, {}, state);
@@ -66,6 +68,15 @@ export const taskLink = (id) => h("a.id", { href: address("task", id) }, id);
 
 /** @param {string} resource */
 export const path = (resource) => h("code", {}, resource.replace(/^file:[^/]+\//, ""));
+
+/** One of the bus's remarks as a sentence, with its commands set as code. @param {string} text */
+export const sentence = (text) =>
+  text
+    .replace(/^[a-z]+ /, (word) =>
+      ["it ", "tasks ", "work ", "the ", "a "].includes(word) ? word.charAt(0).toUpperCase() + word.slice(1) : word,
+    )
+    .split("`")
+    .map((part, n) => (n % 2 ? h("code", {}, part) : part));
 
 /** @param {Child[]} items */
 export const spaced = (items) => h("span.spaced", {}, items);

@@ -1,6 +1,9 @@
 //! One agent's recorded state, and how an accepted event changes it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use crewbus_protocol::{
     Name, ServiceName, Timestamp,
@@ -15,6 +18,7 @@ use crate::{Timer, history::is_ours};
 pub const QUARANTINED: &str = "quarantined";
 pub const LONGEST_INTERVAL_SEC: u64 = 300;
 pub const STALLED: &str = "stalled";
+const REMEMBERED_FOR: Duration = Duration::from_secs(7 * 86_400);
 const ENFORCERS: [ServiceName; 2] = [ServiceName::Lease, ServiceName::Delegation];
 /// How many peers' reports, and how many changes of governance, a snapshot shows. The oldest makes room.
 const REPORTS: usize = 20;
@@ -36,6 +40,9 @@ pub struct Agent {
     /// How many quarantines it has had, and who has confirmed the last.
     pub quarantines: u64,
     confirmed_by: BTreeSet<ServiceName>,
+    /// The finished tasks that it shows, in the order in which they ended.
+    ended: VecDeque<String>,
+    gone_since: Option<Timestamp>,
     pub telemetry: BTreeMap<Signal, Amount>,
 }
 
@@ -123,6 +130,8 @@ impl Agent {
             quarantines: 0,
             confirmed_by,
             telemetry,
+            ended: VecDeque::new(),
+            gone_since: None,
         }
     }
 
@@ -148,6 +157,11 @@ impl Agent {
             .map(after_seconds)
     }
 
+    /// One that is flagged is never forgotten, or it could wait its flag out.
+    pub fn forgotten_at(&self) -> Option<When> {
+        self.gone_since.filter(|_| self.snapshot.governance == "normal").map(|since| When::At(since + REMEMBERED_FOR))
+    }
+
     pub fn timers(&self) -> impl Iterator<Item = (Timer, When)> {
         let id = &self.snapshot.agent_id;
         let silence =
@@ -156,7 +170,11 @@ impl Agent {
             .deadlines
             .iter()
             .map(|(task, seconds)| (Timer::Deadline(id.clone(), task.clone()), after_seconds(*seconds)));
-        silence.into_iter().chain(self.stall_clock().map(|when| (Timer::Stall(id.clone()), when))).chain(deadlines)
+        silence
+            .into_iter()
+            .chain(self.stall_clock().map(|when| (Timer::Stall(id.clone()), when)))
+            .chain(deadlines)
+            .chain(self.forgotten_at().map(|when| (Timer::Forget(id.clone()), when)))
     }
 
     pub fn awaits_enforcement(&self) -> bool {
@@ -184,6 +202,7 @@ impl Agent {
             &mut self.snapshot;
         (*governance, *governance_set_by) = (old.governance, old.governance_set_by);
         (*governance_history, *quarantine_enforced) = (old.governance_history, old.quarantine_enforced);
+        self.ended.clear();
         self.marks.retain(|sender, _| sender.split(' ').next() != Some(reporter.as_str()));
     }
 
@@ -193,6 +212,10 @@ impl Agent {
             self.deadlines.insert(task.to_owned(), seconds);
             effects.arm(timer, after_seconds(seconds));
         }
+        if self.snapshot.tasks.len() >= TRACKED && !self.snapshot.tasks.contains_key(task) {
+            self.ended.pop_front().map(|oldest| self.snapshot.tasks.remove(&oldest));
+        }
+        self.ended.extend(is_terminal(&to).then(|| task.to_owned()));
         track(&mut self.snapshot.tasks, task, to, |state| is_terminal(state));
     }
 
@@ -254,6 +277,7 @@ impl Agent {
         if source == Source::Own {
             self.last_recorded = at;
         }
+        self.gone_since = self.gone_since.or(Some(at)).filter(|_| !self.snapshot.is_present());
         self.retime(effects);
     }
 
@@ -263,7 +287,11 @@ impl Agent {
         let is_over = |task: &String, _: &mut u64| !monitored || tasks.get(task).is_none_or(|state| is_terminal(state));
         self.deadlines.extract_if(.., is_over).for_each(|(task, _)| effects.disarm(Timer::Deadline(id.clone(), task)));
         let silence = self.is_watched().then(|| patience(*heartbeat_interval_sec));
-        for (timer, when) in [(Timer::Silence(id.clone()), silence), (Timer::Stall(id.clone()), self.stall_clock())] {
+        for (timer, when) in [
+            (Timer::Silence(id.clone()), silence),
+            (Timer::Stall(id.clone()), self.stall_clock()),
+            (Timer::Forget(id.clone()), self.forgotten_at()),
+        ] {
             match when {
                 Some(when) => effects.arm_once(timer, when),
                 None => effects.disarm(timer),

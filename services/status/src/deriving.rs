@@ -18,9 +18,23 @@ use crate::{
 const PROBE_ANSWERED: &str = "probe-answered-reporting-broken";
 const PROBE_FAILED: &str = "probe-failed";
 
+/// Some clients guard their own agents with the token that they report with. Those agents are no guardrails.
+pub fn is_guardrail(Agent { snapshot, .. }: &Agent, cx: &Cx) -> bool {
+    let has = |role| cx.crew.has_role(&snapshot.reported_by, role);
+    has(Role::Guardrail) && (!has(Role::Agent) || snapshot.agent_id == snapshot.reported_by.as_str())
+}
+
+/// Lets the agent's run be granted things again.
+pub fn revive_run(Agent { snapshot, .. }: &Agent, cx: Cx) {
+    let revival = if snapshot.stale { Change::RunFound } else { Change::RunStarted };
+    if !snapshot.is_inferred() {
+        announce(&snapshot.agent_id, revival(snapshot.run.clone()), cx);
+    }
+}
+
 /// Nobody is watching what a guardrail watched.
 pub fn note_gap(agent: &Agent, state: &str, cx: Cx) {
-    if cx.crew.has_role(&agent.snapshot.reported_by, Role::Guardrail) {
+    if is_guardrail(agent, &cx) {
         cx.record_for(&agent.snapshot.agent_id, Event::GuardrailGap { state: state.to_owned() });
     }
 }
@@ -56,13 +70,20 @@ impl Status {
         let (before, now) = (&agent.snapshot, cx.now.steady);
         if !before.is_present() && lifecycle != Some("offline") {
             self.infer_lifecycle(agent, lifecycle.unwrap_or("online"), "event-received", cx);
-            let revival = if before.stale { Change::RunFound } else { Change::RunStarted };
-            if !before.is_inferred() {
-                announce(&before.agent_id, revival(before.run.clone()), cx);
-            }
+            revive_run(agent, cx);
         }
         cx.effects().arm(Timer::Silence(before.agent_id.clone()), patience(before.heartbeat_interval_sec));
         cx.memory.pulses.entry(before.agent_id.clone()).or_default().heard = now;
+    }
+
+    /// The crew's own names stay, since there are few and their governance is enforced.
+    pub(crate) fn forget(&self, agent_id: &str, cx: Cx) {
+        let is_crew = agent_id.parse().is_ok_and(|name| cx.crew.knows(&name));
+        if !is_crew && self.agents.get(agent_id).is_some_and(|agent| agent.forgotten_at().is_some()) {
+            cx.record_for(agent_id, Event::AgentForgotten { agent: agent_id.to_owned() });
+            cx.memory.pulses.remove(agent_id);
+            cx.memory.rates.remove(agent_id);
+        }
     }
 
     /// A probe only explains the silence, and never ends it.

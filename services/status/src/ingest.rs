@@ -14,7 +14,7 @@ use crate::{
     Cx, Pulse, Status, Timer,
     agent::{Agent, is_terminal, patience, sender},
     authority::{authorize, lifecycle, state},
-    deriving::note_gap,
+    deriving::{note_gap, revive_run},
     not_registered,
 };
 
@@ -157,6 +157,8 @@ impl Status {
         } else if lifecycle(event) == Some("offline") {
             // Its silence is no longer watched, but it has not said goodbye and may still be writing.
             announce(id, Change::RunLost(before.run.clone()), cx);
+        } else if !is_alive && !before.is_present() && lifecycle(event).is_some() {
+            revive_run(agent, cx);
         }
         if lifecycle(event) == Some("crashed") {
             note_gap(agent, "crashed", cx);

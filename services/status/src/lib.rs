@@ -15,10 +15,15 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, ops::Bound, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
 
 use crewbus_protocol::{
-    Code, Refusal, Role, ServiceName, Timestamp,
+    Code, Name, Refusal, ServiceName, Timestamp,
+    asp::{AspEvent, EventType, Source},
     between::Tell,
     status::{Event, Request, Snapshot, SnapshotReply, Snapshots},
 };
@@ -33,6 +38,8 @@ pub struct Status {
     agents: BTreeMap<String, Agent>,
     /// That of the newest recorded ASP event.
     position: u64,
+    /// The agents that each credential has reported on in another role than `self`.
+    reported_on: BTreeMap<Name, BTreeSet<String>>,
 }
 
 /// Each has the id of its agent.
@@ -40,6 +47,7 @@ pub struct Status {
 pub enum Timer {
     Silence(String),
     Stall(String),
+    Forget(String),
     /// And of the task.
     Deadline(String, String),
 }
@@ -84,8 +92,24 @@ impl Status {
         }
         telemetry::show(agent, &mut snapshot);
         let has_lapsed = agent.is_given_up() || agent.is_stalled();
-        let guardrail_gap = has_lapsed && cx.crew.has_role(&snapshot.reported_by, Role::Guardrail);
+        let guardrail_gap = has_lapsed && deriving::is_guardrail(agent, cx);
         Snapshot { last_event_age_sec: (age.as_secs_f64() * 10.0).round() / 10.0, guardrail_gap, ..snapshot }
+    }
+
+    /// A guardrail that restarts counts from the beginning again, in what it says of others too.
+    fn note_reporter(&mut self, reporter: &Name, event: &AspEvent) {
+        if event.event_type == EventType::Register {
+            for id in self.reported_on.remove(reporter).unwrap_or_default() {
+                let marks = &mut self.agents.get_mut(&id).expect("a forgotten agent leaves this too").marks;
+                marks.retain(|sender, _| {
+                    sender
+                        .split_once(' ')
+                        .is_none_or(|(name, source)| name != reporter.as_str() || source == Source::Own.as_str())
+                });
+            }
+        } else if event.source.unwrap_or_default() != Source::Own && !history::is_ours(event) {
+            self.reported_on.entry(reporter.clone()).or_default().insert(event.agent_id.clone());
+        }
     }
 
     fn show(&self, agent_id: &str, cx: Cx) -> Decided {
@@ -130,6 +154,7 @@ impl Service for Status {
     fn react(&self, cause: Cause<Timer>, cx: Cx) {
         match cause {
             Cause::Timer(Timer::Silence(id)) => self.judge_silence(&id, cx),
+            Cause::Timer(Timer::Forget(id)) => self.forget(&id, cx),
             Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
             Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
             Cause::Told(Tell::Enforced { name, serial, by }) => self.confirm(name, serial, by, cx),
@@ -151,6 +176,7 @@ impl Service for Status {
                 agent.note_seen(report);
                 if !is_late {
                     agent.apply(reporter, report, at, effects);
+                    self.note_reporter(reporter, report);
                 }
             }
             Event::QuarantineConfirmed { agent, by } => {
@@ -162,6 +188,10 @@ impl Service for Status {
                     self.agents.get_mut(agent).expect("it was registered first").telemetry.entry(*signal).or_default();
                 *own = own.combine(*added, u64::saturating_add);
                 counted.iter().for_each(|(key, amount)| effects.finish(telemetry::key(agent, key), amount));
+            }
+            Event::AgentForgotten { agent } => {
+                self.agents.remove(agent);
+                self.reported_on.values_mut().for_each(|ids| _ = ids.remove(agent));
             }
             Event::GuardrailGap { .. } => {}
         }

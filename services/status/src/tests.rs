@@ -182,3 +182,29 @@ fn a_quarantine_is_enforced_only_once_both_services_confirm_that_one() {
         assert_eq!(show(&mut bus, "quarantineEnforced"), is_enforced);
     }
 }
+
+#[test]
+fn a_guardrail_that_registers_again_counts_afresh_about_others_too() {
+    let mut bus = bus();
+    bus.call("guard", "report", change(9, "guardrail", "governance", "sandboxed"));
+    bus.call("guard", "report", event("register", 1, json!({ "agentId": "guard", "heartbeatIntervalSec": 9 })));
+    bus.call("guard", "report", change(2, "guardrail", "governance", "quarantined"));
+    assert_eq!(show(&mut bus, "governance"), "quarantined");
+}
+
+#[test]
+fn an_id_that_has_been_gone_for_a_week_is_forgotten_unless_it_is_flagged_or_one_of_the_crew() {
+    let mut bus = bus();
+    for id in ["ana:gone", "ana:flagged"] {
+        bus.call("ana", "report", event("register", 1, json!({ "agentId": id, "heartbeatIntervalSec": 1 })));
+    }
+    bus.call("guard", "govern", json!({ "agent_id": "ana:flagged", "to": "sandboxed" }));
+    bus.pass(10_000);
+    bus.suspend(7 * 86_400_000);
+    bus.pass(10_000);
+    let agents = bus.call("bo", "list", json!({}))["agents"].take();
+    assert_eq!(
+        Vec::from_iter(agents.as_array().unwrap().iter().map(|agent| &agent["agentId"])),
+        ["ana", "ana:flagged"]
+    );
+}

@@ -2,7 +2,20 @@
 
 import { addTaskButton, agentButtons, cancelButton, decide, reopenButton, verdictButtons } from "../actions.js";
 import { h } from "../dom.js";
-import { agentLink, ago, badge, count, empty, eventList, facts, heading, paged, section, taskLink } from "../parts.js";
+import {
+  agentLink,
+  ago,
+  badge,
+  count,
+  empty,
+  eventList,
+  facts,
+  heading,
+  paged,
+  section,
+  sentence,
+  taskLink,
+} from "../parts.js";
 import { may, store } from "../store.js";
 
 /** @param {Question} question */
@@ -48,7 +61,7 @@ function decision({ asked, by, effects }) {
       ["Recommended", asked.recommendation],
       ["Needed by", asked.deadline_for_decision],
     ]),
-    may() && h("input.note", { placeholder: "A note to send with your choice (optional)", "aria-label": "Note" }),
+    may() && h("input.note", { placeholder: "Add a note, if you like", "aria-label": "Note" }),
     h("div.options", {}, asked.options.map(option)),
   );
 }
@@ -69,7 +82,7 @@ function needItem({ kind, id, summary, next }, overview) {
     return item(
       `${id} ${review.fence}`,
       [taskLink(id), ` ${review.title}`],
-      [review.holder && ["By ", agentLink(review.holder), ". "], review.note],
+      [review.holder && ["By ", agentLink(review.holder), ". "], sentence(review.note ?? "")],
       verdictButtons(review),
     );
   }
@@ -129,13 +142,7 @@ export function needsView(overview) {
     ),
     store.hello?.member.roles.includes("chief") === false &&
       h("p.notice", {}, "You are not the Chief, so you see only your own questions and cannot decide them."),
-    warnings.slice(0, 5).map((warning) =>
-      h(
-        "p.notice.warn",
-        { "data-key": warning },
-        warning.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part)),
-      ),
-    ),
+    warnings.slice(0, 5).map((warning) => h("p.notice.warn", { "data-key": warning }, sentence(warning))),
     !needs.length &&
       (isNew
         ? empty("Nothing needs you", "There is no crew yet. In your project, attach your agents:", "crewbus init")

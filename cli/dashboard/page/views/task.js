@@ -3,7 +3,20 @@
 import { cancelButton, reopenButton, verdictButtons } from "../actions.js";
 import { call } from "../bus.js";
 import { h } from "../dom.js";
-import { agentLink, ago, badge, clock, facts, heading, path, section, spaced, taskLink, waiting } from "../parts.js";
+import {
+  agentLink,
+  ago,
+  badge,
+  clock,
+  facts,
+  heading,
+  path,
+  section,
+  sentence,
+  spaced,
+  taskLink,
+  waiting,
+} from "../parts.js";
 import { remote, store } from "../store.js";
 
 /** @param {string | null | undefined} text */
@@ -88,7 +101,7 @@ export function taskView(_, id) {
         h(
           "ul.items.panel",
           {},
-          reasons.slice(0, 20).map((reason) => h("li", {}, reason)),
+          reasons.slice(0, 20).map((reason) => h("li", {}, h("p", {}, sentence(reason)))),
         ),
       ),
     section("The task", h("div.panel.padded", {}, details(task))),
@@ -110,7 +123,7 @@ export function taskView(_, id) {
                 : "None",
             ],
             ["Summary", quoted(submission.summary)],
-            ["For review", submission.needs_review],
+            ["For review", submission.needs_review && sentence(submission.needs_review)],
             ...shown(submission.evidence),
           ]),
         ),

@@ -1,6 +1,6 @@
 //! The GenAI conventions, and the names that the coding harnesses use. None is stable, so all are in these tables.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crewbus_protocol::{
     Refusal, fingerprint, line, shorten,
@@ -74,6 +74,11 @@ fn key(identity: impl std::fmt::Debug) -> String {
     format!("{:016x}", fingerprint(format!("{identity:?}")))
 }
 
+/// An exporter may list the same attributes in another order.
+fn in_order(item: &Value) -> BTreeMap<Option<&str>, &Value> {
+    item["attributes"].as_array().into_iter().flatten().map(|pair| (pair["key"].as_str(), &pair["value"])).collect()
+}
+
 fn hex(span: &Value, field: &str) -> String {
     span[field].as_str().unwrap_or_default().to_lowercase()
 }
@@ -134,7 +139,7 @@ fn of_point(point: &Value, metric: &Value, data: &Value, origin: &str) -> Option
             [inputs, outputs].map(|kinds| if kinds.contains(&kind) { value as u64 } else { 0 });
     }
     let end = (number(&data["aggregationTemporality"]) != Some(CUMULATIVE)).then(|| &point["timeUnixNano"]);
-    let identity = (name, origin, &point["attributes"], &point["startTimeUnixNano"], end);
+    let identity = (name, origin, in_order(point), &point["startTimeUnixNano"], end);
     (amount != Amount::default()).then(|| Sample { key: key(identity), amount, ..Sample::default() })
 }
 
@@ -166,13 +171,16 @@ pub fn agents(signal: Signal, export: &Value) -> Result<Vec<Observe>, Refusal> {
     for group in list(export, resources)? {
         let lists = list(group, scopes)?.iter().map(|scope| list(scope, items)).collect::<Result<Vec<_>, _>>()?;
         let (resource, all) = (&group["resource"], Vec::from_iter(lists.into_iter().flatten()));
-        let origin = key(&resource["attributes"]);
+        let origin = key(in_order(resource));
         let found = match signal {
             Signal::Traces => with_owners(&all),
             Signal::Logs => all.iter().map(|record| (*record, of_record(record))).collect(),
             Signal::Metrics => all.iter().flat_map(|metric| of_metric(metric, &origin)).collect(),
         };
-        let fallback = FALLBACK_IDS.iter().find_map(|key| text(resource, key)).unwrap_or("unknown_service");
+        // A program that names just one agent is that agent.
+        let named = BTreeSet::from_iter(found.iter().filter_map(|(owner, _)| text(owner, AGENT_ID)));
+        let only = named.first().copied().filter(|_| named.len() == 1);
+        let fallback = only.or(FALLBACK_IDS.iter().find_map(|key| text(resource, key))).unwrap_or("unknown_service");
         let [name, version] = ABOUT.map(|key| text(resource, key));
         for (owner, sample) in found {
             let agent_id = label(text(owner, AGENT_ID).unwrap_or(fallback), 160);

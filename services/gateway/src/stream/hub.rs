@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crewbus_nats::{Client, Links};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace,
-    asp::{AspEvent, Dimension, EventType},
+    asp::{AspEvent, EventType},
     status::{History, PLACEMENT, Placement},
 };
 use futures_util::StreamExt;
@@ -25,11 +25,14 @@ const BACKLOG: usize = 4_096;
 /// What is published is live only, and nothing follows the last event to show that it was lost.
 const LOOK_FOR_LOSSES: Duration = Duration::from_secs(2);
 
+pub const DIMENSIONS: [&str; 5] = ["lifecycle", "health", "task", "floor", "governance"];
+
 pub struct Frame {
     pub placement: Placement,
     pub agent_id: String,
     pub event_type: EventType,
-    pub dimension: Option<Dimension>,
+    /// Those of [`DIMENSIONS`] that it sets.
+    pub dimensions: Vec<&'static str>,
     pub text: Bytes,
 }
 
@@ -37,9 +40,16 @@ impl Frame {
     /// A heartbeat that changed nothing has no id, since it cannot be replayed.
     pub fn of(event: AspEvent, placement: Placement) -> Self {
         let id = if placement.recorded { format!("id: {}\n", placement.position) } else { String::new() };
+        let sets = |dimension: &&str| match event.event_type {
+            EventType::Register | EventType::Deregister => *dimension == "lifecycle",
+            EventType::Heartbeat => placement.recorded && event.text(dimension).is_some(),
+            EventType::StateChange => event.text("dimension") == Some(dimension),
+            EventType::FloorChange => *dimension == "floor",
+        };
+        let dimensions = DIMENSIONS.into_iter().filter(sets).collect();
         let data = serde_json::to_string(&event).expect("an event is plain data");
         let text = format!("event: {}\n{id}data: {data}\n\n", event.event_type).into();
-        Self { placement, event_type: event.event_type, dimension: event.dimension(), agent_id: event.agent_id, text }
+        Self { placement, event_type: event.event_type, dimensions, agent_id: event.agent_id, text }
     }
 }
 

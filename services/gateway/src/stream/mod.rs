@@ -12,12 +12,7 @@ use axum::{
 };
 use bytes::Bytes;
 use crewbus_nats::Client;
-use crewbus_protocol::{
-    Refusal,
-    access::Whoami,
-    asp::{Dimension, EventType},
-    status::History,
-};
+use crewbus_protocol::{Refusal, access::Whoami, asp::EventType, status::History};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::{
@@ -26,7 +21,7 @@ use tokio::{
 };
 
 pub use self::hub::Hubs;
-use self::hub::{Frame, recorded_after};
+use self::hub::{DIMENSIONS, Frame, recorded_after};
 use crate::{
     Gateway,
     asp::{Failure, snapshots},
@@ -45,7 +40,7 @@ const CHUNK_BYTES: usize = 64 * 1_024;
 struct Filter {
     agents: Vec<String>,
     types: Vec<EventType>,
-    dimensions: Vec<Option<Dimension>>,
+    dimensions: Vec<&'static str>,
 }
 
 impl Filter {
@@ -58,13 +53,14 @@ impl Filter {
                 "type" => filter
                     .types
                     .extend(value.split(',').map(str::parse).collect::<Result<Vec<EventType>, _>>().map_err(invalid)?),
-                "dimension" => filter.dimensions.extend(
-                    value
-                        .split(',')
-                        .map(|word| word.parse().map(Some))
-                        .collect::<Result<Vec<_>, _>>()
-                        .map_err(invalid)?,
-                ),
+                "dimension" => {
+                    for word in value.split(',') {
+                        let known = DIMENSIONS.into_iter().find(|known| known.eq_ignore_ascii_case(word));
+                        filter
+                            .dimensions
+                            .push(known.ok_or_else(|| invalid(format!("choose among {}", DIMENSIONS.join(", "))))?);
+                    }
+                }
                 _ => {}
             }
         }
@@ -74,7 +70,7 @@ impl Filter {
     fn admits(&self, frame: &Frame) -> bool {
         has(&self.agents, &frame.agent_id)
             && has(&self.types, &frame.event_type)
-            && has(&self.dimensions, &frame.dimension)
+            && (self.dimensions.is_empty() || frame.dimensions.iter().any(|own| self.dimensions.contains(own)))
     }
 }
 
