@@ -26,7 +26,8 @@ pub fn outlast(chief: &Caller, ttl: &str) {
 }
 
 fn lifecycles(chief: &Caller) -> Vec<Value> {
-    chief.events("status_changed").iter().map(|event| event["event"]["to"].clone()).filter(|to| !to.is_null()).collect()
+    let changes = chief.events("status_changed").into_iter().filter(|event| event["event"]["dimension"] != "task");
+    changes.map(|event| event["event"]["to"].clone()).filter(|to| !to.is_null()).collect()
 }
 
 #[test]

@@ -50,7 +50,9 @@ async fn a_bare_client_can_follow_subjects_md() {
     }
     assert_eq!(sent.len(), 5);
     assert_eq!(Bare::next(&mut inbox).await.1, sent["send"]);
-    assert_eq!(Bare::next(&mut status).await, ("crew.main.status.ana".to_owned(), sent["asp"].clone()));
+    let mut streamed = sent["asp"].clone();
+    streamed["crewbus"] = json!({ "position": 1, "recorded": true });
+    assert_eq!(Bare::next(&mut status).await, ("crew.main.status.ana".to_owned(), streamed));
     assert_eq!(Bare::next(&mut questions).await.1, sent["escalate"]);
     assert_eq!(Bare::next(&mut grants).await.1, bus.chief().events("lease_granted")[0]);
 
