@@ -71,6 +71,9 @@ services:
   escalation: { <<: *service, command: [serve, escalation] }
   status: { <<: *service, command: [serve, status] }
   memory: { <<: *service, command: [serve, memory] }
+  usage: { <<: *service, command: [serve, usage] }
+  tools: { <<: *service, command: [serve, tools] }
+  invoker: { <<: *service, command: [serve, invoker] }
   ledger: { <<: *service, command: [serve, ledger] }
   gateway:
     <<: *service

@@ -10,7 +10,10 @@ use crewbus_protocol::Code;
 
 use crate::{
     attach, bus,
-    commands::{agent, assumption, brief, chief, entity, escalation, lease, log, mail, role, status, task, token, why},
+    commands::{
+        agent, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, lease, log, mail, memory,
+        role, skill, status, task, token, tool, why,
+    },
     crew, dashboard, demo, operator, output,
     session::Session,
     wrapper,
@@ -107,9 +110,34 @@ pub enum Command {
     Send(mail::SendArgs),
     /// Read your unread messages
     Inbox(mail::InboxArgs),
-    /// Register, pause and quarantine agents
+    /// Define, pause, quarantine and retire agents
     #[command(subcommand)]
     Agent(agent::Command),
+    /// Publish the skills that definitions bind
+    #[command(subcommand)]
+    Skill(skill::Command),
+    /// Publish tools, and call them
+    #[command(subcommand)]
+    Tool(tool::Command),
+    /// Record and mark agents' own decisions
+    #[command(subcommand)]
+    Decisions(decisions::Command),
+    /// Share observations, and see how far to trust them
+    #[command(subcommand)]
+    Memory(memory::Command),
+    /// Show tokens, money and running time
+    Cost(cost::Args),
+    /// Limit what an agent, a task or the crew may use
+    #[command(subcommand)]
+    Budget(budget::Command),
+    /// Edit the table of models' prices
+    #[command(subcommand)]
+    Price(cost::PriceCommand),
+    /// Report what you have used
+    #[command(subcommand)]
+    Usage(cost::UsageCommand),
+    /// Test the crew against the seven audits, and write its conformance profile
+    Audit(audit::Args),
     /// Issue and revoke tokens
     #[command(subcommand)]
     Token(token::Command),

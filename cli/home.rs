@@ -128,6 +128,11 @@ impl Home {
         write_private(&self.join("bus.json"), &serde_json::to_string_pretty(address)?)
     }
 
+    /// The folder of the credentials that tools name.
+    pub fn credentials(&self, workspace: &Workspace) -> PathBuf {
+        self.join(format!("credentials/{workspace}"))
+    }
+
     pub fn token_file(&self, workspace: &Workspace, name: &Name) -> PathBuf {
         self.join(format!("tokens/{workspace}/{name}"))
     }

@@ -6,6 +6,7 @@ mod bus;
 mod commands;
 mod crew;
 mod dashboard;
+mod definitions;
 mod demo;
 mod group;
 mod home;
@@ -25,8 +26,8 @@ use tokio::runtime::Builder;
 use crate::{
     args::{Cli, Command},
     commands::{
-        agent, assumption, brief, chief, doctor, entity, escalation, lease, log, mail, role, ship, status, task, token,
-        why,
+        agent, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, lease, log, mail,
+        memory, role, ship, skill, status, task, token, tool, why,
     },
     session::Session,
 };
@@ -107,6 +108,15 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Task(command) => task::run(command, session).await,
         Command::Lease(command) => lease::run(command, session).await,
         Command::Agent(command) => agent::run(command, session).await,
+        Command::Skill(command) => skill::run(command, session).await,
+        Command::Tool(command) => tool::run(command, session).await,
+        Command::Decisions(command) => decisions::run(command, session).await,
+        Command::Memory(command) => memory::run(command, session).await,
+        Command::Cost(args) => cost::run(args, session).await,
+        Command::Usage(command) => cost::usage(command, session).await,
+        Command::Price(command) => cost::price(command, session).await,
+        Command::Budget(command) => budget::run(command, session).await,
+        Command::Audit(args) => audit::run(args, session).await,
         Command::Token(command) => token::run(command, session).await,
         Command::Send(args) => mail::send(args, session).await,
         Command::Inbox(args) => mail::inbox(args, session).await,

@@ -57,9 +57,14 @@ pub fn warn(text: impl Display) {
 
 /// A table with no rules, that wraps to the terminal.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    grid(header.map(str::to_owned).into(), rows.into_iter().map(Vec::from))
+}
+
+/// As [`table`], where the columns are not known beforehand.
+pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(line)));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(line)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     let text = table.trim_fmt();
     let (header, body) = text.split_once('\n').unwrap_or((&text, ""));

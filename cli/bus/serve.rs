@@ -21,7 +21,8 @@ use crate::{
                         `crewbus broker-config` wrote for it. With neither, the services join the bus that `up` \
                         started.")]
 pub struct Args {
-    /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, memory, ledger and gateway
+    /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, memory, usage, tools, invoker,
+    /// ledger and gateway
     #[arg(required = true, value_name = "SERVICE", value_parser = choice)]
     services: Vec<Choice>,
     /// The gateway's port; 0 picks a free one

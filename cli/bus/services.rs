@@ -65,7 +65,9 @@ impl Rules {
             ServiceName::Escalation => Self::new::<Desk>(),
             ServiceName::Status => Self::new::<Status>(),
             ServiceName::Memory => Self::new::<Memory>(),
-            ServiceName::Ledger | ServiceName::Gateway => return None,
+            ServiceName::Usage => Self::new::<crewbus_usage::Usage>(),
+            ServiceName::Tools => Self::new::<crewbus_tools::Catalog>(),
+            ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => return None,
         })
     }
 }
@@ -183,6 +185,14 @@ impl Services {
                 ServiceName::Access => self.spawn(name, evict::watch(links, stream)),
                 ServiceName::Escalation => {
                     self.spawn(name, notify::watch(links, workspace, self.home.clone(), self.hosting.meters.clone()));
+                }
+                ServiceName::Invoker => {
+                    let credentials = self.home.credentials(&workspace);
+                    tls::install_provider();
+                    self.spawn(
+                        name,
+                        crewbus_invoker::serve(links, workspace, self.hosting.settings.quotas, credentials),
+                    );
                 }
                 ServiceName::Ledger => {
                     self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))

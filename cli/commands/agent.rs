@@ -1,20 +1,34 @@
 //! `crewbus agent`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
+use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name,
-    registry::{Add, Agent, Agents, List, Pause, Resume, Show},
+    Name, Refusal,
+    decision::ShowTrust,
+    registry::{Add, Agents, Enable, List, Pause, Resume, Retire, ShowDefinition, ShowThresholds, Tune},
     status::Governance,
 };
+use serde_json::json;
 
-use super::governance;
+use super::{agent_view, definition, governance};
 use crate::{
-    output::{joined, table},
+    output::table,
     session::{Intent, Session},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Register agents from their files, or bring them up to date; all or none
+    Apply(definition::ApplyArgs),
+    /// Check definitions, with no bus
+    Validate {
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Print an agent's definition as a file
+    Export(definition::ExportArgs),
     /// Register a name, or add capabilities to one
     Add {
         name: Name,
@@ -44,6 +58,28 @@ pub enum Command {
     Quarantine(governance::Args),
     /// End a quarantine, or any other governance state
     Release(governance::Args),
+    /// Make a disabled agent active again
+    Enable {
+        name: Name,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// End an agent for good; its name cannot be used again
+    Retire {
+        name: Name,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Record it as the deletion of its definition
+        #[arg(long)]
+        deleted: bool,
+    },
+    /// Show the thresholds of liveness and trust, or change some
+    Thresholds {
+        #[arg(value_name = "NAME=NUMBER")]
+        changes: Vec<String>,
+    },
     /// Show who set an agent's governance, and why
     History {
         /// A name, or an ASP id
@@ -56,40 +92,58 @@ pub enum Command {
     },
 }
 
-fn describe(agents: &[Agent]) -> String {
-    if agents.is_empty() {
-        return "No agents yet. `crewbus work NAME -- COMMAND` starts one.".to_owned();
+async fn thresholds(changes: &[String], client: &Client, session: &Session) -> Result<()> {
+    let mut body = json!(client.call(&ShowThresholds {}).await?);
+    for change in changes {
+        let read = change
+            .split_once('=')
+            .and_then(|(name, number)| Some((name, number.trim().parse::<serde_json::Number>().ok()?)));
+        let (name, number) =
+            read.ok_or_else(|| Refusal::invalid("thresholds", "write each as in ghost_activity_days=21"))?;
+        body["thresholds"][name.trim().to_lowercase().replace('-', "_")] = number.into();
     }
-    let rows = agents.iter().map(|agent| {
-        let paused =
-            if agent.paused { agent.reason.clone().unwrap_or_else(|| "yes".to_owned()) } else { String::new() };
-        [
-            agent.agent_id.to_string(),
-            agent.liveness.to_string(),
-            agent.governance.clone(),
-            paused,
-            joined(&agent.capabilities),
-        ]
-    });
-    table(["AGENT", "LIVENESS", "GOVERNANCE", "PAUSED", "CAPABILITIES"], rows)
+    if !changes.is_empty() {
+        body = json!(client.call_with::<Tune>(body).await?);
+    }
+    session.show(&body, |body| {
+        let all = body["thresholds"].as_object().into_iter().flatten();
+        table(["THRESHOLD", "VALUE"], all.map(|(name, value)| [name.clone(), value.to_string()]))
+    })
+}
+
+async fn show(name: Name, client: &Client, session: &Session) -> Result<()> {
+    let defined = client.call(&ShowDefinition { name: name.clone(), revision: None }).await?;
+    let hasty = client.clone().with_patience(std::time::Duration::ZERO);
+    let trust = if session.json { None } else { hasty.call(&ShowTrust { agent_id: name }).await.ok() };
+    session.show(&defined, |defined| agent_view::full(defined, trust.as_ref()))
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::Show { .. } | Command::List | Command::History { .. });
-    let client = session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
+    let (read, change) = (|| session.connect(Intent::Read), || session.connect(Intent::Change));
     let reply = match command {
-        Command::Add { name, capabilities } => client.call(&Add { name, capabilities }).await,
-        Command::Show { name } => client.call(&Show { name }).await,
-        Command::Pause { name, reason } => client.call(&Pause { name, reason }).await,
-        Command::Resume { name, reason } => client.call(&Resume { name, reason }).await,
-        Command::Quarantine(args) => return governance::set(args, Governance::Quarantined, &client, session).await,
-        Command::Release(args) => return governance::set(args, Governance::Normal, &client, session).await,
-        Command::History { name } => return governance::history(name, &client, session).await,
-        Command::Dismiss { name } => return governance::dismiss(&name, &client, session).await,
+        Command::Apply(args) => return definition::apply(args, session).await,
+        Command::Validate { paths } => return definition::validate(&paths, session),
+        Command::Export(args) => return definition::export(args, session).await,
+        Command::Add { name, capabilities } => change().await?.call(&Add { name, capabilities }).await,
+        Command::Show { name } => return show(name, &read().await?, session).await,
+        Command::Pause { name, reason } => change().await?.call(&Pause { name, reason }).await,
+        Command::Resume { name, reason } => change().await?.call(&Resume { name, reason }).await,
+        Command::Enable { name, reason } => change().await?.call(&Enable { name, reason }).await,
+        Command::Retire { name, reason, deleted } => change().await?.call(&Retire { name, reason, deleted }).await,
+        Command::Quarantine(args) => {
+            return governance::set(args, Governance::Quarantined, &change().await?, session).await;
+        }
+        Command::Release(args) => return governance::set(args, Governance::Normal, &change().await?, session).await,
+        Command::History { name } => return governance::history(name, &read().await?, session).await,
+        Command::Dismiss { name } => return governance::dismiss(&name, &change().await?, session).await,
+        Command::Thresholds { changes } => {
+            let client = if changes.is_empty() { read().await } else { change().await };
+            return thresholds(&changes, &client?, session).await;
+        }
         Command::List => {
-            let agents = client.all(|cursor| List { cursor }).await?;
-            return session.show(&Agents { agents, cursor: None }, |all| describe(&all.agents));
+            let agents = read().await?.all(|cursor| List { cursor }).await?;
+            return session.show(&Agents { agents, cursor: None }, |all| agent_view::list(&all.agents));
         }
     };
-    session.show(&reply?, |reply| describe(std::slice::from_ref(&reply.agent)))
+    session.show(&reply?, |reply| agent_view::list(std::slice::from_ref(&reply.agent)))
 }

@@ -133,8 +133,10 @@ async fn services(client: &Client) -> Result<(Level, String)> {
         async { (ServiceName::Escalation, client.call(&escalation::List::default()).await.err()) },
         async { (ServiceName::Status, client.call(&status::List::default()).await.err()) },
         async { (ServiceName::Memory, client.call(&memory::List::default()).await.err()) },
+        async { (ServiceName::Usage, client.call(&crewbus_protocol::usage::ShowPrices {}).await.err()) },
+        async { (ServiceName::Tools, client.call(&crewbus_protocol::tools::List::default()).await.err()) },
     );
-    let silent: Vec<_> = <[_; 8]>::from(answers)
+    let silent: Vec<_> = <[_; 10]>::from(answers)
         .into_iter()
         .filter_map(|(service, refusal)| Some((service.as_str(), refusal?)))
         .collect();

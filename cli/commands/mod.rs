@@ -1,11 +1,17 @@
 //! The commands that make a few calls and print the answer.
 
 pub mod agent;
+mod agent_view;
 pub mod assumption;
 mod assumption_file;
+pub mod audit;
 mod beads;
 pub mod brief;
+pub mod budget;
 pub mod chief;
+pub mod cost;
+pub mod decisions;
+mod definition;
 mod digest;
 pub mod doctor;
 pub mod entity;
@@ -15,12 +21,16 @@ pub mod graph;
 pub mod lease;
 pub mod log;
 pub mod mail;
+pub mod memory;
 pub mod narrate;
 mod plan;
+mod report;
 pub mod role;
 pub mod ship;
+pub mod skill;
 pub mod status;
 pub mod task;
 mod task_view;
 pub mod token;
+pub mod tool;
 pub mod why;

@@ -59,6 +59,7 @@ struct Task {
     context: Option<String>,
     priority: Option<String>,
     to: Option<String>,
+    scope: Option<String>,
     #[serde(default)]
     needs: Words,
     #[serde(default)]
@@ -136,6 +137,7 @@ impl Setting {
         let add = Add {
             to: one("to", task.to.as_ref(), str::parse)?,
             needs: each("needs", &task.needs, str::parse)?,
+            scope: one("scope", task.scope.as_ref(), str::parse)?,
             after: each("after", &task.after, str::parse)?,
             parent: one("parent", task.parent.as_ref(), str::parse)?,
             files: each("files", &task.files, |text| self.resource(text))?

@@ -73,6 +73,8 @@ pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
         ("added", format!("{} by {}", ago(task.created_at), task.delegator)),
         ("for", optional(task.to.as_ref())),
         ("needs", joined(&task.needs)),
+        ("scope", optional(task.scope.as_ref())),
+        ("stopped", optional(task.over_budget.as_ref())),
         ("chain", if task.chain.len() > 2 { joined(&task.chain).replace(", ", " → ") } else { String::new() }),
         ("began as", optional(task.origin.as_ref().map(|origin| format!("{}: {}", origin.task_id, origin.title)))),
         ("assumes", joined(&task.assumes)),

@@ -94,6 +94,16 @@ async fn about_resources(resources: Vec<Resource>, client: &Client) -> Result<Ve
 
 async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<String>> {
     let (name, mut reasons) = (&agent.agent_id, Vec::new());
+    reasons.extend(agent.liveness.require_working(name).err().map(|refusal| refusal.message));
+    if agent.liveness == crewbus_protocol::liveness::Liveness::Degraded {
+        reasons.push(format!(
+            "it is degraded, so its autonomy is {}; `crewbus agent show {name}` says why",
+            agent.autonomy
+        ));
+    }
+    reasons.extend(
+        agent.over_budget.iter().map(|reason| format!("a budget is spent: {reason}; see `crewbus budget list`")),
+    );
     if agent.paused {
         let why = agent.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         reasons.push(format!("it is paused{why}; `crewbus agent resume {name}` ends that"));

@@ -14,7 +14,9 @@ use axum::{
 };
 use crewbus_gateway::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Client};
-use crewbus_protocol::{Code, Refusal, Verb, asp::AspEvent, delegation, escalation, lease, limits, registry, status};
+use crewbus_protocol::{
+    Code, Refusal, Verb, asp::AspEvent, decision, delegation, escalation, lease, limits, registry, status, usage,
+};
 use serde_json::{Value, json};
 
 use self::tickets::Tickets;
@@ -31,7 +33,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files!(
     "index.html" "style.css" "icon.svg" "main.js" "actions.js" "bus.js" "dom.js" "parts.js" "store.js" "views/agent.js"
     "views/agents.js" "views/files.js" "views/floor.js" "views/graph.js" "views/needs.js" "views/stream.js" "views/task.js"
-    "views/tasks.js" "views/timeline.js"
+    "views/tasks.js" "views/cost.js" "views/registered.js" "views/timeline.js"
 );
 
 #[derive(Clone)]
@@ -102,6 +104,11 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
         escalation::Decide,
         registry::Pause,
         registry::Resume,
+        registry::Enable,
+        registry::ShowDefinition,
+        decision::ShowTrust,
+        usage::Cost,
+        usage::ListBudgets,
         status::Govern,
         AspEvent,
         lease::Force

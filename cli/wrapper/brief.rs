@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs::File, io::Seek};
 
-use crewbus_protocol::{role::AgentTask, task::Task};
+use crewbus_protocol::{registry::Defined, role::AgentTask, task::Task};
 
 use crate::{
     output::joined,
@@ -140,6 +140,14 @@ pub fn write(
     }
     section("Earlier attempts", &earlier);
     brief
+}
+
+/// What the agent's definition says of it, and the skills that are bound to it.
+pub fn persona(Defined { revision, skills, .. }: &Defined) -> String {
+    let mut text = String::new();
+    add_section(&mut text, "Who you are", revision.definition.description.as_deref().unwrap_or_default());
+    skills.iter().for_each(|skill| add_section(&mut text, &format!("Skill: {}", skill.slug), &quoted(&skill.text)));
+    text
 }
 
 /// The brief's last section. A harness has our tools, and may not be allowed our command line.

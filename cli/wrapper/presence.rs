@@ -10,7 +10,12 @@ use std::{
 
 use anyhow::Result;
 use crewbus_nats::{Client, Endpoint, Run};
-use crewbus_protocol::{Code, Name, Refusal, Role, RunId, Verb, lease::Keep, token::Token};
+use crewbus_protocol::{
+    Code, Name, Refusal, Role, RunId, Verb,
+    lease::Keep,
+    registry::{Agent, Show},
+    token::Token,
+};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::{
@@ -170,6 +175,27 @@ impl Presence {
             interrupts,
             chores,
         })
+    }
+
+    /// Refuses an agent that is disabled or over a budget, and stops the run if a budget is spent later. It is for a
+    /// command that holds no task, which the bus has no other way to stop.
+    pub async fn keep_to_budget(&mut self) -> Result<(), Refusal> {
+        let (client, show, every) = (self.client.clone(), Show { name: self.name().clone() }, self.pace.heartbeat);
+        let spent = |agent: Agent| {
+            agent.over_budget.map(|reason| Code::BudgetExceeded.because(format!("a budget is spent: {reason}")))
+        };
+        let agent = client.call(&show).await?.agent;
+        agent.liveness.require_working(&show.name)?;
+        spent(agent).map_or(Ok(()), Err)?;
+        self.chores.spawn(async move {
+            loop {
+                tokio::time::sleep(every).await;
+                if let Some(refusal) = client.call(&show).await.ok().and_then(|reply| spent(reply.agent)) {
+                    return refusal;
+                }
+            }
+        });
+        Ok(())
     }
 
     pub fn name(&self) -> &Name {

@@ -60,6 +60,7 @@ async fn hold_and_run(
     wait: Duration,
     presence: &mut Presence,
 ) -> Result<Ended> {
+    presence.keep_to_budget().await?;
     let (mut command, client, mut keeper) = (program.command(), presence.client.clone(), None);
     presence.equip(&mut command);
     if !resources.is_empty() {

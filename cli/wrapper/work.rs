@@ -234,7 +234,7 @@ async fn next_task(client: &Client, claim: &Claim, mut lookout: Lookout) -> Resu
     let claiming = async {
         loop {
             match client.wait(claim, LONG_WAIT).await {
-                Err(Refusal { code: Code::AgentPaused | Code::AgentQuarantined, .. }) => {
+                Err(Refusal { code: Code::AgentPaused | Code::AgentQuarantined | Code::BudgetExceeded, .. }) => {
                     tokio::time::sleep(HELD_PAUSE).await
                 }
                 // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.

@@ -14,7 +14,7 @@ from asp import Client
 from support import PATIENCE, PROGRAM, until
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-VIEWS = ["needs", "agents", "tasks", "files", "floor", "stream"]
+VIEWS = ["needs", "agents", "tasks", "files", "cost", "floor", "stream"]
 TIME_TO_DRAW = """async () => {
     const [{ store }, began] = [await import("/dashboard/page/store.js"), performance.now()];
     for (let n = 0; n < 50; n++) store.draw(), document.body.offsetHeight;
@@ -194,6 +194,23 @@ def test_every_view_fits_a_phone_and_a_desk_both_empty_and_busy(bus, repo, page)
     visit(page, "needs")
     expect(page.get_by_text("is unreachable")).to_be_visible()
     look("busy", [*VIEWS, "task/t-6", "agent/codex-1"])
+
+
+def test_the_cost_chart_and_an_agents_page_show_usage_trust_and_budgets(bus, page):
+    ana = bus.agent("ana")
+    bus.chief.ok("budget", "set", "--agent", "ana", "--tokens", "1000")
+    ana.ok("decisions", "record", "<b>triage</b>", "--model", "plan", "--tokens-in", "900")
+    bus.chief.ok("decisions", "mark", "d-1", "accepted")
+    sign_in(page, bus.chief)
+    visit(page, "cost")
+    expect(page.locator(".tile", has_text="Cost")).to_contain_text("unknown")
+    expect(page.locator(".bars rect")).to_have_count(1)
+    bus.chief.ok("price", "set", "plan", "--input", "10000", "--output", "0")
+    expect(page.locator(".tile", has_text="Cost")).to_contain_text("$9.00")
+    page.get_by_role("link", name="ana").first.click()
+    expect(page.locator('section[data-key="Trust"]')).to_contain_text("<b>triage</b>100% of 1authoritative")
+    expect(page.locator('section[data-key="Budgets"]')).to_contain_text("900 of 1K tokens")
+    expect(page.locator('section[data-key="Definition"]')).to_contain_text("canCommitToRepo")
 
 
 def test_a_thousand_agents_and_ten_thousand_tasks_draw_only_what_is_on_show(bus, page, tmp_path):

@@ -31,6 +31,26 @@ fn populate(bus: &Bus, repo: &Repo) -> Caller {
     chief.ok(&["inbox", "--wait", "80s"]);
     chief.ok(&["send", "ana", "Unread"]);
     ana.ok(&["lease", "acquire", "src/**/*.rs", "port:80", "--ttl", "7d"]);
+    let tool = "{tool_id: add, version: 1, description: Adds., pattern: runtime_native, runtime: sh, input_schema: {}, output_schema: {}}";
+    repo.write("tools/add.yml", tool);
+    repo.write("ana.yml", "{agent_id: ana, runtime: sh, tool_set: [add]}");
+    chief.ok(&["tool", "publish", "tools"]);
+    chief.ok(&["agent", "apply", "ana.yml"]);
+    ana.ok(&["tool", "finish", ana.ok(&["tool", "call", "add"])["call_id"].as_str().unwrap(), "3"]);
+    chief.ok(&["budget", "set", "--tokens", "1m", "--per", "total"]);
+    chief.ok(&["price", "set", "small", "--input", "1", "--output", "2"]);
+    ana.ok(&["usage", "record", "--model", "small", "--tokens-in", "1000"]);
+    ana.ok(&["memory", "add", "doc:1", "It is short."]);
+    chief.ok(&[
+        "decisions",
+        "mark",
+        ana.ok(&["decisions", "record", "triage"])["decision"]["id"].as_str().unwrap(),
+        "corrected",
+    ]);
+    let decided = chief.ok(&["decisions", "list"])["decisions"][0]["at"].clone();
+    until("the registry has heard", || chief.ok(&["agent", "show", "ana"])["agent"]["last_decision_at"] == decided);
+    chief.ok(&["agent", "add", "old"]);
+    chief.ok(&["agent", "retire", "old"]);
     chief.ok(&["agent", "pause", "judge"]);
     ana
 }
@@ -44,6 +64,11 @@ fn view(bus: &Bus) -> Vec<Value> {
         &["inbox", "--peek", "--as", "ana"],
         &["assumption", "list"],
         &["entity", "show", "doc:1"],
+        &["cost", "--since", "2026-01-01"],
+        &["tool", "stats", "--since", "2026-01-01"],
+        &["budget", "list"],
+        &["memory", "list"],
+        &["decisions", "list"],
     ];
     commands.map(|command| bus.chief().ok(command)).into()
 }
@@ -176,6 +201,12 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         ("/5/assumptions/0/tasks", json!(["t-2"])),
         ("/6/policy/policy", json!("optimistic")),
         ("/6/value", json!("Written")),
+        ("/3/agents/0/definition_path", json!("ana.yml")),
+        ("/7/rows/0/cost_usd", json!(0.001)),
+        ("/8/rows/0/calls", json!(1)),
+        ("/9/budgets/0/spent", json!(1000.0)),
+        ("/10/observations/0/confidence", json!(1.0)),
+        ("/11/decisions/0/mark/verdict", json!("corrected")),
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }

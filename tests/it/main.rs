@@ -2,14 +2,17 @@
 
 mod assumptions;
 mod backups;
+mod budgets;
 mod chief;
 mod commands;
 mod correcting;
 mod crew;
+mod definitions;
 mod demo;
 mod generated;
 mod judging;
 mod ledger;
+mod liveness;
 mod night;
 mod operating;
 mod owner;

@@ -44,7 +44,10 @@ impl Deployment {
 fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let bus = Deployment::new(|config| config);
     let mut front = bus.serve(&["delegation", "gateway", "ledger"]);
-    let _rest = [bus.serve(&["access"]), bus.serve(&["registry", "mail", "escalation", "status", "memory"])];
+    let _rest = [
+        bus.serve(&["access"]),
+        bus.serve(&["registry", "mail", "escalation", "status", "memory", "usage", "tools", "invoker"]),
+    ];
     let http_url = front.ready()["http_url"].as_str().unwrap().to_owned();
     assert!(health(&http_url).contains("no process leads lease;"));
     assert!(bus.chief.text(&["doctor"]).contains("crewbus serve lease`"));

@@ -2,6 +2,7 @@
 
 mod asp;
 mod check;
+mod cost;
 mod footprint;
 mod heartbeats;
 mod hook;
@@ -42,6 +43,8 @@ pub enum Row {
     Observers,
     /// Acquire and claim among 1,000 and 100,000
     Scale,
+    /// A month's cost over 100,000 and 1,000,000 usage records
+    Cost,
     /// Start with 10,000 and 1,000,000 events behind it
     Start,
     /// An idle `up`, for 20 times --seconds
@@ -67,6 +70,7 @@ impl Row {
             Self::Ingest => asp::ingest(plan).await,
             Self::Observers => asp::observers(plan).await,
             Self::Scale => scale::measure(plan).await,
+            Self::Cost => cost::measure(plan).await,
             Self::Start => footprint::start(plan).await,
             Self::Idle => footprint::idle(plan).await,
             Self::Spread => spread::measure().await,

@@ -1,10 +1,10 @@
 //! Drives one replica: feeds it messages and the time, and carries out what it asks on NATS.
 
-use std::{iter, path::PathBuf, pin::pin, time::Duration};
+use std::{iter, path::PathBuf, pin::pin, sync::LazyLock, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::{HeaderMap, Message, RequestErrorKind, Subscriber, connection::State};
-use chrono::{SubsecRound, Utc};
+use chrono::{SubsecRound, TimeDelta, Utc};
 use crewbus_protocol::{
     ServiceName,
     subject::{Outbound, TRACE_HEADER},
@@ -80,7 +80,12 @@ pub async fn host<S: Service>(hosting: Hosting, stream: Stream) -> Result<()> {
 }
 
 fn now(origin: Instant) -> Now {
-    Now { steady: origin.elapsed(), wall: Utc::now().trunc_subsecs(3) }
+    /// Lets a test live through weeks. What happens then cannot be undone, so no release build has it.
+    static AHEAD: LazyLock<TimeDelta> = LazyLock::new(|| {
+        let days = std::env::var("CREWBUS_TEST_DAYS_AHEAD").ok().filter(|_| cfg!(debug_assertions));
+        TimeDelta::days(days.and_then(|days| days.parse().ok()).unwrap_or(0))
+    });
+    Now { steady: origin.elapsed(), wall: Utc::now().trunc_subsecs(3) + *AHEAD }
 }
 
 /// One life of a replica, from its snapshot until it is deposed or hands over.

@@ -15,6 +15,7 @@ pub mod log;
 mod refill;
 mod run;
 mod spans;
+mod stateless;
 mod stream;
 
 pub use callers::Callers;
@@ -25,4 +26,5 @@ pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER,
 pub use refill::Refill;
 pub use run::Run;
 pub use spans::export_spans;
+pub use stateless::serve_stateless;
 pub use stream::Stream;

@@ -1,6 +1,4 @@
 //! The `ledger` service: lets agents, who cannot reach JetStream, read the events that they may see.
-//!
-//! It has no state, so every process that runs it shares the work through a queue group.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,6 +10,7 @@ use crewbus_protocol::{
     error::success,
     ledger::{Read, Report, Request},
     limits,
+    verb::Parsed,
 };
 use crewbus_replica::{
     Beacon, Stored,
@@ -22,12 +21,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{
-    Client, Links, Stream,
-    door::{Arrival, Door, reply},
-};
+use crate::{Client, Links, Stream, serve_stateless};
 
-const CONCURRENT_READS: usize = 1_024;
 /// A page ends after this much of the ledger, even if little of it matched.
 const SCANNED_BYTES: usize = 8 * limits::MIB;
 
@@ -66,29 +61,18 @@ fn unavailable(error: impl Into<anyhow::Error>) -> Refusal {
 
 /// Answers `cmd.ledger.*` until it is dropped.
 pub async fn serve(links: Links, stream: Stream, quotas: limits::Quotas) -> Result<()> {
-    let mut door = Door::new(stream.workspace.clone(), &quotas);
-    let messages =
-        links.crew.queue_subscribe(stream.workspace.commands(ServiceName::Ledger), "ledger".to_owned()).await?;
     let access = links.client(&stream.workspace, ServiceName::Ledger).await?;
     let reader = &Reader { links, stream, access, unfinished: Mutex::new(None) };
-    let arrivals = messages.map(|message| door.open::<Request>(&message, |_, _| Ok(())));
-    arrivals.for_each_concurrent(CONCURRENT_READS, |arrival| reader.answer(arrival)).await;
-    Ok(())
+    let answer = |caller, parsed| reader.answer(caller, parsed);
+    serve_stateless(&reader.links, &reader.stream.workspace, ServiceName::Ledger, &quotas, answer).await
 }
 
 impl Reader {
-    async fn answer(&self, arrival: Arrival<Request>) {
-        let (reply_to, result) = match arrival {
-            Arrival::Request(crewbus_replica::Request { caller, parsed, reply_to: Some(reply_to) }) => {
-                match parsed.request {
-                    Request::Read(read) => (reply_to, self.read(&caller, &read, Instant::now() + parsed.wait).await),
-                    Request::Health(_) => (reply_to, self.health().await),
-                }
-            }
-            Arrival::Refused { reply_to, refusal } => (reply_to, Err(refusal)),
-            _ => return,
-        };
-        reply(&self.links.crew, reply_to, result.unwrap_or_else(|refusal| refusal.to_json())).await;
+    async fn answer(&self, caller: Caller, parsed: Parsed<Request>) -> Result<Option<String>, Refusal> {
+        match parsed.request {
+            Request::Read(read) => self.read(&caller, &read, Instant::now() + parsed.wait).await.map(Some),
+            Request::Health(_) => self.health().await.map(Some),
+        }
     }
 
     async fn health(&self) -> Result<String, Refusal> {

@@ -5,8 +5,13 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId, mail::EngSystemMessage,
+    AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId,
+    decision::{Record, Verdict},
+    definition::Rights,
+    liveness::{Calibration, Liveness, Thresholds},
+    mail::EngSystemMessage,
     role::Terms,
+    usage::{Channel, Sample, Used},
 };
 
 /// Who is speaking, as the credential and its headers say.
@@ -112,6 +117,38 @@ pub enum Tell {
         task_id: TaskId,
         on: AssumptionId,
     },
+    /// An attempt has ended, and is one of its holder's decisions. The verdict comes with who gave it.
+    Attempted {
+        holder: Name,
+        record: Box<Record>,
+        verdict: Option<(Verdict, Name)>,
+    },
+    /// An agent has begun to work on a task or, with none, nobody works on it any longer.
+    Working {
+        task_id: TaskId,
+        agent: Option<Name>,
+    },
+    Used {
+        agent: Name,
+        channel: Channel,
+        samples: Vec<Sample>,
+    },
+    /// The running totals of one run of an ASP id.
+    Metered {
+        agent: Name,
+        meter: String,
+        used: Used,
+    },
+    /// New decisions and marks.
+    Calibrated {
+        name: Name,
+        added: Calibration,
+    },
+    /// Which budget stops an agent or `crew`, or with none that no budget does any longer.
+    OverBudget {
+        name: Name,
+        reason: Option<String>,
+    },
 }
 
 /// A change in an agent's standing. Other services learn it by following the records of the one that announced it.
@@ -147,6 +184,11 @@ pub enum Change {
     RunLost(RunId),
     RunFound(RunId),
     Offers(Offer),
+    Defined(Box<Rights>),
+    Liveness(Liveness),
+    /// These two may be about `crew`.
+    OverBudget(Option<String>),
+    Thresholds(Thresholds),
 }
 
 /// What an agent's current run has said about the work that it will take.
@@ -176,6 +218,7 @@ impl News {
                 Some(RunVerdict::Revoke("its holder started again"))
             }
             Change::Quarantined(_) => Some(RunVerdict::Revoke("its holder was quarantined")),
+            Change::Liveness(Liveness::Retired) => Some(RunVerdict::Revoke("its holder was retired")),
             Change::Revoked => Some(RunVerdict::Revoke("its holder's tokens were revoked")),
             _ => None,
         }

@@ -34,6 +34,7 @@ words! {
         AlreadyDecided = "already_decided",
         BudgetExceeded = "budget_exceeded",
         GateFailed = "gate_failed",
+        ToolFailed = "tool_failed",
         Unavailable = "unavailable",
     }
 }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use crate::{
     AssumptionId, Fence, Name, Priority, Repository, TaskId, Timestamp, limits,
     task::Commit,
+    usage::Amendment,
     verb::{ANYONE, CHIEF, MEMBERS},
     words,
 };
@@ -186,6 +187,9 @@ data! {
         Unbench { failure: String },
         /// Merges one checked commit into the user's branch.
         Merge { repository: Repository, commit: Commit },
+        Enable { name: Name },
+        Retire { name: Name },
+        AmendBudget { id: String, change: Amendment },
     }
 
     pub struct Asker {
@@ -277,6 +281,11 @@ impl std::fmt::Display for Action {
             Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
             Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
             Self::Unbench { .. } => write!(f, "resumes the workers that this failure has paused"),
+            Self::Enable { name } => write!(f, "enables {name}"),
+            Self::Retire { name } => write!(f, "retires {name} for good"),
+            Self::AmendBudget { id, change: Amendment::Extend } => write!(f, "extends the budget {id} for this period"),
+            Self::AmendBudget { id, change: Amendment::Waive } => write!(f, "waives the budget {id} for this period"),
+            Self::AmendBudget { id, change: Amendment::Remove } => write!(f, "removes the budget {id}"),
             Self::Merge { commit, .. } => write!(f, "ships {}", commit.short()),
         }
     }

@@ -47,6 +47,12 @@ pub const ASSUMPTIONS: usize = 20_000;
 pub const CLAIM_CHARS: usize = 2_000;
 /// An entity's value, as JSON.
 pub const VALUE_BYTES: usize = 16 * KIB;
+/// One definition, as a file and as JSON, and the text of one skill.
+pub const DEFINITION_BYTES: usize = 64 * KIB;
+/// Definitions or tools in one request.
+pub const APPLIED: usize = 500;
+/// A tool's input, or its output.
+pub const TOOL_BYTES: usize = 256 * KIB;
 /// Attempts after which a task is `failed`.
 pub const ATTEMPTS: u32 = 4;
 

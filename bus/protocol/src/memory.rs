@@ -1,9 +1,13 @@
-//! The assumption registry: what the work takes to be true of the world outside it, and on what evidence.
+//! The memory service, and its assumption registry: what the work takes to be true of the world outside it.
 
 use uuid::Uuid;
 
 use crate::{
-    Name, TaskId, Timestamp,
+    Name, Role, TaskId, Timestamp,
+    decision::{
+        Decision, DecisionReply, Decisions, Forget, ListDecisions, Mark, Marking, Measure, Measurements, Note,
+        ObservationReply, Observations, Recall, Record, Remember, ShowTrust, Trust,
+    },
     escalation::Choice,
     limits,
     names::AssumptionId,
@@ -20,6 +24,14 @@ verbs! { Memory:
     "import" Import -> crate::delegation::Imported, Once, CHIEF, max_bytes: limits::IMPORT_BYTES;
     "assumption" Show -> AssumptionReply, AtOnce, ANYONE;
     "assumptions" List -> Assumptions, AtOnce, ANYONE;
+    "record" Record -> DecisionReply, Once, MEMBERS;
+    "mark" Mark -> DecisionReply, Once, &[Role::Judge];
+    "decisions" ListDecisions -> Decisions, AtOnce, ANYONE;
+    "measure" Measure -> Measurements, AtOnce, ANYONE;
+    "trust" ShowTrust -> Trust, AtOnce, ANYONE;
+    "remember" Remember -> ObservationReply, Once, MEMBERS;
+    "forget" Forget -> ObservationReply, Once, MEMBERS;
+    "recall" Recall -> Observations, AtOnce, ANYONE;
 }
 
 page!(Assumptions.assumptions: Assumption);
@@ -174,5 +186,12 @@ data! {
         /// The reply to a failure waits for its tasks to be held, and then for the Chief to have been asked.
         FailurePending { ticket: String, caller: Name, assumption_id: AssumptionId, report: Option<Box<Refute>> },
         FailureSettled { ticket: String },
+        DecisionRecorded { decision: Box<Decision> },
+        /// `replaced` is the mark that it had.
+        DecisionMarked { decision: Box<Decision>, replaced: Option<Marking> },
+        /// The registry has been told of all decisions and marks so far.
+        CalibrationReported {},
+        ObservationShared { note: Note },
+        ObservationForgotten { about: String, author: Name },
     }
 }

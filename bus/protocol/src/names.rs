@@ -46,6 +46,10 @@ impl Name {
         self.as_str() == "chief"
     }
 
+    pub fn crew() -> Self {
+        Self("crew".into())
+    }
+
     /// The address that means everyone.
     pub fn is_crew(&self) -> bool {
         self.as_str() == "crew"
@@ -119,6 +123,22 @@ checked_string! {
     |text| match spelled(text.trim(), 200, |c| !c.is_control()) {
         true => Ok(text.trim().to_ascii_lowercase().into()),
         false => Err(format!("{:?} is not a capability; use 1-200 bytes on one line", shorten(text, 60))),
+    }
+}
+
+checked_string! {
+    /// A kind of decision, a model, a runtime or a skill: up to 100 bytes on one line, in any case.
+    Label,
+    |text| match spelled(text.trim(), 100, |c| !c.is_control()) {
+        true => Ok(text.trim().to_ascii_lowercase().into()),
+        false => Err(format!("{:?} will not do as a name; use 1-100 bytes on one line", shorten(text, 60))),
+    }
+}
+
+impl Label {
+    /// The kind of a task's attempt.
+    pub fn task() -> Self {
+        Self("task".into())
     }
 }
 
@@ -214,6 +234,9 @@ words! {
         Escalation = "escalation",
         Status = "status",
         Memory = "memory",
+        Usage = "usage",
+        Tools = "tools",
+        Invoker = "invoker",
         Ledger = "ledger",
         Gateway = "gateway",
     }
@@ -227,6 +250,6 @@ impl ServiceName {
 
     /// The services that keep state in the ledger, and so have a leader.
     pub fn stateful() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(|service| !matches!(service, Self::Ledger | Self::Gateway))
+        Self::ALL.iter().copied().filter(|service| !matches!(service, Self::Invoker | Self::Ledger | Self::Gateway))
     }
 }

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fmt::Write};
 use serde_json::Value;
 
 use crate::{
-    Refusal, Role, access, delegation, escalation, lease, ledger, mail, memory, registry, schema, status,
+    Refusal, Role, access, delegation, escalation, invoker, lease, ledger, mail, memory, registry, schema, status,
+    tools, usage,
     verb::{ANYONE, Answered, MEMBERS, Requests, Spec},
 };
 
@@ -18,13 +19,16 @@ fn specs() -> Vec<&'static Spec> {
         delegation::Request::specs(),
         memory::Request::specs(),
         registry::Request::specs(),
+        usage::Request::specs(),
+        tools::Request::specs(),
+        invoker::Request::specs(),
         access::Request::specs(),
         ledger::Request::specs(),
     ];
     services.concat()
 }
 
-fn events() -> [(&'static str, Value); 8] {
+fn events() -> [(&'static str, Value); 10] {
     [
         ("access", schema::of::<access::Event>()),
         ("registry", schema::of::<registry::Event>()),
@@ -34,6 +38,8 @@ fn events() -> [(&'static str, Value); 8] {
         ("escalation", schema::of::<escalation::Event>()),
         ("memory", schema::of::<memory::Event>()),
         ("status", schema::of::<status::Event>()),
+        ("usage", schema::of::<usage::Event>()),
+        ("tools", schema::of::<tools::Event>()),
     ]
 }
 
@@ -57,6 +63,9 @@ pub fn files() -> BTreeMap<String, String> {
     let mut schemas = vec![
         ("schemas/error.json".to_owned(), schema::of::<Refusal>()),
         ("schemas/AgentTask.json".to_owned(), schema::of::<crate::role::AgentTask>()),
+        ("schemas/agent-definition.json".to_owned(), schema::of::<crate::definition::Definition>()),
+        ("schemas/agent-manifest.json".to_owned(), schema::of::<crate::manifest::Manifest>()),
+        ("schemas/tool.json".to_owned(), schema::of::<tools::Tool>()),
         ("schemas/event.json".to_owned(), schema::of::<ledger::LoggedEvent>()),
     ];
     for spec in specs() {

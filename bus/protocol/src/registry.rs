@@ -1,14 +1,24 @@
-//! Agents' names, capabilities and standing.
+//! Agents: their names, definitions, skills and standing.
 
 use crate::{
-    Name, Role, Timestamp, limits,
+    Label, Name, Role, Timestamp,
+    definition::{Definition, Filed, Format},
+    limits,
+    liveness::{Autonomy, Calibration, Evidence, Liveness, Thresholds, Transition},
     role::AgentTask,
-    verb::{ANYONE, CHIEF},
-    words,
+    verb::{ANYONE, CHIEF, MEMBERS},
 };
 
 verbs! { Registry:
-    "add" Add -> AgentReply, Once, CHIEF;
+    "add" Add -> AgentReply, Once, MEMBERS;
+    "apply" Apply -> Applied, Once, MEMBERS, max_bytes: 8 * limits::MIB;
+    "enable" Enable -> AgentReply, Once, CHIEF;
+    "retire" Retire -> AgentReply, Once, CHIEF;
+    "tune" Tune -> Tuned, Once, CHIEF;
+    "thresholds" ShowThresholds -> Tuned, AtOnce, ANYONE;
+    "definition" ShowDefinition -> Defined, AtOnce, ANYONE;
+    "teach" Teach -> SkillReply, Once, MEMBERS;
+    "skills" ListSkills -> Skills, AtOnce, ANYONE;
     "enrol" Enrol -> AgentReply, Once, CHIEF;
     "assign" Assign -> AgentReply, Once, CHIEF, max_bytes: limits::MESSAGE_BYTES;
     "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
@@ -18,14 +28,65 @@ verbs! { Registry:
 }
 
 page!(Agents.agents: Agent);
+page!(Skills.skills: Skill);
 
 requests! {
-    /// Registers a name, or adds capabilities to one that exists.
+    /// Registers a name, or adds capabilities to one that exists. An agent needs `canCreateAgents`, and a new name.
     pub struct Add {
         pub name: Name,
         #[serde(default)]
         #[schemars(length(max = 100), inner(length(min = 1, max = 100)))]
         pub capabilities: Vec<String>,
+    }
+
+    /// Applies all of these definitions, or none. One that differs from the agent's last is its next revision.
+    pub struct Apply {
+        #[schemars(length(min = 1, max = limits::APPLIED))]
+        pub definitions: Vec<Filed>,
+    }
+
+    /// Makes a disabled agent active again.
+    pub struct Enable {
+        pub name: Name,
+        #[schemars(length(max = limits::CLAIM_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Ends an agent for good. Its definitions are kept, and its name is never used again.
+    pub struct Retire {
+        pub name: Name,
+        #[schemars(length(max = limits::CLAIM_CHARS))]
+        pub reason: Option<String>,
+        /// Records it as the deletion of its definition.
+        #[serde(default)]
+        pub deleted: bool,
+    }
+
+    /// Replaces the thresholds of liveness and trust.
+    pub struct Tune {
+        pub thresholds: Thresholds,
+    }
+
+    /// Shows the thresholds of liveness and trust.
+    pub struct ShowThresholds {}
+
+    /// Shows an agent's definition, by default the latest, with its skills and the evidence about it.
+    pub struct ShowDefinition {
+        pub name: Name,
+        pub revision: Option<u32>,
+    }
+
+    /// Publishes a skill's text, or replaces it. An agent needs `canEditSkills`.
+    pub struct Teach {
+        pub slug: Label,
+        #[schemars(length(min = 1, max = limits::DEFINITION_BYTES))]
+        pub text: String,
+    }
+
+    /// Lists the skills.
+    #[derive(Default)]
+    pub struct ListSkills {
+        pub cursor: Option<String>,
     }
 
     /// Registers a name like `claude-1`. `bus-enroller` may send it.
@@ -58,19 +119,10 @@ requests! {
         pub name: Name,
     }
 
-    /// Lists the agents.
+    /// Lists the agents that are not retired.
     #[derive(Default)]
     pub struct List {
         pub cursor: Option<String>,
-    }
-}
-
-words! {
-    Liveness {
-        Active = "active",
-        Degraded = "degraded",
-        Disabled = "disabled",
-        Retired = "retired",
     }
 }
 
@@ -88,6 +140,67 @@ data! {
         /// Why it is paused.
         pub reason: Option<String>,
         pub added_at: Timestamp,
+        /// As its liveness leaves it.
+        pub autonomy: Autonomy,
+        /// Which budget has stopped it.
+        pub over_budget: Option<String>,
+        pub definition_path: Option<String>,
+        pub format: Format,
+        /// 0 for a generated definition.
+        pub revision: u32,
+        pub runtime: Option<Label>,
+        /// False for a name that has no file and none of an agent's work, such as an observer or a plain judge.
+        pub decides: bool,
+        pub last_decision_at: Option<Timestamp>,
+    }
+
+    pub struct Applied {
+        pub agents: Vec<Agent>,
+        /// Those that have a new revision.
+        pub changed: Vec<Name>,
+    }
+
+    pub struct Tuned {
+        pub thresholds: Thresholds,
+    }
+
+    pub struct Revision {
+        pub definition: Definition,
+        pub format: Format,
+        pub definition_path: Option<String>,
+        pub revision: u32,
+        pub applied_by: Name,
+        pub applied_at: Timestamp,
+    }
+
+    pub struct Defined {
+        pub agent: Agent,
+        #[serde(flatten)]
+        pub revision: Revision,
+        /// The skills that fit its token limit, in the order in which they are bound.
+        pub skills: Vec<Skill>,
+        /// Its other skills, each with the reason.
+        pub unbound: Vec<String>,
+        pub evidence: Evidence,
+        /// Its latest transition, without the evidence.
+        pub transition: Option<Transition>,
+    }
+
+    pub struct Skill {
+        pub slug: Label,
+        pub text: String,
+        /// An estimate: one for every three bytes.
+        pub tokens: u32,
+        pub by: Name,
+    }
+
+    pub struct SkillReply {
+        pub skill: Skill,
+    }
+
+    pub struct Skills {
+        pub skills: Vec<Skill>,
+        pub cursor: Option<String>,
     }
 
     pub struct AgentReply {
@@ -101,10 +214,30 @@ data! {
 
     #[serde(tag = "kind", rename_all = "snake_case")]
     pub enum Event {
-        AgentAdded { name: Name, capabilities: Vec<String> },
+        AgentAdded {
+            name: Name,
+            capabilities: Vec<String>,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            is_session: bool,
+        },
         AgentUpdated { name: Name, capabilities: Vec<String> },
         AgentAssigned { name: Name, agent_task: Option<AgentTask> },
         AgentPaused { name: Name, reason: Option<String> },
         AgentResumed { name: Name, reason: Option<String> },
+        AgentDefined { name: Name, revision: Box<Revision>, next_beat: Option<Timestamp> },
+        /// Exactly one for each transition.
+        AgentLiveness {
+            name: Name,
+            #[serde(flatten)]
+            transition: Transition,
+        },
+        /// Its schedule has fired.
+        AgentScheduled { name: Name, due: Timestamp, next_beat: Option<Timestamp> },
+        /// Its new decisions and marks.
+        AgentCalibrated { name: Name, added: Calibration },
+        /// An agent with no file has been running on this day.
+        AgentSeen { name: Name },
+        ThresholdsSet { thresholds: Thresholds },
+        SkillPublished { skill: Skill },
     }
 }

@@ -105,6 +105,8 @@ data! {
         #[serde(default)]
         pub amount: Amount,
         #[serde(skip_serializing_if = "Option::is_none")]
+        pub model: Option<crate::Label>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         pub latency_ms: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub task: Option<EndedTask>,

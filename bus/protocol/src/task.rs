@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use crate::{
-    Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, limits,
+    Fence, Name, Priority, Repository, Resource, TaskId, Timestamp,
+    definition::Scope,
+    limits,
     names::{AssumptionId, Capability},
     words,
 };
@@ -107,6 +109,15 @@ data! {
         /// Only an agent with all of these capabilities may claim it.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub needs: Vec<Capability>,
+        /// Only an agent whose definition reaches this scope may claim it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub scope: Option<Scope>,
+        /// Its result is a report, and never a commit.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub read_only: bool,
+        /// Which budget has stopped it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub over_budget: Option<String>,
         pub priority: Priority,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub estimate_ms: Option<u64>,
@@ -237,7 +248,11 @@ data! {
 impl Task {
     /// Whether something keeps it from being `ready`.
     pub fn must_wait(&self) -> bool {
-        self.deferred || !self.waits_for.is_empty() || !self.questions.is_empty() || !self.held_by.is_empty()
+        self.deferred
+            || self.over_budget.is_some()
+            || !self.waits_for.is_empty()
+            || !self.questions.is_empty()
+            || !self.held_by.is_empty()
     }
 
     /// Whether it mends the base, which no lease and no held queue may stand in the way of.

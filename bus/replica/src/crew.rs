@@ -3,6 +3,8 @@
 use crewbus_protocol::{
     Capability, Code, Name, Refusal, Role, RunId,
     between::{Caller, Change, News, Offer},
+    definition::{Permission, Rights},
+    liveness::{Autonomy, Liveness, Thresholds},
     role::Terms,
     status::Governance,
     verb::{Answered, ENROL, Spec},
@@ -10,13 +12,16 @@ use crewbus_protocol::{
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-/// The changes that a quarantined agent may still make. Its renewals fail by themselves, since its rights are revoked.
-const LEFT_IN_QUARANTINE: [&str; 5] = ["release", "leave", "fail", "ack", "observe"];
+/// The changes that a quarantined or retired agent may still make. Its renewals fail by themselves, since its rights are revoked.
+const LEFT_IN_QUARANTINE: [&str; 7] = ["release", "leave", "fail", "ack", "observe", "finish", "end"];
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Crew {
     /// In the order in which they were learned, so that every replica iterates alike.
     agents: IndexMap<Name, Standing, foldhash::fast::RandomState>,
+    thresholds: Thresholds,
+    /// Which of the whole crew's budgets has stopped it.
+    over_budget: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,13 +38,27 @@ struct Standing {
     capabilities: Vec<Capability>,
     terms: Option<Terms>,
     offer: Offer,
+    rights: Option<Box<Rights>>,
+    liveness: Liveness,
+    over_budget: Option<String>,
 }
 
 impl Crew {
     pub(crate) fn learn(&mut self, News { name, change }: &News) {
+        match change {
+            Change::Thresholds(thresholds) => self.thresholds = *thresholds,
+            Change::OverBudget(reason) if name.is_crew() => self.over_budget.clone_from(reason),
+            _ => self.learn_of_agent(name, change),
+        }
+    }
+
+    fn learn_of_agent(&mut self, name: &Name, change: &Change) {
         let agent = self.agents.entry(name.clone()).or_default();
         match change {
-            Change::Added | Change::Quarantined(_) => {}
+            Change::Added | Change::Quarantined(_) | Change::Thresholds(_) => {}
+            Change::Defined(rights) => agent.rights = Some(rights.clone()),
+            Change::Liveness(state) => agent.liveness = *state,
+            Change::OverBudget(reason) => agent.over_budget.clone_from(reason),
             Change::Described { capabilities, terms } => {
                 (agent.capabilities, agent.terms) = (capabilities.clone(), *terms)
             }
@@ -57,9 +76,10 @@ impl Crew {
         }
     }
 
-    /// Every agent but the Chief.
+    /// Every agent but the Chief and those that are retired.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.agents.keys().filter(|name| !name.is_chief() && !name.is_enroller())
+        let present = self.agents.iter().filter(|(_, agent)| agent.liveness != Liveness::Retired);
+        present.map(|(name, _)| name).filter(|name| !name.is_chief() && !name.is_enroller())
     }
 
     pub fn knows(&self, name: &Name) -> bool {
@@ -96,7 +116,61 @@ impl Crew {
 
     /// Whether it may take on nothing new.
     pub fn is_held_back(&self, name: &Name) -> bool {
-        self.is_paused(name) || self.is_quarantined(name)
+        self.is_paused(name)
+            || self.is_quarantined(name)
+            || !self.liveness(name).may_work()
+            || self.over_budget(name).is_some()
+    }
+
+    pub fn liveness(&self, name: &Name) -> Liveness {
+        self.agents.get(name).map_or(Liveness::Active, |agent| agent.liveness)
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        self.thresholds
+    }
+
+    /// Which budget stops it. None stops the Chief.
+    pub fn over_budget(&self, name: &Name) -> Option<&String> {
+        let own = self.agents.get(name).and_then(|agent| agent.over_budget.as_ref());
+        own.or(self.over_budget.as_ref()).filter(|_| !self.has_role(name, Role::Chief))
+    }
+
+    /// Whether no agent can spend.
+    pub fn is_over_budget(&self) -> bool {
+        self.over_budget.is_some()
+    }
+
+    pub fn rights(&self, name: &Name) -> &Rights {
+        self.agents.get(name).and_then(|agent| agent.rights.as_deref()).unwrap_or(Rights::USUAL)
+    }
+
+    pub fn autonomy(&self, name: &Name) -> Autonomy {
+        self.rights(name).autonomy.while_in(self.liveness(name))
+    }
+
+    /// Refuses what the agent's definition, or its autonomy, does not allow. `deed` follows "may not".
+    pub fn require_permission(&self, name: &Name, permission: Permission, deed: &str) -> Result<(), Refusal> {
+        let why = match self.autonomy(name) {
+            _ if self.has_role(name, Role::Chief) => return Ok(()),
+            _ if !self.rights(name).permissions.has(permission) => format!("its definition lacks {permission}"),
+            autonomy if autonomy.allows(permission) => return Ok(()),
+            autonomy => {
+                self.liveness(name).require_working(name)?;
+                format!("it is {} and its autonomy is {autonomy}", self.liveness(name))
+            }
+        };
+        let message = format!("{name} may not {deed}, since {why}; ask with `crewbus escalate`");
+        Err(Code::Forbidden.because(message).with("permission", permission))
+    }
+
+    /// Whether it has a run that is heard from.
+    pub fn is_running(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.run.is_some() && !agent.silent)
+    }
+
+    pub fn has_roles(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| !agent.roles.is_empty())
     }
 
     /// Whether the registry, or the agent's own latest run, gives it all of these.
@@ -153,6 +227,11 @@ impl Crew {
                 || Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token");
             return if spec.verb == ENROL { Ok(()) } else { Err(refusal()) };
         }
+        for name in [name, credential].into_iter().filter(|name| self.liveness(name) == Liveness::Retired) {
+            if spec.answered == Answered::Once && !LEFT_IN_QUARANTINE.contains(&spec.verb) {
+                Liveness::Retired.require_working(name)?;
+            }
+        }
         let is_barred = spec.answered == Answered::Once && !LEFT_IN_QUARANTINE.contains(&spec.verb);
         if let Some(name) = [name, credential].into_iter().find(|name| is_barred && self.is_quarantined(name)) {
             let message =
@@ -189,6 +268,11 @@ impl Crew {
 
     pub(crate) fn may_start(&self, caller: &Caller) -> Result<Option<RunId>, Refusal> {
         let name = &caller.name;
+        self.liveness(name).require_working(name)?;
+        if let Some(reason) = self.over_budget(name) {
+            let message = format!("{name} takes on nothing new, since {reason}; the Chief has been asked");
+            return Err(Code::BudgetExceeded.because(message));
+        }
         if self.is_paused(name) {
             let message = format!("{name} is paused and takes on nothing new; `crewbus agent resume {name}` ends that");
             return Err(Code::AgentPaused.because(message));
@@ -196,7 +280,12 @@ impl Crew {
         let live = self.agents.get(name).filter(|agent| !agent.silent).and_then(|agent| agent.run.as_ref());
         match &caller.run {
             Some(run) if live != Some(run) => {
-                let message = format!("this run of {name} has ended, gone silent or been replaced; start it again");
+                let message = match live {
+                    Some(_) => {
+                        format!("another process has started as {name}; stop this one, or give it a name of its own")
+                    }
+                    None => format!("this run of {name} has ended or gone silent; start it again"),
+                };
                 Err(Code::StaleFence.because(message).with("run", run))
             }
             _ => Ok(live.cloned()),
@@ -207,7 +296,13 @@ impl Crew {
     pub(crate) fn could_be_outdated(refusal: &Refusal) -> bool {
         matches!(
             refusal.code,
-            Code::Unauthenticated | Code::Forbidden | Code::UnknownAgent | Code::AgentPaused | Code::AgentQuarantined
+            Code::Unauthenticated
+                | Code::Forbidden
+                | Code::UnknownAgent
+                | Code::AgentPaused
+                | Code::AgentQuarantined
+                | Code::AgentDisabled
+                | Code::BudgetExceeded
         ) || refusal.details.contains_key("run")
     }
 }

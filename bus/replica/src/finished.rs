@@ -68,6 +68,23 @@ impl Finished<'_> {
         found.values().take(limit).map(|text| serde_json::from_str(text).map_err(unreadable)).collect()
     }
 
+    /// Up to `limit` things whose keys follow `after` and come before `before`, in order.
+    pub fn between<T: DeserializeOwned>(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, T)>, Refusal> {
+        let mut found = MemoryIndex::new();
+        for source in [self.index, self.unstored] {
+            found.extend(
+                source.after(after, limit).map_err(unreadable)?.into_iter().filter(|(key, _)| key.as_str() < before),
+            );
+        }
+        let read = |(key, text): (String, String)| Ok((key, serde_json::from_str(&text).map_err(unreadable)?));
+        found.into_iter().take(limit).map(read).collect()
+    }
+
     /// One page of finished and `live` things together. `live` is in order of its keys, from after `cursor`.
     pub fn page_with<T: Serialize + DeserializeOwned>(
         &self,

@@ -5,7 +5,9 @@ use std::{borrow::Cow, time::Duration};
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, Role, RunId, ServiceName, Timestamp, Verb,
     between::{Caller, Change, News, Tell},
+    definition::Permission,
     error::success,
+    escalation::{Choice, EscalationToChiefAgentic, EscalationType, Situation},
     limits::Quotas,
     mail::{EngSystemMessage, MessageType, Payload},
     subject::Outbound,
@@ -231,6 +233,11 @@ impl<S: Service> Context<'_, S> {
         self.crew.may_start(self.caller)
     }
 
+    /// Refuses a caller that lacks a permission. `deed` follows "may not".
+    pub fn require(&self, permission: Permission, deed: &str) -> Result<(), Refusal> {
+        self.crew.require_permission(self.me(), permission, deed)
+    }
+
     /// Refuses a caller who already has as many of `what` as its quota allows. `cure` says how to get room.
     pub fn within_quota(
         &self,
@@ -322,6 +329,27 @@ impl<S: Service> Context<'_, S> {
         let id = self.new_id(&format!("{to} {about}"));
         let message = EngSystemMessage::new(id, self.now.wall, S::NAME.speaker(), to.clone(), message_type, payload);
         self.tell(ServiceName::Mail, Tell::Deliver(Box::new(message)));
+    }
+
+    /// Asks the Chief as this service. The question stays open until it is decided, or its topic is [`Self::clear`]ed.
+    pub fn alarm(&mut self, topic: &str, kind: EscalationType, situation: Situation, options: Vec<Choice>) {
+        let (id, me) = (self.new_id(topic), S::NAME.speaker());
+        let question = EscalationToChiefAgentic::new(id, self.now.wall, me.clone(), kind, situation, options);
+        self.ask_for("", Caller::new(me), &EscalationToChiefAgentic { topic: Some(topic.to_owned()), ..question });
+    }
+
+    pub fn clear(&mut self, topic: &str) {
+        self.tell(ServiceName::Escalation, Tell::AllClear { from: S::NAME, topic: topic.to_owned() });
+    }
+
+    /// Tells an agent or the Chief something that needs no answer.
+    pub fn inform(&mut self, to: &Name, summary: &str) {
+        self.write_to(
+            to,
+            summary,
+            MessageType::StatusUpdate,
+            Payload::saying(summary.to_owned(), serde_json::Value::Null),
+        );
     }
 
     /// An id that follows from the service, the time and `about`, so that a run can be replayed.

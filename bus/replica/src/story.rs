@@ -113,6 +113,10 @@ impl<S: Service> Story<S> {
         std::mem::take(&mut self.published)
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.now.wall
+    }
+
     /// Lets time go by undisturbed.
     pub fn pass(&mut self, ms: u64) {
         let end = self.now.steady + Duration::from_millis(ms);

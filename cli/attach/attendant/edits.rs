@@ -192,7 +192,12 @@ impl Edits {
                 Err(refusal)
                     if matches!(
                         refusal.code,
-                        Code::LeaseHeld | Code::AgentPaused | Code::AgentQuarantined | Code::AgentDisabled
+                        Code::LeaseHeld
+                            | Code::AgentPaused
+                            | Code::AgentQuarantined
+                            | Code::AgentDisabled
+                            | Code::BudgetExceeded
+                            | Code::Forbidden
                     ) =>
                 {
                     leases = file.leases(client).await?;

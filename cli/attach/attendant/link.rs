@@ -75,7 +75,7 @@ async fn claim(name: &Name, endpoint: &Endpoint, enroller: &Token) -> Result<Opt
         client.call(&access::Enrol { name: name.clone(), token_hash: token.hash() }).await
     };
     match enrol.await {
-        Err(Refusal { code: Code::Forbidden | Code::Invalid, .. }) => Ok(None),
+        Err(Refusal { code: Code::Forbidden | Code::Invalid | Code::AgentDisabled, .. }) => Ok(None),
         enrolled => Ok(enrolled.map(|_| Some(token))?),
     }
 }
@@ -97,6 +97,9 @@ async fn free_name(stem: &str, endpoint: &Endpoint) -> Result<(Token, Client, Fi
         }
         let Some(token) = claim(&name, endpoint, &enroller).await? else { continue };
         let client = Client::connect(endpoint, &token).await?;
+        if !client.call(&registry::Show { name: name.clone() }).await?.agent.liveness.may_work() {
+            continue;
+        }
         match client.call(&status::Show { agent_id: name.to_string() }).await {
             Ok(reply) if reply.agent.is_present() => {}
             Err(refusal) if refusal.code != Code::UnknownAgent => return Err(refusal.into()),

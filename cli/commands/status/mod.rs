@@ -79,7 +79,9 @@ pub async fn gather(client: &Client) -> Result<Status, Refusal> {
     )?;
     agents.sort_by_key(needs::attention);
     let paused: Vec<_> = registered.iter().filter(|agent| agent.paused).map(|agent| agent.agent_id.clone()).collect();
-    let (mut needs_you, warnings) = (needs(&questions, &board, &policies), needs::warnings(&board, &agents, &paused));
+    let (mut needs_you, mut warnings) =
+        (needs(&questions, &board, &policies), needs::warnings(&board, &agents, &paused));
+    warnings.extend(needs::standing(&registered));
     needs_you.extend(needs::stuck_agents(&agents, &paused));
     let Board { tasks, claimed, flaky, to_review, .. } = board;
     let registered = registered.into_iter().map(|agent| agent.agent_id).collect();

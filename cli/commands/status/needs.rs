@@ -6,6 +6,8 @@ use crewbus_protocol::{
     Name, count,
     delegation::{Board, Card},
     entity::Policies,
+    liveness::Liveness,
+    registry,
     status::Snapshot,
 };
 use serde::Serialize;
@@ -143,4 +145,17 @@ pub fn stuck_agents(agents: &[Snapshot], paused: &[Name]) -> Vec<Need> {
         Need { kind, id: id.clone(), summary: format!("{id} is {state}{gap}"), next: format!("crewbus {next} {word}") }
     };
     agents.iter().filter(|agent| attention(agent) <= IN_TROUBLE && !is_paused(agent)).map(need).collect()
+}
+
+/// The agents that the registry has lowered or stopped.
+pub fn standing(registered: &[registry::Agent]) -> impl Iterator<Item = String> {
+    let state = |agent: &registry::Agent| match agent.liveness {
+        Liveness::Active => agent.over_budget.as_ref().map(|_| "stopped by a budget"),
+        other => Some(other.as_str()),
+    };
+    ["disabled", "degraded", "stopped by a budget"].into_iter().filter_map(move |wanted| {
+        let names = registered.iter().filter(|agent| state(agent) == Some(wanted)).map(|agent| &agent.agent_id);
+        let names = crewbus_protocol::shorten(&crate::output::joined(names), 200);
+        (!names.is_empty()).then(|| format!("{wanted}: {names}; `crewbus agent show NAME` says why"))
+    })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use crewbus_protocol::{
     AssumptionId, Capability, Name, Priority, TaskId, Timestamp,
+    definition::Scope,
     delegation::{Add, Update},
 };
 
@@ -23,6 +24,9 @@ pub struct AddArgs {
     /// A capability that its agent must have
     #[arg(long, value_name = "CAPABILITY")]
     needs: Vec<Capability>,
+    /// mission:UUID, idea:UUID or work:UUID; only an agent whose definition reaches it may claim it
+    #[arg(long)]
+    scope: Option<Scope>,
     /// A task that must be done first
     #[arg(long, value_name = "ID")]
     after: Vec<TaskId>,
@@ -120,6 +124,7 @@ impl AddArgs {
             files: project::leasable(&self.files)?,
             repository: project::current_repository()?,
             needs: self.needs,
+            scope: self.scope,
             assumes: self.assumes,
             due: self.due,
             estimate_ms: millis(self.estimate),

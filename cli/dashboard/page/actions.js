@@ -188,3 +188,12 @@ export function agentButtons(id, agent, { names, paused }) {
     governance !== "quarantined" && button("Quarantine", may("operator", "guardrail"), quarantine, "danger"),
   ];
 }
+
+/** @param {string} name */
+export function enableButton(name) {
+  const enable = () =>
+    ask(`Enable ${name}?`, "Enable", [field("Why", "reason", { maxlength: 2000 })], (form) =>
+      send("registry/enable", { name, ...form }, `${name} is active`),
+    );
+  return h("button", { type: "button", disabled: !may(), onclick: enable }, "Enable");
+}

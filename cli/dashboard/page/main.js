@@ -6,6 +6,7 @@ import { clock, empty } from "./parts.js";
 import { fetched, redraw, store } from "./store.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
+import { costView } from "./views/cost.js";
 import { filesView } from "./views/files.js";
 import { floorView } from "./views/floor.js";
 import { needsView } from "./views/needs.js";
@@ -22,6 +23,7 @@ const VIEWS = new Map(
     tasks: tasksView,
     task: taskView,
     files: filesView,
+    cost: costView,
     floor: floorView,
     stream: streamView,
   }),
@@ -31,6 +33,7 @@ const TABS = Object.entries({
   agents: "Agents",
   tasks: "Tasks",
   files: "Files",
+  cost: "Cost",
   floor: "Floor",
   stream: "Stream",
 });
@@ -175,6 +178,6 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
   document.querySelector("h1")?.focus({ preventScroll: true });
 });
-// Only the ages change. Nothing is asked of the bus.
+// The ages change, and the views that show usage fetch it again.
 setInterval(() => document.hidden || redraw(), 1000);
 start();

@@ -158,3 +158,59 @@ interface Task extends Row {
   }[];
   decisions: { question: string; label: string; note: string | null }[];
 }
+
+interface Spending {
+  day?: string;
+  agent_id?: string;
+  model?: string;
+  tokens_in: number;
+  tokens_out: number;
+  cost_usd: number | null;
+  unpriced_tokens: number;
+  running_ms: number;
+}
+
+interface Costs {
+  rows: Spending[];
+  total: Spending;
+}
+
+interface Budget {
+  id: string;
+  agent_id: string | null;
+  task_id: string | null;
+  unit: "usd" | "tokens" | "ms";
+  limit: number;
+  extra: number;
+  spent: number;
+  unpriced_tokens: number;
+  ends_at: string | null;
+  state: string;
+}
+
+interface Confidence {
+  confidence: number | null;
+  samples: number;
+  standing: string;
+}
+
+interface Defined {
+  agent: { liveness: string; autonomy: string; over_budget: string | null; last_decision_at: string | null };
+  definition: {
+    agent_id: string;
+    title?: string;
+    description?: string;
+    runtime?: string;
+    model?: string;
+    permissions: Record<string, boolean>;
+    scope?: string;
+    targets?: string[];
+    tool_set: string[];
+    schedule?: string;
+    idle_behavior: string;
+  };
+  definition_path: string | null;
+  revision: number;
+  skills: { slug: string }[];
+  transition: { reason: string; timestamp: string } | null;
+}

@@ -1,7 +1,13 @@
 //! An attempt by a harness, which can say that it was stopped by something other than the task.
 
 use anyhow::Result;
-use crewbus_protocol::{clip, delegation::Hindered, limits::KIB, task::Commit};
+use crewbus_protocol::{
+    Label, clip,
+    delegation::Hindered,
+    limits::KIB,
+    task::Commit,
+    usage::{Record, Sample, Used},
+};
 use serde_json::json;
 use tokio::process::Command;
 
@@ -27,7 +33,7 @@ impl Attempt<'_> {
             (Transcript::attach(harness, &mut command, log)?, Capture::follow(readable, self.outlet.clone()));
         let (ended, tail) = (self.supervise(command).await?, capture.finish());
         let transcript = std::mem::take(&mut *transcript.lock().expect("no holder panics"));
-        self.account_for(transcript.usage).await;
+        self.account_for(transcript.usage, transcript.model.clone()).await;
         if let Ended::Exited(status) = ended {
             self.obstacle = transcript.obstacle(status.success());
         }
@@ -35,11 +41,27 @@ impl Attempt<'_> {
         Ok((ended, said.map_or(tail, |said| clip(&self.outlet.secrets.redact(&said), SAID_BYTES))))
     }
 
-    async fn account_for(&mut self, used: Usage) {
+    async fn account_for(&mut self, used: Usage, model: Option<Label>) {
         let cost = used.cost_usd.map(|cost| format!(", about ${cost:.2}")).unwrap_or_default();
         let text = format!("used {} tokens in and {} out{cost}", used.input_tokens, used.output_tokens);
         self.outlet.announce(&text);
         self.presence.say(format!("{}: {text}", self.task.id));
+        let usage = Used {
+            tokens_in: used.input_tokens,
+            tokens_out: used.output_tokens,
+            cost_usd: used.cost_usd.filter(|cost| *cost > 0.0),
+        };
+        if !usage.is_nothing() {
+            // If this is lost, the totals in the heartbeats still tell of it.
+            let samples = vec![Sample { usage, model, task_id: Some(self.task.id.clone()), ..Sample::default() }];
+            _ = self
+                .presence
+                .client
+                .clone()
+                .with_patience(super::HASTE)
+                .call(&Record { samples, from_wrapper: true })
+                .await;
+        }
         self.usage.add(used);
         let mut metrics = json!({ "tokensIn": self.usage.input_tokens, "tokensOut": self.usage.output_tokens });
         self.usage.cost_usd.into_iter().for_each(|cost| metrics["costUsd"] = json!(cost));

@@ -9,6 +9,7 @@ use crewbus_protocol::{
     Code, Fence, Timestamp, Verb,
     delegation::{Claimed, Fail, Release, Renew, Show, Submit, Unprepared},
     lease,
+    registry::ShowDefinition,
     task::{BeforeAndAfter, Commit, Outcome, Task},
 };
 use tokio::process::Command;
@@ -145,7 +146,11 @@ impl<'a> Attempt<'a> {
         };
         let (own_check, role) = (config.check_of(&self.task).ok().cloned(), self.bench.role.as_ref());
         let (mut command, harness) = (hands.command(own_check.as_ref(), project)?, hands.harness());
-        let brief = brief::write(&self.task, role, &config, &inheritance, setup.as_deref());
+        let show = ShowDefinition { name: self.presence.name().clone(), revision: None };
+        let defined = self.presence.client.clone().with_patience(HASTE).call(&show).await;
+        let defined = defined.inspect_err(|why| self.presence.say(format!("its brief has no skills this time: {why}")));
+        let brief = brief::write(&self.task, role, &config, &inheritance, setup.as_deref())
+            + &defined.map(|own| brief::persona(&own)).unwrap_or_default();
         command.stdin(brief::as_file(&(brief + &brief::ending(&self.task, harness.is_some())))?);
         let mut growth = Growth {
             client: self.presence.client.clone().with_patience(HASTE),
@@ -250,7 +255,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<Attempted> {
         match ended {
             Ended::Exited(status) if status.success() => match (self.commit(), growth) {
-                (Ok(commit), Some(growth)) if commit != growth.start => {
+                (Ok(commit), Some(growth)) if commit != growth.start && !self.task.read_only => {
                     growth.report(self.worktree.git.changed(&growth.start, &commit)?).await;
                     self.submit(Some(commit), None, evidence).await
                 }
@@ -308,12 +313,16 @@ impl<'a> Attempt<'a> {
                 self.presence.say(format!("{id}: submitted {what}"));
                 Ok(Attempted::Submitted)
             }
-            Ok(Err(refusal)) if refusal.code == Code::Invalid => self.fail(refusal.message).await,
+            Ok(Err(refusal)) if matches!(refusal.code, Code::Invalid | Code::Forbidden) => {
+                self.fail(refusal.message).await
+            }
             Ok(Err(refusal)) if refusal.code == Code::TaskBlocked => {
                 self.hand_back("it waits for its children", commit).await;
                 Ok(Attempted::Ended)
             }
-            Ok(Err(refusal)) if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined) => {
+            Ok(Err(refusal))
+                if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined | Code::AgentDisabled) =>
+            {
                 self.wind_up(&refusal.message).await
             }
             Ok(Err(refusal)) => Err(refusal.into()),
@@ -333,7 +342,9 @@ impl<'a> Attempt<'a> {
                 self.presence.say(format!("{}: {}", self.task.id, reason.lines().next().unwrap_or_default()));
                 Ok(attempted)
             }
-            Ok(Err(refusal)) if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined) => {
+            Ok(Err(refusal))
+                if matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined | Code::AgentDisabled) =>
+            {
                 self.wind_up(&refusal.message).await
             }
             Ok(Err(refusal)) => Err(refusal.into()),

@@ -66,6 +66,8 @@ pub struct Transcript {
     pub result: String,
     pub error: Option<String>,
     pub usage: Usage,
+    /// The one that the harness says it has started with.
+    pub model: Option<crewbus_protocol::Label>,
     resets_at: Option<Timestamp>,
     denials: Vec<String>,
     /// The ids of the tool calls that a hook stopped.
@@ -217,6 +219,7 @@ impl Transcript {
             self.last_remark = if raw.is_empty() { std::mem::take(&mut self.last_remark) } else { raw.to_owned() };
             return Some(raw.to_owned());
         };
+        self.model = self.model.take().or_else(|| event["model"].as_str()?.parse().ok());
         match harness {
             Harness::ClaudeCode => self.claude(&event),
             Harness::Codex => self.codex(&event),

@@ -14,7 +14,13 @@ use crewbus_replica::Reply;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{Cx, Decided, Tasks, delegating::record_delegation, steering::may_steer, views::task_reply_with_overlaps};
+use crate::{
+    Cx, Decided, Tasks,
+    delegating::record_delegation,
+    rights::{may_add, scope_of},
+    steering::may_steer,
+    views::task_reply_with_overlaps,
+};
 
 const BUSY_LISTED: usize = 100;
 
@@ -43,9 +49,11 @@ pub(crate) fn check_description(
 
 pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
     check_description(&id, &add.title, add.context.as_deref(), add.check.is_some() && add.check_command.is_some())?;
-    add.to.iter().try_for_each(|to| cx.crew.require(to))?;
     Ok(Task {
         id,
+        scope: scope_of(&add, cx)?,
+        read_only: false,
+        over_budget: None,
         title: add.title,
         state: TaskState::Ready,
         holder: None,
@@ -88,6 +96,7 @@ pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
 
 impl Tasks {
     pub(crate) fn add(&self, add: &Add, cx: Cx) -> Decided {
+        may_add(add, &cx)?;
         if add.check_command.is_some() && !cx.has_role(Role::Chief) {
             return Err(Code::Forbidden.because(
                 "a check is a command, so only the Chief may write one; name one from [checks] in .crewbus/config.toml",

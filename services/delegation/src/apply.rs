@@ -104,6 +104,7 @@ impl Tasks {
                         needs_review: None,
                         for_chief: false,
                     });
+                    entry.submitted_at = Some(at);
                     (entry.task.state, entry.task.ttl_ms) = (TaskState::Verifying, None);
                 });
                 fx.disarm(Timer::Claim(task_id.clone()));
@@ -128,7 +129,8 @@ impl Tasks {
                 holder.iter().for_each(|_| fx.arm(Timer::Kept(task_id.clone()), When::After(KEPT)));
             }
             Event::WorkerFailed { worker, task_id, outcome, failure } => {
-                self.lengthen_streak(worker, task_id, *outcome, failure)
+                self.lengthen_streak(worker, task_id, *outcome, failure);
+                *self.bad_in_a_row.entry(worker.clone()).or_default() += u32::from(outcome.uses_an_attempt());
             }
             Event::WorkerBenched { worker, refunded, output } => {
                 self.streaks.get_mut(worker).expect("a streak comes first").benched_for = Some(output.clone());
@@ -141,6 +143,7 @@ impl Tasks {
             }
             Event::WorkerUnbenched { worker } => {
                 self.streaks.remove(worker);
+                self.bad_in_a_row.remove(worker);
                 fx.wake(WORK);
             }
             Event::BaseFollowed { merge, .. } => {
@@ -156,9 +159,13 @@ impl Tasks {
             }),
             Event::TaskAttemptEnded { task_id, attempt } => {
                 self.end_streak(&attempt.agent, |_| attempt.outcome == Outcome::Passed);
+                if attempt.outcome == Outcome::Passed {
+                    self.bad_in_a_row.remove(&attempt.agent);
+                }
                 self.progress.extend(attempt.verified_by.clone().map(|judge| (judge, at)));
                 self.update(task_id, fx, |entry| {
-                    (entry.run, entry.revoked, entry.claimed_at, entry.examinations) = Default::default();
+                    (entry.run, entry.revoked, entry.claimed_at, entry.submitted_at, entry.examinations) =
+                        Default::default();
                     let task = &mut entry.task;
                     (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) =
                         (None, None, None, None, None);
@@ -186,6 +193,9 @@ impl Tasks {
                 _ = self.failures.insert(assumption_id.clone(), Failure::Settled)
             }
             Event::HoldingEnded { assumption_id, settled: false } => _ = self.failures.remove(assumption_id),
+            Event::TaskHalted { task_id, reason } => {
+                self.update(task_id, fx, |entry| entry.task.over_budget.clone_from(reason))
+            }
             Event::TaskHeld { task_id, assumption_id } => {
                 self.index.resting.entry(assumption_id.clone()).or_default().insert(task_id.clone());
                 self.update(task_id, fx, |Entry { task, .. }| {
@@ -270,6 +280,7 @@ impl Tasks {
             reservation: None,
             run: None,
             claimed_at: None,
+            submitted_at: None,
             terms: None,
             revoked: None,
             authors: BTreeMap::new(),
@@ -296,7 +307,7 @@ impl Tasks {
         self.update(&new.id, fx, |entry| {
             let Task { state, holder, fence, ttl_ms, attempts, delegator, questions, created_at, trace, .. } =
                 old.clone();
-            let Task { progress, submission, history, decisions, parents, chore, .. } = old.clone();
+            let Task { progress, submission, history, decisions, parents, chore, over_budget, .. } = old.clone();
             entry.task = Task {
                 state,
                 holder,
@@ -313,6 +324,7 @@ impl Tasks {
                 decisions,
                 parents,
                 chore,
+                over_budget,
                 ..new.clone()
             };
             entry.stranded_by.retain(|blocker| new.waits_for.contains(blocker));

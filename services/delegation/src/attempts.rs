@@ -13,8 +13,8 @@ use crewbus_protocol::{
 use crewbus_replica::{Reply, When};
 
 use crate::{
-    BOARD, Cx, Decided, Tasks, Timer, WORK, alarms, claiming::unreserve, delegating::report, tasks::Entry,
-    verdicts::refer, views::task_reply,
+    BOARD, Cx, Decided, Tasks, Timer, WORK, alarms, claiming::unreserve, delegating::report, rights::may_commit,
+    tasks::Entry, verdicts::refer, views::task_reply,
 };
 
 /// Of each half of the evidence for a fix, so that a task with ten attempts still fits in a reply.
@@ -107,6 +107,9 @@ impl Tasks {
                 "{id} waits for its child {child}; hand it back with `crewbus task release {id}`, and it will be \
                  ready when they are done"
             )));
+        }
+        if commit.is_some() {
+            may_commit(&entry.task, &cx)?;
         }
         if evidence.is_none() && entry.terms.is_some_and(|terms| terms.before_and_after) {
             return Err(Refusal::invalid(

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crewbus_protocol::{
     Name, Role, TaskId,
     between::{Caller, Change, News},
-    clip,
+    clip, count,
     delegation::{Event, Unbenched},
     registry, sha256,
     task::{Outcome, Task},
@@ -39,6 +39,11 @@ pub(crate) struct Streak {
 impl Streak {
     fn continues_with(&self, outcome: Outcome, failure: &str) -> bool {
         self.outcome == outcome && (self.failure == failure || outcome == Outcome::SetupFailed)
+    }
+
+    /// Whether it was this, and not its definition's limit, that paused the worker.
+    pub fn is_a_pattern(&self) -> bool {
+        !self.outcome.uses_an_attempt() || self.distinct().len() >= ENOUGH
     }
 
     pub fn distinct(&self) -> BTreeSet<&TaskId> {
@@ -102,17 +107,22 @@ impl Tasks {
         let tasks: Vec<_> = earlier.into_iter().flat_map(|streak| &streak.tasks).chain([&task.id]).collect();
         let alike = if outcome.uses_an_attempt() { BTreeSet::from_iter(&tasks).len() } else { tasks.len() };
         let is_excused = alike >= ENOUGH || outcome == Outcome::Hindered;
+        let in_a_row = self.bad_in_a_row.get(&worker).unwrap_or(&0) + 1;
+        let has_had_enough = outcome.uses_an_attempt()
+            && cx.crew.rights(&worker).pause_after_failures.is_some_and(|limit| in_a_row >= limit);
         end_attempt(entry, Ending { is_excused, ..ending }, cx);
         cx.record_for(
             &worker,
             Event::WorkerFailed { worker: worker.clone(), task_id: task.id.clone(), outcome, failure },
         );
-        if is_excused {
+        if is_excused || has_had_enough {
             let reason = match outcome {
                 Outcome::Hindered => headline(&output),
-                _ => "it keeps failing in the same way".to_owned(),
+                _ if is_excused => "it keeps failing in the same way".to_owned(),
+                _ => format!("its definition allows {} in a row", count(in_a_row as usize, "failure")),
             };
-            let refunded = tasks.into_iter().filter(|id| outcome.uses_an_attempt() && self.live.contains_key(*id));
+            let refunded =
+                tasks.into_iter().filter(|id| is_excused && outcome.uses_an_attempt() && self.live.contains_key(*id));
             let refunded = refunded.cloned().collect();
             cx.record_for(&worker, Event::WorkerBenched { worker: worker.clone(), refunded, output });
             ask_registry(&registry::Pause { name: worker, reason: Some(reason) }, cx);

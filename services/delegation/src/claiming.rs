@@ -4,6 +4,7 @@ use crewbus_protocol::{
     Code, Fence, Name, Refusal, Repository, RunId, ServiceName, TaskId,
     between::Tell,
     count,
+    definition::Permission,
     delegation::{Claim, Claimed, DEFAULT_CLAIM_TTL_MS, Event},
     task::{Task, TaskState},
 };
@@ -14,6 +15,7 @@ use crate::{
     attempts::give_up,
     delegating::record_delegation,
     lanes::Lane,
+    rights::require_reach,
     tasks::{Entry, Reservation, Taken},
 };
 
@@ -34,13 +36,14 @@ fn grant(task: &Task, Reservation { fence, holder, run, ttl_ms, .. }: Reservatio
 impl Tasks {
     pub(crate) fn claim(&self, claim: &Claim, cx: Cx) -> Decided {
         let run = match cx.may_start() {
-            Err(refusal) if refusal.code == Code::AgentPaused => return cx.wait_or(WORK, || Reply::refusal(refusal)),
+            Err(refusal) if matches!(refusal.code, Code::AgentPaused | Code::BudgetExceeded) => {
+                return cx.wait_or(WORK, || Reply::refusal(refusal));
+            }
             run => run?,
         };
         // The registry's word of the pause is on its way.
         if self.is_benched(cx.me()) {
-            let refusal =
-                Code::AgentPaused.because(format!("{} is paused, since it keeps failing in the same way", cx.me()));
+            let refusal = Code::AgentPaused.because(format!("{} is paused, since it keeps failing", cx.me()));
             return cx.wait_or(WORK, || Reply::refusal(refusal));
         }
         if let Err(refusal) = self.require_available(cx.me(), cx.crew) {
@@ -74,6 +77,15 @@ impl Tasks {
                 Code::Forbidden.because(format!("{id} needs {}; claim without an id to get other work", entry.needs()))
             );
         }
+        require_reach(cx.me(), task.scope.as_ref(), cx.crew)?;
+        if !task.files.is_empty() {
+            cx.require(Permission::CommitToRepo, "take a task that names files")?;
+        }
+        if let Some(reason) = &task.over_budget {
+            return Err(
+                Code::BudgetExceeded.because(format!("{id} is stopped, since {reason}; the Chief has been asked"))
+            );
+        }
         if entry.has_used_up(cx.me(), cx.crew.terms(cx.me())) {
             return Err(Code::Forbidden.because(format!("you have taken {id} up as often as your role allows")));
         }
@@ -101,7 +113,7 @@ impl Tasks {
                 .take_while(move |(lane, _)| lane.to == to)
         };
         let lanes = lanes_of(None).chain(lanes_of(Some(me.clone())));
-        let lanes = lanes.filter(|(lane, _)| lane.is_in(repository) && crew.is_capable(&me, &lane.needs));
+        let lanes = lanes.filter(|(lane, _)| lane.is_in(repository) && lane.suits(&me, crew));
         let (mut held_up, mut used_up, lease_is_silent) = (false, Vec::new(), cx.memory.lease_is_silent);
         let mut retries = Vec::new();
         let firsts = lanes.filter_map(|(_, queue)| {

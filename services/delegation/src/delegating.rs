@@ -61,7 +61,7 @@ pub(crate) fn is_delegated(task: &Task) -> bool {
 
 /// Writes to the delegator, unless this is its own doing. The Chief has `brief` for tasks that name no agent.
 pub(crate) fn report(task: &Task, message_type: MessageType, what: &str, details: &str, cx: Cx) {
-    if task.delegator != *cx.me() && (!task.delegator.is_chief() || task.to.is_some()) {
+    if task.delegator != *cx.me() && !task.read_only && (!task.delegator.is_chief() || task.to.is_some()) {
         let summary = format!("{} {what}: {}", task.id, shorten(&task.title, 200));
         let details = Some(shorten(details, 2_000)).filter(|text| !text.is_empty());
         let payload = Payload { details, ..Payload::saying(summary, json!({ "task_id": task.id })) };

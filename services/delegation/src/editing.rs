@@ -27,8 +27,8 @@ impl Tasks {
                 "it contradicts the value given beside it",
             ));
         }
-        to.iter().try_for_each(|to| cx.crew.require(to))?;
         let entry = self.unfinished(&id, &cx.finished, Code::TaskFinished)?;
+        to.iter().try_for_each(|to| crate::rights::require_taker(to, entry.task.scope.as_ref(), cx.crew))?;
         let mut task = entry.task.clone();
         (task.title, task.context) = (title.unwrap_or(task.title), context.or(task.context));
         check_description(&id, &task.title, task.context.as_deref(), check.is_some() && check_command.is_some())?;

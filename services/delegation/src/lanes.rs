@@ -10,7 +10,7 @@ use std::{
     ops::Bound,
 };
 
-use crewbus_protocol::{Capability, Name, Priority, Repository, Resource, TaskId};
+use crewbus_protocol::{Capability, Name, Priority, Repository, Resource, TaskId, definition::Scope};
 use serde::{Deserialize, Serialize};
 
 /// Ready tasks that the same workers may take.
@@ -19,6 +19,8 @@ pub(crate) struct Lane {
     pub to: Option<Name>,
     pub repository: Option<Repository>,
     pub needs: Vec<Capability>,
+    pub scope: Option<Scope>,
+    pub names_files: bool,
 }
 
 /// The most urgent sorts first, then the one that begins the longest chain, and then the oldest.

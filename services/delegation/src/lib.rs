@@ -9,7 +9,9 @@ mod adding;
 mod alarms;
 mod apply;
 mod attempts;
+mod beats;
 mod benching;
+mod budgets;
 mod chores;
 mod claiming;
 mod delegating;
@@ -21,6 +23,7 @@ mod isolation;
 mod lanes;
 mod reporting;
 mod returning;
+mod rights;
 mod routing;
 mod schedule;
 mod shipping;
@@ -82,6 +85,8 @@ impl Tasks {
             Request::MoveDate(dates) => self.move_date(dates, cx),
             Request::Hold(hold) => self.hold(hold, cx),
             Request::Resume(resume) => self.resume(resume, cx),
+            Request::Halt(halt) => self.halt(halt, cx),
+            Request::Beat(beat) => self.beat(beat, cx),
             Request::Examine(examine) => self.examine(examine, cx),
             Request::Ship(ship) => self.approve(ship, cx),
             Request::Shipped(shipped) => self.shipped(shipped, cx),
@@ -147,6 +152,7 @@ impl Service for Tasks {
             Cause::Told(tell) => self.hear_from_lease(tell, cx),
             Cause::News(news) => {
                 self.follow_run(&news, cx);
+                self.stop_spending(&news, cx);
                 self.keep_for_the_present(&news.name, cx);
                 self.notice_resumption(&news, cx);
                 self.report_earlier_claims(&news, cx);

@@ -1,10 +1,11 @@
-//! Shows each attempt in its holder's ASP task dimension, so that no agent has to report it.
+//! Tells other services of each attempt, so that no agent has to: as ASP task state, as running time and as a decision.
 
 use crewbus_protocol::{
-    Fence, Name, ServiceName, TaskId,
+    Fence, Label, Name, ServiceName, TaskId,
     between::{Change, News, Tell},
+    decision::{Record, Verdict},
     delegation::Event,
-    task::{Outcome, TaskState},
+    task::{Attempt, Outcome, TaskState},
 };
 
 use crate::{Cx, Tasks};
@@ -24,6 +25,22 @@ fn moved(holder: &Name, task_id: &TaskId, fence: Fence, state: &str, outcome: Op
     Tell::AttemptMoved { holder, task_id, fence, state: state.to_owned(), reason }
 }
 
+/// Only a failure is the agent's own error. A lost attempt may be anyone's.
+fn as_decision(task_id: &TaskId, attempt: &Attempt, latency_ms: Option<u64>) -> Tell {
+    let verdict = match attempt.outcome {
+        Outcome::Passed => Some(Verdict::Accepted),
+        Outcome::Rejected => Some(Verdict::Corrected),
+        _ => None,
+    };
+    let error = (attempt.outcome == Outcome::Failed).then(|| crate::benching::headline(&attempt.output));
+    let record = Record { task_id: Some(task_id.clone()), latency_ms, error, ..Record::of(Label::task()) };
+    Tell::Attempted {
+        holder: attempt.agent.clone(),
+        record: Box::new(record),
+        verdict: verdict.zip(attempt.verified_by.clone()),
+    }
+}
+
 impl Tasks {
     /// An agent that has never had a run has no snapshot to show it in, and costs nothing here.
     pub(crate) fn report_attempts(&self, cx: Cx) {
@@ -41,8 +58,31 @@ impl Tasks {
             }),
             _ => None,
         };
-        for tell in Vec::from_iter(cx.recorded().filter_map(step)) {
-            cx.tell(ServiceName::Status, tell);
+        let states = cx.recorded().filter_map(step).map(|tell| (ServiceName::Status, tell));
+        let accounts = cx.recorded().flat_map(|event| self.account_for(event, cx.now.wall)).flatten();
+        for (to, tell) in Vec::from_iter(states.chain(accounts)) {
+            cx.tell(to, tell);
+        }
+    }
+
+    fn account_for(&self, event: &Event, now: crewbus_protocol::Timestamp) -> [Option<(ServiceName, Tell)>; 2] {
+        let working = |task_id: &TaskId, agent| (ServiceName::Usage, Tell::Working { task_id: task_id.clone(), agent });
+        match event {
+            Event::TaskClaimed { task_id, holder, .. } if !holder.is_chief() => {
+                [Some(working(task_id, Some(holder.clone()))), None]
+            }
+            Event::TaskSubmitted { task_id, .. } => [Some(working(task_id, None)), None],
+            Event::TaskAttemptEnded { task_id, attempt } if !attempt.agent.is_chief() => {
+                let entry = &self.live[task_id];
+                let took = entry
+                    .claimed_at
+                    .map(|began| (entry.submitted_at.unwrap_or(now) - began).num_milliseconds().max(0) as u64);
+                [
+                    entry.submitted_at.is_none().then(|| working(task_id, None)),
+                    Some((ServiceName::Memory, as_decision(task_id, attempt, took))),
+                ]
+            }
+            _ => [None, None],
         }
     }
 

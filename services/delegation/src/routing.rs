@@ -6,6 +6,14 @@ use crewbus_replica::Crew;
 use crate::{Tasks, lanes::Lane, views::needs_review};
 
 impl Lane {
+    /// Whether the agent's capabilities and definition let it take these tasks.
+    pub(crate) fn suits(&self, name: &Name, crew: &Crew) -> bool {
+        let rights = crew.rights(name);
+        crew.is_capable(name, &self.needs)
+            && rights.reaches(self.scope.as_ref())
+            && (!self.names_files || rights.permissions.can_commit_to_repo)
+    }
+
     /// Whether a worker in `repository` (or, with `None`, anywhere) may take its tasks.
     pub(crate) fn is_in(&self, repository: Option<&Repository>) -> bool {
         is_in(self.repository.as_ref(), repository)
@@ -32,11 +40,13 @@ impl Tasks {
     }
 
     /// Whether the lane's tasks could be taken without the Chief's doing. A worker that is merely not running counts.
-    pub(crate) fn has_taker(&self, Lane { to, needs, .. }: &Lane, crew: &Crew) -> bool {
-        let is_able = |name: &Name| !crew.is_held_back(name) && crew.is_capable(name, needs);
+    pub(crate) fn has_taker(&self, lane @ Lane { to, needs, scope, .. }: &Lane, crew: &Crew) -> bool {
+        let is_able = |name: &Name| !crew.is_held_back(name) && lane.suits(name, crew);
         match to {
             Some(to) => is_able(to),
-            None if needs.is_empty() => !self.all_workers_are_benched(crew),
+            None if needs.is_empty() && scope.is_none() => {
+                !self.all_workers_are_benched(crew) && !crew.is_over_budget()
+            }
             None => crew.names().any(|name| crew.has_role(name, Role::Agent) && is_able(name)),
         }
     }

@@ -40,6 +40,8 @@ pub struct Tasks {
     /// The latest last.
     pub(crate) flaky: Vec<Flaky>,
     pub(crate) streaks: BTreeMap<Name, Streak>,
+    /// Each worker's failed and rejected attempts since it last passed.
+    pub(crate) bad_in_a_row: BTreeMap<Name, u32>,
     pub(crate) failures: BTreeMap<AssumptionId, Failure>,
     /// The topics that the Chief has been asked about, and whose causes last.
     pub(crate) alarms: BTreeSet<String>,
@@ -60,6 +62,7 @@ pub(crate) struct Entry {
     /// The run that has the claim.
     pub run: Option<RunId>,
     pub claimed_at: Option<Timestamp>,
+    pub submitted_at: Option<Timestamp>,
     /// The limits of the role of the latest attempt's holder.
     pub terms: Option<Terms>,
     /// Why the claim can no longer be renewed.
@@ -175,11 +178,13 @@ impl Entry {
 
     pub fn lane(&self) -> Option<Lane> {
         let offered = self.task.state == TaskState::Ready && self.reservation.is_none();
-        let Task { to, repository, needs, .. } = &self.task;
+        let Task { to, repository, needs, scope, files, .. } = &self.task;
         offered.then(|| Lane {
             to: to.clone().or_else(|| self.kept_for.clone()),
             repository: repository.clone(),
             needs: needs.clone(),
+            scope: scope.clone(),
+            names_files: !files.is_empty(),
         })
     }
 }

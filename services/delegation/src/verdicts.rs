@@ -54,6 +54,7 @@ impl Tasks {
         }
         let (entry, submission) = self.submission(&id, fence, &cx)?;
         if passed {
+            cx.crew.liveness(cx.me()).require_working(cx.me())?;
             may_pass(entry, &cx)?;
         }
         if passed

@@ -180,6 +180,9 @@ impl Tasks {
         reasons.extend(task.deferred.then(|| choice("it was imported as deferred".to_owned())));
         reasons.extend(self.reason_of_state(entry, cx));
         reasons.extend(
+            task.over_budget.iter().map(|reason| format!("a budget is spent: {reason}; see `crewbus budget list`")),
+        );
+        reasons.extend(
             task.questions
                 .iter()
                 .map(|question| format!("it waits for the Chief's decision on {question}; see `crewbus escalations`")),
@@ -207,6 +210,7 @@ impl Tasks {
                 "it is submitted, but the base is red, so the queue is held until {triage} mends that"
             ));
         }
+        let over_budget = cx.crew.over_budget(task.to.as_ref().unwrap_or(&crewbus_protocol::Name::crew()));
         let reason = match (entry.grant(), &task.submission) {
             (_, Some(Submission { needs_review: Some(why), .. })) => {
                 format!(
@@ -241,6 +245,18 @@ impl Tasks {
                 }
                 (.., Some(to)) if cx.crew.is_paused(to) => {
                     format!("it is for {to}, who is paused; `crewbus agent resume {to}` ends that")
+                }
+                (.., Some(to)) if !cx.crew.liveness(to).may_work() => {
+                    cx.crew.liveness(to).require_working(to).err()?.message
+                }
+                _ if over_budget.is_some() => {
+                    format!("a budget is spent: {}; see `crewbus budget list`", over_budget?)
+                }
+                (.., None) if task.scope.is_some() && task.needs.is_empty() => {
+                    format!("it is ready, and waits for a worker whose definition reaches {}", task.scope.as_ref()?)
+                }
+                (.., Some(to)) if !task.files.is_empty() && !cx.crew.rights(to).permissions.can_commit_to_repo => {
+                    format!("it names files, and the definition of {to} lacks canCommitToRepo")
                 }
                 _ if self.all_workers_are_benched(cx.crew) => {
                     "every worker is paused for failing; see `crewbus escalations`".to_owned()

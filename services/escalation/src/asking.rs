@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     Code, Refusal, ServiceName,
+    definition::Permission,
     delegation::Block,
     error::read_reply,
-    escalation::{Asker, EscalationToChiefAgentic, Event},
+    escalation::{Action, Asker, EscalationToChiefAgentic, Event},
     sha256,
     subject::Outbound,
 };
@@ -30,6 +31,9 @@ fn check(question: &EscalationToChiefAgentic, cx: &Cx) -> Result<(), Refusal> {
     }
     if let Some(field) = OUR_FIELDS.into_iter().find(|field| question.other.contains_key(*field)) {
         return Err(Refusal::invalid(field, "the bus sets this field; leave it out"));
+    }
+    if question.actions().any(|action| matches!(action, Action::Merge { .. })) {
+        cx.require(Permission::OpenPullRequests, "ask for work to be shipped")?;
     }
     let labels: BTreeSet<_> = question.labels().iter().map(|label| label.trim().to_lowercase()).collect();
     if labels.len() < question.options.len() || labels.contains("") {

@@ -9,8 +9,10 @@ use crewbus_protocol::{
     escalation::{Action, Asker, Choice, Decide, Decision, Escalation, EscalationState, Event},
     limits,
     mail::{MessageType, Payload},
+    registry::{Enable, Retire},
     shorten,
     task::Answer,
+    usage::Amend,
 };
 use crewbus_replica::{Outcome, Reply};
 use serde::de::IgnoredAny;
@@ -45,6 +47,11 @@ fn option<'a>(Escalation { question, .. }: &'a Escalation, label: &str) -> Resul
 /// Asks delegation for it as the one who chose it, so the rules and the record are those of the same command.
 fn carry_out(action: Action, answer: &Answer, cx: Cx) {
     let (chief, why) = (cx.caller.clone(), format!("the Chief chose {:?}", answer.label));
+    let reason = answer
+        .note
+        .as_deref()
+        .filter(|note| !note.is_empty())
+        .map_or(why.clone(), |note| shorten(note, limits::CLAIM_CHARS));
     match action {
         Action::Retry { task_id } => {
             cx.ask(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false })
@@ -71,6 +78,9 @@ fn carry_out(action: Action, answer: &Answer, cx: Cx) {
         Action::Abandon { assumption_id } => cx.ask(chief, &Resume { assumption_id, answer: None, cancel: true }),
         Action::Unbench { failure } => cx.ask(chief, &Unbench { failure }),
         Action::Merge { repository, commit } => cx.ask(chief, &Ship { repository, commit }),
+        Action::Enable { name } => cx.ask(chief, &Enable { name, reason: Some(reason) }),
+        Action::Retire { name } => cx.ask(chief, &Retire { name, reason: Some(reason), deleted: false }),
+        Action::AmendBudget { id, change } => cx.ask(chief, &Amend { id, change }),
     }
 }
 

@@ -48,6 +48,9 @@ pub(crate) fn distinct(resources: &[Resource]) -> Vec<Resource> {
 impl Leases {
     pub(crate) fn acquire(&self, request: &Acquire, made_in: Option<Place>, cx: Cx) -> Decided {
         let run = cx.may_start()?;
+        if request.resources.iter().any(|resource| resource.is_file()) && !request.shared {
+            cx.require(crewbus_protocol::definition::Permission::CommitToRepo, "change the repository's files")?;
+        }
         cx.within_quota(
             self.count_held_by(cx.me()),
             |quotas| quotas.leases,

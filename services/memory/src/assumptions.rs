@@ -11,7 +11,7 @@ use crewbus_replica::{Effects, Reply, When, page};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Decided;
+use crate::{Decided, Timer, decisions::Decisions, observations::Notes};
 
 /// How much of its evidence, and how many of its tasks, an assumption shows. The ledger has the rest.
 const EVIDENCE: usize = 10;
@@ -22,6 +22,8 @@ pub struct Memory {
     pub(crate) assumptions: BTreeMap<AssumptionId, Assumption>,
     /// By ticket.
     pub(crate) failing: BTreeMap<String, Failing>,
+    pub(crate) decisions: Decisions,
+    pub(crate) notes: Notes,
 }
 
 /// A failure that the other services are being told of.
@@ -78,7 +80,7 @@ impl Memory {
         Reply::of(&Assumptions { assumptions, cursor }).into()
     }
 
-    pub(crate) fn record(&mut self, event: &Event, effects: &mut Effects<AssumptionId>) {
+    pub(crate) fn record(&mut self, event: &Event, effects: &mut Effects<Timer>) {
         match event {
             Event::AssumptionRecorded { assumption } => {
                 self.assumptions.insert(assumption.id.clone(), (**assumption).clone());
@@ -102,15 +104,20 @@ impl Memory {
                 self.failing.insert(ticket.clone(), failing);
             }
             Event::FailureSettled { ticket } => _ = self.failing.remove(ticket),
+            Event::DecisionRecorded { decision } => self.decisions.add(decision, effects),
+            Event::DecisionMarked { decision, replaced } => self.decisions.weigh(decision, replaced.as_ref(), effects),
+            Event::CalibrationReported {} => self.decisions.unreported.clear(),
+            Event::ObservationShared { note } => self.notes.insert(note),
+            Event::ObservationForgotten { about, author } => self.notes.remove(about, author),
         }
     }
 
-    fn change(&mut self, id: &AssumptionId, effects: &mut Effects<AssumptionId>, change: impl FnOnce(&mut Assumption)) {
+    fn change(&mut self, id: &AssumptionId, effects: &mut Effects<Timer>, change: impl FnOnce(&mut Assumption)) {
         let assumption = self.assumptions.get_mut(id).expect("events name recorded assumptions");
         change(assumption);
         match stale_at(assumption) {
-            Some(at) => effects.arm(id.clone(), When::At(at)),
-            None => effects.disarm(id.clone()),
+            Some(at) => effects.arm(Timer::Stale(id.clone()), When::At(at)),
+            None => effects.disarm(Timer::Stale(id.clone())),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     AssumptionId, Code, Refusal, Role, ServiceName, TaskId,
-    between::{Caller, Tell},
+    between::Caller,
     clip,
     delegation::{Imported, Resume},
     limits,
@@ -94,7 +94,7 @@ impl Memory {
         if had_failed {
             let resume = Resume { assumption_id: id.clone(), answer: None, cancel: false };
             cx.ask_for("", Caller::new(ServiceName::Memory.speaker()), &resume);
-            cx.tell(ServiceName::Escalation, Tell::AllClear { from: ServiceName::Memory, topic: id.to_string() });
+            cx.clear(id.as_str());
         }
         reply(id, None).into()
     }

@@ -1,11 +1,13 @@
-//! The assumption registry.
+//! What the crew knows: agents' decisions and the trust that those earn, shared observations, and assumptions.
 //!
 //! Invariant: an assumption is `verified` only while its latest run held and is fresh. No reading of the docs makes it
 //! so, or clears a failure.
 
 mod assumptions;
+mod decisions;
 mod evidence;
 mod failing;
+mod observations;
 #[cfg(test)]
 mod tests;
 
@@ -18,17 +20,25 @@ use crewbus_replica::{Cause, Context, Effects, Outcome, Service, When};
 
 pub use crate::assumptions::Memory;
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// When this assumption's verification goes stale.
+    Stale(AssumptionId),
+    /// When to tell the registry of new decisions and marks.
+    Report,
+}
+
 type Cx<'a, 'b> = &'a mut Context<'b, Memory>;
 type Decided = Result<Outcome<Memory>, Refusal>;
 
 impl Service for Memory {
     const NAME: ServiceName = ServiceName::Memory;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
+    const FINISHES: bool = true;
 
     type Request = Request;
     type Event = Event;
-    /// When this one's verification goes stale.
-    type Timer = AssumptionId;
+    type Timer = Timer;
     type Memory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
@@ -39,26 +49,39 @@ impl Service for Memory {
             Request::Import(import) => self.import(import, cx),
             Request::Show(show) => assumptions::reply(&self.find(&show.id)?.id, None).into(),
             Request::List(list) => self.list(list),
+            Request::Record(record) => self.decisions.record(record, cx),
+            Request::Mark(mark) => decisions::mark(mark, cx),
+            Request::ListDecisions(list) => decisions::list(list, &cx),
+            Request::Measure(measure) => self.decisions.measure(measure, &cx),
+            Request::ShowTrust(show) => self.decisions.show_trust(&show.agent_id, &cx),
+            Request::Remember(remember) => self.remember(remember, cx),
+            Request::Forget(forget) => self.forget(forget, cx),
+            Request::Recall(recall) => self.recall(recall, &cx),
         }
     }
 
-    fn react(&self, cause: Cause<AssumptionId>, cx: Cx) {
+    fn react(&self, cause: Cause<Timer>, cx: Cx) {
         match cause {
-            Cause::Timer(assumption_id) => cx.record(Event::AssumptionStale { assumption_id }),
+            Cause::Timer(Timer::Stale(assumption_id)) => cx.record(Event::AssumptionStale { assumption_id }),
+            Cause::Timer(Timer::Report) => self.decisions.report(cx),
+            Cause::Told(Tell::Attempted { holder, record, verdict }) => {
+                self.decisions.attempted(holder, *record, verdict, cx)
+            }
             Cause::Told(Tell::Rests { task_id, on }) => self.rest(task_id, on, cx),
             Cause::Told(Tell::Answer { ticket, reply }) => self.go_on(ticket, &reply, cx),
             _ => {}
         }
     }
 
-    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<AssumptionId>) {
+    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Timer>) {
         self.record(event, effects);
     }
 
-    fn timers(&self) -> Vec<(AssumptionId, When)> {
-        self.assumptions
+    fn timers(&self) -> Vec<(Timer, When)> {
+        let stale = self
+            .assumptions
             .values()
-            .filter_map(|one| Some((one.id.clone(), When::At(assumptions::stale_at(one)?))))
-            .collect()
+            .filter_map(|one| Some((Timer::Stale(one.id.clone()), When::At(assumptions::stale_at(one)?))));
+        stale.chain(self.decisions.timer()).collect()
     }
 }

@@ -62,3 +62,48 @@ fn a_failure_that_the_chief_has_settled_is_not_asked_again() {
     bus.tell(ServiceName::Delegation, Tell::Answer { ticket, reply });
     assert_eq!((&bus.reply(&report)["assumption"]["state"], bus.told().len()), (&json!("failed"), 0));
 }
+
+#[test]
+fn marks_make_an_observation_advisory_then_quarantined_and_then_clear_it() {
+    let mut bus = Story::<Memory>::new(&[("ana", Role::Agent), ("jo", Role::Judge)]);
+    bus.call("ana", "remember", json!({ "about": "API/paging", "kind": "Triage", "text": "It starts at 0." }));
+    let mark = |bus: &mut Story<Memory>, verdict: &str, times| {
+        for _ in 0..times {
+            let id = bus.call("ana", "record", json!({ "kind": "triage" }))["decision"]["id"].clone();
+            assert_eq!(bus.outcome("jo", "mark", json!({ "id": id, "verdict": verdict })), "ok");
+        }
+        let seen = &bus.call("jo", "recall", json!({ "about": "api/" }))["observations"][0];
+        format!("{} {} {} {}", seen["agent_id"], seen["standing"], seen["confidence"], seen["samples"]).replace('"', "")
+    };
+    assert_eq!(mark(&mut bus, "accepted", 0), "ana advisory null 0");
+    assert_eq!(mark(&mut bus, "accepted", 1), "ana authoritative 1.0 1");
+    assert_eq!(mark(&mut bus, "corrected", 3), "ana advisory 0.25 4");
+    assert_eq!(mark(&mut bus, "corrected", 1), "ana quarantined 0.2 5");
+    assert_eq!(mark(&mut bus, "accepted", 3), "ana authoritative 0.5 8");
+}
+
+#[test]
+fn nobody_marks_its_own_decision_and_only_the_chief_changes_a_mark() {
+    let mut bus = Story::<Memory>::new(&[("ana", Role::Judge), ("jo", Role::Judge), ("bo", Role::Agent)]);
+    bus.call("ana", "record", json!({ "kind": "triage", "latency_ms": 1_000, "usage": { "tokens_in": 5 } }));
+    assert!(matches!(&bus.told()[..], [Tell::Used { samples, .. }] if samples[0].usage.tokens_in == 5));
+    for (who, verdict, expected) in [
+        ("ana", "accepted", "self_verification"),
+        ("bo", "accepted", "forbidden"),
+        ("jo", "accepted", "ok"),
+        ("jo", "corrected", "already_decided"),
+        ("chief", "corrected", "ok"),
+    ] {
+        assert_eq!(bus.outcome(who, "mark", json!({ "id": "d-1", "verdict": verdict })), expected, "{who}");
+    }
+    let row = &bus.call("bo", "measure", json!({ "by": ["agent", "kind"] }))["rows"][0];
+    assert_eq!([&row["accepted"], &row["corrected"], &row["decisions"]], [0, 1, 1]);
+    assert!((900..1_100).contains(&row["p95_ms"].as_u64().unwrap()));
+    bus.fail_over();
+    bus.pass(3_000);
+    let [Tell::Calibrated { added, .. }] = &bus.told()[..] else { panic!("the registry is told once") };
+    assert_eq!(
+        json!(added.days.values().next())["triage"],
+        json!({ "decisions": 1, "errors": 0, "accepted": 0, "corrected": 1 })
+    );
+}

@@ -1,202 +1,94 @@
-//! Agents' names, capabilities, roles and pauses.
+//! Agents' names, definitions, skills, schedules and liveness.
 //!
-//! Invariant: no two names differ only in case, and no agent has a reserved name.
+//! Invariants: no two names differ only in case, no agent has a reserved name, and a retired name is never used again.
+//! An agent's liveness changes only by a row of `Trigger::leads`, and each change is one `agent_liveness` record.
 
-use std::{collections::BTreeMap, convert::Infallible, ops::Bound};
+mod agents;
+mod defining;
+mod living;
+mod monitor;
+mod naming;
+mod scheduling;
+mod skills;
+#[cfg(test)]
+mod tests;
 
 use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName, Timestamp,
-    between::Change,
-    registry::{Add, Agent, AgentReply, Agents, Assign, Enrol, Event, Liveness, Request},
-    role::AgentTask,
+    Name, Refusal, ServiceName, Timestamp,
+    between::{Change, News, Tell},
+    registry::{Event, Request, Tuned},
 };
-use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
-use serde::{Deserialize, Serialize};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When};
 
-const MAX_AGENTS: usize = 100_000;
-const MAX_CAPABILITIES: usize = 100;
+pub use crate::agents::Registry;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Registry {
-    /// By folded name.
-    agents: BTreeMap<String, Agent>,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// Time alone can move any agent.
+    Sweep,
+    /// This one has new evidence, or a new state.
+    Review(Name),
+    Beat(Name),
 }
 
-impl Registry {
-    fn find(&self, name: &Name, cx: &Context<Self>) -> Result<&Agent, Refusal> {
-        cx.crew.require(name)?;
-        self.agents.get(&name.folded()).ok_or_else(|| reserved(name))
-    }
-
-    fn add(&self, Add { name, capabilities }: &Add, cx: &mut Context<Self>) -> Result<(), Refusal> {
-        if name.is_reserved() {
-            return Err(reserved(name));
-        }
-        let known = self.agents.get(&name.folded());
-        let mut all: Vec<_> = known.iter().flat_map(|agent| &agent.capabilities).chain(capabilities).cloned().collect();
-        all.sort();
-        all.dedup();
-        match known {
-            Some(Agent { agent_id, .. }) if agent_id != name => {
-                return Err(Refusal::invalid(
-                    "name",
-                    format!("{agent_id} exists, and names must differ by more than case"),
-                ));
-            }
-            _ if all.len() > MAX_CAPABILITIES => {
-                return Err(Code::TooLarge.because(format!("an agent has at most {MAX_CAPABILITIES} capabilities")));
-            }
-            Some(agent) if agent.capabilities == all => {}
-            Some(agent) => {
-                describe(name, &all, agent.agent_task.as_ref(), cx);
-                cx.record_for(name, Event::AgentUpdated { name: name.clone(), capabilities: all });
-            }
-            None if self.agents.len() >= MAX_AGENTS => {
-                return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_AGENTS} agents; use another")));
-            }
-            None => {
-                cx.announce(name, Change::Added);
-                if !all.is_empty() {
-                    describe(name, &all, None, cx);
-                }
-                cx.record_for(name, Event::AgentAdded { name: name.clone(), capabilities: all });
-            }
-        }
-        Ok(())
-    }
-}
-
-fn describe(name: &Name, own: &[String], role: Option<&AgentTask>, cx: &mut Context<Registry>) {
-    let all = own.iter().chain(role.iter().flat_map(|role| &role.capabilities));
-    let (capabilities, terms) =
-        (all.filter_map(|text| text.parse().ok()).collect(), role.map(|role| role.constraints.terms));
-    cx.announce(name, Change::Described { capabilities, terms });
-}
-
-fn reserved(name: &Name) -> Refusal {
-    Refusal::invalid("name", format!("{name} is reserved: no agent is called chief, crew or bus-anything"))
-}
+type Cx<'a, 'b> = &'a mut Context<'b, Registry>;
+type Decided = Result<Outcome<Registry>, Refusal>;
 
 impl Service for Registry {
     const NAME: ServiceName = ServiceName::Registry;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Status];
+    const FINISHES: bool = true;
 
     type Request = Request;
     type Event = Event;
-    type Timer = Infallible;
+    type Timer = Timer;
     type Memory = ();
 
-    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
-        let name = match request {
-            Request::Add(add) => self.add(add, cx).map(|()| &add.name)?,
-            Request::Enrol(Enrol { name }) if name.is_for_sessions() => {
-                self.add(&Add { name: name.clone(), capabilities: Vec::new() }, cx).map(|()| name)?
-            }
-            Request::Enrol(_) => return Err(Refusal::invalid("name", "end it with a number, as in claude-1")),
-            Request::Assign(Assign { name, agent_task }) => {
-                let agent = self.find(name, cx)?;
-                if agent.agent_task != *agent_task {
-                    describe(name, &agent.capabilities, agent_task.as_ref(), cx);
-                    cx.record_for(name, Event::AgentAssigned { name: name.clone(), agent_task: agent_task.clone() });
-                }
-                name
-            }
-            Request::Pause(pause) => {
-                if !self.find(&pause.name, cx)?.paused {
-                    cx.record_for(
-                        &pause.name,
-                        Event::AgentPaused { name: pause.name.clone(), reason: pause.reason.clone() },
-                    );
-                    cx.announce(&pause.name, Change::Paused);
-                }
-                &pause.name
-            }
-            Request::Resume(resume) => {
-                if self.find(&resume.name, cx)?.paused {
-                    let (name, reason) = (resume.name.clone(), resume.reason.clone());
-                    cx.record_for(&resume.name, Event::AgentResumed { name, reason });
-                    cx.announce(&resume.name, Change::Resumed);
-                }
-                &resume.name
-            }
-            Request::Show(show) => &self.find(&show.name, cx)?.agent_id,
-            Request::List(list) => {
-                let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);
-                let (agents, cursor) = page(self.agents.range(after).map(|(key, agent)| {
-                    (key, Agent { governance: cx.crew.governance(&agent.agent_id).to_owned(), ..agent.clone() })
-                }));
-                return Reply::of(&Agents { agents, cursor }).into();
-            }
-        };
-        let (key, governance) = (name.folded(), cx.crew.governance(name).to_owned());
-        Reply::after(move |this: &Self, _| Ok(AgentReply { agent: Agent { governance, ..this.agents[&key].clone() } }))
-            .into()
-    }
-
-    fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<Infallible>) {
-        let (Event::AgentAdded { name, .. }
-        | Event::AgentUpdated { name, .. }
-        | Event::AgentAssigned { name, .. }
-        | Event::AgentPaused { name, .. }
-        | Event::AgentResumed { name, .. }) = event;
-        let agent = self.agents.entry(name.folded()).or_insert_with(|| Agent {
-            agent_id: name.clone(),
-            capabilities: Vec::new(),
-            agent_task: None,
-            liveness: Liveness::Active,
-            governance: String::new(), // The status service's to say; replies fill it in.
-            paused: false,
-            reason: None,
-            added_at: at,
-        });
-        match event {
-            Event::AgentAdded { capabilities, .. } | Event::AgentUpdated { capabilities, .. } => {
-                agent.capabilities.clone_from(capabilities);
-            }
-            Event::AgentAssigned { agent_task, .. } => agent.agent_task.clone_from(agent_task),
-            Event::AgentPaused { reason, .. } => (agent.paused, agent.reason) = (true, reason.clone()),
-            Event::AgentResumed { .. } => (agent.paused, agent.reason) = (false, None),
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+        match request {
+            Request::Add(add) => self.add(add, cx),
+            Request::Enrol(enrol) => self.enrol(&enrol.name, cx),
+            Request::Assign(assign) => self.assign(assign, cx),
+            Request::Pause(pause) => self.set_paused(&pause.name, true, &pause.reason, cx),
+            Request::Resume(resume) => self.set_paused(&resume.name, false, &resume.reason, cx),
+            Request::Show(show) => agents::reply(&self.find(&show.name, &cx)?.name, &cx),
+            Request::List(list) => self.list(list, &cx),
+            Request::Apply(apply) => self.define_all(apply, cx),
+            Request::ShowDefinition(show) => self.show_definition(show, &cx),
+            Request::Enable(enable) => self.enable(enable, cx),
+            Request::Retire(retire) => self.retire(retire, cx),
+            Request::Tune(tune) => living::tune(tune.thresholds, cx),
+            Request::ShowThresholds(_) => Reply::of(&Tuned { thresholds: cx.crew.thresholds() }).into(),
+            Request::Teach(teach) => self.teach(teach, cx),
+            Request::ListSkills(list) => self.list_skills(list),
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use crewbus_protocol::Role;
-    use crewbus_replica::story::Story;
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn names_are_unique_regardless_of_case_and_some_are_reserved() {
-        let mut bus = Story::<Registry>::new(&[]);
-        for (name, expected) in [
-            ("ana", "ok"),
-            ("ana", "ok"),
-            ("Ana", "invalid"),
-            ("Chief", "invalid"),
-            ("BUS-x", "invalid"),
-            ("crew", "invalid"),
-            ("a.b", "invalid"),
-        ] {
-            assert_eq!(bus.outcome("chief", "add", json!({ "name": name })), expected, "{name}");
+    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+        match cause {
+            Cause::Timer(Timer::Sweep) => self.sweep(cx),
+            Cause::Timer(Timer::Review(name)) => self.review(&self.agents[&name.folded()], cx),
+            Cause::Timer(Timer::Beat(name)) => scheduling::beat(&self.agents[&name.folded()], cx),
+            Cause::Told(Tell::Calibrated { name, added }) if self.agents.contains_key(&name.folded()) => {
+                cx.record_private(&name, Vec::new(), Event::AgentCalibrated { name: name.clone(), added });
+            }
+            Cause::Told(Tell::OverBudget { name, reason }) => cx.announce(&name, Change::OverBudget(reason)),
+            Cause::News(News { name, change: Change::RunStarted(_) | Change::RunEnded(_) }) => {
+                self.agents.get(&name.folded()).into_iter().for_each(|entry| _ = living::note_running(entry, cx));
+            }
+            _ => {}
         }
-        bus.call("chief", "add", json!({ "name": "ana", "capabilities": ["rust", "docs"] }));
-        let agents = bus.call("chief", "list", json!({}))["agents"].clone();
-        assert_eq!(agents.as_array().unwrap().len(), 1);
-        assert_eq!(agents[0]["capabilities"], json!(["docs", "rust"]));
-        assert_eq!((&agents[0]["liveness"], &agents[0]["governance"]), (&json!("active"), &json!("normal")));
     }
 
-    #[test]
-    fn only_those_in_charge_pause_and_resume() {
-        let mut bus = Story::<Registry>::new(&[("ana", Role::Agent), ("ops", Role::Operator)]);
-        bus.call("chief", "add", json!({ "name": "ana" }));
-        let paused = bus.call("ops", "pause", json!({ "name": "ana", "reason": "too eager" }));
-        assert_eq!((&paused["agent"]["paused"], &paused["agent"]["reason"]), (&json!(true), &json!("too eager")));
-        assert_eq!(bus.outcome("ana", "resume", json!({ "name": "ana" })), "forbidden");
-        assert_eq!(bus.call("chief", "resume", json!({ "name": "ana" }))["agent"]["paused"], false);
-        assert_eq!(bus.call("chief", "pause", json!({ "name": "anna" }))["error"]["closest"], "ana");
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
+        self.record(event, at, effects);
+    }
+
+    fn timers(&self) -> Vec<(Timer, When)> {
+        let beats = self
+            .agents
+            .values()
+            .filter_map(|entry| Some((Timer::Beat(entry.name.clone()), When::At(entry.next_beat?))));
+        beats.chain((!self.agents.is_empty()).then_some((Timer::Sweep, agents::AT_ONCE))).collect()
     }
 }

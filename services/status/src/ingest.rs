@@ -15,7 +15,7 @@ use crate::{
     agent::{Agent, is_terminal, patience, sender},
     authority::{authorize, lifecycle, state},
     deriving::{note_gap, revive_run},
-    not_registered,
+    metering, not_registered,
 };
 
 const BURST: Duration = Duration::from_secs(4);
@@ -116,6 +116,7 @@ impl Status {
     fn register(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
         let run: RunId = event.event_id.parse().map_err(|why| Refusal::invalid("eventId", why))?;
         self.make_room(&event.agent_id)?;
+        self.agents.get(&event.agent_id).into_iter().for_each(|earlier| metering::tell(earlier, cx));
         self.record(cx.me().clone(), event, cx);
         announce(&event.agent_id, Change::RunStarted(run), cx);
         let capabilities =
@@ -153,6 +154,7 @@ impl Status {
         let unavailable = unavailable(event, before);
         offer(id, |offer| Offer { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
         if ends_run {
+            metering::tell(agent, cx);
             announce(id, Change::RunEnded(before.run.clone()), cx);
         } else if lifecycle(event) == Some("offline") {
             // Its silence is no longer watched, but it has not said goodbye and may still be writing.
@@ -180,6 +182,7 @@ impl Status {
                 .get("metrics")
                 .and_then(|metrics| metrics.as_object())
                 .inspect(|metrics| pulse.metrics.clone_from(metrics));
+            metering::note(id, cx);
         }
     }
 }

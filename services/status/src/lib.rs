@@ -11,6 +11,7 @@ mod deriving;
 mod governing;
 mod history;
 mod ingest;
+mod metering;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ pub enum Timer {
     Silence(String),
     Stall(String),
     Forget(String),
+    Meter(String),
     /// And of the task.
     Deadline(String, String),
 }
@@ -61,6 +63,9 @@ struct Pulse {
     metrics: Map<String, Value>,
     activity: Option<String>,
     progress_seq: Option<u64>,
+    /// Its latest running totals, and whether the usage service has them.
+    used: crewbus_protocol::usage::Used,
+    is_told: bool,
 }
 
 #[derive(Default)]
@@ -155,6 +160,9 @@ impl Service for Status {
         match cause {
             Cause::Timer(Timer::Silence(id)) => self.judge_silence(&id, cx),
             Cause::Timer(Timer::Forget(id)) => self.forget(&id, cx),
+            Cause::Timer(Timer::Meter(id)) => {
+                self.agents.get(&id).into_iter().for_each(|agent| metering::tell(agent, cx))
+            }
             Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
             Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
             Cause::Told(Tell::Enforced { name, serial, by }) => self.confirm(name, serial, by, cx),

@@ -14,6 +14,7 @@ use crate::{
     Cx, Decided, Status,
     agent::{Agent, LONGEST_INTERVAL_SEC},
     authority::is_own,
+    metering,
 };
 
 pub fn key(agent_id: &str, sample: &str) -> String {
@@ -55,13 +56,16 @@ impl Status {
             Some(_) => {}
         }
         let (mut added, mut counted) = (Amount::default(), BTreeMap::<String, Amount>::new());
-        for Sample { key: own, amount, latency_ms, task } in samples {
+        let mut rises = Vec::new();
+        for Sample { key: own, amount, model, latency_ms, task } in samples {
             let before = counted.get(own).copied().or(cx.finished.get(&key(&id, own))?);
             let after = amount.combine(before.unwrap_or_default(), u64::max);
             if before == Some(after) {
                 continue;
             }
-            added = added.combine(after.combine(before.unwrap_or_default(), u64::saturating_sub), u64::saturating_add);
+            let rise = after.combine(before.unwrap_or_default(), u64::saturating_sub);
+            added = added.combine(rise, u64::saturating_add);
+            rises.push((model.clone(), rise));
             counted.insert(own.clone(), after);
             if let Some(task) = task.as_ref().filter(|task| {
                 before.is_none() && agent.is_none_or(|agent| !agent.snapshot.tasks.contains_key(&task.id))
@@ -76,6 +80,9 @@ impl Status {
                 pulse.metrics.insert("latencyMs".to_owned(), json!(latency));
             }
         }
+        let earlier = agent.and_then(|agent| agent.telemetry.get(signal));
+        let has_costs = added.micro_usd > 0 || earlier.is_some_and(|earlier| earlier.micro_usd > 0);
+        metering::tell_samples(&id, *signal, has_costs, rises, cx);
         if !counted.is_empty() {
             cx.record_for(&id, Event::TelemetryCounted { agent: id.clone(), signal: *signal, added, counted });
         }

@@ -73,8 +73,18 @@ impl Bus {
     }
 
     pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    /// Starts it again, with its calendar this far ahead of the machine's.
+    pub fn move_clock(&mut self, days: u32) {
+        self.process.kill();
+        self.restart_with(&[("CREWBUS_TEST_DAYS_AHEAD", &days.to_string())]);
+    }
+
+    fn restart_with(&mut self, variables: &[(&str, &str)]) {
         let url = self.url().to_owned();
-        (self.process, self.address) = Self::start(self.home.path(), &[], &[]);
+        (self.process, self.address) = Self::start(self.home.path(), &[], variables);
         assert_eq!(self.url(), url, "it comes back where its agents are looking");
     }
 
@@ -97,6 +107,15 @@ impl Bus {
 
     pub fn agent(&self, name: &str) -> Caller {
         self.chief().enrol(name, "agent")
+    }
+
+    /// An agent with an `agent.yml` that has these lines beside the required ones.
+    pub fn defined(&self, name: &str, lines: &str) -> Caller {
+        let scope = if lines.contains("scope:") { "" } else { "scope: tenant\n" };
+        let file = self.mark(&format!("{name}.yml"));
+        std::fs::write(&file, format!("apiVersion: agent/v1\nslug: {name}\nname: {name}\n{scope}{lines}\n")).unwrap();
+        self.chief().ok(&["agent", "apply", file.to_str().unwrap()]);
+        self.agent(name)
     }
 
     /// A place outside any repository, for a test and its commands to leave marks for each other.

@@ -109,7 +109,9 @@ impl Node {
             ServiceName::Escalation => Self::new::<crewbus_escalation::Desk>(),
             ServiceName::Status => Self::new::<crewbus_status::Status>(),
             ServiceName::Memory => Self::new::<crewbus_memory::Memory>(),
-            ServiceName::Ledger | ServiceName::Gateway => unreachable!("{service} has no state"),
+            ServiceName::Usage => Self::new::<crewbus_usage::Usage>(),
+            ServiceName::Tools => Self::new::<crewbus_tools::Catalog>(),
+            ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => unreachable!("{service} has no state"),
         }
     }
 

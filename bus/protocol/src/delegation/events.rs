@@ -90,6 +90,8 @@ data! {
         HoldingBegan { assumption_id: AssumptionId },
         /// `settled` if that is by the Chief's choice, and not because it has been verified.
         HoldingEnded { assumption_id: AssumptionId, settled: bool },
+        /// With no `reason`, it goes on.
+        TaskHalted { task_id: TaskId, reason: Option<String> },
         TaskHeld { task_id: TaskId, assumption_id: AssumptionId },
         TaskResumed { task_id: TaskId, assumption_id: AssumptionId, answer: Option<Answer> },
         /// The bus has asked the Chief about something that it can see, or that has since gone away.
@@ -118,6 +120,7 @@ impl Event {
             | TaskUpdated { task_id, .. }
             | AgentDelegation { task_id, .. }
             | TaskExamined { task_id, .. }
+            | TaskHalted { task_id, .. }
             | TaskHeld { task_id, .. }
             | TaskResumed { task_id, .. }
             | TaskReserved { task_id, .. }

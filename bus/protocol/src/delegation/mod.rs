@@ -14,7 +14,9 @@ pub use self::{
     planning::{Add, Import, Imported, ImportedTask, MoveDate, Update},
 };
 use crate::{
-    Fence, Name, Repository, Resource, Role, TaskId, Timestamp, limits,
+    Fence, Name, Repository, Resource, Role, TaskId, Timestamp,
+    definition::IdleBehavior,
+    limits,
     names::AssumptionId,
     task::{Answer, BeforeAndAfter, Commit, Merge, Task, TaskState},
     verb::{ANYONE, CHIEF, MEMBERS},
@@ -42,6 +44,8 @@ verbs! { Delegation:
     "answer" Unblock -> TaskReply, Once, CHIEF;
     "hold" Hold -> Held, Once, MEMBERS;
     "resume" Resume -> Held, Once, CHIEF;
+    "halt" Halt -> TaskReply, Once, CHIEF;
+    "beat" Beat -> Beaten, Once, CHIEF;
     "examine" Examine -> TaskReply, Once, &[Role::Judge];
     "verify" Verify -> TaskReply, Once, MEMBERS;
     "refer" Refer -> TaskReply, Once, &[Role::Judge];
@@ -196,6 +200,19 @@ requests! {
         pub cancel: bool,
     }
 
+    /// Stops a task that is over its budget or, with no reason, lets it go on. The usage service sends it.
+    pub struct Halt {
+        pub id: TaskId,
+        #[schemars(length(max = limits::CLAIM_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Reminds an agent of its work or, if it has none, gives it what its definition says. The registry sends it.
+    pub struct Beat {
+        pub name: Name,
+        pub idle_behavior: IdleBehavior,
+    }
+
     /// Says that a submission has passed its deterministic checks, and starts one of the judge's iterations.
     pub struct Examine {
         pub id: TaskId,
@@ -306,6 +323,11 @@ data! {
         pub count: usize,
         /// The first of them.
         pub tasks: Vec<TaskId>,
+    }
+
+    pub struct Beaten {
+        /// The task that was added.
+        pub task_id: Option<TaskId>,
     }
 
     pub struct Unbenched {

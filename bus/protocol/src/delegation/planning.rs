@@ -3,7 +3,9 @@
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    Name, Priority, Repository, Resource, TaskId, Timestamp, limits,
+    Name, Priority, Repository, Resource, TaskId, Timestamp,
+    definition::Scope,
+    limits,
     names::{AssumptionId, Capability},
 };
 
@@ -60,6 +62,9 @@ requests! {
         #[schemars(range(max = limits::TASK_TTL_MS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub estimate_ms: Option<u64>,
+        /// That of its author or its agent, if absent.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub scope: Option<Scope>,
         /// When it must be done. Only the Chief may set it.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub due: Option<Timestamp>,

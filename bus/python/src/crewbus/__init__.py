@@ -4,6 +4,7 @@ from ._bus import Bus, connect
 from ._error import Error
 from ._repository import file_resource, repository_id
 from ._rights import Claim, Lease
+from ._tools import ToolError
 from ._types import Decision, Escalation, Json, Message, Option, Priority, Task
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Option",
     "Priority",
     "Task",
+    "ToolError",
     "connect",
     "file_resource",
     "repository_id",

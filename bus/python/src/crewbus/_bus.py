@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 from uuid import uuid4
 
 from ._calls import MAX_PATIENCE, Caller
@@ -13,6 +14,7 @@ from ._link import Link
 from ._presence import RUN_HEADER, present
 from ._rights import Claim, Lease, claimed, leased
 from ._settings import find_bus, find_token, variable
+from ._tools import call_tool
 from ._types import Decision, Escalation, Json, Message, Option, Priority, Task, given
 
 # A right lasts a few heartbeats, since a holder that goes silent is waited out before it is granted again.
@@ -156,6 +158,41 @@ class Bus:
         reply = await self.call("escalation", "decision", {"id": id}, wait=wait)
         decision: Decision = reply["escalation"]["decision"]
         return decision
+
+    async def tools(self) -> list[Json]:
+        """Gives the tools of this agent's tool set, each with its schemas."""
+        return [listed["tool"] for listed in await self._all("tools", "list", "tools", {})]
+
+    async def call_tool(
+        self, tool: str, input: Mapping[str, object] | None = None, *, native: Callable[..., object] | None = None
+    ) -> Any:
+        """Calls a tool of this agent's tool set, and gives its output. A library tool is imported and called here, with
+        the input as keywords, and so is `native` for a runtime-native one."""
+        return await call_tool(self._caller, tool, input or {}, native)
+
+    async def record_decision(
+        self, kind: str, summary: str | None = None, *, usage: Mapping[str, float] | None = None, **fields: object
+    ) -> str:
+        """Records a decision, and gives the id by which it is marked. `usage` has `tokens_in`, `tokens_out` and
+        `cost_usd`; further fields are `model`, `prompt_version`, `latency_ms`, `task_id` and `error`."""
+        reply = await self.call("memory", "record", given(kind=kind, summary=summary, usage=usage) | fields)
+        return str(reply["decision"]["id"])
+
+    async def remember(self, about: str, text: str, *, kind: str | None = None) -> None:
+        """Shares an observation. It replaces this agent's last one about the same thing."""
+        await self.call("memory", "remember", given(about=about, text=text, kind=kind))
+
+    async def recall(self, about: str = "") -> list[Json]:
+        """Gives the observations whose subjects begin so, each with `confidence`, `samples` and `standing`."""
+        return await self._all("memory", "recall", "observations", {"about": about})
+
+    async def _all(self, service: str, verb: str, field: str, body: Json) -> list[Json]:
+        page = await self.call(service, verb, body)
+        items: list[Json] = page[field]
+        while cursor := page.get("cursor"):
+            page = await self.call(service, verb, {**body, "cursor": cursor})
+            items += page[field]
+        return items
 
     def _stamped(self, id_field: str, body: Json) -> Json:
         return {id_field: str(uuid4()), "timestamp": timestamp(), "from_agent": self.name, **body}

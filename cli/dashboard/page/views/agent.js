@@ -1,9 +1,10 @@
-// One agent: its state, who has ruled on it, and its timeline.
+// One agent: its state and definition, who has ruled on it, and its timeline.
 
 import { agentButtons } from "../actions.js";
 import { h } from "../dom.js";
 import { agentLink, ago, badge, empty, facts, heading, path, section, spaced, table, taskLink } from "../parts.js";
 import { heard, standing } from "./agents.js";
+import { registered } from "./registered.js";
 import { timeline } from "./timeline.js";
 
 const LISTED = 12;
@@ -90,6 +91,7 @@ export function agentView(overview, id) {
           : /** @type {[string, Child][]} */ ([["State", badge(overview.paused.includes(id) ? "paused" : "unknown")]])),
       ]),
     ),
+    overview.names.includes(id) && registered(id),
     rulings.length > 0 &&
       section(
         "Governance history",

@@ -26,10 +26,17 @@ impl Review<'_, '_, '_> {
                 Outcome::Hindered => {
                     format!("{worker} is paused: {}.", headline(streak.benched_for.as_deref().unwrap_or_default()))
                 }
+                _ if !streak.is_a_pattern() => {
+                    format!("{worker} is paused, because it has failed as often in a row as its definition allows.")
+                }
                 _ => format!("{worker} is paused, because it failed in the same way on {}.", ids.join(", ")),
             };
-            let impact =
-                "The tasks have their attempts back. Other workers that fail like this are paused too.".to_owned();
+            let impact = match streak.is_a_pattern() {
+                true => {
+                    "The tasks have their attempts back. Other workers that fail like this are paused too.".to_owned()
+                }
+                false => "It takes no task until it is resumed.".to_owned(),
+            };
             let situation =
                 Situation { summary, impact, root_cause: streak.benched_for.clone(), ..Situation::default() };
             let options = vec![

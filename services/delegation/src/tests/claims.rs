@@ -179,7 +179,10 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     assert!(is_idle(&mut bus), "the files wait for a verdict that only a person can give");
     bus.told();
     bus.call("chief", "verify", verdict("t-1", 1, true));
-    assert!(matches!(bus.told()[..], [Tell::ReleaseFiles { .. }, Tell::LeaseFiles { .. }]));
+    let (accounts, to_lease): (Vec<_>, Vec<_>) =
+        bus.told().into_iter().partition(|tell| matches!(tell, Tell::Working { .. } | Tell::Attempted { .. }));
+    assert!(matches!(to_lease[..], [Tell::ReleaseFiles { .. }, Tell::LeaseFiles { .. }]));
+    assert_eq!(accounts.len(), 3, "the attempt began, stopped, and is a decision");
 }
 
 #[test]

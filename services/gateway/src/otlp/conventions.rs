@@ -38,6 +38,7 @@ const METRICS: [Tokens; 6] = [
 ];
 /// The attribute that has one of those words.
 const TOKEN_TYPES: [&str; 3] = ["gen_ai.token.type", "token_type", "type"];
+const MODELS: [&str; 3] = ["gen_ai.response.model", "gen_ai.request.model", "model"];
 const COST_METRIC: &str = "claude_code.cost.usage";
 const CUMULATIVE: f64 = 2.0;
 
@@ -66,6 +67,10 @@ fn amount(item: &Value, key: &str) -> Option<f64> {
     number(attribute(item, key)?)
 }
 
+fn model(item: &Value) -> Option<crewbus_protocol::Label> {
+    MODELS.iter().find_map(|key| text(item, key)?.parse().ok())
+}
+
 fn label(text: &str, chars: usize) -> String {
     shorten(&line(shorten(text, chars)), chars)
 }
@@ -86,7 +91,7 @@ fn hex(span: &Value, field: &str) -> String {
 /// An agent's span may repeat the tokens of its children, so only a model's count.
 fn of_span(span: &Value) -> Option<Sample> {
     let id = format!("{}-{}", hex(span, "traceId"), hex(span, "spanId"));
-    let mut sample = Sample { key: key(&id), ..Sample::default() };
+    let mut sample = Sample { key: key(&id), model: model(span), ..Sample::default() };
     let [tokens_in, tokens_out] = SPAN_TOKENS.map(|names| names.iter().find_map(|name| amount(span, name)));
     match text(span, "gen_ai.operation.name") {
         Some("invoke_agent") => {
@@ -122,7 +127,13 @@ fn of_record(record: &Value) -> Option<Sample> {
         steps: 1,
     };
     let latency_ms = self::amount(record, "duration_ms").map(|ms| ms as u64);
-    (tokens_in > 0 || tokens_out > 0).then(|| Sample { key: key(record), amount, latency_ms, task: None })
+    (tokens_in > 0 || tokens_out > 0).then(|| Sample {
+        key: key(record),
+        amount,
+        model: model(record),
+        latency_ms,
+        task: None,
+    })
 }
 
 /// All the points of a running total share a key, until it starts again.
@@ -140,7 +151,12 @@ fn of_point(point: &Value, metric: &Value, data: &Value, origin: &str) -> Option
     }
     let end = (number(&data["aggregationTemporality"]) != Some(CUMULATIVE)).then(|| &point["timeUnixNano"]);
     let identity = (name, origin, in_order(point), &point["startTimeUnixNano"], end);
-    (amount != Amount::default()).then(|| Sample { key: key(identity), amount, ..Sample::default() })
+    (amount != Amount::default()).then(|| Sample {
+        key: key(identity),
+        amount,
+        model: model(point),
+        ..Sample::default()
+    })
 }
 
 fn of_metric<'a>(metric: &'a Value, origin: &str) -> Vec<(&'a Value, Option<Sample>)> {

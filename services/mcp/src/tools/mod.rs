@@ -1,6 +1,7 @@
 //! The tools. Every session pays for their descriptions, so those are short, and a test counts them.
 
 mod crew;
+mod knowledge;
 mod tasks;
 
 use std::time::Duration;
@@ -75,6 +76,9 @@ tools! {
     "inbox" crew::Inbox, only_reads: false;
     "escalate" crew::Escalate, only_reads: false;
     "decision" crew::Decision, only_reads: true;
+    "tool_call" knowledge::Call, only_reads: false;
+    "record_decision" knowledge::Record, only_reads: false;
+    "memory" knowledge::Memory, only_reads: false;
 }
 
 /// Declares a tool's arguments. Its doc comments are what the model reads.

@@ -1,5 +1,7 @@
 //! Puts a ledger event into words. The sentence follows the name of the event's agent.
 
+mod accounts;
+
 use crewbus_protocol::{
     ServiceName, access,
     asp::{AspEvent, EventType},
@@ -26,8 +28,10 @@ pub fn narrate(event: &LoggedEvent) -> Option<String> {
         ServiceName::Mail => typed(event).map(about_mail),
         ServiceName::Escalation => typed(event).map(about_escalation),
         ServiceName::Status => typed(event).map(about_status),
-        ServiceName::Memory => typed(event).map(about_assumption),
-        ServiceName::Ledger | ServiceName::Gateway => None,
+        ServiceName::Memory => typed(event).map(about_memory),
+        ServiceName::Usage => typed(event).map(accounts::about_usage),
+        ServiceName::Tools => typed(event).map(accounts::about_tool),
+        ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => None,
     }
     // A kind that a newer bus has added.
     .unwrap_or_else(|| Some(event.kind.clone()))
@@ -61,6 +65,16 @@ fn about_registry(event: registry::Event) -> Option<String> {
         registry::Event::AgentAssigned { agent_task: None, .. } => "left its role".to_owned(),
         registry::Event::AgentPaused { reason, .. } => format!("was paused{}", because(reason.as_deref())),
         registry::Event::AgentResumed { reason, .. } => format!("was resumed{}", because(reason.as_deref())),
+        registry::Event::AgentDefined { revision, .. } => {
+            format!("has revision {} of its definition", revision.revision)
+        }
+        registry::Event::AgentLiveness { transition, .. } => {
+            format!("is {}: {}", transition.to_state, gist(&transition.reason))
+        }
+        registry::Event::AgentScheduled { .. } => "is due, by its schedule".to_owned(),
+        registry::Event::ThresholdsSet { .. } => "changed the thresholds of liveness and trust".to_owned(),
+        registry::Event::SkillPublished { skill } => format!("published the skill {}", skill.slug),
+        registry::Event::AgentCalibrated { .. } | registry::Event::AgentSeen { .. } => return None,
     })
 }
 
@@ -98,7 +112,8 @@ fn about_task(event: delegation::Event) -> Option<String> {
         AgentDelegation { task_id, to_agent_id, .. } => format!("delegated {task_id} to {to_agent_id}"),
         TaskExamined { task_id, .. } => format!("examines {task_id}, whose checks have passed"),
         TaskHeld { task_id, assumption_id } => format!("held {task_id}, which rests on {assumption_id}"),
-        TaskResumed { task_id, .. } => format!("let {task_id} go on"),
+        TaskHalted { task_id, reason: Some(reason) } => format!("stopped {task_id}, since {reason}"),
+        TaskHalted { task_id, reason: None } | TaskResumed { task_id, .. } => format!("let {task_id} go on"),
         ShipApproved { commit, .. } => format!("approved shipping {}", commit.short()),
         ShipEnded { commit, problem: None, .. } => format!("shipped {}", commit.short()),
         ShipEnded { commit, problem: Some(why), .. } => format!("could not ship {}: {}", commit.short(), gist(&why)),
@@ -219,7 +234,7 @@ fn about_escalation(event: escalation::Event) -> Option<String> {
     })
 }
 
-fn about_assumption(event: memory::Event) -> Option<String> {
+fn about_memory(event: memory::Event) -> Option<String> {
     use memory::Event::*;
     Some(match event {
         AssumptionRecorded { assumption } => {
@@ -235,7 +250,22 @@ fn about_assumption(event: memory::Event) -> Option<String> {
         AssumptionStale { assumption_id } => {
             format!("no longer counts {assumption_id} as verified; it must be run again")
         }
-        AssumptionRestedOn { .. } | FailurePending { .. } | FailureSettled { .. } => return None,
+        // Delegation's own events tell of attempts.
+        DecisionRecorded { decision } if decision.task_id.is_some() && decision.summary.is_none() => return None,
+        DecisionRecorded { decision } => {
+            format!(
+                "made the {} decision {}{}",
+                decision.kind,
+                decision.id,
+                because(decision.error.or(decision.summary).as_deref())
+            )
+        }
+        DecisionMarked { decision, .. } => format!("had {} {}", decision.id, decision.mark?.verdict),
+        ObservationShared { note } => format!("observed of {}: {}", note.about, gist(&note.text)),
+        ObservationForgotten { about, author } => format!("took back what {author} observed of {about}"),
+        AssumptionRestedOn { .. } | FailurePending { .. } | FailureSettled { .. } | CalibrationReported {} => {
+            return None;
+        }
     })
 }
 

@@ -1,0 +1,157 @@
+//! The request of an API tool. It goes to the registered address and no other: through no proxy, after no redirect.
+
+use std::{path::PathBuf, sync::LazyLock, time::Duration};
+
+use crewbus_protocol::{
+    limits::TOOL_BYTES,
+    secret::{self, HIDDEN},
+    tools::{Failure, Method, Tool},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{
+    Url,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue},
+    redirect::Policy,
+};
+use serde_json::Value;
+
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub struct Http {
+    /// Reading the machine's certificates takes a while, and most buses call no tool.
+    client: LazyLock<reqwest::Result<reqwest::Client>>,
+    credentials: PathBuf,
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Takes the fields that the path names out of the input. Each stays inside its own part of the path.
+fn address(template: &str, input: &mut Value) -> Result<Url, Failure> {
+    let (mut parts, bad) = (template.split('{'), |why| Failure::new(Failure::INVALID_INPUT, why));
+    let mut url = parts.next().unwrap_or_default().to_owned();
+    for (field, rest) in parts.map(|part| part.split_once('}').unwrap_or((part, ""))) {
+        let value = input.as_object_mut().and_then(|fields| fields.shift_remove(field));
+        let text = value
+            .as_ref()
+            .map(plain)
+            .filter(|text| !text.split(['/', '\\']).any(|part| part.chars().all(|c| c == '.')));
+        let text = text.ok_or_else(|| bad(format!("{field} goes in the address, so it must name something")))?;
+        url.extend(utf8_percent_encode(&text, ENCODED).chain([rest]));
+    }
+    Url::parse(&url).map_err(|why| bad(why.to_string()))
+}
+
+fn add_query(url: &mut Url, input: &Value) {
+    for (name, value) in input.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        url.query_pairs_mut().extend_pairs(values.iter().map(|value| (name, plain(value))));
+    }
+}
+
+/// Some services quote a request's headers back.
+fn scrub(value: Value, credential: &str) -> Value {
+    let clean = |text: String| text.replace(credential, HIDDEN);
+    match value {
+        Value::String(text) => clean(text).into(),
+        Value::Array(items) => items.into_iter().map(|item| scrub(item, credential)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| (clean(name), scrub(value, credential))).collect()
+        }
+        other => other,
+    }
+}
+
+fn broken(error: reqwest::Error) -> Failure {
+    let (code, retryable) = match &error {
+        error if error.is_connect() || error.is_builder() => (Failure::NOT_SENT, error.is_connect()),
+        error if error.is_timeout() => ("timeout", false),
+        _ => ("lost", false),
+    };
+    Failure { retryable, ..Failure::new(code, format!("{:#}", anyhow::Error::new(error.without_url()))) }
+}
+
+impl Http {
+    pub fn new(credentials: PathBuf) -> Self {
+        Self {
+            client: LazyLock::new(|| reqwest::Client::builder().redirect(Policy::none()).no_proxy().build()),
+            credentials,
+        }
+    }
+
+    fn credential(&self, name: &str) -> Result<String, Failure> {
+        let text = std::fs::read_to_string(self.credentials.join(name)).unwrap_or_default();
+        let missing =
+            || format!("the bus has no credential {name}; the Chief gives it with `crewbus tool credential {name}`");
+        Some(text.trim().to_owned())
+            .filter(|text| !text.is_empty())
+            .ok_or_else(|| Failure::new(Failure::NOT_SENT, missing()))
+    }
+
+    pub async fn request(&self, tool: &Tool, mut input: Value) -> Result<Value, Failure> {
+        let (template, method) = tool.url.as_ref().zip(tool.method).expect("an API tool has both");
+        let (mut url, has_body) = (address(template, &mut input)?, !matches!(method, Method::Get | Method::Delete));
+        if !has_body {
+            // What the registered address says is not the caller's to say again.
+            url.query_pairs()
+                .for_each(|(name, _)| _ = input.as_object_mut().and_then(|fields| fields.shift_remove(&*name)));
+            add_query(&mut url, &input);
+        }
+        let client = self.client.as_ref().map_err(|error| Failure::new(Failure::NOT_SENT, error.to_string()))?;
+        let request = client.request(method.as_str().parse().expect("it is a method of HTTP"), url);
+        let mut request = request.header(ACCEPT, "application/json").timeout(Duration::from_millis(tool.timeout_ms()));
+        if has_body {
+            request = request.header(CONTENT_TYPE, "application/json").body(input.to_string());
+        }
+        let credential = tool.auth.as_ref().map(|name| self.credential(name.as_str())).transpose()?;
+        if let Some(credential) = &credential {
+            let (name, value) = match &tool.auth_header {
+                Some(name) => (name.as_str(), credential.clone()),
+                None => (AUTHORIZATION.as_str(), format!("Bearer {credential}")),
+            };
+            let mut value = HeaderValue::try_from(value)
+                .map_err(|_| Failure::new(Failure::NOT_SENT, "its credential must be one line"))?;
+            value.set_sensitive(true);
+            request = request.header(name, value);
+        }
+        let (mut response, mut bytes) = (request.send().await.map_err(broken)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            bytes.extend(chunk);
+            if bytes.len() > TOOL_BYTES {
+                return Err(Failure::new("invalid_output", format!("its answer is over {TOOL_BYTES} bytes")));
+            }
+        }
+        let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let (body, status) =
+            (credential.iter().fold(body, |body, credential| scrub(body, credential)), response.status());
+        if status.is_success() {
+            return Ok(body);
+        }
+        let said = format!("HTTP {status}: {}", plain(&secret::redact_value(&body)));
+        Err(match tool.error_contract.iter().find(|declared| declared.status == Some(status.as_u16())) {
+            Some(own) => Failure {
+                retryable: own.retryable,
+                ..Failure::new(own.code.as_str(), format!("{} {said}", own.description).trim())
+            },
+            None => Failure::new("undeclared", said),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_input_leads_away_from_the_registered_path() {
+        let url = |id: Value| {
+            address("https://tools.example/leads/{id}/notes", &mut json!({ "id": id })).map(String::from).ok()
+        };
+        assert_eq!(url(json!(7)).unwrap(), "https://tools.example/leads/7/notes");
+        assert_eq!(url(json!("a/b?c#d@e%2e")).unwrap(), "https://tools.example/leads/a%2Fb%3Fc%23d%40e%252e/notes");
+        assert_eq!(["..", ".", "", "../admin"].map(|id| url(json!(id))), [None, None, None, None]);
+    }
+}

@@ -1,0 +1,119 @@
+//! Makes agents' tool calls. It holds the credentials and checks the schemas; the tools service says what may be called.
+//!
+//! It is apart from that service because a leader's requests and replies are stored, and these may hold secrets.
+
+mod http;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use chrono::{TimeDelta, Utc};
+use crewbus_nats::{Client, Links, serve_stateless};
+use crewbus_protocol::{
+    Code, Refusal, ServiceName, Workspace,
+    between::Caller,
+    error::success,
+    invoker::{Finish, Invoke, Invoked, Request},
+    limits::Quotas,
+    schema, sha256,
+    tools::{Begin, Begun, Call, End, Failure, Pattern, ShowOpen, Tool, for_the_record, validator},
+    verb::Parsed,
+};
+use serde_json::Value;
+
+use crate::http::Http;
+
+/// A repeat that comes this soon after the end is left to the first copy, which has the whole output.
+const REPLYING: TimeDelta = TimeDelta::seconds(1);
+
+type Answer = Result<Option<Invoked>, Refusal>;
+
+/// Answers `cmd.invoker.*` until it is dropped. Each credential is a file in `credentials`.
+pub async fn serve(links: Links, workspace: Workspace, quotas: Quotas, credentials: PathBuf) -> Result<()> {
+    let (own, http) = (&links.client(&workspace, ServiceName::Invoker).await?, &Http::new(credentials));
+    let answer = |caller: Caller, parsed: Parsed<Request>| async move {
+        if caller.acted_by.as_ref().is_some_and(|credential| !credential.is_chief()) {
+            return Err(Code::Forbidden.because("only the Chief calls a tool as someone else; call it as yourself"));
+        }
+        let request_id = parsed.request_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let call_id = sha256(format!("{} {request_id}", caller.name))[..24].to_owned();
+        let bus =
+            own.clone().acting_as(Some(caller.name)).in_run(caller.run).in_trace(caller.trace).passing_on_limits();
+        let invoked = match parsed.request {
+            Request::Invoke(invoke) => call(call_id, invoke, &bus, http).await?,
+            Request::Finish(result) => finish(result, &bus).await?,
+        };
+        Ok(invoked.as_ref().map(success))
+    };
+    serve_stateless(&links, &workspace, ServiceName::Invoker, &quotas, answer).await
+}
+
+fn check(field: &str, schema: &Value, value: &Value) -> Result<(), String> {
+    let checked = validator(field, schema).and_then(|validator| schema::validate(&validator, value));
+    // The refusal may quote the value. The copy that has no secrets usually fails in the same way.
+    let hidden = || schema::validate(&validator(field, schema).ok()?, &for_the_record(value)).err();
+    checked.map_err(|refusal| match hidden().filter(|other| other.details == refusal.details) {
+        Some(other) => {
+            format!("the {field} does not fit its schema: {}", other.message.replace("the verb's", "the tool's"))
+        }
+        None => format!("the {field} does not fit its schema at {}", refusal.details["field"]),
+    })
+}
+
+fn outcome(call: Call, output: Value) -> Result<Invoked, Refusal> {
+    let tool = format!("{}@{}", call.tool_id, call.version);
+    let Some(Failure { code, message, retryable }) = call.error else {
+        return Ok(Invoked { call_id: call.call_id, tool, output, run: None, from_record: false, warning: None });
+    };
+    let kind = if code == Failure::INVALID_INPUT { Code::Invalid } else { Code::ToolFailed };
+    let refusal = kind.because(format!("{tool} failed with {code}: {message}"));
+    Err(refusal.with("error_code", code).with("retryable", retryable).with("call_id", call.call_id))
+}
+
+async fn end(call_id: String, tool: &Tool, result: Result<Value, Failure>, bus: &Client) -> Result<Invoked, Refusal> {
+    let result = result.and_then(|output| match check("output", &tool.output_schema, &output) {
+        Ok(()) => Ok(output),
+        Err(why) => Err(Failure::new("invalid_output", why)),
+    });
+    let (output, error) = (result.as_ref().ok().map(for_the_record), result.as_ref().err().cloned());
+    outcome(bus.call(&End { call_id, output, error }).await?.call, result.unwrap_or_default())
+}
+
+fn from_record(call: Call) -> Answer {
+    let ended_at = call.latency_ms.map(|ms| call.began_at + TimeDelta::milliseconds(ms as i64));
+    if ended_at.is_none_or(|at| (Utc::now() - at).abs() < REPLYING) {
+        return Ok(None);
+    }
+    let output = call.output.clone().unwrap_or_default();
+    outcome(call, output).map(|invoked| Some(Invoked { from_record: true, ..invoked }))
+}
+
+async fn call(call_id: String, Invoke { tool, input, client }: Invoke, bus: &Client, http: &Http) -> Answer {
+    let begin = Begin { call_id: call_id.clone(), tool, input: for_the_record(&input), client };
+    let Begun { call, tool, is_repeat, warning } = bus.call(&begin).await?;
+    if is_repeat && (tool.pattern == Pattern::Api || call.latency_ms.is_some()) {
+        return from_record(call);
+    }
+    let result = match check("input", &tool.input_schema, &input) {
+        Err(why) => Err(Failure::new(Failure::INVALID_INPUT, why)),
+        Ok(()) if tool.pattern == Pattern::Api => http.request(&tool, input).await,
+        Ok(()) => return Ok(Some(Invoked { run: Some(tool), warning, ..outcome(call, Value::Null)? })),
+    };
+    Ok(Some(Invoked { warning, ..end(call_id, &tool, result, bus).await? }))
+}
+
+async fn finish(Finish { call_id, output, error }: Finish, bus: &Client) -> Answer {
+    let Begun { tool, .. } = bus.call(&ShowOpen { call_id: call_id.clone() }).await?;
+    if tool.pattern == Pattern::Api {
+        return Err(Code::Forbidden.because("the bus makes this call itself, and records how it ends"));
+    }
+    let declared = |Failure { code, message, .. }| match tool
+        .error_contract
+        .iter()
+        .find(|own| own.code.as_str().eq_ignore_ascii_case(&code))
+    {
+        Some(own) => Failure { retryable: own.retryable, ..Failure::new(own.code.as_str(), message) },
+        None => Failure::new("undeclared", format!("{code}: {message}")),
+    };
+    end(call_id, &tool, error.map(declared).map_or(Ok(output), Err), bus).await.map(Some)
+}

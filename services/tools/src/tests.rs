@@ -1,0 +1,108 @@
+use crewbus_protocol::{
+    Role, ServiceName,
+    between::{Caller, Change, Tell},
+    definition::Definition,
+    liveness::Liveness,
+};
+use crewbus_replica::story::{Story, outcome};
+use serde_json::{Value, json};
+
+use crate::Catalog;
+
+const DAY_MS: u64 = 86_400_000;
+
+fn tool(id: &str, version: &str, more: Value) -> Value {
+    let mut tool = json!({
+        "tool_id": id, "version": version, "description": "Does it.", "pattern": "api", "url": "https://tools.example/x",
+        "method": "POST", "input_schema": {}, "output_schema": {},
+    });
+    tool.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    json!({ "tools": [tool] })
+}
+
+fn bus(mut definition: Value) -> Story<Catalog> {
+    let mut bus = Story::new(&[("ana", Role::Agent)]);
+    definition["agent_id"] = json!("ana");
+    bus.news("ana", Change::Defined(Box::new(serde_json::from_value::<Definition>(definition).unwrap().rights())));
+    bus
+}
+
+fn invoke(bus: &mut Story<Catalog>, verb: &str, body: Value) -> Value {
+    let caller = Caller { acted_by: Some(ServiceName::Invoker.speaker()), ..Caller::new("ana".parse().unwrap()) };
+    let subject = bus.send(caller, verb, body);
+    bus.reply(&subject)
+}
+
+fn begin(bus: &mut Story<Catalog>, tool: &str) -> Value {
+    bus.suspend(1);
+    let call_id = bus.now().to_string();
+    invoke(bus, "begin", json!({ "call_id": call_id, "tool": tool, "input": {} }))
+}
+
+#[test]
+fn a_version_never_changes_and_one_that_is_replaced_lasts_for_its_window() {
+    let mut bus = bus(json!({ "tool_set": ["old", "held@1"] }));
+    for (id, version) in [("old", "1"), ("old", "1"), ("old", "2"), ("held", "1"), ("held", "2"), ("new", "1")] {
+        assert_eq!(bus.outcome("chief", "publish", tool(id, version, json!({}))), "ok");
+    }
+    assert_eq!(bus.outcome("chief", "publish", tool("old", "1", json!({ "method": "PUT" }))), "invalid");
+    assert_eq!(["old", "old@1", "held"].map(|name| begin(&mut bus, name)["call"]["version"].clone()), ["2", "1", "1"]);
+    assert_eq!(["held@2", "new"].map(|name| outcome(&begin(&mut bus, name)).to_owned()), ["forbidden"; 2]);
+    assert_eq!(bus.call("ana", "list", json!({}))["tools"].as_array().unwrap().len(), 2);
+
+    let deprecate = |days: u32| json!({ "tool_id": "old", "replaced_by": "new", "window_days": days });
+    assert_eq!([6, 7].map(|days| bus.outcome("chief", "deprecate", deprecate(days))), ["invalid", "ok"]);
+    assert!(begin(&mut bus, "old")["warning"].as_str().unwrap().ends_with("move to new"));
+    bus.suspend(7 * DAY_MS);
+    assert_eq!(
+        (&begin(&mut bus, "old")["error"]["replaced_by"], outcome(&begin(&mut bus, "held"))),
+        (&json!("new"), "ok")
+    );
+    bus.suspend(23 * DAY_MS);
+    assert_eq!(begin(&mut bus, "held")["error"]["replaced_by"], "held@2");
+}
+
+#[test]
+fn a_call_needs_its_permissions_its_autonomy_its_runtime_and_a_working_agent() {
+    let mut bus = bus(json!({ "tool_set": ["read", "write", "paid", "native"], "runtime": "codex" }));
+    let native = json!({ "pattern": "runtime_native", "runtime": "worker", "url": null, "method": null });
+    for (id, more) in [
+        ("read", json!({ "tier": "observable" })),
+        ("write", json!({})),
+        ("paid", json!({ "cost_usd": 1 })),
+        ("native", native),
+    ] {
+        assert_eq!(bus.outcome("chief", "publish", tool(id, "1", more)), "ok");
+    }
+    assert_eq!(begin(&mut bus, "paid")["error"]["permission"], "canSpend");
+    assert_eq!(begin(&mut bus, "native")["error"]["runtime"], "worker");
+    for (state, expected) in [
+        (Liveness::Active, ["ok", "ok"]),
+        (Liveness::Degraded, ["ok", "forbidden"]),
+        (Liveness::Disabled, ["agent_disabled"; 2]),
+    ] {
+        bus.news("ana", Change::Liveness(state));
+        assert_eq!(["read", "write"].map(|name| outcome(&begin(&mut bus, name)).to_owned()), expected);
+    }
+    assert_eq!(bus.outcome("ana", "begin", json!({ "call_id": "x", "tool": "read", "input": {} })), "forbidden");
+}
+
+#[test]
+fn a_rate_limit_outlasts_its_leader_a_repeat_is_no_second_call_and_a_lost_call_is_recorded_and_charged() {
+    let mut bus =
+        bus(json!({ "tool_set": ["slow"], "permissions": { "canSpend": true, "canCallExternalTools": true } }));
+    bus.call(
+        "chief",
+        "publish",
+        tool("slow", "1", json!({ "rate_limit": { "calls": 1, "per_seconds": 60 }, "cost_usd": 0.5 })),
+    );
+    let same = json!({ "call_id": "a", "tool": "slow", "input": {} });
+    assert_eq!([(); 2].map(|()| invoke(&mut bus, "begin", same.clone())["is_repeat"].clone()), [false, true]);
+    bus.fail_over();
+    assert_eq!(begin(&mut bus, "slow")["error"]["retry_after_ms"], 59_999);
+    bus.suspend(60_000);
+    assert_eq!(invoke(&mut bus, "begin", same)["call"]["error"]["code"], "lost");
+    assert!(matches!(&bus.told()[..], [Tell::Used { samples, .. }] if samples[0].usage.cost_usd == Some(0.5)));
+    assert_eq!(outcome(&begin(&mut bus, "slow")), "ok");
+    assert_eq!(bus.call("ana", "stats", json!({ "by": ["tool", "agent"] }))["rows"][0]["error_rate"], 1.0);
+}

@@ -1,0 +1,142 @@
+//! The totals, how each event changes them, and the answers that they give.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crewbus_protocol::{
+    Label, Name, Refusal, TaskId, Timestamp,
+    usage::{
+        Budget, Channel, Charge, Cost, Costs, Dimension, Event, Group, MICROS, Payer, PriceTable, Spending, Totals,
+        Unit,
+    },
+};
+use crewbus_replica::{Effects, Query, Reply, Rollup, Series, When};
+use serde::{Deserialize, Serialize};
+
+use crate::{Cx, Decided, Timer, budgets, counting::meter_key, prices};
+
+pub(crate) const AT_ONCE: When = When::At(Timestamp::UNIX_EPOCH);
+pub(crate) const SLOWEST_TICK: Duration = Duration::from_secs(60);
+const FASTEST_TICK: Duration = Duration::from_millis(200);
+
+/// Tasks are many, so the queries that do not name them have totals of their own.
+const DAYS: Series = Series("days", &[Dimension::Agent, Dimension::Kind, Dimension::Model]);
+const TASKS: Series = Series("tasks", &[Dimension::Agent, Dimension::Kind, Dimension::Model, Dimension::Task]);
+const MODEL: usize = 2;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    days: Rollup<Totals>,
+    tasks: Rollup<Totals>,
+    /// All that each channel has told of each agent's latest run.
+    pub(crate) channels: BTreeMap<Name, BTreeMap<Channel, Totals>>,
+    pub(crate) running: BTreeMap<TaskId, Clock>,
+    pub(crate) working_on: BTreeSet<(Name, TaskId)>,
+    pub(crate) prices: PriceTable,
+    pub(crate) budgets: BTreeMap<String, Budget>,
+    /// Those whose work the other services have been told to stop.
+    pub(crate) stopped: BTreeSet<Payer>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Clock {
+    pub agent: Name,
+    pub since: Timestamp,
+}
+
+fn spending(group: Group, totals: Totals) -> Spending {
+    let Totals { tokens_in, tokens_out, micro_usd, running_ms, .. } = totals;
+    let is_known = micro_usd > 0 || totals.unpriced() < totals.tokens();
+    let cost_usd = is_known.then(|| micro_usd as f64 / MICROS);
+    Spending { group, tokens_in, tokens_out, cost_usd, unpriced_tokens: totals.unpriced(), running_ms }
+}
+
+impl Usage {
+    /// A price that came after its tokens serves them too.
+    pub(crate) fn sum(&self, cost: &Cost, table: &PriceTable, cx: &Cx) -> Result<Vec<(Group, Totals)>, Refusal> {
+        let Cost { from, to, agent_id, task_id, by } = cost;
+        let only = [
+            (Dimension::Agent, agent_id.as_ref().map(Name::as_str)),
+            (Dimension::Task, task_id.as_ref().map(TaskId::as_str)),
+        ];
+        let (rollup, series) =
+            if task_id.is_some() || by.contains(&Dimension::Task) { (&self.tasks, TASKS) } else { (&self.days, DAYS) };
+        let query = Query { from: *from, to: *to, only: &only, by };
+        rollup.sum(&series, &query, &cx.finished, |labels, totals| prices::fill_in(*totals, labels[MODEL], table))
+    }
+
+    pub(crate) fn cost(&self, cost: &Cost, cx: &Cx) -> Decided {
+        cost.agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        let (sums, mut total) = (self.sum(cost, &self.prices, cx)?, Totals::default());
+        sums.iter().for_each(|(_, totals)| total += totals);
+        let rows = sums.into_iter().map(|(group, totals)| spending(group, totals)).collect();
+        Reply::of(&Costs { rows, total: spending(Group::default(), total) }).into()
+    }
+
+    /// Often enough to stop within a fiftieth of the smallest budget of time.
+    pub(crate) fn tick(&self) -> When {
+        let limits = self.budgets.values().filter(|budget| budget.unit == Unit::Milliseconds);
+        let shortest = limits.map(|budget| Duration::from_millis(budget.limit as u64) / 50).min();
+        When::After(shortest.unwrap_or(SLOWEST_TICK).clamp(FASTEST_TICK, SLOWEST_TICK))
+    }
+
+    fn charge(&mut self, agent: &Name, charge: &Charge, fx: &mut Effects<Timer>) {
+        let Charge { day, kind, model, task_id, totals } = charge;
+        let [kind, model] = [kind, model].map(|label| label.as_ref().map_or("", Label::as_str));
+        let labels = [agent.as_str(), kind, model, task_id.as_ref().map_or("", TaskId::as_str)];
+        self.days.add(&DAYS, *day, &labels[..3], totals, fx);
+        self.tasks.add(&TASKS, *day, &labels, totals, fx);
+        let payers = [Payer::Agent(agent.clone()), Payer::Agent(Name::crew())];
+        for payer in payers.into_iter().chain(task_id.clone().map(Payer::Task)) {
+            let prefix = budgets::prefix(&payer);
+            let own = self.budgets.range_mut(prefix.clone()..).take_while(|(id, _)| id.starts_with(&prefix));
+            for (_, budget) in own.filter(|(_, budget)| budget.payer() == payer && budgets::covers(budget, *day)) {
+                budgets::spend(budget, totals);
+                if budgets::due_state(budget) != budget.state || budgets::is_newly_blind(budget) {
+                    fx.arm(Timer::Review, AT_ONCE);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn record(&mut self, event: &Event, at: Timestamp, fx: &mut Effects<Timer>) {
+        match event {
+            Event::UsageCounted { agent, channel, reached, charges } => {
+                if *channel != Channel::Bus {
+                    self.channels.entry(agent.clone()).or_default().insert(*channel, *reached);
+                }
+                charges.iter().for_each(|charge| self.charge(agent, charge, fx));
+            }
+            Event::MeterRead { meter, used } => fx.finish(meter_key(meter), used),
+            Event::ChannelsReset { agent } => _ = self.channels.remove(agent),
+            Event::UsageWhileDisabled { .. } => {}
+            Event::ClockSet { task_id, agent } => {
+                if let Some(old) = self.running.remove(task_id) {
+                    self.working_on.remove(&(old.agent, task_id.clone()));
+                }
+                if let Some(agent) = agent {
+                    self.running.insert(task_id.clone(), Clock { agent: agent.clone(), since: at });
+                    self.working_on.insert((agent.clone(), task_id.clone()));
+                    fx.arm_once(Timer::Clock, self.tick());
+                }
+            }
+            Event::PricesSet { prices } => self.prices = prices.clone(),
+            Event::BudgetSet { budget } | Event::BudgetWarning { budget } | Event::BudgetExceeded { budget } => {
+                self.budgets.insert(budget.id.clone(), budget.clone());
+                fx.arm(Timer::Review, AT_ONCE);
+                if budget.unit == Unit::Milliseconds {
+                    fx.arm(Timer::Clock, AT_ONCE);
+                }
+            }
+            Event::BudgetRemoved { id } => {
+                self.budgets.remove(id);
+                fx.arm(Timer::Review, AT_ONCE);
+            }
+            Event::BudgetBlind { id } => self.budgets.get_mut(id).expect("it was set first").is_known_blind = true,
+            Event::BudgetEnforced { on, reason: Some(_) } => _ = self.stopped.insert(on.clone()),
+            Event::BudgetEnforced { on, reason: None } => _ = self.stopped.remove(on),
+        }
+    }
+}

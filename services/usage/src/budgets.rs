@@ -1,0 +1,198 @@
+//! Setting budgets, and what each has used of its period.
+
+use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
+use crewbus_protocol::{
+    Code, Name, Refusal,
+    definition::Interval,
+    liveness::Liveness,
+    usage::{
+        Amend, Amendment, Budget, BudgetState, Budgets, Cost, Event, Limit, MICROS, Payer, Period, PriceTable, Totals,
+        Unit,
+    },
+};
+use crewbus_replica::Reply;
+
+use crate::{Cx, Decided, Usage};
+
+const MAX_BUDGETS: usize = 2_000;
+const WARN_AT: f64 = 0.8;
+const OF_DEFINITION: &str = "definition";
+
+pub(crate) fn prefix(payer: &Payer) -> String {
+    match payer {
+        Payer::Agent(name) if name.is_crew() => "crew/".to_owned(),
+        Payer::Agent(name) => format!("agent/{name}/"),
+        Payer::Task(id) => format!("task/{id}/"),
+    }
+}
+
+pub(crate) fn is_from_definition(budget: &Budget) -> bool {
+    budget.id.ends_with(OF_DEFINITION)
+}
+
+/// The first day of the period that this day is in, and the first of the next.
+fn bounds(period: Period, day: NaiveDate) -> Option<(NaiveDate, NaiveDate)> {
+    match period {
+        Period::Day => Some((day, day + Days::new(1))),
+        Period::Month => day.with_day(1).map(|first| (first, first + Months::new(1))),
+        Period::Total => None,
+    }
+}
+
+pub(crate) fn covers(budget: &Budget, day: NaiveDate) -> bool {
+    bounds(budget.period, day).map(|(_, next)| next) == budget.ends_at.map(|end| end.date_naive())
+}
+
+pub(crate) fn spend(budget: &mut Budget, totals: &Totals) {
+    budget.spent = match budget.unit {
+        Unit::Tokens => budget.spent + totals.tokens() as f64,
+        Unit::Usd => ((budget.spent * MICROS).round() + totals.micro_usd as f64) / MICROS,
+        Unit::Milliseconds => budget.spent + totals.running_ms as f64,
+    };
+    if budget.unit == Unit::Usd {
+        let unpriced = budget.unpriced_tokens.saturating_add(totals.tokens());
+        budget.unpriced_tokens = unpriced.saturating_sub(totals.priced_in.saturating_add(totals.priced_out));
+    }
+}
+
+pub(crate) fn due_state(budget: &Budget) -> BudgetState {
+    match budget.spent {
+        spent if spent >= budget.allowed() => BudgetState::Exceeded,
+        spent if spent >= WARN_AT * budget.allowed() => BudgetState::Warning,
+        _ => BudgetState::Ok,
+    }
+}
+
+pub(crate) fn is_newly_blind(budget: &Budget) -> bool {
+    budget.unpriced_tokens > 0 && !budget.is_known_blind
+}
+
+/// What an extension adds. A budget of nothing gets something, or extending it would change nothing.
+pub(crate) fn extension(budget: &Budget) -> f64 {
+    match budget.unit {
+        _ if budget.limit > 0.0 => budget.limit,
+        Unit::Tokens => 100_000.0,
+        Unit::Usd => 1.0,
+        Unit::Milliseconds => 600_000.0,
+    }
+}
+
+/// One budget or all, as the decision leaves them. The review that changes a state comes a moment later.
+pub(crate) fn reply(only: Option<String>) -> Decided {
+    Reply::after(move |usage: &Usage, _| {
+        let wanted = usage.budgets.values().filter(|budget| only.as_ref().is_none_or(|id| *id == budget.id));
+        Ok(Budgets { budgets: wanted.map(|budget| Budget { state: due_state(budget), ..budget.clone() }).collect() })
+    })
+    .into()
+}
+
+fn draft(Limit { agent_id, task_id, unit, period, limit, warn_only }: Limit, name: &str) -> Budget {
+    let (id, ends_at, spent, extra, waived, unpriced_tokens, is_known_blind) = Default::default();
+    let state = BudgetState::Ok;
+    let budget = Budget {
+        id,
+        agent_id,
+        task_id,
+        unit,
+        period,
+        limit,
+        warn_only,
+        ends_at,
+        spent,
+        extra,
+        waived,
+        unpriced_tokens,
+        state,
+        is_known_blind,
+    };
+    Budget { id: prefix(&budget.payer()) + name, ..budget }
+}
+
+impl Usage {
+    /// Counts a budget's period afresh, and records it. What the Chief has allowed or been told lasts for that period.
+    pub(crate) fn restate(&self, mut new: Budget, prices: &PriceTable, cx: Cx) -> Result<(), Refusal> {
+        let (bounds, old) = (bounds(new.period, cx.now.wall.date_naive()), self.budgets.get(&new.id));
+        let ends_at = bounds.map(|(_, next)| next.and_time(NaiveTime::MIN).and_utc());
+        if new.ends_at != ends_at {
+            (new.extra, new.waived, new.is_known_blind, new.state) = (0.0, false, false, BudgetState::Ok);
+        }
+        (new.ends_at, new.spent, new.unpriced_tokens) = (ends_at, 0.0, 0);
+        let (agent_id, task_id) = (new.agent_id.clone(), new.task_id.clone());
+        let cost = Cost { from: bounds.map(|(first, _)| first), agent_id, task_id, ..Cost::default() };
+        self.sum(&cost, prices, &cx)?.iter().for_each(|(_, totals)| spend(&mut new, totals));
+        new.state = new.state.min(due_state(&new));
+        if old.is_some_and(Budget::stops_work) && !new.stops_work() {
+            cx.clear(&new.id);
+        }
+        if old != Some(&new) {
+            cx.record(Event::BudgetSet { budget: new });
+        }
+        Ok(())
+    }
+
+    /// Keeps what is known of the period, unless the terms are new.
+    fn set(&self, new: Budget, prices: &PriceTable, cx: Cx) -> Result<(), Refusal> {
+        let terms = |budget: &Budget| (budget.limit, budget.period, budget.warn_only);
+        let same = self.budgets.get(&new.id).filter(|old| terms(old) == terms(&new));
+        self.restate(same.cloned().unwrap_or(new), prices, cx)
+    }
+
+    pub(crate) fn limit(&self, limit: &Limit, cx: Cx) -> Decided {
+        if limit.agent_id.is_some() && limit.task_id.is_some() {
+            return Err(Refusal::invalid("task_id", "a budget is on an agent or on a task, and not on both"));
+        }
+        limit.agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        let budget = draft(limit.clone(), &format!("{}/{}", limit.unit, limit.period));
+        let id = budget.id.clone();
+        if self.budgets.len() >= MAX_BUDGETS && !self.budgets.contains_key(&id) {
+            return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_BUDGETS} budgets; remove some")));
+        }
+        self.set(budget, &self.prices, cx)?;
+        reply(Some(id))
+    }
+
+    fn remove(&self, budget: &Budget, cx: Cx) {
+        cx.clear(&budget.id);
+        cx.record(Event::BudgetRemoved { id: budget.id.clone() });
+    }
+
+    pub(crate) fn amend(&self, Amend { id, change }: &Amend, cx: Cx) -> Decided {
+        let missing = || Code::NotFound.because(format!("there is no budget {id:?}; see `crewbus budget list`"));
+        let old = self.budgets.get(id).ok_or_else(missing)?;
+        match change {
+            Amendment::Remove if is_from_definition(old) => {
+                return Err(
+                    Code::Forbidden.because("its agent's definition sets this one; take it out there, and apply that")
+                );
+            }
+            Amendment::Remove => self.remove(old, cx),
+            Amendment::Waive => self.restate(Budget { waived: true, ..old.clone() }, &self.prices, cx)?,
+            Amendment::Extend => {
+                let extra = old.allowed().max(old.spent) + extension(old) - old.limit;
+                self.restate(Budget { extra, ..old.clone() }, &self.prices, cx)?;
+            }
+        }
+        reply(Some(id.clone()))
+    }
+
+    /// A currency with no rate in the table counts as dollars.
+    pub(crate) fn follow_definition(&self, name: &Name, prices: &PriceTable, cx: Cx) -> Result<(), Refusal> {
+        let allowance = cx.crew.rights(name).budget.as_ref().filter(|_| cx.crew.liveness(name) != Liveness::Retired);
+        let Some(allowance) = allowance else {
+            let id = prefix(&Payer::Agent(name.clone())) + OF_DEFINITION;
+            self.budgets.get(&id).into_iter().for_each(|old| self.remove(old, cx));
+            return Ok(());
+        };
+        let rate =
+            allowance.currency.parse().ok().and_then(|currency| prices.currencies.get(&currency)).unwrap_or(&1.0);
+        let limit = Limit {
+            agent_id: Some(name.clone()),
+            task_id: None,
+            unit: Unit::Usd,
+            period: if allowance.interval_unit == Interval::Month { Period::Month } else { Period::Total },
+            limit: allowance.cap_cents as f64 / 100.0 * rate,
+            warn_only: allowance.allow_overage,
+        };
+        self.set(draft(limit, OF_DEFINITION), prices, cx)
+    }
+}
