@@ -70,7 +70,7 @@ fn tokens(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "write a number with no comma, such as 50000, 500k or 2m".to_owned())
 }
 
-fn describe(Budgets { budgets }: &Budgets) -> String {
+fn describe(Budgets { budgets, .. }: &Budgets) -> String {
     if budgets.is_empty() {
         return "No budgets. `crewbus budget set` adds one.".to_owned();
     }
@@ -92,7 +92,9 @@ fn describe(Budgets { budgets }: &Budgets) -> String {
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     let client = session.connect(if matches!(command, Command::List) { Intent::Read } else { Intent::Change }).await?;
     let reply = match command {
-        Command::List => client.call(&ListBudgets {}).await,
+        Command::List => {
+            client.all(|cursor| ListBudgets { cursor }).await.map(|budgets| Budgets { budgets, cursor: None })
+        }
         Command::Extend { id } => client.call(&Amend { id, change: Amendment::Extend }).await,
         Command::Waive { id } => client.call(&Amend { id, change: Amendment::Waive }).await,
         Command::Remove { id } => {

@@ -77,7 +77,7 @@ def test_an_agent_with_only_opentelemetry_appears_with_its_tasks_and_tokens_and_
     assert ana.show()["metrics"]["tokensIn"] == 60, "a running total counts by its rise"
 
 
-def test_a_repeat_and_a_second_signal_count_nothing_twice(ana):
+def test_a_repeat_and_a_second_signal_count_nothing_twice(bus, ana):
     resource = {"attributes": attributes({"gen_ai.agent.id": "ana", "user.email": "someone@example.com"})}
     values = {
         "event.name": "api_request",
@@ -98,6 +98,10 @@ def test_a_repeat_and_a_second_signal_count_nothing_twice(ana):
         {"tokensIn": 50_000, "tokensOut": 2_500, "costUsd": 125},
         "busy",
     )
+    ana.post("heartbeat", lifecycle="busy", metrics={"tokensIn": 50_001, "tokensOut": 2_500})
+    until(lambda: bus.chief.ok("cost")["total"]["tokens_in"] > 50_000)
+    [row] = bus.chief.ok("cost")["rows"]
+    assert (row["agent_id"], row["tokens_in"], row["tokens_out"], row["cost_usd"]) == ("ana", 50_001, 2_500, 125)
 
 
 def test_a_bad_export_gets_its_status_in_its_own_encoding(bus, ana):

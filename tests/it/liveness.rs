@@ -35,7 +35,7 @@ fn a_silent_agent_is_degraded_then_disabled_spends_nothing_and_comes_back_only_t
         &["task", "claim"][..],
         &["lease", "acquire", "port:2"],
         &["tool", "call", "any"],
-        &["decisions", "record", "triage", "--tokens-in", "5"],
+        &["decisions", "record", "triage"],
         &["run", "ana", "--", "touch", marker.to_str().unwrap()],
     ] {
         assert_eq!(ana.refused(command, "agent_disabled")["agent_id"], "ana");
@@ -46,6 +46,9 @@ fn a_silent_agent_is_degraded_then_disabled_spends_nothing_and_comes_back_only_t
         caller.refused(&["agent", "enable", "ana"], "forbidden");
     }
 
+    assert!(passed(&chief.ok(&["audit"])).contains(&"liveness"));
+    ana.refused(&["usage", "record", "--tokens-in", "5"], "agent_disabled");
+    assert!(!passed(&chief.ok(&["audit"])).contains(&"liveness"), "what it spends by itself is seen");
     assert_eq!(chief.answer("enable")["problems"], Value::Null);
     ana.ok(&["task", "claim"]);
     chief.ok(&["agent", "retire", "ana", "--reason", "Replaced"]);

@@ -85,7 +85,11 @@ async fn tls_protects_nats_and_http_and_metrics_need_a_token() {
     let (status, page) = get(&bus, "/metrics", Some(&token)).await;
     let leading =
         page.lines().filter(|line| line.starts_with("crewbus_leading{workspace=\"main\"") && line.ends_with(" 1"));
-    assert_eq!((status, leading.count(), page.contains("\"other\"")), (200, 8, false), "{page}");
+    assert_eq!(
+        (status, leading.count(), page.contains("\"other\"")),
+        (200, crewbus_protocol::ServiceName::stateful().count(), false),
+        "{page}"
+    );
 }
 
 #[tokio::test]

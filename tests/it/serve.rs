@@ -98,13 +98,12 @@ fn leaders_spread_over_the_processes_and_hand_over_on_sigterm() {
             .filter(|reading| reading["data"]["leading"] == true)
             .count()
     };
-    until("each leads about half of the sixteen", || {
-        processes.iter().all(|process| (7..=9).contains(&led_by(process)))
-    });
+    let half = crewbus_protocol::ServiceName::stateful().count();
+    until("each leads about half of them", || processes.iter().all(|process| led_by(process).abs_diff(half) <= 1));
     bus.chief.ok(&["lease", "acquire", "port:80", "--ttl", "10m"]);
     assert_eq!(processes.remove(0).terminate(), 0);
     bus.chief.ok(&["lease", "check", "port:80"]);
-    until("the other leads them all", || led_by(&processes[0]) == 16);
+    until("the other leads them all", || led_by(&processes[0]) == 2 * half);
 }
 
 #[tokio::test]

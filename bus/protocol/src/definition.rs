@@ -356,15 +356,15 @@ impl Definition {
 
     /// The rules that a schema cannot state.
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
-        let (text, limit) = (format!("{:#}", serde_json::json!(self)), limits::DEFINITION_BYTES);
-        if text.len() > limit {
+        let (whole, limit) = (serde_json::json!(self), limits::DEFINITION_BYTES);
+        if whole.to_string().len() > limit {
             return Err(Code::TooLarge.because(format!("a definition takes at most {limit} bytes; shorten it")));
         }
         let is_never = |cron: &Cron| cron.next_after(now).is_none_or(|next| next - now > FIRES_WITHIN);
         let profile = &self.calibration_profile;
         let rules = [
             (self.agent_id.is_reserved(), "agent_id", "no agent is called chief, crew or bus-anything; choose another"),
-            (secret::find(&text).is_some(), "definition", "it holds a secret; take that out, and revoke it"),
+            (secret::is_in(&whole), "definition", "it holds a secret; take that out, and revoke it"),
             (
                 self.permissions.can_open_pull_requests && !self.permissions.can_commit_to_repo,
                 "permissions.canOpenPullRequests",

@@ -155,6 +155,7 @@ data! {
     }
 
     pub struct Applied {
+        /// As many as fit in a reply.
         pub agents: Vec<Agent>,
         /// Those that have a new revision.
         pub changed: Vec<Name>,
@@ -233,9 +234,10 @@ data! {
         },
         /// Its schedule has fired.
         AgentScheduled { name: Name, due: Timestamp, next_beat: Option<Timestamp> },
+        BeatSkipped { name: Name, next_beat: Option<Timestamp> },
         /// Its new decisions and marks.
         AgentCalibrated { name: Name, added: Calibration },
-        /// An agent with no file has been running on this day.
+        /// Its silence until now is excused: it was held back, or it has no file and was running.
         AgentSeen { name: Name },
         ThresholdsSet { thresholds: Thresholds },
         SkillPublished { skill: Skill },

@@ -38,6 +38,21 @@ pub fn find(text: &str) -> Option<usize> {
     SECRET.find(text).map(|found| 1 + text[..found.start()].matches('\n').count())
 }
 
+/// Whether any text in it is one, or any field and its value together.
+pub fn is_in(value: &Value) -> bool {
+    let is_given = |(name, value): (&String, &Value)| {
+        value.as_str().is_some_and(|text| SECRET.is_match(&format!("{name}: {text}")))
+    };
+    match value {
+        Value::String(text) => SECRET.is_match(text),
+        Value::Array(items) => items.iter().any(is_in),
+        Value::Object(fields) => {
+            fields.iter().any(|field| is_given(field) || SECRET.is_match(field.0) || is_in(field.1))
+        }
+        _ => false,
+    }
+}
+
 pub fn redact(text: &str) -> Cow<'_, str> {
     SECRET.replace_all(text, HIDDEN)
 }
@@ -69,6 +84,7 @@ mod tests {
         {
             assert_eq!(find(&format!("one\nuse {start}{random}")), Some(2), "{start}");
         }
+        assert!(is_in(&json!({ "a": [format!("Use:\nghp_{random}")] })) && is_in(&json!({ "api_key": random })));
         assert_eq!(find("postgres://app:hunter22@db/main"), Some(1));
         for text in ["task-management-and-planning-agent", "token: ${GITHUB_TOKEN}", "maxSkillContextTokens: 4000"] {
             assert_eq!(find(text), None, "{text}");

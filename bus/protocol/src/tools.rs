@@ -364,11 +364,11 @@ impl Tool {
     /// The rules that a schema cannot state.
     pub fn check(&self) -> Result<(), Refusal> {
         use Pattern::*;
-        let (text, limit) = (format!("{:#}", serde_json::json!(self)), limits::DEFINITION_BYTES);
-        if text.len() > limit {
+        let (whole, limit) = (serde_json::json!(self), limits::DEFINITION_BYTES);
+        if whole.to_string().len() > limit {
             return Err(Code::TooLarge.because(format!("a tool takes at most {limit} bytes; shorten its schemas")));
         }
-        if secret::find(&text).is_some() {
+        if secret::is_in(&whole) {
             return Err(Refusal::invalid("tool", "it holds a secret; name a credential under `auth` instead"));
         }
         for (field, is_given, pattern, is_needed) in [

@@ -25,6 +25,8 @@ verbs! { Usage:
     "budgets" ListBudgets -> Budgets, AtOnce, ANYONE;
 }
 
+page!(Budgets.budgets: Budget);
+
 words! {
     /// What figures can be grouped by. Each query knows some of these.
     Dimension {
@@ -175,7 +177,10 @@ requests! {
     }
 
     /// Lists the budgets.
-    pub struct ListBudgets {}
+    #[derive(Default)]
+    pub struct ListBudgets {
+        pub cursor: Option<String>,
+    }
 }
 
 data! {
@@ -188,6 +193,7 @@ data! {
     pub struct Totals {
         pub tokens_in: u64,
         pub tokens_out: u64,
+        /// As it was reported. The table of prices is applied when totals are read.
         pub micro_usd: u64,
         /// The tokens that `micro_usd` pays for.
         pub priced_in: u64,
@@ -277,6 +283,7 @@ data! {
 
     pub struct Budgets {
         pub budgets: Vec<Budget>,
+        pub cursor: Option<String>,
     }
 
     /// Usage that no other channel has told of.
@@ -294,7 +301,7 @@ data! {
         UsageCounted { agent: Name, channel: Channel, reached: Totals, charges: Vec<Charge> },
         /// An ASP id's running totals, as last reported.
         MeterRead { meter: String, used: Used },
-        /// The agent has a new run, so its channels are compared afresh.
+        /// The agent has a new run, or has none and was quiet for a while, so its channels are compared afresh.
         ChannelsReset { agent: Name },
         UsageWhileDisabled { agent: Name },
         /// An attempt's running time has been charged up to now. With no `agent` it has stopped.

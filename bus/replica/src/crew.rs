@@ -1,7 +1,7 @@
 //! Each service's own copy of who the agents are and what they may do.
 
 use crewbus_protocol::{
-    Capability, Code, Name, Refusal, Role, RunId,
+    Capability, Code, Name, Refusal, Role, RunId, ServiceName,
     between::{Caller, Change, News, Offer},
     definition::{Permission, Rights},
     liveness::{Autonomy, Liveness, Thresholds},
@@ -215,8 +215,14 @@ impl Crew {
     pub(crate) fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
         let name = &caller.name;
         let credential = caller.credential();
-        if self.agents.get(credential).is_some_and(|agent| agent.revoked) {
-            let message = format!("the tokens of {credential} were revoked; ask the Chief for a new one");
+        // The invoker speaks on the strength of its caller's token.
+        let holder = if credential.as_str().strip_prefix("bus-") == Some(ServiceName::Invoker.as_str()) {
+            name
+        } else {
+            credential
+        };
+        if self.agents.get(holder).is_some_and(|agent| agent.revoked) {
+            let message = format!("the tokens of {holder} were revoked; ask the Chief for a new one");
             return Err(Code::Unauthenticated.because(message));
         }
         if credential != name {

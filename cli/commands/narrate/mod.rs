@@ -74,7 +74,9 @@ fn about_registry(event: registry::Event) -> Option<String> {
         registry::Event::AgentScheduled { .. } => "is due, by its schedule".to_owned(),
         registry::Event::ThresholdsSet { .. } => "changed the thresholds of liveness and trust".to_owned(),
         registry::Event::SkillPublished { skill } => format!("published the skill {}", skill.slug),
-        registry::Event::AgentCalibrated { .. } | registry::Event::AgentSeen { .. } => return None,
+        registry::Event::BeatSkipped { .. }
+        | registry::Event::AgentCalibrated { .. }
+        | registry::Event::AgentSeen { .. } => return None,
     })
 }
 

@@ -37,6 +37,7 @@ impl Tasks {
     /// Lease leaves out a file that it has given to someone else. The judge asks lease, and so finds that out.
     pub(crate) fn grow(&self, Grow { id, fence, files }: &Grow, cx: Cx) -> Decided {
         let task = &self.own_claim(id, Some(*fence), &cx)?.task;
+        crate::rights::may_commit(task, &cx)?;
         let files = add_files(task, files.iter().filter(|file| !task.is_repair() && self.is_free_for(task, file)), cx);
         if !files.is_empty() {
             cx.tell(ServiceName::Lease, Tell::GrowFiles { task_id: id.clone(), holder: cx.me().clone(), files });

@@ -129,14 +129,17 @@ impl Decisions {
 
     pub fn record(&self, record: &Record, cx: Cx) -> Decided {
         let (me, Record { kind, usage, task_id, .. }) = (cx.me().clone(), record.clone());
-        cx.crew.liveness(&me).require_working(&me)?;
         if self.marks.get(&me).is_some_and(|kinds| kinds.len() >= KINDS && !kinds.contains_key(&kind)) {
             return Err(Code::TooLarge.because(format!("an agent has at most {KINDS} kinds of decision; reuse one")));
         }
         let decision = self.draft(me.clone(), record.clone(), &cx);
         if !usage.is_nothing() {
             let samples = vec![Sample { usage, kind: Some(kind), model: decision.model.clone(), task_id, day: None }];
-            cx.tell(ServiceName::Usage, Tell::Used { agent: me, channel: Channel::Reported, samples });
+            cx.tell(ServiceName::Usage, Tell::Used { agent: me.clone(), channel: Channel::Reported, samples });
+        }
+        // What a disabled agent has spent is counted even so.
+        if let Err(refusal) = cx.crew.liveness(&me).require_working(&me) {
+            return Reply::refusal(refusal).into();
         }
         cx.record(Event::DecisionRecorded { decision: Box::new(decision.clone()) });
         Reply::of(&DecisionReply { decision }).into()

@@ -46,6 +46,11 @@ pub(crate) struct Entry {
     pub seen_at: Timestamp,
 }
 
+/// A judge, an observer or an adapter makes none of the decisions that are recorded.
+fn works(name: &Name, crew: &Crew) -> bool {
+    crew.has_role(name, Role::Agent) || !crew.has_roles(name)
+}
+
 /// What the other services say of an agent.
 pub(crate) struct Hearsay {
     governance: String,
@@ -58,7 +63,7 @@ impl Hearsay {
         Self {
             governance: crew.governance(name).to_owned(),
             over_budget: crew.over_budget(name).cloned(),
-            works: crew.has_role(name, Role::Agent) || !crew.has_roles(name),
+            works: works(name, crew),
         }
     }
 }
@@ -124,12 +129,14 @@ impl Entry {
         }
     }
 
-    /// Whether its silence would be a sign of anything.
+    /// Whether its silence would be a sign of anything. One with no file that runs and has never recorded a decision
+    /// was never asked to, and would have no way to recover.
     pub fn is_watched(&self, crew: &Crew) -> bool {
-        match self.definition() {
+        let is_expected = match self.definition() {
             Some(definition) => !definition.interactive,
-            None => !self.is_session && (crew.has_role(&self.name, Role::Agent) || !crew.has_roles(&self.name)),
-        }
+            None => !self.is_session && (self.calibration.last_decision_at.is_some() || !crew.has_reported(&self.name)),
+        };
+        is_expected && works(&self.name, crew)
     }
 }
 
@@ -187,11 +194,16 @@ impl Registry {
             Event::AgentResumed { name, .. } => (self.entry(name).paused, self.entry(name).reason) = (false, None),
             Event::AgentDefined { name, revision, next_beat } => {
                 fx.finish(revision_key(name, revision.revision), revision);
-                self.entry(name).revision = Some(revision.clone());
+                let entry = self.entry(name);
+                if entry.revision.replace(revision.clone()).is_none() {
+                    entry.seen_at = at;
+                }
                 self.set_beat(name, *next_beat, fx);
                 fx.arm(Timer::Review(name.clone()), AT_ONCE);
             }
-            Event::AgentScheduled { name, next_beat, .. } => self.set_beat(name, *next_beat, fx),
+            Event::AgentScheduled { name, next_beat, .. } | Event::BeatSkipped { name, next_beat } => {
+                self.set_beat(name, *next_beat, fx)
+            }
             Event::AgentLiveness { name, transition } => {
                 let entry = self.entry(name);
                 entry.transition = Some(Box::new(Transition { evidence: None, ..transition.clone() }));

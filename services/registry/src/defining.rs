@@ -8,7 +8,7 @@ use crewbus_protocol::{
     definition::{Allowance, Definition, Filed, Format, Permission, Rights},
     registry::{Applied, Apply, Defined, Event, Revision, ShowDefinition},
 };
-use crewbus_replica::Reply;
+use crewbus_replica::{Reply, page};
 
 use crate::{
     Cx, Decided, Registry,
@@ -120,7 +120,7 @@ impl Registry {
             define(entry, filed.clone(), cx);
         }
         Reply::after(move |this: &Self, _| {
-            let agents = shown.into_iter().map(|(key, hearsay)| this.agents[&key].show(hearsay)).collect();
+            let (agents, _) = page(shown.into_iter().map(|(key, hearsay)| ("", this.agents[&key].show(hearsay))));
             Ok(Applied { agents, changed })
         })
         .into()

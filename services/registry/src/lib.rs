@@ -74,7 +74,8 @@ impl Service for Registry {
             }
             Cause::Told(Tell::OverBudget { name, reason }) => cx.announce(&name, Change::OverBudget(reason)),
             Cause::News(News { name, change: Change::RunStarted(_) | Change::RunEnded(_) }) => {
-                self.agents.get(&name.folded()).into_iter().for_each(|entry| _ = living::note_running(entry, cx));
+                let fileless = self.agents.get(&name.folded()).filter(|entry| entry.revision.is_none());
+                fileless.into_iter().for_each(|entry| _ = living::excuse(entry, cx));
             }
             _ => {}
         }

@@ -81,10 +81,9 @@ fn shift(entry: &Entry, trigger: Trigger, reason: String, evidence: Option<Evide
     Ok(())
 }
 
-/// An agent with no file was never told to record decisions, so it shows that it is no ghost by running.
-pub(crate) fn note_running(entry: &Entry, cx: Cx) -> bool {
-    let is_news =
-        entry.revision.is_none() && entry.is_watched(cx.crew) && cx.now.wall - entry.seen_at > TimeDelta::hours(12);
+/// Starts an agent's silence afresh, at most twice a day. Says whether it did.
+pub(crate) fn excuse(entry: &Entry, cx: Cx) -> bool {
+    let is_news = entry.is_watched(cx.crew) && cx.now.wall - entry.seen_at > TimeDelta::hours(12);
     if is_news {
         cx.record_private(&entry.name, Vec::new(), Event::AgentSeen { name: entry.name.clone() });
     }
@@ -113,7 +112,10 @@ pub(crate) fn tune(thresholds: Thresholds, cx: Cx) -> Decided {
 
 impl Registry {
     pub(crate) fn review(&self, entry: &Entry, cx: Cx) {
-        if !entry.liveness().may_work() || cx.crew.is_running(&entry.name) && note_running(entry, cx) {
+        // An agent with no file keeps what it could do for as long as it runs, with work or without.
+        let has_excuse =
+            cx.crew.is_held_back(&entry.name) || entry.revision.is_none() && cx.crew.is_running(&entry.name);
+        if !entry.liveness().may_work() || has_excuse && excuse(entry, cx) {
             return;
         }
         let evidence = monitor::gather(entry, cx.crew, cx.now.wall);

@@ -1,16 +1,15 @@
 //! Schedules. The record of a beat and the request that acts on it are one write, so it fires once under any leader.
 
 use crewbus_protocol::{ServiceName, between::Caller, delegation::Beat, registry::Event};
-use crewbus_replica::When;
 
-use crate::{Cx, Timer, agents::Entry};
+use crate::{Cx, agents::Entry};
 
 /// The next one counts from now, so however many were missed, one fires.
 pub(crate) fn beat(entry: &Entry, cx: Cx) {
     let Some((definition, due)) = entry.definition().zip(entry.next_beat) else { return };
     let (name, next_beat) = (&entry.name, definition.schedule.as_ref().and_then(|cron| cron.next_after(cx.now.wall)));
     if cx.crew.is_held_back(name) {
-        return next_beat.into_iter().for_each(|next| cx.effects().arm(Timer::Beat(name.clone()), When::At(next)));
+        return cx.record_private(name, Vec::new(), Event::BeatSkipped { name: name.clone(), next_beat });
     }
     cx.record_for(name, Event::AgentScheduled { name: name.clone(), due, next_beat });
     let beat = Beat { name: name.clone(), idle_behavior: definition.idle_behavior };

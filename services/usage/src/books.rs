@@ -15,7 +15,11 @@ use crewbus_protocol::{
 use crewbus_replica::{Effects, Query, Reply, Rollup, Series, When};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cx, Decided, Timer, budgets, counting::meter_key, prices};
+use crate::{
+    Cx, Decided, Timer, budgets,
+    counting::{Heard, meter_key},
+    prices,
+};
 
 pub(crate) const AT_ONCE: When = When::At(Timestamp::UNIX_EPOCH);
 pub(crate) const SLOWEST_TICK: Duration = Duration::from_secs(60);
@@ -30,8 +34,9 @@ const MODEL: usize = 2;
 pub struct Usage {
     days: Rollup<Totals>,
     tasks: Rollup<Totals>,
-    /// All that each channel has told of each agent's latest run.
-    pub(crate) channels: BTreeMap<Name, BTreeMap<Channel, Totals>>,
+    pub(crate) heard: BTreeMap<Name, Heard>,
+    /// The task that each agent has worked on most recently.
+    pub(crate) last_task: BTreeMap<Name, TaskId>,
     pub(crate) running: BTreeMap<TaskId, Clock>,
     pub(crate) working_on: BTreeSet<(Name, TaskId)>,
     pub(crate) prices: PriceTable,
@@ -54,7 +59,7 @@ fn spending(group: Group, totals: Totals) -> Spending {
 }
 
 impl Usage {
-    /// A price that came after its tokens serves them too.
+    /// Tokens with no reported cost are priced by the table as it is now.
     pub(crate) fn sum(&self, cost: &Cost, table: &PriceTable, cx: &Cx) -> Result<Vec<(Group, Totals)>, Refusal> {
         let Cost { from, to, agent_id, task_id, by } = cost;
         let only = [
@@ -93,7 +98,7 @@ impl Usage {
             let prefix = budgets::prefix(&payer);
             let own = self.budgets.range_mut(prefix.clone()..).take_while(|(id, _)| id.starts_with(&prefix));
             for (_, budget) in own.filter(|(_, budget)| budget.payer() == payer && budgets::covers(budget, *day)) {
-                budgets::spend(budget, totals);
+                budgets::spend(budget, totals, prices::price_of(model, &self.prices));
                 if budgets::due_state(budget) != budget.state || budgets::is_newly_blind(budget) {
                     fx.arm(Timer::Review, AT_ONCE);
                 }
@@ -105,12 +110,12 @@ impl Usage {
         match event {
             Event::UsageCounted { agent, channel, reached, charges } => {
                 if *channel != Channel::Bus {
-                    self.channels.entry(agent.clone()).or_default().insert(*channel, *reached);
+                    self.heard.entry(agent.clone()).or_default().add(*channel, *reached, charges, at);
                 }
                 charges.iter().for_each(|charge| self.charge(agent, charge, fx));
             }
             Event::MeterRead { meter, used } => fx.finish(meter_key(meter), used),
-            Event::ChannelsReset { agent } => _ = self.channels.remove(agent),
+            Event::ChannelsReset { agent } => _ = self.heard.remove(agent),
             Event::UsageWhileDisabled { .. } => {}
             Event::ClockSet { task_id, agent } => {
                 if let Some(old) = self.running.remove(task_id) {
@@ -119,6 +124,7 @@ impl Usage {
                 if let Some(agent) = agent {
                     self.running.insert(task_id.clone(), Clock { agent: agent.clone(), since: at });
                     self.working_on.insert((agent.clone(), task_id.clone()));
+                    self.last_task.insert(agent.clone(), task_id.clone());
                     fx.arm_once(Timer::Clock, self.tick());
                 }
             }

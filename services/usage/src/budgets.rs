@@ -6,11 +6,11 @@ use crewbus_protocol::{
     definition::Interval,
     liveness::Liveness,
     usage::{
-        Amend, Amendment, Budget, BudgetState, Budgets, Cost, Event, Limit, MICROS, Payer, Period, PriceTable, Totals,
-        Unit,
+        Amend, Amendment, Budget, BudgetState, Budgets, Cost, Event, Limit, MICROS, Payer, Period, Price, PriceTable,
+        Totals, Unit,
     },
 };
-use crewbus_replica::Reply;
+use crewbus_replica::{Reply, page};
 
 use crate::{Cx, Decided, Usage};
 
@@ -43,15 +43,18 @@ pub(crate) fn covers(budget: &Budget, day: NaiveDate) -> bool {
     bounds(budget.period, day).map(|(_, next)| next) == budget.ends_at.map(|end| end.date_naive())
 }
 
-pub(crate) fn spend(budget: &mut Budget, totals: &Totals) {
+/// A charge may bring the cost of tokens that were counted earlier. That takes the place of their estimate.
+pub(crate) fn spend(budget: &mut Budget, totals: &Totals, price: Option<Price>) {
+    let unpriced = [(totals.tokens_in, totals.priced_in), (totals.tokens_out, totals.priced_out)]
+        .map(|(all, priced)| all as f64 - priced as f64);
+    let estimate = price.map_or(0.0, |price| unpriced[0] * price.input + unpriced[1] * price.output);
     budget.spent = match budget.unit {
         Unit::Tokens => budget.spent + totals.tokens() as f64,
-        Unit::Usd => ((budget.spent * MICROS).round() + totals.micro_usd as f64) / MICROS,
+        Unit::Usd => (budget.spent * MICROS + totals.micro_usd as f64 + estimate).round().max(0.0) / MICROS,
         Unit::Milliseconds => budget.spent + totals.running_ms as f64,
     };
-    if budget.unit == Unit::Usd {
-        let unpriced = budget.unpriced_tokens.saturating_add(totals.tokens());
-        budget.unpriced_tokens = unpriced.saturating_sub(totals.priced_in.saturating_add(totals.priced_out));
+    if budget.unit == Unit::Usd && price.is_none() {
+        budget.unpriced_tokens = (budget.unpriced_tokens as f64 + unpriced[0] + unpriced[1]) as u64;
     }
 }
 
@@ -77,11 +80,15 @@ pub(crate) fn extension(budget: &Budget) -> f64 {
     }
 }
 
-/// One budget or all, as the decision leaves them. The review that changes a state comes a moment later.
-pub(crate) fn reply(only: Option<String>) -> Decided {
+/// The review that changes a state comes a moment after the decision, so replies work it out.
+fn shown(budget: &Budget) -> Budget {
+    Budget { state: due_state(budget), ..budget.clone() }
+}
+
+/// The budget as the decision leaves it.
+fn reply(id: String) -> Decided {
     Reply::after(move |usage: &Usage, _| {
-        let wanted = usage.budgets.values().filter(|budget| only.as_ref().is_none_or(|id| *id == budget.id));
-        Ok(Budgets { budgets: wanted.map(|budget| Budget { state: due_state(budget), ..budget.clone() }).collect() })
+        Ok(Budgets { budgets: Vec::from_iter(usage.budgets.get(&id).map(shown)), cursor: None })
     })
     .into()
 }
@@ -109,6 +116,17 @@ fn draft(Limit { agent_id, task_id, unit, period, limit, warn_only }: Limit, nam
 }
 
 impl Usage {
+    pub(crate) fn list_budgets(&self, cursor: Option<&String>) -> Decided {
+        let (budgets, cursor) =
+            page(self.budgets.iter().filter(|(id, _)| Some(*id) > cursor).map(|(id, budget)| (id, shown(budget))));
+        Reply::of(&Budgets { budgets, cursor }).into()
+    }
+
+    pub(crate) fn has_budget(&self, payer: &Payer) -> bool {
+        let prefix = prefix(payer);
+        self.budgets.range(prefix.clone()..).next().is_some_and(|(id, _)| id.starts_with(&prefix))
+    }
+
     /// Counts a budget's period afresh, and records it. What the Chief has allowed or been told lasts for that period.
     pub(crate) fn restate(&self, mut new: Budget, prices: &PriceTable, cx: Cx) -> Result<(), Refusal> {
         let (bounds, old) = (bounds(new.period, cx.now.wall.date_naive()), self.budgets.get(&new.id));
@@ -119,7 +137,7 @@ impl Usage {
         (new.ends_at, new.spent, new.unpriced_tokens) = (ends_at, 0.0, 0);
         let (agent_id, task_id) = (new.agent_id.clone(), new.task_id.clone());
         let cost = Cost { from: bounds.map(|(first, _)| first), agent_id, task_id, ..Cost::default() };
-        self.sum(&cost, prices, &cx)?.iter().for_each(|(_, totals)| spend(&mut new, totals));
+        self.sum(&cost, prices, &cx)?.iter().for_each(|(_, totals)| spend(&mut new, totals, None));
         new.state = new.state.min(due_state(&new));
         if old.is_some_and(Budget::stops_work) && !new.stops_work() {
             cx.clear(&new.id);
@@ -148,7 +166,7 @@ impl Usage {
             return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_BUDGETS} budgets; remove some")));
         }
         self.set(budget, &self.prices, cx)?;
-        reply(Some(id))
+        reply(id)
     }
 
     fn remove(&self, budget: &Budget, cx: Cx) {
@@ -172,7 +190,7 @@ impl Usage {
                 self.restate(Budget { extra, ..old.clone() }, &self.prices, cx)?;
             }
         }
-        reply(Some(id.clone()))
+        reply(id.clone())
     }
 
     /// A currency with no rate in the table counts as dollars.

@@ -6,13 +6,67 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use crewbus_protocol::{
-    Code, Label, Name, Role, TaskId,
-    usage::{Channel, Charge, Event, MICROS, Record, Recorded, Sample, Totals, Used},
+    Code, Label, Name, Role, TaskId, Timestamp,
+    usage::{Channel, Charge, Event, MICROS, Payer, Record, Recorded, Sample, Totals, Used},
 };
 use crewbus_replica::Reply;
+use serde::{Deserialize, Serialize};
 
-use crate::{Cx, Decided, Usage, books::SLOWEST_TICK, prices};
+use crate::{Cx, Decided, Usage, books::SLOWEST_TICK};
+
+/// For an agent with no run, this much quiet parts one stretch of calls from the next.
+const QUIET: TimeDelta = TimeDelta::minutes(10);
+const UNPRICED_ROWS: usize = 16;
+
+/// What has been told of an agent's latest run.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Heard {
+    at: Timestamp,
+    channels: BTreeMap<Channel, Totals>,
+    /// Where its latest tokens with no cost were charged.
+    unpriced: Vec<Charge>,
+}
+
+/// Adds to the charge with the same labels, if there is one.
+fn merge(charges: &mut Vec<Charge>, new: Charge) {
+    let is_like = |old: &&mut Charge| {
+        (old.day, &old.kind, &old.model, &old.task_id) == (new.day, &new.kind, &new.model, &new.task_id)
+    };
+    match charges.iter_mut().rfind(is_like) {
+        Some(old) => old.totals += &new.totals,
+        None => charges.push(new),
+    }
+}
+
+impl Heard {
+    pub fn add(&mut self, channel: Channel, reached: Totals, charges: &[Charge], at: Timestamp) {
+        self.at = at;
+        self.channels.insert(channel, reached);
+        charges.iter().for_each(|charge| merge(&mut self.unpriced, charge.clone()));
+        self.unpriced.retain(|charge| charge.totals.unpriced() > 0);
+        self.unpriced.drain(..self.unpriced.len().saturating_sub(UNPRICED_ROWS));
+    }
+}
+
+/// Moves the cost of tokens that another channel told of first to where those were charged, or the table of prices
+/// would charge for them again.
+fn settle(totals: &mut Totals, earlier: &mut Charge) -> Option<Charge> {
+    let owed = &earlier.totals;
+    let priced_in =
+        totals.priced_in.saturating_sub(totals.tokens_in).min(owed.tokens_in.saturating_sub(owed.priced_in));
+    let priced_out =
+        totals.priced_out.saturating_sub(totals.tokens_out).min(owed.tokens_out.saturating_sub(owed.priced_out));
+    let share = (priced_in as f64 + priced_out as f64) / (totals.priced_in as f64 + totals.priced_out as f64);
+    let moved =
+        Totals { priced_in, priced_out, micro_usd: (totals.micro_usd as f64 * share) as u64, ..Totals::default() };
+    (share > 0.0).then(|| {
+        *totals = totals.combine(moved, u64::saturating_sub);
+        earlier.totals += &moved;
+        Charge { totals: moved, ..earlier.clone() }
+    })
+}
 
 pub(crate) fn meter_key(meter: &str) -> String {
     format!("meter {meter}")
@@ -34,7 +88,12 @@ impl Usage {
         }) {
             return Err(Code::Forbidden.because("only the Chief enters usage for another day, and none for the future"));
         }
-        let channel = if *from_wrapper { Channel::Wrapper } else { Channel::Reported };
+        let channel = match () {
+            // No other channel tells of the past.
+            () if samples.iter().any(|sample| sample.day.is_some_and(|day| day < today)) => Channel::Bus,
+            () if *from_wrapper => Channel::Wrapper,
+            () => Channel::Reported,
+        };
         // What has been spent is counted even so.
         if self.count(&me, channel, samples, cx)
             && let Err(refusal) = cx.crew.liveness(&me).require_working(&me)
@@ -49,33 +108,49 @@ impl Usage {
         self.working_on.range((agent.clone(), first)..).next().filter(|(own, _)| own == agent).map(|(_, id)| id.clone())
     }
 
+    /// Nobody spends the budget of another's task.
+    fn may_charge(&self, agent: &Name, id: &TaskId) -> bool {
+        let is_own =
+            self.last_task.get(agent) == Some(id) || self.running.get(id).is_some_and(|clock| clock.agent == *agent);
+        is_own || !self.has_budget(&Payer::Task(id.clone()))
+    }
+
     /// Says whether a disabled agent has spent anything, other than on an attempt that it had begun.
     pub(crate) fn count(&self, agent: &Name, channel: Channel, samples: &[Sample], cx: Cx) -> bool {
-        let channels = self.channels.get(agent).filter(|_| channel != Channel::Bus);
-        let mut reached = channels.and_then(|channels| channels.get(&channel)).copied().unwrap_or_default();
-        let mut counted = channels.into_iter().flatten().fold(reached, |most, (_, one)| most.combine(*one, u64::max));
+        let mut heard = self.heard.get(agent).filter(|_| channel != Channel::Bus);
+        if heard.take_if(|heard| cx.now.wall - heard.at > QUIET && !cx.crew.is_running(agent)).is_some() {
+            cx.record_private(agent, Vec::new(), Event::ChannelsReset { agent: agent.clone() });
+        }
+        let mut reached = heard.and_then(|heard| heard.channels.get(&channel)).copied().unwrap_or_default();
+        let mut counted = heard
+            .into_iter()
+            .flat_map(|heard| heard.channels.values())
+            .fold(reached, |most, one| most.combine(*one, u64::max));
         let (working_on, usual_model) = (self.task_of(agent), &cx.crew.rights(agent).model);
-        let mut charged = BTreeMap::<_, Totals>::new();
+        let (mut unpriced, mut charges) = (heard.map(|heard| heard.unpriced.clone()).unwrap_or_default(), Vec::new());
         for Sample { usage, kind, model, task_id, day } in samples {
-            let model = model.clone().or_else(|| usual_model.clone().filter(|_| channel != Channel::Bus));
-            reached += &prices::fill_in(totals_of(*usage), model.as_ref().map_or("", Label::as_str), &self.prices);
-            let excess = reached.combine(counted, u64::saturating_sub);
-            if excess != Totals::default() {
-                counted += &excess;
-                let task_id = task_id.clone().or_else(|| working_on.clone());
+            reached += &totals_of(*usage);
+            let mut totals = reached.combine(counted, u64::saturating_sub);
+            counted += &totals;
+            unpriced
+                .iter_mut()
+                .filter_map(|earlier| settle(&mut totals, earlier))
+                .for_each(|moved| merge(&mut charges, moved));
+            if totals != Totals::default() {
+                let model = model.clone().or_else(|| usual_model.clone().filter(|_| channel != Channel::Bus));
+                let task_id = task_id
+                    .clone()
+                    .filter(|id| channel == Channel::Bus || self.may_charge(agent, id))
+                    .or_else(|| working_on.clone());
                 let kind = kind.clone().or_else(|| task_id.is_some().then(Label::task));
-                *charged.entry((day.unwrap_or(cx.now.wall.date_naive()), kind, model, task_id)).or_default() += &excess;
+                merge(
+                    &mut charges,
+                    Charge { day: day.unwrap_or(cx.now.wall.date_naive()), kind, model, task_id, totals },
+                );
             }
         }
-        let is_a_leak = !charged.is_empty() && working_on.is_none() && !cx.crew.liveness(agent).may_work();
-        let charges = charged.into_iter().map(|((day, kind, model, task_id), totals)| Charge {
-            day,
-            kind,
-            model,
-            task_id,
-            totals,
-        });
-        let event = Event::UsageCounted { agent: agent.clone(), channel, reached, charges: charges.collect() };
+        let is_a_leak = !charges.is_empty() && working_on.is_none() && !cx.crew.liveness(agent).may_work();
+        let event = Event::UsageCounted { agent: agent.clone(), channel, reached, charges };
         cx.record_private(agent, vec![agent.clone()], event);
         if is_a_leak {
             cx.record_for(agent, Event::UsageWhileDisabled { agent: agent.clone() });

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{
-    Name, ServiceName,
+    Name, ServiceName, TaskId,
     between::{Caller, Tell},
     count,
     delegation::Halt,
@@ -67,8 +67,20 @@ fn enforce(payer: &Payer, reason: Option<String>, cx: Cx) {
 }
 
 impl Usage {
+    /// Someone has begun a task that is stopped, so its budget was spent before it was added.
+    pub(crate) fn stop_again(&self, id: &TaskId, cx: Cx) {
+        let payer = Payer::Task(id.clone());
+        if self.stopped.contains(&payer)
+            && let Some(budget) = self.budgets.values().find(|one| one.stops_work() && one.payer() == payer)
+        {
+            enforce(&payer, Some(budget.to_string()), cx);
+        }
+    }
+
     fn review_one(&self, old: &Budget, cx: Cx) {
-        if old.ends_at.is_some_and(|end| end <= cx.now.wall) {
+        // A reported cost may be less than the estimate that it replaces.
+        let has_fallen = old.state == BudgetState::Exceeded && due_state(old) < old.state;
+        if has_fallen || old.ends_at.is_some_and(|end| end <= cx.now.wall) {
             _ = self.restate(old.clone(), &self.prices, cx);
             return;
         }

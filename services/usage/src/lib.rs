@@ -51,7 +51,7 @@ impl Service for Usage {
             Request::ShowPrices(_) => Reply::of(&self.prices).into(),
             Request::Limit(limit) => self.limit(limit, cx),
             Request::Amend(amend) => self.amend(amend, cx),
-            Request::ListBudgets(_) => budgets::reply(None),
+            Request::ListBudgets(list) => self.list_budgets(list.cursor.as_ref()),
         }
     }
 
@@ -61,10 +61,13 @@ impl Service for Usage {
             Cause::Timer(Timer::Clock) => {
                 self.running.iter().for_each(|(id, clock)| self.clock(id, Some(&clock.agent), cx))
             }
-            Cause::Told(Tell::Working { task_id, agent }) => self.clock(&task_id, agent.as_ref(), cx),
+            Cause::Told(Tell::Working { task_id, agent }) => {
+                self.clock(&task_id, agent.as_ref(), cx);
+                agent.iter().for_each(|_| self.stop_again(&task_id, cx));
+            }
             Cause::Told(Tell::Used { agent, channel, samples }) => _ = self.count(&agent, channel, &samples, cx),
             Cause::Told(Tell::Metered { agent, meter, used }) => self.read_meter(&agent, meter, used, cx),
-            Cause::News(News { name, change: Change::RunStarted(_) }) if self.channels.contains_key(&name) => {
+            Cause::News(News { name, change: Change::RunStarted(_) }) if self.heard.contains_key(&name) => {
                 cx.record_private(&name, Vec::new(), Event::ChannelsReset { agent: name.clone() });
             }
             // An index that cannot be read fails every query too, which says how to mend it.

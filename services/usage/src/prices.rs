@@ -10,7 +10,7 @@ use crate::{Cx, Decided, Usage, budgets::is_from_definition};
 
 const ENTRIES: usize = 1_000;
 
-fn price_of(model: &str, table: &PriceTable) -> Option<Price> {
+pub(crate) fn price_of(model: &str, table: &PriceTable) -> Option<Price> {
     let fit = |name: &str| match name.strip_suffix('*') {
         Some(start) => model.starts_with(start).then_some(start.len()),
         None => (name == model).then_some(usize::MAX),

@@ -61,7 +61,7 @@ fn what_three_channels_tell_of_one_run_is_counted_once() {
 }
 
 #[test]
-fn a_price_serves_earlier_tokens_that_had_none_and_changes_no_cost_that_was_known() {
+fn the_table_prices_tokens_until_their_cost_is_reported() {
     let mut bus = bus();
     let price = |name: &str, input: f64| json!({ "models": { name: { "input": input, "output": 0 } } });
     bus.call("chief", "price", price("big-*", 2.0));
@@ -69,10 +69,28 @@ fn a_price_serves_earlier_tokens_that_had_none_and_changes_no_cost_that_was_know
     spend(&mut bus, "ana", "small", 1_000_000);
     bus.call("chief", "limit", json!({ "unit": "usd", "period": "month", "limit": 3 }));
     assert_eq!((total(&mut bus), told(&mut bus)), (json!([2_000_000, 2.0, 1_000_000]), vec!["mail chief".to_owned()]));
-    bus.call("chief", "price", price("big-*", 9.0));
     bus.call("chief", "price", price("*", 1.0));
-    assert_eq!(total(&mut bus), json!([2_000_000, 3.0, 0]));
-    assert_eq!(told(&mut bus), ["raise", "stop crew"]);
+    assert_eq!(
+        (total(&mut bus), told(&mut bus)),
+        (json!([2_000_000, 3.0, 0]), vec!["raise".to_owned(), "stop crew".to_owned()])
+    );
+    let whole = json!({ "usage": { "tokens_in": 2_000_000, "cost_usd": 0.5 } });
+    bus.call("ana", "record", json!({ "samples": [whole], "from_wrapper": true }));
+    assert_eq!(
+        (total(&mut bus), told(&mut bus)),
+        (json!([2_000_000, 0.5, 0]), vec!["clear".to_owned(), "free crew".to_owned()])
+    );
+}
+
+#[test]
+fn an_agent_with_no_run_loses_no_later_usage_and_spends_no_other_tasks_budget() {
+    let mut bus = bus();
+    bus.call("chief", "limit", json!({ "task_id": "t-7", "unit": "tokens", "period": "total", "limit": 10 }));
+    let sample = json!({ "usage": { "tokens_in": 100 }, "task_id": "t-7" });
+    bus.call("ana", "record", json!({ "samples": [sample], "from_wrapper": true }));
+    bus.suspend(3_600_000);
+    spend(&mut bus, "ana", "m", 50);
+    assert_eq!((total(&mut bus), told(&mut bus).len()), (json!([150, null, 150]), 0));
 }
 
 #[test]

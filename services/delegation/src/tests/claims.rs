@@ -182,7 +182,7 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     let (accounts, to_lease): (Vec<_>, Vec<_>) =
         bus.told().into_iter().partition(|tell| matches!(tell, Tell::Working { .. } | Tell::Attempted { .. }));
     assert!(matches!(to_lease[..], [Tell::ReleaseFiles { .. }, Tell::LeaseFiles { .. }]));
-    assert_eq!(accounts.len(), 3, "the attempt began, stopped, and is a decision");
+    assert!(matches!(accounts[..], [Tell::Attempted { verdict: Some(_), .. }]));
 }
 
 #[test]

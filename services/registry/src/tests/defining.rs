@@ -75,6 +75,7 @@ fn a_schedule_fires_once_whatever_was_missed_and_whoever_leads_and_not_for_a_pau
     bus.call("ops", "pause", json!({ "name": "ana" }));
     bus.suspend(3_600_000);
     bus.call("ops", "resume", json!({ "name": "ana" }));
+    bus.fail_over();
     assert_eq!(beats(&mut bus), 0);
     bus.suspend(3_600_000);
     assert_eq!(beats(&mut bus), 1);

@@ -45,6 +45,9 @@ fn silence_degrades_only_those_of_whom_work_is_expected() {
     let mut bus = bus(json!({}));
     ["ops", "idle", "running"].iter().for_each(|name| _ = bus.call("chief", "add", json!({ "name": name })));
     bus.call("chief", "enrol", json!({ "name": "claude-1" }));
+    bus.call("chief", "apply", applying(&[json!({ "agent_id": "jo" }), json!({ "agent_id": "paused" })]));
+    bus.news("jo", Change::Admitted { roles: vec![Role::Judge], agent_ids: Vec::new() });
+    bus.call("chief", "pause", json!({ "name": "paused" }));
     bus.news("running", Change::RunStarted("run".parse().unwrap()));
     bus.suspend(14 * DAY_MS);
     assert_eq!(events(&mut bus, "agent_liveness").len(), 0);
