@@ -66,6 +66,8 @@ def test_a_worker_does_a_task_under_the_profile_and_reports_its_usage(harness, w
         )
     assert repo.git("show", "--name-only", "--format=", bus.task(task)["submission"]["commit"]) == "done.txt"
     assert bus.snapshot("ana")["metrics"]["tokensOut"] >= 100
+    [row] = [row for row in bus.chief.ok("cost", "--by", "agent,task")["rows"] if row["tokens_out"]]
+    assert (row["task_id"], row["tokens_out"]) == (task, bus.snapshot("ana")["metrics"]["tokensOut"])
     assert [agent["agent_id"] for agent in bus.chief.ok("agent", "list")["agents"]] == ["ana", "bo"]
 
 

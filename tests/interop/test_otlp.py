@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import StatusCode
 
 from asp import Client
-from support import shared
+from support import shared, until
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
