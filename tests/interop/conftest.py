@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support", "sessions", "asp")
 
 import support  # noqa: E402
+from local_model import serve  # noqa: E402
 from sessions import Session  # noqa: E402
 
 
@@ -61,6 +62,13 @@ def session(environment: None, tmp_path: Path) -> Iterator:
     for one in started:
         if one.process.returncode is None:
             one.kill()
+
+
+@pytest.fixture(scope="module")
+def local_model() -> Iterator[str]:
+    """The address, `http://127.0.0.1:PORT`, of a real model named `smol`."""
+    with serve() as address:
+        yield address
 
 
 @pytest.fixture
