@@ -16,7 +16,7 @@ use crate::{
     attach::harness::Harness,
     wrapper::{
         capture::Capture,
-        headless::transcript::{Obstacle, Transcript, Usage},
+        headless::transcript::{Dialect, Obstacle, Transcript, Usage},
         shell,
         supervise::Ended,
     },
@@ -28,9 +28,14 @@ impl Attempt<'_> {
     /// Its output is its error, or else the model's last words.
     pub(super) async fn execute_harness(&mut self, harness: Harness, mut command: Command) -> Result<(Ended, String)> {
         self.outlet.announce(&format!("{} runs {}", self.presence.name(), harness.title()));
+        let dialect = match harness {
+            Harness::ClaudeCode => Dialect::ClaudeCode,
+            Harness::Codex => Dialect::Codex,
+            Harness::Gemini => Dialect::Gemini,
+        };
         let (readable, log) = std::io::pipe()?;
         let (transcript, capture) =
-            (Transcript::attach(harness, &mut command, log)?, Capture::follow(readable, self.outlet.clone()));
+            (Transcript::attach(dialect, &mut command, log)?, Capture::follow(readable, self.outlet.clone()));
         let (ended, tail) = (self.supervise(command).await?, capture.finish());
         let transcript = std::mem::take(&mut *transcript.lock().expect("no holder panics"));
         self.account_for(transcript.usage, transcript.model.clone()).await;

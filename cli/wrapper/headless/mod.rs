@@ -2,13 +2,11 @@
 //!
 //! All its settings come by flags and temporary files. So it needs no `init`, and leaves nothing in the worktree.
 
-mod reset;
-pub mod transcript;
-
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use crewbus_protocol::{limits::MIB, sha256};
+pub use crewbus_providers::transcript;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;

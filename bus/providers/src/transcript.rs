@@ -11,8 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::reset;
-use crate::attach::harness::Harness;
+use crate::reset;
 
 /// A longer line, which would be a tool's result, is passed on in pieces as text.
 const LINE_BYTES: u64 = 16 * MIB as u64;
@@ -38,6 +37,14 @@ const NO_CREDIT: [&str; 6] =
     ["credit balance", "out of credits", "usage credits", "spend cap", "spend limit", "insufficient_quota"];
 const LIMITED: [&str; 9] =
     ["429", "rate limit", "rate_limit", "usage limit", "hit your", "quota", "exhausted", "at capacity", "overloaded"];
+
+/// Whose JSON lines they are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    ClaudeCode,
+    Codex,
+    Gemini,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Usage {
@@ -76,11 +83,11 @@ pub struct Transcript {
     last_remark: String,
 }
 
-fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
@@ -211,7 +218,7 @@ impl Transcript {
     }
 
     /// Takes in a line of either output, and gives what a person would want to read of it.
-    fn read(&mut self, harness: Harness, raw: &str) -> Option<String> {
+    pub(crate) fn read(&mut self, harness: Dialect, raw: &str) -> Option<String> {
         let Some(event) = serde_json::from_str::<Value>(raw).ok().filter(Value::is_object) else {
             if let Some((_, what)) = raw.split_once("error=patch rejected: ") {
                 self.deny(format!("apply_patch: {}", shorten(what, SHOWN_CHARS)));
@@ -221,9 +228,9 @@ impl Transcript {
         };
         self.model = self.model.take().or_else(|| event["model"].as_str()?.parse().ok());
         match harness {
-            Harness::ClaudeCode => self.claude(&event),
-            Harness::Codex => self.codex(&event),
-            Harness::Gemini => self.gemini(&event),
+            Dialect::ClaudeCode => self.claude(&event),
+            Dialect::Codex => self.codex(&event),
+            Dialect::Gemini => self.gemini(&event),
         }
     }
 
@@ -252,7 +259,7 @@ impl Transcript {
 
     /// Takes both of the command's outputs, and writes their readable form to `log`. The transcript is whole once the
     /// log has been closed.
-    pub fn attach(harness: Harness, command: &mut Command, log: PipeWriter) -> std::io::Result<Arc<Mutex<Self>>> {
+    pub fn attach(harness: Dialect, command: &mut Command, log: PipeWriter) -> std::io::Result<Arc<Mutex<Self>>> {
         let (transcript, (output, output_end), (remarks, remarks_end)) =
             (Arc::<Mutex<Self>>::default(), std::io::pipe()?, std::io::pipe()?);
         command.stdout(output_end).stderr(remarks_end);
@@ -277,10 +284,11 @@ impl Transcript {
 mod tests {
     use super::*;
 
-    fn recorded(harness: Harness, name: &str) -> Transcript {
+    fn recorded(harness: Dialect, name: &str) -> Transcript {
+        let folder = ["claude-code", "codex", "gemini"][harness as usize];
         let (mut transcript, directory) =
-            (Transcript::default(), format!("{}/tests/samples/harnesses", env!("CARGO_MANIFEST_DIR")));
-        let read = |extension| std::fs::read_to_string(format!("{directory}/{}/{name}.{extension}", harness.id()));
+            (Transcript::default(), format!("{}/../../tests/samples/harnesses", env!("CARGO_MANIFEST_DIR")));
+        let read = |extension| std::fs::read_to_string(format!("{directory}/{}/{name}.{extension}", folder));
         (read("jsonl").unwrap() + &read("stderr").unwrap_or_default())
             .lines()
             .for_each(|line| _ = transcript.read(harness, line));
@@ -289,11 +297,11 @@ mod tests {
 
     #[test]
     fn each_real_harness_s_result_usage_and_obstacles_are_read() {
-        for harness in Harness::ALL {
+        for harness in [Dialect::ClaudeCode, Dialect::Codex, Dialect::Gemini] {
             let success = recorded(harness, "success");
             assert_eq!((success.obstacle(true), success.result.as_str()), (None, "Done."), "{harness:?}");
             assert_eq!((success.usage.input_tokens, success.usage.output_tokens), (560, 80), "{harness:?}");
-            assert_eq!(success.usage.cost_usd.is_some(), harness == Harness::ClaudeCode);
+            assert_eq!(success.usage.cost_usd.is_some(), harness == Dialect::ClaudeCode);
             assert_eq!(recorded(harness, "hook-denied").obstacle(true), None, "{harness:?}");
             assert!(matches!(recorded(harness, "denied").obstacle(true), Some(Obstacle::Denied(_))), "{harness:?}");
             let (limit, login) =
@@ -302,7 +310,7 @@ mod tests {
             assert!(matches!(login, Some(Obstacle::Account("auth-error", _))), "{harness:?}: {login:?}");
         }
         assert_eq!(
-            recorded(Harness::ClaudeCode, "rate-limit-api-key").obstacle(false),
+            recorded(Dialect::ClaudeCode, "rate-limit-api-key").obstacle(false),
             Some(Obstacle::RateLimit { until: None })
         );
     }
@@ -311,7 +319,7 @@ mod tests {
     fn what_the_model_says_about_limits_is_no_limit() {
         let mut transcript = Transcript::default();
         transcript.read(
-            Harness::ClaudeCode,
+            Dialect::ClaudeCode,
             r#"{"type":"result","subtype":"success","result":"Fixed the 429 rate limit and /login."}"#,
         );
         assert_eq!((transcript.obstacle(true), transcript.obstacle(false)), (None, Some(Obstacle::Failure)));

@@ -1,0 +1,79 @@
+use serde_json::json;
+
+use super::{
+    server::{Server, reply},
+    *,
+};
+
+#[tokio::test]
+async fn a_fault_names_its_line_and_never_quotes_a_value() {
+    for (settings, expected) in [
+        ("[a]\n\napi_key = 'KEY'", "line 3: unknown field `api_key`"),
+        ("[a]\nkey_variable = 'KEY'", "line 2: key_variable is a variable's name"),
+        ("[a]\nformat = 'KEY'", "line 2: expected one of `chat`"),
+        ("[a]\ncommand = 'KEY'", "line 2: expected a sequence"),
+        ("[a]\nbase_url = 'http://me:KEY@127.0.0.1'", "line 2: base_url must hold no user"),
+        ("[a]\nbase_url = 'KEY'", "line 2: base_url must be an address"),
+        ("[a]\nmodel = KEY", "line 2: "),
+        ("key = 'KEY'", "line 1: expected a table"),
+        ("\n[a]", "line 2: [a] needs a base_url or a command"),
+        ("[a]\ncommand = []", "line 1: [a] has an empty command"),
+        ("[a]\nformat = 'gemini'", "line 1: [a] needs a command"),
+        ("['a:b']\ncommand = ['x']", "line 1: a provider's name"),
+    ] {
+        let message = Home::new(&settings.replace("KEY", KEY), &[]).ask("a").await.unwrap_err().message;
+        assert!(message.contains(expected) && !message.contains(KEY), "{settings}: {message}");
+    }
+}
+
+#[tokio::test]
+async fn the_file_may_be_absent_is_read_again_and_wins_over_a_variable() {
+    let answer = |text: &str| [reply(200, &[], json!({ "choices": [{ "message": { "content": text } }] }))];
+    let (first, second) = (Server::start(answer("first")).await, Server::start(answer("second")).await);
+    let home = Home::new("", &[("OPENAI_BASE_URL", &format!("{}/v1/", first.url))]);
+    fs::remove_file(home.directory.path().join("providers.toml")).unwrap();
+    for (name, expected) in [
+        ("nobody", "there is no provider nobody"),
+        ("openai", "say openai:MODEL"),
+        ("claude:m", "ANTHROPIC_API_KEY is not set"),
+        ("gemini", "GEMINI_COMMAND"),
+    ] {
+        let failure = home.ask(name).await.unwrap_err();
+        assert!(failure.trouble == crate::Trouble::Missing && failure.message.contains(expected), "{failure:?}");
+    }
+    home.write("providers.toml", "[openai]\nmodel = 'm'");
+    assert_eq!(brief(&home.ask("openai").await), "first");
+    assert!(first.seen()[0].head.starts_with("post /v1/chat/completions "));
+    home.write("providers.toml", &format!("[openai]\nmodel = 'm'\nbase_url = '{}'", second.url));
+    assert_eq!(brief(&home.ask("openai").await), "second");
+}
+
+#[tokio::test]
+async fn every_provider_has_a_status_though_one_hangs() {
+    let silent = Server::start([]).await;
+    let (up, locked) = (Server::start([reply(404, &[], "")]).await, Server::start([reply(401, &[], "")]).await);
+    let settings = format!("[up]\nbase_url = '{}'\n[locked]\nbase_url = '{}'", up.url, locked.url);
+    let variables = [
+        ("OLLAMA_HOST", silent.url.trim_start_matches("http://")),
+        ("DEEPSEEK_API_KEY", KEY),
+        ("GEMINI_COMMAND", "/bin/sh -e"),
+        ("HERMES_COMMAND", "/bin/sh"),
+        ("DASHSCOPE_BASE_URL", "nonsense"),
+    ];
+    let probes = Home::new(&settings, &variables).providers.probe_all().await.unwrap();
+    let found = Vec::from_iter(probes.iter().map(|probe| format!("{} {} {}", probe.name, probe.kind, probe.status)));
+    for expected in [
+        "ollama local unreachable",
+        "up local operative",
+        "locked local key_missing",
+        "deepseek api operative",
+        "claude api key_missing",
+        "qwen api unavailable",
+        "gemini cli operative",
+        "hermes cli unavailable",
+        "jules cli unavailable",
+    ] {
+        assert!(found.iter().any(|line| line == expected), "{expected}: {probes:#?}");
+    }
+    assert!(probes.len() == 18 && !format!("{probes:?}").contains(&KEY[..4]));
+}
