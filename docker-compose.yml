@@ -74,6 +74,10 @@ services:
   usage: { <<: *service, command: [serve, usage] }
   tools: { <<: *service, command: [serve, tools] }
   invoker: { <<: *service, command: [serve, invoker] }
+  prompts: { <<: *service, command: [serve, prompts] }
+  eval: { <<: *service, command: [serve, eval] }
+  conversation: { <<: *service, command: [serve, conversation] }
+  runner: { <<: *service, command: [serve, runner] }
   ledger: { <<: *service, command: [serve, ledger] }
   gateway:
     <<: *service

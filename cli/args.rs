@@ -11,8 +11,8 @@ use crewbus_protocol::Code;
 use crate::{
     attach, bus,
     commands::{
-        agent, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, lease, log, mail, memory,
-        role, skill, status, task, token, tool, why,
+        agent, ask, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, eval, lease, log,
+        mail, memory, prompt, role, skill, status, task, token, tool, why,
     },
     crew, dashboard, demo, operator, output,
     session::Session,
@@ -119,6 +119,17 @@ pub enum Command {
     /// Publish tools, and call them
     #[command(subcommand)]
     Tool(tool::Command),
+    /// Ask a model, or several
+    Ask(ask::Args),
+    /// List the model providers, and read conversations
+    #[command(subcommand)]
+    Provider(ask::ProviderCommand),
+    /// Deploy versioned prompts through their evals
+    #[command(subcommand)]
+    Prompt(prompt::Command),
+    /// Run eval suites, and calibrate judges
+    #[command(subcommand)]
+    Eval(eval::Command),
     /// Record and mark agents' own decisions
     #[command(subcommand)]
     Decisions(decisions::Command),

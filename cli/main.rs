@@ -15,6 +15,7 @@ mod operator;
 mod output;
 mod project;
 mod session;
+mod suites;
 mod wrapper;
 
 use std::process::ExitCode;
@@ -26,8 +27,8 @@ use tokio::runtime::Builder;
 use crate::{
     args::{Cli, Command},
     commands::{
-        agent, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, lease, log, mail,
-        memory, role, ship, skill, status, task, token, tool, why,
+        agent, ask, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, eval, lease,
+        log, mail, memory, prompt, role, ship, skill, status, task, token, tool, why,
     },
     session::Session,
 };
@@ -65,6 +66,10 @@ fn main() -> ExitCode {
 async fn dispatch(command: Command, session: &Session) -> Result<u8> {
     match command {
         Command::Run(args) => return wrapper::run::run(args, session).await,
+        Command::Ask(args) => return ask::run(args, session).await,
+        Command::Prompt(command) => return prompt::run(command, session).await,
+        Command::Eval(command) => return eval::run(command, session).await,
+        Command::Provider(command) => ask::provider(command, session).await,
         Command::Demo(args) => demo::run(args, session).await,
         Command::Init(args) => attach::init::run(args, session),
         Command::Invite(args) => attach::invite::run(args, session).await,

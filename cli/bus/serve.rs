@@ -22,7 +22,7 @@ use crate::{
                         started.")]
 pub struct Args {
     /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, memory, usage, tools, invoker,
-    /// ledger and gateway
+    /// prompts, eval, conversation, runner, ledger and gateway
     #[arg(required = true, value_name = "SERVICE", value_parser = choice)]
     services: Vec<Choice>,
     /// The gateway's port; 0 picks a free one

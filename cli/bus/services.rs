@@ -1,6 +1,6 @@
 //! A set of services in this process, for every workspace of the broker. They talk over NATS even to each other.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
@@ -16,6 +16,7 @@ use crewbus_nats::{
     host, leads,
 };
 use crewbus_protocol::{Name, Refusal, ServiceName, Workspace, access::Issue, limits::Quotas, token::Token};
+use crewbus_providers::Providers;
 use crewbus_registry::Registry;
 use crewbus_replica::{
     Fault, Service, Settings,
@@ -41,6 +42,7 @@ const LOOK_FOR_WORKSPACES: Duration = Duration::from_secs(2);
 /// How long a cluster that is starting may take to elect its leaders.
 const ELECTION: Duration = Duration::from_secs(60);
 const STOP_WITHIN: Duration = Duration::from_secs(5);
+const CASES_AT_ONCE: NonZeroU8 = NonZeroU8::new(4).unwrap();
 
 type StartReplay = fn(Option<Base>) -> Result<Box<dyn Replay>, Fault>;
 
@@ -67,7 +69,10 @@ impl Rules {
             ServiceName::Memory => Self::new::<Memory>(),
             ServiceName::Usage => Self::new::<crewbus_usage::Usage>(),
             ServiceName::Tools => Self::new::<crewbus_tools::Catalog>(),
-            ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => return None,
+            ServiceName::Prompts => Self::new::<crewbus_prompts::Library>(),
+            ServiceName::Eval => Self::new::<crewbus_eval::Evals>(),
+            ServiceName::Conversation => Self::new::<crewbus_conversation::Conversations>(),
+            ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => return None,
         })
     }
 }
@@ -80,6 +85,7 @@ pub struct Services {
     own: Stream,
     workspaces: BTreeSet<Workspace>,
     probes: Option<probe::Allowed>,
+    cases_at_once: NonZeroU8,
     tasks: JoinSet<Result<()>>,
 }
 
@@ -150,6 +156,7 @@ impl Services {
             own: own.clone(),
             workspaces: BTreeSet::new(),
             probes: crate::session::parsed("CREWBUS_PROBE")?,
+            cases_at_once: crate::session::parsed("CREWBUS_EVAL_CONCURRENCY")?.unwrap_or(CASES_AT_ONCE),
             tasks: JoinSet::new(),
         };
         if names.contains(&ServiceName::Access) {
@@ -192,6 +199,21 @@ impl Services {
                     self.spawn(
                         name,
                         crewbus_invoker::serve(links, workspace, self.hosting.settings.quotas, credentials),
+                    );
+                }
+                ServiceName::Runner => {
+                    let (providers, quotas) =
+                        (Providers::new(self.home.join("providers.toml")), self.hosting.settings.quotas);
+                    tls::install_provider();
+                    self.spawn(
+                        name,
+                        crewbus_runner::serve(
+                            links,
+                            workspace,
+                            quotas,
+                            providers.into(),
+                            self.cases_at_once.get().into(),
+                        ),
                     );
                 }
                 ServiceName::Ledger => {

@@ -55,6 +55,8 @@ pub fn full(Defined { agent, revision, skills, unbound, transition, .. }: &Defin
         ),
         ("scope", joined(definition.scope.iter().chain(definition.targets.iter().flatten()))),
         ("tools", joined(&definition.tool_set)),
+        ("staged", joined(&agent.staged_tools)),
+        ("prompts", joined(&definition.prompt_set)),
         ("skills", joined(skills.iter().map(|skill| &skill.slug))),
         ("not bound", joined(unbound)),
         (

@@ -91,7 +91,7 @@ fn difference(old: Option<&Definition>, new: &Definition) -> Result<String> {
         .to_string())
 }
 
-fn painted(diff: &str) -> String {
+pub fn painted(diff: &str) -> String {
     let style = |text: &str| match text.chars().next() {
         Some('+') => GOOD,
         Some('-') => BAD,
@@ -115,6 +115,18 @@ pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -
     remark(&found, session);
     session.show(&reply, |reply| {
         let (all, changed) = (count(found.items.len(), "definition"), reply["changed"].as_array().map_or(0, Vec::len));
+        let waits = |agent: &&Value| !agent["staged_tools"].is_null();
+        let staged = joined(
+            reply["agents"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(waits)
+                .filter_map(|agent| agent["agent_id"].as_str()),
+        );
+        if !staged.is_empty() {
+            warn(format!("the new tools of {staged} are staged until its suite passes `crewbus eval run`"));
+        }
         painted(&diff)
             + &if dry_run {
                 format!("Read {all}, and applied none.")

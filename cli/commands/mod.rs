@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod agent_view;
+pub mod ask;
 pub mod assumption;
 mod assumption_file;
 pub mod audit;
@@ -16,6 +17,8 @@ mod digest;
 pub mod doctor;
 pub mod entity;
 pub mod escalation;
+pub mod eval;
+mod goal;
 mod governance;
 pub mod graph;
 pub mod lease;
@@ -24,6 +27,7 @@ pub mod mail;
 pub mod memory;
 pub mod narrate;
 mod plan;
+pub mod prompt;
 mod report;
 pub mod role;
 pub mod ship;

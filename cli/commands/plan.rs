@@ -122,6 +122,15 @@ fn each<T>(field: &str, Words(words): &Words, read: impl Fn(&str) -> Result<T, S
 }
 
 impl Setting {
+    fn here() -> Result<Self> {
+        let project = Project::here()?;
+        Ok(Self {
+            config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
+            repository: project.as_ref().map(Project::repository).transpose()?,
+            checks: project.as_ref().map(Checks::of).transpose()?,
+        })
+    }
+
     fn resource(&self, text: &str) -> Result<Resource, String> {
         match &self.repository {
             _ if Resource::has_class(text) => text.parse(),
@@ -200,14 +209,13 @@ pub async fn require_assumptions<'a>(
     Ok(())
 }
 
+pub fn check(text: &str, file: &str) -> Result<()> {
+    Ok(Setting::here()?.read(text, file).map(drop)?)
+}
+
 pub async fn apply(path: &Path, client: &Client, session: &Session) -> Result<()> {
-    let (project, file) = (Project::here()?, path.display().to_string());
-    let setting = Setting {
-        config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
-        repository: project.as_ref().map(Project::repository).transpose()?,
-        checks: project.as_ref().map(Checks::of).transpose()?,
-    };
-    let (assumptions, tasks) = setting.read(&read_text(path, MAX_BYTES)?, &file)?;
+    let file = path.display().to_string();
+    let (assumptions, tasks) = Setting::here()?.read(&read_text(path, MAX_BYTES)?, &file)?;
     let (lines, tasks): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
     let unwritten =
         tasks.iter().flat_map(|one| &one.task.assumes).filter(|id| !assumptions.iter().any(|own| own.id == **id));

@@ -49,7 +49,7 @@ impl Roster {
                 let name = if count == 1 { name.clone() } else { numbered(name.as_str(), n)? };
                 let flags = ["work".to_owned(), name.to_string()]
                     .into_iter()
-                    .chain(worker.with.map(|harness| format!("--with={}", harness.id())))
+                    .chain(worker.with.iter().map(|with| format!("--with={with}")))
                     .chain(worker.allow.iter().map(|script| format!("--allow={}", script.0)))
                     .chain(worker.role.iter().map(|role| format!("--role={role}")))
                     .chain(worker.capabilities.iter().map(|capability| format!("--capability={capability}")));

@@ -15,7 +15,8 @@ use axum::{
 use crewbus_gateway::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Client};
 use crewbus_protocol::{
-    Code, Refusal, Verb, asp::AspEvent, decision, delegation, escalation, lease, limits, registry, status, usage,
+    Code, Refusal, Verb, asp::AspEvent, decision, delegation, escalation, lease, limits, prompts, registry, status,
+    usage,
 };
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files!(
     "index.html" "style.css" "icon.svg" "main.js" "actions.js" "bus.js" "dom.js" "parts.js" "store.js" "views/agent.js"
     "views/agents.js" "views/files.js" "views/floor.js" "views/graph.js" "views/needs.js" "views/stream.js" "views/task.js"
-    "views/tasks.js" "views/cost.js" "views/registered.js" "views/timeline.js"
+    "views/tasks.js" "views/cost.js" "views/registered.js" "views/timeline.js" "views/prompts.js"
 );
 
 #[derive(Clone)]
@@ -107,6 +108,9 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
         registry::Enable,
         registry::ShowDefinition,
         decision::ShowTrust,
+        prompts::List,
+        prompts::ShowHistory,
+        prompts::ShowText,
         usage::Cost,
         usage::ListBudgets,
         status::Govern,

@@ -62,9 +62,10 @@ impl<'de> Visitor<'de> for Lines {
 }
 
 /// Aliases may repeat a little, and no more.
-fn bounded() -> Options {
+fn bounded(text: &str) -> Options {
+    let room = limits::MIB.max(2 * text.len());
     serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: 24, max_aliases: 200, max_total_scalar_bytes: limits::MIB },
+        budget: serde_saphyr::budget! { max_depth: 24, max_aliases: 200, max_total_scalar_bytes: room, max_nodes: room / 4, max_events: room },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 5_000 },
         strict_booleans: true,
     }
@@ -84,6 +85,10 @@ fn unreadable(error: &Error, file: &str) -> Refusal {
         },
         false => at_line(file, line, format!("this is not valid YAML: {}", error.without_snippet())),
     }
+}
+
+pub fn yaml(text: &str, file: &str) -> Result<Value, Refusal> {
+    serde_saphyr::from_str_with_options(text, bounded(text)).map_err(|error| unreadable(&error, file))
 }
 
 pub fn refuse_secrets(text: &str, file: &str) -> Result<(), Refusal> {
@@ -142,14 +147,12 @@ fn change_text(value: &mut Value, path: &[&str], change: &impl Fn(&Value) -> Opt
 impl Document {
     /// One that is no mapping has no fields, and neither does a key with no value count.
     pub fn parse(text: &str, file: &str) -> Result<Self, Refusal> {
-        let value: Value =
-            serde_saphyr::from_str_with_options(text, bounded()).map_err(|error| unreadable(&error, file))?;
-        let mut fields = if let Value::Object(fields) = value { fields } else { Map::new() };
+        let mut fields = if let Value::Object(fields) = yaml(text, file)? { fields } else { Map::new() };
         fields.retain(|key, value| !value.is_null() && key != "$schema");
         Ok(Self {
             file: file.to_owned(),
             fields,
-            lines: serde_saphyr::from_str_with_options(text, bounded()).unwrap_or_default(),
+            lines: serde_saphyr::from_str_with_options(text, bounded(text)).unwrap_or_default(),
         })
     }
 

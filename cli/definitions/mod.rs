@@ -1,4 +1,4 @@
-//! Reads agents' definitions, in any of four formats, and tools.
+//! Reads agents' definitions, in any of four formats, and tools and prompts.
 
 pub mod document;
 pub mod subagent;
@@ -6,7 +6,10 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use anyhow::{Context, Result};
 use chrono::Utc;
@@ -15,6 +18,7 @@ use crewbus_protocol::{
     definition::{Definition, Filed, Format},
     limits,
     manifest::Manifest,
+    prompts::Prompt,
     schema,
     tools::Tool,
 };
@@ -22,12 +26,18 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use self::document::{Document, refuse_secrets};
-use crate::{input::read_text, output::as_refusal, project::Project};
+use crate::{
+    input::{at_line, read_text},
+    output::as_refusal,
+    project::Project,
+};
 
 const MAX_FILES: usize = 10_000;
 const NOT_ENTERED: [&str; 3] = [".git", "node_modules", "target"];
 /// A file has at least one of these if it is a definition.
 const MARKS: [&str; 4] = ["apiVersion", "schemaVersion", "slug", "agent_id"];
+
+static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| Project::here().ok()??.git.directory.canonicalize().ok());
 
 #[derive(Serialize)]
 pub struct Skipped {
@@ -190,13 +200,41 @@ fn read_definition(
 }
 
 /// From the repository's root if it is inside, so that it means the same in every clone.
-fn recorded_path(path: &Path, root: Option<&Path>) -> String {
+pub fn recorded_path(path: &Path) -> String {
     let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    root.and_then(|root| whole.strip_prefix(root).ok()).unwrap_or(&whole).display().to_string()
+    ROOT.as_ref().and_then(|root| whole.strip_prefix(root).ok()).unwrap_or(&whole).display().to_string()
+}
+
+pub fn from_record(path: &str) -> PathBuf {
+    ROOT.as_ref().map_or_else(|| path.into(), |root| root.join(path))
+}
+
+/// Markdown with front matter, or YAML with a `text`. Its `eval_suite` is a path from its own folder.
+pub fn prompts(paths: &[PathBuf]) -> Result<Found<Prompt>> {
+    gather(files(paths, &["md", "yml", "yaml"])?, |path, is_named, _| {
+        if !is_named && (!mentions(path, &["prompt_id"]) || !is_markdown(path) && mentions(path, &["assertions:"])) {
+            return Ok(Err("it is no prompt"));
+        }
+        let (text, file) = (text_of(path)?.replace("\r\n", "\n"), path.display().to_string());
+        refuse_secrets(&text, &file)?;
+        let mut document = match subagent::split(&text) {
+            _ if !is_markdown(path) => Document::parse(&text, &file)?,
+            Some((front, Some(body))) => {
+                let mut document = Document::parse(&front, &file)?;
+                document.fields.insert("text".to_owned(), body.into());
+                document
+            }
+            _ => return Err(at_line(&file, 1, "begin it with prompt_id between two lines of ---").into()),
+        };
+        document.change(&["text"], |text| Some(text.as_str()?.trim().to_owned()));
+        let mut prompt: Prompt = document.read()?;
+        prompt.eval_suite =
+            prompt.eval_suite.map(|suite| recorded_path(&path.with_file_name("").join(suite.replace('\\', "/"))));
+        Ok(Ok(prompt))
+    })
 }
 
 pub fn agents(paths: &[PathBuf]) -> Result<Found<Filed>> {
-    let root = Project::here().ok().flatten().and_then(|project| project.git.directory.canonicalize().ok());
     let mut found = gather(files(paths, &["yml", "yaml", "json", "md"])?, |path, is_named, warnings| {
         if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("skill.md")) {
             return Ok(Err("it is a skill; `crewbus skill add` reads it"));
@@ -209,11 +247,7 @@ pub fn agents(paths: &[PathBuf]) -> Result<Found<Filed>> {
             }));
         }
         let read = read_definition(&text_of(path)?, path, is_named, warnings)?;
-        Ok(read.map(|(definition, format)| Filed {
-            definition,
-            format,
-            definition_path: Some(recorded_path(path, root.as_deref())),
-        }))
+        Ok(read.map(|(definition, format)| Filed { definition, format, definition_path: Some(recorded_path(path)) }))
     })?;
     found.items.sort_by_key(|filed| filed.definition.agent_id.folded());
     found.items.dedup();

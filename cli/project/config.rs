@@ -6,10 +6,7 @@ use crewbus_protocol::{Capability, Code, Name, Refusal, Repository, limits, task
 use serde::Deserialize;
 
 use super::settings::{Count, Key, Listed, Pattern, Script};
-use crate::{
-    attach::harness::Harness,
-    input::{decode, read_toml},
-};
+use crate::input::{decode, read_toml};
 
 pub const PATH: &str = ".crewbus/config.toml";
 pub const MAX_BYTES: usize = limits::MIB;
@@ -89,9 +86,9 @@ impl Hooks {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Worker {
-    /// It has a command or a harness.
+    /// It has a command, or a harness or a provider.
     pub command: Option<Script>,
-    pub with: Option<Harness>,
+    pub with: Option<String>,
     /// What the harness may run beside the check.
     #[serde(default)]
     pub allow: Vec<Script>,
@@ -110,8 +107,8 @@ impl TryFrom<Worker> for Staffed {
     type Error = &'static str;
 
     fn try_from(worker: Worker) -> Result<Self, Self::Error> {
-        match (&worker.command, worker.with) {
-            (None, None) => Err("missing field `command`, or `with` for claude-code, codex or gemini"),
+        match (&worker.command, &worker.with) {
+            (None, None) => Err("missing field `command`, or `with` for claude-code, codex, gemini or a provider"),
             (Some(_), Some(_)) => Err("give it `command` or `with`, and not both"),
             (Some(_), None) if !worker.allow.is_empty() => Err("`allow` goes with `with`"),
             _ => Ok(Self(worker)),

@@ -46,7 +46,7 @@ fn decisions(task: &Task) -> String {
 }
 
 /// The work and what it is held against, and nothing of how it was made.
-pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str) -> String {
+pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str, has_files: bool) -> String {
     let mut brief = format!("# Judge task {}: {}\n", task.id, task.title);
     let mut section = |heading: &str, text: &str| add_section(&mut brief, heading, text);
     section("Your role", &describe_role(role));
@@ -54,9 +54,11 @@ pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str) -> Str
     section("What the Chief decided", &decisions(task));
     section("Deterministic checks", checks);
     section("The change", &quoted(diff));
+    let files = "The current directory has a copy of the merged files; what you change there is thrown away.";
+    section("The files", if has_files { files } else { "" });
     section(
         "How to finish",
-        "The current directory has a copy of the merged files; what you change there is thrown away. Give your \
+        "Give your \
          reasons, and make your last line one of these:\n\n- `VERDICT: pass` if it meets the criteria\n- `VERDICT: \
          fail` if it does not\n- `VERDICT: spec` if the criteria themselves are at fault\n\nPrint nothing after that \
          line.",
@@ -139,6 +141,13 @@ pub fn write(
         _ = writeln!(earlier, "What they left uncommitted is not in this worktree. See `git show {leftovers}`.");
     }
     section("Earlier attempts", &earlier);
+    brief
+}
+
+/// For a model that has no files and no tools.
+pub fn for_model(task: &Task, role: Option<&AgentTask>, defined: &Defined) -> String {
+    let mut brief = write(task, role, &Config::default(), &Inheritance::default(), None) + &persona(defined);
+    add_section(&mut brief, "How to finish", "You have no files and no tools. Reply with the result itself.");
     brief
 }
 

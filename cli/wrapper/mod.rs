@@ -1,5 +1,6 @@
 //! The agent's side. A wrapper heartbeats, renews and releases, so that nothing rests on a model remembering to.
 
+mod answer;
 mod attempt;
 mod brief;
 pub mod capture;

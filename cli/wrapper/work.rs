@@ -15,17 +15,17 @@ use serde_json::json;
 use tokio::{process::Command, signal::unix::Signal};
 
 use super::{
-    LONG_WAIT, Pace, Program,
+    LONG_WAIT, Pace, Program, answer,
     attempt::{Attempt, Attempted},
     drain_signal,
     headless::{self, Headless, transcript::Usage},
     idle::{Lookout, Until},
-    judge,
+    judge::{self, Opinion},
     presence::Presence,
 };
 use crate::{
     attach::harness::Harness,
-    commands::role::take_up,
+    commands::{ask::require_provider, role::take_up},
     input,
     project::{Project, worktree::Worktree},
     session::Session,
@@ -66,7 +66,7 @@ pub struct Args {
     #[command(flatten)]
     headless: headless::Options,
     /// The command and its arguments
-    #[arg(last = true, required_unless_present = "harness")]
+    #[arg(last = true, required_unless_present = "with")]
     command: Vec<OsString>,
 }
 
@@ -85,15 +85,33 @@ pub struct Hands {
     headless: Option<Headless>,
 }
 
-impl Hands {
+enum Worker {
+    Hands(Hands),
+    /// A provider.
+    Model(String),
+}
+
+impl Worker {
+    /// A harness's name wins over a provider's.
     fn find(options: headless::Options, words: Vec<OsString>) -> Result<Self> {
-        let Some(harness) = options.harness else { return Ok(Self { program: Program::find(words)?, headless: None }) };
+        let Some(with) = options.with.clone() else {
+            return Ok(Self::Hands(Hands { program: Program::find(words)?, headless: None }));
+        };
+        let Ok(harness) = <Harness as clap::ValueEnum>::from_str(&with, true) else {
+            anyhow::ensure!(
+                words.is_empty(),
+                "{with} is no harness (claude-code, codex or gemini), so it takes no command"
+            );
+            return Ok(Self::Model(with));
+        };
         let program = Program::find([harness.program().into()].into_iter().chain(words).collect());
         let program = program
             .with_context(|| format!("install {} with `npm install -g {}`", harness.title(), harness.package()))?;
-        Ok(Self { program, headless: Some(Headless::new(harness, options)?) })
+        Ok(Self::Hands(Hands { program, headless: Some(Headless::new(harness, options)?) }))
     }
+}
 
+impl Hands {
     pub fn harness(&self) -> Option<Harness> {
         self.headless.as_ref().map(|headless| headless.harness)
     }
@@ -125,20 +143,26 @@ impl Bench {
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
-    let (hands, bench) = (
-        Hands::find(args.headless, args.command)?,
+    let (worker, bench) = (
+        Worker::find(args.headless, args.command)?,
         Bench::set_up(&args.name, args.role.as_deref(), !args.quiet, session).await?,
     );
     if bench.role.as_ref().is_some_and(|role| role.constraints.terms.isolated) {
-        anyhow::ensure!(hands.headless.is_none(), "a judge takes a command that prints its verdict, and not --with");
-        return judge::preside(&args.name, bench, Some(hands.program), args.until, args.pace, session).await;
+        let opinion = match worker {
+            Worker::Model(provider) => Opinion::Model(provider),
+            Worker::Hands(Hands { program, headless: None }) => Opinion::Command(program),
+            Worker::Hands(_) => {
+                anyhow::bail!("a judge takes a command that prints its verdict, or a provider, and no harness")
+            }
+        };
+        return judge::preside(&args.name, bench, Some(opinion), args.until, args.pace, session).await;
     }
     let capabilities: Vec<_> = args.capabilities.iter().map(Capability::as_str).chain([WORK]).collect();
     let drain = drain_signal()?;
     let mut presence = Presence::begin(session, &args.name, Some(Role::Agent), &capabilities, args.pace).await?;
     presence.say(format!("waiting for tasks in {}", bench.project.git.directory.display()));
     let mut tally = Tally::default();
-    let result = work(&hands, &bench, args.until, drain, &mut presence, &mut tally).await;
+    let result = work(&worker, &bench, args.until, drain, &mut presence, &mut tally).await;
     presence.end().await;
     result?;
     session.show(&tally, |tally| {
@@ -152,7 +176,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
 }
 
 async fn work(
-    hands: &Hands,
+    worker: &Worker,
     bench: &Bench,
     until: Until,
     mut drain: Signal,
@@ -164,7 +188,11 @@ async fn work(
         id: None,
         repository: Some(bench.repository.clone()),
         ttl_ms: input::millis(Some(presence.pace.ttl())),
+        no_files: matches!(worker, Worker::Model(_)),
     };
+    if let Worker::Model(provider) = worker {
+        require_provider(&client, provider).await?;
+    }
     let (mut worktree, mut backoff) = (Worktree::claim(&bench.project, presence.name())?, FIRST_BACKOFF / 2);
     loop {
         presence.set_busy(false);
@@ -181,10 +209,15 @@ async fn work(
             Err(stop) => return stop.into_result(),
         };
         presence.set_busy(true);
-        if hands.headless.is_some() {
+        if !matches!(worker, Worker::Hands(Hands { headless: None, .. })) {
             presence.declare([("health", json!("healthy"))]).await;
         }
-        let attempted = Attempt::new(claimed, bench, &worktree, presence, &mut tally.usage).make(hands).await?;
+        let attempted = match worker {
+            Worker::Hands(hands) => {
+                Attempt::new(claimed, bench, &worktree, presence, &mut tally.usage).make(hands).await?
+            }
+            Worker::Model(provider) => answer::attempt(claimed.task, bench.role.as_ref(), provider, presence).await?,
+        };
         backoff = if matches!(attempted, Attempted::RateLimited(_)) {
             (backoff * 2).min(LONGEST_BACKOFF)
         } else {

@@ -12,9 +12,10 @@ from playwright.sync_api import expect, sync_playwright
 import scene
 from asp import Client
 from support import PATIENCE, PROGRAM, until
+from vendor import write_prompt, write_suite
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-VIEWS = ["needs", "agents", "tasks", "files", "cost", "floor", "stream"]
+VIEWS = ["needs", "agents", "tasks", "files", "cost", "prompts", "floor", "stream"]
 TIME_TO_DRAW = """async () => {
     const [{ store }, began] = [await import("/dashboard/page/store.js"), performance.now()];
     for (let n = 0; n < 50; n++) store.draw(), document.body.offsetHeight;
@@ -122,6 +123,22 @@ def test_it_says_when_it_is_disconnected_and_comes_back_by_itself(bus, page):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_two_versions_of_a_prompt_stand_side_by_side(bus, page):
+    (bus.home / "providers.toml").write_text("[echo]\ncommand = ['cat']")
+    write_suite(bus.logs / "suite.yml", {"Hello": "kind"}, provider="echo")
+    for manner in "kind", "kind and brief", "curt":
+        text = f"You answer customers.\nBe {manner}."
+        bus.chief.run("prompt", "deploy", write_prompt(bus.logs, "reply", text, eval_suite="suite.yml"))
+    sign_in(page, bus.chief)
+    visit(page, "prompts")
+    expect(page.locator(".version mark")).to_have_text(["Be kind and brief.", "Be curt."])
+    expect(page.locator(".version .badge")).to_have_text(["live", "blocked"])
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/prompts-compared.png", full_page=True)
+    button(page, "right").last.click()
+    expect(page.locator(".version mark")).to_have_text(["Be kind and brief.", "Be kind."])
+
+
 def test_markup_in_any_field_stays_text(bus, page):
     evil = "<img/src=x/onerror=alert(1)><b>__proto__"
     asp, ana = Client(bus, "ana", "agent", "guardrail"), bus.agent("ana")
@@ -139,6 +156,8 @@ def test_markup_in_any_field_stays_text(bus, page):
     ana.ok("task", "submit", "t-1", "--summary", evil)
     ana.ok("lease", "acquire", f"x:{evil}", "--ttl", "1h")
     ana.ok("escalate", "--summary", evil, "--impact", evil, "--option", f"{evil}: {evil} | {evil}", "--option", "no")
+    ana.ok("usage", "record", "--model", evil, "--tokens-in", "1")
+    bus.chief.refused("prompt", "deploy", write_prompt(bus.logs, "p", evil, changelog=evil))
     sign_in(page, bus.chief)
     for view in [*VIEWS, "task/t-1", "agent/" + page.evaluate("encodeURIComponent", id)]:
         visit(page, view)

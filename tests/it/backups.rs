@@ -40,6 +40,15 @@ fn populate(bus: &Bus, repo: &Repo) -> Caller {
     chief.ok(&["budget", "set", "--tokens", "1m", "--per", "total"]);
     chief.ok(&["price", "set", "small", "--input", "1", "--output", "2"]);
     ana.ok(&["usage", "record", "--model", "small", "--tokens-in", "1000"]);
+    fs::write(bus.home.path().join("providers.toml"), "[echo]\ncommand = ['cat']").unwrap();
+    repo.write("hi.md", "---\nprompt_id: hi\neval_suite: hi.yml\n---\nGreet.");
+    repo.write(
+        "hi.yml",
+        "{provider: echo, cases: [{eval_id: a, input: Hi, assertions: [{type: contains, value: Hi}]}]}",
+    );
+    chief.ok(&["prompt", "deploy", "hi.md"]);
+    ana.ok(&["ask", "echo", "Hello", "--prompt-id", "hi", "--session", "talk"]);
+    until("the prompt is used", || chief.ok(&["prompt", "history", "hi"])["versions"][0]["results"]["decisions"] == 1);
     ana.ok(&["memory", "add", "doc:1", "It is short."]);
     chief.ok(&[
         "decisions",
@@ -69,6 +78,9 @@ fn view(bus: &Bus) -> Vec<Value> {
         &["budget", "list"],
         &["memory", "list"],
         &["decisions", "list"],
+        &["prompt", "history", "hi"],
+        &["eval", "show", "1"],
+        &["provider", "history", "talk"],
     ];
     commands.map(|command| bus.chief().ok(command)).into()
 }
@@ -207,6 +219,9 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         ("/9/budgets/0/spent", json!(1000.0)),
         ("/10/observations/0/confidence", json!(1.0)),
         ("/11/decisions/0/mark/verdict", json!("corrected")),
+        ("/12/versions/0/stage", json!("live")),
+        ("/13/results/0/state", json!("passed")),
+        ("/14/messages/0/content", json!("Hello")),
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }

@@ -18,8 +18,9 @@ use bytes::Bytes;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
     access::{Authenticate, Member},
+    between::Caller,
     error::read_reply,
-    limits,
+    limits, sha256,
     subject::{AS_HEADER, Outbound, PART_HEADER, RUN_HEADER, TRACE_HEADER},
     token::{Token, random_secret},
     verb::{Answered, Page, Spec},
@@ -207,6 +208,19 @@ impl Client {
             acting_as,
             ..self
         }
+    }
+
+    /// For a service that passes a request on: an id that is the same for its repeats, and a client that speaks for
+    /// its caller.
+    pub fn relaying(&self, caller: Caller, request_id: Option<String>) -> Result<(String, Self), Refusal> {
+        if caller.acted_by.as_ref().is_some_and(|credential| !credential.is_chief()) {
+            return Err(Code::Forbidden.because("only the Chief does this as someone else; do it as yourself"));
+        }
+        let id = sha256(format!("{} {}", caller.name, request_id.unwrap_or_else(random_secret)))[..24].to_owned();
+        Ok((
+            id,
+            self.clone().acting_as(Some(caller.name)).in_run(caller.run).in_trace(caller.trace).passing_on_limits(),
+        ))
     }
 
     pub fn in_run(self, run: Option<RunId>) -> Self {

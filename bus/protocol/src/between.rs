@@ -8,8 +8,9 @@ use crate::{
     AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId,
     decision::{Record, Verdict},
     definition::Rights,
-    liveness::{Calibration, Liveness, Thresholds},
+    liveness::{Calibration, Counts, Liveness, Thresholds},
     mail::EngSystemMessage,
+    prompts::{Gate, VersionRef},
     role::Terms,
     usage::{Channel, Sample, Used},
 };
@@ -138,6 +139,25 @@ pub enum Tell {
         agent: Name,
         meter: String,
         used: Used,
+    },
+    /// A decision that a prompt's version served, or its mark.
+    Served {
+        by: VersionRef,
+        counts: Counts,
+    },
+    Gated {
+        prompt: VersionRef,
+        gate: Gate,
+    },
+    /// The evals of this revision of an agent's definition have passed.
+    ToolsPassed {
+        name: Name,
+        revision: u32,
+    },
+    /// What a provider's answer shows of an agent's ASP health.
+    Health {
+        name: Name,
+        state: String,
     },
     /// New decisions and marks.
     Calibrated {

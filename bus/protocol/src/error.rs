@@ -35,6 +35,7 @@ words! {
         BudgetExceeded = "budget_exceeded",
         GateFailed = "gate_failed",
         ToolFailed = "tool_failed",
+        ProviderFailed = "provider_failed",
         Unavailable = "unavailable",
     }
 }

@@ -190,6 +190,7 @@ data! {
         Enable { name: Name },
         Retire { name: Name },
         AmendBudget { id: String, change: Amendment },
+        RollBack { prompt_id: crate::Label, version: u32 },
     }
 
     pub struct Asker {
@@ -281,6 +282,7 @@ impl std::fmt::Display for Action {
             Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
             Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
             Self::Unbench { .. } => write!(f, "resumes the workers that this failure has paused"),
+            Self::RollBack { prompt_id, version } => write!(f, "rolls back {prompt_id}@{version}"),
             Self::Enable { name } => write!(f, "enables {name}"),
             Self::Retire { name } => write!(f, "retires {name} for good"),
             Self::AmendBudget { id, change: Amendment::Extend } => write!(f, "extends the budget {id} for this period"),

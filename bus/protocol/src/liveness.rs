@@ -105,7 +105,7 @@ impl Autonomy {
 }
 
 requests! {
-    /// A workspace's settings for liveness and trust. One that is left out has its default.
+    /// A workspace's settings for liveness, trust and the gate. One that is left out has its default.
     #[derive(Copy)]
     #[serde(default)]
     pub struct Thresholds {
@@ -132,6 +132,12 @@ requests! {
         /// Below this confidence an observation is advisory.
         #[schemars(range(min = 0, max = 1))]
         pub trust: f64,
+        /// Below this accuracy in its calibration a judge cannot gate.
+        #[schemars(range(min = 0.6, max = 1))]
+        pub judge_accuracy: f64,
+        /// The marks that a prompt's candidate needs before it is promoted.
+        #[schemars(range(min = 1, max = 10_000))]
+        pub promote_after: u32,
     }
 }
 
@@ -148,6 +154,8 @@ impl Default for Thresholds {
             disable_error_rate: 0.9,
             disable_accuracy: 0.2,
             trust: 0.5,
+            judge_accuracy: 0.8,
+            promote_after: 20,
         }
     }
 }

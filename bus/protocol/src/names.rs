@@ -237,6 +237,10 @@ words! {
         Usage = "usage",
         Tools = "tools",
         Invoker = "invoker",
+        Prompts = "prompts",
+        Eval = "eval",
+        Conversation = "conversation",
+        Runner = "runner",
         Ledger = "ledger",
         Gateway = "gateway",
     }
@@ -250,6 +254,9 @@ impl ServiceName {
 
     /// The services that keep state in the ledger, and so have a leader.
     pub fn stateful() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(|service| !matches!(service, Self::Invoker | Self::Ledger | Self::Gateway))
+        Self::ALL
+            .iter()
+            .copied()
+            .filter(|service| !matches!(service, Self::Invoker | Self::Runner | Self::Ledger | Self::Gateway))
     }
 }

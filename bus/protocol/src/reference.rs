@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt::Write};
 use serde_json::Value;
 
 use crate::{
-    Refusal, Role, access, delegation, escalation, invoker, lease, ledger, mail, memory, registry, schema, status,
-    tools, usage,
+    Refusal, Role, access, conversation, delegation, escalation, eval, invoker, lease, ledger, mail, memory, prompts,
+    registry, runner, schema, status, tools, usage,
     verb::{ANYONE, Answered, MEMBERS, Requests, Spec},
 };
 
@@ -22,13 +22,17 @@ fn specs() -> Vec<&'static Spec> {
         usage::Request::specs(),
         tools::Request::specs(),
         invoker::Request::specs(),
+        runner::Request::specs(),
+        conversation::Request::specs(),
+        prompts::Request::specs(),
+        eval::Request::specs(),
         access::Request::specs(),
         ledger::Request::specs(),
     ];
     services.concat()
 }
 
-fn events() -> [(&'static str, Value); 10] {
+fn events() -> [(&'static str, Value); 13] {
     [
         ("access", schema::of::<access::Event>()),
         ("registry", schema::of::<registry::Event>()),
@@ -40,6 +44,9 @@ fn events() -> [(&'static str, Value); 10] {
         ("status", schema::of::<status::Event>()),
         ("usage", schema::of::<usage::Event>()),
         ("tools", schema::of::<tools::Event>()),
+        ("conversation", schema::of::<conversation::Event>()),
+        ("prompts", schema::of::<prompts::Event>()),
+        ("eval", schema::of::<eval::Event>()),
     ]
 }
 

@@ -6,6 +6,7 @@ use crate::{
     limits,
     liveness::{Autonomy, Calibration, Evidence, Liveness, Thresholds, Transition},
     role::AgentTask,
+    tools::ToolRef,
     verb::{ANYONE, CHIEF, MEMBERS},
 };
 
@@ -149,6 +150,9 @@ data! {
         /// 0 for a generated definition.
         pub revision: u32,
         pub runtime: Option<Label>,
+        /// Those of its tool set that it cannot call until its evals pass.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub staged_tools: Vec<ToolRef>,
         /// False for a name that has no file and none of an agent's work, such as an observer or a plain judge.
         pub decides: bool,
         pub last_decision_at: Option<Timestamp>,
@@ -225,7 +229,9 @@ data! {
         AgentAssigned { name: Name, agent_task: Option<AgentTask> },
         AgentPaused { name: Name, reason: Option<String> },
         AgentResumed { name: Name, reason: Option<String> },
-        AgentDefined { name: Name, revision: Box<Revision>, next_beat: Option<Timestamp> },
+        /// `staged_tools` wait for its evals.
+        AgentDefined { name: Name, revision: Box<Revision>, next_beat: Option<Timestamp>, staged_tools: Vec<ToolRef> },
+        AgentToolsPassed { name: Name },
         /// Exactly one for each transition.
         AgentLiveness {
             name: Name,

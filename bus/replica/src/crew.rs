@@ -215,8 +215,9 @@ impl Crew {
     pub(crate) fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
         let name = &caller.name;
         let credential = caller.credential();
-        // The invoker speaks on the strength of its caller's token.
-        let holder = if credential.as_str().strip_prefix("bus-") == Some(ServiceName::Invoker.as_str()) {
+        // These two speak on the strength of their callers' tokens.
+        let service = credential.as_str().strip_prefix("bus-");
+        let holder = if [ServiceName::Invoker, ServiceName::Runner].iter().any(|own| service == Some(own.as_str())) {
             name
         } else {
             credential

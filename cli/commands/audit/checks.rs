@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
-    count,
+    Label, count,
+    eval::{Class, Run},
     liveness::{Liveness, Transition},
     registry::Defined,
     tools::ToolStatus,
@@ -101,21 +102,52 @@ fn tools(all: &Evidence) -> Audit {
 
 fn prompts(all: &Evidence) -> Audit {
     let named = BTreeSet::from_iter(all.agents.iter().flat_map(|one| &one.revision.definition.prompt_set));
-    let summary = format!("{} named, none deployed", count(named.len(), "prompt"));
-    let need = "deploy versioned prompts with calibration history, which this crewbus cannot do yet".to_owned();
-    audit("prompts", 2, summary, json!({ "prompts": named, "deployed": [] }), [Some(need)])
+    let live = BTreeMap::from_iter(all.prompts.iter().filter_map(|one| Some((&one.prompt_id, one.live.as_ref()?))));
+    let is_unmarked = |id: &&&Label| live.get(**id).is_some_and(|version| version.results.marks() == 0);
+    let needs = [
+        unless(!named.is_empty(), "name a prompt in an agent's prompt_set"),
+        for_any(named.iter().filter(|id| !live.contains_key(**id)), "get {} live, with `crewbus prompt deploy`"),
+        for_any(named.iter().filter(is_unmarked), "mark a decision that the live version of {} has served"),
+        for_any(
+            all.drift.iter().map(|one| &one.business_function),
+            "build the prompts of {} on one base; see `crewbus prompt drift`",
+        ),
+    ];
+    let summary = format!("{} named, {} live", count(named.len(), "prompt"), live.len());
+    audit(
+        "prompts",
+        2,
+        summary,
+        json!({ "prompts": named, "deployed": Vec::from_iter(live.values()), "drift": all.drift }),
+        needs,
+    )
 }
 
 fn evals(all: &Evidence) -> Audit {
-    let features: usize = all.agents.iter().map(|one| one.revision.definition.features.len()).sum();
-    let need = "run behavioural evals on each deploy, which this crewbus cannot do yet".to_owned();
-    audit(
-        "evals",
-        3,
-        format!("{} declared, no eval run", count(features, "feature")),
-        json!({ "features": features, "runs": [] }),
-        [Some(need)],
-    )
+    let graded = |run: &Run, classes: &[Class]| -> usize {
+        classes.iter().filter_map(|class| run.assertions.get(class)).map(|tally| tally.passed + tally.failed).sum()
+    };
+    let behavioural = |run: &Run| graded(run, &[Class::Lexical, Class::Judge]);
+    let uncovered = all.agents.iter().flat_map(|one| {
+        let ids = one.revision.definition.features.iter().map(|feature| &feature.feature_id);
+        ids.filter(|id| !all.runs_of(one).any(|run| run.features.contains_key(*id)))
+    });
+    let runs = Vec::from_iter(all.agents.iter().flat_map(|one| all.runs_of(one)));
+    let needs = [
+        any_agent(all),
+        for_any(
+            names(all, |one| all.runs_of(one).all(|run| behavioural(run) == 0)),
+            "run a suite with lexical or judge assertions whose agent_id is {}",
+        ),
+        for_any(uncovered, "give the feature {} a case"),
+        for_any(runs.iter().filter(|run| !run.gate_passed).map(|run| &run.suite), "make {} pass"),
+        for_any(names(all, |one| !one.agent.staged_tools.is_empty()), "run the suite of {} for its staged tools"),
+    ];
+    let (ours, plumbing): (usize, usize) =
+        (runs.iter().map(|run| behavioural(run)).sum(), runs.iter().map(|run| graded(run, &[Class::Structural])).sum());
+    let summary =
+        format!("{}, with {ours} behavioural and {plumbing} structural assertions", count(runs.len(), "suite"));
+    audit("evals", 3, summary, json!({ "runs": runs }), needs)
 }
 
 fn coordination(all: &Evidence) -> Audit {

@@ -5,13 +5,17 @@ use crewbus_protocol::{
     Refusal,
     decision::{Measure, Measurement},
     entity::{ListPolicies, Policies},
+    eval::{Latest, Run},
     ledger::{LoggedEvent, Read},
     liveness::Thresholds,
+    prompts::{self, Summary},
     registry::{self, Defined, ShowDefinition, ShowThresholds},
     tools::{self, CallCount, Listed},
     usage::{Cost, Dimension, Spending},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::commands::prompt::{Drift, drift};
 
 pub struct Evidence {
     /// Those that make decisions, and are not retired.
@@ -22,6 +26,10 @@ pub struct Evidence {
     pub tools: Vec<Listed>,
     /// By tool and runtime.
     pub calls: Vec<CallCount>,
+    pub prompts: Vec<Summary>,
+    pub drift: Vec<Drift>,
+    /// Each suite's last.
+    pub runs: Vec<Run>,
     pub policies: Policies,
     /// By agent.
     pub costs: Vec<Spending>,
@@ -30,6 +38,12 @@ pub struct Evidence {
     pub leaks: Vec<LoggedEvent>,
     /// The first record of each kind that shows agents being coordinated.
     pub coordinated: Vec<LoggedEvent>,
+}
+
+impl Evidence {
+    pub fn runs_of<'a>(&'a self, one: &'a Defined) -> impl Iterator<Item = &'a Run> {
+        self.runs.iter().filter(|run| run.tested.as_ref() == Some(&one.agent.agent_id))
+    }
 }
 
 async fn events(kind: &str, enough: usize, client: &Client) -> Result<Vec<LoggedEvent>, Refusal> {
@@ -54,8 +68,12 @@ pub async fn gather(client: &Client) -> Result<Evidence, Refusal> {
     for kind in ["lease_granted", "task_claimed", "entity_written"] {
         coordinated.extend(events(kind, 1, client).await?);
     }
+    let agents: Vec<_> = stream::iter(shown).buffered(16).try_collect().await?;
     Ok(Evidence {
-        agents: stream::iter(shown).buffered(16).try_collect().await?,
+        prompts: client.all(|cursor| prompts::List { cursor }).await?,
+        drift: drift(&agents, client).await?,
+        runs: client.call(&Latest {}).await?.runs,
+        agents,
         registered,
         thresholds: client.call(&ShowThresholds {}).await?.thresholds,
         tools: client.all(|cursor| tools::List { cursor }).await?,

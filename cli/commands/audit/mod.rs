@@ -35,8 +35,14 @@ fn profile(all: &Evidence, level: u8) -> Value {
         "level": level,
         "agents": each(&|Defined { agent, .. }| Some(json!({ "agent_id": agent.agent_id, "runtime": agent.runtime, "definition_path": agent.definition_path }))),
         "tools": Vec::from_iter(tools),
-        "prompts": [],
-        "evals": [],
+        "prompts": Vec::from_iter(all.prompts.iter().filter_map(|one| one.live.as_ref()).map(|live| {
+            json!({ "prompt_id": live.prompt_id, "current_version": live.version, "rollback_threshold": live.rollback_threshold })
+        })),
+        "evals": each(&|one| {
+            let (cases, passed) = all.runs_of(one).fold((0, 0), |(cases, passed), run| (cases + run.cases, passed + run.passed));
+            let last_run = all.runs_of(one).map(|run| run.started_at).max()?;
+            Some(json!({ "agent_id": one.agent.agent_id, "eval_count": cases, "last_run": last_run, "pass_rate": passed as f64 / cases as f64 }))
+        }),
         "coordination": all.policies.policies,
         "features": each(&|one| {
             let features = &one.revision.definition.features;

@@ -1,6 +1,7 @@
 //! Puts a ledger event into words. The sentence follows the name of the event's agent.
 
 mod accounts;
+mod models;
 
 use crewbus_protocol::{
     ServiceName, access,
@@ -31,7 +32,10 @@ pub fn narrate(event: &LoggedEvent) -> Option<String> {
         ServiceName::Memory => typed(event).map(about_memory),
         ServiceName::Usage => typed(event).map(accounts::about_usage),
         ServiceName::Tools => typed(event).map(accounts::about_tool),
-        ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => None,
+        ServiceName::Prompts => typed(event).map(models::about_prompt),
+        ServiceName::Eval => typed(event).map(models::about_eval),
+        ServiceName::Conversation => typed(event).map(models::about_call),
+        ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => None,
     }
     // A kind that a newer bus has added.
     .unwrap_or_else(|| Some(event.kind.clone()))
@@ -71,6 +75,7 @@ fn about_registry(event: registry::Event) -> Option<String> {
         registry::Event::AgentLiveness { transition, .. } => {
             format!("is {}: {}", transition.to_state, gist(&transition.reason))
         }
+        registry::Event::AgentToolsPassed { .. } => "passed its evals, and may call its new tools".to_owned(),
         registry::Event::AgentScheduled { .. } => "is due, by its schedule".to_owned(),
         registry::Event::ThresholdsSet { .. } => "changed the thresholds of liveness and trust".to_owned(),
         registry::Event::SkillPublished { skill } => format!("published the skill {}", skill.slug),

@@ -41,7 +41,18 @@ pub enum Command {
     /// Show a task, with its attempts and their evidence
     Show { id: TaskId },
     /// Add the tasks of a plan in YAML, or bring them up to date with it
-    Plan { file: PathBuf },
+    Plan {
+        file: PathBuf,
+        /// Have a model write the plan to FILE first, from this goal
+        #[arg(long, value_name = "TEXT", requires = "with")]
+        goal: Option<String>,
+        /// The model, as NAME or NAME:MODEL
+        #[arg(long, value_name = "PROVIDER", requires = "goal")]
+        with: Option<String>,
+        /// Only write the file, so that you can read it first
+        #[arg(long, requires = "goal")]
+        draft: bool,
+    },
     /// Draw the unfinished tasks, with the critical path and the files that they share
     Graph {
         /// As a Mermaid flowchart
@@ -212,7 +223,17 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             plan::require_assumptions(client, &add.assumes).await?;
             client.call(&add).await
         }
-        Command::Plan { file } => return plan::apply(&file, client, session).await,
+        Command::Plan { file, goal, with, draft } => {
+            if let Some((goal, provider)) = goal.zip(with) {
+                super::goal::draft(&goal, &provider, &file, client).await?;
+            }
+            return match draft {
+                true => session.show(&serde_json::json!({ "file": file }), |_| {
+                    format!("`crewbus task plan {}` adds its tasks.", file.display())
+                }),
+                false => plan::apply(&file, client, session).await,
+            };
+        }
         Command::Graph { mermaid } => return graph::run(mermaid, client, session).await,
         Command::Logs { id, follow } => return watch::logs(id, follow, client, session).await,
         Command::Diff { id } => return watch::diff(id, client, session).await,
@@ -232,7 +253,9 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Claim { id, ttl, wait } => {
             let repository = if id.is_none() { current_repository()? } else { None };
-            let claimed = client.wait(&Claim { id, repository, ttl_ms: millis(ttl) }, wait.unwrap_or_default()).await?;
+            let claimed = client
+                .wait(&Claim { id, repository, ttl_ms: millis(ttl), no_files: false }, wait.unwrap_or_default())
+                .await?;
             return session.show(&claimed, |claimed| task_view::full(&claimed.task, &[]));
         }
         Command::Renew(attempt) => {

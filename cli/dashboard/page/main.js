@@ -10,6 +10,7 @@ import { costView } from "./views/cost.js";
 import { filesView } from "./views/files.js";
 import { floorView } from "./views/floor.js";
 import { needsView } from "./views/needs.js";
+import { promptsView } from "./views/prompts.js";
 import { streamView } from "./views/stream.js";
 import { taskView } from "./views/task.js";
 import { tasksView } from "./views/tasks.js";
@@ -24,6 +25,7 @@ const VIEWS = new Map(
     task: taskView,
     files: filesView,
     cost: costView,
+    prompts: promptsView,
     floor: floorView,
     stream: streamView,
   }),
@@ -34,6 +36,7 @@ const TABS = Object.entries({
   tasks: "Tasks",
   files: "Files",
   cost: "Cost",
+  prompts: "Prompts",
   floor: "Floor",
   stream: "Stream",
 });

@@ -7,15 +7,15 @@ const PAGE = 50;
 
 /** @type {[Tone, string][]} */
 const TONES = [
-  ["good", "healthy normal online idle done completed passed ready joined active ok authoritative"],
-  ["active", "busy working claimed has-floor at-capacity verifying awaiting-approval delegated"],
+  ["good", "healthy normal online idle done completed passed ready joined active ok authoritative live"],
+  ["active", "busy working claimed has-floor at-capacity verifying awaiting-approval delegated candidate"],
   [
     "bad",
-    "unreachable crashed stalled unhealthy auth-error quarantined policy-violation failed rejected lost timed-out abandoned floor-revoked revoked gap disabled exceeded",
+    "unreachable crashed stalled unhealthy auth-error quarantined policy-violation failed rejected lost timed-out abandoned floor-revoked revoked gap disabled exceeded rolled_back",
   ],
   [
     "warn",
-    "degraded rate-limited quota-exhausted dependency-down overloaded sandboxed under-review paused input-required auth-required retrying requesting-floor hindered setup_failed waiting warning advisory",
+    "degraded rate-limited quota-exhausted dependency-down overloaded sandboxed under-review paused input-required auth-required retrying requesting-floor hindered setup_failed waiting warning advisory blocked",
   ],
 ];
 

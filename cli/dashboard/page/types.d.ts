@@ -214,3 +214,21 @@ interface Defined {
   skills: { slug: string }[];
   transition: { reason: string; timestamp: string } | null;
 }
+
+interface PromptVersion {
+  prompt_id: string;
+  version: number;
+  stage: string;
+  base: { prompt_id: string; version: number } | null;
+  changelog: string | null;
+  reason: string | null;
+  staged_at: string;
+  gate: { run_id: number; summary: string } | null;
+  results: { decisions: number; accepted: number; corrected: number };
+}
+interface PromptSummary {
+  prompt_id: string;
+  live: PromptVersion | null;
+  latest: number;
+  latest_stage: string;
+}

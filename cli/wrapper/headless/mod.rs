@@ -30,14 +30,15 @@ const READING_GIT: [&str; 4] = ["git status", "git diff", "git log", "git show"]
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
-    /// Run this harness on each task; any COMMAND is then further arguments for it
-    #[arg(long = "with", value_name = "HARNESS", ignore_case = true)]
-    pub harness: Option<Harness>,
+    /// Run claude-code, codex or gemini on each task, with any COMMAND as further arguments; or have a provider, as
+    /// NAME or NAME:MODEL, answer the tasks that name no files
+    #[arg(long, value_name = "HARNESS|PROVIDER")]
+    pub with: Option<String>,
     /// With --with, a command that it may run beside the task's check
-    #[arg(long = "allow", value_name = "COMMAND", requires = "harness")]
+    #[arg(long = "allow", value_name = "COMMAND", requires = "with")]
     allowed: Vec<String>,
     /// With --with, let it do anything at all without asking
-    #[arg(long, requires = "harness")]
+    #[arg(long, requires = "with")]
     auto_approve: bool,
 }
 

@@ -19,7 +19,7 @@ use super::review::Reviewer;
 use crate::{
     home::try_lock,
     project::worktree::Worktree,
-    wrapper::{Program, capture::Secrets, persist, presence::Presence, say, work::Bench},
+    wrapper::{capture::Secrets, persist, presence::Presence, say, work::Bench},
 };
 
 #[derive(Default, Serialize)]
@@ -48,13 +48,13 @@ pub struct Court {
 }
 
 impl Court {
-    pub fn new(bench: Bench, program: Option<Program>, presence: &Presence) -> Self {
+    pub fn new(bench: Bench, opinion: Option<super::Opinion>, presence: &Presence) -> Self {
         let role = bench.role.clone().filter(|role| role.constraints.terms.isolated);
         let (tally, flaky, proven, stirred, slots, chair) = Default::default();
         Self {
             bench,
             client: presence.client.clone(),
-            reviewer: role.map(|role| Reviewer { program, role }),
+            reviewer: role.map(|role| Reviewer { opinion, role }),
             secrets: Secrets::new(&presence.token.reveal()),
             busy: presence.busy_flag(),
             run: presence.run.clone(),

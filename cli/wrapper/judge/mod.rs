@@ -17,6 +17,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use crewbus_protocol::{Code, Name, Role, access::Whoami, count};
 
+pub use self::review::Opinion;
 use self::{
     court::{Court, Tally},
     queue::Queue,
@@ -42,6 +43,9 @@ pub struct Args {
     until: Until,
     #[command(flatten)]
     pace: Pace,
+    /// A calibrated model to give its opinion once the checks have passed, as NAME or NAME:MODEL
+    #[arg(long, value_name = "PROVIDER", conflicts_with = "command")]
+    with: Option<String>,
     /// A command to give its opinion once the checks have passed, in the role `judge`
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -52,22 +56,26 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let own = Some(session.token(Intent::Change)?.name).filter(|name| !name.is_chief());
     let name = args.name.or(own).unwrap_or_else(|| JUDGE.parse().expect("it is a name"));
     let program = (!args.command.is_empty()).then(|| Program::find(args.command)).transpose()?;
-    let bench = Bench::set_up(&name, program.is_some().then_some(JUDGE), !args.quiet, session).await?;
-    preside(&name, bench, program, args.until, args.pace, session).await
+    let opinion = program.map(Opinion::Command).or(args.with.map(Opinion::Model));
+    let bench = Bench::set_up(&name, opinion.is_some().then_some(JUDGE), !args.quiet, session).await?;
+    preside(&name, bench, opinion, args.until, args.pace, session).await
 }
 
 pub async fn preside(
     name: &Name,
     bench: Bench,
-    program: Option<Program>,
+    opinion: Option<Opinion>,
     until: Until,
     pace: Pace,
     session: &Session,
 ) -> Result<()> {
+    if let Some(Opinion::Model(provider)) = &opinion {
+        review::calibration(provider, &session.connect(Intent::Read).await?).await?;
+    }
     let drain = drain_signal()?;
     let mut presence = Presence::begin(session, name, Some(Role::Judge), &[JUDGE], pace).await?;
     presence.say(format!("waiting for submissions in {}", bench.project.git.directory.display()));
-    let court = Court::new(bench, program, &presence);
+    let court = Court::new(bench, opinion, &presence);
     let sitting = async {
         if !court.call(&Whoami {}).await?.member.roles.contains(&Role::Judge) {
             let cure = format!("the Chief makes it one with `crewbus token issue {name} --role judge`");

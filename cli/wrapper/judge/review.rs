@@ -1,4 +1,4 @@
-//! The opinion of a judge's own command, once the deterministic checks have passed.
+//! The opinion of a judge's own command or model, once the deterministic checks have passed.
 //!
 //! The command gets a copy of the merged files, the change and the criteria. It gets no history, no token and no
 //! author's words, and whatever it writes is thrown away.
@@ -9,18 +9,22 @@ use std::{
 };
 
 use anyhow::Result;
+use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, clip,
+    Code, Name, Refusal, clip,
     delegation::Examine,
     escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
+    eval::Latest,
     limits,
     role::AgentTask,
-    shorten,
+    runner::{Ask, LONGEST_TIMEOUT_MS},
+    secret, shorten,
     task::{Commit, Task},
 };
 
 use super::trial::{Finding, Trial};
 use crate::{
+    commands::ask::ask,
     project::git::REDIRECTS,
     wrapper::{
         Program, VARIABLES, brief,
@@ -33,9 +37,15 @@ const DIFF_BYTES: usize = 256 * limits::KIB;
 /// For a role that names no limit of its own.
 const ITERATIONS: u32 = 3;
 
+pub enum Opinion {
+    Command(Program),
+    /// A provider.
+    Model(String),
+}
+
 pub struct Reviewer {
     /// Without one, the deterministic checks alone decide.
-    pub program: Option<Program>,
+    pub opinion: Option<Opinion>,
     pub role: AgentTask,
 }
 
@@ -85,6 +95,24 @@ fn faulty_specification(task: &Task, said: &str, judge: &Name) -> EscalationToCh
     EscalationToChiefAgentic { task_id: Some(task.id.clone()), ..question }
 }
 
+/// The model that was calibrated.
+pub async fn calibration(provider: &str, client: &Client) -> Result<Option<String>, Refusal> {
+    let judges = client.call(&Latest {}).await?.judges;
+    let cure =
+        || Code::GateFailed.because(format!("{provider} may not judge until it passes `crewbus eval calibrate`"));
+    Ok(judges.into_iter().find(|one| one.judge == provider && one.may_gate).ok_or_else(cure)?.model)
+}
+
+async fn consult(provider: &str, task: &Task, brief: &str, client: &Client) -> Result<String, Refusal> {
+    let (calibrated, provider, prompt) = (calibration(provider, client).await?, provider.to_owned(), brief.to_owned());
+    let (kind, task_id, timeout_ms) = ("review".parse().ok(), Some(task.id.clone()), Some(LONGEST_TIMEOUT_MS));
+    let answer = ask(client, &Ask { provider, prompt, kind, task_id, timeout_ms, ..Ask::default() }).await?;
+    match answer.model == calibrated {
+        true => Ok(clip(&secret::redact(&answer.content), 8 * limits::KIB)),
+        false => Err(Code::GateFailed.because("the judge now answers with another model than was calibrated")),
+    }
+}
+
 impl Reviewer {
     /// `checks` is what the deterministic checks said.
     pub async fn review(&self, trial: &Trial<'_>, task: &Task, merge: &Commit, checks: String) -> Result<Finding> {
@@ -93,16 +121,27 @@ impl Reviewer {
         let (court, terms, fence) =
             (trial.court, self.role.constraints.terms, task.fence.expect("a submission has a fence"));
         let diff = trial.slot.git.diff(&[trial.base.as_str(), merge.as_str()])?;
-        let brief =
-            brief::for_judge(task, &self.role, checks.lines().next().unwrap_or_default(), &clip(&diff, DIFF_BYTES));
+        let brief = brief::for_judge(
+            task,
+            &self.role,
+            checks.lines().next().unwrap_or_default(),
+            &clip(&diff, DIFF_BYTES),
+            matches!(self.opinion, Some(Opinion::Command(_))),
+        );
         let iterations = terms.max_iterations.unwrap_or(ITERATIONS);
         for _ in 0..iterations {
             match court.call(&Examine { id: task.id.clone(), fence, checks: checks.clone() }).await {
                 Err(refusal) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => break,
                 examined => _ = examined?,
             }
-            let Some(program) = &self.program else { return Ok(Finding::Passed { evidence: checks }) };
-            let (status, said) = self.execute(program, trial, task, &brief).await?;
+            let (status, said) = match &self.opinion {
+                None => return Ok(Finding::Passed { evidence: checks }),
+                Some(Opinion::Command(program)) => self.execute(program, trial, task, &brief).await?,
+                Some(Opinion::Model(provider)) => match consult(provider, task, &brief, &court.client).await {
+                    Ok(said) => (Some(ExitStatus::default()), said),
+                    Err(refusal) => return Ok(Finding::Referred { reason: refusal.message, for_chief: false }),
+                },
+            };
             let evidence =
                 |word| format!("{} {word} it, and {}\n{said}", court.name(), checks.lines().next().unwrap_or_default());
             match status.zip(verdict(&said)) {

@@ -194,7 +194,7 @@ impl<'a> Trial<'a> {
     ) -> Result<Option<Finding>> {
         let (git, check) = (&self.slot.git, self.config.check_of(task));
         let Some(commit) = commit else { return Ok(Some(referred("it has no commit for a judge to check"))) };
-        let is_reviewed = self.court.reviewer.as_ref().is_some_and(|reviewer| reviewer.program.is_some());
+        let is_reviewed = self.court.reviewer.as_ref().is_some_and(|reviewer| reviewer.opinion.is_some());
         if let (Err(why), None, false) = (&check, approved_by, is_reviewed) {
             return Ok(Some(referred(why)));
         }

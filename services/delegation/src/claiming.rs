@@ -1,7 +1,7 @@
 //! Choosing a task, and leasing its files before the claim is answered.
 
 use crewbus_protocol::{
-    Code, Fence, Name, Refusal, Repository, RunId, ServiceName, TaskId,
+    Code, Fence, Name, Refusal, RunId, ServiceName, TaskId,
     between::Tell,
     count,
     definition::Permission,
@@ -51,7 +51,7 @@ impl Tasks {
         }
         let (found, key) = match &claim.id {
             Some(id) => (self.named(self.unfinished(id, &cx.finished, Code::TaskFinished)?, cx), BOARD),
-            None => (self.most_urgent(claim.repository.as_ref(), cx), WORK),
+            None => (self.most_urgent(claim, cx), WORK),
         };
         match found {
             Ok(entry) => self.start(entry, claim, run, cx),
@@ -104,7 +104,7 @@ impl Tasks {
         if cx.memory.lease_is_silent && !task.files.is_empty() { Err(lease_is_down()) } else { Ok(entry) }
     }
 
-    fn most_urgent(&self, repository: Option<&Repository>, cx: Cx) -> Result<&Entry, Refusal> {
+    fn most_urgent(&self, Claim { repository, no_files, .. }: &Claim, cx: Cx) -> Result<&Entry, Refusal> {
         let (me, crew) = (cx.me().clone(), cx.crew);
         let lanes_of = |to: Option<Name>| {
             self.index
@@ -113,7 +113,9 @@ impl Tasks {
                 .take_while(move |(lane, _)| lane.to == to)
         };
         let lanes = lanes_of(None).chain(lanes_of(Some(me.clone())));
-        let lanes = lanes.filter(|(lane, _)| lane.is_in(repository) && lane.suits(&me, crew));
+        let lanes = lanes.filter(|(lane, _)| {
+            lane.is_in(repository.as_ref()) && !(*no_files && lane.names_files) && lane.suits(&me, crew)
+        });
         let (mut held_up, mut used_up, lease_is_silent) = (false, Vec::new(), cx.memory.lease_is_silent);
         let mut retries = Vec::new();
         let firsts = lanes.filter_map(|(_, queue)| {

@@ -9,6 +9,7 @@ use crewbus_protocol::{
     escalation::{Action, Asker, Choice, Decide, Decision, Escalation, EscalationState, Event},
     limits,
     mail::{MessageType, Payload},
+    prompts::RollBack,
     registry::{Enable, Retire},
     shorten,
     task::Answer,
@@ -80,6 +81,7 @@ fn carry_out(action: Action, answer: &Answer, cx: Cx) {
         Action::Merge { repository, commit } => cx.ask(chief, &Ship { repository, commit }),
         Action::Enable { name } => cx.ask(chief, &Enable { name, reason: Some(reason) }),
         Action::Retire { name } => cx.ask(chief, &Retire { name, reason: Some(reason), deleted: false }),
+        Action::RollBack { prompt_id, version } => cx.ask(chief, &RollBack { prompt_id, version: Some(version) }),
         Action::AmendBudget { id, change } => cx.ask(chief, &Amend { id, change }),
     }
 }

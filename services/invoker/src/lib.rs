@@ -15,7 +15,7 @@ use crewbus_protocol::{
     error::success,
     invoker::{Finish, Invoke, Invoked, Request},
     limits::Quotas,
-    schema, sha256,
+    schema,
     tools::{Begin, Begun, Call, End, Failure, Pattern, ShowOpen, Tool, for_the_record, validator},
     verb::Parsed,
 };
@@ -32,13 +32,7 @@ type Answer = Result<Option<Invoked>, Refusal>;
 pub async fn serve(links: Links, workspace: Workspace, quotas: Quotas, credentials: PathBuf) -> Result<()> {
     let (own, http) = (&links.client(&workspace, ServiceName::Invoker).await?, &Http::new(credentials));
     let answer = |caller: Caller, parsed: Parsed<Request>| async move {
-        if caller.acted_by.as_ref().is_some_and(|credential| !credential.is_chief()) {
-            return Err(Code::Forbidden.because("only the Chief calls a tool as someone else; call it as yourself"));
-        }
-        let request_id = parsed.request_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let call_id = sha256(format!("{} {request_id}", caller.name))[..24].to_owned();
-        let bus =
-            own.clone().acting_as(Some(caller.name)).in_run(caller.run).in_trace(caller.trace).passing_on_limits();
+        let (call_id, bus) = own.relaying(caller, parsed.request_id)?;
         let invoked = match parsed.request {
             Request::Invoke(invoke) => call(call_id, invoke, &bus, http).await?,
             Request::Finish(result) => finish(result, &bus).await?,

@@ -92,6 +92,7 @@ impl<D: Door> ServerHandler for Server<D> {
         let late =
             || Code::Unavailable.because("the bus did not answer, so it may or may not have acted; call `brief`");
         Ok(match result.unwrap_or_else(|| Err(late())) {
+            Ok(result) if result["ok"] == false => CallToolResult::structured_error(result),
             Ok(mut result) => {
                 result["ok"] = json!(true);
                 CallToolResult::structured(result)

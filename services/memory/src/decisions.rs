@@ -15,6 +15,7 @@ use crewbus_protocol::{
     line,
     liveness::{Calibration, Counts, Liveness},
     memory::Event,
+    prompts::VersionRef,
     secret,
     usage::{Channel, Dimension, Latencies, Sample},
 };
@@ -54,6 +55,13 @@ fn counted(verdict: Verdict, by: i64) -> Counts {
     Counts { accepted, corrected: by - accepted, ..Counts::default() }
 }
 
+/// Only the form `id@version` names one of the bus's prompts.
+fn tell_prompts(decision: &Decision, counts: Counts, cx: Cx) {
+    if let Some(by) = decision.prompt_version.as_deref().and_then(VersionRef::parse) {
+        cx.tell(ServiceName::Prompts, Tell::Served { by, counts });
+    }
+}
+
 /// A judge in its role sees nothing of how work was made.
 pub(crate) fn may_read(cx: &Cx) -> Result<(), Refusal> {
     match cx.crew.is_isolated(cx.me()) {
@@ -76,6 +84,9 @@ pub(crate) fn mark(Mark { id, verdict, note }: &Mark, cx: Cx) -> Decided {
             Code::AlreadyDecided.because(format!("{by} has marked {id} {verdict}, and only the Chief changes that"))
         );
     }
+    let mut counts = counted(*verdict, 1);
+    replaced.iter().for_each(|old| counts += &counted(old.verdict, -1));
+    tell_prompts(&decision, counts, cx);
     cx.record_for(&decision.agent_id, Event::DecisionMarked { decision: Box::new(decision.clone()), replaced });
     Reply::of(&DecisionReply { decision }).into()
 }
@@ -141,6 +152,11 @@ impl Decisions {
         if let Err(refusal) = cx.crew.liveness(&me).require_working(&me) {
             return Reply::refusal(refusal).into();
         }
+        tell_prompts(
+            &decision,
+            Counts { decisions: 1, errors: decision.error.is_some().into(), ..Counts::default() },
+            cx,
+        );
         cx.record(Event::DecisionRecorded { decision: Box::new(decision.clone()) });
         Reply::of(&DecisionReply { decision }).into()
     }

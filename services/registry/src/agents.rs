@@ -39,6 +39,7 @@ pub(crate) struct Entry {
     /// Earlier ones are in the index.
     pub revision: Option<Box<Revision>>,
     pub next_beat: Option<Timestamp>,
+    pub staged_tools: Vec<crewbus_protocol::tools::ToolRef>,
     /// Its latest, without the evidence.
     pub transition: Option<Box<Transition>>,
     pub calibration: Calibration,
@@ -124,6 +125,7 @@ impl Entry {
             format: revision.map_or(Format::Generated, |revision| revision.format),
             revision: revision.map_or(0, |revision| revision.revision),
             runtime: self.definition().and_then(|definition| definition.runtime.clone()),
+            staged_tools: self.staged_tools.clone(),
             decides: revision.is_some() || works,
             last_decision_at: self.calibration.last_decision_at,
         }
@@ -182,6 +184,7 @@ impl Registry {
                     transition,
                     calibration,
                     seen_at: at,
+                    staged_tools: Vec::new(),
                 };
                 self.agents.insert(name.folded(), entry);
                 fx.arm_once(Timer::Sweep, When::At(at + SWEEP));
@@ -192,7 +195,9 @@ impl Registry {
                 (self.entry(name).paused, self.entry(name).reason) = (true, reason.clone())
             }
             Event::AgentResumed { name, .. } => (self.entry(name).paused, self.entry(name).reason) = (false, None),
-            Event::AgentDefined { name, revision, next_beat } => {
+            Event::AgentToolsPassed { name } => self.entry(name).staged_tools.clear(),
+            Event::AgentDefined { name, revision, next_beat, staged_tools } => {
+                self.entry(name).staged_tools.clone_from(staged_tools);
                 fx.finish(revision_key(name, revision.revision), revision);
                 let entry = self.entry(name);
                 if entry.revision.replace(revision.clone()).is_none() {

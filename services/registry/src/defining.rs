@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Code, Refusal, Role,
+    Code, Name, Refusal, Role,
     between::Change,
     definition::{Allowance, Definition, Filed, Format, Permission, Rights},
     registry::{Applied, Apply, Defined, Event, Revision, ShowDefinition},
@@ -29,7 +29,10 @@ pub(crate) fn define(entry: Option<&Entry>, Filed { definition, format, definiti
     }
     let (own, role) = entry.map_or((&[][..], None), |entry| (&entry.capabilities, entry.agent_task.as_ref()));
     describe(&name, own, role, Some(&definition), cx);
-    cx.announce(&name, Change::Defined(Box::new(definition.rights())));
+    // For an agent that has evals, a tool that is new to it waits for them. One that is taken away goes at once.
+    let is_served = |tool: &_| definition.eval_suite.is_none() || cx.crew.rights(&name).tool_set.contains(tool);
+    let (tool_set, staged_tools) = definition.tool_set.iter().cloned().partition(is_served);
+    cx.announce(&name, Change::Defined(Box::new(Rights { tool_set, ..definition.rights() })));
     let next_beat = match before.is_some_and(|before| before.definition.schedule == definition.schedule) {
         true => entry.and_then(|entry| entry.next_beat),
         false => definition.schedule.as_ref().and_then(|cron| cron.next_after(cx.now.wall)),
@@ -37,7 +40,7 @@ pub(crate) fn define(entry: Option<&Entry>, Filed { definition, format, definiti
     let (revision, applied_by, applied_at) =
         (before.map_or(1, |before| before.revision + 1), cx.me().clone(), cx.now.wall);
     let revision = Box::new(Revision { definition, format, definition_path, revision, applied_by, applied_at });
-    cx.record_for(&name, Event::AgentDefined { name: name.clone(), revision, next_beat });
+    cx.record_for(&name, Event::AgentDefined { name: name.clone(), revision, next_beat, staged_tools });
 }
 
 fn is_within(new: &Rights, own: &Rights) -> bool {
@@ -80,6 +83,7 @@ fn admit(entry: Option<&Entry>, new: &Definition, cx: &Cx) -> Result<(), Refusal
                     one.calibration_profile.clone(),
                     one.schedule.clone(),
                     one.interactive,
+                    one.eval_suite.clone(),
                 )
             };
             if limits(&old) == limits(new) {
@@ -92,6 +96,15 @@ fn admit(entry: Option<&Entry>, new: &Definition, cx: &Cx) -> Result<(), Refusal
 }
 
 impl Registry {
+    pub(crate) fn release_tools(&self, name: &Name, passed: u32, cx: Cx) {
+        let entry = self.agents.get(&name.folded()).filter(|entry| !entry.staged_tools.is_empty());
+        if let Some(latest) = entry.and_then(|entry| entry.revision.as_ref()).filter(|latest| latest.revision == passed)
+        {
+            cx.announce(name, Change::Defined(Box::new(latest.definition.rights())));
+            cx.record_for(name, Event::AgentToolsPassed { name: name.clone() });
+        }
+    }
+
     pub(crate) fn define_all(&self, Apply { definitions }: &Apply, cx: Cx) -> Decided {
         let (mut seen, mut changed, mut shown) = (BTreeSet::new(), Vec::new(), Vec::new());
         for filed @ Filed { definition, format, definition_path } in definitions {

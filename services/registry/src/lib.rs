@@ -72,6 +72,7 @@ impl Service for Registry {
             Cause::Told(Tell::Calibrated { name, added }) if self.agents.contains_key(&name.folded()) => {
                 cx.record_private(&name, Vec::new(), Event::AgentCalibrated { name: name.clone(), added });
             }
+            Cause::Told(Tell::ToolsPassed { name, revision }) => self.release_tools(&name, revision, cx),
             Cause::Told(Tell::OverBudget { name, reason }) => cx.announce(&name, Change::OverBudget(reason)),
             Cause::News(News { name, change: Change::RunStarted(_) | Change::RunEnded(_) }) => {
                 let fileless = self.agents.get(&name.folded()).filter(|entry| entry.revision.is_none());

@@ -165,6 +165,7 @@ impl Service for Status {
             }
             Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
             Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
+            Cause::Told(Tell::Health { name, state }) => self.note_health(&name, &state, cx),
             Cause::Told(Tell::Enforced { name, serial, by }) => self.confirm(name, serial, by, cx),
             Cause::Told(Tell::AttemptMoved { holder, task_id, fence, state, reason }) => {
                 self.follow_attempt(&holder, &task_id, fence, &state, reason, cx);

@@ -38,6 +38,19 @@ pub fn show(agent: &Agent, snapshot: &mut Snapshot) {
 }
 
 impl Status {
+    /// The bus has called a provider for the agent, and so says what the agent would have said itself.
+    pub(crate) fn note_health(&self, name: &crewbus_protocol::Name, to: &str, cx: Cx) {
+        let present = self.agents.get(name.as_str()).filter(|agent| agent.snapshot.is_present());
+        if let Some(from) = present.map(|agent| &agent.snapshot.health_self_reported).filter(|from| *from != to) {
+            let fields = json!({ "dimension": "health", "from": from, "to": to, "reason": "its provider's answer" });
+            self.record(
+                ServiceName::Status.speaker(),
+                &self.make(EventType::StateChange, name.as_str(), Source::Own, fields, &cx),
+                cx,
+            );
+        }
+    }
+
     /// An agent that reports for itself is left to say whether it is there.
     pub(crate) fn observe(&self, Observe { agent_id, name, version, signal, samples }: &Observe, cx: Cx) -> Decided {
         let id = if is_own(agent_id, &cx) { agent_id.clone() } else { format!("{}:{agent_id}", cx.me()) };

@@ -111,7 +111,12 @@ impl Node {
             ServiceName::Memory => Self::new::<crewbus_memory::Memory>(),
             ServiceName::Usage => Self::new::<crewbus_usage::Usage>(),
             ServiceName::Tools => Self::new::<crewbus_tools::Catalog>(),
-            ServiceName::Invoker | ServiceName::Ledger | ServiceName::Gateway => unreachable!("{service} has no state"),
+            ServiceName::Prompts => Self::new::<crewbus_prompts::Library>(),
+            ServiceName::Eval => Self::new::<crewbus_eval::Evals>(),
+            ServiceName::Conversation => Self::new::<crewbus_conversation::Conversations>(),
+            ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => {
+                unreachable!("{service} has no state")
+            }
         }
     }
 

@@ -78,6 +78,9 @@ requests! {
         /// Leaves out the tasks of other repositories.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
+        /// Leaves out the tasks that name files.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub no_files: bool,
         /// 10 minutes if absent.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
         #[serde(skip_serializing_if = "Option::is_none")]

@@ -170,6 +170,12 @@ class Bus:
         the input as keywords, and so is `native` for a runtime-native one."""
         return await call_tool(self._caller, tool, input or {}, native)
 
+    async def ask(self, provider: str, prompt: str, *, timeout: float = 60, **fields: object) -> Json:
+        """Asks a model. Further fields are `prompt_id`, `system`, `session_id`, `context`, `parameters` and `task_id`.
+        The answer has `content`, `usage`, the `prompt_version` that served, and a `decision_id` to be marked."""
+        request = given(provider=provider, prompt=prompt, timeout_ms=int(timeout * 1000)) | fields
+        return await self._caller.call("runner", "ask", request, wait=timeout + 15)
+
     async def record_decision(
         self, kind: str, summary: str | None = None, *, usage: Mapping[str, float] | None = None, **fields: object
     ) -> str:

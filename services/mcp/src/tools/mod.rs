@@ -2,6 +2,7 @@
 
 mod crew;
 mod knowledge;
+mod models;
 mod tasks;
 
 use std::time::Duration;
@@ -79,6 +80,9 @@ tools! {
     "tool_call" knowledge::Call, only_reads: false;
     "record_decision" knowledge::Record, only_reads: false;
     "memory" knowledge::Memory, only_reads: false;
+    "execute_agent" models::Execute, only_reads: false;
+    "list_agents" models::List, only_reads: true;
+    "get_agent_memory" models::Memory, only_reads: true;
 }
 
 /// Declares a tool's arguments. Its doc comments are what the model reads.

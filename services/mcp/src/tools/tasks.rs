@@ -177,8 +177,12 @@ impl Add {
 impl Claim {
     pub async fn run(self, Caller { client, checkout, ttl }: &Caller) -> Answer {
         let (repository, ttl_ms) = (checkout.repository()?, Some(ttl.as_millis() as u64));
-        let claim =
-            delegation::Claim { repository: repository.clone().filter(|_| self.id.is_none()), id: self.id, ttl_ms };
+        let claim = delegation::Claim {
+            repository: repository.clone().filter(|_| self.id.is_none()),
+            id: self.id,
+            ttl_ms,
+            no_files: false,
+        };
         let claimed = client.wait(&claim, wait(self.wait_seconds)).await?;
         let head = claimed.task.repository.as_ref().or(repository.as_ref()).and_then(|own| claimed.heads.get(own));
         Ok(without_blanks(json!({ "task": view(&claimed.task), "build_on_commit": head })))

@@ -84,3 +84,17 @@ fn a_schedule_fires_once_whatever_was_missed_and_whoever_leads_and_not_for_a_pau
         "invalid"
     );
 }
+
+#[test]
+fn a_new_tool_waits_for_the_evals_of_its_own_revision() {
+    let mut bus = bus(json!({ "tool_set": ["old"] }));
+    bus.call(
+        "chief",
+        "apply",
+        applying(&[json!({ "agent_id": "ana", "tool_set": ["old", "new"], "eval_suite": "a.yml" })]),
+    );
+    for (revision, staged) in [(1, json!(["new"])), (2, Value::Null)] {
+        bus.tell(crewbus_protocol::ServiceName::Eval, Tell::ToolsPassed { name: "ana".parse().unwrap(), revision });
+        assert_eq!(bus.call("ana", "show", json!({ "name": "ana" }))["agent"]["staged_tools"], staged);
+    }
+}

@@ -1,0 +1,72 @@
+//! promptfoo's tests as CSV: a column for each variable, and `__expected` for assertions.
+
+use crewbus_protocol::{Refusal, eval::Test};
+use serde_json::{Value, json};
+
+use crate::input::at_line;
+
+/// The types that we cannot run. Any other word before a colon is a part of the expected answer.
+const OTHERS: &str = "answer-relevance bleu classifier context-faithfulness context-recall context-relevance eval \
+                      factuality fn is-refusal is-sql is-xml contains-sql contains-xml is-html contains-html \
+                      javascript levenshtein model-graded-closedqa model-graded-factuality moderation perplexity \
+                      python rouge-n select-best similar webhook file";
+
+/// `type`, `type: value`, `type(threshold): value`, or the exact answer.
+fn expectation(cell: &str) -> Value {
+    let (head, value) = cell.split_once(':').map_or((cell, None), |(head, value)| (head, Some(value.trim())));
+    let (kind, threshold) = head.trim().strip_suffix(')').and_then(|head| head.split_once('(')).unwrap_or((head, ""));
+    let kind = Some(kind.trim().to_lowercase()).filter(|kind| kind != "grade").unwrap_or("llm-rubric".to_owned());
+    let bare = kind.trim_start_matches("not-");
+    match bare.parse::<Test>().is_ok() || OTHERS.split(' ').any(|other| other == bare) {
+        true if bare.ends_with("-json") => {
+            json!({ "type": kind, "value": value.and_then(|schema| serde_json::from_str::<Value>(schema).ok()) })
+        }
+        true => json!({ "type": kind, "value": value, "threshold": threshold.trim().parse::<f64>().ok() }),
+        false => json!({ "type": "equals", "value": cell }),
+    }
+}
+
+pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
+    let unreadable = |error: csv::Error| {
+        at_line(file, error.position().map_or(1, |at| at.line() as usize), format!("this is not valid CSV: {error}"))
+    };
+    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::Headers).flexible(true).from_reader(text.as_bytes());
+    let (header, mut all) = (reader.headers().map_err(unreadable)?.clone(), Vec::new());
+    if header.len() == 1 && header[0].contains([';', '\t', '|', '=']) {
+        return Err(at_line(file, 1, "its columns are not separated by commas; save it as comma-separated CSV"));
+    }
+    for row in reader.records() {
+        let (row, mut test, mut assertions) = (row.map_err(unreadable)?, json!({ "vars": {} }), Vec::new());
+        let line = row.position().map_or(1, |at| at.line() as usize);
+        if row.iter().all(|cell| cell.trim().is_empty()) {
+            continue;
+        }
+        if row.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
+            return Err(at_line(
+                file,
+                line,
+                "it has more cells than there are columns; put quotes round a cell with a comma",
+            ));
+        }
+        for (name, cell) in header.iter().zip(&row) {
+            match name.to_lowercase().strip_prefix("__") {
+                None => test["vars"][name] = cell.into(),
+                Some(_) if cell.trim().is_empty() => {}
+                Some(own) if own.starts_with("expected") => assertions.push(expectation(cell.trim())),
+                Some("description") => test["description"] = cell.trim().into(),
+                Some(own @ ("prefix" | "suffix")) => test["options"][own] = cell.into(),
+                Some("threshold") => {
+                    let number = cell
+                        .trim()
+                        .parse::<f64>()
+                        .map_err(|_| at_line(file, line, "write the threshold as a number, such as 0.5"))?;
+                    test["threshold"] = number.into();
+                }
+                Some(_) => {}
+            }
+        }
+        test["assert"] = assertions.into();
+        all.push(test);
+    }
+    Ok(all)
+}

@@ -1,0 +1,212 @@
+//! Admits the runner's calls to models, charges them, and keeps their conversations.
+//!
+//! Invariants: a call is checked against its agent's standing and budget before it is made, and a repeat of its request
+//! does not make it again. A conversation is its agent's alone.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use chrono::TimeDelta;
+use crewbus_protocol::{
+    Code, Label, Name, Refusal, Role, ServiceName, Timestamp,
+    between::Tell,
+    conversation::{Begin, Begun, Call, End, Event, Message, Messages, RECALLED, Request},
+    usage::Channel,
+};
+use crewbus_replica::{Allowances, Cause, Context, Effects, Outcome, Reply, Service, When};
+use serde::{Deserialize, Serialize};
+
+/// Beyond a call's own time-out.
+const GRACE: TimeDelta = TimeDelta::seconds(10);
+/// As for any request's id.
+const REMEMBERED: TimeDelta = TimeDelta::minutes(10);
+const HEALTHY: &str = "healthy";
+
+type Cx<'a, 'b> = &'a mut Context<'b, Conversations>;
+type Decided = Result<Outcome<Conversations>, Refusal>;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conversations {
+    open: BTreeMap<String, Call>,
+    /// Those whose last call met a limit. Only they are told to be healthy again.
+    ailing: BTreeSet<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Session {
+    agent: Name,
+    messages: u64,
+}
+
+fn message_key(session: &Label, number: u64) -> String {
+    format!("message {session}\t{number:012}")
+}
+
+fn session(id: &Label, cx: &Cx) -> Result<Option<Session>, Refusal> {
+    cx.finished.get(&format!("session {id}"))
+}
+
+fn not_yours(id: &Label) -> Refusal {
+    Code::Forbidden.because(format!("the conversation {id} is another agent's; choose another id"))
+}
+
+fn history(id: &Label, cx: &Cx) -> Decided {
+    let found = session(id, cx)?.ok_or_else(|| Code::NotFound.because(format!("there is no conversation {id}")))?;
+    if found.agent != *cx.me() && !cx.has_role(Role::Chief) {
+        return Err(not_yours(id));
+    }
+    let numbers = found.messages.saturating_sub(RECALLED)..found.messages;
+    let messages = numbers.filter_map(|number| cx.finished.get(&message_key(id, number)).transpose());
+    Reply::of(&Messages { session_id: id.clone(), messages: messages.collect::<Result<_, _>>()? }).into()
+}
+
+impl Conversations {
+    fn find(&self, call_id: &str, cx: &Cx) -> Result<Option<Call>, Refusal> {
+        if cx.caller.acted_by != Some(ServiceName::Runner.speaker()) {
+            return Err(Code::Forbidden.because("only the runner sends this; use `cmd.runner.ask`"));
+        }
+        self.open
+            .get(call_id)
+            .map_or_else(|| cx.finished.get(&format!("call {call_id}")), |call| Ok(Some(call.clone())))
+    }
+
+    fn begin(&self, Begin { call_id, session_id, timeout_ms }: &Begin, cx: Cx) -> Decided {
+        if let Some(call) =
+            self.find(call_id, &cx)?.filter(|call| call.ended_at.is_none_or(|at| cx.now.wall - at < REMEMBERED))
+        {
+            let answer = call.answer.map(|number| cx.finished.get::<Message>(&message_key(&call.session_id, number)));
+            return Reply::of(&Begun {
+                content: answer.transpose()?.flatten().map(|answer| answer.content),
+                call,
+                is_repeat: true,
+            })
+            .into();
+        }
+        let (me, now) = (cx.me().clone(), cx.now);
+        cx.may_start()?;
+        cx.memory.iter().try_for_each(|allowances| allowances.check(&me, "bytes of ledger", now.steady))?;
+        let is_anothers = |call: &Call| call.session_id == *session_id && call.agent_id != me;
+        if session(session_id, &cx)?.is_some_and(|found| found.agent != me) || self.open.values().any(is_anothers) {
+            return Err(not_yours(session_id));
+        }
+        let ends_by = now.wall + TimeDelta::milliseconds(*timeout_ms as i64) + GRACE;
+        let (ended_at, error, sample, answer) = Default::default();
+        let call = Call {
+            call_id: call_id.clone(),
+            agent_id: me.clone(),
+            session_id: session_id.clone(),
+            ends_by,
+            ended_at,
+            error,
+            sample,
+            answer,
+        };
+        cx.record_private(&me, Vec::new(), Event::ModelCallBegan { call: Box::new(call.clone()) });
+        Reply::of(&Begun { call, is_repeat: false, content: None }).into()
+    }
+
+    fn close(&self, mut call: Call, End { messages, error, sample, health, .. }: End, cx: Cx) -> Result<Call, Refusal> {
+        let (agent, first) = (call.agent_id.clone(), session(&call.session_id, &cx)?.map_or(0, |found| found.messages));
+        (call.ended_at, call.error, call.sample) = (Some(cx.now.wall), error, sample);
+        call.answer = messages.len().checked_sub(1).map(|last| first + last as u64);
+        if let Some(sample) = call.sample.clone() {
+            cx.tell(
+                ServiceName::Usage,
+                Tell::Used { agent: agent.clone(), channel: Channel::Bus, samples: vec![sample] },
+            );
+        }
+        let health = health.filter(|state| state != HEALTHY || self.ailing.contains(&agent));
+        health
+            .iter()
+            .for_each(|state| cx.tell(ServiceName::Status, Tell::Health { name: agent.clone(), state: state.clone() }));
+        if !cx.crew.has_role(&agent, Role::Chief) {
+            let (bytes, rate) = (
+                1_000 + messages.iter().map(|message| message.content.len()).sum::<usize>(),
+                cx.quotas.ledger_bytes_per_second,
+            );
+            cx.memory.get_or_insert_with(|| Allowances::new(rate, Duration::from_secs(3_600))).spend(
+                &agent,
+                bytes as u64,
+                cx.now.steady,
+            );
+        }
+        cx.record_private(
+            &agent,
+            vec![agent.clone()],
+            Event::ModelCalled { call: Box::new(call.clone()), first, messages, health },
+        );
+        Ok(call)
+    }
+
+    fn end(&self, end: &End, cx: Cx) -> Decided {
+        let call = self.find(&end.call_id, &cx)?.ok_or_else(|| Code::NotFound.because("that call was never begun"))?;
+        // An answer that comes after its call was given up has still been paid for.
+        let call =
+            if call.answer.is_none() && call.sample.is_none() { self.close(call, end.clone(), cx)? } else { call };
+        Reply::of(&Begun { call, is_repeat: false, content: None }).into()
+    }
+}
+
+impl Service for Conversations {
+    const NAME: ServiceName = ServiceName::Conversation;
+    const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
+    const FINISHES: bool = true;
+
+    type Request = Request;
+    type Event = Event;
+    /// When the call with this id is given up as lost.
+    type Timer = String;
+    /// Each agent's quota of the ledger. The runtime's own sees only the runner.
+    type Memory = Option<Allowances>;
+
+    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+        match request {
+            Request::History(wanted) => history(&wanted.session_id, &cx),
+            Request::Begin(begin) => self.begin(begin, cx),
+            Request::End(end) => self.end(end, cx),
+        }
+    }
+
+    fn react(&self, cause: Cause<String>, cx: Cx) {
+        if let Cause::Timer(call_id) = cause {
+            let lost = Code::ProviderFailed.because("its runner was lost; ask again").with("error_code", "lost");
+            let call = self.open[&call_id].clone();
+            _ = self.close(
+                call,
+                End { call_id, messages: Vec::new(), error: Some(lost), sample: None, health: None },
+                cx,
+            );
+        }
+    }
+
+    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<String>) {
+        match event {
+            Event::ModelCallBegan { call } => {
+                self.open.insert(call.call_id.clone(), (**call).clone());
+                effects.arm(call.call_id.clone(), When::At(call.ends_by));
+            }
+            Event::ModelCalled { call, first, messages, health } => {
+                let (agent, id) = (call.agent_id.clone(), &call.session_id);
+                self.open.remove(&call.call_id);
+                effects.disarm(call.call_id.clone());
+                effects.finish(format!("call {}", call.call_id), call);
+                (*first..).zip(messages).for_each(|(number, message)| effects.finish(message_key(id, number), message));
+                match health.as_deref() {
+                    Some(HEALTHY) => _ = self.ailing.remove(&agent),
+                    Some(_) => _ = self.ailing.insert(agent.clone()),
+                    None => {}
+                }
+                effects.finish(format!("session {id}"), &Session { agent, messages: first + messages.len() as u64 });
+            }
+        }
+    }
+
+    fn timers(&self) -> Vec<(String, When)> {
+        self.open.iter().map(|(id, call)| (id.clone(), When::At(call.ends_by))).collect()
+    }
+}
