@@ -125,7 +125,7 @@ pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -
                 .filter_map(|agent| agent["agent_id"].as_str()),
         );
         if !staged.is_empty() {
-            warn(format!("the new tools of {staged} are staged until its suite passes `crewbus eval run`"));
+            warn(format!("the new tools of {staged} are staged until a suite passes in `crewbus eval run`"));
         }
         painted(&diff)
             + &if dry_run {

@@ -27,6 +27,7 @@ const FUEL: u64 = 50_000;
 /// How far variables may refer to each other.
 const DEPTH: usize = 3;
 const CODE: [&str; 7] = ["js", "cjs", "mjs", "ts", "py", "rb", "sh"];
+const DATA: [&str; 8] = ["txt", "md", "j2", "json", "jsonl", "yaml", "yml", "csv"];
 /// By the start of an id; the first that fits counts.
 const PROVIDERS: [(&str, &str); 8] = [
     ("openai:chat:", "openai"),
@@ -58,6 +59,17 @@ fn items(value: &Value) -> &[Value] {
 
 fn ending(name: &str) -> String {
     name.rsplit('.').next().unwrap_or_default().split(':').next().unwrap_or_default().to_lowercase()
+}
+
+/// For prompts and tests, a path may go without its `file://`.
+fn as_file(value: &Value) -> Value {
+    let is_path = |text: &&str| {
+        text.contains('.')
+            && !text.contains([' ', '{'])
+            && !text.contains("://")
+            && CODE.iter().chain(&DATA).any(|own| *own == ending(text))
+    };
+    value.as_str().filter(is_path).map_or_else(|| value.clone(), |path| json!(format!("file://{path}")))
 }
 
 fn provider(entry: &Value) -> Runnable<(String, Vars)> {
@@ -94,7 +106,6 @@ impl Reader<'_> {
         let path = self.folder.join(name.replace('\\', "/"));
         let (text, file) = (read_text(&path, MAX_BYTES)?.replace("\r\n", "\n"), path.display().to_string());
         Ok(match ending(name).as_str() {
-            "csv" => sheet::tests(&text, &file)?.into(),
             "yaml" | "yml" | "json" => yaml(&text, &file)?,
             "jsonl" => text
                 .lines()
@@ -107,7 +118,14 @@ impl Reader<'_> {
 
     /// A list whose items may be files of further items.
     fn gather(&self, value: &Value) -> Result<Vec<Value>> {
-        let followed = items(value).iter().map(|item| self.follow(item)).collect::<Result<Vec<_>>>()?;
+        let read =
+            |item: &Value| match (item.as_str().filter(|name| ending(name) == "csv"), self.follow(&as_file(item))?) {
+                (Some(name), Value::String(text)) => {
+                    Ok(sheet::tests(&text, name.trim_start_matches("file://"))?.into())
+                }
+                (_, other) => Ok(other),
+            };
+        let followed = items(value).iter().map(read).collect::<Result<Vec<Value>>>()?;
         Ok(followed.iter().flat_map(items).cloned().collect())
     }
 
@@ -116,6 +134,7 @@ impl Reader<'_> {
         let mut all = Vec::new();
         for entry in items(value) {
             let source = [&entry["raw"], &entry["id"]].into_iter().find(|own| own.is_string()).unwrap_or(entry);
+            let source = &as_file(source);
             let is_list = source.as_str().is_some_and(|name| name.starts_with("file://") && ending(name) == "txt");
             match self.follow(source)? {
                 Value::String(text) if is_list => all.extend(text.split("\n---\n").map(|one| json!(one.trim()))),
@@ -139,7 +158,9 @@ impl Reader<'_> {
                 Ok(self
                     .templates
                     .render_str(text, Serde(vars))
-                    .map_err(|error| format!("its template cannot be filled: {error}"))?
+                    .map_err(|error| {
+                        format!("its template cannot be filled from {:?}: {error}", Vec::from_iter(vars.keys()))
+                    })?
                     .into())
             }
             Value::Array(all) => all.iter().map(|item| self.render(item, vars)).collect(),
@@ -242,6 +263,11 @@ impl Reader<'_> {
                 for one in assertions.iter_mut().filter(|one| one.r#type.class() == Class::Judge) {
                     one.judge = overrides.judge.clone().or(one.judge.take());
                 }
+                // With a threshold, the mean alone decides.
+                let threshold = test["threshold"].as_f64().or(usual["threshold"].as_f64());
+                for one in assertions.iter_mut().filter(|_| threshold.is_some()) {
+                    (one.safety, one.critical) = (false, Some(0.0));
+                }
                 let title = test["description"].as_str().or(vars.values().find_map(Value::as_str)).unwrap_or("test");
                 for ((number, prompt), entry) in
                     prompts.iter().enumerate().flat_map(|prompt| providers.iter().map(move |entry| (prompt, entry)))
@@ -257,7 +283,6 @@ impl Reader<'_> {
                         shorten(title.lines().next().unwrap_or_default(), 50),
                         sha256(json!([vars, entries, number, entry]).to_string())
                     );
-                    let threshold = test["threshold"].as_f64().or(usual["threshold"].as_f64());
                     let mut case = Case { eval_id, assertions: assertions.clone(), threshold, ..Case::default() };
                     match provider(entry).and_then(|provider| Ok((provider, self.messages(prompt, &vars, &options)?))) {
                         Ok((provider, messages)) => {
@@ -282,6 +307,7 @@ impl Reader<'_> {
 
 pub fn read(document: &Document, path: &Path, overrides: &Overrides) -> Result<Suite> {
     let mut reader = Reader { folder: path.parent().unwrap_or(path), templates: Environment::new() };
+    reader.templates.set_undefined_behavior(minijinja::UndefinedBehavior::SemiStrict);
     reader.templates.set_fuel(Some(FUEL));
     let cases =
         anyhow::Context::context(reader.cases(&document.fields.clone().into(), overrides), document.file.clone())?;

@@ -3,7 +3,7 @@
 use crewbus_protocol::{Refusal, eval::Test};
 use serde_json::{Value, json};
 
-use crate::input::at_line;
+use crate::{definitions::document::yaml, input::at_line};
 
 /// The types that we cannot run. Any other word before a colon is a part of the expected answer.
 const OTHERS: &str = "answer-relevance bleu classifier context-faithfulness context-recall context-relevance eval \
@@ -19,7 +19,7 @@ fn expectation(cell: &str) -> Value {
     let bare = kind.trim_start_matches("not-");
     match bare.parse::<Test>().is_ok() || OTHERS.split(' ').any(|other| other == bare) {
         true if bare.ends_with("-json") => {
-            json!({ "type": kind, "value": value.and_then(|schema| serde_json::from_str::<Value>(schema).ok()) })
+            json!({ "type": kind, "value": value.map(|schema| yaml(schema, "").unwrap_or_else(|_| schema.into())) })
         }
         true => json!({ "type": kind, "value": value, "threshold": threshold.trim().parse::<f64>().ok() }),
         false => json!({ "type": "equals", "value": cell }),
@@ -50,7 +50,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
         }
         for (name, cell) in header.iter().zip(&row) {
             match name.to_lowercase().strip_prefix("__") {
-                None => test["vars"][name] = cell.into(),
+                None => test["vars"][name] = cell.trim().into(),
                 Some(_) if cell.trim().is_empty() => {}
                 Some(own) if own.starts_with("expected") => assertions.push(expectation(cell.trim())),
                 Some("description") => test["description"] = cell.trim().into(),
@@ -68,5 +68,5 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
         test["assert"] = assertions.into();
         all.push(test);
     }
-    Ok(all)
+    Some(all).filter(|all| !all.is_empty()).ok_or_else(|| at_line(file, 1, "it has no tests"))
 }

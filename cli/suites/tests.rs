@@ -15,7 +15,7 @@ fn promptfoo_follows_files_and_reads_csv_however_they_are_saved() {
     let files = [
         (
             "promptfooconfig.yaml",
-            "prompts: [file://prompts.txt, file://chat.json]\nproviders: [{id: 'openai:chat:m', config: {seed: 1}}]\n\
+            "prompts: [prompts.txt, file://chat.json]\nproviders: [{id: 'openai:chat:m', config: {seed: 1}}]\n\
              defaultTest: {vars: {ask: 'capital of {{country}}'}, assert: [{type: not-contains, value: '{{country}}!'}]}\n\
              tests: [file://tests.csv, {vars: {country: [Peru, Chad]}, options: {transform: output.trim()}}]",
         ),

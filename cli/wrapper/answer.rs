@@ -66,7 +66,7 @@ pub async fn attempt(
                 id: id.clone(),
                 fence,
                 commit: None,
-                summary: Some(clip(&answer.content, RESULT_BYTES)),
+                summary: Some(clip(&crewbus_protocol::secret::redact(&answer.content), RESULT_BYTES)),
                 evidence: None,
             };
             (

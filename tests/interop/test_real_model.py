@@ -1,5 +1,6 @@
 """Providers, prompts and evals against a real, very small model."""
 
+import json
 import os
 import subprocess
 import sys
@@ -62,7 +63,12 @@ async def test_a_bad_prompt_never_serves_and_row_20_a_rollback_reaches_the_next_
 
 
 def test_calibration_rejects_it_as_a_judge(chief, repo, tmp_path):
-    assert chief.refused("eval", "calibrate", "chat", write_examples(tmp_path / "e.json"))["code"] == "gate_failed"
+    # Held to a schema, it gives real scores, so it is rejected for its opinions and not for their form.
+    schema = "json_schema = { type = 'object', required = ['score'], properties = { score = { enum = [0, 1] } } }"
+    settings = chief.bus.home / "providers.toml"
+    settings.write_text(settings.read_text().replace("max_tokens = 32", f"max_tokens = 32, {schema}"))
+    done = json.loads(chief.run("eval", "calibrate", "chat", write_examples(tmp_path / "e.json")).stdout)
+    assert (done["error"]["code"], done["runs"][0]["errors"]) == ("gate_failed", 0)
     assert [(one["examples"], one["may_gate"]) for one in chief.ok("eval", "list")["judges"]] == [(10, False)]
     write_suite(tmp_path / "suite.yml", {FRANCE: {"type": "llm-rubric", "value": "Any"}}, provider="chat", judge="chat")
     refusal = chief.refused("prompt", "deploy", write_prompt(tmp_path, "geo", "Be brief.", eval_suite="suite.yml"))

@@ -77,6 +77,9 @@ requests! {
         /// Regressions are against the last run of this name.
         #[schemars(length(min = 1, max = 300))]
         pub suite: String,
+        /// A version that has an `eval_suite` is gated only by a run of that file.
+        #[schemars(length(max = 1_000))]
+        pub file: Option<String>,
         /// Who is tested, and pays.
         pub agent_id: Option<Name>,
         /// The revision of that agent's definition.

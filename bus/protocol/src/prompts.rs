@@ -133,6 +133,7 @@ data! {
         pub run_id: u64,
         pub passed: bool,
         pub summary: String,
+        pub file: Option<String>,
     }
 
     pub struct Deployed {

@@ -146,7 +146,15 @@ pub async fn run_suite(
     if suite.is_foreign {
         skip_absent(&mut suite, client).await?;
     }
-    let start = Start { suite: name, agent_id: suite.agent_id, revision, prompt, calibrates: None, cases: suite.cases };
+    let start = Start {
+        suite: name,
+        file: Some(recorded_path(path)),
+        agent_id: suite.agent_id,
+        revision,
+        prompt,
+        calibrates: None,
+        cases: suite.cases,
+    };
     perform(&start, client, session).await
 }
 

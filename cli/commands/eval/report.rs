@@ -42,7 +42,7 @@ pub fn describe(Outcome { run, results, uncovered }: &Outcome) -> String {
     lines.extend((results.len() > ROWS).then(|| format!("… and {} more; --json has them all.", results.len() - ROWS)));
     let notes = [
         ("Cases by feature", joined(run.features.iter().map(|(id, cases)| format!("{id} {cases}")))),
-        ("Features with no case", joined(uncovered)),
+        ("Features not tested", joined(uncovered)),
         ("Worse than in the last run", joined(&run.regressions)),
         ("Written for a version over two back", joined(&run.stale)),
     ];

@@ -121,6 +121,12 @@ impl Reviewer {
         let (court, terms, fence) =
             (trial.court, self.role.constraints.terms, task.fence.expect("a submission has a fence"));
         let diff = trial.slot.git.diff(&[trial.base.as_str(), merge.as_str()])?;
+        if diff.len() > DIFF_BYTES && matches!(self.opinion, Some(Opinion::Model(_))) {
+            return Ok(Finding::Referred {
+                reason: "the change is too large for a model to read whole".to_owned(),
+                for_chief: false,
+            });
+        }
         let brief = brief::for_judge(
             task,
             &self.role,

@@ -69,6 +69,9 @@ fn objection(run: &Run, start: &Start, graded: &BTreeMap<usize, Graded>) -> Opti
         () if run.critical > 0 => format!("{} failed critically", counted(run.critical, "case")),
         () if run.errors > 0 => format!("{} met an error", counted(run.errors, "case")),
         () if run.skipped > 0 && is_deploy => format!("{} could not be checked", counted(run.skipped, "case")),
+        () if is_deploy && run.assertions.values().any(|tally| tally.skipped > 0) => {
+            "an assertion could not be checked".to_owned()
+        }
         () if !graded.iter().any(is_evidence) => "no case passed an assertion, so there is no evidence".to_owned(),
         () => return None,
     })
@@ -128,7 +131,12 @@ impl Evals {
                 .map_or((true, format!("{} of {} passed", run.passed, counted(run.cases, "case"))), |why| (false, why)),
         };
         if let Some(prompt) = start.prompt.clone().filter(|_| open.gates) {
-            let gate = Gate { run_id: run.run_id, passed: run.gate_passed, summary: run.verdict.clone() };
+            let gate = Gate {
+                run_id: run.run_id,
+                passed: run.gate_passed,
+                summary: run.verdict.clone(),
+                file: start.file.clone(),
+            };
             cx.tell(ServiceName::Prompts, Tell::Gated { prompt, gate });
         }
         if let Some((name, revision)) =

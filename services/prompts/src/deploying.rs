@@ -80,10 +80,17 @@ impl Library {
                 .map_or(prompt.text.clone(), |base| format!("{}\n\n{}", newest[base].1, prompt.text));
             let is_edited =
                 old.is_none_or(|old| as_file(old) != Prompt { version: None, changelog: None, ..prompt.clone() });
-            let (last, is_new) = (
-                old.map_or(0, |old| old.version.version),
-                is_edited || old.is_some_and(|old| old.version.base != base),
-            );
+            let is_named = prompts.iter().any(|given| given.prompt_id == *id);
+            let waits = (is_named || prompt.base.as_ref().is_some_and(|base| shown.contains(base)))
+                && old.is_some_and(|old| matches!(old.version.stage, Stage::Staged | Stage::Blocked));
+            // A text that has done badly does not come back on a new base, unless its base was the cause.
+            let has_fallen = |old: &Entry| {
+                self.layers(old).skip(1).all(|layer| layer.version.stage != Stage::RolledBack)
+                    && old.version.stage == Stage::RolledBack
+            };
+            let differs =
+                |old: &Entry| old.version.base != base && !has_fallen(old) || waits && old.version.share != *share;
+            let (last, is_new) = (old.map_or(0, |old| old.version.version), is_edited || old.is_some_and(differs));
             let number = match prompt.version {
                 _ if !is_new => last,
                 Some(own) if own > last => own,
@@ -129,9 +136,7 @@ impl Library {
                     diff: clip(&diff, 2 * limits::DEFINITION_BYTES),
                 });
             }
-            let waits = prompt.base.as_ref().is_some_and(|base| shown.contains(base))
-                && old.is_some_and(|old| matches!(old.version.stage, Stage::Staged | Stage::Blocked));
-            shown.extend((is_new || waits || prompts.iter().any(|given| given.prompt_id == *id)).then(|| id.clone()));
+            shown.extend((is_new || waits || is_named).then(|| id.clone()));
             newest.insert(id, (number, text));
         }
         Reply::after(move |this: &Self, _| {

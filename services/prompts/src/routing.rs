@@ -68,13 +68,18 @@ impl Library {
     fn make_live(&self, entry: &Entry, reason: &str, cx: Cx) {
         let (own, all) = (entry.version.reference(), &self.prompts[&entry.version.prompt_id]);
         for other in all.iter().filter(|other| other.version.version < own.version && is_serving(other)) {
-            shift(other, Stage::Superseded, format!("{own} took its place"), cx);
+            // A rollback restores only what has been live.
+            let stage = if other.version.stage == Stage::Live { Stage::Superseded } else { Stage::Blocked };
+            shift(other, stage, format!("{own} took its place"), cx);
         }
         shift(entry, Stage::Live, reason, cx);
     }
 
     pub(crate) fn gate(&self, prompt: &VersionRef, gate: Gate, cx: Cx) {
         let Ok(entry) = self.find(prompt) else { return };
+        if entry.version.eval_suite.is_some() && entry.version.eval_suite != gate.file {
+            return;
+        }
         let (id, passed, summary) = (&prompt.prompt_id, gate.passed, gate.summary.clone());
         cx.record(Event::PromptGated { prompt_id: id.clone(), version: prompt.version, gate });
         let is_overtaken = self.prompts[id]

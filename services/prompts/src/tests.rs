@@ -25,7 +25,7 @@ fn deploy(bus: &mut Story<Library>, prompts: Value, share: Option<u8>) -> Vec<St
 }
 
 fn gate(bus: &mut Story<Library>, prompt: &str, passed: bool) {
-    let gate = Gate { run_id: 1, passed, summary: String::new() };
+    let gate = Gate { run_id: 1, passed, summary: String::new(), file: None };
     bus.tell(ServiceName::Eval, Tell::Gated { prompt: VersionRef::parse(prompt).unwrap(), gate });
 }
 
@@ -96,4 +96,27 @@ fn a_candidate_gets_its_share_and_is_promoted_only_on_enough_marks_that_are_no_w
         mark(&mut bus, version, is_accepted, times);
         assert_eq!(share(&mut bus), expected);
     }
+}
+
+#[test]
+fn nothing_comes_to_serve_by_a_side_door() {
+    let mut bus = bus();
+    let own = |text: &str| json!([{ "prompt_id": "p", "base": "voice", "text": text }]);
+    deploy(
+        &mut bus,
+        json!([{ "prompt_id": "voice", "text": "V" }, { "prompt_id": "q", "text": "Q", "eval_suite": "own.yml" }]),
+        None,
+    );
+    gate(&mut bus, "q@1", true);
+    assert_eq!(served(&mut bus, "q"), "gate_failed", "another suite has passed");
+    deploy(&mut bus, own("one"), None);
+    gate(&mut bus, "p@1", true);
+    deploy(&mut bus, own("two"), None);
+    assert_eq!(deploy(&mut bus, own("two"), Some(10)), ["p@3 staged"]);
+    gate(&mut bus, "p@3", true);
+    deploy(&mut bus, own("three"), None);
+    gate(&mut bus, "p@4", true);
+    mark(&mut bus, "p@4", false, 5);
+    assert_eq!(served(&mut bus, "p"), "V\n\none", "the candidate was never live");
+    assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "W" }]), None), ["voice@2 staged"]);
 }

@@ -128,7 +128,7 @@ pub async fn ask(call_id: String, ask: Ask, bus: &Client, providers: &Providers)
     bus.call(&end).await?;
     let (Response { content, model, metadata, .. }, prompt_version) = outcome?;
     let record = Record {
-        summary: Some(shorten(&content, 200)),
+        summary: Some(shorten(&secret::redact(&content), 200)),
         model: model.as_ref().and_then(|model| model.parse().ok()),
         prompt_version: prompt_version.clone(),
         latency_ms: Some(began.elapsed().as_millis() as u64),

@@ -11,7 +11,6 @@ use crewbus_protocol::{
     eval::{BATCH, Batch, CLAIM_MS, Case, CaseResult, CaseState, Claim, Class, Hold, Report},
     prompts::ShowText,
     secret,
-    usage::Sample,
 };
 use crewbus_providers::{Providers, Response};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -60,7 +59,7 @@ async fn run_case(index: usize, case: &Case, system: Option<&str>, judging: &mut
     CaseResult { index, eval_id: case.eval_id.clone(), state, critical, reason, output, checks, latency_ms, model }
 }
 
-async fn run_cases(batch: &Batch, bus: &Client, providers: &Providers) -> Option<(Vec<CaseResult>, Vec<Sample>)> {
+async fn run_cases(batch: &Batch, bus: &Client, judging: &mut Judging<'_>) -> Vec<CaseResult> {
     let system = match &batch.prompt {
         Some(prompt) => bus
             .call(&ShowText { prompt_id: prompt.prompt_id.clone(), version: prompt.version })
@@ -68,15 +67,15 @@ async fn run_cases(batch: &Batch, bus: &Client, providers: &Providers) -> Option
             .map(|served| Some(served.text)),
         None => Ok(None),
     };
-    let (mut judging, mut results) = (Judging { providers, trusted: &batch.judges, samples: Vec::new() }, Vec::new());
+    let mut results = Vec::new();
     for (index, case) in &batch.cases {
         results.push(match &system {
-            Ok(system) => run_case(*index, case, system.as_deref(), &mut judging).await,
-            Err(refusal) if refusal.code.is_passing() => return None,
+            Ok(system) => run_case(*index, case, system.as_deref(), judging).await,
+            Err(refusal) if refusal.code.is_passing() => break,
             Err(refusal) => CaseResult::unanswered(*index, case, CaseState::Error, &refusal.message),
         });
     }
-    Some((results, judging.samples))
+    results
 }
 
 /// If a report is lost, its cases lapse and are run again.
@@ -91,15 +90,15 @@ async fn run_batch(batch: Batch, bus: &Client, providers: &Providers, size: &Ato
             }
         }
     };
-    let ran = tokio::select! {
-        ran = run_cases(&batch, bus, providers) => ran,
-        () = holding => None,
+    let mut judging = Judging { providers, trusted: &batch.judges, samples: Vec::new() };
+    let results = tokio::select! {
+        results = run_cases(&batch, bus, &mut judging) => results,
+        () = holding => Vec::new(),
     };
     let fitting = BATCH_TIME.as_micros() as usize * batch.cases.len() / (began.elapsed().as_micros() as usize).max(1);
     size.store(fitting.clamp(1, BATCH.min(2 * batch.cases.len())), Relaxed);
-    if let Some((results, samples)) = ran {
-        _ = bus.call(&Report { run_id: batch.run_id, results, payer: batch.payer, samples }).await;
-    }
+    let samples = judging.samples;
+    _ = bus.call(&Report { run_id: batch.run_id, results, payer: batch.payer, samples }).await;
 }
 
 /// It claims only when it has room, so no case waits here while another runner is idle.

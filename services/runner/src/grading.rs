@@ -34,10 +34,11 @@ pub fn plain(value: &Value) -> String {
 
 /// A list, or one text with commas.
 fn words(value: &Value) -> Vec<String> {
-    value.as_array().map_or_else(
+    let all: Vec<_> = value.as_array().map_or_else(
         || plain(value).split(',').map(|word| word.trim().to_owned()).collect(),
         |items| items.iter().map(plain).collect(),
-    )
+    );
+    all.into_iter().filter(|word| !word.is_empty()).collect()
 }
 
 fn fits(found: Option<Value>, schema: &Value) -> Result<bool, String> {
@@ -99,7 +100,14 @@ pub fn sum_up(case: &Case, grades: &[Grade]) -> (CaseState, bool) {
     };
     let has_failed = match (case.label, case.threshold) {
         (Some(label), _) => any(Some(!label)),
-        (None, Some(threshold)) => mean(1.0) < threshold,
+        (None, Some(threshold)) => {
+            let is_veto = |(one, grade): (&Assertion, &Grade)| {
+                grade.blocks && (one.safety || grade.checked.class == Class::Judge)
+            };
+            mean(1.0) < threshold
+                || mean(1.0).is_nan() && !grades.is_empty()
+                || case.assertions.iter().zip(grades).any(is_veto)
+        }
         (None, None) => any(Some(false)),
     };
     match () {
@@ -141,6 +149,9 @@ mod tests {
         ] {
             assert_eq!(outcome(r#"Here: {"city": "Paris"}"#, json!([assertion]), None), expected, "{assertion}");
         }
+        let unsafe_one =
+            json!([{ "type": "equals", "value": "a" }, { "type": "contains-any", "value": "b,", "safety": true }]);
+        assert_eq!(outcome("a", unsafe_one, Some(0.1)), blocks);
         let weighted = json!([{ "type": "equals", "value": "a", "weight": 3 }, { "type": "equals", "value": "b" }]);
         assert_eq!([0.75, 0.8].map(|threshold| outcome("a", weighted.clone(), Some(threshold))), [passed, blocks]);
     }

@@ -57,8 +57,7 @@ impl Judging<'_> {
         let question =
             case.messages.iter().rfind(|message| message.role == Speaker::User).map(|message| &message.content);
         let content = json!({ "rubric": rubric, "question": question, "answer": answer }).to_string();
-        let mut request = crate::request(Some(INSTRUCTIONS), &[Message { role: Speaker::User, content }]);
-        request.parameters.insert("max_tokens".to_owned(), json!(200));
+        let request = crate::request(Some(INSTRUCTIONS), &[Message { role: Speaker::User, content }]);
         let response = self.call(judge, &request).await?;
         if is_calibration {
             model.clone_from(&response.model);

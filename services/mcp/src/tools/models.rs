@@ -20,7 +20,7 @@ arguments! {
     /// List models to ask.
     pub struct List {}
 
-    /// Read a model conversation.
+    /// Read a conversation.
     pub struct Memory {
         #[schemars(with = "String")]
         session_id: Label,

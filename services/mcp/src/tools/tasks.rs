@@ -28,25 +28,25 @@ arguments! {
         id: TaskId,
     }
 
-    /// Add a task for any agent, or delegate it with `to`.
+    /// Add a task; `to` delegates it.
     pub struct Add {
         title: String,
         /// What done means
         criteria: Option<String>,
         context: Option<String>,
-        /// Paths or globs that it will change
+        /// Paths or globs to change
         #[serde(default)]
         files: Vec<String>,
         #[schemars(with = "Option<String>")]
         to: Option<Name>,
-        /// Tasks that must be done first
+        /// Tasks to do first
         #[serde(default)]
         #[schemars(with = "Vec<String>")]
         after: Vec<TaskId>,
-        /// Your task that it is a part of
+        /// Your task it is part of
         #[schemars(with = "Option<String>")]
         parent: Option<TaskId>,
-        /// Name of one of the project's checks
+        /// A project check's name
         check: Option<String>,
         priority: Option<Priority>,
     }
@@ -58,7 +58,7 @@ arguments! {
         wait_seconds: Option<u64>,
     }
 
-    /// Hand in your task for someone else to verify. Commit first, on your own branch.
+    /// Hand in your task to be verified. Commit first, on your own branch.
     pub struct Submit {
         #[schemars(with = "String")]
         id: TaskId,
@@ -76,12 +76,12 @@ arguments! {
         #[schemars(with = "String")]
         id: TaskId,
         reason: String,
-        /// True if you have not really tried; it then uses no attempt
+        /// True if untried; uses no attempt
         #[serde(default)]
         hand_back: bool,
     }
 
-    /// Give a verdict on another agent's submission.
+    /// Judge another agent's submission.
     pub struct Verify {
         #[schemars(with = "String")]
         id: TaskId,
