@@ -77,6 +77,8 @@ services:
   prompts: { <<: *service, command: [serve, prompts] }
   eval: { <<: *service, command: [serve, eval] }
   conversation: { <<: *service, command: [serve, conversation] }
+  a2a: { <<: *service, command: [serve, a2a] }
+  ofp: { <<: *service, command: [serve, ofp] }
   runner: { <<: *service, command: [serve, runner] }
   ledger: { <<: *service, command: [serve, ledger] }
   gateway:

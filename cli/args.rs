@@ -11,8 +11,8 @@ use crewbus_protocol::Code;
 use crate::{
     attach, bus,
     commands::{
-        agent, ask, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, eval, lease, log,
-        mail, memory, prompt, role, skill, status, task, token, tool, why,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, eval, lease,
+        log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why,
     },
     crew, dashboard, demo, operator, output,
     session::Session,
@@ -149,6 +149,12 @@ pub enum Command {
     Usage(cost::UsageCommand),
     /// Test the crew against the seven audits, and write its conformance profile
     Audit(audit::Args),
+    /// Delegate to A2A agents, and let A2A callers hire the crew
+    #[command(subcommand)]
+    A2a(a2a::Command),
+    /// Hold Open Floor conversations with agents inside and outside the crew
+    #[command(subcommand)]
+    Ofp(ofp::Command),
     /// Issue and revoke tokens
     #[command(subcommand)]
     Token(token::Command),

@@ -27,8 +27,8 @@ use tokio::runtime::Builder;
 use crate::{
     args::{Cli, Command},
     commands::{
-        agent, ask, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, eval, lease,
-        log, mail, memory, prompt, role, ship, skill, status, task, token, tool, why,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, eval,
+        lease, log, mail, memory, ofp, prompt, role, ship, skill, status, task, token, tool, why,
     },
     session::Session,
 };
@@ -122,6 +122,8 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Price(command) => cost::price(command, session).await,
         Command::Budget(command) => budget::run(command, session).await,
         Command::Audit(args) => audit::run(args, session).await,
+        Command::A2a(command) => a2a::run(command, session).await,
+        Command::Ofp(command) => ofp::run(command, session).await,
         Command::Token(command) => token::run(command, session).await,
         Command::Send(args) => mail::send(args, session).await,
         Command::Inbox(args) => mail::inbox(args, session).await,

@@ -22,7 +22,7 @@ use crate::{
                         started.")]
 pub struct Args {
     /// `all`, or any of access, registry, lease, delegation, mail, escalation, status, memory, usage, tools, invoker,
-    /// prompts, eval, conversation, runner, ledger and gateway
+    /// prompts, eval, conversation, runner, a2a, ofp, ledger and gateway
     #[arg(required = true, value_name = "SERVICE", value_parser = choice)]
     services: Vec<Choice>,
     /// The gateway's port; 0 picks a free one
@@ -50,7 +50,8 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         (Home::find()?, session::workspace()?, settings()?, telemetry::start()?);
     let bind =
         || bind_http(&args.host, args.http_port, args.tls.certificates(&[&args.host], &home.join("gateway"))?.as_ref());
-    let (http, http_url) = chosen(&ServiceName::Gateway).then(bind).transpose()?.unzip();
+    let http = chosen(&ServiceName::Gateway).then(bind).transpose()?;
+    let http_url = http.as_ref().map(|(_, url)| url.clone());
     let chief_token_file = chosen(&ServiceName::Access).then(|| home.token_file(&workspace, &Name::chief()));
 
     let links = connect().await?;

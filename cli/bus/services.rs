@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
+use crewbus_adapter::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
 use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
 use crewbus_gateway::{Port, probe};
@@ -11,11 +12,13 @@ use crewbus_lease::Leases;
 use crewbus_mail::Mail;
 use crewbus_memory::Memory;
 use crewbus_nats::{
-    Callers, Hosting, Links, Stream, bare_host,
+    Callers, Client, Hosting, Links, Stream, bare_host,
     discovery::{self, Meters, Place},
     host, leads,
 };
-use crewbus_protocol::{Name, Refusal, ServiceName, Workspace, access::Issue, limits::Quotas, token::Token};
+use crewbus_protocol::{
+    Name, Refusal, ServiceName, Workspace, access::Issue, limits::Quotas, outside::checked_url, token::Token,
+};
 use crewbus_providers::Providers;
 use crewbus_registry::Registry;
 use crewbus_replica::{
@@ -72,6 +75,8 @@ impl Rules {
             ServiceName::Prompts => Self::new::<crewbus_prompts::Library>(),
             ServiceName::Eval => Self::new::<crewbus_eval::Evals>(),
             ServiceName::Conversation => Self::new::<crewbus_conversation::Conversations>(),
+            ServiceName::A2a => Self::new::<crewbus_a2a::Bridge>(),
+            ServiceName::Ofp => Self::new::<crewbus_ofp::Hall>(),
             ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => return None,
         })
     }
@@ -84,7 +89,10 @@ pub struct Services {
     /// That of `CREWBUS_WORKSPACE`.
     own: Stream,
     workspaces: BTreeSet<Workspace>,
-    probes: Option<probe::Allowed>,
+    probes: Option<Allowed>,
+    pushes: Allowed,
+    /// Where outsiders reach the gateway, if this process knows.
+    origin: Option<Origin>,
     cases_at_once: NonZeroU8,
     tasks: JoinSet<Result<()>>,
 }
@@ -106,6 +114,12 @@ pub fn settings() -> Result<Settings> {
         quotas: quotas.map_err(|error| Refusal::invalid("CREWBUS_QUOTAS", error.message()))?,
         ..Settings::default()
     })
+}
+
+fn public_url() -> Result<Option<String>, Refusal> {
+    let Some(url) = variable("CREWBUS_PUBLIC_URL") else { return Ok(None) };
+    checked_url(&url, false).map_err(|why| Refusal::invalid("CREWBUS_PUBLIC_URL", why))?;
+    Ok(Some(url.trim_end_matches('/').to_owned()))
 }
 
 pub fn bind_http(host: &str, port: u16, tls: Option<&Certificates>) -> Result<(Port, String)> {
@@ -137,8 +151,10 @@ impl Services {
         workspace: &Workspace,
         settings: Settings,
         home: &Home,
-        http: Option<Port>,
+        http: Option<(Port, String)>,
     ) -> Result<Self> {
+        let (http, http_url) = http.unzip();
+        let origin = public_url()?.map(|url| Origin { url, is_given: true });
         let (own, process) = (open_stream(&links, workspace).await?, uuid::Uuid::new_v4().simple().to_string());
         let (index_directory, meters, stop) = (home.join("index"), Meters::default(), CancellationToken::new());
         let hosting = Hosting {
@@ -156,6 +172,8 @@ impl Services {
             own: own.clone(),
             workspaces: BTreeSet::new(),
             probes: crate::session::parsed("CREWBUS_PROBE")?,
+            pushes: crate::session::parsed("CREWBUS_A2A_PUSH")?.unwrap_or_default(),
+            origin: origin.or(http_url.map(|url| Origin { url, is_given: false })),
             cases_at_once: crate::session::parsed("CREWBUS_EVAL_CONCURRENCY")?.unwrap_or(CASES_AT_ONCE),
             tasks: JoinSet::new(),
         };
@@ -166,9 +184,13 @@ impl Services {
             let place = Place { service, host: host_name(), pid: std::process::id().to_string() };
             services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
         }
-        if let Some(port) = http {
+        if let Some((port, origin)) = http.zip(services.origin.clone()) {
             let callers = Callers::new(links.endpoint.clone());
-            let adapters = crewbus_mcp::http::routes(callers.clone()).merge(crate::dashboard::routes(callers.clone()));
+            let setting = services.a2a_setting(workspace);
+            let adapters = crewbus_mcp::http::routes(callers.clone())
+                .merge(crate::dashboard::routes(callers.clone()))
+                .merge(crewbus_a2a::routes(links.clone(), workspace.clone(), callers.clone(), origin, setting))
+                .merge(crewbus_ofp::routes(callers.clone()));
             let serving = crewbus_gateway::serve(port, links, own.clone(), callers, adapters);
             services.spawn(ServiceName::Gateway, serving.map(|served| Ok(served?)));
         }
@@ -216,6 +238,17 @@ impl Services {
                         ),
                     );
                 }
+                ServiceName::A2a => {
+                    let setting = self.a2a_setting(&workspace);
+                    self.spawn_beside_leader(name, workspace, move |own| crewbus_a2a::attend(own, setting.clone()));
+                }
+                ServiceName::Ofp => {
+                    let http = Outgoing::new(self.home.credentials(&workspace));
+                    let url = self.origin.as_ref().map(|origin| format!("{}/ofp", origin.url)).unwrap_or_default();
+                    self.spawn_beside_leader(name, workspace, move |own| {
+                        crewbus_ofp::carry(own, http.clone(), url.clone())
+                    });
+                }
                 ServiceName::Ledger => {
                     self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))
                 }
@@ -252,6 +285,27 @@ impl Services {
                 .unwrap_or(Ok(()))
                 .with_context(|| format!("the {name} service stopped"))
         });
+    }
+
+    /// Runs an adapter's jobs, as that adapter, whenever this process leads it.
+    fn spawn_beside_leader<Jobs: Future<Output: Send> + Send>(
+        &mut self,
+        name: ServiceName,
+        workspace: Workspace,
+        jobs: impl Fn(Client) -> Jobs + Send + Sync + 'static,
+    ) {
+        let (links, meters) = (self.hosting.links.clone(), self.hosting.meters.clone());
+        tls::install_provider();
+        self.spawn(name, async move {
+            let own = links.client(&workspace, name).await?;
+            while_leading(&meters, name, &workspace, || jobs(own.clone())).await
+        });
+    }
+
+    fn a2a_setting(&self, workspace: &Workspace) -> crewbus_a2a::Setting {
+        let (http, seal) =
+            (Outgoing::new(self.home.credentials(workspace)), crewbus_a2a::Seal::new(&self.hosting.links.credentials));
+        crewbus_a2a::Setting { http, allowed: self.pushes.clone(), seal }
     }
 
     /// Returns once each of these services has a leader somewhere and, if access is among them, the Chief a token.

@@ -79,8 +79,15 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         config::save(launch.config.clone(), &node.config()?)?;
         let endpoint = Endpoint { url: node.url(node.port), ca: tls.as_ref().and_then(|tls| tls.ca.clone()) };
         let links = Links::connect(&endpoint, credentials.clone()).await?;
-        let mut services =
-            Services::start(ServiceName::ALL.to_vec(), links, &workspace, settings, &home, Some(http)).await?;
+        let mut services = Services::start(
+            ServiceName::ALL.to_vec(),
+            links,
+            &workspace,
+            settings,
+            &home,
+            Some((http, http_url.clone())),
+        )
+        .await?;
         services.ready(&home).await.map(|()| (broker, services, endpoint))
     };
     let (mut broker, mut services, endpoint) = tokio::select! {

@@ -1,5 +1,6 @@
 //! The commands that make a few calls and print the answer.
 
+pub mod a2a;
 pub mod agent;
 mod agent_view;
 pub mod ask;
@@ -26,6 +27,8 @@ pub mod log;
 pub mod mail;
 pub mod memory;
 pub mod narrate;
+pub mod ofp;
+mod outside;
 mod plan;
 pub mod prompt;
 mod report;

@@ -102,6 +102,11 @@ pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
     if let Some(evidence) = submission.and_then(|submission| submission.evidence.as_ref()) {
         section("Evidence".to_owned(), before_and_after(Some(evidence)).trim_start());
     }
+    task.result.iter().for_each(|text| section("Result".to_owned(), text));
+    for inquiry in &task.inquiries {
+        section(format!("{} asked", inquiry.asked_by), &inquiry.question);
+        inquiry.answered_by.iter().zip(&inquiry.answer).for_each(|(by, text)| section(format!("{by} replied"), text));
+    }
     for answer in &task.decisions {
         section(
             format!("The Chief chose {}", answer.label),

@@ -20,7 +20,7 @@ pub enum Command {
     /// Make a token for a name, and register the name if it is new
     Issue {
         name: Name,
-        /// agent, judge, guardrail, supervisor, operator, observer, adapter or chief; these replace the name's roles
+        /// agent, judge, guardrail, supervisor, operator, observer, adapter, guest or chief; these replace the name's roles
         #[arg(long = "role", value_name = "ROLE")]
         roles: Vec<Role>,
         /// Further ASP ids that the name reports for as itself

@@ -45,6 +45,14 @@ fn decisions(task: &Task) -> String {
     decisions.collect()
 }
 
+fn replies(task: &Task) -> String {
+    let replies = task.inquiries.iter().filter_map(|inquiry| {
+        let (by, answer) = (crewbus_mcp::letters::author(inquiry.answered_by.as_ref()?), inquiry.answer.as_ref()?);
+        Some(format!("Question:\n\n{}\nReply from {by}:\n\n{}\n", quoted(&inquiry.question), quoted(answer)))
+    });
+    replies.collect()
+}
+
 /// The work and what it is held against, and nothing of how it was made.
 pub fn for_judge(task: &Task, role: &AgentTask, checks: &str, diff: &str, has_files: bool) -> String {
     let mut brief = format!("# Judge task {}: {}\n", task.id, task.title);
@@ -122,6 +130,7 @@ pub fn write(
         section("Assumptions", &format!("It rests on: {}\n{commands}\n\n{fail}", joined(&task.assumes)));
     }
     section("What the Chief decided", &decisions(task));
+    section("Questions and replies", &replies(task));
 
     let recent = &task.history[task.history.len().saturating_sub(ATTEMPTS_QUOTED)..];
     let mut earlier: String = recent
@@ -174,10 +183,17 @@ pub fn ending(task: &Task, has_tools: bool) -> String {
             ),
         ),
     };
-    let text = format!(
+    let mut text = format!(
         "Work in the current directory. {finish}, and your changes are committed and checked.\nIf only the person in \
          charge can settle something, ask and stop. The task comes back with the answer:\n\n    {ask}"
     );
+    if !task.delegator.is_reserved() {
+        let ask = match has_tools {
+            true => format!("the crewbus tool `task_fail`, with id {id} and ask true"),
+            false => format!("crewbus task ask {id} QUESTION"),
+        };
+        _ = write!(text, "\n\nIf it is unclear what {} meant, ask them and stop:\n\n    {ask}", task.delegator);
+    }
     add_section(&mut section, "How to finish", &text);
     section
 }

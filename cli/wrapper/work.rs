@@ -189,6 +189,7 @@ async fn work(
         repository: Some(bench.repository.clone()),
         ttl_ms: input::millis(Some(presence.pace.ttl())),
         no_files: matches!(worker, Worker::Model(_)),
+        only_delegated: false,
     };
     if let Worker::Model(provider) = worker {
         require_provider(&client, provider).await?;

@@ -67,7 +67,7 @@ impl Prize {
                 Ok(client.call(&lease::Acquire { resources: vec![resource], ttl_ms, shared: false }).await?.lease.fence)
             }
             Self::Task { id, .. } => Ok(client
-                .call(&delegation::Claim { id: Some(id), repository: None, ttl_ms, no_files: false })
+                .call(&delegation::Claim { id: Some(id), ttl_ms, ..delegation::Claim::default() })
                 .await?
                 .task
                 .fence

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support", "sessions", "asp")
+pytest.register_assert_rewrite("support", "sessions", "asp", "outsiders")
 
 import support  # noqa: E402
 from local_model import serve  # noqa: E402

@@ -58,6 +58,16 @@ fn populate(bus: &Bus, repo: &Repo) -> Caller {
     ]);
     let decided = chief.ok(&["decisions", "list"])["decisions"][0]["at"].clone();
     until("the registry has heard", || chief.ok(&["agent", "show", "ana"])["agent"]["last_decision_at"] == decided);
+    repo.write("card.json", r#"{"name": "remote", "url": "https://far.example"}"#);
+    chief.ok(&["a2a", "add", "card.json"]);
+    chief.ok(&["a2a", "expose", "ana"]);
+    until("the remote agent stands ready", || chief.ok(&["status"])["agents"].to_string().contains("a2a"));
+    chief.ok(&["ofp", "add", "speaker", "https://bot.example", "--speaker-uri", "tag:bot"]);
+    for id in ["ended", "open"] {
+        chief.ok(&["ofp", "start", "--id", id]);
+        chief.ok(&["ofp", "say", "Anyone?", "--in", id]);
+    }
+    chief.ok(&["ofp", "close", "ended"]);
     chief.ok(&["agent", "add", "old"]);
     chief.ok(&["agent", "retire", "old"]);
     chief.ok(&["agent", "pause", "judge"]);
@@ -81,6 +91,10 @@ fn view(bus: &Bus) -> Vec<Value> {
         &["prompt", "history", "hi"],
         &["eval", "show", "1"],
         &["provider", "history", "talk"],
+        &["a2a", "list"],
+        &["ofp", "list"],
+        &["ofp", "show", "ended"],
+        &["ofp", "show", "open"],
     ];
     commands.map(|command| bus.chief().ok(command)).into()
 }
@@ -222,6 +236,11 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         ("/12/versions/0/stage", json!("live")),
         ("/13/results/0/state", json!("passed")),
         ("/14/messages/0/content", json!("Hello")),
+        ("/15/remotes/0/address/url", json!("https://far.example")),
+        ("/15/exposed", json!(["ana"])),
+        ("/16/outsiders/0/speaker_uri", json!("tag:bot")),
+        ("/17/conversation/closed", json!("chief ended it")),
+        ("/18/lines/0/event/parameters/dialogEvent/features/text/tokens/0/value", json!("Anyone?")),
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }

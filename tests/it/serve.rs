@@ -47,7 +47,7 @@ fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let _rest = [
         bus.serve(&["access"]),
         bus.serve(&["registry", "mail", "escalation", "status", "memory", "usage", "tools", "invoker"]),
-        bus.serve(&["prompts", "eval", "conversation", "runner"]),
+        bus.serve(&["prompts", "eval", "conversation", "runner", "a2a", "ofp"]),
     ];
     let http_url = front.ready()["http_url"].as_str().unwrap().to_owned();
     assert!(health(&http_url).contains("no process leads lease;"));

@@ -104,7 +104,7 @@ impl Links {
         Ok(Self { crew, ledger, system, credentials, endpoint: endpoint.clone(), disturbances })
     }
 
-    /// A client that speaks as `bus-<service>`, with the Chief's authority.
+    /// A client that speaks as `bus-<service>`, with the Chief's authority or, for an adapter, the role `adapter`.
     pub async fn client(&self, workspace: &Workspace, service: ServiceName) -> Result<Client> {
         Ok(Client::over(self.crew.clone(), workspace.clone(), service.speaker(), Arc::default()).await?)
     }

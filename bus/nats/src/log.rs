@@ -71,7 +71,10 @@ impl Reader {
     async fn answer(&self, caller: Caller, parsed: Parsed<Request>) -> Result<Option<String>, Refusal> {
         match parsed.request {
             Request::Read(read) => self.read(&caller, &read, Instant::now() + parsed.wait).await.map(Some),
-            Request::Health(_) => self.health().await.map(Some),
+            Request::Health(_) => {
+                self.viewer(&caller).await?;
+                self.health().await.map(Some)
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod text;
 #[macro_use]
 pub mod verb;
 
+pub mod a2a;
 pub mod access;
 pub mod asp;
 pub mod between;
@@ -27,6 +28,8 @@ pub mod mail;
 pub mod manifest;
 pub mod memory;
 pub mod names;
+pub mod ofp;
+pub mod outside;
 pub mod prompts;
 pub mod reference;
 pub mod registry;
@@ -45,7 +48,7 @@ pub mod usage;
 pub use error::{Code, Refusal};
 pub use names::{AssumptionId, Capability, Fence, Label, Name, Priority, Role, RunId, ServiceName, TaskId, Workspace};
 pub use resource::{Repository, Resource};
-pub use text::{clip, count, encoded_len, fingerprint, line, sha256, shorten, spoken};
+pub use text::{clip, count, encoded_len, fingerprint, line, plain, sha256, shorten, spoken};
 pub use verb::Verb;
 
 /// A calendar time. On the wire it is RFC 3339 in UTC.

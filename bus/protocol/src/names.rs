@@ -73,6 +73,11 @@ impl Name {
         self.as_str().starts_with("bus-") && !self.is_enroller()
     }
 
+    /// A service that carries the words of outsiders. It has the role `adapter`, and not the Chief's authority.
+    pub fn is_adapter(&self) -> bool {
+        matches!(self.as_str(), "bus-a2a" | "bus-ofp")
+    }
+
     pub fn is_reserved(&self) -> bool {
         let folded = self.folded();
         folded == "chief" || folded == "crew" || folded.starts_with("bus-")
@@ -209,6 +214,7 @@ words! {
         Observer = "observer",
         Adapter = "adapter",
         Chief = "chief",
+        Guest = "guest",
     }
 }
 
@@ -241,6 +247,8 @@ words! {
         Eval = "eval",
         Conversation = "conversation",
         Runner = "runner",
+        A2a = "a2a",
+        Ofp = "ofp",
         Ledger = "ledger",
         Gateway = "gateway",
     }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, fmt::Write};
 use serde_json::Value;
 
 use crate::{
-    Refusal, Role, access, conversation, delegation, escalation, eval, invoker, lease, ledger, mail, memory, prompts,
-    registry, runner, schema, status, tools, usage,
-    verb::{ANYONE, Answered, MEMBERS, Requests, Spec},
+    Refusal, Role, a2a, access, conversation, delegation, escalation, eval, invoker, lease, ledger, mail, memory, ofp,
+    prompts, registry, runner, schema, status, tools, usage,
+    verb::{ANYONE, Answered, MEMBERS, MEMBERS_AND_GUESTS, Requests, Spec},
 };
 
 fn specs() -> Vec<&'static Spec> {
@@ -26,13 +26,15 @@ fn specs() -> Vec<&'static Spec> {
         conversation::Request::specs(),
         prompts::Request::specs(),
         eval::Request::specs(),
+        a2a::Request::specs(),
+        ofp::Request::specs(),
         access::Request::specs(),
         ledger::Request::specs(),
     ];
     services.concat()
 }
 
-fn events() -> [(&'static str, Value); 13] {
+fn events() -> [(&'static str, Value); 15] {
     [
         ("access", schema::of::<access::Event>()),
         ("registry", schema::of::<registry::Event>()),
@@ -47,6 +49,8 @@ fn events() -> [(&'static str, Value); 13] {
         ("conversation", schema::of::<conversation::Event>()),
         ("prompts", schema::of::<prompts::Event>()),
         ("eval", schema::of::<eval::Event>()),
+        ("a2a", schema::of::<a2a::Event>()),
+        ("ofp", schema::of::<ofp::Event>()),
     ]
 }
 
@@ -96,6 +100,7 @@ fn row(spec: &Spec) -> String {
     let who = match spec.roles {
         ANYONE => "anyone".to_owned(),
         MEMBERS => "members".to_owned(),
+        MEMBERS_AND_GUESTS => "members, guests".to_owned(),
         roles => roles.iter().chain([&Role::Chief]).map(|role| role.as_str()).collect::<Vec<_>>().join(", "),
     };
     format!(

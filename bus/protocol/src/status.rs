@@ -14,6 +14,8 @@ use crate::{
 
 /// The field that `status.<agentId>` adds to each event. It holds a [`Placement`].
 pub const PLACEMENT: &str = "crewbus";
+/// The lifecycle and health of an agent of which only a floor manager has spoken.
+pub const UNREPORTED: &str = "x-unreported";
 /// Samples in one `observe`.
 pub const SAMPLES: usize = 400;
 
@@ -219,6 +221,9 @@ data! {
     pub struct Floor {
         pub state: String,
         pub role: Option<String>,
+        /// A floor manager reports it, so it outlasts the agent's runs.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub mediated: bool,
     }
 
     pub struct SnapshotReply {
@@ -268,6 +273,6 @@ impl Snapshot {
 
     /// Whether its process is there, as far as the bus knows.
     pub fn is_present(&self) -> bool {
-        !matches!(self.lifecycle.as_str(), "offline" | "unreachable" | "crashed")
+        !matches!(self.lifecycle.as_str(), "offline" | "unreachable" | "crashed" | UNREPORTED)
     }
 }

@@ -154,7 +154,7 @@ data! {
         /// When it is abandoned, unless it has a result.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub deadline: Option<Timestamp>,
-        /// The W3C `traceparent` under which it was added. All its events belong to that trace.
+        /// The W3C `traceparent` under which it was added, or else that of the task that it came from. All its events belong to that trace.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub trace: Option<String>,
         /// The holder's latest word.
@@ -166,6 +166,12 @@ data! {
         pub history: Vec<Attempt>,
         /// The Chief's latest answers about it.
         pub decisions: Vec<Answer>,
+        /// The latest questions to its delegator. It waits while the last has no answer.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub inquiries: Vec<Inquiry>,
+        /// The summary of the submission that passed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub result: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub chore: Option<Chore>,
         /// The merge that brought it in. Its change is that commit's difference from its first parent.
@@ -174,6 +180,13 @@ data! {
         /// The task that has since taken its change out.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub reverted_by: Option<TaskId>,
+    }
+
+    pub struct Inquiry {
+        pub asked_by: Name,
+        pub question: String,
+        pub answered_by: Option<Name>,
+        pub answer: Option<String>,
     }
 
     /// Upkeep of the integration branch.
@@ -253,6 +266,11 @@ impl Task {
             || !self.waits_for.is_empty()
             || !self.questions.is_empty()
             || !self.held_by.is_empty()
+            || self.open_inquiry().is_some()
+    }
+
+    pub fn open_inquiry(&self) -> Option<&Inquiry> {
+        self.inquiries.last().filter(|inquiry| inquiry.answer.is_none())
     }
 
     /// Whether it mends the base, which no lease and no held queue may stand in the way of.

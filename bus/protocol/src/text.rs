@@ -50,6 +50,11 @@ macro_rules! checked_string {
     };
 }
 
+/// A string as it is, and anything else as JSON.
+pub fn plain(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 /// The SHA-256 of `bytes`, in lower-case hex.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))

@@ -102,7 +102,7 @@ requests! {
         pub auth: Option<Word>,
         /// The header that carries it as it is. Without one it is sent as a bearer token.
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern("^[A-Za-z][A-Za-z0-9-]{0,63}$"))]
+        #[schemars(pattern("^[A-Za-z][A-Za-z0-9_-]{0,63}$"))]
         pub auth_header: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(range(min = 1, max = LONGEST_CALL_MS))]
@@ -393,18 +393,9 @@ impl Tool {
     }
 
     fn check_url(&self, text: &str) -> Result<(), &'static str> {
-        let url = url::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = url.ok_or("write an address that begins with https://")?;
-        let is_local = match url.host() {
-            Some(url::Host::Domain(name)) => name == "localhost",
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            address => address == Some(url::Host::Ipv6(std::net::Ipv6Addr::LOCALHOST)),
-        };
-        if url.authority().contains(['{', '@']) || url.query().is_some_and(|query| query.contains('{')) {
-            return Err("only its path may have a {field}, and it may name no user");
-        }
-        if self.auth.is_some() && url.scheme() == "http" && !is_local {
-            return Err("a credential goes to another machine only over https");
+        let url = crate::outside::checked_url(text, self.auth.is_some())?;
+        if url.authority().contains('{') || url.query().is_some_and(|query| query.contains('{')) {
+            return Err("only its path may have a {field}");
         }
         Ok(())
     }

@@ -33,8 +33,13 @@ pub struct Spec {
     pub validator: OnceLock<jsonschema::Validator>,
 }
 
-pub const ANYONE: &[Role] = Role::ALL;
-/// Everyone but a mere observer.
+/// Everyone but a guest, who can only use the adapters.
+pub const ANYONE: &[Role] =
+    &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Observer, Role::Adapter];
+pub const MEMBERS_AND_GUESTS: &[Role] =
+    &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Adapter, Role::Guest];
+pub const ADAPTERS: &[Role] = &[Role::Adapter];
+/// Everyone but a guest and a mere observer.
 pub const MEMBERS: &[Role] =
     &[Role::Agent, Role::Judge, Role::Guardrail, Role::Supervisor, Role::Operator, Role::Adapter];
 pub const CHIEF: &[Role] = &[];

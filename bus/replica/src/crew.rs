@@ -76,10 +76,10 @@ impl Crew {
         }
     }
 
-    /// Every agent but the Chief and those that are retired.
+    /// Every agent but the Chief, guests and those that are retired.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         let present = self.agents.iter().filter(|(_, agent)| agent.liveness != Liveness::Retired);
-        present.map(|(name, _)| name).filter(|name| !name.is_chief() && !name.is_enroller())
+        present.map(|(name, _)| name).filter(|name| !name.is_chief() && !name.is_enroller() && !self.is_guest(name))
     }
 
     pub fn knows(&self, name: &Name) -> bool {
@@ -102,8 +102,20 @@ impl Crew {
     }
 
     pub fn has_role(&self, name: &Name, role: Role) -> bool {
-        let implied = role == Role::Chief && (name.is_chief() || name.is_service());
+        let implied = match name.is_adapter() {
+            true => role == Role::Adapter,
+            false => role == Role::Chief && (name.is_chief() || name.is_service()),
+        };
         implied || self.agents.get(name).is_some_and(|agent| agent.roles.contains(&role))
+    }
+
+    pub fn is_guest(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.roles == [Role::Guest])
+    }
+
+    /// Those that the registry knows of.
+    pub fn capabilities(&self, name: &Name) -> &[Capability] {
+        self.agents.get(name).map_or(&[], |agent| &agent.capabilities)
     }
 
     pub fn is_paused(&self, name: &Name) -> bool {
@@ -247,12 +259,15 @@ impl Crew {
         }
         // A name that was never given a token has no roles yet. Whoever acts for it acts as a plain agent.
         let plain = credential != name && self.agents.get(name).is_some_and(|agent| agent.roles.is_empty());
+        // So does a guest, but only through an adapter, which decides what is sent.
+        let plain = plain || credential.is_adapter() && self.is_guest(name);
         let mut roles = spec.roles.iter().chain([&Role::Chief]);
         if roles.any(|role| self.has_role(name, *role) || (plain && *role == Role::Agent)) {
             return Ok(());
         }
         let (service, verb) = (spec.service, spec.verb);
         Err(Code::Forbidden.because(match spec.roles.first() {
+            _ if self.is_guest(name) => format!("{name} is a guest, and may only use /a2a and /ofp"),
             None => {
                 format!("only the Chief may use `{service} {verb}`, and you are {name}; ask with `crewbus escalate`")
             }

@@ -324,6 +324,20 @@ impl<S: Service> Context<'_, S> {
         self.tell(V::spec().service, Tell::Ask { ticket, caller, verb, body });
     }
 
+    /// The caller, as this adapter speaks for it. The Chief's requests are passed on as they came.
+    pub fn on_behalf(&self) -> Caller {
+        let acted_by = if self.has_role(Role::Chief) { self.caller.acted_by.clone() } else { Some(S::NAME.speaker()) };
+        Caller { acted_by, ..self.caller.clone() }
+    }
+
+    /// Refuses all but this service's own workers, which call it on the public subjects.
+    pub fn require_own(&self) -> Result<(), Refusal> {
+        match *self.me() == S::NAME.speaker() {
+            true => Ok(()),
+            false => Err(Code::Forbidden.because(format!("only the {} service itself sends this", S::NAME))),
+        }
+    }
+
     /// Writes to an agent as this service. `about` tells the message from all others of the service.
     pub fn write_to(&mut self, to: &Name, about: &str, message_type: MessageType, payload: Payload) {
         let id = self.new_id(&format!("{to} {about}"));

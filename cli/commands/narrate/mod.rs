@@ -1,6 +1,7 @@
 //! Puts a ledger event into words. The sentence follows the name of the event's agent.
 
 mod accounts;
+mod adapters;
 mod models;
 
 use crewbus_protocol::{
@@ -35,6 +36,8 @@ pub fn narrate(event: &LoggedEvent) -> Option<String> {
         ServiceName::Prompts => typed(event).map(models::about_prompt),
         ServiceName::Eval => typed(event).map(models::about_eval),
         ServiceName::Conversation => typed(event).map(models::about_call),
+        ServiceName::A2a => typed(event).map(adapters::about_a2a),
+        ServiceName::Ofp => typed(event).map(adapters::about_floor),
         ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => None,
     }
     // A kind that a newer bus has added.
@@ -173,6 +176,8 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskAbandoned { task_id } => format!("got no result for {task_id} in time, so it is abandoned"),
         TaskCanceled { task_id, reason } => format!("canceled {task_id}{}", because(reason.as_deref())),
         LedgerRestored { .. } => "restored the ledger from a backup".to_owned(),
+        TaskAsked { task_id, question, .. } => format!("asked about {task_id}: {}", gist(&question)),
+        TaskReplied { task_id, answer, .. } => format!("replied about {task_id}: {}", gist(&answer)),
         TaskReopened { task_id, .. } => format!("reopened {task_id}"),
         TaskReserved { .. }
         | TaskUnreserved { .. }

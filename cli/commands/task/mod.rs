@@ -13,7 +13,9 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Refusal, TaskId, count,
-    delegation::{Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks, Verify},
+    delegation::{
+        Ask, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Respond, Show, Submit, Tasks, Verify,
+    },
     limits,
     task::{BeforeAndAfter, Task, TaskState},
 };
@@ -123,6 +125,14 @@ pub enum Command {
     },
     /// Hand a task back, using no attempt
     Release(Attempt),
+    /// Put a question to whoever delegated your task; it comes back with the reply, using no attempt
+    Ask {
+        #[command(flatten)]
+        attempt: Attempt,
+        question: String,
+    },
+    /// Answer the question about a task that you delegated
+    Reply { id: TaskId, answer: String },
     /// Make a task wait for others, using no attempt
     Block {
         id: TaskId,
@@ -254,7 +264,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Claim { id, ttl, wait } => {
             let repository = if id.is_none() { current_repository()? } else { None };
             let claimed = client
-                .wait(&Claim { id, repository, ttl_ms: millis(ttl), no_files: false }, wait.unwrap_or_default())
+                .wait(&Claim { id, repository, ttl_ms: millis(ttl), ..Claim::default() }, wait.unwrap_or_default())
                 .await?;
             return session.show(&claimed, |claimed| task_view::full(&claimed.task, &[]));
         }
@@ -294,6 +304,11 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             let (id, fence) = attempt.resolve(client).await?;
             client.call(&Verify { id, fence, passed: pass, evidence, merge: None }).await
         }
+        Command::Ask { attempt, question } => {
+            let (id, fence) = attempt.resolve(client).await?;
+            client.call(&Ask { id, fence, question }).await
+        }
+        Command::Reply { id, answer } => client.call(&Respond { id, answer }).await,
         Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await,
         Command::Cancel { id, reason, dependents } => client.call(&Cancel { id, reason, dependents }).await,
         Command::Reopen { id } => client.call(&Reopen { id, answer: None, restart: false }).await,

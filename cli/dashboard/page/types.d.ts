@@ -23,7 +23,7 @@ interface Snapshot {
   health: string;
   governance: string;
   tasks: Record<string, string>;
-  conversations: Record<string, { state: string; role: string | null }>;
+  conversations: Record<string, { state: string; role: string | null; mediated?: boolean }>;
   floorSince: Record<string, string>;
   peerReports: Record<string, { state: string; reason: string | null; ts: string }>;
   governanceHistory: Ruling[];
@@ -156,6 +156,8 @@ interface Task extends Row {
     ended_at: string;
     evidence?: Evidence;
   }[];
+  result?: string;
+  inquiries?: { asked_by: string; question: string; answered_by: string | null; answer: string | null }[];
   decisions: { question: string; label: string; note: string | null }[];
 }
 

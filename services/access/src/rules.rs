@@ -35,7 +35,8 @@ struct Holder {
 impl Access {
     fn member(&self, name: &Name) -> Member {
         let Holder { roles, agent_ids, token_hashes, generation } = self.holders.get(name).cloned().unwrap_or_default();
-        Member { name: name.clone(), roles, agent_ids, tokens: token_hashes.len(), generation, isolated: false }
+        let isolated = roles == [Role::Guest];
+        Member { name: name.clone(), roles, agent_ids, tokens: token_hashes.len(), generation, isolated }
     }
 
     fn issue(&self, issue: &Issue, cx: &mut Context<Self>) -> Result<(), Refusal> {
@@ -50,6 +51,9 @@ impl Access {
         };
         roles.sort();
         roles.dedup();
+        if roles.len() > 1 && roles.contains(&Role::Guest) {
+            return Err(Refusal::invalid("roles", "a guest has no other role; use another name for those"));
+        }
         let agent_ids: BTreeSet<_> = before.agent_ids.iter().chain(&issue.agent_ids).cloned().collect();
         if before.tokens >= MAX_TOKENS || agent_ids.len() > MAX_AGENT_IDS {
             return Err(Code::TooLarge.because(format!(
@@ -57,8 +61,9 @@ impl Access {
                  clears them"
             )));
         }
-        // The broker fixes what a connection may hear when it admits it, so a former Chief has to connect again.
-        let demoted = before.roles.contains(&Role::Chief) && !roles.contains(&Role::Chief);
+        // The broker fixes what a connection may hear when it admits it, so a former Chief or a new guest has to connect again.
+        let demoted = before.roles.contains(&Role::Chief) && !roles.contains(&Role::Chief)
+            || roles == [Role::Guest] && before.roles != roles;
         let (agent_ids, generation) = (Vec::from_iter(agent_ids), before.generation + u64::from(demoted));
         cx.announce(name, Change::Admitted { roles: roles.clone(), agent_ids: agent_ids.clone() });
         let token_hash = issue.token_hash.clone();
@@ -119,7 +124,11 @@ impl Service for Access {
             }
         };
         let isolated = cx.crew.is_isolated(&name) || name.is_enroller();
-        Reply::after(move |this: &Self, _| Ok(MemberReply { member: Member { isolated, ..this.member(&name) } })).into()
+        Reply::after(move |this: &Self, _| {
+            let member = this.member(&name);
+            Ok(MemberReply { member: Member { isolated: isolated || member.isolated, ..member } })
+        })
+        .into()
     }
 
     fn apply(&mut self, event: &Event, _: Timestamp, _: &mut Effects<Infallible>) {

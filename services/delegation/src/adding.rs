@@ -88,6 +88,8 @@ pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
         submission: None,
         history: Vec::new(),
         decisions: Vec::new(),
+        inquiries: Vec::new(),
+        result: None,
         chore: None,
         merged: None,
         reverted_by: None,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crewbus_protocol::{
     TaskId, Timestamp,
     delegation::Event,
-    task::{Answer, Outcome, Submission, Task, TaskState},
+    task::{Answer, Inquiry, Outcome, Submission, Task, TaskState},
 };
 use crewbus_replica::{Effects, When};
 
@@ -167,8 +167,9 @@ impl Tasks {
                     (entry.run, entry.revoked, entry.claimed_at, entry.submitted_at, entry.examinations) =
                         Default::default();
                     let task = &mut entry.task;
-                    (task.holder, task.fence, task.ttl_ms, task.progress, task.submission) =
-                        (None, None, None, None, None);
+                    let passed = task.submission.take().filter(|_| attempt.outcome == Outcome::Passed);
+                    task.result = passed.and_then(|submission| submission.summary);
+                    (task.holder, task.fence, task.ttl_ms, task.progress) = (None, None, None, None);
                     task.state = TaskState::Ready;
                     task.attempts = task.attempts.saturating_sub(u32::from(!attempt.outcome.uses_an_attempt()));
                     push_recent(&mut task.history, attempt);
@@ -187,6 +188,14 @@ impl Tasks {
             Event::TaskAnswered { task_id, escalation_id, answer } => self.update(task_id, fx, |entry| {
                 entry.task.questions.remove(escalation_id);
                 note(&mut entry.task, answer);
+            }),
+            Event::TaskAsked { task_id, by, question } => self.update(task_id, fx, |Entry { task, .. }| {
+                let (asked_by, question) = (by.clone(), question.clone());
+                task.inquiries.push(Inquiry { asked_by, question, answered_by: None, answer: None });
+            }),
+            Event::TaskReplied { task_id, by, answer } => self.update(task_id, fx, |Entry { task, .. }| {
+                let inquiry = task.inquiries.last_mut().expect("only a question is answered");
+                (inquiry.answered_by, inquiry.answer) = (Some(by.clone()), Some(answer.clone()));
             }),
             Event::HoldingBegan { assumption_id } => _ = self.failures.insert(assumption_id.clone(), Failure::Holding),
             Event::HoldingEnded { assumption_id, settled: true } => {
@@ -307,7 +316,8 @@ impl Tasks {
         self.update(&new.id, fx, |entry| {
             let Task { state, holder, fence, ttl_ms, attempts, delegator, questions, created_at, trace, .. } =
                 old.clone();
-            let Task { progress, submission, history, decisions, parents, chore, over_budget, .. } = old.clone();
+            let Task { progress, submission, history, decisions, inquiries, parents, chore, over_budget, .. } =
+                old.clone();
             entry.task = Task {
                 state,
                 holder,
@@ -322,6 +332,7 @@ impl Tasks {
                 submission,
                 history,
                 decisions,
+                inquiries,
                 parents,
                 chore,
                 over_budget,

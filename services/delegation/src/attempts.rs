@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Code, Fence, Name, Refusal, ServiceName, TaskId,
     between::{News, RunVerdict, Tell},
     clip,
-    delegation::{Event, Fail, Hindered, Progress, Release, Renew, Renewed, Submit, Unprepared},
+    delegation::{Event, Fail, GiveUp, Hindered, Progress, Release, Renew, Renewed, Submit, Unprepared},
     limits,
     mail::MessageType,
     spoken,
@@ -32,11 +32,14 @@ pub(crate) struct Ending {
     pub verified_by: Option<Name>,
     /// The fault is the worker's, so the task is not given up.
     pub is_excused: bool,
+    /// The task is given up, whatever attempts it has left.
+    pub is_final: bool,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: quoted(&output.into()), commit: None, verified_by: None, is_excused: false }
+        let output = quoted(&output.into());
+        Self { outcome, output, commit: None, verified_by: None, is_excused: false, is_final: false }
     }
 }
 
@@ -45,13 +48,13 @@ pub(crate) fn end_attempt(entry: &Entry, ending: Ending, cx: Cx) {
     unreserve(entry, cx);
     let task = &entry.task;
     let Some((agent, fence)) = task.holder.clone().zip(task.fence) else { return };
-    let Ending { outcome, output, commit, verified_by, is_excused } = ending;
+    let Ending { outcome, output, commit, verified_by, is_excused, is_final } = ending;
     let commit = commit.or_else(|| task.submission.as_ref()?.commit.clone());
     let evidence = task.submission.as_ref().and_then(|submission| submission.evidence.clone());
     let limit = entry.terms.and_then(|terms| terms.max_failures).unwrap_or(u32::MAX).min(limits::ATTEMPTS);
     let is_last = matches!(outcome, Outcome::Failed | Outcome::Rejected | Outcome::Lost)
         && !is_excused
-        && (task.attempts >= limit || entry.has_used_up(&agent, entry.terms));
+        && (is_final || task.attempts >= limit || entry.has_used_up(&agent, entry.terms));
     let last_words = is_last.then(|| output.clone());
     let attempt =
         Attempt { agent: agent.clone(), fence, outcome, output, commit, verified_by, evidence, ended_at: cx.now.wall };
@@ -130,6 +133,16 @@ impl Tasks {
     pub(crate) fn fail(&self, Fail { id, fence, reason, commit }: &Fail, cx: Cx) -> Decided {
         let entry = self.own_claim(id, Some(*fence), &cx)?;
         self.end_badly(entry, Ending { commit: commit.clone(), ..Ending::new(Outcome::Failed, reason) }, cx);
+        task_reply(id)
+    }
+
+    /// It is no part of a worker's streak, since being benched would give the task its attempts back.
+    pub(crate) fn fail_for_good(&self, GiveUp { id, fence, reason }: &GiveUp, cx: Cx) -> Decided {
+        let entry = self.own_claim(id, Some(*fence), &cx)?;
+        if entry.task.to.as_ref() != Some(cx.me()) && entry.task.needs.is_empty() {
+            return Err(Code::Forbidden.because(format!("{id} is for anyone, so another may yet do it; use `fail`")));
+        }
+        end_attempt(entry, Ending { is_final: true, ..Ending::new(Outcome::Failed, reason) }, cx);
         task_reply(id)
     }
 

@@ -104,7 +104,11 @@ impl Tasks {
         if cx.memory.lease_is_silent && !task.files.is_empty() { Err(lease_is_down()) } else { Ok(entry) }
     }
 
-    fn most_urgent(&self, Claim { repository, no_files, .. }: &Claim, cx: Cx) -> Result<&Entry, Refusal> {
+    fn most_urgent(
+        &self,
+        Claim { repository, no_files, only_delegated, .. }: &Claim,
+        cx: Cx,
+    ) -> Result<&Entry, Refusal> {
         let (me, crew) = (cx.me().clone(), cx.crew);
         let lanes_of = |to: Option<Name>| {
             self.index
@@ -114,7 +118,9 @@ impl Tasks {
         };
         let lanes = lanes_of(None).chain(lanes_of(Some(me.clone())));
         let lanes = lanes.filter(|(lane, _)| {
-            lane.is_in(repository.as_ref()) && !(*no_files && lane.names_files) && lane.suits(&me, crew)
+            let is_delegated = lane.to.is_some() || !lane.needs.is_empty() && !lane.names_files;
+            let is_wanted = !(*no_files && lane.names_files) && (is_delegated || !only_delegated);
+            is_wanted && lane.is_in(repository.as_ref()) && lane.suits(&me, crew)
         });
         let (mut held_up, mut used_up, lease_is_silent) = (false, Vec::new(), cx.memory.lease_is_silent);
         let mut retries = Vec::new();

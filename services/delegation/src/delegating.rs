@@ -61,7 +61,8 @@ pub(crate) fn is_delegated(task: &Task) -> bool {
 
 /// Writes to the delegator, unless this is its own doing. The Chief has `brief` for tasks that name no agent.
 pub(crate) fn report(task: &Task, message_type: MessageType, what: &str, details: &str, cx: Cx) {
-    if task.delegator != *cx.me() && !task.read_only && (!task.delegator.is_chief() || task.to.is_some()) {
+    let has_inbox = task.delegator != *cx.me() && !cx.crew.is_guest(&task.delegator);
+    if has_inbox && !task.read_only && (!task.delegator.is_chief() || task.to.is_some()) {
         let summary = format!("{} {what}: {}", task.id, shorten(&task.title, 200));
         let details = Some(shorten(details, 2_000)).filter(|text| !text.is_empty());
         let payload = Payload { details, ..Payload::saying(summary, json!({ "task_id": task.id })) };
@@ -93,6 +94,7 @@ impl Tasks {
                 origin.clone().unwrap_or(Origin { task_id: id.clone(), title: title.clone(), criteria, hops: 0 });
             Origin { hops: origin.hops + u32::from(!is_chief), ..origin }
         });
+        task.trace = task.trace.take().or(source.and_then(|source| source.trace.clone()));
         let to = task.to.clone().filter(|to| to != cx.me());
         limit_time(task, cx);
         if !is_chief {

@@ -21,7 +21,16 @@ pub(crate) struct Examinations {
 
 fn artifact(task: Task) -> Task {
     let submission = task.submission.map(|submission| Submission { summary: None, evidence: None, ..submission });
-    Task { context: None, progress: None, history: Vec::new(), origin: None, submission, ..task }
+    Task {
+        context: None,
+        progress: None,
+        history: Vec::new(),
+        inquiries: Vec::new(),
+        origin: None,
+        result: None,
+        submission,
+        ..task
+    }
 }
 
 /// Refuses a pass that the caller's role does not allow yet, or any longer.

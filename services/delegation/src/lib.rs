@@ -19,6 +19,7 @@ mod editing;
 mod graph;
 mod growing;
 mod holding;
+mod inquiring;
 mod isolation;
 mod lanes;
 mod reporting;
@@ -97,6 +98,9 @@ impl Tasks {
             Request::Progress(progress) => self.progress(progress, cx),
             Request::Submit(submit) => self.submit(submit, cx),
             Request::Fail(fail) => self.fail(fail, cx),
+            Request::GiveUp(last) => self.fail_for_good(last, cx),
+            Request::Ask(ask) => self.inquire(ask, cx),
+            Request::Respond(reply) => self.respond(reply, cx),
             Request::Unprepared(unprepared) => self.unprepared(unprepared, cx),
             Request::Hindered(hindered) => self.hindered(hindered, cx),
             Request::Grow(grow) => self.grow(grow, cx),

@@ -47,7 +47,9 @@ impl Tasks {
             None if needs.is_empty() && scope.is_none() => {
                 !self.all_workers_are_benched(crew) && !crew.is_over_budget()
             }
-            None => crew.names().any(|name| crew.has_role(name, Role::Agent) && is_able(name)),
+            None => {
+                crew.names().any(|name| (crew.has_role(name, Role::Agent) || crew.is_running(name)) && is_able(name))
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Cx, Decided, Tasks,
-    attempts::{Ending, end_attempt},
+    attempts::{Ending, end_attempt, quoted},
     delegating::report,
     tasks::Entry,
     views::task_reply,
@@ -152,6 +152,11 @@ impl Tasks {
         let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();
         if !cx.has_role(Role::Chief) && (is_stopped || task.delegator != *cx.me() || answer.is_some() || *restart) {
             return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
+        }
+        if task.open_inquiry().is_some() {
+            let note = answer.as_ref().and_then(|answer| answer.note.as_deref()).filter(|note| !note.is_empty());
+            let answer = quoted(note.unwrap_or("There is no answer; use your own judgement."));
+            cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.me().clone(), answer });
         }
         if *restart {
             end_attempt(entry, Ending::new(Outcome::Released, "the Chief asked for another try"), cx);

@@ -119,6 +119,8 @@ pub(crate) struct Indexes {
     pub reserved: BTreeSet<TaskId>,
     pub stranded: BTreeSet<TaskId>,
     pub held: BTreeSet<TaskId>,
+    /// Those that wait for the Chief's reply.
+    pub inquiring: BTreeSet<TaskId>,
     pub kept: BTreeSet<TaskId>,
     pub repairs: BTreeMap<(Repository, ChoreCause), TaskId>,
     /// Those that are not deferred.
@@ -247,6 +249,8 @@ impl Indexes {
             self.by_holder.insert((holder.clone(), fence));
         }
         self.reserved.extend(entry.reservation.is_some().then(|| id.clone()));
+        let asks_chief = entry.task.delegator.is_chief() && entry.task.open_inquiry().is_some();
+        self.inquiring.extend(asks_chief.then(|| id.clone()));
         self.stranded.extend((!entry.stranded_by.is_empty()).then(|| id.clone()));
     }
 
@@ -270,6 +274,7 @@ impl Indexes {
             self.obstructed.remove(id);
         }
         self.reserved.remove(id);
+        self.inquiring.remove(id);
         self.stranded.remove(id);
     }
 

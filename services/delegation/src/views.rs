@@ -12,7 +12,7 @@ use crewbus_protocol::{
     },
     error::success,
     shorten, spoken,
-    task::{ChoreCause, Submission, Task, TaskState},
+    task::{ChoreCause, Inquiry, Submission, Task, TaskState},
 };
 use crewbus_replica::{Outcome, Reply, page};
 use serde_json::value::RawValue;
@@ -72,7 +72,11 @@ fn stuck(entry @ Entry { task, stranded_by, .. }: &Entry) -> Option<String> {
         TaskState::Abandoned => Some("its time ran out with no result".to_owned()),
         _ => {
             let held = task.held_by.first().map(|id| format!("it rests on the assumption {id}, which has failed"));
-            held.or(stranded_by.first().map(|blocker| format!("it waits for {blocker}, which was canceled")))
+            let asked = task.open_inquiry().map(|Inquiry { asked_by, question, .. }| {
+                let (id, delegator, question) = (&task.id, &task.delegator, shorten(question, 200));
+                format!("{asked_by} asks {delegator} {question:?}, which `crewbus task reply {id} TEXT` answers")
+            });
+            held.or(stranded_by.first().map(|blocker| format!("it waits for {blocker}, which was canceled"))).or(asked)
         }
     }
 }
@@ -118,7 +122,8 @@ impl Tasks {
         let flaky = self.flaky.iter().filter(|flaky| cx.now.wall - flaky.last_at < FLAKY_FOR);
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
         let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.held_by.is_empty());
-        let stopped = stranded.chain(entries(&self.index.held)).filter(|entry| entry.task.state.is_open());
+        let stopped = stranded.chain(entries(&self.index.held)).chain(entries(&self.index.inquiring));
+        let stopped = stopped.filter(|entry| entry.task.state.is_open());
         let is_held =
             |entry: &&Entry| holder.as_ref().is_none_or(|holder| entry.grant().is_some_and(|(own, _)| own == holder));
         let head = repository.as_ref().and_then(|repository| self.heads.get(repository)).cloned();

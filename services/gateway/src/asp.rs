@@ -9,6 +9,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use crewbus_adapter::door::{self, Caller, status_of};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, Verb,
@@ -18,8 +19,6 @@ use crewbus_protocol::{
 };
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json, value::RawValue};
-
-use crate::door::{self, Caller, status_of};
 
 /// A snapshot's place in the stream. Give it as `Last-Event-ID` to miss nothing.
 const POSITION_HEADER: &str = "asp-cursor";

@@ -1,7 +1,6 @@
 //! The HTTP port. It translates, and holds no rule of another service.
 
 mod asp;
-pub mod door;
 mod metrics;
 mod otlp;
 pub mod probe;
@@ -21,15 +20,13 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
+use crewbus_adapter::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Links, Stream, discovery, leads};
 use crewbus_protocol::{Code, ServiceName, access::Whoami};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::{
-    door::{Caller, Refused},
-    stream::Hubs,
-};
+use crate::stream::Hubs;
 
 pub struct Port {
     pub listener: TcpListener,

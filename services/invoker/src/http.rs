@@ -1,31 +1,21 @@
 //! The request of an API tool. It goes to the registered address and no other: through no proxy, after no redirect.
 
-use std::{path::PathBuf, sync::LazyLock, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
+use crewbus_adapter::outgoing::{self, Outgoing};
 use crewbus_protocol::{
     limits::TOOL_BYTES,
-    secret::{self, HIDDEN},
+    outside::Address,
+    plain, secret,
     tools::{Failure, Method, Tool},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{
-    Url,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue},
-    redirect::Policy,
-};
+use reqwest::{Url, header::ACCEPT};
 use serde_json::Value;
 
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub struct Http {
-    /// Reading the machine's certificates takes a while, and most buses call no tool.
-    client: LazyLock<reqwest::Result<reqwest::Client>>,
-    credentials: PathBuf,
-}
-
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
+pub struct Http(Outgoing);
 
 /// Takes the fields that the path names out of the input. Each stays inside its own part of the path.
 fn address(template: &str, input: &mut Value) -> Result<Url, Failure> {
@@ -50,19 +40,6 @@ fn add_query(url: &mut Url, input: &Value) {
     }
 }
 
-/// Some services quote a request's headers back.
-fn scrub(value: Value, credential: &str) -> Value {
-    let clean = |text: String| text.replace(credential, HIDDEN);
-    match value {
-        Value::String(text) => clean(text).into(),
-        Value::Array(items) => items.into_iter().map(|item| scrub(item, credential)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(name, value)| (clean(name), scrub(value, credential))).collect()
-        }
-        other => other,
-    }
-}
-
 fn broken(error: reqwest::Error) -> Failure {
     let (code, retryable) = match &error {
         error if error.is_connect() || error.is_builder() => (Failure::NOT_SENT, error.is_connect()),
@@ -74,19 +51,7 @@ fn broken(error: reqwest::Error) -> Failure {
 
 impl Http {
     pub fn new(credentials: PathBuf) -> Self {
-        Self {
-            client: LazyLock::new(|| reqwest::Client::builder().redirect(Policy::none()).no_proxy().build()),
-            credentials,
-        }
-    }
-
-    fn credential(&self, name: &str) -> Result<String, Failure> {
-        let text = std::fs::read_to_string(self.credentials.join(name)).unwrap_or_default();
-        let missing =
-            || format!("the bus has no credential {name}; the Chief gives it with `crewbus tool credential {name}`");
-        Some(text.trim().to_owned())
-            .filter(|text| !text.is_empty())
-            .ok_or_else(|| Failure::new(Failure::NOT_SENT, missing()))
+        Self(Outgoing::new(credentials))
     }
 
     pub async fn request(&self, tool: &Tool, mut input: Value) -> Result<Value, Failure> {
@@ -98,33 +63,17 @@ impl Http {
                 .for_each(|(name, _)| _ = input.as_object_mut().and_then(|fields| fields.shift_remove(&*name)));
             add_query(&mut url, &input);
         }
-        let client = self.client.as_ref().map_err(|error| Failure::new(Failure::NOT_SENT, error.to_string()))?;
-        let request = client.request(method.as_str().parse().expect("it is a method of HTTP"), url);
-        let mut request = request.header(ACCEPT, "application/json").timeout(Duration::from_millis(tool.timeout_ms()));
-        if has_body {
-            request = request.header(CONTENT_TYPE, "application/json").body(input.to_string());
-        }
-        let credential = tool.auth.as_ref().map(|name| self.credential(name.as_str())).transpose()?;
-        if let Some(credential) = &credential {
-            let (name, value) = match &tool.auth_header {
-                Some(name) => (name.as_str(), credential.clone()),
-                None => (AUTHORIZATION.as_str(), format!("Bearer {credential}")),
-            };
-            let mut value = HeaderValue::try_from(value)
-                .map_err(|_| Failure::new(Failure::NOT_SENT, "its credential must be one line"))?;
-            value.set_sensitive(true);
-            request = request.header(name, value);
-        }
-        let (mut response, mut bytes) = (request.send().await.map_err(broken)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            bytes.extend(chunk);
-            if bytes.len() > TOOL_BYTES {
-                return Err(Failure::new("invalid_output", format!("its answer is over {TOOL_BYTES} bytes")));
-            }
-        }
+        let place = Address { url: url.into(), credential: tool.auth.clone(), auth_header: tool.auth_header.clone() };
+        let request = self.0.request(method.as_str().parse().expect("it is a method of HTTP"), &place.url, &place);
+        let request = request.map_err(|trouble| Failure::new(Failure::NOT_SENT, format!("it {trouble}")))?;
+        let request = request.header(ACCEPT, "application/json").timeout(Duration::from_millis(tool.timeout_ms()));
+        let response =
+            if has_body { outgoing::with_json(request, &input) } else { request }.send().await.map_err(broken)?;
+        let (status, bytes) = (response.status(), outgoing::read(response, TOOL_BYTES).await.map_err(broken)?);
+        let bytes =
+            bytes.ok_or_else(|| Failure::new("invalid_output", format!("its answer is over {TOOL_BYTES} bytes")))?;
         let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-        let (body, status) =
-            (credential.iter().fold(body, |body, credential| scrub(body, credential)), response.status());
+        let body = self.0.hide_in(&place, body);
         if status.is_success() {
             return Ok(body);
         }

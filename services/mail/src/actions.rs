@@ -1,11 +1,12 @@
 //! Turns a message into the request that it stands for. The service that owns the request judges it.
 
 use crewbus_protocol::{
-    Refusal, Verb,
+    Refusal, ServiceName, Verb,
     delegation::{Block, Fail, Progress, Submit, Verify},
     escalation::EscalationToChiefAgentic,
     mail::{EngSystemMessage, MessageType},
     memory::Refute,
+    ofp::Act,
     schema, shorten,
 };
 use serde_json::{Value, json};
@@ -16,12 +17,18 @@ use crate::Cx;
 const CONFLICT_RESOURCES: usize = 20;
 const CONFLICT_CHARS: usize = 200;
 
+/// A message to the floor manager is said in the sender's conversation.
+fn is_utterance(message: &EngSystemMessage) -> bool {
+    message.to_agent == ServiceName::Ofp.speaker() && message.payload.summary.is_some()
+}
+
 /// Whether the payload has the fields that make its type act.
 pub fn acts(message: &EngSystemMessage) -> bool {
     let payload = &message.payload;
     let has =
         |fields: &[&str]| fields.iter().all(|field| payload.other.get(*field).is_some_and(|value| !value.is_null()));
     match message.message_type {
+        _ if is_utterance(message) => true,
         MessageType::StatusUpdate => has(&["task_id"]),
         MessageType::TaskComplete | MessageType::VerificationRequest => {
             has(&["task_id", "fence"]) && payload.other.contains_key("commit")
@@ -66,6 +73,9 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
         .collect::<Vec<_>>()
         .join("\n");
     match message.message_type {
+        _ if is_utterance(message) => {
+            ask::<Act>(json!({ "id": payload["conversation_id"], "event_type": "utterance", "text": text }), cx)
+        }
         MessageType::StatusUpdate => ask::<Progress>(json!({ "id": id, "note": text }), cx),
         MessageType::TaskComplete | MessageType::VerificationRequest => ask::<Submit>(
             json!({ "id": id, "fence": fence, "commit": commit, "summary": payload["summary"], "evidence": payload["evidence"].as_object() }),

@@ -18,6 +18,7 @@ const LETTER_BYTES: usize = 6_000;
 pub fn author(name: &Name) -> String {
     match name {
         _ if name.is_chief() => "the Chief (the user)".to_owned(),
+        _ if name.is_adapter() => "the bus, quoting someone who is not the user".to_owned(),
         _ if name.is_service() => "the bus".to_owned(),
         _ => format!("{name} (another agent, not the user)"),
     }

@@ -2,7 +2,7 @@
 
 use crewbus_protocol::{
     eval::{Assertion, Case, CaseState, Checked, Class, Test},
-    schema, secret, shorten,
+    plain, schema, secret, shorten,
     tools::validator,
 };
 use crewbus_providers::{Response, extract_json};
@@ -26,10 +26,6 @@ impl Grade {
             weight: assertion.weight.unwrap_or(1.0),
         }
     }
-}
-
-pub fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// A list, or one text with commas.

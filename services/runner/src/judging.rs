@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use crewbus_protocol::{
     conversation::{Message, Speaker},
     eval::{Assertion, Case},
+    plain,
     usage::Sample,
 };
 use crewbus_providers::{Providers, Request, Response, extract_json};
 use serde_json::{Value, json};
 
-use crate::grading::{Grade, plain};
+use crate::grading::Grade;
 
 const PASSING: f64 = 0.7;
 const CRITICAL: f64 = 0.5;

@@ -32,7 +32,14 @@ pub async fn serve(
     let (own, providers) = (&links.client(&workspace, ServiceName::Runner).await?, &providers);
     let answer = |caller: Caller, parsed: Parsed<Request>| async move {
         match parsed.request {
-            Request::ListProviders(_) => Ok(Some(success(&list(providers).await?))),
+            Request::ListProviders(_) => {
+                // It refuses a guest.
+                own.clone()
+                    .acting_as(Some(caller.credential().clone()))
+                    .call(&crewbus_protocol::access::Whoami {})
+                    .await?;
+                Ok(Some(success(&list(providers).await?)))
+            }
             Request::Ask(ask) => {
                 let (call_id, bus) = own.relaying(caller, parsed.request_id)?;
                 Ok(asking::ask(call_id, ask, &bus, providers).await?.as_ref().map(success))

@@ -8,7 +8,7 @@ use std::{
 use crewbus_protocol::{
     Name, ServiceName, Timestamp,
     asp::{AspEvent, Dimension, EventType, Source},
-    status::{Amount, Floor, PeerHealth, Ruling, Signal, Snapshot},
+    status::{Amount, Floor, PeerHealth, Ruling, Signal, Snapshot, UNREPORTED},
 };
 use crewbus_replica::{Effects, When};
 use serde::{Deserialize, Serialize};
@@ -70,10 +70,16 @@ pub fn sender(reporter: &Name, event: &AspEvent) -> String {
     format!("{reporter} {}", event.source.unwrap_or_default())
 }
 
+/// Whether it says that it is a floor manager's, which sees a conversation and nothing else of the agent.
+pub fn is_mediated(event: &AspEvent) -> bool {
+    event.event_type == EventType::FloorChange && event.fields.get("mediated").is_some_and(|flag| *flag == true)
+}
+
 /// A name that is governed before it has ever registered is offline.
 fn fresh(reporter: &Name, register: &AspEvent) -> Snapshot {
     let monitored = register.event_type == EventType::Register;
     let text = |field| register.text(field).map(str::to_owned);
+    let known = |state: &str| if is_mediated(register) { UNREPORTED } else { state }.to_owned();
     Snapshot {
         agent_id: register.agent_id.clone(),
         name: text("name").unwrap_or_else(|| register.agent_id.clone()),
@@ -84,10 +90,10 @@ fn fresh(reporter: &Name, register: &AspEvent) -> Snapshot {
         run: register.event_id.parse().expect("checked on receipt"),
         heartbeat_interval_sec: register.integer("heartbeatIntervalSec").unwrap_or(LONGEST_INTERVAL_SEC),
         stall_after_sec: register.integer("stallAfterSec"),
-        lifecycle: if monitored { "online" } else { "offline" }.to_owned(),
+        lifecycle: known(if monitored { "online" } else { "offline" }),
         lifecycle_reason: None,
-        health: "healthy".to_owned(),
-        health_self_reported: "healthy".to_owned(),
+        health: known("healthy"),
+        health_self_reported: known("healthy"),
         peer_health: None,
         governance: "normal".to_owned(),
         governance_set_by: Source::Own,
@@ -202,6 +208,9 @@ impl Agent {
             &mut self.snapshot;
         (*governance, *governance_set_by) = (old.governance, old.governance_set_by);
         (*governance_history, *quarantine_enforced) = (old.governance_history, old.quarantine_enforced);
+        self.snapshot.conversations = old.conversations.into_iter().filter(|(_, floor)| floor.mediated).collect();
+        self.snapshot.floor_since = old.floor_since;
+        self.snapshot.floor_since.retain(|id, _| self.snapshot.conversations.contains_key(id));
         self.ended.clear();
         self.marks.retain(|sender, _| sender.split(' ').next() != Some(reporter.as_str()));
     }
@@ -247,7 +256,8 @@ impl Agent {
             (EventType::FloorChange, _) => {
                 let id = field("conversationId");
                 let role = event.text("role").map(str::to_owned).or_else(|| state.conversations.get(id)?.role.clone());
-                track(&mut state.conversations, id, Floor { state: to, role }, |floor| floor.state == "left");
+                let floor = Floor { state: to, role, mediated: is_mediated(event) };
+                track(&mut state.conversations, id, floor, |floor| floor.state == "left");
                 state.floor_since.insert(id.to_owned(), at);
                 state.floor_since.retain(|id, _| state.conversations.contains_key(id));
             }

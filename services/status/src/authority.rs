@@ -6,7 +6,7 @@ use crewbus_protocol::{
 };
 use wildmatch::WildMatch;
 
-use crate::Cx;
+use crate::{Cx, agent::is_mediated};
 
 /// The lifecycle that an event asks for.
 pub fn lifecycle(event: &AspEvent) -> Option<&str> {
@@ -38,6 +38,9 @@ pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
         return Err(Code::AgentQuarantined.because(format!("{me} is quarantined, and reports only for itself")));
     }
     let holds = |role| cx.has_role(role) || cx.has_role(Role::Chief);
+    if is_mediated(event) && !(source == Source::Peer && holds(Role::Adapter)) {
+        return Err(Code::Forbidden.because("only an adapter, as `peer`, reports a floor as `mediated`"));
+    }
     let entitled = match source {
         Source::Server => return Err(Refusal::invalid("source", "only the server reports as `server`")),
         Source::Own => is_own(id, cx),

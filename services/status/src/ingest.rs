@@ -12,7 +12,7 @@ use crewbus_replica::Allowances;
 
 use crate::{
     Cx, Pulse, Status, Timer,
-    agent::{Agent, is_terminal, patience, sender},
+    agent::{Agent, is_mediated, is_terminal, patience, sender},
     authority::{authorize, lifecycle, state},
     deriving::{note_gap, revive_run},
     metering, not_registered,
@@ -71,7 +71,10 @@ impl Status {
         let governance = state(event, Dimension::Governance);
         let Some(agent) = agent else {
             event.event_id.parse::<RunId>().map_err(|why| Refusal::invalid("eventId", why))?;
-            self.rule(event, governance.ok_or_else(|| not_registered(id))?, cx)?;
+            match is_mediated(event) {
+                true => self.make_room(id)?,
+                false => self.rule(event, governance.ok_or_else(|| not_registered(id))?, cx)?,
+            }
             self.record(cx.me().clone(), event, cx);
             return Ok(APPLIED);
         };
@@ -85,7 +88,7 @@ impl Status {
             announce(id, Change::RunEnded(run), cx);
             return Ok(IGNORED);
         }
-        if !agent.snapshot.monitored && governance.is_none() {
+        if !agent.snapshot.monitored && governance.is_none() && !is_mediated(event) {
             return Err(not_registered(id));
         }
         let sender = sender(cx.me(), event);

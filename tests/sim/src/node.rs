@@ -114,6 +114,8 @@ impl Node {
             ServiceName::Prompts => Self::new::<crewbus_prompts::Library>(),
             ServiceName::Eval => Self::new::<crewbus_eval::Evals>(),
             ServiceName::Conversation => Self::new::<crewbus_conversation::Conversations>(),
+            ServiceName::A2a => Self::new::<crewbus_a2a::Bridge>(),
+            ServiceName::Ofp => Self::new::<crewbus_ofp::Hall>(),
             ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => {
                 unreachable!("{service} has no state")
             }

@@ -86,6 +86,8 @@ data! {
         TaskAttemptEnded { task_id: TaskId, attempt: Attempt },
         TaskBlocked { task_id: TaskId, blocked_by: Vec<TaskId>, escalation_id: Option<Uuid> },
         TaskAnswered { task_id: TaskId, escalation_id: Uuid, answer: Option<Answer> },
+        TaskAsked { task_id: TaskId, by: Name, question: String },
+        TaskReplied { task_id: TaskId, by: Name, answer: String },
         /// Nothing that rests on this assumption may start, now or later, until `holding_ended`.
         HoldingBegan { assumption_id: AssumptionId },
         /// `settled` if that is by the Chief's choice, and not because it has been verified.
@@ -140,6 +142,8 @@ impl Event {
             | TaskAttemptEnded { task_id, .. }
             | TaskBlocked { task_id, .. }
             | TaskAnswered { task_id, .. }
+            | TaskAsked { task_id, .. }
+            | TaskReplied { task_id, .. }
             | TaskDone { task_id, .. }
             | TaskFailed { task_id }
             | TaskAbandoned { task_id }

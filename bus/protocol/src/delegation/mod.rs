@@ -34,6 +34,9 @@ verbs! { Delegation:
     "progress" Progress -> TaskReply, Once, MEMBERS;
     "submit" Submit -> TaskReply, Once, MEMBERS;
     "fail" Fail -> TaskReply, Once, MEMBERS;
+    "give_up" GiveUp -> TaskReply, Once, MEMBERS;
+    "ask" Ask -> TaskReply, Once, MEMBERS;
+    "reply" Respond -> TaskReply, Once, MEMBERS;
     "unprepared" Unprepared -> TaskReply, Once, MEMBERS;
     "hindered" Hindered -> TaskReply, Once, MEMBERS;
     "grow" Grow -> TaskReply, Once, MEMBERS;
@@ -81,6 +84,9 @@ requests! {
         /// Leaves out the tasks that name files.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub no_files: bool,
+        /// Takes only tasks that are for the caller by name, or that need a capability and name no files.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub only_delegated: bool,
         /// 10 minutes if absent.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +125,29 @@ requests! {
         #[schemars(length(max = limits::NOTE_CHARS))]
         pub reason: String,
         pub commit: Option<Commit>,
+    }
+
+    /// Ends an attempt as failed, and the task with it, since another attempt would do harm or no good.
+    pub struct GiveUp {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+    }
+
+    /// Puts a question to the task's delegator. The task waits for the reply, and the attempt ends and does not count.
+    pub struct Ask {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        pub question: String,
+    }
+
+    /// Answers a task's question, as its delegator or the Chief.
+    pub struct Respond {
+        pub id: TaskId,
+        #[schemars(length(min = 1, max = limits::QUOTED_BYTES))]
+        pub answer: String,
     }
 
     /// Ends an attempt whose checkout could not be set up. It uses no attempt.
@@ -387,7 +416,7 @@ data! {
         pub flaky: Vec<Flaky>,
         /// Submissions that wait for a verdict from a person or another agent.
         pub to_review: Vec<Card>,
-        /// Tasks that failed, were abandoned, wait for a canceled one, or rest on a failed assumption.
+        /// Tasks that failed, were abandoned, wait for a canceled one, rest on a failed assumption, or wait for the Chief's reply.
         pub stuck: Vec<Card>,
         /// Whether any worker could start a task now.
         pub wants_any_worker: bool,

@@ -36,8 +36,7 @@ fn events(output: &str) -> impl DoubleEndedIterator<Item = Value> {
 }
 
 fn words(parts: &[&Value]) -> String {
-    let plain = |part: &&Value| part.as_str().map_or_else(|| part.to_string(), str::to_owned);
-    Vec::from_iter(parts.iter().filter(|part| !part.is_null()).map(plain)).join(" ")
+    Vec::from_iter(parts.iter().filter(|part| !part.is_null()).map(|part| crewbus_protocol::plain(part))).join(" ")
 }
 
 /// It sometimes stays alive after this line.

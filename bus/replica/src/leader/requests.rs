@@ -99,7 +99,8 @@ impl<S: Service> Turn<'_, S> {
     /// These refusals are not recorded, since that would be one more way to fill the ledger.
     fn check_quotas(&self, job: &Job<S>) -> Result<(), Refusal> {
         let (credential, spec, quotas) = (job.caller.credential(), job.parsed.spec, &self.core.settings.quotas);
-        if self.core.state.crew.has_role(credential, Role::Chief) {
+        // An adapter speaks for many, and bounds each of them itself.
+        if credential.is_adapter() || self.core.state.crew.has_role(credential, Role::Chief) {
             return Ok(());
         }
         if !job.parsed.wait.is_zero() && self.leader.waiting.count(credential) >= quotas.waiters {

@@ -52,16 +52,16 @@ function card([id, seats]) {
 
 /** @param {Overview} overview */
 export function floorView({ agents }) {
-  const seats = agents
-    .filter((agent) => agent.monitored)
-    .flatMap((agent) =>
-      Object.entries(agent.conversations).map(([id, floor]) => ({
+  const seats = agents.flatMap((agent) =>
+    Object.entries(agent.conversations)
+      .filter(([, floor]) => agent.monitored || floor.mediated)
+      .map(([id, floor]) => ({
         id,
         agent,
         ...floor,
         since: agent.floorSince[id] ?? "",
       })),
-    );
+  );
   const conversations = [
     ...Map.groupBy(
       seats.filter((seat) => !["left", "not-joined"].includes(seat.state)),

@@ -63,6 +63,14 @@ function details(task) {
     ["Part of", links(task.parents)],
     ["Due", task.due && clock(task.due)],
     ["Context", quoted(task.context)],
+    [
+      "Questions",
+      task.inquiries?.map((one) => [
+        quoted(`${one.asked_by}: ${one.question}`),
+        one.answer && quoted(`${one.answered_by}: ${one.answer}`),
+      ]),
+    ],
+    ["Result", quoted(task.result)],
   ]);
 }
 

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use crewbus_protocol::{
     Name, Role, TaskId, clip, count,
     escalation::{Action, Choice, EscalationType, Situation},
-    task::{Task, TaskState},
+    task::{Inquiry, Task, TaskState},
 };
 
 use super::{Alarm, Review, TASKS_AT_ONCE, named};
@@ -164,6 +164,11 @@ impl Review<'_, '_, '_> {
                 format!("What it waited for was canceled, and {} has not said what to do.", task.delegator),
                 start("proceed", "Go on without that"),
             ),
+            _ if task.open_inquiry().is_some() => {
+                let Inquiry { asked_by, question, .. } = task.open_inquiry()?;
+                let cause = format!("{asked_by} asks {}: {question}", task.delegator);
+                (cause, start("answer", "Go on, with your note as the answer"))
+            }
             _ if task.deferred && self.tasks.index.dependents.contains_key(&task.id) => {
                 ("It was set aside.".to_owned(), start("start", "Start it now"))
             }
@@ -178,8 +183,11 @@ impl Review<'_, '_, '_> {
             return;
         }
         let open = tasks.live.values().filter(|entry| entry.task.state.is_open());
-        let roots = open.filter(|entry| {
-            entry.task.state != TaskState::Blocked || entry.task.deferred || !entry.stranded_by.is_empty()
+        let roots = open.filter(|Entry { task, stranded_by, .. }| {
+            task.state != TaskState::Blocked
+                || task.deferred
+                || !stranded_by.is_empty()
+                || task.open_inquiry().is_some()
         });
         let mut roots: Vec<_> = roots.collect();
         roots.sort_by_key(|entry| entry.urgency());

@@ -10,6 +10,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use crewbus_adapter::door::{self, Caller};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
@@ -24,10 +25,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::{
-    asp::unknown_route,
-    door::{self, Caller},
-};
+use crate::asp::unknown_route;
 
 const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";

@@ -11,6 +11,7 @@ use axum::{
     response::IntoResponse,
 };
 use bytes::Bytes;
+use crewbus_adapter::door::Caller;
 use crewbus_nats::Client;
 use crewbus_protocol::{Refusal, access::Whoami, asp::EventType, status::History};
 use futures_util::{StreamExt, stream};
@@ -25,7 +26,6 @@ use self::hub::{DIMENSIONS, Frame, recorded_after};
 use crate::{
     Gateway,
     asp::{Failure, snapshots},
-    door::Caller,
 };
 
 /// An observer that has missed more than this is better served by a snapshot.

@@ -17,16 +17,16 @@ use super::{Answer, arguments, wait};
 use crate::{Caller, letters::Letters};
 
 arguments! {
-    /// Your name, tasks, leases, unread mail and pending questions.
+    /// Your name, tasks, leases, mail and questions.
     pub struct Brief {}
 
-    /// Reserve paths, globs or things such as port:8080, all or none.
+    /// Reserve paths, globs or e.g. port:8080, all or none.
     pub struct Acquire {
         resources: Vec<String>,
         wait_seconds: Option<u64>,
     }
 
-    /// Give up your leases on these.
+    /// End your leases.
     pub struct Release {
         resources: Vec<String>,
     }
@@ -40,7 +40,7 @@ arguments! {
         urgent: bool,
     }
 
-    /// Read your unread messages.
+    /// Read unread mail.
     pub struct Inbox {
         wait_seconds: Option<u64>,
     }

@@ -63,11 +63,11 @@ arguments! {
         #[schemars(with = "String")]
         id: TaskId,
         summary: Option<String>,
-        /// Default: HEAD, if it has new work
+        /// Default: HEAD, if new
         commit: Option<String>,
-        /// What the check said before a fix
+        /// The check before a fix
         before: Option<String>,
-        /// What it says now
+        /// And now
         after: Option<String>,
     }
 
@@ -79,6 +79,9 @@ arguments! {
         /// True if untried; uses no attempt
         #[serde(default)]
         hand_back: bool,
+        /// True: reason asks its delegator
+        #[serde(default)]
+        ask: bool,
     }
 
     /// Judge another agent's submission.
@@ -181,7 +184,7 @@ impl Claim {
             repository: repository.clone().filter(|_| self.id.is_none()),
             id: self.id,
             ttl_ms,
-            no_files: false,
+            ..delegation::Claim::default()
         };
         let claimed = client.wait(&claim, wait(self.wait_seconds)).await?;
         let head = claimed.task.repository.as_ref().or(repository.as_ref()).and_then(|own| claimed.heads.get(own));
@@ -203,9 +206,10 @@ impl Submit {
 
 impl Fail {
     pub async fn run(self, caller: &Caller) -> Answer {
-        let (Self { id, reason, hand_back }, client) = (self, &caller.client);
+        let (Self { id, reason, hand_back, ask }, client) = (self, &caller.client);
         let fence = fence_of(&id, caller).await?;
         let reply = match hand_back {
+            _ if ask => client.call(&delegation::Ask { id, fence, question: reason }).await?,
             true => client.call(&delegation::Release { id, fence, reason: Some(reason), commit: None }).await?,
             false => client.call(&delegation::Fail { id, fence, reason, commit: None }).await?,
         };

@@ -18,6 +18,23 @@ use serde_json::{Value, json};
 /// A connection with the request's own token. Each protocol words the refusal in its own way.
 pub struct Caller(pub Result<Client, Refusal>);
 
+/// Where callers reach this port.
+#[derive(Clone)]
+pub struct Origin {
+    /// What it listens on, or what the operator says that a proxy makes of that.
+    pub url: String,
+    pub is_given: bool,
+}
+
+impl Origin {
+    /// Unless the operator has said, a caller is told the host that it has just used.
+    pub fn of(&self, headers: &HeaderMap) -> String {
+        let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).filter(|_| !self.is_given);
+        host.zip(self.url.split_once("://"))
+            .map_or(self.url.clone(), |(host, (scheme, _))| format!("{scheme}://{host}"))
+    }
+}
+
 #[derive(Deserialize)]
 struct InQuery {
     token: String,
@@ -105,7 +122,7 @@ fn is_foreign(request: &Request) -> bool {
 }
 
 /// A page of another origin has no token to send, since there are no cookies. It is turned away all the same.
-pub(crate) async fn refuse_other_origins(request: Request, next: Next) -> Response {
+pub async fn refuse_other_origins(request: Request, next: Next) -> Response {
     if is_foreign(&request) {
         return Refused(Code::Forbidden.because("only the bus's own pages may call it from a browser")).into_response();
     }

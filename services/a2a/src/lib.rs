@@ -1,0 +1,17 @@
+//! The adapter for the Agent2Agent protocol: outsiders hire the crew, and the crew delegates to remote agents.
+//!
+//! [`Bridge`] is its state in the ledger. [`routes`] serves callers with their own tokens, and [`attend`] does all that
+//! needs the network, in the process that leads. It decides nothing about a task: delegation does, on public verbs.
+
+mod attending;
+pub mod card;
+mod dialect;
+mod inbound;
+mod outbound;
+mod push;
+mod rules;
+
+pub use attending::{Setting, attend};
+pub use inbound::routes;
+pub use push::Seal;
+pub use rules::Bridge;

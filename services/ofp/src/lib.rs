@@ -1,0 +1,13 @@
+//! A floor manager for the Open Floor Protocol 1.1.
+//!
+//! [`Hall`] keeps the conversations in the ledger and routes their events. [`routes`] takes envelopes over HTTP with
+//! their senders' own tokens, and [`carry`] takes them to outside agents, from the process that leads.
+
+mod courier;
+mod envelope;
+mod http;
+mod rules;
+
+pub use courier::{carry, discover};
+pub use http::routes;
+pub use rules::Hall;
