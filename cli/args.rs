@@ -11,31 +11,17 @@ use crewbus_protocol::Code;
 use crate::{
     attach, bus,
     commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, decisions, entity, escalation, eval, lease,
-        log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, decisions, entity, escalation,
+        eval, lease, log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why,
     },
     crew, dashboard, demo, operator, output,
     session::Session,
     wrapper,
 };
 
-const GETTING_STARTED: &str = "\
-Getting started, in a git repository:
-  crewbus init                        attach Claude Code, Codex and Gemini CLI
-  crewbus start                       start the bus, a judge and your workers
-  crewbus task add \"Fix the parser\" --check \"make test\"
-  crewbus work ana --with codex       give tasks to one more agent
-  crewbus status                      see what needs you
-  crewbus dashboard                   the same, live in a browser
-  crewbus chief                       answer the crew's questions
-  crewbus ship                        take the checked work into your branch
-
-Exit codes: 0 done, 1 bad input or failure, 2 usage, 3 refused,
-4 bus unreachable or outcome unknown.";
-
 /// Lets several AI agents work on one project without colliding.
 #[derive(Parser)]
-#[command(name = "crewbus", version, after_help = GETTING_STARTED, max_term_width = 110)]
+#[command(name = "crewbus", version, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -65,7 +51,7 @@ pub enum Command {
     Brief(brief::Args),
     /// Show the crew's checked work, and ask for it to go into your branch
     Ship,
-    /// Add, claim, submit and verify tasks
+    /// Add tasks and follow them; for an agent, claim and submit them
     #[command(subcommand)]
     Task(task::Command),
     /// Claim tasks one after another, and run a command on each
@@ -130,7 +116,7 @@ pub enum Command {
     /// Run eval suites, and calibrate judges
     #[command(subcommand)]
     Eval(eval::Command),
-    /// Record and mark agents' own decisions
+    /// Record and mark what agents decide for themselves
     #[command(subcommand)]
     Decisions(decisions::Command),
     /// Share observations, and see how far to trust them
@@ -155,6 +141,11 @@ pub enum Command {
     /// Hold Open Floor conversations with agents inside and outside the crew
     #[command(subcommand)]
     Ofp(ofp::Command),
+    /// Keep the secrets with which the bus calls tools and outside agents
+    #[command(subcommand)]
+    Credential(credential::Command),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Issue and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -209,6 +200,7 @@ impl Command {
                 | Self::Judge(_)
                 | Self::Run(_)
                 | Self::Chief(_)
+                | Self::Ship
                 | Self::Mcp
                 | Self::Attend(_)
         )

@@ -139,3 +139,27 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn any_time_reads_back_in_each_spelling(minute in 0..60_000_000_i64, noise in ".{0,30}") {
+            let time = DateTime::from_timestamp(minute * 60, 0).unwrap();
+            for format in ["%+", "%F %R", "%Y/%-m/%-d %T", "%Ft%Tz"] {
+                prop_assert_eq!(time_in(&time.format(format).to_string(), &Utc), Ok(time));
+            }
+            for format in ["%F", "%-d %B %Y", "%b %-d, %Y"] {
+                prop_assert_eq!(time_in(&time.format(format).to_string(), &Utc).map(|day| day.date_naive()), Ok(time.date_naive()));
+            }
+            prop_assert!(time_in(&time.format("%d/%m/%Y").to_string(), &Utc).is_err());
+            prop_assert!(past_time(&noise).ok().is_none_or(|time| time >= DateTime::UNIX_EPOCH));
+        }
+    }
+}

@@ -9,11 +9,14 @@ mod dashboard;
 mod definitions;
 mod demo;
 mod group;
+mod help;
 mod home;
 mod input;
 mod operator;
 mod output;
 mod project;
+#[cfg(test)]
+mod properties;
 mod session;
 mod suites;
 mod wrapper;
@@ -21,14 +24,14 @@ mod wrapper;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::FromArgMatches;
 use tokio::runtime::Builder;
 
 use crate::{
     args::{Cli, Command},
     commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, decisions, doctor, entity, escalation, eval,
-        lease, log, mail, memory, ofp, prompt, role, ship, skill, status, task, token, tool, why,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, decisions, doctor, entity,
+        escalation, eval, lease, log, mail, memory, ofp, prompt, role, ship, skill, status, task, token, tool, why,
     },
     session::Session,
 };
@@ -42,10 +45,11 @@ fn main() -> ExitCode {
         attach::hook::run(&words[1..]);
         return ExitCode::SUCCESS;
     }
-    let Cli { command, mut session } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return args::report(&error),
-    };
+    let Cli { command, mut session } =
+        match help::command().try_get_matches().and_then(|found| Cli::from_arg_matches(&found)) {
+            Ok(cli) => cli,
+            Err(error) => return args::report(&error),
+        };
     // The long-running commands call git on the main thread, and must heartbeat meanwhile.
     let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     if matches!(command, Command::Up(_)) && home::variable("TOKIO_WORKER_THREADS").is_none() {
@@ -124,6 +128,8 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Audit(args) => audit::run(args, session).await,
         Command::A2a(command) => a2a::run(command, session).await,
         Command::Ofp(command) => ofp::run(command, session).await,
+        Command::Credential(command) => credential::run(command, session),
+        Command::Completions { shell } => help::complete(shell, session),
         Command::Token(command) => token::run(command, session).await,
         Command::Send(args) => mail::send(args, session).await,
         Command::Inbox(args) => mail::inbox(args, session).await,

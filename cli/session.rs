@@ -74,6 +74,18 @@ pub fn known_endpoint() -> Result<Endpoint> {
     Ok(Endpoint { ca: ca.or(local.ca), ..local })
 }
 
+/// A busy bus may be too slow to admit one try, so that is made again. One that is not there fails at once.
+async fn connect(endpoint: &Endpoint, token: &Token) -> Result<Client, Refusal> {
+    for _ in 0..2 {
+        let began = std::time::Instant::now();
+        match Client::connect(endpoint, token).await {
+            Err(refusal) if refusal.code == Code::Unavailable && began.elapsed().as_secs() >= 1 => {}
+            outcome => return outcome,
+        }
+    }
+    Client::connect(endpoint, token).await
+}
+
 /// `CREWBUS_FENCE`, unless the wrapper that set it says that it is the fence of something else.
 pub fn inherited_fence(is_for: impl Fn(&str) -> bool) -> Result<Option<Fence>, Refusal> {
     let applies = variable("CREWBUS_FENCE_FOR").is_none_or(|subjects| subjects.lines().any(is_for));
@@ -163,7 +175,7 @@ impl Session {
     }
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {
-        let client = Client::connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
+        let client = connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
         // A wrapper's or a session's run is its own agent's, and no part of anyone else's.
         let of_wrapper = parsed::<RunId>("CREWBUS_RUN")?
             .filter(|_| variable("CREWBUS_AGENT").is_none_or(|agent| agent == client.me().as_str()));

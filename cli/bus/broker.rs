@@ -17,7 +17,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{fetch, services::start_logging};
+use super::{fetch, settings::start_logging};
 use crate::{
     group::{Group, Interrupts},
     home::variable,

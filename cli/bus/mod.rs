@@ -7,6 +7,7 @@ pub mod notify;
 pub mod on_demand;
 pub mod serve;
 pub mod services;
+pub mod settings;
 mod telemetry;
 pub mod tls;
 pub mod up;

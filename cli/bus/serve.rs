@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{
     HTTP_PORT, LOOPBACK, connect,
-    services::{Services, bind_http, settings, start_logging},
+    services::Services,
+    settings::{bind_http, settings, start_logging},
     telemetry, tls,
 };
 use crate::{

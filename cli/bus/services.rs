@@ -12,13 +12,11 @@ use crewbus_lease::Leases;
 use crewbus_mail::Mail;
 use crewbus_memory::Memory;
 use crewbus_nats::{
-    Callers, Client, Hosting, Links, Stream, bare_host,
+    Callers, Client, Hosting, Links, Stream,
     discovery::{self, Meters, Place},
     host, leads,
 };
-use crewbus_protocol::{
-    Name, Refusal, ServiceName, Workspace, access::Issue, limits::Quotas, outside::checked_url, token::Token,
-};
+use crewbus_protocol::{Name, Refusal, ServiceName, Workspace, access::Issue, token::Token};
 use crewbus_providers::Providers;
 use crewbus_registry::Registry;
 use crewbus_replica::{
@@ -33,11 +31,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    notify,
-    tls::{self, Certificates},
-};
-use crate::home::{Home, variable};
+use super::{notify, settings::public_url, tls};
+use crate::home::Home;
 
 const POLL: Duration = Duration::from_millis(10);
 /// How soon a new workspace is served.
@@ -95,41 +90,6 @@ pub struct Services {
     origin: Option<Origin>,
     cases_at_once: NonZeroU8,
     tasks: JoinSet<Result<()>>,
-}
-
-/// Sends the services' warnings to standard error. `CREWBUS_LOG` sets the level.
-pub fn start_logging() {
-    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    // Only our own crates: the NATS library traces the credentials that it connects with.
-    let ours = Targets::new().with_target("crewbus", level);
-    tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_target(false)).with(ours).init();
-}
-
-/// `CREWBUS_QUOTAS` is the inside of a TOML table, such as `leases = 50, waiters = 10`.
-pub fn settings() -> Result<Settings> {
-    let text = format!("{{ {} }}", variable("CREWBUS_QUOTAS").unwrap_or_default());
-    let quotas = toml::de::ValueDeserializer::parse(&text).and_then(<Quotas as serde::Deserialize>::deserialize);
-    Ok(Settings {
-        quotas: quotas.map_err(|error| Refusal::invalid("CREWBUS_QUOTAS", error.message()))?,
-        ..Settings::default()
-    })
-}
-
-fn public_url() -> Result<Option<String>, Refusal> {
-    let Some(url) = variable("CREWBUS_PUBLIC_URL") else { return Ok(None) };
-    checked_url(&url, false).map_err(|why| Refusal::invalid("CREWBUS_PUBLIC_URL", why))?;
-    Ok(Some(url.trim_end_matches('/').to_owned()))
-}
-
-pub fn bind_http(host: &str, port: u16, tls: Option<&Certificates>) -> Result<(Port, String)> {
-    let listener = std::net::TcpListener::bind((bare_host(host), port));
-    let listener = listener.with_context(|| {
-        format!("port {port} of {host} cannot be used for HTTP; choose another with --http-port, or 0 for any")
-    })?;
-    let url = format!("http{}://{host}:{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?.port());
-    tls::install_provider();
-    Ok((Port { listener, tls: tls.map(|tls| (tls.cert.clone(), tls.key.clone())) }, url))
 }
 
 /// The workspace's stream, made if need be, once the broker is able to say.

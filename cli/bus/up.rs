@@ -15,7 +15,8 @@ use super::{
     broker::{Broker, Launch},
     config::{self, Node},
     fetch, on_demand,
-    services::{Services, bind_http, settings, start_logging},
+    services::Services,
+    settings::{bind_http, settings, start_logging},
     telemetry, tls,
 };
 use crate::{

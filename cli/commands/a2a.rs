@@ -26,9 +26,6 @@ const PATIENCE: Duration = Duration::from_secs(20);
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Register a remote agent from its card, so that tasks can be delegated to it
-    #[command(
-        after_help = "Example:\n  crewbus a2a add https://agent.example --name rates\n  crewbus task add \"Convert 10 EUR\" --to rates"
-    )]
     Add {
         /// The agent's address, its card's address, or a file; a file is read without calling anyone
         #[arg(value_name = "URL|FILE")]
@@ -94,7 +91,7 @@ async fn add(source: &str, name: Option<Name>, proof: &Proof, timeout: Duration,
     }
     if card::wants_credential(&card) && address.credential.is_none() {
         warnings.push(
-            "the card asks for a credential; keep one with `crewbus tool credential`, and add --credential".to_owned(),
+            "the card asks for a credential; keep one with `crewbus credential set`, and add --credential".to_owned(),
         );
     }
     let capabilities = skills.iter().filter(|skill| skill.parse::<Capability>().is_ok()).cloned().collect();

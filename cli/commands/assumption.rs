@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     AssumptionId, Code, TaskId, count, limits,
@@ -163,7 +163,8 @@ async fn check(id: AssumptionId, words: Vec<OsString>, client: &Client, session:
     let (shown, mut command) = (shlex::try_join(shown.iter().map(AsRef::as_ref))?, Program::find(words)?.command());
     let outlet = Outlet { secrets: Secrets::new(&session.token(Intent::Change)?.reveal()), echo: true, log: None };
     let capture = Capture::attach(&mut command, &outlet)?;
-    let status = { command }.status().await?;
+    let status =
+        { command }.status().await.with_context(|| format!("cannot start {}", outlet.secrets.redact(&shown)))?;
     let evidence = format!(
         "`{}` ended with {status}\n{}",
         crewbus_protocol::shorten(&outlet.secrets.redact(&shown), 1_000),

@@ -118,3 +118,22 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     };
     session.show(&reply?, describe)
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn a_count_reads_the_same_with_any_suffix(thousands in 0..10_000_000_u32) {
+            let count = f64::from(thousands) * 1e3;
+            for text in [format!("{count}"), format!(" {thousands}K"), format!("{thousands}_000"), format!("{}m", count / 1e6)] {
+                prop_assert_eq!(tokens(&text), Ok(count));
+            }
+        }
+    }
+}

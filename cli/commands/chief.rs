@@ -11,7 +11,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal, count,
-    delegation::Impact,
+    delegation::{Impact, Respond, Show, Watch},
     escalation::{Decide, Escalation, List},
     subject::Outbound,
 };
@@ -19,11 +19,11 @@ use futures_util::StreamExt;
 use nix::sys::termios::{FlushArg, LocalFlags, SetArg, tcflush, tcgetattr, tcsetattr};
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::{task::block_in_place, time::timeout};
 
 use super::escalation::{describe, heading, settle, situation};
 use crate::{
-    output::{DIM, GOOD, WARN, line, paint, print},
+    output::{DIM, GOOD, WARN, block, line, paint, print},
     session::{Intent, Session},
 };
 
@@ -75,10 +75,15 @@ fn key() -> Result<u8> {
     Ok(read.map(|_| key[0].to_ascii_lowercase())?)
 }
 
-enum Answer {
+pub enum Answer {
     Choose(Decide),
     Skip,
     Quit,
+}
+
+fn typed(prompt: &str) -> Result<Option<String>> {
+    print(&format!("  {prompt}"))?;
+    Ok(stdin().lines().next().transpose()?.filter(|text| !text.trim().is_empty()))
 }
 
 fn ask(Item { blocks, escalation }: &Item, left: usize) -> Result<Answer> {
@@ -90,13 +95,13 @@ fn ask(Item { blocks, escalation }: &Item, left: usize) -> Result<Answer> {
         print(&paint(DIM, format!("  Press an option's key; n adds a note first, s skips, q quits. {left} to go.")))?;
         match key()? {
             b's' => return Ok(Answer::Skip),
-            b'n' => {
-                print("  Your note, and then Enter:")?;
-                note = stdin().lines().next().transpose()?.filter(|text| !text.trim().is_empty());
-            }
+            b'n' => note = typed("Your note, and then Enter:")?,
             key if QUIT.contains(&key) => return Ok(Answer::Quit),
             key => {
                 if let Some((_, option)) = KEYS.iter().zip(&question.options).find(|(own, _)| **own == key) {
+                    if option.label == "answer" && note.is_none() {
+                        note = typed("Your answer, and then Enter:")?;
+                    }
                     return Ok(Answer::Choose(Decide {
                         id: question.escalation_id.to_string(),
                         label: option.label.clone(),
@@ -108,8 +113,48 @@ fn ask(Item { blocks, escalation }: &Item, left: usize) -> Result<Answer> {
     }
 }
 
+pub fn can_ask(session: &Session) -> bool {
+    !session.json && stdin().is_terminal() && stdout().is_terminal()
+}
+
+/// Shows a question, and carries out the choice.
+pub async fn put(item: &Item, left: usize, client: &Client) -> Result<Answer> {
+    let answer = block_in_place(|| ask(item, left))?;
+    if let Answer::Choose(decide) = &answer {
+        // It may have been withdrawn, or answered elsewhere, while it was on the screen.
+        match settle(decide, client).await {
+            Ok((_, outcome)) => print(&format!("  {}", outcome.replace('\n', "\n  ")))?,
+            Err(error) => print(&format!("  {}", paint(WARN, line(format!("{error:#}")))))?,
+        }
+    }
+    Ok(answer)
+}
+
+/// Takes the answers to workers' own questions, which have no options. Gives how many other tasks wait for a person.
+async fn reply_to_workers(client: &Client) -> Result<usize> {
+    let board = client.call(&Watch::default()).await?;
+    let mut left = board.to_review.len() + board.stuck.len();
+    for card in board.stuck.iter().filter(|card| card.is_asking) {
+        let task = client.call(&Show { id: card.id.clone() }).await?.task;
+        let Some(inquiry) = task.open_inquiry() else { continue };
+        tcflush(stdin(), FlushArg::TCIFLUSH)?;
+        print(&format!(
+            "\n{} asks about {} ({}):\n{}",
+            inquiry.asked_by,
+            task.id,
+            line(&task.title),
+            block(&inquiry.question, 2)
+        ))?;
+        if let Some(answer) = block_in_place(|| typed("Your answer, and then Enter; Enter alone skips it:"))? {
+            client.call(&Respond { id: task.id, answer }).await?;
+            left -= 1;
+        }
+    }
+    Ok(left)
+}
+
 pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
-    if session.json || !stdin().is_terminal() || !stdout().is_terminal() {
+    if !can_ask(session) {
         let items = inbox(&session.connect(Intent::Read).await?).await?;
         return session.show(&json!({ "escalations": items }), |_| match items.is_empty() {
             true => "No question waits for the Chief.".to_owned(),
@@ -123,10 +168,14 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
         items.retain(|item| !skipped.contains(&item.escalation.question.escalation_id));
         let Some(item) = items.first() else {
             if !std::mem::replace(&mut is_waiting, true) {
+                let left = reply_to_workers(&client).await?;
                 print(&paint(
                     GOOD,
                     format!("\nNo {}question waits for you.", if skipped.is_empty() { "" } else { "other " }),
                 ))?;
+                if left > 0 {
+                    print(&format!("`crewbus status` shows {} that only you can move.", count(left, "task")))?;
+                }
             }
             if !follow {
                 return Ok(());
@@ -135,14 +184,10 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
             continue;
         };
         is_waiting = false;
-        match tokio::task::block_in_place(|| ask(item, items.len()))? {
+        match put(item, items.len(), &client).await? {
             Answer::Quit => return Ok(()),
             Answer::Skip => _ = skipped.insert(item.escalation.question.escalation_id),
-            // It may have been withdrawn, or answered elsewhere, while it was on the screen.
-            Answer::Choose(decide) => match settle(&decide, &client).await {
-                Ok((_, outcome)) => print(&format!("  {}", outcome.replace('\n', "\n  ")))?,
-                Err(error) => print(&format!("  {}", paint(WARN, line(format!("{error:#}")))))?,
-            },
+            Answer::Choose(_) => {}
         }
     }
 }

@@ -37,7 +37,7 @@ pub struct UsedArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     tokens_out: u64,
     /// What it cost; without it, the table of prices serves
-    #[arg(long, value_name = "USD", value_parser = dollars)]
+    #[arg(long = "usd", value_name = "USD", value_parser = dollars)]
     cost_usd: Option<f64>,
     /// The task that it was for
     #[arg(long, value_name = "ID", env = "CREWBUS_TASK_ID")]

@@ -12,14 +12,14 @@ use serde_json::json;
 
 use crate::{
     bus::fetch,
-    output::{BAD, GOOD, WARN, line, paint, print, wrap},
+    output::{BAD, GOOD, WARN, joined, line, paint, print, wrap},
     project::{INTEGRATION, Project, config, git::Git},
     session::{self, Intent, Session},
 };
 
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The first with `--path-format`.
-const OLDEST_GIT: [u32; 2] = [2, 31];
+/// The first with `merge-tree --write-tree`.
+const OLDEST_GIT: [u32; 2] = [2, 38];
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -87,6 +87,7 @@ pub async fn run(session: &Session) -> Result<()> {
         Some(project) => {
             findings.add("repository", repository(&project, client.as_ref()).await);
             findings.add("checks", checks(&project));
+            findings.add("workers", workers(&project));
         }
         None => findings.add("repository", warning("this is not a git repository; `work` and `judge` need one")),
     }
@@ -135,8 +136,10 @@ async fn services(client: &Client) -> Result<(Level, String)> {
         async { (ServiceName::Memory, client.call(&memory::List::default()).await.err()) },
         async { (ServiceName::Usage, client.call(&crewbus_protocol::usage::ShowPrices {}).await.err()) },
         async { (ServiceName::Tools, client.call(&crewbus_protocol::tools::List::default()).await.err()) },
+        async { (ServiceName::Prompts, client.call(&crewbus_protocol::prompts::List { cursor: None }).await.err()) },
+        async { (ServiceName::Eval, client.call(&crewbus_protocol::eval::Latest {}).await.err()) },
     );
-    let silent: Vec<_> = <[_; 10]>::from(answers)
+    let silent: Vec<_> = <[_; 12]>::from(answers)
         .into_iter()
         .filter_map(|(service, refusal)| Some((service.as_str(), refusal?)))
         .collect();
@@ -196,5 +199,17 @@ fn checks(project: &Project) -> Result<(Level, String)> {
             "with no default, a task without --check waits for you; commit [checks] default = \"…\" in {}",
             config::PATH
         )),
+    }
+}
+
+fn workers(project: &Project) -> Result<(Level, String)> {
+    let config = project.config_at(&project.base()?)?;
+    crate::crew::require_programs(&config)?;
+    let all = config.workers;
+    match all.is_empty() {
+        true => {
+            fine(format!("none in {}, so `start` runs only a judge; `crewbus work` adds one by hand", config::PATH))
+        }
+        false => fine(joined(all.keys())),
     }
 }

@@ -1,11 +1,11 @@
 //! `crewbus policy` and `crewbus entity`.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Fence, Name, Resource,
+    Fence, Name, Resource, Timestamp,
     entity::{
         Deed, EntityReply, ListPolicies, Policies, Policy, PolicyKind, Proposal, Propose, Resolve, ShowEntity, Write,
     },
@@ -22,7 +22,7 @@ use super::{
     narrate::{narrate, typed},
 };
 use crate::{
-    input::duration,
+    input::past_time,
     output::{BOLD, WARN, ago, joined, line, paint, table},
     project,
     session::{Intent, Session, inherited_fence},
@@ -54,9 +54,9 @@ pub enum Command {
     Show {
         /// CLASS:ID, or a path
         entity: String,
-        /// How far back to look for its leases
-        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1d")]
-        since: Duration,
+        /// How far back to look for its leases: a while ago, or a time
+        #[arg(long, value_name = "TIME", value_parser = past_time, default_value = "1d")]
+        since: Timestamp,
     },
     /// Give an entity its next value, if its policy allows
     Write {
@@ -164,11 +164,13 @@ fn describe_view(View { now, lease_events }: &View) -> String {
         .fold(format!("{}\n{heading}", describe_entity(now)), |text, (_, act)| format!("{text}\n  {}", line(act)))
 }
 
-async fn show(entity: Resource, since: Duration, client: &Client) -> Result<View> {
-    let since = chrono::TimeDelta::from_std(since).ok().and_then(|since| chrono::Utc::now().checked_sub_signed(since));
+async fn show(entity: Resource, since: Timestamp, client: &Client) -> Result<View> {
     let mut lease_events = VecDeque::new();
-    let read =
-        Read { kind: Some("lease".to_owned()), since: since.filter(|since| since.timestamp() > 0), ..Read::default() };
+    let read = Read {
+        kind: Some("lease".to_owned()),
+        since: Some(since).filter(|since| since.timestamp() > 0),
+        ..Read::default()
+    };
     each_event(client, read, |event| {
         use lease::Event::*;
         if let Some(

@@ -195,20 +195,23 @@ pub fn describe(escalation: &Escalation) -> String {
 
 /// Decides, and says what came of it. The bus runs no git, so a merge is made here if this is its repository.
 pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply, String)> {
+    // With the turn taken first, no judge makes the merge, and so a failure is told here.
+    let here = Project::here().ok().flatten().and_then(|project| Some((ship::turn(&project).ok()?, project)));
+    here.iter().for_each(|(turn, _)| _ = turn.try_lock());
     let mut reply = client.call(decide).await?;
     let Escalation { question, decision, .. } = &reply.escalation;
     let chosen =
         question.options.iter().find(|option| decision.as_ref().is_some_and(|decision| decision.label == option.label));
     let actions = chosen.map_or(&[][..], |option| &option.carries_out);
-    let told = Some(joined(askers(&reply.escalation)))
+    let told = Some(joined(askers(&reply.escalation).into_iter().filter(|name| *name != client.me())))
         .filter(|names| !names.is_empty())
         .map(|names| format!(" Told {names}."));
     let mut lines = vec![format!("{}.{}", outcome(&reply.escalation), told.unwrap_or_default())];
     if let Some(Action::Merge { repository, commit }) =
         actions.iter().find(|action| matches!(action, Action::Merge { .. }))
     {
-        match Project::here()?.filter(|project| project.repository().is_ok_and(|own| own == *repository)) {
-            Some(project) => match ship::carry_out(client, &project).await? {
+        match here.filter(|(_, project)| project.repository().is_ok_and(|own| own == *repository)) {
+            Some((turn, project)) => match ship::carry_out_in(turn, client, &project).await? {
                 Some((Shipped { problem: Some(problem), .. }, _)) => reply.problems.push(problem),
                 Some((_, said)) => lines.push(block(&said, 0)),
                 None if project.has(commit)? => lines.push(format!("Your branch now has {}.", commit.short())),
@@ -285,4 +288,21 @@ pub async fn decision(DecisionArgs { id, wait, spend }: DecisionArgs, session: &
 pub async fn withdraw(WithdrawArgs { id }: WithdrawArgs, session: &Session) -> Result<()> {
     let reply = session.connect(Intent::Change).await?.call(&Withdraw { id }).await?;
     session.show(&reply, |reply| outcome(&reply.escalation))
+}
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn an_option_keeps_its_three_parts(label in "[a-z]{1,9}", description in "x[^|]{0,9}x", tradeoff in "x.{0,9}x") {
+            let read = choice(&format!("{label}: {description} | {tradeoff}"));
+            prop_assert_eq!((read.label, read.description, read.tradeoff), (label, description, tradeoff));
+        }
+    }
 }

@@ -12,6 +12,7 @@ pub mod brief;
 pub mod budget;
 pub mod chief;
 pub mod cost;
+pub mod credential;
 pub mod decisions;
 mod definition;
 mod digest;

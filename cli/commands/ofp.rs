@@ -66,9 +66,6 @@ pub enum Command {
     /// Forget an outside agent
     Remove { name: Name },
     /// Open a conversation, and invite these agents
-    #[command(
-        after_help = "Example:\n  crewbus ofp start ana weather\n  crewbus ofp say \"Do we ship today?\"\n  crewbus ofp follow"
-    )]
     Start {
         #[arg(value_name = "NAME")]
         invite: Vec<Name>,

@@ -9,7 +9,7 @@ use crate::{bus::tls, home::Home, session};
 
 #[derive(clap::Args)]
 pub struct Proof {
-    /// Send it this credential, which `crewbus tool credential NAME` keeps
+    /// Send it this credential, which `crewbus credential set NAME` keeps
     #[arg(long, value_name = "NAME")]
     credential: Option<Word>,
     /// Send the credential in this header, and not as a bearer token

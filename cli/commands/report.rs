@@ -137,3 +137,19 @@ pub fn stretch((from, to): (Option<NaiveDate>, Option<NaiveDate>)) -> String {
         None => format!("Up to {} (UTC)", to.unwrap_or_else(today)),
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn no_text_becomes_a_formula(text in "[=+@\t\r\n a-]{0,3}.{0,9}") {
+            prop_assert!(!csv_cell(&text.into()).starts_with(['=', '+', '-', '@', '\t', '\r']));
+        }
+    }
+}

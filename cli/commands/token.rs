@@ -62,7 +62,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Revoke { name } => {
             let reply = client.call(&Revoke { name: name.clone() }).await?;
-            session.show(&reply, |_| format!("The tokens of {name} are revoked."))
+            session.show(&reply, |_| format!("The tokens of {name} are revoked. A member of a running crew gets a new one; `crewbus agent pause {name}` stops that one."))
         }
         Command::List => {
             let members = Members { members: client.all(|cursor| List { cursor }).await?, cursor: None };

@@ -1,6 +1,9 @@
 //! `crewbus tool`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use crewbus_nats::Client;
@@ -11,7 +14,7 @@ use crewbus_protocol::{
     tools::{Deprecate, Failure, List, Listed, Publish, Show, Stats, ToolRef, Tools, Word},
     usage::Dimension,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     definition::remark,
@@ -19,10 +22,9 @@ use super::{
 };
 use crate::{
     definitions,
-    home::{Home, write_private},
-    input::{json_problem, read_text},
+    input::{duration, json_problem, millis, read_text},
     output::{self, joined, optional, table},
-    session::{self, Intent, Session},
+    session::{Intent, Session},
 };
 
 #[derive(clap::Subcommand)]
@@ -60,17 +62,9 @@ pub enum Command {
         /// The tool to move to
         #[arg(long, value_name = "TOOL")]
         replaced_by: Word,
-        /// For how long; 30 by default
-        #[arg(long)]
-        days: Option<u32>,
-    },
-    /// Give the bus on this machine a credential, from standard input
-    Credential {
-        /// What tools call it under `auth`
-        name: Word,
-        /// Take it away instead
-        #[arg(long)]
-        remove: bool,
+        /// How long it stays callable [default: 30d]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        window: Option<Duration>,
     },
     /// Count calls and errors
     #[command(
@@ -130,25 +124,6 @@ fn show_result(invoked: &Invoked, session: &Session) -> Result<()> {
     })
 }
 
-fn credential(name: &Word, remove: bool, session: &Session) -> Result<()> {
-    session.permit(Intent::Change)?;
-    let file = Home::find()?.credentials(&session::workspace()?).join(name.as_str());
-    if remove {
-        std::fs::remove_file(&file)
-            .map_err(|_| crewbus_protocol::Code::NotFound.because(format!("there is no credential {name} here")))?;
-        return session.show(&json!({ "removed": name }), |_| format!("Removed {name}."));
-    }
-    if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
-        output::note("Paste it, and then press Enter and Ctrl-D.");
-    }
-    let text = read_text(Path::new("-"), 16 * limits::KIB)?;
-    if text.trim().lines().count() != 1 {
-        return Err(Refusal::invalid("credential", "give it as one line on standard input").into());
-    }
-    write_private(&file, text.trim())?;
-    session.show(&json!({ "file": file }), |_| format!("Kept in {}.", file.display()))
-}
-
 async fn stats(worst: bool, options: Options, client: &Client, session: &Session) -> Result<()> {
     let all = [Dimension::Agent, Dimension::Tool, Dimension::Version];
     let (days @ (from, to), by) = (options.days(Some(last_30_days())), options.by(&all[..if worst { 3 } else { 2 }]));
@@ -203,11 +178,10 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             );
             show_result(&change().await?.call(&Finish { call_id, output, error }).await?, session)
         }
-        Command::Deprecate { tool_id, replaced_by, days } => {
-            let reply = change().await?.call(&Deprecate { tool_id, replaced_by, window_days: days }).await?;
+        Command::Deprecate { tool_id, replaced_by, window } => {
+            let reply = change().await?.call(&Deprecate { tool_id, replaced_by, window_ms: millis(window) }).await?;
             session.show(&reply, |reply| describe(std::slice::from_ref(&reply.listed)))
         }
-        Command::Credential { name, remove } => credential(&name, remove, session),
         Command::Stats { worst, report } => stats(worst, report, &read().await?, session).await,
     }
 }

@@ -11,7 +11,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use crewbus_protocol::{Name, Workspace};
 use nix::{
     sys::signal::{Signal, kill},
@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    attach::harness::Harness,
     bus::{HTTP_PORT, NATS_PORT, on_demand},
     home::{Home, is_locked, lock_file, locked},
     output::{joined, line, note, warn},
@@ -90,12 +91,35 @@ impl Crew {
     }
 }
 
+/// A worker whose program is missing would use up a task's attempts in seconds. One that `setup` may install is not judged.
+pub fn require_programs(settings: &config::Config) -> Result<()> {
+    for (name, config::Staffed(worker)) in &settings.workers {
+        if let Some(harness) =
+            worker.with.as_ref().and_then(|with| <Harness as clap::ValueEnum>::from_str(with, true).ok())
+        {
+            let (program, package) = (harness.program(), harness.package());
+            ensure!(which::which(program).is_ok(), "{name} needs `{program}` on PATH; run `npm install -g {package}`");
+        }
+        let first = worker.command.as_ref().and_then(|script| script.0.split_whitespace().next());
+        let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        if let Some(program) = first.filter(is_plain).filter(|_| settings.setup.is_none()) {
+            let found = Command::new("sh").args(["-c", r#"command -v -- "$0""#, program]).output()?.status.success();
+            ensure!(found, "{name} runs `{program}`, which is not on PATH; install it, or correct {}", config::PATH);
+        }
+    }
+    Ok(())
+}
+
 pub fn start(args: StartArgs, session: &Session) -> Result<()> {
     session.permit(Intent::Change)?;
     let project = Project::required()?;
     // A mistake in the repository or its settings is better told from here than through a member's log.
     project.repository()?;
-    project.config_at(&project.base()?)?;
+    let settings = project.config_at(&project.base()?)?;
+    require_programs(&settings)?;
+    if project.draft_config().ok().as_ref() != Some(&settings) {
+        warn(format!("{} has changes that count only once they are committed", config::PATH));
+    }
     let directory = directory(&project)?;
     let _turn = locked(&directory.join(TURN_LOCK))?;
     if let Some(crew) = Crew::running_in(&directory) {

@@ -81,7 +81,11 @@ fn unreadable(error: &Error, file: &str) -> Refusal {
     match is_a_bomb(error) {
         true => Refusal {
             code: Code::TooLarge,
-            ..at_line(file, line, "its aliases or nesting make it too large; write it out plainly")
+            ..at_line(
+                file,
+                line,
+                "its aliases or nesting make it too large (24 deep, 200 aliases); write it out plainly",
+            )
         },
         false => at_line(file, line, format!("this is not valid YAML: {}", error.without_snippet())),
     }

@@ -1,7 +1,7 @@
 //! Tells the name of one of the project's checks from a command.
 
 use anyhow::Result;
-use crewbus_protocol::Refusal;
+use crewbus_protocol::{Refusal, task::NO_CHECK};
 
 use super::{
     Project,
@@ -27,8 +27,11 @@ impl Checks {
             Some(checks) if checks.draft.check(&text).is_some() => {
                 format!("{text} is in {PATH}, but counts only once that is committed")
             }
+            _ if text.eq_ignore_ascii_case(NO_CHECK) => return Ok((Some(NO_CHECK.to_owned()), None)),
             _ if is_word && which::which(&text).is_err() => {
-                format!("{text} is neither under [checks] in {PATH} nor a program")
+                format!(
+                    "{text} is neither under [checks] in {PATH} nor a program; `{NO_CHECK}` leaves the verdict to you"
+                )
             }
             _ => return Ok((None, Some(text))),
         };

@@ -145,6 +145,7 @@ impl Config {
     pub fn check_of<'a>(&'a self, task: &'a Task) -> Result<&'a String, String> {
         let name = task.check.as_deref().unwrap_or("default");
         task.check_command.as_ref().or(self.check(name)).ok_or_else(|| match &task.check {
+            Some(name) if name == crewbus_protocol::task::NO_CHECK => "it was given no check".to_owned(),
             Some(name) => format!("its check, {name}, is not under [checks] in the committed {PATH}"),
             None => format!("it has no check, and the committed {PATH} has no `default` under [checks]"),
         })

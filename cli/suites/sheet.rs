@@ -70,3 +70,27 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
     }
     Some(all).filter(|all| !all.is_empty()).ok_or_else(|| at_line(file, 1, "it has no tests"))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn a_sheet_reads_back_as_it_was_written(rows in prop::collection::vec(("x[a-z ,\";\n]{0,9}x", "z[a-z ,:]{0,9}z"), 1..5)) {
+            let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+            writer.write_record(["question", "__Expected"]).unwrap();
+            rows.iter().for_each(|(question, answer)| writer.write_record([question, answer]).unwrap());
+            let read = tests(&String::from_utf8(writer.into_inner().unwrap()).unwrap(), "a.csv").unwrap();
+            prop_assert_eq!(read.len(), rows.len());
+            for (test, (question, answer)) in read.iter().zip(&rows) {
+                prop_assert_eq!(&test["vars"]["question"], question);
+                prop_assert_eq!(&test["assert"], &json!([{ "type": "equals", "value": answer }]));
+            }
+        }
+    }
+}

@@ -118,7 +118,8 @@ pub fn write(
         section("Check", &format!("Your work is merged and accepted only if this passes:\n\n{}", quoted(check)));
     }
     if role.is_some_and(|role| role.constraints.terms.before_and_after) && config.check_of(task).is_err() {
-        let submit = format!("crewbus task submit {id} --commit HEAD --before WHAT-FAILED --after WHAT-IT-DOES-NOW");
+        let submit =
+            format!("crewbus task submit {id} --commit HEAD --check-before WHAT-FAILED --check-after WHAT-IT-DOES-NOW");
         section(
             "Evidence",
             &format!("This task has no check, so commit your fix and show it yourself:\n\n{}", quoted(&submit)),

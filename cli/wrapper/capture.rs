@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_protocol::limits::{KIB, MIB};
+use crewbus_protocol::{
+    limits::{KIB, MIB},
+    secret,
+};
 use tokio::process::Command;
 
 use crate::{home::lock_file, input::read_text};
@@ -20,8 +23,6 @@ const LOG_BYTES: u64 = 16 * MIB as u64;
 const LINE_BYTES: usize = 64 * KIB;
 /// A process that left the group may hold the pipe open for ever.
 const LINGER: Duration = Duration::from_millis(500);
-const SECRET_WORDS: [&str; 5] = ["TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL"];
-const SHORTEST_SECRET: usize = 8;
 
 #[derive(Clone)]
 pub struct Secrets(Vec<String>);
@@ -42,8 +43,8 @@ impl Secrets {
     }
 
     fn add(&mut self, name: &str, value: &str) {
-        if SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) {
-            self.0.extend(value.lines().filter(|line| line.len() >= SHORTEST_SECRET).map(str::to_owned));
+        if secret::is_variable(name) {
+            self.0.extend(value.lines().filter(|line| line.len() >= secret::SHORTEST_BYTES).map(str::to_owned));
         }
     }
 
@@ -59,7 +60,7 @@ impl Secrets {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+        self.0.iter().fold(text.to_owned(), |text, own| text.replace(own, secret::HIDDEN))
     }
 
     fn readable(&self, bytes: &[u8]) -> String {

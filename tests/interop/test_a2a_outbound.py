@@ -51,7 +51,7 @@ def test_a_task_is_sent_once_across_kill_9_and_its_artifact_is_verified(bus, bin
 
 def test_a_question_a_rejection_a_failure_and_a_cancel_each_cross_over(bus):
     subprocess.run(
-        [PROGRAM, "--chief", "tool", "credential", "LOUD"], input=b"open-sesame", check=True, capture_output=True
+        [PROGRAM, "--chief", "credential", "set", "LOUD"], input=b"open-sesame", check=True, capture_output=True
     )
     with Shouter() as remote:
         bus.chief.ok("a2a", "add", remote.url, "--credential", "LOUD")

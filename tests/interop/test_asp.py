@@ -343,3 +343,11 @@ def test_the_sentinel_flags_an_oscillating_task_and_a_silent_guardrail_is_a_gap(
     assert guard.show()["guardrailGap"] and bus.events("guardrail_gap")[0]["agent_id"] == "guard"
     bus.chief.ok("agent", "dismiss", "guard")
     assert [need["kind"] for need in bus.chief.ok("status")["needs_you"]] == ["agent"]
+
+
+def test_a_later_minor_version_is_accepted_and_a_secret_in_its_words_is_not_kept(bus):
+    client, key = Client(bus, "ana"), "ghp_" + "a1" * 15
+    client.post("register", aspVersion="0.2", heartbeatIntervalSec=60)
+    client.post("heartbeat", lifecycle="busy", reason=f"Using {key}", activity=key, ext={"x-note": key})
+    ledger = bus.chief.run("ledger", "export").stdout
+    assert "Using [secret]" in ledger and key not in ledger

@@ -51,3 +51,16 @@ def test_the_wheel_installs_with_its_types_and_licence(tmp_path):
     assert (site / "crewbus/py.typed").exists()
     (licence,) = site.glob("crewbus-*.dist-info/licenses/LICENSE")
     assert licence.read_text() == (ROOT / "LICENSE").read_text()
+
+
+def test_the_release_archive_unpacks_and_runs_the_demo_outside_the_checkout(tmp_path):
+    env, options = (
+        os.environ | {"CREWBUS_PROGRAM": str(PROGRAM), "CARGO_TARGET_DIR": str(tmp_path)},
+        {"check": True, "text": True},
+    )
+    archive = subprocess.run([ROOT / "packaging/archive"], env=env, stdout=subprocess.PIPE, **options).stdout
+    (prefix := tmp_path / "prefix").mkdir()
+    subprocess.run(["tar", "-xzf", archive.strip(), "-C", prefix, "--strip-components", "1"], **options)
+    assert "lease" in (prefix / "share/zsh/site-functions/_crewbus").read_text()
+    subprocess.run(["bash", "-n", prefix / "share/bash-completion/completions/crewbus"], **options)
+    subprocess.run([prefix / "bin/crewbus", "demo"], cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=300, **options)

@@ -57,7 +57,7 @@ def leads(bus, tmp_path):
         address = {"url": f"http://127.0.0.1:{server.server_port}/leads/{{id}}", "method": "post", "auth": "CRM"}
         errors = [{"code": "no_lead", "status": 404}]
         publish(bus, tmp_path / "t.json", tool_id="lead", pattern="api", error_contract=errors, **address, **SCHEMAS)
-        command = [PROGRAM, "--chief", "tool", "credential", "CRM"]
+        command = [PROGRAM, "--chief", "credential", "set", "CRM"]
         subprocess.run(command, input=f"{KEY}\r\n", text=True, check=True, capture_output=True)
         yield server.seen
         server.shutdown()

@@ -244,8 +244,10 @@ fn the_sample_ledger_of_format_1_opens_whole() {
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
     }
+    let agents = chief.ok(&["status"])["agents"].clone();
+    let judge = agents.as_array().unwrap().iter().find(|agent| agent["agentId"] == "judge").unwrap();
     assert_eq!(
-        (&chief.ok(&["status"])["agents"][0]["lifecycle"], &chief.ok(&["token", "list"])["members"][3]["roles"]),
+        (&judge["lifecycle"], &chief.ok(&["token", "list"])["members"][3]["roles"]),
         (&json!("offline"), &json!(["judge"]))
     );
     chief.ok(&["decide", view[1]["escalations"][1]["escalation_id"].as_str().unwrap(), "b"]);

@@ -16,6 +16,42 @@ fn ask(agent: &Caller, summary: &str, flags: &[&str]) -> String {
     agent.ok(&[&question, flags].concat())["escalation"]["escalation_id"].as_str().unwrap().to_owned()
 }
 
+/// Types each of the keys once its prompt has been shown. Gives what was shown.
+fn on_a_terminal(chief: &Caller, command: &str, steps: &[(&str, &str)]) -> String {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let screen = || terminal.slave.try_clone().unwrap();
+    let mut process = chief.command().arg(command).stdin(screen()).stdout(screen()).spawn().unwrap();
+    drop(terminal.slave);
+    let (mut keyboard, mut shown) = (File::from(terminal.master), String::new());
+    for (prompt, keys) in steps {
+        let from = shown.len();
+        while !shown[from..].contains(prompt) {
+            let mut bytes = [0; 4096];
+            let read = keyboard.read(&mut bytes).unwrap();
+            shown += &String::from_utf8_lossy(&bytes[..read]);
+        }
+        keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+    assert!(process.wait().unwrap().success());
+    shown
+}
+
+#[test]
+fn a_terminal_takes_a_workers_question_through_a_review_by_hand_to_shipping() {
+    let (bus, repo) = (Bus::up(), Repo::with_check("false"));
+    let (chief, ana) = (bus.chief_in(&repo), bus.agent("ana").at(repo.path()));
+    let id = chief.add("Paint", &["--check", "none"]);
+    ana.ok(&["task", "claim", &id]);
+    ana.ok(&["task", "ask", &id, "Which colour?"]);
+    assert_eq!(chief.ok(&["status"])["needs_you"][0]["next"], "crewbus task reply t-1 TEXT");
+    assert!(on_a_terminal(&chief, "chief", &[("and then Enter", "Blue\n")]).contains("Which colour?"));
+    chief.work_until_idle("grep -o Blue > colour");
+    chief.ok(&["task", "verify", &id, "--pass", "--evidence", "It is blue"]);
+    chief.ok(&["judge", "--until-idle"]);
+    on_a_terminal(&chief, "ship", &[("1 to go", "1")]);
+    assert_eq!(fs::read_to_string(repo.path().join("colour")).unwrap(), "Blue\n");
+}
+
 #[test]
 fn one_option_an_unknown_label_and_a_second_decision_are_each_refused_clearly() {
     let bus = Bus::up();
@@ -54,21 +90,8 @@ fn the_terminal_inbox_puts_the_most_blocking_first_and_takes_a_key() {
     ana.ok(&["task", "claim", &id]);
     let pressing = ask(&ana, "A pressing question?", &["--task", &id]);
 
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let screen = || terminal.slave.try_clone().unwrap();
-    let mut inbox = chief.command().arg("chief").stdin(screen()).stdout(screen()).spawn().unwrap();
-    drop(terminal.slave);
-    let (mut keyboard, mut shown) = (File::from(terminal.master), String::new());
-    for (prompt, keys) in [("2 to go", "n"), ("and then Enter", "Be quick.\n"), ("2 to go", "2"), ("1 to go", "q")] {
-        let from = shown.len();
-        while !shown[from..].contains(prompt) {
-            let mut bytes = [0; 4096];
-            let read = keyboard.read(&mut bytes).unwrap();
-            shown += &String::from_utf8_lossy(&bytes[..read]);
-        }
-        keyboard.write_all(keys.as_bytes()).unwrap();
-    }
-    assert!(inbox.wait().unwrap().success() && !shown.contains("\u{1b}[2J"));
+    let keys = [("2 to go", "n"), ("and then Enter", "Be quick.\n"), ("2 to go", "2"), ("1 to go", "q")];
+    assert!(!on_a_terminal(&chief, "chief", &keys).contains("\u{1b}[2J"));
     let decision = &ana.ok(&["decision", &pressing])["escalation"]["decision"];
     assert_eq!((&decision["label"], &decision["note"]), (&json!("no"), &json!("Be quick.")));
     assert_eq!(chief.only_question()["escalation_id"], idle);

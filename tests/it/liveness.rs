@@ -112,7 +112,7 @@ fn an_empty_workspace_passes_no_audit_and_evidence_passes_all_that_need_no_promp
     let file = repo.write("ana.yml", chief.ok(&["agent", "export", "ana"])["yaml"].as_str().unwrap());
     chief.ok(&["agent", "apply", file.to_str().unwrap()]);
     ana.ok(&["lease", "acquire", "port:1"]);
-    ana.ok(&["decisions", "record", "triage", "--tokens-in", "10", "--cost-usd", "0.01"]);
+    ana.ok(&["decisions", "record", "triage", "--tokens-in", "10", "--usd", "0.01"]);
     chief.ok(&["decisions", "mark", "d-1", "accepted"]);
     until("the audits pass", || {
         passed(&chief.ok(&["audit"])) == ["definitions", "coordination", "observability", "liveness"]

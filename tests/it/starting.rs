@@ -120,3 +120,12 @@ fn status_warns_of_tasks_that_nobody_is_there_for() {
     chief.ok(&["judge", "--until-idle"]);
     assert_eq!(warnings(), "[]");
 }
+
+#[test]
+fn start_and_doctor_name_a_workers_missing_program() {
+    let (bus, repo) = (Bus::up(), Repo::with_config("workers.ana.command = 'no-such-agent --yes'", &[]));
+    for command in ["start", "doctor"] {
+        let error = bus.chief_in(&repo).refused(&[command], "invalid").to_string();
+        assert!(error.contains("ana runs `no-such-agent`, which is not on PATH"), "{error}");
+    }
+}

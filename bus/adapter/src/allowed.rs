@@ -51,4 +51,17 @@ mod tests {
             assert_eq!(allowed.admit(address).is_some(), is_admitted, "{address}");
         }
     }
+
+    #[test]
+    fn whatever_is_admitted_stays_at_its_origin_and_under_its_path() {
+        let (allowed, mut random) = ("http://a.example/hooks".parse::<Allowed>().unwrap(), fastrand::Rng::with_seed(1));
+        let pieces = ["/hooks", "/", "..", "\\", "%2e", "%2f", "@b.example", ":81", "?", "#", "x"];
+        let addresses = (0..20_000).map(|_| String::from_iter((0..4).filter_map(|_| random.choice(pieces))));
+        let admitted = Vec::from_iter(addresses.filter_map(|rest| allowed.admit(&format!("http://a.example{rest}"))));
+        assert!(admitted.len() > 100);
+        for url in admitted {
+            assert_eq!((url.host_str(), url.port()), (Some("a.example"), None));
+            assert!(url.path().split('/').nth(1) == Some("hooks") && !url.path().split('/').any(|part| part == ".."));
+        }
+    }
 }

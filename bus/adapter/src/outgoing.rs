@@ -87,7 +87,7 @@ impl Outgoing {
         let Some(name) = &address.credential else { return Ok(None) };
         let text = std::fs::read_to_string(self.credentials.join(name.as_str())).unwrap_or_default();
         match text.trim() {
-            "" => Err(Trouble::NotTaken(format!("`crewbus tool credential {name}` has not been run on this machine"))),
+            "" => Err(Trouble::NotTaken(format!("`crewbus credential set {name}` has not been run on this machine"))),
             text => Ok(Some(text.to_owned())),
         }
     }

@@ -1,8 +1,9 @@
 //! Where a broker is, and how to connect to it safely.
 
-use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
+pub use crewbus_protocol::outside::{bare_host, is_loopback};
 use crewbus_protocol::{Code, Refusal};
 
 /// Shorter than the broker's wait for the auth callout. So a refusal means a bad token, and an access service that
@@ -17,15 +18,6 @@ pub struct Endpoint {
     pub url: String,
     /// The certificate to trust in place of the system's.
     pub ca: Option<PathBuf>,
-}
-
-/// A host without the brackets that a URL puts round an IPv6 address.
-pub fn bare_host(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
-}
-
-pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || bare_host(host).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// The library reports a certificate that it does not trust as an I/O error.

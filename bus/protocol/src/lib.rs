@@ -31,6 +31,8 @@ pub mod names;
 pub mod ofp;
 pub mod outside;
 pub mod prompts;
+#[cfg(test)]
+mod properties;
 pub mod reference;
 pub mod registry;
 pub mod resource;

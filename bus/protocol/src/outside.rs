@@ -1,6 +1,8 @@
 //! Addresses outside the bus, which only the Chief may name.
 
-use url::{Host, Url};
+use std::net::IpAddr;
+
+use url::Url;
 
 use crate::{Refusal, secret, tools::Word};
 
@@ -9,7 +11,7 @@ data! {
     pub struct Address {
         #[schemars(length(max = 2_000))]
         pub url: String,
-        /// The name of a credential that the bus holds, as `crewbus tool credential` keeps them.
+        /// The name of a credential that the bus holds, as `crewbus credential set` keeps them.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub credential: Option<Word>,
         /// The header that carries it. Without this it is a bearer token.
@@ -19,19 +21,23 @@ data! {
     }
 }
 
+/// A host without the brackets that a URL puts round an IPv6 address.
+pub fn bare_host(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || bare_host(host).parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
 /// An HTTP address that may be stored, and to which a credential may go if there is one.
 pub fn checked_url(text: &str, has_credential: bool) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.ok_or("write an address that begins with https://")?;
-    let is_local = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        address => address == Some(Host::Ipv6(std::net::Ipv6Addr::LOCALHOST)),
-    };
     if url.authority().contains('@') {
         return Err("it may name no user");
     }
-    if has_credential && url.scheme() == "http" && !is_local {
+    if has_credential && url.scheme() == "http" && !url.host_str().is_some_and(is_loopback) {
         return Err("a credential goes to another machine only over https");
     }
     Ok(url)

@@ -33,6 +33,14 @@ static SECRET_FIELD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i-u)(?:{NAMES}|authorization|cookie|passphrase)$")).expect("the pattern is sound")
 });
 
+/// A shorter value is a stand-in such as `none`, and hiding it would spoil ordinary words.
+pub const SHORTEST_BYTES: usize = 8;
+
+/// Whether an environment variable of this name holds one.
+pub fn is_variable(name: &str) -> bool {
+    ["TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL"].iter().any(|word| name.to_uppercase().contains(word))
+}
+
 /// The line of the first one, counting from 1.
 pub fn find(text: &str) -> Option<usize> {
     SECRET.find(text).map(|found| 1 + text[..found.start()].matches('\n').count())

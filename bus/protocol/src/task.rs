@@ -12,6 +12,9 @@ use crate::{
     words,
 };
 
+/// As a task's `check`, it has a person verify the task, though the project has a default.
+pub const NO_CHECK: &str = "none";
+
 words! {
     TaskState {
         Blocked = "blocked",

@@ -151,8 +151,9 @@ requests! {
     pub struct RateLimit {
         #[schemars(range(min = 1, max = 10_000))]
         pub calls: usize,
-        #[schemars(range(min = 1, max = 2_678_400))]
-        pub per_seconds: u32,
+        /// Up to 31 days.
+        #[schemars(range(min = 1, max = 2_678_400_000_u32))]
+        pub per_ms: u32,
     }
 
     /// Publishes all of these versions, or none. The one that each follows stays callable for 30 days.
@@ -165,9 +166,9 @@ requests! {
     pub struct Deprecate {
         pub tool_id: Word,
         pub replaced_by: Word,
-        /// 30 if absent. It cannot be less than the calibration window.
-        #[schemars(range(max = 3_650))]
-        pub window_days: Option<u32>,
+        /// 30 days if absent. It cannot be less than the calibration window, or more than ten years.
+        #[schemars(range(max = 315_360_000_000_u64))]
+        pub window_ms: Option<u64>,
     }
 
     /// Shows a tool, in the version that the caller would get.

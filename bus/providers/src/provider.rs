@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use url::{Host, Url};
+use url::Url;
 
 use crate::{
     Failure, Trouble,
@@ -25,12 +25,7 @@ pub struct Provider<'a> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
-        None => false,
-    }
+    url.host_str().is_some_and(crewbus_protocol::outside::is_loopback)
 }
 
 /// `OLLAMA_HOST` also tells the server where to listen, so it may be `0.0.0.0`, `:8000` or a bare name.

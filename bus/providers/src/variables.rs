@@ -7,14 +7,10 @@ use std::{
 
 use crewbus_protocol::secret::{self, HIDDEN};
 
-/// A shorter key is a stand-in such as `none`, and hiding it would spoil ordinary words.
-const SECRET_BYTES: usize = 8;
-const SECRET_ENDINGS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
-
 pub struct Variables(pub BTreeMap<OsString, OsString>);
 
 pub fn hide(text: String, secret: &str) -> String {
-    if secret.len() >= SECRET_BYTES && text.contains(secret) { text.replace(secret, HIDDEN) } else { text }
+    if secret.len() >= secret::SHORTEST_BYTES && text.contains(secret) { text.replace(secret, HIDDEN) } else { text }
 }
 
 impl Variables {
@@ -31,7 +27,7 @@ impl Variables {
     /// A program may print any key that it has inherited.
     pub fn scrub(&self, text: String) -> String {
         let names = self.0.keys().filter_map(|name| name.to_str());
-        let secret = names.filter(|name| SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)));
+        let secret = names.filter(|name| secret::is_variable(name));
         secret::redact(&secret.filter_map(|name| self.get(name)).fold(text, hide)).into_owned()
     }
 }

@@ -203,3 +203,36 @@ impl Document {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn fields(keys: &'static str) -> impl Strategy<Value = Fields> {
+        let value =
+            prop_oneof![".{0,9}".prop_map(Value::from), prop::collection::vec(".{0,9}", 1..3).prop_map(Value::from)];
+        prop::collection::btree_map(keys, value, 1..3).prop_map(Fields::from_iter)
+    }
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn what_is_added_is_there_and_what_is_removed_leaves_the_users_own(own in fields("[a-c]"), ours in fields("[d-f]")) {
+            let (own, ours) = (Value::from(own), Fields::from_iter([("shared".to_owned(), ours.into())]));
+            let theirs = format!("shared = {}\n", toml_value(&own));
+            for (file, text) in [(".gemini/a.json", format!("// Mine.\n{{ \"shared\": {own:#} }}")), ("a.toml", format!("# Mine.\n{theirs}"))] {
+                let (mut document, before) = Document::parse(&text, file).unwrap();
+                let added = missing(&before, &ours, file).unwrap();
+                document.add(&added);
+                let (mut document, between) = Document::parse(&document.text(), file).unwrap();
+                prop_assert!(missing(&between, &ours, file).unwrap().is_empty());
+                document.remove(&added);
+                prop_assert_eq!(Document::parse(&document.text(), file).unwrap().1, before);
+                prop_assert!(document.text().contains("Mine."));
+            }
+        }
+    }
+}

@@ -64,3 +64,22 @@ pub fn without_block(script: &str) -> Option<String> {
     let rest = cut().unwrap_or_else(|| script.to_owned());
     (rest != "#!/bin/sh\n" && !(rest.contains(ASIDE) && rest.lines().count() == 2)).then_some(rest)
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn undo_gives_back_any_script(body in "(.{1,30}\n){1,5}", hook in prop::sample::select(&HOOKS[..]), path in ".{0,20}") {
+            let script = format!("#!/usr/bin/env bash\n{body}");
+            let guarded = with_block(&script, hook, Some(&path)).unwrap();
+            prop_assert!(has_block(&guarded));
+            prop_assert_eq!(without_block(&guarded), Some(script));
+        }
+    }
+}

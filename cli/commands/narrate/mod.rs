@@ -151,7 +151,7 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", gist(&evidence)),
         TaskAttemptEnded { task_id, attempt: Attempt { outcome, output, .. } } => {
             let what = match outcome {
-                Outcome::Passed => format!("passed verification of {task_id}"),
+                Outcome::Passed => format!("had its work on {task_id} verified"),
                 Outcome::Rejected => format!("was sent back on {task_id}"),
                 Outcome::Failed => format!("failed at {task_id}"),
                 Outcome::Lost => format!("lost {task_id}"),

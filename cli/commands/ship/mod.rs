@@ -3,6 +3,8 @@
 mod cargo;
 mod command;
 
+use std::fs::File;
+
 use anyhow::{Result, bail};
 use crewbus_nats::Client;
 use crewbus_protocol::{
@@ -16,10 +18,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::cargo::Parcel;
-use super::escalation::describe;
+use super::{chief, escalation::describe};
 use crate::{
     home::lock_file,
-    output::block,
+    output::{block, print},
     project::{INTEGRATION, Project},
     session::{Intent, Session},
 };
@@ -50,11 +52,19 @@ async fn deliver(project: &Project, commit: &Commit, head: &Commit) -> Result<St
     }
 }
 
+/// A judge and the Chief's own command may both come to ship, and an approval is good for one try.
+pub fn turn(project: &Project) -> Result<File> {
+    lock_file(&project.common.join("crewbus/ship.lock"))
+}
+
+pub async fn carry_out(client: &Client, project: &Project) -> Result<Option<(Shipped, String)>> {
+    carry_out_in(turn(project)?, client, project).await
+}
+
 /// Ships the commit that the Chief has approved, if there is one, and otherwise notices a merge made by hand. It gives
 /// what it told the bus, and what to tell a person.
-pub async fn carry_out(client: &Client, project: &Project) -> Result<Option<(Shipped, String)>> {
-    // A judge and the Chief's own command may both be here, and an approval is good for one try.
-    let (turn, repository) = (lock_file(&project.common.join("crewbus/ship.lock"))?, project.repository()?);
+pub async fn carry_out_in(turn: File, client: &Client, project: &Project) -> Result<Option<(Shipped, String)>> {
+    let repository = project.repository()?;
     turn.lock()?;
     let Board { head: Some(head), to_ship, is_shipped, .. } = board(client, &repository).await? else {
         return Ok(None);
@@ -101,7 +111,19 @@ pub async fn run(session: &Session) -> Result<()> {
             client.call(&EscalationToChiefAgentic::about_shipping(id, now, me, repository, commit, what)).await?
         }
     };
+    if client.me().is_chief() && chief::can_ask(session) {
+        print(&tasks.iter().map(Parcel::describe).collect::<String>())?;
+        if !matches!(
+            chief::put(&chief::Item { blocks: 0, escalation: reply.escalation }, 1, &client).await?,
+            chief::Answer::Choose(_)
+        ) {
+            print("Nothing is merged yet.")?;
+        }
+        return Ok(());
+    }
     session.show(&Offer { reply, tasks }, |Offer { reply, tasks }| {
-        tasks.iter().map(Parcel::describe).collect::<String>() + &describe(&reply.escalation)
+        tasks.iter().map(Parcel::describe).collect::<String>()
+            + &describe(&reply.escalation)
+            + "\nNothing is merged yet."
     })
 }

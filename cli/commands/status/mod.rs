@@ -39,7 +39,7 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 pub struct Args {
     /// Stay open, and show it again whenever something changes
-    #[arg(long, short)]
+    #[arg(long, short, alias = "follow")]
     watch: bool,
 }
 

@@ -58,7 +58,10 @@ pub fn needs(items: &[Item], board: &Board, policies: &Policies) -> Vec<Need> {
     let is_unasked = |card: &&Card| !asked_about.contains(&card.id);
     let reviews =
         board.to_review.iter().filter(is_unasked).map(|card| task("review", card, "verify", " --pass --evidence TEXT"));
-    let stuck = board.stuck.iter().filter(is_unasked).map(|card| task("stuck", card, "reopen", ""));
+    let stuck = board.stuck.iter().filter(is_unasked).map(|card| match card.is_asking {
+        true => task("stuck", card, "reply", " TEXT"),
+        false => task("stuck", card, "reopen", ""),
+    });
     let proposals = policies.proposals.iter().map(|proposal| Need {
         kind: "proposal",
         id: proposal.id.to_string(),

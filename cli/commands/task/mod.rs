@@ -71,7 +71,6 @@ pub enum Command {
     /// Print a task's change, even while it is being made
     Diff { id: TaskId },
     /// Change a task's text, files, dependencies, check, priority, date or agent, as the Chief
-    #[command(alias = "set")]
     Edit(Box<EditArgs>),
     /// Start a task again with all its attempts, stopping the one under way, as the Chief
     Retry {
@@ -109,10 +108,10 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         summary: Option<String>,
         /// What the check said before a fix
-        #[arg(long, value_name = "TEXT", requires = "after")]
+        #[arg(long = "check-before", value_name = "TEXT", requires = "after")]
         before: Option<String>,
         /// What it says now
-        #[arg(long, value_name = "TEXT", requires = "before")]
+        #[arg(long = "check-after", value_name = "TEXT", requires = "before")]
         after: Option<String>,
     },
     /// End an attempt as failed
@@ -165,7 +164,7 @@ pub enum Command {
         #[arg(long)]
         dependents: bool,
     },
-    /// Restart a failed, abandoned, deferred or held task, or free one from a canceled blocker
+    /// Let a task go on that is deferred, held, failed or waiting for a canceled one
     Reopen { id: TaskId },
 }
 

@@ -245,4 +245,33 @@ mod tests {
             }
         }
     }
+
+    fn any_json(random: &mut fastrand::Rng, depth: u8) -> Value {
+        const KEYS: &str = "kind task message status state parts content file data history artifacts configuration \
+                            authentication schemes config role name url supportedInterfaces skills id securitySchemes";
+        let word = |random: &mut fastrand::Rng| random.choice(Vec::from_iter(KEYS.split(' '))).unwrap();
+        match random.u8(if depth == 0 { 4..7 } else { 0..7 }) {
+            0 => (0..2).map(|_| any_json(random, depth - 1)).collect(),
+            1..4 => (0..6).map(|_| (word(random), any_json(random, depth - 1))).collect(),
+            4 => word(random).into(),
+            5 => random.u8(..).into(),
+            _ => Value::Null,
+        }
+    }
+
+    #[test]
+    fn any_json_is_raised_without_a_panic_and_none_of_it_passes_for_a_card() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let given = any_json(&mut random, 4);
+            assert!(crate::card::read(&given, None, 1_000).is_err());
+            for (dialect, shape) in
+                Dialect::ALL.iter().flat_map(|one| [Shape::Item, Shape::Send, Shape::Push].map(|shape| (one, shape)))
+            {
+                let mut raised = given.clone();
+                raise(&mut raised, shape, *dialect);
+                assert_eq!(raised.is_object(), given.is_object());
+            }
+        }
+    }
 }

@@ -99,7 +99,8 @@ pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
 impl Tasks {
     pub(crate) fn add(&self, add: &Add, cx: Cx) -> Decided {
         may_add(add, &cx)?;
-        if add.check_command.is_some() && !cx.has_role(Role::Chief) {
+        let waives = add.check.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(crewbus_protocol::task::NO_CHECK));
+        if (waives || add.check_command.is_some()) && !cx.has_role(Role::Chief) {
             return Err(Code::Forbidden.because(
                 "a check is a command, so only the Chief may write one; name one from [checks] in .crewbus/config.toml",
             ));

@@ -117,7 +117,7 @@ impl Tasks {
         if evidence.is_none() && entry.terms.is_some_and(|terms| terms.before_and_after) {
             return Err(Refusal::invalid(
                 "evidence",
-                "your role must show the check before and after a fix; give --before and --after",
+                "your role must show the check before and after a fix; give --check-before and --check-after",
             ));
         }
         let shown = |text: String| clip(&text, EVIDENCE_BYTES);

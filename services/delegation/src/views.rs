@@ -85,7 +85,15 @@ fn card(entry: &Entry) -> Card {
     let Task { id, title, state, fence, progress, .. } = &entry.task;
     let note = stuck(entry).or_else(|| needs_review(entry).or(progress.as_ref()).cloned());
     let (holder, note) = (entry.grant().map(|(holder, _)| holder.clone()), note.map(|note| shorten(&note, NOTE_CHARS)));
-    Card { id: id.clone(), title: title.clone(), state: *state, holder, fence: *fence, note }
+    Card {
+        id: id.clone(),
+        title: title.clone(),
+        state: *state,
+        holder,
+        fence: *fence,
+        note,
+        is_asking: entry.task.open_inquiry().is_some(),
+    }
 }
 
 impl Tasks {
@@ -280,6 +288,10 @@ impl Tasks {
                 }
                 _ => match &entry.kept_for {
                     Some(author) => format!("it was returned to {author}, and goes to anyone if {author} stays busy"),
+                    None if !self.index.by_holder.is_empty() => {
+                        "it is ready, and waits for a worker to be free; `crewbus work NAME -- COMMAND` adds one"
+                            .to_owned()
+                    }
                     None => "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned(),
                 },
             },

@@ -103,4 +103,19 @@ mod tests {
         assert_eq!(url(json!("a/b?c#d@e%2e")).unwrap(), "https://tools.example/leads/a%2Fb%3Fc%23d%40e%252e/notes");
         assert_eq!(["..", ".", "", "../admin"].map(|id| url(json!(id))), [None, None, None, None]);
     }
+
+    #[test]
+    fn any_field_fills_exactly_one_part_of_the_path() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5_000 {
+            let id = String::from_iter(
+                (0..3).filter_map(|_| random.choice(["/", ".", "\\", "%2e", "?", "#", "{", "\t", "é"])),
+            );
+            if let Ok(url) = address("https://tools.example/a/{id}/b", &mut json!({ "id": id })) {
+                let parts = Vec::from_iter(url.path_segments().unwrap());
+                assert_eq!((parts.len(), parts[0], parts[2]), (3, "a", "b"));
+                assert_eq!(percent_encoding::percent_decode_str(parts[1]).decode_utf8().unwrap(), id);
+            }
+        }
+    }
 }

@@ -1,11 +1,12 @@
 //! ASP's order of ingest: authority, duplicates, registration, `seq`, and then the change itself.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use crewbus_protocol::{
     Code, Name, Refusal, RunId,
     asp::{AspEvent, Dimension, EventType, Source},
     between::{Change, Offer},
+    secret,
     status::{Accepted, Snapshot},
 };
 use crewbus_replica::Allowances;
@@ -25,6 +26,21 @@ const UNAVAILABLE: [&str; 7] =
     ["at-capacity", "paused", "draining", "stopping", "rate-limited", "quota-exhausted", "overloaded"];
 const APPLIED: Accepted = Accepted { accepted: 1, applied: true };
 const IGNORED: Accepted = Accepted { accepted: 1, applied: false };
+
+/// The fields that hold an agent's own words. The others are ids and states.
+pub fn without_secrets(event: &AspEvent) -> Cow<'_, AspEvent> {
+    let words = event.reason.as_deref().into_iter().chain(event.text("activity"));
+    if words.filter_map(secret::find).next().is_none()
+        && !event.ext.iter().flat_map(|ext| ext.values()).any(secret::is_in)
+    {
+        return Cow::Borrowed(event);
+    }
+    let mut event = event.clone();
+    event.reason = event.reason.map(|reason| secret::redact(&reason).into_owned());
+    let values = event.ext.iter_mut().flat_map(|ext| ext.values_mut()).chain(event.fields.get_mut("activity"));
+    values.for_each(|value| *value = secret::redact_value(value));
+    Cow::Owned(event)
+}
 
 fn count(agent_id: &str, cx: Cx) -> Result<(), Refusal> {
     let (me, now, rate) = (cx.me().clone(), cx.now.steady, cx.quotas.asp_events_per_second);

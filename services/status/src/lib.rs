@@ -141,7 +141,7 @@ impl Service for Status {
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
-            Request::AspEvent(event) => Reply::of(&self.ingest(event, cx)?).into(),
+            Request::AspEvent(event) => Reply::of(&self.ingest(&ingest::without_secrets(event), cx)?).into(),
             Request::Show(show) => self.show(&show.agent_id, cx),
             Request::List(list) => {
                 let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);

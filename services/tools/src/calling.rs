@@ -63,11 +63,12 @@ fn check_rights(tool: &Tool, client: Option<&Label>, cx: &Cx) -> Result<(), Refu
 }
 
 fn check_rate(entry: &Entry, tool: &Tool, now: Timestamp) -> Result<(), Refusal> {
-    let Some(RateLimit { calls, per_seconds }) = tool.rate_limit else { return Ok(()) };
+    let Some(RateLimit { calls, per_ms }) = tool.rate_limit else { return Ok(()) };
     let oldest = entry.recent.len().checked_sub(calls).map(|at| entry.recent[at]);
-    let wait = oldest.and_then(|oldest| (oldest + TimeDelta::seconds(per_seconds.into()) - now).to_std().ok());
+    let wait = oldest.and_then(|oldest| (oldest + TimeDelta::milliseconds(per_ms.into()) - now).to_std().ok());
     let Some(wait) = wait.filter(|wait| !wait.is_zero()) else { return Ok(()) };
-    let message = format!("{} takes {calls} calls in {per_seconds}s; try again in {}", tool.tool_id, spoken(wait));
+    let period = spoken(std::time::Duration::from_millis(per_ms.into()));
+    let message = format!("{} takes {calls} calls in {period}; try again in {}", tool.tool_id, spoken(wait));
     Err(Code::RateLimited.because(message).with("retry_after_ms", wait.as_millis() as u64))
 }
 

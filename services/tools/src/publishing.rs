@@ -52,7 +52,7 @@ impl Catalog {
         Reply::of(&result).into()
     }
 
-    pub(crate) fn deprecate(&self, Deprecate { tool_id, replaced_by, window_days }: &Deprecate, cx: Cx) -> Decided {
+    pub(crate) fn deprecate(&self, Deprecate { tool_id, replaced_by, window_ms }: &Deprecate, cx: Cx) -> Decided {
         let (entry, replacement) = (self.entry(tool_id.as_str())?, self.entry(replaced_by.as_str())?);
         if tool_id == replaced_by || replacement.deprecated.is_some() {
             return Err(Refusal::invalid("replaced_by", "name another tool, and one that is active"));
@@ -60,14 +60,15 @@ impl Catalog {
         if entry.status(entry.latest(), cx.now.wall).0 == ToolStatus::Retired {
             return Err(Refusal::invalid("tool_id", format!("{tool_id} is retired already")));
         }
-        let (days, least) = (window_days.unwrap_or(WINDOW_DAYS), cx.crew.thresholds().calibration_window_days);
-        if days < least {
+        let window = window_ms.map_or(TimeDelta::days(WINDOW_DAYS.into()), |ms| TimeDelta::milliseconds(ms as i64));
+        let least = cx.crew.thresholds().calibration_window_days;
+        if window < TimeDelta::days(least.into()) {
             return Err(Refusal::invalid(
-                "window_days",
-                format!("agents need a calibration window to move; give at least {least}"),
+                "window_ms",
+                format!("agents need a calibration window to move; give at least {least}d"),
             ));
         }
-        let retires_at = cx.now.wall + TimeDelta::days(days.into());
+        let retires_at = cx.now.wall + window;
         cx.record(Event::ToolDeprecated { tool_id: tool_id.clone(), replaced_by: replaced_by.clone(), retires_at });
         self.show_deprecated(entry, (replaced_by.clone(), retires_at), &cx)
     }

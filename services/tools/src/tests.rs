@@ -50,7 +50,7 @@ fn a_version_never_changes_and_one_that_is_replaced_lasts_for_its_window() {
     assert_eq!(["held@2", "new"].map(|name| outcome(&begin(&mut bus, name)).to_owned()), ["forbidden"; 2]);
     assert_eq!(bus.call("ana", "list", json!({}))["tools"].as_array().unwrap().len(), 2);
 
-    let deprecate = |days: u32| json!({ "tool_id": "old", "replaced_by": "new", "window_days": days });
+    let deprecate = |days: u64| json!({ "tool_id": "old", "replaced_by": "new", "window_ms": days * DAY_MS });
     assert_eq!([6, 7].map(|days| bus.outcome("chief", "deprecate", deprecate(days))), ["invalid", "ok"]);
     assert!(begin(&mut bus, "old")["warning"].as_str().unwrap().ends_with("move to new"));
     bus.suspend(7 * DAY_MS);
@@ -94,7 +94,7 @@ fn a_rate_limit_outlasts_its_leader_a_repeat_is_no_second_call_and_a_lost_call_i
     bus.call(
         "chief",
         "publish",
-        tool("slow", "1", json!({ "rate_limit": { "calls": 1, "per_seconds": 60 }, "cost_usd": 0.5 })),
+        tool("slow", "1", json!({ "rate_limit": { "calls": 1, "per_ms": 60_000 }, "cost_usd": 0.5 })),
     );
     let same = json!({ "call_id": "a", "tool": "slow", "input": {} });
     assert_eq!([(); 2].map(|()| invoke(&mut bus, "begin", same.clone())["is_repeat"].clone()), [false, true]);

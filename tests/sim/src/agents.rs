@@ -13,13 +13,14 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
+    backroom::{self, CLERK},
     node::{Delivery, Time},
     oracle::{HEARTBEAT_SECONDS, PATHS},
     world::{Event, World},
 };
 
 const RESEND: Time = 700;
-const WORKERS: [&str; 3] = ["ana", "bo", "cy"];
+pub const WORKERS: [&str; 3] = ["ana", "bo", "cy"];
 const ASSUMPTIONS: [&str; 2] = ["api", "tool"];
 /// The answers that let work go on, which are all that the Chief gives once the faults are over.
 const WAYS_ON: [&str; 4] = ["retry", "proceed", "accept", "workaround"];
@@ -36,7 +37,7 @@ pub struct Call {
     number: u64,
 }
 
-type Plan = (ServiceName, &'static str, Value);
+pub type Plan = (ServiceName, &'static str, Value);
 
 pub struct Agent {
     pub name: Name,
@@ -56,8 +57,10 @@ pub struct Agent {
 
 impl Agent {
     pub fn crew(rng: &mut Rng) -> Vec<Self> {
-        let mut crew: Vec<_> = ["chief", "judy"].iter().chain(&WORKERS).map(|name| Self::new(name)).collect();
-        for (name, role) in WORKERS.map(|name| (name, "agent")).into_iter().chain([("judy", "judge")]) {
+        let mut crew: Vec<_> =
+            ["chief", "judy"].iter().chain(&WORKERS).chain(&[CLERK]).map(|name| Self::new(name)).collect();
+        for (name, role) in WORKERS.map(|name| (name, "agent")).into_iter().chain([("judy", "judge"), (CLERK, "chief")])
+        {
             let token = json!({ "name": name, "token_hash": sha256(name), "roles": [role] });
             crew[0].planned.extend([(Registry, "add", json!({ "name": name })), (Access, "issue", token)]);
         }
@@ -192,6 +195,7 @@ impl Agent {
     /// Takes note of an answer, and plans what follows from it.
     fn learn(&mut self, call: &Call, reply: &Value, rng: &mut Rng, calm: bool) {
         let list = |field: &str| reply[field].as_array().cloned().unwrap_or_default();
+        backroom::follow_up(call, reply, rng, &mut self.planned);
         match (call.service, call.verb, reply["ok"] == true) {
             (Lease, "acquire", true) => self.leases.push(reply["lease"].clone()),
             (Lease, "release", _) | (Lease, "renew" | "check", false) => _ = self.leases.pop(),
@@ -237,25 +241,28 @@ impl World {
             return self.wake_agent(id, delay);
         }
         if agent.call.is_none() {
-            if calm && agent.planned.is_empty() && !self.oracle.has_open_tasks() {
+            if calm && agent.planned.is_empty() && (!self.oracle.has_open_tasks() || agent.name.as_str() == CLERK) {
                 return self.wake_agent(id, RESEND);
             }
             agent.calls += 1;
             let (service, verb, mut body) = agent.planned.pop_front().unwrap_or_else(|| match agent.name.as_str() {
                 "chief" => agent.plan_as_chief(&mut self.rng, calm, self.oracle.tasks()),
                 "judy" => (Delegation, "board", json!({})),
+                CLERK => backroom::plan(&mut self.rng, &agent.uuid(), agent.calls, self.oracle.tasks() < 6),
                 _ => agent.plan_as_worker(&mut self.rng, calm, time),
             });
-            let id = match verb {
-                "send" => body["message_id"].as_str().map(str::to_owned),
-                "report" | "renew" | "check" | "inbox" | "list" | "board" => None,
+            let id = match (service, verb) {
+                (Mail, "send") => body["message_id"].as_str().map(str::to_owned),
+                (Status, "report") | (_, "renew" | "check" | "inbox" | "list" | "board" | "serve") => None,
                 _ => Some(agent.calls.to_string()).inspect(|id| body["request_id"] = json!(id)),
             };
             agent.call = Some(Call { service, verb, body, id, first_sent: time, last_sent: time, number: agent.calls });
         }
         let call = agent.call.as_mut().unwrap();
         call.last_sent = time;
-        let (caller, service, verb) = (Caller::new(agent.name.clone()), call.service, call.verb);
+        let (service, verb) = (call.service, call.verb);
+        let acted_by = (service == ServiceName::Conversation).then(|| ServiceName::Runner.speaker());
+        let caller = Caller { acted_by, ..Caller::new(agent.name.clone()) };
         let (body, reply_to) = (call.body.to_string(), format!("{id} {}", call.number));
         self.say(|| format!("{} sends {service} {verb} {body}", caller.name));
         for node in self.reached_by(id, service) {
@@ -282,7 +289,7 @@ impl World {
         agent.learn(&call, &reply, &mut self.rng, calm);
         let pause = match agent.name.as_str() {
             _ if !agent.planned.is_empty() => 1,
-            "chief" | "judy" => self.rng.u64(100..900),
+            "chief" | "judy" | CLERK => self.rng.u64(100..900),
             _ => self.rng.u64(1..500),
         };
         self.count(if call.last_sent > call.first_sent {

@@ -3,6 +3,7 @@
 //! `crewbus-sim FIRST COUNT` runs that many seeds on every core. With one seed it prints each step.
 
 mod agents;
+mod backroom;
 mod faults;
 mod network;
 mod node;
@@ -86,6 +87,12 @@ mod tests {
             "event escalation_joined",
             "event escalation_withdrawn",
             "event message_settled",
+            "event usage_counted",
+            "event tool_published",
+            "event prompt_moved",
+            "event model_called",
+            "event hire_settled",
+            "event floor_closed",
         ] {
             assert!(counts.contains_key(case), "no seed reached: {case}");
         }

@@ -9,7 +9,7 @@ use crewbus_replica::{
 };
 use serde_json::Value;
 
-use crate::{Counts, agents::Call, node::Time};
+use crate::{Counts, agents::Call, backroom::CLERK, node::Time};
 
 /// The first holds the second, and the third stands alone.
 pub const PATHS: [&str; 3] = ["file:r/src", "file:r/src/a.rs", "port:80"];
@@ -49,6 +49,8 @@ pub struct Oracle {
     alive_until: BTreeMap<String, Time>,
     /// Waits, pending requests and open questions, which must all end.
     loose_ends: BTreeSet<String>,
+    /// The versions of the prompt whose evals have passed.
+    passed: BTreeSet<String>,
     pub kinds: Counts,
 }
 
@@ -153,6 +155,30 @@ impl Oracle {
                 assert!(self.alive_until.get(agent_id) <= Some(&time), "{agent_id} was found unreachable early");
             }
             "escalation_joined" => self.once(format!("question {}", event["asker"]["escalation_id"])),
+            "usage_counted" if event["agent"] == CLERK => self.once(format!("usage {}", event["charges"])),
+            "tool_published" => self.once(format!("tool {}", event["tool"]["tool_id"])),
+            "prompt_deploy" => self.once(format!("prompt {}", event["text"])),
+            "eval_started" => {
+                self.once(format!("suite {}", event["start"]["suite"]));
+                self.loose_ends.insert(format!("run {}", event["run_id"]));
+            }
+            "eval_reported" => event["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .for_each(|_| self.once(format!("result {}", event["run_id"]))),
+            "eval_run" => {
+                assert!(self.loose_ends.remove(&format!("run {}", event["run_id"])), "a run ended twice");
+                self.passed.extend((event["gate_passed"] == true).then(|| text(&event["prompt_version"])));
+            }
+            "model_call_began" => _ = self.loose_ends.insert(format!("call {}", event["call"]["call_id"])),
+            "model_called" => {
+                assert!(self.loose_ends.remove(&format!("call {}", event["call"]["call_id"])), "a call ended twice")
+            }
+            "floor_opened" => _ = self.loose_ends.insert(format!("floor {}", event["conversation"]["id"])),
+            "floor_closed" => {
+                assert!(self.loose_ends.remove(&format!("floor {}", event["id"])), "a floor closed twice")
+            }
             _ if service == ServiceName::Delegation && event["task_id"].is_string() => {
                 self.task_fact(kind, event, time)
             }
@@ -219,9 +245,10 @@ impl Oracle {
 
     pub fn answered(&mut self, name: &Name, call: &Call, body: &str, reply: &Value) {
         if let Some(id) = &call.id {
+            let relay = if call.service == ServiceName::Conversation { "bus-runner>" } else { "" };
             let stored = self
                 .answers
-                .get(&format!("{name}/{id}"))
+                .get(&format!("{relay}{name}/{id}"))
                 .unwrap_or_else(|| panic!("an acknowledged write is not in the ledger: {body}"));
             let has_lapsed = matches!(call.verb, "acquire" | "claim") && reply["error"]["code"] == "stale_fence";
             assert!(
@@ -234,6 +261,12 @@ impl Oracle {
             (ServiceName::Status, _) if reply["applied"] == true && call.body["type"] == "register" => {
                 self.alive_until.insert(name.to_string(), call.first_sent + 2_500 * HEARTBEAT_SECONDS);
                 return;
+            }
+            (ServiceName::Prompts, "serve") => {
+                return assert!(
+                    self.passed.contains(&text(&reply["prompt_version"])),
+                    "it serves with no evidence: {body}"
+                );
             }
             (ServiceName::Lease, "acquire" | "renew" | "check") => &reply["lease"],
             (ServiceName::Delegation, "claim") => &reply["task"],

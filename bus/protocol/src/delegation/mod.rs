@@ -44,7 +44,7 @@ verbs! { Delegation:
     "unbench" Unbench -> Unbenched, Once, CHIEF;
     "release" Release -> TaskReply, Once, MEMBERS;
     "block" Block -> TaskReply, Once, MEMBERS;
-    "answer" Unblock -> TaskReply, Once, CHIEF;
+    "unblock" Unblock -> TaskReply, Once, CHIEF;
     "hold" Hold -> Held, Once, MEMBERS;
     "resume" Resume -> Held, Once, CHIEF;
     "halt" Halt -> TaskReply, Once, CHIEF;
@@ -434,6 +434,9 @@ data! {
         pub fence: Option<Fence>,
         /// The holder's progress, or why it needs someone.
         pub note: Option<String>,
+        /// It waits for its delegator's reply.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub is_asking: bool,
     }
 }
 

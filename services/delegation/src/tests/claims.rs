@@ -136,6 +136,7 @@ fn a_parent_waits_for_its_children_and_cycles_are_refused() {
             ("ana", "add", json!({ "title": "part", "after": ["t-3"] }), "not_found"),
             ("ana", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }), "delegation_cycle"),
             ("ana", "add", json!({ "title": "part", "check_command": "true" }), "forbidden"),
+            ("ana", "add", json!({ "title": "part", "check": "None" }), "forbidden"),
             ("ana", "add", json!({ "title": "part", "parent": "t-1", "to": "bo" }), "t-3 ready"),
             ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "task_blocked"),
             ("ana", "release", json!({ "id": "t-1", "fence": 1 }), "t-1 blocked"),

@@ -65,10 +65,9 @@ arguments! {
         summary: Option<String>,
         /// Default: HEAD, if new
         commit: Option<String>,
-        /// The check before a fix
-        before: Option<String>,
-        /// And now
-        after: Option<String>,
+        /// What it said before a fix
+        check_before: Option<String>,
+        check_after: Option<String>,
     }
 
     /// Give up your task.
@@ -194,10 +193,10 @@ impl Claim {
 
 impl Submit {
     pub async fn run(self, caller: &Caller) -> Answer {
-        if self.before.is_some() != self.after.is_some() {
-            return Err(Code::Invalid.because("give both `before` and `after`, or neither"));
+        if self.check_before.is_some() != self.check_after.is_some() {
+            return Err(Code::Invalid.because("give both `check_before` and `check_after`, or neither"));
         }
-        let evidence = self.before.zip(self.after).map(|(before, after)| BeforeAndAfter { before, after });
+        let evidence = self.check_before.zip(self.check_after).map(|(before, after)| BeforeAndAfter { before, after });
         let (commit, fence) = (caller.checkout.commit(self.commit.as_deref())?, fence_of(&self.id, caller).await?);
         let submit = delegation::Submit { id: self.id, fence, commit, summary: self.summary, evidence };
         Ok(json!({ "task": card(&caller.client.call(&submit).await?.task), "commit": submit.commit }))

@@ -1,0 +1,45 @@
+//! What `up` and `serve` take from their environment and flags, before any service starts.
+
+use anyhow::{Context, Result};
+use crewbus_gateway::Port;
+use crewbus_nats::bare_host;
+use crewbus_protocol::{Refusal, limits::Quotas, outside::checked_url};
+use crewbus_replica::Settings;
+
+use super::tls::{self, Certificates};
+use crate::home::variable;
+
+/// Sends the services' warnings to standard error. `CREWBUS_LOG` sets the level.
+pub fn start_logging() {
+    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    // Only our own crates: the NATS library traces the credentials that it connects with.
+    let ours = Targets::new().with_target("crewbus", level);
+    tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_target(false)).with(ours).init();
+}
+
+/// `CREWBUS_QUOTAS` is the inside of a TOML table, such as `leases = 50, waiters = 10`.
+pub fn settings() -> Result<Settings> {
+    let text = format!("{{ {} }}", variable("CREWBUS_QUOTAS").unwrap_or_default());
+    let quotas = toml::de::ValueDeserializer::parse(&text).and_then(<Quotas as serde::Deserialize>::deserialize);
+    Ok(Settings {
+        quotas: quotas.map_err(|error| Refusal::invalid("CREWBUS_QUOTAS", error.message()))?,
+        ..Settings::default()
+    })
+}
+
+pub fn public_url() -> Result<Option<String>, Refusal> {
+    let Some(url) = variable("CREWBUS_PUBLIC_URL") else { return Ok(None) };
+    checked_url(&url, false).map_err(|why| Refusal::invalid("CREWBUS_PUBLIC_URL", why))?;
+    Ok(Some(url.trim_end_matches('/').to_owned()))
+}
+
+pub fn bind_http(host: &str, port: u16, tls: Option<&Certificates>) -> Result<(Port, String)> {
+    let listener = std::net::TcpListener::bind((bare_host(host), port));
+    let listener = listener.with_context(|| {
+        format!("port {port} of {host} cannot be used for HTTP; choose another with --http-port, or 0 for any")
+    })?;
+    let url = format!("http{}://{host}:{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?.port());
+    tls::install_provider();
+    Ok((Port { listener, tls: tls.map(|tls| (tls.cert.clone(), tls.key.clone())) }, url))
+}
