@@ -1,6 +1,7 @@
 //! The index of finished things, in a file beside the process. It is a cache: the ledger can rebuild it.
 
 use std::{
+    fs::{File, TryLockError},
     ops::Bound,
     path::{Path, PathBuf},
     sync::Arc,
@@ -31,10 +32,24 @@ pub(crate) struct DiskIndex {
     ledger_id: Arc<str>,
     seq: u64,
     saved_seq: u64,
+    /// Last, so that it is let go after the database.
+    _slot: File,
 }
 
 fn open_database(path: &Path) -> Result<Database, DatabaseError> {
     Database::builder().set_cache_size(CACHE_BYTES).create(path)
+}
+
+/// The database's own lock will not do, since it lapses while a file is being replaced.
+fn take_slot(directory: &Path, name: &str) -> Result<(PathBuf, File)> {
+    for slot in 0.. {
+        let lock = File::create(directory.join(format!("{name}-{slot}.lock")))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            locked => return Ok(locked.map(|()| (directory.join(format!("{name}-{slot}.redb")), lock))?),
+        }
+    }
+    unreachable!("slots never end")
 }
 
 fn write(database: &Database, items: &MemoryIndex, ledger_id: &str, seq: u64) -> Result<u64> {
@@ -54,11 +69,8 @@ impl DiskIndex {
     /// to another ledger, or claims records after `last_seq`.
     pub fn open(directory: &Path, name: &str, ledger_id: &str, last_seq: u64) -> Result<Self> {
         std::fs::create_dir_all(directory).with_context(|| format!("cannot make {}", directory.display()))?;
-        let paths = (0..).map(|slot| directory.join(format!("{name}-{slot}.redb")));
-        let mut opened = paths.map(|path| (open_database(&path), path));
-        let (database, path) = opened
-            .find(|(database, _)| !matches!(database, Err(DatabaseError::DatabaseAlreadyOpen)))
-            .expect("slots never end");
+        let (path, slot) = take_slot(directory, name)?;
+        let database = open_database(&path);
         let progress = |database: &Database| {
             Some(database.begin_read().ok()?.open_table(PROGRESS).ok()?.get_owned(ledger_id).ok()??.value())
         };
@@ -82,6 +94,7 @@ impl DiskIndex {
             ledger_id: ledger_id.into(),
             seq,
             saved_seq: seq,
+            _slot: slot,
         })
     }
 

@@ -25,6 +25,8 @@ use crate::{Client, Links, Stream, serve_stateless};
 
 /// A page ends after this much of the ledger, even if little of it matched.
 const SCANNED_BYTES: usize = 8 * limits::MIB;
+/// Or after this long, so that on a busy machine a caller gets a short page before it asks again or gives up.
+const SCANNED_FOR: std::time::Duration = std::time::Duration::from_millis(250);
 
 /// A record's facts.
 struct Facts {
@@ -156,7 +158,8 @@ impl Reader {
         wanted: impl Fn(&Fact<Map<String, Value>>) -> bool,
     ) -> Result<(Vec<Box<RawValue>>, bool), Refusal> {
         let (mut events, mut bytes, mut scanned) = (Vec::new(), 0, 0);
-        while scanned < SCANNED_BYTES {
+        let began = Instant::now();
+        while scanned == 0 || scanned < SCANNED_BYTES && began.elapsed() < SCANNED_FOR {
             let kept = self
                 .unfinished
                 .lock()

@@ -265,6 +265,8 @@ impl Caller {
 
     /// The ledger's events of a kind.
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        self.text(&["log", "--json", "--kind", kind]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let text = self.text(&["log", "--json", "--kind", kind]);
+        let events = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events.inspect(|event| assert!(event["ok"] != false, "the log cannot be read: {event}")).collect()
     }
 }
