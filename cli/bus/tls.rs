@@ -80,3 +80,16 @@ fn issue(hosts: &[&str], directory: &Path) -> Result<Certificates> {
     write_private(&server, &(params.signed_by(&key, &issuer)?.pem() + &key.serialize_pem()))?;
     Ok(Certificates { cert: server.clone(), key: server, ca: Some(ca) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_host_off_loopback_turns_tls_on() {
+        let directory = tempfile::tempdir().unwrap();
+        let has_tls = |hosts: &[&str]| Args::default().certificates(hosts, directory.path()).unwrap().is_some();
+        assert!(!has_tls(&["127.0.0.1", "localhost", "[::1]"]));
+        assert!(has_tls(&["127.0.0.1", "bus.example"]) && has_tls(&["192.0.2.1"]) && has_tls(&["0.0.0.0"]));
+    }
+}

@@ -1,6 +1,6 @@
 //! `crewbus doctor`: looks at each thing that a crew depends on, and changes nothing.
 
-use std::{path::Path, time::Duration};
+use std::{net::TcpListener, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::Client;
@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    bus::fetch,
+    bus::{HTTP_PORT, LOOPBACK, NATS_PORT, fetch},
+    home::{Home, variable},
     output::{BAD, GOOD, WARN, joined, line, paint, print, wrap},
     project::{INTEGRATION, Project, config, git::Git},
     session::{self, Intent, Session},
@@ -80,6 +81,9 @@ pub async fn run(session: &Session) -> Result<()> {
         }
         Err(error) => {
             findings.add("bus", Err(error));
+            if variable("CREWBUS_URL").is_none() && !Home::find()?.is_up() {
+                findings.add("ports", ports());
+            }
             None
         }
     };
@@ -121,6 +125,13 @@ fn broker_program() -> Result<(Level, String)> {
     match fetch::find()? {
         Some(program) => fine(format!("{} at {}", fetch::version(&program)?, program.display())),
         None => warning("there is none on this machine yet; `crewbus up` fetches one"),
+    }
+}
+
+fn ports() -> Result<(Level, String)> {
+    match [NATS_PORT, HTTP_PORT].into_iter().find(|port| TcpListener::bind((LOOPBACK, *port)).is_err()) {
+        Some(port) => warning(format!("another program has port {port}; give `start` or `up` --port 0 --http-port 0")),
+        None => fine(format!("{NATS_PORT} and {HTTP_PORT} are free")),
     }
 }
 
@@ -203,7 +214,7 @@ fn checks(project: &Project) -> Result<(Level, String)> {
 }
 
 fn workers(project: &Project) -> Result<(Level, String)> {
-    let config = project.config_at(&project.base()?)?;
+    let config = project.draft_config()?;
     crate::crew::require_programs(&config)?;
     let all = config.workers;
     match all.is_empty() {

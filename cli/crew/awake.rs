@@ -10,7 +10,9 @@ use tokio::process::Child;
 use super::supervisor::say;
 use crate::group::Group;
 
-const GLANCE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(500);
+/// Pausing an agent can make the crew idle and leave the board's version alone, so it is asked for again after this.
+const RECHECK: Duration = Duration::from_secs(30);
 /// It holds sleep off for as long as the command that follows it runs.
 const INHIBITOR: &[&str] = if cfg!(target_os = "macos") {
     &["caffeinate", "-i", "-s"]
@@ -41,13 +43,14 @@ fn inhibit() -> Result<(Child, Group)> {
 
 /// While the bus is away, things stay as they are.
 pub async fn keep(client: &Client, repository: Repository) -> Infallible {
-    let (watch, mut inhibitor) = (Watch { repository: Some(repository), ..Watch::default() }, None);
+    let (mut watch, mut inhibitor) = (Watch { repository: Some(repository), ..Watch::default() }, None);
     loop {
-        match client.call(&watch).await.map(|board| board.is_idle()) {
+        let board = client.wait(&watch, RECHECK).await.inspect(|board| watch.version = Some(board.version));
+        match board.map(|board| board.is_idle()) {
             Ok(true) => inhibitor = None,
             Ok(false) => _ = inhibitor.get_or_insert_with(|| inhibit().inspect_err(|why| say(why)).ok()),
             Err(_) => {}
         }
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(PAUSE).await;
     }
 }

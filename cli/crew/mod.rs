@@ -115,10 +115,10 @@ pub fn start(args: StartArgs, session: &Session) -> Result<()> {
     let project = Project::required()?;
     // A mistake in the repository or its settings is better told from here than through a member's log.
     project.repository()?;
-    let settings = project.config_at(&project.base()?)?;
-    require_programs(&settings)?;
-    if project.draft_config().ok().as_ref() != Some(&settings) {
-        warn(format!("{} has changes that count only once they are committed", config::PATH));
+    let draft = project.draft_config()?;
+    require_programs(&draft)?;
+    if draft != project.config_at(&project.base()?)? {
+        warn(format!("{} has changes; those to checks and `setup` count only once they are committed", config::PATH));
     }
     let directory = directory(&project)?;
     let _turn = locked(&directory.join(TURN_LOCK))?;
@@ -138,7 +138,9 @@ pub fn start(args: StartArgs, session: &Session) -> Result<()> {
         warn(why);
     }
     session.show(&crew, |crew| {
-        crew.describe("The crew is running. `crewbus status` watches it, and `crewbus stop` ends it.")
+        crew.describe(
+            "The crew is running. Watch it with `crewbus status` or `crewbus dashboard`; `crewbus stop` ends it.",
+        )
     })
 }
 

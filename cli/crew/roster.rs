@@ -56,8 +56,7 @@ impl Roster {
                 workers.push(post(name, flags, heartbeat, worker.command.as_ref().map(|script| script.0.as_str())));
             }
         }
-        let judge =
-            |name: &Name, script| post(name.clone(), [JUDGE.to_owned(), format!("--name={name}")], heartbeat, script);
+        let judge = |name: &Name, script| post(name.clone(), [JUDGE.to_owned(), name.to_string()], heartbeat, script);
         let configured =
             config.judges.iter().map(|(name, own)| judge(name, own.command.as_ref().map(|script| script.0.as_str())));
         let mut judges: Vec<_> = configured.collect();

@@ -64,6 +64,7 @@ fn an_error_names_its_line_its_field_and_the_fix() {
         (format!("{LEAST}budget: {{intervalUnit: week, capCents: 1}}"), 5, "budget.intervalUnit", "month, unlimited"),
         (format!("{LEAST}title: {}", "🙂".repeat(101)), 5, "title", "shorten"),
         (format!("{LEAST}kind: Agent"), 1, "apiVersion", "different format"),
+        (LEAST.replace("agent/v1", "agent/v2"), 1, "apiVersion", "agent/v1"),
         (LEAST.replace("slug: ana", "slug: Ana"), 2, "slug", "lower-case"),
         (LEAST.replace("slug: ana", "slug: chief"), 2, "slug", "choose another"),
         (scoped.clone(), 4, "scope", "needs a workId"),

@@ -33,6 +33,7 @@ pub struct Project {
     /// The `.git` directory that all the repository's worktrees share.
     pub common: PathBuf,
     branch: OnceLock<String>,
+    repository: OnceLock<Repository>,
 }
 
 impl Project {
@@ -50,6 +51,7 @@ impl Project {
             git: Git::at(Path::new(top)),
             common: common.into(),
             branch: OnceLock::new(),
+            repository: OnceLock::new(),
         }))
     }
 
@@ -113,16 +115,18 @@ impl Project {
     }
 
     /// The user's branch: `base`, or else the one that their own tree had checked out when the crew was started, or
-    /// failing that when we first looked.
+    /// failing that when we first looked. Settings that are half edited do not stop a crew that is running.
     pub fn base_name(&self) -> Result<String> {
-        if let Some(base) = self.draft_config()?.base {
-            return Ok(base);
+        let pin = self.common.join(PIN);
+        let pinned = || is_locked(&pin).then(|| std::fs::read_to_string(&pin).ok()).flatten();
+        match self.draft_config().map(|draft| draft.base) {
+            Ok(Some(base)) => return Ok(base),
+            Ok(None) => {}
+            Err(mistake) => return pinned().ok_or(mistake),
         }
         let head = std::fs::read_to_string(self.common.join("HEAD"))?;
         // A repository that keeps its refs in a table has only a placeholder in that file.
         let branch = head.trim().strip_prefix("ref: ").filter(|name| !name.ends_with("/.invalid")).unwrap_or("HEAD");
-        let pin = self.common.join(PIN);
-        let pinned = || is_locked(&pin).then(|| std::fs::read_to_string(&pin).ok()).flatten();
         let branch = self.branch.get_or_init(|| pinned().unwrap_or_else(|| branch.to_owned()));
         if branch.starts_with("refs/heads/crew/") {
             bail!(
@@ -156,8 +160,13 @@ impl Project {
         Ok(Config::parse(&self.git.file_at(base, config::PATH)?.unwrap_or_default())?)
     }
 
-    /// What its worktrees and clones have in common, and other repositories do not.
+    /// What its worktrees and clones have in common, and other repositories do not. A process keeps to its first answer.
     pub fn repository(&self) -> Result<Repository> {
+        let known = self.repository.get().cloned().map_or_else(|| self.find_repository(), Ok)?;
+        Ok(self.repository.get_or_init(|| known).clone())
+    }
+
+    fn find_repository(&self) -> Result<Repository> {
         if let Some(named) = self.draft_config()?.repository {
             return Ok(named);
         }

@@ -107,6 +107,37 @@ def test_the_chief_can_verify_pause_quarantine_and_cancel(bus, repo, page):
     expect(page.locator(".heading .badge")).to_have_text("canceled")
 
 
+def test_the_chief_replies_to_a_question_about_a_task(bus, page):
+    ana = bus.agent("ana")
+    bus.chief.ok("task", "add", "Paint it")
+    ana.ok("task", "claim")
+    ana.ok("task", "ask", "t-1", "Which colour?")
+    sign_in(page, bus.chief)
+    expect(page.locator("section", has_text="Questions about tasks")).to_contain_text("Which colour?")
+    button(page, "Reply").click()
+    page.get_by_label("Your answer").fill("Green")
+    button(page.locator("dialog"), "Reply").click()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    assert ana.ok("task", "claim")["task"]["inquiries"][0]["answer"] == "Green"
+
+
+def test_agents_are_counted_and_come_by_need_a_floor_by_turn_and_events_newest_first(bus, page):
+    for name, lifecycle, health in [("ana", "idle", "healthy"), ("bo", "busy", "healthy"), ("cy", "busy", "unhealthy")]:
+        Client(bus, name).register().post("heartbeat", lifecycle=lifecycle, health=health)
+    for name in "zed", "di":
+        asking = {"conversationId": "c", "from": "joined", "to": "requesting-floor"}
+        Client(bus, name).register().post("floor_change", **asking)
+        bus.chief.ok("task", "add", f"After {name}")
+    sign_in(page, bus.chief)
+    visit(page, "agents")
+    expect(page.locator("tbody tr a")).to_contain_text(["cy", "bo", "ana"])
+    expect(page.get_by_role("button").filter(has_text="busy")).to_contain_text("2")
+    visit(page, "floor")
+    expect(page.locator("article a")).to_have_text(["zed", "di"])
+    visit(page, "stream")
+    expect(page.locator(".events li", has_text="After")).to_contain_text(["After di", "After zed"])
+
+
 def test_it_says_when_it_is_disconnected_and_comes_back_by_itself(bus, page):
     sign_in(page, bus.chief)
     requests = []

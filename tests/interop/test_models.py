@@ -132,6 +132,26 @@ def test_a_base_stages_all_that_is_built_on_it_and_new_tools_wait_for_evals(bus,
     assert "-Be kind.\n+Be curt." in chief.ok("prompt", "diff", "ana", 1, 2)["diff"]
 
 
+def test_the_audit_names_what_evals_and_prompts_lack_and_the_profile_lists_them(bus, fake, tmp_path):
+    chief, feature = bus.chief, {"feature_id": "greet", "description": "Greets."}
+    for name in "ana", "bo":
+        agent = {"agent_id": name, "prompt_set": [name], "business_function": "help", "features": [feature]}
+        (tmp_path / "agent.json").write_text(json.dumps(agent))
+        chief.ok("agent", "apply", tmp_path / "agent.json")
+        write_suite(tmp_path / f"{name}.yml", {"[1]": {"type": "contains-json"}}, agent_id=name, prompt_id=name)
+        chief.ok("prompt", "deploy", write_prompt(tmp_path, name, f"Be {name}.", eval_suite=f"{name}.yml"))
+    chief.ok("policy", "set", "doc", "optimistic")
+    audited = chief.ok("audit", "--profile", tmp_path / "profile.yml")
+    needs = " ".join(need for audit in audited["audits"] for need in audit["needs"])
+    assert "give the feature greet" in needs and "lexical or judge assertions whose agent_id is ana, bo" in needs
+    assert "build the prompts of help on one base" in needs
+    profile = (tmp_path / "profile.yml").read_text()
+    for part in "current_version: 1", "eval_count: 1", "entity_class: doc", "feature_id: greet", "cost_by_agent_query":
+        assert part in profile
+    deployed = bus.events("prompt_deploy")[0]
+    assert (deployed["prompt_id"], deployed["version"]) == ("ana", 1) and "+Be ana." in deployed["diff"]
+
+
 def test_cases_in_a_runner_that_is_killed_run_again_and_count_once(bus, fake, tmp_path):
     is_killed = threading.Event()
     fake.answer = lambda messages: is_killed.wait(PATIENCE) and messages[-1]["content"]

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
-use crate::support::{Bus, Caller, Repo, until};
+use crate::support::{Bare, Bus, Caller, Repo, until};
 
 fn restored(file: &Path) -> Bus {
     let home = tempfile::tempdir().unwrap();
@@ -201,11 +201,18 @@ fn archiving_moves_the_history_out_and_leaves_the_state_whole() {
 }
 
 /// Never make the sample again: add one for each new format. `SAMPLE=path` writes one with today's code.
-#[test]
-fn the_sample_ledger_of_format_1_opens_whole() {
+#[tokio::test]
+async fn the_sample_ledger_of_format_1_opens_whole() {
+    let as_guest = async |bus: &Bus, path: &str, body: Value| {
+        Bare::connect(bus.url(), &bus.chief().issue("zed", "guest")).await.unwrap().request(path, body).await
+    };
     if let Some(path) = std::env::var_os("SAMPLE") {
         let (bus, repo) = (Bus::up(), Repo::with_check("true"));
         populate(&bus, &repo);
+        for text in ["Open", "Canceled"] {
+            as_guest(&bus, "cmd.a2a.send", json!({ "message_id": text, "text": text })).await;
+        }
+        as_guest(&bus, "cmd.a2a.cancel", json!({ "id": "t-4" })).await;
         bus.chief().ok(&["workspace", "add", "archived"]);
         let archived = bus.chief().with("CREWBUS_WORKSPACE", "archived");
         archived.ok(&["task", "cancel", &archived.add("Canceled", &[])]);
@@ -243,6 +250,11 @@ fn the_sample_ledger_of_format_1_opens_whole() {
         ("/18/lines/0/event/parameters/dialogEvent/features/text/tokens/0/value", json!("Anyone?")),
     ] {
         assert_eq!(view.pointer(pointer), Some(&expected), "{pointer}");
+    }
+    for (id, text, stage) in [("t-3", "Open", "submitted"), ("t-4", "Canceled", "canceled")] {
+        let hire = &as_guest(&bus, "cmd.a2a.show", json!({ "id": id })).await["hire"];
+        let latest = hire["changes"].as_array().unwrap().last().unwrap();
+        assert_eq!([&hire["turns"][0]["text"], &latest["standing"]["stage"]], [text, stage]);
     }
     let agents = chief.ok(&["status"])["agents"].clone();
     let judge = agents.as_array().unwrap().iter().find(|agent| agent["agentId"] == "judge").unwrap();

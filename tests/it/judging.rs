@@ -138,7 +138,7 @@ fn two_judges_lose_no_merge_and_any_judge_repairs_the_branch() {
     (0..6).for_each(|_| _ = chief.add("touch", &[]));
     let mut crew = vec![chief.work("ana", &["--until-idle"], r#"touch "$CREWBUS_TASK_ID""#)];
     until("all are submitted", || chief.ok(&["status"])["tasks"]["verifying"] == 6);
-    crew.extend(["one", "two"].map(|name| chief.spawn(&["judge", "--name", name, "--until-idle"])));
+    crew.extend(["one", "two"].map(|name| chief.spawn(&["judge", name, "--until-idle"])));
     crew.iter_mut().for_each(|process| assert_eq!(process.exit_code(), 0));
     let head = chief.events("task_done")[5]["merge"]["commit"].clone();
     assert_eq!(repo.git(&["rev-parse", "crew/integration"]), head);

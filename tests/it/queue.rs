@@ -18,7 +18,7 @@ fn stacked_submissions_are_checked_side_by_side_and_only_the_one_at_fault_is_rej
     let chief = bus.chief_in(&repo);
     let ids = ["one", "bad", "two", "three"].map(|title| chief.add(title, &[]));
     chief.submit_all(&ids, TOUCH);
-    let _judges = ["first", "second"].map(|name| chief.spawn(&["judge", "--name", name]));
+    let _judges = ["first", "second"].map(|name| chief.spawn(&["judge", name]));
     until("four checks run at once", || std::collections::BTreeSet::from_iter(lines(&bus.mark("began"))).len() == 4);
     fs::write(bus.mark("go"), "").unwrap();
     chief.until_task(&ids[3], "done");

@@ -25,6 +25,21 @@ fn tasks_go_to_the_role_that_they_need_and_a_fix_shows_its_check_before_and_afte
 }
 
 #[test]
+fn the_four_roles_have_the_specified_limits() {
+    let bus = Bus::up();
+    for (role, limits) in [
+        ("triage", json!([5, 1_800, 3])),
+        ("research", json!([10, 3_600, null])),
+        ("coordination", json!([100, 86_400, null])),
+        ("judge", json!([3, 900, null])),
+    ] {
+        bus.chief().ok(&["agent", "add", role]);
+        let own = &bus.chief().ok(&["role", "assign", role, role])["agent"]["agent_task"]["constraints"];
+        assert_eq!(json!([own["max_iterations"], own["timeout_seconds"], own["max_failures"]]), limits, "{role}");
+    }
+}
+
+#[test]
 fn a_roles_time_out_stops_its_command_and_its_agent_cannot_leave_the_role() {
     let (bus, repo) = (Bus::up(), Repo::new(&[]));
     let (chief, ana) = (bus.chief_in(&repo), bus.agent("ana").at(repo.path()));

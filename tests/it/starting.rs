@@ -65,6 +65,19 @@ fn stop_hands_a_task_back_and_a_drain_finishes_it() {
 }
 
 #[test]
+fn settings_that_are_half_edited_do_not_stop_a_running_crew() {
+    let repo = Repo::with_config(GATED, &[]);
+    let crew = Crew::of(&repo);
+    let supervisor = pid(&crew.start());
+    let members = || [" work ", " judge "].map(|duty| children(supervisor, duty));
+    let (before, ids) = (members(), ["first", "second"].map(|title| crew.chief.add(title, &[])));
+    repo.write(".crewbus/config.toml", "[workers.");
+    fs::write(crew.mark("go"), "").unwrap();
+    ids.iter().for_each(|id| _ = crew.chief.until_task(id, "done"));
+    assert_eq!(members(), before);
+}
+
+#[test]
 fn the_machine_is_kept_awake_only_while_work_remains() {
     let repo = Repo::with_config(GATED, &[]);
     let mut crew = Crew::of(&repo);

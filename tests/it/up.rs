@@ -47,7 +47,10 @@ fn up_is_ready_when_it_says_so_and_stops_cleanly() {
     assert!(!is_alive(broker));
     assert_eq!((bus.process.stdout().lines().count(), bus.process.stderr().contains("WARN")), (1, false));
     assert!(bus.chief().refused(&["status"], "unavailable")["message"].as_str().unwrap().contains("crewbus up"));
-    bus.chief().refused(&["doctor"], "unavailable");
+    // If this fails, some other program has the port, which serves as well.
+    let _taken = TcpListener::bind(("127.0.0.1", 4766));
+    let findings = bus.chief().refused(&["doctor"], "unavailable").to_string();
+    assert!(findings.contains("another program has port 4766"), "{findings}");
 }
 
 #[test]

@@ -36,7 +36,7 @@ struct Facts {
 }
 
 /// Where a reader has got to: past the record `seq`, or past one fact inside it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Cursor {
     seq: u64,
     place: Option<usize>,
@@ -226,5 +226,24 @@ impl std::fmt::Display for Cursor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.seq)?;
         self.place.map_or(Ok(()), |place| write!(f, ".{place}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_reads_back_and_whatever_is_accepted_has_room_to_advance() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let pieces = ["0", "7", ".", "-", "+", " ", "é", "4294967296", "9223372036854775807", "18446744073709551615"];
+        for _ in 0..2_000 {
+            let cursor = Cursor { seq: random.u64(1..1 << 63), place: random.bool().then(|| random.usize(..1 << 32)) };
+            assert_eq!(Cursor::parse(&cursor.to_string()), Some(cursor));
+            let typed = String::from_iter((0..random.usize(..4)).filter_map(|_| random.choice(pieces)));
+            if let Some(read) = Cursor::parse(&typed) {
+                assert!(read.seq < u64::MAX && (read.seq > 0 || read.place.is_none()), "{typed}");
+            }
+        }
     }
 }

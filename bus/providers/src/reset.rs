@@ -25,7 +25,8 @@ fn moment<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Option<Timestamp>
         let today = now.date_naive().and_time(time);
         Some(if today + TimeDelta::minutes(1) < now.naive_local() { today + TimeDelta::days(1) } else { today })
     };
-    Some(now.timezone().from_local_datetime(&dated.or_else(clock)?).latest()?.to_utc() + TimeDelta::minutes(1))
+    let start = now.timezone().from_local_datetime(&dated.or_else(clock)?).latest()?;
+    start.to_utc().checked_add_signed(TimeDelta::minutes(1))
 }
 
 /// Harnesses write times in the machine's zone, which `now` is in.
@@ -42,6 +43,19 @@ pub fn find<Zone: TimeZone>(message: &str, now: &DateTime<Zone>) -> Option<Times
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_of_day_in_any_spelling_and_zone_is_the_next_such_time() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1_000 {
+            let zone = chrono::FixedOffset::east_opt(random.i32(-48..=48) * 900).unwrap();
+            let now = zone.timestamp_opt(random.i64(30_000_000..31_000_000) * 60, 0).unwrap();
+            let end = now + TimeDelta::minutes(random.i64(0..1_438));
+            let spelling = random.choice(["%H:%M", "%-I:%M%P", "%-I:%M %p", "%b %-dth, %Y %-I:%M %p"]).unwrap();
+            let message = format!("Limit reached; {}{}. Sorry.", random.choice(AT).unwrap(), end.format(spelling));
+            assert_eq!(find(&message, &now), Some(end.to_utc() + TimeDelta::minutes(1)), "{message} at {now}");
+        }
+    }
 
     #[test]
     fn each_harness_s_wording_is_read() {

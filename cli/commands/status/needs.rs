@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Serialize)]
 pub struct Need {
-    /// `decision`, `review`, `stuck`, `proposal`, `policy`, `agent` or `gap`.
+    /// `decision`, `review`, `question`, `stuck`, `proposal`, `policy`, `agent` or `gap`.
     pub kind: &'static str,
     id: String,
     pub summary: String,
@@ -59,7 +59,7 @@ pub fn needs(items: &[Item], board: &Board, policies: &Policies) -> Vec<Need> {
     let reviews =
         board.to_review.iter().filter(is_unasked).map(|card| task("review", card, "verify", " --pass --evidence TEXT"));
     let stuck = board.stuck.iter().filter(is_unasked).map(|card| match card.is_asking {
-        true => task("stuck", card, "reply", " TEXT"),
+        true => task("question", card, "reply", " TEXT"),
         false => task("stuck", card, "reopen", ""),
     });
     let proposals = policies.proposals.iter().map(|proposal| Need {

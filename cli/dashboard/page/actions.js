@@ -97,6 +97,15 @@ export const cancelButton = (id) =>
 export const reopenButton = (id) =>
   button("Try again", may(), () => attempt(() => send("delegation/reopen", { id }, `${id} is reopened`)));
 
+/** @param {string} id */
+export function replyButton(id) {
+  const reply = () =>
+    ask(`Reply about ${id}`, "Reply", [field("Your answer", "answer", { rows: 3, required: true })], (form) =>
+      send("delegation/reply", { id, ...form }, `${id} has your answer`),
+    );
+  return button("Reply", may("agent", "judge", "operator", "supervisor"), reply, "primary");
+}
+
 /** @param {string[]} resources */
 export const forceButton = (resources) => {
   const warning = h("p.muted", {}, "Its holder may still be writing.");

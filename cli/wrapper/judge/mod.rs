@@ -34,7 +34,6 @@ pub const JUDGE: &str = "judge";
 #[derive(clap::Args)]
 pub struct Args {
     /// The name to judge under; each judge needs its own [default: the token's, or judge]
-    #[arg(long)]
     name: Option<Name>,
     /// Do not print the command's output; `crewbus task logs` has it
     #[arg(long)]

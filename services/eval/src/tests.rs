@@ -80,3 +80,23 @@ fn a_judge_that_passes_everything_may_not_gate_and_a_good_one_may_for_a_month() 
     bus.suspend(30 * 86_400_000);
     assert_eq!(may_gate(&mut bus), false);
 }
+
+#[test]
+fn a_score_that_falls_only_warns_and_the_record_counts_each_class_of_assertion() {
+    let mut bus = Story::new(&[("ana", Role::Agent)]);
+    for (score, regressions) in [(0.9, json!([])), (0.85, json!([])), (0.6, json!(["c0"]))] {
+        let run_id = start(&mut bus, "chief", 1, json!({}));
+        let checks =
+            json!([{ "class": "judge", "passed": true, "score": score }, { "class": "lexical", "passed": true }]);
+        let result =
+            json!({ "index": 0, "eval_id": "", "state": "passed", "output": "", "checks": checks, "latency_ms": 1 });
+        bus.call(
+            "bus-runner",
+            "report",
+            json!({ "run_id": run_id, "payer": "ana", "results": [result], "samples": [] }),
+        );
+        let (_, run) = bus.published().into_iter().find(|(_, event)| event["kind"] == "eval_run").unwrap();
+        let counts = ["judge", "lexical"].map(|class| &run["assertions"][class]["passed"]);
+        assert_eq!(json!([run["gate_passed"], run["regressions"], counts]), json!([true, regressions, [1, 1]]));
+    }
+}

@@ -106,3 +106,31 @@ fn a_rate_limit_outlasts_its_leader_a_repeat_is_no_second_call_and_a_lost_call_i
     assert_eq!(outcome(&begin(&mut bus, "slow")), "ok");
     assert_eq!(bus.call("ana", "stats", json!({ "by": ["tool", "agent"] }))["rows"][0]["error_rate"], 1.0);
 }
+
+#[test]
+fn a_tool_needs_the_fields_of_its_pattern_and_an_api_call_needs_its_permission() {
+    let mut bus = bus(json!({ "tool_set": ["t"], "permissions": {} }));
+    for (more, field) in [
+        (json!({ "url": null }), "url"),
+        (json!({ "language": "python" }), "language"),
+        (json!({ "pattern": "library", "url": null, "method": null }), "import_path"),
+        (json!({ "pattern": "runtime_native", "url": null, "method": null }), "runtime"),
+    ] {
+        assert_eq!(bus.call("chief", "publish", tool("t", "1", more))["error"]["field"], field);
+    }
+    bus.call("chief", "publish", tool("t", "1", json!({})));
+    assert_eq!(begin(&mut bus, "t")["error"]["permission"], "canCallExternalTools");
+}
+
+#[test]
+fn statistics_set_two_versions_side_by_side() {
+    let mut bus = bus(json!({ "tool_set": ["t"] }));
+    ["1", "2"].iter().for_each(|version| _ = bus.call("chief", "publish", tool("t", version, json!({}))));
+    begin(&mut bus, "t@1");
+    bus.suspend(60_000);
+    let call_id = begin(&mut bus, "t@2")["call"]["call_id"].clone();
+    assert_eq!(outcome(&invoke(&mut bus, "end", json!({ "call_id": call_id, "output": {} }))), "ok");
+    let stats = bus.call("ana", "stats", json!({ "by": ["version"] }));
+    let rows = stats["rows"].as_array().unwrap().iter().map(|row| json!([row["version"], row["error_rate"]]));
+    assert_eq!(Value::from_iter(rows), json!([["1", 1.0], ["2", 0.0]]));
+}

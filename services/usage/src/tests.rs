@@ -155,3 +155,14 @@ fn a_definitions_budget_follows_the_definition_and_overage_only_warns() {
     assert_eq!(define(json!({ "intervalUnit": "unlimited", "capCents": 0 })), ["raise", "stop ana"]);
     assert_eq!(define(Value::Null), ["clear", "free ana"]);
 }
+
+#[test]
+fn a_manifests_budget_in_another_currency_follows_the_table() {
+    let (mut bus, budget) = (bus(), json!({ "intervalUnit": "month", "capCents": 1000, "currency": "EUR" }));
+    let definition: Definition = serde_json::from_value(json!({ "agent_id": "ana", "budget": budget })).unwrap();
+    bus.news("ana", Change::Defined(Box::new(definition.rights())));
+    for rate in [1.25, 1.5] {
+        bus.call("chief", "price", json!({ "currencies": { "EUR": rate } }));
+        assert_eq!(bus.call("chief", "budgets", json!({}))["budgets"][0]["limit"], 10.0 * rate);
+    }
+}

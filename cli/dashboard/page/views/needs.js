@@ -1,6 +1,14 @@
 // Needs you: decisions, work that awaits review, and whatever is stuck.
 
-import { addTaskButton, agentButtons, cancelButton, decide, reopenButton, verdictButtons } from "../actions.js";
+import {
+  addTaskButton,
+  agentButtons,
+  cancelButton,
+  decide,
+  reopenButton,
+  replyButton,
+  verdictButtons,
+} from "../actions.js";
 import { h } from "../dom.js";
 import {
   agentLink,
@@ -86,8 +94,10 @@ function needItem({ kind, id, summary, next }, overview) {
       verdictButtons(review),
     );
   }
-  if (kind === "stuck")
-    return item(id, [taskLink(id), summary.slice(id.length)], "", [reopenButton(id), cancelButton(id)]);
+  if (["question", "stuck"].includes(kind)) {
+    const goOn = kind === "stuck" ? reopenButton(id) : replyButton(id);
+    return item(id, [taskLink(id), summary.slice(id.length)], "", [goOn, cancelButton(id)]);
+  }
   const agent = overview.agents.find((agent) => agent.agentId === id);
   if (!agent || !["agent", "gap"].includes(kind)) return item(`${kind} ${id}`, summary, h("code", {}, next), []);
   const states = [agent.guardrailGap && "gap", agent.lifecycle, agent.health, agent.governance].filter(
@@ -148,6 +158,7 @@ export function needsView(overview) {
         ? empty("Nothing needs you", "There is no crew yet. In your project, attach your agents:", "crewbus init")
         : empty("Nothing needs you", "Questions, reviews and stuck agents appear here as they arise.")),
     questions.length > 0 && section("Decisions", questions.map(decision), more),
+    group("Questions about tasks", "question"),
     group("Awaiting review", "review"),
     group("Stuck agents", "gap", "agent"),
     group("Stuck tasks", "stuck"),

@@ -1,6 +1,6 @@
 // One task: why it waits, where it came from, and each attempt with its evidence.
 
-import { cancelButton, reopenButton, verdictButtons } from "../actions.js";
+import { cancelButton, reopenButton, replyButton, verdictButtons } from "../actions.js";
 import { call } from "../bus.js";
 import { h } from "../dom.js";
 import {
@@ -100,6 +100,7 @@ export function taskView(_, id) {
       lead,
       state === "verifying" && verdictButtons(task),
       ["failed", "abandoned"].includes(state) && reopenButton(id),
+      state === "blocked" && task.inquiries?.at(-1)?.answer === null && replyButton(id),
       !isOver && cancelButton(id),
     ),
     !isOver &&

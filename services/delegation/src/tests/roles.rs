@@ -61,3 +61,29 @@ fn a_judge_sees_only_the_artifact_checks_first_and_does_no_work() {
         ],
     );
 }
+
+#[test]
+fn triage_gives_up_after_three_repairs_and_the_chief_is_asked() {
+    let mut bus = bus(&[json!({})]);
+    assign(&mut bus, "ana", json!({ "max_iterations": 5, "timeout_seconds": 1800, "max_failures": 3 }));
+    for (fence, state) in [(1, "t-1 ready"), (2, "t-1 ready"), (3, "t-1 failed")] {
+        bus.call("ana", "claim", json!({}));
+        check(&mut bus, &[("ana", "fail", json!({ "id": "t-1", "fence": fence, "reason": "Still red." }), state)]);
+    }
+    bus.pass(3_000);
+    let is_asked =
+        |tell: &Tell| matches!(tell, Tell::Ask { body, .. } if body["escalation_type"] == "repeated_failure");
+    assert!(bus.told().iter().any(is_asked));
+}
+
+#[test]
+fn an_idle_agent_that_observes_gets_one_task_to_look_and_change_nothing() {
+    let mut bus = bus(&[]);
+    let beat = || json!({ "name": "ana", "idle_behavior": "observe" });
+    assert_eq!(
+        [(); 2].map(|()| bus.call("bus-registry", "beat", beat())["task_id"].clone()),
+        [json!("t-1"), json!(null)]
+    );
+    let task = &bus.call("ana", "claim", json!({}))["task"];
+    assert!(task["read_only"] == true && task["context"].as_str().unwrap().contains("propose no work"));
+}

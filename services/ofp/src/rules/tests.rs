@@ -217,6 +217,20 @@ fn asp_hears_of_seats_and_never_of_words() {
 }
 
 #[test]
+fn the_reason_tells_removal_from_leaving() {
+    for (who, act, reason) in [
+        ("bo", json!({ "id": "c", "event_type": "bye" }), "it chose to go"),
+        ("ana", json!({ "id": "c", "event_type": "uninvite", "to": "bo" }), "it was removed"),
+    ] {
+        let mut bus = talk(json!({ "invite": ["bo"] })).bus;
+        assert_eq!(bus.outcome(who, "act", act), "ok");
+        let has_it =
+            |tell: &Tell| matches!(tell, Tell::Ask { body, .. } if body["to"] == "left" && body["reason"] == reason);
+        assert!(bus.told().iter().any(has_it), "{reason}");
+    }
+}
+
+#[test]
 fn a_removed_outsider_is_not_seated_again_by_an_invitation_that_was_waiting() {
     let mut talk = talk(json!({ "invite": ["bo"], "convener": "far" }));
     talk.lines();

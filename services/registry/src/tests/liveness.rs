@@ -149,3 +149,26 @@ fn any_history_keeps_the_table_and_the_invariants() {
     runner.run(&prop::collection::vec(step(), 10..30), check).unwrap();
     assert_eq!(rows.into_inner().len(), TABLE.len(), "the histories reach every row");
 }
+
+#[test]
+fn each_gate_records_its_reason_and_a_retired_agents_definition_is_kept() {
+    let mut bus = bus(json!({ "title": "Kept" }));
+    [15, 31].into_iter().for_each(|days| bus.suspend(days * DAY_MS));
+    bus.call("chief", "enable", json!({ "name": "ana", "reason": "Mended" }));
+    bus.call("chief", "retire", json!({ "name": "ana", "reason": "Replaced" }));
+    let [_, disabled, enabled, retired] = &events(&mut bus, "agent_liveness")[..] else { panic!("four transitions") };
+    assert!(disabled["disable_reason"].as_str().unwrap().contains("degraded"));
+    assert_eq!([&enabled["re_enable_reason"], &retired["retire_reason"]], ["Mended", "Replaced"]);
+    assert_eq!(bus.call("chief", "definition", json!({ "name": "ana" }))["definition"]["title"], "Kept");
+}
+
+#[test]
+fn an_agent_whose_definition_no_longer_holds_is_not_enabled() {
+    let mut bus = bus(json!({}));
+    // The story begins in January 2027, and the next leap day must be within 400 days.
+    bus.suspend(15 * DAY_MS);
+    let yearly = applying(&[json!({ "agent_id": "ana", "schedule": "0 0 29 2 *" })]);
+    assert_eq!(bus.outcome("chief", "apply", yearly), "ok");
+    [31, 400].into_iter().for_each(|days| bus.suspend(days * DAY_MS));
+    assert_eq!(bus.call("chief", "enable", json!({ "name": "ana" }))["error"]["field"], "schedule");
+}
