@@ -102,6 +102,7 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
         delegation::Verify,
         delegation::Cancel,
         delegation::Reopen,
+        delegation::Respond,
         escalation::Decide,
         registry::Pause,
         registry::Resume,
