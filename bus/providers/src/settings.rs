@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{ErrorKind, Read},
+    io::ErrorKind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
@@ -120,7 +120,7 @@ impl Settings {
     }
 
     pub fn entries(&self) -> Result<Arc<Entries>, String> {
-        let (name, mut text) = (self.path.display(), String::new());
+        let name = self.path.display();
         let unreadable = |error| format!("cannot read {name}: {error}");
         let stamp = match fs::metadata(&self.path) {
             Ok(file) if file.is_file() && file.len() <= FILE_BYTES as u64 => (file.modified().ok(), file.len()),
@@ -132,7 +132,11 @@ impl Settings {
         if let Some((_, entries)) = last.as_ref().filter(|(read, _)| *read == stamp) {
             return Ok(entries.clone());
         }
-        fs::File::open(&self.path).and_then(|mut file| file.read_to_string(&mut text)).map_err(unreadable)?;
+        let bytes = fs::read(&self.path).map_err(unreadable)?;
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed {
+            return Err(format!("{name} is not UTF-8; save the file as UTF-8"));
+        }
         let entries = parse(&text).map_err(|(offset, why)| {
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             format!("{name}, line {line}: {why}")

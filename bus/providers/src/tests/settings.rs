@@ -49,6 +49,19 @@ async fn the_file_may_be_absent_is_read_again_and_wins_over_a_variable() {
 }
 
 #[tokio::test]
+async fn the_file_is_read_as_windows_saves_it_and_another_encoding_is_named() {
+    let text = "\u{feff}[say]\r\ncommand = ['sh', '-c', 'cat >/dev/null; echo caf\u{e9}']\r\n";
+    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = b"[say]\ncommand = ['echo', 'caf\xe9']".to_vec();
+    for (bytes, expected) in [(text.into(), "caf\u{e9}"), (utf16, "caf\u{e9}"), (latin1, "save the file as UTF-8")] {
+        let home = Home::new("", &[]);
+        fs::write(home.directory.path().join("providers.toml"), bytes).unwrap();
+        let said = home.ask("say").await.map_or_else(|failure| failure.message, |response| response.content);
+        assert!(said.contains(expected), "{said}");
+    }
+}
+
+#[tokio::test]
 async fn every_provider_has_a_status_though_one_hangs() {
     let silent = Server::start([]).await;
     let (up, locked) = (Server::start([reply(404, &[], "")]).await, Server::start([reply(401, &[], "")]).await);
