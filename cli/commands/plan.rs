@@ -17,6 +17,7 @@ use serde::{
 use serde_saphyr::Spanned;
 
 use crate::{
+    definitions::document::in_plain_words,
     input::{at_line, due_date, duration, millis, read_text},
     output::joined,
     project::{Project, checks::Checks, config::Config},
@@ -171,7 +172,7 @@ impl Setting {
 
     fn read(&self, text: &str, file: &str) -> Result<(Vec<Assume>, Vec<Placed>), Refusal> {
         let Plan { due, assumptions, tasks } = serde_saphyr::from_str(text).map_err(|error| {
-            at_line(file, error.location().map_or(1, |at| at.line() as usize), error.without_snippet())
+            at_line(file, error.location().map_or(1, |at| at.line() as usize), in_plain_words(&error))
         })?;
         let due = due.map(|due| {
             due_date(&due.value).map_err(|why| at_line(file, due.referenced.line() as usize, format!("due: {why}")))

@@ -9,7 +9,7 @@ use serde::{
     de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
-use serde_saphyr::{Error, Options, Spanned};
+use serde_saphyr::{Error, Options, Spanned, UserMessageFormatter};
 
 use crate::input::at_line;
 
@@ -76,6 +76,11 @@ fn is_a_bomb(error: &Error) -> bool {
     ["budget breached", "limit exceeded"].iter().any(|words| text.contains(words))
 }
 
+/// The parser's default wording speaks of Rust types and of its own options.
+pub fn in_plain_words(error: &Error) -> String {
+    error.without_snippet().render_with_formatter(&UserMessageFormatter)
+}
+
 fn unreadable(error: &Error, file: &str) -> Refusal {
     let line = error.location().map_or(1, |at| at.line() as usize);
     match is_a_bomb(error) {
@@ -87,7 +92,7 @@ fn unreadable(error: &Error, file: &str) -> Refusal {
                 "its aliases or nesting make it too large (24 deep, 200 aliases); write it out plainly",
             )
         },
-        false => at_line(file, line, format!("this is not valid YAML: {}", error.without_snippet())),
+        false => at_line(file, line, format!("this is not valid YAML: {}", in_plain_words(error))),
     }
 }
 

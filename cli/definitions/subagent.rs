@@ -15,6 +15,7 @@ const KEPT: [&str; 6] = ["maxTurns", "effort", "memory", "background", "isolatio
 
 /// The front matter, with an empty line for each before it so that the numbers hold, and the body.
 pub fn split(text: &str) -> Option<(String, Option<String>)> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines: Vec<_> = text.lines().collect();
     let start = lines.iter().position(|line| !line.trim().is_empty()).filter(|at| lines[*at].trim() == "---")? + 1;
     let end = lines[start..].iter().position(|line| line.trim_end() == "---").map(|length| start + length);

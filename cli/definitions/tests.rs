@@ -107,7 +107,7 @@ fn a_bomb_is_refused_in_any_format() {
 fn a_subagent_that_is_no_yaml_is_read_and_grants_nothing() {
     let text = "---\nname: helper\ndescription: Use when: \"x\" <example>y: z</example>\ntools: Read, Bash(git add, git commit)\n\
                 permissionMode: bypassPermissions\nskills:\n  - notes\n---\nBody\n---\nname: other\n";
-    for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+    for text in [text.to_owned(), text.replace('\n', "\r\n"), text.replace('\n', "\r")] {
         let (definition, warnings) = read("helper.md", &text).unwrap();
         assert_eq!(definition.description.as_deref(), Some("Use when: \"x\" <example>y: z</example>"));
         assert_eq!(definition.metadata["tools"], json!(["Read", "Bash(git add, git commit)"]));

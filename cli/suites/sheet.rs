@@ -30,9 +30,16 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
     let unreadable = |error: csv::Error| {
         at_line(file, error.position().map_or(1, |at| at.line() as usize), format!("this is not valid CSV: {error}"))
     };
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::Headers).flexible(true).from_reader(text.as_bytes());
+    // A spreadsheet saves semicolons where the comma is the decimal mark. No column's name holds a separator.
+    let first = text.lines().next().unwrap_or_default();
+    let separator = [b',', b';', b'\t'].into_iter().find(|mark| first.as_bytes().contains(mark)).unwrap_or(b',');
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .trim(csv::Trim::Headers)
+        .flexible(true)
+        .from_reader(text.as_bytes());
     let (header, mut all) = (reader.headers().map_err(unreadable)?.clone(), Vec::new());
-    if header.len() == 1 && header[0].contains([';', '\t', '|', '=']) {
+    if header[0].contains(['|', '=']) {
         return Err(at_line(file, 1, "its columns are not separated by commas; save it as comma-separated CSV"));
     }
     for row in reader.records() {
@@ -48,7 +55,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
                 "it has more cells than there are columns; put quotes round a cell with a comma",
             ));
         }
-        for (name, cell) in header.iter().zip(&row) {
+        for (name, cell) in header.iter().zip(&row).filter(|(name, _)| !name.is_empty()) {
             match name.to_lowercase().strip_prefix("__") {
                 None => test["vars"][name] = cell.trim().into(),
                 Some(_) if cell.trim().is_empty() => {}
@@ -81,8 +88,8 @@ mod properties {
         #![proptest_config(crate::properties::seeded())]
 
         #[test]
-        fn a_sheet_reads_back_as_it_was_written(rows in prop::collection::vec(("x[a-z ,\";\n]{0,9}x", "z[a-z ,:]{0,9}z"), 1..5)) {
-            let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+        fn a_sheet_reads_back_as_it_was_written(rows in prop::collection::vec(("x[a-z ,\";\n]{0,9}x", "z[a-z ,:]{0,9}z"), 1..5), separator in prop::sample::select(b",;\t".to_vec())) {
+            let mut writer = csv::WriterBuilder::new().delimiter(separator).terminator(csv::Terminator::CRLF).from_writer(Vec::new());
             writer.write_record(["question", "__Expected"]).unwrap();
             rows.iter().for_each(|(question, answer)| writer.write_record([question, answer]).unwrap());
             let read = tests(&String::from_utf8(writer.into_inner().unwrap()).unwrap(), "a.csv").unwrap();

@@ -49,7 +49,7 @@ fn a_fault_is_named_with_its_line() {
         (format!("{config}file://tests.csv"), "not separated by commas"),
         (format!("{config}[{{vars: {{{wide}}}}}]"), "over 20000 cases"),
     ] {
-        let error = suite(&[("suite.yml", &text), ("tests.csv", "a;__expected\n1;2")], str::to_owned).unwrap_err();
+        let error = suite(&[("suite.yml", &text), ("tests.csv", "a|__expected\n1|2")], str::to_owned).unwrap_err();
         assert!(format!("{error:#}").contains(expected), "{error:#}");
     }
 }

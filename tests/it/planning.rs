@@ -14,6 +14,9 @@ fn a_plan_is_added_whole_drawn_and_applied_again() {
             "- {id: api, title: API, after: schema, estimate: 2h}\n- {id: seed, title: Seed, files: db/seed.sql}";
         repo.write("plan.yml", &format!("tasks:\n{schema}\n{rest}\n"));
     };
+    repo.write("plan.yml", "tasks:\n- id: a\n  title:\n");
+    let message = chief.refused(&apply, "invalid")["message"].to_string();
+    assert!(message.contains("line 3: null is not allowed here"), "{message}");
     plan("api");
     chief.refused(&apply, "delegation_cycle");
     assert_eq!(chief.ok(&["task", "list"])["tasks"], json!([]));
