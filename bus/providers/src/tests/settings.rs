@@ -50,7 +50,7 @@ async fn the_file_may_be_absent_is_read_again_and_wins_over_a_variable() {
 
 #[tokio::test]
 async fn the_file_is_read_as_windows_saves_it_and_another_encoding_is_named() {
-    let text = "\u{feff}[say]\r\ncommand = ['sh', '-c', 'cat >/dev/null; echo caf\u{e9}']\r\n";
+    let text = "\u{feff}[say]\r\ncommand = ['/bin/sh', '-c', 'while read -r _; do :; done; echo caf\u{e9}']\r\n";
     let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = b"[say]\ncommand = ['echo', 'caf\xe9']".to_vec();
     for (bytes, expected) in [(text.into(), "caf\u{e9}"), (utf16, "caf\u{e9}"), (latin1, "save the file as UTF-8")] {
