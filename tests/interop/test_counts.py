@@ -71,7 +71,8 @@ def registration(n):
 # Nothing is sent to this address, since no task or conversation names its agents.
 OUTSIDER = {"address": {"url": "http://127.0.0.1:9"}, "timeout_ms": 1000}
 REMOTE = OUTSIDER | {"dialect": "jsonrpc-1.0", "streams": False, "title": "A", "version": "1", "skills": []}
-SUITE = {"suite": "s", "cases": [{"eval_id": "c", "provider": "slow"}]}
+# A case with no message would fail at once, and its run would no longer count.
+SUITE = {"suite": "s", "cases": [{"eval_id": "c", "provider": "slow", "messages": [{"role": "user", "content": "A."}]}]}
 PRICE = {"input": 1, "output": 1}
 
 COUNTS = {
