@@ -133,6 +133,11 @@ impl<S: Service> Story<S> {
         self.run(None);
     }
 
+    /// Someone corrects a calendar that was ahead.
+    pub fn set_back(&mut self, ms: u64) {
+        self.now.wall -= Duration::from_millis(ms);
+    }
+
     /// Kills the leader, and has a new one take over.
     pub fn fail_over(&mut self) {
         self.steps += 1;

@@ -74,10 +74,10 @@ impl<T: Ord + Clone> Timers<T> {
         countdown.into_iter().chain(deadline).min()
     }
 
-    /// Takes one timer that was due at `then`.
-    pub fn pop_due(&mut self, then: Now) -> Option<T> {
+    /// Takes one timer that was due at `then`, and still is: the calendar may have been set back since.
+    pub fn pop_due(&mut self, then: Now, now: Now) -> Option<T> {
         let countdown = self.countdowns.first().filter(|(end, _)| *end <= then.steady).map(|(_, timer)| timer);
-        let deadline = self.deadlines.first().filter(|(at, _)| *at <= then.wall).map(|(_, timer)| timer);
+        let deadline = self.deadlines.first().filter(|(at, _)| *at <= then.wall.min(now.wall)).map(|(_, timer)| timer);
         let timer = countdown.or(deadline)?.clone();
         self.set(timer.clone(), None, then.steady);
         Some(timer)

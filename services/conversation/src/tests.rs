@@ -47,3 +47,11 @@ fn a_spent_budget_admits_no_call_and_a_lost_one_is_answered() {
     bus.suspend(11_000);
     assert_eq!(begin(&mut bus, "ana", "lost")["call"]["error"]["error_code"], "lost");
 }
+
+#[test]
+fn a_call_is_not_given_up_because_the_calendar_was_set_back() {
+    let mut bus = Story::new(&[("ana", Role::Agent)]);
+    bus.set_back(3_600_000);
+    begin(&mut bus, "ana", "fresh");
+    assert_eq!(begin(&mut bus, "ana", "fresh")["call"]["ended_at"], Value::Null);
+}

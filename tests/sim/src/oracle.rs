@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crewbus_protocol::{Name, ServiceName, sha256};
+use crewbus_protocol::{Name, ServiceName, Timestamp, sha256};
 use crewbus_replica::{
     Stored,
     record::{Entry, Fact},
@@ -173,7 +173,16 @@ impl Oracle {
             }
             "model_call_began" => _ = self.loose_ends.insert(format!("call {}", event["call"]["call_id"])),
             "model_called" => {
-                assert!(self.loose_ends.remove(&format!("call {}", event["call"]["call_id"])), "a call ended twice")
+                // A call that was given up may still get its answer, once.
+                let (call, at) = (&event["call"], |field| text(&event["call"][field]).parse::<Timestamp>().unwrap());
+                let is_lost = call["error"]["error_code"] == "lost";
+                assert!(!is_lost || at("ended_at") >= at("ends_by"), "a call was given up early");
+                self.once(format!("{} of call {}", if is_lost { "loss" } else { "end" }, call["call_id"]));
+                let was_open = self.loose_ends.remove(&format!("call {}", call["call_id"]));
+                assert!(
+                    was_open || self.happened.contains(&format!("loss of call {}", call["call_id"])) && !is_lost,
+                    "a call ended twice"
+                )
             }
             "floor_opened" => _ = self.loose_ends.insert(format!("floor {}", event["conversation"]["id"])),
             "floor_closed" => {

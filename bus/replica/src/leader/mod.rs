@@ -149,7 +149,9 @@ impl<S: Service> Turn<'_, S> {
     /// A timer fires only once a write begun after it was due has come back in good time. Otherwise a broker that is
     /// away, which stops renewals too, would look like a holder that is away.
     fn fire_timers(&mut self) {
-        while let Some(timer) = self.leader.writer.proven_at().and_then(|then| self.leader.timers.pop_due(then)) {
+        while let Some(timer) =
+            self.leader.writer.proven_at().and_then(|then| self.leader.timers.pop_due(then, self.now))
+        {
             self.react(Cause::Timer(timer));
             self.finish_step();
         }
