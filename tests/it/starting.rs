@@ -73,7 +73,7 @@ fn settings_that_are_half_edited_do_not_stop_a_running_crew() {
     let (before, ids) = (members(), ["first", "second"].map(|title| crew.chief.add(title, &[])));
     repo.write(".crewbus/config.toml", "[workers.");
     fs::write(crew.mark("go"), "").unwrap();
-    ids.iter().for_each(|id| _ = crew.chief.until_task(id, "done"));
+    ids.iter().for_each(|id| crew.chief.until_task(id, "done"));
     assert_eq!(members(), before);
 }
 
