@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn a_head_reads_back_however_it_is_pasted_and_one_that_is_cut_is_refused() {
         for n in 0..200_u64 {
-            let mark = Mark { seq: n.wrapping_pow(9), digest: sha256(&n.to_string()) };
+            let mark = Mark { seq: n.wrapping_pow(9), digest: sha256(n.to_string()) };
             let text = mark.to_string();
             assert_eq!(format!(" {}\r\n", text.to_uppercase()).parse(), Ok(mark));
             assert!(text[..n as usize % text.len()].parse::<Mark>().is_err());
