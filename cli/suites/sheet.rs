@@ -39,7 +39,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
         .flexible(true)
         .from_reader(text.as_bytes());
     let (header, mut all) = (reader.headers().map_err(unreadable)?.clone(), Vec::new());
-    if header[0].contains(['|', '=']) {
+    if header.iter().filter(|name| !name.is_empty()).count() == 1 && header[0].contains(['|', '=']) {
         return Err(at_line(file, 1, "its columns are not separated by commas; save it as comma-separated CSV"));
     }
     for row in reader.records() {

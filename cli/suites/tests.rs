@@ -53,3 +53,11 @@ fn a_fault_is_named_with_its_line() {
         assert!(format!("{error:#}").contains(expected), "{error:#}");
     }
 }
+
+#[test]
+fn only_a_lone_column_is_taken_for_a_wrong_separator() {
+    let refusal = |text| sheet::tests(text, "a.csv").unwrap_err().message;
+    assert!(refusal("").contains("it has no tests"));
+    assert!(refusal("sep=;\na;__expected\n1;2").contains("not separated by commas"));
+    assert_eq!(sheet::tests("a=b,__expected\n1,2", "a.csv").unwrap()[0]["vars"]["a=b"], "1");
+}
