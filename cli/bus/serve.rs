@@ -1,8 +1,12 @@
 //! `crewbus serve`: some of the services, against a broker that runs elsewhere.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use crewbus_protocol::{Name, ServiceName};
+use crewbus_nats::Links;
+use crewbus_protocol::{Name, Refusal, ServiceName};
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use super::{
     HTTP_PORT, LOOPBACK, connect,
@@ -16,6 +20,10 @@ use crate::{
     output::joined,
     session::{self, Session},
 };
+
+/// Enough for brokers that start beside the services. Waiting for ever would hide a wrong address.
+const BROKER_PATIENCE: Duration = Duration::from_secs(30);
+const TRY_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "CREWBUS_URL names the broker, and CREWBUS_SERVICE_CREDS the file of credentials that \
@@ -43,6 +51,22 @@ fn choice(word: &str) -> Result<Choice, String> {
     Ok(Choice(if word.eq_ignore_ascii_case("all") { ServiceName::ALL.to_vec() } else { vec![word.parse()?] }))
 }
 
+async fn connect_patiently() -> Result<Links> {
+    let (gives_up_at, mut has_warned) = (Instant::now() + BROKER_PATIENCE, false);
+    let is_passing = |refusal: &Refusal| refusal.code.is_passing();
+    loop {
+        match connect().await {
+            Err(error) if error.downcast_ref().is_some_and(is_passing) && Instant::now() < gives_up_at => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("trying again for {} s: {error}", BROKER_PATIENCE.as_secs());
+                }
+                sleep(TRY_AGAIN).await;
+            }
+            result => return result,
+        }
+    }
+}
+
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
     let chosen = |name: &ServiceName| args.services.iter().any(|choice| choice.0.contains(name));
@@ -55,7 +79,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let http_url = http.as_ref().map(|(_, url)| url.clone());
     let chief_token_file = chosen(&ServiceName::Access).then(|| home.token_file(&workspace, &Name::chief()));
 
-    let links = connect().await?;
+    let links = connect_patiently().await?;
     if links.syncs_always().await != Some(true) {
         tracing::warn!(
             "the broker does not sync every write, so a power cut can lose acknowledged work; set `sync_interval: \

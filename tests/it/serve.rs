@@ -1,6 +1,7 @@
 //! Services as separate processes, on a broker that crewbus did not start.
 
 use std::{
+    ffi::OsStr,
     net::{TcpListener, TcpStream},
     process::Command,
 };
@@ -14,8 +15,12 @@ use crate::{
 
 struct Deployment {
     chief: Caller,
-    _broker: Process,
-    _home: TempDir,
+    broker: Process,
+    home: TempDir,
+}
+
+fn start_broker(config: impl AsRef<OsStr>) -> Process {
+    Process::spawn(Command::new(nats_server()).arg("-c").arg(config))
 }
 
 impl Deployment {
@@ -25,12 +30,12 @@ impl Deployment {
         let written = Caller::chief(home.path()).ok(&["broker-config", "own", "--port", &port.to_string()]);
         let field = |name: &str| written[name].as_str().or(written["configs"][0].as_str()).unwrap();
         std::fs::write(field("config"), edit(std::fs::read_to_string(field("config")).unwrap())).unwrap();
-        let broker = Process::spawn(Command::new(nats_server()).args(["-c", field("config")]));
+        let broker = start_broker(field("config"));
         until("the broker listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         let chief = Caller::chief(home.path())
             .with("CREWBUS_URL", field("nats_url"))
             .with("CREWBUS_SERVICE_CREDS", field("service_creds"));
-        Self { chief, _broker: broker, _home: home }
+        Self { chief, broker, home }
     }
 
     fn serve(&self, services: &[&str]) -> Process {
@@ -60,6 +65,16 @@ fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let task = &ana.ok(&["task", "claim", "--wait", "30s"])["task"];
     assert_eq!((&task["id"], &task["attempts"]), (&id.into(), &1.into()));
     assert!(health(&http_url).starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn a_service_that_starts_before_its_broker_waits_for_it() {
+    let mut bus = Deployment::new(|config| config);
+    bus.broker.kill();
+    let mut early = bus.chief.spawn(&["serve", "lease"]);
+    until("it says why it waits", || early.stderr().contains("trying again for 30 s: no broker answers"));
+    bus.broker = start_broker(bus.home.path().join("own/nats.conf"));
+    assert_eq!(early.ready()["ok"], true);
 }
 
 #[test]
@@ -129,7 +144,7 @@ async fn an_existing_deployment_can_include_crewbus_and_keep_its_own_users() {
     let chief = Caller::chief(home.path())
         .with("CREWBUS_URL", &url)
         .with("CREWBUS_SERVICE_CREDS", written["service_creds"].as_str().unwrap());
-    let bus = Deployment { chief, _broker: broker, _home: home };
+    let bus = Deployment { chief, broker, home };
     let _services = bus.serve(&["all"]);
     bus.chief.enrol("ana", "agent").ok(&["lease", "acquire", "port:80"]);
 }
