@@ -5,8 +5,10 @@ use std::{net::TcpListener, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Refusal, ServiceName, access, delegation, escalation, lease, ledger, mail, memory, registry, status,
+    Code, Refusal, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail, memory, ofp,
+    prompts, registry, status, tools, usage,
 };
+use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
 use serde_json::json;
 
@@ -135,26 +137,35 @@ fn ports() -> Result<(Level, String)> {
     }
 }
 
+/// The service and the cause, if it does not answer. A refusal of its own is an answer.
+fn silence<V: Verb + 'static>(client: &Client, request: V) -> LocalBoxFuture<'_, Option<(&'static str, Refusal)>> {
+    Box::pin(async move {
+        let refusal = client.call(&request).await.err().filter(|refusal| refusal.code.is_passing())?;
+        Some((V::spec().service.as_str(), refusal))
+    })
+}
+
 async fn services(client: &Client) -> Result<(Level, String)> {
-    let answers = tokio::join!(
-        async { (ServiceName::Access, client.call(&access::Whoami {}).await.err()) },
-        async { (ServiceName::Registry, client.call(&registry::List::default()).await.err()) },
-        async { (ServiceName::Lease, client.call(&lease::List::default()).await.err()) },
-        async { (ServiceName::Delegation, client.call(&delegation::Watch::default()).await.err()) },
-        async { (ServiceName::Mail, client.call(&mail::Summary {}).await.err()) },
-        async { (ServiceName::Escalation, client.call(&escalation::List::default()).await.err()) },
-        async { (ServiceName::Status, client.call(&status::List::default()).await.err()) },
-        async { (ServiceName::Memory, client.call(&memory::List::default()).await.err()) },
-        async { (ServiceName::Usage, client.call(&crewbus_protocol::usage::ShowPrices {}).await.err()) },
-        async { (ServiceName::Tools, client.call(&crewbus_protocol::tools::List::default()).await.err()) },
-        async { (ServiceName::Prompts, client.call(&crewbus_protocol::prompts::List { cursor: None }).await.err()) },
-        async { (ServiceName::Eval, client.call(&crewbus_protocol::eval::Latest {}).await.err()) },
-    );
-    let silent: Vec<_> = <[_; 12]>::from(answers)
-        .into_iter()
-        .filter_map(|(service, refusal)| Some((service.as_str(), refusal?)))
-        .collect();
-    let Some((_, first)) = silent.first() else { return fine("all answer") };
+    let history = conversation::History { session_id: "doctor".parse().expect("it is a label") };
+    let answers = join_all([
+        silence(client, access::Whoami {}),
+        silence(client, registry::List::default()),
+        silence(client, lease::List::default()),
+        silence(client, delegation::Watch::default()),
+        silence(client, mail::Summary {}),
+        silence(client, escalation::List::default()),
+        silence(client, status::List::default()),
+        silence(client, memory::List::default()),
+        silence(client, usage::ShowPrices {}),
+        silence(client, tools::List::default()),
+        silence(client, prompts::List { cursor: None }),
+        silence(client, eval::Latest {}),
+        silence(client, history),
+        silence(client, a2a::ShowDirectory {}),
+        silence(client, ofp::ListOutsiders {}),
+    ]);
+    let silent: Vec<_> = answers.await.into_iter().flatten().collect();
+    let Some((_, first)) = silent.first() else { return fine("all that keep state answer") };
     let names = silent.iter().map(|(service, _)| *service).collect::<Vec<_>>().join(" ");
     let cause = first.message.split("; ").next().unwrap_or_default();
     Err(first.code.because(format!("{cause}; restart `crewbus up`, or run `crewbus serve {names}`")).into())

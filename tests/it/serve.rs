@@ -52,9 +52,11 @@ fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let _rest = [
         bus.serve(&["access"]),
         bus.serve(&["registry", "mail", "escalation", "status", "memory", "usage", "tools", "invoker"]),
-        bus.serve(&["prompts", "eval", "conversation", "runner", "a2a", "ofp"]),
+        bus.serve(&["prompts", "eval", "runner"]),
     ];
     let http_url = front.ready()["http_url"].as_str().unwrap().to_owned();
+    assert!(bus.chief.text(&["doctor"]).contains("lease conversation a2a ofp`"));
+    let _late = bus.serve(&["conversation", "a2a", "ofp"]);
     assert!(health(&http_url).contains("no process leads lease;"));
     assert!(bus.chief.text(&["doctor"]).contains("crewbus serve lease`"));
 
