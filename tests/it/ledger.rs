@@ -3,6 +3,7 @@
 use std::fs;
 
 use async_nats::{Client, ConnectOptions};
+use crewbus_nats::Stream;
 use serde_json::{Value, json};
 
 use crate::support::{Bus, until};
@@ -60,6 +61,31 @@ async fn a_large_import_and_finished_work_come_back_from_a_snapshot_or_without_o
     as_service(&bus).await.request("$JS.API.STREAM.PURGE.CREWBUS_main", purge.into()).await.unwrap();
     bus.crash_and_restart();
     assert_eq!(tasks(&bus), before, "a damaged snapshot is passed over");
+}
+
+#[tokio::test]
+async fn a_quiet_service_does_not_read_past_the_same_work_of_others_at_every_start() {
+    let mut bus = Bus::up();
+    let nats = as_service(&bus).await;
+    for _ in 0..5_000 {
+        nats.publish("ledger.main.other.work", "".into()).await.unwrap();
+    }
+    nats.request("ledger.main.other.work", "".into()).await.unwrap();
+    assert_eq!(stored(&nats, "lease.snapshot").await, 0);
+    // The second start is sure to find the records that the first wrote.
+    bus.crash_and_restart();
+    bus.crash_and_restart();
+
+    let nats = as_service(&bus).await;
+    let stream = Stream::find(&nats, &"main".parse().unwrap()).await.unwrap().unwrap();
+    let has_moved_on = async || {
+        let records = stream.read("lease", 5_000).await.unwrap();
+        records.iter().any(|record| record.text.contains(r#"{"followed":{"from":"access""#))
+            && stored(&nats, "lease.snapshot").await == 1
+    };
+    tokio::time::timeout(crate::support::PATIENCE, async { while !has_moved_on().await {} }).await.unwrap();
+    let info = nats.request("$JS.API.STREAM.INFO.CREWBUS_main", "".into()).await.unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&info.payload).unwrap()["config"]["duplicate_window"], 100_000_000);
 }
 
 #[tokio::test]

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Stream, stream::replacing};
 
+/// To replace an old snapshot the broker reads all that has been stored since, which can outlast one write's patience.
+const TRIES: usize = 4;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
     chunks: usize,
@@ -59,13 +62,23 @@ impl Stream {
 
     /// Stores a snapshot or a base, and then removes the older ones.
     async fn put_latest(&self, shelf: String, seq: u64, text: String) -> Result<()> {
-        let (manifest, first) = match self.put_chunks(&shelf, text.into()).await {
-            Ok((manifest, first)) => (Manifest { seq: Some(seq), ..manifest }, first),
-            Err(failure) => bail!("a chunk was not stored: {failure:?}"),
-        };
-        match self.publish(self.subject(&shelf), replacing(), manifest.to_bytes()).await {
-            Written::At(_) => self.purge(self.subject(format!("{shelf}.*.*")), first).await,
-            failure => bail!("its manifest was not stored: {failure:?}"),
+        let whole = Bytes::from(text);
+        for _ in 0..TRIES {
+            match self.put_with_manifest(&shelf, seq, whole.clone()).await {
+                Ok(first) => return self.purge(self.subject(format!("{shelf}.*.*")), first).await,
+                Err(Written::Refused(why)) => bail!("the broker says: {why}"),
+                Err(_) => {}
+            }
+        }
+        bail!("the broker did not answer in time")
+    }
+
+    /// Gives the sequence of the first chunk.
+    async fn put_with_manifest(&self, shelf: &str, seq: u64, whole: Bytes) -> Result<u64, Written> {
+        let (manifest, first) = self.put_chunks(shelf, whole).await?;
+        match self.publish(self.subject(shelf), replacing(), Manifest { seq: Some(seq), ..manifest }.to_bytes()).await {
+            Written::At(_) => Ok(first),
+            failure => Err(failure),
         }
     }
 

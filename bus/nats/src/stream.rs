@@ -18,6 +18,8 @@ use crate::chunks::Manifest;
 /// A write that goes unanswered this long is sent again. Its condition makes that safe.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(750);
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least that a broker allows. No write has an id, yet a broker that starts reads this much of the past to find them.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 const PAGE_RECORDS: usize = 512;
 const PAGE_BYTES: usize = 4 * limits::MIB;
 /// A larger record would not fit the broker's default limit on a message, so it goes in chunks.
@@ -73,7 +75,7 @@ impl Stream {
         let config = json!({
             "name": stream.name(), "subjects": [stream.subject(">")], "storage": "file", "num_replicas": replicas,
             "retention": "limits", "discard": "new", "allow_direct": true, "allow_rollup_hdrs": true, "deny_delete": true,
-            "metadata": { "crewbus.id": stream.id },
+            "duplicate_window": DUPLICATE_WINDOW.as_nanos() as u64, "metadata": { "crewbus.id": stream.id },
         });
         match successful(stream.api("STREAM.CREATE", config).await?) {
             Ok(_) => Ok(stream),

@@ -13,6 +13,9 @@ use crate::{
     record::{Entry, read_versioned},
 };
 
+/// The broker finds a service's next record by reading all that lies between, so each such message counts for this much.
+const PASSED_BYTES: usize = 256;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct State<S> {
     pub service: S,
@@ -33,7 +36,7 @@ pub(crate) struct Head {
     pub epoch: u64,
     /// The last record with news in it.
     pub news: u64,
-    /// The size of the records since the last snapshot.
+    /// The size of the records since the last snapshot, and of the messages between them.
     #[serde(skip)]
     pub bytes_since_snapshot: usize,
     #[serde(skip)]
@@ -103,8 +106,9 @@ impl<S: Service> State<S> {
 
 impl Head {
     pub fn advance(&mut self, seq: u64, text: &str, epoch: u64, has_news: bool) {
+        let passed = seq.saturating_sub(self.seq + 1) as usize;
+        self.bytes_since_snapshot += text.len() + passed * PASSED_BYTES;
         (self.seq, self.hash, self.epoch) = (seq, sha256(text), epoch);
-        self.bytes_since_snapshot += text.len();
         if has_news {
             self.news = seq;
         }

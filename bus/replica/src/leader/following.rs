@@ -13,8 +13,9 @@ use crate::{Beacon, Cause, Fault, Service, Stored, record::Entry, state::State};
 
 /// Beyond this much held work, more is turned away.
 const MAX_HELD: usize = 100_000;
-/// A cursor is recorded after this many records with no news, to bound what a new leader reads again.
-const MAX_UNRECORDED: u32 = 1_000;
+/// Even with no news, a cursor is recorded once it has passed this many of the stream's messages, whoever wrote them.
+/// That bounds what the broker reads again for a new leader.
+const MAX_UNRECORDED: u64 = 1_000;
 
 #[allow(clippy::large_enum_variant, reason = "nearly all held work is of the large kind")]
 pub(super) enum Held<S: Service> {
@@ -35,7 +36,6 @@ impl<S: Service> Held<S> {
 struct Source {
     read_to: u64,
     announced: u64,
-    unrecorded: u32,
     reading: Option<u64>,
 }
 
@@ -154,12 +154,11 @@ impl<S: Service> Turn<'_, S> {
         let entries = stored.decode::<IgnoredAny>()?.entries.into_iter();
         let news: Vec<_> =
             entries.filter_map(|entry| if let Entry::Announced(news) = entry { Some(news) } else { None }).collect();
-        let source = self.source(from);
-        (source.read_to, source.unrecorded) = (stored.seq, source.unrecorded + 1);
-        if news.is_empty() && source.unrecorded < MAX_UNRECORDED {
+        self.source(from).read_to = stored.seq;
+        let recorded = self.core.state.cursors.get(&from).copied().unwrap_or(0);
+        if news.is_empty() && stored.seq < recorded + MAX_UNRECORDED {
             return Ok(());
         }
-        source.unrecorded = 0;
         self.enter(Entry::Followed { from, seq: stored.seq, news: news.clone() });
         news.into_iter().for_each(|news| self.react(Cause::News(news)));
         self.finish_step();

@@ -171,12 +171,17 @@ impl<S: Service> Turn<'_, S> {
         for given in &batch.answers {
             self.core.state.dedup.remember(&given.ticket, given.mark, head.seq, given.at_ms);
         }
-        // The state in memory matches this record only if no later batch has been decided.
-        let due =
-            head.bytes_since_snapshot + batch.bytes() > self.core.settings.snapshot_bytes.max(3 * head.snapshot_bytes);
-        let snapshot = (due && text.is_some() && writer.queue.iter().all(|later| later.is_empty()))
-            .then(|| self.core.state.to_raw());
-        Flight { batch, text, snapshot, began: self.now, doubts: writer.doubts, step: Step::RetryAt(Duration::ZERO) }
+        let doubts = writer.doubts;
+        let snapshot = text.as_ref().and_then(|_| self.snapshot_if_due(batch.bytes()));
+        Flight { batch, text, snapshot, began: self.now, doubts, step: Step::RetryAt(Duration::ZERO) }
+    }
+
+    /// The state as of the newest record, whose `unstored` bytes the head does not count yet.
+    fn snapshot_if_due(&self, unstored: usize) -> Option<Box<RawValue>> {
+        let (head, settings) = (&self.core.head, &self.core.settings);
+        let due = head.bytes_since_snapshot + unstored > settings.snapshot_bytes.max(3 * head.snapshot_bytes);
+        // The state in memory matches that record only if no later batch has been decided.
+        (due && self.leader.writer.queue.iter().all(Batch::is_empty)).then(|| self.core.state.to_raw())
     }
 
     pub(super) fn written(&mut self, write: u64, result: Written) -> Option<Lost> {
@@ -229,6 +234,8 @@ impl<S: Service> Turn<'_, S> {
                 self.beacon();
             }
         }
+        // How far a record lands from the one before is known only now.
+        let snapshot = snapshot.or_else(|| text.as_ref().and_then(|_| self.snapshot_if_due(0)));
         batch.told.iter().for_each(|to| self.leader.couriers.stored_one(*to));
         self.core.outputs.extend(batch.into_outputs(S::NAME, seq).chain(text.map(|_| Output::Stored(seq))));
         if let Some(state) = snapshot {
