@@ -10,8 +10,6 @@ mod definitions;
 mod demo;
 mod group;
 mod help;
-mod home;
-mod input;
 mod operator;
 mod output;
 mod project;
@@ -25,6 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::FromArgMatches;
+use crewbus_local::{home, input};
 use tokio::runtime::Builder;
 
 use crate::{

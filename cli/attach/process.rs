@@ -1,28 +1,16 @@
 //! The processes above this one.
 
-use std::path::Path;
-
+use crewbus_exec::shell::{file_name, shell_script};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use super::harness::Harness;
 
-const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox"];
 const DEEPEST: usize = 64;
 
 pub struct Process {
     pub pid: u32,
     parent: Option<u32>,
     pub words: Vec<String>,
-}
-
-pub fn file_name(word: &str) -> &str {
-    Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or(word)
-}
-
-/// The script of a command like `sh -c SCRIPT`.
-pub fn shell_script(words: &[String]) -> Option<&String> {
-    let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    SHELLS.contains(&file_name(words.first()?)).then(|| words.get(1 + words.iter().position(is_flag)?))?
 }
 
 impl Process {

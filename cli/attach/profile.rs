@@ -1,11 +1,9 @@
 //! The settings that attach a harness: its hooks, our MCP server, and what it may do without asking.
 
+use crewbus_exec::shell::{SUBSHELL, simple_commands};
 use serde_json::{Map, Value, json};
 
-use super::{
-    guards::shell::{SUBSHELL, simple_commands},
-    harness::Harness,
-};
+use super::harness::Harness;
 
 const TIMEOUT_SECONDS: u64 = 20;
 /// Codex allows no longer at the end of a session.

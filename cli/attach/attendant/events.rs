@@ -18,7 +18,7 @@ use super::{
     trees::Trees,
 };
 use crate::attach::{
-    guards::{approval, rules, shell},
+    guards::{approval, patch, rules},
     harness::Harness,
     hook::{Answer, Event, Kind},
 };
@@ -104,7 +104,7 @@ impl Conversation {
         self.observe(event);
         let Kind::Shell(command) = &event.kind else { return self.answer_other(event).await };
         let (answer, patched) =
-            (self.guard(command, event, self.link.client().await).await, shell::patched_files(command));
+            (self.guard(command, event, self.link.client().await).await, patch::patched_files(command));
         if answer.objection.is_some() || patched.is_empty() {
             return (answer, None);
         }

@@ -3,15 +3,13 @@
 use std::{collections::BTreeSet, process::Command};
 
 use anyhow::Result;
+use crewbus_exec::shell::file_name;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Resource, lease, limits, line};
 
 use super::rules;
 use crate::{
-    attach::{
-        process::{Process, file_name},
-        seat::Badge,
-    },
+    attach::{process::Process, seat::Badge},
     home::{Home, variable},
     output::warn,
     project::{Project, settings::file_resource},

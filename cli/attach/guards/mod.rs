@@ -6,5 +6,5 @@
 
 pub mod approval;
 pub mod git_hook;
+pub mod patch;
 pub mod rules;
-pub mod shell;

@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::shell;
-use crate::{attach::process::file_name, project::Project};
+use crewbus_exec::shell::{self, file_name};
+
+use crate::project::Project;
 
 /// These move the branch that is checked out.
 const MOVERS: [&str; 7] = ["commit", "merge", "rebase", "pull", "cherry-pick", "revert", "am"];

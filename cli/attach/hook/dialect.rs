@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Event, Kind};
-use crate::attach::{guards::shell::patched, harness::Harness};
+use crate::attach::{guards::patch::patched, harness::Harness};
 
 const EDIT_TOOLS: [&str; 6] = ["Edit", "MultiEdit", "Write", "NotebookEdit", "write_file", "replace"];
 const SHELL_TOOLS: [&str; 2] = ["Bash", "run_shell_command"];

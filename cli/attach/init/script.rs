@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::attach::process::file_name;
+use crewbus_exec::shell::file_name;
 
 pub const HOOKS: [&str; 3] = ["pre-commit", "pre-push", "reference-transaction"];
 const BEGIN: &str = "# crewbus guards this repository; `crewbus init --undo` removes these lines.";

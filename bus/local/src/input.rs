@@ -142,12 +142,12 @@ mod tests {
 
 #[cfg(test)]
 mod properties {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::properties::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn any_time_reads_back_in_each_spelling(minute in 0..60_000_000_i64, noise in ".{0,30}") {

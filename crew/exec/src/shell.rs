@@ -1,11 +1,10 @@
 //! The programs that a line of shell would run.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use tree_sitter::{Node, Parser};
 
-use crate::attach::process::{file_name, shell_script};
-
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox"];
 /// Programs that run one of their arguments.
 const LAUNCHERS: [&str; 16] = [
     "env", "sudo", "doas", "command", "exec", "time", "timeout", "nice", "nohup", "xargs", "npx", "bunx", "pnpx",
@@ -13,11 +12,20 @@ const LAUNCHERS: [&str; 16] = [
 ];
 /// How far into a launcher's arguments the program may be.
 const LAUNCHER_WORDS: usize = 12;
-const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 /// These stand round the commands of a subshell, whose `cd` ends with it.
 pub const SUBSHELL: [&str; 2] = ["(", ")"];
 /// Of `sh -c` inside `sh -c`.
 const DEEPEST: usize = 4;
+
+pub fn file_name(word: &str) -> &str {
+    Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or(word)
+}
+
+/// The script of a command like `sh -c SCRIPT`.
+pub fn shell_script(words: &[String]) -> Option<&String> {
+    let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    SHELLS.contains(&file_name(words.first()?)).then(|| words.get(1 + words.iter().position(is_flag)?))?
+}
 
 fn words(command: Node, script: &str) -> Vec<String> {
     let mut cursor = command.walk();
@@ -69,23 +77,4 @@ fn nested(script: &str, depth: usize) -> Vec<Vec<String>> {
         }
     }
     found
-}
-
-/// The files that one of Codex's patches touches.
-pub fn patched(patch: &str) -> Vec<PathBuf> {
-    let path = |line: &str| Some(PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading))?.trim().into());
-    patch.lines().filter_map(path).collect()
-}
-
-/// Codex also takes a patch as a shell command, perhaps after a `cd`.
-pub fn patched_files(script: &str) -> Vec<PathBuf> {
-    let (files, mut directory) = (patched(script), PathBuf::new());
-    for words in if files.is_empty() { Vec::new() } else { commands(script) } {
-        match words[0].as_str() {
-            "cd" => directory.extend(words.get(1)),
-            "apply_patch" | "applypatch" => return files.iter().map(|file| directory.join(file)).collect(),
-            _ => {}
-        }
-    }
-    Vec::new()
 }

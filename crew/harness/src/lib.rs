@@ -1,0 +1,1 @@
+//! What crewbus knows of each coding agent.

@@ -1,0 +1,1 @@
+//! All that crewbus does with git.

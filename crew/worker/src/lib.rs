@@ -1,0 +1,1 @@
+//! Workers, the judge and the supervisor.
