@@ -6,11 +6,9 @@
 
 pub mod attendant;
 pub mod guards;
-pub mod harness;
 pub mod hook;
 pub mod init;
 pub mod invite;
 pub mod mcp;
 mod process;
-pub mod profile;
 pub mod seat;

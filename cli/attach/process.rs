@@ -1,9 +1,8 @@
 //! The processes above this one.
 
 use crewbus_exec::shell::{file_name, shell_script};
+use crewbus_harness::Harness;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
-
-use super::harness::Harness;
 
 const DEEPEST: usize = 64;
 

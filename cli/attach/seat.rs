@@ -11,14 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crewbus_harness::Harness;
 use crewbus_protocol::{Code, Refusal, RunId, token::Token};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{
-    harness::{Harness, SESSION_VARIABLES},
-    hook::Event,
-    process::Process,
-};
+use super::{hook::Event, process::Process};
 use crate::{
     group::detached,
     home::{Home, is_locked, locked, variable},
@@ -101,7 +98,7 @@ impl Badge {
             let by_id = |id| all.iter().find(|badge| badge.session.as_ref() == Some(&id));
             let by_process =
                 |above: Process| all.iter().find(|badge| badge.pid == above.pid && badge.harness.is_some());
-            let found = SESSION_VARIABLES.into_iter().filter_map(variable).find_map(by_id);
+            let found = Harness::session_variables().into_iter().filter_map(variable).find_map(by_id);
             found.or_else(|| Process::ancestors().find_map(by_process)).cloned()
         });
         OWN.as_ref()

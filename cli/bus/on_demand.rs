@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use crewbus_harness::Harness;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -14,7 +15,6 @@ use nix::{
 
 use super::LOOPBACK;
 use crate::{
-    attach::harness::SESSION_VARIABLES,
     group::detached,
     home::{Home, is_locked, lock_file, locked, variable},
     wrapper::VARIABLES,
@@ -37,7 +37,7 @@ pub fn start() -> Result<()> {
         bail!("the bus at {} is down, and was started by hand with flags of its own; start it again", last.nats_url);
     }
     let (log, mut up) = (home.join("on-demand.log"), detached()?);
-    VARIABLES.iter().chain(&SESSION_VARIABLES).for_each(|name| _ = up.env_remove(name));
+    VARIABLES.iter().chain(&Harness::session_variables()).for_each(|name| _ = up.env_remove(name));
     up.args(["up", "--on-demand", "--port=0", "--http-port=0"])
         .env("CREWBUS_HOME", home.path())
         .current_dir(home.path());

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use crewbus_harness::Harness;
 use crewbus_protocol::{Name, Workspace};
 use nix::{
     sys::signal::{Signal, kill},
@@ -21,7 +22,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    attach::harness::Harness,
     bus::{HTTP_PORT, NATS_PORT, on_demand},
     home::{Home, is_locked, lock_file, locked},
     output::{joined, line, note, warn},
@@ -94,9 +94,7 @@ impl Crew {
 /// A worker whose program is missing would use up a task's attempts in seconds. One that `setup` may install is not judged.
 pub fn require_programs(settings: &config::Config) -> Result<()> {
     for (name, config::Staffed(worker)) in &settings.workers {
-        if let Some(harness) =
-            worker.with.as_ref().and_then(|with| <Harness as clap::ValueEnum>::from_str(with, true).ok())
-        {
+        if let Some(harness) = worker.with.as_deref().and_then(Harness::named) {
             let (program, package) = (harness.program(), harness.package());
             ensure!(which::which(program).is_ok(), "{name} needs `{program}` on PATH; run `npm install -g {package}`");
         }

@@ -4,6 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Context, Result};
 use chrono::{Local, Utc};
+use crewbus_harness::{Harness, Usage};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Capability, Code, Name, Refusal, Repository, Role, Timestamp, count,
@@ -18,13 +19,12 @@ use super::{
     LONG_WAIT, Pace, Program, answer,
     attempt::{Attempt, Attempted},
     drain_signal,
-    headless::{self, Headless, transcript::Usage},
+    headless::{self, Headless},
     idle::{Lookout, Until},
     judge::{self, Opinion},
     presence::Presence,
 };
 use crate::{
-    attach::harness::Harness,
     commands::{ask::require_provider, role::take_up},
     input,
     project::{Project, worktree::Worktree},
@@ -97,7 +97,7 @@ impl Worker {
         let Some(with) = options.with.clone() else {
             return Ok(Self::Hands(Hands { program: Program::find(words)?, headless: None }));
         };
-        let Ok(harness) = <Harness as clap::ValueEnum>::from_str(&with, true) else {
+        let Some(harness) = Harness::named(&with) else {
             anyhow::ensure!(
                 words.is_empty(),
                 "{with} is no harness (claude-code, codex or gemini), so it takes no command"
@@ -116,9 +116,9 @@ impl Hands {
         self.headless.as_ref().map(|headless| headless.harness)
     }
 
-    pub fn command(&self, check: Option<&String>, project: &Project) -> Result<Command> {
+    pub fn command(&self, check: Option<&String>, tree: &std::path::Path) -> Result<Command> {
         let Some(headless) = &self.headless else { return Ok(self.program.command()) };
-        let mut command = headless.command(self.program.0[0].as_ref(), check, project)?;
+        let mut command = headless.command(self.program.0[0].as_ref(), check, tree)?;
         command.args(&self.program.0[1..]);
         Ok(command)
     }

@@ -50,6 +50,14 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Builtin:
+    """Call one of the harness's own tools by its own name, whether or not it is on offer."""
+
+    name: str
+    args: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Say:
     """End the turn with a message."""
 
@@ -68,7 +76,34 @@ class Unauthorized:
     """Answer 401 from here on, until the test calls `Model.play`."""
 
 
-Step = Write | Shell | Tool | Say | RateLimited | Unauthorized
+@dataclass(frozen=True)
+class OutOfCredit:
+    """Answer as the vendor does for an account with no money, from here on, until the test calls `Model.play`."""
+
+
+@dataclass(frozen=True)
+class ServerError:
+    """Answer with this status from here on, until the test calls `Model.play`. 503 and 529 say "overloaded"."""
+
+    status: int = 500
+
+    @property
+    def is_overload(self) -> bool:
+        return self.status in (503, 529)
+
+
+@dataclass(frozen=True)
+class ContextOverflow:
+    """Answer that the conversation is too long for the model, from here on, until the test calls `Model.play`."""
+
+
+@dataclass(frozen=True)
+class UnknownModel:
+    """Answer 404 from here on, until the test calls `Model.play`."""
+
+
+LastingError = UnknownModel | Unauthorized | OutOfCredit | ServerError | ContextOverflow
+Step = Write | Shell | Tool | Builtin | Say | RateLimited | LastingError
 
 
 @dataclass(frozen=True)
@@ -84,6 +119,13 @@ class Request:
     def text(self) -> str:
         """Everything the model was told, bar the tool definitions: instructions, messages and tool results."""
         return "\n".join(_strings({key: value for key, value in self.body.items() if key != "tools"}))
+
+    @property
+    def prompt(self) -> str:
+        """The messages that came before the model's first answer."""
+        messages = self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
+        opening = itertools.takewhile(lambda message: message.get("role") in ("user", "developer", "system"), messages)
+        return "\n".join(_strings(list(opening)))
 
 
 def _strings(value) -> Iterator[str]:
@@ -139,6 +181,19 @@ class _Anthropic:
                 return error(429, "rate_limit_error", "This request would exceed your rate limit.", headers)
             case Unauthorized():
                 return error(401, "authentication_error", "invalid x-api-key")
+            case OutOfCredit():
+                message = "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."
+                return error(400, "invalid_request_error", message)
+            case ServerError(status) if step.is_overload:
+                return error(status, "overloaded_error", "Overloaded")
+            case ServerError(status):
+                return error(status, "api_error", "Internal server error")
+            case UnknownModel():
+                return error(404, "not_found_error", f"model: {request.body.get('model')}")
+            case ContextOverflow():
+                return error(400, "invalid_request_error", "prompt is too long: 1200000 tokens > 1000000 maximum")
+            case Builtin(name, args):
+                block = call(name, args)
             case Write(path, text):
                 block = call("Write", {"file_path": path, "content": text})
             case Shell(command):
@@ -190,6 +245,25 @@ class _OpenAI:
             case Unauthorized():
                 error = {"type": "invalid_request_error", "code": "invalid_api_key"}
                 return _json({"error": error | {"message": "Incorrect API key provided."}}, 401)
+            case OutOfCredit():
+                error = {"type": "insufficient_quota", "code": "insufficient_quota"}
+                message = "You exceeded your current quota, please check your plan and billing details."
+                return _json({"error": error | {"message": message}}, 429)
+            case ServerError(status) if step.is_overload:
+                error = {"type": "service_unavailable_error", "code": "server_is_overloaded"}
+                return _json({"error": error | {"message": "Our servers are currently overloaded."}}, status)
+            case ServerError(status):
+                message = "The server had an error while processing your request."
+                return _json({"error": {"type": "server_error", "message": message}}, status)
+            case UnknownModel():
+                error = {"type": "invalid_request_error", "code": "model_not_found"}
+                return _json({"error": error | {"message": "The model does not exist."}}, 404)
+            case ContextOverflow():
+                message = "Your input exceeds the context window of this model."
+                error = {"code": "context_length_exceeded", "message": message}
+                return _stream({"type": "response.failed", "response": {"id": f"resp_{serial}", "error": error}})
+            case Builtin(name, args):
+                item = call(name, args)
             case Write(path, text):
                 lines = "".join(f"+{line}\n" for line in text.splitlines())
                 patch = f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch\n"
@@ -236,6 +310,22 @@ class _Gemini:
                 return error(429, "RESOURCE_EXHAUSTED", message, [retry])
             case Unauthorized():
                 return error(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.")
+            case OutOfCredit():
+                message = "Your prepayment credits are depleted. Please go to AI Studio to manage your billing."
+                return error(429, "RESOURCE_EXHAUSTED", message)
+            case ServerError(status) if step.is_overload:
+                return error(status, "UNAVAILABLE", "The model is overloaded. Please try again later.")
+            case ServerError(500):
+                return error(500, "INTERNAL", "An internal error has occurred.")
+            case ServerError(status):
+                return error(status, "UNKNOWN", "The upstream server did not answer.")
+            case UnknownModel():
+                return error(404, "NOT_FOUND", "Requested entity was not found.")
+            case ContextOverflow():
+                message = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
+                return error(400, "INVALID_ARGUMENT", message)
+            case Builtin(name, args):
+                part = call(name, args)
             case Write(path, text):
                 part = call("write_file", {"file_path": path, "content": text})
             case Shell(command):
@@ -272,6 +362,8 @@ class Model:
 
     A script holds steps, or functions from the `Request` to a step: those can look at what the model was told, or act
     while the harness waits. Once the script has run out, every answer is `Say("Done.")`.
+
+    Several sessions can run at once, each with a script of its own: see `play_for`.
     """
 
     def __init__(self, script: Script = ()):
@@ -279,6 +371,7 @@ class Model:
         """The requests of the main loop, which are those that offer tools."""
         self.side_requests: list[Request] = []
         self._script = deque(script)
+        self._scripts_by_prompt: dict[str, deque] = {}
         self._serials = itertools.count(1)
         self._lock = threading.RLock()
 
@@ -298,11 +391,20 @@ class Model:
         with self._lock:
             self._script = deque(script)
 
+    def play_for(self, marker: str, script: Script) -> None:
+        """Serve `script` to the sessions whose prompt holds `marker`, such as a task's description.
+
+        What hooks and tools say later is not searched, though a hook's text at the start of a session is. A second
+        session with the same marker goes on where the first stopped. The longest marker that matches wins.
+        """
+        with self._lock:
+            self._scripts_by_prompt[marker] = deque(script)
+
     @property
     def remaining(self) -> list:
-        """The steps not yet used up."""
+        """The steps not yet used up, of all scripts."""
         with self._lock:
-            return list(self._script)
+            return list(itertools.chain(self._script, *self._scripts_by_prompt.values()))
 
     @property
     def tools(self) -> set[str]:
@@ -314,14 +416,17 @@ class Model:
         return any(text in request.text for request in self.requests)
 
     def _next_step(self, request: Request) -> Step:
-        while self._script:
-            step = self._script.popleft()
+        prompt = request.prompt
+        markers = [marker for marker in self._scripts_by_prompt if marker in prompt]
+        script = self._scripts_by_prompt[max(markers, key=len)] if markers else self._script
+        while script:
+            step = script.popleft()
             if callable(step):
                 step = step(request)
             if isinstance(step, RateLimited) and step.resets_at <= time.time():
                 continue
-            if isinstance(step, RateLimited | Unauthorized):
-                self._script.appendleft(step)
+            if isinstance(step, RateLimited | LastingError):
+                script.appendleft(step)
             return step
         return Say("Done.")
 

@@ -97,7 +97,7 @@ def test_an_expired_login_pauses_the_worker_and_uses_no_attempt(harness, work, b
 
 def test_a_denied_permission_pauses_the_worker_unless_the_check_passes_all_the_same(harness, work, bus):
     # Codex runs any command, inside its sandbox.
-    forbidden = Write(str(TARGET / "tmp/outside.txt"), "x") if harness.name == "codex" else Shell("touch forbidden.txt")
+    forbidden = Write(str(TARGET / "tmp/outside.txt"), "x") if harness.name == "codex" else Shell("node -e 1")
     with Model([forbidden, Say("I may not.")]) as model:
         task, worker = work(model)
         until(lambda: bus.questions() or bus.task(task)["state"] == "verifying", PATIENCE)

@@ -11,12 +11,10 @@ mod probe;
 mod program;
 mod prompt;
 mod provider;
-mod reset;
 mod settings;
 mod shapes;
 #[cfg(test)]
 mod tests;
-pub mod transcript;
 mod usage;
 mod variables;
 

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crewbus_harness::Harness;
 use crewbus_mcp::letters::Letters;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Refusal};
@@ -19,7 +20,6 @@ use super::{
 };
 use crate::attach::{
     guards::{approval, patch, rules},
-    harness::Harness,
     hook::{Answer, Event, Kind},
 };
 

@@ -3,14 +3,7 @@
 use std::path::PathBuf;
 
 use crewbus_exec::shell::commands;
-
-const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-
-/// The files that one of Codex's patches touches.
-pub fn patched(patch: &str) -> Vec<PathBuf> {
-    let path = |line: &str| Some(PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading))?.trim().into());
-    patch.lines().filter_map(path).collect()
-}
+use crewbus_harness::patched;
 
 /// Codex also takes a patch as a shell command, perhaps after a `cd`.
 pub fn patched_files(script: &str) -> Vec<PathBuf> {

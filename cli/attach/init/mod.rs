@@ -12,14 +12,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use crewbus_harness::{Harness, Profile, commands_of};
 use crewbus_protocol::{Code, Refusal};
 use serde_json::{Map, json};
 
 use self::plan::{Change, Plan};
-use super::{
-    harness::Harness,
-    profile::{Profile, commands_of},
-};
 use crate::{
     input::decode,
     output::{BAD, BOLD, GOOD, as_refusal, joined, line, note, paint, warn},
@@ -29,8 +26,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Attach this one, whether or not it is installed [default: those that are]
-    #[arg(long = "harness", value_name = "HARNESS", ignore_case = true)]
+    /// Attach this one (claude-code, codex or gemini), whether or not it is installed [default: those that are]
+    #[arg(long = "harness", value_name = "HARNESS")]
     harnesses: Vec<Harness>,
     /// Make the changes without asking
     #[arg(long, short)]

@@ -1,6 +1,7 @@
 //! An attempt by a harness, which can say that it was stopped by something other than the task.
 
 use anyhow::Result;
+use crewbus_harness::{Harness, Obstacle, Usage};
 use crewbus_protocol::{
     Label, clip,
     delegation::Hindered,
@@ -12,15 +13,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::{Attempt, Attempted};
-use crate::{
-    attach::harness::Harness,
-    wrapper::{
-        capture::Capture,
-        headless::transcript::{Dialect, Obstacle, Transcript, Usage},
-        shell,
-        supervise::Ended,
-    },
-};
+use crate::wrapper::{capture::Capture, headless::follow, shell, supervise::Ended};
 
 const SAID_BYTES: usize = 8 * KIB;
 
@@ -28,14 +21,9 @@ impl Attempt<'_> {
     /// Its output is its error, or else the model's last words.
     pub(super) async fn execute_harness(&mut self, harness: Harness, mut command: Command) -> Result<(Ended, String)> {
         self.outlet.announce(&format!("{} runs {}", self.presence.name(), harness.title()));
-        let dialect = match harness {
-            Harness::ClaudeCode => Dialect::ClaudeCode,
-            Harness::Codex => Dialect::Codex,
-            Harness::Gemini => Dialect::Gemini,
-        };
         let (readable, log) = std::io::pipe()?;
         let (transcript, capture) =
-            (Transcript::attach(dialect, &mut command, log)?, Capture::follow(readable, self.outlet.clone()));
+            (follow(harness, &mut command, log)?, Capture::follow(readable, self.outlet.clone()));
         let (ended, tail) = (self.supervise(command).await?, capture.finish());
         let transcript = std::mem::take(&mut *transcript.lock().expect("no holder panics"));
         self.account_for(transcript.usage, transcript.model.clone()).await;
@@ -95,6 +83,11 @@ impl Attempt<'_> {
         let reason = match self.obstacle.take() {
             None => return Ok(None),
             Some(Obstacle::Failure) => return self.fail(format!("the harness failed\n{said}")).await.map(Some),
+            Some(Obstacle::Outage) => {
+                self.presence.declare([("health", json!("dependency-down"))]).await;
+                self.hand_back(&format!("its worker's vendor is down: {said}"), work(self)).await;
+                return Ok(Some(Attempted::RateLimited(None)));
+            }
             Some(Obstacle::RateLimit { until }) => {
                 let when = until.map(|until| format!("until {}", until.format("%F %R UTC")));
                 self.presence
@@ -106,14 +99,14 @@ impl Attempt<'_> {
                 self.hand_back(&format!("its worker is rate-limited: {said}"), work(self)).await;
                 return Ok(Some(Attempted::RateLimited(until)));
             }
-            Some(Obstacle::Account(health, what)) => {
+            Some(Obstacle::Account { health, problem: what }) => {
                 self.presence.declare([("health", json!(health))]).await;
                 format!("{what}\n{said}")
             }
             Some(Obstacle::Denied(_)) if self.has_coped(check, start).await? => return Ok(None),
             Some(Obstacle::Denied(calls)) => format!(
                 "it was denied a permission\n{}\nLet it run a command with --allow, or `allow` under its [workers] entry.",
-                self.outlet.secrets.redact(&calls.join("\n"))
+                self.outlet.secrets.redact(&calls.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
             ),
         };
         let hindered =

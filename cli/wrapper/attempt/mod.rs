@@ -5,6 +5,7 @@ mod harness;
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
+use crewbus_harness::{Harness, Obstacle, Usage};
 use crewbus_protocol::{
     Code, Fence, Timestamp, Verb,
     delegation::{Claimed, Fail, Release, Renew, Show, Submit, Unprepared},
@@ -18,7 +19,6 @@ use super::{
     brief,
     capture::{Capture, Outlet, Secrets},
     growth::Growth,
-    headless::transcript::{Obstacle, Usage},
     keeper::Keeper,
     presence::{Presence, Stop},
     shell,
@@ -26,7 +26,6 @@ use super::{
     work::{Bench, Hands},
 };
 use crate::{
-    attach::harness::Harness,
     output::line,
     project::{
         config::Config,
@@ -145,7 +144,8 @@ impl<'a> Attempt<'a> {
             Setup::Interrupted(ended) => return self.conclude(ended, String::new(), None, None).await,
         };
         let (own_check, role) = (config.check_of(&self.task).ok().cloned(), self.bench.role.as_ref());
-        let (mut command, harness) = (hands.command(own_check.as_ref(), project)?, hands.harness());
+        let (mut command, harness) =
+            (hands.command(own_check.as_ref(), &self.worktree.git.directory)?, hands.harness());
         let show = ShowDefinition { name: self.presence.name().clone(), revision: None };
         let defined = self.presence.client.clone().with_patience(HASTE).call(&show).await;
         let defined = defined.inspect_err(|why| self.presence.say(format!("its brief has no skills this time: {why}")));

@@ -1,5 +1,6 @@
 //! Reads each API's answer. Status 200 proves nothing, so the body must say that it is one.
 
+use crewbus_harness::json::{items, text};
 use crewbus_protocol::usage::Used;
 use serde_json::{Map, Value, json};
 
@@ -8,13 +9,7 @@ use super::{
     http::Reply,
     refusal::{self, Refusal},
 };
-use crate::{
-    Failure, Response,
-    catalog::Format,
-    failed,
-    transcript::{items, text},
-    usage,
-};
+use crate::{Failure, Response, catalog::Format, failed, usage};
 
 const CUT_OFF: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"];
 const UNFINISHED: [&str; 3] = ["refusal", "content_filter", "insufficient_system_resource"];

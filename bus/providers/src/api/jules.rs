@@ -1,13 +1,11 @@
 //! Jules is no chat model. A call starts a coding job on Google's machines, and asks after it until it ends.
 
+use crewbus_harness::json::{items, text};
 use serde_json::{Map, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Endpoint, backoff, http::Reply, persist, refusal};
-use crate::{
-    Call, Failure, Response, failed, prompt,
-    transcript::{items, text},
-};
+use crate::{Call, Failure, Response, failed, prompt};
 
 /// The job as the API last showed it is kept under this name in the metadata.
 const JOB: &str = "job";

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use crewbus_harness::json::text;
 use crewbus_protocol::Timestamp;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::{Endpoint, http::Reply};
-use crate::{Failure, Trouble, catalog::Vendor, transcript::text};
+use crate::{Failure, Trouble, catalog::Vendor};
 
 /// A longer wait is taken for a mistake, and shortened to this.
 const FARTHEST: Duration = Duration::from_secs(31 * 86_400);

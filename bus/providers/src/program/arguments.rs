@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crewbus_harness::json::text;
 use crewbus_protocol::limits::KIB;
 use tokio::process::Command;
 
@@ -10,7 +11,6 @@ use crate::{
     catalog::Format,
     failed,
     provider::{Provider, missing},
-    transcript::text,
 };
 
 pub const ANSWER_FILE: &str = "answer.txt";

@@ -8,16 +8,11 @@ mod run;
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use crewbus_harness::{Obstacle, Transcript};
 use tokio::{process::Command, time::timeout_at};
 
 use self::{outcome::Outcome, run::End};
-use crate::{
-    Call, Failure, Response, Trouble,
-    catalog::Format,
-    failed, prompt,
-    provider::Provider,
-    transcript::{Obstacle, Transcript},
-};
+use crate::{Call, Failure, Response, Trouble, catalog::Format, failed, prompt, provider::Provider};
 
 /// How much of the end of standard error stands for an error that was not given otherwise.
 const REMARK_LINES: usize = 5;
@@ -33,8 +28,10 @@ fn explain(mut transcript: Transcript, error: String) -> Failure {
     transcript.error = Some(error.clone());
     let (trouble, retry_at, advice) = match transcript.obstacle(false) {
         Some(Obstacle::RateLimit { until }) => (Trouble::RateLimited, until, "rate limited; try again later"),
-        Some(Obstacle::Account("quota-exhausted", _)) => (Trouble::OutOfQuota, None, "out of quota; add credit"),
-        Some(Obstacle::Account(..)) => (Trouble::Unauthenticated, None, "not logged in; log in, or check its key"),
+        Some(Obstacle::Outage) => (Trouble::Unreachable, None, "its vendor is down or out of reach; try again later"),
+        Some(Obstacle::NO_CREDIT) => (Trouble::OutOfQuota, None, "out of quota; add credit"),
+        Some(Obstacle::NO_LOGIN) => (Trouble::Unauthenticated, None, "not logged in; log in, or check its key"),
+        Some(Obstacle::NO_MODEL) => (Trouble::Missing, None, "it has no such model; name another"),
         _ => return failed(error),
     };
     Failure { retry_at, ..Failure::new(trouble, format!("{advice}. It said: {error}")) }
@@ -66,7 +63,7 @@ pub async fn call(provider: &Provider<'_>, call: &Call<'_>) -> Result<Response, 
             let ignored = Vec::from_iter(call.parameters.keys().filter(|name| !is_used(name)).cloned());
             response.metadata.extend((!ignored.is_empty()).then(|| ("ignored".to_owned(), ignored.into())));
             if let Some(Obstacle::Denied(calls)) = transcript.obstacle(true) {
-                response.metadata.insert("denied".to_owned(), calls.into());
+                response.metadata.insert("denied".to_owned(), calls.iter().map(ToString::to_string).collect());
             }
             if format == Format::Jules {
                 response.metadata.insert("stop_reason".to_owned(), "started".into());

@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use crewbus_harness::{Harness, Transcript, json::text};
 use crewbus_protocol::usage::Used;
 use serde_json::Value;
 
@@ -9,12 +10,7 @@ use super::{
     arguments::{ANSWER_FILE, REPORT_FILE},
     run::Ran,
 };
-use crate::{
-    OUTPUT_BYTES,
-    catalog::Format,
-    transcript::{Dialect, Transcript, text},
-    usage,
-};
+use crate::{OUTPUT_BYTES, catalog::Format, usage};
 
 #[derive(Default)]
 pub struct Outcome {
@@ -52,9 +48,15 @@ impl Outcome {
         Self { transcript, usage }
     }
 
-    fn harness(dialect: Dialect, ran: &Ran) -> Self {
-        let mut transcript = Transcript::default();
-        ran.output.lines().chain(ran.remarks.lines()).for_each(|line| _ = transcript.read(dialect, line));
+    fn harness(harness: Harness, ran: &Ran) -> Self {
+        let mut transcript = harness.transcript();
+        for line in ran.output.lines().chain(ran.remarks.lines()) {
+            transcript.read(line);
+        }
+        if !transcript.is_finished() {
+            // What it said on the way is no answer.
+            transcript.result.clear();
+        }
         let used = transcript.usage;
         let usage = usage::bounded(used.input_tokens, used.output_tokens, used.cost_usd);
         Self { transcript, usage: Some(usage).filter(|usage| !usage.is_nothing()) }
@@ -90,9 +92,9 @@ impl Outcome {
 pub fn read(format: Format, ran: &Ran, files: &Path) -> Outcome {
     let report: Value = serde_json::from_str(&file(&files.join(REPORT_FILE))).unwrap_or_default();
     match format {
-        Format::ClaudeCode => Outcome::harness(Dialect::ClaudeCode, ran),
-        Format::CodexCli => Outcome::harness(Dialect::Codex, ran),
-        Format::Gemini => Outcome::harness(Dialect::Gemini, ran),
+        Format::ClaudeCode => Outcome::harness(Harness::ClaudeCode, ran),
+        Format::CodexCli => Outcome::harness(Harness::Codex, ran),
+        Format::Gemini => Outcome::harness(Harness::Gemini, ran),
         Format::Opencode => Outcome::opencode(&ran.output),
         Format::MistralVibe => {
             let error =

@@ -32,10 +32,19 @@ async fn the_recorded_runs_of_real_harnesses_are_read() {
         ("codex-cli", "codex", "exec --json --sandbox read-only --skip-git-repo-check --model m -"),
         ("gemini", "gemini", "--output-format stream-json --model m"),
     ] {
-        for (sample, expected) in
-            [("success", "Done. 560/80"), ("rate-limit", "RateLimited"), ("expired-login", "Unauthenticated")]
-        {
-            let home = stand_in(name, &format!("cat \"$SAMPLES/{folder}/{sample}.jsonl\""));
+        for (sample, expected) in [
+            ("success", "Done. 560/80"),
+            ("rate-limit", "RateLimited"),
+            ("expired-login", "Unauthenticated"),
+            ("out-of-credit", "OutOfQuota"),
+            ("server-error", "Unreachable"),
+            ("unknown-model", "Missing"),
+            ("context-overflow", "Failed"),
+        ] {
+            let home = stand_in(
+                name,
+                &format!("cd \"$SAMPLES/{folder}\"; cat {sample}.jsonl; cat {sample}.stderr >&2 2>/dev/null; true"),
+            );
             let result = home.ask(&format!("{name}:m")).await;
             assert!(brief(&result).starts_with(expected), "{name} {sample}: {result:?}");
             assert_eq!((home.read("arguments").trim(), home.read("input").as_str()), (flags, "Hi"));

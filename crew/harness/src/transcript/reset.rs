@@ -7,14 +7,14 @@ const AFTER: [&str; 4] = ["retry in ", "retry after ", "try again in ", "reset a
 const AT: [&str; 4] = ["try again at ", "resets at ", "resets ", "until "];
 
 /// The longest run of words at the start of `text` that `read` accepts.
-fn leading<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+fn parse_prefix<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
     let words: Vec<_> =
         text.split_whitespace().take(6).map(|word| word.trim_end_matches(['.', ',', ']', ')'])).collect();
     (1..=words.len()).rev().find_map(|count| read(&words[..count].join(" ")))
 }
 
 /// A time of day means the next one. It is given to the minute, so the limit may last to the end of that.
-fn moment<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Option<Timestamp> {
+fn parse_time<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Option<Timestamp> {
     let dated = ["st", "nd", "rd", "th"]
         .iter()
         .find_map(|end| NaiveDateTime::parse_from_str(text, &format!("%b %d{end} %Y %I:%M %p")).ok());
@@ -36,8 +36,8 @@ pub fn find<Zone: TimeZone>(message: &str, now: &DateTime<Zone>) -> Option<Times
         |phrases: [&'static str; 4]| phrases.into_iter().filter_map(|phrase| Some(message.split_once(phrase)?.1));
     let later =
         |text: &str| now.to_utc().checked_add_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?);
-    let in_a_while = following(AFTER).find_map(|text| leading(text, later));
-    in_a_while.or_else(|| following(AT).find_map(|text| leading(text, |text| moment(text, now))))
+    let after_delay = following(AFTER).find_map(|text| parse_prefix(text, later));
+    after_delay.or_else(|| following(AT).find_map(|text| parse_prefix(text, |text| parse_time(text, now))))
 }
 
 #[cfg(test)]

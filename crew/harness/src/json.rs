@@ -1,0 +1,32 @@
+//! Lenient reading of other programs' JSON, where a field that is absent or of another type counts as empty.
+
+use serde_json::Value;
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+pub(crate) fn values(object: &Value) -> impl Iterator<Item = &Value> {
+    object.as_object().into_iter().flat_map(|fields| fields.values())
+}
+
+/// The same value as inline TOML. TOML has no null, so that becomes an empty string.
+pub(crate) fn to_toml(value: &Value) -> toml_edit::Value {
+    match value {
+        Value::Null => "".into(),
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => match number.as_i64() {
+            Some(integer) => integer.into(),
+            None => number.as_f64().unwrap_or_default().into(),
+        },
+        Value::String(text) => text.into(),
+        Value::Array(items) => toml_edit::Array::from_iter(items.iter().map(to_toml)).into(),
+        Value::Object(fields) => {
+            toml_edit::InlineTable::from_iter(fields.iter().map(|(key, value)| (key, to_toml(value)))).into()
+        }
+    }
+}
