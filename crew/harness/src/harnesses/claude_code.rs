@@ -205,10 +205,6 @@ impl Parser for Output {
                 transcript.error = Some(error);
                 Some(shown)
             }
-            ("system", "permission_denied") if event["decision_reason_type"] == "rule" => {
-                self.explained_denials.insert(text(&event["tool_use_id"]).to_owned());
-                None
-            }
             ("assistant", _) => Some(read_answer(event, transcript)),
             ("user", _) => Some(self.read_tool_results(event, transcript)),
             ("rate_limit_event", _) => {
@@ -251,15 +247,11 @@ impl Output {
             let id = text(&part["tool_use_id"]);
             let output = part["content"].as_str().unwrap_or_else(|| text(&part["content"][0]["text"]));
             let has_failed = part["is_error"] == true;
-            let is_by_hook = |meta: &Value| {
-                meta["id"] == id && (meta["refused_by"] == "hook" || meta["permission_decision"]["source"] == "hook")
-            };
+            let meta = items(&event["tool_result_meta"]).find(|meta| meta["id"] == id).unwrap_or(&Value::Null);
+            let is_explained = matches!(text(&meta["refused_by"]), "hook" | "rule") || output.contains("crewbus: ");
             // A command that ran and failed is reported with its exit code first.
             let has_run = output.starts_with("Exit code");
-            if has_failed
-                && !has_run
-                && (items(&event["tool_result_meta"]).any(is_by_hook) || output.contains("crewbus: "))
-            {
+            if has_failed && !has_run && is_explained {
                 self.explained_denials.insert(id.to_owned());
                 transcript.deny(refused_in(output).unwrap_or_default());
             }

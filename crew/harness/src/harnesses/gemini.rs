@@ -79,6 +79,9 @@ const DISABLED_TOOLS: [&str; 3] = ["ask_user", "enter_plan_mode", "exit_plan_mod
 /// Follows the prompt. No setting or approval mode lifts this limit of its edit tools.
 const BUILD_FILES_NOTE: &str = "Nobody is here to confirm edits, so write_file and replace refuse build files such as \
     package.json, pyproject.toml and Makefile. You may change those files: use the shell or the package manager.";
+/// When its context is full it stops and reports success. A model may also end in silence with its work done, so a
+/// silent end counts as a failure only if the run has used about enough tokens to fill a context.
+const FULL_CONTEXT_TOKENS: u64 = 900_000;
 /// The model's last words are cut at about this length.
 const RESULT_BYTES: usize = MIB;
 
@@ -201,6 +204,16 @@ fn policy(permissions: &Permissions) -> String {
     format!("rule = {}\n", to_toml(&rules.into()))
 }
 
+/// An entry of `tools.allowed` such as `run_shell_command(npm test)` also denies every other command, in any approval
+/// mode. If the settings have one, this gives the list to use in their place.
+fn allowed_tools_override(settings: [&Value; 2]) -> Option<Vec<&str>> {
+    let entries = settings.into_iter().flat_map(|settings| items(&settings["tools"]["allowed"])).map(text);
+    let (commands, mut tools): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.contains('('));
+    // The list must not be empty, and reading needs no permission anyway.
+    tools.push("read_file");
+    (!commands.is_empty()).then_some(tools)
+}
+
 /// The places that its edit tools must be given, to reach the listed files outside the tree.
 fn outside_folders(options: &LaunchOptions, listed: &[Permission]) -> Vec<PathBuf> {
     let mut folders = Vec::new();
@@ -266,13 +279,17 @@ impl Definition for Gemini {
         for path in items(&owner_settings["policyPaths"]).filter_map(Value::as_str) {
             invocation.option("--policy", path);
         }
+        // If it does not parse, Gemini CLI says so itself, and the attempt fails like any other.
+        let project_settings = read_settings(&options.tree.join(FOLDER).join(SETTINGS)).unwrap_or_default();
+        if let Some(tools) = allowed_tools_override([&owner_settings, &project_settings]) {
+            invocation.option("--allowed-tools", tools.join(","));
+        }
         match &options.permissions {
             Permissions::All => invocation.option("--approval-mode", "yolo"),
             Permissions::Listed(listed) => {
                 // Without its hooks, the policy would allow any command.
-                let project_file = options.tree.join(FOLDER).join(SETTINGS);
                 ensure!(
-                    read_settings(&project_file)?["hooksConfig"]["enabled"] != false,
+                    project_settings["hooksConfig"]["enabled"] != false,
                     "{FOLDER}/{SETTINGS} turns hooks off, so Gemini CLI cannot be held to a list of permissions; \
                      remove `hooksConfig.enabled` there, or turn the sandbox on"
                 );
@@ -326,12 +343,13 @@ impl Output {
         let needed = self.open_calls.remove(text(&event["tool_id"])).unwrap_or_default();
         let error = text(&event["error"]["message"]);
         let is_edit = matches!(needed[..], [Permission::Edit(_)]);
-        let is_disabled = matches!(&needed[..], [Permission::Tool(name)] if DISABLED_TOOLS.contains(&name.as_str()));
+        // Our policy allows edits and commands, so only a rule of the owner's or of its own can have denied one.
+        let can_be_listed = matches!(&needed[..], [Permission::Tool(name)] if !DISABLED_TOOLS.contains(&name.as_str()));
         if let Some(permissions) = refused_in(error) {
             transcript.deny(permissions);
         } else if let Some(file) = file_outside_workspace(error).filter(|_| is_edit) {
             transcript.deny(vec![Permission::Edit(file)]);
-        } else if error.contains("denied by policy") && !error.contains("build configuration") && !is_disabled {
+        } else if error.contains("denied by policy") && can_be_listed {
             transcript.deny(needed);
         }
         describe_result(event["status"] == "error", if error.is_empty() { text(&event["output"]) } else { error })
@@ -375,6 +393,9 @@ impl Parser for Output {
                 }
                 if event["status"] != "success" {
                     transcript.error.get_or_insert_with(|| "it ended with an error".to_owned());
+                } else if transcript.result.is_empty() && transcript.usage.input_tokens >= FULL_CONTEXT_TOKENS {
+                    let error = "it stopped without an answer, as it does when its context window is full";
+                    transcript.error.get_or_insert_with(|| error.to_owned());
                 }
                 Some(self.unshown(transcript, transcript.result.len()))
             }

@@ -57,6 +57,7 @@ const NO_MODEL: &[&str] = &[
     "is not found for api version",
     "model is not supported",
 ];
+const NOT_AS_ROOT: &str = "cannot be used with root/sudo privileges";
 const OVERLOADED: &[&str] = &["overloaded", "at capacity", "no capacity", "capacity is unavailable", "high demand"];
 const LIMITED: &[&str] = &["rate limit", "rate_limit", "usage limit", "hit your", "quota", "exhausted"];
 const UNAVAILABLE: &[&str] = &[
@@ -132,6 +133,8 @@ impl Obstacle {
             Some(Self::NO_CREDIT)
         } else if says(NO_LOGIN) {
             Some(Self::NO_LOGIN)
+        } else if error.contains(NOT_AS_ROOT) {
+            Some(Self::Account { health: "degraded", problem: "as root, it skips permissions only in a sandbox" })
         } else if says(NO_MODEL) {
             Some(Self::NO_MODEL)
         } else if says(OVERLOADED) {

@@ -50,6 +50,7 @@ fn each_real_harness_s_endings_are_told_apart_whatever_its_exit_code() {
     check(Harness::ClaudeCode, "rate-limit-api-key", Obstacle::RateLimit { until: None });
     check(Harness::ClaudeCode, "turn-limit", Obstacle::Failure);
     check(Harness::Gemini, "turn-limit", Obstacle::Failure);
+    check(Harness::Gemini, "context-full", Obstacle::Failure);
     check(Harness::Gemini, "loop", Obstacle::Failure);
     check(Harness::Gemini, "empty-answer", Obstacle::Failure);
 }
@@ -57,9 +58,9 @@ fn each_real_harness_s_endings_are_told_apart_whatever_its_exit_code() {
 #[test]
 fn a_denial_names_the_whole_permission_and_a_lease_is_no_denial() {
     for (harness, expected) in [
-        (Harness::ClaudeCode, &["edit: ../out.txt", "run: git commit -am wip"][..]),
+        (Harness::ClaudeCode, &["edit: /out.txt", "run: git commit -am wip"][..]),
         (Harness::Codex, &["tool: mcp__crewbus__status", "tool: apply_patch"]),
-        (Harness::Gemini, &["edit: /out.txt", "run: git commit -am wip"]),
+        (Harness::Gemini, &["edit: /out.txt"]),
     ] {
         let expected = expected.iter().map(|line| line.parse().unwrap()).collect();
         assert_eq!(recorded(harness, "denied").obstacle(true), Some(Obstacle::Denied(expected)));
@@ -114,6 +115,13 @@ fn calls_and_results_are_shown_and_ticks_are_not() {
     ] {
         assert_eq!(harness.transcript().read(line).as_deref(), expected, "{line}");
     }
+}
+
+#[test]
+fn a_harness_that_will_not_start_as_root_needs_a_person() {
+    let mut transcript = Harness::ClaudeCode.transcript();
+    transcript.read("--dangerously-skip-permissions cannot be used with root/sudo privileges for security reasons");
+    assert!(matches!(transcript.obstacle(false), Some(Obstacle::Account { .. })));
 }
 
 #[test]
