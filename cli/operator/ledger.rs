@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::Stream;
 use crewbus_protocol::{Code, ServiceName, Workspace, count};
-use crewbus_replica::chain::{Chains, Mark};
+use crewbus_replica::{
+    base::{Base, Replay},
+    chain::{Chains, Mark},
+};
 
 use super::{
     backup::{Summaries, Summary, walk, write_file},
@@ -82,7 +85,11 @@ pub fn verify_file(path: &Path, mut expected: Option<Mark>) -> Result<BTreeMap<W
     while let Some(item) = reader.next()? {
         match item {
             Item::Begin(next) => (chains, workspace) = (Chains::expecting(expected.take_if(|_| next == own)), next),
-            Item::Base(service, base) => chains.start_from(service, &base)?,
+            Item::Base(service, base) => {
+                chains.start_from(service, &base)?;
+                // A base that its service cannot open would be restored, and then stop the bus.
+                start_replay(service, Some(base))?;
+            }
             Item::Record(record) => chains.add(&record)?,
             Item::End(head) => {
                 if chains.finish()?.to_string() != head {
@@ -103,18 +110,24 @@ pub fn verify_file(path: &Path, mut expected: Option<Mark>) -> Result<BTreeMap<W
     Ok(summaries)
 }
 
+fn start_replay(service: ServiceName, base: Option<Base>) -> Result<Box<dyn Replay>> {
+    let rules = Rules::of(service).context("only a stateful service has records")?;
+    Ok((rules.replay)(base)?)
+}
+
 /// The file is on disk before any base is stored, and every base before any record goes, so a crash loses nothing.
 async fn archive(stream: &Stream, file: &Path) -> Result<Summary> {
-    let start = |service, base| {
-        anyhow::Ok((service, (Rules::of(service).context("only a stateful service has records")?.replay)(base)?))
-    };
-    let mut replays =
-        ServiceName::stateful().map(|service| start(service, None)).collect::<Result<BTreeMap<_, _>>>()?;
+    let mut replays = BTreeMap::new();
+    for service in ServiceName::stateful() {
+        replays.insert(service, start_replay(service, None)?);
+    }
     let summary = write_file(file, async |writer| {
         let visit = |item| {
             writer.put(&item)?;
             match item {
-                Item::Base(service, base) => replays.extend([start(service, Some(base))?]),
+                Item::Base(service, base) => {
+                    replays.insert(service, start_replay(service, Some(base))?);
+                }
                 Item::Record(record) => {
                     replays.get_mut(&record.service).context("a record of no stateful service")?.apply(&record)?
                 }

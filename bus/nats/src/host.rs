@@ -9,7 +9,7 @@ use crewbus_protocol::{
     ServiceName,
     subject::{Outbound, TRACE_HEADER},
 };
-use crewbus_replica::{Fault, Index, Input, MemoryIndex, Now, Output, Replica, Service, Settings, Written};
+use crewbus_replica::{Fault, Index, Input, MemoryIndex, Now, Output, Replica, Service, Settings, Version, Written};
 use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream::SelectAll};
 use tokio::{
     task::{JoinSet, block_in_place, unconstrained, yield_now},
@@ -58,8 +58,10 @@ pub async fn host<S: Service>(hosting: Hosting, stream: Stream) -> Result<()> {
     if S::FINISHES {
         let Some(last_seq) = stop.run_until_cancelled(patiently(|| stream.last_seq())).await else { return Ok(()) };
         let name = format!("{}-{}", stream.workspace, S::NAME);
+        // An index of another version holds finished things in another form, so it is rebuilt like another ledger's.
+        let ledger_id = format!("{} {}", stream.id, Version::of::<S>());
         index = Some(
-            DiskIndex::open(&hosting.index_directory, &name, &stream.id, last_seq)
+            DiskIndex::open(&hosting.index_directory, &name, &ledger_id, last_seq)
                 .context("the index cannot be opened")?,
         );
     }

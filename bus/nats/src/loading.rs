@@ -32,7 +32,10 @@ pub(crate) async fn load<S: Service>(
     let usable = base_seq..=index.as_ref().map_or(u64::MAX, DiskIndex::seq);
     let snapshot = patiently(|| stream.get_snapshot(S::NAME, usable.clone())).await;
     match snapshot.map(|snapshot| Replica::restore(name.clone(), settings, &snapshot, now())) {
-        Some(Err(Fault::Damaged { .. })) | None => {}
+        None => {}
+        Some(Err(fault @ (Fault::Damaged { .. } | Fault::OlderState { .. }))) => {
+            tracing::info!("a snapshot is passed over: {fault}");
+        }
         Some(replica) => return Ok(replica?),
     }
     if base_seq == 0 {
@@ -44,6 +47,7 @@ pub(crate) async fn load<S: Service>(
             base => break base?.context("the base of its archived records is damaged; restore from a backup")?,
         }
     };
+    let base = base.upgrade::<S>()?;
     if let Some(index) = index {
         index.put(base.seq, base.finished);
     }

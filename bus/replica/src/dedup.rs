@@ -16,6 +16,7 @@ const MINUTE_MS: u64 = 60_000;
 const WINDOW_MINUTES: u64 = 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Answer {
     pub(crate) digest: String,
     pub(crate) reply: Box<RawValue>,

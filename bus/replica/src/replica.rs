@@ -11,11 +11,12 @@ use crewbus_protocol::{
 use serde_json::value::RawValue;
 
 use crate::{
-    Index, Input, Now, Output, Service,
+    Index, Input, Now, Output, Service, Version,
     leader::{Leader, Lost, Turn},
     record::{FORMAT, to_json},
+    snapshot::Snapshot,
     standby::Standby,
-    state::{Head, Snapshot, State},
+    state::{Head, State},
 };
 
 /// The pace of beacons, probes and resends. The driver calls [`Replica::advance`] at least this often.
@@ -28,6 +29,16 @@ const PAUSE: Duration = Duration::from_millis(1200);
 pub enum Fault {
     #[error("{what} of the ledger has format {format}, and this crewbus reads up to {FORMAT}; upgrade crewbus")]
     NewerFormat { what: String, format: u32 },
+    #[error("{what} has version {version}, and this crewbus reads up to {known}; upgrade crewbus")]
+    NewerState { what: String, version: usize, known: usize },
+    /// Only a snapshot gives this, and the records can take its place. A base is migrated.
+    #[error("{what} has the older version {version}")]
+    OlderState { what: String, version: Version },
+    #[error(
+        "the base of {service} has `{path}`, which this crewbus would lose; run the release that archived it, or a \
+         later one"
+    )]
+    UnknownField { service: ServiceName, path: String },
     #[error("{what} of the ledger is damaged: {why}")]
     Damaged { what: String, why: String },
 }
@@ -60,7 +71,7 @@ pub(crate) struct Core<S> {
     last_id: u64,
 }
 
-impl<S> Core<S> {
+impl<S: Service> Core<S> {
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
@@ -68,7 +79,7 @@ impl<S> Core<S> {
 
     /// `state` must be as of the head.
     pub fn save_snapshot(&mut self, state: Box<RawValue>) {
-        let text = to_json(&Snapshot { format: FORMAT, head: self.head.clone(), state });
+        let text = to_json(&Snapshot::new(Version::of::<S>(), self.head.clone(), state));
         (self.head.bytes_since_snapshot, self.head.snapshot_bytes) = (0, text.len());
         self.outputs.push(Output::Snapshot { seq: self.head.seq, text });
     }
@@ -100,7 +111,7 @@ impl<S: Service> Replica<S> {
         Self { core, role: Role::Standby(Standby::new(now)), last_seen: now }
     }
 
-    /// A standby that will replay what follows an [`Output::Snapshot`].
+    /// A standby that will replay what follows an [`Output::Snapshot`], or the snapshot of an upgraded base.
     pub fn restore(name: String, settings: Settings, snapshot: &str, now: Now) -> Result<Self, Fault> {
         let mut replica = Self::new(name, settings, now);
         (replica.core.state, replica.core.head) = State::restore(snapshot)?;

@@ -17,19 +17,24 @@ use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use crate::{
-    Crew, Finished, Now, When,
+    Crew, Finished, Migration, Now, When,
     record::{Entry, Fact, to_json},
     timers::Timers,
 };
 
 /// A service's rules. `decide` and `react` hold every rule and change nothing; `apply` records a fact and asks no
-/// questions, so an old ledger replays whatever the rules have become. The value itself is the snapshot.
+/// questions, so an old ledger replays whatever the rules have become.
+///
+/// The value is saved as JSON. A change to that JSON needs a step in [`Self::MIGRATIONS`].
 pub trait Service: Default + PartialEq + Serialize + DeserializeOwned + Send + 'static {
     const NAME: ServiceName;
     /// The services whose news fills [`Context::crew`].
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry];
     /// Whether `apply` ever calls [`Effects::finish`].
     const FINISHES: bool = false;
+    /// The steps that bring saved state and finished things from version 1 to today's, oldest first. Adding one raises
+    /// the version.
+    const MIGRATIONS: &'static [Migration] = &[];
 
     type Request: Requests + Send;
     /// Must serialise as an object that begins with its `kind`.

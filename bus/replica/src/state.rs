@@ -10,7 +10,8 @@ use crate::{
     Crew, Effects, Fault, Service, Stored,
     dedup::{Dedup, Pending},
     outbox::Outbox,
-    record::{Entry, read_versioned},
+    record::Entry,
+    snapshot::Snapshot,
 };
 
 /// The broker finds a service's next record by reading all that lies between, so each such message counts for this much.
@@ -30,6 +31,7 @@ pub(crate) struct State<S> {
 
 /// The last record known to be stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Head {
     pub seq: u64,
     pub hash: String,
@@ -43,17 +45,9 @@ pub(crate) struct Head {
     pub snapshot_bytes: usize,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Snapshot<State> {
-    pub format: u32,
-    pub head: Head,
-    pub state: State,
-}
-
 impl<S: Service> State<S> {
     pub fn restore(snapshot: &str) -> Result<(Self, Head), Fault> {
-        let Snapshot { head, mut state, .. } =
-            read_versioned(snapshot, || "a snapshot".into(), |snapshot: &Snapshot<Self>| snapshot.format)?;
+        let Snapshot { head, mut state, .. } = Snapshot::<Self>::read(snapshot)?;
         state.service.reindex();
         state.dedup.reindex();
         Ok((state, Head { snapshot_bytes: snapshot.len(), ..head }))

@@ -14,9 +14,10 @@ use crewbus_protocol::{
 use serde_json::Value;
 
 use crate::{
-    Beacon, Input, MemoryIndex, Now, Output, Peer, Replica, Request, Service, Settings, Stored, Written,
+    Beacon, Input, MemoryIndex, Now, Output, Peer, Replica, Request, Service, Settings, Stored, Version, Written,
     record::{Entry, FORMAT, Record, to_json},
-    state::{Head, Snapshot, State},
+    snapshot::Snapshot,
+    state::{Head, State},
 };
 
 pub struct Story<S: Service> {
@@ -223,7 +224,7 @@ impl<S: Service> Story<S> {
         }
         assert_eq!(to_json(&state), self.replica.state_json(), "a replay gives the leader's state");
         assert_eq!(index, self.index, "a replay gives the leader's index");
-        let snapshot = to_json(&Snapshot { format: FORMAT, head, state });
+        let snapshot = to_json(&Snapshot::new(Version::of::<S>(), head, state));
         let restored =
             Replica::<S>::restore(String::new(), self.settings, &snapshot, self.now).expect("a snapshot can be read");
         assert!(restored.service() == self.replica.service(), "a snapshot gives the leader's state, indexes included");

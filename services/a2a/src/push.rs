@@ -31,6 +31,7 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The ledger holds this encrypted, where no migration reaches it, so its JSON must not change.
 #[derive(Serialize, Deserialize)]
 pub struct Hook {
     pub config: TaskPushNotificationConfig,
@@ -111,4 +112,19 @@ pub async fn deliver(id: TaskId, own: &Client, setting: &Setting) -> Result<(), 
         own.call(&Pushed { id, revision: hire.latest().revision }).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_hook_keeps_its_stored_form() {
+        let stored = json!({ "config": { "url": "https://far.example", "taskId": "t-1" }, "is_old": true });
+        let advice = "keep the stored names with #[serde(rename)]";
+        let hook: Hook = serde_json::from_value(stored.clone()).expect(advice);
+        assert_eq!(json!(hook), stored, "{advice}");
+    }
 }

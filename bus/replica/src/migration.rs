@@ -1,0 +1,150 @@
+//! Versions of saved state, and the steps from each version to the next. `docs/ledger.md` says how to add one.
+//!
+//! A step edits JSON, so no old Rust type has to be kept. Only bases are migrated. A snapshot or an index of an older
+//! version is rebuilt from the base and the records.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Fault, Service};
+
+/// Turns saved state of one version into the next. Once released, a step never changes.
+pub type Migration = fn(&mut Saved);
+
+/// The steps for what the replica saves beside each service's state. Each sees a whole base, as it is stored.
+pub(crate) const REPLICA_MIGRATIONS: &[Migration] = &[];
+
+/// The version of saved state. Each part is one more than the number of steps that led to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub replica: usize,
+    pub service: usize,
+}
+
+/// State that names no version has the first.
+impl Default for Version {
+    fn default() -> Self {
+        Self { replica: 1, service: 1 }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.replica, self.service)
+    }
+}
+
+impl Version {
+    /// The version that this build saves.
+    pub fn of<S: Service>() -> Self {
+        Self { replica: REPLICA_MIGRATIONS.len() + 1, service: S::MIGRATIONS.len() + 1 }
+    }
+}
+
+/// The steps that state of `version` has yet to take. `what` names the state in a fault.
+pub(crate) fn steps_after<'a>(version: usize, steps: &'a [Migration], what: &str) -> Result<&'a [Migration], Fault> {
+    let Some(taken) = version.checked_sub(1) else {
+        return Err(Fault::Damaged { what: what.to_owned(), why: "versions start at 1".to_owned() });
+    };
+    steps.get(taken..).ok_or_else(|| Fault::NewerState { what: what.to_owned(), version, known: steps.len() + 1 })
+}
+
+/// Saved state as JSON. A service's step sees `{"state": …, "finished": {"<key>": …}}`.
+///
+/// A path is keys and array positions with `/` between them, such as `state/live/*/since`. A part that ends in `*`
+/// matches all that begin with the rest of it, as in `finished/session */agent`. A path that matches nothing changes
+/// nothing, since any collection may be empty.
+pub struct Saved(pub(crate) Value);
+
+impl Saved {
+    /// Gives the field at `path` a new name. This also renames an enum's variant that holds data.
+    pub fn rename(&mut self, path: &str, new_name: &str) {
+        self.edit_parents(path, |fields, name| {
+            if let Some(value) = fields.shift_remove(name) {
+                fields.insert(new_name.to_owned(), value);
+            }
+        });
+    }
+
+    /// Adds the field at `path` wherever it is missing.
+    pub fn add(&mut self, path: &str, value: Value) {
+        self.edit_parents(path, |fields, name| {
+            fields.entry(name).or_insert_with(|| value.clone());
+        });
+    }
+
+    /// Drops the field at `path` on purpose.
+    pub fn remove(&mut self, path: &str) {
+        self.edit_parents(path, |fields, name| {
+            fields.shift_remove(name);
+        });
+    }
+
+    /// Changes each value at `path` in any way.
+    pub fn edit(&mut self, path: &str, mut change: impl FnMut(&mut Value)) {
+        visit(&mut self.0, path, &mut change);
+    }
+
+    fn edit_parents(&mut self, path: &str, change: impl Fn(&mut serde_json::Map<String, Value>, &str)) {
+        let (parents, name) = path.rsplit_once('/').unwrap_or(("", path));
+        self.edit(parents, |parent| {
+            if let Value::Object(fields) = parent {
+                change(fields, name);
+            }
+        });
+    }
+}
+
+fn visit(value: &mut Value, path: &str, change: &mut dyn FnMut(&mut Value)) {
+    if path.is_empty() {
+        return change(value);
+    }
+    let (part, rest) = path.split_once('/').unwrap_or((path, ""));
+    let matches = |key: &str| part.strip_suffix('*').map_or(key == part, |prefix| key.starts_with(prefix));
+    match value {
+        Value::Object(fields) => {
+            for (_, field) in fields.iter_mut().filter(|(key, _)| matches(key)) {
+                visit(field, rest, change);
+            }
+        }
+        Value::Array(items) => {
+            for (_, item) in items.iter_mut().enumerate().filter(|(position, _)| matches(&position.to_string())) {
+                visit(item, rest, change);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_path_reaches_every_match_and_nothing_else() {
+        let mut saved = Saved(json!({
+            "old": 1,
+            "live": { "a": { "since": 1, "kind": "x" }, "b": { "since": null, "rank": 7 }, "c": null },
+            "pairs": [[{ "n": 1 }, { "n": 2 }]],
+            "finished": { "call 1": { "by": "ana" }, "session 1": { "by": "bo" } },
+        }));
+        saved.rename("old", "new");
+        saved.rename("live/*/since", "entered");
+        saved.add("live/*/rank", json!(0));
+        saved.remove("live/*/kind");
+        saved.edit("pairs/*/1/n", |n| *n = json!("two"));
+        saved.rename("finished/session */by", "agent");
+        saved.rename("absent/*/by", "agent");
+        let expected = json!({
+            "new": 1,
+            "live": { "a": { "entered": 1, "rank": 0 }, "b": { "entered": null, "rank": 7 }, "c": null },
+            "pairs": [[{ "n": 1 }, { "n": "two" }]],
+            "finished": { "call 1": { "by": "ana" }, "session 1": { "agent": "bo" } },
+        });
+        assert_eq!(saved.0, expected);
+    }
+}
