@@ -1,12 +1,13 @@
-//! What is stored: chunks, snapshots, the index, the hash chain and format versions.
+//! What is stored: chunks, snapshots, the index, the hash chain, and versions of records and of saved state.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use async_nats::{Client, ConnectOptions};
 use crewbus_nats::Stream;
+use crewbus_protocol::ServiceName;
 use serde_json::{Value, json};
 
-use crate::support::{Bus, until};
+use crate::support::{Bus, Caller, until};
 
 /// A connection with the services' own credentials.
 async fn as_service(bus: &Bus) -> Client {
@@ -123,5 +124,99 @@ async fn a_record_from_the_future_or_out_of_the_chain_stops_the_bus_and_is_named
             bus.process.stdout()
         );
         assert_eq!(bus.process.exit_code(), 1);
+    }
+}
+
+/// A bus on a file of the sample that `docs/ledger.md` describes.
+fn bus_on_sample(file: &str) -> Bus {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/ledgers/8bedb38").join(file);
+    let home = tempfile::tempdir().unwrap();
+    Caller::chief(home.path()).ok(&["restore", sample.to_str().unwrap()]);
+    Bus::up_in(home)
+}
+
+/// Something from each service, live or finished, that the time since the sample was made does not change.
+fn assert_shows_the_sample(bus: &Bus) {
+    for (command, pointer, expected) in [
+        ("token list", "/members/1/agent_ids", json!(["ana-*"])),
+        ("agent show ana", "/agent/staged_tools", json!(["sum"])),
+        ("lease list", "/leases/0/resources", json!(["port:80", "file:r/held"])),
+        ("entity show doc:1", "/value", json!("Written")),
+        ("task show t-1", "/task/history/0/verified_by", json!("judy")),
+        ("task show t-6", "/task/state", json!("verifying")),
+        ("inbox --peek --as bo", "/messages/0/payload/summary", json!("Unread")),
+        ("escalations --all", "/escalations/0/decision/label", json!("a")),
+        ("agent show rogue", "/agent/governance", json!("quarantined")),
+        ("assumption list", "/assumptions/0/tasks", json!(["t-5"])),
+        ("memory list", "/observations/0/text", json!("It is short.")),
+        ("budget list", "/budgets/0/spent", json!(1000.0)),
+        ("tool stats --since 2026-01-01", "/rows/0/tool_id", json!("add")),
+        ("prompt history hi", "/versions/1/stage", json!("live")),
+        ("eval show 1", "/results/1/state", json!("passed")),
+        ("provider history talk", "/messages/0/content", json!("Hello")),
+        ("a2a list", "/remotes/0/skills", json!(["translate"])),
+        ("ofp show ended", "/lines/0/event/eventType", json!("utterance")),
+    ] {
+        let reply = bus.chief().ok(&command.split(' ').collect::<Vec<_>>());
+        assert_eq!(reply.pointer(pointer), Some(&expected), "{command}: {reply}");
+    }
+}
+
+fn open_sample_and_archive_it_again(file: &str) {
+    let mut bus = bus_on_sample(file);
+    let chief = bus.chief();
+    assert_shows_the_sample(&bus);
+    // These requests were in outboxes: a claim that waited for its files, and an outside caller's new task.
+    chief.until_task("t-14", "claimed");
+    until("the outside caller's task is added", || tasks(&bus).as_array().unwrap().len() == 15);
+    chief.ok(&["decide", "00000008", "b"]);
+    assert_eq!(chief.task("t-5")["decisions"][1]["label"], "b");
+
+    chief.ok(&["ledger", "archive", "again"]);
+    bus.process.kill();
+    fs::remove_dir_all(bus.mark("index")).unwrap();
+    bus.restart();
+    assert_shows_the_sample(&bus);
+    assert_eq!(chief.add("New", &[]), "t-16");
+    chief.ok(&["ledger", "verify"]);
+}
+
+#[test]
+fn a_plain_ledger_of_an_earlier_release_opens_and_goes_on() {
+    open_sample_and_archive_it_again("plain.jsonl");
+}
+
+#[test]
+fn an_archived_ledger_of_an_earlier_release_opens_and_goes_on() {
+    open_sample_and_archive_it_again("archived.jsonl");
+}
+
+#[tokio::test]
+async fn a_base_that_would_not_open_whole_stops_the_bus_and_is_not_restored() {
+    let newer: fn(&mut Value) = |snapshot| snapshot["version"]["service"] = json!(999);
+    let unknown: fn(&mut Value) = |snapshot| snapshot["state"]["service"]["unheard_of"] = json!([1]);
+    for (change, cause) in [
+        (newer, "the saved state of lease has version 999, and this crewbus reads up to"),
+        (unknown, "the base of lease has `service/unheard_of`, which this crewbus would lose"),
+    ] {
+        let mut bus = Bus::up();
+        bus.chief().ok(&["ledger", "archive", "archive"]);
+        let stream = Stream::find(&as_service(&bus).await, &"main".parse().unwrap()).await.unwrap().unwrap();
+        let mut base = stream.get_base(ServiceName::Lease).await.unwrap().unwrap();
+        let mut snapshot = serde_json::from_str(base.snapshot.get()).unwrap();
+        change(&mut snapshot);
+        base.snapshot = serde_json::value::to_raw_value(&snapshot).unwrap();
+        stream.put_base(ServiceName::Lease, &base).await.unwrap();
+        bus.chief().ok(&["backup", "saved"]);
+
+        let home = tempfile::tempdir().unwrap();
+        let error = Caller::chief(home.path()).refused(&["restore", bus.mark("saved").to_str().unwrap()], "invalid");
+        assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+        assert!(!home.path().join("broker").exists());
+
+        bus.process.kill();
+        let mut restarted = bus.chief().spawn(&["up", "--port", "0", "--http-port", "0"]);
+        assert_eq!(restarted.exit_code(), 1);
+        assert!(restarted.stdout().contains(cause), "{}", restarted.stdout());
     }
 }

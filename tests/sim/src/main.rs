@@ -8,6 +8,8 @@ mod faults;
 mod network;
 mod node;
 mod oracle;
+#[cfg(test)]
+mod samples;
 mod world;
 
 use std::{

@@ -77,6 +77,8 @@ pub struct Node {
     pub follows: &'static [ServiceName],
     pub finishes: bool,
     pub boot: Boot,
+    #[cfg(test)]
+    pub readers: crate::samples::Readers,
     /// Absent while it is down.
     pub replica: Option<Box<dyn AnyReplica>>,
     /// Counts its replicas, so that an answer for one does not reach the next.
@@ -131,6 +133,8 @@ impl Node {
             follows,
             finishes,
             boot: boot::<S>,
+            #[cfg(test)]
+            readers: crate::samples::Readers::of::<S>(),
             replica,
             life,
             listening,
