@@ -23,7 +23,9 @@ jobs:
           node-version: 20
       - uses: mamba-org/setup-micromamba@v2
       - uses: Swatinem/rust-cache@v2
-      - name: Let the fault suite make user namespaces
+      - name: Install the programs that the tests run
+        run: sudo apt-get update -q && sudo apt-get install -qy bubblewrap git-lfs postgresql
+      - name: Let the fault suite and bubblewrap make user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Lint, and then tests/run
         run: .ci/run
