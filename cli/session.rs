@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::{
     attach::{
         guards::{approval, rules},
+        init::git_hooks,
         seat::Badge,
     },
     bus::on_demand,
@@ -112,6 +113,25 @@ pub fn is_agent() -> bool {
     variable("CREWBUS_AGENT").is_some() || Badge::own().is_some()
 }
 
+/// Whether this was started, however indirectly, by a worker or a judge in its slot.
+pub fn is_in_slot() -> bool {
+    variable("CREWBUS_SLOT").is_some()
+}
+
+/// Whether this is part of a reviewer, a check or `setup`. Of all that runs in a slot, only an agent has an identity.
+pub fn is_anonymous_in_slot() -> bool {
+    is_in_slot() && variable("CREWBUS_AGENT").is_none() && variable("CREWBUS_TOKEN").is_none()
+}
+
+/// A hook manager may have installed itself while no session was there to notice.
+fn restore_guards() {
+    if let Ok(Some(project)) = Project::here()
+        && let Err(why) = git_hooks::restore(&project)
+    {
+        output::warn(format!("git's hooks lack crewbus's guards: {why:#}"));
+    }
+}
+
 impl Session {
     /// Off a terminal the Chief's token only reads, so that an agent's shell does not approve its own request.
     pub fn token(&self, intent: Intent) -> Result<Token> {
@@ -175,6 +195,7 @@ impl Session {
     }
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {
+        restore_guards();
         let client = connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
         // A wrapper's or a session's run is its own agent's, and no part of anyone else's.
         let of_wrapper = parsed::<RunId>("CREWBUS_RUN")?

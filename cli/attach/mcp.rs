@@ -71,6 +71,10 @@ struct Connection {
 
 impl Connection {
     fn badge(&mut self) -> Result<Badge> {
+        if session::is_anonymous_in_slot() {
+            let why = "a reviewer, a check or `setup` has no access to the bus; go on without crewbus's tools";
+            return Err(Code::Forbidden.because(why).into());
+        }
         if let Some(badge) = self.line.as_ref().and_then(|line| Badge::read(&line.key)) {
             return Ok(badge);
         }

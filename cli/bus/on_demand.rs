@@ -17,16 +17,17 @@ use super::LOOPBACK;
 use crate::{
     group::detached,
     home::{Home, is_locked, lock_file, locked, variable},
+    session,
     wrapper::VARIABLES,
 };
 
 /// The bus holds this while it lives, and it has its process id.
 const LIFE: &str = "on-demand.pid";
 
-/// Does nothing if there is a bus to use.
+/// Does nothing if there is a bus to use. Nor does it in a slot, where nobody would use that bus or stop it.
 pub fn start() -> Result<()> {
     let home = Home::find()?;
-    if variable("CREWBUS_URL").is_some() || home.is_up() {
+    if variable("CREWBUS_URL").is_some() || session::is_in_slot() || home.is_up() {
         return Ok(());
     }
     let _turn = locked(&home.join("on-demand.lock"))?;

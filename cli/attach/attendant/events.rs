@@ -180,6 +180,7 @@ impl Conversation {
     /// A guarded command waits for the Chief even while the bus is away: silence is never approval.
     async fn guard(&mut self, command: &str, event: &Event, client: Result<Client, String>) -> Answer {
         let tree = self.trees.containing(&event.directory);
+        self.trees.restore_guards();
         let is_listed = |words: &[String]| {
             tree.as_ref().is_some_and(|tree| {
                 tree.is_set(|config| config.irreversible.iter().any(|listed| listed.matches(words)))
@@ -229,6 +230,7 @@ impl Conversation {
     }
 
     pub async fn tend(&mut self) {
+        self.trees.restore_guards();
         if self.edits.is_empty() || self.last_sweep.elapsed() < SWEEP {
             return;
         }

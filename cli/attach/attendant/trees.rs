@@ -8,7 +8,10 @@ use std::{
 
 use crewbus_protocol::{Repository, lease::Place};
 
-use crate::project::{Project, config::Config};
+use crate::{
+    attach::init::git_hooks::HooksWatcher,
+    project::{Project, config::Config},
+};
 
 pub struct Tree {
     pub project: Project,
@@ -30,21 +33,35 @@ impl Tree {
     }
 }
 
+/// By their top directories.
 #[derive(Default)]
-pub struct Trees(HashMap<PathBuf, Rc<Tree>>);
+pub struct Trees {
+    known: HashMap<PathBuf, Rc<Tree>>,
+    watchers: HashMap<PathBuf, HooksWatcher>,
+}
 
 impl Trees {
     /// `None` outside a repository, and in one with no commit.
     pub fn containing(&mut self, path: &Path) -> Option<Rc<Tree>> {
         let top = path.ancestors().find(|above| above.join(".git").exists())?;
-        if !self.0.contains_key(top) {
-            self.0.insert(top.to_owned(), Rc::new(Tree::at(top)?));
+        if !self.known.contains_key(top) {
+            self.known.insert(top.to_owned(), Rc::new(Tree::at(top)?));
         }
-        self.0.get(top).cloned()
+        self.known.get(top).cloned()
+    }
+
+    /// Puts back the guards that a hook manager or Git LFS has displaced.
+    pub fn restore_guards(&mut self) {
+        for (top, tree) in &self.known {
+            let watcher = self.watchers.entry(top.clone()).or_default();
+            if let Err(why) = watcher.restore_if_changed(&tree.project) {
+                tracing::warn!("{why:#}");
+            }
+        }
     }
 
     pub fn refresh(&mut self) {
-        for (top, tree) in &mut self.0 {
+        for (top, tree) in &mut self.known {
             Tree::at(top).into_iter().for_each(|fresh| *tree = Rc::new(fresh));
         }
     }

@@ -9,7 +9,11 @@ use crewbus_protocol::{Code, Resource, lease, limits, line};
 
 use super::rules;
 use crate::{
-    attach::{process::Process, seat::Badge},
+    attach::{
+        init::{git_hooks, script::GitHook},
+        process::Process,
+        seat::Badge,
+    },
     home::{Home, variable},
     output::warn,
     project::{Project, settings::file_resource},
@@ -17,13 +21,6 @@ use crate::{
 };
 
 const LISTED: usize = 10;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum GitHook {
-    PreCommit,
-    PrePush,
-    ReferenceTransaction,
-}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -133,6 +130,7 @@ pub async fn run(Args { hook }: Args, session: &Session) -> Result<()> {
     let Some(project) = Project::here()?.filter(|project| project.attachment().exists()) else { return Ok(()) };
     match hook {
         GitHook::PreCommit => guard_commit(&project, session).await,
+        GitHook::PostIndexChange => git_hooks::restore(&project).map(drop),
         _ if !is_agent() || Badge::own().is_some_and(|badge| badge.is_approved) => Ok(()),
         _ => guard_branches(hook, &project, session).await,
     }

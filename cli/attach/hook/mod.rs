@@ -14,7 +14,7 @@ use crewbus_harness::{
 use crewbus_protocol::limits::MIB;
 
 use super::seat::{Line, Visitor};
-use crate::{input, output, project::Project};
+use crate::{input, output, project::Project, session};
 
 /// The input has the whole of a file that is being written.
 const INPUT_BYTES: usize = 64 * MIB;
@@ -41,6 +41,10 @@ fn consult(visitor: &Visitor, event: &Event) -> Result<Option<(Answer, Line)>> {
 
 fn relay(harness: Harness) -> Option<()> {
     let request = Request::read(harness, &input::read_text(Path::new("-"), INPUT_BYTES).ok()?)?;
+    // The input is read first, so that the harness does not write to a closed pipe.
+    if session::is_anonymous_in_slot() {
+        return None;
+    }
     let visitor = Visitor::Hook(request.event.clone());
     let event = &request.event;
     let (answer, line) = match consult(&visitor, event) {

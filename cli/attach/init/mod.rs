@@ -1,14 +1,15 @@
 //! `crewbus init`: attaches the harnesses to a project, and detaches them.
 
+mod change;
 pub mod document;
+pub mod git_hooks;
 mod plan;
 mod proposal;
-mod script;
+pub mod script;
 
 use std::{
     collections::BTreeSet,
     io::{IsTerminal, stdin},
-    path::PathBuf,
 };
 
 use anyhow::{Result, bail};
@@ -16,7 +17,12 @@ use crewbus_harness::{Harness, Profile, commands_of};
 use crewbus_protocol::{Code, Refusal};
 use serde_json::{Map, json};
 
-use self::plan::{Change, Plan};
+use self::{
+    change::{Change, Kind},
+    git_hooks::{HooksDirectory, Scope},
+    plan::Plan,
+    proposal::Proposal,
+};
 use crate::{
     input::decode,
     output::{BAD, BOLD, GOOD, as_refusal, joined, line, note, paint, warn},
@@ -52,60 +58,53 @@ fn own_path() -> Result<String> {
     Ok(std::env::current_exe()?.to_string_lossy().into_owned())
 }
 
-fn hooks_directory(project: &Project) -> Result<PathBuf> {
-    // Our own git commands switch hooks off, so this one is run without those settings.
-    let mut git = std::process::Command::new("git");
-    let output = git
-        .args(["rev-parse", "--path-format=absolute", "--git-path", "hooks"])
-        .current_dir(&project.git.directory)
-        .output()?;
-    Ok(String::from_utf8(output.stdout)?.trim_end_matches('\n').into())
+/// The commands that the project's settings have, or will have.
+#[derive(Default)]
+struct Commands {
+    setup: Option<String>,
+    check: Option<String>,
 }
 
-/// Gives the default check.
-fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan) -> Result<Option<String>> {
-    let (config, mut settings) = (project.draft_config()?, Map::new());
-    // Without it the base would be whichever branch an agent had last checked out.
-    settings.extend(
-        project
-            .guarded_branches()
-            .split_last()
-            .and_then(|(_, base)| base.first())
-            .map(|base| ("base".to_owned(), json!(base))),
-    );
-    let proposed = args.check.as_deref().map(|check| (check, None)).or_else(|| proposal::check(project.own_tree()));
-    if let Some((check, setup)) =
-        proposed.filter(|(check, _)| config.check("default").is_none() && !check.trim().is_empty())
+/// Adds what the project's own settings lack.
+fn configure(args: &Args, project: &Project, plan: &mut Plan) -> Result<Commands> {
+    let config = project.draft_config()?;
+    let own_check = config.check("default");
+    if let Some(given) = &args.check
+        && (given.trim().is_empty() || own_check.is_some_and(|own| own != given))
     {
-        settings.extend(setup.map(|setup| ("setup".to_owned(), json!(setup))));
-        settings.insert("checks".to_owned(), json!({ "default": check }));
-    } else if args.check.is_some() && args.check.as_ref() != config.check("default") {
         bail!("--check is empty, or {} has another default check; change it there", config::PATH);
     }
-    let check = config.check("default").cloned().or(proposed.map(|(check, _)| check.to_owned()));
+    let check = own_check.or(args.check.as_ref()).cloned();
+    let is_complete = check.is_some() && config.setup.is_some();
+    let proposal = if is_complete { Proposal::default() } else { proposal::propose(project.own_tree())? };
+    let commands = Commands { setup: config.setup.clone().or(proposal.setup), check: check.or(proposal.check) };
+
+    let mut settings = Map::new();
+    // Without it the base would be whichever branch an agent had last checked out.
+    if let [base, _, ..] = &project.guarded_branches()[..] {
+        settings.insert("base".to_owned(), json!(base));
+    }
+    if let Some(setup) = &commands.setup {
+        settings.insert("setup".to_owned(), json!(setup));
+    }
+    if let Some(check) = commands.check.as_ref().filter(|_| own_check.is_none()) {
+        settings.insert("checks".to_owned(), json!({ "default": check }));
+    }
     plan.add_settings(project.own_tree().join(config::PATH), &settings.into())?;
+    Ok(commands)
+}
+
+fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan) -> Result<Commands> {
+    let commands = configure(args, project, plan)?;
+    let check = commands.check.as_deref().unwrap_or_default();
     for harness in harnesses.iter().copied() {
-        let profile =
-            Profile { harness, program: program()?, commands: commands_of(check.as_deref().unwrap_or_default()) };
+        let profile = Profile { harness, program: program()?, commands: commands_of(check) };
         for (file, wanted) in profile.project_files(!args.no_permissions) {
             plan.add_settings(project.git.directory.join(file), &wanted)?;
         }
     }
-    let directory = hooks_directory(project)?;
-    // Hooks elsewhere may be committed, and then must name no path of this machine.
-    let fallback = directory.starts_with(&project.common).then(own_path).transpose()?;
-    if fallback.is_none()
-        && project.git.succeeds(&["check-ignore", "--quiet", &directory.join(script::HOOKS[0]).to_string_lossy()])?
-    {
-        warn(format!(
-            "git's hooks are in {}, which is ignored; run `crewbus init` in each worktree, and after a tool rewrites them",
-            plan.name(&directory)
-        ));
-    }
-    for hook in script::HOOKS {
-        plan.add_hook(directory.join(hook), hook, fallback.as_deref())?;
-    }
-    Ok(check)
+    plan.changes.extend(HooksDirectory::of(&project.git.directory, project)?.additions()?);
+    Ok(commands)
 }
 
 /// With no harness named, it takes everything out.
@@ -120,15 +119,14 @@ fn detach(named: &[Harness], project: &Project, plan: &mut Plan) -> Result<()> {
     }
     if named.is_empty() {
         plan.recorded().into_iter().try_for_each(|path| plan.remove_settings(path, &[]))?;
-        let directory = hooks_directory(project)?;
-        if !directory.starts_with(&project.common) && !directory.starts_with(&project.git.directory) {
-            warn(format!(
-                "other repositories may use {}, so our lines stay there; they now skip this one",
-                directory.display()
-            ));
-            return Ok(());
+        for directory in HooksDirectory::all(project)? {
+            if directory.scope == Scope::Shared {
+                let path = directory.path.display();
+                warn(format!("other repositories may use {path}, so our lines stay there; they now skip this one"));
+            } else {
+                plan.changes.extend(directory.removals()?);
+            }
         }
-        script::HOOKS.iter().try_for_each(|hook| plan.remove_hook(directory.join(hook)))?;
     }
     Ok(())
 }
@@ -136,7 +134,7 @@ fn detach(named: &[Harness], project: &Project, plan: &mut Plan) -> Result<()> {
 /// Only the lines that change, since the others may hold the user's secrets.
 fn describe(change: &Change, name: &str) -> String {
     let what = match (&change.before, &change.after) {
-        _ if change.moves_aside() => "new; your own hook is renamed, and runs after it",
+        _ if change.kind == Kind::HookAfterRename => "new; your own hook is renamed, and runs after it",
         (None, _) => "new",
         (_, None) => "removed",
         _ => "changed",
@@ -166,13 +164,16 @@ fn confirm(changed: &[String]) -> Result<()> {
     if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) { Ok(()) } else { Err(declined("").into()) }
 }
 
-fn next_steps(harnesses: &[Harness], check: Option<&String>) -> String {
-    let mut steps = vec![match check {
+fn next_steps(harnesses: &[Harness], commands: &Commands) -> String {
+    let mut steps = vec![match &commands.check {
         Some(check) => format!("Work counts as done when `{}` passes; {} has that.", line(check), config::PATH),
         None => {
             "No check was found. Name one with `crewbus init --check COMMAND`, or each result waits for you.".to_owned()
         }
     }];
+    if let Some(setup) = commands.setup.as_ref().filter(|setup| !setup.trim().is_empty()) {
+        steps.push(format!("Workers and checks install the dependencies with `{}`.", line(setup)));
+    }
     steps.push("Commit these settings, so that every worktree has them. They hold no secret.".to_owned());
     if harnesses.contains(&Harness::Codex) {
         steps.push("Codex skips new hooks until you trust them: start it here and type /hooks.".to_owned());
@@ -196,10 +197,10 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
     let project = Project::required()?;
     let mut plan = Plan::new(&project)?;
     let planned = match args.undo {
-        true => detach(&args.harnesses, &project, &mut plan).map(|()| None),
+        true => detach(&args.harnesses, &project, &mut plan).map(|()| Commands::default()),
         false => attach(&args, &harnesses, &project, &mut plan),
     };
-    let check =
+    let commands =
         planned.map_err(|why| Refusal { message: format!("{why:#}; no file was changed"), ..as_refusal(&why) })?;
     let changed: Vec<_> = plan.changes.iter().map(|change| plan.name(&change.path)).collect();
     if !args.yes && !changed.is_empty() {
@@ -211,14 +212,15 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
         warn("crewbus is not on PATH, so the settings name it by a path that other machines lack");
     }
     let attached = if args.undo { &[][..] } else { &harnesses };
-    session.show(&json!({ "changed": changed, "harnesses": attached, "check": check }), |_| {
-        match (&changed[..], args.undo) {
+    session.show(
+        &json!({ "changed": changed, "harnesses": attached, "check": commands.check, "setup": commands.setup }),
+        |_| match (&changed[..], args.undo) {
             ([], _) => "Nothing needed changing.".to_owned(),
             (_, true) => format!("Restored {}.", joined(&changed)),
             (_, false) => {
                 let titles = joined(attached.iter().map(|harness| harness.title()).chain(["git"]));
-                format!("Attached {titles}, in {}.{}", joined(&changed), next_steps(attached, check.as_ref()))
+                format!("Attached {titles}, in {}.{}", joined(&changed), next_steps(attached, &commands))
             }
-        }
-    })
+        },
+    )
 }

@@ -179,6 +179,7 @@ impl Reviewer {
         VARIABLES.iter().chain(&REDIRECTS).for_each(|name| _ = command.env_remove(name));
         command.current_dir(&files).env("PWD", &files).env("CREWBUS_TASK_ID", task.id.as_str());
         command.env("CREWBUS_HOME", room.path().join("home")).env("GIT_CEILING_DIRECTORIES", room.path());
+        command.env("CREWBUS_SLOT", crate::project::places::slot_of(&trial.slot.git.directory)?.to_string());
         command.stdin(Stdio::from(brief::as_file(brief)?));
         trial.outlet.announce(&format!("{} runs its command", trial.court.name()));
         let capture =
