@@ -1,10 +1,11 @@
 //! Finding a session's attendant, or starting one.
 //!
-//! Each attendant keeps a badge in the home, and holds the lock beside it for as long as it lives.
+//! Each attendant keeps a badge in the home, and holds the lock beside it for as long as it lives. Only the user can
+//! read a badge, and it has the attendant's port and the secret that admits a connection.
 
 use std::{
-    io::{BufRead, BufReader, Write},
-    os::unix::net::UnixStream,
+    io::{self, BufRead, BufReader, ErrorKind, Write},
+    net::{Ipv4Addr, TcpStream},
     path::PathBuf,
     sync::LazyLock,
     time::{Duration, Instant},
@@ -26,10 +27,19 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(15);
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
+/// Where an attendant listens, on loopback.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub port: u16,
+    /// A connection begins with this.
+    pub secret: String,
+}
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Badge {
     pub key: String,
-    pub socket: PathBuf,
+    /// `None` once the attendant has stopped listening.
+    pub address: Option<Address>,
     /// The harness's process, and which harness that is if its command line shows it.
     pub pid: u32,
     pub harness: Option<Harness>,
@@ -46,7 +56,7 @@ pub struct Badge {
     pub is_approved: bool,
 }
 
-/// The first line that an attendant is sent.
+/// The first line that an attendant is sent, after the secret.
 #[derive(Serialize, Deserialize)]
 pub enum Visitor {
     Hook(Event),
@@ -123,14 +133,17 @@ impl Badge {
 /// A connection to an attendant, which has taken the visitor in.
 pub struct Line {
     pub key: String,
-    stream: BufReader<UnixStream>,
+    stream: BufReader<TcpStream>,
 }
 
 impl Line {
     fn to(badge: &Badge, visitor: &Visitor) -> Result<Self> {
-        let stream = UnixStream::connect(&badge.socket)?;
+        let address = badge.address.as_ref().context("the session's attendant is ending")?;
+        let mut stream = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, address.port).into(), PATIENCE)?;
+        stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
+        stream.write_all(address.secret.as_bytes())?;
         let mut line = Self { key: badge.key.clone(), stream: BufReader::new(stream) };
         line.send(visitor)?;
         line.receive().map(|()| line)
@@ -153,7 +166,9 @@ impl Line {
         let line = Self::to(&Badge::all().into_iter().find(is_it)?, visitor);
         // One that hangs is not worth a second wait. One that has just left is replaced.
         let hangs = |error: &anyhow::Error| {
-            error.downcast_ref().is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::WouldBlock)
+            error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
         };
         line.as_ref().map_or_else(hangs, |_| true).then_some(line)
     }

@@ -3,6 +3,7 @@
 mod edits;
 mod events;
 mod link;
+mod listener;
 mod trees;
 
 use std::{
@@ -14,13 +15,13 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
+    net::TcpStream,
     task::JoinSet,
     time::{MissedTickBehavior, interval, timeout},
 };
 
 pub use self::link::TTL;
-use self::{events::Conversation, link::Link};
+use self::{events::Conversation, link::Link, listener::Listener};
 use super::{
     hook::{Event, Kind},
     process::Process,
@@ -66,7 +67,7 @@ impl Seat {
     }
 }
 
-type Stream = BufReader<UnixStream>;
+type Stream = BufReader<TcpStream>;
 
 async fn send(stream: &mut Stream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await?)
@@ -132,15 +133,12 @@ impl Attendant {
 pub async fn run(Args { key, pid, stem }: Args) -> Result<()> {
     nix::unistd::setsid()?;
     let (_life, mut interrupts) = (locked(&Badge::file(&key, "lock")?)?, Interrupts::listen()?);
-    // A socket's path may be only a hundred bytes long, which a home can exceed.
-    let private = tempfile::Builder::new()
-        .prefix("crewbus-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir()?;
-    let (socket, harness) = (private.path().join("s"), Process::find(pid).context("the harness has gone")?.harness());
-    let (listener, seat) = (UnixListener::bind(&socket)?, Arc::new(Seat(Mutex::default())));
+    let harness = Process::find(pid).context("the harness has gone")?.harness();
+    let mut listener = Listener::bind().await?;
+    let address = Some(listener.address.clone());
+    let seat = Arc::new(Seat(Mutex::default()));
     seat.update(|badge| {
-        *badge = Badge { key: key.clone(), socket, pid, harness, given: seat::given(), ..Badge::default() }
+        *badge = Badge { key: key.clone(), address, pid, harness, given: seat::given(), ..Badge::default() }
     });
 
     let conversation = Conversation::new(Link::start(stem, seat.clone()), seat.clone());
@@ -150,12 +148,18 @@ pub async fn run(Args { key, pid, stem }: Args) -> Result<()> {
     glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while attendant.is_needed() {
         tokio::select! {
-            Ok((stream, _)) = listener.accept() => drop(attendant.receive(BufReader::new(stream)).await),
+            stream = listener.accept() => {
+                if let Err(why) = attendant.receive(BufReader::new(stream)).await {
+                    tracing::warn!("a hook or an MCP server went unanswered: {why:#}");
+                }
+            }
             Some(_) = attendant.mcp_servers.join_next() => attendant.seat.update(|badge| badge.mcp_servers -= 1),
             _ = glances.tick() => attendant.conversation.tend().await,
             _ = interrupts.next() => break,
         }
     }
+    // Once the port is free, anyone may listen on it.
+    attendant.seat.update(|badge| badge.address = None);
     drop(listener);
     attendant.conversation.end().await;
     Badge::remove(&key);
