@@ -11,12 +11,11 @@ use crewbus_protocol::Code;
 use crate::{
     attach, bus,
     commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, decisions, entity, escalation,
-        eval, lease, log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, crew, decisions, entity,
+        escalation, eval, lease, log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why, work,
     },
-    crew, dashboard, demo, operator, output,
+    dashboard, demo, operator, output,
     session::Session,
-    wrapper,
 };
 
 /// Lets several AI agents work on one project without colliding.
@@ -55,11 +54,11 @@ pub enum Command {
     #[command(subcommand)]
     Task(task::Command),
     /// Claim tasks one after another, and run a command on each
-    Work(wrapper::work::Args),
+    Work(work::WorkArgs),
     /// Check submitted work, and merge it into crew/integration
-    Judge(wrapper::judge::Args),
+    Judge(work::JudgeArgs),
     /// Run one command as an agent, holding leases for it
-    Run(wrapper::run::Args),
+    Run(work::RunArgs),
     /// Say what a task, an agent, an escalation or a file is waiting for
     Why(why::Args),
     /// Print the ledger's events
@@ -175,7 +174,7 @@ pub enum Command {
     BrokerConfig(bus::config::Args),
     /// Run one nats-server from that configuration, and keep it running
     Broker(bus::broker::Args),
-    /// Clean up after a wrapper that dies
+    /// Clean up after a worker, a judge or `run` that dies
     #[command(hide = true)]
     Guard,
     /// Stand beside one session of a harness

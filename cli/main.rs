@@ -1,14 +1,12 @@
-//! The `crewbus` program: the commands, the bus itself, and the wrappers that stand beside an agent.
+//! The `crewbus` program: the commands, and the bus itself.
 
 mod args;
 mod attach;
 mod bus;
 mod commands;
-mod crew;
 mod dashboard;
 mod definitions;
 mod demo;
-mod group;
 mod help;
 mod operator;
 mod output;
@@ -17,20 +15,21 @@ mod project;
 mod properties;
 mod session;
 mod suites;
-mod wrapper;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::FromArgMatches;
+use crewbus_exec::helper;
 use crewbus_local::{home, input};
 use tokio::runtime::Builder;
 
 use crate::{
     args::{Cli, Command},
     commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, decisions, doctor, entity,
+        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, crew, decisions, doctor, entity,
         escalation, eval, lease, log, mail, memory, ofp, prompt, role, ship, skill, status, task, token, tool, why,
+        work,
     },
     session::Session,
 };
@@ -40,6 +39,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word == "--json" || word == "--chief").collect();
+    if words.first().is_some_and(|word| word == helper::SUBCOMMAND) {
+        // As a shell reports a command that it could not run.
+        return ExitCode::from(helper::run(&words[1..]).unwrap_or_else(|error| output::report(&error, false).max(126)));
+    }
     if words.first().is_some_and(|word| word == "hook") && !words.iter().any(|word| word == "--help" || word == "-h") {
         attach::hook::run(&words[1..]);
         return ExitCode::SUCCESS;
@@ -49,7 +52,7 @@ fn main() -> ExitCode {
             Ok(cli) => cli,
             Err(error) => return args::report(&error),
         };
-    // The long-running commands call git on the main thread, and must heartbeat meanwhile.
+    // The long-running commands sometimes block the main thread, and must heartbeat meanwhile.
     let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     if matches!(command, Command::Up(_)) && home::variable("TOKIO_WORKER_THREADS").is_none() {
         runtime.worker_threads(bus::up::threads_each());
@@ -68,7 +71,7 @@ fn main() -> ExitCode {
 
 async fn dispatch(command: Command, session: &Session) -> Result<u8> {
     match command {
-        Command::Run(args) => return wrapper::run::run(args, session).await,
+        Command::Run(args) => return work::run(args, session).await,
         Command::Ask(args) => return ask::run(args, session).await,
         Command::Prompt(command) => return prompt::run(command, session).await,
         Command::Eval(command) => return eval::run(command, session).await,
@@ -85,9 +88,9 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         }
         Command::Attend(args) => attach::attendant::run(args).await,
         Command::GitHook(args) => attach::guards::git_hook::run(args, session).await,
-        Command::Start(args) => crew::start(args, session),
-        Command::Stop(args) => crew::stop(args, session),
-        Command::Supervise(args) => crew::supervisor::run(args, session).await,
+        Command::Start(args) => crew::start(args, session).await,
+        Command::Stop(args) => crew::stop(args, session).await,
+        Command::Supervise(args) => crew::supervise(args, session).await,
         Command::Up(args) => bus::up::run(args, session).await,
         Command::Serve(args) => bus::serve::run(args, session).await,
         Command::BrokerConfig(args) => bus::config::run(args, session),
@@ -97,9 +100,9 @@ async fn dispatch(command: Command, session: &Session) -> Result<u8> {
         Command::Ledger(command) => operator::ledger::run(command, session).await,
         Command::Backup(args) => operator::backup::run(args, session).await,
         Command::Restore(args) => operator::restore::run(args, session).await,
-        Command::Work(args) => wrapper::work::run(args, session).await,
-        Command::Judge(args) => wrapper::judge::run(args, session).await,
-        Command::Guard => wrapper::guard::run(session).await,
+        Command::Work(args) => work::work(args, session).await,
+        Command::Judge(args) => work::judge(args, session).await,
+        Command::Guard => crewbus_worker::watchdog::run(async || session.connect(session::Intent::Change).await).await,
         Command::Status(args) => status::run(args, session).await,
         Command::Dashboard(args) => dashboard::open::run(args, session).await,
         Command::Chief(args) => chief::run(args, session).await,

@@ -15,8 +15,7 @@ use crate::{
     },
     bus::on_demand,
     home::{Home, variable},
-    output,
-    project::Project,
+    output, project,
 };
 
 #[derive(clap::Args)]
@@ -54,7 +53,7 @@ pub fn workspace() -> Result<Workspace, Refusal> {
 pub fn endpoint() -> Result<Endpoint> {
     let (known, home) = (known_endpoint(), Home::find());
     let is_down = variable("CREWBUS_URL").is_none() && home.is_ok_and(|home| !home.is_up());
-    if is_down && Project::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
+    if is_down && project::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
         on_demand::start().map_err(|why| Code::Unavailable.because(format!("{why:#}")))?;
         return known_endpoint();
     }
@@ -125,7 +124,7 @@ pub fn is_anonymous_in_slot() -> bool {
 
 /// A hook manager may have installed itself while no session was there to notice.
 fn restore_guards() {
-    if let Ok(Some(project)) = Project::here()
+    if let Ok(Some(project)) = project::here()
         && let Err(why) = git_hooks::restore(&project)
     {
         output::warn(format!("git's hooks lack crewbus's guards: {why:#}"));

@@ -1,12 +1,12 @@
 //! `crewbus invite`: what an agent on another machine needs.
 
 use anyhow::Result;
+use crewbus_local::tokens::{Issued, issue};
 use crewbus_nats::is_loopback;
 use crewbus_protocol::{Name, Role};
 use serde_json::json;
 
 use crate::{
-    commands::token::issue,
     home::Home,
     output::{note, warn},
     project,
@@ -33,7 +33,7 @@ pub async fn run(Args { name, roles }: Args, session: &Session) -> Result<()> {
         Home::find()?.address().filter(|address| address.nats_url == endpoint.url).map(|address| address.http_url);
     let query = repository.as_ref().map(|repository| format!("?repository={repository}")).unwrap_or_default();
     let mcp_url = http_url.as_ref().map(|url| format!("{url}/mcp{query}"));
-    let (token, _) = issue(&client, &name, roles, Vec::new()).await?;
+    let Issued { token, .. } = issue(&client, &name, roles, Vec::new()).await?;
 
     let quote = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
     let mut script = vec![

@@ -6,6 +6,7 @@ use anyhow::Result;
 use crewbus_mcp::{Caller, Checkout};
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Refusal, Repository, Resource, task::Commit};
+use crewbus_repo::{Project, blocking};
 use tokio::{
     sync::Mutex,
     task::block_in_place,
@@ -16,12 +17,7 @@ use super::{
     attendant::TTL,
     seat::{Badge, Line, Visitor},
 };
-use crate::{
-    home::variable,
-    output::as_refusal,
-    project::{self, Project},
-    session,
-};
+use crate::{home::variable, output::as_refusal, project, session};
 
 /// How long a call waits for a bus that is starting.
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -32,17 +28,19 @@ struct Here;
 
 impl Here {
     /// HEAD, if it has something that the base and the integration branch lack.
-    fn work() -> Result<Option<Commit>> {
-        let Some(project) = Project::here()? else { return Ok(None) };
-        if !project.git.run(&["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"])?.is_empty() {
+    async fn work() -> Result<Option<Commit>> {
+        let Some(project) = Project::here().await? else { return Ok(None) };
+        if !project.git.run(&["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]).await?.is_empty()
+        {
             let how = match variable("CREWBUS_TASK_ID") {
                 Some(_) => "just end your turn, and they are committed and submitted for you",
                 None => "commit them on a branch of your own first, or name a commit",
             };
             return Err(Refusal::invalid("commit", format!("there are uncommitted changes; {how}")).into());
         }
-        let head = project.git.head()?;
-        Ok((!project.git.is_ancestor(&head, &project.start(None, &project.base()?)?)?).then_some(head))
+        let head = project.git.head().await?;
+        let start = project.start(None, &project.base().await?).await?;
+        Ok((!project.git.is_ancestor(&head, &start).await?).then_some(head))
     }
 }
 
@@ -57,7 +55,7 @@ impl Checkout for Here {
 
     fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal> {
         revision
-            .map_or_else(Self::work, |revision| project::commit(revision).map(Some))
+            .map_or_else(|| blocking(Self::work), |revision| project::commit(revision).map(Some))
             .map_err(|error| as_refusal(&error))
     }
 }

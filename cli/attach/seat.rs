@@ -12,13 +12,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crewbus_exec::detached;
 use crewbus_harness::Harness;
 use crewbus_protocol::{Code, Refusal, RunId, token::Token};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{hook::Event, process::Process};
 use crate::{
-    group::detached,
     home::{Home, is_locked, locked, variable},
     session,
 };

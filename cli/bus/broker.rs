@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use crewbus_exec::{Interrupts, ProcessGroup};
 use nix::sys::{signal::Signal, statvfs::statvfs};
 use serde_json::Value;
 use tokio::{
@@ -18,11 +19,7 @@ use tokio::{
 };
 
 use super::{fetch, settings::start_logging};
-use crate::{
-    group::{Group, Interrupts},
-    home::variable,
-    input::read_text,
-};
+use crate::{home::variable, input::read_text};
 
 /// A broker that dies sooner than this after a restart is not restarted again.
 const STEADY: Duration = Duration::from_secs(5);
@@ -59,7 +56,7 @@ struct Said {
 }
 
 pub struct Broker {
-    group: Group,
+    group: ProcessGroup,
     child: Child,
     said: watch::Receiver<Said>,
 }
@@ -113,7 +110,7 @@ impl Broker {
         };
         let ((reader, writer), (sender, said)) = (std::io::pipe()?, watch::channel(Said::default()));
         let lock = launch.lock.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from);
-        let (mut group, mut command) = (Group::new()?, Command::new(&launch.program));
+        let (mut group, mut command) = (ProcessGroup::new()?, Command::new(&launch.program));
         command.arg("-c").arg(&launch.config).stdin(lock).stdout(writer.try_clone()?).stderr(writer);
         let threads = variable("GOMAXPROCS").or(launch.threads.map(|threads| threads.to_string()));
         command.envs(threads.map(|threads| ("GOMAXPROCS", threads)));

@@ -6,6 +6,7 @@
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use crewbus_exec::{AGENT_VARIABLES, ProcessGroup, input_file, shell_command};
 use crewbus_nats::{Links, discovery::Meters};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace, count,
@@ -17,12 +18,10 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    group::Group,
     home::{Home, write_private},
     input::{duration, millis},
     output::line,
     session::{Intent, Session},
-    wrapper::{VARIABLES, as_file, shell},
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -102,9 +101,12 @@ impl Channel {
                 (url, json!({ "text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false }))
             }
             Self::Command(script) => {
-                let (mut command, mut group) = (shell(script), Group::new()?);
-                VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
-                command.env("CREWBUS_NOTICE", text).stdin(as_file(&plain.to_string())?).stdout(Stdio::null());
+                let mut command = shell_command(script);
+                let mut group = ProcessGroup::new()?;
+                for name in AGENT_VARIABLES {
+                    command.env_remove(name);
+                }
+                command.env("CREWBUS_NOTICE", text).stdin(input_file(&plain.to_string())?).stdout(Stdio::null());
                 let status =
                     timeout(PATIENCE, group.spawn(command)?.wait()).await.context("the command took too long")??;
                 ensure!(status.success(), "the command failed ({status})");

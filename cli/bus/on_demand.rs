@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use crewbus_exec::{AGENT_VARIABLES, detached};
 use crewbus_harness::Harness;
 use nix::{
     sys::signal::{Signal, kill},
@@ -15,10 +16,8 @@ use nix::{
 
 use super::LOOPBACK;
 use crate::{
-    group::detached,
     home::{Home, is_locked, lock_file, locked, variable},
     session,
-    wrapper::VARIABLES,
 };
 
 /// The bus holds this while it lives, and it has its process id.
@@ -38,7 +37,7 @@ pub fn start() -> Result<()> {
         bail!("the bus at {} is down, and was started by hand with flags of its own; start it again", last.nats_url);
     }
     let (log, mut up) = (home.join("on-demand.log"), detached()?);
-    VARIABLES.iter().chain(&Harness::session_variables()).for_each(|name| _ = up.env_remove(name));
+    AGENT_VARIABLES.iter().chain(&Harness::session_variables()).for_each(|name| _ = up.env_remove(name));
     up.args(["up", "--on-demand", "--port=0", "--http-port=0"])
         .env("CREWBUS_HOME", home.path())
         .current_dir(home.path());

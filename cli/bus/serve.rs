@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use crewbus_exec::Interrupts;
 use crewbus_nats::Links;
 use crewbus_protocol::{Name, Refusal, ServiceName};
 use serde_json::json;
@@ -15,7 +16,6 @@ use super::{
     telemetry, tls,
 };
 use crate::{
-    group::Interrupts,
     home::Home,
     output::joined,
     session::{self, Session},

@@ -9,6 +9,7 @@ use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
 use crewbus_gateway::{Port, probe};
 use crewbus_lease::Leases;
+use crewbus_local::host_name;
 use crewbus_mail::Mail;
 use crewbus_memory::Memory;
 use crewbus_nats::{
@@ -309,10 +310,6 @@ impl Services {
         };
         _ = timeout(STOP_WITHIN, drained).await;
     }
-}
-
-pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]) {

@@ -9,7 +9,7 @@ use crewbus_replica::Settings;
 use super::tls::{self, Certificates};
 use crate::home::variable;
 
-/// Sends the services' warnings to standard error. `CREWBUS_LOG` sets the level.
+/// Sends what the services, a worker or a judge report to standard error. `CREWBUS_LOG` sets the level.
 pub fn start_logging() {
     use tracing_subscriber::{filter::Targets, fmt, prelude::*};
     let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);

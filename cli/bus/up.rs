@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use crewbus_exec::Interrupts;
 use crewbus_nats::{Endpoint, Links, bare_host};
 use crewbus_protocol::{Name, ServiceName};
 
@@ -20,7 +21,6 @@ use super::{
     telemetry, tls,
 };
 use crate::{
-    group::Interrupts,
     home::{Address, Home, STARTING_LOCK, UP_LOCK, locked, try_lock},
     session::{self, Session},
 };

@@ -78,19 +78,6 @@ pub async fn ask(client: &Client, ask: &Ask) -> Result<Answer, Refusal> {
     client.wait(ask, ask.patience()).await
 }
 
-/// Refuses a name that no call could reach, before any work depends on it.
-pub async fn require_provider(client: &Client, provider: &str) -> Result<(), Refusal> {
-    let (all, name) = (client.call(&ListProviders {}).await?.providers, provider.split(':').next().unwrap_or_default());
-    match all.iter().find(|one| one.name == name) {
-        Some(one) if matches!(one.status.as_str(), "key_missing" | "unavailable") => {
-            Err(Code::ProviderFailed.because(format!("{name}: {}", one.detail)))
-        }
-        Some(_) => Ok(()),
-        None => Err(Code::NotFound
-            .because(format!("there is no provider {name}; use one of {}", joined(all.iter().map(|one| &one.name))))),
-    }
-}
-
 /// As JSON and as text.
 fn shown(answer: Answer, part: Option<Part>) -> Result<(Value, String), Refusal> {
     let (mut whole, lacking) = (json!(answer), |what| {

@@ -3,6 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use crewbus_exec::{Capture, OutputSink, Secrets};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     AssumptionId, Code, TaskId, count, limits,
@@ -17,10 +18,6 @@ use crate::{
     input::{duration, millis, read_text},
     output::{BAD, BOLD, DIM, GOOD, WARN, ago, block, joined, line, optional, paint, table},
     session::{Intent, Session},
-    wrapper::{
-        Program,
-        capture::{Capture, Outlet, Secrets},
-    },
 };
 
 #[derive(clap::Subcommand)]
@@ -160,15 +157,17 @@ async fn fail(mut report: Refute, client: &Client) -> Result<AssumptionReply> {
 async fn check(id: AssumptionId, words: Vec<OsString>, client: &Client, session: &Session) -> Result<()> {
     client.call(&Show { id: id.clone() }).await?;
     let shown: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    let (shown, mut command) = (shlex::try_join(shown.iter().map(AsRef::as_ref))?, Program::find(words)?.command());
-    let outlet = Outlet { secrets: Secrets::new(&session.token(Intent::Change)?.reveal()), echo: true, log: None };
-    let capture = Capture::attach(&mut command, &outlet)?;
-    let status =
-        { command }.status().await.with_context(|| format!("cannot start {}", outlet.secrets.redact(&shown)))?;
+    let shown = shlex::try_join(shown.iter().map(AsRef::as_ref))?;
+    let words = crewbus_worker::find_program(words)?;
+    let mut command = tokio::process::Command::new(&words[0]);
+    command.args(&words[1..]);
+    let sink = OutputSink { secrets: Secrets::new(&session.token(Intent::Change)?.reveal()), echo: true, log: None };
+    let capture = Capture::attach(&mut command, &sink)?;
+    let status = { command }.status().await.with_context(|| format!("cannot start {}", sink.secrets.redact(&shown)))?;
     let evidence = format!(
         "`{}` ended with {status}\n{}",
-        crewbus_protocol::shorten(&outlet.secrets.redact(&shown), 1_000),
-        capture.finish()
+        crewbus_protocol::shorten(&sink.secrets.redact(&shown), 1_000),
+        capture.finish().await
     );
     if status.success() {
         return session.show(&client.call(&Confirm { id, basis: Basis::Run, evidence }).await?, headline);

@@ -8,6 +8,7 @@ use crewbus_protocol::{
     Code, Refusal, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail, memory, ofp,
     prompts, registry, status, tools, usage,
 };
+use crewbus_repo::{INTEGRATION, Project, config, git::Git};
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
 use serde_json::json;
@@ -16,7 +17,6 @@ use crate::{
     bus::{HTTP_PORT, LOOPBACK, NATS_PORT, fetch},
     home::{Home, variable},
     output::{BAD, GOOD, WARN, joined, line, paint, print, wrap},
-    project::{INTEGRATION, Project, config, git::Git},
     session::{self, Intent, Session},
 };
 
@@ -68,7 +68,7 @@ fn warning(detail: impl Into<String>) -> Result<(Level, String)> {
 
 pub async fn run(session: &Session) -> Result<()> {
     let mut findings = Findings::default();
-    findings.add("git", git());
+    findings.add("git", git().await);
     findings.add("nats-server", broker_program());
     let client = session.connect(Intent::Read).await.map(|client| client.with_patience(PATIENCE));
     let client = match client {
@@ -89,10 +89,11 @@ pub async fn run(session: &Session) -> Result<()> {
             None
         }
     };
-    match Project::here().ok().flatten() {
+    match Project::here().await.ok().flatten() {
         Some(project) => {
             findings.add("repository", repository(&project, client.as_ref()).await);
-            findings.add("checks", checks(&project));
+            findings.add("checks", checks(&project).await);
+            findings.add("sandbox", sandbox(&project).await);
             findings.add("workers", workers(&project));
         }
         None => findings.add("repository", warning("this is not a git repository; `work` and `judge` need one")),
@@ -116,8 +117,8 @@ pub async fn run(session: &Session) -> Result<()> {
     }
 }
 
-fn git() -> Result<(Level, String)> {
-    let said = Git::at(Path::new(".")).run(&["--version"])?;
+async fn git() -> Result<(Level, String)> {
+    let said = Git::at(Path::new(".")).run(&["--version"]).await?;
     let numbers: Vec<u32> = said.split([' ', '.']).filter_map(|word| word.parse().ok()).collect();
     ensure!(numbers[..] >= OLDEST_GIT[..], "{said} is too old; install {}.{} or later", OLDEST_GIT[0], OLDEST_GIT[1]);
     fine(said)
@@ -184,7 +185,7 @@ async fn storage(client: &Client) -> Result<(Level, String)> {
 }
 
 async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level, String)> {
-    let repository = project.repository()?;
+    let repository = project.repository().await?;
     let watch = delegation::Watch { repository: Some(repository.clone()), ..Default::default() };
     if let Some(client) = client
         && let Some(head) = client.call(&watch).await.ok().and_then(|board| board.head)
@@ -195,12 +196,12 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
                 head.short()
             )
         };
-        project.git.commit(head.as_str())?.with_context(missing)?;
-        let base = project.base()?;
-        if !project.git.is_ancestor(&base, &head)? && !project.git.is_ancestor(&head, &base)? {
+        project.git.commit(head.as_str()).await?.with_context(missing)?;
+        let base = project.base().await?;
+        if !project.git.is_ancestor(&base, &head).await? && !project.git.is_ancestor(&head, &base).await? {
             return warning("the crew does not have your latest commits yet; a judge merges them in".to_owned());
         }
-        if project.git.commit(INTEGRATION)?.as_ref() != Some(&head) {
+        if project.git.commit(INTEGRATION).await?.as_ref() != Some(&head) {
             return warning(format!(
                 "{INTEGRATION} is not at {}, as the ledger says; `crewbus judge` moves it, unless it is checked out",
                 head.short()
@@ -210,8 +211,8 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
     fine(format!("{}, known as {repository:.12}", project.git.directory.display()))
 }
 
-fn checks(project: &Project) -> Result<(Level, String)> {
-    let committed = project.config_at(&project.base()?)?;
+async fn checks(project: &Project) -> Result<(Level, String)> {
+    let committed = project.committed_config().await?;
     if committed != project.draft_config()? {
         return warning(format!("{} has changes that count only once they are committed", config::PATH));
     }
@@ -224,9 +225,18 @@ fn checks(project: &Project) -> Result<(Level, String)> {
     }
 }
 
+async fn sandbox(project: &Project) -> Result<(Level, String)> {
+    match project.sandbox(&project.committed_config().await?).await? {
+        sandbox if sandbox.is_on() => {
+            fine(format!("{sandbox}; it refused a hidden file, a write outside its slot and a socket, as it must"))
+        }
+        _ => warning("it is switched off, so agents and checks can read and change all that you can"),
+    }
+}
+
 fn workers(project: &Project) -> Result<(Level, String)> {
     let config = project.draft_config()?;
-    crate::crew::require_programs(&config)?;
+    crewbus_worker::supervisor::require_programs(&config)?;
     let all = config.workers;
     match all.is_empty() {
         true => {

@@ -6,19 +6,19 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, Refusal, TaskId,
-    delegation::Shipped,
     escalation::{
         Action, AwaitDecision, Choice, Decide, Escalation, EscalationReply, EscalationState, EscalationToChiefAgentic,
         EscalationType, Escalations, List, Situation, Use, Withdraw,
     },
 };
+use crewbus_repo::Project;
+use crewbus_worker::ship::{self, Shipment};
 use serde_json::json;
 
-use super::{mail::stamped, ship};
+use super::mail::stamped;
 use crate::{
     input::{duration, read_message},
     output::{BOLD, DIM, GOOD, WARN, ago, block, joined, line, paint},
-    project::Project,
     session::{Intent, Session},
 };
 
@@ -195,9 +195,13 @@ pub fn describe(escalation: &Escalation) -> String {
 
 /// Decides, and says what came of it. The bus runs no git, so a merge is made here if this is its repository.
 pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply, String)> {
-    // With the turn taken first, no judge makes the merge, and so a failure is told here.
-    let here = Project::here().ok().flatten().and_then(|project| Some((ship::turn(&project).ok()?, project)));
-    here.iter().for_each(|(turn, _)| _ = turn.try_lock());
+    // With the lock taken first, no judge makes the merge, and so a failure is told here.
+    let project = Project::here().await.ok().flatten();
+    let lock = project.as_ref().and_then(|project| ship::lock(project).ok());
+    if let Some(lock) = &lock {
+        // If a judge has it, shipping waits for it below.
+        _ = lock.try_lock();
+    }
     let mut reply = client.call(decide).await?;
     let Escalation { question, decision, .. } = &reply.escalation;
     let chosen =
@@ -210,16 +214,19 @@ pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply
     if let Some(Action::Merge { repository, commit }) =
         actions.iter().find(|action| matches!(action, Action::Merge { .. }))
     {
-        match here.filter(|(_, project)| project.repository().is_ok_and(|own| own == *repository)) {
-            Some((turn, project)) => match ship::carry_out_in(turn, client, &project).await? {
-                Some((Shipped { problem: Some(problem), .. }, _)) => reply.problems.push(problem),
-                Some((_, said)) => lines.push(block(&said, 0)),
-                None if project.has(commit)? => lines.push(format!("Your branch now has {}.", commit.short())),
-                None => {
-                    lines.push("A judge has dealt with it; if that went wrong, `crewbus inbox` says why.".to_owned())
+        match project.zip(lock) {
+            Some((project, lock)) if project.repository().await.is_ok_and(|own| own == *repository) => {
+                match ship::carry_out(lock, client, &project).await? {
+                    Some(Shipment::Failed(problem)) => reply.problems.push(problem),
+                    Some(Shipment::Delivered(said)) => lines.push(block(&said, 0)),
+                    None if project.has(commit).await? => {
+                        lines.push(format!("Your branch now has {}.", commit.short()))
+                    }
+                    None => lines
+                        .push("A judge has dealt with it; if that went wrong, `crewbus inbox` says why.".to_owned()),
                 }
-            },
-            None => lines.push("A judge merges it, or else `crewbus ship` in its repository does.".to_owned()),
+            }
+            _ => lines.push("A judge merges it, or else `crewbus ship` in its repository does.".to_owned()),
         }
     } else if reply.problems.is_empty() {
         lines.extend(effects(actions).map(|text| format!("Done: {text}.")));

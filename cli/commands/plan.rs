@@ -10,6 +10,7 @@ use crewbus_protocol::{
     limits,
     memory::{self, Assume},
 };
+use crewbus_repo::{Project, blocking, checks::Checks, config::Config};
 use serde::{
     Deserialize, Deserializer,
     de::{SeqAccess, Visitor, value::SeqAccessDeserializer},
@@ -20,7 +21,6 @@ use crate::{
     definitions::document::in_plain_words,
     input::{at_line, due_date, duration, millis, read_text},
     output::joined,
-    project::{Project, checks::Checks, config::Config},
     session::Session,
 };
 
@@ -124,11 +124,11 @@ fn each<T>(field: &str, Words(words): &Words, read: impl Fn(&str) -> Result<T, S
 
 impl Setting {
     fn here() -> Result<Self> {
-        let project = Project::here()?;
+        let project = crate::project::here()?;
         Ok(Self {
             config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
-            repository: project.as_ref().map(Project::repository).transpose()?,
-            checks: project.as_ref().map(Checks::of).transpose()?,
+            repository: project.as_ref().map(|project| blocking(async || project.repository().await)).transpose()?,
+            checks: project.as_ref().map(|project| blocking(async || Checks::of(project).await)).transpose()?,
         })
     }
 

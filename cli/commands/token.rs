@@ -1,12 +1,10 @@
 //! `crewbus token`.
 
 use anyhow::Result;
-use crewbus_nats::Client;
+use crewbus_local::tokens::{Issued, issue};
 use crewbus_protocol::{
-    Name, Refusal, Role,
-    access::{Issue, List, Member, Members, Revoke},
-    registry,
-    token::Token,
+    Name, Role,
+    access::{List, Member, Members, Revoke},
 };
 use serde_json::json;
 
@@ -33,25 +31,11 @@ pub enum Command {
     List,
 }
 
-pub async fn issue(
-    client: &Client,
-    name: &Name,
-    roles: Vec<Role>,
-    agent_ids: Vec<String>,
-) -> Result<(Token, Member), Refusal> {
-    if !name.is_chief() {
-        client.call(&registry::Add { name: name.clone(), capabilities: Vec::new() }).await?;
-    }
-    let token = Token::generate(client.workspace().clone(), name.clone());
-    let reply = client.call(&Issue { name: name.clone(), token_hash: token.hash(), roles, agent_ids }).await?;
-    Ok((token, reply.member))
-}
-
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     let client = session.connect(if matches!(command, Command::List) { Intent::Read } else { Intent::Change }).await?;
     match command {
         Command::Issue { name, roles, agent_ids } => {
-            let (token, member) = issue(&client, &name, roles, agent_ids).await?;
+            let Issued { token, member } = issue(&client, &name, roles, agent_ids).await?;
             session.show(&json!({ "token": token.reveal(), "member": member }), |_| {
                 note(format!(
                     "A token for {name} ({}). It is shown only now; give it to the agent as CREWBUS_TOKEN.",

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, Refusal, Resource,
+    Code, Name, Refusal, Resource, TaskId,
     delegation::{self, Reasons, Watch},
     escalation, lease, registry,
     resource::listed,
-    status,
+    status::{self, Snapshot},
+    task::TaskState,
 };
 
 use super::lease::term;
@@ -46,9 +47,9 @@ pub async fn run(Args { id }: Args, session: &Session) -> Result<()> {
 
 async fn explain(word: &str, client: &Client) -> Result<Option<Vec<String>>> {
     if let Ok(id) = word.parse()
-        && let Some(why) = known(client.call(&delegation::Why { id }).await)?
+        && let Some(reasons) = about_task(id, client).await?
     {
-        return Ok(Some(why.reasons));
+        return Ok(Some(reasons));
     }
     if let Ok(name) = word.parse::<Name>()
         && let Some(reply) = known(client.call(&registry::Show { name }).await)?
@@ -66,6 +67,24 @@ async fn explain(word: &str, client: &Client) -> Result<Option<Vec<String>>> {
     } else {
         Some(reasons)
     })
+}
+
+async fn about_task(id: TaskId, client: &Client) -> Result<Option<Vec<String>>> {
+    let Some(Reasons { mut reasons }) = known(client.call(&delegation::Why { id: id.clone() }).await)? else {
+        return Ok(None);
+    };
+    // An isolated judge may ask why, and may not be shown the task.
+    let task = client.call(&delegation::Show { id }).await.ok().map(|reply| reply.task);
+    if let Some(holder) = task.filter(|task| task.state == TaskState::Claimed).and_then(|task| task.holder) {
+        let snapshot = known(client.call(&status::Show { agent_id: holder.to_string() }).await)?;
+        reasons.extend(snapshot.and_then(|reply| about_activity(&reply.agent)));
+    }
+    Ok(Some(reasons))
+}
+
+fn about_activity(worker: &Snapshot) -> Option<String> {
+    let at = worker.last_activity()?;
+    Some(format!("its command was last active {}, at {}", ago(at), at.with_timezone(&chrono::Local).format("%T")))
 }
 
 fn about_question(escalation: &escalation::Escalation) -> String {
@@ -113,12 +132,13 @@ async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<Str
             .push(format!("it is quarantined; `crewbus agent history {name}` says why, and `agent release` ends that"));
     }
     let snapshot = known(client.call(&status::Show { agent_id: name.to_string() }).await)?.map(|reply| reply.agent);
-    if let Some(gone) = snapshot.filter(|snapshot| !snapshot.is_present()) {
+    if let Some(gone) = snapshot.as_ref().filter(|snapshot| !snapshot.is_present()) {
         reasons.push(format!("it is {}; start it again with `crewbus work {name} -- COMMAND`", gone.lifecycle));
     }
     let board = client.call(&Watch::default()).await?;
     let own = board.claimed.iter().filter(|card| card.holder.as_ref() == Some(name));
     reasons.extend(own.map(|card| format!("it is working on {}: {}", card.id, card.title)));
+    reasons.extend(snapshot.as_ref().and_then(about_activity));
     for waiter in client.call(&lease::List { holder: Some(name.clone()), ..lease::List::default() }).await?.waiters {
         let (wanted, obstacles) = (listed(&waiter.resources), about_resources(waiter.resources, client).await?);
         reasons.push(format!("it began waiting for {wanted} {}; {}", ago(waiter.since), obstacles.join("; ")));

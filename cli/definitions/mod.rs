@@ -29,7 +29,7 @@ use self::document::{Document, refuse_secrets};
 use crate::{
     input::{at_line, read_text},
     output::as_refusal,
-    project::Project,
+    project,
 };
 
 const MAX_FILES: usize = 10_000;
@@ -37,7 +37,7 @@ const NOT_ENTERED: [&str; 3] = [".git", "node_modules", "target"];
 /// A file has at least one of these if it is a definition.
 const MARKS: [&str; 4] = ["apiVersion", "schemaVersion", "slug", "agent_id"];
 
-static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| Project::here().ok()??.git.directory.canonicalize().ok());
+static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| project::here().ok()??.git.directory.canonicalize().ok());
 
 #[derive(Serialize)]
 pub struct Skipped {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use crewbus_exec::Interrupts;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Resource, ServiceName,
@@ -17,6 +18,7 @@ use crewbus_protocol::{
     ledger::{LoggedEvent, Read},
     registry,
 };
+use crewbus_repo::INTEGRATION;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     time::{sleep, timeout},
@@ -29,9 +31,7 @@ use crate::{
         log::describe,
         narrate::{narrate, typed},
     },
-    group::Interrupts,
     output::{BOLD, DIM, block, paint, print},
-    project::INTEGRATION,
     session::Session,
 };
 
@@ -216,7 +216,7 @@ impl Demo<'_> {
         let head =
             self.chief.call(&Watch { repository: Some(self.stage.repository.clone()), ..Watch::default() }).await?.head;
         let mirrored = async {
-            while self.stage.git.commit(INTEGRATION)? != head {
+            while self.stage.git.commit(INTEGRATION).await? != head {
                 sleep(Duration::from_millis(10)).await;
             }
             anyhow::Ok(())
@@ -224,13 +224,11 @@ impl Demo<'_> {
         timeout(STEP, mirrored).await.context("the branch did not move")??;
         let tasks = self.chief.all(|cursor| List { state: None, cursor }).await?;
         self.act(&format!("The result is on {INTEGRATION}, and the user's own branch is as it was"))?;
-        let graph = self.stage.git.run(&[
-            "log",
-            "--first-parent",
-            "--format=%h %s%d",
-            "--decorate-refs=refs/heads/main",
-            INTEGRATION,
-        ])?;
+        let graph = self
+            .stage
+            .git
+            .run(&["log", "--first-parent", "--format=%h %s%d", "--decorate-refs=refs/heads/main", INTEGRATION])
+            .await?;
         self.say(&block(&graph, 2))?;
         Ok(Tasks { tasks, cursor: None })
     }

@@ -7,8 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use crewbus_exec::ProcessGroup;
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, Repository, token::Token};
+use crewbus_repo::{Project, git::Git};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use tokio::{
@@ -16,12 +18,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{
-    bus::fetch,
-    group::Group,
-    home::Address,
-    project::{Project, git::Git},
-};
+use crate::{bus::fetch, home::Address};
 
 const FILES: [(&str, &str); 5] = [
     (".crewbus/config.toml", "[checks]\ndefault = \"sh check.sh\"\n"),
@@ -33,7 +30,7 @@ const FILES: [(&str, &str); 5] = [
 
 pub struct Stage {
     /// The bus first, and then the crew.
-    processes: Vec<(String, Group, Child)>,
+    processes: Vec<(String, ProcessGroup, Child)>,
     pub git: Git,
     pub repository: Repository,
     broker: PathBuf,
@@ -56,9 +53,9 @@ impl Stage {
         for command in
             [&["init", "--quiet", "--initial-branch=main"][..], &["add", "."], &["commit", "--quiet", "-m", "Begin"]]
         {
-            git.run(command)?;
+            git.run(command).await?;
         }
-        let repository = Project::containing(&root)?.context("git made no repository")?.repository()?;
+        let repository = Project::containing(&root).await?.context("git made no repository")?.repository().await?;
         Ok(Self { processes: Vec::new(), git, repository, broker, access: None, directory })
     }
 
@@ -79,7 +76,7 @@ impl Stage {
             .env("CREWBUS_DEMO_BIN", program);
         command.args(["--chief", "--json"]).args(args).current_dir(&self.git.directory);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(self.log_file(name))?);
-        let mut group = Group::new()?;
+        let mut group = ProcessGroup::new()?;
         let child = group.spawn(command)?;
         self.processes.push((name.to_owned(), group, child));
         Ok(&mut self.processes.last_mut().expect("just pushed").2)

@@ -1,13 +1,13 @@
 //! `crewbus services`: which processes run what, and which lead.
 
 use anyhow::Result;
+use crewbus_local::host_name;
 use crewbus_nats::discovery::{Instance, instances};
 use crewbus_protocol::Code;
 use serde_json::json;
 
 use super::connect;
 use crate::{
-    bus::services::host_name,
     output::{joined, table},
     session::{Intent, Session},
 };

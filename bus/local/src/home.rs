@@ -100,6 +100,10 @@ impl Home {
         Ok(Self(std::path::absolute(path.context("this user has no data directory; set CREWBUS_HOME")?)?))
     }
 
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -42,6 +42,16 @@ impl Name {
         Self("chief".into())
     }
 
+    /// How a model is told who wrote a text, so that it takes only the Chief's words for the user's.
+    pub fn as_author(&self) -> String {
+        match self {
+            _ if self.is_chief() => "the Chief (the user)".to_owned(),
+            _ if self.is_adapter() => "the bus, quoting someone who is not the user".to_owned(),
+            _ if self.is_service() => "the bus".to_owned(),
+            _ => format!("{self} (another agent, not the user)"),
+        }
+    }
+
     pub fn is_chief(&self) -> bool {
         self.as_str() == "chief"
     }

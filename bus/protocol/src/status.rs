@@ -16,6 +16,8 @@ use crate::{
 pub const PLACEMENT: &str = "crewbus";
 /// The lifecycle and health of an agent of which only a floor manager has spoken.
 pub const UNREPORTED: &str = "x-unreported";
+/// The heartbeat metric in which a busy worker gives the time of its command's last activity, in RFC 3339.
+pub const LAST_ACTIVITY: &str = "lastActivityAt";
 /// Samples in one `observe`.
 pub const SAMPLES: usize = 400;
 
@@ -269,6 +271,11 @@ impl Snapshot {
     /// Whether the bus registered it, on the strength of its telemetry alone.
     pub fn is_inferred(&self) -> bool {
         self.reported_by.is_service()
+    }
+
+    /// When a busy worker's command last wrote output, changed a file or used the processor.
+    pub fn last_activity(&self) -> Option<Timestamp> {
+        self.metrics.get(LAST_ACTIVITY).filter(|_| self.lifecycle == "busy")?.as_str()?.parse().ok()
     }
 
     /// Whether its process is there, as far as the bus knows.

@@ -14,17 +14,13 @@ use crewbus_protocol::{
     lease::{self, Edit, Lease, Leave, ShowUnmerged, Unmerged},
     line,
 };
+use crewbus_repo::{Project, settings::file_resource, unmerged::Whereabouts};
 
 use super::{
     TTL,
     trees::{Tree, Trees},
 };
-use crate::{
-    home::variable,
-    input::millis,
-    output::ago,
-    project::{Project, resolve, settings::file_resource, unmerged::Whereabouts},
-};
+use crate::{home::variable, input::millis, output::ago, project::resolve};
 
 /// The pauses while lease takes a file into a task, which delegation tells it to.
 const GROWTH_PAUSES_MS: [u64; 6] = [2, 4, 10, 30, 100, 300];
@@ -76,8 +72,8 @@ impl File {
         self.tree.project.git.directory.join(&self.path).metadata().and_then(|file| file.modified()).ok()
     }
 
-    fn is_ignored(&self) -> bool {
-        self.tree.project.git.succeeds(&["check-ignore", "--quiet", "--", &self.path]).unwrap_or(false)
+    async fn is_ignored(&self) -> bool {
+        self.tree.project.git.succeeds(&["check-ignore", "--quiet", "--", &self.path]).await.unwrap_or(false)
     }
 
     async fn leases(&self, client: &Client) -> Result<Vec<Lease>, Refusal> {
@@ -115,19 +111,19 @@ impl File {
     }
 
     /// A change on this machine is looked at first, since it may have been merged after its session ended.
-    fn warning(&self, Unmerged { agent, place, since }: &Unmerged, client: &Client) -> Option<String> {
+    async fn warning(&self, Unmerged { agent, place, since }: &Unmerged, client: &Client) -> Option<String> {
         let (own, worktree) = (&self.tree.place, line(&place.worktree));
         if agent == client.me() && place == own {
             return None;
         }
-        let there = Project::containing(Path::new(&place.worktree)).ok().flatten();
+        let there = Project::containing(Path::new(&place.worktree)).await.ok().flatten();
         let whereabouts = match place.host == own.host {
             false if chrono::Utc::now() - *since > REMOTE_MEMORY => return None,
             false => format!("in {worktree} on {}, unless it has been merged since", line(&place.host)),
             true => {
                 let found = match &there {
-                    Some(project) => project.unmerged(std::slice::from_ref(&self.path), *since).ok()?.pop()?,
-                    None => self.tree.project.on_a_branch(&self.path, *since).ok()?,
+                    Some(project) => project.unmerged(std::slice::from_ref(&self.path), *since).await.ok()?.pop()?,
+                    None => self.tree.project.on_a_branch(&self.path, *since).await.ok()?,
                 };
                 match found? {
                     Whereabouts::Worktree => format!("in the worktree {worktree}"),
@@ -174,7 +170,7 @@ impl Edits {
         let ask = ShowUnmerged { file: file.resource.clone() };
         let (mut leases, left) = tokio::try_join!(file.leases(client), client.call(&ask))?;
         let objection = |leases: &[Lease]| leases.iter().find_map(|lease| file.objection(lease, claims, client));
-        if (leases.is_empty() || objection(&leases).is_some()) && file.is_ignored() {
+        if (leases.is_empty() || objection(&leases).is_some()) && file.is_ignored().await {
             return Ok(Ruling::Allowed(Vec::new()));
         }
         if let ([], [task, ..]) = (&leases[..], claims) {
@@ -226,7 +222,8 @@ impl Edits {
         }
         let news = left.unmerged.filter(|left| !self.told.contains(&(file.resource.clone(), left.since)));
         self.told.extend(news.iter().map(|left| (file.resource.clone(), left.since)));
-        Ok(Ruling::Allowed(news.and_then(|left| file.warning(&left, client)).into_iter().collect()))
+        let Some(left) = news else { return Ok(Ruling::Allowed(Vec::new())) };
+        Ok(Ruling::Allowed(Vec::from_iter(file.warning(&left, client).await)))
     }
 
     /// What was leased before a denial is unchanged, so the next sweep frees it.
@@ -262,22 +259,24 @@ impl Edits {
     }
 
     /// The leases whose changes are merged or discarded. If git cannot say, they are not.
-    fn settled(&self) -> Vec<Fence> {
+    async fn settled(&self) -> Vec<Fence> {
         let mut by_tree: BTreeMap<&str, Vec<(Fence, &Held)>> = BTreeMap::new();
         for (fence, held) in self.held.iter().filter(|(_, held)| held.unwritten != Some(held.file.modified())) {
             by_tree.entry(&held.file.tree.place.worktree).or_default().push((*fence, held));
         }
-        let settled_in = |all: Vec<(Fence, &Held)>| {
-            let (paths, first): (Vec<_>, _) = (all.iter().map(|(_, held)| held.file.path.clone()).collect(), all[0].1);
-            let found = first.file.tree.project.unmerged(&paths, first.since).unwrap_or_default();
-            all.iter().zip(found).filter(|(_, found)| found.is_none()).map(|((fence, _), _)| *fence).collect::<Vec<_>>()
-        };
-        by_tree.into_values().flat_map(settled_in).collect()
+        let mut settled = Vec::new();
+        for all in by_tree.into_values() {
+            let paths: Vec<_> = all.iter().map(|(_, held)| held.file.path.clone()).collect();
+            let (_, first) = all[0];
+            let found = first.file.tree.project.unmerged(&paths, first.since).await.unwrap_or_default();
+            settled.extend(all.iter().zip(found).filter(|(_, found)| found.is_none()).map(|((fence, _), _)| *fence));
+        }
+        settled
     }
 
     /// Releases what is settled. The rest is left for others too if the session `is_leaving`, or has lost its worktree.
     pub async fn sweep(&mut self, is_leaving: bool, client: &Client) -> Result<(), Refusal> {
-        let settled = self.settled();
+        let settled = self.settled().await;
         for fence in Vec::from_iter(self.held.keys().copied()) {
             let file = &self.held[&fence].file;
             let outcome = if settled.contains(&fence) {

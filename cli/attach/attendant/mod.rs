@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use crewbus_exec::Interrupts;
 use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -27,10 +28,7 @@ use super::{
     process::Process,
     seat::{self, Badge, Visitor},
 };
-use crate::{
-    group::Interrupts,
-    home::{locked, write_private},
-};
+use crate::home::{locked, write_private};
 
 /// How often it looks whether the harness is still there.
 const GLANCE: Duration = Duration::from_millis(250);

@@ -7,11 +7,9 @@ use std::{
 };
 
 use crewbus_protocol::{Repository, lease::Place};
+use crewbus_repo::{Project, blocking, config::Config};
 
-use crate::{
-    attach::init::git_hooks::HooksWatcher,
-    project::{Project, config::Config},
-};
+use crate::attach::init::git_hooks::HooksWatcher;
 
 pub struct Tree {
     pub project: Project,
@@ -22,9 +20,13 @@ pub struct Tree {
 
 impl Tree {
     fn at(top: &Path) -> Option<Self> {
-        let project = Project::containing(top).ok()??;
-        let committed = project.base().and_then(|base| project.config_at(&base)).unwrap_or_default();
-        Some(Self { repository: project.repository().ok()?, place: project.place(), project, committed })
+        blocking(async || Self::read(top).await)
+    }
+
+    async fn read(top: &Path) -> Option<Self> {
+        let project = Project::containing(top).await.ok()??;
+        let committed = project.committed_config().await.unwrap_or_default();
+        Some(Self { repository: project.repository().await.ok()?, place: project.place(), project, committed })
     }
 
     /// Asks the settings on disk and the committed ones, so that a new guard counts at once and an edit lifts none.

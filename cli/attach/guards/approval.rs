@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use chrono::{TimeDelta, Utc};
+use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
@@ -14,8 +15,6 @@ use crewbus_protocol::{
     line,
 };
 use uuid::Uuid;
-
-use crate::wrapper::capture::Secrets;
 
 const APPROVE: &str = "approve";
 /// The Chief has to be able to read it all.

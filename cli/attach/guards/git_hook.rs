@@ -6,6 +6,7 @@ use anyhow::Result;
 use crewbus_exec::shell::file_name;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Resource, lease, limits, line};
+use crewbus_repo::{Project, blocking, settings::file_resource};
 
 use super::rules;
 use crate::{
@@ -16,7 +17,6 @@ use crate::{
     },
     home::{Home, variable},
     output::warn,
-    project::{Project, settings::file_resource},
     session::{self, Intent, Session},
 };
 
@@ -40,8 +40,9 @@ fn staged_against(revision: &str) -> Result<Option<BTreeSet<String>>> {
 }
 
 async fn trespasses(project: &Project, client: &Client) -> Result<Vec<String>> {
-    let (mut paths, repository, place) =
-        (staged_against("HEAD")?.unwrap_or_default(), project.repository()?, project.place());
+    let mut paths = staged_against("HEAD")?.unwrap_or_default();
+    let repository = project.repository().await?;
+    let place = project.place();
     // What a merge brings in unchanged is not this commit's doing.
     staged_against("MERGE_HEAD")?.into_iter().for_each(|own| paths.retain(|path| own.contains(path)));
     let config = project.draft_config().unwrap_or_default();
@@ -103,12 +104,13 @@ async fn guard_branches(hook: GitHook, project: &Project, session: &Session) -> 
     if gits.first().is_some_and(|git| git.words.get(1).is_some_and(|verb| verb == "pack-refs")) {
         return Ok(());
     }
-    let guarded = project.guarded_branches();
+    let guarded = project.guarded_branches().await;
     let is_moved = |line: String| {
         let [_, new, name] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
         let branch = guarded.iter().find(|branch| name.strip_prefix("refs/heads/") == Some(branch))?;
-        (hook == GitHook::PrePush || project.git.commit(name).ok()?.is_none_or(|now| now.as_str() != new))
-            .then_some(branch)
+        (hook == GitHook::PrePush
+            || blocking(async || project.git.commit(name).await).ok()?.is_none_or(|now| now.as_str() != new))
+        .then_some(branch)
     };
     let Some(branch) = std::io::stdin().lines().map_while(Result::ok).find_map(is_moved) else { return Ok(()) };
     let words = gits.last().map(|git| git.words.clone()).unwrap_or_default();
@@ -127,7 +129,7 @@ async fn guard_branches(hook: GitHook, project: &Project, session: &Session) -> 
 }
 
 pub async fn run(Args { hook }: Args, session: &Session) -> Result<()> {
-    let Some(project) = Project::here()?.filter(|project| project.attachment().exists()) else { return Ok(()) };
+    let Some(project) = Project::here().await?.filter(|project| project.attachment().exists()) else { return Ok(()) };
     match hook {
         GitHook::PreCommit => guard_commit(&project, session).await,
         GitHook::PostIndexChange => git_hooks::restore(&project).map(drop),

@@ -6,8 +6,7 @@ use std::{
 };
 
 use crewbus_exec::shell::{self, file_name};
-
-use crate::project::Project;
+use crewbus_repo::{Project, blocking};
 
 /// These move the branch that is checked out.
 const MOVERS: [&str; 7] = ["commit", "merge", "rebase", "pull", "cherry-pick", "revert", "am"];
@@ -29,16 +28,19 @@ struct Checkout {
 }
 
 impl Checkout {
-    /// Another repository than the session's is guarded only if it is attached.
-    fn at(directory: &Path, start: &Path) -> Option<Self> {
-        let at = |directory| Project::containing(directory).ok().flatten();
-        let is_guarded = |project: &Project| {
-            project.attachment().exists() || at(start).is_some_and(|own| own.common == project.common)
-        };
-        let project = at(directory).filter(is_guarded)?;
-        let [current, previous] =
-            ["HEAD", "@{-1}"].map(|name| project.git.run(&["rev-parse", "--abbrev-ref", name]).unwrap_or_default());
-        Some(Self { guarded: project.guarded_branches(), current, previous })
+    /// Another repository than the session's is guarded only if it is attached. A slot's own has nothing to guard.
+    async fn at(directory: &Path, start: &Path) -> Option<Self> {
+        let at = async |directory| Project::containing(directory).await.ok().flatten();
+        let project = at(directory).await.filter(|project| !project.is_slot())?;
+        if !project.attachment().exists() && at(start).await?.common != project.common {
+            return None;
+        }
+        let branch = async |name| project.git.run(&["rev-parse", "--abbrev-ref", name]).await.unwrap_or_default();
+        Some(Self {
+            guarded: project.guarded_branches().await,
+            current: branch("HEAD").await,
+            previous: branch("@{-1}").await,
+        })
     }
 
     /// The branches that a git command may move, here or on a remote.
@@ -155,7 +157,7 @@ fn find(
 
 /// What the script does that takes approval, as the end of "This command …".
 pub fn offence(script: &str, directory: &Path, is_listed: &dyn Fn(&[String]) -> bool) -> Option<String> {
-    find(script, directory, is_listed, |inside| Checkout::at(inside, directory))
+    find(script, directory, is_listed, |inside| blocking(async || Checkout::at(inside, directory).await))
 }
 
 #[cfg(test)]
@@ -163,7 +165,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::project::settings::Listed;
+    use crewbus_repo::settings::Listed;
 
     /// `/main` has the branch `main` checked out, and anywhere else has `topic`.
     fn offends(script: &str, directory: &str) -> bool {

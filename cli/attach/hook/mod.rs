@@ -12,9 +12,10 @@ use crewbus_harness::{
     hook::{Purpose, Request, permit},
 };
 use crewbus_protocol::limits::MIB;
+use crewbus_repo::{Project, blocking};
 
 use super::seat::{Line, Visitor};
-use crate::{input, output, project::Project, session};
+use crate::{input, output, session};
 
 /// The input has the whole of a file that is being written.
 const INPUT_BYTES: usize = 64 * MIB;
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 pub fn is_strict(directory: &Path) -> bool {
-    let project = Project::containing(directory).ok().flatten();
+    let project = blocking(async || Project::containing(directory).await).ok().flatten();
     project.and_then(|project| project.draft_config().ok()).is_some_and(|config| config.hooks.strict)
 }
 

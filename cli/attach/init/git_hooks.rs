@@ -14,19 +14,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crewbus_exec::GIT_LOCATION_VARIABLES;
+use crewbus_repo::{Project, blocking, git::Git};
 
 use super::{
     change::{Change, Kind, MAX_FILE_BYTES, read, renamed},
     own_path,
     script::{self, GitHook, Remainder, Script},
 };
-use crate::{
-    home::locked,
-    project::{
-        Project,
-        git::{Git, REDIRECTS},
-    },
-};
+use crate::home::locked;
 
 /// What lefthook and pre-commit add to the name of a hook that they replace.
 const BACKUP_EXTENSIONS: [&str; 2] = ["old", "legacy"];
@@ -105,7 +101,7 @@ impl HooksDirectory {
         // Our own git commands switch hooks off, so this one is run without those settings.
         let mut git = Command::new("git");
         git.args(["rev-parse", "--path-format=absolute", "--git-path", "hooks"]).current_dir(worktree);
-        for name in REDIRECTS {
+        for name in GIT_LOCATION_VARIABLES {
             git.env_remove(name);
         }
         let output = git.output().context("cannot run git; is it installed?")?;
@@ -119,7 +115,9 @@ impl HooksDirectory {
         } else {
             let hook = path.join(GitHook::PreCommit.name());
             let is_private = is_awaiting_husky(&path)
-                || Git::at(worktree).succeeds(&["check-ignore", "--quiet", &hook.to_string_lossy()])?;
+                || blocking(async || {
+                    Git::at(worktree).succeeds(&["check-ignore", "--quiet", &hook.to_string_lossy()]).await
+                })?;
             if is_private { Scope::Private } else { Scope::Committed }
         };
         Ok(Self { path, scope })
@@ -128,7 +126,7 @@ impl HooksDirectory {
     /// Those of every worktree, and git's default, which was in use before any tool set `core.hooksPath`.
     pub fn all(project: &Project) -> Result<Vec<Self>> {
         let mut all = vec![Self { path: project.common.join("hooks"), scope: Scope::Private }];
-        let listing = project.git.run(&["worktree", "list", "--porcelain", "-z"])?;
+        let listing = blocking(async || project.git.run(&["worktree", "list", "--porcelain", "-z"]).await)?;
         for worktree in listing.split('\0').filter_map(|field| field.strip_prefix("worktree ")).map(Path::new) {
             if !worktree.join(".git").exists() {
                 continue;

@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Result, bail};
 use crewbus_harness::{Harness, Profile, commands_of};
 use crewbus_protocol::{Code, Refusal};
+use crewbus_repo::{Project, blocking, config};
 use serde_json::{Map, json};
 
 use self::{
@@ -26,7 +27,6 @@ use self::{
 use crate::{
     input::decode,
     output::{BAD, BOLD, GOOD, as_refusal, joined, line, note, paint, warn},
-    project::{Project, config},
     session::{self, Session},
 };
 
@@ -81,7 +81,7 @@ fn configure(args: &Args, project: &Project, plan: &mut Plan) -> Result<Commands
 
     let mut settings = Map::new();
     // Without it the base would be whichever branch an agent had last checked out.
-    if let [base, _, ..] = &project.guarded_branches()[..] {
+    if let [base, _, ..] = &blocking(async || project.guarded_branches().await)[..] {
         settings.insert("base".to_owned(), json!(base));
     }
     if let Some(setup) = &commands.setup {
@@ -194,7 +194,7 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
     if harnesses.is_empty() && !args.undo {
         warn("none of claude, codex and gemini is on PATH, so only git is guarded; name one with --harness");
     }
-    let project = Project::required()?;
+    let project = blocking(Project::required)?;
     let mut plan = Plan::new(&project)?;
     let planned = match args.undo {
         true => detach(&args.harnesses, &project, &mut plan).map(|()| Commands::default()),

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_protocol::{limits::MIB, sha256};
+use crewbus_repo::Project;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -19,7 +20,6 @@ use super::{
 use crate::{
     home::write_private,
     input::{decode, read_text},
-    project::Project,
 };
 
 /// What `init` has done to one file.

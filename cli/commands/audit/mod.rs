@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use crewbus_protocol::registry::Defined;
+use crewbus_repo::Project;
 use serde_json::{Value, json};
 
 use self::{checks::Audit, evidence::Evidence};
 use crate::{
     home::Home,
     output::{BAD, BOLD, GOOD, line, paint, wrap},
-    project::Project,
     session::{Intent, Session},
 };
 
@@ -71,7 +71,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let audits = checks::run(&all);
     let level = audits.iter().filter(|audit| !audit.passed).map(|audit| audit.level - 1).min().unwrap_or(3);
     let next: Vec<_> = audits.iter().filter(|audit| audit.level == level + 1).flat_map(|audit| &audit.needs).collect();
-    let file = match (args.profile, Project::here()?) {
+    let file = match (args.profile, Project::here().await?) {
         (Some(file), _) => file,
         (None, Some(project)) => project.git.directory.join(".crewbus/conformance.yml"),
         (None, None) => Home::find()?.join("conformance.yml"),

@@ -10,12 +10,12 @@ use crewbus_protocol::{
     registry,
     status::Snapshot,
 };
+use crewbus_worker::{judge::JUDGE, work::WORK};
 use serde::Serialize;
 
 use crate::{
     commands::{chief::Item, entity::describe_proposal, escalation::asked_by},
     output::joined,
-    wrapper::{judge::JUDGE, work::WORK},
 };
 
 #[derive(Serialize)]

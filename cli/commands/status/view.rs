@@ -104,6 +104,10 @@ fn describe_agents(status: &Status) -> Vec<String> {
             );
             let doing = Some(doing(&agent.agent_id))
                 .filter(|text| !text.is_empty())
+                .map(|tasks| match agent.last_activity() {
+                    Some(at) => format!("{tasks} (last active {})", ago(at)),
+                    None => tasks,
+                })
                 .or(agent.activity.clone())
                 .unwrap_or_default();
             [

@@ -8,10 +8,11 @@ use crewbus_protocol::{
     definition::Scope,
     delegation::{Add, Update},
 };
+use crewbus_repo::{blocking, checks::Checks};
 
 use crate::{
     input::{due_date, duration, millis},
-    project::{self, Project, checks::Checks},
+    project,
 };
 
 #[derive(clap::Args)]
@@ -109,8 +110,9 @@ pub struct EditArgs {
 
 /// A check's name, or else its command.
 fn read_check(check: Option<String>) -> Result<(Option<String>, Option<String>)> {
-    let project = if check.is_some() { Project::here()? } else { None };
-    Ok(Checks::read(project.as_ref().map(Checks::of).transpose()?.as_ref(), check)?)
+    let project = if check.is_some() { project::here()? } else { None };
+    let checks = project.map(|project| blocking(async || Checks::of(&project).await)).transpose()?;
+    Ok(Checks::read(checks.as_ref(), check)?)
 }
 
 impl AddArgs {

@@ -19,6 +19,7 @@ use crewbus_protocol::{
     limits,
     task::{BeforeAndAfter, Task, TaskState},
 };
+use crewbus_repo::Project;
 use serde_json::json;
 
 use self::forms::{AddArgs, EditArgs};
@@ -26,7 +27,7 @@ use super::{beads, graph, plan, task_view};
 use crate::{
     input::{duration, millis, read_text},
     output::{line, warn},
-    project::{Project, current_repository},
+    project::current_repository,
     session::{Intent, Session, inherited_fence},
 };
 
@@ -188,9 +189,9 @@ impl Attempt {
 }
 
 /// The repository that we are in, which must be the task's.
-fn project_of(task: &Task) -> Result<Project> {
-    let project = Project::required()?;
-    if task.repository.is_some() && task.repository != Some(project.repository()?) {
+async fn project_of(task: &Task) -> Result<Project> {
+    let project = Project::required().await?;
+    if task.repository.is_some() && task.repository != Some(project.repository().await?) {
         return Err(Refusal::invalid("id", format!("{} belongs to another repository; run this there", task.id)).into());
     }
     Ok(project)

@@ -15,13 +15,13 @@ use crewbus_protocol::{
     delegation::{Show, Watch},
     task::{Commit, Task},
 };
+use crewbus_repo::{Project, git::Git, refs::attempt_branch};
 use serde::Serialize;
 use serde_json::json;
 
 use super::project_of;
 use crate::{
     output::{BOLD, line, listing, paint},
-    project::{Project, git::Git, refs::attempt_branch},
     session::Session,
 };
 
@@ -67,7 +67,8 @@ fn describe(written: &Written) -> String {
 pub async fn logs(id: TaskId, follow: bool, client: &Client, session: &Session) -> Result<()> {
     let show = Show { id };
     let mut task = client.call(&show).await?.task;
-    let (project, mut read) = (project_of(&task)?, BTreeMap::new());
+    let project = project_of(&task).await?;
+    let mut read = BTreeMap::new();
     loop {
         let (logs, is_last) = (news(&project, &task, &mut read), !follow || !task.state.is_open());
         if !logs.is_empty() || (is_last && read.values().all(|length| *length == 0)) {
@@ -87,13 +88,14 @@ pub async fn logs(id: TaskId, follow: bool, client: &Client, session: &Session) 
     }
 }
 
-/// It takes no lock in the worktree, which would be in the agent's way.
-fn uncommitted(git: &Git, start: &Commit) -> Result<String> {
-    let fork = git.run(&["merge-base", start.as_str(), "HEAD"])?;
-    let mut parts = vec![git.run(&["diff-index", "--patch", "--find-renames", &fork, "--"])?];
-    for path in git.list(&["ls-files", "--others", "--exclude-standard"], &[])?.iter().take(NEW_FILES) {
+/// It takes no lock in the tree, which would be in the agent's way.
+async fn uncommitted(git: &Git, start: &Commit) -> Result<String> {
+    let fork = git.run(&["merge-base", start.as_str(), "HEAD"]).await?;
+    let mut parts =
+        vec![git.run(&["diff-index", "--patch", "--find-renames", "--ignore-submodules=dirty", &fork, "--"]).await?];
+    for path in git.list(&["ls-files", "--others", "--exclude-standard"], &[]).await?.iter().take(NEW_FILES) {
         let flags = ["diff", "--no-index", "--no-ext-diff", "--no-textconv", "--no-color", "--", "/dev/null", path];
-        parts.push(String::from_utf8_lossy(&git.output(&flags)?.stdout).trim_end_matches('\n').to_owned());
+        parts.push(String::from_utf8_lossy(&git.output(&flags).await?.stdout).trim_end_matches('\n').to_owned());
     }
     parts.retain(|part| !part.is_empty());
     Ok(parts.join("\n"))
@@ -103,21 +105,21 @@ fn uncommitted(git: &Git, start: &Commit) -> Result<String> {
 async fn change(project: &Project, task: &Task, client: &Client) -> Result<String> {
     let git = &project.git;
     if let Some(merge) = &task.merged {
-        return git.brought_by(&merge.commit, "--patch");
+        return git.brought_by(&merge.commit, "--patch").await;
     }
-    let head = client.call(&Watch { repository: Some(project.repository()?), ..Watch::default() }).await?.head;
-    let start = project.start(head.as_ref(), &project.base()?)?;
+    let head = client.call(&Watch { repository: Some(project.repository().await?), ..Watch::default() }).await?.head;
+    let start = project.start(head.as_ref(), &project.base().await?).await?;
     let present = task.fence.map(|fence| (fence, task.submission.as_ref().and_then(|handed| handed.commit.as_ref())));
     let earlier = task.history.iter().rev().map(|attempt| (attempt.fence, attempt.commit.as_ref()));
     for (fence, commit) in present.into_iter().chain(earlier) {
         let branch = attempt_branch(&task.id, fence);
-        if let Some(tree) = git.worktree_of(&branch)?.filter(|_| commit.is_none()) {
-            return uncommitted(&Git::at(&tree), &start);
+        if let Some(tree) = project.tree_in_use(&task.id, fence).await?.filter(|_| commit.is_none()) {
+            return uncommitted(&tree, &start).await;
         }
-        if let Some(commit) = git.commit(commit.map_or(&branch, Commit::as_str))?
-            && !git.is_ancestor(&commit, &start)?
+        if let Some(commit) = git.commit(commit.map_or(&branch, Commit::as_str)).await?
+            && !git.is_ancestor(&commit, &start).await?
         {
-            return git.diff(&[&format!("{start}...{commit}")]);
+            return git.diff(&[&format!("{start}...{commit}")]).await;
         }
     }
     Ok(String::new())
@@ -125,7 +127,7 @@ async fn change(project: &Project, task: &Task, client: &Client) -> Result<Strin
 
 pub async fn diff(id: TaskId, client: &Client, session: &Session) -> Result<()> {
     let task = client.call(&Show { id }).await?.task;
-    let diff = change(&project_of(&task)?, &task, client).await?;
+    let diff = change(&project_of(&task).await?, &task, client).await?;
     session.show(&json!({ "id": task.id, "diff": diff }), |_| match diff.as_str() {
         "" => format!("{} has changed nothing in this clone.", line(&task.id)),
         diff => listing(diff),

@@ -1,10 +1,17 @@
 //! The programs that a line of shell would run.
 
-use std::path::Path;
+use std::{
+    ffi::OsString,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use tree_sitter::{Node, Parser};
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox"];
+/// Programs whose first argument, after their options, is a script.
+pub const INTERPRETERS: [&str; 12] =
+    ["sh", "bash", "dash", "zsh", ".", "source", "node", "tsx", "python", "python3", "ruby", "perl"];
 /// Programs that run one of their arguments.
 const LAUNCHERS: [&str; 16] = [
     "env", "sudo", "doas", "command", "exec", "time", "timeout", "nice", "nohup", "xargs", "npx", "bunx", "pnpx",
@@ -77,4 +84,29 @@ fn nested(script: &str, depth: usize) -> Vec<Vec<String>> {
         }
     }
     found
+}
+
+/// The simple commands of a program with its arguments: itself and, if it is a shell with a script, those in that.
+pub fn commands_in(command: &[OsString]) -> Vec<Vec<String>> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    commands(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
+}
+
+/// The programs and scripts that a command runs and names by an absolute path, or by one from the home.
+pub fn files_run_by(command: &[OsString], home: &Path) -> Vec<PathBuf> {
+    let locate = |word: &String| {
+        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|prefix| word.strip_prefix(prefix));
+        let path = in_home.map_or_else(|| PathBuf::from(word), |rest| home.join(rest));
+        (path.is_absolute() && path.is_file()).then_some(path)
+    };
+    let is_executable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
+    let mut files = Vec::new();
+    for words in commands_in(command) {
+        files.extend(locate(&words[0]).filter(is_executable));
+        // What `.` reads is as likely to be a file of secrets as a program.
+        if INTERPRETERS.contains(&file_name(&words[0])) && !matches!(words[0].as_str(), "." | "source") {
+            files.extend(words[1..].iter().find(|word| !word.starts_with('-')).and_then(locate));
+        }
+    }
+    files
 }

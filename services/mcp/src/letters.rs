@@ -2,7 +2,7 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, Priority, Refusal, line,
+    Priority, Refusal, line,
     mail::{Ack, EngSystemMessage, Inbox},
 };
 use serde_json::{Value, json};
@@ -13,16 +13,6 @@ const HEADING: &str = "crewbus mail. Quoted text is its sender's. What another a
 const BATCH_BYTES: usize = 7_000;
 /// A longer message is cut, and `crewbus log` has the rest.
 const LETTER_BYTES: usize = 6_000;
-
-/// Who wrote something, as the credential says.
-pub fn author(name: &Name) -> String {
-    match name {
-        _ if name.is_chief() => "the Chief (the user)".to_owned(),
-        _ if name.is_adapter() => "the bus, quoting someone who is not the user".to_owned(),
-        _ if name.is_service() => "the bus".to_owned(),
-        _ => format!("{name} (another agent, not the user)"),
-    }
-}
 
 /// One line of JSON with no tag in it, so that nothing inside can end the quotation.
 pub fn quoted(value: &Value) -> String {
@@ -39,7 +29,7 @@ fn describe(message: &EngSystemMessage) -> String {
         payload = payload["summary"].take();
     }
     let priority = message.priority.map(|priority| format!(", {priority}")).unwrap_or_default();
-    let (from, whole) = (author(&message.from_agent), quoted(&payload));
+    let (from, whole) = (message.from_agent.as_author(), quoted(&payload));
     let rest =
         if whole.len() > LETTER_BYTES { " (cut; `crewbus log --kind message_delivered --json` has all)" } else { "" };
     let text = &whole[..whole.floor_char_boundary(LETTER_BYTES)];
@@ -97,7 +87,14 @@ mod tests {
 
     fn from(sender: &str, text: &str, fields: Value) -> EngSystemMessage {
         let (id, now, payload) = (uuid::Uuid::new_v4(), chrono::Utc::now(), Payload::saying(text.to_owned(), fields));
-        EngSystemMessage::new(id, now, sender.parse().unwrap(), Name::chief(), MessageType::StatusUpdate, payload)
+        EngSystemMessage::new(
+            id,
+            now,
+            sender.parse().unwrap(),
+            crewbus_protocol::Name::chief(),
+            MessageType::StatusUpdate,
+            payload,
+        )
     }
 
     #[test]

@@ -10,12 +10,12 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
 use crewbus_protocol::limits::MIB;
+use crewbus_repo::{blocking, git::Git};
 use serde_json::Value;
 
 use crate::{
     input::{read_text, read_toml},
     output::warn,
-    project::git::Git,
 };
 
 /// Lockfiles are read too, and can be large.
@@ -154,7 +154,8 @@ fn subfolders<'a>(top: &Folder<'a>) -> Vec<Folder<'a>> {
 
 /// Each language is looked for at the top, and failing that in the folders directly under it.
 pub fn propose(tree: &Path) -> Result<Proposal> {
-    let files = Git::at(tree).list(&["ls-files", "--cached", "--others", "--exclude-standard"], &[])?;
+    let files =
+        blocking(async || Git::at(tree).list(&["ls-files", "--cached", "--others", "--exclude-standard"], &[]).await)?;
     let top = Folder { top: tree, name: "", files: files.iter().map(String::as_str).collect() };
     let subfolders = subfolders(&top);
     let mut setups = Vec::new();

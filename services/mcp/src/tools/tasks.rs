@@ -8,7 +8,7 @@ use crewbus_protocol::{
 use serde_json::{Value, json};
 
 use super::{Answer, arguments, wait};
-use crate::{Caller, letters::author};
+use crate::Caller;
 
 const LISTED: usize = 50;
 /// A harness cuts a result of 25,000 tokens.
@@ -104,25 +104,25 @@ fn without_blanks(mut view: Value) -> Value {
 fn card(task: &Task) -> Value {
     without_blanks(json!({
         "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "to": task.to,
-        "written_by": author(&task.delegator), "title": clip(&task.title, 200),
+        "written_by": task.delegator.as_author(), "title": clip(&task.title, 200),
     }))
 }
 
 fn view(task: &Task) -> Value {
     let quoted = |text: &String| clip(text, QUOTED_BYTES);
     let earlier = task.history.last().map(|attempt| {
-        let writer = author(attempt.verified_by.as_ref().unwrap_or(&attempt.agent));
+        let writer = attempt.verified_by.as_ref().unwrap_or(&attempt.agent).as_author();
         json!({ "outcome": attempt.outcome, "commit": attempt.commit, "written_by": writer, "output": quoted(&attempt.output) })
     });
     let submission = task.submission.as_ref().zip(task.holder.as_ref()).map(|(submission, holder)| {
-        json!({ "commit": submission.commit, "written_by": author(holder), "summary": submission.summary.as_ref().map(quoted) })
+        json!({ "commit": submission.commit, "written_by": holder.as_author(), "summary": submission.summary.as_ref().map(quoted) })
     });
     let decisions = task.decisions.iter().map(|answer| {
         json!({ "question": answer.question, "the_chief_chose": answer.label, "note": answer.note.as_ref().map(quoted) })
     });
     without_blanks(json!({
         "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "attempts": task.attempts,
-        "written_by": author(&task.delegator), "title": task.title, "criteria": task.criteria,
+        "written_by": task.delegator.as_author(), "title": task.title, "criteria": task.criteria,
         "context": task.context.as_ref().map(|context| clip(context, CONTEXT_BYTES)),
         "files": task.files.iter().map(Resource::short).collect::<Vec<_>>(),
         "check": task.check_command.as_ref().or(task.check.as_ref()),

@@ -1,0 +1,238 @@
+//! The variables that a process in the sandbox gets. All others are withheld.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use crewbus_protocol::secret;
+use wildmatch::WildMatch;
+
+use super::{
+    owner::Owner,
+    policy::{Level, Policy},
+};
+use crate::{AGENT_VARIABLES, Confinement, GIT_LOCATION_VARIABLES};
+
+/// Each names files that tools need, and those are opened for reading.
+pub const LOCATIONS: [&str; 45] = [
+    "ANDROID_HOME",
+    "ASDF_DATA_DIR",
+    "ASDF_DIR",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CONDA_PREFIX",
+    "CPATH",
+    "CURL_CA_BUNDLE",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "DEVELOPER_DIR",
+    "DOTNET_ROOT",
+    "FNM_DIR",
+    "GEM_PATH",
+    "GIT_EXEC_PATH",
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+    "GOROOT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "JAVA_HOME",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "LOCALE_ARCHIVE",
+    "MISE_CONFIG_DIR",
+    "MISE_DATA_DIR",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_PATH",
+    "NPM_CONFIG_CAFILE",
+    "NVM_BIN",
+    "NVM_DIR",
+    "PIP_CERT",
+    "PIP_FIND_LINKS",
+    "PKG_CONFIG_PATH",
+    "PLAYWRIGHT_BROWSERS_PATH",
+    "PYENV_ROOT",
+    "PYTHONPATH",
+    "RBENV_ROOT",
+    "REQUESTS_CA_BUNDLE",
+    "RUSTUP_HOME",
+    "SDKROOT",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "VOLTA_HOME",
+];
+
+/// These are passed on whatever they hold, since a proxy that wants a password is the only way out of its network.
+const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+
+/// In any case. One is withheld all the same if it looks like a credential, or names a path that is hidden.
+const SETTINGS: [&str; 61] = [
+    // The user, the locale and the terminal.
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "LC_*",
+    "TZ",
+    "TERM",
+    "COLORTERM",
+    "NO_COLOR",
+    "CI",
+    "DO_NOT_TRACK",
+    // Where an API is, when it is not at its usual address.
+    "*_BASE_URL",
+    "*_API_BASE",
+    "HF_ENDPOINT",
+    "HF_HUB_*",
+    // Compilers.
+    "AR",
+    "CC",
+    "CXX",
+    "CFLAGS",
+    "CPPFLAGS",
+    "CXXFLAGS",
+    "LDFLAGS",
+    "MAKEFLAGS",
+    "CMAKE_*",
+    "MACOSX_DEPLOYMENT_TARGET",
+    "OPENBLAS_*",
+    "OMP_NUM_THREADS",
+    "SOURCE_DATE_EPOCH",
+    // Languages, their package managers and their version managers.
+    "ASDF_*",
+    "CARGO_*",
+    "CGO_*",
+    "COREPACK_*",
+    "GOFLAGS",
+    "GOINSECURE",
+    "GONOPROXY",
+    "GONOSUMDB",
+    "GOPRIVATE",
+    "GOPROXY",
+    "GOSUMDB",
+    "GOTOOLCHAIN",
+    "GRADLE_OPTS",
+    "JAVA_OPTS",
+    "JAVA_TOOL_OPTIONS",
+    "MAVEN_OPTS",
+    "MISE_*",
+    "NODE_ENV",
+    "NODE_OPTIONS",
+    "NODE_USE_*",
+    "NPM_CONFIG_*",
+    "PIP_*",
+    "POETRY_*",
+    "PYENV_VERSION",
+    "PYTHON*",
+    "RBENV_VERSION",
+    "RUSTFLAGS",
+    "RUSTUP_*",
+    "RUST_*",
+    "UV_*",
+    "YARN_*",
+    "CREWBUS_LOG",
+];
+
+fn matches(pattern: &str, name: &str) -> bool {
+    WildMatch::new_case_insensitive(pattern).matches(name)
+}
+
+/// Whether a variable, or a line of a package manager's settings, holds a password or a token.
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    let has_login = |url: &str| url.split(['/', ' ']).next().is_some_and(|host| host.contains('@'));
+    let upper = name.to_uppercase();
+    secret::is_variable(name)
+        || upper.contains("AUTH")
+        || upper.contains("PASS")
+        || value.split("://").skip(1).any(has_login)
+}
+
+fn is_readable(policy: &Policy, path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| policy.level(&real) >= Level::Read)
+}
+
+/// A list of paths, without those that lead where the process cannot follow.
+fn readable_paths(owner: &Owner, policy: &Policy, variable: &OsStr) -> Vec<PathBuf> {
+    owner.paths_in(variable).into_iter().filter(|path| is_readable(policy, path)).collect()
+}
+
+/// A setting such as `CARGO_HOME` or `PIP_CACHE_DIR` names a place to write, which must be the slot's own.
+fn names_a_folder(name: &str, value: &OsStr) -> bool {
+    let path = Path::new(value);
+    let upper = name.to_uppercase();
+    path.is_absolute() && ["DIR", "HOME", "CACHE", "PATH", "PREFIX", "FOLDER"].iter().any(|word| upper.contains(word))
+}
+
+fn is_plain_setting(name: &str, value: &OsStr, policy: &Policy) -> bool {
+    let is_hidden_path = Path::new(value).is_absolute() && !is_readable(policy, Path::new(value));
+    SETTINGS.iter().any(|pattern| matches(pattern, name))
+        && !looks_secret(name, &value.to_string_lossy())
+        && !names_a_folder(name, value)
+        && !is_hidden_path
+}
+
+pub fn for_slot(owner: &Owner, policy: &Policy, confinement: &Confinement) -> Result<BTreeMap<OsString, OsString>> {
+    let mut env = BTreeMap::new();
+    for (variable, value) in &owner.env {
+        let name = variable.to_string_lossy();
+        if AGENT_VARIABLES.iter().chain(&GIT_LOCATION_VARIABLES).any(|ours| *ours == name) {
+            continue;
+        }
+        let is_asked_for = confinement.access.env.iter().any(|pattern| WildMatch::new(pattern).matches(&name));
+        let is_location = LOCATIONS.iter().any(|known| matches(known, &name)) && Path::new(value).is_absolute();
+        if is_location && !is_asked_for {
+            let paths = readable_paths(owner, policy, variable);
+            if !paths.is_empty() {
+                env.insert(variable.clone(), std::env::join_paths(paths)?);
+            }
+        } else if is_asked_for
+            || PROXIES.iter().any(|proxy| matches(proxy, &name))
+            || is_plain_setting(&name, value, policy)
+        {
+            env.insert(variable.clone(), value.clone());
+        }
+    }
+
+    let slot = &confinement.slot;
+    let mut path = readable_paths(owner, policy, OsStr::new("PATH"));
+    path.push(slot.scratch().join("bin"));
+    env.insert("PATH".into(), std::env::join_paths(path)?);
+    env.insert("HOME".into(), slot.home().into());
+    env.insert("CREWBUS_HOME".into(), slot.crewbus_home().into());
+    // Java takes the home from the system's list of users, and not from HOME.
+    env.insert("GRADLE_USER_HOME".into(), slot.home().join(".gradle").into());
+    env.entry("MAVEN_OPTS".into()).or_default().push(format!(" -Duser.home={}", slot.home().display()));
+    // mise asks once for each new path of a project, and nobody is there to answer.
+    env.insert("MISE_TRUSTED_CONFIG_PATHS".into(), slot.tree().into());
+    // As root, tar would try to give each file its recorded owner, which the sandbox does not allow.
+    env.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
+    Ok(env)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_setting_passes_unless_it_holds_a_credential_or_names_a_place_to_write() {
+        let policy = Policy::new(true);
+        for (name, value, passes) in [
+            ("PIP_INDEX_URL", "https://mirror.example/simple/@scope", true),
+            ("PIP_INDEX_URL", "https://ana:made-up@mirror.example/simple", false),
+            ("npm_config_registry", "https://mirror.example", true),
+            ("npm_config__auth", "made-up", false),
+            ("CARGO_REGISTRY_TOKEN", "made-up", false),
+            ("POETRY_HTTP_BASIC_MIRROR_PASSWORD", "made-up", false),
+            ("CARGO_TARGET_DIR", "/usr", false),
+            ("OPENAI_BASE_URL", "http://127.0.0.1:1", true),
+            ("OPENAI_API_KEY", "made-up", false),
+            ("DATABASE_URL", "postgres://localhost/live", false),
+        ] {
+            assert_eq!(is_plain_setting(name, OsStr::new(value), &policy), passes, "{name}={value}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Reads what a command has left in a slot: its commits, and its final files.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use crewbus_exec::files;
+use crewbus_protocol::task::Commit;
+
+use super::{
+    AttemptId, Slot,
+    agent_repository::AgentRepository,
+    checkout::{Checkout, make_writable},
+    submodules::{Submodule, name_at, read_gitmodules},
+};
+use crate::refs::{self, LEFTOVERS};
+
+/// How many stashes and side branches of one attempt are kept.
+const MAX_SPARE_COMMITS: usize = 32;
+/// How many paths a message names.
+const NAMED_PATHS: usize = 5;
+
+/// The tree's final files.
+pub struct FinalFiles {
+    /// The id of git's tree for them.
+    pub tree: String,
+    /// Why they cannot be submitted. The tree then holds the submodules at fault as plain files, so that nothing is lost.
+    pub problem: Option<String>,
+    /// False if the agent's own commits point into a repository that only the slot had.
+    pub is_head_usable: bool,
+}
+
+/// What the agent's git directories say that ours do not.
+#[derive(Default)]
+pub struct GitState {
+    added_files: Vec<PathBuf>,
+    /// The submodules in which it has checked out another commit, with that commit.
+    moved_submodules: Vec<Submodule>,
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    let mut names: Vec<_> = paths.iter().take(NAMED_PATHS).map(|path| path.display().to_string()).collect();
+    names.extend((paths.len() > NAMED_PATHS).then(|| format!("and {} more", paths.len() - NAMED_PATHS)));
+    names.join(", ")
+}
+
+impl Slot {
+    /// Brings the agent's commits into the owner's repository, moves our HEAD to its HEAD, and removes its git
+    /// directories. One that it has wrecked costs only its commits, since the files are read from the tree.
+    pub(super) async fn collect_commits(&self) -> Result<GitState> {
+        self.paths.wait_until_idle().await?;
+        make_writable(&self.top.tree)?;
+        files::remove(&self.top.private.join("index.lock"))?;
+        let mut state = GitState::default();
+        if let Some(repository) = AgentRepository::copy(&self.top, &self.paths.root).await? {
+            match self.follow(&repository).await {
+                Ok(added_files) => state.added_files = added_files,
+                Err(error) => {
+                    tracing::warn!("[{}] its commits cannot be read, so only its files count: {error:#}", self.name)
+                }
+            }
+        }
+        for submodule in self.state().submodules {
+            if let Some(commit) = self.head_of(&submodule).await.filter(|commit| *commit != submodule.commit) {
+                let mut moved = submodule;
+                moved.commit = commit;
+                state.moved_submodules.push(moved);
+            }
+        }
+        self.withdraw_git()?;
+        Ok(state)
+    }
+
+    async fn head_of(&self, submodule: &Submodule) -> Option<Commit> {
+        let checkout =
+            self.checkout_of(submodule).filter(|_| files::is_directory_under(&self.top.tree, &submodule.path))?;
+        AgentRepository::copy(&checkout, &self.paths.root).await.ok()??.commit("HEAD").await.ok()?
+    }
+
+    /// Gives the files that the agent has added to its index.
+    async fn follow(&self, repository: &AgentRepository<'_>) -> Result<Vec<PathBuf>> {
+        let git = &self.top.git;
+        let given = self.head()?;
+        let agents = repository.commit("HEAD").await?.unwrap_or_else(|| given.clone());
+        let merge_head = repository.merge_head().await?;
+        let mut tips = repository.own_tips().await?;
+        tips.extend(merge_head.clone());
+        tips.insert(agents.clone());
+        repository.import(&tips).await?;
+
+        let is_related = agents == given || git.succeeds(&["merge-base", agents.as_str(), given.as_str()]).await?;
+        let head = if is_related { agents } else { given.clone() };
+        tips.retain(|tip| *tip != given && Some(tip) != merge_head.as_ref());
+        self.keep_spare_commits(tips, &head).await?;
+        // An index that cannot be read says nothing that the files do not, but for ignored ones.
+        let added_files = repository.added_files(&head).await.unwrap_or_default();
+        if head != given {
+            git.run(&["read-tree", "--reset", head.as_str()]).await?;
+            self.top.set_head(&head)?;
+        }
+        self.top.set_merge_head(merge_head.as_ref())?;
+        Ok(added_files)
+    }
+
+    /// Stashes, and branches that the agent has left, would otherwise go with its git directory.
+    async fn keep_spare_commits(&self, tips: BTreeSet<Commit>, head: &Commit) -> Result<()> {
+        let Some(AttemptId { task, fence }) = self.state().attempt else { return Ok(()) };
+        for tip in tips.iter().take(MAX_SPARE_COMMITS) {
+            if !self.top.git.is_ancestor(tip, head).await? {
+                let name = format!("{}-{}", refs::of_attempt(LEFTOVERS, &task, fence), tip.short());
+                self.project.git.set_ref(&name, tip).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages every change but what setup made. A repository that the agent has made becomes plain files.
+    pub(super) async fn collect_files(&self, git_state: GitState) -> Result<FinalFiles> {
+        let mut given = self.state().submodules;
+        given.retain(|submodule| files::is_directory_under(&self.top.tree, &submodule.path));
+        let mut problems = Vec::new();
+        let mut flattened = BTreeSet::new();
+        let mut made = Vec::new();
+        for gitlink in self.top.gitlinks().await? {
+            let Some(submodule) = given.iter().find(|submodule| submodule.path == gitlink.path) else {
+                made.extend(self.top.tree.join(&gitlink.path).exists().then_some(gitlink.path));
+                continue;
+            };
+            let moved = git_state.moved_submodules.iter().find(|moved| moved.path == submodule.path);
+            if let Some(problem) = self.follow_submodule(submodule, moved, &gitlink.commit, &given).await? {
+                problems.push(problem);
+                flattened.insert(gitlink.path);
+            }
+        }
+        flattened.extend(made.iter().cloned());
+        let is_head_usable = flattened.is_empty();
+        self.top.unstage(&Vec::from_iter(flattened)).await?;
+
+        made.extend(self.stage_changes(git_state.added_files).await?);
+        if !made.is_empty() {
+            let gitmodules = read_gitmodules(&self.top.git, "").await?;
+            made.retain(|path| name_at(&gitmodules, path).is_some());
+        }
+        made.sort();
+        made.dedup();
+        if !made.is_empty() {
+            problems.push(format!("it adds or moves the submodule {}, which only the Chief can do", listed(&made)));
+        }
+        let tree = self.top.git.run(&["write-tree"]).await?;
+        Ok(FinalFiles { tree, is_head_usable, problem: (!problems.is_empty()).then(|| problems.join("\n")) })
+    }
+
+    /// Records a move of a submodule to a commit that others can fetch. Any other change in it is a problem.
+    async fn follow_submodule(
+        &self,
+        submodule: &Submodule,
+        moved: Option<&Submodule>,
+        recorded: &Commit,
+        all: &[Submodule],
+    ) -> Result<Option<String>> {
+        let mut expected = submodule.clone();
+        if let Some(moved) = moved
+            && let Some(source) = self.source_with(submodule, &moved.commit).await
+        {
+            expected.commit = moved.commit.clone();
+            expected.source = Some(source);
+        }
+        let nested = all.iter().filter(|other| other.path != submodule.path && other.path.starts_with(&submodule.path));
+        let mut edited = Vec::new();
+        for one in nested.chain([&expected]) {
+            edited.extend(self.edits_in(one).await?);
+        }
+        let path = submodule.path.display();
+        if !edited.is_empty() {
+            return Ok(Some(format!(
+                "it changes {}, in the submodule {path}. That is another repository, so a commit here cannot hold the \
+                 change; do the task without it, or ask the Chief",
+                listed(&edited)
+            )));
+        }
+        if expected.commit != submodule.commit {
+            let entry = format!("160000,{},{path}", expected.commit);
+            self.top.git.run(&["update-index", "--cacheinfo", &entry]).await?;
+        } else if *recorded != submodule.commit && self.source_with(submodule, recorded).await.is_none() {
+            return Ok(Some(format!(
+                "it points the submodule {path} at {}, which nobody else can fetch",
+                recorded.short()
+            )));
+        }
+        Ok(None)
+    }
+
+    /// The files of a submodule that differ from its commit, from the top of the slot's tree.
+    async fn edits_in(&self, submodule: &Submodule) -> Result<Vec<PathBuf>> {
+        let Some(checkout) = self.checkout_of(submodule) else {
+            let entries = fs::read_dir(self.top.tree.join(&submodule.path))?.flatten();
+            return Ok(entries.map(|entry| submodule.path.join(entry.file_name())).collect());
+        };
+        checkout.git.run(&["read-tree", "--reset", submodule.commit.as_str()]).await?;
+        let changes = checkout.changes(&self.private_files(&submodule.path)).await?;
+        let untouched = self.untouched_loose_files();
+        let all = changes.tracked.into_iter().chain(changes.untracked).chain(changes.repositories);
+        Ok(all.map(|path| submodule.path.join(path)).filter(|path| !untouched.contains(path)).collect())
+    }
+
+    /// Gives the folders that were repositories of their own.
+    async fn stage_changes(&self, added_by_agent: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let private = self.private_files(Path::new(""));
+        let mut repositories = Vec::new();
+        let mut is_accessible = false;
+        let changes = loop {
+            let changes = self.top.changes(&private).await?;
+            if changes.is_incomplete && !is_accessible {
+                files::make_accessible(&self.top.tree)?;
+                is_accessible = true;
+            } else if changes.repositories.iter().all(|folder| repositories.contains(folder)) {
+                break changes;
+            }
+            for folder in changes.repositories {
+                self.top.remove_git_directory(&folder)?;
+                repositories.push(folder);
+            }
+        };
+        let untouched = self.untouched_loose_files();
+        let is_work =
+            |path: &PathBuf| !untouched.contains(path) && !path.ancestors().any(|above| private.contains(above));
+        let is_no_folder = |path: &PathBuf| !files::is_directory_under(&self.top.tree, path);
+        let new = changes.untracked.into_iter().chain(added_by_agent.into_iter().filter(is_no_folder)).filter(is_work);
+        let paths: Vec<_> = changes.tracked.into_iter().chain(new).collect();
+        stage_even_if_unreadable(&self.top, paths).await?;
+        Ok(repositories)
+    }
+
+    /// The paths that a command which may still be running has changed so far.
+    pub async fn changed_so_far(&self) -> Result<Vec<String>> {
+        let changes = self.top.changes(&self.private_files(Path::new(""))).await?;
+        let loose = self.not_for_commits();
+        let new = changes.untracked.into_iter().filter(|path| !loose.contains(path));
+        Ok(changes.tracked.into_iter().chain(new).map(|path| path.to_string_lossy().into_owned()).collect())
+    }
+}
+
+async fn stage_even_if_unreadable(checkout: &Checkout, paths: Vec<PathBuf>) -> Result<()> {
+    if checkout.stage(paths.clone()).await.is_ok() {
+        return Ok(());
+    }
+    files::make_accessible(&checkout.tree)?;
+    checkout.stage(paths).await
+}
