@@ -28,7 +28,7 @@ fn a_dependency_fails_its_tasks_stop_the_rest_finish_and_one_answer_resumes_them
     let script = r#"brief=$(cat); result=plain
         case $brief in
         *'Decision: workaround'*) result='page by page' ;;
-        *'It rests on: paging'*) crewbus assumption check paging -- sh "$CREWBUS_HOME/vendor" --all || exit 1 ;;
+        *'It rests on: paging'*) crewbus assumption check paging -- sh "$MARKS/vendor" --all || exit 1 ;;
         esac
         echo "$result" > "$CREWBUS_TASK_ID""#;
     let workers = ["ana", "bo", "cy"].map(|name| chief.work(name, &["--until-idle"], script));

@@ -182,7 +182,7 @@ fn archiving_moves_the_history_out_and_leaves_the_state_whole() {
 
     ana.ok(&["lease", "check", "port:80"]);
     bus.process.kill();
-    fs::remove_dir_all(bus.mark("index")).unwrap();
+    fs::remove_dir_all(bus.home.path().join("index")).unwrap();
     bus.restart();
     assert_eq!(view(&bus), before);
     chief.ok(&["ledger", "archive", "second"]);

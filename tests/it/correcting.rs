@@ -4,11 +4,11 @@ use std::{fs, path::PathBuf};
 
 use serde_json::json;
 
-use crate::support::{Bus, Repo, is_alive, lines, outcomes, until};
+use crate::support::{Bus, Repo, is_alive, lines, outcomes, pids_outside, until};
 
 const GATED: &str = r#"echo "draft $CREWBUS_ATTEMPT" > draft; echo edited >> origin.txt; printf 'thinking\033]0;title\007\n'
-    cat > "$CREWBUS_HOME/brief"; echo $$ >> "$CREWBUS_HOME/pids"
-    until test -e "$CREWBUS_HOME/go"; do sleep 0.05; done; echo finished"#;
+    cat > "$MARKS/brief"; echo $(readlink /proc/self/ns/pid) $$ >> "$MARKS/pids"
+    until test -e "$MARKS/go"; do sleep 0.05; done; echo finished"#;
 
 #[test]
 fn logs_and_diff_show_the_work_while_it_runs_and_afterwards() {
@@ -32,7 +32,13 @@ fn logs_and_diff_show_the_work_while_it_runs_and_afterwards() {
     chief.ok(&["judge", "--until-idle"]);
     shows_the_change();
     assert_eq!(follower.exit_code(), 0);
-    let logs = chief.text(&["task", "logs", &id]);
+    let logs = chief.ok(&["task", "logs", &id])["logs"][0]["text"].as_str().unwrap().to_owned();
+    let without_time = |line: &str| {
+        let (time, text) = line.split_once(' ').unwrap();
+        assert!(chrono::DateTime::parse_from_rfc3339(time).is_ok(), "{line}");
+        format!("{text}\n")
+    };
+    let logs: String = logs.lines().map(without_time).collect();
     assert!(logs.contains("thinking\nfinished\n") && logs.ends_with("checked\n"), "{logs}");
     assert_eq!(["thinking", "finished"].map(|word| follower.stdout().matches(word).count()), [1, 1]);
     bus.chief_in(&Repo::new(&[])).refused(&["task", "diff", &id], "invalid");
@@ -49,9 +55,10 @@ fn edit_and_retry_reach_the_next_attempt_and_cost_none() {
         lines(&bus.mark("brief")).concat()
     };
     brief_of(1);
+    let first = pids_outside(&lines(&bus.mark("pids"))[0])[0];
     chief.ok(&["task", "retry", &id, "--note", "Keep it short."]);
     assert!(brief_of(2).contains("Keep it short."));
-    assert!(!is_alive(lines(&bus.mark("pids"))[0].parse().unwrap()));
+    assert!(!is_alive(first));
 
     let edit =
         ["task", "edit", &id, "--title", "rewrite", "--context", "In verse.", "--files", "draft", "--priority", "high"];
@@ -72,13 +79,14 @@ fn take_stops_the_worker_and_hands_over_its_worktree_as_it_is() {
         let id = chief.add("write", &[]);
         let mut ana = chief.work("ana", &[], GATED);
         until("it runs", || !lines(&bus.mark("pids")).is_empty());
+        let command = pids_outside(&lines(&bus.mark("pids"))[0])[0];
         if worker_is_dead {
             ana.kill();
             chief.until_task(&id, "ready");
         }
         let take = || PathBuf::from(chief.ok(&["task", "take", &id])["worktree"].as_str().unwrap());
         let worktree = take();
-        assert!(!is_alive(lines(&bus.mark("pids"))[0].parse().unwrap()));
+        assert!(!is_alive(command));
         assert_eq!((lines(&worktree.join("draft")), take()), (vec!["draft 1".to_owned()], worktree.clone()));
 
         fs::write(bus.mark("go"), "").unwrap();

@@ -57,7 +57,7 @@ fn a_real_graph_is_worked_to_the_end_through_the_death_of_a_worker_and_of_the_bu
     assert!(imported["warnings"].to_string().contains("gt-h5n"), "{imported}");
 
     // The first worker hangs on to a task once the mark appears, so that it is sure to die holding one.
-    let script = r#"if [ "$CREWBUS_AGENT" = w0 ] && [ -e "$CREWBUS_HOME/hang" ]; then touch "$CREWBUS_HOME/hung"; sleep 600; fi
+    let script = r#"if [ "$CREWBUS_AGENT" = w0 ] && [ -e "$MARKS/hang" ]; then touch "$MARKS/hung"; sleep 600; fi
         mkdir -p done; echo "$CREWBUS_AGENT" >> "done/$CREWBUS_TASK_ID""#;
     let mut crew: Vec<_> = (0..8).map(|n| chief.work(&format!("w{n}"), &["--until-idle"], script)).collect();
     crew.push(chief.spawn(&["judge", "--until-idle"]));

@@ -8,12 +8,13 @@ use crate::support::{Bus, Repo, outcomes, until};
 
 #[test]
 fn a_failed_attempts_output_reaches_the_next_brief_and_its_commits_are_kept() {
-    let (bus, repo) =
-        (Bus::up(), Repo::with_check("! test -e one || test -e three || { echo 'three is missing'; exit 1; }"));
+    let config = r#"sandbox.agent.env = ["VENDOR_API_KEY"]
+        checks.default = "! test -e one || test -e three || { echo 'three is missing'; exit 1; }""#;
+    let (bus, repo) = (Bus::up(), Repo::with_config(config, &[]));
     let chief = bus.chief_in(&repo).with("VENDOR_API_KEY", "sk-very-secret-indeed");
     let id = chief.add("Count to three", &["--context", "Slowly.", "--criteria", "All are there."]);
     chief.work_until_idle(
-        r#"cat > "$CREWBUS_HOME/brief$CREWBUS_ATTEMPT"
+        r#"cat > "$MARKS/brief$CREWBUS_ATTEMPT"
         case $CREWBUS_ATTEMPT in
         1) touch one; git add one; git commit -qm One; touch junk; echo "out of ideas $CREWBUS_TOKEN $VENDOR_API_KEY" >&2; exit 7 ;;
         2) touch two ;;
@@ -169,7 +170,7 @@ fn work_starts_from_the_users_branch_once_that_has_it_all_and_a_new_ledger_keeps
 }
 
 #[test]
-fn a_command_that_wrecks_its_worktree_loses_no_file_and_cannot_reach_the_users_tree() {
+fn a_command_that_wrecks_its_git_directory_loses_no_file_and_cannot_reach_the_users_tree() {
     let (bus, repo) = (Bus::up(), Repo::with_check("true"));
     let token = bus.chief().issue("chief", "chief");
     let chief = bus
@@ -177,9 +178,13 @@ fn a_command_that_wrecks_its_worktree_loses_no_file_and_cannot_reach_the_users_t
         .with("CREWBUS_URL", bus.url())
         .with("CREWBUS_TOKEN", &token)
         .with("CREWBUS_HOME", repo.path().join("home").to_str().unwrap());
-    let id = chief.add("wreck", &[]);
-    chief.work_until_idle("touch precious; case $CREWBUS_ATTEMPT in 1) rm .git ;; 2) git init -q sub ;; esac");
-    assert_eq!(outcomes(&chief.task(&id)), ["failed", "failed", "passed"]);
-    assert_eq!(repo.git(&["status", "--porcelain", "--branch"]), "## main\n?? home/");
-    assert_eq!(repo.git(&["ls-files", "--others", "*.kept-*/precious"]).lines().count(), 2);
+    let ids = ["removed", "nested"].map(|title| chief.add(title, &[]));
+    chief.work_until_idle(
+        r#"case $CREWBUS_TASK_TITLE in removed) rm -rf .git; mkdir removed ;; nested) git init -q nested ;; esac
+        echo kept > "$CREWBUS_TASK_TITLE/precious"; git commit -qam Stray; true"#,
+    );
+    assert_eq!(ids.map(|id| outcomes(&chief.task(&id)).concat()), ["passed", "passed"]);
+    assert_eq!(["removed/precious", "nested/precious"].map(|path| repo.merged(path)), ["kept", "kept"]);
+    assert_eq!(repo.git(&["status", "--porcelain", "--branch"]), "## main\n?? home-slots/\n?? home/");
+    assert_eq!(repo.git(&["rev-list", "--count", "main"]), "1");
 }

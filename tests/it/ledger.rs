@@ -11,7 +11,8 @@ use crate::support::{Bus, Caller, until};
 
 /// A connection with the services' own credentials.
 async fn as_service(bus: &Bus) -> Client {
-    let credentials: Value = serde_json::from_slice(&fs::read(bus.mark("broker/service-creds.json")).unwrap()).unwrap();
+    let credentials: Value =
+        serde_json::from_slice(&fs::read(bus.home.path().join("broker/service-creds.json")).unwrap()).unwrap();
     ConnectOptions::with_user_and_password(
         "crewbus-ledger".to_owned(),
         credentials["password"].as_str().unwrap().to_owned(),
@@ -55,7 +56,7 @@ async fn a_large_import_and_finished_work_come_back_from_a_snapshot_or_without_o
     bus.crash_and_restart();
     assert_eq!(tasks(&bus), before);
     bus.process.kill();
-    fs::remove_dir_all(bus.mark("index")).unwrap();
+    fs::remove_dir_all(bus.home.path().join("index")).unwrap();
     bus.restart();
     assert_eq!(tasks(&bus), before, "the index is rebuilt");
     let purge = json!({ "filter": "ledger.main.delegation.snapshot.*.1" }).to_string();
@@ -174,7 +175,7 @@ fn open_sample_and_archive_it_again(file: &str) {
 
     chief.ok(&["ledger", "archive", "again"]);
     bus.process.kill();
-    fs::remove_dir_all(bus.mark("index")).unwrap();
+    fs::remove_dir_all(bus.home.path().join("index")).unwrap();
     bus.restart();
     assert_shows_the_sample(&bus);
     assert_eq!(chief.add("New", &[]), "t-16");

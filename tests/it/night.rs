@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, fs, process::Command};
 use crate::support::{Crew, Repo, lines, outcomes, until};
 
 const TASKS: u64 = 50;
-const CONFIG: &str = r#"setup = 'npm ci --offline --no-audit && echo $CREWBUS_SLOT >> "$CREWBUS_HOME/setups"'
-checks.default = 'node check.js && git rev-parse HEAD >> "$CREWBUS_HOME/passed"'
+const CONFIG: &str = r#"setup = 'npm ci --offline --no-audit && echo $CREWBUS_SLOT >> "$MARKS/setups"'
+checks.default = 'node check.js && git rev-parse HEAD >> "$MARKS/passed"'
 [workers.w]
 count = 5
 command = """
@@ -19,7 +19,7 @@ echo "module.exports = require('double')(1)" > "src/$CREWBUS_TASK_ID.js" && node
 /// It fails once for every fifth module, whatever is in them.
 const CHECK: &str = "const fs = require('fs'), assert = require('assert'), modules = fs.readdirSync('src');
 for (const path of ['./base.js', ...modules.map(name => `./src/${name}`)]) assert.equal(require(path), 2, path);
-const seen = `${process.env.CREWBUS_HOME}/seen-${modules.length}`;
+const seen = `${process.env.MARKS}/seen-${modules.length}`;
 if (modules.length % 5 == 0 && !fs.existsSync(seen)) { fs.writeFileSync(seen, ''); throw Error('timed out'); }";
 
 /// Its dependency is a tarball in the repository, so that npm needs no registry.
@@ -80,7 +80,7 @@ fn five_workers_finish_fifty_tasks_through_a_flaky_check_a_busy_owner_and_a_brok
     }
     let setups = lines(&crew.mark("setups"));
     assert!(setups.len() == BTreeSet::from_iter(&setups).len() && setups.len() <= 5 + 4, "{setups:?}");
-    assert!(repo.git(&["worktree", "list"]).lines().count() <= 1 + 5 + 4);
+    assert!(crew.slots.all().len() <= 5 + 4);
     assert_eq!(chief.ok(&["status"])["flaky"].as_array().unwrap().len(), 1);
     let items = chief.ok(&["escalations", "--all"])["escalations"].clone();
     assert!(items.as_array().unwrap().len() <= 3, "{items}");

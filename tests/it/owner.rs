@@ -51,7 +51,7 @@ fn ship_shows_each_task_and_refuses_a_dirty_tree() {
 
 #[test]
 fn a_ship_command_runs_once_in_place_of_the_merge_and_a_squash_is_noticed() {
-    let config = r#"ship = '{ echo "$CREWBUS_BASE $CREWBUS_COMMIT"; cat; } >> "$CREWBUS_HOME/pulls"; echo opened'
+    let config = r#"ship = '{ echo "$CREWBUS_BASE $CREWBUS_COMMIT"; cat; } >> "$MARKS/pulls"; echo opened'
         checks.default = 'true'"#;
     let (bus, repo) = (Bus::up(), Repo::with_config(config, &[]));
     let (chief, before) = (bus.chief_in(&repo), repo.git(&["rev-parse", "main"]));

@@ -11,8 +11,8 @@ const TOUCH: &str = r#"touch "$CREWBUS_TASK_TITLE""#;
 #[test]
 fn stacked_submissions_are_checked_side_by_side_and_only_the_one_at_fault_is_rejected() {
     let repo = Repo::with_check(
-        r#"echo $CREWBUS_SLOT >> "$CREWBUS_HOME/began"; until test -e "$CREWBUS_HOME/go"; do sleep 0.05; done
-        ! test -e bad && git rev-parse HEAD >> "$CREWBUS_HOME/passed""#,
+        r#"echo $CREWBUS_SLOT >> "$MARKS/began"; until test -e "$MARKS/go"; do sleep 0.05; done
+        ! test -e bad && git rev-parse HEAD >> "$MARKS/passed""#,
     );
     let bus = Bus::up();
     let chief = bus.chief_in(&repo);
@@ -47,13 +47,13 @@ fn conflicting_work_stays_in_the_brief_through_an_attempt_that_does_nothing() {
     let chief = bus.chief_in(&repo);
     let ids = ["same", "same"].map(|title| chief.add(title, &[]));
     chief.submit_all(&ids, "echo $CREWBUS_TASK_ID > same");
-    chief.work_until_idle(r#"! mkdir "$CREWBUS_HOME/tried" && grep -q 'git diff HEAD[.][.][.]' && echo both > same"#);
+    chief.work_until_idle(r#"! mkdir "$MARKS/tried" && grep -q 'git diff HEAD[.][.][.]' && echo both > same"#);
     assert_eq!(outcomes(&chief.task(&ids[1])), ["returned", "failed", "passed"]);
 }
 
 #[test]
 fn a_flaky_check_is_reported_and_fails_nobody() {
-    let (bus, repo) = (Bus::up(), Repo::with_check(r#"! mkdir "$CREWBUS_HOME/failed-once""#));
+    let (bus, repo) = (Bus::up(), Repo::with_check(r#"! mkdir "$MARKS/failed-once""#));
     let chief = bus.chief_in(&repo);
     let id = chief.add("one", &[]);
     chief.work_until_idle(TOUCH);
@@ -113,7 +113,7 @@ fn a_tasks_files_grow_with_what_it_changes_and_others_wait_for_them() {
     let (bus, repo) = (Bus::up(), Repo::with_check("true"));
     let chief = bus.chief_in(&repo);
     let id = chief.add("one", &["--files", "foreseen"]);
-    let script = r#"touch foreseen unforeseen; until test -e "$CREWBUS_HOME/go"; do sleep 0.05; done"#;
+    let script = r#"touch foreseen unforeseen; until test -e "$MARKS/go"; do sleep 0.05; done"#;
     let _crew = [chief.work("ana", &["--heartbeat", "1s"], script), chief.spawn(&["judge"])];
     until("it is leased", || chief.ok(&["lease", "list"]).to_string().contains("unforeseen"));
     bus.agent("bo").at(repo.path()).refused(&["lease", "acquire", "unforeseen"], "lease_held");
@@ -135,17 +135,18 @@ fn generated_files_are_never_leased_and_are_rebuilt_at_the_merge() {
     assert_eq!(repo.merged("INDEX"), "a\nb\nc");
 }
 
-/// The judge's `git` kills it before and after each command that changes something, and so does the check.
+/// The judge's `git` kills it before and after each command that changes something. It is killed in the check too.
 #[test]
 fn a_judge_killed_at_any_step_of_a_merge_leaves_the_branch_and_the_ledger_agreeing() {
-    let step = r#"step() { test -n "$FATAL" || return 0; echo "$1" >> "$CREWBUS_HOME/steps"
-        if [ $(wc -l < "$CREWBUS_HOME/steps") -eq "$FATAL" ]; then kill -9 $PPID; exit 1; fi; }"#;
-    let (bus, repo) = (Bus::up(), Repo::with_check(&format!("{step}; step check")));
+    let step = r#"step() { test -n "$FATAL" || return 0; echo "$1" >> "$MARKS/steps"
+        if [ $(wc -l < "$MARKS/steps") -eq "$FATAL" ]; then touch "$MARKS/now"; eval "$2"; exit 1; fi; }"#;
+    let config = format!("sandbox.check.env = ['FATAL']\nchecks.default = '''{step}; step check \"sleep 600\"'''");
+    let (bus, repo) = (Bus::up(), Repo::with_config(&config, &[]));
     let git = format!(
         r#"{step}; PATH=${{PATH#*:}}
-        for word; do case $word in checkout|clean|merge|update-ref|branch|worktree) verb=$word; break;; esac; done
+        for word; do case $word in read-tree|merge-tree|commit-tree|update-ref|branch) verb=$word; break;; esac; done
         test -n "$verb" || exec git "$@"
-        step "before $verb"; git "$@"; code=$?; step "after $verb"; exit $code"#
+        step "before $verb" "kill -9 $PPID"; git "$@"; code=$?; step "after $verb" "kill -9 $PPID"; exit $code"#
     );
     let chief = bus.chief_in(&repo);
     let doomed = chief.with("PATH", &shim(bus.home.path(), "git", &git));
@@ -154,11 +155,18 @@ fn a_judge_killed_at_any_step_of_a_merge_leaves_the_branch_and_the_ledger_agreei
     for round in 1.. {
         let id = chief.add("touch", &[]);
         chief.until_task(&id, "verifying");
-        // The first round makes the judge's worktree, and so has other steps than the rest.
+        // The first round makes the judge's slot, and so has other steps than the rest.
         let fatal = if round == 1 { 2 } else { round - 1 };
         _ = fs::remove_file(bus.mark("steps"));
-        let output =
-            doomed.with("FATAL", &fatal.to_string()).command().args(["judge", "--until-idle"]).output().unwrap();
+        _ = fs::remove_file(bus.mark("now"));
+        let mut judge = doomed.with("FATAL", &fatal.to_string()).spawn(&["judge", "--until-idle"]);
+        until("it exits or comes to the fatal step", || !judge.is_running() || bus.mark("now").exists());
+        let has_survived = !bus.mark("now").exists();
+        if has_survived {
+            assert_eq!(judge.exit_code(), 0);
+        } else {
+            judge.kill();
+        }
         chief.ok(&["judge", "--until-idle"]);
         let task = chief.task(&id);
         assert_eq!(
@@ -167,12 +175,20 @@ fn a_judge_killed_at_any_step_of_a_merge_leaves_the_branch_and_the_ledger_agreei
         );
         assert_eq!(repo.git(&["rev-list", "--count", "--first-parent", "main..crew/integration"]), round.to_string());
         assert_eq!(repo.git(&["diff", "--name-only", "main", "crew/integration"]).lines().count(), round);
-        if output.status.success() {
+        if has_survived {
             break;
         }
         fatal_steps.extend(lines(&bus.mark("steps")).pop());
     }
-    for step in ["after worktree", "after merge", "check", "after update-ref", "before branch", "after branch"] {
+    for step in [
+        "after read-tree",
+        "after merge-tree",
+        "after commit-tree",
+        "check",
+        "after update-ref",
+        "before branch",
+        "after branch",
+    ] {
         assert!(fatal_steps.iter().any(|fatal| fatal == step), "{step} is not in {fatal_steps:?}");
     }
 }

@@ -5,17 +5,17 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Bus, Caller, Process, Repo, children, is_alive, signal, state, until};
+use crate::support::{Bus, Caller, Process, Repo, children, is_alive, pids_outside, signal, state, until};
 
 /// A command that starts a child, notes both process ids, and then works until the mark `go` appears.
-pub const BUSY: &str = r#"sleep 600 & echo $$ $! > "$CREWBUS_HOME/pid.new"; mv "$CREWBUS_HOME/pid.new" "$CREWBUS_HOME/pid"
-    until [ -e "$CREWBUS_HOME/go" ]; do sleep 0.05; done; echo done > result"#;
+pub const BUSY: &str = r#"sleep 600 & echo $(readlink /proc/self/ns/pid) $$ $! > "$MARKS/pid.new"; mv "$MARKS/pid.new" "$MARKS/pid"
+    until [ -e "$MARKS/go" ]; do sleep 0.05; done; echo done > result"#;
 
 /// The command's and its child's. Only the child shows reliably that it is frozen: the shell may be in mid-fork.
 pub fn busy_pids(bus: &Bus) -> [u32; 2] {
     until("the command has started", || bus.mark("pid").exists());
     let text = fs::read_to_string(bus.mark("pid")).unwrap();
-    <[&str; 2]>::from(text.trim().split_once(' ').unwrap()).map(|pid| pid.parse().unwrap())
+    pids_outside(&text).try_into().unwrap()
 }
 
 /// Returns once the bus itself has counted `ttl` down.
@@ -118,7 +118,7 @@ fn row_5_a_message_for_one_run_or_attempt_does_not_reach_a_later_one() {
     let chief = bus.chief_in(&repo);
     let id = chief.add("work", &[]);
     let script = format!(
-        r#"{BUSY}; rm "$CREWBUS_HOME/go" "$CREWBUS_HOME/pid"; crewbus --json inbox --peek > "$CREWBUS_HOME/mail$CREWBUS_FENCE"; exit 1"#
+        r#"{BUSY}; rm "$MARKS/go" "$MARKS/pid"; crewbus --json inbox --peek > "$MARKS/mail$CREWBUS_FENCE"; exit 1"#
     );
     let mail_of_attempt = |fence: u64| {
         fs::write(bus.mark("go"), "").unwrap();

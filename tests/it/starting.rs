@@ -9,7 +9,7 @@ use crate::support::{Bus, Crew, Repo, children, is_alive, lines, outcomes, shim,
 
 const GATED: &str = r#"checks.default = "true"
 [workers.ana]
-command = 'touch "$CREWBUS_TASK_ID" "$CREWBUS_HOME/began"; until test -e "$CREWBUS_HOME/go"; do sleep 0.05; done'"#;
+command = 'touch "$CREWBUS_TASK_ID" "$MARKS/began"; until test -e "$MARKS/go"; do sleep 0.05; done'"#;
 
 fn pid(started: &Value) -> u32 {
     started["pid"].as_u64().unwrap() as u32
@@ -81,7 +81,7 @@ fn settings_that_are_half_edited_do_not_stop_a_running_crew() {
 fn the_machine_is_kept_awake_only_while_work_remains() {
     let repo = Repo::with_config(GATED, &[]);
     let mut crew = Crew::of(&repo);
-    let inhibitor = r#"case $* in *true) exit; esac; echo $$ >> "$CREWBUS_HOME/awake"; exec sleep 600"#;
+    let inhibitor = r#"case $* in *true) exit; esac; echo $$ >> "$MARKS/awake"; exec sleep 600"#;
     shim(crew.home.path(), "caffeinate", inhibitor);
     crew.chief = crew.chief.with("PATH", &shim(crew.home.path(), "systemd-inhibit", inhibitor));
     crew.start();

@@ -7,7 +7,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Process, Repo, until};
+use super::{Process, Repo, Slots, marks, until};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_crewbus");
 
@@ -19,6 +19,7 @@ pub fn crewbus(home: &Path) -> Command {
     let path = format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), std::env::var("PATH").unwrap());
     command
         .env("CREWBUS_HOME", home)
+        .env("MARKS", marks::folder(home))
         .env("PATH", path)
         .env("GIT_CONFIG_GLOBAL", "/dev/null")
         .current_dir(home)
@@ -41,6 +42,7 @@ pub struct Bus {
     pub process: Process,
     pub address: Value,
     pub home: TempDir,
+    pub slots: Slots,
 }
 
 impl Bus {
@@ -50,16 +52,17 @@ impl Bus {
 
     pub fn up_in(home: TempDir) -> Self {
         let (process, address) = Self::start(home.path(), &[], &[]);
-        Self { process, address, home }
+        Self { process, address, slots: Slots::beside(home.path()), home }
     }
 
     pub fn up_with(flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let home = tempfile::tempdir().unwrap();
         let (process, address) = Self::start(home.path(), flags, variables);
-        Self { process, address, home }
+        Self { process, address, slots: Slots::beside(home.path()), home }
     }
 
     fn start(home: &Path, flags: &[&str], variables: &[(&str, &str)]) -> (Process, Value) {
+        marks::open(home);
         let mut command = crewbus(home);
         let mut process = Process::spawn(
             command
@@ -98,7 +101,7 @@ impl Bus {
     }
 
     pub fn chief(&self) -> Caller {
-        Caller::chief(self.home.path())
+        Caller::chief(self.home.path()).at(&marks::folder(self.home.path()))
     }
 
     pub fn chief_in(&self, repo: &Repo) -> Caller {
@@ -120,7 +123,7 @@ impl Bus {
 
     /// A place outside any repository, for a test and its commands to leave marks for each other.
     pub fn mark(&self, name: &str) -> PathBuf {
-        self.home.path().join(name)
+        marks::folder(self.home.path()).join(name)
     }
 }
 

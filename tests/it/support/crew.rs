@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Caller, Repo};
+use super::{Caller, Repo, Slots, marks};
 
 /// A home in which `crewbus start` runs a crew, until the test ends.
 pub struct Crew {
     pub chief: Caller,
     pub home: TempDir,
+    pub slots: Slots,
 }
 
 impl Crew {
@@ -16,7 +17,8 @@ impl Crew {
 
     pub fn of(repo: &Repo) -> Self {
         let home = tempfile::tempdir().unwrap();
-        Self { chief: Caller::chief(home.path()).at(repo.path()), home }
+        marks::open(home.path());
+        Self { chief: Caller::chief(home.path()).at(repo.path()), slots: Slots::beside(home.path()), home }
     }
 
     #[track_caller]
@@ -25,14 +27,14 @@ impl Crew {
     }
 
     pub fn mark(&self, name: &str) -> PathBuf {
-        self.home.path().join(name)
+        marks::folder(self.home.path()).join(name)
     }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
         _ = self.chief.command().arg("stop").output();
-        let crews = std::fs::read_dir(self.mark("crews")).into_iter().flatten().flatten();
+        let crews = std::fs::read_dir(self.home.path().join("crews")).into_iter().flatten().flatten();
         for log in
             crews.flat_map(|crew| crew.path().read_dir()).flatten().flatten().filter(|_| std::thread::panicking())
         {

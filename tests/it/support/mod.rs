@@ -3,8 +3,10 @@
 mod bare;
 mod bus;
 mod crew;
+mod marks;
 mod process;
 mod repo;
+mod slots;
 
 use std::{
     io::Write,
@@ -16,8 +18,9 @@ pub use self::{
     bare::Bare,
     bus::{Bus, Caller, crewbus, nats_server},
     crew::Crew,
-    process::{Process, children, is_alive, signal, state},
+    process::{Process, children, is_alive, pids_outside, signal, state},
     repo::Repo,
+    slots::Slots,
 };
 
 /// Only a test that is about to fail waits this long.

@@ -1,6 +1,6 @@
 use std::{
     fs::File,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -45,6 +45,26 @@ pub fn children(parent: u32, text: &str) -> Vec<u32> {
         (ppid == parent && line.contains(text)).then_some(pid)
     };
     ps(&["-A", "-ww", "-o", "pid=,ppid=,args="]).lines().filter_map(own).collect()
+}
+
+/// Reads what `echo $(readlink /proc/self/ns/pid) ID...` wrote, and gives the ids that those processes have outside
+/// their sandbox. They must still be running.
+pub fn pids_outside(line: &str) -> Vec<u32> {
+    let Some((namespace, ids)) = line.split_once("] ") else {
+        return line.split_whitespace().map(|id| id.parse().unwrap()).collect();
+    };
+    let outside = |inner: &str| {
+        let is_it = |process: &PathBuf| {
+            let status = std::fs::read_to_string(process.join("status")).unwrap_or_default();
+            let own =
+                status.lines().find(|line| line.starts_with("NSpid:")).and_then(|line| line.split('\t').next_back());
+            own == Some(inner)
+                && process.join("ns/pid").read_link().is_ok_and(|link| link == Path::new(&format!("{namespace}]")))
+        };
+        let processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        processes.filter(is_it).find_map(|process| process.file_name()?.to_str()?.parse().ok()).expect("it is running")
+    };
+    ids.split_whitespace().map(outside).collect()
 }
 
 impl Process {

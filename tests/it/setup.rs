@@ -1,4 +1,4 @@
-//! Worktrees that are set up once and used again, and repositories that are not quite usual.
+//! Slots that are set up once and used again, and repositories that are not quite usual.
 
 use std::{
     collections::BTreeSet,
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::support::{Bus, Repo, lines, outcomes, until};
 
-const WARM: &str = r#"setup = 'mkdir -p deps && cp pins deps/ && echo "$CREWBUS_SLOT $(cat pins)" >> "$CREWBUS_HOME/setups"'
+const WARM: &str = r#"setup = 'mkdir -p deps && cp pins deps/ && echo "$CREWBUS_SLOT $(cat pins)" >> "$MARKS/setups"'
 lockfiles = ["pins"]
 copy = [".env"]
 parallel_checks = 1
@@ -69,7 +69,7 @@ fn what_setup_leaves_and_a_submodule_that_has_moved_are_no_part_of_a_task() {
 
 #[test]
 fn a_failed_setup_uses_no_attempt_and_pauses_its_worker_with_one_item() {
-    let repo = Repo::with_config("setup = 'test -e \"$CREWBUS_HOME/online\"'\nchecks.default = 'true'", &[]);
+    let repo = Repo::with_config("setup = 'test -e \"$MARKS/online\"'\nchecks.default = 'true'", &[]);
     let bus = Bus::up();
     let chief = bus.chief_in(&repo);
     let id = chief.add("touch", &[]);
@@ -100,17 +100,18 @@ fn the_same_failure_on_three_tasks_is_the_workers_and_costs_them_nothing() {
 }
 
 #[test]
-fn a_judge_clears_away_old_worktrees_and_the_refs_of_finished_tasks() {
+fn a_judge_clears_away_old_slots_and_the_refs_of_finished_tasks() {
     let (bus, repo) = (Bus::up(), Repo::with_check("true"));
     let chief = bus.chief_in(&repo);
     let ids = ["kept", "dropped"].map(|title| chief.add(title, &[]));
     chief.submit_all(&ids, r#"touch "$CREWBUS_TASK_TITLE""#);
     chief.ok(&["task", "cancel", &ids[1]]);
-    let worktree = fs::read_dir(bus.mark("worktrees")).unwrap().next().unwrap().unwrap().path().join("ana");
+    let [slot] = &bus.slots.all()[..] else { panic!("there is not one slot") };
+    assert!(slot.join("tree").exists());
     let long_ago = SystemTime::now() - Duration::from_secs(15 * 24 * 3_600);
-    File::open(worktree.with_extension("lock")).unwrap().set_modified(long_ago).unwrap();
+    File::open(slot.join("lock")).unwrap().set_modified(long_ago).unwrap();
     chief.ok(&["judge", "--until-idle"]);
-    assert!(!worktree.exists() && !repo.git(&["worktree", "list"]).contains("/ana"));
+    assert_eq!(fs::read_dir(slot).unwrap().count(), 1, "only its lock is left");
     assert_eq!(
         repo.git(&["for-each-ref", "--format=%(refname)"]),
         "refs/crewbus/unmerged/t-2/2\nrefs/heads/crew/integration\nrefs/heads/main"
