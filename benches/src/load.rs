@@ -16,6 +16,8 @@ pub struct Plan {
     pub rounds: usize,
     pub turn: Duration,
     pub peers: bool,
+    /// An earlier build of crewbus.
+    pub earlier: Option<std::path::PathBuf>,
 }
 
 /// One caller. Any refusal is an error, so nothing counts that did not happen.

@@ -33,6 +33,9 @@ struct Args {
     /// Leave out the peers, to profile crewbus
     #[arg(long)]
     alone: bool,
+    /// An earlier build of crewbus, to measure `slots` beside
+    #[arg(long, value_name = "PROGRAM")]
+    earlier: Option<PathBuf>,
     /// Draw the throughput rows in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -52,7 +55,12 @@ async fn main() -> Result<()> {
             interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
         };
     }
-    let plan = Plan { rounds: args.rounds.into(), turn: Duration::from_secs(args.seconds), peers: !args.alone };
+    let plan = Plan {
+        rounds: args.rounds.into(),
+        turn: Duration::from_secs(args.seconds),
+        peers: !args.alone,
+        earlier: args.earlier,
+    };
     let mut sections = Vec::new();
     println!("{}\n", report::setting(&plan)?);
     for row in if args.rows.is_empty() { Row::value_variants() } else { &args.rows } {

@@ -9,6 +9,7 @@ mod hook;
 mod leases;
 mod queues;
 mod scale;
+mod slots;
 mod spread;
 mod verdicts;
 mod wake;
@@ -53,6 +54,8 @@ pub enum Row {
     Spread,
     /// Five workers and a judge whose check waits for --seconds
     Verdicts,
+    /// A one-file task in a repository of 50,000 files, beside --earlier
+    Slots,
 }
 
 impl Row {
@@ -75,6 +78,7 @@ impl Row {
             Self::Idle => footprint::idle(plan).await,
             Self::Spread => spread::measure().await,
             Self::Verdicts => verdicts::measure(plan),
+            Self::Slots => slots::measure(plan).await,
         }
     }
 }

@@ -66,6 +66,13 @@ pub async fn many<T, F: Future<Output = Result<T>>>(count: usize, each: impl Fn(
     stream::iter(0..count).map(each).buffered(AT_ONCE).try_collect().await
 }
 
+impl Drop for Bus {
+    fn drop(&mut self) {
+        // Only a bus that had workers has slots beside its home.
+        _ = std::fs::remove_dir_all(format!("{}-slots", self.home.path().display()));
+    }
+}
+
 impl Bus {
     pub fn up() -> Result<Self> {
         let mut bus =
