@@ -22,6 +22,9 @@ const MODEL: &str = "{model}";
 /// Linux allows 128 KiB for one argument.
 const ARGUMENT_BYTES: usize = 120 * KIB;
 const READ_ONLY: [&str; 5] = ["exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check"];
+/// Codex's read-only sandbox can read every file of the owner's, and any agent may ask a provider.
+/// So it gets no tool that reads files.
+const CODEX_WITHOUT_FILES: [&str; 4] = ["-c", "features.shell_tool=false", "-c", "features.view_image=false"];
 
 /// Gives what goes on standard input.
 pub fn add<'a>(
@@ -39,7 +42,7 @@ pub fn add<'a>(
         Format::ClaudeCode => {
             command.args(["-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk"])
         }
-        Format::CodexCli => command.args(READ_ONLY),
+        Format::CodexCli => command.args(READ_ONLY).args(CODEX_WITHOUT_FILES),
         Format::EveryCode => command.args(READ_ONLY).arg("--output-last-message").arg(files.join(ANSWER_FILE)),
         // It will not start in a directory that it does not trust, and this one is empty.
         Format::Gemini => command.args(["--output-format", "stream-json"]).env("GEMINI_CLI_TRUST_WORKSPACE", "true"),

@@ -29,7 +29,12 @@ fn echo(line: Value) -> String {
 async fn the_recorded_runs_of_real_harnesses_are_read() {
     for (name, folder, flags) in [
         ("claude-code", "claude-code", "-p --output-format stream-json --verbose --permission-mode dontAsk --model m"),
-        ("codex-cli", "codex", "exec --json --sandbox read-only --skip-git-repo-check --model m -"),
+        (
+            "codex-cli",
+            "codex",
+            "exec --json --sandbox read-only --skip-git-repo-check \
+             -c features.shell_tool=false -c features.view_image=false --model m -",
+        ),
         ("gemini", "gemini", "--output-format stream-json --model m"),
     ] {
         for (sample, expected) in [
