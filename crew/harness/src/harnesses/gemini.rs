@@ -241,9 +241,8 @@ impl Definition for Gemini {
         let server = mcp_server(&profile.program, with_permissions);
         let mut settings = json!({ "hooks": profile.hooks(), "mcpServers": { "crewbus": server } });
         if with_permissions {
-            let edits = HOOKS.edit_tools.iter().map(ToString::to_string);
-            let commands = profile.commands.iter().map(|command| format!("run_shell_command({command})"));
-            settings["tools"] = json!({ "allowed": edits.chain(commands).collect::<Vec<_>>() });
+            // The check is left out: an entry for one command denies all others, even to a person who would allow them.
+            settings["tools"] = json!({ "allowed": HOOKS.edit_tools });
         }
         [(".gemini/settings.json", settings)].into()
     }
