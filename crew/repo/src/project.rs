@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use anyhow::{Context, Result, bail};
@@ -40,6 +40,8 @@ pub struct Project {
     pub common: PathBuf,
     marker: Option<SlotMarker>,
     branch: OnceLock<String>,
+    /// The name of the user's branch when the settings could last be read.
+    last_base: Arc<Mutex<Option<String>>>,
     repository: OnceLock<Repository>,
 }
 
@@ -60,6 +62,7 @@ impl Project {
             common,
             marker,
             branch: OnceLock::new(),
+            last_base: Arc::default(),
             repository: OnceLock::new(),
         }))
     }
@@ -139,17 +142,26 @@ impl Project {
         if let Some(marker) = &self.marker {
             return Ok(marker.base.clone());
         }
+        let mut last_base = self.last_base.lock().expect("no holder panics");
+        let name = match self.draft_config().map(|draft| draft.base) {
+            Ok(Some(base)) => base,
+            Ok(None) => self.default_base()?,
+            Err(mistake) => last_base.clone().or_else(|| self.pinned_base()).ok_or(mistake)?,
+        };
+        *last_base = Some(name.clone());
+        Ok(name)
+    }
+
+    fn pinned_base(&self) -> Option<String> {
         let pin = self.common.join(PIN);
-        let pinned = || is_locked(&pin).then(|| fs::read_to_string(&pin).ok()).flatten();
-        match self.draft_config().map(|draft| draft.base) {
-            Ok(Some(base)) => return Ok(base),
-            Ok(None) => {}
-            Err(mistake) => return pinned().ok_or(mistake),
-        }
+        is_locked(&pin).then(|| fs::read_to_string(&pin).ok()).flatten()
+    }
+
+    fn default_base(&self) -> Result<String> {
         let head = fs::read_to_string(self.common.join("HEAD"))?;
         // A repository that keeps its refs in a table has only a placeholder in that file.
         let branch = head.trim().strip_prefix("ref: ").filter(|name| !name.ends_with("/.invalid")).unwrap_or("HEAD");
-        let branch = self.branch.get_or_init(|| pinned().unwrap_or_else(|| branch.to_owned()));
+        let branch = self.branch.get_or_init(|| self.pinned_base().unwrap_or_else(|| branch.to_owned()));
         if branch.starts_with("refs/heads/crew/") {
             bail!(
                 "the crew's own branch is checked out; switch back to yours, or put base = \"YOUR-BRANCH\" in {}",

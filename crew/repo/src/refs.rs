@@ -80,6 +80,16 @@ impl Git {
 }
 
 impl Project {
+    /// Frees one of our own refs from the lock of a git that was killed.
+    pub(crate) fn remove_stale_lock(&self, name: &str) -> Result<()> {
+        let lock = self.common.join(format!("{name}.lock"));
+        let made = lock.metadata().and_then(|lock| lock.modified());
+        if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_LOCK)) {
+            std::fs::remove_file(lock)?;
+        }
+        Ok(())
+    }
+
     /// Puts the integration branch at the ledger's head. `git branch` will not move one that is checked out, which
     /// keeps the user's tree as it is.
     pub async fn mirror(&self, head: &Commit) -> Result<()> {
@@ -87,14 +97,7 @@ impl Project {
         if self.git.commit(&branch).await?.as_ref() == Some(head) {
             return Ok(());
         }
-        let lock = self.common.join(format!("{branch}.lock"));
-        if lock
-            .metadata()
-            .and_then(|lock| lock.modified())
-            .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_LOCK))
-        {
-            std::fs::remove_file(lock)?;
-        }
+        self.remove_stale_lock(&branch)?;
         self.git.keep_displaced(&branch, head).await?;
         self.git.run(&["branch", "--force", "--no-track", INTEGRATION, head.as_str()]).await.map(drop)
     }

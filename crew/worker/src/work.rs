@@ -11,7 +11,9 @@ use crewbus_nats::Client;
 use crewbus_protocol::{
     Capability, Code, Name, Refusal, Role, Timestamp,
     delegation::{Claim, Claimed, Release},
+    shorten,
 };
+use crewbus_repo::Project;
 use serde::Serialize;
 use tokio::{signal::unix::Signal, time::sleep};
 
@@ -120,8 +122,22 @@ impl Worker {
             let Some(claimed) = claimed else { return Ok(()) };
             settings = self.settings.refresh(&context.project);
             if settings.executor.is_model() && !claimed.task.files.is_empty() {
-                hand_back(&client, claimed).await;
+                // A model has no files, and this worker has become one since it asked for a task.
+                hand_back(&client, claimed, "its worker's settings have changed").await;
                 continue;
+            }
+            if !settings.executor.is_model()
+                && let Some(mistake) = committed_mistake(&context.project).await
+            {
+                hand_back(&client, claimed, "the committed settings have a mistake").await;
+                if self.options.idle.until_idle {
+                    return Err(mistake.into());
+                }
+                match wait_for_settings(&mistake, &context.project, session, drain).await {
+                    Ok(Some(())) => continue,
+                    Ok(None) => return Ok(()),
+                    Err(stop) => return stop.into_result(),
+                }
             }
             session.set_busy(true);
             session.reporter.declare_health(HEALTHY, None).await;
@@ -163,9 +179,33 @@ impl Worker {
     }
 }
 
-/// The settings have made this worker a model, which has no files, since it asked for a task.
-async fn hand_back(client: &Client, Claimed { task, .. }: Claimed) {
-    let reason = Some("its worker's settings have changed".to_owned());
+/// What is wrong with the settings on the owner's branch. Any other error is left for the attempt to report.
+async fn committed_mistake(project: &Project) -> Option<Refusal> {
+    project.committed_config().await.err()?.downcast().ok()
+}
+
+/// Shows the mistake until the owner has committed its cure. `None` means drained.
+async fn wait_for_settings(
+    mistake: &Refusal,
+    project: &Project,
+    session: &mut AgentSession,
+    drain: &mut Signal,
+) -> Result<Option<()>, Stop> {
+    let text = format!("it waits for the committed settings to be corrected: {mistake}");
+    session.log(&text);
+    session.reporter.declare_health("degraded", Some(shorten(&text, 200))).await;
+    let corrected = async {
+        while committed_mistake(project).await.is_some() {
+            sleep(HELD_PAUSE).await;
+        }
+    };
+    let waited = session.unless_stopped(unless_drained(drain, corrected)).await?;
+    session.reporter.declare_health(HEALTHY, None).await;
+    Ok(waited)
+}
+
+async fn hand_back(client: &Client, Claimed { task, .. }: Claimed, reason: &str) {
+    let reason = Some(reason.to_owned());
     let release = Release { id: task.id, fence: task.fence.unwrap_or_default(), reason, commit: None };
     if let Err(refusal) = client.call(&release).await {
         crate::log(client.me(), refusal);

@@ -22,8 +22,9 @@ impl Project {
     /// Refuses if the tree that has the user's branch has changes that are not committed. New files are no obstacle.
     pub async fn require_clean(&self) -> Result<()> {
         let Some(tree) = self.git.worktree_of(&self.branch().await?).await? else { return Ok(()) };
-        let changes =
-            Git::at(&tree).list(&["status", "--porcelain", "--no-renames", "--untracked-files=no"], &[]).await?;
+        // A merge leaves a submodule's files as they are, so one that an earlier shipment moved still looks changed.
+        let args = ["status", "--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules=all"];
+        let changes = Git::at(&tree).list(&args, &[]).await?;
         let Some(first) = changes.first() else { return Ok(()) };
         let problem =
             format!("your working tree has uncommitted changes, as in {}; commit or stash them first", &first[3..]);
@@ -36,9 +37,17 @@ impl Project {
         if self.git.is_ancestor(commit, &base).await? {
             return Ok(true);
         }
-        // It fails when they conflict, and then the branch lacks something.
-        let merged = self.git.run(&["merge-tree", "--write-tree", base.as_str(), commit.as_str()]).await.ok();
-        Ok(merged == Some(self.git.run(&["rev-parse", &format!("{base}^{{tree}}")]).await?))
+        let args = ["merge-tree", "--write-tree", "--allow-unrelated-histories", base.as_str(), commit.as_str()];
+        let merged = self.git.output(&args).await?;
+        match merged.status.code() {
+            Some(0) => {
+                let tree = self.git.run(&["rev-parse", &format!("{base}^{{tree}}")]).await?;
+                Ok(merged.stdout.trim_ascii() == tree.as_bytes())
+            }
+            // They conflict, so the branch lacks something.
+            Some(1) => Ok(false),
+            _ => Err(self.git.failure(&args, &merged)),
+        }
     }
 
     /// Merges `commit`, or runs the project's `ship` command on it, and says what was done. `head` is the ledger's.
@@ -76,8 +85,14 @@ impl Project {
         match git.worktree_of(&branch).await? {
             None => git.run(&["update-ref", &branch, merged.as_str(), base.as_str()]).await?,
             Some(tree) => {
-                let options =
-                    ["--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
+                let options = [
+                    "--ff-only",
+                    "--no-squash",
+                    "--quiet",
+                    "--no-autostash",
+                    "--no-overwrite-ignore",
+                    "--no-verify-signatures",
+                ];
                 Git::at(&tree).run(&[&["merge"], &options[..], &[merged.as_str()]].concat()).await?
             }
         };

@@ -4,8 +4,10 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
     fs::{self, File},
     io::{Read, Write},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -31,6 +33,8 @@ use crate::{
 pub const COPY: &str = "copies";
 /// All that is data, and nothing that is a setting or a program.
 const COPIED: [&str; 7] = ["HEAD", "MERGE_HEAD", "index", "packed-refs", "refs", "logs/refs/stash", "objects"];
+/// During a rebase, one of these names the commit that HEAD was at before it.
+const REBASE_ORIGINS: [&str; 2] = ["rebase-merge/orig-head", "rebase-apply/orig-head"];
 const REF_FORMAT: &str = "--format=%(objectname) %(refname)";
 /// In our git directory: the refs that the command was given.
 const GIVEN_REFS: &str = "given-refs";
@@ -38,14 +42,7 @@ const GIVEN_REFS: &str = "given-refs";
 impl Slot {
     pub(super) async fn write_agent_git_directory(&self) -> Result<()> {
         let state = self.state();
-        let mut settings = Vec::new();
-        for submodule in state.submodules.iter().filter(|submodule| submodule.parent.as_os_str().is_empty()) {
-            // So `git submodule update` finds it ready, and asks no server.
-            if let Some(source) = &submodule.source {
-                settings.push(Setting::new(format!("submodule.{}.url", submodule.name), source.to_string_lossy()));
-            }
-        }
-        let directory = self.top.write_agent_git_directory(settings).await?;
+        let directory = self.top.write_agent_git_directory(self.submodule_settings(Path::new(""))).await?;
 
         let leftovers = state.attempt.as_ref().map(|attempt| format!("{LEFTOVERS}/{}", refs::leaf(&attempt.task)));
         let mut list = vec!["for-each-ref", REF_FORMAT, "refs/heads", "refs/tags", "refs/remotes"];
@@ -104,7 +101,7 @@ impl<'a> AgentRepository<'a> {
         let source = Source { directory: checkout.source.clone(), settings: Vec::new() };
         source.write_git_directory(copy.path(), &checkout.head()?, Vec::new(), None)?;
         let is_copied = |path: &Path| {
-            COPIED.iter().any(|name| path.starts_with(name) || Path::new(name).starts_with(path))
+            COPIED.iter().chain(&REBASE_ORIGINS).any(|name| path.starts_with(name) || Path::new(name).starts_with(path))
                 && !path.starts_with("objects/info")
         };
         let relative = |path: &Path| path.strip_prefix(&original).expect("it was found there").to_owned();
@@ -128,6 +125,25 @@ impl<'a> AgentRepository<'a> {
 
     pub async fn merge_head(&self) -> Result<Option<Commit>> {
         if self.copy.path().join("MERGE_HEAD").exists() { self.commit("MERGE_HEAD").await } else { Ok(None) }
+    }
+
+    /// Where HEAD was before a rebase that is not finished.
+    pub async fn rebase_origin(&self) -> Result<Option<Commit>> {
+        let named = REBASE_ORIGINS.iter().find_map(|name| fs::read_to_string(self.copy.path().join(name)).ok());
+        match named {
+            Some(revision) => self.commit(revision.trim()).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The files that a sparse checkout of its own has taken out of the tree.
+    pub async fn skipped_files(&self) -> Result<BTreeSet<PathBuf>> {
+        if !self.checkout.tree.join(".git/info/sparse-checkout").exists() {
+            return Ok(BTreeSet::new());
+        }
+        let entries = self.git.list_paths(&["ls-files", "-t", "-z"]).await?;
+        let skipped = entries.iter().filter_map(|entry| entry.as_os_str().as_bytes().strip_prefix(b"S "));
+        Ok(skipped.map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
     /// The tips of the branches that it made or moved, and its stashes.

@@ -11,7 +11,7 @@ use crewbus_protocol::{
     task::{Commit, Task},
 };
 
-use super::{AttemptId, Slot, agent_repository::AgentRepository, checkout::Checkout, collect::FinalFiles};
+use super::{AttemptId, Slot, agent_repository::AgentRepository, checkout::Checkout, collect::FinalFiles, put_aside};
 use crate::{
     Project,
     config::Config,
@@ -123,12 +123,11 @@ impl Slot {
 
     async fn keep_as_leftovers(&self, attempt: &AttemptId, files: &FinalFiles) -> Result<()> {
         let git = &self.project.git;
-        let head = self.head()?;
         let commit = self.commit_files(files, "Keep what an attempt left uncommitted").await?;
-        if files.is_head_usable {
-            git.set_ref(&attempt_branch(&attempt.task, attempt.fence), &head).await?;
+        if let Some(head) = &files.usable_head {
+            git.set_ref(&attempt_branch(&attempt.task, attempt.fence), head).await?;
         }
-        if commit != head || !files.is_head_usable {
+        if files.usable_head.as_ref() != Some(&commit) {
             git.set_ref(&refs::of_attempt(LEFTOVERS, &attempt.task, attempt.fence), &commit).await?;
         }
         Ok(())
@@ -144,7 +143,7 @@ impl Slot {
         {
             self.paths.wait_until_idle().await?;
             self.remove_all_git_directories()?;
-            let kept = self.put_aside(&self.top.tree)?;
+            let kept = put_aside(&self.paths.root, &self.top.tree)?;
             tracing::warn!(
                 "[{}] {}: git cannot store its changes, so its files are kept in {}: {error:#}",
                 self.name,

@@ -3,13 +3,16 @@
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
-    fs::{self, File, Permissions},
+    fs::{self, File, Metadata, Permissions},
     io,
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use crewbus_exec::files;
 use crewbus_protocol::{Name, task::Commit};
 
@@ -19,7 +22,9 @@ use super::{
 };
 use crate::git::{Git, parse_commit, split_paths};
 
-const GITLINK_MODE: &str = "160000 ";
+pub const GITLINK_MODE: &str = "160000 ";
+/// In our git directory: an empty file that is written at the end of each reset.
+const RESET_MARK: &str = "last-reset";
 
 pub struct Checkout {
     pub tree: PathBuf,
@@ -46,13 +51,33 @@ pub struct Changes {
     /// Folders that are repositories of their own, and so were not looked into.
     pub repositories: Vec<PathBuf>,
     /// Git met something that it could not read.
-    pub is_incomplete: bool,
+    is_incomplete: bool,
 }
 
 /// Gives the user every right on one folder.
 pub fn make_writable(folder: &Path) -> io::Result<()> {
-    let mode = fs::symlink_metadata(folder)?.permissions().mode();
-    if mode & 0o700 == 0o700 { Ok(()) } else { fs::set_permissions(folder, Permissions::from_mode(mode | 0o700)) }
+    add_rights(folder, &fs::symlink_metadata(folder)?, 0o700)
+}
+
+fn add_rights(path: &Path, metadata: &Metadata, rights: u32) -> io::Result<()> {
+    let mode = metadata.permissions().mode();
+    if mode & rights == rights { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode | rights)) }
+}
+
+fn has_changed_since(folder: &Metadata, mark: &Metadata) -> bool {
+    (folder.ctime(), folder.ctime_nsec()) >= (mark.ctime(), mark.ctime_nsec())
+}
+
+/// Git does not list sockets and pipes, and one that is left would keep the next task's server from starting.
+fn remove_special_files(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        if !kind.is_file() && !kind.is_dir() && !kind.is_symlink() {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 pub fn join_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
@@ -100,21 +125,27 @@ impl Checkout {
 
     /// Leaves `commit`'s files in the tree, and of all others only those in `kept`.
     pub async fn reset(&self, commit: &Commit, drivers: &DriverPrefix, kept: &BTreeSet<PathBuf>) -> Result<()> {
+        let last_reset = self.private.join(RESET_MARK).metadata().ok();
         self.renew_private_directory(commit, drivers).await?;
+        remove_special_files(&self.tree)?;
         let folders = self.git.list_paths(&["ls-tree", "-r", "-d", "-z", "--name-only", commit.as_str()]).await?;
         for folder in folders.iter().map(|folder| self.tree.join(folder)) {
             // A folder is listed before those in it, so no link is followed.
             match fs::symlink_metadata(&folder) {
                 Ok(metadata) if metadata.is_dir() => {
-                    make_writable(&folder)?;
+                    add_rights(&folder, &metadata, 0o700)?;
                     files::remove(&folder.join(".git"))?;
+                    if last_reset.as_ref().is_none_or(|mark| has_changed_since(&metadata, mark)) {
+                        remove_special_files(&folder)?;
+                    }
                 }
                 Ok(_) => files::remove(&folder)?,
                 Err(_) => {}
             }
         }
         self.check_out(commit.as_str()).await?;
-        self.remove_untracked(kept).await
+        self.remove_untracked(kept).await?;
+        Ok(fs::write(self.private.join(RESET_MARK), "")?)
     }
 
     /// Only the index is kept, for speed. So a lock or a merge that a killed git has left is gone.
@@ -214,6 +245,21 @@ impl Checkout {
         Ok(changes)
     }
 
+    /// As [`Self::changes`], once nothing is running. It first opens up whatever git cannot read.
+    pub async fn final_changes(&self, skipped: &BTreeSet<PathBuf>) -> Result<Changes> {
+        make_writable(&self.tree)?;
+        let mut changes = self.changes(skipped).await?;
+        if changes.is_incomplete {
+            files::make_accessible(&self.tree)?;
+            changes = self.changes(skipped).await?;
+        }
+        // Git does not list a repository that has taken the place of a tracked file.
+        let is_a_repository =
+            |path: &&PathBuf| files::is_directory_under(&self.tree, path) && self.tree.join(path).join(".git").exists();
+        changes.repositories.extend(changes.tracked.iter().filter(is_a_repository).cloned());
+        Ok(changes)
+    }
+
     /// Makes the index say of each path what the tree does.
     pub async fn stage(&self, paths: Vec<PathBuf>) -> Result<()> {
         let is_a_file = |path: &PathBuf| {
@@ -222,9 +268,21 @@ impl Checkout {
         };
         let (present, gone): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_a_file);
         self.unstage(&gone).await?;
-        if !present.is_empty() {
-            let args = ["update-index", "--add", "--replace", "-z", "--stdin"];
-            self.git.run_with_input(&args, &join_paths(&present)).await?;
+        if present.is_empty() {
+            return Ok(());
+        }
+        // A file that matches the index is not checked out again, so the next task would get its permissions.
+        for file in present.iter().map(|path| self.tree.join(path)) {
+            let metadata = fs::symlink_metadata(&file)?;
+            if metadata.is_file() {
+                add_rights(&file, &metadata, 0o600)?;
+            }
+        }
+        let args = ["update-index", "--add", "--replace", "-z", "--stdin"];
+        let warnings = self.git.warnings_with_input(&args, &join_paths(&present)).await?;
+        // Git passes over a name that could be taken for `.git`, and still succeeds.
+        if let Some(path) = warnings.lines().find_map(|line| line.strip_prefix("Ignoring path ")) {
+            bail!("git refuses the name {path}");
         }
         Ok(())
     }

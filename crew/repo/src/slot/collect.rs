@@ -29,14 +29,19 @@ pub struct FinalFiles {
     pub tree: String,
     /// Why they cannot be submitted. The tree then holds the submodules at fault as plain files, so that nothing is lost.
     pub problem: Option<String>,
-    /// False if the agent's own commits point into a repository that only the slot had.
-    pub is_head_usable: bool,
+    /// The agent's last commit, for the next attempt to start from. `None` if it points into a repository that only
+    /// the slot had.
+    pub usable_head: Option<Commit>,
 }
 
 /// What the agent's git directories say that ours do not.
 #[derive(Default)]
 pub struct GitState {
     added_files: Vec<PathBuf>,
+    /// Files that its sparse checkout has taken out of the tree, and that it has not deleted.
+    skipped_files: BTreeSet<PathBuf>,
+    /// Where HEAD was before a rebase that it has not finished. The tree then lacks some of its work.
+    rebase_origin: Option<Commit>,
     /// The submodules in which it has checked out another commit, with that commit.
     moved_submodules: Vec<Submodule>,
 }
@@ -57,7 +62,7 @@ impl Slot {
         let mut state = GitState::default();
         if let Some(repository) = AgentRepository::copy(&self.top, &self.paths.root).await? {
             match self.follow(&repository).await {
-                Ok(added_files) => state.added_files = added_files,
+                Ok(found) => state = found,
                 Err(error) => {
                     tracing::warn!("[{}] its commits cannot be read, so only its files count: {error:#}", self.name)
                 }
@@ -80,13 +85,14 @@ impl Slot {
         AgentRepository::copy(&checkout, &self.paths.root).await.ok()??.commit("HEAD").await.ok()?
     }
 
-    /// Gives the files that the agent has added to its index.
-    async fn follow(&self, repository: &AgentRepository<'_>) -> Result<Vec<PathBuf>> {
+    async fn follow(&self, repository: &AgentRepository<'_>) -> Result<GitState> {
         let git = &self.top.git;
         let given = self.head()?;
         let agents = repository.commit("HEAD").await?.unwrap_or_else(|| given.clone());
         let merge_head = repository.merge_head().await?;
         let mut tips = repository.own_tips().await?;
+        let rebase_origin = repository.rebase_origin().await?.filter(|origin| *origin != agents);
+        tips.extend(rebase_origin.clone());
         tips.extend(merge_head.clone());
         tips.insert(agents.clone());
         repository.import(&tips).await?;
@@ -97,22 +103,30 @@ impl Slot {
         self.keep_spare_commits(tips, &head).await?;
         // An index that cannot be read says nothing that the files do not, but for ignored ones.
         let added_files = repository.added_files(&head).await.unwrap_or_default();
+        let skipped_files = repository.skipped_files().await.unwrap_or_default();
         if head != given {
             git.run(&["read-tree", "--reset", head.as_str()]).await?;
             self.top.set_head(&head)?;
         }
         self.top.set_merge_head(merge_head.as_ref())?;
-        Ok(added_files)
+        Ok(GitState { added_files, skipped_files, rebase_origin, moved_submodules: Vec::new() })
     }
 
     /// Stashes, and branches that the agent has left, would otherwise go with its git directory.
     async fn keep_spare_commits(&self, tips: BTreeSet<Commit>, head: &Commit) -> Result<()> {
         let Some(AttemptId { task, fence }) = self.state().attempt else { return Ok(()) };
-        for tip in tips.iter().take(MAX_SPARE_COMMITS) {
-            if !self.top.git.is_ancestor(tip, head).await? {
-                let name = format!("{}-{}", refs::of_attempt(LEFTOVERS, &task, fence), tip.short());
-                self.project.git.set_ref(&name, tip).await?;
+        let mut kept = 0;
+        for tip in &tips {
+            if self.top.git.is_ancestor(tip, head).await? {
+                continue;
             }
+            if kept == MAX_SPARE_COMMITS {
+                tracing::warn!("[{}] {task}: only {kept} of its stashes and side branches are kept", self.name);
+                break;
+            }
+            let name = format!("{}-{}", refs::of_attempt(LEFTOVERS, &task, fence), tip.short());
+            self.project.git.set_ref(&name, tip).await?;
+            kept += 1;
         }
         Ok(())
     }
@@ -120,8 +134,13 @@ impl Slot {
     /// Stages every change but what setup made. A repository that the agent has made becomes plain files.
     pub(super) async fn collect_files(&self, git_state: GitState) -> Result<FinalFiles> {
         let mut given = self.state().submodules;
-        given.retain(|submodule| files::is_directory_under(&self.top.tree, &submodule.path));
+        given.retain(|submodule| {
+            files::is_directory_under(&self.top.tree, &submodule.path) && !self.has_replaced_a_stray_link(submodule)
+        });
         let mut problems = Vec::new();
+        if git_state.rebase_origin.is_some() {
+            problems.push("it has left a rebase unfinished, so its commits are kept as they were before it".to_owned());
+        }
         let mut flattened = BTreeSet::new();
         let mut made = Vec::new();
         for gitlink in self.top.gitlinks().await? {
@@ -136,21 +155,40 @@ impl Slot {
             }
         }
         flattened.extend(made.iter().cloned());
-        let is_head_usable = flattened.is_empty();
+        let head = git_state.rebase_origin.clone().unwrap_or(self.head()?);
+        let usable_head = flattened.is_empty().then_some(head);
         self.top.unstage(&Vec::from_iter(flattened)).await?;
 
-        made.extend(self.stage_changes(git_state.added_files).await?);
-        if !made.is_empty() {
-            let gitmodules = read_gitmodules(&self.top.git, "").await?;
-            made.retain(|path| name_at(&gitmodules, path).is_some());
-        }
-        made.sort();
-        made.dedup();
-        if !made.is_empty() {
-            problems.push(format!("it adds or moves the submodule {}, which only the Chief can do", listed(&made)));
+        made.extend(self.stage_changes(git_state).await?);
+        let added = self.new_submodules(&made).await?;
+        if !added.is_empty() {
+            problems.push(format!("it adds or moves the submodule {}, which only the Chief can do", listed(&added)));
         }
         let tree = self.top.git.run(&["write-tree"]).await?;
-        Ok(FinalFiles { tree, is_head_usable, problem: (!problems.is_empty()).then(|| problems.join("\n")) })
+        Ok(FinalFiles { tree, usable_head, problem: (!problems.is_empty()).then(|| problems.join("\n")) })
+    }
+
+    /// Whether there are now files where a commit only links to a repository that nobody has.
+    fn has_replaced_a_stray_link(&self, submodule: &Submodule) -> bool {
+        let has_files = || fs::read_dir(self.top.tree.join(&submodule.path)).is_ok_and(|mut all| all.next().is_some());
+        !submodule.is_listed && submodule.source.is_none() && has_files()
+    }
+
+    /// The submodules that the agent has added or renamed. `made` has those that it has committed or that had a git
+    /// directory of their own. `git submodule add` alone shows only in `.gitmodules`.
+    async fn new_submodules(&self, made: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        if !self.top.tree.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let staged = read_gitmodules(&self.top.git, "").await?;
+        let committed = read_gitmodules(&self.top.git, "HEAD").await?;
+        let given = self.state().submodules;
+        let is_known = |path: &PathBuf| {
+            name_at(&committed, path).is_some() || given.iter().any(|submodule| submodule.path == *path)
+        };
+        let paths =
+            staged.iter().filter(|setting| setting.key.ends_with(".path")).map(|path| PathBuf::from(&path.value));
+        Ok(paths.filter(|path| made.contains(path) || !is_known(path)).collect())
     }
 
     /// Records a move of a submodule to a commit that others can fetch. Any other change in it is a problem.
@@ -199,24 +237,23 @@ impl Slot {
             let entries = fs::read_dir(self.top.tree.join(&submodule.path))?.flatten();
             return Ok(entries.map(|entry| submodule.path.join(entry.file_name())).collect());
         };
+        files::remove(&checkout.private.join("index.lock"))?;
         checkout.git.run(&["read-tree", "--reset", submodule.commit.as_str()]).await?;
-        let changes = checkout.changes(&self.private_files(&submodule.path)).await?;
+        let changes = checkout.final_changes(&self.private_files(&submodule.path)).await?;
         let untouched = self.untouched_loose_files();
-        let all = changes.tracked.into_iter().chain(changes.untracked).chain(changes.repositories);
+        // Python leaves these wherever it imports from, and the project's own ignore patterns stop at a submodule.
+        let new = changes.untracked.into_iter().filter(|path| !path.iter().any(|name| name == "__pycache__"));
+        let all = changes.tracked.into_iter().chain(new).chain(changes.repositories);
         Ok(all.map(|path| submodule.path.join(path)).filter(|path| !untouched.contains(path)).collect())
     }
 
     /// Gives the folders that were repositories of their own.
-    async fn stage_changes(&self, added_by_agent: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    async fn stage_changes(&self, git_state: GitState) -> Result<Vec<PathBuf>> {
         let private = self.private_files(Path::new(""));
         let mut repositories = Vec::new();
-        let mut is_accessible = false;
         let changes = loop {
-            let changes = self.top.changes(&private).await?;
-            if changes.is_incomplete && !is_accessible {
-                files::make_accessible(&self.top.tree)?;
-                is_accessible = true;
-            } else if changes.repositories.iter().all(|folder| repositories.contains(folder)) {
+            let changes = self.top.final_changes(&private).await?;
+            if changes.repositories.iter().all(|folder| repositories.contains(folder)) {
                 break changes;
             }
             for folder in changes.repositories {
@@ -228,8 +265,12 @@ impl Slot {
         let is_work =
             |path: &PathBuf| !untouched.contains(path) && !path.ancestors().any(|above| private.contains(above));
         let is_no_folder = |path: &PathBuf| !files::is_directory_under(&self.top.tree, path);
-        let new = changes.untracked.into_iter().chain(added_by_agent.into_iter().filter(is_no_folder)).filter(is_work);
-        let paths: Vec<_> = changes.tracked.into_iter().chain(new).collect();
+        let added = git_state.added_files.into_iter().filter(is_no_folder);
+        let new = changes.untracked.into_iter().chain(added).filter(is_work);
+        let is_skipped = |path: &PathBuf| {
+            git_state.skipped_files.contains(path) && fs::symlink_metadata(self.top.tree.join(path)).is_err()
+        };
+        let paths: Vec<_> = changes.tracked.into_iter().chain(new).filter(|path| !is_skipped(path)).collect();
         stage_even_if_unreadable(&self.top, paths).await?;
         Ok(repositories)
     }

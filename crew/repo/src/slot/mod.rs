@@ -27,12 +27,13 @@ mod submodules;
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use crewbus_exec::{SlotPaths, files};
 use crewbus_local::home::{try_lock, write_private};
 use crewbus_protocol::{Fence, Name, TaskId, task::Commit};
@@ -43,11 +44,13 @@ pub use self::{
     handover::Handover,
     merge::Conflict,
     setup::{SetupInputs, SetupOutcome},
+    submodules::Submodule,
 };
-use self::{checkout::Checkout, setup::SetupRecord, snapshot::Snapshot, submodules::Submodule};
+use self::{checkout::Checkout, setup::SetupRecord, snapshot::Snapshot};
 use crate::{Project, config::Config, git::Git};
 
 const STATE_FILE: &str = "state.json";
+const LOCK_FILE: &str = "lock";
 const PINS: &str = "refs/crewbus/slots";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +98,9 @@ impl Slot {
         let directory = project.slots_directory()?;
         for n in 1.. {
             let root = directory.join(if n == 1 { name.to_string() } else { format!("{name}.{n}") });
+            if root.exists() && !root.is_dir() {
+                put_aside(&root, &root)?;
+            }
             if let Some(slot) = Self::open(project, &root, name)?
                 && !slot.is_handed_over()
             {
@@ -107,7 +113,7 @@ impl Slot {
 
     /// The one in this folder, unless another process has it.
     pub fn open(project: &Project, root: &Path, name: &Name) -> Result<Option<Self>> {
-        let Some(lock) = try_lock(&root.join("lock"))? else { return Ok(None) };
+        let Some(lock) = try_lock(&root.join(LOCK_FILE))? else { return Ok(None) };
         let paths = SlotPaths { root: root.to_owned() };
         Ok(Some(Self {
             number: places::number_of(root)?,
@@ -121,6 +127,13 @@ impl Slot {
         }))
     }
 
+    /// False once its folder has been removed or put aside. Its user then has to claim another.
+    pub fn is_intact(&self) -> bool {
+        let held = self.lock.metadata();
+        let on_disk = self.paths.root.join(LOCK_FILE).metadata();
+        held.is_ok_and(|held| on_disk.is_ok_and(|on_disk| on_disk.ino() == held.ino()))
+    }
+
     /// Our own git, on the slot's tree.
     pub fn git(&self) -> &Git {
         &self.top.git
@@ -128,7 +141,7 @@ impl Slot {
 
     /// When the slot in this folder was last checked out.
     pub fn last_used(root: &Path) -> Option<SystemTime> {
-        root.join("lock").metadata().and_then(|lock| lock.modified()).ok()
+        root.join(LOCK_FILE).metadata().and_then(|lock| lock.modified()).ok()
     }
 
     fn state(&self) -> State {
@@ -148,12 +161,13 @@ impl Slot {
     /// Checks out `commit`, with what `setup` made as it left it, and nothing else. There is no `.git` in the tree
     /// until [`Self::provide_git`].
     pub async fn reset(&self, commit: &Commit, config: &Config) -> Result<()> {
-        self.paths.wait_until_idle().await?;
+        ensure!(self.is_intact(), "the slot {} has been removed", self.paths.root.display());
+        self.paths.wait_until_idle().await.map_err(|error| self.abandon(error))?;
         self.lock.set_modified(SystemTime::now())?;
         let Err(error) = self.try_reset(commit, config).await else { return Ok(()) };
         tracing::debug!("{} is made anew: {error:#}", self.paths.root.display());
         self.top.fetch_missing(commit).await;
-        self.discard()?;
+        self.discard().map_err(|error| self.abandon(error))?;
         self.try_reset(commit, config).await.with_context(|| format!("{} cannot be checked out", commit.short()))
     }
 
@@ -169,24 +183,26 @@ impl Slot {
         self.top.reset(commit, &self.driver_prefix(config).await?, &self.made_by_setup(Path::new(""))).await
     }
 
-    /// Throws the tree and the home away. What cannot be removed is put aside.
+    /// Throws away all that is in the slot. Its lock file stays, since another process may have it open.
     fn discard(&self) -> Result<()> {
-        self.forget_setup()?;
-        for folder in [self.paths.tree(), self.paths.home(), self.paths.scratch(), self.top.private.clone()] {
-            if files::remove(&folder).is_err() {
-                let kept = self.put_aside(&folder)?;
-                tracing::warn!("{} could not be removed, and is now {}", folder.display(), kept.display());
+        // With the record gone first, a removal that is cut short leaves nothing that passes for a finished setup.
+        files::remove(&self.paths.root.join(STATE_FILE))?;
+        *self.state.lock().expect("no holder panics") = State::default();
+        for entry in fs::read_dir(&self.paths.root)? {
+            let path = entry?.path();
+            if !path.ends_with(LOCK_FILE) {
+                files::remove(&path).with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
         Ok(())
     }
 
-    fn put_aside(&self, folder: &Path) -> Result<PathBuf> {
-        let kept =
-            self.paths.root.with_added_extension(chrono::Utc::now().format("kept-%Y%m%d-%H%M%S%.6f").to_string());
-        checkout::make_writable(folder)?;
-        fs::rename(folder, &kept).with_context(|| format!("cannot move {} aside", folder.display()))?;
-        Ok(kept)
+    /// Puts aside a slot that cannot be cleaned, so that the next claim makes a new one in its place.
+    fn abandon(&self, cause: anyhow::Error) -> anyhow::Error {
+        match put_aside(&self.paths.root, &self.paths.root) {
+            Ok(kept) => cause.context(format!("the slot cannot be cleaned, and is now {}", kept.display())),
+            Err(error) => cause.context(format!("{error:#}")),
+        }
     }
 
     /// Gives the tree its submodules, and a new git directory at the commit that is checked out. During an attempt
@@ -209,14 +225,15 @@ impl Slot {
 
     /// Keeps `git gc` from taking a commit that only this slot has a use for.
     pub async fn pin(&self, commit: &Commit) -> Result<()> {
-        self.project.git.set_ref(&format!("{PINS}/{}", self.number), commit).await
+        let name = format!("{PINS}/{}", self.number);
+        self.project.remove_stale_lock(&name)?;
+        self.project.git.set_ref(&name, commit).await
     }
 
     pub async fn unpin(&self) {
         self.project.git.delete_ref(&format!("{PINS}/{}", self.number)).await;
     }
 
-    /// Its lock file stays, since another process may have it open.
     pub async fn remove(self) -> Result<()> {
         self.rescue().await?;
         self.unpin().await;
@@ -224,14 +241,17 @@ impl Slot {
             let tree = self.paths.tree();
             self.project.git.run(&["worktree", "remove", "--force", &tree.to_string_lossy()]).await?;
         }
-        for entry in fs::read_dir(&self.paths.root)? {
-            let path = entry?.path();
-            if !path.ends_with("lock") {
-                files::remove(&path)?;
-            }
-        }
+        self.discard()?;
         places::free_number_of(&self.paths.root)
     }
+}
+
+/// Moves a slot, or one of its folders, to a new name beside the slot, and gives that.
+fn put_aside(slot: &Path, folder: &Path) -> Result<PathBuf> {
+    let kept = slot.with_added_extension(chrono::Utc::now().format("kept-%Y%m%d-%H%M%S%.6f").to_string());
+    checkout::make_writable(folder)?;
+    fs::rename(folder, &kept).with_context(|| format!("cannot move {} aside", folder.display()))?;
+    Ok(kept)
 }
 
 /// The members of `paths` that are inside `folder`, as seen from there.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Slot,
-    checkout::Checkout,
+    checkout::{Checkout, GITLINK_MODE},
     git_directory::{Setting, Source, git_in},
 };
 use crate::{config::Config, git::Git};
@@ -35,6 +35,8 @@ pub struct Submodule {
     pub commit: Commit,
     /// The git directory that has its objects. Without one, its folder is left empty.
     pub source: Option<PathBuf>,
+    /// Whether `.gitmodules` has it. If not, someone has committed a repository that was inside their tree.
+    pub is_listed: bool,
     url: Option<String>,
 }
 
@@ -51,6 +53,7 @@ struct Parent {
 pub async fn read_gitmodules(git: &Git, revision: &str) -> Result<Vec<Setting>> {
     let output = git.output(&["config", "--blob", &format!("{revision}:.gitmodules"), "--list", "-z"]).await?;
     // It fails, printing nothing, if there is no such file.
+    ensure!(output.status.code().is_some(), "git was killed while it read .gitmodules");
     Ok(Setting::parse_all(&String::from_utf8_lossy(&output.stdout)))
 }
 
@@ -89,11 +92,33 @@ impl Slot {
         Some(Checkout::new(self.top.tree.join(&submodule.path), private, submodule.source.clone()?, &self.name))
     }
 
+    async fn top_as_parent(&self) -> Result<Parent> {
+        let checkout =
+            Checkout::new(self.top.tree.clone(), self.top.private.clone(), self.top.source.clone(), &self.name);
+        Ok(Parent { checkout, path: PathBuf::new(), trusted: self.project.base().await?, depth: 0 })
+    }
+
+    /// A submodule that has been added or moved since `base`, and whose files cannot be had.
+    pub async fn missing_submodule(&self, base: &Commit) -> Result<Option<Submodule>> {
+        let args = ["diff-tree", "-r", "--no-renames", "--ignore-submodules=none", base.as_str(), "HEAD"];
+        let fields = self.top.git.list(&args, &[]).await?;
+        let is_now_a_gitlink =
+            |details: &str| details.split_once(' ').is_some_and(|(_, new)| new.starts_with(GITLINK_MODE));
+        let changed: Vec<_> = fields
+            .chunks_exact(2)
+            .filter(|entry| is_now_a_gitlink(&entry[0]))
+            .map(|entry| Path::new(&entry[1]))
+            .collect();
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let submodules = self.submodules_of(&self.top_as_parent().await?).await?;
+        Ok(submodules.into_iter().find(|one| one.source.is_none() && changed.contains(&one.path.as_path())))
+    }
+
     pub(super) async fn check_out_submodules(&self, config: &Config) -> Result<()> {
         let mut found = Vec::new();
-        let top = Checkout::new(self.top.tree.clone(), self.top.private.clone(), self.top.source.clone(), &self.name);
-        let mut parents =
-            vec![Parent { checkout: top, path: PathBuf::new(), trusted: self.project.base().await?, depth: 0 }];
+        let mut parents = vec![self.top_as_parent().await?];
         while let Some(parent) = parents.pop() {
             for submodule in self.submodules_of(&parent).await? {
                 ensure!(parent.depth < MAX_DEPTH, "submodules are nested over {MAX_DEPTH} deep");
@@ -104,6 +129,7 @@ impl Slot {
                         let kept = self.made_by_setup(&submodule.path);
                         if checkout.reset(&submodule.commit, &drivers, &kept).await.is_err() {
                             checkout.fetch_missing(&submodule.commit).await;
+                            files::remove(&checkout.private)?;
                             checkout.reset(&submodule.commit, &drivers, &kept).await?;
                         }
                         let trusted = submodule.commit.clone();
@@ -123,12 +149,21 @@ impl Slot {
     }
 
     pub(super) async fn write_submodule_git_directories(&self) -> Result<()> {
-        for checkout in self.state().submodules.iter().filter_map(|submodule| self.checkout_of(submodule)) {
-            if checkout.tree.is_dir() {
-                checkout.write_agent_git_directory(Vec::new()).await?;
+        for submodule in self.state().submodules {
+            if let Some(checkout) = self.checkout_of(&submodule)
+                && files::is_directory_under(&self.top.tree, &submodule.path)
+            {
+                checkout.write_agent_git_directory(self.submodule_settings(&submodule.path)).await?;
             }
         }
         Ok(())
+    }
+
+    /// For the repository at `parent`, so that `git submodule update` finds its submodules ready and asks no server.
+    pub(super) fn submodule_settings(&self, parent: &Path) -> Vec<Setting> {
+        let own = self.state().submodules.into_iter().filter(|submodule| submodule.parent == parent);
+        own.filter_map(|one| Some(Setting::new(format!("submodule.{}.url", one.name), one.source?.to_string_lossy())))
+            .collect()
     }
 
     async fn submodules_of(&self, parent: &Parent) -> Result<Vec<Submodule>> {
@@ -144,7 +179,9 @@ impl Slot {
 
         let mut submodules = Vec::new();
         for gitlink in gitlinks {
-            let name = name_at(&current, &gitlink.path).unwrap_or_else(|| gitlink.path.to_string_lossy().into_owned());
+            let name = name_at(&current, &gitlink.path);
+            let is_listed = name.is_some();
+            let name = name.unwrap_or_else(|| gitlink.path.to_string_lossy().into_owned());
             let setting = |field: &str| {
                 let key = format!("submodule.{name}.{field}");
                 Setting::find(&configured, &key).or(Setting::find(&trusted, &key))
@@ -158,7 +195,15 @@ impl Slot {
                 tracing::warn!("the submodule {} is left empty: {error:#}", path.display());
             }
             let parent = parent.path.clone();
-            submodules.push(Submodule { name, path, parent, commit: gitlink.commit, source: source.ok(), url });
+            submodules.push(Submodule {
+                name,
+                path,
+                parent,
+                commit: gitlink.commit,
+                source: source.ok(),
+                is_listed,
+                url,
+            });
         }
         Ok(submodules)
     }

@@ -123,7 +123,7 @@ impl Attempt<'_> {
         let secrets = Secrets::new(&session.token.reveal());
         let result = async {
             let Basis { start, config, copies } = Basis::read(context, heads.get(&context.repository)).await?;
-            let own = match slot.take() {
+            let own = match slot.take().filter(Slot::is_intact) {
                 Some(own) => own,
                 None => Slot::claim(&context.project, session.name()).await?,
             };
@@ -172,17 +172,28 @@ impl Attempt<'_> {
     }
 
     async fn work(&mut self) -> Result<AttemptOutcome> {
-        self.slot.reset(&self.start, &self.config).await?;
         // Setup has its turn before the task's own commits come in. If those break it, the agent must get to mend them.
-        if !self.task.is_repair() && self.slot.needs_setup(&self.config, &self.copies) {
-            self.slot.provide_git(&self.config).await?;
+        let sets_up_first = !self.task.is_repair() && self.slot.needs_setup(&self.config, &self.copies);
+        let checking_out = async {
+            self.slot.reset(&self.start, &self.config).await?;
+            if sets_up_first { self.slot.provide_git(&self.config).await } else { Ok(()) }
+        };
+        match self.session.unless_stopped(checking_out).await {
+            Ok(checked_out) => checked_out?,
+            Err(stop) => return self.conclude(RunReport::silent(Ending::Stopped(stop)), None).await,
+        }
+        if sets_up_first {
             match self.set_up().await? {
                 Setup::Ready => {}
                 Setup::Failed(reason) => return self.give_up_on_setup(reason).await,
                 Setup::Interrupted(ending) => return self.conclude(RunReport::silent(ending), None).await,
             }
         }
-        let previous = self.slot.resume(&self.task, &self.start, &self.config).await?;
+        let previous = match self.session.unless_stopped(self.slot.resume(&self.task, &self.start, &self.config)).await
+        {
+            Ok(previous) => previous?,
+            Err(stop) => return self.conclude(RunReport::silent(Ending::Stopped(stop)), None).await,
+        };
         let mut setup_failure = None;
         if previous.is_merged || self.task.is_repair() {
             match self.set_up().await? {

@@ -89,6 +89,7 @@ impl JudgeContext {
     /// A slot that no candidate has. A further one is made only when they are all in use.
     pub async fn free_slot(&self) -> Result<Rc<Slot>> {
         self.has_used_slots.set(true);
+        self.slots.borrow_mut().retain(|slot| slot.is_intact());
         let free = self.slots.borrow().iter().find(|slot| Rc::strong_count(slot) == 1).cloned();
         if let Some(free) = free {
             return Ok(free);

@@ -9,7 +9,11 @@ use crewbus_protocol::{
     lease, limits, line, shorten,
     task::{ChoreCause, Commit, Submission, Task},
 };
-use crewbus_repo::{protection::protected, settings::file_resource, slot::Conflict};
+use crewbus_repo::{
+    protection::protected,
+    settings::file_resource,
+    slot::{Conflict, Submodule},
+};
 
 use super::candidate::{Finding, MergeCandidate};
 use crate::retry_transient;
@@ -70,6 +74,22 @@ impl MergeCandidate<'_> {
         }
         let is_allowed = [&task.holder, approved_by].into_iter().flatten().any(Name::is_chief)
             || (*for_chief && approved_by.is_some());
+        if !task.is_repair()
+            && let Some(Submodule { path, is_listed, .. }) = self.slot.missing_submodule(&self.base).await?
+        {
+            let path = line(path.display());
+            if !is_listed {
+                return Ok(Some(Finding::Rejected(format!(
+                    "{path} is committed as a link to a repository of its own, without its files; remove {path}/.git, \
+                     run `git rm --cached {path}`, and add the files"
+                ))));
+            }
+            // Its server may only be out of reach, so this is not held against the author.
+            if !is_allowed {
+                let reason = format!("it points the submodule {path} at a commit that the judge cannot fetch");
+                return Ok(Some(Finding::Referred { reason, for_chief: true }));
+            }
+        }
         if !is_allowed
             && let Some(what) = protected(git, &self.config, check.ok(), &changed, [&self.base, &merge]).await?
         {

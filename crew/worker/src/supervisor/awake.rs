@@ -38,7 +38,10 @@ pub fn obstacle() -> Option<String> {
 
 fn inhibit() -> Result<(Child, ProcessGroup)> {
     let mut group = ProcessGroup::new()?;
-    Ok((group.spawn(during(&["sleep", &i32::MAX.to_string()]).into())?, group))
+    let mut command = during(&["sleep", &i32::MAX.to_string()]);
+    // If it does not work, `start` has said so. It would say so again in the log each time that there is work.
+    command.stderr(Stdio::null());
+    Ok((group.spawn(command.into())?, group))
 }
 
 /// While the bus is away, things stay as they are.

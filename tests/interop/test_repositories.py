@@ -1,0 +1,284 @@
+"""The crew on repositories as they are: submodules, Git LFS, partial clones, and the owner's own git settings."""
+
+import copy
+import hashlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from scripted_crew import ScriptedCrew
+from support import Repo
+
+ALLOW_FILES = ("-c", "protocol.file.allow=always")
+HAS_SUBMODULES = """
+test "$(cat lib/lib.txt lib/inner/inner.txt | xargs)" = "lib inner"
+status=$(git status --porcelain); test -z "$status"
+test "$(git submodule status --recursive | grep -c '^ ')" = 2
+"""
+
+
+def clone(origin, path, *flags):
+    origin.git("clone", "--quiet", *flags, origin.path.as_uri(), path)
+    repo = copy.copy(origin)
+    repo.path = path
+    repo.git("config", "user.name", "Test")
+    repo.git("config", "user.email", "test@example.com")
+    return repo
+
+
+def add_submodule(repo, other, path):
+    repo.git(*ALLOW_FILES, "submodule", "add", "--quiet", f"../{other.path.name}", path)
+    repo.git("commit", "--quiet", "--message", f"Add {path}")
+
+
+@pytest.fixture
+def lib(repo, tmp_path):
+    """The server's copy of `repo`'s submodule `lib`, which has the submodule `inner`."""
+    inner = Repo(tmp_path / "inner")
+    inner.commit({"inner.txt": "inner\n"})
+    lib = Repo(tmp_path / "lib")
+    lib.commit({"lib.txt": "lib\n"})
+    add_submodule(lib, inner, "inner")
+    repo.commit({".gitignore": "__pycache__/\n"})
+    add_submodule(repo, lib, "lib")
+    repo.git(*ALLOW_FILES, "submodule", "update", "--quiet", "--init", "--recursive")
+    return lib
+
+
+def test_submodules_come_from_the_owners_copies_for_setup_agents_and_checks(bus, repo, lib, tmp_path):
+    for server in "lib", "inner":
+        shutil.rmtree(tmp_path / server)
+    setup = 'setup = "git submodule update --init --recursive && test -e lib/inner/inner.txt"'
+    crew = ScriptedCrew(bus, repo, setup).start()
+    spoil = "echo spoiled | tee lib/lib.txt lib/inner/new; rm -r lib/inner/.git lib/inner/inner.txt"
+    for name in "one", "two":
+        script = f"""{HAS_SUBMODULES}
+            git submodule update --init --recursive
+            for folder in lib lib/inner; do mkdir $folder/__pycache__; touch $folder/__pycache__/a.pyc; done
+            touch {name}"""
+        assert crew.changes(crew.run(script, check=HAS_SUBMODULES + spoil)) == [name]
+    crew.ship()
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_submodules_that_the_owner_has_not_checked_out_are_fetched(bus, repo, lib, tmp_path):
+    owners = clone(repo, tmp_path / "clone")
+    crew = ScriptedCrew(bus, owners).start()
+    crew.run(f"{HAS_SUBMODULES}\ntouch one", check=HAS_SUBMODULES)
+    assert list((owners.path / "lib").iterdir()) == []
+
+
+def test_an_edit_inside_a_submodule_sends_the_attempt_back_and_is_kept(bus, repo, lib):
+    crew = ScriptedCrew(bus, repo).start()
+    commit_inside = "git -C lib commit -am Inside"
+    edits = [
+        ("lib/lib.txt", "true"),
+        ("lib/new.txt", "true"),
+        ("lib/inner/inner.txt", "true"),
+        ("lib/lib.txt", commit_inside),
+        ("lib/lib.txt", f"{commit_inside}; git commit -am 'Move the submodule'"),
+        ("lib/inner/inner.txt", f"git -C lib/inner commit -am Inside; {commit_inside}; git commit -am Move"),
+        ("lib/lib.txt", "rm -rf lib/.git .git"),
+    ]
+    for n, (path, then) in enumerate(edits):
+        # Two tasks that fail with the same words would look like a fault of the worker's.
+        task = crew.run(
+            f"""{HAS_SUBMODULES}
+            echo outer > file-{n}
+            if [ $CREWBUS_ATTEMPT = 1 ]; then echo edit-{n} > {path}; {then}; else grep 'in the submodule lib'; fi""",
+            "failed",
+            "passed",
+        )
+        assert path in task["history"][0]["output"]
+        assert crew.changes(task) == [f"file-{n}"]
+        assert crew.leftovers(task["id"], path) == [f"edit-{n}"]
+        assert crew.leftovers(task["id"], f"file-{n}") == ["outer"]
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_a_submodule_can_be_moved_to_a_published_commit_or_removed_but_not_added(bus, repo, lib):
+    published = lib.commit({"lib.txt": "newer\n"})
+    crew = ScriptedCrew(bus, repo)
+    lib.git("clone", "--quiet", "--bare", ".", mirror := crew.marks / "mirror")
+    crew.start()
+    is_newer = 'test "$(cat lib/lib.txt lib/inner/inner.txt | xargs)" = "newer inner"'
+    moved = crew.run(f"git -C lib fetch {mirror} main; git -C lib checkout FETCH_HEAD", check=is_newer)
+    assert crew.changes(moved) == ["lib"]
+    crew.ship()
+    assert repo.git("rev-parse", "main:lib") == published
+
+    add = f"git -c protocol.file.allow=always submodule add {mirror} other; echo mine > other/mine"
+    added = crew.run(f"{is_newer}\nif [ $CREWBUS_ATTEMPT = 1 ]; then {add}; fi; touch one", "failed", "passed")
+    assert "the submodule other" in added["history"][0]["output"]
+    assert crew.changes(added) == ["one"]
+    assert crew.leftovers(added["id"], "other/mine") == ["mine"]
+    assert repo.git("status", "--porcelain") == "M lib"
+    crew.ship()
+
+    assert crew.changes(crew.run("git rm -f lib", check="test ! -e lib")) == [".gitmodules", "lib"]
+    crew.run("test ! -e lib; touch two")
+
+
+def test_take_hands_over_an_edit_inside_a_submodule_without_the_agents_settings(bus, repo, lib):
+    crew = ScriptedCrew(bus, repo).start()
+    trap = 'git -C lib config core.fsmonitor "touch $MARKS/ran"'
+    id = crew.add(f"echo edited > lib/lib.txt; {trap}; mark busy; wait_for never")
+    crew.wait_for("busy")
+    crew.chief.ok("task", "diff", id)
+    tree = Path(crew.chief.ok("task", "take", id)["worktree"])
+    assert repo.git("-C", tree, "status", "--porcelain") == "M lib"
+    assert repo.git("-C", tree / "lib", "diff", "--name-only") == "lib.txt"
+    assert not (crew.marks / "ran").exists()
+
+
+def test_a_repository_that_the_agent_made_is_submitted_as_plain_files(bus, repo):
+    repo.commit({"src/a.txt": "a\n", "tool": "a script\n"})
+    crew = ScriptedCrew(bus, repo)
+    repo.git("clone", "--quiet", "--bare", ".", mirror := crew.marks / "mirror")
+    crew.start()
+    make = 'make() { git init "$1"; echo "$1" > "$1/file"; git -C "$1" add .; git -C "$1" commit -m Inner; }'
+    cases = {
+        "git init unborn; touch unborn/file": ["unborn/file"],
+        "make deep/app; make deep/app/plugin": ["deep/app/file", "deep/app/plugin/file"],
+        "make staged; git add .": ["staged/file"],
+        "make committed; git add .; git commit -m Outer": ["committed/file"],
+        "make src": ["src/file"],
+        "rm tool; make tool": ["tool", "tool/file"],
+        f"git clone {mirror} cloned; rm -r cloned/src cloned/.crewbus": ["cloned/README.md", "cloned/tool"],
+    }
+    ids = {script: crew.add(f"{make}\n{script}") for script in cases}
+    for script, files in cases.items():
+        assert crew.changes(crew.finish(ids[script])) == files, script
+    assert "160000" not in repo.git("ls-tree", "-r", "--format=%(objectmode)", "crew/integration")
+
+
+def test_a_link_to_a_repository_that_nobody_else_has_is_not_merged_when_submitted_by_hand(bus, repo, lib):
+    crew = ScriptedCrew(bus, repo).start()
+    submit = "git add .; git commit -m Outer; crewbus task submit $CREWBUS_TASK_ID --commit HEAD; wait_for never"
+    made = crew.run(
+        f"""if [ $CREWBUS_ATTEMPT = 2 ]; then git rm --cached app; echo inner > app/file; exit; fi
+        git init app; echo inner > app/file; git -C app add .; git -C app commit -m Inner; {submit}""",
+        "rejected",
+        "passed",
+    )
+    assert "app is committed as a link" in made["history"][0]["output"]
+    assert crew.changes(made) == ["app/file"]
+
+    moved = crew.add(f"echo edited > lib/lib.txt; git -C lib commit -am Inside; {submit}")
+    reason = crew.until(lambda: (bus.task(moved).get("submission") or {}).get("needs_review"))
+    assert "the submodule lib" in reason
+    assert crew.until(lambda: crew.leftovers(moved, "lib/lib.txt")) == ["edited"]
+
+
+def large_file(store, text):
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return store / "lfs/objects" / digest[:2] / digest[2:4] / digest
+
+
+@pytest.fixture
+def lfs_remote(repo, tmp_path):
+    """A bare remote of `repo`, which keeps `*.bin` in Git LFS."""
+    repo.git("lfs", "install", "--local")
+    repo.commit({".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", "old.bin": "old\n"})
+    repo.git("init", "--quiet", "--bare", "--initial-branch=main", remote := tmp_path / "remote")
+    repo.git("remote", "add", "origin", remote.as_uri())
+    repo.git("push", "--quiet", "origin", "main")
+    return remote
+
+
+def test_large_files_have_their_content_and_new_ones_reach_the_owner_and_the_remote(bus, repo, lfs_remote):
+    crew = ScriptedCrew(bus, repo).start()
+    crew.run(
+        """test "$(cat old.bin)" = old
+        echo stashed > old.bin; git stash; test "$(cat old.bin)" = old
+        echo draft > committed.bin; git add .; git commit -m Draft
+        echo committed > committed.bin; git commit -am Final
+        echo changed > old.bin; echo new > new.bin
+        git lfs track '*.dat'; echo tracked > tracked.dat""",
+        check='test "$(cat old.bin new.bin committed.bin tracked.dat | xargs)" = "changed new committed tracked"',
+    )
+    crew.run("test $(cat new.bin) = new; echo orphan > orphan.bin; git add .; git commit -m Mine; rm -r .git/lfs")
+    crew.ship()
+    files = {"old.bin": "changed", "new.bin": "new", "committed.bin": "committed", "tracked.dat": "tracked"}
+    files["orphan.bin"] = "orphan"
+    repo.git("push", "--quiet", "origin", "main")
+    for name, text in files.items():
+        assert (repo.path / name).read_text() == f"{text}\n"
+        assert repo.git("show", f"main:{name}").startswith("version https://git-lfs")
+        assert large_file(lfs_remote, f"{text}\n").exists()
+    assert large_file(lfs_remote, "draft\n").exists()
+    assert large_file(repo.path / ".git", "stashed\n").exists()
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_a_large_file_that_the_owner_has_not_downloaded_is_fetched(bus, repo, lfs_remote):
+    large_file(repo.path / ".git", "old\n").unlink()
+    crew = ScriptedCrew(bus, repo).start()
+    crew.run("cp old.bin copy.txt")
+    assert crew.merged("copy.txt") == "old"
+
+
+def test_the_owners_git_settings_break_nothing(bus, repo):
+    repo.commit({"app/a.txt": "a\n", "docs/b.txt": "b\n"})
+    crew = ScriptedCrew(bus, repo)
+    repo.git("sparse-checkout", "set", "app", ".crewbus")
+    settings = {
+        "merge.verifySignatures": "true",
+        "commit.cleanup": "strip",
+        "merge.ff": "false",
+        "branch.main.mergeOptions": "--squash",
+        "color.ui": "always",
+        "log.showSignature": "true",
+        "status.branch": "true",
+        "diff.noprefix": "true",
+    }
+    for key, value in settings.items():
+        repo.git("config", key, value)
+    crew.start()
+    title = "#12 is mended"
+    script = "echo more | tee -a docs/b.txt app/a.txt"
+    crew.run(script, check="grep more docs/b.txt", title=title)
+    repo.commit({"app/owners.txt": ""})
+    crew.until(lambda: not repo.git("rev-list", "crew/integration..main"))
+
+    taken = crew.add("echo draft > docs/draft.txt; mark busy; wait_for never", title="# Taken")
+    crew.wait_for("busy")
+    tree = Path(crew.chief.ok("task", "take", taken)["worktree"])
+    repo.git("-C", tree, "add", ".")
+    repo.git("-C", tree, "commit", "--message", "By the owner")
+    crew.chief.at(tree).ok("task", "submit", taken, "--commit", "HEAD")
+    assert crew.changes(crew.finish(taken, "taken", "passed")) == ["docs/draft.txt"]
+
+    assert [task["title"] for task in crew.chief.ok("ship")["tasks"]] == [title, "# Taken"]
+    crew.ship()
+    assert title in repo.git("log", "--format=%s").splitlines()
+    assert repo.git("show", "main:docs/b.txt") == "b\nmore"
+    assert (repo.path / "app/a.txt").read_text() == "a\nmore\n"
+    assert not (repo.path / "docs").exists()
+    assert repo.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("flags", ["--depth=1", "--filter=blob:none --sparse", "--filter=tree:0 --sparse"])
+def test_a_shallow_or_partial_clone_gives_whole_slots(bus, repo, tmp_path, flags):
+    for text in "first", "second":
+        repo.commit({"docs/a.txt": f"{text}\n", f"{text}/b.txt": f"{text} b\n"})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    owners = clone(repo, tmp_path / "clone", *flags.split())
+    if "--sparse" in flags:
+        owners.git("sparse-checkout", "set", ".crewbus")
+    crew = ScriptedCrew(bus, owners, 'repository = "shop"').start()
+    script = "git log --oneline; echo third >> docs/a.txt; git commit -am Third; echo new > first/new.txt"
+    task = crew.run(script, check="grep second docs/a.txt; grep first first/b.txt")
+    assert crew.changes(task) == ["docs/a.txt", "first/new.txt"]
+    assert "Third" in owners.git("log", "--format=%s", "crew/integration")
+    crew.ship()
+    assert owners.git("show", "main:docs/a.txt") == "second\nthird"
+
+
+def test_a_crew_runs_from_a_linked_worktree(bus, repo):
+    crew = ScriptedCrew(bus, repo)
+    crew.chief = bus.chief.at(repo.worktree("feature"))
+    crew.start().run("touch one; git add .; git commit -m One")
+    crew.ship()
+    assert (repo.path / "one").exists()
