@@ -23,7 +23,7 @@ use crate::{
     board::BoardWatcher,
     executor::{Executor, SettingsReader},
     judge::Opinion,
-    session::{AgentSession, HEALTHY, Stop},
+    session::{AgentSession, HEALTHY, Reporter, Stop},
 };
 
 /// The capability that a worker reports.
@@ -98,6 +98,7 @@ impl Worker {
     async fn take_tasks(&mut self, session: &mut AgentSession, drain: &mut Signal, tally: &mut Tally) -> Result<()> {
         let context = &self.context;
         let client = session.client.clone();
+        let reporter = session.reporter.clone();
         let mut settings = self.settings.refresh(&context.project);
         if let Executor::Model(provider) = &settings.executor {
             answer::require_provider(&client, provider).await?;
@@ -114,7 +115,8 @@ impl Worker {
                 only_delegated: false,
             };
             let board = BoardWatcher::new(&client, &context.repository, self.options.idle);
-            let claimed = match session.unless_stopped(unless_drained(drain, next_task(&client, &claim, board))).await {
+            let next = next_task(&client, &claim, &reporter, board);
+            let claimed = match session.unless_stopped(unless_drained(drain, next)).await {
                 Ok(Some(claimed)) => claimed?,
                 Ok(None) => None,
                 Err(stop) => return stop.into_result(),
@@ -241,18 +243,25 @@ async fn wait(
 }
 
 /// `None` once the crew is idle, if that was asked for.
-async fn next_task(client: &Client, claim: &Claim, mut board: BoardWatcher) -> Result<Option<Claimed>, Refusal> {
+async fn next_task(
+    client: &Client,
+    claim: &Claim,
+    reporter: &Reporter,
+    mut board: BoardWatcher,
+) -> Result<Option<Claimed>, Refusal> {
     let claiming = async {
         loop {
-            match client.wait(claim, LONG_WAIT).await {
+            // A paused worker shows the cause as its health, and the bus gives no task to one that is `quota-exhausted`.
+            // So it asks without waiting, to learn when the Chief has resumed it.
+            let is_healthy = reporter.update(|condition| condition.health.is_none_or(|health| health == HEALTHY));
+            let reply = if is_healthy { client.wait(claim, LONG_WAIT).await } else { client.call(claim).await };
+            match reply {
                 Err(Refusal { code: Code::AgentPaused | Code::AgentQuarantined | Code::BudgetExceeded, .. }) => {
                     sleep(HELD_PAUSE).await
                 }
+                Err(Refusal { code: Code::NothingReady, .. }) => reporter.declare_health(HEALTHY, None).await,
                 // `stale_fence` here means that we were found unreachable. The next heartbeat puts that right.
-                Err(Refusal {
-                    code: Code::NothingReady | Code::Unavailable | Code::RateLimited | Code::StaleFence,
-                    ..
-                }) => {}
+                Err(Refusal { code: Code::Unavailable | Code::RateLimited | Code::StaleFence, .. }) => {}
                 claimed => return claimed.map(Some),
             }
             sleep(BOARD_PAUSE).await;
