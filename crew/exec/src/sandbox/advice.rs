@@ -5,15 +5,15 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    fs,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use super::{
-    home::{REGISTRY_SETTINGS, holds_credential, registry_settings},
+    credentials::without_logins,
     owner::Owner,
     policy::{Level, Policy},
+    tool_settings::{self, NODE_TOOLS, SETTINGS_FILES, holds_credential, variable_in},
 };
 use crate::{Confinement, SlotPaths};
 
@@ -36,8 +36,18 @@ const ACCESS_ERRORS: [&str; 14] = [
     "connect",
     "socket",
 ];
-const LOGIN_ERRORS: [&str; 8] =
-    ["e401", "e403", "eneedauth", "401 ", "403 ", "unauthorized", "authentication", "user for "];
+const LOGIN_ERRORS: [&str; 9] =
+    ["e401", "e403", "eneedauth", "401 ", "403 ", "unauthorized", "authenticat", "user for ", "no token found"];
+/// Files that hold nothing but logins.
+const LOGIN_FILES: [LoginFile; 3] = [
+    LoginFile { place: ".netrc", tools: &["pip", "uv", "poetry", "go"] },
+    LoginFile { place: ".cargo/credentials.toml", tools: &["cargo"] },
+    LoginFile { place: ".config/pypoetry/auth.toml", tools: &["poetry"] },
+];
+/// A project's own settings, which may take a login from a variable.
+const PROJECT_SETTINGS: [&str; 2] = [".npmrc", ".yarnrc.yml"];
+const MAX_SETTINGS_BYTES: u64 = 64 * 1024;
+const QUOTES: [char; 7] = ['\'', '"', '`', '‘', '’', '“', '”'];
 const NETWORK_ERRORS: [&str; 9] = [
     "resolve host",
     "name resolution",
@@ -52,6 +62,11 @@ const NETWORK_ERRORS: [&str; 9] = [
 /// A shorter name, such as `_` or `PWD`, is in too many texts to mean anything.
 const SHORTEST_VARIABLE: usize = 4;
 
+struct LoginFile {
+    place: &'static str,
+    tools: &'static [&'static str],
+}
+
 pub struct Advisor {
     owner: Owner,
     policy: Policy,
@@ -59,6 +74,8 @@ pub struct Advisor {
     /// What crewbus itself keeps from agents. Opening that is no cure.
     hidden: Vec<PathBuf>,
     withheld: BTreeSet<String>,
+    /// The variables that were passed on without the login in their address.
+    logged_out: Vec<String>,
     command: String,
     table: &'static str,
 }
@@ -78,7 +95,15 @@ impl Advisor {
     ) -> Self {
         let withheld = owner.env.keys().filter(|name| !env.contains_key(*name)).filter_map(|name| name.to_str());
         let withheld = withheld.filter(|name| name.len() >= SHORTEST_VARIABLE && !name.starts_with("CREWBUS_"));
+        let mut logged_out = Vec::new();
+        for (name, value) in &owner.env {
+            let value = value.to_string_lossy();
+            if env.get(name).is_some_and(|passed| *passed != *value && *passed == *without_logins(&value)) {
+                logged_out.push(name.to_string_lossy().into_owned());
+            }
+        }
         Self {
+            logged_out,
             withheld: withheld.map(str::to_owned).collect(),
             owner,
             policy,
@@ -92,16 +117,12 @@ impl Advisor {
     pub fn advise(&self, output: &str) -> Vec<String> {
         let mut cures = BTreeSet::new();
         for line in output.lines().filter(|line| mentions(line, &WRITE_ERRORS) || mentions(line, &ACCESS_ERRORS)) {
-            let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’“”:,;()[]<>=".contains(c));
-            let paths = words.filter(|word| word.starts_with('/')).map(|word| Path::new(word.trim_end_matches('.')));
-            cures.extend(paths.filter_map(|path| self.cure_for_path(path, mentions(line, &WRITE_ERRORS))));
+            cures.extend(paths_in(line).filter_map(|path| self.cure_for_path(&self.as_owner_sees(path), line)));
         }
-        let words = output.split(is_outside_a_name).chain(self.command.split(is_outside_a_name));
-        for name in words.filter(|word| self.withheld.contains(*word)) {
-            cures.insert(format!("withheld the variable {name}. To pass it on, put env = [\"{name}\"]"));
-        }
+        let words: BTreeSet<_> = output.split(is_outside_a_name).chain(self.command.split(is_outside_a_name)).collect();
+        cures.extend(words.iter().filter_map(|word| self.cure_for_variable(word)));
         if mentions(output, &LOGIN_ERRORS) {
-            cures.extend(REGISTRY_SETTINGS.iter().filter_map(|place| self.cure_for_registry(Path::new(place))));
+            cures.extend(self.cures_for_login(&words));
         }
         if !self.policy.has_network && mentions(output, &NETWORK_ERRORS) {
             cures.insert("has no network. To give it one, put network = true".to_owned());
@@ -110,13 +131,32 @@ impl Advisor {
         cures.into_iter().take(MAX_LINES).map(describe).collect()
     }
 
-    fn cure_for_path(&self, path: &Path, is_write: bool) -> Option<String> {
-        let in_home = path.strip_prefix(self.slot.home()).ok();
-        if in_home.is_some() && !path.exists() {
-            // The command looked under `~` for something that the owner has there.
-            let owners = self.owner.home.join(in_home?);
-            return owners.exists().then(|| self.cure_for_path(&owners, false))?;
+    /// A command that misses something under `~` means what the owner has there.
+    fn as_owner_sees(&self, path: &Path) -> PathBuf {
+        let Ok(place) = path.strip_prefix(self.slot.home()) else { return path.to_owned() };
+        let owners = self.owner.home.join(place);
+        let has_folder = path.parent().is_some_and(Path::exists);
+        if !path.exists() && (owners.exists() || !has_folder) { owners } else { path.to_owned() }
+    }
+
+    /// Whether the error in `line` came from writing `path`. Many programs do not say, as Python does not.
+    fn was_writing(&self, path: &Path, line: &str) -> bool {
+        if mentions(line, &WRITE_ERRORS) {
+            return true;
         }
+        if mentions(line, &["permission denied", "eacces"]) {
+            return !path.exists() || (path.is_file() && self.policy.can_read(path));
+        }
+        // Under bubblewrap, a file cannot be made in a folder that is not there.
+        let is_absent = |folder: PathBuf| {
+            self.policy.level(&folder) == Level::Hidden
+                && self.policy.levels_below(&folder).all(|inner| inner == Level::Hidden)
+        };
+        !path.exists() && path.parent().and_then(|folder| folder.canonicalize().ok()).is_some_and(is_absent)
+    }
+
+    fn cure_for_path(&self, path: &Path, line: &str) -> Option<String> {
+        let is_write = self.was_writing(path, line);
         let existing =
             path.ancestors().take(if is_write { usize::MAX } else { 1 }).find_map(|at| at.canonicalize().ok())?;
         let level = self.policy.level(&existing);
@@ -142,21 +182,71 @@ impl Advisor {
         (level == Level::Hidden).then(|| format!("hides {shown}. To open it, put read = [\"{shown}\"]"))
     }
 
-    fn cure_for_registry(&self, place: &Path) -> Option<String> {
-        let file = registry_settings(&self.owner, place).canonicalize().ok()?;
-        let has_login = fs::read_to_string(&file).ok()?.lines().any(holds_credential);
-        let shown = self.with_tilde(&file);
-        (has_login && self.policy.level(&file) == Level::Hidden)
-            .then(|| format!("leaves the logins out of {shown}. To pass them on, put read = [\"{shown}\"]"))
+    fn cure_for_variable(&self, name: &str) -> Option<String> {
+        let cure = || format!("withheld the variable {name}. To pass it on, put env = [\"{name}\"]");
+        self.withheld.contains(name).then(cure)
+    }
+
+    /// For the tools that `words` name, wherever the owner keeps a login that the command did not get.
+    fn cures_for_login(&self, words: &BTreeSet<&str>) -> Vec<String> {
+        let is_used = |tools: &[&str]| tools.iter().any(|tool| words.contains(tool));
+        let mut cures = Vec::new();
+        let mut texts = Vec::new();
+        for file in SETTINGS_FILES.iter().filter(|file| is_used(file.tools)) {
+            let source = file.source(&self.owner);
+            let text = tool_settings::read(&source).unwrap_or_default();
+            if text.lines().any(holds_credential) {
+                cures.extend(self.cure_for_login_in(&source));
+            }
+            texts.push(text);
+        }
+        for file in LOGIN_FILES.iter().filter(|file| is_used(file.tools)) {
+            cures.extend(self.cure_for_login_in(&self.owner.path_of(Path::new(file.place))));
+        }
+        if is_used(NODE_TOOLS) {
+            let files = PROJECT_SETTINGS.iter().map(|name| self.slot.tree().join(name));
+            texts.extend(files.filter(|file| is_small_file(file)).filter_map(|file| tool_settings::read(&file)));
+        }
+        let variables = texts.iter().flat_map(|text| text.lines()).filter_map(variable_in);
+        cures.extend(variables.filter_map(|name| self.cure_for_variable(name)));
+        for name in &self.logged_out {
+            let lower = name.to_lowercase();
+            if is_used(&[lower.split('_').next().unwrap_or_default().trim_end_matches("proxy")]) {
+                cures.push(format!("leaves the login out of {name}. To pass it on, put env = [\"{name}\"]"));
+            }
+        }
+        cures
+    }
+
+    fn cure_for_login_in(&self, file: &Path) -> Option<String> {
+        let shown = self.with_tilde(file);
+        (file.exists() && !self.policy.can_read(file))
+            .then(|| format!("keeps back the logins in {shown}. To pass them on, put read = [\"{shown}\"]"))
     }
 
     fn with_tilde(&self, path: &Path) -> String {
         let home = self.owner.home.canonicalize().unwrap_or_else(|_| self.owner.home.clone());
         path.strip_prefix(home)
+            .or_else(|_| path.strip_prefix(&self.owner.home))
             .map_or_else(|_| path.to_owned(), |inner| Path::new("~").join(inner))
             .display()
             .to_string()
     }
+}
+
+/// The absolute paths that a line mentions. One with a space in it has to be in quotes.
+fn paths_in(line: &str) -> impl Iterator<Item = &Path> {
+    let words = line.split(QUOTES).flat_map(|part| {
+        let is_one_path =
+            part.starts_with('/') && !part.contains(':') && Path::new(part).parent().is_some_and(Path::exists);
+        part.split(move |c: char| !is_one_path && (c.is_whitespace() || ":,;()[]<>=".contains(c)))
+    });
+    words.filter(|word| word.starts_with('/')).map(|word| Path::new(word.trim_end_matches('.')))
+}
+
+/// An agent may have left a pipe there, or a link to one of the owner's files.
+fn is_small_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SETTINGS_BYTES)
 }
 
 fn is_outside_a_name(c: char) -> bool {

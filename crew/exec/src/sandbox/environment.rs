@@ -7,17 +7,18 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_protocol::secret;
 use wildmatch::WildMatch;
 
 use super::{
+    credentials::{assigns_secret, is_secret_name, without_logins},
+    home,
     owner::Owner,
-    policy::{Level, Policy},
+    policy::Policy,
 };
 use crate::{AGENT_VARIABLES, Confinement, GIT_LOCATION_VARIABLES};
 
 /// Each names files that tools need, and those are opened for reading.
-pub const LOCATIONS: [&str; 45] = [
+pub const LOCATIONS: [&str; 44] = [
     "ANDROID_HOME",
     "ASDF_DATA_DIR",
     "ASDF_DIR",
@@ -42,7 +43,6 @@ pub const LOCATIONS: [&str; 45] = [
     "LD_LIBRARY_PATH",
     "LIBRARY_PATH",
     "LOCALE_ARCHIVE",
-    "MISE_CONFIG_DIR",
     "MISE_DATA_DIR",
     "NIX_SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -68,7 +68,8 @@ pub const LOCATIONS: [&str; 45] = [
 /// These are passed on whatever they hold, since a proxy that wants a password is the only way out of its network.
 const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
-/// In any case. One is withheld all the same if it looks like a credential, or names a path that is hidden.
+/// In any case. One is withheld all the same if it looks like a credential, or names a path that is hidden. An
+/// address in one loses its login.
 const SETTINGS: [&str; 61] = [
     // The user, the locale and the terminal.
     "USER",
@@ -141,23 +142,9 @@ fn matches(pattern: &str, name: &str) -> bool {
     WildMatch::new_case_insensitive(pattern).matches(name)
 }
 
-/// Whether a variable, or a line of a package manager's settings, holds a password or a token.
-pub fn looks_secret(name: &str, value: &str) -> bool {
-    let has_login = |url: &str| url.split(['/', ' ']).next().is_some_and(|host| host.contains('@'));
-    let upper = name.to_uppercase();
-    secret::is_variable(name)
-        || upper.contains("AUTH")
-        || upper.contains("PASS")
-        || value.split("://").skip(1).any(has_login)
-}
-
-fn is_readable(policy: &Policy, path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|real| policy.level(&real) >= Level::Read)
-}
-
 /// A list of paths, without those that lead where the process cannot follow.
 fn readable_paths(owner: &Owner, policy: &Policy, variable: &OsStr) -> Vec<PathBuf> {
-    owner.paths_in(variable).into_iter().filter(|path| is_readable(policy, path)).collect()
+    owner.paths_in(variable).into_iter().filter(|path| policy.can_read(path)).collect()
 }
 
 /// A setting such as `CARGO_HOME` or `PIP_CACHE_DIR` names a place to write, which must be the slot's own.
@@ -168,9 +155,10 @@ fn names_a_folder(name: &str, value: &OsStr) -> bool {
 }
 
 fn is_plain_setting(name: &str, value: &OsStr, policy: &Policy) -> bool {
-    let is_hidden_path = Path::new(value).is_absolute() && !is_readable(policy, Path::new(value));
+    let is_hidden_path = Path::new(value).is_absolute() && !policy.can_read(Path::new(value));
     SETTINGS.iter().any(|pattern| matches(pattern, name))
-        && !looks_secret(name, &value.to_string_lossy())
+        && !is_secret_name(name)
+        && !assigns_secret(&value.to_string_lossy())
         && !names_a_folder(name, value)
         && !is_hidden_path
 }
@@ -189,11 +177,10 @@ pub fn for_slot(owner: &Owner, policy: &Policy, confinement: &Confinement) -> Re
             if !paths.is_empty() {
                 env.insert(variable.clone(), std::env::join_paths(paths)?);
             }
-        } else if is_asked_for
-            || PROXIES.iter().any(|proxy| matches(proxy, &name))
-            || is_plain_setting(&name, value, policy)
-        {
+        } else if is_asked_for || PROXIES.iter().any(|proxy| matches(proxy, &name)) {
             env.insert(variable.clone(), value.clone());
+        } else if is_plain_setting(&name, value, policy) {
+            env.insert(variable.clone(), without_logins(&value.to_string_lossy()).into());
         }
     }
 
@@ -208,6 +195,9 @@ pub fn for_slot(owner: &Owner, policy: &Policy, confinement: &Confinement) -> Re
     env.entry("MAVEN_OPTS".into()).or_default().push(format!(" -Duser.home={}", slot.home().display()));
     // mise asks once for each new path of a project, and nobody is there to answer.
     env.insert("MISE_TRUSTED_CONFIG_PATHS".into(), slot.tree().into());
+    // It would also take the owner's settings, which may lie above the slot, for those of a project.
+    env.insert("MISE_CEILING_PATHS".into(), slot.root.clone().into());
+    env.insert("PYENV_HOOK_PATH".into(), home::pyenv_hooks(slot).into());
     // As root, tar would try to give each file its recorded owner, which the sandbox does not allow.
     env.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
     Ok(env)
@@ -222,7 +212,10 @@ mod tests {
         let policy = Policy::new(true);
         for (name, value, passes) in [
             ("PIP_INDEX_URL", "https://mirror.example/simple/@scope", true),
-            ("PIP_INDEX_URL", "https://ana:made-up@mirror.example/simple", false),
+            ("PIP_INDEX_URL", "https://mirror.example/simple?token=made-up", false),
+            ("MAVEN_OPTS", "-Xmx1g -Dfile.encoding=UTF-8", true),
+            ("MAVEN_OPTS", "-Xmx1g -Dhttp.proxyPassword=made-up", false),
+            ("COREPACK_INTEGRITY_KEYS", "0", true),
             ("npm_config_registry", "https://mirror.example", true),
             ("npm_config__auth", "made-up", false),
             ("CARGO_REGISTRY_TOKEN", "made-up", false),

@@ -3,7 +3,8 @@
 //! This is done before each command, since the one before may have changed any of it.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -13,26 +14,19 @@ use anyhow::{Context, Result};
 
 use super::{
     bubblewrap::Overlay,
-    environment::looks_secret,
     login::SharedLogin,
     owner::Owner,
-    policy::{Level, Policy},
+    policy::Policy,
+    tool_settings::{CARGO_SETTINGS, SETTINGS_FILES},
 };
 use crate::{Confinement, Sharing, SlotPaths, files, helper};
 
-/// The settings of package managers, which name mirrors and may also hold passwords.
-pub const REGISTRY_SETTINGS: [&str; 10] = [
-    ".npmrc",
-    ".yarnrc",
-    ".yarnrc.yml",
-    ".config/pnpm/rc",
-    ".config/pip/pip.conf",
-    ".pip/pip.conf",
-    ".config/uv/uv.toml",
-    ".config/go/env",
-    ".cargo/config.toml",
-    ".condarc",
-];
+/// After `pip install`, pyenv rewrites its shims, and fails the command if it cannot. This hook leaves that out.
+const PYENV_HOOK: &str = "pyenv-rehash() { :; }\nexport -f pyenv-rehash\n";
+
+pub fn pyenv_hooks(slot: &SlotPaths) -> PathBuf {
+    slot.scratch().join("pyenv.d")
+}
 
 /// A package manager's cache. `variable` moves the folder at `base`, and the cache is `inner` below that.
 struct Cache {
@@ -78,17 +72,33 @@ impl HomeContents {
     }
 }
 
-pub fn prepare(owner: &Owner, policy: &Policy, confinement: &Confinement) -> Result<HomeContents> {
+/// `env` has the variables that the command gets.
+pub fn prepare(
+    owner: &Owner,
+    policy: &Policy,
+    confinement: &Confinement,
+    env: &BTreeMap<OsString, OsString>,
+) -> Result<HomeContents> {
     let home = confinement.slot.home();
     let linked = link_open_paths(owner, policy, &home)?;
-    for place in REGISTRY_SETTINGS.map(Path::new) {
-        if !linked.iter().any(|link| place.starts_with(link)) {
-            copy_without_credentials(owner, place, &home)?;
+    for file in SETTINGS_FILES.iter().filter(|file| !linked.iter().any(|link| Path::new(file.place).starts_with(link)))
+    {
+        let place = Path::new(file.place);
+        // Cargo would read it twice, here and above the slot, and join the lists of the two.
+        let is_found_above =
+            file.place == CARGO_SETTINGS && home.starts_with(&owner.home) && policy.can_read(&owner.home.join(place));
+        if let Some(text) = file.for_slot(owner, |variable| env.contains_key(OsStr::new(variable)))
+            && !is_found_above
+        {
+            fs::write(files::make_room_under(&home, place)?, text)?;
         }
     }
     let programs = confinement.slot.scratch().join("bin");
     fs::create_dir_all(&programs)?;
     symlink(helper::program()?, programs.join("crewbus"))?;
+    let hooks = pyenv_hooks(&confinement.slot).join("exec");
+    fs::create_dir_all(&hooks)?;
+    fs::write(hooks.join("keep-shims.bash"), PYENV_HOOK)?;
 
     let mut logins = Vec::new();
     let mut borrowed = linked;
@@ -106,49 +116,38 @@ pub fn prepare(owner: &Owner, policy: &Policy, confinement: &Confinement) -> Res
     Ok(HomeContents { home, logins, borrowed })
 }
 
+/// The owner's paths that are open, by the place where each belongs in a slot's home.
+fn open_places(owner: &Owner, policy: &Policy, slot: &Path) -> BTreeMap<PathBuf, PathBuf> {
+    let mut opened: Vec<_> = policy.opened.iter().filter(|path| !path.starts_with(slot)).cloned().collect();
+    if opened.contains(&owner.home) {
+        // Names with a dot stay the slot's own, since that is where tools write.
+        let entries = fs::read_dir(&owner.home).into_iter().flatten().flatten();
+        let plain = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        opened.extend(plain.map(|entry| entry.path()));
+    }
+    let mut places = BTreeMap::new();
+    for path in opened.iter().filter(|path| policy.can_read(path)) {
+        let settings = SETTINGS_FILES.iter().filter(|file| file.source(owner) == *path);
+        for place in owner.places_of(path).into_iter().chain(settings.map(|file| file.place.into())) {
+            if place.file_name().is_some() && !place.iter().any(|part| part == "..") {
+                places.insert(place, path.clone());
+            }
+        }
+    }
+    places
+}
+
 /// Makes `~/x` lead to the owner's `x`, for each `x` that is open. Gives those places.
 fn link_open_paths(owner: &Owner, policy: &Policy, home: &Path) -> Result<Vec<PathBuf>> {
-    let is_outside_the_slot = |path: &&PathBuf| !path.starts_with(home.parent().unwrap_or(home));
-    let places =
-        policy.opened.iter().filter(is_outside_the_slot).filter_map(|path| path.strip_prefix(&owner.home).ok());
-    let is_plain = |place: &&Path| place.file_name().is_some() && !place.iter().any(|part| part == "..");
     let mut linked: Vec<PathBuf> = Vec::new();
-    for place in places.filter(is_plain).collect::<BTreeSet<_>>() {
-        let source = owner.home.join(place);
-        let is_open = source.canonicalize().is_ok_and(|real| policy.level(&real) >= Level::Read);
-        if is_open && !linked.iter().any(|above| place.starts_with(above)) {
-            let link = files::make_room_under(home, place)?;
+    for (place, source) in open_places(owner, policy, home.parent().unwrap_or(home)) {
+        if !linked.iter().any(|above| place.starts_with(above)) {
+            let link = files::make_room_under(home, &place)?;
             symlink(&source, &link).with_context(|| format!("cannot make {}", link.display()))?;
-            linked.push(place.to_owned());
+            linked.push(place);
         }
     }
     Ok(linked)
-}
-
-/// The owner's copy of a package manager's settings.
-pub fn registry_settings(owner: &Owner, place: &Path) -> PathBuf {
-    if let Ok(inner) = place.strip_prefix(".cargo") {
-        return owner.location("CARGO_HOME", ".cargo").join(inner);
-    }
-    if let Ok(inner) = place.strip_prefix(".config") {
-        return owner.location("XDG_CONFIG_HOME", ".config").join(inner);
-    }
-    owner.home.join(place)
-}
-
-pub fn holds_credential(line: &str) -> bool {
-    let name = line.split_once('=').or_else(|| line.split_once(": ")).map_or(line, |(name, _)| name);
-    looks_secret(name, line)
-}
-
-fn copy_without_credentials(owner: &Owner, place: &Path, home: &Path) -> Result<()> {
-    let Ok(bytes) = fs::read(registry_settings(owner, place)) else { return Ok(()) };
-    let text = String::from_utf8_lossy(&bytes);
-    // A line that moves a cache into the owner's home would name a place that cannot be written.
-    let in_home = format!("{}/", owner.home.display());
-    let is_kept = |line: &&str| !holds_credential(line) && !line.contains(&in_home);
-    let kept: String = text.split_inclusive('\n').filter(is_kept).collect();
-    Ok(fs::write(files::make_room_under(home, place)?, kept)?)
 }
 
 /// Lets each cache in the slot start with what the owner's has. What is written goes to the slot alone.
@@ -167,26 +166,4 @@ pub fn cache_overlays(owner: &Owner, slot: &SlotPaths) -> Result<Vec<Overlay>> {
         }
     }
     Ok(overlays)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mirror_is_kept_and_a_login_is_not() {
-        for (line, is_secret) in [
-            ("registry=https://mirror.example/", false),
-            ("@acme:registry=https://mirror.example/", false),
-            ("//mirror.example/:_authToken=made-up", true),
-            ("//mirror.example/:_password = bWFkZS11cA==", true),
-            ("index-url = https://ana:made-up@mirror.example/simple", true),
-            ("    https://made-up@mirror.example/simple", true),
-            ("npmAuthToken: made-up", true),
-            ("\"//mirror.example/:_authToken\" \"made-up\"", true),
-            ("token = \"made-up\"", true),
-        ] {
-            assert_eq!(holds_credential(line), is_secret, "{line}");
-        }
-    }
 }

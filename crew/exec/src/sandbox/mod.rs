@@ -7,6 +7,7 @@
 pub mod advice;
 mod bubblewrap;
 pub mod confine;
+mod credentials;
 mod environment;
 pub mod home;
 #[cfg(target_os = "linux")]
@@ -18,6 +19,7 @@ pub mod proof;
 mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
+mod tool_settings;
 mod toolchains;
 
 use std::{
@@ -97,7 +99,7 @@ impl Prepared {
 
         let mut env = environment::for_slot(&owner, &policy, confinement)?;
         env.insert("TMPDIR".into(), temporary.path().into());
-        let home = home::prepare(&owner, &policy, confinement)?;
+        let home = home::prepare(&owner, &policy, confinement, &env)?;
         let overlays = match &confinement.sandbox.0 {
             Some(Mechanism::Bubblewrap(bubblewrap)) if bubblewrap.has_overlays => {
                 home::cache_overlays(&owner, &confinement.slot)?
@@ -142,10 +144,15 @@ impl Confinement {
         for area in owner.private_areas() {
             policy.hide(&area);
         }
-        for secret in owner.credentials().iter().chain(&self.hidden) {
+        for secret in owner.credentials().iter().chain(&tool_settings::with_credentials(owner)).chain(&self.hidden) {
             policy.hide_secret(secret);
         }
         toolchains::open(&mut policy, owner);
+        if matches!(self.sandbox.0, Some(Mechanism::Landlock)) {
+            for file in tool_settings::above(&self.slot.root) {
+                policy.allow_in_place(&file);
+            }
+        }
         policy.allow(&helper::program()?, Level::Read);
         let linked = self.access.home.iter().filter(|file| file.sharing == Sharing::ReadOnly);
         for path in self.access.read.iter().chain(linked.map(|file| &file.source)) {

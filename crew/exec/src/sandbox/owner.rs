@@ -14,8 +14,22 @@ const PRIVATE_AREAS: [&str; 10] =
 const PRIVATE_AREA_VARIABLES: [&str; 6] =
     ["TMPDIR", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"];
 
+/// A folder of the home that a variable can move. A slot's home has it at its usual place.
+struct MovableFolder {
+    variable: &'static str,
+    place: &'static str,
+}
+
+const MOVABLE_FOLDERS: [MovableFolder; 5] = [
+    MovableFolder { variable: "CARGO_HOME", place: ".cargo" },
+    MovableFolder { variable: "MISE_CONFIG_DIR", place: ".config/mise" },
+    MovableFolder { variable: "XDG_CACHE_HOME", place: ".cache" },
+    MovableFolder { variable: "XDG_CONFIG_HOME", place: ".config" },
+    MovableFolder { variable: "XDG_DATA_HOME", place: ".local/share" },
+];
+
 /// The home is hidden anyway. These stay so when a folder above them is opened, or when they are links that lead out.
-const CREDENTIALS_IN_HOME: [&str; 27] = [
+const CREDENTIALS_IN_HOME: [&str; 29] = [
     ".ssh",
     ".gnupg",
     ".aws",
@@ -41,6 +55,8 @@ const CREDENTIALS_IN_HOME: [&str; 27] = [
     ".config/gh",
     ".config/git",
     ".config/containers",
+    ".config/mise/age.txt",
+    ".config/pypoetry/auth.toml",
     ".local/share/keyrings",
     ".local/share/uv/credentials",
 ];
@@ -93,6 +109,24 @@ impl Owner {
         self.paths_in(variable).pop().unwrap_or_else(|| self.home.join(default))
     }
 
+    /// Where the owner has what is usually at `place` in a home.
+    pub fn path_of(&self, place: &Path) -> PathBuf {
+        let moved = |folder: &MovableFolder| {
+            let inner = place.strip_prefix(folder.place).ok()?;
+            Some(self.paths_in(folder.variable).pop()?.join(inner))
+        };
+        MOVABLE_FOLDERS.iter().find_map(moved).unwrap_or_else(|| self.home.join(place))
+    }
+
+    /// Where a process with a home of its own would look for one of the owner's paths, from the top of that home.
+    pub fn places_of(&self, path: &Path) -> Vec<PathBuf> {
+        let usual = |folder: &MovableFolder| {
+            let inner = path.strip_prefix(self.paths_in(folder.variable).pop()?).ok()?;
+            Some(Path::new(folder.place).join(inner))
+        };
+        MOVABLE_FOLDERS.iter().filter_map(usual).chain(path.strip_prefix(&self.home).map(Path::to_owned)).collect()
+    }
+
     pub fn private_areas(&self) -> Vec<PathBuf> {
         let mut areas = Vec::from(PRIVATE_AREAS.map(PathBuf::from));
         areas.extend(PRIVATE_AREA_VARIABLES.iter().flat_map(|variable| self.paths_in(variable)));
@@ -106,8 +140,7 @@ impl Owner {
     pub fn credentials(&self) -> Vec<PathBuf> {
         let mut paths = Vec::from(CREDENTIALS_IN_HOME.map(|path| self.home.join(path)));
         paths.extend(CREDENTIAL_VARIABLES.iter().flat_map(|variable| self.paths_in(variable)));
-        let cargo = self.location("CARGO_HOME", ".cargo");
-        paths.extend([cargo.join("credentials"), cargo.join("credentials.toml")]);
+        paths.extend(CREDENTIALS_IN_HOME.map(|place| self.path_of(Path::new(place))));
         if Uid::current().is_root() {
             paths.extend(CREDENTIALS_OF_ROOT.map(PathBuf::from));
         }

@@ -107,6 +107,18 @@ impl Policy {
         }
     }
 
+    /// Opens a file for reading, unless its folder is a secret. It does not appear in the slot's home.
+    pub fn allow_in_place(&mut self, file: &Path) {
+        let Ok(real) = file.canonicalize() else { return };
+        if self.level(&real) == Level::Hidden && !real.parent().is_some_and(|folder| self.is_secret(folder)) {
+            self.rules.insert(real, Level::Read);
+        }
+    }
+
+    pub fn can_read(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|real| self.level(&real) >= Level::Read)
+    }
+
     pub fn allow_sockets(&mut self, path: &Path) {
         self.allow(path, Level::Read);
         self.sockets.extend(path.canonicalize());

@@ -10,15 +10,14 @@ use std::{
 use super::{environment, owner::Owner, policy::Policy};
 use crate::shell;
 
-/// Version managers and their settings, in the home.
-const TOOLCHAINS: [&str; 29] = [
+/// Version managers and the files that choose a version, in the home.
+const TOOLCHAINS: [&str; 27] = [
     ".asdf",
     ".bun/bin",
     ".cache/ms-playwright",
     ".cache/puppeteer",
     ".cargo/bin",
     ".cargo/env",
-    ".config/mise",
     ".deno/bin",
     ".fnm",
     ".local/bin",
@@ -30,7 +29,6 @@ const TOOLCHAINS: [&str; 29] = [
     ".local/share/pypoetry",
     ".local/share/uv/python",
     ".local/share/uv/tools",
-    ".mise.toml",
     ".node-version",
     ".nvm",
     ".nvmrc",
@@ -52,8 +50,12 @@ const SYSTEM_PROGRAM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sb
 const SHEBANG_BYTES: u64 = 256;
 
 pub fn open(policy: &mut Policy, owner: &Owner) {
-    for path in TOOLCHAINS {
-        policy.allow_if_harmless(&owner.home.join(path));
+    for place in TOOLCHAINS {
+        policy.allow_if_harmless(&owner.home.join(place));
+        policy.allow_if_harmless(&owner.path_of(Path::new(place)));
+    }
+    for version in version_folders(owner).iter().flat_map(|folder| links_in(folder)) {
+        policy.allow_if_harmless(&version);
     }
     for path in SYSTEM_FILES {
         policy.allow_if_harmless(Path::new(path));
@@ -68,12 +70,27 @@ pub fn open(policy: &mut Policy, owner: &Owner) {
         policy.allow_if_harmless(&folder);
         open_installation(policy, owner, &folder.join("program"));
         // Installers such as pipx and npm put only a link on PATH.
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                open_program(policy, owner, &entry.path());
-            }
+        for program in links_in(&folder) {
+            open_program(policy, owner, &program);
         }
     }
+}
+
+/// Where version managers keep one entry for each version. An entry may be a link to an installation elsewhere.
+fn version_folders(owner: &Owner) -> Vec<PathBuf> {
+    let mut folders = vec![
+        owner.location("PYENV_ROOT", ".pyenv").join("versions"),
+        owner.location("RBENV_ROOT", ".rbenv").join("versions"),
+        owner.location("RUSTUP_HOME", ".rustup").join("toolchains"),
+    ];
+    let of_mise = fs::read_dir(owner.path_of(Path::new(".local/share/mise/installs")));
+    folders.extend(of_mise.into_iter().flatten().flatten().map(|tool| tool.path()));
+    folders
+}
+
+fn links_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path()).collect()
 }
 
 /// Opens the programs and scripts that a command runs, wherever they are kept.
