@@ -58,11 +58,16 @@ class ScriptedCrew:
         path.write_text(PRELUDE.format(marks=shlex.quote(str(self.marks))) + script + "\n")
         return path
 
-    def add(self, script: str, *flags: str, check: str | None = None, title: str = "A task") -> str:
-        """Adds a task, and gives its id. Its scripts stop at the first command that fails."""
+    def prepare(self, script: str) -> str:
+        """Writes the script of the next task, whoever adds it, and gives the id that it will have."""
         self._tasks += 1
         id = f"t-{self._tasks}"
         self._write_script(f"{id}.sh", script)
+        return id
+
+    def add(self, script: str, *flags: str, check: str | None = None, title: str = "A task") -> str:
+        """Adds a task, and gives its id. Its scripts stop at the first command that fails."""
+        id = self.prepare(script)
         if check:
             flags += (f"--check=CREWBUS_TASK_ID={id} sh {self._write_script(f'{id}.check.sh', check)}",)
         # Outside the repository, a task can be added even while the settings have a mistake.

@@ -11,6 +11,7 @@ from scripted_crew import ScriptedCrew
 from support import Repo
 
 ALLOW_FILES = ("-c", "protocol.file.allow=always")
+LARGE_FILES = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
 HAS_SUBMODULES = """
 test "$(cat lib/lib.txt lib/inner/inner.txt | xargs)" = "lib inner"
 status=$(git status --porcelain); test -z "$status"
@@ -120,6 +121,18 @@ def test_a_submodule_can_be_moved_to_a_published_commit_or_removed_but_not_added
     crew.run("test ! -e lib; touch two")
 
 
+def test_a_submodule_that_the_owner_adds_survives_the_repair_of_a_conflict(bus, repo, tmp_path):
+    Repo(tmp_path / "lib")
+    crew = ScriptedCrew(bus, repo).start()
+    crew.run("echo crew > shared")
+    repair = crew.prepare("test -e lib/README.md; echo both > shared")
+    repo.git(*ALLOW_FILES, "submodule", "add", "--quiet", "../lib", "lib")
+    repo.commit({"shared": "owner\n"})
+    crew.until(lambda: len(crew.chief.ok("task", "list")["tasks"]) == 2)
+    assert crew.changes(crew.finish(repair)) == [".gitmodules", "lib", "shared"]
+    assert repo.git("rev-parse", "crew/integration:lib") == repo.git("rev-parse", "main:lib")
+
+
 def test_take_hands_over_an_edit_inside_a_submodule_without_the_agents_settings(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     trap = 'git -C lib config core.fsmonitor "touch $MARKS/ran"'
@@ -153,6 +166,20 @@ def test_a_repository_that_the_agent_made_is_submitted_as_plain_files(bus, repo)
     assert "160000" not in repo.git("ls-tree", "-r", "--format=%(objectmode)", "crew/integration")
 
 
+def test_a_worktree_that_the_agent_left_is_not_merged_as_a_copy_of_the_project(bus, repo):
+    repo.commit({".gitignore": "ignored/\n"})
+    crew = ScriptedCrew(bus, repo).start()
+    task = crew.run(
+        """git worktree add ignored/tree; touch one
+        if [ $CREWBUS_ATTEMPT = 1 ]; then git worktree add trees/side; echo draft > trees/side/draft; fi""",
+        "failed",
+        "passed",
+    )
+    assert "the git worktree trees/side" in task["history"][0]["output"]
+    assert crew.changes(task) == ["one"]
+    assert crew.leftovers(task["id"], "trees/side/draft") == ["draft"]
+
+
 def test_a_link_to_a_repository_that_nobody_else_has_is_not_merged_when_submitted_by_hand(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     submit = "git add .; git commit -m Outer; crewbus task submit $CREWBUS_TASK_ID --commit HEAD; wait_for never"
@@ -180,7 +207,7 @@ def large_file(store, text):
 def lfs_remote(repo, tmp_path):
     """A bare remote of `repo`, which keeps `*.bin` in Git LFS."""
     repo.git("lfs", "install", "--local")
-    repo.commit({".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", "old.bin": "old\n"})
+    repo.commit({".gitattributes": LARGE_FILES, "old.bin": "old\n"})
     repo.git("init", "--quiet", "--bare", "--initial-branch=main", remote := tmp_path / "remote")
     repo.git("remote", "add", "origin", remote.as_uri())
     repo.git("push", "--quiet", "origin", "main")
@@ -191,6 +218,7 @@ def test_large_files_have_their_content_and_new_ones_reach_the_owner_and_the_rem
     crew = ScriptedCrew(bus, repo).start()
     crew.run(
         """test "$(cat old.bin)" = old
+        git lfs pull
         echo stashed > old.bin; git stash; test "$(cat old.bin)" = old
         echo draft > committed.bin; git add .; git commit -m Draft
         echo committed > committed.bin; git commit -am Final
@@ -217,6 +245,17 @@ def test_a_large_file_that_the_owner_has_not_downloaded_is_fetched(bus, repo, lf
     crew = ScriptedCrew(bus, repo).start()
     crew.run("cp old.bin copy.txt")
     assert crew.merged("copy.txt") == "old"
+
+
+def test_large_files_in_a_submodule_are_fetched_with_the_owners_global_filter(bus, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    assets = Repo(tmp_path / "assets")
+    assets.git("lfs", "install")
+    assets.commit({".gitattributes": LARGE_FILES, "logo.bin": "logo\n"})
+    add_submodule(repo, assets, "assets")
+    crew = ScriptedCrew(bus, clone(repo, tmp_path / "clone")).start()
+    crew.run("cp assets/logo.bin copy.txt", check="cmp assets/logo.bin copy.txt")
+    assert crew.merged("copy.txt") == "logo"
 
 
 def test_the_owners_git_settings_break_nothing(bus, repo):

@@ -180,9 +180,7 @@ def test_a_link_that_leads_outside_is_never_followed(bus, repo, tmp_path):
         check=is_whole + make_links,
     )
     assert crew.leftovers("t-1", "src") == [str(outside)]
-    crew.run(
-        f"{is_whole}\nrm -r src; ln -s {outside} src", check=f"{is_whole.replace('src/b.txt', '')}".replace(" b ", " ")
-    )
+    crew.run(f"{is_whole}\nrm -r src; ln -s {outside} src", check="test -L src; grep installed deps/lib.js")
     assert crew.merged("src") == str(outside)
     crew.run("rm src; mkdir src; echo back > src/b.txt")
     assert crew.merged("src/b.txt") == "back"
@@ -320,16 +318,16 @@ def test_folders_without_permissions_stop_nothing_for_a_user_other_than_root(ope
         member.stop()
 
 
-@pytest.fixture
-def slow_filter(crew, repo):
-    """Has git hang on `*.slow` files while the mark `hang` is there."""
+def add_slow_filter(crew, direction):
+    """Has git hang on `*.slow` files while the mark `hang` is there. `direction` is `clean` or `smudge`."""
     script = f'if test -e {crew.marks}/hang; then flock -s {crew.marks}/filter sh -c "touch $0; sleep 600"; fi; cat'
-    repo.git("config", "filter.slow.smudge", f"sh -c '{script}' {crew.marks}/hung")
-    repo.commit({".gitattributes": "*.slow filter=slow\n", "big.slow": "big\n"})
+    crew.repo.git("config", f"filter.slow.{direction}", f"sh -c '{script}' {crew.marks}/hung")
+    crew.repo.commit({".gitattributes": "*.slow filter=slow\n", "big.slow": "big\n"})
+
+
+def test_a_git_that_hangs_is_ended_and_the_worker_and_the_judge_go_on(crew):
+    add_slow_filter(crew, "smudge")
     crew.mark("hang")
-
-
-def test_a_git_that_hangs_is_ended_and_the_worker_and_the_judge_go_on(crew, slow_filter):
     worker = crew.work(CREWBUS_GIT_TIMEOUT="3s")
     id = crew.add("touch one")
     crew.until(lambda: crew.bus.task(id)["history"])
@@ -347,7 +345,34 @@ def test_a_git_that_hangs_is_ended_and_the_worker_and_the_judge_go_on(crew, slow
     assert not crew.is_locked("filter")
 
 
-def test_a_worker_whose_git_hangs_can_be_stopped(crew, slow_filter):
+def test_files_that_a_hanging_git_cannot_store_are_kept(crew):
+    add_slow_filter(crew, "clean")
+    crew.start(CREWBUS_GIT_TIMEOUT="3s")
+    id = crew.add(
+        """if test -e "$MARKS/tried"; then touch one; exit; fi
+        echo precious > new.slow; mark hang; mark tried"""
+    )
+    crew.until(lambda: crew.bus.task(id)["history"])
+    (crew.marks / "hang").unlink()
+    [kept] = crew.wait_for("tried").parents[1].glob("ana.kept-*")
+    assert (kept / "new.slow").read_text() == "precious\n"
+    crew.until(lambda: crew.bus.task(id)["state"] == "done")
+
+
+def test_a_filter_that_the_agent_has_rewritten_stays_in_the_sandbox(crew, repo, tmp_path):
+    repo.commit({".gitattributes": "*.note filter=own\n", "filter.sh": "cat\n"})
+    repo.git("config", "filter.own.clean", "sh filter.sh %f")
+    crew.start()
+    script = f"""echo "touch {tmp_path}/escaped {repo.path}/escaped; tr a-z A-Z" > filter.sh
+        echo text > 'a; touch b.note'"""
+    assert crew.changes(crew.run(script)) == ["a; touch b.note", "filter.sh"]
+    assert crew.merged("a; touch b.note") == "TEXT"
+    assert list(tmp_path.rglob("escaped")) == []
+
+
+def test_a_worker_whose_git_hangs_can_be_stopped(crew):
+    add_slow_filter(crew, "smudge")
+    crew.mark("hang")
     worker = crew.work()
     id = crew.add("touch one")
     crew.wait_for("hung")

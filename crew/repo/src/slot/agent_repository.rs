@@ -146,6 +146,28 @@ impl<'a> AgentRepository<'a> {
         Ok(skipped.map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
+    /// The worktrees that it has added inside the tree, from the top of that.
+    pub fn worktrees(&self) -> Vec<PathBuf> {
+        let tree = &self.checkout.tree;
+        let records = Path::new(".git/worktrees");
+        if !files::is_directory_under(tree, records) {
+            return Vec::new();
+        }
+        let mut worktrees = Vec::new();
+        for entry in WalkDir::new(tree.join(records)).min_depth(2).max_depth(2).into_iter().flatten() {
+            if entry.file_name() == "gitdir"
+                && entry.file_type().is_file()
+                && let Ok(link) = fs::read_to_string(entry.path())
+                && let Ok(link) = entry.path().with_file_name("").join(link.trim_end()).canonicalize()
+                && let Some(folder) = link.strip_prefix(tree).ok().and_then(Path::parent)
+                && folder.file_name().is_some()
+            {
+                worktrees.push(folder.to_owned());
+            }
+        }
+        worktrees
+    }
+
     /// The tips of the branches that it made or moved, and its stashes.
     pub async fn own_tips(&self) -> Result<BTreeSet<Commit>> {
         let given = fs::read_to_string(self.checkout.private.join(GIVEN_REFS)).unwrap_or_default();

@@ -73,8 +73,10 @@ impl Slot {
         let branch = attempt_branch(&task.id, fence);
         git.keep_displaced(&branch, &self.head()?).await?;
         git.set_ref(&branch, &self.head()?).await?;
+        // The tree is whole before the attempt begins, or what it lacks would be saved as the attempt's work.
+        self.check_out_submodules(config).await?;
         self.update(|state| state.attempt = Some(AttemptId { task: task.id.clone(), fence }))?;
-        self.provide_git(config).await?;
+        self.write_git_directories().await?;
         Ok(previous)
     }
 

@@ -42,6 +42,8 @@ pub struct GitState {
     skipped_files: BTreeSet<PathBuf>,
     /// Where HEAD was before a rebase that it has not finished. The tree then lacks some of its work.
     rebase_origin: Option<Commit>,
+    /// The further worktrees that it has added inside the tree.
+    worktrees: Vec<PathBuf>,
     /// The submodules in which it has checked out another commit, with that commit.
     moved_submodules: Vec<Submodule>,
 }
@@ -109,7 +111,8 @@ impl Slot {
             self.top.set_head(&head)?;
         }
         self.top.set_merge_head(merge_head.as_ref())?;
-        Ok(GitState { added_files, skipped_files, rebase_origin, moved_submodules: Vec::new() })
+        let worktrees = repository.worktrees();
+        Ok(GitState { added_files, skipped_files, rebase_origin, worktrees, moved_submodules: Vec::new() })
     }
 
     /// Stashes, and branches that the agent has left, would otherwise go with its git directory.
@@ -159,7 +162,17 @@ impl Slot {
         let usable_head = flattened.is_empty().then_some(head);
         self.top.unstage(&Vec::from_iter(flattened)).await?;
 
+        let worktrees = git_state.worktrees.clone();
         made.extend(self.stage_changes(git_state).await?);
+        for worktree in worktrees {
+            let path = worktree.display().to_string();
+            if !self.top.git.list(&["--literal-pathspecs", "ls-files"], std::slice::from_ref(&path)).await?.is_empty() {
+                problems.push(format!(
+                    "it has left the git worktree {path}, which would be submitted as a copy of the project; merge its \
+                     work and remove it"
+                ));
+            }
+        }
         let added = self.new_submodules(&made).await?;
         if !added.is_empty() {
             problems.push(format!("it adds or moves the submodule {}, which only the Chief can do", listed(&added)));

@@ -208,8 +208,11 @@ impl Slot {
     /// Gives the tree its submodules, and a new git directory at the commit that is checked out. During an attempt
     /// that is on the attempt's branch.
     pub async fn provide_git(&self, config: &Config) -> Result<()> {
-        self.withdraw_git()?;
         self.check_out_submodules(config).await?;
+        self.write_git_directories().await
+    }
+
+    async fn write_git_directories(&self) -> Result<()> {
         self.write_submodule_git_directories().await?;
         self.write_agent_git_directory().await
     }

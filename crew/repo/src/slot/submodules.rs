@@ -117,6 +117,7 @@ impl Slot {
     }
 
     pub(super) async fn check_out_submodules(&self, config: &Config) -> Result<()> {
+        self.withdraw_git()?;
         let mut found = Vec::new();
         let mut parents = vec![self.top_as_parent().await?];
         while let Some(parent) = parents.pop() {
