@@ -5,7 +5,7 @@
     subprocess.run(harness.headless("Fix it"), cwd=project, env=env, stdin=subprocess.DEVNULL)
 
 Pass the environment whole, not merged into `os.environ`: it is built from scratch so that no real credential, proxy
-or setting of the developer's can reach a harness.
+or setting of the developer's can reach a harness. Each is set to retry a failed request only once, to save time.
 """
 
 import json
@@ -27,6 +27,13 @@ def programs() -> Path:
     if chosen := os.environ.get("CREWBUS_HARNESSES"):
         return Path(chosen).resolve()
     return REPOSITORY / (os.environ.get("CARGO_TARGET_DIR") or "target") / "tools/npm/node_modules/.bin"
+
+
+def processes_mentioning(folder: Path) -> list[str]:
+    """The command lines of the processes that have `folder` in an argument or a variable, other than this one."""
+    listing = subprocess.check_output(["ps", "axeww", "-o", "pid=,command="], env={"PATH": os.environ["PATH"]})
+    rows = (line.split(maxsplit=1) for line in listing.decode(errors="replace").splitlines())
+    return [command[:200] for pid, command in rows if f"{folder}/" in command and int(pid) != os.getpid()]
 
 
 def _write(path: Path, content: str | dict) -> None:
@@ -112,6 +119,7 @@ class ClaudeCode(Harness):
         return {
             "ANTHROPIC_BASE_URL": model_url,
             "ANTHROPIC_API_KEY": API_KEY,
+            "CLAUDE_CODE_MAX_RETRIES": "1",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
             "DISABLE_AUTOUPDATER": "1",
@@ -151,6 +159,8 @@ name = "scripted"
 base_url = "{model_url}/v1"
 env_key = "OPENAI_API_KEY"
 wire_api = "responses"
+request_max_retries = 1
+stream_max_retries = 1
 """
         for directory in trusted:
             config += f'\n[projects.{json.dumps(str(directory))}]\ntrust_level = "trusted"\n'
@@ -196,7 +206,7 @@ class Gemini(Harness):
 
     def _configure(self, home, model_url, trusted):
         settings = {
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
             # A named model, since "auto" asks a second model to choose one.
             "model": {"name": "gemini-2.5-pro"},
             "privacy": {"usageStatisticsEnabled": False},

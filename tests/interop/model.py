@@ -10,6 +10,7 @@ Anthropic Messages, OpenAI Responses or Gemini generateContent. Side requests (t
 
 import itertools
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -65,6 +66,11 @@ class Say:
 
 
 @dataclass(frozen=True)
+class Silence:
+    """Keep the connection open and never answer."""
+
+
+@dataclass(frozen=True)
 class RateLimited:
     """Answer 429 until `resets_at` (Unix seconds), however often the harness retries; then go on with the script."""
 
@@ -103,7 +109,7 @@ class UnknownModel:
 
 
 LastingError = UnknownModel | Unauthorized | OutOfCredit | ServerError | ContextOverflow
-Step = Write | Shell | Tool | Builtin | Say | RateLimited | LastingError
+Step = Write | Shell | Tool | Builtin | Say | Silence | RateLimited | LastingError
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,13 @@ class Request:
         messages = self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
         opening = itertools.takewhile(lambda message: message.get("role") in ("user", "developer", "system"), messages)
         return "\n".join(_strings(list(opening)))
+
+    @property
+    def running_command(self) -> int | None:
+        """Codex returns from a command after 30 seconds at most. This is the id of one that has just done so."""
+        last = (self.body.get("input") or [{}])[-1]
+        found = re.search(r"^Process running with session ID (\d+)$", "\n".join(_strings(last)), re.MULTILINE)
+        return int(found[1]) if found else None
 
 
 def _strings(value) -> Iterator[str]:
@@ -374,6 +387,7 @@ class Model:
         self._scripts_by_prompt: dict[str, deque] = {}
         self._serials = itertools.count(1)
         self._lock = threading.RLock()
+        self._closed = threading.Event()
 
     def __enter__(self) -> "Model":
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -383,6 +397,7 @@ class Model:
         return self
 
     def __exit__(self, *_) -> None:
+        self._closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -416,6 +431,8 @@ class Model:
         return any(text in request.text for request in self.requests)
 
     def _next_step(self, request: Request) -> Step:
+        if session := request.running_command:
+            return Builtin("write_stdin", {"session_id": session, "chars": "", "yield_time_ms": 30_000})
         prompt = request.prompt
         markers = [marker for marker in self._scripts_by_prompt if marker in prompt]
         script = self._scripts_by_prompt[max(markers, key=len)] if markers else self._script
@@ -430,17 +447,19 @@ class Model:
             return step
         return Say("Done.")
 
-    def _answer(self, path: str, body: dict) -> _Reply:
+    def _answer(self, path: str, body: dict) -> _Reply | None:
         dialect = next((dialect for suffix, dialect in _DIALECTS.items() if path.endswith(suffix)), None)
         request = Request(path, body, dialect.tools(body) if dialect else [])
         with self._lock:
-            if request.tools:
-                self.requests.append(request)
-                return dialect.reply(self._next_step(request), request, next(self._serials))
-            self.side_requests.append(request)
-            if dialect:
-                # Side requests mostly want JSON, and an empty object makes the harness fall back on its defaults.
-                return dialect.reply(Say("{}"), request, next(self._serials))
+            (self.requests if request.tools else self.side_requests).append(request)
+            # Side requests mostly want JSON, and an empty object makes the harness fall back on its defaults.
+            step = self._next_step(request) if request.tools else Say("{}")
+            serial = next(self._serials)
+        if isinstance(step, Silence):
+            self._closed.wait()
+            return None
+        if dialect:
+            return dialect.reply(step, request, serial)
         if path.endswith(("/count_tokens", ":countTokens")):
             return _json({"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
         return _json({"error": {"message": f"the scripted model does not serve {path}"}}, 404)
@@ -450,6 +469,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         reply = self.server.answer(urlsplit(self.path).path, json.loads(raw) if raw else {})
+        if reply is None:
+            return
         body = reply.body.encode()
         self.send_response(reply.status)
         for name, value in {"content-type": reply.content_type, "content-length": len(body), **reply.headers}.items():
