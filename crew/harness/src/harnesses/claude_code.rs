@@ -188,6 +188,8 @@ impl Definition for ClaudeCode {
 struct Output {
     /// The ids of calls that a hook or a rule of the owner's refused. The result lists them among its denials.
     explained_denials: BTreeSet<String>,
+    /// The ids of the model's answers so far. Each part of an answer is an event that repeats its usage.
+    counted_answers: BTreeSet<String>,
 }
 
 impl Parser for Output {
@@ -205,7 +207,10 @@ impl Parser for Output {
                 transcript.error = Some(error);
                 Some(shown)
             }
-            ("assistant", _) => Some(read_answer(event, transcript)),
+            ("assistant", _) => {
+                self.count_answer(&event["message"], transcript);
+                Some(read_answer(event, transcript))
+            }
             ("user", _) => Some(self.read_tool_results(event, transcript)),
             ("rate_limit_event", _) => {
                 let limit = &event["rate_limit_info"];
@@ -241,6 +246,14 @@ fn read_answer(event: &Value, transcript: &mut Transcript) -> String {
 }
 
 impl Output {
+    /// For a run that is ended before its result, which has the full figures.
+    fn count_answer(&mut self, message: &Value, transcript: &mut Transcript) {
+        if self.counted_answers.insert(text(&message["id"]).to_owned()) {
+            let inputs = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+            transcript.usage.add(Usage::of(&message["usage"], &inputs, "output_tokens"));
+        }
+    }
+
     fn read_tool_results(&mut self, event: &Value, transcript: &mut Transcript) -> String {
         let mut shown = Vec::new();
         for part in items(&event["message"]["content"]).filter(|part| part["type"] == "tool_result") {

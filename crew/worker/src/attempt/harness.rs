@@ -114,7 +114,11 @@ impl Attempt<'_> {
 
     async fn record_usage(&mut self, used: Usage, model: Option<Label>) {
         let cost = used.cost_usd.map(|cost| format!(", about ${cost:.2}")).unwrap_or_default();
-        let text = format!("used {} tokens in and {} out{cost}", used.input_tokens, used.output_tokens);
+        let text = if used.is_unknown() {
+            "it has not said how many tokens it used".to_owned()
+        } else {
+            format!("used {} tokens in and {} out{cost}", used.input_tokens, used.output_tokens)
+        };
         self.sink.announce(&text);
         self.session.log(format!("{}: {text}", self.task.id));
         let usage = Used {
