@@ -172,7 +172,8 @@ pub(super) fn commands(folder: &Folder) -> Option<Commands> {
     let configures_pytest = folder.has("pytest.ini") || tools["pytest"].is_object();
     // pytest fails when it finds no test, and many projects in other languages have a few Python scripts.
     let has_tests = configures_pytest || folder.files.iter().any(|path| is_test_file(path));
-    if !has_manifest && !configures_pytest && !(has_tests && folder.has("pyproject.toml")) {
+    let is_python_project = has_manifest || configures_pytest || (has_tests && folder.has("pyproject.toml"));
+    if !is_python_project {
         return None;
     }
     let environment = if folder.has("uv.lock") {
