@@ -277,6 +277,17 @@ def test_a_server_started_with_setsid_ends_with_the_attempt_or_the_check(crew):
     assert not crew.is_locked("check")
 
 
+@pytest.mark.parametrize("data", [".local/share", "Library/Application Support"])
+def test_a_slots_path_has_no_hidden_folder_and_no_space(crew, bus, tmp_path, data):
+    user = tmp_path / "user"
+    user.mkdir()
+    variables = {"HOME": str(user), "CREWBUS_HOME": str(user / data / "crewbus"), "CREWBUS_URL": bus.url}
+    worker = bus.agent("ana").at(crew.repo.path)
+    crew.members.append(worker.spawn(PROGRAM, "work", "ana", "--", "sh", "-c", crew.command, **variables))
+    crew.add("mark here")
+    assert crew.wait_for("here").parents[2] == user / "crewbus-slots"
+
+
 @pytest.fixture
 def open_folder():
     """One that every user can enter, which `tmp_path` is not."""

@@ -251,7 +251,7 @@ async fn next_task(
 ) -> Result<Option<Claimed>, Refusal> {
     let claiming = async {
         loop {
-            // A paused worker shows the cause as its health, and the bus gives no task to one that is `quota-exhausted`.
+            // A paused worker shows the cause as its health, and one that is `quota-exhausted` is given no task.
             // So it asks without waiting, to learn when the Chief has resumed it.
             let is_healthy = reporter.update(|condition| condition.health.is_none_or(|health| health == HEALTHY));
             let reply = if is_healthy { client.wait(claim, LONG_WAIT).await } else { client.call(claim).await };

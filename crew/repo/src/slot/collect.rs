@@ -27,7 +27,7 @@ const NAMED_PATHS: usize = 5;
 pub struct FinalFiles {
     /// The id of git's tree for them.
     pub tree: String,
-    /// Why they cannot be submitted. The tree then holds the submodules at fault as plain files, so that nothing is lost.
+    /// Why they cannot be submitted. The tree then holds the submodules at fault as plain files, so nothing is lost.
     pub problem: Option<String>,
     /// The agent's last commit, for the next attempt to start from. `None` if it points into a repository that only
     /// the slot had.

@@ -33,15 +33,30 @@ pub fn make_link(name: &Path, target: &Path) -> Result<bool> {
     }
 }
 
-/// The folder of all this home's slots. It is beside the home, so that no way up from a slot leads to the tokens. A
+/// Beside the home, unless that is in a folder of the user's such as `.local` or `Application Support`. Web servers and
+/// globs skip a path with a hidden part, and many build scripts break on a space.
+fn preferred_root(home: &Path, user: Option<&Path>) -> PathBuf {
+    let mut beside = home.components().as_path().as_os_str().to_owned();
+    beside.push("-slots");
+    let beside = PathBuf::from(beside);
+    let Some(user) = user else { return beside };
+    let Ok(inner) = beside.strip_prefix(user) else { return beside };
+    let is_awkward = |part: &str| part.starts_with('.') || part.contains(' ');
+    if !inner.iter().any(|part| is_awkward(&part.to_string_lossy())) {
+        return beside;
+    }
+    let name = inner.file_name().unwrap_or_default().to_string_lossy();
+    user.join(name.trim_start_matches('.').replace(' ', "-"))
+}
+
+/// The folder of all this home's slots. It is outside the home, so that no way up from a slot leads to the tokens. A
 /// home that is a mounted volume may have nothing writable beside it, and then has its slots inside.
 pub fn root() -> Result<PathBuf> {
     let home = Home::find()?;
-    let mut beside = home.path().components().as_path().as_os_str().to_owned();
-    beside.push("-slots");
+    let outside = preferred_root(home.path(), std::env::home_dir().as_deref());
     let inside = home.join("crewbus-slots");
-    if !inside.exists() && make_directory(beside.as_ref()).is_ok() {
-        return Ok(fs::canonicalize(beside)?);
+    if !inside.exists() && make_directory(&outside).is_ok() {
+        return Ok(outside.canonicalize()?);
     }
     make_directory(&inside)?;
     Ok(inside.canonicalize()?)

@@ -104,11 +104,9 @@ impl Slot {
         let fields = self.top.git.list(&args, &[]).await?;
         let is_now_a_gitlink =
             |details: &str| details.split_once(' ').is_some_and(|(_, new)| new.starts_with(GITLINK_MODE));
-        let changed: Vec<_> = fields
-            .chunks_exact(2)
-            .filter(|entry| is_now_a_gitlink(&entry[0]))
-            .map(|entry| Path::new(&entry[1]))
-            .collect();
+        let entries = fields.as_chunks().0.iter();
+        let changed: Vec<_> =
+            entries.filter(|[details, _]| is_now_a_gitlink(details)).map(|[_, path]| Path::new(path)).collect();
         if changed.is_empty() {
             return Ok(None);
         }
