@@ -189,6 +189,16 @@ def test_cargo_from_rustup_builds_with_a_dependency(station, registry):
     check_fetches_and_caches(station, registry, station.home / ".cargo/registry", "cargo run --offline")
 
 
+@pytest.mark.parametrize("mechanism", [LANDLOCK], ids=str)
+def test_a_login_above_the_slot_stays_hidden_and_the_failure_says_to_move_the_slots(station):
+    use_rustup(station)
+    write(station.home / ".cargo/config.toml", f'[registries.own]\ntoken = "{TOKEN}"\n')
+    station.commit({"Cargo.toml": '[package]\nname = "shop"\n', "src/lib.rs": ""})
+    failure = station.first_failure(station.add_task(), station.worker("cargo fetch"))
+    assert cures(failure) == ['sandbox.agent.read = ["~/.cargo/config.toml"]'], failure
+    assert "Set CREWBUS_HOME to a folder outside your home" in failure
+
+
 @under_both
 def test_python_from_pyenv_installs_a_dependency_with_pip(station, registry):
     pyenv = real_folder("PYENV_ROOT", ".pyenv", "pyenv")

@@ -20,7 +20,7 @@ use crate::{Confinement, SlotPaths};
 const MAX_LINES: usize = 4;
 const WRITE_ERRORS: [&str; 8] =
     ["read-only", "erofs", "cannot create", "cannot touch", "mkdir", "could not create", "failed to create", "write"];
-const ACCESS_ERRORS: [&str; 14] = [
+const ACCESS_ERRORS: [&str; 17] = [
     "permission denied",
     "eacces",
     "eperm",
@@ -31,6 +31,9 @@ const ACCESS_ERRORS: [&str; 14] = [
     "cannot find",
     "cannot open",
     "can't open",
+    "could not read",
+    "failed to open",
+    "failed to read",
     "does not exist",
     "nonexistent",
     "connect",
@@ -179,6 +182,12 @@ impl Advisor {
         if is_write && is_writable(&existing) && !is_program(&existing) {
             return Some(format!("allows no writing in {shown}. To allow it, put write = [\"{shown}\"]"));
         }
+        if level == Level::Hidden && tool_settings::sought_above(&self.slot.root).any(|file| file == path) {
+            return Some(format!(
+                "hides {shown}, which tools come upon because the slot is below it. Set CREWBUS_HOME to a folder outside \
+                 your home or, to open it with any login in it, put read = [\"{shown}\"]"
+            ));
+        }
         (level == Level::Hidden).then(|| format!("hides {shown}. To open it, put read = [\"{shown}\"]"))
     }
 
@@ -210,8 +219,10 @@ impl Advisor {
         let variables = texts.iter().flat_map(|text| text.lines()).filter_map(variable_in);
         cures.extend(variables.filter_map(|name| self.cure_for_variable(name)));
         for name in &self.logged_out {
+            // A variable begins with its tool's name, as PIP_INDEX_URL and GOPROXY do.
             let lower = name.to_lowercase();
-            if is_used(&[lower.split('_').next().unwrap_or_default().trim_end_matches("proxy")]) {
+            let tool = lower.split('_').next().unwrap_or_default().trim_end_matches("proxy");
+            if words.contains(tool) {
                 cures.push(format!("leaves the login out of {name}. To pass it on, put env = [\"{name}\"]"));
             }
         }

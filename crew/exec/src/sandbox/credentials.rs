@@ -2,8 +2,9 @@
 
 use crewbus_protocol::secret;
 
-/// A name that ends like this says where or how to log in, and its value is no login.
-const HARMLESS_ENDINGS: [&str; 5] = [":REGISTRY", "PROVIDER", "PROVIDERS", "ALWAYS-AUTH", "INTEGRITY_KEYS"];
+/// A name that ends like this has a suspect word in it, but its value is no login.
+const HARMLESS_ENDINGS: [&str; 8] =
+    [":REGISTRY", "PROVIDER", "PROVIDERS", "ALWAYS-AUTH", "INTEGRITY_KEYS", "AUTHOR", "AUTHORS", "KEYWORDS"];
 
 pub fn is_secret_name(name: &str) -> bool {
     let upper = name.trim_end_matches([' ', '"']).to_uppercase();

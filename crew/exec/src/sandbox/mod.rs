@@ -149,7 +149,7 @@ impl Confinement {
         }
         toolchains::open(&mut policy, owner);
         if matches!(self.sandbox.0, Some(Mechanism::Landlock)) {
-            for file in tool_settings::above(&self.slot.root) {
+            for file in tool_settings::harmless_above(&self.slot.root) {
                 policy.allow_in_place(&file);
             }
         }

@@ -42,7 +42,7 @@ pub const SETTINGS_FILES: [SettingsFile; 11] = [
 const MISE_TABLES: [&str; 5] = ["tools", "settings", "alias", "tool_alias", "plugins"];
 
 /// Tools look for these in each folder above the one that they run in.
-const SOUGHT_ABOVE: [&str; 13] = [
+const SOUGHT_ABOVE: [&str; 16] = [
     ".cargo/config",
     CARGO_SETTINGS,
     ".editorconfig",
@@ -55,6 +55,9 @@ const SOUGHT_ABOVE: [&str; 13] = [
     ".yarnrc.yml",
     "package.json",
     "pyproject.toml",
+    "pytest.ini",
+    "setup.cfg",
+    "tox.ini",
     "uv.toml",
 ];
 
@@ -90,7 +93,8 @@ pub fn read(file: &Path) -> Option<String> {
 /// The variable that a line ends with, as in `_authToken=${NPM_TOKEN}`.
 pub fn variable_in(line: &str) -> Option<&str> {
     let (_, name) = line.trim_end().trim_end_matches(['"', '\'']).strip_suffix('}')?.rsplit_once("${")?;
-    Some(name)
+    // A default, as in `${NPM_TOKEN:-…}`, may be a token.
+    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(name)
 }
 
 fn sets_secret(line: &str) -> bool {
@@ -137,9 +141,12 @@ pub fn with_credentials(owner: &Owner) -> Vec<PathBuf> {
 
 /// The harmless settings that a tool in `slot` would come upon. Under Landlock a hidden file can still be seen to exist,
 /// and Cargo, for one, stops at a file that it cannot read.
-pub fn above(slot: &Path) -> Vec<PathBuf> {
-    let files = slot.ancestors().skip(1).flat_map(|folder| SOUGHT_ABOVE.map(|name| folder.join(name)));
-    files.filter(|file| file.is_file() && !has_credentials(file)).collect()
+pub fn harmless_above(slot: &Path) -> Vec<PathBuf> {
+    sought_above(slot).filter(|file| file.is_file() && !has_credentials(file)).collect()
+}
+
+pub fn sought_above(slot: &Path) -> impl Iterator<Item = PathBuf> {
+    slot.ancestors().skip(1).flat_map(|folder| SOUGHT_ABOVE.map(|name| folder.join(name)))
 }
 
 #[cfg(test)]
@@ -153,8 +160,10 @@ mod tests {
             ("@auth0:registry=https://mirror.example/", false),
             ("    https://auth.example/simple", false),
             ("[registries.auth-team]", false),
+            ("  \"author\": \"Ana\",", false),
             ("global-credential-providers = [", false),
             ("//mirror.example/:_authToken=${NPM_TOKEN}", false),
+            ("npmAuthToken: ${NPM_TOKEN:-made-up}", true),
             ("//mirror.example/:_authToken=made-up", true),
             ("//mirror.example/:_password = bWFkZS11cA==", true),
             ("index-url = https://ana:made-up@mirror.example/simple", true),
