@@ -98,6 +98,20 @@ def test_an_edit_inside_a_submodule_sends_the_attempt_back_and_is_kept(bus, repo
     assert repo.git("status", "--porcelain") == ""
 
 
+def test_work_that_is_put_aside_inside_a_submodule_sends_the_attempt_back(bus, repo, lib):
+    crew = ScriptedCrew(bus, repo).start()
+    on_a_branch = "git switch -c side; git commit -am Inside; git checkout --detach HEAD~"
+    for n, put_aside in enumerate(["git stash", on_a_branch]):
+        task = crew.run(
+            f"""touch file-{n}; cd lib
+            if [ $CREWBUS_ATTEMPT = 1 ]; then echo edit > lib.txt; {put_aside}; else git branch unchanged; fi""",
+            "failed",
+            "passed",
+        )
+        assert "a stash or a branch of its own in the submodule lib" in task["history"][0]["output"]
+        assert crew.changes(task) == [f"file-{n}"]
+
+
 def test_a_submodule_can_be_moved_to_a_published_commit_or_removed_but_not_added(bus, repo, lib):
     published = lib.commit({"lib.txt": "newer\n"})
     crew = ScriptedCrew(bus, repo)

@@ -457,3 +457,19 @@ def test_a_lock_that_a_killed_git_left_on_one_of_our_refs_holds_nothing_up(crew,
         lock.touch()
         os.utime(lock, (0, 0))
     crew.start().run("touch one")
+
+
+def test_work_that_is_left_on_another_branch_or_in_a_stash_is_named_and_taken_up(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    crew.run("touch earlier")
+    commit = "git add .; git commit -m Work"
+    ways = [f"{commit}; git switch main", f"git switch -c side; {commit}; git switch main", "git add .; git stash"]
+    take_up = "git checkout $(grep -o 'refs/crewbus/leftovers/[a-z0-9/-]*' | head -n 1) -- 'file-*'"
+    for n, way in enumerate(ways):
+        script = f"if [ $CREWBUS_ATTEMPT = 1 ]; then echo work > file-{n}; {way}; else {take_up}; fi"
+        task = crew.run(script, "failed", "passed")
+        assert f"kept as refs/crewbus/leftovers/{task['id']}/" in task["history"][0]["output"]
+        assert crew.changes(task) == [f"file-{n}"]
+
+    task = crew.run("echo forgotten > draft; git add .; git stash; touch other")
+    assert f"kept as refs/crewbus/leftovers/{task['id']}/" in crew.chief.run("task", "logs", task["id"]).stdout

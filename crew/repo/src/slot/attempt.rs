@@ -47,9 +47,7 @@ impl Slot {
         for earlier in task.history.iter().rev() {
             let unsaved = self.project.recover(&task.id, earlier.fence, &earlier.agent).await?;
             if previous.leftovers.is_empty() {
-                let own = refs::of_attempt(LEFTOVERS, &task.id, earlier.fence);
-                let listed = git.run(&["for-each-ref", "--format=%(refname)", &own, &format!("{own}-*")]).await?;
-                previous.leftovers = listed.lines().map(str::to_owned).collect();
+                previous.leftovers = self.project.leftovers_of(&task.id, earlier.fence).await?;
             }
             let named = earlier.commit.as_ref().or(unsaved.as_ref());
             let revision = named.map_or_else(|| attempt_branch(&task.id, earlier.fence), Commit::to_string);
@@ -158,6 +156,13 @@ impl Slot {
 }
 
 impl Project {
+    /// The refs of what an attempt left uncommitted, stashed or on another branch.
+    pub async fn leftovers_of(&self, task: &TaskId, fence: Fence) -> Result<Vec<String>> {
+        let own = refs::of_attempt(LEFTOVERS, task, fence);
+        let listed = self.git.run(&["for-each-ref", "--format=%(refname)", &own, &format!("{own}-*")]).await?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
     /// The view of a slot that another process has, for reading only.
     fn view_of(&self, root: &Path) -> Checkout {
         Checkout::new(root.join("tree"), root.join("git"), self.common.clone(), &Name::chief())

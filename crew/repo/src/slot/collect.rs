@@ -42,10 +42,21 @@ pub struct GitState {
     skipped_files: BTreeSet<PathBuf>,
     /// Where HEAD was before a rebase that it has not finished. The tree then lacks some of its work.
     rebase_origin: Option<Commit>,
+    /// The refs that keep its stashes and other branches, if HEAD has no new commit.
+    work_elsewhere: Vec<String>,
     /// The further worktrees that it has added inside the tree.
     worktrees: Vec<PathBuf>,
     /// The submodules in which it has checked out another commit, with that commit.
     moved_submodules: Vec<Submodule>,
+    /// The submodules in which it has left a stash, or a branch with commits that nobody else has.
+    submodules_with_side_work: Vec<PathBuf>,
+}
+
+/// The commits that an agent's git directory of a submodule names.
+struct SubmoduleRefs {
+    head: Option<Commit>,
+    /// Its stashes and branches, unless they are at `head`.
+    side_tips: BTreeSet<Commit>,
 }
 
 fn listed(paths: &[PathBuf]) -> String {
@@ -71,7 +82,25 @@ impl Slot {
             }
         }
         for submodule in self.state().submodules {
-            if let Some(commit) = self.head_of(&submodule).await.filter(|commit| *commit != submodule.commit) {
+            let refs = match self.refs_of(&submodule).await {
+                Ok(Some(refs)) => refs,
+                Ok(None) => continue,
+                Err(error) => {
+                    let path = submodule.path.display();
+                    tracing::warn!(
+                        "[{}] the commits in {path} cannot be read, so only its files count: {error:#}",
+                        self.name
+                    );
+                    continue;
+                }
+            };
+            for tip in &refs.side_tips {
+                if self.source_with(&submodule, tip).await.is_none() {
+                    state.submodules_with_side_work.push(submodule.path.clone());
+                    break;
+                }
+            }
+            if let Some(commit) = refs.head.filter(|commit| *commit != submodule.commit) {
                 let mut moved = submodule;
                 moved.commit = commit;
                 state.moved_submodules.push(moved);
@@ -81,10 +110,15 @@ impl Slot {
         Ok(state)
     }
 
-    async fn head_of(&self, submodule: &Submodule) -> Option<Commit> {
-        let checkout =
-            self.checkout_of(submodule).filter(|_| files::is_directory_under(&self.top.tree, &submodule.path))?;
-        AgentRepository::copy(&checkout, &self.paths.root).await.ok()??.commit("HEAD").await.ok()?
+    /// `None` if the submodule has no git directory.
+    async fn refs_of(&self, submodule: &Submodule) -> Result<Option<SubmoduleRefs>> {
+        let is_present = files::is_directory_under(&self.top.tree, &submodule.path);
+        let Some(checkout) = self.checkout_of(submodule).filter(|_| is_present) else { return Ok(None) };
+        let Some(repository) = AgentRepository::copy(&checkout, &self.paths.root).await? else { return Ok(None) };
+        let head = repository.commit("HEAD").await?;
+        let mut side_tips = repository.own_tips().await?;
+        side_tips.retain(|tip| Some(tip) != head.as_ref());
+        Ok(Some(SubmoduleRefs { head, side_tips }))
     }
 
     async fn follow(&self, repository: &AgentRepository<'_>) -> Result<GitState> {
@@ -102,7 +136,10 @@ impl Slot {
         let is_related = agents == given || git.succeeds(&["merge-base", agents.as_str(), given.as_str()]).await?;
         let head = if is_related { agents } else { given.clone() };
         tips.retain(|tip| *tip != given && Some(tip) != merge_head.as_ref());
-        self.keep_spare_commits(tips, &head).await?;
+        let mut work_elsewhere = self.keep_spare_commits(tips, &head).await?;
+        if !work_elsewhere.is_empty() && !git.is_ancestor(&head, &given).await? {
+            work_elsewhere.clear();
+        }
         // An index that cannot be read says nothing that the files do not, but for ignored ones.
         let added_files = repository.added_files(&head).await.unwrap_or_default();
         let skipped_files = repository.skipped_files().await.unwrap_or_default();
@@ -112,26 +149,29 @@ impl Slot {
         }
         self.top.set_merge_head(merge_head.as_ref())?;
         let worktrees = repository.worktrees();
-        Ok(GitState { added_files, skipped_files, rebase_origin, worktrees, moved_submodules: Vec::new() })
+        Ok(GitState { added_files, skipped_files, rebase_origin, work_elsewhere, worktrees, ..GitState::default() })
     }
 
-    /// Stashes, and branches that the agent has left, would otherwise go with its git directory.
-    async fn keep_spare_commits(&self, tips: BTreeSet<Commit>, head: &Commit) -> Result<()> {
-        let Some(AttemptId { task, fence }) = self.state().attempt else { return Ok(()) };
-        let mut kept = 0;
+    /// Stashes, and branches that the agent has left, would otherwise go with its git directory. Gives their new refs.
+    async fn keep_spare_commits(&self, tips: BTreeSet<Commit>, head: &Commit) -> Result<Vec<String>> {
+        let Some(AttemptId { task, fence }) = self.state().attempt else { return Ok(Vec::new()) };
+        let mut kept = Vec::new();
         for tip in &tips {
             if self.top.git.is_ancestor(tip, head).await? {
                 continue;
             }
-            if kept == MAX_SPARE_COMMITS {
-                tracing::warn!("[{}] {task}: only {kept} of its stashes and side branches are kept", self.name);
+            if kept.len() == MAX_SPARE_COMMITS {
+                tracing::warn!(
+                    "[{}] {task}: only {MAX_SPARE_COMMITS} of its stashes and side branches are kept",
+                    self.name
+                );
                 break;
             }
             let name = format!("{}-{}", refs::of_attempt(LEFTOVERS, &task, fence), tip.short());
             self.project.git.set_ref(&name, tip).await?;
-            kept += 1;
+            kept.push(name);
         }
-        Ok(())
+        Ok(kept)
     }
 
     /// Stages every change but what setup made. A repository that the agent has made becomes plain files.
@@ -143,6 +183,13 @@ impl Slot {
         let mut problems = Vec::new();
         if git_state.rebase_origin.is_some() {
             problems.push("it has left a rebase unfinished, so its commits are kept as they were before it".to_owned());
+        }
+        if !git_state.submodules_with_side_work.is_empty() {
+            problems.push(format!(
+                "it has left a stash or a branch of its own in the submodule {}. That is another repository, so a \
+                 commit here cannot hold that work; do the task without it, or ask the Chief",
+                listed(&git_state.submodules_with_side_work)
+            ));
         }
         let mut flattened = BTreeSet::new();
         let mut made = Vec::new();
@@ -163,6 +210,7 @@ impl Slot {
         self.top.unstage(&Vec::from_iter(flattened)).await?;
 
         let worktrees = git_state.worktrees.clone();
+        let work_elsewhere = git_state.work_elsewhere.join(", ");
         made.extend(self.stage_changes(git_state).await?);
         for worktree in worktrees {
             let path = worktree.display().to_string();
@@ -178,6 +226,15 @@ impl Slot {
             problems.push(format!("it adds or moves the submodule {}, which only the Chief can do", listed(&added)));
         }
         let tree = self.top.git.run(&["write-tree"]).await?;
+        if problems.is_empty()
+            && !work_elsewhere.is_empty()
+            && tree == self.top.git.run(&["rev-parse", "HEAD^{tree}"]).await?
+        {
+            problems.push(format!(
+                "it has left all its work in a stash or on a branch that is not checked out, which is kept as \
+                 {work_elsewhere}; bring that work into the working tree"
+            ));
+        }
         Ok(FinalFiles { tree, usable_head, problem: (!problems.is_empty()).then(|| problems.join("\n")) })
     }
 

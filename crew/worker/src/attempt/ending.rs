@@ -76,6 +76,9 @@ impl Attempt<'_> {
         if let SavedWork::Committed(commit) = &saved {
             self.saved = Some(commit.clone());
         }
+        for name in self.context.project.leftovers_of(&self.task.id, self.fence).await? {
+            self.sink.announce(&format!("work that is not submitted is kept as {name}"));
+        }
         Ok(saved)
     }
 
