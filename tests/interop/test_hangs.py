@@ -177,6 +177,7 @@ def test_a_supervised_crew_keeps_its_settings_while_they_have_a_mistake(supervis
     for n, (mistake, said) in enumerate(mistakes.items()):
         write_settings(repo, crew.settings + mistake)
         crew.until(lambda said=said: said in log.read_text())
+        assert any(said in warning for warning in crew.chief.ok("status")["warnings"])
         crew.run(f"echo $WORD > file-{n}")
         assert crew.merged(f"file-{n}") == "first"
     assert [bus.snapshot(name)["run"] for name in ("ana", "judge")] == runs
@@ -199,3 +200,13 @@ def test_a_mistake_in_the_settings_does_not_stop_a_worker_and_a_judge_that_were_
     crew.until(lambda: bus.task(id)["state"] == "done")
     assert outcomes(bus.task(id)) == ["released", "passed"]
     assert [question for question in bus.questions() if "ana" in json.dumps(question["situation"])] == []
+
+
+def test_status_says_when_the_settings_wait_to_be_committed(bus, repo):
+    crew = ScriptedCrew(bus, repo)
+    assert crew.chief.ok("status")["warnings"] == []
+    write_settings(repo, crew.settings + "sandbox.env = ['PGHOST']")
+    [warning] = crew.chief.ok("status")["warnings"]
+    assert SETTINGS in warning and "commit" in warning
+    repo.git("commit", "--all", "--message", "Open a variable")
+    assert crew.chief.ok("status")["warnings"] == []

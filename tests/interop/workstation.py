@@ -127,7 +127,9 @@ def install(program: Path, path: Path) -> Path:
 
 def cures(failure: str) -> list[str]:
     """The settings that a failure's text asks for, each as a line of TOML."""
-    found = re.findall(r"^The sandbox .* put (.*) under \[(.*)\] in \.crewbus/config\.toml\.$", failure, re.MULTILINE)
+    found = re.findall(
+        r"^The sandbox .* put (.*) under \[(.*)\] in \.crewbus/config\.toml, and commit it\.$", failure, re.MULTILINE
+    )
     return [f"{table}.{setting}" for setting, table in found]
 
 

@@ -22,6 +22,7 @@ use crewbus_protocol::{
     status::{self, Snapshot},
     task::TaskState,
 };
+use crewbus_repo::{Project, config};
 use serde::Serialize;
 
 pub use self::{
@@ -105,6 +106,23 @@ pub async fn gather(client: &Client) -> Result<Status, Refusal> {
     })
 }
 
+/// Why the settings that the user sees in this repository are not those in force, if they are not.
+async fn settings_warning() -> Result<Option<String>> {
+    let Some(project) = Project::here().await?.filter(|project| !project.is_slot()) else { return Ok(None) };
+    let draft = project.draft_config()?;
+    // A repository with no commit has no settings in force, and workers report a mistake that is committed.
+    let is_changed = project.committed_config().await.is_ok_and(|committed| committed != draft);
+    Ok(is_changed
+        .then(|| format!("{} has changed; checks, setup and the sandbox follow once you commit it", config::PATH)))
+}
+
+async fn gather_with_settings(client: &Client) -> Result<Status, Refusal> {
+    let (status, warning) = tokio::join!(gather(client), settings_warning());
+    let mut status = status?;
+    status.warnings.extend(warning.unwrap_or_else(|mistake| Some(format!("{mistake:#}"))));
+    Ok(status)
+}
+
 /// On a terminal it replaces the last one, and is cut to fit.
 fn redraw(text: &str) -> std::io::Result<()> {
     if !stdout().is_terminal() {
@@ -120,7 +138,7 @@ async fn watch(client: &Client, session: &Session) -> Result<()> {
     let mut changes = Changes::follow(client, 0).await?;
     loop {
         let step = async {
-            let status = changes.paced(gather(client)).await?;
+            let status = changes.paced(gather_with_settings(client)).await?;
             if session.json {
                 session.show(&status, view::describe)?
             } else {
@@ -146,5 +164,9 @@ async fn watch(client: &Client, session: &Session) -> Result<()> {
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
-    if args.watch { watch(&client, session).await } else { session.show(&gather(&client).await?, view::describe) }
+    if args.watch {
+        watch(&client, session).await
+    } else {
+        session.show(&gather_with_settings(&client).await?, view::describe)
+    }
 }

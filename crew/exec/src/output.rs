@@ -104,6 +104,10 @@ impl Capture {
         self.writer.try_clone()
     }
 
+    pub(crate) fn sink(&self) -> &OutputSink {
+        &self.sink
+    }
+
     pub fn last_output_at(&self) -> Option<Instant> {
         self.received.lock().expect("no holder panics").last_at
     }

@@ -83,7 +83,8 @@ impl SlotProcess {
     /// the command.
     pub async fn output(mut self, capture: Capture) -> Result<String> {
         let status = self.wait().await?;
-        let output = capture.finish().await;
+        let sink = capture.sink().clone();
+        let mut output = capture.finish().await;
         let advice = self.advisor.take().filter(|_| !status.success()).map(|advisor| advisor.advise(&output));
         if let Err(error) = self.home.remove() {
             tracing::warn!("a slot's home could not be cleared of the owner's files: {error}");
@@ -92,8 +93,11 @@ impl SlotProcess {
         if has_failed_by_itself && self.started_mark.as_ref().is_some_and(|mark| !mark.exists()) {
             bail!("the sandbox could not start the command: {output}");
         }
-        let advice = advice.unwrap_or_default();
-        Ok(advice.iter().fold(output, |text, line| format!("{text}\n{line}")))
+        for cure in advice.unwrap_or_default() {
+            sink.announce(&cure);
+            output = format!("{output}\n{cure}");
+        }
+        Ok(output)
     }
 
     fn sync_logins(&mut self) {

@@ -130,7 +130,8 @@ impl Advisor {
         if !self.policy.has_network && mentions(output, &NETWORK_ERRORS) {
             cures.insert("has no network. To give it one, put network = true".to_owned());
         }
-        let describe = |cure| format!("The sandbox {cure} under [{}] in .crewbus/config.toml.", self.table);
+        let describe =
+            |cure| format!("The sandbox {cure} under [{}] in .crewbus/config.toml, and commit it.", self.table);
         cures.into_iter().take(MAX_LINES).map(describe).collect()
     }
 
