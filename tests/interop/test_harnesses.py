@@ -340,4 +340,5 @@ def test_claude_reviews_in_an_attached_project_and_leaves_no_bus_or_process(harn
     assert bus.task(task)["state"] == "done" and "Fine." in bus.task(task)["history"][-1]["output"], judge.stderr
     assert model.told(f"Judge task {task}") and not model.remaining
     until(lambda: set(processes_mentioning(tmp_path)) <= set(before))
-    assert not list(tmp_path.glob("home-slots/**/jetstream"))
+    # A hook that had found or started a bus would have given the session a name.
+    assert not model.told("You are claude-1")
