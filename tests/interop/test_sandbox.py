@@ -510,6 +510,10 @@ def test_a_failure_that_the_sandbox_caused_names_the_setting_that_cures_it(mecha
             station.await_state(station.add_task(title=script), "verifying", worker)
 
         station.commit({CONFIG: ""})
+        in_the_home = f"ls {home}; mkdir -p {home}/new/inner"
+        failure = station.first_failure(station.add_task(title=in_the_home), worker)
+        assert cures(failure) == ['sandbox.agent.write = ["~/new"]'] and "Create ~/new" in failure, failure
+
         own_fault = f"cat missing.txt ~/missing.txt {home}/missing.txt /etc/missing; echo > /missing/file"
         assert "The sandbox" not in station.first_failure(station.add_task(title=own_fault), worker)
 

@@ -32,7 +32,7 @@ pub use self::{
     group::{ASKED_ON_TERMINAL, Exit, ProcessGroup, detached, exit_code, input_file, run_with_timeout, shell_command},
     launch::{Confinement, Launch, SlotPaths},
     output::{Capture, OutputSink},
-    sandbox::Sandbox,
+    sandbox::{Sandbox, advice::cures_in},
     secrets::Secrets,
     signals::{Interrupts, drain_signal},
     slot_process::SlotProcess,

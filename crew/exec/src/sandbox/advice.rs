@@ -18,6 +18,8 @@ use super::{
 use crate::{Confinement, SlotPaths};
 
 const MAX_LINES: usize = 4;
+const CURE_START: &str = "The sandbox ";
+const CURE_END: &str = " in .crewbus/config.toml, and commit it.";
 const WRITE_ERRORS: [&str; 8] =
     ["read-only", "erofs", "cannot create", "cannot touch", "mkdir", "could not create", "failed to create", "write"];
 const ACCESS_ERRORS: [&str; 17] = [
@@ -83,6 +85,11 @@ pub struct Advisor {
     table: &'static str,
 }
 
+/// The lines that name a setting, in the output of a command that the sandbox may have stopped.
+pub fn cures_in(output: &str) -> Vec<&str> {
+    output.lines().filter(|line| line.starts_with(CURE_START) && line.ends_with(CURE_END)).collect()
+}
+
 fn mentions(text: &str, phrases: &[&str]) -> bool {
     let text = text.to_lowercase();
     phrases.iter().any(|phrase| text.contains(phrase))
@@ -130,8 +137,7 @@ impl Advisor {
         if !self.policy.has_network && mentions(output, &NETWORK_ERRORS) {
             cures.insert("has no network. To give it one, put network = true".to_owned());
         }
-        let describe =
-            |cure| format!("The sandbox {cure} under [{}] in .crewbus/config.toml, and commit it.", self.table);
+        let describe = |cure| format!("{CURE_START}{cure} under [{}]{CURE_END}", self.table);
         cures.into_iter().take(MAX_LINES).map(describe).collect()
     }
 
@@ -180,8 +186,16 @@ impl Advisor {
             return (!self.policy.allows_socket(&existing))
                 .then(|| format!("closes the socket {shown}. To open it, put sockets = [\"{shown}\"]"));
         }
+        let is_broad = self.holds_settings(&existing);
         if is_write && is_writable(&existing) && !is_program(&existing) {
-            return Some(format!("allows no writing in {shown}. To allow it, put write = [\"{shown}\"]"));
+            if !is_broad {
+                return Some(format!("allows no writing in {shown}. To allow it, put write = [\"{shown}\"]"));
+            }
+            let missing = self.with_tilde(path.ancestors().take_while(|above| !above.exists()).last()?);
+            return Some(format!("allows no writing in {shown}. Create {missing}, put write = [\"{missing}\"]"));
+        }
+        if is_broad {
+            return None;
         }
         if level == Level::Hidden && tool_settings::sought_above(&self.slot.root).any(|file| file == path) {
             return Some(format!(
@@ -190,6 +204,13 @@ impl Advisor {
             ));
         }
         (level == Level::Hidden).then(|| format!("hides {shown}. To open it, put read = [\"{shown}\"]"))
+    }
+
+    /// Whether a folder has the settings and logins of many programs, so that opening it is never advised.
+    fn holds_settings(&self, folder: &Path) -> bool {
+        let places = [".config", ".local/share", ".local/bin"].map(|place| self.owner.path_of(Path::new(place)));
+        let is_at_or_above = |place: &PathBuf| place.canonicalize().is_ok_and(|place| place.starts_with(folder));
+        is_at_or_above(&self.owner.home) || places.iter().any(is_at_or_above)
     }
 
     fn cure_for_variable(&self, name: &str) -> Option<String> {
