@@ -1,6 +1,6 @@
 //! Finds what a failure is down to: the submission, the base, or chance.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crewbus_protocol::{
     delegation::Flaked,
     task::{ChoreCause, Commit, Task},
@@ -23,6 +23,13 @@ pub enum Proof {
     Passed(String),
     /// With the finding on whatever is at fault.
     Failed(Finding),
+}
+
+/// A base that fails for want of a sandbox setting is the Chief's to mend. An agent could only bend the check.
+fn ensure_sandbox_is_not_the_cause(failure: &Failure) -> Result<()> {
+    let cures = crewbus_exec::cures_in(&failure.text);
+    ensure!(cures.is_empty(), "{}\nWith no new work merged in, {}", cures.join("\n"), failure.text);
+    Ok(())
 }
 
 impl MergeCandidate<'_> {
@@ -119,6 +126,7 @@ impl MergeCandidate<'_> {
         Ok(Proof::Failed(match self.source {
             CandidateSource::Submission(_) => Finding::Rejected(failure.text),
             CandidateSource::Base { .. } => {
+                ensure_sandbox_is_not_the_cause(&failure)?;
                 let evidence = format!("With the base branch merged in, {}", failure.text);
                 Finding::Triage { cause: ChoreCause::RedBase, evidence, check_of: None, own: None }
             }
@@ -129,7 +137,9 @@ impl MergeCandidate<'_> {
         let mends_it = |task: &&Task| task.chore.as_ref().is_some_and(|chore| chore.cause == ChoreCause::RedBase);
         let Some(task) = self.task().filter(|task| !mends_it(task)) else { return Ok(None) };
         let for_base = self.job_for_base(job).await?;
-        Ok(self.try_base(for_base).await?.map(|failure| Finding::Triage {
+        let Some(failure) = self.try_base(for_base).await? else { return Ok(None) };
+        ensure_sandbox_is_not_the_cause(&failure)?;
+        Ok(Some(Finding::Triage {
             cause: ChoreCause::RedBase,
             evidence: format!("With no new work merged in, {}", failure.text),
             check_of: (matches!(job, Job::Check(_)) && for_base == job).then(|| task.id.clone()),

@@ -63,9 +63,7 @@ impl MergeCandidate<'_> {
         let merge = self.slot.head()?;
         let mut changed = git.changed(&self.base, &merge).await?;
         if let Some(chore) = task.chore.as_ref().filter(|_| task.is_repair()) {
-            // What came with the user's commit is not the author's doing.
-            let own = BTreeSet::from_iter(git.changed(&chore.commit, &merge).await?);
-            changed.retain(|path| own.contains(path));
+            changed = self.changes_of_repair(&chore.commit, &merge, changed).await?;
             if let Some(problem) = self.unfinished_merge(&chore.commit, &merge, &changed).await? {
                 return Ok(Some(Finding::Rejected(problem)));
             }
@@ -98,6 +96,19 @@ impl MergeCandidate<'_> {
         // Held submissions keep their files, so a repair that respected leases could wait for ever.
         changed.retain(|path| !task.is_repair() && !self.config.is_generated(path));
         self.check_lease_conflicts(task, &self.resources(&changed)).await
+    }
+
+    /// What came with the user's commit is not the author's doing. Undoing a part of that commit is, though it leaves
+    /// the base as it was.
+    async fn changes_of_repair(&self, users: &Commit, merge: &Commit, from_base: Vec<String>) -> Result<Vec<String>> {
+        let git = self.slot.git();
+        let range = format!("{}...{users}", self.base);
+        let diff = ["diff", "--name-only", "--no-renames", "--ignore-submodules=none", &range];
+        let mut touched = BTreeSet::from_iter(from_base);
+        touched.extend(git.list(&diff, &[]).await?);
+        let mut changes = git.changed(users, merge).await?;
+        changes.retain(|path| touched.contains(path));
+        Ok(changes)
     }
 
     fn finding_for(&self, task: &Task, Conflict { paths, said, .. }: &Conflict) -> Finding {
