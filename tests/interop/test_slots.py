@@ -473,3 +473,14 @@ def test_work_that_is_left_on_another_branch_or_in_a_stash_is_named_and_taken_up
 
     task = crew.run("echo forgotten > draft; git add .; git stash; touch other")
     assert f"kept as refs/crewbus/leftovers/{task['id']}/" in crew.chief.run("task", "logs", task["id"]).stdout
+
+
+def test_the_next_attempt_starts_from_all_the_work_of_a_worker_that_was_stopped(bus, repo):
+    crew = ScriptedCrew(bus, repo)
+    worker = crew.work()
+    id = crew.add("if ! test -e draft; then echo half > draft; mark busy; wait_for never; fi; echo rest >> draft")
+    crew.wait_for("busy")
+    crew.members.remove(worker)
+    worker.stop()
+    crew.start().finish(id, "released", "passed")
+    assert crew.merged("draft") == "half\nrest"

@@ -60,9 +60,10 @@ impl Attempt<'_> {
                 self.fail(format!("the command {why}\n{output}"), work).await
             }
             (Ending::Lost(refusal), _) => self.wind_up(&refusal.message).await,
-            (Ending::Stopped(stop), _) => {
+            (Ending::Stopped(stop), changed_files) => {
+                let work = if changed_files.is_some() { self.save_unfinished_work().await? } else { None };
                 self.slot.rescue().await?;
-                self.hand_back("its worker was stopped", None).await;
+                self.hand_back("its worker was stopped", work).await;
                 Ok(AttemptOutcome::Stopped(stop))
             }
         }
