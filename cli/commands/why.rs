@@ -75,16 +75,35 @@ async fn about_task(id: TaskId, client: &Client) -> Result<Option<Vec<String>>> 
     };
     // An isolated judge may ask why, and may not be shown the task.
     let task = client.call(&delegation::Show { id }).await.ok().map(|reply| reply.task);
-    if let Some(holder) = task.filter(|task| task.state == TaskState::Claimed).and_then(|task| task.holder) {
-        let snapshot = known(client.call(&status::Show { agent_id: holder.to_string() }).await)?;
-        reasons.extend(snapshot.and_then(|reply| about_activity(&reply.agent)));
+    let Some(task) = task else { return Ok(Some(reasons)) };
+    match (task.state, task.holder, task.history.last()) {
+        (TaskState::Claimed, Some(holder), _) => {
+            reasons.extend(snapshot_of(&holder, client).await?.as_ref().and_then(about_activity));
+        }
+        (TaskState::Ready, _, Some(last)) => {
+            let health = snapshot_of(&last.agent, client).await?.as_ref().and_then(about_health);
+            reasons.extend(health.map(|health| format!("{} had it last, and {health}", last.agent)));
+        }
+        _ => {}
     }
     Ok(Some(reasons))
+}
+
+async fn snapshot_of(agent: &Name, client: &Client) -> Result<Option<Snapshot>> {
+    Ok(known(client.call(&status::Show { agent_id: agent.to_string() }).await)?.map(|reply| reply.agent))
 }
 
 fn about_activity(worker: &Snapshot) -> Option<String> {
     let at = worker.last_activity()?;
     Some(format!("its command was last active {}, at {}", ago(at), at.with_timezone(&chrono::Local).format("%T")))
+}
+
+/// What an agent says stands in its way, such as a rate limit or a vendor that is down.
+fn about_health(agent: &Snapshot) -> Option<String> {
+    let health = &agent.health_self_reported;
+    let detail = agent.activity.as_ref().map(|activity| format!(" ({activity})")).unwrap_or_default();
+    (agent.is_present() && !matches!(health.as_str(), "healthy" | "unknown"))
+        .then(|| format!("it reports that it is {health}{detail}"))
 }
 
 fn about_question(escalation: &escalation::Escalation) -> String {
@@ -131,10 +150,11 @@ async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<Str
         reasons
             .push(format!("it is quarantined; `crewbus agent history {name}` says why, and `agent release` ends that"));
     }
-    let snapshot = known(client.call(&status::Show { agent_id: name.to_string() }).await)?.map(|reply| reply.agent);
+    let snapshot = snapshot_of(name, client).await?;
     if let Some(gone) = snapshot.as_ref().filter(|snapshot| !snapshot.is_present()) {
         reasons.push(format!("it is {}; start it again with `crewbus work {name} -- COMMAND`", gone.lifecycle));
     }
+    reasons.extend(snapshot.as_ref().and_then(about_health));
     let board = client.call(&Watch::default()).await?;
     let own = board.claimed.iter().filter(|card| card.holder.as_ref() == Some(name));
     reasons.extend(own.map(|card| format!("it is working on {}: {}", card.id, card.title)));

@@ -342,3 +342,31 @@ def test_claude_reviews_in_an_attached_project_and_leaves_no_bus_or_process(harn
     until(lambda: set(processes_mentioning(tmp_path)) <= set(before))
     # A hook that had found or started a bus would have given the session a name.
     assert not model.told("You are claude-1")
+
+
+@only("claude-code")
+def test_a_key_helper_that_the_sandbox_hides_is_named_with_its_cure(harness, work, bus, tmp_path):
+    with Model([Unauthorized()]) as model:
+        home = Path(environment(harness, model, bus, None, tmp_path)["HOME"])
+        (home / ".claude").mkdir(exist_ok=True)
+        (home / ".claude/settings.json").write_text('{"apiKeyHelper": "~/.claude/key.sh"}')
+        (home / ".claude/key.sh").write_text("#!/bin/sh\necho made-up-key\n")
+        (home / ".claude/key.sh").chmod(0o755)
+        task, worker = work(model, ANTHROPIC_API_KEY="")
+        [question] = until(bus.questions)
+        assert 'read = ["~/.claude/key.sh"] under [sandbox.agent]' in str(question["situation"]), worker.stderr
+        (bus.home / "config.toml").write_text('sandbox.agent.read = ["~/.claude/key.sh"]')
+        model.play(FINISH)
+        bus.chief.ok("decide", question["escalation_id"], "resume")
+        wait_for_submission(bus, task, worker)
+    assert worker.stderr.rpartition("paused, because")[2].count("key.sh") == 0
+
+
+@only("claude-code")
+def test_why_names_the_limit_that_a_worker_and_its_task_wait_for(work, bus):
+    with Model([RateLimited(time.time() + 3600)]) as model:
+        task, worker = work(model)
+        assert first_ending(bus, task, worker)["outcome"] == "released", worker.stderr
+        until(lambda: bus.snapshot("ana")["health"] == "rate-limited")
+        for subject in task, "ana":
+            assert "reports that it is rate-limited (until" in str(bus.chief.ok("why", subject)["reasons"])

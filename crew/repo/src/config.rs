@@ -264,6 +264,7 @@ mod tests {
             ("stall_after = '0s'", "line 3: choose at least 1s"),
             ("[checks]\nattempt_timeout = '1h'", "line 4: put `attempt_timeout` above"),
             ("[sandbox]\nread = ['data']", "line 4: \"data\" is not a path that begins with / or ~/"),
+            ("[sandbox]\nread = ['~/data/*.csv']", "line 4: \"~/data/*.csv\" has a wildcard"),
             ("[sandbox.check]\nenv = ['A=b']", "line 4: \"A=b\" is not the name of a variable"),
             ("[sandbox.setup]\nenabled = false", "line 4: unknown field `enabled`"),
             ("[workers.'a b']\ncommand = 'x'", "line 3: "),

@@ -43,6 +43,9 @@ impl TryFrom<String> for OutsidePath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if text.contains('*') {
+            return Err(format!("{text:?} has a wildcard; name the file, or the folder that holds the files"));
+        }
         let path = Path::new(text.trim());
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => Ok(Self(home.join(rest))),

@@ -108,7 +108,13 @@ impl Attempt<'_> {
         };
         let said = transcript.error.unwrap_or(transcript.result);
         let is_silent = said.is_empty() || matches!(ending, Ending::TimedOut(_));
-        let output = if is_silent { tail } else { clip(&self.sink.secrets.redact(&said), OUTPUT_BYTES) };
+        if is_silent {
+            return Ok(RunReport { ending, output: tail, obstacle });
+        }
+        let mut output = clip(&self.sink.secrets.redact(&said), OUTPUT_BYTES);
+        for cure in crewbus_exec::cures_in(&tail) {
+            output = format!("{output}\n{cure}");
+        }
         Ok(RunReport { ending, output, obstacle })
     }
 
