@@ -1,6 +1,7 @@
 #!/bin/sh
 # The demo's stand-in for an agent. It is a script, not a model: it reads its brief and makes a fixed edit.
 set -eu
+crewbus=$1
 brief=$(cat)
 mentions() { case $brief in *"$1"*) true ;; *) false ;; esac; }
 expect() { printf '[ "$(%s)" = "%s" ] || { echo "%s gave $(%s), not %s"; exit 1; }\n' "$2" "$3" "$2" "$2" "$3" >"tests/$1.sh"; }
@@ -10,7 +11,7 @@ case $CREWBUS_TASK_TITLE in
     echo 'goodbye() { echo "Goodbye, $1"; }' >>greet.sh
     expect goodbye 'goodbye Sam' 'Goodbye, Sam'
     # Stay on the task until the other worker has run into our lease.
-    until "$CREWBUS_DEMO_BIN" log --json --kind task_waits_for_files | grep -q .; do sleep 0.1; done
+    until "$crewbus" log --json --kind task_waits_for_files | grep -q .; do sleep 0.1; done
     ;;
 "Add welcome"*)
     echo 'welcome() { echo "Welcome, $1"; }' >>greet.sh
@@ -20,7 +21,7 @@ case $CREWBUS_TASK_TITLE in
     if ! mentions 'Earlier attempts'; then
         echo 'multiply() { echo $(($1 * $2)); }' >>math.sh
         git commit -qam 'Add multiply'
-        "$CREWBUS_DEMO_BIN" send bus-delegation 'multiply is committed; its test is next' --task "$CREWBUS_TASK_ID"
+        "$crewbus" send bus-delegation 'multiply is committed; its test is next' --task "$CREWBUS_TASK_ID"
         sleep 60
     fi
     expect multiply 'multiply 6 7' 42
@@ -42,7 +43,7 @@ case $CREWBUS_TASK_TITLE in
         echo 'divide() { echo $((($1 + $2 / 2) / $2)); }' >>math.sh
         expect divide 'divide 7 2' 4
     else
-        "$CREWBUS_DEMO_BIN" escalate --task "$CREWBUS_TASK_ID" --summary 'How should divide round?' \
+        "$crewbus" escalate --task "$CREWBUS_TASK_ID" --summary 'How should divide round?' \
             --impact 'Callers will rely on it, so it is hard to change later.' \
             --option 'down: 7 / 2 is 3 | as the shell does it' \
             --option 'nearest: 7 / 2 is 4 | as people expect' \

@@ -65,15 +65,13 @@ impl Stage {
 
     /// Starts this program again, with none of the user's own bus in its environment.
     fn spawn(&mut self, name: &str, args: &[&str]) -> Result<&mut Child> {
-        let program = std::env::current_exe()?;
-        let mut command = Command::new(&program);
-        std::env::vars_os()
-            .filter(|(name, _)| name.to_string_lossy().starts_with("CREWBUS_"))
-            .for_each(|(name, _)| _ = command.env_remove(name));
-        command
-            .env("CREWBUS_HOME", self.directory.path().join("home"))
-            .env("CREWBUS_NATS_SERVER", &self.broker)
-            .env("CREWBUS_DEMO_BIN", program);
+        let mut command = Command::new(std::env::current_exe()?);
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().starts_with("CREWBUS_") && name != "CREWBUS_SANDBOX" {
+                command.env_remove(name);
+            }
+        }
+        command.env("CREWBUS_HOME", self.directory.path().join("home")).env("CREWBUS_NATS_SERVER", &self.broker);
         command.args(["--chief", "--json"]).args(args).current_dir(&self.git.directory);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(self.log_file(name))?);
         let mut group = ProcessGroup::new()?;
@@ -106,7 +104,8 @@ impl Stage {
 
     pub fn start_worker(&mut self, name: &str) -> Result<()> {
         let script = self.directory.path().join("agent.sh");
-        self.spawn(name, &["work", name, "--", "sh", &script.to_string_lossy()]).map(drop)
+        let program = std::env::current_exe()?;
+        self.spawn(name, &["work", name, "--", "sh", &script.to_string_lossy(), &program.to_string_lossy()]).map(drop)
     }
 
     /// As `kill -9` does. Gives the process id.
