@@ -110,7 +110,8 @@ impl Broker {
         };
         let ((reader, writer), (sender, said)) = (std::io::pipe()?, watch::channel(Said::default()));
         let lock = launch.lock.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from);
-        let (mut group, mut command) = (ProcessGroup::new()?, Command::new(&launch.program));
+        let mut group = ProcessGroup::new()?;
+        let mut command = Command::new(&launch.program);
         command.arg("-c").arg(&launch.config).stdin(lock).stdout(writer.try_clone()?).stderr(writer);
         let threads = variable("GOMAXPROCS").or(launch.threads.map(|threads| threads.to_string()));
         command.envs(threads.map(|threads| ("GOMAXPROCS", threads)));

@@ -14,6 +14,7 @@ from support import PROGRAM, ROOT
 EXCUSED = {
     "cargo ": "it builds",
     "benches/run": "it is the benchmark",
+    "tests/run interop": "it runs a part of this suite, on projects that the reader has cloned",
     "docker compose": "it needs Docker; the fault suite runs the same file",
     "crewbus broker": "it takes the usual ports; tests/it/serve.rs does the same on free ones",
 }
