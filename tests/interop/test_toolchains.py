@@ -200,6 +200,16 @@ def test_a_login_above_the_slot_stays_hidden_and_the_failure_says_to_move_the_sl
 
 
 @under_both
+def test_a_command_that_names_the_python_of_a_virtual_environment_gets_its_packages(station):
+    environment = station.home / "environments/agent"
+    station.run(sys.executable, "-m", "venv", "--without-pip", environment)
+    [packages] = environment.glob("lib/python*/site-packages")
+    write(packages / "answer.py", "")
+    worker = station.worker(f"{environment}/bin/python -c 'import answer' && echo > done.txt")
+    station.await_state(station.add_task(), "verifying", worker)
+
+
+@under_both
 def test_python_from_pyenv_installs_a_dependency_with_pip(station, registry):
     pyenv = real_folder("PYENV_ROOT", ".pyenv", "pyenv")
     program = Path(shutil.which("pyenv") or pyenv / "bin/pyenv").resolve()

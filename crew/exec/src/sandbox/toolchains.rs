@@ -106,6 +106,10 @@ pub fn open_for_command(policy: &mut Policy, owner: &Owner, command: &[OsString]
 fn open_program(policy: &mut Policy, owner: &Owner, program: &Path) {
     policy.allow_if_harmless(program);
     open_installation(policy, owner, program);
+    // The `python` of a virtual environment is a link out of it.
+    if let Some(environment) = program.ancestors().nth(2).filter(|above| above.join("pyvenv.cfg").is_file()) {
+        policy.allow_if_harmless(environment);
+    }
 }
 
 /// Opens the Node packages or the installation that a program belongs to, if it belongs to one.
