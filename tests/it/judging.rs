@@ -10,7 +10,8 @@ use crate::support::{Bus, Repo, outcomes, until};
 fn a_failed_attempts_output_reaches_the_next_brief_and_its_commits_are_kept() {
     let config = r#"sandbox.agent.env = ["VENDOR_API_KEY"]
         checks.default = "! test -e one || test -e three || { echo 'three is missing'; exit 1; }""#;
-    let (bus, repo) = (Bus::up(), Repo::with_config(config, &[]));
+    let bus = Bus::up();
+    let repo = Repo::with_config(config, &[]);
     let chief = bus.chief_in(&repo).with("VENDOR_API_KEY", "sk-very-secret-indeed");
     let id = chief.add("Count to three", &["--context", "Slowly.", "--criteria", "All are there."]);
     chief.work_until_idle(

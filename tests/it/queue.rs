@@ -53,7 +53,8 @@ fn conflicting_work_stays_in_the_brief_through_an_attempt_that_does_nothing() {
 
 #[test]
 fn a_flaky_check_is_reported_and_fails_nobody() {
-    let (bus, repo) = (Bus::up(), Repo::with_check(r#"! mkdir "$MARKS/failed-once""#));
+    let bus = Bus::up();
+    let repo = Repo::with_check(r#"! mkdir "$MARKS/failed-once""#);
     let chief = bus.chief_in(&repo);
     let id = chief.add("one", &[]);
     chief.work_until_idle(TOUCH);
@@ -141,7 +142,8 @@ fn a_judge_killed_at_any_step_of_a_merge_leaves_the_branch_and_the_ledger_agreei
     let step = r#"step() { test -n "$FATAL" || return 0; echo "$1" >> "$MARKS/steps"
         if [ $(wc -l < "$MARKS/steps") -eq "$FATAL" ]; then touch "$MARKS/now"; eval "$2"; exit 1; fi; }"#;
     let config = format!("sandbox.check.env = ['FATAL']\nchecks.default = '''{step}; step check \"sleep 600\"'''");
-    let (bus, repo) = (Bus::up(), Repo::with_config(&config, &[]));
+    let bus = Bus::up();
+    let repo = Repo::with_config(&config, &[]);
     let git = format!(
         r#"{step}; PATH=${{PATH#*:}}
         for word; do case $word in read-tree|merge-tree|commit-tree|update-ref|branch) verb=$word; break;; esac; done

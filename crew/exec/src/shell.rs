@@ -48,7 +48,8 @@ fn words(command: Node, script: &str) -> Vec<String> {
 pub fn simple_commands(script: &str) -> Vec<Vec<String>> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits the parser");
-    let (tree, mut found) = (parser.parse(script, None).expect("it has a language"), Vec::new());
+    let tree = parser.parse(script, None).expect("it has a language");
+    let mut found = Vec::new();
     let mut open = vec![Some(tree.root_node())];
     while let Some(node) = open.pop() {
         let Some(node) = node else {

@@ -29,7 +29,8 @@ fn describe(message: &EngSystemMessage) -> String {
         payload = payload["summary"].take();
     }
     let priority = message.priority.map(|priority| format!(", {priority}")).unwrap_or_default();
-    let (from, whole) = (message.from_agent.as_author(), quoted(&payload));
+    let from = message.from_agent.as_author();
+    let whole = quoted(&payload);
     let rest =
         if whole.len() > LETTER_BYTES { " (cut; `crewbus log --kind message_delivered --json` has all)" } else { "" };
     let text = &whole[..whole.floor_char_boundary(LETTER_BYTES)];
