@@ -87,8 +87,6 @@ pub struct Services {
     workspaces: BTreeSet<Workspace>,
     probes: Option<Allowed>,
     pushes: Allowed,
-    /// Where outsiders reach the gateway, if this process knows.
-    origin: Option<Origin>,
     cases_at_once: NonZeroU8,
     tasks: JoinSet<Result<()>>,
 }
@@ -115,7 +113,9 @@ impl Services {
         http: Option<(Port, String)>,
     ) -> Result<Self> {
         let (http, http_url) = http.unzip();
-        let origin = public_url()?.map(|url| Origin { url, is_given: true });
+        let given_origin = public_url()?.map(|url| Origin { url, is_given: true });
+        let origin = given_origin.or(http_url.map(|url| Origin { url, is_given: false }));
+        let settings = Settings { gateway_url: origin.as_ref().map(|origin| origin.url.clone()), ..settings };
         let (own, process) = (open_stream(&links, workspace).await?, uuid::Uuid::new_v4().simple().to_string());
         let (index_directory, meters, stop) = (home.join("index"), Meters::default(), CancellationToken::new());
         let hosting = Hosting {
@@ -134,7 +134,6 @@ impl Services {
             workspaces: BTreeSet::new(),
             probes: crate::session::parsed("CREWBUS_PROBE")?,
             pushes: crate::session::parsed("CREWBUS_A2A_PUSH")?.unwrap_or_default(),
-            origin: origin.or(http_url.map(|url| Origin { url, is_given: false })),
             cases_at_once: crate::session::parsed("CREWBUS_EVAL_CONCURRENCY")?.unwrap_or(CASES_AT_ONCE),
             tasks: JoinSet::new(),
         };
@@ -145,7 +144,7 @@ impl Services {
             let place = Place { service, host: host_name(), pid: std::process::id().to_string() };
             services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
         }
-        if let Some((port, origin)) = http.zip(services.origin.clone()) {
+        if let Some((port, origin)) = http.zip(origin) {
             let callers = Callers::new(links.endpoint.clone());
             let setting = services.a2a_setting(workspace);
             let adapters = crewbus_mcp::http::routes(callers.clone())
@@ -205,10 +204,7 @@ impl Services {
                 }
                 ServiceName::Ofp => {
                     let http = Outgoing::new(self.home.credentials(&workspace));
-                    let url = self.origin.as_ref().map(|origin| format!("{}/ofp", origin.url)).unwrap_or_default();
-                    self.spawn_beside_leader(name, workspace, move |own| {
-                        crewbus_ofp::carry(own, http.clone(), url.clone())
-                    });
+                    self.spawn_beside_leader(name, workspace, move |own| crewbus_ofp::carry(own, http.clone()));
                 }
                 ServiceName::Ledger => {
                     self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))

@@ -133,7 +133,7 @@ fn summons(stream: &Stream, service: ServiceName, process: &str) -> String {
 impl<'a, S: Service> Host<'a, S> {
     async fn new(hosting: &'a Hosting, stream: &'a Stream, index: &'a mut Option<DiskIndex>) -> Result<Self> {
         let (workspace, origin) = (&stream.workspace, Instant::now());
-        let replica = load(stream, index, hosting.settings, || now(origin)).await?;
+        let replica = load(stream, index, hosting.settings.clone(), || now(origin)).await?;
         let beacons = S::FOLLOWS.iter().chain([&S::NAME]).map(|service| stream.beside("beacon", service));
         let signals = beacons.chain([summons(stream, S::NAME, &hosting.process)]).collect();
         Ok(Self {

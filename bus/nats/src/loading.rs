@@ -31,7 +31,7 @@ pub(crate) async fn load<S: Service>(
     // What finished before a snapshot is only in the index, so one that is ahead of the index is no use.
     let usable = base_seq..=index.as_ref().map_or(u64::MAX, DiskIndex::seq);
     let snapshot = patiently(|| stream.get_snapshot(S::NAME, usable.clone())).await;
-    match snapshot.map(|snapshot| Replica::restore(name.clone(), settings, &snapshot, now())) {
+    match snapshot.map(|snapshot| Replica::restore(name.clone(), settings.clone(), &snapshot, now())) {
         None => {}
         Some(Err(fault @ (Fault::Damaged { .. } | Fault::OlderState { .. }))) => {
             tracing::info!("a snapshot is passed over: {fault}");

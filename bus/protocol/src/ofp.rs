@@ -171,9 +171,6 @@ requests! {
     /// Lists the outside agents that have something coming. With `wait_ms` it waits until `version` is out of date.
     pub struct ShowDue {
         pub version: Option<u64>,
-        /// Where outsiders reach the floor manager. It is the `serviceUrl` of everyone on the bus.
-        #[schemars(length(max = 2_000))]
-        pub floor_url: String,
     }
 
     /// Gives the next envelope for an outside agent.

@@ -43,9 +43,11 @@ pub enum Fault {
     Damaged { what: String, why: String },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub quotas: Quotas,
+    /// Where outsiders reach the gateway, if this process knows.
+    pub gateway_url: Option<String>,
     /// A batch closes at this size.
     pub batch_bytes: usize,
     /// A snapshot is due after this much ledger, or three times the last snapshot's size if that is more. So snapshots
@@ -55,7 +57,12 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { quotas: Quotas::default(), batch_bytes: 512 * limits::KIB, snapshot_bytes: limits::MIB }
+        Self {
+            quotas: Quotas::default(),
+            gateway_url: None,
+            batch_bytes: 512 * limits::KIB,
+            snapshot_bytes: limits::MIB,
+        }
     }
 }
 

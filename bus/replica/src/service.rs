@@ -220,6 +220,8 @@ pub struct Context<'a, S: Service> {
     pub finished: Finished<'a>,
     pub memory: &'a mut S::Memory,
     pub quotas: &'a Quotas,
+    /// Where outsiders reach the gateway, if this process knows.
+    pub gateway_url: Option<&'a str>,
     pub(crate) timers: &'a Timers<S::Timer>,
     pub(crate) decision: Decision<S>,
 }

@@ -45,10 +45,13 @@ impl<S: Service> Story<S> {
     }
 
     pub fn with_quotas(crew: &[(&str, Role)], quotas: Quotas) -> Self {
-        let settings = Settings { quotas, ..Settings::default() };
+        Self::with_settings(crew, Settings { quotas, ..Settings::default() })
+    }
+
+    pub fn with_settings(crew: &[(&str, Role)], settings: Settings) -> Self {
         let now = Now { steady: Duration::ZERO, wall: Timestamp::from_timestamp_nanos(1_800_000_000_000_000_000) };
         let (index, ledger, replies, tells_sent, tells_seen, told, published) = Default::default();
-        let replica = Replica::new("first".to_owned(), settings, now);
+        let replica = Replica::new("first".to_owned(), settings.clone(), now);
         let mut story =
             Self { replica, settings, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
         story.run(None);
@@ -142,7 +145,7 @@ impl<S: Service> Story<S> {
     /// Kills the leader, and has a new one take over.
     pub fn fail_over(&mut self) {
         self.steps += 1;
-        self.replica = Replica::new(format!("after step {}", self.steps), self.settings, self.now);
+        self.replica = Replica::new(format!("after step {}", self.steps), self.settings.clone(), self.now);
         self.run(None);
     }
 
@@ -225,8 +228,8 @@ impl<S: Service> Story<S> {
         assert_eq!(to_json(&state), self.replica.state_json(), "a replay gives the leader's state");
         assert_eq!(index, self.index, "a replay gives the leader's index");
         let snapshot = to_json(&Snapshot::new(Version::of::<S>(), head, state));
-        let restored =
-            Replica::<S>::restore(String::new(), self.settings, &snapshot, self.now).expect("a snapshot can be read");
+        let restored = Replica::<S>::restore(String::new(), self.settings.clone(), &snapshot, self.now)
+            .expect("a snapshot can be read");
         assert!(restored.service() == self.replica.service(), "a snapshot gives the leader's state, indexes included");
     }
 }

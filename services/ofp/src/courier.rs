@@ -61,12 +61,12 @@ async fn deliver(due: ShowParcel, own: &Client, http: &Outgoing) -> Result<(), R
     }
 }
 
-/// Runs until it is dropped. `own` speaks as `bus-ofp`, and `floor_url` is empty if this process does not know it.
-pub async fn carry(own: Client, http: Outgoing, floor_url: String) -> ! {
+/// Runs until it is dropped. `own` speaks as `bus-ofp`.
+pub async fn carry(own: Client, http: Outgoing) -> ! {
     let (mut couriers, mut seen) = (Jobs::default(), None);
     let patient = own.clone().with_patience(Duration::from_secs(60));
     loop {
-        let request = ShowDue { version: seen.take(), floor_url: floor_url.clone() };
+        let request = ShowDue { version: seen.take() };
         let due = tokio::select! {
             due = own.wait(&request, LONG) => due,
             () = couriers.next_ended() => continue,

@@ -148,7 +148,7 @@ impl World {
         let snapshot =
             self.broker.snapshots.get(&node.service).filter(|(seq, _)| !node.finishes || *seq <= node.index.1);
         let (name, text) = (format!("{id}.{}", node.life), snapshot.map(|(_, text)| text.as_str()));
-        node.replica = Some((node.boot)(name, self.settings, text, node.clock(self.time)));
+        node.replica = Some((node.boot)(name, self.settings.clone(), text, node.clock(self.time)));
         if text.is_some() {
             self.count("restored a snapshot");
         }

@@ -166,9 +166,23 @@ impl<S: Service> Turn<'_, S> {
         let Leader { memory, timers, unstored, .. } = &mut *self.leader;
         let (now, crew, finished) = (self.now, &self.core.state.crew, Finished { index: self.index, unstored });
         let decision = Decision::default();
-        let (service, quotas) = (&self.core.state.service, &self.core.settings.quotas);
-        let mut cx =
-            Context { now, caller, ticket, asked_by, can_wait, crew, finished, memory, quotas, timers, decision };
+        let service = &self.core.state.service;
+        let quotas = &self.core.settings.quotas;
+        let gateway_url = self.core.settings.gateway_url.as_deref();
+        let mut cx = Context {
+            now,
+            caller,
+            ticket,
+            asked_by,
+            can_wait,
+            crew,
+            finished,
+            memory,
+            quotas,
+            gateway_url,
+            timers,
+            decision,
+        };
         (rule(service, &mut cx), cx.decision.traced(service, caller))
     }
 

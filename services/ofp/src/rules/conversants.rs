@@ -19,8 +19,12 @@ pub fn outsiders() -> Decided {
     Reply::after(|hall: &Hall, _| Ok(Outsiders { outsiders: hall.outsiders.values().cloned().collect() })).into()
 }
 
+/// Where outsiders reach the floor manager. It is the `serviceUrl` of everyone on the bus.
 fn floor_url(cx: Known) -> String {
-    cx.memory.clone().unwrap_or_else(|| format!("{URI_PREFIX}{}", Hall::NAME.speaker()))
+    match cx.gateway_url {
+        Some(gateway) => format!("{gateway}/ofp"),
+        None => format!("{URI_PREFIX}{}", Hall::NAME.speaker()),
+    }
 }
 
 impl Hall {

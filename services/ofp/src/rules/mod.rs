@@ -112,8 +112,7 @@ impl Service for Hall {
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    /// Where outsiders reach the floor manager, once its courier has said.
-    type Memory = Option<String>;
+    type Memory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         use Request::*;

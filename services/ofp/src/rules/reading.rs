@@ -68,8 +68,7 @@ impl Hall {
         Reply::of(&Floors { conversations, cursor }).into()
     }
 
-    pub(super) fn due(&self, ShowDue { version, floor_url }: &ShowDue, cx: Cx) -> Decided {
-        *cx.memory = Some(floor_url.clone()).filter(|url| !url.is_empty());
+    pub(super) fn due(&self, ShowDue { version }: &ShowDue, cx: Cx) -> Decided {
         if cx.can_wait && *version == Some(self.version) {
             return Ok(Outcome::Wait(DUE.to_owned()));
         }

@@ -2,7 +2,7 @@ use crewbus_protocol::{
     Role,
     between::{Change, Tell},
 };
-use crewbus_replica::story::Story;
+use crewbus_replica::{Settings, story::Story};
 use serde_json::{Value, json};
 
 use super::Hall;
@@ -236,5 +236,17 @@ fn a_removed_outsider_is_not_seated_again_by_an_invitation_that_was_waiting() {
     talk.lines();
     talk.check(&[("ana invite far", "")]);
     assert_eq!(talk.bus.outcome("chief", "remove", json!({ "name": "far" })), "ok");
-    assert_eq!(talk.bus.call("bus-ofp", "due", json!({ "floor_url": "" }))["parcels"], json!([]));
+    assert_eq!(talk.bus.call("bus-ofp", "due", json!({}))["parcels"], json!([]));
+}
+
+#[test]
+fn the_first_answer_of_a_new_leader_gives_the_gateways_address() {
+    let settings = Settings { gateway_url: Some("https://bus.example".to_owned()), ..Settings::default() };
+    let mut bus = Story::<Hall>::with_settings(&[("acme", Role::Guest)], settings);
+    let question = envelope("urn:crewbus:acme", json!([{ "eventType": "getManifests" }]));
+
+    let answer = bus.call("acme", "post", json!({ "envelope": question }));
+
+    let manifest = &answer["envelope"]["openFloor"]["events"][0]["parameters"]["servicingManifests"][0];
+    assert_eq!(manifest["identification"]["serviceUrl"], "https://bus.example/ofp", "{answer}");
 }
