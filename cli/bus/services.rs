@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
-use crewbus_adapter::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
+use crewbus_http::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
 use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
 use crewbus_gateway::{Port, probe};

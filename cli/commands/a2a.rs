@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow};
 use crewbus_a2a::card::{self, Card};
-use crewbus_adapter::outgoing::{self, Trouble};
+use crewbus_http::outgoing::{self, Trouble};
 use crewbus_protocol::{
     Capability, Name, Refusal,
     a2a::{Directory, Expose, Remote, Remove, ShowDirectory},

@@ -1,7 +1,7 @@
 //! What `a2a add` and `ofp add` share.
 
 use anyhow::Result;
-use crewbus_adapter::outgoing::Outgoing;
+use crewbus_http::outgoing::Outgoing;
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, Verb, outside::Address, registry, tools::Word};
 

@@ -10,7 +10,7 @@ use axum::{
         sse::{Event, KeepAlive},
     },
 };
-use crewbus_adapter::door::{Caller, Refused};
+use crewbus_http::door::{Caller, Refused};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal,

@@ -12,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use crewbus_adapter::door::{self, Caller, Refused};
+use crewbus_http::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Client};
 use crewbus_protocol::{
     Code, Refusal, Verb, asp::AspEvent, decision, delegation, escalation, lease, limits, prompts, registry, status,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{Json, body::Body, extract::State, http::HeaderMap};
-use crewbus_adapter::door::{self, Caller, Refused, authorization};
+use crewbus_http::door::{self, Caller, Refused, authorization};
 use crewbus_protocol::{
     Code, Repository,
     access::Whoami,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crewbus_adapter::{Allowed, Jobs, PAUSE, outgoing::Outgoing};
+use crewbus_http::{Allowed, Jobs, PAUSE, outgoing::Outgoing};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, TaskId,

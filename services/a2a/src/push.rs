@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use a2a::TaskPushNotificationConfig;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use crewbus_adapter::outgoing::{self, Trouble};
+use crewbus_http::outgoing::{self, Trouble};
 use crewbus_nats::{Client, Credentials};
 use crewbus_protocol::{
     Name, Refusal, TaskId,

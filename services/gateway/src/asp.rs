@@ -9,7 +9,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use crewbus_adapter::door::{self, Caller, status_of};
+use crewbus_http::door::{self, Caller, status_of};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, Verb,

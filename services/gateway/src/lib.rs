@@ -20,7 +20,7 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use crewbus_adapter::door::{self, Caller, Refused};
+use crewbus_http::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Links, Stream, discovery, leads};
 use crewbus_protocol::{Code, ServiceName, access::Whoami};
 use futures_util::future::join_all;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crewbus_adapter::Allowed;
+use crewbus_http::Allowed;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crewbus_adapter::outgoing::{self, Outgoing};
+use crewbus_http::outgoing::{self, Outgoing};
 use crewbus_protocol::{
     limits::TOOL_BYTES,
     outside::Address,

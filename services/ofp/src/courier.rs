@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use crewbus_adapter::{
+use crewbus_http::{
     Jobs, PAUSE,
     outgoing::{self, Outgoing, Trouble},
 };

@@ -8,7 +8,7 @@ use axum::{
     extract::{Path, Query, rejection::QueryRejection},
     routing::{get, post},
 };
-use crewbus_adapter::door::{self, Caller, Refused};
+use crewbus_http::door::{self, Caller, Refused};
 use crewbus_nats::Callers;
 use crewbus_protocol::{
     Code, Refusal, limits,

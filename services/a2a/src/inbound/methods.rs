@@ -8,7 +8,7 @@ use a2a::{
     TaskState, error_code,
 };
 use axum::http::HeaderValue;
-use crewbus_adapter::PAUSE;
+use crewbus_http::PAUSE;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Name, Refusal, TaskId,

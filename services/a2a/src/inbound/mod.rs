@@ -19,7 +19,7 @@ use axum::{
     },
     routing::{any, get},
 };
-use crewbus_adapter::door::{self, Caller, Origin, Refused};
+use crewbus_http::door::{self, Caller, Origin, Refused};
 use crewbus_nats::{Callers, Client, Links};
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Workspace,

@@ -6,7 +6,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use crewbus_adapter::door;
+use crewbus_http::door;
 use crewbus_protocol::{Code, Refusal, a2a::Dialect};
 use serde_json::{Value, json};
 

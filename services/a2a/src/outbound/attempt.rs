@@ -13,7 +13,7 @@ use std::{
 
 use a2a::{Message, TaskState};
 use chrono::Utc;
-use crewbus_adapter::{PAUSE, outgoing::Trouble};
+use crewbus_http::{PAUSE, outgoing::Trouble};
 use crewbus_protocol::{
     Fence, Refusal,
     a2a::{Errand, ID_CHARS, ShowErrand, Track},

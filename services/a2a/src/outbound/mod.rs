@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use crewbus_adapter::{Jobs, PAUSE, outgoing::Outgoing};
+use crewbus_http::{Jobs, PAUSE, outgoing::Outgoing};
 use crewbus_nats::{Client, Run};
 use crewbus_protocol::{
     Code, Refusal, TaskId,

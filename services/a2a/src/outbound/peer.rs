@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use a2a::{Message, StreamResponse, Task};
-use crewbus_adapter::outgoing::{self, Outgoing, Trouble};
+use crewbus_http::outgoing::{self, Outgoing, Trouble};
 use crewbus_protocol::{
     a2a::{Dialect, PAGE_SIZE, Remote},
     limits,

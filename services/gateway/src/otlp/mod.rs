@@ -10,7 +10,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use crewbus_adapter::door::{self, Caller};
+use crewbus_http::door::{self, Caller};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,

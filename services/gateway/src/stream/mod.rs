@@ -11,7 +11,7 @@ use axum::{
     response::IntoResponse,
 };
 use bytes::Bytes;
-use crewbus_adapter::door::Caller;
+use crewbus_http::door::Caller;
 use crewbus_nats::Client;
 use crewbus_protocol::{Refusal, access::Whoami, asp::EventType, status::History};
 use futures_util::{StreamExt, stream};
