@@ -53,10 +53,10 @@ fn choice(word: &str) -> Result<Choice, String> {
 
 async fn connect_patiently() -> Result<Links> {
     let (gives_up_at, mut has_warned) = (Instant::now() + BROKER_PATIENCE, false);
-    let is_passing = |refusal: &Refusal| refusal.code.is_passing();
+    let is_transient = |refusal: &Refusal| refusal.code.is_transient();
     loop {
         match connect().await {
-            Err(error) if error.downcast_ref().is_some_and(is_passing) && Instant::now() < gives_up_at => {
+            Err(error) if error.downcast_ref().is_some_and(is_transient) && Instant::now() < gives_up_at => {
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!("trying again for {} s: {error}", BROKER_PATIENCE.as_secs());
                 }

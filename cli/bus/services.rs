@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use crewbus_access::{Access, callout, evict};
-use crewbus_http::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
 use crewbus_delegation::Tasks;
 use crewbus_escalation::Desk;
 use crewbus_gateway::{Port, probe};
+use crewbus_http::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
 use crewbus_lease::Leases;
 use crewbus_local::host_name;
 use crewbus_mail::Mail;
@@ -273,7 +273,7 @@ impl Services {
             while names.contains(&ServiceName::Access)
                 && let Err(error) = admit_chief(&links, &stream.workspace, home).await
             {
-                if !error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_passing()) {
+                if !error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_transient()) {
                     return Err(error);
                 }
             }

@@ -141,7 +141,7 @@ fn ports() -> Result<(Level, String)> {
 /// The service and the cause, if it does not answer. A refusal of its own is an answer.
 fn silence<V: Verb + 'static>(client: &Client, request: V) -> LocalBoxFuture<'_, Option<(&'static str, Refusal)>> {
     Box::pin(async move {
-        let refusal = client.call(&request).await.err().filter(|refusal| refusal.code.is_passing())?;
+        let refusal = client.call(&request).await.err().filter(|refusal| refusal.code.is_transient())?;
         Some((V::spec().service.as_str(), refusal))
     })
 }

@@ -83,7 +83,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let mut found = false;
     loop {
         let page = match client.wait(&request, if args.follow { FOLLOW_WAIT } else { Duration::ZERO }).await {
-            Err(refusal) if args.follow && refusal.code.is_passing() => continue,
+            Err(refusal) if args.follow && refusal.code.is_transient() => continue,
             page => page?,
         };
         for event in &page.events {

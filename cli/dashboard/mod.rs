@@ -8,10 +8,10 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{FromRef, Path},
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
     routing::{get, post},
 };
+use crewbus_dashboard::files;
 use crewbus_http::door::{self, Caller, Refused};
 use crewbus_nats::{Callers, Client};
 use crewbus_protocol::{
@@ -22,20 +22,6 @@ use serde_json::{Value, json};
 
 use self::tickets::Tickets;
 use crate::commands::graph;
-
-/// Nothing but our own files can load or run, no text can become markup, and no other page can frame this one.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-
-macro_rules! files {
-    ($($name:literal)+) => { &[$(($name, include_str!(concat!("page/", $name)))),+] };
-}
-
-const FILES: &[(&str, &str)] = files!(
-    "index.html" "style.css" "icon.svg" "main.js" "actions.js" "bus.js" "dom.js" "parts.js" "store.js" "views/agent.js"
-    "views/agents.js" "views/files.js" "views/floor.js" "views/graph.js" "views/needs.js" "views/stream.js" "views/task.js"
-    "views/tasks.js" "views/cost.js" "views/registered.js" "views/timeline.js" "views/prompts.js"
-);
 
 #[derive(Clone)]
 struct Dashboard {
@@ -51,8 +37,8 @@ impl FromRef<Dashboard> for Callers {
 
 pub fn routes(callers: Callers) -> Router {
     Router::new()
-        .route("/", get(async || file("index.html")))
-        .route("/dashboard/page/{*name}", get(async |Path(name): Path<String>| file(&name)))
+        .route("/", get(async || files::serve("index.html")))
+        .route("/dashboard/page/{*name}", get(async |Path(name): Path<String>| files::serve(&name)))
         .route("/dashboard/tickets", post(tickets::issue))
         .route("/dashboard/sign-in", post(tickets::redeem))
         .route("/dashboard/feed", get(feed::follow))
@@ -60,26 +46,6 @@ pub fn routes(callers: Callers) -> Router {
         .route("/dashboard/graph", get(graph))
         .route("/dashboard/call/{service}/{verb}", post(call))
         .with_state(Dashboard { callers, tickets: Tickets::default() })
-}
-
-fn file(name: &str) -> Response {
-    let Some((_, text)) = FILES.iter().find(|(own, _)| *own == name) else {
-        return StatusCode::NOT_FOUND.into_response();
-    };
-    let kind = match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    };
-    let headers = [
-        (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    (headers, *text).into_response()
 }
 
 async fn graph(Caller(caller): Caller) -> Result<impl IntoResponse, Refused> {

@@ -79,7 +79,7 @@ pub fn status_of(refusal: &Refusal) -> StatusCode {
 /// With the status and the headers that go with it.
 pub fn refuse(refusal: &Refusal, body: impl IntoResponse) -> Response {
     let mut response = (status_of(refusal), body).into_response();
-    if refusal.code.is_passing() {
+    if refusal.code.is_transient() {
         let wait_ms = refusal.details.get("retry_after_ms").and_then(Value::as_u64).unwrap_or(1);
         response.headers_mut().insert(header::RETRY_AFTER, wait_ms.div_ceil(1_000).into());
     } else if refusal.code == Code::Unauthenticated {

@@ -352,7 +352,7 @@ impl Client {
                             Err(refusal) if refusal.code == Code::RateLimited && !self.waits_out_limits => {
                                 return Err(refusal);
                             }
-                            Err(refusal) if refusal.code.is_passing() && Instant::now() + RETRY < give_up => {
+                            Err(refusal) if refusal.code.is_transient() && Instant::now() + RETRY < give_up => {
                                 refusal.message
                             }
                             reply => return reply,

@@ -74,7 +74,7 @@ impl Run {
         }
         for Card { id, fence, .. } in self.client.claims().await? {
             match self.client.call(&Renew { id, fence: fence.unwrap_or_default() }).await {
-                Err(refusal) if refusal.code.is_passing() => return Err(refusal),
+                Err(refusal) if refusal.code.is_transient() => return Err(refusal),
                 // One that has just ended is no reason to let the others run out.
                 _ => {}
             }

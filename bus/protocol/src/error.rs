@@ -50,7 +50,7 @@ impl Code {
     }
 
     /// Whether the request may yet take effect, and so should be repeated under the same id.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::Unavailable | Self::RateLimited)
     }
 

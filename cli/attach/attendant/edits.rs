@@ -145,7 +145,7 @@ impl File {
         let grow =
             Grow { id: task.id.clone(), fence: task.fence.unwrap_or_default(), files: vec![self.resource.clone()] };
         let has_grown = match client.call(&grow).await {
-            Err(refusal) if !refusal.code.is_passing() => false,
+            Err(refusal) if !refusal.code.is_transient() => false,
             reply => reply?.task.files.contains(&self.resource),
         };
         for pause in GROWTH_PAUSES_MS.into_iter().filter(|_| has_grown) {
@@ -287,7 +287,7 @@ impl Edits {
                 continue;
             };
             match outcome {
-                Err(refusal) if refusal.code.is_passing() => return Err(refusal),
+                Err(refusal) if refusal.code.is_transient() => return Err(refusal),
                 _ => self.held.remove(&fence),
             };
         }

@@ -147,7 +147,7 @@ impl Shared {
             }
             match outcome {
                 Ok(()) => self.set_trouble(None),
-                Err(refusal) if refusal.code.is_passing() => self.set_trouble(Some(refusal.message)),
+                Err(refusal) if refusal.code.is_transient() => self.set_trouble(Some(refusal.message)),
                 Err(refusal) => return refusal,
             }
             let next = if self.standing.borrow().trouble.is_some() { Instant::now() + RETRY } else { renew_at };

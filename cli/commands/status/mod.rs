@@ -148,7 +148,7 @@ async fn watch(client: &Client, session: &Session) -> Result<()> {
         };
         match step.await.map_err(anyhow::Error::downcast::<Refusal>) {
             Ok(_) => {}
-            Err(Ok(refusal)) if refusal.code.is_passing() => {
+            Err(Ok(refusal)) if refusal.code.is_transient() => {
                 let away = format!("{} {}", paint(BAD, "The bus is away:"), line(&refusal));
                 if session.json {
                     print(&refusal.to_json())?

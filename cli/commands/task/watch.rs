@@ -82,7 +82,7 @@ pub async fn logs(id: TaskId, follow: bool, client: &Client, session: &Session) 
         }
         tokio::time::sleep(GLANCE).await;
         match client.call(&show).await {
-            Err(refusal) if refusal.code.is_passing() => {}
+            Err(refusal) if refusal.code.is_transient() => {}
             reply => task = reply?.task,
         }
     }

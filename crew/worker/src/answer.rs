@@ -85,7 +85,7 @@ impl Report {
                 self.release(message, AttemptOutcome::RateLimited(until)).await
             }
             Some("failed" | "timeout" | "lost") => self.fail(message).await,
-            None if code.is_passing() || *code == Code::BudgetExceeded => {
+            None if code.is_transient() || *code == Code::BudgetExceeded => {
                 self.release(message, AttemptOutcome::NotStarted).await
             }
             Some("unreachable") => self.release(message, AttemptOutcome::Outage).await,

@@ -36,7 +36,7 @@ fn log(name: &Name, text: impl std::fmt::Display) {
 async fn retry_transient<T>(call: impl AsyncFn() -> Result<T, Refusal>) -> Result<T, Refusal> {
     loop {
         match call().await {
-            Err(refusal) if refusal.code.is_passing() => {}
+            Err(refusal) if refusal.code.is_transient() => {}
             answer => return answer,
         }
     }

@@ -54,7 +54,7 @@ impl LeaseRenewer {
                 let sent = now();
                 match client.call(&renewal).await {
                     Ok(_) => publish.send_modify(|until| *until = Ok(sent + heartbeat.ttl())),
-                    Err(refusal) if refusal.code.is_passing() => continue,
+                    Err(refusal) if refusal.code.is_transient() => continue,
                     Err(refusal) => return publish.send_modify(|until| *until = Err(refusal)),
                 }
                 while now() < sent + heartbeat.interval {

@@ -156,7 +156,7 @@ impl Reporter {
             let next = Instant::now() + every;
             let is_away = match self.report().await {
                 Ok(()) => false,
-                Err(refusal) if refusal.code.is_passing() => true,
+                Err(refusal) if refusal.code.is_transient() => true,
                 Err(refusal) => return refusal,
             };
             if is_away != was_away {

@@ -63,7 +63,7 @@ async fn in_turn(
             (Err(refusal), _) => Err(refusal),
             (_, Some(refusal)) => Err(refusal.clone()),
         };
-        passing = passing.or(result.clone().err().filter(|refusal| refusal.code.is_passing()));
+        passing = passing.or(result.clone().err().filter(|refusal| refusal.code.is_transient()));
         results.push((place, result));
     }
     results

@@ -52,7 +52,7 @@ async fn deliver(due: ShowParcel, own: &Client, http: &Outgoing) -> Result<(), R
     };
     let delivered = Delivered { id: due.id, name: due.name, line, reply, problem };
     match own.call(&delivered).await {
-        Err(refusal) if !refusal.code.is_passing() && delivered.reply.is_some() => {
+        Err(refusal) if !refusal.code.is_transient() && delivered.reply.is_some() => {
             let problem =
                 Some(format!("@error it gave an answer that cannot be used: {}", shorten(&refusal.message, 300)));
             own.call(&Delivered { reply: None, problem, ..delivered }).await.map(drop)

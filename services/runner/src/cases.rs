@@ -71,7 +71,7 @@ async fn run_cases(batch: &Batch, bus: &Client, judging: &mut Judging<'_>) -> Ve
     for (index, case) in &batch.cases {
         results.push(match &system {
             Ok(system) => run_case(*index, case, system.as_deref(), judging).await,
-            Err(refusal) if refusal.code.is_passing() => break,
+            Err(refusal) if refusal.code.is_transient() => break,
             Err(refusal) => CaseResult::unanswered(*index, case, CaseState::Error, &refusal.message),
         });
     }

@@ -283,7 +283,8 @@ impl World {
             .unwrap();
         self.say(|| format!("{} hears {body}", self.agents[id].name));
         let (calm, agent, reply) = (self.is_calm(), &mut self.agents[id], serde_json::from_str::<Value>(body).unwrap());
-        let is_final = !reply["error"]["code"].as_str().is_some_and(|code| code.parse::<Code>().unwrap().is_passing());
+        let is_final =
+            !reply["error"]["code"].as_str().is_some_and(|code| code.parse::<Code>().unwrap().is_transient());
         let Some(call) = agent.call.take_if(|call| call.number == number && is_final) else { return };
         self.oracle.answered(&agent.name, &call, body, &reply);
         agent.learn(&call, &reply, &mut self.rng, calm);

@@ -284,7 +284,7 @@ impl<'a> Queue<'a> {
             Ok(Some(Shipment::Failed(problem))) => self.context.log(format!("not shipped: {problem}")),
             Ok(Some(Shipment::Delivered(said))) => self.context.log(said),
             Ok(None) => {}
-            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_passing()) => {}
+            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code.is_transient()) => {}
             Err(error) => return Err(error),
         }
         Ok(())

@@ -103,7 +103,7 @@ pub async fn run(task: Task, mut worker: Worker) {
         note: (String::new(), None),
     };
     let hold = async {
-        while !client.call(&Renew { id: id.clone(), fence }).await.is_err_and(|refusal| !refusal.code.is_passing()) {
+        while !client.call(&Renew { id: id.clone(), fence }).await.is_err_and(|refusal| !refusal.code.is_transient()) {
             sleep(RENEWAL).await;
         }
         while is_sending.load(Relaxed) {
@@ -133,7 +133,7 @@ pub async fn run(task: Task, mut worker: Worker) {
         End::Failure { why, .. } => client.call(&give_up(&why)).await,
         End::Lost => return,
     };
-    if let Some(refusal) = told.err().filter(|refusal| !refusal.code.is_passing()) {
+    if let Some(refusal) = told.err().filter(|refusal| !refusal.code.is_transient()) {
         _ = client.call(&give_up(&format!("answered, and the bus refused that: {refusal}"))).await;
     }
 }

@@ -97,7 +97,7 @@ async fn stay(visit: Visit, mut run: Option<(Run, bool)>, slot: Slot) {
         if let Some((current, is_ours)) = &run {
             _ = current.renew_all().await;
             let state = json!({ "lifecycle": "online" });
-            if !is_ours || current.heartbeat(state).await.is_err_and(|refusal| !refusal.code.is_passing()) {
+            if !is_ours || current.heartbeat(state).await.is_err_and(|refusal| !refusal.code.is_transient()) {
                 run = attend(&visit.client).await.unwrap_or(run);
             }
         }

@@ -1,0 +1,3 @@
+//! The dashboard: its page, and the routes that only the page uses.
+
+pub mod files;
