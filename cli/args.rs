@@ -1,21 +1,11 @@
-//! The command line. Each command's own flags are beside its code.
+//! The list of commands, and the function that runs each. A command's own flags are beside its code, in `commands/`.
 
-use std::process::ExitCode;
-
-use clap::{
-    Parser, Subcommand,
-    error::{ContextKind, ErrorKind},
-};
-use crewbus_protocol::Code;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    attach, bus,
-    commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, crew, decisions, entity,
-        escalation, eval, lease, log, mail, memory, ofp, prompt, role, skill, status, task, token, tool, why, work,
-    },
-    dashboard, demo, operator, output,
-    session::Session,
+    commands::{agents, crew, harness, messages, models, operator, tasks, watch},
+    session::{Intent, Session},
 };
 
 /// Lets several AI agents work on one project without colliding.
@@ -31,134 +21,134 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Watch a scripted crew work in a temporary repository
-    Demo(demo::Args),
-    /// Attach Claude Code, Codex and Gemini CLI to this project
-    Init(attach::init::Args),
+    Demo(crew::demo::Args),
+    /// Set up this repository for Claude Code, Codex and Gemini CLI
+    Init(harness::init::Args),
     /// Run the bus and this project's workers and judges in the background
-    Start(crew::StartArgs),
-    /// End what `start` started, and a bus that started on demand
-    Stop(crew::StopArgs),
+    Start(crew::start::StartArgs),
+    /// Stop the workers and judges, and a bus that was started on demand
+    Stop(crew::start::StopArgs),
     /// Run the bus in the foreground: a broker and every service
-    Up(bus::up::Args),
+    Up(operator::up::Args),
     /// Show what needs you, and what the crew is doing
-    Status(status::Args),
+    Status(watch::status::Args),
     /// Open the dashboard in a browser, signed in
-    Dashboard(dashboard::open::Args),
-    /// Answer the questions that wait for you, the most blocking first
-    Chief(chief::Args),
-    /// Sum up what has happened since you last looked; for an agent, what it holds
-    Brief(brief::Args),
-    /// Show the crew's checked work, and ask for it to go into your branch
+    Dashboard(watch::dashboard::Args),
+    /// Answer your open questions, starting with those that block the most work
+    Chief(messages::chief::Args),
+    /// Summarize what has happened since you last looked (for an agent: its current work)
+    Brief(watch::brief::Args),
+    /// Review the crew's checked work, and approve merging it into your branch
     Ship,
-    /// Add tasks and follow them; for an agent, claim and submit them
+    /// Add, follow and correct tasks (for an agent: claim and submit them)
     #[command(subcommand)]
-    Task(task::Command),
+    Task(tasks::task::Command),
     /// Claim tasks one after another, and run a command on each
-    Work(work::WorkArgs),
+    Work(crew::work::WorkArgs),
     /// Check submitted work, and merge it into crew/integration
-    Judge(work::JudgeArgs),
+    Judge(crew::work::JudgeArgs),
     /// Run one command as an agent, holding leases for it
-    Run(work::RunArgs),
-    /// Say what a task, an agent, an escalation or a file is waiting for
-    Why(why::Args),
+    Run(crew::work::RunArgs),
+    /// Explain what a task, an agent, an escalation or a file is waiting for
+    Why(watch::why::Args),
     /// Print the ledger's events
-    Log(log::Args),
+    Log(watch::log::Args),
     /// List the questions that wait for the Chief
-    Escalations(escalation::ListArgs),
+    Escalations(messages::escalation::ListArgs),
     /// Answer a question, as the Chief
-    Decide(escalation::DecideArgs),
+    Decide(messages::escalation::DecideArgs),
     /// Ask the Chief to choose between options
-    Escalate(escalation::EscalateArgs),
+    Escalate(messages::escalation::EscalateArgs),
     /// Get the Chief's answer to a question
-    Decision(escalation::DecisionArgs),
-    /// Take a question back
-    Withdraw(escalation::WithdrawArgs),
-    /// Be told of new questions, by webhook or command
+    Decision(messages::escalation::DecisionArgs),
+    /// Withdraw a question that you asked
+    Withdraw(messages::escalation::WithdrawArgs),
+    /// Get notified of new questions, by webhook or command
     #[command(subcommand)]
-    Notify(bus::notify::Command),
-    /// Record what the work takes to be true, and test it
+    Notify(operator::notify::Command),
+    /// Record the assumptions that tasks depend on, and test them
     #[command(subcommand)]
-    Assumption(assumption::Command),
-    /// List roles, and hold an agent to one
+    Assumption(tasks::assumption::Command),
+    /// List roles, and assign one to an agent
     #[command(subcommand)]
-    Role(role::Command),
-    /// Say how agents may write a class of entities
+    Role(crew::role::Command),
+    /// Set how agents may write a class of shared records (entities)
     #[command(subcommand)]
-    Policy(entity::PolicyCommand),
-    /// Read and write what several agents share
+    Policy(tasks::entity::PolicyCommand),
+    /// Read and write records that several agents share
     #[command(subcommand)]
-    Entity(entity::Command),
+    Entity(tasks::entity::Command),
     /// Lease files and other resources
     #[command(subcommand)]
-    Lease(lease::Command),
+    Lease(tasks::lease::Command),
     /// Send a message to an agent, or to `crew`
-    Send(mail::SendArgs),
+    Send(messages::mail::SendArgs),
     /// Read your unread messages
-    Inbox(mail::InboxArgs),
+    Inbox(messages::mail::InboxArgs),
     /// Define, pause, quarantine and retire agents
     #[command(subcommand)]
-    Agent(agent::Command),
-    /// Publish the skills that definitions bind
+    Agent(agents::agent::Command),
+    /// Publish skills for agent definitions to use
     #[command(subcommand)]
-    Skill(skill::Command),
+    Skill(agents::skill::Command),
     /// Publish tools, and call them
     #[command(subcommand)]
-    Tool(tool::Command),
+    Tool(models::tool::Command),
     /// Ask a model, or several
-    Ask(ask::Args),
+    Ask(models::ask::Args),
     /// List the model providers, and read conversations
     #[command(subcommand)]
-    Provider(ask::ProviderCommand),
-    /// Deploy versioned prompts through their evals
+    Provider(models::ask::ProviderCommand),
+    /// Deploy versioned prompts once their evals pass
     #[command(subcommand)]
-    Prompt(prompt::Command),
+    Prompt(models::prompt::Command),
     /// Run eval suites, and calibrate judges
     #[command(subcommand)]
-    Eval(eval::Command),
-    /// Record and mark what agents decide for themselves
+    Eval(models::eval::Command),
+    /// Record the decisions that agents make themselves, and mark them right or wrong
     #[command(subcommand)]
-    Decisions(decisions::Command),
-    /// Share observations, and see how far to trust them
+    Decisions(agents::decisions::Command),
+    /// Share observations between agents, and see how far to trust them
     #[command(subcommand)]
-    Memory(memory::Command),
+    Memory(agents::memory::Command),
     /// Show tokens, money and running time
-    Cost(cost::Args),
+    Cost(models::cost::Args),
     /// Limit what an agent, a task or the crew may use
     #[command(subcommand)]
-    Budget(budget::Command),
+    Budget(models::budget::Command),
     /// Edit the table of models' prices
     #[command(subcommand)]
-    Price(cost::PriceCommand),
-    /// Report what you have used
+    Price(models::cost::PriceCommand),
+    /// Report token usage, as an agent
     #[command(subcommand)]
-    Usage(cost::UsageCommand),
+    Usage(models::cost::UsageCommand),
     /// Test the crew against the seven audits, and write its conformance profile
-    Audit(audit::Args),
-    /// Delegate to A2A agents, and let A2A callers hire the crew
+    Audit(watch::audit::Args),
+    /// Delegate tasks to A2A agents, and accept tasks from A2A callers
     #[command(subcommand)]
-    A2a(a2a::Command),
+    A2a(agents::a2a::Command),
     /// Hold Open Floor conversations with agents inside and outside the crew
     #[command(subcommand)]
-    Ofp(ofp::Command),
-    /// Keep the secrets with which the bus calls tools and outside agents
+    Ofp(agents::ofp::Command),
+    /// Store the secrets with which the bus calls tools and outside agents
     #[command(subcommand)]
-    Credential(credential::Command),
+    Credential(agents::credential::Command),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Issue and revoke tokens
     #[command(subcommand)]
-    Token(token::Command),
+    Token(agents::token::Command),
     /// Print what an agent on another machine needs to join
-    Invite(attach::invite::Args),
+    Invite(harness::invite::Args),
     /// Serve the MCP tools on standard input and output; `init` sets this up
     Mcp,
     /// Answer one of a harness's hooks; `init` sets this up
-    Hook(attach::hook::Args),
-    /// Look for faults in the set-up, and say how to cure them
+    Hook(harness::hook::Args),
+    /// Check the set-up for problems, and say how to fix them
     Doctor,
     /// Save every workspace's ledger to a file, while the bus runs
     Backup(operator::backup::Args),
-    /// Fill an empty home from a backup
+    /// Restore a backup into an empty CREWBUS_HOME
     Restore(operator::restore::Args),
     /// Verify, export and archive the ledger
     #[command(subcommand)]
@@ -167,29 +157,106 @@ pub enum Command {
     #[command(subcommand)]
     Workspace(operator::workspace::Command),
     /// Run some of the services against a broker of your own
-    Serve(bus::serve::Args),
+    Serve(operator::serve::Args),
     /// List the processes that run services, and which of them lead
-    Services(operator::instances::Args),
+    Services(operator::services::Args),
     /// Write the configuration for a broker, a cluster or an existing NATS deployment
-    BrokerConfig(bus::config::Args),
-    /// Run one nats-server from that configuration, and keep it running
-    Broker(bus::broker::Args),
+    BrokerConfig(operator::broker_config::Args),
+    /// Run one nats-server from a `broker-config` file, and keep it running
+    Broker(operator::broker::Args),
     /// Clean up after a worker, a judge or `run` that dies
     #[command(hide = true)]
     Guard,
-    /// Stand beside one session of a harness
+    /// Run the daemon of one harness session
     #[command(hide = true)]
-    Attend(attach::attendant::Args),
+    Attend(harness::session_daemon::Args),
     /// Answer one of git's hooks
     #[command(hide = true)]
-    GitHook(attach::guards::git_hook::Args),
+    GitHook(harness::git_hook::Args),
     /// Keep a crew running, for `start`
     #[command(hide = true)]
-    Supervise(crew::StartArgs),
+    Supervise(crew::start::StartArgs),
 }
 
 impl Command {
-    pub fn runs_long(&self) -> bool {
+    /// Runs the command, and returns the exit code.
+    pub async fn run(self, session: &Session) -> Result<u8> {
+        let outcome = match self {
+            // These four choose their own exit codes.
+            Self::Run(args) => return crew::work::run(args, session).await,
+            Self::Ask(args) => return models::ask::run(args, session).await,
+            Self::Prompt(command) => return models::prompt::run(command, session).await,
+            Self::Eval(command) => return models::eval::run(command, session).await,
+            Self::Provider(command) => models::ask::provider(command, session).await,
+            Self::Demo(args) => crew::demo::run(args, session).await,
+            Self::Init(args) => harness::init::run(args, session),
+            Self::Invite(args) => harness::invite::run(args, session).await,
+            Self::Mcp => harness::mcp::run().await,
+            Self::Hook(args) => {
+                harness::hook::run(&[args.harness.id().into()]);
+                Ok(())
+            }
+            Self::Attend(args) => harness::session_daemon::run(args).await,
+            Self::GitHook(args) => harness::git_hook::run(args, session).await,
+            Self::Start(args) => crew::start::start(args, session).await,
+            Self::Stop(args) => crew::start::stop(args, session).await,
+            Self::Supervise(args) => crew::start::supervise(args, session).await,
+            Self::Up(args) => operator::up::run(args, session).await,
+            Self::Serve(args) => operator::serve::run(args, session).await,
+            Self::BrokerConfig(args) => operator::broker_config::run(args, session),
+            Self::Broker(args) => operator::broker::run(args).await,
+            Self::Services(args) => operator::services::run(args, session).await,
+            Self::Workspace(command) => operator::workspace::run(command, session).await,
+            Self::Ledger(command) => operator::ledger::run(command, session).await,
+            Self::Backup(args) => operator::backup::run(args, session).await,
+            Self::Restore(args) => operator::restore::run(args, session).await,
+            Self::Work(args) => crew::work::work(args, session).await,
+            Self::Judge(args) => crew::work::judge(args, session).await,
+            Self::Guard => crewbus_worker::watchdog::run(async || session.connect(Intent::Change).await).await,
+            Self::Status(args) => watch::status::run(args, session).await,
+            Self::Dashboard(args) => watch::dashboard::run(args, session).await,
+            Self::Chief(args) => messages::chief::run(args, session).await,
+            Self::Brief(args) => watch::brief::run(args, session).await,
+            Self::Ship => crew::ship::run(session).await,
+            Self::Notify(command) => operator::notify::run(command, session).await,
+            Self::Role(command) => crew::role::run(command, session).await,
+            Self::Assumption(command) => tasks::assumption::run(command, session).await,
+            Self::Policy(command) => tasks::entity::policy(command, session).await,
+            Self::Entity(command) => tasks::entity::run(command, session).await,
+            Self::Why(args) => watch::why::run(args, session).await,
+            Self::Log(args) => watch::log::run(args, session).await,
+            Self::Doctor => operator::doctor::run(session).await,
+            Self::Task(command) => tasks::task::run(command, session).await,
+            Self::Lease(command) => tasks::lease::run(command, session).await,
+            Self::Agent(command) => agents::agent::run(command, session).await,
+            Self::Skill(command) => agents::skill::run(command, session).await,
+            Self::Tool(command) => models::tool::run(command, session).await,
+            Self::Decisions(command) => agents::decisions::run(command, session).await,
+            Self::Memory(command) => agents::memory::run(command, session).await,
+            Self::Cost(args) => models::cost::run(args, session).await,
+            Self::Usage(command) => models::cost::usage(command, session).await,
+            Self::Price(command) => models::cost::price(command, session).await,
+            Self::Budget(command) => models::budget::run(command, session).await,
+            Self::Audit(args) => watch::audit::run(args, session).await,
+            Self::A2a(command) => agents::a2a::run(command, session).await,
+            Self::Ofp(command) => agents::ofp::run(command, session).await,
+            Self::Credential(command) => agents::credential::run(command, session),
+            Self::Completions { shell } => print_completions(shell, session),
+            Self::Token(command) => agents::token::run(command, session).await,
+            Self::Send(args) => messages::mail::send(args, session).await,
+            Self::Inbox(args) => messages::mail::inbox(args, session).await,
+            Self::Escalate(args) => messages::escalation::escalate(args, session).await,
+            Self::Escalations(args) => messages::escalation::list(args, session).await,
+            Self::Decide(args) => messages::escalation::decide(args, session).await,
+            Self::Decision(args) => messages::escalation::decision(args, session).await,
+            Self::Withdraw(args) => messages::escalation::withdraw(args, session).await,
+        };
+        outcome?;
+        Ok(0)
+    }
+
+    /// Whether the command may block its main thread while it must go on sending heartbeats or serving requests.
+    pub fn needs_worker_threads(&self) -> bool {
         matches!(
             self,
             Self::Demo(_)
@@ -206,18 +273,9 @@ impl Command {
     }
 }
 
-/// Prints help, or a mistake in the command line.
-pub fn report(error: &clap::Error) -> ExitCode {
-    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
-    if error.use_stderr() && wants_json {
-        _ = output::print(&Code::Invalid.because(error.to_string().trim()).to_json());
-    }
-    _ = error.print();
-    let stray = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
-    if stray.is_some_and(|word| !word.to_string().starts_with('-')) {
-        output::note(
-            "Put quotes round a text of several words, and round a glob so that the shell does not expand it.",
-        );
-    }
-    ExitCode::from(error.exit_code() as u8)
+fn print_completions(shell: clap_complete::Shell, session: &Session) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "crewbus", &mut script);
+    let script = String::from_utf8(script)?;
+    session.show(&serde_json::json!({ "script": script }), |_| script.clone())
 }

@@ -1,145 +1,110 @@
-//! The `crewbus` program: the commands, and the bus itself.
+//! The `crewbus` program. This crate parses arguments and prints results; the other crates do the work.
 
 mod args;
-mod attach;
 mod bus;
 mod commands;
-mod dashboard;
-mod definitions;
-mod demo;
 mod help;
-mod operator;
+mod import;
+mod logging;
 mod output;
-mod project;
+mod paths;
 #[cfg(test)]
 mod properties;
 mod session;
-mod suites;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
-use anyhow::Result;
-use clap::FromArgMatches;
+use clap::{
+    FromArgMatches,
+    error::{ContextKind, ErrorKind},
+};
 use crewbus_exec::helper;
-use crewbus_local::{home, input};
-use tokio::runtime::Builder;
+use crewbus_local::environment::variable;
+use crewbus_protocol::Code;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     args::{Cli, Command},
-    commands::{
-        a2a, agent, ask, assumption, audit, brief, budget, chief, cost, credential, crew, decisions, doctor, entity,
-        escalation, eval, lease, log, mail, memory, ofp, prompt, role, ship, skill, status, task, token, tool, why,
-        work,
-    },
-    session::Session,
+    commands::{harness, operator},
 };
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The exit code with which a shell reports a command that it could not run.
+const CANNOT_EXECUTE: u8 = 126;
+
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word == "--json" || word == "--chief").collect();
-    if words.first().is_some_and(|word| word == helper::SUBCOMMAND) {
-        // As a shell reports a command that it could not run.
-        return ExitCode::from(helper::run(&words[1..]).unwrap_or_else(|error| output::report(&error, false).max(126)));
+    if let Some(code) = run_without_parsing(&words) {
+        return code;
     }
-    if words.first().is_some_and(|word| word == "hook") && !words.iter().any(|word| word == "--help" || word == "-h") {
-        attach::hook::run(&words[1..]);
-        return ExitCode::SUCCESS;
-    }
-    let Cli { command, mut session } =
-        match help::command().try_get_matches().and_then(|found| Cli::from_arg_matches(&found)) {
-            Ok(cli) => cli,
-            Err(error) => return args::report(&error),
-        };
-    // The long-running commands sometimes block the main thread, and must heartbeat meanwhile.
-    let mut runtime = if command.runs_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    if matches!(command, Command::Up(_)) && home::variable("TOKIO_WORKER_THREADS").is_none() {
-        runtime.worker_threads(bus::up::threads_each());
-    }
-    if matches!(command, Command::Mcp | Command::Attend(_)) {
-        runtime.worker_threads(1);
-    }
-    let runtime = runtime.enable_all().build().expect("the system can start a thread");
+    let Cli { command, mut session } = match parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
+
+    let runtime = runtime_for(&command);
     let result = runtime.block_on(async {
         session.check_chief_flag().await?;
-        dispatch(command, &session).await
+        command.run(&session).await
     });
     runtime.shutdown_background();
     ExitCode::from(result.unwrap_or_else(|error| output::report(&error, session.json)))
 }
 
-async fn dispatch(command: Command, session: &Session) -> Result<u8> {
-    match command {
-        Command::Run(args) => return work::run(args, session).await,
-        Command::Ask(args) => return ask::run(args, session).await,
-        Command::Prompt(command) => return prompt::run(command, session).await,
-        Command::Eval(command) => return eval::run(command, session).await,
-        Command::Provider(command) => ask::provider(command, session).await,
-        Command::Demo(args) => demo::run(args, session).await,
-        Command::Init(args) => attach::init::run(args, session),
-        Command::Invite(args) => attach::invite::run(args, session).await,
-        Command::Mcp => attach::mcp::run().await,
-        Command::Hook(args) => {
-            return {
-                attach::hook::run(&[args.harness.id().into()]);
-                Ok(0)
-            };
-        }
-        Command::Attend(args) => attach::attendant::run(args).await,
-        Command::GitHook(args) => attach::guards::git_hook::run(args, session).await,
-        Command::Start(args) => crew::start(args, session).await,
-        Command::Stop(args) => crew::stop(args, session).await,
-        Command::Supervise(args) => crew::supervise(args, session).await,
-        Command::Up(args) => bus::up::run(args, session).await,
-        Command::Serve(args) => bus::serve::run(args, session).await,
-        Command::BrokerConfig(args) => bus::config::run(args, session),
-        Command::Broker(args) => bus::broker::run(args).await,
-        Command::Services(args) => operator::instances::run(args, session).await,
-        Command::Workspace(command) => operator::workspace::run(command, session).await,
-        Command::Ledger(command) => operator::ledger::run(command, session).await,
-        Command::Backup(args) => operator::backup::run(args, session).await,
-        Command::Restore(args) => operator::restore::run(args, session).await,
-        Command::Work(args) => work::work(args, session).await,
-        Command::Judge(args) => work::judge(args, session).await,
-        Command::Guard => crewbus_worker::watchdog::run(async || session.connect(session::Intent::Change).await).await,
-        Command::Status(args) => status::run(args, session).await,
-        Command::Dashboard(args) => dashboard::open::run(args, session).await,
-        Command::Chief(args) => chief::run(args, session).await,
-        Command::Brief(args) => brief::run(args, session).await,
-        Command::Ship => ship::run(session).await,
-        Command::Notify(command) => bus::notify::run(command, session).await,
-        Command::Role(command) => role::run(command, session).await,
-        Command::Assumption(command) => assumption::run(command, session).await,
-        Command::Policy(command) => entity::policy(command, session).await,
-        Command::Entity(command) => entity::run(command, session).await,
-        Command::Why(args) => why::run(args, session).await,
-        Command::Log(args) => log::run(args, session).await,
-        Command::Doctor => doctor::run(session).await,
-        Command::Task(command) => task::run(command, session).await,
-        Command::Lease(command) => lease::run(command, session).await,
-        Command::Agent(command) => agent::run(command, session).await,
-        Command::Skill(command) => skill::run(command, session).await,
-        Command::Tool(command) => tool::run(command, session).await,
-        Command::Decisions(command) => decisions::run(command, session).await,
-        Command::Memory(command) => memory::run(command, session).await,
-        Command::Cost(args) => cost::run(args, session).await,
-        Command::Usage(command) => cost::usage(command, session).await,
-        Command::Price(command) => cost::price(command, session).await,
-        Command::Budget(command) => budget::run(command, session).await,
-        Command::Audit(args) => audit::run(args, session).await,
-        Command::A2a(command) => a2a::run(command, session).await,
-        Command::Ofp(command) => ofp::run(command, session).await,
-        Command::Credential(command) => credential::run(command, session),
-        Command::Completions { shell } => help::complete(shell, session),
-        Command::Token(command) => token::run(command, session).await,
-        Command::Send(args) => mail::send(args, session).await,
-        Command::Inbox(args) => mail::inbox(args, session).await,
-        Command::Escalate(args) => escalation::escalate(args, session).await,
-        Command::Escalations(args) => escalation::list(args, session).await,
-        Command::Decide(args) => escalation::decide(args, session).await,
-        Command::Decision(args) => escalation::decision(args, session).await,
-        Command::Withdraw(args) => escalation::withdraw(args, session).await,
+/// Runs the few commands that do not go through the argument parser. Returns `None` for any other.
+///
+/// The sandbox's helper and `hook` run very often and must start quickly. `hook` must also never exit with the
+/// parser's code 2, which a harness takes for a denial.
+fn run_without_parsing(words: &[OsString]) -> Option<ExitCode> {
+    let (first, rest) = words.split_first()?;
+    if first == helper::SUBCOMMAND {
+        let code = helper::run(rest).unwrap_or_else(|error| output::report(&error, false).max(CANNOT_EXECUTE));
+        return Some(ExitCode::from(code));
     }
-    .map(|()| 0)
+    if first == "hook" && !rest.iter().any(|word| word == "--help" || word == "-h") {
+        harness::hook::run(rest);
+        return Some(ExitCode::SUCCESS);
+    }
+    if first == "help" && rest == ["--all"] {
+        let printed = output::print(help::all_commands().trim_end());
+        return Some(printed.map_or_else(|error| output::report(&error.into(), false), |()| 0).into());
+    }
+    None
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let matches = help::command().try_get_matches()?;
+    Cli::from_arg_matches(&matches)
+}
+
+fn runtime_for(command: &Command) -> Runtime {
+    let mut builder =
+        if command.needs_worker_threads() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    if matches!(command, Command::Up(_)) && variable("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(operator::up::threads_each());
+    }
+    if matches!(command, Command::Mcp | Command::Attend(_)) {
+        builder.worker_threads(1);
+    }
+    builder.enable_all().build().expect("the system can start a thread")
+}
+
+/// Prints help or the version, or a mistake in the command line. The parser returns all three as errors.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    // If an output is closed, there is nowhere to report that. The exit code still tells the outcome.
+    if error.use_stderr() && wants_json {
+        _ = output::print(&Code::Invalid.because(error.to_string().trim()).to_json());
+    }
+    _ = error.print();
+
+    let unexpected = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    if unexpected.is_some_and(|word| !word.to_string().starts_with('-')) {
+        output::note(
+            "Put quotes round a text of several words, and round a glob so that the shell does not expand it.",
+        );
+    }
+    ExitCode::from(error.exit_code() as u8)
 }

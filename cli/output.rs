@@ -7,8 +7,8 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{ContentArrangement, Table, presets};
+use crewbus_local::to_refusal;
 pub use crewbus_protocol::line;
-use crewbus_protocol::{Code, Refusal, Timestamp, spoken};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -71,23 +71,8 @@ pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) ->
     format!("{}\n{body}", paint(DIM, header))
 }
 
-pub fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(line).collect::<Vec<_>>().join(", ")
-}
-
 pub fn optional(value: Option<impl Display>) -> String {
     value.map(line).unwrap_or_default()
-}
-
-pub fn ago(time: Timestamp) -> String {
-    let age = (chrono::Utc::now() - time).to_std().unwrap_or_default();
-    if age.as_secs() == 0 { "just now".to_owned() } else { format!("{} ago", spoken(age)) }
-}
-
-/// A failure with its code, if it has one, and all its causes.
-pub fn as_refusal(error: &anyhow::Error) -> Refusal {
-    let refusal = error.downcast_ref::<Refusal>().cloned().unwrap_or_else(|| Code::Invalid.because(""));
-    Refusal { message: format!("{error:#}"), ..refusal }
 }
 
 /// Prints a failure, and gives the exit code for it.
@@ -96,7 +81,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> u8 {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    let refusal = as_refusal(error);
+    let refusal = to_refusal(error);
     match json {
         true => _ = print(&refusal.to_json()),
         false => note(wrap(&format!("{} {}", paint(BAD, "crewbus:"), block(&refusal.message, 0)), 2)),

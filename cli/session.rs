@@ -3,19 +3,26 @@
 use std::io::{IsTerminal, stderr, stdin};
 
 use anyhow::Result;
+use crewbus_local::{
+    connection::{configured_endpoint, connect, token_from_environment},
+    environment::{parse_variable, workspace},
+    to_refusal,
+};
+use crewbus_local::{
+    home::{Home, variable},
+    on_demand,
+};
 use crewbus_nats::{Client, Endpoint};
-use crewbus_protocol::{Code, Fence, Name, Refusal, RunId, Workspace, token::Token};
+use crewbus_protocol::{Code, Name, RunId, token::Token};
 use serde::Serialize;
 
 use crate::{
-    attach::{
+    commands::harness::{
         guards::{approval, rules},
         init::git_hooks,
         seat::Badge,
     },
-    bus::on_demand,
-    home::{Home, variable},
-    output, project,
+    output, paths,
 };
 
 #[derive(clap::Args)]
@@ -41,70 +48,24 @@ pub enum Intent {
     Change,
 }
 
-pub fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Option<T>, Refusal> {
-    variable(name).map(|text| text.trim().parse().map_err(|why| Refusal::invalid(name, why))).transpose()
-}
-
-pub fn workspace() -> Result<Workspace, Refusal> {
-    Ok(parsed("CREWBUS_WORKSPACE")?.unwrap_or_default())
+/// Starts the local bus, without the identity of the agent or the session that this process belongs to.
+pub fn start_bus_on_demand() -> Result<()> {
+    let mut program = crewbus_exec::detached()?;
+    for name in crewbus_exec::AGENT_VARIABLES.iter().chain(&crewbus_harness::Harness::session_variables()) {
+        program.env_remove(name);
+    }
+    on_demand::start(program)
 }
 
 /// In a project that `init` has attached, it starts the local bus if need be.
 pub fn endpoint() -> Result<Endpoint> {
-    let (known, home) = (known_endpoint(), Home::find());
+    let (known, home) = (configured_endpoint(), Home::find());
     let is_down = variable("CREWBUS_URL").is_none() && home.is_ok_and(|home| !home.is_up());
-    if is_down && project::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
-        on_demand::start().map_err(|why| Code::Unavailable.because(format!("{why:#}")))?;
-        return known_endpoint();
+    if is_down && paths::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
+        start_bus_on_demand().map_err(|why| Code::Unavailable.because(format!("{why:#}")))?;
+        return configured_endpoint();
     }
     known
-}
-
-pub fn known_endpoint() -> Result<Endpoint> {
-    let (url, ca) = (variable("CREWBUS_URL"), variable("CREWBUS_CA").map(std::path::absolute).transpose()?);
-    if let Some(url) = url {
-        let local = || Home::find().ok()?.address().filter(|address| address.nats_url == url)?.ca_file;
-        return Ok(Endpoint { ca: ca.or_else(local), url });
-    }
-    let home = Home::find()?;
-    home.await_start();
-    let missing =
-        || format!("no bus has been started in {}; run `crewbus up`, or set CREWBUS_URL", home.path().display());
-    let local = home.address().ok_or_else(|| Code::Unavailable.because(missing()))?.endpoint();
-    Ok(Endpoint { ca: ca.or(local.ca), ..local })
-}
-
-/// A busy bus may be too slow to admit one try, so that is made again. One that is not there fails at once.
-async fn connect(endpoint: &Endpoint, token: &Token) -> Result<Client, Refusal> {
-    for _ in 0..2 {
-        let began = std::time::Instant::now();
-        match Client::connect(endpoint, token).await {
-            Err(refusal) if refusal.code == Code::Unavailable && began.elapsed().as_secs() >= 1 => {}
-            outcome => return outcome,
-        }
-    }
-    Client::connect(endpoint, token).await
-}
-
-/// `CREWBUS_FENCE`, unless the wrapper that set it says that it is the fence of something else.
-pub fn inherited_fence(is_for: impl Fn(&str) -> bool) -> Result<Option<Fence>, Refusal> {
-    let applies = variable("CREWBUS_FENCE_FOR").is_none_or(|subjects| subjects.lines().any(is_for));
-    Ok(parsed("CREWBUS_FENCE")?.filter(|_| applies).map(Fence))
-}
-
-/// The token that the environment gives. A harness may strip that from a wrapper's variables and leave the name.
-pub fn given_token() -> Result<Option<Token>> {
-    let Some(text) = variable("CREWBUS_TOKEN") else {
-        let Some(name) = parsed::<Name>("CREWBUS_AGENT")?.filter(|name| !name.is_reserved()) else { return Ok(None) };
-        return Ok(Home::find()?.token(&workspace()?, &name));
-    };
-    let token: Token = text.parse()?;
-    if let Some(other) = parsed::<Workspace>("CREWBUS_WORKSPACE")?.filter(|wanted| *wanted != token.workspace) {
-        let message =
-            format!("CREWBUS_TOKEN is for the workspace {}, not {other}; get a token for that one", token.workspace);
-        return Err(Code::Unauthenticated.because(message).into());
-    }
-    Ok(Some(token))
 }
 
 /// Whether this runs under a wrapper, or in a session of an attached harness.
@@ -112,19 +73,9 @@ pub fn is_agent() -> bool {
     variable("CREWBUS_AGENT").is_some() || Badge::own().is_some()
 }
 
-/// Whether this was started, however indirectly, by a worker or a judge in its slot.
-pub fn is_in_slot() -> bool {
-    variable("CREWBUS_SLOT").is_some()
-}
-
-/// Whether this is part of a reviewer, a check or `setup`. Of all that runs in a slot, only an agent has an identity.
-pub fn is_anonymous_in_slot() -> bool {
-    is_in_slot() && variable("CREWBUS_AGENT").is_none() && variable("CREWBUS_TOKEN").is_none()
-}
-
 /// A hook manager may have installed itself while no session was there to notice.
 fn restore_guards() {
-    if let Ok(Some(project)) = project::here()
+    if let Ok(Some(project)) = paths::here()
         && let Err(why) = git_hooks::restore(&project)
     {
         output::warn(format!("git's hooks lack crewbus's guards: {why:#}"));
@@ -135,7 +86,7 @@ impl Session {
     /// Off a terminal the Chief's token only reads, so that an agent's shell does not approve its own request.
     pub fn token(&self, intent: Intent) -> Result<Token> {
         if !self.is_approved {
-            if let Some(token) = given_token()? {
+            if let Some(token) = token_from_environment()? {
                 return Ok(token);
             }
             if let Some(badge) = Badge::own() {
@@ -172,13 +123,8 @@ impl Session {
     /// Succeeds once the Chief has approved this command of the agent's, and until then asks for that.
     pub async fn seek_approval(&self, words: &[String], offence: &str) -> Result<()> {
         let (client, command) = (self.connect(Intent::Read).await, shlex::try_join(words.iter().map(String::as_str))?);
-        Ok(approval::seek(
-            client.map_err(|error| output::as_refusal(&error)),
-            &command,
-            &std::env::current_dir()?,
-            offence,
-        )
-        .await?)
+        Ok(approval::seek(client.map_err(|error| to_refusal(&error)), &command, &std::env::current_dir()?, offence)
+            .await?)
     }
 
     /// An agent's `--chief` counts only with the Chief's approval.
@@ -197,7 +143,7 @@ impl Session {
         restore_guards();
         let client = connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
         // A wrapper's or a session's run is its own agent's, and no part of anyone else's.
-        let of_wrapper = parsed::<RunId>("CREWBUS_RUN")?
+        let of_wrapper = parse_variable::<RunId>("CREWBUS_RUN")?
             .filter(|_| variable("CREWBUS_AGENT").is_none_or(|agent| agent == client.me().as_str()));
         let of_session =
             || Badge::own()?.credentials().ok().filter(|(token, _)| token.name == *client.me()).map(|(_, run)| run);

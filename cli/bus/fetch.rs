@@ -11,13 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use crewbus_local::home::{locked, variable};
 use crewbus_nats::check_version;
 use crewbus_protocol::{limits::MIB, sha256};
 
-use crate::{
-    home::{locked, variable},
-    output::note,
-};
+use crate::output::note;
 
 const PROGRAM: &str = "nats-server";
 const RELEASE: &str = "v2.15.1";

@@ -9,7 +9,7 @@ use crewbus_escalation::Desk;
 use crewbus_gateway::{Port, probe};
 use crewbus_http::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
 use crewbus_lease::Leases;
-use crewbus_local::host_name;
+use crewbus_local::{home::Home, host_name};
 use crewbus_mail::Mail;
 use crewbus_memory::Memory;
 use crewbus_nats::{
@@ -32,8 +32,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{notify, settings::public_url, tls};
-use crate::home::Home;
+use crate::{
+    bus::{settings::public_url, tls},
+    commands::operator::notify,
+};
 
 const POLL: Duration = Duration::from_millis(10);
 /// How soon a new workspace is served.
@@ -132,9 +134,10 @@ impl Services {
             home: home.clone(),
             own: own.clone(),
             workspaces: BTreeSet::new(),
-            probes: crate::session::parsed("CREWBUS_PROBE")?,
-            pushes: crate::session::parsed("CREWBUS_A2A_PUSH")?.unwrap_or_default(),
-            cases_at_once: crate::session::parsed("CREWBUS_EVAL_CONCURRENCY")?.unwrap_or(CASES_AT_ONCE),
+            probes: crewbus_local::environment::parse_variable("CREWBUS_PROBE")?,
+            pushes: crewbus_local::environment::parse_variable("CREWBUS_A2A_PUSH")?.unwrap_or_default(),
+            cases_at_once: crewbus_local::environment::parse_variable("CREWBUS_EVAL_CONCURRENCY")?
+                .unwrap_or(CASES_AT_ONCE),
             tasks: JoinSet::new(),
         };
         if names.contains(&ServiceName::Access) {
@@ -148,7 +151,7 @@ impl Services {
             let callers = Callers::new(links.endpoint.clone());
             let setting = services.a2a_setting(workspace);
             let adapters = crewbus_mcp::http::routes(callers.clone())
-                .merge(crate::dashboard::routes(callers.clone()))
+                .merge(crewbus_dashboard::routes(callers.clone()))
                 .merge(crewbus_a2a::routes(links.clone(), workspace.clone(), callers.clone(), origin, setting))
                 .merge(crewbus_ofp::routes(callers.clone()));
             let serving = crewbus_gateway::serve(port, links, own.clone(), callers, adapters);

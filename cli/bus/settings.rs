@@ -2,21 +2,12 @@
 
 use anyhow::{Context, Result};
 use crewbus_gateway::Port;
+use crewbus_local::home::variable;
 use crewbus_nats::bare_host;
 use crewbus_protocol::{Refusal, limits::Quotas, outside::checked_url};
 use crewbus_replica::Settings;
 
-use super::tls::{self, Certificates};
-use crate::home::variable;
-
-/// Sends what the services, a worker or a judge report to standard error. `CREWBUS_LOG` sets the level.
-pub fn start_logging() {
-    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    // Only our own crates: the NATS library traces the credentials that it connects with.
-    let ours = Targets::new().with_target("crewbus", level);
-    tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_target(false)).with(ours).init();
-}
+use crate::bus::tls::{self, Certificates};
 
 /// `CREWBUS_QUOTAS` is the inside of a TOML table, such as `leases = 50, waiters = 10`.
 pub fn settings() -> Result<Settings> {

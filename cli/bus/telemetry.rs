@@ -1,10 +1,9 @@
 //! Exports spans over OTLP/HTTP, when the standard variables say where to.
 
 use anyhow::{Context, Result, ensure};
+use crewbus_local::home::variable;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
-
-use crate::home::variable;
 
 /// Sends what is left when it is dropped.
 pub struct Telemetry(SdkTracerProvider);

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use crewbus_local::home::write_private;
 use crewbus_nats::{bare_host, is_loopback};
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
-
-use crate::home::write_private;
 
 pub const CA_FILE: &str = "ca.pem";
 

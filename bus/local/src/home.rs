@@ -1,9 +1,7 @@
 //! `CREWBUS_HOME`: what is kept on this machine, and where.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io::Write,
-    os::unix::fs::DirBuilderExt,
+    fs::{self, File},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,12 +11,22 @@ use crewbus_nats::Endpoint;
 use crewbus_protocol::{Name, Workspace, token::Token};
 use serde::{Deserialize, Serialize};
 
-/// `up` holds the first for as long as its broker lives, and the second until it is ready.
-pub const UP_LOCK: &str = "up.lock";
-pub const STARTING_LOCK: &str = "starting.lock";
-/// How long an `up` that was started just before us may take to show itself.
-const HEAD_START: Duration = Duration::from_millis(250);
+pub use crate::{
+    environment::variable,
+    files::{
+        acquire_lock as locked, create_private_directory as make_directory, is_locked, open_lock_file as lock_file,
+        try_lock, write_private,
+    },
+};
 
+/// `up` holds this lock for as long as its broker runs.
+pub const UP_LOCK: &str = "up.lock";
+/// `up` holds this lock until it is ready.
+pub const STARTING_LOCK: &str = "starting.lock";
+/// How long an `up` that was started just before us may need to take its lock.
+const START_GRACE: Duration = Duration::from_millis(250);
+
+/// The directory that holds this user's ledger, tokens and the address of the bus.
 #[derive(Clone)]
 pub struct Home(PathBuf);
 
@@ -38,60 +46,6 @@ impl Address {
     pub fn endpoint(&self) -> Endpoint {
         Endpoint { url: self.nats_url.clone(), ca: self.ca_file.clone() }
     }
-}
-
-/// A variable's value. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-/// Makes a directory that only its owner can enter.
-pub fn make_directory(path: &Path) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
-        .with_context(|| format!("cannot make {}", path.display()))
-}
-
-/// Replaces a file in one step. Only its owner can read it.
-pub fn write_private(path: &Path, text: &str) -> Result<()> {
-    let directory = path.parent().expect("a file is in a directory");
-    make_directory(directory)?;
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        anyhow::Ok(file.persist(path)?)
-    };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Opens a file that exists only to be locked.
-pub fn lock_file(path: &Path) -> Result<File> {
-    make_directory(path.parent().expect("a file is in a directory"))?;
-    let file = File::options().read(true).append(true).create(true).open(path);
-    file.with_context(|| format!("cannot open {}", path.display()))
-}
-
-/// Waits for the lock. It lasts until the file is closed.
-pub fn locked(path: &Path) -> Result<File> {
-    let file = lock_file(path)?;
-    file.lock().map(|()| file).with_context(|| format!("cannot lock {}", path.display()))
-}
-
-/// The lock, unless another process has it. It lasts until the file is closed.
-pub fn try_lock(path: &Path) -> Result<Option<File>> {
-    let file = lock_file(path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
-    }
-}
-
-pub fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
 impl Home {
@@ -117,10 +71,11 @@ impl Home {
     }
 
     /// Waits for a bus that is starting, so that `crewbus up &` can be followed at once by a command.
-    pub fn await_start(&self) {
+    pub fn wait_for_start(&self) {
         if !self.is_up() {
-            std::thread::sleep(HEAD_START);
+            std::thread::sleep(START_GRACE);
         }
+        // If the lock cannot be opened, no bus has ever started here, and there is nothing to wait for.
         _ = File::open(self.join(STARTING_LOCK)).and_then(|lock| lock.lock_shared());
     }
 

@@ -1,0 +1,9 @@
+//! Commands for model providers, prompts, evals and tools, and for what they cost.
+
+pub mod ask;
+pub mod budget;
+pub mod cost;
+pub mod eval;
+pub mod prompt;
+pub mod report;
+pub mod tool;

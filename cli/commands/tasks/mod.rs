@@ -1,0 +1,9 @@
+//! Commands for tasks, and for what tasks share: leases, entities and assumptions.
+
+pub mod assumption;
+pub mod entity;
+pub mod goal;
+pub mod graph;
+pub mod lease;
+pub mod task;
+pub mod task_view;

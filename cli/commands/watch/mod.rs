@@ -1,0 +1,9 @@
+//! Commands that show what is happening and what has happened.
+
+pub mod audit;
+pub mod brief;
+pub mod dashboard;
+pub mod digest;
+pub mod log;
+pub mod status;
+pub mod why;
