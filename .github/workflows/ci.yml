@@ -29,6 +29,9 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Lint, and then tests/run
         run: .ci/run
+        env:
+          # Other people's files are not in this repository, so the tests that read them are skipped here.
+          WITHOUT_SHARED_FILES: "1"
 
   build:
     strategy:
