@@ -6,10 +6,10 @@ import crewbus
 
 
 async def main() -> None:
-    async with crewbus.connect() as bus:  # Registers, and heartbeats until the block ends.
+    async with crewbus.connect() as bus:  # Registers, and sends heartbeats until the block ends.
         while True:
             try:
-                # Both are renewed in the background. If either is lost, the block is interrupted.
+                # The claim and the lease are renewed in the background. If either is lost, the block is interrupted.
                 async with bus.claim(wait=1) as task, bus.lease("port:8080", wait=60):
                     await task.progress("Serving on port 8080")
                     await asyncio.sleep(0.1)  # Your work goes here. An exception fails the attempt.

@@ -9,8 +9,8 @@ async def main() -> None:
     async with crewbus.connect() as bus:
         question = "What is the capital of France?"
         answer = await bus.ask("openai:smol", question, prompt_id="lessons", parameters={"max_tokens": 32})
-        counted = await bus.call_tool("tokenize", {"content": answer["content"]})
-        print(f"{answer['content']} ({len(counted['tokens'])} tokens, by {answer['prompt_version']})")
+        tokenized = await bus.call_tool("tokenize", {"content": answer["content"]})
+        print(f"{answer['content']} ({len(tokenized['tokens'])} tokens, by {answer['prompt_version']})")
 
 
 asyncio.run(main())

@@ -1,4 +1,4 @@
-"""What an agent can ask of the bus."""
+"""`connect`, and the `Bus` through which an agent makes its requests."""
 
 import os
 import re
@@ -7,66 +7,78 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 from uuid import uuid4
 
-from ._calls import MAX_PATIENCE, Caller
+from ._claim import Claim, hold_claim
 from ._clock import now, timestamp
+from ._connection import Connection
 from ._error import invalid
-from ._link import Link
-from ._presence import RUN_HEADER, present
-from ._rights import Claim, Lease, claimed, leased
-from ._settings import find_bus, find_token, variable
+from ._generated import Decision, Escalation, Message, Option, Priority, Task
+from ._json import Json, without_none
+from ._lease import Lease, hold_lease
+from ._requester import MAX_TIMEOUT_SECONDS, Requester
+from ._session import RUN_HEADER, AgentSession
+from ._settings import env_var, find_bus, find_token
 from ._tools import call_tool
-from ._types import Decision, Escalation, Json, Message, Option, Priority, Task, given
 
-# A right lasts a few heartbeats, since a holder that goes silent is waited out before it is granted again.
+# By default a lease or a claim lasts only a few heartbeats. If its holder dies, others wait for the whole TTL.
 HEARTBEATS_PER_TTL = 4
-MIN_TTL = 1.0
-MAX_TTL = 7 * 24 * 3600
-ACKS_PER_REQUEST = 1000
+MIN_DEFAULT_TTL_SECONDS = 2
+MIN_TTL_SECONDS = 1.0
+MAX_TTL_SECONDS = 7 * 24 * 3600
+MIN_HEARTBEAT_SECONDS = 0.1
+MAX_HEARTBEAT_SECONDS = 300
+MIN_TIMEOUT_SECONDS = 0.1
+# `ask` waits this much longer than the model may take, so that the bus has time to report the model's timeout.
+MODEL_REPLY_MARGIN_SECONDS = 15
+MAX_ACKS_PER_REQUEST = 1000
 
 
 class Bus:
-    """A connection under one name, from `connect`. Tasks of one event loop may share it.
+    """One agent's connection to the bus, from `connect`. The tasks of one event loop may share it.
 
-    A `wait` is in seconds, and may be `math.inf`. Further keywords are further fields of the request.
+    A `wait` is in seconds, and may be `math.inf`. Extra keyword arguments become extra fields of the request.
     """
 
-    def __init__(self, caller: Caller, ttl: float) -> None:
-        self.name, self.workspace = caller.token.name, caller.token.workspace
-        self._caller, self._default_ttl = caller, ttl
-        self._claims = 0
+    def __init__(self, requester: Requester, default_ttl: float) -> None:
+        self.name = requester.token.name
+        self.workspace = requester.token.workspace
+        self._requester = requester
+        self._default_ttl = default_ttl
+        self._claim_count = 0
 
     def __repr__(self) -> str:
         return f"<crewbus.Bus {self.name} in {self.workspace}>"
 
     async def call(self, service: str, verb: str, body: Mapping[str, object] | None = None, *, wait: float = 0) -> Json:
-        """Sends `cmd.<service>.<verb>`, with the same safe retries as the other methods, and gives the reply."""
-        for field, word in ("service", service), ("verb", verb):
-            if not re.fullmatch(r"[a-z0-9_-]+", word):
-                raise invalid(field, "it is one word in lower case; subjects.md lists them")
-        return await self._caller.call(service, verb, dict(body or {}), wait=wait)
+        """Sends `cmd.<service>.<verb>`, with the same safe retries as the other methods, and returns the reply."""
+        _check_subject_word("service", service)
+        _check_subject_word("verb", verb)
+        return await self._requester.call(service, verb, dict(body or {}), wait=wait)
 
     @asynccontextmanager
     async def lease(
         self, *resources: str, wait: float = 0, ttl: float | None = None, shared: bool = False
     ) -> AsyncIterator[Lease]:
-        """Holds all of the resources for the block, which is interrupted with an `Error` if they are lost."""
-        async with leased(self._caller, {"resources": resources, "shared": shared}, self._ttl(ttl), wait) as lease:
+        """Holds all of the resources during the block. If they are lost, the block is interrupted with an `Error`."""
+        request = {"resources": resources, "shared": shared}
+        async with hold_lease(self._requester, request, self._ttl_or_default(ttl), wait) as lease:
             yield lease
 
     @asynccontextmanager
     async def claim(
         self, id: str | None = None, *, wait: float = 0, ttl: float | None = None, repository: str | None = None
     ) -> AsyncIterator[Claim]:
-        """Holds a task, by default the most urgent, for the block, which is interrupted with an `Error` if it is lost.
+        """Holds a task during the block, by default the most urgent one.
 
-        An exception fails the attempt. Cancellation, or leaving without `submit`, hands the task back.
+        If the claim is lost, the block is interrupted with an `Error`. An exception from the block fails the attempt.
+        Cancellation, or leaving without `submit`, hands the task back.
         """
-        async with claimed(self._caller, given(id=id, repository=repository), self._ttl(ttl), wait) as claim:
-            self._claims += 1
+        request = without_none(id=id, repository=repository)
+        async with hold_claim(self._requester, request, self._ttl_or_default(ttl), wait) as claim:
+            self._claim_count += 1
             try:
                 yield claim
             finally:
-                self._claims -= 1
+                self._claim_count -= 1
 
     async def add_task(
         self,
@@ -83,18 +95,28 @@ class Bus:
         priority: Priority | None = None,
         **fields: object,
     ) -> Task:
-        """Adds a task. `files` are resources, as `file_resource` gives them, and imply the `repository`."""
-        implied = (file.removeprefix("file:").partition("/")[0] for file in files if file.startswith("file:"))
-        repository = repository or next(implied, None)
-        fields |= given(to=to, after=after, parent=parent, files=files, repository=repository)
-        fields |= given(title=title, check=check, criteria=criteria, context=context, priority=priority)
-        task: Task = (await self.call("delegation", "add", fields))["task"]
+        """Adds a task. `files` are resources from `file_resource`, and `repository` defaults to that of the first."""
+        request = fields | without_none(
+            to=to,
+            after=after,
+            parent=parent,
+            files=files,
+            repository=repository or _repository_of(files),
+            title=title,
+            check=check,
+            criteria=criteria,
+            context=context,
+            priority=priority,
+        )
+        reply = await self.call("delegation", "add", request)
+        task: Task = reply["task"]
         return task
 
     async def verify(self, id: str, *, fence: int, passed: bool, evidence: str) -> Task:
-        """Gives a verdict on someone else's submission. `fence` names the attempt that was looked at."""
-        verdict = {"id": id, "fence": fence, "passed": passed, "evidence": evidence}
-        task: Task = (await self.call("delegation", "verify", verdict))["task"]
+        """Gives a verdict on someone else's submission. `fence` names the attempt that was reviewed."""
+        request = {"id": id, "fence": fence, "passed": passed, "evidence": evidence}
+        reply = await self.call("delegation", "verify", request)
+        task: Task = reply["task"]
         return task
 
     async def send(
@@ -106,34 +128,39 @@ class Bus:
         priority: Priority | None = None,
         **payload: object,
     ) -> Message:
-        """Sends a message to an agent, to `chief`, or to everyone with `crew`. Further keywords go in its payload."""
-        body = given(to_agent=to, message_type=message_type, priority=priority, payload={"summary": summary, **payload})
-        message: Message = (await self.call("mail", "send", self._stamped("message_id", body)))["message"]
+        """Sends a message to an agent, to `chief`, or to everyone with `crew`. Extra keywords go in its payload."""
+        payload = {"summary": summary, **payload}
+        body = without_none(to_agent=to, message_type=message_type, priority=priority, payload=payload)
+        reply = await self.call("mail", "send", self._with_envelope("message_id", body))
+        message: Message = reply["message"]
         return message
 
     async def inbox(self, *, wait: float = 0, fence: int | None = None) -> list[Message]:
-        """Gives the unread messages, oldest first. They stay unread until `ack`.
+        """Returns the unread messages, oldest first. They stay unread until `ack`.
 
-        Mail that is tied to an attempt is shown only with its `fence`, which under `crewbus work` is the default.
+        Mail that is tied to an attempt is returned only with that attempt's `fence`. Under `crewbus work`, the fence of
+        the current attempt is the default.
         """
-        if fence is None and variable("CREWBUS_TASK_ID") and (inherited := variable("CREWBUS_FENCE") or "").isdecimal():
-            fence = int(inherited)
-        until = now() + wait
+        if fence is None:
+            fence = _worker_fence()
+
+        wait_deadline = now() + wait
         while True:
-            page = await self.call("mail", "inbox", given(fence=fence), wait=until - now())
-            if page["messages"] or now() >= until:
+            page = await self.call("mail", "inbox", without_none(fence=fence), wait=wait_deadline - now())
+            if page["messages"] or now() >= wait_deadline:
                 break
+
         messages: list[Message] = page["messages"]
         while cursor := page.get("cursor"):
-            page = await self.call("mail", "inbox", given(fence=fence, cursor=cursor))
+            page = await self.call("mail", "inbox", without_none(fence=fence, cursor=cursor))
             messages += page["messages"]
         return messages
 
     async def ack(self, *messages: Message) -> None:
         """Marks messages as read."""
         ids = [message["message_id"] for message in messages]
-        for start in range(0, len(ids), ACKS_PER_REQUEST):
-            await self.call("mail", "ack", {"message_ids": ids[start : start + ACKS_PER_REQUEST]})
+        for start in range(0, len(ids), MAX_ACKS_PER_REQUEST):
+            await self.call("mail", "ack", {"message_ids": ids[start : start + MAX_ACKS_PER_REQUEST]})
 
     async def escalate(
         self,
@@ -146,65 +173,90 @@ class Bus:
         task_id: str | None = None,
         **fields: object,
     ) -> Escalation:
-        """Asks the Chief to choose. A task that is named waits for the answer, which ends its claim."""
-        fields |= given(escalation_type=escalation_type, situation={"summary": summary, "impact": impact})
-        fields |= given(options=options, recommendation=recommendation, task_id=task_id)
-        reply = await self.call("escalation", "raise", self._stamped("escalation_id", fields))
+        """Asks the Chief to choose an option. With `task_id`, that task loses its claim and waits for the answer."""
+        body = fields | without_none(
+            escalation_type=escalation_type,
+            situation={"summary": summary, "impact": impact},
+            options=options,
+            recommendation=recommendation,
+            task_id=task_id,
+        )
+        reply = await self.call("escalation", "raise", self._with_envelope("escalation_id", body))
         escalation: Escalation = reply["escalation"]
         return escalation
 
     async def decision(self, id: str, *, wait: float = 0) -> Decision:
-        """Gives the Chief's answer to an escalation, or raises `undecided`."""
+        """Returns the Chief's answer to an escalation, or raises an `Error` with the code `undecided`."""
         reply = await self.call("escalation", "decision", {"id": id}, wait=wait)
         decision: Decision = reply["escalation"]["decision"]
         return decision
 
     async def tools(self) -> list[Json]:
-        """Gives the tools of this agent's tool set, each with its schemas."""
-        return [listed["tool"] for listed in await self._all("tools", "list", "tools", {})]
+        """Returns the tools of this agent's tool set, each with its schemas."""
+        entries = await self._collect_pages("tools", "list", {}, list_field="tools")
+        return [entry["tool"] for entry in entries]
 
     async def call_tool(
         self, tool: str, input: Mapping[str, object] | None = None, *, native: Callable[..., object] | None = None
     ) -> Any:
-        """Calls a tool of this agent's tool set, and gives its output. A library tool is imported and called here, with
-        the input as keywords, and so is `native` for a runtime-native one."""
-        return await call_tool(self._caller, tool, input or {}, native)
+        """Calls a tool of this agent's tool set, and returns its output.
+
+        A library tool is imported and called in this process, with the input as keyword arguments. For a runtime-native
+        tool, `native` is called in the same way.
+        """
+        return await call_tool(self._requester, tool, input or {}, native)
 
     async def ask(self, provider: str, prompt: str, *, timeout: float = 60, **fields: object) -> Json:
-        """Asks a model. Further fields are `prompt_id`, `system`, `session_id`, `context`, `parameters` and `task_id`.
-        The answer has `content`, `usage`, the `prompt_version` that served, and a `decision_id` to be marked."""
-        request = given(provider=provider, prompt=prompt, timeout_ms=int(timeout * 1000)) | fields
-        return await self._caller.call("runner", "ask", request, wait=timeout + 15)
+        """Asks a model.
+
+        The extra fields are `prompt_id`, `system`, `session_id`, `context`, `parameters` and `task_id`. The answer has
+        `content`, `usage`, the `prompt_version` that was used, and a `decision_id` by which the answer can be marked.
+        """
+        request = without_none(provider=provider, prompt=prompt, timeout_ms=int(timeout * 1000)) | fields
+        return await self._requester.call("runner", "ask", request, wait=timeout + MODEL_REPLY_MARGIN_SECONDS)
 
     async def record_decision(
         self, kind: str, summary: str | None = None, *, usage: Mapping[str, float] | None = None, **fields: object
     ) -> str:
-        """Records a decision, and gives the id by which it is marked. `usage` has `tokens_in`, `tokens_out` and
-        `cost_usd`; further fields are `model`, `prompt_version`, `latency_ms`, `task_id` and `error`."""
-        reply = await self.call("memory", "record", given(kind=kind, summary=summary, usage=usage) | fields)
+        """Records a decision of this agent's, and returns the id by which it can be marked.
+
+        `usage` has `tokens_in`, `tokens_out` and `cost_usd`. The extra fields are `model`, `prompt_version`,
+        `latency_ms`, `task_id` and `error`.
+        """
+        reply = await self.call("memory", "record", without_none(kind=kind, summary=summary, usage=usage) | fields)
         return str(reply["decision"]["id"])
 
     async def remember(self, about: str, text: str, *, kind: str | None = None) -> None:
         """Shares an observation. It replaces this agent's last one about the same thing."""
-        await self.call("memory", "remember", given(about=about, text=text, kind=kind))
+        await self.call("memory", "remember", without_none(about=about, text=text, kind=kind))
 
     async def recall(self, about: str = "") -> list[Json]:
-        """Gives the observations whose subjects begin so, each with `confidence`, `samples` and `standing`."""
-        return await self._all("memory", "recall", "observations", {"about": about})
+        """Returns the observations whose subjects begin with `about`.
 
-    async def _all(self, service: str, verb: str, field: str, body: Json) -> list[Json]:
+        Each has `confidence`, `samples` and `standing`, which say how far its author is trusted.
+        """
+        return await self._collect_pages("memory", "recall", {"about": about}, list_field="observations")
+
+    async def _collect_pages(self, service: str, verb: str, body: Json, *, list_field: str) -> list[Json]:
         page = await self.call(service, verb, body)
-        items: list[Json] = page[field]
+        items: list[Json] = page[list_field]
         while cursor := page.get("cursor"):
             page = await self.call(service, verb, {**body, "cursor": cursor})
-            items += page[field]
+            items += page[list_field]
         return items
 
-    def _stamped(self, id_field: str, body: Json) -> Json:
+    def _with_envelope(self, id_field: str, body: Json) -> Json:
+        """Adds the id, the time and the sender that a message or an escalation must have."""
         return {id_field: str(uuid4()), "timestamp": timestamp(), "from_agent": self.name, **body}
 
-    def _ttl(self, ttl: float | None) -> float:
-        return self._default_ttl if ttl is None else _within("ttl", ttl, MIN_TTL, MAX_TTL)
+    def _ttl_or_default(self, ttl: float | None) -> float:
+        if ttl is None:
+            return self._default_ttl
+        _check_seconds("ttl", ttl, MIN_TTL_SECONDS, MAX_TTL_SECONDS)
+        return ttl
+
+    def _is_busy(self) -> bool:
+        return self._claim_count > 0
 
 
 @asynccontextmanager
@@ -218,29 +270,63 @@ async def connect(
     patience: float = 60,
     register: bool = True,
 ) -> AsyncIterator[Bus]:
-    """Joins the crew for the block: registers, heartbeats, and says goodbye.
+    """Connects to the bus, registers the agent, sends heartbeats during the block, and then deregisters it.
 
-    The defaults are `CREWBUS_URL` (or else the bus that `crewbus up` started), `CREWBUS_TOKEN` and `CREWBUS_CA`. A call
-    is repeated for `patience` seconds while the bus is away. Under a wrapper this joins the wrapper's run. With
-    `register=False` it starts none, and so does not displace a process that is running under the same name.
+    `url`, `token` and `ca` default to `CREWBUS_URL` (or else the bus that `crewbus up` started), `CREWBUS_TOKEN` and
+    `CREWBUS_CA`. While the bus is unreachable, a call is retried for `patience` seconds.
+
+    Under `crewbus run` or `crewbus work`, it joins the run that the command has registered. With `register=False` it
+    starts no run, and so does not displace a process that is running under the same name.
     """
-    _within("heartbeat", heartbeat, 0.1, 300)
-    identity = find_token(token)
-    caller = Caller(Link(*find_bus(url, ca), identity), identity, _within("patience", patience, 0.1, MAX_PATIENCE))
-    bus = Bus(caller, max(heartbeat * HEARTBEATS_PER_TTL, 2))
-    if trace := variable("TRACEPARENT"):
-        caller.headers["traceparent"] = trace
+    _check_seconds("heartbeat", heartbeat, MIN_HEARTBEAT_SECONDS, MAX_HEARTBEAT_SECONDS)
+    agent_token = find_token(token)
+    address = find_bus(url, ca)
+    _check_seconds("patience", patience, MIN_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS)
+
+    requester = Requester(Connection(address, agent_token), agent_token, timeout=patience)
+    if traceparent := env_var("TRACEPARENT"):
+        requester.headers["traceparent"] = traceparent
+    bus = Bus(requester, default_ttl=max(heartbeat * HEARTBEATS_PER_TTL, MIN_DEFAULT_TTL_SECONDS))
+
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(caller.opened())
-        # A wrapper's run is its own agent's, and no part of anyone else's.
-        if (run := variable("CREWBUS_RUN")) and variable("CREWBUS_AGENT") in (None, bus.name):
-            caller.headers[RUN_HEADER] = run
+        await stack.enter_async_context(requester.open())
+        if run := _inherited_run(bus.name):
+            requester.headers[RUN_HEADER] = run
         elif register:
-            await stack.enter_async_context(present(caller, heartbeat, capabilities, lambda: bus._claims > 0))
+            session = AgentSession(requester, heartbeat, bus._is_busy)
+            await stack.enter_async_context(session.run(capabilities))
         yield bus
 
 
-def _within(field: str, seconds: float, least: float, most: float) -> float:
-    if not least <= seconds <= most:
-        raise invalid(field, f"choose between {least:g} and {most:g} seconds")
-    return seconds
+def _inherited_run(name: str) -> str | None:
+    """The run that `crewbus run` or `crewbus work` started for this process, unless it is another agent's."""
+    owner = env_var("CREWBUS_AGENT")
+    if owner is not None and owner != name:
+        return None
+    return env_var("CREWBUS_RUN")
+
+
+def _worker_fence() -> int | None:
+    """The fence of the attempt for which `crewbus work` started this process, if it did."""
+    fence = env_var("CREWBUS_FENCE")
+    if env_var("CREWBUS_TASK_ID") and fence and fence.isdecimal():
+        return int(fence)
+    return None
+
+
+def _repository_of(resources: Sequence[str]) -> str | None:
+    """The repository of the first resource that has the form `file:<repository>/<path>`."""
+    for resource in resources:
+        if resource.startswith("file:"):
+            return resource.removeprefix("file:").partition("/")[0]
+    return None
+
+
+def _check_subject_word(field: str, word: str) -> None:
+    if not re.fullmatch(r"[a-z0-9_-]+", word):
+        raise invalid(field, "it must be one word in lower case; subjects.md lists them")
+
+
+def _check_seconds(field: str, seconds: float, minimum: float, maximum: float) -> None:
+    if not minimum <= seconds <= maximum:
+        raise invalid(field, f"choose between {minimum:g} and {maximum:g} seconds")

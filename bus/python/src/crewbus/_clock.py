@@ -1,4 +1,4 @@
-"""Time."""
+"""Clocks, and times as the bus writes them."""
 
 import time
 from datetime import UTC, datetime
@@ -7,13 +7,14 @@ _CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def now() -> float:
-    """A clock that runs on while the machine sleeps, which the event loop's does not."""
+    """Seconds on a monotonic clock. Unlike the event loop's clock, it keeps counting while the machine sleeps."""
     return time.clock_gettime(_CLOCK)
 
 
 def timestamp() -> str:
+    """The current time in RFC 3339."""
     return datetime.now(UTC).isoformat().replace("+00:00", "Z")
 
 
-def millis(seconds: float) -> int:
+def to_milliseconds(seconds: float) -> int:
     return round(seconds * 1000)

@@ -1,10 +1,13 @@
-"""The one exception."""
+"""The exception that the client raises for every failure."""
 
-from ._types import Json
+from ._json import Json
 
 
 class Error(Exception):
-    """A refusal, or an outcome that is unknown. `code` never changes, and `message` names the way out."""
+    """A refusal from the bus, or a request whose outcome is unknown.
+
+    `code` is stable, so a program can test it. `message` says what went wrong and what to do about it.
+    """
 
     def __init__(self, code: str, message: str, details: Json | None = None) -> None:
         super().__init__(code, message, details)
@@ -17,9 +20,10 @@ class Error(Exception):
 
     @property
     def outcome_unknown(self) -> bool:
-        """Whether the request may have taken effect. Any other error is a "no"."""
+        """Whether the request may have taken effect. After any other error, it certainly did not."""
         return self.code in ("unavailable", "rate_limited")
 
 
-def invalid(field: str, why: str) -> Error:
-    return Error("invalid", f"{field}: {why}", {"field": field})
+def invalid(field: str, reason: str) -> Error:
+    """The error for a bad argument or setting."""
+    return Error("invalid", f"{field}: {reason}", {"field": field})

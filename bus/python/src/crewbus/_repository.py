@@ -1,4 +1,4 @@
-"""Files as resources, under the same names as the command line gives them."""
+"""Names files and repositories as resources, exactly as the command line does."""
 
 import os
 import subprocess
@@ -6,44 +6,61 @@ import tomllib
 from pathlib import Path
 
 from ._error import invalid
+from ._json import Json
 
-CONFIG = ".crewbus/config.toml"
+CONFIG_PATH = ".crewbus/config.toml"
 
 
 def file_resource(path: str | os.PathLike[str]) -> str:
-    """The resource for a path or glob in a git repository, from the current directory. It need not exist."""
+    """The resource for a path or glob in a git repository, relative to the current directory. It need not exist."""
     if not os.fspath(path):
         raise invalid("path", "it cannot be empty")
-    full = Path(path).resolve()
-    directory = next(above for above in (full, *full.parents) if above.is_dir())
-    top = Path(_git(directory, "rev-parse", "--show-toplevel")).resolve()
-    slash = "/" if full == directory or os.fspath(path).endswith("/") else ""
-    return f"file:{repository_id(directory)}/{full.relative_to(top).as_posix()}{slash}"
+
+    absolute = Path(path).resolve()
+    nearest_directory = next(candidate for candidate in (absolute, *absolute.parents) if candidate.is_dir())
+    worktree = Path(_git(nearest_directory, "rev-parse", "--show-toplevel")).resolve()
+    repository = repository_id(nearest_directory)
+
+    resource = f"file:{repository}/{absolute.relative_to(worktree).as_posix()}"
+    is_directory = absolute == nearest_directory or os.fspath(path).endswith("/")
+    return f"{resource}/" if is_directory else resource
 
 
 def repository_id(directory: str | os.PathLike[str] = ".") -> str:
-    """What a repository's worktrees and clones have in common: the name in its settings, or else its root commit."""
-    common = Path(_git(directory, "rev-parse", "--path-format=absolute", "--git-common-dir"))
-    own_tree = common.parent if common.name == ".git" else Path(_git(directory, "rev-parse", "--show-toplevel"))
-    try:
-        config = tomllib.loads((own_tree / CONFIG).read_text("utf-8-sig"))
-    except FileNotFoundError:
-        config = {}
-    except (OSError, ValueError) as error:
-        raise invalid(CONFIG, str(error)) from None
+    """The id that all worktrees and clones of a repository share: the name in its settings, or else its root commit."""
+    git_directory = Path(_git(directory, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+    # The settings are those of the main worktree, if there is one.
+    if git_directory.name == ".git":
+        config = _read_config(git_directory.parent)
+    else:
+        config = _read_config(Path(_git(directory, "rev-parse", "--show-toplevel")))
     if "repository" in config:
         return str(config["repository"]).lower()
-    if (kept := common / "crewbus/root").is_file():
-        return kept.read_text().strip()
-    if (common / "shallow").exists():
-        raise invalid("path", f'a shallow clone has no root commit to be known by; put repository = "NAME" in {CONFIG}')
+
+    # The command line saves the root commit here once it has found it.
+    saved_root = git_directory / "crewbus/root"
+    if saved_root.is_file():
+        return saved_root.read_text().strip()
+
+    if (git_directory / "shallow").exists():
+        advice = f'put repository = "NAME" in {CONFIG_PATH}'
+        raise invalid("path", f"a shallow clone has no root commit to identify it; {advice}")
     base = str(config.get("base", "HEAD"))
-    return _git(common, "rev-list", "--first-parent", "--max-parents=0", "--end-of-options", base, "--")
+    return _git(git_directory, "rev-list", "--first-parent", "--max-parents=0", "--end-of-options", base, "--")
+
+
+def _read_config(worktree: Path) -> Json:
+    try:
+        return tomllib.loads((worktree / CONFIG_PATH).read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise invalid(CONFIG_PATH, str(error)) from None
 
 
 def _git(directory: str | os.PathLike[str], *arguments: str) -> str:
-    done = subprocess.run(["git", "-C", directory, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise invalid("path", f"{os.fspath(directory)} is not in a git repository that has a commit ({said})")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    result = subprocess.run(["git", "-C", directory, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+    if result.returncode != 0:
+        stderr = result.stderr.decode(errors="replace").strip()
+        raise invalid("path", f"{os.fspath(directory)} is not in a git repository that has a commit ({stderr})")
+    return os.fsdecode(result.stdout).removesuffix("\n")

@@ -1,18 +1,18 @@
-"""Calls to registered tools. The bus makes an API tool's request, and hands any other back to be run here."""
+"""Calls to registered tools. The bus runs an API tool itself, and returns any other kind to be run in this process."""
 
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._calls import Caller
 from ._error import Error
-from ._types import Json
+from ._json import Json
+from ._requester import Requester
 
-# Longer than any call can take, so that even one whose invoker died is answered.
-LONGEST_CALL = 55.0
-# A tool's rate limit is waited out for this long, and then raised.
-PATIENCE = 3.0
+# Longer than any call can take, so that a call is answered even if the `invoker` that began it died.
+CALL_WAIT_SECONDS = 55.0
+# A call that meets its tool's rate limit is retried for this long, and then the error is raised.
+RETRY_TIMEOUT_SECONDS = 3.0
 
 
 class ToolError(Exception):
@@ -20,31 +20,37 @@ class ToolError(Exception):
 
     def __init__(self, code: str, message: str = "") -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
 
-async def _run(tool: Json, arguments: Mapping[str, object], native: Callable[..., object] | None) -> Json:
+async def call_tool(
+    requester: Requester, tool: str, arguments: Mapping[str, object], native: Callable[..., object] | None
+) -> Any:
+    request: Json = {"tool": tool, "input": dict(arguments), "client": "python"}
+    reply = await requester.call("invoker", "call", request, wait=CALL_WAIT_SECONDS, timeout=RETRY_TIMEOUT_SECONDS)
+
+    if "run" in reply:
+        outcome = await _run_locally(reply["run"], arguments, native)
+        reply = await requester.call("invoker", "finish", {"call_id": reply["call_id"], **outcome})
+
+    if reply.get("from_record"):
+        message = "the call was made but its reply was lost; `details` has the ledger's copy of the output"
+        raise Error("unavailable", message, reply)
+    return reply["output"]
+
+
+async def _run_locally(tool: Json, arguments: Mapping[str, object], native: Callable[..., object] | None) -> Json:
+    """Runs a tool, and returns its `output` or its `error` as `invoker.finish` takes them."""
     try:
         function = pkgutil.resolve_name(tool["import_path"]) if tool["pattern"] == "library" else native
         if function is None:
             raise TypeError("a runtime-native tool needs `native=`, the function that runs it here")
-        result = function(**arguments)
-        return {"output": await result if inspect.isawaitable(result) else result}
+        output = function(**arguments)
+        if inspect.isawaitable(output):
+            output = await output
+        return {"output": output}
     except ToolError as error:
         return {"error": {"code": error.code, "message": error.message}}
     except Exception as error:
         return {"error": {"code": type(error).__name__, "message": str(error)}}
-
-
-async def call_tool(
-    caller: Caller, tool: str, arguments: Mapping[str, object], native: Callable[..., object] | None
-) -> Any:
-    request: Json = {"tool": tool, "input": dict(arguments), "client": "python"}
-    reply = await caller.call("invoker", "call", request, wait=LONGEST_CALL, patience=PATIENCE)
-    if "run" in reply:
-        result = {"call_id": reply["call_id"], **await _run(reply["run"], arguments, native)}
-        reply = await caller.call("invoker", "finish", result)
-    if reply.get("from_record"):
-        why = "the call was made but its reply was lost; `details` has the ledger's copy of the output"
-        raise Error("unavailable", why, reply)
-    return reply["output"]
