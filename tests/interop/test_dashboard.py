@@ -1,4 +1,4 @@
-"""The dashboard in real Chromium. With SCREENSHOTS=DIRECTORY, one test saves a picture of every view there."""
+"""The dashboard in real Chromium. With SCREENSHOTS=DIRECTORY, the tests save a picture of every view there."""
 
 import http.server
 import json
@@ -14,38 +14,79 @@ from asp import Client
 from support import PATIENCE, PROGRAM, until
 from vendor import write_prompt, write_suite
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 VIEWS = ["needs", "agents", "tasks", "files", "cost", "prompts", "floor", "stream"]
-TIME_TO_DRAW = """async () => {
-    const [{ store }, began] = [await import("/dashboard/page/store.js"), performance.now()];
-    for (let n = 0; n < 50; n++) store.draw(), document.body.offsetHeight;
-    return (performance.now() - began) / 50;
+SCREENSHOTS = os.environ.get("SCREENSHOTS")
+# The exit code of a command whose outcome is unknown.
+EXIT_UNAVAILABLE = 4
+
+# Returns the mean time, in milliseconds, that it takes to draw the page and lay it out.
+MEASURE_DRAW_TIME = """async () => {
+    const { store } = await import("/dashboard/page/store.js");
+    const startedAt = performance.now();
+    for (let count = 0; count < 50; count++) {
+        store.draw();
+        document.body.offsetHeight; // Reading this forces a layout.
+    }
+    return (performance.now() - startedAt) / 50;
 }"""
+# Returns the status of a POST from the page, or "blocked" if the browser refuses it.
+POST_FROM_PAGE = """async ({ url, body, token, mode }) => {
+    try {
+        const headers = { Authorization: `Bearer ${token}` };
+        const response = await fetch(url, { method: "POST", body, mode, headers });
+        return response.status;
+    } catch {
+        return "blocked";
+    }
+}"""
+
 expect.set_options(timeout=PATIENCE * 1000)
+
+
+def find_chromium():
+    for name in ["chromium", "chromium-browser", "google-chrome"]:
+        if path := shutil.which(name):
+            return path
+    pytest.fail("this test needs Chromium; on Debian: apt-get install chromium")
 
 
 @pytest.fixture
 def page(bus):
-    """It fails the test on a script error, a breach of the page's policy, or a request to anywhere else."""
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "this test needs Chromium; on Debian: apt-get install chromium"
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
-        page, faults = browser.new_page(viewport={"width": 1280, "height": 860}), []
+    """A browser tab. A script error, a breach of the page's policy or a request to another host fails the test."""
+    problems = []
+
+    def check_console_message(message):
+        if "Content Security Policy" in message.text:
+            problems.append(message.text)
+
+    def check_request(request):
+        if not request.url.startswith("http://127.0.0.1:"):
+            problems.append(request.url)
+
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS) as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1280, "height": 860})
         page.set_default_timeout(PATIENCE * 1000)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", check_console_message)
+        page.on("request", check_request)
         yield page
-        assert faults == []
+        assert problems == []
 
 
 def sign_in(page, caller):
-    page.goto(url := caller.ok("dashboard")["url"])
+    """Opens the dashboard as this caller, and returns the single-use address that it used."""
+    url = caller.ok("dashboard")["url"]
+    page.goto(url)
     expect(page.locator("#connection")).to_have_text("Live")
     return url
 
 
 def visit(page, view):
+    """Opens a view, and waits until it has loaded."""
     page.evaluate("view => { location.hash = `#/${view}` }", view)
     expect(page.locator(f'main[data-key="#/{view}"] h1')).to_be_visible()
     expect(page.get_by_text("Loading…")).to_have_count(0)
@@ -55,11 +96,19 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
+def save_screenshot(page, name):
+    if SCREENSHOTS:
+        page.screenshot(path=f"{SCREENSHOTS}/{name}.png", full_page=True)
+
+
 def test_the_chief_sees_an_agent_go_unreachable_answers_a_question_and_sees_the_task_resume(bus, repo, page):
-    url = sign_in(page, chief := bus.chief.at(repo.path))
+    chief = bus.chief.at(repo.path)
+    url = sign_in(page, chief)
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
-    assert "ticket" not in page.url and (bus.home / "tokens/main/chief").read_text() not in url
-    Client(bus, "bo").register(1)
+    assert "ticket" not in page.url
+    assert (bus.home / "tokens/main/chief").read_text() not in url
+
+    Client(bus, "bo").register(heartbeatIntervalSec=1)
     expect(page.locator("section", has_text="Stuck agents")).to_contain_text("bo is unreachable")
     button(page, "Dismiss").click()
 
@@ -67,19 +116,24 @@ def test_the_chief_sees_an_agent_go_unreachable_answers_a_question_and_sees_the_
     page.get_by_label("Title").fill("Port the export")
     page.get_by_label("Files").fill("out.txt")
     page.get_by_label("Title").press("Enter")
+
+    # The first attempt asks the Chief. The second finds the Chief's note in its brief, and writes it to the file.
     script = """grep -o 'Note: .*' > out.txt || crewbus escalate --task t-1 --summary 'Drop XML?' --impact 'Two days' \\
         --option 'drop: Remove it' --option 'keep: Port it'"""
     chief.spawn(PROGRAM, "work", "ana", "--chief", "--", "sh", "-c", script)
     page.get_by_label("Note").fill("Nobody uses it")
     expect(page).to_have_title("(1) crewbus")
+    # The update that this causes must not take away the note or the focus.
     bus.agent("cy").ok("lease", "acquire", "port:1")
     page.get_by_label("Note").press("Tab")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_have_text("Decided: drop")
     visit(page, "task/t-1")
     expect(page.locator(".heading .badge")).to_have_text("verifying")
-    assert repo.git("show", f"{bus.task('t-1')['submission']['commit']}:out.txt") == "Note: Nobody uses it"
+    commit = bus.task("t-1")["submission"]["commit"]
+    assert repo.git("show", f"{commit}:out.txt") == "Note: Nobody uses it"
 
+    # The address signs in only once.
     page.evaluate("sessionStorage.clear()")
     page.goto(url)
     expect(page.get_by_role("alert")).to_contain_text("has been used")
@@ -92,12 +146,14 @@ def test_the_chief_can_verify_pause_quarantine_and_cancel(bus, repo, page):
     page.get_by_label("What you saw").fill("I tried it")
     button(page.locator("dialog"), "Pass").click()
     until(lambda: bus.task("t-6")["state"] == "done")
+
     visit(page, "agent/claude-1")
     button(page, "Pause").click()
     expect(button(page, "Resume")).to_be_visible()
     button(page, "Quarantine").click()
     button(page.locator("dialog"), "Quarantine").click()
     expect(page.locator("dd", has_text="quarantinedenforced")).to_be_visible()
+
     visit(page, "tasks")
     expect(page.locator(".node.critical")).to_have_count(4)
     page.locator(".node", has_text="Write the migration").click()
@@ -105,6 +161,45 @@ def test_the_chief_can_verify_pause_quarantine_and_cancel(bus, repo, page):
     button(page, "Cancel task").click()
     button(page.locator("dialog"), "Cancel task").click()
     expect(page.locator(".heading .badge")).to_have_text("canceled")
+
+
+def test_the_chief_can_send_back_reopen_end_a_lease_resume_and_release(bus, page):
+    ana = bus.agent("ana")
+    bus.chief.ok("task", "add", "Paint it")
+    for _ in range(3):  # A task fails after its fourth attempt.
+        ana.ok("task", "claim")
+        ana.ok("task", "fail", "t-1", "--reason", "No paint")
+    ana.ok("task", "claim")
+    ana.ok("task", "submit", "t-1")
+    ana.ok("lease", "acquire", "port:8080", "--ttl", "1h")
+
+    sign_in(page, bus.chief)
+    visit(page, "task/t-1")
+    button(page, "Send back").click()
+    page.get_by_label("What the next attempt should fix").fill("Wrong colour")
+    button(page.locator("dialog"), "Send back").click()
+    expect(page.locator("article").first).to_contain_text("Wrong colour")
+    button(page, "Try again").click()
+    expect(page.locator(".heading .badge")).to_have_text("ready")
+
+    visit(page, "files")
+    button(page, "End lease").click()
+    button(page.locator("dialog"), "End lease").click()
+    expect(page.get_by_text("Nobody holds a file")).to_be_visible()
+
+    Client(bus, "bo").register()
+    bus.chief.ok("agent", "pause", "bo")
+    bus.chief.ok("agent", "quarantine", "bo")
+    visit(page, "agent/bo")
+    button(page, "Resume").click()
+    expect(button(page, "Pause")).to_be_visible()
+    button(page, "Release").click()
+    expect(button(page, "Quarantine")).to_be_visible()
+
+    bus.chief.ok("task", "cancel", "t-1")
+    visit(page, "tasks")
+    page.locator(".tile", has_text="canceled").click()
+    expect(page.locator("tbody tr")).to_contain_text(["Paint it"])
 
 
 def test_the_chief_replies_to_a_question_about_a_task(bus, page):
@@ -121,13 +216,14 @@ def test_the_chief_replies_to_a_question_about_a_task(bus, page):
     assert ana.ok("task", "claim")["task"]["inquiries"][0]["answer"] == "Green"
 
 
-def test_agents_are_counted_and_come_by_need_a_floor_by_turn_and_events_newest_first(bus, page):
+def test_agents_are_counted_and_sorted_by_need_floor_requests_by_turn_and_events_newest_first(bus, page):
     for name, lifecycle, health in [("ana", "idle", "healthy"), ("bo", "busy", "healthy"), ("cy", "busy", "unhealthy")]:
         Client(bus, name).register().post("heartbeat", lifecycle=lifecycle, health=health)
-    for name in "zed", "di":
-        asking = {"conversationId": "c", "from": "joined", "to": "requesting-floor"}
-        Client(bus, name).register().post("floor_change", **asking)
+    for name in ["zed", "di"]:
+        floor_request = {"conversationId": "c", "from": "joined", "to": "requesting-floor"}
+        Client(bus, name).register().post("floor_change", **floor_request)
         bus.chief.ok("task", "add", f"After {name}")
+
     sign_in(page, bus.chief)
     visit(page, "agents")
     expect(page.locator("tbody tr a")).to_contain_text(["cy", "bo", "ana"])
@@ -138,112 +234,120 @@ def test_agents_are_counted_and_come_by_need_a_floor_by_turn_and_events_newest_f
     expect(page.locator(".events li", has_text="After")).to_contain_text(["After di", "After zed"])
 
 
-def test_it_says_when_it_is_disconnected_and_comes_back_by_itself(bus, page):
+def test_the_page_says_when_it_is_disconnected_and_reconnects_by_itself(bus, page):
     sign_in(page, bus.chief)
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     bus.chief.ok("task", "add", "Before")
     expect(page.get_by_text("1 task open")).to_be_visible()
-    assert requests == [], "it is told, and does not ask"
+    assert requests == [], "the update should be pushed, with no request from the page"
+
     bus.crash()
     expect(page.get_by_role("alert")).to_contain_text("Disconnected from the bus")
     expect(button(page, "Add a task")).to_be_disabled()
+
     bus.start()
     bus.chief.ok("task", "add", "After")
     expect(page.get_by_text("2 tasks open")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_two_versions_of_a_prompt_stand_side_by_side(bus, page):
+def test_two_versions_of_a_prompt_are_shown_side_by_side(bus, page):
     (bus.home / "providers.toml").write_text("[echo]\ncommand = ['cat']")
     write_suite(bus.logs / "suite.yml", {"Hello": "kind"}, provider="echo")
-    for manner in "kind", "kind and brief", "curt":
+    for manner in ["kind", "kind and brief", "curt"]:
         text = f"You answer customers.\nBe {manner}."
         bus.chief.run("prompt", "deploy", write_prompt(bus.logs, "reply", text, eval_suite="suite.yml"))
     sign_in(page, bus.chief)
     visit(page, "prompts")
-    expect(page.locator(".version mark")).to_have_text(["Be kind and brief.", "Be curt."])
-    expect(page.locator(".version .badge")).to_have_text(["live", "blocked"])
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/prompts-compared.png", full_page=True)
+    expect(page.locator(".prompt-version mark")).to_have_text(["Be kind and brief.", "Be curt."])
+    expect(page.locator(".prompt-version .badge")).to_have_text(["live", "blocked"])
+    save_screenshot(page, "prompts-compared")
     button(page, "right").last.click()
-    expect(page.locator(".version mark")).to_have_text(["Be kind and brief.", "Be kind."])
+    expect(page.locator(".prompt-version mark")).to_have_text(["Be kind and brief.", "Be kind."])
 
 
 def test_markup_in_any_field_stays_text(bus, page):
-    evil = "<img/src=x/onerror=alert(1)><b>__proto__"
-    asp, ana = Client(bus, "ana", "agent", "guardrail"), bus.agent("ana")
-    id = f"ana:{evil}"
-    asp.register(agentId=id, name=evil, version=evil, capabilities=[evil], protocols=[evil])
-    asp.post("heartbeat", agentId=id, activity=evil, metrics={evil: evil})
-    asp.post("floor_change", agentId=id, conversationId=evil, role=evil, to="has-floor", **{"from": "joined"})
-    asp.change("task", "working", agentId=id, taskId=evil)
-    asp.change("governance", "quarantined", agentId=id, source="guardrail", reason=evil)
-    ana.ok("task", "add", evil, "--criteria", evil, "--context", evil)
-    ana.ok("task", "add", evil, "--after", "t-1")
+    markup = "<img/src=x/onerror=alert(1)><b>__proto__"
+    asp = Client(bus, "ana", "agent", "guardrail")
+    ana = bus.agent("ana")
+    agent_id = f"ana:{markup}"
+    asp.register(agentId=agent_id, name=markup, version=markup, capabilities=[markup], protocols=[markup])
+    asp.post("heartbeat", agentId=agent_id, activity=markup, metrics={markup: markup})
+    asp.post("floor_change", agentId=agent_id, conversationId=markup, role=markup, to="has-floor", **{"from": "joined"})
+    asp.change("task", "working", agentId=agent_id, taskId=markup)
+    asp.change("governance", "quarantined", agentId=agent_id, source="guardrail", reason=markup)
+    ana.ok("task", "add", markup, "--criteria", markup, "--context", markup)
+    ana.ok("task", "add", markup, "--after", "t-1")
     ana.ok("task", "claim", "t-1")
-    ana.ok("task", "fail", "t-1", "--reason", evil)
+    ana.ok("task", "fail", "t-1", "--reason", markup)
     ana.ok("task", "claim", "t-1")
-    ana.ok("task", "submit", "t-1", "--summary", evil)
-    ana.ok("lease", "acquire", f"x:{evil}", "--ttl", "1h")
-    ana.ok("escalate", "--summary", evil, "--impact", evil, "--option", f"{evil}: {evil} | {evil}", "--option", "no")
-    ana.ok("usage", "record", "--model", evil, "--tokens-in", "1")
-    bus.chief.refused("prompt", "deploy", write_prompt(bus.logs, "p", evil, changelog=evil))
+    ana.ok("task", "submit", "t-1", "--summary", markup)
+    ana.ok("lease", "acquire", f"x:{markup}", "--ttl", "1h")
+    option = f"{markup}: {markup} | {markup}"
+    ana.ok("escalate", "--summary", markup, "--impact", markup, "--option", option, "--option", "no")
+    ana.ok("usage", "record", "--model", markup, "--tokens-in", "1")
+    bus.chief.refused("prompt", "deploy", write_prompt(bus.logs, "p", markup, changelog=markup))
+
     sign_in(page, bus.chief)
-    for view in [*VIEWS, "task/t-1", "agent/" + page.evaluate("encodeURIComponent", id)]:
+    for view in [*VIEWS, "task/t-1", "agent/" + page.evaluate("encodeURIComponent", agent_id)]:
         visit(page, view)
-        expect(page.locator("main")).to_contain_text(evil)
+        expect(page.locator("main")).to_contain_text(markup)
         assert page.locator("main img, main b:text-is('__proto__')").count() == 0, view
 
 
 def test_an_observer_cannot_decide_and_another_origin_cannot_act(bus, page):
     bus.agent("ana").ok("escalate", "--summary", "Ship?", "--impact", "All", "--option", "yes", "--option", "no")
+    path = "/dashboard/call/escalation/decide"
     decision = json.dumps({"id": bus.questions()[0]["escalation_id"], "label": "yes"})
-    eve, address = Client(bus, "eve", "observer"), f"{bus.http_url}/dashboard/call/escalation/decide"
+
+    def post_decision(token, mode):
+        request = {"url": bus.http_url + path, "body": decision, "token": token, "mode": mode}
+        return page.evaluate(POST_FROM_PAGE, request)
+
+    observer = Client(bus, "eve", "observer")
     page.goto(bus.http_url)
-    page.get_by_label("token").fill(eve.token)
+    page.get_by_label("token").fill(observer.token)
     button(page, "Sign in").click()
     expect(button(page, "Add a task")).to_be_disabled()
     expect(page.locator(".option")).to_have_count(0)
-    send = """([address, body, token, mode]) =>
-        fetch(address, { method: "POST", body, mode, headers: { Authorization: `Bearer ${token}` } })
-            .then((response) => response.status, () => "blocked")"""
-    assert page.evaluate(send, [address, decision, eve.token, "cors"]) == 403
+    assert post_decision(observer.token, "cors") == 403
     bus.chief.ok("token", "revoke", "eve")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
     sign_in(page, bus.chief)
-    token = (bus.home / "tokens/main/chief").read_text()
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as elsewhere:
-        threading.Thread(target=elsewhere.serve_forever, daemon=True).start()
-        page.goto(origin := f"http://127.0.0.1:{elsewhere.server_port}")
-        assert [page.evaluate(send, [address, decision, token, mode]) for mode in ("cors", "no-cors")] == ["blocked", 0]
-        elsewhere.shutdown()
-    headers = {"Authorization": f"Bearer {token}", "Origin": origin}
-    assert eve.request("/dashboard/call/escalation/decide", decision.encode(), headers).status == 403
-    assert "frame-ancestors 'none'" in eve.request("/").headers["Content-Security-Policy"]
+    chief_token = (bus.home / "tokens/main/chief").read_text()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as other_site:
+        threading.Thread(target=other_site.serve_forever, daemon=True).start()
+        other_origin = f"http://127.0.0.1:{other_site.server_port}"
+        page.goto(other_origin)
+        assert post_decision(chief_token, "cors") == "blocked"
+        assert post_decision(chief_token, "no-cors") == 0  # The browser hides the status of such a response.
+        other_site.shutdown()
+
+    headers = {"Authorization": f"Bearer {chief_token}", "Origin": other_origin}
+    assert observer.request(path, decision.encode(), headers).status == 403
+    assert "frame-ancestors 'none'" in observer.request("/").headers["Content-Security-Policy"]
     assert len(bus.questions()) == 1
 
 
-def test_every_view_fits_a_phone_and_a_desk_both_empty_and_busy(bus, repo, page):
-    def look(name, views):
-        for width, scheme in (1280, "light"), (1280, "dark"), (375, "light"):
+def test_every_view_fits_a_phone_and_a_desktop_both_empty_and_busy(bus, repo, page):
+    def check_views_fit(views, scene_name):
+        for width, scheme in [(1280, "light"), (1280, "dark"), (375, "light")]:
             page.set_viewport_size({"width": width, "height": 860})
             page.emulate_media(color_scheme=scheme)
             for view in views:
                 visit(page, view)
                 assert page.evaluate("document.documentElement.scrollWidth") <= width, view
-                if directory := os.environ.get("SCREENSHOTS"):
-                    page.screenshot(
-                        path=f"{directory}/{name}-{view.split('/')[0]}-{width}-{scheme}.png", full_page=True
-                    )
+                save_screenshot(page, f"{scene_name}-{view.split('/')[0]}-{width}-{scheme}")
 
     sign_in(page, bus.chief.at(repo.path))
-    look("empty", VIEWS)
+    check_views_fit(VIEWS, "empty")
+
     scene.busy(bus, repo)
     visit(page, "needs")
     expect(page.get_by_text("is unreachable")).to_be_visible()
-    look("busy", [*VIEWS, "task/t-6", "agent/codex-1"])
+    check_views_fit([*VIEWS, "task/t-6", "agent/codex-1"], "busy")
 
 
 def test_the_cost_chart_and_an_agents_page_show_usage_trust_and_budgets(bus, page):
@@ -254,7 +358,7 @@ def test_the_cost_chart_and_an_agents_page_show_usage_trust_and_budgets(bus, pag
     sign_in(page, bus.chief)
     visit(page, "cost")
     expect(page.locator(".tile", has_text="Cost")).to_contain_text("unknown")
-    expect(page.locator(".bars rect")).to_have_count(1)
+    expect(page.locator(".bar-chart rect")).to_have_count(1)
     bus.chief.ok("price", "set", "plan", "--input", "10000", "--output", "0")
     expect(page.locator(".tile", has_text="Cost")).to_contain_text("$9.00")
     page.get_by_role("link", name="ana").first.click()
@@ -263,31 +367,38 @@ def test_the_cost_chart_and_an_agents_page_show_usage_trust_and_budgets(bus, pag
     expect(page.locator('section[data-key="Definition"]')).to_contain_text("canCommitToRepo")
 
 
-def test_a_thousand_agents_and_ten_thousand_tasks_draw_only_what_is_on_show(bus, page, tmp_path):
-    fleet = Client(bus, "fleet")
-    assert (
-        fleet.batch(
-            [fleet.event("register", agentId=f"fleet:{n}", heartbeatIntervalSec=300) for n in range(1000)]
-        ).json["accepted"]
-        == 1000
-    )
-    after = lambda n: [{"depends_on_id": f"b-{n // 2}", "type": "blocks"}] if n else []  # noqa: E731
-    lines = (
-        json.dumps({"id": f"b-{n}", "title": f"Job {n}", "status": "open", "dependencies": after(n)})
-        for n in range(10_000)
-    )
-    (tmp_path / "issues.jsonl").write_text("\n".join(lines))
-    # On a crowded machine a debug build can answer so large a request with "try again".
-    until(lambda: bus.chief.run("task", "import", tmp_path / "issues.jsonl").returncode != 4, 3 * PATIENCE)
-    sign_in(page, bus.chief)
-    for view, total, sought in ("agents", "1,000", "fleet:999"), ("tasks", "10,000", "Job 9999"):
+def write_task_tree(path, count):
+    """Writes a file for `task import`, in which each task but the first waits for one earlier task."""
+    lines = []
+    for number in range(count):
+        dependencies = [{"depends_on_id": f"b-{number // 2}", "type": "blocks"}] if number > 0 else []
+        task = {"id": f"b-{number}", "title": f"Job {number}", "status": "open", "dependencies": dependencies}
+        lines.append(json.dumps(task))
+    path.write_text("\n".join(lines))
+
+
+def test_with_a_thousand_agents_and_ten_thousand_tasks_only_one_page_of_rows_is_drawn(bus, page, tmp_path):
+    def check_view(view, *, total, search):
         visit(page, view)
         expect(page.get_by_text(f"50 of {total}")).to_be_visible()
         assert page.locator("*").count() < 3_000
-        if os.environ.get("SCREENSHOTS"):
-            print(f"{view}: {page.evaluate(TIME_TO_DRAW):.1f} ms to draw")
-        page.get_by_role("searchbox").fill(sought)
+        if SCREENSHOTS:
+            print(f"{view}: {page.evaluate(MEASURE_DRAW_TIME):.1f} ms to draw")
+        page.get_by_role("searchbox").fill(search)
         expect(page.locator("tbody tr")).to_have_count(1)
+
+    fleet = Client(bus, "fleet")
+    events = [fleet.event("register", agentId=f"fleet:{number}", heartbeatIntervalSec=300) for number in range(1000)]
+    assert fleet.batch(events).json["accepted"] == 1000
+
+    tasks_file = tmp_path / "issues.jsonl"
+    write_task_tree(tasks_file, 10_000)
+    # On a busy machine, a debug build can answer so large a request with "try again".
+    until(lambda: bus.chief.run("task", "import", tasks_file).returncode != EXIT_UNAVAILABLE, 3 * PATIENCE)
+
+    sign_in(page, bus.chief)
+    check_view("agents", total="1,000", search="fleet:999")
+    check_view("tasks", total="10,000", search="Job 9999")
 
 
 def test_the_demo_can_stay_running_with_its_dashboard(bus, page):

@@ -1,208 +1,310 @@
-// What the viewer can do. The bus decides whether they may; a disabled button only spares them the refusal.
+// Everything that the viewer can change on the bus, with one function for each action.
+//
+// To add an action:
+// 1. Write a function here that returns its button. `reopenTaskButton` acts at once, and `cancelTaskButton` asks first.
+// 2. Call that function from a view in `views/`.
+// 3. If its verb is not in `requests.json` yet, add it and run `scripts/generate_types.py`. The gateway relays only the
+//    verbs in that file, and `call` takes its request and reply types from them.
 
-import { call, repository } from "./bus.js";
-import { h } from "./dom.js";
-import { may } from "./store.js";
+/** @import { AgentSnapshot, Overview, Priority, Role, Task, TaskSummary } from "./types.js" */
 
-const TOAST_MS = 6000;
-let toastTimer = 0;
+import { call, currentRepository } from "./api.js";
+import { actionButton, dialogButton, runWithToast, textField } from "./controls.js";
+import { el } from "./dom.js";
 
-/** @param {string} text */
-function toast(text, isBad = false) {
-  const holder = document.getElementById("toast");
-  holder?.replaceChildren(h(`p.${isBad ? "bad" : "good"}`, {}, text));
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => holder?.replaceChildren(), isBad ? 3 * TOAST_MS : TOAST_MS);
-}
+/** @type {Role[]} */
+export const CHIEF_ONLY = [];
+/** @type {Role[]} */
+const TASK_AUTHORS = ["agent", "judge", "operator", "supervisor"];
+/** @type {Priority[]} */
+const PRIORITIES = ["low", "normal", "high", "critical"];
 
-/** @param {() => Promise<string>} act Gives what to say. */
-const attempt = (act) => act().then(toast, (error) => toast(error.message, true));
-
-/** @param {string} label @param {string} name @param {Attributes} attributes */
-const field = (label, name, attributes = {}) =>
-  h("label", {}, label, h(attributes.rows ? "textarea" : "input", { name, autocomplete: "off", ...attributes }));
+// Escalations
 
 /**
- * A dialog that stays open, with what was typed, if the bus refuses.
- * @param {string} title @param {string} verb @param {Child[]} body
- * @param {(form: Record<string, string | undefined>) => Promise<string>} act
+ * Chooses an option. The view draws each option as a button of its own.
+ * @param {string} id
+ * @param {string} label
+ * @param {string | undefined} note
  */
-function ask(title, verb, body, act) {
-  const [problem, submit] = [h("p.problem", { role: "alert" }), h("button.primary", { type: "submit" }, verb)];
-  const onsubmit = async (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const entries = [...new FormData(/** @type {HTMLFormElement} */ (event.target))];
-    submit.toggleAttribute("disabled", true);
-    await act(Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim() || undefined]))).then(
-      (said) => {
-        dialog.close();
-        toast(said);
-      },
-      (error) => problem.replaceChildren(error.message),
-    );
-    submit.toggleAttribute("disabled", false);
-  };
-  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  const form = h("form", { onsubmit }, h("h2", {}, title), body, problem, h("div.actions", {}, back, submit));
-  const dialog = /** @type {HTMLDialogElement} */ (
-    h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form)
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
-/** @param {string} label @param {boolean} isAllowed @param {() => unknown} onclick */
-const button = (label, isAllowed, onclick, style = "") =>
-  h(`button.${style}`, { type: "button", "data-key": label, disabled: !isAllowed, onclick }, label);
-
-/** @param {string} verb @param {object} body @param {string} said */
-const send = (verb, body, said) => call(verb, body).then(() => said);
-
-/** @param {string} id @param {string} label @param {string | undefined} note */
-export const decide = (id, label, note) =>
-  attempt(async () => {
-    const { problems } = /** @type {{ problems?: string[] }} */ (await call("escalation/decide", { id, label, note }));
+export function decideEscalation(id, label, note) {
+  return runWithToast(async () => {
+    const { problems } = await call("escalation/decide", { id, label, note });
     if (problems) throw new Error(`Decided, but not carried out: ${problems.join("; ")}`);
     return `Decided: ${label}`;
   });
-
-/** The fence is that of the attempt on show, so a verdict cannot land on a later one. @param {Card | Task} task */
-export const verdictButtons = ({ id, fence }) =>
-  [true, false].map((passed) => {
-    const verb = passed ? "Pass" : "Send back";
-    const evidence = field(passed ? "What you saw" : "What the next attempt should put right", "evidence", {
-      rows: 3,
-      required: true,
-    });
-    const act = () =>
-      ask(`${verb}: ${id}`, verb, [evidence], (form) =>
-        send("delegation/verify", { id, fence, passed, ...form }, `${id} is ${passed ? "passed" : "sent back"}`),
-      );
-    return button(verb, may("judge"), act, passed ? "primary" : "");
-  });
-
-/** @param {string} id */
-export const cancelButton = (id) =>
-  button(
-    "Cancel task",
-    may(),
-    () =>
-      ask(`Cancel ${id}?`, "Cancel task", [field("Why", "reason")], (form) =>
-        send("delegation/cancel", { id, ...form }, `${id} is canceled`),
-      ),
-    "danger",
-  );
-
-/** @param {string} id */
-export const reopenButton = (id) =>
-  button("Try again", may(), () => attempt(() => send("delegation/reopen", { id }, `${id} is reopened`)));
-
-/** @param {string} id */
-export function replyButton(id) {
-  const reply = () =>
-    ask(`Reply about ${id}`, "Reply", [field("Your answer", "answer", { rows: 3, required: true })], (form) =>
-      send("delegation/reply", { id, ...form }, `${id} has your answer`),
-    );
-  return button("Reply", may("agent", "judge", "operator", "supervisor"), reply, "primary");
 }
 
-/** @param {string[]} resources */
-export const forceButton = (resources) => {
-  const warning = h("p.muted", {}, "Its holder may still be writing.");
-  return button("End lease", may(), () =>
-    ask("End this lease?", "End lease", [warning], () => send("lease/force", { resources }, "The lease has ended")),
-  );
-};
+// Tasks
+
+/** @param {string} id */
+export function reopenTaskButton(id) {
+  return actionButton({
+    label: "Try again",
+    roles: CHIEF_ONLY,
+    async run() {
+      await call("delegation/reopen", { id });
+      return `${id} is reopened`;
+    },
+  });
+}
+
+/** @param {string} id */
+export function cancelTaskButton(id) {
+  return dialogButton({
+    label: "Cancel task",
+    roles: CHIEF_ONLY,
+    style: "danger",
+    title: `Cancel ${id}?`,
+    body: () => [textField("Reason", "reason")],
+    /** @param {{ reason?: string }} form */
+    async run({ reason }) {
+      await call("delegation/cancel", { id, reason });
+      return `${id} is canceled`;
+    },
+  });
+}
+
+/**
+ * Answers the question that a task's agent has asked.
+ * @param {string} id
+ */
+export function replyButton(id) {
+  return dialogButton({
+    label: "Reply",
+    roles: TASK_AUTHORS,
+    style: "primary",
+    title: `Reply about ${id}`,
+    body: () => [textField("Your answer", "answer", { rows: 3, required: true })],
+    /** @param {{ answer: string }} form */
+    async run({ answer }) {
+      await call("delegation/reply", { id, answer });
+      return `${id} has your answer`;
+    },
+  });
+}
+
+/**
+ * The two verdicts on a submitted task.
+ * @param {Task | TaskSummary} task
+ */
+export function verdictButtons(task) {
+  const id = task.id;
+  // A submitted task always has a fence. It names the attempt that is shown, so a verdict cannot land on a later one.
+  const fence = /** @type {number} */ (task.fence);
+
+  const pass = dialogButton({
+    label: "Pass",
+    roles: ["judge"],
+    style: "primary",
+    title: `Pass: ${id}`,
+    body: () => [textField("What you saw", "evidence", { rows: 3, required: true })],
+    /** @param {{ evidence: string }} form */
+    async run({ evidence }) {
+      await call("delegation/verify", { id, fence, passed: true, evidence });
+      return `${id} is passed`;
+    },
+  });
+  const sendBack = dialogButton({
+    label: "Send back",
+    roles: ["judge"],
+    title: `Send back: ${id}`,
+    body: () => [textField("What the next attempt should fix", "evidence", { rows: 3, required: true })],
+    /** @param {{ evidence: string }} form */
+    async run({ evidence }) {
+      await call("delegation/verify", { id, fence, passed: false, evidence });
+      return `${id} is sent back`;
+    },
+  });
+  return [pass, sendBack];
+}
 
 export function addTaskButton() {
-  const words = (text = "") =>
-    text
-      .split(/[\n,]/)
-      .map((word) => word.trim())
-      .filter(Boolean);
-  const priorities = ["low", "normal", "high", "critical"].map((name) =>
-    h("option", { selected: name === "normal" }, name),
-  );
-  const fields = () => [
-    field("Title", "title", { required: true, maxlength: 500 }),
-    field("Done when", "criteria", { rows: 2 }),
-    repository() && field("Files, one path or glob to a line", "files", { rows: 2 }),
-    h(
-      "div.pair",
-      {},
-      field("After tasks", "after", { placeholder: "t-1, t-2" }),
-      h("label", {}, "Priority", h("select", { name: "priority" }, priorities)),
-    ),
-  ];
-  const add = () =>
-    ask("Add a task", "Add", fields(), async (form) => {
-      const files = (form.files ?? "")
-        .split("\n")
-        .map((line) => line.trim())
-        .filter(Boolean)
-        .map((line) => `file:${repository()}/${line}`);
-      const reply = await call("delegation/add", {
-        ...form,
-        files,
-        after: words(form.after),
-        repository: repository() || undefined,
-      });
-      return `Added ${/** @type {{ task: Task }} */ (reply).task.id}`;
-    });
-  return button("Add a task", may("agent", "judge", "operator", "supervisor"), add, "primary");
+  return dialogButton({
+    label: "Add a task",
+    roles: TASK_AUTHORS,
+    style: "primary",
+    title: "Add a task",
+    submitLabel: "Add",
+    body: newTaskFields,
+    /** @param {{ title: string, criteria?: string, files?: string, after?: string, priority: Priority }} form */
+    async run(form) {
+      const repository = currentRepository() || undefined;
+      const files = splitList(form.files ?? "", /\n/).map((path) => `file:${repository}/${path}`);
+      const after = splitList(form.after ?? "", /[\n,]/);
+      const { task } = await call("delegation/add", { ...form, files, after, repository });
+      return `Added ${task.id}`;
+    },
+  });
 }
 
-/** @param {string} id @param {Snapshot | undefined} agent @param {Overview} overview */
-export function agentButtons(id, agent, { names, paused }) {
-  const govern = (/** @type {string} */ to, /** @type {object} */ form) =>
-    send("status/govern", { agent_id: id, to, ...form }, `${id} is ${to}`);
-  const effect = names.includes(id)
-    ? "Its tasks and leases are revoked, and it gets no more until you release it."
-    : "It is none of the crew's names, so its own runtime must enforce this.";
-  const quarantine = () =>
-    ask(
-      `Quarantine ${id}?`,
-      "Quarantine",
-      [h("p.muted", {}, effect), field("Why", "reason", { maxlength: 256 })],
-      (form) => govern("quarantined", form),
-    );
-  const dismiss = () => {
-    const event = {
-      aspVersion: "0.1",
-      type: "state_change",
-      agentId: id,
-      eventId: crypto.randomUUID(),
-      seq: Date.now(),
-      ts: new Date().toISOString(),
-    };
-    const change = {
-      source: "supervisor",
-      dimension: "lifecycle",
-      from: agent?.lifecycle,
-      to: "offline",
-      reason: "dismissed",
-    };
-    return attempt(() => send("status/report", { ...event, ...change }, `${id} is offline`));
-  };
-  const [verb, label, outcome] = paused.includes(id) ? ["resume", "Resume", "resumed"] : ["pause", "Pause", "paused"];
-  const governance = agent?.governance ?? "normal";
+function newTaskFields() {
+  const priorities = PRIORITIES.map((priority) => el("option", { selected: priority === "normal" }, priority));
   return [
-    ["unreachable", "crashed"].includes(agent?.lifecycle ?? "") && button("Dismiss", may("supervisor"), dismiss),
-    names.includes(id) &&
-      button(label, may("operator", "supervisor"), () =>
-        attempt(() => send(`registry/${verb}`, { name: id }, `${id} is ${outcome}`)),
-      ),
-    governance !== "normal" &&
-      button("Release", may("operator", "guardrail"), () => attempt(() => govern("normal", {}))),
-    governance !== "quarantined" && button("Quarantine", may("operator", "guardrail"), quarantine, "danger"),
+    textField("Title", "title", { required: true, maxlength: 500 }),
+    textField("Done when", "criteria", { rows: 2 }),
+    currentRepository() && textField("Files, one path or glob per line", "files", { rows: 2 }),
+    el(
+      "div.field-pair",
+      {},
+      textField("After tasks", "after", { placeholder: "t-1, t-2" }),
+      el("label", {}, "Priority", el("select", { name: "priority" }, priorities)),
+    ),
   ];
+}
+
+/**
+ * @param {string} text
+ * @param {RegExp} separator
+ */
+function splitList(text, separator) {
+  const items = text.split(separator).map((item) => item.trim());
+  return items.filter(Boolean);
+}
+
+// Leases
+
+/** @param {string[]} resources */
+export function endLeaseButton(resources) {
+  return dialogButton({
+    label: "End lease",
+    roles: CHIEF_ONLY,
+    title: "End this lease?",
+    body: () => [el("p.muted", {}, "Its holder may still be writing.")],
+    async run() {
+      await call("lease/force", { resources });
+      return "The lease has ended";
+    },
+  });
+}
+
+// Agents
+
+/**
+ * The buttons that suit an agent's present state.
+ * @param {string} id
+ * @param {AgentSnapshot | undefined} agent It is missing if the agent has never reported.
+ * @param {Overview} overview
+ */
+export function agentButtons(id, agent, overview) {
+  const isRegistered = overview.names.includes(id);
+  const governance = agent?.governance ?? "normal";
+
+  const buttons = [];
+  if (agent && ["unreachable", "crashed"].includes(agent.lifecycle)) {
+    buttons.push(dismissAgentButton(agent));
+  }
+  if (isRegistered) {
+    buttons.push(overview.paused.includes(id) ? resumeAgentButton(id) : pauseAgentButton(id));
+  }
+  if (governance !== "normal") {
+    buttons.push(releaseAgentButton(id));
+  }
+  if (governance !== "quarantined") {
+    buttons.push(quarantineAgentButton(id, { isRegistered }));
+  }
+  return buttons;
+}
+
+/**
+ * Reports, as a supervisor would, that an agent which has gone silent is offline. It then no longer needs attention.
+ * @param {AgentSnapshot} agent
+ */
+function dismissAgentButton(agent) {
+  return actionButton({
+    label: "Dismiss",
+    roles: ["supervisor"],
+    async run() {
+      await call("status/report", {
+        aspVersion: "0.1",
+        type: "state_change",
+        agentId: agent.agentId,
+        eventId: crypto.randomUUID(),
+        seq: Date.now(),
+        ts: new Date().toISOString(),
+        source: "supervisor",
+        dimension: "lifecycle",
+        from: agent.lifecycle,
+        to: "offline",
+        reason: "dismissed",
+      });
+      return `${agent.agentId} is offline`;
+    },
+  });
 }
 
 /** @param {string} name */
-export function enableButton(name) {
-  const enable = () =>
-    ask(`Enable ${name}?`, "Enable", [field("Why", "reason", { maxlength: 2000 })], (form) =>
-      send("registry/enable", { name, ...form }, `${name} is active`),
-    );
-  return h("button", { type: "button", disabled: !may(), onclick: enable }, "Enable");
+function pauseAgentButton(name) {
+  return actionButton({
+    label: "Pause",
+    roles: ["operator", "supervisor"],
+    async run() {
+      await call("registry/pause", { name });
+      return `${name} is paused`;
+    },
+  });
+}
+
+/** @param {string} name */
+function resumeAgentButton(name) {
+  return actionButton({
+    label: "Resume",
+    roles: ["operator", "supervisor"],
+    async run() {
+      await call("registry/resume", { name });
+      return `${name} is resumed`;
+    },
+  });
+}
+
+/**
+ * @param {string} id
+ * @param {{ isRegistered: boolean }} agent
+ */
+function quarantineAgentButton(id, { isRegistered }) {
+  const effect = isRegistered
+    ? "Its tasks and leases are revoked, and it gets no more until you release it."
+    : "It is not a registered agent, so the bus cannot enforce this. Its own runtime must.";
+  return dialogButton({
+    label: "Quarantine",
+    roles: ["operator", "guardrail"],
+    style: "danger",
+    title: `Quarantine ${id}?`,
+    body: () => [el("p.muted", {}, effect), textField("Reason", "reason", { maxlength: 256 })],
+    /** @param {{ reason?: string }} form */
+    async run({ reason }) {
+      await call("status/govern", { agent_id: id, to: "quarantined", reason });
+      return `${id} is quarantined`;
+    },
+  });
+}
+
+/** @param {string} id */
+function releaseAgentButton(id) {
+  return actionButton({
+    label: "Release",
+    roles: ["operator", "guardrail"],
+    async run() {
+      await call("status/govern", { agent_id: id, to: "normal" });
+      return `${id} is released`;
+    },
+  });
+}
+
+/**
+ * Makes a disabled agent active again.
+ * @param {string} name
+ */
+export function enableAgentButton(name) {
+  return dialogButton({
+    label: "Enable",
+    roles: CHIEF_ONLY,
+    title: `Enable ${name}?`,
+    body: () => [textField("Reason", "reason", { maxlength: 2000 })],
+    /** @param {{ reason?: string }} form */
+    async run({ reason }) {
+      await call("registry/enable", { name, reason });
+      return `${name} is active`;
+    },
+  });
 }

@@ -1,24 +1,38 @@
-// The frame round every view: signing in, the navigation, and whether what is shown is live.
+// The page's entry point. It signs in, and draws the view that the address names, such as `#/task/t-1`.
+//
+// `feed.js` keeps the state in `store.js` up to date. A view, in `views/`, is a function from that state to elements,
+// and `dom.js` patches the page to match them. The buttons that change something on the bus are in `actions.js`, which
+// says how to add one.
 
-import { follow, redeem, signOut } from "./bus.js";
-import { h, patch } from "./dom.js";
-import { clock, empty } from "./parts.js";
-import { fetched, redraw, store } from "./store.js";
+/** @import { Child, Overview } from "./types.js" */
+
+import { currentToken, errorMessage, signInWithTicket, signOut } from "./api.js";
+import { clearCache } from "./cache.js";
+import { emptyState } from "./components.js";
+import { el, patch } from "./dom.js";
+import { followFeed } from "./feed.js";
+import { formatTime } from "./format.js";
+import { currentTheme, sidebar } from "./sidebar.js";
+import { scheduleRedraw, store } from "./store.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
 import { costView } from "./views/cost.js";
 import { filesView } from "./views/files.js";
 import { floorView } from "./views/floor.js";
-import { needsView } from "./views/needs.js";
+import { needsYouView } from "./views/needs-you.js";
 import { promptsView } from "./views/prompts.js";
+import { signInView } from "./views/sign-in.js";
 import { streamView } from "./views/stream.js";
 import { taskView } from "./views/task.js";
 import { tasksView } from "./views/tasks.js";
 
+/** The page is redrawn this often even with no update, so that ages advance and polled data is fetched again. */
+const REDRAW_INTERVAL_MS = 1000;
+
 /** @type {Map<string, (overview: Overview, id: string) => Child>} */
 const VIEWS = new Map(
   Object.entries({
-    needs: needsView,
+    needs: needsYouView,
     agents: agentsView,
     agent: agentView,
     tasks: tasksView,
@@ -30,157 +44,102 @@ const VIEWS = new Map(
     stream: streamView,
   }),
 );
-const TABS = Object.entries({
-  needs: "Needs you",
-  agents: "Agents",
-  tasks: "Tasks",
-  files: "Files",
-  cost: "Cost",
-  prompts: "Prompts",
-  floor: "Floor",
-  stream: "Stream",
-});
-const THEMES = ["auto", "light", "dark"];
 
-const brand = () =>
-  h("div.brand", {}, h("img", { src: "/dashboard/page/icon.svg", alt: "", width: 26, height: 26 }), "crewbus");
-
-function signInView() {
-  const onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    sessionStorage.setItem(
-      "token",
-      String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")).trim(),
-    );
-    follow();
-    redraw();
-  };
-  return h(
-    "main.sign-in",
-    { "data-key": "sign-in" },
-    h(
-      "form.panel",
-      { onsubmit },
-      brand(),
-      h("h1", {}, "Sign in"),
-      store.problem && h("p.problem", { role: "alert" }, store.problem),
-      h("p.muted", {}, "This opens the dashboard signed in:"),
-      h("code.command", {}, "crewbus dashboard"),
-      h(
-        "label",
-        {},
-        "Or paste a token",
-        h("input", { name: "token", type: "password", required: true, autocomplete: "off", pattern: "[ -~]+" }),
-      ),
-      h("button.primary", { type: "submit" }, "Sign in"),
-    ),
-  );
+function draw() {
+  const [, view = "needs", id = ""] = location.hash.split("/");
+  const content = store.connection === "signed-out" ? signInView() : [sidebar(view), mainArea(view, decodeId(id))];
+  const app = document.getElementById("app");
+  if (app) {
+    patch(app, el("div", { id: "app" }, content));
+  }
+  document.documentElement.dataset.theme = currentTheme();
+  document.title = pageTitle();
 }
 
-/** @param {string} view */
-function navigation(view) {
-  const { hello, overview, connection } = store;
-  const tab = (/** @type {[string, string]} */ [name, label]) => {
-    const waiting = name === "needs" && overview?.needs_you.length;
-    return h(
-      "a",
-      { href: `#/${name}`, "aria-current": name.startsWith(view) && "page" },
-      label,
-      Boolean(waiting) && h("b.count", {}, waiting),
-    );
-  };
-  const theme = localStorage.getItem("theme") ?? "auto";
-  const nextTheme = () => {
-    localStorage.setItem("theme", THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length] ?? "auto");
-    redraw();
-  };
-  const [tone, word] =
-    connection === "live"
-      ? ["good", "Live"]
-      : connection === "lost"
-        ? ["bad", "Disconnected"]
-        : ["quiet", "Connecting"];
-  return h(
-    "aside",
-    {},
-    brand(),
-    h("nav", { "aria-label": "Views" }, TABS.map(tab)),
-    h(
-      "footer",
-      {},
-      h(`span.badge.${tone}`, { id: "connection" }, word),
-      hello && h("span.who.muted", {}, `${hello.member.name} in ${hello.workspace}`),
-      h(
-        "span.spaced",
-        {},
-        h("button.plain", { type: "button", onclick: nextTheme }, `Theme: ${theme}`),
-        h("button.plain", { type: "button", onclick: () => signOut() }, "Sign out"),
-      ),
-    ),
-  );
+/** @param {string} id */
+function decodeId(id) {
+  try {
+    return decodeURIComponent(id);
+  } catch {
+    return id; // An address that was typed by hand may have a bare `%`.
+  }
 }
 
-function lostBanner() {
-  const since = store.lostAt ? `What you see is from ${clock(store.lostAt)}.` : "";
-  return h(
+/**
+ * @param {string} view
+ * @param {string} id
+ */
+function mainArea(view, id) {
+  const isLost = store.connection === "lost";
+  const content = el(isLost ? "div.view.stale" : "div.view", {}, viewContent(view, id));
+  return el("main", { "data-key": location.hash }, isLost && disconnectedBanner(), content);
+}
+
+/**
+ * @param {string} view
+ * @param {string} id
+ */
+function viewContent(view, id) {
+  if (!store.overview) return null;
+  const drawView = VIEWS.get(view);
+  if (!drawView) return emptyState("There is no such page", "Choose a view.");
+  return drawView(store.overview, id);
+}
+
+function disconnectedBanner() {
+  const age = store.staleSince ? `What you see is from ${formatTime(store.staleSince)}.` : "";
+  return el(
     "p.banner",
     { role: "alert" },
-    h("b", {}, "Disconnected from the bus. "),
-    `${since} Trying again… ${store.problem}`,
+    el("b", {}, "Disconnected from the bus. "),
+    `${age} Trying again… ${store.connectionError}`,
   );
 }
 
-/** @param {string} text */
-function decoded(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
+function pageTitle() {
+  if (store.connection === "lost") return "(offline) crewbus";
+  const needCount = store.overview?.needs_you.length ?? 0;
+  return needCount > 0 ? `(${needCount}) crewbus` : "crewbus";
 }
 
-store.draw = () => {
-  const [, view = "needs", id = ""] = location.hash.split("/");
-  const { overview, connection } = store;
-  const content =
-    overview && (VIEWS.get(view)?.(overview, decoded(id)) ?? empty("There is no such page", "Choose a view."));
-  const main = h(
-    "main",
-    { "data-key": location.hash },
-    connection === "lost" && lostBanner(),
-    h(`div.view.${connection === "lost" ? "stale" : ""}`, {}, content),
-  );
-  const app = document.getElementById("app");
-  if (app) patch(app, h("div", { id: "app" }, connection === "signed-out" ? signInView() : [navigation(view), main]));
-  document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "auto";
-  const waiting =
-    connection === "lost" ? "(offline) " : overview?.needs_you.length ? `(${overview.needs_you.length}) ` : "";
-  document.title = `${waiting}crewbus`;
-};
-
-async function start() {
-  const ticket = location.hash.match(/^#ticket=([\w-]+)$/)?.[1];
-  let problem = "";
-  if (ticket) {
-    history.replaceState(null, "", "#/needs");
-    problem = await redeem(ticket).then(
-      () => "",
-      (error) => error.message,
-    );
+function onNavigate() {
+  // A ticket is read only when the page loads.
+  if (location.hash.startsWith("#ticket=")) {
+    location.reload();
+    return;
   }
-  if (sessionStorage.getItem("token")) follow();
-  else signOut(problem);
-  redraw();
-}
-
-addEventListener("hashchange", () => {
-  if (location.hash.startsWith("#ticket=")) return location.reload();
-  store.choices = {};
-  fetched.clear();
-  store.draw();
+  store.viewState = {};
+  clearCache();
+  draw();
   scrollTo(0, 0);
   document.querySelector("h1")?.focus({ preventScroll: true });
-});
-// The ages change, and the views that show usage fetch it again.
-setInterval(() => document.hidden || redraw(), 1000);
+}
+
+async function start() {
+  let signInError = "";
+  const ticket = location.hash.match(/^#ticket=([\w-]+)$/)?.[1];
+  if (ticket) {
+    history.replaceState(null, "", "#/needs");
+    try {
+      await signInWithTicket(ticket);
+    } catch (error) {
+      signInError = errorMessage(error);
+    }
+  }
+
+  if (currentToken()) {
+    followFeed();
+  } else {
+    signOut(signInError);
+  }
+  scheduleRedraw();
+}
+
+store.draw = draw;
+addEventListener("hashchange", onNavigate);
+setInterval(() => {
+  if (!document.hidden) {
+    scheduleRedraw();
+  }
+}, REDRAW_INTERVAL_MS);
 start();

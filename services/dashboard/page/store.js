@@ -1,75 +1,60 @@
-// What the page knows, and when it is drawn again.
+// The page's state. Whatever changes it calls `scheduleRedraw`, and the whole page is then drawn again from it.
+
+/** @import { FeedEvent, Overview, Role, Viewer } from "./types.js" */
 
 export const store = {
-  /** @type {Hello | undefined} */
-  hello: undefined,
+  /** @type {Viewer | undefined} */
+  viewer: undefined,
   /** @type {Overview | undefined} */
   overview: undefined,
-  /** Newest first. @type {Told[]} */
+  /**
+   * The latest events, newest first.
+   * @type {FeedEvent[]}
+   */
   events: [],
   /** @type {"connecting" | "live" | "lost" | "signed-out"} */
   connection: "connecting",
-  /** Why it is lost or signed out. */
-  problem: "",
-  lostAt: 0,
-  /** These rise when the ledger has moved, so that what was fetched can be seen to be old. */
+  /** Why the connection was lost, or why the viewer was signed out. */
+  connectionError: "",
+  /** When the last update arrived before the connection was lost, or 0 if none did. */
+  staleSince: 0,
+  /** These counters rise when a task changes and when any event arrives. Views use them to know when to fetch again. */
   versions: { tasks: 0, events: 0 },
-  /** Filters and the like, until another view is opened. @type {Record<string, string>} */
-  choices: {},
+  /**
+   * What the viewer has chosen in this view, such as a filter. It is cleared when another view is opened.
+   * @type {Record<string, string>}
+   */
+  viewState: {},
+  /** Draws the page. `main.js` sets it. */
   draw: () => {},
 };
 
-let isDue = false;
+let isRedrawScheduled = false;
 
-/** A timer and not a frame, so that the count in the title stays true in a tab that is out of sight. */
-export function redraw() {
-  if (isDue) return;
-  isDue = true;
+/** It uses a timer because animation frames stop in a hidden tab, where the count in the title must stay correct. */
+export function scheduleRedraw() {
+  if (isRedrawScheduled) return;
+  isRedrawScheduled = true;
   setTimeout(() => {
-    isDue = false;
+    isRedrawScheduled = false;
     store.draw();
   });
 }
 
-/** @param {string} name @param {string} value */
-export function choose(name, value) {
-  store.choices[name] = value;
-  redraw();
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+export function setViewState(name, value) {
+  store.viewState[name] = value;
+  scheduleRedraw();
 }
 
-/** Whether the viewer has one of these roles, and the bus is there to ask. @param {string[]} roles */
-export const may = (...roles) =>
-  store.connection === "live" &&
-  Boolean(store.hello?.member.roles.some((role) => role === "chief" || roles.includes(role)));
-
-/** @type {Map<string, { value?: unknown, problem?: string, version: number, isBusy: boolean }>} */
-export const fetched = new Map();
-
 /**
- * What `fetcher` last gave. It is called again when `version` changes, but spends at most a third of the time at it.
- * @template T @param {string} key @param {number} version @param {() => Promise<T>} fetcher
+ * Whether the bus is connected and the viewer has one of these roles. The Chief passes whatever the roles are.
+ * @param {Role[]} roles
  */
-export function remote(key, version, fetcher) {
-  const entry = fetched.get(key) ?? { version: -1, isBusy: false };
-  fetched.set(key, entry);
-  if (entry.version !== version && !entry.isBusy && store.connection === "live") {
-    const began = performance.now();
-    Object.assign(entry, { version, isBusy: true });
-    fetcher()
-      .then(
-        (value) => Object.assign(entry, { value, problem: undefined }),
-        (error) => Object.assign(entry, { problem: error.message }),
-      )
-      .then(() => {
-        redraw();
-        setTimeout(
-          () => {
-            entry.isBusy = false;
-            redraw();
-          },
-          2 * (performance.now() - began),
-        );
-      });
-  }
-  return /** @type {{ value?: T, problem?: string }} */ (entry);
+export function canActAs(roles) {
+  if (store.connection !== "live" || !store.viewer) return false;
+  return store.viewer.member.roles.some((role) => role === "chief" || roles.includes(role));
 }

@@ -1,236 +1,116 @@
-// The parts of the bus's JSON that the page reads. The schemas have the rest.
+// The types that the page's scripts import. Those of the bus's requests and replies are generated from `schemas/`.
+// This file adds the page's own, and the shapes that only the routes under `/dashboard/` send.
 
-type Child = Node | string | number | false | null | undefined | Child[];
-type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>;
-type Tone = "good" | "active" | "warn" | "bad" | "quiet";
+import type {
+  AgentSnapshot,
+  Escalation,
+  Lease,
+  LeaseWaiter,
+  Member,
+  Task,
+  TaskState,
+  TaskSummary,
+  Verbs,
+} from "./generated.js";
 
-interface Ruling {
-  to: string;
-  source: string;
-  by: string;
-  reason: string | null;
-  ts: string;
+export type * from "./generated.js";
+
+/** A verb that is listed in `requests.json`, such as `delegation/show`. */
+export type Verb = keyof Verbs;
+export type RequestOf<V extends Verb> = Verbs[V]["request"];
+export type ReplyOf<V extends Verb> = Verbs[V]["reply"];
+
+/** What can go inside an element. `false`, `null`, `undefined` and `""` draw nothing. */
+export type Child = Node | string | number | false | null | undefined | Child[];
+export type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>;
+
+/** The colour and the shape with which a state is shown. Each is also a CSS class. */
+export type Tone = "good" | "active" | "warn" | "bad" | "neutral";
+
+/** The latest result of a fetch. It has neither field until the first one ends. */
+export interface Fetched<T> {
+  value?: T;
+  error?: string;
 }
 
-interface Snapshot {
-  agentId: string;
-  name: string;
-  version: string | null;
-  protocols: string[];
-  capabilities: string[];
-  lifecycle: string;
-  lifecycleReason: string | null;
-  health: string;
-  governance: string;
-  tasks: Record<string, string>;
-  conversations: Record<string, { state: string; role: string | null; mediated?: boolean }>;
-  floorSince: Record<string, string>;
-  peerReports: Record<string, { state: string; reason: string | null; ts: string }>;
-  governanceHistory: Ruling[];
-  quarantineEnforced: boolean;
-  guardrailGap: boolean;
-  metrics: Record<string, unknown>;
-  activity: string | null;
-  stale: boolean;
-  monitored: boolean;
-  lastEventAgeSec: number;
+/** The first message of `/dashboard/feed`, which says who is signed in. */
+export interface Viewer {
+  workspace: string;
+  member: Member;
 }
 
-interface Card {
-  id: string;
-  title: string;
-  holder: string | null;
-  fence: number | null;
-  note: string | null;
-}
-
-interface Lease {
-  holder: string;
-  resources: string[];
-  since: string;
-  task_id?: string;
-  shared?: boolean;
-  revoked?: boolean;
-  place?: { worktree: string };
-}
-
-interface Need {
-  kind: string;
+/** Something that waits for the Chief. */
+export interface Need {
+  kind: "decision" | "review" | "question" | "stuck" | "proposal" | "policy" | "agent" | "gap";
   id: string;
   summary: string;
+  /** The command that deals with it. */
   next: string;
 }
 
-interface Status {
+/** The first half of each update of the feed: the fields of `crewbus status --json` that the page reads. */
+export interface Status {
   needs_you: Need[];
   warnings: string[];
-  tasks: Record<string, number>;
-  agents: Snapshot[];
+  /** How many tasks are in each state. */
+  tasks: Partial<Record<TaskState, number>>;
+  /** Those that most need attention come first. */
+  agents: AgentSnapshot[];
   paused: string[];
-  claimed: Card[];
+  claimed: TaskSummary[];
   leases: Lease[];
-  waiters: { agent: string; resources: string[]; since: string }[];
+  waiters: LeaseWaiter[];
 }
 
-interface Question {
-  by: string;
-  effects: (string | null)[];
-  asked: {
-    escalation_id: string;
-    escalation_type: string;
-    raised_at: string;
-    blocks: number;
-    task_id?: string;
-    recommendation?: string;
-    deadline_for_decision?: string;
-    situation: { summary: string; impact: string; root_cause?: string; what_has_been_tried?: string };
-    options: { label: string; description: string; tradeoff: string; estimated_time?: string; risk_level?: string }[];
-  };
-}
-
-interface Told {
-  cursor: string;
-  ts: string;
-  agent: string;
-  by: string | null;
-  service: string;
-  kind: string;
-  text: string | null;
-  task: string | null;
-  lifecycle: string | null;
-}
-
-interface Update {
-  questions: Question[];
-  reviews: Card[];
+/** The second half of each update of the feed. */
+export interface Update {
+  questions: OpenEscalation[];
+  reviews: TaskSummary[];
+  /** The names in the registry. An agent can report its state without being one of them. */
   names: string[];
-  events: Told[];
+  /** The events since the last update, newest first. */
+  events: FeedEvent[];
+  /** Whether any of those events is about a task. */
   movesTasks: boolean;
 }
 
-type Overview = Status & Update & { at: number };
+/** The latest update, which every view is given. `receivedAt` is in milliseconds since the epoch. */
+export type Overview = Status & Update & { receivedAt: number };
 
-interface Hello {
-  workspace: string;
-  member: { name: string; roles: string[] };
+export interface OpenEscalation {
+  /** `blocks` is how many unfinished tasks wait for the decision. */
+  asked: Escalation & { blocks: number };
+  /** Who asked, in words. */
+  by: string;
+  /** For each option, what the bus does if it is chosen, such as "this retries t-1". */
+  effects: (string | null)[];
 }
 
-interface Row {
-  id: string;
-  title: string;
-  state: string;
-  holder: string | null;
-  priority: string;
-  waits_for: string[];
+/** An event of the ledger, as `/dashboard/feed` and `/dashboard/timeline` send it. */
+export interface FeedEvent {
+  cursor: string;
+  ts: string;
+  agent: string;
+  /** Who acted in the agent's name, if someone else did. */
+  by: string | null;
+  service: string;
+  kind: string;
+  /** The event in words. An event that has none is only drawn in a timeline's chart. */
+  text: string | null;
+  task: string | null;
+  /** The lifecycle state that the agent entered. */
+  lifecycle: string | null;
+}
+
+/** The reply of `/dashboard/timeline`. */
+export interface Timeline {
+  /** Newest first. */
+  events: FeedEvent[];
+  /** Whether looking further back in the ledger could find more. */
+  hasEarlier: boolean;
+}
+
+/** An unfinished task, as `/dashboard/graph` sends it. A whole `Task` also fits. */
+export interface TaskNode extends Pick<Task, "id" | "title" | "state" | "holder" | "priority" | "waits_for"> {
   is_critical?: boolean;
-}
-
-interface Evidence {
-  before: string;
-  after: string;
-}
-
-interface Task extends Row {
-  fence: number | null;
-  attempts: number;
-  chain: string[];
-  created_at: string;
-  due?: string;
-  to?: string;
-  origin?: { task_id: string; title: string };
-  files: string[];
-  after: string[];
-  parents: string[];
-  check?: string;
-  check_command?: string;
-  criteria?: string;
-  context?: string;
-  progress?: string;
-  submission?: { commit: string | null; summary: string | null; needs_review: string | null; evidence?: Evidence };
-  history: {
-    agent: string;
-    outcome: string;
-    output: string;
-    commit: string | null;
-    verified_by: string | null;
-    ended_at: string;
-    evidence?: Evidence;
-  }[];
-  result?: string;
-  inquiries?: { asked_by: string; question: string; answered_by: string | null; answer: string | null }[];
-  decisions: { question: string; label: string; note: string | null }[];
-}
-
-interface Spending {
-  day?: string;
-  agent_id?: string;
-  model?: string;
-  tokens_in: number;
-  tokens_out: number;
-  cost_usd: number | null;
-  unpriced_tokens: number;
-  running_ms: number;
-}
-
-interface Costs {
-  rows: Spending[];
-  total: Spending;
-}
-
-interface Budget {
-  id: string;
-  agent_id: string | null;
-  task_id: string | null;
-  unit: "usd" | "tokens" | "ms";
-  limit: number;
-  extra: number;
-  spent: number;
-  unpriced_tokens: number;
-  ends_at: string | null;
-  state: string;
-}
-
-interface Confidence {
-  confidence: number | null;
-  samples: number;
-  standing: string;
-}
-
-interface Defined {
-  agent: { liveness: string; autonomy: string; over_budget: string | null; last_decision_at: string | null };
-  definition: {
-    agent_id: string;
-    title?: string;
-    description?: string;
-    runtime?: string;
-    model?: string;
-    permissions: Record<string, boolean>;
-    scope?: string;
-    targets?: string[];
-    tool_set: string[];
-    schedule?: string;
-    idle_behavior: string;
-  };
-  definition_path: string | null;
-  revision: number;
-  skills: { slug: string }[];
-  transition: { reason: string; timestamp: string } | null;
-}
-
-interface PromptVersion {
-  prompt_id: string;
-  version: number;
-  stage: string;
-  base: { prompt_id: string; version: number } | null;
-  changelog: string | null;
-  reason: string | null;
-  staged_at: string;
-  gate: { run_id: number; summary: string } | null;
-  results: { decisions: number; accepted: number; corrected: number };
-}
-interface PromptSummary {
-  prompt_id: string;
-  live: PromptVersion | null;
-  latest: number;
-  latest_stage: string;
 }

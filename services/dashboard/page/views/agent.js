@@ -1,107 +1,125 @@
-// One agent: its state and definition, who has ruled on it, and its timeline.
+// One agent: its state, its definition, who has changed its governance, and its timeline.
+
+/** @import { AgentSnapshot, Overview } from "../types.js" */
 
 import { agentButtons } from "../actions.js";
-import { h } from "../dom.js";
-import { agentLink, ago, badge, empty, facts, heading, path, section, spaced, table, taskLink } from "../parts.js";
-import { heard, standing } from "./agents.js";
-import { registered } from "./registered.js";
+import {
+  agentLink,
+  badge,
+  detailList,
+  emptyState,
+  muted,
+  pageHeading,
+  panel,
+  resourceName,
+  row,
+  section,
+  taskLink,
+  timeAgo,
+} from "../components.js";
+import { el } from "../dom.js";
+import { formatNumber } from "../format.js";
+import { MAX_SHORT_LIST_ITEMS, shortList, table } from "../lists.js";
+import { lastSeen, warningBadges } from "./agents.js";
+import { registrySections } from "./registry.js";
 import { timeline } from "./timeline.js";
 
-const LISTED = 12;
+/**
+ * @param {Overview} overview
+ * @param {string} id
+ */
+export function agentView(overview, id) {
+  const agent = overview.agents.find((agent) => agent.agentId === id);
+  const isRegistered = overview.names.includes(id);
+  if (!agent && !isRegistered) {
+    return [pageHeading(id), emptyState("There is no such agent", "It may belong to another workspace.")];
+  }
 
-/** @param {Child[]} lines */
-const stacked = (lines) =>
-  lines.length > 0 && [
-    lines.slice(0, LISTED).map((line) => h("div.spaced", {}, line)),
-    lines.length > LISTED && h("div.muted", {}, `and ${lines.length - LISTED} more`),
-  ];
-
-/** @param {Snapshot} agent @param {Overview} overview @returns {[string, Child][]} */
-function reported(agent, overview) {
-  const enforcement =
-    agent.governance === "quarantined" && (agent.quarantineEnforced ? "enforced" : "not enforced by the bus");
-  const metric = (/** @type {[string, unknown]} */ [name, value]) =>
-    h(
-      "span",
-      {},
-      h("span.muted", {}, `${name} `),
-      typeof value === "number" ? value.toLocaleString("en") : JSON.stringify(value),
-    );
-  const metrics = Object.entries(agent.metrics).slice(0, LISTED);
   return [
-    [
-      "Lifecycle",
-      spaced([badge(agent.lifecycle), agent.lifecycleReason, h("span.muted", {}, `heard ${heard(agent, overview)}`)]),
-    ],
-    ["Health", badge(agent.health)],
-    [
-      "Others say",
-      stacked(
-        Object.entries(agent.peerReports).map(([peer, report]) => [
-          badge(report.state),
-          agentLink(peer),
-          report.reason,
-          h("span.muted", {}, ago(report.ts)),
-        ]),
-      ),
-    ],
-    ["Governance", spaced([badge(agent.governance), enforcement])],
-    ["Activity", agent.activity],
-    ["Tasks", stacked(Object.entries(agent.tasks).map(([id, state]) => [badge(state), h("span", {}, id)]))],
-    [
-      "Floor",
-      stacked(
-        Object.entries(agent.conversations).map(([id, floor]) => [
-          badge(floor.state),
-          h("span", {}, id),
-          floor.role && h("span.muted", {}, floor.role),
-        ]),
-      ),
-    ],
-    ["Metrics", metrics.length > 0 && spaced(metrics.map(metric))],
-    ["Can do", [...agent.capabilities, ...agent.protocols].join(", ")],
-    ["Version", agent.version],
+    agentHeading(id, agent, overview),
+    statePanel(id, agent, overview),
+    isRegistered && registrySections(id),
+    agent && governanceHistory(agent),
+    section("Timeline", timeline(id)),
   ];
 }
 
-/** @param {Overview} overview @param {string} id */
-export function agentView(overview, id) {
-  const agent = overview.agents.find((agent) => agent.agentId === id);
-  if (!agent && !overview.names.includes(id))
-    return [heading(id, ""), empty("There is no such agent", "It may belong to another workspace.")];
-  const held = overview.leases.filter((lease) => lease.holder === id).flatMap((lease) => lease.resources);
-  const rulings = (agent?.governanceHistory ?? []).toReversed();
-  return [
-    heading(
-      spaced([agent?.name ?? id, agent && standing(agent, overview)]),
-      agent ? agent.name !== id && id : "It has never reported its state.",
-      agentButtons(id, agent, overview),
-    ),
-    h(
-      "div.panel.padded",
-      {},
-      facts([
-        [
-          "Working on",
-          stacked(overview.claimed.filter((card) => card.holder === id).map((card) => [taskLink(card.id), card.title])),
-        ],
-        ["Holds", held.length > 0 && spaced(held.slice(0, LISTED).map(path))],
-        ...(agent
-          ? reported(agent, overview)
-          : /** @type {[string, Child][]} */ ([["State", badge(overview.paused.includes(id) ? "paused" : "unknown")]])),
-      ]),
-    ),
-    overview.names.includes(id) && registered(id),
-    rulings.length > 0 &&
-      section(
-        "Governance history",
-        table(
-          ["State", "Set by", "Reason", "When"],
-          rulings,
-          (one) => one.ts,
-          (one) => [badge(one.to), `${one.by} as ${one.source}`, one.reason, ago(one.ts)],
-        ),
-      ),
-    section("Timeline", timeline(id)),
-  ];
+/**
+ * @param {string} id
+ * @param {AgentSnapshot | undefined} agent
+ * @param {Overview} overview
+ */
+function agentHeading(id, agent, overview) {
+  const buttons = agentButtons(id, agent, overview);
+  if (!agent) return pageHeading(row(id), "It has never reported its state.", buttons);
+  return pageHeading(row(agent.name, warningBadges(agent, overview)), agent.name === id ? "" : id, buttons);
+}
+
+/**
+ * @param {string} id
+ * @param {AgentSnapshot | undefined} agent
+ * @param {Overview} overview
+ */
+function statePanel(id, agent, overview) {
+  const tasks = overview.claimed.filter((task) => task.holder === id);
+  const resources = overview.leases.filter((lease) => lease.holder === id).flatMap((lease) => lease.resources);
+  const work = {
+    "Working on": shortList(tasks, (task) => [taskLink(task.id), task.title]),
+    Holds: resources.length > 0 && row(resources.slice(0, MAX_SHORT_LIST_ITEMS).map(resourceName)),
+  };
+
+  if (agent) return panel(detailList({ ...work, ...reportedState(agent, overview) }));
+  const state = overview.paused.includes(id) ? "paused" : "unknown";
+  return panel(detailList({ ...work, State: badge(state) }));
+}
+
+/**
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+function reportedState(agent, overview) {
+  const enforcement = agent.quarantineEnforced ? "enforced" : "not enforced by the bus";
+  const metrics = Object.entries(agent.metrics).slice(0, MAX_SHORT_LIST_ITEMS);
+  return {
+    Lifecycle: row(badge(agent.lifecycle), agent.lifecycleReason, muted(`last seen ${lastSeen(agent, overview)}`)),
+    Health: badge(agent.health),
+    "Peer reports": shortList(Object.entries(agent.peerReports), ([peer, report]) => [
+      badge(report.state),
+      agentLink(peer),
+      report.reason,
+      muted(timeAgo(report.ts)),
+    ]),
+    Governance: row(badge(agent.governance), agent.governance === "quarantined" && enforcement),
+    Activity: agent.activity,
+    Tasks: shortList(Object.entries(agent.tasks), ([id, state]) => [badge(state), el("span", {}, id)]),
+    Floor: shortList(Object.entries(agent.conversations), ([id, floor]) => [
+      badge(floor.state),
+      el("span", {}, id),
+      floor.role && muted(floor.role),
+    ]),
+    Metrics: metrics.length > 0 && row(metrics.map(([name, value]) => metric(name, value))),
+    Capabilities: [...agent.capabilities, ...agent.protocols].join(", "),
+    Version: agent.version,
+  };
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} value
+ */
+function metric(name, value) {
+  const text = typeof value === "number" ? formatNumber(value) : JSON.stringify(value);
+  return el("span", {}, muted(`${name} `), text);
+}
+
+/** @param {AgentSnapshot} agent */
+function governanceHistory(agent) {
+  if (agent.governanceHistory.length === 0) return null;
+  const changes = table({
+    columns: ["State", "Set by", "Reason", "When"],
+    items: agent.governanceHistory.toReversed(),
+    key: (change) => change.ts,
+    cells: (change) => [badge(change.to), `${change.by} as ${change.source}`, change.reason, timeAgo(change.ts)],
+  });
+  return section("Governance history", changes);
 }

@@ -1,100 +1,140 @@
-// The agents: a count for each lifecycle, and a table with those who most need attention first.
+// The agents: a count for each lifecycle state, and a table that begins with those that most need attention.
 
-import { h } from "../dom.js";
-import { age, agentLink, badge, count, empty, heading, isSought, search, spaced, table, tiles } from "../parts.js";
+/** @import { AgentSnapshot, Overview } from "../types.js" */
+
+import { agentLink, badge, emptyState, pageHeading, row } from "../components.js";
+import { el } from "../dom.js";
+import { formatAge, formatCount } from "../format.js";
+import { matchesSearch, searchBox, stateTiles, table } from "../lists.js";
 import { store } from "../store.js";
 
-const ALWAYS_COUNTED = ["unreachable", "busy", "idle", "online", "offline"];
-const ENDED = ["completed", "failed", "canceled", "rejected", "timed-out"];
-
-/** @param {Snapshot} agent @param {Overview} overview */
-export const heard = (agent, overview) => age(agent.lastEventAgeSec + (Date.now() - overview.at) / 1000);
-
-/** @param {Snapshot} agent @param {Overview} overview */
-export const standing = (agent, overview) => [
-  agent.guardrailGap && badge("gap"),
-  agent.governance !== "normal" && badge(agent.governance),
-  overview.paused.includes(agent.agentId) && badge("paused"),
-];
-
-/** The first of some states, and how many more there are. @param {[string, string][]} entries */
-function firstOf([first, ...rest], isStale = false) {
-  if (!first) return "";
-  const remarks = [first[0], isStale && "(stale)", rest.length > 0 && `+${rest.length}`].filter(Boolean).join(" ");
-  return h("div", {}, badge(first[1]), h("small.muted.clip", {}, remarks));
-}
-
-/** @param {Snapshot} agent @param {Overview} overview */
-function cells(agent, overview) {
-  const doubts = Object.entries(agent.peerReports).filter(([, report]) => report.state !== agent.health);
-  const floors = Object.entries(agent.conversations).filter(([, floor]) => floor.state !== "left");
-  const detail = agent.activity || (agent.name !== agent.agentId && agent.agentId);
-  return [
-    [
-      spaced([agentLink(agent.agentId, agent.name), standing(agent, overview)]),
-      detail && h("small.muted.clip", {}, detail),
-    ],
-    badge(agent.lifecycle),
-    h(
-      "div",
-      {},
-      badge(agent.health),
-      doubts.slice(0, 1).map(([peer, report]) => h("small.muted.clip", {}, `${peer}: ${report.state}`)),
-    ),
-    firstOf(
-      Object.entries(agent.tasks).filter(([, state]) => !ENDED.includes(state)),
-      agent.stale,
-    ),
-    firstOf(
-      floors.map(([id, floor]) => [id, floor.state]),
-      agent.stale,
-    ),
-    h("span.muted.whole", {}, heard(agent, overview)),
-  ];
-}
+/** These have a tile even when no agent is in them. */
+const MAIN_LIFECYCLE_STATES = ["unreachable", "busy", "idle", "online", "offline"];
+/** Agents can make up states of their own, so the number of tiles needs a limit. */
+const MAX_TILES = 14;
+const MAX_UNREPORTED_NAMES = 30;
+/** The states of ASP in which a task is over. */
+const ENDED_TASK_STATES = ["completed", "failed", "canceled", "rejected", "timed-out"];
 
 /** @param {Overview} overview */
 export function agentsView(overview) {
-  const { agents, names } = overview;
-  const reporting = new Set(agents.map((agent) => agent.agentId));
-  const silent = names.filter((name) => !reporting.has(name) && isSought(name));
-  const others =
-    silent.length > 0 &&
-    h(
-      "p.muted.spaced.after",
-      {},
-      "Have never reported:",
-      silent.slice(0, 30).map((name) => agentLink(name)),
-      silent.length > 30 && "…",
-    );
-  if (!agents.length) {
+  const { agents } = overview;
+  if (agents.length === 0) {
+    const advice = "Start a worker, or point an ASP or OpenTelemetry client at this address.";
     return [
-      heading("Agents", ""),
-      empty(
-        "No agent has reported yet",
-        "Start a worker, or point an ASP or OpenTelemetry client at this address.",
-        "crewbus work ana --with claude-code",
-      ),
-      others,
+      pageHeading("Agents"),
+      emptyState("No agent has reported yet", advice, "crewbus work ana --with claude-code"),
+      unreportedAgents(overview),
     ];
   }
-  const groups = Map.groupBy(agents, (agent) => agent.lifecycle);
-  const states = [...new Set([...ALWAYS_COUNTED, ...groups.keys()])].slice(0, 14);
-  const wanted = (store.choices.state ? (groups.get(store.choices.state) ?? []) : agents).filter((agent) =>
-    isSought(agent.agentId, agent.name, agent.health, agent.governance),
-  );
+
+  const byLifecycle = Map.groupBy(agents, (agent) => agent.lifecycle);
+  const states = [...new Set([...MAIN_LIFECYCLE_STATES, ...byLifecycle.keys()])].slice(0, MAX_TILES);
+  const selectedState = store.viewState.state;
+  const selected = selectedState ? (byLifecycle.get(selectedState) ?? []) : agents;
+  const subtitle = `${formatCount(agents.length, "agent")}, sorted by need for attention`;
   return [
-    heading("Agents", `${count(agents.length, "agent")}, sorted by need for attention`, search("Find an agent")),
-    tiles(
-      "state",
-      states.map((state) => [state, groups.get(state)?.length ?? 0]),
-    ),
-    table(
-      ["Agent", "Lifecycle", "Health", "Task", "Floor", "Heard"],
-      wanted,
-      (agent) => agent.agentId,
-      (agent) => cells(agent, overview),
-    ),
-    others,
+    pageHeading("Agents", subtitle, searchBox("Find an agent")),
+    stateTiles(states, (state) => byLifecycle.get(state)?.length ?? 0),
+    table({
+      columns: ["Agent", "Lifecycle", "Health", "Task", "Floor", "Last seen"],
+      items: selected.filter((agent) => matchesSearch(agent.agentId, agent.name, agent.health, agent.governance)),
+      key: (agent) => agent.agentId,
+      cells: (agent) => agentCells(agent, overview),
+    }),
+    unreportedAgents(overview),
   ];
+}
+
+/**
+ * How long ago the agent last reported. The snapshot's figure was true when the overview arrived.
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+export function lastSeen(agent, overview) {
+  const overviewAgeSeconds = (Date.now() - overview.receivedAt) / 1000;
+  return formatAge(agent.lastEventAgeSec + overviewAgeSeconds);
+}
+
+/**
+ * The badges that go beside an agent's name. A "gap" is a guardrail that is unreachable, crashed or stalled.
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+export function warningBadges(agent, overview) {
+  return [
+    agent.guardrailGap && badge("gap"),
+    agent.governance !== "normal" && badge(agent.governance),
+    overview.paused.includes(agent.agentId) && badge("paused"),
+  ];
+}
+
+/**
+ * The names that are registered but have never reported a state.
+ * @param {Overview} overview
+ */
+function unreportedAgents(overview) {
+  const reported = new Set(overview.agents.map((agent) => agent.agentId));
+  const names = overview.names.filter((name) => !reported.has(name) && matchesSearch(name));
+  if (names.length === 0) return null;
+
+  const links = names.slice(0, MAX_UNREPORTED_NAMES).map((name) => agentLink(name));
+  return el("p.muted.row.footnote", {}, "Registered, but never reported:", links, names.length > links.length && "…");
+}
+
+/**
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+function agentCells(agent, overview) {
+  const tasks = Object.entries(agent.tasks).map(([id, state]) => ({ id, state }));
+  const openTasks = tasks.filter((task) => !ENDED_TASK_STATES.includes(task.state));
+  const conversations = Object.entries(agent.conversations).map(([id, floor]) => ({ id, state: floor.state }));
+  const openConversations = conversations.filter((conversation) => conversation.state !== "left");
+  return [
+    nameCell(agent, overview),
+    badge(agent.lifecycle),
+    healthCell(agent),
+    firstStateCell(openTasks, agent),
+    firstStateCell(openConversations, agent),
+    el("span.muted.nowrap", {}, lastSeen(agent, overview)),
+  ];
+}
+
+/**
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+function nameCell(agent, overview) {
+  const detail = agent.activity || (agent.name === agent.agentId ? "" : agent.agentId);
+  return [
+    row(agentLink(agent.agentId, agent.name), warningBadges(agent, overview)),
+    detail && el("small.muted.truncate", {}, detail),
+  ];
+}
+
+/**
+ * The agent's health, and the first peer that reports a different one.
+ * @param {AgentSnapshot} agent
+ */
+function healthCell(agent) {
+  const cell = el("div", {}, badge(agent.health));
+  const disagreement = Object.entries(agent.peerReports).find(([, report]) => report.state !== agent.health);
+  if (disagreement) {
+    const [peer, report] = disagreement;
+    cell.append(el("small.muted.truncate", {}, `${peer}: ${report.state}`));
+  }
+  return cell;
+}
+
+/**
+ * The first of an agent's tasks or conversations, and how many more it has.
+ * @param {{ id: string, state: string }[]} items
+ * @param {AgentSnapshot} agent
+ */
+function firstStateCell(items, agent) {
+  const [first, ...others] = items;
+  if (!first) return null;
+  const notes = [first.id, agent.stale && "(stale)", others.length > 0 && `+${others.length}`];
+  return el("div", {}, badge(first.state), el("small.muted.truncate", {}, notes.filter(Boolean).join(" ")));
 }

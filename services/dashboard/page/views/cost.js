@@ -1,155 +1,232 @@
-// What the crew has used, day by day, and its budgets.
+// What the crew has used, day by day, and its budgets. An agent's page shows the same chart and budgets for that agent.
 
-import { call } from "../bus.js";
-import { h } from "../dom.js";
-import { agentLink, badge, count, empty, heading, section, table, taskLink, waiting } from "../parts.js";
-import { choose, remote, store } from "../store.js";
+/** @import { Budget, Usage } from "../types.js" */
 
-const DAYS = 30;
-const DAY_MS = 86400000;
-/** Usage makes no event that the page hears of, so it is fetched this often while it is shown. */
-const REFRESH_MS = 5000;
+import { poll } from "../cache.js";
+import {
+  agentLink,
+  badge,
+  emptyState,
+  loadingOrError,
+  muted,
+  pageHeading,
+  panel,
+  section,
+  taskLink,
+} from "../components.js";
+import { el } from "../dom.js";
+import { formatCompact, formatCount, formatDollars, formatDuration } from "../format.js";
+import { table } from "../lists.js";
+import { setViewState, store } from "../store.js";
 
-/** @param {number} usd */
-const dollars = (usd) => `$${usd.toFixed(usd > 0 && usd < 0.1 ? 4 : 2)}`;
-/** @param {number} n */
-const compact = (n) => n.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
-/** @param {number} ms */
-const time = (ms) =>
-  ms < 120000
-    ? `${Math.round(ms / 1000)} s`
-    : ms < 7200000
-      ? `${Math.round(ms / 60000)} min`
-      : `${compact(ms / 3600000)} h`;
+export const CHART_DAYS = 30;
+const DAY_MS = 24 * 60 * 60 * 1000;
+/** The gap on each side of a bar, as a share of one day's width. */
+const BAR_MARGIN = 0.12;
+/** A day with any usage stays visible, however little it was. */
+const MIN_BAR_HEIGHT_PERCENT = 2;
 
-/** @type {Record<Budget["unit"], { name: string, of: (row: Spending) => number, say: (amount: number) => string }>} */
+/** @typedef {Budget["unit"]} Unit */
+
+/** @type {Record<Unit, { label: string, amount: (usage: Usage) => number, format: (amount: number) => string }>} */
 const UNITS = {
-  usd: { name: "Cost", of: (row) => row.cost_usd ?? 0, say: dollars },
-  tokens: { name: "Tokens", of: (row) => row.tokens_in + row.tokens_out, say: compact },
-  ms: { name: "Running time", of: (row) => row.running_ms, say: time },
+  usd: { label: "Cost", amount: (usage) => usage.cost_usd ?? 0, format: formatDollars },
+  tokens: { label: "Tokens", amount: (usage) => usage.tokens_in + usage.tokens_out, format: formatCompact },
+  ms: { label: "Running time", amount: (usage) => usage.running_ms, format: formatDuration },
 };
 
-/** A cost that is not known never reads as nothing. @param {Spending} row */
-const cost = (row) =>
-  row.cost_usd === null ? "unknown" : `${row.unpriced_tokens ? "at least " : ""}${dollars(row.cost_usd)}`;
-
-const days = () =>
-  Array.from({ length: DAYS }, (_, n) => new Date(Date.now() - (DAYS - 1 - n) * DAY_MS).toISOString().slice(0, 10));
-
-/** @template T @param {string} verb @param {object} body @returns {{ value?: T, problem?: string }} */
-export const polled = (verb, body) =>
-  remote(verb + JSON.stringify(body), Math.floor(Date.now() / REFRESH_MS), () => call(verb, body));
-
-/** @param {string} by @param {string} [agent] @returns {{ value?: Costs, problem?: string }} */
-const costs = (by, agent) => polled("usage/cost", { from: days()[0], by: [by], agent_id: agent });
-
-/** @param {Costs} daily @param {Budget["unit"]} unit */
-function bars({ rows }, unit) {
-  const { name, of, say } = UNITS[unit];
-  const top = Math.max(...rows.map(of), Number.MIN_VALUE);
-  const bar = (/** @type {string} */ day, /** @type {number} */ n) => {
-    const row = rows.find((row) => row.day === day);
-    if (!row) return null;
-    const [isPartial, height] = [unit === "usd" && row.unpriced_tokens > 0, Math.max((100 * of(row)) / top, 2)];
-    const shape = {
-      x: `${(100 * (n + 0.12)) / DAYS}%`,
-      width: `${76 / DAYS}%`,
-      y: `${100 - height}%`,
-      height: `${height}%`,
-      rx: 2,
-    };
-    return h(
-      `rect.${isPartial ? "partial" : ""}`,
-      shape,
-      h("title", {}, `${day}: ${unit === "usd" ? cost(row) : say(of(row))}`),
-    );
-  };
-  return h(
-    "figure.bars",
-    {},
-    h("small.muted", {}, `${name} per day, up to ${say(top)}`),
-    h("svg", { role: "img", "aria-label": `${name} for each of the last ${DAYS} days` }, days().map(bar)),
-    h("figcaption.muted", {}, h("small", {}, days()[0]), h("small", {}, "today (UTC)")),
-  );
-}
-
-/** @param {string} [agent] */
-export function costChart(agent) {
-  const daily = costs("day", agent);
-  if (!daily.value) return waiting(daily);
-  const { total, rows } = daily.value;
-  if (!rows.length)
-    return empty("Nothing has been used", "Workers, heartbeats and OpenTelemetry report usage by themselves.");
-  const units = /** @type {Budget["unit"][]} */ (Object.keys(UNITS));
-  const chosen =
-    units.find((unit) => unit === store.choices.unit) ?? units.find((unit) => UNITS[unit].of(total) > 0) ?? "usd";
-  const tile = (/** @type {Budget["unit"]} */ unit) =>
-    h(
-      "button.tile",
-      { type: "button", "aria-pressed": String(unit === chosen), onclick: () => choose("unit", unit) },
-      h("b", {}, unit === "usd" ? cost(total) : UNITS[unit].say(UNITS[unit].of(total))),
-      h("span.muted", {}, UNITS[unit].name),
-    );
-  const unpriced = `${count(total.unpriced_tokens, "token")} have no price, so a day drawn in outline cost more than it shows. `;
+export function costView() {
   return [
-    h("div.tiles", {}, units.map(tile)),
-    h("div.panel.padded", {}, bars(daily.value, chosen)),
-    total.unpriced_tokens > 0 &&
-      h("p.muted.remark", {}, unpriced, h("code", {}, "crewbus price set"), " gives them one."),
+    pageHeading("Cost", `The last ${CHART_DAYS} days.`),
+    usageChart(),
+    budgetsSection(),
+    breakdownSection("agent"),
+    breakdownSection("model"),
   ];
 }
 
-/** @param {"agent" | "model"} by */
-function breakdown(by) {
-  const rows = costs(by).value?.rows ?? [];
-  const order = (/** @type {Spending} */ one, /** @type {Spending} */ other) =>
-    UNITS.usd.of(other) - UNITS.usd.of(one) || UNITS.tokens.of(other) - UNITS.tokens.of(one);
-  return (
-    rows.length > 0 &&
-    section(
-      `By ${by}`,
-      table(
-        [by === "agent" ? "Agent" : "Model", "Cost", "Tokens in", "Tokens out", "Running time"],
-        rows.toSorted(order),
-        (row) => `${row.agent_id}${row.model}`,
-        (row) => [
-          row.agent_id ? agentLink(row.agent_id) : row.model || h("span.muted", {}, "not reported"),
-          cost(row),
-          compact(row.tokens_in),
-          compact(row.tokens_out),
-          time(row.running_ms),
-        ],
-      ),
-    )
+/** The dates that the chart covers, in UTC and oldest first. */
+function chartDates() {
+  const dates = [];
+  for (let daysAgo = CHART_DAYS - 1; daysAgo >= 0; daysAgo -= 1) {
+    const date = new Date(Date.now() - daysAgo * DAY_MS);
+    dates.push(date.toISOString().slice(0, "YYYY-MM-DD".length));
+  }
+  return dates;
+}
+
+/**
+ * @param {"day" | "agent" | "model"} groupBy
+ * @param {string} [agent]
+ */
+function pollUsage(groupBy, agent) {
+  return poll("usage/cost", { from: chartDates()[0], by: [groupBy], agent_id: agent });
+}
+
+/**
+ * A cost that is unknown, or known only in part, says so. It must not read as zero.
+ * @param {Usage} usage
+ */
+function formatCost(usage) {
+  if (usage.cost_usd == null) return "unknown";
+  const dollars = formatDollars(usage.cost_usd);
+  return usage.unpriced_tokens > 0 ? `at least ${dollars}` : dollars;
+}
+
+/**
+ * @param {Usage} usage
+ * @param {Unit} unit
+ */
+function formatUsage(usage, unit) {
+  if (unit === "usd") return formatCost(usage);
+  const { amount, format } = UNITS[unit];
+  return format(amount(usage));
+}
+
+/**
+ * A tile with the total in each unit, and a bar for each day in the unit that is selected.
+ * @param {string} [agent] Without one, it covers the whole crew.
+ */
+export function usageChart(agent) {
+  const daily = pollUsage("day", agent);
+  if (!daily.value) return loadingOrError(daily);
+  const { total, rows } = daily.value;
+  if (rows.length === 0) {
+    return emptyState("No usage yet", "Workers, heartbeats and OpenTelemetry report usage automatically.");
+  }
+
+  const units = /** @type {Unit[]} */ (Object.keys(UNITS));
+  const defaultUnit = units.find((unit) => UNITS[unit].amount(total) > 0) ?? "usd";
+  const selectedUnit = units.find((unit) => unit === store.viewState.unit) ?? defaultUnit;
+  const tiles = units.map((unit) => unitTile(total, unit, selectedUnit));
+  return [el("div.tiles", {}, tiles), panel(barChart(rows, selectedUnit)), unpricedNote(total)];
+}
+
+/**
+ * @param {Usage} total
+ * @param {Unit} unit
+ * @param {Unit} selectedUnit
+ */
+function unitTile(total, unit, selectedUnit) {
+  return el(
+    "button.tile",
+    { type: "button", "aria-pressed": String(unit === selectedUnit), onclick: () => setViewState("unit", unit) },
+    el("b", {}, formatUsage(total, unit)),
+    muted(UNITS[unit].label),
   );
 }
 
-/** @param {string} [agent] */
-export function budgets(agent) {
-  const all = /** @type {{ value?: { budgets: Budget[] } }} */ (polled("usage/budgets", {})).value?.budgets ?? [];
-  const shown = all.filter((budget) => !agent || budget.agent_id === agent);
-  const cells = (/** @type {Budget} */ one) => [
-    one.agent_id ? agentLink(one.agent_id) : one.task_id ? taskLink(one.task_id) : h("b", {}, "The crew"),
-    `${UNITS[one.unit].say(one.spent)} of ${UNITS[one.unit].say(one.limit + one.extra)}${one.unit === "tokens" ? " tokens" : ""}`,
-    one.ends_at?.slice(0, 10) ?? "never",
-    [
-      badge(one.state),
-      one.unpriced_tokens > 0 && h("small.muted", {}, `cannot see ${count(one.unpriced_tokens, "token")}`),
+/** @param {Usage} total */
+function unpricedNote(total) {
+  if (total.unpriced_tokens === 0) return null;
+  return el(
+    "p.muted.chart-note",
+    {},
+    `No price is set for ${formatCount(total.unpriced_tokens, "token")}, `,
+    "so a day drawn in outline cost more than it shows. Set prices with ",
+    el("code", {}, "crewbus price set"),
+    ".",
+  );
+}
+
+/**
+ * @param {Usage[]} days A day with no usage is missing.
+ * @param {Unit} unit
+ */
+function barChart(days, unit) {
+  const { label, amount, format } = UNITS[unit];
+  // It is never zero, because each bar's height is divided by it.
+  const maximum = Math.max(...days.map(amount), Number.MIN_VALUE);
+  const dates = chartDates();
+  const bars = dates.map((date, index) => {
+    const usage = days.find((usage) => usage.day === date);
+    return usage && bar(usage, unit, index, maximum);
+  });
+  return el(
+    "figure.bar-chart",
+    {},
+    el("small.muted", {}, `${label} per day, up to ${format(maximum)}`),
+    el("svg", { role: "img", "aria-label": `${label} for each of the last ${CHART_DAYS} days` }, bars),
+    el("figcaption.muted", {}, el("small", {}, dates[0]), el("small", {}, "today (UTC)")),
+  );
+}
+
+/**
+ * @param {Usage} usage
+ * @param {Unit} unit
+ * @param {number} index The day's place in the chart.
+ * @param {number} maximum The amount that fills the chart's height.
+ */
+function bar(usage, unit, index, maximum) {
+  const height = Math.max((100 * UNITS[unit].amount(usage)) / maximum, MIN_BAR_HEIGHT_PERCENT);
+  const shape = {
+    x: `${(100 * (index + BAR_MARGIN)) / CHART_DAYS}%`,
+    width: `${(100 * (1 - 2 * BAR_MARGIN)) / CHART_DAYS}%`,
+    y: `${100 - height}%`,
+    height: `${height}%`,
+    rx: 2,
+  };
+  const isPartial = unit === "usd" && usage.unpriced_tokens > 0;
+  return el(isPartial ? "rect.partial" : "rect", shape, el("title", {}, `${usage.day}: ${formatUsage(usage, unit)}`));
+}
+
+/** @param {"agent" | "model"} groupBy */
+function breakdownSection(groupBy) {
+  const rows = pollUsage(groupBy).value?.rows ?? [];
+  if (rows.length === 0) return null;
+
+  const totals = table({
+    columns: [groupBy === "agent" ? "Agent" : "Model", "Cost", "Tokens in", "Tokens out", "Running time"],
+    items: rows.toSorted(costliestFirst),
+    key: (usage) => `${usage.agent_id}${usage.model}`,
+    cells: (usage) => [
+      usage.agent_id ? agentLink(usage.agent_id) : usage.model || muted("not reported"),
+      formatCost(usage),
+      formatCompact(usage.tokens_in),
+      formatCompact(usage.tokens_out),
+      formatDuration(usage.running_ms),
     ],
-  ];
-  return (
-    shown.length > 0 &&
-    section(
-      "Budgets",
-      table(["On", "Spent", "Renews", "State"], shown, (one) => one.id, cells),
-    )
-  );
+  });
+  return section(`By ${groupBy}`, totals);
 }
 
-export const costView = () => [
-  heading("Cost", `The last ${DAYS} days.`),
-  costChart(),
-  budgets(),
-  breakdown("agent"),
-  breakdown("model"),
-];
+/**
+ * Orders by cost, and equal costs by tokens.
+ * @param {Usage} first
+ * @param {Usage} second
+ */
+function costliestFirst(first, second) {
+  const byCost = UNITS.usd.amount(second) - UNITS.usd.amount(first);
+  const byTokens = UNITS.tokens.amount(second) - UNITS.tokens.amount(first);
+  return byCost || byTokens;
+}
+
+/** @param {string} [agent] Without one, it lists every budget. */
+export function budgetsSection(agent) {
+  const allBudgets = poll("usage/budgets", {}).value?.budgets ?? [];
+  const budgets = allBudgets.filter((budget) => !agent || budget.agent_id === agent);
+  if (budgets.length === 0) return null;
+
+  const columns = ["Applies to", "Spent", "Renews", "State"];
+  return section("Budgets", table({ columns, items: budgets, key: (budget) => budget.id, cells: budgetCells }));
+}
+
+/** @param {Budget} budget */
+function budgetCells(budget) {
+  const { format } = UNITS[budget.unit];
+  const unitName = budget.unit === "tokens" ? " tokens" : "";
+  const unpriced = `not counting ${formatCount(budget.unpriced_tokens, "token")} with no price`;
+  return [
+    budgetSubject(budget),
+    `${format(budget.spent)} of ${format(budget.limit + budget.extra)}${unitName}`,
+    budget.ends_at?.slice(0, "YYYY-MM-DD".length) ?? "never",
+    [badge(budget.state), budget.unpriced_tokens > 0 && el("small.muted", {}, unpriced)],
+  ];
+}
+
+/** @param {Budget} budget */
+function budgetSubject(budget) {
+  if (budget.agent_id) return agentLink(budget.agent_id);
+  if (budget.task_id) return taskLink(budget.task_id);
+  return el("b", {}, "The crew");
+}

@@ -1,71 +1,73 @@
-// Who holds which files, and who waits for them.
+// Who holds a lease on which files and other resources, and who waits for them.
 
-import { forceButton } from "../actions.js";
-import { h } from "../dom.js";
+/** @import { Lease, LeaseWaiter, Overview } from "../types.js" */
+
+import { endLeaseButton } from "../actions.js";
 import {
   agentLink,
-  ago,
   badge,
-  count,
-  empty,
-  heading,
-  isSought,
-  path,
-  search,
+  emptyState,
+  pageHeading,
+  resourceName,
+  row,
   section,
-  spaced,
-  table,
   taskLink,
-} from "../parts.js";
+  timeAgo,
+} from "../components.js";
+import { el } from "../dom.js";
+import { formatCount, formatNumber } from "../format.js";
+import { matchesSearch, searchBox, table } from "../lists.js";
 
-const LEASES_SENT = 1000;
-
-/** @param {Lease} lease */
-function purpose({ task_id, place, shared, revoked }) {
-  const what = task_id
-    ? ["task ", taskLink(task_id)]
-    : place
-      ? ["an unmerged edit", h("small.muted.clip", {}, place.worktree)]
-      : shared
-        ? "shared use"
-        : "its own use";
-  return h("div", {}, revoked && [badge("revoked"), " "], what);
-}
+/** The gateway sends one page of leases, which has at most this many. */
+const MAX_LEASES = 1000;
 
 /** @param {Overview} overview */
 export function filesView({ leases, waiters }) {
-  if (!leases.length && !waiters.length) {
+  if (leases.length === 0 && waiters.length === 0) {
     return [
-      heading("Files", ""),
-      empty("Nobody holds a file", "A file is leased while a task or a session is changing it."),
+      pageHeading("Files"),
+      emptyState("Nobody holds a file", "A file is leased while a task or a session is changing it."),
     ];
   }
+
   const held = leases.flatMap((lease) => lease.resources.map((resource) => ({ resource, lease })));
-  held.sort((a, b) => (a.resource < b.resource ? -1 : 1));
-  const lead = `${count(held.length, "resource")} leased${leases.length >= LEASES_SENT ? ", among the oldest 1,000 leases" : ""}`;
+  held.sort((first, second) => (first.resource < second.resource ? -1 : 1));
+
+  let subtitle = `${formatCount(held.length, "resource")} leased`;
+  if (leases.length >= MAX_LEASES) {
+    subtitle += `, counting only the oldest ${formatNumber(MAX_LEASES)} leases`;
+  }
   return [
-    heading("Files", lead, search("Find a file or a holder")),
-    table(
-      ["File", "Holder", "For", "Since", ""],
-      held.filter(({ resource, lease }) => isSought(resource, lease.holder)),
-      ({ resource, lease }) => `${resource} ${lease.holder}`,
-      ({ resource, lease }) => [
-        path(resource),
+    pageHeading("Files", subtitle, searchBox("Find a file or a holder")),
+    table({
+      columns: ["File", "Holder", "Held for", "Since", ""],
+      items: held.filter(({ resource, lease }) => matchesSearch(resource, lease.holder)),
+      key: ({ resource, lease }) => `${resource} ${lease.holder}`,
+      cells: ({ resource, lease }) => [
+        resourceName(resource),
         agentLink(lease.holder),
-        purpose(lease),
-        h("span.muted.whole", {}, ago(lease.since)),
-        !lease.task_id && forceButton([resource]),
+        el("div", {}, lease.revoked && [badge("revoked"), " "], leasePurpose(lease)),
+        el("span.muted.nowrap", {}, timeAgo(lease.since)),
+        !lease.task_id && endLeaseButton([resource]),
       ],
-    ),
-    waiters.length > 0 &&
-      section(
-        "Waiting",
-        table(
-          ["Wants", "Agent", "Since"],
-          waiters,
-          (waiter) => `${waiter.agent} ${waiter.since}`,
-          (waiter) => [spaced(waiter.resources.map(path)), agentLink(waiter.agent), ago(waiter.since)],
-        ),
-      ),
+    }),
+    waiters.length > 0 && section("Waiting", waitersTable(waiters)),
   ];
+}
+
+/** @param {Lease} lease */
+function leasePurpose(lease) {
+  if (lease.task_id) return ["task ", taskLink(lease.task_id)];
+  if (lease.place) return ["an unmerged edit", el("small.muted.truncate", {}, lease.place.worktree)];
+  return lease.shared ? "shared use" : "exclusive use";
+}
+
+/** @param {LeaseWaiter[]} waiters */
+function waitersTable(waiters) {
+  return table({
+    columns: ["Waits for", "Agent", "Since"],
+    items: waiters,
+    key: (waiter) => `${waiter.agent} ${waiter.since}`,
+    cells: (waiter) => [row(waiter.resources.map(resourceName)), agentLink(waiter.agent), timeAgo(waiter.since)],
+  });
 }

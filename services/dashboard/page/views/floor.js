@@ -1,78 +1,86 @@
-// Each conversation's convener, who has the floor, and who has asked for it.
+// The open conversations: who convenes each, who has the floor (the turn to speak), and who has asked for it.
 
-import { h } from "../dom.js";
-import { agentLink, ago, badge, count, empty, facts, heading, paged } from "../parts.js";
+/** @import { AgentSnapshot, Overview } from "../types.js" */
 
-const LISTED = 12;
+import { agentLink, badge, detailList, emptyState, muted, pageHeading, timeAgo } from "../components.js";
+import { el } from "../dom.js";
+import { formatCount } from "../format.js";
+import { paginate, shortList } from "../lists.js";
 
-/** @typedef {{ id: string, agent: Snapshot, state: string, role: string | null, since: string }} Seat */
+const CONVERSATIONS_PER_PAGE = 20;
+const ABSENT_STATES = ["left", "not-joined"];
 
-/** @param {[string, Seat[]]} conversation */
-function card([id, seats]) {
-  const who = (/** @type {Seat} */ { agent }) => [
-    agentLink(agent.agentId, agent.name),
-    agent.stale && badge("unreachable"),
-  ];
-  /** @param {(seat: Seat) => boolean} test @param {(seat: Seat, n: number) => Child} line */
-  const lines = (test, line) => {
-    const some = seats.filter(test).sort((a, b) => Date.parse(a.since) - Date.parse(b.since));
-    return (
-      some.length > 0 && [
-        some.slice(0, LISTED).map((seat, n) => h("div.spaced", {}, line(seat, n))),
-        some.length > LISTED && h("div.muted", {}, `and ${some.length - LISTED} more`),
-      ]
-    );
-  };
-  const nobody = () => h("span.muted", {}, "nobody");
-  const timed = (/** @type {Seat} */ seat) => [who(seat), h("span.muted", {}, ago(seat.since))];
-  return h(
-    "article.panel.padded",
-    { "data-key": id },
-    h("h2.conversation", {}, id),
-    facts([
-      ["Convener", lines((seat) => seat.role === "convener", who) || nobody()],
-      ["Has the floor", lines((seat) => seat.state === "has-floor", timed) || nobody()],
-      [
-        "Asking for it",
-        lines(
-          (seat) => seat.state === "requesting-floor",
-          (seat, n) => [`${n + 1}.`, timed(seat)],
-        ) || nobody(),
-      ],
-      [
-        "Others",
-        lines(
-          (seat) => !["has-floor", "requesting-floor"].includes(seat.state),
-          (seat) => [who(seat), badge(seat.state)],
-        ),
-      ],
-    ]),
-  );
-}
+/**
+ * One agent in one conversation.
+ * @typedef {object} Participant
+ * @property {string} conversationId
+ * @property {AgentSnapshot} agent
+ * @property {string} state
+ * @property {string | null | undefined} role
+ * @property {string} since When it entered that state.
+ */
 
 /** @param {Overview} overview */
 export function floorView({ agents }) {
-  const seats = agents.flatMap((agent) =>
-    Object.entries(agent.conversations)
-      .filter(([, floor]) => agent.monitored || floor.mediated)
-      .map(([id, floor]) => ({
-        id,
-        agent,
-        ...floor,
-        since: agent.floorSince[id] ?? "",
-      })),
-  );
-  const conversations = [
-    ...Map.groupBy(
-      seats.filter((seat) => !["left", "not-joined"].includes(seat.state)),
-      (seat) => seat.id,
-    ),
-  ].sort(([a], [b]) => (a < b ? -1 : 1));
-  if (!conversations.length)
-    return [
-      heading("Floor", ""),
-      empty("No conversation is open", "When agents report floor changes, this shows who is speaking and who is next."),
-    ];
-  const [shown, more] = paged("conversations", conversations, 20);
-  return [heading("Floor", count(conversations.length, "conversation")), h("div.cards", {}, shown.map(card)), more];
+  const byConversation = Map.groupBy(findParticipants(agents), (participant) => participant.conversationId);
+  const ids = [...byConversation.keys()].sort();
+  if (ids.length === 0) {
+    const advice = "When agents report floor changes, this shows who is speaking and who is next.";
+    return [pageHeading("Floor"), emptyState("No conversation is open", advice)];
+  }
+
+  const { shown, showMore } = paginate("conversations", ids, CONVERSATIONS_PER_PAGE);
+  const cards = shown.map((id) => conversationCard(id, byConversation.get(id) ?? []));
+  return [pageHeading("Floor", formatCount(ids.length, "conversation")), el("div.cards", {}, cards), showMore];
+}
+
+/** @param {AgentSnapshot[]} agents */
+function findParticipants(agents) {
+  /** @type {Participant[]} */
+  const participants = [];
+  for (const agent of agents) {
+    for (const [conversationId, { state, role, mediated }] of Object.entries(agent.conversations)) {
+      // An agent's own reports lapse when it deregisters. Those of a floor manager (`mediated`) do not.
+      const isCurrent = agent.monitored || mediated;
+      if (isCurrent && !ABSENT_STATES.includes(state)) {
+        participants.push({ conversationId, agent, state, role, since: agent.floorSince[conversationId] ?? "" });
+      }
+    }
+  }
+  return participants;
+}
+
+/**
+ * @param {string} id
+ * @param {Participant[]} participants
+ */
+function conversationCard(id, participants) {
+  const conveners = earliestFirst(participants.filter(({ role }) => role === "convener"));
+  const speakers = earliestFirst(participants.filter(({ state }) => state === "has-floor"));
+  const queue = earliestFirst(participants.filter(({ state }) => state === "requesting-floor"));
+  const others = earliestFirst(participants.filter(({ state }) => !["has-floor", "requesting-floor"].includes(state)));
+
+  const details = detailList({
+    Convener: shortList(conveners, nameOf) ?? muted("nobody"),
+    "Has the floor": shortList(speakers, nameAndAge) ?? muted("nobody"),
+    "Asking for it":
+      shortList(queue, (participant, index) => [`${index + 1}.`, nameAndAge(participant)]) ?? muted("nobody"),
+    Others: shortList(others, (participant) => [nameOf(participant), badge(participant.state)]),
+  });
+  return el("article.panel.padded", { "data-key": id }, el("h2.conversation-title", {}, id), details);
+}
+
+/** @param {Participant[]} participants */
+function earliestFirst(participants) {
+  return participants.toSorted((first, second) => Date.parse(first.since) - Date.parse(second.since));
+}
+
+/** @param {Participant} participant */
+function nameOf({ agent }) {
+  return [agentLink(agent.agentId, agent.name), agent.stale && badge("unreachable")];
+}
+
+/** @param {Participant} participant */
+function nameAndAge(participant) {
+  return [nameOf(participant), muted(timeAgo(participant.since))];
 }

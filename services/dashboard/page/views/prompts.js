@@ -1,85 +1,146 @@
-// The prompts, and two versions of one side by side.
+// The deployed prompts, and two versions of one prompt side by side.
 
-import { h } from "../dom.js";
-import { ago, badge, empty, facts, heading, section, table, waiting } from "../parts.js";
-import { choose, store } from "../store.js";
-import { polled } from "./cost.js";
+/** @import { Overview, PromptSummary, PromptVersion } from "../types.js" */
 
-/** @param {PromptVersion} version */
-function accepted({ results }) {
-  const marks = results.accepted + results.corrected;
-  return marks ? `${Math.round((100 * results.accepted) / marks)}% of ${marks}` : "no marks yet";
+import { poll } from "../cache.js";
+import {
+  badge,
+  detailList,
+  emptyState,
+  loadingOrError,
+  pageHeading,
+  row,
+  section,
+  timeAgo,
+  viewUrl,
+} from "../components.js";
+import { el } from "../dom.js";
+import { table } from "../lists.js";
+import { setViewState, store } from "../store.js";
+
+/**
+ * @param {Overview} _overview
+ * @param {string} id The prompt whose versions are shown. If it is empty, the first live prompt is.
+ */
+export function promptsView(_overview, id) {
+  const heading = pageHeading("Prompts", "A version goes live only after its evals pass.");
+  const list = poll("prompts/list", {});
+  if (!list.value) return [heading, loadingOrError(list)];
+
+  const { prompts } = list.value;
+  const defaultPrompt = prompts.find((prompt) => prompt.live) ?? prompts[0];
+  if (!defaultPrompt) {
+    return [
+      heading,
+      emptyState("No prompt is deployed", "Deploy one from its file.", "crewbus prompt deploy prompts/"),
+    ];
+  }
+
+  const promptsTable = table({
+    columns: ["Prompt", "Live", "Accepted", "Latest"],
+    items: prompts,
+    key: (prompt) => prompt.prompt_id,
+    cells: promptCells,
+  });
+  return [heading, promptsTable, versionSections(id || defaultPrompt.prompt_id)];
 }
 
-/** @param {PromptVersion} one @returns {string[]} */
-const linesOf = ({ prompt_id, version }) =>
-  /** @type {{ value?: { text: string } }} */ (polled("prompts/text", { prompt_id, version })).value?.text.split(
-    "\n",
-  ) ?? [];
+/** @param {PromptSummary} prompt */
+function promptCells(prompt) {
+  return [
+    el("a", { href: viewUrl("prompts", prompt.prompt_id) }, prompt.prompt_id),
+    prompt.live ? String(prompt.live.version) : "none",
+    prompt.live && acceptanceRate(prompt.live),
+    row(String(prompt.latest), badge(prompt.latest_stage)),
+  ];
+}
 
-/** The lines that the other lacks are marked. @param {PromptVersion} one @param {PromptVersion} other */
-function column(one, other) {
-  const shared = new Set(linesOf(other));
-  const terms = facts([
-    ["Stage", badge(one.stage)],
-    ["Why", one.reason],
-    ["Evals", one.gate ? `${one.gate.summary} (run ${one.gate.run_id})` : "not run"],
-    ["Calls", String(one.results.decisions)],
-    ["Accepted", accepted(one)],
-    ["Built on", one.base && `${one.base.prompt_id}@${one.base.version}`],
-    ["Change", one.changelog],
-  ]);
-  const text = linesOf(one).map((line) => [shared.has(line) ? line : h("mark", {}, line), "\n"]);
-  return h("div.panel.padded.version", {}, h("h3", {}, `Version ${one.version}`), terms, h("pre", {}, text));
+/**
+ * How many of the marked decisions that were made with this version were accepted.
+ * @param {PromptVersion} version
+ */
+function acceptanceRate(version) {
+  const { accepted = 0, corrected = 0 } = version.results;
+  const marked = accepted + corrected;
+  if (marked === 0) return "no marks yet";
+  return `${Math.round((100 * accepted) / marked)}% of ${marked}`;
+}
+
+/**
+ * As in "triage@3".
+ * @param {{ prompt_id: string, version: number }} version
+ */
+function versionName({ prompt_id, version }) {
+  return `${prompt_id}@${version}`;
 }
 
 /** @param {string} id */
-function versions(id) {
-  const history = /** @type {{ value?: { versions: PromptVersion[] }, problem?: string }} */ (
-    polled("prompts/history", { prompt_id: id })
-  );
-  const all = history.value?.versions.toReversed() ?? [];
-  if (!all[0]) return waiting(history);
-  const chosen = (/** @type {string} */ side) => all.find((one) => `${id}@${one.version}` === store.choices[side]);
-  const right = chosen("right") ?? all[0];
-  const left = chosen("left") ?? all.find((one) => one !== right && one.stage === "live") ?? all[1] ?? right;
-  const pick = (/** @type {PromptVersion} */ one, /** @type {"left" | "right"} */ side) => {
-    const isShown = String(one === { left, right }[side]);
-    return h(
-      "button",
-      { type: "button", "aria-pressed": isShown, onclick: () => choose(side, `${id}@${one.version}`) },
-      side,
-    );
-  };
-  const cells = (/** @type {PromptVersion} */ one) => [
-    String(one.version),
-    badge(one.stage),
-    accepted(one),
-    ago(one.staged_at),
-    h("span.spaced", {}, pick(one, "left"), pick(one, "right")),
-  ];
-  return [
-    section(`${id}, side by side`, h("div.compared", {}, column(left, right), left !== right && column(right, left))),
-    section(
-      "Its versions",
-      table(["Version", "Stage", "Accepted", "Staged", "Show on the"], all, (one) => String(one.version), cells),
-    ),
-  ];
+function versionSections(id) {
+  const history = poll("prompts/history", { prompt_id: id });
+  const versions = history.value?.versions.toReversed() ?? [];
+  const [newest, previous] = versions;
+  if (!newest) return loadingOrError(history);
+
+  // Until the viewer chooses, the newest version is compared with the live one, or else with the one before it.
+  const chosenLeft = versions.find((version) => versionName(version) === store.viewState.left);
+  const chosenRight = versions.find((version) => versionName(version) === store.viewState.right);
+  const right = chosenRight ?? newest;
+  const live = versions.find((version) => version !== right && version.stage === "live");
+  const left = chosenLeft ?? live ?? previous ?? right;
+
+  const comparison = el("div.comparison", {}, versionPanel(left, right), left !== right && versionPanel(right, left));
+  const versionsTable = table({
+    columns: ["Version", "Stage", "Accepted", "Staged", "Compare"],
+    items: versions,
+    key: (version) => String(version.version),
+    cells: (version) => [
+      String(version.version),
+      badge(version.stage),
+      acceptanceRate(version),
+      timeAgo(version.staged_at),
+      row(sideButton("left", version, left), sideButton("right", version, right)),
+    ],
+  });
+  return [section(`${id}, side by side`, comparison), section("Versions", versionsTable)];
 }
 
-/** @param {Overview} _ @param {string} id */
-export function promptsView(_, id) {
-  const listed = /** @type {{ value?: { prompts: PromptSummary[] }, problem?: string }} */ (polled("prompts/list", {}));
-  const [all, title] = [listed.value?.prompts ?? [], heading("Prompts", "A version serves only once its evals pass.")];
-  if (!listed.value) return [title, waiting(listed)];
-  if (!all[0])
-    return [title, empty("No prompt is deployed", "Deploy one from its file.", "crewbus prompt deploy prompts/")];
-  const cells = (/** @type {PromptSummary} */ one) => [
-    h("a", { href: `#/prompts/${encodeURIComponent(one.prompt_id)}` }, one.prompt_id),
-    one.live ? String(one.live.version) : "none",
-    one.live && accepted(one.live),
-    h("span.spaced", {}, String(one.latest), badge(one.latest_stage)),
-  ];
-  const shown = id || (all.find((one) => one.live) ?? all[0]).prompt_id;
-  return [title, table(["Prompt", "Live", "Accepted", "Latest"], all, (one) => one.prompt_id, cells), versions(shown)];
+/**
+ * A button that puts a version on one side of the comparison.
+ * @param {"left" | "right"} side
+ * @param {PromptVersion} version
+ * @param {PromptVersion} shownVersion The version that is on that side now.
+ */
+function sideButton(side, version, shownVersion) {
+  const onclick = () => setViewState(side, versionName(version));
+  return el("button", { type: "button", "aria-pressed": String(version === shownVersion), onclick }, side);
+}
+
+/**
+ * A version's details and text. The lines that the other version lacks are highlighted.
+ * @param {PromptVersion} version
+ * @param {PromptVersion} other
+ */
+function versionPanel(version, other) {
+  const details = detailList({
+    Stage: badge(version.stage),
+    Reason: version.reason,
+    Evals: version.gate ? `${version.gate.summary} (run ${version.gate.run_id})` : "not run",
+    Calls: String(version.results.decisions ?? 0),
+    Accepted: acceptanceRate(version),
+    "Built on": version.base && versionName(version.base),
+    Change: version.changelog,
+  });
+  const otherLines = new Set(pollLines(other));
+  const text = pollLines(version).map((line) => [otherLines.has(line) ? line : el("mark", {}, line), "\n"]);
+  const title = el("h3", {}, `Version ${version.version}`);
+  return el("div.panel.padded.prompt-version", {}, title, details, el("pre", {}, text));
+}
+
+/**
+ * The lines of a version's text, or none until it has loaded.
+ * @param {PromptVersion} version
+ */
+function pollLines({ prompt_id, version }) {
+  const reply = poll("prompts/text", { prompt_id, version }).value;
+  return reply ? reply.text.split("\n") : [];
 }

@@ -1,41 +1,54 @@
 // The ledger's events as they happen, newest first.
 
-import { h } from "../dom.js";
-import { empty, eventList, heading, isSought, search } from "../parts.js";
-import { choose, store } from "../store.js";
+/** @import { FeedEvent } from "../types.js" */
 
-const TOPICS = Object.entries({
+import { emptyState, pageHeading } from "../components.js";
+import { el } from "../dom.js";
+import { eventList, matchesSearch, searchBox } from "../lists.js";
+import { setViewState, store } from "../store.js";
+
+/** The label of each filter, by the service whose events it shows. */
+const TOPICS = {
   "": "All",
   status: "Status",
   delegation: "Tasks",
   lease: "Leases",
   escalation: "Decisions",
   mail: "Mail",
-});
+};
 
-/** What was on show when the stream was held. @type {Told[]} */
-let held = [];
+/**
+ * The store's events, or while the stream is paused, those that it had at that moment.
+ * @type {FeedEvent[]}
+ */
+let events = [];
 
 export function streamView() {
-  const { topic = "", isHeld } = store.choices;
-  if (!isHeld) held = store.events;
-  if (!held.length)
-    return [heading("Stream", ""), empty("Nothing has happened yet", "Events appear here as they reach the ledger.")];
-  const events = held.filter((event) => (!topic || event.service === topic) && isSought(event.agent, event.text));
-  const hold = h(
+  const isPaused = Boolean(store.viewState.paused);
+  if (!isPaused) {
+    events = store.events;
+  }
+  if (events.length === 0) {
+    return [
+      pageHeading("Stream"),
+      emptyState("Nothing has happened yet", "Events appear here as they reach the ledger."),
+    ];
+  }
+
+  const pauseButton = el(
     "button",
-    { type: "button", "aria-pressed": String(Boolean(isHeld)), onclick: () => choose("isHeld", isHeld ? "" : "yes") },
-    isHeld ? "Go on" : "Hold still",
+    { type: "button", "aria-pressed": String(isPaused), onclick: () => setViewState("paused", isPaused ? "" : "yes") },
+    isPaused ? "Resume" : "Pause",
   );
-  const tab = (/** @type {[string, string]} */ [name, label]) =>
-    h(
-      "button",
-      { type: "button", "aria-pressed": String(name === topic), onclick: () => choose("topic", name) },
-      label,
-    );
+  const topic = store.viewState.topic ?? "";
+  const topicButtons = Object.entries(TOPICS).map(([service, label]) => {
+    const onclick = () => setViewState("topic", service);
+    return el("button", { type: "button", "aria-pressed": String(service === topic), onclick }, label);
+  });
+  const shown = events.filter((event) => (!topic || event.service === topic) && matchesSearch(event.agent, event.text));
   return [
-    heading("Stream", "Newest first", search("Find an event"), hold),
-    h("div.actions.topics", {}, TOPICS.map(tab)),
-    events.length ? eventList(events) : empty("Nothing matches", "Clear the search, or choose another topic."),
+    pageHeading("Stream", "Newest first", searchBox("Find an event"), pauseButton),
+    el("div.actions.topics", {}, topicButtons),
+    shown.length > 0 ? eventList(shown) : emptyState("Nothing matches", "Clear the search, or choose another topic."),
   ];
 }

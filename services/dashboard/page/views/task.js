@@ -1,167 +1,196 @@
 // One task: why it waits, where it came from, and each attempt with its evidence.
 
-import { cancelButton, reopenButton, replyButton, verdictButtons } from "../actions.js";
-import { call } from "../bus.js";
-import { h } from "../dom.js";
+/** @import { Attempt, FixEvidence, Overview, Submission, Task } from "../types.js" */
+
+import { cancelTaskButton, reopenTaskButton, replyButton, verdictButtons } from "../actions.js";
+import { call } from "../api.js";
+import { fetchCached } from "../cache.js";
 import {
   agentLink,
-  ago,
   badge,
-  clock,
-  facts,
-  heading,
-  path,
+  busMessage,
+  detailList,
+  loadingOrError,
+  muted,
+  pageHeading,
+  panel,
+  resourceName,
+  row,
   section,
-  sentence,
-  spaced,
   taskLink,
-  waiting,
-} from "../parts.js";
-import { remote, store } from "../store.js";
+  timeAgo,
+} from "../components.js";
+import { el } from "../dom.js";
+import { formatTime } from "../format.js";
+import { store } from "../store.js";
 
-/** @param {string | null | undefined} text */
-const quoted = (text) => text && h("pre", { tabindex: 0 }, text);
+const MAX_REASONS = 20;
+const MAX_TASK_LINKS = 50;
+const SHORT_COMMIT_CHARS = 8;
 
-/** @param {Evidence | undefined} evidence @returns {[string, Child][]} */
-const shown = (evidence) => [
-  ["Before", quoted(evidence?.before)],
-  ["After", quoted(evidence?.after)],
-];
+/**
+ * @param {Overview} _overview
+ * @param {string} id
+ */
+export function taskView(_overview, id) {
+  // Any event may change why a task waits, such as the end of a lease.
+  const version = store.versions.tasks + store.versions.events;
+  const fetched = fetchCached("task", version, () => fetchTask(id));
+  if (!fetched.value) return [pageHeading(id), loadingOrError(fetched)];
 
-/** @param {string | null | undefined} id */
-const commit = (id) => id && h("code", {}, id.slice(0, 8));
-
-/** @param {Task["history"][0]} attempt */
-const attemptCard = (attempt) =>
-  h(
-    "article.panel.padded",
-    { "data-key": attempt.ended_at },
-    h(
-      "p.spaced",
-      {},
-      badge(attempt.outcome),
-      agentLink(attempt.agent),
-      commit(attempt.commit),
-      attempt.verified_by && h("span.muted", {}, `verdict by ${attempt.verified_by}`),
-      h("span.muted", {}, ago(attempt.ended_at)),
-    ),
-    quoted(attempt.output),
-    attempt.evidence && facts(shown(attempt.evidence)),
-  );
-
-/** @param {Task} task */
-function details(task) {
-  const links = (/** @type {string[]} */ ids) => ids.length > 0 && spaced(ids.slice(0, 50).map(taskLink));
-  return facts([
-    ["Chain", spaced(task.chain.map((name, n) => [n > 0 && h("span.muted", {}, "→"), agentLink(name)]))],
-    ["Comes from", task.origin && spaced([taskLink(task.origin.task_id), task.origin.title])],
-    ["With", task.holder && spaced([agentLink(task.holder), task.progress])],
-    ["Done when", task.criteria],
-    ["Check", (task.check_command ?? task.check) && h("code", {}, task.check_command ?? task.check)],
-    ["Files", task.files.length > 0 && spaced(task.files.map(path))],
-    ["After", links(task.after)],
-    ["Part of", links(task.parents)],
-    ["Due", task.due && clock(task.due)],
-    ["Context", quoted(task.context)],
-    [
-      "Questions",
-      task.inquiries?.map((one) => [
-        quoted(`${one.asked_by}: ${one.question}`),
-        one.answer && quoted(`${one.answered_by}: ${one.answer}`),
-      ]),
-    ],
-    ["Result", quoted(task.result)],
-  ]);
+  const { task, reasons } = fetched.value;
+  return [
+    taskHeading(id, task),
+    !isFinished(task) && reasonsSection(task, reasons),
+    section("The task", panel(taskDetails(task))),
+    task.submission && section("Submitted", panel(submissionDetails(id, task.submission))),
+    decisionsSection(task),
+    attemptsSection(task),
+  ];
 }
 
-/** @param {Overview} _ @param {string} id */
-export function taskView(_, id) {
-  const loaded = remote(
-    "task",
-    store.versions.tasks + store.versions.events,
-    () =>
-      /** @type {Promise<[{ task: Task }, { reasons: string[] }]>} */ (
-        Promise.all([call("delegation/show", { id }), call("delegation/why", { id })])
-      ),
+/** @param {string} id */
+async function fetchTask(id) {
+  const [shown, why] = await Promise.all([call("delegation/show", { id }), call("delegation/why", { id })]);
+  return { task: shown.task, reasons: why.reasons };
+}
+
+/** @param {Task} task */
+function isFinished(task) {
+  return task.state === "done" || task.state === "canceled";
+}
+
+/**
+ * @param {string} id
+ * @param {Task} task
+ */
+function taskHeading(id, task) {
+  const subtitle = row(
+    badge(task.state),
+    el("span", {}, id),
+    el("span", {}, `${task.priority} priority`),
+    el("span", {}, "added ", timeAgo(task.created_at)),
   );
-  if (!loaded.value) return [heading(id, ""), waiting(loaded)];
-  const [{ task }, { reasons }] = loaded.value;
-  const { state, submission, history, decisions } = task;
-  const isOver = ["done", "canceled"].includes(state);
-  const lead = spaced([
-    badge(state),
-    h("span", {}, id),
-    h("span", {}, `${task.priority} priority`),
-    h("span", {}, "added ", ago(task.created_at)),
-  ]);
-  return [
-    heading(
-      task.title,
-      lead,
-      state === "verifying" && verdictButtons(task),
-      ["failed", "abandoned"].includes(state) && reopenButton(id),
-      state === "blocked" && task.inquiries?.at(-1)?.answer === null && replyButton(id),
-      !isOver && cancelButton(id),
-    ),
-    !isOver &&
-      reasons.length > 0 &&
-      section(
-        state === "claimed" ? "Where it stands" : "Why it waits",
-        h(
-          "ul.items.panel",
-          {},
-          reasons.slice(0, 20).map((reason) => h("li", {}, h("p", {}, sentence(reason)))),
-        ),
-      ),
-    section("The task", h("div.panel.padded", {}, details(task))),
-    submission &&
-      section(
-        "Submitted",
-        h(
-          "div.panel.padded",
-          {},
-          facts([
-            [
-              "Commit",
-              submission.commit
-                ? spaced([
-                    commit(submission.commit),
-                    h("span.muted", {}, "read it with"),
-                    h("code", {}, `crewbus task diff ${id}`),
-                  ])
-                : "None",
-            ],
-            ["Summary", quoted(submission.summary)],
-            ["For review", submission.needs_review && sentence(submission.needs_review)],
-            ...shown(submission.evidence),
-          ]),
-        ),
-      ),
-    decisions.length > 0 &&
-      section(
-        "Decisions",
-        h(
-          "ul.items.panel",
-          {},
-          decisions.map((one) =>
-            h(
-              "li",
-              {},
-              h(
-                "div",
-                {},
-                h("p", {}, one.question),
-                h("p.muted", {}, "Chosen: ", h("b", {}, one.label), one.note && `. ${one.note}`),
-              ),
-            ),
-          ),
-        ),
-      ),
-    section(
-      "Attempts",
-      history.length
-        ? history.toReversed().map(attemptCard)
-        : h("p.muted", {}, task.holder ? "The first is under way." : "None yet."),
-    ),
+  const hasOpenQuestion = task.inquiries?.at(-1)?.answer === null;
+  const buttons = [
+    task.state === "verifying" && verdictButtons(task),
+    (task.state === "failed" || task.state === "abandoned") && reopenTaskButton(id),
+    task.state === "blocked" && hasOpenQuestion && replyButton(id),
+    !isFinished(task) && cancelTaskButton(id),
   ];
+  return pageHeading(task.title, subtitle, buttons);
+}
+
+/**
+ * @param {Task} task
+ * @param {string[]} reasons
+ */
+function reasonsSection(task, reasons) {
+  if (reasons.length === 0) return null;
+  const items = reasons.slice(0, MAX_REASONS).map((reason) => el("li", {}, el("p", {}, busMessage(reason))));
+  return section(task.state === "claimed" ? "Status" : "Why it waits", el("ul.item-list.panel", {}, items));
+}
+
+/** @param {Task} task */
+function taskDetails(task) {
+  const chain = task.chain.map((name, index) => [index > 0 && muted("→"), agentLink(name)]);
+  const check = task.check_command ?? task.check;
+  const questions = task.inquiries?.map((inquiry) => [
+    textBlock(`${inquiry.asked_by}: ${inquiry.question}`),
+    inquiry.answer && textBlock(`${inquiry.answered_by}: ${inquiry.answer}`),
+  ]);
+  return detailList({
+    "Delegation chain": row(chain),
+    "Comes from": task.origin && row(taskLink(task.origin.task_id), task.origin.title),
+    Holder: task.holder && row(agentLink(task.holder), task.progress),
+    "Done when": task.criteria,
+    Check: check && el("code", {}, check),
+    Files: task.files.length > 0 && row(task.files.map(resourceName)),
+    After: taskLinks(task.after),
+    "Part of": taskLinks(task.parents),
+    Due: task.due && formatTime(task.due),
+    Context: textBlock(task.context),
+    Questions: questions,
+    Result: textBlock(task.result),
+  });
+}
+
+/**
+ * @param {string} id
+ * @param {Submission} submission
+ */
+function submissionDetails(id, submission) {
+  const commit = submission.commit
+    ? row(shortCommit(submission.commit), muted("read it with"), el("code", {}, `crewbus task diff ${id}`))
+    : "None";
+  return detailList({
+    Commit: commit,
+    Summary: textBlock(submission.summary),
+    "Needs review": submission.needs_review && busMessage(submission.needs_review),
+    ...evidenceDetails(submission.evidence),
+  });
+}
+
+/**
+ * What the task's check printed before a fix and after it.
+ * @param {FixEvidence | null | undefined} evidence
+ */
+function evidenceDetails(evidence) {
+  return { Before: textBlock(evidence?.before), After: textBlock(evidence?.after) };
+}
+
+/** @param {Task} task */
+function decisionsSection(task) {
+  if (task.decisions.length === 0) return null;
+  const items = task.decisions.map(({ question, label, note }) => {
+    const answer = el("p.muted", {}, "Chosen: ", el("b", {}, label), note && `. ${note}`);
+    return el("li", {}, el("div", {}, el("p", {}, question), answer));
+  });
+  return section("Decisions", el("ul.item-list.panel", {}, items));
+}
+
+/** @param {Task} task */
+function attemptsSection(task) {
+  if (task.history.length === 0) {
+    return section("Attempts", el("p.muted", {}, task.holder ? "The first attempt is under way." : "None yet."));
+  }
+  return section("Attempts", task.history.toReversed().map(attemptCard));
+}
+
+/** @param {Attempt} attempt */
+function attemptCard(attempt) {
+  const summary = el(
+    "p.row",
+    {},
+    badge(attempt.outcome),
+    agentLink(attempt.agent),
+    attempt.commit && shortCommit(attempt.commit),
+    attempt.verified_by && muted(`verdict by ${attempt.verified_by}`),
+    muted(timeAgo(attempt.ended_at)),
+  );
+  return el(
+    "article.panel.padded",
+    { "data-key": attempt.ended_at },
+    summary,
+    textBlock(attempt.output),
+    attempt.evidence && detailList(evidenceDetails(attempt.evidence)),
+  );
+}
+
+/** @param {string[]} ids */
+function taskLinks(ids) {
+  return ids.length > 0 && row(ids.slice(0, MAX_TASK_LINKS).map(taskLink));
+}
+
+/**
+ * A long block scrolls, and `tabindex` lets the keyboard scroll it.
+ * @param {string | null | undefined} text
+ */
+function textBlock(text) {
+  return text && el("pre", { tabindex: 0 }, text);
+}
+
+/** @param {string} commit */
+function shortCommit(commit) {
+  return el("code", {}, commit.slice(0, SHORT_COMMIT_CHARS));
 }
