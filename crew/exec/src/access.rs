@@ -1,8 +1,9 @@
-//! What a process in the sandbox may use, beside its slot.
+//! What a process in the sandbox may use in addition to its slot.
 
 use std::path::PathBuf;
 
-/// Paths are absolute. One that does not exist is skipped.
+/// The paths, sockets and variables that are opened to a process. Paths are absolute, and one that does not exist is
+/// skipped.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     pub read: Vec<PathBuf>,
@@ -11,19 +12,20 @@ pub struct Access {
     pub sockets: Vec<PathBuf>,
     /// The names of variables that are passed on. `*` stands for any text.
     pub env: Vec<String>,
-    pub home: Vec<HomeFile>,
+    pub home_files: Vec<HomeFile>,
 }
 
-/// A file or folder of the owner's that appears in the process's home, which is otherwise its slot's own.
+/// A file or folder of the owner's that is put into the slot's home for one process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HomeFile {
     /// Where the owner has it.
     pub source: PathBuf,
     /// Where the process finds it, relative to its home.
-    pub place: PathBuf,
+    pub relative_path: PathBuf,
     pub sharing: Sharing,
 }
 
+/// How a [`HomeFile`] gets into the slot's home.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sharing {
     /// A link to a file or folder, which cannot be written.
@@ -35,11 +37,12 @@ pub enum Sharing {
 }
 
 impl Access {
+    /// Also opens everything that `other` opens.
     pub fn add(&mut self, other: Self) {
         self.read.extend(other.read);
         self.write.extend(other.write);
         self.sockets.extend(other.sockets);
         self.env.extend(other.env);
-        self.home.extend(other.home);
+        self.home_files.extend(other.home_files);
     }
 }

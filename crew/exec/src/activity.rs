@@ -1,6 +1,7 @@
-//! Tells a command that hangs from one that is only quiet.
+//! Detects a command that has stalled, as opposed to one that is working without printing anything.
 
 use std::{
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
@@ -8,21 +9,28 @@ use std::{
 
 use walkdir::WalkDir;
 
-use crate::{Capture, SlotProcess};
+use crate::{output::Capture, slot_process::SlotProcess};
 
-/// A process that only waits still wakes for its timers, so less than this share of one core is no activity.
-const BUSY_SHARE: f64 = 0.05;
-const SHORTEST_SAMPLE: Duration = Duration::from_millis(250);
-const LONGEST_SAMPLE: Duration = Duration::from_secs(30);
+/// The share of one core from which a command counts as busy. A process that only waits still wakes for its timers,
+/// and so uses a little.
+const MIN_BUSY_CPU_SHARE: f64 = 0.05;
+const SAMPLES_PER_STALL_PERIOD: u32 = 4;
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Knows when a command last wrote output, changed a file in its tree or used the processor.
+/// Tracks when a command last wrote output, changed a file in its working tree or used the processor.
 pub struct ActivityMonitor {
     tree: PathBuf,
     stall_after: Duration,
     last_activity: Instant,
-    sampled_at: Instant,
-    /// The same moment by the calendar, which is what files carry.
-    sampled_on: SystemTime,
+    last_sample: Sample,
+}
+
+/// One measurement of a command's processor time.
+struct Sample {
+    taken_at: Instant,
+    /// The same moment by the system clock, to compare with the times of files.
+    system_time: SystemTime,
     cpu_time: Duration,
 }
 
@@ -32,9 +40,7 @@ impl ActivityMonitor {
             tree: tree.to_owned(),
             stall_after,
             last_activity: Instant::now(),
-            sampled_at: Instant::now(),
-            sampled_on: SystemTime::now(),
-            cpu_time: Duration::ZERO,
+            last_sample: Sample { taken_at: Instant::now(), system_time: SystemTime::now(), cpu_time: Duration::ZERO },
         }
     }
 
@@ -42,46 +48,55 @@ impl ActivityMonitor {
         self.last_activity
     }
 
-    /// For time that is not the command's to answer for, as while it is frozen.
+    /// Counts the command as active now. Call it while the command cannot work, as when it is frozen.
     pub fn excuse(&mut self) {
         self.last_activity = Instant::now();
     }
 
-    /// Only a sample can tell, since processor time and files are not looked at in between.
+    /// Whether the command had been idle for `stall_after` at the last sample. The time since then does not count,
+    /// because processor time and files are checked only in a sample.
     pub fn is_stalled(&self) -> bool {
-        self.sampled_at.saturating_duration_since(self.last_activity) >= self.stall_after
+        self.last_sample.taken_at.saturating_duration_since(self.last_activity) >= self.stall_after
     }
 
-    /// It is cheap to call often. The costly parts run only when a sample is due.
+    /// Looks for new activity. It is cheap to call often, because the costly checks run only when a sample is due.
     pub async fn observe(&mut self, process: &SlotProcess, capture: &Capture) {
-        self.last_activity = self.last_activity.max(capture.last_output_at().unwrap_or(self.last_activity));
-        let period = self.sampled_at.elapsed();
-        if period < (self.stall_after / 4).clamp(SHORTEST_SAMPLE, LONGEST_SAMPLE) {
+        if let Some(last_output_at) = capture.last_output_at() {
+            self.last_activity = self.last_activity.max(last_output_at);
+        }
+
+        let elapsed = self.last_sample.taken_at.elapsed();
+        if elapsed < self.sample_interval() {
             return;
         }
-        let now = Instant::now();
-        let today = SystemTime::now();
-        let cpu_time = process.cpu_time();
-        let is_busy = cpu_time.saturating_sub(self.cpu_time) >= period.mul_f64(BUSY_SHARE);
-        let is_silent = self.last_activity <= self.sampled_at;
+
+        let sample = Sample { taken_at: Instant::now(), system_time: SystemTime::now(), cpu_time: process.cpu_time() };
+        let cpu_used = sample.cpu_time.saturating_sub(self.last_sample.cpu_time);
+        let is_busy = cpu_used >= elapsed.mul_f64(MIN_BUSY_CPU_SHARE);
+        let is_silent = self.last_activity <= self.last_sample.taken_at;
         if is_busy || (is_silent && self.has_changed_a_file().await) {
-            self.last_activity = now;
+            self.last_activity = sample.taken_at;
         }
-        self.sampled_at = now;
-        self.sampled_on = today;
-        self.cpu_time = cpu_time;
+        self.last_sample = sample;
+    }
+
+    fn sample_interval(&self) -> Duration {
+        (self.stall_after / SAMPLES_PER_STALL_PERIOD).clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL)
     }
 
     async fn has_changed_a_file(&self) -> bool {
-        let files = WalkDir::new(&self.tree);
-        let since = self.sampled_on;
-        let scan = move || {
-            let mut entries = files.into_iter().flatten().flat_map(|entry| entry.metadata());
-            entries.any(|file| {
-                let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
-                SystemTime::UNIX_EPOCH + changed > since
-            })
-        };
-        tokio::task::spawn_blocking(scan).await.unwrap_or(false)
+        let tree = self.tree.clone();
+        let since = self.last_sample.system_time;
+        tokio::task::spawn_blocking(move || has_change_since(&tree, since)).await.unwrap_or(false)
     }
+}
+
+/// Files that vanish or cannot be read during the scan are skipped.
+fn has_change_since(tree: &Path, since: SystemTime) -> bool {
+    let mut entries = WalkDir::new(tree).into_iter().flatten();
+    entries.any(|entry| entry.metadata().is_ok_and(|metadata| changed_at(&metadata) > since))
+}
+
+fn changed_at(metadata: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32)
 }

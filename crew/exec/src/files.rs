@@ -1,10 +1,10 @@
-//! Changing folders that an agent has been able to write.
+//! File operations for folders that an agent has been able to write.
 //!
-//! Any name there may have become a link to one of the owner's files, and any folder may have lost its permissions.
-//! These functions follow no link. They are for when nothing is running in the slot.
+//! Any name in such a folder may have become a link to one of the owner's files, and any folder may have lost its
+//! permissions. So the public functions here follow no link. Use them only while nothing is running in the slot.
 
 use std::{
-    fs::{self, Permissions},
+    fs::{self, DirEntry, Permissions},
     io::{self, ErrorKind},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
@@ -16,10 +16,11 @@ pub fn make_accessible(root: &Path) -> io::Result<()> {
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path)?;
         let mode = metadata.permissions().mode();
-        let needed = if metadata.is_dir() { 0o700 } else { 0o400 };
-        if !metadata.is_symlink() && mode & needed != needed {
-            fs::set_permissions(&path, Permissions::from_mode(mode | needed))?;
+        let needed_bits = if metadata.is_dir() { 0o700 } else { 0o400 };
+        if !metadata.is_symlink() && mode & needed_bits != needed_bits {
+            fs::set_permissions(&path, Permissions::from_mode(mode | needed_bits))?;
         }
+
         if metadata.is_dir() {
             for entry in fs::read_dir(&path)? {
                 pending.push(entry?.path());
@@ -29,26 +30,32 @@ pub fn make_accessible(root: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes whatever is there, if anything is, read-only folders included.
+/// Removes the file, link or folder at `path`, even if it is read-only. It is no error if nothing is there.
 pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
         Err(error) => Err(error),
         Ok(metadata) if !metadata.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path).or_else(|_| {
-            make_accessible(path)?;
-            fs::remove_dir_all(path)
-        }),
+        Ok(_) => remove_directory(path),
     }
 }
 
-/// Replaces whatever is there with an empty folder.
+fn remove_directory(path: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(path).is_ok() {
+        return Ok(());
+    }
+    make_accessible(path)?;
+    fs::remove_dir_all(path)
+}
+
+/// Replaces whatever is at `path` with an empty folder.
 pub fn make_empty_directory(path: &Path) -> io::Result<()> {
     remove(path)?;
     fs::create_dir_all(path)
 }
 
-/// Makes each part of `relative` a real folder under `root`, replacing a link or a file that is in the way.
+/// Makes each part of `relative` a real folder under `root`, replacing a link or a file that is in the way. Returns
+/// the whole path.
 pub fn make_directory_under(root: &Path, relative: &Path) -> io::Result<PathBuf> {
     let mut path = root.to_owned();
     for part in relative.components() {
@@ -56,14 +63,15 @@ pub fn make_directory_under(root: &Path, relative: &Path) -> io::Result<PathBuf>
             return Err(io::Error::other(format!("{} leads out of {}", relative.display(), root.display())));
         };
         path.push(name);
-        if !fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
+        if !is_real_directory(&path) {
             make_empty_directory(&path)?;
         }
     }
     Ok(path)
 }
 
-/// The path of `relative` under `root`, with nothing there yet and only real folders above it.
+/// Prepares to create `relative` under `root`: makes real folders above it, and removes whatever is there. Returns the
+/// whole path.
 pub fn make_room_under(root: &Path, relative: &Path) -> io::Result<PathBuf> {
     let parent = make_directory_under(root, relative.parent().unwrap_or(Path::new("")))?;
     let name = relative.file_name().ok_or_else(|| io::Error::other(format!("{} has no name", relative.display())))?;
@@ -74,8 +82,22 @@ pub fn make_room_under(root: &Path, relative: &Path) -> io::Result<PathBuf> {
 
 /// Whether `relative` is a folder under `root` that is reached through no link.
 pub fn is_directory_under(root: &Path, relative: &Path) -> bool {
-    let is_real = |part: &Path| fs::symlink_metadata(root.join(part)).is_ok_and(|metadata| metadata.is_dir());
-    relative.ancestors().all(is_real)
+    relative.ancestors().all(|ancestor| is_real_directory(&root.join(ancestor)))
+}
+
+/// Whether `path` is a folder, and not a link to one.
+fn is_real_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
+}
+
+/// The entries of a folder, without those that cannot be read. A folder that cannot be listed has none.
+pub(crate) fn readable_entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Whether `path` is an executable file, or a link to one.
+pub(crate) fn is_executable_file(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 #[cfg(test)]
@@ -92,7 +114,8 @@ mod tests {
         symlink(owner.path(), slot.path().join("config")).unwrap();
         assert!(!is_directory_under(slot.path(), Path::new("config")));
 
-        fs::write(make_room_under(slot.path(), Path::new("config/.env")).unwrap(), "a copy").unwrap();
+        let copy = make_room_under(slot.path(), Path::new("config/.env")).unwrap();
+        fs::write(copy, "a copy").unwrap();
         assert_eq!(fs::read_to_string(owner.path().join(".env")).unwrap(), "the owner's");
         assert!(is_directory_under(slot.path(), Path::new("config")));
         assert!(make_room_under(slot.path(), Path::new("../outside")).is_err());

@@ -1,64 +1,53 @@
 //! Starts the processes of a project and of its agents.
 //!
-//! Whatever runs in a slot is started by [`Launch::spawn`], as this chain of processes:
+//! A *slot* is the folder in which a worker or a judge runs commands, and the *owner* is the user who runs the crew.
+//! Everything that runs in a slot is started by [`Launch::spawn`], as this chain of processes:
 //!
 //! ```text
 //! worker or judge → reaper → bwrap or sandbox-exec, if used → confine → the command
 //! ```
 //!
-//! The reaper stays outside the sandbox and ends every descendant when the command or the worker ends. `confine`
-//! restricts itself and then becomes the command. Both are this program, run as [`helper`].
+//! The reaper stays outside the sandbox, and ends every descendant when the command or the worker ends. `confine`
+//! restricts itself and then becomes the command. Both are the crewbus program, run as a [`helper`].
+//!
+//! `confinement/` decides what a command may use, `sandbox/` enforces that, and `detect.rs` finds a sandbox that works
+//! on this machine.
 //!
 //! The owner's own commands, such as `ship` and those under `crewbus run`, need no sandbox and use a [`ProcessGroup`].
 
 mod access;
 mod activity;
+mod command;
+mod confinement;
+mod detect;
+mod exit;
 pub mod files;
-mod group;
 pub mod helper;
 mod launch;
 mod output;
+mod process_group;
 mod process_table;
-mod reaper;
 mod sandbox;
 mod secrets;
 pub mod shell;
 mod signals;
+mod slot_paths;
 mod slot_process;
+mod variables;
 
 pub use self::{
     access::{Access, HomeFile, Sharing},
     activity::ActivityMonitor,
-    group::{ASKED_ON_TERMINAL, Exit, ProcessGroup, detached, exit_code, input_file, run_with_timeout, shell_command},
-    launch::{Confinement, Launch, SlotPaths},
+    command::{detached, input_file, shell_command},
+    confinement::{Confinement, advice::cures_in, owner::CREDENTIALS_IN_HOME},
+    exit::{ASKED_ON_TERMINAL, Exit, exit_code},
+    launch::Launch,
     output::{Capture, OutputSink},
-    sandbox::{Sandbox, advice::cures_in},
+    process_group::{ProcessGroup, run_with_timeout},
+    sandbox::Sandbox,
     secrets::Secrets,
     signals::{Interrupts, drain_signal},
+    slot_paths::SlotPaths,
     slot_process::SlotProcess,
+    variables::{AGENT_VARIABLES, GIT_LOCATION_VARIABLES},
 };
-
-/// What lets a process speak as an agent. Only that agent's own command gets them.
-pub const AGENT_VARIABLES: [&str; 10] = [
-    "CREWBUS_TOKEN",
-    "CREWBUS_SERVICE_CREDS",
-    "CREWBUS_AGENT",
-    "CREWBUS_RUN",
-    "CREWBUS_FENCE",
-    "CREWBUS_FENCE_FOR",
-    "CREWBUS_TASK_ID",
-    "CREWBUS_TASK_TITLE",
-    "CREWBUS_ATTEMPT",
-    "CREWBUS_URL",
-];
-
-/// Git sets these for its hooks. They would turn a git command that is meant for a slot on the owner's own tree.
-pub const GIT_LOCATION_VARIABLES: [&str; 7] = [
-    "GIT_DIR",
-    "GIT_COMMON_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_PREFIX",
-];

@@ -1,4 +1,4 @@
-//! Keeps the end of a command's output for the ledger, and all of it in a log, both without secrets.
+//! Captures a command's output. The end of it is kept for the ledger and all of it goes to a log, both without secrets.
 
 use std::{
     fs::{self, File},
@@ -11,69 +11,88 @@ use std::{
 use crewbus_protocol::limits::{KIB, MIB};
 use tokio::{process::Command, sync::oneshot};
 
-use crate::Secrets;
+use crate::secrets::Secrets;
 
-const TAIL_BYTES: usize = 8 * KIB;
-const LOG_BYTES: u64 = 16 * MIB as u64;
-/// Output is logged by the line, so that no secret is cut in two. A longer line than this is logged as it comes.
-const LINE_BYTES: usize = 64 * KIB;
-/// A process that left its group may hold the pipe open for ever.
+/// How much of the end of the output [`Capture::finish`] returns.
+const MAX_TAIL_BYTES: usize = 8 * KIB;
+/// Twice as much is kept until then, so that a secret which the final cut would split is still found whole.
+const MAX_RAW_TAIL_BYTES: usize = 2 * MAX_TAIL_BYTES;
+/// A log that has reached this size takes no more output.
+const MAX_LOG_BYTES: u64 = 16 * MIB as u64;
+/// Output is logged in whole lines, so that no secret is cut in two. A longer line than this is logged in pieces.
+const MAX_LINE_BYTES: usize = 64 * KIB;
+const READ_BUFFER_BYTES: usize = 8 * KIB;
+/// How long to wait for the pipe to close. A process that has left its group may hold it open for ever.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where a command's output goes.
 #[derive(Clone)]
 pub struct OutputSink {
     pub secrets: Secrets,
-    /// Whether it is also passed on to our standard error.
+    /// Whether the output is also passed on, unchanged, to our standard error.
     pub echo: bool,
     pub log: Option<PathBuf>,
 }
 
 impl OutputSink {
-    /// Says in the log what comes next.
+    /// Adds a line of our own to the log, such as which command runs next.
     pub fn announce(&self, text: &str) {
-        self.append(format!("» {text}").as_bytes());
+        self.append_to_log(format!("» {text}").as_bytes());
     }
 
-    fn readable(&self, bytes: &[u8]) -> String {
-        self.secrets.redact(&anstream::adapter::strip_str(&String::from_utf8_lossy(bytes)).to_string())
+    /// The output as text, without colours or secrets.
+    fn sanitize(&self, bytes: &[u8]) -> String {
+        let text = String::from_utf8_lossy(bytes);
+        let uncoloured = anstream::adapter::strip_str(&text).to_string();
+        self.secrets.redact(&uncoloured)
     }
 
-    /// A log that cannot be written costs no attempt.
-    fn append(&self, lines: &[u8]) {
-        if let Err(error) = self.try_append(lines) {
+    /// A log that cannot be written must not fail the attempt, so this returns no error.
+    fn append_to_log(&self, lines: &[u8]) {
+        if let Err(error) = self.try_append_to_log(lines) {
             tracing::debug!("a task's log cannot be written: {error}");
         }
     }
 
-    fn try_append(&self, lines: &[u8]) -> io::Result<()> {
+    fn try_append_to_log(&self, lines: &[u8]) -> io::Result<()> {
         let Some(path) = &self.log else { return Ok(()) };
         fs::create_dir_all(path.parent().expect("a log is in a directory"))?;
-        let mut log = File::options().append(true).create(true).open(path)?;
-        let size = log.metadata()?.len();
-        if size >= LOG_BYTES {
+        let mut file = File::options().append(true).create(true).open(path)?;
+        let size = file.metadata()?.len();
+        if size >= MAX_LOG_BYTES {
             return Ok(());
         }
+
         let now = chrono::Utc::now().format("%FT%TZ").to_string();
-        let mut text: String = self.readable(lines).lines().map(|line| format!("{now} {line}\n")).collect();
-        if size + text.len() as u64 >= LOG_BYTES {
+        let mut text: String = self.sanitize(lines).lines().map(|line| format!("{now} {line}\n")).collect();
+        if size + text.len() as u64 >= MAX_LOG_BYTES {
             text.push_str("[the log is full]\n");
         }
-        log.write_all(text.as_bytes())
+        file.write_all(text.as_bytes())
     }
 }
 
+/// The end of the output so far, as the command wrote it.
 #[derive(Default)]
-struct Received {
-    /// Twice what is wanted, so that a secret which the final cut would halve is still found whole.
-    tail: Vec<u8>,
-    last_at: Option<Instant>,
+struct RawTail {
+    bytes: Vec<u8>,
+    last_output_at: Option<Instant>,
 }
 
-/// Reads one command's output into a sink.
+impl RawTail {
+    fn push(&mut self, chunk: &[u8]) {
+        self.last_output_at = Some(Instant::now());
+        self.bytes.extend(chunk);
+        let excess = self.bytes.len().saturating_sub(MAX_RAW_TAIL_BYTES);
+        self.bytes.drain(..excess);
+    }
+}
+
+/// A pipe for one command's output, with a thread that reads it into a sink.
 pub struct Capture {
     sink: OutputSink,
-    received: Arc<Mutex<Received>>,
+    tail: Arc<Mutex<RawTail>>,
+    /// Completes when the thread has read to the end of the pipe.
     closed: oneshot::Receiver<()>,
     writer: PipeWriter,
 }
@@ -81,25 +100,26 @@ pub struct Capture {
 impl Capture {
     pub fn new(sink: &OutputSink) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        let (open, closed) = oneshot::channel();
-        let capture = Self { sink: sink.clone(), received: Arc::default(), closed, writer };
+        let (closed_sender, closed) = oneshot::channel();
+        let capture = Self { sink: sink.clone(), tail: Arc::default(), closed, writer };
+
         let sink = sink.clone();
-        let received = capture.received.clone();
+        let tail = capture.tail.clone();
         std::thread::spawn(move || {
-            copy(reader, &sink, &received);
-            drop(open);
+            read_until_closed(reader, &sink, &tail);
+            drop(closed_sender);
         });
         Ok(capture)
     }
 
-    /// Takes both outputs of a command that runs outside a slot.
+    /// Captures the standard output and standard error of a command that runs outside a slot.
     pub fn attach(command: &mut Command, sink: &OutputSink) -> io::Result<Self> {
         let capture = Self::new(sink)?;
         command.stdout(capture.writer()?).stderr(capture.writer()?);
         Ok(capture)
     }
 
-    /// Something for the command to write to.
+    /// A copy of the pipe's writing end, to give to the command.
     pub fn writer(&self) -> io::Result<PipeWriter> {
         self.writer.try_clone()
     }
@@ -109,38 +129,46 @@ impl Capture {
     }
 
     pub fn last_output_at(&self) -> Option<Instant> {
-        self.received.lock().expect("no holder panics").last_at
+        self.tail.lock().expect("no holder panics").last_output_at
     }
 
-    /// The end of the output, without colours or secrets.
+    /// Waits for the pipe to close, and returns the end of the output without colours or secrets.
     pub async fn finish(self) -> String {
         drop(self.writer);
-        // Whether the pipe closes or the wait runs out, what has come by then is all that there is.
+        // If the wait times out, we use the output that has come so far.
         _ = tokio::time::timeout(CLOSE_TIMEOUT, self.closed).await;
-        let text = self.sink.readable(&self.received.lock().expect("no holder panics").tail);
-        text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..].trim_end().to_owned()
+
+        let text = self.sink.sanitize(&self.tail.lock().expect("no holder panics").bytes);
+        let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES));
+        text[start..].trim_end().to_owned()
     }
 }
 
-fn copy(mut reader: PipeReader, sink: &OutputSink, received: &Mutex<Received>) {
-    let mut buffer = [0; TAIL_BYTES];
+fn read_until_closed(mut reader: PipeReader, sink: &OutputSink, tail: &Mutex<RawTail>) {
+    let mut buffer = [0; READ_BUFFER_BYTES];
     let mut unlogged = Vec::new();
     while let Ok(count @ 1..) = reader.read(&mut buffer) {
-        let bytes = &buffer[..count];
+        let chunk = &buffer[..count];
         if sink.echo {
-            // Whoever was watching may have gone.
-            _ = io::stderr().write_all(bytes);
+            // Our standard error may have been closed, and the log must still be written.
+            _ = io::stderr().write_all(chunk);
         }
-        unlogged.extend(bytes);
-        let whole_lines = unlogged.iter().rposition(|byte| *byte == b'\n').map(|end| end + 1);
-        if let Some(end) = whole_lines.or((unlogged.len() > LINE_BYTES).then_some(unlogged.len())) {
-            sink.append(unlogged.drain(..end).as_slice());
+
+        unlogged.extend(chunk);
+        if let Some(length) = loggable_length(&unlogged) {
+            sink.append_to_log(&unlogged[..length]);
+            unlogged.drain(..length);
         }
-        let mut received = received.lock().expect("no holder panics");
-        received.last_at = Some(Instant::now());
-        received.tail.extend(bytes);
-        let excess = received.tail.len().saturating_sub(2 * TAIL_BYTES);
-        received.tail.drain(..excess);
+        tail.lock().expect("no holder panics").push(chunk);
     }
-    sink.append(&unlogged);
+    sink.append_to_log(&unlogged);
+}
+
+/// How many bytes can be logged now: those of the whole lines, or all of a line that is too long to wait for.
+fn loggable_length(unlogged: &[u8]) -> Option<usize> {
+    match unlogged.iter().rposition(|byte| *byte == b'\n') {
+        Some(last_newline) => Some(last_newline + 1),
+        None if unlogged.len() > MAX_LINE_BYTES => Some(unlogged.len()),
+        None => None,
+    }
 }

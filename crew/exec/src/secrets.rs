@@ -1,19 +1,22 @@
-//! The values that are taken out of a command's output before it is stored.
+//! Removes secrets from a command's output before it is stored.
 
 use crewbus_protocol::secret;
 
+/// The values to redact.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    values: Vec<String>,
+}
 
 impl Secrets {
-    /// This token, beside the secrets of the environment.
+    /// An agent's token, and the secrets in this process's environment.
     pub fn new(token: &str) -> Self {
         let mut secrets = Self::of_environment();
-        secrets.0.insert(0, token.to_owned());
+        secrets.values.insert(0, token.to_owned());
         secrets
     }
 
-    /// The values of the variables that are named as secrets.
+    /// The values of the environment variables whose names suggest a secret.
     pub fn of_environment() -> Self {
         let mut secrets = Self::default();
         for (name, value) in std::env::vars_os() {
@@ -22,20 +25,30 @@ impl Secrets {
         secrets
     }
 
-    /// Adds those that the text of a `.env` file sets.
+    /// Adds the secrets that the text of a `.env` file sets.
     pub fn add_assignments(&mut self, text: &str) {
         for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
             self.add_variable(name, value.trim().trim_matches(['"', '\'']));
         }
     }
 
+    /// Each line of the value counts as a secret of its own, because output is redacted line by line.
     fn add_variable(&mut self, name: &str, value: &str) {
-        if secret::is_variable(name) {
-            self.0.extend(value.lines().filter(|line| line.len() >= secret::SHORTEST_BYTES).map(str::to_owned));
+        if !secret::is_variable(name) {
+            return;
+        }
+        for line in value.lines() {
+            if line.len() >= secret::SHORTEST_BYTES {
+                self.values.push(line.to_owned());
+            }
         }
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, own| text.replace(own, secret::HIDDEN))
+        let mut redacted = text.to_owned();
+        for value in &self.values {
+            redacted = redacted.replace(value, secret::HIDDEN);
+        }
+        redacted
     }
 }

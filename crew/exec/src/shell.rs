@@ -1,15 +1,18 @@
-//! The programs that a line of shell would run.
+//! Works out which programs a shell script would run, without running it.
+//!
+//! A command is represented by its words: the program, and then its arguments. It always has at least one.
 
 use std::{
     ffi::OsString,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use tree_sitter::{Node, Parser};
 
+use crate::files;
+
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox"];
-/// Programs whose first argument, after their options, is a script.
+/// Programs whose first argument, after their options, is a script file.
 pub const INTERPRETERS: [&str; 12] =
     ["sh", "bash", "dash", "zsh", ".", "source", "node", "tsx", "python", "python3", "ruby", "perl"];
 /// Programs that run one of their arguments.
@@ -17,97 +20,165 @@ const LAUNCHERS: [&str; 16] = [
     "env", "sudo", "doas", "command", "exec", "time", "timeout", "nice", "nohup", "xargs", "npx", "bunx", "pnpx",
     "uvx", "uv", "bundle",
 ];
-/// How far into a launcher's arguments the program may be.
-const LAUNCHER_WORDS: usize = 12;
-/// These stand round the commands of a subshell, whose `cd` ends with it.
-pub const SUBSHELL: [&str; 2] = ["(", ")"];
-/// Of `sh -c` inside `sh -c`.
-const DEEPEST: usize = 4;
+/// The program that a launcher runs is looked for among this many of the command's first words.
+const MAX_LAUNCHER_WORDS: usize = 12;
+/// How many levels of `sh -c` or `eval` inside each other are followed.
+const MAX_NESTING_DEPTH: usize = 4;
+const HOME_PREFIXES: [&str; 3] = ["~/", "$HOME/", "${HOME}/"];
 
+/// These two markers appear as one-word commands around the commands of a subshell. They let a caller see where the
+/// effect of a `cd` ends.
+const SUBSHELL_START: &str = "(";
+const SUBSHELL_END: &str = ")";
+
+/// Whether `words` marks the start or the end of a subshell, and is not a real command.
+pub fn is_subshell_marker(words: &[String]) -> bool {
+    words[0] == SUBSHELL_START || words[0] == SUBSHELL_END
+}
+
+/// The last part of a path, such as `git` for `/usr/bin/git`.
 pub fn file_name(word: &str) -> &str {
     Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or(word)
 }
 
 /// The script of a command like `sh -c SCRIPT`.
 pub fn shell_script(words: &[String]) -> Option<&String> {
-    let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    SHELLS.contains(&file_name(words.first()?)).then(|| words.get(1 + words.iter().position(is_flag)?))?
+    if !SHELLS.contains(&file_name(words.first()?)) {
+        return None;
+    }
+    let is_command_flag = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let flag_index = words.iter().position(is_command_flag)?;
+    words.get(flag_index + 1)
 }
 
-fn words(command: Node, script: &str) -> Vec<String> {
-    let mut cursor = command.walk();
-    let parts =
-        command.child_by_field_name("name").into_iter().chain(command.children_by_field_name("argument", &mut cursor));
-    let unquoted = |text: &str| {
-        shlex::split(text).filter(|words| words.len() == 1).map_or_else(|| text.to_owned(), |words| words.concat())
-    };
-    parts.map(|part| unquoted(&script[part.byte_range()])).collect()
+/// A step in the walk over a script's syntax tree.
+enum Step<'tree> {
+    Visit(Node<'tree>),
+    EndSubshell,
 }
 
-/// The simple commands in order, as they are written. Text in quotes or in a here-document is not one.
+/// The simple commands of a script in the order in which they are written, with markers around each subshell. Text in
+/// quotes or in a here-document is not a command.
 pub fn simple_commands(script: &str) -> Vec<Vec<String>> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits the parser");
-    let tree = parser.parse(script, None).expect("it has a language");
+    let tree = parser.parse(script, None).expect("the parser has a language");
+
     let mut found = Vec::new();
-    let mut open = vec![Some(tree.root_node())];
-    while let Some(node) = open.pop() {
-        let Some(node) = node else {
-            found.push(vec![SUBSHELL[1].to_owned()]);
+    let mut stack = vec![Step::Visit(tree.root_node())];
+    while let Some(step) = stack.pop() {
+        let Step::Visit(node) = step else {
+            found.push(vec![SUBSHELL_END.to_owned()]);
             continue;
         };
         match node.kind() {
-            "command" => found.extend(Some(words(node, script)).filter(|words| !words.is_empty())),
+            "command" => {
+                let words = command_words(node, script);
+                if !words.is_empty() {
+                    found.push(words);
+                }
+            }
             "subshell" | "command_substitution" => {
-                found.push(vec![SUBSHELL[0].to_owned()]);
-                open.push(None);
+                found.push(vec![SUBSHELL_START.to_owned()]);
+                stack.push(Step::EndSubshell);
             }
             _ => {}
         }
-        open.extend(node.named_children(&mut node.walk()).map(Some).collect::<Vec<_>>().into_iter().rev());
+        let children: Vec<_> = node.named_children(&mut node.walk()).collect();
+        stack.extend(children.into_iter().rev().map(Step::Visit));
     }
     found
 }
 
-/// Those, and what they may run in turn through a launcher, a shell or `eval`.
-pub fn commands(script: &str) -> Vec<Vec<String>> {
-    nested(script, DEEPEST)
+fn command_words(command: Node, script: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    if let Some(name) = command.child_by_field_name("name") {
+        words.push(unquote(&script[name.byte_range()]));
+    }
+    for argument in command.children_by_field_name("argument", &mut command.walk()) {
+        words.push(unquote(&script[argument.byte_range()]));
+    }
+    words
 }
 
-fn nested(script: &str, depth: usize) -> Vec<Vec<String>> {
+/// Text that is not exactly one word of shell is returned as it is.
+fn unquote(text: &str) -> String {
+    match shlex::split(text).as_deref() {
+        Some([word]) => word.clone(),
+        _ => text.to_owned(),
+    }
+}
+
+/// The simple commands of a script, and those that they may run in turn through a launcher, a shell or `eval`.
+pub fn commands(script: &str) -> Vec<Vec<String>> {
+    commands_to_depth(script, MAX_NESTING_DEPTH)
+}
+
+fn commands_to_depth(script: &str, remaining_depth: usize) -> Vec<Vec<String>> {
     let mut found = Vec::new();
     for words in simple_commands(script) {
-        let starts = if LAUNCHERS.contains(&file_name(&words[0])) { words.len().min(LAUNCHER_WORDS) } else { 1 };
-        for words in (0..starts).map(|start| &words[start..]) {
-            let inner = shell_script(words).cloned().or_else(|| (words[0] == "eval").then(|| words[1..].join(" ")));
-            found.push(words.to_vec());
-            found.extend(inner.filter(|_| depth > 0).into_iter().flat_map(|inner| nested(&inner, depth - 1)));
+        // We do not know each launcher's options, so any of its first words may be the start of a command.
+        let is_launcher = LAUNCHERS.contains(&file_name(&words[0]));
+        let possible_starts = if is_launcher { words.len().min(MAX_LAUNCHER_WORDS) } else { 1 };
+
+        for start in 0..possible_starts {
+            let command = &words[start..];
+            found.push(command.to_vec());
+            if remaining_depth > 0
+                && let Some(nested) = nested_script(command)
+            {
+                found.extend(commands_to_depth(&nested, remaining_depth - 1));
+            }
         }
     }
     found
 }
 
-/// The simple commands of a program with its arguments: itself and, if it is a shell with a script, those in that.
-pub fn commands_in(command: &[OsString]) -> Vec<Vec<String>> {
-    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    commands(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
+/// The script that a command passes to `sh -c` or to `eval`.
+fn nested_script(words: &[String]) -> Option<String> {
+    if words[0] == "eval" { Some(words[1..].join(" ")) } else { shell_script(words).cloned() }
 }
 
-/// The programs and scripts that a command runs and names by an absolute path, or by one from the home.
+/// Like [`all_commands`], for a program with its arguments. The first result is that command itself.
+pub fn commands_in(command: &[OsString]) -> Vec<Vec<String>> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let script = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    commands(&script)
+}
+
+/// The programs and script files that a command runs. Only those are found that it names by an absolute path, or by a
+/// path that starts with `~` or `$HOME`.
 pub fn files_run_by(command: &[OsString], home: &Path) -> Vec<PathBuf> {
-    let locate = |word: &String| {
-        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|prefix| word.strip_prefix(prefix));
-        let path = in_home.map_or_else(|| PathBuf::from(word), |rest| home.join(rest));
-        (path.is_absolute() && path.is_file()).then_some(path)
-    };
-    let is_executable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
-    let mut files = Vec::new();
+    let mut found = Vec::new();
     for words in commands_in(command) {
-        files.extend(locate(&words[0]).filter(is_executable));
-        // What `.` reads is as likely to be a file of secrets as a program.
-        if INTERPRETERS.contains(&file_name(&words[0])) && !matches!(words[0].as_str(), "." | "source") {
-            files.extend(words[1..].iter().find(|word| !word.starts_with('-')).and_then(locate));
+        if let Some(program) = existing_file(&words[0], home)
+            && files::is_executable_file(&program)
+        {
+            found.push(program);
+        }
+        if let Some(argument) = script_argument(&words)
+            && let Some(script) = existing_file(argument, home)
+        {
+            found.push(script);
         }
     }
-    files
+    found
+}
+
+/// The argument that names an interpreter's script file.
+fn script_argument(words: &[String]) -> Option<&String> {
+    // What `.` and `source` read is as likely to be a file of secrets as a program.
+    let is_sourced = matches!(words[0].as_str(), "." | "source");
+    if is_sourced || !INTERPRETERS.contains(&file_name(&words[0])) {
+        return None;
+    }
+    words[1..].iter().find(|word| !word.starts_with('-'))
+}
+
+fn existing_file(word: &str, home: &Path) -> Option<PathBuf> {
+    let path = match HOME_PREFIXES.iter().find_map(|prefix| word.strip_prefix(prefix)) {
+        Some(relative) => home.join(relative),
+        None => PathBuf::from(word),
+    };
+    (path.is_absolute() && path.is_file()).then_some(path)
 }

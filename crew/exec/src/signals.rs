@@ -1,11 +1,11 @@
-//! The signals that this process obeys.
+//! Listens for the signals that ask this process to stop.
 
 use std::io;
 
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-/// The signals that ask this process to stop.
+/// A listener for SIGINT, SIGTERM and SIGHUP.
 pub struct Interrupts {
     interrupt: unix::Signal,
     terminate: unix::Signal,
@@ -21,6 +21,7 @@ impl Interrupts {
         })
     }
 
+    /// Waits for one of the signals, and returns which it was.
     pub async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.interrupt.recv() => Signal::SIGINT,
@@ -30,7 +31,7 @@ impl Interrupts {
     }
 }
 
-/// SIGUSR1 asks a worker or a judge to finish what it has, and then exit.
+/// Listens for SIGUSR1, which asks a worker or a judge to finish its current work and then exit.
 pub fn drain_signal() -> io::Result<unix::Signal> {
     unix::signal(SignalKind::user_defined1())
 }

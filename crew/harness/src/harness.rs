@@ -1,4 +1,4 @@
-//! What each harness must define, and the methods of the [`Harness`] handle.
+//! The methods of [`Harness`]. Those that differ between harnesses call its `HarnessDefinition`.
 
 use std::str::FromStr;
 
@@ -7,111 +7,92 @@ use crewbus_exec::{Access, shell::file_name};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Harness, Invocation, LaunchOptions, Profile, Transcript,
-    hook::{self, HookFormat},
-    profile::ProjectFiles,
-    transcript::Parser,
+    definition::HarnessInfo,
+    harnesses::Harness,
+    launch::{Invocation, LAUNCHED_VARIABLE, LaunchOptions},
+    transcript::Transcript,
 };
 
 /// Commands that download a package from npm and run it.
 const PACKAGE_RUNNERS: [&str; 3] = ["npx", "bunx", "pnpx"];
 
-pub(crate) struct Facts {
-    /// As the command line and the settings spell it.
-    pub id: &'static str,
-    pub aliases: &'static [&'static str],
-    pub program: &'static str,
-    pub title: &'static str,
-    /// On npm.
-    pub package: &'static str,
-    /// Tells its shell which session it is in.
-    pub session_variable: &'static str,
-    pub has_one_session_at_a_time: bool,
-    /// The files and folders at the top of a project that hold its settings.
-    pub settings_paths: &'static [&'static str],
-}
-
-pub(crate) trait Definition {
-    fn facts(&self) -> &'static Facts;
-    fn hook_format(&self) -> &'static HookFormat;
-    /// What `init` adds to a project.
-    fn project_files(&self, profile: &Profile, with_permissions: bool) -> ProjectFiles;
-    fn access(&self) -> Access;
-    fn launch(&self, options: &LaunchOptions) -> Result<Invocation>;
-    fn parser(&self) -> Box<dyn Parser>;
-}
-
 impl Harness {
-    /// By its id or an alias, in any case.
+    /// The harness that has this id or alias, ignoring case.
     pub fn named(name: &str) -> Option<Self> {
-        let is_name = |known: &&str| known.eq_ignore_ascii_case(name);
-        Self::ALL.into_iter().find(|harness| is_name(&harness.id()) || harness.facts().aliases.iter().any(is_name))
+        Self::ALL.into_iter().find(|harness| harness.has_name(name))
     }
 
-    /// The harness that a simple command runs, directly or through `npx` and its like.
+    fn has_name(self, name: &str) -> bool {
+        self.id().eq_ignore_ascii_case(name) || self.info().aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
+    }
+
+    /// The harness that a simple command runs, either directly or through a package runner such as `npx`.
     pub fn of_command(words: &[String]) -> Option<Self> {
         let (program, arguments) = words.split_first()?;
-        if !PACKAGE_RUNNERS.contains(&file_name(program)) {
-            return Self::ALL.into_iter().find(|harness| harness.program() == file_name(program));
+        let program = file_name(program);
+        if !PACKAGE_RUNNERS.contains(&program) {
+            return Self::ALL.into_iter().find(|harness| harness.program() == program);
         }
+
         let package = arguments.iter().find(|word| !word.starts_with('-'))?;
-        let unversioned = match package.rsplit_once('@') {
+        let package_name = match package.rsplit_once('@') {
             Some((name, _version)) if !name.is_empty() => name,
             _ => package,
         };
-        Self::ALL.into_iter().find(|harness| [harness.package(), harness.program()].contains(&unversioned))
+        Self::ALL.into_iter().find(|harness| harness.package() == package_name || harness.program() == package_name)
     }
 
-    pub(crate) fn facts(self) -> &'static Facts {
-        self.definition().facts()
+    fn info(self) -> &'static HarnessInfo {
+        self.definition().info()
     }
 
-    /// As the command line spells it.
+    /// Its name on our command line and in our settings.
     pub fn id(self) -> &'static str {
-        self.facts().id
+        self.info().id
     }
 
-    /// It also begins the names of its sessions.
+    /// The command that runs it. The agent names of its sessions also start with this.
     pub fn program(self) -> &'static str {
-        self.facts().program
+        self.info().program
     }
 
+    /// Its name in messages.
     pub fn title(self) -> &'static str {
-        self.facts().title
+        self.info().display_name
     }
 
     pub fn package(self) -> &'static str {
-        self.facts().package
+        self.info().npm_package
     }
 
-    /// Where harnesses tell their shells which session they are in.
+    /// For each harness, the variable that holds the session's id in the shell commands that it runs.
     pub fn session_variables() -> [&'static str; Harness::ALL.len()] {
-        Self::ALL.map(|harness| harness.facts().session_variable)
+        Self::ALL.map(|harness| harness.info().session_variable)
     }
 
-    /// Whether one of its processes serves a single conversation.
+    /// Whether each of its processes serves a single conversation.
     pub fn has_one_session_at_a_time(self) -> bool {
-        self.facts().has_one_session_at_a_time
+        self.info().has_one_session_at_a_time
     }
 
     /// What any run of it needs in the sandbox: its key and other variables, its login, and the owner's settings.
     /// Session history and other projects' data are left out.
     pub fn access(self) -> Access {
-        self.definition().access()
+        self.definition().sandbox_access()
     }
 
-    /// Writes the settings of a run without a person, and says how to start it. The prompt goes on standard input.
+    /// Writes the settings for a run without a person, and returns how to start it. The prompt goes on standard input.
     ///
-    /// The project needs no `init`, and nothing is left in its working tree.
+    /// The project needs no `crewbus init`, and nothing is left in its working tree.
     pub fn launch(self, options: &LaunchOptions) -> Result<Invocation> {
-        let mut invocation = self.definition().launch(options)?;
-        invocation.set(hook::LAUNCHED_VARIABLE, self.id());
+        let mut invocation = self.definition().prepare_launch(options)?;
+        invocation.set_env(LAUNCHED_VARIABLE, self.id());
         Ok(invocation)
     }
 
-    /// A reader for the output of one run.
+    /// An empty transcript that can read the output of one run.
     pub fn transcript(self) -> Transcript {
-        Transcript::new(self.definition().parser())
+        Transcript::new(self.definition().output_parser())
     }
 }
 
@@ -119,7 +100,7 @@ impl FromStr for Harness {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::named(name).ok_or_else(|| anyhow!("{name} is no harness; use {}", Self::ALL.map(Self::id).join(", ")))
+        Self::named(name).ok_or_else(|| anyhow!("{name} is not a harness; use {}", Self::ALL.map(Self::id).join(", ")))
     }
 }
 
@@ -145,6 +126,14 @@ mod tests {
         assert_eq!(Harness::named("anthropic"), None);
         let harness: Harness = serde_json::from_str(r#""gemini-cli""#).unwrap();
         assert_eq!(serde_json::to_string(&harness).unwrap(), r#""gemini""#);
+    }
+
+    #[test]
+    fn the_sandbox_treats_each_harness_s_folder_as_a_credential() {
+        for harness in Harness::ALL {
+            let folder = harness.info().home_folder;
+            assert!(crewbus_exec::CREDENTIALS_IN_HOME.contains(&folder), "add {folder} to CREDENTIALS_IN_HOME");
+        }
     }
 
     #[test]

@@ -1,15 +1,18 @@
-//! Lenient reading of other programs' JSON, where a field that is absent or of another type counts as empty.
+//! Reads other programs' JSON leniently: a value that is absent, or of another type, counts as empty.
 
 use serde_json::Value;
 
+/// The text of a string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The items of an array.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
+/// The values of an object's fields.
 pub(crate) fn values(object: &Value) -> impl Iterator<Item = &Value> {
     object.as_object().into_iter().flat_map(|fields| fields.values())
 }

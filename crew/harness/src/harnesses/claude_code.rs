@@ -1,4 +1,4 @@
-//! Claude Code.
+//! The definition of Claude Code, Anthropic's coding agent.
 
 use std::collections::BTreeSet;
 
@@ -8,25 +8,25 @@ use crewbus_protocol::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    Harness, Invocation, LaunchOptions, Permissions, Profile, Transcript, Usage,
-    harness::{Definition, Facts},
-    hook::{self, HookFormat, ToolInput, Trigger},
+    definition::{HarnessDefinition, HarnessInfo, ProjectFiles, ProjectOptions},
+    hook_format::{HookFormat, ToolInput, Trigger, claude_style_block_output, claude_style_permission_output},
     json::{items, text, values},
-    launch::SettingsFolder,
-    permissions::refused_in,
-    profile::ProjectFiles,
-    transcript::{Parser, describe_call, describe_result},
+    launch::{Invocation, LaunchOptions},
+    permissions::{Permissions, parse_refusal},
+    settings_folder::SettingsFolder,
+    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
 };
 
-const FACTS: Facts = Facts {
+const INFO: HarnessInfo = HarnessInfo {
     id: "claude-code",
     aliases: &["claude"],
     program: "claude",
-    title: "Claude Code",
-    package: "@anthropic-ai/claude-code",
+    display_name: "Claude Code",
+    npm_package: "@anthropic-ai/claude-code",
     session_variable: "CLAUDE_CODE_SESSION_ID",
     has_one_session_at_a_time: true,
-    settings_paths: &[".claude", ".mcp.json"],
+    home_folder: ".claude",
+    project_settings_paths: &[".claude", ".mcp.json"],
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -44,14 +44,15 @@ const HOOKS: HookFormat = HookFormat {
     optional_events: &[("PostCompact", Trigger::Compaction), ("PermissionRequest", Trigger::AwaitingUser)],
     edit_tools: &["Edit", "MultiEdit", "Write", "NotebookEdit"],
     shell_tool: "Bash",
-    edited_files: ToolInput::named_file,
+    edited_files: ToolInput::named_files,
     timeout_units_per_second: 1,
-    objection: hook::deny_or_block,
-    permission: hook::permission_decision,
+    block_output: claude_style_block_output,
+    permission_output: claude_style_permission_output,
 };
 
-/// Not all of `CLAUDE_CODE_*`, which would tie it to the session that the worker was started from.
-const VARIABLES: &[&str] = &[
+/// The variables that it gets in the sandbox. It does not get all of `CLAUDE_CODE_*`, because some of those would tie it
+/// to the session that the worker was started from.
+const SANDBOX_VARIABLES: &[&str] = &[
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_BASE_URL",
@@ -88,9 +89,10 @@ const VARIABLES: &[&str] = &[
     "ENABLE_CLAUDEAI_MCP_SERVERS",
     "ENABLE_TOOL_SEARCH",
 ];
-/// `~/.claude.json` is not shared: it runs without that file, which describes every project of the owner's.
+/// The folders in `~/.claude` that it can read in the sandbox. The file `~/.claude.json` is not shared, because it
+/// describes every project of the owner's and Claude Code runs without it.
 const SHARED_FOLDERS: &[&str] = &["agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"];
-/// They wait for a person or for a later time, or move the work out of the tree.
+/// These tools wait for a person or for a later time, or move the work out of the tree.
 const DISABLED_TOOLS: &[&str] = &[
     "AskUserQuestion",
     "EnterPlanMode",
@@ -102,74 +104,66 @@ const DISABLED_TOOLS: &[&str] = &[
     "ScheduleWakeup",
     "RemoteTrigger",
 ];
-const OUR_TOOLS: &str = "mcp__crewbus";
+/// The permission rule that matches every tool of our MCP server.
+const CREWBUS_TOOLS: &str = "mcp__crewbus";
 
 pub struct ClaudeCode;
 
-/// Without `alwaysLoad` the model has to search for the tools.
-fn mcp_config(program: &str) -> Value {
-    json!({ "mcpServers": { "crewbus": { "command": program, "args": ["mcp"], "alwaysLoad": true } } })
-}
-
-impl Definition for ClaudeCode {
-    fn facts(&self) -> &'static Facts {
-        &FACTS
+impl HarnessDefinition for ClaudeCode {
+    fn info(&self) -> &'static HarnessInfo {
+        &INFO
     }
 
     fn hook_format(&self) -> &'static HookFormat {
         &HOOKS
     }
 
-    fn project_files(&self, profile: &Profile, with_permissions: bool) -> ProjectFiles {
-        let mut settings = json!({ "hooks": profile.hooks(), "enabledMcpjsonServers": ["crewbus"] });
-        if with_permissions {
-            let mut allowed = vec!["Edit(./**)".to_owned(), OUR_TOOLS.to_owned()];
-            for command in &profile.commands {
-                allowed.extend([format!("Bash({command})"), format!("Bash({command} *)")]);
+    fn project_files(&self, options: &ProjectOptions) -> ProjectFiles {
+        let mut settings = json!({ "hooks": options.hooks, "enabledMcpjsonServers": ["crewbus"] });
+        if options.grants_permissions {
+            let mut allowed = vec!["Edit(./**)".to_owned(), CREWBUS_TOOLS.to_owned()];
+            for command in options.allowed_commands {
+                allowed.push(format!("Bash({command})"));
+                allowed.push(format!("Bash({command} *)"));
             }
             settings["permissions"] = json!({ "allow": allowed });
         }
-        [(".mcp.json", mcp_config(&profile.program)), (".claude/settings.json", settings)].into()
+        ProjectFiles::from([(".mcp.json", mcp_config(options.crewbus_program)), (".claude/settings.json", settings)])
     }
 
-    fn access(&self) -> Access {
-        let mut access = Access { env: VARIABLES.iter().map(ToString::to_string).collect(), ..Access::default() };
-        if let Some(folder) = SettingsFolder::find(".claude", "CLAUDE_CONFIG_DIR") {
-            access.home.push(folder.share(".credentials.json", Sharing::Login));
-            access.home.push(folder.share("settings.json", Sharing::Copy));
-            access.home.extend(folder.instructions());
-            access.home.extend(SHARED_FOLDERS.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
+    fn sandbox_access(&self) -> Access {
+        let env = SANDBOX_VARIABLES.iter().map(ToString::to_string).collect();
+        let mut home_files = Vec::new();
+        if let Some(folder) = SettingsFolder::find(INFO.home_folder, "CLAUDE_CONFIG_DIR") {
+            home_files.push(folder.share(".credentials.json", Sharing::Login));
+            home_files.push(folder.share("settings.json", Sharing::Copy));
+            home_files.extend(folder.share_instructions());
+            home_files.extend(SHARED_FOLDERS.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
         }
-        access
+        Access { env, home_files, ..Access::default() }
     }
 
-    fn launch(&self, options: &LaunchOptions) -> Result<Invocation> {
-        let has_all_permissions = options.permissions == Permissions::All;
-        let mut settings = json!({
-            "hooks": options.hooks(Harness::ClaudeCode)?,
-            "disableAllHooks": false,
-            "permissions": { "allow": [OUR_TOOLS], "deny": DISABLED_TOOLS },
-        });
-        // With all permissions it still asks about commands such as `rm -rf $DIR/*`. Outside the sandbox that stays so.
-        if options.is_sandboxed || !has_all_permissions {
-            settings["hooks"]["PermissionRequest"] = options.permission_hooks(Harness::ClaudeCode)?;
-        }
+    fn prepare_launch(&self, options: &LaunchOptions) -> Result<Invocation> {
+        let settings = run_settings(options)?;
+        let mcp_file = options.write_file("mcp.json", &mcp_config(options.crewbus_program_text()?).to_string())?;
+        let settings_file = options.write_file("settings.json", &settings.to_string())?;
+
         let mut invocation = Invocation::default();
         if options.is_sandboxed {
-            settings["sandbox"] = json!({ "enabled": false });
-            // Otherwise it refuses to skip permissions as root.
-            invocation.set("IS_SANDBOX", "1");
+            // Without this, it refuses to skip permissions when it runs as root.
+            invocation.set_env("IS_SANDBOX", "1");
         }
-        // This takes several values, so it must not come last, where the user's arguments follow.
-        invocation.option("--mcp-config", options.write("mcp.json", &mcp_config(options.program()?).to_string())?);
-        invocation.option("--settings", options.write("settings.json", &settings.to_string())?);
-        invocation.flag("-p");
+        // This option takes several values, so it must not come last, where the user's arguments follow.
+        invocation.option("--mcp-config", mcp_file);
+        invocation.option("--settings", settings_file);
+        invocation.arg("-p");
         invocation.option("--output-format", "stream-json");
-        invocation.flag("--verbose");
-        if has_all_permissions {
-            invocation.flag("--dangerously-skip-permissions");
+        invocation.arg("--verbose");
+
+        if options.permissions == Permissions::All {
+            invocation.arg("--dangerously-skip-permissions");
         } else {
-            // `dontAsk` would refuse without running the hook.
+            // The mode `dontAsk` would refuse a call without running our permission hook.
             invocation.option("--permission-mode", "default");
         }
         if let Some(model) = options.model {
@@ -178,121 +172,174 @@ impl Definition for ClaudeCode {
         Ok(invocation)
     }
 
-    fn parser(&self) -> Box<dyn Parser> {
-        Box::<Output>::default()
+    fn output_parser(&self) -> Box<dyn OutputParser> {
+        Box::<Parser>::default()
     }
 }
 
-/// Reads `--output-format stream-json`.
-#[derive(Default)]
-struct Output {
-    /// The ids of calls that a hook or a rule of the owner's refused. The result lists them among its denials.
-    explained_denials: BTreeSet<String>,
-    /// The ids of the model's answers so far. Each part of an answer is an event that repeats its usage.
-    counted_answers: BTreeSet<String>,
+/// The settings for our MCP server. Without `alwaysLoad`, the model would have to search for its tools.
+fn mcp_config(crewbus_program: &str) -> Value {
+    json!({ "mcpServers": { "crewbus": { "command": crewbus_program, "args": ["mcp"], "alwaysLoad": true } } })
 }
 
-impl Parser for Output {
-    fn event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
+/// The settings that a run without a person adds to the owner's and the project's.
+fn run_settings(options: &LaunchOptions) -> Result<Value> {
+    let mut settings = json!({
+        "hooks": options.hooks(INFO.id, &HOOKS)?,
+        "disableAllHooks": false,
+        "permissions": { "allow": [CREWBUS_TOOLS], "deny": DISABLED_TOOLS },
+    });
+
+    // Even with all permissions, it asks about commands such as `rm -rf $DIR/*`. Our hook would allow those, so a run
+    // with all permissions gets the hook only in the sandbox.
+    if options.is_sandboxed || options.permissions != Permissions::All {
+        settings["hooks"]["PermissionRequest"] = options.permission_hooks(INFO.id, &HOOKS)?;
+    }
+    if options.is_sandboxed {
+        settings["sandbox"] = json!({ "enabled": false });
+    }
+    Ok(settings)
+}
+
+/// Reads the output of `--output-format stream-json`.
+#[derive(Default)]
+struct Parser {
+    /// The ids of the calls that a hook, or one of the owner's rules, has refused. The final result lists them among its
+    /// denials, but they have been dealt with.
+    explained_denials: BTreeSet<String>,
+    /// The ids of the model's messages so far. Each part of a message is an event that repeats the message's usage.
+    counted_messages: BTreeSet<String>,
+}
+
+impl OutputParser for Parser {
+    fn read_event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
         match (text(&event["type"]), text(&event["subtype"])) {
-            // When a background task ends, another turn follows the result.
+            // This can also follow a result, because another turn begins when a background task ends.
             ("system", "init") => {
                 transcript.is_finished = false;
                 transcript.has_all_permissions = event["permissionMode"] == "bypassPermissions";
                 None
             }
             ("system", "api_retry") => {
-                let error = format!("{}{}", text(&event["error"]), status_suffix(&event["error_status"]));
-                let shown = format!("retrying after an error: {error}");
+                let error = with_http_status(text(&event["error"]), &event["error_status"]);
+                let log_text = format!("retrying after an error: {error}");
                 transcript.error = Some(error);
-                Some(shown)
+                Some(log_text)
             }
-            ("assistant", _) => {
-                self.count_answer(&event["message"], transcript);
-                Some(read_answer(event, transcript))
-            }
+            ("assistant", _) => Some(self.read_model_message(event, transcript)),
             ("user", _) => Some(self.read_tool_results(event, transcript)),
             ("rate_limit_event", _) => {
-                let limit = &event["rate_limit_info"];
-                let resets_at = limit["resetsAt"].as_i64().filter(|_| limit["status"] == "rejected");
-                transcript.resets_at = resets_at.and_then(|seconds| Timestamp::from_timestamp(seconds, 0));
+                transcript.rate_limit_resets_at = rate_limit_end(&event["rate_limit_info"]);
                 None
             }
             ("result", _) => {
                 self.read_result(event, transcript);
-                transcript.error.clone().filter(|_| event["result"].is_null())
+                // The text of a result has already been logged, as the model's last message.
+                if event["result"].is_null() { transcript.error.clone() } else { None }
             }
             _ => None,
         }
     }
 }
 
-fn status_suffix(status: &Value) -> String {
-    status.as_u64().map(|status| format!(" (HTTP {status})")).unwrap_or_default()
-}
-
-fn read_answer(event: &Value, transcript: &mut Transcript) -> String {
-    // It reports a failed request as an answer too.
-    if event["error"].is_null() {
-        transcript.error = None;
-        transcript.resets_at = None;
-    }
-    let describe = |part: &Value| match text(&part["type"]) {
-        "tool_use" => Some(describe_call(text(&part["name"]), &part["input"])),
-        "thinking" => Some("(thinking)".to_owned()),
-        _ => part["text"].as_str().map(str::to_owned),
-    };
-    items(&event["message"]["content"]).filter_map(describe).collect::<Vec<_>>().join("\n")
-}
-
-impl Output {
-    /// For a run that is ended before its result, which has the full figures.
-    fn count_answer(&mut self, message: &Value, transcript: &mut Transcript) {
-        if self.counted_answers.insert(text(&message["id"]).to_owned()) {
-            let inputs = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-            transcript.usage.add(Usage::of(&message["usage"], &inputs, "output_tokens"));
+impl Parser {
+    fn read_model_message(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+        let message = &event["message"];
+        // The final result has the full usage. This count is for a run that is ended before that.
+        let is_new = self.counted_messages.insert(text(&message["id"]).to_owned());
+        if is_new {
+            let input_fields = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+            transcript.usage.add(Usage::from_fields(&message["usage"], &input_fields, "output_tokens"));
         }
+
+        // A failed request is reported as a message too, so only one without an error shows a recovery.
+        if event["error"].is_null() {
+            transcript.error = None;
+            transcript.rate_limit_resets_at = None;
+        }
+
+        let log_lines: Vec<_> = items(&message["content"]).filter_map(describe_message_part).collect();
+        log_lines.join("\n")
     }
 
     fn read_tool_results(&mut self, event: &Value, transcript: &mut Transcript) -> String {
-        let mut shown = Vec::new();
+        let mut log_lines = Vec::new();
         for part in items(&event["message"]["content"]).filter(|part| part["type"] == "tool_result") {
-            let id = text(&part["tool_use_id"]);
+            let call_id = text(&part["tool_use_id"]);
             let output = part["content"].as_str().unwrap_or_else(|| text(&part["content"][0]["text"]));
-            let has_failed = part["is_error"] == true;
-            let meta = items(&event["tool_result_meta"]).find(|meta| meta["id"] == id).unwrap_or(&Value::Null);
-            let is_explained = matches!(text(&meta["refused_by"]), "hook" | "rule") || output.contains("crewbus: ");
+            let status = if part["is_error"] == true { ToolStatus::Failed } else { ToolStatus::Succeeded };
+
             // A command that ran and failed is reported with its exit code first.
-            let has_run = output.starts_with("Exit code");
-            if has_failed && !has_run && is_explained {
-                self.explained_denials.insert(id.to_owned());
-                transcript.deny(refused_in(output).unwrap_or_default());
+            let was_refused = status == ToolStatus::Failed && !output.starts_with("Exit code");
+            let is_explained = was_refused_by_hook_or_rule(event, call_id) || output.contains("crewbus: ");
+            if was_refused && is_explained {
+                self.explained_denials.insert(call_id.to_owned());
+                transcript.record_denial(parse_refusal(output).unwrap_or_default());
             }
-            shown.push(describe_result(has_failed, output));
+            log_lines.push(describe_result(status, output));
         }
-        shown.join("\n")
+        log_lines.join("\n")
     }
 
     fn read_result(&self, event: &Value, transcript: &mut Transcript) {
         transcript.is_finished = true;
-        // The figures are running totals, and those by model include subagents.
-        transcript.usage = Usage { cost_usd: event["total_cost_usd"].as_f64(), ..Usage::default() };
-        for model in values(&event["modelUsage"]) {
-            let inputs = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
-            transcript.usage.add(Usage::of(model, &inputs, "outputTokens"));
-        }
-        let parts = std::iter::once(&event["result"]).chain(items(&event["errors"])).filter_map(Value::as_str);
-        transcript.result = parts.collect::<Vec<_>>().join("\n");
+        transcript.usage = total_usage(event);
+
+        let result_and_errors = std::iter::once(&event["result"]).chain(items(&event["errors"]));
+        let texts: Vec<_> = result_and_errors.filter_map(Value::as_str).collect();
+        transcript.result = texts.join("\n");
+
         let subtype = text(&event["subtype"]);
-        transcript.error = (event["is_error"] == true || subtype.starts_with("error")).then(|| {
+        transcript.error = if event["is_error"] == true || subtype.starts_with("error") {
             let error = if transcript.result.is_empty() { subtype } else { &transcript.result };
-            format!("{error}{}", status_suffix(&event["api_error_status"]))
-        });
+            Some(with_http_status(error, &event["api_error_status"]))
+        } else {
+            None
+        };
+
         for denial in items(&event["permission_denials"]) {
             if !self.explained_denials.contains(text(&denial["tool_use_id"])) {
-                transcript
-                    .deny(HOOKS.permissions_for(text(&denial["tool_name"]), &ToolInput::of(&denial["tool_input"])));
+                let input = ToolInput::from_json(&denial["tool_input"]);
+                transcript.record_denial(HOOKS.permissions_for(text(&denial["tool_name"]), &input));
             }
         }
     }
+}
+
+fn with_http_status(error: &str, status: &Value) -> String {
+    match status.as_u64() {
+        Some(status) => format!("{error} (HTTP {status})"),
+        None => error.to_owned(),
+    }
+}
+
+/// When a rate limit ends, if it is rejecting requests now.
+fn rate_limit_end(limit: &Value) -> Option<Timestamp> {
+    if limit["status"] != "rejected" {
+        return None;
+    }
+    Timestamp::from_timestamp(limit["resetsAt"].as_i64()?, 0)
+}
+
+fn describe_message_part(part: &Value) -> Option<String> {
+    match text(&part["type"]) {
+        "tool_use" => Some(describe_call(text(&part["name"]), &part["input"])),
+        "thinking" => Some("(thinking)".to_owned()),
+        _ => part["text"].as_str().map(str::to_owned),
+    }
+}
+
+fn was_refused_by_hook_or_rule(event: &Value, call_id: &str) -> bool {
+    let metadata = items(&event["tool_result_meta"]).find(|metadata| metadata["id"] == call_id);
+    metadata.is_some_and(|metadata| matches!(text(&metadata["refused_by"]), "hook" | "rule"))
+}
+
+/// The usage in a result. Its figures are totals for the whole run, and those by model include the subagents.
+fn total_usage(result: &Value) -> Usage {
+    let mut usage = Usage { cost_usd: result["total_cost_usd"].as_f64(), ..Usage::default() };
+    let input_fields = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
+    for model_usage in values(&result["modelUsage"]) {
+        usage.add(Usage::from_fields(model_usage, &input_fields, "outputTokens"));
+    }
+    usage
 }

@@ -1,4 +1,4 @@
-//! Codex.
+//! The definition of Codex, OpenAI's coding agent.
 
 use std::path::{Path, PathBuf};
 
@@ -12,26 +12,26 @@ use crewbus_protocol::{limits::MIB, sha256};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Harness, Invocation, LaunchOptions, Permission, Permissions, Profile, Transcript, Usage,
-    harness::{Definition, Facts},
-    hook::{self, HookFormat, Trigger},
+    definition::{HarnessDefinition, HarnessInfo, ProjectFiles, ProjectOptions},
+    hook_format::{HookFormat, Trigger, claude_style_block_output, claude_style_permission_output},
     json::{items, text, to_toml, values},
-    launch::{SettingsFolder, common_skills, utf8},
-    permissions::refused_in,
-    profile::ProjectFiles,
-    transcript::{Parser, describe_call, describe_result},
+    launch::{Invocation, LaunchOptions, path_text},
+    permissions::{Permission, Permissions, parse_refusal},
+    settings_folder::{SettingsFolder, share_common_skills},
+    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
 };
 
-const FACTS: Facts = Facts {
+const INFO: HarnessInfo = HarnessInfo {
     id: "codex",
     aliases: &[],
     program: "codex",
-    title: "Codex",
-    package: "@openai/codex",
+    display_name: "Codex",
+    npm_package: "@openai/codex",
     session_variable: "CODEX_THREAD_ID",
     // An editor's Codex serves all its conversations from one process.
     has_one_session_at_a_time: false,
-    settings_paths: &[".codex"],
+    home_folder: ".codex",
+    project_settings_paths: &[".codex"],
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -48,11 +48,12 @@ const HOOKS: HookFormat = HookFormat {
     shell_tool: "Bash",
     edited_files: |input| patched(&input.script().unwrap_or_default()),
     timeout_units_per_second: 1,
-    objection: hook::deny_or_block,
-    permission: hook::permission_decision,
+    block_output: claude_style_block_output,
+    permission_output: claude_style_permission_output,
 };
 
-const VARIABLES: &[&str] = &[
+/// The variables that it gets in the sandbox.
+const SANDBOX_VARIABLES: &[&str] = &[
     "CODEX_API_KEY",
     "CODEX_ACCESS_TOKEN",
     "CODEX_CA_CERTIFICATE",
@@ -62,9 +63,9 @@ const VARIABLES: &[&str] = &[
     "OPENAI_ORGANIZATION",
     "OPENAI_PROJECT",
 ];
-/// What its built-in provider for Bedrock reads.
+/// The variables that its built-in provider for Bedrock reads.
 const BEDROCK_VARIABLES: [&str; 2] = ["AWS_BEARER_TOKEN_BEDROCK", "AWS_REGION"];
-/// It gives an MCP server only the variables that its settings name.
+/// The variables that our MCP server needs. Codex gives a server only those that its settings name.
 const MCP_VARIABLES: &[&str] = &[
     "CREWBUS_HOME",
     "CREWBUS_URL",
@@ -77,9 +78,10 @@ const MCP_VARIABLES: &[&str] = &[
     "CREWBUS_TASK_ID",
     "CREWBUS_SLOT",
 ];
-const SHARED_READ_ONLY: &[&str] = &["agents", "hooks", "hooks.json", "prompts", "rules"];
-/// Package managers' caches, from the home.
-const CACHES: &[&str] = &[
+/// The entries of `~/.codex` that it can read in the sandbox.
+const SHARED_ENTRIES: &[&str] = &["agents", "hooks", "hooks.json", "prompts", "rules"];
+/// Package managers' caches, relative to the home.
+const CACHE_FOLDERS: &[&str] = &[
     ".cache",
     ".npm",
     ".yarn/berry",
@@ -104,29 +106,131 @@ const CACHE_VARIABLES: &[&str] = &[
     "CARGO_TARGET_DIR",
 ];
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-/// The lines of a warning that requests for approval will be refused. Our hook answers them first.
-const APPROVAL_WARNING: &[&str] = &[
+/// What comes before a tool's error in Codex's own log, on standard error.
+const TOOL_ERROR_MARKER: &str = "codex_core::tools::router: error=";
+/// The lines of a warning that requests for approval will be refused. They are not logged, because our hook answers
+/// those requests first.
+const APPROVAL_WARNING_LINES: &[&str] = &[
     "WARNING: This thread is configured to ask a human",
     "- To review requests yourself",
     "- To change the thread's saved reviewer",
     "- To disable approval prompts",
 ];
 
-/// The files that one of Codex's patches touches.
-pub fn patched(patch: &str) -> Vec<PathBuf> {
-    let path = |line: &str| Some(PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading))?.trim().into());
-    patch.lines().filter_map(path).collect()
-}
-
 pub struct Codex;
 
-/// Without `omit_tools_from` the model has to search for the tools.
-fn mcp_server(program: &str, is_trusted: bool) -> Value {
-    let mut server =
-        json!({ "command": program, "args": ["mcp"], "env_vars": MCP_VARIABLES, "omit_tools_from": ["deferred"] });
-    if is_trusted {
-        server["default_tools_approval_mode"] = json!("approve");
+impl HarnessDefinition for Codex {
+    fn info(&self) -> &'static HarnessInfo {
+        &INFO
     }
+
+    fn hook_format(&self) -> &'static HookFormat {
+        &HOOKS
+    }
+
+    /// Only our tools need a permission. In a trusted project, Codex edits files and runs commands in its own sandbox by
+    /// default.
+    fn project_files(&self, options: &ProjectOptions) -> ProjectFiles {
+        let server = if options.grants_permissions {
+            trusted_mcp_server(options.crewbus_program)
+        } else {
+            mcp_server(options.crewbus_program)
+        };
+        ProjectFiles::from([
+            (".codex/config.toml", json!({ "mcp_servers": { "crewbus": server } })),
+            (".codex/hooks.json", json!({ "hooks": options.hooks })),
+        ])
+    }
+
+    fn sandbox_access(&self) -> Access {
+        let env = SANDBOX_VARIABLES.iter().map(ToString::to_string).collect();
+        let mut access = Access { env, ..Access::default() };
+        access.home_files.extend(share_common_skills());
+
+        let Some(folder) = SettingsFolder::find(INFO.home_folder, "CODEX_HOME") else { return access };
+        access.home_files.push(folder.share("auth.json", Sharing::Login));
+        access.home_files.extend(folder.share_instructions());
+        access.home_files.extend(SHARED_ENTRIES.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
+
+        // Skills are shared one by one, because Codex unpacks its built-in ones into `skills/.system` when it starts.
+        for skill in folder.entry_names_in("skills").into_iter().filter(|name| !name.starts_with('.')) {
+            access.home_files.push(folder.share(Path::new("skills").join(skill), Sharing::ReadOnly));
+        }
+
+        // These are `config.toml` itself and its profiles, which are named `NAME.config.toml`.
+        for name in folder.entry_names().into_iter().filter(|name| name.ends_with("config.toml")) {
+            let file = folder.share(name, Sharing::Copy);
+            match provider_variables(&file.source) {
+                Ok(variables) => access.env.extend(variables),
+                Err(error) => tracing::warn!("cannot tell which keys Codex needs: {error:#}"),
+            }
+            access.home_files.push(file);
+        }
+        access
+    }
+
+    fn prepare_launch(&self, options: &LaunchOptions) -> Result<Invocation> {
+        let mut invocation = Invocation::default();
+        invocation.arg("exec");
+        invocation.arg("--json");
+        if options.is_sandboxed || options.permissions == Permissions::All {
+            invocation.option("--sandbox", "danger-full-access");
+        } else {
+            use_codex_sandbox(&mut invocation, options);
+        }
+
+        // With the policy `never` it refuses `rm -rf` outright, even without its sandbox. With this one it asks our hook.
+        set_config(&mut invocation, "approval_policy", "on-request");
+        set_config(&mut invocation, "approvals_reviewer", "user");
+        if options.is_sandboxed {
+            // `/etc/profile` resets PATH, and the slot's home has no profile that would restore it.
+            set_config(&mut invocation, "allow_login_shell", false);
+            set_config(&mut invocation, "cli_auth_credentials_store", "file");
+        }
+
+        let tree = path_text(options.tree)?;
+        set_config(&mut invocation, "projects", json!({ tree: { "trust_level": "trusted" } }));
+        set_config(&mut invocation, "features.hooks", true);
+        set_config(&mut invocation, "features.worktrees", false);
+        // Without this, it never gives up on a vendor that cannot be reached.
+        set_config(&mut invocation, "features.unbounded_connection_retries", false);
+
+        let mut server = trusted_mcp_server(options.crewbus_program_text()?);
+        server["required"] = json!(true);
+        set_config(&mut invocation, "mcp_servers.crewbus", server);
+        add_hooks(&mut invocation, options)?;
+
+        if let Some(model) = options.model {
+            invocation.option("--model", model);
+        }
+        Ok(invocation)
+    }
+
+    fn output_parser(&self) -> Box<dyn OutputParser> {
+        Box::<Parser>::default()
+    }
+}
+
+/// The files that one of Codex's patches touches.
+pub fn patched(patch: &str) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for line in patch.lines() {
+        if let Some(path) = PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading)) {
+            files.push(path.trim().into());
+        }
+    }
+    files
+}
+
+/// The settings for our MCP server. Without `omit_tools_from`, the model would have to search for its tools.
+fn mcp_server(crewbus_program: &str) -> Value {
+    json!({ "command": crewbus_program, "args": ["mcp"], "env_vars": MCP_VARIABLES, "omit_tools_from": ["deferred"] })
+}
+
+/// The same, with tools that need no approval.
+fn trusted_mcp_server(crewbus_program: &str) -> Value {
+    let mut server = mcp_server(crewbus_program);
+    server["default_tools_approval_mode"] = json!("approve");
     server
 }
 
@@ -144,7 +248,56 @@ fn provider_variables(file: &Path) -> Result<Vec<String>> {
     Ok(variables.into_iter().map(str::to_owned).collect())
 }
 
-/// `PreToolUse` as `pre_tool_use`.
+/// Overrides one setting of `config.toml`.
+fn set_config(invocation: &mut Invocation, key: &str, value: impl Into<Value>) {
+    invocation.option("-c", format!("{key}={}", to_toml(&value.into())));
+}
+
+/// Turns on Codex's own sandbox, and opens it for git, package managers and servers on loopback.
+fn use_codex_sandbox(invocation: &mut Invocation, options: &LaunchOptions) {
+    invocation.option("--sandbox", "workspace-write");
+    // It has no setting for loopback alone.
+    set_config(invocation, "sandbox_workspace_write.network_access", true);
+
+    let mut writable: Vec<_> = CACHE_FOLDERS.iter().map(|cache| options.home.join(cache)).collect();
+    writable.extend(CACHE_VARIABLES.iter().filter_map(|name| variable(name)).map(PathBuf::from));
+    writable.push(options.tree.join(".git"));
+    for folder in writable {
+        if folder.is_absolute() && folder.is_dir() {
+            invocation.option("--add-dir", folder);
+        }
+    }
+}
+
+fn add_hooks(invocation: &mut Invocation, options: &LaunchOptions) -> Result<()> {
+    let mut hooks = options.hooks(INFO.id, &HOOKS)?;
+    hooks.insert("PermissionRequest".to_owned(), options.permission_hooks(INFO.id, &HOOKS)?);
+
+    set_config(invocation, "hooks.state", trusted_hook_hashes(&hooks));
+    for (event, groups) in hooks {
+        set_config(invocation, &format!("hooks.{event}"), groups);
+    }
+    Ok(())
+}
+
+/// Codex runs only the hooks whose hashes it trusts. This returns the setting that trusts ours, and no others.
+fn trusted_hook_hashes(hooks: &Map<String, Value>) -> Value {
+    let mut state = Map::new();
+    for (event, groups) in hooks {
+        // The hash is of the group in the normal form that Codex gives it.
+        let event_name = snake_case(event);
+        let mut group = groups[0].clone();
+        group["event_name"] = json!(event_name);
+        group["hooks"][0]["async"] = json!(false);
+        group.sort_all_objects();
+
+        let trust = json!({ "trusted_hash": format!("sha256:{}", sha256(group.to_string())) });
+        state.insert(format!("/<session-flags>/config.toml:{event_name}:0:0"), trust);
+    }
+    state.into()
+}
+
+/// Turns `PreToolUse` into `pre_tool_use`.
 fn snake_case(event: &str) -> String {
     let mut name = String::new();
     for character in event.chars() {
@@ -156,177 +309,27 @@ fn snake_case(event: &str) -> String {
     name
 }
 
-/// It runs only the hooks whose hashes it trusts. This trusts ours alone.
-fn hook_trust(hooks: &Map<String, Value>) -> Value {
-    let mut state = Map::new();
-    for (event, groups) in hooks {
-        let name = snake_case(event);
-        let mut group = groups[0].clone();
-        group["event_name"] = json!(name);
-        group["hooks"][0]["async"] = json!(false);
-        group.sort_all_objects();
-        let trust = json!({ "trusted_hash": format!("sha256:{}", sha256(group.to_string())) });
-        state.insert(format!("/<session-flags>/config.toml:{name}:0:0"), trust);
-    }
-    state.into()
-}
-
-/// Overrides one setting of `config.toml`.
-fn configure(invocation: &mut Invocation, key: &str, value: impl Into<Value>) {
-    invocation.option("-c", format!("{key}={}", to_toml(&value.into())));
-}
-
-/// Codex's own sandbox, opened for git, package managers and servers on loopback.
-fn use_own_sandbox(invocation: &mut Invocation, options: &LaunchOptions) {
-    invocation.option("--sandbox", "workspace-write");
-    // It has no setting for loopback alone.
-    configure(invocation, "sandbox_workspace_write.network_access", true);
-    let usual = CACHES.iter().map(|cache| options.home.join(cache));
-    let moved = CACHE_VARIABLES.iter().filter_map(|name| variable(name)).map(PathBuf::from);
-    for folder in usual.chain(moved).chain([options.tree.join(".git")]) {
-        if folder.is_absolute() && folder.is_dir() {
-            invocation.option("--add-dir", folder);
-        }
-    }
-}
-
-impl Definition for Codex {
-    fn facts(&self) -> &'static Facts {
-        &FACTS
-    }
-
-    fn hook_format(&self) -> &'static HookFormat {
-        &HOOKS
-    }
-
-    /// In a trusted project it edits and runs commands in its sandbox by default.
-    fn project_files(&self, profile: &Profile, with_permissions: bool) -> ProjectFiles {
-        let config = json!({ "mcp_servers": { "crewbus": mcp_server(&profile.program, with_permissions) } });
-        [(".codex/config.toml", config), (".codex/hooks.json", json!({ "hooks": profile.hooks() }))].into()
-    }
-
-    fn access(&self) -> Access {
-        let mut access = Access { env: VARIABLES.iter().map(ToString::to_string).collect(), ..Access::default() };
-        access.home.extend(common_skills());
-        let Some(folder) = SettingsFolder::find(".codex", "CODEX_HOME") else { return access };
-        access.home.push(folder.share("auth.json", Sharing::Login));
-        access.home.extend(folder.instructions());
-        access.home.extend(SHARED_READ_ONLY.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
-        // One by one, since it unpacks its built-in skills into `skills/.system` when it starts.
-        for skill in folder.names("skills").into_iter().filter(|name| !name.starts_with('.')) {
-            access.home.push(folder.share(Path::new("skills").join(skill), Sharing::ReadOnly));
-        }
-        // A profile is `NAME.config.toml`.
-        for name in folder.names("").into_iter().filter(|name| name.ends_with("config.toml")) {
-            let file = folder.share(name, Sharing::Copy);
-            match provider_variables(&file.source) {
-                Ok(variables) => access.env.extend(variables),
-                Err(error) => tracing::warn!("cannot tell which keys Codex needs: {error:#}"),
-            }
-            access.home.push(file);
-        }
-        access
-    }
-
-    fn launch(&self, options: &LaunchOptions) -> Result<Invocation> {
-        let mut invocation = Invocation::default();
-        invocation.flag("exec");
-        invocation.flag("--json");
-        if options.is_sandboxed || options.permissions == Permissions::All {
-            invocation.option("--sandbox", "danger-full-access");
-        } else {
-            use_own_sandbox(&mut invocation, options);
-        }
-        // With `never` it refuses `rm -rf` outright, even without its sandbox. This way it asks our hook.
-        configure(&mut invocation, "approval_policy", "on-request");
-        configure(&mut invocation, "approvals_reviewer", "user");
-        if options.is_sandboxed {
-            // `/etc/profile` resets PATH, and the slot's home has no profile that would restore it.
-            configure(&mut invocation, "allow_login_shell", false);
-            configure(&mut invocation, "cli_auth_credentials_store", "file");
-        }
-        configure(&mut invocation, "projects", json!({ utf8(options.tree)?: { "trust_level": "trusted" } }));
-        configure(&mut invocation, "features.hooks", true);
-        configure(&mut invocation, "features.worktrees", false);
-        // Otherwise it never gives up on a vendor that cannot be reached.
-        configure(&mut invocation, "features.unbounded_connection_retries", false);
-
-        let mut server = mcp_server(options.program()?, true);
-        server["required"] = json!(true);
-        configure(&mut invocation, "mcp_servers.crewbus", server);
-        let mut hooks = options.hooks(Harness::Codex)?;
-        hooks.insert("PermissionRequest".to_owned(), options.permission_hooks(Harness::Codex)?);
-        configure(&mut invocation, "hooks.state", hook_trust(&hooks));
-        for (event, groups) in hooks {
-            configure(&mut invocation, &format!("hooks.{event}"), groups);
-        }
-        if let Some(model) = options.model {
-            invocation.option("--model", model);
-        }
-        Ok(invocation)
-    }
-
-    fn parser(&self) -> Box<dyn Parser> {
-        Box::<Output>::default()
-    }
-}
-
-/// Reads `exec --json`. A refused command or patch is explained only on standard error.
+/// Reads the output of `exec --json`. The reason for a refused command or patch appears only on standard error.
 #[derive(Default)]
-struct Output {
-    /// A refusal whose further lines are still to come.
-    open_refusal: Option<String>,
+struct Parser {
+    /// The lines so far of a refusal from our hook, which may go on in the next line.
+    partial_refusal: Option<String>,
 }
 
-/// The first string in Rust's debug form within `text`, whose escapes are for the most part JSON's.
-fn debug_string(text: &str) -> Option<String> {
-    let quoted = &text[text.find('"')?..];
-    serde_json::Deserializer::from_str(quoted).into_iter().next()?.ok()
-}
-
-fn mcp_tool(item: &Value) -> String {
-    format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"]))
-}
-
-fn read_item(item: &Value, transcript: &mut Transcript) -> Option<String> {
-    let has_failed = item["status"] != "completed";
-    match text(&item["type"]) {
-        "agent_message" => {
-            text(&item["text"]).clone_into(&mut transcript.result);
-            Some(transcript.result.clone())
-        }
-        "reasoning" => Some("(thinking)".to_owned()),
-        "command_execution" => Some(describe_result(has_failed, text(&item["aggregated_output"]))),
-        "file_change" => {
-            let paths: Vec<_> = items(&item["changes"]).map(|change| text(&change["path"])).collect();
-            let call = describe_call(&format!("apply_patch {}", paths.join(" ")), &Value::Null);
-            Some(format!("{call}\n{}", describe_result(has_failed, "")))
-        }
-        "mcp_tool_call" => {
-            let error = text(&item["error"]["message"]);
-            if error.contains("approval") || refused_in(error).is_some() {
-                transcript.deny(vec![Permission::Tool(mcp_tool(item))]);
-            }
-            Some(describe_result(has_failed, error))
-        }
-        "error" => Some(text(&item["message"]).to_owned()),
-        kind => Some(describe_call(kind, item)),
-    }
-}
-
-impl Parser for Output {
-    fn event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
+impl OutputParser for Parser {
+    fn read_event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
         let item = &event["item"];
         if item.is_object() && item["type"] != "error" {
-            // A retry has got through.
+            // If there was an error, a retry has got through.
             transcript.error = None;
         }
+
         match text(&event["type"]) {
             "item.started" if item["type"] == "command_execution" => Some(describe_call("shell", item)),
             "item.started" if item["type"] == "mcp_tool_call" => {
-                Some(describe_call(&mcp_tool(item), &item["arguments"]))
+                Some(describe_call(&mcp_tool_name(item), &item["arguments"]))
             }
-            "item.completed" => read_item(item, transcript),
+            "item.completed" => Some(read_completed_item(item, transcript)),
             "error" => {
                 transcript.error = Some(text(&event["message"]).to_owned());
                 transcript.error.clone()
@@ -334,43 +337,88 @@ impl Parser for Output {
             "turn.completed" => {
                 transcript.is_finished = true;
                 transcript.error = None;
-                transcript.usage = Usage::of(&event["usage"], &["input_tokens"], "output_tokens");
+                transcript.usage = Usage::from_fields(&event["usage"], &["input_tokens"], "output_tokens");
                 None
             }
             "turn.failed" => {
+                let error = text(&event["error"]["message"]);
+                let is_logged_already = transcript.error.as_deref() == Some(error);
                 transcript.is_finished = true;
-                let error = text(&event["error"]["message"]).to_owned();
-                let previous = transcript.error.replace(error.clone());
-                (previous.as_ref() != Some(&error)).then_some(error)
+                transcript.error = Some(error.to_owned());
+                if is_logged_already { None } else { Some(error.to_owned()) }
             }
             _ => None,
         }
     }
 
-    fn remark(&mut self, line: &str, transcript: &mut Transcript) -> Option<String> {
-        if APPROVAL_WARNING.iter().any(|start| line.starts_with(start)) {
+    fn read_text(&mut self, line: &str, transcript: &mut Transcript) -> Option<String> {
+        if APPROVAL_WARNING_LINES.iter().any(|start| line.starts_with(start)) {
             return None;
         }
-        let open_refusal = self.open_refusal.take();
-        let message = match line.split_once("codex_core::tools::router: error=") {
-            // A command's refusal is in quotes twice: `CreateProcess { message: "Rejected(\"...\")" }`.
-            Some((_, error)) if error.starts_with("exec_command failed") => {
-                debug_string(error).and_then(|rejection| debug_string(&rejection))
-            }
-            Some((_, error)) if error.starts_with("patch rejected: ") => {
-                transcript.deny(vec![Permission::Tool("apply_patch".to_owned())]);
-                None
-            }
-            Some((_, error)) => Some(error.to_owned()),
-            None if line.parse::<Permission>().is_ok() => open_refusal.map(|start| format!("{start}\n{line}")),
+
+        let partial_refusal = self.partial_refusal.take();
+        let message = match line.split_once(TOOL_ERROR_MARKER) {
+            Some((_, error)) => read_tool_error(error, transcript),
+            None if line.parse::<Permission>().is_ok() => partial_refusal.map(|start| format!("{start}\n{line}")),
             None => None,
         };
-        if let Some(permissions) = message.as_deref().and_then(refused_in) {
-            transcript.deny(permissions);
-            self.open_refusal = message;
+        if let Some(permissions) = message.as_deref().and_then(parse_refusal) {
+            transcript.record_denial(permissions);
+            self.partial_refusal = message;
         }
         Some(line.to_owned())
     }
+}
+
+fn read_completed_item(item: &Value, transcript: &mut Transcript) -> String {
+    let status = if item["status"] == "completed" { ToolStatus::Succeeded } else { ToolStatus::Failed };
+    match text(&item["type"]) {
+        "agent_message" => {
+            transcript.result = text(&item["text"]).to_owned();
+            transcript.result.clone()
+        }
+        "reasoning" => "(thinking)".to_owned(),
+        "command_execution" => describe_result(status, text(&item["aggregated_output"])),
+        "file_change" => {
+            let paths: Vec<_> = items(&item["changes"]).map(|change| text(&change["path"])).collect();
+            let call = describe_call(&format!("apply_patch {}", paths.join(" ")), &Value::Null);
+            format!("{call}\n{}", describe_result(status, ""))
+        }
+        "mcp_tool_call" => {
+            let error = text(&item["error"]["message"]);
+            if error.contains("approval") || parse_refusal(error).is_some() {
+                transcript.record_denial(vec![Permission::Tool(mcp_tool_name(item))]);
+            }
+            describe_result(status, error)
+        }
+        "error" => text(&item["message"]).to_owned(),
+        other_type => describe_call(other_type, item),
+    }
+}
+
+fn mcp_tool_name(item: &Value) -> String {
+    format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"]))
+}
+
+/// Reads a tool's error from standard error. Returns its message, if that may be a refusal from our hook.
+fn read_tool_error(error: &str, transcript: &mut Transcript) -> Option<String> {
+    if error.starts_with("exec_command failed") {
+        // A command's refusal is quoted twice: `CreateProcess { message: "Rejected(\"...\")" }`.
+        let rejection = first_quoted_string(error)?;
+        return first_quoted_string(&rejection);
+    }
+    if error.starts_with("patch rejected: ") {
+        transcript.record_denial(vec![Permission::Tool("apply_patch".to_owned())]);
+        return None;
+    }
+    Some(error.to_owned())
+}
+
+/// The first string in a text that Rust's `Debug` wrote. It is parsed as JSON, whose escapes are mostly the same.
+fn first_quoted_string(text: &str) -> Option<String> {
+    let from_quote = &text[text.find('"')?..];
+    let mut strings = serde_json::Deserializer::from_str(from_quote).into_iter();
+    strings.next()?.ok()
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
-//! Gemini CLI.
+//! The definition of Gemini CLI, Google's coding agent.
 
 use std::{
     collections::BTreeMap,
+    fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -12,25 +14,25 @@ use crewbus_protocol::limits::MIB;
 use serde_json::{Value, json};
 
 use crate::{
-    Harness, Invocation, LaunchOptions, Permission, Permissions, Profile, Transcript, Usage,
-    harness::{Definition, Facts},
-    hook::{HookFormat, ToolInput, Trigger},
+    definition::{HarnessDefinition, HarnessInfo, ProjectFiles, ProjectOptions},
+    hook_format::{HookFormat, ToolInput, Trigger},
     json::{items, text, to_toml},
-    launch::{SettingsFolder, common_skills},
-    permissions::refused_in,
-    profile::ProjectFiles,
-    transcript::{Parser, describe_call, describe_result},
+    launch::{Invocation, LaunchOptions},
+    permissions::{Permission, Permissions, parse_refusal},
+    settings_folder::{SettingsFolder, share_common_skills},
+    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
 };
 
-const FACTS: Facts = Facts {
+const INFO: HarnessInfo = HarnessInfo {
     id: "gemini",
     aliases: &["gemini-cli"],
     program: "gemini",
-    title: "Gemini CLI",
-    package: "@google/gemini-cli",
+    display_name: "Gemini CLI",
+    npm_package: "@google/gemini-cli",
     session_variable: "GEMINI_SESSION_ID",
     has_one_session_at_a_time: true,
-    settings_paths: &[FOLDER],
+    home_folder: FOLDER,
+    project_settings_paths: &[FOLDER],
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -47,15 +49,17 @@ const HOOKS: HookFormat = HookFormat {
     optional_events: &[],
     edit_tools: &["write_file", "replace"],
     shell_tool: "run_shell_command",
-    edited_files: ToolInput::named_file,
+    edited_files: ToolInput::named_files,
     timeout_units_per_second: 1_000,
-    objection: |_, reason| denial(reason),
-    permission: |refusal| refusal.map_or(json!({}), denial),
+    block_output: |_event_name, reason| deny_output(reason),
+    permission_output,
 };
 
+/// The folder of its settings, both in the home and in a project.
 const FOLDER: &str = ".gemini";
-const SETTINGS: &str = "settings.json";
-const VARIABLES: &[&str] = &[
+const SETTINGS_FILE: &str = "settings.json";
+/// The variables that it gets in the sandbox.
+const SANDBOX_VARIABLES: &[&str] = &[
     "GEMINI_API_KEY",
     "GEMINI_API_KEY_AUTH_MECHANISM",
     "GEMINI_MODEL",
@@ -71,43 +75,129 @@ const VARIABLES: &[&str] = &[
     "GOOGLE_CLOUD_LOCATION",
     "CODE_ASSIST_ENDPOINT",
 ];
-/// `.env` and the encrypted `gemini-credentials.json` are where it keeps an API key.
-const COPIED_FILES: &[&str] = &[SETTINGS, ".env", "gemini-credentials.json", "google_accounts.json", "installation_id"];
+/// The files in `~/.gemini` that are copied into the sandbox. It keeps an API key in `.env`, or in the encrypted
+/// `gemini-credentials.json`.
+const COPIED_FILES: &[&str] =
+    &[SETTINGS_FILE, ".env", "gemini-credentials.json", "google_accounts.json", "installation_id"];
+/// The folders in `~/.gemini` that it can read in the sandbox.
 const SHARED_FOLDERS: &[&str] = &["agents", "commands", "extensions", "hooks", "policies", "skills"];
-/// They wait for a person. Plan mode also replaces the limits of a policy with its own.
+/// These tools wait for a person. Plan mode would also replace the limits of our policy with its own.
 const DISABLED_TOOLS: [&str; 3] = ["ask_user", "enter_plan_mode", "exit_plan_mode"];
-/// Follows the prompt. No setting or approval mode lifts this limit of its edit tools.
+/// This is added after the prompt, because no setting or approval mode lifts this limit on its edit tools.
 const BUILD_FILES_NOTE: &str = "Nobody is here to confirm edits, so write_file and replace refuse build files such as \
     package.json, pyproject.toml and Makefile. You may change those files: use the shell or the package manager.";
 /// When its context is full it stops and reports success. A model may also end in silence with its work done, so a
 /// silent end counts as a failure only if the run has used about enough tokens to fill a context.
 const FULL_CONTEXT_TOKENS: u64 = 900_000;
-/// The model's last words are cut at about this length.
-const RESULT_BYTES: usize = MIB;
+/// The model's last message is cut at about this length.
+const MAX_RESULT_BYTES: usize = MIB;
 
 pub struct Gemini;
 
-fn denial(reason: &str) -> Value {
+impl HarnessDefinition for Gemini {
+    fn info(&self) -> &'static HarnessInfo {
+        &INFO
+    }
+
+    fn hook_format(&self) -> &'static HookFormat {
+        &HOOKS
+    }
+
+    fn project_files(&self, options: &ProjectOptions) -> ProjectFiles {
+        let server = if options.grants_permissions {
+            trusted_mcp_server(options.crewbus_program)
+        } else {
+            mcp_server(options.crewbus_program)
+        };
+        let mut settings = json!({ "hooks": options.hooks, "mcpServers": { "crewbus": server } });
+        if options.grants_permissions {
+            // `allowed_commands` is not used. An entry for one command denies all others, even if a person would allow them.
+            settings["tools"] = json!({ "allowed": HOOKS.edit_tools });
+        }
+        ProjectFiles::from([(".gemini/settings.json", settings)])
+    }
+
+    fn sandbox_access(&self) -> Access {
+        let env = SANDBOX_VARIABLES.iter().map(ToString::to_string).collect();
+        let mut home_files = Vec::new();
+        home_files.extend(share_common_skills());
+        if let Some(folder) = find_owner_folder() {
+            home_files.push(folder.share("oauth_creds.json", Sharing::Login));
+            home_files.extend(folder.share_instructions());
+            home_files.extend(COPIED_FILES.iter().map(|name| folder.share(name, Sharing::Copy)));
+            home_files.extend(SHARED_FOLDERS.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
+        }
+        Access { env, home_files, ..Access::default() }
+    }
+
+    fn prepare_launch(&self, options: &LaunchOptions) -> Result<Invocation> {
+        // It has no flag for settings, and takes system settings only from root. So the run's folder becomes its home.
+        let owner_folder = find_owner_folder().context("this user has no home")?;
+        let owner_settings = read_settings(&owner_folder.source.join(SETTINGS_FILE))?;
+        let settings = run_settings(owner_settings.clone(), options)?;
+        options.write_file(&format!("{FOLDER}/{SETTINGS_FILE}"), &settings.to_string())?;
+        link_owner_files(options, &owner_folder)?;
+
+        let mut invocation = Invocation::default();
+        invocation.set_env("GEMINI_CLI_HOME", options.files);
+        invocation.set_env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+        if options.is_sandboxed {
+            invocation.set_env("GEMINI_SANDBOX", "false");
+        }
+        add_policies(&mut invocation, options, &owner_settings)?;
+
+        // If the file does not parse, Gemini CLI says so itself, and the attempt fails like any other.
+        let project_settings = read_settings(&options.tree.join(FOLDER).join(SETTINGS_FILE)).unwrap_or_default();
+        if let Some(tools) = allowed_tools_override(&owner_settings, &project_settings) {
+            invocation.option("--allowed-tools", tools.join(","));
+        }
+        set_approval_mode(&mut invocation, options, &project_settings)?;
+
+        if let Some(model) = options.model {
+            invocation.option("--model", model);
+        }
+        invocation.option("--prompt", BUILD_FILES_NOTE);
+        invocation.option("--output-format", "stream-json");
+        Ok(invocation)
+    }
+
+    fn output_parser(&self) -> Box<dyn OutputParser> {
+        Box::<Parser>::default()
+    }
+}
+
+fn deny_output(reason: &str) -> Value {
     json!({ "decision": "deny", "reason": reason })
 }
 
-/// It passes the server every variable but those that look like secrets.
-fn mcp_server(program: &str, is_trusted: bool) -> Value {
-    let mut server = json!({ "command": program, "args": ["mcp"], "env": { "CREWBUS_TOKEN": "$CREWBUS_TOKEN" } });
-    if is_trusted {
-        server["trust"] = json!(true);
+fn permission_output(refusal: Option<&str>) -> Value {
+    match refusal {
+        Some(reason) => deny_output(reason),
+        None => json!({}),
     }
+}
+
+/// The settings for our MCP server. Gemini CLI gives a server every variable except those that look like secrets, so the
+/// token has to be named.
+fn mcp_server(crewbus_program: &str) -> Value {
+    json!({ "command": crewbus_program, "args": ["mcp"], "env": { "CREWBUS_TOKEN": "$CREWBUS_TOKEN" } })
+}
+
+/// The same, with tools that need no approval.
+fn trusted_mcp_server(crewbus_program: &str) -> Value {
+    let mut server = mcp_server(crewbus_program);
+    server["trust"] = json!(true);
     server
 }
 
-/// `GEMINI_CLI_HOME` names the folder above it.
-fn owner_folder() -> Option<SettingsFolder> {
-    match variable("GEMINI_CLI_HOME") {
-        Some(home) => Some(SettingsFolder { source: std::path::absolute(home).ok()?.join(FOLDER), place: FOLDER }),
-        None => SettingsFolder::in_home(FOLDER),
-    }
+/// The owner's `.gemini` folder. If `GEMINI_CLI_HOME` is set, it names the folder above that one.
+fn find_owner_folder() -> Option<SettingsFolder> {
+    let Some(home) = variable("GEMINI_CLI_HOME") else { return SettingsFolder::in_home(FOLDER) };
+    let source = std::path::absolute(home).ok()?.join(FOLDER);
+    Some(SettingsFolder { source, default_path: FOLDER })
 }
 
+/// Reads a settings file, which may have comments. A missing or empty file counts as an empty object.
 fn read_settings(file: &Path) -> Result<Value> {
     if !file.exists() {
         return Ok(json!({}));
@@ -119,84 +209,88 @@ fn read_settings(file: &Path) -> Result<Value> {
     Ok(settings)
 }
 
-/// Joins objects and lists. Any other value of `ours` replaces the one in `settings`.
-fn merge(settings: &mut Value, ours: Value) {
-    match (settings, ours) {
-        (Value::Object(fields), Value::Object(ours)) => {
-            for (key, value) in ours {
+/// Merges objects field by field, and appends arrays. Any other value in `addition` replaces the one in `target`.
+fn merge(target: &mut Value, addition: Value) {
+    match (target, addition) {
+        (Value::Object(fields), Value::Object(added_fields)) => {
+            for (key, value) in added_fields {
                 merge(fields.entry(key).or_insert(Value::Null), value);
             }
         }
-        (Value::Array(items), Value::Array(ours)) => items.extend(ours),
-        (settings, ours) => *settings = ours,
+        (Value::Array(items), Value::Array(added_items)) => items.extend(added_items),
+        (target, addition) => *target = addition,
     }
 }
 
-/// The owner's settings with ours added.
+/// Adds what a run without a person needs to the owner's `settings`.
 fn run_settings(mut settings: Value, options: &LaunchOptions) -> Result<Value> {
     if let Some(servers) = settings["mcpServers"].as_object_mut() {
         servers.remove("crewbus");
     }
-    let ours = json!({
-        "hooks": options.hooks(Harness::Gemini)?,
+    let our_settings = json!({
+        "hooks": options.hooks(INFO.id, &HOOKS)?,
         "hooksConfig": { "enabled": true },
-        "mcpServers": { "crewbus": mcp_server(options.program()?, true) },
+        "mcpServers": { "crewbus": trusted_mcp_server(options.crewbus_program_text()?) },
         "general": { "plan": { "enabled": false } },
     });
-    merge(&mut settings, ours);
+    merge(&mut settings, our_settings);
+
     if options.is_sandboxed {
         merge(&mut settings, json!({ "security": { "toolSandboxing": false } }));
     }
     if options.permissions != Permissions::All {
-        // Exit code 2 refuses the call, where any other failure might let it through.
-        let mut group = HOOKS.permission_group(&format!("{} || exit 2", options.permission_command(Harness::Gemini)?));
-        group["matcher"] = format!("^({})$", HOOKS.matcher()).into();
+        // Exit code 2 refuses the call. Any other failure of the hook might let it through.
+        let command = format!("{} || exit 2", options.permission_command(INFO.id)?);
+        let mut group = HOOKS.permission_group(&command);
+        group["matcher"] = format!("^({})$", HOOKS.guarded_tools_pattern()).into();
         merge(&mut settings, json!({ "hooks": { "BeforeTool": [group] } }));
     }
     Ok(settings)
 }
 
-/// It has no flag for settings, and takes system settings only from root. So it gets a home in the run's folder, with
-/// links to all that it would otherwise have found but the settings.
-fn link_home(options: &LaunchOptions, owner: &SettingsFolder) -> Result<()> {
-    let mut files = Gemini.access().home;
-    if !options.is_sandboxed {
-        files = owner.names("").into_iter().map(|name| owner.share(name, Sharing::ReadOnly)).collect();
-        files.extend(common_skills());
-    }
-    for HomeFile { source, place, .. } in files {
-        if source.exists() && !place.ends_with(SETTINGS) {
-            let target = if options.is_sandboxed { options.home.join(&place) } else { source };
-            let link = options.files.join(place);
-            std::fs::create_dir_all(link.parent().expect("a link is in a directory"))
-                .and_then(|()| std::os::unix::fs::symlink(target, &link))
-                .with_context(|| format!("cannot make the link {}", link.display()))?;
+/// Fills the run's folder with links to everything that Gemini CLI would have found in its usual home, except for the
+/// settings file.
+fn link_owner_files(options: &LaunchOptions, owner_folder: &SettingsFolder) -> Result<()> {
+    let files = if options.is_sandboxed { Gemini.sandbox_access().home_files } else { all_owner_files(owner_folder) };
+    for HomeFile { source, relative_path, .. } in files {
+        if !source.exists() || relative_path.ends_with(SETTINGS_FILE) {
+            continue;
         }
+        let target = if options.is_sandboxed { options.home.join(&relative_path) } else { source };
+        let link = options.files.join(relative_path);
+
+        let context = || format!("cannot make the link {}", link.display());
+        fs::create_dir_all(link.parent().expect("a link is in a directory")).with_context(context)?;
+        symlink(target, &link).with_context(context)?;
     }
     Ok(())
 }
 
-/// Its rules, of which those that allow have the lowest priority, so that the owner's own come first.
-fn policy(permissions: &Permissions) -> String {
+fn all_owner_files(owner_folder: &SettingsFolder) -> Vec<HomeFile> {
+    let names = owner_folder.entry_names();
+    let mut files: Vec<_> = names.iter().map(|name| owner_folder.share(name, Sharing::ReadOnly)).collect();
+    files.extend(share_common_skills());
+    files
+}
+
+fn add_policies(invocation: &mut Invocation, options: &LaunchOptions, owner_settings: &Value) -> Result<()> {
+    let policy_file = options.write_file("policy.toml", &policy_toml(&options.permissions))?;
+    invocation.option("--policy", policy_file);
+
+    // `--policy` replaces the owner's policies, unless they are named too.
+    invocation.option("--policy", options.files.join(FOLDER).join("policies"));
+    for path in items(&owner_settings["policyPaths"]).filter_map(Value::as_str) {
+        invocation.option("--policy", path);
+    }
+    Ok(())
+}
+
+/// Our rules for Gemini CLI's policy engine. Those that allow have the lowest priority, so that the owner's own rules
+/// come first.
+fn policy_toml(permissions: &Permissions) -> String {
     let mut rules = vec![json!({ "toolName": DISABLED_TOOLS, "decision": "deny", "priority": 999 })];
     if let Permissions::Listed(listed) = permissions {
-        // Our hook has by then refused the edits and commands that are not permitted.
-        let mut allowed = vec![
-            json!({ "toolName": HOOKS.edit_tools }),
-            json!({ "toolName": "activate_skill" }),
-            json!({ "toolName": "*", "mcpName": "crewbus" }),
-            // A rule without a pattern would not hold for commands that it finds dangerous, such as `rm -r`.
-            json!({
-                "toolName": HOOKS.shell_tool, "argsPattern": "command",
-                "allowRedirection": true, "allowCommandSubstitution": true,
-            }),
-        ];
-        for permission in listed {
-            if let Permission::Tool(name) = permission {
-                allowed.push(json!({ "toolName": name }));
-            }
-        }
-        for mut rule in allowed {
+        for mut rule in allowed_calls(listed) {
             merge(&mut rule, json!({ "decision": "allow", "priority": 0 }));
             rules.push(rule);
         }
@@ -204,215 +298,205 @@ fn policy(permissions: &Permissions) -> String {
     format!("rule = {}\n", to_toml(&rules.into()))
 }
 
-/// An entry of `tools.allowed` such as `run_shell_command(npm test)` also denies every other command, in any approval
-/// mode. If the settings have one, this gives the list to use in their place.
-fn allowed_tools_override(settings: [&Value; 2]) -> Option<Vec<&str>> {
-    let entries = settings.into_iter().flat_map(|settings| items(&settings["tools"]["allowed"])).map(text);
-    let (commands, mut tools): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.contains('('));
-    // The list must not be empty, and reading needs no permission anyway.
-    tools.push("read_file");
-    (!commands.is_empty()).then_some(tools)
+/// The conditions of the rules that allow. They allow every edit and command, because our hook runs before the policy and
+/// refuses those that are not permitted.
+fn allowed_calls(listed: &[Permission]) -> Vec<Value> {
+    let mut conditions = vec![
+        json!({ "toolName": HOOKS.edit_tools }),
+        json!({ "toolName": "activate_skill" }),
+        json!({ "toolName": "*", "mcpName": "crewbus" }),
+        // Without a pattern, the rule would not apply to commands that Gemini CLI finds dangerous, such as `rm -r`.
+        json!({
+            "toolName": HOOKS.shell_tool, "argsPattern": "command",
+            "allowRedirection": true, "allowCommandSubstitution": true,
+        }),
+    ];
+    for permission in listed {
+        if let Permission::Tool(name) = permission {
+            conditions.push(json!({ "toolName": name }));
+        }
+    }
+    conditions
 }
 
-/// The places that its edit tools must be given, to reach the listed files outside the tree.
-fn outside_folders(options: &LaunchOptions, listed: &[Permission]) -> Vec<PathBuf> {
+/// The list to use in place of the setting `tools.allowed`, if that has an entry for a single command. An entry such as
+/// `run_shell_command(npm test)` also denies every other command, in any approval mode.
+fn allowed_tools_override<'a>(owner_settings: &'a Value, project_settings: &'a Value) -> Option<Vec<&'a str>> {
+    let entries = items(&owner_settings["tools"]["allowed"]).chain(items(&project_settings["tools"]["allowed"]));
+    let (single_commands, mut tools): (Vec<_>, Vec<_>) = entries.map(text).partition(|entry| entry.contains('('));
+    if single_commands.is_empty() {
+        return None;
+    }
+    // The list must not be empty, and reading needs no permission anyway.
+    tools.push("read_file");
+    Some(tools)
+}
+
+fn set_approval_mode(invocation: &mut Invocation, options: &LaunchOptions, project_settings: &Value) -> Result<()> {
+    let Permissions::Listed(listed) = &options.permissions else {
+        invocation.option("--approval-mode", "yolo");
+        return Ok(());
+    };
+
+    // Without our hook, our policy would allow any command.
+    ensure!(
+        project_settings["hooksConfig"]["enabled"] != false,
+        "{FOLDER}/{SETTINGS_FILE} turns hooks off, so Gemini CLI cannot be held to a list of permissions; \
+         remove `hooksConfig.enabled` there, or turn the sandbox on"
+    );
+    invocation.option("--approval-mode", "default");
+    for folder in folders_outside_tree(listed, options.tree) {
+        invocation.option("--include-directories", folder);
+    }
+    Ok(())
+}
+
+/// The folders that its edit tools must be given, so that they can reach the listed files outside the tree.
+fn folders_outside_tree(listed: &[Permission], tree: &Path) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for permission in listed {
         if let Permission::Edit(path) = permission
             && path.is_absolute()
-            && !path.starts_with(options.tree)
+            && !path.starts_with(tree)
+            && let Some(folder) = path.ancestors().find(|ancestor| ancestor.is_dir())
         {
-            folders.extend(path.ancestors().find(|folder| folder.is_dir()).map(Path::to_owned));
+            folders.push(folder.to_owned());
         }
     }
     folders
 }
 
-impl Definition for Gemini {
-    fn facts(&self) -> &'static Facts {
-        &FACTS
-    }
-
-    fn hook_format(&self) -> &'static HookFormat {
-        &HOOKS
-    }
-
-    fn project_files(&self, profile: &Profile, with_permissions: bool) -> ProjectFiles {
-        let server = mcp_server(&profile.program, with_permissions);
-        let mut settings = json!({ "hooks": profile.hooks(), "mcpServers": { "crewbus": server } });
-        if with_permissions {
-            // The check is left out: an entry for one command denies all others, even to a person who would allow them.
-            settings["tools"] = json!({ "allowed": HOOKS.edit_tools });
-        }
-        [(".gemini/settings.json", settings)].into()
-    }
-
-    fn access(&self) -> Access {
-        let mut access = Access { env: VARIABLES.iter().map(ToString::to_string).collect(), ..Access::default() };
-        access.home.extend(common_skills());
-        if let Some(folder) = owner_folder() {
-            access.home.push(folder.share("oauth_creds.json", Sharing::Login));
-            access.home.extend(folder.instructions());
-            access.home.extend(COPIED_FILES.iter().map(|name| folder.share(name, Sharing::Copy)));
-            access.home.extend(SHARED_FOLDERS.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
-        }
-        access
-    }
-
-    fn launch(&self, options: &LaunchOptions) -> Result<Invocation> {
-        let owner = owner_folder().context("this user has no home")?;
-        let owner_settings = read_settings(&owner.source.join(SETTINGS))?;
-        let settings = run_settings(owner_settings.clone(), options)?;
-        options.write(&format!("{FOLDER}/{SETTINGS}"), &settings.to_string())?;
-        link_home(options, &owner)?;
-
-        let mut invocation = Invocation::default();
-        invocation.set("GEMINI_CLI_HOME", options.files);
-        invocation.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
-        if options.is_sandboxed {
-            invocation.set("GEMINI_SANDBOX", "false");
-        }
-        invocation.option("--policy", options.write("policy.toml", &policy(&options.permissions))?);
-        // `--policy` replaces the owner's policies, unless they are named too.
-        invocation.option("--policy", options.files.join(FOLDER).join("policies"));
-        for path in items(&owner_settings["policyPaths"]).filter_map(Value::as_str) {
-            invocation.option("--policy", path);
-        }
-        // If it does not parse, Gemini CLI says so itself, and the attempt fails like any other.
-        let project_settings = read_settings(&options.tree.join(FOLDER).join(SETTINGS)).unwrap_or_default();
-        if let Some(tools) = allowed_tools_override([&owner_settings, &project_settings]) {
-            invocation.option("--allowed-tools", tools.join(","));
-        }
-        match &options.permissions {
-            Permissions::All => invocation.option("--approval-mode", "yolo"),
-            Permissions::Listed(listed) => {
-                // Without its hooks, the policy would allow any command.
-                ensure!(
-                    project_settings["hooksConfig"]["enabled"] != false,
-                    "{FOLDER}/{SETTINGS} turns hooks off, so Gemini CLI cannot be held to a list of permissions; \
-                     remove `hooksConfig.enabled` there, or turn the sandbox on"
-                );
-                invocation.option("--approval-mode", "default");
-                for folder in outside_folders(options, listed) {
-                    invocation.option("--include-directories", folder);
-                }
-            }
-        }
-        if let Some(model) = options.model {
-            invocation.option("--model", model);
-        }
-        invocation.option("--prompt", BUILD_FILES_NOTE);
-        invocation.option("--output-format", "stream-json");
-        Ok(invocation)
-    }
-
-    fn parser(&self) -> Box<dyn Parser> {
-        Box::<Output>::default()
-    }
-}
-
-/// Reads `--output-format stream-json`.
+/// Reads the output of `--output-format stream-json`.
 #[derive(Default)]
-struct Output {
-    /// What each call that has no result yet needs, by its id.
-    open_calls: BTreeMap<String, Vec<Permission>>,
-    /// How many bytes of the model's words have been shown. They come in pieces, and are shown by the line.
-    shown_bytes: usize,
+struct Parser {
+    /// The permissions that each call needs, by the call's id, until its result comes.
+    pending_calls: BTreeMap<String, Vec<Permission>>,
+    /// How much of the model's current message has been logged. It comes in pieces, and is logged in whole lines.
+    logged_bytes: usize,
 }
 
-/// The file that an edit tool refused, if it did so for lying outside the working tree. It says the same of `.git`,
-/// `.env` and `node_modules` inside, which no permission opens.
-fn file_outside_workspace(error: &str) -> Option<PathBuf> {
-    let (_, rest) = error.split_once("Attempted path \"")?;
-    let (file, rest) = rest.split_once("\" resolves outside the allowed workspace directories: ")?;
-    let (folders, _) = rest.split_once(" or the project temp directory")?;
-    let is_inside = folders.split(", ").any(|folder| Path::new(file).starts_with(folder));
-    (!is_inside).then(|| file.into())
-}
-
-impl Output {
-    /// The model's words that are not yet shown, up to the byte `end`.
-    fn unshown(&mut self, transcript: &Transcript, end: usize) -> String {
-        let words = transcript.result.get(self.shown_bytes..end).unwrap_or_default();
-        self.shown_bytes = end;
-        words.trim_end().to_owned()
-    }
-
-    fn read_tool_result(&mut self, event: &Value, transcript: &mut Transcript) -> String {
-        let needed = self.open_calls.remove(text(&event["tool_id"])).unwrap_or_default();
-        let error = text(&event["error"]["message"]);
-        let is_edit = matches!(needed[..], [Permission::Edit(_)]);
-        // Our policy allows edits and commands, so only a rule of the owner's or of its own can have denied one.
-        let can_be_listed = matches!(&needed[..], [Permission::Tool(name)] if !DISABLED_TOOLS.contains(&name.as_str()));
-        if let Some(permissions) = refused_in(error) {
-            transcript.deny(permissions);
-        } else if let Some(file) = file_outside_workspace(error).filter(|_| is_edit) {
-            transcript.deny(vec![Permission::Edit(file)]);
-        } else if error.contains("denied by policy") && can_be_listed {
-            transcript.deny(needed);
-        }
-        describe_result(event["status"] == "error", if error.is_empty() { text(&event["output"]) } else { error })
-    }
-}
-
-impl Parser for Output {
-    fn event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
+impl OutputParser for Parser {
+    fn read_event(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
         match text(&event["type"]) {
-            "message" if event["role"] == "assistant" && transcript.result.len() < RESULT_BYTES => {
-                transcript.http_status = None;
-                transcript.result += text(&event["content"]);
-                let end = transcript.result.rfind('\n')? + 1;
-                Some(self.unshown(transcript, end))
-            }
-            "tool_use" => {
-                let tool = text(&event["tool_name"]);
-                let needed = HOOKS.permissions_for(tool, &ToolInput::of(&event["parameters"]));
-                self.open_calls.insert(text(&event["tool_id"]).to_owned(), needed);
-                let words = self.unshown(transcript, transcript.result.len());
-                transcript.result.clear();
-                transcript.http_status = None;
-                self.shown_bytes = 0;
-                Some(format!("{words}\n{}", describe_call(tool, &event["parameters"])).trim_start().to_owned())
-            }
+            "message" if event["role"] == "assistant" => self.read_message_piece(event, transcript),
+            "tool_use" => Some(self.read_tool_call(event, transcript)),
             "tool_result" => Some(self.read_tool_result(event, transcript)),
             "error" => {
                 let message = text(&event["message"]).to_owned();
-                // A loop is only a warning, and the result after it says "success".
+                // It reports a loop only as a warning, and the result after that says "success".
                 if event["severity"] == "error" || message.starts_with("Loop detected") {
                     transcript.error = Some(message.clone());
                 }
                 Some(message)
             }
-            "result" => {
-                transcript.is_finished = true;
-                transcript.usage = Usage::of(&event["stats"], &["input_tokens"], "output_tokens");
-                if let Some(error) = event["error"]["message"].as_str() {
-                    transcript.error = Some(error.to_owned());
-                    return transcript.error.clone();
-                }
-                if event["status"] != "success" {
-                    transcript.error.get_or_insert_with(|| "it ended with an error".to_owned());
-                } else if transcript.result.is_empty() && transcript.usage.input_tokens >= FULL_CONTEXT_TOKENS {
-                    let error = "it stopped without an answer, as it does when its context window is full";
-                    transcript.error.get_or_insert_with(|| error.to_owned());
-                }
-                Some(self.unshown(transcript, transcript.result.len()))
-            }
+            "result" => Some(self.read_result(event, transcript)),
             _ => None,
         }
     }
 
-    fn remark(&mut self, line: &str, transcript: &mut Transcript) -> Option<String> {
+    fn read_text(&mut self, line: &str, transcript: &mut Transcript) -> Option<String> {
         if line.starts_with("YOLO mode is enabled") {
             transcript.has_all_permissions = true;
         }
-        // Its result has the vendor's message without the status, which is in the dump of the error.
+        // Its result has the vendor's message without the HTTP status. That is only in its dump of the error.
         if let Some(status) = line.strip_prefix("  status: ").or_else(|| line.strip_prefix("  code: ")) {
             transcript.http_status = status.trim_end_matches(',').parse().ok();
         }
+
         let is_stack_frame = line.starts_with("    at ");
-        (!is_stack_frame).then(|| line.to_owned())
+        if is_stack_frame { None } else { Some(line.to_owned()) }
     }
+}
+
+impl Parser {
+    fn read_message_piece(&mut self, event: &Value, transcript: &mut Transcript) -> Option<String> {
+        if transcript.result.len() >= MAX_RESULT_BYTES {
+            return None;
+        }
+        transcript.http_status = None;
+        transcript.result += text(&event["content"]);
+
+        let last_newline = transcript.result.rfind('\n')?;
+        Some(self.take_unlogged(&transcript.result[..=last_newline]))
+    }
+
+    /// Returns the part of the model's `message` that has not been logged yet, and counts it as logged.
+    fn take_unlogged(&mut self, message: &str) -> String {
+        let unlogged = message.get(self.logged_bytes..).unwrap_or_default();
+        self.logged_bytes = message.len();
+        unlogged.trim_end().to_owned()
+    }
+
+    fn read_tool_call(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+        let tool = text(&event["tool_name"]);
+        let needed = HOOKS.permissions_for(tool, &ToolInput::from_json(&event["parameters"]));
+        self.pending_calls.insert(text(&event["tool_id"]).to_owned(), needed);
+
+        // The call ends the model's current message, so that was not its last.
+        let rest_of_message = self.take_unlogged(&transcript.result);
+        transcript.result.clear();
+        transcript.http_status = None;
+        self.logged_bytes = 0;
+
+        let call = describe_call(tool, &event["parameters"]);
+        format!("{rest_of_message}\n{call}").trim_start().to_owned()
+    }
+
+    fn read_tool_result(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+        let needed = self.pending_calls.remove(text(&event["tool_id"])).unwrap_or_default();
+        let error = text(&event["error"]["message"]);
+        let is_edit = matches!(needed[..], [Permission::Edit(_)]);
+        // Our policy allows edits and commands. If one was denied, the rule is the owner's or a built-in one, and listing a
+        // permission would not help.
+        let can_be_listed = matches!(&needed[..], [Permission::Tool(name)] if !DISABLED_TOOLS.contains(&name.as_str()));
+
+        if let Some(permissions) = parse_refusal(error) {
+            transcript.record_denial(permissions);
+        } else if is_edit && let Some(file) = file_outside_workspace(error) {
+            transcript.record_denial(vec![Permission::Edit(file)]);
+        } else if can_be_listed && error.contains("denied by policy") {
+            transcript.record_denial(needed);
+        }
+
+        let status = if event["status"] == "error" { ToolStatus::Failed } else { ToolStatus::Succeeded };
+        let output = if error.is_empty() { text(&event["output"]) } else { error };
+        describe_result(status, output)
+    }
+
+    fn read_result(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+        transcript.is_finished = true;
+        transcript.usage = Usage::from_fields(&event["stats"], &["input_tokens"], "output_tokens");
+        if let Some(error) = event["error"]["message"].as_str() {
+            transcript.error = Some(error.to_owned());
+            return error.to_owned();
+        }
+
+        if transcript.error.is_none() {
+            transcript.error = unstated_error(event, transcript).map(str::to_owned);
+        }
+        self.take_unlogged(&transcript.result)
+    }
+}
+
+/// Describes the failure of a run whose result has no error message, if it did fail.
+fn unstated_error(result: &Value, transcript: &Transcript) -> Option<&'static str> {
+    if result["status"] != "success" {
+        Some("it ended with an error")
+    } else if transcript.result.is_empty() && transcript.usage.input_tokens >= FULL_CONTEXT_TOKENS {
+        Some("it stopped without an answer, as it does when its context window is full")
+    } else {
+        None
+    }
+}
+
+/// The file that an edit tool refused because it is outside the working tree. The tool gives the same error for `.git`,
+/// `.env` and `node_modules` inside the tree. No permission opens those, so they give `None`.
+fn file_outside_workspace(error: &str) -> Option<PathBuf> {
+    let (_, rest) = error.split_once("Attempted path \"")?;
+    let (file, rest) = rest.split_once("\" resolves outside the allowed workspace directories: ")?;
+    let (folders, _) = rest.split_once(" or the project temp directory")?;
+    let is_inside = folders.split(", ").any(|folder| Path::new(file).starts_with(folder));
+    if is_inside { None } else { Some(file.into()) }
 }
 
 #[cfg(test)]
@@ -422,9 +506,9 @@ mod tests {
     #[test]
     fn the_owner_s_settings_and_hooks_are_kept_beside_ours() {
         let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join(SETTINGS);
-        std::fs::write(&file, "// Mine\n{ \"model\": { \"name\": \"m\" }, \"hooks\": { \"BeforeTool\": [\"own\"] } }")
-            .unwrap();
+        let file = folder.path().join(SETTINGS_FILE);
+        let owner_settings = "// Mine\n{ \"model\": { \"name\": \"m\" }, \"hooks\": { \"BeforeTool\": [\"own\"] } }";
+        fs::write(&file, owner_settings).unwrap();
         let options = LaunchOptions {
             files: folder.path(),
             tree: Path::new("/tree"),
@@ -434,6 +518,7 @@ mod tests {
             permissions: Permissions::All,
             model: None,
         };
+
         let settings = run_settings(read_settings(&file).unwrap(), &options).unwrap();
         assert_eq!(settings["model"]["name"], "m");
         assert_eq!(settings["hooks"]["BeforeTool"][0], "own");

@@ -1,15 +1,18 @@
-//! The list of harnesses.
+//! The list of harnesses. The crate's documentation says how to add one.
 
 mod claude_code;
 mod codex;
 mod gemini;
+#[cfg(test)]
+mod tests;
 
 pub use self::codex::patched;
-use crate::harness::Definition;
+use crate::definition::HarnessDefinition;
 
+/// Defines the [`Harness`] enum from a list of its variants, each with the value that implements [`HarnessDefinition`].
 macro_rules! harnesses {
     ($($variant:ident => $definition:expr,)*) => {
-        /// A coding agent that crewbus can attach and launch.
+        /// A coding agent that crewbus can launch, and can set up in a project.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Harness {
             $($variant,)*
@@ -18,7 +21,7 @@ macro_rules! harnesses {
         impl Harness {
             pub const ALL: [Self; [$(Harness::$variant),*].len()] = [$(Self::$variant),*];
 
-            pub(crate) fn definition(self) -> &'static dyn Definition {
+            pub(crate) fn definition(self) -> &'static dyn HarnessDefinition {
                 match self {
                     $(Self::$variant => &$definition,)*
                 }

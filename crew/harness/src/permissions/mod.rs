@@ -1,133 +1,16 @@
-//! What a harness may do without a person to ask.
+//! What a harness may do when there is no person to ask.
 //!
-//! Each harness has a language of rules, but none can say "this call, next time": some paths and commands are refused
-//! whatever the rules say. So a hook of ours answers instead, by one [`Policy`] for all harnesses.
+//! Each harness has its own language of permission rules, but none of them can say "allow this exact call next time":
+//! some paths and commands are refused whatever the rules say. So a hook of ours decides instead, by one [`Policy`] that
+//! is the same for all harnesses.
 
+mod paths;
+mod permission;
 mod policy;
+mod rules;
 mod script;
 
-use std::{
-    fmt::{self, Write},
-    path::PathBuf,
-    str::FromStr,
+pub use self::{
+    permission::{Permission, Permissions, parse_refusal, refusal_message},
+    policy::Policy,
 };
-
-use anyhow::{Context, bail};
-use serde::{Deserialize, Serialize};
-
-pub(crate) use self::policy::Policy;
-
-/// Begins the message with which the hook refuses a call. Each line after it is a [`Permission`].
-const REFUSAL: &str = "crewbus: this is not permitted. Do without it, or end by saying that you need:";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Permissions {
-    All,
-    /// These, and everyday work on the files of the working tree.
-    Listed(Vec<Permission>),
-}
-
-/// As text it is one line, such as `run: rm -r old`, `edit: /x/.npmrc` or `tool: WebFetch`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Permission {
-    /// A line of shell. Each simple command in it may also be run alone, or with further arguments.
-    Command(String),
-    /// A file, or everything in a folder. A relative path starts at the top of the working tree.
-    Edit(PathBuf),
-    /// Any other tool, by the harness's name for it.
-    Tool(String),
-}
-
-/// Whether a character would break the line, or hide part of it from whoever approves it.
-fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Writes `text` as it is if that can be read back, and otherwise as a JSON string.
-fn write_on_one_line(formatter: &mut fmt::Formatter, text: &str) -> fmt::Result {
-    if !text.is_empty() && text.trim() == text && !text.starts_with('"') && !text.contains(is_unprintable) {
-        return formatter.write_str(text);
-    }
-    for character in serde_json::Value::from(text).to_string().chars() {
-        if is_unprintable(character) {
-            write!(formatter, "\\u{:04x}", u32::from(character))?;
-        } else {
-            formatter.write_char(character)?;
-        }
-    }
-    Ok(())
-}
-
-impl fmt::Display for Permission {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (verb, subject) = match self {
-            Self::Command(script) => ("run", script.into()),
-            Self::Edit(path) => ("edit", path.to_string_lossy()),
-            Self::Tool(name) => ("tool", name.into()),
-        };
-        write!(formatter, "{verb}: ")?;
-        write_on_one_line(formatter, &subject)
-    }
-}
-
-impl FromStr for Permission {
-    type Err = anyhow::Error;
-
-    fn from_str(line: &str) -> anyhow::Result<Self> {
-        let problem = || format!("`{line}` is no permission; write `run: COMMAND`, `edit: PATH` or `tool: NAME`");
-        let (verb, subject) = line.trim().split_once(": ").with_context(problem)?;
-        let subject = if subject.starts_with('"') {
-            serde_json::from_str(subject).with_context(problem)?
-        } else {
-            subject.to_owned()
-        };
-        Ok(match verb {
-            "run" => Self::Command(subject),
-            "edit" => Self::Edit(subject.into()),
-            "tool" => Self::Tool(subject),
-            _ => bail!(problem()),
-        })
-    }
-}
-
-pub(crate) fn refusal_message(missing: &[Permission]) -> String {
-    missing.iter().fold(REFUSAL.to_owned(), |message, permission| format!("{message}\n{permission}"))
-}
-
-/// The permissions in a [`refusal_message`] that a harness has passed on, or `None` if `text` has no such message.
-pub(crate) fn refused_in(text: &str) -> Option<Vec<Permission>> {
-    let (_, list) = text.split_once(REFUSAL)?;
-    Some(list.lines().skip(1).map_while(|line| line.parse().ok()).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_permission_is_one_readable_line() {
-        for (permission, line) in [
-            (Permission::Command("rm -r old".into()), "run: rm -r old"),
-            (Permission::Command(r#"grep "a: \n" b"#.into()), r#"run: grep "a: \n" b"#),
-            (Permission::Command("cat <<E\nx\nE".into()), r#"run: "cat <<E\nx\nE""#),
-            (Permission::Edit("/x/.npmrc".into()), "edit: /x/.npmrc"),
-            (Permission::Tool("WebFetch".into()), "tool: WebFetch"),
-        ] {
-            assert_eq!(permission.to_string(), line);
-            assert_eq!(line.parse::<Permission>().unwrap(), permission);
-        }
-        assert!("fly: away".parse::<Permission>().is_err());
-    }
-
-    #[test]
-    fn any_command_comes_back_whole_from_a_refusal() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let characters = ['a', ' ', '"', '\\', '\n', '\r', ':', 'é', '\u{7f}', '\u{85}', '\u{2028}'];
-        for _ in 0..1_000 {
-            let script = (0..random.usize(..6)).map(|_| random.choice(characters).unwrap()).collect();
-            let missing = vec![Permission::Command(script), Permission::Tool("Read".into())];
-            assert!(!missing[0].to_string().contains(is_unprintable));
-            assert_eq!(refused_in(&format!("Blocked: {}\n\nTry again.", refusal_message(&missing))), Some(missing));
-        }
-    }
-}

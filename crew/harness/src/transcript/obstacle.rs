@@ -1,13 +1,13 @@
-//! What a harness's error message means.
+//! Classifies a harness's error message, by looking in it for the vendors' phrases. The phrases are in lower case.
 
 use chrono::{DateTime, TimeZone};
 use crewbus_protocol::Timestamp;
 
-use super::reset;
-use crate::Permission;
+use super::reset_time;
+use crate::permissions::Permission;
 
 /// Limits of the run itself, which waiting does not lift. Their numbers could be mistaken for HTTP statuses.
-const OWN_LIMIT: &[&str] = &[
+const OWN_LIMIT_PHRASES: &[&str] = &[
     "maximum number of turns",
     "session turns",
     "maximum budget",
@@ -18,7 +18,7 @@ const OWN_LIMIT: &[&str] = &[
     "loop detected",
     "disk quota",
 ];
-const NO_CREDIT: &[&str] = &[
+const NO_CREDIT_PHRASES: &[&str] = &[
     "credit balance",
     "out of credits",
     "usage credits",
@@ -28,11 +28,11 @@ const NO_CREDIT: &[&str] = &[
     "spend limit",
     "insufficient_quota",
     "billing_error",
-    // Codex's wording. Gemini's rate limit also ends with "check your plan and billing details".
+    // This is Codex's wording. It is matched whole, because Gemini's message for a rate limit also says "check your plan".
     "quota exceeded. check your plan",
     "to use codex with your chatgpt plan",
 ];
-const NO_LOGIN: &[&str] = &[
+const NO_LOGIN_PHRASES: &[&str] = &[
     "authentication",
     "/login",
     "login expired",
@@ -49,7 +49,7 @@ const NO_LOGIN: &[&str] = &[
     "must specify the gemini_api_key",
     "organization has been disabled",
 ];
-const NO_MODEL: &[&str] = &[
+const NO_MODEL_PHRASES: &[&str] = &[
     "issue with the selected model",
     "model_not_found",
     "model does not exist",
@@ -57,10 +57,11 @@ const NO_MODEL: &[&str] = &[
     "is not found for api version",
     "model is not supported",
 ];
-const NOT_AS_ROOT: &str = "cannot be used with root/sudo privileges";
-const OVERLOADED: &[&str] = &["overloaded", "at capacity", "no capacity", "capacity is unavailable", "high demand"];
-const LIMITED: &[&str] = &["rate limit", "rate_limit", "usage limit", "hit your", "quota", "exhausted"];
-const UNAVAILABLE: &[&str] = &[
+const NOT_AS_ROOT_PHRASE: &str = "cannot be used with root/sudo privileges";
+const OVERLOADED_PHRASES: &[&str] =
+    &["overloaded", "at capacity", "no capacity", "capacity is unavailable", "high demand"];
+const RATE_LIMIT_PHRASES: &[&str] = &["rate limit", "rate_limit", "usage limit", "hit your", "quota", "exhausted"];
+const UNAVAILABLE_PHRASES: &[&str] = &[
     "internal server error",
     "internal error has occurred",
     "internal error encountered",
@@ -84,22 +85,24 @@ const UNAVAILABLE: &[&str] = &[
     "eai_again",
 ];
 /// The words after which a number is an HTTP status.
-const BEFORE_STATUS: &[&str] = &["http", "status", "code", "error", "apierror"];
+const WORDS_BEFORE_STATUS: &[&str] = &["http", "status", "code", "error", "apierror"];
 
+/// What kept a harness from finishing its work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     RateLimit {
+        /// When the limit ends, if the harness said.
         until: Option<Timestamp>,
     },
     /// The vendor answered with HTTP 5xx, is overloaded, or cannot be reached.
     Outage,
-    /// Only a person can help.
+    /// Something is wrong with the account or the setup, and only a person can fix it.
     Account {
-        /// As ASP spells it.
+        /// The ASP health state for the problem.
         health: &'static str,
         problem: &'static str,
     },
-    /// With these listed, the same calls go through.
+    /// Tool calls were refused. With these permissions listed, the same calls would go through.
     Denied(Vec<Permission>),
     /// Any other way of not finishing, such as a limit on turns or a full context window.
     Failure,
@@ -112,43 +115,45 @@ impl Obstacle {
     pub const NO_MODEL: Self =
         Self::Account { health: "degraded", problem: "its model does not exist, or its account may not use it" };
 
-    /// The cause of an error, if it lies with the vendor or the account. `last_status` counts if the text has no cause.
-    pub(super) fn of_error<Zone: TimeZone>(
+    /// The cause of an error, if it lies with the vendor or the account. If the text shows no cause, `last_status`, the
+    /// HTTP status of the last request, is used.
+    pub(super) fn from_error<Zone: TimeZone>(
         error: &str,
         last_status: Option<u16>,
         now: &DateTime<Zone>,
     ) -> Option<Self> {
         let error = error.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
-        if says(OWN_LIMIT) {
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
+        if mentions(OWN_LIMIT_PHRASES) {
             return None;
         }
-        let status = stated_status(&error);
-        let is_limited = says(LIMITED) || status == Some(429);
-        let until = reset::find(&error, now);
-        // A subscription's limit names its end, and also offers to sell credit.
-        if is_limited && until.is_some() {
+
+        let status = status_in(&error);
+        let is_rate_limited = mentions(RATE_LIMIT_PHRASES) || status == Some(429);
+        let until = reset_time::find(&error, now);
+        // A subscription's rate limit says when it ends, and also offers to sell credit. So it is checked before credit.
+        if is_rate_limited && until.is_some() {
             Some(Self::RateLimit { until })
-        } else if says(NO_CREDIT) {
+        } else if mentions(NO_CREDIT_PHRASES) {
             Some(Self::NO_CREDIT)
-        } else if says(NO_LOGIN) {
+        } else if mentions(NO_LOGIN_PHRASES) {
             Some(Self::NO_LOGIN)
-        } else if error.contains(NOT_AS_ROOT) {
+        } else if error.contains(NOT_AS_ROOT_PHRASE) {
             Some(Self::Account { health: "degraded", problem: "as root, it skips permissions only in a sandbox" })
-        } else if says(NO_MODEL) {
+        } else if mentions(NO_MODEL_PHRASES) {
             Some(Self::NO_MODEL)
-        } else if says(OVERLOADED) {
+        } else if mentions(OVERLOADED_PHRASES) {
             Some(Self::Outage)
-        } else if is_limited {
+        } else if is_rate_limited {
             Some(Self::RateLimit { until: None })
-        } else if says(UNAVAILABLE) {
+        } else if mentions(UNAVAILABLE_PHRASES) {
             Some(Self::Outage)
         } else {
-            Self::of_status(status.or(last_status)?)
+            Self::from_status(status.or(last_status)?)
         }
     }
 
-    fn of_status(status: u16) -> Option<Self> {
+    fn from_status(status: u16) -> Option<Self> {
         match status {
             401 | 403 => Some(Self::NO_LOGIN),
             402 => Some(Self::NO_CREDIT),
@@ -161,12 +166,37 @@ impl Obstacle {
 }
 
 /// The HTTP status in a message such as `unexpected status 502` or `429 Too Many Requests`.
-fn stated_status(error: &str) -> Option<u16> {
-    let words: Vec<_> = error.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let mut statuses = words.iter().enumerate().filter_map(|(index, word)| {
-        let status = word.parse().ok().filter(|status| (400..600).contains(status))?;
-        let is_announced = index == 0 || BEFORE_STATUS.contains(&words[index - 1]);
-        (is_announced || matches!(status, 401 | 429)).then_some(status)
-    });
-    statuses.next()
+fn status_in(error: &str) -> Option<u16> {
+    let mut previous_word = None;
+    for word in error.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        if let Ok(status @ 400..600) = word.parse::<u16>() {
+            // Another number may be a line number, for example, so it counts only where a status is expected.
+            let is_unmistakable = matches!(status, 401 | 429);
+            let is_expected = previous_word.is_none_or(|previous| WORDS_BEFORE_STATUS.contains(&previous));
+            if is_unmistakable || is_expected {
+                return Some(status);
+            }
+        }
+        previous_word = Some(word);
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_a_status_only_where_the_message_says_so() {
+        for (error, expected) in [
+            ("Reached maximum number of turns (429)", None),
+            ("cannot parse line 503 of settings.json", None),
+            ("write failed: Disk quota exceeded", None),
+            ("unexpected status 520 <unknown status code>", Some(Obstacle::Outage)),
+            ("You exceeded your current quota, please check your plan.", Some(Obstacle::RateLimit { until: None })),
+            ("Your workspace is out of credits. Add credits to continue.", Some(Obstacle::NO_CREDIT)),
+        ] {
+            assert_eq!(Obstacle::from_error(error, None, &chrono::Utc::now()), expected, "{error}");
+        }
+    }
 }

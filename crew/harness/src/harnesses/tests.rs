@@ -1,13 +1,16 @@
-use super::*;
-use crate::Harness;
+//! Tests every harness's output parser, mostly on recordings of the real programs.
 
-/// What a real harness printed: standard output, and then standard error if that was kept.
+use super::Harness;
+use crate::transcript::{Obstacle, Transcript};
+
+/// The transcript of a recorded run: its standard output, and then its standard error if that was kept.
 fn recorded(harness: Harness, name: &str) -> Transcript {
     let path = format!("{}/../../tests/samples/harnesses/{}/{name}", env!("CARGO_MANIFEST_DIR"), harness.id());
-    let output = std::fs::read_to_string(format!("{path}.jsonl")).unwrap();
-    let remarks = std::fs::read_to_string(format!("{path}.stderr")).unwrap_or_default();
+    let stdout = std::fs::read_to_string(format!("{path}.jsonl")).unwrap();
+    let stderr = std::fs::read_to_string(format!("{path}.stderr")).unwrap_or_default();
+
     let mut transcript = harness.transcript();
-    for line in output.lines().chain(remarks.lines()) {
+    for line in stdout.lines().chain(stderr.lines()) {
         transcript.read(line);
     }
     transcript
@@ -17,46 +20,50 @@ fn recorded(harness: Harness, name: &str) -> Transcript {
 fn each_real_harness_s_result_and_usage_are_read() {
     for harness in Harness::ALL {
         let success = recorded(harness, "success");
-        assert_eq!((success.obstacle(true), success.result.as_str()), (None, "Done."), "{harness:?}");
-        assert_eq!((success.usage.input_tokens, success.usage.output_tokens), (560, 80), "{harness:?}");
+        assert_eq!(success.obstacle(true), None, "{harness:?}");
+        assert_eq!(success.result, "Done.", "{harness:?}");
+        assert_eq!(success.usage.input_tokens, 560, "{harness:?}");
+        assert_eq!(success.usage.output_tokens, 80, "{harness:?}");
         assert_eq!(success.usage.cost_usd.is_some(), harness == Harness::ClaudeCode);
         assert!(success.is_finished());
     }
 }
 
-#[test]
-fn each_real_harness_s_endings_are_told_apart_whatever_its_exit_code() {
-    let check = |harness: Harness, name: &str, expected: Obstacle| {
-        let transcript = recorded(harness, name);
-        assert!(transcript.is_finished(), "{harness:?} {name}");
-        assert!(transcript.error.as_ref().is_some_and(|error| !error.is_empty()), "{harness:?} {name}");
-        for has_succeeded in [true, false] {
-            assert_eq!(transcript.obstacle(has_succeeded).as_ref(), Some(&expected), "{harness:?} {name}");
-        }
-    };
-    for harness in Harness::ALL {
-        check(harness, "expired-login", Obstacle::NO_LOGIN);
-        check(harness, "out-of-credit", Obstacle::NO_CREDIT);
-        check(harness, "unknown-model", Obstacle::NO_MODEL);
-        check(harness, "server-error", Obstacle::Outage);
-        check(harness, "bad-gateway", Obstacle::Outage);
-        check(harness, "overloaded", Obstacle::Outage);
-        check(harness, "unreachable", Obstacle::Outage);
-        check(harness, "context-overflow", Obstacle::Failure);
-        let limit = recorded(harness, "rate-limit").obstacle(false);
-        assert!(matches!(limit, Some(Obstacle::RateLimit { until: Some(_) })), "{harness:?}: {limit:?}");
+/// Checks that a recorded run ends with an error that is classified as `expected`, whatever its exit code.
+fn assert_obstacle(harness: Harness, name: &str, expected: Obstacle) {
+    let transcript = recorded(harness, name);
+    assert!(transcript.is_finished(), "{harness:?} {name}");
+    assert!(transcript.error.as_ref().is_some_and(|error| !error.is_empty()), "{harness:?} {name}");
+    for has_succeeded in [true, false] {
+        assert_eq!(transcript.obstacle(has_succeeded).as_ref(), Some(&expected), "{harness:?} {name}");
     }
-    check(Harness::ClaudeCode, "expired-api-key", Obstacle::NO_LOGIN);
-    check(Harness::ClaudeCode, "rate-limit-api-key", Obstacle::RateLimit { until: None });
-    check(Harness::ClaudeCode, "turn-limit", Obstacle::Failure);
-    check(Harness::Gemini, "turn-limit", Obstacle::Failure);
-    check(Harness::Gemini, "context-full", Obstacle::Failure);
-    check(Harness::Gemini, "loop", Obstacle::Failure);
-    check(Harness::Gemini, "empty-answer", Obstacle::Failure);
 }
 
 #[test]
-fn a_denial_names_the_whole_permission_and_a_lease_is_no_denial() {
+fn each_real_harness_s_errors_are_classified_whatever_its_exit_code() {
+    for harness in Harness::ALL {
+        assert_obstacle(harness, "expired-login", Obstacle::NO_LOGIN);
+        assert_obstacle(harness, "out-of-credit", Obstacle::NO_CREDIT);
+        assert_obstacle(harness, "unknown-model", Obstacle::NO_MODEL);
+        assert_obstacle(harness, "server-error", Obstacle::Outage);
+        assert_obstacle(harness, "bad-gateway", Obstacle::Outage);
+        assert_obstacle(harness, "overloaded", Obstacle::Outage);
+        assert_obstacle(harness, "unreachable", Obstacle::Outage);
+        assert_obstacle(harness, "context-overflow", Obstacle::Failure);
+        let limit = recorded(harness, "rate-limit").obstacle(false);
+        assert!(matches!(limit, Some(Obstacle::RateLimit { until: Some(_) })), "{harness:?}: {limit:?}");
+    }
+    assert_obstacle(Harness::ClaudeCode, "expired-api-key", Obstacle::NO_LOGIN);
+    assert_obstacle(Harness::ClaudeCode, "rate-limit-api-key", Obstacle::RateLimit { until: None });
+    assert_obstacle(Harness::ClaudeCode, "turn-limit", Obstacle::Failure);
+    assert_obstacle(Harness::Gemini, "turn-limit", Obstacle::Failure);
+    assert_obstacle(Harness::Gemini, "context-full", Obstacle::Failure);
+    assert_obstacle(Harness::Gemini, "loop", Obstacle::Failure);
+    assert_obstacle(Harness::Gemini, "empty-answer", Obstacle::Failure);
+}
+
+#[test]
+fn a_denial_names_the_whole_permission_and_a_lease_conflict_is_not_a_denial() {
     for (harness, expected) in [
         (Harness::ClaudeCode, &["edit: /out.txt", "run: git commit -am wip"][..]),
         (Harness::Codex, &["tool: mcp__crewbus__status", "tool: apply_patch"]),
@@ -69,7 +76,7 @@ fn a_denial_names_the_whole_permission_and_a_lease_is_no_denial() {
 }
 
 #[test]
-fn an_exit_with_no_final_result_is_no_success() {
+fn an_exit_with_no_final_result_is_a_failure() {
     for harness in Harness::ALL {
         assert!(!harness.transcript().is_finished());
         assert_eq!(harness.transcript().obstacle(true), Some(Obstacle::Failure));
@@ -77,28 +84,15 @@ fn an_exit_with_no_final_result_is_no_success() {
 }
 
 #[test]
-fn what_the_model_says_about_limits_is_no_limit() {
+fn a_model_that_mentions_a_rate_limit_is_not_rate_limited() {
     let mut transcript = Harness::ClaudeCode.transcript();
     transcript.read(r#"{"type":"result","subtype":"success","result":"Fixed the 429 rate limit and /login."}"#);
-    assert_eq!((transcript.obstacle(true), transcript.obstacle(false)), (None, Some(Obstacle::Failure)));
+    assert_eq!(transcript.obstacle(true), None);
+    assert_eq!(transcript.obstacle(false), Some(Obstacle::Failure));
 }
 
 #[test]
-fn a_number_is_a_status_only_where_the_message_says_so() {
-    for (error, expected) in [
-        ("Reached maximum number of turns (429)", None),
-        ("cannot parse line 503 of settings.json", None),
-        ("write failed: Disk quota exceeded", None),
-        ("unexpected status 520 <unknown status code>", Some(Obstacle::Outage)),
-        ("You exceeded your current quota, please check your plan.", Some(Obstacle::RateLimit { until: None })),
-        ("Your workspace is out of credits. Add credits to continue.", Some(Obstacle::NO_CREDIT)),
-    ] {
-        assert_eq!(Obstacle::of_error(error, None, &chrono::Utc::now()), expected, "{error}");
-    }
-}
-
-#[test]
-fn calls_and_results_are_shown_and_ticks_are_not() {
+fn calls_and_results_are_logged_and_progress_events_are_not() {
     let result = r#"{"type":"user","message":{"content":[{"type":"tool_result","content":"3 passed"}]}}"#;
     for (harness, line, expected) in [
         (Harness::ClaudeCode, result, Some("← ok: 3 passed")),
