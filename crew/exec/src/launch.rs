@@ -37,7 +37,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Waits until the slot is idle and empties its scratch folder, so that the caller can put the command's files there.
+    /// Waits until the slot is idle and empties its scratch folder, so that the caller can put the command's files
+    /// there.
     pub async fn new(confinement: Confinement) -> Result<Self> {
         confinement.slot.wait_until_idle().await?;
         files::make_empty_directory(&confinement.slot.scratch())?;

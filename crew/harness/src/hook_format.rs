@@ -1,4 +1,5 @@
-//! The JSON of a harness's hooks: the settings that install them, the input that they get, and the output that they give.
+//! The JSON of a harness's hooks: the settings that install them, the input that they get, and the output that they
+//! give.
 //!
 //! The harnesses have nearly the same format. [`HookFormat`] describes the differences.
 

@@ -33,7 +33,8 @@ impl Profile {
     }
 }
 
-/// Splits a script into its simple commands, because a harness matches its permission rules against each one separately.
+/// Splits a script into its simple commands, because a harness matches its permission rules against each one
+/// separately.
 pub fn commands_of(script: &str) -> Vec<String> {
     let commands = simple_commands(script).into_iter().filter(|words| !is_subshell_marker(words));
     commands.filter_map(|words| shlex::try_join(words.iter().map(String::as_str)).ok()).collect()

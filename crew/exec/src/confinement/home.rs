@@ -127,7 +127,8 @@ pub fn prepare(
     Ok(contents)
 }
 
-/// Makes `~/x` in the slot a link to the owner's `x`, for each `x` that is open. Returns the links, relative to the home.
+/// Makes `~/x` in the slot a link to the owner's `x`, for each `x` that is open. Returns the links, relative to the
+/// home.
 fn link_open_paths(owner: &Owner, policy: &Policy, slot: &SlotPaths) -> Result<Vec<PathBuf>> {
     let home = slot.home();
     let mut links = Vec::new();

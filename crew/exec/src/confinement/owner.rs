@@ -156,8 +156,8 @@ impl Owner {
         }
         folders.push(self.home.clone());
 
-        // The home in the system's list of users may differ from `HOME`. For a system account it can be a folder such as
-        // `/usr/sbin`, which the account does not own.
+        // The home in the system's list of users may differ from `HOME`. For a system account it can be a folder such
+        // as `/usr/sbin`, which the account does not own.
         if let Ok(Some(user)) = User::from_uid(Uid::current())
             && is_owned_by_current_user(&user.dir)
         {

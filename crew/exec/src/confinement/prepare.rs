@@ -115,8 +115,8 @@ impl Confinement {
         Ok(words)
     }
 
-    /// The policy for any command here. The order matters: hiding comes first, so that the later steps can open parts of
-    /// what is hidden, and can tell what is secret.
+    /// The policy for any command here. The order matters: hiding comes first, so that the later steps can open parts
+    /// of what is hidden, and can tell what is secret.
     fn policy(&self, owner: &Owner) -> Result<Policy> {
         let mut policy = Policy::new(self.has_network);
         self.hide_private_paths(&mut policy, owner);

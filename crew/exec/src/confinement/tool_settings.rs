@@ -74,8 +74,8 @@ impl SettingsFile {
         moved_to.unwrap_or_else(|| owner.locate(self.relative_path))
     }
 
-    /// The file's text without its credentials, or `None` if it cannot be read. `env` has the variables that the command
-    /// gets. A login that only refers to one of those is kept.
+    /// The file's text without its credentials, or `None` if it cannot be read. `env` has the variables that the
+    /// command gets. A login that only refers to one of those is kept.
     pub fn text_for_slot(&self, owner: &Owner, env: &BTreeMap<OsString, OsString>) -> Option<String> {
         let mut text = read_lossy(&self.source(owner))?;
         if self.relative_path == MISE_SETTINGS {

@@ -34,8 +34,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{exit::SIGNAL_EXIT_CODE_BASE, files, process_table};
 
-/// The reaper sends this byte once it holds the lock, and starts the command when the worker sends it back. Each further
-/// byte from the worker is the number of a signal for the command.
+/// The reaper sends this byte once it holds the lock, and starts the command when the worker sends it back. Each
+/// further byte from the worker is the number of a signal for the command.
 pub const READY: u8 = 0;
 /// How often the remaining processes are killed, once the command is ending.
 const KILL_INTERVAL: Duration = Duration::from_millis(10);

@@ -116,8 +116,8 @@ impl Policy {
         }
     }
 
-    /// Opens a file for reading, unless its folder is a secret. The file is not added to `opened`, so it gets no link in
-    /// the slot's home.
+    /// Opens a file for reading, unless its folder is a secret. The file is not added to `opened`, so it gets no link
+    /// in the slot's home.
     pub fn allow_in_place(&mut self, file: &Path) {
         let Ok(real_path) = file.canonicalize() else { return };
         let is_in_secret_folder = real_path.parent().is_some_and(|folder| self.is_secret(folder));

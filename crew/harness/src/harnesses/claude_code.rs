@@ -50,8 +50,8 @@ const HOOKS: HookFormat = HookFormat {
     permission_output: claude_style_permission_output,
 };
 
-/// The variables that it gets in the sandbox. It does not get all of `CLAUDE_CODE_*`, because some of those would tie it
-/// to the session that the worker was started from.
+/// The variables that it gets in the sandbox. It does not get all of `CLAUDE_CODE_*`, because some of those would tie
+/// it to the session that the worker was started from.
 const SANDBOX_VARIABLES: &[&str] = &[
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
@@ -204,8 +204,8 @@ fn run_settings(options: &LaunchOptions) -> Result<Value> {
 /// Reads the output of `--output-format stream-json`.
 #[derive(Default)]
 struct Parser {
-    /// The ids of the calls that a hook, or one of the owner's rules, has refused. The final result lists them among its
-    /// denials, but they have been dealt with.
+    /// The ids of the calls that a hook, or one of the owner's rules, has refused. The final result lists them among
+    /// its denials, but they have been dealt with.
     explained_denials: BTreeSet<String>,
     /// The ids of the model's messages so far. Each part of a message is an event that repeats the message's usage.
     counted_messages: BTreeSet<String>,

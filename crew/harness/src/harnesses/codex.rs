@@ -128,8 +128,8 @@ impl HarnessDefinition for Codex {
         &HOOKS
     }
 
-    /// Only our tools need a permission. In a trusted project, Codex edits files and runs commands in its own sandbox by
-    /// default.
+    /// Only our tools need a permission. In a trusted project, Codex edits files and runs commands in its own sandbox
+    /// by default.
     fn project_files(&self, options: &ProjectOptions) -> ProjectFiles {
         let server = if options.grants_permissions {
             trusted_mcp_server(options.crewbus_program)
@@ -179,7 +179,8 @@ impl HarnessDefinition for Codex {
             use_codex_sandbox(&mut invocation, options);
         }
 
-        // With the policy `never` it refuses `rm -rf` outright, even without its sandbox. With this one it asks our hook.
+        // With the policy `never` it refuses `rm -rf` outright, even without its sandbox. With this one it asks our
+        // hook.
         set_config(&mut invocation, "approval_policy", "on-request");
         set_config(&mut invocation, "approvals_reviewer", "user");
         if options.is_sandboxed {

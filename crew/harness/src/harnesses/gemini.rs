@@ -111,7 +111,8 @@ impl HarnessDefinition for Gemini {
         };
         let mut settings = json!({ "hooks": options.hooks, "mcpServers": { "crewbus": server } });
         if options.grants_permissions {
-            // `allowed_commands` is not used. An entry for one command denies all others, even if a person would allow them.
+            // `allowed_commands` is not used. An entry for one command denies all others, even if a person would allow
+            // them.
             settings["tools"] = json!({ "allowed": HOOKS.edit_tools });
         }
         ProjectFiles::from([(".gemini/settings.json", settings)])
@@ -177,8 +178,8 @@ fn permission_output(refusal: Option<&str>) -> Value {
     }
 }
 
-/// The settings for our MCP server. Gemini CLI gives a server every variable except those that look like secrets, so the
-/// token has to be named.
+/// The settings for our MCP server. Gemini CLI gives a server every variable except those that look like secrets, so
+/// the token has to be named.
 fn mcp_server(crewbus_program: &str) -> Value {
     json!({ "command": crewbus_program, "args": ["mcp"], "env": { "CREWBUS_TOKEN": "$CREWBUS_TOKEN" } })
 }
@@ -298,8 +299,8 @@ fn policy_toml(permissions: &Permissions) -> String {
     format!("rule = {}\n", to_toml(&rules.into()))
 }
 
-/// The conditions of the rules that allow. They allow every edit and command, because our hook runs before the policy and
-/// refuses those that are not permitted.
+/// The conditions of the rules that allow. They allow every edit and command, because our hook runs before the policy
+/// and refuses those that are not permitted.
 fn allowed_calls(listed: &[Permission]) -> Vec<Value> {
     let mut conditions = vec![
         json!({ "toolName": HOOKS.edit_tools }),
@@ -446,8 +447,8 @@ impl Parser {
         let needed = self.pending_calls.remove(text(&event["tool_id"])).unwrap_or_default();
         let error = text(&event["error"]["message"]);
         let is_edit = matches!(needed[..], [Permission::Edit(_)]);
-        // Our policy allows edits and commands. If one was denied, the rule is the owner's or a built-in one, and listing a
-        // permission would not help.
+        // Our policy allows edits and commands. If one was denied, the rule is the owner's or a built-in one, and
+        // listing a permission would not help.
         let can_be_listed = matches!(&needed[..], [Permission::Tool(name)] if !DISABLED_TOOLS.contains(&name.as_str()));
 
         if let Some(permissions) = parse_refusal(error) {

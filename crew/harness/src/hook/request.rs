@@ -17,8 +17,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// Parses the hook's standard input. Returns `None` for input that is not understood, and for an event that does not
-    /// concern crewbus.
+    /// Parses the hook's standard input. Returns `None` for input that is not understood, and for an event that does
+    /// not concern crewbus.
     pub fn read(harness: Harness, input_json: &str) -> Option<Self> {
         let format = harness.definition().hook_format();
         let input: HookInput = serde_json::from_str(input_json).ok()?;

@@ -25,7 +25,8 @@ pub fn resolve(path: &Path) -> PathBuf {
 
 /// The working directory at some point in a script.
 pub enum WorkingDirectory {
-    /// A `cd` can fail, or its effect can end with its subshell. So each one adds to the possibilities and removes none.
+    /// A `cd` can fail, or its effect can end with its subshell. So each one adds to the possibilities and removes
+    /// none.
     OneOf(Vec<PathBuf>),
     Unknown,
 }

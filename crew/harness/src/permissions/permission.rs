@@ -20,7 +20,8 @@ pub enum Permissions {
     Listed(Vec<Permission>),
 }
 
-/// The permission to do one thing. As text it is one line, such as `run: rm -r old`, `edit: /x/.npmrc` or `tool: WebFetch`.
+/// The permission to do one thing. As text it is one line, such as `run: rm -r old`, `edit: /x/.npmrc` or
+/// `tool: WebFetch`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Permission {
     /// A line of shell. Each simple command in it may also be run alone, or with further arguments.

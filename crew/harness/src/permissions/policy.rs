@@ -1,8 +1,8 @@
 //! Decides whether a tool call is permitted.
 //!
 //! In addition to what is listed, a harness may do everyday work in its working tree: edit, search, move and delete
-//! files, and use git locally. This catches accidents, but it is not a sandbox. An agent that may edit the tests and run
-//! them can run anything.
+//! files, and use git locally. This catches accidents, but it is not a sandbox. An agent that may edit the tests and
+//! run them can run anything.
 
 use std::path::{Path, PathBuf};
 
@@ -22,8 +22,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Those of `needed` that are not granted to a call that runs in `directory`. Editing one of `protected_paths`, which
-    /// start at the top of the tree, does not count as everyday work.
+    /// Those of `needed` that are not granted to a call that runs in `directory`. Editing one of `protected_paths`,
+    /// which start at the top of the tree, does not count as everyday work.
     pub fn missing(&self, needed: Vec<Permission>, directory: &Path, protected_paths: &[&str]) -> Vec<Permission> {
         let Permissions::Listed(listed) = &self.permissions else { return Vec::new() };
         let rules = Rules { tree: resolve(&self.tree), listed, protected_paths };

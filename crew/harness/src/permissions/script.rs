@@ -26,8 +26,8 @@ pub enum Part {
     Redirection(Word),
 }
 
-/// The parts of a script in order, including those inside substitutions, loops and subshells. `None` if the script has a
-/// syntax error.
+/// The parts of a script in order, including those inside substitutions, loops and subshells. `None` if the script has
+/// a syntax error.
 pub fn parse(script: &str) -> Option<Vec<Part>> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits the parser");

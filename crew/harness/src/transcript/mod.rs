@@ -60,8 +60,8 @@ impl Transcript {
         Self { parser: Some(parser), ..Self::default() }
     }
 
-    /// Reads a line of standard output or standard error, and returns the text for the task's log. A line that only shows
-    /// that the harness is alive gives `None`.
+    /// Reads a line of standard output or standard error, and returns the text for the task's log. A line that only
+    /// shows that the harness is alive gives `None`.
     pub fn read(&mut self, line: &str) -> Option<String> {
         let line = line.trim_end();
         if line.is_empty() {
@@ -97,8 +97,8 @@ impl Transcript {
 
     /// What kept the run from finishing its work, if anything did. `has_succeeded` is whether it exited with 0.
     ///
-    /// The cause is taken only from the harness's own error, and never from what the model or a tool said. For a harness
-    /// that failed before its first event, the last line of text counts as its error.
+    /// The cause is taken only from the harness's own error, and never from what the model or a tool said. For a
+    /// harness that failed before its first event, the last line of text counts as its error.
     pub fn obstacle(&self, has_succeeded: bool) -> Option<Obstacle> {
         if has_succeeded && self.is_finished && self.error.is_none() {
             return self.denial_obstacle();

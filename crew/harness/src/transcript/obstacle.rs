@@ -28,7 +28,7 @@ const NO_CREDIT_PHRASES: &[&str] = &[
     "spend limit",
     "insufficient_quota",
     "billing_error",
-    // This is Codex's wording. It is matched whole, because Gemini's message for a rate limit also says "check your plan".
+    // This is Codex's wording. It is matched whole, because Gemini's rate limit also says "check your plan".
     "quota exceeded. check your plan",
     "to use codex with your chatgpt plan",
 ];
@@ -131,7 +131,8 @@ impl Obstacle {
         let status = status_in(&error);
         let is_rate_limited = mentions(RATE_LIMIT_PHRASES) || status == Some(429);
         let until = reset_time::find(&error, now);
-        // A subscription's rate limit says when it ends, and also offers to sell credit. So it is checked before credit.
+        // A subscription's rate limit says when it ends, and also offers to sell credit. So it is checked before
+        // credit.
         if is_rate_limited && until.is_some() {
             Some(Self::RateLimit { until })
         } else if mentions(NO_CREDIT_PHRASES) {
