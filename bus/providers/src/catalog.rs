@@ -1,16 +1,19 @@
-//! The providers that need no settings but a key or a program.
+//! The built-in providers. Each needs only its key or its program, and no entry in the settings.
 
 use serde::Deserialize;
 
-/// How a provider is spoken to.
+/// The API that a provider has, or the program that it is.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
+    /// OpenAI's Chat Completions API.
     Chat,
+    /// OpenAI's Responses API.
     Responses,
+    /// Anthropic's Messages API.
     Messages,
     Ollama,
-    /// The prompt on standard input, and the answer on standard output.
+    /// Any program that reads the prompt on standard input and prints the answer on standard output.
     Text,
     #[serde(rename = "claude-code")]
     ClaudeCode,
@@ -24,41 +27,54 @@ pub enum Format {
     Jules,
 }
 
-/// Those that depart from their format.
+impl Format {
+    pub fn is_api(self) -> bool {
+        matches!(self, Self::Chat | Self::Responses | Self::Messages | Self::Ollama)
+    }
+}
+
+/// The vendors whose API differs in some way from the format that it follows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Vendor {
-    Plain,
+    /// Any vendor that follows its format.
+    Standard,
     Deepseek,
     Qwen,
     Perplexity,
 }
 
+/// A provider's defaults, which the environment and the settings can override.
 pub struct BuiltIn {
     pub name: &'static str,
     pub format: Format,
     pub vendor: Vendor,
     pub base_url: Option<&'static str>,
-    /// The first that is set wins.
-    pub base_variables: &'static [&'static str],
+    /// The variables that override `base_url`. The first that is set wins.
+    pub base_url_variables: &'static [&'static str],
     pub key_variable: Option<&'static str>,
-    /// Few have one, since a default goes stale and then costs money or fails.
+    /// Few providers have a default model, since a default goes stale and then costs money or fails.
     pub model: Option<&'static str>,
-    /// Its name, and the variable that names another.
-    pub program: Option<(&'static str, &'static str)>,
+    pub program: Option<Program>,
 }
 
-pub const OLLAMA_PORT: u16 = 11434;
-pub const SONAR: &str = "perplexity/sonar";
-const OPENAI: &str = "https://api.openai.com/v1";
-const DASHSCOPE: &str = "https://dashscope-intl.aliyuncs.com/compatible-mode/v1";
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub name: &'static str,
+    /// The variable that can hold another command to run instead.
+    pub command_variable: &'static str,
+}
 
-/// What a name from the settings starts with.
-pub const BLANK: BuiltIn = BuiltIn {
+pub const PERPLEXITY_DEFAULT_MODEL: &str = "perplexity/sonar";
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+const DASHSCOPE_URL: &str = "https://dashscope-intl.aliyuncs.com/compatible-mode/v1";
+
+/// The defaults of a provider that is not built in.
+pub const CUSTOM: BuiltIn = BuiltIn {
     name: "",
     format: Format::Chat,
-    vendor: Vendor::Plain,
+    vendor: Vendor::Standard,
     base_url: None,
-    base_variables: &[],
+    base_url_variables: &[],
     key_variable: None,
     model: None,
     program: None,
@@ -67,22 +83,22 @@ pub const BLANK: BuiltIn = BuiltIn {
 const fn api(
     name: &'static str,
     format: Format,
-    url: &'static str,
-    base_variables: &'static [&'static str],
-    key: &'static str,
+    base_url: &'static str,
+    base_url_variables: &'static [&'static str],
+    key_variable: &'static str,
 ) -> BuiltIn {
-    BuiltIn { name, format, base_url: Some(url), base_variables, key_variable: Some(key), ..BLANK }
+    BuiltIn { name, format, base_url: Some(base_url), base_url_variables, key_variable: Some(key_variable), ..CUSTOM }
 }
 
-const fn cli(name: &'static str, format: Format, program: &'static str, variable: &'static str) -> BuiltIn {
-    BuiltIn { name, format, program: Some((program, variable)), ..BLANK }
+const fn cli(name: &'static str, format: Format, program: &'static str, command_variable: &'static str) -> BuiltIn {
+    BuiltIn { name, format, program: Some(Program { name: program, command_variable }), ..CUSTOM }
 }
 
 pub static BUILT_IN: [BuiltIn; 16] = [
     api("claude", Format::Messages, "https://api.anthropic.com", &["ANTHROPIC_BASE_URL"], "ANTHROPIC_API_KEY"),
-    api("openai", Format::Chat, OPENAI, &["OPENAI_BASE_URL"], "OPENAI_API_KEY"),
-    api("codex", Format::Responses, OPENAI, &["OPENAI_BASE_URL"], "OPENAI_API_KEY"),
-    BuiltIn { model: Some("o1"), ..api("o1", Format::Responses, OPENAI, &["OPENAI_BASE_URL"], "OPENAI_API_KEY") },
+    api("openai", Format::Chat, OPENAI_URL, &["OPENAI_BASE_URL"], "OPENAI_API_KEY"),
+    api("codex", Format::Responses, OPENAI_URL, &["OPENAI_BASE_URL"], "OPENAI_API_KEY"),
+    BuiltIn { model: Some("o1"), ..api("o1", Format::Responses, OPENAI_URL, &["OPENAI_BASE_URL"], "OPENAI_API_KEY") },
     BuiltIn {
         vendor: Vendor::Deepseek,
         model: Some("deepseek-v4-flash"),
@@ -90,11 +106,11 @@ pub static BUILT_IN: [BuiltIn; 16] = [
     },
     BuiltIn {
         vendor: Vendor::Qwen,
-        ..api("qwen", Format::Chat, DASHSCOPE, &["DASHSCOPE_BASE_URL"], "DASHSCOPE_API_KEY")
+        ..api("qwen", Format::Chat, DASHSCOPE_URL, &["DASHSCOPE_BASE_URL"], "DASHSCOPE_API_KEY")
     },
     BuiltIn {
         vendor: Vendor::Perplexity,
-        model: Some(SONAR),
+        model: Some(PERPLEXITY_DEFAULT_MODEL),
         ..api(
             "perplexity",
             Format::Responses,
@@ -107,8 +123,8 @@ pub static BUILT_IN: [BuiltIn; 16] = [
         name: "ollama",
         format: Format::Ollama,
         base_url: Some("http://127.0.0.1:11434"),
-        base_variables: &["OLLAMA_BASE_URL", "OLLAMA_HOST"],
-        ..BLANK
+        base_url_variables: &["OLLAMA_BASE_URL", "OLLAMA_HOST"],
+        ..CUSTOM
     },
     cli("claude-code", Format::ClaudeCode, "claude", "CLAUDE_CODE_COMMAND"),
     cli("codex-cli", Format::CodexCli, "codex", "CODEX_CLI_COMMAND"),
@@ -125,12 +141,6 @@ pub static BUILT_IN: [BuiltIn; 16] = [
     },
 ];
 
-impl Format {
-    pub fn is_api(self) -> bool {
-        matches!(self, Self::Chat | Self::Responses | Self::Messages | Self::Ollama)
-    }
-}
-
 pub fn find(name: &str) -> Option<&'static BuiltIn> {
-    BUILT_IN.iter().find(|known| known.name == name)
+    BUILT_IN.iter().find(|provider| provider.name == name)
 }

@@ -1,14 +1,19 @@
-//! Finds JSON and fenced code in a model's reply.
+//! Finds JSON and fenced code blocks in a model's reply.
 
 use serde::Serialize;
 use serde_json::Value;
 
-/// How many opening brackets in prose are tried. Each try may read to the end, so more would take quadratic time.
-const STARTS: usize = 64;
+/// How many opening brackets in prose are tried as the start of JSON. Each try may read to the end of the text, so
+/// without a limit the search would take quadratic time.
+const MAX_JSON_STARTS: usize = 64;
+const MIN_FENCE_CHARS: usize = 3;
+/// A fence that is indented this much more than the opening one is part of the code.
+const NESTED_FENCE_INDENT: usize = 4;
 
+/// A fenced block of Markdown.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CodeBlock {
-    /// `text` if the fence names none.
+    /// It is `text` if the fence names no language.
     pub language: String,
     pub code: String,
     /// The lines of the two fences, counted from 1. A block that was cut off ends on the last line.
@@ -16,71 +21,108 @@ pub struct CodeBlock {
     pub end_line: usize,
 }
 
+/// A line that opens or closes a code block.
 struct Fence<'a> {
     indent: usize,
-    marks: &'a str,
+    /// The run of backticks or tildes.
+    marker: &'a str,
+    /// What follows the marker, such as the language.
     info: &'a str,
 }
 
-/// Any indent will do, since models put blocks inside lists.
-fn fence(line: &str) -> Option<Fence<'_>> {
-    let rest = line.trim_start_matches([' ', '\t']);
-    let mark = rest.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
-    let (marks, info) = rest.split_at(rest.len() - rest.trim_start_matches(mark).len());
-    let is_inline = mark == '`' && info.contains('`');
-    (marks.len() >= 3 && !is_inline).then(|| Fence { indent: line.len() - rest.len(), marks, info: info.trim() })
+impl<'a> Fence<'a> {
+    /// Any indent is accepted, since models put blocks inside lists.
+    fn parse(line: &'a str) -> Option<Self> {
+        let indent = indent_of(line);
+        let rest = &line[indent..];
+        let marker_char = rest.chars().next().filter(|first| matches!(first, '`' | '~'))?;
+        let info = rest.trim_start_matches(marker_char);
+        let marker = &rest[..rest.len() - info.len()];
+
+        let is_inline_code = marker_char == '`' && info.contains('`');
+        if marker.len() < MIN_FENCE_CHARS || is_inline_code {
+            return None;
+        }
+        Some(Self { indent, marker, info: info.trim() })
+    }
+
+    fn closes(&self, opening: &Self) -> bool {
+        self.marker.starts_with(opening.marker)
+            && self.info.is_empty()
+            && self.indent < opening.indent + NESTED_FENCE_INDENT
+    }
 }
 
+fn indent_of(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}
+
+/// Returns the fenced blocks in order, each without the indent of its opening fence.
 pub fn code_blocks(text: &str) -> Vec<CodeBlock> {
-    let (mut blocks, mut lines) = (Vec::new(), text.lines().zip(1..));
-    while let Some((open, start_line)) = lines.find_map(|(line, number)| Some((fence(line)?, number))) {
-        let (mut code, mut end_line) = (Vec::new(), start_line);
+    let mut blocks = Vec::new();
+    let mut lines = text.lines().zip(1..);
+    while let Some((line, start_line)) = lines.next() {
+        let Some(opening) = Fence::parse(line) else { continue };
+
+        let mut code_lines = Vec::new();
+        let mut end_line = start_line;
         for (line, number) in lines.by_ref() {
             end_line = number;
-            let closes = |close: Fence| {
-                close.marks.starts_with(open.marks) && close.info.is_empty() && close.indent < open.indent + 4
-            };
-            if fence(line).is_some_and(closes) {
+            if Fence::parse(line).is_some_and(|fence| fence.closes(&opening)) {
                 break;
             }
-            let indent = line.len() - line.trim_start_matches([' ', '\t']).len();
-            code.push(&line[indent.min(open.indent)..]);
+            code_lines.push(&line[indent_of(line).min(opening.indent)..]);
         }
-        let language = open.info.split_whitespace().next().unwrap_or("text").to_owned();
-        blocks.push(CodeBlock { language, code: code.join("\n"), start_line, end_line });
+
+        let language = opening.info.split_whitespace().next().unwrap_or("text").to_owned();
+        blocks.push(CodeBlock { language, code: code_lines.join("\n"), start_line, end_line });
     }
     blocks
 }
 
-/// The longest object or array in prose, so that a citation such as `[1]` loses to the answer.
-fn embedded(text: &str) -> Option<Value> {
-    let (mut rest, mut longest) = (text, (0, None));
-    for _ in 0..STARTS {
+/// Finds the JSON in a reply. It tries the whole text, then `json` blocks, then blocks with no language, then the
+/// prose.
+pub fn extract_json(text: &str) -> Option<Value> {
+    if let Ok(value) = serde_json::from_str(text) {
+        return Some(value);
+    }
+
+    let blocks = code_blocks(text);
+    for language in ["json", "text"] {
+        for block in &blocks {
+            if block.language.eq_ignore_ascii_case(language)
+                && let Ok(value) = serde_json::from_str(&block.code)
+            {
+                return Some(value);
+            }
+        }
+    }
+    longest_json_in_prose(text)
+}
+
+/// It takes the longest object or array, so that a citation such as `[1]` loses to the answer.
+fn longest_json_in_prose(text: &str) -> Option<Value> {
+    let mut rest = text;
+    let mut longest = None;
+    let mut longest_bytes = 0;
+    for _ in 0..MAX_JSON_STARTS {
         let Some(start) = rest.find(['{', '[']) else { break };
         rest = &rest[start..];
+
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         match values.next() {
             Some(Ok(value)) => {
-                let length = values.byte_offset();
-                longest = if length > longest.0 { (length, Some(value)) } else { longest };
-                rest = &rest[length..];
+                let bytes = values.byte_offset();
+                if bytes > longest_bytes {
+                    longest = Some(value);
+                    longest_bytes = bytes;
+                }
+                rest = &rest[bytes..];
             }
-            // It was cut off, and a part of it must not pass for the whole.
+            // The value was cut off, and a part of it must not be taken for the whole.
             Some(Err(error)) if error.is_eof() => break,
             _ => rest = &rest[1..],
         }
     }
-    longest.1
-}
-
-/// Tries the whole text, then `json` fences, then bare fences, then what stands in the prose.
-pub fn extract_json(text: &str) -> Option<Value> {
-    serde_json::from_str(text).ok().or_else(|| {
-        let blocks = code_blocks(text);
-        let fenced = |language: &str| {
-            let mut named = blocks.iter().filter(|block| block.language.eq_ignore_ascii_case(language));
-            named.find_map(|block| serde_json::from_str(&block.code).ok())
-        };
-        fenced("json").or_else(|| fenced("text")).or_else(|| embedded(text))
-    })
+    longest
 }

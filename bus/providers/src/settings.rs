@@ -1,9 +1,9 @@
-//! `providers.toml`. No fault quotes the file, in case someone has put a key in it.
+//! Reads and validates `providers.toml`. No error quotes a value from the file, in case someone has put a key in it.
 
 use std::{
     collections::BTreeMap,
     fs,
-    io::ErrorKind,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
@@ -16,11 +16,12 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 use url::Url;
 
-use crate::catalog::{self, Format};
+use crate::catalog::{self, BuiltIn, Format};
 
-const FILE_BYTES: usize = MIB;
-const NAME_BYTES: usize = 64;
+const MAX_FILE_BYTES: u64 = MIB as u64;
+const MAX_NAME_BYTES: usize = 64;
 
+/// One provider's table in the file.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Entry {
@@ -29,118 +30,212 @@ pub struct Entry {
     pub model: Option<String>,
     pub key_variable: Option<Spanned<String>>,
     pub key_header: Option<Spanned<String>>,
-    /// `anthropic-version`.
+    /// The value of the `anthropic-version` header.
     pub version: Option<Spanned<String>>,
     pub command: Option<Spanned<Vec<String>>>,
-    /// They follow the arguments that we give.
+    /// Further arguments for the program, which follow those that crewbus gives.
     pub arguments: Vec<String>,
+    /// Allows a program that approves its own commands.
     pub auto_approve: bool,
-    /// A request's own win over these.
+    /// Default parameters, which a request can override.
     pub parameters: Map<String, Value>,
 }
 
+/// The tables of the file, by the provider's name.
 pub type Entries = BTreeMap<String, Entry>;
 
-/// The length catches a second write within one tick of the file system's clock.
-type Stamp = (Option<SystemTime>, u64);
-
-pub struct Settings {
+/// The settings file, which is parsed again only when it has changed.
+pub struct SettingsFile {
     path: PathBuf,
-    last: Mutex<Option<(Stamp, Arc<Entries>)>>,
+    cache: Mutex<Option<Cached>>,
 }
 
-pub fn address(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("must be an address that begins with http:// or https://")?;
-    match url.username().is_empty() && url.password().is_none() {
-        true => Ok(url),
-        false => Err("must hold no user or password; put the key in a variable and name that in key_variable"),
+struct Cached {
+    version: FileVersion,
+    entries: Arc<Entries>,
+}
+
+#[derive(PartialEq)]
+struct FileVersion {
+    modified: Option<SystemTime>,
+    /// The length catches a second write within one tick of the file system's clock.
+    length: u64,
+}
+
+/// A mistake in the file.
+struct SettingsError {
+    byte_offset: usize,
+    message: String,
+}
+
+impl SettingsError {
+    fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
+        Self { byte_offset: value.span().start, message: message.into() }
     }
 }
 
-impl Entry {
-    pub fn format(&self, built_in: Format) -> Format {
-        self.format.unwrap_or(if self.command.is_some() && built_in.is_api() { Format::Text } else { built_in })
-    }
-
-    /// A fault comes with its offset in the file.
-    fn check(&self, name: &Spanned<String>) -> Result<(), (usize, String)> {
-        let (at, name) = (name.span().start, name.get_ref());
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if !is_plain || !(1..=NAME_BYTES).contains(&name.len()) {
-            return Err((at, format!("a provider's name is up to {NAME_BYTES} letters, digits, '-', '_' and '.'")));
-        }
-        let field = |value: &Option<Spanned<String>>, is_good: fn(&str) -> bool, why: &str| match value {
-            Some(value) if !is_good(value.get_ref()) => Err((value.span().start, why.to_owned())),
-            _ => Ok(()),
-        };
-        let is_variable =
-            |text: &str| !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-        field(&self.key_variable, is_variable, "key_variable is a variable's name in capitals, and never the key")?;
-        field(&self.key_header, |text| HeaderName::try_from(text).is_ok(), "key_header must be a header's name")?;
-        field(&self.version, |text| HeaderValue::try_from(text).is_ok(), "version must be one line")?;
-        if let Some(url) = &self.base_url {
-            address(url.get_ref()).map_err(|why| (url.span().start, format!("base_url {why}")))?;
-        }
-        let known = catalog::find(name).unwrap_or(&catalog::BLANK);
-        let (is_api, has_url) = (self.format(known.format).is_api(), self.base_url.is_some());
-        let why = match &self.command {
-            Some(command) if command.get_ref().is_empty() => "has an empty command; name a program in it",
-            Some(_) if is_api => "has a command and the format of an API; take one out",
-            _ if has_url && !is_api && self.format(known.format) != Format::Jules => {
-                "runs a program, so it has no use for base_url; take that out"
-            }
-            None if is_api && !has_url && known.base_url.is_none() => "needs a base_url or a command",
-            None if !is_api && known.program.is_none() => "needs a command",
-            _ => return Ok(()),
-        };
-        Err((at, format!("[{name}] {why}")))
-    }
-}
-
-fn parse(text: &str) -> Result<Entries, (usize, String)> {
-    let entries: BTreeMap<Spanned<String>, Entry> = toml::from_str(text).map_err(|error| {
-        // What comes before "expected" may be a value from the file.
-        let why = match error.message().rsplit_once(", expected ") {
-            Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
-            _ => error.message().to_owned(),
-        };
-        (error.span().map_or(0, |span| span.start), why.replace("struct Entry", "a table such as [local]"))
-    })?;
-    entries.into_iter().map(|(name, entry)| entry.check(&name).map(|()| (name.into_inner(), entry))).collect()
-}
-
-impl Settings {
+impl SettingsFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path: std::path::absolute(&path).unwrap_or(path), last: Mutex::default() }
+        Self { path: std::path::absolute(&path).unwrap_or(path), cache: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Returns the file's current entries. A file that does not exist has none.
     pub fn entries(&self) -> Result<Arc<Entries>, String> {
-        let name = self.path.display();
-        let unreadable = |error| format!("cannot read {name}: {error}");
-        let stamp = match fs::metadata(&self.path) {
-            Ok(file) if file.is_file() && file.len() <= FILE_BYTES as u64 => (file.modified().ok(), file.len()),
-            Ok(_) => return Err(format!("{name} must be a file of at most {FILE_BYTES} bytes")),
+        let metadata = match fs::metadata(&self.path) {
+            Ok(metadata) => metadata,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Arc::default()),
-            Err(error) => return Err(unreadable(error)),
+            Err(error) => return Err(self.cannot_read(error)),
         };
-        let mut last = self.last.lock().expect("no holder panics");
-        if let Some((_, entries)) = last.as_ref().filter(|(read, _)| *read == stamp) {
-            return Ok(entries.clone());
+        if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+            return Err(format!("{} must be a file of at most {MAX_FILE_BYTES} bytes", self.path.display()));
         }
-        let bytes = fs::read(&self.path).map_err(unreadable)?;
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
-            return Err(format!("{name} is not UTF-8; save the file as UTF-8"));
+
+        let version = FileVersion { modified: metadata.modified().ok(), length: metadata.len() };
+        let mut cache = self.cache.lock().expect("nothing panics while holding this lock");
+        if let Some(cached) = &*cache
+            && cached.version == version
+        {
+            return Ok(cached.entries.clone());
         }
-        let entries = parse(&text).map_err(|(offset, why)| {
-            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            format!("{name}, line {line}: {why}")
-        })?;
-        Ok(last.insert((stamp, Arc::new(entries))).1.clone())
+
+        let entries = Arc::new(self.read()?);
+        *cache = Some(Cached { version, entries: entries.clone() });
+        Ok(entries)
     }
+
+    fn read(&self) -> Result<Entries, String> {
+        let file = self.path.display();
+        let bytes = fs::read(&self.path).map_err(|error| self.cannot_read(error))?;
+        // This also reads UTF-16 that begins with a byte order mark, as some Windows editors save it.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(format!("{file} is not UTF-8; save the file as UTF-8"));
+        }
+
+        parse(&text).map_err(|error| {
+            let line = 1 + text.bytes().take(error.byte_offset).filter(|byte| *byte == b'\n').count();
+            format!("{file}, line {line}: {}", error.message)
+        })
+    }
+
+    fn cannot_read(&self, error: io::Error) -> String {
+        format!("cannot read {}: {error}", self.path.display())
+    }
+}
+
+fn parse(text: &str) -> Result<Entries, SettingsError> {
+    let tables: BTreeMap<Spanned<String>, Entry> = toml::from_str(text).map_err(describe_toml_error)?;
+    let mut entries = Entries::new();
+    for (name, entry) in tables {
+        entry.validate(&name)?;
+        entries.insert(name.into_inner(), entry);
+    }
+    Ok(entries)
+}
+
+fn describe_toml_error(error: toml::de::Error) -> SettingsError {
+    // What comes before "expected" may quote a value from the file, so it is left out.
+    let message = match error.message().rsplit_once(", expected ") {
+        Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
+        _ => error.message().to_owned(),
+    };
+    SettingsError {
+        byte_offset: error.span().map_or(0, |span| span.start),
+        message: message.replace("struct Entry", "a table such as [local]"),
+    }
+}
+
+impl Entry {
+    /// The format that the entry names, or else the default. An API provider that is given a command becomes a plain
+    /// program.
+    pub fn effective_format(&self, default: Format) -> Format {
+        match self.format {
+            Some(format) => format,
+            None if self.command.is_some() && default.is_api() => Format::Text,
+            None => default,
+        }
+    }
+
+    fn validate(&self, name: &Spanned<String>) -> Result<(), SettingsError> {
+        if !is_provider_name(name.get_ref()) {
+            let message = format!("a provider's name is up to {MAX_NAME_BYTES} letters, digits, '-', '_' and '.'");
+            return Err(SettingsError::at(name, message));
+        }
+        self.validate_fields()?;
+
+        let defaults = catalog::find(name.get_ref()).unwrap_or(&catalog::CUSTOM);
+        match self.inconsistency(defaults) {
+            Some(problem) => Err(SettingsError::at(name, format!("[{}] {problem}", name.get_ref()))),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_fields(&self) -> Result<(), SettingsError> {
+        if let Some(variable) = &self.key_variable
+            && !is_variable_name(variable.get_ref())
+        {
+            return Err(SettingsError::at(
+                variable,
+                "key_variable is a variable's name in capitals, and never the key",
+            ));
+        }
+        if let Some(header) = &self.key_header
+            && HeaderName::try_from(header.get_ref()).is_err()
+        {
+            return Err(SettingsError::at(header, "key_header must be a header's name"));
+        }
+        if let Some(version) = &self.version
+            && HeaderValue::try_from(version.get_ref()).is_err()
+        {
+            return Err(SettingsError::at(version, "version must be one line"));
+        }
+        if let Some(url) = &self.base_url
+            && let Err(reason) = parse_base_url(url.get_ref())
+        {
+            return Err(SettingsError::at(url, format!("base_url {reason}")));
+        }
+        Ok(())
+    }
+
+    /// Says what is wrong, if the format, the command and the base URL do not fit together.
+    fn inconsistency(&self, defaults: &BuiltIn) -> Option<&'static str> {
+        let format = self.effective_format(defaults.format);
+        let is_api = format.is_api();
+        let has_url = self.base_url.is_some();
+        match &self.command {
+            Some(command) if command.get_ref().is_empty() => Some("has an empty command; name a program in it"),
+            Some(_) if is_api => Some("has a command and the format of an API; take one out"),
+            _ if has_url && !is_api && format != Format::Jules => {
+                Some("runs a program, so it has no use for base_url; take that out")
+            }
+            None if is_api && !has_url && defaults.base_url.is_none() => Some("needs a base_url or a command"),
+            None if !is_api && defaults.program.is_none() => Some("needs a command"),
+            _ => None,
+        }
+    }
+}
+
+/// The error is the rest of a sentence that begins with the name of the setting or variable.
+pub fn parse_base_url(text: &str) -> Result<Url, &'static str> {
+    let url = match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+        _ => return Err("must be an address that begins with http:// or https://"),
+    };
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("must hold no user or password; put the key in a variable and name that in key_variable");
+    }
+    Ok(url)
+}
+
+fn is_provider_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
 }

@@ -1,26 +1,31 @@
-//! Vendors' counts as our usage, within the bounds that the bus accepts.
+//! Converts vendors' token counts and costs to the bus's usage type, within the bounds that the bus accepts.
 
 use crewbus_protocol::usage::{MAX_TOKENS, MAX_USD, Used};
 use serde_json::Value;
 
 pub fn bounded(tokens_in: u64, tokens_out: u64, cost_usd: Option<f64>) -> Used {
-    // Programs say zero when they do not know the price, and that would overrule the table of prices.
+    // Programs report a cost of zero when they do not know the price, and that would override our own table of prices.
     let cost_usd = cost_usd.filter(|cost| *cost > 0.0).map(|cost| cost.min(MAX_USD));
     Used { tokens_in: tokens_in.min(MAX_TOKENS), tokens_out: tokens_out.min(MAX_TOKENS), cost_usd }
 }
 
-/// The sums of the counts at these JSON pointers, or `None` if there is no figure at all.
-pub fn read(counts: &Value, inputs: &[&str], outputs: &[&str], cost: &Value) -> Option<Used> {
-    let total =
-        |fields: &[&str]| fields.iter().filter_map(|field| counts.pointer(field)?.as_u64()).reduce(u64::saturating_add);
-    let (input, output) = (total(inputs), total(outputs));
-    let used = bounded(input.unwrap_or(0), output.unwrap_or(0), cost.as_f64());
-    (input.or(output).is_some() || used.cost_usd.is_some()).then_some(used)
+/// Adds up the input and the output counts that lie at these JSON pointers. Returns `None` if there is no figure at
+/// all.
+pub fn read(counts: &Value, input_pointers: &[&str], output_pointers: &[&str], cost: &Value) -> Option<Used> {
+    let tokens_in = total_at(counts, input_pointers);
+    let tokens_out = total_at(counts, output_pointers);
+    let usage = bounded(tokens_in.unwrap_or(0), tokens_out.unwrap_or(0), cost.as_f64());
+    let is_known = tokens_in.is_some() || tokens_out.is_some() || usage.cost_usd.is_some();
+    is_known.then_some(usage)
 }
 
-pub fn sum(one: Option<Used>, other: Option<Used>) -> Option<Used> {
-    one.into_iter().chain(other).reduce(|one, other| {
-        let cost = one.cost_usd.into_iter().chain(other.cost_usd).reduce(|one, other| one + other);
-        bounded(one.tokens_in + other.tokens_in, one.tokens_out + other.tokens_out, cost)
-    })
+fn total_at(counts: &Value, pointers: &[&str]) -> Option<u64> {
+    pointers.iter().filter_map(|pointer| counts.pointer(pointer)?.as_u64()).reduce(u64::saturating_add)
+}
+
+/// Adds two usages. The result, or its cost, is unknown only if it is unknown in both.
+pub fn sum(first: Option<Used>, second: Option<Used>) -> Option<Used> {
+    let (Some(first), Some(second)) = (first, second) else { return first.or(second) };
+    let cost_usd = first.cost_usd.unwrap_or(0.0) + second.cost_usd.unwrap_or(0.0);
+    Some(bounded(first.tokens_in + second.tokens_in, first.tokens_out + second.tokens_out, Some(cost_usd)))
 }

@@ -1,54 +1,102 @@
-//! Jules is no chat model. A call starts a coding job on Google's machines, and asks after it until it ends.
+//! Jules's API. Jules is not a chat model: a call starts a coding job on Google's machines, and polls it until it ends.
 
 use crewbus_harness::json::{items, text};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Endpoint, backoff, http::Reply, persist, refusal};
-use crate::{Call, Failure, Response, failed, prompt};
+use super::{
+    endpoint::{Endpoint, HttpResponse},
+    error::{self, AttemptError},
+    retry::{backoff, send_with_retries},
+};
+use crate::{
+    call::Call,
+    failure::Failure,
+    prompt::{self, Prefixes},
+    types::Response,
+};
 
-/// The job as the API last showed it is kept under this name in the metadata.
-const JOB: &str = "job";
+pub async fn call(endpoint: &Endpoint<'_>, call: &Call<'_>) -> Result<Response, Failure> {
+    let mut job = start_job(endpoint, call).await?;
+    let id = job_id(&job)?;
 
-pub async fn call(endpoint: &Endpoint<'_>, call: &Call<'_>, retries: u32) -> Result<Response, Failure> {
-    let mut body = json!({ "prompt": prompt::flat(call.request, None, false) });
+    let mut polls = 0;
+    while !is_complete(&job, &id)? {
+        if polls > 0 {
+            sleep_until(call.deadline.min(Instant::now() + backoff(polls))).await;
+        }
+        job = fetch_job(endpoint, call, &id).await?;
+        polls += 1;
+    }
+
+    let content = describe_result(&job, &id);
+    let metadata = Map::from_iter([("id".to_owned(), id.into()), ("stop_reason".to_owned(), "completed".into())]);
+    Ok(Response { content, metadata, ..Response::default() })
+}
+
+async fn start_job(endpoint: &Endpoint<'_>, call: &Call<'_>) -> Result<Value, Failure> {
+    let mut body = json!({ "prompt": prompt::flatten(call.request, None, Prefixes::Literal) });
     if let Some(repo) = call.parameters.get("repo").map(text) {
         let branch = call.parameters.get("branch").map_or("main", text);
         let source = format!("sources/github/{repo}");
         body["sourceContext"] = json!({ "source": source, "githubRepoContext": { "startingBranch": branch } });
     }
-    let read = |reply: &Reply| {
-        refusal::check(endpoint, reply)?;
-        Ok(Response { metadata: Map::from_iter([(JOB.to_owned(), reply.body.clone())]), ..Response::default() })
-    };
+
     // A second attempt could start a second job.
-    let mut job = persist(endpoint, call, ("sessions", Some(&body)), 0, read).await?.metadata[JOB].take();
-    let id = job["id"].as_str().unwrap_or(text(&job["name"]).trim_start_matches("sessions/")).to_owned();
-    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
-        return Err(failed("its reply names no job; check base_url"));
-    }
-    let goes_on = |failure: Failure| Failure {
-        message: format!("job {id} goes on, so follow it in Jules; {}", failure.message),
-        ..failure
-    };
-    let (path, mut polls) = (format!("sessions/{id}"), 0);
-    loop {
-        match text(&job["state"]).to_lowercase().replace('_', " ").as_str() {
-            "completed" => break,
-            "failed" => return Err(failed(format!("job {id} failed; see why in Jules"))),
-            state @ ("awaiting plan approval" | "awaiting user feedback" | "paused") => {
-                return Err(failed(format!("job {id} is {state}; attend to it in Jules")));
-            }
-            _ if polls > 0 => sleep_until(call.deadline.min(Instant::now() + backoff(polls))).await,
-            _ => {}
+    let max_retries = 0;
+    let parse = |response: &HttpResponse| parse_job(endpoint, response);
+    Ok(send_with_retries(endpoint, call, "sessions", Some(&body), max_retries, parse).await?.value)
+}
+
+async fn fetch_job(endpoint: &Endpoint<'_>, call: &Call<'_>, id: &str) -> Result<Value, Failure> {
+    let path = format!("sessions/{id}");
+    let parse = |response: &HttpResponse| parse_job(endpoint, response);
+    match send_with_retries(endpoint, call, &path, None, call.max_retries, parse).await {
+        Ok(success) => Ok(success.value),
+        Err(failure) => {
+            let message = format!("job {id} is still running, so follow it in Jules; {}", failure.message);
+            Err(Failure { message, ..failure })
         }
-        job = persist(endpoint, call, (&path, None), retries, read).await.map_err(goes_on)?.metadata[JOB].take();
-        polls += 1;
     }
-    let requests = items(&job["outputs"]).map(|output| &output["pullRequest"]);
-    let details = requests.flat_map(|request| ["title", "description", "url"].map(|field| text(&request[field])));
-    let details = details.chain([text(&job["url"])]).filter(|detail| !detail.is_empty());
-    let content = details.fold(format!("Job {id} is complete."), |all, detail| format!("{all}\n{detail}"));
-    let metadata = Map::from_iter([("id".to_owned(), id.into()), ("stop_reason".to_owned(), "completed".into())]);
-    Ok(Response { content, metadata, ..Response::default() })
+}
+
+fn parse_job(endpoint: &Endpoint, response: &HttpResponse) -> Result<Value, AttemptError> {
+    error::check(endpoint, response)?;
+    Ok(response.body.clone())
+}
+
+/// The id becomes part of a URL's path, so only plain characters are accepted.
+fn job_id(job: &Value) -> Result<String, Failure> {
+    let id = job["id"].as_str().unwrap_or(text(&job["name"]).trim_start_matches("sessions/"));
+    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Err(Failure::other("its reply names no job; check base_url"));
+    }
+    Ok(id.to_owned())
+}
+
+/// Fails if the job has failed, or cannot continue without a person.
+fn is_complete(job: &Value, id: &str) -> Result<bool, Failure> {
+    let state = text(&job["state"]).to_lowercase().replace('_', " ");
+    match state.as_str() {
+        "completed" => Ok(true),
+        "failed" => Err(Failure::other(format!("job {id} failed; see why in Jules"))),
+        "awaiting plan approval" | "awaiting user feedback" | "paused" => {
+            Err(Failure::other(format!("job {id} is {state}; attend to it in Jules")))
+        }
+        _ => Ok(false),
+    }
+}
+
+/// Lists the pull requests that the job opened, and the job's own URL.
+fn describe_result(job: &Value, id: &str) -> String {
+    let heading = format!("Job {id} is complete.");
+    let mut lines = vec![heading.as_str()];
+    for output in items(&job["outputs"]) {
+        for field in ["title", "description", "url"] {
+            lines.push(text(&output["pullRequest"][field]));
+        }
+    }
+    lines.push(text(&job["url"]));
+    lines.retain(|line| !line.is_empty());
+    lines.join("\n")
 }

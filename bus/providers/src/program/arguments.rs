@@ -1,4 +1,6 @@
-//! How each program is asked. None gets a flag that skips approvals, but for Hermes, whose setting must allow it.
+//! Each program's command line.
+//!
+//! No program is given a flag that skips approvals. Hermes skips them by itself, so its settings have to allow that.
 
 use std::path::Path;
 
@@ -6,74 +8,123 @@ use crewbus_harness::json::text;
 use crewbus_protocol::limits::KIB;
 use tokio::process::Command;
 
-use crate::{
-    Call, Failure,
-    catalog::Format,
-    failed,
-    provider::{Provider, missing},
-};
+use crate::{call::Call, catalog::Format, failure::Failure, provider::Provider};
 
+/// Where Every Code is told to write its answer.
 pub const ANSWER_FILE: &str = "answer.txt";
-/// Vibe chooses this name. Hermes is given the same.
+/// Where Vibe writes its usage and errors. Vibe chooses the name, and Hermes is told to use the same.
 pub const REPORT_FILE: &str = "export.json";
 const PROMPT_FILE: &str = "prompt.txt";
-/// In a command from the settings, it stands for the model.
-const MODEL: &str = "{model}";
+/// In a configured command, this stands for the model's name.
+const MODEL_PLACEHOLDER: &str = "{model}";
 /// Linux allows 128 KiB for one argument.
-const ARGUMENT_BYTES: usize = 120 * KIB;
-const READ_ONLY: [&str; 5] = ["exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check"];
-/// Codex's read-only sandbox can read every file of the owner's, and any agent may ask a provider.
-/// So it gets no tool that reads files.
-const CODEX_WITHOUT_FILES: [&str; 4] = ["-c", "features.shell_tool=false", "-c", "features.view_image=false"];
+const MAX_ARGUMENT_BYTES: usize = 120 * KIB;
+/// For Codex, and for Every Code, which takes the same flags.
+const READ_ONLY_EXEC: [&str; 5] = ["exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check"];
+/// Codex's read-only sandbox can read all of the owner's files, and any agent may ask a provider. So Codex gets no tool
+/// that reads files.
+const CODEX_WITHOUT_FILE_TOOLS: [&str; 4] = ["-c", "features.shell_tool=false", "-c", "features.view_image=false"];
 
-/// Gives what goes on standard input.
+/// Adds all the arguments to `command`, and returns the text for its standard input.
+///
+/// They come in this order: the rest of the configured command, our flags, the model, and the configured `arguments`.
 pub fn add<'a>(
     command: &mut Command,
     provider: &Provider,
     call: &Call,
     prompt: &'a str,
-    files: &Path,
+    exchange_directory: &Path,
 ) -> Result<&'a str, Failure> {
-    let (first, last, mut input) = (provider.command().split_off(1), &provider.entry.arguments, prompt);
-    let is_model_placed = first.iter().chain(last).any(|word| word.contains(MODEL));
-    let model = if is_model_placed { provider.needed_model()? } else { "" };
-    command.args(first.iter().map(|word| word.replace(MODEL, model)));
-    match provider.format {
-        Format::ClaudeCode => {
-            command.args(["-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk"])
-        }
-        Format::CodexCli => command.args(READ_ONLY).args(CODEX_WITHOUT_FILES),
-        Format::EveryCode => command.args(READ_ONLY).arg("--output-last-message").arg(files.join(ANSWER_FILE)),
-        // It will not start in a directory that it does not trust, and this one is empty.
-        Format::Gemini => command.args(["--output-format", "stream-json"]).env("GEMINI_CLI_TRUST_WORKSPACE", "true"),
-        // Its usual agent edits files without asking.
-        Format::Opencode => command.args(["run", "--format", "json", "--agent", "plan"]),
-        Format::MistralVibe => {
-            let file = files.join(PROMPT_FILE);
-            std::fs::write(&file, std::mem::take(&mut input))
-                .map_err(|error| failed(format!("cannot write the prompt: {error}; check TMPDIR")))?;
-            command.arg("--prompt-file").arg(file).args(["--output", "text", "--output-dir"]).arg(files)
-        }
-        Format::Hermes if prompt.len() > ARGUMENT_BYTES || prompt.contains('\0') => {
-            return Err(failed(format!("its prompt is an argument: at most {ARGUMENT_BYTES} bytes, and none NUL")));
-        }
-        Format::Hermes => command.args(["-z", std::mem::take(&mut input), "--usage-file"]).arg(files.join(REPORT_FILE)),
-        Format::Jules => {
-            let repo =
-                call.parameters.get("repo").map(text).filter(|repo| repo.contains('/') && !repo.starts_with('-'));
-            let repo = repo.ok_or_else(|| missing("it needs the parameter repo, as OWNER/NAME".to_owned()))?;
-            command.args(["new", "--repo", repo])
-        }
-        _ => command,
-    };
-    match (provider.model.filter(|_| !is_model_placed), provider.format) {
-        (None, _) | (_, Format::Text) => {}
-        (Some(_), Format::MistralVibe | Format::Jules) => {
-            return Err(failed("it has no flag for a model; name none, and choose one in its own settings"));
-        }
-        (Some(model), _) => _ = command.args(["--model", model]),
+    let format = provider.format;
+    let leading = provider.command().split_off(1);
+    let trailing = &provider.entry.arguments;
+    let has_placeholder = leading.iter().chain(trailing).any(|word| word.contains(MODEL_PLACEHOLDER));
+    let placeholder_value = if has_placeholder { provider.require_model()? } else { "" };
+    let fill_placeholder = |word: &String| word.replace(MODEL_PLACEHOLDER, placeholder_value);
+
+    command.args(leading.iter().map(fill_placeholder));
+    add_flags(command, format, call, prompt, exchange_directory)?;
+    if !has_placeholder && let Some(model) = provider.model {
+        add_model(command, format, model)?;
     }
-    command.args(last.iter().map(|word| word.replace(MODEL, model)));
-    command.args(matches!(provider.format, Format::CodexCli | Format::EveryCode).then_some("-"));
-    Ok(input)
+    command.args(trailing.iter().map(fill_placeholder));
+
+    match format {
+        Format::CodexCli | Format::EveryCode => {
+            // This tells them to read the prompt from standard input.
+            command.arg("-");
+            Ok(prompt)
+        }
+        // Their flags already give them the prompt.
+        Format::MistralVibe | Format::Hermes => Ok(""),
+        _ => Ok(prompt),
+    }
+}
+
+/// Adds the flags that make a program answer one prompt without a person.
+fn add_flags(
+    command: &mut Command,
+    format: Format,
+    call: &Call,
+    prompt: &str,
+    exchange_directory: &Path,
+) -> Result<(), Failure> {
+    match format {
+        Format::ClaudeCode => {
+            command.args(["-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk"]);
+        }
+        Format::CodexCli => {
+            command.args(READ_ONLY_EXEC).args(CODEX_WITHOUT_FILE_TOOLS);
+        }
+        Format::EveryCode => {
+            command.args(READ_ONLY_EXEC).arg("--output-last-message").arg(exchange_directory.join(ANSWER_FILE));
+        }
+        Format::Gemini => {
+            // Gemini will not start in a directory that it does not trust. Trusting this one is safe, since it is
+            // empty.
+            command.args(["--output-format", "stream-json"]).env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+        }
+        Format::Opencode => {
+            // Its default agent edits files without asking.
+            command.args(["run", "--format", "json", "--agent", "plan"]);
+        }
+        Format::MistralVibe => {
+            let prompt_file = exchange_directory.join(PROMPT_FILE);
+            std::fs::write(&prompt_file, prompt)
+                .map_err(|error| Failure::other(format!("cannot write the prompt: {error}; check TMPDIR")))?;
+            command.arg("--prompt-file").arg(prompt_file);
+            command.args(["--output", "text", "--output-dir"]).arg(exchange_directory);
+        }
+        Format::Hermes => {
+            if prompt.len() > MAX_ARGUMENT_BYTES || prompt.contains('\0') {
+                return Err(Failure::other(format!(
+                    "it takes the prompt as an argument, which allows at most {MAX_ARGUMENT_BYTES} bytes and no NUL"
+                )));
+            }
+            command.args(["-z", prompt, "--usage-file"]).arg(exchange_directory.join(REPORT_FILE));
+        }
+        Format::Jules => {
+            let repo = call.parameters.get("repo").map(text).unwrap_or_default();
+            if !repo.contains('/') || repo.starts_with('-') {
+                return Err(Failure::missing("it needs the parameter repo, as OWNER/NAME"));
+            }
+            command.args(["new", "--repo", repo]);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn add_model(command: &mut Command, format: Format, model: &str) -> Result<(), Failure> {
+    match format {
+        // Its flags are unknown to us, so only the placeholder can pass it a model.
+        Format::Text => {}
+        Format::MistralVibe | Format::Jules => {
+            return Err(Failure::other("it has no flag for a model; name none, and choose one in its own settings"));
+        }
+        _ => {
+            command.args(["--model", model]);
+        }
+    }
+    Ok(())
 }

@@ -1,93 +1,159 @@
-//! Providers that are programs.
+//! Providers that are called by running a program.
 //!
-//! None is run twice. Each retries by itself, and a failed run may have done something.
+//! A program is never run a second time. Each one retries by itself, and a failed run may already have done something.
 
 mod arguments;
-mod outcome;
-mod run;
+mod output;
+mod process;
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use crewbus_harness::{Obstacle, Transcript};
+use crewbus_protocol::usage::Used;
+use tempfile::TempDir;
 use tokio::{process::Command, time::timeout_at};
 
-use self::{outcome::Outcome, run::End};
-use crate::{Call, Failure, Response, Trouble, catalog::Format, failed, prompt, provider::Provider};
+use self::{
+    output::ParsedOutput,
+    process::{Exit, IsFinalLine, ProcessOutput},
+};
+use crate::{
+    call::Call,
+    catalog::Format,
+    failure::{Failure, Trouble},
+    prompt::{self, Prefixes},
+    provider::Provider,
+    types::Response,
+};
 
-/// How much of the end of standard error stands for an error that was not given otherwise.
-const REMARK_LINES: usize = 5;
-const GEMINI_NO_LOGIN: i32 = 41;
-
-fn last_lines(remarks: &str) -> String {
-    let lines = Vec::from_iter(remarks.lines().filter(|line| !line.trim().is_empty()));
-    lines[lines.len().saturating_sub(REMARK_LINES)..].join("\n")
-}
-
-/// The program's error is judged by the rules of `work --with`. What the model said is never read for a cause.
-fn explain(mut transcript: Transcript, error: String) -> Failure {
-    transcript.error = Some(error.clone());
-    let (trouble, retry_at, advice) = match transcript.obstacle(false) {
-        Some(Obstacle::RateLimit { until }) => (Trouble::RateLimited, until, "rate limited; try again later"),
-        Some(Obstacle::Outage) => (Trouble::Unreachable, None, "its vendor is down or out of reach; try again later"),
-        Some(Obstacle::NO_CREDIT) => (Trouble::OutOfQuota, None, "out of quota; add credit"),
-        Some(Obstacle::NO_LOGIN) => (Trouble::Unauthenticated, None, "not logged in; log in, or check its key"),
-        Some(Obstacle::NO_MODEL) => (Trouble::Missing, None, "it has no such model; name another"),
-        _ => return failed(error),
-    };
-    Failure { retry_at, ..Failure::new(trouble, format!("{advice}. It said: {error}")) }
-}
+/// If a program fails without reporting an error, this many of the last lines of its standard error stand for one.
+const STDERR_TAIL_LINES: usize = 5;
+const GEMINI_NOT_LOGGED_IN_EXIT_CODE: i32 = 41;
 
 pub async fn call(provider: &Provider<'_>, call: &Call<'_>) -> Result<Response, Failure> {
-    let program = timeout_at(call.deadline, provider.locate()).await.map_err(|_| call.timed_out())??;
-    let no_room = |error| failed(format!("cannot make a temporary directory: {error}; check TMPDIR"));
-    let private = fs::Permissions::from_mode(0o700);
-    let files = tempfile::Builder::new().prefix("crewbus-").permissions(private).tempdir().map_err(no_room)?;
-    // The files that we trade with it lie beside its directory, which stays empty.
-    let (format, directory) = (provider.format, files.path().join("work"));
-    fs::create_dir(&directory).map_err(no_room)?;
-    let mut command = Command::new(program);
-    command.env_clear().envs(provider.variables.for_programs()).env("PWD", &directory).current_dir(&directory);
-    let prompt = prompt::flat(call.request, call.parameters.get("json_schema"), format != Format::Text);
-    let input = arguments::add(&mut command, provider, call, &prompt, files.path())?;
-    let is_last: fn(&[u8]) -> bool = if format == Format::Opencode { outcome::ends_opencode } else { |_| false };
-    let ran = run::run(command, input, call.deadline, is_last).await?;
-
-    let Outcome { mut transcript, usage } = outcome::read(format, &ran, files.path());
-    let (content, remarks) = (std::mem::take(&mut transcript.result), last_lines(&ran.remarks));
-    let error = transcript.error.take();
-    let failure = match (ran.end, error) {
-        (End::Exited(Some(0)), None) if !content.trim().is_empty() => {
-            let model = transcript.model.as_ref().map(|model| model.to_string());
-            let mut response = Response { content, model, usage, ..Response::default() };
-            let is_used = |name: &str| name == "json_schema" || (name == "repo" && format == Format::Jules);
-            let ignored = Vec::from_iter(call.parameters.keys().filter(|name| !is_used(name)).cloned());
-            response.metadata.extend((!ignored.is_empty()).then(|| ("ignored".to_owned(), ignored.into())));
-            if let Some(Obstacle::Denied(calls)) = transcript.obstacle(true) {
-                response.metadata.insert("denied".to_owned(), calls.iter().map(ToString::to_string).collect());
-            }
-            if format == Format::Jules {
-                response.metadata.insert("stop_reason".to_owned(), "started".into());
-            }
-            return Ok(response);
-        }
-        // Some sleep on a limit, and then the limit is the better news.
-        (End::TimedOut, error) => Some(explain(transcript, error.unwrap_or_default()))
-            .filter(|failure| failure.trouble != Trouble::Failed)
-            .unwrap_or_else(|| call.timed_out()),
-        (End::Exited(Some(GEMINI_NO_LOGIN)), error) if format == Format::Gemini => {
-            let message =
-                format!("not logged in; log in, or set GEMINI_API_KEY. It said: {}", error.unwrap_or(remarks));
-            Failure::new(Trouble::Unauthenticated, message)
-        }
-        (_, Some(error)) if !error.is_empty() => explain(transcript, error),
-        (End::Exited(code), _) => {
-            let how = match code {
-                Some(0) => "it gave no answer".to_owned(),
-                Some(code) => format!("it exited with code {code}"),
-                None => "a signal ended it".to_owned(),
-            };
-            explain(transcript, if remarks.is_empty() { how } else { format!("{how}: {remarks}") })
-        }
+    let format = provider.format;
+    let Ok(found) = timeout_at(call.deadline, provider.find_program()).await else {
+        return Err(call.timeout_failure());
     };
-    Err(Failure { usage, ..failure })
+    let program = found?;
+    let directories = Directories::create()
+        .map_err(|error| Failure::other(format!("cannot make a temporary directory: {error}; check TMPDIR")))?;
+
+    let mut command = Command::new(program);
+    command.env_clear().envs(provider.environment.for_programs());
+    command.env("PWD", &directories.working).current_dir(&directories.working);
+
+    let prefixes = if format == Format::Text { Prefixes::Literal } else { Prefixes::Interpreted };
+    let prompt = prompt::flatten(call.request, call.parameters.get("json_schema"), prefixes);
+    let stdin = arguments::add(&mut command, provider, call, &prompt, directories.exchange())?;
+
+    let is_final_line: IsFinalLine =
+        if format == Format::Opencode { output::is_opencode_final_line } else { |_| false };
+    let process = process::run(command, stdin, call.deadline, is_final_line).await?;
+
+    let ParsedOutput { transcript, usage } = output::parse(format, &process, directories.exchange());
+    let has_answer = transcript.error.is_none() && !transcript.result.trim().is_empty();
+    if process.exit == Exit::Code(0) && has_answer {
+        Ok(build_response(format, call, transcript, usage))
+    } else {
+        Err(build_failure(format, call, transcript, &process).with_usage(usage))
+    }
+}
+
+/// The private directories of one run, which are removed when this is dropped.
+struct Directories {
+    root: TempDir,
+    /// The program's working directory, which starts empty.
+    working: PathBuf,
+}
+
+impl Directories {
+    fn create() -> io::Result<Self> {
+        let owner_only = fs::Permissions::from_mode(0o700);
+        let root = tempfile::Builder::new().prefix("crewbus-").permissions(owner_only).tempdir()?;
+        let working = root.path().join("work");
+        fs::create_dir(&working)?;
+        Ok(Self { root, working })
+    }
+
+    /// The directory of the files that we exchange with the program. They are kept out of its working directory.
+    fn exchange(&self) -> &Path {
+        self.root.path()
+    }
+}
+
+fn build_response(format: Format, call: &Call, mut transcript: Transcript, usage: Option<Used>) -> Response {
+    let content = std::mem::take(&mut transcript.result);
+    let model = transcript.model.as_ref().map(|model| model.to_string());
+    let mut response = Response { content, model, usage, ..Response::default() };
+
+    let is_used = |name: &str| name == "json_schema" || (name == "repo" && format == Format::Jules);
+    let ignored_parameters: Vec<_> = call.parameters.keys().filter(|name| !is_used(name)).cloned().collect();
+    if !ignored_parameters.is_empty() {
+        response.metadata.insert("ignored".to_owned(), ignored_parameters.into());
+    }
+    if let Some(Obstacle::Denied(tool_calls)) = transcript.obstacle(true) {
+        response.metadata.insert("denied".to_owned(), tool_calls.iter().map(ToString::to_string).collect());
+    }
+    // Jules's program only starts a job, and does not wait for it.
+    if format == Format::Jules {
+        response.metadata.insert("stop_reason".to_owned(), "started".into());
+    }
+    response
+}
+
+fn build_failure(format: Format, call: &Call, mut transcript: Transcript, process: &ProcessOutput) -> Failure {
+    // What the model said is never searched for a cause, since it may only be talking about an error.
+    transcript.result.clear();
+    let reported_error = transcript.error.take();
+    let stderr_tail = last_lines(&process.stderr);
+
+    let how_it_ended = match process.exit {
+        Exit::TimedOut => {
+            // Some programs sleep when they meet a rate limit. The limit is then more useful to report than the
+            // timeout.
+            let failure = classify_error(transcript, reported_error.unwrap_or_default());
+            return if failure.trouble == Trouble::Failed { call.timeout_failure() } else { failure };
+        }
+        Exit::Code(GEMINI_NOT_LOGGED_IN_EXIT_CODE) if format == Format::Gemini => {
+            let error = reported_error.unwrap_or(stderr_tail);
+            let message = format!("not logged in; log in, or set GEMINI_API_KEY. It said: {error}");
+            return Failure::new(Trouble::Unauthenticated, message);
+        }
+        Exit::Code(0) => "it gave no answer".to_owned(),
+        Exit::Code(code) => format!("it exited with code {code}"),
+        Exit::Signal => "a signal ended it".to_owned(),
+    };
+
+    let error = match reported_error {
+        Some(error) if !error.is_empty() => error,
+        _ if stderr_tail.is_empty() => how_it_ended,
+        _ => format!("{how_it_ended}: {stderr_tail}"),
+    };
+    classify_error(transcript, error)
+}
+
+/// Classifies a program's error by the same rules as `crewbus work --with` does.
+fn classify_error(mut transcript: Transcript, error: String) -> Failure {
+    transcript.error = Some(error.clone());
+    let failure = |kind, advice: &str| Failure::new(kind, format!("{advice}. It said: {error}"));
+    match transcript.obstacle(false) {
+        Some(Obstacle::RateLimit { until }) => {
+            Failure { retry_at: until, ..failure(Trouble::RateLimited, "rate limited; try again later") }
+        }
+        Some(Obstacle::Outage) => failure(Trouble::Unreachable, "its vendor is down or out of reach; try again later"),
+        Some(Obstacle::NO_CREDIT) => failure(Trouble::OutOfQuota, "out of quota; add credit"),
+        Some(Obstacle::NO_LOGIN) => failure(Trouble::Unauthenticated, "not logged in; log in, or check its key"),
+        Some(Obstacle::NO_MODEL) => failure(Trouble::Missing, "it has no such model; name another"),
+        _ => Failure::other(error),
+    }
+}
+
+fn last_lines(stderr: &str) -> String {
+    let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(STDERR_TAIL_LINES)..].join("\n")
 }

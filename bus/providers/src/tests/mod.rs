@@ -1,4 +1,5 @@
-//! Every test brings its own settings and variables, so none can find a real key, program or address.
+//! Tests of whole calls, and what they share. Each test supplies its own settings and environment, so none can find a
+//! real key, program or address.
 
 mod api;
 mod parsing;
@@ -11,23 +12,25 @@ use std::fs;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Failure, Message, Providers, Request, Response, variables::Variables};
+use crate::{Failure, Message, Providers, Request, Response};
 
+/// A made-up API key.
 const KEY: &str = "plum-orchard-4711";
 
-struct Home {
+/// Providers whose settings file is in a temporary directory.
+struct Fixture {
     directory: TempDir,
     providers: Providers,
 }
 
-impl Home {
+impl Fixture {
     fn new(settings: &str, variables: &[(&str, &str)]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let variables = Variables(variables.iter().map(|(name, value)| (name.into(), value.into())).collect());
-        let providers = Providers::with_variables(directory.path().join("providers.toml"), variables);
-        let home = Self { directory, providers };
-        home.write("providers.toml", settings);
-        home
+        let environment = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let providers = Providers::with_environment(directory.path().join("providers.toml"), environment);
+        let fixture = Self { directory, providers };
+        fixture.write("providers.toml", settings);
+        fixture
     }
 
     fn write(&self, name: &str, text: &str) {
@@ -39,32 +42,39 @@ impl Home {
     }
 
     async fn ask(&self, provider: &str) -> Result<Response, Failure> {
-        self.providers.call(provider, &asking("Hi")).await
+        self.providers.call(provider, &request_for("Hi")).await
     }
 }
 
-fn asking(prompt: &str) -> Request {
+/// A request of one message, with no retries.
+fn request_for(prompt: &str) -> Request {
     let messages = vec![Message { role: "user".to_owned(), content: prompt.to_owned() }];
     Request { messages, retries: Some(0), ..Request::default() }
 }
 
-fn with_parameters(parameters: Value) -> Request {
-    Request { parameters: parameters.as_object().unwrap().clone(), ..asking("Hi") }
+fn request_with(parameters: Value) -> Request {
+    Request { parameters: parameters.as_object().unwrap().clone(), ..request_for("Hi") }
 }
 
-/// Such as `Paris 12/3` or `RateLimited`.
-fn brief(result: &Result<Response, Failure>) -> String {
-    let (what, usage) = match result {
+/// The answer or the kind of failure, and then any tokens and cost. For example, `Paris 12/3 $0.5` or `RateLimited`.
+fn summarize(result: &Result<Response, Failure>) -> String {
+    let (mut summary, usage) = match result {
         Ok(response) => (response.content.clone(), response.usage),
         Err(failure) => (format!("{:?}", failure.trouble), failure.usage),
     };
-    let cost = usage.and_then(|used| used.cost_usd).map(|cost| format!(" ${cost}")).unwrap_or_default();
-    usage.map_or(what.clone(), |used| format!("{what} {}/{}{cost}", used.tokens_in, used.tokens_out))
+    if let Some(usage) = usage {
+        summary += &format!(" {}/{}", usage.tokens_in, usage.tokens_out);
+        if let Some(cost) = usage.cost_usd {
+            summary += &format!(" ${cost}");
+        }
+    }
+    summary
 }
 
 #[test]
 fn calls_and_probes_can_be_spawned() {
-    fn is_send(_: impl Send) {}
-    let (home, request) = (Home::new("", &[]), asking("Hi"));
-    is_send((home.providers.call("", &request), home.providers.probe_all()));
+    fn assert_send(_: impl Send) {}
+    let fixture = Fixture::new("", &[]);
+    assert_send(fixture.providers.call("", &request_for("Hi")));
+    assert_send(fixture.providers.probe_all());
 }

@@ -1,60 +1,74 @@
-//! A vendor on loopback, which gives its replies in order and then says nothing more.
+//! A mock vendor on loopback. It gives its responses in order, and after the last it stays silent.
 
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     task::JoinHandle,
 };
 
 #[derive(Clone)]
-pub struct Seen {
-    /// In lower case.
+pub struct ReceivedRequest {
+    /// The request line and the headers, in lower case.
     pub head: String,
     pub body: Value,
 }
 
-pub struct Server {
+pub struct MockServer {
     pub url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    requests: Arc<Mutex<Vec<ReceivedRequest>>>,
     task: JoinHandle<()>,
 }
 
-pub fn reply(status: u16, headers: &[&str], body: impl ToString) -> String {
-    let (body, headers) = (body.to_string(), String::from_iter(headers.iter().map(|line| format!("{line}\r\n"))));
+pub fn http_response(status: u16, headers: &[&str], body: impl ToString) -> String {
+    let headers = String::from_iter(headers.iter().map(|line| format!("{line}\r\n")));
+    let body = body.to_string();
     format!("HTTP/1.1 {status} X\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }
 
-impl Server {
-    pub async fn start(replies: impl Into<Vec<String>>) -> Self {
-        let (listener, replies) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), replies.into());
-        let (url, seen) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
-        let log = seen.clone();
+impl MockServer {
+    pub async fn start(responses: impl Into<Vec<String>>) -> Self {
+        let responses = responses.into();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::new(Mutex::new(Vec::new()));
+
+        let received = requests.clone();
         let task = tokio::spawn(async move {
-            for reply in replies {
-                let (mut stream, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
-                while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
-                let head = head.to_lowercase();
-                let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-                let mut body = vec![0; length.unwrap_or(0)];
-                stream.read_exact(&mut body).await.unwrap();
-                log.lock().unwrap().push(Seen { head, body: serde_json::from_slice(&body).unwrap_or_default() });
-                _ = stream.write_all(reply.as_bytes()).await;
+            for response in responses {
+                let (socket, _) = listener.accept().await.unwrap();
+                let mut socket = BufReader::new(socket);
+                let request = read_request(&mut socket).await;
+                received.lock().unwrap().push(request);
+                // The client hangs up on a response that is too long.
+                _ = socket.write_all(response.as_bytes()).await;
             }
             std::future::pending().await
         });
-        Self { url, seen, task }
+        Self { url, requests, task }
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
+        self.requests.lock().unwrap().clone()
     }
 }
 
-impl Drop for Server {
+impl Drop for MockServer {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+async fn read_request(socket: &mut BufReader<TcpStream>) -> ReceivedRequest {
+    let mut head = String::new();
+    // An empty line ends the head.
+    while socket.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+    let head = head.to_lowercase();
+
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    socket.read_exact(&mut body).await.unwrap();
+    ReceivedRequest { head, body: serde_json::from_slice(&body).unwrap_or_default() }
 }

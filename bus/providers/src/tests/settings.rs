@@ -1,12 +1,14 @@
+//! Tests of `providers.toml`, and of the probes that report on each provider.
+
 use serde_json::json;
 
 use super::{
-    server::{Server, reply},
+    server::{MockServer, http_response},
     *,
 };
 
 #[tokio::test]
-async fn a_fault_names_its_line_and_never_quotes_a_value() {
+async fn a_settings_error_names_its_line_and_never_quotes_a_value() {
     for (settings, expected) in [
         ("[a]\n\napi_key = 'KEY'", "line 3: unknown field `api_key`"),
         ("[a]\nkey_variable = 'KEY'", "line 2: key_variable is a variable's name"),
@@ -21,31 +23,36 @@ async fn a_fault_names_its_line_and_never_quotes_a_value() {
         ("[a]\nformat = 'gemini'", "line 1: [a] needs a command"),
         ("['a:b']\ncommand = ['x']", "line 1: a provider's name"),
     ] {
-        let message = Home::new(&settings.replace("KEY", KEY), &[]).ask("a").await.unwrap_err().message;
-        assert!(message.contains(expected) && !message.contains(KEY), "{settings}: {message}");
+        let message = Fixture::new(&settings.replace("KEY", KEY), &[]).ask("a").await.unwrap_err().message;
+        assert!(message.contains(expected), "{settings}: {message}");
+        assert!(!message.contains(KEY), "{settings}: {message}");
     }
 }
 
 #[tokio::test]
 async fn the_file_may_be_absent_is_read_again_and_wins_over_a_variable() {
-    let answer = |text: &str| [reply(200, &[], json!({ "choices": [{ "message": { "content": text } }] }))];
-    let (first, second) = (Server::start(answer("first")).await, Server::start(answer("second")).await);
-    let home = Home::new("", &[("OPENAI_BASE_URL", &format!("{}/v1/", first.url))]);
-    fs::remove_file(home.directory.path().join("providers.toml")).unwrap();
+    let answer = |text: &str| [http_response(200, &[], json!({ "choices": [{ "message": { "content": text } }] }))];
+    let first = MockServer::start(answer("first")).await;
+    let second = MockServer::start(answer("second")).await;
+    let fixture = Fixture::new("", &[("OPENAI_BASE_URL", &format!("{}/v1/", first.url))]);
+    fs::remove_file(fixture.directory.path().join("providers.toml")).unwrap();
     for (name, expected) in [
         ("nobody", "there is no provider nobody"),
         ("openai", "say openai:MODEL"),
         ("claude:m", "ANTHROPIC_API_KEY is not set"),
         ("gemini", "GEMINI_COMMAND"),
     ] {
-        let failure = home.ask(name).await.unwrap_err();
-        assert!(failure.trouble == crate::Trouble::Missing && failure.message.contains(expected), "{failure:?}");
+        let failure = fixture.ask(name).await.unwrap_err();
+        assert_eq!(failure.trouble, crate::Trouble::Missing, "{failure:?}");
+        assert!(failure.message.contains(expected), "{failure:?}");
     }
-    home.write("providers.toml", "[openai]\nmodel = 'm'");
-    assert_eq!(brief(&home.ask("openai").await), "first");
-    assert!(first.seen()[0].head.starts_with("post /v1/chat/completions "));
-    home.write("providers.toml", &format!("[openai]\nmodel = 'm'\nbase_url = '{}'", second.url));
-    assert_eq!(brief(&home.ask("openai").await), "second");
+
+    fixture.write("providers.toml", "[openai]\nmodel = 'm'");
+    assert_eq!(summarize(&fixture.ask("openai").await), "first");
+    assert!(first.requests()[0].head.starts_with("post /v1/chat/completions "));
+
+    fixture.write("providers.toml", &format!("[openai]\nmodel = 'm'\nbase_url = '{}'", second.url));
+    assert_eq!(summarize(&fixture.ask("openai").await), "second");
 }
 
 #[tokio::test]
@@ -54,17 +61,18 @@ async fn the_file_is_read_as_windows_saves_it_and_another_encoding_is_named() {
     let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = b"[say]\ncommand = ['echo', 'caf\xe9']".to_vec();
     for (bytes, expected) in [(text.into(), "caf\u{e9}"), (utf16, "caf\u{e9}"), (latin1, "save the file as UTF-8")] {
-        let home = Home::new("", &[]);
-        fs::write(home.directory.path().join("providers.toml"), bytes).unwrap();
-        let said = home.ask("say").await.map_or_else(|failure| failure.message, |response| response.content);
-        assert!(said.contains(expected), "{said}");
+        let fixture = Fixture::new("", &[]);
+        fs::write(fixture.directory.path().join("providers.toml"), bytes).unwrap();
+        let outcome = fixture.ask("say").await.map_or_else(|failure| failure.message, |response| response.content);
+        assert!(outcome.contains(expected), "{outcome}");
     }
 }
 
 #[tokio::test]
 async fn every_provider_has_a_status_though_one_hangs() {
-    let silent = Server::start([]).await;
-    let (up, locked) = (Server::start([reply(404, &[], "")]).await, Server::start([reply(401, &[], "")]).await);
+    let silent = MockServer::start([]).await;
+    let up = MockServer::start([http_response(404, &[], "")]).await;
+    let locked = MockServer::start([http_response(401, &[], "")]).await;
     let settings = format!("[up]\nbase_url = '{}'\n[locked]\nbase_url = '{}'", up.url, locked.url);
     let variables = [
         ("OLLAMA_HOST", silent.url.trim_start_matches("http://")),
@@ -73,7 +81,8 @@ async fn every_provider_has_a_status_though_one_hangs() {
         ("HERMES_COMMAND", "/bin/sh"),
         ("DASHSCOPE_BASE_URL", "nonsense"),
     ];
-    let probes = Home::new(&settings, &variables).providers.probe_all().await.unwrap();
+
+    let probes = Fixture::new(&settings, &variables).providers.probe_all().await.unwrap();
     let found = Vec::from_iter(probes.iter().map(|probe| format!("{} {} {}", probe.name, probe.kind, probe.status)));
     for expected in [
         "ollama local unreachable",
@@ -88,5 +97,6 @@ async fn every_provider_has_a_status_though_one_hangs() {
     ] {
         assert!(found.iter().any(|line| line == expected), "{expected}: {probes:#?}");
     }
-    assert!(probes.len() == 18 && !format!("{probes:?}").contains(&KEY[..4]));
+    assert_eq!(probes.len(), 18);
+    assert!(!format!("{probes:?}").contains(&KEY[..4]));
 }

@@ -1,0 +1,60 @@
+//! Why a call failed.
+
+use std::fmt;
+
+use crewbus_protocol::{Timestamp, limits::MIB, usage::Used};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    /// The call may succeed after a wait.
+    RateLimited,
+    /// Waiting does not help. A person has to add credit or raise a limit.
+    OutOfQuota,
+    Unauthenticated,
+    /// The provider's name is unknown, or it lacks a key, a program or a model.
+    Missing,
+    Unreachable,
+    TimedOut,
+    /// Anything else.
+    Failed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub trouble: Trouble,
+    pub message: String,
+    /// When the provider says that another call could succeed.
+    pub retry_at: Option<Timestamp>,
+    /// A failed call may still have cost something.
+    pub usage: Option<Used>,
+}
+
+impl Failure {
+    pub(crate) fn new(kind: Trouble, message: impl Into<String>) -> Self {
+        Self { trouble: kind, message: message.into(), retry_at: None, usage: None }
+    }
+
+    pub(crate) fn other(message: impl Into<String>) -> Self {
+        Self::new(Trouble::Failed, message)
+    }
+
+    pub(crate) fn missing(message: impl Into<String>) -> Self {
+        Self::new(Trouble::Missing, message)
+    }
+
+    pub(crate) fn too_long(max_bytes: usize) -> Self {
+        Self::other(format!("its answer reached the limit of {} MiB; ask for a shorter one", max_bytes / MIB))
+    }
+
+    pub(crate) fn with_usage(self, usage: Option<Used>) -> Self {
+        Self { usage, ..self }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

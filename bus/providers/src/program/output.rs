@@ -1,0 +1,148 @@
+//! Reads each program's answer, usage and reported error from its output and its files. Exit code 0 proves nothing.
+
+use std::{fs::File, io::Read, path::Path};
+
+use crewbus_harness::{Harness, Transcript, json::text};
+use crewbus_protocol::{plain, usage::Used};
+use serde_json::Value;
+
+use super::{
+    arguments::{ANSWER_FILE, REPORT_FILE},
+    process::ProcessOutput,
+};
+use crate::{catalog::Format, limits::MAX_OUTPUT_BYTES, usage};
+
+pub struct ParsedOutput {
+    /// It holds the answer and any reported error, even for a program that is not a harness.
+    pub transcript: Transcript,
+    pub usage: Option<Used>,
+}
+
+impl ParsedOutput {
+    fn new(answer: &str, error: Option<String>, usage: Option<Used>) -> Self {
+        let mut transcript = Transcript::default();
+        transcript.result = answer.trim_end_matches(['\n', '\r']).to_owned();
+        transcript.error = error;
+        Self { transcript, usage }
+    }
+}
+
+pub fn parse(format: Format, process: &ProcessOutput, exchange_directory: &Path) -> ParsedOutput {
+    let stdout = &process.stdout;
+    match format {
+        Format::ClaudeCode => parse_harness(Harness::ClaudeCode, process),
+        Format::CodexCli => parse_harness(Harness::Codex, process),
+        Format::Gemini => parse_harness(Harness::Gemini, process),
+        Format::Opencode => parse_opencode(stdout),
+        Format::MistralVibe => parse_vibe(stdout, &read_report(exchange_directory)),
+        Format::Hermes => parse_hermes(stdout, &read_report(exchange_directory)),
+        Format::EveryCode => parse_every_code(stdout, &read_file(&exchange_directory.join(ANSWER_FILE))),
+        _ => ParsedOutput::new(stdout, None, None),
+    }
+}
+
+/// Recognises the last event of OpenCode's answer. The program sometimes stays alive after printing it.
+pub fn is_opencode_final_line(line: &[u8]) -> bool {
+    let Ok(event) = serde_json::from_slice::<Value>(line) else { return false };
+    event["type"] == "step_finish" && event["part"]["reason"] == "stop"
+}
+
+fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
+    let mut transcript = harness.transcript();
+    for line in process.stdout.lines().chain(process.stderr.lines()) {
+        transcript.read(line);
+    }
+    if !transcript.is_finished() {
+        // What the model said along the way is not an answer.
+        transcript.result.clear();
+    }
+
+    let reported = transcript.usage;
+    let usage = usage::bounded(reported.input_tokens, reported.output_tokens, reported.cost_usd);
+    ParsedOutput { transcript, usage: (!usage.is_nothing()).then_some(usage) }
+}
+
+/// The answer is the text of the last step, and the usage is the sum of all the steps.
+fn parse_opencode(stdout: &str) -> ParsedOutput {
+    let mut answer = String::new();
+    let mut error = None;
+    let mut total_usage = None;
+    for event in json_lines(stdout) {
+        let part = &event["part"];
+        match text(&event["type"]) {
+            "step_start" => answer.clear(),
+            "text" => answer += text(&part["text"]),
+            "step_finish" => {
+                let inputs = ["/input", "/cache/read", "/cache/write"];
+                let step_usage = usage::read(&part["tokens"], &inputs, &["/output", "/reasoning"], &part["cost"]);
+                total_usage = usage::sum(total_usage, step_usage);
+                // It has recovered from any earlier error.
+                if part["reason"] == "stop" {
+                    error = None;
+                }
+            }
+            "error" => error = Some(describe_opencode_error(&event["error"])),
+            _ => {}
+        }
+    }
+    ParsedOutput::new(&answer, error, total_usage)
+}
+
+/// Words the error with the phrases that a transcript's classification looks for.
+fn describe_opencode_error(error: &Value) -> String {
+    let data = &error["data"];
+    let out_of_credits = (data["statusCode"] == 402).then_some("out of credits");
+    let retry_after = data["responseHeaders"]["retry-after"].as_str().map(|seconds| format!("retry after {seconds}s"));
+    join_values(&[&error["name"], &data["statusCode"], &data["message"], &out_of_credits.into(), &retry_after.into()])
+}
+
+fn parse_vibe(stdout: &str, report: &Value) -> ParsedOutput {
+    let reported_error = &report["error"];
+    let error =
+        (!reported_error.is_null()).then(|| join_values(&[&reported_error["code"], &reported_error["message"]]));
+    let usage = usage::read(&report["usage"], &["/input_tokens"], &["/output_tokens"], &report["cost_usd"]);
+    ParsedOutput::new(stdout, error, usage)
+}
+
+fn parse_hermes(stdout: &str, report: &Value) -> ParsedOutput {
+    let has_failed = report["failed"] == true || report["completed"] == false;
+    let error = has_failed.then(|| join_values(&[&report["failure"]]));
+    let inputs = ["/input_tokens", "/cache_read_tokens", "/cache_write_tokens"];
+    let usage = usage::read(report, &inputs, &["/output_tokens"], &report["estimated_cost_usd"]);
+    ParsedOutput::new(stdout, error, usage)
+}
+
+/// Its token counts are running totals, so only the last is used.
+fn parse_every_code(stdout: &str, answer: &str) -> ParsedOutput {
+    let mut newest_counts_first = json_lines(stdout).rev().filter(|event| event["msg"]["type"] == "token_count");
+    let usage = newest_counts_first.find_map(|event| {
+        let counts = &event["msg"]["info"]["total_token_usage"];
+        usage::read(counts, &["/input_tokens"], &["/output_tokens"], &Value::Null)
+    });
+    ParsedOutput::new(answer, None, usage)
+}
+
+/// A report that is absent or malformed reads as null.
+fn read_report(exchange_directory: &Path) -> Value {
+    serde_json::from_str(&read_file(&exchange_directory.join(REPORT_FILE))).unwrap_or_default()
+}
+
+fn read_file(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    if path.is_file() {
+        // A file that cannot be read counts as one that the program did not write, which is to say empty.
+        _ = File::open(path).and_then(|file| file.take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut bytes));
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Lines that are not JSON are skipped.
+fn json_lines(output: &str) -> impl DoubleEndedIterator<Item = Value> {
+    output.lines().filter_map(|line| serde_json::from_str(line).ok())
+}
+
+/// Joins the values that are not null, with spaces between them.
+fn join_values(values: &[&Value]) -> String {
+    let words: Vec<_> = values.iter().filter(|value| !value.is_null()).map(|value| plain(value)).collect();
+    words.join(" ")
+}

@@ -1,0 +1,35 @@
+//! The request and the response, which are the same for every provider.
+
+use std::time::Duration;
+
+use crewbus_protocol::usage::Used;
+use serde_json::{Map, Value};
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    /// `user` or `assistant`.
+    pub role: String,
+    pub content: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub system: Option<String>,
+    pub messages: Vec<Message>,
+    /// `max_tokens`, `temperature` and `json_schema` are translated for each API. The rest are passed on as they are.
+    pub parameters: Map<String, Value>,
+    /// For the whole call, retries included.
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Response {
+    pub content: String,
+    pub model: Option<String>,
+    /// `None` means that the usage is unknown, not that it is zero.
+    pub usage: Option<Used>,
+    /// Whatever else is known about the call, such as `stop_reason` and `attempts`.
+    pub metadata: Map<String, Value>,
+}
