@@ -1,20 +1,21 @@
-//! An operator's list of where the bus may call, for addresses that an agent or a caller chooses.
+//! An operator's list of the URLs that the bus may call when an agent or a caller chooses the address.
+
+use std::str::FromStr;
 
 use reqwest::Url;
 
-/// The addresses that may be called: those with the origin of an entry, and a path under its path.
+/// Allows a URL that has the origin of one of its entries, and a path at or under that entry's path.
+///
+/// It is parsed from URLs with commas between them.
 #[derive(Clone, Default)]
 pub struct Allowed(Vec<Url>);
 
-impl std::str::FromStr for Allowed {
+impl FromStr for Allowed {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let read = |entry: &str| {
-            let url = Url::parse(entry).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-            url.ok_or_else(|| format!("{entry:?} is not an address such as http://agents.internal:8000/health"))
-        };
-        text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(read).collect::<Result<_, _>>().map(Self)
+        let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+        Ok(Self(entries.map(parse_entry).collect::<Result<_, _>>()?))
     }
 }
 
@@ -23,12 +24,28 @@ impl Allowed {
         self.0.is_empty()
     }
 
+    /// Returns the parsed URL if it is allowed. Call that URL, and not the text.
     pub fn admit(&self, address: &str) -> Option<Url> {
-        let url = Url::parse(address).ok().filter(|url| !url.path().contains('%'))?;
-        let is_under =
-            |entry: &Url| format!("{}/", url.path()).starts_with(&format!("{}/", entry.path().trim_end_matches('/')));
-        self.0.iter().any(|entry| entry.origin() == url.origin() && is_under(entry)).then_some(url)
+        let url = Url::parse(address).ok()?;
+        // The server could decode an escape such as `..%2f` into a path outside the entry's.
+        if url.path().contains('%') {
+            return None;
+        }
+        self.0.iter().any(|entry| is_under(&url, entry)).then_some(url)
     }
+}
+
+fn parse_entry(entry: &str) -> Result<Url, String> {
+    match Url::parse(entry) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(format!("{entry:?} is not an address such as http://agents.internal:8000/health")),
+    }
+}
+
+/// Paths are compared by whole segments, so `/healthy` is not under `/health`.
+fn is_under(url: &Url, entry: &Url) -> bool {
+    let directory = format!("{}/", entry.path().trim_end_matches('/'));
+    url.origin() == entry.origin() && format!("{}/", url.path()).starts_with(&directory)
 }
 
 #[cfg(test)]
@@ -37,8 +54,8 @@ mod tests {
 
     #[test]
     fn only_a_listed_origin_and_path_is_admitted() {
-        let allowed: Allowed = "http://agents.example:8000/health, https://all.example".parse().unwrap();
-        for (address, is_admitted) in [
+        let allowlist: Allowed = "http://agents.example:8000/health, https://all.example".parse().unwrap();
+        for (address, is_allowed) in [
             ("http://AGENTS.example:8000/health/a?x", true),
             ("https://all.example/any", true),
             ("http://agents.example:8000/healthy", false),
@@ -48,20 +65,26 @@ mod tests {
             ("http://agents.example:8000@other.example/health", false),
             ("http://all.example/", false),
         ] {
-            assert_eq!(allowed.admit(address).is_some(), is_admitted, "{address}");
+            assert_eq!(allowlist.admit(address).is_some(), is_allowed, "{address}");
         }
     }
 
     #[test]
     fn whatever_is_admitted_stays_at_its_origin_and_under_its_path() {
-        let (allowed, mut random) = ("http://a.example/hooks".parse::<Allowed>().unwrap(), fastrand::Rng::with_seed(1));
+        let allowlist: Allowed = "http://a.example/hooks".parse().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
         let pieces = ["/hooks", "/", "..", "\\", "%2e", "%2f", "@b.example", ":81", "?", "#", "x"];
-        let addresses = (0..20_000).map(|_| String::from_iter((0..4).filter_map(|_| random.choice(pieces))));
-        let admitted = Vec::from_iter(addresses.filter_map(|rest| allowed.admit(&format!("http://a.example{rest}"))));
-        assert!(admitted.len() > 100);
-        for url in admitted {
-            assert_eq!((url.host_str(), url.port()), (Some("a.example"), None));
-            assert!(url.path().split('/').nth(1) == Some("hooks") && !url.path().split('/').any(|part| part == ".."));
+
+        let mut allowed_count = 0;
+        for _ in 0..20_000 {
+            let suffix = String::from_iter((0..4).filter_map(|_| random.choice(pieces)));
+            let Some(url) = allowlist.admit(&format!("http://a.example{suffix}")) else { continue };
+            allowed_count += 1;
+            assert_eq!(url.host_str(), Some("a.example"));
+            assert_eq!(url.port(), None);
+            assert_eq!(url.path().split('/').nth(1), Some("hooks"));
+            assert!(!url.path().split('/').any(|segment| segment == ".."));
         }
+        assert!(allowed_count > 100);
     }
 }

@@ -1,4 +1,4 @@
-//! What every route shares: who is calling, how large a body may be, and how a refusal looks in HTTP.
+//! What every HTTP route shares: who is calling, how a body is read, and how a refusal looks in HTTP.
 
 use std::convert::Infallible;
 
@@ -6,60 +6,112 @@ use axum::{
     Json,
     body::{Body, Bytes},
     extract::{FromRef, FromRequestParts, Query, Request},
-    http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use crewbus_nats::{Callers, Client};
 use crewbus_protocol::{Code, Refusal, token::Token};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-/// A connection with the request's own token. Each protocol words the refusal in its own way.
+/// Extracts a client that is connected with the request's own token.
+///
+/// It never rejects the request itself, because each protocol has its own format for the refusal.
 pub struct Caller(pub Result<Client, Refusal>);
 
-/// Where callers reach this port.
+impl<State: Sync> FromRequestParts<State> for Caller
+where
+    Callers: FromRef<State>,
+{
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, state: &State) -> Result<Self, Infallible> {
+        let client = match read_token(parts) {
+            Ok(token) => Callers::from_ref(state).of(&token).await,
+            Err(refusal) => Err(refusal),
+        };
+        Ok(Self(client))
+    }
+}
+
+fn read_token(parts: &Parts) -> Result<Token, Refusal> {
+    #[derive(Deserialize)]
+    struct TokenQuery {
+        token: String,
+    }
+
+    let from_header = Token::from_bearer(authorization(&parts.headers));
+    // A browser's `EventSource` cannot set a header, so ASP's observers may put the token in the query string.
+    let is_asp_read = parts.method == Method::GET && parts.uri.path().starts_with("/v1/");
+    if from_header.is_err()
+        && is_asp_read
+        && let Ok(Query(TokenQuery { token })) = Query::try_from_uri(&parts.uri)
+    {
+        return Token::from_bearer(Some(&format!("Bearer {token}")));
+    }
+    from_header
+}
+
+pub fn authorization(headers: &HeaderMap) -> Option<&str> {
+    header_text(headers, header::AUTHORIZATION)
+}
+
+fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// Middleware that refuses requests from the web pages of other origins.
+///
+/// There are no cookies, so such a page has no token to send in any case. This is a second line of defence.
+pub async fn refuse_other_origins(request: Request, next: Next) -> Response {
+    if is_cross_origin(&request) {
+        return Refused(Code::Forbidden.because("only the bus's own pages may call it from a browser")).into_response();
+    }
+    next.run(request).await
+}
+
+fn is_cross_origin(request: &Request) -> bool {
+    let Some(origin) = header_text(request.headers(), header::ORIGIN) else { return false };
+    let origin_host = origin.split_once("://").map(|(_, host)| host);
+    let authority = request.uri().authority().map(|authority| authority.as_str());
+    let own_host = header_text(request.headers(), header::HOST).or(authority);
+    origin_host != own_host
+}
+
+/// The URL at which callers reach the HTTP port.
 #[derive(Clone)]
 pub struct Origin {
-    /// What it listens on, or what the operator says that a proxy makes of that.
+    /// The address that the port listens on or, behind a proxy, the one that the operator has configured.
     pub url: String,
+    /// Whether the operator configured `url`.
     pub is_given: bool,
 }
 
 impl Origin {
-    /// Unless the operator has said, a caller is told the host that it has just used.
+    /// The URL to show to one caller. Unless one is configured, it has the host that the caller has just used.
     pub fn of(&self, headers: &HeaderMap) -> String {
-        let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).filter(|_| !self.is_given);
-        host.zip(self.url.split_once("://"))
-            .map_or(self.url.clone(), |(host, (scheme, _))| format!("{scheme}://{host}"))
+        if !self.is_given
+            && let Some(host) = header_text(headers, header::HOST)
+            && let Some((scheme, _)) = self.url.split_once("://")
+        {
+            return format!("{scheme}://{host}");
+        }
+        self.url.clone()
     }
 }
 
-#[derive(Deserialize)]
-struct InQuery {
-    token: String,
+/// Reads a whole request body of at most `max_bytes`.
+pub async fn read(body: Body, max_bytes: usize) -> Result<Bytes, Refusal> {
+    axum::body::to_bytes(body, max_bytes).await.map_err(|_| too_large(max_bytes))
 }
 
-pub fn authorization(headers: &HeaderMap) -> Option<&str> {
-    headers.get(header::AUTHORIZATION)?.to_str().ok()
+pub fn too_large(max_bytes: usize) -> Refusal {
+    Code::TooLarge.because(format!("the body is over {max_bytes} bytes; send less at a time")).with("limit", max_bytes)
 }
 
-impl<S: Sync> FromRequestParts<S> for Caller
-where
-    Callers: FromRef<S>,
-{
-    type Rejection = Infallible;
-
-    /// A browser's `EventSource` cannot set a header, so ASP's observers may put the token in the address.
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
-        let is_observing = parts.method == Method::GET && parts.uri.path().starts_with("/v1/");
-        let token = Token::from_bearer(authorization(&parts.headers)).or_else(|refusal| {
-            let Query(InQuery { token }) =
-                Query::try_from_uri(&parts.uri).ok().filter(|_| is_observing).ok_or(refusal)?;
-            Token::from_bearer(Some(&format!("Bearer {token}")))
-        });
-        Ok(Self(async { Callers::from_ref(state).of(&token?).await }.await))
-    }
+pub fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(bytes).map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
 }
 
 pub fn status_of(refusal: &Refusal) -> StatusCode {
@@ -76,7 +128,7 @@ pub fn status_of(refusal: &Refusal) -> StatusCode {
     }
 }
 
-/// With the status and the headers that go with it.
+/// Makes a response that has the refusal's status and headers, and the given body.
 pub fn refuse(refusal: &Refusal, body: impl IntoResponse) -> Response {
     let mut response = (status_of(refusal), body).into_response();
     if refusal.code.is_transient() {
@@ -88,7 +140,7 @@ pub fn refuse(refusal: &Refusal, body: impl IntoResponse) -> Response {
     response
 }
 
-/// A refusal in the bus's own JSON.
+/// A refusal as an HTTP response whose body is the bus's own JSON.
 pub struct Refused(pub Refusal);
 
 impl From<Refusal> for Refused {
@@ -99,32 +151,6 @@ impl From<Refusal> for Refused {
 
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
-        refuse(&self.0, Json(json!({ "ok": false, "error": self.0 })))
+        refuse(&self.0, Json(serde_json::json!({ "ok": false, "error": self.0 })))
     }
-}
-
-pub fn too_large(limit: usize) -> Refusal {
-    Code::TooLarge.because(format!("the body is over {limit} bytes; send less at a time")).with("limit", limit)
-}
-
-pub async fn read(body: Body, limit: usize) -> Result<Bytes, Refusal> {
-    axum::body::to_bytes(body, limit).await.map_err(|_| too_large(limit))
-}
-
-pub fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(bytes).map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
-}
-
-fn is_foreign(request: &Request) -> bool {
-    let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-    let own = text(header::HOST).or(request.uri().authority().map(|authority| authority.as_str()));
-    text(header::ORIGIN).is_some_and(|origin| origin.split_once("://").map(|(_, host)| host) != own)
-}
-
-/// A page of another origin has no token to send, since there are no cookies. It is turned away all the same.
-pub async fn refuse_other_origins(request: Request, next: Next) -> Response {
-    if is_foreign(&request) {
-        return Refused(Code::Forbidden.because("only the bus's own pages may call it from a browser")).into_response();
-    }
-    next.run(request).await
 }

@@ -1,5 +1,7 @@
-//! An adapter's rules do no I/O. Its jobs do, in the process that leads, and record each step through public verbs.
-//! So a new leader's jobs carry on from the ledger, and an old one's can do no harm.
+//! Background jobs for adapters.
+//!
+//! An adapter's rules do no I/O. Its jobs do that, in the process that leads the service, and they record each step
+//! through public verbs. So a new leader's jobs continue from the ledger, and an old leader's can do no harm.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,31 +12,38 @@ use tokio::{
     time::sleep,
 };
 
-/// Before something that the bus could not do is tried again.
+/// How long a job waits before it retries something that the bus could not do.
 pub const PAUSE: Duration = Duration::from_millis(500);
+const LEADERSHIP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Runs `work` whenever this process leads the service, and drops it when it no longer does.
+/// Runs `work` whenever this process leads the service, and drops it when that ends. Work that returns is restarted.
 pub async fn while_leading<Work: Future>(
-    meters: &Meters,
+    metrics: &Meters,
     service: ServiceName,
     workspace: &Workspace,
     work: impl Fn() -> Work,
 ) -> ! {
-    let until = async |leads: bool| {
-        while meters.leads(service, workspace) != leads {
-            sleep(PAUSE).await;
-        }
-    };
     loop {
-        until(true).await;
+        while !metrics.leads(service, workspace) {
+            sleep(LEADERSHIP_POLL_INTERVAL).await;
+        }
+
+        let leadership_lost = async {
+            while metrics.leads(service, workspace) {
+                sleep(LEADERSHIP_POLL_INTERVAL).await;
+            }
+        };
         tokio::select! {
+            // Whatever made the work return, the remedy is to start it again.
             _ = work() => sleep(PAUSE).await,
-            () = until(false) => {}
+            () = leadership_lost => {}
         }
     }
 }
 
-/// At most one job for each key, so that a slow one delays no other. They end when this is dropped.
+/// Runs at most one job for each key. Each is a task of its own, so a slow one delays no other.
+///
+/// Dropping this stops all the jobs.
 pub struct Jobs<Key> {
     running: BTreeMap<Key, AbortHandle>,
     tasks: JoinSet<()>,
@@ -47,14 +56,16 @@ impl<Key: Ord> Default for Jobs<Key> {
 }
 
 impl<Key: Ord> Jobs<Key> {
-    /// Starts the job unless this key has one.
+    /// Starts the job, unless this key already has one.
     pub fn ensure(&mut self, key: Key, job: impl Future<Output = ()> + Send + 'static) {
         self.running.entry(key).or_insert_with(|| self.tasks.spawn(job));
     }
 
-    /// Stops the jobs of the other keys.
+    /// Stops the job of every key for which `keep` is false.
     pub fn retain(&mut self, keep: impl Fn(&Key) -> bool) {
-        self.running.extract_if(.., |key, _| !keep(key)).for_each(|(_, job)| job.abort());
+        for (_, job) in self.running.extract_if(.., |key, _| !keep(key)) {
+            job.abort();
+        }
     }
 
     pub fn has(&self, key: &Key) -> bool {
@@ -65,10 +76,14 @@ impl<Key: Ord> Jobs<Key> {
         self.running.len()
     }
 
-    /// Waits until a job has ended, which with none is for ever. Its key may then have another.
+    /// Waits until a job ends, and frees its key for another. If there are no jobs, it waits for ever.
     pub async fn next_ended(&mut self) {
-        let Some(ended) = self.tasks.join_next_with_id().await else { return std::future::pending().await };
-        let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
-        self.running.retain(|_, job| job.id() != id);
+        let task_id = match self.tasks.join_next_with_id().await {
+            Some(Ok((task_id, ()))) => task_id,
+            // The job was stopped, or it panicked and the panic has been printed.
+            Some(Err(error)) => error.id(),
+            None => std::future::pending().await,
+        };
+        self.running.retain(|_, job| job.id() != task_id);
     }
 }

@@ -1,9 +1,10 @@
-//! What adapters share: the door for HTTP callers, bounded calls to outside agents, and jobs that run beside a leader.
+//! What the adapters share: handling of incoming HTTP requests, bounded calls to outside agents and tools, and
+//! background jobs that run in the process that leads a service.
 
-mod allowed;
+mod allowlist;
 pub mod door;
 mod jobs;
 pub mod outgoing;
 
-pub use allowed::Allowed;
+pub use allowlist::Allowed;
 pub use jobs::{Jobs, PAUSE, while_leading};

@@ -1,4 +1,5 @@
-//! Calls to outside agents and tools. They go to the given address and no other: through no proxy, after no redirect.
+//! HTTP calls to outside agents and tools. A call goes only to the given address: it uses no proxy and follows no
+//! redirect.
 
 use std::{
     fmt,
@@ -7,9 +8,11 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use crewbus_protocol::{
     outside::Address,
     secret::{self, HIDDEN},
+    shorten,
 };
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
@@ -17,105 +20,120 @@ use reqwest::{
     redirect::Policy,
 };
 use serde_json::Value;
-use tokio::time::sleep;
 
-/// The pauses between the tries of a request that was not taken.
-const RETRIES_MS: [u64; 3] = [250, 1_000, 3_000];
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// The pauses before each retry of a request that was not delivered. They are longer and fewer than those of the bus's
+/// own retry helper, since the server is somebody else's.
+const RETRY_DELAYS: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REASON_CHARS: usize = 500;
 
-/// Why a call has no answer, in words that follow the agent's name.
+/// Why a call has no usable answer. Each variant holds the details.
+///
+/// It is displayed as the rest of a sentence that begins with the name of whoever was called.
 #[derive(Debug)]
 pub enum Trouble {
-    /// It was never acted on.
+    /// The request was certainly not acted on, so it is safe to send again.
     NotTaken(String),
-    /// It may have been.
+    /// The request may have been acted on.
     Lost(String),
     Refused(String),
     Nonsense(String),
 }
 
 impl fmt::Display for Trouble {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, why) = match self {
-            Self::NotTaken(why) => ("cannot be reached", why),
-            Self::Lost(why) => ("did not answer", why),
-            Self::Refused(why) => ("refused", why),
-            Self::Nonsense(why) => ("gave an answer that cannot be used", why),
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (summary, reason) = match self {
+            Self::NotTaken(reason) => ("cannot be reached", reason),
+            Self::Lost(reason) => ("did not answer", reason),
+            Self::Refused(reason) => ("refused", reason),
+            Self::Nonsense(reason) => ("gave an answer that cannot be used", reason),
         };
-        write!(f, "{what}: {}", crewbus_protocol::shorten(&secret::redact(why), 500))
+        write!(formatter, "{summary}: {}", shorten(&secret::redact(reason), MAX_REASON_CHARS))
     }
 }
 
 impl From<reqwest::Error> for Trouble {
     fn from(error: reqwest::Error) -> Self {
-        let is_unsent = error.is_connect() || error.is_builder();
-        let why = match error.is_timeout() {
-            true => "it took too long".to_owned(),
-            false => anyhow::Error::new(error.without_url()).root_cause().to_string(),
+        let was_never_sent = error.is_connect() || error.is_builder();
+        let reason = if error.is_timeout() {
+            "it took too long".to_owned()
+        } else {
+            anyhow::Error::new(error.without_url()).root_cause().to_string()
         };
-        if is_unsent { Self::NotTaken(why) } else { Self::Lost(why) }
+        if was_never_sent { Self::NotTaken(reason) } else { Self::Lost(reason) }
     }
 }
 
-fn hide(value: Value, credential: &str) -> Value {
-    let clean = |text: String| text.replace(credential, HIDDEN);
-    match value {
-        Value::String(text) => clean(text).into(),
-        Value::Array(items) => items.into_iter().map(|item| hide(item, credential)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(name, value)| (clean(name), hide(value, credential))).collect()
-        }
-        other => other,
-    }
-}
-
+/// Builds requests that carry an address's credential, and removes that credential from what comes back.
 #[derive(Clone)]
 pub struct Outgoing {
-    /// Reading the machine's certificates takes a while, and most buses call nobody.
+    /// It is built on first use, because reading the machine's certificates takes a while and most buses call nobody.
     client: Arc<LazyLock<reqwest::Result<Client>>>,
-    /// Each credential is a file in it.
-    credentials: PathBuf,
+    /// Each credential is a file in this directory.
+    credentials_directory: PathBuf,
 }
 
 impl Outgoing {
-    pub fn new(credentials: PathBuf) -> Self {
-        let build = || Client::builder().redirect(Policy::none()).no_proxy().connect_timeout(CONNECT_WITHIN).build();
-        Self { client: Arc::new(LazyLock::new(build)), credentials }
+    pub fn new(credentials_directory: PathBuf) -> Self {
+        Self { client: Arc::new(LazyLock::new(build_client)), credentials_directory }
     }
 
-    fn credential(&self, address: &Address) -> Result<Option<String>, Trouble> {
-        let Some(name) = &address.credential else { return Ok(None) };
-        let text = std::fs::read_to_string(self.credentials.join(name.as_str())).unwrap_or_default();
-        match text.trim() {
-            "" => Err(Trouble::NotTaken(format!("`crewbus credential set {name}` has not been run on this machine"))),
-            text => Ok(Some(text.to_owned())),
-        }
-    }
-
-    /// Some agents quote a request's headers back.
-    pub fn scrub(&self, address: &Address, text: &str) -> String {
-        let credential = self.credential(address).unwrap_or_default();
-        secret::redact(&credential.map_or_else(|| text.to_owned(), |own| text.replace(&own, HIDDEN))).into_owned()
-    }
-
-    /// The value without the address's own credential.
-    pub fn hide_in(&self, address: &Address, value: Value) -> Value {
-        self.credential(address).unwrap_or_default().iter().fold(value, |value, credential| hide(value, credential))
-    }
-
-    /// A request to `url`, which is the address or lies under it, with the address's credential.
+    /// Starts a request that has the address's credential. `url` must be the address itself, or lie under it.
     pub fn request(&self, method: Method, url: &str, address: &Address) -> Result<RequestBuilder, Trouble> {
-        let client = (**self.client).as_ref().map_err(|error| Trouble::NotTaken(error.to_string()))?;
+        let client = LazyLock::force(&self.client).as_ref().map_err(|error| Trouble::NotTaken(error.to_string()))?;
         let request = client.request(method, url);
-        let Some(credential) = self.credential(address)? else { return Ok(request) };
-        let (name, value) = match &address.auth_header {
+        let Some(credential) = self.read_credential(address)? else { return Ok(request) };
+
+        let (header_name, text) = match &address.auth_header {
             Some(name) => (name.as_str(), credential),
             None => (AUTHORIZATION.as_str(), format!("Bearer {credential}")),
         };
-        let mut value = HeaderValue::try_from(value)
-            .map_err(|_| Trouble::NotTaken("its credential must be one line".to_owned()))?;
+        let Ok(mut value) = HeaderValue::try_from(text) else {
+            return Err(Trouble::NotTaken("its credential must be one line".to_owned()));
+        };
         value.set_sensitive(true);
-        Ok(request.header(name, value))
+        Ok(request.header(header_name, value))
+    }
+
+    /// Hides the address's credential, and anything else that looks like a secret. Some agents quote our headers back.
+    pub fn scrub(&self, address: &Address, text: &str) -> String {
+        match self.read_credential(address) {
+            Ok(Some(credential)) => secret::redact(&text.replace(&credential, HIDDEN)).into_owned(),
+            _ => secret::redact(text).into_owned(),
+        }
+    }
+
+    /// Hides the address's credential in every string and key of a JSON value.
+    pub fn hide_in(&self, address: &Address, value: Value) -> Value {
+        match self.read_credential(address) {
+            Ok(Some(credential)) => hide_credential(value, &credential),
+            _ => value,
+        }
+    }
+
+    /// Returns `None` if the address needs no credential, and an error if it needs one that this machine lacks.
+    fn read_credential(&self, address: &Address) -> Result<Option<String>, Trouble> {
+        let Some(name) = &address.credential else { return Ok(None) };
+        match std::fs::read_to_string(self.credentials_directory.join(name.as_str())) {
+            Ok(text) if !text.trim().is_empty() => Ok(Some(text.trim().to_owned())),
+            _ => Err(Trouble::NotTaken(format!("`crewbus credential set {name}` has not been run on this machine"))),
+        }
+    }
+}
+
+fn build_client() -> reqwest::Result<Client> {
+    Client::builder().redirect(Policy::none()).no_proxy().connect_timeout(CONNECT_TIMEOUT).build()
+}
+
+fn hide_credential(value: Value, credential: &str) -> Value {
+    match value {
+        Value::String(text) => text.replace(credential, HIDDEN).into(),
+        Value::Array(items) => items.into_iter().map(|item| hide_credential(item, credential)).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(name, value)| (name.replace(credential, HIDDEN), hide_credential(value, credential)))
+            .collect(),
+        other => other,
     }
 }
 
@@ -123,46 +141,47 @@ pub fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
     request.header(CONTENT_TYPE, "application/json").body(body.to_string())
 }
 
-/// Tries again only if the request is known not to have been taken, so nothing is done twice.
+/// Sends a request. It retries only when the request is known not to have been acted on, so nothing is done twice.
 pub async fn send(request: RequestBuilder) -> Result<Response, Trouble> {
-    let mut pauses = RETRIES_MS.into_iter();
-    loop {
-        let Some(copy) = request.try_clone() else { return Ok(request.send().await?) };
-        let trouble = match copy.send().await {
-            Ok(response) => match response.status() {
-                status @ (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => {
-                    Trouble::NotTaken(format!("it answers {status}"))
-                }
-                _ => return Ok(response),
-            },
-            Err(error) => error.into(),
-        };
-        match pauses.next() {
-            Some(ms) if matches!(trouble, Trouble::NotTaken(_)) => sleep(Duration::from_millis(ms)).await,
-            _ => return Err(trouble),
-        }
+    // A request cannot be copied if it is malformed or its body is a stream.
+    if request.try_clone().is_none() {
+        return Ok(request.send().await?);
     }
+    let attempt = move || send_once(request.try_clone().expect("it was copied above"));
+    attempt.retry(RETRY_DELAYS.into_iter()).when(|error| matches!(error, Trouble::NotTaken(_))).await
 }
 
-/// The body, or `None` if it is over `limit` bytes.
-pub async fn read(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
+async fn send_once(request: RequestBuilder) -> Result<Response, Trouble> {
+    let response = request.send().await?;
+    let status = response.status();
+    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        return Err(Trouble::NotTaken(format!("it answers {status}")));
+    }
+    Ok(response)
+}
+
+/// Reads a response's body, or returns `None` if it is over `max_bytes`.
+pub async fn read(mut response: Response, max_bytes: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        bytes.extend(chunk);
-        if bytes.len() > limit {
+        body.extend(chunk);
+        if body.len() > max_bytes {
             return Ok(None);
         }
     }
-    Ok(Some(bytes))
+    Ok(Some(body))
 }
 
-/// The body, which must be JSON of at most `limit` bytes.
-pub async fn read_json(response: Response, limit: usize) -> Result<Value, Trouble> {
+/// Reads a response's body, which must be JSON of at most `max_bytes`. The status matters only if it is not JSON.
+pub async fn read_json(response: Response, max_bytes: usize) -> Result<Value, Trouble> {
     let status = response.status();
-    let bytes = read(response, limit).await?.ok_or_else(|| Trouble::Nonsense(format!("it is over {limit} bytes")))?;
-    serde_json::from_slice(&bytes).map_err(|_| match status.is_server_error() {
-        true => Trouble::Lost(format!("its server says {status}")),
-        false if status.is_success() => Trouble::Nonsense("it is not JSON".to_owned()),
-        false => Trouble::Refused(format!("its server says {status}")),
-    })
+    let Some(body) = read(response, max_bytes).await? else {
+        return Err(Trouble::Nonsense(format!("it is over {max_bytes} bytes")));
+    };
+    match serde_json::from_slice(&body) {
+        Ok(value) => Ok(value),
+        Err(_) if status.is_success() => Err(Trouble::Nonsense("it is not JSON".to_owned())),
+        Err(_) if status.is_server_error() => Err(Trouble::Lost(format!("its server says {status}"))),
+        Err(_) => Err(Trouble::Refused(format!("its server says {status}"))),
+    }
 }
