@@ -1,27 +1,29 @@
-//! NATS service discovery, for operators who have the services' credentials.
+//! NATS service discovery: which processes run each service, and what each has done.
 //!
-//! It is in the ledger's account, so no agent can ask. The library's own service type insists on queue groups, which
-//! a leader must not use, so the three replies are written here.
+//! It is for operators who have the services' credentials. It runs in the ledger account, so no agent can query it.
+//! The library's own service type insists on queue groups, which a leader must not use, so the replies are made here.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use anyhow::Result;
-use crewbus_protocol::{ServiceName, Workspace};
-use futures_util::{StreamExt, stream::select_all};
+use chrono::Utc;
+use crewbus_protocol::{ServiceName, Timestamp, Workspace};
+use futures_util::{StreamExt, stream::SelectAll};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::Links;
+use crate::connections::Links;
 
-/// How long to wait for one more process to answer.
-const GATHER: Duration = Duration::from_millis(150);
+/// How long to wait for the first process to reply, and then for each further one.
+const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(1_500);
+const NEXT_REPLY_TIMEOUT: Duration = Duration::from_millis(150);
 
-/// What one process has done for one service of one workspace, since it started.
+/// What one process has done for one service of one workspace, since the process started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Meter {
     pub leading: bool,
@@ -31,47 +33,63 @@ pub struct Meter {
     pub records: u64,
     pub record_bytes: u64,
     pub barriers: u64,
-    /// From sending each record or barrier to its answer.
+    /// The total time from sending each record or barrier to its acknowledgement.
     pub write_seconds: f64,
 }
 
-pub(crate) type SharedMeter = Arc<Mutex<Meter>>;
-
+/// One replica's metrics, which its host writes and discovery reads.
 #[derive(Clone, Default)]
-pub struct Meters(Arc<Mutex<BTreeMap<(ServiceName, Workspace), SharedMeter>>>);
+pub(crate) struct SharedMetrics(Arc<Mutex<Meter>>);
 
-impl Meters {
-    pub(crate) fn of(&self, service: ServiceName, workspace: &Workspace) -> SharedMeter {
-        self.0.lock().expect("no holder panics").entry((service, workspace.clone())).or_default().clone()
-    }
-
-    /// Whether this process leads that service just now.
-    pub fn leads(&self, service: ServiceName, workspace: &Workspace) -> bool {
-        self.of(service, workspace).lock().expect("no holder panics").leading
-    }
-
-    fn read(&self, service: ServiceName) -> Vec<Reading> {
-        let all = self.0.lock().expect("no holder panics");
-        let own = all.iter().filter(|((own, _), _)| *own == service);
-        own.map(|((_, workspace), meter)| Reading {
-            name: workspace.clone(),
-            data: meter.lock().expect("no holder panics").clone(),
-        })
-        .collect()
+impl SharedMetrics {
+    pub fn lock(&self) -> MutexGuard<'_, Meter> {
+        self.0.lock().expect("nothing panics while holding this lock")
     }
 }
 
-/// One service in one process.
+/// The metrics of all the replicas in this process. Clones share them.
+#[derive(Clone, Default)]
+pub struct Meters(Arc<Mutex<MetricsByReplica>>);
+
+type MetricsByReplica = BTreeMap<(ServiceName, Workspace), SharedMetrics>;
+
+impl Meters {
+    /// Whether this process leads that service just now.
+    pub fn leads(&self, service: ServiceName, workspace: &Workspace) -> bool {
+        self.for_replica(service, workspace).lock().leading
+    }
+
+    pub(crate) fn for_replica(&self, service: ServiceName, workspace: &Workspace) -> SharedMetrics {
+        self.lock().entry((service, workspace.clone())).or_default().clone()
+    }
+
+    fn for_service(&self, wanted: ServiceName) -> Vec<Reading> {
+        let mut found = Vec::new();
+        for ((service, workspace), metrics) in self.lock().iter() {
+            if *service == wanted {
+                found.push(Reading { name: workspace.clone(), data: metrics.lock().clone() });
+            }
+        }
+        found
+    }
+
+    fn lock(&self) -> MutexGuard<'_, MetricsByReplica> {
+        self.0.lock().expect("nothing panics while holding this lock")
+    }
+}
+
+/// One service in one process, as its reply to `$SRV.STATS` describes it. The JSON names are those of NATS.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Instance {
-    /// The process's.
+    #[serde(rename = "id")]
     pub id: String,
     pub version: String,
     pub metadata: Place,
-    /// One for each workspace.
+    #[serde(rename = "endpoints")]
     pub endpoints: Vec<Reading>,
 }
 
+/// Which service an instance is, and where it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
     pub service: ServiceName,
@@ -79,52 +97,103 @@ pub struct Place {
     pub pid: String,
 }
 
+/// An instance's metrics for one workspace.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reading {
+    #[serde(rename = "name")]
     pub name: Workspace,
+    #[serde(rename = "data")]
     pub data: Meter,
 }
 
-/// Answers `$SRV.PING`, `INFO` and `STATS` for one service until it is dropped.
-pub async fn answer(links: Links, process: String, place: Place, meters: Meters) -> Result<()> {
-    let (service, started, mut subscriptions) = (place.service, chrono::Utc::now(), Vec::new());
-    let name = format!("crewbus-{service}");
-    for subject in ["$SRV.*".to_owned(), format!("$SRV.*.{name}"), format!("$SRV.*.{name}.{process}")] {
-        subscriptions.push(links.ledger.subscribe(subject).await?);
+/// Answers `$SRV.PING`, `$SRV.INFO` and `$SRV.STATS` for one service, until the future is dropped.
+pub async fn answer(connections: Links, process_id: String, metadata: Place, registry: Meters) -> Result<()> {
+    let name = format!("crewbus-{}", metadata.service);
+    let started = Utc::now();
+    let mut queries = SelectAll::new();
+    for subject in ["$SRV.*".to_owned(), format!("$SRV.*.{name}"), format!("$SRV.*.{name}.{process_id}")] {
+        queries.push(connections.ledger.subscribe(subject).await?);
     }
-    let mut questions = select_all(subscriptions);
-    while let Some(question) = questions.next().await {
-        let (Some(verb @ ("PING" | "INFO" | "STATS")), Some(reply_to)) =
-            (question.subject.split('.').nth(1), question.reply.clone())
-        else {
-            continue;
-        };
-        let endpoints = meters.read(service).into_iter().map(|Reading { name, data }| {
-            json!({
-                "subject": name.commands(service), "name": name, "queue_group": "", "num_requests": data.requests, "num_errors": data.refusals,
-                "last_error": "", "processing_time": 0, "average_processing_time": 0, "data": data,
-            })
-        });
-        let answer = json!({
-            "type": format!("io.nats.micro.v1.{}_response", verb.to_lowercase()), "name": name, "id": process, "metadata": place,
-            "version": env!("CARGO_PKG_VERSION"), "description": format!("The {service} service of crewbus"), "started": started,
-            "endpoints": if verb == "PING" { Vec::new() } else { endpoints.collect() },
-        });
-        _ = links.ledger.publish(reply_to, answer.to_string().into()).await;
+
+    let responder = Responder { name, process_id, metadata, started, registry };
+    while let Some(query) = queries.next().await {
+        let Some(verb @ ("PING" | "INFO" | "STATS")) = query.subject.split('.').nth(1) else { continue };
+        let Some(reply_to) = query.reply else { continue };
+        if let Err(error) = connections.ledger.publish(reply_to, responder.reply(verb).to_string().into()).await {
+            tracing::warn!("{} could not answer a discovery query: {error}", responder.name);
+        }
     }
     Ok(())
 }
 
-/// Every instance that answers.
-pub async fn instances(links: &Links) -> Result<Vec<Instance>> {
-    let (inbox, mut found) = (links.ledger.new_inbox(), Vec::new());
-    let mut answers = links.ledger.subscribe(inbox.clone()).await?;
-    links.ledger.publish_with_reply("$SRV.STATS", inbox, "".into()).await?;
-    while let Ok(Some(answer)) = timeout(if found.is_empty() { 10 * GATHER } else { GATHER }, answers.next()).await
-        && answer.status.is_none()
-    {
-        found.extend(serde_json::from_slice::<Instance>(&answer.payload));
+struct Responder {
+    name: String,
+    process_id: String,
+    metadata: Place,
+    started: Timestamp,
+    registry: Meters,
+}
+
+impl Responder {
+    fn reply(&self, verb: &str) -> Value {
+        let service = self.metadata.service;
+        let endpoints = if verb == "PING" { Vec::new() } else { self.endpoints() };
+        json!({
+            "type": format!("io.nats.micro.v1.{}_response", verb.to_lowercase()),
+            "name": self.name,
+            "id": self.process_id,
+            "metadata": self.metadata,
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": format!("The {service} service of crewbus"),
+            "started": self.started,
+            "endpoints": endpoints,
+        })
     }
-    found.sort_by(|a, b| (a.metadata.service, &a.id).cmp(&(b.metadata.service, &b.id)));
+
+    /// Each workspace is shown as one of the service's endpoints.
+    fn endpoints(&self) -> Vec<Value> {
+        let service = self.metadata.service;
+        let mut endpoints = Vec::new();
+        for entry in self.registry.for_service(service) {
+            let workspace = entry.name;
+            let metrics = entry.data;
+            endpoints.push(json!({
+                "subject": workspace.commands(service),
+                "name": workspace,
+                "queue_group": "",
+                "num_requests": metrics.requests,
+                "num_errors": metrics.refusals,
+                "last_error": "",
+                "processing_time": 0,
+                "average_processing_time": 0,
+                "data": metrics,
+            }));
+        }
+        endpoints
+    }
+}
+
+/// Lists every instance that replies, ordered by service and then by process.
+pub async fn instances(connections: &Links) -> Result<Vec<Instance>> {
+    let inbox = connections.ledger.new_inbox();
+    let mut replies = connections.ledger.subscribe(inbox.clone()).await?;
+    connections.ledger.publish_with_reply("$SRV.STATS", inbox, "".into()).await?;
+
+    let mut found: Vec<Instance> = Vec::new();
+    let mut reply_timeout = FIRST_REPLY_TIMEOUT;
+    // A message with a status is the broker saying that nobody is subscribed.
+    while let Ok(Some(reply)) = timeout(reply_timeout, replies.next()).await
+        && reply.status.is_none()
+    {
+        match serde_json::from_slice(&reply.payload) {
+            Ok(instance) => {
+                found.push(instance);
+                reply_timeout = NEXT_REPLY_TIMEOUT;
+            }
+            Err(error) => tracing::debug!("skipped a discovery reply that is not from a known service: {error}"),
+        }
+    }
+
+    found.sort_by(|left, right| (left.metadata.service, &left.id).cmp(&(right.metadata.service, &right.id)));
     Ok(found)
 }

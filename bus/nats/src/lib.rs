@@ -1,32 +1,41 @@
-//! crewbus on NATS: the [`Client`] that agents use, and the runtime that puts a replica on JetStream.
+//! crewbus on NATS.
+//!
+//! An agent uses a [`Client`] to call the bus, and a [`Run`] to register itself and send heartbeats.
+//!
+//! The rest is for the processes that run services. [`host_service`] runs a replica of a [`StatefulService`] and keeps
+//! its ledger on JetStream, and [`serve_stateless`] runs a service that stores nothing.
+//!
+//! The larger public functions return a `BoxFuture` instead of being `async`. The body of an `async fn` is compiled
+//! again in every crate that awaits it, while a boxed future is compiled once, here.
 
-mod callers;
-mod chunks;
 mod client;
+mod client_pool;
+mod connections;
+mod credentials;
 pub mod discovery;
-mod door;
 mod endpoint;
-mod handover;
 mod host;
-mod index;
-mod links;
-mod loading;
 pub mod log;
-mod refill;
+mod publish;
+mod request_decoder;
 mod retry;
 mod run;
+mod service;
 mod spans;
 mod stateless;
 mod stream;
+mod uploads;
 
-pub use callers::Callers;
 pub use client::Client;
-pub use endpoint::{Endpoint, bare_host, is_loopback};
-pub use host::{Hosting, host, leads};
-pub use links::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, Links, OLDEST_BROKER, USERS, check_version};
-pub use refill::Refill;
+pub use client_pool::Callers;
+pub use connections::{Links, check_version};
+pub use credentials::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, USERS};
+pub use crewbus_protocol::outside::{bare_host, is_loopback};
+pub use endpoint::Endpoint;
+pub use host::{Hosting, host, host_service, leads};
 pub use retry::{retry_transient, retry_while};
 pub use run::Run;
+pub use service::StatefulService;
 pub use spans::export_spans;
 pub use stateless::serve_stateless;
-pub use stream::Stream;
+pub use stream::{Refill, Stream};

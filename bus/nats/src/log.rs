@@ -1,6 +1,11 @@
-//! The `ledger` service: lets agents, who cannot reach JetStream, read the events that they may see.
+//! The `ledger` service, which is behind `crewbus log`. Agents cannot reach JetStream, so they read the events that
+//! they may see through this service.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use anyhow::Result;
 use crewbus_protocol::{
@@ -9,39 +14,67 @@ use crewbus_protocol::{
     between::Caller,
     error::success,
     ledger::{Read, Report, Request},
-    limits,
+    limits::{self, Quotas},
     verb::Parsed,
 };
 use crewbus_replica::{
     Beacon, Stored,
     record::{Entry, Fact},
 };
-use futures_util::StreamExt;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{BoxStream, select},
+};
 use serde::Serialize;
 use serde_json::{Map, Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Client, Links, Stream, serve_stateless};
+use crate::{client::Client, connections::Links, stateless::serve_stateless, stream::Stream};
 
-/// A page ends after this much of the ledger, even if little of it matched.
-const SCANNED_BYTES: usize = 8 * limits::MIB;
-/// Or after this long, so that on a busy machine a caller gets a short page before it asks again or gives up.
-const SCANNED_FOR: std::time::Duration = std::time::Duration::from_millis(250);
+/// A page ends after this much of the ledger has been scanned, even if little of it matched.
+const MAX_SCAN_BYTES: usize = 8 * limits::MIB;
+/// It also ends after this long, so that on a busy machine the caller gets a short page before it resends or gives up.
+const MAX_SCAN_TIME: Duration = Duration::from_millis(250);
 
-/// A record's facts.
-struct Facts {
+/// An event of any service, with what the ledger records about it.
+type AnyEvent = Fact<Map<String, Value>>;
+
+/// Answers `cmd.ledger.*` until the future is dropped.
+pub fn serve(connections: Links, stream: Stream, quotas: Quotas) -> BoxFuture<'static, Result<()>> {
+    async move {
+        let client = connections.client(&stream.workspace, ServiceName::Ledger).await?;
+        let reader = &LedgerReader { connections, stream, client, partly_read_record: Mutex::new(None) };
+        let answer = |caller, parsed| reader.answer(caller, parsed);
+        serve_stateless(&reader.connections, &reader.stream.workspace, ServiceName::Ledger, &quotas, answer).await
+    }
+    .boxed()
+}
+
+struct LedgerReader {
+    connections: Links,
+    stream: Stream,
+    /// For asking the `access` service about a caller.
+    client: Client,
+    /// The record in which the last full page ended. An import can span many pages, and this saves decoding it for
+    /// each.
+    partly_read_record: Mutex<Option<Arc<DecodedRecord>>>,
+}
+
+struct DecodedRecord {
     service: ServiceName,
     seq: u64,
-    facts: Vec<Fact<Map<String, Value>>>,
+    events: Vec<AnyEvent>,
 }
 
-/// Where a reader has got to: past the record `seq`, or past one fact inside it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Cursor {
-    seq: u64,
-    place: Option<usize>,
+/// Whose private events a caller may see.
+#[derive(Clone, Copy)]
+enum Visibility<'a> {
+    Everyone,
+    Only(&'a Name),
 }
 
+/// The reply to a read.
 #[derive(Serialize)]
 struct Page {
     events: Vec<Box<RawValue>>,
@@ -49,183 +82,237 @@ struct Page {
     more: bool,
 }
 
-struct Reader {
-    links: Links,
-    stream: Stream,
-    access: Client,
-    /// The record in which the last full page ended. An import may span many pages, and is decoded once.
-    unfinished: Mutex<Option<Arc<Facts>>>,
+impl Page {
+    fn partial(events: Vec<Box<RawValue>>, cursor: Cursor) -> Self {
+        Self { events, cursor: cursor.to_string(), more: true }
+    }
+
+    fn last(events: Vec<Box<RawValue>>, cursor: Cursor) -> Self {
+        Self { events, cursor: cursor.to_string(), more: false }
+    }
+}
+
+impl LedgerReader {
+    async fn answer(&self, caller: Caller, parsed: Parsed<Request>) -> Result<Option<String>, Refusal> {
+        let wait_until = Instant::now() + parsed.wait;
+        let visibility = self.authorize(&caller).await?;
+        let reply = match parsed.request {
+            Request::Read(request) => success(&self.read(&request, visibility, wait_until).await?),
+            Request::Health(_) => success(&self.health().await?),
+        };
+        Ok(Some(reply))
+    }
+
+    async fn authorize<'a>(&self, caller: &'a Caller) -> Result<Visibility<'a>, Refusal> {
+        let credential = caller.credential();
+        if credential.is_enroller() {
+            return Err(Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token"));
+        }
+
+        let member = self.client.clone().acting_as(Some(credential.clone())).call(&Whoami {}).await?.member;
+        if member.tokens == 0 {
+            return Err(Code::Unauthenticated.because("this token was revoked; ask the Chief for a new one"));
+        }
+        if member.isolated {
+            return Err(
+                Code::Forbidden.because("a judge sees only a submission and its criteria; use `crewbus task show`")
+            );
+        }
+
+        let is_chief = member.roles.contains(&Role::Chief);
+        let acts_as_another = caller.acted_by.is_some();
+        if acts_as_another && !is_chief {
+            return Err(Code::Forbidden.because("only the Chief reads the log as someone else; read it as yourself"));
+        }
+        if is_chief && !acts_as_another { Ok(Visibility::Everyone) } else { Ok(Visibility::Only(&caller.name)) }
+    }
+
+    async fn health(&self) -> Result<Report, Refusal> {
+        let info = self.stream.info().await.map_err(unavailable)?;
+        Ok(Report {
+            broker_version: self.connections.ledger.server_info().version,
+            fsync: self.connections.syncs_always().await,
+            replicas: info.config.num_replicas as u64,
+            messages: info.state.messages,
+            bytes: info.state.bytes,
+        })
+    }
+
+    /// Returns the next page of matching events. If there are none yet, it waits for one until `wait_until`.
+    async fn read(&self, request: &Read, visibility: Visibility<'_>, wait_until: Instant) -> Result<Page, Refusal> {
+        let mut cursor = self.starting_cursor(request).await?;
+        let mut latest_seqs = self.subscribe_to_latest_seqs().await?;
+        loop {
+            let page = self.scan(&mut cursor, request, visibility).await?;
+            if page.more || !page.events.is_empty() || Instant::now() >= wait_until {
+                return Ok(page);
+            }
+
+            let has_new_record = (&mut latest_seqs).any(|seq| std::future::ready(seq > cursor.seq));
+            if timeout_at(wait_until, has_new_record).await != Ok(true) {
+                return Ok(page);
+            }
+        }
+    }
+
+    async fn starting_cursor(&self, request: &Read) -> Result<Cursor, Refusal> {
+        if let Some(text) = &request.cursor {
+            return Cursor::parse(text).ok_or_else(|| Refusal::invalid("cursor", "send back one that the bus gave"));
+        }
+        let seq = if let Some(since) = request.since {
+            self.stream.seq_before(since).await.map_err(unavailable)?
+        } else if let Some(recent) = request.recent {
+            self.stream.last_seq().await.map_err(unavailable)?.saturating_sub(recent)
+        } else {
+            0
+        };
+        Ok(Cursor { seq, event_index: None })
+    }
+
+    /// Yields the sequence of each service's latest record, as the leaders announce them.
+    ///
+    /// The announcement of a record can be lost, but the leader's next beacon has the same sequence. A message that
+    /// cannot be read counts as 0, which wakes nobody.
+    async fn subscribe_to_latest_seqs(&self) -> Result<BoxStream<'static, u64>, Refusal> {
+        let stored = self.connections.crew.subscribe(self.stream.beside("stored", "*")).await.map_err(unavailable)?;
+        let beacons =
+            self.connections.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
+
+        let stored_seqs = stored.map(|message| serde_json::from_slice(&message.payload).unwrap_or(0));
+        let beacon_seqs =
+            beacons.map(|message| serde_json::from_slice(&message.payload).map_or(0, |beacon: Beacon| beacon.head));
+        Ok(select(stored_seqs, beacon_seqs).boxed())
+    }
+
+    /// Collects one page of matching events, and moves the cursor past all that it has looked at.
+    async fn scan(&self, cursor: &mut Cursor, request: &Read, visibility: Visibility<'_>) -> Result<Page, Refusal> {
+        let started = Instant::now();
+        let mut events = Vec::new();
+        let mut page_bytes = 0;
+        let mut scanned_bytes = 0;
+
+        // It always reads at least once, so that every page makes progress.
+        while scanned_bytes == 0 || (scanned_bytes < MAX_SCAN_BYTES && started.elapsed() < MAX_SCAN_TIME) {
+            let records = match self.take_partly_read_record(*cursor) {
+                Some(record) => vec![record],
+                None => {
+                    let stored = self.stream.read("*", cursor.last_finished_seq()).await.map_err(unavailable)?;
+                    scanned_bytes += stored.iter().map(|record| record.text.len()).sum::<usize>();
+                    stored.iter().map(decode_record).collect::<Result<_, _>>()?
+                }
+            };
+            if records.is_empty() {
+                return Ok(Page::last(events, *cursor));
+            }
+
+            for record in records {
+                for (index, event) in record.events.iter().enumerate().skip(cursor.events_read_in(record.seq)) {
+                    if !is_visible(event, visibility) || !matches_filters(event, request) {
+                        continue;
+                    }
+                    let text = event.logged(record.service, record.seq, index);
+                    page_bytes += text.len();
+                    if page_bytes > limits::PART_BYTES && !events.is_empty() {
+                        *self.lock_partly_read_record() = Some(record.clone());
+                        return Ok(Page::partial(events, *cursor));
+                    }
+                    events.push(RawValue::from_string(text).map_err(unavailable)?);
+                    *cursor = Cursor { seq: record.seq, event_index: Some(index) };
+                }
+                *cursor = Cursor { seq: record.seq, event_index: None };
+            }
+        }
+        Ok(Page::partial(events, *cursor))
+    }
+
+    /// Takes the cached record, if the cursor is inside it.
+    fn take_partly_read_record(&self, cursor: Cursor) -> Option<Arc<DecodedRecord>> {
+        self.lock_partly_read_record().take_if(|record| cursor.event_index.is_some() && record.seq == cursor.seq)
+    }
+
+    fn lock_partly_read_record(&self) -> MutexGuard<'_, Option<Arc<DecodedRecord>>> {
+        self.partly_read_record.lock().expect("nothing panics while holding this lock")
+    }
+}
+
+fn decode_record(stored: &Stored) -> Result<Arc<DecodedRecord>, Refusal> {
+    let mut events = Vec::new();
+    for entry in stored.decode().map_err(unavailable)?.entries {
+        if let Entry::Fact(event) = entry {
+            events.push(event);
+        }
+    }
+    Ok(Arc::new(DecodedRecord { service: stored.service, seq: stored.seq, events }))
+}
+
+/// An event that has no audience is public.
+fn is_visible(event: &AnyEvent, visibility: Visibility) -> bool {
+    match (&event.audience, visibility) {
+        (Some(audience), Visibility::Only(name)) => audience.contains(name),
+        _ => true,
+    }
+}
+
+fn matches_filters(event: &AnyEvent, request: &Read) -> bool {
+    request.kind.as_ref().is_none_or(|prefix| has_kind(event, prefix))
+        && request.agent_id.as_ref().is_none_or(|agent_id| involves_agent(event, agent_id))
+        && request.since.is_none_or(|since| event.ts >= since)
+}
+
+/// Whether the event's kind begins with these whole words. So `task` matches `task_added`, and `ta` does not.
+fn has_kind(event: &AnyEvent, prefix: &str) -> bool {
+    let kind = event.event.get("kind").and_then(Value::as_str).unwrap_or_default();
+    kind.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+}
+
+fn involves_agent(event: &AnyEvent, agent_id: &str) -> bool {
+    event.agent_id == agent_id || event.acted_by.as_ref().is_some_and(|name| name.as_str() == agent_id)
 }
 
 fn unavailable(error: impl Into<anyhow::Error>) -> Refusal {
     Code::Unavailable.because(format!("the ledger cannot be read: {:#}", error.into()))
 }
 
-/// Answers `cmd.ledger.*` until it is dropped.
-pub async fn serve(links: Links, stream: Stream, quotas: limits::Quotas) -> Result<()> {
-    let access = links.client(&stream.workspace, ServiceName::Ledger).await?;
-    let reader = &Reader { links, stream, access, unfinished: Mutex::new(None) };
-    let answer = |caller, parsed| reader.answer(caller, parsed);
-    serve_stateless(&reader.links, &reader.stream.workspace, ServiceName::Ledger, &quotas, answer).await
-}
-
-impl Reader {
-    async fn answer(&self, caller: Caller, parsed: Parsed<Request>) -> Result<Option<String>, Refusal> {
-        match parsed.request {
-            Request::Read(read) => self.read(&caller, &read, Instant::now() + parsed.wait).await.map(Some),
-            Request::Health(_) => {
-                self.viewer(&caller).await?;
-                self.health().await.map(Some)
-            }
-        }
-    }
-
-    async fn health(&self) -> Result<String, Refusal> {
-        let info = self.stream.info().await.map_err(unavailable)?;
-        let number = |value: &Value| value.as_u64().unwrap_or(0);
-        Ok(success(&Report {
-            broker_version: self.links.ledger.server_info().version,
-            fsync: self.links.syncs_always().await,
-            replicas: number(&info["config"]["num_replicas"]),
-            messages: number(&info["state"]["messages"]),
-            bytes: number(&info["state"]["bytes"]),
-        }))
-    }
-
-    /// The name whose private events the caller may see, or `None` for all of them.
-    async fn viewer<'a>(&self, caller: &'a Caller) -> Result<Option<&'a Name>, Refusal> {
-        let credential = caller.credential();
-        if credential.is_enroller() {
-            return Err(Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token"));
-        }
-        let member = self.access.clone().acting_as(Some(credential.clone())).call(&Whoami {}).await?.member;
-        match (member.roles.contains(&Role::Chief), &caller.acted_by) {
-            _ if member.tokens == 0 => {
-                Err(Code::Unauthenticated.because("this token was revoked; ask the Chief for a new one"))
-            }
-            _ if member.isolated => {
-                Err(Code::Forbidden.because("a judge sees only a submission and its criteria; use `crewbus task show`"))
-            }
-            (true, None) => Ok(None),
-            (true, Some(_)) | (false, None) => Ok(Some(&caller.name)),
-            (false, Some(_)) => {
-                Err(Code::Forbidden.because("only the Chief reads the log as someone else; read it as yourself"))
-            }
-        }
-    }
-
-    async fn read(&self, caller: &Caller, request: &Read, wait_until: Instant) -> Result<String, Refusal> {
-        let viewer = self.viewer(caller).await?;
-        let mut cursor = match (&request.cursor, request.since) {
-            (Some(text), _) => {
-                Cursor::parse(text).ok_or_else(|| Refusal::invalid("cursor", "send back one that the bus gave"))?
-            }
-            (None, Some(since)) => {
-                Cursor { seq: self.stream.seq_before(since).await.map_err(unavailable)?, place: None }
-            }
-            (None, None) => match request.recent {
-                Some(recent) => Cursor {
-                    seq: self.stream.last_seq().await.map_err(unavailable)?.saturating_sub(recent),
-                    place: None,
-                },
-                None => Cursor { seq: 0, place: None },
-            },
-        };
-        // A leader's word that it has stored a record may be lost, and then its next beacon says as much.
-        let stored = self.links.crew.subscribe(self.stream.beside("stored", "*")).await.map_err(unavailable)?;
-        let beacons = self.links.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
-        let mut heads = futures_util::stream::select(
-            stored.map(|message| serde_json::from_slice(&message.payload).unwrap_or(0)),
-            beacons.map(|message| serde_json::from_slice(&message.payload).map_or(0, |beacon: Beacon| beacon.head)),
-        );
-        loop {
-            let (events, more) = self.scan(&mut cursor, |fact| is_wanted(fact, request, viewer)).await?;
-            let mut news = (&mut heads).filter(|head| std::future::ready(*head > cursor.seq));
-            if more
-                || !events.is_empty()
-                || Instant::now() >= wait_until
-                || !matches!(timeout_at(wait_until, news.next()).await, Ok(Some(_)))
-            {
-                return Ok(success(&Page { events, cursor: cursor.to_string(), more }));
-            }
-        }
-    }
-
-    /// Moves the cursor on by a page, and says whether there is more.
-    async fn scan(
-        &self,
-        cursor: &mut Cursor,
-        wanted: impl Fn(&Fact<Map<String, Value>>) -> bool,
-    ) -> Result<(Vec<Box<RawValue>>, bool), Refusal> {
-        let (mut events, mut bytes, mut scanned) = (Vec::new(), 0, 0);
-        let began = Instant::now();
-        while scanned == 0 || scanned < SCANNED_BYTES && began.elapsed() < SCANNED_FOR {
-            let kept = self
-                .unfinished
-                .lock()
-                .expect("no holder panics")
-                .take_if(|kept| cursor.place.is_some() && kept.seq == cursor.seq);
-            let records = match kept {
-                Some(kept) => vec![kept],
-                None => {
-                    let after = cursor.seq - u64::from(cursor.place.is_some());
-                    let stored = self.stream.read("*", after).await.map_err(unavailable)?;
-                    scanned += stored.iter().map(|record| record.text.len()).sum::<usize>();
-                    stored.iter().map(facts).collect::<Result<_, _>>()?
-                }
-            };
-            if records.is_empty() {
-                return Ok((events, false));
-            }
-            for record in records {
-                let first = cursor.place.filter(|_| record.seq == cursor.seq).map_or(0, |place| place + 1);
-                for (place, fact) in record.facts.iter().enumerate().skip(first).filter(|(_, fact)| wanted(fact)) {
-                    let text = fact.logged(record.service, record.seq, place);
-                    bytes += text.len();
-                    if bytes > limits::PART_BYTES && !events.is_empty() {
-                        *self.unfinished.lock().expect("no holder panics") = Some(record.clone());
-                        return Ok((events, true));
-                    }
-                    events.push(RawValue::from_string(text).map_err(unavailable)?);
-                    *cursor = Cursor { seq: record.seq, place: Some(place) };
-                }
-                *cursor = Cursor { seq: record.seq, place: None };
-            }
-        }
-        Ok((events, true))
-    }
-}
-
-fn facts(stored: &Stored) -> Result<Arc<Facts>, Refusal> {
-    let entries = stored.decode().map_err(unavailable)?.entries.into_iter();
-    let facts = entries.filter_map(|entry| if let Entry::Fact(fact) = entry { Some(fact) } else { None }).collect();
-    Ok(Arc::new(Facts { service: stored.service, seq: stored.seq, facts }))
-}
-
-fn is_wanted(fact: &Fact<Map<String, Value>>, request: &Read, viewer: Option<&Name>) -> bool {
-    let kind = fact.event.get("kind").and_then(Value::as_str).unwrap_or_default();
-    let begins = |words: &String| kind.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
-    let concerns =
-        |agent: &String| fact.agent_id == *agent || fact.acted_by.as_ref().is_some_and(|name| name.as_str() == agent);
-    fact.audience.as_ref().zip(viewer).is_none_or(|(audience, viewer)| audience.contains(viewer))
-        && request.kind.as_ref().is_none_or(begins)
-        && request.agent_id.as_ref().is_none_or(concerns)
-        && request.since.is_none_or(|since| fact.ts >= since)
+/// How far a reader has got. As text it is `SEQ` or `SEQ.INDEX`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Cursor {
+    seq: u64,
+    /// The last event that was read in the record `seq`, or `None` if the whole record was.
+    event_index: Option<usize>,
 }
 
 impl Cursor {
+    /// It accepts only numbers that are small enough to be advanced without overflow.
     fn parse(text: &str) -> Option<Self> {
-        let (seq, place) = text.split_once('.').map_or((text, None), |(seq, place)| (seq, Some(place)));
-        let seq = seq.parse::<i64>().ok().and_then(|seq| u64::try_from(seq).ok())?;
-        let place = place.map(str::parse::<u32>).transpose().ok()?;
-        Some(Self { seq, place: place.filter(|_| seq > 0).map(|place| place as usize) })
+        let (seq, event_index) = match text.split_once('.') {
+            Some((seq, index)) => (seq, Some(index.parse::<u32>().ok()? as usize)),
+            None => (text, None),
+        };
+        let seq = u64::try_from(seq.parse::<i64>().ok()?).ok()?;
+        // There is no record 0 to be inside of.
+        Some(Self { seq, event_index: event_index.filter(|_| seq > 0) })
+    }
+
+    /// The sequence up to which every record has been read whole.
+    fn last_finished_seq(self) -> u64 {
+        if self.event_index.is_some() { self.seq - 1 } else { self.seq }
+    }
+
+    /// How many events to skip at the start of the record `seq`.
+    fn events_read_in(self, seq: u64) -> usize {
+        match self.event_index {
+            Some(index) if seq == self.seq => index + 1,
+            _ => 0,
+        }
     }
 }
 
-impl std::fmt::Display for Cursor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.seq)?;
-        self.place.map_or(Ok(()), |place| write!(f, ".{place}"))
+impl fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.event_index {
+            Some(index) => write!(formatter, "{}.{index}", self.seq),
+            None => write!(formatter, "{}", self.seq),
+        }
     }
 }
 
@@ -238,11 +325,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let pieces = ["0", "7", ".", "-", "+", " ", "é", "4294967296", "9223372036854775807", "18446744073709551615"];
         for _ in 0..2_000 {
-            let cursor = Cursor { seq: random.u64(1..1 << 63), place: random.bool().then(|| random.usize(..1 << 32)) };
+            let seq = random.u64(1..1 << 63);
+            let event_index = random.bool().then(|| random.usize(..1 << 32));
+            let cursor = Cursor { seq, event_index };
             assert_eq!(Cursor::parse(&cursor.to_string()), Some(cursor));
-            let typed = String::from_iter((0..random.usize(..4)).filter_map(|_| random.choice(pieces)));
-            if let Some(read) = Cursor::parse(&typed) {
-                assert!(read.seq < u64::MAX && (read.seq > 0 || read.place.is_none()), "{typed}");
+
+            let text = String::from_iter((0..random.usize(..4)).filter_map(|_| random.choice(pieces)));
+            if let Some(parsed) = Cursor::parse(&text) {
+                assert!(parsed.seq < u64::MAX && (parsed.seq > 0 || parsed.event_index.is_none()), "{text}");
             }
         }
     }

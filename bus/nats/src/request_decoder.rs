@@ -1,179 +1,168 @@
-//! Where an agent's message becomes a request: who sent it, where the reply may go, and whether the body is sound.
+//! Turns an agent's NATS message into a request: who sent it, which verb it is for, and where the reply may go.
+//!
+//! The body is left unparsed, since its type depends on the service.
 
 use std::{
-    collections::HashMap,
+    borrow::Cow,
     time::{Duration, Instant},
 };
 
 use async_nats::Message;
 use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName, Workspace,
+    Name, Refusal, ServiceName, Workspace,
     between::Caller,
-    limits::{self, Quotas},
+    limits::Quotas,
     subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
-    verb::{self, Requests, Spec},
+    verb::Spec,
 };
-use crewbus_replica::{Allowances, Request};
+use crewbus_replica::Allowances;
 
-use crate::spans;
+use crate::{service::VerbTable, spans, uploads::Uploads};
 
-/// All unfinished uploads together. Past it they are dropped, and their senders start again.
-const UPLOADS_BYTES: usize = 4 * limits::IMPORT_BYTES;
+/// How far a sender may run ahead of its quota of requests.
+const REQUEST_BURST: Duration = Duration::from_secs(10);
 
-pub(crate) enum Arrival<R> {
-    Request(Request<R>),
-    Refused {
-        reply_to: String,
-        refusal: Refusal,
+/// What a message turned out to be.
+pub(crate) enum Decoded<'a> {
+    Request {
+        request: RawRequest<'a>,
+        reply_to: Option<String>,
     },
-    /// There is nothing to do, or nobody to tell.
+    Refused {
+        refusal: Refusal,
+        reply_to: Option<String>,
+    },
+    /// The message needs no answer. It is an early part of a large request, or it cannot be answered safely.
     Nothing,
 }
 
-struct Upload {
-    id: String,
-    parts: usize,
-    body: Result<Vec<u8>, Refusal>,
+pub(crate) struct RawRequest<'a> {
+    pub caller: Caller,
+    pub verb: &'a str,
+    pub body: Cow<'a, [u8]>,
 }
 
-pub(crate) struct Door {
+/// Decodes the messages for one service in one workspace.
+pub(crate) struct RequestDecoder {
     workspace: Workspace,
-    uploads: HashMap<Name, Upload>,
-    /// Checked before a body is read, so that a flood costs little.
-    requests: Allowances,
-    opened: Instant,
+    verbs: VerbTable,
+    uploads: Uploads,
+    /// It is checked before a body is read, so that a flood of requests costs little.
+    rate_limiter: Allowances,
+    /// The zero of the rate limiter's clock.
+    started: Instant,
 }
 
-fn header<'a>(message: &'a Message, name: &'static str) -> Option<&'a str> {
-    message
-        .headers
-        .as_ref()?
-        .iter()
-        .find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?
-        .1
-        .first()
-        .map(|value| value.as_str())
-}
-
-fn caller(credential: Name, message: &Message) -> Result<Caller, Refusal> {
-    let run =
-        header(message, RUN_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(RUN_HEADER, why))?;
-    let other =
-        header(message, AS_HEADER).map(str::parse).transpose().map_err(|why| Refusal::invalid(AS_HEADER, why))?;
-    let trace = header(message, TRACE_HEADER).and_then(spans::checked);
-    Ok(match other.filter(|other| *other != credential) {
-        Some(name) => Caller { name, acted_by: Some(credential), run, trace },
-        None => Caller { name: credential, acted_by: None, run, trace },
-    })
-}
-
-impl Door {
-    pub fn new(workspace: Workspace, quotas: &Quotas) -> Self {
-        let requests = Allowances::new(quotas.requests_per_second, Duration::from_secs(10));
-        Self { workspace, uploads: HashMap::new(), requests, opened: Instant::now() }
+impl RequestDecoder {
+    pub fn new(workspace: Workspace, verbs: VerbTable, quotas: &Quotas) -> Self {
+        let rate_limiter = Allowances::new(quotas.requests_per_second, REQUEST_BURST);
+        Self { workspace, verbs, uploads: Uploads::default(), rate_limiter, started: Instant::now() }
     }
 
-    fn count(&mut self, sender: &Name) -> Result<(), Refusal> {
+    /// The subjects on which the service's requests arrive: each verb's custom subject, and the one for all commands.
+    pub fn subjects(&self, service: ServiceName) -> Vec<String> {
+        let with_custom_subject = self.verbs.specs.iter().filter(|spec| spec.door.is_some());
+        let mut subjects: Vec<_> = with_custom_subject.map(|spec| self.workspace.inbound(spec, "*")).collect();
+        subjects.push(self.workspace.commands(service));
+        subjects
+    }
+
+    /// `authorize` says whether the caller may send the verb. It is asked before a body that comes in parts is kept.
+    pub fn decode<'a>(
+        &mut self,
+        message: &'a Message,
+        authorize: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
+    ) -> Decoded<'a> {
+        let Some((sender, verb)) = self.sender_and_verb(&message.subject) else {
+            tracing::debug!("ignored a message on {}, which names no valid sender", message.subject);
+            return Decoded::Nothing;
+        };
+        let reply_to = message.reply.as_ref().map(ToString::to_string);
+        if reply_to.as_ref().is_some_and(|subject| !self.is_own_inbox(subject, &sender)) {
+            tracing::debug!("ignored a message from {sender}, whose reply subject is outside its inbox");
+            return Decoded::Nothing;
+        }
+
+        match self.read_request(message, sender, verb, authorize) {
+            Ok(Some(request)) => Decoded::Request { request, reply_to },
+            Ok(None) => Decoded::Nothing,
+            Err(refusal) => Decoded::Refused { refusal, reply_to },
+        }
+    }
+
+    /// Reads `crew.<workspace>.cmd.<service>.<verb>.<sender>` or `crew.<workspace>.<custom subject>.<sender>`.
+    ///
+    /// The sender can be trusted, because the broker lets a token publish only on subjects that end with its own name.
+    fn sender_and_verb<'a>(&self, subject: &'a str) -> Option<(Name, &'a str)> {
+        let mut segments = subject.rsplit('.');
+        let sender = segments.next()?.parse().ok()?;
+        let segment = segments.next()?;
+        let is_command = segments.count() > 2;
+        if is_command {
+            return Some((sender, segment));
+        }
+
+        let spec = self.verbs.specs.iter().find(|spec| spec.door.is_some_and(|(custom, _)| custom == segment));
+        Some((sender, spec.map_or(segment, |spec| spec.verb)))
+    }
+
+    /// The sender chooses the reply subject and we publish with a service's rights, so no other subject is allowed.
+    fn is_own_inbox(&self, reply_to: &str, sender: &Name) -> bool {
+        reply_to.strip_prefix(&self.workspace.reply_prefix(sender)).is_some_and(|rest| rest.starts_with('.'))
+    }
+
+    /// Returns `None` if more parts are to come.
+    fn read_request<'a>(
+        &mut self,
+        message: &'a Message,
+        sender: Name,
+        verb: &'a str,
+        authorize: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
+    ) -> Result<Option<RawRequest<'a>>, Refusal> {
+        self.count_request(&sender)?;
+        let caller = read_caller(sender, message)?;
+        let Some(part_header) = header(message, PART_HEADER) else {
+            return Ok(Some(RawRequest { caller, verb, body: Cow::Borrowed(&message.payload) }));
+        };
+
+        let spec = (self.verbs.find)(verb)?;
+        let authorized = authorize(&caller, spec);
+        let body = self.uploads.add_part(caller.credential(), part_header, &message.payload, spec, authorized)?;
+        Ok(body.map(|body| RawRequest { caller, verb, body: Cow::Owned(body) }))
+    }
+
+    /// Charges one request to the sender's quota. The Chief and the services have none.
+    fn count_request(&mut self, sender: &Name) -> Result<(), Refusal> {
         if !sender.is_chief() && !sender.is_service() {
-            let now = self.opened.elapsed();
-            self.requests.check(sender, "requests", now)?;
-            self.requests.spend(sender, 1, now);
+            let now = self.started.elapsed();
+            self.rate_limiter.check(sender, "requests", now)?;
+            self.rate_limiter.spend(sender, 1, now);
         }
         Ok(())
     }
-
-    /// The subjects on which a service's requests arrive.
-    pub fn subjects<R: Requests>(&self, service: ServiceName) -> Vec<String> {
-        let doors = R::specs().iter().filter(|spec| spec.door.is_some());
-        doors.map(|spec| self.workspace.inbound(spec, "*")).chain([self.workspace.commands(service)]).collect()
-    }
-
-    /// Only the last part of a request has a reply subject.
-    pub fn is_last_part(message: &Message) -> bool {
-        message.reply.is_some() && header(message, PART_HEADER).is_some()
-    }
-
-    /// `admit` is asked before a body in parts is kept.
-    pub fn open<R: Requests>(
-        &mut self,
-        message: &Message,
-        admit: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
-    ) -> Arrival<R> {
-        // The broker lets a token publish only where the last token is its own name.
-        let mut tokens = message.subject.rsplit('.');
-        let (Some(Ok(credential)), Some(verb)) = (tokens.next().map(str::parse::<Name>), tokens.next()) else {
-            return Arrival::Nothing;
-        };
-        // The caller chooses the reply subject, and we publish with a service's rights.
-        let prefix = self.workspace.reply_prefix(&credential);
-        let reply_to = message.reply.as_ref().map(ToString::to_string);
-        if reply_to.as_ref().is_some_and(|to| !to.strip_prefix(&prefix).is_some_and(|rest| rest.starts_with('.'))) {
-            return Arrival::Nothing;
-        }
-        let is_command = tokens.count() > 2;
-        let by_door = || R::specs().iter().find(|spec| spec.door.is_some_and(|(door, _)| door == verb));
-        let verb = if is_command { verb } else { by_door().map_or(verb, |spec| spec.verb) };
-        let read = self.count(&credential).and_then(|()| caller(credential.clone(), message)).and_then(|caller| {
-            let parsed = match header(message, PART_HEADER) {
-                None => Some(verb::parse(verb, &message.payload)?),
-                Some(part) => {
-                    let spec = verb::find::<R>(verb)?;
-                    let whole = self.gather(credential, part, &message.payload, spec, admit(&caller, spec))?;
-                    whole.map(|whole| verb::parse(verb, &whole)).transpose()?
-                }
-            };
-            Ok(parsed.map(|parsed| (caller, parsed)))
-        });
-        match (read, reply_to) {
-            (Ok(Some((caller, parsed))), reply_to) => Arrival::Request(Request { caller, parsed, reply_to }),
-            (Err(refusal), Some(reply_to)) => Arrival::Refused { reply_to, refusal },
-            _ => Arrival::Nothing,
-        }
-    }
-
-    /// Adds a part to its sender's one upload, and gives the body with the last.
-    fn gather(
-        &mut self,
-        sender: Name,
-        part: &str,
-        bytes: &[u8],
-        spec: &Spec,
-        admitted: Result<(), Refusal>,
-    ) -> Result<Option<Vec<u8>>, Refusal> {
-        let words: Vec<_> = part.split(' ').collect();
-        let number = |at: usize| words.get(at).and_then(|word| word.parse::<usize>().ok());
-        let (Some(n), Some(total)) = (number(1), number(2)) else {
-            return Err(Refusal::invalid(PART_HEADER, "write UPLOAD N TOTAL"));
-        };
-        if self.uploads.values().flat_map(|upload| &upload.body).map(Vec::len).sum::<usize>() > UPLOADS_BYTES {
-            self.uploads.clear();
-        }
-        let earlier = self.uploads.remove(&sender).filter(|upload| upload.id == words[0] && upload.parts + 1 == n);
-        let body = match earlier {
-            Some(upload) => upload.body,
-            None if n == 1 => admitted.map(|()| Vec::new()),
-            None => Err(Code::Unavailable.because("a part of the request went missing; send them all again")),
-        };
-        let body = body.and_then(|mut body| {
-            spec.check_size(body.len() + bytes.len())?;
-            body.extend(bytes);
-            Ok(body)
-        });
-        if n >= total {
-            return body.map(Some);
-        }
-        self.uploads.insert(sender, Upload { id: words[0].to_owned(), parts: n, body });
-        Ok(None)
-    }
 }
 
-/// Sends a reply, or a refusal in its place if it is too large for the broker.
-pub(crate) async fn reply(nats: &async_nats::Client, to: String, mut body: String) {
-    if body.len() > nats.max_payload() {
-        body = Code::TooLarge
-            .because(format!("the reply would be {} bytes, over the broker's limit; ask for less", body.len()))
-            .to_json();
-    }
-    // A reply that is lost is asked for again.
-    _ = nats.publish(to, body.into()).await;
+/// Whether this message completes a request that came in parts. Only the last part has a reply subject.
+pub(crate) fn is_last_part(message: &Message) -> bool {
+    message.reply.is_some() && header(message, PART_HEADER).is_some()
+}
+
+fn read_caller(sender: Name, message: &Message) -> Result<Caller, Refusal> {
+    let run = header(message, RUN_HEADER).map(str::parse).transpose();
+    let run = run.map_err(|reason| Refusal::invalid(RUN_HEADER, reason))?;
+    let acting_as = header(message, AS_HEADER).map(str::parse).transpose();
+    let acting_as = acting_as.map_err(|reason| Refusal::invalid(AS_HEADER, reason))?;
+    let trace = header(message, TRACE_HEADER).and_then(spans::normalize_traceparent);
+
+    Ok(match acting_as {
+        Some(name) if name != sender => Caller { name, acted_by: Some(sender), run, trace },
+        _ => Caller { name: sender, acted_by: None, run, trace },
+    })
+}
+
+/// The first value of a header, whatever the case of its name.
+fn header<'a>(message: &'a Message, name: &'static str) -> Option<&'a str> {
+    let headers = message.headers.as_ref()?;
+    let (_, values) = headers.iter().find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?;
+    values.first().map(|value| value.as_str())
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A short outage is routine, so the first warning comes only after this long.
-const FIRST_WARNING: Duration = Duration::from_secs(5);
+const FIRST_WARNING_DELAY: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Repeats `call` until it succeeds, or until `should_retry` refuses its error.
@@ -21,17 +21,9 @@ pub async fn retry_while<T, E: Display, Call: Future<Output = Result<T, E>>>(
     call: impl FnMut() -> Call,
     should_retry: impl FnMut(&E) -> bool,
 ) -> Result<T, E> {
-    let started = Instant::now();
-    let mut next_warning = FIRST_WARNING;
-    let warn = |error: &E, _pause: Duration| {
-        let elapsed = started.elapsed();
-        if elapsed >= next_warning {
-            tracing::warn!("{activity} has been failing for {}s, and is being retried: {error:#}", elapsed.as_secs());
-            next_warning = elapsed + WARNING_INTERVAL;
-        }
-    };
+    let mut log = FailureLog::new(activity);
     let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
-    call.retry(pauses.without_max_times()).when(should_retry).notify(warn).await
+    call.retry(pauses.without_max_times()).when(should_retry).notify(|error, _pause| log.record(error)).await
 }
 
 /// Repeats a request for as long as the bus is unavailable. Use it only for requests that are safe to send twice.
@@ -40,4 +32,27 @@ pub async fn retry_transient<T, Call: Future<Output = Result<T, Refusal>>>(
     call: impl FnMut() -> Call,
 ) -> Result<T, Refusal> {
     retry_while(activity, call, |refusal| refusal.code.is_transient()).await
+}
+
+/// Logs the failures of one call. It is not generic, so that it is not compiled again for each caller.
+struct FailureLog<'a> {
+    activity: &'a str,
+    started: Instant,
+    /// Counted from `started`.
+    next_warning: Duration,
+}
+
+impl<'a> FailureLog<'a> {
+    fn new(activity: &'a str) -> Self {
+        Self { activity, started: Instant::now(), next_warning: FIRST_WARNING_DELAY }
+    }
+
+    fn record(&mut self, error: &dyn Display) {
+        let activity = self.activity;
+        let elapsed = self.started.elapsed();
+        if elapsed >= self.next_warning {
+            tracing::warn!("{activity} has been failing for {}s, and is being retried: {error:#}", elapsed.as_secs());
+            self.next_warning = elapsed + WARNING_INTERVAL;
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! One life of an agent on the bus: reporting that it is there, and renewing what it holds.
+//! A run: the time from an agent's registration to its deregistration, with the heartbeats and renewals in between.
 
 use std::{
     sync::{
@@ -8,89 +8,94 @@ use std::{
     time::Duration,
 };
 
+use chrono::Utc;
 use crewbus_protocol::{
     Refusal, RunId,
     asp::{AspEvent, EventType},
-    delegation::{Card, Renew, Watch},
+    delegation::Renew,
     lease::{self, Keep},
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::Client;
+use crate::client::Client;
 
-/// Clones share it.
+/// One run of an agent. Clones share it.
 #[derive(Clone)]
 pub struct Run {
-    /// What is granted through this belongs to the run, and is freed when that ends.
+    /// What is granted through this client belongs to the run, and is freed when the run ends.
     pub client: Client,
-    seq: Arc<AtomicU64>,
+    /// The sequence number of the run's next ASP event.
+    next_seq: Arc<AtomicU64>,
 }
 
 impl Run {
-    /// A run that has yet to [`begin`](Self::begin).
+    /// Makes a run that has yet to [`begin`](Self::begin).
     pub fn new(client: Client) -> Self {
-        let id = Uuid::new_v4().to_string().parse().expect("a UUID is a run id");
-        Self { client: client.in_run(Some(id)), seq: Arc::default() }
+        let id = Uuid::new_v4().to_string().parse().expect("a UUID is a valid run id");
+        Self { client: client.in_run(Some(id)), next_seq: Arc::default() }
     }
 
-    /// Carries on a run that another process began. Counting from the clock puts its events after that one's.
+    /// Continues a run that another process began.
     pub fn resume(client: Client, id: RunId) -> Self {
-        Self { client: client.in_run(Some(id)), seq: Arc::new((chrono::Utc::now().timestamp_micros() as u64).into()) }
+        // Counting from the clock puts our events after all those of the other process.
+        let first_seq = Utc::now().timestamp_micros() as u64;
+        Self { client: client.in_run(Some(id)), next_seq: Arc::new(AtomicU64::new(first_seq)) }
     }
 
     pub fn id(&self) -> &RunId {
-        self.client.run().expect("it was given one")
+        self.client.run().expect("both constructors give the client a run id")
     }
 
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { client: self.client.with_patience(patience), ..self }
+    /// Sets the timeout of the run's client.
+    pub fn with_patience(self, timeout: Duration) -> Self {
+        Self { client: self.client.with_patience(timeout), ..self }
     }
 
-    /// An ASP event of the agent's own, with the members of the object `fields`.
+    /// Makes the agent's next ASP event. `fields` is a JSON object with the members that are particular to its type.
     pub fn event(&self, event_type: EventType, fields: Value) -> AspEvent {
-        let (id, seq) = (Uuid::new_v4().to_string(), self.seq.fetch_add(1, Relaxed));
-        AspEvent::new(event_type, self.client.me().as_str(), id, seq, chrono::Utc::now(), fields)
+        let event_id = Uuid::new_v4().to_string();
+        let seq = self.next_seq.fetch_add(1, Relaxed);
+        AspEvent::new(event_type, self.client.me().as_str(), event_id, seq, Utc::now(), fields)
     }
 
-    /// The agent is unreachable after two and a half `heartbeat`s of silence.
-    pub async fn begin(&self, heartbeat: Duration, capabilities: &[&str]) -> Result<(), Refusal> {
-        let seconds = heartbeat.as_millis().div_ceil(1_000) as u64;
+    /// Registers the agent. It counts as unreachable after two and a half heartbeat intervals of silence.
+    pub async fn begin(&self, heartbeat_interval: Duration, capabilities: &[&str]) -> Result<(), Refusal> {
+        let seconds = heartbeat_interval.as_millis().div_ceil(1_000) as u64;
         let fields = json!({ "heartbeatIntervalSec": seconds, "capabilities": capabilities });
         let register = AspEvent { event_id: self.id().to_string(), ..self.event(EventType::Register, fields) };
-        self.client.call(&register).await.map(drop)
+        self.client.call(&register).await?;
+        Ok(())
     }
 
-    /// `state` has ASP's `lifecycle`, `health`, `activity` or `metrics`.
+    /// Sends a heartbeat. `state` is a JSON object with any of ASP's `lifecycle`, `health`, `activity` and `metrics`.
     pub async fn heartbeat(&self, state: Value) -> Result<(), Refusal> {
-        self.client.call(&self.event(EventType::Heartbeat, state)).await.map(drop)
+        self.client.call(&self.event(EventType::Heartbeat, state)).await?;
+        Ok(())
     }
 
-    /// Renews the agent's claims, and the run's leases. With nothing held it costs the bus no write.
+    /// Renews the agent's task claims and the run's leases. If nothing is held, it costs the bus no write.
     pub async fn renew_all(&self) -> Result<(), Refusal> {
-        let own = lease::List { holder: Some(self.client.me().clone()), ..lease::List::default() };
-        if !self.client.call(&own).await?.leases.is_empty() {
+        let own_leases = lease::List { holder: Some(self.client.me().clone()), ..lease::List::default() };
+        if !self.client.call(&own_leases).await?.leases.is_empty() {
             self.client.call(&Keep {}).await?;
         }
-        for Card { id, fence, .. } in self.client.claims().await? {
-            match self.client.call(&Renew { id, fence: fence.unwrap_or_default() }).await {
-                Err(refusal) if refusal.code.is_transient() => return Err(refusal),
-                // One that has just ended is no reason to let the others run out.
-                _ => {}
+
+        for task in self.client.claims().await? {
+            let renewal = Renew { id: task.id, fence: task.fence.unwrap_or_default() };
+            // Any other refusal is ignored: a claim that has just ended is no reason to let the rest expire.
+            if let Err(refusal) = self.client.call(&renewal).await
+                && refusal.code.is_transient()
+            {
+                return Err(refusal);
             }
         }
         Ok(())
     }
 
-    /// Frees all that the run holds.
+    /// Deregisters the agent, which frees all that the run holds.
     pub async fn end(&self) -> Result<(), Refusal> {
-        self.client.call(&self.event(EventType::Deregister, json!({}))).await.map(drop)
-    }
-}
-
-impl Client {
-    /// The tasks that this agent is working on.
-    pub async fn claims(&self) -> Result<Vec<Card>, Refusal> {
-        Ok(self.call(&Watch { holder: Some(self.me().clone()), ..Watch::default() }).await?.claimed)
+        self.client.call(&self.event(EventType::Deregister, json!({}))).await?;
+        Ok(())
     }
 }

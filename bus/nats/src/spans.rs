@@ -1,14 +1,19 @@
-//! OpenTelemetry spans: one for each request that changes something, and one for each event of a trace.
+//! OpenTelemetry spans: one for each request that changes something, and one for each event that belongs to a trace.
 //!
-//! With no exporter installed, a caller's `traceparent` is still carried along.
+//! A caller's `traceparent` is carried along even when no exporter is installed.
 
 use std::{
     collections::HashMap,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crewbus_protocol::{ServiceName, Timestamp, Workspace, error::read_reply, subject::TRACE_HEADER, verb::Answered};
-use crewbus_replica::Request;
+use crewbus_protocol::{
+    ServiceName, Timestamp, Workspace,
+    between::Caller,
+    error::read_reply,
+    subject::TRACE_HEADER,
+    verb::{Answered, Spec},
+};
 use opentelemetry::{
     Context, KeyValue,
     global::{self, BoxedSpan, BoxedTracer},
@@ -18,101 +23,105 @@ use opentelemetry::{
 use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use serde::de::IgnoredAny;
 
-/// Past this many unanswered requests, their spans are ended where they stand.
-const MAX_OPEN: usize = 10_000;
+/// When this many requests are unanswered, all their spans are ended at once.
+const MAX_OPEN_SPANS: usize = 10_000;
 
 static IS_EXPORTING: AtomicBool = AtomicBool::new(false);
 
-/// Has this process's spans go to `provider`. Until then none is made.
+/// Sends this process's spans to `provider`. Until this is called, none are recorded.
 pub fn export_spans(provider: SdkTracerProvider) {
     global::set_tracer_provider(provider);
     IS_EXPORTING.store(true, Relaxed);
 }
 
-fn context(traceparent: Option<&str>) -> Context {
-    let headers: HashMap<_, _> =
-        traceparent.map(|text| (TRACE_HEADER.to_owned(), text.to_owned())).into_iter().collect();
+/// Returns a `traceparent` header in its standard form, or `None` if it is not valid.
+pub(crate) fn normalize_traceparent(header: &str) -> Option<String> {
+    format_traceparent(parent_context(Some(header)).span().span_context())
+}
+
+fn parent_context(traceparent: Option<&str>) -> Context {
+    let mut headers = HashMap::new();
+    if let Some(traceparent) = traceparent {
+        headers.insert(TRACE_HEADER.to_owned(), traceparent.to_owned());
+    }
     TraceContextPropagator::new().extract_with_context(&Context::new(), &headers)
 }
 
-fn traceparent(span: &SpanContext) -> Option<String> {
+fn format_traceparent(span: &SpanContext) -> Option<String> {
     span.is_valid().then(|| format!("00-{}-{}-{:02x}", span.trace_id(), span.span_id(), span.trace_flags()))
 }
 
-/// A header's value in its standard form, if it is a valid one.
-pub(crate) fn checked(header: &str) -> Option<String> {
-    traceparent(context(Some(header)).span().span_context())
-}
-
-pub(crate) struct Spans {
+/// Records the spans of one replica.
+pub(crate) struct SpanRecorder {
     tracer: BoxedTracer,
     service: ServiceName,
-    common: [KeyValue; 3],
-    /// By reply subject.
-    open: HashMap<String, BoxedSpan>,
+    common_attributes: [KeyValue; 3],
+    /// The spans of unanswered requests, by reply subject. A span ends when it is dropped.
+    open_spans: HashMap<String, BoxedSpan>,
 }
 
-impl Spans {
+impl SpanRecorder {
     pub fn new(workspace: &Workspace, service: ServiceName) -> Self {
-        let common = [
-            ("messaging.system", "nats".to_owned()),
-            ("crewbus.workspace", workspace.to_string()),
-            ("crewbus.service", service.to_string()),
+        let common_attributes = [
+            KeyValue::new("messaging.system", "nats"),
+            KeyValue::new("crewbus.workspace", workspace.to_string()),
+            KeyValue::new("crewbus.service", service.to_string()),
         ];
-        Self {
-            tracer: global::tracer("crewbus"),
-            service,
-            common: common.map(|(key, value)| KeyValue::new(key, value)),
-            open: HashMap::new(),
-        }
+        Self { tracer: global::tracer("crewbus"), service, common_attributes, open_spans: HashMap::new() }
     }
 
-    /// Starts the request's span, and makes it the parent of what the request causes. Heartbeats and lists get none,
-    /// unless their caller asks with a `traceparent`.
-    pub fn receive<R>(&mut self, request: &mut Request<R>) {
-        let (spec, caller) = (request.parsed.spec, &mut request.caller);
+    /// Starts a request's span, and puts it in `caller` as the parent of whatever the request causes.
+    ///
+    /// Heartbeats and lists get no span, unless their caller asks for one by sending a `traceparent`.
+    pub fn start_request(&mut self, spec: &Spec, caller: &mut Caller, reply_to: Option<&str>) {
         if !IS_EXPORTING.load(Relaxed) {
             return;
         }
-        let is_repeat = request.reply_to.as_ref().is_some_and(|to| self.open.contains_key(to));
-        if is_repeat || (spec.answered != Answered::Once && caller.trace.is_none()) {
+        let is_repeat = reply_to.is_some_and(|subject| self.open_spans.contains_key(subject));
+        let is_wanted = spec.answered == Answered::Once || caller.trace.is_some();
+        if is_repeat || !is_wanted {
             return;
         }
+
         let builder = self.tracer.span_builder(format!("process {}", spec.path())).with_kind(SpanKind::Consumer);
-        let mut span = builder.start_with_context(&self.tracer, &context(caller.trace.as_deref()));
+        let mut span = builder.start_with_context(&self.tracer, &parent_context(caller.trace.as_deref()));
         if !span.is_recording() {
             return;
         }
-        let own = [
-            ("messaging.operation.name", "process".to_owned()),
-            ("messaging.operation.type", "process".to_owned()),
-            ("gen_ai.agent.id", caller.name.to_string()),
-        ];
-        span.set_attributes(self.common.iter().cloned().chain(own.map(|(key, value)| KeyValue::new(key, value))));
-        caller.trace = traceparent(span.span_context());
-        if self.open.len() >= MAX_OPEN {
-            self.open.clear();
+        span.set_attributes(self.common_attributes.clone());
+        span.set_attributes([
+            KeyValue::new("messaging.operation.name", "process"),
+            KeyValue::new("messaging.operation.type", "process"),
+            KeyValue::new("gen_ai.agent.id", caller.name.to_string()),
+        ]);
+        caller.trace = format_traceparent(span.span_context());
+
+        if self.open_spans.len() >= MAX_OPEN_SPANS {
+            self.open_spans.clear();
         }
-        self.open.extend(request.reply_to.clone().map(|to| (to, span)));
+        if let Some(reply_to) = reply_to {
+            self.open_spans.insert(reply_to.to_owned(), span);
+        }
     }
 
-    pub fn reply(&mut self, to: &str, body: &str) {
-        if let Some(mut span) = self.open.remove(to)
-            && let Err(refusal) = read_reply::<IgnoredAny>(body.as_bytes())
+    /// Ends the span of the request that `reply` answers, as an error if the reply is a refusal.
+    pub fn end_request(&mut self, reply_to: &str, reply: &str) {
+        if let Some(mut span) = self.open_spans.remove(reply_to)
+            && let Err(refusal) = read_reply::<IgnoredAny>(reply.as_bytes())
         {
             span.set_attribute(KeyValue::new("error.type", refusal.code.as_str()));
             span.set_status(Status::error(refusal.code.as_str()));
         }
     }
 
-    /// The span runs from the decision until now, when it is stored.
-    pub fn event(&self, kind: &str, agent_id: String, decided: Timestamp, trace: &str) {
-        let attributes = self.common.iter().cloned().chain([KeyValue::new("gen_ai.agent.id", agent_id)]);
+    /// Records the span of an event that has just been stored. It runs from the decision until now.
+    pub fn record_event(&self, kind: &str, agent_id: String, decided_at: Timestamp, traceparent: &str) {
+        let attributes = self.common_attributes.iter().cloned().chain([KeyValue::new("gen_ai.agent.id", agent_id)]);
         let builder = self
             .tracer
             .span_builder(format!("{} {kind}", self.service))
-            .with_start_time(decided)
+            .with_start_time(decided_at)
             .with_attributes(attributes);
-        builder.start_with_context(&self.tracer, &context(Some(trace))).end();
+        builder.start_with_context(&self.tracer, &parent_context(Some(traceparent))).end();
     }
 }

@@ -1,55 +1,52 @@
-//! Finds the latest point from which a replica can start: a snapshot, the base of an archive, or the beginning.
-
-use std::time::Duration;
+//! Makes a replica from the latest point at which it can start: a snapshot, a checkpoint, or the start of the ledger.
 
 use anyhow::{Context, Result};
-use crewbus_replica::{Fault, Now, Replica, Service, Settings};
-use tokio::time::sleep;
+use crewbus_replica::{Fault, Settings};
 use uuid::Uuid;
 
-use crate::{Stream, index::DiskIndex};
+use super::{clock::Clock, index::DiskIndex};
+use crate::{
+    retry::retry_while,
+    service::{AnyReplica, StatefulService},
+    stream::Stream,
+};
 
-const RETRY: Duration = Duration::from_millis(250);
-
-/// Tries until the broker answers.
-pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> T {
-    loop {
-        match attempt().await {
-            Ok(answer) => return answer,
-            Err(_) => sleep(RETRY).await,
-        }
-    }
-}
-
-pub(crate) async fn load<S: Service>(
+/// Waits for as long as the broker does not answer. It fails only on saved state that this build cannot use.
+pub(super) async fn load_replica(
+    service: &StatefulService,
     stream: &Stream,
-    index: &mut Option<DiskIndex>,
+    index: Option<&mut DiskIndex>,
     settings: Settings,
-    now: impl Fn() -> Now,
-) -> Result<Replica<S>> {
-    let (name, base_seq) = (Uuid::new_v4().simple().to_string(), patiently(|| stream.base_seq(S::NAME)).await);
-    // What finished before a snapshot is only in the index, so one that is ahead of the index is no use.
-    let usable = base_seq..=index.as_ref().map_or(u64::MAX, DiskIndex::seq);
-    let snapshot = patiently(|| stream.get_snapshot(S::NAME, usable.clone())).await;
-    match snapshot.map(|snapshot| Replica::restore(name.clone(), settings.clone(), &snapshot, now())) {
-        None => {}
-        Some(Err(fault @ (Fault::Damaged { .. } | Fault::OlderState { .. }))) => {
-            tracing::info!("a snapshot is passed over: {fault}");
+    clock: Clock,
+) -> Result<Box<dyn AnyReplica>> {
+    let replica_name = Uuid::new_v4().simple().to_string();
+    let checkpoint_seq =
+        retry_while("looking for an archive's base", || stream.checkpoint_seq(service.name), |_| true).await?;
+
+    // Items that were archived before a snapshot are only in the index, so a snapshot that is ahead of it is of no use.
+    let indexed_seq = index.as_deref().map_or(u64::MAX, DiskIndex::seq);
+    let read_snapshot = || stream.load_snapshot(service.name, checkpoint_seq..=indexed_seq);
+    if let Some(snapshot) = retry_while("reading the latest snapshot", read_snapshot, |_| true).await? {
+        match (service.restore_replica)(replica_name.clone(), settings.clone(), &snapshot, clock.now()) {
+            Ok(replica) => return Ok(replica),
+            Err(fault @ (Fault::Damaged { .. } | Fault::OlderState { .. })) => {
+                tracing::info!("the snapshot is skipped, and the records are replayed instead: {fault}");
+            }
+            Err(fault) => return Err(fault.into()),
         }
-        Some(replica) => return Ok(replica?),
     }
-    if base_seq == 0 {
-        return Ok(Replica::new(name, settings, now()));
+
+    if checkpoint_seq == 0 {
+        return Ok((service.new_replica)(replica_name, settings, clock.now()));
     }
-    let base = loop {
-        match stream.get_base(S::NAME).await {
-            Err(error) if !error.is::<Fault>() => sleep(RETRY).await,
-            base => break base?.context("the base of its archived records is damaged; restore from a backup")?,
-        }
-    };
-    let base = base.upgrade::<S>()?;
+
+    let is_broker_error = |error: &anyhow::Error| !error.is::<Fault>();
+    let checkpoint =
+        retry_while("reading the archive's base", || stream.get_base(service.name), is_broker_error).await?;
+    let checkpoint = checkpoint.context("the base of its archived records is damaged; restore from a backup")?;
+    let checkpoint = (service.upgrade_checkpoint)(checkpoint)?;
     if let Some(index) = index {
-        index.put(base.seq, base.finished);
+        index.put(checkpoint.seq, checkpoint.finished);
     }
-    Ok(Replica::restore(name, settings, base.snapshot.get(), now())?)
+    Ok((service.restore_replica)(replica_name, settings, checkpoint.snapshot.get(), clock.now())?)
 }

@@ -1,7 +1,7 @@
-//! Fills a new stream from a backup, with each record at the sequence that it had.
+//! Fills a new stream from a backup, with each record at the sequence that it had before.
 //!
-//! Followers' cursors and readers' cursors are sequences, so they must stay true. Where barriers and snapshots once
-//! were, padding goes in and is then purged.
+//! The cursors of followers and of readers are sequences, so the sequences must not change. A backup has gaps where
+//! barriers and snapshots were. Those are filled with empty padding messages, which are purged at the end.
 
 use anyhow::{Result, bail, ensure};
 use async_nats::HeaderMap;
@@ -9,62 +9,83 @@ use bytes::Bytes;
 use crewbus_protocol::limits;
 use crewbus_replica::{Stored, Written};
 
-use crate::{Stream, stream::RECORD_BYTES};
+use super::{
+    Stream,
+    records::{MAX_UNCHUNKED_BYTES, chunk_prefix},
+};
 
-/// How many messages, or how many bytes, go out before an acknowledgement is awaited.
-const WINDOW: usize = 1_000;
-const WINDOW_BYTES: usize = 4 * limits::MIB;
+/// When either limit is reached, the next message waits for an acknowledgement.
+const MAX_UNCONFIRMED_MESSAGES: usize = 1_000;
+const MAX_UNCONFIRMED_BYTES: usize = 4 * limits::MIB;
 
+/// Writes a backup's records, in order, to an empty stream.
 pub struct Refill<'a> {
     stream: &'a Stream,
-    seq: u64,
-    unconfirmed: (usize, usize),
+    /// The sequence of the last message sent.
+    last_seq: u64,
+    unconfirmed_messages: usize,
+    unconfirmed_bytes: usize,
 }
 
 impl<'a> Refill<'a> {
     /// The stream must be empty, and nothing else may write to it.
     pub fn new(stream: &'a Stream) -> Self {
-        Self { stream, seq: 0, unconfirmed: (0, 0) }
+        Self { stream, last_seq: 0, unconfirmed_messages: 0, unconfirmed_bytes: 0 }
     }
 
-    pub async fn put(&mut self, Stored { service, seq, text }: Stored) -> Result<()> {
-        let chunks = if text.len() > RECORD_BYTES { text.len().div_ceil(limits::PART_BYTES) as u64 } else { 0 };
-        ensure!(seq > self.seq + chunks, "record {seq} does not fit after record {}", self.seq);
-        while self.seq + chunks + 1 < seq {
-            self.send(self.padding(), Bytes::new(), false).await?;
+    /// Writes the next record, after as much padding as it needs to land on its own sequence.
+    pub async fn put(&mut self, record: Stored) -> Result<()> {
+        let Stored { service, seq, text } = record;
+        let is_chunked = text.len() > MAX_UNCHUNKED_BYTES;
+        let chunk_count = if is_chunked { text.len().div_ceil(limits::PART_BYTES) as u64 } else { 0 };
+        ensure!(seq > self.last_seq + chunk_count, "record {seq} does not fit after record {}", self.last_seq);
+
+        while self.last_seq + chunk_count + 1 < seq {
+            self.send(self.padding_subject(), Bytes::new()).await?;
         }
+
         let mut payload = Bytes::from(text);
-        if chunks > 0 {
-            let Ok((manifest, _)) = self.stream.put_chunks(&format!("{service}.chunk"), payload).await else {
+        if is_chunked {
+            let Ok(chunks) = self.stream.write_chunks(&chunk_prefix(service), payload).await else {
                 bail!("the chunks of record {seq} were not stored")
             };
-            (payload, self.seq) = (manifest.to_bytes(), self.seq + chunks);
+            payload = chunks.manifest.to_bytes();
+            self.last_seq += chunk_count;
         }
-        self.send(self.stream.subject(service), payload, false).await
+        self.send(self.stream.subject(service), payload).await
     }
 
-    /// Gives the stream's last sequence.
+    /// Confirms that everything is stored, removes the padding, and returns the stream's last sequence.
     pub async fn finish(mut self) -> Result<u64> {
-        self.send(self.padding(), Bytes::new(), true).await?;
-        self.stream.purge(self.padding(), self.seq + 1).await.map(|()| self.seq)
+        self.send_and_confirm(self.padding_subject(), Bytes::new()).await?;
+        self.stream.purge(self.padding_subject(), self.last_seq + 1).await?;
+        Ok(self.last_seq)
     }
 
-    fn padding(&self) -> String {
+    fn padding_subject(&self) -> String {
         self.stream.subject("restore.padding")
     }
 
-    /// One connection keeps its order, so an acknowledgement with the right sequence vouches for all before it.
-    async fn send(&mut self, subject: String, payload: Bytes, confirm: bool) -> Result<()> {
-        self.seq += 1;
-        self.unconfirmed = (self.unconfirmed.0 + 1, self.unconfirmed.1 + payload.len());
-        if !confirm && self.unconfirmed.0 < WINDOW && self.unconfirmed.1 < WINDOW_BYTES {
-            return Ok(self.stream.nats.publish(subject, payload).await?);
+    async fn send(&mut self, subject: String, payload: Bytes) -> Result<()> {
+        self.unconfirmed_messages += 1;
+        self.unconfirmed_bytes += payload.len();
+        if self.unconfirmed_messages >= MAX_UNCONFIRMED_MESSAGES || self.unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES {
+            return self.send_and_confirm(subject, payload).await;
         }
-        self.unconfirmed = (0, 0);
-        match self.stream.publish(subject, HeaderMap::new(), payload).await {
-            Written::At(seq) if seq == self.seq => Ok(()),
-            Written::Unknown if self.stream.last_seq().await? == self.seq => Ok(()),
-            other => bail!("the broker did not store message {} as expected: {other:?}", self.seq),
+        self.last_seq += 1;
+        Ok(self.stream.nats.publish(subject, payload).await?)
+    }
+
+    /// A connection keeps its messages in order, so an acknowledgement with the right sequence confirms all earlier
+    /// ones.
+    async fn send_and_confirm(&mut self, subject: String, payload: Bytes) -> Result<()> {
+        self.last_seq += 1;
+        self.unconfirmed_messages = 0;
+        self.unconfirmed_bytes = 0;
+        match self.stream.write(subject, HeaderMap::new(), payload).await {
+            Written::At(seq) if seq == self.last_seq => Ok(()),
+            Written::Unknown if self.stream.last_seq().await? == self.last_seq => Ok(()),
+            other => bail!("the broker did not store message {} as expected: {other:?}", self.last_seq),
         }
     }
 }
