@@ -1,8 +1,10 @@
-//! `--until-idle`: tells "nothing more can move" from "the one who should move it is not there".
+//! Watches the board, which is the `delegation` service's summary of one repository's tasks.
+//!
+//! For `--until-idle`, it also notices when tasks are waiting for a worker or a judge that is not running.
 
 use std::time::{Duration, Instant};
 
-use crewbus_nats::Client;
+use crewbus_nats::{Client, retry_transient};
 use crewbus_protocol::{
     Code, Refusal, Repository,
     delegation::{Board, Watch},
@@ -10,13 +12,18 @@ use crewbus_protocol::{
     status::{self, Snapshot},
 };
 
-use crate::{judge::JUDGE, retry_transient};
+use crate::capability::JUDGE;
 
+/// The bounds on how long one request waits for the board to change.
+const MIN_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_secs(3);
+
+/// When a worker or a judge exits by itself.
 #[derive(Clone, Copy)]
 pub struct IdleOptions {
     /// Whether to exit once no unfinished task can move without the Chief.
     pub until_idle: bool,
-    /// Then, how long tasks may wait for a worker or a judge that is not there.
+    /// With `until_idle`, how long tasks may wait for a worker or a judge that is not running.
     pub patience: Duration,
 }
 
@@ -24,57 +31,79 @@ pub struct IdleOptions {
 pub struct BoardWatcher {
     client: Client,
     idle: IdleOptions,
-    watch: Watch,
-    changed: Instant,
+    /// It holds the version of the last board.
+    request: Watch,
+    changed_at: Instant,
 }
 
 impl BoardWatcher {
     pub fn new(client: &Client, repository: &Repository, idle: IdleOptions) -> Self {
-        let watch = Watch { repository: Some(repository.clone()), ..Watch::default() };
-        Self { client: client.clone(), idle, watch, changed: Instant::now() }
+        let request = Watch { repository: Some(repository.clone()), ..Watch::default() };
+        Self { client: client.clone(), idle, request, changed_at: Instant::now() }
     }
 
     pub fn exits_when_idle(&self) -> bool {
         self.idle.until_idle
     }
 
-    /// Has the next board come at once.
-    pub fn forget(&mut self) {
-        self.watch.version = None;
+    /// Makes the next call of [`Self::next`] return at once, whether or not the board has changed.
+    pub fn refresh(&mut self) {
+        self.request.version = None;
     }
 
-    /// The board as it is now, and after that each time it changes. Now and then it comes unchanged, since a pause
-    /// or a new commit of the user's changes what can move and leaves the board alone.
+    /// Returns the current board on the first call, and on later calls waits for it to change.
+    ///
+    /// It also returns an unchanged board every few seconds. Pausing an agent, or a new commit of the owner's, changes
+    /// what can move without changing the board's version.
     pub async fn next(&mut self) -> Result<Board, Refusal> {
-        let wait = self.idle.patience.clamp(Duration::from_millis(100), Duration::from_secs(3));
-        let board = retry_transient(async || self.client.wait(&self.watch, wait).await).await?;
-        if self.watch.version.replace(board.version) != Some(board.version) {
-            self.changed = Instant::now();
-        } else if self.idle.until_idle && self.changed.elapsed() >= self.idle.patience {
-            self.refuse_if_nobody_is_there(&board).await?;
+        let wait = self.idle.patience.clamp(MIN_WAIT, MAX_WAIT);
+        let activity = format!("[{}] watching the tasks", self.client.me());
+        let board = retry_transient(&activity, || self.client.wait(&self.request, wait)).await?;
+
+        if self.request.version != Some(board.version) {
+            self.request.version = Some(board.version);
+            self.changed_at = Instant::now();
+        } else if self.idle.until_idle && self.changed_at.elapsed() >= self.idle.patience {
+            self.refuse_if_an_agent_is_missing(&board).await?;
         }
         Ok(board)
     }
 
-    async fn refuse_if_nobody_is_there(&self, board: &Board) -> Result<(), Refusal> {
+    async fn refuse_if_an_agent_is_missing(&self, board: &Board) -> Result<(), Refusal> {
         if board.is_idle() || board.is_worked_on() || board.waits_for_lease {
             return Ok(());
         }
-        // A worker that could take what waits would have claimed it by now. A judge may be in the middle of a check.
-        let agents = retry_transient(async || self.client.all(|cursor| status::List { cursor }).await).await?;
-        let is_judging =
-            |agent: &Snapshot| agent.lifecycle == "busy" && agent.capabilities.iter().any(|own| own == JUDGE);
-        if !board.to_judge.is_empty() && agents.iter().any(is_judging) {
+
+        // A worker that could take a waiting task would have claimed it by now, but a judge may be running a check.
+        let activity = format!("[{}] listing the agents", self.client.me());
+        let agents = retry_transient(&activity, || self.client.all(|cursor| status::List { cursor })).await?;
+        if !board.to_judge.is_empty() && agents.iter().any(is_busy_judge) {
             return Ok(());
         }
-        let mut missing = Vec::new();
-        missing.extend((!board.to_judge.is_empty()).then(|| "a judge (`crewbus judge`)".to_owned()));
-        missing.extend(board.wants_any_worker.then(|| "a worker (`crewbus work NAME -- COMMAND`)".to_owned()));
-        missing.extend(board.wants_workers.iter().map(|name| format!("{name} (`crewbus work {name} -- COMMAND`)")));
+
         let waited = spoken(self.idle.patience);
+        let missing = describe_missing_agents(board);
         Err(Code::NothingReady.because(format!(
-            "the remaining tasks have waited {waited} for {}, and none that can take them is running",
-            missing.join(" or ")
+            "the remaining tasks have waited {waited} for {missing}, and none that can take them is running"
         )))
     }
+}
+
+fn is_busy_judge(agent: &Snapshot) -> bool {
+    agent.lifecycle == "busy" && agent.capabilities.iter().any(|capability| capability == JUDGE)
+}
+
+/// Names each agent that tasks are waiting for, with the command that starts it.
+fn describe_missing_agents(board: &Board) -> String {
+    let mut missing = Vec::new();
+    if !board.to_judge.is_empty() {
+        missing.push("a judge (`crewbus judge`)".to_owned());
+    }
+    if board.wants_any_worker {
+        missing.push("a worker (`crewbus work NAME -- COMMAND`)".to_owned());
+    }
+    for name in &board.wants_workers {
+        missing.push(format!("{name} (`crewbus work {name} -- COMMAND`)"));
+    }
+    missing.join(" or ")
 }

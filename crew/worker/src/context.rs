@@ -1,4 +1,6 @@
-//! What stays the same from one attempt or check to the next.
+//! What a worker or a judge knows about its project. It stays the same from one attempt or check to the next.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use crewbus_exec::{OutputSink, Sandbox, Secrets};
@@ -6,38 +8,48 @@ use crewbus_local::input::read_text;
 use crewbus_protocol::{Fence, Repository, TaskId, limits::MIB, role::AgentTask};
 use crewbus_repo::Project;
 
+const MAX_ENV_FILE_BYTES: usize = MIB;
+
+/// The project that a worker or a judge works in, and the role that it has there.
 pub struct WorkerContext {
     pub project: Project,
     pub repository: Repository,
     pub role: Option<AgentTask>,
-    /// Whether commands' output is passed on to our standard error.
-    pub echo: bool,
-    /// As it was when we started. The settings are read again for each command.
-    sandbox: Sandbox,
+    /// Whether the output of commands is copied to our standard error.
+    pub(crate) echo_output: bool,
+    /// This is only for the log. Each command gets its sandbox from the settings at the time when it starts.
+    sandbox_at_start: Sandbox,
 }
 
 impl WorkerContext {
-    /// Refuses if the settings cannot be read, or if they ask for a sandbox and this machine has none.
-    pub async fn new(project: Project, echo: bool) -> Result<Self> {
+    /// Fails if the settings cannot be read, or if they ask for a sandbox and this machine has none.
+    pub async fn new(project: Project, echo_output: bool) -> Result<Self> {
         let config = project.committed_config().await?;
         let repository = project.repository().await?;
-        let sandbox = project.sandbox(&config).await?;
-        Ok(Self { project, repository, role: None, echo, sandbox })
+        let sandbox_at_start = project.sandbox(&config).await?;
+        Ok(Self { project, repository, role: None, echo_output, sandbox_at_start })
     }
 
-    /// Where it works, for the first line of a log.
+    /// Names the folder and the sandbox, for the first line of the log.
     pub(crate) fn describe(&self) -> String {
-        format!("in {}, with {}", self.project.git.directory.display(), self.sandbox)
+        format!("in {}, with {}", self.project.git.directory.display(), self.sandbox_at_start)
     }
 
-    /// The log of one attempt, or none. The secrets of the `.env` files among `copies` are kept out of it too.
-    pub(crate) fn sink(&self, secrets: &Secrets, copies: &[String], attempt: Option<(&TaskId, Fence)>) -> OutputSink {
+    /// The log file of one attempt. The judge appends the output of its checks to the same file.
+    pub(crate) fn attempt_log(&self, task: &TaskId, fence: Fence) -> PathBuf {
+        self.project.logs(task).join(fence.to_string())
+    }
+
+    /// Makes a sink for the output of commands. It redacts `secrets`, and also the secrets in any `.env` file among
+    /// `copied_files`, which are the owner's files that a slot gets a copy of.
+    pub(crate) fn output_sink(&self, secrets: &Secrets, copied_files: &[String], log: Option<PathBuf>) -> OutputSink {
         let mut secrets = secrets.clone();
-        for path in copies.iter().filter(|path| path.contains(".env")) {
-            // A file that is not text sets no variable.
-            secrets.add_assignments(&read_text(&self.project.own_tree().join(path), MIB).unwrap_or_default());
+        for path in copied_files.iter().filter(|path| path.contains(".env")) {
+            // A file that cannot be read as text sets no variable.
+            if let Ok(assignments) = read_text(&self.project.own_tree().join(path), MAX_ENV_FILE_BYTES) {
+                secrets.add_assignments(&assignments);
+            }
         }
-        let log = attempt.map(|(task, fence)| self.project.logs(task).join(fence.to_string()));
-        OutputSink { secrets, echo: self.echo, log }
+        OutputSink { secrets, echo: self.echo_output, log }
     }
 }

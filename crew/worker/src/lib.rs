@@ -1,47 +1,35 @@
-//! What runs beside an agent: the worker, the judge, and the supervisor that keeps them running.
+//! The processes that run beside an agent: the worker, the judge, and the supervisor that keeps both running.
 //!
-//! They heartbeat, renew and release, so that nothing rests on a model remembering to. They report through `tracing`.
+//! They send heartbeats, renew leases and release them, so that nothing depends on a model remembering to do so.
+//! They print nothing themselves, and report through `tracing`.
+//!
+//! Where things go:
+//!
+//! - A new way to run an attempt implements `Executor`. See `executor/mod.rs`.
+//! - A new rule on submissions implements `Gate`. See `judge/gates/mod.rs`.
+//! - The rules of the merge queue are a state machine without I/O. See `judge/queue/mod.rs`.
 
-mod answer;
 mod attempt;
 mod board;
 mod brief;
+mod capability;
 mod context;
 mod executor;
+mod heartbeat;
 pub mod judge;
+mod log;
+mod program;
 mod renewer;
+mod reviewer_kind;
 pub mod run;
 mod session;
+mod settings;
 pub mod ship;
 pub mod supervisor;
 pub mod watchdog;
 pub mod work;
 
-use crewbus_protocol::{Name, Refusal, line};
-
 pub use self::{
-    answer::require_provider,
-    board::IdleOptions,
-    context::WorkerContext,
-    executor::{ExecutorOptions, find_program},
-    session::{Connection, HeartbeatOptions},
+    board::IdleOptions, context::WorkerContext, heartbeat::HeartbeatOptions, program::find_program,
+    session::Connection, settings::ExecutorOptions,
 };
-
-/// The text may be an agent's, so it is kept to one line with no control characters.
-fn log(name: &Name, text: impl std::fmt::Display) {
-    tracing::info!("[{name}] {}", line(text));
-}
-
-/// Repeats a call for as long as the bus is away. It is for requests that do no harm twice.
-async fn retry_transient<T>(call: impl AsyncFn() -> Result<T, Refusal>) -> Result<T, Refusal> {
-    loop {
-        match call().await {
-            Err(refusal) if refusal.code.is_transient() => {}
-            answer => return answer,
-        }
-    }
-}
-
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
-}

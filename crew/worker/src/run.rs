@@ -1,10 +1,13 @@
-//! `crewbus run`: one command, as an agent, under leases. It is the user's own, and runs where they are, with no sandbox.
+//! `crewbus run`: runs one command as an agent, while holding leases for it.
+//!
+//! The command is the user's own, so it runs in their current directory and has no sandbox.
 
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Result, bail};
 use crewbus_exec::{AGENT_VARIABLES, ASKED_ON_TERMINAL, ProcessGroup, exit_code};
 use crewbus_local::{home::Home, input::millis};
+use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, Resource,
     lease::{Acquire, Renew},
@@ -13,110 +16,128 @@ use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
 use crate::{
-    Connection, HeartbeatOptions,
-    renewer::{LeaseRenewer, POLL_INTERVAL},
-    session::{AgentSession, Stop},
+    capability::RUN_CAPABILITY,
+    heartbeat::HeartbeatOptions,
+    renewer::{LeaseAction, LeaseRenewer, POLL_INTERVAL},
+    session::{AgentSession, Connection, Stop},
     watchdog::Watched,
 };
+
+/// A shell reports a command that a signal has ended as this plus the signal's number.
+const SIGNAL_EXIT_CODE_BASE: u8 = 128;
 
 pub struct Options {
     pub name: Name,
     pub leases: Vec<Resource>,
-    /// How long to wait for them.
+    /// How long to wait for the leases.
     pub wait: Duration,
     pub heartbeat: HeartbeatOptions,
     pub command: Vec<OsString>,
 }
 
-/// Gives the command's exit code.
-pub async fn run(options: Options, connection: &Connection) -> Result<u8> {
-    let mut session = AgentSession::begin(connection, &options.name, None, &["run"], options.heartbeat).await?;
-    let code = hold_and_run(options, &mut session).await;
+/// Runs the command, and returns its exit code.
+pub async fn run(options: Options, connect_options: &Connection) -> Result<u8> {
+    let mut session =
+        AgentSession::begin(connect_options, &options.name, None, &[RUN_CAPABILITY], options.heartbeat).await?;
+    let result = run_with_leases(options, &mut session).await;
     session.end().await;
-    code
+    result
 }
 
-fn stopped(stop: Stop) -> Result<u8> {
-    match stop {
-        Stop::Signal(signal) => Ok(128 + signal as u8),
-        Stop::Refused(refusal) => Err(anyhow::Error::new(refusal).context("the command was stopped")),
-    }
-}
-
-async fn acquire(options: &Options, client: &crewbus_nats::Client) -> Result<Fence, Refusal> {
-    let ttl = options.heartbeat.ttl();
-    let acquire = Acquire { resources: options.leases.clone(), ttl_ms: millis(Some(ttl)), shared: false };
-    let reply = match client.wait(&acquire, options.wait).await {
-        // An earlier run under this name has just been told to stop, and will let go.
-        Err(refusal) if refusal.code == Code::LeaseHeld && refusal.details["holder"] == client.me().as_str() => {
-            client.wait(&acquire, 2 * ttl).await
-        }
-        answer => answer,
-    };
-    Ok(reply?.lease.fence)
-}
-
-async fn hold_and_run(options: Options, session: &mut AgentSession) -> Result<u8> {
-    session.keep_to_budget().await?;
+async fn run_with_leases(options: Options, session: &mut AgentSession) -> Result<u8> {
+    session.enforce_budget().await?;
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     for name in AGENT_VARIABLES {
         command.env_remove(name);
     }
-    command.envs(session.variables(&Home::find()?));
+    command.envs(session.environment(&Home::find()?));
+
     let mut renewer = None;
     if !options.leases.is_empty() {
         let client = session.client.clone();
         let fence = match session.unless_stopped(acquire(&options, &client)).await {
-            Ok(fence) => fence?,
-            Err(stop) => return stopped(stop),
+            Ok(acquired) => acquired?,
+            Err(stop) => return exit_after_stop(stop),
         };
         let keys: Vec<_> = options.leases.iter().map(Resource::key).collect();
-        command.env("CREWBUS_FENCE", fence.to_string()).env("CREWBUS_FENCE_FOR", keys.join("\n"));
+        command.env("CREWBUS_FENCE", fence.to_string());
+        command.env("CREWBUS_FENCE_FOR", keys.join("\n"));
+
         let renewal = Renew { resources: options.leases, fence, ttl_ms: None };
-        let renewer = renewer.insert(LeaseRenewer::start(&client, renewal, options.heartbeat));
-        match session.unless_stopped(renewer.confirmed()).await {
-            Ok(Ok(())) => {}
-            Ok(Err(refusal)) => return stopped(Stop::Refused(refusal)),
-            Err(stop) => return stopped(stop),
+        let mut started = LeaseRenewer::start(&client, renewal, options.heartbeat);
+        match session.unless_stopped(started.wait_until_held()).await {
+            Ok(Ok(())) => renewer = Some(started),
+            Ok(Err(refusal)) => return exit_after_stop(Stop::Refused(refusal)),
+            Err(stop) => return exit_after_stop(stop),
         }
     }
+
     session.set_busy(true);
-    let code = supervise(command, renewer, session).await;
+    let result = supervise(command, renewer, session).await;
     session.watchdog.watch(&Watched::Nothing);
-    code
+    result
 }
 
-/// However it ends, nothing of the command's process group is left running.
+async fn acquire(options: &Options, client: &Client) -> Result<Fence, Refusal> {
+    let ttl = options.heartbeat.ttl();
+    let request = Acquire { resources: options.leases.clone(), ttl_ms: millis(Some(ttl)), shared: false };
+    let reply = match client.wait(&request, options.wait).await {
+        // The holder is an earlier run under this name. The bus has just told it to stop, so it will soon let go.
+        Err(refusal) if refusal.code == Code::LeaseHeld && refusal.details["holder"] == client.me().as_str() => {
+            client.wait(&request, 2 * ttl).await?
+        }
+        result => result?,
+    };
+    Ok(reply.lease.fence)
+}
+
+/// Starts the command and waits for it. However it ends, no process of its group is left running.
 async fn supervise(command: Command, mut renewer: Option<LeaseRenewer>, session: &mut AgentSession) -> Result<u8> {
-    let watched = |group: &ProcessGroup| Watched::ProcessGroups(group.ids().map(|id| id.as_raw()).collect());
     let mut group = ProcessGroup::new()?;
-    session.watchdog.watch(&watched(&group));
+    session.watchdog.watch(&watched_groups(&group));
     group.take_terminal();
     let mut child = group.spawn(command)?;
-    session.watchdog.watch(&watched(&group));
+    session.watchdog.watch(&watched_groups(&group));
+
     let stop = loop {
         tokio::select! {
             status = child.wait() => return Ok(exit_code(status?)),
             stop = session.stopped() => break stop,
             () = sleep(POLL_INTERVAL) => {}
         }
-        match renewer.as_mut().map_or(Ok(None), LeaseRenewer::signal_due) {
-            Err(refusal) => break Stop::Refused(refusal),
-            Ok(Some(signal)) => group.signal(signal),
-            Ok(None) if renewer.as_ref().is_some_and(LeaseRenewer::is_frozen) => {}
-            Ok(None) if group.wants_terminal() => {
+        match renewer.as_mut().and_then(LeaseRenewer::required_action) {
+            Some(LeaseAction::Kill(refusal)) => break Stop::Refused(refusal),
+            Some(LeaseAction::Freeze) => group.signal(Signal::SIGSTOP),
+            Some(LeaseAction::Resume) => group.signal(Signal::SIGCONT),
+            None if !is_frozen(renewer.as_ref()) && group.wants_terminal() => {
                 group.stop(&mut child, Signal::SIGKILL).await?;
                 bail!("the command {ASKED_ON_TERMINAL}; run it in the foreground");
             }
-            Ok(None) => {}
+            None => {}
         }
     };
-    // A command may tidy up when asked to stop, but not once it has no right to write.
+
+    // A command may clean up when it is asked to stop, but only while its leases are confirmed.
     let signal = match stop {
-        Stop::Signal(signal) if !renewer.is_some_and(|renewer| renewer.is_frozen()) => signal,
+        Stop::Signal(signal) if !is_frozen(renewer.as_ref()) => signal,
         _ => Signal::SIGKILL,
     };
     group.stop(&mut child, signal).await?;
-    stopped(stop)
+    exit_after_stop(stop)
+}
+
+fn is_frozen(renewer: Option<&LeaseRenewer>) -> bool {
+    renewer.is_some_and(LeaseRenewer::is_frozen)
+}
+
+fn watched_groups(group: &ProcessGroup) -> Watched {
+    Watched::ProcessGroups(group.ids().map(|id| id.as_raw()).collect())
+}
+
+fn exit_after_stop(stop: Stop) -> Result<u8> {
+    match stop {
+        Stop::Signal(signal) => Ok(SIGNAL_EXIT_CODE_BASE + signal as u8),
+        Stop::Refused(refusal) => Err(anyhow::Error::new(refusal).context("the command was stopped")),
+    }
 }

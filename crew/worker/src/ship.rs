@@ -1,4 +1,4 @@
-//! Carries out the Chief's approval to ship.
+//! Ships the crew's work to the owner's branch, once the Chief has approved it.
 
 use std::fs::File;
 
@@ -12,36 +12,61 @@ use crewbus_protocol::{
 };
 use crewbus_repo::{Project, ship::arrived};
 
+const MAX_PROBLEM_CHARS: usize = 4_000;
+
+/// How shipping went. The bus has been told in either case.
 pub enum Shipment {
-    /// With what to tell a person.
+    /// It holds a message for a person.
     Delivered(String),
-    /// With the problem, which the bus has been told.
+    /// It holds the problem.
     Failed(String),
 }
 
+/// Reads the current board of a repository.
 pub async fn board(client: &Client, repository: &Repository) -> Result<Board> {
-    Ok(client.call(&Watch { repository: Some(repository.clone()), ..Watch::default() }).await?)
+    let request = Watch { repository: Some(repository.clone()), ..Watch::default() };
+    Ok(client.call(&request).await?)
 }
 
-/// A judge and the Chief's own command may both come to ship, and an approval is good for one try.
+/// Opens the file that [`ship_if_approved`] locks.
+///
+/// A judge and the Chief's own command may both try to ship, but an approval allows only one try.
 pub fn lock(project: &Project) -> Result<File> {
     lock_file(&project.common.join("crewbus/ship.lock"))
 }
 
-/// Ships the commit that the Chief has approved, if there is one, and otherwise notices a merge made by hand.
-pub async fn carry_out(lock: File, client: &Client, project: &Project) -> Result<Option<Shipment>> {
+/// Ships the commit that the Chief has approved. If there is none, but the owner has merged the crew's work by hand, it
+/// reports that as shipped. Returns `None` if there was nothing to do.
+pub async fn carry_out(ship_lock: File, client: &Client, project: &Project) -> Result<Option<Shipment>> {
     let repository = project.repository().await?;
-    let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+    let _lock = wait_for_lock(ship_lock).await?;
     let Board { head: Some(head), to_ship, is_shipped, .. } = board(client, &repository).await? else {
         return Ok(None);
     };
-    let outcome = match &to_ship {
+
+    let result = match &to_ship {
         Some(commit) => project.ship(commit, &head).await,
         None if !is_shipped && project.has(&head).await? => Ok(arrived(&head)),
         None => return Ok(None),
     };
-    let outcome = outcome.map_err(|why| shorten(&format!("{why:#}"), 4_000));
-    client.call(&Shipped { repository, commit: to_ship.unwrap_or(head), problem: outcome.clone().err() }).await?;
+    let outcome = match result {
+        Ok(message) => Shipment::Delivered(message),
+        Err(error) => Shipment::Failed(shorten(&format!("{error:#}"), MAX_PROBLEM_CHARS)),
+    };
+
+    let problem = match &outcome {
+        Shipment::Delivered(_) => None,
+        Shipment::Failed(problem) => Some(problem.clone()),
+    };
+    client.call(&Shipped { repository, commit: to_ship.unwrap_or(head), problem }).await?;
     project.forget_ship_command()?;
-    Ok(Some(outcome.map_or_else(Shipment::Failed, Shipment::Delivered)))
+    Ok(Some(outcome))
+}
+
+async fn wait_for_lock(file: File) -> Result<File> {
+    let locking = tokio::task::spawn_blocking(move || {
+        file.lock()?;
+        Ok(file)
+    });
+    locking.await?
 }

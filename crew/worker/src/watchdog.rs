@@ -1,6 +1,7 @@
-//! A small process that outlives a worker, a judge or `run`, to see its command ended and tell the bus.
+//! A small process that outlives a worker, a judge or `crewbus run`. If its parent is killed, it makes sure that the
+//! parent's command has ended, and then deregisters the agent.
 //!
-//! Without it a killed worker's leases would be waited out, since the bus could not know that the command is gone.
+//! Without it, the bus could not know that the command is gone, and would have to wait for its leases to expire.
 
 use std::{
     io::Write,
@@ -24,59 +25,80 @@ use nix::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// What has to be ended before the agent's leases are freed. Each is a line to the watchdog, and the last one counts.
+/// What must have ended before the agent's leases are released.
+///
+/// The parent writes one of these as a line of JSON to the watchdog's input. Only the last line counts.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) enum Watched {
     #[default]
     Nothing,
     ProcessGroups(Vec<i32>),
-    /// Its processes end by themselves when their worker does.
+    /// The root folder of a slot. A slot's processes end by themselves when their worker does.
     Slot(PathBuf),
-    /// The agent has said goodbye itself.
+    /// The agent has deregistered itself, so the watchdog has nothing to do.
     Dismissed,
 }
 
-pub(crate) struct Watchdog(Child);
+/// The parent's handle on its watchdog process.
+pub(crate) struct Watchdog {
+    process: Child,
+}
 
 impl Watchdog {
     pub fn start(endpoint: &Endpoint, token: &Token, run: &RunId) -> Result<Self> {
-        let mut command = Command::new(helper::program()?);
-        command.arg("guard").env_clear().envs(endpoint.variables());
-        command.env("CREWBUS_TOKEN", token.reveal()).env("CREWBUS_RUN", run.as_str());
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        Ok(Self(command.spawn().context("cannot start the watchdog process")?))
+        let process = Command::new(helper::program()?)
+            .arg("guard")
+            .env_clear()
+            .envs(endpoint.variables())
+            .env("CREWBUS_TOKEN", token.reveal())
+            .env("CREWBUS_RUN", run.as_str())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("cannot start the watchdog process")?;
+        Ok(Self { process })
     }
 
     pub fn watch(&self, watched: &Watched) {
-        if let (Some(mut pipe), Ok(line)) = (self.0.stdin.as_ref(), serde_json::to_string(watched)) {
-            // Without a watchdog, the leases of a worker that dies run out by their countdowns.
-            _ = pipe.write_all((line + "\n").as_bytes());
+        if let Err(error) = self.send(watched) {
+            tracing::warn!("the watchdog is out of reach, so if this process dies its leases must expire: {error:#}");
         }
     }
 
+    fn send(&self, watched: &Watched) -> Result<()> {
+        let mut input = self.process.stdin.as_ref().context("its input is closed")?;
+        let line = serde_json::to_string(watched)? + "\n";
+        Ok(input.write_all(line.as_bytes())?)
+    }
+
+    /// Tells the watchdog to exit without doing anything, and waits for it.
     pub fn dismiss(mut self) {
-        self.watch(&Watched::Dismissed);
-        // It has nothing to report.
-        _ = self.0.wait();
+        // If this fails, the watchdog has exited already.
+        _ = self.send(&Watched::Dismissed);
+        // The wait closes its input and reaps it. Its exit status tells us nothing.
+        _ = self.process.wait();
     }
 }
 
-/// The watchdog's own side. It waits for the end of its input, and only then connects.
+/// The body of the watchdog process. It waits for the end of its input, and connects to the bus only after that.
 pub async fn run(connect: impl AsyncFnOnce() -> Result<Client>) -> Result<()> {
-    let last = std::io::stdin().lines().map_while(Result::ok).last().unwrap_or_default();
-    match serde_json::from_str(&last).unwrap_or_default() {
+    let last_line = std::io::stdin().lines().map_while(Result::ok).last().unwrap_or_default();
+    match serde_json::from_str(&last_line).unwrap_or_default() {
         Watched::Dismissed => return Ok(()),
         Watched::Nothing => {}
         Watched::Slot(root) => SlotPaths { root }.wait_until_idle().await?,
         Watched::ProcessGroups(groups) => {
             for group in groups.into_iter().filter(|id| *id > 1) {
-                // The group's own leader has done this already, unless it is frozen.
+                // This usually fails, because the group's leader has killed the group already unless it is frozen.
                 _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
             }
         }
     }
+
     let client = connect().await?;
-    let run = client.run().context("the worker names its run")?.clone();
+    let run = client.run().context("the watchdog was started without CREWBUS_RUN")?.clone();
     let deregister = Run::resume(client.clone(), run).event(EventType::Deregister, json!({}));
     client.call(&AspEvent { reason: Some("wrapper-died".to_owned()), ..deregister }).await?;
     Ok(())

@@ -1,59 +1,86 @@
-//! `crewbus judge`: gives verdicts, and keeps `crew/integration` at the head that the ledger names.
+//! `crewbus judge`: gives verdicts on submissions, and keeps `crew/integration` at the head that the ledger names.
 //!
-//! The verdict's record is the commit point. A merge is stored under a ref before it, and the branch moves after it,
-//! so a judge can die at any step and the next one finds either no verdict or a branch to repair.
+//! The parts:
+//!
+//! - `queue` decides what is checked on top of what, and when a verdict is due. It does no I/O.
+//! - `driver` carries out what the queue decides.
+//! - `candidate` merges one submission in a slot, runs its check, and reports the finding to the bus.
+//! - `gates` has the rules that a submission must pass before its check is run.
+//!
+//! The verdict's record in the ledger is the commit point. The merge is stored under a ref before that, and the branch
+//! moves after it. So a judge can die at any step, and the next one finds either no verdict or a branch to repair.
 
-mod blame;
 mod candidate;
+mod cleanup;
 mod context;
-mod jobs;
+mod driver;
+mod finding;
+mod gates;
 mod queue;
-mod review;
-mod sweep;
-mod validate;
-mod verdicts;
+mod queue_lock;
+mod reviewer;
+mod slot_pool;
 
 use anyhow::Result;
 use crewbus_exec::drain_signal;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Name, Role, access::Whoami};
+use tracing::Instrument;
 
-use self::{context::JudgeContext, queue::Queue};
-pub use self::{context::Tally, review::Opinion};
+pub use self::context::Tally;
+use self::{context::JudgeContext, driver::QueueDriver};
 use crate::{
-    Connection, HeartbeatOptions, IdleOptions, WorkerContext,
-    session::{AgentSession, Stop},
+    board::IdleOptions,
+    context::WorkerContext,
+    heartbeat::HeartbeatOptions,
+    session::{AgentSession, Connection},
 };
-
-/// A judge's default name, and the capability that it reports.
-pub const JUDGE: &str = "judge";
+pub use crate::{capability::JUDGE, reviewer_kind::Opinion};
 
 pub struct Options {
     pub name: Name,
-    /// Who reviews what has passed its checks.
+    /// What reviews a submission after it has passed its check.
     pub opinion: Option<Opinion>,
     pub idle: IdleOptions,
     pub heartbeat: HeartbeatOptions,
 }
 
-pub async fn run(options: Options, worker: WorkerContext, connection: &Connection) -> Result<Tally> {
-    let Options { name, opinion, idle, heartbeat } = options;
-    if let Some(Opinion::Model(provider)) = &opinion {
-        review::calibrated_model(provider, &Client::connect(&connection.endpoint, &connection.token).await?).await?;
+/// Joins the bus, and judges until it is stopped or drained. With `--until-idle`, it also exits when the crew is idle.
+pub async fn run(options: Options, worker: WorkerContext, connect_options: &Connection) -> Result<Tally> {
+    let name = &options.name;
+    if let Some(Opinion::Model(provider)) = &options.opinion {
+        let client = Client::connect(&connect_options.endpoint, &connect_options.token).await?;
+        reviewer::require_calibrated(provider, &client).await?;
     }
+
     let drain = drain_signal()?;
-    let mut session = AgentSession::begin(connection, &name, Some(Role::Judge), &[JUDGE], heartbeat).await?;
+    let mut session =
+        AgentSession::begin(connect_options, name, Some(Role::Judge), &[JUDGE], options.heartbeat).await?;
     session.log(format!("waiting for submissions {}", worker.describe()));
-    let context = JudgeContext::new(worker, opinion, &session);
+
+    let context = JudgeContext::new(worker, options.opinion, &session);
     let judging = async {
-        if !context.call(&Whoami {}).await?.member.roles.contains(&Role::Judge) {
-            let cure = format!("the Chief makes it one with `crewbus token issue {name} --role judge`");
-            return Err(Code::Forbidden.because(format!("{name} is no judge; {cure}")).into());
-        }
-        Queue::new(&context, idle).run(drain).await
+        require_judge_role(&context).await?;
+        QueueDriver::new(&context, options.idle).run(drain).await
     };
-    let result = session.unless_stopped(judging).await.unwrap_or_else(Stop::into_result);
-    context.let_slots_rest().await;
+    let span = tracing::debug_span!("judge", %name);
+    let result = match session.unless_stopped(judging.instrument(span)).await {
+        Ok(result) => result,
+        Err(stop) => stop.into_result(),
+    };
+
+    context.slots.settle().await;
     session.end().await;
-    result.map(|()| context.tally.take())
+    result?;
+    Ok(context.verdict_counts.take())
+}
+
+async fn require_judge_role(context: &JudgeContext) -> Result<()> {
+    let member = context.call(&Whoami {}).await?.member;
+    if member.roles.contains(&Role::Judge) {
+        return Ok(());
+    }
+    let name = context.name();
+    let remedy = format!("the Chief makes it one with `crewbus token issue {name} --role judge`");
+    Err(Code::Forbidden.because(format!("{name} is not a judge; {remedy}")).into())
 }

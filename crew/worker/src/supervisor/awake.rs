@@ -1,60 +1,87 @@
 //! Keeps the machine from sleeping while the crew has work.
 
-use std::{convert::Infallible, process::Stdio, time::Duration};
+use std::{
+    convert::Infallible,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use anyhow::Result;
 use crewbus_exec::ProcessGroup;
-use crewbus_nats::Client;
+use crewbus_nats::{Client, retry_transient};
 use crewbus_protocol::{Repository, delegation::Watch};
-use tokio::process::Child;
+use tokio::{process::Child, time::sleep};
 
-use super::log;
+use super::log_file::log;
 
-const PAUSE: Duration = Duration::from_millis(500);
-/// Pausing an agent can make the crew idle and leave the board's version alone, so it is asked for again after this.
-const RECHECK: Duration = Duration::from_secs(30);
-/// It holds sleep off for as long as the command that follows it runs.
-const INHIBITOR: &[&str] = if cfg!(target_os = "macos") {
+/// The pause between two requests for the board.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long one request waits for the board to change. Pausing an agent can make the crew idle without changing it.
+const BOARD_WAIT: Duration = Duration::from_secs(30);
+/// A command that prevents sleep for as long as the command that follows it runs.
+const INHIBIT_COMMAND: &[&str] = if cfg!(target_os = "macos") {
     &["caffeinate", "-i", "-s"]
 } else {
     &["systemd-inhibit", "--what=idle:sleep", "--who=crewbus", "--why=The crew has work"]
 };
 
-fn during(words: &[&str]) -> std::process::Command {
-    let mut command = std::process::Command::new(INHIBITOR[0]);
-    command.args(&INHIBITOR[1..]).args(words).stdin(Stdio::null()).stdout(Stdio::null());
+/// Prevents sleep until it is dropped.
+struct Inhibitor {
+    _child: Child,
+    _group: ProcessGroup,
+}
+
+impl Inhibitor {
+    fn start() -> Result<Self> {
+        let mut group = ProcessGroup::new()?;
+        let mut command = inhibit_during(&["sleep", &i32::MAX.to_string()]);
+        // If it does not work, `crewbus start` has said so. It would say so again in the log each time that there is
+        // work.
+        command.stderr(Stdio::null());
+        let child = group.spawn(command.into())?;
+        Ok(Self { _child: child, _group: group })
+    }
+}
+
+fn inhibit_during(inner_command: &[&str]) -> Command {
+    let mut command = Command::new(INHIBIT_COMMAND[0]);
+    command.args(&INHIBIT_COMMAND[1..]).args(inner_command).stdin(Stdio::null()).stdout(Stdio::null());
     command
 }
 
-/// Why this machine cannot be kept awake, if it cannot.
+/// Says why this machine cannot be kept awake, or returns `None` if it can be.
 pub fn obstacle() -> Option<String> {
-    let why = match during(&["true"]).output() {
+    let reason = match inhibit_during(&["true"]).output() {
         Ok(output) if output.status.success() => return None,
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(error) => error.to_string(),
     };
-    Some(format!("nothing keeps this machine awake, since {} does not work here: {why}", INHIBITOR[0]))
+    Some(format!("nothing keeps this machine awake, since {} does not work here: {reason}", INHIBIT_COMMAND[0]))
 }
 
-fn inhibit() -> Result<(Child, ProcessGroup)> {
-    let mut group = ProcessGroup::new()?;
-    let mut command = during(&["sleep", &i32::MAX.to_string()]);
-    // If it does not work, `start` has said so. It would say so again in the log each time that there is work.
-    command.stderr(Stdio::null());
-    Ok((group.spawn(command.into())?, group))
-}
-
-/// While the bus is away, things stay as they are.
-pub async fn keep(client: &Client, repository: Repository) -> Infallible {
-    let mut watch = Watch { repository: Some(repository), ..Watch::default() };
+/// Prevents sleep whenever the crew is not idle. While the bus is unavailable, things stay as they are.
+pub(super) async fn inhibit_while_busy(client: &Client, repository: Repository) -> Infallible {
+    let mut request = Watch { repository: Some(repository), ..Watch::default() };
     let mut inhibitor = None;
+    // If the inhibitor cannot be started, that is tried only once in each busy period.
+    let mut was_idle = true;
     loop {
-        let board = client.wait(&watch, RECHECK).await.inspect(|board| watch.version = Some(board.version));
-        match board.map(|board| board.is_idle()) {
-            Ok(true) => inhibitor = None,
-            Ok(false) => _ = inhibitor.get_or_insert_with(|| inhibit().inspect_err(|why| log(why)).ok()),
-            Err(_) => {}
+        match retry_transient("watching the tasks", || client.wait(&request, BOARD_WAIT)).await {
+            Ok(board) => {
+                request.version = Some(board.version);
+                if board.is_idle() {
+                    drop(inhibitor.take());
+                } else if was_idle {
+                    match Inhibitor::start() {
+                        Ok(started) => inhibitor = Some(started),
+                        Err(error) => log(error),
+                    }
+                }
+                was_idle = board.is_idle();
+            }
+            // This is tried again twice a second, so a warning would flood the log.
+            Err(refusal) => tracing::debug!("the tasks cannot be watched: {refusal}"),
         }
-        tokio::time::sleep(PAUSE).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

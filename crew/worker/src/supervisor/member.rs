@@ -1,7 +1,6 @@
-//! One process of a crew: starting it again when it ends, and keeping its log small.
+//! One process of a crew: starting it, signaling it, and restarting it after a pause when it ends.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
@@ -10,111 +9,142 @@ use std::{
 use anyhow::Result;
 use crewbus_exec::ProcessGroup;
 use crewbus_local::home::lock_file;
-use crewbus_protocol::limits::MIB;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use tokio::process::{Child, Command};
 
-use super::{log, roster::Post};
+use super::{
+    log_file::{self, log},
+    specs::{MemberKind, MemberSpec},
+};
 
-const LOG_BYTES: u64 = 4 * MIB as u64;
-/// The wait before a restart doubles between these. A run as long as the longest counts as a recovery.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// How long a member that is told to stop has to hand its task back.
+/// Asks a worker or a judge to finish its current work and then exit.
+pub const DRAIN_SIGNAL: Signal = Signal::SIGUSR1;
+/// No worker's or judge's log can have this name, because an agent's name has no dot.
+const BUS_LOG_FILE: &str = "crew.bus.log";
+/// The pause before a restart doubles between these. A process that has run for longer than the longest pause has
+/// recovered, and is back at the shortest.
+const MIN_RESTART_PAUSE: Duration = Duration::from_millis(250);
+const MAX_RESTART_PAUSE: Duration = Duration::from_secs(30);
+/// How long a member has to give its task back after SIGTERM, before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// In the order in which they stop.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Duty {
-    Worker,
-    Judge,
-    Bus,
-}
-
-struct Running {
-    child: Child,
-    _group: ProcessGroup,
-    signaled: Option<(Signal, Instant)>,
-}
 
 pub struct Member {
     pub name: String,
-    pub duty: Duty,
-    /// The bus has none.
-    pub post: Option<Post>,
+    pub kind: MemberKind,
+    /// The bus has none, because it does not come from the settings.
+    spec: Option<MemberSpec>,
     args: Vec<String>,
-    log: PathBuf,
-    running: Option<Running>,
-    /// When it last started or ended.
-    since: Instant,
-    pause: Duration,
+    log_path: PathBuf,
+    process: Option<Process>,
+    /// When the process last started or ended.
+    changed_at: Instant,
+    restart_pause: Duration,
 }
 
-/// Moves a full log's text to `.old`. The file itself stays, since its writer has it open.
-pub fn rotate(log: &Path) {
-    if log.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
-        // On a full disk there is no room for the copy, and all the more need to empty the log.
-        _ = fs::copy(log, log.with_added_extension("old"));
-        _ = fs::write(log, "");
-    }
+struct Process {
+    child: Child,
+    /// Dropping this kills whatever the process has left running.
+    _group: ProcessGroup,
+    last_signal: Option<SentSignal>,
+}
+
+struct SentSignal {
+    signal: Signal,
+    sent_at: Instant,
 }
 
 impl Member {
-    pub fn new(name: String, duty: Duty, args: Vec<String>, log: PathBuf) -> Self {
-        Self { name, duty, post: None, args, log, running: None, since: Instant::now(), pause: Duration::ZERO }
+    pub fn from_spec(spec: &MemberSpec, crew_directory: &Path) -> Self {
+        let log_path = crew_directory.join(format!("{}.log", spec.name));
+        Self { spec: Some(spec.clone()), ..Self::new(spec.name.to_string(), spec.kind, spec.args.clone(), log_path) }
+    }
+
+    pub fn bus(args: Vec<String>, crew_directory: &Path) -> Self {
+        Self::new("the bus".to_owned(), MemberKind::Bus, args, crew_directory.join(BUS_LOG_FILE))
+    }
+
+    fn new(name: String, kind: MemberKind, args: Vec<String>, log_path: PathBuf) -> Self {
+        Self {
+            name,
+            kind,
+            spec: None,
+            args,
+            log_path,
+            process: None,
+            changed_at: Instant::now(),
+            restart_pause: Duration::ZERO,
+        }
     }
 
     pub fn is_running(&self) -> bool {
-        self.running.is_some()
+        self.process.is_some()
     }
 
+    /// Whether the settings still ask for this member, just as it was started.
+    pub fn is_wanted(&self, specs: &[MemberSpec]) -> bool {
+        self.spec.as_ref().is_none_or(|spec| specs.contains(spec))
+    }
+
+    /// Starts the process, unless it is running or the pause before its restart is not over.
     pub fn start_if_due(&mut self, program: &Path) -> Result<()> {
-        if self.is_running() || self.since.elapsed() < self.pause {
+        if self.is_running() || self.changed_at.elapsed() < self.restart_pause {
             return Ok(());
         }
-        self.since = Instant::now();
-        self.pause = (self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let log = lock_file(&self.log)?;
+        self.changed_at = Instant::now();
+        self.restart_pause = (self.restart_pause * 2).clamp(MIN_RESTART_PAUSE, MAX_RESTART_PAUSE);
+
+        let output = lock_file(&self.log_path)?;
         let mut group = ProcessGroup::new()?;
         let mut command = Command::new(program);
-        command.args(&self.args).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        self.running = Some(Running { child: group.spawn(command)?, _group: group, signaled: None });
+        command.args(&self.args).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let child = group.spawn(command)?;
+        self.process = Some(Process { child, _group: group, last_signal: None });
         Ok(())
     }
 
-    /// How it ended, if it just has.
-    pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        rotate(&self.log);
-        let status = self.running.as_mut()?.child.try_wait().ok()??;
-        if self.since.elapsed() > LONGEST_PAUSE {
-            self.pause = SHORTEST_PAUSE;
+    /// Rotates the log if it is full, and returns the exit status if the process has ended since the last call.
+    pub fn poll(&mut self) -> Option<ExitStatus> {
+        log_file::rotate_if_full(&self.log_path);
+        let process = self.process.as_mut()?;
+        // After an error the process counts as running, and the next call asks again.
+        let Ok(Some(status)) = process.child.try_wait() else { return None };
+
+        if self.changed_at.elapsed() > MAX_RESTART_PAUSE {
+            self.restart_pause = MIN_RESTART_PAUSE;
         }
-        self.running = None;
-        self.since = Instant::now();
+        self.process = None;
+        self.changed_at = Instant::now();
         Some(status)
     }
 
-    /// Sends each signal once. SIGTERM is followed by SIGKILL if it is not heeded.
-    pub fn tell(&mut self, signal: Signal) {
-        let Some(Running { child, signaled, .. }) = &mut self.running else { return };
-        let due = match signaled {
-            Some((sent, at)) if *sent == signal => {
-                (signal == Signal::SIGTERM && at.elapsed() > STOP_TIMEOUT).then_some(Signal::SIGKILL)
+    /// Sends a signal, unless it was the last one sent. If SIGTERM has been ignored for too long, it sends SIGKILL.
+    pub fn signal(&mut self, signal: Signal) {
+        let Some(process) = &mut self.process else { return };
+        let to_send = match &process.last_signal {
+            Some(last) if last.signal == signal => {
+                let is_overdue = signal == Signal::SIGTERM && last.sent_at.elapsed() > STOP_TIMEOUT;
+                if !is_overdue {
+                    return;
+                }
+                Signal::SIGKILL
             }
-            _ => Some(signaled.insert((signal, Instant::now())).0),
+            _ => {
+                process.last_signal = Some(SentSignal { signal, sent_at: Instant::now() });
+                signal
+            }
         };
-        if let Some((signal, id)) = due.zip(child.id()) {
-            // It may just have exited.
-            _ = kill(Pid::from_raw(id as i32), signal);
-            log(format!("{} is told to {}", self.name, if signal == Signal::SIGUSR1 { "finish" } else { "stop" }));
-        }
+
+        let Some(pid) = process.child.id() else { return };
+        // This fails only if the process has just exited.
+        _ = kill(Pid::from_raw(pid as i32), to_send);
+        let order = if to_send == DRAIN_SIGNAL { "finish" } else { "stop" };
+        log(format!("{} is told to {order}", self.name));
     }
 
-    pub fn last_words(&self) -> String {
-        let log = fs::read(&self.log).unwrap_or_default();
-        String::from_utf8_lossy(&log).lines().next_back().unwrap_or_default().trim_start_matches("crewbus: ").to_owned()
+    pub fn last_log_line(&self) -> String {
+        log_file::last_line(&self.log_path)
     }
 }

@@ -1,13 +1,16 @@
-//! The process behind `crewbus start`. It keeps the bus, the workers and the judges running, as the settings name them
-//! at the moment. Its members cannot outlive it.
+//! The process behind `crewbus start`. It keeps the bus, the workers and the judges running, and follows changes to the
+//! settings that name them. These processes are the crew's members, and none of them can outlive the supervisor.
 
 pub mod awake;
+mod log_file;
 mod member;
+mod programs;
 pub mod record;
-mod roster;
+mod specs;
 
 use std::{
     path::PathBuf,
+    pin::pin,
     time::{Duration, Instant},
 };
 
@@ -15,78 +18,79 @@ use anyhow::{Result, bail, ensure};
 use crewbus_exec::{Interrupts, drain_signal, helper};
 use crewbus_local::home::{Home, locked, variable};
 use crewbus_nats::Client;
-use crewbus_protocol::{Code, Refusal, Workspace, line, status};
-use crewbus_repo::Project;
+use crewbus_protocol::{Code, Name, Refusal, Workspace, status};
+use crewbus_repo::{Project, config};
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-pub use self::roster::require_programs;
+pub use self::programs::require_programs;
 use self::{
-    member::{Duty, Member, rotate},
-    record::{Crew, LIFE_LOCK, names_in_use},
-    roster::{Post, roster},
+    log_file::log,
+    member::{DRAIN_SIGNAL, Member},
+    record::{Crew, LIFE_LOCK},
+    specs::{MemberKind, MemberSpec, default_judge_name, member_specs},
 };
-use crate::HeartbeatOptions;
+use crate::heartbeat::HeartbeatOptions;
 
-/// No member's name has a dot.
+/// The supervisor's own log. No worker's or judge's log can have this name, because an agent's name has no dot.
 pub const LOG: &str = "crew.supervisor.log";
-const BUS_LOG: &str = "crew.bus.log";
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const SETTINGS_INTERVAL: Duration = Duration::from_secs(1);
-/// The first start of a bus may have a broker to download.
+const SETTINGS_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// It is long, because the first start of a bus may have to download a broker.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Options {
     pub workspace: Workspace,
-    /// The arguments that start the bus, if it has to.
+    /// The arguments that start the bus, if the supervisor has to start one.
     pub bus_args: Vec<String>,
     pub heartbeat: HeartbeatOptions,
 }
 
-/// The crew, or why it did not start.
+/// The crew that has started, or the reason why it did not.
 pub type Readiness = Result<Crew, String>;
-
-fn log(text: impl std::fmt::Display) {
-    tracing::info!("{}", line(text));
-}
 
 struct Supervisor {
     options: Options,
     project: Project,
     home: Home,
-    directory: PathBuf,
+    crew_directory: PathBuf,
+    /// The path of our own program, which every member runs.
     program: PathBuf,
     members: Vec<Member>,
-    /// What the settings last asked for.
-    posts: Vec<Post>,
-    /// Why the settings on disk are not being followed.
-    problem: Option<String>,
+    /// The workers and judges that the settings last asked for.
+    specs: Vec<MemberSpec>,
+    /// Why the settings on disk are not being followed. It is kept so that each error is logged only once.
+    last_settings_error: Option<String>,
 }
 
-/// Runs until it is told to stop. `connect` reaches the bus as the Chief, and `report` is called once.
+/// Starts the crew, and supervises it until a signal stops or drains it.
+///
+/// `connect` connects to the bus as the Chief. `report_start` is told whether the crew has started.
 pub async fn run(
     options: Options,
     project: Project,
     connect: impl AsyncFn() -> Result<Client>,
-    report: impl FnOnce(Readiness),
+    report_start: impl FnOnce(Readiness),
 ) -> Result<()> {
     // Closing the terminal must not end the crew.
     nix::unistd::setsid()?;
-    let directory = record::directory(&project)?;
-    let _life = locked(&directory.join(LIFE_LOCK))?;
-    let _pin = project.pin_base()?;
+    let crew_directory = record::directory(&project)?;
+    let _running_lock = locked(&crew_directory.join(LIFE_LOCK))?;
+    let _pinned_base = project.pin_base()?;
     let mut supervisor = Supervisor {
         options,
         project,
         home: Home::find()?,
-        directory,
+        crew_directory,
         program: helper::program()?,
         members: Vec::new(),
-        posts: Vec::new(),
-        problem: None,
+        specs: Vec::new(),
+        last_settings_error: None,
     };
-    let result = supervisor.supervise(connect, report).await;
-    while supervisor.wind_down(Signal::SIGTERM) {
+
+    let result = supervisor.supervise(connect, report_start).await;
+    while !supervisor.members.is_empty() {
+        supervisor.continue_shutdown(Signal::SIGTERM);
         sleep(POLL_INTERVAL).await;
     }
     result
@@ -96,191 +100,219 @@ impl Supervisor {
     async fn supervise(
         &mut self,
         connect: impl AsyncFn() -> Result<Client>,
-        report: impl FnOnce(Readiness),
+        report_start: impl FnOnce(Readiness),
     ) -> Result<()> {
         let mut interrupts = Interrupts::listen()?;
         let mut drain = drain_signal()?;
         let client = match self.start(connect).await {
             Ok(client) => client,
-            Err(why) => {
-                report(Err(format!("the crew did not start: {why:#}")));
+            Err(error) => {
+                report_start(Err(format!("the crew did not start: {error:#}")));
                 return Ok(());
             }
         };
-        report(Ok(self.crew()));
-        let mut awake = std::pin::pin!(awake::keep(&client, self.project.repository().await?));
+        report_start(Ok(self.crew_record()));
+
+        let repository = self.project.repository().await?;
+        let mut inhibiting_sleep = pin!(awake::inhibit_while_busy(&client, repository));
         let mut is_draining = false;
         let mut settings_read_at = Instant::now();
         loop {
             tokio::select! {
                 _ = interrupts.next() => return Ok(()),
                 _ = drain.recv() => is_draining = true,
-                never = &mut awake => match never {},
+                never = &mut inhibiting_sleep => match never {},
                 () = sleep(POLL_INTERVAL) => {}
             }
             if is_draining {
-                if !self.wind_down(Signal::SIGUSR1) {
+                if self.members.is_empty() {
                     return Ok(());
                 }
+                self.continue_shutdown(DRAIN_SIGNAL);
                 continue;
             }
-            if settings_read_at.elapsed() > SETTINGS_INTERVAL {
+
+            if settings_read_at.elapsed() > SETTINGS_POLL_INTERVAL {
                 settings_read_at = Instant::now();
                 self.follow_settings();
             }
-            self.fill_posts();
-            for trouble in self.restart_ended(None) {
-                log(trouble);
+            self.match_members_to_specs();
+            for error in self.restart_members(None) {
+                log(error);
             }
         }
     }
 
-    fn crew(&self) -> Crew {
-        let names = |duty| self.posts.iter().filter(|post| post.duty == duty).map(|post| post.name.clone()).collect();
-        Crew {
-            pid: std::process::id() as i32,
-            workspace: self.options.workspace.clone(),
-            workers: names(Duty::Worker),
-            judges: names(Duty::Judge),
-            logs: self.directory.clone(),
-        }
-    }
+    /// Starts the bus and then the other members, and waits until all of them have registered.
+    async fn start(&mut self, connect: impl AsyncFn() -> Result<Client>) -> Result<Client> {
+        self.read_specs()?;
+        let client = self.start_bus(connect).await?;
+        self.match_members_to_specs();
 
-    fn read_posts(&mut self) -> Result<()> {
-        let config = self.project.draft_config()?;
-        let mut in_use = names_in_use(&self.options.workspace)?;
-        // A judge that was numbered to avoid another crew's keeps its name when that crew stops.
-        let judge = self.posts.iter().find(|post| post.duty == Duty::Judge).map(|post| post.name.as_str());
-        if config.judges.is_empty() && judge.is_some_and(|name| name.starts_with("judge-")) {
-            in_use.extend(crate::judge::JUDGE.parse());
-        }
-        let posts = roster(&config, self.options.heartbeat, &in_use)?;
-        if posts != self.posts {
-            require_programs(&config)?;
-            self.posts = posts;
-            self.crew().save()?;
-        }
-        Ok(())
-    }
-
-    /// Settings that are half edited, or missing as they are on another branch, leave the crew as it is.
-    fn follow_settings(&mut self) {
-        if !self.project.own_tree().join(crewbus_repo::config::PATH).exists() {
-            return;
-        }
-        let problem = self.read_posts().err().map(|error| format!("{error:#}"));
-        if let Some(problem) = problem.as_ref().filter(|problem| self.problem.as_ref() != Some(problem)) {
-            log(format!("the crew stays as it is: {problem}"));
-        }
-        self.problem = problem;
-    }
-
-    /// Has a member whose post has changed or gone finish its work, and adds one for each post that is free.
-    fn fill_posts(&mut self) {
-        let is_wanted = |member: &Member| member.post.as_ref().is_none_or(|post| self.posts.contains(post));
-        self.members.retain_mut(|member| {
-            if !is_wanted(member) {
-                member.tell(Signal::SIGUSR1);
-                member.exit_status();
-            }
-            is_wanted(member) || member.is_running()
-        });
-        for post in &self.posts {
-            if !self.members.iter().any(|member| member.name == post.name.as_str()) {
-                let log = self.directory.join(format!("{}.log", post.name));
-                let mut member = Member::new(post.name.to_string(), post.duty, post.args.clone(), log);
-                member.post = Some(post.clone());
-                self.members.push(member);
-            }
-        }
-    }
-
-    /// Starts what is due, and says what has gone wrong. The bus is left to whoever else runs one in this home.
-    fn restart_ended(&mut self, leaving: Option<Duty>) -> Vec<String> {
-        let mut troubles = Vec::new();
-        for member in &mut self.members {
-            let ended = member.exit_status();
-            let is_unwanted =
-                Some(member.duty) == leaving || member.post.as_ref().is_some_and(|post| !self.posts.contains(post));
-            if is_unwanted || member.is_running() || (member.duty == Duty::Bus && self.home.is_up()) {
-                continue;
-            }
-            troubles
-                .extend(ended.map(|status| format!("{} ended with {status}: {}", member.name, member.last_words())));
-            troubles.extend(member.start_if_due(&self.program).err().map(|why| format!("{}: {why:#}", member.name)));
-        }
-        rotate(&self.directory.join(LOG));
-        troubles
-    }
-
-    /// While the crew is starting, any trouble is fatal.
-    async fn until<T>(&mut self, what: &str, look: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
         let began = Instant::now();
         loop {
-            if let Some(trouble) = self.restart_ended(None).into_iter().next() {
-                bail!(trouble);
+            self.start_members_or_fail()?;
+            if self.are_all_registered(&client).await? {
+                return Ok(client);
             }
-            if let Some(found) = look().await? {
-                return Ok(found);
-            }
-            ensure!(
-                began.elapsed() < START_TIMEOUT,
-                "{what} did not start; the logs are in {}",
-                self.directory.display()
-            );
-            sleep(POLL_INTERVAL).await;
+            self.pause_during_start("a member", began).await?;
         }
     }
 
+    /// Starts a bus, unless `CREWBUS_URL` names one, and connects to it.
     async fn start_bus(&mut self, connect: impl AsyncFn() -> Result<Client>) -> Result<Client> {
         if variable("CREWBUS_URL").is_some() {
             return connect().await;
         }
-        let log = self.directory.join(BUS_LOG);
-        self.members.push(Member::new("the bus".to_owned(), Duty::Bus, self.options.bus_args.clone(), log));
-        let home = self.home.clone();
-        let try_to_connect = async || {
-            if !home.is_up() {
-                return Ok(None);
-            }
-            match connect().await {
-                Err(error)
-                    if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.code == Code::Unavailable) =>
-                {
-                    Ok(None)
+        self.members.push(Member::bus(self.options.bus_args.clone(), &self.crew_directory));
+
+        let is_unavailable = |refusal: &Refusal| refusal.code == Code::Unavailable;
+        let began = Instant::now();
+        loop {
+            self.start_members_or_fail()?;
+            if self.home.is_up() {
+                match connect().await {
+                    Err(error) if error.downcast_ref().is_some_and(is_unavailable) => {
+                        tracing::debug!("the bus does not answer yet: {error:#}");
+                    }
+                    result => return result,
                 }
-                connected => connected.map(Some),
             }
-        };
-        self.until("the bus", try_to_connect).await
+            self.pause_during_start("the bus", began).await?;
+        }
     }
 
-    async fn start(&mut self, connect: impl AsyncFn() -> Result<Client>) -> Result<Client> {
-        self.read_posts()?;
-        let client = self.start_bus(connect).await?;
-        self.fill_posts();
-        let posts = self.posts.clone();
-        let are_present = async || {
-            let agents = client.all(|cursor| status::List { cursor }).await?;
-            let is_present =
-                |post: &Post| agents.iter().any(|agent| agent.agent_id == post.name.as_str() && agent.is_present());
-            Ok(posts.iter().all(is_present).then_some(()))
-        };
-        self.until("a member", are_present).await?;
-        Ok(client)
+    /// While the crew is starting, a member that ends or cannot be started is fatal.
+    fn start_members_or_fail(&mut self) -> Result<()> {
+        if let Some(error) = self.restart_members(None).into_iter().next() {
+            bail!(error);
+        }
+        Ok(())
     }
 
-    /// One step of stopping, which goes duty by duty. False once nobody is left.
-    fn wind_down(&mut self, signal: Signal) -> bool {
-        let Some(duty) = self.members.iter().map(|member| member.duty).min() else { return false };
-        for trouble in self.restart_ended(Some(duty)) {
-            log(trouble);
+    /// Waits a moment for `awaited`, or fails if the wait that `began` has lasted too long.
+    async fn pause_during_start(&self, awaited: &str, began: Instant) -> Result<()> {
+        let logs = self.crew_directory.display();
+        ensure!(began.elapsed() < START_TIMEOUT, "{awaited} did not start; the logs are in {logs}");
+        sleep(POLL_INTERVAL).await;
+        Ok(())
+    }
+
+    async fn are_all_registered(&self, client: &Client) -> Result<bool> {
+        let agents = client.all(|cursor| status::List { cursor }).await?;
+        let is_registered =
+            |spec: &MemberSpec| agents.iter().any(|agent| agent.agent_id == spec.name.as_str() && agent.is_present());
+        Ok(self.specs.iter().all(is_registered))
+    }
+
+    fn crew_record(&self) -> Crew {
+        Crew {
+            pid: std::process::id() as i32,
+            workspace: self.options.workspace.clone(),
+            workers: self.names_of(MemberKind::Worker),
+            judges: self.names_of(MemberKind::Judge),
+            logs: self.crew_directory.clone(),
         }
-        self.members.retain(|member| member.is_running() || (signal == Signal::SIGUSR1 && member.duty != duty));
-        let signal = if duty == Duty::Bus { Signal::SIGTERM } else { signal };
-        for member in self.members.iter_mut().filter(|member| member.duty == duty) {
-            member.tell(signal);
+    }
+
+    fn names_of(&self, kind: MemberKind) -> Vec<Name> {
+        self.specs.iter().filter(|spec| spec.kind == kind).map(|spec| spec.name.clone()).collect()
+    }
+
+    /// Reads the settings again. If they are invalid, or missing as they may be on another branch, nothing changes.
+    fn follow_settings(&mut self) {
+        if !self.project.own_tree().join(config::PATH).exists() {
+            return;
         }
-        true
+        match self.read_specs() {
+            Ok(()) => self.last_settings_error = None,
+            Err(error) => {
+                let error = format!("{error:#}");
+                if self.last_settings_error.as_ref() != Some(&error) {
+                    log(format!("the crew stays as it is: {error}"));
+                }
+                self.last_settings_error = Some(error);
+            }
+        }
+    }
+
+    fn read_specs(&mut self) -> Result<()> {
+        let config = self.project.draft_config()?;
+        let mut names_in_use = record::names_in_use(&self.options.workspace)?;
+        // A judge that was numbered to avoid another crew's judge keeps its name when that crew stops.
+        let judges = self.names_of(MemberKind::Judge);
+        let is_judge_numbered = judges.first().is_some_and(|name| name.as_str().starts_with("judge-"));
+        if config.judges.is_empty() && is_judge_numbered {
+            names_in_use.insert(default_judge_name());
+        }
+
+        let specs = member_specs(&config, self.options.heartbeat, &names_in_use)?;
+        if specs != self.specs {
+            require_programs(&config)?;
+            self.specs = specs;
+            self.crew_record().save()?;
+        }
+        Ok(())
+    }
+
+    /// Drains each member whose spec has changed or gone, and adds a member for each spec whose name is free.
+    fn match_members_to_specs(&mut self) {
+        for member in &mut self.members {
+            if !member.is_wanted(&self.specs) {
+                member.signal(DRAIN_SIGNAL);
+                member.poll();
+            }
+        }
+        self.members.retain(|member| member.is_wanted(&self.specs) || member.is_running());
+
+        for spec in &self.specs {
+            if !self.members.iter().any(|member| member.name == spec.name.as_str()) {
+                self.members.push(Member::from_spec(spec, &self.crew_directory));
+            }
+        }
+    }
+
+    /// Starts the members that are due to start, except those of the kind that is `stopping`. Returns a message for
+    /// each that has ended unexpectedly, or could not be started.
+    fn restart_members(&mut self, stopping: Option<MemberKind>) -> Vec<String> {
+        let mut errors = Vec::new();
+        for member in &mut self.members {
+            let exit_status = member.poll();
+            if member.is_running() || Some(member.kind) == stopping || !member.is_wanted(&self.specs) {
+                continue;
+            }
+            // Someone else is running the bus of this home.
+            if member.kind == MemberKind::Bus && self.home.is_up() {
+                continue;
+            }
+
+            if let Some(status) = exit_status {
+                errors.push(format!("{} ended with {status}: {}", member.name, member.last_log_line()));
+            }
+            if let Err(error) = member.start_if_due(&self.program) {
+                errors.push(format!("{}: {error:#}", member.name));
+            }
+        }
+        log_file::rotate_if_full(&self.crew_directory.join(LOG));
+        errors
+    }
+
+    /// Takes one step of a shutdown, which stops the workers, then the judges, and then the bus. Call it until no
+    /// member is left.
+    fn continue_shutdown(&mut self, signal: Signal) {
+        let Some(stopping) = self.members.iter().map(|member| member.kind).min() else { return };
+        for error in self.restart_members(Some(stopping)) {
+            log(error);
+        }
+        // A drain needs the members of the later kinds, so those stay even while they wait to be restarted.
+        self.members.retain(|member| member.is_running() || (signal == DRAIN_SIGNAL && member.kind != stopping));
+
+        // The bus has nothing to drain.
+        let signal = if stopping == MemberKind::Bus { Signal::SIGTERM } else { signal };
+        for member in &mut self.members {
+            if member.kind == stopping {
+                member.signal(signal);
+            }
+        }
     }
 }

@@ -12,30 +12,41 @@ use crewbus_protocol::{Name, Workspace};
 use crewbus_repo::Project;
 use serde::{Deserialize, Serialize};
 
-/// The supervisor holds it for as long as it lives.
+/// The supervisor keeps this file locked for as long as it lives.
 pub const LIFE_LOCK: &str = "life.lock";
+/// This file holds the [`CrewRecord`].
 pub const RECORD: &str = "crew.json";
 
+/// A running crew.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Crew {
-    /// The supervisor's.
+    /// The process id of the supervisor.
     pub pid: i32,
     pub workspace: Workspace,
     pub workers: Vec<Name>,
     pub judges: Vec<Name>,
-    /// The crew's folder.
+    /// The crew's folder, which has its logs and this record.
     pub logs: PathBuf,
 }
 
-/// The folder of a project's crew, with its record and its logs.
+fn all_crews_directory() -> Result<PathBuf> {
+    Ok(Home::find()?.join("crews"))
+}
+
+/// The folder of a project's crew.
 pub fn directory(project: &Project) -> Result<PathBuf> {
-    Ok(Home::find()?.join("crews").join(project.key()))
+    Ok(all_crews_directory()?.join(project.key()))
 }
 
 impl Crew {
-    pub fn running_in(directory: &Path) -> Option<Self> {
-        let record = is_locked(&directory.join(LIFE_LOCK)).then(|| fs::read(directory.join(RECORD)))?;
-        serde_json::from_slice(&record.ok()?).ok()
+    /// Reads the record in a crew's folder. Returns `None` if no supervisor is running there, or if it has not written
+    /// its record yet.
+    pub fn running_in(crew_directory: &Path) -> Option<Self> {
+        if !is_locked(&crew_directory.join(LIFE_LOCK)) {
+            return None;
+        }
+        let json = fs::read(crew_directory.join(RECORD)).ok()?;
+        serde_json::from_slice(&json).ok()
     }
 
     pub(super) fn save(&self) -> Result<()> {
@@ -43,10 +54,17 @@ impl Crew {
     }
 }
 
-/// The names that the crews of other supervisors have in this workspace.
+/// The names of the workers and judges that other supervisors are running in this workspace.
 pub fn names_in_use(workspace: &Workspace) -> Result<BTreeSet<Name>> {
-    let directories = fs::read_dir(Home::find()?.join("crews"))?.flatten();
-    let crews = directories.filter_map(|entry| Crew::running_in(&entry.path()));
-    let others = crews.filter(|crew| crew.workspace == *workspace && crew.pid != std::process::id() as i32);
-    Ok(others.flat_map(|crew| [crew.workers, crew.judges]).flatten().collect())
+    let mut names = BTreeSet::new();
+    for entry in fs::read_dir(all_crews_directory()?)?.flatten() {
+        if let Some(crew) = Crew::running_in(&entry.path())
+            && crew.workspace == *workspace
+            && crew.pid != std::process::id() as i32
+        {
+            names.extend(crew.workers);
+            names.extend(crew.judges);
+        }
+    }
+    Ok(names)
 }

@@ -1,0 +1,190 @@
+//! The ways in which an attempt ends. Each saves the work first, and then tells the bus.
+
+use anyhow::Result;
+use crewbus_protocol::{
+    Code, Refusal, Verb,
+    delegation::{Fail, Release, Show, Submit, Unprepared},
+    line, shorten,
+    task::{BeforeAndAfter, Commit, Outcome},
+};
+use crewbus_repo::slot::SavedWork;
+
+use super::{Attempt, changed_files::ChangedFilesReporter};
+use crate::{
+    attempt::AttemptResult,
+    executor::{RunEnd, RunReport},
+    log::first_line,
+    session::{CallOutcome, Stop},
+};
+
+const MAX_RELEASE_REASON_CHARS: usize = 2_000;
+
+fn means_claim_is_lost(refusal: &Refusal) -> bool {
+    matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined | Code::AgentDisabled)
+}
+
+impl Attempt<'_> {
+    /// Commits the agent's work and submits it.
+    pub(super) async fn submit(
+        &mut self,
+        agent_output: String,
+        evidence: Option<BeforeAndAfter>,
+        changed_files: &mut ChangedFilesReporter<'_>,
+    ) -> Result<AttemptResult> {
+        let mut request = Submit { id: self.task.id.clone(), fence: self.fence, commit: None, summary: None, evidence };
+        match self.save_work().await? {
+            SavedWork::Refused(problem) if !self.task.read_only => return self.fail(problem, None).await,
+            SavedWork::Committed(commit) if commit != self.start && !self.task.read_only => {
+                let paths = self.slot.git().changed(&self.start, &commit).await?;
+                changed_files.report(paths).await;
+                request.commit = Some(commit);
+            }
+            // With no change to submit, the result is what the agent printed.
+            _ if !agent_output.is_empty() => request.summary = Some(agent_output),
+            _ => {}
+        }
+
+        match self.link.session.call(&request).await {
+            CallOutcome::Replied(_) => {
+                match &request.commit {
+                    Some(commit) => self.link.log(format!("submitted {}", commit.short())),
+                    None => self.link.log("submitted with no changes, for a person to verify"),
+                }
+                Ok(AttemptResult::Submitted)
+            }
+            CallOutcome::Refused(refusal) => match refusal.code {
+                Code::Invalid | Code::Forbidden => self.fail(refusal.message, None).await,
+                Code::TaskBlocked => {
+                    self.release("it waits for its children", request.commit).await;
+                    Ok(AttemptResult::Interrupted)
+                }
+                _ if means_claim_is_lost(&refusal) => self.finish_after_lost_claim(&refusal).await,
+                _ => Err(refusal.into()),
+            },
+            CallOutcome::Stopped(stop) => Ok(AttemptResult::Stopped(stop)),
+        }
+    }
+
+    /// Ends the attempt after a process that failed, timed out or was interrupted.
+    pub(super) async fn finish_unsuccessful(&mut self, report: RunReport) -> Result<AttemptResult> {
+        let output = report.output;
+        match report.end {
+            RunEnd::Exited(status) => self.fail(format!("the command failed ({status})\n{output}"), None).await,
+            RunEnd::TimedOut(reason) => {
+                let work = self.save_unfinished_work().await?;
+                self.fail(format!("the command {reason}\n{output}"), work).await
+            }
+            RunEnd::ClaimLost(refusal) => self.finish_after_lost_claim(&refusal).await,
+            RunEnd::Stopped(stop) => self.finish_stopped(stop, None).await,
+        }
+    }
+
+    /// Gives the task back because the worker has to stop. The next attempt starts from `work`.
+    pub(super) async fn finish_stopped(&mut self, stop: Stop, work: Option<Commit>) -> Result<AttemptResult> {
+        self.slot.rescue().await?;
+        self.release("its worker was stopped", work).await;
+        Ok(AttemptResult::Stopped(stop))
+    }
+
+    /// Fails the attempt. The next one starts from `work` or, without that, from what the agent has committed itself.
+    pub(super) async fn fail(&mut self, reason: String, work: Option<Commit>) -> Result<AttemptResult> {
+        self.slot.rescue().await?;
+        let request = Fail { id: self.task.id.clone(), fence: self.fence, reason: reason.clone(), commit: work };
+        self.finish_with(&request, &reason, AttemptResult::Failed).await
+    }
+
+    pub(super) async fn report_setup_failure(&mut self, reason: String) -> Result<AttemptResult> {
+        let request = Unprepared { id: self.task.id.clone(), fence: self.fence, reason: reason.clone() };
+        self.finish_with(&request, &reason, AttemptResult::NotStarted).await
+    }
+
+    /// Sends a request that ends the attempt. If the bus accepts it, this logs `reason` and returns `result`.
+    pub(super) async fn finish_with(
+        &mut self,
+        request: &impl Verb,
+        reason: &str,
+        result: AttemptResult,
+    ) -> Result<AttemptResult> {
+        match self.link.session.call(request).await {
+            CallOutcome::Replied(_) => {
+                self.link.log(first_line(reason));
+                Ok(result)
+            }
+            CallOutcome::Refused(refusal) if means_claim_is_lost(&refusal) => {
+                self.finish_after_lost_claim(&refusal).await
+            }
+            CallOutcome::Refused(refusal) => Err(refusal.into()),
+            CallOutcome::Stopped(stop) => Ok(AttemptResult::Stopped(stop)),
+        }
+    }
+
+    /// Gives the task back, which uses no attempt. The next attempt starts from `work`.
+    pub(super) async fn release(&self, reason: &str, work: Option<Commit>) {
+        let reason = Some(shorten(reason, MAX_RELEASE_REASON_CHARS));
+        let request = Release { id: self.task.id.clone(), fence: self.fence, reason, commit: work };
+        match self.link.session.short_timeout_client().call(&request).await {
+            Ok(_) => self.link.log("handed back, using no attempt"),
+            Err(refusal) => self.link.log(format!("it could not be handed back: {refusal}")),
+        }
+    }
+
+    /// Cleans up after the bus has ended the attempt. If the task is only blocked, the work so far is saved for the
+    /// next attempt.
+    async fn finish_after_lost_claim(&mut self, refusal: &Refusal) -> Result<AttemptResult> {
+        let task = match self.link.session.call(&Show { id: self.task.id.clone() }).await {
+            CallOutcome::Replied(reply) => reply.task,
+            CallOutcome::Refused(refusal) => return Err(refusal.into()),
+            CallOutcome::Stopped(stop) => return Ok(AttemptResult::Stopped(stop)),
+        };
+        let record = task.history.iter().find(|attempt| attempt.fence == self.fence);
+        let outcome = record.map(|attempt| attempt.outcome);
+
+        if outcome == Some(Outcome::Taken) && self.slot.has_attempt() && self.slot.hand_over(&self.task.id)? {
+            self.is_taken_over = true;
+            self.link.log("the Chief has taken it over, with this slot");
+            return Ok(AttemptResult::Interrupted);
+        }
+        if outcome == Some(Outcome::Blocked) {
+            self.save_unfinished_work().await?;
+        } else {
+            self.slot.rescue().await?;
+        }
+
+        match record {
+            Some(attempt) => {
+                self.link.log(format!("the attempt is over ({}): {}", attempt.outcome, first_line(&attempt.output)));
+            }
+            None => self.link.log(&refusal.message),
+        }
+        Ok(AttemptResult::Interrupted)
+    }
+
+    /// Commits all the changes so far, for the next attempt to start from. Returns `None` if there are none that it
+    /// can use.
+    pub(super) async fn save_unfinished_work(&mut self) -> Result<Option<Commit>> {
+        if self.saved_commit.is_none() && !self.slot.has_attempt() {
+            return Ok(None);
+        }
+        match self.save_work().await? {
+            SavedWork::Committed(commit) if commit != self.start => Ok(Some(commit)),
+            SavedWork::Committed(_) | SavedWork::Refused(_) => Ok(None),
+        }
+    }
+
+    /// Commits the slot's files. Once that has succeeded, later calls return the same commit.
+    async fn save_work(&mut self) -> Result<SavedWork> {
+        if let Some(commit) = &self.saved_commit {
+            return Ok(SavedWork::Committed(commit.clone()));
+        }
+        let message = format!("{}\n\nTask: {}", line(&self.task.title), self.task.id);
+        let saved = self.slot.save_work(&message).await?;
+        if let SavedWork::Committed(commit) = &saved {
+            self.saved_commit = Some(commit.clone());
+        }
+
+        for reference in self.context.project.leftovers_of(&self.task.id, self.fence).await? {
+            self.link.sink.announce(&format!("work that is not submitted is kept as {reference}"));
+        }
+        Ok(saved)
+    }
+}

@@ -1,0 +1,197 @@
+//! An attempt by an agent that works on files: prepare the slot, run the agent there, and report the result.
+//!
+//! The work is saved in the owner's repository before the bus is told, because the next attempt may begin at once.
+
+mod changed_files;
+mod denial;
+mod finish;
+mod obstacle;
+mod prepare;
+mod run_agent;
+
+use std::{ops::ControlFlow, time::Duration};
+
+use anyhow::Result;
+use crewbus_exec::{Launch, Secrets};
+use crewbus_protocol::{
+    Fence, clip,
+    delegation::Unprepared,
+    lease, limits,
+    task::{Commit, Task},
+};
+use crewbus_repo::{config::Config, sandbox_settings::Purpose, slot::Slot};
+
+use super::{AttemptResult, ClaimedTask};
+use crate::{
+    context::WorkerContext,
+    executor::{AttemptLink, Executor, RunReport, run_process},
+    log,
+    session::{AgentSession, CallOutcome},
+    settings::WorkerSettings,
+    watchdog::Watched,
+};
+
+/// The result of one step of an attempt. Either the attempt continues with a `T`, or the step has ended it.
+type Step<T = ()> = ControlFlow<AttemptResult, T>;
+
+struct Attempt<'a> {
+    task: Task,
+    fence: Fence,
+    context: &'a WorkerContext,
+    executor: &'a dyn Executor,
+    slot: &'a Slot,
+    link: AttemptLink<'a>,
+    /// The commit that the task builds on.
+    start: Commit,
+    /// The settings as they are committed on the owner's branch.
+    config: Config,
+    /// The owner's files that the slot gets a copy of.
+    copied_files: Vec<String>,
+    /// The commit of the final files, once they are saved.
+    saved_commit: Option<Commit>,
+    /// Whether the Chief has taken over the task, and the slot with it.
+    is_taken_over: bool,
+}
+
+/// Makes the attempt. `head` is the integration head, if the ledger has one.
+pub(super) async fn run(
+    claimed: ClaimedTask,
+    head: Option<&Commit>,
+    context: &WorkerContext,
+    settings: &WorkerSettings,
+    worker_slot: &mut Option<Slot>,
+    session: &mut AgentSession,
+) -> AttemptResult {
+    let id = claimed.task.id.clone();
+    let fence = claimed.fence;
+    let result = try_run(claimed, head, context, settings, worker_slot, session).await;
+    session.watchdog.watch(&Watched::Nothing);
+
+    let result = match result {
+        Ok(result) => result,
+        Err(error) => {
+            let secrets = Secrets::new(&session.token.reveal());
+            let reason = secrets.redact(&format!("crewbus could not run the attempt: {error:#}"));
+            session.log(format!("{id}: {reason}"));
+            let reason = clip(&reason, limits::QUOTED_BYTES);
+            report_our_error(Unprepared { id, fence, reason }, session).await
+        }
+    };
+    if !matches!(result, AttemptResult::Stopped(_)) {
+        release_command_leases(session).await;
+    }
+    result
+}
+
+async fn try_run(
+    ClaimedTask { task, fence, renewer }: ClaimedTask,
+    head: Option<&Commit>,
+    context: &WorkerContext,
+    settings: &WorkerSettings,
+    worker_slot: &mut Option<Slot>,
+    session: &mut AgentSession,
+) -> Result<AttemptResult> {
+    let project = &context.project;
+    let base = project.base().await?;
+    let config = project.config_at(&base).await?;
+    let start = project.start(head, &base).await?;
+    let copied_files = project.to_copy(&config).await?;
+
+    let slot = match worker_slot.take() {
+        Some(slot) if slot.is_intact() => slot,
+        unusable => {
+            // Its lock is released before another slot is chosen.
+            drop(unusable);
+            Slot::claim(project, session.name()).await?
+        }
+    };
+    session.watchdog.watch(&Watched::Slot(slot.paths.root.clone()));
+
+    // An earlier ledger may have had the same task id and fence, and left a log.
+    let log_file = context.attempt_log(&task.id, fence);
+    crewbus_exec::files::remove(&log_file)?;
+    let sink = context.output_sink(&Secrets::new(&session.token.reveal()), &copied_files, Some(log_file));
+
+    let link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
+    let mut attempt = Attempt {
+        task,
+        fence,
+        context,
+        executor: &*settings.executor,
+        slot: &slot,
+        link,
+        start,
+        config,
+        copied_files,
+        saved_commit: None,
+        is_taken_over: false,
+    };
+    let result = attempt.run().await;
+    if !attempt.is_taken_over {
+        slot.rescue().await?;
+        *worker_slot = Some(slot);
+    }
+    result
+}
+
+impl Attempt<'_> {
+    async fn run(&mut self) -> Result<AttemptResult> {
+        match self.prepare().await? {
+            Step::Continue(brief) => self.run_agent_and_finish(brief).await,
+            Step::Break(result) => Ok(result),
+        }
+    }
+
+    /// The command of the task's check, if it has one.
+    fn check(&self) -> Option<String> {
+        self.config.check_of(&self.task).ok().cloned()
+    }
+
+    /// Prepares to start a process in the slot. Every process is told which task it is for.
+    async fn new_launch(&self, purpose: Purpose) -> Result<Launch> {
+        let mut launch = self.slot.launch(purpose, &self.config).await?;
+        launch.set_env("CREWBUS_TASK_ID", self.task.id.as_str());
+        launch.set_env("CREWBUS_TASK_TITLE", self.task.title.replace('\0', ""));
+        launch.set_env("CREWBUS_ATTEMPT", self.task.attempts.to_string());
+        Ok(launch)
+    }
+
+    /// Runs `setup` or a check. `name` is what the log calls it.
+    async fn run_script(&mut self, name: &str, script: &str, purpose: Purpose) -> Result<RunReport> {
+        let mut launch = self.new_launch(purpose).await?;
+        launch.set_script(script);
+        run_process(name, launch, &mut self.link).await
+    }
+}
+
+/// Gives back a task that an error of ours has kept from being attempted.
+async fn report_our_error(request: Unprepared, session: &mut AgentSession) -> AttemptResult {
+    match session.call(&request).await {
+        CallOutcome::Replied(_) => AttemptResult::NotStarted,
+        // A claim that cannot be given back has ended already, or will expire.
+        CallOutcome::Refused(refusal) => {
+            session.warn(format!("{}: it could not be handed back: {refusal}", request.id));
+            AttemptResult::NotStarted
+        }
+        CallOutcome::Stopped(stop) => AttemptResult::Stopped(stop),
+    }
+}
+
+/// Releases the leases that the agent's command acquired for itself. If the bus is unavailable, they expire instead.
+async fn release_command_leases(session: &AgentSession) {
+    let client = session.client.clone().with_patience(Duration::ZERO);
+    // The reply to this renewal lists the run's leases.
+    let leases = match client.call(&lease::Keep {}).await {
+        Ok(reply) => reply.leases,
+        Err(refusal) => {
+            log::debug(session.name(), format!("the command's own leases could not be listed: {refusal}"));
+            return;
+        }
+    };
+    for held in leases {
+        let request = lease::Release { resources: held.resources, fence: held.fence };
+        if let Err(refusal) = client.call(&request).await {
+            session.warn(format!("one of the command's own leases could not be released: {refusal}"));
+        }
+    }
+}

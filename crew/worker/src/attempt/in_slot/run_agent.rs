@@ -1,0 +1,124 @@
+//! Runs the agent in the prepared slot. If its role must prove a fix, the check runs before it and after it.
+
+use anyhow::Result;
+use crewbus_exec::Launch;
+use crewbus_local::home::Home;
+use crewbus_protocol::task::BeforeAndAfter;
+use crewbus_repo::sandbox_settings::Purpose;
+
+use super::{Attempt, Step, changed_files::ChangedFilesReporter};
+use crate::{
+    attempt::AttemptResult,
+    executor::{Assignment, PreparedSlot, RunEnd, RunReport},
+};
+
+/// Those of these folders that the slot has come first on the agent's `PATH`, as they do in a developer's shell.
+const PROGRAM_FOLDERS: [&str; 2] = [".venv/bin", "node_modules/.bin"];
+
+/// The run of the check before the agent's fix.
+struct CheckBeforeFix {
+    command: String,
+    result: String,
+}
+
+impl Attempt<'_> {
+    pub(super) async fn run_agent_and_finish(&mut self, brief: String) -> Result<AttemptResult> {
+        let mut check_before_fix = None;
+        if let Some(command) = self.check_that_proves_fix() {
+            let report = self.run_script("the check, before", &command, Purpose::Check).await?;
+            let Some(result) = describe_check(&report) else { return self.finish_unsuccessful(report).await };
+            check_before_fix = Some(CheckBeforeFix { command, result });
+        }
+
+        let mut changed_files = ChangedFilesReporter::new(self);
+        let report = tokio::select! {
+            report = self.run_agent(brief) => report?,
+            never = changed_files.report_periodically() => match never {},
+        };
+        if let Step::Break(result) = self.handle_obstacle(&report).await? {
+            return Ok(result);
+        }
+
+        match report.end {
+            RunEnd::Exited(status) if status.success() => match check_before_fix {
+                Some(before) => self.submit_if_fixed(before, report.output, &mut changed_files).await,
+                None => self.submit(report.output, None, &mut changed_files).await,
+            },
+            RunEnd::Stopped(stop) => {
+                let work = self.save_unfinished_work().await?;
+                self.finish_stopped(stop, work).await
+            }
+            _ => self.finish_unsuccessful(report).await,
+        }
+    }
+
+    /// The task's check, if the worker's role must show its result before and after the fix.
+    fn check_that_proves_fix(&self) -> Option<String> {
+        let role = self.context.role.as_ref()?;
+        if role.constraints.terms.before_and_after { self.check() } else { None }
+    }
+
+    async fn submit_if_fixed(
+        &mut self,
+        before: CheckBeforeFix,
+        agent_output: String,
+        changed_files: &mut ChangedFilesReporter<'_>,
+    ) -> Result<AttemptResult> {
+        let report = self.run_script("the check, after", &before.command, Purpose::Check).await?;
+        let Some(after) = describe_check(&report) else { return self.finish_unsuccessful(report).await };
+        if !report.end.is_success() {
+            return self.fail(format!("after the fix, {after}"), None).await;
+        }
+        let evidence = BeforeAndAfter { before: before.result, after };
+        self.submit(agent_output, Some(evidence), changed_files).await
+    }
+
+    async fn run_agent(&mut self, brief: String) -> Result<RunReport> {
+        let slot = PreparedSlot {
+            launch: self.new_agent_launch().await?,
+            check: self.check(),
+            granted_permissions: self.granted_permissions(),
+        };
+        let assignment = Assignment { task: &self.task, brief, slot: Some(slot) };
+        self.executor.run(assignment, &mut self.link).await
+    }
+
+    /// Prepares to start the agent, which is the only process of an attempt that gets a token.
+    async fn new_agent_launch(&self) -> Result<Launch> {
+        let session = &self.link.session;
+        let mut launch = self.new_launch(Purpose::Agent).await?;
+
+        let mut home = Home::find()?;
+        if launch.confinement.sandbox.is_on() {
+            home = Home::at(self.slot.paths.crewbus_home());
+            // A harness may hide CREWBUS_TOKEN from its shell. Our command line then finds the token by the agent's
+            // name.
+            home.save_token(&session.token)?;
+            if let Some(certificate) = &session.endpoint.ca {
+                launch.confinement.access.read.push(certificate.clone());
+            }
+        }
+
+        for (name, value) in session.environment(&home) {
+            launch.set_env(name, value);
+        }
+        launch.set_env("CREWBUS_FENCE", self.fence.to_string());
+        launch.set_env("CREWBUS_FENCE_FOR", self.task.id.as_str());
+        if let Some(trace) = &self.task.trace {
+            launch.set_env("TRACEPARENT", trace);
+        }
+
+        let folders = PROGRAM_FOLDERS.iter().map(|folder| self.slot.paths.tree().join(folder));
+        launch.path = folders.filter(|folder| folder.is_dir()).collect();
+        Ok(launch)
+    }
+}
+
+/// Describes a run of the check, or returns `None` if it did not run to its end.
+fn describe_check(report: &RunReport) -> Option<String> {
+    match report.end {
+        RunEnd::Exited(status) if status.success() => Some(format!("the check passed\n{}", report.output)),
+        RunEnd::Exited(status) => Some(format!("the check failed ({status})\n{}", report.output)),
+        _ => None,
+    }
+}

@@ -1,0 +1,37 @@
+//! Runs an attempt with any command. The command reads the brief from its standard input, and exits 0 when it is done.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+
+use super::{Assignment, Executor, link::AttemptLink, process::run_process, report::RunReport};
+use crate::{
+    brief::{self, BusInterface},
+    program::sandbox_access,
+    reviewer_kind::Opinion,
+};
+
+pub struct CommandExecutor {
+    /// The program's absolute path, and then its arguments.
+    pub command: Vec<OsString>,
+}
+
+#[async_trait(?Send)]
+impl Executor for CommandExecutor {
+    fn needs_slot(&self) -> bool {
+        true
+    }
+
+    fn as_reviewer(&self) -> Option<Opinion> {
+        Some(Opinion::Command(self.command.clone()))
+    }
+
+    async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
+        let mut launch = assignment.slot.context("a command needs a slot")?.launch;
+        launch.confinement.access.add(sandbox_access(&self.command));
+        launch.command = self.command.clone();
+        launch.input = assignment.brief + &brief::last_section(assignment.task, BusInterface::CommandLine);
+        run_process("the command", launch, link).await
+    }
+}

@@ -1,0 +1,184 @@
+//! Runs an attempt with a coding harness, such as Claude Code.
+//!
+//! We parse a harness's output. So we know what it used, and whether something other than the task has stopped it.
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::{self, BufRead, BufReader, PipeWriter, Read, Write},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use crewbus_exec::{Launch, Secrets, helper};
+use crewbus_harness::{Harness, LaunchOptions, Obstacle, Permission, Permissions, Transcript};
+use crewbus_protocol::{
+    clip,
+    limits::{KIB, MIB},
+};
+
+use super::{
+    Assignment, Executor, PreparedSlot,
+    link::{AttemptLink, ExecutorEvent},
+    process::supervise,
+    report::{RunEnd, RunReport},
+};
+use crate::brief::{self, BusInterface};
+
+/// How much of a harness's error or last message is reported.
+const MAX_MESSAGE_BYTES: usize = 8 * KIB;
+/// A longer line, which would be a tool's result, is not parsed. It is logged in pieces, as text.
+const MAX_LINE_BYTES: u64 = 16 * MIB as u64;
+
+pub struct HarnessExecutor {
+    pub harness: Harness,
+    /// The absolute path of the harness's program.
+    pub program: OsString,
+    pub model: Option<String>,
+    /// The user's own arguments, which follow ours.
+    pub args: Vec<OsString>,
+    /// The commands that it may run when there is no sandbox, besides the check.
+    pub allowed_commands: Vec<String>,
+    /// Whether it may do anything, even when there is no sandbox.
+    pub auto_approve: bool,
+}
+
+#[async_trait(?Send)]
+impl Executor for HarnessExecutor {
+    fn needs_slot(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
+        let slot = assignment.slot.context("a harness needs a slot")?;
+        let permissions = self.permissions(&slot);
+        let may_do_anything = matches!(permissions, Permissions::All);
+        let mut launch = slot.launch;
+        launch.input = assignment.brief + &brief::last_section(assignment.task, BusInterface::Tools);
+        self.configure(&mut launch, permissions)?;
+
+        if let Err(end) = link.wait_for_claim().await {
+            return Ok(RunReport::without_output(end));
+        }
+        link.send(ExecutorEvent::Starting(self.harness.title())).await;
+
+        let tree = launch.confinement.slot.tree();
+        let capture = link.capture_output()?;
+        let shared_transcript = Arc::new(Mutex::new(self.harness.transcript()));
+        let stdout = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
+        let stderr = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
+        let mut process = launch.spawn(stdout, stderr).await?;
+        let has_printed_result = || lock(&shared_transcript).is_finished();
+        let end = supervise(&mut process, &capture, &tree, link, has_printed_result).await?;
+        let output_tail = process.output(capture).await?;
+
+        let transcript = std::mem::replace(&mut *lock(&shared_transcript), self.harness.transcript());
+        link.send(ExecutorEvent::Usage { usage: transcript.usage, model: transcript.model.clone() }).await;
+
+        let obstacle = match find_obstacle(&transcript, &end) {
+            // The owner has forbidden this in the harness's own settings, so no permission of ours would help.
+            Some(Obstacle::Denied(_)) if may_do_anything => transcript.error.is_some().then_some(Obstacle::Failure),
+            obstacle => obstacle,
+        };
+        let output = choose_output(transcript, output_tail, &end, &link.sink.secrets);
+        Ok(RunReport { end, output, obstacle })
+    }
+}
+
+impl HarnessExecutor {
+    fn permissions(&self, slot: &PreparedSlot) -> Permissions {
+        if slot.launch.confinement.sandbox.is_on() || self.auto_approve {
+            return Permissions::All;
+        }
+        let mut allowed = Vec::new();
+        if let Some(check) = &slot.check {
+            allowed.push(Permission::Command(check.clone()));
+        }
+        for command in &self.allowed_commands {
+            allowed.push(Permission::Command(command.clone()));
+        }
+        allowed.extend_from_slice(&slot.granted_permissions);
+        Permissions::Listed(allowed)
+    }
+
+    /// Writes the harness's settings files, and adds its command line, environment and access to `launch`.
+    fn configure(&self, launch: &mut Launch, permissions: Permissions) -> Result<()> {
+        let is_sandboxed = launch.confinement.sandbox.is_on();
+        ensure!(
+            launch.confinement.has_network || !is_sandboxed,
+            "{} needs the network to reach its model; put network = true under [sandbox.agent]",
+            self.harness.title()
+        );
+
+        let slot_paths = &launch.confinement.slot;
+        let settings_folder = slot_paths.scratch().join("harness");
+        fs::create_dir(&settings_folder)?;
+        let home = if is_sandboxed { slot_paths.home() } else { std::env::home_dir().unwrap_or_default() };
+        let invocation = self.harness.launch(&LaunchOptions {
+            files: &settings_folder,
+            tree: &slot_paths.tree(),
+            home: &home,
+            crewbus: &helper::program()?,
+            is_sandboxed,
+            permissions,
+            model: self.model.as_deref(),
+        })?;
+
+        launch.command = vec![self.program.clone()];
+        launch.command.extend(invocation.args);
+        launch.command.extend_from_slice(&self.args);
+        for (name, value) in invocation.env {
+            launch.set_env(&name, value);
+        }
+        launch.confinement.access.add(self.harness.access());
+        Ok(())
+    }
+}
+
+fn lock(transcript: &Mutex<Transcript>) -> MutexGuard<'_, Transcript> {
+    transcript.lock().expect("no holder of the lock panics")
+}
+
+/// Returns a pipe whose lines are parsed into `transcript`. A readable form of each line goes on to `log`.
+fn parse_in_background(transcript: Arc<Mutex<Transcript>>, mut log: PipeWriter) -> io::Result<PipeWriter> {
+    let (reader, writer) = io::pipe()?;
+    std::thread::spawn(move || {
+        let mut reader = BufReader::new(reader);
+        let mut line = Vec::new();
+        while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
+            let readable = lock(&transcript).read(String::from_utf8_lossy(&line).trim_end());
+            if let Some(readable) = readable {
+                // This cannot fail, because the log's reader keeps reading until we close this end.
+                _ = log.write_all((readable + "\n").as_bytes());
+            }
+            line.clear();
+        }
+    });
+    Ok(writer)
+}
+
+fn find_obstacle(transcript: &Transcript, end: &RunEnd) -> Option<Obstacle> {
+    match end {
+        RunEnd::Exited(status) => transcript.obstacle(status.success()),
+        // It may have spent the time waiting for a vendor that is down, or that has rate-limited it.
+        RunEnd::TimedOut(_) if transcript.error.is_some() => {
+            let obstacle = transcript.obstacle(false);
+            obstacle.filter(|obstacle| matches!(obstacle, Obstacle::Outage | Obstacle::RateLimit { .. }))
+        }
+        _ => None,
+    }
+}
+
+/// Returns the harness's error or last message. If it has neither, or has timed out, it returns the end of its output.
+fn choose_output(transcript: Transcript, output_tail: String, end: &RunEnd, secrets: &Secrets) -> String {
+    let message = transcript.error.unwrap_or(transcript.result);
+    if message.is_empty() || matches!(end, RunEnd::TimedOut(_)) {
+        return output_tail;
+    }
+    let mut output = clip(&secrets.redact(&message), MAX_MESSAGE_BYTES);
+    for sandbox_advice in crewbus_exec::cures_in(&output_tail) {
+        output += &format!("\n{sandbox_advice}");
+    }
+    output
+}

@@ -1,0 +1,182 @@
+//! Has the judge's reviewer look at a submission that has passed its check.
+//!
+//! A reviewer gets the change and the criteria, and a command also gets a copy of the merged files. It gets no history,
+//! no token and none of the author's words. Whatever it writes is thrown away.
+
+use std::{ffi::OsString, time::Duration};
+
+use anyhow::Result;
+use chrono::Utc;
+use crewbus_exec::{Capture, Exit, OutputSink};
+use crewbus_protocol::{
+    Code, Name, clip, count,
+    delegation::Examine,
+    escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
+    limits::KIB,
+    shorten,
+    task::{Commit, Task},
+};
+use crewbus_repo::sandbox_settings::Purpose;
+use uuid::Uuid;
+
+use super::MergeCandidate;
+use crate::{
+    brief::{self, ReviewMaterial},
+    judge::{
+        finding::Finding,
+        reviewer::{Reviewer, Verdict, ask_model},
+    },
+    log::first_line,
+    program::sandbox_access,
+    reviewer_kind::Opinion,
+};
+
+const MAX_DIFF_BYTES: usize = 256 * KIB;
+/// The limits for a role that sets none of its own. An iteration is one try at getting a verdict.
+const DEFAULT_MAX_ITERATIONS: u32 = 3;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2 * 3_600);
+
+/// The result of one iteration.
+struct Review {
+    verdict: Option<Verdict>,
+    answer: String,
+    /// What a command wrote to its standard error.
+    stderr: String,
+}
+
+impl MergeCandidate<'_> {
+    /// `check_evidence` is the result of the check that the merge has passed.
+    pub(super) async fn review(
+        &self,
+        reviewer: &Reviewer,
+        task: &Task,
+        merge: &Commit,
+        check_evidence: String,
+    ) -> Result<Finding> {
+        // A review costs an iteration, and perhaps money. So it waits until the merge can no longer be discarded.
+        self.wait_until_at_front().await;
+
+        let diff = self.context.project().git.diff(&[self.base().as_str(), merge.as_str()]).await?;
+        let material = match reviewer.kind {
+            Some(Opinion::Model(_)) if diff.len() > MAX_DIFF_BYTES => {
+                return Ok(Finding::referred("the change is too large for a model to read whole"));
+            }
+            Some(Opinion::Command(_)) => ReviewMaterial::DiffAndFiles,
+            Some(Opinion::Model(_)) | None => ReviewMaterial::Diff,
+        };
+        let check_summary = first_line(&check_evidence);
+        let brief = brief::for_reviewer(task, &reviewer.role, check_summary, &clip(&diff, MAX_DIFF_BYTES), material);
+
+        let max_iterations = reviewer.role.constraints.terms.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
+        let mut last_stderr = String::new();
+        for _ in 0..max_iterations {
+            if !self.begin_iteration(task, &check_evidence).await? {
+                break;
+            }
+            let review = match &reviewer.kind {
+                None => return Ok(Finding::Passed { evidence: check_evidence }),
+                Some(Opinion::Command(command)) => self.run_reviewer(reviewer, command, task, merge, &brief).await?,
+                Some(Opinion::Model(provider)) => {
+                    match ask_model(provider, &task.id, &brief, &self.context.client).await {
+                        Ok(answer) => Review { verdict: Verdict::parse(&answer), answer, stderr: String::new() },
+                        Err(refusal) => return Ok(Finding::referred(refusal.message)),
+                    }
+                }
+            };
+            if let Some(verdict) = review.verdict {
+                return Ok(self.finding_for_verdict(verdict, &review.answer, task, check_summary));
+            }
+            self.context.log(format!("{}: the command gave no verdict", task.id));
+            last_stderr = review.stderr;
+        }
+
+        let mut reason =
+            format!("the judge's command gave no verdict in {}", count(max_iterations as usize, "iteration"));
+        if let Some(last_line) = last_stderr.lines().next_back() {
+            reason += &format!(": {}", shorten(last_line, 500));
+        }
+        Ok(Finding::referred(reason))
+    }
+
+    /// Asks the bus to count one more iteration. Returns false if there are none left, or if the submission is gone.
+    async fn begin_iteration(&self, task: &Task, check_evidence: &str) -> Result<bool> {
+        let fence = task.fence.expect("a submission has a fence");
+        match self.context.call(&Examine { id: task.id.clone(), fence, checks: check_evidence.to_owned() }).await {
+            Ok(_) => Ok(true),
+            Err(refusal) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => Ok(false),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    fn finding_for_verdict(&self, verdict: Verdict, answer: &str, task: &Task, check_summary: &str) -> Finding {
+        let judge = self.context.name();
+        match verdict {
+            Verdict::Pass => Finding::Passed { evidence: format!("{judge} passed it, and {check_summary}\n{answer}") },
+            Verdict::Fail => Finding::rejected(format!("{judge} rejected it, and {check_summary}\n{answer}")),
+            Verdict::FaultyCriteria => Finding::Escalated(Box::new(faulty_criteria_escalation(task, answer, judge))),
+        }
+    }
+
+    /// Runs a reviewer's command in the candidate's slot, on a fresh checkout with no git directory.
+    async fn run_reviewer(
+        &self,
+        reviewer: &Reviewer,
+        command: &[OsString],
+        task: &Task,
+        merge: &Commit,
+        brief: &str,
+    ) -> Result<Review> {
+        self.slot.reset(merge, &self.config).await?;
+        let mut launch = self.slot.launch(Purpose::Agent, &self.config).await?;
+        launch.confinement.access.add(sandbox_access(command));
+        launch.command = command.to_vec();
+        launch.input = brief.to_owned();
+        launch.set_env("CREWBUS_HOME", self.slot.paths.crewbus_home());
+        launch.set_env("CREWBUS_TASK_ID", task.id.as_str());
+        let timeout = match reviewer.role.constraints.terms.timeout_seconds {
+            Some(seconds) => Duration::from_secs(seconds.into()),
+            None => DEFAULT_TIMEOUT,
+        };
+
+        let sink = OutputSink { echo: self.context.worker.echo_output, ..self.sink.clone() };
+        sink.announce(&format!("{} runs its command", self.context.name()));
+        let stdout_capture = Capture::new(&sink)?;
+        let stderr_capture = Capture::new(&sink)?;
+        let mut process = launch.spawn(stdout_capture.writer()?, stderr_capture.writer()?).await?;
+        let exit = process.wait_with_timeout(timeout).await?;
+        let stderr = process.output(stderr_capture).await?;
+        let answer = stdout_capture.finish().await;
+
+        // A command that was killed has no verdict, and one that has failed cannot pass a submission.
+        let verdict = match Verdict::parse(&answer) {
+            _ if matches!(exit, Exit::Killed(_)) => None,
+            Some(Verdict::Pass) if !exit.is_success() => None,
+            verdict => verdict,
+        };
+        Ok(Review { verdict, answer, stderr })
+    }
+}
+
+fn faulty_criteria_escalation(task: &Task, answer: &str, judge: &Name) -> EscalationToChiefAgentic {
+    let title = shorten(&task.title, 80);
+    let criteria = clip(task.criteria.as_deref().unwrap_or("no criteria"), 2_000);
+    let situation = Situation {
+        summary: format!("The criteria of {} ({title}) seem to be at fault, and not the work.", task.id),
+        impact: format!("It cannot be judged against: {criteria}"),
+        root_cause: Some(answer.to_owned()),
+        ..Situation::default()
+    };
+    let options = vec![
+        Choice::new(
+            "clarify",
+            "Say in a note what you meant; the author and the judge both get it",
+            "The work so far is kept",
+        ),
+        Choice::new("cancel", "Do without it", "What waits for it goes too")
+            .doing([Action::Cancel { task_id: task.id.clone() }]),
+    ];
+
+    let kind = EscalationType::ScopeChange;
+    let escalation = EscalationToChiefAgentic::new(Uuid::new_v4(), Utc::now(), judge.clone(), kind, situation, options);
+    EscalationToChiefAgentic { task_id: Some(task.id.clone()), ..escalation }
+}

@@ -1,0 +1,125 @@
+//! Deletes the slots, refs and logs that nobody needs any more.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use crewbus_protocol::{
+    Code,
+    delegation::Show,
+    subject::decode,
+    task::{Commit, TaskState},
+};
+use crewbus_repo::{
+    INTEGRATION, Project,
+    refs::{ATTEMPTS, LEFTOVERS, MERGES, UNMERGED},
+    slot::Slot,
+};
+
+use super::context::JudgeContext;
+
+/// How long an unused slot, a log, or a ref to unsubmitted work is kept.
+const RETENTION: Duration = Duration::from_secs(14 * 24 * 3_600);
+
+/// `head` is the integration head in the ledger.
+pub async fn remove_unused(context: &JudgeContext, head: Option<&Commit>) -> Result<()> {
+    remove_old_slots(context).await?;
+    // Until the integration branch is at the head, a merge's own ref may be all that keeps the merge from `git gc`.
+    if head.is_none() || is_integration_branch_at(context.project(), head).await? {
+        remove_refs_of_finished_tasks(context, head).await?;
+    }
+    remove_old_logs(context).await
+}
+
+pub async fn is_integration_branch_at(project: &Project, head: Option<&Commit>) -> Result<bool> {
+    let branch_tip = project.git.commit(&format!("refs/heads/{INTEGRATION}")).await?;
+    Ok(branch_tip.as_ref() == head)
+}
+
+async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
+    for root in context.project().slots()? {
+        if !Slot::last_used(&root).is_some_and(is_old) {
+            continue;
+        }
+        let Some(slot) = Slot::open(context.project(), &root, context.name())? else { continue };
+
+        // A slot that the Chief has taken over stays for as long as it may hold their work.
+        if let Some(handover) = slot.handover() {
+            if !is_task_finished(context, &handover.leaf()).await? || slot.has_uncommitted_changes().await? {
+                continue;
+            }
+            fs::remove_file(handover.link)?;
+        }
+        slot.remove().await?;
+    }
+    Ok(())
+}
+
+/// The refs of a finished task's attempts and merges go at once. Those of its unsubmitted work go when they are old.
+async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Commit>) -> Result<()> {
+    let git = &context.project().git;
+    let format = "--format=%(refname) %(committerdate:unix)";
+    let listing = git.run(&["for-each-ref", format, ATTEMPTS, MERGES, LEFTOVERS, UNMERGED]).await?;
+
+    // It has an entry for each task with a ref that may go. The entry lists the old refs to unsubmitted work.
+    let mut old_refs_by_task = BTreeMap::<&str, Vec<&str>>::new();
+    for line in listing.lines() {
+        let Some((reference, committed_at)) = line.split_once(' ') else { continue };
+        let Some(encoded_id) = reference.rsplit('/').nth(1) else { continue };
+        let is_unsubmitted_work = reference.starts_with(LEFTOVERS) || reference.starts_with(UNMERGED);
+        if !is_unsubmitted_work {
+            old_refs_by_task.entry(encoded_id).or_default();
+        } else if parse_unix_time(committed_at).is_some_and(is_old) {
+            old_refs_by_task.entry(encoded_id).or_default().push(reference);
+        }
+    }
+
+    for (encoded_id, old_refs) in old_refs_by_task {
+        if is_task_finished(context, encoded_id).await? {
+            git.retire(encoded_id, head).await?;
+            for reference in old_refs {
+                git.delete_ref(reference).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn remove_old_logs(context: &JudgeContext) -> Result<()> {
+    // The folder does not exist until the first attempt.
+    let Ok(task_folders) = fs::read_dir(context.project().common.join("crewbus/logs")) else { return Ok(()) };
+    for folder in task_folders.flatten() {
+        if is_old_file(&folder.path()) && is_task_finished(context, &folder.file_name().to_string_lossy()).await? {
+            fs::remove_dir_all(folder.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a task is done or canceled. `encoded_id` is its id in the form that refs and folders have.
+///
+/// A task that this workspace does not know may belong to another one, so it does not count as finished.
+async fn is_task_finished(context: &JudgeContext, encoded_id: &str) -> Result<bool> {
+    let Some(id) = decode(encoded_id).and_then(|id| id.parse().ok()) else { return Ok(false) };
+    match context.call(&Show { id }).await {
+        Ok(reply) => Ok(matches!(reply.task.state, TaskState::Done | TaskState::Canceled)),
+        Err(refusal) if refusal.code == Code::NotFound => Ok(false),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+fn parse_unix_time(seconds: &str) -> Option<SystemTime> {
+    Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.parse().ok()?))
+}
+
+fn is_old(time: SystemTime) -> bool {
+    time.elapsed().is_ok_and(|age| age > RETENTION)
+}
+
+fn is_old_file(path: &Path) -> bool {
+    fs::symlink_metadata(path).and_then(|metadata| metadata.modified()).is_ok_and(is_old)
+}

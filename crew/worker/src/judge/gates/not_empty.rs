@@ -1,0 +1,20 @@
+//! A submission that changes nothing is left for a person, because passing the check would prove nothing about it.
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use super::{Gate, Merged, Submitted};
+use crate::judge::finding::Finding;
+
+pub struct NotEmpty;
+
+#[async_trait(?Send)]
+impl Gate for NotEmpty {
+    async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
+        // A repair of the base may need nothing but the merge itself.
+        if !merged.changed_paths.is_empty() || submitted.is_approved() || submitted.task.is_repair() {
+            return Ok(None);
+        }
+        Ok(Some(Finding::referred("it changes nothing")))
+    }
+}

@@ -1,0 +1,25 @@
+//! Only the Chief may pass a change to a protected path. Those include the settings and the scripts that checks run.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use crewbus_repo::protection::protected;
+
+use super::{Gate, Merged, Submitted};
+use crate::judge::finding::Finding;
+
+pub struct ProtectedPathsAreUnchanged;
+
+#[async_trait(?Send)]
+impl Gate for ProtectedPathsAreUnchanged {
+    async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
+        if submitted.is_allowed_by_chief() {
+            return Ok(None);
+        }
+        let config = submitted.config;
+        let check = config.check_of(submitted.task).ok();
+        let git = merged.slot.git();
+        let protected_change =
+            protected(git, config, check, merged.changed_paths, [merged.base, merged.commit]).await?;
+        Ok(protected_change.map(|description| Finding::referred_to_chief(format!("it changes {description}"))))
+    }
+}

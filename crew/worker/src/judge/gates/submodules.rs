@@ -1,0 +1,35 @@
+//! The judge must be able to check out every submodule that a submission adds or moves.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use crewbus_protocol::line;
+
+use super::{Gate, Merged, Submitted};
+use crate::judge::finding::Finding;
+
+pub struct SubmodulesAreAvailable;
+
+#[async_trait(?Send)]
+impl Gate for SubmodulesAreAvailable {
+    async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
+        // A repair brings in the owner's commits, whose submodules are not the author's doing.
+        if submitted.task.is_repair() {
+            return Ok(None);
+        }
+        let Some(submodule) = merged.slot.missing_submodule(merged.base).await? else { return Ok(None) };
+
+        let path = line(submodule.path.display());
+        if !submodule.is_listed {
+            return Ok(Some(Finding::rejected(format!(
+                "{path} is committed as a link to a repository of its own, without its files; remove {path}/.git, run \
+                 `git rm --cached {path}`, and add the files"
+            ))));
+        }
+        if submitted.is_allowed_by_chief() {
+            return Ok(None);
+        }
+        // The submodule's server may only be unreachable, so this is not held against the author.
+        let reason = format!("it points the submodule {path} at a commit that the judge cannot fetch");
+        Ok(Some(Finding::referred_to_chief(reason)))
+    }
+}

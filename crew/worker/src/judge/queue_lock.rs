@@ -1,0 +1,60 @@
+//! Chooses which of a repository's judges runs the merge queue.
+//!
+//! Two judges that both ran it would only make each other's checks useless. So the others stand by until the first one
+//! exits or goes silent. Correctness does not depend on this, because the ledger refuses a merge made on an old head.
+
+use std::{
+    cell::RefCell,
+    fs::{self, File},
+    io::Write,
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use crewbus_local::home::try_lock;
+use crewbus_nats::Client;
+use crewbus_protocol::{RunId, status};
+use crewbus_repo::Project;
+
+use crate::{log, session::call_with_retries};
+
+/// A lock on a file, in which the holder writes its name and its run.
+pub struct QueueLock {
+    path: PathBuf,
+    run: RunId,
+    held: RefCell<Option<File>>,
+}
+
+impl QueueLock {
+    pub fn new(project: &Project, run: RunId) -> Self {
+        Self { path: project.common.join("crewbus/queue.lock"), run, held: RefCell::default() }
+    }
+
+    /// Whether this judge is to run the queue. It takes the lock if that is free.
+    pub async fn try_lead(&self, client: &Client) -> Result<bool> {
+        if self.held.borrow().is_some() {
+            return Ok(true);
+        }
+        if let Some(mut file) = try_lock(&self.path)? {
+            file.set_len(0)?;
+            file.write_all(format!("{} {}", client.me(), self.run).as_bytes())?;
+            self.held.replace(Some(file));
+            return Ok(true);
+        }
+        self.is_holder_silent(client).await
+    }
+
+    /// A judge that is frozen still holds the lock, but the bus no longer counts it as present.
+    async fn is_holder_silent(&self, client: &Client) -> Result<bool> {
+        let text = fs::read_to_string(&self.path)?;
+        // A holder that has only just taken the lock may not have written its name yet.
+        let Some((holder, run)) = text.split_once(' ') else { return Ok(false) };
+        match call_with_retries(client, &status::Show { agent_id: holder.to_owned() }).await {
+            Ok(reply) => Ok(!reply.agent.is_present() || reply.agent.run.as_str() != run),
+            Err(refusal) => {
+                log::debug(client.me(), format!("{holder} holds the queue's lock, but has no status: {refusal}"));
+                Ok(true)
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Works out from the settings which workers and judges a crew has, and the command line of each.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow, ensure};
+use crewbus_protocol::Name;
+use crewbus_repo::config::{self, Config};
+
+use crate::{capability::JUDGE, heartbeat::HeartbeatOptions};
+
+const MAX_MEMBERS: usize = 128;
+
+/// The kinds of process in a crew, in the order in which they are stopped.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemberKind {
+    Worker,
+    Judge,
+    Bus,
+}
+
+/// One worker or judge that the settings ask for.
+///
+/// When its spec changes, a member finishes its current work and is restarted. A worker reads most of its settings
+/// itself before each attempt, so those are not part of the spec.
+#[derive(Clone, PartialEq)]
+pub struct MemberSpec {
+    pub name: Name,
+    pub kind: MemberKind,
+    /// The arguments to run `crewbus` with.
+    pub args: Vec<String>,
+    /// The settings of a worker with a role. The role may make it a judge, which reads its settings only at its start.
+    settings_read_at_start: Option<config::Worker>,
+}
+
+/// `names_in_use` has the names in other projects' crews.
+pub fn member_specs(
+    config: &Config,
+    heartbeat: HeartbeatOptions,
+    names_in_use: &BTreeSet<Name>,
+) -> Result<Vec<MemberSpec>> {
+    let mut specs = Vec::new();
+    for (entry_name, entry) in &config.workers {
+        let count = entry.count.map_or(1, |count| count.0);
+        for number in 1..=count {
+            let name = if count == 1 { entry_name.clone() } else { numbered_name(entry_name.as_str(), number)? };
+            specs.push(worker_spec(name, entry_name, entry, heartbeat));
+        }
+    }
+
+    for (name, entry) in &config.judges {
+        let review_script = entry.command.as_ref().map(|script| script.0.as_str());
+        specs.push(judge_spec(name.clone(), review_script, heartbeat));
+    }
+    if config.judges.is_empty() {
+        specs.push(judge_spec(free_judge_name(names_in_use)?, None, heartbeat));
+    }
+
+    validate(&specs, names_in_use)?;
+    Ok(specs)
+}
+
+fn worker_spec(name: Name, entry_name: &Name, entry: &config::Worker, heartbeat: HeartbeatOptions) -> MemberSpec {
+    let mut args = vec!["work".to_owned(), name.to_string(), format!("--entry={entry_name}")];
+    let mut settings_read_at_start = None;
+    if let Some(role) = &entry.role {
+        args.push(format!("--role={role}"));
+        settings_read_at_start = Some(entry.clone());
+    }
+    for capability in &entry.capabilities {
+        args.push(format!("--capability={capability}"));
+    }
+    args.extend(common_args(heartbeat));
+    MemberSpec { name, kind: MemberKind::Worker, args, settings_read_at_start }
+}
+
+fn judge_spec(name: Name, review_script: Option<&str>, heartbeat: HeartbeatOptions) -> MemberSpec {
+    let mut args = vec!["judge".to_owned(), name.to_string()];
+    args.extend(common_args(heartbeat));
+    if let Some(script) = review_script {
+        args.extend(["--", "/bin/sh", "-c", script].map(str::to_owned));
+    }
+    MemberSpec { name, kind: MemberKind::Judge, args, settings_read_at_start: None }
+}
+
+fn common_args(heartbeat: HeartbeatOptions) -> [String; 3] {
+    ["--chief".to_owned(), "--quiet".to_owned(), format!("--heartbeat={}ms", heartbeat.interval.as_millis())]
+}
+
+fn numbered_name(name: &str, number: usize) -> Result<Name> {
+    format!("{name}-{number}").parse().map_err(|error| anyhow!("{}: {name}-{number}: {error}", config::PATH))
+}
+
+pub fn default_judge_name() -> Name {
+    JUDGE.parse().expect("it is a valid name")
+}
+
+/// Returns the first of `judge`, `judge-2`, `judge-3` and so on that is not in use.
+fn free_judge_name(names_in_use: &BTreeSet<Name>) -> Result<Name> {
+    let mut name = default_judge_name();
+    let mut number = 1;
+    while names_in_use.contains(&name) {
+        number += 1;
+        name = numbered_name(JUDGE, number)?;
+    }
+    Ok(name)
+}
+
+fn validate(specs: &[MemberSpec], names_in_use: &BTreeSet<Name>) -> Result<()> {
+    let path = config::PATH;
+    let mut names = BTreeSet::new();
+    for MemberSpec { name, .. } in specs {
+        let is_new = names.insert(name);
+        ensure!(is_new, "{path} gives two members the name {name}");
+        ensure!(!names_in_use.contains(name), "another project's crew has a {name}; choose another name in {path}");
+    }
+    ensure!(names.len() <= MAX_MEMBERS, "{path} names over {MAX_MEMBERS} workers and judges");
+    Ok(())
+}

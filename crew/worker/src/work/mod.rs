@@ -1,0 +1,79 @@
+//! `crewbus work`: claims tasks one after another, and makes an attempt at each.
+
+mod claim;
+mod task_loop;
+
+use anyhow::{Context, Result};
+use crewbus_exec::drain_signal;
+use crewbus_harness::Usage;
+use crewbus_protocol::{Capability, Name, Role};
+use serde::Serialize;
+use tracing::Instrument;
+
+use self::task_loop::TaskLoop;
+pub use crate::capability::WORK;
+use crate::{
+    board::IdleOptions,
+    context::WorkerContext,
+    heartbeat::HeartbeatOptions,
+    reviewer_kind::Opinion,
+    session::{AgentSession, Connection},
+    settings::{ExecutorOptions, SettingsReader},
+};
+
+pub struct Options {
+    pub name: Name,
+    /// The worker's capabilities, besides those of its role.
+    pub capabilities: Vec<Capability>,
+    pub idle: IdleOptions,
+    pub heartbeat: HeartbeatOptions,
+}
+
+/// What a worker did before it exited.
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub submitted: usize,
+    pub failed: usize,
+    /// Only a harness reports its usage.
+    #[serde(skip_serializing_if = "Usage::is_unknown")]
+    pub usage: Usage,
+}
+
+/// A worker whose program has been found, and that has not joined the bus yet.
+pub struct Worker {
+    pub context: WorkerContext,
+    options: Options,
+    settings: SettingsReader,
+}
+
+impl Worker {
+    pub fn new(options: Options, executor: ExecutorOptions, context: WorkerContext) -> Result<Self> {
+        let settings = SettingsReader::new(&context.project, &options.name, executor)?;
+        Ok(Self { context, options, settings })
+    }
+
+    /// The worker's command or model as a reviewer. This is for a worker whose role makes it a judge.
+    pub fn opinion(&mut self) -> Result<Opinion> {
+        self.settings.refresh(&self.context.project);
+        let reviewer_kind = self.settings.current().executor.as_reviewer();
+        reviewer_kind.context("a judge takes a command that prints its verdict, or a provider, and no harness")
+    }
+
+    /// Joins the bus, and works until it is stopped or drained. With `--until-idle`, it also exits when the crew is
+    /// idle.
+    pub async fn run(self, connect_options: &Connection) -> Result<Tally> {
+        let Options { name, capabilities, heartbeat, .. } = &self.options;
+        let span = tracing::debug_span!("worker", %name);
+        let mut capabilities: Vec<_> = capabilities.iter().map(Capability::as_str).collect();
+        capabilities.push(WORK);
+
+        let drain = drain_signal()?;
+        let mut session =
+            AgentSession::begin(connect_options, name, Some(Role::Agent), &capabilities, *heartbeat).await?;
+        session.log(format!("waiting for tasks {}", self.context.describe()));
+
+        let result = TaskLoop::new(self, &mut session, drain).run().instrument(span).await;
+        session.end().await;
+        result
+    }
+}
