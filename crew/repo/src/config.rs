@@ -1,31 +1,29 @@
-//! `.crewbus/config.toml`.
+//! The project's settings, from `.crewbus/config.toml`.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{ErrorKind, Read},
-    path::Path,
-    time::Duration,
+use std::{collections::BTreeMap, time::Duration};
+
+use crewbus_protocol::{
+    Capability, Name, Refusal, Repository,
+    task::{NO_CHECK, Task},
 };
-
-use crewbus_local::input::{decode, read_toml};
-use crewbus_protocol::{Capability, Code, Name, Refusal, Repository, limits, task::Task};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 
 use crate::{
     sandbox_settings::SandboxSettings,
-    settings::{Count, Key, Listed, Pattern, Script, TimeLimit},
+    settings::{Count, Listed, Pattern, Script, TableKey, TimeLimit},
+    settings_file,
 };
 
+/// The path of the settings file, from the top of the repository.
 pub const PATH: &str = ".crewbus/config.toml";
-const MAX_BYTES: usize = limits::MIB;
-const CHECK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-const IDLE_AFTER: Duration = Duration::from_secs(10 * 60);
-const STALL_AFTER: Duration = Duration::from_secs(10 * 60);
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2 * 3_600);
-const PARALLEL_CHECKS: usize = 4;
-/// With the files that list the dependencies of a project which has no lockfile.
-const LOCKFILES: [&str; 21] = [
+
+const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_IDLE_AFTER: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2 * 3_600);
+const DEFAULT_PARALLEL_CHECKS: usize = 4;
+/// The list begins with manifests such as `package.json`, since some projects have no lockfile.
+const DEFAULT_LOCKFILES: [&str; 21] = [
     "package.json",
     "pyproject.toml",
     "setup.py",
@@ -49,22 +47,24 @@ const LOCKFILES: [&str; 21] = [
     "mix.lock",
 ];
 
+/// The whole settings file. The private fields have defaults, and are read through methods.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    /// The user's branch.
+    /// The base branch: the user's own, which work starts from and is shipped to.
     pub base: Option<String>,
-    /// Names the repository in place of its root commit.
+    /// A name for the repository. Without one, it is known by its root commit.
     pub repository: Option<Repository>,
-    /// Prepares a slot, once, and again when a lockfile changes.
+    /// The command that prepares a slot. It runs once, and again when a lockfile changes.
     pub setup: Option<String>,
     lockfiles: Option<Vec<Pattern>>,
-    /// Ignored files of the user's own tree.
+    /// Files that git ignores, such as `.env`, to copy from the user's working tree into each slot.
     #[serde(default)]
     pub copy: Vec<Pattern>,
+    /// Paths that a task may change only with the Chief's approval.
     #[serde(default)]
     pub protected: Vec<Pattern>,
-    /// Runs in place of a local merge.
+    /// The command that ships approved work, in place of a local merge.
     pub ship: Option<Script>,
     #[serde(default, with = "humantime_serde")]
     check_timeout: Option<Duration>,
@@ -77,49 +77,53 @@ pub struct Config {
     #[serde(default)]
     pub irreversible: Vec<Listed>,
     #[serde(default)]
-    pub hooks: Hooks,
+    pub hooks: HooksConfig,
+    /// The command of each check, by its name.
     #[serde(default)]
-    pub checks: BTreeMap<Key<String>, Script>,
-    /// The command that rebuilds each.
+    pub checks: BTreeMap<TableKey<String>, Script>,
+    /// Generated files, each with the command that rebuilds it.
     #[serde(default)]
-    pub generated: BTreeMap<Key<Pattern>, Script>,
+    pub generated: BTreeMap<TableKey<Pattern>, Script>,
     #[serde(default)]
     pub workers: BTreeMap<Name, Worker>,
     #[serde(default)]
-    pub judges: BTreeMap<Name, Judge>,
+    pub judges: BTreeMap<Name, JudgeConfig>,
 }
 
+/// The `[hooks]` table, which applies to the sessions that a person starts.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Hooks {
-    /// Refuses edits and commits while the bus is away.
+pub struct HooksConfig {
+    /// Whether edits and commits are refused while the bus is unreachable.
     #[serde(default)]
     pub strict: bool,
     #[serde(default, with = "humantime_serde")]
     idle_after: Option<Duration>,
 }
 
-impl Hooks {
-    /// How long a session does nothing before it lets go of the files that it has edited.
+impl HooksConfig {
+    /// How long a session may be idle before it releases its leases on the files that it has edited.
     pub fn idle_after(&self) -> Duration {
-        self.idle_after.unwrap_or(IDLE_AFTER)
+        self.idle_after.unwrap_or(DEFAULT_IDLE_AFTER)
     }
 }
 
 /// An entry under `[workers]`. It has either `command` or `with`.
+// With `remote = "Self"` serde derives an inherent `deserialize`, which the trait implementation below wraps.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, remote = "Self")]
 pub struct Worker {
     pub command: Option<Script>,
-    /// A harness or a provider.
+    /// The name of a harness or of a provider.
     pub with: Option<String>,
     pub model: Option<String>,
-    /// Further words for the harness.
+    /// More arguments for the harness.
     #[serde(default)]
     pub args: Vec<String>,
-    /// What the harness may run beside the check, when there is no sandbox.
+    /// The commands that the harness may run, besides the check, when there is no sandbox.
     #[serde(default)]
     pub allow: Vec<Script>,
+    /// How many workers of this kind to start.
     pub count: Option<Count>,
     pub role: Option<String>,
     #[serde(default)]
@@ -128,82 +132,73 @@ pub struct Worker {
     attempt_timeout: Option<TimeLimit>,
 }
 
+/// The fields are validated together during parsing, so that an error carries the line of the entry.
 impl<'de> Deserialize<'de> for Worker {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let worker = Self::deserialize(deserializer)?;
-        let is_for_a_harness = !worker.allow.is_empty() || !worker.args.is_empty() || worker.model.is_some();
+        let has_harness_settings = !worker.allow.is_empty() || !worker.args.is_empty() || worker.model.is_some();
         let problem = match (&worker.command, &worker.with) {
             (None, None) => "missing field `command`, or `with` for claude-code, codex, gemini or a provider",
             (Some(_), Some(_)) => "give it `command` or `with`, and not both",
-            (Some(_), None) if is_for_a_harness => "`model`, `args` and `allow` go with `with`, and not with `command`",
+            (Some(_), None) if has_harness_settings => {
+                "`model`, `args` and `allow` go with `with`, and not with `command`"
+            }
             _ => return Ok(worker),
         };
         Err(serde::de::Error::custom(problem))
     }
 }
 
-/// When an attempt is ended.
+/// The limits after which a worker ends an attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AttemptLimits {
-    /// After this long with no output, no file change and no processor time.
+    /// How long it may go with no output, no file change and no processor time.
     pub stall_after: Duration,
+    /// How long it may run in all.
     pub timeout: Duration,
 }
 
+/// An entry under `[judges]`.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Judge {
-    /// Gives its opinion once the checks have passed.
+pub struct JudgeConfig {
+    /// A command that reviews a submission once its checks have passed.
     pub command: Option<Script>,
-}
-
-/// The first bytes of a file of settings, enough to tell that it is too large. A missing file is an empty one.
-pub(crate) fn read_settings(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(anyhow::Error::new(error).context(format!("cannot read {}", path.display())))
-        }
-        _ => Ok(bytes),
-    }
-}
-
-pub(crate) fn parse_settings<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T, Refusal> {
-    if bytes.len() > MAX_BYTES {
-        return Err(
-            Code::TooLarge.because(format!("{name} is over {MAX_BYTES} bytes; move long commands into scripts"))
-        );
-    }
-    // A carriage return inside a command of several lines would reach the shell.
-    read_toml(&decode(bytes, name)?.replace("\r\n", "\n"), name)
 }
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
-        parse_settings(bytes, PATH)
+        settings_file::parse(bytes, PATH)
     }
 
-    /// The command of the check with this name, in any case.
+    /// The command of the check with this name. Case is ignored, but an exact match is preferred.
     pub fn check(&self, name: &str) -> Option<&String> {
-        let alike = self.checks.iter().filter(|(own, _)| own.0.eq_ignore_ascii_case(name));
-        alike.min_by_key(|(own, _)| own.0 != name).map(|(_, command)| &command.0)
+        let exact_match = self.checks.iter().find(|(key, _)| key.0 == name);
+        let (_, script) =
+            exact_match.or_else(|| self.checks.iter().find(|(key, _)| key.0.eq_ignore_ascii_case(name)))?;
+        Some(&script.0)
     }
 
-    /// The task's check, or why it has none.
+    /// The command that checks this task, or a sentence that says why there is none.
     pub fn check_of<'a>(&'a self, task: &'a Task) -> Result<&'a String, String> {
-        let name = task.check.as_deref().unwrap_or("default");
-        task.check_command.as_ref().or(self.check(name)).ok_or_else(|| match &task.check {
-            Some(name) if name == crewbus_protocol::task::NO_CHECK => "it was given no check".to_owned(),
+        if let Some(command) = &task.check_command {
+            return Ok(command);
+        }
+        if let Some(command) = self.check(task.check.as_deref().unwrap_or("default")) {
+            return Ok(command);
+        }
+        Err(match &task.check {
+            Some(name) if name == NO_CHECK => "it was given no check".to_owned(),
             Some(name) => format!("its check, {name}, is not under [checks] in the committed {PATH}"),
             None => format!("it has no check, and the committed {PATH} has no `default` under [checks]"),
         })
     }
 
-    /// As git's pathspecs.
-    pub fn lockfiles(&self) -> Vec<String> {
+    /// Git pathspecs for the files whose change makes `setup` run again.
+    pub(crate) fn lockfile_pathspecs(&self) -> Vec<String> {
         match &self.lockfiles {
-            Some(own) => own.iter().map(Pattern::pathspec).collect(),
-            None => LOCKFILES.iter().map(|name| format!(":(glob)**/{name}")).collect(),
+            Some(patterns) => patterns.iter().map(Pattern::pathspec).collect(),
+            None => DEFAULT_LOCKFILES.iter().map(|name| format!(":(glob)**/{name}")).collect(),
         }
     }
 
@@ -211,21 +206,22 @@ impl Config {
         self.generated.keys().any(|pattern| pattern.0.matches(path))
     }
 
+    /// How many checks a judge runs at once.
     pub fn parallel_checks(&self) -> usize {
-        self.parallel_checks.map_or(PARALLEL_CHECKS, |count| count.0)
+        self.parallel_checks.map_or(DEFAULT_PARALLEL_CHECKS, |count| count.0)
     }
 
     pub fn check_timeout(&self) -> Duration {
-        self.check_timeout.unwrap_or(CHECK_TIMEOUT)
+        self.check_timeout.unwrap_or(DEFAULT_CHECK_TIMEOUT)
     }
 
-    /// A worker's own settings win over those at the top.
+    /// The limits for one worker's attempts. Its own settings override those at the top of the file.
     pub fn attempt_limits(&self, worker: Option<&Worker>) -> AttemptLimits {
         let stall_after = worker.and_then(|worker| worker.stall_after).or(self.stall_after);
         let timeout = worker.and_then(|worker| worker.attempt_timeout).or(self.attempt_timeout);
         AttemptLimits {
-            stall_after: stall_after.map_or(STALL_AFTER, |limit| limit.0),
-            timeout: timeout.map_or(ATTEMPT_TIMEOUT, |limit| limit.0),
+            stall_after: stall_after.map_or(DEFAULT_STALL_AFTER, |limit| limit.0),
+            timeout: timeout.map_or(DEFAULT_ATTEMPT_TIMEOUT, |limit| limit.0),
         }
     }
 }
@@ -235,17 +231,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_reads_the_same_as_windows_saves_it() {
+    fn windows_line_endings_and_encodings_give_the_same_settings() {
         let text = "base = \"main\"\ncheck_timeout = \"2m\"\n\n[checks]\nDefault = '''\nmake\nmake test'''\n";
-        let clean = Config::parse(text.as_bytes()).unwrap();
-        assert_eq!(
-            (clean.check("default").unwrap().as_str(), clean.check_timeout().as_secs()),
-            ("make\nmake test", 120)
-        );
-        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(Config::parse(windows.as_bytes()).as_ref(), Ok(&clean));
-        assert_eq!(Config::parse(&utf16), Ok(clean));
+        let expected = Config::parse(text.as_bytes()).unwrap();
+        assert_eq!(expected.check("default").unwrap(), "make\nmake test");
+        assert_eq!(expected.check_timeout().as_secs(), 120);
+
+        let windows_text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = windows_text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Config::parse(windows_text.as_bytes()).as_ref(), Ok(&expected));
+        assert_eq!(Config::parse(&utf16), Ok(expected));
     }
 
     #[test]

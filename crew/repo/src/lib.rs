@@ -1,28 +1,38 @@
-//! All that crewbus does with git: the owner's repository, its settings, the slots that agents work in, and shipping.
+//! Everything that crewbus does with git.
+//!
+//! - [`Project`] is the user's repository, and [`config`] holds its settings.
+//! - A [`slot`] is a separate working tree in which an attempt or a check runs.
+//! - [`ship`] merges approved work into the user's own branch, which this crate calls the base branch.
 
 pub mod checks;
 pub mod config;
 pub mod git;
+mod integration_branch;
 mod project;
 pub mod protection;
 pub mod refs;
 pub mod sandbox_settings;
 pub mod settings;
+mod settings_file;
 pub mod ship;
 pub mod slot;
 pub mod unmerged;
 
 pub use project::Project;
 
-/// The branch on which checked work collects.
+/// The branch into which the judge merges work that has passed its checks.
 pub const INTEGRATION: &str = "crew/integration";
 
-/// Waits for calls to git from code that is not asynchronous, whether or not a runtime is running above it.
+/// Runs asynchronous work, such as a call to git, from synchronous code.
+///
+/// The work gets a thread and a runtime of its own, so this is safe to call from inside another runtime.
 pub fn blocking<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
-    let on_own_runtime = || {
+    let run_on_new_runtime = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.expect("the system can give a runtime its files").block_on(work())
+        runtime.expect("the system has file descriptors for another runtime").block_on(work())
     };
-    let outcome = std::thread::scope(|scope| scope.spawn(on_own_runtime).join());
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    match std::thread::scope(|scope| scope.spawn(run_on_new_runtime).join()) {
+        Ok(value) => value,
+        Err(panic) => std::panic::resume_unwind(panic),
+    }
 }

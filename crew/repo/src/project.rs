@@ -1,4 +1,4 @@
-//! The git repository that a command is run in: its name, its settings and the owner's branch.
+//! The git repository that a command runs in: its name, its settings and its base branch.
 
 use std::{
     fs::{self, File},
@@ -13,35 +13,52 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     INTEGRATION,
-    config::{self, Config, read_settings},
+    config::{self, Config},
     git::Git,
-    refs,
+    refs, settings_file,
 };
 
-const PIN: &str = "crewbus/base";
+/// A file in the git directory that names the base branch. It counts only while a running crew holds its lock.
+const PINNED_BASE_FILE: &str = "crewbus/base";
+/// A file in the git directory that caches the id of the root commit.
+const ROOT_COMMIT_FILE: &str = "crewbus/root";
 
-/// Tells a command that an agent runs in a slot what it cannot find out from the slot's own git directory.
+/// A file that marks a git directory as a slot's.
+///
+/// It gives the `crewbus` commands that an agent runs there the facts that only the user's own repository knows.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SlotMarker {
     pub repository: Repository,
-    pub base: String,
+    #[serde(rename = "base")]
+    pub base_branch: String,
 }
 
 impl SlotMarker {
-    /// In the git directory.
-    pub const FILE: &str = "crewbus-slot.json";
+    const FILE_NAME: &str = "crewbus-slot.json";
+
+    fn read(git_dir: &Path) -> Option<Self> {
+        let bytes = fs::read(git_dir.join(Self::FILE_NAME)).ok()?;
+        serde_json::from_slice(&bytes).ok()
+    }
+
+    pub fn write(&self, git_dir: &Path) -> Result<()> {
+        fs::write(git_dir.join(Self::FILE_NAME), serde_json::to_vec(self)?)?;
+        Ok(())
+    }
 }
 
+/// A git repository, as seen from one of its worktrees.
 #[derive(Clone)]
 pub struct Project {
-    /// At the top of the working tree that we are in.
+    /// Runs git at the top of that worktree.
     pub git: Git,
     /// The `.git` directory that all the repository's worktrees share.
     pub common: PathBuf,
-    marker: Option<SlotMarker>,
-    branch: OnceLock<String>,
-    /// The name of the user's branch when the settings could last be read.
-    last_base: Arc<Mutex<Option<String>>>,
+    slot_marker: Option<SlotMarker>,
+    /// The base branch for settings that name none. It is chosen at its first use.
+    default_base_branch: OnceLock<String>,
+    /// The base branch as it was last worked out, for use while the settings cannot be parsed.
+    last_base_branch: Arc<Mutex<Option<String>>>,
     repository: OnceLock<Repository>,
 }
 
@@ -50,118 +67,116 @@ impl Project {
     pub async fn containing(directory: &Path) -> Result<Option<Self>> {
         let args = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];
         let output = Git::at(directory).output(&args).await?;
-        let text = String::from_utf8_lossy(&output.stdout);
-        let Some((top, common)) = text.trim_end_matches('\n').split_once('\n').filter(|_| output.status.success())
-        else {
+        if !output.status.success() {
             return Ok(None);
-        };
-        let common = PathBuf::from(common);
-        let marker = fs::read(common.join(SlotMarker::FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        }
+        let text = String::from_utf8_lossy(&output.stdout);
+        let Some((worktree, common_dir)) = text.trim_end_matches('\n').split_once('\n') else { return Ok(None) };
+
         Ok(Some(Self {
-            git: Git::at(Path::new(top)),
-            common,
-            marker,
-            branch: OnceLock::new(),
-            last_base: Arc::default(),
+            git: Git::at(Path::new(worktree)),
+            common: PathBuf::from(common_dir),
+            slot_marker: SlotMarker::read(Path::new(common_dir)),
+            default_base_branch: OnceLock::new(),
+            last_base_branch: Arc::default(),
             repository: OnceLock::new(),
         }))
     }
 
+    /// The repository that the current directory is in, if any.
     pub async fn here() -> Result<Option<Self>> {
         Self::containing(&std::env::current_dir()?).await
     }
 
+    /// Like [`Self::current`], but it is an error if there is none.
     pub async fn required() -> Result<Self> {
         Self::here().await?.context("this is not in a git repository; go to the project's directory")
     }
 
-    /// Whether this is a slot's copy of the repository, whose branches and hooks matter to nobody.
+    /// Whether this is a slot's throwaway copy of the repository, whose branches and hooks need no guarding.
     pub fn is_slot(&self) -> bool {
-        self.marker.is_some()
+        self.slot_marker.is_some()
     }
 
-    /// The user's own working tree.
+    /// The user's own working tree: the folder that holds the shared `.git`, or else the worktree that we are in.
     pub fn own_tree(&self) -> &Path {
-        self.common.parent().filter(|_| self.common.ends_with(".git")).unwrap_or(&self.git.directory)
+        match self.common.parent() {
+            Some(parent) if self.common.ends_with(".git") => parent,
+            _ => &self.git.directory,
+        }
     }
 
-    /// Where `init` keeps what it needs to undo itself.
+    /// The file in which `crewbus init` records its changes, so that `init --undo` can reverse them.
     pub fn attachment(&self) -> PathBuf {
         self.common.join("crewbus/attached.json")
     }
 
-    /// The branches that only the Chief and the judges move, by their short names.
-    pub async fn guarded_branches(&self) -> Vec<String> {
-        let mut named = self.draft_config().ok().and_then(|draft| draft.base);
-        // A mistake in the settings on disk must not lift the guard.
-        if named.is_none()
-            && let Ok(Some(head)) = Git::at(&self.common).commit("HEAD").await
-        {
-            named = self.config_at(&head).await.ok().and_then(|committed| committed.base);
-        }
-        let base =
-            named.or_else(|| self.base_name().ok()).map(|name| name.trim_start_matches("refs/heads/").to_owned());
-        // A base such as origin/main stands for the local branch too.
-        let local = base.as_ref().and_then(|name| Some(name.strip_prefix("origin/")?.to_owned()));
-        [base.filter(|name| name != "HEAD"), local, Some(INTEGRATION.to_owned())].into_iter().flatten().collect()
-    }
-
-    /// Where the output of a task's attempts is kept, in a file for each fence.
+    /// The folder that holds the output of a task's attempts, in one file for each fence.
     pub fn logs(&self, id: &TaskId) -> PathBuf {
         self.common.join("crewbus/logs").join(refs::leaf(id))
     }
 
-    /// The settings as they are on disk in the user's own tree. They name the branch, the repository and the workers,
-    /// but checks, `setup` and the sandbox count only once they are committed.
+    /// The settings as they are on disk in the user's own working tree, committed or not.
+    ///
+    /// The base branch, the repository's name and the workers are read from these. Checks, `setup` and the sandbox are
+    /// read from the committed settings.
     pub fn draft_config(&self) -> Result<Config> {
-        Ok(Config::parse(&read_settings(&self.own_tree().join(config::PATH))?)?)
+        let bytes = settings_file::read(&self.own_tree().join(config::PATH))?;
+        Ok(Config::parse(&bytes)?)
     }
 
-    /// The settings committed at `base`. No agent's change to them counts until the user merges it.
+    /// The settings in one commit of the base branch. An agent's change to them has no effect until the user merges it.
     pub async fn config_at(&self, base: &Commit) -> Result<Config> {
-        Ok(Config::parse(&self.git.file_at(base, config::PATH).await?.unwrap_or_default())?)
+        let bytes = self.git.file_at(base, config::PATH).await?.unwrap_or_default();
+        Ok(Config::parse(&bytes)?)
     }
 
-    /// Those at the tip of the user's branch.
+    /// The settings at the tip of the base branch.
     pub async fn committed_config(&self) -> Result<Config> {
         self.config_at(&self.base().await?).await
     }
 
-    /// The tip of the user's branch.
+    /// The tip of the base branch.
     pub async fn base(&self) -> Result<Commit> {
-        let name = self.base_name()?;
-        Git::at(&self.common).commit(&name).await?.with_context(|| match self.branch.get() {
-            Some(_) => "your branch has no commit; make one first".to_owned(),
-            None => format!("base = {name:?} in {} names no branch of this repository", config::PATH),
-        })
-    }
-
-    /// The user's branch: `base`, or else the one that their own tree had checked out when the crew was started, or
-    /// failing that when we first looked. Settings that are half edited do not stop a crew that is running.
-    pub fn base_name(&self) -> Result<String> {
-        if let Some(marker) = &self.marker {
-            return Ok(marker.base.clone());
+        let branch = self.base_branch()?;
+        if let Some(tip) = Git::at(&self.common).commit(&branch).await? {
+            return Ok(tip);
         }
-        let mut last_base = self.last_base.lock().expect("no holder panics");
-        let name = match self.draft_config().map(|draft| draft.base) {
-            Ok(Some(base)) => base,
-            Ok(None) => self.default_base()?,
-            Err(mistake) => last_base.clone().or_else(|| self.pinned_base()).ok_or(mistake)?,
+        if self.default_base_branch.get().is_some() {
+            bail!("your branch has no commit; make one first");
+        }
+        bail!("base = {branch:?} in {} names no branch of this repository", config::PATH)
+    }
+
+    /// The name of the base branch: the setting `base`, or else the default.
+    ///
+    /// While the settings cannot be parsed it keeps its last answer, so a half-edited file does not stop the crew.
+    pub(crate) fn base_branch(&self) -> Result<String> {
+        if let Some(marker) = &self.slot_marker {
+            return Ok(marker.base_branch.clone());
+        }
+        let mut last_branch = self.last_base_branch.lock().expect("no holder panics");
+        let branch = match self.draft_config() {
+            Ok(Config { base: Some(branch), .. }) => branch,
+            Ok(_) => self.default_base_branch()?,
+            Err(error) => last_branch.clone().or_else(|| self.pinned_base_branch()).ok_or(error)?,
         };
-        *last_base = Some(name.clone());
-        Ok(name)
+        *last_branch = Some(branch.clone());
+        Ok(branch)
     }
 
-    fn pinned_base(&self) -> Option<String> {
-        let pin = self.common.join(PIN);
-        is_locked(&pin).then(|| fs::read_to_string(&pin).ok()).flatten()
-    }
-
-    fn default_base(&self) -> Result<String> {
+    /// The branch that the running crew has pinned, or else the one that was checked out when this was first called.
+    fn default_base_branch(&self) -> Result<String> {
         let head = fs::read_to_string(self.common.join("HEAD"))?;
-        // A repository that keeps its refs in a table has only a placeholder in that file.
-        let branch = head.trim().strip_prefix("ref: ").filter(|name| !name.ends_with("/.invalid")).unwrap_or("HEAD");
-        let branch = self.branch.get_or_init(|| self.pinned_base().unwrap_or_else(|| branch.to_owned()));
+        let checked_out = match head.trim().strip_prefix("ref: ") {
+            // A repository in the reftable format has only a placeholder in that file.
+            Some(name) if !name.ends_with("/.invalid") => name,
+            _ => "HEAD",
+        };
+
+        let branch = self
+            .default_base_branch
+            .get_or_init(|| self.pinned_base_branch().unwrap_or_else(|| checked_out.to_owned()));
         if branch.starts_with("refs/heads/crew/") {
             bail!(
                 "the crew's own branch is checked out; switch back to yours, or put base = \"YOUR-BRANCH\" in {}",
@@ -171,55 +186,85 @@ impl Project {
         Ok(branch.clone())
     }
 
-    /// Keeps every process to the present branch while the file is open, whatever the user checks out meanwhile.
+    fn pinned_base_branch(&self) -> Option<String> {
+        let path = self.common.join(PINNED_BASE_FILE);
+        if is_locked(&path) { fs::read_to_string(&path).ok() } else { None }
+    }
+
+    /// Makes every process use the present base branch, whatever the user checks out, while the returned file is open.
     pub fn pin_base(&self) -> Result<File> {
-        let pin = self.common.join(PIN);
-        write_private(&pin, &self.base_name()?)?;
-        locked(&pin)
+        let path = self.common.join(PINNED_BASE_FILE);
+        write_private(&path, &self.base_branch()?)?;
+        locked(&path)
     }
 
-    /// Where new work starts: the integration head, or the user's branch once that has all of it. Until the ledger has
-    /// a head, the branch that an earlier ledger left counts as one.
-    pub async fn start(&self, head: Option<&Commit>, base: &Commit) -> Result<Commit> {
-        let head = match head {
-            Some(head) => Some(head.clone()),
-            None => self.git.commit(&format!("refs/heads/{INTEGRATION}")).await?,
-        };
-        let Some(head) = head else { return Ok(base.clone()) };
-        let is_shipped = self.git.is_ancestor(&head, base).await;
-        let is_shipped =
-            is_shipped.context("the integration head is not here; workers and judges must share one repository")?;
-        Ok(if is_shipped { base.clone() } else { head })
+    /// The short names of the branches that only the Chief and the judges may move. The base branch comes first.
+    pub async fn guarded_branches(&self) -> Vec<String> {
+        let mut branches = Vec::new();
+        if let Some(base) = self.base_branch_to_guard().await {
+            let base = base.trim_start_matches("refs/heads/");
+            if base != "HEAD" {
+                branches.push(base.to_owned());
+            }
+            // A base such as origin/main stands for the local branch too.
+            if let Some(local) = base.strip_prefix("origin/") {
+                branches.push(local.to_owned());
+            }
+        }
+        branches.push(INTEGRATION.to_owned());
+        branches
     }
 
-    /// What its worktrees and clones have in common, and other repositories do not. A process keeps to its first answer.
+    /// Tries each source of the base branch's name in turn, since an error in the settings must not lift the guard.
+    async fn base_branch_to_guard(&self) -> Option<String> {
+        if let Ok(Config { base: Some(branch), .. }) = self.draft_config() {
+            return Some(branch);
+        }
+        if let Ok(Some(head)) = Git::at(&self.common).commit("HEAD").await
+            && let Ok(Config { base: Some(branch), .. }) = self.config_at(&head).await
+        {
+            return Some(branch);
+        }
+        self.base_branch().ok()
+    }
+
+    /// The name by which the bus knows this repository. All its worktrees and clones have the same one.
+    ///
+    /// It is the setting `repository`, or else the id of the root commit. The first answer is cached.
     pub async fn repository(&self) -> Result<Repository> {
-        if let Some(known) = self.repository.get().or(self.marker.as_ref().map(|marker| &marker.repository)) {
-            return Ok(known.clone());
+        if let Some(cached) = self.repository.get() {
+            return Ok(cached.clone());
         }
-        let found = self.find_repository().await?;
-        Ok(self.repository.get_or_init(|| found).clone())
+        if let Some(marker) = &self.slot_marker {
+            return Ok(marker.repository.clone());
+        }
+        let repository = match self.draft_config()?.repository {
+            Some(configured) => configured,
+            None => self.name_from_root_commit().await?,
+        };
+        Ok(self.repository.get_or_init(|| repository).clone())
     }
 
-    async fn find_repository(&self) -> Result<Repository> {
-        if let Some(named) = self.draft_config()?.repository {
-            return Ok(named);
+    async fn name_from_root_commit(&self) -> Result<Repository> {
+        // Finding the root commit walks the whole history, so the answer is cached on disk.
+        let cache = self.common.join(ROOT_COMMIT_FILE);
+        if let Ok(text) = fs::read_to_string(&cache)
+            && let Ok(name) = text.parse()
+        {
+            return Ok(name);
         }
-        // Finding the root walks the whole history, so the answer is kept.
-        let kept = self.common.join("crewbus/root");
-        if let Some(root) = fs::read_to_string(&kept).ok().and_then(|text| text.parse().ok()) {
-            return Ok(root);
-        }
+
         let base = self.base().await?;
         if self.common.join("shallow").exists() {
             bail!(
-                "a shallow clone has no root commit to be known by; put repository = \"NAME\" in {}, in every clone",
+                "a shallow clone lacks the root commit that identifies the repository; \
+                 put repository = \"NAME\" in {}, in every clone",
                 config::PATH
             );
         }
         let root = self.git.run(&["rev-list", "--first-parent", "--max-parents=0", base.as_str(), "--"]).await?;
-        // In a repository that cannot be written, the answer is found again each time.
-        _ = write_private(&kept, &root);
+        // In a read-only repository this fails, and the root commit is looked up again next time.
+        _ = write_private(&cache, &root);
         root.parse().map_err(anyhow::Error::msg)
     }
 }

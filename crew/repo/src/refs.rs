@@ -1,104 +1,99 @@
-//! The refs under which attempts are kept, and clearing them away.
+//! The refs that hold the crew's work in the user's repository: their names, and their removal.
+//!
+//! An attempt's refs are named `PREFIX/TASK/FENCE`, with one of the prefixes below.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use crewbus_protocol::{Fence, TaskId, sha256, subject::encode, task::Commit};
 
-use crate::{
-    INTEGRATION, Project,
-    git::{Git, parse_commit},
-};
+use crate::git::{Git, parse_commit};
 
-/// No git holds the lock of one ref for this long, so the lock's maker has been killed.
-const STALE_LOCK: Duration = Duration::from_secs(60);
-
+/// The branch of each attempt.
 pub const ATTEMPTS: &str = "refs/heads/crew/task";
+/// The merges that the judge has made of an attempt.
 pub const MERGES: &str = "refs/crewbus/merges";
-/// What an attempt had not committed.
+/// An attempt's leftovers: what it left uncommitted, in a stash or on another branch.
 pub const LEFTOVERS: &str = "refs/crewbus/leftovers";
 /// The commits of a finished task that were never merged.
 pub const UNMERGED: &str = "refs/crewbus/unmerged";
+/// The earlier tips of branches that we have moved by force. These refs are named after their commits.
+const DISPLACED_REFS: &str = "refs/crewbus/displaced";
 
-/// A task's id as one part of a path or a ref.
+/// A file name can have 255 bytes, and encoding can triple the length of an id.
+const MAX_ENCODED_ID_BYTES: usize = 200;
+/// Git never holds the lock of one ref for this long, so an older lock is from a git that was killed.
+const STALE_LOCK_AGE: Duration = Duration::from_secs(60);
+
+/// A task's id in a form that is safe as one part of a path or a ref: percent-encoded, or hashed if that is too long.
 pub fn leaf(id: &TaskId) -> String {
-    // A file name has 255 bytes, and encoding can triple an id.
-    Some(encode(id.as_str())).filter(|name| name.len() <= 200).unwrap_or_else(|| sha256(id.as_str()))
+    let encoded = encode(id.as_str());
+    if encoded.len() <= MAX_ENCODED_ID_BYTES { encoded } else { sha256(id.as_str()) }
 }
 
-pub fn of_attempt(kind: &str, id: &TaskId, fence: Fence) -> String {
-    format!("{kind}/{}/{fence}", leaf(id))
+/// The name of an attempt's ref under one of the prefixes.
+pub fn of_attempt(prefix: &str, id: &TaskId, fence: Fence) -> String {
+    format!("{prefix}/{}/{fence}", leaf(id))
 }
 
-/// What an attempt committed is on this branch of the owner's repository once it has ended, however it ends.
+/// The branch that has an attempt's commits once the attempt has ended, however it ended.
 pub fn attempt_branch(id: &TaskId, fence: Fence) -> String {
     of_attempt(ATTEMPTS, id, fence)
 }
 
+/// Removes the lock that a killed git has left on one of our own refs.
+pub(crate) fn remove_stale_lock(git_dir: &Path, ref_name: &str) -> Result<()> {
+    let lock = git_dir.join(format!("{ref_name}.lock"));
+    if let Ok(locked_at) = lock.metadata().and_then(|metadata| metadata.modified())
+        && locked_at.elapsed().is_ok_and(|age| age > STALE_LOCK_AGE)
+    {
+        std::fs::remove_file(lock)?;
+    }
+    Ok(())
+}
+
 impl Git {
-    pub async fn set_ref(&self, name: &str, commit: &Commit) -> Result<()> {
-        self.run(&["update-ref", name, commit.as_str()]).await.map(drop)
-    }
-
-    /// A ref that stays does no harm, and a later sweep tries again.
-    pub async fn delete_ref(&self, name: &str) {
-        if let Err(error) = self.run(&["update-ref", "-d", name]).await {
-            tracing::debug!("{name} stays for now: {error:#}");
+    /// Saves the tip of a branch under another ref, if moving the branch to `new_tip` would lose it.
+    ///
+    /// That happens when a bus with another ledger has used the same branch name.
+    pub(crate) async fn save_displaced_tip(&self, branch: &str, new_tip: &Commit) -> Result<()> {
+        if let Some(tip) = self.commit(branch).await?
+            && !self.is_ancestor(&tip, new_tip).await?
+        {
+            self.set_ref(&format!("{DISPLACED_REFS}/{tip}"), &tip).await?;
         }
+        Ok(())
     }
 
-    /// Keeps a commit that a branch is about to be moved off. Another ledger may have put it there.
-    pub async fn keep_displaced(&self, branch: &str, next: &Commit) -> Result<()> {
-        match self.commit(branch).await? {
-            Some(tip) if !self.is_ancestor(&tip, next).await? => {
-                self.set_ref(&format!("refs/crewbus/displaced/{tip}"), &tip).await
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Clears a finished task's branches and merges away. Commits that `head` lacks move to [`UNMERGED`].
-    pub async fn retire(&self, leaf: &str, head: Option<&Commit>) -> Result<()> {
-        let [attempts, merges] = [ATTEMPTS, MERGES].map(|kind| format!("{kind}/{leaf}"));
+    /// Deletes the attempt branches and the merge refs of a finished task.
+    ///
+    /// A branch with commits that `integration_head` lacks is moved to [`UNMERGED_REFS`].
+    pub async fn retire(&self, encoded_task_id: &str, integration_head: Option<&Commit>) -> Result<()> {
+        let attempt_refs = format!("{ATTEMPTS}/{encoded_task_id}");
+        let merge_refs = format!("{MERGES}/{encoded_task_id}");
         let format = "--format=%(refname) %(objectname) %(worktreepath)";
-        for line in self.run(&["for-each-ref", format, &attempts, &merges]).await?.lines() {
+        let listing = self.run(&["for-each-ref", format, &attempt_refs, &merge_refs]).await?;
+
+        for line in listing.lines() {
+            let fields: Vec<_> = line.splitn(3, ' ').collect();
+            let [name, commit, worktree] = fields[..] else { continue };
             // A branch that is checked out is left for a later sweep.
-            let [name, commit, ""] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+            if !worktree.is_empty() {
+                continue;
+            }
+
             let commit = parse_commit(commit)?;
-            let is_kept = match head {
-                _ if !name.starts_with(ATTEMPTS) => false,
-                Some(head) => !self.is_ancestor(&commit, head).await?,
-                None => true,
-            };
-            if is_kept {
-                self.set_ref(&name.replacen(ATTEMPTS, UNMERGED, 1), &commit).await?;
+            if name.starts_with(ATTEMPTS) {
+                let is_merged = match integration_head {
+                    Some(head) => self.is_ancestor(&commit, head).await?,
+                    None => false,
+                };
+                if !is_merged {
+                    self.set_ref(&name.replacen(ATTEMPTS, UNMERGED, 1), &commit).await?;
+                }
             }
             self.delete_ref(name).await;
         }
         Ok(())
-    }
-}
-
-impl Project {
-    /// Frees one of our own refs from the lock of a git that was killed.
-    pub(crate) fn remove_stale_lock(&self, name: &str) -> Result<()> {
-        let lock = self.common.join(format!("{name}.lock"));
-        let made = lock.metadata().and_then(|lock| lock.modified());
-        if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_LOCK)) {
-            std::fs::remove_file(lock)?;
-        }
-        Ok(())
-    }
-
-    /// Puts the integration branch at the ledger's head. `git branch` will not move one that is checked out, which
-    /// keeps the user's tree as it is.
-    pub async fn mirror(&self, head: &Commit) -> Result<()> {
-        let branch = format!("refs/heads/{INTEGRATION}");
-        if self.git.commit(&branch).await?.as_ref() == Some(head) {
-            return Ok(());
-        }
-        self.remove_stale_lock(&branch)?;
-        self.git.keep_displaced(&branch, head).await?;
-        self.git.run(&["branch", "--force", "--no-track", INTEGRATION, head.as_str()]).await.map(drop)
     }
 }

@@ -1,4 +1,7 @@
-//! `[sandbox]`, as it is committed on the owner's branch and as the owner has it for this machine.
+//! The `[sandbox]` table, which says what a process in a slot may use outside it.
+//!
+//! The table can be in two files: the project's settings as committed on the base branch, and the user's settings for
+//! this machine.
 
 use std::path::{Path, PathBuf};
 
@@ -7,25 +10,27 @@ use crewbus_exec::Access;
 use crewbus_local::home::{Home, variable};
 use serde::Deserialize;
 
-use crate::config::{Config, parse_settings, read_settings};
+use crate::settings_file;
 
-/// In `CREWBUS_HOME`.
-const MACHINE_FILE: &str = "config.toml";
-const SWITCH: &str = "CREWBUS_SANDBOX";
+/// The name of this machine's settings file, in `CREWBUS_HOME`.
+const MACHINE_CONFIG_FILE: &str = "config.toml";
+/// Turns the sandbox on or off, whatever the files say.
+const SANDBOX_VARIABLE: &str = "CREWBUS_SANDBOX";
 
-/// What a process in a slot is there for.
+/// Why a process runs in a slot. The settings can grant access for one purpose alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     /// A worker's command or harness, or a judge's reviewer.
     Agent,
     Setup,
     Check,
-    /// A generator, or a program that git runs on files.
+    /// A generator, a git filter or a merge driver.
     Other,
 }
 
 impl Purpose {
-    pub fn table(self) -> &'static str {
+    /// The table of the settings that grants access for this purpose.
+    pub(crate) fn table_name(self) -> &'static str {
         match self {
             Self::Agent => "sandbox.agent",
             Self::Setup => "sandbox.setup",
@@ -35,11 +40,12 @@ impl Purpose {
     }
 }
 
+/// An absolute path outside the slot. In the settings it may begin with `~/`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-struct OutsidePath(PathBuf);
+struct HostPath(PathBuf);
 
-impl TryFrom<String> for OutsidePath {
+impl TryFrom<String> for HostPath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -47,14 +53,19 @@ impl TryFrom<String> for OutsidePath {
             return Err(format!("{text:?} has a wildcard; name the file, or the folder that holds the files"));
         }
         let path = Path::new(text.trim());
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => Ok(Self(home.join(rest))),
-            _ if path.is_absolute() => Ok(Self(path.to_owned())),
-            _ => Err(format!("{text:?} is not a path that begins with / or ~/")),
+        if let Ok(under_home) = path.strip_prefix("~")
+            && let Some(home) = std::env::home_dir()
+        {
+            return Ok(Self(home.join(under_home)));
         }
+        if !path.is_absolute() {
+            return Err(format!("{text:?} is not a path that begins with / or ~/"));
+        }
+        Ok(Self(path.to_owned()))
     }
 }
 
+/// The name of an environment variable, or a pattern such as `PG*`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 struct VariableName(String);
@@ -71,35 +82,37 @@ impl TryFrom<String> for VariableName {
     }
 }
 
-/// One table's worth of what is opened.
+/// The access that one table grants.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Openings {
-    read: Vec<OutsidePath>,
-    write: Vec<OutsidePath>,
-    sockets: Vec<OutsidePath>,
+struct Grants {
+    read: Vec<HostPath>,
+    write: Vec<HostPath>,
+    sockets: Vec<HostPath>,
     env: Vec<VariableName>,
     network: Option<bool>,
 }
 
-/// It repeats the fields of [`Openings`], since flattening them in would lose the line of a mistake.
+/// The `[sandbox]` table of one file.
+///
+/// It repeats the fields of `Grants`, because with `#[serde(flatten)]` an error would lose its line number.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxSettings {
     enabled: Option<bool>,
-    read: Vec<OutsidePath>,
-    write: Vec<OutsidePath>,
-    sockets: Vec<OutsidePath>,
+    read: Vec<HostPath>,
+    write: Vec<HostPath>,
+    sockets: Vec<HostPath>,
     env: Vec<VariableName>,
     network: Option<bool>,
-    agent: Openings,
-    setup: Openings,
-    check: Openings,
+    agent: Grants,
+    setup: Grants,
+    check: Grants,
 }
 
 impl SandboxSettings {
-    fn for_all(&self) -> Openings {
-        Openings {
+    fn general_grants(&self) -> Grants {
+        Grants {
             read: self.read.clone(),
             write: self.write.clone(),
             sockets: self.sockets.clone(),
@@ -108,51 +121,69 @@ impl SandboxSettings {
         }
     }
 
-    fn only_for(&self, purpose: Purpose) -> Openings {
+    fn grants_for(&self, purpose: Purpose) -> Grants {
         match purpose {
             Purpose::Agent => self.agent.clone(),
             Purpose::Setup => self.setup.clone(),
             Purpose::Check => self.check.clone(),
-            Purpose::Other => Openings::default(),
+            Purpose::Other => Grants::default(),
         }
     }
 }
 
+/// The user's settings for this machine.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct MachineFile {
+struct MachineConfig {
     #[serde(default)]
     sandbox: SandboxSettings,
 }
 
-/// All the settings together, for one purpose.
-pub struct SandboxChoice {
+impl MachineConfig {
+    fn read() -> Result<Self> {
+        let path = Home::find()?.join(MACHINE_CONFIG_FILE);
+        let bytes = settings_file::read(&path)?;
+        Ok(settings_file::parse(&bytes, &path.to_string_lossy())?)
+    }
+}
+
+/// What the settings from all sources come to, for one purpose.
+pub(crate) struct EffectiveSandboxSettings {
     pub is_enabled: bool,
     pub has_network: bool,
     pub access: Access,
 }
 
-impl SandboxChoice {
-    /// Lists add up. Otherwise the machine's file wins over the project's, and a purpose's table over the general one.
-    pub fn read(committed: &Config, purpose: Purpose) -> Result<Self> {
-        let path = Home::find()?.join(MACHINE_FILE);
-        let machine = parse_settings::<MachineFile>(&read_settings(&path)?, &path.to_string_lossy())?.sandbox;
-        let project = &committed.sandbox;
-        let is_enabled = match variable(SWITCH).map(|value| value.trim().to_lowercase()).as_deref() {
+impl EffectiveSandboxSettings {
+    /// Combines the project's committed settings with this machine's.
+    ///
+    /// Lists are joined. For a single value, the purpose's table overrides the general one, and between tables of the
+    /// same kind the machine's overrides the project's.
+    pub fn resolve(project: &SandboxSettings, purpose: Purpose) -> Result<Self> {
+        let machine = MachineConfig::read()?.sandbox;
+        let from_environment = variable(SANDBOX_VARIABLE).map(|value| value.trim().to_lowercase());
+        let is_enabled = match from_environment.as_deref() {
             None => machine.enabled.or(project.enabled).unwrap_or(true),
             Some("off") => false,
             Some("on") => true,
-            Some(other) => bail!("{SWITCH} is {other:?}; set it to off or on, or unset it"),
+            Some(other) => bail!("{SANDBOX_VARIABLE} is {other:?}; set it to off or on, or unset it"),
         };
-        let mut choice = Self { is_enabled, has_network: true, access: Access::default() };
-        let paths = |paths: Vec<OutsidePath>| paths.into_iter().map(|path| path.0);
-        for table in [project.for_all(), machine.for_all(), project.only_for(purpose), machine.only_for(purpose)] {
-            choice.has_network = table.network.unwrap_or(choice.has_network);
-            choice.access.read.extend(paths(table.read));
-            choice.access.write.extend(paths(table.write));
-            choice.access.sockets.extend(paths(table.sockets));
-            choice.access.env.extend(table.env.into_iter().map(|name| name.0));
+
+        let mut settings = Self { is_enabled, has_network: true, access: Access::default() };
+        settings.apply(project.general_grants());
+        settings.apply(machine.general_grants());
+        settings.apply(project.grants_for(purpose));
+        settings.apply(machine.grants_for(purpose));
+        Ok(settings)
+    }
+
+    fn apply(&mut self, grants: Grants) {
+        if let Some(has_network) = grants.network {
+            self.has_network = has_network;
         }
-        Ok(choice)
+        self.access.read.extend(grants.read.into_iter().map(|path| path.0));
+        self.access.write.extend(grants.write.into_iter().map(|path| path.0));
+        self.access.sockets.extend(grants.sockets.into_iter().map(|path| path.0));
+        self.access.env.extend(grants.env.into_iter().map(|name| name.0));
     }
 }

@@ -1,4 +1,6 @@
-//! The values in `.crewbus/config.toml`. Each refuses bad text as it is read, so that the error has a line.
+//! The types of the values in `.crewbus/config.toml`.
+//!
+//! Each is validated while the file is parsed, so that an error can name the line.
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
@@ -7,8 +9,9 @@ use serde::{Deserialize, Deserializer, de};
 use wildmatch::WildMatch;
 
 const MAX_COUNT: usize = 64;
-/// TOML puts these in whichever section they are written under.
-const TOP_LEVEL: [&str; 12] = [
+const MIN_TIME_LIMIT: Duration = Duration::from_secs(1);
+/// The settings that belong at the top of the file.
+const TOP_LEVEL_KEYS: [&str; 12] = [
     "base",
     "repository",
     "setup",
@@ -23,7 +26,7 @@ const TOP_LEVEL: [&str; 12] = [
     "attempt_timeout",
 ];
 
-/// A shell command.
+/// A shell command that is not empty.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Script(pub String);
@@ -32,35 +35,57 @@ impl TryFrom<String> for Script {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text.trim().is_empty() { Err("an empty command would pass anything; write one") } else { Ok(Self(text)) }
+        if text.trim().is_empty() {
+            return Err("an empty command would pass anything; write one");
+        }
+        Ok(Self(text))
     }
 }
 
-/// A program and some of its words, with `*` and `?` as wildcards.
+/// A pattern for commands: a program and some of its arguments, with `*` and `?` as wildcards.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Listed(Vec<String>);
+pub struct Listed {
+    program: String,
+    arguments: Vec<String>,
+}
 
 impl TryFrom<String> for Listed {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let words = shlex::split(&text).filter(|words| !words.is_empty());
-        words.map(Self).ok_or("write a program and the words that make it irreversible, such as \"npm publish\"")
+        let mut words = shlex::split(&text).unwrap_or_default().into_iter();
+        let Some(program) = words.next() else {
+            return Err("write a program and the words that make it irreversible, such as \"npm publish\"");
+        };
+        Ok(Self { program, arguments: words.collect() })
     }
 }
 
 impl Listed {
-    /// Whether the command runs this program, by any path, with these words in order. Others may come between.
+    /// Whether the command runs this program, from any directory, with these arguments in this order. It may have
+    /// other arguments between them.
     pub fn matches(&self, command: &[String]) -> bool {
-        let is_like = |pattern: &str, word: &str| WildMatch::new_case_insensitive(pattern).matches(word);
-        let [own, program] = [&self.0, command].map(|words| words.first().and_then(|word| word.rsplit('/').next()));
-        let mut rest = command.iter().skip(1);
-        own.zip(program).is_some_and(|(own, program)| is_like(own, program))
-            && self.0[1..].iter().all(|pattern| pattern == "*" || rest.any(|word| is_like(pattern, word)))
+        let Some((program, arguments)) = command.split_first() else { return false };
+        if !matches_wildcard(without_directory(&self.program), without_directory(program)) {
+            return false;
+        }
+
+        // Each pattern searches on from where the one before it matched.
+        let mut remaining = arguments.iter();
+        self.arguments.iter().all(|pattern| pattern == "*" || remaining.any(|word| matches_wildcard(pattern, word)))
     }
 }
 
+fn matches_wildcard(pattern: &str, word: &str) -> bool {
+    WildMatch::new_case_insensitive(pattern).matches(word)
+}
+
+fn without_directory(program: &str) -> &str {
+    program.rsplit_once('/').map_or(program, |(_, name)| name)
+}
+
+/// A number of workers or of checks, from 1 to 64.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct Count(pub usize);
@@ -69,11 +94,14 @@ impl TryFrom<i64> for Count {
     type Error = String;
 
     fn try_from(count: i64) -> Result<Self, String> {
-        let count = usize::try_from(count).ok().filter(|count| (1..=MAX_COUNT).contains(count));
-        count.map(Self).ok_or_else(|| format!("choose between 1 and {MAX_COUNT}"))
+        match usize::try_from(count) {
+            Ok(count @ 1..=MAX_COUNT) => Ok(Self(count)),
+            _ => Err(format!("choose between 1 and {MAX_COUNT}")),
+        }
     }
 }
 
+/// A duration of at least one second.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TimeLimit(pub Duration);
@@ -83,37 +111,47 @@ impl TryFrom<String> for TimeLimit {
 
     fn try_from(text: String) -> Result<Self, String> {
         let limit = crewbus_local::input::duration(&text)?;
-        if limit < Duration::from_secs(1) { Err("choose at least 1s".to_owned()) } else { Ok(Self(limit)) }
+        if limit < MIN_TIME_LIMIT {
+            return Err("choose at least 1s".to_owned());
+        }
+        Ok(Self(limit))
     }
 }
 
-/// A key that the user chooses.
+/// A key that the user chooses in a table, such as a check's name in `[checks]`.
+///
+/// It may not be the name of a top-level setting. TOML puts a line in whichever table it is written under, so a
+/// misplaced `setup = …` would otherwise silently become a check.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String", bound = "T: FromStr<Err: Display>")]
-pub struct Key<T>(pub T);
+pub struct TableKey<T>(pub T);
 
-impl<T: FromStr<Err: Display>> TryFrom<String> for Key<T> {
+impl<T: FromStr<Err: Display>> TryFrom<String> for TableKey<T> {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if TOP_LEVEL.contains(&text.as_str()) {
+        if TOP_LEVEL_KEYS.contains(&text.as_str()) {
             return Err(format!("put `{text}` above the first [section]"));
         }
-        text.parse().map(Self).map_err(|why: T::Err| why.to_string())
+        text.parse().map(Self).map_err(|error: T::Err| error.to_string())
     }
 }
 
-/// A path or glob from the top of the repository, which reads as a task's files do.
+/// A path or a glob from the top of the repository, with the same syntax as a task's `files`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern(Resource);
 
-/// The resource of one real file. A wildcard in its name is matched by `?`.
+/// The resource that stands for one real file.
+///
+/// A character of its name that would be read as a wildcard, or that a resource cannot hold, becomes `?`.
 pub fn file_resource(repository: &Repository, path: &str) -> Option<Resource> {
-    Resource::file(repository, &path.replace(|c: char| c == '*' || c == '{' || c.is_control(), "?")).ok()
+    let path = path.replace(|c: char| c == '*' || c == '{' || c.is_control(), "?");
+    Resource::file(repository, &path).ok()
 }
 
-fn anywhere() -> Repository {
-    "any".parse().expect("it is a name")
+/// A resource needs a repository. A pattern applies to any, so it and the paths that it is matched with use this one.
+fn placeholder_repository() -> Repository {
+    "any".parse().expect("it is a valid name")
 }
 
 impl FromStr for Pattern {
@@ -124,36 +162,44 @@ impl FromStr for Pattern {
         if text.is_empty() || text.starts_with(['/', '~']) {
             return Err(format!("{text:?} is not a path from the top of the repository, such as src/**"));
         }
-        Resource::file(&anywhere(), text).map(Self).map_err(|why| why.replace("file:any/", ""))
+        match Resource::file(&placeholder_repository(), text) {
+            Ok(resource) => Ok(Self(resource)),
+            // The user did not write the placeholder, so the error must not show it.
+            Err(error) => Err(error.replace("file:any/", "")),
+        }
     }
 }
 
-/// With `try_from`, an error would get the line of the list, and not of its entry.
+/// This is not derived with `try_from`, because an error would then name the line of the list and not of its entry.
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entry;
-        impl de::Visitor<'_> for Entry {
-            type Value = Pattern;
+        deserializer.deserialize_str(PathPatternVisitor)
+    }
+}
 
-            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.write_str("a path or a glob")
-            }
+struct PathPatternVisitor;
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
-                text.parse().map_err(E::custom)
-            }
-        }
-        deserializer.deserialize_str(Entry)
+impl de::Visitor<'_> for PathPatternVisitor {
+    type Value = Pattern;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a path or a glob")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
+        text.parse().map_err(E::custom)
     }
 }
 
 impl Pattern {
     pub fn matches(&self, path: &str) -> bool {
-        file_resource(&anywhere(), path)
-            .is_some_and(|file| self.0.covers(&file) || (file.short().contains('?') && self.0.overlaps(&file)))
+        let Some(file) = file_resource(&placeholder_repository(), path) else { return false };
+        // A name with `?` in it is itself a glob, which the pattern may overlap without covering it.
+        self.0.covers(&file) || (file.short().contains('?') && self.0.overlaps(&file))
     }
 
-    pub fn pathspec(&self) -> String {
+    /// The same pattern as a git pathspec.
+    pub(crate) fn pathspec(&self) -> String {
         format!(":(glob,icase){}", self.0.short())
     }
 }

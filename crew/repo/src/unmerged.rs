@@ -1,109 +1,138 @@
-//! Whether a change to a file has reached the user's branch or the integration branch, and if not, where it is.
+//! Finds out whether a change to a file has reached the base branch or the integration branch, and if not, where it is.
 //!
 //! It compares contents, so a squash or a cherry-pick counts as a merge. It never touches the index, which the user's
-//! own git may want at that moment.
+//! own git may need at that moment.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use crewbus_protocol::{Timestamp, lease::Place, task::Commit};
 
-use crate::{INTEGRATION, Project};
+use crate::Project;
 
-/// A command line has room for this many paths.
-const PATHS_AT_ONCE: usize = 200;
+/// This many paths fit on one command line.
+const MAX_PATHS_PER_COMMAND: usize = 200;
 
+/// Where an unmerged change is.
 pub enum Whereabouts {
     Worktree,
     Branch(String),
     Stash,
 }
 
-/// The blob of each path that exists.
-type Versions = HashMap<String, String>;
+/// The id of each file's content, by its path. A file that does not exist has no entry.
+type BlobIds = HashMap<String, String>;
+
+/// Whether the file has the same content in `blobs` as in any of `merged`. A file that is absent from both counts.
+fn is_merged(path: &str, blobs: &BlobIds, merged: &[BlobIds]) -> bool {
+    merged.iter().any(|merged_blobs| merged_blobs.get(path) == blobs.get(path))
+}
 
 impl Project {
+    /// This machine and this worktree, as a lease records them.
     pub fn place(&self) -> Place {
         Place { host: crewbus_local::host_name(), worktree: self.git.directory.to_string_lossy().into_owned() }
     }
 
-    async fn versions_at(&self, revision: &str, paths: &[String]) -> Result<Versions> {
-        let entries = self.git.list(&["--literal-pathspecs", "ls-tree", revision], paths).await?;
-        let entry = |entry: &String| {
-            let (details, path) = entry.split_once('\t')?;
-            Some((path.to_owned(), details.rsplit(' ').next()?.to_owned()))
-        };
-        Ok(entries.iter().filter_map(entry).collect())
-    }
-
-    async fn versions_on_disk(&self, paths: &[String]) -> Result<Versions> {
-        let present: Vec<_> = paths.iter().filter(|path| self.git.directory.join(path).is_file()).cloned().collect();
-        let blobs = self.git.run(&[&["hash-object".to_owned(), "--".to_owned()], &present[..]].concat()).await?;
-        Ok(present.into_iter().zip(blobs.lines().map(str::to_owned)).collect())
-    }
-
-    async fn targets(&self) -> Result<Vec<Commit>> {
-        let mut targets = vec![self.base().await?];
-        targets.extend(self.git.commit(&format!("refs/heads/{INTEGRATION}")).await?);
-        Ok(targets)
-    }
-
-    /// For each path, whether its version is one that a target has, or had when `revision` branched off.
-    async fn are_merged(
-        &self,
-        paths: &[String],
-        own: &Versions,
-        revision: &str,
-        targets: &[Commit],
-    ) -> Result<Vec<bool>> {
-        let mut commits: BTreeSet<_> = targets.iter().map(Commit::to_string).collect();
-        for target in targets {
-            // Histories with nothing in common have no fork.
-            commits.extend(self.git.run(&["merge-base", revision, target.as_str()]).await.ok());
+    /// For each of these paths in this worktree, where its change is. `None` means that it is merged or discarded.
+    pub async fn unmerged(&self, paths: &[String], since: Timestamp) -> Result<Vec<Option<Whereabouts>>> {
+        let targets = self.merge_targets().await?;
+        let mut locations = Vec::new();
+        for batch in paths.chunks(MAX_PATHS_PER_COMMAND) {
+            let on_disk = self.blobs_on_disk(batch).await?;
+            let merged = self.merged_blobs(batch, "HEAD", &targets).await?;
+            for path in batch {
+                if is_merged(path, &on_disk, &merged) {
+                    // The worktree no longer has the change, but it may have been committed elsewhere or stashed.
+                    locations.push(self.on_a_branch(path, since).await?);
+                } else {
+                    locations.push(Some(Whereabouts::Worktree));
+                }
+            }
         }
-        let mut known = Vec::new();
-        for commit in &commits {
-            known.push(self.versions_at(commit, paths).await?);
-        }
-        Ok(paths.iter().map(|path| known.iter().any(|versions| versions.get(path) == own.get(path))).collect())
+        Ok(locations)
     }
 
-    /// A branch or a stash in which the file has been changed since then. An attempt's branch has a lease of its own.
+    /// A branch or a stash with an unmerged change to the file that was made after `since`.
+    ///
+    /// The crew's branches are left out, because an attempt has a lease of its own.
     pub async fn on_a_branch(&self, path: &str, since: Timestamp) -> Result<Option<Whereabouts>> {
-        let targets = self.targets().await?;
+        let targets = self.merge_targets().await?;
         let since = format!("--since=@{}", since.timestamp());
         let paths = [path.to_owned()];
-        let mut log =
+
+        // `%S` prints the branch through which each commit was reached.
+        let mut log_args =
             vec!["--literal-pathspecs", "log", "--format=%S", &since, "--exclude=crew/*", "--branches", "--not"];
-        log.extend(targets.iter().map(Commit::as_str));
-        for branch in BTreeSet::from_iter(self.git.list(&log, &paths).await?) {
+        log_args.extend(targets.iter().map(Commit::as_str));
+        let branches = BTreeSet::from_iter(self.git.list(&log_args, &paths).await?);
+        for branch in branches {
             let tip = format!("refs/heads/{}", branch.trim_start_matches("refs/heads/"));
-            let versions = self.versions_at(&tip, &paths).await?;
-            if !self.are_merged(&paths, &versions, &tip, &targets).await?[0] {
+            let on_branch = self.blobs_at(&tip, &paths).await?;
+            let merged = self.merged_blobs(&paths, &tip, &targets).await?;
+            if !is_merged(path, &on_branch, &merged) {
                 return Ok(Some(Whereabouts::Branch(branch)));
             }
         }
+
         for stash in self.git.list(&["stash", "list", "--format=%H", &since], &[]).await? {
-            let mut versions = self.versions_at(&stash, &paths).await?;
-            // A stash keeps new files in its third parent, if it has any.
-            versions.extend(self.versions_at(&format!("{stash}^3"), &paths).await.unwrap_or_default());
-            if !self.are_merged(&paths, &versions, &stash, &targets).await?[0] {
+            let mut in_stash = self.blobs_at(&stash, &paths).await?;
+            // A stash keeps untracked files in its third parent. Without such files it has no third parent.
+            if let Ok(untracked) = self.blobs_at(&format!("{stash}^3"), &paths).await {
+                in_stash.extend(untracked);
+            }
+            let merged = self.merged_blobs(&paths, &stash, &targets).await?;
+            if !is_merged(path, &in_stash, &merged) {
                 return Ok(Some(Whereabouts::Stash));
             }
         }
         Ok(None)
     }
 
-    /// For each path of this worktree, where its change is. `None` means merged or discarded.
-    pub async fn unmerged(&self, paths: &[String], since: Timestamp) -> Result<Vec<Option<Whereabouts>>> {
-        let targets = self.targets().await?;
-        let mut found = Vec::new();
-        for paths in paths.chunks(PATHS_AT_ONCE) {
-            let on_disk = self.versions_on_disk(paths).await?;
-            for (path, is_merged) in paths.iter().zip(self.are_merged(paths, &on_disk, "HEAD", &targets).await?) {
-                found.push(if is_merged { self.on_a_branch(path, since).await? } else { Some(Whereabouts::Worktree) });
+    /// The tips of the base branch and of the integration branch.
+    async fn merge_targets(&self) -> Result<Vec<Commit>> {
+        let mut targets = vec![self.base().await?];
+        if let Some(tip) = self.integration_tip().await? {
+            targets.push(tip);
+        }
+        Ok(targets)
+    }
+
+    /// The contents that count as merged: those that each target has now, and had when `revision` branched off.
+    async fn merged_blobs(&self, paths: &[String], revision: &str, targets: &[Commit]) -> Result<Vec<BlobIds>> {
+        let mut commits: BTreeSet<_> = targets.iter().map(Commit::to_string).collect();
+        for target in targets {
+            // This fails for histories that have nothing in common.
+            if let Ok(merge_base) = self.git.run(&["merge-base", revision, target.as_str()]).await {
+                commits.insert(merge_base);
             }
         }
-        Ok(found)
+
+        let mut merged = Vec::new();
+        for commit in &commits {
+            merged.push(self.blobs_at(commit, paths).await?);
+        }
+        Ok(merged)
+    }
+
+    async fn blobs_at(&self, revision: &str, paths: &[String]) -> Result<BlobIds> {
+        let mut blobs = BlobIds::new();
+        for entry in self.git.list(&["--literal-pathspecs", "ls-tree", revision], paths).await? {
+            // An entry is "MODE TYPE ID\tPATH".
+            if let Some((details, path)) = entry.split_once('\t')
+                && let Some(id) = details.rsplit(' ').next()
+            {
+                blobs.insert(path.to_owned(), id.to_owned());
+            }
+        }
+        Ok(blobs)
+    }
+
+    async fn blobs_on_disk(&self, paths: &[String]) -> Result<BlobIds> {
+        let existing: Vec<_> = paths.iter().filter(|path| self.git.directory.join(path).is_file()).cloned().collect();
+        let mut args = vec!["hash-object", "--"];
+        args.extend(existing.iter().map(String::as_str));
+        let ids = self.git.run(&args).await?;
+        Ok(existing.into_iter().zip(ids.lines().map(str::to_owned)).collect())
     }
 }

@@ -1,6 +1,6 @@
-//! The project's own `ship` command, which runs at most once for an approval.
+//! Runs the project's own `ship` command, at most once for each approval.
 //!
-//! It is the owner's, and needs their credentials, so it runs in their tree and outside the sandbox.
+//! The user wrote the command and it needs their credentials, so it runs in their working tree, outside the sandbox.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -15,65 +15,111 @@ use serde::{Deserialize, Serialize};
 
 use crate::Project;
 
-const INTERRUPTED: &str = "the ship command was interrupted; see whether it did its work before you ask again";
+const INTERRUPTED_MESSAGE: &str = "the ship command was interrupted; see whether it did its work before you ask again";
 
-/// What it said, or why it failed.
-type Outcome = Result<String, String>;
+/// How the command ended, with the message for the user.
+#[derive(Clone, Serialize, Deserialize)]
+enum ShipOutcome {
+    #[serde(rename = "Ok")]
+    Succeeded(String),
+    #[serde(rename = "Err")]
+    Failed(String),
+}
 
-/// Is on disk from before the command starts until the ledger has its outcome.
+/// The commit that the command was run on, and the outcome. It is stored as a JSON array.
+///
+/// It is on disk from before the command starts until the ledger has the outcome, so a crash in between cannot make
+/// the command run twice.
 #[derive(Serialize, Deserialize)]
-struct Record(Commit, Outcome);
+struct ShipRecord(Commit, ShipOutcome);
 
 impl Project {
-    fn ship_record(&self) -> PathBuf {
-        self.common.join("crewbus/ship.json")
-    }
-
-    /// For when the ledger has the outcome.
-    pub fn forget_ship_command(&self) -> Result<()> {
-        Ok(crewbus_exec::files::remove(&self.ship_record())?)
-    }
-
-    pub(super) async fn run_ship_command_once(&self, script: &str, commit: &Commit, limit: Duration) -> Result<String> {
-        let earlier = fs::read(self.ship_record()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let outcome = match earlier {
-            Some(Record(tried, outcome)) if tried == *commit => outcome,
+    /// Runs the command on `commit`, unless the record shows that it has been run on it already.
+    pub(super) async fn run_ship_command_once(
+        &self,
+        script: &str,
+        commit: &Commit,
+        timeout: Duration,
+    ) -> Result<String> {
+        let outcome = match self.read_ship_record() {
+            Some(ShipRecord(recorded_commit, outcome)) if recorded_commit == *commit => outcome,
             _ => {
                 self.require_clean().await?;
-                self.record(commit, Err(INTERRUPTED.to_owned()))?;
-                let outcome = self.run_ship_command(script, commit, limit).await?;
-                self.record(commit, outcome.clone())?;
+                // This record stays if we are killed while the command runs.
+                self.write_ship_record(commit, ShipOutcome::Failed(INTERRUPTED_MESSAGE.to_owned()))?;
+                let outcome = self.run_ship_command(script, commit, timeout).await?;
+                self.write_ship_record(commit, outcome.clone())?;
                 outcome
             }
         };
-        outcome.map_err(|why| anyhow!(why))
+        match outcome {
+            ShipOutcome::Succeeded(message) => Ok(message),
+            ShipOutcome::Failed(message) => Err(anyhow!(message)),
+        }
     }
 
-    fn record(&self, commit: &Commit, outcome: Outcome) -> Result<()> {
-        write_private(&self.ship_record(), &serde_json::to_string(&Record(commit.clone(), outcome))?)
-    }
-
-    async fn run_ship_command(&self, script: &str, commit: &Commit, limit: Duration) -> Result<Outcome> {
+    async fn run_ship_command(&self, script: &str, commit: &Commit, timeout: Duration) -> Result<ShipOutcome> {
         let tasks = self.included_tasks(commit).await?;
-        let listed: String = tasks.iter().map(|task| format!("- {}: {}\n", task.id, task.title)).collect();
-        let base = self.base_name()?;
+        let task_list: String = tasks.iter().map(|task| format!("- {}: {}\n", task.id, task.title)).collect();
+        let base_branch = self.base_branch()?;
+
         let mut command = shell_command(script);
         for name in AGENT_VARIABLES.iter().chain(&GIT_LOCATION_VARIABLES) {
             command.env_remove(name);
         }
-        command.current_dir(self.own_tree()).stdin(input_file(&listed)?);
+        command.current_dir(self.own_tree()).stdin(input_file(&task_list)?);
         command.env("CREWBUS_COMMIT", commit.as_str());
-        command.env("CREWBUS_BASE", base.strip_prefix("refs/heads/").unwrap_or(&base));
+        command.env("CREWBUS_BASE", base_branch.strip_prefix("refs/heads/").unwrap_or(&base_branch));
+
         let sink = OutputSink { secrets: Secrets::of_environment(), echo: false, log: None };
         let capture = Capture::attach(&mut command, &sink)?;
-        let exit = run_with_timeout(command, limit).await?;
-        let said = capture.finish().await;
+        let exit = run_with_timeout(command, timeout).await?;
+        let output = capture.finish().await;
+
         Ok(match exit {
             Exit::Status(status) if status.success() => {
-                Ok(format!("Your ship command has had {}.\n{said}", commit.short()).trim_end().to_owned())
+                let message = format!("Your ship command ran successfully on commit {}.\n{output}", commit.short());
+                ShipOutcome::Succeeded(message.trim_end().to_owned())
             }
-            Exit::Status(status) => Err(format!("the ship command ended with {status}\n{said}")),
-            Exit::Killed(why) => Err(format!("the ship command {why}\n{said}")),
+            Exit::Status(status) => ShipOutcome::Failed(format!("the ship command ended with {status}\n{output}")),
+            Exit::Killed(reason) => ShipOutcome::Failed(format!("the ship command {reason}\n{output}")),
         })
+    }
+
+    /// Removes the record of the command's last run. Call it once the ledger has the outcome.
+    pub fn forget_ship_command(&self) -> Result<()> {
+        Ok(crewbus_exec::files::remove(&self.ship_record_path())?)
+    }
+
+    fn read_ship_record(&self) -> Option<ShipRecord> {
+        let bytes = fs::read(self.ship_record_path()).ok()?;
+        serde_json::from_slice(&bytes).ok()
+    }
+
+    fn write_ship_record(&self, commit: &Commit, outcome: ShipOutcome) -> Result<()> {
+        let json = serde_json::to_string(&ShipRecord(commit.clone(), outcome))?;
+        write_private(&self.ship_record_path(), &json)
+    }
+
+    fn ship_record_path(&self) -> PathBuf {
+        self.common.join("crewbus/ship.json")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_ship_record_keeps_its_stored_form() {
+        let commit = "a".repeat(40);
+        for (outcome, stored) in [
+            (ShipOutcome::Succeeded("pushed".to_owned()), json!([commit, { "Ok": "pushed" }])),
+            (ShipOutcome::Failed("no remote".to_owned()), json!([commit, { "Err": "no remote" }])),
+        ] {
+            assert_eq!(json!(ShipRecord(commit.parse().unwrap(), outcome)), stored);
+        }
     }
 }

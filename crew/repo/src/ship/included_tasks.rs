@@ -1,12 +1,16 @@
-//! The tasks that a commit would bring to the user's branch.
+//! Lists the tasks that shipping a commit would bring to the base branch.
 
 use anyhow::Result;
 use crewbus_protocol::{TaskId, task::Commit};
 
 use crate::Project;
 
-const MAX_TASKS: usize = 1_000;
+/// Only this many of the newest commits are searched for tasks.
+const MAX_COMMITS: usize = 1_000;
+/// Prints three lines for each commit: its id, its `Task` trailer and its subject.
+const LOG_FORMAT: &str = "--format=%H%n%(trailers:key=Task,valueonly,separator=%x20)%n%s";
 
+/// A task whose work is on the integration branch.
 pub struct IncludedTask {
     pub id: TaskId,
     pub title: String,
@@ -14,22 +18,27 @@ pub struct IncludedTask {
     pub commit: Commit,
 }
 
-fn read_merge(entry: &str) -> Option<IncludedTask> {
-    let [commit, id, subject] = entry.lines().collect::<Vec<_>>()[..] else { return None };
+/// Parses an entry in [`LOG_FORMAT`]. Returns `None` unless the commit is the judge's merge of a task.
+fn parse_task_merge(entry: &str) -> Option<IncludedTask> {
+    let lines: Vec<_> = entry.lines().collect();
+    let [commit, id, subject] = lines[..] else { return None };
     let title = subject.strip_prefix(&format!("Merge {id}: "))?.to_owned();
     Some(IncludedTask { id: id.parse().ok()?, title, commit: commit.parse().ok()? })
 }
 
 impl Project {
-    /// Oldest first. It is read from git, which knows what the user's branch has, even after a squash.
+    /// The tasks that `commit` has and the base branch lacks, oldest first.
+    ///
+    /// They are read from git, which knows what the base branch contains even after a squash.
     pub async fn included_tasks(&self, commit: &Commit) -> Result<Vec<IncludedTask>> {
         let range = format!("{}..{commit}", self.base().await?);
-        let most = format!("--max-count={MAX_TASKS}");
-        let format = "--format=%H%n%(trailers:key=Task,valueonly,separator=%x20)%n%s";
-        let entries =
-            self.git.list(&["log", "--first-parent", "--no-show-signature", &most, format, &range], &[]).await?;
+        let max_count = format!("--max-count={MAX_COMMITS}");
+        let args = ["log", "--first-parent", "--no-show-signature", &max_count, LOG_FORMAT, &range];
+
         let mut tasks = Vec::new();
-        for task in entries.iter().filter_map(|entry| read_merge(entry)) {
+        for entry in self.git.list(&args, &[]).await? {
+            let Some(task) = parse_task_merge(&entry) else { continue };
+            // The log is newest first, so the base branch has all the remaining ones too.
             if self.has(&task.commit).await? {
                 break;
             }

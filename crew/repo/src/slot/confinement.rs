@@ -1,7 +1,6 @@
-//! What a process in a slot may use.
+//! Sets up the sandbox and the environment for a process that runs in a slot.
 
 use std::{
-    ffi::OsString,
     fs,
     path::{Path, PathBuf},
 };
@@ -10,100 +9,106 @@ use anyhow::Result;
 use crewbus_exec::{Confinement, Launch, Sandbox};
 use crewbus_local::home::Home;
 
-use super::{Slot, places};
+use super::{Slot, checkout::DriverSandbox, filesystem::entries_in, locations::slots_root};
 use crate::{
     Project,
     config::Config,
-    git::identity,
-    sandbox_settings::{Purpose, SandboxChoice},
+    git::identity_variables,
+    sandbox_settings::{EffectiveSandboxSettings, Purpose},
 };
 
-/// Git's own limit on repositories that borrow from each other in a chain.
+/// Git's own limit on a chain of repositories that each borrow objects from the next.
 const MAX_ALTERNATES_DEPTH: usize = 5;
 
 impl Project {
-    /// The sandbox that these settings ask for, proved on this machine.
+    /// The sandbox that the settings ask for, once it has been shown to work on this machine.
     pub async fn sandbox(&self, committed: &Config) -> Result<Sandbox> {
-        if SandboxChoice::read(committed, Purpose::Other)?.is_enabled {
-            Sandbox::find(&places::root()?).await
+        if EffectiveSandboxSettings::resolve(&committed.sandbox, Purpose::Other)?.is_enabled {
+            Sandbox::find(&slots_root()?).await
         } else {
             Ok(Sandbox::OFF)
         }
     }
 
-    /// The owner's working trees, and their git directory.
-    fn private_paths(&self) -> Vec<PathBuf> {
+    /// The user's git directory and all their worktrees, which a process in a slot must not see.
+    fn paths_to_hide(&self) -> Vec<PathBuf> {
         let mut paths = vec![self.own_tree().to_owned(), self.git.directory.clone(), self.common.clone()];
-        for linked in fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten() {
-            let link = fs::read_to_string(linked.path().join("gitdir")).unwrap_or_default();
-            let link = linked.path().join(link.trim_end());
-            paths.extend(link.parent().filter(|_| link.ends_with(".git")).map(Path::to_owned));
+        // Each linked worktree has a file `worktrees/NAME/gitdir`, which holds the path of its `.git`.
+        for record in entries_in(&self.common.join("worktrees")) {
+            let text = fs::read_to_string(record.join("gitdir")).unwrap_or_default();
+            let dot_git = record.join(text.trim_end());
+            if dot_git.ends_with(".git")
+                && let Some(worktree) = dot_git.parent()
+            {
+                paths.push(worktree.to_owned());
+            }
         }
         paths
     }
 }
 
-/// The stores that a git directory which borrows from `source` has to read.
-fn object_stores(source: &Path) -> Vec<PathBuf> {
-    let mut stores = vec![source.join("lfs/objects")];
-    let mut layer = vec![source.join("objects")];
-    for _ in 0..=MAX_ALTERNATES_DEPTH {
-        let mut next = Vec::new();
-        for store in &layer {
-            let alternates = fs::read_to_string(store.join("info/alternates")).unwrap_or_default();
-            next.extend(alternates.lines().filter(|line| !line.is_empty()).map(|line| store.join(line)));
-        }
-        stores.append(&mut layer);
-        layer = next;
-    }
-    stores
-}
-
 impl Slot {
-    async fn confinement(&self, purpose: Purpose, committed: &Config) -> Result<Confinement> {
-        let SandboxChoice { has_network, access, .. } = SandboxChoice::read(committed, purpose)?;
-        let mut hidden = self.project.private_paths();
-        hidden.extend([Home::find()?.path().to_owned(), places::root()?]);
-        let sandbox = self.project.sandbox(committed).await?;
-        Ok(Confinement {
-            sandbox,
-            slot: self.paths.clone(),
-            hidden,
-            access,
-            has_network,
-            settings_table: purpose.table(),
-        })
-    }
-
-    /// Begins the launch of a command here. It can read the repository's history only if the tree has a git directory.
+    /// Prepares the launch of a command in this slot.
+    ///
+    /// The command can read the repository's history only if the working tree has a `.git`.
     pub async fn launch(&self, purpose: Purpose, committed: &Config) -> Result<Launch> {
-        let mut launch = Launch::new(self.confinement(purpose, committed).await?).await?;
-        if self.top.tree.join(".git").exists() {
-            let sources = self.state().submodules.into_iter().filter_map(|submodule| submodule.source);
-            for source in sources.chain([self.project.common.clone()]) {
-                launch.confinement.access.read.extend(object_stores(&source));
+        let confinement = self.confinement(purpose, committed).await?;
+        let mut launch = Launch::new(confinement).await?;
+
+        if self.checkout.tree.join(".git").exists() {
+            let readable = &mut launch.confinement.access.read;
+            for submodule in self.state().submodules {
+                if let Some(source) = submodule.source {
+                    readable.extend(object_stores(&source));
+                }
             }
+            readable.extend(object_stores(&self.project.common));
         }
-        for (name, value) in identity(&self.name) {
+
+        for (name, value) in identity_variables(&self.agent) {
             launch.set_env(name, value);
         }
-        // If the tree's git directory is gone, git must not look further up, where it might find the owner's.
+        // If the agent's git directory is gone, git must not look further up, where it might find the user's.
         launch.set_env("GIT_CEILING_DIRECTORIES", &self.paths.root);
         launch.set_env("CREWBUS_SLOT", self.number.to_string());
         Ok(launch)
     }
 
-    /// What our git puts before a filter or a merge driver, since those may run code from the tree.
-    pub(super) async fn driver_prefix(&self, committed: &Config) -> Result<DriverPrefix> {
-        Ok(DriverPrefix(self.confinement(Purpose::Other, committed).await?))
+    /// The sandbox in which git runs filters and merge drivers when crewbus calls it.
+    pub(super) async fn driver_sandbox(&self, committed: &Config) -> Result<DriverSandbox> {
+        Ok(DriverSandbox(self.confinement(Purpose::Other, committed).await?))
+    }
+
+    async fn confinement(&self, purpose: Purpose, committed: &Config) -> Result<Confinement> {
+        let settings = EffectiveSandboxSettings::resolve(&committed.sandbox, purpose)?;
+        let mut hidden = self.project.paths_to_hide();
+        hidden.push(Home::find()?.path().to_owned());
+        hidden.push(slots_root()?);
+        let sandbox = self.project.sandbox(committed).await?;
+
+        Ok(Confinement {
+            sandbox,
+            slot: self.paths.clone(),
+            hidden,
+            access: settings.access,
+            has_network: settings.has_network,
+            settings_table: purpose.table_name(),
+        })
     }
 }
 
-/// Few repositories have a driver, so the words are worked out only for those.
-pub(super) struct DriverPrefix(Confinement);
-
-impl DriverPrefix {
-    pub fn words(&self) -> Result<Vec<OsString>> {
-        self.0.command_prefix()
+/// The folders that git must read to borrow from `source_dir`: its objects, its LFS files, and what it borrows itself.
+fn object_stores(source_dir: &Path) -> Vec<PathBuf> {
+    let mut stores = vec![source_dir.join("lfs/objects")];
+    let mut level = vec![source_dir.join("objects")];
+    for _ in 0..=MAX_ALTERNATES_DEPTH {
+        let mut next_level = Vec::new();
+        for store in level {
+            let alternates = fs::read_to_string(store.join("info/alternates")).unwrap_or_default();
+            next_level.extend(alternates.lines().filter(|line| !line.is_empty()).map(|line| store.join(line)));
+            stores.push(store);
+        }
+        level = next_level;
     }
+    stores
 }

@@ -1,4 +1,6 @@
-//! Keeps what `setup` made from task to task, and knows when it must run again.
+//! Decides when a slot's `setup` command must run, prepares the slot for it, and records what it made.
+//!
+//! The caller runs the command itself, between [`Slot::begin_setup`] and [`Slot::finish_setup`].
 
 use std::{
     collections::BTreeSet,
@@ -6,147 +8,71 @@ use std::{
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::files;
 use crewbus_protocol::sha256;
-use serde::{Deserialize, Serialize};
 
-use super::{Slot, checkout::Checkout, inside, snapshot::Snapshot};
+use super::{Slot, checkout::Checkout, filesystem::without_trailing_slash, state::SetupRecord};
 use crate::{Project, config::Config, git::Git, settings::Pattern};
 
+/// How many files the setting `copy` may name.
 const MAX_COPIED_FILES: usize = 10_000;
-const MAX_LOOSE_FILES: usize = 1_000;
+/// How many files that git does not ignore `setup` may leave.
+const MAX_UNIGNORED_FILES: usize = 1_000;
 
-/// What a setup that succeeded was given, and what it left. Paths are from the top of the tree.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct SetupRecord {
-    digest: String,
-    ignored: BTreeSet<PathBuf>,
-    /// The owner's files, and folders of dependencies. They are never committed, whether git ignores them or not.
-    private: BTreeSet<PathBuf>,
-    /// Other files that git does not ignore. They are committed only if a task changes them.
-    loose: BTreeSet<PathBuf>,
-}
-
-impl SetupRecord {
-    fn in_tree(&self) -> impl Iterator<Item = &PathBuf> {
-        self.ignored.iter().chain(&self.private).chain(&self.loose)
-    }
-
-    /// From the top of the slot.
-    fn saved_paths(&self) -> Vec<PathBuf> {
-        self.in_tree().map(|path| Path::new("tree").join(path)).chain([PathBuf::from("home")]).collect()
-    }
-}
-
-/// All that the result of a setup which is about to run depends on.
+/// The inputs of a `setup` that is about to run.
 pub struct SetupInputs {
+    /// A hash of all that its result depends on.
     digest: String,
+    /// The files that were copied from the user's working tree.
     copies: BTreeSet<PathBuf>,
 }
 
+/// What became of the files that a successful `setup` made.
 pub enum SetupOutcome {
+    /// They are saved, and each reset will restore them.
     Kept,
-    /// What is wrong with its result, as in "left 2000 files…".
+    /// They cannot be used. The text completes a sentence about `setup`, as in "left 2000 files…".
     Unusable(String),
 }
 
 impl Project {
-    /// The ignored files of the user's tree that `copy` names.
+    /// The files in the user's working tree that the setting `copy` names and git ignores.
     pub async fn to_copy(&self, config: &Config) -> Result<Vec<String>> {
         if config.copy.is_empty() {
             return Ok(Vec::new());
         }
         let pathspecs: Vec<_> = config.copy.iter().map(Pattern::pathspec).collect();
         let args = ["ls-files", "--others", "--ignored", "--exclude-standard"];
-        let files = Git::at(self.own_tree()).list(&args, &pathspecs).await?;
+        let mut paths = Git::at(self.own_tree()).list(&args, &pathspecs).await?;
         ensure!(
-            files.len() <= MAX_COPIED_FILES,
+            paths.len() <= MAX_COPIED_FILES,
             "`copy` names over {MAX_COPIED_FILES} files; let `setup` install dependencies"
         );
-        Ok(files.into_iter().filter(|path| self.own_tree().join(path).is_file()).collect())
+        paths.retain(|path| self.own_tree().join(path).is_file());
+        Ok(paths)
     }
-}
 
-/// The outermost folder of installed packages that `path` is in.
-fn dependency_folder<'a>(tree: &Path, path: &'a Path) -> Option<&'a Path> {
-    let is_one = |folder: &&Path| {
-        folder.ends_with("node_modules")
-            || folder.extension().is_some_and(|extension| extension == "egg-info")
-            || (folder.file_name().is_some() && tree.join(folder).join("pyvenv.cfg").is_file())
-    };
-    path.ancestors().filter(is_one).last()
+    fn file_modified_at(&self, path: &str) -> Option<SystemTime> {
+        self.own_tree().join(path).metadata().and_then(|file| file.modified()).ok()
+    }
 }
 
 impl Slot {
-    fn setup_record(&self) -> SetupRecord {
-        self.state().setup.unwrap_or_default()
-    }
-
-    pub(super) fn forget_setup(&self) -> Result<()> {
-        self.update(|state| state.setup = None)
-    }
-
-    /// What setup left in one folder of the tree, as seen from there.
-    pub(super) fn made_by_setup(&self, folder: &Path) -> BTreeSet<PathBuf> {
-        inside(folder, self.setup_record().in_tree())
-    }
-
-    /// What is never committed from one folder of the tree, as seen from there.
-    pub(super) fn private_files(&self, folder: &Path) -> BTreeSet<PathBuf> {
-        inside(folder, &self.setup_record().private)
-    }
-
-    /// What the agent's own `git add` should pass over.
-    pub(super) fn not_for_commits(&self) -> Vec<PathBuf> {
-        let record = self.setup_record();
-        record.private.into_iter().chain(record.loose).collect()
-    }
-
-    /// The files that git does not ignore, and that are still as setup made them.
-    pub(super) fn untouched_loose_files(&self) -> BTreeSet<PathBuf> {
-        let pristine = Snapshot::pristine(&self.paths.root).join("tree");
-        let is_untouched = |path: &PathBuf| have_same_content(&self.top.tree.join(path), &pristine.join(path));
-        self.setup_record().loose.into_iter().filter(is_untouched).collect()
-    }
-
-    /// With no setup to go back to, the home is emptied.
-    pub(super) async fn restore_setup(&self) -> Result<()> {
-        let Some(record) = self.state().setup else { return Ok(files::make_empty_directory(&self.paths.home())?) };
-        let snapshot = self.snapshot.clone();
-        let restore = move || snapshot.lock().expect("no holder panics").restore(&record.saved_paths());
-        tokio::task::spawn_blocking(restore).await?.context("cannot restore what `setup` made")
-    }
-
-    async fn setup_digest(&self, config: &Config, copies: &[String]) -> Result<String> {
-        let pathspecs = config.lockfiles();
-        let mut lockfiles = Vec::new();
-        if config.setup.is_some() && !pathspecs.is_empty() {
-            lockfiles = self.top.git.list(&["ls-files", "--stage"], &pathspecs).await?;
-        }
-        let modified = |path| self.project.own_tree().join(path).metadata().and_then(|file| file.modified()).ok();
-        Ok(sha256(serde_json::to_vec(&serde_json::json!({
-            "setup": config.setup,
-            "lockfiles": lockfiles,
-            "copies": copies,
-            "copies_modified": copies.iter().map(modified).collect::<Vec<_>>(),
-            "submodules": self.state().submodules.iter().map(|submodule| &submodule.commit).collect::<Vec<_>>(),
-            "slot": self.number,
-            // The sandbox has another home, and so other caches.
-            "sandbox": self.project.sandbox(config).await?.to_string(),
-        }))?))
-    }
-
-    /// Whether there is any setup to run, to keep or to undo.
+    /// Whether there is a `setup` to run, files to copy, or an earlier setup to keep or undo.
     pub fn needs_setup(&self, config: &Config, copies: &[String]) -> bool {
         config.setup.is_some() || !copies.is_empty() || self.state().setup.is_some()
     }
 
-    /// `None` if the slot is ready. Otherwise it has the user's files, and waits for `setup` and [`Self::finish_setup`].
+    /// Returns `None` if the slot's setup is up to date.
+    ///
+    /// Otherwise it removes the old setup and copies in the user's files. The caller must then run `setup` and pass the
+    /// returned value to [`Self::finish_setup`].
     pub async fn begin_setup(&self, config: &Config, copies: &[String]) -> Result<Option<SetupInputs>> {
-        let had_setup = self.state().setup.is_some();
+        let has_old_setup = self.state().setup.is_some();
         if !self.needs_setup(config, copies) {
             return Ok(None);
         }
@@ -154,89 +80,135 @@ impl Slot {
         if self.setup_record().digest == digest {
             return Ok(None);
         }
-        if had_setup {
-            // The home stays, for the sake of its caches.
-            self.forget_setup()?;
-            self.top.remove_untracked(&BTreeSet::new()).await?;
+
+        if has_old_setup {
+            // The slot's home is left as it is, for the sake of its caches.
+            self.update_state(|state| state.setup = None)?;
+            self.checkout.remove_untracked(&BTreeSet::new()).await?;
             self.provide_git(config).await?;
         }
         for path in copies {
-            files::make_room_under(&self.top.tree, Path::new(path))
-                .and_then(|copy| fs::copy(self.project.own_tree().join(path), copy))
-                .with_context(|| format!("cannot copy {path} into the slot"))?;
+            self.copy_from_user(path).with_context(|| format!("cannot copy {path} into the slot"))?;
         }
         Ok(Some(SetupInputs { digest, copies: copies.iter().map(PathBuf::from).collect() }))
     }
 
-    /// Takes a copy of what a setup that has succeeded left. What it did to tracked files, or to git, is undone.
+    fn copy_from_user(&self, path: &str) -> Result<()> {
+        let destination = files::make_room_under(&self.checkout.tree, Path::new(path))?;
+        fs::copy(self.project.own_tree().join(path), destination)?;
+        Ok(())
+    }
+
+    /// A hash of all that the result of `setup` depends on.
+    async fn setup_digest(&self, config: &Config, copies: &[String]) -> Result<String> {
+        let pathspecs = config.lockfile_pathspecs();
+        let lockfiles = if config.setup.is_some() && !pathspecs.is_empty() {
+            self.git().list(&["ls-files", "--stage"], &pathspecs).await?
+        } else {
+            Vec::new()
+        };
+        let copies_modified: Vec<_> = copies.iter().map(|path| self.project.file_modified_at(path)).collect();
+        let submodule_commits: Vec<_> = self.state().submodules.into_iter().map(|submodule| submodule.commit).collect();
+        // With the sandbox on, `setup` has another home, and so other caches.
+        let sandbox = self.project.sandbox(config).await?.to_string();
+
+        let inputs = serde_json::json!({
+            "setup": config.setup,
+            "lockfiles": lockfiles,
+            "copies": copies,
+            "copies_modified": copies_modified,
+            "submodules": submodule_commits,
+            "slot": self.number,
+            "sandbox": sandbox,
+        });
+        Ok(sha256(serde_json::to_vec(&inputs)?))
+    }
+
+    /// Saves what a successful `setup` left. Whatever it did to tracked files or to git is undone.
     pub async fn finish_setup(&self, inputs: SetupInputs, config: &Config) -> Result<SetupOutcome> {
-        self.withdraw_git()?;
-        files::make_accessible(&self.top.tree)?;
+        self.remove_agent_git_directories()?;
+        files::make_accessible(&self.checkout.tree)?;
+        self.git().run(&["checkout-index", "--all", "--force", "--index"]).await?;
+
         let mut record = SetupRecord { digest: inputs.digest, ..SetupRecord::default() };
-        self.top.git.run(&["checkout-index", "--all", "--force", "--index"]).await?;
-        self.note_untracked(&self.top, Path::new(""), &inputs.copies, &mut record).await?;
+        self.record_untracked(&self.checkout, Path::new(""), &inputs.copies, &mut record).await?;
         for submodule in self.state().submodules {
-            if let Some(checkout) = self.checkout_of(&submodule)
-                && files::is_directory_under(&self.top.tree, &submodule.path)
-            {
-                self.note_untracked(&checkout, &submodule.path, &inputs.copies, &mut record).await?;
+            if let Some(checkout) = self.existing_submodule_checkout(&submodule) {
+                self.record_untracked(&checkout, &submodule.path, &inputs.copies, &mut record).await?;
             }
         }
-        if let Some(first) = record.loose.first().filter(|_| record.loose.len() > MAX_LOOSE_FILES) {
-            let count = record.loose.len();
+        if record.unignored.len() > MAX_UNIGNORED_FILES
+            && let Some(example) = record.unignored.first()
+        {
             return Ok(SetupOutcome::Unusable(format!(
-                "left {count} files that git does not ignore, such as {}; add them to .gitignore",
-                first.display()
+                "left {} files that git does not ignore, such as {}; add them to .gitignore",
+                record.unignored.len(),
+                example.display()
             )));
         }
-        // A copy inside an ignored folder is saved with that, and once is enough.
-        let folders = record.ignored.clone();
-        record.private.extend(inputs.copies.into_iter().filter(|path| {
-            !path.ancestors().skip(1).any(|above| folders.contains(above)) && self.top.tree.join(path).exists()
-        }));
-        let snapshot = self.snapshot.clone();
-        let paths = record.saved_paths();
-        let take = move || snapshot.lock().expect("no holder panics").take(&paths);
-        tokio::task::spawn_blocking(take).await?.context("cannot keep a copy of what `setup` made")?;
-        self.update(|state| state.setup = Some(record))?;
+
+        for path in inputs.copies {
+            // A copy inside an ignored folder is already saved with that folder.
+            let is_in_ignored_folder = path.ancestors().skip(1).any(|folder| record.ignored.contains(folder));
+            if !is_in_ignored_folder && self.checkout.tree.join(&path).exists() {
+                record.never_committed.insert(path);
+            }
+        }
+        self.save_setup(record).await?;
         self.provide_git(config).await?;
         Ok(SetupOutcome::Kept)
     }
 
-    async fn note_untracked(
+    /// Adds the untracked files of the checkout at `folder` to the record, except those in `copies`.
+    async fn record_untracked(
         &self,
         checkout: &Checkout,
         folder: &Path,
         copies: &BTreeSet<PathBuf>,
         record: &mut SetupRecord,
     ) -> Result<()> {
-        let options = ["--porcelain", "-z", "--no-renames", "--ignored=matching", "--untracked-files=all"];
-        let args = [&["status", "--ignore-submodules=all"], &options[..]].concat();
+        let args = [
+            "status",
+            "--ignore-submodules=all",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--ignored=matching",
+            "--untracked-files=all",
+        ];
         for entry in checkout.git.list_paths(&args).await? {
-            let (tag, name) = entry.as_os_str().as_bytes().split_at(3);
-            let path: PathBuf = folder.join(OsStr::from_bytes(name)).components().collect();
-            let is_untracked = matches!(tag, b"?? " | b"!! ");
+            let (status, name) = entry.as_os_str().as_bytes().split_at(3);
+            let path = without_trailing_slash(&folder.join(OsStr::from_bytes(name)));
+            let is_ignored = status == b"!! ";
+            let is_untracked = is_ignored || status == b"?? ";
             if !is_untracked || copies.contains(&path) {
                 continue;
             }
-            match dependency_folder(&self.top.tree, &path) {
-                Some(packages) => record.private.insert(packages.to_owned()),
-                None if tag == b"!! " => record.ignored.insert(path),
-                // Git lists a folder only if it is a repository, such as one that setup has cloned.
-                None if name.ends_with(b"/") => record.private.insert(path),
-                None => record.loose.insert(path),
-            };
+
+            if let Some(dependencies) = dependency_folder(&self.checkout.tree, &path) {
+                record.never_committed.insert(dependencies.to_owned());
+            } else if is_ignored {
+                record.ignored.insert(path);
+            } else if name.ends_with(b"/") {
+                // Git lists a folder here only if it is a repository, such as one that `setup` has cloned.
+                record.never_committed.insert(path);
+            } else {
+                record.unignored.insert(path);
+            }
         }
         Ok(())
     }
 }
 
-fn have_same_content(live: &Path, pristine: &Path) -> bool {
-    match (fs::symlink_metadata(live), fs::symlink_metadata(pristine)) {
-        (Ok(one), Ok(other)) if one.is_file() && other.is_file() && one.len() == other.len() => {
-            fs::read(live).is_ok_and(|bytes| fs::read(pristine).is_ok_and(|saved| saved == bytes))
-        }
-        (Ok(one), Ok(_)) if one.is_symlink() => fs::read_link(live).ok() == fs::read_link(pristine).ok(),
-        _ => false,
+/// The outermost folder of installed packages that `path` is in, if any.
+fn dependency_folder<'a>(tree: &Path, path: &'a Path) -> Option<&'a Path> {
+    path.ancestors().filter(|folder| is_dependency_folder(tree, folder)).last()
+}
+
+fn is_dependency_folder(tree: &Path, folder: &Path) -> bool {
+    if folder.ends_with("node_modules") || folder.extension().is_some_and(|extension| extension == "egg-info") {
+        return true;
     }
+    // This file marks a Python virtual environment. The top of the working tree never counts as one.
+    folder.file_name().is_some() && tree.join(folder).join("pyvenv.cfg").is_file()
 }
