@@ -1,12 +1,15 @@
-//! Measures the real crewbus beside its peers. `benches/run` puts them all on `PATH`, and `docs/performance.md` has
-//! the method.
+//! The benchmark. It measures the real `crewbus` program beside its peers: other systems that do the same jobs.
+//!
+//! `benches/run` puts them all on `PATH`, and `docs/performance.md` describes the method.
 
 mod chart;
-mod load;
+mod environment;
+mod measure;
+mod process;
 mod report;
 mod repository;
 mod rows;
-mod server;
+mod statistics;
 mod systems;
 
 use std::{path::PathBuf, time::Duration};
@@ -14,32 +17,32 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use crate::{load::Plan, rows::Row};
+use crate::{measure::Options, rows::Row};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Measures crewbus beside etcd, Valkey, PostgreSQL and plain NATS, and prints Markdown
+/// Measures the crewbus on PATH beside etcd, Valkey, PostgreSQL and plain NATS, and prints Markdown
 #[derive(Parser)]
 struct Args {
-    /// What to measure [default: all of it]
+    /// What to measure [default: every row]
     rows: Vec<Row>,
-    /// How many turns each contender gets
+    /// How many times each contender is measured; they take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// How long a turn lasts, after a warm-up of a third of that
+    /// How long each turn lasts, after a warm-up of a third of that
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
-    /// Leave out the peers, to profile crewbus
+    /// Measure only crewbus, and none of its peers
     #[arg(long)]
     alone: bool,
-    /// An earlier build of crewbus, to measure `slots` beside
+    /// An earlier build of crewbus for the `slots` row to compare with
     #[arg(long, value_name = "PROGRAM")]
     earlier: Option<PathBuf>,
     /// Draw the throughput rows in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Be the responder of the bare request-reply contender
+    /// Only answer the requests of the bare request-reply contender
     #[arg(long, hide = true, value_name = "URL")]
     echo: Option<String>,
 }
@@ -49,29 +52,32 @@ struct Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(url) = args.echo {
-        // A shell starts a background job with SIGINT ignored, and that is how servers are ended.
+        // Servers are stopped with SIGINT. That needs a handler, since a shell's background jobs ignore it by default.
         return tokio::select! {
-            result = systems::nats::echo(&url) => result,
+            result = systems::nats::run_echo_responder(&url) => result,
             interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
         };
     }
-    let plan = Plan {
+
+    let options = Options {
         rounds: args.rounds.into(),
-        turn: Duration::from_secs(args.seconds),
-        peers: !args.alone,
-        earlier: args.earlier,
+        turn_duration: Duration::from_secs(args.seconds),
+        with_peers: !args.alone,
+        earlier_build: args.earlier,
     };
+    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    println!("{}\n", environment::describe(&options)?);
+
     let mut sections = Vec::new();
-    println!("{}\n", report::setting(&plan)?);
-    for row in if args.rows.is_empty() { Row::value_variants() } else { &args.rows } {
-        let section = row.measure(&plan).await?;
+    for row in rows {
+        let section = row.measure(&options).await?;
         println!("{section}");
         sections.push(section);
-        // After each row, so that one which fails loses no other.
+        // The chart is rewritten after each row, so a row that fails does not lose the earlier ones.
         if let Some(file) = &args.chart {
             std::fs::write(file, chart::draw(&sections))?;
         }
     }
-    println!("{}", report::summary(&sections));
+    println!("{}", report::target_summary(&sections));
     Ok(())
 }

@@ -1,156 +1,165 @@
-//! A closed loop of callers, and contenders that take turns.
+//! Measures throughput and latency.
+//!
+//! A *contender* is one system under one kind of load. The load comes from *callers*, each of which starts its next
+//! operation as soon as its last has finished. Contenders are measured in turns.
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use hdrhistogram::Histogram;
 use tokio::task::JoinSet;
 
-use crate::server::Processes;
+use crate::{
+    process::ProcessTree,
+    statistics::{Latencies, median},
+};
 
-pub struct Plan {
+/// The command-line options that the rows need.
+pub struct Options {
+    /// How many turns each contender gets.
     pub rounds: usize,
-    pub turn: Duration,
-    pub peers: bool,
-    /// An earlier build of crewbus.
-    pub earlier: Option<std::path::PathBuf>,
+    pub turn_duration: Duration,
+    /// Whether other systems are measured beside crewbus.
+    pub with_peers: bool,
+    /// The path of an earlier build of crewbus.
+    pub earlier_build: Option<PathBuf>,
 }
 
-/// One caller. Any refusal is an error, so nothing counts that did not happen.
-pub trait Work: Send + 'static {
-    /// Runs before each operation, and is no part of its latency.
+/// A client that repeats one operation. A refusal must be an error, so that only real work is counted.
+pub trait Caller: Send + 'static {
+    /// Runs before each operation, and does not count towards its latency.
     fn prepare(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    fn once(&mut self) -> impl Future<Output = Result<()>> + Send;
+    /// Performs one operation.
+    fn run_once(&mut self) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// In microseconds.
-pub type Latencies = Histogram<u64>;
-
-pub fn latencies() -> Latencies {
-    Histogram::new(3).expect("three digits are within its range")
+/// Callers of one type. The trait hides that type, so that different contenders can be in one list.
+trait CallerGroup {
+    /// Runs all the callers at once for this long.
+    fn run_for(&mut self, duration: Duration) -> LocalBoxFuture<'_, Result<Latencies>>;
 }
 
-trait Callers {
-    fn run(&mut self, length: Duration) -> LocalBoxFuture<'_, Result<Latencies>>;
-}
-
-impl<W: Work> Callers for Vec<W> {
-    fn run(&mut self, length: Duration) -> LocalBoxFuture<'_, Result<Latencies>> {
-        let (end, mut callers) = (Instant::now() + length, JoinSet::new());
-        for mut work in self.drain(..) {
-            callers.spawn(async move {
-                let mut times = Vec::new();
-                while Instant::now() < end {
-                    work.prepare().await?;
-                    let began = Instant::now();
-                    work.once().await?;
-                    times.push(began.elapsed().as_micros() as u64);
-                }
-                anyhow::Ok((work, times))
-            });
-        }
-        async move {
-            let mut all = latencies();
-            while let Some(caller) = callers.join_next().await {
-                let (work, times) = caller??;
-                self.push(work);
-                times.into_iter().try_for_each(|time| all.record(time))?;
-            }
-            Ok(all)
-        }
-        .boxed_local()
+impl<C: Caller> CallerGroup for Vec<C> {
+    fn run_for(&mut self, duration: Duration) -> LocalBoxFuture<'_, Result<Latencies>> {
+        run_callers(self, duration).boxed_local()
     }
 }
 
-pub struct Contender {
-    callers: Box<dyn Callers>,
-    servers: Processes,
-    figures: Figures,
+/// Moves each caller into a task of its own, and back into the list when its time is up.
+async fn run_callers<C: Caller>(callers: &mut Vec<C>, duration: Duration) -> Result<Latencies> {
+    let deadline = Instant::now() + duration;
+    let mut tasks = JoinSet::new();
+    for caller in callers.drain(..) {
+        tasks.spawn(run_until(caller, deadline));
+    }
+
+    let mut latencies = Latencies::new();
+    while let Some(joined) = tasks.join_next().await {
+        let finished = joined??;
+        callers.push(finished.caller);
+        for micros in finished.latencies_us {
+            latencies.record(micros)?;
+        }
+    }
+    Ok(latencies)
 }
 
-/// What a contender's turns came to.
-pub struct Figures {
+struct FinishedCaller<C> {
+    caller: C,
+    latencies_us: Vec<u64>,
+}
+
+async fn run_until<C: Caller>(mut caller: C, deadline: Instant) -> Result<FinishedCaller<C>> {
+    let mut latencies_us = Vec::new();
+    while Instant::now() < deadline {
+        caller.prepare().await?;
+        let started = Instant::now();
+        caller.run_once().await?;
+        latencies_us.push(started.elapsed().as_micros() as u64);
+    }
+    Ok(FinishedCaller { caller, latencies_us })
+}
+
+/// The results of all a contender's turns.
+pub struct Measurements {
     pub name: String,
-    /// Operations a second in each turn.
+    /// The operations a second in each turn.
     pub rates: Vec<f64>,
+    /// The median latency in each turn.
     pub medians_ms: Vec<f64>,
-    /// Over all the turns.
+    /// The latencies of all the turns together.
     pub latencies: Latencies,
-    /// By program, over all the turns.
-    pub cpu: BTreeMap<String, Duration>,
+    /// The processor time of each program, over all the turns.
+    pub cpu_time: BTreeMap<String, Duration>,
 }
 
-/// The lowest, the median and the highest.
-pub fn spread(values: &[f64]) -> [f64; 3] {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let last = sorted.len() - 1;
-    [sorted[0], sorted[last / 2].midpoint(sorted[sorted.len() / 2]), sorted[last]]
-}
-
-pub fn quantile_ms(latencies: &Latencies, quantile: f64) -> f64 {
-    latencies.value_at_quantile(quantile) as f64 / 1e3
-}
-
-impl Figures {
-    pub fn rate(&self) -> f64 {
-        spread(&self.rates)[1]
+impl Measurements {
+    pub fn median_rate(&self) -> f64 {
+        median(&self.rates)
     }
 
+    /// The median of the turns' median latencies.
     pub fn median_ms(&self) -> f64 {
-        spread(&self.medians_ms)[1]
+        median(&self.medians_ms)
     }
 
     pub fn p99_ms(&self) -> f64 {
-        quantile_ms(&self.latencies, 0.99)
+        self.latencies.p99_ms()
     }
+}
+
+/// One system under one kind of load. It becomes one line of a table.
+pub struct Contender {
+    callers: Box<dyn CallerGroup>,
+    servers: ProcessTree,
+    measurements: Measurements,
 }
 
 impl Contender {
-    pub fn new<W: Work>(name: impl Into<String>, servers: Processes, callers: Vec<W>) -> Self {
-        let (rates, medians_ms, cpu) = Default::default();
-        let figures = Figures { name: name.into(), rates, medians_ms, latencies: latencies(), cpu };
-        Self { callers: Box::new(callers), servers, figures }
+    pub fn new<C: Caller>(name: impl Into<String>, servers: ProcessTree, callers: Vec<C>) -> Self {
+        let measurements = Measurements {
+            name: name.into(),
+            rates: Vec::new(),
+            medians_ms: Vec::new(),
+            latencies: Latencies::new(),
+            cpu_time: BTreeMap::new(),
+        };
+        Self { callers: Box::new(callers), servers, measurements }
     }
 
-    async fn take_turn(&mut self, length: Duration) -> Result<()> {
-        self.callers.run(length / 3).await?;
-        let (before, began) = (self.servers.cpu_with_ours()?, Instant::now());
-        let turn = self.callers.run(length).await?;
-        self.figures.rates.push(turn.len() as f64 / began.elapsed().as_secs_f64());
-        self.figures.medians_ms.push(quantile_ms(&turn, 0.5));
-        for (program, after) in self.servers.cpu_with_ours()? {
-            let used = after.saturating_sub(before.get(&program).copied().unwrap_or_default());
-            *self.figures.cpu.entry(program).or_default() += used;
+    async fn take_turn(&mut self, duration: Duration) -> Result<()> {
+        let warm_up = duration / 3;
+        self.callers.run_for(warm_up).await?;
+
+        let cpu_before = self.servers.cpu_time_with_callers()?;
+        let started = Instant::now();
+        let latencies = self.callers.run_for(duration).await?;
+        self.measurements.rates.push(latencies.count() as f64 / started.elapsed().as_secs_f64());
+        self.measurements.medians_ms.push(latencies.median_ms());
+
+        for (program, after) in self.servers.cpu_time_with_callers()? {
+            let before = cpu_before.get(&program).copied().unwrap_or_default();
+            *self.measurements.cpu_time.entry(program).or_default() += after.saturating_sub(before);
         }
-        Ok(self.figures.latencies.add(turn)?)
+        self.measurements.latencies.add(&latencies)
     }
 }
 
-/// Gives each contender a turn, round after round, so that a noisy minute falls on them all.
-pub async fn race(plan: &Plan, mut contenders: Vec<Contender>) -> Result<Vec<Figures>> {
-    for _ in 0..plan.rounds {
+/// Gives each contender one turn in each round, so that a noisy minute on the machine affects them all.
+///
+/// The results are in the order of the contenders.
+pub async fn run_rounds(options: &Options, mut contenders: Vec<Contender>) -> Result<Vec<Measurements>> {
+    for _ in 0..options.rounds {
         for contender in &mut contenders {
-            contender.take_turn(plan.turn).await.with_context(|| contender.figures.name.clone())?;
+            contender.take_turn(options.turn_duration).await.with_context(|| contender.measurements.name.clone())?;
         }
     }
-    Ok(contenders.into_iter().map(|contender| contender.figures).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_of_an_even_number_lies_between_the_middle_two() {
-        assert_eq!(spread(&[9.0, 1.0, 4.0]), [1.0, 4.0, 9.0]);
-        assert_eq!(spread(&[9.0, 1.0, 4.0, 2.0]), [1.0, 3.0, 9.0]);
-    }
+    Ok(contenders.into_iter().map(|contender| contender.measurements).collect())
 }

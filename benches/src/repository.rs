@@ -1,36 +1,43 @@
-//! A git repository to run commands in.
+//! Creates a temporary git repository to run commands in.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::server::output;
+use crate::process::run_to_end;
 
-/// Its one commit holds these settings.
+const FILES_PER_MODULE: usize = 25;
+const FILES_PER_PACKAGE: usize = 1_000;
+
+/// A repository whose one commit has this text as its `.crewbus/config.toml`.
 pub fn with_config(config: &str) -> Result<TempDir> {
     with_files(config, 0)
 }
 
-/// Beside the settings it has this many small files, 25 to a folder.
-pub fn with_files(config: &str, files: usize) -> Result<TempDir> {
+/// Like [`with_config`], but the commit also has this many small files.
+pub fn with_files(config: &str, file_count: usize) -> Result<TempDir> {
     let repository = tempfile::tempdir()?;
-    for n in 0..files {
-        let folder = repository.path().join(format!("package-{}/module-{}", n / 1_000, n / 25));
+    let root = repository.path();
+    for index in 0..file_count {
+        let folder = root.join(format!("package-{}/module-{}", index / FILES_PER_PACKAGE, index / FILES_PER_MODULE));
         fs::create_dir_all(&folder)?;
-        fs::write(folder.join(format!("file-{n}.txt")), format!("{n}\n"))?;
+        fs::write(folder.join(format!("file-{index}.txt")), format!("{index}\n"))?;
     }
-    fs::create_dir(repository.path().join(".crewbus"))?;
-    fs::write(repository.path().join(".crewbus/config.toml"), config)?;
-    let identity = ["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"];
-    for args in [&["init"][..], &["add", "."], &["commit", "--quiet", "--message", "Begin"], &["gc", "--quiet"]] {
-        output(
-            Command::new("git")
-                .current_dir(&repository)
-                .env("GIT_CONFIG_GLOBAL", "/dev/null")
-                .args(identity)
-                .args(args),
-        )?;
-    }
+    fs::create_dir(root.join(".crewbus"))?;
+    fs::write(root.join(".crewbus/config.toml"), config)?;
+
+    git(root, &["init"])?;
+    git(root, &["add", "."])?;
+    git(root, &["commit", "--quiet", "--message", "Begin"])?;
+    git(root, &["gc", "--quiet"])?;
     Ok(repository)
+}
+
+fn git(directory: &Path, args: &[&str]) -> Result<()> {
+    let mut command = Command::new("git");
+    command.current_dir(directory).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    command.args(["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]).args(args);
+    run_to_end(&mut command)?;
+    Ok(())
 }

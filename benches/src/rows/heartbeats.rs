@@ -1,4 +1,6 @@
-//! A fleet that heartbeats: each agent has its own token and connection, and would be `unreachable` after 2.5 s.
+//! Ten thousand agents that each send a heartbeat every second.
+//!
+//! Each has its own token and connection, and would be marked `unreachable` after 2.5 s without a heartbeat.
 
 use std::time::{Duration, Instant};
 
@@ -17,96 +19,141 @@ use tokio::{
 };
 
 use crate::{
-    load::{Plan, latencies, quantile_ms},
-    report::{Section, Verdict, by_program, number, table},
+    measure::Options,
+    process::cpu_percentages,
+    report::{Section, TargetResult, format_by_program, format_number, format_table},
+    statistics::Latencies,
     systems::bus::Bus,
 };
 
 const AGENTS: usize = 10_000;
-const INTERVAL: Duration = Duration::from_secs(1);
-/// The agents register over this long, which also spreads their heartbeats over each second.
-const ARRIVAL: Duration = Duration::from_secs(10);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// The agents register one by one over this time, which also spreads their heartbeats over each second.
+const RAMP_UP_TIME: Duration = Duration::from_secs(10);
 
+/// What the agents are to do.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    Arriving,
-    Measuring,
-    Over,
+    /// Send heartbeats without timing them.
+    Untimed,
+    Timed,
+    Finished,
 }
 
-async fn report(agent: &Client, kind: EventType, seq: u64, fields: Value) -> Result<()> {
-    let (id, now) = (uuid::Uuid::new_v4().to_string(), chrono::Utc::now());
-    agent.call(&AspEvent::new(kind, agent.me().as_str(), id, seq, now, fields)).await?;
+/// How many of the status events in the ledger say that an agent registered, and that one became unreachable.
+#[derive(Default)]
+struct StatusCounts {
+    registered: usize,
+    unreachable: usize,
+}
+
+pub async fn measure(options: &Options) -> Result<Section> {
+    let bus = Bus::up()?;
+    let duration = 100 * options.turn_duration;
+    let chief = bus.connect_chief().await?;
+    let (phase, phase_receiver) = watch::channel(Phase::Untimed);
+    let mut agent_tasks = JoinSet::new();
+    for (index, agent) in (0..).zip(bus.connect_agents("agent", Role::Agent, AGENTS).await?) {
+        let delay = RAMP_UP_TIME * index / AGENTS as u32;
+        agent_tasks.spawn(run_agent(agent, delay, phase_receiver.clone()));
+    }
+    // After this long the registrations, and any snapshot of them, have been stored.
+    sleep(2 * RAMP_UP_TIME).await;
+
+    let processes = bus.processes();
+    let bytes_before = ledger_bytes(&chief).await?;
+    let cpu_before = processes.cpu_time_with_callers()?;
+    phase.send_replace(Phase::Timed);
+    sleep(duration).await;
+    // The heartbeats go on until the ledger has been read, or the agents would really become unreachable.
+    phase.send_replace(Phase::Untimed);
+
+    let cpu_percent = cpu_percentages(&cpu_before, processes.cpu_time_with_callers()?, duration);
+    let memory_mb = processes.memory_mb()?;
+    let bytes_added = ledger_bytes(&chief).await? - bytes_before;
+    let counts = count_status_events(&chief).await?;
+    ensure!(counts.registered == AGENTS, "only {} agents registered", counts.registered);
+    phase.send_replace(Phase::Finished);
+
+    let mut latencies = Latencies::new();
+    for latencies_us in agent_tasks.join_all().await {
+        for micros in latencies_us? {
+            latencies.record(micros)?;
+        }
+    }
+
+    let header = ["Heartbeats", "Median ms", "p99 ms", "Worst ms", "% of a core", "MB"];
+    let row = [
+        format_number(latencies.count() as f64),
+        format_number(latencies.median_ms()),
+        format_number(latencies.p99_ms()),
+        format_number(latencies.max_ms()),
+        format_by_program(&cpu_percent),
+        format_by_program(&memory_mb),
+    ];
+    let targets = vec![
+        zero_target("no false `unreachable`", counts.unreachable as i64),
+        zero_target("no byte added to the ledger", bytes_added),
+    ];
+    Ok(Section::new("Heartbeats of 10,000 agents", format_table(header, [row]), targets))
+}
+
+/// Registers after `delay`, and then sends heartbeats. Returns the microseconds that each timed one took.
+async fn run_agent(agent: Client, delay: Duration, phase: watch::Receiver<Phase>) -> Result<Vec<u64>> {
+    sleep(delay).await;
+    send_event(&agent, EventType::Register, 0, json!({ "heartbeatIntervalSec": HEARTBEAT_INTERVAL.as_secs() })).await?;
+
+    let mut timer = interval(HEARTBEAT_INTERVAL);
+    let mut latencies_us = Vec::new();
+    for seq in 1.. {
+        timer.tick().await;
+        let current_phase = *phase.borrow();
+        if current_phase == Phase::Finished {
+            break;
+        }
+
+        let started = Instant::now();
+        let fields = json!({ "progressSeq": seq, "metrics": { "activeTasks": 1 } });
+        send_event(&agent, EventType::Heartbeat, seq, fields).await?;
+        if current_phase == Phase::Timed {
+            latencies_us.push(started.elapsed().as_micros() as u64);
+        }
+    }
+    Ok(latencies_us)
+}
+
+async fn send_event(agent: &Client, event_type: EventType, seq: u64, fields: Value) -> Result<()> {
+    let event_id = uuid::Uuid::new_v4().to_string();
+    agent.call(&AspEvent::new(event_type, agent.me().as_str(), event_id, seq, chrono::Utc::now(), fields)).await?;
     Ok(())
 }
 
-/// Gives the microseconds that each measured heartbeat took.
-async fn live(agent: Client, phase: watch::Receiver<Phase>) -> Result<Vec<u64>> {
-    report(&agent, EventType::Register, 0, json!({ "heartbeatIntervalSec": INTERVAL.as_secs() })).await?;
-    let (mut beats, mut times) = (interval(INTERVAL), Vec::new());
-    for seq in 1.. {
-        beats.tick().await;
-        let (phase, began) = (*phase.borrow(), Instant::now());
-        if phase == Phase::Over {
-            break;
-        }
-        report(&agent, EventType::Heartbeat, seq, json!({ "progressSeq": seq, "metrics": { "activeTasks": 1 } }))
-            .await?;
-        times.extend((phase == Phase::Measuring).then(|| began.elapsed().as_micros() as u64));
-    }
-    Ok(times)
+async fn ledger_bytes(chief: &Client) -> Result<i64> {
+    Ok(chief.call(&Health {}).await?.bytes as i64)
 }
 
-/// How often the ledger says that an agent registered, and that one was unreachable.
-async fn recorded(chief: &Client) -> Result<(usize, usize)> {
-    let (mut read, mut counts) = (Read { kind: Some("status".to_owned()), ..Read::default() }, (0, 0));
+async fn count_status_events(chief: &Client) -> Result<StatusCounts> {
+    let mut request = Read { kind: Some("status".to_owned()), ..Read::default() };
+    let mut counts = StatusCounts::default();
     loop {
-        let page = chief.call(&read).await?;
-        let count = |field, value| page.events.iter().filter(|logged| logged.fields["event"][field] == value).count();
-        counts = (counts.0 + count("type", "register"), counts.1 + count("to", "unreachable"));
+        let page = chief.call(&request).await?;
+        for logged in &page.events {
+            let event = &logged.fields["event"];
+            if event["type"] == "register" {
+                counts.registered += 1;
+            }
+            if event["to"] == "unreachable" {
+                counts.unreachable += 1;
+            }
+        }
         if !page.more {
             return Ok(counts);
         }
-        read.cursor = Some(page.cursor);
+        request.cursor = Some(page.cursor);
     }
 }
 
-pub async fn measure(plan: &Plan) -> Result<Section> {
-    let (bus, length) = (Bus::up()?, 100 * plan.turn);
-    let (chief, (phase, watching), mut fleet) = (bus.chief().await?, watch::channel(Phase::Arriving), JoinSet::new());
-    for (n, agent) in (0..).zip(bus.agents("agent", Role::Agent, AGENTS).await?) {
-        let (delay, life) = (ARRIVAL * n / AGENTS as u32, live(agent, watching.clone()));
-        fleet.spawn(async move {
-            sleep(delay).await;
-            life.await
-        });
-    }
-    // By then their arrival, and any snapshot of it, is stored.
-    sleep(2 * ARRIVAL).await;
-    let (processes, before) = (bus.processes(), chief.call(&Health {}).await?.bytes);
-    let cpu = processes.cpu_with_ours()?;
-    phase.send_replace(Phase::Measuring);
-    sleep(length).await;
-    phase.send_replace(Phase::Arriving);
-    let used = processes.cpu_with_ours()?.into_iter().map(|(program, after)| {
-        let share = 100.0 * (after - cpu[&program]).div_duration_f64(length);
-        (program, share)
-    });
-    let (used, megabytes) = (by_program(used.collect()), by_program(processes.megabytes()?));
-    let growth = chief.call(&Health {}).await?.bytes as i64 - before as i64;
-    let (registered, unreachable) = recorded(&chief).await?;
-    ensure!(registered == AGENTS, "only {registered} agents registered");
-    phase.send_replace(Phase::Over);
-    let mut all = latencies();
-    for times in fleet.join_all().await {
-        times?.into_iter().try_for_each(|time| all.record(time))?;
-    }
-    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|quantile| number(quantile_ms(&all, quantile)));
-    let row = [number(all.len() as f64), median, p99, worst, used, megabytes];
-    let none =
-        |target: &str, found: i64| Verdict { target: target.to_owned(), result: found.to_string(), is_met: found <= 0 };
-    let verdicts =
-        vec![none("no false `unreachable`", unreachable as i64), none("no byte added to the ledger", growth)];
-    let head = ["Heartbeats", "Median ms", "p99 ms", "Worst ms", "% of a core", "MB"];
-    Ok(Section::new("Heartbeats of 10,000 agents", table(head, [row]), verdicts))
+/// A target that is met if `count` is not above zero.
+fn zero_target(target: &str, count: i64) -> TargetResult {
+    TargetResult { target: target.to_owned(), result: count.to_string(), is_met: count <= 0 }
 }

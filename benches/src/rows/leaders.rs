@@ -1,75 +1,51 @@
-//! Where the leaders of many workspaces go as processes are added.
-
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+//! The `spread` row: how evenly the leaders of many workspaces' services are spread as processes are added.
 
 use anyhow::{Context, Result, ensure};
-use crewbus_nats::discovery::Instance;
-use crewbus_protocol::ServiceName;
-use serde::Deserialize;
 
 use crate::{
-    report::{Section, Verdict, number, table},
-    server::{Server, output, until},
-    systems::bus::Bus,
+    process::Server,
+    report::{Section, TargetResult, format_number, format_table},
+    systems::{bus::Bus, cluster},
 };
 
 const WORKSPACES: usize = 40;
-const PROCESSES: usize = 5;
-/// Longer than a leader waits for the processes to stay the same before it moves.
-const STILL: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize)]
-struct Listing {
-    instances: Vec<Instance>,
-}
-
-/// How many services each process leads, once every service has a leader and none has moved for a while.
-async fn settled(bus: &Bus, workspaces: usize) -> Result<Vec<usize>> {
-    let (mut last, mut since) = (Vec::new(), Instant::now());
-    until("the leaders to settle", async || {
-        let (listing, mut leaders) = (output(bus.operator().arg("services"))?, BTreeMap::<_, usize>::new());
-        for instance in serde_json::from_str::<Listing>(&listing)?.instances {
-            *leaders.entry(instance.id).or_default() +=
-                instance.endpoints.iter().filter(|one| one.data.leading).count();
-        }
-        let counts = Vec::from_iter(leaders.into_values());
-        if counts != last || counts.iter().sum::<usize>() != workspaces * ServiceName::stateful().count() {
-            (last, since) = (counts, Instant::now());
-        }
-        ensure!(since.elapsed() > STILL, "they are at {last:?}");
-        Ok(last.clone())
-    })
-    .await
-}
-
-/// Starts the services on brokers that may themselves still be starting.
-pub async fn serve(bus: &mut Bus, processes: usize) -> Result<()> {
-    until("the brokers", async || output(bus.operator().args(["workspace", "list"]))).await?;
-    (0..processes).try_for_each(|_| bus.serve())?;
-    settled(bus, 1).await.map(drop)
-}
+const MAX_PROCESSES: usize = 5;
 
 pub async fn measure() -> Result<Section> {
-    let (mut bus, mut rows, mut worst) = (Bus::brokers(1)?, Vec::new(), 0.0);
-    serve(&mut bus, 1).await?;
-    let add = |n| Server::quiet(bus.operator().args(["workspace", "add", &format!("team-{n}")]));
-    for mut adding in (1..WORKSPACES).map(add).collect::<Result<Vec<_>>>()? {
-        ensure!(adding.child.wait()?.success(), "a workspace was not added");
-    }
-    for processes in 1..=PROCESSES {
+    let mut bus = cluster::start(1).await?;
+    add_workspaces(&bus)?;
+
+    let mut rows = Vec::new();
+    let mut worst_imbalance = 0.0;
+    for processes in 1..=MAX_PROCESSES {
         if processes > 1 {
-            bus.serve()?;
+            bus.add_service_process()?;
         }
-        let counts = settled(&bus, WORKSPACES).await?;
-        let (most, all) = (counts.iter().max().context("no process answers")?, counts.iter().sum::<usize>());
-        let ratio = (most * processes) as f64 / all as f64;
-        worst = ratio.max(worst);
-        let counts: Vec<_> = counts.iter().map(usize::to_string).collect();
-        rows.push([processes.to_string(), counts.join(", "), number(ratio)]);
+        let leader_counts = cluster::wait_for_leaders(&bus, WORKSPACES).await?;
+        let busiest = leader_counts.iter().max().context("no process answers")?;
+        let total: usize = leader_counts.iter().sum();
+        // This is the busiest process's number of leaders over the mean.
+        let imbalance = (busiest * processes) as f64 / total as f64;
+        worst_imbalance = imbalance.max(worst_imbalance);
+
+        let shown_counts: Vec<_> = leader_counts.iter().map(usize::to_string).collect();
+        rows.push([processes.to_string(), shown_counts.join(", "), format_number(imbalance)]);
     }
-    let table = table(["Processes", "Leaders in each", "Busiest over the mean"], rows);
-    Ok(Section::new("Leaders of 40 workspaces", table, vec![Verdict::at_most(1.1, worst, "the mean in any process")]))
+
+    let table = format_table(["Processes", "Leaders in each", "Busiest over the mean"], rows);
+    let target = TargetResult::at_most(1.1, worst_imbalance, "the mean in any process");
+    Ok(Section::new("Leaders of 40 workspaces", table, vec![target]))
+}
+
+/// Adds all the workspaces at once, except `main`, which exists already.
+fn add_workspaces(bus: &Bus) -> Result<()> {
+    let mut commands = Vec::new();
+    for index in 1..WORKSPACES {
+        let name = format!("team-{index}");
+        commands.push(Server::start_quietly(bus.operator_command().args(["workspace", "add", &name]))?);
+    }
+    for mut command in commands {
+        ensure!(command.child.wait()?.success(), "a workspace was not added");
+    }
+    Ok(())
 }

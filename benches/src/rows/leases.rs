@@ -1,99 +1,137 @@
-//! Lease acquire and release.
+//! Acquiring and releasing leases, beside locks in etcd, NATS's key-value store and Valkey.
 
 use anyhow::Result;
 use crewbus_protocol::Role;
 
 use crate::{
-    load::{Contender, Figures, Plan, race},
-    report::{Section, Verdict},
+    measure::{Contender, Measurements, Options, run_rounds},
+    report::{Section, TargetResult},
     systems::{
-        bus::Bus,
+        bus::{AgentGroups, Bus},
+        callers::LeaseCaller,
+        cluster,
         etcd::{self, Etcd},
-        file,
+        leased_file,
         nats::Nats,
         valkey::Valkey,
-        work::Leaser,
     },
 };
 
 const CALLERS: usize = 256;
-/// Callers share a few connections, as in etcd's own benchmark, or have one each, as separate programs do.
-const CONNECTIONS: [usize; 2] = [4, CALLERS];
+/// Callers either share a few connections, as in etcd's own benchmark, or have one each, as separate programs do.
+const CONNECTION_COUNTS: [usize; 2] = [4, CALLERS];
+const CLUSTER_NODES: usize = 3;
 
-async fn crewbus(bus: &Bus, name: String, callers: usize, connections: usize) -> Result<Contender> {
-    let [clients] = bus.callers([Role::Agent], callers, connections).await?;
-    let leasers =
-        clients.into_iter().enumerate().map(|(n, client)| Leaser::new(client, &file(connections * callers + n)));
-    Ok(Contender::new(name, bus.processes(), leasers.collect()))
+pub async fn measure_many_callers(options: &Options) -> Result<Section> {
+    let peers = Peers::start(options, 1).await?;
+    let bus = Bus::up()?;
+    let results = run_rounds(options, contenders(&bus, &peers, CALLERS, &CONNECTION_COUNTS).await?).await?;
+
+    let mut targets = rate_targets(&results, &etcd::NAMES, 3.0);
+    targets.extend(rate_targets(&results, &["NATS KV"], 6.0));
+    Ok(Section::of_rates("Leases, 256 callers", &results, targets))
 }
 
-fn name(system: &str, connections: usize) -> String {
-    if connections == 1 { system.to_owned() } else { format!("{system}, {connections} connections") }
+pub async fn measure_one_caller(options: &Options) -> Result<Section> {
+    let peers = Peers::start(options, 1).await?;
+    let bus = Bus::up()?;
+    let results = run_rounds(options, contenders(&bus, &peers, 1, &[1]).await?).await?;
+
+    let crewbus = &results[0];
+    let mut targets = Vec::new();
+    for peer in &results {
+        if etcd::NAMES.contains(&peer.name.as_str()) {
+            let baseline = format!("the median of {}", peer.name);
+            targets.push(TargetResult::at_most(1.0, crewbus.median_ms() / peer.median_ms(), &baseline));
+        }
+    }
+    Ok(Section::of_rates("Leases, one caller", &results, targets))
 }
 
-/// The peers that are asked for, running.
+/// Each node has a broker and a process with every service. So two standbys apply every record, as etcd's followers do.
+pub async fn measure_cluster(options: &Options) -> Result<Section> {
+    let bus = cluster::start(CLUSTER_NODES).await?;
+    let peers = Peers::start(options, CLUSTER_NODES).await?;
+    let results = run_rounds(options, contenders(&bus, &peers, CALLERS, &CONNECTION_COUNTS).await?).await?;
+
+    let targets = rate_targets(&results, &etcd::NAMES, 2.0);
+    Ok(Section::of_rates("Leases, 256 callers, three nodes", &results, targets))
+}
+
+/// The peers that are running. With `--alone` there are none, and only etcd runs as a cluster.
 #[derive(Default)]
 struct Peers {
-    etcds: Vec<Etcd>,
-    others: Option<(Nats, Valkey)>,
+    etcd_clusters: Vec<Etcd>,
+    single_nodes: Option<SingleNodePeers>,
+}
+
+struct SingleNodePeers {
+    nats: Nats,
+    valkey: Valkey,
 }
 
 impl Peers {
-    async fn start(plan: &Plan, nodes: usize) -> Result<Self> {
-        if !plan.peers {
-            return Ok(Self::default());
+    async fn start(options: &Options, nodes: usize) -> Result<Self> {
+        let mut peers = Self::default();
+        if !options.with_peers {
+            return Ok(peers);
         }
-        let others = if nodes == 1 { Some((Nats::start().await?, Valkey::start()?)) } else { None };
-        Ok(Self { etcds: Etcd::both(nodes).await?, others })
-    }
-
-    async fn race(&self, plan: &Plan, bus: &Bus, callers: usize, arrangements: &[usize]) -> Result<Vec<Figures>> {
-        let mut all = Vec::new();
-        for connections in arrangements.iter().copied() {
-            let name = |system| name(system, connections);
-            all.push(crewbus(bus, name("crewbus"), callers, connections).await?);
-            for etcd in &self.etcds {
-                all.push(etcd.leases(name(etcd.name), callers, connections).await?);
-            }
-            if let Some((nats, valkey)) = &self.others {
-                all.push(nats.leases(name("NATS KV"), callers, connections).await?);
-                all.push(valkey.leases(name("Valkey"), callers, connections).await?);
-                all.push(nats.bare(name("bare request-reply"), callers, connections).await?);
-            }
+        if nodes == 1 {
+            let nats = Nats::start().await?;
+            let valkey = Valkey::start()?;
+            peers.single_nodes = Some(SingleNodePeers { nats, valkey });
         }
-        race(plan, all).await
+        peers.etcd_clusters = Etcd::start_default_and_tuned(nodes).await?;
+        Ok(peers)
     }
 }
 
-/// Holds crewbus against each peer with as many connections.
-fn against(figures: &[Figures], peers: &[&str], wanted: f64) -> Vec<Verdict> {
-    let rate = |name: String| figures.iter().find(|one| one.name == name).map(Figures::rate);
-    let verdict = |(peer, connections)| {
-        let ratio = rate(name("crewbus", connections))? / rate(name(peer, connections))?;
-        Some(Verdict::at_least(wanted, ratio, &name(peer, connections)))
-    };
-    peers.iter().flat_map(|peer| CONNECTIONS.map(|connections| (*peer, connections))).filter_map(verdict).collect()
+/// For each number of connections, crewbus and then each of the peers.
+async fn contenders(bus: &Bus, peers: &Peers, callers: usize, connection_counts: &[usize]) -> Result<Vec<Contender>> {
+    let mut contenders = Vec::new();
+    for &connections in connection_counts {
+        let name = |system| contender_name(system, connections);
+        contenders.push(crewbus_contender(bus, name("crewbus"), callers, connections).await?);
+        for etcd in &peers.etcd_clusters {
+            contenders.push(etcd.lease_contender(name(etcd.name), callers, connections).await?);
+        }
+        if let Some(SingleNodePeers { nats, valkey }) = &peers.single_nodes {
+            contenders.push(nats.lease_contender(name("NATS KV"), callers, connections).await?);
+            contenders.push(valkey.lease_contender(name("Valkey"), callers, connections).await?);
+            contenders.push(nats.echo_contender(name("bare request-reply"), callers, connections).await?);
+        }
+    }
+    Ok(contenders)
 }
 
-pub async fn many(plan: &Plan) -> Result<Section> {
-    let figures = Peers::start(plan, 1).await?.race(plan, &Bus::up()?, CALLERS, &CONNECTIONS).await?;
-    let verdicts = against(&figures, &etcd::NAMES, 3.0).into_iter().chain(against(&figures, &["NATS KV"], 6.0));
-    Ok(Section::of_rates("Leases, 256 callers", &figures, verdicts.collect()))
+async fn crewbus_contender(bus: &Bus, name: String, callers: usize, connections: usize) -> Result<Contender> {
+    let groups = AgentGroups::new(bus, callers, connections).await?;
+    // A caller may still hold its lease when its turn ends, so each contender on the bus has files of its own.
+    let first_file = connections * callers;
+    let mut lease_callers = Vec::new();
+    for (index, client) in groups.add(Role::Agent).await?.into_iter().enumerate() {
+        lease_callers.push(LeaseCaller::new(client, &leased_file(first_file + index)));
+    }
+    Ok(Contender::new(name, bus.processes(), lease_callers))
 }
 
-pub async fn one(plan: &Plan) -> Result<Section> {
-    let figures = Peers::start(plan, 1).await?.race(plan, &Bus::up()?, 1, &[1]).await?;
-    let verdict = |etcd: &Figures| {
-        Verdict::at_most(1.0, figures[0].median_ms() / etcd.median_ms(), &format!("the median of {}", etcd.name))
-    };
-    let verdicts = figures.iter().filter(|one| etcd::NAMES.contains(&one.name.as_str())).map(verdict).collect();
-    Ok(Section::of_rates("Leases, one caller", &figures, verdicts))
+fn contender_name(system: &str, connections: usize) -> String {
+    if connections == 1 { system.to_owned() } else { format!("{system}, {connections} connections") }
 }
 
-/// Each node has a broker and a process with every service, so two standbys apply every record, as etcd's followers do.
-pub async fn cluster(plan: &Plan) -> Result<Section> {
-    let mut bus = Bus::brokers(3)?;
-    super::spread::serve(&mut bus, 3).await?;
-    let figures = Peers::start(plan, 3).await?.race(plan, &bus, CALLERS, &CONNECTIONS).await?;
-    Ok(Section::of_rates("Leases, 256 callers, three nodes", &figures, against(&figures, &etcd::NAMES, 2.0)))
+/// Compares crewbus's rate with that of each of these peers that ran, on the same number of connections.
+fn rate_targets(results: &[Measurements], peers: &[&str], minimum_ratio: f64) -> Vec<TargetResult> {
+    let rate_of = |name: &str| results.iter().find(|measured| measured.name == name).map(Measurements::median_rate);
+    let mut targets = Vec::new();
+    for peer in peers {
+        for connections in CONNECTION_COUNTS {
+            let peer_name = contender_name(peer, connections);
+            if let Some(crewbus_rate) = rate_of(&contender_name("crewbus", connections))
+                && let Some(peer_rate) = rate_of(&peer_name)
+            {
+                targets.push(TargetResult::at_least(minimum_ratio, crewbus_rate / peer_rate, &peer_name));
+            }
+        }
+    }
+    targets
 }

@@ -1,84 +1,87 @@
-//! The rows of the benchmark, each with its target.
+//! The rows of the benchmark. Each measures one kind of work, and most compare the result with a target.
 
-mod asp;
 mod check;
 mod cost;
-mod footprint;
 mod heartbeats;
 mod hook;
+mod idle;
+mod ingest;
+mod leaders;
 mod leases;
+mod node;
+mod observers;
 mod queues;
 mod scale;
 mod slots;
-mod spread;
+mod start;
 mod verdicts;
 mod wake;
 
 use anyhow::Result;
 
-use crate::{load::Plan, report::Section};
+use crate::{measure::Options, report::Section};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Row {
-    /// Acquire and release, 256 callers
+    /// Acquiring and releasing leases, with 256 callers
     Leases,
-    /// The same, one caller
+    /// The same, with one caller
     One,
-    /// The same, three nodes
+    /// The same, with 256 callers and three nodes
     Cluster,
-    /// Add, claim, submit and verify, 64 workers
+    /// Adding, claiming, submitting and verifying tasks, with 64 workers
     Tasks,
-    /// Send to acknowledged, 64 senders
+    /// Messages from sending to acknowledgement, with 64 senders
     Messages,
-    /// 10,000 agents, for 100 times --seconds
+    /// The heartbeats of 10,000 agents, for 100 times --seconds
     Heartbeats,
-    /// A waiter's wake-up after a release
+    /// How soon a waiting agent gets a lease that is released
     Wake,
-    /// `crewbus lease check` as a whole process
+    /// `crewbus lease check`, from its start to its exit
     Check,
-    /// `crewbus hook` as a whole process
+    /// `crewbus hook`, from its start to its exit
     Hook,
-    /// ASP events over HTTP and NATS, 64 agents
+    /// ASP events over HTTP and over NATS, from 64 agents
     Ingest,
-    /// An ASP event to 1 and to 100 observers
+    /// Delivering an ASP event to 1 and to 100 observers
     Observers,
-    /// Acquire and claim among 1,000 and 100,000
+    /// Acquiring and claiming among 1,000 and among 100,000 leases and tasks
     Scale,
-    /// A month's cost over 100,000 and 1,000,000 usage records
+    /// Querying a month's cost over 100,000 and over 1,000,000 usage records
     Cost,
-    /// Start with 10,000 and 1,000,000 events behind it
+    /// Starting `up` with 10,000 and with 1,000,000 events in its ledger
     Start,
-    /// An idle `up`, for 20 times --seconds
+    /// The memory and processor time of an idle `up`, over 20 times --seconds
     Idle,
-    /// Leaders of many workspaces as processes are added
+    /// How evenly the leaders of 40 workspaces spread as processes are added
     Spread,
-    /// Five workers and a judge whose check waits for --seconds
+    /// Verdicts an hour, with five workers and a check that sleeps for --seconds
     Verdicts,
-    /// A one-file task in a repository of 50,000 files, beside --earlier
+    /// A one-file task in a repository of 50,000 files, compared with --earlier
     Slots,
 }
 
 impl Row {
-    pub async fn measure(self, plan: &Plan) -> Result<Section> {
+    pub async fn measure(self, options: &Options) -> Result<Section> {
         match self {
-            Self::Leases => leases::many(plan).await,
-            Self::One => leases::one(plan).await,
-            Self::Cluster => leases::cluster(plan).await,
-            Self::Tasks => queues::tasks(plan).await,
-            Self::Messages => queues::messages(plan).await,
-            Self::Heartbeats => heartbeats::measure(plan).await,
-            Self::Wake => wake::measure(plan).await,
-            Self::Check => check::measure(plan).await,
-            Self::Hook => hook::measure(plan).await,
-            Self::Ingest => asp::ingest(plan).await,
-            Self::Observers => asp::observers(plan).await,
-            Self::Scale => scale::measure(plan).await,
-            Self::Cost => cost::measure(plan).await,
-            Self::Start => footprint::start(plan).await,
-            Self::Idle => footprint::idle(plan).await,
-            Self::Spread => spread::measure().await,
-            Self::Verdicts => verdicts::measure(plan),
-            Self::Slots => slots::measure(plan).await,
+            Self::Leases => leases::measure_many_callers(options).await,
+            Self::One => leases::measure_one_caller(options).await,
+            Self::Cluster => leases::measure_cluster(options).await,
+            Self::Tasks => queues::measure_tasks(options).await,
+            Self::Messages => queues::measure_messages(options).await,
+            Self::Heartbeats => heartbeats::measure(options).await,
+            Self::Wake => wake::measure(options).await,
+            Self::Check => check::measure(options).await,
+            Self::Hook => hook::measure(options).await,
+            Self::Ingest => ingest::measure(options).await,
+            Self::Observers => observers::measure(options).await,
+            Self::Scale => scale::measure(options).await,
+            Self::Cost => cost::measure(options).await,
+            Self::Start => start::measure(options).await,
+            Self::Idle => idle::measure(options).await,
+            Self::Spread => leaders::measure().await,
+            Self::Verdicts => verdicts::measure(options),
+            Self::Slots => slots::measure(options).await,
         }
     }
 }

@@ -1,153 +1,88 @@
-//! ASP over HTTP: taking events in, and handing them on to observers.
+//! How long an ASP event takes to reach observers over HTTP, from just before its POST until each has read it.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use crewbus_nats::Client;
-use crewbus_protocol::{
-    Role,
-    asp::{AspEvent, EventType},
-    token::Token,
-};
-use serde_json::json;
-use tokio::task::JoinSet;
+use anyhow::{Context, Result};
+use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    load::{Contender, Latencies, Plan, Work, latencies, quantile_ms, race},
-    report::{Section, Verdict, number, table},
-    systems::bus::Bus,
+    measure::{Caller, Options},
+    report::{Section, TargetResult, format_number, format_table},
+    statistics::Latencies,
+    systems::{
+        asp::{Heartbeats, Reporter, Transport, http_client},
+        bus::Bus,
+    },
 };
 
-const CALLERS: usize = 64;
-const OBSERVERS: [usize; 2] = [1, 100];
-/// Between one event's reaching every observer and the next one's being sent.
-const PAUSE: Duration = Duration::from_millis(5);
+/// The pause after one event has reached every observer, before the next is sent.
+const PAUSE_BETWEEN_EVENTS: Duration = Duration::from_millis(5);
 
-enum Way {
-    Http(reqwest::Client, String),
-    Nats(Client),
+/// A number of observers, and the latencies measured with that many.
+struct Case {
+    observers: usize,
+    latencies: Latencies,
 }
 
-struct Reporter {
-    token: Token,
-    way: Way,
-    seq: u64,
-    /// Each heartbeat changes its lifecycle, and so is stored.
-    is_changing: bool,
-}
-
-fn http() -> Result<reqwest::Client> {
-    #[allow(deprecated, reason = "the HTTP client wants a provider, and no TLS is used")]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
-    Ok(reqwest::Client::builder().no_proxy().build()?)
-}
-
-impl Reporter {
-    async fn start(token: Token, way: Way, is_changing: bool) -> Result<Self> {
-        let mut reporter = Self { token, way, seq: 0, is_changing };
-        reporter.report(EventType::Register, json!({ "heartbeatIntervalSec": 300 })).await.map(|()| reporter)
+impl Case {
+    fn new(observers: usize) -> Self {
+        Self { observers, latencies: Latencies::new() }
     }
 
-    async fn report(&mut self, event_type: EventType, fields: serde_json::Value) -> Result<()> {
-        self.seq += 1;
-        let event = AspEvent::new(
-            event_type,
-            self.token.name.as_str(),
-            self.seq.to_string(),
-            self.seq,
-            chrono::Utc::now(),
-            fields,
-        );
-        let is_applied = match &self.way {
-            Way::Nats(client) => client.call(&event).await?.applied,
-            Way::Http(client, url) => {
-                let request = client.post(url).bearer_auth(self.token.reveal()).body(serde_json::to_vec(&event)?);
-                request.send().await?.text().await?.contains(r#""applied":true"#)
+    /// Connects the observers, and sends them one event after another for this long.
+    async fn take_turn(&mut self, bus: &Bus, reporter: &mut Reporter, duration: Duration) -> Result<()> {
+        let client = http_client()?;
+        // Dropping this set disconnects the observers.
+        let mut observer_tasks = JoinSet::new();
+        let (arrival_sender, mut arrivals) = mpsc::unbounded_channel();
+        for _ in 0..self.observers {
+            let request = client.get(format!("{}/v1/stream", bus.http_url)).bearer_auth(reporter.token.reveal());
+            let stream = request.send().await?.error_for_status()?;
+            observer_tasks.spawn(observe(stream, arrival_sender.clone()));
+        }
+        drop(arrival_sender);
+
+        let deadline = Instant::now() + duration;
+        while Instant::now() < deadline {
+            let sent_at = Instant::now();
+            reporter.run_once().await?;
+            for _ in 0..self.observers {
+                let arrived_at = arrivals.recv().await.context("the streams have ended")?;
+                self.latencies.record((arrived_at - sent_at).as_micros() as u64)?;
             }
-        };
-        ensure!(is_applied, "an event was not applied");
+            tokio::time::sleep(PAUSE_BETWEEN_EVENTS).await;
+        }
         Ok(())
     }
-}
 
-impl Work for Reporter {
-    async fn once(&mut self) -> Result<()> {
-        let lifecycle = if self.is_changing && self.seq.is_multiple_of(2) { "idle" } else { "busy" };
-        self.report(EventType::Heartbeat, json!({ "lifecycle": lifecycle })).await
+    fn table_row(&self) -> [String; 3] {
+        [self.observers.to_string(), format_number(self.latencies.median_ms()), format_number(self.latencies.p99_ms())]
     }
 }
 
-pub async fn ingest(plan: &Plan) -> Result<Section> {
-    let (bus, mut contenders) = (Bus::up()?, Vec::new());
-    let cases = [
-        ("HTTP, heartbeats", true, false),
-        ("HTTP, stored changes", true, true),
-        ("NATS, heartbeats", false, false),
-        ("NATS, stored changes", false, true),
-    ];
-    for (n, (name, is_http, is_changing)) in cases.into_iter().enumerate() {
-        let mut reporters = Vec::new();
-        for token in bus.tokens(&format!("agent{n}"), Role::Agent, CALLERS).await? {
-            let way = match is_http {
-                true => Way::Http(http()?, format!("{}/v1/events", bus.http_url)),
-                false => Way::Nats(bus.connect(&token).await?),
-            };
-            reporters.push(Reporter::start(token, way, is_changing).await?);
+/// Reads an event stream, and sends the time at which each heartbeat arrives.
+async fn observe(mut stream: reqwest::Response, arrivals: mpsc::UnboundedSender<Instant>) {
+    while let Ok(Some(chunk)) = stream.chunk().await {
+        if String::from_utf8_lossy(&chunk).contains("event: heartbeat") {
+            // This fails only once the turn is over.
+            _ = arrivals.send(Instant::now());
         }
-        contenders.push(Contender::new(name, bus.processes(), reporters));
     }
-    Ok(Section::of_rates("ASP ingest, 64 agents", &race(plan, contenders).await?, Vec::new()))
 }
 
-/// From just before the POST of a stored change until each observer has read it.
-async fn deliver(
-    bus: &Bus,
-    reporter: &mut Reporter,
-    observers: usize,
-    length: Duration,
-    all: &mut Latencies,
-) -> Result<()> {
-    let (client, mut readers) = (http()?, JoinSet::new());
-    let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
-    for _ in 0..observers {
-        let request = client.get(format!("{}/v1/stream", bus.http_url)).bearer_auth(reporter.token.reveal());
-        let (mut stream, arrived) = (request.send().await?.error_for_status()?, arrived.clone());
-        readers.spawn(async move {
-            while let Ok(Some(chunk)) = stream.chunk().await {
-                if String::from_utf8_lossy(&chunk).contains("event: heartbeat") {
-                    _ = arrived.send(Instant::now());
-                }
-            }
-        });
-    }
-    drop(arrived);
-    let end = Instant::now() + length;
-    while Instant::now() < end {
-        let began = Instant::now();
-        reporter.once().await?;
-        for _ in 0..observers {
-            all.record((arrivals.recv().await.context("the streams have ended")? - began).as_micros() as u64)?;
-        }
-        tokio::time::sleep(PAUSE).await;
-    }
-    Ok(())
-}
-
-pub async fn observers(plan: &Plan) -> Result<Section> {
+pub async fn measure(options: &Options) -> Result<Section> {
     let bus = Bus::up()?;
-    let (token, way) = (
-        bus.tokens("agent", Role::Agent, 1).await?.remove(0),
-        Way::Http(http()?, format!("{}/v1/events", bus.http_url)),
-    );
-    let (mut reporter, mut figures) = (Reporter::start(token, way, true).await?, OBSERVERS.map(|_| latencies()));
-    for n in [0, 1].repeat(plan.rounds) {
-        deliver(&bus, &mut reporter, OBSERVERS[n], plan.turn, &mut figures[n]).await?;
+    let token = bus.issue_token("agent").await?;
+    let mut reporter = Reporter::register(&bus, token, Transport::Http, Heartbeats::Changing).await?;
+
+    let mut one = Case::new(1);
+    let mut hundred = Case::new(100);
+    for _ in 0..options.rounds {
+        one.take_turn(&bus, &mut reporter, options.turn_duration).await?;
+        hundred.take_turn(&bus, &mut reporter, options.turn_duration).await?;
     }
-    let rows = [0, 1].map(|n| {
-        [OBSERVERS[n].to_string(), number(quantile_ms(&figures[n], 0.5)), number(quantile_ms(&figures[n], 0.99))]
-    });
-    let verdict =
-        Verdict::at_most(5.0, quantile_ms(&figures[1], 0.99) / quantile_ms(&figures[0], 0.99), "one observer's p99");
-    Ok(Section::new("Delivery to 100 observers", table(["Observers", "Median ms", "p99 ms"], rows), vec![verdict]))
+
+    let table = format_table(["Observers", "Median ms", "p99 ms"], [one.table_row(), hundred.table_row()]);
+    let target = TargetResult::at_most(5.0, hundred.latencies.p99_ms() / one.latencies.p99_ms(), "one observer's p99");
+    Ok(Section::new("Delivery to 100 observers", table, vec![target]))
 }

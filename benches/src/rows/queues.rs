@@ -1,59 +1,68 @@
-//! Tasks and messages, each beside the usual queue for the job.
+//! Tasks beside a queue in PostgreSQL, and messages beside a JetStream work queue.
 
 use anyhow::Result;
 use crewbus_protocol::Role;
 use futures_util::future::try_join_all;
 
 use crate::{
-    load::{Contender, Figures, Plan, race},
-    report::{Section, Verdict},
+    measure::{Contender, Measurements, Options, run_rounds},
+    report::{Section, TargetResult},
     systems::{
         bus::Bus,
+        callers::{MessageCaller, TaskCaller},
         nats::Nats,
         postgres::Postgres,
-        work::{Correspondents, Worker},
     },
 };
 
-pub const CALLERS: usize = 64;
+const CALLERS: usize = 64;
 
-/// Holds crewbus's fastest arrangement against the peer's.
-fn section(title: &'static str, figures: &[Figures], peer: &str) -> Section {
-    let [ours, theirs] = [true, false].map(|is_ours| {
-        figures.iter().filter(|one| one.name.starts_with("crewbus") == is_ours).map(Figures::rate).reduce(f64::max)
-    });
-    let verdict = ours.zip(theirs).map(|(ours, theirs)| Verdict::at_least(2.0, ours / theirs, peer));
-    Section::of_rates(title, figures, Vec::from_iter(verdict))
-}
+pub async fn measure_tasks(options: &Options) -> Result<Section> {
+    let bus = Bus::up()?;
+    let postgres = if options.with_peers { Some(Postgres::start().await?) } else { None };
 
-pub async fn workers(bus: &Bus, connections: usize) -> Result<Vec<Worker>> {
-    let [clients, judges] = bus.callers([Role::Agent, Role::Judge], CALLERS, connections).await?;
-    Ok(clients.into_iter().zip(judges).map(|(client, judge)| Worker { client, judge }).collect())
-}
-
-pub async fn tasks(plan: &Plan) -> Result<Section> {
-    let (bus, mut contenders) = (Bus::up()?, Vec::new());
-    let postgres = if plan.peers { Some(Postgres::start().await?) } else { None };
+    let mut contenders = Vec::new();
     for connections in [4, 16, CALLERS] {
         let name = |system| format!("{system}, {connections} connections");
-        contenders.push(Contender::new(name("crewbus"), bus.processes(), workers(&bus, connections).await?));
+        let callers = TaskCaller::connect_all(&bus, CALLERS, connections).await?;
+        contenders.push(Contender::new(name("crewbus"), bus.processes(), callers));
         if let Some(postgres) = &postgres {
-            contenders.push(postgres.tasks(name("PostgreSQL"), CALLERS, connections).await?);
+            contenders.push(postgres.task_contender(name("PostgreSQL"), CALLERS, connections).await?);
         }
     }
-    Ok(section("Tasks, 64 workers", &race(plan, contenders).await?, "PostgreSQL, each at its best"))
+
+    let results = run_rounds(options, contenders).await?;
+    let targets = best_rate_targets(&results, "PostgreSQL, each at its best");
+    Ok(Section::of_rates("Tasks, 64 workers", &results, targets))
 }
 
-pub async fn messages(plan: &Plan) -> Result<Section> {
+pub async fn measure_messages(options: &Options) -> Result<Section> {
     let bus = Bus::up()?;
-    let (senders, readers) =
-        (bus.agents("sender", Role::Agent, CALLERS).await?, bus.agents("reader", Role::Agent, CALLERS).await?);
-    let pairs = senders.into_iter().zip(readers).map(|(sender, reader)| Correspondents::new(sender, reader));
-    let mut contenders = vec![Contender::new("crewbus", bus.processes(), try_join_all(pairs).await?)];
-    let nats = if plan.peers { Some(Nats::start().await?) } else { None };
+    let senders = bus.connect_agents("sender", Role::Agent, CALLERS).await?;
+    let readers = bus.connect_agents("reader", Role::Agent, CALLERS).await?;
+    let callers = senders.into_iter().zip(readers).map(|(sender, reader)| MessageCaller::new(sender, reader));
+    let mut contenders = vec![Contender::new("crewbus", bus.processes(), try_join_all(callers).await?)];
+
+    let nats = if options.with_peers { Some(Nats::start().await?) } else { None };
     if let Some(nats) = &nats {
-        contenders.push(nats.queue("work queue, one consumer".into(), CALLERS, 1).await?);
-        contenders.push(nats.queue("work queue, a consumer each".into(), CALLERS, CALLERS).await?);
+        contenders.push(nats.queue_contender("work queue, one consumer".into(), CALLERS, 1).await?);
+        contenders.push(nats.queue_contender("work queue, a consumer each".into(), CALLERS, CALLERS).await?);
     }
-    Ok(section("Messages, 64 senders", &race(plan, contenders).await?, "a JetStream work queue"))
+
+    let results = run_rounds(options, contenders).await?;
+    let targets = best_rate_targets(&results, "a JetStream work queue");
+    Ok(Section::of_rates("Messages, 64 senders", &results, targets))
+}
+
+/// Compares crewbus's fastest contender with the peer's. There is no target if the peer did not run.
+fn best_rate_targets(results: &[Measurements], baseline: &str) -> Vec<TargetResult> {
+    let (crewbus, peer): (Vec<_>, Vec<_>) = results.iter().partition(|measured| measured.name.starts_with("crewbus"));
+    if peer.is_empty() {
+        return Vec::new();
+    }
+    vec![TargetResult::at_least(2.0, best_rate(&crewbus) / best_rate(&peer), baseline)]
+}
+
+fn best_rate(results: &[&Measurements]) -> f64 {
+    results.iter().map(|measured| measured.median_rate()).fold(0.0, f64::max)
 }

@@ -1,107 +1,122 @@
-//! What `up` costs when it starts and when it is idle.
+//! The time and memory that `crewbus up` needs to start, with a short history and with a long one.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
-use crewbus_protocol::{Role, delegation::Add, ledger::Health};
+use crewbus_protocol::{delegation::Add, ledger::Health};
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
-use tokio::time::sleep;
 
-use super::queues::{CALLERS, workers};
 use crate::{
-    load::{Plan, Work, spread},
-    report::{Section, Verdict, by_program, number, table, with_spread},
+    measure::{Caller, Options},
+    report::{Section, TargetResult, format_median_and_range, format_number, format_table},
+    statistics::median,
     systems::{
-        bus::{Bus, many},
-        file,
-        work::{Correspondents, Leaser, Worker, acquire, task},
+        bus::Bus,
+        callers::{LeaseCaller, MessageCaller, TaskCaller, acquire_request, add_task_request},
+        leased_file, run_concurrently,
     },
 };
 
-const HISTORIES: [usize; 2] = [10_000, 1_000_000];
-/// Of leases, and of tasks. Each is one event.
-const LIVE: usize = 1_000;
-/// A task's life is six events, a lease's two and a message's two.
-const EVENTS_A_LAP: usize = 10;
+const SHORT_HISTORY_EVENTS: usize = 10_000;
+const LONG_HISTORY_EVENTS: usize = 1_000_000;
+/// How many workers write the history.
+const WORKERS: usize = 64;
+/// How many leases stay held, and also how many tasks stay unfinished. Each is one event.
+const LIVE_ITEMS: usize = 1_000;
+/// A cycle is one task's life (six events), one lease's (two) and one message's (two).
+const EVENTS_PER_CYCLE: usize = 10;
 
-/// A bus with the same agents, leases and unfinished tasks whatever the length of its history.
-async fn with_history(events: usize) -> Result<(Bus, u64)> {
-    let bus = Bus::up()?;
-    let (workers, keeper) = (workers(&bus, CALLERS).await?, bus.agents("keeper", Role::Agent, 1).await?.remove(0));
-    many(LIVE, async |n| {
-        keeper.call(&acquire(&file(LIVE + n))).await?;
-        Ok(keeper.call(&Add { to: Some(keeper.me().clone()), ..task() }).await.map(drop)?)
-    })
-    .await?;
-    let laps = (events - 2 * LIVE).div_ceil(EVENTS_A_LAP * workers.len());
-    let work = async |(n, mut worker): (usize, Worker)| {
-        let mut leaser = Leaser::new(worker.client.clone(), &file(n));
-        let mut pair = Correspondents::new(worker.client.clone(), worker.judge.clone()).await?;
-        for _ in 0..laps {
-            leaser.once().await?;
-            worker.once().await?;
-            leaser.once().await?;
-            pair.once().await?;
-        }
-        anyhow::Ok(())
-    };
-    try_join_all(workers.into_iter().enumerate().map(work)).await?;
-    let bytes = keeper.call(&Health {}).await?.bytes;
-    Ok((bus, bytes))
+/// A bus with a history. It has the same agents, leases and unfinished tasks however long the history is.
+struct BusWithHistory {
+    bus: Bus,
+    events: usize,
+    ledger_bytes: u64,
 }
 
-pub async fn start(plan: &Plan) -> Result<Section> {
-    let mut buses = [with_history(HISTORIES[0]).await?, with_history(HISTORIES[1]).await?];
-    let (mut rows, mut verdicts) = (Vec::new(), Vec::new());
-    // The kills come first, since a clean stop leaves the next start less to do.
-    for (signal, ending) in [(Signal::SIGKILL, "`kill -9`"), (Signal::SIGINT, "a clean stop")] {
-        let (mut times, mut sizes): ([Vec<f64>; 2], [Vec<f64>; 2]) = Default::default();
-        for n in [0, 1].repeat(plan.rounds) {
-            let bus = &mut buses[n].0;
-            bus.end(signal)?;
-            let began = Instant::now();
-            bus.start_again()?;
-            times[n].push(began.elapsed().as_secs_f64() * 1e3);
-            sizes[n].push(bus.processes().megabytes()?.values().sum());
-        }
-        rows.extend([0, 1].map(|n| {
-            let history = format!("{} events ({} MB)", number(HISTORIES[n] as f64), number(buses[n].1 as f64 / 1e6));
-            [format!("{history}, after {ending}"), with_spread(&times[n]), with_spread(&sizes[n])]
-        }));
-        verdicts.extend([("time", times), ("memory", sizes)].map(|(what, [short, long])| {
-            Verdict::at_most(
-                2.0,
-                spread(&long)[1] / spread(&short)[1],
-                &format!("the {what} with 10,000, after {ending}"),
-            )
-        }));
+/// The figures of several starts of one bus.
+#[derive(Default)]
+struct Starts {
+    times_ms: Vec<f64>,
+    memory_mb: Vec<f64>,
+}
+
+impl BusWithHistory {
+    async fn create(events: usize) -> Result<Self> {
+        let bus = Bus::up()?;
+        let task_callers = TaskCaller::connect_all(&bus, WORKERS, WORKERS).await?;
+        let holder = bus.connect_agent("keeper").await?;
+        run_concurrently(LIVE_ITEMS, async |index| {
+            holder.call(&acquire_request(&leased_file(LIVE_ITEMS + index))).await?;
+            holder.call(&Add { to: Some(holder.me().clone()), ..add_task_request() }).await?;
+            Ok(())
+        })
+        .await?;
+
+        let cycles = (events - 2 * LIVE_ITEMS).div_ceil(EVENTS_PER_CYCLE * WORKERS);
+        let writers = task_callers.into_iter().enumerate().map(|(index, tasks)| write_history(index, tasks, cycles));
+        try_join_all(writers).await?;
+
+        let ledger_bytes = holder.call(&Health {}).await?.bytes;
+        Ok(Self { bus, events, ledger_bytes })
     }
-    Ok(Section::new("Start with 1,000,000 events", table(["", "ms until ready", "MB then"], rows), verdicts))
+
+    /// Stops the bus with this signal, starts it again, and adds that start's figures to `starts`.
+    fn restart(&mut self, signal: Signal, starts: &mut Starts) -> Result<()> {
+        self.bus.stop_up(signal)?;
+        let started = Instant::now();
+        self.bus.start_up()?;
+        starts.times_ms.push(started.elapsed().as_secs_f64() * 1e3);
+        starts.memory_mb.push(self.bus.processes().memory_mb()?.values().sum());
+        Ok(())
+    }
+
+    fn table_row(&self, how_stopped: &str, starts: &Starts) -> [String; 3] {
+        let events = format_number(self.events as f64);
+        let ledger_mb = format_number(self.ledger_bytes as f64 / 1e6);
+        [
+            format!("{events} events ({ledger_mb} MB), after {how_stopped}"),
+            format_median_and_range(&starts.times_ms),
+            format_median_and_range(&starts.memory_mb),
+        ]
+    }
 }
 
-pub async fn idle(plan: &Plan) -> Result<Section> {
-    let (bus, length) = (Bus::up()?, 20 * plan.turn);
-    sleep(Duration::from_secs(5)).await;
-    let (processes, before) = (bus.processes(), bus.processes().cpu()?);
-    sleep(length).await;
-    let share = |(program, after)| {
-        let used: Duration = after - before[&program];
-        (program, 100.0 * used.div_duration_f64(length))
-    };
-    let (percents, megabytes) = (processes.cpu()?.into_iter().map(share).collect(), processes.megabytes()?);
-    let verdict = |values: &std::collections::BTreeMap<String, f64>, limit: f64, unit| {
-        let total: f64 = values.values().sum();
-        Verdict {
-            target: format!("under {limit}{unit}"),
-            result: format!("{}{unit}", number(total)),
-            is_met: total < limit,
+/// Has one worker finish this many tasks, leases and messages.
+async fn write_history(index: usize, mut tasks: TaskCaller, cycles: usize) -> Result<()> {
+    let mut leases = LeaseCaller::new(tasks.worker.clone(), &leased_file(index));
+    let mut messages = MessageCaller::new(tasks.worker.clone(), tasks.judge.clone()).await?;
+    for _ in 0..cycles {
+        // The first call on `leases` acquires, and the second releases.
+        leases.run_once().await?;
+        tasks.run_once().await?;
+        leases.run_once().await?;
+        messages.run_once().await?;
+    }
+    Ok(())
+}
+
+pub async fn measure(options: &Options) -> Result<Section> {
+    let mut short = BusWithHistory::create(SHORT_HISTORY_EVENTS).await?;
+    let mut long = BusWithHistory::create(LONG_HISTORY_EVENTS).await?;
+
+    let mut rows = Vec::new();
+    let mut targets = Vec::new();
+    // The kills come first, since a clean stop leaves the next start less to do.
+    for (signal, how_stopped) in [(Signal::SIGKILL, "`kill -9`"), (Signal::SIGINT, "a clean stop")] {
+        let mut short_starts = Starts::default();
+        let mut long_starts = Starts::default();
+        for _ in 0..options.rounds {
+            short.restart(signal, &mut short_starts)?;
+            long.restart(signal, &mut long_starts)?;
         }
-    };
-    let verdicts = vec![verdict(&megabytes, 100.0, " MB"), verdict(&percents, 1.0, "% of a core")];
-    Ok(Section::new(
-        "Idle `up`",
-        table(["MB", "% of a core"], [[by_program(megabytes), by_program(percents)]]),
-        verdicts,
-    ))
+        rows.push(short.table_row(how_stopped, &short_starts));
+        rows.push(long.table_row(how_stopped, &long_starts));
+
+        let time_ratio = median(&long_starts.times_ms) / median(&short_starts.times_ms);
+        let memory_ratio = median(&long_starts.memory_mb) / median(&short_starts.memory_mb);
+        targets.push(TargetResult::at_most(2.0, time_ratio, &format!("the time with 10,000, after {how_stopped}")));
+        targets.push(TargetResult::at_most(2.0, memory_ratio, &format!("the memory with 10,000, after {how_stopped}")));
+    }
+    Ok(Section::new("Start with 1,000,000 events", format_table(["", "ms until ready", "MB then"], rows), targets))
 }

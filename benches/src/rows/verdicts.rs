@@ -1,61 +1,82 @@
 //! The merge queue beside a judge that checks one submission at a time, with real workers, git and processes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    load::{Plan, spread},
-    report::{Section, Verdict, table, with_spread},
+    measure::Options,
+    process::{Server, run_to_end},
+    report::{Section, TargetResult, format_median_and_range, format_table},
     repository,
-    server::{Server, output},
+    statistics::median,
     systems::bus::Bus,
 };
 
 const WORKERS: usize = 5;
 const TASKS: usize = 24;
-/// In the second case, the first attempt at every twelfth task fails its check.
-const CASES: [(&str, &str); 2] = [
-    ("all pass", "touch $CREWBUS_TASK_ID"),
-    (
-        "1 in 12 fails",
-        "touch $CREWBUS_TASK_ID; rm -f bad; case $CREWBUS_TASK_ID.$CREWBUS_ATTEMPT in t-6.1|t-18.1) touch bad; esac",
-    ),
-];
-const JUDGES: [(&str, &str); 2] = [("One check at a time", "parallel_checks = 1"), ("The merge queue", "")];
+/// The line of the project's settings that turns the merge queue into a serial judge.
+const SERIAL_JUDGE_SETTING: &str = "parallel_checks = 1";
 
-/// From the start of the crew to the judge's exit.
-fn verdicts_an_hour(plan: &Plan, setting: &str, script: &str) -> Result<f64> {
-    let config = format!("{setting}\nchecks.default = 'sleep {} && ! test -e bad'", plan.turn.as_secs_f64());
-    let (bus, repository) = (Bus::up()?, repository::with_config(&config)?);
-    let chief = |args: &[&str]| {
+struct Case {
+    name: &'static str,
+    /// The workers' command. The check fails if it leaves a file named `bad`.
+    worker_script: &'static str,
+}
+
+const CASES: [Case; 2] = [
+    Case { name: "all pass", worker_script: "touch $CREWBUS_TASK_ID" },
+    // The first attempt at every twelfth task fails its check.
+    Case {
+        name: "1 in 12 fails",
+        worker_script: "touch $CREWBUS_TASK_ID; rm -f bad; \
+                        case $CREWBUS_TASK_ID.$CREWBUS_ATTEMPT in t-6.1|t-18.1) touch bad; esac",
+    },
+];
+
+pub fn measure(options: &Options) -> Result<Section> {
+    let mut rows = Vec::new();
+    let mut targets = Vec::new();
+    for Case { name, worker_script } in CASES {
+        let mut serial_rates = Vec::new();
+        let mut queue_rates = Vec::new();
+        for _ in 0..options.rounds {
+            serial_rates.push(verdicts_per_hour(SERIAL_JUDGE_SETTING, worker_script, options.turn_duration)?);
+            queue_rates.push(verdicts_per_hour("", worker_script, options.turn_duration)?);
+        }
+
+        rows.push([format!("One check at a time, {name}"), format_median_and_range(&serial_rates)]);
+        rows.push([format!("The merge queue, {name}"), format_median_and_range(&queue_rates)]);
+        let speedup = median(&queue_rates) / median(&serial_rates);
+        targets.push(TargetResult::at_least(3.0, speedup, &format!("a serial judge, {name}")));
+    }
+    Ok(Section::new("Verdicts, five workers", format_table(["", "An hour"], rows), targets))
+}
+
+/// Runs a new crew through all the tasks. The time is from the start of the workers to the judge's exit.
+fn verdicts_per_hour(judge_setting: &str, worker_script: &str, check_duration: Duration) -> Result<f64> {
+    let check = format!("sleep {} && ! test -e bad", check_duration.as_secs_f64());
+    let bus = Bus::up()?;
+    let repository = repository::with_config(&format!("{judge_setting}\nchecks.default = '{check}'"))?;
+    let chief_command = |args: &[&str]| {
         let mut command = bus.command();
         command.current_dir(&repository).arg("--chief").args(args);
         command
     };
-    (0..TASKS).try_for_each(|_| output(&mut chief(&["task", "add", "Touch a file"])).map(drop))?;
-    let began = Instant::now();
-    let work = |n| Server::quiet(&mut chief(&["work", &format!("worker-{n}"), "--", "sh", "-c", script]));
-    let _workers = (0..WORKERS).map(work).collect::<Result<Vec<_>>>()?;
-    let tally: Value = serde_json::from_str(&output(&mut chief(&["judge", "--until-idle"]))?)?;
-    ensure!(tally["passed"] == TASKS, "not every task was merged: {tally}");
-    Ok((TASKS as f64 + tally["rejected"].as_f64().unwrap_or_default()) * 3_600.0 / began.elapsed().as_secs_f64())
-}
-
-pub fn measure(plan: &Plan) -> Result<Section> {
-    let (mut rows, mut verdicts) = (Vec::new(), Vec::new());
-    for (case, script) in CASES {
-        let mut rates: [Vec<f64>; 2] = Default::default();
-        for n in [0, 1].repeat(plan.rounds) {
-            rates[n].push(verdicts_an_hour(plan, JUDGES[n].1, script)?);
-        }
-        rows.extend([0, 1].map(|n| [format!("{}, {case}", JUDGES[n].0), with_spread(&rates[n])]));
-        verdicts.push(Verdict::at_least(
-            3.0,
-            spread(&rates[1])[1] / spread(&rates[0])[1],
-            &format!("a serial judge, {case}"),
-        ));
+    for _ in 0..TASKS {
+        run_to_end(&mut chief_command(&["task", "add", "Touch a file"]))?;
     }
-    Ok(Section::new("Verdicts, five workers", table(["", "An hour"], rows), verdicts))
+
+    let started = Instant::now();
+    let mut workers = Vec::new();
+    for index in 0..WORKERS {
+        let name = format!("worker-{index}");
+        workers.push(Server::start_quietly(&mut chief_command(&["work", &name, "--", "sh", "-c", worker_script]))?);
+    }
+    let totals: Value = serde_json::from_str(&run_to_end(&mut chief_command(&["judge", "--until-idle"]))?)?;
+    ensure!(totals["passed"] == TASKS, "not every task was merged: {totals}");
+
+    let verdicts = TASKS as f64 + totals["rejected"].as_f64().unwrap_or_default();
+    Ok(verdicts * 3_600.0 / started.elapsed().as_secs_f64())
 }

@@ -1,4 +1,4 @@
-//! How long a waiter takes to hear that it has the lease, counted from when the holder sends its release.
+//! How long a waiting agent takes to learn that it has the lease, counted from when the holder sends its release.
 
 use std::time::Duration;
 
@@ -11,50 +11,69 @@ use crewbus_protocol::{
 use tokio::task::JoinHandle;
 
 use crate::{
-    load::{Contender, Plan, Work, race},
-    report::{Section, Verdict},
+    measure::{Caller, Contender, Options, run_rounds},
+    report::{Section, TargetResult},
     systems::{
         bus::Bus,
-        file,
-        work::{Acquirer, Leaser, acquire, resource},
+        callers::{AcquireCaller, acquire_request, parse_resource},
+        leased_file,
     },
 };
 
-/// Two agents that hand one lease back and forth.
-struct Relay {
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Two agents that pass one lease back and forth. One operation is a release, and the grant that follows it.
+struct HandoffCaller {
     holder: Client,
     fence: Fence,
     waiter: Client,
-    wait: Option<JoinHandle<Result<LeaseReply, Refusal>>>,
+    pending_acquire: Option<JoinHandle<Result<LeaseReply, Refusal>>>,
 }
 
-impl Work for Relay {
+fn contested_file() -> String {
+    leased_file(0)
+}
+
+impl Caller for HandoffCaller {
+    /// Makes the waiter ask for the lease, and polls until the bus lists it as waiting.
     async fn prepare(&mut self) -> Result<()> {
         let waiter = self.waiter.clone();
-        self.wait = Some(tokio::spawn(async move { waiter.wait(&acquire(&file(0)), Duration::from_secs(60)).await }));
-        while self.holder.call(&List::default()).await?.waiters.is_empty() {}
-        Ok(())
+        let acquire = async move { waiter.wait(&acquire_request(&contested_file()), WAIT_TIMEOUT).await };
+        self.pending_acquire = Some(tokio::spawn(acquire));
+        loop {
+            let leases = self.holder.call(&List::default()).await?;
+            if !leases.waiters.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
-    async fn once(&mut self) -> Result<()> {
-        let (release, wait) = (Release { resources: vec![resource(&file(0))], fence: self.fence }, self.wait.take());
-        let (released, granted) = tokio::join!(self.holder.call(&release), wait.context("nobody waits")?);
-        self.fence = released.and(granted?)?.lease.fence;
+    async fn run_once(&mut self) -> Result<()> {
+        let release = Release { resources: vec![parse_resource(&contested_file())], fence: self.fence };
+        let pending_acquire = self.pending_acquire.take().context("nobody is waiting for the lease")?;
+        let (released, joined) = tokio::join!(self.holder.call(&release), pending_acquire);
+        let granted = joined?;
+        released?;
+
+        self.fence = granted?.lease.fence;
         std::mem::swap(&mut self.holder, &mut self.waiter);
         Ok(())
     }
 }
 
-pub async fn measure(plan: &Plan) -> Result<Section> {
+pub async fn measure(options: &Options) -> Result<Section> {
     let bus = Bus::up()?;
-    let agents = bus.agents("agent", Role::Agent, 3).await?;
-    let fence = agents[0].call(&acquire(&file(0))).await?.lease.fence;
-    let relay = Relay { holder: agents[0].clone(), fence, waiter: agents[1].clone(), wait: None };
+    let agents = bus.connect_agents("agent", Role::Agent, 3).await?;
+    let holder = agents[0].clone();
+    let fence = holder.call(&acquire_request(&contested_file())).await?.lease.fence;
+    let handoff = HandoffCaller { holder, fence, waiter: agents[1].clone(), pending_acquire: None };
+    let plain_acquire = AcquireCaller::new(agents[2].clone(), &leased_file(1));
+
     let contenders = vec![
-        Contender::new("release to the waiter's grant", bus.processes(), vec![relay]),
-        Contender::new("acquire", bus.processes(), vec![Acquirer(Leaser::new(agents[2].clone(), &file(1)))]),
+        Contender::new("release to the waiter's grant", bus.processes(), vec![handoff]),
+        Contender::new("acquire", bus.processes(), vec![plain_acquire]),
     ];
-    let figures = race(plan, contenders).await?;
-    let verdict = Verdict::at_most(3.0, figures[0].p99_ms() / figures[1].p99_ms(), "an acquire's p99");
-    Ok(Section::of_latencies("A waiter's wake-up", &figures, vec![verdict]))
+    let results = run_rounds(options, contenders).await?;
+    let target = TargetResult::at_most(3.0, results[0].p99_ms() / results[1].p99_ms(), "an acquire's p99");
+    Ok(Section::of_latencies("A waiter's wake-up", &results, vec![target]))
 }

@@ -1,7 +1,7 @@
-//! The real `crewbus` program, as a user starts it.
+//! Runs the real `crewbus` program as a user would, and connects agents to it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -10,140 +10,119 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{Name, Role, Workspace, access::Issue, registry::Add, token::Token};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::half_the_cores;
-use crate::server::{Processes, Server, free_port, output};
+use super::{half_the_cores, run_concurrently};
+use crate::process::{ProcessTree, Server, free_port, run_to_end};
 
+/// The program that is measured. It is looked up on `PATH`.
 pub const PROGRAM: &str = "crewbus";
-/// The quotas are still checked, but an agent that loops is the whole point here.
+/// Quotas are still checked, but they are raised, since the callers here loop as fast as they can.
 const QUOTAS: &str = "requests_per_second = 1_000_000, asp_events_per_second = 1_000_000, \
                       ledger_bytes_per_second = 1_000_000_000, leases = 1_000_000";
-const AT_ONCE: usize = 64;
 
+/// A running bus with a temporary `CREWBUS_HOME`. It is stopped when this is dropped.
 pub struct Bus {
-    /// Those that were started last come first, and so are ended first.
-    pub servers: Vec<Server>,
+    /// The newest process comes first, so that they are stopped in the reverse order of their start.
+    servers: Vec<Server>,
     pub home: TempDir,
-    url: String,
+    nats_url: String,
+    /// This is empty for a bus from [`Self::start_brokers`].
     pub http_url: String,
-}
-
-fn crewbus(home: &Path) -> Command {
-    let mut command = Command::new(PROGRAM);
-    let own = |name: &String| name.starts_with("CREWBUS_") && name != "CREWBUS_NATS_SERVER";
-    std::env::vars().map(|(name, _)| name).filter(own).for_each(|name| _ = command.env_remove(name));
-    command.env("CREWBUS_HOME", home).env("CREWBUS_QUOTAS", QUOTAS).env("CREWBUS_LOG", "warn").arg("--json");
-    command
-}
-
-/// Starts it, and waits for the line that says that it is ready.
-fn ready(command: &mut Command) -> Result<(Server, Value)> {
-    let (mut server, mut line) = (Server::start(command.stdout(Stdio::piped()))?, String::new());
-    BufReader::new(server.child.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
-    let said: Value = serde_json::from_str(&line).context("crewbus did not start")?;
-    ensure!(said["ok"] == true, "crewbus did not start: {line}");
-    Ok((server, said))
-}
-
-fn text(value: &Value) -> Result<String> {
-    Ok(value.as_str().context("crewbus printed less than was expected")?.to_owned())
-}
-
-/// The broker that `up` uses, so that the plain NATS contenders have the same one.
-pub fn nats_server() -> Result<PathBuf> {
-    let report: Value = serde_json::from_slice(&Bus::up()?.command().arg("doctor").output()?.stdout)?;
-    let check = report["checks"].as_array().into_iter().flatten().find(|check| check["name"] == "nats-server");
-    let detail = check.and_then(|check| check["detail"].as_str()?.split_once(" at "));
-    Ok(detail.context("`crewbus doctor` names no broker")?.1.into())
-}
-
-/// Does something `count` times, many at once, and gives the results in order.
-pub async fn many<T, F: Future<Output = Result<T>>>(count: usize, each: impl Fn(usize) -> F) -> Result<Vec<T>> {
-    stream::iter(0..count).map(each).buffered(AT_ONCE).try_collect().await
 }
 
 impl Drop for Bus {
     fn drop(&mut self) {
-        // Only a bus that had workers has slots beside its home.
-        _ = std::fs::remove_dir_all(format!("{}-slots", self.home.path().display()));
+        // This fails for most buses, since only one that had workers has slots beside its home.
+        _ = fs::remove_dir_all(format!("{}-slots", self.home.path().display()));
     }
 }
 
 impl Bus {
+    /// Starts `crewbus up`.
     pub fn up() -> Result<Self> {
-        let mut bus =
-            Self { servers: Vec::new(), home: tempfile::tempdir()?, url: String::new(), http_url: String::new() };
-        bus.start_again().map(|()| bus)
-    }
-
-    pub fn start_again(&mut self) -> Result<()> {
-        let (server, address) = ready(crewbus(self.home.path()).args(["up", "--port", "0", "--http-port", "0"]))?;
-        (self.servers, self.url) = (vec![server], text(&address["nats_url"])?);
-        self.http_url = text(&address["http_url"])?;
-        Ok(())
-    }
-
-    /// Ends `up`, and waits for its broker to let go of the home.
-    pub fn end(&mut self, signal: Signal) -> Result<()> {
-        self.servers[0].end(signal);
-        Ok(File::open(self.home.path().join("up.lock"))?.lock_shared()?)
-    }
-
-    /// Brokers alone. [`Self::serve`] adds the services. They share one machine, so each gets the threads that `up` would.
-    pub fn brokers(nodes: usize) -> Result<Self> {
         let home = tempfile::tempdir()?;
-        let mut configure = crewbus(home.path());
-        configure.arg("broker-config").arg(home.path().join("broker")).args(["--port", &free_port().to_string()]);
-        configure.args((1..=nodes).map(|n| format!("--node=127.0.0.{n}")));
-        let written: Value = serde_json::from_str(&output(&mut configure)?)?;
-        let start = |config| {
-            Server::quiet(
-                crewbus(home.path()).args(["broker", &text(config)?]).env("GOMAXPROCS", half_the_cores().to_string()),
-            )
-        };
-        let servers = written["configs"].as_array().into_iter().flatten().map(start).collect::<Result<_>>()?;
-        Ok(Self { servers, http_url: String::new(), url: text(&written["nats_url"])?, home })
+        let mut bus = Self { servers: Vec::new(), home, nats_url: String::new(), http_url: String::new() };
+        bus.start_up()?;
+        Ok(bus)
     }
 
-    /// One more process that runs every service.
-    pub fn serve(&mut self) -> Result<()> {
-        let mut serve = self.operator();
-        serve.args(["serve", "all", "--http-port", "0"]).env("TOKIO_WORKER_THREADS", half_the_cores().to_string());
-        self.servers.insert(0, ready(&mut serve)?.0);
+    /// Starts `crewbus up` in this bus's home, as is needed again after [`Self::stop_up`].
+    pub fn start_up(&mut self) -> Result<()> {
+        let ready = start_and_wait(self.command().args(["up", "--port", "0", "--http-port", "0"]))?;
+        self.servers = vec![ready.server];
+        self.nats_url = as_string(&ready.announcement["nats_url"])?;
+        self.http_url = as_string(&ready.announcement["http_url"])?;
         Ok(())
     }
 
-    pub fn command(&self) -> Command {
-        crewbus(self.home.path())
+    /// Stops `crewbus up`, and waits until its broker has released the home.
+    pub fn stop_up(&mut self, signal: Signal) -> Result<()> {
+        self.servers[0].stop(signal);
+        File::open(self.home.path().join("up.lock"))?.lock_shared()?;
+        Ok(())
     }
 
-    /// The program, with the services' credentials for a bus that [`Self::brokers`] made.
-    pub fn operator(&self) -> Command {
-        let (mut command, credentials) = (self.command(), self.home.path().join("broker/service-creds.json"));
-        command.env("CREWBUS_URL", &self.url).env("CREWBUS_SERVICE_CREDS", credentials).arg("--chief");
+    /// Starts only brokers. [`Self::add_service_process`] adds the services.
+    ///
+    /// They all share one machine, so each gets only the threads that `crewbus up` would give it.
+    pub fn start_brokers(nodes: usize) -> Result<Self> {
+        let home = tempfile::tempdir()?;
+        let mut configure = crewbus_command(home.path());
+        configure.arg("broker-config").arg(home.path().join("broker")).args(["--port", &free_port().to_string()]);
+        configure.args((1..=nodes).map(|node| format!("--node=127.0.0.{node}")));
+        let configured: Value = serde_json::from_str(&run_to_end(&mut configure)?)?;
+
+        let mut servers = Vec::new();
+        for config_file in configured["configs"].as_array().context("crewbus listed no broker's settings")? {
+            let mut broker = crewbus_command(home.path());
+            broker.args(["broker", &as_string(config_file)?]).env("GOMAXPROCS", half_the_cores().to_string());
+            servers.push(Server::start_quietly(&mut broker)?);
+        }
+        Ok(Self { servers, home, nats_url: as_string(&configured["nats_url"])?, http_url: String::new() })
+    }
+
+    /// Starts one more process that runs every service.
+    pub fn add_service_process(&mut self) -> Result<()> {
+        let mut serve = self.operator_command();
+        serve.args(["serve", "all", "--http-port", "0"]).env("TOKIO_WORKER_THREADS", half_the_cores().to_string());
+        self.servers.insert(0, start_and_wait(&mut serve)?.server);
+        Ok(())
+    }
+
+    /// A `crewbus --json` command for this bus.
+    pub fn command(&self) -> Command {
+        crewbus_command(self.home.path())
+    }
+
+    /// Like [`Self::command`], with the services' credentials for a bus from [`Self::start_brokers`].
+    pub fn operator_command(&self) -> Command {
+        let credentials = self.home.path().join("broker/service-creds.json");
+        let mut command = self.command();
+        command.env("CREWBUS_URL", &self.nats_url).env("CREWBUS_SERVICE_CREDS", credentials).arg("--chief");
         command
     }
 
-    pub fn processes(&self) -> Processes {
-        Processes::of(&self.servers)
+    pub fn processes(&self) -> ProcessTree {
+        ProcessTree::of(&self.servers)
     }
 
     pub async fn connect(&self, token: &Token) -> Result<Client> {
-        Ok(Client::connect(&Endpoint { url: self.url.clone(), ca: None }, token).await?)
+        Ok(Client::connect(&Endpoint { url: self.nats_url.clone(), ca: None }, token).await?)
     }
 
-    pub async fn chief(&self) -> Result<Client> {
-        self.connect(&std::fs::read_to_string(self.home.path().join("tokens/main/chief"))?.parse()?).await
+    pub async fn connect_chief(&self) -> Result<Client> {
+        let token = fs::read_to_string(self.home.path().join("tokens/main/chief"))?.parse()?;
+        self.connect(&token).await
     }
 
-    pub async fn tokens(&self, prefix: &str, role: Role, count: usize) -> Result<Vec<Token>> {
-        let chief = &self.chief().await?;
-        many(count, async |n| {
-            let name: Name = format!("{prefix}-{n}").parse().map_err(anyhow::Error::msg)?;
+    /// Registers agents named `PREFIX-0`, `PREFIX-1` and so on, and issues a token to each.
+    pub async fn issue_tokens(&self, prefix: &str, role: Role, count: usize) -> Result<Vec<Token>> {
+        let chief = &self.connect_chief().await?;
+        run_concurrently(count, async |index| {
+            let name: Name = format!("{prefix}-{index}").parse().map_err(anyhow::Error::msg)?;
             let token = Token::generate(Workspace::default(), name.clone());
             chief.call(&Add { name: name.clone(), capabilities: Vec::new() }).await?;
             chief.call(&Issue { name, token_hash: token.hash(), roles: vec![role], agent_ids: Vec::new() }).await?;
@@ -152,30 +131,96 @@ impl Bus {
         .await
     }
 
-    /// Each has a token and a connection of its own.
-    pub async fn agents(&self, prefix: &str, role: Role, count: usize) -> Result<Vec<Client>> {
-        let tokens = self.tokens(prefix, role, count).await?;
-        many(count, |n| self.connect(&tokens[n])).await
+    /// Registers one plain agent, and returns its token.
+    pub async fn issue_token(&self, prefix: &str) -> Result<Token> {
+        Ok(self.issue_tokens(prefix, Role::Agent, 1).await?.remove(0))
     }
 
-    /// `count` agents of each role. On fewer connections than that, they all speak through the same few adapters.
-    pub async fn callers<const N: usize>(
-        &self,
-        roles: [Role; N],
-        count: usize,
-        connections: usize,
-    ) -> Result<[Vec<Client>; N]> {
-        let shared = if connections < count { connections } else { 0 };
-        let adapters = self.agents(&format!("adapter{connections}"), Role::Adapter, shared).await?;
-        let mut all = roles.map(|_| Vec::new());
-        for (role, clients) in roles.into_iter().zip(&mut all) {
-            let tokens = &self.tokens(&format!("{role}{connections}"), role, count).await?;
-            *clients = many(count, async |n| match adapters.iter().cycle().nth(n) {
-                Some(adapter) => Ok(adapter.clone().acting_as(Some(tokens[n].name.clone()))),
-                None => self.connect(&tokens[n]).await,
-            })
-            .await?;
-        }
-        Ok(all)
+    /// Registers agents, each with a token and a connection of its own.
+    pub async fn connect_agents(&self, prefix: &str, role: Role, count: usize) -> Result<Vec<Client>> {
+        let tokens = self.issue_tokens(prefix, role, count).await?;
+        run_concurrently(count, |index| self.connect(&tokens[index])).await
     }
+
+    /// Registers and connects one plain agent.
+    pub async fn connect_agent(&self, prefix: &str) -> Result<Client> {
+        self.connect(&self.issue_token(prefix).await?).await
+    }
+}
+
+/// Makes groups of agents that use a given number of connections.
+///
+/// With fewer connections than a group has agents, all the groups send their requests through that many adapters.
+/// Otherwise each agent has a connection of its own.
+pub struct AgentGroups<'a> {
+    bus: &'a Bus,
+    group_size: usize,
+    connections: usize,
+    adapters: Vec<Client>,
+}
+
+impl<'a> AgentGroups<'a> {
+    pub async fn new(bus: &'a Bus, group_size: usize, connections: usize) -> Result<Self> {
+        let adapter_count = if connections < group_size { connections } else { 0 };
+        let adapters = bus.connect_agents(&format!("adapter{connections}"), Role::Adapter, adapter_count).await?;
+        Ok(Self { bus, group_size, connections, adapters })
+    }
+
+    /// Registers a group of agents with this role, and returns a client for each.
+    pub async fn add(&self, role: Role) -> Result<Vec<Client>> {
+        let tokens = self.bus.issue_tokens(&format!("{role}{}", self.connections), role, self.group_size).await?;
+        if self.adapters.is_empty() {
+            return run_concurrently(tokens.len(), |index| self.bus.connect(&tokens[index])).await;
+        }
+        let mut clients = Vec::new();
+        for (token, adapter) in tokens.iter().zip(self.adapters.iter().cycle()) {
+            clients.push(adapter.clone().acting_as(Some(token.name.clone())));
+        }
+        Ok(clients)
+    }
+}
+
+/// The path of the broker that `crewbus up` uses, so that the plain NATS contenders can run the same one.
+pub fn nats_server_path() -> Result<PathBuf> {
+    let bus = Bus::up()?;
+    let report: Value = serde_json::from_slice(&bus.command().arg("doctor").output()?.stdout)?;
+    broker_path_in(&report).context("`crewbus doctor` names no broker")
+}
+
+fn broker_path_in(doctor_report: &Value) -> Option<PathBuf> {
+    let check = doctor_report["checks"].as_array()?.iter().find(|check| check["name"] == "nats-server")?;
+    let (_version, path) = check["detail"].as_str()?.split_once(" at ")?;
+    Some(path.into())
+}
+
+/// A `crewbus --json` command that inherits none of the user's own crewbus settings, except the choice of broker.
+fn crewbus_command(home: &Path) -> Command {
+    let mut command = Command::new(PROGRAM);
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CREWBUS_") && name != "CREWBUS_NATS_SERVER" {
+            command.env_remove(name);
+        }
+    }
+    command.env("CREWBUS_HOME", home).env("CREWBUS_QUOTAS", QUOTAS).env("CREWBUS_LOG", "warn").arg("--json");
+    command
+}
+
+/// A crewbus process that has started, with the line of JSON in which it said that it is ready.
+struct ReadyServer {
+    server: Server,
+    announcement: Value,
+}
+
+fn start_and_wait(command: &mut Command) -> Result<ReadyServer> {
+    let mut server = Server::start(command.stdout(Stdio::piped()))?;
+    let mut line = String::new();
+    BufReader::new(server.child.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
+
+    let announcement: Value = serde_json::from_str(&line).context("crewbus did not start")?;
+    ensure!(announcement["ok"] == true, "crewbus did not start: {line}");
+    Ok(ReadyServer { server, announcement })
+}
+
+fn as_string(value: &Value) -> Result<String> {
+    Ok(value.as_str().context("a field is missing from what crewbus printed")?.to_owned())
 }

@@ -1,8 +1,9 @@
-//! etcd, used as its own `concurrency.Mutex` uses it: a session's lease, a transaction to lock, a delete to unlock.
+//! etcd, used as its own `concurrency.Mutex` uses it: a session's lease, a transaction to lock, and a delete to unlock.
 //!
-//! The messages are the few fields of its gRPC API that this needs. The client crate would need `protoc` to build.
+//! The messages below have only the few fields of its gRPC API that this needs. The client crate is not used because it
+//! needs `protoc` to build.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use anyhow::{Result, bail, ensure};
 use prost::Message;
@@ -10,18 +11,22 @@ use tempfile::TempDir;
 use tonic::{Request, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
-use super::{TTL_MS, file, half_the_cores};
+use super::{LEASE_TTL_MS, half_the_cores, leased_file};
 use crate::{
-    load::{Contender, Work},
-    server::{Processes, Server, free_port, until},
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
 };
 
-pub const ETCD: &str = "etcd";
-pub const NAMES: [&str; 2] = ["etcd", "tuned etcd"];
-const TARGET_IS_CREATE: i32 = 1;
+pub const PROGRAM: &str = "etcd";
+const DEFAULT_NAME: &str = "etcd";
+const TUNED_NAME: &str = "tuned etcd";
+/// The names that the two etcd clusters have in the report.
+pub const NAMES: [&str; 2] = [DEFAULT_NAME, TUNED_NAME];
+/// The value of `Compare.target` that compares the revision at which a key was created.
+const COMPARE_CREATE_REVISION: i32 = 1;
 
 #[derive(Clone, Message)]
-struct Txn {
+struct Transaction {
     #[prost(message, optional, tag = 1)]
     compare: Option<Compare>,
     #[prost(message, optional, tag = 2)]
@@ -54,7 +59,8 @@ struct Put {
     lease: i64,
 }
 
-/// Each reply has a header and then the one number that matters: `succeeded`, `deleted` or a lease's id.
+/// The reply to three calls. Each has a header and then the one number that matters: `succeeded`, `deleted` or a
+/// lease's id.
 #[derive(Message)]
 struct Reply {
     #[prost(int64, tag = 2)]
@@ -66,15 +72,20 @@ struct Status {
     #[prost(message, optional, tag = 1)]
     header: Option<Header>,
     #[prost(uint64, tag = 4)]
-    leader: u64,
+    leader_id: u64,
 }
 
 #[derive(Message)]
 struct Header {
     #[prost(uint64, tag = 2)]
-    member: u64,
+    member_id: u64,
 }
 
+async fn connect(url: &str) -> Result<Channel> {
+    Ok(Channel::from_shared(url.to_owned())?.connect().await?)
+}
+
+/// Makes one gRPC call. A request that is just a number or a string is sent as the first field of a message.
 async fn call<R: Message + Default + 'static>(
     channel: &Channel,
     method: &'static str,
@@ -82,81 +93,113 @@ async fn call<R: Message + Default + 'static>(
 ) -> Result<R> {
     let mut grpc = Grpc::new(channel.clone());
     grpc.ready().await?;
-    Ok(grpc.unary(Request::new(request), method.parse()?, ProstCodec::default()).await?.into_inner())
+    let response = grpc.unary(Request::new(request), method.parse()?, ProstCodec::default()).await?;
+    Ok(response.into_inner())
 }
 
+/// One member of a cluster.
+struct Node {
+    name: String,
+    peer_url: String,
+    client_url: String,
+}
+
+impl Node {
+    fn new(index: usize) -> Self {
+        Self {
+            name: format!("node{index}"),
+            peer_url: format!("http://127.0.0.1:{}", free_port()),
+            client_url: format!("http://127.0.0.1:{}", free_port()),
+        }
+    }
+
+    fn start(&self, cluster: &[Node], data: &Path, threads: Option<usize>) -> Result<Server> {
+        let members: Vec<_> = cluster.iter().map(|node| format!("{}={}", node.name, node.peer_url)).collect();
+        let mut command = Command::new(PROGRAM);
+        if let Some(threads) = threads {
+            command.env("GOMAXPROCS", threads.to_string());
+        }
+        command.args(["--name", &self.name, "--initial-cluster", &members.join(","), "--log-level", "error"]);
+        command.args(["--listen-peer-urls", &self.peer_url, "--initial-advertise-peer-urls", &self.peer_url]);
+        command.args(["--listen-client-urls", &self.client_url, "--advertise-client-urls", &self.client_url]);
+        command.arg("--data-dir").arg(data.join(&self.name));
+        Server::start_quietly(&mut command)
+    }
+}
+
+async fn find_leader_url(cluster: &[Node]) -> Result<String> {
+    for node in cluster {
+        let channel = connect(&node.client_url).await?;
+        let Status { header, leader_id } = call(&channel, "/etcdserverpb.Maintenance/Status", ()).await?;
+        if header.is_some_and(|header| header.member_id == leader_id) {
+            return Ok(node.client_url.clone());
+        }
+    }
+    bail!("there is no leader")
+}
+
+/// A running etcd cluster.
 pub struct Etcd {
     pub name: &'static str,
     servers: Vec<Server>,
-    /// Callers go straight to it, which spares etcd the forwarding.
-    leader: String,
+    /// Callers connect straight to the leader, so that etcd need not forward their requests.
+    leader_url: String,
     _data: TempDir,
 }
 
 impl Etcd {
-    /// One as it is shipped, and one that is given as many threads as our broker.
-    pub async fn both(nodes: usize) -> Result<Vec<Self>> {
-        Ok(vec![Self::start(NAMES[0], nodes, None).await?, Self::start(NAMES[1], nodes, Some(half_the_cores())).await?])
+    /// Starts two clusters: one with etcd's defaults, and one that has as many threads as crewbus's broker.
+    pub async fn start_default_and_tuned(nodes: usize) -> Result<Vec<Self>> {
+        let default = Self::start(DEFAULT_NAME, nodes, None).await?;
+        let tuned = Self::start(TUNED_NAME, nodes, Some(half_the_cores())).await?;
+        Ok(vec![default, tuned])
     }
 
     async fn start(name: &'static str, nodes: usize, threads: Option<usize>) -> Result<Self> {
-        let (data, url) = (tempfile::tempdir()?, || format!("http://127.0.0.1:{}", free_port()));
-        let members: Vec<_> = (0..nodes).map(|n| (format!("node{n}"), url(), url())).collect();
-        let cluster: Vec<_> = members.iter().map(|(name, peer, _)| format!("{name}={peer}")).collect();
-        let start = |(name, peer, client): &(String, String, String)| {
-            Server::quiet(
-                Command::new(ETCD)
-                    .envs(threads.map(|threads| ("GOMAXPROCS", threads.to_string())))
-                    .args(["--name", name, "--initial-cluster", &cluster.join(","), "--log-level", "error"])
-                    .args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer])
-                    .args(["--listen-client-urls", client, "--advertise-client-urls", client, "--data-dir"])
-                    .arg(data.path().join(name)),
-            )
-        };
-        let servers = members.iter().map(start).collect::<Result<_>>()?;
-        let leader = until("etcd's election", async || {
-            for (.., client) in &members {
-                let channel = Channel::from_shared(client.clone())?.connect().await?;
-                let Status { header, leader } = call(&channel, "/etcdserverpb.Maintenance/Status", ()).await?;
-                if header.is_some_and(|header| header.member == leader) {
-                    return Ok(client.clone());
-                }
-            }
-            bail!("there is no leader")
-        });
-        Ok(Self { name, leader: leader.await?, servers, _data: data })
+        let data = tempfile::tempdir()?;
+        let cluster: Vec<_> = (0..nodes).map(Node::new).collect();
+        let mut servers = Vec::new();
+        for node in &cluster {
+            servers.push(node.start(&cluster, data.path(), threads)?);
+        }
+        let leader_url = wait_for("etcd's election", async || find_leader_url(&cluster).await).await?;
+        Ok(Self { name, servers, leader_url, _data: data })
     }
 
-    pub async fn leases(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
-        let (mut channels, mut lockers) = (Vec::new(), Vec::new());
+    pub async fn lease_contender(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
+        let mut channels = Vec::new();
         for _ in 0..connections {
-            channels.push(Channel::from_shared(self.leader.clone())?.connect().await?);
+            channels.push(connect(&self.leader_url).await?);
         }
-        for (n, channel) in (0..callers).zip(channels.iter().cycle()) {
-            // A number or a string alone is sent as the first field of a message.
-            let session: Reply = call(channel, "/etcdserverpb.Lease/LeaseGrant", TTL_MS / 1_000).await?;
-            let key = format!("{connections}/{}", file(n));
-            let compare = Compare { target: TARGET_IS_CREATE, key: key.clone(), create_revision: Some(0) };
-            let put = Put { key: key.clone(), value: format!("agent-{n}"), lease: session.result };
-            let lock = Txn { compare: Some(compare), success: Some(Operation { put: Some(put) }) };
-            lockers.push(Locker { channel: channel.clone(), key, lock, is_held: false });
+
+        let mut lock_callers = Vec::new();
+        for index in 0..callers {
+            let channel = channels[index % connections].clone();
+            let session: Reply = call(&channel, "/etcdserverpb.Lease/LeaseGrant", LEASE_TTL_MS / 1_000).await?;
+            let key = format!("{connections}/{}", leased_file(index));
+            let key_is_absent = Compare { target: COMPARE_CREATE_REVISION, key: key.clone(), create_revision: Some(0) };
+            let put = Put { key: key.clone(), value: format!("agent-{index}"), lease: session.result };
+            let lock = Transaction { compare: Some(key_is_absent), success: Some(Operation { put: Some(put) }) };
+            lock_callers.push(LockCaller { channel, key, lock, is_held: false });
         }
-        Ok(Contender::new(name, Processes::of(&self.servers), lockers))
+        Ok(Contender::new(name, ProcessTree::of(&self.servers), lock_callers))
     }
 }
 
-struct Locker {
+/// Locks and unlocks one key in turn.
+struct LockCaller {
     channel: Channel,
     key: String,
-    lock: Txn,
+    lock: Transaction,
     is_held: bool,
 }
 
-impl Work for Locker {
-    async fn once(&mut self) -> Result<()> {
-        let reply: Reply = match self.is_held {
-            false => call(&self.channel, "/etcdserverpb.KV/Txn", self.lock.clone()).await?,
-            true => call(&self.channel, "/etcdserverpb.KV/DeleteRange", self.key.clone()).await?,
+impl Caller for LockCaller {
+    async fn run_once(&mut self) -> Result<()> {
+        let reply: Reply = if self.is_held {
+            call(&self.channel, "/etcdserverpb.KV/DeleteRange", self.key.clone()).await?
+        } else {
+            call(&self.channel, "/etcdserverpb.KV/Txn", self.lock.clone()).await?
         };
         self.is_held = !self.is_held;
         ensure!(reply.result == 1, "etcd refused {}", self.key);

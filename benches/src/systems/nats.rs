@@ -1,4 +1,4 @@
-//! The same broker without crewbus: its key-value store, a work queue, and request-reply with nothing stored.
+//! The same broker without crewbus: its key-value store, a JetStream work queue, and request-reply with nothing stored.
 
 use std::process::Command;
 
@@ -17,117 +17,172 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{bus::nats_server, file, half_the_cores, work};
+use super::{
+    bus::nats_server_path,
+    callers::{acquire_request, new_message},
+    half_the_cores, leased_file, run_concurrently,
+};
 use crate::{
-    load::{Contender, Work},
-    server::{Processes, Server, free_port, until},
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
 };
 
-const ECHO: &str = "echo";
+const ECHO_SUBJECT: &str = "echo";
 
+/// Tells one sender that a reader has acknowledged its message, or has failed to.
+type AckNotifier = mpsc::UnboundedSender<Result<()>>;
+
+/// A running broker, with a process that answers on [`ECHO_SUBJECT`].
 pub struct Nats {
     servers: Vec<Server>,
     url: String,
     _data: TempDir,
 }
 
-/// Answers each request with its own body. It is a process of its own, as a service is.
-pub async fn echo(url: &str) -> Result<()> {
+/// Answers each request with its own body. It runs in a process of its own, as a crewbus service does.
+pub async fn run_echo_responder(url: &str) -> Result<()> {
     let client = async_nats::connect(url).await?;
-    let mut requests = client.subscribe(ECHO).await?;
+    let mut requests = client.subscribe(ECHO_SUBJECT).await?;
     while let Some(request) = requests.next().await {
-        client.publish(request.reply.context("a request has a reply subject")?, request.payload).await?;
+        let reply_subject = request.reply.context("a request has no reply subject")?;
+        client.publish(reply_subject, request.payload).await?;
     }
     Ok(())
 }
 
 impl Nats {
     pub async fn start() -> Result<Self> {
-        let (data, port) = (tempfile::tempdir()?, free_port());
-        let (config, url) = (data.path().join("nats.conf"), format!("nats://127.0.0.1:{port}"));
-        let jetstream = json!({ "store_dir": data.path(), "sync_interval": "always" });
-        std::fs::write(&config, format!("{:#}", json!({ "host": "127.0.0.1", "port": port, "jetstream": jetstream })))?;
-        let broker = Server::quiet(
-            Command::new(nats_server()?).arg("-c").arg(config).env("GOMAXPROCS", half_the_cores().to_string()),
-        )?;
-        let client = until("nats-server", async || Ok(async_nats::connect(&url).await?)).await?;
-        let responder = Server::quiet(Command::new(std::env::current_exe()?).args(["--echo", &url]))?;
-        until("the responder", async || Ok(client.request(ECHO, "".into()).await?)).await?;
+        let data = tempfile::tempdir()?;
+        let port = free_port();
+        let url = format!("nats://127.0.0.1:{port}");
+        let config = json!({
+            "host": "127.0.0.1",
+            "port": port,
+            "jetstream": { "store_dir": data.path(), "sync_interval": "always" },
+        });
+        let config_file = data.path().join("nats.conf");
+        std::fs::write(&config_file, format!("{config:#}"))?;
+
+        let mut broker_command = Command::new(nats_server_path()?);
+        broker_command.arg("-c").arg(config_file).env("GOMAXPROCS", half_the_cores().to_string());
+        let broker = Server::start_quietly(&mut broker_command)?;
+        let client = wait_for("nats-server", async || Ok(async_nats::connect(&url).await?)).await?;
+
+        let responder = Server::start_quietly(Command::new(std::env::current_exe()?).args(["--echo", &url]))?;
+        wait_for("the responder", async || Ok(client.request(ECHO_SUBJECT, "".into()).await?)).await?;
         Ok(Self { servers: vec![responder, broker], url, _data: data })
     }
 
     async fn connect(&self, connections: usize) -> Result<Vec<Client>> {
-        super::bus::many(connections, async |_| Ok(async_nats::connect(&self.url).await?)).await
+        run_concurrently(connections, async |_| Ok(async_nats::connect(&self.url).await?)).await
     }
 
-    pub async fn bare(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
-        let asker = |(n, client)| Ok(Asker { client, body: serde_json::to_vec(&work::acquire(&file(n)))? });
-        let askers = (0..callers).zip(self.connect(connections).await?.into_iter().cycle()).map(asker);
-        Ok(Contender::new(name, Processes::of(&self.servers), askers.collect::<Result<_>>()?))
+    /// Bare request-reply, with the body of a request for a lease.
+    pub async fn echo_contender(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
+        let clients = self.connect(connections).await?;
+        let mut echo_callers = Vec::new();
+        for index in 0..callers {
+            let body = serde_json::to_vec(&acquire_request(&leased_file(index)))?;
+            echo_callers.push(EchoCaller { client: clients[index % connections].clone(), body });
+        }
+        Ok(Contender::new(name, ProcessTree::of(&self.servers), echo_callers))
     }
 
-    pub async fn leases(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
+    /// Leases as keys in the key-value store.
+    pub async fn lease_contender(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
         let mut stores = Vec::new();
         for client in self.connect(connections).await? {
             let bucket = kv::Config { bucket: format!("leases{connections}"), history: 1, ..kv::Config::default() };
             stores.push(jetstream::new(client).create_key_value(bucket).await?);
         }
-        let locker = |(n, store)| Locker { store, key: file(n).replace([':', '.'], "_"), revision: 0, is_held: false };
-        let lockers = (0..callers).zip(stores.into_iter().cycle()).map(locker).collect();
-        Ok(Contender::new(name, Processes::of(&self.servers), lockers))
+
+        let mut lock_callers = Vec::new();
+        for index in 0..callers {
+            let store = stores[index % connections].clone();
+            let key = leased_file(index).replace([':', '.'], "_");
+            lock_callers.push(LockCaller { store, key, revision: 0, is_held: false });
+        }
+        Ok(Contender::new(name, ProcessTree::of(&self.servers), lock_callers))
     }
 
-    /// With one consumer, all the readers share it. With more, there must be one for each sender.
-    pub async fn queue(&self, name: String, senders: usize, consumers: usize) -> Result<Contender> {
-        let mut clients = self.connect(senders + consumers).await?.into_iter().map(jetstream::new);
-        let (queue, mut all, mut done) = (format!("mail{consumers}"), Vec::new(), Vec::new());
-        for (n, context) in clients.by_ref().take(senders).enumerate() {
-            let (tell, acknowledged) = mpsc::unbounded_channel();
-            all.push(Sender { context, subject: format!("{queue}.{n}"), acknowledged });
-            done.push(tell);
+    /// Messages through a work queue. There must be either one consumer for all the senders, or one for each.
+    pub async fn queue_contender(&self, name: String, senders: usize, consumers: usize) -> Result<Contender> {
+        let stream_name = format!("mail{consumers}");
+        let mut sender_clients = self.connect(senders + consumers).await?;
+        let reader_clients = sender_clients.split_off(senders);
+
+        let mut queue_callers = Vec::new();
+        let mut notifiers = Vec::new();
+        for (index, client) in sender_clients.into_iter().enumerate() {
+            let (notifier, acknowledgements) = mpsc::unbounded_channel();
+            let subject = format!("{stream_name}.{index}");
+            queue_callers.push(QueueCaller { context: jetstream::new(client), subject, acknowledgements });
+            notifiers.push(notifier);
         }
-        for (n, context) in clients.enumerate() {
-            let (subjects, retention) = (vec![format!("{queue}.*")], RetentionPolicy::WorkQueue);
-            let config = stream::Config { name: queue.clone(), subjects, retention, ..stream::Config::default() };
-            let filter_subject = if consumers == 1 { String::new() } else { format!("{queue}.{n}") };
-            let reader =
-                pull::Config { durable_name: Some(format!("reader{n}")), filter_subject, ..Default::default() };
-            let consumer = context.get_or_create_stream(config).await?.create_consumer(reader).await?;
-            let (messages, done) = (consumer.messages().await?, done.clone());
-            tokio::spawn(messages.for_each_concurrent(None, move |message| acknowledge(message.ok(), done.clone())));
+
+        for (index, client) in reader_clients.into_iter().enumerate() {
+            let filter_subject = if consumers == 1 { String::new() } else { format!("{stream_name}.{index}") };
+            let consumer =
+                pull::Config { durable_name: Some(format!("reader{index}")), filter_subject, ..Default::default() };
+            spawn_reader(client, &stream_name, consumer, notifiers.clone()).await?;
         }
-        Ok(Contender::new(name, Processes::of(&self.servers), all))
+        Ok(Contender::new(name, ProcessTree::of(&self.servers), queue_callers))
     }
 }
 
-async fn acknowledge(message: Option<jetstream::Message>, senders: Vec<mpsc::UnboundedSender<Result<()>>>) {
+/// Creates the work queue if need be, and starts a task that acknowledges each message which this consumer gets.
+async fn spawn_reader(
+    client: Client,
+    stream_name: &str,
+    consumer: pull::Config,
+    notifiers: Vec<AckNotifier>,
+) -> Result<()> {
+    let stream_config = stream::Config {
+        name: stream_name.to_owned(),
+        subjects: vec![format!("{stream_name}.*")],
+        retention: RetentionPolicy::WorkQueue,
+        ..stream::Config::default()
+    };
+    let stream = jetstream::new(client).get_or_create_stream(stream_config).await?;
+    let messages = stream.create_consumer(consumer).await?.messages().await?;
+    // An error in place of a message leaves nothing to acknowledge, and the stream goes on.
+    tokio::spawn(messages.for_each_concurrent(None, move |message| acknowledge(message.ok(), notifiers.clone())));
+    Ok(())
+}
+
+/// Acknowledges a message, waits for the broker to confirm that, and notifies the message's sender.
+async fn acknowledge(message: Option<jetstream::Message>, notifiers: Vec<AckNotifier>) {
     let Some(message) = message else { return };
-    let sender = message.subject.rsplit('.').next().and_then(|n| n.parse::<usize>().ok());
-    _ = senders[sender.expect("a subject ends in its sender")]
-        .send(message.double_ack().await.map_err(|why| anyhow!(why)));
+    let sender_index = message.subject.rsplit('.').next().and_then(|last_token| last_token.parse::<usize>().ok());
+    let notifier = &notifiers[sender_index.expect("a subject ends in its sender's number")];
+
+    let result = message.double_ack().await.map_err(|error| anyhow!(error));
+    // This fails only once the row is over and the sender is gone.
+    _ = notifier.send(result);
 }
 
-struct Asker {
+struct EchoCaller {
     client: Client,
     body: Vec<u8>,
 }
 
-impl Work for Asker {
-    async fn once(&mut self) -> Result<()> {
-        Ok(self.client.request(ECHO, self.body.clone().into()).await.map(drop)?)
+impl Caller for EchoCaller {
+    async fn run_once(&mut self) -> Result<()> {
+        self.client.request(ECHO_SUBJECT, self.body.clone().into()).await?;
+        Ok(())
     }
 }
 
-/// Compare-and-set on a revision that it remembers, so each step is one write and no read.
-struct Locker {
+/// Locks and unlocks one key in turn, by compare-and-set. It remembers the revision, so each is one write and no read.
+struct LockCaller {
     store: Store,
     key: String,
     revision: u64,
     is_held: bool,
 }
 
-impl Work for Locker {
-    async fn once(&mut self) -> Result<()> {
+impl Caller for LockCaller {
+    async fn run_once(&mut self) -> Result<()> {
         self.is_held = !self.is_held;
         let holder = if self.is_held { "agent" } else { "" };
         self.revision = self.store.update(&self.key, holder.into(), self.revision).await?;
@@ -135,16 +190,18 @@ impl Work for Locker {
     }
 }
 
-struct Sender {
+/// One operation lasts from the publishing of a message until the broker has confirmed a reader's acknowledgement.
+struct QueueCaller {
     context: jetstream::Context,
     subject: String,
-    acknowledged: mpsc::UnboundedReceiver<Result<()>>,
+    acknowledgements: mpsc::UnboundedReceiver<Result<()>>,
 }
 
-impl Work for Sender {
-    async fn once(&mut self) -> Result<()> {
-        let body = serde_json::to_vec(&work::message("sender-1", "reader-1"))?;
-        self.context.publish(self.subject.clone(), body.into()).await?.await?;
-        self.acknowledged.recv().await.context("the readers have gone")?
+impl Caller for QueueCaller {
+    async fn run_once(&mut self) -> Result<()> {
+        let body = serde_json::to_vec(&new_message("sender-1", "reader-1"))?;
+        let stored = self.context.publish(self.subject.clone(), body.into()).await?;
+        stored.await?;
+        self.acknowledgements.recv().await.context("the readers have gone")?
     }
 }

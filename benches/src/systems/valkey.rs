@@ -1,4 +1,6 @@
-//! Valkey with `appendfsync always`: `SET NX PX` to lock, and `DELIFEQ` to unlock. It gives no fence and no history.
+//! Valkey with `appendfsync always`: `SET NX PX` to lock, and `DELIFEQ` to unlock.
+//!
+//! Unlike crewbus, it gives no fence and keeps no history.
 
 use std::process::Command;
 
@@ -6,14 +8,15 @@ use anyhow::{Result, ensure};
 use redis::{aio::MultiplexedConnection, cmd};
 use tempfile::TempDir;
 
-use super::{TTL_MS, file};
+use super::{LEASE_TTL_MS, leased_file};
 use crate::{
-    load::{Contender, Work},
-    server::{Processes, Server, free_port, until},
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
 };
 
-pub const VALKEY: &str = "valkey-server";
+pub const PROGRAM: &str = "valkey-server";
 
+/// A running Valkey server.
 pub struct Valkey {
     servers: [Server; 1],
     client: redis::Client,
@@ -22,49 +25,59 @@ pub struct Valkey {
 
 impl Valkey {
     pub fn start() -> Result<Self> {
-        let (data, port) = (tempfile::tempdir()?, free_port().to_string());
-        let server = Server::quiet(
-            Command::new(VALKEY)
-                .args(["--bind", "127.0.0.1", "--port", &port, "--save", ""])
-                .args(["--appendonly", "yes", "--appendfsync", "always", "--dir"])
-                .arg(data.path()),
-        )?;
-        Ok(Self { servers: [server], client: redis::Client::open(format!("redis://127.0.0.1:{port}"))?, _data: data })
+        let data = tempfile::tempdir()?;
+        let port = free_port().to_string();
+        let mut command = Command::new(PROGRAM);
+        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
+        command.args(["--appendonly", "yes", "--appendfsync", "always", "--dir"]).arg(data.path());
+
+        let server = Server::start_quietly(&mut command)?;
+        let client = redis::Client::open(format!("redis://127.0.0.1:{port}"))?;
+        Ok(Self { servers: [server], client, _data: data })
     }
 
-    pub async fn leases(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
-        let mut links = Vec::new();
+    async fn connect(&self) -> Result<MultiplexedConnection> {
         let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+        Ok(self.client.get_multiplexed_async_connection_with_config(&config).await?)
+    }
+
+    pub async fn lease_contender(&self, name: String, callers: usize, connections: usize) -> Result<Contender> {
+        let mut pool = Vec::new();
         for _ in 0..connections {
-            let connect = async || Ok(self.client.get_multiplexed_async_connection_with_config(&config).await?);
-            links.push(until("Valkey", connect).await?);
+            pool.push(wait_for("Valkey", async || self.connect().await).await?);
         }
-        let lockers = (0..callers).zip(links.iter().cycle()).map(|(n, link)| Locker {
-            link: link.clone(),
-            key: format!("{connections}/{}", file(n)),
-            holder: format!("agent-{n}"),
-            is_held: false,
-        });
-        Ok(Contender::new(name, Processes::of(&self.servers), lockers.collect()))
+
+        let mut lock_callers = Vec::new();
+        for index in 0..callers {
+            lock_callers.push(LockCaller {
+                connection: pool[index % connections].clone(),
+                key: format!("{connections}/{}", leased_file(index)),
+                holder: format!("agent-{index}"),
+                is_held: false,
+            });
+        }
+        Ok(Contender::new(name, ProcessTree::of(&self.servers), lock_callers))
     }
 }
 
-struct Locker {
-    link: MultiplexedConnection,
+/// Locks and unlocks one key in turn.
+struct LockCaller {
+    connection: MultiplexedConnection,
     key: String,
     holder: String,
     is_held: bool,
 }
 
-impl Work for Locker {
-    async fn once(&mut self) -> Result<()> {
-        let (key, holder, link) = (&self.key, &self.holder, &mut self.link);
-        let is_done: bool = match self.is_held {
-            false => cmd("SET").arg(key).arg(holder).arg("NX").arg("PX").arg(TTL_MS).query_async(link).await?,
-            true => cmd("DELIFEQ").arg(key).arg(holder).query_async(link).await?,
+impl Caller for LockCaller {
+    async fn run_once(&mut self) -> Result<()> {
+        let Self { connection, key, holder, is_held } = self;
+        let succeeded: bool = if *is_held {
+            cmd("DELIFEQ").arg(&*key).arg(&*holder).query_async(connection).await?
+        } else {
+            cmd("SET").arg(&*key).arg(&*holder).arg("NX").arg("PX").arg(LEASE_TTL_MS).query_async(connection).await?
         };
-        self.is_held = !self.is_held;
-        ensure!(is_done, "Valkey refused {key}");
+        *is_held = !*is_held;
+        ensure!(succeeded, "Valkey refused {key}");
         Ok(())
     }
 }
