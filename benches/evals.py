@@ -3,6 +3,7 @@
 `benches/run evals` puts both programs on `PATH` and starts this script. The model is a fake one on this machine.
 """
 
+import argparse
 import asyncio
 import contextlib
 import json
@@ -172,6 +173,8 @@ def median_of(runs: list[Measurement]) -> Measurement:
 def print_comparison(crewbus_runs: list[Measurement], promptfoo_runs: list[Measurement]) -> None:
     print(f"### {INSTANT_CASES:,} eval cases\n\n|  | Seconds | Peak MB |\n| --- | --- | --- |")
     print_table_row("crewbus", crewbus_runs)
+    if not promptfoo_runs:
+        return
     print_table_row("promptfoo", promptfoo_runs)
 
     crewbus = median_of(crewbus_runs)
@@ -195,7 +198,7 @@ def compare_runner_counts(suite: str, env: Environment) -> None:
     print(f"\nFour runners, at least 3.5x as fast as one: {speedup:.2f}x ({one_runner:.1f} s and {four_runners:.1f} s)")
 
 
-def main(directory: Path) -> None:
+def main(directory: Path, *, with_promptfoo: bool) -> None:
     model_url = start_fake_model()
     crewbus_env = base_environment(directory, model_url)
     promptfoo_env = crewbus_env | promptfoo_settings(model_url)
@@ -207,8 +210,9 @@ def main(directory: Path) -> None:
     for round_number in range(ROUNDS):
         crewbus_env["CREWBUS_HOME"] = str(directory / f"home-{round_number}")
         crewbus_runs.append(measure_crewbus(instant_suite, crewbus_env))
-        promptfoo_command = ["promptfoo", "eval", "-c", instant_suite, *PROMPTFOO_FLAGS]
-        promptfoo_runs.append(measure_command(promptfoo_command, promptfoo_env))
+        if with_promptfoo:
+            promptfoo_command = ["promptfoo", "eval", "-c", instant_suite, *PROMPTFOO_FLAGS]
+            promptfoo_runs.append(measure_command(promptfoo_command, promptfoo_env))
     print_comparison(crewbus_runs, promptfoo_runs)
 
     # This uses the last round's home again.
@@ -216,5 +220,8 @@ def main(directory: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--alone", action="store_true", help="measure only crewbus, and not promptfoo")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary_directory:
-        main(Path(temporary_directory))
+        main(Path(temporary_directory), with_promptfoo=not options.alone)

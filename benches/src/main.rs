@@ -30,9 +30,9 @@ struct Args {
     /// How many times each contender is measured; they take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// How long each turn lasts, after a warm-up of a third of that
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=600))]
-    seconds: u64,
+    /// How long each turn lasts, from 0.1 to 600, after a warm-up of a third of that
+    #[arg(long, default_value = "3", value_parser = parse_seconds)]
+    seconds: Duration,
     /// Measure only crewbus, and none of its peers
     #[arg(long)]
     alone: bool,
@@ -45,6 +45,13 @@ struct Args {
     /// Only answer the requests of the bare request-reply contender
     #[arg(long, hide = true, value_name = "URL")]
     echo: Option<String>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.parse() {
+        Ok(seconds @ 0.1..=600.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("choose a number from 0.1 to 600"),
+    }
 }
 
 // One thread drives every contender, which leaves the other cores to the servers.
@@ -61,7 +68,7 @@ async fn main() -> Result<()> {
 
     let options = Options {
         rounds: args.rounds.into(),
-        turn_duration: Duration::from_secs(args.seconds),
+        turn_duration: args.seconds,
         with_peers: !args.alone,
         earlier_build: args.earlier,
     };
