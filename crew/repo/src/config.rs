@@ -138,7 +138,7 @@ impl<'de> Deserialize<'de> for Worker {
         let worker = Self::deserialize(deserializer)?;
         let has_harness_settings = !worker.allow.is_empty() || !worker.args.is_empty() || worker.model.is_some();
         let problem = match (&worker.command, &worker.with) {
-            (None, None) => "missing field `command`, or `with` for claude-code, codex, gemini or a provider",
+            (None, None) => "missing field `command`, or `with` for a harness (such as claude-code) or a provider",
             (Some(_), Some(_)) => "give it `command` or `with`, and not both",
             (Some(_), None) if has_harness_settings => {
                 "`model`, `args` and `allow` go with `with`, and not with `command`"
