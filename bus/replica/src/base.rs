@@ -1,87 +1,109 @@
-//! A base stands in for the records that were archived: the state that they led to, and what they finished.
+//! Checkpoints, and the replay that makes one.
+//!
+//! `crewbus ledger archive` moves old records out of the stream. A checkpoint stands in for them: it holds the state
+//! that they led to, and the items that they archived. The stored formats call it a "base".
 
 use std::collections::BTreeMap;
 
 use crewbus_protocol::ServiceName;
 use serde::{Deserialize, Serialize};
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Answers, Fault, MemoryIndex, Migration, Saved, Service, Stored, Version,
+    archive::MemoryIndex,
+    dedup::Answers,
     diff::{Difference, differences},
-    migration::{REPLICA_MIGRATIONS, steps_after},
-    record::{FORMAT, read_versioned, to_json},
-    snapshot::{Snapshot, SnapshotHeader},
-    state::{Head, State},
+    dyn_service::DynState,
+    error::Fault,
+    head::Head,
+    json::{to_json, to_raw_json},
+    migration::{Migration, REPLICA_MIGRATIONS, Saved, remaining_steps},
+    record::{FORMAT, Stored, read_versioned},
+    service::Service,
+    snapshot::{self, Snapshot, SnapshotHeader, describe_saved_state},
+    state::ReplicaState,
+    version::Version,
 };
 
+/// Names a checkpoint in an error.
+const THE_CHECKPOINT: &str = "the checkpoint";
+
+/// All that one service's records add up to, from the first to the one at `seq`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Base {
     pub format: u32,
-    /// The last record that it includes, and that record's hash.
+    /// The sequence of the last record that it includes.
     pub seq: u64,
+    /// The hash of that record.
     pub hash: String,
     pub snapshot: Box<RawValue>,
+    #[serde(rename = "finished")]
     pub finished: MemoryIndex,
-    /// Those that a repeat could still ask for.
+    /// The answers that a repeated request could still ask for.
     pub answers: Answers,
 }
 
-/// The part of a base that every version has.
+/// The part of a checkpoint that every version has.
 #[derive(Deserialize)]
-struct BaseHeader {
+struct CheckpointHeader {
     format: u32,
     snapshot: SnapshotHeader,
 }
 
-const THE_BASE: &str = "the base";
-
-fn damaged(error: serde_json::Error) -> Fault {
-    Fault::Damaged { what: THE_BASE.to_owned(), why: error.to_string() }
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Fault> {
+    serde_json::from_str(json).map_err(|error| Fault::damaged(THE_CHECKPOINT, error))
 }
 
 impl Base {
-    /// Reads a base, and migrates the replica's part of it. The service's part needs [`Self::upgrade`].
+    /// Reads a checkpoint, and migrates the replica's part of it. The service's part needs [`Self::upgrade`].
     pub fn read(text: &str) -> Result<Self, Fault> {
         Self::read_with(text, REPLICA_MIGRATIONS)
     }
 
     fn read_with(text: &str, migrations: &[Migration]) -> Result<Self, Fault> {
-        let header = read_versioned(text, || THE_BASE.into(), |header: &BaseHeader| header.format)?;
+        let header = read_versioned(text, || THE_CHECKPOINT.to_owned(), |header: &CheckpointHeader| header.format)?;
         let version = header.snapshot.version;
-        let steps = steps_after(version.replica, migrations, "the replica's saved state")?;
+        let steps = remaining_steps(version.replica, migrations, "the replica's saved state")?;
         if steps.is_empty() {
-            return serde_json::from_str(text).map_err(damaged);
+            return parse(text);
         }
-        let mut saved = Saved(serde_json::from_str(text).map_err(damaged)?);
+
+        let mut saved = Saved(parse(text)?);
         for step in steps {
             step(&mut saved);
         }
-        let mut base: Self = serde_json::from_str(&to_json(&saved.0)).map_err(damaged)?;
-        let Snapshot { head, state, .. } = base.parse_snapshot()?;
-        base.set_snapshot(Version { replica: migrations.len() + 1, ..version }, head, state);
-        Ok(base)
+        let mut checkpoint: Self = parse(&to_json(&saved.0))?;
+        let Snapshot { head, state, .. } = checkpoint.parse_snapshot()?;
+        checkpoint.set_snapshot(Version { replica: migrations.len() + 1, ..version }, head, state);
+        Ok(checkpoint)
     }
 
-    /// Brings the base to this build's version of `S`, and refuses one that `S` would not read whole.
+    /// Brings the checkpoint to this build's version of `S`. It refuses one from which `S` would lose data.
     pub fn upgrade<S: Service>(self) -> Result<Self, Fault> {
-        let base = self.migrate(S::NAME, S::MIGRATIONS)?;
-        let reread = Snapshot::<State<S>>::read(base.snapshot.get())?.state.to_raw();
-        base.require_whole(S::NAME, &reread)?;
-        Ok(base)
+        self.upgrade_for(&mut S::default())
     }
 
-    /// Takes those of a service's steps that the base has not yet taken.
+    /// `scratch` is any value of the service. It is overwritten.
+    fn upgrade_for(self, scratch: &mut dyn DynState) -> Result<Self, Fault> {
+        let info = scratch.info();
+        let checkpoint = self.migrate(info.name, info.migrations)?;
+
+        // serde skips the fields that it does not know, so only saving the state again shows what it has kept.
+        let loaded = snapshot::load_without_indexes(checkpoint.snapshot.get(), scratch)?;
+        let saved_again = snapshot::state_json(scratch, &loaded.state);
+        checkpoint.require_nothing_lost(info.name, &saved_again)?;
+        Ok(checkpoint)
+    }
+
+    /// Runs those of a service's migration steps that the checkpoint has not been through.
     pub fn migrate(mut self, service: ServiceName, migrations: &[Migration]) -> Result<Self, Fault> {
-        let SnapshotHeader { version } = serde_json::from_str(self.snapshot.get()).map_err(damaged)?;
-        let steps = steps_after(version.service, migrations, &format!("the saved state of {service}"))?;
+        let SnapshotHeader { version } = parse(self.snapshot.get())?;
+        let steps = remaining_steps(version.service, migrations, &describe_saved_state(service))?;
         if steps.is_empty() {
             return Ok(self);
         }
+
         let Snapshot { head, mut state, .. } = self.parse_snapshot()?;
         let mut saved = Saved(Value::Null);
         saved.0["state"] = state["service"].take();
@@ -89,103 +111,131 @@ impl Base {
         for step in steps {
             step(&mut saved);
         }
+
         state["service"] = saved.0["state"].take();
-        let finished = saved.0["finished"].as_object().expect("a step leaves `finished` an object");
-        self.finished = finished.iter().map(|(key, item)| (key.clone(), to_json(item))).collect();
+        let archived = saved.0["finished"].as_object().expect("a step leaves `finished` an object");
+        self.finished = archived.iter().map(|(key, item)| (key.clone(), to_json(item))).collect();
         self.set_snapshot(Version { service: migrations.len() + 1, ..version }, head, state);
         Ok(self)
     }
 
-    /// The finished things as one object, by key.
+    /// The archived items as one JSON object, by key.
     pub fn parse_finished(&self) -> Result<Value, Fault> {
         let mut items = serde_json::Map::new();
-        for (key, text) in &self.finished {
-            items.insert(key.clone(), serde_json::from_str(text).map_err(damaged)?);
+        for (key, json) in &self.finished {
+            items.insert(key.clone(), parse(json)?);
         }
         Ok(Value::Object(items))
     }
 
-    /// serde skips the fields that it does not know, so only writing the state out again shows what it kept.
-    fn require_whole(&self, service: ServiceName, reread: &RawValue) -> Result<(), Fault> {
-        let saved = serde_json::from_str::<Snapshot<&RawValue>>(self.snapshot.get()).map_err(damaged)?.state;
-        if saved.get() == reread.get() {
+    /// Refuses the checkpoint if its state has data that is missing from `saved_again`.
+    fn require_nothing_lost(&self, service: ServiceName, saved_again: &RawValue) -> Result<(), Fault> {
+        let original = parse::<Snapshot<&RawValue>>(self.snapshot.get())?.state;
+        if original.get() == saved_again.get() {
             return Ok(());
         }
-        let saved: Value = serde_json::from_str(saved.get()).map_err(damaged)?;
-        let reread: Value = serde_json::from_str(reread.get()).map_err(damaged)?;
-        match differences(&saved, &reread).into_iter().find(Difference::is_loss) {
+
+        let original: Value = parse(original.get())?;
+        let saved_again: Value = parse(saved_again.get())?;
+        match differences(&original, &saved_again).into_iter().find(Difference::is_loss) {
             Some(lost) => Err(Fault::UnknownField { service, path: lost.path }),
             None => Ok(()),
         }
     }
 
     fn parse_snapshot(&self) -> Result<Snapshot<Value>, Fault> {
-        serde_json::from_str(self.snapshot.get()).map_err(damaged)
+        parse(self.snapshot.get())
     }
 
     fn set_snapshot(&mut self, version: Version, head: Head, state: Value) {
-        self.snapshot = to_raw_value(&Snapshot::new(version, head, state)).expect("it is JSON already");
+        self.snapshot = to_raw_json(&Snapshot::new(version, head, state));
     }
 }
 
-/// Replays one service's records outside any replica.
+/// Replays one service's records outside any replica, to check them or to make a checkpoint.
 pub trait Replay: Send {
-    /// Passes over a record that its base includes.
+    /// Applies the next record. It skips one that the starting checkpoint includes.
     fn apply(&mut self, stored: &Stored) -> Result<(), Fault>;
 
-    /// How far the service has read each one that it follows.
+    /// For each followed service, the sequence up to which this service has read its records.
     fn cursors(&self) -> BTreeMap<ServiceName, u64>;
 
     fn into_base(self: Box<Self>) -> Base;
 }
 
-struct Replaying<S> {
-    state: State<S>,
+/// Starts a replay of `S` from a checkpoint, or with none from the first record.
+pub fn replay<S: Service>(checkpoint: Option<Base>) -> Result<Box<dyn Replay>, Fault> {
+    Replayer::start(Box::new(S::default()), checkpoint)
+}
+
+struct Replayer {
+    service: Box<dyn DynState>,
+    state: ReplicaState,
     head: Head,
-    finished: MemoryIndex,
+    archived: MemoryIndex,
     answers: Answers,
-    /// How many answers there were when the forgotten ones were last dropped.
-    pruned_to: usize,
+    /// How many answers were left by the last [`Self::drop_forgotten_answers`].
+    answers_last_kept: usize,
 }
 
-pub fn replay<S: Service>(base: Option<Base>) -> Result<Box<dyn Replay>, Fault> {
-    let base = base.map(Base::upgrade::<S>).transpose()?;
-    let (state, head) =
-        base.as_ref().map(|base| State::<S>::restore(base.snapshot.get())).transpose()?.unwrap_or_default();
-    let (finished, answers) = base.map(|base| (base.finished, base.answers)).unwrap_or_default();
-    Ok(Box::new(Replaying { state, head, finished, answers, pruned_to: 0 }))
-}
+impl Replayer {
+    fn start(service: Box<dyn DynState>, checkpoint: Option<Base>) -> Result<Box<dyn Replay>, Fault> {
+        let mut replayer = Self {
+            service,
+            state: ReplicaState::default(),
+            head: Head::default(),
+            archived: MemoryIndex::new(),
+            answers: Answers::new(),
+            answers_last_kept: 0,
+        };
+        if let Some(checkpoint) = checkpoint {
+            let checkpoint = checkpoint.upgrade_for(&mut *replayer.service)?;
+            let restored = snapshot::restore(checkpoint.snapshot.get(), &mut *replayer.service)?;
+            replayer.state = restored.state;
+            replayer.head = restored.head;
+            replayer.archived = checkpoint.finished;
+            replayer.answers = checkpoint.answers;
+        }
+        Ok(Box::new(replayer))
+    }
 
-impl<S> Replaying<S> {
-    fn prune(&mut self) {
-        self.answers.retain(|ticket, _| self.state.dedup.remembers(ticket));
-        self.pruned_to = self.answers.len();
+    fn drop_forgotten_answers(&mut self) {
+        self.answers.retain(|request_key, _| self.state.dedup.remembers(request_key));
+        self.answers_last_kept = self.answers.len();
     }
 }
 
-impl<S: Service> Replay for Replaying<S> {
+impl Replay for Replayer {
     fn apply(&mut self, stored: &Stored) -> Result<(), Fault> {
         if stored.seq > self.head.seq {
-            self.finished.extend(self.state.replay(&mut self.head, stored)?);
+            let archived = self.state.replay(&mut *self.service, &mut self.head, stored)?;
+            self.archived.extend(archived);
             self.answers.extend(stored.answers()?);
         }
-        if self.answers.len() > 2 * self.pruned_to {
-            self.prune();
+        // Waiting until they have doubled keeps the cost for each answer constant.
+        if self.answers.len() > 2 * self.answers_last_kept {
+            self.drop_forgotten_answers();
         }
         Ok(())
     }
 
     fn cursors(&self) -> BTreeMap<ServiceName, u64> {
-        S::FOLLOWS.iter().map(|source| (*source, self.state.cursors.get(source).copied().unwrap_or(0))).collect()
+        let follows = self.service.info().follows;
+        follows.iter().map(|followed| (*followed, self.state.cursor(*followed))).collect()
     }
 
     fn into_base(mut self: Box<Self>) -> Base {
-        self.prune();
-        let Self { state, head, finished, answers, .. } = *self;
-        let (seq, hash) = (head.seq, head.hash.clone());
-        let snapshot = to_raw_value(&Snapshot::new(Version::of::<S>(), head, state))
-            .expect("state is plain data with string keys");
-        Base { format: FORMAT, seq, hash, snapshot, finished, answers }
+        self.drop_forgotten_answers();
+        let state_json = snapshot::state_json(&*self.service, &self.state);
+        let snapshot = Snapshot::new(self.service.info().version(), self.head.clone(), state_json);
+        Base {
+            format: FORMAT,
+            seq: self.head.seq,
+            hash: self.head.hash,
+            snapshot: to_raw_json(&snapshot),
+            finished: self.archived,
+            answers: self.answers,
+        }
     }
 }
 
@@ -214,12 +264,13 @@ mod tests {
         })
     }
 
-    fn migrate(base: &Value, steps: &[Migration]) -> Result<Value, Fault> {
-        Ok(json!(Base::read_with(&base.to_string(), &[])?.migrate(ServiceName::Tools, steps)?))
+    fn migrate(checkpoint: &Value, steps: &[Migration]) -> Result<Value, Fault> {
+        let checkpoint = Base::read_with(&checkpoint.to_string(), &[])?;
+        Ok(json!(checkpoint.migrate(ServiceName::Tools, steps)?))
     }
 
     #[test]
-    fn a_base_takes_each_step_once_and_in_order() {
+    fn a_checkpoint_takes_each_step_once_and_in_order() {
         let mut expected = version_1();
         expected["snapshot"]["format"] = json!(3);
         expected["snapshot"]["version"] = json!({ "replica": 1, "service": 3 });

@@ -12,7 +12,7 @@ pub struct Difference<'a> {
 }
 
 impl Difference<'_> {
-    /// Whether data is gone. A null or an empty collection holds none.
+    /// Whether the old value had data here and the new one has nothing. A null or an empty collection is not data.
     pub fn is_loss(&self) -> bool {
         let holds_data = match self.old {
             None | Some(Value::Null) => false,
@@ -24,7 +24,7 @@ impl Difference<'_> {
     }
 }
 
-/// The innermost differences. The order of an object's fields is none.
+/// The innermost places at which the values differ. The order of an object's fields does not count.
 pub fn differences<'a>(old: &'a Value, new: &'a Value) -> Vec<Difference<'a>> {
     let mut found = Vec::new();
     compare(&mut Vec::new(), Some(old), Some(new), &mut found);
@@ -42,7 +42,8 @@ fn compare<'a>(
     }
     match (old, new) {
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
-            for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
+            let added_keys = new.keys().filter(|key| !old.contains_key(*key));
+            for key in old.keys().chain(added_keys) {
                 path.push(key.clone());
                 compare(path, old.get(key), new.get(key), found);
                 path.pop();

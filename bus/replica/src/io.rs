@@ -1,7 +1,5 @@
 //! What passes between a replica and its driver.
 
-use std::time::Duration;
-
 use crewbus_protocol::{
     ServiceName, Timestamp,
     between::{Caller, Tell},
@@ -10,147 +8,162 @@ use crewbus_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Answers;
+use crate::{dedup::Answers, record::Stored};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    /// Never goes back. It may stand still while the machine sleeps.
-    pub steady: Duration,
-    pub wall: Timestamp,
-}
-
+/// A request that has passed its schema. `R` is the service's enum of requests.
 pub struct Request<R> {
     pub caller: Caller,
     pub parsed: Parsed<R>,
+    /// The subject for the reply, if the caller wants one.
     pub reply_to: Option<String>,
 }
 
-/// A record as the stream holds it.
-#[derive(Clone, Debug)]
-pub struct Stored {
-    pub service: ServiceName,
-    pub seq: u64,
-    pub text: String,
+/// Converts the body of a parsed request, and keeps the rest.
+pub(crate) fn map_parsed<R, T>(parsed: Parsed<R>, convert: impl FnOnce(R) -> T) -> Parsed<T> {
+    let Parsed { spec, request, request_id, wait, digest } = parsed;
+    Parsed { spec, request: convert(request), request_id, wait, digest }
 }
 
-/// A leader's sign of life. It is not stored, and affects only speed.
+/// The heartbeat that a leader broadcasts. It is not stored, and it affects only speed, never correctness.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Beacon {
     pub service: ServiceName,
     pub epoch: u64,
     /// The sequence of its last record.
     pub head: u64,
-    /// The sequence of its last record that holds news for followers.
+    /// The sequence of its last record that announces an agent update.
+    #[serde(rename = "news")]
     pub news: u64,
 }
 
-/// From one service's leader to another's.
+/// What one service's leader sends to another's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Peer {
-    /// Consecutive tells, numbered from `first`.
-    Tells { from: ServiceName, first: u64, tells: Vec<Tell> },
-    /// `from` has stored the effect of every tell up to `n`.
-    Ack { from: ServiceName, n: u64 },
+    /// Consecutive service messages from the outbox of `from`.
+    #[serde(rename = "tells")]
+    Messages {
+        from: ServiceName,
+        #[serde(rename = "first")]
+        first_number: u64,
+        #[serde(rename = "tells")]
+        messages: Vec<Tell>,
+    },
+    /// `from` has stored the effect of every message up to this number.
+    Ack {
+        from: ServiceName,
+        #[serde(rename = "n")]
+        up_to: u64,
+    },
 }
 
-/// What became of an append or a barrier.
+/// The result of an append or a barrier.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Written {
+    /// It is stored at this sequence.
     At(u64),
-    /// The subject's last sequence was not the expected one. An earlier try of this very write may be why.
+    /// The service's last record was not the expected one. An earlier try of this very write may be the reason.
     Conflict,
-    /// No answer, or "try again".
+    /// The broker did not answer, or asked for a retry. The write may or may not have happened.
     Unknown,
-    /// The broker said no, for this reason.
+    /// The broker refused it, for this reason.
     Refused(String),
 }
 
+/// What a driver passes to [`crate::Replica::handle`]. `R` is the service's enum of requests.
 pub enum Input<R> {
     Request(Request<R>),
     Peer(Peer),
     Beacon(Beacon),
-    /// The result of the `Append` or `Barrier` with this id.
+    /// The result of the [`Output::Append`] or [`Output::Barrier`] with this id.
     Written {
         id: u64,
         result: Written,
     },
-    /// The result of the `Read` with this id. An empty page means that there was truly nothing more.
+    /// The result of the [`Output::Read`] with this id. A page may be short, but an empty one means that there truly
+    /// was no further record.
     Read {
         id: u64,
         result: Result<Vec<Stored>, String>,
     },
-    /// The result of the `Recall` with this id.
+    /// The result of the [`Output::ReadAnswers`] with this id.
     Recalled {
         id: u64,
         result: Result<Answers, String>,
     },
-    /// A `Probe` found nobody.
+    /// Nobody was listening for an [`Output::Probe`].
     NoLeader,
     /// A connection broke or came back, so messages may have been lost.
     Disturbed,
 }
 
-/// The driver answers each `Append`, `Barrier`, `Read` and `Recall`, if only to say that it timed out.
+impl<R> Input<R> {
+    /// Converts the body of a request, and passes any other input through.
+    pub fn map_request<T>(self, convert: impl FnOnce(R) -> T) -> Input<T> {
+        match self {
+            Self::Request(Request { caller, parsed, reply_to }) => {
+                Input::Request(Request { caller, parsed: map_parsed(parsed, convert), reply_to })
+            }
+            Self::Peer(message) => Input::Peer(message),
+            Self::Beacon(beacon) => Input::Beacon(beacon),
+            Self::Written { id, result } => Input::Written { id, result },
+            Self::Read { id, result } => Input::Read { id, result },
+            Self::Recalled { id, result } => Input::Recalled { id, result },
+            Self::NoLeader => Input::NoLeader,
+            Self::Disturbed => Input::Disturbed,
+        }
+    }
+}
+
+/// What a replica asks of its driver. The driver must answer each output that has an `id`, if only with a timeout.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
-    /// Store a record, if the last one on this service's subject is still `expected`.
-    Append {
-        id: u64,
-        expected: u64,
-        text: String,
-    },
-    /// Test the same condition, and store nothing.
-    Barrier {
-        id: u64,
-        expected: u64,
-    },
-    Read {
-        id: u64,
-        service: ServiceName,
-        after: u64,
-    },
-    /// Read the answers in this service's first record after `after`, or in the base that has taken its place.
-    Recall {
-        id: u64,
-        after: u64,
-    },
+    /// Store a record, provided that the last one on this service's subject still has the sequence `expected`.
+    Append { id: u64, expected: u64, text: String },
+    /// Test the same condition, and store no record. This proves that no other replica has taken over.
+    Barrier { id: u64, expected: u64 },
+    /// Read a page of a service's records, from after this sequence.
+    Read { id: u64, service: ServiceName, after: u64 },
+    /// Read the answers in this service's first record after `after`, or in the checkpoint that has replaced it.
+    Recall { id: u64, after: u64 },
+    /// Find out whether any replica of this service is listening, and send [`Input::NoLeader`] if none is.
     Probe,
-    /// Start or stop receiving requests, tells and probes.
+    /// Start or stop receiving requests, service messages and probes.
     Listen(bool),
-    Reply {
-        to: String,
-        body: String,
-    },
-    Publish {
-        subject: Outbound,
-        body: String,
-    },
-    /// An event is stored. `body` is for everyone to hear, and is absent if the event is private.
-    Event {
-        kind: String,
-        body: Option<String>,
-        agent_id: String,
-        ts: Timestamp,
-        trace: Option<String>,
-    },
-    Peer {
-        to: ServiceName,
-        message: Peer,
-    },
+    /// Send a reply to this subject.
+    Reply { to: String, body: String },
+    /// Publish to agents.
+    Publish { subject: Outbound, body: String },
+    /// An event has been stored. Publish `body` to everyone; a private event has none.
+    Event { kind: String, body: Option<String>, agent_id: String, ts: Timestamp, trace: Option<String> },
+    /// Send this to another service's leader.
+    Peer { to: ServiceName, message: Peer },
+    /// Broadcast this to the service's standbys and followers.
     Beacon(Beacon),
-    /// A record is stored at this sequence, for whoever follows the log.
+    /// A record has been stored at this sequence. Notify whoever follows the log.
     Stored(u64),
-    /// Put these in the index, which is then complete up to `seq`.
-    Finished {
-        seq: u64,
-        items: Vec<(String, String)>,
-    },
-    /// Keep this for [`crate::Replica::restore`], once the index is durable up to `seq`.
-    Snapshot {
-        seq: u64,
-        text: String,
-    },
+    /// Put these keys, each with its item's JSON, in the archive index. It is then complete up to `seq`.
+    Finished { seq: u64, items: Vec<(String, String)> },
+    /// Keep this for [`crate::Replica::restore`], once the archive index is durable up to `seq`.
+    Snapshot { seq: u64, text: String },
     /// Another process leads, and this replica holds decisions that were never stored. Replace it with a new one.
     Deposed,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::to_json;
+
+    /// During a rolling upgrade, processes of different releases exchange these.
+    #[test]
+    fn messages_between_leaders_keep_their_names_on_the_wire() {
+        let from = ServiceName::Lease;
+        let messages = Peer::Messages { from, first_number: 3, messages: Vec::new() };
+        assert_eq!(to_json(&messages), r#"{"tells":{"from":"lease","first":3,"tells":[]}}"#);
+        assert_eq!(to_json(&Peer::Ack { from, up_to: 3 }), r#"{"ack":{"from":"lease","n":3}}"#);
+
+        let beacon = Beacon { service: from, epoch: 1, head: 9, news: 7 };
+        assert_eq!(to_json(&beacon), r#"{"service":"lease","epoch":1,"head":9,"news":7}"#);
+    }
 }

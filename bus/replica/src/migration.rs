@@ -1,57 +1,35 @@
-//! Versions of saved state, and the steps from each version to the next. `docs/ledger.md` says how to add one.
+//! Migrations: the steps from each version of saved state to the next. `docs/ledger.md` says how to add one.
 //!
-//! A step edits JSON, so no old Rust type has to be kept. Only bases are migrated. A snapshot or an index of an older
-//! version is rebuilt from the base and the records.
+//! A step edits JSON, so no old Rust type has to be kept. Only checkpoints are migrated. A snapshot or an archive index
+//! of an older version is rebuilt from the checkpoint and the records.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Fault, Service};
+use crate::error::Fault;
 
 /// Turns saved state of one version into the next. Once released, a step never changes.
 pub type Migration = fn(&mut Saved);
 
-/// The steps for what the replica saves beside each service's state. Each sees a whole base, as it is stored.
+/// The steps for what the replica saves beside each service's state. Each sees a whole checkpoint as it is stored.
 pub(crate) const REPLICA_MIGRATIONS: &[Migration] = &[];
 
-/// The version of saved state. Each part is one more than the number of steps that led to it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Version {
-    pub replica: usize,
-    pub service: usize,
-}
-
-/// State that names no version has the first.
-impl Default for Version {
-    fn default() -> Self {
-        Self { replica: 1, service: 1 }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.replica, self.service)
-    }
-}
-
-impl Version {
-    /// The version that this build saves.
-    pub fn of<S: Service>() -> Self {
-        Self { replica: REPLICA_MIGRATIONS.len() + 1, service: S::MIGRATIONS.len() + 1 }
-    }
-}
-
-/// The steps that state of `version` has yet to take. `what` names the state in a fault.
-pub(crate) fn steps_after<'a>(version: usize, steps: &'a [Migration], what: &str) -> Result<&'a [Migration], Fault> {
-    let Some(taken) = version.checked_sub(1) else {
-        return Err(Fault::Damaged { what: what.to_owned(), why: "versions start at 1".to_owned() });
+/// The steps that state of `version` has yet to take. `what` names the state in an error.
+pub(crate) fn remaining_steps<'a>(
+    version: usize,
+    steps: &'a [Migration],
+    what: &str,
+) -> Result<&'a [Migration], Fault> {
+    let Some(steps_taken) = version.checked_sub(1) else {
+        return Err(Fault::damaged(what, "versions start at 1"));
     };
-    steps.get(taken..).ok_or_else(|| Fault::NewerState { what: what.to_owned(), version, known: steps.len() + 1 })
+    match steps.get(steps_taken..) {
+        Some(remaining) => Ok(remaining),
+        None => Err(Fault::NewerState { what: what.to_owned(), version, known: steps.len() + 1 }),
+    }
 }
 
-/// Saved state as JSON. A service's step sees `{"state": …, "finished": {"<key>": …}}`.
+/// Saved state as JSON. A service's step sees `{"state": …, "finished": {"<key>": …}}`, where `finished` holds the
+/// archived items.
 ///
 /// A path is keys and array positions with `/` between them, such as `state/live/*/since`. A part that ends in `*`
 /// matches all that begin with the rest of it, as in `finished/session */agent`. A path that matches nothing changes
@@ -87,6 +65,7 @@ impl Saved {
         visit(&mut self.0, path, &mut change);
     }
 
+    /// Calls `change` with each object that could hold the field at `path`, and with that field's name.
     fn edit_parents(&mut self, path: &str, change: impl Fn(&mut serde_json::Map<String, Value>, &str)) {
         let (parents, name) = path.rsplit_once('/').unwrap_or(("", path));
         self.edit(parents, |parent| {
@@ -97,24 +76,36 @@ impl Saved {
     }
 }
 
+/// Calls `change` on each value that `path` reaches from `value`.
 fn visit(value: &mut Value, path: &str, change: &mut dyn FnMut(&mut Value)) {
     if path.is_empty() {
-        return change(value);
+        change(value);
+        return;
     }
-    let (part, rest) = path.split_once('/').unwrap_or((path, ""));
-    let matches = |key: &str| part.strip_suffix('*').map_or(key == part, |prefix| key.starts_with(prefix));
+    let (pattern, rest) = path.split_once('/').unwrap_or((path, ""));
     match value {
         Value::Object(fields) => {
-            for (_, field) in fields.iter_mut().filter(|(key, _)| matches(key)) {
-                visit(field, rest, change);
+            for (key, field) in fields {
+                if key_matches(pattern, key) {
+                    visit(field, rest, change);
+                }
             }
         }
         Value::Array(items) => {
-            for (_, item) in items.iter_mut().enumerate().filter(|(position, _)| matches(&position.to_string())) {
-                visit(item, rest, change);
+            for (position, item) in items.iter_mut().enumerate() {
+                if key_matches(pattern, &position.to_string()) {
+                    visit(item, rest, change);
+                }
             }
         }
         _ => {}
+    }
+}
+
+fn key_matches(pattern: &str, key: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => key.starts_with(prefix),
+        None => key == pattern,
     }
 }
 

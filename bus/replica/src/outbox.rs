@@ -1,24 +1,28 @@
-//! What one service has told another and not yet seen acknowledged.
+//! The service messages that one service has queued for another, and has not yet seen acknowledged.
 
 use std::collections::VecDeque;
 
 use crewbus_protocol::between::Tell;
 use serde::{Deserialize, Serialize};
 
-/// Tells are numbered from 1, in the order of their entries.
+/// The queue for one receiver. Messages are numbered from 1, in the order of their entries in the ledger.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outbox {
+    /// The number of the last message that has been acknowledged and removed.
     acked: u64,
-    tells: VecDeque<Tell>,
+    #[serde(rename = "tells")]
+    messages: VecDeque<Tell>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, tell: Tell) {
-        self.tells.push_back(tell);
+    pub fn push(&mut self, message: Tell) {
+        self.messages.push_back(message);
     }
 
-    pub fn ack(&mut self, n: u64) {
-        while self.acked < n && self.tells.pop_front().is_some() {
+    /// Removes the messages up to and including the one with this number.
+    pub fn ack(&mut self, up_to: u64) {
+        while self.acked < up_to && !self.messages.is_empty() {
+            self.messages.pop_front();
             self.acked += 1;
         }
     }
@@ -27,12 +31,14 @@ impl Outbox {
         self.acked
     }
 
-    pub fn last(&self) -> u64 {
-        self.acked + self.tells.len() as u64
+    pub fn last_number(&self) -> u64 {
+        self.acked + self.messages.len() as u64
     }
 
-    /// The tells after number `after`, up to and including `until`.
-    pub fn between(&self, after: u64, until: u64) -> impl Iterator<Item = &Tell> {
-        self.tells.range((after - self.acked) as usize..(until - self.acked) as usize)
+    /// The messages after number `after`, up to and including number `up_to`.
+    pub fn between(&self, after: u64, up_to: u64) -> impl Iterator<Item = &Tell> {
+        let start = (after - self.acked) as usize;
+        let end = (up_to - self.acked) as usize;
+        self.messages.range(start..end)
     }
 }

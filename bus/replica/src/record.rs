@@ -1,20 +1,32 @@
-//! The stored format. `docs/ledger.md` describes it.
+//! The stored format of the ledger: records, and the entries in them. `docs/ledger.md` describes it.
+//!
+//! Records are never migrated, so a field or a variant that is renamed here keeps its stored name with `serde(rename)`.
 
-use std::borrow::Cow;
+use std::fmt::Write;
 
 use crewbus_protocol::{
     Fence, Name, ServiceName, Timestamp,
     between::{News, Tell},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Fault, Stored};
+use crate::{error::Fault, json::to_json};
 
 /// The newest format that this build reads, and the one that it writes.
 pub const FORMAT: u32 = 1;
 
-/// All that one leader decided during its previous write.
+/// A record as the stream holds it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub service: ServiceName,
+    /// Its position in the stream, which all the services of a workspace share.
+    pub seq: u64,
+    /// The JSON of a [`Record`].
+    pub text: String,
+}
+
+/// One write to the ledger. It holds all that the leader decided while its previous write was under way.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record<Entries> {
     pub format: u32,
@@ -22,114 +34,186 @@ pub struct Record<Entries> {
     pub epoch: u64,
     /// Counts this epoch's records from 0, which is the takeover.
     pub batch: u64,
-    /// The process that wrote it. No two takeover records are alike, so a writer can recognise its own.
+    /// The replica that wrote it. This makes each takeover record unique, so that its writer can recognise it.
     pub leader: String,
-    /// The SHA-256 of the service's previous record; empty in its first.
+    /// The SHA-256 of the service's previous record. It is empty in the first.
     pub prev: String,
     pub entries: Entries,
 }
 
+/// One item in a record: an event of the service, of type `E`, or the replica's own bookkeeping.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry<Event> {
-    Fact(Fact<Event>),
-    /// News for the services that follow this one.
+pub enum Entry<E> {
+    #[serde(rename = "fact")]
+    Fact(Fact<E>),
+    /// An agent update for the services that follow this one.
     Announced(News),
-    /// What this service learned from the records of `from`, up to `seq`.
+    /// This service has read the records of `from` up to `seq`, and found these updates.
     Followed {
         from: ServiceName,
         seq: u64,
-        news: Vec<News>,
+        #[serde(rename = "news")]
+        updates: Vec<News>,
     },
-    /// A request whose answer waits for another service. `asker` is where to send it, if a service asked.
+    /// The answer to a request has to wait for another service.
     Pending {
-        ticket: String,
+        #[serde(rename = "ticket")]
+        request_key: String,
         digest: String,
-        asker: Option<(ServiceName, String)>,
+        #[serde(rename = "asker")]
+        forwarded_by: Option<Forwarder>,
     },
+    /// A request is no longer pending.
     Settled {
-        ticket: String,
+        #[serde(rename = "ticket")]
+        request_key: String,
     },
-    /// The answer for a repeat of this request. `at_ms` counts the time for which the service has had a leader.
+    /// The answer to give if this request is repeated.
     Answered {
-        ticket: String,
+        #[serde(rename = "ticket")]
+        request_key: String,
         digest: String,
         reply: Box<RawValue>,
         grant: Option<Fence>,
+        /// The time on the deduplication clock, which runs only while the service has a leader.
         at_ms: u64,
     },
-    Told {
+    /// A service message has joined the outbox for `to`.
+    #[serde(rename = "told")]
+    MessageQueued {
         to: ServiceName,
-        tell: Tell,
+        #[serde(rename = "tell")]
+        message: Tell,
     },
-    /// `to` has the tells up to `n`, which leave the outbox.
-    Acked {
+    /// `to` has acknowledged the messages up to this number, and they leave the outbox.
+    #[serde(rename = "acked")]
+    MessagesAcked {
         to: ServiceName,
-        n: u64,
+        #[serde(rename = "n")]
+        up_to: u64,
     },
-    /// The tell numbered `n` has been applied.
-    Heard {
+    /// The message with this number in the outbox of `from` has been applied here.
+    #[serde(rename = "heard")]
+    MessageApplied {
         from: ServiceName,
-        n: u64,
+        #[serde(rename = "n")]
+        number: u64,
     },
 }
 
-/// An event, with whom it concerns. [`logged`] relies on the order of the fields.
+/// The service that forwarded a request, and that waits for the reply. It is stored as an array of its two fields.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "(ServiceName, String)", into = "(ServiceName, String)")]
+pub struct Forwarder {
+    pub service: ServiceName,
+    /// That service's own key for the request.
+    pub request_key: String,
+}
+
+impl From<(ServiceName, String)> for Forwarder {
+    fn from((service, request_key): (ServiceName, String)) -> Self {
+        Self { service, request_key }
+    }
+}
+
+impl From<Forwarder> for (ServiceName, String) {
+    fn from(forwarder: Forwarder) -> Self {
+        (forwarder.service, forwarder.request_key)
+    }
+}
+
+/// An event, with its time and the agent that it concerns.
+///
+/// Keep the order of the fields: for speed, the leader and [`Self::to_log_json`] cut and join this type's JSON as text.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Fact<Event> {
+pub struct Fact<E> {
     pub ts: Timestamp,
     pub agent_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acted_by: Option<Name>,
-    /// If present, only these names and the Chief may see it.
+    /// If present, only these names and the Chief may see the event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audience: Option<Vec<Name>>,
+    /// A W3C `traceparent`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
-    pub event: Event,
+    pub event: E,
 }
 
-impl<Event: Serialize> Fact<Event> {
-    /// The JSON of a `LoggedEvent`. A cursor is the record's sequence and the fact's place among its facts.
-    pub fn logged(&self, service: ServiceName, seq: u64, place: usize) -> String {
-        logged(&to_json(self), service, seq, place)
+impl<E: Serialize> Fact<E> {
+    /// The JSON of the `LoggedEvent` that readers of the log get. Its cursor is made of the record's sequence and the
+    /// event's position among the events of that record.
+    pub fn logged(&self, service: ServiceName, seq: u64, position: usize) -> String {
+        log_json(&to_json(self), service, seq, position)
     }
 }
 
-/// [`Fact::logged`], from the fact's JSON. A quote in a string is escaped, so only a field's name matches a search.
-pub(crate) fn logged(fact: &str, service: ServiceName, seq: u64, place: usize) -> String {
-    let (byline, event) = fact.split_once(r#","event":"#).expect("a fact ends in its event");
-    let private = [r#","audience":"#, r#","trace":"#].into_iter().find_map(|field| byline.find(field));
-    let (byline, event) = (&byline["{".len()..private.unwrap_or(byline.len())], &event[..event.len() - "}}".len()]);
-    let cursor = format!("{seq}.{place}");
-    [event, r#","cursor":""#, &cursor, r#"","#, byline, r#","service":""#, service.as_str(), r#""}"#].concat()
+/// Does the work of [`RecordedEvent::to_log_json`] on a recorded event that is JSON already.
+///
+/// A search for `,"name":` can only match a field, since a quote inside a string is escaped.
+pub(crate) fn log_json(recorded_json: &str, service: ServiceName, seq: u64, position: usize) -> String {
+    /// Enough for the cursor and the service, with the names of both fields.
+    const ADDED_BYTES: usize = 64;
+
+    let (header, event) = recorded_json.split_once(r#","event":"#).expect("the event is the last field");
+    let private_fields_start = header.find(r#","audience":"#).or_else(|| header.find(r#","trace":"#));
+    let public_fields = &header["{".len()..private_fields_start.unwrap_or(header.len())];
+    // Without its closing brace and that of the object around it, the event can take more fields.
+    let open_event = &event[..event.len() - "}}".len()];
+
+    let mut json = String::with_capacity(recorded_json.len() + ADDED_BYTES);
+    write!(json, r#"{open_event},"cursor":"{seq}.{position}",{public_fields},"service":"{}"}}"#, service.as_str())
+        .expect("writing to a string cannot fail");
+    json
 }
 
-pub(crate) fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("ledger types are plain data with string keys")
-}
-
-/// Reads anything that names its format, and refuses a format from the future before it can be misread.
-pub(crate) fn read_versioned<T: DeserializeOwned>(
-    text: &str,
-    what: impl Fn() -> Cow<'static, str>,
+/// Reads JSON that has a `format` field, and refuses a newer format before it can be misread.
+/// `describe` names the text in an error.
+pub(crate) fn read_versioned<'a, T: Deserialize<'a>>(
+    text: &'a str,
+    describe: impl Fn() -> String,
     format_of: impl Fn(&T) -> u32,
 ) -> Result<T, Fault> {
+    let parsed = serde_json::from_str::<T>(text);
+    let format = match &parsed {
+        Ok(value) => Some(format_of(value)),
+        Err(_) => read_format_only(text),
+    };
+    if let Some(format) = format
+        && format > FORMAT
+    {
+        return Err(Fault::NewerFormat { what: describe(), format, known: FORMAT });
+    }
+    parsed.map_err(|error| Fault::damaged(describe(), error))
+}
+
+fn read_format_only(text: &str) -> Option<u32> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
-    let parsed = serde_json::from_str::<T>(text);
-    let format =
-        parsed.as_ref().map_or_else(|_| serde_json::from_str(text).map_or(0, |v: Versioned| v.format), format_of);
-    if format > FORMAT {
-        return Err(Fault::NewerFormat { what: what().into(), format });
-    }
-    parsed.map_err(|error| Fault::Damaged { what: what().into(), why: error.to_string() })
+
+    let versioned: Versioned = serde_json::from_str(text).ok()?;
+    Some(versioned.format)
 }
 
+/// A record whose events are still JSON text.
+pub(crate) type RawRecord<'a> = Record<Vec<Entry<&'a RawValue>>>;
+
 impl Stored {
-    pub fn decode<Event: DeserializeOwned>(&self) -> Result<Record<Vec<Entry<Event>>>, Fault> {
-        read_versioned(&self.text, || format!("record {}", self.seq).into(), |record: &Record<_>| record.format)
+    /// Parses the record, and reads its events as `E`.
+    pub fn decode<'a, E: Deserialize<'a>>(&'a self) -> Result<Record<Vec<Entry<E>>>, Fault> {
+        read_versioned(&self.text, || self.describe(), |record: &Record<_>| record.format)
+    }
+
+    /// Parses all but the events. This is not generic, so the large parser of entries is compiled only once.
+    pub(crate) fn decode_raw(&self) -> Result<RawRecord<'_>, Fault> {
+        self.decode()
+    }
+
+    /// Names the record in an error.
+    pub(crate) fn describe(&self) -> String {
+        format!("record {}", self.seq)
     }
 }

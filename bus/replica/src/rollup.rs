@@ -1,4 +1,6 @@
-//! Totals by day and by label. A query reads these and never the records, so it costs the same however many there were.
+//! Running totals by day and by label, such as tokens by agent and model.
+//!
+//! A query reads these totals and never the records, so its cost does not grow with the number of records.
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
@@ -9,38 +11,116 @@ use crewbus_protocol::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Effects, Finished};
+use crate::{archive::Finished, service::Effects};
 
-/// Past this many rows, those of earlier days leave memory for the index.
-const OPEN_ROWS: usize = 5_000;
-/// So that an answer fits in a reply.
-const GROUPS: usize = 2_000;
-/// No label has a control character.
-const BETWEEN: &str = "\t";
+/// Beyond this many rows, the earliest days are archived until at most half as many are left.
+const MAX_ROWS_IN_MEMORY: usize = 5_000;
+/// A query may give this many groups, so that its result fits in a reply.
+const MAX_GROUPS: usize = 2_000;
+/// Joins a row's labels into its key. No label has a control character.
+const LABEL_SEPARATOR: &str = "\t";
 
-/// The name of a set of totals, and what their labels are.
+/// Describes a rollup: its name, which begins the keys of its archived days, and then the dimension of each label.
 pub struct Series(pub &'static str, pub &'static [Dimension]);
 
+impl Series {
+    fn name(&self) -> &'static str {
+        self.0
+    }
+
+    fn dimensions(&self) -> &'static [Dimension] {
+        self.1
+    }
+
+    /// A row's label in one dimension. The day is the only dimension that is not among `labels`.
+    fn label<'a>(&self, dimension: Dimension, day: &'a str, labels: &[&'a str]) -> &'a str {
+        match self.dimensions().iter().position(|own| *own == dimension) {
+            Some(position) => labels[position],
+            None => day,
+        }
+    }
+}
+
+/// Which rows to add up, and how to group them.
 #[derive(Default)]
 pub struct Query<'a> {
+    /// The first day.
     pub from: Option<NaiveDate>,
+    /// The last day, which is included.
     pub to: Option<NaiveDate>,
-    /// A row must have each of these labels that is given.
+    /// A row must have each of these labels. A filter whose label is `None` is ignored.
     pub only: &'a [(Dimension, Option<&'a str>)],
     pub by: &'a [Dimension],
 }
 
+impl Query<'_> {
+    fn validate(&self, series: &Series) -> Result<(), Refusal> {
+        for dimension in self.by {
+            if *dimension != Dimension::Day && !series.dimensions().contains(dimension) {
+                let known: Vec<_> = series.dimensions().iter().map(|own| own.as_str()).collect();
+                let message = format!("these have no {dimension}; choose from day, {}", known.join(", "));
+                return Err(Refusal::invalid("by", message));
+            }
+        }
+        if let Some(from) = self.from
+            && let Some(to) = self.to
+            && from > to
+        {
+            return Err(Refusal::invalid("from", "it is after the last day; swap the two"));
+        }
+        Ok(())
+    }
+
+    fn includes_day(&self, day: NaiveDate) -> bool {
+        self.from.is_none_or(|from| from <= day) && self.to.is_none_or(|to| day <= to)
+    }
+
+    /// The labels of the group that a row belongs to, or `None` if a filter excludes the row.
+    fn group_labels(&self, series: &Series, day: &str, labels: &[&str]) -> Option<Vec<String>> {
+        for (dimension, wanted) in self.only {
+            if wanted.is_some_and(|wanted| wanted != series.label(*dimension, day, labels)) {
+                return None;
+            }
+        }
+        Some(self.by.iter().map(|dimension| series.label(*dimension, day, labels).to_owned()).collect())
+    }
+
+    fn to_group(&self, group_labels: Vec<String>) -> Group {
+        let mut group = Group::default();
+        for (dimension, label) in self.by.iter().zip(group_labels) {
+            *group.field(*dimension) = Some(label);
+        }
+        group
+    }
+}
+
+/// The start of the archive keys for a day's rows, or with no day for all of the series.
+fn archive_key_prefix(series: &Series, day: Option<NaiveDate>) -> String {
+    match day {
+        Some(day) => format!("{} {day}", series.name()),
+        None => format!("{} ", series.name()),
+    }
+}
+
+/// One day's totals, by their joined labels.
 type Rows<T> = BTreeMap<String, T>;
 
+/// Totals of type `T`, with one row for each day and combination of labels.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rollup<T> {
-    open: BTreeMap<NaiveDate, Rows<T>>,
-    rows: usize,
-    /// Counts the times that a day's rows have left. A late record opens its day again.
-    closings: u64,
+    /// The days that have not been archived.
+    #[serde(rename = "open")]
+    days: BTreeMap<NaiveDate, Rows<T>>,
+    #[serde(rename = "rows")]
+    row_count: usize,
+    /// How often a day has been archived. It is part of the key, since a late record brings its day back into memory,
+    /// and that day is then archived a second time.
+    #[serde(rename = "closings")]
+    archived_count: u64,
 }
 
 impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollup<T> {
+    /// Adds `value` to one row. `labels` has one label for each dimension of the series.
     pub fn add<Timer>(
         &mut self,
         series: &Series,
@@ -49,123 +129,143 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
         value: &T,
         effects: &mut Effects<Timer>,
     ) {
-        let row = self.open.entry(day).or_default().entry(labels.join(BETWEEN));
-        *row.or_insert_with(|| {
-            self.rows += 1;
-            T::default()
-        }) += value;
-        if self.rows > OPEN_ROWS {
-            while self.rows > OPEN_ROWS / 2
-                && let Some((day, rows)) = self.open.pop_first()
-            {
-                (self.rows, self.closings) = (self.rows - rows.len(), self.closings + 1);
-                effects.finish(format!("{} {day} {:012}", series.0, self.closings), &rows);
-            }
+        let rows = self.days.entry(day).or_default();
+        let rows_before = rows.len();
+        *rows.entry(labels.join(LABEL_SEPARATOR)).or_default() += value;
+        self.row_count += rows.len() - rows_before;
+
+        if self.row_count > MAX_ROWS_IN_MEMORY {
+            self.archive_earliest_days(series, effects);
         }
     }
 
-    /// Adds up the rows that a query wants, after `adjust` has seen each with its labels.
+    fn archive_earliest_days<Timer>(&mut self, series: &Series, effects: &mut Effects<Timer>) {
+        while self.row_count > MAX_ROWS_IN_MEMORY / 2
+            && let Some((day, rows)) = self.days.pop_first()
+        {
+            self.row_count -= rows.len();
+            self.archived_count += 1;
+            effects.finish(format!("{} {:012}", archive_key_prefix(series, Some(day)), self.archived_count), &rows);
+        }
+    }
+
+    /// Adds up the rows that a query selects, and returns each group's total. Each row first passes through `adjust`,
+    /// which gets the row's labels and its value.
     pub fn sum(
         &self,
-        Series(name, dimensions): &Series,
+        series: &Series,
         query: &Query,
-        finished: &Finished,
+        archive: &Finished,
         adjust: impl Fn(&[&str], &T) -> T,
     ) -> Result<Vec<(Group, T)>, Refusal> {
-        let place = |wanted: Dimension| dimensions.iter().position(|own| *own == wanted);
-        if let Some(other) = query.by.iter().find(|by| **by != Dimension::Day && place(**by).is_none()) {
-            let known: Vec<_> = dimensions.iter().map(|own| own.as_str()).collect();
-            return Err(Refusal::invalid(
-                "by",
-                format!("these have no {other}; choose from day, {}", known.join(", ")),
-            ));
-        }
-        if query.from.zip(query.to).is_some_and(|(from, to)| from > to) {
-            return Err(Refusal::invalid("from", "it is after the last day; swap the two"));
-        }
-        let mut groups = BTreeMap::<Vec<String>, T>::new();
-        let mut take = |day: &str, rows: &Rows<T>| {
-            for (labels, value) in rows {
-                let labels: Vec<_> = labels.split(BETWEEN).collect();
-                let label = |dimension| place(dimension).map_or(day, |at| labels[at]);
-                if query.only.iter().all(|(dimension, wanted)| wanted.is_none_or(|wanted| wanted == label(*dimension)))
-                {
-                    let key = query.by.iter().map(|by| label(*by).to_owned()).collect();
-                    *groups.entry(key).or_default() += &adjust(&labels, value);
-                }
+        query.validate(series)?;
+        let mut sums = GroupSums { series, query, adjust: &adjust, totals: BTreeMap::new() };
+
+        for (day, rows) in &self.days {
+            if query.includes_day(*day) {
+                sums.add_day(&day.to_string(), rows)?;
             }
-            let too_many = format!("that makes over {GROUPS} rows; ask for fewer days, or for one agent");
-            if groups.len() > GROUPS { Err(Code::TooLarge.because(too_many)) } else { Ok(()) }
-        };
-        let is_wanted =
-            |day: &NaiveDate| query.from.is_none_or(|from| from <= *day) && query.to.is_none_or(|to| *day <= to);
-        self.open.iter().filter(|(day, _)| is_wanted(day)).try_for_each(|(day, rows)| take(&day.to_string(), rows))?;
-        let [mut after, before] = [(query.from, ""), (query.to, "~")]
-            .map(|(day, end)| format!("{name} {}{end}", day.map(|day| day.to_string()).unwrap_or_default()));
-        while let Some((key, rows)) = finished.between::<Rows<T>>(&after, &before, 1)?.pop() {
-            take(key.split(' ').nth(1).unwrap_or_default(), &rows)?;
+        }
+
+        // Archived days are read one at a time, since each may be large. `~` sorts after any key with the same prefix.
+        let mut after = archive_key_prefix(series, query.from);
+        let before = archive_key_prefix(series, query.to) + "~";
+        while let Some((key, rows)) = archive.between::<Rows<T>>(&after, &before, 1)?.pop() {
+            let day = key.split(' ').nth(1).unwrap_or_default();
+            sums.add_day(day, &rows)?;
             after = key;
         }
-        let named = |(labels, total): (Vec<String>, T)| {
-            let mut group = Group::default();
-            query.by.iter().zip(labels).for_each(|(by, label)| *group.field(*by) = Some(label));
-            (group, total)
-        };
-        Ok(groups.into_iter().map(named).collect())
+
+        Ok(sums.totals.into_iter().map(|(labels, total)| (query.to_group(labels), total)).collect())
+    }
+}
+
+/// A query's result so far.
+struct GroupSums<'a, T> {
+    series: &'a Series,
+    query: &'a Query<'a>,
+    adjust: &'a dyn Fn(&[&str], &T) -> T,
+    /// By the group's labels.
+    totals: BTreeMap<Vec<String>, T>,
+}
+
+impl<T: Default + for<'a> AddAssign<&'a T>> GroupSums<'_, T> {
+    fn add_day(&mut self, day: &str, rows: &Rows<T>) -> Result<(), Refusal> {
+        for (joined_labels, value) in rows {
+            let labels: Vec<_> = joined_labels.split(LABEL_SEPARATOR).collect();
+            if let Some(group_labels) = self.query.group_labels(self.series, day, &labels) {
+                *self.totals.entry(group_labels).or_default() += &(self.adjust)(&labels, value);
+            }
+        }
+        if self.totals.len() > MAX_GROUPS {
+            let message = format!("that makes over {MAX_GROUPS} rows; ask for fewer days, or for one agent");
+            return Err(Code::TooLarge.because(message));
+        }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
-    use crate::MemoryIndex;
+    use crate::archive::MemoryIndex;
 
     const SERIES: Series = Series("test", &[Dimension::Agent, Dimension::Task]);
 
-    fn day(n: usize) -> NaiveDate {
-        NaiveDate::from_ymd_opt(2027, 1, 1 + n as u32).unwrap()
+    fn day(days_after_first: usize) -> NaiveDate {
+        NaiveDate::from_ymd_opt(2027, 1, 1 + days_after_first as u32).unwrap()
     }
 
-    fn filled(records: usize, tasks: usize) -> (Rollup<u64>, MemoryIndex) {
-        let (mut rollup, mut effects) = (Rollup::default(), Effects::<()>::default());
-        for n in 0..records {
-            rollup.add(
-                &SERIES,
-                day(n * 30 / records),
-                &[["ana", "bo"][n % 2], &(n % tasks).to_string()],
-                &1,
-                &mut effects,
-            );
+    /// Counts records that are spread evenly over 30 days, two agents and the tasks. Also returns what was archived.
+    fn filled_rollup(records: usize, tasks: usize) -> (Rollup<u64>, MemoryIndex) {
+        let mut rollup = Rollup::default();
+        let mut effects = Effects::<()>::default();
+        for number in 0..records {
+            let agent = ["ana", "bo"][number % 2];
+            let task = (number % tasks).to_string();
+            rollup.add(&SERIES, day(number * 30 / records), &[agent, &task], &1, &mut effects);
         }
-        (rollup, effects.finished.into_iter().collect())
+        (rollup, effects.archived.into_iter().collect())
     }
 
     #[test]
     fn rows_that_have_left_memory_count_like_the_rest() {
-        let (mut rollup, index) = filled(30_000, 30_000);
-        assert!(rollup.rows <= OPEN_ROWS && !index.is_empty());
+        let (mut rollup, index) = filled_rollup(30_000, 30_000);
+        assert!(rollup.row_count <= MAX_ROWS_IN_MEMORY && !index.is_empty());
         rollup.add(&SERIES, day(1), &["ana", "late"], &7, &mut Effects::<()>::default());
-        let finished = Finished { index: &index, unstored: &MemoryIndex::new() };
-        let only = [(Dimension::Agent, Some("ana"))];
-        let query = Query { from: Some(day(1)), to: Some(day(28)), only: &only, by: &[Dimension::Day] };
-        let days = rollup.sum(&SERIES, &query, &finished, |_, n| *n).unwrap();
-        assert_eq!((days.len(), days[0].0.day.as_deref(), days[0].1, days[27].1), (28, Some("2027-01-02"), 507, 500));
-        let all = Query { by: &[Dimension::Task], ..Query::default() };
-        assert_eq!(rollup.sum(&SERIES, &all, &finished, |_, n| *n).unwrap_err().code, Code::TooLarge);
+        let archive = Finished { store: &index, unstored: &MemoryIndex::new() };
+
+        let only_ana = [(Dimension::Agent, Some("ana"))];
+        let by_day = Query { from: Some(day(1)), to: Some(day(28)), only: &only_ana, by: &[Dimension::Day] };
+        let days = rollup.sum(&SERIES, &by_day, &archive, |_, count| *count).unwrap();
+        assert_eq!(days.len(), 28);
+        let (first_group, first_total) = &days[0];
+        assert_eq!(first_group.day.as_deref(), Some("2027-01-02"));
+        assert_eq!(*first_total, 507);
+        assert_eq!(days[27].1, 500);
+
+        let by_task = Query { by: &[Dimension::Task], ..Query::default() };
+        let refusal = rollup.sum(&SERIES, &by_task, &archive, |_, count| *count).unwrap_err();
+        assert_eq!(refusal.code, Code::TooLarge);
+    }
+
+    fn rows_read_to_sum(records: usize) -> usize {
+        let (rollup, index) = filled_rollup(records, 400);
+        let archive = Finished { store: &index, unstored: &MemoryIndex::new() };
+        let rows_read = Cell::new(0);
+        let count_row = |_: &[&str], count: &u64| {
+            rows_read.set(rows_read.get() + 1);
+            *count
+        };
+        let groups = rollup.sum(&SERIES, &Query::default(), &archive, count_row).unwrap();
+        assert_eq!(groups[0].1, records as u64);
+        rows_read.get()
     }
 
     #[test]
     fn ten_times_the_records_leave_no_more_to_read() {
-        let [few, many] = [100_000, 1_000_000].map(|records| {
-            let (rollup, index) = filled(records, 400);
-            let (finished, read) = (Finished { index: &index, unstored: &MemoryIndex::new() }, std::cell::Cell::new(0));
-            let count = |_: &[&str], n: &u64| {
-                read.set(read.get() + 1);
-                *n
-            };
-            assert_eq!(rollup.sum(&SERIES, &Query::default(), &finished, count).unwrap()[0].1, records as u64);
-            read.get()
-        });
-        assert_eq!(few, many);
+        assert_eq!(rows_read_to_sum(100_000), rows_read_to_sum(1_000_000));
     }
 }

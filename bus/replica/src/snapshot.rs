@@ -1,22 +1,41 @@
-//! The stored form of a replica's state: a snapshot, which is also part of each base.
+//! Snapshots: the stored form of all of a replica's state. Each checkpoint also contains one.
 
+use std::collections::BTreeMap;
+
+use crewbus_protocol::ServiceName;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::{
-    Fault, Service, Version,
-    migration::{REPLICA_MIGRATIONS, steps_after},
-    state::{Head, State},
+    crew::Crew,
+    dedup::Dedup,
+    dyn_service::DynState,
+    error::Fault,
+    head::Head,
+    json::to_raw_json,
+    migration::{REPLICA_MIGRATIONS, remaining_steps},
+    outbox::Outbox,
+    state::ReplicaState,
+    version::Version,
 };
 
+/// The state as of the record `head`. `State` is the form in which the reader or writer wants it, such as JSON text.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Snapshot<State> {
-    /// Releases that know no `version` stop at a `format` over 1. That keeps them from misreading later versions.
+    /// The higher part of `version`. Releases that know no `version` stop at a `format` over 1, which keeps them from
+    /// misreading later versions.
     format: usize,
     #[serde(default)]
     pub version: Version,
     pub head: Head,
     pub state: State,
+}
+
+impl<State> Snapshot<State> {
+    pub fn new(version: Version, head: Head, state: State) -> Self {
+        Self { format: version.replica.max(version.service), version, head, state }
+    }
 }
 
 /// The part of a snapshot that every version has.
@@ -26,87 +45,74 @@ pub(crate) struct SnapshotHeader {
     pub version: Version,
 }
 
-impl<State> Snapshot<State> {
-    pub fn new(version: Version, head: Head, state: State) -> Self {
-        Self { format: version.replica.max(version.service), version, head, state }
-    }
+/// The `state` of a snapshot, for writing.
+#[derive(Serialize)]
+struct StateToSave<'a> {
+    service: Box<RawValue>,
+    #[serde(flatten)]
+    replica: &'a ReplicaState,
 }
 
-impl<S: Service> Snapshot<State<S>> {
-    /// Reads a snapshot of this build's version, and refuses any other.
-    pub fn read(text: &str) -> Result<Self, Fault> {
-        let what = format!("the saved state of {}", S::NAME);
-        let damaged = |error: serde_json::Error| Fault::Damaged { what: what.clone(), why: error.to_string() };
-        let parsed = serde_json::from_str::<Self>(text);
-        let version = match &parsed {
-            Ok(snapshot) => snapshot.version,
-            Err(_) => serde_json::from_str::<SnapshotHeader>(text).map_err(damaged)?.version,
-        };
-        let replica_steps = steps_after(version.replica, REPLICA_MIGRATIONS, &what)?;
-        let service_steps = steps_after(version.service, S::MIGRATIONS, &what)?;
-        if !replica_steps.is_empty() || !service_steps.is_empty() {
-            return Err(Fault::OlderState { what, version });
-        }
-        parsed.map_err(damaged)
-    }
+/// The `state` of a snapshot, for reading. It repeats the fields of [`ReplicaState`], since `serde(flatten)` would read
+/// them through a slow buffer.
+#[derive(Deserialize)]
+struct StateToLoad<'a> {
+    #[serde(borrow)]
+    service: &'a RawValue,
+    crew: Crew,
+    dedup: Dedup,
+    outboxes: BTreeMap<ServiceName, Outbox>,
+    #[serde(rename = "heard")]
+    applied_messages: BTreeMap<ServiceName, u64>,
+    cursors: BTreeMap<ServiceName, u64>,
 }
 
-#[cfg(test)]
-mod tests {
-    use crewbus_protocol::{Refusal, ServiceName, Timestamp, access};
-    use serde_json::{Value, json};
+/// What a snapshot holds besides the service's own state.
+#[derive(Default)]
+pub(crate) struct Restored {
+    pub state: ReplicaState,
+    pub head: Head,
+}
 
-    use super::*;
-    use crate::{Context, Effects, Migration, Outcome, Reply, base::replay};
+/// Names a service's saved state in an error.
+pub(crate) fn describe_saved_state(service: ServiceName) -> String {
+    format!("the saved state of {service}")
+}
 
-    /// Version 1 called its field `owner`.
-    #[derive(Default, PartialEq, Serialize, Deserialize)]
-    struct Renamed {
-        holder: Option<String>,
+/// The JSON for the `state` of a snapshot.
+pub(crate) fn state_json(service: &dyn DynState, replica: &ReplicaState) -> Box<RawValue> {
+    to_raw_json(&StateToSave { service: service.save_json(), replica })
+}
+
+/// Loads the service's part of a snapshot into `service`, and returns the rest. Both are ready for use.
+pub(crate) fn restore(text: &str, service: &mut dyn DynState) -> Result<Restored, Fault> {
+    let mut restored = load_without_indexes(text, service)?;
+    service.finish_loading();
+    restored.state.dedup.rebuild_index();
+    restored.head.last_snapshot_bytes = text.len();
+    Ok(restored)
+}
+
+/// Like [`restore`], but it fills only the fields that are saved. It refuses any version other than this build's.
+pub(crate) fn load_without_indexes(text: &str, service: &mut dyn DynState) -> Result<Restored, Fault> {
+    let info = service.info();
+    let what = describe_saved_state(info.name);
+    let damaged = |error: serde_json::Error| Fault::damaged(&what, error);
+
+    // The version decides first, whether or not today's types happen to accept the state.
+    let parsed = serde_json::from_str::<Snapshot<StateToLoad>>(text);
+    let version = match &parsed {
+        Ok(snapshot) => snapshot.version,
+        Err(_) => serde_json::from_str::<SnapshotHeader>(text).map_err(damaged)?.version,
+    };
+    let replica_steps = remaining_steps(version.replica, REPLICA_MIGRATIONS, &what)?;
+    let service_steps = remaining_steps(version.service, info.migrations, &what)?;
+    if !replica_steps.is_empty() || !service_steps.is_empty() {
+        return Err(Fault::OlderState { what, version });
     }
 
-    impl Service for Renamed {
-        const NAME: ServiceName = ServiceName::Lease;
-        const MIGRATIONS: &'static [Migration] = &[|saved| saved.rename("state/owner", "holder")];
-        type Request = access::Request;
-        type Event = ();
-        type Timer = ();
-        type Memory = ();
-
-        fn decide(&self, _: &Self::Request, _: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
-            Reply::of(&self.holder).into()
-        }
-
-        fn apply(&mut self, (): &(), _: Timestamp, _: &mut Effects<()>) {}
-    }
-
-    fn snapshot(service_version: usize, service: Value) -> Value {
-        let version = Version { service: service_version, ..Version::of::<Renamed>() };
-        let mut snapshot = json!(Snapshot::new(version, Head::default(), State::<Renamed>::default()));
-        snapshot["state"]["service"] = service;
-        snapshot
-    }
-
-    fn holder(snapshot: &str) -> Result<Option<String>, Fault> {
-        Ok(State::<Renamed>::restore(snapshot)?.0.service.holder)
-    }
-
-    #[test]
-    fn a_snapshot_is_read_only_at_its_own_version() {
-        let read = |version, service| holder(&snapshot(version, service).to_string());
-        assert_eq!(read(2, json!({ "holder": "ana" })), Ok(Some("ana".to_owned())));
-        assert!(matches!(read(0, json!({})), Err(Fault::Damaged { .. })));
-        // The version decides, whether or not today's types happen to accept the state.
-        for service in [json!({ "owner": "ana" }), json!("another shape")] {
-            assert!(matches!(read(1, service.clone()), Err(Fault::OlderState { .. })));
-            assert!(matches!(read(3, service), Err(Fault::NewerState { version: 3, known: 2, .. })));
-        }
-    }
-
-    #[test]
-    fn the_snapshot_in_an_older_base_is_migrated() {
-        let mut base = replay::<Renamed>(None).unwrap().into_base();
-        base.snapshot = serde_json::value::to_raw_value(&snapshot(1, json!({ "owner": "ana" }))).unwrap();
-        assert_eq!(holder(base.upgrade::<Renamed>().unwrap().snapshot.get()), Ok(Some("ana".to_owned())));
-    }
+    let Snapshot { head, state, .. } = parsed.map_err(damaged)?;
+    let StateToLoad { service: service_json, crew, dedup, outboxes, applied_messages, cursors } = state;
+    service.load_json(service_json).map_err(damaged)?;
+    Ok(Restored { state: ReplicaState { crew, dedup, outboxes, applied_messages, cursors }, head })
 }

@@ -1,62 +1,81 @@
-//! A replica that does not lead: it keeps up with the records, and watches for the leader's end.
+//! A replica that does not lead. It replays the leader's records, and watches for the moment to take over.
+//!
+//! Once it finds that the leader is gone, it reads to the end of the records once more. Only then does it try the
+//! takeover, which is an append that succeeds only if no other record has been stored meanwhile.
 
 use std::time::Duration;
 
 use crate::{
-    Fault, Input, Now, Output, Service,
-    replica::{Core, TICK},
+    core::Core,
+    dyn_service::{DynRequest, DynState},
+    error::Fault,
+    io::{Input, Output},
+    record::Stored,
+    time::{LogThrottle, Now, TICK_INTERVAL},
 };
 
-const SILENCE: Duration = Duration::from_millis(1500);
-const RETRY_READ: Duration = Duration::from_millis(100);
+/// A leader that sends no beacon for this long counts as gone.
+const LEADER_TIMEOUT: Duration = Duration::from_millis(1500);
+const READ_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// Why a standby believes that there is no leader.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Vacancy {
+    /// The driver said so, as it does at start-up, at a hand-over and after the leader's process has ended.
+    NobodyListens,
+    /// [`LEADER_TIMEOUT`] has passed, so the leader may be stuck or cut off.
+    LeaderTimedOut,
+}
 
 pub(crate) struct Standby {
-    reading: Option<u64>,
-    /// Whether the last read reached the end, or the leader's last beacon.
-    caught_up: bool,
-    /// The furthest record that a beacon has mentioned.
-    announced: u64,
-    /// What `announced` was when the current read began.
-    wanted: u64,
-    last_heard: Duration,
-    leader_is_gone: bool,
+    /// The id of the read that is under way.
+    read_id: Option<u64>,
+    /// Whether the last read reached the end of the records, or at least `read_target_seq`.
+    is_caught_up: bool,
+    /// The highest sequence that a beacon has mentioned.
+    leader_seq: u64,
+    /// What `leader_seq` was when the current read began.
+    read_target_seq: u64,
+    leader_seen_at: Duration,
+    vacancy: Option<Vacancy>,
     next_tick: Duration,
+    read_failure_log: LogThrottle,
 }
 
 impl Standby {
     pub fn new(now: Now) -> Self {
-        let (last_heard, next_tick) = (now.steady, now.steady);
-        Self { reading: None, caught_up: false, announced: 0, wanted: 0, last_heard, leader_is_gone: false, next_tick }
+        Self {
+            read_id: None,
+            is_caught_up: false,
+            leader_seq: 0,
+            read_target_seq: 0,
+            leader_seen_at: now.steady,
+            vacancy: None,
+            next_tick: now.steady,
+            read_failure_log: LogThrottle::default(),
+        }
     }
 
-    pub fn handle<S: Service>(&mut self, core: &mut Core<S>, input: Input<S::Request>, now: Now) -> Result<(), Fault> {
+    pub fn handle(
+        &mut self,
+        core: &mut Core,
+        service: &mut dyn DynState,
+        input: Input<DynRequest>,
+        now: Now,
+    ) -> Result<(), Fault> {
         match input {
-            Input::Beacon(beacon) if beacon.service == S::NAME && beacon.epoch >= core.head.epoch => {
-                self.announced = self.announced.max(beacon.head);
-                self.hear(now);
+            Input::Beacon(beacon) if beacon.service == core.info.name && beacon.epoch >= core.head.epoch => {
+                self.leader_seq = self.leader_seq.max(beacon.head);
+                self.assume_leader_alive(now);
             }
-            Input::Disturbed => self.hear(now),
-            Input::NoLeader => (self.leader_is_gone, self.caught_up, self.next_tick) = (true, false, now.steady),
-            Input::Read { id, result } if self.reading == Some(id) => {
-                self.reading = None;
-                self.next_tick = now.steady + if result.is_ok() { Duration::ZERO } else { RETRY_READ };
-                let Ok(records) = result else { return Ok(()) };
-                // A busy leader always has one more record, and chasing it would double the broker's work.
-                let near_enough = !self.leader_is_gone
-                    && self.wanted > 0
-                    && records.last().is_some_and(|last| last.seq >= self.wanted);
-                self.caught_up = records.is_empty() || near_enough;
-                let epoch = core.head.epoch;
-                for stored in &records {
-                    let items = core.state.replay(&mut core.head, stored)?;
-                    core.outputs.extend(S::FINISHES.then_some(Output::Finished { seq: stored.seq, items }));
-                }
-                if core.head.epoch > epoch {
-                    self.hear(now);
-                }
-                if self.caught_up && !self.leader_is_gone {
-                    core.outputs.push(Output::Probe);
-                    self.next_tick = now.steady + TICK;
+            // Beacons may have been lost, so the silence so far proves nothing.
+            Input::Disturbed => self.assume_leader_alive(now),
+            Input::NoLeader => self.assume_leader_gone(Vacancy::NobodyListens, now),
+            Input::Read { id, result } if self.read_id == Some(id) => {
+                self.read_id = None;
+                match result {
+                    Ok(records) => self.replay_page(core, service, &records, now)?,
+                    Err(why) => self.retry_read_later(core, &why, now),
                 }
             }
             _ => {}
@@ -64,37 +83,92 @@ impl Standby {
         Ok(())
     }
 
-    fn hear(&mut self, now: Now) {
-        (self.last_heard, self.leader_is_gone) = (now.steady, false);
+    fn assume_leader_alive(&mut self, now: Now) {
+        self.leader_seen_at = now.steady;
+        self.vacancy = None;
     }
 
-    /// Gives true when it is time to try the takeover.
-    pub fn advance<S: Service>(&mut self, core: &mut Core<S>, now: Now) -> bool {
-        if self.reading.is_some() {
-            return false;
+    /// Also has the records read to their end at once, since the takeover must follow the last one.
+    fn assume_leader_gone(&mut self, vacancy: Vacancy, now: Now) {
+        self.vacancy = Some(vacancy);
+        self.is_caught_up = false;
+        self.next_tick = now.steady;
+    }
+
+    fn retry_read_later(&mut self, core: &Core, why: &str, now: Now) {
+        self.next_tick = now.steady + READ_RETRY_DELAY;
+        if self.read_failure_log.should_log(now) {
+            tracing::info!(
+                "a standby of {} cannot read past record {}, and will retry: {why}",
+                core.info.name,
+                core.head.seq
+            );
         }
-        if self.caught_up && !self.leader_is_gone && now.steady >= self.last_heard + SILENCE {
-            (self.leader_is_gone, self.caught_up, self.next_tick) = (true, false, now.steady);
-        }
-        if self.caught_up && self.leader_is_gone {
-            return true;
-        }
-        if now.steady >= self.next_tick {
-            self.next_tick = now.steady + TICK;
-            if self.caught_up && self.announced <= core.head.seq {
-                core.outputs.push(Output::Probe);
-            } else {
-                (self.reading, self.wanted) = (Some(core.read(S::NAME, core.head.seq)), self.announced);
+    }
+
+    fn replay_page(
+        &mut self,
+        core: &mut Core,
+        service: &mut dyn DynState,
+        records: &[Stored],
+        now: Now,
+    ) -> Result<(), Fault> {
+        self.next_tick = now.steady;
+        self.is_caught_up = match records.last() {
+            None => true,
+            // A busy leader always has one more record, and chasing it would double the broker's work.
+            Some(last) => self.vacancy.is_none() && self.read_target_seq > 0 && last.seq >= self.read_target_seq,
+        };
+
+        let epoch_before = core.head.epoch;
+        for stored in records {
+            let items = core.state.replay(service, &mut core.head, stored)?;
+            if core.info.archives {
+                core.outputs.push(Output::Finished { seq: stored.seq, items });
             }
         }
-        false
+        if core.head.epoch > epoch_before {
+            self.assume_leader_alive(now);
+        }
+
+        if self.is_caught_up && self.vacancy.is_none() {
+            core.outputs.push(Output::Probe);
+            self.next_tick = now.steady + TICK_INTERVAL;
+        }
+        Ok(())
+    }
+
+    /// Starts the next read or probe if one is due. Returns a reason when it is time to try the takeover instead.
+    pub fn advance(&mut self, core: &mut Core, now: Now) -> Option<Vacancy> {
+        if self.read_id.is_some() {
+            return None;
+        }
+        if self.is_caught_up && self.vacancy.is_some() {
+            return self.vacancy;
+        }
+        if self.is_caught_up && now.steady >= self.leader_seen_at + LEADER_TIMEOUT {
+            self.assume_leader_gone(Vacancy::LeaderTimedOut, now);
+        }
+
+        if now.steady >= self.next_tick {
+            self.next_tick = now.steady + TICK_INTERVAL;
+            if self.is_caught_up && self.leader_seq <= core.head.seq {
+                core.outputs.push(Output::Probe);
+            } else {
+                self.read_id = Some(core.start_read_after_head());
+                self.read_target_seq = self.leader_seq;
+            }
+        }
+        None
     }
 
     pub fn wake_at(&self, now: Now) -> Duration {
-        match (self.reading, self.caught_up) {
-            (Some(_), _) => now.steady + TICK,
-            (None, true) => self.next_tick.min(self.last_heard + SILENCE),
-            (None, false) => self.next_tick,
+        if self.read_id.is_some() {
+            now.steady + TICK_INTERVAL
+        } else if self.is_caught_up {
+            self.next_tick.min(self.leader_seen_at + LEADER_TIMEOUT)
+        } else {
+            self.next_tick
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Runs one service's real replica on a ledger in memory, so that a test can read as a story.
+//! A test harness that runs one service's real replica on a ledger in memory, with a clock that the test moves.
 //!
-//! After every step a fresh replica replays the records and a third restores a snapshot, and all must agree.
+//! After every step that stores a record, it replays all the records into a fresh state, and restores a snapshot of
+//! that. Both must equal the leader's state.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,32 +15,53 @@ use crewbus_protocol::{
 use serde_json::Value;
 
 use crate::{
-    Beacon, Input, MemoryIndex, Now, Output, Peer, Replica, Request, Service, Settings, Stored, Version, Written,
-    record::{Entry, FORMAT, Record, to_json},
-    snapshot::Snapshot,
-    state::{Head, State},
+    archive::MemoryIndex,
+    head::Head,
+    io::{Beacon, Input, Output, Peer, Request, Written},
+    json::to_json,
+    record::{Entry, FORMAT, Record, Stored},
+    replica::Replica,
+    service::Service,
+    settings::Settings,
+    snapshot::{self, Snapshot},
+    state::ReplicaState,
+    time::Now,
+    version::Version,
 };
 
+/// The wall clock starts at 2027-01-15 08:00 UTC.
+const START_UNIX_NANOS: i64 = 1_800_000_000_000_000_000;
+const LEDGER_IS_READABLE: &str = "the test's ledger can be read";
+
+/// The service `S` under test. This type is its driver, and stands in for every other service.
 pub struct Story<S: Service> {
     replica: Replica<S>,
     settings: Settings,
     index: MemoryIndex,
     ledger: Vec<Stored>,
     now: Now,
-    steps: u64,
+    /// Counts calls and fail-overs, to give each a name of its own.
+    step_count: u64,
+    /// By reply subject.
     replies: BTreeMap<String, Value>,
-    tells_sent: BTreeMap<ServiceName, u64>,
-    tells_seen: BTreeMap<ServiceName, u64>,
-    told: Vec<Tell>,
+    /// How many service messages the test has delivered from each sender.
+    delivered_counts: BTreeMap<ServiceName, u64>,
+    /// How many service messages the service has sent to each receiver.
+    sent_counts: BTreeMap<ServiceName, u64>,
+    sent_messages: Vec<Tell>,
     published: Vec<(Outbound, Value)>,
 }
 
-fn name(text: &str) -> Name {
-    text.parse().expect("a test names its agents well")
+fn parse_name(text: &str) -> Name {
+    text.parse().expect("a test uses valid agent names")
+}
+
+fn parse_json(text: &str) -> Value {
+    serde_json::from_str(text).expect("replies and published bodies are JSON")
 }
 
 impl<S: Service> Story<S> {
-    /// A leader, and a crew of agents with these roles.
+    /// Starts a leader that knows these agents, each with its role.
     pub fn new(crew: &[(&str, Role)]) -> Self {
         Self::with_quotas(crew, Quotas::default())
     }
@@ -49,192 +71,229 @@ impl<S: Service> Story<S> {
     }
 
     pub fn with_settings(crew: &[(&str, Role)], settings: Settings) -> Self {
-        let now = Now { steady: Duration::ZERO, wall: Timestamp::from_timestamp_nanos(1_800_000_000_000_000_000) };
-        let (index, ledger, replies, tells_sent, tells_seen, told, published) = Default::default();
-        let replica = Replica::new("first".to_owned(), settings.clone(), now);
-        let mut story =
-            Self { replica, settings, index, ledger, now, steps: 0, replies, tells_sent, tells_seen, told, published };
-        story.run(None);
+        let now = Now { steady: Duration::ZERO, wall: Timestamp::from_timestamp_nanos(START_UNIX_NANOS) };
+        let mut service = Self {
+            replica: Replica::new("first".to_owned(), settings.clone(), now),
+            settings,
+            index: MemoryIndex::new(),
+            ledger: Vec::new(),
+            now,
+            step_count: 0,
+            replies: BTreeMap::new(),
+            delivered_counts: BTreeMap::new(),
+            sent_counts: BTreeMap::new(),
+            sent_messages: Vec::new(),
+            published: Vec::new(),
+        };
+        service.run_until_idle(Vec::new());
         for (agent, role) in crew {
-            story.news(agent, Change::Admitted { roles: vec![*role], agent_ids: Vec::new() });
+            service.news(agent, Change::Admitted { roles: vec![*role], agent_ids: Vec::new() });
         }
-        story
+        service
     }
 
-    /// Sends a request and gives its reply, which is `null` if it has none yet.
+    /// Sends a request and returns its reply, which is `null` if it has none yet.
     pub fn call(&mut self, agent: &str, verb: &str, body: Value) -> Value {
-        let subject = self.send(Caller::new(name(agent)), verb, body);
+        let subject = self.begin(agent, verb, body);
         self.reply(&subject)
     }
 
-    /// Sends a request and gives `ok`, `waiting` or the refusal's code.
+    /// Sends a request and returns `ok`, `waiting` or the refusal's code.
     pub fn outcome(&mut self, agent: &str, verb: &str, body: Value) -> String {
         outcome(&self.call(agent, verb, body)).to_owned()
     }
 
-    /// Sends a request, and gives the subject at which to look for its reply.
+    /// Sends a request, and returns the subject to pass to [`Self::reply_at`].
+    pub fn begin(&mut self, agent: &str, verb: &str, body: Value) -> String {
+        self.send(Caller::new(parse_name(agent)), verb, body)
+    }
+
+    /// Like [`Self::start_call`], for a caller that has a run or a trace, or that is acted for.
     pub fn send(&mut self, caller: Caller, verb: &str, body: Value) -> String {
-        self.steps += 1;
-        let subject = self.steps.to_string();
+        self.step_count += 1;
+        let subject = self.step_count.to_string();
         match verb::parse(verb, body.to_string().as_bytes()) {
-            Ok(parsed) => self.run(Some(Input::Request(Request { caller, parsed, reply_to: Some(subject.clone()) }))),
-            Err(refusal) => self.hear_reply(subject.clone(), &refusal.to_json()),
+            Ok(parsed) => {
+                let request = Request { caller, parsed, reply_to: Some(subject.clone()) };
+                self.run_until_idle(vec![Input::Request(request)]);
+            }
+            Err(refusal) => {
+                self.replies.insert(subject.clone(), parse_json(&refusal.to_json()));
+            }
         }
         subject
     }
 
-    /// As [`Self::send`], for a caller with no headers.
-    pub fn begin(&mut self, agent: &str, verb: &str, body: Value) -> String {
-        self.send(Caller::new(name(agent)), verb, body)
-    }
-
+    /// The last reply that was sent to a subject, or `null` if there has been none.
     pub fn reply(&self, subject: &str) -> Value {
         self.replies.get(subject).cloned().unwrap_or_default()
     }
 
-    /// Has a followed service announce a change.
+    /// Has the first followed service announce a change to an agent.
     pub fn news(&mut self, agent: &str, change: Change) {
-        let (service, seq) = (S::FOLLOWS[0], self.ledger.len() as u64 + 1);
-        let entries = [Entry::<()>::Announced(News { name: name(agent), change })];
+        let service = S::FOLLOWS[0];
+        let seq = self.next_seq();
+        let entries = [Entry::<()>::Announced(News { name: parse_name(agent), change })];
         let record =
             Record { format: FORMAT, epoch: 1, batch: seq, leader: String::new(), prev: String::new(), entries };
         self.ledger.push(Stored { service, seq, text: to_json(&record) });
-        self.run(Some(Input::Beacon(Beacon { service, epoch: 1, head: seq, news: seq })));
+
+        let beacon = Beacon { service, epoch: 1, head: seq, news: seq };
+        self.run_until_idle(vec![Input::Beacon(beacon)]);
     }
 
-    pub fn tell(&mut self, from: ServiceName, tell: Tell) {
-        let first = *self.tells_sent.entry(from).and_modify(|n| *n += 1).or_insert(1);
-        self.run(Some(Input::Peer(Peer::Tells { from, first, tells: vec![tell] })));
+    /// Delivers a service message from another service.
+    pub fn tell(&mut self, from: ServiceName, message: Tell) {
+        let delivered = self.delivered_counts.entry(from).or_default();
+        *delivered += 1;
+        let messages = Peer::Messages { from, first_number: *delivered, messages: vec![message] };
+        self.run_until_idle(vec![Input::Peer(messages)]);
     }
 
-    /// What the service has told others since the last look.
+    /// The service messages that the service has sent since this was last called.
     pub fn told(&mut self) -> Vec<Tell> {
-        std::mem::take(&mut self.told)
+        std::mem::take(&mut self.sent_messages)
     }
 
-    /// What it has published since the last look.
+    /// What the service has published since this was last called, its public events included.
     pub fn published(&mut self) -> Vec<(Outbound, Value)> {
         std::mem::take(&mut self.published)
     }
 
+    /// The time on the wall clock.
     pub fn now(&self) -> Timestamp {
         self.now.wall
     }
 
-    /// Lets time go by undisturbed.
+    /// Moves both clocks on with no interruption, so that timers fire when they are due.
     pub fn pass(&mut self, ms: u64) {
         let end = self.now.steady + Duration::from_millis(ms);
         while self.now.steady < end {
-            let next = self.replica.wake_at(self.now).min(end).max(self.now.steady + Duration::from_millis(1));
-            self.now = Now { steady: next, wall: self.now.wall + (next - self.now.steady) };
-            self.run(None);
+            let wake_at = self.replica.wake_at(self.now).min(end);
+            let step = wake_at.saturating_sub(self.now.steady).max(Duration::from_millis(1));
+            self.now.steady += step;
+            self.now.wall += step;
+            self.run_until_idle(Vec::new());
         }
     }
 
-    /// The machine sleeps: only the calendar moves.
+    /// Moves only the wall clock, as when the machine sleeps.
     pub fn suspend(&mut self, ms: u64) {
         self.now.wall += Duration::from_millis(ms);
-        self.run(None);
+        self.run_until_idle(Vec::new());
     }
 
-    /// Someone corrects a calendar that was ahead.
+    /// Sets the wall clock back, as when someone corrects a clock that was ahead.
     pub fn set_back(&mut self, ms: u64) {
         self.now.wall -= Duration::from_millis(ms);
     }
 
-    /// Kills the leader, and has a new one take over.
+    /// Kills the leader, and has a new one replay the ledger and take over.
     pub fn fail_over(&mut self) {
-        self.steps += 1;
-        self.replica = Replica::new(format!("after step {}", self.steps), self.settings.clone(), self.now);
-        self.run(None);
+        self.step_count += 1;
+        self.replica = Replica::new(format!("after step {}", self.step_count), self.settings.clone(), self.now);
+        self.run_until_idle(Vec::new());
     }
 
-    fn run(&mut self, input: Option<Input<S::Request>>) {
-        let records = self.ledger.len();
-        let mut inputs: Vec<_> = input.into_iter().collect();
+    /// Drives the replica until none of its outputs leads to a further input.
+    fn run_until_idle(&mut self, mut inputs: Vec<Input<S::Request>>) {
+        let records_before = self.ledger.len();
         loop {
             for input in inputs.drain(..) {
-                self.replica.handle(input, self.now, &self.index).expect("the ledger is sound");
+                self.replica.handle(input, self.now, &self.index).expect(LEDGER_IS_READABLE);
             }
-            self.replica.advance(self.now, &self.index).expect("the ledger is sound");
+            self.replica.advance(self.now, &self.index).expect(LEDGER_IS_READABLE);
             for output in self.replica.take_outputs() {
-                inputs.extend(self.carry_out(output));
+                self.carry_out(output, &mut inputs);
             }
             if inputs.is_empty() {
                 break;
             }
         }
-        if self.ledger.len() > records {
-            self.check_replay();
+        if self.ledger.len() > records_before {
+            self.assert_replay_matches();
         }
     }
 
-    fn carry_out(&mut self, output: Output) -> Option<Input<S::Request>> {
-        let seq = self.ledger.len() as u64 + 1;
+    /// Does what the output asks for, and adds any result to `inputs`.
+    fn carry_out(&mut self, output: Output, inputs: &mut Vec<Input<S::Request>>) {
         match output {
             Output::Append { id, text, .. } => {
+                let seq = self.next_seq();
                 self.ledger.push(Stored { service: S::NAME, seq, text });
-                return Some(Input::Written { id, result: Written::At(seq) });
+                inputs.push(Input::Written { id, result: Written::At(seq) });
             }
-            Output::Barrier { id, .. } => return Some(Input::Written { id, result: Written::At(seq) }),
+            Output::Barrier { id, .. } => inputs.push(Input::Written { id, result: Written::At(self.next_seq()) }),
             Output::Read { id, service, after } => {
-                return Some(Input::Read { id, result: Ok(self.records(service, after).cloned().collect()) });
+                let records = self.records_after(service, after).cloned().collect();
+                inputs.push(Input::Read { id, result: Ok(records) });
             }
             Output::Recall { id, after } => {
-                let record = self.records(S::NAME, after).next().expect("an answer is in a record");
-                return Some(Input::Recalled { id, result: Ok(record.answers().expect("the ledger is sound")) });
+                let record = self.records_after(S::NAME, after).next().expect("an answer is in a record");
+                inputs.push(Input::Recalled { id, result: Ok(record.answers().expect(LEDGER_IS_READABLE)) });
             }
-            Output::Probe => return Some(Input::NoLeader),
-            Output::Peer { to, message: Peer::Tells { first, tells, .. } } => {
-                let seen = self.tells_seen.entry(to).or_default();
-                let fresh: Vec<_> = tells.into_iter().skip((*seen + 1 - first) as usize).collect();
-                *seen += fresh.len() as u64;
-                self.told.extend(fresh);
-                return Some(Input::Peer(Peer::Ack { from: to, n: *seen }));
+            Output::Probe => inputs.push(Input::NoLeader),
+            Output::Peer { to, message: Peer::Messages { first_number, messages, .. } } => {
+                let ack = self.collect_messages(to, first_number, messages);
+                inputs.push(Input::Peer(ack));
             }
-            Output::Reply { to, body } => self.hear_reply(to, &body),
-            Output::Publish { subject, body } => {
-                self.published.push((subject, serde_json::from_str(&body).expect("bodies are JSON")));
+            Output::Reply { to, body } => {
+                self.replies.insert(to, parse_json(&body));
             }
-            Output::Event { kind, body, .. } => {
-                self.published.extend(
-                    body.map(|body| (Outbound::Event(kind), serde_json::from_str(&body).expect("bodies are JSON"))),
-                );
+            Output::Publish { subject, body } => self.published.push((subject, parse_json(&body))),
+            Output::Event { kind, body: Some(body), .. } => {
+                self.published.push((Outbound::Event(kind), parse_json(&body)));
             }
             Output::Finished { items, .. } => self.index.extend(items),
-            Output::Listen(_)
+            Output::Event { body: None, .. }
+            | Output::Peer { message: Peer::Ack { .. }, .. }
+            | Output::Listen(_)
             | Output::Beacon(_)
             | Output::Stored(_)
-            | Output::Peer { .. }
             | Output::Snapshot { .. } => {}
-            Output::Deposed => unreachable!("a story has one leader at a time"),
+            Output::Deposed => unreachable!("a test has one leader at a time"),
         }
-        None
     }
 
-    fn hear_reply(&mut self, subject: String, body: &str) {
-        self.replies.insert(subject, serde_json::from_str(body).expect("replies are JSON"));
-    }
-
-    fn records(&self, service: ServiceName, after: u64) -> impl Iterator<Item = &Stored> {
-        self.ledger.iter().filter(move |stored| stored.service == service && stored.seq > after)
-    }
-
-    fn check_replay(&self) {
-        let (mut state, mut head, mut index) = (State::<S>::default(), Head::default(), MemoryIndex::new());
-        for stored in self.records(S::NAME, 0) {
-            index.extend(state.replay(&mut head, stored).expect("the ledger is sound"));
+    /// Keeps the messages that have not been sent before, and returns the receiver's acknowledgement.
+    fn collect_messages(&mut self, receiver: ServiceName, first_number: u64, messages: Vec<Tell>) -> Peer {
+        let sent_count = self.sent_counts.entry(receiver).or_default();
+        let repeated = (*sent_count + 1 - first_number) as usize;
+        for message in messages.into_iter().skip(repeated) {
+            *sent_count += 1;
+            self.sent_messages.push(message);
         }
-        assert_eq!(to_json(&state), self.replica.state_json(), "a replay gives the leader's state");
-        assert_eq!(index, self.index, "a replay gives the leader's index");
-        let snapshot = to_json(&Snapshot::new(Version::of::<S>(), head, state));
+        Peer::Ack { from: receiver, up_to: *sent_count }
+    }
+
+    fn next_seq(&self) -> u64 {
+        self.ledger.len() as u64 + 1
+    }
+
+    fn records_after(&self, service: ServiceName, seq: u64) -> impl Iterator<Item = &Stored> {
+        self.ledger.iter().filter(move |stored| stored.service == service && stored.seq > seq)
+    }
+
+    fn assert_replay_matches(&self) {
+        let mut service = S::default();
+        let mut state = ReplicaState::default();
+        let mut head = Head::default();
+        let mut index = MemoryIndex::new();
+        for stored in self.records_after(S::NAME, 0) {
+            index.extend(state.replay(&mut service, &mut head, stored).expect(LEDGER_IS_READABLE));
+        }
+        let state_json = snapshot::state_json(&service, &state);
+        assert_eq!(state_json.get(), self.replica.state_json(), "a replay gives the leader's state");
+        assert_eq!(index, self.index, "a replay gives the leader's archive index");
+
+        let snapshot = to_json(&Snapshot::new(Version::of::<S>(), head, state_json));
         let restored = Replica::<S>::restore(String::new(), self.settings.clone(), &snapshot, self.now)
             .expect("a snapshot can be read");
         assert!(restored.service() == self.replica.service(), "a snapshot gives the leader's state, indexes included");
     }
 }
 
-/// `ok`, `waiting` or the refusal's code.
+/// Sums up a reply as `ok`, the refusal's code, or `waiting` for the `null` of a request that has no reply yet.
 pub fn outcome(reply: &Value) -> &str {
     match reply["ok"].as_bool() {
         Some(true) => "ok",

@@ -7,16 +7,18 @@ use std::{
 
 use crewbus_protocol::Timestamp;
 
-use crate::Now;
+use crate::time::Now;
 
 /// Added to every restarted countdown, since holders need a moment to reconnect before they can renew.
 const RECONNECT_GRACE: Duration = Duration::from_secs(2);
 
+/// When a timer fires.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum When {
-    /// A countdown. It starts again in full after any disturbance, so it may end late but never early.
+    /// After a countdown on the monotonic clock. It starts again in full after any interruption, such as a takeover or
+    /// a lost connection, so it may end late but never early.
     After(Duration),
-    /// A calendar deadline.
+    /// At a time on the wall clock.
     At(Timestamp),
 }
 
@@ -26,60 +28,97 @@ impl When {
     }
 }
 
+enum RunningTimer {
+    Countdown { length: Duration, ends_at: Duration },
+    WallClock(Timestamp),
+}
+
+/// The running timers. `T` is the service's own name for a timer.
 pub(crate) struct Timers<T> {
-    /// Each timer's setting, and the end of its countdown.
-    armed: BTreeMap<T, (When, Duration)>,
+    running: BTreeMap<T, RunningTimer>,
+    /// The countdowns, in the order in which they end.
     countdowns: BTreeSet<(Duration, T)>,
-    deadlines: BTreeSet<(Timestamp, T)>,
+    /// The other timers, in the order in which they are due.
+    wall_clock_timers: BTreeSet<(Timestamp, T)>,
 }
 
 impl<T: Ord + Clone> Timers<T> {
     pub fn new() -> Self {
-        Self { armed: BTreeMap::new(), countdowns: BTreeSet::new(), deadlines: BTreeSet::new() }
+        Self { running: BTreeMap::new(), countdowns: BTreeSet::new(), wall_clock_timers: BTreeSet::new() }
     }
 
-    pub fn set(&mut self, timer: T, when: Option<When>, now: Duration) {
-        match self.armed.remove(&timer) {
-            Some((When::After(_), end)) => _ = self.countdowns.remove(&(end, timer.clone())),
-            Some((When::At(at), _)) => _ = self.deadlines.remove(&(at, timer.clone())),
-            None => {}
-        }
-        let Some(when) = when else { return };
-        let end = if let When::After(length) = when { now + length } else { now };
-        match when {
-            When::After(_) => self.countdowns.insert((end, timer.clone())),
-            When::At(at) => self.deadlines.insert((at, timer.clone())),
-        };
-        self.armed.insert(timer, (when, end));
-    }
-
-    pub fn restart(&mut self, now: Now) {
-        self.countdowns.clear();
-        for (timer, (when, end)) in &mut self.armed {
-            if let When::After(length) = when {
-                *end = now.steady + *length + RECONNECT_GRACE;
-                self.countdowns.insert((*end, timer.clone()));
+    /// Starts a timer, or starts it again if it is running.
+    pub fn start(&mut self, timer: T, deadline: When, now: Now) {
+        self.cancel(&timer);
+        match deadline {
+            When::After(length) => {
+                let ends_at = now.steady + length;
+                self.countdowns.insert((ends_at, timer.clone()));
+                self.running.insert(timer, RunningTimer::Countdown { length, ends_at });
+            }
+            When::At(at) => {
+                self.wall_clock_timers.insert((at, timer.clone()));
+                self.running.insert(timer, RunningTimer::WallClock(at));
             }
         }
     }
 
-    pub fn remaining(&self, timer: &T, now: Now) -> Option<Duration> {
-        self.armed.get(timer).map(|(_, end)| end.saturating_sub(now.steady))
+    pub fn cancel(&mut self, timer: &T) {
+        match self.running.remove_entry(timer) {
+            Some((timer, RunningTimer::Countdown { ends_at, .. })) => {
+                self.countdowns.remove(&(ends_at, timer));
+            }
+            Some((timer, RunningTimer::WallClock(at))) => {
+                self.wall_clock_timers.remove(&(at, timer));
+            }
+            None => {}
+        }
     }
 
-    /// How long until the next timer is due.
-    pub fn next(&self, now: Now) -> Option<Duration> {
-        let countdown = self.countdowns.first().map(|(end, _)| end.saturating_sub(now.steady));
-        let deadline = self.deadlines.first().map(|(at, _)| (*at - now.wall).to_std().unwrap_or_default());
-        countdown.into_iter().chain(deadline).min()
+    pub fn is_running(&self, timer: &T) -> bool {
+        self.running.contains_key(timer)
     }
 
-    /// Takes one timer that was due at `then`, and still is: the calendar may have been set back since.
-    pub fn pop_due(&mut self, then: Now, now: Now) -> Option<T> {
-        let countdown = self.countdowns.first().filter(|(end, _)| *end <= then.steady).map(|(_, timer)| timer);
-        let deadline = self.deadlines.first().filter(|(at, _)| *at <= then.wall.min(now.wall)).map(|(_, timer)| timer);
-        let timer = countdown.or(deadline)?.clone();
-        self.set(timer.clone(), None, then.steady);
+    /// Starts every countdown again in full, with [`RECONNECT_GRACE`] added.
+    pub fn restart_countdowns(&mut self, now: Now) {
+        self.countdowns.clear();
+        for (timer, running) in &mut self.running {
+            if let RunningTimer::Countdown { length, ends_at } = running {
+                *ends_at = now.steady + *length + RECONNECT_GRACE;
+                self.countdowns.insert((*ends_at, timer.clone()));
+            }
+        }
+    }
+
+    /// How long a running countdown has left. For a running wall-clock timer, it is zero.
+    pub fn time_left(&self, timer: &T, now: Now) -> Option<Duration> {
+        match self.running.get(timer)? {
+            RunningTimer::Countdown { ends_at, .. } => Some(ends_at.saturating_sub(now.steady)),
+            RunningTimer::WallClock(_) => Some(Duration::ZERO),
+        }
+    }
+
+    pub fn time_until_next(&self, now: Now) -> Option<Duration> {
+        let countdown = self.countdowns.first().map(|(ends_at, _)| ends_at.saturating_sub(now.steady));
+        // `to_std` fails for a time in the past, which is due at once.
+        let wall_clock = self.wall_clock_timers.first().map(|(at, _)| (*at - now.wall).to_std().unwrap_or_default());
+        [countdown, wall_clock].into_iter().flatten().min()
+    }
+
+    /// Removes and returns one timer that was due at `as_of` and still is: the wall clock may have been set back since.
+    pub fn pop_due(&mut self, as_of: Now, now: Now) -> Option<T> {
+        let timer = if let Some((ends_at, timer)) = self.countdowns.first()
+            && *ends_at <= as_of.steady
+        {
+            timer.clone()
+        } else if let Some((at, timer)) = self.wall_clock_timers.first()
+            && *at <= as_of.wall.min(now.wall)
+        {
+            timer.clone()
+        } else {
+            return None;
+        };
+        self.cancel(&timer);
         Some(timer)
     }
 }

@@ -1,67 +1,105 @@
-//! Drives the real replica and the real services through faults, in simulated time. A seed replays exactly.
+//! A deterministic simulator. It drives the real replica and the real services through faults, in simulated time, and
+//! checks the promises of `docs/reliability.md`. The same seed always gives the same run.
 //!
-//! `crewbus-sim FIRST COUNT` runs that many seeds on every core. With one seed it prints each step.
+//! `crewbus-sim FIRST COUNT` runs `COUNT` seeds from `FIRST`, on every core. With one seed it prints each step.
+//!
+//! `world` is the event loop, `node` a process that runs a replica, and `agent` a caller. `oracle` holds the checks.
+//!
+//! All randomness comes from one generator, so adding, removing or reordering a draw changes the run of every seed.
 
-mod agents;
-mod backroom;
-mod faults;
-mod network;
+mod agent;
+mod broker;
+mod call;
+mod fault_profile;
 mod node;
 mod oracle;
 #[cfg(test)]
 mod samples;
+mod scenario;
+mod services;
 mod world;
 
 use std::{
-    collections::BTreeMap,
     panic::catch_unwind,
     process::ExitCode,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    thread,
 };
 
-use crate::world::World;
+use crate::{
+    scenario::Counts,
+    world::{Verbosity, World},
+};
 
-/// How often each kind of fault, request and event came up.
-type Counts = BTreeMap<String, u64>;
+const NO_FAILURE: u64 = u64::MAX;
 
-/// Runs the seeds, and gives what happened in them or the first that broke a promise.
-fn run_seeds(first: u64, count: u64) -> Result<Counts, u64> {
-    let (next, failed, totals) = (AtomicU64::new(first), AtomicU64::new(u64::MAX), Mutex::new(Counts::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let seed = next.fetch_add(1, Relaxed)
-                    && seed < (first + count).min(failed.load(Relaxed))
-                {
-                    let Ok((counts, _)) = catch_unwind(|| World::new(seed, count == 1).run()) else {
-                        failed.fetch_min(seed, Relaxed);
-                        break;
-                    };
-                    let mut totals = totals.lock().expect("no holder panics");
-                    counts.into_iter().for_each(|(what, n)| *totals.entry(what).or_default() += n);
-                }
-            });
+/// A range of seeds that several threads work through.
+struct SeedRunner {
+    next_seed: AtomicU64,
+    end_seed: u64,
+    verbosity: Verbosity,
+    lowest_failed_seed: AtomicU64,
+    totals: Mutex<Counts>,
+}
+
+impl SeedRunner {
+    /// Runs seeds until none is left that comes before the end of the range and before the lowest failure.
+    fn work(&self) {
+        loop {
+            let seed = self.next_seed.fetch_add(1, Relaxed);
+            if seed >= self.end_seed.min(self.lowest_failed_seed.load(Relaxed)) {
+                return;
+            }
+            let Ok(report) = catch_unwind(|| World::new(seed, self.verbosity).run()) else {
+                self.lowest_failed_seed.fetch_min(seed, Relaxed);
+                return;
+            };
+
+            let mut totals = self.totals.lock().expect("no thread panics while it holds the lock");
+            for (what, count) in report.counts {
+                *totals.entry(what).or_default() += count;
+            }
+        }
+    }
+}
+
+/// Returns what happened in all the seeds together, or else the first seed that broke a promise.
+fn run_seeds(first_seed: u64, count: u64) -> Result<Counts, u64> {
+    let runner = SeedRunner {
+        next_seed: AtomicU64::new(first_seed),
+        end_seed: first_seed + count,
+        verbosity: if count == 1 { Verbosity::EveryStep } else { Verbosity::Quiet },
+        lowest_failed_seed: AtomicU64::new(NO_FAILURE),
+        totals: Mutex::default(),
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 0..cores {
+            scope.spawn(|| runner.work());
         }
     });
-    match failed.into_inner() {
-        u64::MAX => Ok(totals.into_inner().expect("no holder panics")),
+
+    match runner.lowest_failed_seed.into_inner() {
+        NO_FAILURE => Ok(runner.totals.into_inner().expect("no thread panics while it holds the lock")),
         seed => Err(seed),
     }
 }
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|word| word.parse()).collect();
-    let Ok(&[first, count]) = numbers.as_deref() else {
+    let Ok(&[first_seed, count]) = numbers.as_deref() else {
         eprintln!("usage: crewbus-sim FIRST COUNT");
         return ExitCode::from(2);
     };
-    match run_seeds(first, count) {
+    match run_seeds(first_seed, count) {
         Ok(counts) => {
-            counts.iter().for_each(|(what, n)| println!("{n:>12}  {what}"));
-            println!("{count} seeds from {first} kept every promise");
+            for (what, times) in counts {
+                println!("{times:>12}  {what}");
+            }
+            println!("{count} seeds from {first_seed} kept every promise");
             ExitCode::SUCCESS
         }
         Err(seed) => {
@@ -102,8 +140,8 @@ mod tests {
 
     #[test]
     fn a_seed_replays_exactly() {
-        let ledger = |seed| World::new(seed, false).run().1;
-        assert_eq!(ledger(7), ledger(7));
-        assert_ne!(ledger(7), ledger(8));
+        let ledger_digest = |seed| World::new(seed, Verbosity::Quiet).run().ledger_digest;
+        assert_eq!(ledger_digest(7), ledger_digest(7));
+        assert_ne!(ledger_digest(7), ledger_digest(8));
     }
 }

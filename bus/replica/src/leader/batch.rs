@@ -1,4 +1,7 @@
-//! What has been decided for one write. Each entry becomes text once, and its public event is cut from that text.
+//! All that has been decided for one write.
+//!
+//! For speed, a batch is built as JSON text. Each entry is serialised once, and the events that are published after the
+//! write are cut out of the same text.
 
 use std::ops::Range;
 
@@ -6,101 +9,148 @@ use crewbus_protocol::{Fence, ServiceName, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    Output,
-    record::{Entry, Fact, Record, logged, to_json},
+    io::Output,
+    json::{append_json, to_json},
+    record::{Entry, Fact, Record, log_json},
+    service::NewEntry,
 };
 
 #[derive(Default)]
 pub(super) struct Batch {
-    /// The entries, each followed by a comma.
+    /// The JSON of the entries, each followed by a comma.
     text: Vec<u8>,
-    facts: usize,
-    events: Vec<Announcement>,
-    pub answers: Vec<Given>,
-    pub has_news: bool,
-    pub told: Vec<ServiceName>,
-    pub closed: bool,
-    pub finished: Vec<String>,
+    event_count: usize,
+    events_to_output: Vec<EventToOutput>,
+    pub answers: Vec<NewAnswer>,
+    pub has_agent_updates: bool,
+    /// The receiver of each service message that it queues.
+    pub message_receivers: Vec<ServiceName>,
+    pub archived_keys: Vec<String>,
+    /// What is released once it is stored.
     pub outputs: Vec<Output>,
+    /// It is full, so the next step starts a new batch.
+    pub is_closed: bool,
 }
 
-/// A fact that is public, or belongs to a trace.
-struct Announcement {
-    place: usize,
-    text: Range<usize>,
+/// An event that the driver must be given, because it is public or belongs to a trace.
+struct EventToOutput {
+    /// Its position among all the events of the batch.
+    position: usize,
+    /// Where its [`RecordedEvent`] is in the batch's text.
+    json: Range<usize>,
     is_public: bool,
     agent_id: String,
     ts: Timestamp,
     trace: Option<String>,
 }
 
-/// An answer that is to be remembered.
-pub(super) struct Given {
-    pub ticket: String,
-    pub mark: u64,
+/// An answer that is to be remembered for a repeat of its request.
+pub(super) struct NewAnswer {
+    pub request_key: String,
+    pub key_fingerprint: u64,
+    /// The time on the deduplication clock.
     pub at_ms: u64,
 }
 
 impl Batch {
-    pub fn with_room_for(bytes: usize) -> Self {
-        Self { text: Vec::with_capacity(2 * bytes), ..Self::default() }
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { text: Vec::with_capacity(bytes), ..Self::default() }
     }
 
     pub fn bytes(&self) -> usize {
         self.text.len()
     }
 
+    /// Whether it has no entries. It may still have outputs.
     pub fn is_empty(&self) -> bool {
         self.text.is_empty()
     }
 
-    fn write(&mut self, before: &str, value: &impl Serialize) -> &mut Self {
-        self.text.extend(before.as_bytes());
-        serde_json::to_writer(&mut self.text, value).expect("entries are plain data");
-        self
+    fn write_text(&mut self, text: &str) {
+        self.text.extend_from_slice(text.as_bytes());
     }
 
-    pub fn add<Event: Serialize>(&mut self, entry: Entry<Event>) {
-        let start = self.bytes();
-        self.write("", &entry).text.push(b',');
+    fn write_json(&mut self, value: &impl Serialize) {
+        append_json(&mut self.text, value);
+    }
+
+    /// `event_json` is the buffer that the entry points into, if it is an event.
+    pub fn add(&mut self, entry: NewEntry, event_json: &[u8]) {
         match entry {
-            Entry::Fact(Fact { ts, agent_id, audience, trace, .. }) => {
-                let (text, is_public) = (start + r#"{"fact":"#.len()..self.bytes() - "},".len(), audience.is_none());
-                if is_public || trace.is_some() {
-                    self.events.push(Announcement { place: self.facts, text, is_public, agent_id, ts, trace });
-                }
-                self.facts += 1;
-            }
-            Entry::Announced(_) => self.has_news = true,
-            Entry::Told { to, .. } => self.told.push(to),
+            Entry::Fact(recorded) => return self.add_event(recorded, event_json),
+            Entry::Announced(_) => self.has_agent_updates = true,
+            Entry::MessageQueued { to, .. } => self.message_receivers.push(to),
             _ => {}
         }
+        self.write_json(&entry);
+        self.write_text(",");
     }
 
-    /// Adds an [`Entry::Answered`]. Going through that type would parse the reply again.
-    pub fn add_answer(&mut self, given: Given, digest: &str, reply: &str, grant: Option<Fence>) {
-        self.write(r#"{"answered":{"ticket":"#, &given.ticket).write(r#","digest":"#, &digest);
-        self.text.extend(br#","reply":"#);
-        self.text.extend(reply.as_bytes());
-        self.write(r#","grant":"#, &grant).write(r#","at_ms":"#, &given.at_ms).text.extend(b"}},");
-        self.answers.push(given);
+    /// Adds an [`Entry::Event`] around an event that is JSON already.
+    fn add_event(&mut self, recorded: Fact<Range<usize>>, event_json: &[u8]) {
+        let Fact { ts, agent_id, acted_by, audience, trace, event: event_range } = recorded;
+        let header = Fact { ts, agent_id, acted_by, audience, trace, event: () };
+
+        self.write_text(r#"{"fact":"#);
+        let start = self.text.len();
+        // The header ends in `"event":null}`. The real event replaces that null.
+        self.write_json(&header);
+        self.text.truncate(self.text.len() - "null}".len());
+        self.text.extend_from_slice(&event_json[event_range]);
+        self.write_text("}");
+        let end = self.text.len();
+        self.write_text("},");
+
+        let is_public = header.audience.is_none();
+        if is_public || header.trace.is_some() {
+            self.events_to_output.push(EventToOutput {
+                position: self.event_count,
+                json: start..end,
+                is_public,
+                agent_id: header.agent_id,
+                ts,
+                trace: header.trace,
+            });
+        }
+        self.event_count += 1;
     }
 
-    /// `record` has no entries of its own.
-    pub fn to_record(&self, record: &Record<[(); 0]>) -> String {
+    /// Adds an [`Entry::Answered`]. It is written by hand, since building that type would parse the reply again.
+    pub fn add_answer(&mut self, answer: NewAnswer, digest: &str, reply: &str, grant: Option<Fence>) {
+        self.write_text(r#"{"answered":{"ticket":"#);
+        self.write_json(&answer.request_key);
+        self.write_text(r#","digest":"#);
+        self.write_json(&digest);
+        self.write_text(r#","reply":"#);
+        self.write_text(reply);
+        self.write_text(r#","grant":"#);
+        self.write_json(&grant);
+        self.write_text(r#","at_ms":"#);
+        self.write_json(&answer.at_ms);
+        self.write_text("}},");
+        self.answers.push(answer);
+    }
+
+    /// The JSON of `header`, with this batch's entries in its empty list.
+    pub fn to_record_json(&self, header: &Record<[(); 0]>) -> String {
+        let header_json = to_json(header);
         let entries = self.text.strip_suffix(b",").unwrap_or_default();
-        [to_json(record).trim_end_matches("]}"), str::from_utf8(entries).expect("JSON is text"), "]}"].concat()
+        let entries = str::from_utf8(entries).expect("JSON is UTF-8");
+        [header_json.trim_end_matches("]}"), entries, "]}"].concat()
     }
 
-    /// All that may go out now that it is stored at `seq`. Replies come first.
-    pub fn into_outputs(self, service: ServiceName, seq: u64) -> impl Iterator<Item = Output> {
-        let text = String::from_utf8(self.text).expect("JSON is text");
-        let events = self.events.into_iter().map(move |event| {
-            let Announcement { place, is_public, agent_id, ts, trace, .. } = event;
-            let body = logged(&text[event.text], service, seq, place);
-            let kind = body.split('"').nth(3).expect("an event begins with its kind").to_owned();
-            Output::Event { kind, body: is_public.then_some(body), agent_id, ts, trace }
-        });
-        self.outputs.into_iter().chain(events)
+    /// Adds all that may go out now that the batch is stored at `seq` to `outputs`. Replies come before events.
+    pub fn release(self, service: ServiceName, seq: u64, outputs: &mut Vec<Output>) {
+        outputs.reserve(self.outputs.len() + self.events_to_output.len() + 1);
+        outputs.extend(self.outputs);
+
+        let text = String::from_utf8(self.text).expect("JSON is UTF-8");
+        for event in self.events_to_output {
+            let json = log_json(&text[event.json], service, seq, event.position);
+            // The JSON begins `{"kind":"<kind>"`.
+            let kind = json.split('"').nth(3).expect("an event begins with its kind").to_owned();
+            let body = if event.is_public { Some(json) } else { None };
+            outputs.push(Output::Event { kind, body, agent_id: event.agent_id, ts: event.ts, trace: event.trace });
+        }
     }
 }

@@ -1,266 +1,224 @@
-//! The replica that decides. It runs ahead of the ledger in memory, and lets nothing out until the ledger agrees.
+//! The replica that decides.
+//!
+//! The leader applies each decision to its state at once, and so runs ahead of the ledger. It collects the decisions in
+//! batches and writes one batch at a time. Nothing that depends on a decision goes out until its batch is stored, so
+//! nobody sees what a leader decided after it was replaced.
+//!
+//! [`Leader`] holds the state. The logic is in methods of [`Turn`], which are spread over the modules below.
 
 mod batch;
-mod following;
+mod decisions;
+mod follow;
+mod job;
+mod messages;
 mod repeats;
 mod requests;
-mod telling;
-mod waiting;
-mod writing;
+mod wait_list;
+mod write;
+mod write_queue;
 
 use std::{borrow::Cow, collections::VecDeque, time::Duration};
 
-use crewbus_protocol::between::Caller;
-
-use self::{following::Following, repeats::Repeats, telling::Couriers, waiting::Waiting, writing::Writer};
+use self::{follow::Follower, messages::OutboxSenders, repeats::Repeats, wait_list::WaitList, write_queue::WriteQueue};
 use crate::{
-    Allowances, Beacon, Cause, Context, Effects, Fault, Finished, Index, Input, MemoryIndex, Now, Output, Peer,
-    Service,
-    record::Entry,
-    replica::{Core, TICK},
-    service::Decision,
-    timers::Timers,
+    archive::{Index, MemoryIndex},
+    core::Core,
+    dyn_service::{DynRequest, DynService},
+    error::Fault,
+    io::{Beacon, Input, Output, Peer},
+    rate_limiter::Allowances,
+    service::Cause,
+    standby::Vacancy,
+    time::{LogThrottle, Now, TICK_INTERVAL},
 };
 
+/// An agent may run ahead of its quota of ledger bytes by what the quota allows in this time.
+const LEDGER_BYTES_BURST: Duration = Duration::from_secs(3_600);
+
+/// What a leader has lost to another replica.
 pub(crate) enum Lost {
-    /// Nothing was decided, so the state is still good.
+    /// The race to take over. Nothing was decided, so the state is still good.
     Takeover,
+    /// The lead that it had. The state may include decisions that will never be stored.
     Leadership,
 }
 
-pub(crate) struct Leader<S: Service> {
+pub(crate) struct Leader {
     epoch: u64,
-    /// What the dedup clock read at the takeover, and when that was.
-    clock_base: (u64, Duration),
-    memory: S::Memory,
-    timers: Timers<S::Timer>,
-    writer: Writer,
-    repeats: Repeats<S>,
-    waiting: Waiting<S>,
-    following: Following<S>,
-    couriers: Couriers,
-    /// What each agent has left of its quota of ledger bytes.
-    allowances: Allowances,
-    /// Finished by decisions that are not stored yet.
-    unstored: MemoryIndex,
-    /// Things to do before the next input.
-    agenda: VecDeque<Chore>,
+    /// Why it took over.
+    vacancy: Vacancy,
+    /// When the takeover began, on the monotonic clock.
+    takeover_at: Duration,
+    dedup_clock_at_takeover_ms: u64,
+    writes: WriteQueue,
+    repeats: Repeats,
+    wait_list: WaitList,
+    follower: Follower,
+    outbox_senders: OutboxSenders,
+    /// Limits how many bytes of ledger each agent's requests may write.
+    ledger_bytes_limiter: Allowances,
+    /// The items that were archived by decisions that are not stored yet.
+    unstored_archive: MemoryIndex,
+    /// What must be done before the next input.
+    follow_ups: VecDeque<FollowUp>,
     next_tick: Duration,
+    overload_log: LogThrottle,
+    late_write_log: LogThrottle,
+    conflict_log: LogThrottle,
 }
 
-enum Chore {
-    Wake(Cow<'static, str>),
-    Retry(String),
+/// Work that a decision has caused.
+enum FollowUp {
+    /// Decide again the requests that wait on this key.
+    WakeWaiters(Cow<'static, str>),
+    /// Decide again the request with this key, which is no longer pending.
+    DecideAgain(String),
+    /// Let the service react to the end of the wait of the request with this key.
     WaitEnded(String),
 }
 
-impl<S: Service> Leader<S> {
-    /// Begins the takeover. It listens already, so that a rival's probe finds it, but decides nothing until it wins.
-    pub fn new(core: &mut Core<S>, now: Now) -> Self {
+impl Leader {
+    /// It starts listening at once, so that a rival's probe finds it. But it decides nothing until its takeover record
+    /// is stored.
+    pub fn begin_takeover(core: &mut Core, vacancy: Vacancy, now: Now) -> Self {
         core.outputs.push(Output::Listen(true));
-        let mut timers = Timers::new();
-        core.state.service.timers().into_iter().for_each(|(timer, when)| timers.set(timer, Some(when), now.steady));
         Self {
             epoch: core.head.epoch + 1,
-            clock_base: (core.state.dedup.clock_ms, now.steady),
-            memory: S::Memory::default(),
-            timers,
-            writer: Writer::new(),
-            repeats: Repeats::new(),
-            waiting: Waiting::new(),
-            following: Following::new(&core.state),
-            couriers: Couriers::new(&core.state),
-            allowances: Allowances::new(core.settings.quotas.ledger_bytes_per_second, Duration::from_secs(3_600)),
-            unstored: MemoryIndex::new(),
-            agenda: VecDeque::new(),
+            vacancy,
+            takeover_at: now.steady,
+            dedup_clock_at_takeover_ms: core.state.dedup.clock_ms,
+            writes: WriteQueue::new(),
+            repeats: Repeats::default(),
+            wait_list: WaitList::default(),
+            follower: Follower::new(core.info.follows, &core.state),
+            outbox_senders: OutboxSenders::new(&core.state),
+            ledger_bytes_limiter: Allowances::new(core.settings.quotas.ledger_bytes_per_second, LEDGER_BYTES_BURST),
+            unstored_archive: MemoryIndex::new(),
+            follow_ups: VecDeque::new(),
             next_tick: now.steady,
+            overload_log: LogThrottle::default(),
+            late_write_log: LogThrottle::default(),
+            conflict_log: LogThrottle::default(),
         }
     }
 
+    /// Whether its takeover record is stored.
     pub fn is_established(&self) -> bool {
-        self.writer.is_established()
+        self.writes.records_stored > 0
     }
 
     pub fn is_writing(&self) -> bool {
-        self.writer.is_busy()
+        self.writes.is_busy()
     }
 
-    pub fn wake_at(&self, now: Now) -> Duration {
-        // While a write is out, its result comes before any timer may fire.
-        let timer = self.timers.next(now).filter(|_| !self.writer.is_busy()).map(|left| now.steady + left);
-        [timer, self.waiting.next_deadline(), self.writer.retry_at()]
-            .into_iter()
-            .flatten()
-            .fold(self.next_tick, Ord::min)
+    pub fn wake_at(&self, service: &dyn DynService, now: Now) -> Duration {
+        let mut wake_at = self.next_tick;
+        // While a write is under way, no timer may fire until its result has come.
+        if !self.is_writing()
+            && let Some(time_left) = service.time_until_next_timer(now)
+        {
+            wake_at = wake_at.min(now.steady + time_left);
+        }
+        if let Some(deadline) = self.wait_list.next_deadline() {
+            wake_at = wake_at.min(deadline);
+        }
+        if let Some(retry_at) = self.writes.retry_at() {
+            wake_at = wake_at.min(retry_at);
+        }
+        wake_at
+    }
+
+    fn dedup_clock_ms(&self, now: Now) -> u64 {
+        self.dedup_clock_at_takeover_ms + (now.steady - self.takeover_at).as_millis() as u64
     }
 }
 
-/// A leader with all that it needs to take one input.
-pub(crate) struct Turn<'a, S: Service> {
-    pub leader: &'a mut Leader<S>,
-    pub core: &'a mut Core<S>,
+/// A leader, together with all that it needs during one call from the driver.
+pub(crate) struct Turn<'a> {
+    pub leader: &'a mut Leader,
+    pub core: &'a mut Core,
+    pub service: &'a mut dyn DynService,
     pub now: Now,
     pub index: &'a dyn Index,
 }
 
-impl<S: Service> Turn<'_, S> {
-    pub fn handle(&mut self, input: Input<S::Request>) -> Result<Option<Lost>, Fault> {
+impl Turn<'_> {
+    /// Returns `Some` if the input shows that another replica leads.
+    pub fn handle(&mut self, input: Input<DynRequest>) -> Result<Option<Lost>, Fault> {
         match input {
-            Input::Request(request) => self.receive(request),
-            Input::Peer(Peer::Tells { from, first, tells }) => self.receive_tells(from, first, tells),
-            Input::Peer(Peer::Ack { from, n }) => self.receive_ack(from, n),
-            Input::Beacon(beacon) if beacon.service != S::NAME => self.leader.following.hear(beacon),
-            Input::Beacon(beacon) if beacon.epoch > self.leader.epoch => self.leader.writer.doubt(),
-            Input::Beacon(_) | Input::NoLeader => {}
-            Input::Disturbed => self.leader.writer.doubt(),
-            Input::Written { id, result } => return Ok(self.written(id, result)),
-            Input::Read { id, result } if self.leader.writer.is_checking(id) => return Ok(self.checked(result)),
-            Input::Recalled { id, result } => self.recalled(id, result),
-            Input::Read { id, result } => self.followed(id, result)?,
+            Input::Request(request) => self.receive_request(request),
+            Input::Peer(Peer::Messages { from, first_number, messages }) => {
+                self.receive_messages(from, first_number, messages);
+            }
+            Input::Peer(Peer::Ack { from, up_to }) => self.leader.outbox_senders.receive_ack(from, up_to),
+            Input::Beacon(beacon) => self.receive_beacon(beacon),
+            Input::NoLeader => {}
+            Input::Disturbed => self.leader.writes.require_new_proof(),
+            Input::Written { id, result } => return Ok(self.receive_write_result(id, result)),
+            Input::Read { id, result } if self.leader.writes.is_conflict_check(id) => {
+                return Ok(self.receive_conflict_check(result));
+            }
+            Input::Read { id, result } => self.receive_followed_records(id, result)?,
+            Input::Recalled { id, result } => self.receive_stored_answers(id, result),
         }
         Ok(None)
     }
 
     pub fn advance(&mut self) {
-        let tick = self.now.steady >= self.leader.next_tick;
-        if tick {
-            self.leader.next_tick = self.now.steady + TICK;
+        let is_tick = self.now.steady >= self.leader.next_tick;
+        if is_tick {
+            self.leader.next_tick = self.now.steady + TICK_INTERVAL;
         }
+
         if self.leader.is_established() {
-            self.follow(tick);
-            self.recall();
+            self.start_sync_if_needed(is_tick);
+            self.read_stored_answers();
             self.end_overdue_waits();
             self.fire_timers();
-            self.send_tells(tick);
-            if tick {
-                self.beacon();
+            if is_tick {
+                self.leader.outbox_senders.rewind_unacknowledged();
+            }
+            self.send_messages();
+            if is_tick {
+                self.send_beacon();
             }
         }
-        self.write();
+        self.start_write();
     }
 
-    fn beacon(&mut self) {
-        if self.leader.writer.is_sure() {
-            let (head, news) = (self.core.head.seq, self.core.head.news);
-            self.core.outputs.push(Output::Beacon(Beacon { service: S::NAME, epoch: self.leader.epoch, head, news }));
+    fn receive_beacon(&mut self, beacon: Beacon) {
+        if beacon.service != self.core.info.name {
+            self.leader.follower.note_beacon(beacon);
+        } else if beacon.epoch > self.leader.epoch {
+            // A rival claims to lead. The next write shows whether it does.
+            self.leader.writes.require_new_proof();
         }
     }
 
-    /// A timer fires only once a write begun after it was due has come back in good time. Otherwise a broker that is
-    /// away, which stops renewals too, would look like a holder that is away.
+    fn send_beacon(&mut self) {
+        if self.leader.writes.proven_at.is_none() {
+            return;
+        }
+        let beacon = Beacon {
+            service: self.core.info.name,
+            epoch: self.leader.epoch,
+            head: self.core.head.seq,
+            news: self.core.head.last_update_seq,
+        };
+        self.core.outputs.push(Output::Beacon(beacon));
+    }
+
+    /// A timer fires only after a write that began when the timer was due, or later, has succeeded in good time.
+    /// Otherwise an outage of the broker, which also stops renewals, would look like a holder that has gone away.
     fn fire_timers(&mut self) {
-        while let Some(timer) =
-            self.leader.writer.proven_at().and_then(|then| self.leader.timers.pop_due(then, self.now))
+        while let Some(proven_at) = self.leader.writes.proven_at
+            && let Some(timer) = self.service.pop_due_timer(proven_at, self.now)
         {
-            self.react(Cause::Timer(timer));
+            self.react(Cause::Timer(timer), None);
             self.finish_step();
         }
-        if !self.leader.writer.is_busy() && self.leader.timers.next(self.now) == Some(Duration::ZERO) {
-            self.leader.writer.open();
+        if !self.leader.is_writing() && self.service.time_until_next_timer(self.now) == Some(Duration::ZERO) {
+            self.leader.writes.require_write();
         }
     }
-
-    /// Gives `rule` the state and a context, and collects what it decided.
-    fn consult<T>(&mut self, about: About, rule: impl FnOnce(&S, &mut Context<S>) -> T) -> (T, Decision<S>) {
-        let About { caller, ticket, asked_by, can_wait } = about;
-        let Leader { memory, timers, unstored, .. } = &mut *self.leader;
-        let (now, crew, finished) = (self.now, &self.core.state.crew, Finished { index: self.index, unstored });
-        let decision = Decision::default();
-        let service = &self.core.state.service;
-        let quotas = &self.core.settings.quotas;
-        let gateway_url = self.core.settings.gateway_url.as_deref();
-        let mut cx = Context {
-            now,
-            caller,
-            ticket,
-            asked_by,
-            can_wait,
-            crew,
-            finished,
-            memory,
-            quotas,
-            gateway_url,
-            timers,
-            decision,
-        };
-        (rule(service, &mut cx), cx.decision.traced(service, caller))
-    }
-
-    fn react(&mut self, cause: Cause<S::Timer>) {
-        self.react_in(None, cause);
-    }
-
-    fn react_in(&mut self, trace: Option<String>, cause: Cause<S::Timer>) {
-        let caller = &Caller { trace, ..Caller::new(S::NAME.speaker()) };
-        let about = About { caller, ticket: "", asked_by: None, can_wait: false };
-        let ((), decision) = self.consult(about, |service, cx| service.react(cause, cx));
-        self.enact(decision);
-    }
-
-    fn enact(&mut self, decision: Decision<S>) {
-        decision.entries.into_iter().for_each(|entry| self.enter(entry));
-        self.take_effects(decision.effects);
-        for (subject, body) in decision.publishes {
-            self.emit(Output::Publish { subject, body });
-        }
-        for (ticket, reply) in decision.settled {
-            self.settle(ticket, reply);
-        }
-    }
-
-    /// Applies an entry now, and adds it to the next write.
-    fn enter(&mut self, entry: Entry<S::Event>) {
-        let mut effects = Effects::default();
-        self.core.state.apply(&entry, &mut effects);
-        self.leader.writer.open().add(entry);
-        self.take_effects(effects);
-    }
-
-    fn take_effects(&mut self, effects: Effects<S::Timer>) {
-        for (key, value) in effects.finished {
-            self.leader.writer.open().finished.push(key.clone());
-            self.leader.unstored.insert(key, value);
-        }
-        for (timer, when) in effects.timers {
-            self.leader.timers.set(timer, when, self.now.steady);
-        }
-        for (timer, when) in effects.unless_running {
-            if self.leader.timers.remaining(&timer, self.now).is_none() {
-                self.leader.timers.set(timer, Some(when), self.now.steady);
-            }
-        }
-        for key in effects.woken {
-            let repeated = matches!(self.leader.agenda.back(), Some(Chore::Wake(last)) if *last == key);
-            self.leader.agenda.extend((!repeated && !self.leader.waiting.is_empty()).then_some(Chore::Wake(key)));
-        }
-    }
-
-    /// Lets `output` out once all that has been decided so far is stored.
-    fn emit(&mut self, output: Output) {
-        match self.leader.writer.last() {
-            Some(batch) => batch.outputs.push(output),
-            None => self.core.outputs.push(output),
-        }
-    }
-
-    /// Serves those whom a step woke before anyone new. A batch may end here, and never inside a step.
-    fn finish_step(&mut self) {
-        self.leader.writer.close_if_full(self.core.settings.batch_bytes);
-        while let Some(chore) = self.leader.agenda.pop_front() {
-            match chore {
-                Chore::Wake(key) => self.leader.waiting.on(&key).iter().for_each(|ticket| self.decide_again(ticket)),
-                Chore::Retry(ticket) => self.decide_again(&ticket),
-                Chore::WaitEnded(ticket) => self.react(Cause::WaitEnded(ticket)),
-            }
-            self.leader.writer.close_if_full(self.core.settings.batch_bytes);
-        }
-    }
-}
-
-/// The parts of a [`Context`] that depend on the request.
-struct About<'a> {
-    caller: &'a Caller,
-    ticket: &'a str,
-    asked_by: Option<crewbus_protocol::ServiceName>,
-    can_wait: bool,
 }

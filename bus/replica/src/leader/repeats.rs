@@ -1,125 +1,156 @@
-//! A request whose id has been seen. If it has an answer, that is read back from the ledger.
+//! Handles a request whose id has been seen before.
+//!
+//! If the first request has an answer, the repeat gets that answer, which is read back from the ledger. If the first is
+//! still waiting, the repeat waits with it.
 
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{Code, Refusal};
 use foldhash::HashMap;
 
-use super::{Turn, requests::Job, waiting::Parked};
-use crate::{Answers, Output, Service};
+use super::{Turn, job::Job, wait_list::WaitsFor};
+use crate::{dedup::Answers, io::Output};
 
-/// A request that is repeated while it waits is answered at the reply subjects of this many of its copies.
-const MAX_COPIES: usize = 4;
-/// Beyond this many repeats that wait for their answers to be read, more are turned away.
-const MAX_REPEATS: usize = 100_000;
+/// A request that is repeated while it waits is answered at the reply subjects of this many of its newest copies.
+const MAX_REPLY_SUBJECTS: usize = 4;
+/// When this many repeats are waiting for their answers to be read, further ones get `unavailable`.
+const MAX_QUEUED_REPEATS: usize = 100_000;
 
-pub(super) struct Repeats<S: Service> {
-    /// The fingerprints of answers that are not stored yet, with the repeats that have come meanwhile.
-    unstored: HashMap<u64, Vec<Job<S>>>,
-    /// By the record that their answers' record follows.
-    by_place: BTreeMap<u64, Vec<Job<S>>>,
+/// The repeats whose first request has been answered.
+#[derive(Default)]
+pub(super) struct Repeats {
+    /// The key fingerprint of each answer that is not stored yet, with the repeats that have come meanwhile.
+    awaiting_write: HashMap<u64, Vec<Job>>,
+    /// The repeats whose answer is in the first record after a sequence, by that sequence.
+    awaiting_read: BTreeMap<u64, Vec<Job>>,
+    /// How many jobs the two maps hold.
     count: usize,
-    /// One record is read at a time: the read's id, and the place.
-    reading: Option<(u64, u64)>,
+    /// One record is read at a time.
+    current_read: Option<AnswersRead>,
 }
 
-impl<S: Service> Repeats<S> {
-    pub fn new() -> Self {
-        Self { unstored: HashMap::default(), by_place: BTreeMap::new(), count: 0, reading: None }
+struct AnswersRead {
+    id: u64,
+    after_seq: u64,
+}
+
+impl Repeats {
+    pub fn note_unstored_answer(&mut self, key_fingerprint: u64) {
+        self.awaiting_write.insert(key_fingerprint, Vec::new());
     }
 
-    pub fn answered(&mut self, mark: u64) {
-        self.unstored.insert(mark, Vec::new());
-    }
-
-    pub fn stored(&mut self, mark: u64, after: u64) {
-        if let Some(jobs) = self.unstored.remove(&mark).filter(|jobs| !jobs.is_empty()) {
-            self.by_place.entry(after).or_default().extend(jobs);
+    /// Notes that an answer is now stored, in the first record after `after_seq`.
+    pub fn note_stored_answer(&mut self, key_fingerprint: u64, after_seq: u64) {
+        if let Some(jobs) = self.awaiting_write.remove(&key_fingerprint)
+            && !jobs.is_empty()
+        {
+            self.awaiting_read.entry(after_seq).or_default().extend(jobs);
         }
     }
 }
 
-fn reused() -> String {
+fn reused_id_reply() -> String {
     Refusal::invalid("request_id", "this id was used for a different request; make a new one").to_json()
 }
 
-impl<S: Service> Turn<'_, S> {
-    /// Gives the job back unless its id has been seen.
-    pub(super) fn catch_repeat(&mut self, job: Job<S>) -> Option<Job<S>> {
-        let Some(mark) = job.mark else { return Some(job) };
+impl Turn<'_> {
+    /// Takes charge of the job if it is a repeat, and otherwise gives it back.
+    pub(super) fn intercept_repeat(&mut self, job: Job) -> Option<Job> {
+        let Some(key_fingerprint) = job.key_fingerprint else { return Some(job) };
         let repeats = &mut self.leader.repeats;
-        let jobs = match (repeats.unstored.get_mut(&mark), self.core.state.dedup.place(mark)) {
-            (Some(jobs), _) => jobs,
-            (None, Some(after)) => repeats.by_place.entry(after).or_default(),
-            (None, None) => return self.join_first(job),
+        let queue = if let Some(queue) = repeats.awaiting_write.get_mut(&key_fingerprint) {
+            queue
+        } else if let Some(after_seq) = self.core.state.dedup.find_answer(key_fingerprint) {
+            repeats.awaiting_read.entry(after_seq).or_default()
+        } else {
+            return self.intercept_unanswered_repeat(job);
         };
-        if repeats.count < MAX_REPEATS {
+
+        if repeats.count < MAX_QUEUED_REPEATS {
             repeats.count += 1;
-            jobs.push(job);
+            queue.push(job);
         } else {
-            self.turn_away(job, &Code::Unavailable.because("too many repeated requests are waiting; try again"));
+            self.refuse_for_overload(job, "too many repeated requests are waiting; try again");
         }
         None
     }
 
-    /// A repeat of a request that has no answer yet waits with it.
-    fn join_first(&mut self, job: Job<S>) -> Option<Job<S>> {
-        let pending = self.core.state.dedup.pending.get(&job.ticket).map(|pending| &pending.digest);
-        let parked = self.leader.waiting.get(&job.ticket).map(|parked| &parked.job.parsed.digest);
-        let Some(digest) = pending.or(parked) else { return Some(job) };
-        if *digest != job.parsed.digest {
-            self.confirm(job, reused());
-        } else if let Some(Parked { job: mut first, key, .. }) = self.leader.waiting.take(&job.ticket) {
-            first.reply_to.extend(job.reply_to);
-            first.reply_to.dedup();
-            first.reply_to.drain(..first.reply_to.len().saturating_sub(MAX_COPIES));
-            first.wait_until = job.wait_until;
-            self.park(first, key);
+    /// Takes charge of the job if it repeats a request that is pending or waiting, and otherwise gives it back.
+    fn intercept_unanswered_repeat(&mut self, job: Job) -> Option<Job> {
+        let first_digest = if let Some(pending) = self.core.state.dedup.pending.get(&job.request_key) {
+            &pending.digest
+        } else if let Some(waiter) = self.leader.wait_list.get(&job.request_key) {
+            &waiter.job.parsed.digest
         } else {
-            self.park(job, None);
+            return Some(job);
+        };
+
+        if *first_digest != job.parsed.digest {
+            self.reply_to_repeat(job, reused_id_reply());
+        } else if let Some(mut first) = self.leader.wait_list.take(&job.request_key) {
+            let subjects = &mut first.job.reply_subjects;
+            subjects.extend(job.reply_subjects);
+            subjects.dedup();
+            subjects.drain(..subjects.len().saturating_sub(MAX_REPLY_SUBJECTS));
+            first.job.wait_until = job.wait_until;
+            self.add_waiter(first.job, first.waits_for);
+        } else {
+            // The first is pending, but its job has timed out or belonged to an earlier leader.
+            self.add_waiter(job, WaitsFor::OtherService);
         }
         None
     }
 
-    fn confirm(&mut self, job: Job<S>, body: String) {
-        self.leader.writer.open();
-        self.send_reply(job.reply_to, body);
+    /// The reply waits for a write, since it may confirm a grant, which only the true leader may do.
+    fn reply_to_repeat(&mut self, job: Job, body: String) {
+        self.leader.writes.require_write();
+        self.reply_when_stored(job.reply_subjects, body);
     }
 
-    pub(super) fn recall(&mut self) {
+    /// Starts to read the oldest record that a repeat needs, unless such a read is under way.
+    pub(super) fn read_stored_answers(&mut self) {
         let repeats = &mut self.leader.repeats;
-        if let (None, Some(&after)) = (repeats.reading, repeats.by_place.keys().next()) {
-            let id = self.core.next_id();
-            repeats.reading = Some((id, after));
-            self.core.outputs.push(Output::Recall { id, after });
+        if repeats.current_read.is_none()
+            && let Some(&after_seq) = repeats.awaiting_read.keys().next()
+        {
+            let id = self.core.next_operation_id();
+            repeats.current_read = Some(AnswersRead { id, after_seq });
+            self.core.outputs.push(Output::Recall { id, after: after_seq });
         }
     }
 
-    pub(super) fn recalled(&mut self, read: u64, result: Result<Answers, String>) {
+    pub(super) fn receive_stored_answers(&mut self, read_id: u64, result: Result<Answers, String>) {
         let repeats = &mut self.leader.repeats;
-        let Some((_, after)) = repeats.reading.take_if(|(id, _)| *id == read) else { return };
-        let jobs = repeats.by_place.remove(&after).unwrap_or_default();
+        let Some(read) = repeats.current_read.take_if(|read| read.id == read_id) else { return };
+        let jobs = repeats.awaiting_read.remove(&read.after_seq).unwrap_or_default();
         repeats.count -= jobs.len();
+
         for job in jobs {
-            let answer = match &result {
-                // With no answer there, another ticket has the same fingerprint.
-                Ok(answers) => answers.get(&job.ticket).filter(|answer| answer.digest == job.parsed.digest),
+            match &result {
+                Ok(answers) => {
+                    let body = self.repeated_answer(&job, answers);
+                    self.reply_to_repeat(job, body);
+                }
                 Err(why) => {
                     let message = format!("the first answer to this request cannot be read ({why}); try again");
-                    self.turn_away(job, &Code::Unavailable.because(message));
-                    continue;
+                    self.refuse_now(job, &Code::Unavailable.because(message));
                 }
-            };
-            let body = match answer {
-                None => reused(),
-                Some(answer) if answer.grant.is_none_or(|fence| self.core.state.service.still_grants(fence)) => {
-                    answer.reply.get().to_owned()
-                }
-                Some(_) => Code::StaleFence
-                    .because("this was granted, and the grant has since ended; ask again under a new id")
-                    .to_json(),
-            };
-            self.confirm(job, body);
+            }
         }
+    }
+
+    fn repeated_answer(&self, job: &Job, answers: &Answers) -> String {
+        // If the record has no answer for this key, another key has the same fingerprint.
+        let Some(answer) = answers.get(&job.request_key) else { return reused_id_reply() };
+        if answer.digest != job.parsed.digest {
+            return reused_id_reply();
+        }
+        if let Some(fence) = answer.grant
+            && !self.service.state().has_valid_grant(fence)
+        {
+            let message = "this was granted, and the grant has since ended; ask again under a new id";
+            return Code::StaleFence.because(message).to_json();
+        }
+        answer.reply.get().to_owned()
     }
 }

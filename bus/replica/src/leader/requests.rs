@@ -1,225 +1,295 @@
-//! A request's way from arrival to answer.
+//! The path of a request from its arrival to its answer.
 
-use std::time::Duration;
+use crewbus_protocol::{Code, Refusal, Role, between::Tell, fingerprint, verb::Answered};
 
-use crewbus_protocol::{
-    Code, Refusal, Role, ServiceName,
-    between::{Caller, Tell},
-    fingerprint,
-    verb::{Answered, Parsed},
+use super::{
+    FollowUp, Turn,
+    batch::NewAnswer,
+    job::{HeldWork, Job, NeedsSync, PENDING_TIMEOUT},
+    wait_list::{Waiter, WaitsFor},
 };
-
-use super::{About, Chore, Turn, batch::Given, following::Held, waiting::Parked};
 use crate::{
-    Crew, Finished, Now, Outcome, Output, Reply, Request, Service,
-    dedup::Pending,
-    record::Entry,
-    service::{Body, Decision},
+    archive::Finished,
+    crew::Crew,
+    dyn_service::{Decided, DecisionInputs, DynRequest},
+    io::{Output, Request},
+    record::{Entry, Forwarder},
+    service::{Decision, DynOutcome, DynReply, ReplyBody, Resolution},
 };
 
-/// How long a caller is kept waiting for another service before it hears `unavailable`.
-const PENDING_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A request in the leader's hands.
-pub(super) struct Job<S: Service> {
-    pub ticket: String,
-    /// The ticket's fingerprint, if the caller gave an id and so may repeat the request.
-    pub mark: Option<u64>,
-    pub arrival: u64,
-    pub caller: Caller,
-    pub parsed: Parsed<S::Request>,
-    pub reply_to: Vec<String>,
-    /// The service that passed it on, and that service's ticket.
-    asker: Option<(ServiceName, String)>,
-    pub wait_until: Duration,
-    /// Whether the crew's standing has been read since it arrived.
-    pub synced: bool,
-    has_waited: bool,
-}
-
-impl<S: Service> Job<S> {
-    /// Whether it has been held so long that its caller may have given up. A stale command is worse than a failed one.
-    pub fn is_stale(&self, now: Now) -> bool {
-        now.steady + self.parsed.wait > self.wait_until + PENDING_PATIENCE
-    }
-
-    fn pending(&self) -> Pending {
-        let remembered = self.parsed.spec.answered == Answered::Once && self.asker.is_none();
-        Pending {
-            digest: if remembered { self.parsed.digest.clone() } else { String::new() },
-            asker: self.asker.clone(),
+impl Turn<'_> {
+    pub(super) fn receive_request(&mut self, request: Request<DynRequest>) {
+        let job = self.new_job(request, None);
+        if let Some(why) = self.leader.writes.overload(self.now) {
+            self.refuse_for_overload(job, &why);
+        } else if self.leader.follower.must_hold(&job.caller.name) {
+            self.hold_until_synced(HeldWork::Request(job));
+        } else {
+            self.process_request(job);
         }
     }
-}
 
-impl<S: Service> Turn<'_, S> {
-    pub(super) fn job(&mut self, request: Request<S::Request>, asker: Option<(ServiceName, String)>) -> Job<S> {
+    pub(super) fn new_job(&mut self, request: Request<DynRequest>, forwarded_by: Option<Forwarder>) -> Job {
         let Request { caller, parsed, reply_to } = request;
-        let (arrival, name) = (self.leader.waiting.next_arrival(), caller.name.as_str());
-        let id = parsed.request_id.as_ref().filter(|_| asker.is_none());
-        // Each name that a credential acts for has ids, and a window, of its own.
-        let ticket = match (id, &caller.acted_by) {
+        let arrival_number = self.leader.wait_list.next_arrival_number();
+        let request_id = if forwarded_by.is_some() { None } else { parsed.request_id.as_deref() };
+
+        // Each name that a credential acts for has its own request ids, and its own window of remembered answers.
+        let name = caller.name.as_str();
+        let request_key = match (request_id, &caller.acted_by) {
             (Some(id), None) => [name, "/", id].concat(),
             (Some(id), Some(credential)) => [credential.as_str(), ">", name, "/", id].concat(),
-            (None, _) => format!("{}#{}.{arrival}", caller.credential(), self.leader.epoch),
+            (None, _) => format!("{}#{}.{arrival_number}", caller.credential(), self.leader.epoch),
         };
-        let mark = id.map(|_| fingerprint(&ticket));
-        let (reply_to, wait_until) = (reply_to.into_iter().collect(), self.now.steady + parsed.wait);
-        Job { ticket, mark, arrival, caller, parsed, reply_to, asker, wait_until, synced: false, has_waited: false }
-    }
-
-    pub(super) fn receive(&mut self, request: Request<S::Request>) {
-        let job = self.job(request, None);
-        match self.leader.writer.has_room(self.now) {
-            Err(refusal) => self.turn_away(job, &refusal),
-            Ok(()) if self.leader.following.must_hold(&job.caller.name) => self.hold(Held::Request(job)),
-            Ok(()) => self.start(job),
+        Job {
+            key_fingerprint: request_id.map(|_| fingerprint(&request_key)),
+            request_key,
+            arrival_number,
+            wait_until: self.now.steady + parsed.wait,
+            caller,
+            parsed,
+            reply_subjects: Vec::from_iter(reply_to),
+            forwarded_by,
+            is_synced: false,
+            has_waited: false,
         }
     }
 
-    /// Gives a passing refusal, which promises nothing and so waits for nothing.
-    pub(super) fn turn_away(&mut self, job: Job<S>, refusal: &Refusal) {
-        self.core.outputs.extend(job.reply_to.into_iter().map(|to| Output::Reply { to, body: refusal.to_json() }));
-    }
-
-    pub(super) fn start(&mut self, job: Job<S>) {
-        let Some(job) = self.catch_repeat(job) else { return };
+    /// Takes a caller's request through deduplication, quotas and the service's rules, as one step.
+    pub(super) fn process_request(&mut self, job: Job) {
+        let Some(job) = self.intercept_repeat(job) else { return };
         if let Err(refusal) = self.check_quotas(&job) {
-            return self.turn_away(job, &refusal);
+            self.refuse_now(job, &refusal);
+            return;
         }
-        let (credential, before) = (job.caller.credential().clone(), self.leader.writer.open_bytes());
-        if let Some(job) = self.decide(job) {
-            self.hold(Held::Request(job));
+
+        let credential = job.caller.credential().clone();
+        let bytes_before = self.leader.writes.open_batch_bytes();
+        if let Err(NeedsSync(job)) = self.decide(job) {
+            self.hold_until_synced(HeldWork::Request(*job));
         }
-        let written = self.leader.writer.open_bytes() - before;
-        self.leader.allowances.spend(&credential, written as u64, self.now.steady);
+        let bytes_written = self.leader.writes.open_batch_bytes() - bytes_before;
+        self.leader.ledger_bytes_limiter.spend(&credential, bytes_written as u64, self.now.steady);
         self.finish_step();
     }
 
     /// These refusals are not recorded, since that would be one more way to fill the ledger.
-    fn check_quotas(&self, job: &Job<S>) -> Result<(), Refusal> {
-        let (credential, spec, quotas) = (job.caller.credential(), job.parsed.spec, &self.core.settings.quotas);
-        // An adapter speaks for many, and bounds each of them itself.
+    fn check_quotas(&self, job: &Job) -> Result<(), Refusal> {
+        let credential = job.caller.credential();
+        // An adapter speaks for many callers, and limits each of them itself.
         if credential.is_adapter() || self.core.state.crew.has_role(credential, Role::Chief) {
             return Ok(());
         }
-        if !job.parsed.wait.is_zero() && self.leader.waiting.count(credential) >= quotas.waiters {
+
+        let max_waiters = self.core.settings.quotas.waiters;
+        if !job.parsed.wait.is_zero() && self.leader.wait_list.count_for(credential) >= max_waiters {
             let message =
-                format!("{credential} has {} requests waiting, which is its quota; let some finish", quotas.waiters);
+                format!("{credential} has {max_waiters} requests waiting, which is its quota; let some finish");
             return Err(Code::RateLimited.because(message));
         }
-        match spec.answered == Answered::Once || spec.door.is_some() {
-            true => self.leader.allowances.check(credential, "bytes of ledger", self.now.steady),
-            false => Ok(()),
+
+        let spec = job.parsed.spec;
+        let writes_to_ledger = spec.answered == Answered::Once || spec.door.is_some();
+        if writes_to_ledger {
+            self.leader.ledger_bytes_limiter.check(credential, "bytes of ledger", self.now.steady)?;
         }
+        Ok(())
     }
 
-    /// Gives the job back if it would be refused on a view of the crew that may be behind.
-    pub(super) fn decide(&mut self, mut job: Job<S>) -> Option<Job<S>> {
-        let can_wait = job.wait_until > self.now.steady && !self.leader.waiting.is_full();
-        let asked_by = job.asker.as_ref().map(|(service, _)| *service);
-        let about = About { caller: &job.caller, ticket: &job.ticket, asked_by, can_wait };
-        let (result, mut decision) = self.consult(about, |service, cx| {
-            cx.crew.admit(cx.caller, job.parsed.spec)?;
-            service.decide(&job.parsed.request, cx)
-        });
-        let outcome = result.unwrap_or_else(|refusal| {
-            decision = Decision::default();
-            Outcome::Reply(Reply::refusal(refusal))
-        });
-        if let Outcome::Reply(Reply { body: Body::Refusal(refusal), .. }) = &outcome
-            && !job.synced
-            && Crew::could_be_outdated(refusal)
-        {
-            return Some(job);
-        }
-        self.enact(decision);
-        job.synced = true;
+    /// Runs the service's rules on a request, and then answers it or leaves it waiting.
+    pub(super) fn decide(&mut self, mut job: Job) -> Result<(), NeedsSync> {
+        let Some(Decided { outcome, decision }) = self.run_rules(&job) else {
+            return Err(NeedsSync(Box::new(job)));
+        };
+        self.carry_out(decision, &job.caller);
+        job.is_synced = true;
+
         match outcome {
-            Outcome::Wait(key) => self.park(Job { has_waited: true, ..job }, Some(key)),
-            Outcome::Pending => {
-                let Pending { digest, asker } = job.pending();
-                self.enter(Entry::Pending { ticket: job.ticket.clone(), digest, asker });
-                self.park(job, None);
-            }
-            Outcome::Reply(reply) => {
+            DynOutcome::Reply(reply) => {
+                // Such a reply may confirm a lease or a claim. Only a write that begins after the request proves that
+                // this replica still leads, even if there is nothing to record.
                 if job.parsed.spec.answered != Answered::AtOnce {
-                    self.leader.writer.open();
+                    self.leader.writes.require_write();
                 }
-                let (ticket, pending) = (job.ticket.clone(), job.pending());
-                self.conclude(ticket, pending, reply, Some(job));
+                self.answer(job, reply);
+            }
+            DynOutcome::Wait(key) => {
+                job.has_waited = true;
+                self.add_waiter(job, WaitsFor::Key(key));
+            }
+            DynOutcome::Pending => {
+                self.record_entry(Entry::Pending {
+                    request_key: job.request_key.clone(),
+                    digest: job.digest_to_remember().to_owned(),
+                    forwarded_by: job.forwarded_by.clone(),
+                });
+                self.add_waiter(job, WaitsFor::OtherService);
             }
         }
-        None
+        Ok(())
     }
 
-    pub(super) fn park(&mut self, job: Job<S>, key: Option<String>) {
-        let at_least = if key.is_none() { self.now.steady + PENDING_PATIENCE } else { Duration::ZERO };
-        self.leader.waiting.park(Parked { deadline: job.wait_until.max(at_least), job, key });
-    }
+    /// Returns `None`, with the state unchanged, instead of a refusal that an unread agent update might overturn.
+    fn run_rules(&mut self, job: &Job) -> Option<Decided> {
+        let inputs = DecisionInputs {
+            now: self.now,
+            caller: &job.caller,
+            request_key: &job.request_key,
+            forwarded_by: job.forwarded_by.as_ref().map(|forwarder| forwarder.service),
+            can_wait: job.wait_until > self.now.steady && !self.leader.wait_list.is_full(),
+            crew: &self.core.state.crew,
+            archive: Finished { store: self.index, unstored: &self.leader.unstored_archive },
+            settings: &self.core.settings,
+        };
+        let may_refuse = |refusal: &Refusal| job.is_synced || !Crew::could_be_outdated(refusal);
 
-    pub(super) fn decide_again(&mut self, ticket: &str) {
-        if !self.core.state.dedup.pending.contains_key(ticket)
-            && let Some(Parked { job, .. }) = self.leader.waiting.take(ticket)
-        {
-            self.decide(Job { synced: true, ..job });
+        let result = match inputs.crew.authorize(&job.caller, job.parsed.spec) {
+            Ok(()) => self.service.decide(&job.parsed.request, &inputs, &may_refuse),
+            Err(refusal) => Err(refusal),
+        };
+        match result {
+            Ok(decided) => Some(decided),
+            Err(refusal) if may_refuse(&refusal) => {
+                let reply = DynReply { body: ReplyBody::Refusal(refusal), grant: None };
+                Some(Decided { outcome: DynOutcome::Reply(reply), decision: Decision::default() })
+            }
+            Err(_) => None,
         }
+    }
+
+    /// Decides a request from the wait list. It was synced before it began to wait, so it is never held again.
+    fn decide_waiter(&mut self, mut job: Job) {
+        job.is_synced = true;
+        let result = self.decide(job);
+        debug_assert!(result.is_ok(), "a synced request is always decided");
+    }
+
+    /// Decides a waiting request again, unless it is pending or has left the wait list.
+    pub(super) fn decide_again(&mut self, request_key: &str) {
+        if self.core.state.dedup.pending.contains_key(request_key) {
+            return;
+        }
+        if let Some(waiter) = self.leader.wait_list.take(request_key) {
+            self.decide_waiter(waiter.job);
+        }
+    }
+
+    pub(super) fn add_waiter(&mut self, job: Job, waits_for: WaitsFor) {
+        let deadline = match waits_for {
+            WaitsFor::Key(_) => job.wait_until,
+            WaitsFor::OtherService => job.wait_until.max(self.now.steady + PENDING_TIMEOUT),
+        };
+        self.leader.wait_list.add(Waiter { job, waits_for, deadline });
     }
 
     pub(super) fn end_overdue_waits(&mut self) {
-        while let Some(Parked { job, key, .. }) = self.leader.waiting.take_overdue(self.now.steady) {
-            if key.is_some() {
-                self.decide(job);
-            } else {
-                let message =
-                    format!("the {} service is waiting for another; repeat the request to learn the outcome", S::NAME);
-                self.turn_away(job, &Code::Unavailable.because(message));
+        while let Some(waiter) = self.leader.wait_list.take_overdue(self.now.steady) {
+            match waiter.waits_for {
+                WaitsFor::Key(_) => self.decide_waiter(waiter.job),
+                WaitsFor::OtherService => {
+                    let message = format!(
+                        "the {} service is waiting for another service; repeat the request to learn the outcome",
+                        self.core.info.name
+                    );
+                    self.refuse_now(waiter.job, &Code::Unavailable.because(message));
+                }
             }
             self.finish_step();
         }
     }
 
-    /// Ends a pending request, with a reply or by deciding it again.
-    pub(super) fn settle(&mut self, ticket: String, reply: Option<Reply<S>>) {
-        let Some(pending) = self.core.state.dedup.pending.get(&ticket).cloned() else { return };
-        self.enter(Entry::Settled { ticket: ticket.clone() });
-        match reply {
-            Some(reply) => {
-                let job = self.leader.waiting.take(&ticket).map(|parked| parked.job);
-                self.conclude(ticket, pending, reply, job);
-            }
-            None => self.leader.agenda.push_back(Chore::Retry(ticket)),
+    /// Ends a pending request. Its job is absent if it timed out here, or if it came to an earlier leader.
+    pub(super) fn resolve_pending(&mut self, request_key: String, resolution: Resolution) {
+        let Some(pending) = self.core.state.dedup.pending.get(&request_key).cloned() else { return };
+        self.record_entry(Entry::Settled { request_key: request_key.clone() });
+
+        let Resolution::Answer(reply) = resolution else {
+            self.leader.follow_ups.push_back(FollowUp::DecideAgain(request_key));
+            return;
+        };
+        let waiter = self.leader.wait_list.take(&request_key);
+        let body = self.render_and_remember(reply, &request_key, None, &pending.digest);
+        if let Some(forwarder) = pending.forwarded_by {
+            self.reply_to_service(forwarder, body);
+        } else if let Some(waiter) = waiter {
+            self.reply_to_caller(waiter.job, body);
         }
     }
 
-    fn conclude(&mut self, ticket: String, pending: Pending, reply: Reply<S>, job: Option<Job<S>>) {
+    fn answer(&mut self, job: Job, reply: DynReply) {
+        let body = self.render_and_remember(reply, &job.request_key, job.key_fingerprint, job.digest_to_remember());
+        match job.forwarded_by {
+            Some(forwarder) => self.reply_to_service(forwarder, body),
+            None => self.reply_to_caller(job, body),
+        }
+    }
+
+    /// Returns a reply's JSON. Unless `digest` is empty, it also records the reply, for a repeat of the request.
+    /// `key_fingerprint` only saves computing it again.
+    fn render_and_remember(
+        &mut self,
+        reply: DynReply,
+        request_key: &str,
+        key_fingerprint: Option<u64>,
+        digest: &str,
+    ) -> String {
         let rendered = match reply.body {
-            Body::Ready(body) => Ok(body),
-            Body::Refusal(refusal) => Err(refusal),
-            Body::AfterApply(render) => {
-                render(&self.core.state.service, &Finished { index: self.index, unstored: &self.leader.unstored })
+            ReplyBody::Json(json) => Ok(json),
+            ReplyBody::Refusal(refusal) => Err(refusal),
+            ReplyBody::FromState(render) => {
+                let archive = Finished { store: self.index, unstored: &self.leader.unstored_archive };
+                render(self.service.state(), &archive)
             }
         };
+        // After `unavailable` the caller tries again, and must not get the same answer.
         let is_final = !matches!(rendered, Err(Refusal { code: Code::Unavailable, .. }));
         let body = rendered.unwrap_or_else(|refusal| refusal.to_json());
-        if is_final && !pending.digest.is_empty() {
-            let mark = job.as_ref().and_then(|job| job.mark).unwrap_or_else(|| fingerprint(&ticket));
-            let (base_ms, since) = self.leader.clock_base;
-            let given = Given { ticket, mark, at_ms: base_ms + (self.now.steady - since).as_millis() as u64 };
-            self.leader.repeats.answered(mark);
-            self.leader.writer.open().add_answer(given, &pending.digest, &body, reply.grant);
+
+        if is_final && !digest.is_empty() {
+            let answer = NewAnswer {
+                request_key: request_key.to_owned(),
+                key_fingerprint: key_fingerprint.unwrap_or_else(|| fingerprint(request_key)),
+                at_ms: self.leader.dedup_clock_ms(self.now),
+            };
+            self.leader.repeats.note_unstored_answer(answer.key_fingerprint);
+            self.leader.writes.open_batch().add_answer(answer, digest, &body, reply.grant);
         }
-        if let Some((to, ticket)) = pending.asker {
-            self.enter(Entry::Told { to, tell: Tell::Answer { ticket, reply: body } });
-        } else if let Some(job) = job {
-            self.leader.agenda.extend(job.has_waited.then_some(Chore::WaitEnded(job.ticket)));
-            self.send_reply(job.reply_to, body);
+        body
+    }
+
+    pub(super) fn reply_to_service(&mut self, forwarder: Forwarder, body: String) {
+        let message = Tell::Answer { ticket: forwarder.request_key, reply: body };
+        self.record_entry(Entry::MessageQueued { to: forwarder.service, message });
+    }
+
+    fn reply_to_caller(&mut self, job: Job, body: String) {
+        if job.has_waited {
+            self.leader.follow_ups.push_back(FollowUp::WaitEnded(job.request_key));
+        }
+        self.reply_when_stored(job.reply_subjects, body);
+    }
+
+    pub(super) fn reply_when_stored(&mut self, mut subjects: Vec<String>, body: String) {
+        // There is nearly always one subject, and then the body is not copied.
+        let Some(last_subject) = subjects.pop() else { return };
+        for subject in subjects {
+            self.output_when_stored(Output::Reply { to: subject, body: body.clone() });
+        }
+        self.output_when_stored(Output::Reply { to: last_subject, body });
+    }
+
+    /// Sends a transient refusal. It promises nothing, so it need not wait for a write.
+    pub(super) fn refuse_now(&mut self, job: Job, refusal: &Refusal) {
+        for subject in job.reply_subjects {
+            self.core.outputs.push(Output::Reply { to: subject, body: refusal.to_json() });
         }
     }
 
-    pub(super) fn send_reply(&mut self, mut subjects: Vec<String>, body: String) {
-        let Some(last) = subjects.pop() else { return };
-        subjects.into_iter().for_each(|to| self.emit(Output::Reply { to, body: body.clone() }));
-        self.emit(Output::Reply { to: last, body });
+    /// Refuses a request with `unavailable`, because of a problem that other requests have too.
+    pub(super) fn refuse_for_overload(&mut self, job: Job, message: &str) {
+        if self.leader.overload_log.should_log(self.now) {
+            tracing::warn!("{} is refusing requests: {message}", self.core.info.name);
+        }
+        self.refuse_now(job, &Code::Unavailable.because(message));
     }
 }

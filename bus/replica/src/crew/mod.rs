@@ -1,0 +1,239 @@
+//! Each service's own copy of who the agents are and what they may do.
+//!
+//! It is built from agent updates: those that the service announces itself, and those in the records of the services
+//! that it follows. The methods here only read it, and those in `checks.rs` turn it into refusals.
+
+mod checks;
+
+use crewbus_protocol::{
+    Capability, Name, Role, RunId,
+    between::{Change, News, Offer},
+    definition::Rights,
+    liveness::{Autonomy, Liveness, Thresholds},
+    role::Terms,
+    status::Governance,
+};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+/// What a service knows about the agents.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Crew {
+    /// In the order in which they became known, so that every replica iterates alike.
+    agents: IndexMap<Name, AgentState, foldhash::fast::RandomState>,
+    thresholds: Thresholds,
+    /// Describes the budget of the whole crew that has been exceeded, if one has.
+    #[serde(rename = "over_budget")]
+    exceeded_crew_budget: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct AgentState {
+    paused: bool,
+    #[serde(rename = "revoked")]
+    tokens_revoked: bool,
+    roles: Vec<Role>,
+    agent_ids: Vec<String>,
+    governance: Option<String>,
+    /// The newest run, unless it has ended.
+    run: Option<RunId>,
+    /// That run has stopped sending heartbeats.
+    #[serde(rename = "silent")]
+    is_run_lost: bool,
+    #[serde(rename = "has_reported")]
+    has_ever_run: bool,
+    capabilities: Vec<Capability>,
+    #[serde(rename = "terms")]
+    role_limits: Option<Terms>,
+    #[serde(rename = "offer")]
+    availability: Offer,
+    rights: Option<Box<Rights>>,
+    liveness: Liveness,
+    /// Describes the budget of its own that has been exceeded, if one has.
+    #[serde(rename = "over_budget")]
+    exceeded_budget: Option<String>,
+}
+
+impl AgentState {
+    fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Added | Change::Quarantined(_) | Change::Thresholds(_) => {}
+            Change::Defined(rights) => self.rights = Some(rights.clone()),
+            Change::Liveness(liveness) => self.liveness = *liveness,
+            Change::OverBudget(reason) => self.exceeded_budget.clone_from(reason),
+            Change::Described { capabilities, terms: limits } => {
+                self.capabilities = capabilities.clone();
+                self.role_limits = *limits;
+            }
+            Change::Offers(availability) => self.availability = availability.clone(),
+            Change::Paused => self.paused = true,
+            Change::Resumed => self.paused = false,
+            Change::Admitted { roles, agent_ids } => {
+                self.tokens_revoked = false;
+                self.roles = roles.clone();
+                self.agent_ids = agent_ids.clone();
+            }
+            Change::Revoked => self.tokens_revoked = true,
+            Change::Governance(governance) => self.governance = Some(governance.clone()),
+            Change::RunStarted(run) => {
+                self.run = Some(run.clone());
+                self.is_run_lost = false;
+                self.has_ever_run = true;
+            }
+            Change::RunEnded(run) => {
+                if self.run.as_ref() == Some(run) {
+                    self.run = None;
+                }
+            }
+            Change::RunLost(_) => self.is_run_lost = true,
+            Change::RunFound(_) => self.is_run_lost = false,
+        }
+    }
+
+    fn has_capability(&self, capability: &Capability) -> bool {
+        self.capabilities.contains(capability) || self.availability.capabilities.contains(capability)
+    }
+}
+
+impl Crew {
+    pub(crate) fn apply(&mut self, update: &News) {
+        match &update.change {
+            Change::Thresholds(thresholds) => self.thresholds = *thresholds,
+            Change::OverBudget(reason) if update.name.is_crew() => self.exceeded_crew_budget.clone_from(reason),
+            change => self.agents.entry(update.name.clone()).or_default().apply(change),
+        }
+    }
+
+    /// Every agent, apart from the Chief, the enroller, guests and those that are retired.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        let not_retired = self.agents.iter().filter(|(_, agent)| agent.liveness != Liveness::Retired);
+        let names = not_retired.map(|(name, _)| name);
+        names.filter(|name| !name.is_chief() && !name.is_enroller() && !self.is_guest(name))
+    }
+
+    pub fn knows(&self, name: &Name) -> bool {
+        name.is_chief() || (self.agents.contains_key(name) && !name.is_enroller())
+    }
+
+    /// Whether the name has this role. An adapter service has `adapter` without being given it, and the Chief and every
+    /// other service have `chief`.
+    pub fn has_role(&self, name: &Name, role: Role) -> bool {
+        let is_implied = if name.is_adapter() {
+            role == Role::Adapter
+        } else {
+            role == Role::Chief && (name.is_chief() || name.is_service())
+        };
+        is_implied || self.agents.get(name).is_some_and(|agent| agent.roles.contains(&role))
+    }
+
+    /// Whether the name has been given a role, which happens when its first token is issued.
+    pub fn has_roles(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| !agent.roles.is_empty())
+    }
+
+    pub fn is_guest(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.roles == [Role::Guest])
+    }
+
+    /// The limits that its role in the registry sets.
+    pub fn terms(&self, name: &Name) -> Option<Terms> {
+        self.agents.get(name)?.role_limits
+    }
+
+    /// Whether its role lets it see only the submission that it judges.
+    pub fn is_isolated(&self, name: &Name) -> bool {
+        self.terms(name).is_some_and(|limits| limits.isolated)
+    }
+
+    /// The capabilities that the registry lists for it.
+    pub fn capabilities(&self, name: &Name) -> &[Capability] {
+        self.agents.get(name).map_or(&[], |agent| &agent.capabilities)
+    }
+
+    /// Whether it has each of these, according to either the registry or its own latest run.
+    pub fn is_capable(&self, name: &Name, needed: &[Capability]) -> bool {
+        match self.agents.get(name) {
+            Some(agent) => needed.iter().all(|capability| agent.has_capability(capability)),
+            None => needed.is_empty(),
+        }
+    }
+
+    /// What its current run has said about the work that it will take.
+    pub fn offer(&self, name: &Name) -> Option<&Offer> {
+        self.agents.get(name).map(|agent| &agent.availability)
+    }
+
+    /// Its rights under its definition, or the standard ones if it has no definition.
+    pub fn rights(&self, name: &Name) -> &Rights {
+        self.agents.get(name).and_then(|agent| agent.rights.as_deref()).unwrap_or(Rights::USUAL)
+    }
+
+    /// The autonomy that it has now, which depends on its liveness.
+    pub fn autonomy(&self, name: &Name) -> Autonomy {
+        self.rights(name).autonomy.while_in(self.liveness(name))
+    }
+
+    pub fn liveness(&self, name: &Name) -> Liveness {
+        self.agents.get(name).map_or(Liveness::Active, |agent| agent.liveness)
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        self.thresholds
+    }
+
+    /// Its state in the governance dimension of ASP, the Agent Status Protocol.
+    pub fn governance(&self, name: &Name) -> &str {
+        self.agents.get(name).and_then(|agent| agent.governance.as_deref()).unwrap_or("normal")
+    }
+
+    pub fn is_paused(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.paused)
+    }
+
+    pub fn is_quarantined(&self, name: &Name) -> bool {
+        self.governance(name) == Governance::Quarantined.as_str()
+    }
+
+    pub fn is_held_back(&self, name: &Name) -> bool {
+        self.is_paused(name)
+            || self.is_quarantined(name)
+            || !self.liveness(name).may_work()
+            || self.over_budget(name).is_some()
+    }
+
+    /// Describes the exceeded budget that stops it: its own, or else the whole crew's. No budget stops the Chief.
+    pub fn over_budget(&self, name: &Name) -> Option<&String> {
+        let own = self.agents.get(name).and_then(|agent| agent.exceeded_budget.as_ref());
+        let exceeded = own.or(self.exceeded_crew_budget.as_ref())?;
+        if self.has_role(name, Role::Chief) { None } else { Some(exceeded) }
+    }
+
+    /// Whether a budget of the whole crew is exceeded, so that no agent can spend.
+    pub fn is_over_budget(&self) -> bool {
+        self.exceeded_crew_budget.is_some()
+    }
+
+    /// Its newest run, unless that has ended. The run may have stopped sending heartbeats.
+    pub fn run(&self, name: &Name) -> Option<&RunId> {
+        self.agents.get(name)?.run.as_ref()
+    }
+
+    /// Whether it has a run that is still sending heartbeats.
+    pub fn is_running(&self, name: &Name) -> bool {
+        self.live_run(name).is_some()
+    }
+
+    fn live_run(&self, name: &Name) -> Option<&RunId> {
+        let agent = self.agents.get(name)?;
+        if agent.is_run_lost { None } else { agent.run.as_ref() }
+    }
+
+    pub fn has_reported(&self, name: &Name) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.has_ever_run)
+    }
+
+    /// Globs of the further ASP ids for which `name` may report as itself.
+    pub fn agent_ids(&self, name: &Name) -> &[String] {
+        self.agents.get(name).map_or(&[], |agent| &agent.agent_ids)
+    }
+}

@@ -1,0 +1,80 @@
+//! What the simulated Chief does: it adds and cancels tasks, pauses workers, and decides escalations.
+
+use crewbus_protocol::ServiceName::{Delegation, Escalation, Mail, Registry};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{ASSUMPTIONS, Agent, items};
+use crate::{
+    call::Plan,
+    scenario::{Phase, RESOURCES, WORKERS, one_in, pick},
+};
+
+/// The Chief adds no task once there are this many.
+const MAX_TASKS: usize = 8;
+/// The options of an escalation that let work go on. During recovery, the Chief chooses only these.
+const OPTIONS_THAT_CONTINUE: [&str; 4] = ["retry", "proceed", "accept", "workaround"];
+
+impl Agent {
+    pub(super) fn plan_as_chief(&self, rng: &mut Rng, phase: Phase, task_count: usize) -> Plan {
+        let some_task = format!("t-{}", rng.usize(1..=task_count.max(1)));
+        let some_worker = pick(rng, &WORKERS);
+        // The first four rolls only help work to finish.
+        let roll = match phase {
+            Phase::Faults => rng.u8(0..12),
+            Phase::Recovery => rng.u8(0..4),
+        };
+        match roll {
+            0 | 1 => Plan::new(Escalation, "list", json!({})),
+            2 => Plan::new(Delegation, "board", json!({})),
+            3 => Plan::new(Registry, "resume", json!({ "name": some_worker })),
+            4 if rng.bool() => Plan::new(Delegation, "cancel", json!({ "id": some_task })),
+            4 => Plan::new(Registry, "pause", json!({ "name": some_worker })),
+            _ if task_count >= MAX_TASKS => Plan::new(Mail, "inbox", json!({})),
+            _ if task_count == 0 => self.plan_new_task(rng, None),
+            _ => self.plan_new_task(rng, Some(some_task)),
+        }
+    }
+
+    /// The task may name a file, wait for `earlier_task`, have a time to live, and rest on an assumption.
+    fn plan_new_task(&self, rng: &mut Rng, earlier_task: Option<String>) -> Plan {
+        let mut files = Vec::new();
+        if rng.bool() {
+            files.push(pick(rng, &RESOURCES));
+        }
+        let mut after = Vec::new();
+        if let Some(earlier_task) = earlier_task
+            && rng.bool()
+        {
+            after.push(earlier_task);
+        }
+        let ttl_ms = if one_in(rng, 8) { Some(4_000) } else { None };
+        let mut assumes = Vec::new();
+        if let Some(assumption) = ASSUMPTIONS.get(rng.usize(..2 * ASSUMPTIONS.len())) {
+            assumes.push(assumption);
+        }
+
+        let title = self.call_uuid();
+        let task = json!({ "title": title, "files": files, "after": after, "ttl_ms": ttl_ms, "assumes": assumes });
+        Plan::new(Delegation, "add", task)
+    }
+
+    pub(super) fn plan_decisions(&mut self, escalations: &[Value], rng: &mut Rng, phase: Phase) {
+        for escalation in escalations {
+            let options = items(escalation, "options");
+            let mut labels: Vec<_> = options.iter().map(|option| option["label"].as_str().unwrap()).collect();
+            if phase == Phase::Recovery {
+                labels.retain(|label| OPTIONS_THAT_CONTINUE.contains(label));
+            }
+            let label = rng.choice(labels).unwrap_or("leave");
+            let decision = json!({ "id": escalation["escalation_id"], "label": label });
+            self.planned.push_back(Plan::new(Escalation, "decide", decision));
+        }
+    }
+
+    pub(super) fn plan_reopening(&mut self, stuck_tasks: &[Value]) {
+        for task in stuck_tasks {
+            self.planned.push_back(Plan::new(Delegation, "reopen", json!({ "id": task["id"] })));
+        }
+    }
+}
