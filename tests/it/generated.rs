@@ -1,8 +1,8 @@
-//! `schemas/` and `subjects.md` follow the types, and the types follow the published schemas.
+//! The bus accepts the same messages, escalations and ASP events as their published schemas do.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{fs, path::Path};
 
-use crewbus_protocol::{escalation, mail, reference, status, verb};
+use crewbus_protocol::{escalation, mail, status, verb};
 use serde_json::{Value, json};
 
 use crate::support::shared;
@@ -10,26 +10,6 @@ use crate::support::shared;
 fn files_under(directory: &Path) -> Vec<String> {
     let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path.display().to_string()] }).collect()
-}
-
-#[test]
-fn the_generated_files_are_up_to_date() {
-    let (root, files) = (Path::new(env!("CARGO_MANIFEST_DIR")), reference::files());
-    if std::env::var_os("UPDATE").is_some() {
-        _ = fs::remove_dir_all(root.join("schemas"));
-        for (path, text) in &files {
-            fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-            fs::write(root.join(path), text).unwrap();
-        }
-    }
-    for (path, text) in &files {
-        assert!(
-            fs::read_to_string(root.join(path)).ok().as_ref() == Some(text),
-            "{path} has drifted; run UPDATE=1 cargo test --workspace generated"
-        );
-    }
-    let expected: BTreeSet<_> = files.keys().map(|path| root.join(path).display().to_string()).collect();
-    assert_eq!(files_under(&root.join("schemas")).into_iter().find(|path| !expected.contains(path)), None);
 }
 
 /// `value` with each of its fields in turn left out, or replaced by something else.

@@ -1,4 +1,6 @@
-//! What services say to each other. No agent can send or read any of it, but the ledger stores it.
+//! What services send to each other. No agent can send or read any of it.
+//!
+//! The ledger stores these types, so their JSON must not change. That is why many have a `#[serde(rename)]`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,11 +17,11 @@ use crate::{
     usage::{Channel, Sample, Used},
 };
 
-/// Who is speaking, as the credential and its headers say.
+/// Who sent a request, according to its token and its headers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
     pub name: Name,
-    /// The credential's own name, when it acts for `name`.
+    /// The name whose token was used, if that name acts for `name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acted_by: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,201 +42,192 @@ impl Caller {
     }
 }
 
-/// A message in a service's outbox. It is applied once, in order.
+/// A message from one service to another. It waits in the sender's outbox, and is applied once and in order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tell {
-    /// Carry out a request for `caller`, and send back an `Answer` with the same ticket.
+    /// Asks the service to carry out a request for `caller`, and to send back a `ForwardedReply` with the same key.
+    #[serde(rename = "ask")]
     Ask {
+        #[serde(rename = "ticket")]
         ticket: String,
         caller: Caller,
         verb: String,
         body: Value,
     },
+    /// The reply to a `ForwardedRequest`, as JSON text.
+    #[serde(rename = "answer")]
     Answer {
+        #[serde(rename = "ticket")]
         ticket: String,
         reply: String,
     },
-    /// Carries the trace of its cause to another service.
+    /// Another message, with the trace of the request that caused it.
     Traced {
         trace: String,
+        #[serde(rename = "tell")]
         tell: Box<Tell>,
     },
+    /// Mail that a service has written.
+    #[serde(rename = "deliver")]
     Deliver(Box<EngSystemMessage>),
-    /// `attempt` is the attempt's fence.
-    LeaseFiles {
-        task_id: TaskId,
-        attempt: Fence,
-        holder: Name,
-        files: Vec<Resource>,
-    },
-    /// Adds those that are free to the task's lease. It has no answer.
-    GrowFiles {
-        task_id: TaskId,
-        holder: Name,
-        files: Vec<Resource>,
-    },
-    ReleaseFiles {
-        task_id: TaskId,
-    },
-    FilesLeased {
-        task_id: TaskId,
-        attempt: Fence,
-    },
-    /// `FilesFreed` follows when that obstacle is gone.
-    FilesHeld {
-        task_id: TaskId,
-        attempt: Fence,
-        resource: Resource,
-        holder: Name,
-    },
-    FilesFreed {
-        task_id: TaskId,
-    },
-    /// The task that this question was about is gone.
-    Withdraw {
-        escalation_id: Uuid,
-    },
-    /// The cause of the question that `from` raised under this topic is gone.
-    AllClear {
-        from: ServiceName,
-        topic: String,
-    },
-    /// The sender has acted on this quarantine.
-    Enforced {
-        name: Name,
-        serial: u64,
-        by: ServiceName,
-    },
+    /// Asks for a task's files to be leased to the attempt whose fence is `attempt`. The answer is `FilesLeased` or
+    /// `FilesUnavailable`.
+    LeaseFiles { task_id: TaskId, attempt: Fence, holder: Name, files: Vec<Resource> },
+    /// Adds those of the files that are free to the task's lease. It has no answer.
+    #[serde(rename = "grow_files")]
+    GrowFiles { task_id: TaskId, holder: Name, files: Vec<Resource> },
+    /// Ends the task's lease.
+    ReleaseFiles { task_id: TaskId },
+    /// The attempt has the task's files.
+    FilesLeased { task_id: TaskId, attempt: Fence },
+    /// The files were not leased, because `holder` has `resource`. `FilesFreed` follows when that is no longer so.
+    #[serde(rename = "files_held")]
+    FilesHeld { task_id: TaskId, attempt: Fence, resource: Resource, holder: Name },
+    /// What blocked the task's files is gone.
+    FilesFreed { task_id: TaskId },
+    /// The task that an escalation was about is gone.
+    #[serde(rename = "withdraw")]
+    Withdraw { escalation_id: Uuid },
+    /// The cause of the alarm that `from` raised under this topic is gone.
+    #[serde(rename = "all_clear")]
+    AllClear { from: ServiceName, topic: String },
+    /// The service `by` has acted on the agent's quarantine that has this serial number.
+    #[serde(rename = "enforced")]
+    Enforced { name: Name, serial: u64, by: ServiceName },
     /// An attempt has reached this state of ASP's task dimension.
-    AttemptMoved {
-        holder: Name,
-        task_id: TaskId,
-        fence: Fence,
-        state: String,
-        reason: Option<String>,
-    },
+    #[serde(rename = "attempt_moved")]
+    AttemptMoved { holder: Name, task_id: TaskId, fence: Fence, state: String, reason: Option<String> },
+    /// A task depends on an assumption.
+    #[serde(rename = "rests")]
     Rests {
         task_id: TaskId,
+        #[serde(rename = "on")]
         on: AssumptionId,
     },
-    /// An attempt has ended, and is one of its holder's decisions. The verdict comes with who gave it.
+    /// An attempt has ended, and is to be recorded as one of its holder's decisions.
+    #[serde(rename = "attempted")]
     Attempted {
         holder: Name,
         record: Box<Record>,
+        /// The verdict, and who gave it.
         verdict: Option<(Verdict, Name)>,
     },
-    /// An agent has begun to work on a task or, with none, nobody works on it any longer.
-    Working {
-        task_id: TaskId,
-        agent: Option<Name>,
-    },
-    Used {
-        agent: Name,
-        channel: Channel,
-        samples: Vec<Sample>,
-    },
-    /// The running totals of one run of an ASP id.
-    Metered {
-        agent: Name,
-        meter: String,
-        used: Used,
-    },
-    /// A decision that a prompt's version served, or its mark.
+    /// An agent has begun to work on a task or, with no `agent`, nobody works on it any longer.
+    #[serde(rename = "working")]
+    Working { task_id: TaskId, agent: Option<Name> },
+    /// Usage to charge to an agent.
+    #[serde(rename = "used")]
+    Used { agent: Name, channel: Channel, samples: Vec<Sample> },
+    /// The running totals of one run of an ASP id. `meter` identifies that run.
+    #[serde(rename = "metered")]
+    Metered { agent: Name, meter: String, used: Used },
+    /// A decision was made with a prompt's version, or such a decision was marked.
+    #[serde(rename = "served")]
     Served {
+        #[serde(rename = "by")]
         by: VersionRef,
         counts: Counts,
     },
-    Gated {
-        prompt: VersionRef,
-        gate: Gate,
-    },
+    /// A run of the evals of a prompt's version has ended.
+    #[serde(rename = "gated")]
+    Gated { prompt: VersionRef, gate: Gate },
     /// The evals of this revision of an agent's definition have passed.
-    ToolsPassed {
-        name: Name,
-        revision: u32,
-    },
-    /// What a provider's answer shows of an agent's ASP health.
-    Health {
-        name: Name,
-        state: String,
-    },
-    /// New decisions and marks.
-    Calibrated {
-        name: Name,
-        added: Calibration,
-    },
-    /// Which budget stops an agent or `crew`, or with none that no budget does any longer.
-    OverBudget {
-        name: Name,
-        reason: Option<String>,
-    },
+    #[serde(rename = "tools_passed")]
+    ToolsPassed { name: Name, revision: u32 },
+    /// A provider's answer implies this ASP health state for an agent.
+    #[serde(rename = "health")]
+    Health { name: Name, state: String },
+    /// An agent has new decisions or marks.
+    #[serde(rename = "calibrated")]
+    Calibrated { name: Name, added: Calibration },
+    /// A budget has stopped an agent or `crew`. With no `reason`, no budget does any longer.
+    OverBudget { name: Name, reason: Option<String> },
 }
 
-/// A change in an agent's standing. Other services learn it by following the records of the one that announced it.
+/// A change in an agent's state. One service announces it, and the others learn of it by following that service's
+/// records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct News {
     pub name: Name,
     pub change: Change,
 }
 
+/// What has changed about an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
+    /// It was registered.
     Added,
-    /// All that the registry knows it can do, and the limits of its role.
+    /// All the capabilities that the registry knows it to have, and the limits of its role.
+    #[serde(rename = "described")]
     Described {
         capabilities: Vec<Capability>,
+        #[serde(rename = "terms")]
         terms: Option<Terms>,
     },
     Paused,
     Resumed,
+    /// It was given a token, and now has these roles and ASP ids.
+    #[serde(rename = "admitted")]
     Admitted {
         roles: Vec<Role>,
         agent_ids: Vec<String>,
     },
+    #[serde(rename = "revoked")]
     Revoked,
+    /// It has this ASP governance state.
+    #[serde(rename = "governance")]
     Governance(String),
-    /// It follows the `Governance` that begins a quarantine, and numbers that among the agent's own.
+    /// Follows the `GovernanceChanged` that begins a quarantine, and gives that quarantine's serial number.
     Quarantined(u64),
     RunStarted(RunId),
-    /// It said goodbye, or someone saw it exit, so it can no longer be writing.
+    /// The run deregistered, or someone saw its process exit. So it can no longer be writing.
     RunEnded(RunId),
-    /// It went silent, and may still be writing.
+    /// The run went silent, and may still be writing.
     RunLost(RunId),
+    /// A lost run has been heard from again.
+    #[serde(rename = "run_found")]
     RunFound(RunId),
+    #[serde(rename = "offers")]
     Offers(Offer),
+    /// Its definition gives it these rights.
+    #[serde(rename = "defined")]
     Defined(Box<Rights>),
+    #[serde(rename = "liveness")]
     Liveness(Liveness),
-    /// These two may be about `crew`.
+    /// Describes the budget that stops it, if one does. The update may be about `crew`.
     OverBudget(Option<String>),
+    /// The workspace has new thresholds. The update may be about `crew`.
+    #[serde(rename = "thresholds")]
     Thresholds(Thresholds),
 }
 
-/// What an agent's current run has said about the work that it will take.
+/// What an agent's current run has reported about the work that it will take.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub capabilities: Vec<Capability>,
-    /// The state in which it wants no work, such as `at-capacity` or `rate-limited`.
+    /// Present if it wants no work. It is the ASP state that says so, such as `at-capacity` or `rate-limited`.
     pub unavailable: Option<String>,
     /// How many tasks it can have at once.
     pub capacity: Option<u64>,
 }
 
-/// What news means for a lease or a claim.
+/// What a service must do with a lease or a claim because of an [`AgentUpdate`].
 pub enum RunVerdict {
+    /// End the grant now.
     Free,
-    /// Refuse renewals, for this reason, and wait out the countdown: the holder may still be writing.
+    /// Refuse renewals for this reason, and wait for the TTL to pass, since the holder may still be writing.
     Revoke(&'static str),
 }
 
 impl News {
-    /// The verdict on a right that the agent was granted in `run`. News of a run touches only that run's rights.
+    /// What to do with a grant that the agent received in `run`. An update about a run affects only that run's grants.
     pub fn verdict_on(&self, run: Option<&RunId>) -> Option<RunVerdict> {
         match &self.change {
             Change::RunEnded(ended) if Some(ended) == run => Some(RunVerdict::Free),
             Change::RunLost(lost) if Some(lost) == run => Some(RunVerdict::Revoke("its holder became unreachable")),
-            Change::RunStarted(new) if run.is_some_and(|run| run != new) => {
+            Change::RunStarted(started) if run.is_some_and(|run| run != started) => {
                 Some(RunVerdict::Revoke("its holder started again"))
             }
             Change::Quarantined(_) => Some(RunVerdict::Revoke("its holder was quarantined")),

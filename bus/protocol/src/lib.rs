@@ -1,57 +1,74 @@
 //! Everything that crosses the wire: names, subjects, requests, replies, ledger events and errors.
 //!
-//! `schemas/` and `subjects.md` are generated from these types by [`reference`].
+//! Each service has a module with a table of its verbs (the requests that it takes), the types of their bodies and
+//! replies, and the `Event` enum that it records in the ledger. The modules are in folders by subject, and are all
+//! re-exported here, so other crates write `crewbus_protocol::lease::Acquire`.
+//!
+//! The repository's `schemas/` and `subjects.md` are generated from these types and their doc comments. Requests are
+//! validated against the committed schemas, so after changing a type, run:
+//!
+//! ```sh
+//! UPDATE=1 cargo test -p crewbus-protocol generated
+//! scripts/generate_types.py  # The types of the dashboard and the Python client follow the schemas.
+//! ```
+
+// Some imports are used only in `#[schemars(..)]` attributes, which only the test build reads. That build still warns.
+#![cfg_attr(not(test), allow(unused_imports))]
+
+// Each module uses only those that are declared before it.
+#[macro_use]
+mod common;
 
 #[macro_use]
-mod text;
-#[macro_use]
-pub mod verb;
+mod wire;
 
-pub mod a2a;
-pub mod access;
-pub mod asp;
-pub mod between;
-pub mod conversation;
-pub mod decision;
-pub mod definition;
-pub mod delegation;
-pub mod entity;
-pub mod error;
-pub mod escalation;
-pub mod eval;
-pub mod invoker;
-pub mod lease;
-pub mod ledger;
-pub mod limits;
-pub mod liveness;
-pub mod mail;
-pub mod manifest;
-pub mod memory;
-pub mod names;
-pub mod ofp;
-pub mod outside;
-pub mod prompts;
-#[cfg(test)]
-mod properties;
-pub mod reference;
-pub mod registry;
-pub mod resource;
-pub mod role;
-pub mod runner;
-pub mod schema;
-pub mod secret;
-pub mod status;
-pub mod subject;
-pub mod task;
-pub mod token;
-pub mod tools;
 pub mod usage;
 
-pub use error::{Code, Refusal};
-pub use names::{AssumptionId, Capability, Fence, Label, Name, Priority, Role, RunId, ServiceName, TaskId, Workspace};
-pub use resource::{Repository, Resource};
-pub use text::{clip, count, encoded_len, fingerprint, line, plain, sha256, shorten, spoken};
-pub use verb::Verb;
+mod tooling;
 
-/// A calendar time. On the wire it is RFC 3339 in UTC.
-pub type Timestamp = chrono::DateTime<chrono::Utc>;
+mod agents;
+
+mod models;
+
+mod tasks;
+
+mod messages;
+
+mod knowledge;
+
+mod adapters;
+
+pub mod between;
+
+mod events;
+
+#[cfg(test)]
+mod generate;
+
+pub use self::{
+    adapters::{a2a, ofp},
+    agents::{access, asp, definition, liveness, manifest, registry, role, status},
+    common::{
+        Timestamp, limits,
+        names::{AssumptionId, Capability, Fence, Label, Name, Priority, Role, RunId, TaskId, Workspace},
+        resource::{self, Repository, Resource},
+        secret,
+        service::ServiceName,
+        text::{clip, count, encoded_len, fingerprint, line, plain, sha256, shorten, spoken},
+    },
+    events::ServiceEvent,
+    knowledge::{decision, memory},
+    messages::{escalation, mail},
+    models::{conversation, eval, prompts, runner},
+    tasks::{
+        delegation,
+        lease::{self, entity},
+        task,
+    },
+    tooling::{invoker, tools},
+    wire::{
+        error::{self, Code, Refusal},
+        ledger, outside, schema, subject, token,
+        verb::{self, Verb},
+    },
+};

@@ -1,0 +1,297 @@
+//! The `registry` service, which keeps each agent's name, definition and liveness, and the skills that agents can use.
+
+use super::{
+    definition::{Definition, Filed, Format},
+    liveness::{Autonomy, Calibration, Evidence, Liveness, Thresholds, Transition},
+    role::AgentTask,
+};
+use crate::{
+    Label, Name, Role, Timestamp, limits,
+    tools::ToolRef,
+    verb::{ANYONE, CHIEF_ONLY, MEMBERS},
+};
+
+verbs! {
+    service: Registry, schemas: "registry";
+    "add" Add -> AgentReply, Once, MEMBERS;
+    "apply" Apply -> Applied, Once, MEMBERS, max_bytes: 8 * limits::MIB;
+    "enable" Enable -> AgentReply, Once, CHIEF_ONLY;
+    "retire" Retire -> AgentReply, Once, CHIEF_ONLY;
+    "tune" Tune -> Tuned, Once, CHIEF_ONLY;
+    "thresholds" ShowThresholds -> Tuned, AtOnce, ANYONE;
+    "definition" ShowDefinition -> Defined, AtOnce, ANYONE;
+    "teach" Teach -> SkillReply, Once, MEMBERS;
+    "skills" ListSkills -> Skills, AtOnce, ANYONE;
+    "enrol" Enrol -> AgentReply, Once, CHIEF_ONLY;
+    "assign" Assign -> AgentReply, Once, CHIEF_ONLY, max_bytes: limits::MESSAGE_BYTES;
+    "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
+    "resume" Resume -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
+    "show" Show -> AgentReply, AtOnce, ANYONE;
+    "list" List -> Agents, AtOnce, ANYONE;
+}
+
+page!(Agents.agents: Agent);
+page!(Skills.skills: Skill);
+
+requests! {
+    /// Registers a name, or adds capabilities to an existing one. An agent needs `canCreateAgents`, and may only
+    /// register a new name.
+    pub struct Add {
+        pub name: Name,
+        #[serde(default)]
+        #[schemars(length(max = 100), inner(length(min = 1, max = 100)))]
+        pub capabilities: Vec<String>,
+    }
+
+    /// Applies agent definitions, either all of them or none. A definition that differs from the agent's last one
+    /// becomes its next revision.
+    pub struct Apply {
+        #[schemars(length(min = 1, max = limits::APPLIED))]
+        pub definitions: Vec<Filed>,
+    }
+
+    /// Makes a disabled agent active again.
+    pub struct Enable {
+        pub name: Name,
+        #[schemars(length(max = limits::CLAIM_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Retires an agent permanently. Its definitions are kept, and its name can never be used again.
+    pub struct Retire {
+        pub name: Name,
+        #[schemars(length(max = limits::CLAIM_CHARS))]
+        pub reason: Option<String>,
+        /// Records the cause as the deletion of its definition.
+        #[serde(default)]
+        pub deleted: bool,
+    }
+
+    /// Replaces the thresholds for liveness and trust.
+    #[schemars(rename = "Tune")]
+    pub struct Tune {
+        pub thresholds: Thresholds,
+    }
+
+    /// Shows the thresholds for liveness and trust.
+    pub struct ShowThresholds {}
+
+    /// Shows an agent's definition, with its skills and the evidence for its liveness.
+    pub struct ShowDefinition {
+        pub name: Name,
+        /// If absent, the latest revision.
+        pub revision: Option<u32>,
+    }
+
+    /// Publishes a skill's text, or replaces it. An agent needs `canEditSkills`.
+    #[schemars(rename = "Teach")]
+    pub struct Teach {
+        pub slug: Label,
+        #[schemars(length(min = 1, max = limits::DEFINITION_BYTES))]
+        pub text: String,
+    }
+
+    /// Lists the skills.
+    #[derive(Default)]
+    pub struct ListSkills {
+        pub cursor: Option<String>,
+    }
+
+    /// Registers a session name, such as `claude-1`. `bus-enroller` may send it.
+    pub struct Enrol {
+        pub name: Name,
+    }
+
+    /// Puts an agent in a role, whose limits the bus then enforces.
+    #[schemars(rename = "Assign")]
+    pub struct Assign {
+        pub name: Name,
+        /// The role. If absent, the agent leaves its role.
+        pub agent_task: Option<AgentTask>,
+    }
+
+    /// Pauses an agent, so that it gets no new task or lease. It may finish what it holds.
+    pub struct Pause {
+        pub name: Name,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Ends an agent's pause.
+    pub struct Resume {
+        pub name: Name,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: Option<String>,
+    }
+
+    /// Shows one agent.
+    pub struct Show {
+        pub name: Name,
+    }
+
+    /// Lists the agents that are not retired.
+    #[derive(Default)]
+    pub struct List {
+        pub cursor: Option<String>,
+    }
+}
+
+data! {
+    /// A registered agent.
+    pub struct Agent {
+        pub agent_id: Name,
+        pub capabilities: Vec<String>,
+        /// The role that it works in.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub agent_task: Option<AgentTask>,
+        pub liveness: Liveness,
+        /// Its ASP governance state.
+        pub governance: String,
+        pub paused: bool,
+        /// Why it is paused.
+        pub reason: Option<String>,
+        pub added_at: Timestamp,
+        /// Its autonomy in its current state of liveness.
+        pub autonomy: Autonomy,
+        /// Describes the budget that has stopped it.
+        pub over_budget: Option<String>,
+        pub definition_path: Option<String>,
+        pub format: Format,
+        /// The revision of its definition, or 0 if the bus generated that.
+        pub revision: u32,
+        pub runtime: Option<Label>,
+        /// The tools in its tool set that it cannot call until its evals pass.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub staged_tools: Vec<ToolRef>,
+        /// False for a name that has no definition file and does none of an agent's work, such as an observer or a
+        /// plain judge.
+        pub decides: bool,
+        pub last_decision_at: Option<Timestamp>,
+    }
+
+    /// The result of applying definitions.
+    pub struct Applied {
+        /// As many of the agents as fit in a reply.
+        pub agents: Vec<Agent>,
+        /// The agents that have a new revision.
+        pub changed: Vec<Name>,
+    }
+
+    /// The current thresholds.
+    #[schemars(rename = "Tuned")]
+    pub struct Tuned {
+        pub thresholds: Thresholds,
+    }
+
+    /// One revision of an agent's definition.
+    pub struct Revision {
+        pub definition: Definition,
+        pub format: Format,
+        pub definition_path: Option<String>,
+        pub revision: u32,
+        pub applied_by: Name,
+        pub applied_at: Timestamp,
+    }
+
+    /// An agent, with one revision of its definition.
+    #[schemars(rename = "Defined")]
+    pub struct Defined {
+        pub agent: Agent,
+        #[serde(flatten)]
+        pub revision: Revision,
+        /// The skills that fit in its token limit, in the order in which they are bound.
+        pub skills: Vec<Skill>,
+        /// Its other skills, each with the reason why it is not bound.
+        pub unbound: Vec<String>,
+        pub evidence: Evidence,
+        /// The latest change of its liveness, without the evidence.
+        pub transition: Option<Transition>,
+    }
+
+    /// A text that is given to each agent whose definition binds it.
+    pub struct Skill {
+        pub slug: Label,
+        pub text: String,
+        /// An estimate of its size, at one token for every three bytes.
+        pub tokens: u32,
+        /// Who published it.
+        pub by: Name,
+    }
+
+    /// One skill.
+    pub struct SkillReply {
+        pub skill: Skill,
+    }
+
+    /// One page of skills.
+    pub struct Skills {
+        pub skills: Vec<Skill>,
+        pub cursor: Option<String>,
+    }
+
+    /// One agent.
+    pub struct AgentReply {
+        pub agent: Agent,
+    }
+
+    /// One page of agents.
+    pub struct Agents {
+        pub agents: Vec<Agent>,
+        pub cursor: Option<String>,
+    }
+
+    /// An event of the `registry` service.
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    pub enum Event {
+        AgentAdded {
+            name: Name,
+            capabilities: Vec<String>,
+            /// Whether the name was enrolled for a session that a person started.
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            is_session: bool,
+        },
+        AgentUpdated { name: Name, capabilities: Vec<String> },
+        /// The agent was put in a role, or taken out of one.
+        AgentAssigned { name: Name, agent_task: Option<AgentTask> },
+        AgentPaused { name: Name, reason: Option<String> },
+        AgentResumed { name: Name, reason: Option<String> },
+        /// The agent has a new revision of its definition. `staged_tools` wait for its evals, and `next_beat` is when
+        /// its schedule next fires.
+        AgentDefined {
+            name: Name,
+            revision: Box<Revision>,
+            #[serde(rename = "next_beat")]
+            next_beat: Option<Timestamp>,
+            staged_tools: Vec<ToolRef>,
+        },
+        /// Its evals have passed, so it may call its staged tools.
+        AgentToolsPassed { name: Name },
+        /// Its liveness has changed. There is exactly one such event for each transition.
+        AgentLiveness {
+            name: Name,
+            #[serde(flatten)]
+            transition: Transition,
+        },
+        /// Its schedule has fired.
+        AgentScheduled {
+            name: Name,
+            due: Timestamp,
+            #[serde(rename = "next_beat")]
+            next_beat: Option<Timestamp>,
+        },
+        /// Its schedule was due while it was barred from new work, so that run was skipped.
+        #[serde(rename = "beat_skipped")]
+        BeatSkipped {
+            name: Name,
+            #[serde(rename = "next_beat")]
+            next_beat: Option<Timestamp>,
+        },
+        /// It has new decisions or marks.
+        AgentCalibrated { name: Name, added: Calibration },
+        /// Its inactivity up to now does not count against it. Either it was barred from new work, or it has no
+        /// definition file and was running.
+        AgentSeen { name: Name },
+        ThresholdsSet { thresholds: Thresholds },
+        SkillPublished { skill: Skill },
+    }
+}

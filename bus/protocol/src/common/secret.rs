@@ -1,0 +1,126 @@
+//! Finds and redacts text that looks like a credential.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+/// What replaces a secret.
+pub const HIDDEN: &str = "[secret]";
+
+/// A shorter value is a placeholder such as `none`, and redacting it would damage ordinary words.
+pub const SHORTEST_BYTES: usize = 8;
+
+/// Patterns for well-known kinds of credential. A match must start at a word boundary.
+const KNOWN_FORMATS: [&str; 12] = [
+    r"sk-(?:ant-|proj-|or-)[\w-]{16,}",
+    r"sk-[A-Za-z0-9]{20,}",
+    r"(?:[sr]k_(?:live|test)|gh[pousr]|hf|gsk|npm)_[A-Za-z0-9]{20,}",
+    r"(?:github_pat_|glpat-)[\w-]{20,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    r"AIza[\w-]{30,}",
+    r"xox[abeprs]-[\w-]{10,}",
+    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",
+    r"crewbus\.[a-z0-9-]+\.[\w-]+\.[\w-]{20,}",
+    r"BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=]*",
+    r"[a-z]+://[\w.-]+:[\w.%+!~*-]{6,}@",
+    r"(?i:bearer) [\w.+/=-]*\d[\w.+/=-]{15,}",
+];
+
+/// A pattern for the names of settings that hold secrets.
+const SECRET_NAMES: &str =
+    r"api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|token|credentials?|private[_-]?key";
+
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    // A value that is assigned to such a name counts if it has a digit well before its end.
+    let assignment = format!(r#"(?i:{SECRET_NAMES})["']?[ \t]*[:=][ \t]*["']?[\w+/-]{{0,64}}\d[\w+/=-]{{8,}}"#);
+    Regex::new(&format!(r"(?-u)\b(?:{})|{assignment}", KNOWN_FORMATS.join("|"))).expect("the patterns are valid")
+});
+
+static SECRET_FIELD_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(&format!("(?i-u)(?:{SECRET_NAMES}|authorization|cookie|passphrase)$")).expect("the pattern is valid")
+});
+
+/// Whether an environment variable of this name is likely to hold a secret.
+pub fn is_variable(name: &str) -> bool {
+    let name = name.to_uppercase();
+    ["TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL"].iter().any(|word| name.contains(word))
+}
+
+/// The number of the line that has the first secret, counting from 1.
+pub fn find(text: &str) -> Option<usize> {
+    let secret = SECRET.find(text)?;
+    Some(1 + text[..secret.start()].matches('\n').count())
+}
+
+/// Whether a JSON value has a secret in a string, in a field's name, or in a field's name and value together.
+pub fn is_in(value: &Value) -> bool {
+    match value {
+        Value::String(text) => SECRET.is_match(text),
+        Value::Array(items) => items.iter().any(is_in),
+        Value::Object(fields) => fields.iter().any(|(name, value)| is_in_field(name, value)),
+        _ => false,
+    }
+}
+
+fn is_in_field(name: &str, value: &Value) -> bool {
+    let is_assignment = value.as_str().is_some_and(|text| SECRET.is_match(&format!("{name}: {text}")));
+    is_assignment || SECRET.is_match(name) || is_in(value)
+}
+
+/// Replaces each secret in `text` with [`REDACTED`].
+pub fn redact(text: &str) -> Cow<'_, str> {
+    SECRET.replace_all(text, HIDDEN)
+}
+
+/// Redacts every string in a JSON value. A field with a name such as `password` is redacted whatever it holds.
+pub fn redact_value(value: &Value) -> Value {
+    match value {
+        Value::String(text) => redact(text).into(),
+        Value::Array(items) => items.iter().map(redact_value).collect(),
+        Value::Object(fields) => redact_fields(fields).into(),
+        other => other.clone(),
+    }
+}
+
+fn redact_fields(fields: &Map<String, Value>) -> Map<String, Value> {
+    let mut redacted = Map::new();
+    for (name, value) in fields {
+        let value = if SECRET_FIELD_NAME.is_match(name) { HIDDEN.into() } else { redact_value(value) };
+        redacted.insert(redact(name).into_owned(), value);
+    }
+    redacted
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn credentials_are_found_and_talk_about_them_is_not() {
+        let random = "a1B2c3D4".repeat(5);
+        for prefix in
+            ["sk-ant-", "sk-", "ghp_", "AIza", "xoxb-", "crewbus.main.ana.", "Bearer ", "API_KEY=", "password: '"]
+        {
+            assert_eq!(find(&format!("one\nuse {prefix}{random}")), Some(2), "{prefix}");
+        }
+        assert!(is_in(&json!({ "a": [format!("Use:\nghp_{random}")] })));
+        assert!(is_in(&json!({ "api_key": random })));
+        assert_eq!(find("postgres://app:hunter22@db/main"), Some(1));
+
+        for text in ["task-management-and-planning-agent", "token: ${GITHUB_TOKEN}", "maxSkillContextTokens: 4000"] {
+            assert_eq!(find(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_field_named_like_a_secret_is_redacted_whatever_it_holds() {
+        let value = json!({ "user": { "Password": 7, "max_tokens": 5 }, "notes": ["plain"] });
+        assert_eq!(
+            redact_value(&value),
+            json!({ "user": { "Password": HIDDEN, "max_tokens": 5 }, "notes": ["plain"] })
+        );
+    }
+}

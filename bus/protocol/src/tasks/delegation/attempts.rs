@@ -1,0 +1,157 @@
+//! The requests that start, continue and end an attempt at a task.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Fence, Repository, Resource, TaskId, limits,
+    task::{BeforeAndAfter, Commit, Task},
+};
+
+pub const DEFAULT_CLAIM_TTL_MS: u64 = 600_000;
+
+requests! {
+    /// Starts an attempt at a task, and leases the task's files. With `wait_ms` it waits for a task to be ready.
+    #[derive(Default)]
+    pub struct Claim {
+        /// If absent, the most urgent task that the caller can start.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub id: Option<TaskId>,
+        /// Skips the tasks of other repositories.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub repository: Option<Repository>,
+        /// Skips the tasks that name files.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub no_files: bool,
+        /// Takes only a task that is for the caller by name, or one that needs a capability and names no files.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub only_delegated: bool,
+        /// How long the claim lasts without a renewal. The default is 10 minutes.
+        #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub ttl_ms: Option<u64>,
+    }
+
+    /// Renews a claim, which restarts its TTL.
+    pub struct Renew {
+        pub id: TaskId,
+        pub fence: Fence,
+    }
+
+    /// Records a progress note from the task's holder.
+    pub struct Progress {
+        pub id: TaskId,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub note: String,
+    }
+
+    /// Hands in an attempt for verification.
+    pub struct Submit {
+        pub id: TaskId,
+        pub fence: Fence,
+        pub commit: Option<Commit>,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub summary: Option<String>,
+        /// The check's output before and after the fix. The caller's role may require it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
+    }
+
+    /// Ends an attempt as failed.
+    pub struct Fail {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+        /// The work so far, for the next attempt.
+        pub commit: Option<Commit>,
+    }
+
+    /// Fails both the attempt and the task, because another attempt would be useless or harmful.
+    pub struct GiveUp {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+    }
+
+    /// Asks the task's delegator a question. The attempt ends without counting, and the task waits for the answer.
+    #[schemars(rename = "Ask")]
+    pub struct Ask {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        pub question: String,
+    }
+
+    /// Answers a task's question. Only its delegator or the Chief may.
+    #[schemars(rename = "Respond")]
+    pub struct Respond {
+        pub id: TaskId,
+        #[schemars(length(min = 1, max = limits::QUOTED_BYTES))]
+        pub answer: String,
+    }
+
+    /// Ends an attempt because its checkout could not be set up. The attempt does not count.
+    #[schemars(rename = "Unprepared")]
+    pub struct Unprepared {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+    }
+
+    /// Ends an attempt because a person must step in, as when a login has expired. The attempt does not count. The bus
+    /// pauses the caller and asks the Chief.
+    #[schemars(rename = "Hindered")]
+    pub struct Hindered {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: String,
+        /// The work so far, for the next attempt.
+        pub commit: Option<Commit>,
+    }
+
+    /// Adds files that the holder has changed to its task. It skips those that another task has.
+    #[schemars(rename = "Grow")]
+    pub struct Grow {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
+        pub files: Vec<Resource>,
+    }
+
+    /// Takes a task over. The current attempt ends without counting, and the caller gets a claim with the longest TTL.
+    #[schemars(rename = "Take")]
+    pub struct Take {
+        pub id: TaskId,
+    }
+
+    /// Hands a task back. The attempt does not count.
+    pub struct Release {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub reason: Option<String>,
+        /// The work so far, for the next attempt.
+        pub commit: Option<Commit>,
+    }
+}
+
+data! {
+    /// The task that was claimed.
+    pub struct Claimed {
+        pub task: Task,
+        /// The head of the integration branch in each repository where a verdict has moved it. New work starts from
+        /// there.
+        pub heads: BTreeMap<Repository, Commit>,
+    }
+
+    /// The claim that was renewed.
+    pub struct Renewed {
+        pub id: TaskId,
+        pub fence: Fence,
+        pub ttl_ms: u64,
+    }
+}

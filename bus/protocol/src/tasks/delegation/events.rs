@@ -1,0 +1,201 @@
+//! What the ledger records about tasks.
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::{
+    AssumptionId, Fence, Name, Repository, Resource, RunId, TaskId,
+    role::Terms,
+    task::{Answer, Attempt, BeforeAndAfter, Commit, Merge, Origin, Outcome, Task},
+};
+
+data! {
+    /// An event of the `delegation` service.
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    pub enum Event {
+        /// A task was added. For an imported task, `plan` is a fingerprint of its description, by which a later import
+        /// notices a change.
+        TaskAdded {
+            task_id: TaskId,
+            task: Box<Task>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            plan: Option<String>,
+        },
+        /// A task's description or blockers have changed. Its progress has not.
+        TaskUpdated { task_id: TaskId, task: Box<Task>, plan: Option<String> },
+        /// One agent has given a task to another, either by name or through the capabilities that the task needs.
+        AgentDelegation {
+            task_id: TaskId,
+            from_agent_id: Name,
+            to_agent_id: Name,
+            task: String,
+            criteria: String,
+            ttl_ms: u64,
+            context: String,
+            chain: Vec<Name>,
+            origin: Option<Origin>,
+        },
+        /// The task is set aside for a claim while its files are being leased.
+        TaskReserved {
+            task_id: TaskId,
+            fence: Fence,
+            holder: Name,
+            run: Option<RunId>,
+            ttl_ms: u64,
+            #[serde(rename = "ticket")]
+            ticket: String,
+        },
+        /// The claim was not made. `holder` has `resource`, one of the task's files. If they are absent, there was
+        /// another reason.
+        TaskUnreserved { task_id: TaskId, holder: Option<Name>, resource: Option<Resource> },
+        /// The task cannot start while `holder` has `resource`. `held_for` is the task that the lease belongs to, if
+        /// any.
+        TaskWaitsForFiles { task_id: TaskId, resource: Resource, holder: Name, held_for: Option<TaskId> },
+        /// The lease that the task was waiting for has ended.
+        TaskFilesFreed { task_id: TaskId },
+        /// An attempt has begun.
+        TaskClaimed {
+            task_id: TaskId,
+            fence: Fence,
+            holder: Name,
+            run: Option<RunId>,
+            ttl_ms: u64,
+            /// The limits of the holder's role.
+            #[serde(rename = "terms")]
+            #[serde(skip_serializing_if = "Option::is_none")]
+            terms: Option<Terms>,
+        },
+        /// The claim can no longer be renewed.
+        TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },
+        TaskProgress { task_id: TaskId, note: String },
+        TaskSubmitted {
+            task_id: TaskId,
+            fence: Fence,
+            commit: Option<Commit>,
+            summary: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            evidence: Option<BeforeAndAfter>,
+        },
+        /// The deterministic checks have passed, and a judge has begun its own review.
+        TaskExamined { task_id: TaskId, by: Name, checks: String },
+        /// The judge cannot pass the submission on its own.
+        TaskReferred {
+            task_id: TaskId,
+            reason: String,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            for_chief: bool,
+        },
+        /// Files that the holder changed were added to the task.
+        #[serde(rename = "task_grew")]
+        TaskGrew { task_id: TaskId, files: Vec<Resource> },
+        /// A returned task is offered only to its author, `holder`. A later event with no `holder` offers it to anyone.
+        #[serde(rename = "task_kept")]
+        TaskKept { task_id: TaskId, holder: Option<Name> },
+        /// A worker's attempt has failed. `failure` is the same for failures whose output is alike.
+        WorkerFailed { worker: Name, task_id: TaskId, outcome: Outcome, failure: String },
+        /// A worker was paused because it keeps failing in the same way. Each task in `refunded` gets one attempt back
+        /// for each time that it is listed.
+        #[serde(rename = "worker_benched")]
+        WorkerBenched { worker: Name, refunded: Vec<TaskId>, output: String },
+        /// Such a worker was resumed.
+        #[serde(rename = "worker_unbenched")]
+        WorkerUnbenched { worker: Name },
+        /// The user's branch was merged into the integration branch.
+        BaseFollowed { merge: Merge, evidence: String },
+        /// A check both failed and passed on one commit.
+        CheckFlaked { repository: Repository, check: String, commit: Commit, output: String },
+        /// The task's change was undone. `task` is the finished task, as it is shown from now on.
+        TaskReverted { task_id: TaskId, task: Box<Task> },
+        /// The submission has passed, and waits for a judge to merge it.
+        TaskApproved { task_id: TaskId, by: Name, evidence: String },
+        TaskAttemptEnded { task_id: TaskId, attempt: Attempt },
+        TaskBlocked { task_id: TaskId, blocked_by: Vec<TaskId>, escalation_id: Option<Uuid> },
+        /// An escalation that the task waited for was decided or, with no `answer`, withdrawn.
+        TaskAnswered { task_id: TaskId, escalation_id: Uuid, answer: Option<Answer> },
+        /// The holder has asked the task's delegator a question.
+        TaskAsked { task_id: TaskId, by: Name, question: String },
+        /// That question was answered.
+        TaskReplied { task_id: TaskId, by: Name, answer: String },
+        /// No task that depends on this assumption may start until `holding_ended`, even one that is added later.
+        HoldingBegan { assumption_id: AssumptionId },
+        /// Those tasks may start again. `settled` is true if the Chief chose that, and false if the assumption was
+        /// verified.
+        HoldingEnded { assumption_id: AssumptionId, settled: bool },
+        /// A budget has stopped the task or, with no `reason`, no longer does.
+        TaskHalted { task_id: TaskId, reason: Option<String> },
+        /// A failed assumption has stopped the task.
+        TaskHeld { task_id: TaskId, assumption_id: AssumptionId },
+        /// That assumption no longer stops the task.
+        TaskResumed { task_id: TaskId, assumption_id: AssumptionId, answer: Option<Answer> },
+        /// The service has raised an escalation of its own, about a problem that it noticed.
+        AlarmRaised { topic: String },
+        /// Those problems have gone away.
+        AlarmsCleared { topics: BTreeSet<String> },
+        /// The Chief has approved merging this one commit into the user's branch.
+        ShipApproved { repository: Repository, commit: Commit },
+        /// The commit is now in the user's branch. With a `problem` it is not, and the approval is used up.
+        ShipEnded { repository: Repository, commit: Commit, problem: Option<String> },
+        TaskDone { task_id: TaskId, merge: Option<Merge> },
+        TaskFailed { task_id: TaskId },
+        TaskAbandoned { task_id: TaskId },
+        TaskCanceled { task_id: TaskId, reason: Option<String> },
+        /// The ledger was restored from a backup. Later fences are higher than any that were granted after the backup
+        /// was made.
+        LedgerRestored { last_fence: Fence },
+        /// The task was reopened. `dropped` lists the canceled tasks that it no longer waits for.
+        TaskReopened { task_id: TaskId, dropped: Vec<TaskId>, answer: Option<Answer> },
+    }
+}
+
+impl Event {
+    /// The task that the event is about, if it is about one.
+    pub fn task_id(&self) -> Option<&TaskId> {
+        use Event::*;
+
+        match self {
+            TaskAdded { task_id, .. }
+            | TaskUpdated { task_id, .. }
+            | AgentDelegation { task_id, .. }
+            | TaskExamined { task_id, .. }
+            | TaskHalted { task_id, .. }
+            | TaskHeld { task_id, .. }
+            | TaskResumed { task_id, .. }
+            | TaskReserved { task_id, .. }
+            | TaskUnreserved { task_id, .. }
+            | TaskWaitsForFiles { task_id, .. }
+            | TaskFilesFreed { task_id }
+            | TaskClaimed { task_id, .. }
+            | TaskClaimRevoked { task_id, .. }
+            | TaskProgress { task_id, .. }
+            | TaskSubmitted { task_id, .. }
+            | TaskReferred { task_id, .. }
+            | TaskGrew { task_id, .. }
+            | TaskKept { task_id, .. }
+            | TaskReverted { task_id, .. }
+            | WorkerFailed { task_id, .. }
+            | TaskApproved { task_id, .. }
+            | TaskAttemptEnded { task_id, .. }
+            | TaskBlocked { task_id, .. }
+            | TaskAnswered { task_id, .. }
+            | TaskAsked { task_id, .. }
+            | TaskReplied { task_id, .. }
+            | TaskDone { task_id, .. }
+            | TaskFailed { task_id }
+            | TaskAbandoned { task_id }
+            | TaskCanceled { task_id, .. }
+            | TaskReopened { task_id, .. } => Some(task_id),
+            LedgerRestored { .. }
+            | WorkerBenched { .. }
+            | WorkerUnbenched { .. }
+            | BaseFollowed { .. }
+            | CheckFlaked { .. }
+            | HoldingBegan { .. }
+            | HoldingEnded { .. }
+            | AlarmRaised { .. }
+            | AlarmsCleared { .. }
+            | ShipApproved { .. }
+            | ShipEnded { .. } => None,
+        }
+    }
+}

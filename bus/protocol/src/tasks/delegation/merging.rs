@@ -1,0 +1,130 @@
+//! The requests that verify submissions, merge them into the integration branch, and ship that branch.
+
+use crate::{
+    Fence, Repository, Resource, TaskId, Timestamp, limits,
+    task::{ChoreCause, Commit, Merge},
+};
+
+requests! {
+    /// Reports that a submission has passed its deterministic checks, and that the judge is starting to review it. Each
+    /// review counts towards the judge's `max_iterations`.
+    #[schemars(rename = "Examine")]
+    pub struct Examine {
+        pub id: TaskId,
+        pub fence: Fence,
+        /// The result of those checks.
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub checks: String,
+    }
+
+    /// Gives a verdict on a submission. If the submission has a commit, a pass is only an approval until a judge sends
+    /// it with a `merge`.
+    pub struct Verify {
+        pub id: TaskId,
+        pub fence: Fence,
+        pub passed: bool,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub evidence: String,
+        pub merge: Option<Merge>,
+    }
+
+    /// Reports that a judge cannot pass a submission on its own, so that someone else must give the verdict.
+    #[schemars(rename = "Refer")]
+    pub struct Refer {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub reason: String,
+        /// Whether it changes a protected path, so that only the Chief may pass it.
+        #[serde(default)]
+        pub for_chief: bool,
+    }
+
+    /// Sends a submission back to its author because of other work that was merged meanwhile. The attempt does not
+    /// count.
+    #[schemars(rename = "Return")]
+    pub struct Return {
+        pub id: TaskId,
+        pub fence: Fence,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub reason: String,
+        /// Files to add to the task, so that its next attempt waits until they are free.
+        #[serde(default)]
+        #[schemars(length(max = limits::RESOURCES))]
+        #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
+        pub files: Vec<Resource>,
+    }
+
+    /// Adds the task that repairs a repository's base, or returns the one that is already open. A `red_base` pauses the
+    /// merge queue. If such a task was canceled for this commit, the request is refused with `already_decided`.
+    pub struct Triage {
+        pub repository: Repository,
+        pub cause: ChoreCause,
+        pub commit: Commit,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub evidence: String,
+        /// The task whose check fails. If absent, the check is `default`.
+        pub check_of: Option<TaskId>,
+    }
+
+    /// Moves the integration branch to a checked merge of the user's branch, and cancels the triage tasks that are then
+    /// no longer needed.
+    #[schemars(rename = "Follow")]
+    pub struct Follow {
+        pub merge: Merge,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub evidence: String,
+    }
+
+    /// Reports that a check has both failed and passed on one commit.
+    #[schemars(rename = "Flaked")]
+    pub struct Flaked {
+        pub repository: Repository,
+        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
+        pub check: String,
+        pub commit: Commit,
+        /// The check's output when it failed.
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub output: String,
+    }
+
+    /// Adds a task that undoes a merged task, with `commit` as its first submission.
+    pub struct Revert {
+        pub id: TaskId,
+        pub commit: Commit,
+    }
+
+    /// Approves shipping one commit. A judge, or the Chief's own command, then ships it once.
+    pub struct Ship {
+        pub repository: Repository,
+        pub commit: Commit,
+    }
+
+    /// Reports that a commit has been shipped, or why it could not be.
+    #[schemars(rename = "Shipped")]
+    pub struct Shipped {
+        pub repository: Repository,
+        pub commit: Commit,
+        /// Why it could not be shipped.
+        #[schemars(length(max = limits::NOTE_CHARS))]
+        pub problem: Option<String>,
+    }
+}
+
+data! {
+    /// A commit of the integration branch.
+    pub struct Shipment {
+        pub repository: Repository,
+        pub commit: Commit,
+    }
+
+    /// A check that has both failed and passed on one commit.
+    #[schemars(rename = "Flaky")]
+    pub struct Flaky {
+        pub repository: Repository,
+        pub check: String,
+        /// How many times that has happened.
+        pub count: u64,
+        pub last_at: Timestamp,
+    }
+}

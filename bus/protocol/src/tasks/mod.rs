@@ -1,0 +1,5 @@
+//! Tasks, and the leases that keep agents out of each other's way.
+
+pub mod delegation;
+pub mod lease;
+pub mod task;

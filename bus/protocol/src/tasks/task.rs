@@ -1,0 +1,333 @@
+//! A task, in the form in which every reply and event shows it.
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::{
+    AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope,
+    limits, shorten,
+};
+
+/// The value of a task's `check` that has a person verify the task, even though the project has a default check.
+pub const NO_CHECK: &str = "none";
+
+/// The time that counts as one unit of a critical path's length.
+const WEIGHT_UNIT_MS: u64 = 15 * 60_000;
+/// A task with no estimate counts as half an hour.
+const DEFAULT_WEIGHT: u64 = 2;
+
+string_enum! {
+    /// Where a task is in its life.
+    // The MCP tool list embeds this schema, and every session would pay tokens for a description.
+    #[schemars(description = "")]
+    TaskState {
+        Blocked = "blocked",
+        Ready = "ready",
+        Claimed = "claimed",
+        // An attempt has been submitted, and waits for a verdict.
+        Verifying = "verifying",
+        Done = "done",
+        Failed = "failed",
+        Canceled = "canceled",
+        // Its TTL passed with no result.
+        Abandoned = "abandoned",
+    }
+}
+
+impl TaskState {
+    /// Whether the task may still become `done` without being reopened.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Blocked | Self::Ready | Self::Claimed | Self::Verifying)
+    }
+}
+
+string_enum! {
+    /// How an attempt ended.
+    Outcome {
+        Passed = "passed",
+        // Its holder reported a failure.
+        Failed = "failed",
+        // Its submission failed verification.
+        Rejected = "rejected",
+        // Its claim ended without a word from its holder.
+        Lost = "lost",
+        Blocked = "blocked",
+        // Its holder handed it back.
+        Released = "released",
+        Canceled = "canceled",
+        // The judge sent it back because of other work that was merged meanwhile.
+        Returned = "returned",
+        SetupFailed = "setup_failed",
+        // The Chief took the task over.
+        Taken = "taken",
+        // The harness needs a person's help, for example to log in.
+        Hindered = "hindered",
+    }
+}
+
+impl Outcome {
+    /// Whether it counts towards the task's limit of attempts.
+    pub fn uses_an_attempt(self) -> bool {
+        !matches!(
+            self,
+            Self::Blocked | Self::Released | Self::Returned | Self::SetupFailed | Self::Taken | Self::Hindered
+        )
+    }
+}
+
+string_enum! {
+    /// Why the bus added a maintenance task: a check fails on the base (`red_base`), the user's branch conflicts with
+    /// the integration branch (`base_conflict`), or a merged task is to be undone (`revert`).
+    ChoreCause {
+        RedBase = "red_base",
+        BaseConflict = "base_conflict",
+        Revert = "revert",
+    }
+}
+
+checked_string! {
+    /// A git commit's full id.
+    Commit,
+    |text| {
+        let is_full_id = matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !is_full_id {
+            return Err(format!("{:?} is not a full commit id; get one with `git rev-parse`", shorten(text, 70)));
+        }
+        Ok(text.to_ascii_lowercase().into())
+    }
+}
+
+impl Commit {
+    /// The abbreviation to show in messages.
+    pub fn short(&self) -> &str {
+        &self.as_str()[..8]
+    }
+}
+
+data! {
+    /// A unit of work. An optional field that has no value is left out, except for `holder` and `fence`.
+    pub struct Task {
+        pub id: TaskId,
+        pub title: String,
+        pub state: TaskState,
+        /// The agent that has the current attempt, while the task is `claimed` or `verifying`.
+        pub holder: Option<Name>,
+        /// The fence of the current attempt.
+        pub fence: Option<Fence>,
+        /// How long the current claim lasts without a renewal.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub ttl_ms: Option<u64>,
+        /// The number of attempts begun, not counting those that ended through no fault of the work.
+        pub attempts: u32,
+        /// The agents that it has passed through: the delegator of its first ancestor, each later delegator, and then
+        /// `to`.
+        pub chain: Vec<Name>,
+        /// Who added it.
+        pub delegator: Name,
+        /// The task that its chain of delegations began with, unless that is this task.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub origin: Option<Origin>,
+        /// Only this agent may claim it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub to: Option<Name>,
+        /// Only an agent with all of these capabilities may claim it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub needs: Vec<Capability>,
+        /// Only an agent whose definition covers this scope may claim it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub scope: Option<Scope>,
+        /// Whether its result is a report, and never a commit.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub read_only: bool,
+        /// Describes the budget that has stopped it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub over_budget: Option<String>,
+        pub priority: Priority,
+        /// How long the work should take.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub estimate_ms: Option<u64>,
+        /// When the Chief wants it done.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub due: Option<Timestamp>,
+        /// The assumptions that it depends on.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub assumes: BTreeSet<AssumptionId>,
+        /// Those of its assumptions that have failed. It cannot start while there are any.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub held_by: BTreeSet<AssumptionId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub repository: Option<Repository>,
+        /// The files that are leased to each attempt.
+        pub files: Vec<Resource>,
+        /// The name of its check in the project's `[checks]`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub check: Option<String>,
+        /// Its check, as a shell command that the Chief wrote.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub check_command: Option<String>,
+        /// What the result must achieve.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub criteria: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub context: Option<String>,
+        /// The tasks that must be done first.
+        pub after: Vec<TaskId>,
+        /// The tasks that it is a part of. They wait for it.
+        pub parents: Vec<TaskId>,
+        /// Its blockers and children that are not done yet.
+        pub waits_for: BTreeSet<TaskId>,
+        /// The escalations that it waits for.
+        pub questions: BTreeSet<Uuid>,
+        /// Whether it is set aside until the Chief reopens it.
+        pub deferred: bool,
+        pub created_at: Timestamp,
+        /// When it will be abandoned, unless it has a result by then.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub deadline: Option<Timestamp>,
+        /// The W3C `traceparent` under which it was added, or else that of the task that it came from. All its events
+        /// belong to that trace.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub trace: Option<String>,
+        /// The holder's latest progress note.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub progress: Option<String>,
+        /// The work that waits for a verdict.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub submission: Option<Submission>,
+        /// The latest attempts that have ended, oldest first.
+        pub history: Vec<Attempt>,
+        /// The Chief's latest answers to escalations about it.
+        pub decisions: Vec<Answer>,
+        /// The latest questions to its delegator. The task waits while the last one has no answer.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub inquiries: Vec<Inquiry>,
+        /// The summary of the submission that passed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub result: Option<String>,
+        /// Present if the bus added the task to maintain the integration branch.
+        #[serde(rename = "chore")]
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub chore: Option<Chore>,
+        /// The merge that brought it into the integration branch. Its change is that commit's difference from its first
+        /// parent.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub merged: Option<Merge>,
+        /// The task that has since undone its change.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reverted_by: Option<TaskId>,
+    }
+
+    /// A question from a task's holder to its delegator.
+    pub struct Inquiry {
+        pub asked_by: Name,
+        pub question: String,
+        pub answered_by: Option<Name>,
+        pub answer: Option<String>,
+    }
+
+    /// What a maintenance task is for.
+    pub struct Chore {
+        pub cause: ChoreCause,
+        /// The commit that fails its check, that conflicts, or that is to be undone. The work must build on it.
+        pub commit: Commit,
+        /// The task whose change is to be undone.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reverts: Option<TaskId>,
+    }
+
+    /// The task that a chain of delegations began with.
+    pub struct Origin {
+        pub task_id: TaskId,
+        pub title: String,
+        pub criteria: Option<String>,
+        /// How many times the work has been passed on since that task.
+        pub hops: u32,
+    }
+
+    /// The output of a task's check before a fix, and after it.
+    pub struct BeforeAndAfter {
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub before: String,
+        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        pub after: String,
+    }
+
+    /// Work that has been handed in for verification.
+    pub struct Submission {
+        pub commit: Option<Commit>,
+        pub summary: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
+        /// Who has passed it. A judge still has to merge it.
+        pub approved_by: Option<Name>,
+        /// Why a judge cannot pass it without a review.
+        pub needs_review: Option<String>,
+        /// Whether it changes a protected path, so that only the Chief may pass it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub for_chief: bool,
+    }
+
+    /// An attempt that has ended.
+    pub struct Attempt {
+        pub agent: Name,
+        pub fence: Fence,
+        pub outcome: Outcome,
+        /// The reason for a failure, or the evidence for a verdict.
+        pub output: String,
+        pub commit: Option<Commit>,
+        pub verified_by: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<BeforeAndAfter>,
+        pub ended_at: Timestamp,
+    }
+
+    /// The Chief's answer to an escalation, as it appears in a task's brief.
+    pub struct Answer {
+        pub escalation_id: Uuid,
+        pub question: String,
+        /// The label of the option that was chosen.
+        pub label: String,
+        /// The description of that option.
+        pub description: String,
+        pub note: Option<String>,
+    }
+
+    /// A merge into the integration branch that has passed its checks.
+    pub struct Merge {
+        pub repository: Repository,
+        /// The head of the branch on which the merge was made.
+        pub base: Commit,
+        pub commit: Commit,
+    }
+}
+
+impl Task {
+    /// Whether something keeps it from being `ready`.
+    pub fn must_wait(&self) -> bool {
+        self.deferred
+            || self.over_budget.is_some()
+            || !self.waits_for.is_empty()
+            || !self.questions.is_empty()
+            || !self.held_by.is_empty()
+            || self.open_inquiry().is_some()
+    }
+
+    /// The question that its delegator has not answered yet.
+    pub fn open_inquiry(&self) -> Option<&Inquiry> {
+        self.inquiries.last().filter(|inquiry| inquiry.answer.is_none())
+    }
+
+    /// Whether it repairs the base. Neither a lease nor a paused merge queue may block such a task.
+    pub fn is_repair(&self) -> bool {
+        self.chore.as_ref().is_some_and(|maintenance| maintenance.cause != ChoreCause::Revert)
+    }
+
+    /// What it adds to the length of a chain of dependent tasks, in quarters of an hour.
+    pub fn weight(&self) -> u64 {
+        match self.estimate_ms {
+            Some(estimate_ms) => estimate_ms.div_ceil(WEIGHT_UNIT_MS).max(1),
+            None => DEFAULT_WEIGHT,
+        }
+    }
+}
