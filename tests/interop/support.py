@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
 import pytest
@@ -24,13 +24,27 @@ PROGRAM = Path(os.environ.get("CREWBUS_PROGRAM") or TARGET / "debug/crewbus").ab
 PATIENCE = 60
 GLANCE = 0.05
 
+# These are read once, because some tests remove variables from their own environment.
+IS_CI = bool(os.environ.get("CI"))
+WITHOUT_SHARED_FILES = bool(os.environ.get("WITHOUT_SHARED_FILES"))
+
 T = TypeVar("T")
 
 
+def skip_or_fail_in_ci(reason: str) -> NoReturn:
+    """Ends a test that lacks something which CI provides. A skip in CI would hide that the test never runs."""
+    if IS_CI:
+        pytest.fail(f"{reason}, and CI may not skip this test")
+    pytest.skip(reason)
+
+
 def shared(path: str) -> Path:
-    """Other people's files, in the folder beside the repository."""
-    if not (folder := ROOT.parent / "shared").exists():
-        pytest.skip("../shared is absent")
+    """Returns a path in `../shared`, the folder of other people's schemas and samples beside the repository."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        if WITHOUT_SHARED_FILES:
+            pytest.skip("../shared is absent")
+        skip_or_fail_in_ci("../shared is absent")
     return folder / path
 
 

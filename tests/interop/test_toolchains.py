@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from support import TOOLS
+from support import TOOLS, skip_or_fail_in_ci
 from workstation import (
     BUBBLEWRAP,
     CONFIG,
@@ -333,7 +333,7 @@ def start_postgres(station: Workstation, sockets: Path) -> Path:
     """Gives the folder of its programs."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not found:
-        pytest.skip("this machine has no PostgreSQL")
+        skip_or_fail_in_ci("this machine has no PostgreSQL")
     programs = Path(found).resolve().parent
     data = station.root / "database"
     station.run(programs / "initdb", "--no-sync", "--auth=peer", data)
