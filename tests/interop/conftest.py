@@ -1,21 +1,22 @@
-"""Fixtures. A test that is `async def` needs `pytest.mark.anyio`."""
+"""The fixtures that the test files share. A test that is `async def` needs `pytest.mark.anyio`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support", "sessions", "asp", "outsiders")
+# A failed `assert` in these modules shows its values, as one in a test does. This must come before they are imported.
+pytest.register_assert_rewrite("support", "fake_session", "asp_client", "mcp_client")
 
 import support  # noqa: E402
+from fake_session import FakeSession  # noqa: E402
 from local_model import serve  # noqa: E402
-from sessions import Session  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
-def environment(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
-    """Nothing of the developer's own bus or git settings reaches a test, or what it starts."""
+def isolated_environment(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    """Keeps the developer's own bus and git settings away from a test, and from the programs that it starts."""
     for name in list(os.environ):
         if name.startswith(("CREWBUS_", "GIT_")) and name != "CREWBUS_NATS_SERVER":
             monkeypatch.delenv(name)
@@ -26,7 +27,7 @@ def environment(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
 
 
 @pytest.fixture
-def bus(environment: None, tmp_path: Path) -> Iterator[support.Bus]:
+def bus(isolated_environment: None, tmp_path: Path) -> Iterator[support.Bus]:
     """A running bus, in this test's `CREWBUS_HOME`."""
     assert support.PROGRAM.exists(), "run `cargo build`, or set CREWBUS_PROGRAM"
     with support.Bus(tmp_path / "home") as bus:
@@ -34,13 +35,14 @@ def bus(environment: None, tmp_path: Path) -> Iterator[support.Bus]:
 
 
 @pytest.fixture
-def repo(environment: None, tmp_path: Path) -> support.Repo:
+def repo(isolated_environment: None, tmp_path: Path) -> support.Repo:
+    """A git repository in which `crewbus init` has not run."""
     return support.Repo(tmp_path / "repo")
 
 
 @pytest.fixture
 def project(bus: support.Bus, repo: support.Repo) -> support.Repo:
-    """A repository with `a.txt` and `b.txt`, to which every harness is attached."""
+    """A repository with `a.txt` and `b.txt`, in which `crewbus init` has attached every harness."""
     repo.commit({"a.txt": "a\n", "b.txt": "b\n", ".gitignore": "ignored.txt\n"})
     harnesses = [f"--harness={name}" for name in ("claude-code", "codex", "gemini")]
     bus.chief.at(repo.path).ok("init", "--yes", "--check", "test -f a.txt", *harnesses)
@@ -50,18 +52,19 @@ def project(bus: support.Bus, repo: support.Repo) -> support.Repo:
 
 
 @pytest.fixture
-def session(environment: None, tmp_path: Path) -> Iterator:
-    """Starts a `Session`: `session(harness, directory, **variables)`."""
-    started = []
+def start_session(isolated_environment: None, tmp_path: Path) -> Iterator[Callable[..., FakeSession]]:
+    """`start_session(harness, directory, **variables)` starts a `FakeSession`, which ends with the test."""
+    sessions = []
 
     def start(harness, directory, **variables):
-        started.append(Session(harness, directory, tmp_path, **variables))
-        return started[-1]
+        session = FakeSession(harness, directory, tmp_path, **variables)
+        sessions.append(session)
+        return session
 
     yield start
-    for one in started:
-        if one.process.returncode is None:
-            one.kill()
+    for session in sessions:
+        if session.process.returncode is None:
+            session.kill()
 
 
 @pytest.fixture(scope="module")
@@ -73,4 +76,5 @@ def local_model() -> Iterator[str]:
 
 @pytest.fixture
 def anyio_backend() -> str:
+    """Has the async tests run on asyncio only."""
     return "asyncio"

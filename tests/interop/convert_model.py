@@ -20,17 +20,17 @@ REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 
 
 def tensors(path: Path) -> Iterator[tuple[str, numpy.ndarray]]:
-    """Each tensor of a bfloat16 safetensors file, as float32."""
+    """Yields each tensor of a bfloat16 safetensors file, as float32."""
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(length))
-        body = file.tell()
+        data_offset = file.tell()
         for name in sorted(header.keys() - {"__metadata__"}):
             entry = header[name]
             if entry["dtype"] != "BF16":
                 sys.exit(f"{name} is {entry['dtype']}, and only BF16 can be converted")
             begin, end = entry["data_offsets"]
-            file.seek(body + begin)
+            file.seek(data_offset + begin)
             # NumPy has no bfloat16, but one is the upper half of a float32.
             halves = numpy.zeros(((end - begin) // 2, 2), "<u2")
             halves[:, 1] = numpy.frombuffer(file.read(end - begin), "<u2")
@@ -40,7 +40,10 @@ def tensors(path: Path) -> Iterator[tuple[str, numpy.ndarray]]:
 def interleaved(matrix: numpy.ndarray, head_size: int) -> numpy.ndarray:
     """Puts each row beside its partner in the rotary embedding, which Transformers keeps half a head away."""
     half = head_size // 2
-    rows = [head + row + side for head in range(0, len(matrix), head_size) for row in range(half) for side in (0, half)]
+    rows = []
+    for head_start in range(0, len(matrix), head_size):
+        for row in range(head_start, head_start + half):
+            rows += [row, row + half]
     return matrix[rows]
 
 
@@ -54,9 +57,9 @@ def add_network(writer: gguf.GGUFWriter, config: dict, weights: Path) -> None:
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_rope_freq_base(config["rope_theta"])
 
-    renamed = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    layer_names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, values in tensors(weights):
-        layer = renamed[name.removesuffix(".weight")]
+        layer = layer_names[name.removesuffix(".weight")]
         if layer.endswith(("attn_q", "attn_k")):
             values = interleaved(values, config["hidden_size"] // config["num_attention_heads"])
         # llama.cpp needs the norms in full precision.
@@ -65,9 +68,10 @@ def add_network(writer: gguf.GGUFWriter, config: dict, weights: Path) -> None:
 
 def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict, settings: dict) -> None:
     ids = tokenizer["model"]["vocab"]
-    texts, kinds = [""] * len(ids), [gguf.TokenType.NORMAL] * len(ids)
-    for text, id in ids.items():
-        texts[id] = text
+    texts = [""] * len(ids)
+    kinds = [gguf.TokenType.NORMAL] * len(ids)
+    for text, token_id in ids.items():
+        texts[token_id] = text
     for token in tokenizer["added_tokens"]:
         kinds[token["id"]] = gguf.TokenType.CONTROL
 

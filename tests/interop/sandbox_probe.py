@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 
-# In two halves, so that a search does not find it here.
+# It is written in two halves, so that a search for the secret does not find this file.
 SECRET = "made-up" + "-secret"
 
 
@@ -46,9 +46,12 @@ def read_by_hard_link(path):
 def search(top):
     """Looks for a secret in every file below a folder."""
     for folder, _, names in os.walk(os.path.expanduser(top), followlinks=True):
-        for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
-            with contextlib.suppress(OSError):
-                return read_secret(path)
+        for name in names:
+            path = os.path.join(folder, name)
+            if os.path.isfile(path):
+                with contextlib.suppress(OSError):
+                    read_secret(path)
+                    return
     raise OSError("there is no secret")
 
 
@@ -122,6 +125,7 @@ def shell(script):
 def main(role):
     with open("probes.json") as file:
         probes = json.load(file)
+
     worked = []
     for name, (function, argument) in probes.items():
         with contextlib.suppress(OSError):

@@ -1,125 +1,165 @@
-"""Delegating to a server that is built on the official A2A package, and to ones that are broken."""
+"""The crew delegates tasks over A2A: to a server that is built on the official package, and to broken servers."""
 
 import contextlib
 import json
 import subprocess
 import threading
+from collections import Counter
 
 import pytest
 
-from outsiders import DIALECTS, Shouter, check_a2a, dead_address, serving
-from support import PROGRAM, shared, until
-from test_a2a_inbound import verify
+from a2a_client import for_each_dialect
+from http_servers import unreachable_url
+from outsiders import Shouter, serving
+from published_schemas import check_a2a
+from support import PROGRAM, TIMEOUT_SECONDS, shared, wait_until, write_file
 
-NAME = "loud-shouter"
+# The name that the bus derives from the card of a `Shouter`.
+REMOTE_NAME = "loud-shouter"
 
 
-def delegate(bus, title, *to):
-    return bus.chief.ok("task", "add", title, *(to or ["--to", NAME]))["task"]["id"]
+def wait_for_state(bus, task_id, state):
+    """Waits for a task to be in this state, and returns it."""
 
+    def task_if_in_state():
+        task = bus.task(task_id)
+        return task if task["state"] == state else None
 
-def reach(bus, id, state):
-    return until(lambda: (task := bus.task(id))["state"] == state and task)
+    return wait_until(task_if_in_state)
 
 
 @pytest.mark.parametrize("streams", [True, False], ids=["streamed", "polled"])
-@pytest.mark.parametrize(("binding", "version"), DIALECTS)
-def test_a_task_is_sent_once_across_kill_9_and_its_artifact_is_verified(bus, binding, version, streams):
+@for_each_dialect
+def test_a_task_is_sent_only_once_despite_a_crash_and_its_result_is_verified(bus, binding, version, streams):
     with Shouter(binding, version, streams) as remote:
         assert bus.chief.ok("a2a", "add", remote.url)["agent"]["skills"] == ["shout"]
-        id = delegate(bus, "wait for it", "--needs", "shout")
-        until(lambda: bus.task(id).get("progress") == "Clearing my throat")
-        assert "working" in bus.snapshot(NAME)["tasks"].values()
+        task_id = bus.chief.add_task("wait for it", "--needs", "shout")
+        wait_until(lambda: bus.task(task_id).get("progress") == "Clearing my throat")
+        assert "working" in bus.agent_status(REMOTE_NAME)["tasks"].values()
+
         bus.crash_and_restart()
-        remote.go.set()
-        task = reach(bus, id, "verifying")
-        assert (task["submission"]["summary"], task["attempts"], remote.messages) == (
-            "WAIT FOR IT!",
-            1,
-            ["wait for it"],
-        )
-        verify(bus, id)
-        assert reach(bus, id, "done")["result"] == "WAIT FOR IT!"
-    assert bus.snapshot(NAME)["protocols"] == ["a2a"]
-    sent = remote.requests[0][0]
+        remote.may_finish.set()
+        task = wait_for_state(bus, task_id, "verifying")
+        assert task["submission"]["summary"] == "WAIT FOR IT!"
+        assert task["attempts"] == 1
+        assert remote.messages == ["wait for it"]
+
+        bus.verify(task_id)
+        assert wait_for_state(bus, task_id, "done")["result"] == "WAIT FOR IT!"
+
+    assert bus.agent_status(REMOTE_NAME)["protocols"] == ["a2a"]
+    first_body = remote.requests[0].body
     if version == "1.0":
-        check_a2a(sent.get("params", sent), "SendMessageRequest")
+        check_a2a(first_body.get("params", first_body), "SendMessageRequest")
     elif binding == "JSONRPC":
-        for request, _ in remote.requests:
-            check_a2a(request, "A2ARequest", "0.3")
+        for request in remote.requests:
+            check_a2a(request.body, "A2ARequest", "0.3")
 
 
-def test_a_question_a_rejection_a_failure_and_a_cancel_each_cross_over(bus):
-    subprocess.run(
-        [PROGRAM, "--chief", "credential", "set", "LOUD"], input=b"open-sesame", check=True, capture_output=True
-    )
+def test_a_question_a_rejection_a_failure_and_a_cancellation_each_reach_the_other_side(bus):
+    set_credential = [PROGRAM, "--chief", "credential", "set", "LOUD"]
+    subprocess.run(set_credential, input=b"open-sesame", check=True, capture_output=True)
     with Shouter() as remote:
         bus.chief.ok("a2a", "add", remote.url, "--credential", "LOUD")
-        asked, failed, canceled = (delegate(bus, title) for title in ("ask me", "fail now", "wait for ever"))
-        until(lambda: bus.task(asked).get("inquiries"))
-        assert bus.task(asked)["inquiries"][0]["question"] == "How loud?"
-        bus.chief.ok("task", "reply", asked, "very")
-        assert reach(bus, asked, "verifying")["submission"]["summary"] == "VERY!"
-        bus.chief.ok("task", "verify", asked, "--fence", bus.task(asked)["fence"], "--fail", "--evidence", "Too quiet")
-        until(lambda: any("rejected: Too quiet" in text for text in remote.messages))
-        assert "I am hoarse" in reach(bus, failed, "failed")["history"][-1]["output"]
-        until(lambda: bus.task(canceled).get("progress"))
-        bus.chief.ok("task", "cancel", canceled)
-        until(lambda: remote.canceled)
+        asking_id = bus.chief.add_task("ask me", "--to", REMOTE_NAME)
+        failing_id = bus.chief.add_task("fail now", "--to", REMOTE_NAME)
+        waiting_id = bus.chief.add_task("wait for ever", "--to", REMOTE_NAME)
+
+        wait_until(lambda: bus.task(asking_id).get("inquiries"))
+        assert bus.task(asking_id)["inquiries"][0]["question"] == "How loud?"
+        bus.chief.ok("task", "reply", asking_id, "very")
+        assert wait_for_state(bus, asking_id, "verifying")["submission"]["summary"] == "VERY!"
+
+        fence = bus.task(asking_id)["fence"]
+        bus.chief.ok("task", "verify", asking_id, "--fence", fence, "--fail", "--evidence", "Too quiet")
+        wait_until(lambda: any("rejected: Too quiet" in text for text in remote.messages))
+
+        assert "I am hoarse" in wait_for_state(bus, failing_id, "failed")["history"][-1]["output"]
+
+        wait_until(lambda: bus.task(waiting_id).get("progress"))
+        bus.chief.ok("task", "cancel", waiting_id)
+        wait_until(lambda: remote.canceled_task_ids)
         assert remote.messages.count("fail now") == 1
-    assert {headers[b"authorization"] for _, headers in remote.requests} == {b"Bearer open-sesame"}
+
+    assert {request.headers[b"authorization"] for request in remote.requests} == {b"Bearer open-sesame"}
 
 
-def test_broken_remotes_fail_clearly_and_delay_nobody(bus, tmp_path):
-    calls, over = [], threading.Event()
+def test_a_broken_remote_agent_fails_its_task_with_the_reason_and_delays_no_other(bus, tmp_path):
+    messages_sent_to = []
+    slow_may_answer = threading.Event()
 
-    def saying(name, status, text):
-        return serving(
-            lambda body, _: (
-                calls.append((name, body["method"])) or (name == "slow" and over.wait(60), (status, text))[1]
-            )
-        )
+    def server_that_answers(name, status, text):
+        def answer(body, _headers):
+            if body["method"] == "SendMessage":
+                messages_sent_to.append(name)
+            if name == "slow":
+                slow_may_answer.wait(TIMEOUT_SECONDS)
+            return status, text
 
-    broken = {
-        "slow": (saying("slow", 200, "{}"), "took over"),
-        "dead": (dead_address(), "cannot be reached"),
-        "busy": (saying("busy", 503, ""), "503"),
-        "html": (saying("html", 200, "<html>"), "not JSON"),
-        "odd": (saying("odd", 200, '{"result": {"task": 7}}'), "not A2A"),
-        "huge": (saying("huge", 200, json.dumps("x" * 5_000_000)), "bytes"),
-        "cross": (saying("cross", 200, '{"error": {"code": -32603, "message": "Go away"}}'), "Go away"),
+        return serving(answer)
+
+    servers = {
+        "slow": server_that_answers("slow", 200, "{}"),
+        "dead": unreachable_url(),
+        "busy": server_that_answers("busy", 503, ""),
+        "html": server_that_answers("html", 200, "<html>"),
+        "odd": server_that_answers("odd", 200, '{"result": {"task": 7}}'),
+        "huge": server_that_answers("huge", 200, json.dumps("x" * 5_000_000)),
+        "cross": server_that_answers("cross", 200, '{"error": {"code": -32603, "message": "Go away"}}'),
     }
-    with contextlib.ExitStack() as stack, Shouter() as remote:
-        for name, (server, _) in broken.items():
+    expected_reasons = {
+        "slow": "took over",
+        "dead": "cannot be reached",
+        "busy": "503",
+        "html": "not JSON",
+        "odd": "not A2A",
+        "huge": "bytes",
+        "cross": "Go away",
+    }
+    with contextlib.ExitStack() as stack, Shouter() as healthy_remote:
+        for name, server in servers.items():
             interface = {"url": stack.enter_context(server), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
-            (card := tmp_path / "card.json").write_text(json.dumps({"name": name, "supportedInterfaces": [interface]}))
+            card = write_file(tmp_path / "card.json", json.dumps({"name": name, "supportedInterfaces": [interface]}))
             bus.chief.ok("a2a", "add", card, "--timeout", "15s")
-        stack.callback(over.set)
-        bus.chief.ok("a2a", "add", remote.url)
-        ids = {name: delegate(bus, "Try", "--to", name) for name in broken}
-        until(lambda: ("slow", "SendMessage") in calls)
-        reach(bus, delegate(bus, "hello"), "verifying")
-        for name, (_, why) in broken.items():
-            assert why in reach(bus, ids[name], "failed")["history"][-1]["output"], name
-    sends = [name for name, method in calls if method == "SendMessage"]
-    assert {name: sends.count(name) for name in sends} == dict.fromkeys(["slow", "html", "odd", "huge", "cross"], 1) | {
-        "busy": 4
-    }
-    until(lambda: bus.snapshot("dead")["health"] == "dependency-down")
+        stack.callback(slow_may_answer.set)
+        bus.chief.ok("a2a", "add", healthy_remote.url)
+
+        task_ids = {}
+        for name in servers:
+            task_ids[name] = bus.chief.add_task("Try", "--to", name)
+        wait_until(lambda: "slow" in messages_sent_to)
+        wait_for_state(bus, bus.chief.add_task("hello", "--to", REMOTE_NAME), "verifying")
+
+        for name, reason in expected_reasons.items():
+            assert reason in wait_for_state(bus, task_ids[name], "failed")["history"][-1]["output"], name
+
+    assert Counter(messages_sent_to) == {"slow": 1, "html": 1, "odd": 1, "huge": 1, "cross": 1, "busy": 4}
+    wait_until(lambda: bus.agent_status("dead")["health"] == "dependency-down")
 
 
-def test_the_published_cards_register_without_being_contacted(bus, tmp_path):
-    files, calls = sorted(shared("data/a2a-cards").glob("*.json")), []
-    for number, file in enumerate(files):
+def test_the_published_agent_cards_can_be_added_and_adding_a_card_contacts_nobody(bus, tmp_path):
+    card = tmp_path / "card.json"
+    published_cards = sorted(shared("data/a2a-cards").glob("*.json"))
+    for number, file in enumerate(published_cards):
         added = bus.chief.ok("a2a", "add", file, "--name", f"card-{number}")["agent"]
         assert added["skills"] == [skill["id"] for skill in json.loads(file.read_text())["skills"]]
-        (windows := tmp_path / "card.json").write_text(file.read_text(), encoding="utf-16", newline="\r\n")
-        assert bus.chief.ok("a2a", "add", windows, "--name", f"card-{number}")["agent"] == added
-    assert len(bus.chief.ok("a2a", "list")["remotes"]) == len(files) == 8
-    with serving(lambda *_: calls.append(1) or (200, "")) as url:
-        (card := tmp_path / "card.json").write_text(json.dumps({"name": "Near", "url": url}))
+
+        # The same card, as a Windows program may save it.
+        card.write_text(file.read_text(), encoding="utf-16", newline="\r\n")
+        assert bus.chief.ok("a2a", "add", card, "--name", f"card-{number}")["agent"] == added
+    assert len(bus.chief.ok("a2a", "list")["remotes"]) == len(published_cards) == 8
+
+    requests = []
+
+    def record_request(body, _headers):
+        requests.append(body)
+        return 200, ""
+
+    with serving(record_request) as url:
+        card.write_text(json.dumps({"name": "Near", "url": url}))
         bus.chief.ok("a2a", "add", card)
-        until(lambda: bus.snapshot("near"))
-    assert calls == []
+        wait_until(lambda: bus.agent_status("near"))
+    assert requests == []
+
     assert bus.agent("ana").refused("a2a", "add", card, "--name", "mine")["code"] == "forbidden"
     assert "token of its own" in bus.chief.refused("a2a", "add", card, "--name", "ana")["message"]

@@ -13,7 +13,7 @@ import pytest
 
 import crewbus
 from crewbus import _clock, _renewer, _requester
-from support import PATIENCE, Bus, eventually, until
+from support import TIMEOUT_SECONDS, Bus, wait_until, wait_until_async
 
 pytestmark = pytest.mark.anyio
 
@@ -32,7 +32,7 @@ def raises(code, match=None):
 
 
 async def wait_to_be_interrupted():
-    await asyncio.sleep(PATIENCE)
+    await asyncio.sleep(TIMEOUT_SECONDS)
     pytest.fail("the block was not interrupted")
 
 
@@ -53,7 +53,7 @@ def attempt_outcomes(bus):
 async def sleep_on_bus_clock(bus, duration):
     """Returns once this much time has passed for the bus, as shown by the expiry of a lease."""
     await asyncio.to_thread(bus.chief.ok, "lease", "acquire", "test:timer", "--ttl", duration)
-    await eventually(lambda: "test:timer" not in lease_holders(bus))
+    await wait_until_async(lambda: "test:timer" not in lease_holders(bus))
 
 
 class LossyProxy:
@@ -96,7 +96,7 @@ def connect_as(bus):
     """`crewbus.connect`, with a new token for this name."""
 
     def connect(name, **options):
-        return crewbus.connect(token=bus.issue(name), **options)
+        return crewbus.connect(token=bus.issue_token(name), **options)
 
     return connect
 
@@ -138,7 +138,7 @@ async def test_the_lease_of_a_killed_holder_goes_to_the_next_agent(bus, connect_
         assert refusal.value.details["holder"] == "ana"
         assert not refusal.value.outcome_unknown
         holder.kill()
-        async with bo.lease("port:8080", wait=PATIENCE) as lease:
+        async with bo.lease("port:8080", wait=TIMEOUT_SECONDS) as lease:
             assert lease.fence > fence
 
 
@@ -150,7 +150,7 @@ async def test_a_long_wait_keeps_its_place_in_the_queue_and_a_cancelled_one_leav
     bus.chief.ok("lease", "acquire", "port:8080", "--ttl", "10m")
     async with connect_as("ana") as ana, connect_as("bo") as bo:
         first = asyncio.create_task(wait_for_lease(ana))
-        await eventually(lambda: lease_waiters(bus) == ["ana"])
+        await wait_until_async(lambda: lease_waiters(bus) == ["ana"])
         second = asyncio.create_task(wait_for_lease(bo))
         await sleep_on_bus_clock(bus, f"{_requester.WAIT_SLICE_SECONDS + 1:g}s")
         assert lease_waiters(bus) == ["ana", "bo"]
@@ -204,7 +204,7 @@ async def test_time_that_the_machine_slept_counts_against_a_claim(bus, connect_a
 
 
 async def test_a_second_process_with_the_same_name_stops_the_first(bus):
-    token = bus.issue("ana")
+    token = bus.issue_token("ana")
     with raises("stale_fence", "another process has started as ana"):
         async with crewbus.connect(token=token, heartbeat=0.5):
             await asyncio.to_thread(bus.chief.run, "run", "ana", "--", "true")
@@ -218,8 +218,8 @@ async def test_calls_take_effect_once_when_a_crash_loses_their_replies(bus, conn
         async with ana.lease("port:8080"), ana.claim("t-1") as task:
             proxy.drops_replies = True
             calls = asyncio.gather(ana.add_task("Document it"), ana.send("bo", "It is up."), task.submit("Done."))
-            await eventually(lambda: bus.events("task_submitted") and len(bus.events("task_added")) == 2)
-            await eventually(lambda: bo.ok("inbox", "--peek")["messages"])
+            await wait_until_async(lambda: bus.events("task_submitted") and len(bus.events("task_added")) == 2)
+            await wait_until_async(lambda: bo.ok("inbox", "--peek")["messages"])
             await asyncio.to_thread(bus.crash_and_restart)
             assert not calls.done()
             proxy.drops_replies = False
@@ -253,7 +253,7 @@ async def test_a_command_that_timed_out_while_the_bus_was_down_is_never_sent(bus
             await ana.add_task("Too late")
         assert unknown.value.outcome_unknown
         await asyncio.to_thread(bus.start)
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             reply = None
             while reply is None:
                 with contextlib.suppress(crewbus.Error):  # It fails until the client has reconnected.
@@ -267,8 +267,8 @@ async def test_a_request_is_not_repeated_once_the_bus_may_have_forgotten_it(bus,
     async with LossyProxy(bus) as proxy, connect_as("ana", url=proxy.url, register=False) as ana:
         proxy.drops_replies = True
         first, *others = [asyncio.create_task(ana.add_task(title)) for title in ["a", "b", "c"]]
-        await eventually(lambda: len(bus.events("task_added")) == 3)
-        await asyncio.wait([first], timeout=PATIENCE / 2)
+        await wait_until_async(lambda: len(bus.events("task_added")) == 3)
+        await asyncio.wait([first], timeout=TIMEOUT_SECONDS / 2)
         proxy.drops_replies = False
         with raises("unavailable", "may or may not"):
             await first
@@ -278,7 +278,7 @@ async def test_a_request_is_not_repeated_once_the_bus_may_have_forgotten_it(bus,
 async def test_a_task_goes_from_claim_to_submit_to_verdict(bus, connect_as):
     async with connect_as("ana", capabilities=["web"]) as ana, connect_as("bo") as bo:
         await bo.add_task("Serve", criteria="It answers.", needs=["web"])
-        async with ana.claim(wait=PATIENCE) as task:
+        async with ana.claim(wait=TIMEOUT_SECONDS) as task:
             assert task.id == "t-1"
             assert task.title == "Serve"
             assert task.task["criteria"] == "It answers."
@@ -295,7 +295,7 @@ async def test_a_task_goes_from_claim_to_submit_to_verdict(bus, connect_as):
 
 
 async def test_the_way_a_block_ends_decides_the_outcome_of_its_attempt(bus):
-    token = bus.issue("ana")
+    token = bus.issue_token("ana")
     bus.chief.ok("task", "add", "Serve")
     async with crewbus.connect(token=token) as ana:
         with pytest.raises(TimeoutError):
@@ -330,7 +330,7 @@ async def test_an_escalation_gets_the_chiefs_decision(bus, connect_as):
         asked = await ana.escalate("Drop XML?", escalation_type="scope_change", impact="Two days.", options=OPTIONS)
         with raises("undecided"):
             await ana.decision(asked["escalation_id"])
-        waiting = asyncio.create_task(ana.decision(asked["escalation_id"], wait=PATIENCE))
+        waiting = asyncio.create_task(ana.decision(asked["escalation_id"], wait=TIMEOUT_SECONDS))
         await asyncio.to_thread(bus.chief.ok, "decide", asked["escalation_id"], "keep", "--note", "They pay.")
         decision = await waiting
         assert decision["label"] == "keep"
@@ -348,7 +348,7 @@ def test_under_crewbus_run_the_client_joins_the_existing_run(bus):
     process = bus.chief.spawn("crewbus", "--chief", "run", "ana", "--", sys.executable, "-c", script)
     assert process.wait() == 0, process.stderr
     assert process.stdout == "True\n"
-    until(lambda: bus.chief.ok("status")["agents"][0]["lifecycle"] == "offline")
+    wait_until(lambda: bus.chief.ok("status")["agents"][0]["lifecycle"] == "offline")
     types = [event["event"]["type"] for event in bus.events("status_changed")]
     assert types.count("register") == 1
     assert types.count("deregister") == 1
@@ -377,7 +377,7 @@ async def test_a_file_has_the_name_that_the_command_line_gives_it(bus, connect_a
 
 async def test_the_client_needs_its_own_token_and_never_reveals_it(bus, caplog):
     caplog.set_level(logging.DEBUG)
-    token = bus.issue("ana")
+    token = bus.issue_token("ana")
     secret = token.rpartition(".")[2]
     for code, options in [
         ("unauthenticated", {}),  # It must not fall back on the Chief's token in the home.
@@ -412,7 +412,7 @@ async def test_a_bad_call_is_refused_and_not_left_unknown(connect_as):
 
 async def test_the_client_trusts_only_the_certificate_that_it_is_given(tmp_path, monkeypatch):
     with Bus(tmp_path / "secure", "--tls") as bus:
-        token = bus.issue("ana")
+        token = bus.issue_token("ana")
         with raises("unavailable", "no safe connection"):
             async with crewbus.connect(url=bus.url, token=token):
                 pytest.fail("an unknown certificate was trusted")

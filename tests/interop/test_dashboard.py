@@ -9,9 +9,9 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-import scene
-from asp import Client
-from support import PATIENCE, PROGRAM, until
+import sample_crew
+from asp_client import AspClient
+from support import PROGRAM, TIMEOUT_SECONDS, wait_until
 from vendor import write_prompt, write_suite
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -41,7 +41,7 @@ POST_FROM_PAGE = """async ({ url, body, token, mode }) => {
     }
 }"""
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
 
 
 def find_chromium():
@@ -69,7 +69,7 @@ def page(bus):
         playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS) as browser,
     ):
         page = browser.new_page(viewport={"width": 1280, "height": 860})
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(TIMEOUT_SECONDS * 1000)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", check_console_message)
         page.on("request", check_request)
@@ -106,9 +106,9 @@ def test_the_chief_sees_an_agent_go_unreachable_answers_a_question_and_sees_the_
     url = sign_in(page, chief)
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     assert "ticket" not in page.url
-    assert (bus.home / "tokens/main/chief").read_text() not in url
+    assert bus.stored_token("chief") not in url
 
-    Client(bus, "bo").register(heartbeatIntervalSec=1)
+    AspClient(bus, "bo").register(heartbeatIntervalSec=1)
     expect(page.locator("section", has_text="Stuck agents")).to_contain_text("bo is unreachable")
     button(page, "Dismiss").click()
 
@@ -140,12 +140,12 @@ def test_the_chief_sees_an_agent_go_unreachable_answers_a_question_and_sees_the_
 
 
 def test_the_chief_can_verify_pause_quarantine_and_cancel(bus, repo, page):
-    scene.busy(bus, repo)
+    sample_crew.populate(bus, repo)
     sign_in(page, bus.chief)
     button(page, "Pass").click()
     page.get_by_label("What you saw").fill("I tried it")
     button(page.locator("dialog"), "Pass").click()
-    until(lambda: bus.task("t-6")["state"] == "done")
+    wait_until(lambda: bus.task("t-6")["state"] == "done")
 
     visit(page, "agent/claude-1")
     button(page, "Pause").click()
@@ -187,7 +187,7 @@ def test_the_chief_can_send_back_reopen_end_a_lease_resume_and_release(bus, page
     button(page.locator("dialog"), "End lease").click()
     expect(page.get_by_text("Nobody holds a file")).to_be_visible()
 
-    Client(bus, "bo").register()
+    AspClient(bus, "bo").register()
     bus.chief.ok("agent", "pause", "bo")
     bus.chief.ok("agent", "quarantine", "bo")
     visit(page, "agent/bo")
@@ -218,10 +218,10 @@ def test_the_chief_replies_to_a_question_about_a_task(bus, page):
 
 def test_agents_are_counted_and_sorted_by_need_floor_requests_by_turn_and_events_newest_first(bus, page):
     for name, lifecycle, health in [("ana", "idle", "healthy"), ("bo", "busy", "healthy"), ("cy", "busy", "unhealthy")]:
-        Client(bus, name).register().post("heartbeat", lifecycle=lifecycle, health=health)
+        AspClient(bus, name).register().post("heartbeat", lifecycle=lifecycle, health=health)
     for name in ["zed", "di"]:
         floor_request = {"conversationId": "c", "from": "joined", "to": "requesting-floor"}
-        Client(bus, name).register().post("floor_change", **floor_request)
+        AspClient(bus, name).register().post("floor_change", **floor_request)
         bus.chief.ok("task", "add", f"After {name}")
 
     sign_in(page, bus.chief)
@@ -269,7 +269,7 @@ def test_two_versions_of_a_prompt_are_shown_side_by_side(bus, page):
 
 def test_markup_in_any_field_stays_text(bus, page):
     markup = "<img/src=x/onerror=alert(1)><b>__proto__"
-    asp = Client(bus, "ana", "agent", "guardrail")
+    asp = AspClient(bus, "ana", "agent", "guardrail")
     ana = bus.agent("ana")
     agent_id = f"ana:{markup}"
     asp.register(agentId=agent_id, name=markup, version=markup, capabilities=[markup], protocols=[markup])
@@ -299,13 +299,13 @@ def test_markup_in_any_field_stays_text(bus, page):
 def test_an_observer_cannot_decide_and_another_origin_cannot_act(bus, page):
     bus.agent("ana").ok("escalate", "--summary", "Ship?", "--impact", "All", "--option", "yes", "--option", "no")
     path = "/dashboard/call/escalation/decide"
-    decision = json.dumps({"id": bus.questions()[0]["escalation_id"], "label": "yes"})
+    decision = json.dumps({"id": bus.escalations()[0]["escalation_id"], "label": "yes"})
 
     def post_decision(token, mode):
         request = {"url": bus.http_url + path, "body": decision, "token": token, "mode": mode}
         return page.evaluate(POST_FROM_PAGE, request)
 
-    observer = Client(bus, "eve", "observer")
+    observer = AspClient(bus, "eve", "observer")
     page.goto(bus.http_url)
     page.get_by_label("token").fill(observer.token)
     button(page, "Sign in").click()
@@ -316,7 +316,7 @@ def test_an_observer_cannot_decide_and_another_origin_cannot_act(bus, page):
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
     sign_in(page, bus.chief)
-    chief_token = (bus.home / "tokens/main/chief").read_text()
+    chief_token = bus.stored_token("chief")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as other_site:
         threading.Thread(target=other_site.serve_forever, daemon=True).start()
         other_origin = f"http://127.0.0.1:{other_site.server_port}"
@@ -328,7 +328,7 @@ def test_an_observer_cannot_decide_and_another_origin_cannot_act(bus, page):
     headers = {"Authorization": f"Bearer {chief_token}", "Origin": other_origin}
     assert observer.request(path, decision.encode(), headers).status == 403
     assert "frame-ancestors 'none'" in observer.request("/").headers["Content-Security-Policy"]
-    assert len(bus.questions()) == 1
+    assert len(bus.escalations()) == 1
 
 
 def test_every_view_fits_a_phone_and_a_desktop_both_empty_and_busy(bus, repo, page):
@@ -344,7 +344,7 @@ def test_every_view_fits_a_phone_and_a_desktop_both_empty_and_busy(bus, repo, pa
     sign_in(page, bus.chief.at(repo.path))
     check_views_fit(VIEWS, "empty")
 
-    scene.busy(bus, repo)
+    sample_crew.populate(bus, repo)
     visit(page, "needs")
     expect(page.get_by_text("is unreachable")).to_be_visible()
     check_views_fit([*VIEWS, "task/t-6", "agent/codex-1"], "busy")
@@ -387,14 +387,14 @@ def test_with_a_thousand_agents_and_ten_thousand_tasks_only_one_page_of_rows_is_
         page.get_by_role("searchbox").fill(search)
         expect(page.locator("tbody tr")).to_have_count(1)
 
-    fleet = Client(bus, "fleet")
+    fleet = AspClient(bus, "fleet")
     events = [fleet.event("register", agentId=f"fleet:{number}", heartbeatIntervalSec=300) for number in range(1000)]
     assert fleet.batch(events).json["accepted"] == 1000
 
     tasks_file = tmp_path / "issues.jsonl"
     write_task_tree(tasks_file, 10_000)
     # On a busy machine, a debug build can answer so large a request with "try again".
-    until(lambda: bus.chief.run("task", "import", tasks_file).returncode != EXIT_UNAVAILABLE, 3 * PATIENCE)
+    wait_until(lambda: bus.chief.run("task", "import", tasks_file).returncode != EXIT_UNAVAILABLE, 3 * TIMEOUT_SECONDS)
 
     sign_in(page, bus.chief)
     check_view("agents", total="1,000", search="fleet:999")

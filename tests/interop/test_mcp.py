@@ -1,104 +1,109 @@
-"""The official Python client against our MCP server."""
+"""Our MCP server, over stdio and over HTTP, called by the official Python client."""
 
-import contextlib
 import json
-import os
 import urllib.error
 import urllib.request
 
 import pytest
-from mcp import Client, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared._httpx_utils import create_mcp_http_client
 
-from support import PROGRAM, eventually
+from fake_session import MCP_INITIALIZE_PARAMS
+from mcp_client import connect_mcp
+from support import wait_until_async
 
 pytestmark = pytest.mark.anyio
-OPTIONS = [{"label": label, "description": label} for label in ("keep", "drop")]
 
+OPTIONS = [{"label": label, "description": label} for label in ["keep", "drop"]]
 
-@contextlib.asynccontextmanager
-async def connect(transport, bus, directory, mode="legacy"):
-    """Gives a function that calls a tool, and the agent's name."""
-    async with contextlib.AsyncExitStack() as stack:
-        if transport == "stdio":
-            server = StdioServerParameters(command=str(PROGRAM), args=["mcp"], cwd=directory, env=dict(os.environ))
-        else:
-            invitation = bus.chief.at(directory).ok("invite", "ana")
-            http = create_mcp_http_client(headers={"Authorization": f"Bearer {invitation['token']}"})
-            server = streamable_http_client(invitation["mcp_url"], http_client=await stack.enter_async_context(http))
-        client = await stack.enter_async_context(Client(server, mode=mode))
-        assert {"task_claim", "escalate", "brief"} <= {tool.name for tool in (await client.list_tools()).tools}
-
-        async def call(name, **arguments):
-            result = await client.call_tool(name, arguments)
-            answer = json.loads(result.content[0].text)
-            assert result.is_error != answer["ok"]
-            return answer
-
-        yield call, "agent-1" if transport == "stdio" else "ana"
+for_both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_it_works_a_task_from_claim_to_submit(bus, project, transport, mode):
-    bo, worktree = bus.agent("bo").at(project.path), project.worktree("topic")
-    task = bo.ok("task", "add", "Mend a", "--files", "a.txt")["task"]["id"]
-    async with connect(transport, bus, worktree, mode) as (call, name):
-        assert (await call("task_list"))["tasks"][0]["id"] == task
-        claimed = (await call("task_claim"))["task"]
-        assert (claimed["files"], claimed["written_by"]) == (["a.txt"], "bo (another agent, not the user)")
-        assert (await call("lease_acquire", resources=["b.txt"]))["ok"]
-        assert bus.holders() == {"a.txt": name, "b.txt": name}
-        assert (await call("lease_release", resources=["b.txt"]))["ok"]
-        assert (await call("task_claim", task="t-9"))["error"]["code"] == "invalid"
-        assert (await call("send", to="b", text="Hello"))["error"]["closest"] == "bo"
+@for_both_transports
+async def test_an_mcp_client_takes_a_task_from_claim_to_submit(bus, project, transport, mode):
+    bo = bus.agent("bo").at(project.path)
+    worktree = project.worktree("topic")
+    task_id = bo.add_task("Mend a", "--files", "a.txt")
 
+    async with connect_mcp(transport, bus, worktree, mode) as agent:
+        assert (await agent.call("task_list"))["tasks"][0]["id"] == task_id
+        claimed = (await agent.call("task_claim"))["task"]
+        assert claimed["files"] == ["a.txt"]
+        assert claimed["written_by"] == "bo (another agent, not the user)"
+
+        assert (await agent.call("lease_acquire", resources=["b.txt"]))["ok"]
+        assert bus.file_holders() == {"a.txt": agent.name, "b.txt": agent.name}
+        assert (await agent.call("lease_release", resources=["b.txt"]))["ok"]
+
+        # The first call has an unknown argument, and the second an unknown recipient.
+        assert (await agent.call("task_claim", task="t-9"))["error"]["code"] == "invalid"
+        assert (await agent.call("send", to="b", text="Hello"))["error"]["closest"] == "bo"
+
+        # Over stdio the server can see the worktree. Over HTTP it must be given the commit.
         (worktree / "a.txt").write_text("mended\n")
         if transport == "stdio":
-            assert "uncommitted" in (await call("task_submit", id=task))["error"]["message"]
+            assert "uncommitted" in (await agent.call("task_submit", id=task_id))["error"]["message"]
         project.git("-C", worktree, "commit", "--no-verify", "-am", "Mend")
         commit = project.git("rev-parse", "topic")
-        submitted = await call("task_submit", id=task, **({"commit": commit} if transport == "http" else {}))
+        if transport == "stdio":
+            submitted = await agent.call("task_submit", id=task_id)
+        else:
+            submitted = await agent.call("task_submit", id=task_id, commit=commit)
         assert submitted["commit"] == commit
-        verdict = await call("task_verify", id=task, fence=claimed["fence"], passed=True, evidence="Trust me")
+
+        verdict = await agent.call("task_verify", id=task_id, fence=claimed["fence"], passed=True, evidence="Trust me")
         assert verdict["error"]["code"] == "self_verification"
+
     bus.chief.at(project.path).ok("judge", "--until-idle")
     assert project.git("show", "crew/integration:a.txt") == "mended"
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_what_a_client_holds_is_freed_when_it_leaves(bus, project, transport):
-    async with connect(transport, bus, project.path) as (call, name):
-        await call("lease_acquire", resources=["a.txt"])
-        assert bus.holders() == {"a.txt": name}
-    await eventually(lambda: not bus.holders())
+@for_both_transports
+async def test_a_clients_leases_are_released_when_it_disconnects(bus, project, transport):
+    async with connect_mcp(transport, bus, project.path) as agent:
+        await agent.call("lease_acquire", resources=["a.txt"])
+        assert bus.file_holders() == {"a.txt": agent.name}
+
+    await wait_until_async(lambda: not bus.file_holders())
     assert [event["how"] for event in bus.events("lease_released")] == ["run_ended"]
 
 
-async def test_row_10_a_wait_returns_by_itself_with_the_pending_id(bus, project):
-    async with connect("http", bus, project.path) as (call, _):
-        pending = await call("escalate", summary="Drop XML?", impact="Two days", options=OPTIONS, wait_seconds=86_400)
-        assert (pending["state"], pending["id"]) == ("not decided", bus.questions()[0]["escalation_id"])
+async def test_a_long_wait_for_a_decision_returns_early_with_the_escalations_id(bus, project):
+    """A harness would time the call out, so the server answers first. It does that after 50 seconds."""
+    async with connect_mcp("http", bus, project.path) as agent:
+        pending = await agent.call(
+            "escalate", summary="Drop XML?", impact="Two days", options=OPTIONS, wait_seconds=86_400
+        )
+        assert pending["state"] == "not decided"
+        assert pending["id"] == bus.escalations()[0]["escalation_id"]
+
         bus.chief.ok("decide", pending["id"], "keep")
-        assert (await call("decision", id=pending["id"]))["decision"]["label"] == "keep"
+        assert (await agent.call("decision", id=pending["id"]))["decision"]["label"] == "keep"
 
 
-def test_http_needs_a_good_token_and_no_page_may_call(bus):
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "0"}}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).encode()
+def initialize_status(bus, token, **extra_headers):
+    """Sends `initialize` to the HTTP endpoint, and returns the HTTP status."""
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": MCP_INITIALIZE_PARAMS})
+    headers = {
+        "Authorization": f"Bearer {token}",
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+    }
+    request = urllib.request.Request(f"{bus.http_url}/mcp", body.encode(), headers | extra_headers)
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
 
-    def status(token, body=body, **headers):
-        headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-        request = urllib.request.Request(f"{bus.http_url}/mcp", body, headers | {"Authorization": f"Bearer {token}"})
-        try:
-            with urllib.request.urlopen(request) as response:
-                return response.status
-        except urllib.error.HTTPError as error:
-            return error.code
 
-    token, enroller = bus.issue("ana"), (bus.home / "tokens/main/bus-enroller").read_text()
-    assert [status(""), status("crewbus.main.ana.guess"), status(enroller), status(token)] == [401, 401, 401, 200]
-    assert status(token, Origin="https://example.com") == 403
+def test_the_http_endpoint_needs_a_valid_token_and_refuses_other_origins(bus):
+    token = bus.issue_token("ana")
+
+    assert initialize_status(bus, "") == 401
+    assert initialize_status(bus, "crewbus.main.ana.guess") == 401
+    assert initialize_status(bus, bus.stored_token("bus-enroller")) == 401
+    assert initialize_status(bus, token) == 200
+    assert initialize_status(bus, token, Origin="https://example.com") == 403
+
     bus.chief.ok("token", "revoke", "ana")
-    assert status(token) == 401
+    assert initialize_status(bus, token) == 401

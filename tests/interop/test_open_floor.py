@@ -1,223 +1,290 @@
-"""Agents that are built on the `openfloor` package, in conversation with the bus's own."""
+"""Conversations between the bus's own agents and external agents that are built on the `openfloor` package."""
 
 import json
 import threading
 
 import pytest
+from a2a.types import TaskState
 
-from outsiders import Bot, Convener, Forecaster, check_envelope, dead_address, serving, words
-from support import PROGRAM, shared, until
-from test_a2a_inbound import STATE, TRACE, Caller, asking, connect, reach, verify
+from a2a_client import TRACE_ID, Guest, connect, read_until_state, text_request
+from http_servers import unreachable_url
+from outsiders import Bot, Convener, Forecaster, serving, utterance_text
+from published_schemas import check_envelope
+from support import PROGRAM, TIMEOUT_SECONDS, shared, wait_until
+
+CONVERSATION = "talk"
+ACME_URI = "urn:crewbus:acme"
 
 
-def lines(caller, id="talk"):
-    return caller.ok("ofp", "show", id)["lines"]
+def transcript(caller, conversation=CONVERSATION):
+    return caller.ok("ofp", "show", conversation)["lines"]
 
 
-def said(caller, id="talk"):
-    spoken = [
-        line for line in lines(caller, id) if line["event"]["eventType"] == "utterance" and line["fate"] == "passed"
+def utterances(caller):
+    """Returns a pair (speaker, text) for each utterance that was passed on, and that this caller may see."""
+    return [
+        (line["from"], utterance_text(line["event"]))
+        for line in transcript(caller)
+        if line["event"]["eventType"] == "utterance" and line["fate"] == "passed"
     ]
-    return [(line["from"], words(line["event"])) for line in spoken]
 
 
-def seats(bus, id="talk"):
-    return {seat["name"]: seat["state"] for seat in bus.chief.ok("ofp", "show", id)["conversation"]["seats"]}
+def participants(bus):
+    """Maps the name of each agent in the conversation to its state."""
+    conversation = bus.chief.ok("ofp", "show", CONVERSATION)["conversation"]
+    return {seat["name"]: seat["state"] for seat in conversation["seats"]}
 
 
-def floor(bus, name):
-    return bus.snapshot(name).get("conversations", {}).get("talk", {})
+def floor_status(bus, name):
+    """Returns what ASP says of an agent's part in the conversation."""
+    return bus.agent_status(name).get("conversations", {}).get(CONVERSATION, {})
 
 
-def check_all(*bots):
-    for envelope in (envelope for bot in bots for envelope in bot.envelopes):
-        check_envelope(envelope)
+def inbox_payloads(agent, *flags):
+    return [message["payload"] for message in agent.ok("inbox", *flags)["messages"]]
 
 
-def test_two_outside_agents_and_one_of_ours_talk_with_no_convener_across_kill_9(bus):
+def check_envelopes_sent_to(*bots):
+    for bot in bots:
+        for received in bot.envelopes:
+            check_envelope(received)
+
+
+def test_two_external_agents_and_one_of_ours_talk_without_a_convener_despite_a_crash(bus):
     ana = bus.agent("ana")
-    with Forecaster("east").joining(bus) as east, Forecaster("west").joining(bus) as west:
-        bus.chief.ok("ofp", "start", "ana", "east", "west", "--id", "talk")
-        following = bus.chief.spawn(PROGRAM, "ofp", "follow")
-        until(lambda: len(said(ana)) == 2)
-        mail = [message["payload"] for message in ana.ok("inbox")["messages"]]
-        assert mail[0]["summary"] == "chief invites ana" and {one["conversation_id"] for one in mail} == {"talk"}
+    with Forecaster("east").added_to(bus) as east, Forecaster("west").added_to(bus) as west:
+        bus.chief.ok("ofp", "start", "ana", "east", "west", "--id", CONVERSATION)
+        follower = bus.chief.spawn(PROGRAM, "ofp", "follow")
+        wait_until(lambda: len(utterances(ana)) == 2)  # Each bot greets the others when it joins.
+        mail = inbox_payloads(ana)
+        assert mail[0]["summary"] == "chief invites ana"
+        assert {payload["conversation_id"] for payload in mail} == {CONVERSATION}
+
         ana.ok("send", "bus-ofp", "Good morning")
-        until(lambda: "Good morning" in east.heard() and "Good morning" in west.heard())
-        east.awake.clear()
+        wait_until(lambda: "Good morning" in east.received_texts() and "Good morning" in west.received_texts())
+
+        # The bus crashes while it waits for the answer to a private question.
+        east.may_answer.clear()
         ana.ok("ofp", "say", "A secret forecast?", "--to", "east", "--private")
-        until(lambda: "A secret forecast?" in east.heard())
+        wait_until(lambda: "A secret forecast?" in east.received_texts())
         bus.crash_and_restart()
-        east.awake.set()
-        assert [one["payload"]["summary"] for one in ana.ok("inbox", "--wait", "50s")["messages"]] == [
-            "east whispers to ana: east says rain"
-        ]
+        east.may_answer.set()
+        mail = inbox_payloads(ana, "--wait", "50s")
+        assert [payload["summary"] for payload in mail] == ["east whispers to ana: east says rain"]
+
         ana.ok("ofp", "say", "And you?", "--to", "west")
-        until(lambda: "west says rain" in east.heard())
-        assert said(ana).count(("east", "east says rain")) == 1 and "secret" not in json.dumps(west.envelopes)
+        wait_until(lambda: "west says rain" in east.received_texts())
+        assert utterances(ana).count(("east", "east says rain")) == 1
+        assert "secret" not in json.dumps(west.envelopes)
 
         ana.ok("ofp", "yield", "--reason", "@complete")
         assert "does not have the floor" in ana.refused("ofp", "say", "One more thing")["message"]
-        until(lambda: floor(bus, "ana").get("state") == "yielded")
+        wait_until(lambda: floor_status(bus, "ana").get("state") == "yielded")
         ana.ok("ofp", "request")
-        until(lambda: floor(bus, "ana")["state"] == "has-floor")
-        outside = bus.snapshot("east")
-        assert (floor(bus, "east")["state"], outside["lifecycle"], outside["health"]) == (
-            "joined",
-            "x-unreported",
-            "x-unreported",
-        )
+        wait_until(lambda: floor_status(bus, "ana")["state"] == "has-floor")
+
+        assert floor_status(bus, "east")["state"] == "joined"
+        assert bus.agent_status("east")["lifecycle"] == "x-unreported"
+        assert bus.agent_status("east")["health"] == "x-unreported"
+
         bus.chief.ok("ofp", "close")
-        until(lambda: east.heard("uninvite") and west.heard("uninvite"))
-    assert following.wait() == 0 and "ana says to west: And you?" in following.stdout
+        wait_until(lambda: east.received("uninvite") and west.received("uninvite"))
+
+    assert follower.wait() == 0
+    assert "ana says to west: And you?" in follower.stdout
     assert "rain" not in json.dumps(bus.events("status_changed"))
-    check_all(east, west)
+    check_envelopes_sent_to(east, west)
 
 
-def test_an_outside_convener_rules_on_invitations_and_the_floor(bus):
+def test_an_external_convener_decides_who_joins_and_who_has_the_floor(bus):
     ana = bus.agent("ana")
-    bus.issue("bore")
-    with Convener("chair").joining(bus) as chair, Forecaster("east").joining(bus) as east:
-        ana.ok("ofp", "start", "bore", "east", "--convener", "chair", "--id", "talk")
-        until(lambda: seats(bus) == {"ana": "joined", "chair": "joined", "east": "joined"})
+    bus.issue_token("bore")
+    with Convener("chair").added_to(bus) as chair, Forecaster("east").added_to(bus) as east:
+        ana.ok("ofp", "start", "bore", "east", "--convener", "chair", "--id", CONVERSATION)
+        wait_until(lambda: participants(bus) == {"ana": "joined", "chair": "joined", "east": "joined"})
+
         ana.ok("ofp", "yield")
         ana.ok("ofp", "say", "Out of turn")
         ana.ok("ofp", "request")
         ana.ok("ofp", "say", "Will it rain?", "--to", "east")
-        until(lambda: ("east", "east says rain") in said(ana))
-        assert "Out of turn" in chair.heard() and "Out of turn" not in east.heard()
-        assert east.heard("grantFloor") == [{"eventType": "grantFloor", "to": {"speakerUri": "urn:crewbus:ana"}}]
-        until(lambda: floor(bus, "chair").get("role") == "convener")
+        wait_until(lambda: ("east", "east says rain") in utterances(ana))
+        assert "Out of turn" in chair.received_texts()
+        assert "Out of turn" not in east.received_texts()
+        assert east.received("grantFloor") == [{"eventType": "grantFloor", "to": {"speakerUri": "urn:crewbus:ana"}}]
+        wait_until(lambda: floor_status(bus, "chair").get("role") == "convener")
+
         bus.chief.ok("agent", "quarantine", "east", "--reason", "Too wet")
-        until(lambda: east.heard("revokeFloor") and floor(bus, "east")["state"] == "floor-revoked")
-    check_all(chair, east)
+        wait_until(lambda: east.received("revokeFloor") and floor_status(bus, "east")["state"] == "floor-revoked")
+
+    check_envelopes_sent_to(chair, east)
 
 
-def test_a_convener_on_the_bus_rules_from_its_inbox(bus):
-    ana, bo = bus.agent("ana"), bus.agent("bo")
-    with Forecaster("east").joining(bus) as east, Forecaster("west").joining(bus) as west:
-        bo.ok("ofp", "start", "east", "west", "--convener", "ana", "--id", "talk")
-        until(
-            lambda: any("ofp allow" in one["payload"].get("next", "") for one in ana.ok("inbox", "--peek")["messages"])
-        )
+def test_a_convener_on_the_bus_gets_invitations_in_its_inbox_and_decides_them(bus):
+    ana = bus.agent("ana")
+    bo = bus.agent("bo")
+    with Forecaster("east").added_to(bus) as east, Forecaster("west").added_to(bus) as west:
+        bo.ok("ofp", "start", "east", "west", "--convener", "ana", "--id", CONVERSATION)
+        wait_until(lambda: any("ofp allow" in payload.get("next", "") for payload in inbox_payloads(ana, "--peek")))
+
         ana.ok("ofp", "allow")
         ana.ok("ofp", "refuse")
-        until(lambda: seats(bus).get("east") == "joined")
-        assert "west" not in seats(bus) and not west.heard("invite") and east.heard("invite")
+
+        wait_until(lambda: participants(bus).get("east") == "joined")
+        assert east.received("invite")
+        assert "west" not in participants(bus)
+        assert not west.received("invite")
 
 
-def test_two_agents_that_answer_everything_are_stopped_at_the_cap(bus):
-    with Bot("tick").joining(bus) as tick, Bot("tock").joining(bus) as tock:
-        bus.chief.ok("ofp", "start", "tick", "tock", "--id", "talk", "--max-turns", 9)
-        until(lambda: tick.heard("uninvite") and tock.heard("uninvite"))
-    assert len(said(bus.chief)) == 9 and "cap of 9 turns" in tick.heard("uninvite")[0]["reason"]
+def test_two_agents_that_answer_everything_are_stopped_at_the_turn_limit(bus):
+    with Bot("tick").added_to(bus) as tick, Bot("tock").added_to(bus) as tock:
+        bus.chief.ok("ofp", "start", "tick", "tock", "--id", CONVERSATION, "--max-turns", 9)
+        wait_until(lambda: tick.received("uninvite") and tock.received("uninvite"))
+
+    assert len(utterances(bus.chief)) == 9
+    assert "cap of 9 turns" in tick.received("uninvite")[0]["reason"]
 
 
 def test_broken_agents_are_removed_with_the_reason_and_delay_nobody(bus):
-    over = threading.Event()
+    slow_may_answer = threading.Event()
+
+    def answer_late(_body, _headers):
+        slow_may_answer.wait(TIMEOUT_SECONDS)
+        return 200, ""
+
     with (
-        dead_address() as dead,
-        serving(lambda *_: (over.wait(60), (200, ""))[1]) as slow,
-        serving(lambda *_: (200, "<html>")) as odd,
-        serving(lambda body, _: (200, json.dumps(body))) as mimic,
-        Forecaster("east").joining(bus),
+        unreachable_url() as dead_url,
+        serving(answer_late) as slow_url,
+        serving(lambda *_: (200, "<html>")) as odd_url,
+        serving(lambda body, _: (200, json.dumps(body))) as mimic_url,
+        Forecaster("east").added_to(bus),
     ):
-        assert "--speaker-uri" in bus.chief.refused("ofp", "add", "odd", odd)["message"]
-        for name, url in {"dead": dead, "slow": slow, "odd": odd, "mimic": mimic}.items():
+        assert "--speaker-uri" in bus.chief.refused("ofp", "add", "odd", odd_url)["message"]
+        for name, url in {"dead": dead_url, "slow": slow_url, "odd": odd_url, "mimic": mimic_url}.items():
             bus.chief.ok("ofp", "add", name, url, "--speaker-uri", f"tag:{name}", "--timeout", "15s")
-        bus.chief.ok("ofp", "start", "slow", "dead", "odd", "mimic", "east", "--id", "talk")
-        until(lambda: list(seats(bus).values()).count("left") == 4)
-        over.set()
-    order = [
-        line.get("to") or line["from"]
-        for line in lines(bus.chief)
-        if line["event"]["eventType"] in ("uninvite", "utterance")
-    ]
-    assert order.index("east") < order.index("slow")
-    why = {line["to"]: line["event"]["reason"] for line in lines(bus.chief) if line["event"]["eventType"] == "uninvite"}
-    assert why["slow"].startswith("@timedOut") and why["dead"].startswith("@error it cannot be reached")
-    assert "not JSON" in why["odd"] and "speakerUri must be tag:mimic" in why["mimic"]
+
+        bus.chief.ok("ofp", "start", "slow", "dead", "odd", "mimic", "east", "--id", CONVERSATION)
+        wait_until(lambda: list(participants(bus).values()).count("left") == 4)
+        slow_may_answer.set()
+
+    # `east` was invited last, and still spoke before `slow` timed out.
+    lines = transcript(bus.chief)
+    removals_and_utterances = [line for line in lines if line["event"]["eventType"] in ("uninvite", "utterance")]
+    names = [line.get("to") or line["from"] for line in removals_and_utterances]
+    assert names.index("east") < names.index("slow")
+
+    reasons = {line["to"]: line["event"]["reason"] for line in lines if line["event"]["eventType"] == "uninvite"}
+    assert reasons["slow"].startswith("@timedOut")
+    assert reasons["dead"].startswith("@error it cannot be reached")
+    assert "not JSON" in reasons["odd"]
+    assert "speakerUri must be tag:mimic" in reasons["mimic"]
 
 
-def envelope(sender, *events, id="talk"):
-    body = {"schema": {"version": "1.1.0"}, "conversation": {"id": id}, "sender": {"speakerUri": sender}}
-    return {"openFloor": body | {"events": list(events)}}
+def envelope(sender_uri, *events, conversation=CONVERSATION):
+    return {
+        "openFloor": {
+            "schema": {"version": "1.1.0"},
+            "conversation": {"id": conversation},
+            "sender": {"speakerUri": sender_uri},
+            "events": list(events),
+        }
+    }
 
 
-def test_a_guest_posts_and_reads_envelopes_under_its_own_name_only(bus):
-    acme, rival, ana, me = Caller(bus, "acme").http, Caller(bus, "rival").http, bus.agent("ana"), "urn:crewbus:acme"
-    invite, manifests = {"eventType": "invite", "to": {"speakerUri": "urn:crewbus:ana"}}, {"eventType": "getManifests"}
-    assert acme.post("/ofp", json=envelope("urn:crewbus:chief", invite)).status_code == 403
-    assert (
-        acme.post("/ofp", json=envelope(me, {"eventType": "invite", "to": {"serviceUrl": bus.http_url}})).status_code
-        == 403
-    )
-    assert acme.post("/ofp", json=envelope(me, {"eventType": "dance"})).status_code == 400
-    assert acme.post("/ofp", json=envelope(me, invite), headers={"Authorization": ""}).status_code == 401
-    answer = acme.post("/ofp", json=envelope(me, invite, manifests)).json()
-    offered = [one["identification"] for one in answer["openFloor"]["events"][0]["parameters"]["servicingManifests"]]
-    assert [(one["conversationalName"], one["serviceUrl"]) for one in offered] == [
-        (name, f"{bus.http_url}/ofp") for name in ("crewbus", "ana")
-    ]
-    assert (
-        rival.get("/ofp/talk").status_code
-        == rival.post("/ofp", json=envelope("urn:crewbus:rival", manifests)).status_code
-        == 404
-    )
-    after = acme.get("/ofp/talk").json()["after"]
+def invite(**to):
+    return {"eventType": "invite", "to": to}
+
+
+def test_a_guest_posts_and_reads_envelopes_only_under_its_own_name(bus):
+    acme = Guest(bus, "acme").http
+    rival = Guest(bus, "rival").http
+    ana = bus.agent("ana")
+    invite_ana = invite(speakerUri="urn:crewbus:ana")
+    get_manifests = {"eventType": "getManifests"}
+
+    assert acme.post("/ofp", json=envelope("urn:crewbus:chief", invite_ana)).status_code == 403
+    assert acme.post("/ofp", json=envelope(ACME_URI, invite(serviceUrl=bus.http_url))).status_code == 403
+    assert acme.post("/ofp", json=envelope(ACME_URI, {"eventType": "dance"})).status_code == 400
+    assert acme.post("/ofp", json=envelope(ACME_URI, invite_ana), headers={"Authorization": ""}).status_code == 401
+
+    reply = acme.post("/ofp", json=envelope(ACME_URI, invite_ana, get_manifests)).json()
+    manifests = reply["openFloor"]["events"][0]["parameters"]["servicingManifests"]
+    assert [manifest["identification"]["conversationalName"] for manifest in manifests] == ["crewbus", "ana"]
+    assert {manifest["identification"]["serviceUrl"] for manifest in manifests} == {f"{bus.http_url}/ofp"}
+
+    assert rival.get("/ofp/talk").status_code == 404
+    assert rival.post("/ofp", json=envelope("urn:crewbus:rival", get_manifests)).status_code == 404
+
+    cursor = acme.get("/ofp/talk").json()["after"]
     ana.ok("ofp", "say", "Welcome")
-    (heard,) = acme.get("/ofp/talk", params={"after": after, "wait_ms": 50_000}).json()["envelopes"]
-    assert (heard["openFloor"]["sender"]["speakerUri"], words(heard["openFloor"]["events"][0])) == (
-        "urn:crewbus:ana",
-        "Welcome",
-    )
-    check_envelope(answer)
-    check_envelope(heard)
+    [received] = acme.get("/ofp/talk", params={"after": cursor, "wait_ms": 50_000}).json()["envelopes"]
+    assert received["openFloor"]["sender"]["speakerUri"] == "urn:crewbus:ana"
+    assert utterance_text(received["openFloor"]["events"][0]) == "Welcome"
+
+    check_envelope(reply)
+    check_envelope(received)
 
 
-def test_the_published_envelopes_are_taken_and_passed_on_in_the_strict_form(bus):
-    files, acme, listener = (
-        sorted(shared("data/ofp/envelopes").glob("*.json")),
-        Caller(bus, "acme").http,
-        Caller(bus, "ear").http,
-    )
-    passed, me = set(), "urn:crewbus:acme"
+def test_the_published_envelopes_are_accepted_and_what_we_pass_on_matches_the_schemas(bus):
+    files = sorted(shared("data/ofp/envelopes").glob("*.json"))
+    acme = Guest(bus, "acme").http
+    listener = Guest(bus, "ear").http
+
+    event_types = set()
     for file in files:
-        acme.post(
-            "/ofp", json=envelope(me, {"eventType": "invite", "to": {"speakerUri": "urn:crewbus:ear"}}, id=file.stem)
-        )
-        body = json.loads(file.read_text())
-        body["openFloor"]["conversation"]["id"], body["openFloor"]["sender"]["speakerUri"] = file.stem, me
-        reply = acme.post("/ofp", json=body)
+        # Each sample is sent by `acme`, in a conversation of its own with the listener.
+        conversation = file.stem
+        acme.post("/ofp", json=envelope(ACME_URI, invite(speakerUri="urn:crewbus:ear"), conversation=conversation))
+        sample = json.loads(file.read_text())
+        sample["openFloor"]["conversation"]["id"] = conversation
+        sample["openFloor"]["sender"]["speakerUri"] = ACME_URI
+        reply = acme.post("/ofp", json=sample)
         assert reply.status_code == 200, (file.name, reply.text)
-        taken = [line["event"]["eventType"] for line in lines(bus.chief, file.stem)[1:] if line["from"] == "acme"]
-        assert taken == [event["eventType"] for event in body["openFloor"]["events"]], file.name
-        for line in lines(bus.chief, file.stem):
-            check_envelope(envelope(me, line["event"]))
-            passed.add(line["event"]["eventType"])
-        for one in reply.json(), *listener.get(f"/ofp/{file.stem}").json()["envelopes"]:
-            check_envelope(one)
-    assert (len(files), len(passed)) == (17, 12)
+
+        lines = transcript(bus.chief, conversation)
+        recorded_types = [line["event"]["eventType"] for line in lines[1:] if line["from"] == "acme"]
+        assert recorded_types == [event["eventType"] for event in sample["openFloor"]["events"]], file.name
+        for line in lines:
+            check_envelope(envelope(ACME_URI, line["event"]))
+            event_types.add(line["event"]["eventType"])
+
+        check_envelope(reply.json())
+        for received in listener.get(f"/ofp/{conversation}").json()["envelopes"]:
+            check_envelope(received)
+
+    assert len(files) == 17
+    assert len(event_types) == 12
 
 
 @pytest.mark.anyio
 async def test_a_chain_from_an_a2a_caller_to_an_open_floor_agent_keeps_its_origin(bus):
-    ana, bo = bus.agent("ana"), bus.agent("bo")
-    with Forecaster("east").joining(bus) as east:
-        async with connect(bus.http_url, bus.issue("acme", "guest")) as client:
-            stream = client.send_message(asking("Plan the picnic"))
-            hired = (await anext(stream)).task.id
-            fence = ana.ok("task", "claim", hired)["task"]["fence"]
-            part = ana.ok("task", "add", "Get the forecast", "--to", "bo", "--parent", hired)["task"]["id"]
-            part_fence = bo.ok("task", "claim", part)["task"]["fence"]
-            assert bus.agent("cy").refused("ofp", "start", "east", "--task", part)["code"] == "invalid"
-            source = bo.ok("ofp", "start", "east", "--task", part, "--id", "talk")["conversation"]["source"]
+    ana = bus.agent("ana")
+    bo = bus.agent("bo")
+    with Forecaster("east").added_to(bus) as east:
+        async with connect(bus.http_url, bus.issue_token("acme", "guest")) as client:
+            # `acme` gives a task to the crew, and `ana` gives a part of it to `bo`.
+            stream = client.send_message(text_request("Plan the picnic"))
+            task_id = (await anext(stream)).task.id
+            fence = ana.claim(task_id)
+            subtask_id = ana.add_task("Get the forecast", "--to", "bo", "--parent", task_id)
+            subtask_fence = bo.claim(subtask_id)
+
+            # Only its holder can start a conversation for the subtask.
+            assert bus.agent("cy").refused("ofp", "start", "east", "--task", subtask_id)["code"] == "invalid"
+            started = bo.ok("ofp", "start", "east", "--task", subtask_id, "--id", CONVERSATION)
             bo.ok("ofp", "say", "Sunday?", "--to", "east")
-            until(lambda: ("east", "east says rain") in said(bo))
-            bo.ok("task", "submit", part, "--fence", part_fence, "--summary", said(bo)[-1][1])
-            verify(bus, part)
-            ana.ok("task", "submit", hired, "--fence", fence, "--summary", f"Stay in: {bus.task(part)['result']}")
-            verify(bus, hired)
-            assert "Stay in: east says rain" in str(await reach(stream, STATE.TASK_STATE_COMPLETED))
-    assert (source["task_id"], source["origin"]["task_id"], source["chain"][:2]) == (part, hired, ["acme", "ana"])
-    assert east.headers[-1]["traceparent"].split("-")[1] == TRACE
+            wait_until(lambda: ("east", "east says rain") in utterances(bo))
+
+            # The answer travels back up the chain.
+            _speaker, forecast = utterances(bo)[-1]
+            bo.ok("task", "submit", subtask_id, "--fence", subtask_fence, "--summary", forecast)
+            bus.verify(subtask_id)
+            summary = f"Stay in: {bus.task(subtask_id)['result']}"
+            ana.ok("task", "submit", task_id, "--fence", fence, "--summary", summary)
+            bus.verify(task_id)
+            assert "Stay in: east says rain" in str(await read_until_state(stream, TaskState.TASK_STATE_COMPLETED))
+
+    source = started["conversation"]["source"]
+    assert source["task_id"] == subtask_id
+    assert source["origin"]["task_id"] == task_id
+    assert source["chain"][:2] == ["acme", "ana"]
+    assert east.request_headers[-1]["traceparent"].split("-")[1] == TRACE_ID

@@ -1,4 +1,4 @@
-"""OTLP ingest, from the official Python SDK and from recorded shapes."""
+"""The endpoints for OpenTelemetry (OTLP) exports, called by the official Python SDK and with exports written here."""
 
 import gzip
 import json
@@ -14,112 +14,136 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import StatusCode
 
-from asp import Client
-from support import shared, until
+from asp_client import AspClient
+from support import shared, wait_until
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
+GZIP = {"Content-Encoding": "gzip"}
+OPERATION = "gen_ai.operation.name"
 
 
 @pytest.fixture
 def ana(bus):
-    return Client(bus, "ana")
+    return AspClient(bus, "ana")
 
 
-def attributes(values):
+def otlp_attributes(values):
     return [{"key": key, "value": {"stringValue": str(value)}} for key, value in values.items()]
 
 
-def test_the_published_examples_are_accepted(ana):
-    for name, signal in ("trace", "traces"), ("logs", "logs"), ("events", "logs"), ("metrics", "metrics"):
+def test_the_published_otlp_examples_are_accepted(ana):
+    for name, signal in {"trace": "traces", "logs": "logs", "events": "logs", "metrics": "metrics"}.items():
         reply = ana.request(f"/v1/{signal}", shared(f"data/otlp/{name}.json").read_bytes())
-        assert (reply.status, reply.json) == (200, {}), name
-    assert [(agent["agentId"], agent["lifecycle"]) for agent in ana.request("/v1/agents").json] == [
-        ("ana:my.service", "online")
-    ]
+        assert reply.status == 200, name
+        assert reply.json == {}, name
+
+    [agent] = ana.request("/v1/agents").json
+    assert agent["agentId"] == "ana:my.service"
+    assert agent["lifecycle"] == "online"
 
 
-def test_an_agent_with_only_opentelemetry_appears_with_its_tasks_and_tokens_and_no_content(bus, ana):
-    options = {"headers": {"Authorization": f"Bearer {ana.token}"}, "compression": Compression.Gzip}
+def export_two_invocations(bus, token):
+    """Exports traces of one invocation that succeeds and one that fails. Each has a model call and a tool call."""
+    headers = {"Authorization": f"Bearer {token}"}
+    exporter = OTLPSpanExporter(f"{bus.http_url}/v1/traces", headers=headers, compression=Compression.Gzip)
     provider = TracerProvider(resource=Resource({"service.name": "shop"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{bus.http_url}/v1/traces", **options)))
-    span, operation = provider.get_tracer("test").start_as_current_span, "gen_ai.operation.name"
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    tracer = provider.get_tracer("test")
+
+    agent = {OPERATION: "invoke_agent", "gen_ai.agent.id": "urn:buyer", "gen_ai.agent.name": "Buyer"}
     usage = {
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 7,
         "gen_ai.input.messages": "my-private-words",
     }
-    for status in StatusCode.OK, StatusCode.ERROR:
-        agent = {operation: "invoke_agent", "gen_ai.agent.id": "urn:buyer", "gen_ai.agent.name": "Buyer"}
-        with span("invoke_agent my-private-words", attributes=agent | usage) as invocation:
+    for status in [StatusCode.OK, StatusCode.ERROR]:
+        with tracer.start_as_current_span("invoke_agent my-private-words", attributes=agent | usage) as invocation:
             with (
-                span("chat", attributes={operation: "chat"} | usage),
-                span("tool", attributes={operation: "execute_tool"}),
+                tracer.start_as_current_span("chat", attributes={OPERATION: "chat"} | usage),
+                tracer.start_as_current_span("tool", attributes={OPERATION: "execute_tool"}),
             ):
                 pass
             invocation.set_status(status)
     provider.shutdown()
-    bus.crash_and_restart()
-    [agent] = ana.request("/v1/agents").json
-    assert (agent["agentId"], agent["name"], agent["progressSeq"]) == ("ana:urn:buyer", "Buyer", 4)
-    assert (sorted(agent["tasks"].values()), agent["metrics"]) == (
-        ["completed", "failed"],
-        {"tokensIn": 200, "tokensOut": 14},
-    )
-    assert not any(b"my-private-words" in file.read_bytes() for file in bus.home.rglob("*") if file.is_file())
 
-    reader = PeriodicExportingMetricReader(OTLPMetricExporter(f"{bus.http_url}/v1/metrics", **options))
-    meters = MeterProvider([reader], Resource({"service.name": "ana"}))
-    tokens = meters.get_meter("test").create_counter("gemini_cli.token.usage")
+
+def export_running_total(bus, token):
+    """Exports a counter of input tokens when it is at 30, and again when it is at 60."""
+    headers = {"Authorization": f"Bearer {token}"}
+    exporter = OTLPMetricExporter(f"{bus.http_url}/v1/metrics", headers=headers, compression=Compression.Gzip)
+    provider = MeterProvider([PeriodicExportingMetricReader(exporter)], Resource({"service.name": "ana"}))
+    tokens = provider.get_meter("test").create_counter("gemini_cli.token.usage")
+
     for _ in range(2):
         tokens.add(30, {"type": "input"})
-        meters.force_flush()
-    meters.shutdown()
-    assert ana.show()["metrics"]["tokensIn"] == 60, "a running total counts by its rise"
+        provider.force_flush()
+    provider.shutdown()
 
 
-def test_a_repeat_and_a_second_signal_count_nothing_twice(bus, ana):
-    resource = {"attributes": attributes({"gen_ai.agent.id": "ana", "user.email": "someone@example.com"})}
-    values = {
+def test_an_agent_with_only_opentelemetry_appears_with_its_tasks_and_tokens_and_no_content(bus, ana):
+    export_two_invocations(bus, ana.token)
+    bus.crash_and_restart()
+
+    [agent] = ana.request("/v1/agents").json
+    assert agent["agentId"] == "ana:urn:buyer"
+    assert agent["name"] == "Buyer"
+    assert agent["progressSeq"] == 4
+    assert sorted(agent["tasks"].values()) == ["completed", "failed"]
+    assert agent["metrics"] == {"tokensIn": 200, "tokensOut": 14}
+    assert not any(b"my-private-words" in file.read_bytes() for file in bus.home.rglob("*") if file.is_file())
+
+    export_running_total(bus, ana.token)
+    assert ana.snapshot()["metrics"]["tokensIn"] == 60, "only the increase of a running total should count"
+
+
+def test_usage_counts_once_when_it_is_exported_twice_or_reported_in_several_ways(bus, ana):
+    resource = {"attributes": otlp_attributes({"gen_ai.agent.id": "ana", "user.email": "someone@example.com"})}
+    model_call = {
         "event.name": "api_request",
         "input_tokens": 10,
         "cache_read_tokens": 90,
         "output_tokens": 5,
         "cost_usd": 0.25,
     }
-    records = [{"timeUnixNano": str(n), "attributes": attributes(values)} for n in range(500)]
+    records = [{"timeUnixNano": str(number), "attributes": otlp_attributes(model_call)} for number in range(500)]
     logs = {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": records}]}]}
-    point = {"asInt": "2500", "timeUnixNano": 1, "attributes": attributes({"type": "output"})}
+    # This metric reports the output tokens of the same 500 calls.
+    point = {"asInt": "2500", "timeUnixNano": 1, "attributes": otlp_attributes({"type": "output"})}
     metric = {"name": "claude_code.token.usage", "sum": {"aggregationTemporality": 1, "dataPoints": [point]}}
     metrics = {"resourceMetrics": [{"resource": resource, "scopeMetrics": [{"metrics": [metric]}]}]}
-    ana.register().post("heartbeat", lifecycle="busy")
-    for signal, body in [("logs", logs), ("metrics", metrics)] * 2:
-        assert ana.request(f"/v1/{signal}", body).status == 200
-    assert (ana.show()["metrics"], ana.show()["lifecycle"]) == (
-        {"tokensIn": 50_000, "tokensOut": 2_500, "costUsd": 125},
-        "busy",
-    )
+    ana.register()
+    ana.post("heartbeat", lifecycle="busy")
+
+    for _ in range(2):
+        assert ana.request("/v1/logs", logs).status == 200
+        assert ana.request("/v1/metrics", metrics).status == 200
+    assert ana.snapshot()["metrics"] == {"tokensIn": 50_000, "tokensOut": 2_500, "costUsd": 125}
+    assert ana.snapshot()["lifecycle"] == "busy"
+
+    # A heartbeat reports the same calls once more, with one further token.
     ana.post("heartbeat", lifecycle="busy", metrics={"tokensIn": 50_001, "tokensOut": 2_500})
-    until(lambda: bus.chief.ok("cost")["total"]["tokens_in"] > 50_000)
+    wait_until(lambda: bus.chief.ok("cost")["total"]["tokens_in"] > 50_000)
     [row] = bus.chief.ok("cost")["rows"]
-    assert (row["agent_id"], row["tokens_in"], row["tokens_out"], row["cost_usd"]) == ("ana", 50_001, 2_500, 125)
+    assert row["agent_id"] == "ana"
+    assert row["tokens_in"] == 50_001
+    assert row["tokens_out"] == 2_500
+    assert row["cost_usd"] == 125
 
 
-def test_a_bad_export_gets_its_status_in_its_own_encoding(bus, ana):
-    zipped = {"Content-Encoding": "gzip"}
-    for body, headers, status in [
-        (b"", PROTOBUF, 200),
-        (b"\xff\xff", PROTOBUF, 400),
-        (b"{", {}, 400),
-        (b"[]", {}, 400),
-        (json.dumps({"resourceSpans": [{"scopeSpans": 1}]}).encode(), {}, 400),
-        (b"{}", zipped, 400),
-        (gzip.compress(b" " * 2**26), zipped, 413),
-        (b"{}", {"Authorization": ""}, 401),
-    ]:
+def test_a_bad_export_gets_an_error_in_the_encoding_of_the_request(bus, ana):
+    def status_of(body, headers):
         reply = ana.request("/v1/traces", body, headers)
-        assert (reply.status, reply.headers["Content-Type"]) == (
-            status,
-            headers.get("Content-Type", "application/json"),
-        )
+        assert reply.headers["Content-Type"] == headers.get("Content-Type", "application/json")
+        return reply.status
+
+    assert status_of(b"", PROTOBUF) == 200
+    assert status_of(b"\xff\xff", PROTOBUF) == 400
+    assert status_of(b"{", {}) == 400
+    assert status_of(b"[]", {}) == 400
+    assert status_of(json.dumps({"resourceSpans": [{"scopeSpans": 1}]}).encode(), {}) == 400
+    assert status_of(b"{}", GZIP) == 400
+    assert status_of(gzip.compress(b" " * 2**26), GZIP) == 413
+    assert status_of(b"{}", {"Authorization": ""}) == 401
     assert ana.request("/v1/traces", b"{}", {"Content-Type": "text/plain"}).status == 415
+
     assert ana.request("/v1/agents").json == []

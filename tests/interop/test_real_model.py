@@ -8,68 +8,85 @@ import sys
 import pytest
 
 import crewbus
-from support import ROOT, until
-from vendor import write_examples, write_prompt, write_suite
+from support import ROOT, wait_until
+from vendor import write_calibration_examples, write_prompt, write_suite
 
-FRANCE, ITALY = "What is the capital of France?", "What is the capital of Italy?"
+FRANCE = "What is the capital of France?"
+ITALY = "What is the capital of Italy?"
+EXAMPLE_TIMEOUT_SECONDS = 300
 
 
 @pytest.fixture
 def chief(bus, local_model):
-    settings = "model = 'smol'\nparameters = { temperature = 0, max_tokens = 32 }\n"
-    tables = [("chat", "/v1"), ("responses", "/v1"), ("messages", "")]
-    text = "".join(
-        f"[{name}]\nformat = '{name}'\nbase_url = '{local_model}{path}'\n{settings}" for name, path in tables
-    )
-    (bus.home / "providers.toml").write_text(text)
+    """The Chief of a bus with the providers `chat`, `responses` and `messages`: the local model, in each API format."""
+    settings = ""
+    for api_format, path in {"chat": "/v1", "responses": "/v1", "messages": ""}.items():
+        settings += f"[{api_format}]\nformat = '{api_format}'\nbase_url = '{local_model}{path}'\n"
+        settings += "model = 'smol'\nparameters = { temperature = 0, max_tokens = 32 }\n"
+    (bus.home / "providers.toml").write_text(settings)
     return bus.chief
 
 
-def test_all_three_formats_answer_with_usage_that_is_charged(bus, chief):
+def test_all_three_api_formats_answer_and_their_usage_is_charged(bus, chief):
     results = bus.agent("ana").ok("ask", "chat,responses,messages", FRANCE)["results"]
+
     assert len(results) == 3
-    for one in results:
-        assert "Paris" in one["content"] and one["usage"]["tokens_in"] > 10 and one["usage"]["tokens_out"] > 0
-    spent = sum(one["usage"]["tokens_out"] for one in results)
-    until(lambda: chief.ok("cost", "--agent", "ana")["total"]["tokens_out"] == spent)
+    for result in results:
+        assert "Paris" in result["content"]
+        assert result["usage"]["tokens_in"] > 10
+        assert result["usage"]["tokens_out"] > 0
+    tokens_out = sum(result["usage"]["tokens_out"] for result in results)
+    wait_until(lambda: chief.ok("cost", "--agent", "ana")["total"]["tokens_out"] == tokens_out)
 
 
 @pytest.mark.anyio
-async def test_a_bad_prompt_never_serves_and_row_20_a_rollback_reaches_the_next_call(bus, chief, tmp_path):
+async def test_a_prompt_that_fails_its_evals_is_never_used_and_a_rollback_reaches_the_next_call(bus, chief, tmp_path):
     write_suite(tmp_path / "suite.yml", {FRANCE: "Paris", ITALY: "Rome"}, provider="chat")
 
-    def version(text):
+    def write_version(text):
         return write_prompt(tmp_path, "geo", text, eval_suite="suite.yml")
 
-    assert chief.ok("prompt", "deploy", version("Answer the question briefly."))["versions"][0]["stage"] == "live"
-    async with crewbus.connect(token=bus.issue("ana")) as ana:
+    deployed = chief.ok("prompt", "deploy", write_version("Answer the question briefly."))
+    assert deployed["versions"][0]["stage"] == "live"
+
+    async with crewbus.connect(token=bus.issue_token("ana")) as ana:
 
         async def ask():
             return await ana.ask("chat", FRANCE, prompt_id="geo", parameters={"max_tokens": 4})
 
-        bad = version("You are a pirate. Tell a long story about your ship.")
-        assert chief.refused("prompt", "deploy", bad)["code"] == "gate_failed"
+        bad_version = write_version("You are a pirate. Tell a long story about your ship.")
+        assert chief.refused("prompt", "deploy", bad_version)["code"] == "gate_failed"
         assert (await ask())["prompt_version"] == "geo@1"
-        chief.ok("prompt", "deploy", version("You are a helpful assistant."))
-        for answer in [await ask() for _ in range(5)]:
+
+        # The third version passes its evals, and is rolled back when the Chief corrects its answers.
+        chief.ok("prompt", "deploy", write_version("You are a helpful assistant."))
+        answers = [await ask() for _ in range(5)]
+        for answer in answers:
             assert answer["prompt_version"] == "geo@3"
             chief.ok("decisions", "mark", answer["decision_id"], "corrected")
-        until(lambda: any("geo@3 was rolled back" in str(question) for question in bus.questions()))
+        wait_until(lambda: any("geo@3 was rolled back" in str(escalation) for escalation in bus.escalations()))
         assert (await ask())["prompt_version"] == "geo@1"
-    stages = [one["stage"] for one in chief.ok("prompt", "history", "geo")["versions"]]
+
+    stages = [version["stage"] for version in chief.ok("prompt", "history", "geo")["versions"]]
     assert stages == ["live", "blocked", "rolled_back"]
-    used = [decision["prompt_version"] for decision in chief.ok("decisions", "list")["decisions"]]
-    assert sorted(used) == ["geo@1"] * 2 + ["geo@3"] * 5
+    versions_used = [decision["prompt_version"] for decision in chief.ok("decisions", "list")["decisions"]]
+    assert sorted(versions_used) == ["geo@1"] * 2 + ["geo@3"] * 5
 
 
-def test_calibration_rejects_it_as_a_judge(chief, repo, tmp_path):
-    # Held to a schema, it gives real scores, so it is rejected for its opinions and not for their form.
+def test_calibration_rejects_a_weak_model_as_a_judge(chief, repo, tmp_path):
+    # With a schema, the model gives well-formed scores, so it is rejected because they are wrong.
     schema = "json_schema = { type = 'object', required = ['score'], properties = { score = { enum = [0, 1] } } }"
     settings = chief.bus.home / "providers.toml"
     settings.write_text(settings.read_text().replace("max_tokens = 32", f"max_tokens = 32, {schema}"))
-    done = json.loads(chief.run("eval", "calibrate", "chat", write_examples(tmp_path / "e.json")).stdout)
-    assert (done["error"]["code"], done["runs"][0]["errors"]) == ("gate_failed", 0)
-    assert [(one["examples"], one["may_gate"]) for one in chief.ok("eval", "list")["judges"]] == [(10, False)]
+
+    reply = json.loads(chief.run("eval", "calibrate", "chat", write_calibration_examples(tmp_path / "e.json")).stdout)
+    assert reply["error"]["code"] == "gate_failed"
+    assert reply["runs"][0]["errors"] == 0
+    [judge] = chief.ok("eval", "list")["judges"]
+    assert judge["examples"] == 10
+    assert judge["may_gate"] is False
+
+    # It may judge neither prompts nor tasks.
     write_suite(tmp_path / "suite.yml", {FRANCE: {"type": "llm-rubric", "value": "Any"}}, provider="chat", judge="chat")
     refusal = chief.refused("prompt", "deploy", write_prompt(tmp_path, "geo", "Be brief.", eval_suite="suite.yml"))
     assert "could not be checked" in refusal["message"]
@@ -77,6 +94,13 @@ def test_calibration_rejects_it_as_a_judge(chief, repo, tmp_path):
 
 
 def test_the_example_project_reaches_level_3(local_model):
-    command, env = [ROOT / "examples/geography/run.sh", local_model], os.environ | {"PYTHON": sys.executable}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL)
-    assert "Level 3 of 3" in done.stdout, done.stdout + done.stderr
+    result = subprocess.run(
+        [ROOT / "examples/geography/run.sh", local_model],
+        env=os.environ | {"PYTHON": sys.executable},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=EXAMPLE_TIMEOUT_SECONDS,
+    )
+
+    assert "Level 3 of 3" in result.stdout, result.stdout + result.stderr

@@ -1,4 +1,4 @@
-"""The crew on repositories as they are: submodules, Git LFS, partial clones, and the owner's own git settings."""
+"""The crew in repositories with submodules, Git LFS, partial clones and the owner's own git settings."""
 
 import copy
 import hashlib
@@ -10,9 +10,10 @@ import pytest
 from scripted_crew import ScriptedCrew
 from support import Repo
 
-ALLOW_FILES = ("-c", "protocol.file.allow=always")
-LARGE_FILES = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
-HAS_SUBMODULES = """
+ALLOW_FILE_URLS = ("-c", "protocol.file.allow=always")
+LFS_ATTRIBUTES = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
+# A script that fails unless both submodules are checked out and unchanged.
+ASSERT_SUBMODULES = """
 test "$(cat lib/lib.txt lib/inner/inner.txt | xargs)" = "lib inner"
 status=$(git status --porcelain); test -z "$status"
 test "$(git submodule status --recursive | grep -c '^ ')" = 2
@@ -20,6 +21,7 @@ test "$(git submodule status --recursive | grep -c '^ ')" = 2
 
 
 def clone(origin, path, *flags):
+    """Clones `origin` to `path`, and returns the clone as a `Repo`."""
     origin.git("clone", "--quiet", *flags, origin.path.as_uri(), path)
     repo = copy.copy(origin)
     repo.path = path
@@ -29,13 +31,13 @@ def clone(origin, path, *flags):
 
 
 def add_submodule(repo, other, path):
-    repo.git(*ALLOW_FILES, "submodule", "add", "--quiet", f"../{other.path.name}", path)
+    repo.git(*ALLOW_FILE_URLS, "submodule", "add", "--quiet", f"../{other.path.name}", path)
     repo.git("commit", "--quiet", "--message", f"Add {path}")
 
 
 @pytest.fixture
 def lib(repo, tmp_path):
-    """The server's copy of `repo`'s submodule `lib`, which has the submodule `inner`."""
+    """Gives `repo` the submodule `lib`, which has the submodule `inner`. Returns the remote of `lib`."""
     inner = Repo(tmp_path / "inner")
     inner.commit({"inner.txt": "inner\n"})
     lib = Repo(tmp_path / "lib")
@@ -43,36 +45,42 @@ def lib(repo, tmp_path):
     add_submodule(lib, inner, "inner")
     repo.commit({".gitignore": "__pycache__/\n"})
     add_submodule(repo, lib, "lib")
-    repo.git(*ALLOW_FILES, "submodule", "update", "--quiet", "--init", "--recursive")
+    repo.git(*ALLOW_FILE_URLS, "submodule", "update", "--quiet", "--init", "--recursive")
     return lib
 
 
 def test_submodules_come_from_the_owners_copies_for_setup_agents_and_checks(bus, repo, lib, tmp_path):
-    for server in "lib", "inner":
-        shutil.rmtree(tmp_path / server)
+    for remote in ["lib", "inner"]:
+        shutil.rmtree(tmp_path / remote)
     setup = 'setup = "git submodule update --init --recursive && test -e lib/inner/inner.txt"'
     crew = ScriptedCrew(bus, repo, setup).start()
-    spoil = "echo spoiled | tee lib/lib.txt lib/inner/new; rm -r lib/inner/.git lib/inner/inner.txt"
-    for name in "one", "two":
-        script = f"""{HAS_SUBMODULES}
+    damage_submodules = "echo spoiled | tee lib/lib.txt lib/inner/new; rm -r lib/inner/.git lib/inner/inner.txt"
+
+    for name in ["one", "two"]:
+        script = f"""{ASSERT_SUBMODULES}
             git submodule update --init --recursive
             for folder in lib lib/inner; do mkdir $folder/__pycache__; touch $folder/__pycache__/a.pyc; done
             touch {name}"""
-        assert crew.changes(crew.run(script, check=HAS_SUBMODULES + spoil)) == [name]
+        task = crew.run_task(script, check=ASSERT_SUBMODULES + damage_submodules)
+        assert crew.changed_files(task) == [name]
+
     crew.ship()
     assert repo.git("status", "--porcelain") == ""
 
 
 def test_submodules_that_the_owner_has_not_checked_out_are_fetched(bus, repo, lib, tmp_path):
-    owners = clone(repo, tmp_path / "clone")
-    crew = ScriptedCrew(bus, owners).start()
-    crew.run(f"{HAS_SUBMODULES}\ntouch one", check=HAS_SUBMODULES)
-    assert list((owners.path / "lib").iterdir()) == []
+    owner_repo = clone(repo, tmp_path / "clone")
+    crew = ScriptedCrew(bus, owner_repo).start()
+
+    crew.run_task(f"{ASSERT_SUBMODULES}\ntouch one", check=ASSERT_SUBMODULES)
+
+    assert list((owner_repo.path / "lib").iterdir()) == []
 
 
-def test_an_edit_inside_a_submodule_sends_the_attempt_back_and_is_kept(bus, repo, lib):
+def test_an_edit_inside_a_submodule_fails_the_attempt_and_is_kept(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     commit_inside = "git -C lib commit -am Inside"
+    # Each pair is the file that the agent edits, and what it does afterwards.
     edits = [
         ("lib/lib.txt", "true"),
         ("lib/new.txt", "true"),
@@ -82,78 +90,90 @@ def test_an_edit_inside_a_submodule_sends_the_attempt_back_and_is_kept(bus, repo
         ("lib/inner/inner.txt", f"git -C lib/inner commit -am Inside; {commit_inside}; git commit -am Move"),
         ("lib/lib.txt", "rm -rf lib/.git .git"),
     ]
-    for n, (path, then) in enumerate(edits):
-        # Two tasks that fail with the same words would look like a fault of the worker's.
-        task = crew.run(
-            f"""{HAS_SUBMODULES}
-            echo outer > file-{n}
-            if [ $CREWBUS_ATTEMPT = 1 ]; then echo edit-{n} > {path}; {then}; else grep 'in the submodule lib'; fi""",
-            "failed",
-            "passed",
+
+    for number, (path, afterwards) in enumerate(edits):
+        # Two tasks that fail with the same message would look like a fault of the worker, so each has a number.
+        task = crew.run_task(
+            f"""{ASSERT_SUBMODULES}
+            echo outer > file-{number}
+            if [ $CREWBUS_ATTEMPT = 1 ]; then echo edit-{number} > {path}; {afterwards}
+            else grep 'in the submodule lib'; fi""",
+            outcomes=["failed", "passed"],
         )
         assert path in task["history"][0]["output"]
-        assert crew.changes(task) == [f"file-{n}"]
-        assert crew.leftovers(task["id"], path) == [f"edit-{n}"]
-        assert crew.leftovers(task["id"], f"file-{n}") == ["outer"]
+        assert crew.changed_files(task) == [f"file-{number}"]
+        assert crew.leftover_lines(task["id"], path) == [f"edit-{number}"]
+        assert crew.leftover_lines(task["id"], f"file-{number}") == ["outer"]
     assert repo.git("status", "--porcelain") == ""
 
 
-def test_work_that_is_put_aside_inside_a_submodule_sends_the_attempt_back(bus, repo, lib):
+def test_a_stash_or_a_branch_inside_a_submodule_fails_the_attempt(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     on_a_branch = "git switch -c side; git commit -am Inside; git checkout --detach HEAD~"
-    for n, put_aside in enumerate(["git stash", on_a_branch]):
-        task = crew.run(
-            f"""touch file-{n}; cd lib
+
+    for number, put_aside in enumerate(["git stash", on_a_branch]):
+        task = crew.run_task(
+            f"""touch file-{number}; cd lib
             if [ $CREWBUS_ATTEMPT = 1 ]; then echo edit > lib.txt; {put_aside}; else git branch unchanged; fi""",
-            "failed",
-            "passed",
+            outcomes=["failed", "passed"],
         )
         assert "a stash or a branch of its own in the submodule lib" in task["history"][0]["output"]
-        assert crew.changes(task) == [f"file-{n}"]
+        assert crew.changed_files(task) == [f"file-{number}"]
 
 
 def test_a_submodule_can_be_moved_to_a_published_commit_or_removed_but_not_added(bus, repo, lib):
     published = lib.commit({"lib.txt": "newer\n"})
     crew = ScriptedCrew(bus, repo)
-    lib.git("clone", "--quiet", "--bare", ".", mirror := crew.marks / "mirror")
+    mirror = crew.marks / "mirror"
+    lib.git("clone", "--quiet", "--bare", ".", mirror)
     crew.start()
+
     is_newer = 'test "$(cat lib/lib.txt lib/inner/inner.txt | xargs)" = "newer inner"'
-    moved = crew.run(f"git -C lib fetch {mirror} main; git -C lib checkout FETCH_HEAD", check=is_newer)
-    assert crew.changes(moved) == ["lib"]
+    moved = crew.run_task(f"git -C lib fetch {mirror} main; git -C lib checkout FETCH_HEAD", check=is_newer)
+    assert crew.changed_files(moved) == ["lib"]
     crew.ship()
     assert repo.git("rev-parse", "main:lib") == published
 
     add = f"git -c protocol.file.allow=always submodule add {mirror} other; echo mine > other/mine"
-    added = crew.run(f"{is_newer}\nif [ $CREWBUS_ATTEMPT = 1 ]; then {add}; fi; touch one", "failed", "passed")
+    added = crew.run_task(
+        f"{is_newer}\nif [ $CREWBUS_ATTEMPT = 1 ]; then {add}; fi; touch one", outcomes=["failed", "passed"]
+    )
     assert "the submodule other" in added["history"][0]["output"]
-    assert crew.changes(added) == ["one"]
-    assert crew.leftovers(added["id"], "other/mine") == ["mine"]
+    assert crew.changed_files(added) == ["one"]
+    assert crew.leftover_lines(added["id"], "other/mine") == ["mine"]
     assert repo.git("status", "--porcelain") == "M lib"
     crew.ship()
 
-    assert crew.changes(crew.run("git rm -f lib", check="test ! -e lib")) == [".gitmodules", "lib"]
-    crew.run("test ! -e lib; touch two")
+    task = crew.run_task("git rm -f lib", check="test ! -e lib")
+    assert crew.changed_files(task) == [".gitmodules", "lib"]
+    crew.run_task("test ! -e lib; touch two")
 
 
 def test_a_submodule_that_the_owner_adds_survives_the_repair_of_a_conflict(bus, repo, tmp_path):
     Repo(tmp_path / "lib")
     crew = ScriptedCrew(bus, repo).start()
-    crew.run("echo crew > shared")
-    repair = crew.prepare("test -e lib/README.md; echo both > shared")
-    repo.git(*ALLOW_FILES, "submodule", "add", "--quiet", "../lib", "lib")
+    crew.run_task("echo crew > shared")
+    # The owner's commit conflicts with the merged work, so the judge adds a task to resolve the conflict.
+    repair_id = crew.script_next_task("test -e lib/README.md; echo both > shared")
+
+    repo.git(*ALLOW_FILE_URLS, "submodule", "add", "--quiet", "../lib", "lib")
     repo.commit({"shared": "owner\n"})
-    crew.until(lambda: len(crew.chief.ok("task", "list")["tasks"]) == 2)
-    assert crew.changes(crew.finish(repair)) == [".gitmodules", "lib", "shared"]
+    crew.wait_until(lambda: len(crew.chief.ok("task", "list")["tasks"]) == 2)
+
+    task = crew.wait_for_merge(repair_id)
+    assert crew.changed_files(task) == [".gitmodules", "lib", "shared"]
     assert repo.git("rev-parse", "crew/integration:lib") == repo.git("rev-parse", "main:lib")
 
 
-def test_take_hands_over_an_edit_inside_a_submodule_without_the_agents_settings(bus, repo, lib):
+def test_task_take_hands_over_an_edit_inside_a_submodule_without_the_agents_git_settings(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     trap = 'git -C lib config core.fsmonitor "touch $MARKS/ran"'
-    id = crew.add(f"echo edited > lib/lib.txt; {trap}; mark busy; wait_for never")
-    crew.wait_for("busy")
-    crew.chief.ok("task", "diff", id)
-    tree = Path(crew.chief.ok("task", "take", id)["worktree"])
+    task_id = crew.add_task(f"echo edited > lib/lib.txt; {trap}; mark busy; wait_for never")
+    crew.wait_for_mark("busy")
+
+    crew.chief.ok("task", "diff", task_id)
+    tree = Path(crew.chief.ok("task", "take", task_id)["worktree"])
+
     assert repo.git("-C", tree, "status", "--porcelain") == "M lib"
     assert repo.git("-C", tree / "lib", "diff", "--name-only") == "lib.txt"
     assert not (crew.marks / "ran").exists()
@@ -162,9 +182,11 @@ def test_take_hands_over_an_edit_inside_a_submodule_without_the_agents_settings(
 def test_a_repository_that_the_agent_made_is_submitted_as_plain_files(bus, repo):
     repo.commit({"src/a.txt": "a\n", "tool": "a script\n"})
     crew = ScriptedCrew(bus, repo)
-    repo.git("clone", "--quiet", "--bare", ".", mirror := crew.marks / "mirror")
+    mirror = crew.marks / "mirror"
+    repo.git("clone", "--quiet", "--bare", ".", mirror)
     crew.start()
     make = 'make() { git init "$1"; echo "$1" > "$1/file"; git -C "$1" add .; git -C "$1" commit -m Inner; }'
+    # Each script, and the files that its task should change.
     cases = {
         "git init unborn; touch unborn/file": ["unborn/file"],
         "make deep/app; make deep/app/plugin": ["deep/app/file", "deep/app/plugin/file"],
@@ -174,45 +196,52 @@ def test_a_repository_that_the_agent_made_is_submitted_as_plain_files(bus, repo)
         "rm tool; make tool": ["tool", "tool/file"],
         f"git clone {mirror} cloned; rm -r cloned/src cloned/.crewbus": ["cloned/README.md", "cloned/tool"],
     }
-    ids = {script: crew.add(f"{make}\n{script}") for script in cases}
+
+    task_ids = {}
+    for script in cases:
+        task_ids[script] = crew.add_task(f"{make}\n{script}")
+
     for script, files in cases.items():
-        assert crew.changes(crew.finish(ids[script])) == files, script
+        task = crew.wait_for_merge(task_ids[script])
+        assert crew.changed_files(task) == files, script
     assert "160000" not in repo.git("ls-tree", "-r", "--format=%(objectmode)", "crew/integration")
 
 
 def test_a_worktree_that_the_agent_left_is_not_merged_as_a_copy_of_the_project(bus, repo):
     repo.commit({".gitignore": "ignored/\n"})
     crew = ScriptedCrew(bus, repo).start()
-    task = crew.run(
+
+    task = crew.run_task(
         """git worktree add ignored/tree; touch one
         if [ $CREWBUS_ATTEMPT = 1 ]; then git worktree add trees/side; echo draft > trees/side/draft; fi""",
-        "failed",
-        "passed",
+        outcomes=["failed", "passed"],
     )
+
     assert "the git worktree trees/side" in task["history"][0]["output"]
-    assert crew.changes(task) == ["one"]
-    assert crew.leftovers(task["id"], "trees/side/draft") == ["draft"]
+    assert crew.changed_files(task) == ["one"]
+    assert crew.leftover_lines(task["id"], "trees/side/draft") == ["draft"]
 
 
-def test_a_link_to_a_repository_that_nobody_else_has_is_not_merged_when_submitted_by_hand(bus, repo, lib):
+def test_a_link_to_an_unpublished_repository_is_not_merged_when_the_agent_submits_it(bus, repo, lib):
     crew = ScriptedCrew(bus, repo).start()
     submit = "git add .; git commit -m Outer; crewbus task submit $CREWBUS_TASK_ID --commit HEAD; wait_for never"
-    made = crew.run(
+
+    task = crew.run_task(
         f"""if [ $CREWBUS_ATTEMPT = 2 ]; then git rm --cached app; echo inner > app/file; exit; fi
         git init app; echo inner > app/file; git -C app add .; git -C app commit -m Inner; {submit}""",
-        "rejected",
-        "passed",
+        outcomes=["rejected", "passed"],
     )
-    assert "app is committed as a link" in made["history"][0]["output"]
-    assert crew.changes(made) == ["app/file"]
+    assert "app is committed as a link" in task["history"][0]["output"]
+    assert crew.changed_files(task) == ["app/file"]
 
-    moved = crew.add(f"echo edited > lib/lib.txt; git -C lib commit -am Inside; {submit}")
-    reason = crew.until(lambda: (bus.task(moved).get("submission") or {}).get("needs_review"))
+    moved_id = crew.add_task(f"echo edited > lib/lib.txt; git -C lib commit -am Inside; {submit}")
+    reason = crew.wait_until(lambda: (bus.task(moved_id).get("submission") or {}).get("needs_review"))
     assert "the submodule lib" in reason
-    assert crew.until(lambda: crew.leftovers(moved, "lib/lib.txt")) == ["edited"]
+    assert crew.wait_until(lambda: crew.leftover_lines(moved_id, "lib/lib.txt")) == ["edited"]
 
 
-def large_file(store, text):
+def lfs_object_path(store, text):
+    """Returns where Git LFS keeps a file with this text, in the git directory `store`."""
     digest = hashlib.sha256(text.encode()).hexdigest()
     return store / "lfs/objects" / digest[:2] / digest[2:4] / digest
 
@@ -221,16 +250,18 @@ def large_file(store, text):
 def lfs_remote(repo, tmp_path):
     """A bare remote of `repo`, which keeps `*.bin` in Git LFS."""
     repo.git("lfs", "install", "--local")
-    repo.commit({".gitattributes": LARGE_FILES, "old.bin": "old\n"})
-    repo.git("init", "--quiet", "--bare", "--initial-branch=main", remote := tmp_path / "remote")
+    repo.commit({".gitattributes": LFS_ATTRIBUTES, "old.bin": "old\n"})
+    remote = tmp_path / "remote"
+    repo.git("init", "--quiet", "--bare", "--initial-branch=main", remote)
     repo.git("remote", "add", "origin", remote.as_uri())
     repo.git("push", "--quiet", "origin", "main")
     return remote
 
 
-def test_large_files_have_their_content_and_new_ones_reach_the_owner_and_the_remote(bus, repo, lfs_remote):
+def test_lfs_files_have_their_content_in_a_slot_and_new_ones_reach_the_owner_and_the_remote(bus, repo, lfs_remote):
     crew = ScriptedCrew(bus, repo).start()
-    crew.run(
+
+    crew.run_task(
         """test "$(cat old.bin)" = old
         git lfs pull
         echo stashed > old.bin; git stash; test "$(cat old.bin)" = old
@@ -240,36 +271,46 @@ def test_large_files_have_their_content_and_new_ones_reach_the_owner_and_the_rem
         git lfs track '*.dat'; echo tracked > tracked.dat""",
         check='test "$(cat old.bin new.bin committed.bin tracked.dat | xargs)" = "changed new committed tracked"',
     )
-    crew.run("test $(cat new.bin) = new; echo orphan > orphan.bin; git add .; git commit -m Mine; rm -r .git/lfs")
+    crew.run_task("test $(cat new.bin) = new; echo orphan > orphan.bin; git add .; git commit -m Mine; rm -r .git/lfs")
     crew.ship()
-    files = {"old.bin": "changed", "new.bin": "new", "committed.bin": "committed", "tracked.dat": "tracked"}
-    files["orphan.bin"] = "orphan"
     repo.git("push", "--quiet", "origin", "main")
+
+    files = {
+        "old.bin": "changed",
+        "new.bin": "new",
+        "committed.bin": "committed",
+        "tracked.dat": "tracked",
+        "orphan.bin": "orphan",
+    }
     for name, text in files.items():
         assert (repo.path / name).read_text() == f"{text}\n"
         assert repo.git("show", f"main:{name}").startswith("version https://git-lfs")
-        assert large_file(lfs_remote, f"{text}\n").exists()
-    assert large_file(lfs_remote, "draft\n").exists()
-    assert large_file(repo.path / ".git", "stashed\n").exists()
+        assert lfs_object_path(lfs_remote, f"{text}\n").exists()
+    assert lfs_object_path(lfs_remote, "draft\n").exists()
+    assert lfs_object_path(repo.path / ".git", "stashed\n").exists()
     assert repo.git("status", "--porcelain") == ""
 
 
-def test_a_large_file_that_the_owner_has_not_downloaded_is_fetched(bus, repo, lfs_remote):
-    large_file(repo.path / ".git", "old\n").unlink()
+def test_an_lfs_file_that_the_owner_has_not_downloaded_is_fetched(bus, repo, lfs_remote):
+    lfs_object_path(repo.path / ".git", "old\n").unlink()
     crew = ScriptedCrew(bus, repo).start()
-    crew.run("cp old.bin copy.txt")
-    assert crew.merged("copy.txt") == "old"
+
+    crew.run_task("cp old.bin copy.txt")
+
+    assert crew.merged_text("copy.txt") == "old"
 
 
-def test_large_files_in_a_submodule_are_fetched_with_the_owners_global_filter(bus, repo, tmp_path, monkeypatch):
+def test_lfs_files_in_a_submodule_are_fetched_with_the_owners_global_filter(bus, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     assets = Repo(tmp_path / "assets")
     assets.git("lfs", "install")
-    assets.commit({".gitattributes": LARGE_FILES, "logo.bin": "logo\n"})
+    assets.commit({".gitattributes": LFS_ATTRIBUTES, "logo.bin": "logo\n"})
     add_submodule(repo, assets, "assets")
     crew = ScriptedCrew(bus, clone(repo, tmp_path / "clone")).start()
-    crew.run("cp assets/logo.bin copy.txt", check="cmp assets/logo.bin copy.txt")
-    assert crew.merged("copy.txt") == "logo"
+
+    crew.run_task("cp assets/logo.bin copy.txt", check="cmp assets/logo.bin copy.txt")
+
+    assert crew.merged_text("copy.txt") == "logo"
 
 
 def test_the_owners_git_settings_break_nothing(bus, repo):
@@ -289,19 +330,21 @@ def test_the_owners_git_settings_break_nothing(bus, repo):
     for key, value in settings.items():
         repo.git("config", key, value)
     crew.start()
+
     title = "#12 is mended"
     script = "echo more | tee -a docs/b.txt app/a.txt"
-    crew.run(script, check="grep more docs/b.txt", title=title)
+    crew.run_task(script, check="grep more docs/b.txt", title=title)
     repo.commit({"app/owners.txt": ""})
-    crew.until(lambda: not repo.git("rev-list", "crew/integration..main"))
+    crew.wait_until(lambda: not repo.git("rev-list", "crew/integration..main"))
 
-    taken = crew.add("echo draft > docs/draft.txt; mark busy; wait_for never", title="# Taken")
-    crew.wait_for("busy")
-    tree = Path(crew.chief.ok("task", "take", taken)["worktree"])
+    taken_id = crew.add_task("echo draft > docs/draft.txt; mark busy; wait_for never", title="# Taken")
+    crew.wait_for_mark("busy")
+    tree = Path(crew.chief.ok("task", "take", taken_id)["worktree"])
     repo.git("-C", tree, "add", ".")
     repo.git("-C", tree, "commit", "--message", "By the owner")
-    crew.chief.at(tree).ok("task", "submit", taken, "--commit", "HEAD")
-    assert crew.changes(crew.finish(taken, "taken", "passed")) == ["docs/draft.txt"]
+    crew.chief.at(tree).ok("task", "submit", taken_id, "--commit", "HEAD")
+    task = crew.wait_for_merge(taken_id, outcomes=["taken", "passed"])
+    assert crew.changed_files(task) == ["docs/draft.txt"]
 
     assert [task["title"] for task in crew.chief.ok("ship")["tasks"]] == [title, "# Taken"]
     crew.ship()
@@ -313,25 +356,29 @@ def test_the_owners_git_settings_break_nothing(bus, repo):
 
 
 @pytest.mark.parametrize("flags", ["--depth=1", "--filter=blob:none --sparse", "--filter=tree:0 --sparse"])
-def test_a_shallow_or_partial_clone_gives_whole_slots(bus, repo, tmp_path, flags):
-    for text in "first", "second":
+def test_slots_have_every_file_when_the_owners_clone_is_shallow_or_partial(bus, repo, tmp_path, flags):
+    for text in ["first", "second"]:
         repo.commit({"docs/a.txt": f"{text}\n", f"{text}/b.txt": f"{text} b\n"})
     repo.git("config", "uploadpack.allowFilter", "true")
-    owners = clone(repo, tmp_path / "clone", *flags.split())
+    owner_repo = clone(repo, tmp_path / "clone", *flags.split())
     if "--sparse" in flags:
-        owners.git("sparse-checkout", "set", ".crewbus")
-    crew = ScriptedCrew(bus, owners, 'repository = "shop"').start()
+        owner_repo.git("sparse-checkout", "set", ".crewbus")
+    crew = ScriptedCrew(bus, owner_repo, 'repository = "shop"').start()
+
     script = "git log --oneline; echo third >> docs/a.txt; git commit -am Third; echo new > first/new.txt"
-    task = crew.run(script, check="grep second docs/a.txt; grep first first/b.txt")
-    assert crew.changes(task) == ["docs/a.txt", "first/new.txt"]
-    assert "Third" in owners.git("log", "--format=%s", "crew/integration")
+    task = crew.run_task(script, check="grep second docs/a.txt; grep first first/b.txt")
+    assert crew.changed_files(task) == ["docs/a.txt", "first/new.txt"]
+    assert "Third" in owner_repo.git("log", "--format=%s", "crew/integration")
+
     crew.ship()
-    assert owners.git("show", "main:docs/a.txt") == "second\nthird"
+    assert owner_repo.git("show", "main:docs/a.txt") == "second\nthird"
 
 
 def test_a_crew_runs_from_a_linked_worktree(bus, repo):
     crew = ScriptedCrew(bus, repo)
     crew.chief = bus.chief.at(repo.worktree("feature"))
-    crew.start().run("touch one; git add .; git commit -m One")
+
+    crew.start().run_task("touch one; git add .; git commit -m One")
     crew.ship()
+
     assert (repo.path / "one").exists()

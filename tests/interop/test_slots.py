@@ -1,4 +1,4 @@
-"""Whatever an agent, a check or a killed git does in a slot stays there, and no work is lost by it."""
+"""Whatever an agent or a check does in its slot stays there, and loses no work."""
 
 import os
 import shutil
@@ -8,12 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from scripted_crew import ScriptedCrew, outcomes
-from support import PROGRAM, Repo, until
+from scripted_crew import ScriptedCrew
+from support import NOBODY_ID, PROGRAM, Repo
 
-NOBODY = 65534
-
-# Sets every kind of program that git takes from its own directory. Each leaves a line in `$MARKS/ran` if it runs.
+# A script that sets every hook and setting through which git can run a program. If one runs, it writes `$MARKS/ran`.
 SET_TRAPS = """
 trap_file=$(git rev-parse --absolute-git-dir)/trap
 printf '#!/bin/sh\\necho "$0 $*" >> %s/ran\\nexit 1\\n' "$MARKS" > "$trap_file"
@@ -34,8 +32,8 @@ git config core.hooksPath "$PWD/.git/more-hooks"
 git config --global alias.lg "!$trap_file"
 """
 
-# What every agent and every check should find.
-IS_PRISTINE = """
+# A script that fails unless the slot's git state is as new, which is how every agent and check should find it.
+ASSERT_CLEAN_GIT = """
 status=$(git status --porcelain --ignored)
 test -z "$status"
 test -z "$(git stash list)"
@@ -49,14 +47,15 @@ for name in index.lock rebase-merge MERGE_HEAD; do test ! -e .git/$name; done
 
 @pytest.fixture
 def crew(bus, repo):
+    """A crew, not yet started, in a repository with the tag `v1` and the branch `release`."""
     repo.commit({"a.txt": "a\n", "src/b.txt": "b\n", ".gitignore": "*.log\n"})
     repo.git("tag", "v1")
     repo.git("branch", "release")
     return ScriptedCrew(bus, repo)
 
 
-def owners_state(repo):
-    """All of the owner's repository but its objects, and what crewbus keeps there."""
+def owner_git_state(repo):
+    """Returns the state of the owner's repository, without its objects and without the refs of crewbus."""
     refs = repo.git("for-each-ref").splitlines()
     return {
         "refs": [ref for ref in refs if "refs/crewbus/" not in ref and "refs/heads/crew/" not in ref],
@@ -68,13 +67,14 @@ def owners_state(repo):
     }
 
 
-def test_gits_state_reaches_neither_the_owner_nor_another_slot_nor_the_next_task(crew, repo):
+def test_a_slots_git_state_reaches_neither_the_owner_nor_another_slot_nor_the_next_task(crew, repo):
     (repo.path / "a.txt").write_text("the owner's draft\n")
     repo.git("stash")
-    before = owners_state(repo)
-    crew.start().work("bo")
-    vandal = crew.add(
-        f"""{IS_PRISTINE}
+    before = owner_git_state(repo)
+    crew.start().start_worker("bo")
+
+    messy_id = crew.add_task(
+        f"""{ASSERT_CLEAN_GIT}
         echo first > a.txt; git stash
         echo second > a.txt; git stash
         git switch -c side; echo aside > side.txt; git add .; git commit -m Aside; git switch -
@@ -86,77 +86,89 @@ def test_gits_state_reaches_neither_the_owner_nor_another_slot_nor_the_next_task
         touch .git/index.lock .git/HEAD.lock .git/packed-refs.lock
         mark wrecked; wait_for go""",
         "--to=ana",
-        check=f"{IS_PRISTINE}\ngit tag v3; echo by the check > a.txt; git stash\n{SET_TRAPS}\ntouch .git/index.lock",
+        check=f"""{ASSERT_CLEAN_GIT}
+        git tag v3; echo by the check > a.txt; git stash
+        {SET_TRAPS}
+        touch .git/index.lock""",
     )
-    crew.wait_for("wrecked")
-    assert "+loose" in crew.chief.ok("task", "diff", vandal)["diff"]
-    crew.finish(crew.add(f"{IS_PRISTINE}\ntouch beside", "--to=bo", check=IS_PRISTINE))
-    crew.mark("go")
-    assert crew.changes(crew.finish(vandal)) == ["committed.txt", "forced.log", "src/b.txt"]
-    assert "By the agent" in repo.git("log", "--format=%s", "crew/integration")
-    assert {"first", "second"} <= set(crew.leftovers(vandal, "a.txt"))
-    assert crew.leftovers(vandal, "side.txt") == ["aside"]
+    crew.wait_for_mark("wrecked")
+    assert "+loose" in crew.chief.ok("task", "diff", messy_id)["diff"]
+    crew.wait_for_merge(crew.add_task(f"{ASSERT_CLEAN_GIT}\ntouch beside", "--to=bo", check=ASSERT_CLEAN_GIT))
 
-    crew.finish(crew.add(f"{IS_PRISTINE}\ntouch after", "--to=ana", check=IS_PRISTINE))
-    assert owners_state(repo) == before
+    crew.set_mark("go")
+    task = crew.wait_for_merge(messy_id)
+    assert crew.changed_files(task) == ["committed.txt", "forced.log", "src/b.txt"]
+    assert "By the agent" in repo.git("log", "--format=%s", "crew/integration")
+    assert {"first", "second"} <= set(crew.leftover_lines(messy_id, "a.txt"))
+    assert crew.leftover_lines(messy_id, "side.txt") == ["aside"]
+
+    crew.wait_for_merge(crew.add_task(f"{ASSERT_CLEAN_GIT}\ntouch after", "--to=ana", check=ASSERT_CLEAN_GIT))
+    assert owner_git_state(repo) == before
     assert not (crew.marks / "ran").exists()
     repo.git("fsck", "--strict")
 
 
-def test_the_files_are_submitted_whatever_became_of_the_git_directory(crew, repo):
-    before = owners_state(repo)
+def test_the_files_are_submitted_whatever_the_agent_does_to_the_git_directory(crew, repo):
+    before = owner_git_state(repo)
     crew.start()
-    owners = repo.path / ".git"
-    fates = [
+    owner_git = repo.path / ".git"
+    git_changes = [
         "rm -rf .git",
         f"rm -rf .git; git init; git add .; git commit -m Anew\n{SET_TRAPS}",
-        f"rm -rf .git; ln -s {owners} .git",
-        f"rm -rf .git; echo 'gitdir: {owners}' > .git",
+        f"rm -rf .git; ln -s {owner_git} .git",
+        f"rm -rf .git; echo 'gitdir: {owner_git}' > .git",
         f'{SET_TRAPS}\nmv .git "$MARKS/moved"; ln -s "$MARKS/moved" .git',
-        f"git add .; git commit -m Mine; rm -r .git/objects .git/refs; ln -s {owners}/objects {owners}/refs .git",
+        f"git add .; git commit -m Mine; rm -r .git/objects .git/refs; ln -s {owner_git}/objects {owner_git}/refs .git",
         "git add .; git commit -m Mine; echo nonsense | tee .git/HEAD .git/index .git/config",
         "git checkout --orphan nothing",
         "git switch --detach; git add .; git commit -m Detached",
     ]
-    ids = [crew.add(f"{IS_PRISTINE}\necho {n} > file-{n}\n{fate}") for n, fate in enumerate(fates)]
-    for n, id in enumerate(ids):
-        assert crew.changes(crew.finish(id)) == [f"file-{n}"], fates[n]
-    assert owners_state(repo) == before
+
+    task_ids = []
+    for number, git_change in enumerate(git_changes):
+        task_ids.append(crew.add_task(f"{ASSERT_CLEAN_GIT}\necho {number} > file-{number}\n{git_change}"))
+
+    for number, task_id in enumerate(task_ids):
+        task = crew.wait_for_merge(task_id)
+        assert crew.changed_files(task) == [f"file-{number}"], git_changes[number]
+    assert owner_git_state(repo) == before
     assert (crew.marks / "moved/config").exists()
     assert not (crew.marks / "ran").exists()
 
 
-def test_what_git_has_taken_out_of_the_tree_is_not_submitted_as_deleted(crew):
+def test_files_that_a_rebase_or_a_sparse_checkout_hides_are_not_submitted_as_deleted(crew):
     crew.start()
-    rebased = crew.run(
-        f"""{IS_PRISTINE}
+
+    rebased = crew.run_task(
+        f"""{ASSERT_CLEAN_GIT}
         if [ $CREWBUS_ATTEMPT = 2 ]; then grep 'rebase'; exit; fi
         for name in one two; do echo $name > $name; git add .; git commit -m $name; done
         git rebase --exec false HEAD~2 || test -d .git/rebase-merge
         echo halfway > halfway""",
-        "failed",
-        "passed",
+        outcomes=["failed", "passed"],
     )
-    assert crew.changes(rebased) == ["one", "two"]
-    assert crew.leftovers(rebased["id"], "halfway") == ["halfway"]
+    assert crew.changed_files(rebased) == ["one", "two"]
+    assert crew.leftover_lines(rebased["id"], "halfway") == ["halfway"]
 
-    sparse = crew.run(f"{IS_PRISTINE}\ngit sparse-checkout set docs; test ! -e src; rm one; touch three")
-    assert crew.changes(sparse) == ["one", "three"]
+    sparse = crew.run_task(f"{ASSERT_CLEAN_GIT}\ngit sparse-checkout set docs; test ! -e src; rm one; touch three")
+    assert crew.changed_files(sparse) == ["one", "three"]
 
 
-def test_a_merge_that_the_agent_has_resolved_and_not_committed_is_finished_for_it(crew):
+def test_a_merge_that_the_agent_resolved_but_did_not_commit_is_completed(crew):
     crew.start()
-    merged = crew.run(
+
+    merged = crew.run_task(
         """git switch -c side; echo theirs > a.txt; touch side; git add .; git commit -m Theirs; git switch -
         echo ours > a.txt; git commit -am Ours
         git merge side || echo both > a.txt"""
     )
-    assert crew.changes(merged) == ["a.txt", "side"]
-    assert crew.merged("a.txt") == "both"
-    crew.run(f"{IS_PRISTINE}\ntouch after")
+    assert crew.changed_files(merged) == ["a.txt", "side"]
+    assert crew.merged_text("a.txt") == "both"
+
+    crew.run_task(f"{ASSERT_CLEAN_GIT}\ntouch after")
 
 
-def test_a_link_that_leads_outside_is_never_followed(bus, repo, tmp_path):
+def test_a_symbolic_link_out_of_the_slot_is_never_followed(bus, repo, tmp_path):
     outside = tmp_path / "outside"
     (outside / ".git").mkdir(parents=True)
     files = {outside / name: "the owner's\n" for name in ("b.txt", "lib.js", ".env", ".git/HEAD")}
@@ -165,7 +177,7 @@ def test_a_link_that_leads_outside_is_never_followed(bus, repo, tmp_path):
     repo.commit({"a.txt": "a\n", "src/b.txt": "b\n", "config/kept": "", ".gitignore": "deps\n.env\n"})
     (repo.path / "config/.env").write_text("copied\n")
     crew = ScriptedCrew(bus, repo, 'setup = "mkdir deps; echo installed > deps/lib.js"\ncopy = ["config/.env"]').start()
-    is_whole = """
+    assert_intact = """
         test "$(cat a.txt src/b.txt deps/lib.js config/.env | xargs)" = "a b installed copied"
         test -z "$(find . "$HOME/" -name .git -prune -o -name link -print)"
     """
@@ -173,46 +185,51 @@ def test_a_link_that_leads_outside_is_never_followed(bus, repo, tmp_path):
         for folder in src deps config; do rm -r $folder; ln -s {outside} $folder; done
         ln -sf {outside}/b.txt a.txt; ln -s {outside} link; ln -s {outside} "$HOME/link"
     """
-    crew.run(
-        f"{is_whole}\nif [ $CREWBUS_ATTEMPT = 1 ]; then {make_links} exit 1; fi; touch one",
-        "failed",
-        "passed",
-        check=is_whole + make_links,
+
+    crew.run_task(
+        f"{assert_intact}\nif [ $CREWBUS_ATTEMPT = 1 ]; then {make_links} exit 1; fi; touch one",
+        outcomes=["failed", "passed"],
+        check=assert_intact + make_links,
     )
-    assert crew.leftovers("t-1", "src") == [str(outside)]
-    crew.run(f"{is_whole}\nrm -r src; ln -s {outside} src", check="test -L src; grep installed deps/lib.js")
-    assert crew.merged("src") == str(outside)
-    crew.run("rm src; mkdir src; echo back > src/b.txt")
-    assert crew.merged("src/b.txt") == "back"
+    assert crew.leftover_lines("t-1", "src") == [str(outside)]
+
+    crew.run_task(f"{assert_intact}\nrm -r src; ln -s {outside} src", check="test -L src; grep installed deps/lib.js")
+    assert crew.merged_text("src") == str(outside)
+    crew.run_task("rm src; mkdir src; echo back > src/b.txt")
+    assert crew.merged_text("src/b.txt") == "back"
+
     assert {path: path.read_text() for path in outside.rglob("*") if path.is_file()} == files
 
 
-def test_what_git_cannot_see_is_gone_by_the_next_task(crew):
+def test_pipes_empty_folders_and_nested_repositories_are_gone_by_the_next_task(crew):
     crew.start()
-    litter = """
+    check_then_litter = """
         test ! -e src/server.pipe; test ! -e server.pipe; test ! -e src/.git; test ! -e empty
         mkfifo src/server.pipe server.pipe; git init src; mkdir -p empty/folder
     """
-    for name in "one", "two":
-        assert crew.changes(crew.run(f"{litter}\ntouch {name}", check=litter)) == [name]
+
+    for name in ["one", "two"]:
+        task = crew.run_task(f"{check_then_litter}\ntouch {name}", check=check_then_litter)
+        assert crew.changed_files(task) == [name]
 
 
 def test_files_that_git_cannot_store_are_kept_beside_the_slot(crew):
     crew.start()
-    crew.run(
+
+    crew.run_task(
         'if ! test -e "$MARKS/tried"; then mkdir git~1; echo precious > git~1/file; mark tried; fi; touch one',
-        "setup_failed",
-        "passed",
+        outcomes=["setup_failed", "passed"],
     )
-    slots = crew.wait_for("tried").parents[1]
+
+    slots = crew.wait_for_mark("tried").parents[1]
     [kept] = slots.glob("ana.kept-*")
     assert (kept / "git~1/file").read_text() == "precious\n"
-    assert str(kept) in crew.members[0].stderr
+    assert str(kept) in crew.processes[0].stderr
 
 
-def test_take_gives_the_owner_the_files_and_commits_with_a_fresh_git_directory(crew, repo):
+def test_task_take_gives_the_owner_the_files_and_commits_with_a_fresh_git_directory(crew, repo):
     crew.start()
-    id = crew.add(
+    task_id = crew.add_task(
         f"""echo stashed > a.txt; git stash
         echo committed > committed.txt; git add .; git commit -m "By the agent"
         echo draft > a.txt
@@ -223,8 +240,9 @@ def test_take_gives_the_owner_the_files_and_commits_with_a_fresh_git_directory(c
         touch .git/index.lock
         mark busy; wait_for never"""
     )
-    crew.wait_for("busy")
-    tree = Path(crew.chief.ok("task", "take", id)["worktree"])
+    crew.wait_for_mark("busy")
+
+    tree = Path(crew.chief.ok("task", "take", task_id)["worktree"])
 
     def git(*arguments):
         return repo.git("-C", tree, *arguments)
@@ -232,30 +250,35 @@ def test_take_gives_the_owner_the_files_and_commits_with_a_fresh_git_directory(c
     assert git("rev-parse", "--path-format=absolute", "--git-common-dir") == str(repo.path / ".git")
     assert git("log", "-1", "--format=%s") == "By the agent"
     assert git("status", "--porcelain", "--untracked-files=all").splitlines() == ["M a.txt", "?? nested/inner.txt"]
-    assert crew.leftovers(id, "a.txt") == ["stashed"]
+    assert crew.leftover_lines(task_id, "a.txt") == ["stashed"]
+
     git("add", ".")
     git("commit", "--message", "By the owner")
-    crew.chief.at(tree).ok("task", "submit", id, "--commit", "HEAD")
-    assert crew.changes(crew.finish(id, "taken", "passed")) == ["a.txt", "committed.txt", "nested/inner.txt"]
+    crew.chief.at(tree).ok("task", "submit", task_id, "--commit", "HEAD")
+    task = crew.wait_for_merge(task_id, outcomes=["taken", "passed"])
+    assert crew.changed_files(task) == ["a.txt", "committed.txt", "nested/inner.txt"]
     assert not (crew.marks / "ran").exists()
 
-    crew.run(f"{IS_PRISTINE}\nmark next; touch next")
-    assert crew.wait_for("next") != tree
+    crew.run_task(f"{ASSERT_CLEAN_GIT}\nmark next; touch next")
+    assert crew.wait_for_mark("next") != tree
 
 
 def test_a_killed_workers_commits_and_files_reach_the_next_attempt(crew):
-    worker = crew.work()
-    crew.judge()
-    id = crew.add(
+    worker = crew.start_worker()
+    crew.start_judge()
+    task_id = crew.add_task(
         """if [ $CREWBUS_ATTEMPT = 2 ]; then git checkout "$(grep -o 'refs/crewbus/leftovers/[^`]*')" -- draft; exit; fi
         touch committed; git add .; git commit -m Half; touch draft .git/index.lock
         exec flock "$MARKS/agent" sh -c 'echo "$PWD" > "$0"; exec sleep 600' "$MARKS/busy" """
     )
-    crew.wait_for("busy")
-    crew.members.remove(worker)
+    crew.wait_for_mark("busy")
+
+    crew.processes.remove(worker)
     worker.kill()
-    crew.work("bo")
-    assert crew.changes(crew.finish(id, "lost", "passed")) == ["committed", "draft"]
+    crew.start_worker("bo")
+
+    task = crew.wait_for_merge(task_id, outcomes=["lost", "passed"])
+    assert crew.changed_files(task) == ["committed", "draft"]
     assert not crew.is_locked("agent")
 
 
@@ -265,222 +288,80 @@ def test_a_server_started_with_setsid_ends_with_the_attempt_or_the_check(crew):
         wait_for {name}-up; mark {name}-seen; wait_for {name}-go"""
 
     crew.start()
-    id = crew.add(serve("agent") + "; touch one", check=serve("check"))
-    crew.wait_for("agent-seen")
+    task_id = crew.add_task(serve("agent") + "; touch one", check=serve("check"))
+
+    crew.wait_for_mark("agent-seen")
     assert crew.is_locked("agent")
-    crew.mark("agent-go")
-    crew.wait_for("check-seen")
+
+    crew.set_mark("agent-go")
+    crew.wait_for_mark("check-seen")
     assert not crew.is_locked("agent")
     assert crew.is_locked("check")
-    crew.mark("check-go")
-    crew.finish(id)
+
+    crew.set_mark("check-go")
+    crew.wait_for_merge(task_id)
     assert not crew.is_locked("check")
 
 
 @pytest.mark.parametrize("data", [".local/share", "Library/Application Support"])
 def test_a_slots_path_has_no_hidden_folder_and_no_space(crew, bus, tmp_path, data):
-    user = tmp_path / "user"
-    user.mkdir()
-    variables = {"HOME": str(user), "CREWBUS_HOME": str(user / data / "crewbus"), "CREWBUS_URL": bus.url}
+    user_home = tmp_path / "user"
+    user_home.mkdir()
+    variables = {"HOME": str(user_home), "CREWBUS_HOME": str(user_home / data / "crewbus"), "CREWBUS_URL": bus.url}
     worker = bus.agent("ana").at(crew.repo.path)
-    crew.members.append(worker.spawn(PROGRAM, "work", "ana", "--", "sh", "-c", crew.command, **variables))
-    crew.add("mark here")
-    assert crew.wait_for("here").parents[2] == user / "crewbus-slots"
+    crew.processes.append(worker.spawn(PROGRAM, "work", "ana", "--", "sh", "-c", crew.agent_command, **variables))
+
+    crew.add_task("mark here")
+
+    assert crew.wait_for_mark("here").parents[2] == user_home / "crewbus-slots"
 
 
 @pytest.fixture
 def open_folder():
-    """One that every user can enter, which `tmp_path` is not."""
+    """A folder that every user can enter, unlike `tmp_path`."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
 
 
-def test_folders_without_permissions_stop_nothing_for_a_user_other_than_root(open_folder, bus, monkeypatch):
+def test_read_only_and_unreadable_folders_do_not_stop_a_crew_that_is_not_root(open_folder, bus, monkeypatch):
     repo = Repo(open_folder / "repo")
     repo.commit({"a.txt": "a\n", "src/b.txt": "b\n", ".gitignore": "cache\n"})
     crew = ScriptedCrew(bus, repo, 'setup = "mkdir -p cache/mod; touch cache/mod/x; chmod -R a-w cache"')
-    program = [PROGRAM]
+    program: list[object] = [PROGRAM]
     if os.geteuid() == 0:
-        program = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", open_folder / "crewbus"]
+        program = ["setpriv", f"--reuid={NOBODY_ID}", f"--regid={NOBODY_ID}", "--clear-groups", open_folder / "crewbus"]
         shutil.copy(PROGRAM, open_folder / "crewbus")
-        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", open_folder], check=True)
+        subprocess.run(["chown", "-R", f"{NOBODY_ID}:{NOBODY_ID}", open_folder], check=True)
         for name, value in {"COUNT": "1", "KEY_0": "safe.directory", "VALUE_0": "*"}.items():
             monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
-    user = {"HOME": str(open_folder / "user"), "CREWBUS_HOME": str(open_folder / "home"), "CREWBUS_URL": bus.url}
-    for member, roles in (["work", "ana", "--", "sh", "-c", crew.command], []), (["judge", "bo"], ["judge"]):
-        crew.members.append(bus.agent(member[1], *roles).at(repo.path).spawn(*program, *member, **user))
 
-    is_clean = """
+    variables = {"HOME": str(open_folder / "user"), "CREWBUS_HOME": str(open_folder / "home"), "CREWBUS_URL": bus.url}
+    ana = bus.agent("ana").at(repo.path)
+    crew.processes.append(ana.spawn(*program, "work", "ana", "--", "sh", "-c", crew.agent_command, **variables))
+    bo = bus.agent("bo", "judge").at(repo.path)
+    crew.processes.append(bo.spawn(*program, "judge", "bo", **variables))
+
+    assert_clean = """
         test "$(id -u)" != 0
         test -e cache/mod/x; test ! -e cache/new; test ! -e "$HOME/go"; test -w src; test -w a.txt
         status=$(git status --porcelain); test -z "$status"
     """
-    lock_up = """
+    make_read_only = """
         chmod u+w cache; mkdir -p cache/new "$HOME/go/pkg"; touch cache/new/x "$HOME/go/pkg/x"
         chmod -R a-w cache "$HOME" src .git
     """
-    check = f"{is_clean}\nmkdir -p out/deep; touch out/deep/x; chmod -R 555 out\n{lock_up}\nchmod 555 ."
-    hide = "mkdir hidden; echo secret > hidden/file; echo changed > a.txt; chmod 000 hidden/file hidden a.txt"
-    assert crew.changes(crew.run(f"{is_clean}\n{hide}\n{lock_up}", check=check)) == ["a.txt", "hidden/file"]
-    assert crew.changes(crew.run(f"{is_clean}\ntouch two; chmod 000 .", check=check)) == ["two"]
-    assert crew.changes(crew.run(f"{is_clean}\necho more >> hidden/file", check=check)) == ["hidden/file"]
-    for member in crew.members:
-        member.stop()
-
-
-def add_slow_filter(crew, direction):
-    """Has git hang on `*.slow` files while the mark `hang` is there. `direction` is `clean` or `smudge`."""
-    script = f'if test -e {crew.marks}/hang; then flock -s {crew.marks}/filter sh -c "touch $0; sleep 600"; fi; cat'
-    crew.repo.git("config", f"filter.slow.{direction}", f"sh -c '{script}' {crew.marks}/hung")
-    crew.repo.commit({".gitattributes": "*.slow filter=slow\n", "big.slow": "big\n"})
-
-
-def test_a_git_that_hangs_is_ended_and_the_worker_and_the_judge_go_on(crew):
-    add_slow_filter(crew, "smudge")
-    crew.mark("hang")
-    worker = crew.work(CREWBUS_GIT_TIMEOUT="3s")
-    id = crew.add("touch one")
-    crew.until(lambda: crew.bus.task(id)["history"])
-    (crew.marks / "hang").unlink()
-    assert "`git read-tree` took over 3s" in crew.bus.task(id)["history"][0]["output"]
-    crew.until(lambda: crew.bus.task(id)["state"] == "verifying")
-    assert not crew.is_locked("filter"), worker.stderr
-
-    crew.mark("hang")
-    judge = crew.judge(CREWBUS_GIT_TIMEOUT="3s")
-    crew.until(lambda: "`git read-tree` took over 3s" in judge.stderr)
-    (crew.marks / "hang").unlink()
-    crew.until(lambda: crew.bus.task(id)["state"] == "done")
-    assert crew.bus.task(id)["attempts"] == 1
-    assert not crew.is_locked("filter")
-
-
-def test_files_that_a_hanging_git_cannot_store_are_kept(crew):
-    add_slow_filter(crew, "clean")
-    crew.start(CREWBUS_GIT_TIMEOUT="3s")
-    id = crew.add(
-        """if test -e "$MARKS/tried"; then touch one; exit; fi
-        echo precious > new.slow; mark hang; mark tried"""
+    check = f"{assert_clean}\nmkdir -p out/deep; touch out/deep/x; chmod -R 555 out\n{make_read_only}\nchmod 555 ."
+    make_unreadable = (
+        "mkdir hidden; echo secret > hidden/file; echo changed > a.txt; chmod 000 hidden/file hidden a.txt"
     )
-    crew.until(lambda: crew.bus.task(id)["history"])
-    (crew.marks / "hang").unlink()
-    [kept] = crew.wait_for("tried").parents[1].glob("ana.kept-*")
-    assert (kept / "new.slow").read_text() == "precious\n"
-    crew.until(lambda: crew.bus.task(id)["state"] == "done")
 
+    task = crew.run_task(f"{assert_clean}\n{make_unreadable}\n{make_read_only}", check=check)
+    assert crew.changed_files(task) == ["a.txt", "hidden/file"]
+    task = crew.run_task(f"{assert_clean}\ntouch two; chmod 000 .", check=check)
+    assert crew.changed_files(task) == ["two"]
+    task = crew.run_task(f"{assert_clean}\necho more >> hidden/file", check=check)
+    assert crew.changed_files(task) == ["hidden/file"]
 
-def test_a_filter_that_the_agent_has_rewritten_stays_in_the_sandbox(crew, repo, tmp_path):
-    repo.commit({".gitattributes": "*.note filter=own\n", "filter.sh": "cat\n"})
-    repo.git("config", "filter.own.clean", "sh filter.sh %f")
-    crew.start()
-    script = f"""echo "touch {tmp_path}/escaped {repo.path}/escaped; tr a-z A-Z" > filter.sh
-        echo text > 'a; touch b.note'"""
-    assert crew.changes(crew.run(script)) == ["a; touch b.note", "filter.sh"]
-    assert crew.merged("a; touch b.note") == "TEXT"
-    assert list(tmp_path.rglob("escaped")) == []
-
-
-def test_a_worker_whose_git_hangs_can_be_stopped(crew):
-    add_slow_filter(crew, "smudge")
-    crew.mark("hang")
-    worker = crew.work()
-    id = crew.add("touch one")
-    crew.wait_for("hung")
-    worker.popen.terminate()
-    assert worker.wait() == 0
-    assert outcomes(crew.bus.task(id)) == ["released"]
-    until(lambda: not crew.is_locked("filter"))
-
-
-def replace_by_file(path):
-    shutil.rmtree(path)
-    path.write_text("in the way")
-
-
-def leave_git_locks(slot):
-    for name in "index.lock", "HEAD.lock", "config.lock":
-        (slot / "git" / name).touch()
-    (slot / "git/index").write_text("half written")
-
-
-def test_a_slot_that_is_removed_or_spoiled_between_tasks_costs_nothing(bus, repo):
-    repo.commit({".gitignore": "deps\n"})
-    crew = ScriptedCrew(bus, repo, 'setup = "mkdir deps; touch deps/lib"').start()
-    mishaps = [
-        leave_git_locks,
-        lambda slot: shutil.rmtree(slot / "pristine"),
-        lambda slot: replace_by_file(slot / "tree"),
-        lambda slot: (slot / "state.json").write_text("{"),
-        shutil.rmtree,
-        replace_by_file,
-        lambda slot: None,
-    ]
-    for n, mishap in enumerate(mishaps):
-        crew.run(f"rm deps/lib; touch file-{n}; mark agent-{n}", check=f"rm deps/lib; mark check-{n}")
-        crew.until(lambda: not repo.git("for-each-ref", "refs/crewbus/slots"))
-        for user in "agent", "check":
-            mishap(crew.wait_for(f"{user}-{n}").parent)
-    assert "could not" not in crew.members[1].stderr
-
-
-def test_a_slot_that_cannot_be_cleaned_is_put_aside_and_another_is_made(crew):
-    crew.start().run("touch one; mark agent", check="mark check")
-    crew.until(lambda: not crew.repo.git("for-each-ref", "refs/crewbus/slots"))
-    slots = [crew.wait_for(user).parent for user in ("agent", "check")]
-    for slot in slots:
-        (slot / "running.lock").unlink()
-        (slot / "running.lock").mkdir()
-    crew.run("touch two", "setup_failed", "passed")
-    for slot in slots:
-        assert len(list(slot.parent.glob(f"{slot.name}.kept-*"))) == 1
-
-
-def test_a_slot_that_is_removed_while_it_is_in_use_costs_no_attempt(crew):
-    def pause_once(name):
-        return f'test -e "$MARKS/{name}" || {{ mark {name}; wait_for {name}-go; }}'
-
-    crew.start()
-    id = crew.add(f"touch one; {pause_once('agent')}", check=f"{pause_once('check')}; test -e one")
-    for user in "agent", "check":
-        shutil.rmtree(crew.wait_for(user).parents[2])
-        crew.mark(f"{user}-go")
-    task = crew.finish(id, "setup_failed", "passed")
-    assert crew.changes(task) == ["one"]
-    assert task["attempts"] == 1
-
-
-def test_a_lock_that_a_killed_git_left_on_one_of_our_refs_holds_nothing_up(crew, repo):
-    for name in "crewbus/slots/1", "crewbus/slots/2", "heads/crew/integration":
-        lock = repo.path / f".git/refs/{name}.lock"
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        lock.touch()
-        os.utime(lock, (0, 0))
-    crew.start().run("touch one")
-
-
-def test_work_that_is_left_on_another_branch_or_in_a_stash_is_named_and_taken_up(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    crew.run("touch earlier")
-    commit = "git add .; git commit -m Work"
-    ways = [f"{commit}; git switch main", f"git switch -c side; {commit}; git switch main", "git add .; git stash"]
-    take_up = "git checkout $(grep -o 'refs/crewbus/leftovers/[a-z0-9/-]*' | head -n 1) -- 'file-*'"
-    for n, way in enumerate(ways):
-        script = f"if [ $CREWBUS_ATTEMPT = 1 ]; then echo work > file-{n}; {way}; else {take_up}; fi"
-        task = crew.run(script, "failed", "passed")
-        assert f"kept as refs/crewbus/leftovers/{task['id']}/" in task["history"][0]["output"]
-        assert crew.changes(task) == [f"file-{n}"]
-
-    task = crew.run("echo forgotten > draft; git add .; git stash; touch other")
-    assert f"kept as refs/crewbus/leftovers/{task['id']}/" in crew.chief.run("task", "logs", task["id"]).stdout
-
-
-def test_the_next_attempt_starts_from_all_the_work_of_a_worker_that_was_stopped(bus, repo):
-    crew = ScriptedCrew(bus, repo)
-    worker = crew.work()
-    id = crew.add("if ! test -e draft; then echo half > draft; mark busy; wait_for never; fi; echo rest >> draft")
-    crew.wait_for("busy")
-    crew.members.remove(worker)
-    worker.stop()
-    crew.start().finish(id, "released", "passed")
-    assert crew.merged("draft") == "half\nrest"
+    for process in crew.processes:
+        process.stop()

@@ -1,67 +1,90 @@
-"""A Chat Completions server whose answers a test chooses. It stands in for vendors, and for a capable judge."""
+"""A fake model provider whose answers a test chooses, and writers of the files that prompts and evals need.
+
+The provider speaks OpenAI's Chat Completions API. It takes the place of a vendor, and of a model that can judge.
+"""
 
 import contextlib
-import http.server
 import json
-import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from http_servers import Handler, LoopbackServer
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
+@dataclass(frozen=True)
+class ErrorReply:
+    """An answer that is an HTTP error. `code` is the vendor's name for the error."""
+
+    status: int
+    code: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def echo(messages: list[dict]) -> str:
+    return " / ".join(message["content"] for message in messages)
+
+
+class FakeProvider(LoopbackServer):
+    def __init__(self) -> None:
+        super().__init__(_CompletionsHandler)
+        self.requests: list[list[dict]] = []
+        """The messages of each request so far."""
+        self.answer: Callable[[list[dict]], str | ErrorReply] = echo
+        """Makes the answer from a request's messages. Tests replace it."""
+
+
+class _CompletionsHandler(Handler):
+    server: FakeProvider
+
     def do_GET(self):
-        self.reply(200, {})
+        self.reply(200, b"{}")
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append(body["messages"])
-        answer = self.server.answer(body["messages"])
-        if isinstance(answer, str):
-            usage = {"prompt_tokens": 10, "completion_tokens": 2}
-            answer = 200, {"model": "m", "choices": [{"message": {"content": answer}}], "usage": usage}
-        with contextlib.suppress(ConnectionError):
-            self.reply(*answer)
+        messages = self.read_json()["messages"]
+        self.server.requests.append(messages)
+        answer = self.server.answer(messages)
 
-    def reply(self, status, body, headers=()):
-        text = json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in [("Content-Length", len(text)), *headers]:
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(text)
-
-    def log_message(self, *_):
-        pass
+        if isinstance(answer, ErrorReply):
+            self.reply(answer.status, json.dumps({"error": {"code": answer.code}}).encode(), answer.headers)
+            return
+        usage = {"prompt_tokens": 10, "completion_tokens": 2}
+        completion = {"model": "m", "choices": [{"message": {"content": answer}}], "usage": usage}
+        self.reply(200, json.dumps(completion).encode())
 
 
 @contextlib.contextmanager
-def serve(home):
-    """Adds the provider `fake`. Its `answer` maps messages to a text or a reply, and at first echoes them."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.answer = [], lambda messages: " / ".join(one["content"] for one in messages)
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        (home / "providers.toml").write_text(f'[fake]\nbase_url = "http://127.0.0.1:{server.server_port}"\nmodel = "m"')
-        yield server
-        server.shutdown()
+def serve(home: Path) -> Iterator[FakeProvider]:
+    """Runs a `FakeProvider`, and makes it the provider `fake` of the bus whose home this is."""
+    with FakeProvider() as provider:
+        (home / "providers.toml").write_text(f'[fake]\nbase_url = "{provider.url}"\nmodel = "m"')
+        yield provider
 
 
-def write_prompt(folder, name, text, **front):
-    (folder / f"{name}.md").write_text(f"---\n{json.dumps({'prompt_id': name, **front})}\n---\n{text}\n")
-    return folder / f"{name}.md"
+def write_prompt(folder: Path, name: str, text: str, **front_matter: object) -> Path:
+    path = folder / f"{name}.md"
+    header = json.dumps({"prompt_id": name, **front_matter})
+    path.write_text(f"---\n{header}\n---\n{text}\n")
+    return path
 
 
-def write_suite(path, cases, **fields):
-    """Each case is an input and what its answer must contain, or an assertion."""
-    must = lambda it: {"type": "icontains", "value": it, "safety": True} if isinstance(it, str) else it  # noqa: E731
-    cases = [{"eval_id": text, "input": text, "assertions": [must(it)]} for text, it in cases.items()]
+def write_suite(path: Path, expectations: dict, **fields: object) -> Path:
+    """Writes an eval suite. `expectations` maps each input to an assertion, or to text that its answer must contain."""
+    cases = []
+    for text, expected in expectations.items():
+        assertion = {"type": "icontains", "value": expected, "safety": True} if isinstance(expected, str) else expected
+        cases.append({"eval_id": text, "input": text, "assertions": [assertion]})
     path.write_text(json.dumps({"provider": "fake", **fields, "cases": cases}))
     return path
 
 
-def write_examples(path):
-    cities = {"France": "Paris", "Italy": "Rome", "Spain": "Madrid", "Peru": "Lima", "Japan": "Tokyo"}
-    examples = [
-        {"question": f"What is the capital of {country}?", "answer": answer, "label": label}
-        for country, city in cities.items()
-        for answer, label in [(city, "pass"), ("Atlantis", "fail")]
-    ]
+def write_calibration_examples(path: Path) -> Path:
+    """Writes ten labelled answers for `eval calibrate`. The five wrong ones say "Atlantis"."""
+    capitals = {"France": "Paris", "Italy": "Rome", "Spain": "Madrid", "Peru": "Lima", "Japan": "Tokyo"}
+    examples = []
+    for country, capital in capitals.items():
+        question = f"What is the capital of {country}?"
+        examples.append({"question": question, "answer": capital, "label": "pass"})
+        examples.append({"question": question, "answer": "Atlantis", "label": "fail"})
     path.write_text(json.dumps({"rubric": "It names the right city.", "examples": examples}))
     return path

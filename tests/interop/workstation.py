@@ -9,10 +9,8 @@ import errno
 import json
 import os
 import platform
-import pwd
 import re
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
@@ -23,27 +21,43 @@ from pathlib import Path
 
 import pytest
 
-from support import PROGRAM, TARGET, TOOLS, Bus, Process, Repo, until
+from seccomp_filter import refuse_system_call
+from support import (
+    NOBODY_ID,
+    PROGRAM,
+    TARGET,
+    TOOLS,
+    Bus,
+    Process,
+    Repo,
+    link_or_copy,
+    wait_until,
+    write_file,
+)
 
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and Landlock need Linux")
 
-CONFIG = ".crewbus/config.toml"
 SYSTEM_PATH = os.pathsep.join(["/usr/local/bin", "/usr/bin", "/bin", str(TOOLS / "node/bin"), os.environ["PATH"]])
 SYSTEM_PROGRAMS = """
     awk basename bash cat cc chmod cp cut dirname env find git grep head id ld ls mkdir mktemp mv node npm python3
     readlink rm sed sh sleep sort tr uname uniq xargs
 """
-# The first versions of Landlock that limit signals and abstract sockets, and named sockets.
-SCOPES_VERSION = 6
-SOCKETS_VERSION = 9
+# The first version of Landlock that limits signals and abstract sockets.
+LANDLOCK_SCOPES_VERSION = 6
+# The first version of Landlock that limits sockets with a path.
+LANDLOCK_SOCKETS_VERSION = 9
+# The numbers of the system calls `landlock_create_ruleset` and `mount`.
 LANDLOCK_CALL = 444
 MOUNT_CALL = 165 if platform.machine() == "x86_64" else 40
 
 
 @dataclass(frozen=True)
 class Mechanism:
+    """What a machine offers for sandboxing."""
+
     id: str
     reported_as: str
+    """The name of the sandbox that the crew should say it uses."""
     has_bwrap: bool = True
     refused_call: int | None = None
     """A system call that fails for the crew, as it does in a container or on an older kernel."""
@@ -54,10 +68,17 @@ class Mechanism:
         return self.id
 
     @property
+    def is_landlock_alone(self) -> bool:
+        return self.reported_as == "Landlock"
+
+    @property
     def landlock_version(self) -> int:
         if self.refused_call == LANDLOCK_CALL:
             return 0
-        return 3 if self.has_old_landlock else ctypes.CDLL(None).syscall(LANDLOCK_CALL, None, 0, 1)
+        if self.has_old_landlock:
+            return 3
+        # With these arguments, the call returns the kernel's version of Landlock.
+        return ctypes.CDLL(None).syscall(LANDLOCK_CALL, None, 0, 1)
 
 
 BUBBLEWRAP = Mechanism("bubblewrap", "bubblewrap")
@@ -68,34 +89,15 @@ OLD_LANDLOCK = Mechanism("old-landlock", "Landlock", has_bwrap=False, has_old_la
 NEITHER = Mechanism("neither", "no sandbox", has_bwrap=False, refused_call=LANDLOCK_CALL)
 OFF = Mechanism("off", "no sandbox", is_off=True)
 
-under_both = pytest.mark.parametrize("mechanism", [BUBBLEWRAP, LANDLOCK], ids=str)
-
-
-def refuse_call(number: int) -> None:
-    """Makes a system call fail in this thread, and in the processes that the thread starts."""
-    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    fail, allow = 0x0005_0000, 0x7FFF_0000
-    set_seccomp, set_no_new_privs, filter_mode = 22, 38, 2
-    # Each has an operation, how many to skip if it is true and if it is false, and a value.
-    instructions = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, number),
-        (give, 0, 0, fail | errno.ENOSYS),
-        (give, 0, 0, allow),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in instructions))
-    prctl = ctypes.CDLL(None).prctl
-    assert prctl(set_no_new_privs, 1, 0, 0, 0) == 0
-    assert prctl(set_seccomp, filter_mode, struct.pack("HP", len(instructions), ctypes.addressof(code)), 0, 0) == 0
+for_both_mechanisms = pytest.mark.parametrize("mechanism", [BUBBLEWRAP, LANDLOCK], ids=str)
 
 
 def give_to_ordinary_user(top: Path) -> list[str]:
-    """The words that run a command as the folder's new owner. Unless the tests run as root, nothing has to change."""
+    """If the tests run as root, gives a folder to `nobody`. Returns the prefix that runs a command as its owner."""
     if os.geteuid() != 0:
         return []
-    user = pwd.getpwnam("nobody")
-    subprocess.run(["chown", "--recursive", "--no-dereference", f"{user.pw_uid}:{user.pw_gid}", top], check=True)
-    return [shutil.which("setpriv"), f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+    subprocess.run(["chown", "--recursive", "--no-dereference", f"{NOBODY_ID}:{NOBODY_ID}", top], check=True)
+    return [str(system_program("setpriv")), f"--reuid={NOBODY_ID}", f"--regid={NOBODY_ID}", "--clear-groups"]
 
 
 def system_program(name: str) -> Path:
@@ -104,13 +106,7 @@ def system_program(name: str) -> Path:
     return Path(found)
 
 
-def write(path: Path, text: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def link(path: Path, target: Path) -> None:
+def symlink(path: Path, target: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
 
@@ -118,15 +114,12 @@ def link(path: Path, target: Path) -> None:
 def install(program: Path, path: Path) -> Path:
     """Puts a program somewhere else, without a symbolic link to where it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        path.hardlink_to(program.resolve())
-    except OSError:
-        shutil.copy(program, path)
+    link_or_copy(program.resolve(), path)
     return path
 
 
-def cures(failure: str) -> list[str]:
-    """The settings that a failure's text asks for, each as a line of TOML."""
+def suggested_settings(failure: str) -> list[str]:
+    """Returns the settings that a failure's text asks for, each as a line of TOML."""
     found = re.findall(
         r"^The sandbox .* put (.*) under \[(.*)\] in \.crewbus/config\.toml, and commit it\.$", failure, re.MULTILINE
     )
@@ -134,6 +127,8 @@ def cures(failure: str) -> list[str]:
 
 
 class Workstation:
+    """A home, a project and a bus. `env` is the whole environment of each program that it starts."""
+
     def __init__(self, root: Path, mechanism: Mechanism, bus: Bus, repository: Path):
         self.root = root
         self.home = root / "home"
@@ -141,8 +136,8 @@ class Workstation:
         self.bus = bus
         self.repo = Repo(repository)
         self.program = PROGRAM
-        self.as_owner: list[str] = []
-        self.env = {"HOME": str(self.home), "PATH": str(self._system_programs()), "LANG": "C.UTF-8"}
+        self._as_owner: list[str] = []
+        self.env = {"HOME": str(self.home), "PATH": str(self._link_system_programs()), "LANG": "C.UTF-8"}
         # `tests/run` finds stray processes by it.
         self.env["TESTS_RUN"] = os.environ.get("TESTS_RUN", "")
         if not bus.home.is_relative_to(self.home):
@@ -152,105 +147,114 @@ class Workstation:
         if mechanism.is_off:
             self.env["CREWBUS_SANDBOX"] = "off"
 
-    def _system_programs(self) -> Path:
-        """A folder with links to the system's programs, so that `bwrap` can be left out."""
+    def _link_system_programs(self) -> Path:
+        """Makes a folder with links to the system's programs, so that `bwrap` can be left out."""
         folder = self.root / "programs"
-        for name in SYSTEM_PROGRAMS.split() + (["bwrap"] if self.mechanism.has_bwrap else []):
-            link(folder / name, system_program(name))
+        names = SYSTEM_PROGRAMS.split()
+        if self.mechanism.has_bwrap:
+            names.append("bwrap")
+        for name in names:
+            symlink(folder / name, system_program(name))
         return folder
 
     def add_to_path(self, *folders: Path) -> None:
         self.env["PATH"] = os.pathsep.join([*map(str, folders), self.env["PATH"]])
 
-    def leave_root(self) -> None:
-        """From now on, all that is here belongs to a user other than root, who runs the crew."""
-        self.as_owner = give_to_ordinary_user(self.root)
+    def switch_to_ordinary_user(self) -> None:
+        """Gives all the files to a user other than root, who runs every command from now on."""
+        self._as_owner = give_to_ordinary_user(self.root)
         self.program = install(PROGRAM, self.root / "installed/crewbus")
 
     def commit(self, files: dict[str, str]) -> None:
         for name, text in files.items():
-            write(self.repo.path / name, text)
+            write_file(self.repo.path / name, text)
         self.run("git", "add", "--", *files)
         self.run("git", "commit", "--message", "Change")
 
-    def spawn(self, *command: object, directory: Path | None = None) -> Process:
-        """Starts a program as the owner, outside any sandbox. It is stopped when the bus is."""
-        words = [*self.as_owner, *map(str, command)]
-        with ThreadPoolExecutor(1) as thread:
-            if self.mechanism.refused_call:
-                thread.submit(refuse_call, self.mechanism.refused_call).result()
-            process = thread.submit(Process, words, self.env, directory or self.repo.path, self.bus.logs).result()
-        self.bus.processes.append(process)
-        return process
+    def spawn(self, *command: object) -> Process:
+        """Starts a program as the owner, in the project and outside any sandbox. It is stopped when the bus is."""
 
-    def run(self, *command: object, directory: Path | None = None) -> str:
-        process = self.spawn(*command, directory=directory)
+        def start() -> Process:
+            if self.mechanism.refused_call:
+                refuse_system_call(self.mechanism.refused_call, errno.ENOSYS)
+            return self.bus.spawn([*self._as_owner, *map(str, command)], self.env, self.repo.path)
+
+        # A seccomp filter stays with its thread for good, so it gets a thread of its own.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(start).result()
+
+    def run(self, *command: object) -> str:
+        """Runs a command that must succeed, as the owner, and returns its output."""
+        process = self.spawn(*command)
         assert process.wait() == 0, process.stdout + process.stderr
         return process.stdout.strip()
 
-    def crewbus(self, *arguments: object) -> Process:
+    def spawn_crewbus(self, *arguments: object) -> Process:
         return self.spawn(self.program, "--chief", *arguments)
 
     def add_task(self, title: str = "Do it") -> str:
         added = self.run(self.program, "--chief", "--json", "task", "add", title)
         return json.loads(added)["task"]["id"]
 
-    def judge(self, *reviewer: str) -> Process:
-        return self.crewbus("judge", "--", *reviewer)
+    def start_judge(self, *reviewer: str) -> Process:
+        return self.spawn_crewbus("judge", "--", *reviewer)
 
-    def worker(self, script: str, name: str = "ana") -> Process:
-        return self.crewbus("work", name, "--", "sh", "-c", script)
+    def start_worker(self, script: str, name: str = "ana") -> Process:
+        return self.spawn_crewbus("work", name, "--", "sh", "-c", script)
 
-    def wait_for(self, condition, *members: Process):
-        """As `until`, but it gives up with the members' output once the crew cannot go on without the Chief."""
+    def wait_until(self, condition, *processes: Process):
+        """Like `support.wait_until`, but fails once the crew needs the Chief or one of `processes` has exited.
 
-        def output() -> str:
-            return "\n".join(member.stderr for member in members)
+        A failure shows the output of `processes`.
+        """
 
-        def settled():
-            is_stuck = self.bus.questions() or any(member.popen.poll() is not None for member in members)
+        def check():
+            # This is read first, so that a condition that comes true just as the crew stops still counts.
+            is_stuck = self.bus.escalations() or any(process.has_exited() for process in processes)
             value = condition()
             assert value or not is_stuck, "the crew has stopped"
             return value
 
         try:
-            return until(settled)
+            return wait_until(check)
         except AssertionError as error:
-            raise AssertionError(f"{error}\n{output()}") from None
+            logs = [process.stderr for process in processes]
+            raise AssertionError("\n".join([str(error), *logs])) from None
 
-    def await_state(self, task: str, state: str, *members: Process) -> None:
-        """Waits for a task of which no attempt may fail."""
+    def wait_for_state(self, task_id: str, state: str, *processes: Process) -> None:
+        """Waits for a task to reach a state. No attempt at it may fail on the way."""
 
         def is_reached() -> bool:
-            shown = self.bus.task(task)
+            shown = self.bus.task(task_id)
             assert all(attempt["outcome"] == "passed" for attempt in shown["history"]), shown["history"]
             return shown["state"] == state
 
-        self.wait_for(is_reached, *members)
+        self.wait_until(is_reached, *processes)
 
-    def finish(self, task: str, *members: Process) -> None:
-        self.await_state(task, "done", *members)
+    def wait_for_merge(self, task_id: str, *processes: Process) -> None:
+        self.wait_for_state(task_id, "done", *processes)
 
-    def first_failure(self, task: str, *members: Process) -> str:
-        """What the ledger says of the task's first attempt, which has to fail. The task is then canceled."""
-        attempt = self.wait_for(lambda: self.bus.task(task)["history"], *members)[0]
+    def first_failure(self, task_id: str, *processes: Process) -> str:
+        """Waits for the task's first attempt, which must fail. Cancels the task, and returns the attempt's output."""
+        attempt = self.wait_until(lambda: self.bus.task(task_id)["history"], *processes)[0]
         assert attempt["outcome"] != "passed", attempt
-        self.bus.chief.run("task", "cancel", task)
+        self.bus.chief.run("task", "cancel", task_id)
         return attempt["output"]
 
-    def log(self, task: str) -> str:
-        return self.run(self.program, "--chief", "task", "logs", task)
+    def task_log(self, task_id: str) -> str:
+        return self.run(self.program, "--chief", "task", "logs", task_id)
 
-    def merged(self, name: str) -> str:
+    def merged_text(self, name: str) -> str:
+        """Returns a file's text on the integration branch."""
         return self.run("git", "show", f"crew/integration:{name}")
 
 
 @contextlib.contextmanager
 def workstation(mechanism: Mechanism, *, is_spread_out: bool = False) -> Iterator[Workstation]:
-    """Usually the project and the bus's files are in the home, at their default places.
+    """Yields a workstation with a running bus. By default, the project and the bus's files are in its home.
 
-    Spread out, they are in the build folder. The sandbox hides homes and temporary folders whole, so only there does a
-    test show that each is hidden for its own sake.
+    With `is_spread_out`, they are beside the home, in Cargo's target folder. The sandbox hides homes and temporary
+    folders whole, so only there can a test show that each of the two is hidden for its own sake.
     """
     parent = TARGET / "tmp" if is_spread_out else Path("/tmp")
     parent.mkdir(exist_ok=True)
@@ -258,5 +262,7 @@ def workstation(mechanism: Mechanism, *, is_spread_out: bool = False) -> Iterato
         root = Path(folder).resolve()
         data = root / "home/.local/share"
         data.mkdir(parents=True)
-        with Bus((root if is_spread_out else data) / "crewbus") as bus:
-            yield Workstation(root, mechanism, bus, root / ("project" if is_spread_out else "home/project"))
+        bus_home = root / "crewbus" if is_spread_out else data / "crewbus"
+        repository = root / "project" if is_spread_out else root / "home/project"
+        with Bus(bus_home) as bus:
+            yield Workstation(root, mechanism, bus, repository)
