@@ -31,7 +31,8 @@ NOBODY_ID = 65534
 
 # Long enough that only a real fault reaches it, however busy the machine.
 TIMEOUT_SECONDS = 60
-POLL_INTERVAL_SECONDS = 0.05
+MIN_POLL_SECONDS = 0.05
+MAX_POLL_SECONDS = 0.5
 # How long a process gets to exit after SIGTERM, before it is killed.
 STOP_TIMEOUT_SECONDS = 10
 
@@ -59,7 +60,9 @@ def shared(path: str) -> Path:
     return folder / path
 
 
-def wait_until(condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS) -> T:
+def wait_until(
+    condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS, max_poll_seconds: float = MAX_POLL_SECONDS
+) -> T:
     """Calls `condition` until it returns a true value, and returns that value."""
     started_at = time.monotonic()
     while True:
@@ -72,7 +75,11 @@ def wait_until(condition: Callable[[], T | None], timeout: float = TIMEOUT_SECON
             # A code object prints its file and line, which a lambda does not.
             location = getattr(condition, "__code__", condition)
             raise AssertionError(f"still {value!r} after {timeout}s: {location}")
-        time.sleep(POLL_INTERVAL_SECONDS)
+
+        # Most conditions start a process, which takes processor time from what the test is waiting for. So a long wait
+        # polls less often, and ends at most a tenth late.
+        interval = max(elapsed / 10, MIN_POLL_SECONDS)
+        time.sleep(min(interval, max_poll_seconds))
 
 
 async def wait_until_async(condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS) -> T:

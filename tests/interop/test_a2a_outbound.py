@@ -120,7 +120,7 @@ def test_a_broken_remote_agent_fails_its_task_with_the_reason_and_delays_no_othe
         for name, server in servers.items():
             interface = {"url": stack.enter_context(server), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
             card = write_file(tmp_path / "card.json", json.dumps({"name": name, "supportedInterfaces": [interface]}))
-            bus.chief.ok("a2a", "add", card, "--timeout", "15s")
+            bus.chief.ok("a2a", "add", card, "--timeout", "5s" if name == "slow" else "15s")
         stack.callback(slow_may_answer.set)
         bus.chief.ok("a2a", "add", healthy_remote.url)
 

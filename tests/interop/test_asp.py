@@ -171,7 +171,9 @@ def test_events_over_the_rate_limit_get_429_and_change_nothing(ana, guardrail):
         single = ana.request("/v1/events", ana.event("heartbeat"))
         return single if single.status == 429 else None
 
-    assert wait_until(refusal_after_a_burst).headers["Retry-After"] == "1"
+    # A pause between the bursts would let the allowance refill.
+    refusal = wait_until(refusal_after_a_burst, max_poll_seconds=0)
+    assert refusal.headers["Retry-After"] == "1"
 
     # An agent that floods the server can still be quarantined.
     govern_ana(guardrail, "quarantined", source="guardrail")

@@ -160,7 +160,8 @@ def test_broken_agents_are_removed_with_the_reason_and_delay_nobody(bus):
     ):
         assert "--speaker-uri" in bus.chief.refused("ofp", "add", "odd", odd_url)["message"]
         for name, url in {"dead": dead_url, "slow": slow_url, "odd": odd_url, "mimic": mimic_url}.items():
-            bus.chief.ok("ofp", "add", name, url, "--speaker-uri", f"tag:{name}", "--timeout", "15s")
+            timeout = "5s" if name == "slow" else "15s"
+            bus.chief.ok("ofp", "add", name, url, "--speaker-uri", f"tag:{name}", "--timeout", timeout)
 
         bus.chief.ok("ofp", "start", "slow", "dead", "odd", "mimic", "east", "--id", CONVERSATION)
         wait_until(lambda: list(participants(bus).values()).count("left") == 4)

@@ -1,7 +1,6 @@
 """Whatever an agent or a check does in its slot stays there, and loses no work."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from scripted_crew import ScriptedCrew
-from support import NOBODY_ID, PROGRAM, Repo
+from support import NOBODY_ID, PROGRAM, Repo, link_or_copy
 
 # A script that sets every hook and setting through which git can run a program. If one runs, it writes `$MARKS/ran`.
 SET_TRAPS = """
@@ -331,8 +330,9 @@ def test_read_only_and_unreadable_folders_do_not_stop_a_crew_that_is_not_root(op
     program: list[object] = [PROGRAM]
     if os.geteuid() == 0:
         program = ["setpriv", f"--reuid={NOBODY_ID}", f"--regid={NOBODY_ID}", "--clear-groups", open_folder / "crewbus"]
-        shutil.copy(PROGRAM, open_folder / "crewbus")
         subprocess.run(["chown", "-R", f"{NOBODY_ID}:{NOBODY_ID}", open_folder], check=True)
+        # This comes after `chown`, which would change the owner of the original through a hard link.
+        link_or_copy(PROGRAM.resolve(), open_folder / "crewbus")
         for name, value in {"COUNT": "1", "KEY_0": "safe.directory", "VALUE_0": "*"}.items():
             monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
 
