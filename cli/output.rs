@@ -8,7 +8,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use comfy_table::{ContentArrangement, Table, presets};
 use crewbus_local::to_refusal;
-pub use crewbus_protocol::line;
+pub use crewbus_protocol::sanitize_line;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -22,12 +22,15 @@ pub fn paint(style: Style, text: impl Display) -> String {
 
 /// Text of several lines, each indented.
 pub fn block(text: &str, indent: usize) -> String {
-    text.lines().map(|text| format!("{:indent$}{}", "", line(text))).collect::<Vec<_>>().join("\n")
+    text.lines().map(|text| format!("{:indent$}{}", "", sanitize_line(text))).collect::<Vec<_>>().join("\n")
 }
 
 /// A diff or a log, with its tabs.
 pub fn listing(text: &str) -> String {
-    text.lines().map(|text| text.split('\t').map(line).collect::<Vec<_>>().join("\t")).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(|text| text.split('\t').map(sanitize_line).collect::<Vec<_>>().join("\t"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// On a terminal, breaks a long line between words and indents what follows.
@@ -52,7 +55,7 @@ pub fn note(text: impl Display) {
 }
 
 pub fn warn(text: impl Display) {
-    note(format!("{} {}", paint(WARN, "warning:"), line(text)));
+    note(format!("{} {}", paint(WARN, "warning:"), sanitize_line(text)));
 }
 
 /// A table with no rules, that wraps to the terminal.
@@ -64,7 +67,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(line)));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(sanitize_line)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     let text = table.trim_fmt();
     let (header, body) = text.split_once('\n').unwrap_or((&text, ""));
@@ -72,7 +75,7 @@ pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) ->
 }
 
 pub fn optional(value: Option<impl Display>) -> String {
-    value.map(line).unwrap_or_default()
+    value.map(sanitize_line).unwrap_or_default()
 }
 
 /// Prints a failure, and gives the exit code for it.

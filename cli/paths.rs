@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use crewbus_local::files::{ResolvedPath, resolve};
 use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
-use crewbus_repo::{Project, blocking};
+use crewbus_repo::{Project, block_on};
 
 /// [`Project::here`], for code that is not asynchronous.
 pub fn here() -> Result<Option<Project>> {
-    blocking(async || Project::here().await)
+    block_on(async || Project::current().await)
 }
 
 /// The repository that we are in, if we are in one.
 pub fn current_repository() -> Result<Option<Repository>> {
-    blocking(async || match Project::here().await? {
+    block_on(async || match Project::current().await? {
         Some(project) => project.repository().await.map(Some),
         None => Ok(None),
     })
@@ -24,7 +24,7 @@ pub fn current_repository() -> Result<Option<Repository>> {
 pub fn commit(revision: &str) -> Result<Commit> {
     let found = match revision.parse() {
         Ok(full) => Some(full),
-        Err(_) => blocking(async || Project::required().await?.git.commit(revision).await)?,
+        Err(_) => block_on(async || Project::require_current().await?.git.resolve_commit(revision).await)?,
     };
     Ok(found.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is no commit of this repository")))?)
 }
@@ -52,9 +52,9 @@ pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
                     "{word} is not in a git repository; a resource that is not a file is written class:id, such as \
                      port:8080"
                 );
-                let project = blocking(async || Project::containing(directory).await)?;
+                let project = block_on(async || Project::containing(directory).await)?;
                 let project = project.ok_or_else(|| Refusal::invalid("resources", outside))?;
-                let repository = blocking(async || project.repository().await)?;
+                let repository = block_on(async || project.repository().await)?;
                 let (top, repository) = known.insert((project.git.directory.canonicalize()?, repository));
                 (&*top, &*repository)
             }
@@ -75,7 +75,7 @@ pub fn leasable(words: &[String]) -> Result<Vec<Resource>> {
     {
         let config = project.draft_config()?;
         for file in all.extract_if(.., |resource| resource.is_file() && config.is_generated(resource.short())) {
-            crate::output::note(format!("{} is generated, so it is not leased.", crate::output::line(&file)));
+            crate::output::note(format!("{} is generated, so it is not leased.", crate::output::sanitize_line(&file)));
         }
     }
     Ok(all)

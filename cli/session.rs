@@ -5,12 +5,9 @@ use std::io::{IsTerminal, stderr, stdin};
 use anyhow::Result;
 use crewbus_local::{
     connection::{configured_endpoint, connect, token_from_environment},
-    environment::{parse_variable, workspace},
-    to_refusal,
-};
-use crewbus_local::{
-    home::{Home, variable},
-    on_demand,
+    environment::{parse_variable, variable, workspace},
+    home::Home,
+    on_demand, to_refusal,
 };
 use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{Code, Name, RunId, token::Token};
@@ -50,7 +47,7 @@ pub enum Intent {
 
 /// Starts the local bus, without the identity of the agent or the session that this process belongs to.
 pub fn start_bus_on_demand() -> Result<()> {
-    let mut program = crewbus_exec::detached()?;
+    let mut program = crewbus_exec::detached_crewbus_command()?;
     for name in crewbus_exec::AGENT_VARIABLES.iter().chain(&crewbus_harness::Harness::session_variables()) {
         program.env_remove(name);
     }
@@ -61,7 +58,7 @@ pub fn start_bus_on_demand() -> Result<()> {
 pub fn endpoint() -> Result<Endpoint> {
     let (known, home) = (configured_endpoint(), Home::find());
     let is_down = variable("CREWBUS_URL").is_none() && home.is_ok_and(|home| !home.is_up());
-    if is_down && paths::here().ok().flatten().is_some_and(|project| project.attachment().exists()) {
+    if is_down && paths::here().ok().flatten().is_some_and(|project| project.init_record_path().exists()) {
         start_bus_on_demand().map_err(|why| Code::Unavailable.because(format!("{why:#}")))?;
         return configured_endpoint();
     }
@@ -141,7 +138,7 @@ impl Session {
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {
         restore_guards();
-        let client = connect(&endpoint()?, &self.token(intent)?).await?.in_trace(variable("TRACEPARENT"));
+        let client = connect(&endpoint()?, &self.token(intent)?).await?.with_traceparent(variable("TRACEPARENT"));
         // A wrapper's or a session's run is its own agent's, and no part of anyone else's.
         let of_wrapper = parse_variable::<RunId>("CREWBUS_RUN")?
             .filter(|_| variable("CREWBUS_AGENT").is_none_or(|agent| agent == client.me().as_str()));
@@ -150,12 +147,12 @@ impl Session {
         let run = of_wrapper.or_else(of_session);
         Ok(match &self.acting_as {
             Some(name) => client.acting_as(Some(name.clone())),
-            None => client.in_run(run),
+            None => client.with_run(run),
         })
     }
 
     /// Prints a result: as JSON, or as `describe` puts it.
     pub fn show<T: Serialize>(&self, result: &T, describe: impl FnOnce(&T) -> String) -> Result<()> {
-        Ok(output::print(&if self.json { crewbus_protocol::error::success(result) } else { describe(result) })?)
+        Ok(output::print(&if self.json { crewbus_protocol::error::success_reply(result) } else { describe(result) })?)
     }
 }

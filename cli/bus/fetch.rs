@@ -11,8 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use crewbus_local::home::{locked, variable};
-use crewbus_nats::check_version;
+use crewbus_local::{environment::variable, files::acquire_lock};
+use crewbus_nats::check_broker_version;
 use crewbus_protocol::{limits::MIB, sha256};
 
 use crate::output::note;
@@ -43,7 +43,7 @@ pub fn version(program: &Path) -> Result<String> {
         .trim()
         .strip_prefix("nats-server: ")
         .with_context(|| format!("{} is not a nats-server", program.display()))?;
-    check_version(version).with_context(|| format!("{} cannot be used", program.display()))?;
+    check_broker_version(version).with_context(|| format!("{} cannot be used", program.display()))?;
     Ok(version.to_owned())
 }
 
@@ -72,7 +72,7 @@ pub async fn find_or_fetch() -> Result<PathBuf> {
     }
     let (cache, mirror) = (cache()?, variable("CREWBUS_NATS_RELEASES"));
     let program = cache.join(PROGRAM);
-    let _turn = locked(&cache.join("fetch.lock"))?;
+    let _turn = acquire_lock(&cache.join("fetch.lock"))?;
     if version(&program).is_ok() {
         return Ok(program);
     }

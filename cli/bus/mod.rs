@@ -8,16 +8,20 @@ pub mod tls;
 
 use std::path::PathBuf;
 
-use crate::commands::operator::broker_config;
 use anyhow::{Context, Result};
-use crewbus_local::connection;
-use crewbus_local::home::{Home, variable};
-use crewbus_nats::Links;
+use crewbus_local::{connection, environment::variable, home::Home};
+use crewbus_nats::ServiceConnections;
+
+use crate::commands::operator::broker_config;
 
 /// Connects with the services' credentials: those of `CREWBUS_SERVICE_CREDS`, or else the home's.
-pub async fn connect() -> Result<Links> {
+pub async fn connect() -> Result<ServiceConnections> {
     let endpoint = connection::configured_endpoint()?;
     let own = Home::find()?.join("broker").join(broker_config::CREDENTIALS_FILE);
     let credentials = broker_config::read_credentials(&variable("CREWBUS_SERVICE_CREDS").map_or(own, PathBuf::from));
-    Links::connect(&endpoint, credentials.context("CREWBUS_SERVICE_CREDS must name the services' credentials")?).await
+    ServiceConnections::connect(
+        &endpoint,
+        credentials.context("CREWBUS_SERVICE_CREDS must name the services' credentials")?,
+    )
+    .await
 }

@@ -3,29 +3,19 @@
 use std::{collections::BTreeSet, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use crewbus_access::{Access, callout, evict};
-use crewbus_delegation::Tasks;
-use crewbus_escalation::Desk;
+use crewbus_access::{callout, evict};
 use crewbus_gateway::{Port, probe};
-use crewbus_http::{Allowed, door::Origin, outgoing::Outgoing, while_leading};
-use crewbus_lease::Leases;
+use crewbus_http::{UrlAllowlist, incoming::PublicUrl, outgoing::OutgoingClient, while_leading};
 use crewbus_local::{home::Home, host_name};
-use crewbus_mail::Mail;
-use crewbus_memory::Memory;
 use crewbus_nats::{
-    Callers, Client, Hosting, Links, Stream,
-    discovery::{self, Meters, Place},
-    host, leads,
+    Client, ClientPool, HostContext, LedgerStream, ServiceConnections,
+    discovery::{self, InstanceMetadata, MetricsRegistry},
+    has_leader, host_service,
 };
 use crewbus_protocol::{Name, Refusal, ServiceName, Workspace, access::Issue, token::Token};
 use crewbus_providers::Providers;
-use crewbus_registry::Registry;
-use crewbus_replica::{
-    Fault, Service, Settings,
-    base::{Base, Replay, replay},
-};
-use crewbus_status::Status;
-use futures_util::{FutureExt, future::BoxFuture};
+use crewbus_replica::{ReplicaSettings, StatefulService};
+use futures_util::FutureExt;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -45,59 +35,47 @@ const ELECTION: Duration = Duration::from_secs(60);
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 const CASES_AT_ONCE: NonZeroU8 = NonZeroU8::new(4).unwrap();
 
-type StartReplay = fn(Option<Base>) -> Result<Box<dyn Replay>, Fault>;
+/// The services that keep state in the ledger.
+const STATEFUL_SERVICES: [fn() -> StatefulService; 15] = [
+    crewbus_a2a::service,
+    crewbus_access::service,
+    crewbus_conversation::service,
+    crewbus_delegation::service,
+    crewbus_escalation::service,
+    crewbus_eval::service,
+    crewbus_lease::service,
+    crewbus_mail::service,
+    crewbus_memory::service,
+    crewbus_ofp::service,
+    crewbus_prompts::service,
+    crewbus_registry::service,
+    crewbus_status::service,
+    crewbus_tools::service,
+    crewbus_usage::service,
+];
 
-/// The ways to run one stateful service's rules.
-pub struct Rules {
-    host: fn(Hosting, Stream) -> BoxFuture<'static, Result<()>>,
-    pub replay: StartReplay,
-}
-
-impl Rules {
-    fn new<S: Service>() -> Self {
-        Self { host: |hosting, stream| host::<S>(hosting, stream).boxed(), replay: replay::<S> }
-    }
-
-    pub fn of(service: ServiceName) -> Option<Self> {
-        Some(match service {
-            ServiceName::Access => Self::new::<Access>(),
-            ServiceName::Registry => Self::new::<Registry>(),
-            ServiceName::Lease => Self::new::<Leases>(),
-            ServiceName::Delegation => Self::new::<Tasks>(),
-            ServiceName::Mail => Self::new::<Mail>(),
-            ServiceName::Escalation => Self::new::<Desk>(),
-            ServiceName::Status => Self::new::<Status>(),
-            ServiceName::Memory => Self::new::<Memory>(),
-            ServiceName::Usage => Self::new::<crewbus_usage::Usage>(),
-            ServiceName::Tools => Self::new::<crewbus_tools::Catalog>(),
-            ServiceName::Prompts => Self::new::<crewbus_prompts::Library>(),
-            ServiceName::Eval => Self::new::<crewbus_eval::Evals>(),
-            ServiceName::Conversation => Self::new::<crewbus_conversation::Conversations>(),
-            ServiceName::A2a => Self::new::<crewbus_a2a::Bridge>(),
-            ServiceName::Ofp => Self::new::<crewbus_ofp::Hall>(),
-            ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => return None,
-        })
-    }
+pub fn stateful_service(name: ServiceName) -> Option<StatefulService> {
+    STATEFUL_SERVICES.iter().map(|service| service()).find(|service| service.name == name)
 }
 
 pub struct Services {
     names: Vec<ServiceName>,
-    hosting: Hosting,
+    hosting: HostContext,
     home: Home,
     /// That of `CREWBUS_WORKSPACE`.
-    own: Stream,
+    own: LedgerStream,
     workspaces: BTreeSet<Workspace>,
-    probes: Option<Allowed>,
-    pushes: Allowed,
+    probes: Option<UrlAllowlist>,
+    pushes: UrlAllowlist,
     cases_at_once: NonZeroU8,
     tasks: JoinSet<Result<()>>,
 }
 
 /// The workspace's stream, made if need be, once the broker is able to say.
-pub async fn open_stream(links: &Links, workspace: &Workspace) -> Result<Stream> {
+pub async fn open_stream(links: &ServiceConnections, workspace: &Workspace) -> Result<LedgerStream> {
     let deadline = Instant::now() + ELECTION;
     loop {
-        match Stream::open(&links.ledger, workspace, links.credentials.replicas).await {
+        match LedgerStream::find_or_create(&links.ledger, workspace, links.credentials.replicas).await {
             Err(_) if Instant::now() < deadline => sleep(25 * POLL).await,
             stream => return stream,
         }
@@ -108,24 +86,25 @@ impl Services {
     /// The gateway runs if it is given a port.
     pub async fn start(
         names: Vec<ServiceName>,
-        links: Links,
+        links: ServiceConnections,
         workspace: &Workspace,
-        settings: Settings,
+        settings: ReplicaSettings,
         home: &Home,
         http: Option<(Port, String)>,
     ) -> Result<Self> {
         let (http, http_url) = http.unzip();
-        let given_origin = public_url()?.map(|url| Origin { url, is_given: true });
-        let origin = given_origin.or(http_url.map(|url| Origin { url, is_given: false }));
-        let settings = Settings { gateway_url: origin.as_ref().map(|origin| origin.url.clone()), ..settings };
+        let given_origin = public_url()?.map(|url| PublicUrl { url, is_configured: true });
+        let origin = given_origin.or(http_url.map(|url| PublicUrl { url, is_configured: false }));
+        let settings = ReplicaSettings { gateway_url: origin.as_ref().map(|origin| origin.url.clone()), ..settings };
         let (own, process) = (open_stream(&links, workspace).await?, uuid::Uuid::new_v4().simple().to_string());
-        let (index_directory, meters, stop) = (home.join("index"), Meters::default(), CancellationToken::new());
-        let hosting = Hosting {
-            links: links.clone(),
-            process: process.clone(),
+        let (index_directory, meters, stop) =
+            (home.join("index"), MetricsRegistry::default(), CancellationToken::new());
+        let hosting = HostContext {
+            connections: links.clone(),
+            process_id: process.clone(),
             index_directory,
             settings,
-            meters: meters.clone(),
+            metrics: meters.clone(),
             stop,
         };
         let mut services = Self {
@@ -144,11 +123,11 @@ impl Services {
             services.spawn(ServiceName::Access, callout::listen(links.clone(), workspace.clone()).await?);
         }
         for service in names {
-            let place = Place { service, host: host_name(), pid: std::process::id().to_string() };
-            services.spawn(service, discovery::answer(links.clone(), process.clone(), place, meters.clone()));
+            let place = InstanceMetadata { service, host: host_name(), pid: std::process::id().to_string() };
+            services.spawn(service, discovery::serve(links.clone(), process.clone(), place, meters.clone()));
         }
         if let Some((port, origin)) = http.zip(origin) {
-            let callers = Callers::new(links.endpoint.clone());
+            let callers = ClientPool::new(links.endpoint.clone());
             let setting = services.a2a_setting(workspace);
             let adapters = crewbus_mcp::http::routes(callers.clone())
                 .merge(crewbus_dashboard::routes(callers.clone()))
@@ -162,12 +141,13 @@ impl Services {
         Ok(services)
     }
 
-    fn serve(&mut self, stream: Stream) {
+    fn serve(&mut self, stream: LedgerStream) {
         self.workspaces.insert(stream.workspace.clone());
         for name in self.names.clone() {
-            let (links, stream, workspace) = (self.hosting.links.clone(), stream.clone(), stream.workspace.clone());
-            if let Some(rules) = Rules::of(name) {
-                let hosted = (rules.host)(self.hosting.clone(), stream.clone());
+            let (links, stream, workspace) =
+                (self.hosting.connections.clone(), stream.clone(), stream.workspace.clone());
+            if let Some(rules) = stateful_service(name) {
+                let hosted = host_service(rules, self.hosting.clone(), stream.clone());
                 let workspace = workspace.clone();
                 self.tasks.spawn(async move {
                     hosted.await.with_context(|| format!("the {name} service of {workspace} stopped"))
@@ -176,7 +156,7 @@ impl Services {
             match name {
                 ServiceName::Access => self.spawn(name, evict::watch(links, stream)),
                 ServiceName::Escalation => {
-                    self.spawn(name, notify::watch(links, workspace, self.home.clone(), self.hosting.meters.clone()));
+                    self.spawn(name, notify::watch(links, workspace, self.home.clone(), self.hosting.metrics.clone()));
                 }
                 ServiceName::Invoker => {
                     let credentials = self.home.credentials(&workspace);
@@ -206,16 +186,16 @@ impl Services {
                     self.spawn_beside_leader(name, workspace, move |own| crewbus_a2a::attend(own, setting.clone()));
                 }
                 ServiceName::Ofp => {
-                    let http = Outgoing::new(self.home.credentials(&workspace));
+                    let http = OutgoingClient::new(self.home.credentials(&workspace));
                     self.spawn_beside_leader(name, workspace, move |own| crewbus_ofp::carry(own, http.clone()));
                 }
                 ServiceName::Ledger => {
-                    self.spawn(name, crewbus_nats::log::serve(links, stream, self.hosting.settings.quotas))
+                    self.spawn(name, crewbus_nats::ledger_service::serve(links, stream, self.hosting.settings.quotas))
                 }
                 ServiceName::Gateway => {
                     if let Some(allowed) = self.probes.clone() {
                         self.spawn(name, async move {
-                            Ok(probe::watch(links.client(&workspace, name).await?, allowed).await?)
+                            Ok(probe::watch(links.service_client(&workspace, name).await?, allowed).await?)
                         });
                     }
                 }
@@ -225,10 +205,10 @@ impl Services {
     }
 
     async fn serve_new_workspaces(&mut self) -> Result<()> {
-        let ledger = self.hosting.links.ledger.clone();
-        for workspace in Stream::workspaces(&ledger).await? {
+        let ledger = self.hosting.connections.ledger.clone();
+        for workspace in LedgerStream::list_workspaces(&ledger).await? {
             if !self.workspaces.contains(&workspace)
-                && let Some(stream) = Stream::find(&ledger, &workspace).await?
+                && let Some(stream) = LedgerStream::find(&ledger, &workspace).await?
             {
                 self.serve(stream);
             }
@@ -254,23 +234,25 @@ impl Services {
         workspace: Workspace,
         jobs: impl Fn(Client) -> Jobs + Send + Sync + 'static,
     ) {
-        let (links, meters) = (self.hosting.links.clone(), self.hosting.meters.clone());
+        let (links, meters) = (self.hosting.connections.clone(), self.hosting.metrics.clone());
         tls::install_provider();
         self.spawn(name, async move {
-            let own = links.client(&workspace, name).await?;
+            let own = links.service_client(&workspace, name).await?;
             while_leading(&meters, name, &workspace, || jobs(own.clone())).await
         });
     }
 
     fn a2a_setting(&self, workspace: &Workspace) -> crewbus_a2a::Setting {
-        let (http, seal) =
-            (Outgoing::new(self.home.credentials(workspace)), crewbus_a2a::Seal::new(&self.hosting.links.credentials));
+        let (http, seal) = (
+            OutgoingClient::new(self.home.credentials(workspace)),
+            crewbus_a2a::Seal::new(&self.hosting.connections.credentials),
+        );
         crewbus_a2a::Setting { http, allowed: self.pushes.clone(), seal }
     }
 
     /// Returns once each of these services has a leader somewhere and, if access is among them, the Chief a token.
     pub async fn ready(&mut self, home: &Home) -> Result<()> {
-        let (links, stream, names) = (self.hosting.links.clone(), self.own.clone(), self.names.clone());
+        let (links, stream, names) = (self.hosting.connections.clone(), self.own.clone(), self.names.clone());
         let ready = async {
             await_leaders(&links, &stream, &names).await;
             while names.contains(&ServiceName::Access)
@@ -305,15 +287,15 @@ impl Services {
         self.hosting.stop.cancel();
         let drained = async {
             while self.tasks.join_next().await.is_some() {}
-            _ = tokio::join!(self.hosting.links.crew.flush(), self.hosting.links.ledger.flush());
+            _ = tokio::join!(self.hosting.connections.crew.flush(), self.hosting.connections.ledger.flush());
         };
         _ = timeout(STOP_WITHIN, drained).await;
     }
 }
 
-pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]) {
+pub async fn await_leaders(links: &ServiceConnections, stream: &LedgerStream, names: &[ServiceName]) {
     for service in ServiceName::stateful().filter(|service| names.contains(service)) {
-        while !leads(links, stream, service).await {
+        while !has_leader(links, stream, service).await {
             sleep(POLL).await;
         }
     }
@@ -321,8 +303,8 @@ pub async fn await_leaders(links: &Links, stream: &Stream, names: &[ServiceName]
 
 /// Gives the home the Chief's token, and the one that enrols sessions. Whoever has the services' credentials may be
 /// the Chief, so a missing or revoked token is simply replaced.
-pub async fn admit_chief(links: &Links, workspace: &Workspace, home: &Home) -> Result<()> {
-    let access = links.client(workspace, ServiceName::Access).await?;
+pub async fn admit_chief(links: &ServiceConnections, workspace: &Workspace, home: &Home) -> Result<()> {
+    let access = links.service_client(workspace, ServiceName::Access).await?;
     for name in [Name::chief(), Name::enroller()] {
         if let Some(token) = home.token(workspace, &name)
             && access.authenticate(&token).await?.is_some()

@@ -2,26 +2,26 @@
 
 use anyhow::{Context, Result};
 use crewbus_gateway::Port;
-use crewbus_local::home::variable;
+use crewbus_local::environment::variable;
 use crewbus_nats::bare_host;
-use crewbus_protocol::{Refusal, limits::Quotas, outside::checked_url};
-use crewbus_replica::Settings;
+use crewbus_protocol::{Refusal, address::parse_http_url, limits::Quotas};
+use crewbus_replica::ReplicaSettings;
 
 use crate::bus::tls::{self, Certificates};
 
 /// `CREWBUS_QUOTAS` is the inside of a TOML table, such as `leases = 50, waiters = 10`.
-pub fn settings() -> Result<Settings> {
+pub fn settings() -> Result<ReplicaSettings> {
     let text = format!("{{ {} }}", variable("CREWBUS_QUOTAS").unwrap_or_default());
     let quotas = toml::de::ValueDeserializer::parse(&text).and_then(<Quotas as serde::Deserialize>::deserialize);
-    Ok(Settings {
+    Ok(ReplicaSettings {
         quotas: quotas.map_err(|error| Refusal::invalid("CREWBUS_QUOTAS", error.message()))?,
-        ..Settings::default()
+        ..ReplicaSettings::default()
     })
 }
 
 pub fn public_url() -> Result<Option<String>, Refusal> {
     let Some(url) = variable("CREWBUS_PUBLIC_URL") else { return Ok(None) };
-    checked_url(&url, false).map_err(|why| Refusal::invalid("CREWBUS_PUBLIC_URL", why))?;
+    parse_http_url(&url, false).map_err(|why| Refusal::invalid("CREWBUS_PUBLIC_URL", why))?;
     Ok(Some(url.trim_end_matches('/').to_owned()))
 }
 

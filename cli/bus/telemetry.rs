@@ -1,7 +1,7 @@
 //! Exports spans over OTLP/HTTP, when the standard variables say where to.
 
 use anyhow::{Context, Result, ensure};
-use crewbus_local::home::variable;
+use crewbus_local::environment::variable;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 

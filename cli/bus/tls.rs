@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use crewbus_local::home::write_private;
+use crewbus_local::files::write_private;
 use crewbus_nats::{bare_host, is_loopback};
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 

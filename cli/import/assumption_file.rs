@@ -3,7 +3,10 @@
 //! The file gives a date of verification, but only its prose says whether anything was run. Evidence counts as a run
 //! only if it says so, since wrongly taking the docs for a run is the mistake that the registry exists to prevent.
 
-use crewbus_local::input::{at_line, json_problem, time_in};
+use crewbus_local::{
+    input::{error_at_line, json_problem},
+    time::parse_time,
+};
 use crewbus_protocol::{
     AssumptionId, Name, Refusal, Timestamp, limits,
     memory::{Assume, Basis, Evidence, ImportedAssumption},
@@ -38,7 +41,7 @@ fn basis(evidence: &str) -> Basis {
 
 fn date(field: &str, text: Option<&str>) -> Result<Option<Timestamp>, String> {
     text.filter(|text| !text.trim().is_empty())
-        .map(|text| time_in(text, &chrono::Utc).map_err(|why| format!("{field}: {why}")))
+        .map(|text| parse_time(text, &chrono::Utc).map_err(|why| format!("{field}: {why}")))
         .transpose()
 }
 
@@ -50,8 +53,8 @@ fn convert(row: Row, by: &Name) -> Result<Option<ImportedAssumption>, String> {
         "retired" | "deprecated" | "superseded" => return Ok(None),
         other => return Err(format!("status: {other:?} is none of active, stale, failed and retired")),
     };
-    if !(1..=limits::CLAIM_CHARS).contains(&row.claim.chars().count()) {
-        return Err(format!("claim: give one of up to {} characters", limits::CLAIM_CHARS));
+    if !(1..=limits::MAX_SHORT_TEXT_CHARS).contains(&row.claim.chars().count()) {
+        return Err(format!("claim: give one of up to {} characters", limits::MAX_SHORT_TEXT_CHARS));
     }
     let (created_at, verified) =
         (date("created", row.created.as_deref())?, date("last_verified", row.last_verified.as_deref())?);
@@ -76,7 +79,7 @@ pub fn read(text: &str, file: &str, by: &Name) -> Result<(Vec<ImportedAssumption
     let (mut all, mut retired) = (Vec::new(), 0);
     for (line, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         let row = serde_json::from_str(text).map_err(|error| json_problem(&error));
-        match row.and_then(|row| convert(row, by)).map_err(|why| at_line(file, line, why))? {
+        match row.and_then(|row| convert(row, by)).map_err(|why| error_at_line(file, line, why))? {
             Some(assumption) => all.push(assumption),
             None => retired += 1,
         }

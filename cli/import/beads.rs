@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crewbus_local::input::{at_line, json_problem};
+use crewbus_local::input::{error_at_line, json_problem};
 use crewbus_protocol::{
     Code, Priority, Refusal, TaskId,
     delegation::{Add, ImportedTask},
@@ -77,7 +77,9 @@ struct Row {
 
 /// The task without its links, or else why it is skipped.
 fn convert(bead: Bead, line: usize, file: &str) -> Result<Result<Row, &'static str>, Refusal> {
-    let bad = |field: &str, problem: String| at_line(file, line, format!("{field}: {problem}")).with("field", field);
+    let bad = |field: &str, problem: String| {
+        error_at_line(file, line, format!("{field}: {problem}")).with_detail("field", field)
+    };
     let status = word(bead.status.as_deref().unwrap_or("open"));
     match status.as_str() {
         "closed" => return Ok(Err("closed")),
@@ -105,9 +107,9 @@ fn convert(bead: Bead, line: usize, file: &str) -> Result<Result<Row, &'static s
         return Err(bad("title", "it is empty".to_owned()));
     }
     let texts = [
-        ("title", Some(&title), limits::TITLE_CHARS),
-        ("description", context.as_ref(), limits::CONTEXT_CHARS),
-        ("acceptance_criteria", criteria.as_ref(), limits::NOTE_CHARS),
+        ("title", Some(&title), limits::MAX_TITLE_CHARS),
+        ("description", context.as_ref(), limits::MAX_CONTEXT_CHARS),
+        ("acceptance_criteria", criteria.as_ref(), limits::MAX_NOTE_CHARS),
     ];
     if let Some((field, _, limit)) =
         texts.into_iter().find(|(_, text, limit)| text.is_some_and(|text| text.chars().count() > *limit))
@@ -129,19 +131,19 @@ pub fn read(text: &str, file: &str) -> Result<Graph, Refusal> {
     let mut known: HashMap<String, (usize, Option<usize>)> = HashMap::new();
     for (text, line) in text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty()) {
         let value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            at_line(file, line, format!("this is not a JSON object on one line: {}", json_problem(&error)))
+            error_at_line(file, line, format!("this is not a JSON object on one line: {}", json_problem(&error)))
         })?;
         if value["_type"].as_str().is_some_and(|kind| word(kind) == "memory") {
             *graph.skipped.entry("not work".to_owned()).or_default() += 1;
             continue;
         }
         let bead: Bead = crewbus_protocol::schema::read(&value).map_err(|refusal| Refusal {
-            message: at_line(file, line, refusal.message.trim_start_matches("body: ")).message,
-            ..refusal.with("file", file).with("line", line)
+            message: error_at_line(file, line, refusal.message.trim_start_matches("body: ")).message,
+            ..refusal.with_detail("file", file).with_detail("line", line)
         })?;
         let (id, row) = (bead.id.to_string(), convert(bead, line, file)?);
         if let Some((first, _)) = known.insert(id.clone(), (line, row.is_ok().then_some(rows.len()))) {
-            return Err(at_line(file, line, format!("the id {id} is also on line {first}")));
+            return Err(error_at_line(file, line, format!("the id {id} is also on line {first}")));
         }
         match row {
             Ok(row) => rows.push(row),
@@ -189,7 +191,7 @@ fn link(
                 }
                 ("waits-for", Some(_)) => waits_for_children.push((index, other.as_str())),
                 ("blocks" | "parent-child" | "waits-for", None) if !other.starts_with("external:") => {
-                    return Err(at_line(
+                    return Err(error_at_line(
                         file,
                         *line,
                         format!("{} depends on {other}, which is not in the file; add it or drop the link", task.id),
@@ -225,10 +227,10 @@ fn inherit(rows: &[Row], links: &mut [Links], file: &str, warnings: &mut Vec<Str
             .flat_map(|ancestor| &links[*ancestor].after)
             .filter(|blocker| !links[index].after.contains(blocker))
             .collect();
-        if ancestors.len() > MAX_ANCESTORS || blockers.len() + links[index].after.len() > limits::BLOCKERS {
+        if ancestors.len() > MAX_ANCESTORS || blockers.len() + links[index].after.len() > limits::MAX_BLOCKERS {
             let problem =
-                format!("{} has over {MAX_ANCESTORS} ancestors or {} blockers", row.task.id, limits::BLOCKERS);
-            return Err(Refusal { code: Code::TooLarge, ..at_line(file, row.line, problem) });
+                format!("{} has over {MAX_ANCESTORS} ancestors or {} blockers", row.task.id, limits::MAX_BLOCKERS);
+            return Err(Refusal { code: Code::TooLarge, ..error_at_line(file, row.line, problem) });
         }
         inherited.extend(blockers.into_iter().map(|blocker| (index, *blocker)));
     }

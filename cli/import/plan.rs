@@ -3,15 +3,19 @@
 use std::{collections::BTreeSet, fmt, path::Path};
 
 use anyhow::Result;
-use crewbus_local::input::{at_line, due_date, duration, millis, read_text};
+use crewbus_local::{
+    input::{error_at_line, read_text},
+    time::{millis, parse_due_date, parse_duration},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    AssumptionId, Code, Refusal, Repository, Resource, count,
+    AssumptionId, Code, Refusal, Repository, Resource,
     delegation::{Add, Import, ImportedTask},
     limits,
     memory::{self, Assume},
+    pluralize,
 };
-use crewbus_repo::{Project, blocking, checks::Checks, config::Config};
+use crewbus_repo::{Project, block_on, checks::CheckResolver, config::Config};
 use crewbus_views::text::joined;
 use serde::{
     Deserialize, Deserializer,
@@ -107,7 +111,7 @@ type Placed = (usize, ImportedTask);
 /// What a plan's words are read against.
 struct Setting {
     repository: Option<Repository>,
-    checks: Option<Checks>,
+    checks: Option<CheckResolver>,
     config: Config,
 }
 
@@ -124,8 +128,11 @@ impl Setting {
         let project = crate::paths::here()?;
         Ok(Self {
             config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
-            repository: project.as_ref().map(|project| blocking(async || project.repository().await)).transpose()?,
-            checks: project.as_ref().map(|project| blocking(async || Checks::of(project).await)).transpose()?,
+            repository: project.as_ref().map(|project| block_on(async || project.repository().await)).transpose()?,
+            checks: project
+                .as_ref()
+                .map(|project| block_on(async || CheckResolver::load(project).await))
+                .transpose()?,
         })
     }
 
@@ -140,7 +147,7 @@ impl Setting {
 
     fn task(&self, task: Task) -> Result<ImportedTask, String> {
         let (check, check_command) =
-            Checks::read(self.checks.as_ref(), task.check).map_err(|refusal| refusal.message)?;
+            CheckResolver::resolve(self.checks.as_ref(), task.check).map_err(|refusal| refusal.message)?;
         let add = Add {
             to: one("to", task.to.as_ref(), str::parse)?,
             needs: each("needs", &task.needs, str::parse)?,
@@ -152,10 +159,10 @@ impl Setting {
                 .filter(|file| !(file.is_file() && self.config.is_generated(file.short())))
                 .collect(),
             priority: one("priority", task.priority.as_ref(), str::parse)?,
-            ttl_ms: millis(one("ttl", task.ttl.as_ref(), duration)?),
+            ttl_ms: millis(one("ttl", task.ttl.as_ref(), parse_duration)?),
             assumes: each("assumes", &task.assumes, str::parse)?,
-            estimate_ms: millis(one("estimate", task.estimate.as_ref(), duration)?),
-            due: one("due", task.due.as_ref(), due_date)?,
+            estimate_ms: millis(one("estimate", task.estimate.as_ref(), parse_duration)?),
+            due: one("due", task.due.as_ref(), parse_due_date)?,
             title: task.title.trim().to_owned(),
             repository: self.repository.clone(),
             criteria: task.criteria,
@@ -169,17 +176,18 @@ impl Setting {
 
     fn read(&self, text: &str, file: &str) -> Result<(Vec<Assume>, Vec<Placed>), Refusal> {
         let Plan { due, assumptions, tasks } = serde_saphyr::from_str(text).map_err(|error| {
-            at_line(file, error.location().map_or(1, |at| at.line() as usize), in_plain_words(&error))
+            error_at_line(file, error.location().map_or(1, |at| at.line() as usize), in_plain_words(&error))
         })?;
         let due = due.map(|due| {
-            due_date(&due.value).map_err(|why| at_line(file, due.referenced.line() as usize, format!("due: {why}")))
+            parse_due_date(&due.value)
+                .map_err(|why| error_at_line(file, due.referenced.line() as usize, format!("due: {why}")))
         });
         let (due, mut seen, mut all) = (due.transpose()?, BTreeSet::new(), Vec::new());
         for Spanned { value, referenced, .. } in tasks {
             let line = referenced.line() as usize;
-            let mut task = self.task(value).map_err(|why| at_line(file, line, why))?;
+            let mut task = self.task(value).map_err(|why| error_at_line(file, line, why))?;
             if !seen.insert(task.id.clone()) {
-                return Err(at_line(file, line, format!("id: {} appears twice", task.id)));
+                return Err(error_at_line(file, line, format!("id: {} appears twice", task.id)));
             }
             task.task.due = task.task.due.or(due);
             all.push((line, task));
@@ -226,7 +234,7 @@ pub async fn apply(path: &Path, client: &Client, session: &Session) -> Result<()
             .and_then(|field| field.as_str()?.split(['.', '[', ']']).nth(1)?.parse::<usize>().ok());
         match (refusal.code, place.and_then(|place| lines.get(place))) {
             (Code::Unavailable, _) => refusal,
-            (_, Some(line)) => at_line(&file, *line, refusal),
+            (_, Some(line)) => error_at_line(&file, *line, refusal),
             (_, None) => Refusal { message: format!("nothing of {file} was applied: {refusal}"), ..refusal },
         }
     })?;
@@ -234,7 +242,7 @@ pub async fn apply(path: &Path, client: &Client, session: &Session) -> Result<()
         client.call(assumption).await?;
     }
     session.show(&reply, |reply| {
-        let (added, unchanged) = (count(reply.imported, "task"), reply.skipped - reply.busy.len());
+        let (added, unchanged) = (pluralize(reply.imported, "task"), reply.skipped - reply.busy.len());
         let busy = (!reply.busy.is_empty())
             .then(|| format!("\nNot changed while being worked on: {}. Apply it again later.", joined(&reply.busy)));
         format!(

@@ -56,7 +56,7 @@ async fn connect(cluster: &Cluster, token: &Token) -> Client {
         (client = Client::connect(&cluster.endpoint(), token).await.ok(), client.is_some()).1
     })
     .await;
-    client.unwrap().with_patience(PATIENCE)
+    client.unwrap().with_timeout(PATIENCE)
 }
 
 impl Prize {
@@ -214,7 +214,7 @@ impl Clients {
         for (prize, history) in self.shared.histories.lock().unwrap().iter() {
             assert!(is_linearizable(history), "the history of {prize:?} is not linearizable");
         }
-        let stored = self.shared.chief.all(|cursor| delegation::List { state: None, cursor }).await.unwrap();
+        let stored = self.shared.chief.list_all(|cursor| delegation::List { state: None, cursor }).await.unwrap();
         let (mut stored, mut added): (Vec<_>, _) = (
             stored.into_iter().map(|task| task.title).filter(|title| title != "prize").collect(),
             self.shared.added.lock().unwrap().clone(),

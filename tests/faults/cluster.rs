@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crewbus_nats::{Endpoint, Links, Stream, discovery};
+use crewbus_nats::{Endpoint, LedgerStream, ServiceConnections, discovery};
 use crewbus_protocol::{ServiceName, token::Token};
 use nix::{
     sys::signal::{Signal, kill},
@@ -36,7 +36,7 @@ pub struct Cluster {
     compose: Value,
     logs: PathBuf,
     pub containers: Vec<Container>,
-    links: Option<Links>,
+    links: Option<ServiceConnections>,
 }
 
 pub fn shell(script: &str) {
@@ -123,7 +123,7 @@ impl Cluster {
         let credentials =
             serde_json::from_slice(&fs::read(cluster.variables("lease")["CREWBUS_SERVICE_CREDS"].clone()).unwrap())
                 .unwrap();
-        cluster.links = Some(Links::connect(&cluster.endpoint(), credentials).await.unwrap());
+        cluster.links = Some(ServiceConnections::connect(&cluster.endpoint(), credentials).await.unwrap());
         cluster.heal().await;
         until("the Chief has a token", async || Path::new("/srv/crewbus/home/tokens/main/chief").exists()).await;
         assert!(cluster.is_healthy(SERVERS[0], "lease"));
@@ -178,7 +178,7 @@ impl Cluster {
         fs::read_to_string("/srv/crewbus/home/tokens/main/chief").unwrap().parse().unwrap()
     }
 
-    fn links(&self) -> &Links {
+    fn links(&self) -> &ServiceConnections {
         self.links.as_ref().unwrap()
     }
 
@@ -196,9 +196,9 @@ impl Cluster {
     pub async fn leader_of(&self, service: ServiceName) -> usize {
         let mut found = None;
         until("the service has a leader", async || {
-            let instances = discovery::instances(self.links()).await.unwrap();
+            let instances = discovery::list_instances(self.links()).await.unwrap();
             let leader = instances.iter().find(|instance| {
-                instance.metadata.service == service && instance.endpoints.iter().any(|own| own.data.leading)
+                instance.metadata.service == service && instance.workspaces.iter().any(|own| own.metrics.leading)
             });
             found = leader.and_then(|leader| {
                 self.containers.iter().position(|container| container.child.id().to_string() == leader.metadata.pid)
@@ -233,8 +233,9 @@ impl Cluster {
             let replicas =
                 cluster.stream_info().await.and_then(|info| info["replicas"].as_array().cloned()).unwrap_or_default();
             replicas.iter().filter(|replica| replica["current"] == true && replica["offline"] != true).count() == 2
-                && discovery::instances(cluster.links()).await.unwrap().len() == SERVERS.len() * ServiceName::ALL.len()
-                && Stream::find(&cluster.links().ledger, &Default::default()).await.is_ok()
+                && discovery::list_instances(cluster.links()).await.unwrap().len()
+                    == SERVERS.len() * ServiceName::ALL.len()
+                && LedgerStream::find(&cluster.links().ledger, &Default::default()).await.is_ok()
         };
         until("the cluster is whole", async || {
             for Container { host, service, child } in &mut self.containers {

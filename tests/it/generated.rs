@@ -51,7 +51,7 @@ fn mutations(value: &Value) -> Vec<Value> {
 }
 
 /// We accept a body exactly when the published schema does, except in the fields where we are `stricter`.
-fn agrees<R: verb::Requests>(published: &Value, verb: &str, sample: &Value, stricter: &[&str]) {
+fn agrees<R: verb::ServiceRequest>(published: &Value, verb: &str, sample: &Value, stricter: &[&str]) {
     let published = jsonschema::options().should_validate_formats(true).build(published).unwrap();
     assert!(published.is_valid(sample));
     for body in mutations(sample).iter().chain([sample]) {

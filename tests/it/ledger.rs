@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use async_nats::{Client, ConnectOptions};
-use crewbus_nats::Stream;
+use crewbus_nats::LedgerStream;
 use crewbus_protocol::ServiceName;
 use serde_json::{Value, json};
 
@@ -79,9 +79,9 @@ async fn a_quiet_service_does_not_read_past_the_same_work_of_others_at_every_sta
     bus.crash_and_restart();
 
     let nats = as_service(&bus).await;
-    let stream = Stream::find(&nats, &"main".parse().unwrap()).await.unwrap().unwrap();
+    let stream = LedgerStream::find(&nats, &"main".parse().unwrap()).await.unwrap().unwrap();
     let has_moved_on = async || {
-        let records = stream.read("lease", 5_000).await.unwrap();
+        let records = stream.read_records("lease", 5_000).await.unwrap();
         records.iter().any(|record| record.text.contains(r#"{"followed":{"from":"access""#))
             && stored(&nats, "lease.snapshot").await == 1
     };
@@ -198,16 +198,16 @@ async fn a_base_that_would_not_open_whole_stops_the_bus_and_is_not_restored() {
     let unknown: fn(&mut Value) = |snapshot| snapshot["state"]["service"]["unheard_of"] = json!([1]);
     for (change, cause) in [
         (newer, "the saved state of lease has version 999, and this crewbus reads up to"),
-        (unknown, "the base of lease has `service/unheard_of`, which this crewbus would lose"),
+        (unknown, "the checkpoint of lease has `service/unheard_of`, which this crewbus would lose"),
     ] {
         let mut bus = Bus::up();
         bus.chief().ok(&["ledger", "archive", "archive"]);
-        let stream = Stream::find(&as_service(&bus).await, &"main".parse().unwrap()).await.unwrap().unwrap();
-        let mut base = stream.get_base(ServiceName::Lease).await.unwrap().unwrap();
+        let stream = LedgerStream::find(&as_service(&bus).await, &"main".parse().unwrap()).await.unwrap().unwrap();
+        let mut base = stream.load_checkpoint(ServiceName::Lease).await.unwrap().unwrap();
         let mut snapshot = serde_json::from_str(base.snapshot.get()).unwrap();
         change(&mut snapshot);
         base.snapshot = serde_json::value::to_raw_value(&snapshot).unwrap();
-        stream.put_base(ServiceName::Lease, &base).await.unwrap();
+        stream.save_checkpoint(ServiceName::Lease, &base).await.unwrap();
         bus.chief().ok(&["backup", "saved"]);
 
         let home = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use chrono::{Days, NaiveDate, Utc};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Role,
-    usage::{Cost, Dimension, Record, SAMPLES, Sample, Used},
+    usage::{Cost, Dimension, MAX_SAMPLES, RecordUsage, Sample, TokenUsage},
 };
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 const AGENTS: usize = 10;
 const DAYS: usize = 30;
 const RECORDS_PER_TASK: usize = 50;
-const RECORDS_PER_REQUEST: usize = SAMPLES / 4;
+const RECORDS_PER_REQUEST: usize = MAX_SAMPLES / 4;
 
 /// One operation is a query for the month's cost.
 struct CostCaller {
@@ -43,7 +43,7 @@ impl Caller for CostCaller {
 fn usage_record(index: usize, record_count: usize, today: NaiveDate) -> Sample {
     let days_ago = DAYS - 1 - index * DAYS / record_count;
     Sample {
-        usage: Used { tokens_in: 1_000, tokens_out: 1, cost_usd: Some(0.003) },
+        usage: TokenUsage { tokens_in: 1_000, tokens_out: 1, cost_usd: Some(0.003) },
         kind: ["triage", "review"][index % 2].parse().ok(),
         model: ["small", "medium", "large"][index % 3].parse().ok(),
         task_id: format!("t-{}", index / RECORDS_PER_TASK).parse().ok(),
@@ -61,7 +61,7 @@ async fn contender_with_records(bus: &Bus, record_count: usize) -> Result<Conten
         let indexes = first..first + RECORDS_PER_REQUEST;
         let samples = indexes.map(|index| usage_record(index, record_count, today)).collect();
         let as_agent = chief.clone().acting_as(Some(agent.name.clone()));
-        as_agent.call(&Record { samples, from_wrapper: false }).await?;
+        as_agent.call(&RecordUsage { samples, from_wrapper: false }).await?;
     }
     Ok(Contender::new(format!("{record_count} records"), bus.processes(), vec![CostCaller { chief, record_count }]))
 }

@@ -7,7 +7,7 @@ use crewbus_protocol::{
     delegation::{Add, Claim, Submit, Verify},
     lease::{Acquire, Release},
     mail::{Ack, EngSystemMessage, Inbox, MessageType, Payload},
-    subject::Outbound,
+    subject::OutboundSubject,
     task::TaskState,
 };
 use futures_util::StreamExt;
@@ -130,7 +130,7 @@ pub struct MessageCaller {
 
 impl MessageCaller {
     pub async fn new(sender: Client, reader: Client) -> Result<Self> {
-        let inbox = reader.listen(&Outbound::Inbox(reader.me().clone())).await?;
+        let inbox = reader.subscribe(&OutboundSubject::Inbox(reader.me().clone())).await?;
         // Once this has been answered, the broker has the subscription too.
         reader.call(&Inbox::default()).await?;
         Ok(Self { sender, reader, inbox })

@@ -55,8 +55,8 @@ fn leaders_per_process(bus: &Bus) -> Result<Vec<usize>> {
     let listing: ServiceListing = serde_json::from_str(&run_to_end(bus.operator_command().arg("services"))?)?;
     let mut counts = BTreeMap::<_, usize>::new();
     for instance in listing.instances {
-        let leaders = instance.endpoints.iter().filter(|endpoint| endpoint.data.leading).count();
-        *counts.entry(instance.id).or_default() += leaders;
+        let leaders = instance.workspaces.iter().filter(|endpoint| endpoint.metrics.leading).count();
+        *counts.entry(instance.process_id).or_default() += leaders;
     }
     Ok(counts.into_values().collect())
 }

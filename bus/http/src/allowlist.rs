@@ -8,9 +8,9 @@ use reqwest::Url;
 ///
 /// It is parsed from URLs with commas between them.
 #[derive(Clone, Default)]
-pub struct Allowed(Vec<Url>);
+pub struct UrlAllowlist(Vec<Url>);
 
-impl FromStr for Allowed {
+impl FromStr for UrlAllowlist {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -19,13 +19,13 @@ impl FromStr for Allowed {
     }
 }
 
-impl Allowed {
+impl UrlAllowlist {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Returns the parsed URL if it is allowed. Call that URL, and not the text.
-    pub fn admit(&self, address: &str) -> Option<Url> {
+    pub fn parse_if_allowed(&self, address: &str) -> Option<Url> {
         let url = Url::parse(address).ok()?;
         // The server could decode an escape such as `..%2f` into a path outside the entry's.
         if url.path().contains('%') {
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn only_a_listed_origin_and_path_is_admitted() {
-        let allowlist: Allowed = "http://agents.example:8000/health, https://all.example".parse().unwrap();
+        let allowlist: UrlAllowlist = "http://agents.example:8000/health, https://all.example".parse().unwrap();
         for (address, is_allowed) in [
             ("http://AGENTS.example:8000/health/a?x", true),
             ("https://all.example/any", true),
@@ -65,20 +65,20 @@ mod tests {
             ("http://agents.example:8000@other.example/health", false),
             ("http://all.example/", false),
         ] {
-            assert_eq!(allowlist.admit(address).is_some(), is_allowed, "{address}");
+            assert_eq!(allowlist.parse_if_allowed(address).is_some(), is_allowed, "{address}");
         }
     }
 
     #[test]
     fn whatever_is_admitted_stays_at_its_origin_and_under_its_path() {
-        let allowlist: Allowed = "http://a.example/hooks".parse().unwrap();
+        let allowlist: UrlAllowlist = "http://a.example/hooks".parse().unwrap();
         let mut random = fastrand::Rng::with_seed(1);
         let pieces = ["/hooks", "/", "..", "\\", "%2e", "%2f", "@b.example", ":81", "?", "#", "x"];
 
         let mut allowed_count = 0;
         for _ in 0..20_000 {
             let suffix = String::from_iter((0..4).filter_map(|_| random.choice(pieces)));
-            let Some(url) = allowlist.admit(&format!("http://a.example{suffix}")) else { continue };
+            let Some(url) = allowlist.parse_if_allowed(&format!("http://a.example{suffix}")) else { continue };
             allowed_count += 1;
             assert_eq!(url.host_str(), Some("a.example"));
             assert_eq!(url.port(), None);

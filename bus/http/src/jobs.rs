@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crewbus_nats::discovery::Meters;
+use crewbus_nats::discovery::MetricsRegistry;
 use crewbus_protocol::{ServiceName, Workspace};
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -13,29 +13,29 @@ use tokio::{
 };
 
 /// How long a job waits before it retries something that the bus could not do.
-pub const PAUSE: Duration = Duration::from_millis(500);
+pub const JOB_RETRY_DELAY: Duration = Duration::from_millis(500);
 const LEADERSHIP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs `work` whenever this process leads the service, and drops it when that ends. Work that returns is restarted.
 pub async fn while_leading<Work: Future>(
-    metrics: &Meters,
+    metrics: &MetricsRegistry,
     service: ServiceName,
     workspace: &Workspace,
     work: impl Fn() -> Work,
 ) -> ! {
     loop {
-        while !metrics.leads(service, workspace) {
+        while !metrics.is_leader(service, workspace) {
             sleep(LEADERSHIP_POLL_INTERVAL).await;
         }
 
         let leadership_lost = async {
-            while metrics.leads(service, workspace) {
+            while metrics.is_leader(service, workspace) {
                 sleep(LEADERSHIP_POLL_INTERVAL).await;
             }
         };
         tokio::select! {
             // Whatever made the work return, the remedy is to start it again.
-            _ = work() => sleep(PAUSE).await,
+            _ = work() => sleep(JOB_RETRY_DELAY).await,
             () = leadership_lost => {}
         }
     }
@@ -44,20 +44,20 @@ pub async fn while_leading<Work: Future>(
 /// Runs at most one job for each key. Each is a task of its own, so a slow one delays no other.
 ///
 /// Dropping this stops all the jobs.
-pub struct Jobs<Key> {
+pub struct KeyedJobs<Key> {
     running: BTreeMap<Key, AbortHandle>,
     tasks: JoinSet<()>,
 }
 
-impl<Key: Ord> Default for Jobs<Key> {
+impl<Key: Ord> Default for KeyedJobs<Key> {
     fn default() -> Self {
         Self { running: BTreeMap::new(), tasks: JoinSet::new() }
     }
 }
 
-impl<Key: Ord> Jobs<Key> {
+impl<Key: Ord> KeyedJobs<Key> {
     /// Starts the job, unless this key already has one.
-    pub fn ensure(&mut self, key: Key, job: impl Future<Output = ()> + Send + 'static) {
+    pub fn start_if_absent(&mut self, key: Key, job: impl Future<Output = ()> + Send + 'static) {
         self.running.entry(key).or_insert_with(|| self.tasks.spawn(job));
     }
 
@@ -68,7 +68,7 @@ impl<Key: Ord> Jobs<Key> {
         }
     }
 
-    pub fn has(&self, key: &Key) -> bool {
+    pub fn contains(&self, key: &Key) -> bool {
         self.running.contains_key(key)
     }
 
@@ -77,7 +77,7 @@ impl<Key: Ord> Jobs<Key> {
     }
 
     /// Waits until a job ends, and frees its key for another. If there are no jobs, it waits for ever.
-    pub async fn next_ended(&mut self) {
+    pub async fn join_next(&mut self) {
         let task_id = match self.tasks.join_next_with_id().await {
             Some(Ok((task_id, ()))) => task_id,
             // The job was stopped, or it panicked and the panic has been printed.

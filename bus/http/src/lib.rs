@@ -2,9 +2,9 @@
 //! background jobs that run in the process that leads a service.
 
 mod allowlist;
-pub mod door;
+pub mod incoming;
 mod jobs;
 pub mod outgoing;
 
-pub use allowlist::Allowed;
-pub use jobs::{Jobs, PAUSE, while_leading};
+pub use allowlist::UrlAllowlist;
+pub use jobs::{JOB_RETRY_DELAY, KeyedJobs, while_leading};

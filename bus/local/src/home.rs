@@ -11,12 +11,9 @@ use crewbus_nats::Endpoint;
 use crewbus_protocol::{Name, Workspace, token::Token};
 use serde::{Deserialize, Serialize};
 
-pub use crate::{
+use crate::{
     environment::variable,
-    files::{
-        acquire_lock as locked, create_private_directory as make_directory, is_locked, open_lock_file as lock_file,
-        try_lock, write_private,
-    },
+    files::{is_locked, write_private},
 };
 
 /// `up` holds this lock for as long as its broker runs.

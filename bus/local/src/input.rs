@@ -12,10 +12,6 @@ use crewbus_protocol::{Code, Refusal, limits};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use crate::time::{
-    millis, parse_due_date as due_date, parse_duration as duration, parse_past_time as past_time, parse_time as time_in,
-};
-
 /// Bytes as text. A byte-order mark is dropped, and selects UTF-16 if it says so. `file` is for the error message.
 pub fn decode(bytes: &[u8], file: &str) -> Result<String, Refusal> {
     let (text, _encoding, had_errors) = encoding_rs::UTF_8.decode(bytes);
@@ -75,7 +71,5 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, file: &str) -> Result<T, Refu
 }
 
 pub fn error_at_line(file: &str, line: usize, problem: impl Display) -> Refusal {
-    Code::Invalid.because(format!("{file}, line {line}: {problem}")).with("file", file).with("line", line)
+    Code::Invalid.because(format!("{file}, line {line}: {problem}")).with_detail("file", file).with_detail("line", line)
 }
-
-pub use self::{error_at_line as at_line, parse_toml as read_toml};

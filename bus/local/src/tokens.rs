@@ -54,7 +54,7 @@ pub async fn for_agent(endpoint: &Endpoint, given: &Token, name: &Name, role: Op
         return Ok(saved);
     }
 
-    let members = chief.all(|cursor| List { cursor }).await.map_err(explain)?;
+    let members = chief.list_all(|cursor| List { cursor }).await.map_err(explain)?;
     let current_roles = members.into_iter().filter(|member| member.name == *name).flat_map(|member| member.roles);
     let issued = issue(&chief, name, current_roles.chain(role).collect(), Vec::new()).await?;
     home.save_token(&issued.token)?;

@@ -23,7 +23,7 @@ const CALL_TIMEOUT: Duration = Duration::from_millis(2_500);
 
 /// The connections of an adapter's callers. Clones share them.
 #[derive(Clone)]
-pub struct Callers {
+pub struct ClientPool {
     endpoint: Endpoint,
     /// By the token's hash. No entry is ever locked across an `await`.
     entries: Arc<DashMap<String, Entry>>,
@@ -51,13 +51,13 @@ impl Entry {
     }
 }
 
-impl Callers {
+impl ClientPool {
     pub fn new(endpoint: Endpoint) -> Self {
         Self { endpoint, entries: Arc::default(), last_sweep: Arc::new(Mutex::new(Instant::now())) }
     }
 
     /// Returns the token's client, and connects first if it has none.
-    pub async fn of(&self, token: &Token) -> Result<Client, Refusal> {
+    pub async fn client_for(&self, token: &Token) -> Result<Client, Refusal> {
         self.sweep_if_due();
         let token_hash = token.hash();
         if let Some(client) = self.reuse(&token_hash) {
@@ -91,7 +91,7 @@ impl Callers {
 
     async fn connect(&self, token: &Token) -> Result<Client, Refusal> {
         let client = Client::connect(&self.endpoint, token).await?;
-        Ok(client.with_patience(CALL_TIMEOUT).passing_on_limits())
+        Ok(client.with_timeout(CALL_TIMEOUT).without_rate_limit_retries())
     }
 
     fn sweep_if_due(&self) {
@@ -136,7 +136,7 @@ mod tests {
 
     /// A pool in front of a mock broker that speaks just enough NATS to accept or reject a connection.
     struct Fixture {
-        pool: Callers,
+        pool: ClientPool,
         connections: Arc<AtomicUsize>,
     }
 
@@ -152,11 +152,11 @@ mod tests {
                     tokio::spawn(serve(socket, answer_to_ping));
                 }
             });
-            Self { pool: Callers::new(Endpoint { url, ca: None }), connections }
+            Self { pool: ClientPool::new(Endpoint { url, ca: None }), connections }
         }
 
         async fn request_together(&self, token: &Token) -> Vec<Result<Client, Refusal>> {
-            join_all((0..8).map(|_| self.pool.of(token))).await
+            join_all((0..8).map(|_| self.pool.client_for(token))).await
         }
     }
 
@@ -182,10 +182,10 @@ mod tests {
         let ana = token("ana");
 
         assert!(fixture.request_together(&ana).await.iter().all(Result::is_ok));
-        assert!(fixture.pool.of(&ana).await.is_ok());
+        assert!(fixture.pool.client_for(&ana).await.is_ok());
         assert_eq!(fixture.connections.load(Relaxed), 1);
 
-        assert_eq!(fixture.pool.of(&token("bo")).await.unwrap().me().as_str(), "bo");
+        assert_eq!(fixture.pool.client_for(&token("bo")).await.unwrap().me().as_str(), "bo");
         assert_eq!(fixture.connections.load(Relaxed), 2);
     }
 
@@ -206,7 +206,7 @@ mod tests {
     #[tokio::test]
     async fn a_cancelled_request_leaves_nothing_in_the_pool() {
         let fixture = Fixture::start(ACCEPT).await;
-        assert!(fixture.pool.of(&token("ana")).now_or_never().is_none());
+        assert!(fixture.pool.client_for(&token("ana")).now_or_never().is_none());
         assert!(fixture.pool.entries.is_empty());
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::{
     client::Client,
-    credentials::{CREW_USER, Credentials, LEDGER_USER, SYSTEM_USER},
+    credentials::{CREW_USER, LEDGER_USER, SYSTEM_USER, ServiceCredentials},
     endpoint::{Endpoint, is_tls_error},
 };
 
@@ -22,30 +22,30 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The connections that all the services of one process share.
 #[derive(Clone)]
-pub struct Links {
+pub struct ServiceConnections {
     /// For agents' requests, and for what is sent to agents.
     pub crew: async_nats::Client,
     /// For JetStream, and for messages between services.
     pub ledger: async_nats::Client,
     /// For questions and commands to the broker itself.
     pub system: async_nats::Client,
-    pub credentials: Credentials,
+    pub credentials: ServiceCredentials,
     /// The broker's address, where an adapter connects with its caller's own token.
     pub endpoint: Endpoint,
     /// Is marked as changed whenever one of the connections may have lost messages.
     pub(crate) interruptions: watch::Receiver<()>,
 }
 
-impl Links {
+impl ServiceConnections {
     /// Opens the three connections, and refuses a broker that is too old.
-    pub fn connect(endpoint: &Endpoint, credentials: Credentials) -> BoxFuture<'_, Result<Self>> {
+    pub fn connect(endpoint: &Endpoint, credentials: ServiceCredentials) -> BoxFuture<'_, Result<Self>> {
         async move {
             let (report_interruption, interruptions) = watch::channel(());
             let connect = |user| connect_as(user, &credentials.password, endpoint, report_interruption.clone());
             let (ledger, crew, system) =
                 tokio::try_join!(connect(LEDGER_USER), connect(CREW_USER), connect(SYSTEM_USER))?;
 
-            check_version(&ledger.server_info().version)?;
+            check_broker_version(&ledger.server_info().version)?;
             Ok(Self { crew, ledger, system, credentials, endpoint: endpoint.clone(), interruptions })
         }
         .boxed()
@@ -53,12 +53,12 @@ impl Links {
 
     /// Makes a client that calls as `bus-<service>`. It has the Chief's authority or, for an adapter, the role
     /// `adapter`.
-    pub async fn client(&self, workspace: &Workspace, service: ServiceName) -> Result<Client> {
-        Ok(Client::on_connection(self.crew.clone(), workspace.clone(), service.speaker()).await?)
+    pub async fn service_client(&self, workspace: &Workspace, service: ServiceName) -> Result<Client> {
+        Ok(Client::on_connection(self.crew.clone(), workspace.clone(), service.sender_name()).await?)
     }
 
     /// Whether the broker syncs every write to disk, or `None` if it does not say.
-    pub async fn syncs_always(&self) -> Option<bool> {
+    pub async fn broker_syncs_every_write(&self) -> Option<bool> {
         let subject = format!("$SYS.REQ.SERVER.{}.VARZ", self.system.server_info().server_id);
         let reply = self.system.request(subject, "".into()).await.ok()?;
         let varz: Value = serde_json::from_slice(&reply.payload).ok()?;
@@ -68,7 +68,7 @@ impl Links {
 }
 
 /// Refuses a broker version, such as `2.9.10` or `v2.15.1`, that is too old to be safe.
-pub fn check_version(version: &str) -> Result<()> {
+pub fn check_broker_version(version: &str) -> Result<()> {
     let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().unwrap_or(0));
     let major = numbers.next().unwrap_or(0);
     let minor = numbers.next().unwrap_or(0);

@@ -16,11 +16,11 @@ pub(crate) const LEDGER_USER: &str = "crewbus-ledger";
 pub(crate) const CREW_USER: &str = "crewbus-crew";
 pub(crate) const SYSTEM_USER: &str = "crewbus-system";
 /// The services' users in the ledger account, the crew account and the broker's system account, in that order.
-pub const USERS: [&str; 3] = [LEDGER_USER, CREW_USER, SYSTEM_USER];
+pub const SERVICE_USERS: [&str; 3] = [LEDGER_USER, CREW_USER, SYSTEM_USER];
 
 /// The secrets that the broker's configuration and the services share. `CREWBUS_SERVICE_CREDS` names their file.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Credentials {
+pub struct ServiceCredentials {
     /// The password of all three of the services' users.
     pub password: String,
     /// The seed of the key that signs answers to the auth callout.
@@ -29,7 +29,7 @@ pub struct Credentials {
     pub replicas: u8,
 }
 
-impl Credentials {
+impl ServiceCredentials {
     pub fn generate(replicas: u8) -> Self {
         Self {
             replicas,
@@ -39,7 +39,7 @@ impl Credentials {
     }
 
     /// The key that signs answers to the auth callout.
-    pub fn issuer(&self) -> Result<KeyPair> {
+    pub fn issuer_key(&self) -> Result<KeyPair> {
         KeyPair::from_seed(&self.issuer_seed).context("issuer_seed in the service credentials is not an nkey seed")
     }
 }

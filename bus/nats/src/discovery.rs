@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::connections::Links;
+use crate::connections::ServiceConnections;
 
 /// How long to wait for the first process to reply, and then for each further one.
 const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(1_500);
@@ -25,7 +25,7 @@ const NEXT_REPLY_TIMEOUT: Duration = Duration::from_millis(150);
 
 /// What one process has done for one service of one workspace, since the process started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Meter {
+pub struct ReplicaMetrics {
     pub leading: bool,
     pub takeovers: u64,
     pub requests: u64,
@@ -39,23 +39,23 @@ pub struct Meter {
 
 /// One replica's metrics, which its host writes and discovery reads.
 #[derive(Clone, Default)]
-pub(crate) struct SharedMetrics(Arc<Mutex<Meter>>);
+pub(crate) struct SharedMetrics(Arc<Mutex<ReplicaMetrics>>);
 
 impl SharedMetrics {
-    pub fn lock(&self) -> MutexGuard<'_, Meter> {
+    pub fn lock(&self) -> MutexGuard<'_, ReplicaMetrics> {
         self.0.lock().expect("nothing panics while holding this lock")
     }
 }
 
 /// The metrics of all the replicas in this process. Clones share them.
 #[derive(Clone, Default)]
-pub struct Meters(Arc<Mutex<MetricsByReplica>>);
+pub struct MetricsRegistry(Arc<Mutex<MetricsByReplica>>);
 
 type MetricsByReplica = BTreeMap<(ServiceName, Workspace), SharedMetrics>;
 
-impl Meters {
+impl MetricsRegistry {
     /// Whether this process leads that service just now.
-    pub fn leads(&self, service: ServiceName, workspace: &Workspace) -> bool {
+    pub fn is_leader(&self, service: ServiceName, workspace: &Workspace) -> bool {
         self.for_replica(service, workspace).lock().leading
     }
 
@@ -63,11 +63,11 @@ impl Meters {
         self.lock().entry((service, workspace.clone())).or_default().clone()
     }
 
-    fn for_service(&self, wanted: ServiceName) -> Vec<Reading> {
+    fn for_service(&self, wanted: ServiceName) -> Vec<WorkspaceMetrics> {
         let mut found = Vec::new();
         for ((service, workspace), metrics) in self.lock().iter() {
             if *service == wanted {
-                found.push(Reading { name: workspace.clone(), data: metrics.lock().clone() });
+                found.push(WorkspaceMetrics { workspace: workspace.clone(), metrics: metrics.lock().clone() });
             }
         }
         found
@@ -82,16 +82,16 @@ impl Meters {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Instance {
     #[serde(rename = "id")]
-    pub id: String,
+    pub process_id: String,
     pub version: String,
-    pub metadata: Place,
+    pub metadata: InstanceMetadata,
     #[serde(rename = "endpoints")]
-    pub endpoints: Vec<Reading>,
+    pub workspaces: Vec<WorkspaceMetrics>,
 }
 
 /// Which service an instance is, and where it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Place {
+pub struct InstanceMetadata {
     pub service: ServiceName,
     pub host: String,
     pub pid: String,
@@ -99,15 +99,20 @@ pub struct Place {
 
 /// An instance's metrics for one workspace.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reading {
+pub struct WorkspaceMetrics {
     #[serde(rename = "name")]
-    pub name: Workspace,
+    pub workspace: Workspace,
     #[serde(rename = "data")]
-    pub data: Meter,
+    pub metrics: ReplicaMetrics,
 }
 
 /// Answers `$SRV.PING`, `$SRV.INFO` and `$SRV.STATS` for one service, until the future is dropped.
-pub async fn answer(connections: Links, process_id: String, metadata: Place, registry: Meters) -> Result<()> {
+pub async fn serve(
+    connections: ServiceConnections,
+    process_id: String,
+    metadata: InstanceMetadata,
+    registry: MetricsRegistry,
+) -> Result<()> {
     let name = format!("crewbus-{}", metadata.service);
     let started = Utc::now();
     let mut queries = SelectAll::new();
@@ -129,9 +134,9 @@ pub async fn answer(connections: Links, process_id: String, metadata: Place, reg
 struct Responder {
     name: String,
     process_id: String,
-    metadata: Place,
+    metadata: InstanceMetadata,
     started: Timestamp,
-    registry: Meters,
+    registry: MetricsRegistry,
 }
 
 impl Responder {
@@ -155,10 +160,10 @@ impl Responder {
         let service = self.metadata.service;
         let mut endpoints = Vec::new();
         for entry in self.registry.for_service(service) {
-            let workspace = entry.name;
-            let metrics = entry.data;
+            let workspace = entry.workspace;
+            let metrics = entry.metrics;
             endpoints.push(json!({
-                "subject": workspace.commands(service),
+                "subject": workspace.command_wildcard(service),
                 "name": workspace,
                 "queue_group": "",
                 "num_requests": metrics.requests,
@@ -174,7 +179,7 @@ impl Responder {
 }
 
 /// Lists every instance that replies, ordered by service and then by process.
-pub async fn instances(connections: &Links) -> Result<Vec<Instance>> {
+pub async fn list_instances(connections: &ServiceConnections) -> Result<Vec<Instance>> {
     let inbox = connections.ledger.new_inbox();
     let mut replies = connections.ledger.subscribe(inbox.clone()).await?;
     connections.ledger.publish_with_reply("$SRV.STATS", inbox, "".into()).await?;
@@ -194,6 +199,8 @@ pub async fn instances(connections: &Links) -> Result<Vec<Instance>> {
         }
     }
 
-    found.sort_by(|left, right| (left.metadata.service, &left.id).cmp(&(right.metadata.service, &right.id)));
+    found.sort_by(|left, right| {
+        (left.metadata.service, &left.process_id).cmp(&(right.metadata.service, &right.process_id))
+    });
     Ok(found)
 }

@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
-use crewbus_protocol::{Code, Refusal, outside::is_loopback};
+use crewbus_protocol::{Code, Refusal, address::is_loopback};
 
 /// This is shorter than the broker's wait for the auth callout. So a rejection always means a bad token, and an access
 /// service that is down shows as a timeout.
@@ -25,7 +25,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// The environment variables that point another crewbus process at the same broker.
-    pub fn variables(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+    pub fn env_vars(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         let mut variables = vec![("CREWBUS_URL", OsString::from(&self.url))];
         if let Some(ca) = &self.ca {
             variables.push(("CREWBUS_CA", ca.into()));

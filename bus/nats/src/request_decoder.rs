@@ -10,14 +10,14 @@ use std::{
 use async_nats::Message;
 use crewbus_protocol::{
     Name, Refusal, ServiceName, Workspace,
-    between::Caller,
     limits::Quotas,
+    service_message::Caller,
     subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
-    verb::Spec,
+    verb::VerbSpec,
 };
-use crewbus_replica::Allowances;
+use crewbus_replica::{RateLimiter, VerbTable};
 
-use crate::{service::VerbTable, spans, uploads::Uploads};
+use crate::{spans, uploads::Uploads};
 
 /// How far a sender may run ahead of its quota of requests.
 const REQUEST_BURST: Duration = Duration::from_secs(10);
@@ -48,22 +48,22 @@ pub(crate) struct RequestDecoder {
     verbs: VerbTable,
     uploads: Uploads,
     /// It is checked before a body is read, so that a flood of requests costs little.
-    rate_limiter: Allowances,
+    rate_limiter: RateLimiter,
     /// The zero of the rate limiter's clock.
     started: Instant,
 }
 
 impl RequestDecoder {
     pub fn new(workspace: Workspace, verbs: VerbTable, quotas: &Quotas) -> Self {
-        let rate_limiter = Allowances::new(quotas.requests_per_second, REQUEST_BURST);
+        let rate_limiter = RateLimiter::new(quotas.requests_per_second, REQUEST_BURST);
         Self { workspace, verbs, uploads: Uploads::default(), rate_limiter, started: Instant::now() }
     }
 
     /// The subjects on which the service's requests arrive: each verb's custom subject, and the one for all commands.
     pub fn subjects(&self, service: ServiceName) -> Vec<String> {
-        let with_custom_subject = self.verbs.specs.iter().filter(|spec| spec.door.is_some());
-        let mut subjects: Vec<_> = with_custom_subject.map(|spec| self.workspace.inbound(spec, "*")).collect();
-        subjects.push(self.workspace.commands(service));
+        let with_custom_subject = self.verbs.specs.iter().filter(|spec| spec.custom_subject.is_some());
+        let mut subjects: Vec<_> = with_custom_subject.map(|spec| self.workspace.request_subject(spec, "*")).collect();
+        subjects.push(self.workspace.command_wildcard(service));
         subjects
     }
 
@@ -71,7 +71,7 @@ impl RequestDecoder {
     pub fn decode<'a>(
         &mut self,
         message: &'a Message,
-        authorize: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
+        authorize: impl Fn(&Caller, &VerbSpec) -> Result<(), Refusal>,
     ) -> Decoded<'a> {
         let Some((sender, verb)) = self.sender_and_verb(&message.subject) else {
             tracing::debug!("ignored a message on {}, which names no valid sender", message.subject);
@@ -102,7 +102,8 @@ impl RequestDecoder {
             return Some((sender, segment));
         }
 
-        let spec = self.verbs.specs.iter().find(|spec| spec.door.is_some_and(|(custom, _)| custom == segment));
+        let spec =
+            self.verbs.specs.iter().find(|spec| spec.custom_subject.is_some_and(|custom| custom.segment == segment));
         Some((sender, spec.map_or(segment, |spec| spec.verb)))
     }
 
@@ -117,7 +118,7 @@ impl RequestDecoder {
         message: &'a Message,
         sender: Name,
         verb: &'a str,
-        authorize: impl Fn(&Caller, &Spec) -> Result<(), Refusal>,
+        authorize: impl Fn(&Caller, &VerbSpec) -> Result<(), Refusal>,
     ) -> Result<Option<RawRequest<'a>>, Refusal> {
         self.count_request(&sender)?;
         let caller = read_caller(sender, message)?;

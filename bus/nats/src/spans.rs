@@ -9,10 +9,10 @@ use std::{
 
 use crewbus_protocol::{
     ServiceName, Timestamp, Workspace,
-    between::Caller,
-    error::read_reply,
+    error::check_reply,
+    service_message::Caller,
     subject::TRACE_HEADER,
-    verb::{Answered, Spec},
+    verb::{ReplyMode, VerbSpec},
 };
 use opentelemetry::{
     Context, KeyValue,
@@ -21,7 +21,6 @@ use opentelemetry::{
     trace::{Span, SpanContext, SpanKind, Status, TraceContextExt, Tracer},
 };
 use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::SdkTracerProvider};
-use serde::de::IgnoredAny;
 
 /// When this many requests are unanswered, all their spans are ended at once.
 const MAX_OPEN_SPANS: usize = 10_000;
@@ -73,17 +72,18 @@ impl SpanRecorder {
     /// Starts a request's span, and puts it in `caller` as the parent of whatever the request causes.
     ///
     /// Heartbeats and lists get no span, unless their caller asks for one by sending a `traceparent`.
-    pub fn start_request(&mut self, spec: &Spec, caller: &mut Caller, reply_to: Option<&str>) {
+    pub fn start_request(&mut self, spec: &VerbSpec, caller: &mut Caller, reply_to: Option<&str>) {
         if !IS_EXPORTING.load(Relaxed) {
             return;
         }
         let is_repeat = reply_to.is_some_and(|subject| self.open_spans.contains_key(subject));
-        let is_wanted = spec.answered == Answered::Once || caller.trace.is_some();
+        let is_wanted = spec.reply_mode == ReplyMode::Deduplicated || caller.trace.is_some();
         if is_repeat || !is_wanted {
             return;
         }
 
-        let builder = self.tracer.span_builder(format!("process {}", spec.path())).with_kind(SpanKind::Consumer);
+        let builder =
+            self.tracer.span_builder(format!("process {}", spec.subject_path())).with_kind(SpanKind::Consumer);
         let mut span = builder.start_with_context(&self.tracer, &parent_context(caller.trace.as_deref()));
         if !span.is_recording() {
             return;
@@ -107,7 +107,7 @@ impl SpanRecorder {
     /// Ends the span of the request that `reply` answers, as an error if the reply is a refusal.
     pub fn end_request(&mut self, reply_to: &str, reply: &str) {
         if let Some(mut span) = self.open_spans.remove(reply_to)
-            && let Err(refusal) = read_reply::<IgnoredAny>(reply.as_bytes())
+            && let Err(refusal) = check_reply(reply.as_bytes())
         {
             span.set_attribute(KeyValue::new("error.type", refusal.code.as_str()));
             span.set_status(Status::error(refusal.code.as_str()));

@@ -4,17 +4,17 @@ use anyhow::Result;
 use async_nats::Message;
 use crewbus_protocol::{
     Refusal, ServiceName, Workspace,
-    between::Caller,
     limits::Quotas,
-    verb::{self, Parsed, Requests},
+    service_message::Caller,
+    verb::{self, ParsedRequest, ServiceRequest},
 };
+use crewbus_replica::VerbTable;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 
 use crate::{
-    connections::Links,
+    connections::ServiceConnections,
     publish::send_reply,
     request_decoder::{Decoded, RawRequest, RequestDecoder},
-    service::VerbTable,
 };
 
 const MAX_CONCURRENT_REQUESTS: usize = 1_024;
@@ -28,12 +28,12 @@ type Handler<'a> = Box<dyn Fn(RawRequest<'_>) -> Result<PendingAnswer<'a>, Refus
 /// Answers the service's commands until the future is dropped.
 ///
 /// `answer` returns the JSON of the reply, or `None` for a repeated request whose first copy will be answered.
-pub fn serve_stateless<'a, R: Requests, Answer>(
-    connections: &'a Links,
+pub fn serve_stateless<'a, R: ServiceRequest, Answer>(
+    connections: &'a ServiceConnections,
     workspace: &'a Workspace,
     service: ServiceName,
     quotas: &Quotas,
-    answer: impl Fn(Caller, Parsed<R>) -> Answer + Send + Sync + 'a,
+    answer: impl Fn(Caller, ParsedRequest<R>) -> Answer + Send + Sync + 'a,
 ) -> BoxFuture<'a, Result<()>>
 where
     Answer: Future<Output = Result<Option<String>, Refusal>> + Send + 'a,
@@ -55,7 +55,7 @@ fn serve<'a>(
     handler: Handler<'a>,
 ) -> BoxFuture<'a, Result<()>> {
     async move {
-        let messages = nats.queue_subscribe(workspace.commands(service), service.to_string()).await?;
+        let messages = nats.queue_subscribe(workspace.command_wildcard(service), service.to_string()).await?;
         let jobs = messages.map(|message| start_job(&message, &mut decoder, &handler));
         jobs.for_each_concurrent(MAX_CONCURRENT_REQUESTS, |job| job.finish(nats)).await;
         Ok(())

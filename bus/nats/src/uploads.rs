@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use crewbus_protocol::{Code, Name, Refusal, limits, subject::PART_HEADER, verb::Spec};
+use crewbus_protocol::{Code, Name, Refusal, limits, subject::PART_HEADER, verb::VerbSpec};
 
 /// The limit on all unfinished uploads together. Past it they are all dropped, and their senders start again.
-const MAX_TOTAL_BYTES: usize = 4 * limits::IMPORT_BYTES;
+const MAX_TOTAL_BYTES: usize = 4 * limits::MAX_IMPORT_BYTES;
 
 /// The unfinished uploads. Each sender has at most one.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Uploads {
         sender: &Name,
         header: &str,
         bytes: &[u8],
-        spec: &Spec,
+        spec: &VerbSpec,
         authorized: Result<(), Refusal>,
     ) -> Result<Option<Vec<u8>>, Refusal> {
         let part = PartHeader::parse(header).ok_or_else(|| Refusal::invalid(PART_HEADER, "write UPLOAD N TOTAL"))?;

@@ -38,7 +38,7 @@ mod knowledge;
 
 mod adapters;
 
-pub mod between;
+pub mod service_message;
 
 mod events;
 
@@ -47,14 +47,17 @@ mod generate;
 
 pub use self::{
     adapters::{a2a, ofp},
-    agents::{access, asp, definition, liveness, manifest, registry, role, status},
+    agents::{access, asp, capability, definition, liveness, manifest, registry, role, status},
     common::{
         Timestamp, limits,
         names::{AssumptionId, Capability, Fence, Label, Name, Priority, Role, RunId, TaskId, Workspace},
         resource::{self, Repository, Resource},
         secret,
         service::ServiceName,
-        text::{clip, count, encoded_len, fingerprint, line, plain, sha256, shorten, spoken},
+        text::{
+            fingerprint, format_duration, json_encoded_len, pluralize, sanitize_line, sha256, shorten,
+            truncate_to_json_bytes, value_to_text,
+        },
     },
     events::ServiceEvent,
     knowledge::{decision, memory},
@@ -67,8 +70,9 @@ pub use self::{
     },
     tooling::{invoker, tools},
     wire::{
+        address,
         error::{self, Code, Refusal},
-        ledger, outside, schema, subject, token,
+        ledger, schema, subject, token,
         verb::{self, Verb},
     },
 };

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::spoken;
+use crewbus_protocol::format_duration;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use crate::{
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
     limits::{DEFAULT_RETRIES, DEFAULT_TIMEOUT, MAX_RETRIES, MAX_TIMEOUT},
     types::Request,
 };
@@ -34,6 +34,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn timeout_failure(&self) -> Failure {
-        Failure::new(Trouble::TimedOut, format!("no answer in {}; allow it a longer timeout", spoken(self.timeout)))
+        Failure::new(
+            FailureKind::TimedOut,
+            format!("no answer in {}; allow it a longer timeout", format_duration(self.timeout)),
+        )
     }
 }

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crewbus_protocol::{line, shorten};
+use crewbus_protocol::{sanitize_line, shorten};
 use futures_util::{
     FutureExt,
     future::{BoxFuture, join_all},
@@ -106,7 +106,7 @@ impl Providers {
     }
 
     fn unknown_provider(&self, name: &str, entries: &Entries) -> Failure {
-        let name = line(shorten(name, MAX_MESSAGE_CHARS));
+        let name = sanitize_line(shorten(name, MAX_MESSAGE_CHARS));
         let file = self.settings.path().display();
         let known = provider_names(entries).join(", ");
         Failure::missing(format!("there is no provider {name}; add it to {file}, or use one of {known}"))
@@ -132,6 +132,6 @@ fn finish_failure(provider: &Provider, failure: Failure) -> Failure {
     let message = hide_secret(failure.message, provider.key().unwrap_or_default());
     let message = provider.environment.redact(message);
     // It is shortened last, since half a key would not be recognised.
-    let message = line(shorten(message.trim(), MAX_MESSAGE_CHARS));
+    let message = sanitize_line(shorten(message.trim(), MAX_MESSAGE_CHARS));
     Failure { message: format!("{}: {message}", provider.name), ..failure }
 }

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
 };
 
-use crewbus_protocol::secret::{self, HIDDEN};
+use crewbus_protocol::secret::{self, REDACTED};
 
 #[derive(Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
@@ -33,7 +33,7 @@ impl Environment {
     /// key that it has inherited, and not only its own.
     pub fn redact(&self, mut text: String) -> String {
         for name in self.0.keys().filter_map(|name| name.to_str()) {
-            if secret::is_variable(name)
+            if secret::is_secret_variable(name)
                 && let Some(value) = self.get(name)
             {
                 text = hide_secret(text, value);
@@ -45,5 +45,9 @@ impl Environment {
 
 /// Hides a secret wherever it appears, unless it is so short that it would match ordinary text.
 pub fn hide_secret(text: String, secret: &str) -> String {
-    if secret.len() >= secret::SHORTEST_BYTES && text.contains(secret) { text.replace(secret, HIDDEN) } else { text }
+    if secret.len() >= secret::MIN_SECRET_BYTES && text.contains(secret) {
+        text.replace(secret, REDACTED)
+    } else {
+        text
+    }
 }

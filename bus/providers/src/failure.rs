@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use crewbus_protocol::{Timestamp, limits::MIB, usage::Used};
+use crewbus_protocol::{Timestamp, limits::MIB, usage::TokenUsage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
+pub enum FailureKind {
     /// The call may succeed after a wait.
     RateLimited,
     /// Waiting does not help. A person has to add credit or raise a limit.
@@ -21,32 +21,32 @@ pub enum Trouble {
 
 #[derive(Clone, Debug)]
 pub struct Failure {
-    pub trouble: Trouble,
+    pub kind: FailureKind,
     pub message: String,
     /// When the provider says that another call could succeed.
     pub retry_at: Option<Timestamp>,
     /// A failed call may still have cost something.
-    pub usage: Option<Used>,
+    pub usage: Option<TokenUsage>,
 }
 
 impl Failure {
-    pub(crate) fn new(kind: Trouble, message: impl Into<String>) -> Self {
-        Self { trouble: kind, message: message.into(), retry_at: None, usage: None }
+    pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_at: None, usage: None }
     }
 
     pub(crate) fn other(message: impl Into<String>) -> Self {
-        Self::new(Trouble::Failed, message)
+        Self::new(FailureKind::Failed, message)
     }
 
     pub(crate) fn missing(message: impl Into<String>) -> Self {
-        Self::new(Trouble::Missing, message)
+        Self::new(FailureKind::Missing, message)
     }
 
     pub(crate) fn too_long(max_bytes: usize) -> Self {
         Self::other(format!("its answer reached the limit of {} MiB; ask for a shorter one", max_bytes / MIB))
     }
 
-    pub(crate) fn with_usage(self, usage: Option<Used>) -> Self {
+    pub(crate) fn with_usage(self, usage: Option<TokenUsage>) -> Self {
         Self { usage, ..self }
     }
 }

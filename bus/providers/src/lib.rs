@@ -25,7 +25,7 @@ mod usage;
 
 pub use self::{
     dispatch::Providers,
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
     parse::{CodeBlock, code_blocks, extract_json},
     probe::Probe,
     types::{Message, Request, Response},

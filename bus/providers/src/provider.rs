@@ -152,7 +152,7 @@ impl<'a> Provider<'a> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    url.host_str().is_some_and(crewbus_protocol::outside::is_loopback)
+    url.host_str().is_some_and(crewbus_protocol::address::is_loopback)
 }
 
 /// `OLLAMA_HOST` also tells the server where to listen, so it may be `0.0.0.0`, `:8000` or a bare host name.

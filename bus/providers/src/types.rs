@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::usage::Used;
+use crewbus_protocol::usage::TokenUsage;
 use serde_json::{Map, Value};
 
 /// One turn of a conversation.
@@ -29,7 +29,7 @@ pub struct Response {
     pub content: String,
     pub model: Option<String>,
     /// `None` means that the usage is unknown, not that it is zero.
-    pub usage: Option<Used>,
+    pub usage: Option<TokenUsage>,
     /// Whatever else is known about the call, such as `stop_reason` and `attempts`.
     pub metadata: Map<String, Value>,
 }

@@ -16,23 +16,23 @@ const MAX_PAGE_ITEMS: usize = 1_000;
 pub(crate) type ArchivedItem = (String, String);
 
 /// The driver's store of archived items. It can always be rebuilt by replaying the ledger.
-pub trait Index {
+pub trait IndexStore {
     /// The JSON of the item with this key.
     fn get(&self, key: &str) -> Result<Option<String>, String>;
 
     /// Up to `limit` keys that follow `key`, in order, each with its item's JSON.
-    fn after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String>;
+    fn entries_after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String>;
 }
 
 /// The JSON of archived items, by key.
 pub type MemoryIndex = BTreeMap<String, String>;
 
-impl Index for MemoryIndex {
+impl IndexStore for MemoryIndex {
     fn get(&self, key: &str) -> Result<Option<String>, String> {
         Ok(self.get(key).cloned())
     }
 
-    fn after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String> {
+    fn entries_after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String> {
         let entries = self.range::<str, _>((Bound::Excluded(key), Bound::Unbounded));
         Ok(entries.take(limit).map(|(key, json)| (key.clone(), json.clone())).collect())
     }
@@ -40,8 +40,8 @@ impl Index for MemoryIndex {
 
 /// A service's view of its archived items.
 #[derive(Clone, Copy)]
-pub struct Finished<'a> {
-    pub(crate) store: &'a dyn Index,
+pub struct ArchiveIndex<'a> {
+    pub(crate) store: &'a dyn IndexStore,
     /// The items that were archived by decisions that are not in the ledger yet.
     pub(crate) unstored: &'a MemoryIndex,
 }
@@ -57,7 +57,7 @@ fn parse_item<T: DeserializeOwned>(json: &str) -> Result<T, Refusal> {
     serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))
 }
 
-impl Finished<'_> {
+impl ArchiveIndex<'_> {
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Refusal> {
         match self.get_json(key)? {
             Some(json) => Ok(Some(parse_item(&json)?)),
@@ -97,18 +97,18 @@ impl Finished<'_> {
 
     /// One page of the archived and the `live` items together, as [`paginate`] gives it. `live` must be in the order
     /// of its keys, and start after `cursor`.
-    pub fn page_with<T: Serialize + DeserializeOwned>(
+    pub fn paginate_with<T: Serialize + DeserializeOwned>(
         &self,
         cursor: Option<&str>,
         live: impl Iterator<Item = (String, T)>,
-    ) -> Result<(Vec<T>, Option<String>), Refusal> {
+    ) -> Result<Page<T>, Refusal> {
         // One more than fits in a page shows whether there is a next page.
         let limit = MAX_PAGE_ITEMS + 1;
         let mut items: BTreeMap<String, T> = live.take(limit).collect();
         for (key, json) in self.json_after(cursor.unwrap_or_default(), limit)? {
             items.insert(key, parse_item(&json)?);
         }
-        Ok(page(items.into_iter()))
+        Ok(paginate(items.into_iter()))
     }
 
     fn get_json(&self, key: &str) -> Result<Option<String>, Refusal> {
@@ -121,26 +121,33 @@ impl Finished<'_> {
     /// The first `limit` items after `key`, in order. An item that is not stored yet replaces a stored one.
     fn json_after(&self, key: &str, limit: usize) -> Result<Vec<ArchivedItem>, Refusal> {
         let mut merged = MemoryIndex::new();
-        merged.extend(self.store.after(key, limit).map_err(unreadable)?);
-        merged.extend(self.unstored.after(key, limit).map_err(unreadable)?);
+        merged.extend(self.store.entries_after(key, limit).map_err(unreadable)?);
+        merged.extend(self.unstored.entries_after(key, limit).map_err(unreadable)?);
         Ok(merged.into_iter().take(limit).collect())
     }
 }
 
-/// Takes as many items as fit in a reply. If there are more, it also returns the last one's key, as a cursor.
-pub fn page<K: ToString, T: Serialize>(items: impl Iterator<Item = (K, T)>) -> (Vec<T>, Option<String>) {
+/// As much of a list as fits in one reply.
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// If there are more items, this is the key of the last one here.
+    pub cursor: Option<String>,
+}
+
+/// Takes as many items as fit in a reply. Each comes with its key.
+pub fn paginate<K: ToString, T: Serialize>(items: impl Iterator<Item = (K, T)>) -> Page<T> {
     let mut taken = Vec::new();
     let mut bytes = 0;
     let mut last_key: Option<K> = None;
     for (key, item) in items {
         bytes += to_json(&item).len();
-        let is_full = bytes > limits::PART_BYTES || taken.len() == MAX_PAGE_ITEMS;
+        let is_full = bytes > limits::MAX_PART_BYTES || taken.len() == MAX_PAGE_ITEMS;
         // The first item is taken however large it is.
         if is_full && let Some(last_key) = &last_key {
-            return (taken, Some(last_key.to_string()));
+            return Page { items: taken, cursor: Some(last_key.to_string()) };
         }
         taken.push(item);
         last_key = Some(key);
     }
-    (taken, None)
+    Page { items: taken, cursor: None }
 }

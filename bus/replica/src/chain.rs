@@ -8,24 +8,24 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use crewbus_protocol::{Code, Refusal, ServiceName, sha256};
 
-use crate::{base::Base, error::Fault, record::Stored};
+use crate::{checkpoint::Checkpoint, error::LedgerError, record::StoredRecord};
 
 const SHA256_HEX_CHARS: usize = 64;
 
 /// Identifies a ledger up to some record: that record's sequence, and a digest of each chain's last hash up to there.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Mark {
+pub struct LedgerHead {
     seq: u64,
     digest: String,
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for LedgerHead {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.seq, self.digest)
     }
 }
 
-impl FromStr for Mark {
+impl FromStr for LedgerHead {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -64,31 +64,31 @@ struct CheckpointEnd {
 
 /// Give it a workspace's checkpoints, then its records in order, and then call [`Self::finish`].
 #[derive(Default)]
-pub struct Chains {
+pub struct ChainVerifier {
     last_links: BTreeMap<ServiceName, Link>,
     checkpoint_ends: BTreeMap<ServiceName, CheckpointEnd>,
     /// A head that the ledger must pass through, until it has.
-    expected_head: Option<Mark>,
+    expected_head: Option<LedgerHead>,
     first_break: Option<BrokenLink>,
     last_seq: u64,
     /// How many records have been verified.
-    pub records: u64,
+    pub record_count: u64,
 }
 
 /// `problem` is `altered`, `missing` or `reordered`, and `seq` is the record that has it.
 fn failure(problem: &str, seq: u64, message: String) -> Refusal {
     let message = format!("{message}; restore from a backup that verifies");
-    Code::Invalid.because(message).with("problem", problem).with("record", seq)
+    Code::Invalid.because(message).with_detail("problem", problem).with_detail("record", seq)
 }
 
-fn altered(stored: &Stored, why: &str) -> Refusal {
-    let Stored { service, seq, .. } = stored;
+fn altered(stored: &StoredRecord, why: &str) -> Refusal {
+    let StoredRecord { service, seq, .. } = stored;
     failure("altered", *seq, format!("record {seq} ({service}) was altered: {why}"))
 }
 
 impl BrokenLink {
     /// Fails if `later`, whose `prev` is given, is the record that belonged before the one at the break.
-    fn check_for_reordering(&self, later: &Stored, prev: &str) -> Result<(), Refusal> {
+    fn check_for_reordering(&self, later: &StoredRecord, prev: &str) -> Result<(), Refusal> {
         if later.service != self.service || prev != self.previous.hash {
             return Ok(());
         }
@@ -124,14 +124,14 @@ impl BrokenLink {
     }
 }
 
-impl Chains {
+impl ChainVerifier {
     /// A verifier that also requires the ledger to pass through this head.
-    pub fn expecting(expected_head: Option<Mark>) -> Self {
+    pub fn expecting(expected_head: Option<LedgerHead>) -> Self {
         Self { expected_head, ..Self::default() }
     }
 
     /// It must be called before any record is added.
-    pub fn start_from(&mut self, service: ServiceName, checkpoint: &Base) -> Result<(), Refusal> {
+    pub fn add_checkpoint(&mut self, service: ServiceName, checkpoint: &Checkpoint) -> Result<(), Refusal> {
         if let Some(head) = &self.expected_head
             && head.seq < checkpoint.seq
         {
@@ -144,12 +144,12 @@ impl Chains {
     }
 
     /// Checks the next record. A broken link is reported later, once its cause is known.
-    pub fn add(&mut self, stored: &Stored) -> Result<(), Refusal> {
+    pub fn add_record(&mut self, stored: &StoredRecord) -> Result<(), Refusal> {
         let record = match stored.decode_raw() {
             Ok(record) => record,
             // The earlier break is the one to report.
             Err(_) if self.first_break.is_some() => return Ok(()),
-            Err(Fault::Damaged { why, .. }) => return Err(altered(stored, &why)),
+            Err(LedgerError::Damaged { why, .. }) => return Err(altered(stored, &why)),
             Err(newer_format) => return Err(Code::Invalid.because(newer_format.to_string())),
         };
         if let Some(broken) = &self.first_break {
@@ -175,13 +175,13 @@ impl Chains {
 
         self.last_links.insert(stored.service, link);
         self.last_seq = stored.seq;
-        self.records += 1;
+        self.record_count += 1;
         self.check_expected_head()
     }
 
     /// The first record that an archived service still has follows one that is elsewhere. That is fine as long as the
     /// checkpoint includes it, since the checkpoint vouches for the chain up to its own end.
-    fn is_first_and_in_checkpoint(&self, stored: &Stored) -> bool {
+    fn is_first_and_in_checkpoint(&self, stored: &StoredRecord) -> bool {
         let is_first = !self.last_links.contains_key(&stored.service);
         is_first && self.checkpoint_ends.get(&stored.service).is_some_and(|end| end.seq >= stored.seq)
     }
@@ -199,18 +199,18 @@ impl Chains {
         Err(failure("altered", seq, message))
     }
 
-    fn head(&self) -> Mark {
+    fn head(&self) -> LedgerHead {
         let lines: String =
             self.last_links.iter().map(|(service, link)| format!("{service} {}\n", link.hash)).collect();
-        Mark { seq: self.last_seq, digest: sha256(lines) }
+        LedgerHead { seq: self.last_seq, digest: sha256(lines) }
     }
 
     /// Reports any problem that remains after the last record, or else returns the ledger's head.
-    pub fn finish(&self) -> Result<Mark, Refusal> {
+    pub fn finish(&self) -> Result<LedgerHead, Refusal> {
         if let Some(broken) = &self.first_break {
             return Err(broken.explain());
         }
-        if let Some(Mark { seq, .. }) = self.expected_head {
+        if let Some(LedgerHead { seq, .. }) = self.expected_head {
             let message =
                 format!("record {seq}, which this head names, is missing; the ledger ends at {}", self.last_seq);
             return Err(failure("missing", seq, message));
@@ -226,12 +226,12 @@ mod tests {
     #[test]
     fn a_head_reads_back_however_it_is_pasted_and_one_that_is_cut_is_refused() {
         for number in 0..200_u64 {
-            let head = Mark { seq: number.wrapping_pow(9), digest: sha256(number.to_string()) };
+            let head = LedgerHead { seq: number.wrapping_pow(9), digest: sha256(number.to_string()) };
             let text = head.to_string();
             assert_eq!(format!(" {}\r\n", text.to_uppercase()).parse(), Ok(head));
 
             let cut = &text[..number as usize % text.len()];
-            assert!(cut.parse::<Mark>().is_err());
+            assert!(cut.parse::<LedgerHead>().is_err());
         }
     }
 }

@@ -4,7 +4,7 @@ use crewbus_protocol::ServiceName;
 use serde_json::value::RawValue;
 
 use crate::{
-    head::Head, io::Output, json::to_json, service::ServiceInfo, settings::Settings, snapshot::Snapshot,
+    head::Head, io::Output, json::to_json, service::ServiceInfo, settings::ReplicaSettings, snapshot::Snapshot,
     state::ReplicaState,
 };
 
@@ -13,7 +13,7 @@ pub(crate) struct Core {
     pub info: ServiceInfo,
     /// Unique to this replica.
     pub replica_name: String,
-    pub settings: Settings,
+    pub settings: ReplicaSettings,
     /// In a leader, this includes decisions that are not stored yet, and so runs ahead of `head`.
     pub state: ReplicaState,
     pub head: Head,
@@ -23,7 +23,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn new(info: ServiceInfo, replica_name: String, settings: Settings) -> Self {
+    pub fn new(info: ServiceInfo, replica_name: String, settings: ReplicaSettings) -> Self {
         Self {
             info,
             replica_name,

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    error::Fault,
-    record::{Entry, Forwarder, Stored},
+    error::LedgerError,
+    record::{Entry, Forwarder, StoredRecord},
 };
 
 const MS_PER_MINUTE: u64 = 60_000;
@@ -34,9 +34,9 @@ pub struct Answer {
 /// Stored answers, by request key.
 pub type Answers = BTreeMap<String, Answer>;
 
-impl Stored {
+impl StoredRecord {
     /// The answers in this record.
-    pub fn answers(&self) -> Result<Answers, Fault> {
+    pub fn answers(&self) -> Result<Answers, LedgerError> {
         let mut answers = Answers::new();
         for entry in self.decode_raw()?.entries {
             if let Entry::Answered { request_key, digest, reply, grant, .. } = entry {
@@ -118,7 +118,7 @@ impl Dedup {
             Some(locations) => locations,
             None => self.by_caller.entry(caller.to_owned()).or_default(),
         };
-        if locations.len() > limits::REMEMBERED_REQUESTS
+        if locations.len() > limits::MAX_REMEMBERED_REQUESTS
             && let Some(oldest) = locations.pop_front()
         {
             self.after_seq_by_fingerprint.remove(&oldest.key_fingerprint);

@@ -6,20 +6,21 @@
 
 use std::{any::Any, time::Duration};
 
+use crewbus_protocol::ServiceEvent;
 use crewbus_protocol::{
     Fence, Refusal, ServiceName, Timestamp,
-    between::Caller,
-    verb::{self, Parsed},
+    service_message::Caller,
+    verb::{self, ParsedRequest},
 };
 use serde_json::value::RawValue;
 
 use crate::{
-    archive::{ArchivedItem, Finished},
+    archive::{ArchiveIndex, ArchivedItem},
     crew::Crew,
     io::map_parsed,
     json::to_raw_json,
     service::{Cause, Context, Decision, DynOutcome, DynReply, Effects, ReplyBody, Service, ServiceInfo, TimerChange},
-    settings::Settings,
+    settings::ReplicaSettings,
     time::Now,
     timers::Timers,
 };
@@ -70,18 +71,18 @@ impl<S: Service> DynState for S {
     }
 
     fn finish_loading(&mut self) {
-        self.reindex();
+        self.rebuild_indexes();
     }
 
     fn replay_event(&mut self, json: &RawValue, at: Timestamp) -> serde_json::Result<Vec<ArchivedItem>> {
-        let event = serde_json::from_str(json.get())?;
+        let event = S::Event::from_json(json.get())?;
         let mut effects = Effects::default();
         self.apply(&event, at, &mut effects);
         Ok(effects.archived)
     }
 
     fn has_valid_grant(&self, fence: Fence) -> bool {
-        self.still_grants(fence)
+        self.is_grant_valid(fence)
     }
 }
 
@@ -93,8 +94,8 @@ pub(crate) struct DecisionInputs<'a> {
     pub forwarded_by: Option<ServiceName>,
     pub can_wait: bool,
     pub crew: &'a Crew,
-    pub archive: Finished<'a>,
-    pub settings: &'a Settings,
+    pub archive: ArchiveIndex<'a>,
+    pub settings: &'a ReplicaSettings,
 }
 
 /// A request that has been decided.
@@ -116,7 +117,7 @@ pub(crate) trait DynService {
     fn start_leading(&mut self, now: Now);
 
     /// Checks and reads the body of a request that another service has forwarded.
-    fn parse_request(&self, verb: &str, body: &str) -> Result<Parsed<DynRequest>, Refusal>;
+    fn parse_request(&self, verb: &str, body: &str) -> Result<ParsedRequest<DynRequest>, Refusal>;
 
     /// Calls [`Service::decide`]. After an `Err`, the state and the timers are unchanged.
     ///
@@ -142,7 +143,7 @@ pub(crate) trait DynService {
 /// The part of a replica that has the service's own types.
 pub(crate) struct ServiceInstance<S: Service> {
     pub state: S,
-    memory: S::Memory,
+    memory: S::LeaderMemory,
     timers: Timers<S::Timer>,
     /// An empty buffer that each decision borrows for its events, to save an allocation.
     spare_events: Vec<(S::Event, Timestamp)>,
@@ -150,18 +151,23 @@ pub(crate) struct ServiceInstance<S: Service> {
 
 impl<S: Service> ServiceInstance<S> {
     pub fn new() -> Self {
-        Self { state: S::default(), memory: S::Memory::default(), timers: Timers::new(), spare_events: Vec::new() }
+        Self {
+            state: S::default(),
+            memory: S::LeaderMemory::default(),
+            timers: Timers::new(),
+            spare_events: Vec::new(),
+        }
     }
 
     fn context<'a>(&'a mut self, inputs: &DecisionInputs<'a>, decision: &'a mut Decision) -> Context<'a, S> {
         Context {
             now: inputs.now,
             caller: inputs.caller,
-            ticket: inputs.request_key,
-            asked_by: inputs.forwarded_by,
+            request_key: inputs.request_key,
+            forwarded_by: inputs.forwarded_by,
             can_wait: inputs.can_wait,
             crew: inputs.crew,
-            finished: inputs.archive,
+            archive: inputs.archive,
             memory: &mut self.memory,
             quotas: &inputs.settings.quotas,
             gateway_url: inputs.settings.gateway_url.as_deref(),
@@ -220,14 +226,14 @@ impl<S: Service> DynService for ServiceInstance<S> {
     }
 
     fn start_leading(&mut self, now: Now) {
-        self.memory = S::Memory::default();
+        self.memory = S::LeaderMemory::default();
         self.timers = Timers::new();
-        for (timer, deadline) in self.state.timers() {
+        for (timer, deadline) in self.state.timers_at_takeover() {
             self.timers.start(timer, deadline, now);
         }
     }
 
-    fn parse_request(&self, verb: &str, body: &str) -> Result<Parsed<DynRequest>, Refusal> {
+    fn parse_request(&self, verb: &str, body: &str) -> Result<ParsedRequest<DynRequest>, Refusal> {
         let parsed = verb::parse::<S::Request>(verb, body.as_bytes())?;
         Ok(map_parsed(parsed, box_request))
     }
@@ -256,8 +262,8 @@ impl<S: Service> DynService for ServiceInstance<S> {
     fn react(&mut self, cause: Cause<DynTimer>, inputs: &DecisionInputs) -> Decision {
         let cause = match cause {
             Cause::Timer(timer) => Cause::Timer(*timer.downcast().expect("the timer came from `pop_due_timer`")),
-            Cause::Told(message) => Cause::Told(message),
-            Cause::News(update) => Cause::News(update),
+            Cause::Message(message) => Cause::Message(message),
+            Cause::AgentUpdate(update) => Cause::AgentUpdate(update),
             Cause::WaitEnded(request_key) => Cause::WaitEnded(request_key),
         };
         let mut decision = Decision::default();

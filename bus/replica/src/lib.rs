@@ -10,8 +10,8 @@
 //! To read the code, start with `service`, then `state_machine`, `standby` and `leader`.
 
 mod archive;
-pub mod base;
 pub mod chain;
+pub mod checkpoint;
 mod core;
 mod counter;
 mod crew;
@@ -35,26 +35,28 @@ mod snapshot;
 mod standby;
 mod state;
 mod state_machine;
-pub mod story;
+mod stateful_service;
+pub mod test_service;
 mod time;
 mod timers;
 #[cfg(test)]
 mod upgrade_tests;
 mod version;
 
-pub use archive::{Finished, Index, MemoryIndex, page};
-pub use counter::Tally;
+pub use archive::{ArchiveIndex, IndexStore, MemoryIndex, Page, paginate};
+pub use counter::Counter;
 pub use crew::Crew;
 pub use dedup::Answers;
-pub use error::Fault;
-pub use io::{Beacon, Input, Output, Peer, Request, Written};
-pub use migration::{Migration, Saved};
-pub use rate_limiter::Allowances;
-pub use record::Stored;
+pub use error::LedgerError;
+pub use io::{Beacon, IncomingRequest, Input, Output, PeerMessage, WriteResult};
+pub use migration::{Migration, SavedState};
+pub use rate_limiter::RateLimiter;
+pub use record::StoredRecord;
 pub use replica::Replica;
-pub use rollup::{Query, Rollup, Series};
+pub use rollup::{Rollup, RollupQuery, Series};
 pub use service::{Cause, Context, Effects, Outcome, Reply, Service};
-pub use settings::Settings;
+pub use settings::ReplicaSettings;
+pub use stateful_service::{AnyReplica, ControlInput, StatefulService, VerbTable};
 pub use time::Now;
-pub use timers::When;
-pub use version::Version;
+pub use timers::Deadline;
+pub use version::StateVersion;

@@ -5,10 +5,10 @@
 
 use serde_json::Value;
 
-use crate::error::Fault;
+use crate::error::LedgerError;
 
 /// Turns saved state of one version into the next. Once released, a step never changes.
-pub type Migration = fn(&mut Saved);
+pub type Migration = fn(&mut SavedState);
 
 /// The steps for what the replica saves beside each service's state. Each sees a whole checkpoint as it is stored.
 pub(crate) const REPLICA_MIGRATIONS: &[Migration] = &[];
@@ -18,13 +18,13 @@ pub(crate) fn remaining_steps<'a>(
     version: usize,
     steps: &'a [Migration],
     what: &str,
-) -> Result<&'a [Migration], Fault> {
+) -> Result<&'a [Migration], LedgerError> {
     let Some(steps_taken) = version.checked_sub(1) else {
-        return Err(Fault::damaged(what, "versions start at 1"));
+        return Err(LedgerError::damaged(what, "versions start at 1"));
     };
     match steps.get(steps_taken..) {
         Some(remaining) => Ok(remaining),
-        None => Err(Fault::NewerState { what: what.to_owned(), version, known: steps.len() + 1 }),
+        None => Err(LedgerError::NewerState { what: what.to_owned(), version, known: steps.len() + 1 }),
     }
 }
 
@@ -34,9 +34,9 @@ pub(crate) fn remaining_steps<'a>(
 /// A path is keys and array positions with `/` between them, such as `state/live/*/since`. A part that ends in `*`
 /// matches all that begin with the rest of it, as in `finished/session */agent`. A path that matches nothing changes
 /// nothing, since any collection may be empty.
-pub struct Saved(pub(crate) Value);
+pub struct SavedState(pub(crate) Value);
 
-impl Saved {
+impl SavedState {
     /// Gives the field at `path` a new name. This also renames an enum's variant that holds data.
     pub fn rename(&mut self, path: &str, new_name: &str) {
         self.edit_parents(path, |fields, name| {
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_path_reaches_every_match_and_nothing_else() {
-        let mut saved = Saved(json!({
+        let mut saved = SavedState(json!({
             "old": 1,
             "live": { "a": { "since": 1, "kind": "x" }, "b": { "since": null, "rank": 7 }, "c": null },
             "pairs": [[{ "n": 1 }, { "n": 2 }]],

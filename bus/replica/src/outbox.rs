@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crewbus_protocol::between::Tell;
+use crewbus_protocol::service_message::ServiceMessage;
 use serde::{Deserialize, Serialize};
 
 /// The queue for one receiver. Messages are numbered from 1, in the order of their entries in the ledger.
@@ -11,11 +11,11 @@ pub(crate) struct Outbox {
     /// The number of the last message that has been acknowledged and removed.
     acked: u64,
     #[serde(rename = "tells")]
-    messages: VecDeque<Tell>,
+    messages: VecDeque<ServiceMessage>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, message: Tell) {
+    pub fn push(&mut self, message: ServiceMessage) {
         self.messages.push_back(message);
     }
 
@@ -36,7 +36,7 @@ impl Outbox {
     }
 
     /// The messages after number `after`, up to and including number `up_to`.
-    pub fn between(&self, after: u64, up_to: u64) -> impl Iterator<Item = &Tell> {
+    pub fn between(&self, after: u64, up_to: u64) -> impl Iterator<Item = &ServiceMessage> {
         let start = (after - self.acked) as usize;
         let end = (up_to - self.acked) as usize;
         self.messages.range(start..end)

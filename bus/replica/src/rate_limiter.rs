@@ -4,18 +4,18 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::{Code, Name, Refusal, spoken};
+use crewbus_protocol::{Code, Name, Refusal, format_duration};
 use foldhash::HashMap;
 
 /// One rate limit for each agent. Its `now` arguments are readings of the monotonic clock.
-pub struct Allowances {
+pub struct RateLimiter {
     per_second: u64,
     burst: Duration,
     /// For each agent, the time by which the rate will have paid for all that it has spent.
     paid_off_at: HashMap<Name, Duration>,
 }
 
-impl Allowances {
+impl RateLimiter {
     /// An agent may run ahead of the rate by `burst`, that is, by what the rate allows in that much time.
     pub fn new(per_second: u64, burst: Duration) -> Self {
         Self { per_second: per_second.max(1), burst, paid_off_at: HashMap::default() }
@@ -39,8 +39,8 @@ impl Allowances {
         let message = format!(
             "{name} is over its quota of {} {unit} a second; repeat the request in {}, and look for a loop",
             self.per_second,
-            spoken(retry_after)
+            format_duration(retry_after)
         );
-        Err(Code::RateLimited.because(message).with("retry_after_ms", retry_after.as_millis() as u64))
+        Err(Code::RateLimited.because(message).with_detail("retry_after_ms", retry_after.as_millis() as u64))
     }
 }

@@ -6,19 +6,19 @@ use std::fmt::Write;
 
 use crewbus_protocol::{
     Fence, Name, ServiceName, Timestamp,
-    between::{News, Tell},
+    service_message::{AgentUpdate, ServiceMessage},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{error::Fault, json::to_json};
+use crate::{error::LedgerError, json::to_json};
 
 /// The newest format that this build reads, and the one that it writes.
 pub const FORMAT: u32 = 1;
 
 /// A record as the stream holds it.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredRecord {
     pub service: ServiceName,
     /// Its position in the stream, which all the services of a workspace share.
     pub seq: u64,
@@ -46,15 +46,15 @@ pub struct Record<Entries> {
 #[serde(rename_all = "snake_case")]
 pub enum Entry<E> {
     #[serde(rename = "fact")]
-    Fact(Fact<E>),
+    Event(RecordedEvent<E>),
     /// An agent update for the services that follow this one.
-    Announced(News),
+    Announced(AgentUpdate),
     /// This service has read the records of `from` up to `seq`, and found these updates.
     Followed {
         from: ServiceName,
         seq: u64,
         #[serde(rename = "news")]
-        updates: Vec<News>,
+        updates: Vec<AgentUpdate>,
     },
     /// The answer to a request has to wait for another service.
     Pending {
@@ -84,7 +84,7 @@ pub enum Entry<E> {
     MessageQueued {
         to: ServiceName,
         #[serde(rename = "tell")]
-        message: Tell,
+        message: ServiceMessage,
     },
     /// `to` has acknowledged the messages up to this number, and they leave the outbox.
     #[serde(rename = "acked")]
@@ -127,7 +127,7 @@ impl From<Forwarder> for (ServiceName, String) {
 ///
 /// Keep the order of the fields: for speed, the leader and [`Self::to_log_json`] cut and join this type's JSON as text.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Fact<E> {
+pub struct RecordedEvent<E> {
     pub ts: Timestamp,
     pub agent_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,10 +141,10 @@ pub struct Fact<E> {
     pub event: E,
 }
 
-impl<E: Serialize> Fact<E> {
+impl<E: Serialize> RecordedEvent<E> {
     /// The JSON of the `LoggedEvent` that readers of the log get. Its cursor is made of the record's sequence and the
     /// event's position among the events of that record.
-    pub fn logged(&self, service: ServiceName, seq: u64, position: usize) -> String {
+    pub fn to_log_json(&self, service: ServiceName, seq: u64, position: usize) -> String {
         log_json(&to_json(self), service, seq, position)
     }
 }
@@ -174,7 +174,7 @@ pub(crate) fn read_versioned<'a, T: Deserialize<'a>>(
     text: &'a str,
     describe: impl Fn() -> String,
     format_of: impl Fn(&T) -> u32,
-) -> Result<T, Fault> {
+) -> Result<T, LedgerError> {
     let parsed = serde_json::from_str::<T>(text);
     let format = match &parsed {
         Ok(value) => Some(format_of(value)),
@@ -183,9 +183,9 @@ pub(crate) fn read_versioned<'a, T: Deserialize<'a>>(
     if let Some(format) = format
         && format > FORMAT
     {
-        return Err(Fault::NewerFormat { what: describe(), format, known: FORMAT });
+        return Err(LedgerError::NewerFormat { what: describe(), format, known: FORMAT });
     }
-    parsed.map_err(|error| Fault::damaged(describe(), error))
+    parsed.map_err(|error| LedgerError::damaged(describe(), error))
 }
 
 fn read_format_only(text: &str) -> Option<u32> {
@@ -201,14 +201,14 @@ fn read_format_only(text: &str) -> Option<u32> {
 /// A record whose events are still JSON text.
 pub(crate) type RawRecord<'a> = Record<Vec<Entry<&'a RawValue>>>;
 
-impl Stored {
+impl StoredRecord {
     /// Parses the record, and reads its events as `E`.
-    pub fn decode<'a, E: Deserialize<'a>>(&'a self) -> Result<Record<Vec<Entry<E>>>, Fault> {
+    pub fn decode<'a, E: Deserialize<'a>>(&'a self) -> Result<Record<Vec<Entry<E>>>, LedgerError> {
         read_versioned(&self.text, || self.describe(), |record: &Record<_>| record.format)
     }
 
     /// Parses all but the events. This is not generic, so the large parser of entries is compiled only once.
-    pub(crate) fn decode_raw(&self) -> Result<RawRecord<'_>, Fault> {
+    pub(crate) fn decode_raw(&self) -> Result<RawRecord<'_>, LedgerError> {
         self.decode()
     }
 

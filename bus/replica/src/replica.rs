@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::{Refusal, between::Caller, verb::Spec};
+use crewbus_protocol::{Refusal, service_message::Caller, verb::VerbSpec};
 
 use crate::{
-    archive::Index,
+    archive::IndexStore,
     dyn_service::{ServiceInstance, box_request},
-    error::Fault,
+    error::LedgerError,
     io::{Input, Output},
     service::{Service, ServiceInfo},
-    settings::Settings,
+    settings::ReplicaSettings,
     snapshot,
     state_machine::StateMachine,
     time::Now,
@@ -28,25 +28,25 @@ pub struct Replica<S: Service> {
 
 impl<S: Service> Replica<S> {
     /// A standby that will replay the whole ledger. No other replica, past or future, may have the same `name`.
-    pub fn new(name: String, settings: Settings, now: Now) -> Self {
+    pub fn new(name: String, settings: ReplicaSettings, now: Now) -> Self {
         let machine = StateMachine::new(ServiceInfo::of::<S>(), name, settings, now);
         Self { machine, service: ServiceInstance::new() }
     }
 
     /// A standby that will replay the records after a snapshot. That comes from an [`Output::Snapshot`], or from a
     /// checkpoint that has been upgraded.
-    pub fn restore(name: String, settings: Settings, snapshot: &str, now: Now) -> Result<Self, Fault> {
+    pub fn restore(name: String, settings: ReplicaSettings, snapshot: &str, now: Now) -> Result<Self, LedgerError> {
         let mut replica = Self::new(name, settings, now);
         replica.machine.restore(&mut replica.service.state, snapshot)?;
         Ok(replica)
     }
 
-    pub fn handle(&mut self, input: Input<S::Request>, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    pub fn handle(&mut self, input: Input<S::Request>, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError> {
         self.machine.handle(&mut self.service, input.map_request(box_request), now, index)
     }
 
     /// Fires timers and starts the next write. Call it after each round of inputs, and at [`Self::wake_at`].
-    pub fn advance(&mut self, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    pub fn advance(&mut self, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError> {
         self.machine.advance(&mut self.service, now, index)
     }
 
@@ -61,7 +61,7 @@ impl<S: Service> Replica<S> {
 
     /// Outputs a snapshot if this is a leader that has stored everything, and if the snapshot would save the next start
     /// much replaying.
-    pub fn snapshot(&mut self) {
+    pub fn snapshot_before_stop(&mut self) {
         self.machine.snapshot_before_stop(&self.service.state);
     }
 
@@ -71,18 +71,18 @@ impl<S: Service> Replica<S> {
     }
 
     /// Whether everything that it has decided is stored and answered.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_flushed(&self) -> bool {
         self.machine.is_flushed()
     }
 
     /// Refuses a caller that may not send this verb, as far as this replica knows. A driver can use it to avoid reading
     /// a large body. The leader checks every request again.
-    pub fn admit(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+    pub fn authorize(&self, caller: &Caller, spec: &VerbSpec) -> Result<(), Refusal> {
         self.machine.core.state.crew.authorize(caller, spec)
     }
 
     /// The sequence of the last record that it knows to be stored.
-    pub fn seq(&self) -> u64 {
+    pub fn head_seq(&self) -> u64 {
         self.machine.core.head.seq
     }
 

@@ -11,7 +11,7 @@ use crewbus_protocol::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{archive::Finished, service::Effects};
+use crate::{archive::ArchiveIndex, service::Effects};
 
 /// Beyond this many rows, the earliest days are archived until at most half as many are left.
 const MAX_ROWS_IN_MEMORY: usize = 5_000;
@@ -43,19 +43,19 @@ impl Series {
 
 /// Which rows to add up, and how to group them.
 #[derive(Default)]
-pub struct Query<'a> {
+pub struct RollupQuery<'a> {
     /// The first day.
     pub from: Option<NaiveDate>,
     /// The last day, which is included.
     pub to: Option<NaiveDate>,
     /// A row must have each of these labels. A filter whose label is `None` is ignored.
-    pub only: &'a [(Dimension, Option<&'a str>)],
-    pub by: &'a [Dimension],
+    pub filters: &'a [(Dimension, Option<&'a str>)],
+    pub group_by: &'a [Dimension],
 }
 
-impl Query<'_> {
+impl RollupQuery<'_> {
     fn validate(&self, series: &Series) -> Result<(), Refusal> {
-        for dimension in self.by {
+        for dimension in self.group_by {
             if *dimension != Dimension::Day && !series.dimensions().contains(dimension) {
                 let known: Vec<_> = series.dimensions().iter().map(|own| own.as_str()).collect();
                 let message = format!("these have no {dimension}; choose from day, {}", known.join(", "));
@@ -77,18 +77,18 @@ impl Query<'_> {
 
     /// The labels of the group that a row belongs to, or `None` if a filter excludes the row.
     fn group_labels(&self, series: &Series, day: &str, labels: &[&str]) -> Option<Vec<String>> {
-        for (dimension, wanted) in self.only {
+        for (dimension, wanted) in self.filters {
             if wanted.is_some_and(|wanted| wanted != series.label(*dimension, day, labels)) {
                 return None;
             }
         }
-        Some(self.by.iter().map(|dimension| series.label(*dimension, day, labels).to_owned()).collect())
+        Some(self.group_by.iter().map(|dimension| series.label(*dimension, day, labels).to_owned()).collect())
     }
 
     fn to_group(&self, group_labels: Vec<String>) -> Group {
         let mut group = Group::default();
-        for (dimension, label) in self.by.iter().zip(group_labels) {
-            *group.field(*dimension) = Some(label);
+        for (dimension, label) in self.group_by.iter().zip(group_labels) {
+            *group.field_mut(*dimension) = Some(label);
         }
         group
     }
@@ -145,7 +145,7 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
         {
             self.row_count -= rows.len();
             self.archived_count += 1;
-            effects.finish(format!("{} {:012}", archive_key_prefix(series, Some(day)), self.archived_count), &rows);
+            effects.archive(format!("{} {:012}", archive_key_prefix(series, Some(day)), self.archived_count), &rows);
         }
     }
 
@@ -154,8 +154,8 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
     pub fn sum(
         &self,
         series: &Series,
-        query: &Query,
-        archive: &Finished,
+        query: &RollupQuery,
+        archive: &ArchiveIndex,
         adjust: impl Fn(&[&str], &T) -> T,
     ) -> Result<Vec<(Group, T)>, Refusal> {
         query.validate(series)?;
@@ -183,7 +183,7 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
 /// A query's result so far.
 struct GroupSums<'a, T> {
     series: &'a Series,
-    query: &'a Query<'a>,
+    query: &'a RollupQuery<'a>,
     adjust: &'a dyn Fn(&[&str], &T) -> T,
     /// By the group's labels.
     totals: BTreeMap<Vec<String>, T>,
@@ -235,10 +235,11 @@ mod tests {
         let (mut rollup, index) = filled_rollup(30_000, 30_000);
         assert!(rollup.row_count <= MAX_ROWS_IN_MEMORY && !index.is_empty());
         rollup.add(&SERIES, day(1), &["ana", "late"], &7, &mut Effects::<()>::default());
-        let archive = Finished { store: &index, unstored: &MemoryIndex::new() };
+        let archive = ArchiveIndex { store: &index, unstored: &MemoryIndex::new() };
 
         let only_ana = [(Dimension::Agent, Some("ana"))];
-        let by_day = Query { from: Some(day(1)), to: Some(day(28)), only: &only_ana, by: &[Dimension::Day] };
+        let by_day =
+            RollupQuery { from: Some(day(1)), to: Some(day(28)), filters: &only_ana, group_by: &[Dimension::Day] };
         let days = rollup.sum(&SERIES, &by_day, &archive, |_, count| *count).unwrap();
         assert_eq!(days.len(), 28);
         let (first_group, first_total) = &days[0];
@@ -246,20 +247,20 @@ mod tests {
         assert_eq!(*first_total, 507);
         assert_eq!(days[27].1, 500);
 
-        let by_task = Query { by: &[Dimension::Task], ..Query::default() };
+        let by_task = RollupQuery { group_by: &[Dimension::Task], ..RollupQuery::default() };
         let refusal = rollup.sum(&SERIES, &by_task, &archive, |_, count| *count).unwrap_err();
         assert_eq!(refusal.code, Code::TooLarge);
     }
 
     fn rows_read_to_sum(records: usize) -> usize {
         let (rollup, index) = filled_rollup(records, 400);
-        let archive = Finished { store: &index, unstored: &MemoryIndex::new() };
+        let archive = ArchiveIndex { store: &index, unstored: &MemoryIndex::new() };
         let rows_read = Cell::new(0);
         let count_row = |_: &[&str], count: &u64| {
             rows_read.set(rows_read.get() + 1);
             *count
         };
-        let groups = rollup.sum(&SERIES, &Query::default(), &archive, count_row).unwrap();
+        let groups = rollup.sum(&SERIES, &RollupQuery::default(), &archive, count_row).unwrap();
         assert_eq!(groups[0].1, records as u64);
         rows_read.get()
     }

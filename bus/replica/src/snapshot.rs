@@ -10,13 +10,13 @@ use crate::{
     crew::Crew,
     dedup::Dedup,
     dyn_service::DynState,
-    error::Fault,
+    error::LedgerError,
     head::Head,
     json::to_raw_json,
     migration::{REPLICA_MIGRATIONS, remaining_steps},
     outbox::Outbox,
     state::ReplicaState,
-    version::Version,
+    version::StateVersion,
 };
 
 /// The state as of the record `head`. `State` is the form in which the reader or writer wants it, such as JSON text.
@@ -27,13 +27,13 @@ pub(crate) struct Snapshot<State> {
     /// misreading later versions.
     format: usize,
     #[serde(default)]
-    pub version: Version,
+    pub version: StateVersion,
     pub head: Head,
     pub state: State,
 }
 
 impl<State> Snapshot<State> {
-    pub fn new(version: Version, head: Head, state: State) -> Self {
+    pub fn new(version: StateVersion, head: Head, state: State) -> Self {
         Self { format: version.replica.max(version.service), version, head, state }
     }
 }
@@ -42,7 +42,7 @@ impl<State> Snapshot<State> {
 #[derive(Deserialize)]
 pub(crate) struct SnapshotHeader {
     #[serde(default)]
-    pub version: Version,
+    pub version: StateVersion,
 }
 
 /// The `state` of a snapshot, for writing.
@@ -85,7 +85,7 @@ pub(crate) fn state_json(service: &dyn DynState, replica: &ReplicaState) -> Box<
 }
 
 /// Loads the service's part of a snapshot into `service`, and returns the rest. Both are ready for use.
-pub(crate) fn restore(text: &str, service: &mut dyn DynState) -> Result<Restored, Fault> {
+pub(crate) fn restore(text: &str, service: &mut dyn DynState) -> Result<Restored, LedgerError> {
     let mut restored = load_without_indexes(text, service)?;
     service.finish_loading();
     restored.state.dedup.rebuild_index();
@@ -94,10 +94,10 @@ pub(crate) fn restore(text: &str, service: &mut dyn DynState) -> Result<Restored
 }
 
 /// Like [`restore`], but it fills only the fields that are saved. It refuses any version other than this build's.
-pub(crate) fn load_without_indexes(text: &str, service: &mut dyn DynState) -> Result<Restored, Fault> {
+pub(crate) fn load_without_indexes(text: &str, service: &mut dyn DynState) -> Result<Restored, LedgerError> {
     let info = service.info();
     let what = describe_saved_state(info.name);
-    let damaged = |error: serde_json::Error| Fault::damaged(&what, error);
+    let damaged = |error: serde_json::Error| LedgerError::damaged(&what, error);
 
     // The version decides first, whether or not today's types happen to accept the state.
     let parsed = serde_json::from_str::<Snapshot<StateToLoad>>(text);
@@ -108,7 +108,7 @@ pub(crate) fn load_without_indexes(text: &str, service: &mut dyn DynState) -> Re
     let replica_steps = remaining_steps(version.replica, REPLICA_MIGRATIONS, &what)?;
     let service_steps = remaining_steps(version.service, info.migrations, &what)?;
     if !replica_steps.is_empty() || !service_steps.is_empty() {
-        return Err(Fault::OlderState { what, version });
+        return Err(LedgerError::OlderState { what, version });
     }
 
     let Snapshot { head, state, .. } = parsed.map_err(damaged)?;

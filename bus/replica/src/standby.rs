@@ -8,9 +8,9 @@ use std::time::Duration;
 use crate::{
     core::Core,
     dyn_service::{DynRequest, DynState},
-    error::Fault,
+    error::LedgerError,
     io::{Input, Output},
-    record::Stored,
+    record::StoredRecord,
     time::{LogThrottle, Now, TICK_INTERVAL},
 };
 
@@ -49,9 +49,9 @@ impl Standby {
             is_caught_up: false,
             leader_seq: 0,
             read_target_seq: 0,
-            leader_seen_at: now.steady,
+            leader_seen_at: now.monotonic,
             vacancy: None,
-            next_tick: now.steady,
+            next_tick: now.monotonic,
             read_failure_log: LogThrottle::default(),
         }
     }
@@ -62,14 +62,14 @@ impl Standby {
         service: &mut dyn DynState,
         input: Input<DynRequest>,
         now: Now,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), LedgerError> {
         match input {
             Input::Beacon(beacon) if beacon.service == core.info.name && beacon.epoch >= core.head.epoch => {
                 self.leader_seq = self.leader_seq.max(beacon.head);
                 self.assume_leader_alive(now);
             }
             // Beacons may have been lost, so the silence so far proves nothing.
-            Input::Disturbed => self.assume_leader_alive(now),
+            Input::Interrupted => self.assume_leader_alive(now),
             Input::NoLeader => self.assume_leader_gone(Vacancy::NobodyListens, now),
             Input::Read { id, result } if self.read_id == Some(id) => {
                 self.read_id = None;
@@ -84,7 +84,7 @@ impl Standby {
     }
 
     fn assume_leader_alive(&mut self, now: Now) {
-        self.leader_seen_at = now.steady;
+        self.leader_seen_at = now.monotonic;
         self.vacancy = None;
     }
 
@@ -92,11 +92,11 @@ impl Standby {
     fn assume_leader_gone(&mut self, vacancy: Vacancy, now: Now) {
         self.vacancy = Some(vacancy);
         self.is_caught_up = false;
-        self.next_tick = now.steady;
+        self.next_tick = now.monotonic;
     }
 
     fn retry_read_later(&mut self, core: &Core, why: &str, now: Now) {
-        self.next_tick = now.steady + READ_RETRY_DELAY;
+        self.next_tick = now.monotonic + READ_RETRY_DELAY;
         if self.read_failure_log.should_log(now) {
             tracing::info!(
                 "a standby of {} cannot read past record {}, and will retry: {why}",
@@ -110,10 +110,10 @@ impl Standby {
         &mut self,
         core: &mut Core,
         service: &mut dyn DynState,
-        records: &[Stored],
+        records: &[StoredRecord],
         now: Now,
-    ) -> Result<(), Fault> {
-        self.next_tick = now.steady;
+    ) -> Result<(), LedgerError> {
+        self.next_tick = now.monotonic;
         self.is_caught_up = match records.last() {
             None => true,
             // A busy leader always has one more record, and chasing it would double the broker's work.
@@ -124,7 +124,7 @@ impl Standby {
         for stored in records {
             let items = core.state.replay(service, &mut core.head, stored)?;
             if core.info.archives {
-                core.outputs.push(Output::Finished { seq: stored.seq, items });
+                core.outputs.push(Output::Archive { seq: stored.seq, items });
             }
         }
         if core.head.epoch > epoch_before {
@@ -133,7 +133,7 @@ impl Standby {
 
         if self.is_caught_up && self.vacancy.is_none() {
             core.outputs.push(Output::Probe);
-            self.next_tick = now.steady + TICK_INTERVAL;
+            self.next_tick = now.monotonic + TICK_INTERVAL;
         }
         Ok(())
     }
@@ -146,12 +146,12 @@ impl Standby {
         if self.is_caught_up && self.vacancy.is_some() {
             return self.vacancy;
         }
-        if self.is_caught_up && now.steady >= self.leader_seen_at + LEADER_TIMEOUT {
+        if self.is_caught_up && now.monotonic >= self.leader_seen_at + LEADER_TIMEOUT {
             self.assume_leader_gone(Vacancy::LeaderTimedOut, now);
         }
 
-        if now.steady >= self.next_tick {
-            self.next_tick = now.steady + TICK_INTERVAL;
+        if now.monotonic >= self.next_tick {
+            self.next_tick = now.monotonic + TICK_INTERVAL;
             if self.is_caught_up && self.leader_seq <= core.head.seq {
                 core.outputs.push(Output::Probe);
             } else {
@@ -164,7 +164,7 @@ impl Standby {
 
     pub fn wake_at(&self, now: Now) -> Duration {
         if self.read_id.is_some() {
-            now.steady + TICK_INTERVAL
+            now.monotonic + TICK_INTERVAL
         } else if self.is_caught_up {
             self.next_tick.min(self.leader_seen_at + LEADER_TIMEOUT)
         } else {

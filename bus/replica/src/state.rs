@@ -10,10 +10,10 @@ use crate::{
     crew::Crew,
     dedup::{Dedup, PendingRequest},
     dyn_service::DynState,
-    error::Fault,
+    error::LedgerError,
     head::Head,
     outbox::Outbox,
-    record::{Entry, Stored},
+    record::{Entry, StoredRecord},
 };
 
 /// The state that a replica keeps for every service alike. `snapshot.rs` saves and loads it.
@@ -38,7 +38,7 @@ impl ReplicaState {
     pub fn apply<E>(&mut self, entry: &Entry<E>) {
         match entry {
             // An event changes only the service's own state.
-            Entry::Fact(_) => {}
+            Entry::Event(_) => {}
             Entry::Announced(update) => self.crew.apply(update),
             Entry::Followed { from, seq, updates } => {
                 self.cursors.insert(*from, *seq);
@@ -69,22 +69,22 @@ impl ReplicaState {
         &mut self,
         service: &mut dyn DynState,
         head: &mut Head,
-        stored: &Stored,
-    ) -> Result<Vec<ArchivedItem>, Fault> {
+        stored: &StoredRecord,
+    ) -> Result<Vec<ArchivedItem>, LedgerError> {
         let record = stored.decode_raw()?;
         if record.prev != head.hash {
             let why =
                 format!("it does not follow record {}, so one of them was altered or one between is missing", head.seq);
-            return Err(Fault::damaged(stored.describe(), why));
+            return Err(LedgerError::damaged(stored.describe(), why));
         }
 
         let mut archived = Vec::new();
         for entry in &record.entries {
             self.apply(entry);
             match entry {
-                Entry::Fact(recorded) => match service.replay_event(recorded.event, recorded.ts) {
+                Entry::Event(recorded) => match service.replay_event(recorded.event, recorded.ts) {
                     Ok(items) => archived.extend(items),
-                    Err(error) => return Err(Fault::damaged(stored.describe(), error)),
+                    Err(error) => return Err(LedgerError::damaged(stored.describe(), error)),
                 },
                 Entry::Answered { request_key, at_ms, .. } => {
                     self.dedup.remember(request_key, fingerprint(request_key), head.seq, *at_ms);

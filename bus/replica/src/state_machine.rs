@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::{
-    archive::Index,
+    archive::IndexStore,
     core::Core,
     dyn_service::{DynRequest, DynService, DynState},
-    error::Fault,
+    error::LedgerError,
     io::{Input, Output},
     leader::{Leader, Lost, Turn},
     service::ServiceInfo,
-    settings::Settings,
+    settings::ReplicaSettings,
     snapshot,
     standby::Standby,
     time::{Now, TICK_INTERVAL},
@@ -37,11 +37,11 @@ pub(crate) struct StateMachine {
 }
 
 impl StateMachine {
-    pub fn new(info: ServiceInfo, name: String, settings: Settings, now: Now) -> Self {
+    pub fn new(info: ServiceInfo, name: String, settings: ReplicaSettings, now: Now) -> Self {
         Self { core: Core::new(info, name, settings), role: Role::Standby(Standby::new(now)), last_called_at: now }
     }
 
-    pub fn restore(&mut self, service: &mut dyn DynState, snapshot: &str) -> Result<(), Fault> {
+    pub fn restore(&mut self, service: &mut dyn DynState, snapshot: &str) -> Result<(), LedgerError> {
         let restored = snapshot::restore(snapshot, service)?;
         self.core.state = restored.state;
         self.core.head = restored.head;
@@ -53,8 +53,8 @@ impl StateMachine {
         service: &mut dyn DynService,
         input: Input<DynRequest>,
         now: Now,
-        index: &dyn Index,
-    ) -> Result<(), Fault> {
+        index: &dyn IndexStore,
+    ) -> Result<(), LedgerError> {
         self.detect_pause(service, now, index)?;
         match &mut self.role {
             Role::Standby(standby) => standby.handle(&mut self.core, service.state_mut(), input, now)?,
@@ -69,7 +69,12 @@ impl StateMachine {
         Ok(())
     }
 
-    pub fn advance(&mut self, service: &mut dyn DynService, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    pub fn advance(
+        &mut self,
+        service: &mut dyn DynService,
+        now: Now,
+        index: &dyn IndexStore,
+    ) -> Result<(), LedgerError> {
         self.detect_pause(service, now, index)?;
         if let Role::Standby(standby) = &mut self.role
             && let Some(vacancy) = standby.advance(&mut self.core, now)
@@ -85,14 +90,19 @@ impl StateMachine {
     }
 
     /// Treats a pause like a broken connection, since messages may have been missed during it.
-    fn detect_pause(&mut self, service: &mut dyn DynService, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    fn detect_pause(
+        &mut self,
+        service: &mut dyn DynService,
+        now: Now,
+        index: &dyn IndexStore,
+    ) -> Result<(), LedgerError> {
         let previous = std::mem::replace(&mut self.last_called_at, now);
         // `to_std` fails if the wall clock was set back, which is not a pause.
         let wall_gap = (now.wall - previous.wall).to_std().unwrap_or_default();
-        let gap = wall_gap.max(now.steady - previous.steady);
+        let gap = wall_gap.max(now.monotonic - previous.monotonic);
         if gap > MAX_GAP_BETWEEN_CALLS {
             tracing::debug!("{} did not run for {gap:.1?}, and may have missed messages", self.core.info.name);
-            self.handle(service, Input::Disturbed, now, index)?;
+            self.handle(service, Input::Interrupted, now, index)?;
         }
         Ok(())
     }
@@ -122,12 +132,12 @@ impl StateMachine {
             Role::Leader(leader) => leader.wake_at(service, now),
             Role::Deposed => Duration::MAX,
         };
-        wanted.min(now.steady + TICK_INTERVAL)
+        wanted.min(now.monotonic + TICK_INTERVAL)
     }
 
     pub fn snapshot_before_stop(&mut self, service: &dyn DynState) {
         let head = &self.core.head;
-        let threshold = self.core.settings.snapshot_bytes.max(head.last_snapshot_bytes) / STOP_SNAPSHOT_DIVISOR;
+        let threshold = self.core.settings.snapshot_after_bytes.max(head.last_snapshot_bytes) / STOP_SNAPSHOT_DIVISOR;
         if self.is_leading() && self.is_flushed() && head.bytes_since_snapshot > threshold {
             let state_json = snapshot::state_json(service, &self.core.state);
             self.core.save_snapshot(state_json);

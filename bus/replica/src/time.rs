@@ -13,7 +13,7 @@ const LOG_REPEAT_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// The monotonic clock. It never goes back, but it may stand still while the machine sleeps.
-    pub steady: Duration,
+    pub monotonic: Duration,
     /// The wall clock, which may jump in either direction.
     pub wall: Timestamp,
 }
@@ -27,10 +27,10 @@ pub(crate) struct LogThrottle {
 impl LogThrottle {
     /// Whether to log now. After it returns true, it returns false for [`LOG_REPEAT_INTERVAL`].
     pub fn should_log(&mut self, now: Now) -> bool {
-        if now.steady < self.quiet_until {
+        if now.monotonic < self.quiet_until {
             return false;
         }
-        self.quiet_until = now.steady + LOG_REPEAT_INTERVAL;
+        self.quiet_until = now.monotonic + LOG_REPEAT_INTERVAL;
         true
     }
 }

@@ -14,7 +14,7 @@ const RECONNECT_GRACE: Duration = Duration::from_secs(2);
 
 /// When a timer fires.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum When {
+pub enum Deadline {
     /// After a countdown on the monotonic clock. It starts again in full after any interruption, such as a takeover or
     /// a lost connection, so it may end late but never early.
     After(Duration),
@@ -22,7 +22,7 @@ pub enum When {
     At(Timestamp),
 }
 
-impl When {
+impl Deadline {
     pub fn after_ms(ms: u64) -> Self {
         Self::After(Duration::from_millis(ms))
     }
@@ -48,15 +48,15 @@ impl<T: Ord + Clone> Timers<T> {
     }
 
     /// Starts a timer, or starts it again if it is running.
-    pub fn start(&mut self, timer: T, deadline: When, now: Now) {
+    pub fn start(&mut self, timer: T, deadline: Deadline, now: Now) {
         self.cancel(&timer);
         match deadline {
-            When::After(length) => {
-                let ends_at = now.steady + length;
+            Deadline::After(length) => {
+                let ends_at = now.monotonic + length;
                 self.countdowns.insert((ends_at, timer.clone()));
                 self.running.insert(timer, RunningTimer::Countdown { length, ends_at });
             }
-            When::At(at) => {
+            Deadline::At(at) => {
                 self.wall_clock_timers.insert((at, timer.clone()));
                 self.running.insert(timer, RunningTimer::WallClock(at));
             }
@@ -84,7 +84,7 @@ impl<T: Ord + Clone> Timers<T> {
         self.countdowns.clear();
         for (timer, running) in &mut self.running {
             if let RunningTimer::Countdown { length, ends_at } = running {
-                *ends_at = now.steady + *length + RECONNECT_GRACE;
+                *ends_at = now.monotonic + *length + RECONNECT_GRACE;
                 self.countdowns.insert((*ends_at, timer.clone()));
             }
         }
@@ -93,13 +93,13 @@ impl<T: Ord + Clone> Timers<T> {
     /// How long a running countdown has left. For a running wall-clock timer, it is zero.
     pub fn time_left(&self, timer: &T, now: Now) -> Option<Duration> {
         match self.running.get(timer)? {
-            RunningTimer::Countdown { ends_at, .. } => Some(ends_at.saturating_sub(now.steady)),
+            RunningTimer::Countdown { ends_at, .. } => Some(ends_at.saturating_sub(now.monotonic)),
             RunningTimer::WallClock(_) => Some(Duration::ZERO),
         }
     }
 
     pub fn time_until_next(&self, now: Now) -> Option<Duration> {
-        let countdown = self.countdowns.first().map(|(ends_at, _)| ends_at.saturating_sub(now.steady));
+        let countdown = self.countdowns.first().map(|(ends_at, _)| ends_at.saturating_sub(now.monotonic));
         // `to_std` fails for a time in the past, which is due at once.
         let wall_clock = self.wall_clock_timers.first().map(|(at, _)| (*at - now.wall).to_std().unwrap_or_default());
         [countdown, wall_clock].into_iter().flatten().min()
@@ -108,7 +108,7 @@ impl<T: Ord + Clone> Timers<T> {
     /// Removes and returns one timer that was due at `as_of` and still is: the wall clock may have been set back since.
     pub fn pop_due(&mut self, as_of: Now, now: Now) -> Option<T> {
         let timer = if let Some((ends_at, timer)) = self.countdowns.first()
-            && *ends_at <= as_of.steady
+            && *ends_at <= as_of.monotonic
         {
             timer.clone()
         } else if let Some((at, timer)) = self.wall_clock_timers.first()

@@ -56,7 +56,7 @@ fn nodes(tasks: &[Task]) -> Vec<Node> {
             resource: resource.clone(),
         };
         let overlaps = others.collect::<BTreeMap<_, _>>().into_iter().map(overlap).collect();
-        lengths.push(task.weight() + blockers.iter().map(|blocker| lengths[*blocker]).max().unwrap_or(0));
+        lengths.push(task.critical_path_weight() + blockers.iter().map(|blocker| lengths[*blocker]).max().unwrap_or(0));
         files.insert(&place, &task.files);
         places.insert(&task.id, place);
         let (id, title, waits_for) = (task.id.clone(), task.title.clone(), Vec::from_iter(task.waits_for.clone()));
@@ -87,7 +87,7 @@ pub async fn unfinished(client: &Client) -> Result<Vec<Node>, Refusal> {
     for state in TaskState::ALL.iter().filter(|state| !matches!(state, TaskState::Done | TaskState::Canceled)) {
         by_id.extend(
             client
-                .all(|cursor| List { state: Some(*state), cursor })
+                .list_all(|cursor| List { state: Some(*state), cursor })
                 .await?
                 .into_iter()
                 .map(|task| (task.id.clone(), task)),

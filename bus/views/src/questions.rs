@@ -25,7 +25,7 @@ pub struct OpenQuestion {
 
 /// The open questions: those that hold up most first, then those past their deadline, those most asked, and the oldest.
 pub async fn open_questions(client: &Client) -> Result<Vec<OpenQuestion>, Refusal> {
-    let (open, mut counts) = (client.all(|cursor| List { all: false, cursor }).await?, Vec::new());
+    let (open, mut counts) = (client.list_all(|cursor| List { all: false, cursor }).await?, Vec::new());
     for some in open.chunks(20) {
         let groups = some.iter().map(|one| one.tasks().take(90).cloned().collect()).collect();
         counts.extend(client.call(&Impact { groups }).await?.counts);

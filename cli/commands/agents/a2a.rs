@@ -4,13 +4,13 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow};
 use crewbus_a2a::card::{self, Card};
-use crewbus_http::outgoing::{self, Trouble};
-use crewbus_local::input::{duration, read_message};
+use crewbus_http::outgoing::{self, OutgoingError};
+use crewbus_local::{input::read_message, time::parse_duration};
 use crewbus_protocol::{
     Capability, Name, Refusal,
-    a2a::{Directory, Expose, Remote, Remove, ShowDirectory},
+    a2a::{Directory, Expose, RemoteAgent, Remove, ShowDirectory},
+    address::Address,
     limits,
-    outside::Address,
 };
 use crewbus_views::text::joined;
 use reqwest::{Method, StatusCode};
@@ -37,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         proof: Proof,
         /// How long it may take over one message
-        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
         timeout: Duration,
     },
     /// Stop using a remote agent
@@ -59,13 +59,13 @@ async fn fetch(url: &str, proof: &Proof) -> Result<Value> {
             let request = http.request(Method::GET, &place, &address)?.header("A2A-Version", "1.0");
             match outgoing::send(request.timeout(PATIENCE)).await? {
                 response if response.status().is_success() => {
-                    return outgoing::read_json(response, limits::BODY_BYTES).await;
+                    return outgoing::read_json(response, limits::MAX_BODY_BYTES).await;
                 }
                 response if [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED].contains(&response.status()) => {}
-                response => return Err(Trouble::Refused(format!("its server says {}", response.status()))),
+                response => return Err(OutgoingError::Refused(format!("its server says {}", response.status()))),
             }
         }
-        Err(Trouble::Refused(format!("it has no card at {}", card::PATHS[0])))
+        Err(OutgoingError::Refused(format!("it has no card at {}", card::PATHS[0])))
     };
     found.await.map_err(|trouble| anyhow!("{url} {trouble}; check the address, or save the card and name the file"))
 }
@@ -77,7 +77,7 @@ async fn add(source: &str, name: Option<Name>, proof: &Proof, timeout: Duration,
         card::read(&card, name, timeout.as_millis().try_into().unwrap_or(u64::MAX))?;
     let given = proof.at(remote.address.url)?;
     remote.address = Address { auth_header: given.auth_header.or(remote.address.auth_header), ..given };
-    let Remote { name, address, skills, .. } = &remote;
+    let RemoteAgent { name, address, skills, .. } = &remote;
     let origin = |url: &str| reqwest::Url::parse(url).ok().map(|url| url.origin());
     if is_url && address.credential.is_some() && origin(source) != origin(&address.url) {
         let why =
@@ -99,14 +99,15 @@ async fn add(source: &str, name: Option<Name>, proof: &Proof, timeout: Duration,
     outside::register(&client, &remote.name, &remote, capabilities).await?;
     warnings.iter().for_each(output::warn);
     session.show(&json!({ "agent": remote, "warnings": warnings }), |_| {
-        let (name, url) = (&remote.name, output::line(&remote.address.url));
+        let (name, url) = (&remote.name, output::sanitize_line(&remote.address.url));
         format!("{name} is the agent at {url}. Give it work with `crewbus task add TITLE --to {name}`.")
     })
 }
 
 fn describe(Directory { remotes, exposed }: &Directory) -> String {
-    let row =
-        |one: &Remote| [one.name.to_string(), one.address.url.clone(), one.dialect.to_string(), joined(&one.skills)];
+    let row = |one: &RemoteAgent| {
+        [one.name.to_string(), one.address.url.clone(), one.dialect.to_string(), joined(&one.skills)]
+    };
     let remotes = match &remotes[..] {
         [] => "No remote agents; `crewbus a2a add URL` registers one.".to_owned(),
         remotes => table(["AGENT", "ADDRESS", "SPEAKS", "SKILLS"], remotes.iter().map(row)),

@@ -7,7 +7,7 @@ use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, Refusal,
     decision::ShowTrust,
-    registry::{Add, Agents, Enable, List, Pause, Resume, Retire, ShowDefinition, ShowThresholds, Tune},
+    registry::{Add, Agents, Enable, List, Pause, Resume, Retire, SetThresholds, ShowDefinition, ShowThresholds},
     status::Governance,
 };
 use serde_json::json;
@@ -103,7 +103,7 @@ async fn thresholds(changes: &[String], client: &Client, session: &Session) -> R
         body["thresholds"][name.trim().to_lowercase().replace('-', "_")] = number.into();
     }
     if !changes.is_empty() {
-        body = json!(client.call_with::<Tune>(body).await?);
+        body = json!(client.call_json::<SetThresholds>(body).await?);
     }
     session.show(&body, |body| {
         let all = body["thresholds"].as_object().into_iter().flatten();
@@ -113,7 +113,7 @@ async fn thresholds(changes: &[String], client: &Client, session: &Session) -> R
 
 async fn show(name: Name, client: &Client, session: &Session) -> Result<()> {
     let defined = client.call(&ShowDefinition { name: name.clone(), revision: None }).await?;
-    let hasty = client.clone().with_patience(std::time::Duration::ZERO);
+    let hasty = client.clone().with_timeout(std::time::Duration::ZERO);
     let trust = if session.json { None } else { hasty.call(&ShowTrust { agent_id: name }).await.ok() };
     session.show(&defined, |defined| agent_view::full(defined, trust.as_ref()))
 }
@@ -141,7 +141,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             return thresholds(&changes, &client?, session).await;
         }
         Command::List => {
-            let agents = read().await?.all(|cursor| List { cursor }).await?;
+            let agents = read().await?.list_all(|cursor| List { cursor }).await?;
             return session.show(&Agents { agents, cursor: None }, |all| agent_view::list(&all.agents));
         }
     };

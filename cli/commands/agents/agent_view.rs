@@ -3,11 +3,11 @@
 use crewbus_protocol::{
     decision::Trust,
     definition::Format,
-    registry::{Agent, Defined},
+    registry::{Agent, DefinitionReply},
 };
 use crewbus_views::text::{ago, joined};
 
-use crate::output::{BOLD, line, optional, paint, table};
+use crate::output::{BOLD, optional, paint, sanitize_line, table};
 
 pub fn list(agents: &[Agent]) -> String {
     if agents.is_empty() {
@@ -31,7 +31,10 @@ pub fn confidence(share: Option<f64>, samples: usize) -> String {
     share.map_or("no marks yet".to_owned(), |share| format!("{:.0}% of {samples}", share * 100.0))
 }
 
-pub fn full(Defined { agent, revision, skills, unbound, transition, .. }: &Defined, trust: Option<&Trust>) -> String {
+pub fn full(
+    DefinitionReply { agent, revision, skills, unbound, transition, .. }: &DefinitionReply,
+    trust: Option<&Trust>,
+) -> String {
     let definition = &revision.definition;
     let source = match agent.format {
         Format::Generated => "generated; `crewbus agent export` writes it out".to_owned(),
@@ -82,6 +85,6 @@ pub fn full(Defined { agent, revision, skills, unbound, transition, .. }: &Defin
     let shown = fields
         .into_iter()
         .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| format!("\n  {name:<12}{}", line(value)));
+        .map(|(name, value)| format!("\n  {name:<12}{}", sanitize_line(value)));
     format!("{} is {}{}", paint(BOLD, &agent.agent_id), agent.liveness, shown.collect::<String>())
 }

@@ -3,12 +3,8 @@
 use std::{io::IsTerminal, path::Path};
 
 use anyhow::Result;
-use crewbus_local::environment;
-use crewbus_local::{
-    home::{Home, write_private},
-    input::read_text,
-};
-use crewbus_protocol::{Code, Refusal, limits, tools::Word};
+use crewbus_local::{environment, files::write_private, home::Home, input::read_text};
+use crewbus_protocol::{Code, Refusal, limits, tools::Identifier};
 use serde_json::json;
 
 use crate::{
@@ -21,10 +17,10 @@ pub enum Command {
     /// Keep one, from standard input
     Set {
         /// What a tool's `auth`, or an agent's --credential, calls it
-        name: Word,
+        name: Identifier,
     },
     /// Take one away
-    Remove { name: Word },
+    Remove { name: Identifier },
 }
 
 pub fn run(command: Command, session: &Session) -> Result<()> {

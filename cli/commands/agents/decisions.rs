@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use crewbus_local::input::{duration, millis};
+use crewbus_local::time::{millis, parse_duration};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Label, Name,
-    decision::{Decision, Decisions, ListDecisions, Mark, Measure, Record, Verdict},
+    decision::{Decision, Decisions, ListDecisions, Mark, Measure, RecordDecision, Verdict},
     shorten,
     usage::{Cost, Dimension},
 };
@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(long, value_name = "VERSION")]
         prompt_version: Option<String>,
         /// How long it took
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         latency: Option<Duration>,
         /// What went wrong, if it could not be made
         #[arg(long, value_name = "TEXT")]
@@ -128,7 +128,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Record { kind, summary, prompt_version, latency, error, used } => {
             let (usage, latency_ms) = (used.amounts(), millis(latency));
             client
-                .call(&Record {
+                .call(&RecordDecision {
                     kind,
                     summary,
                     model: used.model,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, Refusal, count,
-    definition::{Definition, Filed},
+    Code, Name, Refusal,
+    definition::{Definition, SourcedDefinition},
     manifest::Manifest,
+    pluralize,
     registry::{Apply, ShowDefinition},
     schema,
 };
@@ -17,7 +18,7 @@ use similar::TextDiff;
 
 use crate::{
     import::definitions::{self, Found},
-    output::{self, BAD, DIM, GOOD, line, paint, warn},
+    output::{self, BAD, DIM, GOOD, paint, sanitize_line, warn},
     session::{Intent, Session},
 };
 
@@ -54,7 +55,7 @@ pub fn remark<T>(found: &Found<T>, session: &Session) {
         found
             .skipped
             .iter()
-            .for_each(|one| output::note(paint(DIM, line(format!("skipped {}: {}", one.path, one.reason)))));
+            .for_each(|one| output::note(paint(DIM, sanitize_line(format!("skipped {}: {}", one.path, one.reason)))));
         found.warnings.iter().for_each(warn);
     }
 }
@@ -62,12 +63,12 @@ pub fn remark<T>(found: &Found<T>, session: &Session) {
 pub fn validate(paths: &[PathBuf], session: &Session) -> Result<()> {
     let found = definitions::agents(paths)?;
     remark(&found, session);
-    let described = |Filed { definition, format, definition_path }: &Filed| json!({ "agent_id": definition.agent_id, "format": format, "definition_path": definition_path, "definition": definition });
+    let described = |SourcedDefinition { definition, format, definition_path }: &SourcedDefinition| json!({ "agent_id": definition.agent_id, "format": format, "definition_path": definition_path, "definition": definition });
     let agents: Vec<_> = found.items.iter().map(described).collect();
     session.show(&json!({ "agents": agents, "skipped": found.skipped, "warnings": found.warnings }), |_| {
         format!(
             "{} without fault: {}",
-            count(agents.len(), "definition"),
+            pluralize(agents.len(), "definition"),
             joined(found.items.iter().map(|one| &one.definition.agent_id))
         )
     })
@@ -98,14 +99,14 @@ pub fn painted(diff: &str) -> String {
         Some('-') => BAD,
         _ => DIM,
     };
-    diff.lines().map(|text| paint(style(text), line(text)) + "\n").collect()
+    diff.lines().map(|text| paint(style(text), sanitize_line(text)) + "\n").collect()
 }
 
 pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -> Result<()> {
     let found = definitions::agents(&paths)?;
     let (client, mut diff) =
         (session.connect(if dry_run { Intent::Read } else { Intent::Change }).await?, String::new());
-    for Filed { definition, .. } in &found.items {
+    for SourcedDefinition { definition, .. } in &found.items {
         diff += &difference(current(&definition.agent_id, &client).await?.as_ref(), definition)?;
     }
     let mut reply = match dry_run || found.items.is_empty() {
@@ -115,7 +116,8 @@ pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -
     (reply["skipped"], reply["warnings"], reply["diff"]) = (json!(found.skipped), json!(found.warnings), json!(diff));
     remark(&found, session);
     session.show(&reply, |reply| {
-        let (all, changed) = (count(found.items.len(), "definition"), reply["changed"].as_array().map_or(0, Vec::len));
+        let (all, changed) =
+            (pluralize(found.items.len(), "definition"), reply["changed"].as_array().map_or(0, Vec::len));
         let waits = |agent: &&Value| !agent["staged_tools"].is_null();
         let staged = joined(
             reply["agents"]
@@ -139,7 +141,7 @@ pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -
 
 /// The manifest, and the fields that it cannot say as the definition does.
 fn as_manifest(definition: &Definition) -> Result<(Manifest, Vec<String>)> {
-    let manifest = Manifest::of(definition);
+    let manifest = Manifest::from_definition(definition);
     let fits = schema::validate(&schema::compile(&schema::of::<Manifest>()), &json!(manifest));
     let unfit =
         |refusal| Code::Invalid.because(format!("an agent.yml cannot hold this ({refusal}); use --format definition"));

@@ -8,13 +8,13 @@ use crewbus_protocol::{
     Code, Name, Refusal,
     asp::{AspEvent, EventType, Source},
     registry,
-    status::{Govern, Governance, Ruling, Show},
+    status::{Governance, GovernanceChange, SetGovernance, Show},
 };
 use crewbus_views::text::ago;
 use serde_json::json;
 
 use crate::{
-    output::{line, optional, table},
+    output::{optional, sanitize_line, table},
     session::Session,
 };
 
@@ -40,7 +40,7 @@ async fn registered(id: &str, client: &Client) -> Result<Option<registry::Agent>
 }
 
 pub async fn set(Args { name, reason }: Args, to: Governance, client: &Client, session: &Session) -> Result<()> {
-    client.call(&Govern { agent_id: name.clone(), to, reason }).await?;
+    client.call(&SetGovernance { agent_id: name.clone(), to, reason }).await?;
     let agent = registered(&name, client).await?;
     let wait = if agent.is_some() { ENFORCED_WITHIN } else { Duration::ZERO };
     let snapshot = client.wait(&Show { agent_id: name.clone() }, wait).await?.agent;
@@ -65,7 +65,7 @@ pub async fn set(Args { name, reason }: Args, to: Governance, client: &Client, s
         |agent| json!(registry::Agent { governance, ..agent }),
     );
     session.show(&json!({ "agent": agent, "enforced": snapshot.quarantine_enforced }), |_| {
-        format!("{} {outcome}.", line(&name))
+        format!("{} {outcome}.", sanitize_line(&name))
     })
 }
 
@@ -74,11 +74,11 @@ pub async fn history(name: String, client: &Client, session: &Session) -> Result
         Err(_) if registered(&name, client).await?.is_some() => Vec::new(),
         reply => reply?.agent.governance_history,
     };
-    let row = |one: &Ruling| {
+    let row = |one: &GovernanceChange| {
         [ago(one.ts), one.to.clone(), one.by.to_string(), one.source.to_string(), optional(one.reason.as_ref())]
     };
     session.show(&json!({ "history": history }), |_| match &history[..] {
-        [] => format!("Nobody has changed the governance of {}.", line(&name)),
+        [] => format!("Nobody has changed the governance of {}.", sanitize_line(&name)),
         all => table(["WHEN", "STATE", "SET BY", "AS", "REASON"], all.iter().map(row)),
     })
 }
@@ -105,5 +105,6 @@ pub async fn dismiss(name: &str, client: &Client, session: &Session) -> Result<(
             .call(&AspEvent { source: Some(Source::Supervisor), reason: Some("dismissed".to_owned()), ..event })
             .await?;
     }
-    session.show(&json!({ "agent_id": name, "lifecycle": "offline" }), |_| format!("{} is offline.", line(name)))
+    session
+        .show(&json!({ "agent_id": name, "lifecycle": "offline" }), |_| format!("{} is offline.", sanitize_line(name)))
 }

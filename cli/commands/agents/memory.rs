@@ -9,7 +9,7 @@ use crewbus_views::text::ago;
 
 use crate::{
     commands::agents::agent_view::confidence,
-    output::{BOLD, DIM, block, line, paint, table},
+    output::{BOLD, DIM, block, paint, sanitize_line, table},
     session::{Intent, Session},
 };
 
@@ -53,9 +53,9 @@ fn describe(Observation { note, trust }: &Observation) -> String {
     );
     format!(
         "{} is {} {}\n{}",
-        paint(BOLD, line(&note.about)),
+        paint(BOLD, sanitize_line(&note.about)),
         trust.standing,
-        paint(DIM, line(format!("({record})"))),
+        paint(DIM, sanitize_line(format!("({record})"))),
         block(&note.text, 2)
     )
 }
@@ -72,7 +72,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::List { about, agent } => {
             let observations =
-                client.all(|cursor| Recall { about: about.clone(), agent_id: agent.clone(), cursor }).await?;
+                client.list_all(|cursor| Recall { about: about.clone(), agent_id: agent.clone(), cursor }).await?;
             session.show(&Observations { observations, cursor: None }, |all| {
                 all.observations
                     .iter()

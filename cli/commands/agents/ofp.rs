@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use crewbus_local::input::duration;
+use crewbus_local::time::parse_duration;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Capability, Code, Name, TaskId,
     ofp::{
-        Act, Close, ConversationId, Fate, Floor, FloorEventType, FloorReply, Line, List, ListOutsiders, Outsider,
-        Remove, Rule, Show, Start,
+        Close, ConversationId, DecideDelegated, Disposition, ExternalAgent, Floor, FloorEventType, FloorReply, List,
+        ListExternalAgents, Remove, SendEvent, Show, Start, TranscriptLine,
     },
     shorten,
 };
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::{
     commands::agents::outside::{self, Proof},
-    output::{BOLD, DIM, block, line, optional, paint, table},
+    output::{BOLD, DIM, block, optional, paint, sanitize_line, table},
     session::{Intent, Session},
 };
 
@@ -61,7 +61,7 @@ pub enum Command {
         #[command(flatten)]
         proof: Proof,
         /// How long it may take over one envelope
-        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1m")]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
         timeout: Duration,
     },
     /// Forget an outside agent
@@ -148,10 +148,11 @@ async fn add(
     let [organization, conversational_name, synopsis] =
         ["organization", "conversationalName", "synopsis"].map(|key| shorten(told(key), 200));
     let (speaker_uri, timeout_ms) = (told("speakerUri").to_owned(), timeout.as_millis().try_into().unwrap_or(u64::MAX));
-    let outsider = Outsider { name, address, speaker_uri, organization, conversational_name, synopsis, timeout_ms };
+    let outsider =
+        ExternalAgent { name, address, speaker_uri, organization, conversational_name, synopsis, timeout_ms };
     outside::register(&client, &outsider.name, &outsider, keyphrases(&manifest)).await?;
     session.show(&json!({ "agent": outsider }), |_| {
-        let (name, uri) = (&outsider.name, line(&outsider.speaker_uri));
+        let (name, uri) = (&outsider.name, sanitize_line(&outsider.speaker_uri));
         format!("{name} is {uri}. Talk to it with `crewbus ofp start {name}`.")
     })
 }
@@ -168,7 +169,7 @@ fn seats(floor: &Floor) -> String {
 }
 
 fn describe(FloorReply { conversation: floor }: &FloorReply) -> String {
-    let id = line(&floor.id);
+    let id = sanitize_line(&floor.id);
     match (&floor.closed, floor.convener.as_ref().filter(|_| floor.delegated.is_some())) {
         (Some(reason), _) => format!("{id} is closed, since {reason}."),
         (None, Some(convener)) => format!("{id} waits for {convener} to rule. In it: {}.", seats(floor)),
@@ -176,25 +177,25 @@ fn describe(FloorReply { conversation: floor }: &FloorReply) -> String {
     }
 }
 
-fn describe_line(Line { said, fate, why, .. }: &Line) -> String {
+fn describe_line(TranscriptLine { sent: said, disposition: fate, why, .. }: &TranscriptLine) -> String {
     let remark = match fate {
-        Fate::Passed => String::new(),
-        Fate::Delegated => " (put to the convener)".to_owned(),
-        Fate::Dropped => format!(" (dropped: {})", optional(why.as_ref())),
+        Disposition::Passed => String::new(),
+        Disposition::Delegated => " (put to the convener)".to_owned(),
+        Disposition::Dropped => format!(" (dropped: {})", optional(why.as_ref())),
     };
-    format!("{}{} {}", paint(BOLD, said.speaker()), paint(DIM, remark), block(&said.deed(), 4).trim_start())
+    format!("{}{} {}", paint(BOLD, said.speaker()), paint(DIM, remark), block(&said.describe(), 4).trim_start())
 }
 
 async fn list(session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
     let (floors, outsiders) =
-        (client.all(|cursor| List { cursor }).await?, client.call(&ListOutsiders {}).await?.outsiders);
+        (client.list_all(|cursor| List { cursor }).await?, client.call(&ListExternalAgents {}).await?.agents);
     session.show(&json!({ "conversations": floors, "outsiders": outsiders }), |_| {
         let floor = |one: &Floor| {
             let turns = format!("{} of {}", one.turns, one.max_turns);
             [one.id.to_string(), seats(one), optional(one.convener.as_ref()), turns, ago(one.last_at)]
         };
-        let outsider = |one: &Outsider| [one.name.to_string(), one.address.url.clone(), one.speaker_uri.clone()];
+        let outsider = |one: &ExternalAgent| [one.name.to_string(), one.address.url.clone(), one.speaker_uri.clone()];
         let open = match floors.is_empty() {
             true => "No open conversations; `crewbus ofp start NAME` opens one.".to_owned(),
             false => table(["CONVERSATION", "WHO", "CONVENER", "TURNS", "LAST"], floors.iter().map(floor)),
@@ -207,7 +208,7 @@ async fn list(session: &Session) -> Result<()> {
 
 async fn chosen(id: Option<ConversationId>, client: &Client) -> Result<ConversationId> {
     let Some(id) = id else {
-        return match &client.all(|cursor| List { cursor }).await?[..] {
+        return match &client.list_all(|cursor| List { cursor }).await?[..] {
             [only] => Ok(only.id.clone()),
             all => {
                 Err(Code::Invalid.because(format!("{} conversations are open; name one by its id", all.len())).into())
@@ -246,9 +247,14 @@ async fn read(id: Option<ConversationId>, follows: bool, session: &Session) -> R
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     use FloorEventType::*;
     let change = async || session.connect(Intent::Change).await;
-    let own =
-        |event_type, Own { reason, place }| Act { id: place.id, event_type, to: None, private: false, text: reason };
-    let directed = |event_type, Directed { name, rest }| Act { to: Some(name), ..own(event_type, rest) };
+    let own = |event_type, Own { reason, place }| SendEvent {
+        id: place.id,
+        event_type,
+        to: None,
+        private: false,
+        text: reason,
+    };
+    let directed = |event_type, Directed { name, rest }| SendEvent { to: Some(name), ..own(event_type, rest) };
     let act = match command {
         Command::Add { name, url, speaker_uri, proof, timeout } => {
             return add(name, url, speaker_uri, proof, timeout, session).await;
@@ -266,7 +272,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
                 .show(&change().await?.call(&Start { id, invite, convener, max_turns, task_id }).await?, describe);
         }
         Command::Allow(In { ref id }) | Command::Refuse(In { ref id }) => {
-            let rule = Rule { id: id.clone(), allow: matches!(command, Command::Allow(_)) };
+            let rule = DecideDelegated { id: id.clone(), allow: matches!(command, Command::Allow(_)) };
             return session.show(&change().await?.call(&rule).await?, describe);
         }
         Command::Close { id } => {
@@ -274,7 +280,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             return session.show(&client.call(&Close { id: chosen(id, &client).await? }).await?, describe);
         }
         Command::Say { text, to, private, place } => {
-            Act { id: place.id, event_type: Utterance, to, private, text: Some(text) }
+            SendEvent { id: place.id, event_type: Utterance, to, private, text: Some(text) }
         }
         Command::Invite(args) => directed(Invite, args),
         Command::Uninvite(args) => directed(Uninvite, args),

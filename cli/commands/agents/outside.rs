@@ -1,11 +1,10 @@
 //! What `a2a add` and `ofp add` share.
 
 use anyhow::Result;
-use crewbus_http::outgoing::Outgoing;
-use crewbus_local::environment;
-use crewbus_local::home::Home;
+use crewbus_http::outgoing::OutgoingClient;
+use crewbus_local::{environment, home::Home};
 use crewbus_nats::Client;
-use crewbus_protocol::{Name, Verb, outside::Address, registry, tools::Word};
+use crewbus_protocol::{Name, Verb, address::Address, registry, tools::Identifier};
 
 use crate::bus::tls;
 
@@ -13,7 +12,7 @@ use crate::bus::tls;
 pub struct Proof {
     /// Send it this credential, which `crewbus credential set NAME` keeps
     #[arg(long, value_name = "NAME")]
-    credential: Option<Word>,
+    credential: Option<Identifier>,
     /// Send the credential in this header, and not as a bearer token
     #[arg(long, value_name = "NAME", requires = "credential")]
     auth_header: Option<String>,
@@ -27,9 +26,9 @@ impl Proof {
     }
 }
 
-pub fn caller() -> Result<Outgoing> {
+pub fn caller() -> Result<OutgoingClient> {
     tls::install_provider();
-    Ok(Outgoing::new(Home::find()?.credentials(&environment::workspace()?)))
+    Ok(OutgoingClient::new(Home::find()?.credentials(&environment::workspace()?)))
 }
 
 /// The capabilities come last, so that a name which the adapter refuses gains none.

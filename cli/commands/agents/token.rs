@@ -50,7 +50,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             session.show(&reply, |_| format!("The tokens of {name} are revoked. A member of a running crew gets a new one; `crewbus agent pause {name}` stops that one."))
         }
         Command::List => {
-            let members = Members { members: client.all(|cursor| List { cursor }).await?, cursor: None };
+            let members = Members { members: client.list_all(|cursor| List { cursor }).await?, cursor: None };
             session.show(&members, |all| {
                 let row = |member: &Member| {
                     [

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use crewbus_local::input::read_message;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, Refusal,
-    registry::{Add, Agent, Assign, Show},
+    Code, Name, Refusal, format_duration,
+    registry::{Add, Agent, AssignRole, Show},
     role::AgentTask,
-    schema, spoken,
+    schema,
 };
 use serde_json::json;
 
@@ -61,7 +61,7 @@ pub fn find(role: &str) -> Result<AgentTask> {
 
 async fn assign(client: &Client, name: &Name, agent_task: Option<AgentTask>) -> Result<Agent, Refusal> {
     client.call(&Add { name: name.clone(), capabilities: Vec::new() }).await?;
-    Ok(client.call(&Assign { name: name.clone(), agent_task }).await?.agent)
+    Ok(client.call(&AssignRole { name: name.clone(), agent_task }).await?.agent)
 }
 
 /// The role that an agent is about to work in: the one asked for, which takes the Chief, or else the one that it has.
@@ -78,9 +78,11 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     let (name, agent_task) = match command {
         Command::List => {
             let row = |AgentTask { agent_id, role, constraints, .. }: AgentTask| {
-                let time =
-                    constraints.terms.timeout_seconds.map(|limit| spoken(std::time::Duration::from_secs(limit.into())));
-                [agent_id, optional(constraints.terms.max_iterations), optional(time), role]
+                let time = constraints
+                    .limits
+                    .timeout_seconds
+                    .map(|limit| format_duration(std::time::Duration::from_secs(limit.into())));
+                [agent_id, optional(constraints.limits.max_iterations), optional(time), role]
             };
             return session.show(&json!({ "roles": shipped() }), |_| {
                 table(["ROLE", "ITERATIONS", "EACH", "FOR"], shipped().map(row))
@@ -96,6 +98,6 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     let role = agent
         .agent_task
         .as_ref()
-        .map_or("no role".to_owned(), |role| format!("the role {}", crate::output::line(&role.agent_id)));
+        .map_or("no role".to_owned(), |role| format!("the role {}", crate::output::sanitize_line(&role.agent_id)));
     session.show(&json!({ "agent": agent }), |_| format!("{name} works in {role}."))
 }

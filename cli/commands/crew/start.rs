@@ -6,18 +6,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use crewbus_local::environment;
 use crewbus_local::{
     connection::{DEFAULT_HTTP_PORT, DEFAULT_NATS_PORT},
-    home::{Home, lock_file, locked},
+    environment,
+    files::{acquire_lock, open_lock_file},
+    home::Home,
     on_demand,
 };
 use crewbus_repo::{Project, config};
 use crewbus_views::text::joined;
 use crewbus_worker::supervisor::{
-    self, Readiness, awake,
-    record::{Crew, LIFE_LOCK, RECORD, directory, names_in_use},
-    require_programs,
+    self, StartResult,
+    record::{CrewRecord, RECORD_FILE, RUNNING_LOCK_FILE, crew_directory, names_in_use},
+    require_programs, sleep_inhibitor,
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -28,7 +29,7 @@ use serde_json::json;
 use crate::{
     commands::crew::work::HeartbeatArgs,
     logging::start_logging,
-    output::{self, line, note, warn},
+    output::{self, note, sanitize_line, warn},
     session::{Intent, Session},
 };
 
@@ -58,18 +59,18 @@ pub struct StopArgs {
     drain: bool,
 }
 
-fn describe(crew: &Crew, heading: &str) -> String {
+fn describe(crew: &CrewRecord, heading: &str) -> String {
     let workers = match &crew.workers[..] {
         [] => format!("none; `crewbus start --help` shows how to name them in {}", config::PATH),
         workers => joined(workers),
     };
-    let logs = line(crew.logs.display());
+    let logs = sanitize_line(crew.logs.display());
     format!("{heading}\n  workers  {workers}\n  judges   {}\n  logs     {logs}", joined(&crew.judges))
 }
 
 pub async fn start(args: StartArgs, session: &Session) -> Result<()> {
     session.permit(Intent::Change)?;
-    let project = Project::required().await?;
+    let project = Project::require_current().await?;
     // A mistake in the repository or its settings is better told from here than through a member's log.
     project.repository().await?;
     let draft = project.draft_config()?;
@@ -81,27 +82,31 @@ pub async fn start(args: StartArgs, session: &Session) -> Result<()> {
             "{path} has changes; those to checks, `setup` and the sandbox count only once they are committed"
         ));
     }
-    if !project.sandbox(&committed).await?.is_on() {
+    if !project.sandbox(&committed).await?.is_enabled() {
         warn("the sandbox is off, so agents and checks can read and change all that you can");
     }
-    let directory = directory(&project)?;
-    let _turn = locked(&directory.join(TURN_LOCK))?;
-    if let Some(crew) = Crew::running_in(&directory) {
+    let directory = crew_directory(&project)?;
+    let _turn = acquire_lock(&directory.join(TURN_LOCK))?;
+    if let Some(crew) = CrewRecord::running_in(&directory) {
         return session.show(&crew, |crew| {
             describe(crew, "The crew is running already. It follows changes to its settings by itself.")
         });
     }
-    crewbus_exec::files::remove(&directory.join(RECORD))?;
-    let log = directory.join(supervisor::LOG);
+    crewbus_exec::files::remove(&directory.join(RECORD_FILE))?;
+    let log = directory.join(supervisor::LOG_FILE);
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["supervise", "--chief"]).args(args.ports()).arg(args.heartbeat()).current_dir(project.own_tree());
-    let mut supervisor = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(lock_file(&log)?).spawn()?;
+    command
+        .args(["supervise", "--chief"])
+        .args(args.ports())
+        .arg(args.heartbeat())
+        .current_dir(project.main_worktree());
+    let mut supervisor = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(open_lock_file(&log)?).spawn()?;
     let mut said = String::new();
     BufReader::new(supervisor.stdout.take().expect("it is piped")).read_line(&mut said)?;
-    let readiness: Readiness =
+    let readiness: StartResult =
         serde_json::from_str(&said).ok().with_context(|| format!("the crew did not start; see {}", log.display()))?;
     let crew = readiness.map_err(|why| supervisor.wait().map_or_else(Into::into, |_| anyhow!(why)))?;
-    if let Some(why) = awake::obstacle() {
+    if let Some(why) = sleep_inhibitor::unavailable_reason() {
         warn(why);
     }
     session.show(&crew, |crew| {
@@ -114,20 +119,20 @@ pub async fn start(args: StartArgs, session: &Session) -> Result<()> {
 
 /// Whether it was running.
 fn stop_crew(project: &Project, drain: bool) -> Result<bool> {
-    let directory = directory(project)?;
-    let turn = locked(&directory.join(TURN_LOCK))?;
-    let Some(crew) = Crew::running_in(&directory) else { return Ok(false) };
+    let directory = crew_directory(project)?;
+    let turn = acquire_lock(&directory.join(TURN_LOCK))?;
+    let Some(crew) = CrewRecord::running_in(&directory) else { return Ok(false) };
     kill(Pid::from_raw(crew.pid), if drain { Signal::SIGUSR1 } else { Signal::SIGTERM })?;
     turn.unlock()?;
     if drain {
         note("Waiting for the work in hand; `crewbus stop` cuts that short.");
     }
-    Ok(lock_file(&directory.join(LIFE_LOCK))?.lock_shared().map(|()| true)?)
+    Ok(open_lock_file(&directory.join(RUNNING_LOCK_FILE))?.lock_shared().map(|()| true)?)
 }
 
 pub async fn stop(StopArgs { drain }: StopArgs, session: &Session) -> Result<()> {
     session.permit(Intent::Change)?;
-    let had_crew = Project::here().await?.map_or(Ok(false), |project| stop_crew(&project, drain))?;
+    let had_crew = Project::current().await?.map_or(Ok(false), |project| stop_crew(&project, drain))?;
     let is_shared = names_in_use(&environment::workspace()?).is_ok_and(|names| !names.is_empty());
     let had_bus = !is_shared && on_demand::stop(&Home::find()?)?;
     session.show(&json!({ "stopped": had_crew || had_bus }), |_| {
@@ -148,8 +153,9 @@ pub async fn supervise(args: StartArgs, session: &Session) -> Result<()> {
     let options =
         supervisor::Options { workspace: environment::workspace()?, bus_args, heartbeat: args.heartbeat.options() };
     // Whoever started us may have gone.
-    let report = |readiness: Readiness| _ = output::print(&json!(readiness).to_string());
-    supervisor::run(options, Project::required().await?, async || session.connect(Intent::Read).await, report).await
+    let report = |readiness: StartResult| _ = output::print(&json!(readiness).to_string());
+    supervisor::run(options, Project::require_current().await?, async || session.connect(Intent::Read).await, report)
+        .await
 }
 
 impl StartArgs {

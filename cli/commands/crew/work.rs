@@ -3,12 +3,11 @@
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
-use crewbus_local::input;
-use crewbus_protocol::{Capability, Name, count};
-use crewbus_repo::{INTEGRATION, Project};
+use crewbus_protocol::{Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
+use crewbus_repo::{INTEGRATION_BRANCH, Project};
 use crewbus_worker::{
-    Connection, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
-    judge::{self, JUDGE, Opinion},
+    ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
+    judge::{self, ReviewerKind},
     run,
     work::{self, Worker},
 };
@@ -30,7 +29,7 @@ pub struct HeartbeatArgs {
 
 fn heartbeat(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(300);
-    Some(input::duration(text)?)
+    Some(crewbus_local::time::parse_duration(text)?)
         .filter(|heartbeat| allowed.contains(heartbeat))
         .ok_or_else(|| "choose between 100ms and 5m".to_owned())
 }
@@ -51,7 +50,7 @@ struct LoopArgs {
     #[arg(long)]
     until_idle: bool,
     /// With --until-idle, exit 3 when tasks have waited this long for a worker or judge that is not there
-    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = input::duration)]
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = crewbus_local::time::parse_duration)]
     patience: Duration,
     #[command(flatten)]
     heartbeat: HeartbeatArgs,
@@ -59,12 +58,12 @@ struct LoopArgs {
 
 impl LoopArgs {
     fn idle(self) -> IdleOptions {
-        IdleOptions { until_idle: self.until_idle, patience: self.patience }
+        IdleOptions { until_idle: self.until_idle, missing_agent_timeout: self.patience }
     }
 
     async fn context(self) -> Result<WorkerContext> {
         start_logging();
-        WorkerContext::new(Project::required().await?, !self.quiet).await
+        WorkerContext::new(Project::require_current().await?, !self.quiet).await
     }
 }
 
@@ -127,7 +126,7 @@ pub struct RunArgs {
     #[arg(long = "lease", value_name = "RESOURCE")]
     leases: Vec<String>,
     /// How long to wait for the leases
-    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crewbus_local::time::parse_duration)]
     wait: Option<Duration>,
     #[command(flatten)]
     heartbeat: HeartbeatArgs,
@@ -136,50 +135,58 @@ pub struct RunArgs {
     command: Vec<OsString>,
 }
 
-fn connection(session: &Session) -> Result<Connection> {
-    Ok(Connection { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
+fn connection(session: &Session) -> Result<ConnectOptions> {
+    Ok(ConnectOptions { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
 }
 
 pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
     let WorkArgs { name, role, capabilities, common, with, allow, auto_approve, entry, command } = args;
     let options =
         work::Options { name: name.clone(), capabilities, idle: common.idle(), heartbeat: common.heartbeat.options() };
-    let executor = ExecutorOptions { entry, with, command, allow, auto_approve };
+    let executor = ExecutorOptions { entry, harness_or_provider: with, command, allowed_commands: allow, auto_approve };
     let mut worker = Worker::new(options, executor, common.context().await?)?;
     worker.context.role = take_up(session, &name, role.as_deref()).await?;
-    if worker.context.role.as_ref().is_some_and(|role| role.constraints.terms.isolated) {
-        return run_judge(name, Some(worker.opinion()?), common, worker.context, session).await;
+    if worker.context.role.as_ref().is_some_and(|role| role.constraints.limits.isolated) {
+        return run_judge(name, Some(worker.reviewer_kind()?), common, worker.context, session).await;
     }
     let tally = worker.run(&connection(session)?).await?;
     session.show(&tally, |tally| {
-        format!("{name} submitted {} and failed {}.", count(tally.submitted, "task"), count(tally.failed, "attempt"))
+        format!(
+            "{name} submitted {} and failed {}.",
+            pluralize(tally.submitted, "task"),
+            pluralize(tally.failed, "attempt")
+        )
     })
 }
 
 pub async fn judge(JudgeArgs { name, common, with, command }: JudgeArgs, session: &Session) -> Result<()> {
     let own = Some(connection(session)?.token.name).filter(|name| !name.is_chief());
-    let name = name.or(own).unwrap_or_else(|| JUDGE.parse().expect("it is a name"));
+    let name = name.or(own).unwrap_or_else(|| JUDGE_CAPABILITY.parse().expect("it is a name"));
     let command = (!command.is_empty()).then(|| find_program(command)).transpose()?;
-    let opinion = command.map(Opinion::Command).or(with.map(Opinion::Model));
+    let opinion = command.map(ReviewerKind::Command).or(with.map(ReviewerKind::Model));
     let mut context = common.context().await?;
-    context.role = take_up(session, &name, opinion.is_some().then_some(JUDGE)).await?;
+    context.role = take_up(session, &name, opinion.is_some().then_some(JUDGE_CAPABILITY)).await?;
     run_judge(name, opinion, common, context, session).await
 }
 
 async fn run_judge(
     name: Name,
-    opinion: Option<Opinion>,
+    opinion: Option<ReviewerKind>,
     common: LoopArgs,
     context: WorkerContext,
     session: &Session,
 ) -> Result<()> {
-    let options =
-        judge::Options { name: name.clone(), opinion, idle: common.idle(), heartbeat: common.heartbeat.options() };
+    let options = judge::Options {
+        name: name.clone(),
+        reviewer_kind: opinion,
+        idle: common.idle(),
+        heartbeat: common.heartbeat.options(),
+    };
     let tally = judge::run(options, context, &connection(session)?).await?;
-    session.show(&tally, |judge::Tally { passed, rejected, returned, referred }| {
+    session.show(&tally, |judge::VerdictCounts { passed, rejected, returned, referred }| {
         format!(
-            "{name} merged {} into {INTEGRATION}, rejected {rejected}, returned {returned} and left {referred} for a person.",
-            count(*passed, "task")
+            "{name} merged {} into {INTEGRATION_BRANCH}, rejected {rejected}, returned {returned} and left {referred} for a person.",
+            pluralize(*passed, "task")
         )
     })
 }
@@ -190,7 +197,7 @@ pub async fn run(args: RunArgs, session: &Session) -> Result<u8> {
         name: args.name,
         command: find_program(args.command)?,
         leases: paths::to_lease(&args.leases)?,
-        wait: args.wait.unwrap_or_default(),
+        lease_wait: args.wait.unwrap_or_default(),
         heartbeat: args.heartbeat.options(),
     };
     let code = run::run(options, &connection(session)?).await?;

@@ -4,11 +4,10 @@ use std::{collections::BTreeSet, process::Command};
 
 use anyhow::Result;
 use crewbus_exec::shell::file_name;
-use crewbus_local::connection;
-use crewbus_local::home::{Home, variable};
+use crewbus_local::{connection, environment::variable, home::Home};
 use crewbus_nats::Client;
-use crewbus_protocol::{Code, Resource, lease, limits, line};
-use crewbus_repo::{Project, blocking, settings::file_resource};
+use crewbus_protocol::{Code, Resource, lease, limits, sanitize_line};
+use crewbus_repo::{Project, block_on, config_values::file_resource};
 
 use crate::{
     commands::harness::{
@@ -44,7 +43,7 @@ fn staged_against(revision: &str) -> Result<Option<BTreeSet<String>>> {
 async fn trespasses(project: &Project, client: &Client) -> Result<Vec<String>> {
     let mut paths = staged_against("HEAD")?.unwrap_or_default();
     let repository = project.repository().await?;
-    let place = project.place();
+    let place = project.worktree_location();
     // What a merge brings in unchanged is not this commit's doing.
     staged_against("MERGE_HEAD")?.into_iter().for_each(|own| paths.retain(|path| own.contains(path)));
     let config = project.draft_config().unwrap_or_default();
@@ -54,15 +53,15 @@ async fn trespasses(project: &Project, client: &Client) -> Result<Vec<String>> {
         .filter_map(|path| file_resource(&repository, path))
         .collect();
     let mut found = Vec::new();
-    for files in files.chunks(limits::RESOURCES / 2) {
-        for lease in client.all(|cursor| lease::List { resources: files.to_vec(), holder: None, cursor }).await? {
+    for files in files.chunks(limits::MAX_RESOURCES / 2) {
+        for lease in client.list_all(|cursor| lease::List { resources: files.to_vec(), holder: None, cursor }).await? {
             // A person commits what their session has edited in this worktree.
             if lease.holder == *client.me() || (!is_agent() && lease.place.as_ref() == Some(&place)) {
                 continue;
             }
             let held = files.iter().filter(|file| lease.resources.iter().any(|held| held.covers(file)));
             let task = lease.task_id.as_ref().map(|id| format!(" for task {id}")).unwrap_or_default();
-            found.extend(held.map(|file| format!("\n  {} is leased to {}{task}", line(file), lease.holder)));
+            found.extend(held.map(|file| format!("\n  {} is leased to {}{task}", sanitize_line(file), lease.holder)));
         }
     }
     Ok(found)
@@ -111,13 +110,13 @@ async fn guard_branches(hook: GitHook, project: &Project, session: &Session) -> 
         let [_, new, name] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
         let branch = guarded.iter().find(|branch| name.strip_prefix("refs/heads/") == Some(branch))?;
         (hook == GitHook::PrePush
-            || blocking(async || project.git.commit(name).await).ok()?.is_none_or(|now| now.as_str() != new))
+            || block_on(async || project.git.resolve_commit(name).await).ok()?.is_none_or(|now| now.as_str() != new))
         .then_some(branch)
     };
     let Some(branch) = std::io::stdin().lines().map_while(Result::ok).find_map(is_moved) else { return Ok(()) };
     let words = gits.last().map(|git| git.words.clone()).unwrap_or_default();
     // One command may make several transactions, and its approval is spent by the first.
-    let passed = project.common.join("crewbus/approved");
+    let passed = project.common_dir.join("crewbus/approved");
     let mark = format!("{:?} {words:?}", gits.last().map(|git| git.pid));
     if std::fs::read_to_string(&passed).is_ok_and(|last| last == mark) {
         return Ok(());
@@ -131,7 +130,9 @@ async fn guard_branches(hook: GitHook, project: &Project, session: &Session) -> 
 }
 
 pub async fn run(Args { hook }: Args, session: &Session) -> Result<()> {
-    let Some(project) = Project::here().await?.filter(|project| project.attachment().exists()) else { return Ok(()) };
+    let Some(project) = Project::current().await?.filter(|project| project.init_record_path().exists()) else {
+        return Ok(());
+    };
     match hook {
         GitHook::PreCommit => guard_commit(&project, session).await,
         GitHook::PostIndexChange => git_hooks::restore(&project).map(drop),

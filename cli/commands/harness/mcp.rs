@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use crewbus_local::connection;
-use crewbus_local::environment;
-use crewbus_local::{home::variable, to_refusal};
+use crewbus_local::{
+    connection,
+    environment::{self, variable},
+    to_refusal,
+};
 use crewbus_mcp::{Caller, Checkout};
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Refusal, Repository, Resource, task::Commit};
-use crewbus_repo::{Project, blocking};
+use crewbus_repo::{Project, block_on};
 use tokio::{
     sync::Mutex,
     task::block_in_place,
@@ -34,7 +36,7 @@ struct Here;
 impl Here {
     /// HEAD, if it has something that the base and the integration branch lack.
     async fn work() -> Result<Option<Commit>> {
-        let Some(project) = Project::here().await? else { return Ok(None) };
+        let Some(project) = Project::current().await? else { return Ok(None) };
         if !project.git.run(&["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]).await?.is_empty()
         {
             let how = match variable("CREWBUS_TASK_ID") {
@@ -44,7 +46,7 @@ impl Here {
             return Err(Refusal::invalid("commit", format!("there are uncommitted changes; {how}")).into());
         }
         let head = project.git.head().await?;
-        let start = project.start(None, &project.base().await?).await?;
+        let start = project.start_commit(None, &project.base_commit().await?).await?;
         Ok((!project.git.is_ancestor(&head, &start).await?).then_some(head))
     }
 }
@@ -60,7 +62,7 @@ impl Checkout for Here {
 
     fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal> {
         revision
-            .map_or_else(|| blocking(Self::work), |revision| paths::commit(revision).map(Some))
+            .map_or_else(|| block_on(Self::work), |revision| paths::commit(revision).map(Some))
             .map_err(|error| to_refusal(&error))
     }
 }
@@ -92,11 +94,11 @@ impl Connection {
             badge = self.badge()?;
         }
         let (token, run) = badge.credentials()?;
-        if let Some(client) = self.client.clone().filter(|client| client.run() == Some(&run)) {
+        if let Some(client) = self.client.clone().filter(|client| client.run_id() == Some(&run)) {
             return Ok(client);
         }
         let client = Client::connect(&block_in_place(connection::configured_endpoint)?, &token).await?;
-        Ok(self.client.insert(client.in_run(Some(run)).in_trace(variable("TRACEPARENT"))).clone())
+        Ok(self.client.insert(client.with_run(Some(run)).with_traceparent(variable("TRACEPARENT"))).clone())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The processes above this one.
 
-use crewbus_exec::shell::{file_name, shell_script};
+use crewbus_exec::shell::{file_name, inline_script};
 use crewbus_harness::Harness;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
@@ -31,7 +31,7 @@ impl Process {
 
     /// Whoever started this one, through a shell or not.
     pub fn caller() -> Option<Self> {
-        Self::ancestors().find(|process| shell_script(&process.words).is_none())
+        Self::ancestors().find(|process| inline_script(&process.words).is_none())
     }
 
     pub fn harness(&self) -> Option<Harness> {
@@ -39,7 +39,7 @@ impl Process {
         let program =
             words.next().filter(|first| !["node", "bun"].contains(&file_name(first))).or_else(|| words.next())?;
         let is_it = |harness: &Harness| {
-            file_name(program).starts_with(harness.program()) || program.contains(harness.package())
+            file_name(program).starts_with(harness.program()) || program.contains(harness.npm_package())
         };
         Harness::ALL.into_iter().find(is_it)
     }

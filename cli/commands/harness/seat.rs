@@ -12,14 +12,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use crewbus_exec::detached;
+use crewbus_exec::detached_crewbus_command;
 use crewbus_harness::Harness;
-use crewbus_local::connection;
-use crewbus_local::home::{Home, is_locked, locked, variable};
+use crewbus_local::{
+    connection,
+    environment::variable,
+    files::{acquire_lock, is_locked},
+    home::Home,
+};
 use crewbus_protocol::{Code, Refusal, RunId, token::Token};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::commands::harness::{hook::Event, process::Process};
+use crate::commands::harness::{hook::HookEvent, process::Process};
 
 /// The longest that anyone waits for an attendant. The hooks' own time-outs are longer.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -57,7 +61,7 @@ pub struct Badge {
 /// The first line that an attendant is sent, after the secret.
 #[derive(Serialize, Deserialize)]
 pub enum Visitor {
-    Hook(Event),
+    Hook(HookEvent),
     Mcp,
 }
 
@@ -175,7 +179,7 @@ impl Line {
     /// To an attendant of the process that started us, which is started if there is none with room.
     pub fn open(visitor: &Visitor, harness: Option<Harness>) -> Result<Self> {
         let (caller, given) = (Process::caller().context("the harness has gone")?, given());
-        let _turn = locked(&directory()?.join("turn"))?;
+        let _turn = acquire_lock(&directory()?.join("turn"))?;
         Badge::keys().iter().filter(|key| Badge::read(key).is_none()).for_each(|key| Badge::remove(key));
         let fits = |badge: &&Badge| badge.pid == caller.pid && badge.given == given && badge.has_room_for(visitor);
         if let Some(line) = Badge::all().iter().filter(fits).find_map(|badge| Self::to(badge, visitor).ok()) {
@@ -183,7 +187,7 @@ impl Line {
         }
         let (key, began) = (uuid::Uuid::new_v4().simple().to_string(), Instant::now());
         let stem = harness.or(caller.harness()).map_or("agent", Harness::program);
-        detached()?.args(["attend", &key, &caller.pid.to_string(), stem]).status()?;
+        detached_crewbus_command()?.args(["attend", &key, &caller.pid.to_string(), stem]).status()?;
         loop {
             if let Some(badge) = Badge::read(&key) {
                 return Self::to(&badge, visitor);

@@ -9,10 +9,10 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    count,
-    delegation::{Respond, Show, Watch},
+    delegation::{AnswerQuestion, Show, WatchBoard},
     escalation::Decide,
-    subject::Outbound,
+    pluralize,
+    subject::OutboundSubject,
 };
 use crewbus_views::questions::{OpenQuestion, open_questions};
 use futures_util::StreamExt;
@@ -22,7 +22,7 @@ use tokio::{task::block_in_place, time::timeout};
 
 use crate::{
     commands::messages::escalation::{describe, heading, settle, situation},
-    output::{DIM, GOOD, WARN, block, line, paint, print},
+    output::{DIM, GOOD, WARN, block, paint, print, sanitize_line},
     session::{Intent, Session},
 };
 
@@ -64,7 +64,7 @@ fn typed(prompt: &str) -> Result<Option<String>> {
 
 fn ask(OpenQuestion { blocks, escalation }: &OpenQuestion, left: usize) -> Result<Answer> {
     let (question, mut note) = (&escalation.question, None);
-    let blocks = if *blocks > 0 { format!(", holding up {}", count(*blocks, "task")) } else { String::new() };
+    let blocks = if *blocks > 0 { format!(", holding up {}", pluralize(*blocks, "task")) } else { String::new() };
     tcflush(stdin(), FlushArg::TCIFLUSH)?;
     print(&format!("\n{}{}\n{}", heading(escalation), paint(WARN, blocks), situation(question, KEYS)))?;
     loop {
@@ -100,7 +100,7 @@ pub async fn put(item: &OpenQuestion, left: usize, client: &Client) -> Result<An
         // It may have been withdrawn, or answered elsewhere, while it was on the screen.
         match settle(decide, client).await {
             Ok((_, outcome)) => print(&format!("  {}", outcome.replace('\n', "\n  ")))?,
-            Err(error) => print(&format!("  {}", paint(WARN, line(format!("{error:#}")))))?,
+            Err(error) => print(&format!("  {}", paint(WARN, sanitize_line(format!("{error:#}")))))?,
         }
     }
     Ok(answer)
@@ -108,7 +108,7 @@ pub async fn put(item: &OpenQuestion, left: usize, client: &Client) -> Result<An
 
 /// Takes the answers to workers' own questions, which have no options. Gives how many other tasks wait for a person.
 async fn reply_to_workers(client: &Client) -> Result<usize> {
-    let board = client.call(&Watch::default()).await?;
+    let board = client.call(&WatchBoard::default()).await?;
     let mut left = board.to_review.len() + board.stuck.len();
     for card in board.stuck.iter().filter(|card| card.is_asking) {
         let task = client.call(&Show { id: card.id.clone() }).await?.task;
@@ -118,11 +118,11 @@ async fn reply_to_workers(client: &Client) -> Result<usize> {
             "\n{} asks about {} ({}):\n{}",
             inquiry.asked_by,
             task.id,
-            line(&task.title),
+            sanitize_line(&task.title),
             block(&inquiry.question, 2)
         ))?;
         if let Some(answer) = block_in_place(|| typed("Your answer, and then Enter; Enter alone skips it:"))? {
-            client.call(&Respond { id: task.id, answer }).await?;
+            client.call(&AnswerQuestion { id: task.id, answer }).await?;
             left -= 1;
         }
     }
@@ -138,7 +138,7 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
         });
     }
     let (client, mut skipped, mut is_waiting) = (session.connect(Intent::Change).await?, BTreeSet::new(), false);
-    let mut arrivals = client.listen(&Outbound::Chief).await?;
+    let mut arrivals = client.subscribe(&OutboundSubject::Chief).await?;
     loop {
         let mut items = open_questions(&client).await?;
         items.retain(|item| !skipped.contains(&item.escalation.question.escalation_id));
@@ -150,7 +150,7 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
                     format!("\nNo {}question waits for you.", if skipped.is_empty() { "" } else { "other " }),
                 ))?;
                 if left > 0 {
-                    print(&format!("`crewbus status` shows {} that only you can move.", count(left, "task")))?;
+                    print(&format!("`crewbus status` shows {} that only you can move.", pluralize(left, "task")))?;
                 }
             }
             if !follow {

@@ -3,24 +3,26 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use crewbus_local::input::{duration, read_message};
+use crewbus_local::{input::read_message, time::parse_duration};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal, TaskId,
     escalation::{
         Action, AwaitDecision, Choice, Decide, Escalation, EscalationReply, EscalationState, EscalationToChiefAgentic,
-        EscalationType, Escalations, List, Situation, Use, Withdraw,
+        EscalationType, Escalations, List, Situation, UseApproval, Withdraw,
     },
 };
 use crewbus_repo::Project;
-use crewbus_views::questions::{asked_by, askers, describe_actions};
-use crewbus_views::text::{ago, joined};
-use crewbus_worker::ship::{self, Shipment};
+use crewbus_views::{
+    questions::{asked_by, askers, describe_actions},
+    text::{ago, joined},
+};
+use crewbus_worker::ship::{self, ShipOutcome};
 use serde_json::json;
 
 use crate::{
     commands::messages::mail::stamped,
-    output::{BOLD, DIM, GOOD, WARN, block, line, paint},
+    output::{BOLD, DIM, GOOD, WARN, block, paint, sanitize_line},
     session::{Intent, Session},
 };
 
@@ -87,7 +89,7 @@ pub struct DecisionArgs {
     /// The escalation's id, or the start of it
     id: String,
     /// Wait this long for the decision
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// Spend the decision, just before the action that it approves; this succeeds once
     #[arg(long = "use")]
@@ -125,14 +127,14 @@ pub fn situation(question: &EscalationToChiefAgentic, keys: &[u8]) -> String {
             .into_iter()
             .flatten()
             .filter(|text| !text.is_empty())
-            .map(line)
+            .map(sanitize_line)
             .collect();
         let costs = if costs.is_empty() { String::new() } else { paint(DIM, format!(" ({})", costs.join("; "))) };
         let key = keys.get(n).map(|key| format!("[{}] ", *key as char)).unwrap_or_default();
         let effects = describe_actions(&option.carries_out)
             .map(|text| format!("\n{:1$}{2}", "", 6 + key.len() + width, paint(DIM, text)));
-        let label = paint(BOLD, format!("{:width$}", line(&option.label)));
-        format!("    {key}{label}  {}{costs}{}", line(&option.description), effects.unwrap_or_default())
+        let label = paint(BOLD, format!("{:width$}", sanitize_line(&option.label)));
+        format!("    {key}{label}  {}{costs}{}", sanitize_line(&option.description), effects.unwrap_or_default())
     }));
     lines.extend(advice.into_iter().filter_map(remark));
     lines.join("\n")
@@ -142,8 +144,8 @@ fn outcome(Escalation { state, decision, question, .. }: &Escalation) -> String 
     match (decision, state) {
         (Some(decision), _) => format!(
             "Decided: {}{}",
-            paint(GOOD, line(&decision.label)),
-            decision.note.as_ref().map(|note| format!(" ({})", line(note))).unwrap_or_default()
+            paint(GOOD, sanitize_line(&decision.label)),
+            decision.note.as_ref().map(|note| format!(" ({})", sanitize_line(note))).unwrap_or_default()
         ),
         (None, EscalationState::Open) => {
             format!("The Chief answers with: crewbus decide {} LABEL", question.short_id())
@@ -154,7 +156,7 @@ fn outcome(Escalation { state, decision, question, .. }: &Escalation) -> String 
 
 pub fn heading(escalation: &Escalation) -> String {
     let question = &escalation.question;
-    let task = question.task_id.as_ref().map(|id| format!(", about {}", line(id))).unwrap_or_default();
+    let task = question.task_id.as_ref().map(|id| format!(", about {}", sanitize_line(id))).unwrap_or_default();
     let about =
         format!("{} from {}{task}, {}", question.escalation_type, asked_by(escalation), ago(escalation.raised_at));
     format!("{} {}", paint(BOLD, question.short_id()), paint(DIM, about))
@@ -167,8 +169,8 @@ pub fn describe(escalation: &Escalation) -> String {
 /// Decides, and says what came of it. The bus runs no git, so a merge is made here if this is its repository.
 pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply, String)> {
     // With the lock taken first, no judge makes the merge, and so a failure is told here.
-    let project = Project::here().await.ok().flatten();
-    let lock = project.as_ref().and_then(|project| ship::lock(project).ok());
+    let project = Project::current().await.ok().flatten();
+    let lock = project.as_ref().and_then(|project| ship::open_lock_file(project).ok());
     if let Some(lock) = &lock {
         // If a judge has it, shipping waits for it below.
         _ = lock.try_lock();
@@ -187,10 +189,10 @@ pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply
     {
         match project.zip(lock) {
             Some((project, lock)) if project.repository().await.is_ok_and(|own| own == *repository) => {
-                match ship::carry_out(lock, client, &project).await? {
-                    Some(Shipment::Failed(problem)) => reply.problems.push(problem),
-                    Some(Shipment::Delivered(said)) => lines.push(block(&said, 0)),
-                    None if project.has(commit).await? => {
+                match ship::ship_if_approved(lock, client, &project).await? {
+                    Some(ShipOutcome::Failed(problem)) => reply.problems.push(problem),
+                    Some(ShipOutcome::Shipped(said)) => lines.push(block(&said, 0)),
+                    None if project.base_contains(commit).await? => {
                         lines.push(format!("Your branch now has {}.", commit.short()))
                     }
                     None => lines
@@ -202,7 +204,9 @@ pub async fn settle(decide: &Decide, client: &Client) -> Result<(EscalationReply
     } else if reply.problems.is_empty() {
         lines.extend(describe_actions(actions).map(|text| format!("Done: {text}.")));
     }
-    lines.extend(reply.problems.iter().map(|problem| format!("{} {}", paint(WARN, "Not carried out:"), line(problem))));
+    lines.extend(
+        reply.problems.iter().map(|problem| format!("{} {}", paint(WARN, "Not carried out:"), sanitize_line(problem))),
+    );
     Ok((reply, lines.join("\n")))
 }
 
@@ -227,8 +231,8 @@ pub async fn escalate(args: EscalateArgs, session: &Session) -> Result<()> {
         }
     };
     let client = session.connect(Intent::Change).await?;
-    let task = question["task_id"].as_str().map(line);
-    let reply = client.call_with::<EscalationToChiefAgentic>(stamped(question, "escalation_id", &client)).await?;
+    let task = question["task_id"].as_str().map(sanitize_line);
+    let reply = client.call_json::<EscalationToChiefAgentic>(stamped(question, "escalation_id", &client)).await?;
     session.show(&reply, |reply| {
         let id = reply.escalation.question.short_id();
         match &task {
@@ -244,7 +248,7 @@ pub async fn escalate(args: EscalateArgs, session: &Session) -> Result<()> {
 }
 
 pub async fn list(ListArgs { all }: ListArgs, session: &Session) -> Result<()> {
-    let mut escalations = session.connect(Intent::Read).await?.all(|cursor| List { all, cursor }).await?;
+    let mut escalations = session.connect(Intent::Read).await?.list_all(|cursor| List { all, cursor }).await?;
     escalations.sort_by_key(|escalation| escalation.raised_at);
     session.show(&Escalations { escalations, cursor: None }, |listed| match &listed.escalations[..] {
         [] => "No question waits for the Chief.".to_owned(),
@@ -260,7 +264,8 @@ pub async fn decide(DecideArgs { id, label, note }: DecideArgs, session: &Sessio
 pub async fn decision(DecisionArgs { id, wait, spend }: DecisionArgs, session: &Session) -> Result<()> {
     let client = session.connect(if spend { Intent::Change } else { Intent::Read }).await?;
     let reply = client.wait(&AwaitDecision { id: id.clone() }, wait.unwrap_or_default()).await?;
-    session.show(&if spend { client.call(&Use { id }).await? } else { reply }, |reply| outcome(&reply.escalation))
+    session
+        .show(&if spend { client.call(&UseApproval { id }).await? } else { reply }, |reply| outcome(&reply.escalation))
 }
 
 pub async fn withdraw(WithdrawArgs { id }: WithdrawArgs, session: &Session) -> Result<()> {

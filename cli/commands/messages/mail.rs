@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::Result;
 use crewbus_local::{
-    environment::inherited_fence,
-    home::variable,
-    input::{duration, millis, read_message},
+    environment::{inherited_fence, variable},
+    input::read_message,
+    time::{millis, parse_duration},
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    output::{BOLD, DIM, block, line, paint},
+    output::{BOLD, DIM, block, paint, sanitize_line},
     session::{Intent, Session},
 };
 
@@ -50,7 +50,7 @@ pub struct SendArgs {
     #[arg(long, value_name = "ID")]
     this_attempt: Option<TaskId>,
     /// Be told if it is still unread after this [default: 5m if critical, 30m if high]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     read_within: Option<Duration>,
     /// Send the EngSystemMessage in this JSON file, or with - on standard input
     #[arg(long, conflicts_with_all = ["to", "text", "message_type", "priority", "task", "this_run", "this_attempt", "read_within"])]
@@ -60,7 +60,7 @@ pub struct SendArgs {
 #[derive(clap::Args)]
 pub struct InboxArgs {
     /// Wait this long for a message, if there is none
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// The attempt that you are on, for mail that is tied to it [default: that of `work`]
     #[arg(long, value_name = "N")]
@@ -107,7 +107,7 @@ pub async fn send(args: SendArgs, session: &Session) -> Result<()> {
             json!({ "to_agent": args.to, "message_type": args.message_type, "priority": args.priority, "payload": payload })
         }
     };
-    let sent = client.call_with::<EngSystemMessage>(stamped(message, "message_id", &client)).await?;
+    let sent = client.call_json::<EngSystemMessage>(stamped(message, "message_id", &client)).await?;
     session.show(&sent, |sent| {
         format!("Sent to {}{}.", sent.message.to_agent, if sent.acted { ", and acted on" } else { "" })
     })
@@ -124,10 +124,13 @@ fn describe(message: &EngSystemMessage) -> String {
             .options
             .iter()
             .flatten()
-            .map(|option| format!("  - {}", line(option.description.as_deref().unwrap_or_default()))),
+            .map(|option| format!("  - {}", sanitize_line(option.description.as_deref().unwrap_or_default()))),
     );
     lines.extend(
-        payload.other.iter().map(|(field, value)| paint(DIM, format!("  {}", line(format!("{field}: {value}"))))),
+        payload
+            .other
+            .iter()
+            .map(|(field, value)| paint(DIM, format!("  {}", sanitize_line(format!("{field}: {value}"))))),
     );
     lines.join("\n")
 }
@@ -141,7 +144,7 @@ pub async fn inbox(args: InboxArgs, session: &Session) -> Result<()> {
         && client.wait(&Inbox { fence, cursor: None }, wait.saturating_sub(began.elapsed())).await?.messages.is_empty()
     {
     }
-    let unread = Messages { messages: client.all(|cursor| Inbox { fence, cursor }).await?, cursor: None };
+    let unread = Messages { messages: client.list_all(|cursor| Inbox { fence, cursor }).await?, cursor: None };
     session.show(&unread, |unread| match &unread.messages[..] {
         [] => "No unread messages.".to_owned(),
         messages => messages.iter().map(describe).collect::<Vec<_>>().join("\n\n"),

@@ -3,13 +3,16 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
-use crewbus_local::input::{duration, millis, read_text};
+use crewbus_local::{
+    input::read_text,
+    time::{millis, parse_duration},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Label, Refusal,
     conversation::History,
     limits,
-    runner::{Answer, Ask, ListProviders, Provider},
+    runner::{Ask, ListProviders, ModelAnswer, Provider},
 };
 use crewbus_providers::{code_blocks, extract_json};
 use crewbus_views::text::joined;
@@ -17,7 +20,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    output::{self, BOLD, DIM, block, line, listing, optional, paint, table},
+    output::{self, BOLD, DIM, block, listing, optional, paint, sanitize_line, table},
     session::{Intent, Session},
 };
 
@@ -55,7 +58,7 @@ pub struct Args {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, Value)>,
     /// 60s by default
-    #[arg(long, value_parser = duration)]
+    #[arg(long, value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// Print only the answer's JSON, or its code blocks
     #[arg(long, value_enum, ignore_case = true)]
@@ -75,12 +78,12 @@ fn parameter(text: &str) -> Result<(String, Value), &'static str> {
     Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
-pub async fn ask(client: &Client, ask: &Ask) -> Result<Answer, Refusal> {
-    client.wait(ask, ask.patience()).await
+pub async fn ask(client: &Client, ask: &Ask) -> Result<ModelAnswer, Refusal> {
+    client.wait(ask, ask.reply_timeout()).await
 }
 
 /// As JSON and as text.
-fn shown(answer: Answer, part: Option<Part>) -> Result<(Value, String), Refusal> {
+fn shown(answer: ModelAnswer, part: Option<Part>) -> Result<(Value, String), Refusal> {
     let (mut whole, lacking) = (json!(answer), |what| {
         Code::ProviderFailed
             .because(format!("its answer has no {what}; see `crewbus provider history {}`", answer.session_id))
@@ -103,8 +106,8 @@ fn shown(answer: Answer, part: Option<Part>) -> Result<(Value, String), Refusal>
 }
 
 /// It stops at the first that fails.
-async fn in_sequence(asks: Vec<Ask>, client: &Client) -> Vec<Result<Answer, Refusal>> {
-    let mut answers: Vec<Result<Answer, Refusal>> = Vec::new();
+async fn in_sequence(asks: Vec<Ask>, client: &Client) -> Vec<Result<ModelAnswer, Refusal>> {
+    let mut answers: Vec<Result<ModelAnswer, Refusal>> = Vec::new();
     for mut next in asks {
         match answers.last() {
             Some(Ok(before)) => _ = next.context.insert("previous_answer".to_owned(), json!(before.content)),
@@ -123,7 +126,7 @@ pub async fn run(args: Args, session: &Session) -> Result<u8> {
         names.len() == 1 || args.in_sequence || args.session_id.is_none(),
         "a conversation takes one turn at a time; add --in-sequence"
     );
-    let prompt = if args.prompt == "-" { read_text(Path::new("-"), limits::PART_BYTES)? } else { args.prompt };
+    let prompt = if args.prompt == "-" { read_text(Path::new("-"), limits::MAX_PART_BYTES)? } else { args.prompt };
     let (parameters, timeout_ms) = (args.parameters.into_iter().collect(), millis(args.timeout));
     let job = Ask {
         prompt,
@@ -157,11 +160,11 @@ pub async fn run(args: Args, session: &Session) -> Result<u8> {
         .iter()
         .zip(&answers)
         .map(|(name, answer)| {
-            let (mut whole, text) = answer
-                .clone()
-                .unwrap_or_else(|refusal| (json!({ "error": refusal }), format!("failed: {}", line(&refusal))));
+            let (mut whole, text) = answer.clone().unwrap_or_else(|refusal| {
+                (json!({ "error": refusal }), format!("failed: {}", sanitize_line(&refusal)))
+            });
             (whole["provider"], whole["ok"]) = (json!(name), json!(answer.is_ok()));
-            (whole, format!("{}\n{text}", paint(BOLD, line(name))))
+            (whole, format!("{}\n{text}", paint(BOLD, sanitize_line(name))))
         })
         .unzip();
     let failure = answers.iter().find_map(|answer| answer.as_ref().err());

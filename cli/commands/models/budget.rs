@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use crewbus_local::input::duration;
+use crewbus_local::time::parse_duration;
 use crewbus_protocol::{
-    Name, TaskId, count, delegation,
-    usage::{Amend, Amendment, Budget, BudgetState, Budgets, Limit, ListBudgets, Period, Unit},
+    Name, TaskId, delegation, pluralize,
+    usage::{AmendBudget, Amendment, Budget, BudgetState, Budgets, ListBudgets, Period, SetBudget, Unit},
 };
 
 use crate::{
@@ -49,7 +49,7 @@ pub struct SetArgs {
     #[arg(long, group = "amount", value_parser = dollars)]
     usd: Option<f64>,
     /// In time spent on tasks
-    #[arg(long, group = "amount", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, group = "amount", value_name = "DURATION", value_parser = parse_duration)]
     time: Option<Duration>,
     /// day, month or total; by default a month, and for a task the total
     #[arg(long, value_name = "PERIOD")]
@@ -79,12 +79,18 @@ fn describe(Budgets { budgets, .. }: &Budgets) -> String {
             _ if budget.stops_work() => "spent; its work is stopped".to_owned(),
             BudgetState::Exceeded => "spent; its work goes on".to_owned(),
             _ if budget.unpriced_tokens > 0 => {
-                format!("cannot see {} with no price", count(budget.unpriced_tokens as usize, "token"))
+                format!("cannot see {} with no price", pluralize(budget.unpriced_tokens as usize, "token"))
             }
             state => state.to_string(),
         };
         let renews = budget.ends_at.map_or("never".to_owned(), |end| end.date_naive().to_string());
-        [budget.id.clone(), budget.unit.spoken(budget.spent), budget.unit.spoken(budget.allowed()), renews, state]
+        [
+            budget.id.clone(),
+            budget.unit.format_amount(budget.spent),
+            budget.unit.format_amount(budget.allowed()),
+            renews,
+            state,
+        ]
     };
     table(["ID", "SPENT", "OF", "RENEWS", "STATE"], budgets.iter().map(row))
 }
@@ -93,13 +99,13 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     let client = session.connect(if matches!(command, Command::List) { Intent::Read } else { Intent::Change }).await?;
     let reply = match command {
         Command::List => {
-            client.all(|cursor| ListBudgets { cursor }).await.map(|budgets| Budgets { budgets, cursor: None })
+            client.list_all(|cursor| ListBudgets { cursor }).await.map(|budgets| Budgets { budgets, cursor: None })
         }
-        Command::Extend { id } => client.call(&Amend { id, change: Amendment::Extend }).await,
-        Command::Waive { id } => client.call(&Amend { id, change: Amendment::Waive }).await,
+        Command::Extend { id } => client.call(&AmendBudget { id, change: Amendment::Extend }).await,
+        Command::Waive { id } => client.call(&AmendBudget { id, change: Amendment::Waive }).await,
         Command::Remove { id } => {
             return session
-                .show(&client.call(&Amend { id, change: Amendment::Remove }).await?, |_| "Removed.".to_owned());
+                .show(&client.call(&AmendBudget { id, change: Amendment::Remove }).await?, |_| "Removed.".to_owned());
         }
         Command::Set(SetArgs { agent, task, tokens, usd, time, per, warn_only }) => {
             if let Some(id) = task.clone() {
@@ -113,7 +119,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             let (unit, limit) =
                 amounts.into_iter().find_map(|(unit, amount)| Some((unit, amount?))).expect("one is required");
             let period = per.unwrap_or(if task.is_some() { Period::Total } else { Period::Month });
-            client.call(&Limit { agent_id: agent, task_id: task, unit, period, limit, warn_only }).await
+            client.call(&SetBudget { agent_id: agent, task_id: task, unit, period, limit, warn_only }).await
         }
     };
     session.show(&reply?, describe)

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Label, TaskId, count,
-    usage::{Cost, Dimension, Price, PriceTable, Record, Sample, SetPrices, ShowPrices, Unit, Used},
+    Label, TaskId, pluralize,
+    usage::{Cost, Dimension, Price, PriceTable, RecordUsage, Sample, SetPrices, ShowPrices, TokenUsage, Unit},
 };
 
 use crate::{
@@ -88,8 +88,8 @@ pub fn dollars(text: &str) -> Result<f64, String> {
 }
 
 impl UsedArgs {
-    pub fn amounts(&self) -> Used {
-        Used { tokens_in: self.tokens_in, tokens_out: self.tokens_out, cost_usd: self.cost_usd }
+    pub fn amounts(&self) -> TokenUsage {
+        TokenUsage { tokens_in: self.tokens_in, tokens_out: self.tokens_out, cost_usd: self.cost_usd }
     }
 }
 
@@ -97,9 +97,9 @@ pub async fn run(Args { task, report }: Args, session: &Session) -> Result<()> {
     let days @ (from, to) = report.days(task.is_none().then(this_month));
     let cost = Cost { from, to, agent_id: report.agent.clone(), task_id: task, by: report.by(&[Dimension::Agent]) };
     let costs = session.connect(Intent::Read).await?.call(&cost).await?;
-    let known = costs.total.cost_usd.map(|cost| Unit::Usd.spoken(cost));
+    let known = costs.total.cost_usd.map(|cost| Unit::Usd.format_amount(cost));
     let unpriced =
-        format!("{} with no price; see `crewbus price set`", count(costs.total.unpriced_tokens as usize, "token"));
+        format!("{} with no price; see `crewbus price set`", pluralize(costs.total.unpriced_tokens as usize, "token"));
     let sum = match (known, costs.total.unpriced_tokens) {
         (known, 0) => known.unwrap_or("no cost was reported".to_owned()),
         (None, _) => format!("the cost is unknown, for {unpriced}"),
@@ -110,7 +110,7 @@ pub async fn run(Args { task, report }: Args, session: &Session) -> Result<()> {
 
 pub async fn usage(UsageCommand::Record { kind, used }: UsageCommand, session: &Session) -> Result<()> {
     let samples = vec![Sample { usage: used.amounts(), kind, model: used.model, task_id: used.task, day: None }];
-    let reply = session.connect(Intent::Change).await?.call(&Record { samples, from_wrapper: false }).await?;
+    let reply = session.connect(Intent::Change).await?.call(&RecordUsage { samples, from_wrapper: false }).await?;
     session.show(&reply, |_| "Recorded.".to_owned())
 }
 
@@ -121,7 +121,8 @@ fn describe(PriceTable { models, currencies }: &PriceTable) -> String {
     let rows = models
         .iter()
         .map(|(model, price)| [model.to_string(), format!("${}", price.input), format!("${}", price.output)]);
-    let rates = currencies.iter().map(|(currency, usd)| format!("\n1 {} is ${usd}.", crate::output::line(currency)));
+    let rates =
+        currencies.iter().map(|(currency, usd)| format!("\n1 {} is ${usd}.", crate::output::sanitize_line(currency)));
     table(["MODEL", "A MILLION IN", "A MILLION OUT"], rows) + &rates.collect::<String>()
 }
 

@@ -12,7 +12,7 @@ use crewbus_protocol::{
     prompts::{
         Deploy, History, List, Promote, Prompts, RollBack, Serve, ShowHistory, ShowText, Stage, Summary, Version,
     },
-    registry::{self, Defined, ShowDefinition},
+    registry::{self, DefinitionReply, ShowDefinition},
 };
 use crewbus_views::text::{ago, joined};
 use serde::Serialize;
@@ -31,7 +31,7 @@ use crate::{
         definitions::{self, from_record},
         suites::{self, Overrides},
     },
-    output::{self, line, optional, table},
+    output::{self, optional, sanitize_line, table},
     session::{Intent, Session},
 };
 
@@ -73,7 +73,7 @@ pub struct Drift {
 /// Each live prompt's lowest layer, as `id@version`.
 async fn foundations(client: &Client) -> Result<BTreeMap<Label, String>, Refusal> {
     let mut found = BTreeMap::new();
-    for summary in client.all(|cursor| List { cursor }).await? {
+    for summary in client.list_all(|cursor| List { cursor }).await? {
         let Some(mut layer) = summary.live else { continue };
         while let Some(base) = layer.base.clone() {
             let versions = client.call(&ShowHistory { prompt_id: base.prompt_id.clone() }).await?.versions;
@@ -87,7 +87,7 @@ async fn foundations(client: &Client) -> Result<BTreeMap<Label, String>, Refusal
     Ok(found)
 }
 
-pub async fn drift(agents: &[Defined], client: &Client) -> Result<Vec<Drift>, Refusal> {
+pub async fn drift(agents: &[DefinitionReply], client: &Client) -> Result<Vec<Drift>, Refusal> {
     let (foundations, mut functions) = (foundations(client).await?, BTreeMap::<Label, BTreeMap<_, BTreeSet<_>>>::new());
     for definition in agents.iter().map(|one| &one.revision.definition) {
         let bases = definition.prompt_set.iter().filter_map(|id| foundations.get(id).cloned()).collect();
@@ -103,7 +103,9 @@ pub async fn drift(agents: &[Defined], client: &Client) -> Result<Vec<Drift>, Re
 
 async fn show_drift(client: &Client, session: &Session) -> Result<()> {
     let mut agents = Vec::new();
-    for agent in client.all(|cursor| registry::List { cursor }).await?.into_iter().filter(|agent| agent.revision > 0) {
+    for agent in
+        client.list_all(|cursor| registry::List { cursor }).await?.into_iter().filter(|agent| agent.revision > 0)
+    {
         agents.push(client.call(&ShowDefinition { name: agent.agent_id, revision: None }).await?);
     }
     let found = drift(&agents, client).await?;
@@ -190,7 +192,7 @@ async fn deploy(paths: &[PathBuf], share: Option<u8>, overrides: &Overrides, ses
             runs.push(outcome);
         }
     }
-    let all = client.all(|cursor| List { cursor }).await?;
+    let all = client.list_all(|cursor| List { cursor }).await?;
     let layered = versions.iter().chain(all.iter().filter_map(|one| one.live.as_ref()));
     let bases = BTreeSet::from_iter(layered.filter_map(|one| Some(&one.base.as_ref()?.prompt_id)));
     let state = |one: &Version| match one.stage {
@@ -202,7 +204,7 @@ async fn deploy(paths: &[PathBuf], share: Option<u8>, overrides: &Overrides, ses
         Stage::Staged if one.eval_suite.is_none() => (false, "stays staged; give it an eval_suite".to_owned()),
         stage => (false, format!("is {stage}, and does not serve: {}", optional(one.reason.as_ref()))),
     };
-    let said = |one: &Version| line(format!("{} {}.", one.reference(), state(one).1));
+    let said = |one: &Version| sanitize_line(format!("{} {}.", one.reference(), state(one).1));
     let text = runs
         .iter()
         .map(|run| eval::describe(run) + "\n")
@@ -221,9 +223,8 @@ pub async fn run(command: Command, session: &Session) -> Result<u8> {
     let (read, change) = (|| session.connect(Intent::Read), || session.connect(Intent::Change));
     match command {
         Command::Deploy { paths, share, overrides } => return deploy(&paths, share, &overrides, session).await,
-        Command::List => {
-            session.show(&Prompts { prompts: read().await?.all(|cursor| List { cursor }).await?, cursor: None }, list)
-        }
+        Command::List => session
+            .show(&Prompts { prompts: read().await?.list_all(|cursor| List { cursor }).await?, cursor: None }, list),
         Command::Show { prompt_id, version } => {
             let served = match version {
                 Some(version) => read().await?.call(&ShowText { prompt_id, version }).await?,

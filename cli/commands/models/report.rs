@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use chrono::{Datelike, Days, Months, NaiveDate, Utc};
-use crewbus_local::input::{duration, time_in};
+use crewbus_local::time::{parse_duration, parse_time};
 use crewbus_protocol::{
     Name,
     usage::{Dimension, Unit},
@@ -55,31 +55,33 @@ fn month(text: &str) -> Result<NaiveDate, String> {
         "last" => Ok(this_month() - Months::new(1)),
         text => [format!("{text}-01"), format!("1 {text}")]
             .iter()
-            .find_map(|first| time_in(first, &Utc).ok())
+            .find_map(|first| parse_time(first, &Utc).ok())
             .map(|time| time.date_naive())
             .ok_or_else(|| "write this, last, or the year first as in 2027-01".to_owned()),
     }
 }
 
 fn day(text: &str) -> Result<NaiveDate, String> {
-    let ago = || today().checked_sub_days(Days::new(duration(text).ok()?.as_secs() / 86_400));
-    ago().map_or_else(|| time_in(text, &Utc).map(|time| time.date_naive()), Ok)
+    let ago = || today().checked_sub_days(Days::new(parse_duration(text).ok()?.as_secs() / 86_400));
+    ago().map_or_else(|| parse_time(text, &Utc).map(|time| time.date_naive()), Ok)
 }
 
 /// A spreadsheet would run a text that begins like a formula.
 fn csv_cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{}", output::line(text)),
-        Value::String(text) => output::line(text),
+        Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
+            format!("'{}", output::sanitize_line(text))
+        }
+        Value::String(text) => output::sanitize_line(text),
         other => other.to_string(),
     }
 }
 
 fn table_cell(column: &str, value: &Value) -> String {
     match value.as_f64() {
-        Some(amount) if column.ends_with("_usd") => Unit::Usd.spoken(amount),
-        Some(amount) if column.ends_with("_ms") => Unit::Milliseconds.spoken(amount),
+        Some(amount) if column.ends_with("_usd") => Unit::Usd.format_amount(amount),
+        Some(amount) if column.ends_with("_ms") => Unit::Milliseconds.format_amount(amount),
         Some(share) if column.ends_with("_rate") => format!("{:.0}%", share * 100.0),
         Some(_) => value.to_string(),
         None if column.ends_with("_usd") => "unknown".to_owned(),

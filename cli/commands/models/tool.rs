@@ -6,13 +6,16 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_local::input::{duration, json_problem, millis, read_text};
+use crewbus_local::{
+    input::{json_problem, read_text},
+    time::{millis, parse_duration},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Refusal, count,
-    invoker::{Finish, Invoke, Invoked, PATIENCE},
-    limits,
-    tools::{Deprecate, Failure, List, Listed, Publish, Show, Stats, ToolRef, Tools, Word},
+    Refusal,
+    invoker::{Finish, Invoke, Invoked, REPLY_TIMEOUT},
+    limits, pluralize,
+    tools::{Deprecate, Failure, Identifier, List, Publish, Show, Stats, ToolListing, ToolRef, Tools},
     usage::Dimension,
 };
 use crewbus_views::text::joined;
@@ -59,12 +62,12 @@ pub enum Command {
     },
     /// Name a tool's replacement; it stays callable for a while
     Deprecate {
-        tool_id: Word,
+        tool_id: Identifier,
         /// The tool to move to
         #[arg(long, value_name = "TOOL")]
-        replaced_by: Word,
+        replaced_by: Identifier,
         /// How long it stays callable [default: 30d]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         window: Option<Duration>,
     },
     /// Count calls and errors
@@ -81,22 +84,23 @@ pub enum Command {
 }
 
 fn read_json(field: &str, text: &str) -> Result<Value> {
-    let text = if text == "-" { read_text(Path::new("-"), 2 * limits::TOOL_BYTES)? } else { text.to_owned() };
+    let text =
+        if text == "-" { read_text(Path::new("-"), 2 * limits::MAX_TOOL_PAYLOAD_BYTES)? } else { text.to_owned() };
     Ok(serde_json::from_str(&text)
         .map_err(|error| Refusal::invalid(field, format!("it is not valid JSON: {}", json_problem(&error))))?)
 }
 
-fn status(Listed { status, replaced_by, retires_at, .. }: &Listed) -> String {
+fn status(ToolListing { status, replaced_by, retires_at, .. }: &ToolListing) -> String {
     let end = replaced_by.as_ref().zip(*retires_at);
     end.map_or(status.to_string(), |(by, at)| format!("{status}; use {by} from {}", at.date_naive()))
 }
 
-fn describe(tools: &[Listed]) -> String {
+fn describe(tools: &[ToolListing]) -> String {
     if tools.is_empty() {
         return "No tools. The Chief publishes one with `crewbus tool publish`, and names it in an agent's tool_set."
             .to_owned();
     }
-    let row = |one: &Listed| {
+    let row = |one: &ToolListing| {
         [
             one.tool.reference(),
             one.tool.pattern.to_string(),
@@ -150,27 +154,27 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
                 let names = Some(joined(&reply.published))
                     .filter(|names| !names.is_empty())
                     .unwrap_or("nothing new".to_owned());
-                format!("Published {names}; {} unchanged.", count(reply.unchanged.len(), "version"))
+                format!("Published {names}; {} unchanged.", pluralize(reply.unchanged.len(), "version"))
             })
         }
         Command::List => {
-            let tools = read().await?.all(|cursor| List { cursor }).await?;
+            let tools = read().await?.list_all(|cursor| List { cursor }).await?;
             session.show(&Tools { tools, cursor: None }, |all| describe(&all.tools))
         }
         Command::Show { tool } => {
             let reply = read().await?.call(&Show { tool }).await?;
-            let yaml = serde_saphyr::to_string(&reply.listed.tool)?;
+            let yaml = serde_saphyr::to_string(&reply.listing.tool)?;
             session.show(&reply, |reply| {
                 output::listing(&format!(
                     "# {}; versions {}\n{yaml}",
-                    status(&reply.listed),
-                    joined(&reply.listed.versions)
+                    status(&reply.listing),
+                    joined(&reply.listing.versions)
                 ))
             })
         }
         Command::Call { tool, input } => {
             let invoke = Invoke { tool, input: read_json("input", &input)?, client: "cli".parse().ok() };
-            show_result(&change().await?.passing_on_limits().wait(&invoke, PATIENCE).await?, session)
+            show_result(&change().await?.without_rate_limit_retries().wait(&invoke, REPLY_TIMEOUT).await?, session)
         }
         Command::Finish { call_id, output, error } => {
             let (output, error) = (
@@ -181,7 +185,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Deprecate { tool_id, replaced_by, window } => {
             let reply = change().await?.call(&Deprecate { tool_id, replaced_by, window_ms: millis(window) }).await?;
-            session.show(&reply, |reply| describe(std::slice::from_ref(&reply.listed)))
+            session.show(&reply, |reply| describe(std::slice::from_ref(&reply.listing)))
         }
         Command::Stats { worst, report } => stats(worst, report, &read().await?, session).await,
     }

@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use crewbus_local::environment;
-use crewbus_nats::Stream;
-use crewbus_protocol::{ServiceName, Workspace, count};
-use crewbus_replica::chain::{Chains, Mark};
+use crewbus_nats::LedgerStream;
+use crewbus_protocol::{ServiceName, Workspace, pluralize};
+use crewbus_replica::chain::{ChainVerifier, LedgerHead};
 use serde::Serialize;
 
 use crate::{
@@ -56,7 +56,7 @@ impl Summaries {
         let heads = self.workspaces.iter().map(|(workspace, summary)| format!("\n  {workspace}  {}", summary.head));
         format!(
             "{verb} {}. Keep the heads elsewhere, for `crewbus ledger verify --head`:{}",
-            count(self.total.records as usize, "record"),
+            pluralize(self.total.records as usize, "record"),
             heads.collect::<String>()
         )
     }
@@ -64,29 +64,29 @@ impl Summaries {
 
 /// Passes on a workspace as it was when the walk began. Every prefix of the stream is a state that the bus was in.
 pub async fn walk(
-    stream: &Stream,
-    expected: Option<Mark>,
+    stream: &LedgerStream,
+    expected: Option<LedgerHead>,
     mut visit: impl FnMut(Item) -> Result<()>,
 ) -> Result<Summary> {
-    let mut chains = Chains::expecting(expected);
+    let mut chains = ChainVerifier::expecting(expected);
     visit(Item::Begin(stream.workspace.clone()))?;
     for service in ServiceName::stateful() {
-        if let Some(base) = stream.get_base(service).await? {
-            chains.start_from(service, &base)?;
+        if let Some(base) = stream.load_checkpoint(service).await? {
+            chains.add_checkpoint(service, &base)?;
             visit(Item::Base(service, base))?;
         }
     }
     let (last, mut after) = (stream.last_seq().await?, 0);
     while after < last {
-        let page = stream.read("*", after).await?;
+        let page = stream.read_records("*", after).await?;
         after = page.last().map_or(last, |record| record.seq);
         for record in page.into_iter().filter(|record| record.seq <= last) {
-            chains.add(&record)?;
+            chains.add_record(&record)?;
             visit(Item::Record(record))?;
         }
     }
     let head = chains.finish()?.to_string();
-    visit(Item::End(head.clone())).map(|()| Summary { records: chains.records, head })
+    visit(Item::End(head.clone())).map(|()| Summary { records: chains.record_count, head })
 }
 
 /// The file appears only once it is whole and on disk. Only its owner can read it, since it holds private mail.
@@ -107,7 +107,7 @@ pub async fn write_file<T>(
 pub async fn run(Args { file }: Args, session: &Session) -> Result<()> {
     let (links, mut summaries) = (connect(session, Intent::Read).await?, BTreeMap::new());
     write_file(&file, async |writer| {
-        for workspace in Stream::workspaces(&links.ledger).await? {
+        for workspace in LedgerStream::list_workspaces(&links.ledger).await? {
             let summary = walk(&existing(&links, &workspace).await?, None, |item| writer.put(&item)).await?;
             summaries.insert(workspace, summary);
         }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use crewbus_exec::{Interrupts, ProcessGroup};
-use crewbus_local::{home::variable, input::read_text};
+use crewbus_local::{environment::variable, input::read_text};
 use nix::sys::{signal::Signal, statvfs::statvfs};
 use serde_json::Value;
 use tokio::{

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use crewbus_local::{connection::DEFAULT_NATS_PORT, home::write_private, input::read_text};
-use crewbus_nats::{CREW_ACCOUNT, Credentials, LEDGER_ACCOUNT, USERS, bare_host};
+use crewbus_local::{connection::DEFAULT_NATS_PORT, files::write_private, input::read_text};
+use crewbus_nats::{CREW_ACCOUNT, LEDGER_ACCOUNT, SERVICE_USERS, ServiceCredentials, bare_host};
 use crewbus_protocol::{Refusal, limits};
 use serde_json::{Value, json};
 
@@ -46,10 +46,10 @@ pub struct Node<'a> {
     pub port: u16,
     pub store: &'a Path,
     pub tls: Option<&'a Certificates>,
-    pub credentials: &'a Credentials,
+    pub credentials: &'a ServiceCredentials,
 }
 
-pub fn read_credentials(path: &Path) -> Result<Credentials> {
+pub fn read_credentials(path: &Path) -> Result<ServiceCredentials> {
     // The parser's own message could quote a secret.
     let credentials = serde_json::from_str(&read_text(path, limits::MIB)?).ok();
     credentials.with_context(|| {
@@ -58,13 +58,13 @@ pub fn read_credentials(path: &Path) -> Result<Credentials> {
 }
 
 /// The credentials in a directory, made now if it has none.
-pub fn credentials_in(directory: &Path, nodes: u8) -> Result<Credentials> {
+pub fn credentials_in(directory: &Path, nodes: u8) -> Result<ServiceCredentials> {
     let (path, replicas) = (directory.join(CREDENTIALS_FILE), if nodes >= 3 { 3 } else { 1 });
     let kept = path.exists().then(|| read_credentials(&path)).transpose()?;
     if let Some(kept) = kept.clone().filter(|kept| kept.replicas == replicas) {
         return Ok(kept);
     }
-    let credentials = Credentials { replicas, ..kept.unwrap_or_else(|| Credentials::generate(replicas)) };
+    let credentials = ServiceCredentials { replicas, ..kept.unwrap_or_else(|| ServiceCredentials::generate(replicas)) };
     write_private(&path, &serde_json::to_string_pretty(&credentials)?).map(|()| credentials)
 }
 
@@ -72,19 +72,18 @@ pub fn save(path: PathBuf, config: &Value) -> Result<PathBuf> {
     write_private(&path, &format!("{config:#}\n")).map(|()| path)
 }
 
-fn user(credentials: &Credentials, which: usize) -> Value {
-    json!({ "user": USERS[which], "password": credentials.password })
+fn user(credentials: &ServiceCredentials, which: usize) -> Value {
+    json!({ "user": SERVICE_USERS[which], "password": credentials.password })
 }
 
-fn accounts(credentials: &Credentials) -> Value {
+fn accounts(credentials: &ServiceCredentials) -> Value {
     json!({ LEDGER_ACCOUNT: { "jetstream": "enabled", "users": [user(credentials, 0)] }, CREW_ACCOUNT: { "users": [user(credentials, 1)] } })
 }
 
 /// The callout gets every client that the broker does not know. The users of a deployment's own accounts are left alone.
-fn authorization(credentials: &Credentials) -> Result<Value> {
-    let issuer = credentials.issuer()?.public_key();
-    let callout =
-        json!({ "issuer": issuer, "account": LEDGER_ACCOUNT, "auth_users": USERS, "allowed_accounts": [CREW_ACCOUNT] });
+fn authorization(credentials: &ServiceCredentials) -> Result<Value> {
+    let issuer = credentials.issuer_key()?.public_key();
+    let callout = json!({ "issuer": issuer, "account": LEDGER_ACCOUNT, "auth_users": SERVICE_USERS, "allowed_accounts": [CREW_ACCOUNT] });
     Ok(json!({ "timeout": CALLOUT_TIMEOUT, "auth_callout": callout }))
 }
 

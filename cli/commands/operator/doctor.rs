@@ -5,14 +5,15 @@ use std::{net::TcpListener, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use crewbus_local::{
     connection::{DEFAULT_HTTP_PORT, DEFAULT_NATS_PORT, LOOPBACK},
-    home::{Home, variable},
+    environment::variable,
+    home::Home,
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail, memory, ofp,
     prompts, registry, status, tools, usage,
 };
-use crewbus_repo::{INTEGRATION, Project, config, git::Git};
+use crewbus_repo::{INTEGRATION_BRANCH, Project, config, git::Git};
 use crewbus_views::text::joined;
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
@@ -20,7 +21,7 @@ use serde_json::json;
 
 use crate::{
     bus::fetch,
-    output::{BAD, GOOD, WARN, line, paint, print, wrap},
+    output::{BAD, GOOD, WARN, paint, print, sanitize_line, wrap},
     session::{self, Intent, Session},
 };
 
@@ -74,7 +75,7 @@ pub async fn run(session: &Session) -> Result<()> {
     let mut findings = Findings::default();
     findings.add("git", git().await);
     findings.add("nats-server", broker_program());
-    let client = session.connect(Intent::Read).await.map(|client| client.with_patience(PATIENCE));
+    let client = session.connect(Intent::Read).await.map(|client| client.with_timeout(PATIENCE));
     let client = match client {
         Ok(client) => {
             findings.add(
@@ -93,7 +94,7 @@ pub async fn run(session: &Session) -> Result<()> {
             None
         }
     };
-    match Project::here().await.ok().flatten() {
+    match Project::current().await.ok().flatten() {
         Some(project) => {
             findings.add("repository", repository(&project, client.as_ref()).await);
             findings.add("checks", checks(&project).await);
@@ -110,13 +111,14 @@ pub async fn run(session: &Session) -> Result<()> {
             Level::Warning => paint(WARN, "warn "),
             Level::Fault => paint(BAD, "FAULT"),
         };
-        print(&wrap(&format!("{mark} {name:12} {}", line(detail)), 19))?;
+        print(&wrap(&format!("{mark} {name:12} {}", sanitize_line(detail)), 19))?;
     }
     let faults: Vec<_> = checks.iter().filter(|check| check.level == Level::Fault).map(|check| check.name).collect();
     match code {
-        Some(code) => {
-            Err(code.because(format!("put this right first: {}", faults.join(", "))).with("checks", &checks).into())
-        }
+        Some(code) => Err(code
+            .because(format!("put this right first: {}", faults.join(", ")))
+            .with_detail("checks", &checks)
+            .into()),
         None => session.show(&json!({ "checks": checks }), |_| "No faults found.".to_owned()),
     }
 }
@@ -157,7 +159,7 @@ async fn services(client: &Client) -> Result<(Level, String)> {
         silence(client, access::Whoami {}),
         silence(client, registry::List::default()),
         silence(client, lease::List::default()),
-        silence(client, delegation::Watch::default()),
+        silence(client, delegation::WatchBoard::default()),
         silence(client, mail::Summary {}),
         silence(client, escalation::List::default()),
         silence(client, status::List::default()),
@@ -168,7 +170,7 @@ async fn services(client: &Client) -> Result<(Level, String)> {
         silence(client, eval::Latest {}),
         silence(client, history),
         silence(client, a2a::ShowDirectory {}),
-        silence(client, ofp::ListOutsiders {}),
+        silence(client, ofp::ListExternalAgents {}),
     ]);
     let silent: Vec<_> = answers.await.into_iter().flatten().collect();
     let Some((_, first)) = silent.first() else { return fine("all that keep state answer") };
@@ -191,7 +193,7 @@ async fn storage(client: &Client) -> Result<(Level, String)> {
 
 async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level, String)> {
     let repository = project.repository().await?;
-    let watch = delegation::Watch { repository: Some(repository.clone()), ..Default::default() };
+    let watch = delegation::WatchBoard { repository: Some(repository.clone()), ..Default::default() };
     if let Some(client) = client
         && let Some(head) = client.call(&watch).await.ok().and_then(|board| board.head)
     {
@@ -201,14 +203,14 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<(Level
                 head.short()
             )
         };
-        project.git.commit(head.as_str()).await?.with_context(missing)?;
-        let base = project.base().await?;
+        project.git.resolve_commit(head.as_str()).await?.with_context(missing)?;
+        let base = project.base_commit().await?;
         if !project.git.is_ancestor(&base, &head).await? && !project.git.is_ancestor(&head, &base).await? {
             return warning("the crew does not have your latest commits yet; a judge merges them in".to_owned());
         }
-        if project.git.commit(INTEGRATION).await?.as_ref() != Some(&head) {
+        if project.git.resolve_commit(INTEGRATION_BRANCH).await?.as_ref() != Some(&head) {
             return warning(format!(
-                "{INTEGRATION} is not at {}, as the ledger says; `crewbus judge` moves it, unless it is checked out",
+                "{INTEGRATION_BRANCH} is not at {}, as the ledger says; `crewbus judge` moves it, unless it is checked out",
                 head.short()
             ));
         }
@@ -221,7 +223,7 @@ async fn checks(project: &Project) -> Result<(Level, String)> {
     if committed != project.draft_config()? {
         return warning(format!("{} has changes that count only once they are committed", config::PATH));
     }
-    match committed.check("default") {
+    match committed.check_command("default") {
         Some(command) => fine(format!("the default is `{command}`")),
         None => warning(format!(
             "with no default, a task without --check waits for you; commit [checks] default = \"…\" in {}",
@@ -232,7 +234,7 @@ async fn checks(project: &Project) -> Result<(Level, String)> {
 
 async fn sandbox(project: &Project) -> Result<(Level, String)> {
     match project.sandbox(&project.committed_config().await?).await? {
-        sandbox if sandbox.is_on() => {
+        sandbox if sandbox.is_enabled() => {
             fine(format!("{sandbox}; it refused a hidden file, a write outside its slot and a socket, as it must"))
         }
         _ => warning("it is switched off, so agents and checks can read and change all that you can"),

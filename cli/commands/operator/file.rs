@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_local::input::{at_line, decode, json_problem};
+use crewbus_local::input::{decode, error_at_line, json_problem};
 use crewbus_protocol::{Code, Refusal, ServiceName, Workspace, limits, sha256};
-use crewbus_replica::{Stored, base::Base, record::FORMAT};
+use crewbus_replica::{StoredRecord, checkpoint::Checkpoint, record::FORMAT};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -17,8 +17,8 @@ const MAX_LINE_BYTES: usize = 2_048 * limits::MIB;
 
 pub enum Item {
     Begin(Workspace),
-    Base(ServiceName, Base),
-    Record(Stored),
+    Base(ServiceName, Checkpoint),
+    Record(StoredRecord),
     /// The end of a workspace, with its head.
     End(String),
 }
@@ -68,7 +68,7 @@ impl<W: Write> Writer<W> {
                 let base = serde_json::value::to_raw_value(base)?;
                 Line { service: Some(*service), sha256: Some(sha256(base.get())), base: Some(base), ..Line::default() }
             }
-            Item::Record(Stored { service, seq, text }) => Line {
+            Item::Record(StoredRecord { service, seq, text }) => Line {
                 seq: Some(*seq),
                 service: Some(*service),
                 record: Some(RawValue::from_string(text.clone())?),
@@ -101,7 +101,7 @@ impl Reader {
     }
 
     fn bad(&self, problem: impl std::fmt::Display) -> Refusal {
-        at_line(&self.name, self.line, problem)
+        error_at_line(&self.name, self.line, problem)
     }
 
     fn next_line(&mut self) -> Result<Line> {
@@ -111,14 +111,14 @@ impl Reader {
             if (&mut self.input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes)? == 0 {
                 return Err(self
                     .bad("the file ends before its last line, so it was cut short")
-                    .with("problem", "missing")
+                    .with_detail("problem", "missing")
                     .into());
             }
             let text = decode(&bytes, &self.name).map_err(|_| self.bad("this is not UTF-8, as crewbus wrote it"))?;
             if !text.trim().is_empty() {
                 let unreadable = |error| {
                     self.bad(format!("this is not a line of a ledger: {}", json_problem(&error)))
-                        .with("problem", "altered")
+                        .with_detail("problem", "altered")
                 };
                 return Ok(serde_json::from_str(&text).map_err(unreadable)?);
             }
@@ -138,13 +138,13 @@ impl Reader {
             }
             (Line { workspace: Some(workspace), .. }, false) => Item::Begin(workspace),
             (Line { base: Some(base), sha256: sum, .. }, true) if sum != Some(sha256(base.get())) => {
-                return Err(self.bad("this base does not match its checksum").with("problem", "altered").into());
+                return Err(self.bad("this base does not match its checksum").with_detail("problem", "altered").into());
             }
             (Line { service: Some(service), base: Some(base), .. }, true) => {
-                Item::Base(service, Base::read(base.get())?)
+                Item::Base(service, Checkpoint::read(base.get())?)
             }
             (Line { service: Some(service), seq: Some(seq), record: Some(record), .. }, true) => {
-                Item::Record(Stored { service, seq, text: record.get().to_owned() })
+                Item::Record(StoredRecord { service, seq, text: record.get().to_owned() })
             }
             (Line { head: Some(head), .. }, true) => Item::End(head),
             (Line { end: Some(count), .. }, false) if count == self.workspaces => return Ok(None),

@@ -8,15 +8,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_local::environment;
-use crewbus_nats::Stream;
-use crewbus_protocol::{Code, ServiceName, Workspace, count};
+use crewbus_nats::LedgerStream;
+use crewbus_protocol::{Code, ServiceName, Workspace, pluralize};
 use crewbus_replica::{
-    base::{Base, Replay},
-    chain::{Chains, Mark},
+    chain::{ChainVerifier, LedgerHead},
+    checkpoint::{Checkpoint, Replay},
 };
 
 use crate::{
-    bus::services::Rules,
+    bus::services::stateful_service,
     commands::operator::{
         backup::{Summaries, Summary, walk, write_file},
         connect, existing,
@@ -34,7 +34,7 @@ pub enum Command {
     Verify {
         /// A head that was printed earlier and kept elsewhere; the ledger must still begin with what it covered
         #[arg(long)]
-        head: Option<Mark>,
+        head: Option<LedgerHead>,
         /// Check a backup, an archive or an export instead of the running bus
         #[arg(long)]
         file: Option<PathBuf>,
@@ -67,7 +67,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             return session.show(&summary, |summary| {
                 format!(
                     "Archived {} in {}, up to the head {}",
-                    count(summary.records as usize, "record"),
+                    pluralize(summary.records as usize, "record"),
                     file.display(),
                     summary.head
                 )
@@ -75,33 +75,35 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
     };
     session.show(&summary, |summary| {
-        format!("Verified {}. The head is {}", count(summary.records as usize, "record"), summary.head)
+        format!("Verified {}. The head is {}", pluralize(summary.records as usize, "record"), summary.head)
     })
 }
 
 /// `expected` is for the current workspace.
-pub fn verify_file(path: &Path, mut expected: Option<Mark>) -> Result<BTreeMap<Workspace, Summary>> {
+pub fn verify_file(path: &Path, mut expected: Option<LedgerHead>) -> Result<BTreeMap<Workspace, Summary>> {
     let (mut reader, own, mut summaries) = (Reader::open(path)?, environment::workspace()?, BTreeMap::new());
-    let (mut workspace, mut chains) = (own.clone(), Chains::default());
+    let (mut workspace, mut chains) = (own.clone(), ChainVerifier::default());
     while let Some(item) = reader.next()? {
         match item {
-            Item::Begin(next) => (chains, workspace) = (Chains::expecting(expected.take_if(|_| next == own)), next),
+            Item::Begin(next) => {
+                (chains, workspace) = (ChainVerifier::expecting(expected.take_if(|_| next == own)), next)
+            }
             Item::Base(service, base) => {
-                chains.start_from(service, &base)?;
+                chains.add_checkpoint(service, &base)?;
                 // A base that its service cannot open would be restored, and then stop the bus.
                 start_replay(service, Some(base))?;
             }
-            Item::Record(record) => chains.add(&record)?,
+            Item::Record(record) => chains.add_record(&record)?,
             Item::End(head) => {
                 if chains.finish()?.to_string() != head {
                     let message = format!(
                         "the records of {workspace} do not lead to the head after them: a service's last record was \
                          altered or removed"
                     );
-                    return Err(Code::Invalid.because(message).with("problem", "altered").into());
+                    return Err(Code::Invalid.because(message).with_detail("problem", "altered").into());
                 }
                 ensure!(
-                    summaries.insert(workspace.clone(), Summary { records: chains.records, head }).is_none(),
+                    summaries.insert(workspace.clone(), Summary { records: chains.record_count, head }).is_none(),
                     "{workspace} is in the file twice"
                 );
             }
@@ -111,13 +113,13 @@ pub fn verify_file(path: &Path, mut expected: Option<Mark>) -> Result<BTreeMap<W
     Ok(summaries)
 }
 
-fn start_replay(service: ServiceName, base: Option<Base>) -> Result<Box<dyn Replay>> {
-    let rules = Rules::of(service).context("only a stateful service has records")?;
+fn start_replay(service: ServiceName, base: Option<Checkpoint>) -> Result<Box<dyn Replay>> {
+    let rules = stateful_service(service).context("only a stateful service has records")?;
     Ok((rules.replay)(base)?)
 }
 
 /// The file is on disk before any base is stored, and every base before any record goes, so a crash loses nothing.
-async fn archive(stream: &Stream, file: &Path) -> Result<Summary> {
+async fn archive(stream: &LedgerStream, file: &Path) -> Result<Summary> {
     let mut replays = BTreeMap::new();
     for service in ServiceName::stateful() {
         replays.insert(service, start_replay(service, None)?);
@@ -141,11 +143,11 @@ async fn archive(stream: &Stream, file: &Path) -> Result<Summary> {
     let summary = summary.await?;
     let cursors: Vec<_> = replays.values().flat_map(|replay| replay.cursors()).collect();
     for (service, replay) in replays.into_iter().filter(|(service, _)| !NEVER_ARCHIVED.contains(service)) {
-        let base = replay.into_base();
+        let base = replay.into_checkpoint();
         if base.seq > 0 {
-            stream.put_base(service, &base).await?;
+            stream.save_checkpoint(service, &base).await?;
             let unread = cursors.iter().filter(|(source, _)| *source == service).map(|(_, cursor)| *cursor);
-            stream.drop_before(service, unread.fold(base.seq, u64::min)).await?;
+            stream.remove_records_before(service, unread.fold(base.seq, u64::min)).await?;
         }
     }
     Ok(summary)

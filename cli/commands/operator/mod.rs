@@ -14,8 +14,8 @@ pub mod up;
 pub mod workspace;
 
 use anyhow::Result;
-use crewbus_local::home::variable;
-use crewbus_nats::{Links, Stream};
+use crewbus_local::environment::variable;
+use crewbus_nats::{LedgerStream, ServiceConnections};
 use crewbus_protocol::{Code, Name, Workspace, token::Token};
 
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// An agent's shell can read the credentials in the home, but must not use them by accident.
-async fn connect(session: &Session, intent: Intent) -> Result<Links> {
+async fn connect(session: &Session, intent: Intent) -> Result<ServiceConnections> {
     match variable("CREWBUS_TOKEN").map(|text| text.parse::<Token>()).transpose()? {
         Some(token) if token.name != Name::chief() => {
             return Err(Code::Forbidden
@@ -37,8 +37,8 @@ async fn connect(session: &Session, intent: Intent) -> Result<Links> {
     bus::connect().await
 }
 
-async fn existing(links: &Links, workspace: &Workspace) -> Result<Stream> {
+async fn existing(links: &ServiceConnections, workspace: &Workspace) -> Result<LedgerStream> {
     let missing =
         || Code::NotFound.because(format!("there is no workspace {workspace}; `crewbus workspace list` shows them"));
-    Ok(Stream::find(&links.ledger, workspace).await?.ok_or_else(missing)?)
+    Ok(LedgerStream::find(&links.ledger, workspace).await?.ok_or_else(missing)?)
 }

@@ -8,21 +8,22 @@ use std::{path::PathBuf, process::Stdio, time::Duration};
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::{AGENT_VARIABLES, ProcessGroup, input_file, shell_command};
 use crewbus_local::{
-    home::{Home, write_private},
-    input::{duration, millis},
+    files::write_private,
+    home::Home,
+    time::{millis, parse_duration},
 };
-use crewbus_nats::{Links, discovery::Meters};
+use crewbus_nats::{ServiceConnections, discovery::MetricsRegistry};
 use crewbus_protocol::{
-    Code, Refusal, ServiceName, Workspace, count,
-    escalation::{Escalation, Noticed, Unnoticed},
-    shorten,
+    Code, Refusal, ServiceName, Workspace,
+    escalation::{Escalation, ListUnnotified, MarkNotified},
+    pluralize, shorten,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    output::line,
+    output::sanitize_line,
     session::{Intent, Session},
 };
 
@@ -48,7 +49,7 @@ pub enum Command {
         #[arg(long, group = "channel")]
         command: Option<String>,
         /// At most one notice in this long; what comes meanwhile goes in the next
-        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5m")]
         throttle: Duration,
     },
     /// Send a notice now, to see that it arrives
@@ -83,11 +84,11 @@ fn text(workspace: &Workspace, escalations: &[Escalation]) -> String {
     let lines = escalations.iter().take(LISTED).map(|Escalation { question, reminders, .. }| {
         let (summary, labels) =
             (shorten(&question.situation.summary, 300), shorten(&question.labels().join(" / "), 100));
-        line(format!("• {}{summary} [{labels}]", if *reminders > 0 { "Still waiting: " } else { "" }))
+        sanitize_line(format!("• {}{summary} [{labels}]", if *reminders > 0 { "Still waiting: " } else { "" }))
     });
     let heading = format!(
         "crewbus ({workspace}) has {} for you. Answer with `crewbus chief`.",
-        count(escalations.len(), "question")
+        pluralize(escalations.len(), "question")
     );
     [heading].into_iter().chain(lines).collect::<Vec<_>>().join("\n")
 }
@@ -126,22 +127,24 @@ impl Channel {
 }
 
 /// Runs beside each copy of the escalation service, and acts only beside its leader.
-pub async fn watch(links: Links, workspace: Workspace, home: Home, meters: Meters) -> Result<()> {
-    let (client, mut retry) = (links.client(&workspace, ServiceName::Escalation).await?, FIRST_RETRY);
+pub async fn watch(links: ServiceConnections, workspace: Workspace, home: Home, meters: MetricsRegistry) -> Result<()> {
+    let (client, mut retry) = (links.service_client(&workspace, ServiceName::Escalation).await?, FIRST_RETRY);
     loop {
         let Some(Setting { channel, throttle_ms }) =
-            setting(&home, &workspace).filter(|_| meters.leads(ServiceName::Escalation, &workspace))
+            setting(&home, &workspace).filter(|_| meters.is_leader(ServiceName::Escalation, &workspace))
         else {
             sleep(GLANCE).await;
             continue;
         };
-        let waiting = client.wait(&Unnoticed {}, GLANCE).await.map(|reply| reply.escalations).unwrap_or_default();
+        let waiting = client.wait(&ListUnnotified {}, GLANCE).await.map(|reply| reply.escalations).unwrap_or_default();
         if waiting.is_empty() {
             continue;
         }
         match channel.send(&workspace, text(&workspace, &waiting), &waiting).await {
             Ok(()) => {
-                _ = client.call(&Noticed { ids: waiting.iter().map(|one| one.question.escalation_id).collect() }).await;
+                _ = client
+                    .call(&MarkNotified { ids: waiting.iter().map(|one| one.question.escalation_id).collect() })
+                    .await;
                 retry = FIRST_RETRY;
                 sleep(Duration::from_millis(throttle_ms)).await;
             }

@@ -6,15 +6,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use crewbus_local::{
-    connection::LOOPBACK,
-    home::{Home, variable},
-};
-use crewbus_nats::{Endpoint, Links, Refill, Stream};
+use crewbus_local::{connection::LOOPBACK, environment::variable, home::Home};
+use crewbus_nats::{Endpoint, LedgerStream, ServiceConnections, StreamRestorer};
 use crewbus_protocol::{Fence, ServiceName, delegation, lease, sha256};
 use crewbus_replica::{
-    Stored,
-    record::{Entry, FORMAT, Fact, Record},
+    StoredRecord,
+    record::{Entry, FORMAT, Record, RecordedEvent},
 };
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -45,8 +42,10 @@ pub async fn run(Args { file }: Args, session: &Session) -> Result<()> {
     let summaries = verify_file(&file, None).context("nothing was restored")?;
     if variable("CREWBUS_SERVICE_CREDS").is_some() {
         let links = bus::connect().await?;
-        let taken =
-            Stream::workspaces(&links.ledger).await?.into_iter().find(|workspace| summaries.contains_key(workspace));
+        let taken = LedgerStream::list_workspaces(&links.ledger)
+            .await?
+            .into_iter()
+            .find(|workspace| summaries.contains_key(workspace));
         ensure!(
             taken.is_none(),
             "the broker already has the workspace {}; restore before any service starts",
@@ -76,25 +75,28 @@ async fn fill_home(home: &Home, file: &Path) -> Result<()> {
     config["jetstream"]["sync_interval"] = json!("1h");
     let launch = launch(&config, home, lock).await?;
     let broker = Broker::start(&launch).await?;
-    fill(&Links::connect(&Endpoint { url: node.url(broker.port()), ca: None }, credentials.clone()).await?, file)
-        .await?;
+    fill(
+        &ServiceConnections::connect(&Endpoint { url: node.url(broker.port()), ca: None }, credentials.clone()).await?,
+        file,
+    )
+    .await?;
     broker.stop().await?;
     nix::unistd::sync();
     std::fs::rename(store.join("jetstream"), ledger)?;
     Ok(std::fs::remove_dir_all(store)?)
 }
 
-async fn fill(links: &Links, file: &Path) -> Result<()> {
+async fn fill(links: &ServiceConnections, file: &Path) -> Result<()> {
     let mut reader = Reader::open(file)?;
     while let Some(Item::Begin(workspace)) = reader.next()? {
         let stream = open_stream(links, &workspace).await?;
-        let (mut refill, mut bases, mut last) = (Refill::new(&stream), Vec::new(), BTreeMap::new());
+        let (mut refill, mut bases, mut last) = (StreamRestorer::new(&stream), Vec::new(), BTreeMap::new());
         loop {
             match reader.next()? {
                 Some(Item::Base(service, base)) => bases.push((service, base)),
                 Some(Item::Record(record)) => {
                     last.insert(record.service, record.clone());
-                    refill.put(record).await?;
+                    refill.write_record(record).await?;
                 }
                 _ => break,
             }
@@ -108,27 +110,29 @@ async fn fill(links: &Links, file: &Path) -> Result<()> {
         for ((service, event), seq) in
             events.into_iter().zip(last.values().map(|record| record.seq).max().unwrap_or(0) + 1..)
         {
-            refill.put(Stored { service, seq, text: record_after(last.get(&service), service, event)? }).await?;
+            refill
+                .write_record(StoredRecord { service, seq, text: record_after(last.get(&service), service, event)? })
+                .await?;
         }
         refill.finish().await?;
         for (service, base) in bases {
-            stream.put_base(service, &base).await?;
+            stream.save_checkpoint(service, &base).await?;
         }
     }
     Ok(())
 }
 
 /// A record of one event, in an epoch of its own.
-fn record_after(last: Option<&Stored>, service: ServiceName, event: serde_json::Value) -> Result<String> {
-    let epoch = last.map(Stored::decode::<IgnoredAny>).transpose()?.map_or(0, |record| record.epoch) + 1;
-    let fact = Fact {
+fn record_after(last: Option<&StoredRecord>, service: ServiceName, event: serde_json::Value) -> Result<String> {
+    let epoch = last.map(StoredRecord::decode::<IgnoredAny>).transpose()?.map_or(0, |record| record.epoch) + 1;
+    let fact = RecordedEvent {
         ts: chrono::Utc::now(),
-        agent_id: service.speaker().to_string(),
+        agent_id: service.sender_name().to_string(),
         acted_by: None,
         audience: None,
         trace: None,
         event,
     };
     let (leader, prev) = ("restore".to_owned(), last.map(|last| sha256(&last.text)).unwrap_or_default());
-    Ok(serde_json::to_string(&Record { format: FORMAT, epoch, batch: 0, leader, prev, entries: [Entry::Fact(fact)] })?)
+    Ok(serde_json::to_string(&Record { format: FORMAT, epoch, batch: 0, leader, prev, entries: [Entry::Event(fact)] })?)
 }

@@ -9,7 +9,7 @@ use crewbus_local::{
     connection::{DEFAULT_HTTP_PORT, LOOPBACK},
     home::Home,
 };
-use crewbus_nats::Links;
+use crewbus_nats::ServiceConnections;
 use crewbus_protocol::{Name, Refusal, ServiceName};
 use crewbus_views::text::joined;
 use serde_json::json;
@@ -56,7 +56,7 @@ fn choice(word: &str) -> Result<Choice, String> {
     Ok(Choice(if word.eq_ignore_ascii_case("all") { ServiceName::ALL.to_vec() } else { vec![word.parse()?] }))
 }
 
-async fn connect_patiently() -> Result<Links> {
+async fn connect_patiently() -> Result<ServiceConnections> {
     let (gives_up_at, mut has_warned) = (Instant::now() + BROKER_PATIENCE, false);
     let is_transient = |refusal: &Refusal| refusal.code.is_transient();
     loop {
@@ -85,7 +85,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let chief_token_file = chosen(&ServiceName::Access).then(|| home.token_file(&workspace, &Name::chief()));
 
     let links = connect_patiently().await?;
-    if links.syncs_always().await != Some(true) {
+    if links.broker_syncs_every_write().await != Some(true) {
         tracing::warn!(
             "the broker does not sync every write, so a power cut can lose acknowledged work; set `sync_interval: \
              always`"

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crewbus_local::host_name;
-use crewbus_nats::discovery::{Instance, instances};
+use crewbus_nats::discovery::{Instance, list_instances};
 use crewbus_protocol::Code;
 use crewbus_views::text::joined;
 use serde_json::json;
@@ -21,14 +21,15 @@ pub struct Args {
 }
 
 pub async fn run(Args { here }: Args, session: &Session) -> Result<()> {
-    let mut found = instances(&connect(session, Intent::Read).await?).await?;
+    let mut found = list_instances(&connect(session, Intent::Read).await?).await?;
     found.retain(|instance| !here || instance.metadata.host == host_name());
     if found.is_empty() {
         return Err(Code::Unavailable.because("no service answers; start them with `crewbus serve`").into());
     }
     session.show(&json!({ "instances": found }), |_| {
-        let row = |Instance { metadata, version, endpoints, .. }: &Instance| {
-            let leads = joined(endpoints.iter().filter(|reading| reading.data.leading).map(|reading| &reading.name));
+        let row = |Instance { metadata, version, workspaces: endpoints, .. }: &Instance| {
+            let leads =
+                joined(endpoints.iter().filter(|reading| reading.metrics.leading).map(|reading| &reading.workspace));
             [metadata.service.to_string(), metadata.host.clone(), metadata.pid.clone(), version.clone(), leads]
         };
         table(["SERVICE", "HOST", "PID", "VERSION", "LEADS"], found.iter().map(row))

@@ -8,13 +8,14 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use crewbus_exec::Interrupts;
-use crewbus_local::environment;
 use crewbus_local::{
     connection::{DEFAULT_HTTP_PORT, DEFAULT_NATS_PORT, LOOPBACK},
-    home::{Address, Home, STARTING_LOCK, UP_LOCK, locked, try_lock},
+    environment,
+    files::{acquire_lock, try_lock},
+    home::{Address, Home, STARTING_LOCK, UP_LOCK},
     on_demand,
 };
-use crewbus_nats::{Endpoint, Links, bare_host};
+use crewbus_nats::{Endpoint, ServiceConnections, bare_host};
 use crewbus_protocol::{Name, ServiceName};
 
 use crate::{
@@ -61,7 +62,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     start_logging();
     let (home, workspace, settings, _telemetry) =
         (Home::find()?, environment::workspace()?, settings()?, telemetry::start()?);
-    let starting = locked(&home.join(STARTING_LOCK))?;
+    let starting = acquire_lock(&home.join(STARTING_LOCK))?;
     let (lock, store) = (lock_home(&home).await?, home.join("broker"));
     let _life = args.on_demand.then(|| on_demand::register(&home)).transpose()?;
     let (credentials, tls) = (broker_config::credentials_in(&store, 1)?, args.tls.certificates(&[&args.host], &store)?);
@@ -86,7 +87,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         node.port = broker.port();
         broker_config::save(launch.config.clone(), &node.config()?)?;
         let endpoint = Endpoint { url: node.url(node.port), ca: tls.as_ref().and_then(|tls| tls.ca.clone()) };
-        let links = Links::connect(&endpoint, credentials.clone()).await?;
+        let links = ServiceConnections::connect(&endpoint, credentials.clone()).await?;
         let mut services = Services::start(
             ServiceName::ALL.to_vec(),
             links,

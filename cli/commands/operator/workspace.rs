@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crewbus_local::home::Home;
-use crewbus_nats::Stream;
+use crewbus_nats::LedgerStream;
 use crewbus_protocol::{Code, Name, ServiceName, Workspace};
 use serde_json::json;
 use tokio::time::timeout;
@@ -27,7 +27,7 @@ pub enum Command {
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     let Command::Add { name } = command else {
-        let workspaces = Stream::workspaces(&connect(session, Intent::Read).await?.ledger).await?;
+        let workspaces = LedgerStream::list_workspaces(&connect(session, Intent::Read).await?.ledger).await?;
         return session.show(&json!({ "workspaces": workspaces }), |_| {
             workspaces.iter().map(Workspace::as_str).collect::<Vec<_>>().join("\n")
         });

@@ -5,22 +5,24 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use crewbus_exec::{Capture, OutputSink, Secrets};
 use crewbus_local::{
-    home::variable,
-    input::{duration, millis, read_text},
+    environment::variable,
+    input::read_text,
+    time::{millis, parse_duration},
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    AssumptionId, Code, TaskId, count, limits,
+    AssumptionId, Code, TaskId, limits,
     memory::{
         Assume, Assumption, AssumptionReply, AssumptionState, Assumptions, Basis, Confirm, Import, List, Refute, Show,
     },
+    pluralize,
 };
 use crewbus_views::text::{ago, joined};
 
 use crate::{
     commands::messages::escalation::choice,
     import::assumption_file,
-    output::{BAD, BOLD, DIM, GOOD, WARN, block, line, optional, paint, table},
+    output::{BAD, BOLD, DIM, GOOD, WARN, block, optional, paint, sanitize_line, table},
     session::{Intent, Session},
 };
 
@@ -40,7 +42,7 @@ pub enum Command {
         #[arg(long)]
         category: Option<String>,
         /// How long a verification lasts [default: 30d]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         fresh: Option<Duration>,
     },
     /// Run a command against the real thing: exit 0 verifies the assumption, and anything else fails it
@@ -101,7 +103,13 @@ fn headline(
     };
     let asked =
         escalation_id.map(|id| format!("\nIts tasks are held, and the Chief has been asked ({:.8}).", id.to_string()));
-    format!("{} is {}: {}{}", paint(BOLD, line(id)), paint(style, state), line(claim), asked.unwrap_or_default())
+    format!(
+        "{} is {}: {}{}",
+        paint(BOLD, sanitize_line(id)),
+        paint(style, state),
+        sanitize_line(claim),
+        asked.unwrap_or_default()
+    )
 }
 
 fn failure(reply: &AssumptionReply) -> String {
@@ -165,7 +173,11 @@ async fn check(id: AssumptionId, words: Vec<OsString>, client: &Client, session:
     let words = crewbus_worker::find_program(words)?;
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]);
-    let sink = OutputSink { secrets: Secrets::new(&session.token(Intent::Change)?.reveal()), echo: true, log: None };
+    let sink = OutputSink {
+        secrets: Secrets::with_token(&session.token(Intent::Change)?.reveal()),
+        echo_to_stderr: true,
+        log_file: None,
+    };
     let capture = Capture::attach(&mut command, &sink)?;
     let status = { command }.status().await.with_context(|| format!("cannot start {}", sink.secrets.redact(&shown)))?;
     let evidence = format!(
@@ -179,7 +191,7 @@ async fn check(id: AssumptionId, words: Vec<OsString>, client: &Client, session:
     let reply = fail(Refute { id: Some(id), evidence: Some(evidence), ..Refute::default() }, client).await?;
     Err(Code::GateFailed
         .because(anstream::adapter::strip_str(&failure(&reply)).to_string())
-        .with("escalation_id", reply.escalation_id)
+        .with_detail("escalation_id", reply.escalation_id)
         .into())
 }
 
@@ -204,18 +216,20 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             session.show(&fail(report, client).await?, failure)
         }
         Command::Show { id } => session.show(&client.call(&Show { id }).await?, full),
-        Command::List { state } => session
-            .show(&Assumptions { assumptions: client.all(|cursor| List { state, cursor }).await?, cursor: None }, list),
+        Command::List { state } => session.show(
+            &Assumptions { assumptions: client.list_all(|cursor| List { state, cursor }).await?, cursor: None },
+            list,
+        ),
         Command::Import { file } => {
             let (assumptions, retired) = assumption_file::read(
-                &read_text(&file, limits::IMPORT_BYTES)?,
+                &read_text(&file, limits::MAX_IMPORT_BYTES)?,
                 &file.display().to_string(),
                 client.me(),
             )?;
             let mut reply = client.call(&Import { assumptions }).await?;
             reply.skipped += retired;
             session.show(&reply, |reply| {
-                format!("Imported {}, and skipped {}.", count(reply.imported, "assumption"), reply.skipped)
+                format!("Imported {}, and skipped {}.", pluralize(reply.imported, "assumption"), reply.skipped)
             })
         }
     }

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use crewbus_local::{environment::inherited_fence, input::past_time};
+use crewbus_local::{environment::inherited_fence, time::parse_past_time};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Fence, Name, Resource, Timestamp,
-    entity::{Deed, EntityReply, ListPolicies, Policies, Policy, PolicyKind, Propose, Resolve, ShowEntity, Write},
+    entity::{
+        EntityAction, EntityReply, ListPolicies, Policies, Policy, PolicyKind, Propose, Resolve, ShowEntity, Write,
+    },
     lease,
     ledger::{LoggedEvent, Read},
 };
@@ -21,7 +23,7 @@ use serde_json::Value;
 
 use crate::{
     commands::watch::log::each_event,
-    output::{BOLD, WARN, line, paint, table},
+    output::{BOLD, WARN, paint, sanitize_line, table},
     paths,
     session::{Intent, Session},
 };
@@ -53,7 +55,7 @@ pub enum Command {
         /// CLASS:ID, or a path
         entity: String,
         /// How far back to look for its leases: a while ago, or a time
-        #[arg(long, value_name = "TIME", value_parser = past_time, default_value = "1d")]
+        #[arg(long, value_name = "TIME", value_parser = parse_past_time, default_value = "1d")]
         since: Timestamp,
     },
     /// Give an entity its next value, if its policy allows
@@ -104,7 +106,7 @@ fn describe_policies(Policies { policies, unprotected, proposals }: &Policies) -
     let mut lines =
         vec![table(["CLASS", "POLICY", "WRITERS", "ARBITERS"], [files].into_iter().chain(policies.iter().map(row)))];
     lines.extend(unprotected.iter().map(|class| {
-        let (name, verb) = (line(&class.entity_class), if class.written { "write" } else { "lease" });
+        let (name, verb) = (sanitize_line(&class.entity_class), if class.written { "write" } else { "lease" });
         format!(
             "{} {} {verb} {name}; choose one with `crewbus policy set {name} POLICY`",
             paint(WARN, "No policy:"),
@@ -112,7 +114,9 @@ fn describe_policies(Policies { policies, unprotected, proposals }: &Policies) -
         )
     }));
     lines.extend(
-        proposals.iter().map(|proposal| format!("Proposal {}: {}", proposal.id, line(describe_proposal(proposal)))),
+        proposals
+            .iter()
+            .map(|proposal| format!("Proposal {}: {}", proposal.id, sanitize_line(describe_proposal(proposal)))),
     );
     lines.join("\n")
 }
@@ -121,12 +125,19 @@ fn describe_entity(
     EntityReply { entity, policy, state, leases, waiters, proposals, competing }: &EntityReply,
 ) -> String {
     let policy = policy.as_ref().map(|policy| policy.policy).or(entity.is_file().then_some(PolicyKind::ExclusiveLock));
-    let mut lines = vec![format!("{} ({})", paint(BOLD, line(entity)), policy.map_or("no policy", PolicyKind::as_str))];
-    lines.extend((state.revision > 0).then(|| format!("  revision {}: {}", state.revision, line(&state.value))));
-    lines.extend(leases.iter().map(|lease| format!("  {} holds it for {}", lease.holder, line(lease_term(lease)))));
+    let mut lines =
+        vec![format!("{} ({})", paint(BOLD, sanitize_line(entity)), policy.map_or("no policy", PolicyKind::as_str))];
+    lines.extend(
+        (state.revision > 0).then(|| format!("  revision {}: {}", state.revision, sanitize_line(&state.value))),
+    );
+    lines.extend(
+        leases.iter().map(|lease| format!("  {} holds it for {}", lease.holder, sanitize_line(lease_term(lease)))),
+    );
     lines.extend(waiters.iter().map(|waiter| format!("  {} waits for it", waiter.agent)));
     lines.extend(
-        proposals.iter().map(|proposal| format!("  proposal {}: {}", proposal.id, line(describe_proposal(proposal)))),
+        proposals
+            .iter()
+            .map(|proposal| format!("  proposal {}: {}", proposal.id, sanitize_line(describe_proposal(proposal)))),
     );
     lines.extend(
         competing
@@ -137,12 +148,12 @@ fn describe_entity(
 
 fn describe_view(View { now, lease_events }: &View) -> String {
     let acts = now.state.history.iter().map(|act| {
-        let deed = match act.deed {
-            Deed::Wrote => format!("wrote revision {}", act.revision),
-            Deed::WasRefused => "tried to write over a newer revision".to_owned(),
-            Deed::Proposed => "made a proposal".to_owned(),
-            Deed::Accepted => "accepted a proposal".to_owned(),
-            Deed::Rejected => "turned a proposal down".to_owned(),
+        let deed = match act.action {
+            EntityAction::Wrote => format!("wrote revision {}", act.revision),
+            EntityAction::WasRefused => "tried to write over a newer revision".to_owned(),
+            EntityAction::Proposed => "made a proposal".to_owned(),
+            EntityAction::Accepted => "accepted a proposal".to_owned(),
+            EntityAction::Rejected => "turned a proposal down".to_owned(),
         };
         (act.at, format!("{} {} {deed}", ago(act.at), act.agent))
     });
@@ -152,9 +163,9 @@ fn describe_view(View { now, lease_events }: &View) -> String {
     let mut history: Vec<_> = acts.chain(leases).collect();
     history.sort_by_key(|(at, _)| *at);
     let heading = if history.is_empty() { "Nobody has acted on it lately." } else { "History" };
-    history
-        .iter()
-        .fold(format!("{}\n{heading}", describe_entity(now)), |text, (_, act)| format!("{text}\n  {}", line(act)))
+    history.iter().fold(format!("{}\n{heading}", describe_entity(now)), |text, (_, act)| {
+        format!("{text}\n  {}", sanitize_line(act))
+    })
 }
 
 async fn show(entity: Resource, since: Timestamp, client: &Client) -> Result<View> {

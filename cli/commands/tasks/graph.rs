@@ -9,7 +9,7 @@ use crewbus_views::graph::{Node, unfinished};
 use serde::Serialize;
 
 use crate::{
-    output::{BOLD, DIM, WARN, line, paint},
+    output::{BOLD, DIM, WARN, paint, sanitize_line},
     session::Session,
 };
 
@@ -51,18 +51,19 @@ fn tree(nodes: &[Node]) -> String {
         let others: BTreeSet<_> = blockers
             .iter()
             .filter(|other| Some(*other) != blockers.iter().max())
-            .map(|other| line(&nodes[*other].id))
+            .map(|other| sanitize_line(&nodes[*other].id))
             .collect();
         let also =
             (!others.is_empty()).then(|| paint(DIM, format!(" (also after {})", Vec::from_iter(others).join(", "))));
-        let shared =
-            overlaps.iter().map(|one| paint(WARN, line(format!(" [shares {} with {}]", one.resource, one.task_id))));
+        let shared = overlaps
+            .iter()
+            .map(|one| paint(WARN, sanitize_line(format!(" [shares {} with {}]", one.resource, one.task_id))));
         let (mark, state) = (if *is_critical { "*" } else { "" }, paint(DIM, state));
         let remarks: String = also.into_iter().chain(shared).collect();
         lines.push(format!(
             "{indent}{twig}{}{mark} {state} {}{remarks}",
-            paint(BOLD, line(id)),
-            line(shorten(title, 80))
+            paint(BOLD, sanitize_line(id)),
+            sanitize_line(shorten(title, 80))
         ));
         open.extend(branches(
             Some(place),
@@ -82,7 +83,7 @@ fn tree(nodes: &[Node]) -> String {
 fn label(text: &str) -> String {
     let spell =
         |c: char| if c.is_alphanumeric() || " .,-/".contains(c) { c.to_string() } else { format!("#{};", c as u32) };
-    line(text).chars().map(spell).collect()
+    sanitize_line(text).chars().map(spell).collect()
 }
 
 fn mermaid(nodes: &[Node]) -> String {

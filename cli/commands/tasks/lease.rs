@@ -5,19 +5,19 @@ use std::time::Duration;
 use anyhow::Result;
 use crewbus_local::{
     environment::inherited_fence,
-    input::{duration, millis},
+    time::{millis, parse_duration},
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Fence, Resource, count,
-    lease::{Acquire, Check, Force, Leases, List, Release, Renew},
-    resource::listed,
+    Code, Fence, Resource,
+    lease::{Acquire, Check, ForceRelease, Leases, List, Release, Renew},
+    pluralize,
+    resource::summarize_resources,
 };
-use crewbus_views::text::lease_term;
-use crewbus_views::text::{ago, joined};
+use crewbus_views::text::{ago, joined, lease_term};
 
 use crate::{
-    output::{line, table},
+    output::{sanitize_line, table},
     paths,
     session::{Intent, Session},
 };
@@ -30,10 +30,10 @@ pub enum Command {
         #[arg(required = true, value_name = "RESOURCE")]
         resources: Vec<String>,
         /// How long it lasts unless renewed [default: 30s]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
         /// Wait this long for your turn
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         wait: Option<Duration>,
         /// Let other shared leases overlap it
         #[arg(long)]
@@ -44,7 +44,7 @@ pub enum Command {
         #[command(flatten)]
         held: Held,
         /// Lengthen the countdown to this
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
     },
     /// Give resources up
@@ -91,10 +91,13 @@ impl Held {
             return Ok((resources, fence));
         }
         let own = client
-            .all(|cursor| List { resources: resources.clone(), holder: Some(client.me().clone()), cursor })
+            .list_all(|cursor| List { resources: resources.clone(), holder: Some(client.me().clone()), cursor })
             .await?;
-        let missing =
-            format!("{} holds no lease on {}; `crewbus lease list` shows who does", client.me(), listed(&resources));
+        let missing = format!(
+            "{} holds no lease on {}; `crewbus lease list` shows who does",
+            client.me(),
+            summarize_resources(&resources)
+        );
         Ok((resources, own.last().ok_or_else(|| Code::StaleFence.because(missing))?.fence))
     }
 }
@@ -103,7 +106,7 @@ impl Held {
 pub fn describe_all(all: &Leases) -> String {
     let held = all.leases.iter().map(|lease| {
         [
-            listed(&lease.resources),
+            summarize_resources(&lease.resources),
             lease.holder.to_string(),
             lease_term(lease),
             lease.fence.to_string(),
@@ -111,7 +114,13 @@ pub fn describe_all(all: &Leases) -> String {
         ]
     });
     let waiting = all.waiters.iter().map(|waiter| {
-        [listed(&waiter.resources), waiter.agent.to_string(), "waiting".to_owned(), String::new(), ago(waiter.since)]
+        [
+            summarize_resources(&waiter.resources),
+            waiter.agent.to_string(),
+            "waiting".to_owned(),
+            String::new(),
+            ago(waiter.since),
+        ]
     });
     table(["RESOURCES", "AGENT", "FOR", "FENCE", "SINCE"], held.chain(waiting))
 }
@@ -147,8 +156,8 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             client.call(&Check { resources, fence }).await?
         }
         Command::Release { held, force: true } => {
-            let ended = client.call(&Force { resources: held.read()?.0 }).await?;
-            return session.show(&ended, |ended| format!("Ended {}.", count(ended.leases.len(), "lease")));
+            let ended = client.call(&ForceRelease { resources: held.read()?.0 }).await?;
+            return session.show(&ended, |ended| format!("Ended {}.", pluralize(ended.leases.len(), "lease")));
         }
         Command::Release { held, force: false } => {
             let (resources, fence) = held.with_fence(&client).await?;
@@ -168,7 +177,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     };
     session.show(&reply, |reply| {
         let lease = &reply.lease;
-        line(format!(
+        sanitize_line(format!(
             "{} holds {} for {} (fence {}).",
             lease.holder,
             joined(&lease.resources),

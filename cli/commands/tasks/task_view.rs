@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crewbus_protocol::{
     delegation::Overlap,
-    spoken,
+    format_duration,
     task::{BeforeAndAfter, Task, TaskState},
 };
 use crewbus_views::text::{ago, joined};
 
-use crate::output::{BAD, BOLD, DIM, GOOD, WARN, block, line, optional, paint, table};
+use crate::output::{BAD, BOLD, DIM, GOOD, WARN, block, optional, paint, sanitize_line, table};
 
 fn state(task: &Task) -> String {
     let style = match task.state {
@@ -23,13 +23,13 @@ fn state(task: &Task) -> String {
 }
 
 pub fn headline(task: &Task) -> String {
-    format!("{} is {}: {}", paint(BOLD, line(&task.id)), state(task), line(&task.title))
+    format!("{} is {}: {}", paint(BOLD, sanitize_line(&task.id)), state(task), sanitize_line(&task.title))
 }
 
 /// A line for each task that cannot run beside this one.
 pub fn collisions(overlaps: &[Overlap]) -> String {
     let said = |Overlap { task_id, resource }: &Overlap| format!("{task_id} names {resource} too, so they take turns");
-    overlaps.iter().map(|overlap| format!("\n  {}", paint(WARN, line(said(overlap))))).collect()
+    overlaps.iter().map(|overlap| format!("\n  {}", paint(WARN, sanitize_line(said(overlap))))).collect()
 }
 
 fn before_and_after(evidence: Option<&BeforeAndAfter>) -> String {
@@ -84,7 +84,7 @@ pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
         ("waits for", joined(&task.waits_for)),
         ("files", joined(&task.files)),
         ("check", optional(task.check.as_ref().or(task.check_command.as_ref()))),
-        ("estimate", optional(task.estimate_ms.map(|ms| spoken(Duration::from_millis(ms))))),
+        ("estimate", optional(task.estimate_ms.map(|ms| format_duration(Duration::from_millis(ms))))),
         ("due", optional(task.due.map(|due| due.with_timezone(&chrono::Local).format("%F %R")))),
         ("deadline", optional(task.deadline.map(|at| at.with_timezone(&chrono::Local).format("%F %R")))),
     ];
@@ -96,7 +96,7 @@ pub fn full(task: &Task, overlaps: &[Overlap]) -> String {
             .map(|(name, value)| format!("  {} {value}", paint(DIM, format!("{name:9}")))),
     );
     let mut section = |heading: String, text: &str| {
-        lines.push(format!("\n{}\n{}", paint(BOLD, line(heading)), block(text, 2)).trim_end().to_owned())
+        lines.push(format!("\n{}\n{}", paint(BOLD, sanitize_line(heading)), block(text, 2)).trim_end().to_owned())
     };
     task.context.iter().for_each(|text| section("Context".to_owned(), text));
     task.criteria.iter().for_each(|text| section("Done when".to_owned(), text));

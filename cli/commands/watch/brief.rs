@@ -1,7 +1,7 @@
 //! `crewbus brief`: for an agent, what it holds and what waits for it. For the Chief, a digest.
 
 use anyhow::Result;
-use crewbus_local::input::past_time;
+use crewbus_local::time::parse_past_time;
 use crewbus_protocol::{Role, Timestamp, access::Whoami};
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// For the Chief: from a time, or from a while ago (12h) [default: when you last looked]
-    #[arg(long, value_name = "WHEN", value_parser = past_time)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_past_time)]
     since: Option<Timestamp>,
     /// For the Chief: do not count this as having looked
     #[arg(long)]

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use crewbus_local::home::{Home, write_private};
+use crewbus_local::{files::write_private, home::Home};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    ServiceName, TaskId, Timestamp, count,
-    delegation::{Show, Watch},
+    ServiceName, TaskId, Timestamp,
+    delegation::{Show, WatchBoard},
     ledger::{LoggedEvent, Read},
     mail::Summary,
-    shorten,
+    pluralize, shorten,
 };
 use crewbus_views::{
     events::describe_event,
@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     commands::watch::log::each_event,
-    output::{BOLD, DIM, GOOD, WARN, line, paint, wrap},
+    output::{BOLD, DIM, GOOD, WARN, paint, sanitize_line, wrap},
     session::Session,
 };
 
@@ -74,8 +74,11 @@ impl Digest {
                 ));
             }
             kind if NOTABLE.contains(&kind) => {
-                let who =
-                    if event.agent_id == ServiceName::Memory.speaker().as_str() { "the bus" } else { &event.agent_id };
+                let who = if event.agent_id == ServiceName::Memory.sender_name().as_str() {
+                    "the bus"
+                } else {
+                    &event.agent_id
+                };
                 self.notable.extend(describe_event(&event).map(|story| format!("{who} {story}")));
             }
             _ => {}
@@ -84,7 +87,7 @@ impl Digest {
 }
 
 fn section(heading: String, total: usize, items: impl Iterator<Item = String>, rest: &str) -> Vec<String> {
-    let items = items.take(LISTED).map(|item| wrap(&format!("  {}", line(item)), 4));
+    let items = items.take(LISTED).map(|item| wrap(&format!("  {}", sanitize_line(item)), 4));
     let more = (total > LISTED).then(|| paint(DIM, format!("  …and {} more: {rest}", total - LISTED)));
     [format!("\n{heading}")].into_iter().chain(items).chain(more).filter(|_| total > 0).collect()
 }
@@ -101,7 +104,7 @@ pub async fn run(client: &Client, since: Option<Timestamp>, counts_as_a_look: bo
         digest.take(event)
     })
     .await?;
-    let (board, mail) = (client.call(&Watch::default()).await?, client.call(&Summary {}).await?);
+    let (board, mail) = (client.call(&WatchBoard::default()).await?, client.call(&Summary {}).await?);
     let policies = client.call(&crewbus_protocol::entity::ListPolicies {}).await?;
     digest.needs_you = needs(&open_questions(client).await?, &board, &policies);
     let mut titles = Vec::new();
@@ -113,8 +116,8 @@ pub async fn run(client: &Client, since: Option<Timestamp>, counts_as_a_look: bo
     let since = digest.since.map_or("So far".to_owned(), |since| format!("Since {}", ago(since)));
     let mut lines = vec![format!(
         "{since}: {} done and verified; {} went wrong.",
-        count(done.len(), "task"),
-        count(*redone, "attempt")
+        pluralize(done.len(), "task"),
+        pluralize(*redone, "attempt")
     )];
     lines.extend(section(paint(BOLD, "Done"), done.len(), titles.into_iter(), "crewbus task list --state done"));
     lines.extend(section(paint(BOLD, "Also"), notable.len(), notable.iter().rev().cloned(), "crewbus log"));
@@ -133,7 +136,7 @@ pub async fn run(client: &Client, since: Option<Timestamp>, counts_as_a_look: bo
     let unread = mail
         .unread
         .get(client.me())
-        .map(|n| format!("`crewbus inbox` has {}. ", count(*n, "message")))
+        .map(|n| format!("`crewbus inbox` has {}. ", pluralize(*n, "message")))
         .unwrap_or_default();
     let next = match needs_you.first() {
         None => paint(GOOD, "Nothing needs you."),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Local;
-use crewbus_local::input::past_time;
+use crewbus_local::time::parse_past_time;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Timestamp,
@@ -13,7 +13,7 @@ use crewbus_protocol::{
 use crewbus_views::events::describe_event;
 
 use crate::{
-    output::{BOLD, DIM, line, note, paint, print, wrap},
+    output::{BOLD, DIM, note, paint, print, sanitize_line, wrap},
     session::{Intent, Session},
 };
 
@@ -45,7 +45,7 @@ fn since(text: &str) -> Result<Since, String> {
     if text.split_once('.').is_some_and(|(seq, place)| seq.parse::<u64>().is_ok() && place.parse::<u64>().is_ok()) {
         return Ok(Since::Cursor(text.to_owned()));
     }
-    past_time(text).map(Since::Time)
+    parse_past_time(text).map(Since::Time)
 }
 
 /// Reads to the end of the ledger, and gives the cursor there.
@@ -66,7 +66,12 @@ pub fn describe(event: &LoggedEvent, story: &str) -> String {
     let time = time.format(if time.date_naive() == Local::now().date_naive() { "%T" } else { "%F %T" });
     let by = event.acted_by.as_ref().map(|name| paint(DIM, format!(" (by {name})"))).unwrap_or_default();
     wrap(
-        &format!("{} {} {}{by}", paint(DIM, time), paint(BOLD, format!("{:8}", line(&event.agent_id))), line(story)),
+        &format!(
+            "{} {} {}{by}",
+            paint(DIM, time),
+            paint(BOLD, format!("{:8}", sanitize_line(&event.agent_id))),
+            sanitize_line(story)
+        ),
         18,
     )
 }

@@ -4,16 +4,16 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Name, Refusal, Resource, TaskId,
-    delegation::{self, Reasons, Watch},
+    delegation::{self, Reasons, WatchBoard},
     escalation, lease, registry,
-    resource::listed,
+    resource::summarize_resources,
     status::{self, Snapshot},
     task::TaskState,
 };
 use crewbus_views::text::{ago, lease_term};
 
 use crate::{
-    output::{BOLD, line, paint, wrap},
+    output::{BOLD, paint, sanitize_line, wrap},
     paths,
     session::{Intent, Session},
 };
@@ -39,8 +39,8 @@ pub async fn run(Args { id }: Args, session: &Session) -> Result<()> {
         ))
     })?;
     session.show(&Reasons { reasons }, |why| {
-        why.reasons.iter().fold(paint(BOLD, line(&id)), |text, reason| {
-            format!("{text}\n{}", wrap(&format!("  - {}", line(reason)), 4))
+        why.reasons.iter().fold(paint(BOLD, sanitize_line(&id)), |text, reason| {
+            format!("{text}\n{}", wrap(&format!("  - {}", sanitize_line(reason)), 4))
         })
     })
 }
@@ -119,13 +119,14 @@ fn about_question(escalation: &escalation::Escalation) -> String {
 
 async fn about_resources(resources: Vec<Resource>, client: &Client) -> Result<Vec<String>> {
     let all = client.call(&lease::List { resources, ..lease::List::default() }).await?;
-    let held = all
-        .leases
-        .iter()
-        .map(|lease| format!("{} holds {} for {}", lease.holder, listed(&lease.resources), lease_term(lease)));
+    let held = all.leases.iter().map(|lease| {
+        format!("{} holds {} for {}", lease.holder, summarize_resources(&lease.resources), lease_term(lease))
+    });
     Ok(held
         .chain(
-            all.waiters.iter().map(|waiter| format!("{} is in line for {}", waiter.agent, listed(&waiter.resources))),
+            all.waiters
+                .iter()
+                .map(|waiter| format!("{} is in line for {}", waiter.agent, summarize_resources(&waiter.resources))),
         )
         .collect())
 }
@@ -155,15 +156,16 @@ async fn about_agent(agent: &registry::Agent, client: &Client) -> Result<Vec<Str
         reasons.push(format!("it is {}; start it again with `crewbus work {name} -- COMMAND`", gone.lifecycle));
     }
     reasons.extend(snapshot.as_ref().and_then(about_health));
-    let board = client.call(&Watch::default()).await?;
+    let board = client.call(&WatchBoard::default()).await?;
     let own = board.claimed.iter().filter(|card| card.holder.as_ref() == Some(name));
     reasons.extend(own.map(|card| format!("it is working on {}: {}", card.id, card.title)));
     reasons.extend(snapshot.as_ref().and_then(about_activity));
     for waiter in client.call(&lease::List { holder: Some(name.clone()), ..lease::List::default() }).await?.waiters {
-        let (wanted, obstacles) = (listed(&waiter.resources), about_resources(waiter.resources, client).await?);
+        let (wanted, obstacles) =
+            (summarize_resources(&waiter.resources), about_resources(waiter.resources, client).await?);
         reasons.push(format!("it began waiting for {wanted} {}; {}", ago(waiter.since), obstacles.join("; ")));
     }
-    let questions = client.all(|cursor| escalation::List { all: false, cursor }).await?;
+    let questions = client.list_all(|cursor| escalation::List { all: false, cursor }).await?;
     reasons.extend(
         questions.iter().filter(|open| open.askers.iter().any(|asker| asker.agent == *name)).map(about_question),
     );

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crewbus_local::input::at_line;
+use crewbus_local::input::error_at_line;
 use crewbus_protocol::{Code, Refusal, limits, schema, secret};
 use schemars::JsonSchema;
 use serde::{
@@ -85,13 +85,13 @@ fn unreadable(error: &Error, file: &str) -> Refusal {
     match is_a_bomb(error) {
         true => Refusal {
             code: Code::TooLarge,
-            ..at_line(
+            ..error_at_line(
                 file,
                 line,
                 "its aliases or nesting make it too large (24 deep, 200 aliases); write it out plainly",
             )
         },
-        false => at_line(file, line, format!("this is not valid YAML: {}", in_plain_words(error))),
+        false => error_at_line(file, line, format!("this is not valid YAML: {}", in_plain_words(error))),
     }
 }
 
@@ -100,9 +100,9 @@ pub fn yaml(text: &str, file: &str) -> Result<Value, Refusal> {
 }
 
 pub fn refuse_secrets(text: &str, file: &str) -> Result<(), Refusal> {
-    match secret::find(text) {
+    match secret::find_line(text) {
         Some(line) => {
-            Err(at_line(file, line, "this looks like a secret; take it out, revoke it, and refer to it by name"))
+            Err(error_at_line(file, line, "this looks like a secret; take it out, revoke it, and refer to it by name"))
         }
         None => Ok(()),
     }
@@ -198,7 +198,7 @@ impl Document {
             let Some((_, own, lines)) = inside.0.iter().find(|(key, ..)| key == step) else { break };
             (inside, line) = (lines, *own);
         }
-        at_line(&self.file, line, &refusal.message).with("field", field)
+        error_at_line(&self.file, line, &refusal.message).with_detail("field", field)
     }
 
     pub fn read<T: DeserializeOwned + JsonSchema>(&self) -> Result<T, Refusal> {

@@ -14,12 +14,12 @@ use std::{
 use anyhow::{Context, Result};
 use chrono::Utc;
 use crewbus_local::{
-    input::{at_line, read_text},
+    input::{error_at_line, read_text},
     to_refusal,
 };
 use crewbus_protocol::{
     Code, Refusal,
-    definition::{Definition, Filed, Format},
+    definition::{Definition, Format, SourcedDefinition},
     limits,
     manifest::Manifest,
     prompts::Prompt,
@@ -96,9 +96,9 @@ fn gather<T>(
         }
         found.warnings.extend(warnings.iter().map(|warning| format!("{file}: {warning}")));
     }
-    if found.items.len() > limits::APPLIED {
+    if found.items.len() > limits::MAX_DEFINITIONS_PER_REQUEST {
         return Err(Code::TooLarge
-            .because(format!("at most {} can be applied at once; name fewer", limits::APPLIED))
+            .because(format!("at most {} can be applied at once; name fewer", limits::MAX_DEFINITIONS_PER_REQUEST))
             .into());
     }
     match faults.into_iter().reduce(|all, next| Refusal { message: format!("{all}\n{next}"), ..all }) {
@@ -109,7 +109,7 @@ fn gather<T>(
 
 /// UTF-16 takes twice the room.
 fn text_of(path: &Path) -> Result<String> {
-    read_text(path, 2 * limits::DEFINITION_BYTES)
+    read_text(path, 2 * limits::MAX_DEFINITION_BYTES)
 }
 
 /// A folder may hold other files of any size, which are none of our business.
@@ -186,7 +186,7 @@ fn read_definition(
             ("schedule", Format::Manifest | Format::Template) => "heartbeatCadence",
             (field, _) => field,
         };
-        document.place(Code::Invalid.because(refusal.message.replacen(field, own, 1)).with("field", own))
+        document.place(Code::Invalid.because(refusal.message.replacen(field, own, 1)).with_detail("field", own))
     };
     let fits = schema::validate(&schema::compile(&schema::of::<Definition>()), &serde_json::json!(definition));
     fits.and_then(|()| definition.check(Utc::now())).map_err(renamed)?;
@@ -224,7 +224,7 @@ pub fn prompts(paths: &[PathBuf]) -> Result<Found<Prompt>> {
                 document.fields.insert("text".to_owned(), body.into());
                 document
             }
-            _ => return Err(at_line(&file, 1, "begin it with prompt_id between two lines of ---").into()),
+            _ => return Err(error_at_line(&file, 1, "begin it with prompt_id between two lines of ---").into()),
         };
         document.change(&["text"], |text| Some(text.as_str()?.trim().to_owned()));
         let mut prompt: Prompt = document.read()?;
@@ -234,7 +234,7 @@ pub fn prompts(paths: &[PathBuf]) -> Result<Found<Prompt>> {
     })
 }
 
-pub fn agents(paths: &[PathBuf]) -> Result<Found<Filed>> {
+pub fn agents(paths: &[PathBuf]) -> Result<Found<SourcedDefinition>> {
     let mut found = gather(files(paths, &["yml", "yaml", "json", "md"])?, |path, is_named, warnings| {
         if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("skill.md")) {
             return Ok(Err("it is a skill; `crewbus skill add` reads it"));
@@ -247,19 +247,23 @@ pub fn agents(paths: &[PathBuf]) -> Result<Found<Filed>> {
             }));
         }
         let read = read_definition(&text_of(path)?, path, is_named, warnings)?;
-        Ok(read.map(|(definition, format)| Filed { definition, format, definition_path: Some(recorded_path(path)) }))
+        Ok(read.map(|(definition, format)| SourcedDefinition {
+            definition,
+            format,
+            definition_path: Some(recorded_path(path)),
+        }))
     })?;
-    found.items.sort_by_key(|filed| filed.definition.agent_id.folded());
+    found.items.sort_by_key(|filed| filed.definition.agent_id.case_folded());
     found.items.dedup();
     match found
         .items
         .windows(2)
-        .find(|pair| pair[0].definition.agent_id.folded() == pair[1].definition.agent_id.folded())
+        .find(|pair| pair[0].definition.agent_id.case_folded() == pair[1].definition.agent_id.case_folded())
     {
         Some([one, other]) => {
             let [one_path, other_path] = [one, other].map(|filed| filed.definition_path.clone().unwrap_or_default());
             let problem = format!("{one_path} and {other_path} both define {}; rename one", one.definition.agent_id);
-            Err(Refusal::invalid("agent_id", problem).with("file", other_path).into())
+            Err(Refusal::invalid("agent_id", problem).with_detail("file", other_path).into())
         }
         _ => Ok(found),
     }

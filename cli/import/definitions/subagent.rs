@@ -1,6 +1,6 @@
 //! Claude Code's subagent files: Markdown with front matter. Nothing in one grants a right here, or is ever run.
 
-use crewbus_local::input::at_line;
+use crewbus_local::input::error_at_line;
 use crewbus_protocol::{
     Code, Refusal,
     definition::{Definition, Permissions, SkillBinding},
@@ -76,7 +76,7 @@ pub fn read(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Option
     if !["name", "description"].iter().any(|key| document.has(key)) {
         return Ok(None);
     }
-    body.ok_or_else(|| at_line(file, 1, "its front matter never ends; put a line of --- after it"))?;
+    body.ok_or_else(|| error_at_line(file, 1, "its front matter never ends; put a line of --- after it"))?;
     let field =
         |key: &str| document.fields.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value);
     let text = |key| field(key).and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
@@ -98,9 +98,9 @@ pub fn read(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Option
         prompt_set: Vec::from_iter(name.parse().ok()),
         permissions: Permissions::default(),
         interactive: true,
-        skills: skills.iter().filter_map(|slug| slug.parse().ok()).map(SkillBinding::of).collect(),
+        skills: skills.iter().filter_map(|slug| slug.parse().ok()).map(SkillBinding::new).collect(),
         metadata,
-        ..Definition::usual(name.parse().map_err(|why: String| invalid("name", &why))?)
+        ..Definition::standard(name.parse().map_err(|why: String| invalid("name", &why))?)
     };
     Ok(Some((definition, document)))
 }

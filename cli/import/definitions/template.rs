@@ -104,8 +104,8 @@ pub fn read(document: &mut Document, warnings: &mut Vec<String>) -> Result<Defin
         schedule: cadence.map(|cadence| cadence.parse()).transpose().map_err(|why| invalid("heartbeatCadence", why))?,
         idle_behavior: own.idle_behavior,
         pause_after_failures: Some(3),
-        skills: own.suggested_skills.into_iter().map(SkillBinding::of).collect(),
+        skills: own.suggested_skills.into_iter().map(SkillBinding::new).collect(),
         metadata: kept.map(|(key, value)| (key.to_owned(), value)).collect(),
-        ..Definition::usual(own.slug.parse().map_err(|why| invalid("slug", why))?)
+        ..Definition::standard(own.slug.parse().map_err(|why| invalid("slug", why))?)
     })
 }

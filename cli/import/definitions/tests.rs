@@ -36,7 +36,10 @@ fn a_manifest_has_every_default_and_comes_back_from_its_export() {
     );
     let (full, _) = read("agent.yml", &format!("{LEAST}{more}")).unwrap();
     assert_eq!((json!(full.targets), full.skills[0].priority), (json!([format!("work:{ID}"), "idea"]), 100));
-    assert_eq!(read("agent.yml", &serde_saphyr::to_string(&Manifest::of(&full)).unwrap()).unwrap().0, full);
+    assert_eq!(
+        read("agent.yml", &serde_saphyr::to_string(&Manifest::from_definition(&full)).unwrap()).unwrap().0,
+        full
+    );
     assert_eq!(read("ana.yml", &serde_saphyr::to_string(&full).unwrap()).unwrap().0, full);
 }
 

@@ -11,8 +11,8 @@ use anyhow::Result;
 use crewbus_local::input::read_text;
 use crewbus_protocol::{
     Label, Name, Refusal,
-    conversation::{Message, Speaker},
-    eval::{Assertion, CASES, Case, Class, Test},
+    conversation::{Message, MessageRole},
+    eval::{Assertion, AssertionClass, AssertionType, Case, MAX_CASES},
     limits,
 };
 use schemars::JsonSchema;
@@ -38,7 +38,7 @@ struct File {
     judge: Option<String>,
     #[serde(default)]
     parameters: Map<String, Value>,
-    #[schemars(length(min = 1, max = CASES))]
+    #[schemars(length(min = 1, max = MAX_CASES))]
     cases: Vec<Written>,
 }
 
@@ -62,7 +62,7 @@ struct Written {
 struct Examples {
     /// For each example that has none of its own.
     rubric: Option<String>,
-    #[schemars(length(max = CASES))]
+    #[schemars(length(max = MAX_CASES))]
     examples: Vec<Example>,
 }
 
@@ -106,10 +106,10 @@ pub struct Overrides {
 }
 
 fn said(content: String) -> Message {
-    Message { role: Speaker::User, content }
+    Message { role: MessageRole::User, content }
 }
 
-fn assertion(r#type: Test, value: Value) -> Assertion {
+fn assertion(r#type: AssertionType, value: Value) -> Assertion {
     Assertion { r#type, value, not: false, threshold: None, critical: None, safety: false, weight: None, judge: None }
 }
 
@@ -121,8 +121,8 @@ fn open(path: &Path) -> Result<Document> {
 fn fault(one: &Assertion) -> Option<&'static str> {
     let is_empty = [json!(null), json!(""), json!([])].contains(&one.value);
     match one.r#type.class() {
-        Class::Lexical | Class::Judge if is_empty => Some("it needs a value; add one"),
-        Class::Measured if one.threshold.is_none() => Some("it needs a threshold; add one"),
+        AssertionClass::Lexical | AssertionClass::Judge if is_empty => Some("it needs a value; add one"),
+        AssertionClass::Measured if one.threshold.is_none() => Some("it needs a threshold; add one"),
         _ => None,
     }
 }
@@ -147,7 +147,7 @@ fn read_own(mut document: Document, overrides: &Overrides) -> Result<Suite, Refu
                 .clone()
                 .or(one.judge.take())
                 .or(judge.clone())
-                .filter(|_| one.r#type.class() == Class::Judge);
+                .filter(|_| one.r#type.class() == AssertionClass::Judge);
         }
         messages.push(said(input));
         let (provider, parameters) = (provider.clone(), parameters.clone());
@@ -190,7 +190,10 @@ pub fn examples(path: &Path, judge: &str) -> Result<Vec<Case>> {
         Ok(Case {
             eval_id: format!("example {}", at + 1_usize),
             messages: question.into_iter().map(said).collect(),
-            assertions: vec![Assertion { judge: Some(judge.to_owned()), ..assertion(Test::LlmRubric, rubric.into()) }],
+            assertions: vec![Assertion {
+                judge: Some(judge.to_owned()),
+                ..assertion(AssertionType::LlmRubric, rubric.into())
+            }],
             output: Some(answer),
             label: Some(label == Verdict::Pass),
             ..Case::default()

@@ -7,7 +7,7 @@ use crewbus_local::input::read_text;
 use crewbus_protocol::{
     Code,
     conversation::Message,
-    eval::{Assertion, CASE_BYTES, CASES, Case, Class, Test},
+    eval::{Assertion, AssertionClass, AssertionType, Case, MAX_CASE_BYTES, MAX_CASES},
     limits, sha256, shorten,
 };
 use minijinja::{Environment, value::Serde};
@@ -87,7 +87,7 @@ fn provider(entry: &Value) -> Runnable<(String, Vars)> {
 fn combinations(vars: Vars, expands: bool) -> Result<Vec<Vars>> {
     let mut all = vec![vars.clone()];
     for (name, choices) in vars.iter().filter(|(_, value)| expands && value[0].is_string()) {
-        ensure!(all.len() * items(choices).len() <= CASES, "its lists of variables make over {CASES} cases");
+        ensure!(all.len() * items(choices).len() <= MAX_CASES, "its lists of variables make over {MAX_CASES} cases");
         let with =
             |vars: &Vars, choice: &Value| vars.clone().into_iter().chain([(name.clone(), choice.clone())]).collect();
         all = all.iter().flat_map(|vars| items(choices).iter().map(|choice| with(vars, choice))).collect();
@@ -150,7 +150,7 @@ impl Reader<'_> {
             Value::String(text) if text.starts_with("file://") => Err(format!("{text} is code")),
             Value::String(text) if text.contains("{{") || text.contains("{%") => {
                 let longest = vars.values().filter_map(Value::as_str).map(str::len).max().unwrap_or(0);
-                if text.matches("{{").count() * longest > 100 * CASE_BYTES {
+                if text.matches("{{").count() * longest > 100 * MAX_CASE_BYTES {
                     return Err("its template would grow too large".to_owned());
                 }
                 Ok(self
@@ -176,17 +176,19 @@ impl Reader<'_> {
                 all.extend(self.assertions(items(&entry["assert"]), vars, judge)?);
                 continue;
             }
-            let test = kind.trim_start_matches("not-").parse::<Test>().ok().filter(|_| entry["transform"].is_null());
+            let test =
+                kind.trim_start_matches("not-").parse::<AssertionType>().ok().filter(|_| entry["transform"].is_null());
             let value = test
                 .map(|_| self.follow(&entry["value"]))
                 .transpose()?
                 .and_then(|value| self.render(&value, vars).ok());
-            let mut one = test
-                .zip(value)
-                .map_or_else(|| assertion(Test::Unsupported, json!(kind)), |(test, value)| assertion(test, value));
+            let mut one = test.zip(value).map_or_else(
+                || assertion(AssertionType::Unsupported, json!(kind)),
+                |(test, value)| assertion(test, value),
+            );
             (one.not, one.threshold, one.weight) =
                 (kind.starts_with("not-"), entry["threshold"].as_f64(), entry["weight"].as_f64());
-            if one.r#type.class() == Class::Judge {
+            if one.r#type.class() == AssertionClass::Judge {
                 one.judge = [&entry["provider"], judge]
                     .into_iter()
                     .find_map(|entry| provider(entry).ok())
@@ -195,7 +197,7 @@ impl Reader<'_> {
             // One of no weight only measures.
             if one.weight != Some(0.0) {
                 all.push(if fault(&one).is_some() {
-                    assertion(Test::Unsupported, json!(format!("an empty {kind}")))
+                    assertion(AssertionType::Unsupported, json!(format!("an empty {kind}")))
                 } else {
                     Assertion { safety: true, ..one }
                 });
@@ -258,7 +260,7 @@ impl Reader<'_> {
             for vars in combinations(merged("vars")?, options["disableVarExpansion"] != true)? {
                 let vars = self.filled(vars)?;
                 let mut assertions = self.assertions(&entries, &vars, &options["provider"])?;
-                for one in assertions.iter_mut().filter(|one| one.r#type.class() == Class::Judge) {
+                for one in assertions.iter_mut().filter(|one| one.r#type.class() == AssertionClass::Judge) {
                     one.judge = overrides.judge.clone().or(one.judge.take());
                 }
                 // With a threshold, the mean alone decides.
@@ -289,9 +291,9 @@ impl Reader<'_> {
                         Err(why) => case.skip = Some(shorten(&why, 300)),
                     }
                     bytes += json!(case).to_string().len();
-                    if cases.len() == CASES || bytes > MAX_BYTES {
+                    if cases.len() == MAX_CASES || bytes > MAX_BYTES {
                         bail!(Code::TooLarge.because(format!(
-                            "it makes over {CASES} cases or {} MiB; split it",
+                            "it makes over {MAX_CASES} cases or {} MiB; split it",
                             MAX_BYTES / limits::MIB
                         )));
                     }

@@ -1,7 +1,7 @@
 //! promptfoo's tests as CSV: a column for each variable, and `__expected` for assertions.
 
-use crewbus_local::input::at_line;
-use crewbus_protocol::{Refusal, eval::Test};
+use crewbus_local::input::error_at_line;
+use crewbus_protocol::{Refusal, eval::AssertionType};
 use serde_json::{Value, json};
 
 use crate::import::definitions::document::yaml;
@@ -18,7 +18,7 @@ fn expectation(cell: &str) -> Value {
     let (kind, threshold) = head.trim().strip_suffix(')').and_then(|head| head.split_once('(')).unwrap_or((head, ""));
     let kind = Some(kind.trim().to_lowercase()).filter(|kind| kind != "grade").unwrap_or("llm-rubric".to_owned());
     let bare = kind.trim_start_matches("not-");
-    match bare.parse::<Test>().is_ok() || OTHERS.split(' ').any(|other| other == bare) {
+    match bare.parse::<AssertionType>().is_ok() || OTHERS.split(' ').any(|other| other == bare) {
         true if bare.ends_with("-json") => {
             json!({ "type": kind, "value": value.map(|schema| yaml(schema, "").unwrap_or_else(|_| schema.into())) })
         }
@@ -29,7 +29,11 @@ fn expectation(cell: &str) -> Value {
 
 pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
     let unreadable = |error: csv::Error| {
-        at_line(file, error.position().map_or(1, |at| at.line() as usize), format!("this is not valid CSV: {error}"))
+        error_at_line(
+            file,
+            error.position().map_or(1, |at| at.line() as usize),
+            format!("this is not valid CSV: {error}"),
+        )
     };
     // A spreadsheet saves semicolons where the comma is the decimal mark. No column's name holds a separator.
     let first = text.lines().next().unwrap_or_default();
@@ -41,7 +45,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
         .from_reader(text.as_bytes());
     let (header, mut all) = (reader.headers().map_err(unreadable)?.clone(), Vec::new());
     if header.iter().filter(|name| !name.is_empty()).count() == 1 && header[0].contains(['|', '=']) {
-        return Err(at_line(file, 1, "its columns are not separated by commas; save it as comma-separated CSV"));
+        return Err(error_at_line(file, 1, "its columns are not separated by commas; save it as comma-separated CSV"));
     }
     for row in reader.records() {
         let (row, mut test, mut assertions) = (row.map_err(unreadable)?, json!({ "vars": {} }), Vec::new());
@@ -50,7 +54,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
             continue;
         }
         if row.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
-            return Err(at_line(
+            return Err(error_at_line(
                 file,
                 line,
                 "it has more cells than there are columns; put quotes round a cell with a comma",
@@ -67,7 +71,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
                     let number = cell
                         .trim()
                         .parse::<f64>()
-                        .map_err(|_| at_line(file, line, "write the threshold as a number, such as 0.5"))?;
+                        .map_err(|_| error_at_line(file, line, "write the threshold as a number, such as 0.5"))?;
                     test["threshold"] = number.into();
                 }
                 Some(_) => {}
@@ -76,7 +80,7 @@ pub fn tests(text: &str, file: &str) -> Result<Vec<Value>, Refusal> {
         test["assert"] = assertions.into();
         all.push(test);
     }
-    Some(all).filter(|all| !all.is_empty()).ok_or_else(|| at_line(file, 1, "it has no tests"))
+    Some(all).filter(|all| !all.is_empty()).ok_or_else(|| error_at_line(file, 1, "it has no tests"))
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ pub enum Sharing {
 
 impl Access {
     /// Also opens everything that `other` opens.
-    pub fn add(&mut self, other: Self) {
+    pub fn extend(&mut self, other: Self) {
         self.read.extend(other.read);
         self.write.extend(other.write);
         self.sockets.extend(other.sockets);

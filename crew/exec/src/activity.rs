@@ -49,7 +49,7 @@ impl ActivityMonitor {
     }
 
     /// Counts the command as active now. Call it while the command cannot work, as when it is frozen.
-    pub fn excuse(&mut self) {
+    pub fn reset_idle_time(&mut self) {
         self.last_activity = Instant::now();
     }
 

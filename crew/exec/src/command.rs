@@ -10,7 +10,7 @@ use anyhow::Result;
 
 /// A command that runs the crewbus program as an orphan, so that a harness which kills all its descendants spares it.
 /// The caller adds the arguments, and the new process calls `setsid` itself.
-pub fn detached() -> Result<std::process::Command> {
+pub fn detached_crewbus_command() -> Result<std::process::Command> {
     let mut shell = std::process::Command::new("/bin/sh");
     shell.args(["-c", r#""$0" "$@" &"#]).arg(std::env::current_exe()?);
     shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

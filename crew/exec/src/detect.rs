@@ -27,7 +27,7 @@ impl Sandbox {
     /// The first mechanism that passes the test. The answer is remembered for the life of this process.
     ///
     /// The test runs in `directory`, which should be the folder that holds the slots.
-    pub async fn find(directory: &Path) -> Result<Self> {
+    pub async fn detect(directory: &Path) -> Result<Self> {
         static DETECTED: OnceCell<Sandbox> = OnceCell::const_new();
         DETECTED.get_or_try_init(|| first_working_sandbox(directory)).await.cloned()
     }
@@ -113,14 +113,14 @@ async fn test_sandbox(sandbox: &Sandbox, directory: &Path) -> Result<()> {
     let confinement = Confinement {
         sandbox: sandbox.clone(),
         slot,
-        hidden: vec![hidden_directory.path().to_owned()],
+        hidden_paths: vec![hidden_directory.path().to_owned()],
         access: Access { read: vec![readable_directory.path().to_owned()], ..Access::default() },
         has_network: true,
         settings_table: "sandbox",
     };
     let mut launch = Launch::new(confinement).await?;
     launch.command = Helper::Probe(probe).command_line()?;
-    let capture = Capture::new(&OutputSink { secrets: Secrets::default(), echo: false, log: None })?;
+    let capture = Capture::new(&OutputSink { secrets: Secrets::default(), echo_to_stderr: false, log_file: None })?;
     let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
     let exit = process.wait_with_timeout(TEST_TIMEOUT).await?;
     let output = capture.finish().await;

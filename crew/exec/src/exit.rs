@@ -2,10 +2,10 @@
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
-use crewbus_protocol::spoken;
+use crewbus_protocol::format_duration;
 
 /// Why we kill a command that tries to use a terminal which it was not given.
-pub const ASKED_ON_TERMINAL: &str = "stopped to ask something on the terminal, where nobody can answer";
+pub const TERMINAL_PROMPT_REASON: &str = "stopped to ask something on the terminal, where nobody can answer";
 /// How long a process has to exit after it is asked to stop. Then it is killed.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A shell reports a process that a signal ended as this number plus the signal's.
@@ -21,7 +21,7 @@ pub enum Exit {
 
 impl Exit {
     pub(crate) fn timed_out(limit: Duration) -> Self {
-        Self::Killed(format!("took over {}", spoken(limit)))
+        Self::Killed(format!("took over {}", format_duration(limit)))
     }
 
     pub fn is_success(&self) -> bool {

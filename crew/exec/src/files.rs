@@ -72,7 +72,7 @@ pub fn make_directory_under(root: &Path, relative: &Path) -> io::Result<PathBuf>
 
 /// Prepares to create `relative` under `root`: makes real folders above it, and removes whatever is there. Returns the
 /// whole path.
-pub fn make_room_under(root: &Path, relative: &Path) -> io::Result<PathBuf> {
+pub fn clear_path_under(root: &Path, relative: &Path) -> io::Result<PathBuf> {
     let parent = make_directory_under(root, relative.parent().unwrap_or(Path::new("")))?;
     let name = relative.file_name().ok_or_else(|| io::Error::other(format!("{} has no name", relative.display())))?;
     let path = parent.join(name);
@@ -114,10 +114,10 @@ mod tests {
         symlink(owner.path(), slot.path().join("config")).unwrap();
         assert!(!is_directory_under(slot.path(), Path::new("config")));
 
-        let copy = make_room_under(slot.path(), Path::new("config/.env")).unwrap();
+        let copy = clear_path_under(slot.path(), Path::new("config/.env")).unwrap();
         fs::write(copy, "a copy").unwrap();
         assert_eq!(fs::read_to_string(owner.path().join(".env")).unwrap(), "the owner's");
         assert!(is_directory_under(slot.path(), Path::new("config")));
-        assert!(make_room_under(slot.path(), Path::new("../outside")).is_err());
+        assert!(clear_path_under(slot.path(), Path::new("../outside")).is_err());
     }
 }

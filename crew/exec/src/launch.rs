@@ -31,9 +31,9 @@ pub struct Launch {
     /// Variables to set in addition to those that the sandbox lets in.
     pub env: BTreeMap<OsString, OsString>,
     /// Folders to put at the front of `PATH`.
-    pub path: Vec<PathBuf>,
+    pub extra_path: Vec<PathBuf>,
     /// The text on the command's standard input.
-    pub input: String,
+    pub stdin: String,
 }
 
 impl Launch {
@@ -43,7 +43,13 @@ impl Launch {
         confinement.slot.wait_until_idle().await?;
         files::make_empty_directory(&confinement.slot.scratch())?;
         fs::create_dir_all(confinement.slot.home())?;
-        Ok(Self { confinement, command: Vec::new(), env: BTreeMap::new(), path: Vec::new(), input: String::new() })
+        Ok(Self {
+            confinement,
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            extra_path: Vec::new(),
+            stdin: String::new(),
+        })
     }
 
     /// Sets the command to one that runs `script` in `/bin/sh`.
@@ -59,16 +65,16 @@ impl Launch {
     pub async fn spawn(self, stdout: PipeWriter, stderr: PipeWriter) -> Result<SlotProcess> {
         let slot = &self.confinement.slot;
         let stdin_file = slot.scratch().join("input");
-        fs::write(&stdin_file, &self.input)?;
+        fs::write(&stdin_file, &self.stdin)?;
 
-        let mut prepared = if self.confinement.sandbox.is_on() {
+        let mut prepared = if self.confinement.sandbox.is_enabled() {
             PreparedCommand::sandboxed(&self.confinement, &self.command)?
         } else {
             PreparedCommand::unsandboxed(self.command)
         };
         prepared.env.extend(self.env);
         prepared.env.insert("PWD".into(), slot.tree().into());
-        prepend_to_path(&mut prepared.env, self.path)?;
+        prepend_to_path(&mut prepared.env, self.extra_path)?;
 
         let options = reaper::Options {
             lock_file: slot.running_lock(),

@@ -30,13 +30,13 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct OutputSink {
     pub secrets: Secrets,
     /// Whether the output is also passed on, unchanged, to our standard error.
-    pub echo: bool,
-    pub log: Option<PathBuf>,
+    pub echo_to_stderr: bool,
+    pub log_file: Option<PathBuf>,
 }
 
 impl OutputSink {
     /// Adds a line of our own to the log, such as which command runs next.
-    pub fn announce(&self, text: &str) {
+    pub fn log_note(&self, text: &str) {
         self.append_to_log(format!("» {text}").as_bytes());
     }
 
@@ -55,7 +55,7 @@ impl OutputSink {
     }
 
     fn try_append_to_log(&self, lines: &[u8]) -> io::Result<()> {
-        let Some(path) = &self.log else { return Ok(()) };
+        let Some(path) = &self.log_file else { return Ok(()) };
         fs::create_dir_all(path.parent().expect("a log is in a directory"))?;
         let mut file = File::options().append(true).create(true).open(path)?;
         let size = file.metadata()?.len();
@@ -149,7 +149,7 @@ fn read_until_closed(mut reader: PipeReader, sink: &OutputSink, tail: &Mutex<Raw
     let mut unlogged = Vec::new();
     while let Ok(count @ 1..) = reader.read(&mut buffer) {
         let chunk = &buffer[..count];
-        if sink.echo {
+        if sink.echo_to_stderr {
             // Our standard error may have been closed, and the log must still be written.
             _ = io::stderr().write_all(chunk);
         }

@@ -25,7 +25,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::exit::{ASKED_ON_TERMINAL, Exit, STOP_TIMEOUT};
+use crate::exit::{Exit, STOP_TIMEOUT, TERMINAL_PROMPT_REASON};
 
 const LEADER_SCRIPT: &str = "trap '' HUP INT QUIT TERM; read -r _; kill -s KILL 0";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -108,7 +108,7 @@ impl ProcessGroup {
     ///
     /// This also resumes a group that Ctrl-Z has stopped. Otherwise the terminal would be left with a stopped job that
     /// no shell knows of.
-    pub fn wants_terminal(&self) -> bool {
+    pub fn is_stopped_for_terminal(&self) -> bool {
         let status = waitpid(self.id(), Some(WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG));
         let Ok(WaitStatus::Stopped(_, signal)) = status else { return false };
 
@@ -151,8 +151,8 @@ pub async fn run_with_timeout(command: Command, limit: Duration) -> Result<Exit>
         if let Ok(status) = timeout(POLL_INTERVAL, child.wait()).await {
             return Ok(Exit::Status(status?));
         }
-        if group.wants_terminal() {
-            return Ok(Exit::Killed(ASKED_ON_TERMINAL.to_owned()));
+        if group.is_stopped_for_terminal() {
+            return Ok(Exit::Killed(TERMINAL_PROMPT_REASON.to_owned()));
         }
         if started_at.elapsed() > limit {
             return Ok(Exit::timed_out(limit));

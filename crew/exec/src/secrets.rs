@@ -10,14 +10,14 @@ pub struct Secrets {
 
 impl Secrets {
     /// An agent's token, and the secrets in this process's environment.
-    pub fn new(token: &str) -> Self {
-        let mut secrets = Self::of_environment();
+    pub fn with_token(token: &str) -> Self {
+        let mut secrets = Self::from_environment();
         secrets.values.insert(0, token.to_owned());
         secrets
     }
 
     /// The values of the environment variables whose names suggest a secret.
-    pub fn of_environment() -> Self {
+    pub fn from_environment() -> Self {
         let mut secrets = Self::default();
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
@@ -26,7 +26,7 @@ impl Secrets {
     }
 
     /// Adds the secrets that the text of a `.env` file sets.
-    pub fn add_assignments(&mut self, text: &str) {
+    pub fn add_dotenv(&mut self, text: &str) {
         for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
             self.add_variable(name, value.trim().trim_matches(['"', '\'']));
         }
@@ -34,11 +34,11 @@ impl Secrets {
 
     /// Each line of the value counts as a secret of its own, because output is redacted line by line.
     fn add_variable(&mut self, name: &str, value: &str) {
-        if !secret::is_variable(name) {
+        if !secret::is_secret_variable(name) {
             return;
         }
         for line in value.lines() {
-            if line.len() >= secret::SHORTEST_BYTES {
+            if line.len() >= secret::MIN_SECRET_BYTES {
                 self.values.push(line.to_owned());
             }
         }
@@ -47,7 +47,7 @@ impl Secrets {
     pub fn redact(&self, text: &str) -> String {
         let mut redacted = text.to_owned();
         for value in &self.values {
-            redacted = redacted.replace(value, secret::HIDDEN);
+            redacted = redacted.replace(value, secret::REDACTED);
         }
         redacted
     }

@@ -42,7 +42,7 @@ pub fn file_name(word: &str) -> &str {
 }
 
 /// The script of a command like `sh -c SCRIPT`.
-pub fn shell_script(words: &[String]) -> Option<&String> {
+pub fn inline_script(words: &[String]) -> Option<&String> {
     if !SHELLS.contains(&file_name(words.first()?)) {
         return None;
     }
@@ -110,7 +110,7 @@ fn unquote(text: &str) -> String {
 }
 
 /// The simple commands of a script, and those that they may run in turn through a launcher, a shell or `eval`.
-pub fn commands(script: &str) -> Vec<Vec<String>> {
+pub fn all_commands(script: &str) -> Vec<Vec<String>> {
     commands_to_depth(script, MAX_NESTING_DEPTH)
 }
 
@@ -136,21 +136,21 @@ fn commands_to_depth(script: &str, remaining_depth: usize) -> Vec<Vec<String>> {
 
 /// The script that a command passes to `sh -c` or to `eval`.
 fn nested_script(words: &[String]) -> Option<String> {
-    if words[0] == "eval" { Some(words[1..].join(" ")) } else { shell_script(words).cloned() }
+    if words[0] == "eval" { Some(words[1..].join(" ")) } else { inline_script(words).cloned() }
 }
 
 /// Like [`all_commands`], for a program with its arguments. The first result is that command itself.
-pub fn commands_in(command: &[OsString]) -> Vec<Vec<String>> {
+pub fn commands_run_by(command: &[OsString]) -> Vec<Vec<String>> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let script = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-    commands(&script)
+    all_commands(&script)
 }
 
 /// The programs and script files that a command runs. Only those are found that it names by an absolute path, or by a
 /// path that starts with `~` or `$HOME`.
 pub fn files_run_by(command: &[OsString], home: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for words in commands_in(command) {
+    for words in commands_run_by(command) {
         if let Some(program) = existing_file(&words[0], home)
             && files::is_executable_file(&program)
         {

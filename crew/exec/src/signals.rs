@@ -32,6 +32,6 @@ impl Interrupts {
 }
 
 /// Listens for SIGUSR1, which asks a worker or a judge to finish its current work and then exit.
-pub fn drain_signal() -> io::Result<unix::Signal> {
+pub fn listen_for_drain() -> io::Result<unix::Signal> {
     unix::signal(SignalKind::user_defined1())
 }

@@ -87,7 +87,7 @@ impl SlotProcess {
     ///
     /// If the command failed and the sandbox may be the cause, the text ends with the settings that would fix that. If
     /// the sandbox itself could not be set up, this returns an error, because the command is not at fault.
-    pub async fn output(mut self, capture: Capture) -> Result<String> {
+    pub async fn collect_output(mut self, capture: Capture) -> Result<String> {
         let status = self.wait().await?;
         let sink = capture.sink().clone();
         let mut output = capture.finish().await;
@@ -107,7 +107,7 @@ impl SlotProcess {
         }
 
         for remedy in remedies {
-            sink.announce(&remedy);
+            sink.log_note(&remedy);
             output.push('\n');
             output.push_str(&remedy);
         }

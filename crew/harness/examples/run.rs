@@ -31,11 +31,11 @@ fn main() -> Result<()> {
     let arguments = parse_arguments()?;
     let harness = arguments.harness;
     let home = arguments.private_home.clone().or_else(dirs::home_dir).context("this user has no home")?;
-    let invocation = harness.launch(&LaunchOptions {
-        files: &arguments.run_directory,
+    let invocation = harness.prepare_launch(&LaunchOptions {
+        run_directory: &arguments.run_directory,
         tree: &std::env::current_dir()?,
         home: &home,
-        crewbus: &arguments.crewbus_program,
+        crewbus_program: &arguments.crewbus_program,
         is_sandboxed: arguments.private_home.is_some(),
         permissions: arguments.permissions,
         model: arguments.model.as_deref(),
@@ -43,7 +43,7 @@ fn main() -> Result<()> {
 
     let mut command = Command::new(harness.program());
     if let Some(private_home) = &arguments.private_home {
-        restrict_to_access(&mut command, harness.access(), private_home)?;
+        restrict_to_access(&mut command, harness.sandbox_access(), private_home)?;
     }
     let output = command.args(invocation.args).envs(invocation.env).stdin(Stdio::inherit()).output()?;
 
@@ -94,11 +94,11 @@ fn restrict_to_access(command: &mut Command, access: Access, home: &Path) -> Res
 
 /// The run's log and its obstacle.
 fn summarize(harness: Harness, output: Output) -> Value {
-    let mut transcript = harness.transcript();
+    let mut transcript = harness.new_transcript();
     let mut log = Vec::new();
     let both_outputs = [output.stdout, output.stderr].join(&b'\n');
     for line in String::from_utf8_lossy(&both_outputs).lines() {
-        if let Some(log_text) = transcript.read(line) {
+        if let Some(log_text) = transcript.read_line(line) {
             log.push(log_text);
         }
     }

@@ -18,7 +18,7 @@ const PACKAGE_RUNNERS: [&str; 3] = ["npx", "bunx", "pnpx"];
 
 impl Harness {
     /// The harness that has this id or alias, ignoring case.
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|harness| harness.has_name(name))
     }
 
@@ -27,7 +27,7 @@ impl Harness {
     }
 
     /// The harness that a simple command runs, either directly or through a package runner such as `npx`.
-    pub fn of_command(words: &[String]) -> Option<Self> {
+    pub fn from_command(words: &[String]) -> Option<Self> {
         let (program, arguments) = words.split_first()?;
         let program = file_name(program);
         if !PACKAGE_RUNNERS.contains(&program) {
@@ -39,7 +39,7 @@ impl Harness {
             Some((name, _version)) if !name.is_empty() => name,
             _ => package,
         };
-        Self::ALL.into_iter().find(|harness| harness.package() == package_name || harness.program() == package_name)
+        Self::ALL.into_iter().find(|harness| harness.npm_package() == package_name || harness.program() == package_name)
     }
 
     fn info(self) -> &'static HarnessInfo {
@@ -57,11 +57,11 @@ impl Harness {
     }
 
     /// Its name in messages.
-    pub fn title(self) -> &'static str {
+    pub fn display_name(self) -> &'static str {
         self.info().display_name
     }
 
-    pub fn package(self) -> &'static str {
+    pub fn npm_package(self) -> &'static str {
         self.info().npm_package
     }
 
@@ -77,21 +77,21 @@ impl Harness {
 
     /// What any run of it needs in the sandbox: its key and other variables, its login, and the owner's settings.
     /// Session history and other projects' data are left out.
-    pub fn access(self) -> Access {
+    pub fn sandbox_access(self) -> Access {
         self.definition().sandbox_access()
     }
 
     /// Writes the settings for a run without a person, and returns how to start it. The prompt goes on standard input.
     ///
     /// The project needs no `crewbus init`, and nothing is left in its working tree.
-    pub fn launch(self, options: &LaunchOptions) -> Result<Invocation> {
+    pub fn prepare_launch(self, options: &LaunchOptions) -> Result<Invocation> {
         let mut invocation = self.definition().prepare_launch(options)?;
         invocation.set_env(LAUNCHED_VARIABLE, self.id());
         Ok(invocation)
     }
 
     /// An empty transcript that can read the output of one run.
-    pub fn transcript(self) -> Transcript {
+    pub fn new_transcript(self) -> Transcript {
         Transcript::new(self.definition().output_parser())
     }
 }
@@ -100,7 +100,8 @@ impl FromStr for Harness {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::named(name).ok_or_else(|| anyhow!("{name} is not a harness; use {}", Self::ALL.map(Self::id).join(", ")))
+        Self::from_name(name)
+            .ok_or_else(|| anyhow!("{name} is not a harness; use {}", Self::ALL.map(Self::id).join(", ")))
     }
 }
 
@@ -122,8 +123,8 @@ mod tests {
 
     #[test]
     fn a_harness_is_known_by_its_id_or_an_alias_in_any_case() {
-        assert_eq!(Harness::named("Claude"), Some(Harness::ClaudeCode));
-        assert_eq!(Harness::named("anthropic"), None);
+        assert_eq!(Harness::from_name("Claude"), Some(Harness::ClaudeCode));
+        assert_eq!(Harness::from_name("anthropic"), None);
         let harness: Harness = serde_json::from_str(r#""gemini-cli""#).unwrap();
         assert_eq!(serde_json::to_string(&harness).unwrap(), r#""gemini""#);
     }
@@ -148,7 +149,7 @@ mod tests {
             ("claude-lint", None),
             ("", None),
         ] {
-            assert_eq!(Harness::of_command(&shlex::split(command).unwrap()), expected, "{command}");
+            assert_eq!(Harness::from_command(&shlex::split(command).unwrap()), expected, "{command}");
         }
     }
 }

@@ -25,14 +25,14 @@ pub const PERMISSIONS_FLAG: &str = "--permissions";
 /// Describes one run of a harness without a person.
 pub struct LaunchOptions<'a> {
     /// An empty folder for this run's settings files. It is writable in the sandbox.
-    pub files: &'a Path,
+    pub run_directory: &'a Path,
     /// The working tree. Its `.git` is a directory.
     pub tree: &'a Path,
     /// The `HOME` that the harness will have: the slot's in the sandbox, and otherwise the owner's. The files of
     /// [`Harness::sandbox_access`](crate::Harness::sandbox_access) need not be in it yet.
     pub home: &'a Path,
     /// The absolute path of the crewbus program.
-    pub crewbus: &'a Path,
+    pub crewbus_program: &'a Path,
     pub is_sandboxed: bool,
     pub permissions: Permissions,
     pub model: Option<&'a str>,
@@ -41,7 +41,7 @@ pub struct LaunchOptions<'a> {
 impl LaunchOptions<'_> {
     /// Writes a file in the run's folder, and returns its path.
     pub(crate) fn write_file(&self, name: &str, text: &str) -> Result<PathBuf> {
-        let path = self.files.join(name);
+        let path = self.run_directory.join(name);
         let context = || format!("cannot write {}", path.display());
         fs::create_dir_all(path.parent().expect("a file is in a directory")).with_context(context)?;
         fs::write(&path, text).with_context(context)?;
@@ -49,7 +49,7 @@ impl LaunchOptions<'_> {
     }
 
     pub(crate) fn crewbus_program_text(&self) -> Result<&str> {
-        path_text(self.crewbus)
+        path_text(self.crewbus_program)
     }
 
     /// The settings for the hooks that lease files and deliver mail, by event.

@@ -34,9 +34,9 @@ mod settings_folder;
 mod transcript;
 
 pub use self::{
-    harnesses::{Harness, patched},
+    harnesses::{Harness, files_in_patch},
     launch::{Invocation, LaunchOptions},
     permissions::{Permission, Permissions},
-    project_setup::{Profile, commands_of},
+    project_setup::{ProjectSetup, split_commands},
     transcript::{Obstacle, Transcript, Usage},
 };

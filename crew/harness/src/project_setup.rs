@@ -9,33 +9,33 @@ use crate::{
 };
 
 /// How to set up one harness in a project.
-pub struct Profile {
+pub struct ProjectSetup {
     pub harness: Harness,
     /// How to run crewbus.
-    pub program: String,
+    pub crewbus_program: String,
     /// The beginnings of the shell commands that the harness may run.
-    pub commands: Vec<String>,
+    pub allowed_commands: Vec<String>,
 }
 
-impl Profile {
+impl ProjectSetup {
     /// The settings for each file. They name variables but hold none of their values, so they are safe to commit.
     pub fn project_files(&self, grants_permissions: bool) -> ProjectFiles {
         let definition = self.harness.definition();
-        let quoted_program = shlex::try_quote(&self.program).unwrap_or_default();
+        let quoted_program = shlex::try_quote(&self.crewbus_program).unwrap_or_default();
         let hook_command = format!("{quoted_program} hook {}", self.harness.id());
 
         definition.project_files(&ProjectOptions {
-            crewbus_program: &self.program,
+            crewbus_program: &self.crewbus_program,
             hooks: definition.hook_format().settings(&hook_command),
             grants_permissions,
-            allowed_commands: &self.commands,
+            allowed_commands: &self.allowed_commands,
         })
     }
 }
 
 /// Splits a script into its simple commands, because a harness matches its permission rules against each one
 /// separately.
-pub fn commands_of(script: &str) -> Vec<String> {
+pub fn split_commands(script: &str) -> Vec<String> {
     let commands = simple_commands(script).into_iter().filter(|words| !is_subshell_marker(words));
     commands.filter_map(|words| shlex::try_join(words.iter().map(String::as_str)).ok()).collect()
 }

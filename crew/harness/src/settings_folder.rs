@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crewbus_exec::{HomeFile, Sharing};
-use crewbus_local::home::variable;
+use crewbus_local::environment::variable;
 
 /// The folder where the owner keeps a harness's settings.
 pub struct SettingsFolder {

@@ -9,14 +9,14 @@ use crate::{
 };
 
 /// The project's settings, in which the name of a check is looked up.
-pub struct Checks {
+pub struct CheckResolver {
     committed: Config,
     /// The settings on disk. They serve only to explain that a check has not been committed yet.
     draft: Config,
 }
 
-impl Checks {
-    pub async fn of(project: &Project) -> Result<Self> {
+impl CheckResolver {
+    pub async fn load(project: &Project) -> Result<Self> {
         let committed = project.committed_config().await?;
         let draft = project.draft_config()?;
         Ok(Self { committed, draft })
@@ -26,14 +26,14 @@ impl Checks {
     ///
     /// `resolver` is `None` outside a repository. A single word that is neither a committed check nor a program is
     /// refused, since it is probably a misspelt name.
-    pub fn read(resolver: Option<&Self>, text: Option<String>) -> Result<(Option<String>, Option<String>), Refusal> {
+    pub fn resolve(resolver: Option<&Self>, text: Option<String>) -> Result<(Option<String>, Option<String>), Refusal> {
         let Some(text) = text else { return Ok((None, None)) };
 
         if let Some(resolver) = resolver {
-            if resolver.committed.check(&text).is_some() {
+            if resolver.committed.check_command(&text).is_some() {
                 return Ok((Some(text), None));
             }
-            if resolver.draft.check(&text).is_some() {
+            if resolver.draft.check_command(&text).is_some() {
                 let problem = format!("{text} is in {}, but counts only once that is committed", config::PATH);
                 return Err(Refusal::invalid("check", problem));
             }

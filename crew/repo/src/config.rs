@@ -9,8 +9,8 @@ use crewbus_protocol::{
 use serde::Deserialize;
 
 use crate::{
+    config_values::{CommandPattern, Count, PathPattern, Script, TableKey, TimeLimit},
     sandbox_settings::SandboxSettings,
-    settings::{Count, Listed, Pattern, Script, TableKey, TimeLimit},
     settings_file,
 };
 
@@ -57,13 +57,13 @@ pub struct Config {
     pub repository: Option<Repository>,
     /// The command that prepares a slot. It runs once, and again when a lockfile changes.
     pub setup: Option<String>,
-    lockfiles: Option<Vec<Pattern>>,
+    lockfiles: Option<Vec<PathPattern>>,
     /// Files that git ignores, such as `.env`, to copy from the user's working tree into each slot.
     #[serde(default)]
-    pub copy: Vec<Pattern>,
+    pub copy: Vec<PathPattern>,
     /// Paths that a task may change only with the Chief's approval.
     #[serde(default)]
-    pub protected: Vec<Pattern>,
+    pub protected: Vec<PathPattern>,
     /// The command that ships approved work, in place of a local merge.
     pub ship: Option<Script>,
     #[serde(default, with = "humantime_serde")]
@@ -75,7 +75,7 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     /// Commands that an agent runs only with the Chief's approval.
     #[serde(default)]
-    pub irreversible: Vec<Listed>,
+    pub irreversible: Vec<CommandPattern>,
     #[serde(default)]
     pub hooks: HooksConfig,
     /// The command of each check, by its name.
@@ -83,9 +83,9 @@ pub struct Config {
     pub checks: BTreeMap<TableKey<String>, Script>,
     /// Generated files, each with the command that rebuilds it.
     #[serde(default)]
-    pub generated: BTreeMap<TableKey<Pattern>, Script>,
+    pub generated: BTreeMap<TableKey<PathPattern>, Script>,
     #[serde(default)]
-    pub workers: BTreeMap<Name, Worker>,
+    pub workers: BTreeMap<Name, WorkerConfig>,
     #[serde(default)]
     pub judges: BTreeMap<Name, JudgeConfig>,
 }
@@ -112,7 +112,7 @@ impl HooksConfig {
 // With `remote = "Self"` serde derives an inherent `deserialize`, which the trait implementation below wraps.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, remote = "Self")]
-pub struct Worker {
+pub struct WorkerConfig {
     pub command: Option<Script>,
     /// The name of a harness or of a provider.
     pub with: Option<String>,
@@ -133,7 +133,7 @@ pub struct Worker {
 }
 
 /// The fields are validated together during parsing, so that an error carries the line of the entry.
-impl<'de> Deserialize<'de> for Worker {
+impl<'de> Deserialize<'de> for WorkerConfig {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let worker = Self::deserialize(deserializer)?;
         let has_harness_settings = !worker.allow.is_empty() || !worker.args.is_empty() || worker.model.is_some();
@@ -172,7 +172,7 @@ impl Config {
     }
 
     /// The command of the check with this name. Case is ignored, but an exact match is preferred.
-    pub fn check(&self, name: &str) -> Option<&String> {
+    pub fn check_command(&self, name: &str) -> Option<&String> {
         let exact_match = self.checks.iter().find(|(key, _)| key.0 == name);
         let (_, script) =
             exact_match.or_else(|| self.checks.iter().find(|(key, _)| key.0.eq_ignore_ascii_case(name)))?;
@@ -180,11 +180,11 @@ impl Config {
     }
 
     /// The command that checks this task, or a sentence that says why there is none.
-    pub fn check_of<'a>(&'a self, task: &'a Task) -> Result<&'a String, String> {
+    pub fn check_for_task<'a>(&'a self, task: &'a Task) -> Result<&'a String, String> {
         if let Some(command) = &task.check_command {
             return Ok(command);
         }
-        if let Some(command) = self.check(task.check.as_deref().unwrap_or("default")) {
+        if let Some(command) = self.check_command(task.check.as_deref().unwrap_or("default")) {
             return Ok(command);
         }
         Err(match &task.check {
@@ -197,7 +197,7 @@ impl Config {
     /// Git pathspecs for the files whose change makes `setup` run again.
     pub(crate) fn lockfile_pathspecs(&self) -> Vec<String> {
         match &self.lockfiles {
-            Some(patterns) => patterns.iter().map(Pattern::pathspec).collect(),
+            Some(patterns) => patterns.iter().map(PathPattern::pathspec).collect(),
             None => DEFAULT_LOCKFILES.iter().map(|name| format!(":(glob)**/{name}")).collect(),
         }
     }
@@ -216,7 +216,7 @@ impl Config {
     }
 
     /// The limits for one worker's attempts. Its own settings override those at the top of the file.
-    pub fn attempt_limits(&self, worker: Option<&Worker>) -> AttemptLimits {
+    pub fn attempt_limits(&self, worker: Option<&WorkerConfig>) -> AttemptLimits {
         let stall_after = worker.and_then(|worker| worker.stall_after).or(self.stall_after);
         let timeout = worker.and_then(|worker| worker.attempt_timeout).or(self.attempt_timeout);
         AttemptLimits {
@@ -234,7 +234,7 @@ mod tests {
     fn windows_line_endings_and_encodings_give_the_same_settings() {
         let text = "base = \"main\"\ncheck_timeout = \"2m\"\n\n[checks]\nDefault = '''\nmake\nmake test'''\n";
         let expected = Config::parse(text.as_bytes()).unwrap();
-        assert_eq!(expected.check("default").unwrap(), "make\nmake test");
+        assert_eq!(expected.check_command("default").unwrap(), "make\nmake test");
         assert_eq!(expected.check_timeout().as_secs(), 120);
 
         let windows_text = format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -5,22 +5,22 @@
 use anyhow::{Context, Result};
 use crewbus_protocol::task::Commit;
 
-use crate::{INTEGRATION, Project, refs};
+use crate::{INTEGRATION_BRANCH, Project, refs};
 
 fn integration_ref() -> String {
-    format!("refs/heads/{INTEGRATION}")
+    format!("refs/heads/{INTEGRATION_BRANCH}")
 }
 
 impl Project {
     /// The commit that the branch is at in git, or `None` if there is no such branch yet.
     pub(crate) async fn integration_tip(&self) -> Result<Option<Commit>> {
-        self.git.commit(&integration_ref()).await
+        self.git.resolve_commit(&integration_ref()).await
     }
 
     /// The commit from which new work starts: the integration head, or `base` once that contains all of it.
     ///
     /// If the ledger has no head yet, the branch that an earlier ledger left is used as the head.
-    pub async fn start(&self, ledger_head: Option<&Commit>, base: &Commit) -> Result<Commit> {
+    pub async fn start_commit(&self, ledger_head: Option<&Commit>, base: &Commit) -> Result<Commit> {
         let head = match ledger_head {
             Some(head) => Some(head.clone()),
             None => self.integration_tip().await?,
@@ -38,14 +38,14 @@ impl Project {
     ///
     /// This fails while the branch is checked out. `git branch` refuses to move it then, which keeps the user's working
     /// tree as it is.
-    pub async fn mirror(&self, ledger_head: &Commit) -> Result<()> {
+    pub async fn update_integration_branch(&self, ledger_head: &Commit) -> Result<()> {
         if self.integration_tip().await?.as_ref() == Some(ledger_head) {
             return Ok(());
         }
         let branch = integration_ref();
-        refs::remove_stale_lock(&self.common, &branch)?;
+        refs::remove_stale_lock(&self.common_dir, &branch)?;
         self.git.save_displaced_tip(&branch, ledger_head).await?;
-        self.git.run(&["branch", "--force", "--no-track", INTEGRATION, ledger_head.as_str()]).await?;
+        self.git.run(&["branch", "--force", "--no-track", INTEGRATION_BRANCH, ledger_head.as_str()]).await?;
         Ok(())
     }
 }

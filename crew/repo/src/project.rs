@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use crewbus_local::home::{is_locked, locked, write_private};
+use crewbus_local::files::{acquire_lock, is_locked, write_private};
 use crewbus_protocol::{Repository, TaskId, task::Commit};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    INTEGRATION,
+    INTEGRATION_BRANCH,
     config::{self, Config},
     git::Git,
     refs, settings_file,
@@ -53,7 +53,7 @@ pub struct Project {
     /// Runs git at the top of that worktree.
     pub git: Git,
     /// The `.git` directory that all the repository's worktrees share.
-    pub common: PathBuf,
+    pub common_dir: PathBuf,
     slot_marker: Option<SlotMarker>,
     /// The base branch for settings that name none. It is chosen at its first use.
     default_base_branch: OnceLock<String>,
@@ -75,7 +75,7 @@ impl Project {
 
         Ok(Some(Self {
             git: Git::at(Path::new(worktree)),
-            common: PathBuf::from(common_dir),
+            common_dir: PathBuf::from(common_dir),
             slot_marker: SlotMarker::read(Path::new(common_dir)),
             default_base_branch: OnceLock::new(),
             last_base_branch: Arc::default(),
@@ -84,13 +84,13 @@ impl Project {
     }
 
     /// The repository that the current directory is in, if any.
-    pub async fn here() -> Result<Option<Self>> {
+    pub async fn current() -> Result<Option<Self>> {
         Self::containing(&std::env::current_dir()?).await
     }
 
     /// Like [`Self::current`], but it is an error if there is none.
-    pub async fn required() -> Result<Self> {
-        Self::here().await?.context("this is not in a git repository; go to the project's directory")
+    pub async fn require_current() -> Result<Self> {
+        Self::current().await?.context("this is not in a git repository; go to the project's directory")
     }
 
     /// Whether this is a slot's throwaway copy of the repository, whose branches and hooks need no guarding.
@@ -99,21 +99,21 @@ impl Project {
     }
 
     /// The user's own working tree: the folder that holds the shared `.git`, or else the worktree that we are in.
-    pub fn own_tree(&self) -> &Path {
-        match self.common.parent() {
-            Some(parent) if self.common.ends_with(".git") => parent,
+    pub fn main_worktree(&self) -> &Path {
+        match self.common_dir.parent() {
+            Some(parent) if self.common_dir.ends_with(".git") => parent,
             _ => &self.git.directory,
         }
     }
 
     /// The file in which `crewbus init` records its changes, so that `init --undo` can reverse them.
-    pub fn attachment(&self) -> PathBuf {
-        self.common.join("crewbus/attached.json")
+    pub fn init_record_path(&self) -> PathBuf {
+        self.common_dir.join("crewbus/attached.json")
     }
 
     /// The folder that holds the output of a task's attempts, in one file for each fence.
-    pub fn logs(&self, id: &TaskId) -> PathBuf {
-        self.common.join("crewbus/logs").join(refs::leaf(id))
+    pub fn log_directory(&self, id: &TaskId) -> PathBuf {
+        self.common_dir.join("crewbus/logs").join(refs::encode_task_id(id))
     }
 
     /// The settings as they are on disk in the user's own working tree, committed or not.
@@ -121,7 +121,7 @@ impl Project {
     /// The base branch, the repository's name and the workers are read from these. Checks, `setup` and the sandbox are
     /// read from the committed settings.
     pub fn draft_config(&self) -> Result<Config> {
-        let bytes = settings_file::read(&self.own_tree().join(config::PATH))?;
+        let bytes = settings_file::read(&self.main_worktree().join(config::PATH))?;
         Ok(Config::parse(&bytes)?)
     }
 
@@ -133,13 +133,13 @@ impl Project {
 
     /// The settings at the tip of the base branch.
     pub async fn committed_config(&self) -> Result<Config> {
-        self.config_at(&self.base().await?).await
+        self.config_at(&self.base_commit().await?).await
     }
 
     /// The tip of the base branch.
-    pub async fn base(&self) -> Result<Commit> {
+    pub async fn base_commit(&self) -> Result<Commit> {
         let branch = self.base_branch()?;
-        if let Some(tip) = Git::at(&self.common).commit(&branch).await? {
+        if let Some(tip) = Git::at(&self.common_dir).resolve_commit(&branch).await? {
             return Ok(tip);
         }
         if self.default_base_branch.get().is_some() {
@@ -167,7 +167,7 @@ impl Project {
 
     /// The branch that the running crew has pinned, or else the one that was checked out when this was first called.
     fn default_base_branch(&self) -> Result<String> {
-        let head = fs::read_to_string(self.common.join("HEAD"))?;
+        let head = fs::read_to_string(self.common_dir.join("HEAD"))?;
         let checked_out = match head.trim().strip_prefix("ref: ") {
             // A repository in the reftable format has only a placeholder in that file.
             Some(name) if !name.ends_with("/.invalid") => name,
@@ -187,15 +187,15 @@ impl Project {
     }
 
     fn pinned_base_branch(&self) -> Option<String> {
-        let path = self.common.join(PINNED_BASE_FILE);
+        let path = self.common_dir.join(PINNED_BASE_FILE);
         if is_locked(&path) { fs::read_to_string(&path).ok() } else { None }
     }
 
     /// Makes every process use the present base branch, whatever the user checks out, while the returned file is open.
-    pub fn pin_base(&self) -> Result<File> {
-        let path = self.common.join(PINNED_BASE_FILE);
+    pub fn pin_base_branch(&self) -> Result<File> {
+        let path = self.common_dir.join(PINNED_BASE_FILE);
         write_private(&path, &self.base_branch()?)?;
-        locked(&path)
+        acquire_lock(&path)
     }
 
     /// The short names of the branches that only the Chief and the judges may move. The base branch comes first.
@@ -211,7 +211,7 @@ impl Project {
                 branches.push(local.to_owned());
             }
         }
-        branches.push(INTEGRATION.to_owned());
+        branches.push(INTEGRATION_BRANCH.to_owned());
         branches
     }
 
@@ -220,7 +220,7 @@ impl Project {
         if let Ok(Config { base: Some(branch), .. }) = self.draft_config() {
             return Some(branch);
         }
-        if let Ok(Some(head)) = Git::at(&self.common).commit("HEAD").await
+        if let Ok(Some(head)) = Git::at(&self.common_dir).resolve_commit("HEAD").await
             && let Ok(Config { base: Some(branch), .. }) = self.config_at(&head).await
         {
             return Some(branch);
@@ -247,15 +247,15 @@ impl Project {
 
     async fn name_from_root_commit(&self) -> Result<Repository> {
         // Finding the root commit walks the whole history, so the answer is cached on disk.
-        let cache = self.common.join(ROOT_COMMIT_FILE);
+        let cache = self.common_dir.join(ROOT_COMMIT_FILE);
         if let Ok(text) = fs::read_to_string(&cache)
             && let Ok(name) = text.parse()
         {
             return Ok(name);
         }
 
-        let base = self.base().await?;
-        if self.common.join("shallow").exists() {
+        let base = self.base_commit().await?;
+        if self.common_dir.join("shallow").exists() {
             bail!(
                 "a shallow clone lacks the root commit that identifies the repository; \
                  put repository = \"NAME\" in {}, in every clone",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use crewbus_exec::Access;
-use crewbus_local::home::{Home, variable};
+use crewbus_local::{environment::variable, home::Home};
 use serde::Deserialize;
 
 use crate::settings_file;

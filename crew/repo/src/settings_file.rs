@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_local::input::{decode, read_toml};
+use crewbus_local::input::{decode, parse_toml};
 use crewbus_protocol::{Code, Refusal, limits};
 use serde::de::DeserializeOwned;
 
@@ -33,5 +33,5 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], file_name: &str) -> Result<T, Re
     }
     // Otherwise a carriage return inside a command of several lines would reach the shell.
     let text = decode(bytes, file_name)?.replace("\r\n", "\n");
-    read_toml(&text, file_name)
+    parse_toml(&text, file_name)
 }

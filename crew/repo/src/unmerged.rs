@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use crewbus_protocol::{Timestamp, lease::Place, task::Commit};
+use crewbus_protocol::{Timestamp, lease::EditLocation, task::Commit};
 
 use crate::Project;
 
@@ -14,7 +14,7 @@ use crate::Project;
 const MAX_PATHS_PER_COMMAND: usize = 200;
 
 /// Where an unmerged change is.
-pub enum Whereabouts {
+pub enum ChangeLocation {
     Worktree,
     Branch(String),
     Stash,
@@ -30,12 +30,16 @@ fn is_merged(path: &str, blobs: &BlobIds, merged: &[BlobIds]) -> bool {
 
 impl Project {
     /// This machine and this worktree, as a lease records them.
-    pub fn place(&self) -> Place {
-        Place { host: crewbus_local::host_name(), worktree: self.git.directory.to_string_lossy().into_owned() }
+    pub fn worktree_location(&self) -> EditLocation {
+        EditLocation { host: crewbus_local::host_name(), worktree: self.git.directory.to_string_lossy().into_owned() }
     }
 
     /// For each of these paths in this worktree, where its change is. `None` means that it is merged or discarded.
-    pub async fn unmerged(&self, paths: &[String], since: Timestamp) -> Result<Vec<Option<Whereabouts>>> {
+    pub async fn locate_unmerged_changes(
+        &self,
+        paths: &[String],
+        since: Timestamp,
+    ) -> Result<Vec<Option<ChangeLocation>>> {
         let targets = self.merge_targets().await?;
         let mut locations = Vec::new();
         for batch in paths.chunks(MAX_PATHS_PER_COMMAND) {
@@ -44,9 +48,9 @@ impl Project {
             for path in batch {
                 if is_merged(path, &on_disk, &merged) {
                     // The worktree no longer has the change, but it may have been committed elsewhere or stashed.
-                    locations.push(self.on_a_branch(path, since).await?);
+                    locations.push(self.find_in_branch_or_stash(path, since).await?);
                 } else {
-                    locations.push(Some(Whereabouts::Worktree));
+                    locations.push(Some(ChangeLocation::Worktree));
                 }
             }
         }
@@ -56,7 +60,7 @@ impl Project {
     /// A branch or a stash with an unmerged change to the file that was made after `since`.
     ///
     /// The crew's branches are left out, because an attempt has a lease of its own.
-    pub async fn on_a_branch(&self, path: &str, since: Timestamp) -> Result<Option<Whereabouts>> {
+    pub async fn find_in_branch_or_stash(&self, path: &str, since: Timestamp) -> Result<Option<ChangeLocation>> {
         let targets = self.merge_targets().await?;
         let since = format!("--since=@{}", since.timestamp());
         let paths = [path.to_owned()];
@@ -71,7 +75,7 @@ impl Project {
             let on_branch = self.blobs_at(&tip, &paths).await?;
             let merged = self.merged_blobs(&paths, &tip, &targets).await?;
             if !is_merged(path, &on_branch, &merged) {
-                return Ok(Some(Whereabouts::Branch(branch)));
+                return Ok(Some(ChangeLocation::Branch(branch)));
             }
         }
 
@@ -83,7 +87,7 @@ impl Project {
             }
             let merged = self.merged_blobs(&paths, &stash, &targets).await?;
             if !is_merged(path, &in_stash, &merged) {
-                return Ok(Some(Whereabouts::Stash));
+                return Ok(Some(ChangeLocation::Stash));
             }
         }
         Ok(None)
@@ -91,7 +95,7 @@ impl Project {
 
     /// The tips of the base branch and of the integration branch.
     async fn merge_targets(&self) -> Result<Vec<Commit>> {
-        let mut targets = vec![self.base().await?];
+        let mut targets = vec![self.base_commit().await?];
         if let Some(tip) = self.integration_tip().await? {
             targets.push(tip);
         }

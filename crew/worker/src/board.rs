@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use crewbus_nats::{Client, retry_transient};
 use crewbus_protocol::{
     Code, Refusal, Repository,
-    delegation::{Board, Watch},
-    spoken,
+    capability::JUDGE_CAPABILITY,
+    delegation::{Board, WatchBoard},
+    format_duration,
     status::{self, Snapshot},
 };
-
-use crate::capability::JUDGE;
 
 /// The bounds on how long one request waits for the board to change.
 const MIN_WAIT: Duration = Duration::from_millis(100);
@@ -24,7 +23,7 @@ pub struct IdleOptions {
     /// Whether to exit once no unfinished task can move without the Chief.
     pub until_idle: bool,
     /// With `until_idle`, how long tasks may wait for a worker or a judge that is not running.
-    pub patience: Duration,
+    pub missing_agent_timeout: Duration,
 }
 
 /// Follows the board of one repository.
@@ -32,13 +31,13 @@ pub struct BoardWatcher {
     client: Client,
     idle: IdleOptions,
     /// It holds the version of the last board.
-    request: Watch,
+    request: WatchBoard,
     changed_at: Instant,
 }
 
 impl BoardWatcher {
     pub fn new(client: &Client, repository: &Repository, idle: IdleOptions) -> Self {
-        let request = Watch { repository: Some(repository.clone()), ..Watch::default() };
+        let request = WatchBoard { repository: Some(repository.clone()), ..WatchBoard::default() };
         Self { client: client.clone(), idle, request, changed_at: Instant::now() }
     }
 
@@ -56,14 +55,14 @@ impl BoardWatcher {
     /// It also returns an unchanged board every few seconds. Pausing an agent, or a new commit of the owner's, changes
     /// what can move without changing the board's version.
     pub async fn next(&mut self) -> Result<Board, Refusal> {
-        let wait = self.idle.patience.clamp(MIN_WAIT, MAX_WAIT);
+        let wait = self.idle.missing_agent_timeout.clamp(MIN_WAIT, MAX_WAIT);
         let activity = format!("[{}] watching the tasks", self.client.me());
         let board = retry_transient(&activity, || self.client.wait(&self.request, wait)).await?;
 
         if self.request.version != Some(board.version) {
             self.request.version = Some(board.version);
             self.changed_at = Instant::now();
-        } else if self.idle.until_idle && self.changed_at.elapsed() >= self.idle.patience {
+        } else if self.idle.until_idle && self.changed_at.elapsed() >= self.idle.missing_agent_timeout {
             self.refuse_if_an_agent_is_missing(&board).await?;
         }
         Ok(board)
@@ -76,12 +75,12 @@ impl BoardWatcher {
 
         // A worker that could take a waiting task would have claimed it by now, but a judge may be running a check.
         let activity = format!("[{}] listing the agents", self.client.me());
-        let agents = retry_transient(&activity, || self.client.all(|cursor| status::List { cursor })).await?;
+        let agents = retry_transient(&activity, || self.client.list_all(|cursor| status::List { cursor })).await?;
         if !board.to_judge.is_empty() && agents.iter().any(is_busy_judge) {
             return Ok(());
         }
 
-        let waited = spoken(self.idle.patience);
+        let waited = format_duration(self.idle.missing_agent_timeout);
         let missing = describe_missing_agents(board);
         Err(Code::NothingReady.because(format!(
             "the remaining tasks have waited {waited} for {missing}, and none that can take them is running"
@@ -90,7 +89,7 @@ impl BoardWatcher {
 }
 
 fn is_busy_judge(agent: &Snapshot) -> bool {
-    agent.lifecycle == "busy" && agent.capabilities.iter().any(|capability| capability == JUDGE)
+    agent.lifecycle == "busy" && agent.capabilities.iter().any(|capability| capability == JUDGE_CAPABILITY)
 }
 
 /// Names each agent that tasks are waiting for, with the command that starts it.

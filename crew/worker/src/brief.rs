@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Display};
 
-use crewbus_protocol::{line, registry::Defined, role::AgentTask, task::Task};
+use crewbus_protocol::{registry::DefinitionReply, role::AgentTask, sanitize_line, task::Task};
 use crewbus_repo::{config::Config, slot::PreviousWork};
 
 /// How many of the latest earlier attempts a brief quotes.
@@ -77,7 +77,7 @@ pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &st
 }
 
 /// The sections with the agent's description and its skills, from its definition.
-pub fn persona_sections(defined: &Defined) -> String {
+pub fn persona_sections(defined: &DefinitionReply) -> String {
     let description = defined.revision.definition.description.as_deref().unwrap_or_default();
     let mut text = section("Who you are", description);
     for skill in &defined.skills {
@@ -143,7 +143,7 @@ fn indent(text: &str) -> String {
 }
 
 fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    let items: Vec<_> = items.into_iter().map(line).collect();
+    let items: Vec<_> = items.into_iter().map(sanitize_line).collect();
     items.join(separator)
 }
 
@@ -165,7 +165,7 @@ fn describe_delegator(task: &Task) -> String {
     if task.delegator.is_reserved() {
         return String::new();
     }
-    format!("This task was written by {}.", task.delegator.as_author())
+    format!("This task was written by {}.", task.delegator.describe_as_author())
 }
 
 fn describe_origin(task: &Task) -> String {
@@ -189,20 +189,20 @@ fn describe_files(task: &Task) -> String {
 }
 
 fn describe_conflicts(previous: &PreviousWork) -> String {
-    if previous.unmerged.is_empty() {
+    if previous.conflicted_paths.is_empty() {
         return String::new();
     }
-    let paths = indent(&previous.unmerged.join("\n"));
+    let paths = indent(&previous.conflicted_paths.join("\n"));
     format!("A merge of the base branch is under way here. Edit these until no conflict marker is left:\n\n{paths}")
 }
 
 /// Shows the task's check. If there is none and the role must prove its fix, it asks the agent for evidence instead.
 fn check_section(task: &Task, role: Option<&AgentTask>, config: &Config) -> String {
-    if let Ok(check) = config.check_of(task) {
+    if let Ok(check) = config.check_for_task(task) {
         let check = indent(check);
         return section("Check", &format!("Your work is merged and accepted only if this passes:\n\n{check}"));
     }
-    let must_prove_fix = role.is_some_and(|role| role.constraints.terms.before_and_after);
+    let must_prove_fix = role.is_some_and(|role| role.constraints.limits.before_and_after);
     if !must_prove_fix {
         return String::new();
     }
@@ -244,7 +244,7 @@ fn describe_replies(task: &Task) -> String {
             && let Some(answer) = &inquiry.answer
         {
             text += &format!("Question:\n\n{}\n", indent(&inquiry.question));
-            text += &format!("Reply from {}:\n\n{}\n", answered_by.as_author(), indent(answer));
+            text += &format!("Reply from {}:\n\n{}\n", answered_by.describe_as_author(), indent(answer));
         }
     }
     text
@@ -260,13 +260,13 @@ fn describe_earlier_attempts(task: &Task, previous: &PreviousWork) -> String {
     if previous.is_merged {
         text += "Their commits are already in this worktree. Build on them, or correct them.\n";
     }
-    if let Some(commit) = &previous.conflicting {
+    if let Some(commit) = &previous.conflicting_commit {
         text += &format!(
             "Their commits conflict with work merged since, so they are not in this worktree. See \
              `git diff HEAD...{commit}`.\n"
         );
     }
-    for reference in &previous.leftovers {
+    for reference in &previous.leftover_refs {
         text +=
             &format!("What they left uncommitted or put aside is not in this worktree. See `git show {reference}`.\n");
     }

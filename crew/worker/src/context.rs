@@ -37,7 +37,7 @@ impl WorkerContext {
 
     /// The log file of one attempt. The judge appends the output of its checks to the same file.
     pub(crate) fn attempt_log(&self, task: &TaskId, fence: Fence) -> PathBuf {
-        self.project.logs(task).join(fence.to_string())
+        self.project.log_directory(task).join(fence.to_string())
     }
 
     /// Makes a sink for the output of commands. It redacts `secrets`, and also the secrets in any `.env` file among
@@ -46,10 +46,10 @@ impl WorkerContext {
         let mut secrets = secrets.clone();
         for path in copied_files.iter().filter(|path| path.contains(".env")) {
             // A file that cannot be read as text sets no variable.
-            if let Ok(assignments) = read_text(&self.project.own_tree().join(path), MAX_ENV_FILE_BYTES) {
-                secrets.add_assignments(&assignments);
+            if let Ok(assignments) = read_text(&self.project.main_worktree().join(path), MAX_ENV_FILE_BYTES) {
+                secrets.add_dotenv(&assignments);
             }
         }
-        OutputSink { secrets, echo: self.echo_output, log }
+        OutputSink { secrets, echo_to_stderr: self.echo_output, log_file: log }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use chrono::SecondsFormat;
 use crewbus_harness::Usage;
 use crewbus_nats::Run;
-use crewbus_protocol::{Refusal, Timestamp, lease::Keep, shorten, status::LAST_ACTIVITY};
+use crewbus_protocol::{Refusal, Timestamp, lease::RenewAll, shorten, status::LAST_ACTIVITY_METRIC};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
@@ -70,7 +70,7 @@ impl AgentStatus {
         {
             let last_activity = last_activity.to_rfc3339_opts(SecondsFormat::Secs, true);
             state["activity"] = json!(format!("last active at {last_activity}"));
-            state["metrics"][LAST_ACTIVITY] = json!(last_activity);
+            state["metrics"][LAST_ACTIVITY_METRIC] = json!(last_activity);
             state["progressSeq"] = json!(self.activity_count);
         }
         if let Some(detail) = &self.health_detail {
@@ -170,7 +170,7 @@ impl StatusReporter {
             let next_renewal = Instant::now() + interval;
             let is_busy = self.with_status(|status| status.is_busy);
             // The heartbeats already notice a bus that is unreachable, or that refuses this run.
-            if is_busy && let Err(refusal) = self.run.client.call(&Keep {}).await {
+            if is_busy && let Err(refusal) = self.run.client.call(&RenewAll {}).await {
                 log::debug(self.run.client.me(), format!("the command's own leases were not renewed: {refusal}"));
             }
             sleep_until(next_renewal).await;

@@ -12,7 +12,6 @@
 mod attempt;
 mod board;
 mod brief;
-mod capability;
 mod context;
 mod executor;
 mod heartbeat;
@@ -31,5 +30,5 @@ pub mod work;
 
 pub use self::{
     board::IdleOptions, context::WorkerContext, heartbeat::HeartbeatOptions, program::find_program,
-    session::Connection, settings::ExecutorOptions,
+    session::ConnectOptions, settings::ExecutorOptions,
 };

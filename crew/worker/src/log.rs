@@ -5,20 +5,20 @@
 
 use std::fmt::Display;
 
-use crewbus_protocol::{Name, line};
+use crewbus_protocol::{Name, sanitize_line};
 
 pub fn info(agent: &Name, text: impl Display) {
-    tracing::info!("[{agent}] {}", line(text));
+    tracing::info!("[{agent}] {}", sanitize_line(text));
 }
 
 /// Reports a failure that the agent carries on after.
 pub fn warn(agent: &Name, text: impl Display) {
-    tracing::warn!("[{agent}] {}", line(text));
+    tracing::warn!("[{agent}] {}", sanitize_line(text));
 }
 
 /// Reports a failure that is routine, or that another line reports already.
 pub fn debug(agent: &Name, text: impl Display) {
-    tracing::debug!("[{agent}] {}", line(text));
+    tracing::debug!("[{agent}] {}", sanitize_line(text));
 }
 
 pub fn first_line(text: &str) -> &str {

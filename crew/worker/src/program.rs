@@ -23,12 +23,12 @@ pub fn sandbox_access(command: &[OsString]) -> Access {
     let home = std::env::home_dir().unwrap_or_default();
     let mut access = Access { read: shell::files_run_by(command, &home), ..Access::default() };
 
-    let simple_commands = shell::commands_in(command);
-    let mut harnesses: Vec<_> = simple_commands.iter().filter_map(|words| Harness::of_command(words)).collect();
+    let simple_commands = shell::commands_run_by(command);
+    let mut harnesses: Vec<_> = simple_commands.iter().filter_map(|words| Harness::from_command(words)).collect();
     harnesses.sort_by_key(|harness| harness.id());
     harnesses.dedup();
     for harness in harnesses {
-        access.add(harness.access());
+        access.extend(harness.sandbox_access());
     }
     access
 }

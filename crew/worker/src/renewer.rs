@@ -64,7 +64,7 @@ impl LeaseRenewer {
         V: Verb<Reply: Send> + Send + Sync + 'static,
     {
         let agent = client.me().clone();
-        let client = client.clone().with_patience(heartbeat.interval);
+        let client = client.clone().with_timeout(heartbeat.interval);
         let (results, last_renewal) = watch::channel(LastRenewal::ValidUntil(Duration::ZERO));
         let mut renewal_task = JoinSet::new();
         renewal_task.spawn(renew_until_refused(client, renewal, heartbeat, results));

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 
 /// What reviews a submission after it has passed its check.
-pub enum Opinion {
+pub enum ReviewerKind {
     /// A program and its arguments.
     Command(Vec<OsString>),
     /// A provider, as `NAME` or `NAME:MODEL`.

@@ -5,21 +5,21 @@
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Result, bail};
-use crewbus_exec::{AGENT_VARIABLES, ASKED_ON_TERMINAL, ProcessGroup, exit_code};
-use crewbus_local::{home::Home, input::millis};
+use crewbus_exec::{AGENT_VARIABLES, ProcessGroup, TERMINAL_PROMPT_REASON, exit_code};
+use crewbus_local::{home::Home, time::millis};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Name, Refusal, Resource,
+    capability::RUN_CAPABILITY,
     lease::{Acquire, Renew},
 };
 use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
 use crate::{
-    capability::RUN_CAPABILITY,
     heartbeat::HeartbeatOptions,
     renewer::{LeaseAction, LeaseRenewer, POLL_INTERVAL},
-    session::{AgentSession, Connection, Stop},
+    session::{AgentSession, ConnectOptions, Stop},
     watchdog::Watched,
 };
 
@@ -30,13 +30,13 @@ pub struct Options {
     pub name: Name,
     pub leases: Vec<Resource>,
     /// How long to wait for the leases.
-    pub wait: Duration,
+    pub lease_wait: Duration,
     pub heartbeat: HeartbeatOptions,
     pub command: Vec<OsString>,
 }
 
 /// Runs the command, and returns its exit code.
-pub async fn run(options: Options, connect_options: &Connection) -> Result<u8> {
+pub async fn run(options: Options, connect_options: &ConnectOptions) -> Result<u8> {
     let mut session =
         AgentSession::begin(connect_options, &options.name, None, &[RUN_CAPABILITY], options.heartbeat).await?;
     let result = run_with_leases(options, &mut session).await;
@@ -82,7 +82,7 @@ async fn run_with_leases(options: Options, session: &mut AgentSession) -> Result
 async fn acquire(options: &Options, client: &Client) -> Result<Fence, Refusal> {
     let ttl = options.heartbeat.ttl();
     let request = Acquire { resources: options.leases.clone(), ttl_ms: millis(Some(ttl)), shared: false };
-    let reply = match client.wait(&request, options.wait).await {
+    let reply = match client.wait(&request, options.lease_wait).await {
         // The holder is an earlier run under this name. The bus has just told it to stop, so it will soon let go.
         Err(refusal) if refusal.code == Code::LeaseHeld && refusal.details["holder"] == client.me().as_str() => {
             client.wait(&request, 2 * ttl).await?
@@ -110,9 +110,9 @@ async fn supervise(command: Command, mut renewer: Option<LeaseRenewer>, session:
             Some(LeaseAction::Kill(refusal)) => break Stop::Refused(refusal),
             Some(LeaseAction::Freeze) => group.signal(Signal::SIGSTOP),
             Some(LeaseAction::Resume) => group.signal(Signal::SIGCONT),
-            None if !is_frozen(renewer.as_ref()) && group.wants_terminal() => {
+            None if !is_frozen(renewer.as_ref()) && group.is_stopped_for_terminal() => {
                 group.stop(&mut child, Signal::SIGKILL).await?;
-                bail!("the command {ASKED_ON_TERMINAL}; run it in the foreground");
+                bail!("the command {TERMINAL_PROMPT_REASON}; run it in the foreground");
             }
             None => {}
         }

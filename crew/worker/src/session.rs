@@ -26,7 +26,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to reach the bus.
-pub struct Connection {
+pub struct ConnectOptions {
     pub endpoint: Endpoint,
     /// The token of whoever starts the agent: the agent's own, or the Chief's.
     pub token: Token,
@@ -73,7 +73,7 @@ pub struct AgentSession {
 impl AgentSession {
     /// Registers the agent. `capabilities` tell others what this process is for, and which tasks may go to it.
     pub async fn begin(
-        connect_options: &Connection,
+        connect_options: &ConnectOptions,
         name: &Name,
         role: Option<Role>,
         capabilities: &[&str],
@@ -86,12 +86,12 @@ impl AgentSession {
         let watchdog = Watchdog::start(&endpoint, &token, run.id())?;
         run.begin(heartbeat.interval, capabilities).await?;
 
-        let reporter = StatusReporter::new(run.clone().with_patience(heartbeat.interval));
+        let reporter = StatusReporter::new(run.clone().with_timeout(heartbeat.interval));
         let mut background_tasks = JoinSet::new();
         background_tasks.spawn(reporter.clone().send_heartbeats(heartbeat.interval));
         background_tasks.spawn(reporter.clone().renew_command_leases(heartbeat.interval));
 
-        let client = run.client.clone().with_patience(REQUEST_TIMEOUT);
+        let client = run.client.clone().with_timeout(REQUEST_TIMEOUT);
         Ok(Self { client, heartbeat, token, endpoint, run, reporter, watchdog, interrupts, background_tasks })
     }
 
@@ -131,13 +131,13 @@ impl AgentSession {
 
     /// A client for when the agent is exiting, or can do without the reply.
     pub fn short_timeout_client(&self) -> Client {
-        self.client.clone().with_patience(SHORT_TIMEOUT)
+        self.client.clone().with_timeout(SHORT_TIMEOUT)
     }
 
     /// The environment variables that let a command act as this agent, in this run. The command must be able to read
     /// `home`.
     pub fn environment(&self, home: &Home) -> Vec<(&'static str, OsString)> {
-        let mut variables: Vec<_> = self.endpoint.variables().collect();
+        let mut variables: Vec<_> = self.endpoint.env_vars().collect();
         variables.extend([
             ("CREWBUS_TOKEN", self.token.reveal().into()),
             ("CREWBUS_RUN", self.run.id().as_str().into()),
@@ -178,7 +178,7 @@ impl AgentSession {
     /// Deregisters the agent, which releases everything that the run still holds.
     pub async fn end(mut self) {
         self.background_tasks.shutdown().await;
-        match self.run.clone().with_patience(SHORT_TIMEOUT).end().await {
+        match self.run.clone().with_timeout(SHORT_TIMEOUT).end().await {
             Ok(_) => {}
             Err(refusal) if refusal.code.is_transient() => {
                 self.warn(format!("it could not deregister, so its leases are left to expire: {refusal}"));

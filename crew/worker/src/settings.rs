@@ -21,11 +21,11 @@ use crate::{
 pub struct ExecutorOptions {
     /// The entry under `[workers]` that says what to run. It replaces `harness_or_provider` and `command`.
     pub entry: Option<Name>,
-    pub with: Option<String>,
+    pub harness_or_provider: Option<String>,
     /// The command to run. With a harness, these are further arguments for the harness.
     pub command: Vec<OsString>,
     /// The commands that a harness with no sandbox may run, besides the check.
-    pub allow: Vec<String>,
+    pub allowed_commands: Vec<String>,
     /// Lets a harness with no sandbox do anything.
     pub auto_approve: bool,
 }
@@ -85,8 +85,8 @@ fn read_settings(project: &Project, worker: &Name, options: &ExecutorOptions) ->
 }
 
 /// `entry` is the worker's entry under `[workers]`. If a harness and a provider share a name, the harness wins.
-fn choose_executor(options: &ExecutorOptions, entry: Option<&config::Worker>) -> Result<Rc<dyn Executor>> {
-    let mut harness_or_provider = options.with.clone();
+fn choose_executor(options: &ExecutorOptions, entry: Option<&config::WorkerConfig>) -> Result<Rc<dyn Executor>> {
+    let mut harness_or_provider = options.harness_or_provider.clone();
     let mut words = options.command.clone();
     if options.entry.is_some()
         && let Some(entry) = entry
@@ -104,17 +104,17 @@ fn choose_executor(options: &ExecutorOptions, entry: Option<&config::Worker>) ->
     // A worker that was started by hand also uses the entry with its name, if that names the same harness or provider.
     let entry = entry.filter(|entry| is_entry_for(entry, &harness_or_provider));
     let entry = entry.cloned().unwrap_or_default();
-    match Harness::named(&harness_or_provider) {
+    match Harness::from_name(&harness_or_provider) {
         Some(harness) => Ok(Rc::new(harness_executor(harness, words, entry, options)?)),
         None => Ok(Rc::new(model_executor(harness_or_provider, &words, entry)?)),
     }
 }
 
-fn is_entry_for(entry: &config::Worker, harness_or_provider: &str) -> bool {
+fn is_entry_for(entry: &config::WorkerConfig, harness_or_provider: &str) -> bool {
     let Some(in_entry) = &entry.with else { return false };
-    match Harness::named(harness_or_provider) {
+    match Harness::from_name(harness_or_provider) {
         // A harness has several names.
-        Some(harness) => Harness::named(in_entry) == Some(harness),
+        Some(harness) => Harness::from_name(in_entry) == Some(harness),
         None => in_entry == harness_or_provider,
     }
 }
@@ -122,16 +122,17 @@ fn is_entry_for(entry: &config::Worker, harness_or_provider: &str) -> bool {
 fn harness_executor(
     harness: Harness,
     extra_args: Vec<OsString>,
-    entry: config::Worker,
+    entry: config::WorkerConfig,
     options: &ExecutorOptions,
 ) -> Result<HarnessExecutor> {
-    let mut command = find_program(vec![harness.program().into()])
-        .with_context(|| format!("install {} with `npm install -g {}`", harness.title(), harness.package()))?;
+    let mut command = find_program(vec![harness.program().into()]).with_context(|| {
+        format!("install {} with `npm install -g {}`", harness.display_name(), harness.npm_package())
+    })?;
 
     let mut args: Vec<_> = entry.args.into_iter().map(OsString::from).collect();
     args.extend(extra_args);
     let mut allowed_commands: Vec<_> = entry.allow.into_iter().map(|script| script.0).collect();
-    allowed_commands.extend_from_slice(&options.allow);
+    allowed_commands.extend_from_slice(&options.allowed_commands);
 
     Ok(HarnessExecutor {
         harness,
@@ -143,7 +144,7 @@ fn harness_executor(
     })
 }
 
-fn model_executor(provider: String, extra_args: &[OsString], entry: config::Worker) -> Result<ModelExecutor> {
+fn model_executor(provider: String, extra_args: &[OsString], entry: config::WorkerConfig) -> Result<ModelExecutor> {
     ensure!(
         extra_args.is_empty() && entry.args.is_empty(),
         "{provider} is not a harness (claude-code, codex or gemini), so it takes no command"

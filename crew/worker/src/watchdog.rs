@@ -46,10 +46,10 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     pub fn start(endpoint: &Endpoint, token: &Token, run: &RunId) -> Result<Self> {
-        let process = Command::new(helper::program()?)
+        let process = Command::new(helper::crewbus_program()?)
             .arg("guard")
             .env_clear()
-            .envs(endpoint.variables())
+            .envs(endpoint.env_vars())
             .env("CREWBUS_TOKEN", token.reveal())
             .env("CREWBUS_RUN", run.as_str())
             .stdin(Stdio::piped())
@@ -98,8 +98,8 @@ pub async fn run(connect: impl AsyncFnOnce() -> Result<Client>) -> Result<()> {
     }
 
     let client = connect().await?;
-    let run = client.run().context("the watchdog was started without CREWBUS_RUN")?.clone();
-    let deregister = Run::resume(client.clone(), run).event(EventType::Deregister, json!({}));
+    let run = client.run_id().context("the watchdog was started without CREWBUS_RUN")?.clone();
+    let deregister = Run::resume(client.clone(), run).next_event(EventType::Deregister, json!({}));
     client.call(&AspEvent { reason: Some("wrapper-died".to_owned()), ..deregister }).await?;
     Ok(())
 }

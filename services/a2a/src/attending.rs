@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crewbus_http::{Allowed, Jobs, PAUSE, outgoing::Outgoing};
+use crewbus_http::{JOB_RETRY_DELAY, KeyedJobs, UrlAllowlist, outgoing::OutgoingClient};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, TaskId,
-    a2a::{Agenda, Note, Remote, Show, ShowAgenda, Standing},
+    a2a::{InboundStatus, PendingWork, RemoteAgent, Show, ShowPendingWork, UpdateStatus},
     delegation,
-    subject::Outbound,
+    subject::OutboundSubject,
 };
 use futures_util::{StreamExt, future::try_join_all, stream::select_all};
 use serde::Deserialize;
@@ -40,9 +40,9 @@ const LONG: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone)]
 pub struct Setting {
-    pub http: Outgoing,
+    pub http: OutgoingClient,
     /// Where pushes may go.
-    pub allowed: Allowed,
+    pub allowed: UrlAllowlist,
     pub seal: Seal,
 }
 
@@ -50,7 +50,7 @@ pub struct Setting {
 struct Watched {
     hires: BTreeSet<TaskId>,
     errands: BTreeSet<TaskId>,
-    remotes: Vec<Remote>,
+    remotes: Vec<RemoteAgent>,
 }
 
 /// Runs until it is dropped, or its connection is closed. `own` speaks as `bus-a2a`.
@@ -63,30 +63,30 @@ pub async fn attend(own: Client, setting: Setting) -> Result<(), Refusal> {
 }
 
 async fn keep_jobs(own: &Client, setting: &Setting, watched: watch::Sender<Watched>) -> ! {
-    let (mut workers, mut pushes, mut seen) = (Jobs::default(), Jobs::default(), None);
+    let (mut workers, mut pushes, mut seen) = (KeyedJobs::default(), KeyedJobs::default(), None);
     loop {
-        let request = ShowAgenda { version: seen.take() };
+        let request = ShowPendingWork { version: seen.take() };
         let agenda = tokio::select! {
             agenda = own.wait(&request, LONG) => agenda,
-            () = pushes.next_ended() => continue,
-            () = workers.next_ended() => continue,
+            () = pushes.join_next() => continue,
+            () = workers.join_next() => continue,
         };
-        let Ok(Agenda { version, remotes, open, to_push, errands }) = agenda else {
-            sleep(PAUSE).await;
+        let Ok(PendingWork { version, remotes, open, to_push, outbound_tasks: errands }) = agenda else {
+            sleep(JOB_RETRY_DELAY).await;
             continue;
         };
         seen = Some(version);
-        let key = |remote: &Remote| serde_json::to_string(remote).expect("a remote is plain data");
+        let key = |remote: &RemoteAgent| serde_json::to_string(remote).expect("a remote is plain data");
         let keys = BTreeSet::from_iter(remotes.iter().map(key));
         workers.retain(|key| keys.contains(key));
         for remote in &remotes {
-            workers.ensure(key(remote), outbound::work(remote.clone(), own.clone(), setting.http.clone()));
+            workers.start_if_absent(key(remote), outbound::work(remote.clone(), own.clone(), setting.http.clone()));
         }
         for id in to_push {
             let (own, setting) = (own.clone(), setting.clone());
-            pushes.ensure(id.clone(), async move {
+            pushes.start_if_absent(id.clone(), async move {
                 if push::deliver(id, &own, &setting).await.is_err() {
-                    sleep(PAUSE).await;
+                    sleep(JOB_RETRY_DELAY).await;
                 }
             });
         }
@@ -111,14 +111,14 @@ async fn follow(own: &Client, setting: &Setting, mut watched: watch::Receiver<Wa
         task_id: TaskId,
     }
     while watched.wait_for(|watched| !watched.ids().is_empty()).await.is_ok() {
-        let subjects = KINDS.map(|kind| Outbound::Event(kind.to_owned()));
-        let mut events = select_all(try_join_all(subjects.iter().map(|subject| own.listen(subject))).await?);
+        let subjects = KINDS.map(|kind| OutboundSubject::Event(kind.to_owned()));
+        let mut events = select_all(try_join_all(subjects.iter().map(|subject| own.subscribe(subject))).await?);
         let (mut known, mut due) = (watched.borrow_and_update().ids(), BTreeSet::new());
-        let (mut looks, mut sweeps) = (Jobs::<TaskId>::default(), interval(SWEEP));
+        let (mut looks, mut sweeps) = (KeyedJobs::<TaskId>::default(), interval(SWEEP));
         while !known.is_empty() {
             tokio::select! {
                 _ = sweeps.tick() => due.clone_from(&known),
-                () = looks.next_ended() => {}
+                () = looks.join_next() => {}
                 Ok(()) = watched.changed() => {
                     let now = watched.borrow().ids();
                     due.extend(&now - &known);
@@ -129,13 +129,13 @@ async fn follow(own: &Client, setting: &Setting, mut watched: watch::Receiver<Wa
                     due.extend(id.ok().filter(|id| known.contains(id)));
                 }
             }
-            let free = due.iter().filter(|id| !looks.has(id)).take(AT_ONCE - looks.count());
+            let free = due.iter().filter(|id| !looks.contains(id)).take(AT_ONCE - looks.count());
             for id in Vec::from_iter(free.cloned()) {
                 let (now, own, http) = (watched.borrow(), own.clone(), setting.http.clone());
                 let (is_hire, remotes) =
                     (now.hires.contains(&id), now.errands.contains(&id).then(|| now.remotes.clone()));
                 due.remove(&id);
-                looks.ensure(id.clone(), async move {
+                looks.start_if_absent(id.clone(), async move {
                     while is_hire && refresh(&id, &own).await.is_err_and(|refusal| is_worth_repeating(&refusal)) {}
                     if let Some(remotes) = remotes {
                         _ = outbound::recall_if_over(id, &remotes, &own, http).await;
@@ -152,10 +152,10 @@ fn is_worth_repeating(refusal: &Refusal) -> bool {
 }
 
 async fn refresh(id: &TaskId, own: &Client) -> Result<(), Refusal> {
-    let hire = own.call(&Show { id: id.clone(), revision: None }).await?.hire;
-    let standing = Standing::of(&own.call(&delegation::Show { id: id.clone() }).await?.task);
-    if standing != hire.latest().standing {
-        own.call(&Note { id: id.clone(), revision: hire.latest().revision, standing }).await?;
+    let hire = own.call(&Show { id: id.clone(), revision: None }).await?.task;
+    let standing = InboundStatus::from_task(&own.call(&delegation::Show { id: id.clone() }).await?.task);
+    if standing != hire.latest().status {
+        own.call(&UpdateStatus { id: id.clone(), revision: hire.latest().revision, status: standing }).await?;
     }
     Ok(())
 }

@@ -2,10 +2,9 @@
 
 use crewbus_protocol::{
     Name, Refusal,
-    a2a::{Dialect, Remote},
-    line,
-    outside::Address,
-    shorten,
+    a2a::{Dialect, RemoteAgent},
+    address::Address,
+    sanitize_line, shorten,
 };
 use serde_json::Value;
 
@@ -14,7 +13,7 @@ pub const PATHS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.
 const NAME_CHARS: usize = 40;
 
 pub struct Card {
-    pub remote: Remote,
+    pub remote: RemoteAgent,
     pub warnings: Vec<String>,
 }
 
@@ -72,7 +71,7 @@ pub fn read(card: &Value, name: Option<Name>, timeout_ms: u64) -> Result<Card, R
     if dialect.is_old() && version.is_none_or(|version| version.starts_with("0.1")) {
         warnings.push("the card names no version of A2A from 0.2 on, so the agent is spoken to in 0.3".to_owned());
     }
-    let remote = Remote {
+    let remote = RemoteAgent {
         name: name.map_or_else(|| name_from(title), Ok)?,
         address: Address {
             url: text(&interface["url"]).unwrap_or_default(),
@@ -82,8 +81,8 @@ pub fn read(card: &Value, name: Option<Name>, timeout_ms: u64) -> Result<Card, R
         dialect,
         tenant: text(&interface["tenant"]),
         streams: card["capabilities"]["streaming"] == true,
-        title: shorten(&line(title), 100),
-        version: shorten(&line(text(&card["version"]).unwrap_or_default()), 40),
+        title: shorten(&sanitize_line(title), 100),
+        version: shorten(&sanitize_line(text(&card["version"]).unwrap_or_default()), 40),
         skills: items(&card["skills"]).filter_map(|skill| text(&skill["id"])).collect(),
         timeout_ms,
     };

@@ -15,3 +15,8 @@ pub use attending::{Setting, attend};
 pub use inbound::routes;
 pub use push::Seal;
 pub use rules::Bridge;
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Bridge>()
+}

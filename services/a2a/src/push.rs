@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use a2a::TaskPushNotificationConfig;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use crewbus_http::outgoing::{self, Trouble};
-use crewbus_nats::{Client, Credentials};
+use crewbus_http::outgoing::{self, OutgoingError};
+use crewbus_nats::{Client, ServiceCredentials};
 use crewbus_protocol::{
     Name, Refusal, TaskId,
-    a2a::{Dialect, Hire, Push, Pushed, Show},
-    outside::Address,
+    a2a::{Dialect, InboundTask, MarkPushed, PushConfig, Show},
+    address::Address,
 };
 use futures_util::future::join_all;
 use reqwest::{Method, header};
@@ -43,7 +43,7 @@ pub struct Hook {
 pub struct Seal(LessSafeKey);
 
 impl Seal {
-    pub fn new(credentials: &Credentials) -> Self {
+    pub fn new(credentials: &ServiceCredentials) -> Self {
         let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, b"crewbus").extract(credentials.issuer_seed.as_bytes());
         let key = secret.expand(&[b"a2a push"], &CHACHA20_POLY1305).expect("a key is short");
         Self(LessSafeKey::new(UnboundKey::from(key)))
@@ -62,7 +62,7 @@ impl Seal {
     }
 
     /// `None` for another caller's, and for one that was sealed under other credentials, as before a restore.
-    pub(crate) fn open(&self, push: &Push, caller: &Name) -> Option<Hook> {
+    pub(crate) fn open(&self, push: &PushConfig, caller: &Name) -> Option<Hook> {
         let mut bytes = STANDARD.decode(&push.sealed).ok()?;
         let (nonce, rest) = bytes.split_first_chunk_mut()?;
         let plain = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(caller.as_str()), rest);
@@ -70,8 +70,16 @@ impl Seal {
     }
 }
 
-async fn post(config: &TaskPushNotificationConfig, body: Value, kind: &str, setting: &Setting) -> Result<(), Trouble> {
-    let url = setting.allowed.admit(&config.url).ok_or(Trouble::NotTaken("it is no longer allowed".to_owned()))?;
+async fn post(
+    config: &TaskPushNotificationConfig,
+    body: Value,
+    kind: &str,
+    setting: &Setting,
+) -> Result<(), OutgoingError> {
+    let url = setting
+        .allowed
+        .parse_if_allowed(&config.url)
+        .ok_or(OutgoingError::NotDelivered("it is no longer allowed".to_owned()))?;
     let address = Address { url: url.into(), credential: None, auth_header: None };
     let mut request = setting.http.request(Method::POST, &address.url, &address)?.timeout(PATIENCE);
     if let Some(token) = &config.token {
@@ -87,7 +95,7 @@ async fn post(config: &TaskPushNotificationConfig, body: Value, kind: &str, sett
 }
 
 /// Version 1.0 is sent each change, and 0.3 the task as it now stands.
-async fn notify(hire: &Hire, push: &Push, setting: &Setting) -> Result<(), Trouble> {
+async fn notify(hire: &InboundTask, push: &PushConfig, setting: &Setting) -> Result<(), OutgoingError> {
     let Some(Hook { config, is_old }) = setting.seal.open(push, &hire.caller) else { return Ok(()) };
     if is_old {
         let mut task = view::task(hire, None, true);
@@ -102,14 +110,14 @@ async fn notify(hire: &Hire, push: &Push, setting: &Setting) -> Result<(), Troub
 }
 
 pub async fn deliver(id: TaskId, own: &Client, setting: &Setting) -> Result<(), Refusal> {
-    let hire = own.call(&Show { id: id.clone(), revision: None }).await?.hire;
-    if hire.is_due_a_push() {
+    let hire = own.call(&Show { id: id.clone(), revision: None }).await?.task;
+    if hire.needs_push() {
         for trouble in join_all(hire.pushes.iter().map(|push| notify(&hire, push, setting))).await {
             if let Err(trouble) = trouble {
                 tracing::warn!("a push address of {id} {trouble}; it misses this change");
             }
         }
-        own.call(&Pushed { id, revision: hire.latest().revision }).await?;
+        own.call(&MarkPushed { id, revision: hire.latest().revision }).await?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use crewbus_nats::{CREW_ACCOUNT, Links, Stream};
+use crewbus_nats::{CREW_ACCOUNT, LedgerStream, ServiceConnections};
 use crewbus_protocol::{Role, ServiceName, Workspace, access::Member, token::Token};
 use futures_util::StreamExt;
 use nkeys::KeyPair;
@@ -23,8 +23,8 @@ pub(crate) fn user_name(workspace: &Workspace, member: &Member) -> String {
 }
 
 /// Subscribes, and gives the future that answers for every workspace of the broker until it is dropped.
-pub async fn listen(links: Links, known: Workspace) -> Result<impl Future<Output = Result<()>>> {
-    let issuer = links.credentials.issuer()?;
+pub async fn listen(links: ServiceConnections, known: Workspace) -> Result<impl Future<Output = Result<()>>> {
+    let issuer = links.credentials.issuer_key()?;
     let callouts = links.ledger.queue_subscribe("$SYS.REQ.USER.AUTH", "access".to_owned()).await?;
     Ok(async move {
         let (links, issuer, known) = (&links, &issuer, &known);
@@ -40,7 +40,7 @@ pub async fn listen(links: Links, known: Workspace) -> Result<impl Future<Output
     })
 }
 
-async fn answer(callout: &[u8], links: &Links, issuer: &KeyPair, known: &Workspace) -> Result<String> {
+async fn answer(callout: &[u8], links: &ServiceConnections, issuer: &KeyPair, known: &Workspace) -> Result<String> {
     // Only the broker and the services can publish in this account, so the callout's signature adds nothing.
     let claims = callout.split(|byte| *byte == b'.').nth(1).context("the callout is not a JWT")?;
     let request = &serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(claims)?)?["nats"];
@@ -53,8 +53,8 @@ async fn answer(callout: &[u8], links: &Links, issuer: &KeyPair, known: &Workspa
         let (workspace, is_chief) = (&token.workspace, member.roles.contains(&Role::Chief));
         let rights = json!({
             "type": "user", "version": 2, "subs": -1, "data": -1, "payload": -1,
-            "pub": { "allow": workspace.may_publish(&member.name) },
-            "sub": { "allow": workspace.may_subscribe(&member.name, is_chief, member.isolated) },
+            "pub": { "allow": workspace.publish_permissions(&member.name) },
+            "sub": { "allow": workspace.subscribe_permissions(&member.name, is_chief, member.isolated) },
         });
         let claims = json!({ "sub": user, "aud": CREW_ACCOUNT, "name": user_name(workspace, &member), "nats": rights });
         verdict["jwt"] = json!(sign(claims, issuer)?);
@@ -64,11 +64,11 @@ async fn answer(callout: &[u8], links: &Links, issuer: &KeyPair, known: &Workspa
     sign(json!({ "sub": user, "aud": request["server_id"]["id"], "nats": verdict }), issuer)
 }
 
-async fn authenticate(token: &Token, links: &Links, known: &Workspace) -> Result<Option<Member>> {
-    if token.workspace != *known && Stream::find(&links.ledger, &token.workspace).await?.is_none() {
+async fn authenticate(token: &Token, links: &ServiceConnections, known: &Workspace) -> Result<Option<Member>> {
+    if token.workspace != *known && LedgerStream::find(&links.ledger, &token.workspace).await?.is_none() {
         return Ok(None);
     }
-    let access = links.client(&token.workspace, ServiceName::Access).await?.with_patience(PATIENCE);
+    let access = links.service_client(&token.workspace, ServiceName::Access).await?.with_timeout(PATIENCE);
     Ok(access.authenticate(token).await?)
 }
 

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use crewbus_nats::{CREW_ACCOUNT, Client, Links, Stream};
+use crewbus_nats::{CREW_ACCOUNT, Client, LedgerStream, ServiceConnections};
 use crewbus_protocol::{ServiceName, access::List};
 use crewbus_replica::Beacon;
 use futures_util::{FutureExt, StreamExt};
@@ -23,15 +23,15 @@ const GATHER: Duration = Duration::from_millis(200);
 const MAX_CONNECTIONS: usize = 1_000_000;
 
 /// Sweeps after each change of tokens, and once more a little later, until it is dropped.
-pub async fn watch(links: Links, stream: Stream) -> Result<()> {
-    let access = links.client(&stream.workspace, ServiceName::Access).await?;
-    let mut beacons = links.ledger.subscribe(stream.beside("beacon", ServiceName::Access)).await?;
+pub async fn watch(links: ServiceConnections, stream: LedgerStream) -> Result<()> {
+    let access = links.service_client(&stream.workspace, ServiceName::Access).await?;
+    let mut beacons = links.ledger.subscribe(stream.internal_subject("beacon", ServiceName::Access)).await?;
     let (mut swept, mut again) = (None, None);
     while let Some(mut beacon) = beacons.next().await {
         while let Some(Some(newer)) = unconstrained(beacons.next()).now_or_never() {
             beacon = newer;
         }
-        let news = serde_json::from_slice::<Beacon>(&beacon.payload)?.news;
+        let news = serde_json::from_slice::<Beacon>(&beacon.payload)?.last_update_seq;
         let is_fresh = swept < Some(news);
         if is_fresh || again.is_some_and(|at| Instant::now() >= at) {
             match sweep(&links, &access).await {
@@ -45,8 +45,8 @@ pub async fn watch(links: Links, stream: Stream) -> Result<()> {
     Ok(())
 }
 
-async fn sweep(links: &Links, access: &Client) -> Result<()> {
-    let members = access.all(|cursor| List { cursor }).await?.into_iter().filter(|member| member.generation > 0);
+async fn sweep(links: &ServiceConnections, access: &Client) -> Result<()> {
+    let members = access.list_all(|cursor| List { cursor }).await?.into_iter().filter(|member| member.generation > 0);
     let current: HashMap<_, _> =
         members.map(|member| (format!("{}.{}", access.workspace(), member.name), member.generation)).collect();
     if current.is_empty() {

@@ -8,3 +8,8 @@ pub mod evict;
 mod rules;
 
 pub use rules::Access;
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Access>()
+}

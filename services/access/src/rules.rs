@@ -11,9 +11,9 @@ use std::{
 use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName, Timestamp,
     access::{Enrol, Event, Issue, Member, MemberReply, Members, Request},
-    between::Change,
+    service_message::AgentChange,
 };
-use crewbus_replica::{Context, Effects, Outcome, Reply, Service, page};
+use crewbus_replica::{Context, Effects, Outcome, Reply, Service, paginate};
 use serde::{Deserialize, Serialize};
 
 const MAX_TOKENS: usize = 100;
@@ -65,7 +65,7 @@ impl Access {
         let demoted = before.roles.contains(&Role::Chief) && !roles.contains(&Role::Chief)
             || roles == [Role::Guest] && before.roles != roles;
         let (agent_ids, generation) = (Vec::from_iter(agent_ids), before.generation + u64::from(demoted));
-        cx.announce(name, Change::Admitted { roles: roles.clone(), agent_ids: agent_ids.clone() });
+        cx.announce(name, AgentChange::AccessGranted { roles: roles.clone(), agent_ids: agent_ids.clone() });
         let token_hash = issue.token_hash.clone();
         cx.record_private(
             name,
@@ -77,7 +77,7 @@ impl Access {
 
     /// A name that has ever had a token is someone's, even if that was revoked.
     fn enrol(&self, Enrol { name, token_hash }: &Enrol, cx: &mut Context<Self>) -> Result<(), Refusal> {
-        if !name.is_for_sessions() || self.holders.contains_key(name) {
+        if !name.is_session_name() || self.holders.contains_key(name) {
             return Err(Code::Forbidden.because(format!("{name} is not free; enrol a new name such as claude-2")));
         }
         let (name, token_hash) = (name.clone(), token_hash.clone());
@@ -86,7 +86,7 @@ impl Access {
 }
 
 fn require(name: &Name, cx: &Context<Access>) -> Result<(), Refusal> {
-    if name.is_enroller() { Ok(()) } else { cx.crew.require(name) }
+    if name.is_enroller() { Ok(()) } else { cx.crew.require_known(name) }
 }
 
 impl Service for Access {
@@ -96,7 +96,7 @@ impl Service for Access {
     type Request = Request;
     type Event = Event;
     type Timer = Infallible;
-    type Memory = ();
+    type LeaderMemory = ();
 
     fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let name = match request {
@@ -107,24 +107,25 @@ impl Service for Access {
                 require(&name, cx)?;
                 let generation = self.member(&name).generation + 1;
                 cx.record_private(&name, Vec::new(), Event::TokenRevoked { name: name.clone(), generation });
-                cx.announce(&name, Change::Revoked);
+                cx.announce(&name, AgentChange::TokensRevoked);
                 name
             }
             Request::Authenticate(token) => match self.holders.get(&token.name) {
                 Some(holder) if holder.token_hashes.contains(&token.token_hash) => token.name.clone(),
                 _ => return Err(Code::NotFound.because("that token was never issued, or has been revoked")),
             },
-            Request::Whoami(_) => cx.me().clone(),
+            Request::Whoami(_) => cx.caller_name().clone(),
             Request::List(list) => {
                 let after = list.cursor.as_deref().map(str::parse::<Name>).transpose();
                 let after = after.map_err(|why| Refusal::invalid("cursor", why))?;
                 let names = self.holders.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-                let (members, cursor) = page(names.map(|(name, _)| (name, self.member(name))));
-                return Reply::of(&Members { members, cursor }).into();
+                let crewbus_replica::Page { items: members, cursor } =
+                    paginate(names.map(|(name, _)| (name, self.member(name))));
+                return Reply::success(&Members { members, cursor }).into();
             }
         };
         let isolated = cx.crew.is_isolated(&name) || name.is_enroller();
-        Reply::after(move |this: &Self, _| {
+        Reply::from_state(move |this: &Self, _| {
             let member = this.member(&name);
             Ok(MemberReply { member: Member { isolated: isolated || member.isolated, ..member } })
         })
@@ -149,7 +150,7 @@ impl Service for Access {
 #[cfg(test)]
 mod tests {
     use crewbus_protocol::sha256;
-    use crewbus_replica::story::Story;
+    use crewbus_replica::test_service::TestService;
     use serde_json::{Value, json};
 
     use super::*;
@@ -158,9 +159,9 @@ mod tests {
         json!({ "name": name, "token_hash": sha256(secret) })
     }
 
-    fn bus() -> Story<Access> {
-        let mut bus = Story::new(&[]);
-        bus.news("ana", Change::Added);
+    fn bus() -> TestService<Access> {
+        let mut bus = TestService::new(&[]);
+        bus.announce("ana", AgentChange::Added);
         bus
     }
 
@@ -180,15 +181,15 @@ mod tests {
             ("bus-access", "authenticate", token("ana", "2"), "not_found"),
             ("bus-access", "authenticate", token("ana", "4"), "ok"),
         ] {
-            assert_eq!(bus.outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
+            assert_eq!(bus.call_outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
         }
-        assert!(bus.published().is_empty(), "token events are private");
+        assert!(bus.take_published().is_empty(), "token events are private");
     }
 
     #[test]
     fn the_enroller_gives_a_first_token_to_a_numbered_name_and_can_do_nothing_else() {
         let mut bus = bus();
-        ["claude-1", "claude-2"].into_iter().for_each(|name| bus.news(name, Change::Added));
+        ["claude-1", "claude-2"].into_iter().for_each(|name| bus.announce(name, AgentChange::Added));
         for (caller, verb, body, expected) in [
             ("chief", "issue", token("bus-enroller", "0"), "ok"),
             ("chief", "issue", token("claude-2", "1"), "ok"),
@@ -205,7 +206,7 @@ mod tests {
             ("chief", "revoke", json!({ "name": "bus-enroller" }), "ok"),
             ("bus-enroller", "enrol", token("claude-3", "5"), "unauthenticated"),
         ] {
-            assert_eq!(bus.outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
+            assert_eq!(bus.call_outcome(caller, verb, body.clone()), expected, "{caller} {verb} {body}");
         }
     }
 

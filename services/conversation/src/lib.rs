@@ -14,11 +14,11 @@ use std::{
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Label, Name, Refusal, Role, ServiceName, Timestamp,
-    between::Tell,
-    conversation::{Begin, Begun, Call, End, Event, Message, Messages, RECALLED, Request},
+    conversation::{Begin, Call, End, Event, MAX_HISTORY_MESSAGES, Message, Messages, ModelCallReply, Request},
+    service_message::ServiceMessage,
     usage::Channel,
 };
-use crewbus_replica::{Allowances, Cause, Context, Effects, Outcome, Reply, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Reply, Service};
 use serde::{Deserialize, Serialize};
 
 /// Beyond a call's own time-out.
@@ -48,7 +48,7 @@ fn message_key(session: &Label, number: u64) -> String {
 }
 
 fn session(id: &Label, cx: &Cx) -> Result<Option<Session>, Refusal> {
-    cx.finished.get(&format!("session {id}"))
+    cx.archive.get(&format!("session {id}"))
 }
 
 fn not_yours(id: &Label) -> Refusal {
@@ -57,39 +57,37 @@ fn not_yours(id: &Label) -> Refusal {
 
 fn history(id: &Label, cx: &Cx) -> Decided {
     let found = session(id, cx)?.ok_or_else(|| Code::NotFound.because(format!("there is no conversation {id}")))?;
-    if found.agent != *cx.me() && !cx.has_role(Role::Chief) {
+    if found.agent != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
         return Err(not_yours(id));
     }
-    let numbers = found.messages.saturating_sub(RECALLED)..found.messages;
-    let messages = numbers.filter_map(|number| cx.finished.get(&message_key(id, number)).transpose());
-    Reply::of(&Messages { session_id: id.clone(), messages: messages.collect::<Result<_, _>>()? }).into()
+    let numbers = found.messages.saturating_sub(MAX_HISTORY_MESSAGES)..found.messages;
+    let messages = numbers.filter_map(|number| cx.archive.get(&message_key(id, number)).transpose());
+    Reply::success(&Messages { session_id: id.clone(), messages: messages.collect::<Result<_, _>>()? }).into()
 }
 
 impl Conversations {
     fn find(&self, call_id: &str, cx: &Cx) -> Result<Option<Call>, Refusal> {
-        if cx.caller.acted_by != Some(ServiceName::Runner.speaker()) {
+        if cx.caller.acted_by != Some(ServiceName::Runner.sender_name()) {
             return Err(Code::Forbidden.because("only the runner sends this; use `cmd.runner.ask`"));
         }
-        self.open
-            .get(call_id)
-            .map_or_else(|| cx.finished.get(&format!("call {call_id}")), |call| Ok(Some(call.clone())))
+        self.open.get(call_id).map_or_else(|| cx.archive.get(&format!("call {call_id}")), |call| Ok(Some(call.clone())))
     }
 
     fn begin(&self, Begin { call_id, session_id, timeout_ms }: &Begin, cx: Cx) -> Decided {
         if let Some(call) =
             self.find(call_id, &cx)?.filter(|call| call.ended_at.is_none_or(|at| cx.now.wall - at < REMEMBERED))
         {
-            let answer = call.answer.map(|number| cx.finished.get::<Message>(&message_key(&call.session_id, number)));
-            return Reply::of(&Begun {
+            let answer = call.answer.map(|number| cx.archive.get::<Message>(&message_key(&call.session_id, number)));
+            return Reply::success(&ModelCallReply {
                 content: answer.transpose()?.flatten().map(|answer| answer.content),
                 call,
                 is_repeat: true,
             })
             .into();
         }
-        let (me, now) = (cx.me().clone(), cx.now);
-        cx.may_start()?;
-        cx.memory.iter().try_for_each(|allowances| allowances.check(&me, "bytes of ledger", now.steady))?;
+        let (me, now) = (cx.caller_name().clone(), cx.now);
+        cx.require_may_start()?;
+        cx.memory.iter().try_for_each(|allowances| allowances.check(&me, "bytes of ledger", now.monotonic))?;
         let is_anothers = |call: &Call| call.session_id == *session_id && call.agent_id != me;
         if session(session_id, &cx)?.is_some_and(|found| found.agent != me) || self.open.values().any(is_anothers) {
             return Err(not_yours(session_id));
@@ -107,7 +105,7 @@ impl Conversations {
             answer,
         };
         cx.record_private(&me, Vec::new(), Event::ModelCallBegan { call: Box::new(call.clone()) });
-        Reply::of(&Begun { call, is_repeat: false, content: None }).into()
+        Reply::success(&ModelCallReply { call, is_repeat: false, content: None }).into()
     }
 
     fn close(&self, mut call: Call, End { messages, error, sample, health, .. }: End, cx: Cx) -> Result<Call, Refusal> {
@@ -115,24 +113,27 @@ impl Conversations {
         (call.ended_at, call.error, call.sample) = (Some(cx.now.wall), error, sample);
         call.answer = messages.len().checked_sub(1).map(|last| first + last as u64);
         if let Some(sample) = call.sample.clone() {
-            cx.tell(
+            cx.send_message(
                 ServiceName::Usage,
-                Tell::Used { agent: agent.clone(), channel: Channel::Bus, samples: vec![sample] },
+                ServiceMessage::UsageReported { agent: agent.clone(), channel: Channel::Bus, samples: vec![sample] },
             );
         }
         let health = health.filter(|state| state != HEALTHY || self.ailing.contains(&agent));
-        health
-            .iter()
-            .for_each(|state| cx.tell(ServiceName::Status, Tell::Health { name: agent.clone(), state: state.clone() }));
+        health.iter().for_each(|state| {
+            cx.send_message(
+                ServiceName::Status,
+                ServiceMessage::HealthObserved { name: agent.clone(), state: state.clone() },
+            )
+        });
         if !cx.crew.has_role(&agent, Role::Chief) {
             let (bytes, rate) = (
                 1_000 + messages.iter().map(|message| message.content.len()).sum::<usize>(),
                 cx.quotas.ledger_bytes_per_second,
             );
-            cx.memory.get_or_insert_with(|| Allowances::new(rate, Duration::from_secs(3_600))).spend(
+            cx.memory.get_or_insert_with(|| RateLimiter::new(rate, Duration::from_secs(3_600))).spend(
                 &agent,
                 bytes as u64,
-                cx.now.steady,
+                cx.now.monotonic,
             );
         }
         cx.record_private(
@@ -148,21 +149,26 @@ impl Conversations {
         // An answer that comes after its call was given up has still been paid for.
         let call =
             if call.answer.is_none() && call.sample.is_none() { self.close(call, end.clone(), cx)? } else { call };
-        Reply::of(&Begun { call, is_repeat: false, content: None }).into()
+        Reply::success(&ModelCallReply { call, is_repeat: false, content: None }).into()
     }
+}
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Conversations>()
 }
 
 impl Service for Conversations {
     const NAME: ServiceName = ServiceName::Conversation;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     /// When the call with this id is given up as lost.
     type Timer = String;
     /// Each agent's quota of the ledger. The runtime's own sees only the runner.
-    type Memory = Option<Allowances>;
+    type LeaderMemory = Option<RateLimiter>;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
@@ -174,7 +180,7 @@ impl Service for Conversations {
 
     fn react(&self, cause: Cause<String>, cx: Cx) {
         if let Cause::Timer(call_id) = cause {
-            let lost = Code::ProviderFailed.because("its runner was lost; ask again").with("error_code", "lost");
+            let lost = Code::ProviderFailed.because("its runner was lost; ask again").with_detail("error_code", "lost");
             let call = self.open[&call_id].clone();
             _ = self.close(
                 call,
@@ -188,25 +194,27 @@ impl Service for Conversations {
         match event {
             Event::ModelCallBegan { call } => {
                 self.open.insert(call.call_id.clone(), (**call).clone());
-                effects.arm(call.call_id.clone(), When::At(call.ends_by));
+                effects.start_timer(call.call_id.clone(), Deadline::At(call.ends_by));
             }
             Event::ModelCalled { call, first, messages, health } => {
                 let (agent, id) = (call.agent_id.clone(), &call.session_id);
                 self.open.remove(&call.call_id);
-                effects.disarm(call.call_id.clone());
-                effects.finish(format!("call {}", call.call_id), call);
-                (*first..).zip(messages).for_each(|(number, message)| effects.finish(message_key(id, number), message));
+                effects.cancel_timer(call.call_id.clone());
+                effects.archive(format!("call {}", call.call_id), call);
+                (*first..)
+                    .zip(messages)
+                    .for_each(|(number, message)| effects.archive(message_key(id, number), message));
                 match health.as_deref() {
                     Some(HEALTHY) => _ = self.ailing.remove(&agent),
                     Some(_) => _ = self.ailing.insert(agent.clone()),
                     None => {}
                 }
-                effects.finish(format!("session {id}"), &Session { agent, messages: first + messages.len() as u64 });
+                effects.archive(format!("session {id}"), &Session { agent, messages: first + messages.len() as u64 });
             }
         }
     }
 
-    fn timers(&self) -> Vec<(String, When)> {
-        self.open.iter().map(|(id, call)| (id.clone(), When::At(call.ends_by))).collect()
+    fn timers_at_takeover(&self) -> Vec<(String, Deadline)> {
+        self.open.iter().map(|(id, call)| (id.clone(), Deadline::At(call.ends_by))).collect()
     }
 }

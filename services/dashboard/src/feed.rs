@@ -10,7 +10,7 @@ use axum::{
         sse::{Event, KeepAlive},
     },
 };
-use crewbus_http::door::{Caller, Refused};
+use crewbus_http::incoming::{CallerClient, HttpRefusal};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal,
@@ -69,7 +69,7 @@ async fn update(client: &Client, events: &[LoggedEvent]) -> Result<Event, Refusa
 }
 
 /// It ends if the bus stops answering or the token stops working, and the page then says so.
-pub async fn follow(Caller(caller): Caller) -> Result<impl IntoResponse, Refused> {
+pub async fn follow(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, HttpRefusal> {
     let client = caller?;
     let hello = json!({ "member": client.call(&Whoami {}).await?.member, "workspace": client.workspace() });
     let opening = [Event::default().event("hello").data(hello.to_string()), update(&client, &[]).await?];
@@ -91,9 +91,9 @@ pub struct Stretch {
 
 /// Newest first.
 pub async fn timeline(
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     Query(Stretch { agent, recent }): Query<Stretch>,
-) -> Result<Json<Value>, Refused> {
+) -> Result<Json<Value>, HttpRefusal> {
     let (client, mut events) = (caller?, VecDeque::new());
     let mut read = Read { agent_id: Some(agent), recent: Some(recent), ..Read::default() };
     loop {

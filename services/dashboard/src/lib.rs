@@ -11,8 +11,8 @@ use axum::{
     response::IntoResponse,
     routing::{get, post},
 };
-use crewbus_http::door::{self, Caller, Refused};
-use crewbus_nats::{Callers, Client};
+use crewbus_http::incoming::{self, CallerClient, HttpRefusal};
+use crewbus_nats::{Client, ClientPool};
 use crewbus_protocol::{
     Code, Refusal, Verb, asp::AspEvent, decision, delegation, escalation, lease, limits, prompts, registry, status,
     usage,
@@ -24,17 +24,17 @@ use self::tickets::Tickets;
 
 #[derive(Clone)]
 struct Dashboard {
-    callers: Callers,
+    callers: ClientPool,
     tickets: Tickets,
 }
 
-impl FromRef<Dashboard> for Callers {
+impl FromRef<Dashboard> for ClientPool {
     fn from_ref(dashboard: &Dashboard) -> Self {
         dashboard.callers.clone()
     }
 }
 
-pub fn routes(callers: Callers) -> Router {
+pub fn routes(callers: ClientPool) -> Router {
     Router::new()
         .route("/", get(async || files::serve("index.html")))
         .route("/dashboard/page/{*name}", get(async |Path(name): Path<String>| files::serve(&name)))
@@ -47,7 +47,7 @@ pub fn routes(callers: Callers) -> Router {
         .with_state(Dashboard { callers, tickets: Tickets::default() })
 }
 
-async fn graph(Caller(caller): Caller) -> Result<impl IntoResponse, Refused> {
+async fn graph(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, HttpRefusal> {
     Ok(Json(graph::unfinished(&caller?).await?))
 }
 
@@ -55,7 +55,7 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
     macro_rules! one_of {
         ($($request:ty),+) => {
             $(if (<$request>::spec().service.as_str(), <$request>::spec().verb) == (service, verb) {
-                return Ok(json!(client.call_with::<$request>(body).await?));
+                return Ok(json!(client.call_json::<$request>(body).await?));
             })+
         };
     }
@@ -67,7 +67,7 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
         delegation::Verify,
         delegation::Cancel,
         delegation::Reopen,
-        delegation::Respond,
+        delegation::AnswerQuestion,
         escalation::Decide,
         registry::Pause,
         registry::Resume,
@@ -79,18 +79,18 @@ async fn relay(service: &str, verb: &str, body: Value, client: &Client) -> Resul
         prompts::ShowText,
         usage::Cost,
         usage::ListBudgets,
-        status::Govern,
+        status::SetGovernance,
         AspEvent,
-        lease::Force
+        lease::ForceRelease
     );
     Err(Code::NotFound.because("the dashboard makes no such request"))
 }
 
 async fn call(
     Path((service, verb)): Path<(String, String)>,
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     body: Body,
-) -> Result<Json<Value>, Refused> {
-    let (client, body) = (caller?, door::json(&door::read(body, limits::BODY_BYTES).await?)?);
+) -> Result<Json<Value>, HttpRefusal> {
+    let (client, body) = (caller?, incoming::parse_json(&incoming::read_body(body, limits::MAX_BODY_BYTES).await?)?);
     Ok(Json(relay(&service, &verb, body, &client).await?))
 }

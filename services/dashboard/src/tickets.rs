@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{Json, body::Body, extract::State, http::HeaderMap};
-use crewbus_http::door::{self, Caller, Refused, authorization};
+use crewbus_http::incoming::{self, CallerClient, HttpRefusal, authorization_header};
 use crewbus_protocol::{
     Code, Repository,
     access::Whoami,
@@ -43,13 +43,15 @@ struct Wanted {
 
 pub(super) async fn issue(
     State(dashboard): State<Dashboard>,
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<Value>, Refused> {
+) -> Result<Json<Value>, HttpRefusal> {
     caller?.call(&Whoami {}).await?;
-    let (token, Wanted { repository }) =
-        (Token::from_bearer(authorization(&headers))?, door::json(&door::read(body, KIB).await?)?);
+    let (token, Wanted { repository }) = (
+        Token::from_bearer(authorization_header(&headers))?,
+        incoming::parse_json(&incoming::read_body(body, KIB).await?)?,
+    );
     let (secret, mut tickets) = (random_secret(), dashboard.tickets.0.lock().expect("no holder panics"));
     let mut own: Vec<_> = tickets.values().filter(|ticket| ticket.token == token).map(|ticket| ticket.issued).collect();
     own.sort();
@@ -61,8 +63,8 @@ pub(super) async fn issue(
     Ok(Json(json!({ "ticket": secret })))
 }
 
-pub(super) async fn redeem(State(dashboard): State<Dashboard>, headers: HeaderMap) -> Result<Json<Value>, Refused> {
-    let secret = authorization(&headers).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
+pub(super) async fn redeem(State(dashboard): State<Dashboard>, headers: HeaderMap) -> Result<Json<Value>, HttpRefusal> {
+    let secret = authorization_header(&headers).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
     let ticket = dashboard.tickets.0.lock().expect("no holder panics").remove(&sha256(secret));
     let spent = || Code::Unauthenticated.because("that link has been used, or is over ten minutes old");
     let Ticket { token, repository, .. } =

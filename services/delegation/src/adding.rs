@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Refusal, Role, ServiceName, TaskId,
-    between::Tell,
     delegation::{Add, Event, Import, Imported, ImportedTask},
-    encoded_len, limits, sha256,
+    json_encoded_len, limits,
+    service_message::ServiceMessage,
+    sha256,
     task::{Task, TaskState},
 };
 use crewbus_replica::Reply;
@@ -39,9 +40,9 @@ pub(crate) fn check_description(
     if has_two_checks {
         return Err(Refusal::invalid("check", "give a check's name or a command, not both"));
     }
-    if context.map_or(0, encoded_len) > limits::BODY_BYTES {
+    if context.map_or(0, json_encoded_len) > limits::MAX_BODY_BYTES {
         return Err(
-            Code::TooLarge.because(format!("the context of {id} is over {} bytes; shorten it", limits::BODY_BYTES))
+            Code::TooLarge.because(format!("the context of {id} is over {} bytes; shorten it", limits::MAX_BODY_BYTES))
         );
     }
     Ok(())
@@ -61,7 +62,7 @@ pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
         ttl_ms: None,
         attempts: 0,
         chain: Vec::new(),
-        delegator: cx.me().clone(),
+        delegator: cx.caller_name().clone(),
         origin: None,
         to: add.to,
         needs: Vec::from_iter(BTreeSet::from_iter(add.needs)),
@@ -90,7 +91,7 @@ pub(crate) fn draft(id: TaskId, add: Add, cx: &Cx) -> Result<Task, Refusal> {
         decisions: Vec::new(),
         inquiries: Vec::new(),
         result: None,
-        chore: None,
+        maintenance: None,
         merged: None,
         reverted_by: None,
     })
@@ -100,18 +101,20 @@ impl Tasks {
     pub(crate) fn add(&self, add: &Add, cx: Cx) -> Decided {
         may_add(add, &cx)?;
         let waives = add.check.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(crewbus_protocol::task::NO_CHECK));
-        if (waives || add.check_command.is_some()) && !cx.has_role(Role::Chief) {
+        if (waives || add.check_command.is_some()) && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because(
                 "a check is a command, so only the Chief may write one; name one from [checks] in .crewbus/config.toml",
             ));
         }
-        if add.due.is_some() && !cx.has_role(Role::Chief) {
-            return Err(Code::Forbidden.because("only the Chief sets a due date; use a TTL").with("field", "due"));
+        if add.due.is_some() && !cx.caller_has_role(Role::Chief) {
+            return Err(Code::Forbidden
+                .because("only the Chief sets a due date; use a TTL")
+                .with_detail("field", "due"));
         }
-        let own = self.index.by_delegator.of(cx.me());
-        cx.within_quota(own, |quotas| quotas.tasks, "unfinished tasks", "cancel some, or let them finish")?;
+        let own = self.index.by_delegator.count(cx.caller_name());
+        cx.require_within_quota(own, |quotas| quotas.tasks, "unfinished tasks", "cancel some, or let them finish")?;
         if let Some(parent) = &add.parent {
-            may_steer(self.unfinished(parent, &cx.finished, Code::TaskFinished)?, cx)?;
+            may_steer(self.unfinished(parent, &cx.archive, Code::TaskFinished)?, cx)?;
         }
         add.after.iter().try_for_each(|blocker| self.is_awaited(blocker, &cx).map(drop))?;
         let id = self.next_id(&cx)?;
@@ -148,7 +151,7 @@ impl Tasks {
         }
         result.skipped = import.tasks.len() - drafts.len();
         self.admit(drafts, cx)?;
-        Reply::of(&result).into()
+        Reply::success(&result).into()
     }
 
     /// An import may have taken the next number.
@@ -161,7 +164,7 @@ impl Tasks {
     }
 
     fn exists(&self, id: &TaskId, cx: &Cx) -> Result<bool, Refusal> {
-        Ok(self.live.contains_key(id) || cx.finished.get::<IgnoredAny>(id.as_str())?.is_some())
+        Ok(self.live.contains_key(id) || cx.archive.get::<IgnoredAny>(id.as_str())?.is_some())
     }
 
     /// Whether a new link to `blocker` is something to wait for.
@@ -169,7 +172,7 @@ impl Tasks {
         if self.live.contains_key(blocker) {
             return Ok(true);
         }
-        match self.lookup(blocker, &cx.finished)?.state {
+        match self.lookup(blocker, &cx.archive)?.state {
             TaskState::Done => Ok(false),
             state => {
                 Err(Code::TaskFinished.because(format!("{blocker} is {state} and will never be done; leave it out")))
@@ -202,14 +205,14 @@ impl Tasks {
                             "{parent} has been submitted and takes no more children; add the task on its own"
                         )));
                     }
-                    None if !drafted.contains(parent) => _ = self.lookup(parent, &cx.finished)?,
+                    None if !drafted.contains(parent) => _ = self.lookup(parent, &cx.archive)?,
                     _ => _ = links.entry(parent.clone()).or_insert_with(|| kept(parent)).insert(task.id.clone()),
                 }
             }
         }
-        match links.iter().find(|(_, blockers)| blockers.len() > limits::BLOCKERS) {
+        match links.iter().find(|(_, blockers)| blockers.len() > limits::MAX_BLOCKERS) {
             Some((id, _)) => Err(Code::TooLarge
-                .because(format!("{id} would have over {} blockers and children; split it up", limits::BLOCKERS))),
+                .because(format!("{id} would have over {} blockers and children; split it up", limits::MAX_BLOCKERS))),
             None => Ok(links),
         }
     }
@@ -217,9 +220,9 @@ impl Tasks {
     /// Links tasks to each other and to the existing ones, and records them.
     fn admit(&self, mut drafts: Vec<Draft>, cx: Cx) -> Result<(), Refusal> {
         if self.live.len() + drafts.iter().filter(|(task, _)| !self.live.contains_key(&task.id)).count()
-            > limits::LIVE_TASKS
+            > limits::MAX_UNFINISHED_TASKS
         {
-            let limit = limits::LIVE_TASKS;
+            let limit = limits::MAX_UNFINISHED_TASKS;
             return Err(Code::TooLarge
                 .because(format!("a workspace holds at most {limit} unfinished tasks; finish or cancel some")));
         }
@@ -252,9 +255,13 @@ impl Tasks {
     }
 
     pub(crate) fn record_draft(&self, (task, plan): Draft, cx: Cx) {
-        let (old, task_id, me) = (self.live.get(&task.id).map(|entry| &entry.task), task.id.clone(), cx.me().clone());
+        let (old, task_id, me) =
+            (self.live.get(&task.id).map(|entry| &entry.task), task.id.clone(), cx.caller_name().clone());
         for on in task.assumes.iter().filter(|id| old.is_none_or(|old| !old.assumes.contains(*id))) {
-            cx.tell(ServiceName::Memory, Tell::Rests { task_id: task_id.clone(), on: on.clone() });
+            cx.send_message(
+                ServiceName::Memory,
+                ServiceMessage::TaskAssumes { task_id: task_id.clone(), assumption_id: on.clone() },
+            );
         }
         let delegated =
             task.to.clone().filter(|to| old.is_none_or(|old| old.to.as_ref() != Some(to))).map(|to| (to, task.clone()));

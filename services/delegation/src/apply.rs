@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crewbus_protocol::{
     TaskId, Timestamp,
     delegation::Event,
-    task::{Answer, Inquiry, Outcome, Submission, Task, TaskState},
+    task::{AttemptOutcome, ChiefAnswer, Inquiry, Submission, Task, TaskState},
 };
-use crewbus_replica::{Effects, When};
+use crewbus_replica::{Deadline, Effects};
 
 use crate::{
     BOARD, RESERVATION, Tasks, Timer, WORK, alarms,
@@ -26,7 +26,7 @@ fn push_recent<T: Clone>(list: &mut Vec<T>, item: &T) {
 }
 
 /// A task that asked the same question twice hears the answer once.
-fn note(task: &mut Task, answer: &Option<Answer>) {
+fn note(task: &mut Task, answer: &Option<ChiefAnswer>) {
     if let Some(answer) = answer.as_ref().filter(|answer| task.decisions.last() != Some(answer)) {
         push_recent(&mut task.decisions, answer);
     }
@@ -44,13 +44,13 @@ impl Tasks {
             Event::TaskAdded { task, plan, .. } => self.insert(task, plan.clone(), fx),
             Event::TaskUpdated { task, plan, .. } => self.redescribe(task, plan.clone(), fx),
             Event::AgentDelegation { .. } => {}
-            Event::TaskReserved { task_id, fence, holder, run, ttl_ms, ticket } => {
+            Event::TaskReserved { task_id, fence, holder, run, ttl_ms, request_key: ticket } => {
                 assert!(*fence > self.last_fence, "fences only grow");
                 self.last_fence = *fence;
                 let (holder, run, ticket) = (holder.clone(), run.clone(), ticket.clone());
                 let reservation = Reservation { fence: *fence, holder, run, ttl_ms: *ttl_ms, ticket };
                 self.update(task_id, fx, |entry| (entry.reservation, entry.obstacle) = (Some(reservation), None));
-                fx.arm(Timer::Reservation(task_id.clone()), When::After(RESERVATION));
+                fx.start_timer(Timer::Reservation(task_id.clone()), Deadline::After(RESERVATION));
             }
             Event::TaskUnreserved { task_id, holder, resource } => {
                 self.update(task_id, fx, |entry| {
@@ -58,13 +58,13 @@ impl Tasks {
                     let obstacle = holder.clone().zip(resource.clone());
                     entry.obstacle = obstacle.map(|(holder, resource)| Obstacle { holder, resource, ticket });
                 });
-                fx.disarm(Timer::Reservation(task_id.clone()));
+                fx.cancel_timer(Timer::Reservation(task_id.clone()));
             }
             Event::TaskWaitsForFiles { task_id, resource, .. } => {
                 self.update(task_id, fx, |entry| entry.behind = Behind::of(&entry.task.files, resource));
             }
             Event::TaskFilesFreed { task_id } => self.update(task_id, fx, |entry| entry.obstacle = None),
-            Event::TaskClaimed { task_id, fence, holder, run, ttl_ms, terms } => {
+            Event::TaskClaimed { task_id, fence, holder, run, ttl_ms, role_limits: terms } => {
                 self.last_fence = self.last_fence.max(*fence);
                 self.update(task_id, fx, |entry| {
                     assert!(entry.task.holder.is_none(), "{task_id} was claimed twice");
@@ -76,12 +76,12 @@ impl Tasks {
                     (task.state, task.holder, task.fence) = (TaskState::Claimed, Some(holder.clone()), Some(*fence));
                     (task.ttl_ms, task.attempts) = (Some(*ttl_ms), task.attempts + 1);
                 });
-                fx.disarm(Timer::Reservation(task_id.clone()));
-                fx.arm(Timer::Claim(task_id.clone()), When::after_ms(*ttl_ms));
+                fx.cancel_timer(Timer::Reservation(task_id.clone()));
+                fx.start_timer(Timer::Claim(task_id.clone()), Deadline::after_ms(*ttl_ms));
                 self.live[task_id]
                     .time_allowed()
                     .into_iter()
-                    .for_each(|when| fx.arm(Timer::Overtime(task_id.clone()), when));
+                    .for_each(|when| fx.start_timer(Timer::Overtime(task_id.clone()), when));
             }
             Event::TaskClaimRevoked { task_id, reason, .. } => {
                 self.update(task_id, fx, |entry| entry.revoked = Some(reason.clone()))
@@ -92,7 +92,7 @@ impl Tasks {
             Event::TaskSubmitted { task_id, commit, summary, evidence, .. } => {
                 let (commit, summary, evidence) = (commit.clone(), summary.clone(), evidence.clone());
                 if let Some(holder) = self.live[task_id].task.holder.clone() {
-                    self.end_streak(&holder, |outcome| outcome != Outcome::Rejected);
+                    self.end_streak(&holder, |outcome| outcome != AttemptOutcome::Rejected);
                     self.progress.insert(holder, at);
                 }
                 self.update(task_id, fx, |entry| {
@@ -107,7 +107,7 @@ impl Tasks {
                     entry.submitted_at = Some(at);
                     (entry.task.state, entry.task.ttl_ms) = (TaskState::Verifying, None);
                 });
-                fx.disarm(Timer::Claim(task_id.clone()));
+                fx.cancel_timer(Timer::Claim(task_id.clone()));
             }
             Event::TaskExamined { task_id, by, .. } => self.update(task_id, fx, |entry| {
                 let examined = entry.examinations.entry(by.clone()).or_default();
@@ -119,20 +119,20 @@ impl Tasks {
                     (Some(reason.clone()), submission.for_chief || *for_chief);
                 submission.approved_by.take_if(|_| *for_chief);
             }),
-            Event::TaskGrew { task_id, files } => {
+            Event::TaskFilesAdded { task_id, files } => {
                 self.index.planned.remove(task_id, &self.live[task_id].task.files);
                 self.update(task_id, fx, |entry| entry.task.files.extend(files.iter().cloned()));
                 self.index.planned.insert(task_id, &self.live[task_id].task.files);
             }
-            Event::TaskKept { task_id, holder } => {
+            Event::TaskKeptForAuthor { task_id, holder } => {
                 self.update(task_id, fx, |entry| entry.kept_for.clone_from(holder));
-                holder.iter().for_each(|_| fx.arm(Timer::Kept(task_id.clone()), When::After(KEPT)));
+                holder.iter().for_each(|_| fx.start_timer(Timer::Kept(task_id.clone()), Deadline::After(KEPT)));
             }
             Event::WorkerFailed { worker, task_id, outcome, failure } => {
                 self.lengthen_streak(worker, task_id, *outcome, failure);
                 *self.bad_in_a_row.entry(worker.clone()).or_default() += u32::from(outcome.uses_an_attempt());
             }
-            Event::WorkerBenched { worker, refunded, output } => {
+            Event::CircuitBreakerOpened { worker, refunded, output } => {
                 self.streaks.get_mut(worker).expect("a streak comes first").benched_for = Some(output.clone());
                 for id in refunded {
                     self.update(id, fx, |Entry { task, .. }| {
@@ -141,10 +141,10 @@ impl Tasks {
                     });
                 }
             }
-            Event::WorkerUnbenched { worker } => {
+            Event::CircuitBreakerReset { worker } => {
                 self.streaks.remove(worker);
                 self.bad_in_a_row.remove(worker);
-                fx.wake(WORK);
+                fx.wake_waiters(WORK);
             }
             Event::BaseFollowed { merge, .. } => {
                 self.waived.remove(&merge.repository);
@@ -152,14 +152,14 @@ impl Tasks {
                 self.shipping.entry(merge.repository.clone()).or_default();
             }
             Event::CheckFlaked { repository, check, .. } => self.count_flake(repository, check, at),
-            Event::TaskReverted { task_id, task } => fx.finish(task_id, task),
+            Event::TaskReverted { task_id, task } => fx.archive(task_id, task),
             Event::TaskApproved { task_id, by, .. } => self.update(task_id, fx, |entry| {
                 let submission = submission(entry);
                 (submission.approved_by, submission.needs_review) = (Some(by.clone()), None);
             }),
             Event::TaskAttemptEnded { task_id, attempt } => {
-                self.end_streak(&attempt.agent, |_| attempt.outcome == Outcome::Passed);
-                if attempt.outcome == Outcome::Passed {
+                self.end_streak(&attempt.agent, |_| attempt.outcome == AttemptOutcome::Passed);
+                if attempt.outcome == AttemptOutcome::Passed {
                     self.bad_in_a_row.remove(&attempt.agent);
                 }
                 self.progress.extend(attempt.verified_by.clone().map(|judge| (judge, at)));
@@ -167,14 +167,14 @@ impl Tasks {
                     (entry.run, entry.revoked, entry.claimed_at, entry.submitted_at, entry.examinations) =
                         Default::default();
                     let task = &mut entry.task;
-                    let passed = task.submission.take().filter(|_| attempt.outcome == Outcome::Passed);
+                    let passed = task.submission.take().filter(|_| attempt.outcome == AttemptOutcome::Passed);
                     task.result = passed.and_then(|submission| submission.summary);
                     (task.holder, task.fence, task.ttl_ms, task.progress) = (None, None, None, None);
                     task.state = TaskState::Ready;
                     task.attempts = task.attempts.saturating_sub(u32::from(!attempt.outcome.uses_an_attempt()));
                     push_recent(&mut task.history, attempt);
                 });
-                fx.disarm(Timer::Claim(task_id.clone()));
+                fx.cancel_timer(Timer::Claim(task_id.clone()));
             }
             Event::TaskBlocked { task_id, blocked_by, escalation_id } => {
                 blocked_by.iter().for_each(|blocker| self.index.link(task_id, blocker));
@@ -241,7 +241,7 @@ impl Tasks {
                 self.finish(task_id, TaskState::Done, fx);
             }
             Event::TaskCanceled { task_id, .. } => {
-                if let Task { repository: Some(repository), chore: Some(chore), .. } = &self.live[task_id].task {
+                if let Task { repository: Some(repository), maintenance: Some(chore), .. } = &self.live[task_id].task {
                     self.waived.entry(repository.clone()).or_default().insert(chore.cause, chore.commit.clone());
                 }
                 self.finish(task_id, TaskState::Canceled, fx);
@@ -266,8 +266,8 @@ impl Tasks {
                 });
             }
         }
-        fx.wake(BOARD);
-        fx.arm_once(Timer::Review, alarms::pause(self.live.len()));
+        fx.wake_waiters(BOARD);
+        fx.start_timer_unless_running(Timer::Review, alarms::pause(self.live.len()));
     }
 
     fn insert(&mut self, task: &Task, plan: Option<String>, fx: &mut Effects<Timer>) {
@@ -294,7 +294,7 @@ impl Tasks {
             revoked: None,
             authors: BTreeMap::new(),
             examinations: BTreeMap::new(),
-            rank: task.weight(),
+            rank: task.critical_path_weight(),
             plan,
             obstacle: None,
             behind: None,
@@ -312,12 +312,21 @@ impl Tasks {
         let old = self.live[&new.id].task.clone();
         self.index.forget(&old);
         self.index.describe(new);
-        fx.disarm(Timer::Deadline(new.id.clone()));
+        fx.cancel_timer(Timer::Deadline(new.id.clone()));
         self.update(&new.id, fx, |entry| {
             let Task { state, holder, fence, ttl_ms, attempts, delegator, questions, created_at, trace, .. } =
                 old.clone();
-            let Task { progress, submission, history, decisions, inquiries, parents, chore, over_budget, .. } =
-                old.clone();
+            let Task {
+                progress,
+                submission,
+                history,
+                decisions,
+                inquiries,
+                parents,
+                maintenance: chore,
+                over_budget,
+                ..
+            } = old.clone();
             entry.task = Task {
                 state,
                 holder,
@@ -334,7 +343,7 @@ impl Tasks {
                 decisions,
                 inquiries,
                 parents,
-                chore,
+                maintenance: chore,
                 over_budget,
                 ..new.clone()
             };
@@ -358,19 +367,19 @@ impl Tasks {
             task.state = if task.must_wait() { TaskState::Blocked } else { TaskState::Ready };
         }
         if before == TaskState::Claimed && task.state != before {
-            entry.terms.iter().for_each(|_| fx.disarm(Timer::Overtime(id.clone())));
+            entry.terms.iter().for_each(|_| fx.cancel_timer(Timer::Overtime(id.clone())));
             // Its holder may now have room for another.
-            fx.wake(WORK);
+            fx.wake_waiters(WORK);
         }
         if task.state != before {
             entry.since = self.version;
         }
         if entry.grant().is_none() && (was_in_the_way || entry.task.state == TaskState::Ready) {
-            fx.wake(WORK);
+            fx.wake_waiters(WORK);
         }
         match entry.running_deadline() {
-            Some(at) => fx.arm(Timer::Deadline(id.clone()), When::At(at)),
-            None if entry.task.deadline.is_some() => fx.disarm(Timer::Deadline(id.clone())),
+            Some(at) => fx.start_timer(Timer::Deadline(id.clone()), Deadline::At(at)),
+            None if entry.task.deadline.is_some() => fx.cancel_timer(Timer::Deadline(id.clone())),
             None => {}
         }
         self.index.add(entry);
@@ -381,7 +390,7 @@ impl Tasks {
         let entry = self.live.remove(id).expect("events name unfinished tasks");
         self.index.remove(&entry);
         if entry.obstacle.is_some() {
-            fx.wake(WORK);
+            fx.wake_waiters(WORK);
         }
         let task = Task { state, ..entry.task };
         self.index.forget(&task);
@@ -395,7 +404,7 @@ impl Tasks {
             }
         }
         *self.finished.entry(state).or_default() += 1;
-        fx.disarm(Timer::Deadline(id.clone()));
-        fx.finish(id, &task);
+        fx.cancel_timer(Timer::Deadline(id.clone()));
+        fx.archive(id, &task);
     }
 }

@@ -1,9 +1,9 @@
 //! What happens when an agent's schedule fires.
 
 use crewbus_protocol::{
-    count,
     definition::IdleBehavior,
-    delegation::{Add, Beat, Beaten},
+    delegation::{Add, ScheduledRun, ScheduledRunReply},
+    pluralize,
     task::Task,
 };
 use crewbus_replica::Reply;
@@ -23,7 +23,7 @@ const OBSERVE: [&str; 2] = [
 
 impl Tasks {
     /// The last beat's task is work too, so they never pile up.
-    pub(crate) fn beat(&self, Beat { name, idle_behavior }: &Beat, cx: Cx) -> Decided {
+    pub(crate) fn beat(&self, ScheduledRun { name, idle_behavior }: &ScheduledRun, cx: Cx) -> Decided {
         let is_own = |task: &&Task| task.state.is_open() && [&task.to, &task.holder].contains(&&Some(name.clone()));
         let own: Vec<_> = self.live.values().map(|entry| &entry.task).filter(is_own).collect();
         let [title, context] = match idle_behavior {
@@ -33,12 +33,12 @@ impl Tasks {
                 let waiting =
                     own.iter().filter(|task| !task.read_only && task.holder.is_none() && !task.must_wait()).count();
                 if waiting > 0 && cx.crew.is_running(name) {
-                    cx.inform(
+                    cx.send_notice(
                         name,
-                        &format!("Your schedule has come round, with {} ready for you.", count(waiting, "task")),
+                        &format!("Your schedule has come round, with {} ready for you.", pluralize(waiting, "task")),
                     );
                 }
-                return Reply::of(&Beaten { task_id: None }).into();
+                return Reply::success(&ScheduledRunReply { task_id: None }).into();
             }
         };
         let add = Add {
@@ -48,8 +48,8 @@ impl Tasks {
             ..Add::default()
         };
         let task = draft(self.next_id(&cx)?, add, &cx)?;
-        let (task_id, chain) = (Some(task.id.clone()), vec![cx.me().clone(), name.clone()]);
+        let (task_id, chain) = (Some(task.id.clone()), vec![cx.caller_name().clone(), name.clone()]);
         self.record_draft((Task { read_only: true, chain, ..task }, None), cx);
-        Reply::of(&Beaten { task_id }).into()
+        Reply::success(&ScheduledRunReply { task_id }).into()
     }
 }

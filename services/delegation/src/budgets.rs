@@ -1,9 +1,9 @@
 //! Work that a budget has stopped. An attempt ends as blocked, so its commits are kept and it does not count.
 
 use crewbus_protocol::{
-    between::{Change, News},
     delegation::{Event, Halt},
-    task::{Outcome, TaskState},
+    service_message::{AgentChange, AgentUpdate},
+    task::{AttemptOutcome, TaskState},
 };
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 /// A submission spends no more, and is still judged.
 fn stop(entry: &Entry, reason: &str, cx: Cx) {
     if entry.task.state != TaskState::Verifying {
-        end_attempt(entry, Ending::new(Outcome::Blocked, format!("a budget is spent: {reason}")), cx);
+        end_attempt(entry, Ending::new(AttemptOutcome::Blocked, format!("a budget is spent: {reason}")), cx);
     }
 }
 
@@ -29,10 +29,10 @@ impl Tasks {
         task_reply(id)
     }
 
-    pub(crate) fn stop_spending(&self, News { change, .. }: &News, cx: Cx) {
-        let Change::OverBudget(Some(_)) = change else { return };
+    pub(crate) fn stop_spending(&self, AgentUpdate { change, .. }: &AgentUpdate, cx: Cx) {
+        let AgentChange::OverBudget(Some(_)) = change else { return };
         for (holder, fence) in &self.index.by_holder {
-            if let Some((reason, entry)) = cx.crew.over_budget(holder).zip(self.attempt(*fence)) {
+            if let Some((reason, entry)) = cx.crew.exceeded_budget(holder).zip(self.attempt(*fence)) {
                 stop(entry, reason, cx);
             }
         }

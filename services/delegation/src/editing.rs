@@ -2,10 +2,10 @@
 
 use crewbus_protocol::{
     Code, Refusal, ServiceName, TaskId,
-    between::Tell,
     delegation::{Event, Imported, MoveDate, Update},
     limits,
-    task::{Outcome, Task, TaskState},
+    service_message::ServiceMessage,
+    task::{AttemptOutcome, Task, TaskState},
 };
 use crewbus_replica::Reply;
 
@@ -27,7 +27,7 @@ impl Tasks {
                 "it contradicts the value given beside it",
             ));
         }
-        let entry = self.unfinished(&id, &cx.finished, Code::TaskFinished)?;
+        let entry = self.unfinished(&id, &cx.archive, Code::TaskFinished)?;
         to.iter().try_for_each(|to| crate::rights::require_taker(to, entry.task.scope.as_ref(), cx.crew))?;
         let mut task = entry.task.clone();
         (task.title, task.context) = (title.unwrap_or(task.title), context.or(task.context));
@@ -55,9 +55,9 @@ impl Tasks {
             is_displaced = task.to.as_ref().zip(entry.grant()).is_some_and(|(to, (holder, _))| to != holder);
         }
         if is_displaced && task.submission.is_none() {
-            end_attempt(entry, Ending::new(Outcome::Released, "the Chief gave it to someone else"), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Released, "the Chief gave it to someone else"), cx);
         } else if task.files != entry.task.files || !task.waits_for.is_subset(&entry.task.waits_for) {
-            end_attempt(entry, Ending::new(Outcome::Blocked, "the Chief changed what it needs"), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Blocked, "the Chief changed what it needs"), cx);
         }
         if task != entry.task {
             self.record_draft((task, entry.plan.clone()), cx);
@@ -71,13 +71,13 @@ impl Tasks {
         for entry in &entries {
             self.record_draft((Task { due: Some(*to), ..entry.task.clone() }, entry.plan.clone()), cx);
         }
-        Reply::of(&Imported { updated: entries.len(), ..Imported::default() }).into()
+        Reply::success(&Imported { updated: entries.len(), ..Imported::default() }).into()
     }
 
     /// One decision ends the old attempt and begins the new, so no worker can slip in between.
     pub(crate) fn take(&self, id: &TaskId, cx: Cx) -> Decided {
-        let entry = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
-        let (task, holder) = (&entry.task, cx.me().clone());
+        let entry = self.unfinished(id, &cx.archive, Code::TaskFinished)?;
+        let (task, holder) = (&entry.task, cx.caller_name().clone());
         if task.state == TaskState::Claimed && task.holder.as_ref() == Some(&holder) {
             return task_reply(id);
         }
@@ -92,13 +92,13 @@ impl Tasks {
         if !task.state.is_open() {
             cx.record(Event::TaskReopened { task_id: id.clone(), dropped: Vec::new(), answer: None });
         }
-        end_attempt(entry, Ending::new(Outcome::Taken, "the Chief took it over"), cx);
+        end_attempt(entry, Ending::new(AttemptOutcome::TakenOver, "the Chief took it over"), cx);
         if !task.files.is_empty() {
             let (task_id, holder, files) = (id.clone(), holder.clone(), task.files.clone());
-            cx.tell(ServiceName::Lease, Tell::GrowFiles { task_id, holder, files });
+            cx.send_message(ServiceName::Lease, ServiceMessage::AddFilesToLease { task_id, holder, files });
         }
         let (task_id, fence, ttl_ms) = (id.clone(), self.last_fence.next(), limits::MAX_TTL_MS);
-        cx.record(Event::TaskClaimed { task_id, fence, holder, run: None, ttl_ms, terms: None });
+        cx.record(Event::TaskClaimed { task_id, fence, holder, run: None, ttl_ms, role_limits: None });
         task_reply(id)
     }
 }

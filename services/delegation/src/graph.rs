@@ -85,5 +85,5 @@ fn refusal(cycle: Vec<&str>) -> Refusal {
         "these tasks would wait for each other for ever: {}; drop one of the links (a parent waits for its children)",
         cycle.join(" → ")
     );
-    Code::DelegationCycle.because(message).with("cycle", cycle)
+    Code::DelegationCycle.because(message).with_detail("cycle", cycle)
 }

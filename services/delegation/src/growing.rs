@@ -4,9 +4,9 @@ use std::slice;
 
 use crewbus_protocol::{
     Resource, ServiceName,
-    between::Tell,
-    delegation::{Event, Grow},
+    delegation::{AddFiles, Event},
     limits,
+    service_message::ServiceMessage,
     task::Task,
 };
 
@@ -16,14 +16,14 @@ use crate::{Cx, Decided, Tasks, views::task_reply};
 pub(crate) fn add_files<'a>(task: &Task, files: impl Iterator<Item = &'a Resource>, cx: Cx) -> Vec<Resource> {
     let mut new: Vec<Resource> = Vec::new();
     for file in files {
-        if task.files.len() + new.len() < limits::RESOURCES
+        if task.files.len() + new.len() < limits::MAX_RESOURCES
             && !task.files.iter().chain(&new).any(|own| own.covers(file))
         {
             new.push(file.clone());
         }
     }
     if !new.is_empty() {
-        cx.record(Event::TaskGrew { task_id: task.id.clone(), files: new.clone() });
+        cx.record(Event::TaskFilesAdded { task_id: task.id.clone(), files: new.clone() });
     }
     new
 }
@@ -35,12 +35,16 @@ impl Tasks {
     }
 
     /// Lease leaves out a file that it has given to someone else. The judge asks lease, and so finds that out.
-    pub(crate) fn grow(&self, Grow { id, fence, files }: &Grow, cx: Cx) -> Decided {
+    pub(crate) fn grow(&self, AddFiles { id, fence, files }: &AddFiles, cx: Cx) -> Decided {
         let task = &self.own_claim(id, Some(*fence), &cx)?.task;
         crate::rights::may_commit(task, &cx)?;
-        let files = add_files(task, files.iter().filter(|file| !task.is_repair() && self.is_free_for(task, file)), cx);
+        let files =
+            add_files(task, files.iter().filter(|file| !task.is_base_repair() && self.is_free_for(task, file)), cx);
         if !files.is_empty() {
-            cx.tell(ServiceName::Lease, Tell::GrowFiles { task_id: id.clone(), holder: cx.me().clone(), files });
+            cx.send_message(
+                ServiceName::Lease,
+                ServiceMessage::AddFilesToLease { task_id: id.clone(), holder: cx.caller_name().clone(), files },
+            );
         }
         task_reply(id)
     }

@@ -2,9 +2,9 @@
 
 use crewbus_protocol::{
     AssumptionId, Code, ServiceName,
-    between::Tell,
-    delegation::{Event, Held, Hold, Resume},
-    task::Outcome,
+    delegation::{Event, HeldTasks, Hold, Resume},
+    service_message::ServiceMessage,
+    task::AttemptOutcome,
 };
 use crewbus_replica::Reply;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ pub(crate) enum Failure {
 
 fn held(is_holding: bool, entries: &[&Entry]) -> Decided {
     let tasks = entries.iter().take(LISTED).map(|entry| entry.task.id.clone()).collect();
-    Reply::of(&Held { is_holding, count: entries.len(), tasks }).into()
+    Reply::success(&HeldTasks { is_holding, count: entries.len(), tasks }).into()
 }
 
 impl Tasks {
@@ -41,7 +41,7 @@ impl Tasks {
     }
 
     pub(crate) fn hold(&self, Hold { assumption_id: id, task_id }: &Hold, cx: Cx) -> Decided {
-        if cx.asked_by != Some(ServiceName::Memory) {
+        if cx.forwarded_by != Some(ServiceName::Memory) {
             return Err(Code::Forbidden.because("only the memory service sends this; use `crewbus assumption fail`"));
         }
         match self.failures.get(id) {
@@ -53,12 +53,15 @@ impl Tasks {
         let named = task_id.as_ref().and_then(|task_id| self.live.get(task_id));
         let named = named.filter(|entry| !entry.task.assumes.contains(id) && may_steer(entry, cx).is_ok());
         named.iter().for_each(|entry| {
-            cx.tell(ServiceName::Memory, Tell::Rests { task_id: entry.task.id.clone(), on: id.clone() })
+            cx.send_message(
+                ServiceName::Memory,
+                ServiceMessage::TaskAssumes { task_id: entry.task.id.clone(), assumption_id: id.clone() },
+            )
         });
         let entries: Vec<_> = self.resting_on(id).chain(named).collect();
         for entry in entries.iter().filter(|entry| !entry.task.held_by.contains(id)) {
             cx.record(Event::TaskHeld { task_id: entry.task.id.clone(), assumption_id: id.clone() });
-            end_attempt(entry, Ending::new(Outcome::Blocked, format!("the assumption {id} has failed")), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Blocked, format!("the assumption {id} has failed")), cx);
         }
         held(true, &entries)
     }
@@ -66,7 +69,7 @@ impl Tasks {
     pub(crate) fn resume(&self, Resume { assumption_id: id, answer, cancel }: &Resume, cx: Cx) -> Decided {
         let entries: Vec<_> = self.resting_on(id).filter(|entry| entry.task.held_by.contains(id)).collect();
         if self.failures.contains_key(id) {
-            let settled = cx.asked_by != Some(ServiceName::Memory);
+            let settled = cx.forwarded_by != Some(ServiceName::Memory);
             cx.record(Event::HoldingEnded { assumption_id: id.clone(), settled });
         }
         if *cancel {

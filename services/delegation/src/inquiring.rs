@@ -2,10 +2,10 @@
 
 use crewbus_protocol::{
     Code, Refusal, Role,
-    delegation::{Ask, Event, Respond},
-    encoded_len, limits,
+    delegation::{AnswerQuestion, AskDelegator, Event},
+    json_encoded_len, limits,
     mail::MessageType,
-    task::Outcome,
+    task::AttemptOutcome,
 };
 
 use crate::{
@@ -19,8 +19,8 @@ use crate::{
 const INQUIRIES: usize = 10;
 
 impl Tasks {
-    pub(crate) fn inquire(&self, Ask { id, fence, question }: &Ask, cx: Cx) -> Decided {
-        let (entry, me) = (self.own_claim(id, Some(*fence), &cx)?, cx.me().clone());
+    pub(crate) fn inquire(&self, AskDelegator { id, fence, question }: &AskDelegator, cx: Cx) -> Decided {
+        let (entry, me) = (self.own_claim(id, Some(*fence), &cx)?, cx.caller_name().clone());
         let task = &entry.task;
         if task.delegator == me || task.delegator.is_service() {
             return Err(Code::Forbidden.because(format!("nobody else delegated {id}; ask with `crewbus escalate`")));
@@ -32,22 +32,26 @@ impl Tasks {
         let what = format!("has a question from {me}, which `crewbus task reply {id} TEXT` answers");
         report(task, MessageType::BlockerDetected, &what, question, cx);
         cx.record(Event::TaskAsked { task_id: id.clone(), by: me, question: question.clone() });
-        end_attempt(entry, Ending::new(Outcome::Blocked, format!("it waits for {}'s reply", task.delegator)), cx);
+        end_attempt(
+            entry,
+            Ending::new(AttemptOutcome::Blocked, format!("it waits for {}'s reply", task.delegator)),
+            cx,
+        );
         task_reply(id)
     }
 
-    pub(crate) fn respond(&self, Respond { id, answer }: &Respond, cx: Cx) -> Decided {
-        let task = &self.unfinished(id, &cx.finished, Code::TaskFinished)?.task;
-        if task.delegator != *cx.me() && !cx.has_role(Role::Chief) {
+    pub(crate) fn respond(&self, AnswerQuestion { id, answer }: &AnswerQuestion, cx: Cx) -> Decided {
+        let task = &self.unfinished(id, &cx.archive, Code::TaskFinished)?.task;
+        if task.delegator != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because(format!("only {} or the Chief may reply for {id}", task.delegator)));
         }
         if task.open_inquiry().is_none() {
             return Err(Code::AlreadyDecided.because(format!("{id} has no open question")));
         }
-        if encoded_len(answer) > limits::QUOTED_BYTES {
-            return Err(Refusal::invalid("answer", format!("keep it within {} bytes", limits::QUOTED_BYTES)));
+        if json_encoded_len(answer) > limits::MAX_TASK_TEXT_BYTES {
+            return Err(Refusal::invalid("answer", format!("keep it within {} bytes", limits::MAX_TASK_TEXT_BYTES)));
         }
-        cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.me().clone(), answer: answer.clone() });
+        cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.caller_name().clone(), answer: answer.clone() });
         task_reply(id)
     }
 }

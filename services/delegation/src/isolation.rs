@@ -3,8 +3,9 @@
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    Code, Refusal, TaskId, Timestamp, count,
-    delegation::{Event, Examine, Request, TaskReply},
+    Code, Refusal, TaskId, Timestamp,
+    delegation::{BeginReview, Event, Request, TaskReply},
+    pluralize,
     task::{Submission, Task},
 };
 use crewbus_replica::Reply;
@@ -35,13 +36,13 @@ fn artifact(task: Task) -> Task {
 
 /// Refuses a pass that the caller's role does not allow yet, or any longer.
 pub(crate) fn may_pass(entry: &Entry, cx: &Cx) -> Result<(), Refusal> {
-    let Some(terms) = cx.crew.terms(cx.me()).filter(|terms| terms.isolated) else { return Ok(()) };
+    let Some(terms) = cx.crew.role_limits(cx.caller_name()).filter(|terms| terms.isolated) else { return Ok(()) };
     let id = &entry.task.id;
     // Someone else has passed it, and the judge only merges.
     if entry.task.submission.as_ref().is_some_and(|submission| submission.approved_by.is_some()) {
         return Ok(());
     }
-    let Some(examined) = entry.examinations.get(cx.me()) else {
+    let Some(examined) = entry.examinations.get(cx.caller_name()) else {
         return Err(
             Code::Forbidden.because(format!("the deterministic checks of {id} come first; report them with `examine`"))
         );
@@ -57,14 +58,18 @@ pub(crate) fn may_pass(entry: &Entry, cx: &Cx) -> Result<(), Refusal> {
 impl Tasks {
     pub(crate) fn decide_in_isolation(&self, request: &Request, cx: Cx) -> Decided {
         let id: TaskId = match request {
-            Request::Watch(_) | Request::Shipped(_) | Request::Triage(_) | Request::Follow(_) | Request::Flaked(_) => {
+            Request::WatchBoard(_)
+            | Request::ReportShipped(_)
+            | Request::Triage(_)
+            | Request::FollowBase(_)
+            | Request::ReportFlakyCheck(_) => {
                 return self.dispatch(request, cx);
             }
-            Request::Return(request) => request.id.clone(),
+            Request::ReturnToAuthor(request) => request.id.clone(),
             Request::Show(request) => request.id.clone(),
-            Request::Examine(request) => request.id.clone(),
+            Request::BeginReview(request) => request.id.clone(),
             Request::Verify(request) => request.id.clone(),
-            Request::Refer(request) => request.id.clone(),
+            Request::RequestReview(request) => request.id.clone(),
             Request::Block(request) if request.escalation_id.is_some() => request.id.clone(),
             _ => {
                 return Err(
@@ -73,20 +78,25 @@ impl Tasks {
             }
         };
         self.dispatch(request, cx)?;
-        Reply::after(move |tasks: &Self, finished| {
+        Reply::from_state(move |tasks: &Self, finished| {
             Ok(TaskReply { task: artifact(tasks.lookup(&id, finished)?), overlaps: Vec::new() })
         })
         .into()
     }
 
-    pub(crate) fn examine(&self, Examine { id, fence, checks }: &Examine, cx: Cx) -> Decided {
+    pub(crate) fn examine(&self, BeginReview { id, fence, checks }: &BeginReview, cx: Cx) -> Decided {
         let (entry, _) = self.submission(id, *fence, &cx)?;
-        let used = entry.examinations.get(cx.me()).map_or(0, |examined| examined.count);
-        if cx.crew.terms(cx.me()).and_then(|terms| terms.max_iterations).is_some_and(|limit| used >= limit) {
-            let message = format!("the judge reached no verdict in {}", count(used as usize, "iteration"));
+        let used = entry.examinations.get(cx.caller_name()).map_or(0, |examined| examined.count);
+        if cx
+            .crew
+            .role_limits(cx.caller_name())
+            .and_then(|terms| terms.max_iterations)
+            .is_some_and(|limit| used >= limit)
+        {
+            let message = format!("the judge reached no verdict in {}", pluralize(used as usize, "iteration"));
             return Err(Code::BudgetExceeded.because(message));
         }
-        cx.record(Event::TaskExamined { task_id: id.clone(), by: cx.me().clone(), checks: quoted(checks) });
+        cx.record(Event::TaskExamined { task_id: id.clone(), by: cx.caller_name().clone(), checks: quoted(checks) });
         task_reply(id)
     }
 }

@@ -39,11 +39,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crewbus_protocol::{
     Fence, Refusal, ServiceName, TaskId, Timestamp,
-    between::Tell,
     delegation::{Event, Request},
+    service_message::ServiceMessage,
     task::TaskState,
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service};
 
 pub use crate::tasks::Tasks;
 
@@ -87,33 +87,33 @@ impl Tasks {
             Request::Hold(hold) => self.hold(hold, cx),
             Request::Resume(resume) => self.resume(resume, cx),
             Request::Halt(halt) => self.halt(halt, cx),
-            Request::Beat(beat) => self.beat(beat, cx),
-            Request::Examine(examine) => self.examine(examine, cx),
+            Request::ScheduledRun(beat) => self.beat(beat, cx),
+            Request::BeginReview(examine) => self.examine(examine, cx),
             Request::Ship(ship) => self.approve(ship, cx),
-            Request::Shipped(shipped) => self.shipped(shipped, cx),
+            Request::ReportShipped(shipped) => self.shipped(shipped, cx),
             Request::Impact(impact) => self.impact(impact),
-            Request::Progressed(question) => self.progressed(question),
+            Request::HasProgressed(question) => self.progressed(question),
             Request::Claim(claim) => self.claim(claim, cx),
             Request::Renew(renew) => self.renew(renew, cx),
             Request::Progress(progress) => self.progress(progress, cx),
             Request::Submit(submit) => self.submit(submit, cx),
             Request::Fail(fail) => self.fail(fail, cx),
             Request::GiveUp(last) => self.fail_for_good(last, cx),
-            Request::Ask(ask) => self.inquire(ask, cx),
-            Request::Respond(reply) => self.respond(reply, cx),
-            Request::Unprepared(unprepared) => self.unprepared(unprepared, cx),
-            Request::Hindered(hindered) => self.hindered(hindered, cx),
-            Request::Grow(grow) => self.grow(grow, cx),
-            Request::Take(take) => self.take(&take.id, cx),
-            Request::Unbench(unbench) => self.unbench(&unbench.failure, cx),
-            Request::Return(back) => self.send_back(back, cx),
+            Request::AskDelegator(ask) => self.inquire(ask, cx),
+            Request::AnswerQuestion(reply) => self.respond(reply, cx),
+            Request::SetupFailed(unprepared) => self.unprepared(unprepared, cx),
+            Request::HarnessBlocked(hindered) => self.hindered(hindered, cx),
+            Request::AddFiles(grow) => self.grow(grow, cx),
+            Request::TakeOver(take) => self.take(&take.id, cx),
+            Request::ResetCircuitBreaker(unbench) => self.unbench(&unbench.failure, cx),
+            Request::ReturnToAuthor(back) => self.send_back(back, cx),
             Request::Triage(triage) => self.triage(triage, cx),
-            Request::Follow(follow) => self.follow(follow, cx),
-            Request::Flaked(flaked) => self.flaked(flaked, cx),
+            Request::FollowBase(follow) => self.follow(follow, cx),
+            Request::ReportFlakyCheck(flaked) => self.flaked(flaked, cx),
             Request::Revert(revert) => self.revert(revert, cx),
             Request::Release(release) => self.release(release, cx),
             Request::Verify(verify) => self.verify(verify, cx),
-            Request::Refer(refer) => self.refer(refer, cx),
+            Request::RequestReview(refer) => self.refer(refer, cx),
             Request::Block(block) => self.block(block, cx),
             Request::Unblock(unblock) => self.unblock(unblock, cx),
             Request::Cancel(cancel) => self.cancel(cancel, cx),
@@ -121,23 +121,28 @@ impl Tasks {
             Request::Show(show) => views::task_reply_with_overlaps(&show.id),
             Request::List(list) => self.list(list, cx),
             Request::Why(why) => self.why(&why.id, cx),
-            Request::Watch(watch) => self.watch(watch, cx),
+            Request::WatchBoard(watch) => self.watch(watch, cx),
         }
     }
+}
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Tasks>()
 }
 
 impl Service for Tasks {
     const NAME: ServiceName = ServiceName::Delegation;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = Memory;
+    type LeaderMemory = Memory;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
-        let is_isolated = cx.crew.is_isolated(cx.me());
+        let is_isolated = cx.crew.is_isolated(cx.caller_name());
         let outcome = if is_isolated { self.decide_in_isolation(request, cx) } else { self.dispatch(request, cx) };
         self.report_attempts(cx);
         outcome
@@ -152,9 +157,9 @@ impl Service for Tasks {
             Cause::Timer(Timer::Kept(id)) => self.stop_keeping(&id, cx),
             Cause::Timer(Timer::Review | Timer::Later) => self.review(cx),
             // That an alarm was raised, or a worker paused or resumed.
-            Cause::Told(Tell::Answer { .. }) => {}
-            Cause::Told(tell) => self.hear_from_lease(tell, cx),
-            Cause::News(news) => {
+            Cause::Message(ServiceMessage::ForwardedReply { .. }) => {}
+            Cause::Message(tell) => self.hear_from_lease(tell, cx),
+            Cause::AgentUpdate(news) => {
                 self.follow_run(&news, cx);
                 self.stop_spending(&news, cx);
                 self.keep_for_the_present(&news.name, cx);
@@ -171,21 +176,21 @@ impl Service for Tasks {
         self.record(event, at, effects);
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         let timers = self.live.iter().flat_map(|(id, entry)| {
             let claim_ms = entry.task.ttl_ms.filter(|_| entry.task.state == TaskState::Claimed);
             [
-                entry.reservation.as_ref().map(|_| (Timer::Reservation(id.clone()), When::After(RESERVATION))),
-                claim_ms.map(|ms| (Timer::Claim(id.clone()), When::after_ms(ms))),
+                entry.reservation.as_ref().map(|_| (Timer::Reservation(id.clone()), Deadline::After(RESERVATION))),
+                claim_ms.map(|ms| (Timer::Claim(id.clone()), Deadline::after_ms(ms))),
                 entry.time_allowed().map(|when| (Timer::Overtime(id.clone()), when)),
-                entry.kept_for.as_ref().map(|_| (Timer::Kept(id.clone()), When::After(returning::KEPT))),
-                entry.running_deadline().map(|at| (Timer::Deadline(id.clone()), When::At(at))),
+                entry.kept_for.as_ref().map(|_| (Timer::Kept(id.clone()), Deadline::After(returning::KEPT))),
+                entry.running_deadline().map(|at| (Timer::Deadline(id.clone()), Deadline::At(at))),
             ]
         });
         timers.flatten().chain((self.version > 0).then(|| (Timer::Review, alarms::pause(0)))).collect()
     }
 
-    fn reindex(&mut self) {
+    fn rebuild_indexes(&mut self) {
         self.rebuild();
     }
 
@@ -193,7 +198,7 @@ impl Service for Tasks {
         self.live.get(event.task_id()?)?.task.trace.as_ref()
     }
 
-    fn still_grants(&self, fence: Fence) -> bool {
+    fn is_grant_valid(&self, fence: Fence) -> bool {
         self.attempt(fence).is_some_and(|entry| entry.revoked.is_none())
     }
 }

@@ -2,39 +2,50 @@
 
 use crewbus_protocol::{
     Fence, Label, Name, ServiceName, TaskId,
-    between::{Change, News, Tell},
-    decision::{Record, Verdict},
+    decision::{RecordDecision, Verdict},
     delegation::Event,
-    task::{Attempt, Outcome, TaskState},
+    service_message::{AgentChange, AgentUpdate, ServiceMessage},
+    task::{Attempt, AttemptOutcome, TaskState},
 };
 
 use crate::{Cx, Tasks};
 
 /// ASP has no state for an attempt that was put down, and its holder has no more to do with it.
-fn ended_as(outcome: Outcome) -> &'static str {
+fn ended_as(outcome: AttemptOutcome) -> &'static str {
     match outcome {
-        Outcome::Passed => "completed",
-        Outcome::Failed | Outcome::SetupFailed | Outcome::Lost => "failed",
-        Outcome::Rejected | Outcome::Returned => "rejected",
-        Outcome::Blocked | Outcome::Released | Outcome::Canceled | Outcome::Taken | Outcome::Hindered => "canceled",
+        AttemptOutcome::Passed => "completed",
+        AttemptOutcome::Failed | AttemptOutcome::SetupFailed | AttemptOutcome::Lost => "failed",
+        AttemptOutcome::Rejected | AttemptOutcome::Returned => "rejected",
+        AttemptOutcome::Blocked
+        | AttemptOutcome::Released
+        | AttemptOutcome::Canceled
+        | AttemptOutcome::TakenOver
+        | AttemptOutcome::HarnessBlocked => "canceled",
     }
 }
 
-fn moved(holder: &Name, task_id: &TaskId, fence: Fence, state: &str, outcome: Option<Outcome>) -> Tell {
+fn moved(
+    holder: &Name,
+    task_id: &TaskId,
+    fence: Fence,
+    state: &str,
+    outcome: Option<AttemptOutcome>,
+) -> ServiceMessage {
     let (holder, task_id, reason) = (holder.clone(), task_id.clone(), outcome.map(|outcome| outcome.to_string()));
-    Tell::AttemptMoved { holder, task_id, fence, state: state.to_owned(), reason }
+    ServiceMessage::AttemptStateChanged { holder, task_id, fence, state: state.to_owned(), reason }
 }
 
 /// Only a failure is the agent's own error. A lost attempt may be anyone's.
-fn as_decision(task_id: &TaskId, attempt: &Attempt, latency_ms: Option<u64>) -> Tell {
+fn as_decision(task_id: &TaskId, attempt: &Attempt, latency_ms: Option<u64>) -> ServiceMessage {
     let verdict = match attempt.outcome {
-        Outcome::Passed => Some(Verdict::Accepted),
-        Outcome::Rejected => Some(Verdict::Corrected),
+        AttemptOutcome::Passed => Some(Verdict::Accepted),
+        AttemptOutcome::Rejected => Some(Verdict::Corrected),
         _ => None,
     };
-    let error = (attempt.outcome == Outcome::Failed).then(|| crate::benching::headline(&attempt.output));
-    let record = Record { task_id: Some(task_id.clone()), latency_ms, error, ..Record::of(Label::task()) };
-    Tell::Attempted {
+    let error = (attempt.outcome == AttemptOutcome::Failed).then(|| crate::benching::headline(&attempt.output));
+    let record =
+        RecordDecision { task_id: Some(task_id.clone()), latency_ms, error, ..RecordDecision::new(Label::task()) };
+    ServiceMessage::AttemptEnded {
         holder: attempt.agent.clone(),
         record: Box::new(record),
         verdict: verdict.zip(attempt.verified_by.clone()),
@@ -46,27 +57,33 @@ impl Tasks {
     pub(crate) fn report_attempts(&self, cx: Cx) {
         let step = |event: &Event| match event {
             Event::TaskClaimed { task_id, fence, holder, .. } => {
-                cx.crew.has_reported(holder).then(|| moved(holder, task_id, *fence, "working", None))
+                cx.crew.has_ever_run(holder).then(|| moved(holder, task_id, *fence, "working", None))
             }
             Event::TaskSubmitted { task_id, fence, .. } => {
                 let holder =
-                    self.live.get(task_id)?.task.holder.as_ref().filter(|holder| cx.crew.has_reported(holder))?;
+                    self.live.get(task_id)?.task.holder.as_ref().filter(|holder| cx.crew.has_ever_run(holder))?;
                 Some(moved(holder, task_id, *fence, "awaiting-approval", None))
             }
-            Event::TaskAttemptEnded { task_id, attempt } => cx.crew.has_reported(&attempt.agent).then(|| {
+            Event::TaskAttemptEnded { task_id, attempt } => cx.crew.has_ever_run(&attempt.agent).then(|| {
                 moved(&attempt.agent, task_id, attempt.fence, ended_as(attempt.outcome), Some(attempt.outcome))
             }),
             _ => None,
         };
-        let states = cx.recorded().filter_map(step).map(|tell| (ServiceName::Status, tell));
-        let accounts = cx.recorded().flat_map(|event| self.account_for(event, cx.now.wall)).flatten();
+        let states = cx.recorded_events().filter_map(step).map(|tell| (ServiceName::Status, tell));
+        let accounts = cx.recorded_events().flat_map(|event| self.account_for(event, cx.now.wall)).flatten();
         for (to, tell) in Vec::from_iter(states.chain(accounts)) {
-            cx.tell(to, tell);
+            cx.send_message(to, tell);
         }
     }
 
-    fn account_for(&self, event: &Event, now: crewbus_protocol::Timestamp) -> [Option<(ServiceName, Tell)>; 2] {
-        let working = |task_id: &TaskId, agent| (ServiceName::Usage, Tell::Working { task_id: task_id.clone(), agent });
+    fn account_for(
+        &self,
+        event: &Event,
+        now: crewbus_protocol::Timestamp,
+    ) -> [Option<(ServiceName, ServiceMessage)>; 2] {
+        let working = |task_id: &TaskId, agent| {
+            (ServiceName::Usage, ServiceMessage::TaskWorkerChanged { task_id: task_id.clone(), agent })
+        };
         match event {
             Event::TaskClaimed { task_id, holder, .. } if !holder.is_chief() => {
                 [Some(working(task_id, Some(holder.clone()))), None]
@@ -87,8 +104,8 @@ impl Tasks {
     }
 
     /// A new run starts with an empty snapshot.
-    pub(crate) fn report_earlier_claims(&self, News { name, change }: &News, cx: Cx) {
-        let Change::RunStarted(_) = change else { return };
+    pub(crate) fn report_earlier_claims(&self, AgentUpdate { name, change }: &AgentUpdate, cx: Cx) {
+        let AgentChange::RunStarted(_) = change else { return };
         for (_, fence) in self.index.by_holder.range((name.clone(), Fence(0))..=(name.clone(), Fence(u64::MAX))) {
             let Some(entry) = self.attempt(*fence) else { continue };
             let state = match entry.task.state {
@@ -96,7 +113,7 @@ impl Tasks {
                 TaskState::Verifying => "awaiting-approval",
                 _ => continue,
             };
-            cx.tell(ServiceName::Status, moved(name, &entry.task.id, *fence, state, None));
+            cx.send_message(ServiceName::Status, moved(name, &entry.task.id, *fence, state, None));
         }
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crewbus_protocol::{
     Name, TaskId,
-    delegation::{Event, Return},
-    task::Outcome,
+    delegation::{Event, ReturnToAuthor},
+    task::AttemptOutcome,
 };
 use crewbus_replica::Crew;
 
@@ -20,11 +20,11 @@ use crate::{
 pub(crate) const KEPT: Duration = Duration::from_secs(600);
 
 fn is_present(name: &Name, crew: &Crew) -> bool {
-    crew.run(name).is_some() && !crew.is_held_back(name)
+    crew.current_run(name).is_some() && !crew.is_barred_from_new_work(name)
 }
 
 impl Tasks {
-    pub(crate) fn send_back(&self, Return { id, fence, reason, files }: &Return, cx: Cx) -> Decided {
+    pub(crate) fn send_back(&self, ReturnToAuthor { id, fence, reason, files }: &ReturnToAuthor, cx: Cx) -> Decided {
         let (entry, submission) = self.submission(id, *fence, &cx)?;
         let task = &entry.task;
         // The same commit again has had its warning, and would otherwise go round for ever.
@@ -32,18 +32,18 @@ impl Tasks {
             && task
                 .history
                 .last()
-                .is_some_and(|last| last.outcome == Outcome::Returned && last.commit == submission.commit);
-        let outcome = if is_repeat { Outcome::Rejected } else { Outcome::Returned };
-        end_attempt(entry, Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, reason) }, cx);
+                .is_some_and(|last| last.outcome == AttemptOutcome::Returned && last.commit == submission.commit);
+        let outcome = if is_repeat { AttemptOutcome::Rejected } else { AttemptOutcome::Returned };
+        end_attempt(entry, Ending { verified_by: Some(cx.caller_name().clone()), ..Ending::new(outcome, reason) }, cx);
         if !is_repeat && task.to.is_none() && task.holder.as_ref().is_some_and(|author| is_present(author, cx.crew)) {
-            cx.record(Event::TaskKept { task_id: id.clone(), holder: task.holder.clone() });
+            cx.record(Event::TaskKeptForAuthor { task_id: id.clone(), holder: task.holder.clone() });
         }
         task_reply(id)
     }
 
     pub(crate) fn stop_keeping(&self, id: &TaskId, cx: Cx) {
         if self.index.kept.contains(id) {
-            cx.record(Event::TaskKept { task_id: id.clone(), holder: None });
+            cx.record(Event::TaskKeptForAuthor { task_id: id.clone(), holder: None });
         }
     }
 

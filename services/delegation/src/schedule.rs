@@ -43,7 +43,8 @@ impl Tasks {
         let entry = &self.live[id];
         let mut open: Vec<_> = entry.task.waits_for.iter().map(|blocker| (blocker.clone(), entry.rank)).collect();
         while let Some((id, below)) = open.pop() {
-            let longer = self.live.get(&id).map(|entry| (entry.rank, LONGEST.min(below + entry.task.weight())));
+            let longer =
+                self.live.get(&id).map(|entry| (entry.rank, LONGEST.min(below + entry.task.critical_path_weight())));
             if let Some((_, rank)) = longer.filter(|(old, new)| new > old) {
                 open.extend(self.set_rank(&id, rank).into_iter().map(|blocker| (blocker, rank)));
             }
@@ -59,7 +60,7 @@ impl Tasks {
                 continue;
             }
             let below = self.dependents(&id).map(|dependent| dependent.rank).max().unwrap_or(0);
-            let (old, rank) = (entry.rank, LONGEST.min(below + entry.task.weight()));
+            let (old, rank) = (entry.rank, LONGEST.min(below + entry.task.critical_path_weight()));
             let blockers = if rank == old { Vec::new() } else { self.set_rank(&id, rank) };
             open.extend(blockers.into_iter().filter(|_| rank < old).map(|blocker| (blocker, false)));
         }

@@ -1,10 +1,10 @@
 //! The Chief's approval to merge one commit into their own branch. The bus runs no git, so someone who can reports back.
 
 use crewbus_protocol::{
-    Code, Name, Repository, count,
-    delegation::{Event, Ship, Shipment, Shipped},
+    Code, Name, Repository,
+    delegation::{Event, ReportShipped, Ship, Shipment},
     mail::{MessageType, Payload},
-    shorten,
+    pluralize, shorten,
     task::Commit,
 };
 use crewbus_replica::Reply;
@@ -45,12 +45,12 @@ impl Shipping {
 
     pub fn contents(&self) -> String {
         let more = if self.tasks > self.titles.len() { "; …" } else { "." };
-        format!("It holds {}: {}{more}", count(self.tasks, "verified task"), self.titles.join("; "))
+        format!("It holds {}: {}{more}", pluralize(self.tasks, "verified task"), self.titles.join("; "))
     }
 }
 
 pub(crate) fn shipment(repository: &Repository, commit: &Commit) -> Decided {
-    Reply::of(&Shipment { repository: repository.clone(), commit: commit.clone() }).into()
+    Reply::success(&Shipment { repository: repository.clone(), commit: commit.clone() }).into()
 }
 
 impl Tasks {
@@ -66,18 +66,18 @@ impl Tasks {
         shipment(repository, commit)
     }
 
-    pub(crate) fn shipped(&self, Shipped { repository, commit, problem }: &Shipped, cx: Cx) -> Decided {
+    pub(crate) fn shipped(&self, ReportShipped { repository, commit, problem }: &ReportShipped, cx: Cx) -> Decided {
         let Shipping { approved, shipped, .. } = self.shipping_of(repository)?;
         if approved.as_ref() == Some(commit) || (problem.is_none() && shipped.as_ref() != Some(commit)) {
             let problem = problem.as_deref().map(quoted);
-            if let Some(problem) = problem.as_ref().filter(|_| !cx.me().is_chief()) {
+            if let Some(problem) = problem.as_ref().filter(|_| !cx.caller_name().is_chief()) {
                 let summary =
                     format!("{} was not shipped, so ask again with `crewbus ship`: {problem}", commit.short());
-                cx.write_to(
+                cx.send_mail(
                     &Name::chief(),
                     commit.as_str(),
                     MessageType::StatusUpdate,
-                    Payload::saying(summary, json!({})),
+                    Payload::with_summary(summary, json!({})),
                 );
             }
             cx.record(Event::ShipEnded { repository: repository.clone(), commit: commit.clone(), problem });

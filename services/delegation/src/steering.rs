@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
     Code, Refusal, Role, ServiceName, TaskId,
-    between::Tell,
     delegation::{Block, Cancel, Event, Reopen, Unblock},
     limits,
     mail::{MessageType, Payload, PayloadOption},
-    task::{Outcome, Task},
+    service_message::ServiceMessage,
+    task::{AttemptOutcome, Task},
 };
 use serde_json::json;
 
@@ -24,14 +24,14 @@ const STRANDED_LISTED: usize = 50;
 
 /// Only those who have a part in a task may make it wait.
 pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
-    let (task, me) = (&entry.task, cx.me());
+    let (task, me) = (&entry.task, cx.caller_name());
     let involved = task.delegator == *me
         || match entry.grant() {
             // A former holder must not end its successor's attempt.
             Some((holder, _)) => holder == me,
             None => task.to.as_ref() == Some(me) || entry.authors.contains_key(me),
         };
-    if involved || cx.has_role(Role::Judge) || cx.has_role(Role::Chief) {
+    if involved || cx.caller_has_role(Role::Judge) || cx.caller_has_role(Role::Chief) {
         return Ok(());
     }
     Err(Code::Forbidden
@@ -39,7 +39,7 @@ pub(crate) fn may_steer(entry: &Entry, cx: Cx) -> Result<(), Refusal> {
 }
 
 fn only_from_escalation(cx: &Cx) -> Result<(), Refusal> {
-    match cx.asked_by {
+    match cx.forwarded_by {
         Some(ServiceName::Escalation) => Ok(()),
         _ => Err(Refusal::invalid(
             "escalation_id",
@@ -50,7 +50,7 @@ fn only_from_escalation(cx: &Cx) -> Result<(), Refusal> {
 
 impl Tasks {
     pub(crate) fn block(&self, Block { id, blocked_by, escalation_id }: &Block, cx: Cx) -> Decided {
-        let entry = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
+        let entry = self.unfinished(id, &cx.archive, Code::TaskFinished)?;
         may_steer(entry, cx)?;
         match escalation_id {
             Some(_) => only_from_escalation(&cx)?,
@@ -62,10 +62,10 @@ impl Tasks {
             awaited.extend(self.is_awaited(blocker, &cx)?.then(|| blocker.clone()));
         }
         if entry.task.after.len().max(entry.task.waits_for.len()) + entry.task.questions.len() + awaited.len()
-            > limits::BLOCKERS
+            > limits::MAX_BLOCKERS
         {
             return Err(
-                Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::BLOCKERS))
+                Code::TooLarge.because(format!("a task has at most {} blockers; split it up", limits::MAX_BLOCKERS))
             );
         }
         self.refuse_cycle(&BTreeMap::from([(id.clone(), &awaited | &entry.task.waits_for)]))?;
@@ -76,7 +76,7 @@ impl Tasks {
             (None, None) => return task_reply(id), // All of them are done already.
         };
         cx.record(Event::TaskBlocked { task_id: id.clone(), blocked_by, escalation_id: *escalation_id });
-        end_attempt(entry, Ending::new(Outcome::Blocked, why), cx);
+        end_attempt(entry, Ending::new(AttemptOutcome::Blocked, why), cx);
         task_reply(id)
     }
 
@@ -93,10 +93,10 @@ impl Tasks {
     }
 
     pub(crate) fn cancel(&self, Cancel { id, reason, dependents }: &Cancel, cx: Cx) -> Decided {
-        let entry = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
+        let entry = self.unfinished(id, &cx.archive, Code::TaskFinished)?;
         let entries = if *dependents { self.with_dependents(&[entry]) } else { vec![entry] };
         if let Some(Entry { task, .. }) =
-            entries.iter().find(|entry| entry.task.delegator != *cx.me() && !cx.has_role(Role::Chief))
+            entries.iter().find(|entry| entry.task.delegator != *cx.caller_name() && !cx.caller_has_role(Role::Chief))
         {
             let message =
                 format!("only the Chief or its delegator, {}, may cancel {}; write to them", task.delegator, task.id);
@@ -111,9 +111,9 @@ impl Tasks {
 
     pub(crate) fn cancel_all(&self, entries: &[&Entry], reason: Option<&str>, cx: Cx) {
         for entry @ Entry { task, .. } in entries {
-            end_attempt(entry, Ending::new(Outcome::Canceled, reason.unwrap_or_default()), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Canceled, reason.unwrap_or_default()), cx);
             for escalation_id in task.questions.iter().copied() {
-                cx.tell(ServiceName::Escalation, Tell::Withdraw { escalation_id });
+                cx.send_message(ServiceName::Escalation, ServiceMessage::WithdrawEscalation { escalation_id });
             }
             report(task, MessageType::TaskFailed, "was canceled", reason.unwrap_or_default(), cx);
             cx.record(Event::TaskCanceled { task_id: task.id.clone(), reason: reason.map(str::to_owned) });
@@ -138,28 +138,30 @@ impl Tasks {
             };
             let options =
                 vec![option("Go on without it: crewbus task reopen ID"), option("Do without: crewbus task cancel ID")];
-            let payload = Payload::saying(
+            let payload = Payload::with_summary(
                 format!("{} was canceled, and {named} waited for it.", canceled.id),
                 json!({ "task_ids": ids }),
             );
             let payload = Payload { options: Some(options), requires_decision: Some(true), ..payload };
-            cx.write_to(owner, &format!("stranded by {}", canceled.id), MessageType::BlockerDetected, payload);
+            cx.send_mail(owner, &format!("stranded by {}", canceled.id), MessageType::BlockerDetected, payload);
         }
     }
 
     pub(crate) fn reopen(&self, Reopen { id, answer, restart }: &Reopen, cx: Cx) -> Decided {
-        let entry @ Entry { task, stranded_by, .. } = self.unfinished(id, &cx.finished, Code::TaskFinished)?;
+        let entry @ Entry { task, stranded_by, .. } = self.unfinished(id, &cx.archive, Code::TaskFinished)?;
         let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();
-        if !cx.has_role(Role::Chief) && (is_stopped || task.delegator != *cx.me() || answer.is_some() || *restart) {
+        if !cx.caller_has_role(Role::Chief)
+            && (is_stopped || task.delegator != *cx.caller_name() || answer.is_some() || *restart)
+        {
             return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
         }
         if task.open_inquiry().is_some() {
             let note = answer.as_ref().and_then(|answer| answer.note.as_deref()).filter(|note| !note.is_empty());
             let answer = quoted(note.unwrap_or("There is no answer; use your own judgement."));
-            cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.me().clone(), answer });
+            cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.caller_name().clone(), answer });
         }
         if *restart {
-            end_attempt(entry, Ending::new(Outcome::Released, "the Chief asked for another try"), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Released, "the Chief asked for another try"), cx);
         }
         if is_stopped || !stranded_by.is_empty() || *restart {
             let (dropped, answer) = (stranded_by.iter().cloned().collect(), answer.clone());
@@ -170,7 +172,7 @@ impl Tasks {
 
     pub(crate) fn abandon(&self, id: &TaskId, cx: Cx) {
         if let Some(entry) = self.live.get(id).filter(|entry| entry.running_deadline().is_some()) {
-            end_attempt(entry, Ending::new(Outcome::Canceled, "the task's time ran out"), cx);
+            end_attempt(entry, Ending::new(AttemptOutcome::Canceled, "the task's time ran out"), cx);
             cx.record_for(&entry.task.delegator, Event::TaskAbandoned { task_id: id.clone() });
             report(&entry.task, MessageType::TaskFailed, "was abandoned, with no result in its time", "", cx);
         }

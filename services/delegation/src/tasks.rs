@@ -7,13 +7,14 @@ use std::{
 };
 
 use crewbus_protocol::{
-    AssumptionId, Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp, count,
-    delegation::Flaky,
+    AssumptionId, Code, Fence, Name, Refusal, Repository, Resource, RunId, TaskId, Timestamp,
+    delegation::FlakyCheck,
+    pluralize,
     resource::ResourceIndex,
-    role::Terms,
-    task::{ChoreCause, Commit, Task, TaskState},
+    role::RoleLimits,
+    task::{Commit, MaintenanceCause, Task, TaskState},
 };
-use crewbus_replica::{Finished, Tally, When};
+use crewbus_replica::{ArchiveIndex, Counter, Deadline};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -36,9 +37,9 @@ pub struct Tasks {
     pub(crate) heads: BTreeMap<Repository, Commit>,
     pub(crate) shipping: BTreeMap<Repository, Shipping>,
     /// For each repository, the commit of the last triage task of each cause that was canceled.
-    pub(crate) waived: BTreeMap<Repository, BTreeMap<ChoreCause, Commit>>,
+    pub(crate) waived: BTreeMap<Repository, BTreeMap<MaintenanceCause, Commit>>,
     /// The latest last.
-    pub(crate) flaky: Vec<Flaky>,
+    pub(crate) flaky: Vec<FlakyCheck>,
     pub(crate) streaks: BTreeMap<Name, Streak>,
     /// Each worker's failed and rejected attempts since it last passed.
     pub(crate) bad_in_a_row: BTreeMap<Name, u32>,
@@ -64,7 +65,7 @@ pub(crate) struct Entry {
     pub claimed_at: Option<Timestamp>,
     pub submitted_at: Option<Timestamp>,
     /// The limits of the role of the latest attempt's holder.
-    pub terms: Option<Terms>,
+    pub terms: Option<RoleLimits>,
     /// Why the claim can no longer be renewed.
     pub revoked: Option<String>,
     /// Everyone who has held an attempt, and how often since it was last reopened.
@@ -107,8 +108,8 @@ pub(crate) struct Indexes {
     pub dependents: BTreeMap<TaskId, BTreeSet<TaskId>>,
     pub lanes: BTreeMap<Lane, Queue>,
     pub by_state: BTreeMap<(TaskState, u64, u64), TaskId>,
-    pub counts: Tally<TaskState>,
-    pub by_delegator: Tally<Name>,
+    pub counts: Counter<TaskState>,
+    pub by_delegator: Counter<Name>,
     /// The files of attempts and reservations. With it, a task that would only be refused is never offered to lease.
     pub files: ResourceIndex<TaskId>,
     /// The resources of obstacles, under the task that ran into each. They spare other tasks the same trip.
@@ -122,9 +123,9 @@ pub(crate) struct Indexes {
     /// Those that wait for the Chief's reply.
     pub inquiring: BTreeSet<TaskId>,
     pub kept: BTreeSet<TaskId>,
-    pub repairs: BTreeMap<(Repository, ChoreCause), TaskId>,
+    pub repairs: BTreeMap<(Repository, MaintenanceCause), TaskId>,
     /// Those that are not deferred.
-    pub by_repository: Tally<Repository>,
+    pub by_repository: Counter<Repository>,
     /// What unfinished tasks name: their files, their assumptions and their dates.
     pub planned: ResourceIndex<TaskId>,
     pub resting: BTreeMap<AssumptionId, BTreeSet<TaskId>>,
@@ -137,7 +138,7 @@ impl Entry {
     }
 
     /// Whether this agent has taken the task up as often as these terms allow.
-    pub fn has_used_up(&self, name: &Name, terms: Option<Terms>) -> bool {
+    pub fn has_used_up(&self, name: &Name, terms: Option<RoleLimits>) -> bool {
         terms.and_then(|terms| terms.max_iterations).is_some_and(|limit| self.authors.get(name) >= Some(&limit))
     }
 
@@ -145,17 +146,17 @@ impl Entry {
         match self.task.history.last().filter(|last| self.has_used_up(&last.agent, self.terms)) {
             Some(last) => format!(
                 "used all {} that the role of {} allows",
-                count(self.authors[&last.agent] as usize, "iteration"),
+                pluralize(self.authors[&last.agent] as usize, "iteration"),
                 last.agent
             ),
-            None => format!("failed {}", count(self.task.attempts as usize, "time")),
+            None => format!("failed {}", pluralize(self.task.attempts as usize, "time")),
         }
     }
 
     /// How long the attempt under way may last.
-    pub fn time_allowed(&self) -> Option<When> {
+    pub fn time_allowed(&self) -> Option<Deadline> {
         let seconds = self.terms?.timeout_seconds.filter(|_| self.task.state == TaskState::Claimed)?;
-        Some(When::after_ms(u64::from(seconds) * 1_000))
+        Some(Deadline::after_ms(u64::from(seconds) * 1_000))
     }
 
     pub fn needs(&self) -> String {
@@ -173,8 +174,8 @@ impl Entry {
         self.task.deadline.filter(|_| self.task.state.is_open() && self.task.state != TaskState::Verifying)
     }
 
-    fn repairs(&self) -> Option<(Repository, ChoreCause)> {
-        let chore = self.task.chore.as_ref().filter(|_| self.task.is_repair())?;
+    fn repairs(&self) -> Option<(Repository, MaintenanceCause)> {
+        let chore = self.task.maintenance.as_ref().filter(|_| self.task.is_base_repair())?;
         Some((self.task.repository.clone()?, chore.cause))
     }
 
@@ -232,10 +233,10 @@ impl Indexes {
     pub fn add(&mut self, entry: &Entry) {
         let Task { id, state, files, .. } = &entry.task;
         self.by_state.insert((*state, entry.since, entry.added), id.clone());
-        self.counts.add(state);
-        self.by_delegator.add(&entry.task.delegator);
+        self.counts.increment(state);
+        self.by_delegator.increment(&entry.task.delegator);
         self.queue(entry);
-        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.add(own));
+        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.increment(own));
         self.kept.extend(entry.kept_for.as_ref().map(|_| id.clone()));
         self.repairs.extend(entry.repairs().map(|base| (base, id.clone())));
         self.held.extend((!entry.task.held_by.is_empty()).then(|| id.clone()));
@@ -257,10 +258,10 @@ impl Indexes {
     pub fn remove(&mut self, entry: &Entry) {
         let Task { id, state, files, .. } = &entry.task;
         self.by_state.remove(&(*state, entry.since, entry.added));
-        self.counts.remove(state);
-        self.by_delegator.remove(&entry.task.delegator);
+        self.counts.decrement(state);
+        self.by_delegator.decrement(&entry.task.delegator);
         self.unqueue(entry);
-        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.remove(own));
+        entry.task.repository.iter().filter(|_| !entry.task.deferred).for_each(|own| self.by_repository.decrement(own));
         self.kept.remove(id);
         entry.repairs().iter().for_each(|base| _ = self.repairs.remove(base));
         self.held.remove(id);
@@ -302,7 +303,7 @@ impl Tasks {
     }
 
     /// A task, finished or not.
-    pub(crate) fn lookup(&self, id: &TaskId, finished: &Finished) -> Result<Task, Refusal> {
+    pub(crate) fn lookup(&self, id: &TaskId, finished: &ArchiveIndex) -> Result<Task, Refusal> {
         match self.live.get(id) {
             Some(entry) => Ok(entry.task.clone()),
             None => finished.get(id.as_str())?.ok_or_else(|| not_found(id)),
@@ -310,14 +311,14 @@ impl Tasks {
     }
 
     /// An unfinished task. A finished one is refused with `code`.
-    pub(crate) fn unfinished(&self, id: &TaskId, finished: &Finished, code: Code) -> Result<&Entry, Refusal> {
+    pub(crate) fn unfinished(&self, id: &TaskId, finished: &ArchiveIndex, code: Code) -> Result<&Entry, Refusal> {
         if let Some(entry) = self.live.get(id) {
             return Ok(entry);
         }
         let state = self.lookup(id, finished)?.state;
         Err(code
             .because(format!("{id} is already {state}; add a new task if there is more to do"))
-            .with("state", state))
+            .with_detail("state", state))
     }
 
     pub(crate) fn attempt(&self, fence: Fence) -> Option<&Entry> {

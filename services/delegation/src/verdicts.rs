@@ -2,9 +2,9 @@
 
 use crewbus_protocol::{
     Code, Fence, Refusal, Role, TaskId,
-    delegation::{Event, Refer, Verify},
+    delegation::{Event, RequestReview, Verify},
     mail::MessageType,
-    task::{Merge, Outcome, Submission, Task},
+    task::{AttemptOutcome, Merge, Submission, Task},
 };
 
 use crate::{
@@ -27,9 +27,9 @@ pub(crate) fn refer(task: &Task, reason: String, for_chief: bool, cx: Cx) {
 impl Tasks {
     /// The submission with this fence, if the caller may pass judgement on it.
     pub(crate) fn submission(&self, id: &TaskId, fence: Fence, cx: &Cx) -> Result<(&Entry, &Submission), Refusal> {
-        let entry = self.unfinished(id, &cx.finished, Code::StaleFence)?;
-        let (task, me) = (&entry.task, cx.me());
-        if !(task.delegator == *me || cx.has_role(Role::Judge) || cx.has_role(Role::Chief)) {
+        let entry = self.unfinished(id, &cx.archive, Code::StaleFence)?;
+        let (task, me) = (&entry.task, cx.caller_name());
+        if !(task.delegator == *me || cx.caller_has_role(Role::Judge) || cx.caller_has_role(Role::Chief)) {
             let delegator = &task.delegator;
             return Err(Code::Forbidden
                 .because(format!("{id} is for a judge, the Chief or its delegator, {delegator}, to verify")));
@@ -39,7 +39,7 @@ impl Tasks {
                 "{id} is {}, and that attempt is not waiting for a verdict; see `crewbus task show {id}`",
                 task.state
             );
-            Code::StaleFence.because(message).with("state", task.state)
+            Code::StaleFence.because(message).with_detail("state", task.state)
         })?;
         Ok((entry, submission))
     }
@@ -47,19 +47,19 @@ impl Tasks {
     pub(crate) fn verify(&self, verify: &Verify, cx: Cx) -> Decided {
         let Verify { id, fence, passed, evidence, merge } = verify.clone();
         let has_worked = |name: &&_| self.live.get(&id).is_some_and(|entry| entry.authors.contains_key(*name));
-        if let Some(author) = [cx.me()].into_iter().chain(&cx.caller.acted_by).find(has_worked) {
+        if let Some(author) = [cx.caller_name()].into_iter().chain(&cx.caller.acted_by).find(has_worked) {
             return Err(
                 Code::SelfVerification.because(format!("{author} worked on {id}, so someone else must verify it"))
             );
         }
         let (entry, submission) = self.submission(&id, fence, &cx)?;
         if passed {
-            cx.crew.liveness(cx.me()).require_working(cx.me())?;
+            cx.crew.liveness(cx.caller_name()).require_working(cx.caller_name())?;
             may_pass(entry, &cx)?;
         }
         if passed
             && submission.for_chief
-            && !cx.has_role(Role::Chief)
+            && !cx.caller_has_role(Role::Chief)
             && (merge.is_none() || submission.approved_by.is_none())
         {
             return Err(
@@ -73,20 +73,20 @@ impl Tasks {
             }
         }
         if passed && merge.is_none() && submission.commit.is_some() {
-            cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.me().clone(), evidence });
+            cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.caller_name().clone(), evidence });
             return task_reply(&id);
         }
         if passed && is_delegated(&entry.task) {
             report(
                 &entry.task,
                 MessageType::TaskComplete,
-                &format!("is done, verified by {}", cx.me()),
+                &format!("is done, verified by {}", cx.caller_name()),
                 submission.summary.as_deref().unwrap_or(&evidence),
                 cx,
             );
         }
-        let outcome = if passed { Outcome::Passed } else { Outcome::Rejected };
-        let ending = Ending { verified_by: Some(cx.me().clone()), ..Ending::new(outcome, evidence) };
+        let outcome = if passed { AttemptOutcome::Passed } else { AttemptOutcome::Rejected };
+        let ending = Ending { verified_by: Some(cx.caller_name().clone()), ..Ending::new(outcome, evidence) };
         if passed {
             end_attempt(entry, ending, cx);
             let author = entry.task.holder.as_ref().expect("a submission has an author");
@@ -99,19 +99,19 @@ impl Tasks {
     }
 
     pub(crate) fn check_merge(&self, merge: &Merge, cx: &Cx) -> Result<(), Refusal> {
-        if !cx.has_role(Role::Judge) {
+        if !cx.caller_has_role(Role::Judge) {
             return Err(Code::Forbidden.because("only a judge merges; pass it without `merge`, and a judge will"));
         }
         match self.heads.get(&merge.repository) {
             Some(head) if *head != merge.base => {
                 let message = format!("the integration head has moved to {}; merge and check again", head.short());
-                Err(Code::StaleFence.because(message).with("head", head))
+                Err(Code::StaleFence.because(message).with_detail("head", head))
             }
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn refer(&self, Refer { id, fence, reason, for_chief }: &Refer, cx: Cx) -> Decided {
+    pub(crate) fn refer(&self, RequestReview { id, fence, reason, for_chief }: &RequestReview, cx: Cx) -> Decided {
         let (entry, submission) = self.submission(id, *fence, &cx)?;
         let reason = quoted(reason);
         if submission.needs_review.as_ref() != Some(&reason) {

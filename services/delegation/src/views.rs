@@ -8,13 +8,14 @@ use std::{
 use crewbus_protocol::{
     Refusal, Resource, TaskId,
     delegation::{
-        self, Board, Card, Impact, Impacts, List, Overlap, Progressed, Progressing, Reasons, TaskReply, Watch,
+        self, Board, HasProgressed, HasProgressedReply, Impact, Impacts, List, Overlap, Reasons, TaskReply,
+        TaskSummary, WatchBoard,
     },
-    error::success,
-    shorten, spoken,
-    task::{ChoreCause, Inquiry, Submission, Task, TaskState},
+    error::success_reply,
+    format_duration, shorten,
+    task::{Inquiry, MaintenanceCause, Submission, Task, TaskState},
 };
-use crewbus_replica::{Outcome, Reply, page};
+use crewbus_replica::{Outcome, Reply, paginate};
 use serde_json::value::RawValue;
 
 use crate::{
@@ -42,15 +43,15 @@ pub(crate) fn task_reply_with_overlaps(id: &TaskId) -> Decided {
 
 fn reply_listing(id: &TaskId, overlaps: usize) -> Decided {
     let id = id.clone();
-    Reply::rendered(move |tasks: &Tasks, finished| {
+    Reply::json_from_state(move |tasks: &Tasks, finished| {
         let Some(Entry { task, .. }) = tasks.live.get(&id) else {
             let task = finished.get::<Box<RawValue>>(id.as_str())?.ok_or_else(|| not_found(&id))?;
-            return Ok(success(&TaskReply { task, overlaps: Vec::new() }));
+            return Ok(success_reply(&TaskReply { task, overlaps: Vec::new() }));
         };
         let others = tasks.index.planned.overlapping(&task.files).filter(|(other, _)| **other != id).take(overlaps);
         let overlap =
             |(other, resource): (&TaskId, &Resource)| Overlap { task_id: other.clone(), resource: resource.clone() };
-        Ok(success(&TaskReply {
+        Ok(success_reply(&TaskReply {
             task,
             overlaps: others.collect::<BTreeMap<_, _>>().into_iter().map(overlap).collect(),
         }))
@@ -81,11 +82,11 @@ fn stuck(entry @ Entry { task, stranded_by, .. }: &Entry) -> Option<String> {
     }
 }
 
-fn card(entry: &Entry) -> Card {
+fn card(entry: &Entry) -> TaskSummary {
     let Task { id, title, state, fence, progress, .. } = &entry.task;
     let note = stuck(entry).or_else(|| needs_review(entry).or(progress.as_ref()).cloned());
     let (holder, note) = (entry.grant().map(|(holder, _)| holder.clone()), note.map(|note| shorten(&note, NOTE_CHARS)));
-    Card {
+    TaskSummary {
         id: id.clone(),
         title: title.clone(),
         state: *state,
@@ -104,29 +105,29 @@ impl Tasks {
         let live = self.live.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let live =
             live.filter(|(_, entry)| is_wanted(&entry.task)).map(|(id, entry)| (id.to_string(), entry.task.clone()));
-        let (mut tasks, cursor) = match state {
-            None | Some(TaskState::Done | TaskState::Canceled) => cx.finished.page_with(cursor.as_deref(), live)?,
-            Some(_) => page(live),
+        let crewbus_replica::Page { items: mut tasks, cursor } = match state {
+            None | Some(TaskState::Done | TaskState::Canceled) => cx.archive.paginate_with(cursor.as_deref(), live)?,
+            Some(_) => paginate(live),
         };
         tasks.retain(is_wanted);
-        Reply::of(&delegation::Tasks { tasks, cursor }).into()
+        Reply::success(&delegation::Tasks { tasks, cursor }).into()
     }
 
-    pub(crate) fn watch(&self, Watch { repository, version, holder }: &Watch, cx: Cx) -> Decided {
+    pub(crate) fn watch(&self, WatchBoard { repository, version, holder }: &WatchBoard, cx: Cx) -> Decided {
         if cx.can_wait && *version == Some(self.version) {
             return Ok(Outcome::Wait(BOARD.to_owned()));
         }
         let is_here = |entry: &&Entry| is_in(entry.task.repository.as_ref(), repository.as_ref());
         // A note is its author's word on how the work was done.
-        let is_isolated = cx.crew.is_isolated(cx.me());
-        let shown = |entry: &Entry| if is_isolated { Card { note: None, ..card(entry) } } else { card(entry) };
+        let is_isolated = cx.crew.is_isolated(cx.caller_name());
+        let shown = |entry: &Entry| if is_isolated { TaskSummary { note: None, ..card(entry) } } else { card(entry) };
         let cards =
             |entries: &mut dyn Iterator<Item = &Entry>| entries.filter(is_here).take(CARDS).map(shown).collect();
         let entries = |ids: &BTreeSet<TaskId>| ids.iter().take(CARDS).map(|id| &self.live[id]).collect::<Vec<_>>();
         let verifying = || self.in_state(TaskState::Verifying);
         let submitted = || verifying().filter(|entry| needs_review(entry).is_none());
         let is_behind_triage = |entry: &&Entry| self.held_for(entry, repository.as_ref()).is_some();
-        let red = self.index.repairs.iter().filter(|((_, cause), _)| *cause == ChoreCause::RedBase);
+        let red = self.index.repairs.iter().filter(|((_, cause), _)| *cause == MaintenanceCause::RedBase);
         let flaky = self.flaky.iter().filter(|flaky| cx.now.wall - flaky.last_at < FLAKY_FOR);
         let given_up = self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned));
         let stranded = entries(&self.index.stranded).into_iter().filter(|entry| entry.task.held_by.is_empty());
@@ -136,7 +137,7 @@ impl Tasks {
             |entry: &&Entry| holder.as_ref().is_none_or(|holder| entry.grant().is_some_and(|(own, _)| own == holder));
         let head = repository.as_ref().and_then(|repository| self.heads.get(repository)).cloned();
         let shipping = repository.as_ref().and_then(|repository| self.shipping.get(repository));
-        let count_of = |state| self.index.counts.of(state) + self.finished.get(state).unwrap_or(&0);
+        let count_of = |state| self.index.counts.count(state) + self.finished.get(state).unwrap_or(&0);
         // A paused agent's tasks wait for the Chief. One whose files another task has moves when that task does.
         let is_offered = |entry: &Entry| entry.lane().is_some_and(|lane| self.has_taker(&lane, cx.crew));
         let mut board = Board {
@@ -166,25 +167,27 @@ impl Tasks {
                 _ => board.wants_any_worker |= startable && to.is_none(),
             }
         }
-        Reply::of(&board).into()
+        Reply::success(&board).into()
     }
 
     pub(crate) fn impact(&self, Impact { groups }: &Impact) -> Decided {
-        Reply::of(&Impacts { counts: groups.iter().map(|ids| self.downstream(ids)).collect() }).into()
+        Reply::success(&Impacts { counts: groups.iter().map(|ids| self.downstream(ids)).collect() }).into()
     }
 
-    pub(crate) fn progressed(&self, Progressed { agents, since }: &Progressed) -> Decided {
-        Reply::of(&Progressing { progressed: agents.iter().any(|agent| self.progress.get(agent) >= Some(since)) })
-            .into()
+    pub(crate) fn progressed(&self, HasProgressed { agents, since }: &HasProgressed) -> Decided {
+        Reply::success(&HasProgressedReply {
+            progressed: agents.iter().any(|agent| self.progress.get(agent) >= Some(since)),
+        })
+        .into()
     }
 
     pub(crate) fn why(&self, id: &TaskId, cx: Cx) -> Decided {
         let Some(entry) = self.live.get(id) else {
-            let task = self.lookup(id, &cx.finished)?;
+            let task = self.lookup(id, &cx.archive)?;
             let verifier = task.history.last().and_then(|attempt| attempt.verified_by.as_ref());
             let by = verifier.filter(|_| task.state == TaskState::Done).map(|name| format!(", verified by {name}"));
             let reason = format!("it is {}{}, and waits for nothing", task.state, by.unwrap_or_default());
-            return Reply::of(&Reasons { reasons: vec![reason] }).into();
+            return Reply::success(&Reasons { reasons: vec![reason] }).into();
         };
         let task = &entry.task;
         let choice =
@@ -211,19 +214,19 @@ impl Tasks {
         reasons.extend(
             task.waits_for.len().checked_sub(BLOCKERS_TOLD + 1).map(|more| format!("it waits for {} more", more + 1)),
         );
-        Reply::of(&Reasons { reasons }).into()
+        Reply::success(&Reasons { reasons }).into()
     }
 
     fn reason_of_state(&self, entry: &Entry, cx: Cx) -> Option<String> {
         let (task, id) = (&entry.task, &entry.task.id);
-        let left = spoken(cx.remaining(&Timer::Claim(id.clone())).unwrap_or_default());
+        let left = format_duration(cx.time_left(&Timer::Claim(id.clone())).unwrap_or_default());
         let triage = self.held_for(entry, None).filter(|_| task.submission.is_some() && needs_review(entry).is_none());
         if let Some(triage) = triage {
             return Some(format!(
                 "it is submitted, but the base is red, so the queue is held until {triage} mends that"
             ));
         }
-        let over_budget = cx.crew.over_budget(task.to.as_ref().unwrap_or(&crewbus_protocol::Name::crew()));
+        let over_budget = cx.crew.exceeded_budget(task.to.as_ref().unwrap_or(&crewbus_protocol::Name::crew()));
         let reason = match (entry.grant(), &task.submission) {
             (_, Some(Submission { needs_review: Some(why), .. })) => {
                 format!(

@@ -9,7 +9,7 @@ use crewbus_protocol::{
     error::read_reply,
     escalation::{Action, Asker, EscalationToChiefAgentic, Event},
     sha256,
-    subject::Outbound,
+    subject::OutboundSubject,
 };
 use crewbus_replica::{Outcome, Reply};
 use serde::de::IgnoredAny;
@@ -24,16 +24,16 @@ const MAX_OPEN: usize = 10_000;
 const MAX_ASKERS: usize = 1_000;
 
 fn check(question: &EscalationToChiefAgentic, cx: &Cx) -> Result<(), Refusal> {
-    let (from, me) = (&question.from_agent, cx.me());
+    let (from, me) = (&question.from_agent, cx.caller_name());
     if from != me {
         let message = format!("from_agent is {from} but the token is {me}'s; speak under your own name");
-        return Err(Code::Forbidden.because(message).with("field", "from_agent"));
+        return Err(Code::Forbidden.because(message).with_detail("field", "from_agent"));
     }
     if let Some(field) = OUR_FIELDS.into_iter().find(|field| question.other.contains_key(*field)) {
         return Err(Refusal::invalid(field, "the bus sets this field; leave it out"));
     }
     if question.actions().any(|action| matches!(action, Action::Merge { .. })) {
-        cx.require(Permission::OpenPullRequests, "ask for work to be shipped")?;
+        cx.require_permission(Permission::OpenPullRequests, "ask for work to be shipped")?;
     }
     let labels: BTreeSet<_> = question.labels().iter().map(|label| label.trim().to_lowercase()).collect();
     if labels.len() < question.options.len() || labels.contains("") {
@@ -78,7 +78,7 @@ impl Desk {
         if self.pending.values().any(|pending| pending.escalation_id == id) {
             return Err(Code::Unavailable.because("an escalation with this id is being raised; try again"));
         }
-        match self.find(&id.to_string(), &cx.finished) {
+        match self.find(&id.to_string(), &cx.archive) {
             Ok(known) if known.question == *question => return reply(id, Vec::new()).into(),
             Ok(known)
                 if known.question.escalation_id != id && agents_pool(&known.question) == agents_pool(question) =>
@@ -90,12 +90,12 @@ impl Desk {
             Err(_) => {}
         }
         // Mail only passes on an agent's own words.
-        let of_service = cx.asked_by.filter(|service| *service != ServiceName::Mail).zip(question.topic.as_ref());
+        let of_service = cx.forwarded_by.filter(|service| *service != ServiceName::Mail).zip(question.topic.as_ref());
         let pool = of_service.map(|(service, topic)| service_pool(service, topic)).or_else(|| agents_pool(question));
         self.make_room(question, pool.as_deref(), of_service.is_none(), &cx)?;
         let Some(task_id) = &question.task_id else { return self.raise(question, pool, cx).into() };
-        cx.ask(cx.caller.clone(), &Block { id: task_id.clone(), blocked_by: Vec::new(), escalation_id: Some(id) });
-        let pending = Event::EscalationPending { ticket: cx.ticket.to_owned(), escalation: question.clone() };
+        cx.forward(cx.caller.clone(), &Block { id: task_id.clone(), blocked_by: Vec::new(), escalation_id: Some(id) });
+        let pending = Event::EscalationPending { request_key: cx.request_key.to_owned(), escalation: question.clone() };
         cx.record_private(&question.from_agent, Vec::new(), pending);
         Ok(Outcome::Pending)
     }
@@ -115,8 +115,9 @@ impl Desk {
                 Err(Code::TooLarge.because(format!("{MAX_OPEN} questions are open; the Chief must settle some first")))
             }
             None if has_quota => {
-                let own = self.raised_by.of(from) + self.pending.values().filter(|own| own.from_agent == *from).count();
-                cx.within_quota(
+                let own =
+                    self.raised_by.count(from) + self.pending.values().filter(|own| own.from_agent == *from).count();
+                cx.require_within_quota(
                     own,
                     |quotas| quotas.open_escalations,
                     "open escalations",
@@ -140,7 +141,7 @@ impl Desk {
                 remind_at: if same.reminders == 0 { remind_at.min(same.remind_at) } else { same.remind_at },
             },
             None => {
-                cx.publish(Outbound::Chief, question);
+                cx.publish(OutboundSubject::Chief, question);
                 Event::EscalationRaised { escalation: question.clone(), pool, remind_at }
             }
         };
@@ -153,7 +154,7 @@ impl Desk {
         let question = &self.pending[&ticket];
         let outcome = read_reply(answer.as_bytes())
             .map_or_else(Reply::refusal, |IgnoredAny| self.raise(question, agents_pool(question), cx));
-        cx.answer(&ticket, outcome);
-        cx.record_private(&cx.me().clone(), Vec::new(), Event::EscalationSettled { ticket });
+        cx.answer_pending(&ticket, outcome);
+        cx.record_private(&cx.caller_name().clone(), Vec::new(), Event::EscalationSettled { request_key: ticket });
     }
 }

@@ -2,18 +2,18 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName,
-    between::Caller,
-    clip,
-    delegation::{Block, Cancel, MoveDate, Reopen, Resume, Ship, Unbench, Unblock, Update, Verify},
+    delegation::{Block, Cancel, MoveDate, Reopen, ResetCircuitBreaker, Resume, Ship, Unblock, Update, Verify},
     error::read_reply,
     escalation::{Action, Asker, Choice, Decide, Decision, Escalation, EscalationState, Event},
     limits,
     mail::{MessageType, Payload},
     prompts::RollBack,
     registry::{Enable, Retire},
+    service_message::Caller,
     shorten,
-    task::Answer,
-    usage::Amend,
+    task::ChiefAnswer,
+    truncate_to_json_bytes,
+    usage::AmendBudget,
 };
 use crewbus_replica::{Outcome, Reply};
 use serde::de::IgnoredAny;
@@ -34,7 +34,7 @@ fn still_open(escalation: &Escalation) -> Result<(), Refusal> {
         }
         (None, _) => format!("{id} was withdrawn, so it needs no answer"),
     };
-    Err(Code::AlreadyDecided.because(message).with("state", escalation.state))
+    Err(Code::AlreadyDecided.because(message).with_detail("state", escalation.state))
 }
 
 fn option<'a>(Escalation { question, .. }: &'a Escalation, label: &str) -> Result<&'a Choice, Refusal> {
@@ -46,60 +46,62 @@ fn option<'a>(Escalation { question, .. }: &'a Escalation, label: &str) -> Resul
 }
 
 /// Asks delegation for it as the one who chose it, so the rules and the record are those of the same command.
-fn carry_out(action: Action, answer: &Answer, cx: Cx) {
+fn carry_out(action: Action, answer: &ChiefAnswer, cx: Cx) {
     let (chief, why) = (cx.caller.clone(), format!("the Chief chose {:?}", answer.label));
     let reason = answer
         .note
         .as_deref()
         .filter(|note| !note.is_empty())
-        .map_or(why.clone(), |note| shorten(note, limits::CLAIM_CHARS));
+        .map_or(why.clone(), |note| shorten(note, limits::MAX_SHORT_TEXT_CHARS));
     match action {
         Action::Retry { task_id } => {
-            cx.ask(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false })
+            cx.forward(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false })
         }
-        Action::Reassign { task_id, to } => cx.ask(chief, &Update { anyone: to.is_none(), to, ..Update::of(task_id) }),
-        Action::Cancel { task_id } => cx.ask(chief, &Cancel { id: task_id, reason: Some(why), dependents: true }),
+        Action::Reassign { task_id, to } => {
+            cx.forward(chief, &Update { anyone: to.is_none(), to, ..Update::new(task_id) })
+        }
+        Action::Cancel { task_id } => cx.forward(chief, &Cancel { id: task_id, reason: Some(why), dependents: true }),
         Action::Prioritize { task_id, priority } => {
-            cx.ask(chief, &Update { priority: Some(priority), ..Update::of(task_id) })
+            cx.forward(chief, &Update { priority: Some(priority), ..Update::new(task_id) })
         }
         Action::Reschedule { task_id, due } => {
-            cx.ask(chief, &Update { no_due: due.is_none(), due, ..Update::of(task_id) })
+            cx.forward(chief, &Update { no_due: due.is_none(), due, ..Update::new(task_id) })
         }
-        Action::MoveDate { from, to } => cx.ask(chief, &MoveDate { from, to }),
+        Action::MoveDate { from, to } => cx.forward(chief, &MoveDate { from, to }),
         Action::Postpone { task_id, after } => {
-            cx.ask(chief, &Block { id: task_id, blocked_by: vec![after], escalation_id: None });
+            cx.forward(chief, &Block { id: task_id, blocked_by: vec![after], escalation_id: None });
         }
         Action::Verify { task_id, fence, passed } => {
             let evidence = answer.note.clone().filter(|note| !note.is_empty()).unwrap_or(why);
-            cx.ask(chief, &Verify { id: task_id, fence, passed, evidence, merge: None });
+            cx.forward(chief, &Verify { id: task_id, fence, passed, evidence, merge: None });
         }
         Action::Resume { assumption_id } => {
-            cx.ask(chief, &Resume { assumption_id, answer: Some(answer.clone()), cancel: false });
+            cx.forward(chief, &Resume { assumption_id, answer: Some(answer.clone()), cancel: false });
         }
-        Action::Abandon { assumption_id } => cx.ask(chief, &Resume { assumption_id, answer: None, cancel: true }),
-        Action::Unbench { failure } => cx.ask(chief, &Unbench { failure }),
-        Action::Merge { repository, commit } => cx.ask(chief, &Ship { repository, commit }),
-        Action::Enable { name } => cx.ask(chief, &Enable { name, reason: Some(reason) }),
-        Action::Retire { name } => cx.ask(chief, &Retire { name, reason: Some(reason), deleted: false }),
-        Action::RollBack { prompt_id, version } => cx.ask(chief, &RollBack { prompt_id, version: Some(version) }),
-        Action::AmendBudget { id, change } => cx.ask(chief, &Amend { id, change }),
+        Action::Abandon { assumption_id } => cx.forward(chief, &Resume { assumption_id, answer: None, cancel: true }),
+        Action::ResetCircuitBreaker { failure } => cx.forward(chief, &ResetCircuitBreaker { failure }),
+        Action::Merge { repository, commit } => cx.forward(chief, &Ship { repository, commit }),
+        Action::Enable { name } => cx.forward(chief, &Enable { name, reason: Some(reason) }),
+        Action::Retire { name } => cx.forward(chief, &Retire { name, reason: Some(reason), deleted: false }),
+        Action::RollBack { prompt_id, version } => cx.forward(chief, &RollBack { prompt_id, version: Some(version) }),
+        Action::AmendBudget { id, change } => cx.forward(chief, &AmendBudget { id, change }),
     }
 }
 
 /// Frees the askers' tasks, and replies once that and `steps` earlier requests have been answered.
-fn free_tasks(id: Uuid, askers: &[Asker], answer: Option<&Answer>, mut steps: usize, cx: Cx) -> Decided {
+fn free_tasks(id: Uuid, askers: &[Asker], answer: Option<&ChiefAnswer>, mut steps: usize, cx: Cx) -> Decided {
     for Asker { escalation_id, task_id, .. } in askers {
         if let Some(task_id) = task_id {
             let unblock = Unblock { id: task_id.clone(), escalation_id: *escalation_id, answer: answer.cloned() };
-            cx.ask(Caller::new(ServiceName::Escalation.speaker()), &unblock);
+            cx.forward(Caller::new(ServiceName::Escalation.sender_name()), &unblock);
             steps += 1;
         }
     }
     if steps == 0 {
         return reply(id, Vec::new()).into();
     }
-    let closing = Event::EscalationClosing { ticket: cx.ticket.to_owned(), escalation_id: id, steps };
-    cx.record_private(&cx.me().clone(), Vec::new(), closing);
+    let closing = Event::EscalationClosing { request_key: cx.request_key.to_owned(), escalation_id: id, steps };
+    cx.record_private(&cx.caller_name().clone(), Vec::new(), closing);
     Ok(Outcome::Pending)
 }
 
@@ -116,10 +118,10 @@ fn leave(open: &Escalation, leaving: &[Asker], cx: Cx) {
 
 impl Desk {
     pub(crate) fn choose(&self, Decide { id, label, note }: &Decide, cx: Cx) -> Decided {
-        let escalation = self.find(id, &cx.finished)?;
+        let escalation = self.find(id, &cx.archive)?;
         still_open(&escalation)?;
         let (option, escalation_id, me) =
-            (option(&escalation, label)?, escalation.question.escalation_id, cx.me().clone());
+            (option(&escalation, label)?, escalation.question.escalation_id, cx.caller_name().clone());
         let decision = Decision {
             label: option.label.clone(),
             note: note.clone(),
@@ -134,14 +136,14 @@ impl Desk {
 
         let [question, label, description] =
             [&escalation.question.situation.summary, &option.label, &option.description]
-                .map(|text| clip(text, QUOTED_BYTES));
+                .map(|text| truncate_to_json_bytes(text, QUOTED_BYTES));
         let mut told: Vec<&Name> = Vec::new();
         for Asker { agent, escalation_id, .. } in escalation.askers.iter().filter(|asker| !asker.agent.is_service()) {
             if !told.contains(&agent) {
                 told.push(agent);
                 let fields = json!({ "escalation_id": escalation_id, "decision": decision });
-                let payload = Payload::saying(format!("The Chief chose {label:?}: {question}"), fields);
-                cx.write_to(
+                let payload = Payload::with_summary(format!("The Chief chose {label:?}: {question}"), fields);
+                cx.send_mail(
                     agent,
                     &escalation_id.to_string(),
                     MessageType::StatusUpdate,
@@ -149,8 +151,8 @@ impl Desk {
                 );
             }
         }
-        let note = note.as_ref().map(|note| clip(note, limits::QUOTED_BYTES));
-        let answer = Answer { escalation_id, question, label, description, note };
+        let note = note.as_ref().map(|note| truncate_to_json_bytes(note, limits::MAX_TASK_TEXT_BYTES));
+        let answer = ChiefAnswer { escalation_id, question, label, description, note };
         // The actions go first, so that a task which is to be canceled is never ready.
         option.carries_out.iter().for_each(|action| carry_out(action.clone(), &answer, cx));
         free_tasks(escalation_id, &escalation.askers, Some(&answer), option.carries_out.len(), cx)
@@ -159,35 +161,39 @@ impl Desk {
     /// The decision stands even if an action is refused. The reply says so.
     pub(crate) fn step_is_done(&self, ticket: String, answer: &str, cx: Cx) {
         let Some(closing) = self.closing.get(&ticket) else { return };
-        let (me, problem) = (cx.me().clone(), read_reply::<IgnoredAny>(answer.as_bytes()).err().map(|why| why.message));
+        let (me, problem) =
+            (cx.caller_name().clone(), read_reply::<IgnoredAny>(answer.as_bytes()).err().map(|why| why.message));
         cx.record_private(
             &me,
             Vec::new(),
-            Event::EscalationStepped { ticket: ticket.clone(), problem: problem.clone() },
+            Event::EscalationStepFinished { request_key: ticket.clone(), problem: problem.clone() },
         );
         if closing.steps == 1 {
-            cx.answer(&ticket, reply(closing.escalation_id, closing.problems.iter().cloned().chain(problem).collect()));
-            cx.record_private(&me, Vec::new(), Event::EscalationSettled { ticket });
+            cx.answer_pending(
+                &ticket,
+                reply(closing.escalation_id, closing.problems.iter().cloned().chain(problem).collect()),
+            );
+            cx.record_private(&me, Vec::new(), Event::EscalationSettled { request_key: ticket });
         }
     }
 
     pub(crate) fn withdraw(&self, id: &str, cx: Cx) -> Decided {
         let escalation = self.visible(id, &cx)?;
         still_open(&escalation)?;
-        let (id, is_chief) = (escalation.question.escalation_id, cx.has_role(Role::Chief));
+        let (id, is_chief) = (escalation.question.escalation_id, cx.caller_has_role(Role::Chief));
         if !is_chief && self.open[&id.to_string()].pool.as_ref().is_some_and(|pool| pool.contains(' ')) {
             return Err(
                 Code::Forbidden.because("the bus withdraws this one when its cause is gone; put that right instead")
             );
         }
         let leaving: Vec<_> =
-            escalation.askers.iter().filter(|asker| is_chief || asker.agent == *cx.me()).cloned().collect();
+            escalation.askers.iter().filter(|asker| is_chief || asker.agent == *cx.caller_name()).cloned().collect();
         leave(&escalation, &leaving, cx);
         free_tasks(id, &leaving, None, 0, cx)
     }
 
     pub(crate) fn task_is_gone(&self, asked_as: Uuid, cx: Cx) {
-        if let Ok(open) = self.find(&asked_as.to_string(), &cx.finished)
+        if let Ok(open) = self.find(&asked_as.to_string(), &cx.archive)
             && open.state == EscalationState::Open
             && let Some(asker) = open.askers.iter().find(|asker| asker.escalation_id == asked_as)
         {
@@ -209,9 +215,9 @@ impl Desk {
         }
         if let Some(at) = escalation.used_at {
             let message = format!("{id} was used at {at}, and a decision is good for one action; ask again");
-            return Err(Code::AlreadyDecided.because(message).with("used_at", at));
+            return Err(Code::AlreadyDecided.because(message).with_detail("used_at", at));
         }
-        let (used, me) = (Box::new(Escalation { used_at: Some(cx.now.wall), ..escalation }), cx.me().clone());
+        let (used, me) = (Box::new(Escalation { used_at: Some(cx.now.wall), ..escalation }), cx.caller_name().clone());
         let reply = reply(used.question.escalation_id, Vec::new());
         cx.record_private(&me, audience(&used), Event::EscalationUsed { escalation: used });
         reply.into()
@@ -223,7 +229,7 @@ impl Desk {
             EscalationState::Decided => reply(escalation.question.escalation_id, Vec::new()).into(),
             EscalationState::Withdrawn => Err(undecided(&escalation)),
             EscalationState::Open => {
-                cx.wait_or(escalation.question.escalation_id, || Reply::refusal(undecided(&escalation)))
+                cx.wait_or_reply(escalation.question.escalation_id, || Reply::refusal(undecided(&escalation)))
             }
         }
     }
@@ -234,5 +240,5 @@ fn undecided(Escalation { state, question, .. }: &Escalation) -> Refusal {
         EscalationState::Withdrawn => "was withdrawn and will not be decided; ask again if it still matters",
         _ => "is not decided yet, and that is not a yes; do other work, or wait with --wait",
     };
-    Code::Undecided.because(format!("{} {why}", question.short_id())).with("state", state)
+    Code::Undecided.because(format!("{} {why}", question.short_id())).with_detail("state", state)
 }

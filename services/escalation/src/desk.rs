@@ -7,7 +7,7 @@ use crewbus_protocol::{
     escalation::{Asker, Escalation, EscalationState, EscalationToChiefAgentic, Escalations, Event, List},
     shorten,
 };
-use crewbus_replica::{Effects, Finished, Reply, Tally, When, page};
+use crewbus_replica::{ArchiveIndex, Counter, Deadline, Effects, Reply, paginate};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -29,7 +29,7 @@ pub struct Desk {
     pools: BTreeMap<String, Uuid>,
     /// How many open questions each agent was the first to ask.
     #[serde(skip)]
-    pub(crate) raised_by: Tally<Name>,
+    pub(crate) raised_by: Counter<Name>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub(crate) fn audience(escalation: &Escalation) -> Vec<Name> {
 
 fn may_see(escalation: &Escalation, cx: &Cx) -> bool {
     let mut askers = escalation.askers.iter().map(|asker| &asker.agent).chain([&escalation.question.from_agent]);
-    askers.any(|asker| asker == cx.me()) || cx.has_role(Role::Chief)
+    askers.any(|asker| asker == cx.caller_name()) || cx.caller_has_role(Role::Chief)
 }
 
 impl Desk {
@@ -77,7 +77,7 @@ impl Desk {
     }
 
     /// By any id that it was asked under, or the start of one. An open one is preferred, as a person would mean.
-    pub(crate) fn find(&self, id: &str, finished: &Finished) -> Result<Escalation, Refusal> {
+    pub(crate) fn find(&self, id: &str, finished: &ArchiveIndex) -> Result<Escalation, Refusal> {
         let id = id.trim().to_ascii_lowercase();
         let open = self.open.range(id.clone()..).take_while(|(key, _)| key.starts_with(&id));
         let mut found: Vec<_> = open.take(2).map(|(_, item)| Kept::Itself(item.escalation.clone().into())).collect();
@@ -98,7 +98,7 @@ impl Desk {
     }
 
     pub(crate) fn visible(&self, id: &str, cx: &Cx) -> Result<Escalation, Refusal> {
-        Some(self.find(id, &cx.finished)?).filter(|escalation| may_see(escalation, cx)).ok_or_else(|| {
+        Some(self.find(id, &cx.archive)?).filter(|escalation| may_see(escalation, cx)).ok_or_else(|| {
             Code::Forbidden
                 .because("that escalation is between its askers and the Chief; `crewbus escalations` lists yours")
         })
@@ -108,28 +108,31 @@ impl Desk {
         let after = cursor.as_deref().unwrap_or_default();
         let open = self.open.range(after.to_owned()..).filter(|(key, _)| *key != after);
         let open = open.map(|(key, item)| (key.clone(), Kept::Itself(item.escalation.clone().into())));
-        let (kept, cursor) = if *all { cx.finished.page_with(cursor.as_deref(), open)? } else { page(open) };
+        let crewbus_replica::Page { items: kept, cursor } =
+            if *all { cx.archive.paginate_with(cursor.as_deref(), open)? } else { paginate(open) };
         let escalations =
             kept.into_iter().filter_map(|kept| if let Kept::Itself(one) = kept { Some(*one) } else { None });
         let escalations = escalations.filter(|escalation| may_see(escalation, &cx)).collect();
-        Reply::of(&Escalations { escalations, cursor: cursor.filter(|key| !key.starts_with(JOINED)) }).into()
+        Reply::success(&Escalations { escalations, cursor: cursor.filter(|key| !key.starts_with(JOINED)) }).into()
     }
 
     pub(crate) fn record(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Uuid>) {
         match event {
-            Event::EscalationPending { ticket, escalation } => {
+            Event::EscalationPending { request_key: ticket, escalation } => {
                 _ = self.pending.insert(ticket.clone(), escalation.clone())
             }
-            Event::EscalationClosing { ticket, escalation_id, steps } => {
+            Event::EscalationClosing { request_key: ticket, escalation_id, steps } => {
                 let closing = Closing { escalation_id: *escalation_id, steps: *steps, problems: Vec::new() };
                 self.closing.insert(ticket.clone(), closing);
             }
-            Event::EscalationStepped { ticket, problem } => {
+            Event::EscalationStepFinished { request_key: ticket, problem } => {
                 let closing = self.closing.get_mut(ticket).expect("only a closing has steps");
                 closing.steps -= 1;
                 closing.problems.extend(problem.clone());
             }
-            Event::EscalationSettled { ticket } => _ = (self.pending.remove(ticket), self.closing.remove(ticket)),
+            Event::EscalationSettled { request_key: ticket } => {
+                _ = (self.pending.remove(ticket), self.closing.remove(ticket))
+            }
             Event::EscalationRaised { escalation: question, pool, remind_at } => {
                 let (id, agent) = (question.escalation_id, question.from_agent.clone());
                 let escalation = Escalation {
@@ -144,7 +147,7 @@ impl Desk {
                     question: question.clone(),
                 };
                 self.pools.extend(pool.clone().map(|pool| (pool, id)));
-                self.raised_by.add(&question.from_agent);
+                self.raised_by.increment(&question.from_agent);
                 self.open.insert(id.to_string(), Item { escalation, pool: pool.clone() });
                 self.call_for_notice(id, *remind_at, effects);
             }
@@ -154,8 +157,8 @@ impl Desk {
                 if asker.task_id.is_some() || !open.askers.iter().any(|earlier| earlier.agent == asker.agent) {
                     open.askers.push(asker.clone());
                 }
-                effects.arm(*escalation_id, When::At(*remind_at));
-                effects.finish(format!("{JOINED}{}", asker.escalation_id), &Kept::Joined(*escalation_id));
+                effects.start_timer(*escalation_id, Deadline::At(*remind_at));
+                effects.archive(format!("{JOINED}{}", asker.escalation_id), &Kept::Joined(*escalation_id));
             }
             Event::EscalationLeft { escalation_id, askers } => {
                 self.open_mut(escalation_id).askers.retain(|asker| !askers.contains(&asker.escalation_id));
@@ -165,7 +168,7 @@ impl Desk {
                 (open.reminders, open.remind_at) = (open.reminders + 1, *remind_at);
                 self.call_for_notice(*escalation_id, *remind_at, effects);
             }
-            Event::EscalationNoticed { escalation_ids } => {
+            Event::EscalationNotified { escalation_ids } => {
                 escalation_ids.iter().for_each(|id| _ = self.unnoticed.remove(id))
             }
             Event::EscalationDecided { escalation_id, decision } => self.close(escalation_id, effects, |escalation| {
@@ -174,7 +177,7 @@ impl Desk {
             Event::EscalationWithdrawn { escalation_id } => {
                 self.close(escalation_id, effects, |escalation| escalation.state = EscalationState::Withdrawn);
             }
-            Event::EscalationUsed { escalation } => effects.finish(escalation.question.escalation_id, escalation),
+            Event::EscalationUsed { escalation } => effects.archive(escalation.question.escalation_id, escalation),
         }
     }
 
@@ -184,26 +187,26 @@ impl Desk {
 
     fn call_for_notice(&mut self, id: Uuid, remind_at: Timestamp, effects: &mut Effects<Uuid>) {
         self.unnoticed.insert(id);
-        effects.wake(NOTICES);
-        effects.arm(id, When::At(remind_at));
+        effects.wake_waiters(NOTICES);
+        effects.start_timer(id, Deadline::At(remind_at));
     }
 
     fn close(&mut self, id: &Uuid, effects: &mut Effects<Uuid>, change: impl FnOnce(&mut Escalation)) {
         let Item { mut escalation, pool } =
             self.open.remove(&id.to_string()).expect("only an open escalation is closed");
         pool.iter().for_each(|pool| _ = self.pools.remove(pool));
-        self.raised_by.remove(&escalation.question.from_agent);
+        self.raised_by.decrement(&escalation.question.from_agent);
         self.unnoticed.remove(id);
         change(&mut escalation);
-        effects.disarm(*id);
-        effects.finish(id, &escalation);
-        effects.wake(id.to_string());
+        effects.cancel_timer(*id);
+        effects.archive(id, &escalation);
+        effects.wake_waiters(id.to_string());
     }
 
     pub(crate) fn rebuild(&mut self) {
         for Item { escalation: Escalation { question, .. }, pool } in self.open.values() {
             self.pools.extend(pool.clone().map(|pool| (pool, question.escalation_id)));
-            self.raised_by.add(&question.from_agent);
+            self.raised_by.increment(&question.from_agent);
         }
     }
 }

@@ -5,7 +5,7 @@ use crewbus_protocol::{
     Timestamp,
     escalation::{EscalationToChiefAgentic, Escalations, Event},
 };
-use crewbus_replica::{Outcome, Reply, page};
+use crewbus_replica::{Outcome, Reply, paginate};
 use uuid::Uuid;
 
 use crate::{Cx, Decided, Desk, NOTICES, desk::audience};
@@ -35,18 +35,19 @@ impl Desk {
     }
 
     pub(crate) fn unnoticed(&self, cx: Cx) -> Decided {
-        let (escalations, _) = page(self.unnoticed.iter().filter_map(|id| Some((id, self.get(*id)?.clone()))));
+        let crewbus_replica::Page { items: escalations, .. } =
+            paginate(self.unnoticed.iter().filter_map(|id| Some((id, self.get(*id)?.clone()))));
         if escalations.is_empty() && cx.can_wait {
             return Ok(Outcome::Wait(NOTICES.to_owned()));
         }
-        Reply::of(&Escalations { escalations, cursor: None }).into()
+        Reply::success(&Escalations { escalations, cursor: None }).into()
     }
 
     pub(crate) fn note_noticed(&self, ids: &[Uuid], cx: Cx) -> Decided {
         let escalation_ids: Vec<_> = ids.iter().copied().filter(|id| self.unnoticed.contains(id)).collect();
         if !escalation_ids.is_empty() {
-            cx.record_private(&cx.me().clone(), Vec::new(), Event::EscalationNoticed { escalation_ids });
+            cx.record_private(&cx.caller_name().clone(), Vec::new(), Event::EscalationNotified { escalation_ids });
         }
-        Reply::of(&Escalations { escalations: Vec::new(), cursor: None }).into()
+        Reply::success(&Escalations { escalations: Vec::new(), cursor: None }).into()
     }
 }

@@ -1,5 +1,7 @@
-use crewbus_protocol::{Code, Role, ServiceName, between::Tell, error::success, subject::Outbound};
-use crewbus_replica::story::{Story, outcome};
+use crewbus_protocol::{
+    Code, Role, ServiceName, error::success_reply, service_message::ServiceMessage, subject::OutboundSubject,
+};
+use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -7,8 +9,8 @@ use crate::Desk;
 
 const ID: &str = "abcdef00-0000-4000-8000-000000000001";
 
-fn bus() -> Story<Desk> {
-    Story::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
+fn bus() -> TestService<Desk> {
+    TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
 }
 
 fn question(labels: &[&str]) -> Value {
@@ -29,8 +31,8 @@ fn with(mut question: Value, field: &str, value: Value) -> Value {
 fn the_chief_alone_decides_once_and_the_asker_hears() {
     let mut bus = bus();
     assert_eq!(bus.call("ana", "raise", question(&["drop", "keep"]))["escalation"]["state"], "open");
-    assert_eq!(bus.published(), [(Outbound::Chief, question(&["drop", "keep"]))]);
-    let waiting = bus.begin("ana", "decision", json!({ "id": ID, "wait_ms": 1000 }));
+    assert_eq!(bus.take_published(), [(OutboundSubject::Chief, question(&["drop", "keep"]))]);
+    let waiting = bus.start_call("ana", "decision", json!({ "id": ID, "wait_ms": 1000 }));
     for (agent, verb, body, expected) in [
         ("ana", "decision", json!({ "id": ID }), "undecided"),
         ("bo", "show", json!({ "id": ID }), "forbidden"),
@@ -40,10 +42,12 @@ fn the_chief_alone_decides_once_and_the_asker_hears() {
         ("chief", "decide", json!({ "id": "abcd", "label": "drop" }), "already_decided"),
         ("ana", "withdraw", json!({ "id": ID }), "already_decided"),
     ] {
-        assert_eq!(bus.outcome(agent, verb, body.clone()), expected, "{agent} {verb} {body}");
+        assert_eq!(bus.call_outcome(agent, verb, body.clone()), expected, "{agent} {verb} {body}");
     }
-    assert_eq!(bus.reply(&waiting)["escalation"]["decision"]["label"], "keep");
-    let [Tell::Deliver(message)] = &bus.told()[..] else { panic!("the asker gets one message") };
+    assert_eq!(bus.reply_at(&waiting)["escalation"]["decision"]["label"], "keep");
+    let [ServiceMessage::DeliverMail(message)] = &bus.take_sent_messages()[..] else {
+        panic!("the asker gets one message")
+    };
     assert_eq!((message.to_agent.as_str(), &message.payload.other["decision"]["label"]), ("ana", &json!("keep")));
     let mut listed =
         |agent, all| bus.call(agent, "list", json!({ "all": all }))["escalations"].as_array().unwrap().len();
@@ -59,21 +63,26 @@ fn a_question_that_cannot_be_answered_or_poses_as_decided_is_refused() {
         (with(good(), "decision", json!({ "label": "a" })), "invalid"),
         (with(good(), "from_agent", json!("bo")), "forbidden"),
     ] {
-        assert_eq!(bus().outcome("ana", "raise", body.clone()), expected, "{body}");
+        assert_eq!(bus().call_outcome("ana", "raise", body.clone()), expected, "{body}");
     }
 }
 
 #[test]
 fn a_question_about_a_task_is_raised_only_if_the_task_is_blocked() {
     for (reply, expected, open) in
-        [(Code::NotFound.because("no such task").to_json(), "not_found", 0), (success(&json!({})), "ok", 1)]
+        [(Code::NotFound.because("no such task").to_json(), "not_found", 0), (success_reply(&json!({})), "ok", 1)]
     {
         let mut bus = bus();
-        let asked = bus.begin("ana", "raise", with(question(&["a", "b"]), "task_id", json!("t-1")));
-        let [Tell::Ask { ticket, .. }] = &bus.told()[..] else { panic!("delegation is asked") };
-        assert!(bus.published().is_empty());
-        bus.tell(ServiceName::Delegation, Tell::Answer { ticket: ticket.clone(), reply });
-        assert_eq!((outcome(&bus.reply(&asked)), bus.published().len()), (expected, open));
+        let asked = bus.start_call("ana", "raise", with(question(&["a", "b"]), "task_id", json!("t-1")));
+        let [ServiceMessage::ForwardedRequest { request_key: ticket, .. }] = &bus.take_sent_messages()[..] else {
+            panic!("delegation is asked")
+        };
+        assert!(bus.take_published().is_empty());
+        bus.deliver_message(
+            ServiceName::Delegation,
+            ServiceMessage::ForwardedReply { request_key: ticket.clone(), reply },
+        );
+        assert_eq!((outcome(&bus.reply_at(&asked)), bus.take_published().len()), (expected, open));
     }
 }
 
@@ -81,16 +90,19 @@ fn asked_by(agent: &str, n: u128, question: Value) -> Value {
     with(with(question, "from_agent", json!(agent)), "escalation_id", json!(Uuid::from_u128(n << 100)))
 }
 
-fn open(bus: &mut Story<Desk>) -> Vec<Value> {
+fn open(bus: &mut TestService<Desk>) -> Vec<Value> {
     bus.call("chief", "list", json!({}))["escalations"].as_array().unwrap().clone()
 }
 
 /// Plays delegation, and gives the verbs that it was asked for.
-fn answer_all(bus: &mut Story<Desk>, reply: &str) -> Vec<String> {
+fn answer_all(bus: &mut TestService<Desk>, reply: &str) -> Vec<String> {
     let mut verbs = Vec::new();
-    for tell in bus.told() {
-        if let Tell::Ask { ticket, verb, .. } = tell {
-            bus.tell(ServiceName::Delegation, Tell::Answer { ticket, reply: reply.to_owned() });
+    for tell in bus.take_sent_messages() {
+        if let ServiceMessage::ForwardedRequest { request_key: ticket, verb, .. } = tell {
+            bus.deliver_message(
+                ServiceName::Delegation,
+                ServiceMessage::ForwardedReply { request_key: ticket, reply: reply.to_owned() },
+            );
             verbs.push(verb);
         }
     }
@@ -105,9 +117,12 @@ fn the_same_question_is_one_item_and_its_answer_reaches_every_asker() {
     bus.call("bo", "raise", asked_by("bo", 1, reworded));
     bus.call("bo", "raise", asked_by("bo", 2, question(&["drop", "later"])));
     assert_eq!(open(&mut bus).iter().map(|item| &item["count"]).collect::<Vec<_>>(), [1, 2]);
-    let waiting = bus.begin("bo", "decision", json!({ "id": Uuid::from_u128(1 << 100), "wait_ms": 1000 }));
+    let waiting = bus.start_call("bo", "decision", json!({ "id": Uuid::from_u128(1 << 100), "wait_ms": 1000 }));
     bus.call("chief", "decide", json!({ "id": ID, "label": "keep" }));
-    assert_eq!((&bus.reply(&waiting)["escalation"]["decision"]["label"], bus.told().len()), (&json!("keep"), 2));
+    assert_eq!(
+        (&bus.reply_at(&waiting)["escalation"]["decision"]["label"], bus.take_sent_messages().len()),
+        (&json!("keep"), 2)
+    );
 }
 
 #[test]
@@ -133,7 +148,7 @@ fn an_approval_is_never_pooled_and_is_good_once() {
         ("ana", "use", json!({ "id": ID }), "ok"),
         ("ana", "use", json!({ "id": ID }), "already_decided"),
     ] {
-        assert_eq!(bus.outcome(agent, verb, body), expected, "{agent} {verb}");
+        assert_eq!(bus.call_outcome(agent, verb, body), expected, "{agent} {verb}");
         bus.fail_over();
     }
     assert_eq!(open(&mut bus).len(), 1);
@@ -144,13 +159,13 @@ fn a_deadline_reminds_and_decides_nothing() {
     let mut bus = bus();
     bus.call("ana", "raise", with(question(&["a", "b"]), "deadline_for_decision", json!("within 2h")));
     bus.call("chief", "noticed", json!({ "ids": [ID] }));
-    let notice = bus.begin("chief", "unnoticed", json!({ "wait_ms": 1000 }));
-    bus.suspend(7_199_000);
-    assert_eq!(outcome(&bus.reply(&notice)), "waiting");
-    bus.suspend(1_000);
-    assert_eq!(bus.reply(&notice)["escalations"][0]["reminders"], 1);
-    bus.suspend(30 * 86_400_000);
-    assert_eq!(bus.outcome("ana", "decision", json!({ "id": ID })), "undecided");
+    let notice = bus.start_call("chief", "unnoticed", json!({ "wait_ms": 1000 }));
+    bus.suspend_ms(7_199_000);
+    assert_eq!(outcome(&bus.reply_at(&notice)), "waiting");
+    bus.suspend_ms(1_000);
+    assert_eq!(bus.reply_at(&notice)["escalations"][0]["reminders"], 1);
+    bus.suspend_ms(30 * 86_400_000);
+    assert_eq!(bus.call_outcome("ana", "decision", json!({ "id": ID })), "undecided");
 }
 
 #[test]
@@ -160,7 +175,7 @@ fn a_choice_is_carried_out_before_it_is_answered_and_a_refused_step_is_reported(
         json!([{ "action": "reassign", "task_id": "t-1", "to": "bo" }, { "action": "retry", "task_id": "t-1" }]);
     bus.call("ana", "raise", asked);
     let decide = json!({ "id": ID, "label": "a", "request_id": "1" });
-    assert_eq!(bus.outcome("chief", "decide", decide.clone()), "waiting");
+    assert_eq!(bus.call_outcome("chief", "decide", decide.clone()), "waiting");
     bus.fail_over();
     assert_eq!(answer_all(&mut bus, &Code::NotFound.because("it is gone").to_json()), ["update", "reopen"]);
     assert_eq!(bus.call("chief", "decide", decide)["problems"], json!(["it is gone", "it is gone"]));

@@ -7,15 +7,15 @@ use std::{
 
 use crewbus_protocol::{
     Code, ServiceName,
-    between::Tell,
-    eval::{Batch, CASE_BYTES, CLAIM_MS, Event, Hold, Report, Reported},
+    eval::{Batch, CLAIM_TTL_MS, Event, MAX_CASE_BYTES, RenewClaim, Report, Reported},
+    service_message::ServiceMessage,
     usage::Channel,
 };
 use crewbus_replica::Reply;
 
 use crate::{CASES, Cx, Decided, Evals, runs::Open, verdict};
 
-const CLAIM: Duration = Duration::from_millis(CLAIM_MS);
+const CLAIM: Duration = Duration::from_millis(CLAIM_TTL_MS);
 
 /// By run.
 pub type Claims = BTreeMap<u64, Dealt>;
@@ -45,10 +45,10 @@ impl Evals {
         for (run_id, open) in &self.open {
             let payer = open.payer();
             // The Chief may test a disabled or paused agent, but not past a budget.
-            let is_barred = !open.gates && cx.crew.is_held_back(payer);
+            let is_barred = !open.gates && cx.crew.is_barred_from_new_work(payer);
             if let Some(why) = cx
                 .crew
-                .over_budget(payer)
+                .exceeded_budget(payer)
                 .map(|why| format!("a budget is spent: {why}"))
                 .or(is_barred.then(|| format!("{payer} may take on nothing new")))
             {
@@ -57,8 +57,8 @@ impl Evals {
             }
             let (dealt, mut cases, mut bytes) = (cx.memory.entry(*run_id).or_default(), Vec::new(), 0);
             while cases.len() < at_most
-                && bytes < 3 * CASE_BYTES
-                && let Some(index) = dealt.take(open, cx.now.steady)
+                && bytes < 3 * MAX_CASE_BYTES
+                && let Some(index) = dealt.take(open, cx.now.monotonic)
             {
                 bytes += serde_json::to_string(&open.start.cases[index]).map_or(0, |text| text.len());
                 cases.push((index, open.start.cases[index].clone()));
@@ -66,7 +66,7 @@ impl Evals {
             if !cases.is_empty() {
                 let judges =
                     self.judges(&cx).filter(|judge| judge.may_gate).map(|judge| (judge.judge, judge.model)).collect();
-                return Reply::of(&Batch {
+                return Reply::success(&Batch {
                     run_id: *run_id,
                     payer: payer.clone(),
                     prompt: open.start.prompt.clone(),
@@ -76,16 +76,16 @@ impl Evals {
                 .into();
             }
         }
-        cx.wait_or(CASES, || Reply::refusal(Code::NothingReady.because("no case waits for a runner")))
+        cx.wait_or_reply(CASES, || Reply::refusal(Code::NothingReady.because("no case waits for a runner")))
     }
 
-    pub(crate) fn hold(&self, Hold { run_id, indexes }: &Hold, cx: Cx) -> Decided {
+    pub(crate) fn hold(&self, RenewClaim { run_id, indexes }: &RenewClaim, cx: Cx) -> Decided {
         if let Some(dealt) = cx.memory.get_mut(run_id) {
             indexes.iter().for_each(|index| {
-                dealt.out.get_mut(index).into_iter().for_each(|until| *until = cx.now.steady + CLAIM)
+                dealt.out.get_mut(index).into_iter().for_each(|until| *until = cx.now.monotonic + CLAIM)
             });
         }
-        Reply::of(&Reported { is_running: self.open.contains_key(run_id) }).into()
+        Reply::success(&Reported { is_running: self.open.contains_key(run_id) }).into()
     }
 
     pub(crate) fn report(&self, Report { run_id, results, samples, payer }: &Report, cx: Cx) -> Decided {
@@ -93,9 +93,12 @@ impl Evals {
         if !samples.is_empty() {
             let agent =
                 if cx.crew.liveness(payer).may_work() { payer.clone() } else { crewbus_protocol::Name::chief() };
-            cx.tell(ServiceName::Usage, Tell::Used { agent, channel: Channel::Bus, samples: samples.clone() });
+            cx.send_message(
+                ServiceName::Usage,
+                ServiceMessage::UsageReported { agent, channel: Channel::Bus, samples: samples.clone() },
+            );
         }
-        let Some(open) = self.open.get(run_id) else { return Reply::of(&Reported { is_running: false }).into() };
+        let Some(open) = self.open.get(run_id) else { return Reply::success(&Reported { is_running: false }).into() };
         let (mut seen, dealt) = (BTreeSet::new(), cx.memory.entry(*run_id).or_default());
         results.iter().for_each(|result| _ = dealt.out.remove(&result.index));
         let is_first = |index: usize| index < open.start.cases.len() && !open.graded.contains_key(&index);
@@ -112,6 +115,6 @@ impl Evals {
         if !is_running {
             self.conclude(open, &results, cx);
         }
-        Reply::of(&Reported { is_running }).into()
+        Reply::success(&Reported { is_running }).into()
     }
 }

@@ -27,15 +27,20 @@ const CASES: &str = "cases";
 type Cx<'a, 'b> = &'a mut Context<'b, Evals>;
 type Decided = Result<Outcome<Evals>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Evals>()
+}
+
 impl Service for Evals {
     const NAME: ServiceName = ServiceName::Eval;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Infallible;
-    type Memory = dealing::Claims;
+    type LeaderMemory = dealing::Claims;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
@@ -49,7 +54,7 @@ impl Service for Evals {
             Request::Latest(_) => self.overview(&cx),
             Request::Claim(claim) => self.claim(claim.at_most, cx),
             Request::Report(report) => self.report(report, cx),
-            Request::Hold(hold) => self.hold(hold, cx),
+            Request::RenewClaim(hold) => self.hold(hold, cx),
         }
     }
 

@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, convert::Infallible};
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Name, Refusal, Role, Timestamp,
-    eval::{CASE_BYTES, CaseResult, CaseState, Event, Judge, ListResults, Overview, Results, Run, RunReply, Start},
+    eval::{
+        CaseResult, CaseState, Event, JudgeCalibration, ListResults, MAX_CASE_BYTES, Overview, Results, Run, RunReply,
+        Start,
+    },
     secret,
 };
-use crewbus_replica::{Effects, Reply, page};
+use crewbus_replica::{Effects, Reply, paginate};
 use serde::{Deserialize, Serialize};
 
 use crate::{CASES, Cx, Decided, verdict};
@@ -24,7 +27,7 @@ pub struct Evals {
     pub(crate) open: BTreeMap<u64, Open>,
     /// By suite. The oldest makes room.
     pub(crate) last: BTreeMap<String, Baseline>,
-    judges: BTreeMap<String, Judge>,
+    judges: BTreeMap<String, JudgeCalibration>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ fn result_key(run_id: u64, index: impl std::fmt::Display) -> String {
 
 /// The run as the decision leaves it.
 pub(crate) fn reply(run_id: u64) -> Decided {
-    Reply::after(move |evals: &Evals, finished| {
+    Reply::from_state(move |evals: &Evals, finished| {
         let run = evals
             .open
             .get(&run_id)
@@ -71,12 +74,12 @@ pub(crate) fn reply(run_id: u64) -> Decided {
 
 pub(crate) fn results(ListResults { run_id, cursor }: &ListResults, cx: &Cx) -> Decided {
     let after = cursor.clone().unwrap_or_else(|| format!("result {run_id} "));
-    let (results, cursor) = page(
-        cx.finished
+    let crewbus_replica::Page { items: results, cursor } = paginate(
+        cx.archive
             .between::<CaseResult>(&after.max(format!("result {run_id} ")), &format!("result {run_id} ~"), 1_001)?
             .into_iter(),
     );
-    Reply::of(&Results { results, cursor }).into()
+    Reply::success(&Results { results, cursor }).into()
 }
 
 impl Open {
@@ -86,29 +89,30 @@ impl Open {
 }
 
 impl Evals {
-    pub(crate) fn judges<'a>(&'a self, cx: &'a Cx) -> impl Iterator<Item = Judge> {
+    pub(crate) fn judges<'a>(&'a self, cx: &'a Cx) -> impl Iterator<Item = JudgeCalibration> {
         self.judges.values().map(|judge| {
             let is_good = judge.accuracy >= cx.crew.thresholds().judge_accuracy
                 && cx.now.wall - judge.calibrated_at < CALIBRATION_LASTS;
-            Judge { may_gate: is_good, ..judge.clone() }
+            JudgeCalibration { may_gate: is_good, ..judge.clone() }
         })
     }
 
     pub(crate) fn overview(&self, cx: &Cx) -> Decided {
         let brief = |last: &Baseline| Run { regressions: Vec::new(), stale: Vec::new(), ..last.run.clone() };
-        let (runs, _) = page(self.last.iter().map(|(suite, last)| (suite, brief(last))));
-        Reply::of(&Overview { runs, judges: self.judges(cx).collect() }).into()
+        let crewbus_replica::Page { items: runs, .. } =
+            paginate(self.last.iter().map(|(suite, last)| (suite, brief(last))));
+        Reply::success(&Overview { runs, judges: self.judges(cx).collect() }).into()
     }
 
     pub(crate) fn start(&self, start: &Start, cx: Cx) -> Decided {
-        let (me, gates) = (cx.me().clone(), cx.has_role(Role::Chief));
-        cx.may_start()?;
+        let (me, gates) = (cx.caller_name().clone(), cx.caller_has_role(Role::Chief));
+        cx.require_may_start()?;
         if !gates && (start.calibrates.is_some() || start.agent_id.as_ref().is_some_and(|name| *name != me)) {
             return Err(
                 Code::Forbidden.because("only the Chief calibrates a judge, or tests another agent at its cost")
             );
         }
-        start.agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        start.agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
         let own = self.open.values().filter(|open| open.by == me).count();
         if own >= if gates { OPEN_RUNS } else { 1 } || self.open.len() >= 2 * OPEN_RUNS {
             return Err(
@@ -117,10 +121,10 @@ impl Evals {
         }
         for case in &start.cases {
             let (whole, id) = (serde_json::json!(case), &case.eval_id);
-            if whole.to_string().len() > CASE_BYTES {
-                return Err(Code::TooLarge.because(format!("the case {id} is over {CASE_BYTES} bytes")));
+            if whole.to_string().len() > MAX_CASE_BYTES {
+                return Err(Code::TooLarge.because(format!("the case {id} is over {MAX_CASE_BYTES} bytes")));
             }
-            if secret::is_in(&whole) {
+            if secret::is_in_value(&whole) {
                 return Err(Refusal::invalid(
                     "cases",
                     format!("{id} holds a secret, and cases are stored; take that out"),
@@ -146,7 +150,7 @@ impl Evals {
 
     pub(crate) fn cancel(&self, run_id: u64, cx: Cx) -> Decided {
         if let Some(open) = self.open.get(&run_id) {
-            if open.by != *cx.me() && !cx.has_role(Role::Chief) {
+            if open.by != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
                 return Err(Code::Forbidden.because(format!("run {run_id} is {}'s", open.by)));
             }
             verdict::abandon(open, "it was canceled", cx);
@@ -173,20 +177,20 @@ impl Evals {
                     *run_id,
                     Open { start: (**start).clone(), by: by.clone(), gates: *gates, run, graded: BTreeMap::new() },
                 );
-                fx.wake(CASES);
+                fx.wake_waiters(CASES);
             }
             Event::EvalReported { run_id, results } => {
                 let open = self.open.get_mut(run_id).expect("only an open run has results");
                 for result in results {
                     open.graded
                         .insert(result.index, verdict::count(&mut open.run, &open.start.cases[result.index], result));
-                    fx.finish(result_key(*run_id, result.index), result);
+                    fx.archive(result_key(*run_id, result.index), result);
                 }
             }
             Event::EvalRun { run, is_baseline } => {
                 let Open { start, graded, .. } = self.open.remove(&run.run_id).expect("a run ends once");
-                fx.finish(format!("run {}", run.run_id), run);
-                fx.wake(run.run_id.to_string());
+                fx.archive(format!("run {}", run.run_id), run);
+                fx.wake_waiters(run.run_id.to_string());
                 if *is_baseline {
                     let passed = graded.iter().filter(|(_, one)| one.state == CaseState::Passed);
                     let passed = passed.map(|(index, one)| (start.cases[*index].eval_id.clone(), one.score)).collect();

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crewbus_protocol::{
     Refusal, ServiceName,
-    between::Tell,
-    count as counted,
-    eval::{Case, CaseResult, CaseState, Event, Judge, Run, Start},
+    eval::{Case, CaseResult, CaseState, Event, JudgeCalibration, Run, Start},
+    pluralize as counted,
     prompts::Gate,
+    service_message::ServiceMessage,
 };
 
 use crate::{
@@ -78,7 +78,7 @@ fn objection(run: &Run, start: &Start, graded: &BTreeMap<usize, Graded>) -> Opti
 }
 
 /// An example that it could not grade counts against it.
-fn calibrate(judge: &str, start: &Start, graded: &BTreeMap<usize, Graded>, cx: &Cx) -> Judge {
+fn calibrate(judge: &str, start: &Start, graded: &BTreeMap<usize, Graded>, cx: &Cx) -> JudgeCalibration {
     let accuracy_on = |label| {
         let own: Vec<_> = graded.iter().filter(|(index, _)| start.cases[**index].label == Some(label)).collect();
         own.iter().filter(|(_, one)| one.state == CaseState::Passed).count() as f64 / own.len() as f64
@@ -86,7 +86,14 @@ fn calibrate(judge: &str, start: &Start, graded: &BTreeMap<usize, Graded>, cx: &
     let accuracy = (accuracy_on(true) + accuracy_on(false)) / 2.0;
     let (model, may_gate) =
         (graded.values().find_map(|one| one.model.clone()), accuracy >= cx.crew.thresholds().judge_accuracy);
-    Judge { judge: judge.to_owned(), model, accuracy, examples: graded.len(), calibrated_at: cx.now.wall, may_gate }
+    JudgeCalibration {
+        judge: judge.to_owned(),
+        model,
+        accuracy,
+        examples: graded.len(),
+        calibrated_at: cx.now.wall,
+        may_gate,
+    }
 }
 
 pub(crate) fn abandon(open: &Open, why: &str, cx: Cx) {
@@ -137,12 +144,12 @@ impl Evals {
                 summary: run.verdict.clone(),
                 file: start.file.clone(),
             };
-            cx.tell(ServiceName::Prompts, Tell::Gated { prompt, gate });
+            cx.send_message(ServiceName::Prompts, ServiceMessage::PromptGated { prompt, gate });
         }
         if let Some((name, revision)) =
             start.agent_id.clone().zip(start.revision).filter(|_| open.gates && run.gate_passed)
         {
-            cx.tell(ServiceName::Registry, Tell::ToolsPassed { name, revision });
+            cx.send_message(ServiceName::Registry, ServiceMessage::ToolEvalsPassed { name, revision });
         }
         // An agent's own run must not pass for the Chief's, in the audit or as the next one's baseline.
         let is_baseline = start.calibrates.is_none()

@@ -9,7 +9,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use crewbus_http::door::{self, Caller, status_of};
+use crewbus_http::incoming::{self, CallerClient, http_status};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, Verb,
@@ -22,7 +22,7 @@ use serde_json::{Value, json, value::RawValue};
 
 /// A snapshot's place in the stream. Give it as `Last-Event-ID` to miss nothing.
 const POSITION_HEADER: &str = "asp-cursor";
-const BATCH_BYTES: usize = 50 * limits::ASP_BYTES;
+const BATCH_BYTES: usize = 50 * limits::MAX_ASP_EVENT_BYTES;
 const BATCH_EVENTS: usize = 5_000;
 const AGENTS_AT_ONCE: usize = 64;
 
@@ -37,7 +37,7 @@ impl From<Refusal> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        door::refuse(&self.0, Json(json!({ "error": self.0.message, "code": self.0.code })))
+        incoming::refusal_response(&self.0, Json(json!({ "error": self.0.message, "code": self.0.code })))
     }
 }
 
@@ -45,9 +45,10 @@ pub async fn unknown_route() -> Failure {
     Failure(Code::NotFound.because("there is no such route"))
 }
 
-pub async fn event(Caller(caller): Caller, body: Body) -> Result<impl IntoResponse, Failure> {
-    let (client, event) = (caller?, door::json(&door::read(body, limits::ASP_BYTES).await?)?);
-    Ok((StatusCode::ACCEPTED, Json(client.call_with::<AspEvent>(event).await?)))
+pub async fn event(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, Failure> {
+    let (client, event) =
+        (caller?, incoming::parse_json(&incoming::read_body(body, limits::MAX_ASP_EVENT_BYTES).await?)?);
+    Ok((StatusCode::ACCEPTED, Json(client.call_json::<AspEvent>(event).await?)))
 }
 
 /// One agent's events, in order. After a refusal that may pass, the rest are not sent: they would raise the `seq`, and
@@ -59,7 +60,7 @@ async fn in_turn(
     let (mut results, mut passing) = (Vec::new(), None::<Refusal>);
     for (place, event) in events {
         let result = match (event, &passing) {
-            (Ok(event), None) => client.call_with::<AspEvent>(event).await,
+            (Ok(event), None) => client.call_json::<AspEvent>(event).await,
             (Err(refusal), _) => Err(refusal),
             (_, Some(refusal)) => Err(refusal.clone()),
         };
@@ -69,15 +70,17 @@ async fn in_turn(
     results
 }
 
-pub async fn batch(Caller(caller): Caller, body: Body) -> Result<impl IntoResponse, Failure> {
-    let (client, bytes) = (caller?, door::read(body, BATCH_BYTES).await?);
-    let (events, mut by_agent): (Vec<&RawValue>, BTreeMap<String, Vec<_>>) = (door::json(&bytes)?, BTreeMap::new());
+pub async fn batch(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, Failure> {
+    let (client, bytes) = (caller?, incoming::read_body(body, BATCH_BYTES).await?);
+    let (events, mut by_agent): (Vec<&RawValue>, BTreeMap<String, Vec<_>>) =
+        (incoming::parse_json(&bytes)?, BTreeMap::new());
     if events.len() > BATCH_EVENTS {
         return Err(Code::TooLarge.because(format!("a batch has at most {BATCH_EVENTS} events")).into());
     }
     for (place, raw) in events.iter().enumerate() {
-        let event =
-            AspEvent::spec().check_size(raw.get().len()).and_then(|()| door::json::<Value>(raw.get().as_bytes()));
+        let event = AspEvent::spec()
+            .check_size(raw.get().len())
+            .and_then(|()| incoming::parse_json::<Value>(raw.get().as_bytes()));
         let agent = event.as_ref().map(|event| event["agentId"].to_string()).unwrap_or_default();
         by_agent.entry(agent).or_default().push((place, event));
     }
@@ -97,7 +100,7 @@ pub async fn batch(Caller(caller): Caller, body: Body) -> Result<impl IntoRespon
     let describe = |result: &Result<Accepted, Refusal>| match result {
         Ok(accepted) => json!({ "status": 202, "applied": accepted.applied }),
         Err(refusal) => {
-            json!({ "status": status_of(refusal).as_u16(), "error": refusal.message, "code": refusal.code })
+            json!({ "status": http_status(refusal).as_u16(), "error": refusal.message, "code": refusal.code })
         }
     };
     let (accepted, results) = (results.values().flatten().count(), Vec::from_iter(results.values().map(describe)));
@@ -115,12 +118,15 @@ pub async fn snapshots(client: &Client) -> Result<(Vec<Snapshot>, u64), Refusal>
     Ok((all.agents, all.position))
 }
 
-pub async fn agents(Caller(caller): Caller) -> Result<impl IntoResponse, Failure> {
+pub async fn agents(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, Failure> {
     let (agents, position) = snapshots(&caller?).await?;
     Ok(([(POSITION_HEADER, position.to_string())], Json(agents)))
 }
 
-pub async fn agent(Caller(caller): Caller, Path(agent_id): Path<String>) -> Result<Json<Snapshot>, Failure> {
+pub async fn agent(
+    CallerClient(caller): CallerClient,
+    Path(agent_id): Path<String>,
+) -> Result<Json<Snapshot>, Failure> {
     match caller?.call(&Show { agent_id }).await {
         Err(refusal) if matches!(refusal.code, Code::UnknownAgent | Code::Invalid) => {
             Err(Refusal { code: Code::NotFound, ..refusal }.into())

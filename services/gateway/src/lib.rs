@@ -20,8 +20,8 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use crewbus_http::door::{self, Caller, Refused};
-use crewbus_nats::{Callers, Links, Stream, discovery, leads};
+use crewbus_http::incoming::{self, CallerClient, HttpRefusal};
+use crewbus_nats::{ClientPool, LedgerStream, ServiceConnections, discovery, has_leader};
 use crewbus_protocol::{Code, ServiceName, access::Whoami};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -36,13 +36,13 @@ pub struct Port {
 
 #[derive(Clone)]
 struct Gateway {
-    links: Links,
-    stream: Stream,
-    callers: Callers,
+    links: ServiceConnections,
+    stream: LedgerStream,
+    callers: ClientPool,
     hubs: Hubs,
 }
 
-impl FromRef<Gateway> for Callers {
+impl FromRef<Gateway> for ClientPool {
     fn from_ref(gateway: &Gateway) -> Self {
         gateway.callers.clone()
     }
@@ -51,9 +51,9 @@ impl FromRef<Gateway> for Callers {
 /// Serves until it is dropped. `/healthz` speaks for the workspace of `stream`. The `adapters` check their own tokens.
 pub async fn serve(
     Port { listener, tls }: Port,
-    links: Links,
-    stream: Stream,
-    callers: Callers,
+    links: ServiceConnections,
+    stream: LedgerStream,
+    callers: ClientPool,
     adapters: Router,
 ) -> std::io::Result<()> {
     let routes = Router::new()
@@ -69,7 +69,7 @@ pub async fn serve(
         .fallback(asp::unknown_route)
         .with_state(Gateway { hubs: Hubs::new(links.clone()), links, stream, callers })
         .merge(adapters)
-        .layer(from_fn(door::refuse_other_origins))
+        .layer(from_fn(incoming::refuse_cross_origin))
         .into_make_service();
     listener.set_nonblocking(true)?;
     // A stream's frames are small, and each should leave at once.
@@ -84,22 +84,26 @@ pub async fn serve(
 }
 
 /// Healthy means that every stateful service has a leader.
-async fn health(State(Gateway { links, stream, .. }): State<Gateway>) -> Result<impl IntoResponse, Refused> {
+async fn health(State(Gateway { links, stream, .. }): State<Gateway>) -> Result<impl IntoResponse, HttpRefusal> {
     let probes = ServiceName::stateful()
-        .map(async |service| (!leads(&links, &stream, service).await).then_some(service.as_str()));
+        .map(async |service| (!has_leader(&links, &stream, service).await).then_some(service.as_str()));
     let missing: Vec<_> = join_all(probes).await.into_iter().flatten().collect();
     if missing.is_empty() {
         return Ok(Json(json!({ "ok": true })));
     }
     let message = format!("no process leads {}; run `crewbus serve` for them", missing.join(", "));
-    Err(Refused(Code::Unavailable.because(message).with("services", missing)))
+    Err(HttpRefusal(Code::Unavailable.because(message).with_detail("services", missing)))
 }
 
 /// One scrape covers every process.
-async fn metrics(State(gateway): State<Gateway>, Caller(caller): Caller) -> Result<impl IntoResponse, Refused> {
+async fn metrics(
+    State(gateway): State<Gateway>,
+    CallerClient(caller): CallerClient,
+) -> Result<impl IntoResponse, HttpRefusal> {
     let client = caller?;
     client.call(&Whoami {}).await?;
-    let instances =
-        discovery::instances(&gateway.links).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
+    let instances = discovery::list_instances(&gateway.links)
+        .await
+        .map_err(|error| Code::Unavailable.because(error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&instances, client.workspace())))
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use crewbus_nats::discovery::{Instance, Meter};
+use crewbus_nats::discovery::{Instance, ReplicaMetrics};
 use crewbus_protocol::Workspace;
 
-type Metric = (&'static str, &'static str, fn(&Meter) -> f64);
+type Metric = (&'static str, &'static str, fn(&ReplicaMetrics) -> f64);
 
 const METRICS: [Metric; 8] = [
     ("leading", "Whether this process leads the service.", |meter| meter.leading.into()),
@@ -24,9 +24,9 @@ pub fn render(instances: &[Instance], workspace: &Workspace) -> String {
     for (name, help, read) in METRICS {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         _ = writeln!(page, "# HELP crewbus_{name} {help}\n# TYPE crewbus_{name} {kind}");
-        for Instance { id, metadata, endpoints, .. } in instances {
-            for reading in endpoints.iter().filter(|reading| reading.name == *workspace) {
-                let (service, value) = (metadata.service, read(&reading.data));
+        for Instance { process_id: id, metadata, workspaces: endpoints, .. } in instances {
+            for reading in endpoints.iter().filter(|reading| reading.workspace == *workspace) {
+                let (service, value) = (metadata.service, read(&reading.metrics));
                 _ = writeln!(
                     page,
                     r#"crewbus_{name}{{workspace="{workspace}",service="{service}",process="{id:.8}"}} {value}"#

@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use crewbus_http::Allowed;
+use crewbus_http::UrlAllowlist;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
     asp::{AspEvent, Source},
-    status::{Probed, Show},
+    status::{ReportProbe, Show},
 };
 use futures_util::StreamExt;
 use reqwest::redirect::Policy;
@@ -17,26 +17,26 @@ use reqwest::redirect::Policy;
 const PATIENCE: Duration = Duration::from_secs(3);
 const AT_ONCE: usize = 32;
 
-async fn probe(body: &[u8], client: &Client, http: &reqwest::Client, allowed: &Allowed) -> Option<()> {
+async fn probe(body: &[u8], client: &Client, http: &reqwest::Client, allowed: &UrlAllowlist) -> Option<()> {
     let event: AspEvent = serde_json::from_slice(body).ok()?;
     if event.source != Some(Source::Server)
-        || event.text("to") != Some("unreachable")
-        || event.text("from") == Some("unreachable")
+        || event.string_field("to") != Some("unreachable")
+        || event.string_field("from") == Some("unreachable")
     {
         return None;
     }
     let agent = client.call(&Show { agent_id: event.agent_id }).await.ok()?.agent;
-    let response = http.get(allowed.admit(&agent.health_url?)?).send().await;
+    let response = http.get(allowed.parse_if_allowed(&agent.health_url?)?).send().await;
     let answered = response.is_ok_and(|response| response.status().is_success());
-    client.call(&Probed { agent_id: agent.agent_id, answered }).await.ok().map(drop)
+    client.call(&ReportProbe { agent_id: agent.agent_id, answered }).await.ok().map(drop)
 }
 
 /// Runs until it is dropped.
-pub async fn watch(client: Client, allowed: Allowed) -> Result<(), Refusal> {
+pub async fn watch(client: Client, allowed: UrlAllowlist) -> Result<(), Refusal> {
     let http = reqwest::Client::builder().redirect(Policy::none()).no_proxy().timeout(PATIENCE).build();
     let (http, client, allowed) =
         (&http.map_err(|error| Code::Unavailable.because(error.to_string()))?, &client, &allowed);
-    let events = client.listen_to_status().await?;
+    let events = client.subscribe_to_status().await?;
     events
         .for_each_concurrent(AT_ONCE, |message| async move { _ = probe(&message.payload, client, http, allowed).await })
         .await;

@@ -2,12 +2,13 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crewbus_http::outgoing::{self, Outgoing};
+use crewbus_http::outgoing::{self, OutgoingClient};
 use crewbus_protocol::{
-    limits::TOOL_BYTES,
-    outside::Address,
-    plain, secret,
+    address::Address,
+    limits::MAX_TOOL_PAYLOAD_BYTES,
+    secret,
     tools::{Failure, Method, Tool},
+    value_to_text,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Url, header::ACCEPT};
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub struct Http(Outgoing);
+pub struct Http(OutgoingClient);
 
 /// Takes the fields that the path names out of the input. Each stays inside its own part of the path.
 fn address(template: &str, input: &mut Value) -> Result<Url, Failure> {
@@ -25,7 +26,7 @@ fn address(template: &str, input: &mut Value) -> Result<Url, Failure> {
         let value = input.as_object_mut().and_then(|fields| fields.shift_remove(field));
         let text = value
             .as_ref()
-            .map(plain)
+            .map(value_to_text)
             .filter(|text| !text.split(['/', '\\']).any(|part| part.chars().all(|c| c == '.')));
         let text = text.ok_or_else(|| bad(format!("{field} goes in the address, so it must name something")))?;
         url.extend(utf8_percent_encode(&text, ENCODED).chain([rest]));
@@ -36,7 +37,7 @@ fn address(template: &str, input: &mut Value) -> Result<Url, Failure> {
 fn add_query(url: &mut Url, input: &Value) {
     for (name, value) in input.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
         let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        url.query_pairs_mut().extend_pairs(values.iter().map(|value| (name, plain(value))));
+        url.query_pairs_mut().extend_pairs(values.iter().map(|value| (name, value_to_text(value))));
     }
 }
 
@@ -51,7 +52,7 @@ fn broken(error: reqwest::Error) -> Failure {
 
 impl Http {
     pub fn new(credentials: PathBuf) -> Self {
-        Self(Outgoing::new(credentials))
+        Self(OutgoingClient::new(credentials))
     }
 
     pub async fn request(&self, tool: &Tool, mut input: Value) -> Result<Value, Failure> {
@@ -69,15 +70,17 @@ impl Http {
         let request = request.header(ACCEPT, "application/json").timeout(Duration::from_millis(tool.timeout_ms()));
         let response =
             if has_body { outgoing::with_json(request, &input) } else { request }.send().await.map_err(broken)?;
-        let (status, bytes) = (response.status(), outgoing::read(response, TOOL_BYTES).await.map_err(broken)?);
-        let bytes =
-            bytes.ok_or_else(|| Failure::new("invalid_output", format!("its answer is over {TOOL_BYTES} bytes")))?;
+        let (status, bytes) =
+            (response.status(), outgoing::read_body(response, MAX_TOOL_PAYLOAD_BYTES).await.map_err(broken)?);
+        let bytes = bytes.ok_or_else(|| {
+            Failure::new("invalid_output", format!("its answer is over {MAX_TOOL_PAYLOAD_BYTES} bytes"))
+        })?;
         let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-        let body = self.0.hide_in(&place, body);
+        let body = self.0.redact_json(&place, body);
         if status.is_success() {
             return Ok(body);
         }
-        let said = format!("HTTP {status}: {}", plain(&secret::redact_value(&body)));
+        let said = format!("HTTP {status}: {}", value_to_text(&secret::redact_value(&body)));
         Err(match tool.error_contract.iter().find(|declared| declared.status == Some(status.as_u16())) {
             Some(own) => Failure {
                 retryable: own.retryable,

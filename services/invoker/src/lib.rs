@@ -8,16 +8,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use chrono::{TimeDelta, Utc};
-use crewbus_nats::{Client, Links, serve_stateless};
+use crewbus_nats::{Client, ServiceConnections, serve_stateless};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace,
-    between::Caller,
-    error::success,
+    error::success_reply,
     invoker::{Finish, Invoke, Invoked, Request},
     limits::Quotas,
     schema,
-    tools::{Begin, Begun, Call, End, Failure, Pattern, ShowOpen, Tool, for_the_record, validator},
-    verb::Parsed,
+    service_message::Caller,
+    tools::{
+        Begin, BeginReply, Call, End, Failure, Pattern, ShowOpenCall, Tool, compile_user_schema, redact_for_ledger,
+    },
+    verb::ParsedRequest,
 };
 use serde_json::Value;
 
@@ -29,23 +31,28 @@ const REPLYING: TimeDelta = TimeDelta::seconds(1);
 type Answer = Result<Option<Invoked>, Refusal>;
 
 /// Answers `cmd.invoker.*` until it is dropped. Each credential is a file in `credentials`.
-pub async fn serve(links: Links, workspace: Workspace, quotas: Quotas, credentials: PathBuf) -> Result<()> {
-    let (own, http) = (&links.client(&workspace, ServiceName::Invoker).await?, &Http::new(credentials));
-    let answer = |caller: Caller, parsed: Parsed<Request>| async move {
-        let (call_id, bus) = own.relaying(caller, parsed.request_id)?;
+pub async fn serve(
+    links: ServiceConnections,
+    workspace: Workspace,
+    quotas: Quotas,
+    credentials: PathBuf,
+) -> Result<()> {
+    let (own, http) = (&links.service_client(&workspace, ServiceName::Invoker).await?, &Http::new(credentials));
+    let answer = |caller: Caller, parsed: ParsedRequest<Request>| async move {
+        let (call_id, bus) = own.forward_for(caller, parsed.request_id)?;
         let invoked = match parsed.request {
             Request::Invoke(invoke) => call(call_id, invoke, &bus, http).await?,
             Request::Finish(result) => finish(result, &bus).await?,
         };
-        Ok(invoked.as_ref().map(success))
+        Ok(invoked.as_ref().map(success_reply))
     };
     serve_stateless(&links, &workspace, ServiceName::Invoker, &quotas, answer).await
 }
 
 fn check(field: &str, schema: &Value, value: &Value) -> Result<(), String> {
-    let checked = validator(field, schema).and_then(|validator| schema::validate(&validator, value));
+    let checked = compile_user_schema(field, schema).and_then(|validator| schema::validate(&validator, value));
     // The refusal may quote the value. The copy that has no secrets usually fails in the same way.
-    let hidden = || schema::validate(&validator(field, schema).ok()?, &for_the_record(value)).err();
+    let hidden = || schema::validate(&compile_user_schema(field, schema).ok()?, &redact_for_ledger(value)).err();
     checked.map_err(|refusal| match hidden().filter(|other| other.details == refusal.details) {
         Some(other) => {
             format!("the {field} does not fit its schema: {}", other.message.replace("the verb's", "the tool's"))
@@ -61,7 +68,10 @@ fn outcome(call: Call, output: Value) -> Result<Invoked, Refusal> {
     };
     let kind = if code == Failure::INVALID_INPUT { Code::Invalid } else { Code::ToolFailed };
     let refusal = kind.because(format!("{tool} failed with {code}: {message}"));
-    Err(refusal.with("error_code", code).with("retryable", retryable).with("call_id", call.call_id))
+    Err(refusal
+        .with_detail("error_code", code)
+        .with_detail("retryable", retryable)
+        .with_detail("call_id", call.call_id))
 }
 
 async fn end(call_id: String, tool: &Tool, result: Result<Value, Failure>, bus: &Client) -> Result<Invoked, Refusal> {
@@ -69,7 +79,7 @@ async fn end(call_id: String, tool: &Tool, result: Result<Value, Failure>, bus: 
         Ok(()) => Ok(output),
         Err(why) => Err(Failure::new("invalid_output", why)),
     });
-    let (output, error) = (result.as_ref().ok().map(for_the_record), result.as_ref().err().cloned());
+    let (output, error) = (result.as_ref().ok().map(redact_for_ledger), result.as_ref().err().cloned());
     outcome(bus.call(&End { call_id, output, error }).await?.call, result.unwrap_or_default())
 }
 
@@ -83,8 +93,8 @@ fn from_record(call: Call) -> Answer {
 }
 
 async fn call(call_id: String, Invoke { tool, input, client }: Invoke, bus: &Client, http: &Http) -> Answer {
-    let begin = Begin { call_id: call_id.clone(), tool, input: for_the_record(&input), client };
-    let Begun { call, tool, is_repeat, warning } = bus.call(&begin).await?;
+    let begin = Begin { call_id: call_id.clone(), tool, input: redact_for_ledger(&input), client };
+    let BeginReply { call, tool, is_repeat, warning } = bus.call(&begin).await?;
     if is_repeat && (tool.pattern == Pattern::Api || call.latency_ms.is_some()) {
         return from_record(call);
     }
@@ -97,7 +107,7 @@ async fn call(call_id: String, Invoke { tool, input, client }: Invoke, bus: &Cli
 }
 
 async fn finish(Finish { call_id, output, error }: Finish, bus: &Client) -> Answer {
-    let Begun { tool, .. } = bus.call(&ShowOpen { call_id: call_id.clone() }).await?;
+    let BeginReply { tool, .. } = bus.call(&ShowOpenCall { call_id: call_id.clone() }).await?;
     if tool.pattern == Pattern::Api {
         return Err(Code::Forbidden.because("the bus makes this call itself, and records how it ends"));
     }

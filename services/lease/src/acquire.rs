@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crewbus_protocol::{
-    Code, Name, Refusal, Resource, ServiceName,
-    between::Tell,
-    lease::{Acquire, DEFAULT_TTL_MS, Event, Lease, LeaseReply, Place, Waiter},
-    spoken,
+    Code, Name, Refusal, Resource, ServiceName, format_duration,
+    lease::{Acquire, DEFAULT_TTL_MS, EditLocation, Event, Lease, LeaseReply, Waiter},
+    service_message::ServiceMessage,
 };
 use crewbus_replica::{Outcome, Reply};
 
@@ -31,12 +30,13 @@ impl Obstacle<'_> {
                 )
             }
             Self::Lease(lease, _) => {
-                let left = spoken(cx.remaining(&Timer::Lease(lease.fence)).unwrap_or_default());
-                let advice = if holder == cx.me() { "renew or release that lease" } else { "wait or pick other work" };
+                let left = format_duration(cx.time_left(&Timer::Lease(lease.fence)).unwrap_or_default());
+                let advice =
+                    if holder == cx.caller_name() { "renew or release that lease" } else { "wait or pick other work" };
                 format!("{resource} is leased to {holder} for {left} more; {advice}")
             }
         };
-        Code::LeaseHeld.because(message).with("holder", holder).with("resource", resource)
+        Code::LeaseHeld.because(message).with_detail("holder", holder).with_detail("resource", resource)
     }
 }
 
@@ -46,13 +46,16 @@ pub(crate) fn distinct(resources: &[Resource]) -> Vec<Resource> {
 }
 
 impl Leases {
-    pub(crate) fn acquire(&self, request: &Acquire, made_in: Option<Place>, cx: Cx) -> Decided {
-        let run = cx.may_start()?;
+    pub(crate) fn acquire(&self, request: &Acquire, made_in: Option<EditLocation>, cx: Cx) -> Decided {
+        let run = cx.require_may_start()?;
         if request.resources.iter().any(|resource| resource.is_file()) && !request.shared {
-            cx.require(crewbus_protocol::definition::Permission::CommitToRepo, "change the repository's files")?;
+            cx.require_permission(
+                crewbus_protocol::definition::Permission::CommitToRepo,
+                "change the repository's files",
+            )?;
         }
-        cx.within_quota(
-            self.count_held_by(cx.me()),
+        cx.require_within_quota(
+            self.count_held_by(cx.caller_name()),
             |quotas| quotas.leases,
             "leases",
             "release some, or lease a directory",
@@ -60,14 +63,14 @@ impl Leases {
         for entity in request.resources.iter().filter(|resource| !request.shared && !resource.is_file()) {
             self.admit_writer(entity, &cx)?;
         }
-        let place = self.place_of(cx.ticket);
+        let place = self.place_of(cx.request_key);
         if place
             .is_some_and(|place| self.queue[&place].waiter.run.as_ref().is_some_and(|then| Some(then) != run.as_ref()))
         {
             return Err(Code::StaleFence.because("the run that began this wait is over; ask again"));
         }
         let (resources, shared) = (distinct(&request.resources), request.shared);
-        let (agent, since) = (cx.me().clone(), cx.now.wall);
+        let (agent, since) = (cx.caller_name().clone(), cx.now.wall);
         let Some(obstacle) = self.obstacles(&request.resources, shared, place).next() else {
             let (fence, ttl_ms) = (self.last_fence.next(), Some(request.ttl_ms.unwrap_or(DEFAULT_TTL_MS)));
             let lease = Lease {
@@ -84,27 +87,31 @@ impl Leases {
             };
             cx.record(Event::LeaseGranted { lease: lease.clone() });
             place.into_iter().for_each(|place| self.leave_queue(place, true, cx));
-            return Reply::of(&LeaseReply { lease }).granting(fence).into();
+            return Reply::success(&LeaseReply { lease }).with_grant(fence).into();
         };
         if !cx.can_wait {
             return Err(obstacle.refusal(cx));
         }
         if let Some(place) = place {
-            cx.effects().disarm(Timer::Place(place));
+            cx.effects().cancel_timer(Timer::Place(place));
         } else {
             let waiter = Waiter { agent, resources, shared, since, run };
             self.refuse_deadlock(&waiter)?;
-            cx.record(Event::LeaseWaitBegan { place: self.last_place + 1, ticket: cx.ticket.to_owned(), waiter });
+            cx.record(Event::LeaseWaitBegan {
+                queue_position: self.last_place + 1,
+                request_key: cx.request_key.to_owned(),
+                waiter,
+            });
         }
-        Ok(Outcome::Wait(cx.ticket.to_owned()))
+        Ok(Outcome::Wait(cx.request_key.to_owned()))
     }
 
     pub(crate) fn leave_queue(&self, place: u64, granted: bool, cx: Cx) {
         let Some(queued) = self.queue.get(&place) else { return };
         for task_id in self.wanted_places.get(&place).into_iter().flatten() {
-            cx.tell(ServiceName::Delegation, Tell::FilesFreed { task_id: task_id.clone() });
+            cx.send_message(ServiceName::Delegation, ServiceMessage::FilesFreed { task_id: task_id.clone() });
         }
-        cx.record_for(&queued.waiter.agent, Event::LeaseWaitEnded { place, granted });
+        cx.record_for(&queued.waiter.agent, Event::LeaseWaitEnded { queue_position: place, granted });
     }
 
     /// A waiter is stuck behind earlier waiters, and behind whatever the holders in its way are waiting for.
@@ -165,5 +172,5 @@ fn deadlock(steps: &[(&Waiter, Obstacle)]) -> Refusal {
     let cycle: Vec<_> = steps.iter().chain(steps.first()).map(|(waiter, _)| &waiter.agent).collect();
     let told = told.collect::<Vec<_>>().join(", ");
     let message = format!("this wait would deadlock: {told}; release what you hold and ask for it all at once");
-    Code::Deadlock.because(message).with("cycle", cycle)
+    Code::Deadlock.because(message).with_detail("cycle", cycle)
 }

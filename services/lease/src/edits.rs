@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crewbus_protocol::{
     Code, Fence, Refusal, Resource,
-    lease::{Acquire, Edit, Ending, Event, Lease, LeaseReply, Unmerged, UnmergedReply},
+    lease::{Acquire, AcquireForEdit, EndReason, Event, Lease, LeaseReply, UnmergedChange, UnmergedReply},
     limits,
 };
 use crewbus_replica::Reply;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Cx, Decided, Leases, holding::belongs_to_task};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Changes(BTreeMap<Resource, Unmerged>);
+pub(crate) struct Changes(BTreeMap<Resource, UnmergedChange>);
 
 impl Changes {
     pub fn report(&self, file: &Resource) -> UnmergedReply {
@@ -29,16 +29,16 @@ impl Changes {
             {
                 _ = self.0.remove(&resources[0])
             }
-            Event::LeaseReleased { how: Ending::Released, .. } => {}
+            Event::LeaseReleased { how: EndReason::Released, .. } => {}
             Event::LeaseReleased { fence, .. } | Event::LeaseExpired { fence, .. } => {
                 let Lease { holder, place: Some(place), since, resources, .. } = &held[fence] else { return };
-                if self.0.len() >= limits::UNMERGED {
+                if self.0.len() >= limits::MAX_UNMERGED_CHANGES {
                     let oldest = self.0.iter().min_by_key(|(_, change)| change.since).map(|(file, _)| file.clone());
                     self.0.remove(&oldest.expect("it is full"));
                 }
                 self.0.insert(
                     resources[0].clone(),
-                    Unmerged { agent: holder.clone(), place: place.clone(), since: *since },
+                    UnmergedChange { agent: holder.clone(), place: place.clone(), since: *since },
                 );
             }
             _ => {}
@@ -47,18 +47,19 @@ impl Changes {
 }
 
 impl Leases {
-    pub(crate) fn edit(&self, Edit { file, place, ttl_ms }: &Edit, cx: Cx) -> Decided {
+    pub(crate) fn edit(&self, AcquireForEdit { file, place, ttl_ms }: &AcquireForEdit, cx: Cx) -> Decided {
         if !file.is_file() {
             return Err(Refusal::invalid("file", "write it as file:<repository>/<path>"));
         }
         let is_plain =
             |lease: &&Lease| lease.task_id.is_none() && lease.place.is_none() && !lease.shared && !lease.revoked;
         let against = self.leases_against(std::slice::from_ref(file), false).map(|(lease, _)| lease);
-        if let Some(own) =
-            against.filter(is_plain).find(|lease| lease.holder == *cx.me() && lease.resources == [file.clone()])
+        if let Some(own) = against
+            .filter(is_plain)
+            .find(|lease| lease.holder == *cx.caller_name() && lease.resources == [file.clone()])
         {
             cx.record(Event::LeasePlaced { fence: own.fence, place: place.clone() });
-            return Reply::of(&LeaseReply { lease: Lease { place: Some(place.clone()), ..own.clone() } }).into();
+            return Reply::success(&LeaseReply { lease: Lease { place: Some(place.clone()), ..own.clone() } }).into();
         }
         self.acquire(
             &Acquire { resources: vec![file.clone()], ttl_ms: *ttl_ms, shared: false },
@@ -71,7 +72,7 @@ impl Leases {
         let lease =
             self.own(fence, &cx).ok_or_else(|| Code::StaleFence.because(format!("lease {fence} is not yours")))?;
         belongs_to_task(lease)?;
-        self.end(lease, lease.resources.clone(), Ending::Left, cx);
-        Reply::of(&LeaseReply { lease: lease.clone() }).into()
+        self.end(lease, lease.resources.clone(), EndReason::Left, cx);
+        Reply::success(&LeaseReply { lease: lease.clone() }).into()
     }
 }

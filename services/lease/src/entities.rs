@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
     Name, Resource, Timestamp,
-    entity::{Act, Deed, Entity, Policies, Policy, Proposal, Unprotected},
+    entity::{Entity, EntityAction, EntityHistoryEntry, Policies, Policy, Proposal, UnprotectedClass},
     lease::{Event, Lease},
 };
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ impl Entities {
     pub fn report(&self) -> Policies {
         let shared =
             self.users.iter().filter(|(class, users)| users.all.len() > 1 && !self.policies.contains_key(*class));
-        let unprotected = shared.map(|(class, users)| Unprotected {
+        let unprotected = shared.map(|(class, users)| UnprotectedClass {
             entity_class: class.clone(),
             writers: users.all.iter().cloned().collect(),
             written: users.writers.len() > 1,
@@ -61,26 +61,26 @@ impl Entities {
                 let state = self.all.entry(entity.clone()).or_default();
                 (state.revision, state.value) = (*revision, value.clone());
                 self.note_user(entity, by, true);
-                self.note_act(entity, by, Deed::Wrote, at);
+                self.note_act(entity, by, EntityAction::Wrote, at);
             }
-            Event::EntityConflict { entity, by, .. } => self.note_act(entity, by, Deed::WasRefused, at),
+            Event::EntityConflict { entity, by, .. } => self.note_act(entity, by, EntityAction::WasRefused, at),
             Event::EntityProposed { proposal } => {
                 self.last_proposal = proposal.id;
                 self.proposals.insert(proposal.id, proposal.clone());
-                self.note_act(&proposal.entity, &proposal.by, Deed::Proposed, at);
+                self.note_act(&proposal.entity, &proposal.by, EntityAction::Proposed, at);
             }
             Event::EntityResolved { entity, proposal, by, accepted } => {
                 self.proposals.remove(proposal);
-                self.note_act(entity, by, if *accepted { Deed::Accepted } else { Deed::Rejected }, at);
+                self.note_act(entity, by, if *accepted { EntityAction::Accepted } else { EntityAction::Rejected }, at);
             }
             _ => {}
         }
     }
 
-    fn note_act(&mut self, entity: &Resource, agent: &Name, deed: Deed, at: Timestamp) {
+    fn note_act(&mut self, entity: &Resource, agent: &Name, deed: EntityAction, at: Timestamp) {
         let Entity { history, revision, .. } = self.all.entry(entity.clone()).or_default();
         history.drain(..(history.len() + 1).saturating_sub(REMEMBERED));
-        history.push(Act { agent: agent.clone(), deed, revision: *revision, at });
+        history.push(EntityHistoryEntry { agent: agent.clone(), action: deed, revision: *revision, at });
     }
 
     fn note_user(&mut self, entity: &Resource, name: &Name, wrote: bool) {

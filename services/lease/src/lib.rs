@@ -21,7 +21,7 @@ use crewbus_protocol::{
     Fence, Refusal, ServiceName, Timestamp,
     lease::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
 
 pub use crate::table::Leases;
 
@@ -37,6 +37,11 @@ pub enum Timer {
 type Cx<'a, 'b> = &'a mut Context<'b, Leases>;
 type Decided = Result<Outcome<Leases>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Leases>()
+}
+
 impl Service for Leases {
     const NAME: ServiceName = ServiceName::Lease;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
@@ -44,22 +49,22 @@ impl Service for Leases {
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = ();
+    type LeaderMemory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
             Request::Acquire(acquire) => self.acquire(acquire, None, cx),
-            Request::Edit(edit) => self.edit(edit, cx),
-            Request::Leave(leave) => self.leave(leave.fence, cx),
-            Request::ShowUnmerged(show) => Reply::of(&self.unmerged.report(&show.file)).into(),
+            Request::AcquireForEdit(edit) => self.edit(edit, cx),
+            Request::LeaveUnmerged(leave) => self.leave(leave.fence, cx),
+            Request::ShowUnmerged(show) => Reply::success(&self.unmerged.report(&show.file)).into(),
             Request::Renew(renew) => self.renew(renew, cx),
-            Request::Keep(_) => self.keep(cx),
+            Request::RenewAll(_) => self.keep(cx),
             Request::Release(release) => self.release(release, cx),
-            Request::Force(force) => self.force(force, cx),
+            Request::ForceRelease(force) => self.force(force, cx),
             Request::Check(check) => self.check(check, cx),
             Request::List(list) => self.list(list),
             Request::Policy(policy) => self.set_policy(policy, cx),
-            Request::ListPolicies(_) => Reply::of(&self.entities.report()).into(),
+            Request::ListPolicies(_) => Reply::success(&self.entities.report()).into(),
             Request::Write(write) => self.write(write, cx),
             Request::Propose(propose) => self.propose(propose, cx),
             Request::Resolve(resolve) => self.resolve(resolve, cx),
@@ -74,8 +79,8 @@ impl Service for Leases {
             Cause::WaitEnded(ticket) => {
                 self.place_of(&ticket).into_iter().for_each(|place| self.leave_queue(place, false, cx))
             }
-            Cause::Told(tell) => self.obey(tell, cx),
-            Cause::News(news) => self.follow_run(news, cx),
+            Cause::Message(tell) => self.obey(tell, cx),
+            Cause::AgentUpdate(news) => self.follow_run(news, cx),
         }
     }
 
@@ -85,17 +90,17 @@ impl Service for Leases {
         self.record(event, effects);
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         let leases =
-            self.held.values().filter_map(|lease| Some((Timer::Lease(lease.fence), When::after_ms(lease.ttl_ms?))));
-        leases.chain(self.queue.keys().map(|place| (Timer::Place(*place), When::After(RETURN_WITHIN)))).collect()
+            self.held.values().filter_map(|lease| Some((Timer::Lease(lease.fence), Deadline::after_ms(lease.ttl_ms?))));
+        leases.chain(self.queue.keys().map(|place| (Timer::Place(*place), Deadline::After(RETURN_WITHIN)))).collect()
     }
 
-    fn reindex(&mut self) {
+    fn rebuild_indexes(&mut self) {
         self.rebuild();
     }
 
-    fn still_grants(&self, fence: Fence) -> bool {
+    fn is_grant_valid(&self, fence: Fence) -> bool {
         self.held.get(&fence).is_some_and(|lease| !lease.revoked)
     }
 }

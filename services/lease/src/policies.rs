@@ -29,7 +29,7 @@ fn names(names: &[Name]) -> String {
 /// The entity as the decision leaves it.
 pub(crate) fn entity_reply(entity: &Resource) -> Decided {
     let entity = entity.clone();
-    Reply::after(move |table: &Leases, _| {
+    Reply::from_state(move |table: &Leases, _| {
         let (wanted, entities) = (slice::from_ref(&entity), &table.entities);
         let proposals: Vec<_> = entities.proposals_for(&entity).cloned().collect();
         Ok(EntityReply {
@@ -51,7 +51,7 @@ pub(crate) fn entity_reply(entity: &Resource) -> Decided {
 }
 
 fn is_arbiter(policy: Option<&Policy>, cx: &Cx) -> bool {
-    cx.has_role(Role::Chief) || policy.is_some_and(|policy| policy.arbiters.contains(cx.me()))
+    cx.caller_has_role(Role::Chief) || policy.is_some_and(|policy| policy.arbiters.contains(cx.caller_name()))
 }
 
 impl Leases {
@@ -67,17 +67,17 @@ impl Leases {
         if policies.len() >= MAX_CLASSES / 10 && !policies.contains_key(&policy.entity_class) {
             return Err(Code::TooLarge.because(format!("a workspace has at most {} policies", MAX_CLASSES / 10)));
         }
-        policy.writers.iter().chain(&policy.arbiters).try_for_each(|name| cx.crew.require(name))?;
+        policy.writers.iter().chain(&policy.arbiters).try_for_each(|name| cx.crew.require_known(name))?;
         cx.record(Event::PolicySet { policy });
-        Reply::after(|table: &Leases, _| Ok(table.entities.report())).into()
+        Reply::from_state(|table: &Leases, _| Ok(table.entities.report())).into()
     }
 
     /// Refuses a caller whom the class's policy does not let write. Such a one may not lock the others out either.
     pub(crate) fn admit_writer(&self, entity: &Resource, cx: &Cx) -> Result<Option<&Policy>, Refusal> {
         let Some(policy) = self.entities.policies.get(entity.class()) else { return Ok(None) };
-        let (class, writers, me) = (&policy.entity_class, names(&policy.writers), cx.me());
+        let (class, writers, me) = (&policy.entity_class, names(&policy.writers), cx.caller_name());
         let message = match policy.policy {
-            _ if cx.has_role(Role::Chief) => return Ok(Some(policy)),
+            _ if cx.caller_has_role(Role::Chief) => return Ok(Some(policy)),
             PolicyKind::ProposalOnly if policy.arbiters.contains(me) => return Ok(Some(policy)),
             PolicyKind::ProposalOnly => {
                 format!("{class} takes only proposals; use `crewbus entity propose {entity} VALUE`")
@@ -88,19 +88,18 @@ impl Leases {
             }
             _ => format!("only {writers} may write {class}, and you are {me}"),
         };
-        Err(Code::Forbidden.because(message).with("policy", policy.policy))
+        Err(Code::Forbidden.because(message).with_detail("policy", policy.policy))
     }
 
     /// Refuses what no policy allows.
     fn admit_value(&self, entity: &Resource, value: &Value, cx: &Cx) -> Result<(), Refusal> {
-        cx.may_start()?;
+        cx.require_may_start()?;
         if entity.is_file() {
             return Err(Refusal::invalid("entity", "a file is written under a lease, and not through the bus"));
         }
-        if value.to_string().len() > limits::VALUE_BYTES {
-            return Err(
-                Code::TooLarge.because(format!("a value is at most {} bytes; store a path to it", limits::VALUE_BYTES))
-            );
+        if value.to_string().len() > limits::MAX_ENTITY_VALUE_BYTES {
+            return Err(Code::TooLarge
+                .because(format!("a value is at most {} bytes; store a path to it", limits::MAX_ENTITY_VALUE_BYTES)));
         }
         match self.entities.all.len() < MAX_ENTITIES || self.entities.all.contains_key(entity) {
             true => Ok(()),
@@ -114,7 +113,7 @@ impl Leases {
 
     fn store(&self, entity: &Resource, by: &Name, value: &Value, cx: Cx) -> Result<(), Refusal> {
         let mut leases = self.leases_against(slice::from_ref(entity), false);
-        if let Some((lease, resource)) = leases.find(|(lease, _)| lease.holder != *cx.me()) {
+        if let Some((lease, resource)) = leases.find(|(lease, _)| lease.holder != *cx.caller_name()) {
             return Err(Obstacle::Lease(lease, resource).refusal(cx));
         }
         let revision = self.revision(entity) + 1;
@@ -128,7 +127,7 @@ impl Leases {
     pub(crate) fn write(&self, Write { entity, value, revision, fence }: &Write, cx: Cx) -> Decided {
         self.admit_value(entity, value, &cx)?;
         let (policy, latest) = (self.admit_writer(entity, &cx)?.map(|policy| policy.policy), self.revision(entity));
-        let me = cx.me().clone();
+        let me = cx.caller_name().clone();
         if policy == Some(PolicyKind::Optimistic) && revision.is_none() {
             return Err(Refusal::invalid(
                 "revision",
@@ -139,7 +138,7 @@ impl Leases {
             cx.record(Event::EntityConflict { entity: entity.clone(), by: me, read });
             let message =
                 format!("{entity} is at revision {latest}, and you read {read}; read it again, and redo your change");
-            return Reply::refusal(Code::StaleRevision.because(message).with("revision", latest)).into();
+            return Reply::refusal(Code::StaleRevision.because(message).with_detail("revision", latest)).into();
         }
         self.store(entity, &me, value, cx)?;
         let mut own = self.leases_against(slice::from_ref(entity), true).map(|(lease, _)| lease);
@@ -156,9 +155,15 @@ impl Leases {
         self.admit_value(entity, value, &cx)?;
         let Self { entities, .. } = self;
         if entities.policies.get(entity.class()).is_some_and(|policy| {
-            policy.policy == PolicyKind::ProposalOnly && !policy.writers.is_empty() && !policy.writers.contains(cx.me())
+            policy.policy == PolicyKind::ProposalOnly
+                && !policy.writers.is_empty()
+                && !policy.writers.contains(cx.caller_name())
         }) {
-            return Err(Code::Forbidden.because(format!("{} is not among the writers of {}", cx.me(), entity.class())));
+            return Err(Code::Forbidden.because(format!(
+                "{} is not among the writers of {}",
+                cx.caller_name(),
+                entity.class()
+            )));
         }
         if entities.proposals.len() >= MAX_PROPOSALS || entities.proposals_for(entity).count() >= MAX_RIVALS {
             let message = format!(
@@ -166,7 +171,7 @@ impl Leases {
             );
             return Err(Code::TooLarge.because(message));
         }
-        let (id, by, at) = (entities.last_proposal + 1, cx.me().clone(), cx.now.wall);
+        let (id, by, at) = (entities.last_proposal + 1, cx.caller_name().clone(), cx.now.wall);
         let proposal = Proposal { id, entity: entity.clone(), value: value.clone(), reason: reason.clone(), by, at };
         cx.record(Event::EntityProposed { proposal });
         entity_reply(entity)
@@ -176,12 +181,12 @@ impl Leases {
         let missing =
             || Code::NotFound.because(format!("there is no open proposal {id}; `crewbus policy list` shows them"));
         let Proposal { entity, value, by, .. } = self.entities.proposals.get(id).ok_or_else(missing)?;
-        let (me, is_own) = (cx.me().clone(), by == cx.me());
+        let (me, is_own) = (cx.caller_name().clone(), by == cx.caller_name());
         if !is_arbiter(self.entities.policies.get(entity.class()), &cx) && (*accept || !is_own) {
             return Err(Code::Forbidden
                 .because(format!("only the Chief or an arbiter of {} settles a proposal", entity.class())));
         }
-        if *accept && is_own && !cx.has_role(Role::Chief) {
+        if *accept && is_own && !cx.caller_has_role(Role::Chief) {
             return Err(Code::SelfVerification.because("that proposal is your own, so someone else must accept it"));
         }
         if *accept {
@@ -193,8 +198,8 @@ impl Leases {
             if settled.by != me {
                 let summary =
                     format!("{me} {} your proposal for {entity}.", if accepted { "accepted" } else { "turned down" });
-                let payload = Payload::saying(summary, json!({ "proposal": proposal, "accepted": accepted }));
-                cx.write_to(&settled.by, &format!("proposal {proposal}"), MessageType::StatusUpdate, payload);
+                let payload = Payload::with_summary(summary, json!({ "proposal": proposal, "accepted": accepted }));
+                cx.send_mail(&settled.by, &format!("proposal {proposal}"), MessageType::StatusUpdate, payload);
             }
         }
         entity_reply(entity)

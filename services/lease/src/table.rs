@@ -7,7 +7,7 @@ use crewbus_protocol::{
     lease::{Event, Lease, Waiter},
     resource::ResourceIndex,
 };
-use crewbus_replica::{Effects, When};
+use crewbus_replica::{Deadline, Effects};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -125,7 +125,7 @@ impl Leases {
                 self.index.add_lease(lease);
                 self.held.insert(lease.fence, lease.clone());
                 if let Some(ttl_ms) = lease.ttl_ms {
-                    effects.arm(Timer::Lease(lease.fence), When::after_ms(ttl_ms));
+                    effects.start_timer(Timer::Lease(lease.fence), Deadline::after_ms(ttl_ms));
                 }
             }
             Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
@@ -144,32 +144,32 @@ impl Leases {
                 self.wanted_leases.remove(fence);
                 lease.resources.retain(|resource| !resources.contains(resource));
                 if lease.resources.is_empty() {
-                    effects.disarm(Timer::Lease(*fence));
+                    effects.cancel_timer(Timer::Lease(*fence));
                 } else {
                     self.index.add_lease(&lease);
                     self.held.insert(*fence, lease);
                 }
                 self.wake_next(resources, effects);
             }
-            Event::LeaseWaitBegan { place, ticket, waiter } => {
+            Event::LeaseWaitBegan { queue_position: place, request_key: ticket, waiter } => {
                 let queued = Queued { ticket: ticket.clone(), waiter: waiter.clone() };
                 self.last_place = *place;
                 self.index.add_waiter(*place, &queued);
                 self.queue.insert(*place, queued);
             }
-            Event::LeaseWaitEnded { place, granted } => {
+            Event::LeaseWaitEnded { queue_position: place, granted } => {
                 let Queued { ticket, waiter } = self.queue.remove(place).expect("only a waiter leaves the queue");
                 self.index.waiters.mode(waiter.shared).remove(place, &waiter.resources);
                 self.index.by_waiter.remove(&(waiter.agent, *place));
                 self.index.by_ticket.remove(&ticket);
                 self.wanted_places.remove(place);
-                effects.disarm(Timer::Place(*place));
+                effects.cancel_timer(Timer::Place(*place));
                 // Its lease stands in the way of all who stood behind it.
                 if !granted {
                     self.wake_next(&waiter.resources, effects);
                 }
             }
-            Event::LeaseWanted { task_id, fence, place } => {
+            Event::LeaseWanted { task_id, fence, queue_position: place } => {
                 let tasks = fence.map(|fence| self.wanted_leases.entry(fence).or_default());
                 let tasks = tasks.or(place.map(|place| self.wanted_places.entry(place).or_default()));
                 tasks.expect("a want names its obstacle").insert(task_id.clone());
@@ -194,7 +194,7 @@ impl Leases {
         for place in firsts.chain(shared.overlapping(freed).map(|(place, _)| place)).copied().collect::<BTreeSet<_>>() {
             let Queued { ticket, waiter } = &self.queue[&place];
             if self.obstacles(&waiter.resources, waiter.shared, Some(place)).next().is_none() {
-                effects.wake(ticket.clone());
+                effects.wake_waiters(ticket.clone());
             }
         }
     }

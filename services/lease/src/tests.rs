@@ -1,17 +1,17 @@
 use crewbus_protocol::{
     Fence, Role, ServiceName,
-    between::{Caller, Change, Tell},
     limits::Quotas,
+    service_message::{AgentChange, Caller, ServiceMessage},
 };
-use crewbus_replica::story::{Story, outcome};
+use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 
 use crate::Leases;
 
-fn bus() -> Story<Leases> {
+fn bus() -> TestService<Leases> {
     let mut bus =
-        Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("eve", Role::Observer)]);
-    bus.pass(3_000);
+        TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("eve", Role::Observer)]);
+    bus.advance_ms(3_000);
     bus
 }
 
@@ -21,14 +21,18 @@ fn on(paths: &str, mut fields: Value) -> Value {
     fields
 }
 
-fn check(bus: &mut Story<Leases>, steps: &[(&str, &str, &str, Value, &str)]) {
+fn check(bus: &mut TestService<Leases>, steps: &[(&str, &str, &str, Value, &str)]) {
     for (agent, verb, paths, fields, expected) in steps {
-        assert_eq!(bus.outcome(agent, verb, on(paths, fields.clone())), *expected, "{agent} {verb} {paths} {fields}");
+        assert_eq!(
+            bus.call_outcome(agent, verb, on(paths, fields.clone())),
+            *expected,
+            "{agent} {verb} {paths} {fields}"
+        );
     }
 }
 
-fn wait(bus: &mut Story<Leases>, agent: &str, paths: &str) -> String {
-    bus.begin(agent, "acquire", on(paths, json!({ "wait_ms": 20_000, "request_id": format!("wait for {paths}") })))
+fn wait(bus: &mut TestService<Leases>, agent: &str, paths: &str) -> String {
+    bus.start_call(agent, "acquire", on(paths, json!({ "wait_ms": 20_000, "request_id": format!("wait for {paths}") })))
 }
 
 fn run(id: &str) -> crewbus_protocol::RunId {
@@ -39,9 +43,9 @@ fn run(id: &str) -> crewbus_protocol::RunId {
 fn a_former_holder_cannot_disturb_the_next_one() {
     let mut bus = bus();
     check(&mut bus, &[("ana", "acquire", "src/db", json!({ "ttl_ms": 1000 }), "ok")]);
-    bus.pass(999);
+    bus.advance_ms(999);
     check(&mut bus, &[("bo", "acquire", "src/db/a.rs", json!({}), "lease_held")]);
-    bus.pass(1);
+    bus.advance_ms(1);
     check(
         &mut bus,
         &[
@@ -89,19 +93,19 @@ fn waiters_are_served_in_order_and_nobody_slips_past_them() {
             ("ana", "release", "a", json!({ "fence": 1 }), "ok"),
         ],
     );
-    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("ok", "waiting"));
+    assert_eq!((outcome(&bus.reply_at(&bo)), outcome(&bus.reply_at(&cy))), ("ok", "waiting"));
     check(&mut bus, &[("bo", "release", "a b", json!({ "fence": 2 }), "ok")]);
-    assert_eq!(bus.reply(&cy)["lease"]["fence"], 3);
+    assert_eq!(bus.reply_at(&cy)["lease"]["fence"], 3);
 }
 
 #[test]
 fn a_waiter_that_gives_up_lets_the_next_one_through() {
     let mut bus = bus();
     check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
-    let bo = bus.begin("bo", "acquire", on("a b", json!({ "wait_ms": 1000 })));
+    let bo = bus.start_call("bo", "acquire", on("a b", json!({ "wait_ms": 1000 })));
     let cy = wait(&mut bus, "cy", "b");
-    bus.pass(1000);
-    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("lease_held", "ok"));
+    bus.advance_ms(1000);
+    assert_eq!((outcome(&bus.reply_at(&bo)), outcome(&bus.reply_at(&cy))), ("lease_held", "ok"));
 }
 
 #[test]
@@ -114,9 +118,9 @@ fn a_place_in_the_queue_outlives_the_leader_but_not_its_waiter() {
     bus.fail_over();
     let (cy, bo) = (wait(&mut bus, "cy", "a"), wait(&mut bus, "bo", "a"));
     check(&mut bus, &[("ana", "release", "a", json!({ "fence": 1 }), "ok")]);
-    assert_eq!(outcome(&bus.reply(&bo)), "waiting");
-    bus.pass(7_000);
-    assert_eq!((outcome(&bus.reply(&bo)), outcome(&bus.reply(&cy))), ("ok", "waiting"));
+    assert_eq!(outcome(&bus.reply_at(&bo)), "waiting");
+    bus.advance_ms(7_000);
+    assert_eq!((outcome(&bus.reply_at(&bo)), outcome(&bus.reply_at(&cy))), ("ok", "waiting"));
 }
 
 #[test]
@@ -126,8 +130,11 @@ fn a_wait_that_would_deadlock_is_refused_with_the_cycle() {
         check(&mut bus, &[(agent, "acquire", path, json!({}), "ok")]);
     }
     let waits = [("ana", "b"), ("bo", "c"), ("cy", "a")].map(|(agent, path)| wait(&mut bus, agent, path));
-    assert_eq!(waits.each_ref().map(|wait| outcome(&bus.reply(wait)).to_owned()), ["waiting", "waiting", "deadlock"]);
-    let error = &bus.reply(&waits[2])["error"];
+    assert_eq!(
+        waits.each_ref().map(|wait| outcome(&bus.reply_at(wait)).to_owned()),
+        ["waiting", "waiting", "deadlock"]
+    );
+    let error = &bus.reply_at(&waits[2])["error"];
     assert_eq!(error["cycle"], json!(["cy", "ana", "bo", "cy"]));
     assert!(error["message"].as_str().unwrap().contains("ana waits for b held by bo"), "{error}");
 }
@@ -153,7 +160,7 @@ fn a_repeat_gets_the_first_answer_until_the_grant_has_ended() {
 
 #[test]
 fn a_takeover_or_a_suspend_restarts_the_countdown_in_full() {
-    for disturb in [Story::fail_over, |bus: &mut Story<Leases>| bus.suspend(3_600_000)] {
+    for disturb in [TestService::fail_over, |bus: &mut TestService<Leases>| bus.suspend_ms(3_600_000)] {
         let mut bus = bus();
         check(
             &mut bus,
@@ -162,11 +169,11 @@ fn a_takeover_or_a_suspend_restarts_the_countdown_in_full() {
                 ("ana", "renew", "a", json!({ "fence": 1, "ttl_ms": 10_000 }), "ok"),
             ],
         );
-        bus.pass(9_000);
+        bus.advance_ms(9_000);
         disturb(&mut bus);
-        bus.pass(10_000);
+        bus.advance_ms(10_000);
         check(&mut bus, &[("bo", "acquire", "a", json!({}), "lease_held")]);
-        bus.pass(2_000);
+        bus.advance_ms(2_000);
         check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
     }
 }
@@ -174,12 +181,12 @@ fn a_takeover_or_a_suspend_restarts_the_countdown_in_full() {
 #[test]
 fn a_run_that_ends_is_freed_at_once_and_one_that_goes_silent_is_waited_out() {
     let mut bus = bus();
-    bus.news("ana", Change::RunStarted(run("1")));
+    bus.announce("ana", AgentChange::RunStarted(run("1")));
     check(&mut bus, &[("ana", "acquire", "a", json!({ "ttl_ms": 5000 }), "ok")]);
-    bus.news("ana", Change::RunStarted(run("2")));
+    bus.announce("ana", AgentChange::RunStarted(run("2")));
     let old_run = Caller { run: Some(run("1")), ..Caller::new("ana".parse().unwrap()) };
-    let late = bus.send(old_run, "acquire", on("c", json!({})));
-    assert_eq!(outcome(&bus.reply(&late)), "stale_fence");
+    let late = bus.start_call_as(old_run, "acquire", on("c", json!({})));
+    assert_eq!(outcome(&bus.reply_at(&late)), "stale_fence");
     check(
         &mut bus,
         &[
@@ -188,25 +195,27 @@ fn a_run_that_ends_is_freed_at_once_and_one_that_goes_silent_is_waited_out() {
             ("bo", "acquire", "a", json!({}), "lease_held"),
         ],
     );
-    bus.news("ana", Change::RunEnded(run("1")));
+    bus.announce("ana", AgentChange::RunEnded(run("1")));
     check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok"), ("ana", "renew", "b", json!({ "fence": 2 }), "ok")]);
-    bus.news("ana", Change::RunLost(run("2")));
+    bus.announce("ana", AgentChange::RunLost(run("2")));
     check(
         &mut bus,
         &[("ana", "renew", "b", json!({ "fence": 2 }), "stale_fence"), ("bo", "acquire", "b", json!({}), "lease_held")],
     );
-    bus.pass(5000);
+    bus.advance_ms(5000);
     check(&mut bus, &[("bo", "acquire", "b", json!({}), "ok")]);
 }
 
 #[test]
 fn an_agent_that_has_written_its_share_can_still_renew_and_can_write_again_later() {
-    let mut bus = Story::with_quotas(
+    let mut bus = TestService::with_quotas(
         &[("ana", Role::Agent), ("bo", Role::Agent)],
         Quotas { ledger_bytes_per_second: 1, ..Quotas::default() },
     );
     let granted = (0..100)
-        .take_while(|n| bus.outcome("ana", "acquire", on(&format!("p{n}"), json!({ "ttl_ms": 3_600_000 }))) == "ok")
+        .take_while(|n| {
+            bus.call_outcome("ana", "acquire", on(&format!("p{n}"), json!({ "ttl_ms": 3_600_000 }))) == "ok"
+        })
         .count();
     assert!((5..30).contains(&granted), "{granted}");
     check(
@@ -217,7 +226,7 @@ fn an_agent_that_has_written_its_share_can_still_renew_and_can_write_again_later
             ("bo", "acquire", "b", json!({}), "ok"),
         ],
     );
-    bus.pass(600_000);
+    bus.advance_ms(600_000);
     check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
 }
 
@@ -225,7 +234,7 @@ fn an_agent_that_has_written_its_share_can_still_renew_and_can_write_again_later
 fn a_paused_agent_keeps_what_it_has_and_gets_nothing_new() {
     let mut bus = bus();
     check(&mut bus, &[("ana", "acquire", "a", json!({}), "ok")]);
-    bus.news("ana", Change::Paused);
+    bus.announce("ana", AgentChange::Paused);
     check(
         &mut bus,
         &[("ana", "acquire", "b", json!({}), "agent_paused"), ("ana", "renew", "a", json!({ "fence": 1 }), "ok")],
@@ -237,13 +246,20 @@ fn a_tasks_files_conflict_with_its_own_agent_and_never_expire() {
     let mut bus = bus();
     let (task_id, attempt) = ("t-1".parse::<crewbus_protocol::TaskId>().unwrap(), Fence(9));
     let (holder, files) = ("ana".parse().unwrap(), vec!["file:r/a".parse().unwrap()]);
-    let ask = Tell::LeaseFiles { task_id: task_id.clone(), attempt, holder, files };
+    let ask = ServiceMessage::LeaseFiles { task_id: task_id.clone(), attempt, holder, files };
     check(&mut bus, &[("ana", "acquire", "a/b", json!({}), "ok")]);
-    bus.tell(ServiceName::Delegation, ask.clone());
+    bus.deliver_message(ServiceName::Delegation, ask.clone());
     check(&mut bus, &[("ana", "release", "a/b", json!({ "fence": 1 }), "ok")]);
-    bus.tell(ServiceName::Delegation, ask);
-    assert!(matches!(bus.told()[..], [Tell::FilesHeld { .. }, Tell::FilesFreed { .. }, Tell::FilesLeased { .. }]));
-    bus.pass(100_000);
+    bus.deliver_message(ServiceName::Delegation, ask);
+    assert!(matches!(
+        bus.take_sent_messages()[..],
+        [
+            ServiceMessage::FilesUnavailable { .. },
+            ServiceMessage::FilesFreed { .. },
+            ServiceMessage::FilesLeased { .. }
+        ]
+    ));
+    bus.advance_ms(100_000);
     check(
         &mut bus,
         &[
@@ -251,12 +267,12 @@ fn a_tasks_files_conflict_with_its_own_agent_and_never_expire() {
             ("ana", "release", "a", json!({ "fence": 2 }), "forbidden"),
         ],
     );
-    bus.tell(ServiceName::Delegation, Tell::ReleaseFiles { task_id });
+    bus.deliver_message(ServiceName::Delegation, ServiceMessage::ReleaseFiles { task_id });
     check(&mut bus, &[("bo", "acquire", "a", json!({}), "ok")]);
 }
 
 /// Each step is about the entity `doc:1`.
-fn check_entity(bus: &mut Story<Leases>, steps: &[(&str, &str, Value, &str)]) {
+fn check_entity(bus: &mut TestService<Leases>, steps: &[(&str, &str, Value, &str)]) {
     for (agent, verb, fields, expected) in steps {
         let mut body = fields.clone();
         match *verb {
@@ -265,7 +281,7 @@ fn check_entity(bus: &mut Story<Leases>, steps: &[(&str, &str, Value, &str)]) {
             "policy" => body["entity_class"] = json!("doc"),
             _ => {}
         }
-        assert_eq!(bus.outcome(agent, verb, body), *expected, "{agent} {verb} {fields}");
+        assert_eq!(bus.call_outcome(agent, verb, body), *expected, "{agent} {verb} {fields}");
     }
 }
 
@@ -283,7 +299,7 @@ fn an_exclusive_lock_is_written_only_under_a_live_lease() {
             ("ana", "write", json!({ "fence": 1 }), "ok"),
         ],
     );
-    bus.pass(1000);
+    bus.advance_ms(1000);
     check_entity(&mut bus, &[("ana", "write", json!({ "fence": 1 }), "stale_fence")]);
     assert_eq!(bus.call("eve", "entity", json!({ "entity": "doc:1" }))["revision"], 1);
 }
@@ -329,26 +345,28 @@ fn accepting_a_proposal_writes_it_and_turns_its_rivals_down() {
     assert_eq!(bus.call("eve", "entity", json!({ "entity": "doc:1" }))["competing"], true);
     let entity = bus.call("cy", "resolve", json!({ "proposal": 1, "accept": true }));
     assert_eq!((&entity["value"], &entity["proposals"]), (&json!("ana"), &json!([])));
-    assert!(matches!(&bus.told()[..], [Tell::Deliver(message)] if message.to_agent.as_str() == "ana"));
+    assert!(
+        matches!(&bus.take_sent_messages()[..], [ServiceMessage::DeliverMail(message)] if message.to_agent.as_str() == "ana")
+    );
 }
 
 #[test]
 fn a_change_that_outlives_its_lease_is_remembered() {
     let mut bus = bus();
-    let edit = |bus: &mut Story<Leases>, agent: &str| {
+    let edit = |bus: &mut TestService<Leases>, agent: &str| {
         let place = json!({ "host": "h", "worktree": format!("/{agent}") });
-        bus.outcome(agent, "edit", json!({ "file": "file:r/a.rs", "place": place, "ttl_ms": 1000 }))
+        bus.call_outcome(agent, "edit", json!({ "file": "file:r/a.rs", "place": place, "ttl_ms": 1000 }))
     };
-    let left_in = |bus: &mut Story<Leases>| {
+    let left_in = |bus: &mut TestService<Leases>| {
         bus.call("eve", "unmerged", json!({ "file": "file:r/A.rs" }))["unmerged"]["place"]["worktree"].clone()
     };
     assert_eq!([edit(&mut bus, "ana"), edit(&mut bus, "bo")], ["ok", "lease_held"]);
-    assert_eq!(bus.outcome("bo", "leave", json!({ "fence": 1 })), "stale_fence");
-    assert_eq!(bus.outcome("ana", "leave", json!({ "fence": 1 })), "ok");
+    assert_eq!(bus.call_outcome("bo", "leave", json!({ "fence": 1 })), "stale_fence");
+    assert_eq!(bus.call_outcome("ana", "leave", json!({ "fence": 1 })), "ok");
     assert_eq!(left_in(&mut bus), "/ana");
     assert_eq!(edit(&mut bus, "bo"), "ok");
     assert_eq!(left_in(&mut bus), "/ana", "bo may yet write nothing");
-    bus.pass(1_000);
+    bus.advance_ms(1_000);
     assert_eq!(left_in(&mut bus), "/bo");
     assert_eq!(edit(&mut bus, "bo"), "ok");
     check(&mut bus, &[("bo", "release", "a.rs", json!({ "fence": 3 }), "ok")]);

@@ -6,7 +6,7 @@ use crewbus_protocol::{
     escalation::EscalationToChiefAgentic,
     mail::{EngSystemMessage, MessageType},
     memory::Refute,
-    ofp::Act,
+    ofp::SendEvent,
     schema, shorten,
 };
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ const CONFLICT_CHARS: usize = 200;
 
 /// A message to the floor manager is said in the sender's conversation.
 fn is_utterance(message: &EngSystemMessage) -> bool {
-    message.to_agent == ServiceName::Ofp.speaker() && message.payload.summary.is_some()
+    message.to_agent == ServiceName::Ofp.sender_name() && message.payload.summary.is_some()
 }
 
 /// Whether the payload has the fields that make its type act.
@@ -74,7 +74,7 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
         .join("\n");
     match message.message_type {
         _ if is_utterance(message) => {
-            ask::<Act>(json!({ "id": payload["conversation_id"], "event_type": "utterance", "text": text }), cx)
+            ask::<SendEvent>(json!({ "id": payload["conversation_id"], "event_type": "utterance", "text": text }), cx)
         }
         MessageType::StatusUpdate => ask::<Progress>(json!({ "id": id, "note": text }), cx),
         MessageType::TaskComplete | MessageType::VerificationRequest => ask::<Submit>(
@@ -109,7 +109,7 @@ pub fn pass_on(message: &EngSystemMessage, cx: Cx) -> Result<bool, Refusal> {
 fn ask<V: Verb>(body: Value, cx: Cx) -> Result<bool, Refusal> {
     let request: V =
         schema::read(&body).map_err(|refusal| Refusal { message: format!("in the payload, {refusal}"), ..refusal })?;
-    cx.ask(cx.caller.clone(), &request);
+    cx.forward(cx.caller.clone(), &request);
     Ok(true)
 }
 

@@ -7,9 +7,9 @@ use std::{
 
 use crewbus_protocol::{
     Name, Refusal, Timestamp,
-    mail::{Conflict, EngSystemMessage, Event, Tie, Unread},
+    mail::{Conflict, EngSystemMessage, Event, RecipientBinding, Unread},
 };
-use crewbus_replica::{Effects, Finished, Tally, When};
+use crewbus_replica::{ArchiveIndex, Counter, Deadline, Effects};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -34,7 +34,7 @@ pub struct Mail {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Letter {
     pub message: EngSystemMessage,
-    pub tie: Option<Tie>,
+    pub tie: Option<RecipientBinding>,
     pub unread_by: BTreeSet<Name>,
     pub read_by: Option<Timestamp>,
 }
@@ -45,12 +45,12 @@ struct Indexes {
     by_id: BTreeSet<(Uuid, u64)>,
     inboxes: BTreeMap<Name, BTreeSet<u64>>,
     conflicts: BTreeSet<u64>,
-    by_sender: Tally<Name>,
+    by_sender: Counter<Name>,
 }
 
 impl Indexes {
     fn add(&mut self, n: u64, letter: &Letter) {
-        self.by_sender.add(&letter.message.from_agent);
+        self.by_sender.increment(&letter.message.from_agent);
         self.by_id.insert((letter.message.message_id, n));
         letter.unread_by.iter().for_each(|reader| _ = self.inboxes.entry(reader.clone()).or_default().insert(n));
         self.conflicts.extend(conflict(&letter.message).map(|_| n));
@@ -62,7 +62,7 @@ impl Mail {
         self.index.by_id.range((id, 0)..=(id, u64::MAX)).map(|(_, n)| *n)
     }
 
-    pub(crate) fn find(&self, id: Uuid, finished: &Finished) -> Result<Option<EngSystemMessage>, Refusal> {
+    pub(crate) fn find(&self, id: Uuid, finished: &ArchiveIndex) -> Result<Option<EngSystemMessage>, Refusal> {
         match self.numbers(id).next() {
             Some(n) => Ok(Some(self.letters[&n].message.clone())),
             None => finished.get(&id.to_string()),
@@ -81,7 +81,7 @@ impl Mail {
     }
 
     pub(crate) fn unread_from(&self, sender: &Name) -> usize {
-        self.index.by_sender.of(sender)
+        self.index.by_sender.count(sender)
     }
 
     pub(crate) fn summary(&self, now: Timestamp) -> Unread {
@@ -96,10 +96,14 @@ impl Mail {
 
     pub(crate) fn record(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<u64>) {
         match event {
-            Event::MessagePending { ticket, message } => _ = self.pending.insert(ticket.clone(), message.clone()),
-            Event::MessageSettled { ticket, .. } => _ = self.pending.remove(ticket),
-            Event::MessageDelivered { to, message, .. } if to.is_empty() => effects.finish(message.message_id, message),
-            Event::MessageDelivered { to, message, tie, read_by } => {
+            Event::MessagePending { request_key: ticket, message } => {
+                _ = self.pending.insert(ticket.clone(), message.clone())
+            }
+            Event::MessageSettled { request_key: ticket, .. } => _ = self.pending.remove(ticket),
+            Event::MessageDelivered { to, message, .. } if to.is_empty() => {
+                effects.archive(message.message_id, message)
+            }
+            Event::MessageDelivered { to, message, binding: tie, read_by } => {
                 let letter = Letter {
                     message: message.clone(),
                     tie: tie.clone(),
@@ -110,8 +114,8 @@ impl Mail {
                 self.delivered += 1;
                 self.index.add(self.delivered, &letter);
                 self.letters.insert(self.delivered, letter);
-                to.iter().for_each(|reader| effects.wake(reader.as_str().to_owned()));
-                read_by.iter().for_each(|at| effects.arm(self.delivered, When::At(*at)));
+                to.iter().for_each(|reader| effects.wake_waiters(reader.as_str().to_owned()));
+                read_by.iter().for_each(|at| effects.start_timer(self.delivered, Deadline::At(*at)));
             }
             Event::MessageOverdue { message_id, .. } => {
                 for n in self.numbers(*message_id).collect::<Vec<_>>() {
@@ -134,11 +138,11 @@ impl Mail {
         let letter = self.letters.get_mut(&n).expect("the index names only letters");
         letter.unread_by.remove(reader);
         if letter.unread_by.is_empty() {
-            effects.finish(letter.message.message_id, &letter.message);
+            effects.archive(letter.message.message_id, &letter.message);
             self.index.by_id.remove(&(letter.message.message_id, n));
-            letter.read_by.iter().for_each(|_| effects.disarm(n));
+            letter.read_by.iter().for_each(|_| effects.cancel_timer(n));
             self.index.conflicts.remove(&n);
-            self.index.by_sender.remove(&letter.message.from_agent);
+            self.index.by_sender.decrement(&letter.message.from_agent);
             self.letters.remove(&n);
         }
     }

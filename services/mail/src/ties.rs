@@ -5,8 +5,8 @@
 
 use crewbus_protocol::{
     Code, Fence, Refusal,
-    between::News,
-    mail::{EngSystemMessage, Event, Tie},
+    mail::{EngSystemMessage, Event, RecipientBinding},
+    service_message::AgentUpdate,
 };
 use serde_json::Value;
 
@@ -25,36 +25,37 @@ pub fn check(message: &EngSystemMessage, cx: &Cx) -> Result<(), Refusal> {
     if to.is_crew() && run.or(fence).is_some() {
         return Err(Refusal::invalid("to_agent", "a message for one run or attempt has one recipient"));
     }
-    match (run, cx.crew.run(to)) {
+    match (run, cx.crew.current_run(to)) {
         (None, _) => Ok(()),
         (Some(wanted), Some(current)) if *wanted == true || *wanted == current.as_str() => Ok(()),
         (Some(wanted), _) => {
             let message = format!(
                 "that run of {to} is over, so the message was not delivered; send it untied if it still matters"
             );
-            Err(Code::StaleFence.because(message).with("run", wanted))
+            Err(Code::StaleFence.because(message).with_detail("run", wanted))
         }
     }
 }
 
-pub fn of(message: &EngSystemMessage, cx: &Cx) -> Option<Tie> {
+pub fn of(message: &EngSystemMessage, cx: &Cx) -> Option<RecipientBinding> {
     let [run, fence] = fields(message);
     let named = run.and_then(|run| run.as_str()?.parse().ok());
-    run.or(fence).map(|_| Tie {
-        run: named.or_else(|| cx.crew.run(&message.to_agent).cloned()),
+    run.or(fence).map(|_| RecipientBinding {
+        run: named.or_else(|| cx.crew.current_run(&message.to_agent).cloned()),
         fence: fence.and_then(Value::as_u64).map(Fence),
     })
 }
 
 /// Whether a reader who is on the attempt `fence` is the one meant.
-pub fn reaches(tie: &Tie, fence: Option<Fence>, cx: &Cx) -> bool {
-    let run = cx.caller.run.as_ref().or(cx.crew.run(cx.me()));
+pub fn reaches(tie: &RecipientBinding, fence: Option<Fence>, cx: &Cx) -> bool {
+    let run = cx.caller.run.as_ref().or(cx.crew.current_run(cx.caller_name()));
     tie.run.as_ref().is_none_or(|own| Some(own) == run) && tie.fence.is_none_or(|own| Some(own) == fence)
 }
 
 impl Mail {
-    pub(crate) fn lapse(&self, News { name, .. }: &News, cx: Cx) {
-        let is_over = |tie: &Tie| tie.run.as_ref().is_some_and(|run| Some(run) != cx.crew.run(name));
+    pub(crate) fn lapse(&self, AgentUpdate { name, .. }: &AgentUpdate, cx: Cx) {
+        let is_over =
+            |tie: &RecipientBinding| tie.run.as_ref().is_some_and(|run| Some(run) != cx.crew.current_run(name));
         let lapsed = self.unread(name, 0).filter(|(_, letter)| letter.tie.as_ref().is_some_and(is_over));
         let message_ids: Vec<_> = lapsed.map(|(_, letter)| letter.message.message_id).collect();
         if !message_ids.is_empty() {

@@ -38,8 +38,8 @@ impl Mail {
             let names = unread_by.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
             let gist = shorten(payload.summary.as_deref().unwrap_or_default(), 200);
             let fields = json!({ "message_id": message_id, "unread_by": unread_by });
-            let payload = Payload::saying(format!("{names} has not read your urgent message: {gist}"), fields);
-            let (id, me) = (cx.new_id(&message_id.to_string()), cx.me().clone());
+            let payload = Payload::with_summary(format!("{names} has not read your urgent message: {gist}"), fields);
+            let (id, me) = (cx.new_id(&message_id.to_string()), cx.caller_name().clone());
             crate::deliver(
                 &EngSystemMessage::new(id, cx.now.wall, me, from_agent.clone(), MessageType::StatusUpdate, payload),
                 cx,

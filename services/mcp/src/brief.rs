@@ -2,12 +2,15 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Refusal, clip, count,
-    delegation::{Show, Watch},
-    escalation, lease, line,
+    Refusal,
+    delegation::{Show, WatchBoard},
+    escalation, lease,
     mail::Inbox,
-    resource::listed,
+    pluralize,
+    resource::summarize_resources,
+    sanitize_line,
     task::TaskState,
+    truncate_to_json_bytes,
 };
 
 /// Even at under three bytes to a token, this is fewer than 500.
@@ -18,33 +21,44 @@ const LISTED: usize = 3;
 /// A heading with the count, and then as much of the first few as fits in `bytes`.
 fn section(heading: &str, total: usize, items: impl Iterator<Item = String>, bytes: usize) -> Option<String> {
     let each = bytes / total.clamp(1, LISTED);
-    let items: String =
-        items.take(LISTED).map(|item| format!("\n- {}", clip(&line(item), each - "\n- …".len()))).collect();
+    let items: String = items
+        .take(LISTED)
+        .map(|item| format!("\n- {}", truncate_to_json_bytes(&sanitize_line(item), each - "\n- …".len())))
+        .collect();
     (total > 0).then(|| format!("{heading} ({total}):{items}"))
 }
 
 pub async fn brief(client: &Client) -> Result<String, Refusal> {
     let me = client.me();
     let (own_tasks, own_leases) = (
-        Watch { holder: Some(me.clone()), ..Watch::default() },
+        WatchBoard { holder: Some(me.clone()), ..WatchBoard::default() },
         lease::List { holder: Some(me.clone()), ..lease::List::default() },
     );
     let (board, held, questions) = tokio::try_join!(
         client.call(&own_tasks),
         client.call(&own_leases),
-        client.all(|cursor| escalation::List { all: false, cursor })
+        client.list_all(|cursor| escalation::List { all: false, cursor })
     )?;
     let fence = board.claimed.first().and_then(|card| card.fence);
-    let mail = client.all(|cursor| Inbox { fence, cursor }).await?;
+    let mail = client.list_all(|cursor| Inbox { fence, cursor }).await?;
     let mut tasks = Vec::new();
     for card in board.claimed.iter().take(LISTED) {
         let task = client.call(&Show { id: card.id.clone() }).await?.task;
-        let criteria = task.criteria.map(|criteria| format!(" Done when: {}", clip(&criteria, 160)));
-        let decided = task.decisions.last().map(|answer| format!(" The Chief chose: {}.", clip(&answer.label, 40)));
+        let criteria = task.criteria.map(|criteria| format!(" Done when: {}", truncate_to_json_bytes(&criteria, 160)));
+        let decided = task
+            .decisions
+            .last()
+            .map(|answer| format!(" The Chief chose: {}.", truncate_to_json_bytes(&answer.label, 40)));
         let rest: String = [decided, criteria].into_iter().flatten().collect();
-        tasks.push(format!("{}, fence {}: {}.{rest}", task.id, task.fence.unwrap_or_default(), clip(&task.title, 120)));
+        tasks.push(format!(
+            "{}, fence {}: {}.{rest}",
+            task.id,
+            task.fence.unwrap_or_default(),
+            truncate_to_json_bytes(&task.title, 120)
+        ));
     }
-    let leases = held.leases.iter().map(|lease| format!("fence {}: {}", lease.fence, listed(&lease.resources)));
+    let leases =
+        held.leases.iter().map(|lease| format!("fence {}: {}", lease.fence, summarize_resources(&lease.resources)));
     let letters = mail.iter().map(|letter| {
         format!("{}: {}", letter.from_agent, letter.payload.summary.as_deref().unwrap_or(letter.message_type.as_str()))
     });
@@ -60,7 +74,7 @@ pub async fn brief(client: &Client) -> Result<String, Refusal> {
     let nothing = || {
         format!(
             "You hold nothing and have no mail. {} ready.",
-            count(board.tasks.get(&TaskState::Ready).copied().unwrap_or(0), "task")
+            pluralize(board.tasks.get(&TaskState::Ready).copied().unwrap_or(0), "task")
         )
     };
     let text = format!("You are {me}.\n{}", body.unwrap_or_else(nothing));

@@ -2,8 +2,9 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Priority, Refusal, line,
+    Priority, Refusal,
     mail::{Ack, EngSystemMessage, Inbox},
+    sanitize_line,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ const LETTER_BYTES: usize = 6_000;
 
 /// One line of JSON with no tag in it, so that nothing inside can end the quotation.
 pub fn quoted(value: &Value) -> String {
-    line(value).replace('<', "\\u003c").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+    sanitize_line(value).replace('<', "\\u003c").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
 }
 
 fn is_decision(message: &EngSystemMessage) -> bool {
@@ -29,7 +30,7 @@ fn describe(message: &EngSystemMessage) -> String {
         payload = payload["summary"].take();
     }
     let priority = message.priority.map(|priority| format!(", {priority}")).unwrap_or_default();
-    let from = message.from_agent.as_author();
+    let from = message.from_agent.describe_as_author();
     let whole = quoted(&payload);
     let rest =
         if whole.len() > LETTER_BYTES { " (cut; `crewbus log --kind message_delivered --json` has all)" } else { "" };
@@ -46,7 +47,7 @@ pub struct Letters {
 impl Letters {
     /// The request that also shows what is tied to the agent's attempt.
     pub async fn inbox(client: &Client) -> Result<Inbox, Refusal> {
-        Ok(Inbox { fence: client.claims().await?.first().and_then(|card| card.fence), cursor: None })
+        Ok(Inbox { fence: client.claimed_tasks().await?.first().and_then(|card| card.fence), cursor: None })
     }
 
     pub fn of(unread: Vec<EngSystemMessage>) -> Option<Self> {
@@ -87,7 +88,8 @@ mod tests {
     use super::*;
 
     fn from(sender: &str, text: &str, fields: Value) -> EngSystemMessage {
-        let (id, now, payload) = (uuid::Uuid::new_v4(), chrono::Utc::now(), Payload::saying(text.to_owned(), fields));
+        let (id, now, payload) =
+            (uuid::Uuid::new_v4(), chrono::Utc::now(), Payload::with_summary(text.to_owned(), fields));
         EngSystemMessage::new(
             id,
             now,

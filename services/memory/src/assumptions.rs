@@ -7,7 +7,7 @@ use crewbus_protocol::{
     AssumptionId, Code, Name, Refusal, Timestamp,
     memory::{Assumption, AssumptionReply, AssumptionState, Assumptions, Basis, Event, Evidence, List, Refute},
 };
-use crewbus_replica::{Effects, Reply, When, page};
+use crewbus_replica::{Deadline, Effects, Reply, paginate};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -38,7 +38,9 @@ pub(crate) struct Failing {
 /// The assumption as the decision leaves it.
 pub(crate) fn reply(id: &AssumptionId, escalation_id: Option<Uuid>) -> Reply<Memory> {
     let id = id.clone();
-    Reply::after(move |memory: &Memory, _| Ok(AssumptionReply { assumption: memory.find(&id)?.clone(), escalation_id }))
+    Reply::from_state(move |memory: &Memory, _| {
+        Ok(AssumptionReply { assumption: memory.find(&id)?.clone(), escalation_id })
+    })
 }
 
 pub(crate) fn stale_at(assumption: &Assumption) -> Option<Timestamp> {
@@ -76,8 +78,8 @@ impl Memory {
             .assumptions
             .range((after, Bound::Unbounded))
             .filter(|(_, one)| state.is_none_or(|state| state == one.state));
-        let (assumptions, cursor) = page(wanted.map(|(id, one)| (id, one.clone())));
-        Reply::of(&Assumptions { assumptions, cursor }).into()
+        let crewbus_replica::Page { items: assumptions, cursor } = paginate(wanted.map(|(id, one)| (id, one.clone())));
+        Reply::success(&Assumptions { assumptions, cursor }).into()
     }
 
     pub(crate) fn record(&mut self, event: &Event, effects: &mut Effects<Timer>) {
@@ -98,12 +100,12 @@ impl Memory {
             Event::AssumptionStale { assumption_id } => {
                 self.change(assumption_id, effects, |one| one.state = AssumptionState::Stale);
             }
-            Event::FailurePending { ticket, caller, assumption_id, report } => {
+            Event::FailurePending { request_key: ticket, caller, assumption_id, report } => {
                 let failing =
                     Failing { caller: caller.clone(), assumption_id: assumption_id.clone(), report: report.clone() };
                 self.failing.insert(ticket.clone(), failing);
             }
-            Event::FailureSettled { ticket } => _ = self.failing.remove(ticket),
+            Event::FailureSettled { request_key: ticket } => _ = self.failing.remove(ticket),
             Event::DecisionRecorded { decision } => self.decisions.add(decision, effects),
             Event::DecisionMarked { decision, replaced } => self.decisions.weigh(decision, replaced.as_ref(), effects),
             Event::CalibrationReported {} => self.decisions.unreported.clear(),
@@ -116,8 +118,8 @@ impl Memory {
         let assumption = self.assumptions.get_mut(id).expect("events name recorded assumptions");
         change(assumption);
         match stale_at(assumption) {
-            Some(at) => effects.arm(Timer::Stale(id.clone()), When::At(at)),
-            None => effects.disarm(Timer::Stale(id.clone())),
+            Some(at) => effects.start_timer(Timer::Stale(id.clone()), Deadline::At(at)),
+            None => effects.cancel_timer(Timer::Stale(id.clone())),
         }
     }
 }

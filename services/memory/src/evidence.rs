@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     AssumptionId, Code, Refusal, Role, ServiceName, TaskId,
-    between::Caller,
-    clip,
     delegation::{Imported, Resume},
     limits,
     memory::{Assume, Assumption, AssumptionState, Basis, Confirm, DEFAULT_FRESH_MS, Event, Evidence, Import},
+    service_message::Caller,
+    truncate_to_json_bytes,
 };
 use crewbus_replica::Reply;
 
@@ -28,7 +28,7 @@ pub(crate) fn draft(Assume { id, claim, category, method, blast_radius, fresh_ms
         source: None,
         confidence: None,
         fresh_ms: fresh_ms.unwrap_or(DEFAULT_FRESH_MS),
-        added_by: cx.me().clone(),
+        added_by: cx.caller_name().clone(),
         created_at: cx.now.wall,
         verified_at: None,
         evidence: Vec::new(),
@@ -41,15 +41,21 @@ pub(crate) fn bare(id: AssumptionId, claim: String) -> Assume {
 }
 
 pub(crate) fn testimony(basis: Basis, holds: bool, text: &str, cx: &Cx) -> Evidence {
-    Evidence { basis, holds, text: clip(text, limits::QUOTED_BYTES), by: cx.me().clone(), at: cx.now.wall }
+    Evidence {
+        basis,
+        holds,
+        text: truncate_to_json_bytes(text, limits::MAX_TASK_TEXT_BYTES),
+        by: cx.caller_name().clone(),
+        at: cx.now.wall,
+    }
 }
 
 impl Memory {
     pub(crate) fn make_room(&self, more: usize) -> Result<(), Refusal> {
-        match self.assumptions.len() + more <= limits::ASSUMPTIONS {
+        match self.assumptions.len() + more <= limits::MAX_ASSUMPTIONS {
             true => Ok(()),
             false => {
-                Err(Code::TooLarge.because(format!("a workspace has at most {} assumptions", limits::ASSUMPTIONS)))
+                Err(Code::TooLarge.because(format!("a workspace has at most {} assumptions", limits::MAX_ASSUMPTIONS)))
             }
         }
     }
@@ -64,7 +70,9 @@ impl Memory {
                 return Err(Refusal::invalid("claim", problem));
             }
             Some(old)
-                if assume.fresh_ms > Some(old.fresh_ms) && !old.evidence.is_empty() && !cx.has_role(Role::Chief) =>
+                if assume.fresh_ms > Some(old.fresh_ms)
+                    && !old.evidence.is_empty()
+                    && !cx.caller_has_role(Role::Chief) =>
             {
                 return Err(Code::Forbidden.because("only the Chief makes a verification last longer; run it again"));
             }
@@ -93,8 +101,8 @@ impl Memory {
         cx.record(Event::AssumptionVerified { assumption_id, evidence });
         if had_failed {
             let resume = Resume { assumption_id: id.clone(), answer: None, cancel: false };
-            cx.ask_for("", Caller::new(ServiceName::Memory.speaker()), &resume);
-            cx.clear(id.as_str());
+            cx.forward_with_key("", Caller::new(ServiceName::Memory.sender_name()), &resume);
+            cx.clear_alarm(id.as_str());
         }
         reply(id, None).into()
     }
@@ -137,6 +145,6 @@ impl Memory {
             cx.record(Event::AssumptionRecorded { assumption: assumption.into() });
         }
         self.make_room(imported)?;
-        Reply::of(&Imported { imported, skipped: assumptions.len() - imported, ..Imported::default() }).into()
+        Reply::success(&Imported { imported, skipped: assumptions.len() - imported, ..Imported::default() }).into()
     }
 }

@@ -4,13 +4,13 @@
 
 use crewbus_protocol::{
     AssumptionId, Name, Refusal,
-    between::Caller,
-    clip, count,
-    delegation::{Held, Hold},
+    delegation::{HeldTasks, Hold},
     error::read_reply,
     escalation::{Action, Choice, EscalationReply, EscalationToChiefAgentic, EscalationType, Situation},
     memory::{Assumption, Basis, Event, Refute},
-    sha256,
+    pluralize,
+    service_message::Caller,
+    sha256, truncate_to_json_bytes,
 };
 use crewbus_replica::{Outcome, Reply};
 
@@ -33,19 +33,19 @@ fn options(id: &AssumptionId, own: &[Choice]) -> Vec<Choice> {
     let others = [
         Choice::new("wait", "Keep its tasks held until a run shows that it holds", "No effort, but no date either"),
         Choice::new("drop", "Do without its tasks", "What waits for them goes too")
-            .doing([Action::Abandon { assumption_id: id.clone() }]),
+            .with_actions([Action::Abandon { assumption_id: id.clone() }]),
     ];
     let is_ours = |option: &&Choice| others.iter().any(|other| other.label.eq_ignore_ascii_case(option.label.trim()));
     let mut ways: Vec<_> = own.iter().filter(|option| !is_ours(option)).cloned().collect();
     ways.extend(usual.into_iter().take(if ways.is_empty() { 2 } else { 0 }));
-    ways.into_iter().map(|way| way.doing([Action::Resume { assumption_id: id.clone() }])).chain(others).collect()
+    ways.into_iter().map(|way| way.with_actions([Action::Resume { assumption_id: id.clone() }])).chain(others).collect()
 }
 
 fn question(
     assumption: &Assumption,
     (ticket, caller): (&str, &Name),
     report: &Refute,
-    held: Held,
+    held: HeldTasks,
     cx: &Cx,
 ) -> EscalationToChiefAgentic {
     let Assumption { id, claim, blast_radius, .. } = assumption;
@@ -54,14 +54,14 @@ fn question(
         0 => "No unfinished task names it, so none is held.".to_owned(),
         n => format!(
             "It holds {}: {named}{}. The rest of the work goes on.",
-            count(n, "task"),
+            pluralize(n, "task"),
             if n > NAMED { ", …" } else { "" }
         ),
     };
     let situation = Situation {
         summary: report.summary.clone().unwrap_or_else(|| format!("The assumption {id} does not hold: {claim}")),
         impact: blast_radius.iter().fold(impact, |impact, radius| format!("{impact} At stake: {radius}")),
-        root_cause: report.evidence.as_deref().map(|evidence| clip(evidence, QUOTED_BYTES)),
+        root_cause: report.evidence.as_deref().map(|evidence| truncate_to_json_bytes(evidence, QUOTED_BYTES)),
         ..Situation::default()
     };
     let (new_id, from) = (cx.new_id(ticket), caller.clone());
@@ -99,10 +99,10 @@ impl Memory {
             assumption_id: id.clone(),
             evidence: testimony(Basis::Run, false, text, &cx),
         });
-        cx.ask(cx.caller.clone(), &Hold { assumption_id: id.clone(), task_id: report.task_id.clone() });
-        let (ticket, caller) = (cx.ticket.to_owned(), cx.me().clone());
+        cx.forward(cx.caller.clone(), &Hold { assumption_id: id.clone(), task_id: report.task_id.clone() });
+        let (ticket, caller) = (cx.request_key.to_owned(), cx.caller_name().clone());
         let pending = Event::FailurePending {
-            ticket,
+            request_key: ticket,
             caller: caller.clone(),
             assumption_id: id,
             report: Some(report.clone().into()),
@@ -114,19 +114,20 @@ impl Memory {
     /// Delegation, or after it escalation, has answered.
     pub(crate) fn go_on(&self, ticket: String, answer: &str, cx: Cx) {
         let Some(Failing { caller, assumption_id, report }) = self.failing.get(&ticket) else { return };
-        let outcome = match report.as_ref().map(|report| (report, read_reply::<Held>(answer.as_bytes()))) {
+        let outcome = match report.as_ref().map(|report| (report, read_reply::<HeldTasks>(answer.as_bytes()))) {
             Some((report, Ok(held))) if held.is_holding => {
                 let question = question(&self.assumptions[assumption_id], (&ticket, caller), report, held, &cx);
-                cx.ask_for(&ticket, Caller::new(caller.clone()), &question);
+                cx.forward_with_key(&ticket, Caller::new(caller.clone()), &question);
                 let assumption_id = assumption_id.clone();
-                let pending = Event::FailurePending { ticket, caller: caller.clone(), assumption_id, report: None };
+                let pending =
+                    Event::FailurePending { request_key: ticket, caller: caller.clone(), assumption_id, report: None };
                 return cx.record_private(caller, Vec::new(), pending);
             }
             Some((_, held)) => held.map(|_| None),
             None => read_reply(answer.as_bytes())
                 .map(|raised: EscalationReply| Some(raised.escalation.question.escalation_id)),
         };
-        cx.answer(&ticket, outcome.map_or_else(Reply::refusal, |raised| reply(assumption_id, raised)));
-        cx.record_private(caller, Vec::new(), Event::FailureSettled { ticket });
+        cx.answer_pending(&ticket, outcome.map_or_else(Reply::refusal, |raised| reply(assumption_id, raised)));
+        cx.record_private(caller, Vec::new(), Event::FailureSettled { request_key: ticket });
     }
 }

@@ -13,10 +13,10 @@ mod tests;
 
 use crewbus_protocol::{
     AssumptionId, Refusal, ServiceName, Timestamp,
-    between::Tell,
     memory::{Event, Request},
+    service_message::ServiceMessage,
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service};
 
 pub use crate::assumptions::Memory;
 
@@ -31,15 +31,20 @@ pub enum Timer {
 type Cx<'a, 'b> = &'a mut Context<'b, Memory>;
 type Decided = Result<Outcome<Memory>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Memory>()
+}
+
 impl Service for Memory {
     const NAME: ServiceName = ServiceName::Memory;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = ();
+    type LeaderMemory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
@@ -49,7 +54,7 @@ impl Service for Memory {
             Request::Import(import) => self.import(import, cx),
             Request::Show(show) => assumptions::reply(&self.find(&show.id)?.id, None).into(),
             Request::List(list) => self.list(list),
-            Request::Record(record) => self.decisions.record(record, cx),
+            Request::RecordDecision(record) => self.decisions.record(record, cx),
             Request::Mark(mark) => decisions::mark(mark, cx),
             Request::ListDecisions(list) => decisions::list(list, &cx),
             Request::Measure(measure) => self.decisions.measure(measure, &cx),
@@ -64,11 +69,13 @@ impl Service for Memory {
         match cause {
             Cause::Timer(Timer::Stale(assumption_id)) => cx.record(Event::AssumptionStale { assumption_id }),
             Cause::Timer(Timer::Report) => self.decisions.report(cx),
-            Cause::Told(Tell::Attempted { holder, record, verdict }) => {
+            Cause::Message(ServiceMessage::AttemptEnded { holder, record, verdict }) => {
                 self.decisions.attempted(holder, *record, verdict, cx)
             }
-            Cause::Told(Tell::Rests { task_id, on }) => self.rest(task_id, on, cx),
-            Cause::Told(Tell::Answer { ticket, reply }) => self.go_on(ticket, &reply, cx),
+            Cause::Message(ServiceMessage::TaskAssumes { task_id, assumption_id: on }) => self.rest(task_id, on, cx),
+            Cause::Message(ServiceMessage::ForwardedReply { request_key: ticket, reply }) => {
+                self.go_on(ticket, &reply, cx)
+            }
             _ => {}
         }
     }
@@ -77,11 +84,11 @@ impl Service for Memory {
         self.record(event, effects);
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         let stale = self
             .assumptions
             .values()
-            .filter_map(|one| Some((Timer::Stale(one.id.clone()), When::At(assumptions::stale_at(one)?))));
+            .filter_map(|one| Some((Timer::Stale(one.id.clone()), Deadline::At(assumptions::stale_at(one)?))));
         stale.chain(self.decisions.timer()).collect()
     }
 }

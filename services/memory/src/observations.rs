@@ -5,11 +5,10 @@ use std::{collections::BTreeMap, ops::Bound};
 use crewbus_protocol::{
     Code, Label, Name, Refusal, Role,
     decision::{Forget, Note, Observation, ObservationReply, Observations, Recall, Remember},
-    line,
     memory::Event,
-    secret,
+    sanitize_line, secret,
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cx, Decided, Memory, decisions::may_read};
@@ -24,7 +23,7 @@ pub(crate) struct Notes {
 }
 
 fn folded(about: &str) -> String {
-    line(about).trim().to_lowercase()
+    sanitize_line(about).trim().to_lowercase()
 }
 
 fn key(about: &str, author: &Name) -> String {
@@ -49,7 +48,7 @@ impl Memory {
     }
 
     pub(crate) fn remember(&self, Remember { about, kind, text }: &Remember, cx: Cx) -> Decided {
-        let (me, Notes { by_subject, counts }) = (cx.me().clone(), &self.notes);
+        let (me, Notes { by_subject, counts }) = (cx.caller_name().clone(), &self.notes);
         cx.crew.liveness(&me).require_working(&me)?;
         if folded(about).is_empty() {
             return Err(Refusal::invalid("about", "say what it is about"));
@@ -63,30 +62,31 @@ impl Memory {
         let note = Note { about, agent_id: me, kind: kind.clone().unwrap_or_else(Label::task), text, at: cx.now.wall };
         let observation = self.weighed(&note, &cx);
         cx.record(Event::ObservationShared { note });
-        Reply::of(&ObservationReply { observation }).into()
+        Reply::success(&ObservationReply { observation }).into()
     }
 
     pub(crate) fn forget(&self, Forget { about, agent_id }: &Forget, cx: Cx) -> Decided {
-        let author = agent_id.clone().unwrap_or_else(|| cx.me().clone());
-        if author != *cx.me() && !cx.has_role(Role::Chief) {
+        let author = agent_id.clone().unwrap_or_else(|| cx.caller_name().clone());
+        if author != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because("only the Chief takes back another agent's observation"));
         }
         let note = self.notes.by_subject.get(&key(about, &author));
         let note =
             note.ok_or_else(|| Code::NotFound.because(format!("{author} has no observation about {about:?}")))?;
         cx.record(Event::ObservationForgotten { about: note.about.clone(), author });
-        Reply::of(&ObservationReply { observation: self.weighed(note, &cx) }).into()
+        Reply::success(&ObservationReply { observation: self.weighed(note, &cx) }).into()
     }
 
     pub(crate) fn recall(&self, Recall { about, agent_id, cursor }: &Recall, cx: &Cx) -> Decided {
         may_read(cx)?;
-        agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
         let start = folded(about.as_deref().unwrap_or_default());
         let from = cursor.clone().map_or(Bound::Included(start.clone()), Bound::Excluded);
         let notes =
             self.notes.by_subject.range((from, Bound::Unbounded)).take_while(|(key, _)| key.starts_with(&start));
         let notes = notes.filter(|(_, note)| agent_id.as_ref().is_none_or(|name| *name == note.agent_id));
-        let (observations, cursor) = page(notes.map(|(key, note)| (key, self.weighed(note, cx))));
-        Reply::of(&Observations { observations, cursor }).into()
+        let crewbus_replica::Page { items: observations, cursor } =
+            paginate(notes.map(|(key, note)| (key, self.weighed(note, cx))));
+        Reply::success(&Observations { observations, cursor }).into()
     }
 }

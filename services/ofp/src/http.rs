@@ -8,8 +8,8 @@ use axum::{
     extract::{Path, Query, rejection::QueryRejection},
     routing::{get, post},
 };
-use crewbus_http::door::{self, Caller, Refused};
-use crewbus_nats::Callers;
+use crewbus_http::incoming::{self, CallerClient, HttpRefusal};
+use crewbus_nats::ClientPool;
 use crewbus_protocol::{
     Code, Refusal, limits,
     ofp::{Post, Show},
@@ -26,22 +26,22 @@ struct Following {
     wait_ms: u64,
 }
 
-pub fn routes(callers: Callers) -> Router {
+pub fn routes(callers: ClientPool) -> Router {
     Router::new().route("/ofp", post(take)).route("/ofp/{*id}", get(follow)).with_state(callers)
 }
 
-async fn take(Caller(caller): Caller, body: Body) -> Result<Json<Value>, Refused> {
+async fn take(CallerClient(caller): CallerClient, body: Body) -> Result<Json<Value>, HttpRefusal> {
     let client = caller?;
-    let envelope = door::json(&door::read(body, limits::BODY_BYTES).await?)?;
+    let envelope = incoming::parse_json(&incoming::read_body(body, limits::MAX_BODY_BYTES).await?)?;
     Ok(Json(client.call(&Post { envelope }).await?.envelope))
 }
 
 /// For a conversant that has no address at which to be called.
 async fn follow(
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     Path(id): Path<String>,
     query: Result<Query<Following>, QueryRejection>,
-) -> Result<Json<Value>, Refused> {
+) -> Result<Json<Value>, HttpRefusal> {
     let (client, id) = (caller?, id.parse().map_err(|why| Refusal::invalid("id", why))?);
     let Query(Following { after, wait_ms }) = query.map_err(|error| Code::Invalid.because(error.body_text()))?;
     let wait = Duration::from_millis(wait_ms.min(LONGEST_WAIT_MS));

@@ -11,3 +11,8 @@ mod rules;
 pub use courier::{carry, discover};
 pub use http::routes;
 pub use rules::Hall;
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Hall>()
+}

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crewbus_protocol::{
-    Code, Label, Refusal, clip, limits,
-    liveness::Counts,
+    Code, Label, Refusal, limits,
+    liveness::DecisionCounts,
     prompts::{Deploy, Deployed, Event, Prompt, Stage, Version, VersionRef},
-    secret,
+    secret, truncate_to_json_bytes,
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 use similar::TextDiff;
 
 use crate::{Cx, Decided, Library, library::Entry};
@@ -43,10 +43,10 @@ fn check(prompt: &Prompt) -> Result<(), Refusal> {
         () if id.as_str().contains('@') || id.as_str().len() > 80 => {
             Refusal::invalid("prompt_id", "use up to 80 bytes, and no @")
         }
-        () if prompt.text.len() > limits::DEFINITION_BYTES => {
-            Code::TooLarge.because(format!("{id} is over {} bytes", limits::DEFINITION_BYTES))
+        () if prompt.text.len() > limits::MAX_DEFINITION_BYTES => {
+            Code::TooLarge.because(format!("{id} is over {} bytes", limits::MAX_DEFINITION_BYTES))
         }
-        () if prompt.changelog.iter().chain([&prompt.text]).any(|text| secret::find(text).is_some()) => {
+        () if prompt.changelog.iter().chain([&prompt.text]).any(|text| secret::find_line(text).is_some()) => {
             Refusal::invalid("text", format!("{id} holds a secret; take that out, and revoke it"))
         }
         () => return Ok(()),
@@ -113,7 +113,7 @@ impl Library {
                 let diff =
                     TextDiff::configure().timeout(DIFF_TIME).diff_lines(&before, &after).unified_diff().to_string();
                 let Prompt { prompt_id, rollback_threshold, eval_suite, changelog, text, .. } = prompt.clone();
-                let (deployed_at, reason, gate, results) = (None, None, None, Counts::default());
+                let (deployed_at, reason, gate, results) = (None, None, None, DecisionCounts::default());
                 let (stage, share, staged_at) = (Stage::Staged, *share, cx.now.wall);
                 let version = Version {
                     prompt_id,
@@ -133,15 +133,15 @@ impl Library {
                 cx.record(Event::PromptDeploy {
                     version: Box::new(version),
                     text,
-                    diff: clip(&diff, 2 * limits::DEFINITION_BYTES),
+                    diff: truncate_to_json_bytes(&diff, 2 * limits::MAX_DEFINITION_BYTES),
                 });
             }
             shown.extend((is_new || waits || is_named).then(|| id.clone()));
             newest.insert(id, (number, text));
         }
-        Reply::after(move |this: &Self, _| {
-            let (versions, _) =
-                page(shown.iter().filter_map(|id| Some((id, this.prompts[id].last()?.version.clone()))));
+        Reply::from_state(move |this: &Self, _| {
+            let crewbus_replica::Page { items: versions, .. } =
+                paginate(shown.iter().filter_map(|id| Some((id, this.prompts[id].last()?.version.clone()))));
             Ok(Deployed { versions })
         })
         .into()

@@ -13,8 +13,8 @@ use std::convert::Infallible;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
-    between::Tell,
     prompts::{Event, Request, VersionRef},
+    service_message::ServiceMessage,
 };
 use crewbus_replica::{Cause, Context, Effects, Outcome, Service};
 
@@ -23,6 +23,11 @@ pub use crate::library::Library;
 type Cx<'a, 'b> = &'a mut Context<'b, Library>;
 type Decided = Result<Outcome<Library>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Library>()
+}
+
 impl Service for Library {
     const NAME: ServiceName = ServiceName::Prompts;
 
@@ -30,7 +35,7 @@ impl Service for Library {
     type Event = Event;
     type Timer = Infallible;
     /// Counts the calls that were routed while each prompt had a candidate.
-    type Memory = std::collections::BTreeMap<crewbus_protocol::Label, u64>;
+    type LeaderMemory = std::collections::BTreeMap<crewbus_protocol::Label, u64>;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
@@ -48,8 +53,8 @@ impl Service for Library {
 
     fn react(&self, cause: Cause<Infallible>, cx: Cx) {
         match cause {
-            Cause::Told(Tell::Gated { prompt, gate }) => self.gate(&prompt, gate, cx),
-            Cause::Told(Tell::Served { by, counts }) => self.weigh(&by, counts, cx),
+            Cause::Message(ServiceMessage::PromptGated { prompt, gate }) => self.gate(&prompt, gate, cx),
+            Cause::Message(ServiceMessage::PromptServed { prompt: by, counts }) => self.weigh(&by, counts, cx),
             _ => {}
         }
     }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crewbus_protocol::{
     Code, Label, Refusal, Timestamp,
-    liveness::Counts,
+    liveness::DecisionCounts,
     prompts::{Event, History, Prompts, Served, Stage, Summary, Version, VersionRef},
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 use serde::{Deserialize, Serialize};
 
 use crate::Decided;
@@ -32,7 +32,7 @@ pub(crate) struct Entry {
 }
 
 /// A changed mark takes away the latest one like the old.
-pub(crate) fn add_mark(marks: &mut VecDeque<bool>, counts: &Counts) {
+pub(crate) fn add_mark(marks: &mut VecDeque<bool>, counts: &DecisionCounts) {
     for (is_accepted, change) in [(true, counts.accepted), (false, counts.corrected)] {
         match change {
             1.. => marks.push_back(is_accepted),
@@ -46,7 +46,7 @@ pub(crate) fn add_mark(marks: &mut VecDeque<bool>, counts: &Counts) {
 /// Its latest versions, as the decision leaves them.
 pub(crate) fn history(id: &Label) -> Decided {
     let id = id.clone();
-    Reply::after(move |library: &Library, _| {
+    Reply::from_state(move |library: &Library, _| {
         let all = library.versions(&id)?;
         Ok(History {
             versions: all[all.len().saturating_sub(SHOWN)..].iter().map(|entry| entry.version.clone()).collect(),
@@ -82,7 +82,7 @@ impl Library {
     }
 
     pub(crate) fn served(&self, wanted: &VersionRef) -> Decided {
-        Reply::of(&Served {
+        Reply::success(&Served {
             prompt_version: wanted.to_string(),
             version: wanted.version,
             text: self.whole_text(self.find(wanted)?),
@@ -103,8 +103,8 @@ impl Library {
             };
             Some((id, summary))
         });
-        let (prompts, cursor) = page(summaries);
-        Reply::of(&Prompts { prompts, cursor }).into()
+        let crewbus_replica::Page { items: prompts, cursor } = paginate(summaries);
+        Reply::success(&Prompts { prompts, cursor }).into()
     }
 
     fn entry(&mut self, id: &Label, version: u32) -> &mut Entry {

@@ -3,7 +3,7 @@
 use crewbus_protocol::{
     Code, Label,
     escalation::{Action, Choice, EscalationType, Situation},
-    liveness::Counts,
+    liveness::DecisionCounts,
     prompts::{Event, Gate, RollBack, Stage, VersionRef},
 };
 
@@ -29,7 +29,7 @@ fn alert(fallen: &VersionRef, why: &str, restored: Option<VersionRef>, cx: Cx) {
             Choice::new("mend", "Deploy a new version", "Until it passes, its calls are refused"),
             Choice::new("leave", "Do without this prompt", "Its agents must stop naming it"),
         ];
-        return cx.alarm(
+        return cx.raise_alarm(
             &fallen.to_string(),
             EscalationType::RepeatedFailure,
             Situation { summary, impact, ..Situation::default() },
@@ -40,9 +40,9 @@ fn alert(fallen: &VersionRef, why: &str, restored: Option<VersionRef>, cx: Cx) {
     let options = vec![
         Choice::new("keep", format!("Go on with {restored}"), "Deploy a new version when it is mended"),
         Choice::new("further", format!("Roll back {restored} too"), "With no earlier version, its calls are refused")
-            .doing([Action::RollBack { prompt_id: restored.prompt_id, version: restored.version }]),
+            .with_actions([Action::RollBack { prompt_id: restored.prompt_id, version: restored.version }]),
     ];
-    cx.alarm(&fallen.to_string(), EscalationType::RepeatedFailure, situation, options);
+    cx.raise_alarm(&fallen.to_string(), EscalationType::RepeatedFailure, situation, options);
 }
 
 impl Library {
@@ -145,10 +145,10 @@ impl Library {
         serving
     }
 
-    pub(crate) fn weigh(&self, by: &VersionRef, counts: Counts, cx: Cx) {
+    pub(crate) fn weigh(&self, by: &VersionRef, counts: DecisionCounts, cx: Cx) {
         let Ok(entry) = self.find(by) else { return };
         cx.record_private(
-            &cx.me().clone(),
+            &cx.caller_name().clone(),
             Vec::new(),
             Event::PromptUsed { prompt_id: by.prompt_id.clone(), version: by.version, counts },
         );

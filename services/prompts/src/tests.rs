@@ -1,19 +1,19 @@
 use crewbus_protocol::{
     Role, ServiceName,
-    between::Tell,
-    liveness::Counts,
+    liveness::DecisionCounts,
     prompts::{Gate, VersionRef},
+    service_message::ServiceMessage,
 };
-use crewbus_replica::story::Story;
+use crewbus_replica::test_service::TestService;
 use serde_json::{Value, json};
 
 use crate::Library;
 
-fn bus() -> Story<Library> {
-    Story::new(&[("ana", Role::Agent)])
+fn bus() -> TestService<Library> {
+    TestService::new(&[("ana", Role::Agent)])
 }
 
-fn deploy(bus: &mut Story<Library>, prompts: Value, share: Option<u8>) -> Vec<String> {
+fn deploy(bus: &mut TestService<Library>, prompts: Value, share: Option<u8>) -> Vec<String> {
     let reply = bus.call("chief", "deploy", json!({ "prompts": prompts, "share": share }));
     let Some(versions) = reply["versions"].as_array() else {
         return vec![reply["error"]["code"].to_string().replace('"', "")];
@@ -24,18 +24,26 @@ fn deploy(bus: &mut Story<Library>, prompts: Value, share: Option<u8>) -> Vec<St
         .collect()
 }
 
-fn gate(bus: &mut Story<Library>, prompt: &str, passed: bool) {
+fn gate(bus: &mut TestService<Library>, prompt: &str, passed: bool) {
     let gate = Gate { run_id: 1, passed, summary: String::new(), file: None };
-    bus.tell(ServiceName::Eval, Tell::Gated { prompt: VersionRef::parse(prompt).unwrap(), gate });
+    bus.deliver_message(
+        ServiceName::Eval,
+        ServiceMessage::PromptGated { prompt: VersionRef::parse(prompt).unwrap(), gate },
+    );
 }
 
-fn mark(bus: &mut Story<Library>, prompt: &str, is_accepted: bool, times: usize) {
-    let counts = Counts { accepted: is_accepted.into(), corrected: (!is_accepted).into(), ..Counts::default() };
-    (0..times)
-        .for_each(|_| bus.tell(ServiceName::Memory, Tell::Served { by: VersionRef::parse(prompt).unwrap(), counts }));
+fn mark(bus: &mut TestService<Library>, prompt: &str, is_accepted: bool, times: usize) {
+    let counts =
+        DecisionCounts { accepted: is_accepted.into(), corrected: (!is_accepted).into(), ..DecisionCounts::default() };
+    (0..times).for_each(|_| {
+        bus.deliver_message(
+            ServiceName::Memory,
+            ServiceMessage::PromptServed { prompt: VersionRef::parse(prompt).unwrap(), counts },
+        )
+    });
 }
 
-fn served(bus: &mut Story<Library>, id: &str) -> String {
+fn served(bus: &mut TestService<Library>, id: &str) -> String {
     let reply = bus.call("ana", "serve", json!({ "prompt_id": id }));
     reply["text"].as_str().or(reply["error"]["code"].as_str()).unwrap().to_owned()
 }
@@ -54,12 +62,15 @@ fn only_a_version_that_has_passed_serves_and_one_that_does_badly_never_does_agai
     gate(&mut bus, "p@3", true);
     mark(&mut bus, "p@4", true, 200);
     mark(&mut bus, "p@4", false, 15);
-    assert_eq!((served(&mut bus, "p"), bus.told().len()), ("four".to_owned(), 0));
+    assert_eq!((served(&mut bus, "p"), bus.take_sent_messages().len()), ("four".to_owned(), 0));
     mark(&mut bus, "p@4", false, 2);
     gate(&mut bus, "p@4", true);
-    assert_eq!((served(&mut bus, "p"), bus.told().len()), ("two".to_owned(), 1));
+    assert_eq!((served(&mut bus, "p"), bus.take_sent_messages().len()), ("two".to_owned(), 1));
     assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "p", "text": "five", "version": 4 }]), None), ["invalid"]);
-    assert_eq!(bus.outcome("ana", "deploy", json!({ "prompts": [{ "prompt_id": "p", "text": "mine" }] })), "forbidden");
+    assert_eq!(
+        bus.call_outcome("ana", "deploy", json!({ "prompts": [{ "prompt_id": "p", "text": "mine" }] })),
+        "forbidden"
+    );
 }
 
 #[test]
@@ -89,7 +100,7 @@ fn a_candidate_gets_its_share_and_is_promoted_only_on_enough_marks_that_are_no_w
         deploy(&mut bus, json!([{ "prompt_id": "p", "text": text }]), Some(25));
         gate(&mut bus, &format!("p@{n}"), true);
     }
-    let share = |bus: &mut Story<Library>| (0..20).filter(|_| served(bus, "p") == "new").count();
+    let share = |bus: &mut TestService<Library>| (0..20).filter(|_| served(bus, "p") == "new").count();
     for (version, is_accepted, times, expected) in
         [("p@1", true, 19, 5), ("p@1", false, 1, 5), ("p@2", true, 18, 5), ("p@2", false, 2, 5), ("p@2", true, 20, 20)]
     {

@@ -10,12 +10,12 @@ use crewbus_protocol::{
     registry::{Agent, AgentReply, Agents, Event, List, Revision, Skill},
     role::AgentTask,
 };
-use crewbus_replica::{Crew, Effects, Reply, When, page};
+use crewbus_replica::{Crew, Deadline, Effects, Reply, paginate};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cx, Decided, Timer, living::SWEEP, naming::reserved};
 
-pub(crate) const AT_ONCE: When = When::At(Timestamp::UNIX_EPOCH);
+pub(crate) const AT_ONCE: Deadline = Deadline::At(Timestamp::UNIX_EPOCH);
 /// As long as the longest recovery that the thresholds allow.
 const DAYS_KEPT: TimeDelta = TimeDelta::days(366);
 
@@ -49,7 +49,7 @@ pub(crate) struct Entry {
 
 /// A judge, an observer or an adapter makes none of the decisions that are recorded.
 fn works(name: &Name, crew: &Crew) -> bool {
-    crew.has_role(name, Role::Agent) || !crew.has_roles(name)
+    crew.has_role(name, Role::Agent) || !crew.has_any_role(name)
 }
 
 /// What the other services say of an agent.
@@ -63,20 +63,20 @@ impl Hearsay {
     pub fn of(name: &Name, crew: &Crew) -> Self {
         Self {
             governance: crew.governance(name).to_owned(),
-            over_budget: crew.over_budget(name).cloned(),
+            over_budget: crew.exceeded_budget(name).cloned(),
             works: works(name, crew),
         }
     }
 }
 
 pub(crate) fn revision_key(name: &Name, revision: u32) -> String {
-    format!("{} {revision}", name.folded())
+    format!("{} {revision}", name.case_folded())
 }
 
 /// The agent as the decision leaves it.
 pub(crate) fn reply(name: &Name, cx: &Cx) -> Decided {
-    let (key, hearsay) = (name.folded(), Hearsay::of(name, cx.crew));
-    Reply::after(move |this: &Registry, _| Ok(AgentReply { agent: this.agents[&key].show(hearsay) })).into()
+    let (key, hearsay) = (name.case_folded(), Hearsay::of(name, cx.crew));
+    Reply::from_state(move |this: &Registry, _| Ok(AgentReply { agent: this.agents[&key].show(hearsay) })).into()
 }
 
 impl Entry {
@@ -98,9 +98,9 @@ impl Entry {
         let definition = Definition {
             capabilities: self.capabilities.iter().filter_map(|text| text.parse().ok()).collect(),
             interactive: self.is_session,
-            ..Definition::usual(self.name.clone())
+            ..Definition::standard(self.name.clone())
         };
-        let (format, applied_by) = (Format::Generated, crewbus_protocol::ServiceName::Registry.speaker());
+        let (format, applied_by) = (Format::Generated, crewbus_protocol::ServiceName::Registry.sender_name());
         Revision { definition, format, definition_path: None, revision: 0, applied_by, applied_at: self.added_at }
     }
 
@@ -119,7 +119,7 @@ impl Entry {
             paused: self.paused,
             reason: self.reason.clone(),
             added_at: self.added_at,
-            autonomy: self.grant().while_in(self.liveness()),
+            autonomy: self.grant().effective_in(self.liveness()),
             over_budget,
             definition_path: revision.and_then(|revision| revision.definition_path.clone()),
             format: revision.map_or(Format::Generated, |revision| revision.format),
@@ -136,7 +136,7 @@ impl Entry {
     pub fn is_watched(&self, crew: &Crew) -> bool {
         let is_expected = match self.definition() {
             Some(definition) => !definition.interactive,
-            None => !self.is_session && (self.calibration.last_decision_at.is_some() || !crew.has_reported(&self.name)),
+            None => !self.is_session && (self.calibration.last_decision_at.is_some() || !crew.has_ever_run(&self.name)),
         };
         is_expected && works(&self.name, crew)
     }
@@ -144,26 +144,27 @@ impl Entry {
 
 impl Registry {
     pub(crate) fn find(&self, name: &Name, cx: &Cx) -> Result<&Entry, Refusal> {
-        cx.crew.require(name)?;
-        self.agents.get(&name.folded()).ok_or_else(|| reserved(name))
+        cx.crew.require_known(name)?;
+        self.agents.get(&name.case_folded()).ok_or_else(|| reserved(name))
     }
 
     pub(crate) fn list(&self, List { cursor }: &List, cx: &Cx) -> Decided {
         let after = (Bound::Excluded(cursor.clone().unwrap_or_default()), Bound::Unbounded);
         let present = self.agents.range(after).filter(|(_, entry)| entry.liveness() != Liveness::Retired);
-        let (agents, cursor) = page(present.map(|(key, entry)| (key, entry.show(Hearsay::of(&entry.name, cx.crew)))));
-        Reply::of(&Agents { agents, cursor }).into()
+        let crewbus_replica::Page { items: agents, cursor } =
+            paginate(present.map(|(key, entry)| (key, entry.show(Hearsay::of(&entry.name, cx.crew)))));
+        Reply::success(&Agents { agents, cursor }).into()
     }
 
     fn entry(&mut self, name: &Name) -> &mut Entry {
-        self.agents.get_mut(&name.folded()).expect("events name registered agents")
+        self.agents.get_mut(&name.case_folded()).expect("events name registered agents")
     }
 
     fn set_beat(&mut self, name: &Name, next: Option<Timestamp>, fx: &mut Effects<Timer>) {
         self.entry(name).next_beat = next;
         match next {
-            Some(at) => fx.arm(Timer::Beat(name.clone()), When::At(at)),
-            None => fx.disarm(Timer::Beat(name.clone())),
+            Some(at) => fx.start_timer(Timer::Beat(name.clone()), Deadline::At(at)),
+            None => fx.cancel_timer(Timer::Beat(name.clone())),
         }
     }
 
@@ -186,8 +187,8 @@ impl Registry {
                     seen_at: at,
                     staged_tools: Vec::new(),
                 };
-                self.agents.insert(name.folded(), entry);
-                fx.arm_once(Timer::Sweep, When::At(at + SWEEP));
+                self.agents.insert(name.case_folded(), entry);
+                fx.start_timer_unless_running(Timer::Sweep, Deadline::At(at + SWEEP));
             }
             Event::AgentUpdated { name, capabilities } => self.entry(name).capabilities.clone_from(capabilities),
             Event::AgentAssigned { name, agent_task } => self.entry(name).agent_task.clone_from(agent_task),
@@ -196,19 +197,18 @@ impl Registry {
             }
             Event::AgentResumed { name, .. } => (self.entry(name).paused, self.entry(name).reason) = (false, None),
             Event::AgentToolsPassed { name } => self.entry(name).staged_tools.clear(),
-            Event::AgentDefined { name, revision, next_beat, staged_tools } => {
+            Event::AgentDefined { name, revision, next_run_at: next_beat, staged_tools } => {
                 self.entry(name).staged_tools.clone_from(staged_tools);
-                fx.finish(revision_key(name, revision.revision), revision);
+                fx.archive(revision_key(name, revision.revision), revision);
                 let entry = self.entry(name);
                 if entry.revision.replace(revision.clone()).is_none() {
                     entry.seen_at = at;
                 }
                 self.set_beat(name, *next_beat, fx);
-                fx.arm(Timer::Review(name.clone()), AT_ONCE);
+                fx.start_timer(Timer::Review(name.clone()), AT_ONCE);
             }
-            Event::AgentScheduled { name, next_beat, .. } | Event::BeatSkipped { name, next_beat } => {
-                self.set_beat(name, *next_beat, fx)
-            }
+            Event::AgentScheduled { name, next_run_at: next_beat, .. }
+            | Event::ScheduledRunSkipped { name, next_run_at: next_beat } => self.set_beat(name, *next_beat, fx),
             Event::AgentLiveness { name, transition } => {
                 let entry = self.entry(name);
                 entry.transition = Some(Box::new(Transition { evidence: None, ..transition.clone() }));
@@ -219,19 +219,19 @@ impl Registry {
                 if transition.to_state == Liveness::Retired {
                     self.set_beat(name, None, fx);
                 }
-                fx.arm(Timer::Review(name.clone()), AT_ONCE);
+                fx.start_timer(Timer::Review(name.clone()), AT_ONCE);
             }
             Event::AgentCalibrated { name, added } => {
                 let own = &mut self.entry(name).calibration;
                 own.last_decision_at = own.last_decision_at.max(added.last_decision_at);
                 for (day, kinds) in &added.days {
-                    kinds.iter().for_each(|(kind, counts)| own.count(*day, kind, counts));
+                    kinds.iter().for_each(|(kind, counts)| own.add_counts(*day, kind, counts));
                 }
                 own.days = own.days.split_off(&(at - DAYS_KEPT).date_naive());
-                fx.arm(Timer::Review(name.clone()), AT_ONCE);
+                fx.start_timer(Timer::Review(name.clone()), AT_ONCE);
             }
             Event::AgentSeen { name } => self.entry(name).seen_at = at,
-            Event::ThresholdsSet { .. } => fx.arm(Timer::Sweep, AT_ONCE),
+            Event::ThresholdsSet { .. } => fx.start_timer(Timer::Sweep, AT_ONCE),
             Event::SkillPublished { skill } => _ = self.skills.insert(skill.slug.clone(), skill.clone()),
         }
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     Code, Name, Refusal, Role,
-    between::Change,
-    definition::{Allowance, Definition, Filed, Format, Permission, Rights},
-    registry::{Applied, Apply, Defined, Event, Revision, ShowDefinition},
+    definition::{Definition, Format, MoneyBudget, Permission, Rights, SourcedDefinition},
+    registry::{Applied, Apply, DefinitionReply, Event, Revision, ShowDefinition},
+    service_message::AgentChange,
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 
 use crate::{
     Cx, Decided, Registry,
@@ -22,7 +22,11 @@ pub(crate) fn capabilities(definition: &Definition) -> impl Iterator<Item = Stri
     definition.capabilities.iter().map(ToString::to_string).chain(features)
 }
 
-pub(crate) fn define(entry: Option<&Entry>, Filed { definition, format, definition_path }: Filed, cx: Cx) {
+pub(crate) fn define(
+    entry: Option<&Entry>,
+    SourcedDefinition { definition, format, definition_path }: SourcedDefinition,
+    cx: Cx,
+) {
     let (name, before) = (definition.agent_id.clone(), entry.and_then(|entry| entry.revision.as_ref()));
     if entry.is_none() {
         Registry::register(&name, Vec::new(), false, cx);
@@ -32,24 +36,24 @@ pub(crate) fn define(entry: Option<&Entry>, Filed { definition, format, definiti
     // For an agent that has evals, a tool that is new to it waits for them. One that is taken away goes at once.
     let is_served = |tool: &_| definition.eval_suite.is_none() || cx.crew.rights(&name).tool_set.contains(tool);
     let (tool_set, staged_tools) = definition.tool_set.iter().cloned().partition(is_served);
-    cx.announce(&name, Change::Defined(Box::new(Rights { tool_set, ..definition.rights() })));
+    cx.announce(&name, AgentChange::RightsChanged(Box::new(Rights { tool_set, ..definition.rights() })));
     let next_beat = match before.is_some_and(|before| before.definition.schedule == definition.schedule) {
         true => entry.and_then(|entry| entry.next_beat),
         false => definition.schedule.as_ref().and_then(|cron| cron.next_after(cx.now.wall)),
     };
     let (revision, applied_by, applied_at) =
-        (before.map_or(1, |before| before.revision + 1), cx.me().clone(), cx.now.wall);
+        (before.map_or(1, |before| before.revision + 1), cx.caller_name().clone(), cx.now.wall);
     let revision = Box::new(Revision { definition, format, definition_path, revision, applied_by, applied_at });
-    cx.record_for(&name, Event::AgentDefined { name: name.clone(), revision, next_beat, staged_tools });
+    cx.record_for(&name, Event::AgentDefined { name: name.clone(), revision, next_run_at: next_beat, staged_tools });
 }
 
 fn is_within(new: &Rights, own: &Rights) -> bool {
-    let is_covered = |own: &Allowance| {
-        let same_terms = |new: &Allowance| Allowance { cap_cents: own.cap_cents, ..new.clone() } == *own;
+    let is_covered = |own: &MoneyBudget| {
+        let same_terms = |new: &MoneyBudget| MoneyBudget { cap_cents: own.cap_cents, ..new.clone() } == *own;
         new.budget.as_ref().is_some_and(|new| same_terms(new) && new.cap_cents <= own.cap_cents)
     };
     let is_as_narrow = match &new.scope {
-        Some(scope) => own.reaches(Some(scope)),
+        Some(scope) => own.can_work_in(Some(scope)),
         None => own.scope.is_none() && (own.targets.is_none() || own.targets == new.targets),
     };
     new.permissions.granted().all(|permission| own.permissions.has(permission))
@@ -63,19 +67,21 @@ fn admit(entry: Option<&Entry>, new: &Definition, cx: &Cx) -> Result<(), Refusal
     let name = &new.agent_id;
     let problem = match entry.map(|entry| entry.definition().cloned().unwrap_or_else(|| entry.generated().definition)) {
         None => {
-            cx.require(Permission::CreateAgents, "register an agent")?;
-            if is_within(&new.rights(), cx.crew.rights(cx.me())) {
+            cx.require_permission(Permission::CreateAgents, "register an agent")?;
+            if is_within(&new.rights(), cx.crew.rights(cx.caller_name())) {
                 return Ok(());
             }
-            format!("{name} would have permissions, tools, a scope or a budget beyond those of {}", cx.me())
+            format!("{name} would have permissions, tools, a scope or a budget beyond those of {}", cx.caller_name())
         }
-        Some(_) if name != cx.me() => format!("only the Chief changes another agent's definition, and {name} exists"),
+        Some(_) if name != cx.caller_name() => {
+            format!("only the Chief changes another agent's definition, and {name} exists")
+        }
         Some(old) => {
             if old.skills != new.skills {
-                cx.require(Permission::EditSkills, "change its skills")?;
+                cx.require_permission(Permission::EditSkills, "change its skills")?;
             }
             if old.skills == new.skills || (Definition { skills: new.skills.clone(), ..old.clone() }) != *new {
-                cx.require(Permission::EditAgentFiles, "change its definition")?;
+                cx.require_permission(Permission::EditAgentFiles, "change its definition")?;
             }
             let limits = |one: &Definition| {
                 (
@@ -97,21 +103,22 @@ fn admit(entry: Option<&Entry>, new: &Definition, cx: &Cx) -> Result<(), Refusal
 
 impl Registry {
     pub(crate) fn release_tools(&self, name: &Name, passed: u32, cx: Cx) {
-        let entry = self.agents.get(&name.folded()).filter(|entry| !entry.staged_tools.is_empty());
+        let entry = self.agents.get(&name.case_folded()).filter(|entry| !entry.staged_tools.is_empty());
         if let Some(latest) = entry.and_then(|entry| entry.revision.as_ref()).filter(|latest| latest.revision == passed)
         {
-            cx.announce(name, Change::Defined(Box::new(latest.definition.rights())));
+            cx.announce(name, AgentChange::RightsChanged(Box::new(latest.definition.rights())));
             cx.record_for(name, Event::AgentToolsPassed { name: name.clone() });
         }
     }
 
     pub(crate) fn define_all(&self, Apply { definitions }: &Apply, cx: Cx) -> Decided {
         let (mut seen, mut changed, mut shown) = (BTreeSet::new(), Vec::new(), Vec::new());
-        for filed @ Filed { definition, format, definition_path } in definitions {
+        for filed @ SourcedDefinition { definition, format, definition_path } in definitions {
             let name = &definition.agent_id;
-            let about =
-                |refusal: Refusal| Refusal { message: format!("{name}: {refusal}"), ..refusal }.with("agent_id", name);
-            if !seen.insert(name.folded()) {
+            let about = |refusal: Refusal| {
+                Refusal { message: format!("{name}: {refusal}"), ..refusal }.with_detail("agent_id", name)
+            };
+            if !seen.insert(name.case_folded()) {
                 return Err(about(Refusal::invalid("agent_id", "it is defined twice; keep one")));
             }
             if *format == Format::Generated {
@@ -119,21 +126,22 @@ impl Registry {
             }
             definition.check(cx.now.wall).map_err(about)?;
             let entry = self.vacancy(name, definitions.len())?;
-            shown.push((name.folded(), Hearsay::of(name, cx.crew)));
+            shown.push((name.case_folded(), Hearsay::of(name, cx.crew)));
             let is_same = |old: &Revision| {
                 (&old.definition, old.format, &old.definition_path) == (definition, *format, definition_path)
             };
             if entry.and_then(|entry| entry.revision.as_deref()).is_some_and(is_same) {
                 continue;
             }
-            if !cx.has_role(Role::Chief) {
+            if !cx.caller_has_role(Role::Chief) {
                 admit(entry, definition, &cx)?;
             }
             changed.push(name.clone());
             define(entry, filed.clone(), cx);
         }
-        Reply::after(move |this: &Self, _| {
-            let (agents, _) = page(shown.into_iter().map(|(key, hearsay)| ("", this.agents[&key].show(hearsay))));
+        Reply::from_state(move |this: &Self, _| {
+            let crewbus_replica::Page { items: agents, .. } =
+                paginate(shown.into_iter().map(|(key, hearsay)| ("", this.agents[&key].show(hearsay))));
             Ok(Applied { agents, changed })
         })
         .into()
@@ -145,13 +153,13 @@ impl Registry {
         let revision = match revision {
             None => entry.revision.as_deref().cloned().unwrap_or_else(|| entry.generated()),
             Some(0) => entry.generated(),
-            Some(wanted) => cx.finished.get(&revision_key(name, *wanted))?.ok_or_else(|| {
+            Some(wanted) => cx.archive.get(&revision_key(name, *wanted))?.ok_or_else(|| {
                 Code::NotFound.because(format!("{name} has no revision {wanted}; its latest is {}", agent.revision))
             })?,
         };
         let (skills, unbound) = self.bind(&revision.definition);
         let (evidence, transition) =
             (monitor::gather(entry, cx.crew, cx.now.wall), entry.transition.as_deref().cloned());
-        Reply::of(&Defined { agent, revision, skills, unbound, evidence, transition }).into()
+        Reply::success(&DefinitionReply { agent, revision, skills, unbound, evidence, transition }).into()
     }
 }

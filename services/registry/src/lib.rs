@@ -15,10 +15,10 @@ mod tests;
 
 use crewbus_protocol::{
     Name, Refusal, ServiceName, Timestamp,
-    between::{Change, News, Tell},
-    registry::{Event, Request, Tuned},
+    registry::{Event, Request, ThresholdsReply},
+    service_message::{AgentChange, AgentUpdate, ServiceMessage},
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
 
 pub use crate::agents::Registry;
 
@@ -34,21 +34,26 @@ pub enum Timer {
 type Cx<'a, 'b> = &'a mut Context<'b, Registry>;
 type Decided = Result<Outcome<Registry>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Registry>()
+}
+
 impl Service for Registry {
     const NAME: ServiceName = ServiceName::Registry;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = ();
+    type LeaderMemory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
             Request::Add(add) => self.add(add, cx),
             Request::Enrol(enrol) => self.enrol(&enrol.name, cx),
-            Request::Assign(assign) => self.assign(assign, cx),
+            Request::AssignRole(assign) => self.assign(assign, cx),
             Request::Pause(pause) => self.set_paused(&pause.name, true, &pause.reason, cx),
             Request::Resume(resume) => self.set_paused(&resume.name, false, &resume.reason, cx),
             Request::Show(show) => agents::reply(&self.find(&show.name, &cx)?.name, &cx),
@@ -57,9 +62,9 @@ impl Service for Registry {
             Request::ShowDefinition(show) => self.show_definition(show, &cx),
             Request::Enable(enable) => self.enable(enable, cx),
             Request::Retire(retire) => self.retire(retire, cx),
-            Request::Tune(tune) => living::tune(tune.thresholds, cx),
-            Request::ShowThresholds(_) => Reply::of(&Tuned { thresholds: cx.crew.thresholds() }).into(),
-            Request::Teach(teach) => self.teach(teach, cx),
+            Request::SetThresholds(tune) => living::tune(tune.thresholds, cx),
+            Request::ShowThresholds(_) => Reply::success(&ThresholdsReply { thresholds: cx.crew.thresholds() }).into(),
+            Request::PublishSkill(teach) => self.teach(teach, cx),
             Request::ListSkills(list) => self.list_skills(list),
         }
     }
@@ -67,15 +72,21 @@ impl Service for Registry {
     fn react(&self, cause: Cause<Timer>, cx: Cx) {
         match cause {
             Cause::Timer(Timer::Sweep) => self.sweep(cx),
-            Cause::Timer(Timer::Review(name)) => self.review(&self.agents[&name.folded()], cx),
-            Cause::Timer(Timer::Beat(name)) => scheduling::beat(&self.agents[&name.folded()], cx),
-            Cause::Told(Tell::Calibrated { name, added }) if self.agents.contains_key(&name.folded()) => {
+            Cause::Timer(Timer::Review(name)) => self.review(&self.agents[&name.case_folded()], cx),
+            Cause::Timer(Timer::Beat(name)) => scheduling::beat(&self.agents[&name.case_folded()], cx),
+            Cause::Message(ServiceMessage::CalibrationAdded { name, added })
+                if self.agents.contains_key(&name.case_folded()) =>
+            {
                 cx.record_private(&name, Vec::new(), Event::AgentCalibrated { name: name.clone(), added });
             }
-            Cause::Told(Tell::ToolsPassed { name, revision }) => self.release_tools(&name, revision, cx),
-            Cause::Told(Tell::OverBudget { name, reason }) => cx.announce(&name, Change::OverBudget(reason)),
-            Cause::News(News { name, change: Change::RunStarted(_) | Change::RunEnded(_) }) => {
-                let fileless = self.agents.get(&name.folded()).filter(|entry| entry.revision.is_none());
+            Cause::Message(ServiceMessage::ToolEvalsPassed { name, revision }) => {
+                self.release_tools(&name, revision, cx)
+            }
+            Cause::Message(ServiceMessage::OverBudget { name, reason }) => {
+                cx.announce(&name, AgentChange::OverBudget(reason))
+            }
+            Cause::AgentUpdate(AgentUpdate { name, change: AgentChange::RunStarted(_) | AgentChange::RunEnded(_) }) => {
+                let fileless = self.agents.get(&name.case_folded()).filter(|entry| entry.revision.is_none());
                 fileless.into_iter().for_each(|entry| _ = living::excuse(entry, cx));
             }
             _ => {}
@@ -86,11 +97,11 @@ impl Service for Registry {
         self.record(event, at, effects);
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         let beats = self
             .agents
             .values()
-            .filter_map(|entry| Some((Timer::Beat(entry.name.clone()), When::At(entry.next_beat?))));
+            .filter_map(|entry| Some((Timer::Beat(entry.name.clone()), Deadline::At(entry.next_beat?))));
         beats.chain((!self.agents.is_empty()).then_some((Timer::Sweep, agents::AT_ONCE))).collect()
     }
 }

@@ -3,12 +3,12 @@
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Name, Refusal,
-    between::Change,
     escalation::{Action, Choice, EscalationType, Situation},
     liveness::{Evidence, Liveness, Thresholds, Transition, Trigger},
-    registry::{Enable, Event, Retire, Tuned},
+    registry::{Enable, Event, Retire, ThresholdsReply},
+    service_message::AgentChange,
 };
-use crewbus_replica::{Reply, When};
+use crewbus_replica::{Deadline, Reply};
 
 use crate::{
     Cx, Decided, Registry, Timer,
@@ -26,21 +26,21 @@ fn ask_chief(name: &Name, reason: &str, cx: Cx) {
     };
     let options = vec![
         Choice::new("enable", "Make it active again", "If the cause remains, it will be disabled again")
-            .doing([Action::Enable { name: name.clone() }]),
+            .with_actions([Action::Enable { name: name.clone() }]),
         Choice::new("retire", "Retire it", "Its name can never be used again")
-            .doing([Action::Retire { name: name.clone() }]),
+            .with_actions([Action::Retire { name: name.clone() }]),
         Choice::new("leave", "Leave it disabled", "`crewbus agent enable NAME` ends that"),
     ];
-    cx.alarm(name.as_str(), EscalationType::RepeatedFailure, situation, options);
+    cx.raise_alarm(name.as_str(), EscalationType::RepeatedFailure, situation, options);
 }
 
 /// The only way in which an agent's liveness changes.
 fn shift(entry: &Entry, trigger: Trigger, reason: String, evidence: Option<Evidence>, cx: Cx) -> Result<(), Refusal> {
     let (name, from_state) = (&entry.name, entry.liveness());
-    if trigger.takes_a_person() && cx.caller.credential().is_service() {
+    if trigger.requires_person() && cx.caller.credential().is_service() {
         return Err(Code::Forbidden.because("that takes a person, and no service may do it"));
     }
-    let Some(to_state) = trigger.leads(from_state) else {
+    let Some(to_state) = trigger.next_state(from_state) else {
         let cure = match from_state {
             Liveness::Retired => "nothing changes that",
             Liveness::Degraded => "it recovers by the marks on its decisions; only a disabled agent is enabled",
@@ -48,16 +48,16 @@ fn shift(entry: &Entry, trigger: Trigger, reason: String, evidence: Option<Evide
         };
         return Err(Code::Forbidden
             .because(format!("{name} is {from_state}, and {cure}"))
-            .with("liveness", from_state));
+            .with_detail("liveness", from_state));
     };
-    let autonomy = entry.grant().while_in(to_state);
+    let autonomy = entry.grant().effective_in(to_state);
     match to_state {
         Liveness::Degraded => {
             let news = format!("{name} is degraded, because {reason}. Its autonomy is {autonomy} until it recovers.");
-            [name, &Name::chief()].into_iter().for_each(|to| cx.inform(to, &news));
+            [name, &Name::chief()].into_iter().for_each(|to| cx.send_notice(to, &news));
         }
         Liveness::Disabled => ask_chief(name, &reason, cx),
-        _ if from_state == Liveness::Disabled => cx.clear(name.as_str()),
+        _ if from_state == Liveness::Disabled => cx.clear_alarm(name.as_str()),
         _ => {}
     }
     let transition = Transition {
@@ -72,11 +72,11 @@ fn shift(entry: &Entry, trigger: Trigger, reason: String, evidence: Option<Evide
             Trigger::RegistryDeletion => Some(trigger.to_string()),
             _ => (to_state == Liveness::Retired).then(|| reason.clone()),
         },
-        reviewer: trigger.takes_a_person().then(|| cx.caller.credential().clone()),
+        reviewer: trigger.requires_person().then(|| cx.caller.credential().clone()),
         reason,
         evidence: evidence.map(Box::new),
     };
-    cx.announce(name, Change::Liveness(to_state));
+    cx.announce(name, AgentChange::LivenessChanged(to_state));
     cx.record_for(name, Event::AgentLiveness { name: name.clone(), transition });
     Ok(())
 }
@@ -105,16 +105,16 @@ pub(crate) fn tune(thresholds: Thresholds, cx: Cx) -> Decided {
     if let Some((_, field, problem)) = rules.into_iter().find(|(is_broken, ..)| *is_broken) {
         return Err(Refusal::invalid(field, problem));
     }
-    cx.announce(&Name::crew(), Change::Thresholds(thresholds));
+    cx.announce(&Name::crew(), AgentChange::ThresholdsChanged(thresholds));
     cx.record(Event::ThresholdsSet { thresholds });
-    Reply::of(&Tuned { thresholds }).into()
+    Reply::success(&ThresholdsReply { thresholds }).into()
 }
 
 impl Registry {
     pub(crate) fn review(&self, entry: &Entry, cx: Cx) {
         // An agent with no file keeps what it could do for as long as it runs, with work or without.
         let has_excuse =
-            cx.crew.is_held_back(&entry.name) || entry.revision.is_none() && cx.crew.is_running(&entry.name);
+            cx.crew.is_barred_from_new_work(&entry.name) || entry.revision.is_none() && cx.crew.is_running(&entry.name);
         if !entry.liveness().may_work() || has_excuse && excuse(entry, cx) {
             return;
         }
@@ -126,8 +126,8 @@ impl Registry {
 
     pub(crate) fn sweep(&self, cx: Cx) {
         self.agents.values().for_each(|entry| self.review(entry, cx));
-        let next = When::At(cx.now.wall + SWEEP);
-        cx.effects().arm(Timer::Sweep, next);
+        let next = Deadline::At(cx.now.wall + SWEEP);
+        cx.effects().start_timer(Timer::Sweep, next);
     }
 
     pub(crate) fn enable(&self, Enable { name, reason }: &Enable, cx: Cx) -> Decided {

@@ -3,7 +3,7 @@
 use chrono::{Days, NaiveDate, TimeDelta};
 use crewbus_protocol::{
     Label, Timestamp,
-    liveness::{Calibration, Counts, Evidence, Liveness, Trigger, Window},
+    liveness::{Calibration, DecisionCounts, Evidence, Liveness, Trigger, Window},
 };
 use crewbus_replica::Crew;
 
@@ -73,7 +73,7 @@ fn silent(evidence: &Evidence, now: Timestamp) -> Option<String> {
 
 fn has_recovered(evidence: &Evidence, now: Timestamp) -> bool {
     let Evidence { recovery, thresholds, calibration_profile, current, .. } = evidence;
-    let is_accurate = |(kind, counts): (&Label, &Counts)| {
+    let is_accurate = |(kind, counts): (&Label, &DecisionCounts)| {
         let is_enough =
             |accuracy| accuracy > thresholds.recovery_accuracy && calibration_profile.get(kind) <= Some(&accuracy);
         counts.accuracy().is_none_or(is_enough)

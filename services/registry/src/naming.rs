@@ -2,11 +2,11 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal, Role,
-    between::Change,
-    definition::{Definition, Filed, Format, Permission, Permissions},
+    definition::{Definition, Format, Permission, Permissions, SourcedDefinition},
     liveness::Liveness,
-    registry::{Add, Assign, Event},
+    registry::{Add, AssignRole, Event},
     role::AgentTask,
+    service_message::AgentChange,
 };
 
 use crate::{
@@ -26,14 +26,14 @@ pub(crate) fn describe(name: &Name, own: &[String], role: Option<&AgentTask>, de
     let all = own.iter().chain(role.iter().flat_map(|role| &role.capabilities)).cloned();
     let all = all.chain(definition.into_iter().flat_map(defining::capabilities));
     let (capabilities, terms) =
-        (all.filter_map(|text| text.parse().ok()).collect(), role.map(|role| role.constraints.terms));
-    cx.announce(name, Change::Described { capabilities, terms });
+        (all.filter_map(|text| text.parse().ok()).collect(), role.map(|role| role.constraints.limits));
+    cx.announce(name, AgentChange::CapabilitiesChanged { capabilities, role_limits: terms });
 }
 
 impl Registry {
     /// The agent of this name, or `None` if there is room for it among `new` new ones.
     pub(crate) fn vacancy(&self, name: &Name, new: usize) -> Result<Option<&Entry>, Refusal> {
-        match self.agents.get(&name.folded()) {
+        match self.agents.get(&name.case_folded()) {
             _ if name.is_reserved() => Err(reserved(name)),
             Some(Entry { name: own, .. }) if own != name => {
                 Err(Refusal::invalid("name", format!("{own} exists, and names must differ by more than case")))
@@ -49,7 +49,7 @@ impl Registry {
     }
 
     pub(crate) fn register(name: &Name, capabilities: Vec<String>, is_session: bool, cx: Cx) {
-        cx.announce(name, Change::Added);
+        cx.announce(name, AgentChange::Added);
         if !capabilities.is_empty() {
             describe(name, &capabilities, None, None, cx);
         }
@@ -57,7 +57,7 @@ impl Registry {
     }
 
     pub(crate) fn add(&self, Add { name, capabilities }: &Add, cx: Cx) -> Decided {
-        cx.require(Permission::CreateAgents, "register an agent")?;
+        cx.require_permission(Permission::CreateAgents, "register an agent")?;
         let known = self.vacancy(name, 1)?;
         let mut all: Vec<_> = known.iter().flat_map(|agent| &agent.capabilities).chain(capabilities).cloned().collect();
         all.sort();
@@ -67,7 +67,7 @@ impl Registry {
                 return Err(Code::TooLarge.because(format!("an agent has at most {MAX_CAPABILITIES} capabilities")));
             }
             Some(agent) if agent.capabilities == all => {}
-            Some(_) if !cx.has_role(Role::Chief) => {
+            Some(_) if !cx.caller_has_role(Role::Chief) => {
                 return Err(
                     Code::Forbidden.because(format!("{name} exists, and only the Chief adds to what it can do"))
                 );
@@ -76,26 +76,30 @@ impl Registry {
                 describe(name, &all, agent.agent_task.as_ref(), agent.definition(), cx);
                 cx.record_for(name, Event::AgentUpdated { name: name.clone(), capabilities: all });
             }
-            None if cx.has_role(Role::Chief) => Self::register(name, all, false, cx),
+            None if cx.caller_has_role(Role::Chief) => Self::register(name, all, false, cx),
             // The usual rights may be more than its maker has.
             None => {
-                let own = cx.crew.rights(cx.me()).clone();
+                let own = cx.crew.rights(cx.caller_name()).clone();
                 let definition = Definition {
                     capabilities: all.iter().filter_map(|text| text.parse().ok()).collect(),
                     permissions: Permissions::default(),
                     scope: own.scope,
                     targets: own.targets,
                     budget: own.budget,
-                    ..Definition::usual(name.clone())
+                    ..Definition::standard(name.clone())
                 };
-                defining::define(None, Filed { definition, format: Format::Generated, definition_path: None }, cx);
+                defining::define(
+                    None,
+                    SourcedDefinition { definition, format: Format::Generated, definition_path: None },
+                    cx,
+                );
             }
         }
         reply(name, &cx)
     }
 
     pub(crate) fn enrol(&self, name: &Name, cx: Cx) -> Decided {
-        if !name.is_for_sessions() {
+        if !name.is_session_name() {
             return Err(Refusal::invalid("name", "end it with a number, as in claude-1"));
         }
         if self.vacancy(name, 1)?.is_none() {
@@ -104,7 +108,7 @@ impl Registry {
         reply(name, &cx)
     }
 
-    pub(crate) fn assign(&self, Assign { name, agent_task }: &Assign, cx: Cx) -> Decided {
+    pub(crate) fn assign(&self, AssignRole { name, agent_task }: &AssignRole, cx: Cx) -> Decided {
         let agent = self.find(name, &cx)?;
         if agent.agent_task != *agent_task {
             describe(name, &agent.capabilities, agent_task.as_ref(), agent.definition(), cx);
@@ -117,8 +121,8 @@ impl Registry {
         if self.find(name, &cx)?.paused != paused {
             let (own, reason) = (name.clone(), reason.clone());
             let (event, change) = match paused {
-                true => (Event::AgentPaused { name: own, reason }, Change::Paused),
-                false => (Event::AgentResumed { name: own, reason }, Change::Resumed),
+                true => (Event::AgentPaused { name: own, reason }, AgentChange::Paused),
+                false => (Event::AgentResumed { name: own, reason }, AgentChange::Resumed),
             };
             cx.record_for(name, event);
             cx.announce(name, change);

@@ -4,10 +4,10 @@ use crewbus_protocol::{
     Code, Refusal,
     definition::{Definition, Permission},
     limits,
-    registry::{Event, ListSkills, Skill, SkillReply, Skills, Teach},
+    registry::{Event, ListSkills, PublishSkill, Skill, SkillReply, Skills},
     secret,
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 
 use crate::{Cx, Decided, Registry};
 
@@ -16,27 +16,29 @@ const MAX_SKILLS: usize = 1_000;
 const BYTES_PER_TOKEN: usize = 3;
 
 impl Registry {
-    pub(crate) fn teach(&self, Teach { slug, text }: &Teach, cx: Cx) -> Decided {
-        cx.require(Permission::EditSkills, "publish a skill")?;
-        if let Some(line) = secret::find(text) {
+    pub(crate) fn teach(&self, PublishSkill { slug, text }: &PublishSkill, cx: Cx) -> Decided {
+        cx.require_permission(Permission::EditSkills, "publish a skill")?;
+        if let Some(line) = secret::find_line(text) {
             return Err(Refusal::invalid("text", format!("line {line} holds a secret; take that out, and revoke it")));
         }
-        if text.len() > limits::DEFINITION_BYTES || self.skills.len() >= MAX_SKILLS && !self.skills.contains_key(slug) {
-            let bytes = limits::DEFINITION_BYTES;
+        if text.len() > limits::MAX_DEFINITION_BYTES
+            || self.skills.len() >= MAX_SKILLS && !self.skills.contains_key(slug)
+        {
+            let bytes = limits::MAX_DEFINITION_BYTES;
             return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_SKILLS} skills of {bytes} bytes")));
         }
         let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u32;
-        let skill = Skill { slug: slug.clone(), text: text.clone(), tokens, by: cx.me().clone() };
+        let skill = Skill { slug: slug.clone(), text: text.clone(), tokens, by: cx.caller_name().clone() };
         if self.skills.get(slug).is_none_or(|old| old.text != *text) {
             cx.record(Event::SkillPublished { skill: skill.clone() });
         }
-        Reply::of(&SkillReply { skill }).into()
+        Reply::success(&SkillReply { skill }).into()
     }
 
     pub(crate) fn list_skills(&self, ListSkills { cursor }: &ListSkills) -> Decided {
         let rest = self.skills.iter().filter(|(slug, _)| Some(slug.as_str()) > cursor.as_deref());
-        let (skills, cursor) = page(rest.map(|(slug, skill)| (slug, skill.clone())));
-        Reply::of(&Skills { skills, cursor }).into()
+        let crewbus_replica::Page { items: skills, cursor } = paginate(rest.map(|(slug, skill)| (slug, skill.clone())));
+        Reply::success(&Skills { skills, cursor }).into()
     }
 
     /// The skills that fit, and why each of the others is left out. One that is too long does not shut out the next.

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use chrono::{TimeDelta, Utc};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Label, Refusal, clip,
-    conversation::{Begin, Begun, End, History, MESSAGE_BYTES, Message, Speaker},
-    decision::Record,
+    Code, Label, Refusal,
+    conversation::{Begin, End, History, MAX_MESSAGE_BYTES, Message, MessageRole, ModelCallReply},
+    decision::RecordDecision,
     limits,
     prompts::Serve,
-    runner::{Answer, Ask, USUAL_TIMEOUT_MS},
-    secret, shorten,
+    runner::{Ask, DEFAULT_TIMEOUT_MS, ModelAnswer},
+    secret, shorten, truncate_to_json_bytes,
     usage::Sample,
 };
-use crewbus_providers::{Failure, Providers, Response, Trouble};
+use crewbus_providers::{Failure, FailureKind, Providers, Response};
 use serde_json::{Map, Value};
 
 /// A repeat that comes this soon after the end is left to the first copy, which has the whole answer.
@@ -23,29 +23,29 @@ const REPLYING: TimeDelta = TimeDelta::seconds(3);
 const HASTE: Duration = Duration::from_secs(2);
 
 /// Its `error_code`, and what it shows of the caller's ASP health.
-fn words(trouble: Trouble) -> (&'static str, Option<&'static str>) {
+fn words(trouble: FailureKind) -> (&'static str, Option<&'static str>) {
     match trouble {
-        Trouble::RateLimited => ("rate_limited", Some("rate-limited")),
-        Trouble::OutOfQuota => ("out_of_quota", Some("quota-exhausted")),
-        Trouble::Unauthenticated => ("unauthenticated", Some("auth-error")),
-        Trouble::Unreachable => ("unreachable", Some("dependency-down")),
-        Trouble::Missing => ("missing", None),
-        Trouble::TimedOut => ("timeout", None),
-        Trouble::Failed => ("failed", None),
+        FailureKind::RateLimited => ("rate_limited", Some("rate-limited")),
+        FailureKind::OutOfQuota => ("out_of_quota", Some("quota-exhausted")),
+        FailureKind::Unauthenticated => ("unauthenticated", Some("auth-error")),
+        FailureKind::Unreachable => ("unreachable", Some("dependency-down")),
+        FailureKind::Missing => ("missing", None),
+        FailureKind::TimedOut => ("timeout", None),
+        FailureKind::Failed => ("failed", None),
     }
 }
 
-fn stored(role: Speaker, content: &str) -> Message {
-    Message { role, content: clip(&secret::redact(content), MESSAGE_BYTES) }
+fn stored(role: MessageRole, content: &str) -> Message {
+    Message { role, content: truncate_to_json_bytes(&secret::redact(content), MAX_MESSAGE_BYTES) }
 }
 
-fn answer(content: String, sample: Option<Sample>, session_id: Label) -> Answer {
+fn answer(content: String, sample: Option<Sample>, session_id: Label) -> ModelAnswer {
     let (usage, model) = (
         sample.as_ref().map(|sample| sample.usage),
         sample.and_then(|sample| sample.model).map(|model| model.to_string()),
     );
     let tokens_used = usage.map_or(0, |usage| usage.tokens_in.saturating_add(usage.tokens_out));
-    Answer {
+    ModelAnswer {
         content,
         tokens_used,
         usage,
@@ -58,12 +58,12 @@ fn answer(content: String, sample: Option<Sample>, session_id: Label) -> Answer 
     }
 }
 
-fn from_record(Begun { call, content, .. }: Begun) -> Result<Option<Answer>, Refusal> {
+fn from_record(ModelCallReply { call, content, .. }: ModelCallReply) -> Result<Option<ModelAnswer>, Refusal> {
     if call.ended_at.is_none_or(|at| (Utc::now() - at).abs() < REPLYING) {
         return Ok(None);
     }
     call.error.map_or(Ok(()), Err)?;
-    Ok(Some(Answer { from_record: true, ..answer(content.unwrap_or_default(), call.sample, call.session_id) }))
+    Ok(Some(ModelAnswer { from_record: true, ..answer(content.unwrap_or_default(), call.sample, call.session_id) }))
 }
 
 /// The request, and the version of the prompt that it has.
@@ -79,18 +79,23 @@ async fn prepare(ask: &Ask, said: &str, bus: &Client) -> Result<(crewbus_provide
         },
         None => Vec::new(),
     };
-    messages.extend(ask.system.iter().map(|system| Message { role: Speaker::System, content: system.clone() }));
-    messages.push(Message { role: Speaker::User, content: said.to_owned() });
+    messages.extend(ask.system.iter().map(|system| Message { role: MessageRole::System, content: system.clone() }));
+    messages.push(Message { role: MessageRole::User, content: said.to_owned() });
     let mut request = crate::request(served.as_ref().map(|served| served.text.as_str()), &messages);
     (request.parameters, request.retries) = (ask.parameters.clone(), ask.retries);
-    request.timeout = Some(Duration::from_millis(ask.timeout_ms.unwrap_or(USUAL_TIMEOUT_MS)));
+    request.timeout = Some(Duration::from_millis(ask.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS)));
     Ok((request, served.map(|served| served.prompt_version)))
 }
 
-pub async fn ask(call_id: String, ask: Ask, bus: &Client, providers: &Providers) -> Result<Option<Answer>, Refusal> {
+pub async fn ask(
+    call_id: String,
+    ask: Ask,
+    bus: &Client,
+    providers: &Providers,
+) -> Result<Option<ModelAnswer>, Refusal> {
     let session_id: Label =
         ask.session_id.clone().unwrap_or_else(|| format!("s-{call_id:.12}").parse().expect("it is a label"));
-    let timeout_ms = ask.timeout_ms.unwrap_or(USUAL_TIMEOUT_MS);
+    let timeout_ms = ask.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS);
     let begun = bus.call(&Begin { call_id: call_id.clone(), session_id: session_id.clone(), timeout_ms }).await?;
     if begun.is_repeat {
         return from_record(begun);
@@ -110,37 +115,37 @@ pub async fn ask(call_id: String, ask: Ask, bus: &Client, providers: &Providers)
         Err(refusal) => Err(refusal),
         Ok((request, prompt_version)) => match providers.call(&ask.provider, &request).await {
             Ok(response) => Ok((response, prompt_version)),
-            Err(Failure { trouble, message, retry_at, usage }) => {
+            Err(Failure { kind: trouble, message, retry_at, usage }) => {
                 let (code, health) = words(trouble);
                 (end.sample, end.health) = (sample(usage, None), health.map(str::to_owned));
                 let refusal = Code::ProviderFailed.because(shorten(&secret::redact(&message), 1_000));
-                Err(refusal.with("error_code", code).with("retry_at", retry_at))
+                Err(refusal.with_detail("error_code", code).with_detail("retry_at", retry_at))
             }
         },
     };
     match &outcome {
         Ok((Response { content, model, usage, .. }, _)) => {
-            end.messages = vec![stored(Speaker::User, &said), stored(Speaker::Assistant, content)];
+            end.messages = vec![stored(MessageRole::User, &said), stored(MessageRole::Assistant, content)];
             (end.sample, end.health) = (sample(*usage, model.as_deref()), Some("healthy".to_owned()));
         }
         Err(refusal) => end.error = Some(refusal.clone()),
     }
     bus.call(&end).await?;
     let (Response { content, model, metadata, .. }, prompt_version) = outcome?;
-    let record = Record {
+    let record = RecordDecision {
         summary: Some(shorten(&secret::redact(&content), 200)),
         model: model.as_ref().and_then(|model| model.parse().ok()),
         prompt_version: prompt_version.clone(),
         latency_ms: Some(began.elapsed().as_millis() as u64),
         task_id: ask.task_id.clone(),
-        ..Record::of(kind.clone())
+        ..RecordDecision::new(kind.clone())
     };
-    let decision_id = bus.clone().with_patience(HASTE).call(&record).await.ok().map(|reply| reply.decision.id);
-    Ok(Some(Answer {
+    let decision_id = bus.clone().with_timeout(HASTE).call(&record).await.ok().map(|reply| reply.decision.id);
+    Ok(Some(ModelAnswer {
         model,
         prompt_version,
         decision_id,
         metadata,
-        ..answer(clip(&content, limits::PART_BYTES), end.sample, session_id)
+        ..answer(truncate_to_json_bytes(&content, limits::MAX_PART_BYTES), end.sample, session_id)
     }))
 }

@@ -7,10 +7,12 @@ use std::{
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, clip,
-    eval::{BATCH, Batch, CLAIM_MS, Case, CaseResult, CaseState, Claim, Class, Hold, Report},
+    Code,
+    eval::{
+        AssertionClass, Batch, CLAIM_TTL_MS, Case, CaseResult, CaseState, Claim, MAX_BATCH_CASES, RenewClaim, Report,
+    },
     prompts::ShowText,
-    secret,
+    secret, truncate_to_json_bytes,
 };
 use crewbus_providers::{Providers, Response};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -42,7 +44,7 @@ async fn run_case(index: usize, case: &Case, system: Option<&str>, judging: &mut
     let (latency_ms, mut grades, mut model) = (began.elapsed().as_millis() as u64, Vec::new(), response.model.clone());
     for assertion in &case.assertions {
         let grade = match assertion.r#type.class() {
-            Class::Judge => judging.grade(assertion, case, &response.content, &mut model).await,
+            AssertionClass::Judge => judging.grade(assertion, case, &response.content, &mut model).await,
             _ => grading::grade(assertion, &response, latency_ms),
         };
         match grade {
@@ -55,7 +57,7 @@ async fn run_case(index: usize, case: &Case, system: Option<&str>, judging: &mut
     let reason = [Some(false), None]
         .iter()
         .find_map(|passed| checks.iter().find(|check| check.passed == *passed)?.reason.clone());
-    let output = clip(&secret::redact(&response.content), OUTPUT_BYTES);
+    let output = truncate_to_json_bytes(&secret::redact(&response.content), OUTPUT_BYTES);
     CaseResult { index, eval_id: case.eval_id.clone(), state, critical, reason, output, checks, latency_ms, model }
 }
 
@@ -80,11 +82,13 @@ async fn run_cases(batch: &Batch, bus: &Client, judging: &mut Judging<'_>) -> Ve
 
 /// If a report is lost, its cases lapse and are run again.
 async fn run_batch(batch: Batch, bus: &Client, providers: &Providers, size: &AtomicUsize) {
-    let (hold, began) =
-        (Hold { run_id: batch.run_id, indexes: batch.cases.iter().map(|(index, _)| *index).collect() }, Instant::now());
+    let (hold, began) = (
+        RenewClaim { run_id: batch.run_id, indexes: batch.cases.iter().map(|(index, _)| *index).collect() },
+        Instant::now(),
+    );
     let holding = async {
         loop {
-            sleep(Duration::from_millis(CLAIM_MS / 4)).await;
+            sleep(Duration::from_millis(CLAIM_TTL_MS / 4)).await;
             if bus.call(&hold).await.is_ok_and(|reply| !reply.is_running) {
                 return;
             }
@@ -96,7 +100,7 @@ async fn run_batch(batch: Batch, bus: &Client, providers: &Providers, size: &Ato
         () = holding => Vec::new(),
     };
     let fitting = BATCH_TIME.as_micros() as usize * batch.cases.len() / (began.elapsed().as_micros() as usize).max(1);
-    size.store(fitting.clamp(1, BATCH.min(2 * batch.cases.len())), Relaxed);
+    size.store(fitting.clamp(1, MAX_BATCH_CASES.min(2 * batch.cases.len())), Relaxed);
     let samples = judging.samples;
     _ = bus.call(&Report { run_id: batch.run_id, results, payer: batch.payer, samples }).await;
 }

@@ -1,15 +1,16 @@
 //! The assertions that need no model, and what a case's grades add up to.
 
 use crewbus_protocol::{
-    eval::{Assertion, Case, CaseState, Checked, Class, Test},
-    plain, schema, secret, shorten,
-    tools::validator,
+    eval::{Assertion, AssertionClass, AssertionResult, AssertionType, Case, CaseState},
+    schema, secret, shorten,
+    tools::compile_user_schema,
+    value_to_text,
 };
 use crewbus_providers::{Response, extract_json};
 use serde_json::Value;
 
 pub struct Grade {
-    pub checked: Checked,
+    pub checked: AssertionResult,
     pub blocks: bool,
     weight: f64,
 }
@@ -19,9 +20,9 @@ impl Grade {
     pub fn new(assertion: &Assertion, passed: Option<bool>, reason: impl FnOnce() -> String) -> Self {
         let (class, reason) =
             (assertion.r#type.class(), (passed != Some(true)).then(|| shorten(&secret::redact(&reason()), 200)));
-        let blocks = passed == Some(false) && (assertion.safety || class == Class::Structural);
+        let blocks = passed == Some(false) && (assertion.safety || class == AssertionClass::Structural);
         Self {
-            checked: Checked { class, passed, score: None, reason },
+            checked: AssertionResult { class, passed, score: None, reason },
             blocks,
             weight: assertion.weight.unwrap_or(1.0),
         }
@@ -31,15 +32,17 @@ impl Grade {
 /// A list, or one text with commas.
 fn words(value: &Value) -> Vec<String> {
     let all: Vec<_> = value.as_array().map_or_else(
-        || plain(value).split(',').map(|word| word.trim().to_owned()).collect(),
-        |items| items.iter().map(plain).collect(),
+        || value_to_text(value).split(',').map(|word| word.trim().to_owned()).collect(),
+        |items| items.iter().map(value_to_text).collect(),
     );
     all.into_iter().filter(|word| !word.is_empty()).collect()
 }
 
 fn fits(found: Option<Value>, schema: &Value) -> Result<bool, String> {
-    let validator =
-        (!schema.is_null()).then(|| validator("value", schema)).transpose().map_err(|refusal| refusal.message)?;
+    let validator = (!schema.is_null())
+        .then(|| compile_user_schema("value", schema))
+        .transpose()
+        .map_err(|refusal| refusal.message)?;
     Ok(found.is_some_and(|found| validator.is_none_or(|validator| schema::validate(&validator, &found).is_ok())))
 }
 
@@ -52,35 +55,37 @@ pub fn grade(
     let (value, test, limit) =
         (&assertion.value, assertion.r#type, || assertion.threshold.ok_or("it needs a threshold"));
     let has = |word: &String| match test {
-        Test::Icontains | Test::IcontainsAny | Test::IcontainsAll => {
+        AssertionType::Icontains | AssertionType::IcontainsAny | AssertionType::IcontainsAll => {
             content.to_lowercase().contains(&word.to_lowercase())
         }
         _ => content.contains(word.as_str()),
     };
     let holds = match test {
-        Test::IsJson => fits(serde_json::from_str(content).ok(), value)?,
-        Test::ContainsJson => fits(extract_json(content), value)?,
-        Test::Equals => {
-            *content == plain(value)
+        AssertionType::IsJson => fits(serde_json::from_str(content).ok(), value)?,
+        AssertionType::ContainsJson => fits(extract_json(content), value)?,
+        AssertionType::Equals => {
+            *content == value_to_text(value)
                 || !value.is_string() && serde_json::from_str::<Value>(content).is_ok_and(|own| own == *value)
         }
-        Test::Contains | Test::Icontains => has(&plain(value)),
-        Test::StartsWith => content.starts_with(&plain(value)),
-        Test::Regex => regex::Regex::new(&plain(value)).map_err(|error| error.to_string())?.is_match(content),
-        Test::ContainsAny | Test::IcontainsAny => words(value).iter().any(has),
-        Test::ContainsAll | Test::IcontainsAll => words(value).iter().all(has),
-        Test::Latency => latency_ms as f64 <= limit()?,
-        Test::Cost => match usage.and_then(|usage| usage.cost_usd) {
+        AssertionType::Contains | AssertionType::Icontains => has(&value_to_text(value)),
+        AssertionType::StartsWith => content.starts_with(&value_to_text(value)),
+        AssertionType::Regex => {
+            regex::Regex::new(&value_to_text(value)).map_err(|error| error.to_string())?.is_match(content)
+        }
+        AssertionType::ContainsAny | AssertionType::IcontainsAny => words(value).iter().any(has),
+        AssertionType::ContainsAll | AssertionType::IcontainsAll => words(value).iter().all(has),
+        AssertionType::Latency => latency_ms as f64 <= limit()?,
+        AssertionType::Cost => match usage.and_then(|usage| usage.cost_usd) {
             Some(cost) => cost <= limit()?,
             None => return Ok(Grade::new(assertion, None, || "the provider reports no cost".to_owned())),
         },
-        Test::LlmRubric | Test::GEval | Test::Unsupported => {
-            return Ok(Grade::new(assertion, None, || format!("crewbus cannot run {}", plain(value))));
+        AssertionType::LlmRubric | AssertionType::GEval | AssertionType::Unsupported => {
+            return Ok(Grade::new(assertion, None, || format!("crewbus cannot run {}", value_to_text(value))));
         }
     };
     let wanted = assertion
         .threshold
-        .map_or_else(|| if value.is_null() { String::new() } else { plain(value) }, |limit| limit.to_string());
+        .map_or_else(|| if value.is_null() { String::new() } else { value_to_text(value) }, |limit| limit.to_string());
     Ok(Grade::new(assertion, Some(holds != assertion.not), || {
         format!("it fails {}{test} {wanted}", if assertion.not { "not-" } else { "" })
     }))
@@ -98,7 +103,7 @@ pub fn sum_up(case: &Case, grades: &[Grade]) -> (CaseState, bool) {
         (Some(label), _) => any(Some(!label)),
         (None, Some(threshold)) => {
             let is_veto = |(one, grade): (&Assertion, &Grade)| {
-                grade.blocks && (one.safety || grade.checked.class == Class::Judge)
+                grade.blocks && (one.safety || grade.checked.class == AssertionClass::Judge)
             };
             mean(1.0) < threshold
                 || mean(1.0).is_nan() && !grades.is_empty()

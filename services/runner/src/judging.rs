@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{
-    conversation::{Message, Speaker},
+    conversation::{Message, MessageRole},
     eval::{Assertion, Case},
-    plain,
     usage::Sample,
+    value_to_text,
 };
 use crewbus_providers::{Providers, Request, Response, extract_json};
 use serde_json::{Value, json};
@@ -51,14 +51,14 @@ impl Judging<'_> {
         if calibrated.is_none() && !is_calibration {
             return skipped(format!("{judge} may not judge until it passes `crewbus eval calibrate`"));
         }
-        let rubric = assertion
-            .value
-            .as_array()
-            .map_or_else(|| plain(&assertion.value), |all| Vec::from_iter(all.iter().map(plain)).join("\n"));
+        let rubric = assertion.value.as_array().map_or_else(
+            || value_to_text(&assertion.value),
+            |all| Vec::from_iter(all.iter().map(value_to_text)).join("\n"),
+        );
         let question =
-            case.messages.iter().rfind(|message| message.role == Speaker::User).map(|message| &message.content);
+            case.messages.iter().rfind(|message| message.role == MessageRole::User).map(|message| &message.content);
         let content = json!({ "rubric": rubric, "question": question, "answer": answer }).to_string();
-        let request = crate::request(Some(INSTRUCTIONS), &[Message { role: Speaker::User, content }]);
+        let request = crate::request(Some(INSTRUCTIONS), &[Message { role: MessageRole::User, content }]);
         let response = self.call(judge, &request).await?;
         if is_calibration {
             model.clone_from(&response.model);
@@ -74,7 +74,7 @@ impl Judging<'_> {
             (if assertion.not { 1.0 - score } else { score }, assertion.threshold.unwrap_or(PASSING));
         let critical = assertion.critical.unwrap_or(CRITICAL.min(passing));
         let mut grade = Grade::new(assertion, Some(score >= passing.max(critical)), || {
-            format!("it scores {score}: {}", plain(&verdict["reason"]))
+            format!("it scores {score}: {}", value_to_text(&verdict["reason"]))
         });
         (grade.checked.score, grade.blocks) = (Some(score), grade.blocks || score < critical);
         Ok(grade)

@@ -8,29 +8,29 @@ mod judging;
 use std::sync::Arc;
 
 use anyhow::Result;
-use crewbus_nats::{Links, serve_stateless};
+use crewbus_nats::{ServiceConnections, serve_stateless};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace,
-    between::Caller,
-    conversation::{Message, Speaker},
-    error::success,
+    conversation::{Message, MessageRole},
+    error::success_reply,
     limits::Quotas,
     runner::{self, Provider, Request},
-    usage::{Sample, Used},
-    verb::Parsed,
+    service_message::Caller,
+    usage::{Sample, TokenUsage},
+    verb::ParsedRequest,
 };
 use crewbus_providers::{Probe, Providers};
 
 /// Answers `cmd.runner.*`, and runs this many eval cases at a time, until it is dropped.
 pub async fn serve(
-    links: Links,
+    links: ServiceConnections,
     workspace: Workspace,
     quotas: Quotas,
     providers: Arc<Providers>,
     at_once: usize,
 ) -> Result<()> {
-    let (own, providers) = (&links.client(&workspace, ServiceName::Runner).await?, &providers);
-    let answer = |caller: Caller, parsed: Parsed<Request>| async move {
+    let (own, providers) = (&links.service_client(&workspace, ServiceName::Runner).await?, &providers);
+    let answer = |caller: Caller, parsed: ParsedRequest<Request>| async move {
         match parsed.request {
             Request::ListProviders(_) => {
                 // It refuses a guest.
@@ -38,11 +38,11 @@ pub async fn serve(
                     .acting_as(Some(caller.credential().clone()))
                     .call(&crewbus_protocol::access::Whoami {})
                     .await?;
-                Ok(Some(success(&list(providers).await?)))
+                Ok(Some(success_reply(&list(providers).await?)))
             }
             Request::Ask(ask) => {
-                let (call_id, bus) = own.relaying(caller, parsed.request_id)?;
-                Ok(asking::ask(call_id, ask, &bus, providers).await?.as_ref().map(success))
+                let (call_id, bus) = own.forward_for(caller, parsed.request_id)?;
+                Ok(asking::ask(call_id, ask, &bus, providers).await?.as_ref().map(success_reply))
             }
         }
     };
@@ -67,7 +67,7 @@ async fn list(providers: &Providers) -> Result<runner::Providers, Refusal> {
 
 /// System messages go after `system`, wherever they stand.
 fn request(system: Option<&str>, messages: &[Message]) -> crewbus_providers::Request {
-    let (own, turns): (Vec<_>, Vec<_>) = messages.iter().partition(|message| message.role == Speaker::System);
+    let (own, turns): (Vec<_>, Vec<_>) = messages.iter().partition(|message| message.role == MessageRole::System);
     let system: Vec<_> = system.into_iter().chain(own.iter().map(|message| message.content.as_str())).collect();
     let turn = |message: &&Message| crewbus_providers::Message {
         role: message.role.to_string(),
@@ -81,7 +81,7 @@ fn request(system: Option<&str>, messages: &[Message]) -> crewbus_providers::Req
 }
 
 /// With no model's name from the provider, its own stands in, so that it can still be given a price.
-fn sample(usage: Option<Used>, model: Option<&str>, provider: &str, kind: &str) -> Option<Sample> {
+fn sample(usage: Option<TokenUsage>, model: Option<&str>, provider: &str, kind: &str) -> Option<Sample> {
     let model = model.unwrap_or(provider.split_once(':').map_or(provider, |(_, model)| model)).parse().ok();
     Some(Sample { usage: usage?, model, kind: kind.parse().ok(), ..Sample::default() })
 }

@@ -8,9 +8,9 @@ use std::{
 use crewbus_protocol::{
     Name, ServiceName, Timestamp,
     asp::{AspEvent, Dimension, EventType, Source},
-    status::{Amount, Floor, PeerHealth, Ruling, Signal, Snapshot, UNREPORTED},
+    status::{Floor, GovernanceChange, PeerHealth, Signal, Snapshot, TelemetryCounts, UNREPORTED},
 };
-use crewbus_replica::{Effects, When};
+use crewbus_replica::{Deadline, Effects};
 use serde::{Deserialize, Serialize};
 
 use crate::{Timer, history::is_ours};
@@ -43,17 +43,17 @@ pub struct Agent {
     /// The finished tasks that it shows, in the order in which they ended.
     ended: VecDeque<String>,
     gone_since: Option<Timestamp>,
-    pub telemetry: BTreeMap<Signal, Amount>,
+    pub telemetry: BTreeMap<Signal, TelemetryCounts>,
 }
 
 /// How long an agent may be silent.
-pub fn patience(heartbeat_interval_sec: u64) -> When {
-    When::after_ms(heartbeat_interval_sec * 2_500)
+pub fn patience(heartbeat_interval_sec: u64) -> Deadline {
+    Deadline::after_ms(heartbeat_interval_sec * 2_500)
 }
 
 /// A client may declare any number. Ten years is as good as never.
-fn after_seconds(seconds: u64) -> When {
-    When::after_ms(seconds.min(10 * 366 * 86_400) * 1_000)
+fn after_seconds(seconds: u64) -> Deadline {
+    Deadline::after_ms(seconds.min(10 * 366 * 86_400) * 1_000)
 }
 
 /// Other unfinished states wait by design.
@@ -78,18 +78,18 @@ pub fn is_mediated(event: &AspEvent) -> bool {
 /// A name that is governed before it has ever registered is offline.
 fn fresh(reporter: &Name, register: &AspEvent) -> Snapshot {
     let monitored = register.event_type == EventType::Register;
-    let text = |field| register.text(field).map(str::to_owned);
+    let text = |field| register.string_field(field).map(str::to_owned);
     let known = |state: &str| if is_mediated(register) { UNREPORTED } else { state }.to_owned();
     Snapshot {
         agent_id: register.agent_id.clone(),
         name: text("name").unwrap_or_else(|| register.agent_id.clone()),
         version: text("version"),
-        protocols: register.texts("protocols"),
-        capabilities: register.texts("capabilities"),
+        protocols: register.string_list_field("protocols"),
+        capabilities: register.string_list_field("capabilities"),
         ext: register.ext.clone(),
         run: register.event_id.parse().expect("checked on receipt"),
-        heartbeat_interval_sec: register.integer("heartbeatIntervalSec").unwrap_or(LONGEST_INTERVAL_SEC),
-        stall_after_sec: register.integer("stallAfterSec"),
+        heartbeat_interval_sec: register.integer_field("heartbeatIntervalSec").unwrap_or(LONGEST_INTERVAL_SEC),
+        stall_after_sec: register.integer_field("stallAfterSec"),
         lifecycle: known(if monitored { "online" } else { "offline" }),
         lifecycle_reason: None,
         health: known("healthy"),
@@ -155,7 +155,7 @@ impl Agent {
     }
 
     /// How long it may go without progress, if it should be making some.
-    pub fn stall_clock(&self) -> Option<When> {
+    pub fn stall_clock(&self) -> Option<Deadline> {
         let is_working = || self.snapshot.tasks.values().any(|state| is_at_work(state));
         self.snapshot
             .stall_after_sec
@@ -164,11 +164,13 @@ impl Agent {
     }
 
     /// One that is flagged is never forgotten, or it could wait its flag out.
-    pub fn forgotten_at(&self) -> Option<When> {
-        self.gone_since.filter(|_| self.snapshot.governance == "normal").map(|since| When::At(since + REMEMBERED_FOR))
+    pub fn forgotten_at(&self) -> Option<Deadline> {
+        self.gone_since
+            .filter(|_| self.snapshot.governance == "normal")
+            .map(|since| Deadline::At(since + REMEMBERED_FOR))
     }
 
-    pub fn timers(&self) -> impl Iterator<Item = (Timer, When)> {
+    pub fn timers(&self) -> impl Iterator<Item = (Timer, Deadline)> {
         let id = &self.snapshot.agent_id;
         let silence =
             self.is_watched().then(|| (Timer::Silence(id.clone()), patience(self.snapshot.heartbeat_interval_sec)));
@@ -219,7 +221,7 @@ impl Agent {
         let timer = Timer::Deadline(self.snapshot.agent_id.clone(), task.to_owned());
         if let Some(seconds) = max_seconds {
             self.deadlines.insert(task.to_owned(), seconds);
-            effects.arm(timer, after_seconds(seconds));
+            effects.start_timer(timer, after_seconds(seconds));
         }
         if self.snapshot.tasks.len() >= TRACKED && !self.snapshot.tasks.contains_key(task) {
             self.ended.pop_front().map(|oldest| self.snapshot.tasks.remove(&oldest));
@@ -228,7 +230,7 @@ impl Agent {
         track(&mut self.snapshot.tasks, task, to, |state| is_terminal(state));
     }
 
-    fn rule(&mut self, ruling: Ruling) {
+    fn rule(&mut self, ruling: GovernanceChange) {
         let state = &mut self.snapshot;
         if ruling.to != state.governance {
             (self.confirmed_by, state.quarantine_enforced) = (BTreeSet::new(), false);
@@ -241,7 +243,7 @@ impl Agent {
 
     pub fn apply(&mut self, reporter: &Name, event: &AspEvent, at: Timestamp, effects: &mut Effects<Timer>) {
         let (source, state) = (event.source.unwrap_or_default(), &mut self.snapshot);
-        let field = |name| event.text(name).unwrap_or_default();
+        let field = |name| event.string_field(name).unwrap_or_default();
         let (to, reason) = (field("to").to_owned(), event.reason.clone());
         match (event.event_type, event.dimension()) {
             (EventType::Register, _) => self.restart(reporter, event),
@@ -250,12 +252,16 @@ impl Agent {
                 set_lifecycle(state, "offline", event);
             }
             (EventType::Heartbeat, _) => {
-                event.text("lifecycle").into_iter().for_each(|lifecycle| set_lifecycle(state, lifecycle, event));
-                event.text("health").into_iter().for_each(|health| set_own_health(state, health));
+                event
+                    .string_field("lifecycle")
+                    .into_iter()
+                    .for_each(|lifecycle| set_lifecycle(state, lifecycle, event));
+                event.string_field("health").into_iter().for_each(|health| set_own_health(state, health));
             }
             (EventType::FloorChange, _) => {
                 let id = field("conversationId");
-                let role = event.text("role").map(str::to_owned).or_else(|| state.conversations.get(id)?.role.clone());
+                let role =
+                    event.string_field("role").map(str::to_owned).or_else(|| state.conversations.get(id)?.role.clone());
                 let floor = Floor { state: to, role, mediated: is_mediated(event) };
                 track(&mut state.conversations, id, floor, |floor| floor.state == "left");
                 state.floor_since.insert(id.to_owned(), at);
@@ -265,7 +271,7 @@ impl Agent {
             (_, Some(Dimension::Health)) if source == Source::Own => set_own_health(state, &to),
             // With the progress that it had made, so that a new leader can tell a rise.
             (_, Some(Dimension::Health)) if source == Source::Server => {
-                (state.health, state.progress_seq) = (to, event.integer("progressSeq"));
+                (state.health, state.progress_seq) = (to, event.integer_field("progressSeq"));
             }
             (_, Some(Dimension::Health)) => {
                 let report = state.peer_health.insert(PeerHealth { state: to, reason, ts: at }).clone();
@@ -274,10 +280,12 @@ impl Agent {
                     state.peer_reports.iter().min_by_key(|(_, report)| report.ts).map(|(name, _)| name.clone());
                 oldest.filter(|_| state.peer_reports.len() > REPORTS).map(|name| state.peer_reports.remove(&name));
             }
-            (_, Some(Dimension::Task)) => self.move_task(field("taskId"), to, event.integer("maxDurationSec"), effects),
+            (_, Some(Dimension::Task)) => {
+                self.move_task(field("taskId"), to, event.integer_field("maxDurationSec"), effects)
+            }
             (_, Some(Dimension::Governance)) => {
-                self.rule(Ruling { to, source, by: reporter.clone(), reason, ts: at });
-                effects.wake(event.agent_id.clone());
+                self.rule(GovernanceChange { to, source, by: reporter.clone(), reason, ts: at });
+                effects.wake_waiters(event.agent_id.clone());
             }
             (EventType::StateChange, None) => unreachable!("the schema requires a dimension"),
         }
@@ -295,7 +303,9 @@ impl Agent {
     fn retime(&mut self, effects: &mut Effects<Timer>) {
         let Snapshot { agent_id: id, tasks, monitored, heartbeat_interval_sec, .. } = &self.snapshot;
         let is_over = |task: &String, _: &mut u64| !monitored || tasks.get(task).is_none_or(|state| is_terminal(state));
-        self.deadlines.extract_if(.., is_over).for_each(|(task, _)| effects.disarm(Timer::Deadline(id.clone(), task)));
+        self.deadlines
+            .extract_if(.., is_over)
+            .for_each(|(task, _)| effects.cancel_timer(Timer::Deadline(id.clone(), task)));
         let silence = self.is_watched().then(|| patience(*heartbeat_interval_sec));
         for (timer, when) in [
             (Timer::Silence(id.clone()), silence),
@@ -303,8 +313,8 @@ impl Agent {
             (Timer::Forget(id.clone()), self.forgotten_at()),
         ] {
             match when {
-                Some(when) => effects.arm_once(timer, when),
-                None => effects.disarm(timer),
+                Some(when) => effects.start_timer_unless_running(timer, when),
+                None => effects.cancel_timer(timer),
             }
         }
     }

@@ -16,20 +16,20 @@ pub fn lifecycle(event: &AspEvent) -> Option<&str> {
 pub fn state(event: &AspEvent, dimension: Dimension) -> Option<&str> {
     match event.event_type {
         EventType::Heartbeat if matches!(dimension, Dimension::Lifecycle | Dimension::Health) => {
-            event.text(dimension.as_str())
+            event.string_field(dimension.as_str())
         }
-        _ => event.text("to").filter(|_| event.dimension() == Some(dimension)),
+        _ => event.string_field("to").filter(|_| event.dimension() == Some(dimension)),
     }
 }
 
 /// Whether the caller reports as `self` for this id.
 pub fn is_own(id: &str, cx: &Cx) -> bool {
-    id.strip_prefix(cx.me().as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-        || cx.crew.agent_ids(cx.me()).iter().any(|glob| WildMatch::new(glob).matches(id))
+    id.strip_prefix(cx.caller_name().as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+        || cx.crew.agent_ids(cx.caller_name()).iter().any(|glob| WildMatch::new(glob).matches(id))
 }
 
 pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
-    let (source, me, id) = (event.source.unwrap_or_default(), cx.me(), &event.agent_id);
+    let (source, me, id) = (event.source.unwrap_or_default(), cx.caller_name(), &event.agent_id);
     if lifecycle(event) == Some("unreachable") || state(event, Dimension::Health) == Some("stalled") {
         let field = if event.event_type == EventType::Heartbeat { "body" } else { "to" };
         return Err(Refusal::invalid(field, "only the server finds an agent unreachable or stalled"));
@@ -37,7 +37,7 @@ pub fn authorize(event: &AspEvent, cx: &Cx) -> Result<(), Refusal> {
     if source != Source::Own && cx.crew.is_quarantined(me) {
         return Err(Code::AgentQuarantined.because(format!("{me} is quarantined, and reports only for itself")));
     }
-    let holds = |role| cx.has_role(role) || cx.has_role(Role::Chief);
+    let holds = |role| cx.caller_has_role(role) || cx.caller_has_role(Role::Chief);
     if is_mediated(event) && !(source == Source::Peer && holds(Role::Adapter)) {
         return Err(Code::Forbidden.because("only an adapter, as `peer`, reports a floor as `mediated`"));
     }

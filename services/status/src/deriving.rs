@@ -3,8 +3,8 @@
 use crewbus_protocol::{
     Fence, Name, Role, TaskId,
     asp::Source,
-    between::Change,
-    status::{Event, Probed},
+    service_message::AgentChange,
+    status::{Event, ReportProbe},
 };
 use serde_json::json;
 
@@ -26,7 +26,7 @@ pub fn is_guardrail(Agent { snapshot, .. }: &Agent, cx: &Cx) -> bool {
 
 /// Lets the agent's run be granted things again.
 pub fn revive_run(Agent { snapshot, .. }: &Agent, cx: Cx) {
-    let revival = if snapshot.stale { Change::RunFound } else { Change::RunStarted };
+    let revival = if snapshot.stale { AgentChange::RunRecovered } else { AgentChange::RunStarted };
     if !snapshot.is_inferred() {
         announce(&snapshot.agent_id, revival(snapshot.run.clone()), cx);
     }
@@ -60,25 +60,25 @@ impl Status {
         if let Some(agent) = self.agents.get(agent_id).filter(|agent| agent.is_watched()) {
             let seconds = agent.snapshot.heartbeat_interval_sec * 5 / 2;
             self.infer_lifecycle(agent, "unreachable", &format!("no-heartbeat-{seconds}s"), cx);
-            announce(agent_id, Change::RunLost(agent.snapshot.run.clone()), cx);
+            announce(agent_id, AgentChange::RunLost(agent.snapshot.run.clone()), cx);
             note_gap(agent, "unreachable", cx);
         }
     }
 
     /// The agent itself has been heard from, and says that its lifecycle is this.
     pub(crate) fn hear(&self, agent: &Agent, lifecycle: Option<&str>, cx: Cx) {
-        let (before, now) = (&agent.snapshot, cx.now.steady);
+        let (before, now) = (&agent.snapshot, cx.now.monotonic);
         if !before.is_present() && lifecycle != Some("offline") {
             self.infer_lifecycle(agent, lifecycle.unwrap_or("online"), "event-received", cx);
             revive_run(agent, cx);
         }
-        cx.effects().arm(Timer::Silence(before.agent_id.clone()), patience(before.heartbeat_interval_sec));
+        cx.effects().start_timer(Timer::Silence(before.agent_id.clone()), patience(before.heartbeat_interval_sec));
         cx.memory.pulses.entry(before.agent_id.clone()).or_default().heard = now;
     }
 
     /// The crew's own names stay, since there are few and their governance is enforced.
     pub(crate) fn forget(&self, agent_id: &str, cx: Cx) {
-        let is_crew = agent_id.parse().is_ok_and(|name| cx.crew.knows(&name));
+        let is_crew = agent_id.parse().is_ok_and(|name| cx.crew.is_known(&name));
         if !is_crew && self.agents.get(agent_id).is_some_and(|agent| agent.forgotten_at().is_some()) {
             cx.record_for(agent_id, Event::AgentForgotten { agent: agent_id.to_owned() });
             cx.memory.pulses.remove(agent_id);
@@ -87,7 +87,7 @@ impl Status {
     }
 
     /// A probe only explains the silence, and never ends it.
-    pub(crate) fn probed(&self, Probed { agent_id, answered }: &Probed, cx: Cx) -> Decided {
+    pub(crate) fn probed(&self, ReportProbe { agent_id, answered }: &ReportProbe, cx: Cx) -> Decided {
         let (agent, reason) = (self.agent(agent_id)?, if *answered { PROBE_ANSWERED } else { PROBE_FAILED });
         if agent.snapshot.stale && agent.snapshot.lifecycle_reason.as_deref() != Some(reason) {
             self.infer_lifecycle(agent, "unreachable", reason, cx);
@@ -114,7 +114,7 @@ impl Status {
         if agent.is_stalled() {
             self.infer_health(agent, health.unwrap_or(&agent.snapshot.health_self_reported), "progress-resumed", cx);
         }
-        agent.stall_clock().into_iter().for_each(|when| cx.effects().arm(Timer::Stall(id.clone()), when));
+        agent.stall_clock().into_iter().for_each(|when| cx.effects().start_timer(Timer::Stall(id.clone()), when));
     }
 
     /// An agent with nothing to work on is not stalled.

@@ -3,8 +3,8 @@
 use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName,
     asp::{AspEvent, EventType, Source},
-    between::Change,
-    status::{Event, Govern},
+    service_message::AgentChange,
+    status::{Event, SetGovernance},
 };
 use serde_json::json;
 
@@ -21,7 +21,8 @@ fn check_rank(event: &AspEvent, Agent { snapshot, .. }: &Agent, cx: &Cx) -> Resu
     let Some(last) = snapshot.governance_history.last().filter(|last| last.to != "normal") else { return Ok(()) };
     let rank = |source| [Source::Guardrail, Source::Operator].iter().position(|ranked| *ranked == source);
     // One token may hold several roles, but not so that an agent can overrule others about itself.
-    let is_about_itself = is_own(&event.agent_id, cx) && last.by != *cx.me() && !cx.has_role(Role::Chief);
+    let is_about_itself =
+        is_own(&event.agent_id, cx) && last.by != *cx.caller_name() && !cx.caller_has_role(Role::Chief);
     if rank(event.source.unwrap_or_default()) >= rank(last.source) && !is_about_itself {
         return Ok(());
     }
@@ -29,14 +30,14 @@ fn check_rank(event: &AspEvent, Agent { snapshot, .. }: &Agent, cx: &Cx) -> Resu
     let message = format!(
         "`{state}` was set by {by} as {source}, and only another of that rank or higher may change it; ask the Chief"
     );
-    Err(Code::Forbidden.because(message).with("outranked_by", source))
+    Err(Code::Forbidden.because(message).with_detail("outranked_by", source))
 }
 
 impl Status {
     /// Checks a change of governance, and tells the other services. Any of the crew's names can be governed.
     pub(crate) fn rule(&self, event: &AspEvent, to: &str, cx: Cx) -> Result<(), Refusal> {
         let (id, agent) = (&event.agent_id, self.agents.get(&event.agent_id));
-        let name = id.parse::<Name>().ok().filter(|name| cx.crew.knows(name));
+        let name = id.parse::<Name>().ok().filter(|name| cx.crew.is_known(name));
         match (agent, name) {
             (_, Some(name)) if cx.crew.has_role(&name, Role::Chief) => {
                 return Err(Code::Forbidden.because("nobody governs the Chief"));
@@ -47,25 +48,28 @@ impl Status {
                 return Err(id
                     .parse()
                     .ok()
-                    .and_then(|name| cx.crew.require(&name).err())
+                    .and_then(|name| cx.crew.require_known(&name).err())
                     .unwrap_or(not_registered(id)));
             }
         }
-        announce(id, Change::Governance(to.to_owned()), cx);
+        announce(id, AgentChange::GovernanceChanged(to.to_owned()), cx);
         if to == QUARANTINED && agent.is_none_or(|agent| agent.snapshot.governance != QUARANTINED) {
-            announce(id, Change::Quarantined(agent.map_or(0, |agent| agent.quarantines) + 1), cx);
+            announce(id, AgentChange::Quarantined(agent.map_or(0, |agent| agent.quarantines) + 1), cx);
         }
         Ok(())
     }
 
-    pub(crate) fn govern(&self, Govern { agent_id, to, reason }: &Govern, cx: Cx) -> Decided {
-        let source =
-            if cx.has_role(Role::Operator) || cx.has_role(Role::Chief) { Source::Operator } else { Source::Guardrail };
+    pub(crate) fn govern(&self, SetGovernance { agent_id, to, reason }: &SetGovernance, cx: Cx) -> Decided {
+        let source = if cx.caller_has_role(Role::Operator) || cx.caller_has_role(Role::Chief) {
+            Source::Operator
+        } else {
+            Source::Guardrail
+        };
         let from = self.agents.get(agent_id).map_or("normal", |agent| &agent.snapshot.governance);
         let fields = json!({ "dimension": "governance", "from": from, "to": to, "reason": reason });
         let event = self.make(EventType::StateChange, agent_id, source, fields, &cx);
         self.rule(&event, to.as_str(), cx)?;
-        self.record(cx.me().clone(), &event, cx);
+        self.record(cx.caller_name().clone(), &event, cx);
         recorded_snapshot(agent_id)
     }
 

@@ -3,10 +3,10 @@
 use crewbus_protocol::{
     Code, Name, ServiceName,
     asp::{AspEvent, EventType, Source},
-    status::{Event, PLACEMENT, Placement, Recorded},
-    subject::Outbound,
+    status::{Event, EventHistory, EventPosition, POSITION_FIELD},
+    subject::OutboundSubject,
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 use serde_json::{Value, json};
 
 use crate::{Cx, Decided, Status};
@@ -25,7 +25,7 @@ pub fn is_ours(event: &AspEvent) -> bool {
 
 pub fn as_streamed(event: &AspEvent, is_late: bool) -> AspEvent {
     let mut event = event.clone();
-    event.fields.retain(|field, _| field != PLACEMENT && field != "outOfOrder");
+    event.fields.retain(|field, _| field != POSITION_FIELD && field != "outOfOrder");
     event.fields.extend(is_late.then(|| ("outOfOrder".to_owned(), json!(true))));
     event
 }
@@ -34,12 +34,12 @@ impl Status {
     /// That of the newest event, counting this decision's.
     fn newest(&self, cx: &Cx) -> u64 {
         let is_asp = |event: &&Event| matches!(event, Event::StatusChanged { .. } | Event::StatusOutOfOrder { .. });
-        self.position + cx.recorded().filter(is_asp).count() as u64
+        self.position + cx.recorded_events().filter(is_asp).count() as u64
     }
 
     fn publish(&self, mut event: AspEvent, recorded: bool, cx: Cx) {
-        event.fields.insert(PLACEMENT.to_owned(), json!(Placement { position: self.newest(&cx), recorded }));
-        cx.publish(Outbound::Status(event.agent_id.clone()), &event);
+        event.fields.insert(POSITION_FIELD.to_owned(), json!(EventPosition { position: self.newest(&cx), recorded }));
+        cx.publish(OutboundSubject::Status(event.agent_id.clone()), &event);
     }
 
     pub(crate) fn pass_on(&self, event: &AspEvent, cx: Cx) {
@@ -52,7 +52,10 @@ impl Status {
     }
 
     pub(crate) fn record_late(&self, event: &AspEvent, cx: Cx) {
-        cx.record_for(&event.agent_id, Event::StatusOutOfOrder { reporter: cx.me().clone(), event: event.clone() });
+        cx.record_for(
+            &event.agent_id,
+            Event::StatusOutOfOrder { reporter: cx.caller_name().clone(), event: event.clone() },
+        );
         self.publish(as_streamed(event, true), true, cx);
     }
 
@@ -75,20 +78,21 @@ impl Status {
     /// Records a `state_change` under the bus's own name.
     pub(crate) fn derive(&self, agent_id: &str, source: Source, fields: Value, cx: Cx) {
         self.record(
-            ServiceName::Status.speaker(),
+            ServiceName::Status.sender_name(),
             &self.make(EventType::StateChange, agent_id, source, fields, &cx),
             cx,
         );
     }
 
     pub(crate) fn history(&self, after: Option<u64>, cx: Cx) -> Decided {
-        if cx.crew.is_isolated(cx.me()) {
+        if cx.crew.is_isolated(cx.caller_name()) {
             return Err(Code::Forbidden.because("a judge sees only a submission and its criteria"));
         }
         let (first, mut failure) = (after.unwrap_or(self.position).saturating_add(1), None);
         let read =
-            |position| cx.finished.get(&key(position)).unwrap_or_else(|refusal| failure.replace(refusal).and(None));
-        let (events, _) = page((first..=self.position).map_while(read).map(|event: AspEvent| (0, event)));
-        failure.map_or_else(|| Reply::of(&Recorded { events, position: self.position }).into(), Err)
+            |position| cx.archive.get(&key(position)).unwrap_or_else(|refusal| failure.replace(refusal).and(None));
+        let crewbus_replica::Page { items: events, .. } =
+            paginate((first..=self.position).map_while(read).map(|event: AspEvent| (0, event)));
+        failure.map_or_else(|| Reply::success(&EventHistory { events, position: self.position }).into(), Err)
     }
 }

@@ -5,11 +5,11 @@ use std::{borrow::Cow, time::Duration};
 use crewbus_protocol::{
     Code, Name, Refusal, RunId,
     asp::{AspEvent, Dimension, EventType, Source},
-    between::{Change, Offer},
     secret,
+    service_message::{AgentChange, Availability},
     status::{Accepted, Snapshot},
 };
-use crewbus_replica::Allowances;
+use crewbus_replica::RateLimiter;
 
 use crate::{
     Cx, Pulse, Status, Timer,
@@ -29,9 +29,9 @@ const IGNORED: Accepted = Accepted { accepted: 1, applied: false };
 
 /// The fields that hold an agent's own words. The others are ids and states.
 pub fn without_secrets(event: &AspEvent) -> Cow<'_, AspEvent> {
-    let words = event.reason.as_deref().into_iter().chain(event.text("activity"));
-    if words.filter_map(secret::find).next().is_none()
-        && !event.ext.iter().flat_map(|ext| ext.values()).any(secret::is_in)
+    let words = event.reason.as_deref().into_iter().chain(event.string_field("activity"));
+    if words.filter_map(secret::find_line).next().is_none()
+        && !event.ext.iter().flat_map(|ext| ext.values()).any(secret::is_in_value)
     {
         return Cow::Borrowed(event);
     }
@@ -43,24 +43,24 @@ pub fn without_secrets(event: &AspEvent) -> Cow<'_, AspEvent> {
 }
 
 fn count(agent_id: &str, cx: Cx) -> Result<(), Refusal> {
-    let (me, now, rate) = (cx.me().clone(), cx.now.steady, cx.quotas.asp_events_per_second);
-    let allowances = cx.memory.rates.entry(agent_id.to_owned()).or_insert_with(|| Allowances::new(rate, BURST));
+    let (me, now, rate) = (cx.caller_name().clone(), cx.now.monotonic, cx.quotas.asp_events_per_second);
+    let allowances = cx.memory.rates.entry(agent_id.to_owned()).or_insert_with(|| RateLimiter::new(rate, BURST));
     allowances.check(&me, "events about one agent", now).map(|()| allowances.spend(&me, 1, now))
 }
 
 /// Tells the other services, if this ASP id is an agent's name.
-pub fn announce(agent_id: &str, change: Change, cx: Cx) {
-    if let Some(name) = agent_id.parse::<Name>().ok().filter(|name| cx.crew.knows(name)) {
+pub fn announce(agent_id: &str, change: AgentChange, cx: Cx) {
+    if let Some(name) = agent_id.parse::<Name>().ok().filter(|name| cx.crew.is_known(name)) {
         cx.announce(&name, change);
     }
 }
 
 /// Tells the other services what work the agent will take, if that is news.
-fn offer(agent_id: &str, change: impl FnOnce(&Offer) -> Offer, cx: Cx) {
-    let Some(before) = agent_id.parse().ok().and_then(|name| cx.crew.offer(&name)) else { return };
+fn offer(agent_id: &str, change: impl FnOnce(&Availability) -> Availability, cx: Cx) {
+    let Some(before) = agent_id.parse().ok().and_then(|name| cx.crew.availability(&name)) else { return };
     let after = change(before);
     if after != *before {
-        announce(agent_id, Change::Offers(after), cx);
+        announce(agent_id, AgentChange::AvailabilityChanged(after), cx);
     }
 }
 
@@ -91,23 +91,25 @@ impl Status {
                 true => self.make_room(id)?,
                 false => self.rule(event, governance.ok_or_else(|| not_registered(id))?, cx)?,
             }
-            self.record(cx.me().clone(), event, cx);
+            self.record(cx.caller_name().clone(), event, cx);
             return Ok(APPLIED);
         };
-        if let Some(run) = cx.caller.run.clone().filter(|run| id == cx.me().as_str() && *run != agent.snapshot.run) {
+        if let Some(run) =
+            cx.caller.run.clone().filter(|run| id == cx.caller_name().as_str() && *run != agent.snapshot.run)
+        {
             // An earlier run may still say goodbye, which frees its own rights and touches nothing of the newer one's.
             if event.event_type != EventType::Deregister {
                 return Err(Code::StaleFence.because(format!(
                     "another process has started as {id}; stop this one, or give it a name of its own"
                 )));
             }
-            announce(id, Change::RunEnded(run), cx);
+            announce(id, AgentChange::RunEnded(run), cx);
             return Ok(IGNORED);
         }
         if !agent.snapshot.monitored && governance.is_none() && !is_mediated(event) {
             return Err(not_registered(id));
         }
-        let sender = sender(cx.me(), event);
+        let sender = sender(cx.caller_name(), event);
         if agent.marks.get(&sender).max(cx.memory.pulses.get(id).and_then(|pulse| pulse.marks.get(&sender)))
             >= Some(&event.seq)
         {
@@ -136,15 +138,19 @@ impl Status {
         let run: RunId = event.event_id.parse().map_err(|why| Refusal::invalid("eventId", why))?;
         self.make_room(&event.agent_id)?;
         self.agents.get(&event.agent_id).into_iter().for_each(|earlier| metering::tell(earlier, cx));
-        self.record(cx.me().clone(), event, cx);
-        announce(&event.agent_id, Change::RunStarted(run), cx);
-        let capabilities =
-            event.texts("capabilities").iter().filter_map(|text| text.parse().ok()).take(MAX_CAPABILITIES).collect();
-        offer(&event.agent_id, |_| Offer { capabilities, ..Offer::default() }, cx);
-        cx.memory.pulses.insert(event.agent_id.clone(), Pulse { heard: cx.now.steady, ..Pulse::default() });
-        cx.effects().arm(
+        self.record(cx.caller_name().clone(), event, cx);
+        announce(&event.agent_id, AgentChange::RunStarted(run), cx);
+        let capabilities = event
+            .string_list_field("capabilities")
+            .iter()
+            .filter_map(|text| text.parse().ok())
+            .take(MAX_CAPABILITIES)
+            .collect();
+        offer(&event.agent_id, |_| Availability { capabilities, ..Availability::default() }, cx);
+        cx.memory.pulses.insert(event.agent_id.clone(), Pulse { heard: cx.now.monotonic, ..Pulse::default() });
+        cx.effects().start_timer(
             Timer::Silence(event.agent_id.clone()),
-            patience(event.integer("heartbeatIntervalSec").expect("required by the schema")),
+            patience(event.integer_field("heartbeatIntervalSec").expect("required by the schema")),
         );
         Ok(APPLIED)
     }
@@ -161,7 +167,7 @@ impl Status {
             || differs(Dimension::Lifecycle, &before.lifecycle)
             || differs(Dimension::Health, &before.health_self_reported)
         {
-            self.record(cx.me().clone(), event, cx);
+            self.record(cx.caller_name().clone(), event, cx);
         } else {
             self.pass_on(event, cx);
         }
@@ -171,31 +177,31 @@ impl Status {
             .and_then(|metrics| metrics["maxConcurrentTasks"].as_f64())
             .map(|count| count as u64);
         let unavailable = unavailable(event, before);
-        offer(id, |offer| Offer { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
+        offer(id, |offer| Availability { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
         if ends_run {
             metering::tell(agent, cx);
-            announce(id, Change::RunEnded(before.run.clone()), cx);
+            announce(id, AgentChange::RunEnded(before.run.clone()), cx);
         } else if lifecycle(event) == Some("offline") {
             // Its silence is no longer watched, but it has not said goodbye and may still be writing.
-            announce(id, Change::RunLost(before.run.clone()), cx);
+            announce(id, AgentChange::RunLost(before.run.clone()), cx);
         } else if !is_alive && !before.is_present() && lifecycle(event).is_some() {
             revive_run(agent, cx);
         }
         if lifecycle(event) == Some("crashed") {
             note_gap(agent, "crashed", cx);
         }
-        if let Some((task, to)) = event.text("taskId").zip(state(event, Dimension::Task)) {
+        if let Some((task, to)) = event.string_field("taskId").zip(state(event, Dimension::Task)) {
             self.note_task(agent, task, to, cx);
         }
         if is_alive && event.event_type == EventType::Heartbeat {
             event
-                .integer("progressSeq")
+                .integer_field("progressSeq")
                 .into_iter()
-                .for_each(|seq| self.note_progress(agent, seq, event.text("health"), cx));
-            let sender = sender(cx.me(), event);
+                .for_each(|seq| self.note_progress(agent, seq, event.string_field("health"), cx));
+            let sender = sender(cx.caller_name(), event);
             let pulse = cx.memory.pulses.entry(id.clone()).or_default();
             pulse.marks.insert(sender, event.seq);
-            pulse.activity = event.text("activity").map(str::to_owned);
+            pulse.activity = event.string_field("activity").map(str::to_owned);
             event
                 .fields
                 .get("metrics")
@@ -208,7 +214,7 @@ impl Status {
 
 /// `from` is never compared: real clients guess it.
 fn check_task(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
-    match event.text("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id)) {
+    match event.string_field("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id)) {
         Some((id, state)) if event.dimension() == Some(Dimension::Task) && is_terminal(state) => {
             Err(Code::TaskFinished.because(format!(
                 "task {id:?} is {state} and cannot leave that state; report a retry under a new taskId"

@@ -25,10 +25,10 @@ use std::{
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Timestamp,
     asp::{AspEvent, EventType, Source},
-    between::Tell,
+    service_message::ServiceMessage,
     status::{Event, Request, Snapshot, SnapshotReply, Snapshots},
 };
-use crewbus_replica::{Allowances, Cause, Context, Effects, Outcome, Reply, Service, When, page};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Reply, Service, paginate};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -64,7 +64,7 @@ struct Pulse {
     activity: Option<String>,
     progress_seq: Option<u64>,
     /// Its latest running totals, and whether the usage service has them.
-    used: crewbus_protocol::usage::Used,
+    used: crewbus_protocol::usage::TokenUsage,
     is_told: bool,
 }
 
@@ -72,7 +72,7 @@ struct Pulse {
 pub struct Memory {
     pulses: BTreeMap<String, Pulse>,
     /// Each credential has its own rate about each agent, so that an agent cannot crowd out its guardrail.
-    rates: BTreeMap<String, Allowances>,
+    rates: BTreeMap<String, RateLimiter>,
 }
 
 type Cx<'a, 'b> = &'a mut Context<'b, Status>;
@@ -93,7 +93,8 @@ impl Status {
         let mut age = (cx.now.wall - agent.last_recorded).to_std().unwrap_or_default();
         if let Some(pulse) = cx.memory.pulses.get(&snapshot.agent_id) {
             (snapshot.metrics, snapshot.activity) = (pulse.metrics.clone(), pulse.activity.clone());
-            (snapshot.progress_seq, age) = (pulse.progress_seq.or(snapshot.progress_seq), cx.now.steady - pulse.heard);
+            (snapshot.progress_seq, age) =
+                (pulse.progress_seq.or(snapshot.progress_seq), cx.now.monotonic - pulse.heard);
         }
         telemetry::show(agent, &mut snapshot);
         let has_lapsed = agent.is_given_up() || agent.is_stalled();
@@ -119,40 +120,46 @@ impl Status {
 
     fn show(&self, agent_id: &str, cx: Cx) -> Decided {
         let agent = self.agent(agent_id)?;
-        let reply = || Reply::of(&SnapshotReply { agent: self.snapshot(agent, &cx) });
-        if agent.awaits_enforcement() { cx.wait_or(agent_id, reply) } else { reply().into() }
+        let reply = || Reply::success(&SnapshotReply { agent: self.snapshot(agent, &cx) });
+        if agent.awaits_enforcement() { cx.wait_or_reply(agent_id, reply) } else { reply().into() }
     }
 }
 
 /// The snapshot as the decision leaves it, without what heartbeats have added.
 fn recorded_snapshot(agent_id: &str) -> Decided {
     let agent_id = agent_id.to_owned();
-    Reply::after(move |this: &Status, _| Ok(SnapshotReply { agent: this.agent(&agent_id)?.snapshot.clone() })).into()
+    Reply::from_state(move |this: &Status, _| Ok(SnapshotReply { agent: this.agent(&agent_id)?.snapshot.clone() }))
+        .into()
+}
+
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Status>()
 }
 
 impl Service for Status {
     const NAME: ServiceName = ServiceName::Status;
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = Memory;
+    type LeaderMemory = Memory;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
-            Request::AspEvent(event) => Reply::of(&self.ingest(&ingest::without_secrets(event), cx)?).into(),
+            Request::AspEvent(event) => Reply::success(&self.ingest(&ingest::without_secrets(event), cx)?).into(),
             Request::Show(show) => self.show(&show.agent_id, cx),
             Request::List(list) => {
                 let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);
-                let (agents, cursor) =
-                    page(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
-                Reply::of(&Snapshots { agents, cursor, position: self.position }).into()
+                let crewbus_replica::Page { items: agents, cursor } =
+                    paginate(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
+                Reply::success(&Snapshots { agents, cursor, position: self.position }).into()
             }
             Request::History(history) => self.history(history.after, cx),
-            Request::Govern(govern) => self.govern(govern, cx),
+            Request::SetGovernance(govern) => self.govern(govern, cx),
             Request::Observe(observe) => self.observe(observe, cx),
-            Request::Probed(probed) => self.probed(probed, cx),
+            Request::ReportProbe(probed) => self.probed(probed, cx),
         }
     }
 
@@ -165,9 +172,11 @@ impl Service for Status {
             }
             Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
             Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
-            Cause::Told(Tell::Health { name, state }) => self.note_health(&name, &state, cx),
-            Cause::Told(Tell::Enforced { name, serial, by }) => self.confirm(name, serial, by, cx),
-            Cause::Told(Tell::AttemptMoved { holder, task_id, fence, state, reason }) => {
+            Cause::Message(ServiceMessage::HealthObserved { name, state }) => self.note_health(&name, &state, cx),
+            Cause::Message(ServiceMessage::QuarantineEnforced { name, serial, by }) => {
+                self.confirm(name, serial, by, cx)
+            }
+            Cause::Message(ServiceMessage::AttemptStateChanged { holder, task_id, fence, state, reason }) => {
                 self.follow_attempt(&holder, &task_id, fence, &state, reason, cx);
             }
             _ => {}
@@ -179,7 +188,7 @@ impl Service for Status {
             Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report } => {
                 let is_late = matches!(event, Event::StatusOutOfOrder { .. });
                 self.position += 1;
-                effects.finish(history::key(self.position), &history::as_streamed(report, is_late));
+                effects.archive(history::key(self.position), &history::as_streamed(report, is_late));
                 let agent =
                     self.agents.entry(report.agent_id.clone()).or_insert_with(|| Agent::new(reporter, report, at));
                 agent.note_seen(report);
@@ -190,13 +199,13 @@ impl Service for Status {
             }
             Event::QuarantineConfirmed { agent, by } => {
                 self.agents.get_mut(agent.as_str()).expect("only a known agent is quarantined").confirm(*by);
-                effects.wake(agent.to_string());
+                effects.wake_waiters(agent.to_string());
             }
             Event::TelemetryCounted { agent, signal, added, counted } => {
                 let own =
                     self.agents.get_mut(agent).expect("it was registered first").telemetry.entry(*signal).or_default();
                 *own = own.combine(*added, u64::saturating_add);
-                counted.iter().for_each(|(key, amount)| effects.finish(telemetry::key(agent, key), amount));
+                counted.iter().for_each(|(key, amount)| effects.archive(telemetry::key(agent, key), amount));
             }
             Event::AgentForgotten { agent } => {
                 self.agents.remove(agent);
@@ -206,7 +215,7 @@ impl Service for Status {
         }
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         self.agents.values().flat_map(Agent::timers).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crewbus_protocol::{
     ServiceName,
     asp::{EventType, Source},
-    status::{Amount, Event, Observe, Observed, Sample, Snapshot},
+    status::{Event, Observe, Observed, Snapshot, TelemetryCounts, TelemetrySample},
 };
 use crewbus_replica::Reply;
 use serde_json::json;
@@ -44,7 +44,7 @@ impl Status {
         if let Some(from) = present.map(|agent| &agent.snapshot.health_self_reported).filter(|from| *from != to) {
             let fields = json!({ "dimension": "health", "from": from, "to": to, "reason": "its provider's answer" });
             self.record(
-                ServiceName::Status.speaker(),
+                ServiceName::Status.sender_name(),
                 &self.make(EventType::StateChange, name.as_str(), Source::Own, fields, &cx),
                 cx,
             );
@@ -53,14 +53,14 @@ impl Status {
 
     /// An agent that reports for itself is left to say whether it is there.
     pub(crate) fn observe(&self, Observe { agent_id, name, version, signal, samples }: &Observe, cx: Cx) -> Decided {
-        let id = if is_own(agent_id, &cx) { agent_id.clone() } else { format!("{}:{agent_id}", cx.me()) };
+        let id = if is_own(agent_id, &cx) { agent_id.clone() } else { format!("{}:{agent_id}", cx.caller_name()) };
         let agent = self.agents.get(&id);
         match agent {
             None => {
                 self.make_room(&id)?;
                 let fields = json!({ "heartbeatIntervalSec": LONGEST_INTERVAL_SEC, "name": name, "version": version, "protocols": ["otlp"] });
                 self.record(
-                    ServiceName::Status.speaker(),
+                    ServiceName::Status.sender_name(),
                     &self.make(EventType::Register, &id, Source::Own, fields, &cx),
                     cx,
                 );
@@ -68,10 +68,10 @@ impl Status {
             Some(agent) if agent.snapshot.is_inferred() => self.hear(agent, None, cx),
             Some(_) => {}
         }
-        let (mut added, mut counted) = (Amount::default(), BTreeMap::<String, Amount>::new());
+        let (mut added, mut counted) = (TelemetryCounts::default(), BTreeMap::<String, TelemetryCounts>::new());
         let mut rises = Vec::new();
-        for Sample { key: own, amount, model, latency_ms, task } in samples {
-            let before = counted.get(own).copied().or(cx.finished.get(&key(&id, own))?);
+        for TelemetrySample { key: own, amount, model, latency_ms, task } in samples {
+            let before = counted.get(own).copied().or(cx.archive.get(&key(&id, own))?);
             let after = amount.combine(before.unwrap_or_default(), u64::max);
             if before == Some(after) {
                 continue;
@@ -89,7 +89,7 @@ impl Status {
             }
             if let Some(latency) = latency_ms.filter(|_| agent.is_none_or(|agent| agent.snapshot.is_inferred())) {
                 let pulse = cx.memory.pulses.entry(id.clone()).or_default();
-                pulse.heard = cx.now.steady;
+                pulse.heard = cx.now.monotonic;
                 pulse.metrics.insert("latencyMs".to_owned(), json!(latency));
             }
         }
@@ -99,6 +99,6 @@ impl Status {
         if !counted.is_empty() {
             cx.record_for(&id, Event::TelemetryCounted { agent: id.clone(), signal: *signal, added, counted });
         }
-        Reply::of(&Observed { agent_id: id }).into()
+        Reply::success(&Observed { agent_id: id }).into()
     }
 }

@@ -1,15 +1,15 @@
 use crewbus_protocol::{
     Role,
     ServiceName::{Delegation, Lease},
-    between::Tell,
-    subject::Outbound,
+    service_message::ServiceMessage,
+    subject::OutboundSubject,
 };
-use crewbus_replica::story::Story;
+use crewbus_replica::test_service::TestService;
 use serde_json::{Value, json};
 
 use crate::Status;
 
-type Bus = Story<Status>;
+type Bus = TestService<Status>;
 
 fn event(event_type: &str, seq: u64, mut fields: Value) -> Value {
     let common = json!({
@@ -35,14 +35,14 @@ fn register(event_id: &str) -> Value {
 }
 
 fn bus() -> Bus {
-    let mut bus = Story::new(&[
+    let mut bus = TestService::new(&[
         ("ana", Role::Agent),
         ("bo", Role::Agent),
         ("guard", Role::Guardrail),
         ("init", Role::Supervisor),
     ]);
-    assert_eq!(bus.outcome("ana", "report", register("first")), "ok");
-    bus.published();
+    assert_eq!(bus.call_outcome("ana", "report", register("first")), "ok");
+    bus.take_published();
     bus
 }
 
@@ -53,24 +53,24 @@ fn show(bus: &mut Bus, field: &str) -> Value {
 #[test]
 fn silence_makes_an_agent_unreachable_and_its_next_event_brings_it_back() {
     let mut bus = bus();
-    bus.pass(4_000);
+    bus.advance_ms(4_000);
     bus.call(
         "ana",
         "report",
         event("heartbeat", 2, json!({ "activity": "tool-call", "metrics": { "tokensIn": 1.0 } })),
     );
     assert!(
-        matches!(bus.published()[..], [(Outbound::Status(_), _)]),
+        matches!(bus.take_published()[..], [(OutboundSubject::Status(_), _)]),
         "a plain heartbeat is streamed and not recorded"
     );
-    bus.pass(4_999);
+    bus.advance_ms(4_999);
     bus.call("ana", "report", event("heartbeat", 2, json!({})));
     bus.call("bo", "report", change(1, "peer", "health", "degraded"));
     assert_eq!(
         [show(&mut bus, "lifecycle"), show(&mut bus, "health"), show(&mut bus, "activity")],
         ["online", "healthy", "tool-call"]
     );
-    bus.pass(1);
+    bus.advance_ms(1);
     assert_eq!((show(&mut bus, "lifecycle"), show(&mut bus, "stale")), (json!("unreachable"), json!(true)));
     bus.call("ana", "report", event("heartbeat", 3, json!({ "lifecycle": "busy" })));
     assert_eq!((show(&mut bus, "lifecycle"), show(&mut bus, "stale")), (json!("busy"), json!(false)));
@@ -78,13 +78,13 @@ fn silence_makes_an_agent_unreachable_and_its_next_event_brings_it_back() {
 
 #[test]
 fn nobody_is_judged_for_our_outage_or_the_machines_sleep() {
-    for disturb in [Story::fail_over, |bus: &mut Bus| bus.suspend(3_600_000)] {
+    for disturb in [TestService::fail_over, |bus: &mut Bus| bus.suspend_ms(3_600_000)] {
         let mut bus = bus();
-        bus.pass(4_900);
+        bus.advance_ms(4_900);
         disturb(&mut bus);
-        bus.pass(5_000);
+        bus.advance_ms(5_000);
         assert_eq!(show(&mut bus, "lifecycle"), "online");
-        bus.pass(2_000);
+        bus.advance_ms(2_000);
         assert_eq!(show(&mut bus, "lifecycle"), "unreachable");
     }
 }
@@ -110,9 +110,9 @@ fn each_source_sets_only_what_is_its_to_set() {
         ("guard", change(2, "guardrail", "governance", "sandboxed"), "ok"),
         ("init", change(1, "supervisor", "lifecycle", "crashed"), "ok"),
     ] {
-        assert_eq!(bus.outcome(agent, "report", body.clone()), expected, "{agent} {body}");
+        assert_eq!(bus.call_outcome(agent, "report", body.clone()), expected, "{agent} {body}");
     }
-    bus.pass(60_000);
+    bus.advance_ms(60_000);
     assert_eq!([show(&mut bus, "lifecycle"), show(&mut bus, "governance")], ["crashed", "sandboxed"]);
 }
 
@@ -128,27 +128,27 @@ fn old_and_repeated_events_change_nothing_and_a_new_run_counts_afresh() {
     ] {
         assert_eq!(bus.call("ana", "report", body.clone())["applied"], applied, "{body}");
     }
-    assert_eq!(bus.outcome("ana", "report", event("heartbeat", 3, json!({}))), "unknown_agent");
-    bus.pass(60_000);
+    assert_eq!(bus.call_outcome("ana", "report", event("heartbeat", 3, json!({}))), "unknown_agent");
+    bus.advance_ms(60_000);
     assert_eq!(show(&mut bus, "lifecycle"), "offline");
 }
 
 #[test]
 fn work_without_progress_stalls_and_only_a_rise_restarts_the_clock_or_ends_it() {
     let mut bus = bus();
-    let send = |bus: &mut Bus, body: Value| assert_eq!(bus.outcome("ana", "report", body), "ok");
+    let send = |bus: &mut Bus, body: Value| assert_eq!(bus.call_outcome("ana", "report", body), "ok");
     let progress = |seq, progress: u64| event("heartbeat", seq, json!({ "progressSeq": progress }));
     send(&mut bus, event("register", 1, json!({ "heartbeatIntervalSec": 300, "stallAfterSec": 10 })));
     send(&mut bus, change(2, "self", "task", "input-required"));
-    bus.pass(60_000);
+    bus.advance_ms(60_000);
     send(&mut bus, change(3, "self", "task", "working"));
-    bus.pass(9_000);
+    bus.advance_ms(9_000);
     send(&mut bus, progress(4, 5));
-    bus.pass(9_000);
+    bus.advance_ms(9_000);
     send(&mut bus, change(5, "self", "task", "retrying"));
     send(&mut bus, progress(6, 5));
     assert_eq!(show(&mut bus, "health"), "healthy");
-    bus.pass(1_000);
+    bus.advance_ms(1_000);
     bus.fail_over();
     send(&mut bus, progress(7, 5));
     assert_eq!(show(&mut bus, "health"), "stalled");
@@ -162,23 +162,23 @@ fn a_task_times_out_late_after_a_takeover_but_never_early_and_stays_so() {
     let mut begin = change(2, "self", "task", "queued");
     begin["maxDurationSec"] = json!(3);
     bus.call("ana", "report", begin);
-    bus.pass(2_000);
+    bus.advance_ms(2_000);
     bus.fail_over();
-    bus.pass(2_999);
+    bus.advance_ms(2_999);
     assert_eq!(show(&mut bus, "tasks"), json!({ "t": "queued" }));
-    bus.pass(3_000);
+    bus.advance_ms(3_000);
     assert_eq!(show(&mut bus, "tasks"), json!({ "t": "timed-out" }));
-    assert_eq!(bus.outcome("ana", "report", change(3, "self", "task", "completed")), "task_finished");
+    assert_eq!(bus.call_outcome("ana", "report", change(3, "self", "task", "completed")), "task_finished");
 }
 
 #[test]
 fn a_quarantine_is_enforced_only_once_both_services_confirm_that_one() {
     let mut bus = bus();
     for to in ["quarantined", "normal", "quarantined"] {
-        assert_eq!(bus.outcome("guard", "govern", json!({ "agent_id": "ana", "to": to })), "ok");
+        assert_eq!(bus.call_outcome("guard", "govern", json!({ "agent_id": "ana", "to": to })), "ok");
     }
     for (by, serial, is_enforced) in [(Lease, 1, false), (Delegation, 2, false), (Lease, 2, true)] {
-        bus.tell(by, Tell::Enforced { name: "ana".parse().unwrap(), serial, by });
+        bus.deliver_message(by, ServiceMessage::QuarantineEnforced { name: "ana".parse().unwrap(), serial, by });
         assert_eq!(show(&mut bus, "quarantineEnforced"), is_enforced);
     }
 }
@@ -199,9 +199,9 @@ fn an_id_that_has_been_gone_for_a_week_is_forgotten_unless_it_is_flagged_or_one_
         bus.call("ana", "report", event("register", 1, json!({ "agentId": id, "heartbeatIntervalSec": 1 })));
     }
     bus.call("guard", "govern", json!({ "agent_id": "ana:flagged", "to": "sandboxed" }));
-    bus.pass(10_000);
-    bus.suspend(7 * 86_400_000);
-    bus.pass(10_000);
+    bus.advance_ms(10_000);
+    bus.suspend_ms(7 * 86_400_000);
+    bus.advance_ms(10_000);
     let agents = bus.call("bo", "list", json!({}))["agents"].take();
     assert_eq!(
         Vec::from_iter(agents.as_array().unwrap().iter().map(|agent| &agent["agentId"])),

@@ -5,13 +5,13 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Label, Refusal, Role, ServiceName, Timestamp,
-    between::Tell,
     definition::Permission,
-    spoken,
-    tools::{Begin, Begun, Call, CallReply, End, Event, Failure, Pattern, RateLimit, Tool, ToolRef, ToolStatus},
-    usage::{Channel, Sample, Used},
+    format_duration,
+    service_message::ServiceMessage,
+    tools::{Begin, BeginReply, Call, CallReply, End, Event, Failure, Pattern, RateLimit, Tool, ToolRef, ToolStatus},
+    usage::{Channel, Sample, TokenUsage},
 };
-use crewbus_replica::{Allowances, Reply};
+use crewbus_replica::{RateLimiter, Reply};
 
 use crate::{
     Catalog, Cx, Decided,
@@ -25,25 +25,25 @@ const GRACE: TimeDelta = TimeDelta::seconds(10);
 const HANDED_BACK: TimeDelta = TimeDelta::hours(1);
 
 fn from_invoker(cx: &Cx) -> Result<(), Refusal> {
-    match cx.caller.acted_by == Some(ServiceName::Invoker.speaker()) {
+    match cx.caller.acted_by == Some(ServiceName::Invoker.sender_name()) {
         true => Ok(()),
         false => Err(Code::Forbidden.because("only the invoker sends this; use `cmd.invoker.call`")),
     }
 }
 
 fn check_rights(tool: &Tool, client: Option<&Label>, cx: &Cx) -> Result<(), Refusal> {
-    let (id, me) = (&tool.tool_id, cx.me());
+    let (id, me) = (&tool.tool_id, cx.caller_name());
     if tool.pattern == Pattern::Api {
-        cx.require(Permission::CallExternalTools, &format!("call {id}"))?;
+        cx.require_permission(Permission::CallExternalTools, &format!("call {id}"))?;
     }
     if tool.cost_usd > Some(0.0) {
-        cx.require(Permission::Spend, &format!("pay for {id}"))?;
+        cx.require_permission(Permission::Spend, &format!("pay for {id}"))?;
     }
     let (autonomy, tier) = (cx.crew.autonomy(me), tool.tier);
     if !autonomy.allows_tier(tier) {
         return Err(Code::Forbidden
             .because(format!("{id} is {tier}, and the autonomy of {me} is {autonomy}"))
-            .with("tier", tier));
+            .with_detail("tier", tier));
     }
     let (needed, own, how) = match tool.pattern {
         Pattern::Api => return Ok(()),
@@ -55,9 +55,9 @@ fn check_rights(tool: &Tool, client: Option<&Label>, cx: &Cx) -> Result<(), Refu
         ),
     };
     match needed.as_ref().filter(|needed| own != Some(needed)) {
-        Some(needed) => {
-            Err(Code::Forbidden.because(format!("{id} needs the runtime {needed}: it {how}")).with("runtime", needed))
-        }
+        Some(needed) => Err(Code::Forbidden
+            .because(format!("{id} needs the runtime {needed}: it {how}"))
+            .with_detail("runtime", needed)),
         None => Ok(()),
     }
 }
@@ -67,15 +67,15 @@ fn check_rate(entry: &Entry, tool: &Tool, now: Timestamp) -> Result<(), Refusal>
     let oldest = entry.recent.len().checked_sub(calls).map(|at| entry.recent[at]);
     let wait = oldest.and_then(|oldest| (oldest + TimeDelta::milliseconds(per_ms.into()) - now).to_std().ok());
     let Some(wait) = wait.filter(|wait| !wait.is_zero()) else { return Ok(()) };
-    let period = spoken(std::time::Duration::from_millis(per_ms.into()));
-    let message = format!("{} takes {calls} calls in {period}; try again in {}", tool.tool_id, spoken(wait));
-    Err(Code::RateLimited.because(message).with("retry_after_ms", wait.as_millis() as u64))
+    let period = format_duration(std::time::Duration::from_millis(per_ms.into()));
+    let message = format!("{} takes {calls} calls in {period}; try again in {}", tool.tool_id, format_duration(wait));
+    Err(Code::RateLimited.because(message).with_detail("retry_after_ms", wait.as_millis() as u64))
 }
 
 /// Counts what is about to be stored of the caller's against its quota.
 fn spend(bytes: usize, cx: Cx) -> Result<(), Refusal> {
-    let (me, now, rate) = (cx.me().clone(), cx.now.steady, cx.quotas.ledger_bytes_per_second);
-    let allowances = cx.memory.get_or_insert_with(|| Allowances::new(rate, Duration::from_secs(3_600)));
+    let (me, now, rate) = (cx.caller_name().clone(), cx.now.monotonic, cx.quotas.ledger_bytes_per_second);
+    let allowances = cx.memory.get_or_insert_with(|| RateLimiter::new(rate, Duration::from_secs(3_600)));
     let has_room = allowances.check(&me, "bytes of ledger", now);
     has_room.map(|()| allowances.spend(&me, bytes as u64, now))
 }
@@ -83,9 +83,9 @@ fn spend(bytes: usize, cx: Cx) -> Result<(), Refusal> {
 impl Catalog {
     /// The tool, and a warning if it is deprecated.
     fn admit(&self, wanted: &ToolRef, client: Option<&Label>, cx: &Cx) -> Result<(&Tool, Option<String>), Refusal> {
-        cx.may_start()?;
+        cx.require_may_start()?;
         let allows = |own: &ToolRef| own.version().zip(wanted.version()).is_none_or(|(own, wanted)| own == wanted);
-        if !cx.has_role(Role::Chief) && !granted(wanted.id(), cx).any(allows) {
+        if !cx.caller_has_role(Role::Chief) && !granted(wanted.id(), cx).any(allows) {
             return Err(not_granted(wanted, cx));
         }
         let (entry, version) = self.resolve(wanted, cx)?;
@@ -93,7 +93,7 @@ impl Catalog {
         if let (ToolStatus::Retired, Some((replacement, _))) = (status, &end) {
             return Err(Code::NotFound
                 .because(format!("{} is retired; use {replacement}", tool.reference()))
-                .with("replaced_by", replacement));
+                .with_detail("replaced_by", replacement));
         }
         check_rights(tool, client, cx)?;
         check_rate(entry, tool, cx.now.wall)?;
@@ -103,8 +103,8 @@ impl Catalog {
     /// The caller's call, whether or not it has ended.
     fn find_call(&self, call_id: &str, cx: &Cx) -> Result<Option<Call>, Refusal> {
         let open = self.open.get(call_id).map(|(call, _)| call.clone());
-        let call = open.map_or_else(|| cx.finished.get(&call_key(call_id)), |call| Ok(Some(call)))?;
-        Ok(call.filter(|call| call.agent_id == *cx.me()))
+        let call = open.map_or_else(|| cx.archive.get(&call_key(call_id)), |call| Ok(Some(call)))?;
+        Ok(call.filter(|call| call.agent_id == *cx.caller_name()))
     }
 
     fn own_call(&self, call_id: &str, cx: &Cx) -> Result<Call, Refusal> {
@@ -118,7 +118,7 @@ impl Catalog {
     }
 
     fn repeat(&self, call: Call) -> Decided {
-        Reply::of(&Begun { tool: self.tool_of(&call).clone(), call, is_repeat: true, warning: None }).into()
+        Reply::success(&BeginReply { tool: self.tool_of(&call).clone(), call, is_repeat: true, warning: None }).into()
     }
 
     pub(crate) fn show_open(&self, call_id: &str, cx: &Cx) -> Decided {
@@ -133,7 +133,7 @@ impl Catalog {
             Some(_) => return Err(Refusal::invalid("request_id", "another call has this id; make a new one")),
             None => spend(1_000 + 3 * input.to_string().len(), cx)?,
         }
-        let me = cx.me().clone();
+        let me = cx.caller_name().clone();
         let (tool, warning) = match self.admit(wanted, client.as_ref(), &cx) {
             Ok(admitted) => admitted,
             Err(refusal) => {
@@ -165,7 +165,7 @@ impl Catalog {
             Vec::new(),
             Event::ToolCallBegan { call: Box::new(call.clone()), ends_by: cx.now.wall + patience },
         );
-        Reply::of(&Begun { call, tool: tool.clone(), is_repeat: false, warning }).into()
+        Reply::success(&BeginReply { call, tool: tool.clone(), is_repeat: false, warning }).into()
     }
 
     /// A call that never reached its tool costs nothing.
@@ -173,10 +173,15 @@ impl Catalog {
         let (agent, tool) = (call.agent_id.clone(), self.tool_of(&call));
         call.latency_ms = Some((cx.now.wall - call.began_at).num_milliseconds().max(0) as u64);
         if tool.cost_usd > Some(0.0) && call.error.as_ref().is_none_or(Failure::may_have_acted) {
-            let (usage, kind) =
-                (Used { cost_usd: tool.cost_usd, ..Used::default() }, format!("tool:{}", tool.tool_id).parse().ok());
+            let (usage, kind) = (
+                TokenUsage { cost_usd: tool.cost_usd, ..TokenUsage::default() },
+                format!("tool:{}", tool.tool_id).parse().ok(),
+            );
             let samples = vec![Sample { usage, kind, ..Sample::default() }];
-            cx.tell(ServiceName::Usage, Tell::Used { agent: agent.clone(), channel: Channel::Bus, samples });
+            cx.send_message(
+                ServiceName::Usage,
+                ServiceMessage::UsageReported { agent: agent.clone(), channel: Channel::Bus, samples },
+            );
         }
         cx.record_private(&agent, vec![agent.clone()], Event::ToolCalled { call: Box::new(call.clone()) });
         call
@@ -188,7 +193,7 @@ impl Catalog {
             _ = spend(2 * output.as_ref().map_or(0, |output| output.to_string().len()), cx);
             call = self.close(Call { output: output.clone(), error: error.clone(), ..call }, cx);
         }
-        Reply::of(&CallReply { call }).into()
+        Reply::success(&CallReply { call }).into()
     }
 
     pub(crate) fn give_up(&self, call_id: &str, cx: Cx) {

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use crewbus_protocol::{
     Code, Label, Name, Refusal, Role, Timestamp,
     tools::{
-        Call, CallCount, Calls, Event, List, Listed, Stats, Tool, ToolRef, ToolReply, ToolStats, ToolStatus, Tools,
-        Word,
+        Call, CallTotals, Event, Identifier, List, Stats, Tool, ToolListing, ToolRef, ToolReply, ToolStats,
+        ToolStatsRow, ToolStatus, Tools,
     },
-    usage::{Dimension, Latencies},
+    usage::{Dimension, LatencyHistogram},
 };
-use crewbus_replica::{Effects, Query, Reply, Rollup, Series, When, page};
+use crewbus_replica::{Deadline, Effects, Reply, Rollup, RollupQuery, Series, paginate};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cx, Decided};
@@ -23,7 +23,7 @@ pub struct Catalog {
     pub(crate) tools: BTreeMap<String, Entry>,
     /// Calls under way, and when each is given up.
     pub(crate) open: BTreeMap<String, (Call, Timestamp)>,
-    calls: Rollup<Calls>,
+    calls: Rollup<CallTotals>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(crate) struct Entry {
     /// Oldest first.
     pub versions: Vec<Version>,
     /// Its replacement, and when it retires.
-    pub deprecated: Option<(Word, Timestamp)>,
+    pub deprecated: Option<(Identifier, Timestamp)>,
     /// When its latest calls began, as many as a rate limit needs.
     pub recent: VecDeque<Timestamp>,
 }
@@ -73,15 +73,15 @@ impl Entry {
 
 /// The entries of the caller's tool set that name this tool.
 pub(crate) fn granted<'a>(id: &'a str, cx: &'a Cx) -> impl Iterator<Item = &'a ToolRef> {
-    cx.crew.rights(cx.me()).tool_set.iter().filter(move |own| own.id() == id)
+    cx.crew.rights(cx.caller_name()).tool_set.iter().filter(move |own| own.id() == id)
 }
 
 fn sees_all(cx: &Cx) -> bool {
-    [Role::Chief, Role::Observer, Role::Operator].into_iter().any(|role| cx.has_role(role))
+    [Role::Chief, Role::Observer, Role::Operator].into_iter().any(|role| cx.caller_has_role(role))
 }
 
 pub(crate) fn not_granted(tool: &ToolRef, cx: &Cx) -> Refusal {
-    let me = cx.me();
+    let me = cx.caller_name();
     Code::Forbidden.because(format!("{tool} is not in the tool_set of {me}; `crewbus tool list` shows what is"))
 }
 
@@ -103,19 +103,19 @@ impl Catalog {
         Ok((entry, entry.version(wanted).ok_or_else(missing)?))
     }
 
-    fn listed(entry: &Entry, version: &Version, cx: &Cx) -> Listed {
+    fn listed(entry: &Entry, version: &Version, cx: &Cx) -> ToolListing {
         let (status, end) = entry.status(version, cx.now.wall);
         let uses =
             |name: &&Name| cx.crew.rights(name).tool_set.iter().any(|own| own.id() == version.tool.tool_id.as_str());
         let (replaced_by, retires_at) = end.unzip();
-        Listed {
+        ToolListing {
             tool: version.tool.clone(),
             status,
             replaced_by,
             retires_at,
             published_at: version.published_at,
             versions: entry.versions.iter().map(|one| one.tool.version.clone()).collect(),
-            consumed_by: cx.crew.names().filter(uses).take(CONSUMERS).cloned().collect(),
+            consumed_by: cx.crew.agent_names().filter(uses).take(CONSUMERS).cloned().collect(),
         }
     }
 
@@ -124,37 +124,41 @@ impl Catalog {
             return Err(not_granted(tool, cx));
         }
         let (entry, version) = self.resolve(tool, cx)?;
-        Reply::of(&ToolReply { listed: Self::listed(entry, version, cx) }).into()
+        Reply::success(&ToolReply { listing: Self::listed(entry, version, cx) }).into()
     }
 
-    pub(crate) fn show_deprecated(&self, entry: &Entry, end: (Word, Timestamp), cx: &Cx) -> Decided {
+    pub(crate) fn show_deprecated(&self, entry: &Entry, end: (Identifier, Timestamp), cx: &Cx) -> Decided {
         let (status, replaced_by, retires_at) = (ToolStatus::Deprecated, Some(end.0.to_string()), Some(end.1));
-        Reply::of(&ToolReply {
-            listed: Listed { status, replaced_by, retires_at, ..Self::listed(entry, entry.latest(), cx) },
+        Reply::success(&ToolReply {
+            listing: ToolListing { status, replaced_by, retires_at, ..Self::listed(entry, entry.latest(), cx) },
         })
         .into()
     }
 
     pub(crate) fn list(&self, List { cursor }: &List, cx: &Cx) -> Decided {
         let rest = self.tools.iter().filter(|(id, _)| Some(*id) > cursor.as_ref());
-        let (tools, cursor) = page(rest.filter_map(|(id, entry)| {
+        let crewbus_replica::Page { items: tools, cursor } = paginate(rest.filter_map(|(id, entry)| {
             let own = granted(id, cx).next().and_then(|tool| self.resolve(tool, cx).ok());
             let (entry, version) = own.or_else(|| sees_all(cx).then(|| (entry, entry.latest())))?;
             Some((id, Self::listed(entry, version, cx)))
         }));
-        Reply::of(&Tools { tools, cursor }).into()
+        Reply::success(&Tools { tools, cursor }).into()
     }
 
     pub(crate) fn stats(&self, Stats { from, to, agent_id, by }: &Stats, cx: &Cx) -> Decided {
-        agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
-        let query =
-            Query { from: *from, to: *to, only: &[(Dimension::Agent, agent_id.as_ref().map(Name::as_str))], by };
-        let sums = self.calls.sum(&CALLS, &query, &cx.finished, |_, calls| calls.clone())?;
-        let rows = sums.into_iter().map(|(group, Calls { calls, errors, latencies })| {
+        agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
+        let query = RollupQuery {
+            from: *from,
+            to: *to,
+            filters: &[(Dimension::Agent, agent_id.as_ref().map(Name::as_str))],
+            group_by: by,
+        };
+        let sums = self.calls.sum(&CALLS, &query, &cx.archive, |_, calls| calls.clone())?;
+        let rows = sums.into_iter().map(|(group, CallTotals { calls, errors, latencies })| {
             let [p50_ms, p95_ms] = [50, 95].map(|percent| latencies.percentile(percent));
-            CallCount { group, calls, errors, error_rate: errors as f64 / calls as f64, p50_ms, p95_ms }
+            ToolStatsRow { group, calls, errors, error_rate: errors as f64 / calls as f64, p50_ms, p95_ms }
         });
-        Reply::of(&ToolStats { rows: rows.collect() }).into()
+        Reply::success(&ToolStats { rows: rows.collect() }).into()
     }
 
     pub(crate) fn record(&mut self, event: &Event, at: Timestamp, fx: &mut Effects<String>) {
@@ -175,17 +179,21 @@ impl Catalog {
                 entry.recent.push_back(at);
                 entry.recent.drain(..entry.recent.len().saturating_sub(kept));
                 self.open.insert(call.call_id.clone(), ((**call).clone(), *ends_by));
-                fx.arm(call.call_id.clone(), When::At(*ends_by));
+                fx.start_timer(call.call_id.clone(), Deadline::At(*ends_by));
             }
             Event::ToolCalled { call } => {
                 let Call { call_id, tool_id, version, agent_id, runtime, began_at, error, latency_ms, .. } = &**call;
                 let labels =
                     [agent_id.as_str(), tool_id.as_str(), version.as_str(), runtime.as_ref().map_or("", Label::as_str)];
-                let calls = Calls { calls: 1, errors: error.is_some().into(), latencies: Latencies::of(*latency_ms) };
+                let calls = CallTotals {
+                    calls: 1,
+                    errors: error.is_some().into(),
+                    latencies: LatencyHistogram::from_latency(*latency_ms),
+                };
                 self.calls.add(&CALLS, began_at.date_naive(), &labels, &calls, fx);
                 self.open.remove(call_id);
-                fx.disarm(call_id.clone());
-                fx.finish(call_key(call_id), call);
+                fx.cancel_timer(call_id.clone());
+                fx.archive(call_key(call_id), call);
             }
             Event::ToolRefused { .. } => {}
         }

@@ -15,24 +15,29 @@ use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
     tools::{Event, Request},
 };
-use crewbus_replica::{Allowances, Cause, Context, Effects, Outcome, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Service};
 
 pub use crate::catalog::Catalog;
 
 type Cx<'a, 'b> = &'a mut Context<'b, Catalog>;
 type Decided = Result<Outcome<Catalog>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Catalog>()
+}
+
 impl Service for Catalog {
     const NAME: ServiceName = ServiceName::Tools;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     /// When the call with this id is given up as lost.
     type Timer = String;
     /// Each agent's quota of the ledger. The runtime's own sees only the invoker.
-    type Memory = Option<Allowances>;
+    type LeaderMemory = Option<RateLimiter>;
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
@@ -42,7 +47,7 @@ impl Service for Catalog {
             Request::List(list) => self.list(list, &cx),
             Request::Stats(stats) => self.stats(stats, &cx),
             Request::Begin(begin) => self.begin(begin, cx),
-            Request::ShowOpen(open) => self.show_open(&open.call_id, &cx),
+            Request::ShowOpenCall(open) => self.show_open(&open.call_id, &cx),
             Request::End(end) => self.end(end, cx),
         }
     }
@@ -57,7 +62,7 @@ impl Service for Catalog {
         self.record(event, at, effects);
     }
 
-    fn timers(&self) -> Vec<(String, When)> {
-        self.open.iter().map(|(id, (_, ends_by))| (id.clone(), When::At(*ends_by))).collect()
+    fn timers_at_takeover(&self) -> Vec<(String, Deadline)> {
+        self.open.iter().map(|(id, (_, ends_by))| (id.clone(), Deadline::At(*ends_by))).collect()
     }
 }

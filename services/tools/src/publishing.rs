@@ -22,8 +22,9 @@ impl Catalog {
             tools.iter().map(|tool| tool.tool_id.as_str()).filter(|id| !self.tools.contains_key(*id)).collect();
         for tool in tools {
             let (name, entry) = (tool.reference(), self.tools.get(tool.tool_id.as_str()));
-            let about =
-                |refusal: Refusal| Refusal { message: format!("{name}: {refusal}"), ..refusal }.with("tool", &name);
+            let about = |refusal: Refusal| {
+                Refusal { message: format!("{name}: {refusal}"), ..refusal }.with_detail("tool", &name)
+            };
             tool.check().map_err(about)?;
             if !seen.insert(name.clone()) {
                 return Err(about(Refusal::invalid("version", "it is given twice; keep one")));
@@ -49,7 +50,7 @@ impl Catalog {
                 }
             }
         }
-        Reply::of(&result).into()
+        Reply::success(&result).into()
     }
 
     pub(crate) fn deprecate(&self, Deprecate { tool_id, replaced_by, window_ms }: &Deprecate, cx: Cx) -> Decided {

@@ -1,10 +1,10 @@
 use crewbus_protocol::{
     Role, ServiceName,
-    between::{Caller, Change, Tell},
     definition::Definition,
     liveness::Liveness,
+    service_message::{AgentChange, Caller, ServiceMessage},
 };
-use crewbus_replica::story::{Story, outcome};
+use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 
 use crate::Catalog;
@@ -20,21 +20,24 @@ fn tool(id: &str, version: &str, more: Value) -> Value {
     json!({ "tools": [tool] })
 }
 
-fn bus(mut definition: Value) -> Story<Catalog> {
-    let mut bus = Story::new(&[("ana", Role::Agent)]);
+fn bus(mut definition: Value) -> TestService<Catalog> {
+    let mut bus = TestService::new(&[("ana", Role::Agent)]);
     definition["agent_id"] = json!("ana");
-    bus.news("ana", Change::Defined(Box::new(serde_json::from_value::<Definition>(definition).unwrap().rights())));
+    bus.announce(
+        "ana",
+        AgentChange::RightsChanged(Box::new(serde_json::from_value::<Definition>(definition).unwrap().rights())),
+    );
     bus
 }
 
-fn invoke(bus: &mut Story<Catalog>, verb: &str, body: Value) -> Value {
-    let caller = Caller { acted_by: Some(ServiceName::Invoker.speaker()), ..Caller::new("ana".parse().unwrap()) };
-    let subject = bus.send(caller, verb, body);
-    bus.reply(&subject)
+fn invoke(bus: &mut TestService<Catalog>, verb: &str, body: Value) -> Value {
+    let caller = Caller { acted_by: Some(ServiceName::Invoker.sender_name()), ..Caller::new("ana".parse().unwrap()) };
+    let subject = bus.start_call_as(caller, verb, body);
+    bus.reply_at(&subject)
 }
 
-fn begin(bus: &mut Story<Catalog>, tool: &str) -> Value {
-    bus.suspend(1);
+fn begin(bus: &mut TestService<Catalog>, tool: &str) -> Value {
+    bus.suspend_ms(1);
     let call_id = bus.now().to_string();
     invoke(bus, "begin", json!({ "call_id": call_id, "tool": tool, "input": {} }))
 }
@@ -43,22 +46,22 @@ fn begin(bus: &mut Story<Catalog>, tool: &str) -> Value {
 fn a_version_never_changes_and_one_that_is_replaced_lasts_for_its_window() {
     let mut bus = bus(json!({ "tool_set": ["old", "held@1"] }));
     for (id, version) in [("old", "1"), ("old", "1"), ("old", "2"), ("held", "1"), ("held", "2"), ("new", "1")] {
-        assert_eq!(bus.outcome("chief", "publish", tool(id, version, json!({}))), "ok");
+        assert_eq!(bus.call_outcome("chief", "publish", tool(id, version, json!({}))), "ok");
     }
-    assert_eq!(bus.outcome("chief", "publish", tool("old", "1", json!({ "method": "PUT" }))), "invalid");
+    assert_eq!(bus.call_outcome("chief", "publish", tool("old", "1", json!({ "method": "PUT" }))), "invalid");
     assert_eq!(["old", "old@1", "held"].map(|name| begin(&mut bus, name)["call"]["version"].clone()), ["2", "1", "1"]);
     assert_eq!(["held@2", "new"].map(|name| outcome(&begin(&mut bus, name)).to_owned()), ["forbidden"; 2]);
     assert_eq!(bus.call("ana", "list", json!({}))["tools"].as_array().unwrap().len(), 2);
 
     let deprecate = |days: u64| json!({ "tool_id": "old", "replaced_by": "new", "window_ms": days * DAY_MS });
-    assert_eq!([6, 7].map(|days| bus.outcome("chief", "deprecate", deprecate(days))), ["invalid", "ok"]);
+    assert_eq!([6, 7].map(|days| bus.call_outcome("chief", "deprecate", deprecate(days))), ["invalid", "ok"]);
     assert!(begin(&mut bus, "old")["warning"].as_str().unwrap().ends_with("move to new"));
-    bus.suspend(7 * DAY_MS);
+    bus.suspend_ms(7 * DAY_MS);
     assert_eq!(
         (&begin(&mut bus, "old")["error"]["replaced_by"], outcome(&begin(&mut bus, "held"))),
         (&json!("new"), "ok")
     );
-    bus.suspend(23 * DAY_MS);
+    bus.suspend_ms(23 * DAY_MS);
     assert_eq!(begin(&mut bus, "held")["error"]["replaced_by"], "held@2");
 }
 
@@ -72,7 +75,7 @@ fn a_call_needs_its_permissions_its_autonomy_its_runtime_and_a_working_agent() {
         ("paid", json!({ "cost_usd": 1 })),
         ("native", native),
     ] {
-        assert_eq!(bus.outcome("chief", "publish", tool(id, "1", more)), "ok");
+        assert_eq!(bus.call_outcome("chief", "publish", tool(id, "1", more)), "ok");
     }
     assert_eq!(begin(&mut bus, "paid")["error"]["permission"], "canSpend");
     assert_eq!(begin(&mut bus, "native")["error"]["runtime"], "worker");
@@ -81,10 +84,10 @@ fn a_call_needs_its_permissions_its_autonomy_its_runtime_and_a_working_agent() {
         (Liveness::Degraded, ["ok", "forbidden"]),
         (Liveness::Disabled, ["agent_disabled"; 2]),
     ] {
-        bus.news("ana", Change::Liveness(state));
+        bus.announce("ana", AgentChange::LivenessChanged(state));
         assert_eq!(["read", "write"].map(|name| outcome(&begin(&mut bus, name)).to_owned()), expected);
     }
-    assert_eq!(bus.outcome("ana", "begin", json!({ "call_id": "x", "tool": "read", "input": {} })), "forbidden");
+    assert_eq!(bus.call_outcome("ana", "begin", json!({ "call_id": "x", "tool": "read", "input": {} })), "forbidden");
 }
 
 #[test]
@@ -100,9 +103,11 @@ fn a_rate_limit_outlasts_its_leader_a_repeat_is_no_second_call_and_a_lost_call_i
     assert_eq!([(); 2].map(|()| invoke(&mut bus, "begin", same.clone())["is_repeat"].clone()), [false, true]);
     bus.fail_over();
     assert_eq!(begin(&mut bus, "slow")["error"]["retry_after_ms"], 59_999);
-    bus.suspend(60_000);
+    bus.suspend_ms(60_000);
     assert_eq!(invoke(&mut bus, "begin", same)["call"]["error"]["code"], "lost");
-    assert!(matches!(&bus.told()[..], [Tell::Used { samples, .. }] if samples[0].usage.cost_usd == Some(0.5)));
+    assert!(
+        matches!(&bus.take_sent_messages()[..], [ServiceMessage::UsageReported { samples, .. }] if samples[0].usage.cost_usd == Some(0.5))
+    );
     assert_eq!(outcome(&begin(&mut bus, "slow")), "ok");
     assert_eq!(bus.call("ana", "stats", json!({ "by": ["tool", "agent"] }))["rows"][0]["error_rate"], 1.0);
 }
@@ -127,7 +132,7 @@ fn statistics_set_two_versions_side_by_side() {
     let mut bus = bus(json!({ "tool_set": ["t"] }));
     ["1", "2"].iter().for_each(|version| _ = bus.call("chief", "publish", tool("t", version, json!({}))));
     begin(&mut bus, "t@1");
-    bus.suspend(60_000);
+    bus.suspend_ms(60_000);
     let call_id = begin(&mut bus, "t@2")["call"]["call_id"].clone();
     assert_eq!(outcome(&invoke(&mut bus, "end", json!({ "call_id": call_id, "output": {} }))), "ok");
     let stats = bus.call("ana", "stats", json!({ "by": ["version"] }));

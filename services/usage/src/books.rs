@@ -8,11 +8,11 @@ use std::{
 use crewbus_protocol::{
     Label, Name, Refusal, TaskId, Timestamp,
     usage::{
-        Budget, Channel, Charge, Cost, Costs, Dimension, Event, Group, MICROS, Payer, PriceTable, Spending, Totals,
-        Unit,
+        Budget, Channel, Charge, Cost, Costs, Dimension, Event, Group, MICROS_PER_USD, Payer, PriceTable, Spending,
+        Totals, Unit,
     },
 };
-use crewbus_replica::{Effects, Query, Reply, Rollup, Series, When};
+use crewbus_replica::{Deadline, Effects, Reply, Rollup, RollupQuery, Series};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     prices,
 };
 
-pub(crate) const AT_ONCE: When = When::At(Timestamp::UNIX_EPOCH);
+pub(crate) const AT_ONCE: Deadline = Deadline::At(Timestamp::UNIX_EPOCH);
 pub(crate) const SLOWEST_TICK: Duration = Duration::from_secs(60);
 const FASTEST_TICK: Duration = Duration::from_millis(200);
 
@@ -53,9 +53,9 @@ pub(crate) struct Clock {
 
 fn spending(group: Group, totals: Totals) -> Spending {
     let Totals { tokens_in, tokens_out, micro_usd, running_ms, .. } = totals;
-    let is_known = micro_usd > 0 || totals.unpriced() < totals.tokens();
-    let cost_usd = is_known.then(|| micro_usd as f64 / MICROS);
-    Spending { group, tokens_in, tokens_out, cost_usd, unpriced_tokens: totals.unpriced(), running_ms }
+    let is_known = micro_usd > 0 || totals.unpriced_tokens() < totals.tokens();
+    let cost_usd = is_known.then(|| micro_usd as f64 / MICROS_PER_USD);
+    Spending { group, tokens_in, tokens_out, cost_usd, unpriced_tokens: totals.unpriced_tokens(), running_ms }
 }
 
 impl Usage {
@@ -68,23 +68,23 @@ impl Usage {
         ];
         let (rollup, series) =
             if task_id.is_some() || by.contains(&Dimension::Task) { (&self.tasks, TASKS) } else { (&self.days, DAYS) };
-        let query = Query { from: *from, to: *to, only: &only, by };
-        rollup.sum(&series, &query, &cx.finished, |labels, totals| prices::fill_in(*totals, labels[MODEL], table))
+        let query = RollupQuery { from: *from, to: *to, filters: &only, group_by: by };
+        rollup.sum(&series, &query, &cx.archive, |labels, totals| prices::fill_in(*totals, labels[MODEL], table))
     }
 
     pub(crate) fn cost(&self, cost: &Cost, cx: &Cx) -> Decided {
-        cost.agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        cost.agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
         let (sums, mut total) = (self.sum(cost, &self.prices, cx)?, Totals::default());
         sums.iter().for_each(|(_, totals)| total += totals);
         let rows = sums.into_iter().map(|(group, totals)| spending(group, totals)).collect();
-        Reply::of(&Costs { rows, total: spending(Group::default(), total) }).into()
+        Reply::success(&Costs { rows, total: spending(Group::default(), total) }).into()
     }
 
     /// Often enough to stop within a fiftieth of the smallest budget of time.
-    pub(crate) fn tick(&self) -> When {
+    pub(crate) fn tick(&self) -> Deadline {
         let limits = self.budgets.values().filter(|budget| budget.unit == Unit::Milliseconds);
         let shortest = limits.map(|budget| Duration::from_millis(budget.limit as u64) / 50).min();
-        When::After(shortest.unwrap_or(SLOWEST_TICK).clamp(FASTEST_TICK, SLOWEST_TICK))
+        Deadline::After(shortest.unwrap_or(SLOWEST_TICK).clamp(FASTEST_TICK, SLOWEST_TICK))
     }
 
     fn charge(&mut self, agent: &Name, charge: &Charge, fx: &mut Effects<Timer>) {
@@ -100,7 +100,7 @@ impl Usage {
             for (_, budget) in own.filter(|(_, budget)| budget.payer() == payer && budgets::covers(budget, *day)) {
                 budgets::spend(budget, totals, prices::price_of(model, &self.prices));
                 if budgets::due_state(budget) != budget.state || budgets::is_newly_blind(budget) {
-                    fx.arm(Timer::Review, AT_ONCE);
+                    fx.start_timer(Timer::Review, AT_ONCE);
                 }
             }
         }
@@ -114,7 +114,7 @@ impl Usage {
                 }
                 charges.iter().for_each(|charge| self.charge(agent, charge, fx));
             }
-            Event::MeterRead { meter, used } => fx.finish(meter_key(meter), used),
+            Event::MeterRead { meter, used } => fx.archive(meter_key(meter), used),
             Event::ChannelsReset { agent } => _ = self.heard.remove(agent),
             Event::UsageWhileDisabled { .. } => {}
             Event::ClockSet { task_id, agent } => {
@@ -125,22 +125,24 @@ impl Usage {
                     self.running.insert(task_id.clone(), Clock { agent: agent.clone(), since: at });
                     self.working_on.insert((agent.clone(), task_id.clone()));
                     self.last_task.insert(agent.clone(), task_id.clone());
-                    fx.arm_once(Timer::Clock, self.tick());
+                    fx.start_timer_unless_running(Timer::Clock, self.tick());
                 }
             }
             Event::PricesSet { prices } => self.prices = prices.clone(),
             Event::BudgetSet { budget } | Event::BudgetWarning { budget } | Event::BudgetExceeded { budget } => {
                 self.budgets.insert(budget.id.clone(), budget.clone());
-                fx.arm(Timer::Review, AT_ONCE);
+                fx.start_timer(Timer::Review, AT_ONCE);
                 if budget.unit == Unit::Milliseconds {
-                    fx.arm(Timer::Clock, AT_ONCE);
+                    fx.start_timer(Timer::Clock, AT_ONCE);
                 }
             }
             Event::BudgetRemoved { id } => {
                 self.budgets.remove(id);
-                fx.arm(Timer::Review, AT_ONCE);
+                fx.start_timer(Timer::Review, AT_ONCE);
             }
-            Event::BudgetBlind { id } => self.budgets.get_mut(id).expect("it was set first").is_known_blind = true,
+            Event::BudgetHasUnpricedTokens { id } => {
+                self.budgets.get_mut(id).expect("it was set first").has_reported_unpriced = true
+            }
             Event::BudgetEnforced { on, reason: Some(_) } => _ = self.stopped.insert(on.clone()),
             Event::BudgetEnforced { on, reason: None } => _ = self.stopped.remove(on),
         }

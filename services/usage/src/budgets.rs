@@ -3,14 +3,14 @@
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
 use crewbus_protocol::{
     Code, Name, Refusal,
-    definition::Interval,
+    definition::BudgetInterval,
     liveness::Liveness,
     usage::{
-        Amend, Amendment, Budget, BudgetState, Budgets, Cost, Event, Limit, MICROS, Payer, Period, Price, PriceTable,
-        Totals, Unit,
+        AmendBudget, Amendment, Budget, BudgetState, Budgets, Cost, Event, MICROS_PER_USD, Payer, Period, Price,
+        PriceTable, SetBudget, Totals, Unit,
     },
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 
 use crate::{Cx, Decided, Usage};
 
@@ -50,7 +50,9 @@ pub(crate) fn spend(budget: &mut Budget, totals: &Totals, price: Option<Price>) 
     let estimate = price.map_or(0.0, |price| unpriced[0] * price.input + unpriced[1] * price.output);
     budget.spent = match budget.unit {
         Unit::Tokens => budget.spent + totals.tokens() as f64,
-        Unit::Usd => (budget.spent * MICROS + totals.micro_usd as f64 + estimate).round().max(0.0) / MICROS,
+        Unit::Usd => {
+            (budget.spent * MICROS_PER_USD + totals.micro_usd as f64 + estimate).round().max(0.0) / MICROS_PER_USD
+        }
         Unit::Milliseconds => budget.spent + totals.running_ms as f64,
     };
     if budget.unit == Unit::Usd && price.is_none() {
@@ -67,7 +69,7 @@ pub(crate) fn due_state(budget: &Budget) -> BudgetState {
 }
 
 pub(crate) fn is_newly_blind(budget: &Budget) -> bool {
-    budget.unpriced_tokens > 0 && !budget.is_known_blind
+    budget.unpriced_tokens > 0 && !budget.has_reported_unpriced
 }
 
 /// What an extension adds. A budget of nothing gets something, or extending it would change nothing.
@@ -87,13 +89,13 @@ fn shown(budget: &Budget) -> Budget {
 
 /// The budget as the decision leaves it.
 fn reply(id: String) -> Decided {
-    Reply::after(move |usage: &Usage, _| {
+    Reply::from_state(move |usage: &Usage, _| {
         Ok(Budgets { budgets: Vec::from_iter(usage.budgets.get(&id).map(shown)), cursor: None })
     })
     .into()
 }
 
-fn draft(Limit { agent_id, task_id, unit, period, limit, warn_only }: Limit, name: &str) -> Budget {
+fn draft(SetBudget { agent_id, task_id, unit, period, limit, warn_only }: SetBudget, name: &str) -> Budget {
     let (id, ends_at, spent, extra, waived, unpriced_tokens, is_known_blind) = Default::default();
     let state = BudgetState::Ok;
     let budget = Budget {
@@ -110,16 +112,16 @@ fn draft(Limit { agent_id, task_id, unit, period, limit, warn_only }: Limit, nam
         waived,
         unpriced_tokens,
         state,
-        is_known_blind,
+        has_reported_unpriced: is_known_blind,
     };
     Budget { id: prefix(&budget.payer()) + name, ..budget }
 }
 
 impl Usage {
     pub(crate) fn list_budgets(&self, cursor: Option<&String>) -> Decided {
-        let (budgets, cursor) =
-            page(self.budgets.iter().filter(|(id, _)| Some(*id) > cursor).map(|(id, budget)| (id, shown(budget))));
-        Reply::of(&Budgets { budgets, cursor }).into()
+        let crewbus_replica::Page { items: budgets, cursor } =
+            paginate(self.budgets.iter().filter(|(id, _)| Some(*id) > cursor).map(|(id, budget)| (id, shown(budget))));
+        Reply::success(&Budgets { budgets, cursor }).into()
     }
 
     pub(crate) fn has_budget(&self, payer: &Payer) -> bool {
@@ -132,7 +134,7 @@ impl Usage {
         let (bounds, old) = (bounds(new.period, cx.now.wall.date_naive()), self.budgets.get(&new.id));
         let ends_at = bounds.map(|(_, next)| next.and_time(NaiveTime::MIN).and_utc());
         if new.ends_at != ends_at {
-            (new.extra, new.waived, new.is_known_blind, new.state) = (0.0, false, false, BudgetState::Ok);
+            (new.extra, new.waived, new.has_reported_unpriced, new.state) = (0.0, false, false, BudgetState::Ok);
         }
         (new.ends_at, new.spent, new.unpriced_tokens) = (ends_at, 0.0, 0);
         let (agent_id, task_id) = (new.agent_id.clone(), new.task_id.clone());
@@ -140,7 +142,7 @@ impl Usage {
         self.sum(&cost, prices, &cx)?.iter().for_each(|(_, totals)| spend(&mut new, totals, None));
         new.state = new.state.min(due_state(&new));
         if old.is_some_and(Budget::stops_work) && !new.stops_work() {
-            cx.clear(&new.id);
+            cx.clear_alarm(&new.id);
         }
         if old != Some(&new) {
             cx.record(Event::BudgetSet { budget: new });
@@ -155,11 +157,11 @@ impl Usage {
         self.restate(same.cloned().unwrap_or(new), prices, cx)
     }
 
-    pub(crate) fn limit(&self, limit: &Limit, cx: Cx) -> Decided {
+    pub(crate) fn limit(&self, limit: &SetBudget, cx: Cx) -> Decided {
         if limit.agent_id.is_some() && limit.task_id.is_some() {
             return Err(Refusal::invalid("task_id", "a budget is on an agent or on a task, and not on both"));
         }
-        limit.agent_id.iter().try_for_each(|name| cx.crew.require(name))?;
+        limit.agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
         let budget = draft(limit.clone(), &format!("{}/{}", limit.unit, limit.period));
         let id = budget.id.clone();
         if self.budgets.len() >= MAX_BUDGETS && !self.budgets.contains_key(&id) {
@@ -170,11 +172,11 @@ impl Usage {
     }
 
     fn remove(&self, budget: &Budget, cx: Cx) {
-        cx.clear(&budget.id);
+        cx.clear_alarm(&budget.id);
         cx.record(Event::BudgetRemoved { id: budget.id.clone() });
     }
 
-    pub(crate) fn amend(&self, Amend { id, change }: &Amend, cx: Cx) -> Decided {
+    pub(crate) fn amend(&self, AmendBudget { id, change }: &AmendBudget, cx: Cx) -> Decided {
         let missing = || Code::NotFound.because(format!("there is no budget {id:?}; see `crewbus budget list`"));
         let old = self.budgets.get(id).ok_or_else(missing)?;
         match change {
@@ -203,11 +205,11 @@ impl Usage {
         };
         let rate =
             allowance.currency.parse().ok().and_then(|currency| prices.currencies.get(&currency)).unwrap_or(&1.0);
-        let limit = Limit {
+        let limit = SetBudget {
             agent_id: Some(name.clone()),
             task_id: None,
             unit: Unit::Usd,
-            period: if allowance.interval_unit == Interval::Month { Period::Month } else { Period::Total },
+            period: if allowance.interval_unit == BudgetInterval::Month { Period::Month } else { Period::Total },
             limit: allowance.cap_cents as f64 / 100.0 * rate,
             warn_only: allowance.allow_overage,
         };

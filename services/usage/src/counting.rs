@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Code, Label, Name, Role, TaskId, Timestamp,
-    usage::{Channel, Charge, Event, MICROS, Payer, Record, Recorded, Sample, Totals, Used},
+    usage::{Channel, Charge, Event, MICROS_PER_USD, Payer, RecordUsage, Recorded, Sample, TokenUsage, Totals},
 };
 use crewbus_replica::Reply;
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ impl Heard {
         self.at = at;
         self.channels.insert(channel, reached);
         charges.iter().for_each(|charge| merge(&mut self.unpriced, charge.clone()));
-        self.unpriced.retain(|charge| charge.totals.unpriced() > 0);
+        self.unpriced.retain(|charge| charge.totals.unpriced_tokens() > 0);
         self.unpriced.drain(..self.unpriced.len().saturating_sub(UNPRICED_ROWS));
     }
 }
@@ -72,26 +72,28 @@ pub(crate) fn meter_key(meter: &str) -> String {
     format!("meter {meter}")
 }
 
-fn totals_of(Used { tokens_in, tokens_out, cost_usd }: Used) -> Totals {
+fn totals_of(TokenUsage { tokens_in, tokens_out, cost_usd }: TokenUsage) -> Totals {
     let (priced_in, priced_out) = if cost_usd.is_some() { (tokens_in, tokens_out) } else { (0, 0) };
-    let micro_usd = (cost_usd.unwrap_or(0.0) * MICROS).round() as u64;
+    let micro_usd = (cost_usd.unwrap_or(0.0) * MICROS_PER_USD).round() as u64;
     Totals { tokens_in, tokens_out, micro_usd, priced_in, priced_out, running_ms: 0 }
 }
 
 impl Usage {
-    pub(crate) fn take_report(&self, Record { samples, from_wrapper }: &Record, cx: Cx) -> Decided {
-        let (me, today) = (cx.me().clone(), cx.now.wall.date_naive());
+    pub(crate) fn take_report(&self, RecordUsage { samples, from_wrapper }: &RecordUsage, cx: Cx) -> Decided {
+        let (me, today) = (cx.caller_name().clone(), cx.now.wall.date_naive());
         let mut days = samples.iter().filter_map(|sample| sample.day);
         if days.any(|day| {
             day > today
-                || day < today && !cx.has_role(Role::Chief) && !cx.crew.has_role(cx.caller.credential(), Role::Chief)
+                || day < today
+                    && !cx.caller_has_role(Role::Chief)
+                    && !cx.crew.has_role(cx.caller.credential(), Role::Chief)
         }) {
             return Err(Code::Forbidden.because("only the Chief enters usage for another day, and none for the future"));
         }
         let channel = match () {
             // No other channel tells of the past.
             () if samples.iter().any(|sample| sample.day.is_some_and(|day| day < today)) => Channel::Bus,
-            () if *from_wrapper => Channel::Wrapper,
+            () if *from_wrapper => Channel::Worker,
             () => Channel::Reported,
         };
         // What has been spent is counted even so.
@@ -100,7 +102,7 @@ impl Usage {
         {
             return Reply::refusal(refusal).into();
         }
-        Reply::of(&Recorded { recorded: samples.len() }).into()
+        Reply::success(&Recorded { recorded: samples.len() }).into()
     }
 
     fn task_of(&self, agent: &Name) -> Option<TaskId> {
@@ -159,9 +161,11 @@ impl Usage {
     }
 
     /// Only a total's rise counts, so a new leader of status may tell it again.
-    pub(crate) fn read_meter(&self, agent: &Name, meter: String, now: Used, cx: Cx) {
-        let Ok(before) = cx.finished.get::<Used>(&meter_key(&meter)).map(Option::unwrap_or_default) else { return };
-        let rise = Used {
+    pub(crate) fn read_meter(&self, agent: &Name, meter: String, now: TokenUsage, cx: Cx) {
+        let Ok(before) = cx.archive.get::<TokenUsage>(&meter_key(&meter)).map(Option::unwrap_or_default) else {
+            return;
+        };
+        let rise = TokenUsage {
             tokens_in: now.tokens_in.saturating_sub(before.tokens_in),
             tokens_out: now.tokens_out.saturating_sub(before.tokens_out),
             cost_usd: now.cost_usd.map(|cost| (cost - before.cost_usd.unwrap_or(0.0)).max(0.0)),
@@ -173,7 +177,7 @@ impl Usage {
             cx.record_private(
                 agent,
                 Vec::new(),
-                Event::MeterRead { meter, used: Used { tokens_in, tokens_out, cost_usd } },
+                Event::MeterRead { meter, used: TokenUsage { tokens_in, tokens_out, cost_usd } },
             );
         }
     }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use crewbus_protocol::{
     Name, ServiceName, TaskId,
-    between::{Caller, Tell},
-    count,
     delegation::Halt,
     escalation::{Action, Choice, EscalationType, Situation},
+    pluralize,
+    service_message::{Caller, ServiceMessage},
     usage::{Amendment, Budget, BudgetState, Event, Payer, Period},
 };
-use crewbus_replica::When;
+use crewbus_replica::Deadline;
 
 use crate::{
     Cx, Timer, Usage,
@@ -20,7 +20,7 @@ use crate::{
 
 fn warn(budget: &Budget, news: &str, cx: Cx) {
     let agent = budget.agent_id.iter().filter(|name| !name.is_chief());
-    agent.chain([&Name::chief()]).for_each(|to| cx.inform(to, news));
+    agent.chain([&Name::chief()]).for_each(|to| cx.send_notice(to, news));
 }
 
 fn ask_chief(budget: &Budget, cx: Cx) {
@@ -30,12 +30,12 @@ fn ask_chief(budget: &Budget, cx: Cx) {
         Period::Month => "for the rest of this month",
         Period::Total => "from now on",
     };
-    let more = budget.unit.spoken(extension(budget));
+    let more = budget.unit.format_amount(extension(budget));
     let mut options = vec![
         Choice::new("extend", format!("Allow {more} more {rest}"), "You are asked again if that is spent")
-            .doing(amend(Amendment::Extend)),
+            .with_actions(amend(Amendment::Extend)),
         Choice::new("waive", format!("Set no limit {rest}"), "Nothing stops it until then")
-            .doing(amend(Amendment::Waive)),
+            .with_actions(amend(Amendment::Waive)),
         match budget.ends_at {
             Some(end) => Choice::new(
                 "wait",
@@ -46,21 +46,24 @@ fn ask_chief(budget: &Budget, cx: Cx) {
         },
     ];
     options.extend(budget.task_id.clone().map(|task_id| {
-        Choice::new("cancel", "Do without the task", "What waits for it goes too").doing([Action::Cancel { task_id }])
+        Choice::new("cancel", "Do without the task", "What waits for it goes too")
+            .with_actions([Action::Cancel { task_id }])
     }));
     let situation = Situation {
         summary: format!("A budget is spent: {budget}."),
         impact: "The work under it has stopped. Its commits are kept, and no attempt is used.".to_owned(),
         ..Situation::default()
     };
-    cx.alarm(&budget.id, EscalationType::BudgetExceeded, situation, options);
+    cx.raise_alarm(&budget.id, EscalationType::BudgetExceeded, situation, options);
 }
 
 fn enforce(payer: &Payer, reason: Option<String>, cx: Cx) {
     match payer.clone() {
-        Payer::Agent(name) => cx.tell(ServiceName::Registry, Tell::OverBudget { name, reason: reason.clone() }),
+        Payer::Agent(name) => {
+            cx.send_message(ServiceName::Registry, ServiceMessage::OverBudget { name, reason: reason.clone() })
+        }
         Payer::Task(id) => {
-            cx.ask_for("", Caller::new(ServiceName::Usage.speaker()), &Halt { id, reason: reason.clone() })
+            cx.forward_with_key("", Caller::new(ServiceName::Usage.sender_name()), &Halt { id, reason: reason.clone() })
         }
     }
     cx.record(Event::BudgetEnforced { on: payer.clone(), reason });
@@ -85,7 +88,7 @@ impl Usage {
             return;
         }
         let budget = Budget { state: due_state(old), ..old.clone() };
-        let whose = budget.agent_id.clone().unwrap_or_else(|| cx.me().clone());
+        let whose = budget.agent_id.clone().unwrap_or_else(|| cx.caller_name().clone());
         match budget.state {
             state if state <= old.state => {}
             BudgetState::Exceeded => {
@@ -102,18 +105,21 @@ impl Usage {
             }
         }
         if is_newly_blind(old) {
-            let tokens = count(old.unpriced_tokens as usize, "token");
+            let tokens = pluralize(old.unpriced_tokens as usize, "token");
             let cure = "give their model a price with `crewbus price set`, or set a budget in tokens";
-            cx.inform(&Name::chief(), &format!("The budget {} cannot see {tokens} with no price; {cure}.", old.id));
-            cx.record_for(&whose, Event::BudgetBlind { id: old.id.clone() });
+            cx.send_notice(
+                &Name::chief(),
+                &format!("The budget {} cannot see {tokens} with no price; {cure}.", old.id),
+            );
+            cx.record_for(&whose, Event::BudgetHasUnpricedTokens { id: old.id.clone() });
         }
     }
 
     /// Any change to a budget brings another review, which is the one that enforces it.
     pub(crate) fn review(&self, cx: Cx) {
         self.budgets.values().for_each(|budget| self.review_one(budget, cx));
-        let changes = |event: &Event| !matches!(event, Event::BudgetBlind { .. });
-        if cx.recorded().any(changes) {
+        let changes = |event: &Event| !matches!(event, Event::BudgetHasUnpricedTokens { .. });
+        if cx.recorded_events().any(changes) {
             return;
         }
         let stopping: BTreeMap<_, _> =
@@ -123,6 +129,6 @@ impl Usage {
             enforce(payer, Some(budget.to_string()), cx);
         }
         let ends = self.budgets.values().filter_map(|budget| budget.ends_at).filter(|end| *end > cx.now.wall);
-        ends.min().into_iter().for_each(|end| cx.effects().arm(Timer::Review, When::At(end)));
+        ends.min().into_iter().for_each(|end| cx.effects().start_timer(Timer::Review, Deadline::At(end)));
     }
 }

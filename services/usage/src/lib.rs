@@ -15,10 +15,10 @@ mod tests;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
-    between::{Change, News, Tell},
+    service_message::{AgentChange, AgentUpdate, ServiceMessage},
     usage::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service, When};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
 
 pub use crate::books::Usage;
 
@@ -33,24 +33,29 @@ pub enum Timer {
 type Cx<'a, 'b> = &'a mut Context<'b, Usage>;
 type Decided = Result<Outcome<Usage>, Refusal>;
 
+/// The service in the form that a host runs. This is where its replica is compiled.
+pub fn service() -> crewbus_replica::StatefulService {
+    crewbus_replica::StatefulService::of::<Usage>()
+}
+
 impl Service for Usage {
     const NAME: ServiceName = ServiceName::Usage;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
-    const FINISHES: bool = true;
+    const ARCHIVES: bool = true;
 
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type Memory = ();
+    type LeaderMemory = ();
 
     fn decide(&self, request: &Request, cx: Cx) -> Decided {
         match request {
-            Request::Record(record) => self.take_report(record, cx),
+            Request::RecordUsage(record) => self.take_report(record, cx),
             Request::Cost(cost) => self.cost(cost, &cx),
             Request::SetPrices(change) => self.set_prices(change, cx),
-            Request::ShowPrices(_) => Reply::of(&self.prices).into(),
-            Request::Limit(limit) => self.limit(limit, cx),
-            Request::Amend(amend) => self.amend(amend, cx),
+            Request::ShowPrices(_) => Reply::success(&self.prices).into(),
+            Request::SetBudget(limit) => self.limit(limit, cx),
+            Request::AmendBudget(amend) => self.amend(amend, cx),
             Request::ListBudgets(list) => self.list_budgets(list.cursor.as_ref()),
         }
     }
@@ -61,17 +66,26 @@ impl Service for Usage {
             Cause::Timer(Timer::Clock) => {
                 self.running.iter().for_each(|(id, clock)| self.clock(id, Some(&clock.agent), cx))
             }
-            Cause::Told(Tell::Working { task_id, agent }) => {
+            Cause::Message(ServiceMessage::TaskWorkerChanged { task_id, agent }) => {
                 self.clock(&task_id, agent.as_ref(), cx);
                 agent.iter().for_each(|_| self.stop_again(&task_id, cx));
             }
-            Cause::Told(Tell::Used { agent, channel, samples }) => _ = self.count(&agent, channel, &samples, cx),
-            Cause::Told(Tell::Metered { agent, meter, used }) => self.read_meter(&agent, meter, used, cx),
-            Cause::News(News { name, change: Change::RunStarted(_) }) if self.heard.contains_key(&name) => {
+            Cause::Message(ServiceMessage::UsageReported { agent, channel, samples }) => {
+                _ = self.count(&agent, channel, &samples, cx)
+            }
+            Cause::Message(ServiceMessage::MeterReading { agent, meter, used }) => {
+                self.read_meter(&agent, meter, used, cx)
+            }
+            Cause::AgentUpdate(AgentUpdate { name, change: AgentChange::RunStarted(_) })
+                if self.heard.contains_key(&name) =>
+            {
                 cx.record_private(&name, Vec::new(), Event::ChannelsReset { agent: name.clone() });
             }
             // An index that cannot be read fails every query too, which says how to mend it.
-            Cause::News(News { name, change: Change::Defined(_) | Change::Liveness(_) }) => {
+            Cause::AgentUpdate(AgentUpdate {
+                name,
+                change: AgentChange::RightsChanged(_) | AgentChange::LivenessChanged(_),
+            }) => {
                 _ = self.follow_definition(&name, &self.prices, cx);
             }
             _ => {}
@@ -82,7 +96,7 @@ impl Service for Usage {
         self.record(event, at, effects);
     }
 
-    fn timers(&self) -> Vec<(Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         let review = (!self.budgets.is_empty() || !self.stopped.is_empty()).then_some((Timer::Review, books::AT_ONCE));
         review.into_iter().chain((!self.running.is_empty()).then(|| (Timer::Clock, self.tick()))).collect()
     }

@@ -21,7 +21,7 @@ pub(crate) fn price_of(model: &str, table: &PriceTable) -> Option<Price> {
 
 /// Gives a cost to the tokens that have none, if the table knows their model.
 pub(crate) fn fill_in(totals: Totals, model: &str, table: &PriceTable) -> Totals {
-    let Some(price) = (totals.unpriced() > 0).then(|| price_of(model, table)).flatten() else { return totals };
+    let Some(price) = (totals.unpriced_tokens() > 0).then(|| price_of(model, table)).flatten() else { return totals };
     let (priced_in, priced_out) =
         (totals.tokens_in.saturating_sub(totals.priced_in), totals.tokens_out.saturating_sub(totals.priced_out));
     let micro_usd = (priced_in as f64 * price.input + priced_out as f64 * price.output).round() as u64;
@@ -48,6 +48,6 @@ impl Usage {
             }
         }
         cx.record(Event::PricesSet { prices: prices.clone() });
-        Reply::of(&prices).into()
+        Reply::success(&prices).into()
     }
 }

@@ -1,41 +1,45 @@
 use crewbus_protocol::{
     Role, ServiceName,
-    between::{Change, Tell},
     definition::Definition,
-    usage::{Channel, Sample, Used},
+    service_message::{AgentChange, ServiceMessage},
+    usage::{Channel, Sample, TokenUsage},
 };
-use crewbus_replica::story::Story;
+use crewbus_replica::test_service::TestService;
 use serde_json::{Value, json};
 
 use crate::Usage;
 
 const DAY_MS: u64 = 86_400_000;
 
-fn bus() -> Story<Usage> {
-    Story::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
+fn bus() -> TestService<Usage> {
+    TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
 }
 
-fn spend(bus: &mut Story<Usage>, agent: &str, model: &str, tokens: u64) {
+fn spend(bus: &mut TestService<Usage>, agent: &str, model: &str, tokens: u64) {
     let samples = [json!({ "usage": { "tokens_in": tokens }, "model": model })];
-    assert_eq!(bus.outcome(agent, "record", json!({ "samples": samples })), "ok");
+    assert_eq!(bus.call_outcome(agent, "record", json!({ "samples": samples })), "ok");
 }
 
-fn total(bus: &mut Story<Usage>) -> Value {
+fn total(bus: &mut TestService<Usage>) -> Value {
     let total = &bus.call("ana", "cost", json!({}))["total"];
     json!([total["tokens_in"], total["cost_usd"], total["unpriced_tokens"]])
 }
 
 /// What the other services were told, in short and sorted, since each has an outbox of its own.
-fn told(bus: &mut Story<Usage>) -> Vec<String> {
+fn told(bus: &mut TestService<Usage>) -> Vec<String> {
     let brief = |tell| match tell {
-        Tell::Deliver(mail) => format!("mail {}", mail.to_agent),
-        Tell::Ask { verb, body, .. } if verb == "halt" => format!("halt {}", body["reason"].is_string()),
-        Tell::Ask { verb, .. } => verb,
-        Tell::OverBudget { name, reason } => format!("{} {name}", if reason.is_some() { "stop" } else { "free" }),
-        Tell::AllClear { .. } => "clear".to_owned(),
+        ServiceMessage::DeliverMail(mail) => format!("mail {}", mail.to_agent),
+        ServiceMessage::ForwardedRequest { verb, body, .. } if verb == "halt" => {
+            format!("halt {}", body["reason"].is_string())
+        }
+        ServiceMessage::ForwardedRequest { verb, .. } => verb,
+        ServiceMessage::OverBudget { name, reason } => {
+            format!("{} {name}", if reason.is_some() { "stop" } else { "free" })
+        }
+        ServiceMessage::ClearAlarm { .. } => "clear".to_owned(),
         other => panic!("{other:?}"),
     };
-    let mut all = Vec::from_iter(bus.told().into_iter().map(brief));
+    let mut all = Vec::from_iter(bus.take_sent_messages().into_iter().map(brief));
     all.sort();
     all
 }
@@ -43,19 +47,22 @@ fn told(bus: &mut Story<Usage>) -> Vec<String> {
 #[test]
 fn what_three_channels_tell_of_one_run_is_counted_once() {
     let (mut bus, agent) = (bus(), "ana".parse::<crewbus_protocol::Name>().unwrap());
-    let used = |tokens_in, cost_usd| Used { tokens_in, tokens_out: 0, cost_usd };
+    let used = |tokens_in, cost_usd| TokenUsage { tokens_in, tokens_out: 0, cost_usd };
     let samples = vec![Sample { usage: used(60, None), ..Sample::default() }];
-    bus.tell(ServiceName::Status, Tell::Used { agent: agent.clone(), channel: Channel::Traces, samples });
+    bus.deliver_message(
+        ServiceName::Status,
+        ServiceMessage::UsageReported { agent: agent.clone(), channel: Channel::Traces, samples },
+    );
     for tokens in [50, 100, 100] {
-        bus.tell(
+        bus.deliver_message(
             ServiceName::Status,
-            Tell::Metered { agent: agent.clone(), meter: "ana 1".into(), used: used(tokens, None) },
+            ServiceMessage::MeterReading { agent: agent.clone(), meter: "ana 1".into(), used: used(tokens, None) },
         );
     }
     assert_eq!(total(&mut bus), json!([100, null, 100]));
     bus.call("ana", "record", json!({ "samples": [{ "usage": used(100, Some(0.25)) }], "from_wrapper": true }));
     assert_eq!(total(&mut bus), json!([100, 0.25, 0]));
-    bus.news("ana", Change::RunStarted("2".parse().unwrap()));
+    bus.announce("ana", AgentChange::RunStarted("2".parse().unwrap()));
     spend(&mut bus, "ana", "other", 30);
     assert_eq!(total(&mut bus), json!([130, 0.25, 30]));
 }
@@ -88,7 +95,7 @@ fn an_agent_with_no_run_loses_no_later_usage_and_spends_no_other_tasks_budget() 
     bus.call("chief", "limit", json!({ "task_id": "t-7", "unit": "tokens", "period": "total", "limit": 10 }));
     let sample = json!({ "usage": { "tokens_in": 100 }, "task_id": "t-7" });
     bus.call("ana", "record", json!({ "samples": [sample], "from_wrapper": true }));
-    bus.suspend(3_600_000);
+    bus.suspend_ms(3_600_000);
     spend(&mut bus, "ana", "m", 50);
     assert_eq!((total(&mut bus), told(&mut bus).len()), (json!([150, null, 150]), 0));
 }
@@ -117,7 +124,7 @@ fn a_budget_warns_then_stops_and_lets_go_when_it_is_extended_or_its_period_ends(
     );
     spend(&mut bus, "ana", "m", 100);
     assert_eq!(told(&mut bus), ["raise", "stop ana"]);
-    bus.suspend(DAY_MS);
+    bus.suspend_ms(DAY_MS);
     assert_eq!(told(&mut bus), ["clear", "free ana"]);
     let budgets = &bus.call("bo", "budgets", json!({}))["budgets"];
     assert_eq!([&budgets[0]["spent"], &budgets[0]["extra"], &budgets[1]["spent"]], [0.0, 0.0, 400.0]);
@@ -126,16 +133,20 @@ fn a_budget_warns_then_stops_and_lets_go_when_it_is_extended_or_its_period_ends(
 #[test]
 fn running_time_stops_a_task_while_it_runs_and_a_sleep_hardly_counts() {
     let mut bus = bus();
-    let working = |id: &str| Tell::Working { task_id: id.parse().unwrap(), agent: "ana".parse().ok() };
-    bus.tell(ServiceName::Delegation, working("t-1"));
+    let working =
+        |id: &str| ServiceMessage::TaskWorkerChanged { task_id: id.parse().unwrap(), agent: "ana".parse().ok() };
+    bus.deliver_message(ServiceName::Delegation, working("t-1"));
     bus.call("chief", "limit", json!({ "task_id": "t-1", "unit": "ms", "period": "total", "limit": 2_000 }));
-    bus.pass(1_500);
+    bus.advance_ms(1_500);
     assert_eq!(told(&mut bus).len(), 0);
-    bus.pass(700);
+    bus.advance_ms(700);
     assert_eq!(told(&mut bus), ["halt true", "mail chief", "raise"]);
     spend(&mut bus, "ana", "m", 5);
-    bus.suspend(DAY_MS);
-    bus.tell(ServiceName::Delegation, Tell::Working { task_id: "t-1".parse().unwrap(), agent: None });
+    bus.suspend_ms(DAY_MS);
+    bus.deliver_message(
+        ServiceName::Delegation,
+        ServiceMessage::TaskWorkerChanged { task_id: "t-1".parse().unwrap(), agent: None },
+    );
     let row = &bus.call("bo", "cost", json!({ "by": ["task"] }))["rows"][0];
     assert!(row["task_id"] == "t-1" && row["tokens_in"] == 5 && row["running_ms"].as_u64() < Some(125_000), "{row}");
 }
@@ -145,7 +156,7 @@ fn a_definitions_budget_follows_the_definition_and_overage_only_warns() {
     let mut bus = bus();
     let mut define = |budget: Value| {
         let definition: Definition = serde_json::from_value(json!({ "agent_id": "ana", "budget": budget })).unwrap();
-        bus.news("ana", Change::Defined(Box::new(definition.rights())));
+        bus.announce("ana", AgentChange::RightsChanged(Box::new(definition.rights())));
         told(&mut bus)
     };
     assert_eq!(
@@ -160,7 +171,7 @@ fn a_definitions_budget_follows_the_definition_and_overage_only_warns() {
 fn a_manifests_budget_in_another_currency_follows_the_table() {
     let (mut bus, budget) = (bus(), json!({ "intervalUnit": "month", "capCents": 1000, "currency": "EUR" }));
     let definition: Definition = serde_json::from_value(json!({ "agent_id": "ana", "budget": budget })).unwrap();
-    bus.news("ana", Change::Defined(Box::new(definition.rights())));
+    bus.announce("ana", AgentChange::RightsChanged(Box::new(definition.rights())));
     for rate in [1.25, 1.5] {
         bus.call("chief", "price", json!({ "currencies": { "EUR": rate } }));
         assert_eq!(bus.call("chief", "budgets", json!({}))["budgets"][0]["limit"], 10.0 * rate);

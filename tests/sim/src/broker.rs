@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible};
 
 use crewbus_protocol::ServiceName;
-use crewbus_replica::{Input, Stored, Written};
+use crewbus_replica::{Input, StoredRecord, WriteResult};
 
 use crate::scenario::Millis;
 
@@ -31,9 +31,9 @@ impl Operation {
     /// What the replica gets if the broker does not answer in time.
     pub fn timeout_result(&self) -> Input<Infallible> {
         match *self {
-            Self::Write { id, .. } => Input::Written { id, result: Written::Unknown },
+            Self::Write { id, .. } => Input::Written { id, result: WriteResult::Unknown },
             Self::Read { id, .. } => Input::Read { id, result: Err("timed out".to_owned()) },
-            Self::ReadAnswers { id, .. } => Input::Recalled { id, result: Err("timed out".to_owned()) },
+            Self::ReadAnswers { id, .. } => Input::AnswersRead { id, result: Err("timed out".to_owned()) },
         }
     }
 }
@@ -45,7 +45,7 @@ pub struct SavedSnapshot {
 
 #[derive(Default)]
 pub struct Broker {
-    pub records: BTreeMap<ServiceName, Vec<Stored>>,
+    pub records: BTreeMap<ServiceName, Vec<StoredRecord>>,
     /// The newest of each service.
     pub snapshots: BTreeMap<ServiceName, SavedSnapshot>,
     /// The sequence of the last message in the stream, whether a record or a barrier.
@@ -57,13 +57,13 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn records_after(&self, service: ServiceName, seq: u64) -> &[Stored] {
+    pub fn records_after(&self, service: ServiceName, seq: u64) -> &[StoredRecord] {
         let Some(records) = self.records.get(&service) else { return &[] };
         let start = records.partition_point(|record| record.seq <= seq);
         &records[start..]
     }
 
-    pub fn last_record(&self, service: ServiceName) -> Option<&Stored> {
+    pub fn last_record(&self, service: ServiceName) -> Option<&StoredRecord> {
         self.records.get(&service)?.last()
     }
 

@@ -72,7 +72,7 @@ impl Node {
     pub fn clocks(&self, time: Millis) -> Now {
         let start = Timestamp::from_timestamp_nanos(START_UNIX_NANOS);
         Now {
-            steady: Duration::from_millis(time - self.suspended_for),
+            monotonic: Duration::from_millis(time - self.suspended_for),
             wall: start + TimeDelta::milliseconds(time as i64 + self.wall_clock_skew_ms),
         }
     }

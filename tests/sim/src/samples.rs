@@ -14,8 +14,8 @@ use std::{
 
 use crewbus_protocol::ServiceName;
 use crewbus_replica::{
-    Fault, Stored,
-    base::Base,
+    LedgerError, StoredRecord,
+    checkpoint::Checkpoint,
     diff::{Difference, differences},
 };
 use serde_json::{Value, json, value::RawValue};
@@ -28,7 +28,7 @@ const MAX_LISTED_DIFFERENCES: usize = 12;
 /// One service's part of a sample.
 struct Sample {
     service: ServiceEntry,
-    records: Vec<Stored>,
+    records: Vec<StoredRecord>,
     checkpoint_json: String,
 }
 
@@ -55,11 +55,11 @@ fn parse(text: &str) -> Value {
 
 /// Reads the sample in one folder, and splits it by service.
 fn read_sample(directory: &Path) -> Vec<Sample> {
-    let mut records = BTreeMap::<ServiceName, Vec<Stored>>::new();
+    let mut records = BTreeMap::<ServiceName, Vec<StoredRecord>>::new();
     for line in lines_with_field("record", &directory.join("plain.jsonl")) {
         let service = service_of(&line);
         let seq = line["seq"].get().parse().unwrap();
-        records.entry(service).or_default().push(Stored { service, seq, text: line["record"].get().to_owned() });
+        records.entry(service).or_default().push(StoredRecord { service, seq, text: line["record"].get().to_owned() });
     }
 
     let mut samples = Vec::new();
@@ -90,10 +90,10 @@ fn all_samples() -> Vec<Sample> {
 }
 
 /// A checkpoint as JSON, without its version, and with the service's parts at the paths that its migrations use.
-fn comparable_json(checkpoint: &Base) -> Value {
+fn comparable_json(checkpoint: &Checkpoint) -> Value {
     let mut json = json!(checkpoint);
     json["state"] = json["snapshot"]["state"]["service"].take();
-    json["finished"] = checkpoint.parse_finished().unwrap();
+    json["finished"] = checkpoint.parse_archived().unwrap();
     json["snapshot"].as_object_mut().unwrap().retain(|field, _| field != "format" && field != "version");
     json
 }
@@ -134,8 +134,8 @@ impl Sample {
     }
 
     /// Fails unless a checkpoint that today's code has saved holds all that the sample's does, once that is migrated.
-    fn assert_all_kept_in(&self, saved_today: &Base) {
-        let checkpoint = Base::read(&self.checkpoint_json).unwrap_or_else(|error| self.fail(error));
+    fn assert_all_kept_in(&self, saved_today: &Checkpoint) {
+        let checkpoint = Checkpoint::read(&self.checkpoint_json).unwrap_or_else(|error| self.fail(error));
         let migrated = checkpoint.migrate(self.service.name, self.service.migrations).unwrap();
         let old = comparable_json(&migrated);
         let new = comparable_json(saved_today);
@@ -148,10 +148,10 @@ impl Sample {
     }
 
     /// Opens a checkpoint with today's service, and saves it again.
-    fn open_and_save(&self, checkpoint: &Value) -> Result<Base, Fault> {
-        let checkpoint = Base::read(&checkpoint.to_string())?;
+    fn open_and_save(&self, checkpoint: &Value) -> Result<Checkpoint, LedgerError> {
+        let checkpoint = Checkpoint::read(&checkpoint.to_string())?;
         let replay = (self.service.start_replay)(Some(checkpoint))?;
-        Ok(replay.into_base())
+        Ok(replay.into_checkpoint())
     }
 }
 
@@ -179,7 +179,7 @@ fn a_migrated_checkpoint_holds_what_its_records_lead_to_today() {
         for stored in &sample.records {
             replay.apply(stored).unwrap();
         }
-        sample.assert_all_kept_in(&replay.into_base());
+        sample.assert_all_kept_in(&replay.into_checkpoint());
     }
 }
 
@@ -203,14 +203,15 @@ fn a_checkpoint_with_an_unknown_field_or_a_newer_version_is_refused() {
             let mut checkpoint = parse(&sample.checkpoint_json);
             checkpoint["snapshot"]["state"][part]["unheard_of"] = json!(1);
             let error = sample.open_and_save(&checkpoint).err();
-            let names_field = matches!(&error, Some(Fault::UnknownField { path, .. }) if path.ends_with("/unheard_of"));
+            let names_field =
+                matches!(&error, Some(LedgerError::UnknownField { path, .. }) if path.ends_with("/unheard_of"));
             assert!(names_field, "{error:?}");
         }
         for version in [json!({ "replica": 999, "service": 1 }), json!({ "replica": 1, "service": 999 })] {
             let mut checkpoint = parse(&sample.checkpoint_json);
             checkpoint["snapshot"]["version"] = version;
             let result = sample.open_and_save(&checkpoint);
-            assert!(matches!(result, Err(Fault::NewerState { version: 999, .. })), "{}", sample.service.name);
+            assert!(matches!(result, Err(LedgerError::NewerState { version: 999, .. })), "{}", sample.service.name);
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use crewbus_protocol::{ServiceName, between::Caller, verb};
+use crewbus_protocol::{ServiceName, service_message::Caller, verb};
+use crewbus_replica::{IncomingRequest, Input, MemoryIndex, Now, Output, Replica, ReplicaSettings, Service};
 #[cfg(test)]
 use crewbus_replica::{
-    Fault, Migration, Stored,
-    base::{Base, Replay, replay},
+    LedgerError, Migration, StoredRecord,
+    checkpoint::{Checkpoint, Replay, replay},
 };
-use crewbus_replica::{Input, MemoryIndex, Now, Output, Replica, Request, Service, Settings};
 
 /// Something that arrives at a replica.
 pub enum Delivery {
@@ -41,7 +41,7 @@ impl<S: Service> AnyReplica for Replica<S> {
         let input = match delivery {
             Delivery::Request { caller, verb, body, reply_to } => {
                 let parsed = verb::parse(verb, body.as_bytes()).unwrap();
-                Input::Request(Request { caller, parsed, reply_to: Some(reply_to) })
+                Input::Request(IncomingRequest { caller, parsed, reply_to: Some(reply_to) })
             }
             Delivery::Input(input) => input.map_request(|never| match never {}),
         };
@@ -54,7 +54,7 @@ impl<S: Service> AnyReplica for Replica<S> {
     }
 
     fn idle_time(&self, now: Now) -> Duration {
-        self.wake_at(now).saturating_sub(now.steady)
+        self.wake_at(now).saturating_sub(now.monotonic)
     }
 
     fn is_leading(&self) -> bool {
@@ -62,7 +62,7 @@ impl<S: Service> AnyReplica for Replica<S> {
     }
 
     fn flushed_seq(&self) -> Option<u64> {
-        if self.is_settled() { Some(self.seq()) } else { None }
+        if self.is_flushed() { Some(self.head_seq()) } else { None }
     }
 
     fn state_json(&self) -> String {
@@ -70,11 +70,12 @@ impl<S: Service> AnyReplica for Replica<S> {
     }
 }
 
-type StartReplica = fn(name: String, settings: Settings, snapshot: Option<&str>, now: Now) -> Box<dyn AnyReplica>;
+type StartReplica =
+    fn(name: String, settings: ReplicaSettings, snapshot: Option<&str>, now: Now) -> Box<dyn AnyReplica>;
 
 fn start_replica<S: Service>(
     name: String,
-    settings: Settings,
+    settings: ReplicaSettings,
     snapshot: Option<&str>,
     now: Now,
 ) -> Box<dyn AnyReplica> {
@@ -86,7 +87,7 @@ fn start_replica<S: Service>(
 }
 
 #[cfg(test)]
-type StartReplay = fn(Option<Base>) -> Result<Box<dyn Replay>, Fault>;
+type StartReplay = fn(Option<Checkpoint>) -> Result<Box<dyn Replay>, LedgerError>;
 
 /// All that the simulator and the tests of the sample ledgers need of one service.
 pub struct ServiceEntry {
@@ -100,7 +101,7 @@ pub struct ServiceEntry {
     pub start_replay: StartReplay,
     /// Reads a record into the service's types, and writes it out again.
     #[cfg(test)]
-    pub round_trip_record: fn(&Stored) -> Result<serde_json::Value, Fault>,
+    pub round_trip_record: fn(&StoredRecord) -> Result<serde_json::Value, LedgerError>,
 }
 
 impl ServiceEntry {
@@ -132,7 +133,7 @@ impl ServiceEntry {
         Self {
             name: S::NAME,
             follows: S::FOLLOWS,
-            archives: S::FINISHES,
+            archives: S::ARCHIVES,
             start_replica: start_replica::<S>,
             #[cfg(test)]
             migrations: S::MIGRATIONS,

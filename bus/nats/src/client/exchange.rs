@@ -9,13 +9,13 @@ use async_nats::{HeaderMap, Message, StatusCode, Subject};
 use bytes::Bytes;
 use crewbus_protocol::{
     Code, Refusal,
-    error::read_reply,
+    error::check_reply,
     limits,
     subject::{AS_HEADER, PART_HEADER, RUN_HEADER, TRACE_HEADER},
-    verb::{Answered, Spec},
+    verb::{ReplyMode, VerbSpec},
 };
 use futures_util::{FutureExt, future::BoxFuture};
-use serde::{Serialize, de::IgnoredAny};
+use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Client, connection::PendingCall};
@@ -29,7 +29,7 @@ const SLOW_RESEND_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Once this many later requests have been sent under the same name, the bus may soon forget a request's id. A resend
 /// could then take effect twice.
-const MAX_LATER_REQUESTS: u64 = limits::REMEMBERED_REQUESTS as u64 * 9 / 10;
+const MAX_LATER_REQUESTS: u64 = limits::MAX_REMEMBERED_REQUESTS as u64 * 9 / 10;
 /// A long wait is requested in slices, so that the bus soon stops waiting for a caller that has died.
 const WAIT_SLICE: Duration = Duration::from_secs(4);
 /// Longer waits are shortened to this, so that adding one to the clock cannot overflow.
@@ -37,14 +37,14 @@ const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 
 impl Client {
     /// Sends a request's JSON, and returns the JSON of its successful reply.
-    pub(super) fn exchange(&self, spec: &'static Spec, json: Vec<u8>) -> BoxFuture<'_, Result<Bytes, Refusal>> {
+    pub(super) fn exchange(&self, spec: &'static VerbSpec, json: Vec<u8>) -> BoxFuture<'_, Result<Bytes, Refusal>> {
         async move { Exchange::new(self, spec, json, None).run().await }.boxed()
     }
 
     /// The same for a request that the bus may hold for up to `wait`.
     pub(super) fn exchange_with_wait(
         &self,
-        spec: &'static Spec,
+        spec: &'static VerbSpec,
         json: Vec<u8>,
         wait: Duration,
     ) -> BoxFuture<'_, Result<Bytes, Refusal>> {
@@ -85,7 +85,7 @@ impl Client {
 /// One request, from its first copy to its answer.
 struct Exchange<'a> {
     client: &'a Client,
-    spec: &'static Spec,
+    spec: &'static VerbSpec,
     call: PendingCall<'a>,
     /// The request's JSON, with its `request_id` if it has one.
     body: Bytes,
@@ -107,7 +107,7 @@ enum Attempt {
 }
 
 impl<'a> Exchange<'a> {
-    fn new(client: &'a Client, spec: &'static Spec, mut json: Vec<u8>, wait_until: Option<Instant>) -> Self {
+    fn new(client: &'a Client, spec: &'static VerbSpec, mut json: Vec<u8>, wait_until: Option<Instant>) -> Self {
         let call = client.connection.begin_call();
         let is_remembered = is_remembered(spec);
         if is_command(spec) && (is_remembered || wait_until.is_some()) {
@@ -184,11 +184,11 @@ impl<'a> Exchange<'a> {
     async fn send(&self, body: Bytes) -> Result<u32, Refusal> {
         let connection = &self.client.connection;
         let reply_to = &self.call.reply_to;
-        let subject = Subject::from(connection.workspace.inbound(self.spec, connection.credential.as_str()));
-        let part_count = body.len().div_ceil(limits::PART_BYTES);
+        let subject = Subject::from(connection.workspace.request_subject(self.spec, connection.credential.as_str()));
+        let part_count = body.len().div_ceil(limits::MAX_PART_BYTES);
 
         // `repeat_n` does not clone its last item, so the usual request of one part costs no copy of the headers.
-        let parts = body.chunks(limits::PART_BYTES).zip(repeat_n(self.client.headers(), part_count));
+        let parts = body.chunks(limits::MAX_PART_BYTES).zip(repeat_n(self.client.headers(), part_count));
         for (number, (part, mut headers)) in (1..).zip(parts) {
             if part_count > 1 {
                 headers.insert(PART_HEADER, format!("{reply_to} {number} {part_count}"));
@@ -231,13 +231,13 @@ impl<'a> Exchange<'a> {
 }
 
 /// Whether the bus remembers its answer to this verb, and gives the same one to a repeat.
-fn is_remembered(spec: &Spec) -> bool {
-    spec.answered == Answered::Once
+fn is_remembered(spec: &VerbSpec) -> bool {
+    spec.reply_mode == ReplyMode::Deduplicated
 }
 
 /// Whether the verb takes `request_id` and `wait_ms`. The published message formats, on their own subjects, do not.
-fn is_command(spec: &Spec) -> bool {
-    spec.door.is_none()
+fn is_command(spec: &VerbSpec) -> bool {
+    spec.custom_subject.is_none()
 }
 
 fn can_change_by_waiting(code: Code) -> bool {
@@ -249,7 +249,7 @@ fn refusal_in(reply: &[u8]) -> Option<Refusal> {
     if reply.starts_with(br#"{"ok":true"#) {
         return None;
     }
-    read_reply::<IgnoredAny>(reply).err()
+    check_reply(reply).err()
 }
 
 /// Adds a field to the end of a compact JSON object. Any other JSON is left as it is, for the bus to refuse.

@@ -15,24 +15,20 @@ use async_nats::Subscriber;
 use crewbus_protocol::{
     Code, Name, Refusal, RunId, Verb, Workspace,
     access::{Authenticate, Member},
-    between::Caller,
-    delegation::{Card, Watch},
-    error::read_reply,
-    limits, sha256,
-    subject::Outbound,
+    delegation::{TaskSummary, WatchBoard},
+    service_message::Caller,
+    sha256,
+    subject::OutboundSubject,
     token::{Token, random_secret},
     verb::Page,
 };
 use futures_util::{FutureExt, future::BoxFuture};
-use serde::Serialize;
 use serde_json::Value;
 
 use self::connection::Connection;
 use crate::endpoint::Endpoint;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(8);
-/// Room for a typical request, so that its buffer seldom has to grow.
-const INITIAL_BODY_BYTES: usize = limits::KIB / 2;
 const FORWARDED_ID_CHARS: usize = 24;
 
 /// A connection to the bus under one name. Clones share the connection.
@@ -89,36 +85,36 @@ impl Client {
     /// Prepares a service to pass a caller's request on to another service.
     ///
     /// Returns an id that is the same for every repeat of the request, and a client that acts for the caller.
-    pub fn relaying(&self, caller: Caller, request_id: Option<String>) -> Result<(String, Self), Refusal> {
+    pub fn forward_for(&self, caller: Caller, request_id: Option<String>) -> Result<(String, Self), Refusal> {
         if caller.acted_by.as_ref().is_some_and(|credential| !credential.is_chief()) {
             return Err(Code::Forbidden.because("only the Chief does this as someone else; do it as yourself"));
         }
 
         let request_id = request_id.unwrap_or_else(random_secret);
         let id = sha256(format!("{} {request_id}", caller.name))[..FORWARDED_ID_CHARS].to_owned();
-        let client = self.clone().acting_as(Some(caller.name)).in_run(caller.run).in_trace(caller.trace);
-        Ok((id, client.passing_on_limits()))
+        let client = self.clone().acting_as(Some(caller.name)).with_run(caller.run).with_traceparent(caller.trace);
+        Ok((id, client.without_rate_limit_retries()))
     }
 
     /// Makes what is granted through this client belong to a run, so that it is freed when the run ends.
-    pub fn in_run(self, run_id: Option<RunId>) -> Self {
+    pub fn with_run(self, run_id: Option<RunId>) -> Self {
         Self { run_id, ..self }
     }
 
     /// Sends this W3C `traceparent` with each request. One that could not be a header's value is left out.
-    pub fn in_trace(self, traceparent: Option<String>) -> Self {
+    pub fn with_traceparent(self, traceparent: Option<String>) -> Self {
         let traceparent = traceparent.filter(|text| text.bytes().all(|byte| byte.is_ascii_graphic()));
         Self { traceparent, ..self }
     }
 
     /// Sets how long a call may go unanswered before it fails with `unavailable`. Keep it well under the ten minutes
     /// for which the bus remembers a request id.
-    pub fn with_patience(self, timeout: Duration) -> Self {
+    pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
     /// Makes calls return `rate_limited` at once instead of retrying, so that it can be passed on to the real caller.
-    pub fn passing_on_limits(self) -> Self {
+    pub fn without_rate_limit_retries(self) -> Self {
         Self { retries_rate_limits: false, ..self }
     }
 
@@ -127,7 +123,7 @@ impl Client {
         self.acting_as.as_ref().unwrap_or(&self.connection.credential)
     }
 
-    pub fn run(&self) -> Option<&RunId> {
+    pub fn run_id(&self) -> Option<&RunId> {
         self.run_id.as_ref()
     }
 
@@ -142,24 +138,24 @@ impl Client {
 
     /// Sends a request and returns its reply.
     pub async fn call<V: Verb>(&self, request: &V) -> Result<V::Reply, Refusal> {
-        let reply = self.exchange(V::spec(), encode(request)).await?;
-        read_reply(&reply)
+        let reply = self.exchange(V::spec(), request.encode()).await?;
+        V::decode_reply(&reply)
     }
 
     /// Sends a request that the bus may hold for up to `wait`, such as one for a lease that is taken.
     pub async fn wait<V: Verb>(&self, request: &V, wait: Duration) -> Result<V::Reply, Refusal> {
-        let reply = self.exchange_with_wait(V::spec(), encode(request), wait).await?;
-        read_reply(&reply)
+        let reply = self.exchange_with_wait(V::spec(), request.encode(), wait).await?;
+        V::decode_reply(&reply)
     }
 
     /// Sends unchecked JSON, such as a file's, as the body of the verb `V`. The bus validates it.
-    pub async fn call_with<V: Verb>(&self, body: Value) -> Result<V::Reply, Refusal> {
-        let reply = self.exchange(V::spec(), encode(&body)).await?;
-        read_reply(&reply)
+    pub async fn call_json<V: Verb>(&self, body: Value) -> Result<V::Reply, Refusal> {
+        let reply = self.exchange(V::spec(), body.to_string().into_bytes()).await?;
+        V::decode_reply(&reply)
     }
 
     /// Fetches every page of a list. `request` makes the request for a page from that page's cursor.
-    pub async fn all<V: Verb<Reply: Page>>(
+    pub async fn list_all<V: Verb<Reply: Page>>(
         &self,
         request: impl Fn(Option<String>) -> V,
     ) -> Result<Vec<<V::Reply as Page>::Item>, Refusal> {
@@ -179,12 +175,12 @@ impl Client {
     ///
     /// The subscription is in effect by the next call at the latest. It delivers only live messages, so a reader has to
     /// ask for what it missed.
-    pub async fn listen(&self, subject: &Outbound) -> Result<Subscriber, Refusal> {
-        self.connection.subscribe(self.workspace().outbound(subject)).await
+    pub async fn subscribe(&self, subject: &OutboundSubject) -> Result<Subscriber, Refusal> {
+        self.connection.subscribe(self.workspace().outbound_subject(subject)).await
     }
 
     /// Subscribes to the live ASP events of every agent.
-    pub async fn listen_to_status(&self) -> Result<Subscriber, Refusal> {
+    pub async fn subscribe_to_status(&self) -> Result<Subscriber, Refusal> {
         self.connection.subscribe(format!("crew.{}.status.*", self.workspace())).await
     }
 
@@ -198,14 +194,8 @@ impl Client {
     }
 
     /// Lists the tasks that this agent has claimed.
-    pub async fn claims(&self) -> Result<Vec<Card>, Refusal> {
-        let request = Watch { holder: Some(self.me().clone()), ..Watch::default() };
+    pub async fn claimed_tasks(&self) -> Result<Vec<TaskSummary>, Refusal> {
+        let request = WatchBoard { holder: Some(self.me().clone()), ..WatchBoard::default() };
         Ok(self.call(&request).await?.claimed)
     }
-}
-
-fn encode(request: &impl Serialize) -> Vec<u8> {
-    let mut json = Vec::with_capacity(INITIAL_BODY_BYTES);
-    serde_json::to_writer(&mut json, request).expect("a request is plain data");
-    json
 }

@@ -28,7 +28,7 @@ impl Clock {
     }
 
     pub fn now(self) -> Now {
-        Now { steady: self.origin.elapsed(), wall: Utc::now().trunc_subsecs(3) + *TEST_OFFSET }
+        Now { monotonic: self.origin.elapsed(), wall: Utc::now().trunc_subsecs(3) + *TEST_OFFSET }
     }
 
     /// The instant at which the monotonic clock shows `elapsed`.

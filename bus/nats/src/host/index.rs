@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_replica::{Index, MemoryIndex};
+use crewbus_replica::{IndexStore, MemoryIndex};
 use redb::{Database, DatabaseError, ReadOnlyTable, ReadableDatabase, TableDefinition};
 use tokio::sync::oneshot;
 
@@ -200,7 +200,7 @@ impl DiskIndex {
 }
 
 /// A key can be in three places. The buffer is the newest, then the running save, and then the file.
-impl Index for DiskIndex {
+impl IndexStore for DiskIndex {
     fn get(&self, key: &str) -> Result<Option<String>, String> {
         match self.buffer.get(key).or_else(|| self.items_being_saved()?.get(key)) {
             Some(value) => Ok(Some(value.clone())),
@@ -208,12 +208,12 @@ impl Index for DiskIndex {
         }
     }
 
-    fn after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String> {
+    fn entries_after(&self, key: &str, limit: usize) -> Result<Vec<(String, String)>, String> {
         let mut merged = self.saved_after(key, limit).map_err(|error| error.to_string())?;
         if let Some(items) = self.items_being_saved() {
-            merged.extend(items.after(key, limit)?);
+            merged.extend(items.entries_after(key, limit)?);
         }
-        merged.extend(self.buffer.after(key, limit)?);
+        merged.extend(self.buffer.entries_after(key, limit)?);
         Ok(merged.into_iter().take(limit).collect())
     }
 }
@@ -293,11 +293,11 @@ mod tests {
             index.put(5, items(&["a", "c"]));
             index.flush();
             index.put(6, items(&["b"]));
-            assert_eq!(index.after("a", 9), Ok(items(&["b", "c"])));
+            assert_eq!(index.entries_after("a", 9), Ok(items(&["b", "c"])));
             assert_eq!(open("one", 9).seq(), 0, "a second process gets a file of its own");
 
             drop(index);
-            assert_eq!(open(ledger_id, last_seq).after("", 9), Ok(items(kept_keys)));
+            assert_eq!(open(ledger_id, last_seq).entries_after("", 9), Ok(items(kept_keys)));
         }
 
         std::fs::write(directory.path().join("tasks-0.redb"), "not a database").unwrap();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_nats::Message;
 use crewbus_protocol::Refusal;
-use crewbus_replica::Input;
+use crewbus_replica::{ControlInput, Input};
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::{block_in_place, unconstrained};
 
@@ -11,7 +11,6 @@ use super::{Host, index_or_empty};
 use crate::{
     publish::send_reply,
     request_decoder::{Decoded, is_last_part},
-    service::ControlInput,
 };
 
 /// At most this many requests are decided before a write may start or replies go out. With many more, all the callers
@@ -45,7 +44,7 @@ impl Host<'_> {
     pub(super) async fn next_event(&mut self, sources: Sources) -> Event {
         tokio::select! {
             biased;
-            Ok(()) = self.interruptions.changed() => Event::Control(Input::Disturbed),
+            Ok(()) = self.interruptions.changed() => Event::Control(Input::Interrupted),
             Some(finished) = self.operations.join_next() => {
                 finished.expect("an operation does not panic").map_or(Event::Nothing, Event::Control)
             }
@@ -102,7 +101,8 @@ impl Host<'_> {
             if !message.payload.is_empty() {
                 self.placement.record_probe(String::from_utf8_lossy(&message.payload).into_owned());
             }
-            send_reply(&self.context.links.ledger, reply_to.to_string(), self.replica.is_leading().to_string()).await;
+            send_reply(&self.context.connections.ledger, reply_to.to_string(), self.replica.is_leading().to_string())
+                .await;
             return Ok(());
         }
 

@@ -16,7 +16,7 @@ use std::{path::PathBuf, pin::pin, time::Duration};
 use anyhow::{Context, Result};
 use async_nats::Subscriber;
 use crewbus_protocol::ServiceName;
-use crewbus_replica::{Index, MemoryIndex, Output, Service, Settings};
+use crewbus_replica::{AnyReplica, ControlInput, IndexStore, MemoryIndex, Output, ReplicaSettings, StatefulService};
 use futures_util::{FutureExt, future::BoxFuture, stream::SelectAll};
 use tokio::{
     sync::watch,
@@ -28,14 +28,13 @@ use tracing::Instrument;
 
 use self::{clock::Clock, handover::LeaderPlacement, index::DiskIndex, inputs::Sources, load::load_replica};
 use crate::{
-    connections::Links,
-    discovery::{Meters, SharedMetrics},
+    connections::ServiceConnections,
+    discovery::{MetricsRegistry, SharedMetrics},
     publish::publish_or_drop,
     request_decoder::RequestDecoder,
     retry::retry_while,
-    service::{AnyReplica, ControlInput, StatefulService},
     spans::SpanRecorder,
-    stream::Stream,
+    stream::LedgerStream,
 };
 
 /// How long a leader that is leaving waits for the writes that it has decided, and then for its last snapshot.
@@ -45,38 +44,37 @@ const HANDOVER_PAUSE: Duration = Duration::from_millis(500);
 
 /// What all the replicas of one process share.
 #[derive(Clone)]
-pub struct Hosting {
-    pub links: Links,
+pub struct HostContext {
+    pub connections: ServiceConnections,
     /// An id that no other process has.
-    pub process: String,
+    pub process_id: String,
     /// Where the archive indexes are kept.
     pub index_directory: PathBuf,
-    pub settings: Settings,
-    pub meters: Meters,
+    pub settings: ReplicaSettings,
+    pub metrics: MetricsRegistry,
     /// Cancelling it makes the leaders finish their writes and hand over, and then stops every replica.
     pub stop: CancellationToken,
 }
 
 /// Whether any process leads `service` now.
-pub async fn leads(connections: &Links, stream: &Stream, service: ServiceName) -> bool {
+pub async fn has_leader(connections: &ServiceConnections, stream: &LedgerStream, service: ServiceName) -> bool {
     let answer = connections.ledger.request(subjects::probe(stream, service), "".into()).await;
     answer.is_ok_and(|answer| answer.payload == "true")
 }
 
 /// Runs a service, as leader or standby, until it is stopped. It fails only on a ledger or an index that it cannot use.
-pub fn host_service(service: StatefulService, context: Hosting, stream: Stream) -> BoxFuture<'static, Result<()>> {
+pub fn host_service(
+    service: StatefulService,
+    context: HostContext,
+    stream: LedgerStream,
+) -> BoxFuture<'static, Result<()>> {
     // The span has the highest level so that it labels warnings even when nothing less is logged.
     let span = tracing::error_span!("host", workspace = %stream.workspace, service = %service.name);
     host_until_stopped(service, context, stream).instrument(span).boxed()
 }
 
-/// [`host_service`] for a service that is given by its type.
-pub fn host<S: Service>(context: Hosting, stream: Stream) -> BoxFuture<'static, Result<()>> {
-    host_service(StatefulService::of::<S>(), context, stream)
-}
-
 /// Runs one replica after another, since a replica that has been deposed or has handed over cannot be used again.
-async fn host_until_stopped(service: StatefulService, context: Hosting, stream: Stream) -> Result<()> {
+async fn host_until_stopped(service: StatefulService, context: HostContext, stream: LedgerStream) -> Result<()> {
     let stop = &context.stop;
     let mut index = None;
     if service.archives {
@@ -94,7 +92,7 @@ async fn host_until_stopped(service: StatefulService, context: Hosting, stream: 
         drop(host);
 
         match exit {
-            Ok(Exit::Deposed) => tracing::info!("another process now leads {} in {}", service.name, stream.workspace),
+            Ok(Exit::Deposed) => tracing::debug!("another process now leads {} in {}", service.name, stream.workspace),
             Ok(Exit::HandedOver) => {
                 stop.run_until_cancelled(sleep(HANDOVER_PAUSE)).await;
             }
@@ -111,7 +109,7 @@ async fn host_until_stopped(service: StatefulService, context: Hosting, stream: 
     Ok(())
 }
 
-async fn open_index(service: &StatefulService, context: &Hosting, stream: &Stream) -> Result<DiskIndex> {
+async fn open_index(service: &StatefulService, context: &HostContext, stream: &LedgerStream) -> Result<DiskIndex> {
     let last_seq = retry_while("reading the ledger's last sequence", || stream.last_seq(), |_| true).await?;
     let name = format!("{}-{}", stream.workspace, service.name);
     // An index of another version holds its items in another form, so it is rebuilt just as another ledger's would be.
@@ -131,8 +129,8 @@ enum Exit {
 struct Host<'a> {
     service: ServiceName,
     replica: Box<dyn AnyReplica>,
-    context: &'a Hosting,
-    stream: &'a Stream,
+    context: &'a HostContext,
+    stream: &'a LedgerStream,
     /// It outlives the replica. A service that archives nothing has none.
     index: &'a mut Option<DiskIndex>,
     clock: Clock,
@@ -157,8 +155,8 @@ struct Host<'a> {
 impl<'a> Host<'a> {
     async fn start(
         service: &StatefulService,
-        context: &'a Hosting,
-        stream: &'a Stream,
+        context: &'a HostContext,
+        stream: &'a LedgerStream,
         index: &'a mut Option<DiskIndex>,
     ) -> Result<Self> {
         let workspace = &stream.workspace;
@@ -169,8 +167,8 @@ impl<'a> Host<'a> {
         let mut signal_subjects: Vec<_> =
             service.follows.iter().map(|other| subjects::beacon(stream, *other)).collect();
         signal_subjects.push(subjects::beacon(stream, service.name));
-        signal_subjects.push(subjects::takeover(stream, service.name, &context.process));
-        let signals = subscribe_all(&context.links.ledger, signal_subjects).await?;
+        signal_subjects.push(subjects::takeover(stream, service.name, &context.process_id));
+        let signals = subscribe_all(&context.connections.ledger, signal_subjects).await?;
 
         Ok(Self {
             service: service.name,
@@ -180,10 +178,10 @@ impl<'a> Host<'a> {
             index,
             clock,
             decoder: RequestDecoder::new(workspace.clone(), service.verbs, &context.settings.quotas),
-            placement: LeaderPlacement::new(&context.process, workspace, service.name),
-            metrics: context.meters.for_replica(service.name, workspace),
+            placement: LeaderPlacement::new(&context.process_id, workspace, service.name),
+            metrics: context.metrics.for_replica(service.name, workspace),
             spans: SpanRecorder::new(workspace, service.name),
-            interruptions: context.links.interruptions.clone(),
+            interruptions: context.connections.interruptions.clone(),
             signals,
             peer_messages: SelectAll::new(),
             requests: SelectAll::new(),
@@ -261,7 +259,7 @@ impl<'a> Host<'a> {
         if let Some(process_id) = preferred.or_else(|| self.placement.successor()) {
             tracing::debug!("handing over to process {process_id}");
             let subject = subjects::takeover(self.stream, self.service, &process_id);
-            publish_or_drop(&self.context.links.ledger, subject, None, Vec::new()).await;
+            publish_or_drop(&self.context.connections.ledger, subject, None, Vec::new()).await;
             return Ok(());
         }
 
@@ -279,7 +277,7 @@ impl<'a> Host<'a> {
     }
 }
 
-fn index_or_empty(index: &Option<DiskIndex>) -> &dyn Index {
+fn index_or_empty(index: &Option<DiskIndex>) -> &dyn IndexStore {
     static EMPTY: MemoryIndex = MemoryIndex::new();
     match index {
         Some(index) => index,

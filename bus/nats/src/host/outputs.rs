@@ -4,8 +4,8 @@
 
 use anyhow::Result;
 use async_nats::RequestErrorKind;
-use crewbus_protocol::{ServiceName, subject::Outbound};
-use crewbus_replica::{Input, Output, Written};
+use crewbus_protocol::{ServiceName, subject::OutboundSubject};
+use crewbus_replica::{Input, Output, WriteResult};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -14,15 +14,15 @@ use crate::publish::{is_connected, publish_or_drop, send_reply};
 
 impl Host<'_> {
     pub(super) async fn perform(&mut self, output: Output) -> Result<()> {
-        let crew = &self.context.links.crew;
-        let ledger = &self.context.links.ledger;
+        let crew = &self.context.connections.crew;
+        let ledger = &self.context.connections.ledger;
         let stream = self.stream;
 
         match output {
             Output::Append { id, expected, text } => self.spawn_append(id, expected, text),
             Output::Barrier { id, expected } => self.spawn_barrier(id, expected),
             Output::Read { id, service, after } => self.spawn_read(id, service, after),
-            Output::Recall { id, after } => self.spawn_read_answers(id, after),
+            Output::ReadAnswers { id, after } => self.spawn_read_answers(id, after),
             Output::Probe => self.spawn_probe(),
             Output::Snapshot { seq, text } => self.spawn_save_snapshot(seq, text),
             Output::Listen(true) => self.start_listening().await?,
@@ -32,14 +32,20 @@ impl Host<'_> {
             }
             Output::Reply { to, body } => self.reply(to, body).await,
             Output::Publish { subject, body } => {
-                publish_or_drop(crew, stream.workspace.outbound(&subject), None, body.into()).await;
+                publish_or_drop(crew, stream.workspace.outbound_subject(&subject), None, body.into()).await;
             }
             Output::Event { kind, body, agent_id, ts, trace } => {
                 if let Some(traceparent) = &trace {
                     self.spans.record_event(&kind, agent_id, ts, traceparent);
                 }
                 if let Some(body) = body {
-                    publish_or_drop(crew, stream.workspace.outbound(&Outbound::Event(kind)), trace, body.into()).await;
+                    publish_or_drop(
+                        crew,
+                        stream.workspace.outbound_subject(&OutboundSubject::Event(kind)),
+                        trace,
+                        body.into(),
+                    )
+                    .await;
                 }
             }
             Output::Peer { to, message } => {
@@ -50,11 +56,11 @@ impl Host<'_> {
                 let body = serde_json::to_vec(&beacon)?;
                 publish_or_drop(ledger, subjects::beacon(stream, self.service), None, body).await;
             }
-            Output::Stored(seq) => {
+            Output::RecordStored(seq) => {
                 // On the crew connection it travels with the replies, and so costs no socket write of its own.
                 publish_or_drop(crew, subjects::stored(stream, self.service), None, seq.to_string().into()).await;
             }
-            Output::Finished { seq, items } => {
+            Output::Archive { seq, items } => {
                 if let Some(index) = self.index {
                     index.put(seq, items);
                 }
@@ -69,14 +75,14 @@ impl Host<'_> {
         if body.starts_with(r#"{"ok":false"#) {
             self.metrics.lock().refusals += 1;
         }
-        let crew = &self.context.links.crew;
+        let crew = &self.context.connections.crew;
         if is_connected(crew) {
             send_reply(crew, reply_to, body).await;
         }
     }
 
     async fn start_listening(&mut self) -> Result<()> {
-        let connections = &self.context.links;
+        let connections = &self.context.connections;
         self.requests = subscribe_all(&connections.crew, self.decoder.subjects(self.service)).await?;
 
         let peer_subjects =
@@ -93,7 +99,7 @@ impl Host<'_> {
         self.operations.spawn(async move {
             let record_bytes = text.len() as u64;
             let result = stream.append(service, expected_seq, text).await;
-            if let Written::At(_) = result {
+            if let WriteResult::StoredAt(_) = result {
                 let mut metrics = metrics.lock();
                 metrics.records += 1;
                 metrics.record_bytes += record_bytes;
@@ -110,7 +116,7 @@ impl Host<'_> {
         let started = Instant::now();
         self.operations.spawn(async move {
             let result = stream.write_barrier(service, expected_seq).await;
-            if let Written::At(_) = result {
+            if let WriteResult::StoredAt(_) = result {
                 let mut metrics = metrics.lock();
                 metrics.barriers += 1;
                 metrics.write_seconds += started.elapsed().as_secs_f64();
@@ -123,7 +129,7 @@ impl Host<'_> {
     fn spawn_read(&mut self, id: u64, service: ServiceName, after_seq: u64) {
         let stream = self.stream.clone();
         let read = async move {
-            let result = stream.read(service.as_str(), after_seq).await.map_err(describe_read_error);
+            let result = stream.read_records(service.as_str(), after_seq).await.map_err(describe_read_error);
             Some(Input::Read { id, result })
         };
         self.operations.spawn(read.in_current_span());
@@ -134,15 +140,15 @@ impl Host<'_> {
         let stream = self.stream.clone();
         let read = async move {
             let result = stream.read_answers(service, after_seq).await.map_err(describe_read_error);
-            Some(Input::Recalled { id, result })
+            Some(Input::AnswersRead { id, result })
         };
         self.operations.spawn(read.in_current_span());
     }
 
     fn spawn_probe(&mut self) {
-        let ledger = self.context.links.ledger.clone();
+        let ledger = self.context.connections.ledger.clone();
         let subject = subjects::probe(self.stream, self.service);
-        let process_id = self.context.process.clone();
+        let process_id = self.context.process_id.clone();
         self.operations.spawn(async move {
             match ledger.request(subject, process_id.into()).await {
                 Err(error) if error.kind() == RequestErrorKind::NoResponders => Some(Input::NoLeader),

@@ -2,29 +2,29 @@
 
 use crewbus_protocol::ServiceName;
 
-use crate::stream::Stream;
+use crate::stream::LedgerStream;
 
 /// Where a service's leader announces, twice a second, that it is alive.
-pub(super) fn beacon(stream: &Stream, service: ServiceName) -> String {
-    stream.beside("beacon", service)
+pub(super) fn beacon(stream: &LedgerStream, service: ServiceName) -> String {
+    stream.internal_subject("beacon", service)
 }
 
 /// Where a service's leader answers whether it leads. A standby's probe holds the id of its process.
-pub(super) fn probe(stream: &Stream, service: ServiceName) -> String {
-    stream.beside("probe", service)
+pub(super) fn probe(stream: &LedgerStream, service: ServiceName) -> String {
+    stream.internal_subject("probe", service)
 }
 
 /// Where a service's leader receives the messages of other services.
-pub(super) fn service_messages(stream: &Stream, service: ServiceName) -> String {
-    stream.beside("tell", service)
+pub(super) fn service_messages(stream: &LedgerStream, service: ServiceName) -> String {
+    stream.internal_subject("tell", service)
 }
 
 /// Where one process is invited, by an empty message, to take over a service.
-pub(super) fn takeover(stream: &Stream, service: ServiceName, process_id: &str) -> String {
-    stream.beside("summons", format!("{service}.{process_id}"))
+pub(super) fn takeover(stream: &LedgerStream, service: ServiceName, process_id: &str) -> String {
+    stream.internal_subject("summons", format!("{service}.{process_id}"))
 }
 
 /// Where a service's leader announces the sequence of each record that it has stored.
-pub(super) fn stored(stream: &Stream, service: ServiceName) -> String {
-    stream.beside("stored", service)
+pub(super) fn stored(stream: &LedgerStream, service: ServiceName) -> String {
+    stream.internal_subject("stored", service)
 }

@@ -6,10 +6,10 @@
 use anyhow::Result;
 use bytes::Bytes;
 use crewbus_protocol::{limits, sha256};
-use crewbus_replica::Written;
+use crewbus_replica::WriteResult;
 use serde::{Deserialize, Serialize};
 
-use super::{Stream, messages::rollup_headers};
+use super::{LedgerStream, messages::rollup_headers};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -42,17 +42,17 @@ pub(super) struct WrittenChunks {
     pub first_seq: u64,
 }
 
-impl Stream {
+impl LedgerStream {
     /// Writes `data`, which must not be empty, in chunks. Writing the same data again replaces the earlier chunks.
     ///
     /// The error is the outcome of the first write that did not succeed.
-    pub(super) async fn write_chunks(&self, prefix: &str, data: Bytes) -> Result<WrittenChunks, Written> {
+    pub(super) async fn write_chunks(&self, prefix: &str, data: Bytes) -> Result<WrittenChunks, WriteResult> {
         let hash = sha256(&data);
         let mut seqs = Vec::new();
-        for (number, chunk) in data.chunks(limits::PART_BYTES).enumerate() {
+        for (number, chunk) in data.chunks(limits::MAX_PART_BYTES).enumerate() {
             let subject = self.chunk_subject(prefix, &hash, number);
             match self.write(subject, rollup_headers(), data.slice_ref(chunk)).await {
-                Written::At(seq) => seqs.push(seq),
+                WriteResult::StoredAt(seq) => seqs.push(seq),
                 failure => return Err(failure),
             }
         }

@@ -17,13 +17,13 @@ use async_nats::{
 };
 use bytes::Bytes;
 use crewbus_protocol::{Timestamp, limits};
-use crewbus_replica::Written;
+use crewbus_replica::WriteResult;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Stream, api_error, check_response};
+use super::{LedgerStream, api_error, check_response};
 
 /// After this long, a write's outcome is unknown and it is sent again. Its condition makes that safe.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(750);
@@ -60,19 +60,19 @@ pub(super) fn rollup_headers() -> HeaderMap {
     headers
 }
 
-impl Stream {
+impl LedgerStream {
     /// Writes one message, and waits for the broker to acknowledge it.
     ///
     /// This is a plain request and not the library's `publish`. That reports errors 10164 and 10008 as `Other`,
     /// although they mean "try again" and not "no". It also takes a permit for each write, which this hot path has no
     /// use for.
-    pub(super) async fn write(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Written {
+    pub(super) async fn write(&self, subject: String, headers: HeaderMap, payload: Bytes) -> WriteResult {
         let request = Request::new().headers(headers).payload(payload).timeout(Some(WRITE_TIMEOUT));
         match self.nats.send_request(subject, request).await {
             Ok(reply) => read_ack(&reply.payload),
             Err(error) => {
                 tracing::debug!("a write to the ledger of {} was not acknowledged: {error}", self.workspace);
-                Written::Unknown
+                WriteResult::Unknown
             }
         }
     }
@@ -133,13 +133,15 @@ impl Stream {
     }
 }
 
-fn read_ack(payload: &[u8]) -> Written {
-    let Ok(ack) = serde_json::from_slice::<Ack>(payload) else { return Written::Unknown };
+fn read_ack(payload: &[u8]) -> WriteResult {
+    let Ok(ack) = serde_json::from_slice::<Ack>(payload) else { return WriteResult::Unknown };
     match ack.error {
-        Some(AckError { err_code: Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE), .. }) => Written::Conflict,
-        Some(AckError { err_code: Some(WRITE_IN_FLIGHT | ErrorCode::CLUSTER_NOT_AVAILABLE), .. }) => Written::Unknown,
-        Some(AckError { description: Some(reason), .. }) => Written::Refused(reason),
-        _ => ack.seq.map_or(Written::Unknown, Written::At),
+        Some(AckError { err_code: Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE), .. }) => WriteResult::Conflict,
+        Some(AckError { err_code: Some(WRITE_IN_FLIGHT | ErrorCode::CLUSTER_NOT_AVAILABLE), .. }) => {
+            WriteResult::Unknown
+        }
+        Some(AckError { description: Some(reason), .. }) => WriteResult::Refused(reason),
+        _ => ack.seq.map_or(WriteResult::Unknown, WriteResult::StoredAt),
     }
 }
 
@@ -177,12 +179,12 @@ mod tests {
     fn an_ack_tells_a_conflict_and_a_refusal_from_an_unknown_outcome() {
         let error = |code: u64| json!({ "error": { "err_code": code, "description": "no" }, "seq": 0 }).to_string();
         for (ack, expected) in [
-            (json!({ "stream": "CREWBUS_main", "seq": 7 }).to_string(), Written::At(7)),
-            (error(10071), Written::Conflict),
-            (error(10164), Written::Unknown),
-            (error(10008), Written::Unknown),
-            (error(10077), Written::Refused("no".to_owned())),
-            ("not JSON".to_owned(), Written::Unknown),
+            (json!({ "stream": "CREWBUS_main", "seq": 7 }).to_string(), WriteResult::StoredAt(7)),
+            (error(10071), WriteResult::Conflict),
+            (error(10164), WriteResult::Unknown),
+            (error(10008), WriteResult::Unknown),
+            (error(10077), WriteResult::Refused("no".to_owned())),
+            ("not JSON".to_owned(), WriteResult::Unknown),
         ] {
             assert_eq!(read_ack(ack.as_bytes()), expected, "{ack}");
         }

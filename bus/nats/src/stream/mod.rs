@@ -24,7 +24,7 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-pub use self::restore::Refill;
+pub use self::restore::StreamRestorer;
 
 const STREAM_NAME_PREFIX: &str = "CREWBUS_";
 /// The key, in a stream's metadata, of the ledger's id.
@@ -37,7 +37,7 @@ const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 
 /// The stream that holds one workspace's ledger.
 #[derive(Clone)]
-pub struct Stream {
+pub struct LedgerStream {
     pub workspace: Workspace,
     nats: async_nats::Client,
     /// Behind an `Arc`, because the stream is cloned for every write.
@@ -50,7 +50,7 @@ struct Shared {
     ledger_id: String,
 }
 
-impl Stream {
+impl LedgerStream {
     /// Returns the workspace's stream, if it has one.
     pub fn find<'a>(nats: &'a async_nats::Client, workspace: &'a Workspace) -> BoxFuture<'a, Result<Option<Self>>> {
         async move {
@@ -65,7 +65,7 @@ impl Stream {
     }
 
     /// Returns the workspace's stream, and creates it if there is none. An existing stream is never reconfigured.
-    pub fn open<'a>(
+    pub fn find_or_create<'a>(
         nats: &'a async_nats::Client,
         workspace: &'a Workspace,
         replicas: u8,
@@ -96,7 +96,7 @@ impl Stream {
     }
 
     /// Lists the workspaces that have a ledger on the broker.
-    pub async fn workspaces(nats: &async_nats::Client) -> Result<Vec<Workspace>> {
+    pub async fn list_workspaces(nats: &async_nats::Client) -> Result<Vec<Workspace>> {
         let names = ledger_stream_names(nats).await?;
         Ok(names.iter().filter_map(|name| name.strip_prefix(STREAM_NAME_PREFIX)?.parse().ok()).collect())
     }
@@ -107,7 +107,7 @@ impl Stream {
     }
 
     /// A subject for messages between services, such as beacons and probes. Nothing sent on it is stored.
-    pub fn beside(&self, purpose: &str, service: impl Display) -> String {
+    pub fn internal_subject(&self, purpose: &str, service: impl Display) -> String {
         format!("bus.{}.{purpose}.{service}", self.workspace)
     }
 

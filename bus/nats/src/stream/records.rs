@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use crewbus_protocol::{ServiceName, Timestamp, limits};
-use crewbus_replica::{Answers, Stored, Written};
+use crewbus_replica::{Answers, StoredRecord, WriteResult};
 
 use super::{
-    Stream,
+    LedgerStream,
     chunks::Manifest,
     messages::{StoredMessage, rollup_headers},
 };
@@ -26,9 +26,9 @@ pub(super) fn chunk_prefix(service: ServiceName) -> String {
     format!("{service}.chunk")
 }
 
-impl Stream {
+impl LedgerStream {
     /// Appends a record, on condition that the service's last record is still the one at `expected_seq`.
-    pub(crate) async fn append(&self, service: ServiceName, expected_seq: u64, text: String) -> Written {
+    pub(crate) async fn append(&self, service: ServiceName, expected_seq: u64, text: String) -> WriteResult {
         let mut payload = Bytes::from(text);
         if payload.len() > MAX_UNCHUNKED_BYTES {
             match self.write_chunks(&chunk_prefix(service), payload).await {
@@ -45,7 +45,7 @@ impl Stream {
     /// Tests the same condition as [`Self::append`] without adding a record, which proves that a leader still leads.
     ///
     /// A barrier is an empty message on a subject of its own. Each replaces the last, so they take no room.
-    pub(crate) async fn write_barrier(&self, service: ServiceName, expected_seq: u64) -> Written {
+    pub(crate) async fn write_barrier(&self, service: ServiceName, expected_seq: u64) -> WriteResult {
         let mut headers = rollup_headers();
         headers.insert(EXPECTED_SEQ_HEADER, expected_seq.to_string());
         headers.insert(EXPECTED_SUBJECT_HEADER, self.subject(service));
@@ -55,7 +55,7 @@ impl Stream {
     /// Reads a page of the records after `after_seq`, of one service or, with `*`, of all.
     ///
     /// The page is empty only if the stream's leader has confirmed that no record follows.
-    pub async fn read(&self, service: &str, after_seq: u64) -> Result<Vec<Stored>> {
+    pub async fn read_records(&self, service: &str, after_seq: u64) -> Result<Vec<StoredRecord>> {
         self.read_page(service, after_seq, MAX_PAGE_RECORDS).await
     }
 
@@ -65,7 +65,7 @@ impl Stream {
         // Archiving saves the checkpoint before it removes a record, so reading in this order cannot miss both.
         let records = self.read_page(service.as_str(), after_seq, 1).await?;
         if self.checkpoint_seq(service).await? > after_seq {
-            let checkpoint = self.get_base(service).await?.context("the base is damaged")?;
+            let checkpoint = self.load_checkpoint(service).await?.context("the checkpoint is damaged")?;
             return Ok(checkpoint.answers);
         }
         Ok(records.first().context("its record is missing")?.answers()?)
@@ -81,10 +81,10 @@ impl Stream {
     /// Removes the service's records that come before `seq`, with their chunks.
     ///
     /// The record at `seq` stays. One always must, since an empty subject would accept an expected sequence of 0 again.
-    pub async fn drop_before(&self, service: ServiceName, seq: u64) -> Result<()> {
+    pub async fn remove_records_before(&self, service: ServiceName, seq: u64) -> Result<()> {
         let mut last_removed_seq = 0;
         loop {
-            let page = self.read(service.as_str(), last_removed_seq).await?;
+            let page = self.read_records(service.as_str(), last_removed_seq).await?;
             let Some(record) = page.iter().rfind(|record| record.seq < seq) else { break };
             last_removed_seq = record.seq;
         }
@@ -97,7 +97,7 @@ impl Stream {
         self.purge(self.subject(format!("{}.>", chunk_prefix(service))), last_removed_seq).await
     }
 
-    async fn read_page(&self, service: &str, after_seq: u64, max_count: usize) -> Result<Vec<Stored>> {
+    async fn read_page(&self, service: &str, after_seq: u64, max_count: usize) -> Result<Vec<StoredRecord>> {
         let mut messages = self.direct_get_batch(self.subject(service), after_seq, max_count).await;
         // The replica that answered may be behind, so only the stream's leader can say that there is nothing more.
         if messages.is_empty()
@@ -114,7 +114,7 @@ impl Stream {
     }
 
     /// Turns a message into a record, and fetches its chunks if it is a manifest.
-    async fn load_record(&self, message: StoredMessage) -> Result<Stored> {
+    async fn load_record(&self, message: StoredMessage) -> Result<StoredRecord> {
         let service_name = message.subject.rsplit('.').next().unwrap_or_default();
         let service: ServiceName = service_name.parse().map_err(anyhow::Error::msg)?;
 
@@ -125,6 +125,6 @@ impl Stream {
         {
             payload = data;
         }
-        Ok(Stored { service, seq: message.seq, text: String::from_utf8_lossy(&payload).into_owned() })
+        Ok(StoredRecord { service, seq: message.seq, text: String::from_utf8_lossy(&payload).into_owned() })
     }
 }

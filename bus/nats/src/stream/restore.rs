@@ -7,10 +7,10 @@ use anyhow::{Result, bail, ensure};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use crewbus_protocol::limits;
-use crewbus_replica::{Stored, Written};
+use crewbus_replica::{StoredRecord, WriteResult};
 
 use super::{
-    Stream,
+    LedgerStream,
     records::{MAX_UNCHUNKED_BYTES, chunk_prefix},
 };
 
@@ -19,25 +19,25 @@ const MAX_UNCONFIRMED_MESSAGES: usize = 1_000;
 const MAX_UNCONFIRMED_BYTES: usize = 4 * limits::MIB;
 
 /// Writes a backup's records, in order, to an empty stream.
-pub struct Refill<'a> {
-    stream: &'a Stream,
+pub struct StreamRestorer<'a> {
+    stream: &'a LedgerStream,
     /// The sequence of the last message sent.
     last_seq: u64,
     unconfirmed_messages: usize,
     unconfirmed_bytes: usize,
 }
 
-impl<'a> Refill<'a> {
+impl<'a> StreamRestorer<'a> {
     /// The stream must be empty, and nothing else may write to it.
-    pub fn new(stream: &'a Stream) -> Self {
+    pub fn new(stream: &'a LedgerStream) -> Self {
         Self { stream, last_seq: 0, unconfirmed_messages: 0, unconfirmed_bytes: 0 }
     }
 
     /// Writes the next record, after as much padding as it needs to land on its own sequence.
-    pub async fn put(&mut self, record: Stored) -> Result<()> {
-        let Stored { service, seq, text } = record;
+    pub async fn write_record(&mut self, record: StoredRecord) -> Result<()> {
+        let StoredRecord { service, seq, text } = record;
         let is_chunked = text.len() > MAX_UNCHUNKED_BYTES;
-        let chunk_count = if is_chunked { text.len().div_ceil(limits::PART_BYTES) as u64 } else { 0 };
+        let chunk_count = if is_chunked { text.len().div_ceil(limits::MAX_PART_BYTES) as u64 } else { 0 };
         ensure!(seq > self.last_seq + chunk_count, "record {seq} does not fit after record {}", self.last_seq);
 
         while self.last_seq + chunk_count + 1 < seq {
@@ -83,8 +83,8 @@ impl<'a> Refill<'a> {
         self.unconfirmed_messages = 0;
         self.unconfirmed_bytes = 0;
         match self.stream.write(subject, HeaderMap::new(), payload).await {
-            Written::At(seq) if seq == self.last_seq => Ok(()),
-            Written::Unknown if self.stream.last_seq().await? == self.last_seq => Ok(()),
+            WriteResult::StoredAt(seq) if seq == self.last_seq => Ok(()),
+            WriteResult::Unknown if self.stream.last_seq().await? == self.last_seq => Ok(()),
             other => bail!("the broker did not store message {} as expected: {other:?}", self.last_seq),
         }
     }

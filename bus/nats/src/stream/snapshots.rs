@@ -9,9 +9,9 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use crewbus_protocol::ServiceName;
-use crewbus_replica::{Written, base::Base};
+use crewbus_replica::{WriteResult, checkpoint::Checkpoint};
 
-use super::{Stream, chunks::Manifest, messages::rollup_headers};
+use super::{LedgerStream, chunks::Manifest, messages::rollup_headers};
 use crate::retry::retry_while;
 
 /// To replace an old snapshot, the broker reads all that has been stored since. That can outlast one write's timeout.
@@ -32,10 +32,10 @@ enum SaveError {
     Unacknowledged,
 }
 
-impl From<Written> for SaveError {
-    fn from(failure: Written) -> Self {
+impl From<WriteResult> for SaveError {
+    fn from(failure: WriteResult) -> Self {
         match failure {
-            Written::Refused(reason) => Self::Refused(reason),
+            WriteResult::Refused(reason) => Self::Refused(reason),
             _ => Self::Unacknowledged,
         }
     }
@@ -50,7 +50,7 @@ impl std::fmt::Display for SaveError {
     }
 }
 
-impl Stream {
+impl LedgerStream {
     /// Saves a snapshot whose last record is `seq`.
     pub(crate) async fn save_snapshot(&self, service: ServiceName, seq: u64, text: String) -> Result<()> {
         self.save_latest(&snapshot_prefix(service), seq, text).await
@@ -65,14 +65,14 @@ impl Stream {
         self.load_latest(&snapshot_prefix(service), usable_seqs).await
     }
 
-    pub async fn put_base(&self, service: ServiceName, checkpoint: &Base) -> Result<()> {
+    pub async fn save_checkpoint(&self, service: ServiceName, checkpoint: &Checkpoint) -> Result<()> {
         self.save_latest(&checkpoint_prefix(service), checkpoint.seq, serde_json::to_string(checkpoint)?).await
     }
 
     /// Returns the service's checkpoint, or `None` if it has none or its chunks are damaged.
-    pub async fn get_base(&self, service: ServiceName) -> Result<Option<Base>> {
+    pub async fn load_checkpoint(&self, service: ServiceName) -> Result<Option<Checkpoint>> {
         match self.load_latest(&checkpoint_prefix(service), 0..=u64::MAX).await? {
-            Some(text) => Ok(Some(Base::read(&text)?)),
+            Some(text) => Ok(Some(Checkpoint::read(&text)?)),
             None => Ok(None),
         }
     }
@@ -103,7 +103,7 @@ impl Stream {
         let mut chunks = self.write_chunks(prefix, data).await?;
         chunks.manifest.seq = Some(seq);
         match self.write(self.subject(prefix), rollup_headers(), chunks.manifest.to_bytes()).await {
-            Written::At(_) => Ok(chunks.first_seq),
+            WriteResult::StoredAt(_) => Ok(chunks.first_seq),
             failure => Err(failure.into()),
         }
     }

@@ -7,12 +7,12 @@ use crate::{
 
 verbs! {
     service: Access, schemas: "access";
-    "issue" Issue -> MemberReply, Once, CHIEF_ONLY;
-    "enrol" Enrol -> MemberReply, Once, CHIEF_ONLY;
-    "revoke" Revoke -> MemberReply, Once, CHIEF_ONLY;
-    "authenticate" Authenticate -> MemberReply, Confirmed, CHIEF_ONLY;
-    "list" List -> Members, Confirmed, CHIEF_ONLY;
-    "whoami" Whoami -> MemberReply, AtOnce, ANYONE;
+    "issue" Issue -> MemberReply, Deduplicated, CHIEF_ONLY;
+    "enrol" Enrol -> MemberReply, Deduplicated, CHIEF_ONLY;
+    "revoke" Revoke -> MemberReply, Deduplicated, CHIEF_ONLY;
+    "authenticate" Authenticate -> MemberReply, LeaderConfirmed, CHIEF_ONLY;
+    "list" List -> Members, LeaderConfirmed, CHIEF_ONLY;
+    "whoami" Whoami -> MemberReply, Immediate, ANYONE;
 }
 
 page!(Members.members: Member);

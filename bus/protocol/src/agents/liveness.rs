@@ -62,13 +62,13 @@ impl Liveness {
             Self::Retired => "that is permanent, so use another name".to_owned(),
         };
         let refusal = Code::AgentDisabled.because(format!("{name} is {self} and takes on nothing new; {remedy}"));
-        Err(refusal.with("agent_id", name).with("error_code", Code::AgentDisabled))
+        Err(refusal.with_detail("agent_id", name).with_detail("error_code", Code::AgentDisabled))
     }
 }
 
 impl Trigger {
     /// The state that this trigger leads to, or `None` if it cannot occur in the state `from`.
-    pub fn leads(self, from: Liveness) -> Option<Liveness> {
+    pub fn next_state(self, from: Liveness) -> Option<Liveness> {
         use Liveness::{Active, Degraded, Disabled, Retired};
 
         match (from, self) {
@@ -81,14 +81,14 @@ impl Trigger {
     }
 
     /// Whether only a person can cause it, and never the bus on its own.
-    pub fn takes_a_person(self) -> bool {
+    pub fn requires_person(self) -> bool {
         matches!(self, Self::ReEnabled | Self::Retirement | Self::RegistryDeletion)
     }
 }
 
 impl Autonomy {
     /// The autonomy that an agent with this level really has while it is in `state`.
-    pub fn while_in(self, state: Liveness) -> Self {
+    pub fn effective_in(self, state: Liveness) -> Self {
         match (state, self) {
             (Liveness::Active, _) => self,
             (Liveness::Degraded, Self::Full) => Self::Supervised,
@@ -176,7 +176,7 @@ data! {
     /// changing a mark takes one away.
     #[derive(Copy, Default)]
     #[serde(default)]
-    pub struct Counts {
+    pub struct DecisionCounts {
         pub decisions: i64,
         pub errors: i64,
         pub accepted: i64,
@@ -187,7 +187,7 @@ data! {
     #[derive(Default)]
     pub struct Calibration {
         pub last_decision_at: Option<Timestamp>,
-        pub days: BTreeMap<NaiveDate, BTreeMap<Label, Counts>>,
+        pub days: BTreeMap<NaiveDate, BTreeMap<Label, DecisionCounts>>,
     }
 
     /// One agent's decisions and marks over a range of days, by kind of decision.
@@ -196,7 +196,7 @@ data! {
         pub from: NaiveDate,
         /// The last day, in UTC.
         pub to: NaiveDate,
-        pub kinds: BTreeMap<Label, Counts>,
+        pub kinds: BTreeMap<Label, DecisionCounts>,
     }
 
     /// What the registry needs to know about an agent, besides its state, to decide its liveness.
@@ -239,7 +239,7 @@ data! {
     }
 }
 
-impl AddAssign<&Self> for Counts {
+impl AddAssign<&Self> for DecisionCounts {
     fn add_assign(&mut self, other: &Self) {
         self.decisions += other.decisions;
         self.errors += other.errors;
@@ -248,7 +248,7 @@ impl AddAssign<&Self> for Counts {
     }
 }
 
-impl Counts {
+impl DecisionCounts {
     pub fn marks(&self) -> i64 {
         self.accepted + self.corrected
     }
@@ -266,7 +266,7 @@ impl Counts {
 
 impl Calibration {
     /// Adds to the counts of one day and kind.
-    pub fn count(&mut self, day: NaiveDate, kind: &Label, counts: &Counts) {
+    pub fn add_counts(&mut self, day: NaiveDate, kind: &Label, counts: &DecisionCounts) {
         let kinds = self.days.entry(day).or_default();
         *kinds.entry(kind.clone()).or_default() += counts;
     }
@@ -274,8 +274,8 @@ impl Calibration {
 
 impl Window {
     /// The counts of all kinds together.
-    pub fn total(&self) -> Counts {
-        let mut total = Counts::default();
+    pub fn total(&self) -> DecisionCounts {
+        let mut total = DecisionCounts::default();
         for counts in self.kinds.values() {
             total += counts;
         }

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::definition::{
-    Allowance, Cron, Definition, IdleBehavior, Permissions, Scope, SkillBinding, UUID, default_max_skill_tokens,
+    Cron, Definition, IdleBehavior, MoneyBudget, Permissions, Scope, SkillBinding, UUID_PATTERN,
+    default_max_skill_tokens,
 };
 use crate::{Refusal, schema};
 
@@ -70,13 +71,13 @@ file_formats! {
         pub avatar: Avatar,
         pub scope: ScopeKind,
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern(UUID))]
+        #[schemars(pattern(UUID_PATTERN))]
         pub mission_id: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern(UUID))]
+        #[schemars(pattern(UUID_PATTERN))]
         pub idea_id: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern(UUID))]
+        #[schemars(pattern(UUID_PATTERN))]
         pub work_id: Option<String>,
         #[schemars(length(max = 100))]
         pub ai_provider_id: Option<String>,
@@ -96,7 +97,7 @@ file_formats! {
         #[serde(default)]
         pub permissions: Permissions,
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub budget: Option<Allowance>,
+        pub budget: Option<MoneyBudget>,
         #[serde(default)]
         #[schemars(length(max = 200))]
         pub skills: Vec<SkillBinding>,
@@ -117,7 +118,7 @@ file_formats! {
         #[schemars(length(min = 1, max = 64))]
         pub icon: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern(UUID))]
+        #[schemars(pattern(UUID_PATTERN))]
         pub upload_id: Option<String>,
     }
 
@@ -125,7 +126,7 @@ file_formats! {
     pub struct Target {
         pub r#type: TargetKind,
         #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(pattern(UUID))]
+        #[schemars(pattern(UUID_PATTERN))]
         pub id: Option<String>,
     }
 
@@ -179,7 +180,7 @@ impl Manifest {
             idle_behavior: self.idle_behavior,
             skills: self.skills,
             max_skill_context_tokens: self.max_skill_context_tokens,
-            ..Definition::usual(self.slug.parse().map_err(|problem| Refusal::invalid("slug", problem))?)
+            ..Definition::standard(self.slug.parse().map_err(|problem| Refusal::invalid("slug", problem))?)
         };
         if self.avatar != Avatar::default() {
             definition.metadata.insert("avatar".to_owned(), json!(self.avatar));
@@ -192,7 +193,7 @@ impl Manifest {
 
     /// As much of a definition as a manifest can express. The result may break the schema, since an agent's name need
     /// not be a valid slug, and a definition's texts may be longer.
-    pub fn of(definition: &Definition) -> Self {
+    pub fn from_definition(definition: &Definition) -> Self {
         let (kind, scope_id) = definition.scope.as_ref().map_or(("tenant", None), Scope::parts);
         let scope: ScopeKind = kind.parse().expect("a definition's scope is of a known kind");
         let id_for = |kind| if kind == scope { scope_id.map(str::to_owned) } else { None };

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod asp;
+pub mod capability;
 pub mod definition;
 pub mod liveness;
 pub mod manifest;

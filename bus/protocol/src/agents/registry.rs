@@ -1,7 +1,7 @@
 //! The `registry` service, which keeps each agent's name, definition and liveness, and the skills that agents can use.
 
 use super::{
-    definition::{Definition, Filed, Format},
+    definition::{Definition, Format, SourcedDefinition},
     liveness::{Autonomy, Calibration, Evidence, Liveness, Thresholds, Transition},
     role::AgentTask,
 };
@@ -13,21 +13,21 @@ use crate::{
 
 verbs! {
     service: Registry, schemas: "registry";
-    "add" Add -> AgentReply, Once, MEMBERS;
-    "apply" Apply -> Applied, Once, MEMBERS, max_bytes: 8 * limits::MIB;
-    "enable" Enable -> AgentReply, Once, CHIEF_ONLY;
-    "retire" Retire -> AgentReply, Once, CHIEF_ONLY;
-    "tune" Tune -> Tuned, Once, CHIEF_ONLY;
-    "thresholds" ShowThresholds -> Tuned, AtOnce, ANYONE;
-    "definition" ShowDefinition -> Defined, AtOnce, ANYONE;
-    "teach" Teach -> SkillReply, Once, MEMBERS;
-    "skills" ListSkills -> Skills, AtOnce, ANYONE;
-    "enrol" Enrol -> AgentReply, Once, CHIEF_ONLY;
-    "assign" Assign -> AgentReply, Once, CHIEF_ONLY, max_bytes: limits::MESSAGE_BYTES;
-    "pause" Pause -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
-    "resume" Resume -> AgentReply, Once, &[Role::Operator, Role::Supervisor];
-    "show" Show -> AgentReply, AtOnce, ANYONE;
-    "list" List -> Agents, AtOnce, ANYONE;
+    "add" Add -> AgentReply, Deduplicated, MEMBERS;
+    "apply" Apply -> Applied, Deduplicated, MEMBERS, max_bytes: 8 * limits::MIB;
+    "enable" Enable -> AgentReply, Deduplicated, CHIEF_ONLY;
+    "retire" Retire -> AgentReply, Deduplicated, CHIEF_ONLY;
+    "tune" SetThresholds -> ThresholdsReply, Deduplicated, CHIEF_ONLY;
+    "thresholds" ShowThresholds -> ThresholdsReply, Immediate, ANYONE;
+    "definition" ShowDefinition -> DefinitionReply, Immediate, ANYONE;
+    "teach" PublishSkill -> SkillReply, Deduplicated, MEMBERS;
+    "skills" ListSkills -> Skills, Immediate, ANYONE;
+    "enrol" Enrol -> AgentReply, Deduplicated, CHIEF_ONLY;
+    "assign" AssignRole -> AgentReply, Deduplicated, CHIEF_ONLY, max_bytes: limits::MAX_MESSAGE_BYTES;
+    "pause" Pause -> AgentReply, Deduplicated, &[Role::Operator, Role::Supervisor];
+    "resume" Resume -> AgentReply, Deduplicated, &[Role::Operator, Role::Supervisor];
+    "show" Show -> AgentReply, Immediate, ANYONE;
+    "list" List -> Agents, Immediate, ANYONE;
 }
 
 page!(Agents.agents: Agent);
@@ -46,21 +46,21 @@ requests! {
     /// Applies agent definitions, either all of them or none. A definition that differs from the agent's last one
     /// becomes its next revision.
     pub struct Apply {
-        #[schemars(length(min = 1, max = limits::APPLIED))]
-        pub definitions: Vec<Filed>,
+        #[schemars(length(min = 1, max = limits::MAX_DEFINITIONS_PER_REQUEST))]
+        pub definitions: Vec<SourcedDefinition>,
     }
 
     /// Makes a disabled agent active again.
     pub struct Enable {
         pub name: Name,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub reason: Option<String>,
     }
 
     /// Retires an agent permanently. Its definitions are kept, and its name can never be used again.
     pub struct Retire {
         pub name: Name,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub reason: Option<String>,
         /// Records the cause as the deletion of its definition.
         #[serde(default)]
@@ -69,7 +69,7 @@ requests! {
 
     /// Replaces the thresholds for liveness and trust.
     #[schemars(rename = "Tune")]
-    pub struct Tune {
+    pub struct SetThresholds {
         pub thresholds: Thresholds,
     }
 
@@ -85,9 +85,9 @@ requests! {
 
     /// Publishes a skill's text, or replaces it. An agent needs `canEditSkills`.
     #[schemars(rename = "Teach")]
-    pub struct Teach {
+    pub struct PublishSkill {
         pub slug: Label,
-        #[schemars(length(min = 1, max = limits::DEFINITION_BYTES))]
+        #[schemars(length(min = 1, max = limits::MAX_DEFINITION_BYTES))]
         pub text: String,
     }
 
@@ -104,7 +104,7 @@ requests! {
 
     /// Puts an agent in a role, whose limits the bus then enforces.
     #[schemars(rename = "Assign")]
-    pub struct Assign {
+    pub struct AssignRole {
         pub name: Name,
         /// The role. If absent, the agent leaves its role.
         pub agent_task: Option<AgentTask>,
@@ -113,14 +113,14 @@ requests! {
     /// Pauses an agent, so that it gets no new task or lease. It may finish what it holds.
     pub struct Pause {
         pub name: Name,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: Option<String>,
     }
 
     /// Ends an agent's pause.
     pub struct Resume {
         pub name: Name,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: Option<String>,
     }
 
@@ -179,7 +179,7 @@ data! {
 
     /// The current thresholds.
     #[schemars(rename = "Tuned")]
-    pub struct Tuned {
+    pub struct ThresholdsReply {
         pub thresholds: Thresholds,
     }
 
@@ -195,7 +195,7 @@ data! {
 
     /// An agent, with one revision of its definition.
     #[schemars(rename = "Defined")]
-    pub struct Defined {
+    pub struct DefinitionReply {
         pub agent: Agent,
         #[serde(flatten)]
         pub revision: Revision,
@@ -261,7 +261,7 @@ data! {
             name: Name,
             revision: Box<Revision>,
             #[serde(rename = "next_beat")]
-            next_beat: Option<Timestamp>,
+            next_run_at: Option<Timestamp>,
             staged_tools: Vec<ToolRef>,
         },
         /// Its evals have passed, so it may call its staged tools.
@@ -277,14 +277,14 @@ data! {
             name: Name,
             due: Timestamp,
             #[serde(rename = "next_beat")]
-            next_beat: Option<Timestamp>,
+            next_run_at: Option<Timestamp>,
         },
         /// Its schedule was due while it was barred from new work, so that run was skipped.
         #[serde(rename = "beat_skipped")]
-        BeatSkipped {
+        ScheduledRunSkipped {
             name: Name,
             #[serde(rename = "next_beat")]
-            next_beat: Option<Timestamp>,
+            next_run_at: Option<Timestamp>,
         },
         /// It has new decisions or marks.
         AgentCalibrated { name: Name, added: Calibration },

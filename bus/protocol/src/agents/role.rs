@@ -25,7 +25,7 @@ file_formats! {
     /// The limits that the bus enforces, and any further guidance for the agent.
     pub struct Constraints {
         #[serde(flatten)]
-        pub terms: Terms,
+        pub limits: RoleLimits,
         /// Guidance for the agent, such as `scope_boundary` and `escalation_trigger`.
         #[serde(flatten)]
         pub other: Map<String, Value>,
@@ -33,7 +33,7 @@ file_formats! {
 
     /// The constraints of a role that the bus enforces.
     #[derive(Copy, Default)]
-    pub struct Terms {
+    pub struct RoleLimits {
         /// How many times the agent may claim one task or, for a judge, review one submission.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(range(min = 1))]

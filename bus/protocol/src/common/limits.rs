@@ -8,21 +8,21 @@ const DAY_MS: u64 = 24 * 3_600_000;
 // Requests
 
 /// The size of a request's body, unless its verb sets another.
-pub const BODY_BYTES: usize = 256 * KIB;
+pub const MAX_BODY_BYTES: usize = 256 * KIB;
 /// The size of an ASP event. The Agent Status Protocol sets this.
-pub const ASP_BYTES: usize = 16 * KIB;
+pub const MAX_ASP_EVENT_BYTES: usize = 16 * KIB;
 /// The size of an EngSystemMessage or an EscalationToChiefAgentic.
-pub const MESSAGE_BYTES: usize = 64 * KIB;
+pub const MAX_MESSAGE_BYTES: usize = 64 * KIB;
 /// The size of an import, which arrives in parts.
-pub const IMPORT_BYTES: usize = 64 * MIB;
+pub const MAX_IMPORT_BYTES: usize = 64 * MIB;
 /// The size of one part of a large request. A page of a list also ends at this size.
-pub const PART_BYTES: usize = 512 * KIB;
+pub const MAX_PART_BYTES: usize = 512 * KIB;
 /// How deeply a body may nest. It is well below the JSON parser's own limit, because a ledger record wraps the body in
 /// further levels and must still be readable.
-pub const DEPTH: usize = 32;
+pub const MAX_JSON_DEPTH: usize = 32;
 pub const MAX_REQUEST_ID_CHARS: usize = 128;
 /// A request id is remembered until its caller has made this many further requests to the service.
-pub const REMEMBERED_REQUESTS: usize = 1_000;
+pub const MAX_REMEMBERED_REQUESTS: usize = 1_000;
 /// The largest `wait_ms` of one request.
 pub const MAX_WAIT_MS: u64 = DAY_MS;
 
@@ -33,49 +33,49 @@ pub const MIN_TTL_MS: u64 = 100;
 /// The longest TTL of a lease or a claim.
 pub const MAX_TTL_MS: u64 = 7 * DAY_MS;
 /// The resources in one lease or one task.
-pub const RESOURCES: usize = 256;
+pub const MAX_RESOURCES: usize = 256;
 /// The unmerged changes that the bus remembers. At the limit it forgets the oldest.
-pub const UNMERGED: usize = 10_000;
+pub const MAX_UNMERGED_CHANGES: usize = 10_000;
 /// The size of an entity's value, as JSON.
-pub const VALUE_BYTES: usize = 16 * KIB;
+pub const MAX_ENTITY_VALUE_BYTES: usize = 16 * KIB;
 
 // Tasks
 
 /// The longest TTL of a task.
 pub const MAX_TASK_TTL_MS: u64 = 366 * DAY_MS;
 /// The length of a task's title.
-pub const TITLE_CHARS: usize = 500;
+pub const MAX_TITLE_CHARS: usize = 500;
 /// The length of a task's context.
-pub const CONTEXT_CHARS: usize = 128 * KIB;
+pub const MAX_CONTEXT_CHARS: usize = 128 * KIB;
 /// The length of a reason, a note, criteria, evidence or a check's command.
-pub const NOTE_CHARS: usize = 16 * KIB;
+pub const MAX_NOTE_CHARS: usize = 16 * KIB;
 /// How much is kept of each text that a task collects, such as an attempt's output, so that the task fits in a reply.
-pub const QUOTED_BYTES: usize = 12 * KIB;
+pub const MAX_TASK_TEXT_BYTES: usize = 12 * KIB;
 /// The blockers and children of one task.
-pub const BLOCKERS: usize = 1_000;
+pub const MAX_BLOCKERS: usize = 1_000;
 /// The unfinished tasks in a workspace.
-pub const LIVE_TASKS: usize = 200_000;
+pub const MAX_UNFINISHED_TASKS: usize = 200_000;
 /// How many times agents may pass work on from its original task.
-pub const HOPS: u32 = 8;
+pub const MAX_DELEGATION_HOPS: u32 = 8;
 /// The number of attempts after which a task is `failed`.
-pub const ATTEMPTS: u32 = 4;
+pub const MAX_ATTEMPTS: u32 = 4;
 
 // Assumptions
 
 pub const MAX_ASSUMPTIONS_PER_TASK: usize = 50;
 /// The assumptions in a workspace.
-pub const ASSUMPTIONS: usize = 20_000;
+pub const MAX_ASSUMPTIONS: usize = 20_000;
 /// The length of an assumption's claim, and of other short texts.
-pub const CLAIM_CHARS: usize = 2_000;
+pub const MAX_SHORT_TEXT_CHARS: usize = 2_000;
 
 // Definitions and tools
 
 /// The size of one definition, both as a file and as JSON, and of the text of one skill.
-pub const DEFINITION_BYTES: usize = 64 * KIB;
+pub const MAX_DEFINITION_BYTES: usize = 64 * KIB;
 /// The definitions, tools or prompts in one request.
-pub const APPLIED: usize = 500;
+pub const MAX_DEFINITIONS_PER_REQUEST: usize = 500;
 /// The size of a tool's input, and of its output.
-pub const TOOL_BYTES: usize = 256 * KIB;
+pub const MAX_TOOL_PAYLOAD_BYTES: usize = 256 * KIB;
 
 /// What one agent may use, so that an agent in a loop cannot starve the rest or fill the disk. The Chief has no quota.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]

@@ -86,22 +86,22 @@ impl Name {
 
     /// Whether no agent may take this name.
     pub fn is_reserved(&self) -> bool {
-        let name = self.folded();
+        let name = self.case_folded();
         name == "chief" || name == "crew" || name.starts_with("bus-")
     }
 
     /// Whether the enroller may give this name to a session. Such a name ends in a number, as `claude-1` does.
-    pub fn is_for_sessions(&self) -> bool {
+    pub fn is_session_name(&self) -> bool {
         !self.is_reserved() && self.0.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u16>().is_ok())
     }
 
     /// The form in which two names that differ only in case are equal.
-    pub fn folded(&self) -> String {
+    pub fn case_folded(&self) -> String {
         self.0.to_ascii_lowercase()
     }
 
     /// Describes the author of a text to a model, so that the model treats only the Chief's words as the user's.
-    pub fn as_author(&self) -> String {
+    pub fn describe_as_author(&self) -> String {
         if self.is_chief() {
             "the Chief (the user)".to_owned()
         } else if self.is_adapter() {
@@ -192,7 +192,7 @@ pub(crate) fn is_identifier(text: &str) -> bool {
 
 checked_string! {
     /// A tool's id, a version or a credential's name: up to 64 letters, digits, `_`, `.` and `-`. Case is ignored.
-    Word,
+    Identifier,
     |text| {
         if !is_identifier(text) {
             return Err(format!("{:?} is not a valid id; use up to 64 letters, digits, _, . and -", shorten(text, 70)));

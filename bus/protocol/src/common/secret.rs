@@ -6,10 +6,10 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 /// What replaces a secret.
-pub const HIDDEN: &str = "[secret]";
+pub const REDACTED: &str = "[secret]";
 
 /// A shorter value is a placeholder such as `none`, and redacting it would damage ordinary words.
-pub const SHORTEST_BYTES: usize = 8;
+pub const MIN_SECRET_BYTES: usize = 8;
 
 /// Patterns for well-known kinds of credential. A match must start at a word boundary.
 const KNOWN_FORMATS: [&str; 12] = [
@@ -42,22 +42,22 @@ static SECRET_FIELD_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Whether an environment variable of this name is likely to hold a secret.
-pub fn is_variable(name: &str) -> bool {
+pub fn is_secret_variable(name: &str) -> bool {
     let name = name.to_uppercase();
     ["TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL"].iter().any(|word| name.contains(word))
 }
 
 /// The number of the line that has the first secret, counting from 1.
-pub fn find(text: &str) -> Option<usize> {
+pub fn find_line(text: &str) -> Option<usize> {
     let secret = SECRET.find(text)?;
     Some(1 + text[..secret.start()].matches('\n').count())
 }
 
 /// Whether a JSON value has a secret in a string, in a field's name, or in a field's name and value together.
-pub fn is_in(value: &Value) -> bool {
+pub fn is_in_value(value: &Value) -> bool {
     match value {
         Value::String(text) => SECRET.is_match(text),
-        Value::Array(items) => items.iter().any(is_in),
+        Value::Array(items) => items.iter().any(is_in_value),
         Value::Object(fields) => fields.iter().any(|(name, value)| is_in_field(name, value)),
         _ => false,
     }
@@ -65,12 +65,12 @@ pub fn is_in(value: &Value) -> bool {
 
 fn is_in_field(name: &str, value: &Value) -> bool {
     let is_assignment = value.as_str().is_some_and(|text| SECRET.is_match(&format!("{name}: {text}")));
-    is_assignment || SECRET.is_match(name) || is_in(value)
+    is_assignment || SECRET.is_match(name) || is_in_value(value)
 }
 
 /// Replaces each secret in `text` with [`REDACTED`].
 pub fn redact(text: &str) -> Cow<'_, str> {
-    SECRET.replace_all(text, HIDDEN)
+    SECRET.replace_all(text, REDACTED)
 }
 
 /// Redacts every string in a JSON value. A field with a name such as `password` is redacted whatever it holds.
@@ -86,7 +86,7 @@ pub fn redact_value(value: &Value) -> Value {
 fn redact_fields(fields: &Map<String, Value>) -> Map<String, Value> {
     let mut redacted = Map::new();
     for (name, value) in fields {
-        let value = if SECRET_FIELD_NAME.is_match(name) { HIDDEN.into() } else { redact_value(value) };
+        let value = if SECRET_FIELD_NAME.is_match(name) { REDACTED.into() } else { redact_value(value) };
         redacted.insert(redact(name).into_owned(), value);
     }
     redacted
@@ -104,14 +104,14 @@ mod tests {
         for prefix in
             ["sk-ant-", "sk-", "ghp_", "AIza", "xoxb-", "crewbus.main.ana.", "Bearer ", "API_KEY=", "password: '"]
         {
-            assert_eq!(find(&format!("one\nuse {prefix}{random}")), Some(2), "{prefix}");
+            assert_eq!(find_line(&format!("one\nuse {prefix}{random}")), Some(2), "{prefix}");
         }
-        assert!(is_in(&json!({ "a": [format!("Use:\nghp_{random}")] })));
-        assert!(is_in(&json!({ "api_key": random })));
-        assert_eq!(find("postgres://app:hunter22@db/main"), Some(1));
+        assert!(is_in_value(&json!({ "a": [format!("Use:\nghp_{random}")] })));
+        assert!(is_in_value(&json!({ "api_key": random })));
+        assert_eq!(find_line("postgres://app:hunter22@db/main"), Some(1));
 
         for text in ["task-management-and-planning-agent", "token: ${GITHUB_TOKEN}", "maxSkillContextTokens: 4000"] {
-            assert_eq!(find(text), None, "{text}");
+            assert_eq!(find_line(text), None, "{text}");
         }
     }
 
@@ -120,7 +120,7 @@ mod tests {
         let value = json!({ "user": { "Password": 7, "max_tokens": 5 }, "notes": ["plain"] });
         assert_eq!(
             redact_value(&value),
-            json!({ "user": { "Password": HIDDEN, "max_tokens": 5 }, "notes": ["plain"] })
+            json!({ "user": { "Password": REDACTED, "max_tokens": 5 }, "notes": ["plain"] })
         );
     }
 }

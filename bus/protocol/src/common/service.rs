@@ -57,7 +57,7 @@ with_services!(declare_service_name);
 
 impl ServiceName {
     /// The agent name under which this service sends requests and mail: `bus-<service>`.
-    pub fn speaker(self) -> Name {
+    pub fn sender_name(self) -> Name {
         Name::for_service(self.as_str())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 /// A JSON string without its quotes, and any other value as JSON.
-pub fn plain(value: &serde_json::Value) -> String {
+pub fn value_to_text(value: &serde_json::Value) -> String {
     match value.as_str() {
         Some(text) => text.to_owned(),
         None => value.to_string(),
@@ -32,7 +32,7 @@ pub fn shorten(text: &str, max_chars: usize) -> String {
 }
 
 /// Puts text on one line that is safe to print. Control characters and Unicode direction overrides are escaped.
-pub fn line(text: impl std::fmt::Display) -> String {
+pub fn sanitize_line(text: impl std::fmt::Display) -> String {
     let mut safe = String::new();
     for character in text.to_string().chars() {
         match character {
@@ -46,7 +46,7 @@ pub fn line(text: impl std::fmt::Display) -> String {
 }
 
 /// The number of bytes that `text` takes inside a JSON string. It may be a little too high, but never too low.
-pub fn encoded_len(text: &str) -> usize {
+pub fn json_encoded_len(text: &str) -> usize {
     text.chars().map(json_encoded_width).sum()
 }
 
@@ -60,7 +60,7 @@ fn json_encoded_width(character: char) -> usize {
 }
 
 /// Shortens `text` to the characters that take at most `max_bytes` inside a JSON string.
-pub fn clip(text: &str, max_bytes: usize) -> String {
+pub fn truncate_to_json_bytes(text: &str, max_bytes: usize) -> String {
     let mut bytes = 0;
     let mut chars_that_fit = 0;
     for character in text.chars() {
@@ -74,13 +74,13 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
 }
 
 /// A number and its noun: `1 task`, `2 tasks`.
-pub fn count(number: usize, noun: &str) -> String {
+pub fn pluralize(number: usize, noun: &str) -> String {
     let suffix = if number == 1 { "" } else { "s" };
     format!("{number} {noun}{suffix}")
 }
 
 /// A duration in its largest sensible unit: `800ms`, `28s`, `5m`, `3h`, `2d`.
-pub fn spoken(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     match seconds {
         0 => format!("{}ms", duration.as_millis()),

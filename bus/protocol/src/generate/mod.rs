@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     ServiceName, schema,
-    verb::{Requests, Spec},
+    verb::{ServiceRequest, VerbSpec},
 };
 
 const UPDATE_COMMAND: &str = "UPDATE=1 cargo test -p crewbus-protocol generated";
@@ -21,7 +21,7 @@ const UPDATE_COMMAND: &str = "UPDATE=1 cargo test -p crewbus-protocol generated"
 /// What one service publishes.
 struct ServiceApi {
     name: ServiceName,
-    verbs: &'static [&'static Spec],
+    verbs: &'static [&'static VerbSpec],
     events_schema: Option<Value>,
 }
 
@@ -102,7 +102,7 @@ fn each_verb_is_listed_and_filed_under_its_own_service() {
     for service in services() {
         for spec in service.verbs {
             assert_eq!(spec.service, service.name);
-            if spec.door.is_none() {
+            if spec.custom_subject.is_none() {
                 assert_eq!(spec.schema_source.request_file, format!("schemas/{}/{}.json", spec.service, spec.verb));
             }
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::ServiceApi;
 use crate::{
     Refusal, ServiceName, definition::Definition, ledger::LoggedEvent, limits, manifest::Manifest, role::AgentTask,
-    schema, tools::Tool, verb::Spec,
+    schema, tools::Tool, verb::VerbSpec,
 };
 
 /// Every schema, by its path from the repository's root.
@@ -33,7 +33,7 @@ pub fn all(services: &[ServiceApi]) -> BTreeMap<String, Value> {
 }
 
 /// A reply's file is named after its type. `#[schemars(rename = "..")]` keeps the path when the type is renamed.
-pub fn reply_file(spec: &Spec) -> String {
+pub fn reply_file(spec: &VerbSpec) -> String {
     let schema = (spec.schema_source.reply)();
     let title = schema["title"].as_str().expect("a derived schema has its type's name");
     format!("schemas/{}/replies/{title}.json", spec.service)
@@ -44,9 +44,9 @@ pub fn events_file(service: ServiceName) -> String {
 }
 
 /// The schema against which a verb's requests are validated.
-fn request_schema(spec: &Spec) -> Value {
+fn request_schema(spec: &VerbSpec) -> Value {
     let mut schema = (spec.schema_source.request)();
-    if spec.door.is_some() {
+    if spec.custom_subject.is_some() {
         // In the published message formats, an optional field may be absent but never `null`.
         forbid_null(&mut schema);
         return schema;

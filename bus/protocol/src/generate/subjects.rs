@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{ServiceApi, schemas};
 use crate::{
     Role,
-    verb::{ANYONE, Answered, MEMBERS, MEMBERS_AND_GUESTS, Spec},
+    verb::{ANYONE, MEMBERS, MEMBERS_AND_GUESTS, ReplyMode, VerbSpec},
 };
 
 const PREFACE: &str = include_str!("subjects-preface.md");
@@ -43,19 +43,19 @@ pub fn page(services: &[ServiceApi]) -> String {
     page
 }
 
-fn verb_row(spec: &Spec) -> String {
+fn verb_row(spec: &VerbSpec) -> String {
     let request = (spec.schema_source.request)();
     let reply = (spec.schema_source.reply)();
 
-    let footnote = if spec.answered == Answered::Once { " ¹" } else { "" };
-    let subject = format!("[`{}`]({}){footnote}", spec.path(), spec.schema_source.request_file);
+    let footnote = if spec.reply_mode == ReplyMode::Deduplicated { " ¹" } else { "" };
+    let subject = format!("[`{}`]({}){footnote}", spec.subject_path(), spec.schema_source.request_file);
     let description = request["description"].as_str().expect("each verb has a doc comment").replace('\n', " ");
     let body = request_fields(&request);
     let reply = format!("[{}]({})", reply_fields(&reply), schemas::reply_file(spec));
     format!("| {subject} | {description} | {body} | {reply} | {} |\n", allowed_senders(spec))
 }
 
-fn allowed_senders(spec: &Spec) -> String {
+fn allowed_senders(spec: &VerbSpec) -> String {
     match spec.roles {
         ANYONE => "anyone".to_owned(),
         MEMBERS => "members".to_owned(),

@@ -9,8 +9,8 @@ use chrono::NaiveDate;
 
 use crate::{
     Label, Name, TaskId, Timestamp, limits,
-    liveness::Counts,
-    usage::{Dimension, Group, Latencies, Used},
+    liveness::DecisionCounts,
+    usage::{Dimension, Group, LatencyHistogram, TokenUsage},
 };
 
 page!(Decisions.decisions: Decision);
@@ -26,7 +26,7 @@ string_enum! {
 
 string_enum! {
     /// How far to rely on an observation.
-    Standing {
+    TrustLevel {
         Authoritative = "authoritative",
         Advisory = "advisory",
         Quarantined = "quarantined",
@@ -36,10 +36,10 @@ string_enum! {
 requests! {
     /// Records a decision that the caller has made, and charges its usage to the caller.
     #[schemars(rename = "Record")]
-    pub struct Record {
+    pub struct RecordDecision {
         /// What sort of decision it is, such as `triage`. Confidence is kept separately for each kind.
         pub kind: Label,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub summary: Option<String>,
         pub model: Option<Label>,
         /// The prompt that was used, as `id@version`.
@@ -48,10 +48,10 @@ requests! {
         #[schemars(range(max = limits::MAX_TTL_MS))]
         pub latency_ms: Option<u64>,
         #[serde(default)]
-        pub usage: Used,
+        pub usage: TokenUsage,
         pub task_id: Option<TaskId>,
         /// What went wrong, if the decision could not be made.
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub error: Option<String>,
     }
 
@@ -60,7 +60,7 @@ requests! {
         #[schemars(length(max = 40))]
         pub id: String,
         pub verdict: Verdict,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub note: Option<String>,
     }
 
@@ -96,7 +96,7 @@ requests! {
         pub about: String,
         /// The kind of decision whose marks give the observation its confidence. The default is `task`.
         pub kind: Option<Label>,
-        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub text: String,
     }
 
@@ -139,7 +139,7 @@ data! {
         pub prompt_version: Option<String>,
         pub latency_ms: Option<u64>,
         #[serde(default, skip_serializing_if = "is_unreported")]
-        pub usage: Used,
+        pub usage: TokenUsage,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub task_id: Option<TaskId>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -168,10 +168,10 @@ data! {
 
     /// The totals of some decisions.
     #[derive(Default)]
-    pub struct Results {
+    pub struct DecisionTotals {
         #[serde(flatten)]
-        pub counts: Counts,
-        pub latencies: Latencies,
+        pub counts: DecisionCounts,
+        pub latencies: LatencyHistogram,
     }
 
     /// The figures for one group of decisions. The percentiles of latency are accurate to about 10%.
@@ -179,7 +179,7 @@ data! {
         #[serde(flatten)]
         pub group: Group,
         #[serde(flatten)]
-        pub counts: Counts,
+        pub counts: DecisionCounts,
         /// The share of marks that are corrections.
         pub correction_rate: Option<f64>,
         /// The share of decisions that ended in an error.
@@ -210,7 +210,7 @@ data! {
         pub confidence: Option<f64>,
         /// The number of those marks.
         pub samples: usize,
-        pub standing: Standing,
+        pub standing: TrustLevel,
     }
 
     /// An observation, with its author's confidence.
@@ -239,27 +239,27 @@ data! {
     }
 }
 
-fn is_unreported(usage: &Used) -> bool {
-    usage.is_nothing()
+fn is_unreported(usage: &TokenUsage) -> bool {
+    usage.is_empty()
 }
 
-impl Record {
+impl RecordDecision {
     /// A decision of this kind, with no details.
-    pub fn of(kind: Label) -> Self {
+    pub fn new(kind: Label) -> Self {
         Self {
             kind,
             summary: None,
             model: None,
             prompt_version: None,
             latency_ms: None,
-            usage: Used::default(),
+            usage: TokenUsage::default(),
             task_id: None,
             error: None,
         }
     }
 }
 
-impl AddAssign<&Self> for Results {
+impl AddAssign<&Self> for DecisionTotals {
     fn add_assign(&mut self, other: &Self) {
         self.counts += &other.counts;
         self.latencies += &other.latencies;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::decision::{
     Decision, DecisionReply, Decisions, Forget, ListDecisions, Mark, Marking, Measure, Measurements, Note,
-    ObservationReply, Observations, Recall, Record, Remember, ShowTrust, Trust,
+    ObservationReply, Observations, Recall, RecordDecision, Remember, ShowTrust, Trust,
 };
 use crate::{
     AssumptionId, Name, Role, TaskId, Timestamp,
@@ -22,20 +22,20 @@ pub const DEFAULT_FRESH_MS: u64 = 30 * 24 * 3_600_000;
 
 verbs! {
     service: Memory, schemas: "memory";
-    "assume" Assume -> AssumptionReply, Once, MEMBERS;
-    "confirm" Confirm -> AssumptionReply, Once, MEMBERS;
-    "refute" Refute -> AssumptionReply, Once, MEMBERS, max_bytes: limits::MESSAGE_BYTES;
-    "import" Import -> Imported, Once, CHIEF_ONLY, max_bytes: limits::IMPORT_BYTES;
-    "assumption" Show -> AssumptionReply, AtOnce, ANYONE;
-    "assumptions" List -> Assumptions, AtOnce, ANYONE;
-    "record" Record -> DecisionReply, Once, MEMBERS;
-    "mark" Mark -> DecisionReply, Once, &[Role::Judge];
-    "decisions" ListDecisions -> Decisions, AtOnce, ANYONE;
-    "measure" Measure -> Measurements, AtOnce, ANYONE;
-    "trust" ShowTrust -> Trust, AtOnce, ANYONE;
-    "remember" Remember -> ObservationReply, Once, MEMBERS;
-    "forget" Forget -> ObservationReply, Once, MEMBERS;
-    "recall" Recall -> Observations, AtOnce, ANYONE;
+    "assume" Assume -> AssumptionReply, Deduplicated, MEMBERS;
+    "confirm" Confirm -> AssumptionReply, Deduplicated, MEMBERS;
+    "refute" Refute -> AssumptionReply, Deduplicated, MEMBERS, max_bytes: limits::MAX_MESSAGE_BYTES;
+    "import" Import -> Imported, Deduplicated, CHIEF_ONLY, max_bytes: limits::MAX_IMPORT_BYTES;
+    "assumption" Show -> AssumptionReply, Immediate, ANYONE;
+    "assumptions" List -> Assumptions, Immediate, ANYONE;
+    "record" RecordDecision -> DecisionReply, Deduplicated, MEMBERS;
+    "mark" Mark -> DecisionReply, Deduplicated, &[Role::Judge];
+    "decisions" ListDecisions -> Decisions, Immediate, ANYONE;
+    "measure" Measure -> Measurements, Immediate, ANYONE;
+    "trust" ShowTrust -> Trust, Immediate, ANYONE;
+    "remember" Remember -> ObservationReply, Deduplicated, MEMBERS;
+    "forget" Forget -> ObservationReply, Deduplicated, MEMBERS;
+    "recall" Recall -> Observations, Immediate, ANYONE;
 }
 
 page!(Assumptions.assumptions: Assumption);
@@ -65,15 +65,15 @@ requests! {
     pub struct Assume {
         pub id: AssumptionId,
         /// What is taken to be true.
-        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub claim: String,
         #[schemars(length(max = 100))]
         pub category: Option<String>,
         /// How to test it.
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub method: Option<String>,
         /// What breaks if it is false.
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub blast_radius: Option<String>,
         /// How long a verification lasts. The default is 30 days.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TASK_TTL_MS))]
@@ -84,7 +84,7 @@ requests! {
     pub struct Confirm {
         pub id: AssumptionId,
         pub basis: Basis,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
     }
 
@@ -94,9 +94,9 @@ requests! {
         /// If this is absent, or no assumption has this id, a new assumption is made from `summary`.
         pub id: Option<AssumptionId>,
         /// What turned out to be false.
-        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub summary: Option<String>,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub evidence: Option<String>,
         /// A further task that depends on the assumption.
         pub task_id: Option<TaskId>,
@@ -104,13 +104,13 @@ requests! {
         #[serde(default)]
         #[schemars(length(max = 6))]
         pub options: Vec<Choice>,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub recommendation: Option<String>,
     }
 
     /// Adds assumptions with their history, either all of them or none. It skips the ids that already exist.
     pub struct Import {
-        #[schemars(length(max = limits::ASSUMPTIONS))]
+        #[schemars(length(max = limits::MAX_ASSUMPTIONS))]
         pub assumptions: Vec<ImportedAssumption>,
     }
 
@@ -208,7 +208,7 @@ data! {
         /// The reply to a reported failure waits until its tasks are stopped, and then until the Chief has been asked.
         FailurePending {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             caller: Name,
             assumption_id: AssumptionId,
             report: Option<Box<Refute>>,
@@ -216,7 +216,7 @@ data! {
         /// That reply has been sent.
         FailureSettled {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
         },
         DecisionRecorded { decision: Box<Decision> },
         /// A decision was marked. `replaced` is the mark that it had before.

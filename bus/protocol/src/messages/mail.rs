@@ -12,11 +12,12 @@ use crate::{
 
 verbs! {
     service: Mail, schemas: "mail";
-    "send" EngSystemMessage -> Sent, Once, MEMBERS,
-        custom_subject: ("send", Some("message_id")), max_bytes: limits::MESSAGE_BYTES;
-    "inbox" Inbox -> Messages, AtOnce, ANYONE;
-    "ack" Ack -> Acked, Once, ANYONE;
-    "summary" Summary -> Unread, AtOnce, ANYONE;
+    "send" EngSystemMessage -> Sent, Deduplicated, MEMBERS,
+        custom_subject: crate::verb::CustomSubject { segment: "send", id_field: Some("message_id") },
+        max_bytes: limits::MAX_MESSAGE_BYTES;
+    "inbox" Inbox -> Messages, Immediate, ANYONE;
+    "ack" Ack -> Acked, Deduplicated, ANYONE;
+    "summary" Summary -> Unread, Immediate, ANYONE;
 }
 
 page!(Messages.messages: EngSystemMessage);
@@ -135,7 +136,7 @@ data! {
     }
 
     /// The run or the attempt of its recipient that a message is limited to.
-    pub struct Tie {
+    pub struct RecipientBinding {
         pub run: Option<RunId>,
         pub fence: Option<Fence>,
     }
@@ -152,13 +153,13 @@ data! {
         /// The message waits for the outcome of its action.
         MessagePending {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             message: EngSystemMessage,
         },
         /// That action was carried out or refused.
         MessageSettled {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             acted: bool,
         },
         MessageDelivered {
@@ -167,7 +168,7 @@ data! {
             /// Present if the message is only for one run or one attempt of its recipient.
             #[serde(rename = "tie")]
             #[serde(skip_serializing_if = "Option::is_none")]
-            tie: Option<Tie>,
+            binding: Option<RecipientBinding>,
             /// The sender is notified if the message is still unread at this time.
             #[serde(skip_serializing_if = "Option::is_none")]
             read_by: Option<Timestamp>,
@@ -186,7 +187,7 @@ data! {
 
 impl Payload {
     /// A payload with a summary, and with the members of `fields` if that is an object.
-    pub fn saying(summary: String, fields: Value) -> Self {
+    pub fn with_summary(summary: String, fields: Value) -> Self {
         let other = if let Value::Object(fields) = fields { fields } else { Map::new() };
         Self { summary: Some(summary), other, ..Self::default() }
     }

@@ -7,20 +7,20 @@ use crate::{
 };
 
 /// How many of a conversation's latest messages are given back, to a reader or to the model.
-pub const RECALLED: u64 = 50;
+pub const MAX_HISTORY_MESSAGES: u64 = 50;
 /// How much of each message is kept, so that those messages fit in a reply.
-pub const MESSAGE_BYTES: usize = 16 * limits::KIB;
+pub const MAX_MESSAGE_BYTES: usize = 16 * limits::KIB;
 
 verbs! {
     service: Conversation, schemas: "conversation";
-    "history" History -> Messages, AtOnce, ANYONE;
-    "begin" Begin -> Begun, Once, MEMBERS;
-    "end" End -> Begun, Once, MEMBERS;
+    "history" History -> Messages, Immediate, ANYONE;
+    "begin" Begin -> ModelCallReply, Deduplicated, MEMBERS;
+    "end" End -> ModelCallReply, Deduplicated, MEMBERS;
 }
 
 string_enum! {
     /// Who a message is from.
-    Speaker {
+    MessageRole {
         System = "system",
         User = "user",
         Assistant = "assistant",
@@ -59,7 +59,7 @@ file_formats! {
     #[schemars(rename = "ModelMessage")]
     #[serde(deny_unknown_fields)]
     pub struct Message {
-        pub role: Speaker,
+        pub role: MessageRole,
         pub content: String,
     }
 }
@@ -88,7 +88,7 @@ data! {
 
     /// One call to a model.
     #[schemars(rename = "Begun")]
-    pub struct Begun {
+    pub struct ModelCallReply {
         pub call: Call,
         /// Whether an earlier request had already recorded this.
         pub is_repeat: bool,

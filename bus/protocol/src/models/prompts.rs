@@ -4,19 +4,19 @@ use std::fmt;
 
 use crate::{
     Label, Timestamp, limits,
-    liveness::Counts,
+    liveness::DecisionCounts,
     verb::{ANYONE, CHIEF_ONLY},
 };
 
 verbs! {
     service: Prompts, schemas: "prompts";
-    "deploy" Deploy -> Deployed, Once, CHIEF_ONLY, max_bytes: 8 * limits::MIB;
-    "promote" Promote -> History, Once, CHIEF_ONLY;
-    "rollback" RollBack -> History, Once, CHIEF_ONLY;
-    "serve" Serve -> Served, Confirmed, ANYONE;
-    "text" ShowText -> Served, AtOnce, ANYONE;
-    "history" ShowHistory -> History, AtOnce, ANYONE;
-    "list" List -> Prompts, AtOnce, ANYONE;
+    "deploy" Deploy -> Deployed, Deduplicated, CHIEF_ONLY, max_bytes: 8 * limits::MIB;
+    "promote" Promote -> History, Deduplicated, CHIEF_ONLY;
+    "rollback" RollBack -> History, Deduplicated, CHIEF_ONLY;
+    "serve" Serve -> Served, LeaderConfirmed, ANYONE;
+    "text" ShowText -> Served, Immediate, ANYONE;
+    "history" ShowHistory -> History, Immediate, ANYONE;
+    "list" List -> Prompts, Immediate, ANYONE;
 }
 
 page!(Prompts.prompts: Summary);
@@ -54,9 +54,9 @@ file_formats! {
         #[schemars(length(max = 1_000))]
         pub eval_suite: Option<String>,
         /// Why it has changed.
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub changelog: Option<String>,
-        #[schemars(length(min = 1, max = limits::DEFINITION_BYTES))]
+        #[schemars(length(min = 1, max = limits::MAX_DEFINITION_BYTES))]
         pub text: String,
     }
 }
@@ -65,7 +65,7 @@ requests! {
     /// Stages a new version of each prompt that has changed, and of every prompt that is based on one. It stages all of
     /// them or none.
     pub struct Deploy {
-        #[schemars(length(min = 1, max = limits::APPLIED))]
+        #[schemars(length(min = 1, max = limits::MAX_DEFINITIONS_PER_REQUEST))]
         pub prompts: Vec<Prompt>,
         /// Once a version passes its evals, it gets this percentage of the calls, and the live version gets the rest.
         #[schemars(range(min = 1, max = 99))]
@@ -135,7 +135,7 @@ data! {
         pub reason: Option<String>,
         pub gate: Option<Gate>,
         /// The decisions that were made with it, and their marks.
-        pub results: Counts,
+        pub results: DecisionCounts,
     }
 
     /// The latest run of a version's evals.
@@ -201,7 +201,7 @@ data! {
         /// A version has entered a new stage.
         PromptMoved { prompt_id: Label, version: u32, stage: Stage, reason: String },
         /// A version has new decisions or marks.
-        PromptUsed { prompt_id: Label, version: u32, counts: Counts },
+        PromptUsed { prompt_id: Label, version: u32, counts: DecisionCounts },
     }
 }
 

@@ -8,20 +8,20 @@ use serde_json::{Map, Value};
 
 use crate::{
     Label, TaskId, limits,
-    usage::Used,
+    usage::TokenUsage,
     verb::{ANYONE, MEMBERS},
 };
 
-pub const USUAL_TIMEOUT_MS: u64 = 60_000;
+pub const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 /// This is well inside the time for which a request id is remembered.
-pub const LONGEST_TIMEOUT_MS: u64 = 480_000;
+pub const MAX_TIMEOUT_MS: u64 = 480_000;
 /// The time that the bus needs, after a call's timeout, to answer for a runner that has died.
 const REPLY_MARGIN: Duration = Duration::from_secs(15);
 
 verbs! {
     service: Runner, schemas: "runner";
-    "ask" Ask -> Answer, Once, MEMBERS, max_bytes: limits::PART_BYTES;
-    "providers" ListProviders -> Providers, AtOnce, ANYONE;
+    "ask" Ask -> ModelAnswer, Deduplicated, MEMBERS, max_bytes: limits::MAX_PART_BYTES;
+    "providers" ListProviders -> Providers, Immediate, ANYONE;
 }
 
 requests! {
@@ -47,7 +47,7 @@ requests! {
         #[serde(default)]
         pub parameters: Map<String, Value>,
         /// The default is one minute.
-        #[schemars(range(min = 1, max = LONGEST_TIMEOUT_MS))]
+        #[schemars(range(min = 1, max = MAX_TIMEOUT_MS))]
         pub timeout_ms: Option<u64>,
         #[schemars(range(max = 10))]
         pub retries: Option<u32>,
@@ -62,12 +62,11 @@ requests! {
 
 data! {
     /// A model's answer.
-    #[schemars(rename = "ModelAnswer")]
-    pub struct Answer {
+    pub struct ModelAnswer {
         pub content: String,
         /// 0 if the provider did not report its usage. `usage` is then absent.
         pub tokens_used: u64,
-        pub usage: Option<Used>,
+        pub usage: Option<TokenUsage>,
         pub model: Option<String>,
         pub session_id: Label,
         /// The prompt that was used, as `id@version`.
@@ -102,7 +101,7 @@ data! {
 
 impl Ask {
     /// How long a client should wait for the reply. By then, even a call whose runner died has been answered.
-    pub fn patience(&self) -> Duration {
-        Duration::from_millis(self.timeout_ms.unwrap_or(USUAL_TIMEOUT_MS)) + REPLY_MARGIN
+    pub fn reply_timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS)) + REPLY_MARGIN
     }
 }

@@ -44,7 +44,7 @@ impl TaskState {
 
 string_enum! {
     /// How an attempt ended.
-    Outcome {
+    AttemptOutcome {
         Passed = "passed",
         // Its holder reported a failure.
         Failed = "failed",
@@ -60,18 +60,23 @@ string_enum! {
         Returned = "returned",
         SetupFailed = "setup_failed",
         // The Chief took the task over.
-        Taken = "taken",
+        TakenOver = "taken",
         // The harness needs a person's help, for example to log in.
-        Hindered = "hindered",
+        HarnessBlocked = "hindered",
     }
 }
 
-impl Outcome {
+impl AttemptOutcome {
     /// Whether it counts towards the task's limit of attempts.
     pub fn uses_an_attempt(self) -> bool {
         !matches!(
             self,
-            Self::Blocked | Self::Released | Self::Returned | Self::SetupFailed | Self::Taken | Self::Hindered
+            Self::Blocked
+                | Self::Released
+                | Self::Returned
+                | Self::SetupFailed
+                | Self::TakenOver
+                | Self::HarnessBlocked
         )
     }
 }
@@ -79,7 +84,7 @@ impl Outcome {
 string_enum! {
     /// Why the bus added a maintenance task: a check fails on the base (`red_base`), the user's branch conflicts with
     /// the integration branch (`base_conflict`), or a merged task is to be undone (`revert`).
-    ChoreCause {
+    MaintenanceCause {
         RedBase = "red_base",
         BaseConflict = "base_conflict",
         Revert = "revert",
@@ -198,7 +203,7 @@ data! {
         /// The latest attempts that have ended, oldest first.
         pub history: Vec<Attempt>,
         /// The Chief's latest answers to escalations about it.
-        pub decisions: Vec<Answer>,
+        pub decisions: Vec<ChiefAnswer>,
         /// The latest questions to its delegator. The task waits while the last one has no answer.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub inquiries: Vec<Inquiry>,
@@ -208,7 +213,7 @@ data! {
         /// Present if the bus added the task to maintain the integration branch.
         #[serde(rename = "chore")]
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub chore: Option<Chore>,
+        pub maintenance: Option<Maintenance>,
         /// The merge that brought it into the integration branch. Its change is that commit's difference from its first
         /// parent.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -227,8 +232,8 @@ data! {
     }
 
     /// What a maintenance task is for.
-    pub struct Chore {
-        pub cause: ChoreCause,
+    pub struct Maintenance {
+        pub cause: MaintenanceCause,
         /// The commit that fails its check, that conflicts, or that is to be undone. The work must build on it.
         pub commit: Commit,
         /// The task whose change is to be undone.
@@ -247,9 +252,9 @@ data! {
 
     /// The output of a task's check before a fix, and after it.
     pub struct BeforeAndAfter {
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub before: String,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub after: String,
     }
 
@@ -272,7 +277,7 @@ data! {
     pub struct Attempt {
         pub agent: Name,
         pub fence: Fence,
-        pub outcome: Outcome,
+        pub outcome: AttemptOutcome,
         /// The reason for a failure, or the evidence for a verdict.
         pub output: String,
         pub commit: Option<Commit>,
@@ -283,7 +288,7 @@ data! {
     }
 
     /// The Chief's answer to an escalation, as it appears in a task's brief.
-    pub struct Answer {
+    pub struct ChiefAnswer {
         pub escalation_id: Uuid,
         pub question: String,
         /// The label of the option that was chosen.
@@ -319,12 +324,12 @@ impl Task {
     }
 
     /// Whether it repairs the base. Neither a lease nor a paused merge queue may block such a task.
-    pub fn is_repair(&self) -> bool {
-        self.chore.as_ref().is_some_and(|maintenance| maintenance.cause != ChoreCause::Revert)
+    pub fn is_base_repair(&self) -> bool {
+        self.maintenance.as_ref().is_some_and(|maintenance| maintenance.cause != MaintenanceCause::Revert)
     }
 
     /// What it adds to the length of a chain of dependent tasks, in quarters of an hour.
-    pub fn weight(&self) -> u64 {
+    pub fn critical_path_weight(&self) -> u64 {
         match self.estimate_ms {
             Some(estimate_ms) => estimate_ms.div_ceil(WEIGHT_UNIT_MS).max(1),
             None => DEFAULT_WEIGHT,

@@ -12,12 +12,12 @@ use crate::{Label, limits, verb::MEMBERS};
 
 /// How long a client should wait for a reply. It is longer than any call can take, so that even a call whose invoker
 /// died is answered in time.
-pub const PATIENCE: Duration = Duration::from_secs(55);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(55);
 
 verbs! {
     service: Invoker, schemas: "invoker";
-    "call" Invoke -> Invoked, Once, MEMBERS, max_bytes: limits::TOOL_BYTES;
-    "finish" Finish -> Invoked, Once, MEMBERS, max_bytes: limits::TOOL_BYTES;
+    "call" Invoke -> Invoked, Deduplicated, MEMBERS, max_bytes: limits::MAX_TOOL_PAYLOAD_BYTES;
+    "finish" Finish -> Invoked, Deduplicated, MEMBERS, max_bytes: limits::MAX_TOOL_PAYLOAD_BYTES;
 }
 
 requests! {

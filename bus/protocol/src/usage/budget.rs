@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Name, TaskId, Timestamp, count, spoken};
+use crate::{Name, TaskId, Timestamp, format_duration, pluralize};
 
 page!(Budgets.budgets: Budget);
 
@@ -37,7 +37,7 @@ requests! {
     /// Sets a budget for an agent, for a task or, with neither, for the whole crew. What has already been used in the
     /// period counts towards it.
     #[schemars(rename = "Limit")]
-    pub struct Limit {
+    pub struct SetBudget {
         pub agent_id: Option<Name>,
         pub task_id: Option<TaskId>,
         pub unit: Unit,
@@ -51,7 +51,7 @@ requests! {
 
     /// Extends, waives or removes a budget.
     #[schemars(rename = "Amend")]
-    pub struct Amend {
+    pub struct AmendBudget {
         #[schemars(length(max = 200))]
         pub id: String,
         pub change: Amendment,
@@ -98,7 +98,7 @@ data! {
         pub state: BudgetState,
         /// Whether the Chief has been told about those tokens.
         #[serde(rename = "is_known_blind")]
-        pub is_known_blind: bool,
+        pub has_reported_unpriced: bool,
     }
 
     /// The agent or the task that a budget limits.
@@ -119,12 +119,12 @@ data! {
 
 impl Unit {
     /// An amount of this unit for a person to read, such as `$1.50`.
-    pub fn spoken(self, amount: f64) -> String {
+    pub fn format_amount(self, amount: f64) -> String {
         match self {
-            Self::Tokens => count(amount as usize, "token"),
+            Self::Tokens => pluralize(amount as usize, "token"),
             Self::Usd if amount > 0.0 && amount < 0.1 => format!("${amount:.4}"),
             Self::Usd => format!("${amount:.2}"),
-            Self::Milliseconds => spoken(Duration::from_millis(amount as u64)),
+            Self::Milliseconds => format_duration(Duration::from_millis(amount as u64)),
         }
     }
 }
@@ -155,8 +155,8 @@ impl fmt::Display for Budget {
             (None, Some(task_id)) => task_id.as_str(),
             (None, None) => "the crew",
         };
-        let spent = self.unit.spoken(self.spent);
-        let allowed = self.unit.spoken(self.allowed());
+        let spent = self.unit.format_amount(self.spent);
+        let allowed = self.unit.format_amount(self.allowed());
         let period = match self.period {
             Period::Day => " today",
             Period::Month => " this month",

@@ -8,12 +8,12 @@ const BUCKET_GROWTH: f64 = 1.2;
 data! {
     /// Pairs of a bucket's number and how many latencies fell in it, in the order of the buckets.
     #[derive(Default)]
-    pub struct Latencies(Vec<(u8, u64)>);
+    pub struct LatencyHistogram(Vec<(u8, u64)>);
 }
 
-impl Latencies {
+impl LatencyHistogram {
     /// A histogram of one latency, or an empty one.
-    pub fn of(latency_ms: Option<u64>) -> Self {
+    pub fn from_latency(latency_ms: Option<u64>) -> Self {
         match latency_ms {
             Some(latency_ms) => Self(vec![(bucket_of(latency_ms), 1)]),
             None => Self::default(),
@@ -45,7 +45,7 @@ fn typical_latency_ms(bucket: u8) -> u64 {
     BUCKET_GROWTH.powi(bucket.into()).round() as u64 - 1
 }
 
-impl AddAssign<&Self> for Latencies {
+impl AddAssign<&Self> for LatencyHistogram {
     fn add_assign(&mut self, other: &Self) {
         for &(bucket, count) in &other.0 {
             match self.0.binary_search_by_key(&bucket, |(bucket, _count)| *bucket) {

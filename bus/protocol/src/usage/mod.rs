@@ -15,17 +15,17 @@ use crate::{
 };
 
 /// The samples in one `record` request.
-pub const SAMPLES: usize = 1_000;
+pub const MAX_SAMPLES: usize = 1_000;
 
 verbs! {
     service: Usage, schemas: "usage";
-    "record" Record -> Recorded, Once, MEMBERS, max_bytes: limits::PART_BYTES;
-    "cost" Cost -> Costs, AtOnce, ANYONE;
-    "price" SetPrices -> PriceTable, Once, CHIEF_ONLY;
-    "prices" ShowPrices -> PriceTable, AtOnce, ANYONE;
-    "limit" Limit -> Budgets, Once, CHIEF_ONLY;
-    "amend" Amend -> Budgets, Once, CHIEF_ONLY;
-    "budgets" ListBudgets -> Budgets, AtOnce, ANYONE;
+    "record" RecordUsage -> Recorded, Deduplicated, MEMBERS, max_bytes: limits::MAX_PART_BYTES;
+    "cost" Cost -> Costs, Immediate, ANYONE;
+    "price" SetPrices -> PriceTable, Deduplicated, CHIEF_ONLY;
+    "prices" ShowPrices -> PriceTable, Immediate, ANYONE;
+    "limit" SetBudget -> Budgets, Deduplicated, CHIEF_ONLY;
+    "amend" AmendBudget -> Budgets, Deduplicated, CHIEF_ONLY;
+    "budgets" ListBudgets -> Budgets, Immediate, ANYONE;
 }
 
 string_enum! {
@@ -34,7 +34,7 @@ string_enum! {
         // The agent sent `cmd.usage.record`.
         Reported = "reported",
         // A worker reported the total of a command that it ran.
-        Wrapper = "wrapper",
+        Worker = "wrapper",
         // The metrics in ASP heartbeats.
         Asp = "asp",
         // This and the next two are OpenTelemetry signals.
@@ -49,8 +49,8 @@ string_enum! {
 requests! {
     /// Charges usage to the caller.
     #[schemars(rename = "Record")]
-    pub struct Record {
-        #[schemars(length(min = 1, max = SAMPLES))]
+    pub struct RecordUsage {
+        #[schemars(length(min = 1, max = MAX_SAMPLES))]
         pub samples: Vec<Sample>,
         /// Whether the samples are the total of a command whose calls may also have been reported one by one.
         #[serde(default)]
@@ -60,7 +60,7 @@ requests! {
     /// Some usage, and what it was for.
     #[derive(Default)]
     pub struct Sample {
-        pub usage: Used,
+        pub usage: TokenUsage,
         /// The kind of decision that it was for.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub kind: Option<Label>,
@@ -159,7 +159,7 @@ data! {
         /// A channel has reported usage. `reached` is the total that it has reported during the agent's run.
         UsageCounted { agent: Name, channel: Channel, reached: Totals, charges: Vec<Charge> },
         /// An ASP id has reported new running totals.
-        MeterRead { meter: String, used: Used },
+        MeterRead { meter: String, used: TokenUsage },
         /// The comparison of the agent's channels starts again. Either the agent has a new run, or it has no run and
         /// has been quiet for a while.
         ChannelsReset { agent: Name },
@@ -176,6 +176,6 @@ data! {
         BudgetEnforced { on: Payer, reason: Option<String> },
         /// For the first time, a budget in money has met tokens that have no price.
         #[serde(rename = "budget_blind")]
-        BudgetBlind { id: String },
+        BudgetHasUnpricedTokens { id: String },
     }
 }

@@ -7,7 +7,7 @@ pub const MAX_TOKENS: u64 = 1_000_000_000_000;
 /// The highest cost that one sample may report.
 pub const MAX_USD: f64 = 1e9;
 /// Money is added up in millionths of a dollar, so that sums are exact.
-pub const MICROS: f64 = 1e6;
+pub const MICROS_PER_USD: f64 = 1e6;
 
 string_enum! {
     /// Something that a query can group its rows by. Each query supports only some of these.
@@ -28,7 +28,7 @@ requests! {
     /// The tokens that were used, and their cost if it is known.
     #[derive(Copy, Default)]
     #[serde(default)]
-    pub struct Used {
+    pub struct TokenUsage {
         #[schemars(range(max = MAX_TOKENS))]
         pub tokens_in: u64,
         #[schemars(range(max = MAX_TOKENS))]
@@ -82,8 +82,8 @@ data! {
     }
 }
 
-impl Used {
-    pub fn is_nothing(&self) -> bool {
+impl TokenUsage {
+    pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 }
@@ -107,7 +107,7 @@ impl Totals {
     }
 
     /// The tokens that `micro_usd` does not pay for.
-    pub fn unpriced(&self) -> u64 {
+    pub fn unpriced_tokens(&self) -> u64 {
         self.tokens().saturating_sub(self.priced_in.saturating_add(self.priced_out))
     }
 }
@@ -120,7 +120,7 @@ impl AddAssign<&Self> for Totals {
 
 impl Group {
     /// The field that holds the value of `dimension`.
-    pub fn field(&mut self, dimension: Dimension) -> &mut Option<String> {
+    pub fn field_mut(&mut self, dimension: Dimension) -> &mut Option<String> {
         match dimension {
             Dimension::Day => &mut self.day,
             Dimension::Agent => &mut self.agent_id,

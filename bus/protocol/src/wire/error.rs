@@ -80,11 +80,11 @@ data! {
 impl Refusal {
     /// A refusal of bad input in one field.
     pub fn invalid(field: &str, message: impl std::fmt::Display) -> Self {
-        Code::Invalid.because(format!("{field}: {message}")).with("field", field)
+        Code::Invalid.because(format!("{field}: {message}")).with_detail("field", field)
     }
 
     /// Adds an entry to [`Self::details`].
-    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+    pub fn with_detail(mut self, key: &str, value: impl Serialize) -> Self {
         self.details.insert(key.to_owned(), serde_json::to_value(value).expect("details are plain data"));
         self
     }
@@ -96,7 +96,7 @@ impl Refusal {
 }
 
 /// The successful reply that has the fields of `result`, which must serialise as an object or as `null`.
-pub fn success(result: &impl Serialize) -> String {
+pub fn success_reply(result: &impl Serialize) -> String {
     // `#[serde(flatten)]` would give the same text, but it compiles a second serializer for each type of result.
     let mut reply = Vec::with_capacity(REPLY_CAPACITY_BYTES);
     reply.extend_from_slice(SUCCESS_PREFIX);

@@ -7,8 +7,8 @@ use crate::{Name, ServiceName, Timestamp};
 
 verbs! {
     service: Ledger, schemas: "ledger";
-    "read" Read -> Events, AtOnce, ANYONE;
-    "health" Health -> Report, AtOnce, ANYONE;
+    "read" Read -> Events, Immediate, ANYONE;
+    "health" Health -> HealthReport, Immediate, ANYONE;
 }
 
 requests! {
@@ -65,7 +65,7 @@ data! {
 
     /// The state of the broker and the ledger.
     #[schemars(rename = "Report")]
-    pub struct Report {
+    pub struct HealthReport {
         pub broker_version: String,
         /// Whether the broker syncs every write to disk. Absent if the broker did not say.
         pub fsync: Option<bool>,

@@ -5,7 +5,7 @@
 /// The first line names the service and its folder in `schemas/`. Each further line is one verb:
 ///
 /// ```text
-/// "verb" BodyType -> ReplyType, ReplyMode, ROLES[, custom_subject: (..)][, max_bytes: N];
+/// "verb" BodyType -> ReplyType, ReplyMode, ROLES[, custom_subject: ..][, max_bytes: N];
 /// ```
 ///
 /// The columns are fields of `VerbSpec`, which explains them.
@@ -24,13 +24,13 @@ macro_rules! verbs {
             $($body($body),)+
         }
 
-        impl $crate::verb::Requests for Request {
-            fn specs() -> &'static [&'static $crate::verb::Spec] {
-                static SPECS: std::sync::OnceLock<Vec<&$crate::verb::Spec>> = std::sync::OnceLock::new();
+        impl $crate::verb::ServiceRequest for Request {
+            fn specs() -> &'static [&'static $crate::verb::VerbSpec] {
+                static SPECS: std::sync::OnceLock<Vec<&$crate::verb::VerbSpec>> = std::sync::OnceLock::new();
                 SPECS.get_or_init(|| vec![$(<$body as $crate::Verb>::spec(),)+])
             }
 
-            fn from_value(spec: &$crate::verb::Spec, body: &serde_json::Value) -> Result<Self, $crate::Refusal> {
+            fn from_value(spec: &$crate::verb::VerbSpec, body: &serde_json::Value) -> Result<Self, $crate::Refusal> {
                 match spec.verb {
                     $($verb => Ok(Self::$body($crate::schema::read(body)?)),)+
                     other => unreachable!("{other} is a verb of another service"),
@@ -41,14 +41,14 @@ macro_rules! verbs {
         $(impl $crate::Verb for $body {
             type Reply = $reply;
 
-            fn spec() -> &'static $crate::verb::Spec {
-                static SPEC: $crate::verb::Spec = $crate::verb::Spec {
+            fn spec() -> &'static $crate::verb::VerbSpec {
+                static SPEC: $crate::verb::VerbSpec = $crate::verb::VerbSpec {
                     service: $crate::ServiceName::$service,
                     verb: $verb,
-                    answered: $crate::verb::Answered::$reply_mode,
+                    reply_mode: $crate::verb::ReplyMode::$reply_mode,
                     roles: $roles,
-                    door: verbs!(@first $(Some($custom_subject),)? None),
-                    max_bytes: verbs!(@first $($max_bytes,)? $crate::limits::BODY_BYTES),
+                    custom_subject: verbs!(@first $(Some($custom_subject),)? None),
+                    max_bytes: verbs!(@first $($max_bytes,)? $crate::limits::MAX_BODY_BYTES),
                     #[cfg(not(test))]
                     schema_json: include_str!(concat!(
                         env!("CARGO_MANIFEST_DIR"),

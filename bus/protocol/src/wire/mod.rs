@@ -3,9 +3,9 @@
 #[macro_use]
 mod macros;
 
+pub mod address;
 pub mod error;
 pub mod ledger;
-pub mod outside;
 pub mod schema;
 pub mod subject;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::verb::Spec;
+use super::verb::VerbSpec;
 use crate::{Name, ServiceName, Workspace};
 
 /// Lets the Chief or an adapter act for another name.
@@ -28,7 +28,7 @@ pub fn decode(token: &str) -> Option<String> {
 
 /// A subject on which the bus publishes.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outbound {
+pub enum OutboundSubject {
     /// New escalations.
     Chief,
     /// The mail for one agent.
@@ -41,26 +41,28 @@ pub enum Outbound {
 
 impl Workspace {
     /// The subject on which `sender` sends a verb.
-    pub fn inbound(&self, spec: &Spec, sender: &str) -> String {
-        match spec.door {
-            Some((subject, _id_field)) => ["crew", self.as_str(), subject, sender].join("."),
+    pub fn request_subject(&self, spec: &VerbSpec, sender: &str) -> String {
+        match spec.custom_subject {
+            Some(super::verb::CustomSubject { segment: subject, .. }) => {
+                ["crew", self.as_str(), subject, sender].join(".")
+            }
             None => ["crew", self.as_str(), "cmd", spec.service.as_str(), spec.verb, sender].join("."),
         }
     }
 
     /// The subject pattern that matches every command for one service.
-    pub fn commands(&self, service: ServiceName) -> String {
+    pub fn command_wildcard(&self, service: ServiceName) -> String {
         format!("crew.{self}.cmd.{service}.*.*")
     }
 
     /// The full text of a subject on which the bus publishes.
-    pub fn outbound(&self, subject: &Outbound) -> String {
+    pub fn outbound_subject(&self, subject: &OutboundSubject) -> String {
         let join = |kind, last_token: &str| ["crew", self.as_str(), kind, last_token].join(".");
         match subject {
-            Outbound::Chief => format!("crew.{self}.chief"),
-            Outbound::Inbox(name) => join("inbox", name.as_str()),
-            Outbound::Status(agent_id) => join("status", &encode(agent_id)),
-            Outbound::Event(kind) => join("event", kind),
+            OutboundSubject::Chief => format!("crew.{self}.chief"),
+            OutboundSubject::Inbox(name) => join("inbox", name.as_str()),
+            OutboundSubject::Status(agent_id) => join("status", &encode(agent_id)),
+            OutboundSubject::Event(kind) => join("event", kind),
         }
     }
 
@@ -70,21 +72,21 @@ impl Workspace {
     }
 
     /// The subject patterns on which `name` may publish.
-    pub fn may_publish(&self, name: &Name) -> Vec<String> {
+    pub fn publish_permissions(&self, name: &Name) -> Vec<String> {
         ["send", "asp", "escalate", "cmd.*.*"].map(|path| format!("crew.{self}.{path}.{name}")).into()
     }
 
     /// The subject patterns to which `name` may subscribe. An isolated agent gets only its own replies and mail.
-    pub fn may_subscribe(&self, name: &Name, is_chief: bool, is_isolated: bool) -> Vec<String> {
+    pub fn subscribe_permissions(&self, name: &Name, is_chief: bool, is_isolated: bool) -> Vec<String> {
         let replies = format!("{}.>", self.reply_prefix(name));
-        let inbox = self.outbound(&Outbound::Inbox(name.clone()));
+        let inbox = self.outbound_subject(&OutboundSubject::Inbox(name.clone()));
         let mut subjects = vec![replies, inbox];
         if !is_isolated {
             subjects.push(format!("crew.{self}.status.>"));
             subjects.push(format!("crew.{self}.event.>"));
         }
         if is_chief {
-            subjects.push(self.outbound(&Outbound::Chief));
+            subjects.push(self.outbound_subject(&OutboundSubject::Chief));
         }
         subjects
     }

@@ -31,7 +31,7 @@ proptest! {
         prop_assert_eq!(format!(" {token}\r\n").parse::<Token>().unwrap().reveal(), token.as_str());
 
         let text = format!("{surrounding}{token} {surrounding}");
-        prop_assert!(secret::find(&text).is_some());
+        prop_assert!(secret::find_line(&text).is_some());
         prop_assert!(!secret::redact(&text).contains(&key));
     }
 
@@ -63,17 +63,17 @@ fn a_repeat_has_the_same_digest_whatever_its_wait_and_the_order_of_its_fields() 
 
 #[test]
 fn a_reply_has_ok_first_and_then_the_fields_of_its_result() {
-    assert_eq!(error::success(&json!({ "b": {}, "a": 1 })), r#"{"ok":true,"b":{},"a":1}"#);
-    assert_eq!(error::success(&json!({})), r#"{"ok":true}"#);
-    assert_eq!(error::success(&()), r#"{"ok":true}"#);
+    assert_eq!(error::success_reply(&json!({ "b": {}, "a": 1 })), r#"{"ok":true,"b":{},"a":1}"#);
+    assert_eq!(error::success_reply(&json!({})), r#"{"ok":true}"#);
+    assert_eq!(error::success_reply(&()), r#"{"ok":true}"#);
 }
 
 #[test]
 fn a_reply_decodes_to_its_result_or_its_refusal() {
     let page = ledger::Events { events: Vec::new(), cursor: "7".to_owned(), more: false };
-    assert_eq!(ledger::Read::decode_reply(error::success(&page).as_bytes()), Ok(page));
+    assert_eq!(ledger::Read::decode_reply(error::success_reply(&page).as_bytes()), Ok(page));
 
-    let refusal = Code::Forbidden.because("no").with("role", "guest");
+    let refusal = Code::Forbidden.because("no").with_detail("role", "guest");
     assert_eq!(ledger::Read::decode_reply(refusal.to_json().as_bytes()), Err(refusal));
     assert_eq!(ledger::Read::decode_reply(b"{").unwrap_err().code, Code::Unavailable);
 }

@@ -26,32 +26,41 @@ pub const ADAPTERS: &[Role] = &[Role::Adapter];
 pub const CHIEF_ONLY: &[Role] = &[];
 
 /// The only verb that `bus-enroller` may send.
-pub const ENROL: &str = "enrol";
+pub const ENROL_VERB: &str = "enrol";
 
 /// Enough room for most requests, with the fields that a client adds.
 const REQUEST_CAPACITY_BYTES: usize = 512;
 
 /// What must be written to the ledger before a service sends a verb's reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answered {
+pub enum ReplyMode {
     /// The reply itself is recorded, so a repeat with the same `request_id` gets the same reply and has no effect.
-    Once,
+    Deduplicated,
     /// A write that began after the request must complete, which proves that the leader has not been replaced.
-    Confirmed,
+    LeaderConfirmed,
     /// The reply waits only for what was decided before it, and for any events that the request records.
-    AtOnce,
+    Immediate,
+}
+
+/// The subject of a published message format, which is not sent to `cmd.<service>.<verb>`.
+#[derive(Clone, Copy)]
+pub struct CustomSubject {
+    /// The subject's segment between the workspace and the sender.
+    pub segment: &'static str,
+    /// The field of the body that serves as its request id, if it has one.
+    pub id_field: Option<&'static str>,
 }
 
 /// The description of one verb, from its row in a service's `verbs!` table.
-pub struct Spec {
+pub struct VerbSpec {
     pub service: ServiceName,
     pub verb: &'static str,
-    pub answered: Answered,
+    pub reply_mode: ReplyMode,
     /// The roles that may send it, besides the Chief and the services.
     pub roles: &'static [Role],
     /// Present if the body is a published message format, and not a command. It has the subject that replaces
     /// `cmd.<service>.<verb>`, and the name of the field that serves as the request id, if there is one.
-    pub door: Option<(&'static str, Option<&'static str>)>,
+    pub custom_subject: Option<CustomSubject>,
     /// The size limit of the body.
     pub max_bytes: usize,
     /// The committed schema of the body. The crate's `schemas` is a link to the folder at the repository's root.
@@ -79,7 +88,7 @@ pub(crate) struct SchemaSource {
 pub trait Verb: Serialize + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;
 
-    fn spec() -> &'static Spec;
+    fn spec() -> &'static VerbSpec;
 
     /// This request as a JSON object, without `request_id` and `wait_ms`.
     fn encode(&self) -> Vec<u8>;
@@ -97,16 +106,16 @@ pub trait Page {
 }
 
 /// The enum of all the requests that one service takes.
-pub trait Requests: Sized {
-    fn specs() -> &'static [&'static Spec];
+pub trait ServiceRequest: Sized {
+    fn specs() -> &'static [&'static VerbSpec];
 
     /// Reads a body that has passed the schema of `spec`.
-    fn from_value(spec: &Spec, body: &Value) -> Result<Self, Refusal>;
+    fn from_value(spec: &VerbSpec, body: &Value) -> Result<Self, Refusal>;
 }
 
 /// A request that has passed its schema.
-pub struct Parsed<R> {
-    pub spec: &'static Spec,
+pub struct ParsedRequest<R> {
+    pub spec: &'static VerbSpec,
     pub request: R,
     pub request_id: Option<String>,
     /// How long the caller is willing to wait, from `wait_ms`.
@@ -122,11 +131,11 @@ struct CommandFields {
     wait: Duration,
 }
 
-impl Spec {
+impl VerbSpec {
     /// The part of the subject between the workspace and the sender.
-    pub fn path(&self) -> String {
-        match self.door {
-            Some((subject, _id_field)) => subject.to_owned(),
+    pub fn subject_path(&self) -> String {
+        match self.custom_subject {
+            Some(CustomSubject { segment: subject, .. }) => subject.to_owned(),
             None => format!("cmd.{}.{}", self.service, self.verb),
         }
     }
@@ -137,11 +146,11 @@ impl Spec {
         if bytes <= limit {
             return Ok(());
         }
-        let path = self.path();
+        let path = self.subject_path();
         let message = format!(
             "the body is {bytes} bytes and {path} takes at most {limit}; put long text in a file and send its path"
         );
-        Err(Code::TooLarge.because(message).with("limit", limit))
+        Err(Code::TooLarge.because(message).with_detail("limit", limit))
     }
 
     /// Parses a body as JSON, and checks its size, its depth and its schema.
@@ -151,8 +160,10 @@ impl Spec {
         let bytes = if bytes.is_empty() { b"{}" } else { bytes };
         let body: Value = serde_json::from_slice(bytes)
             .map_err(|error| Code::Invalid.because(format!("the body is not valid JSON: {error}")))?;
-        if json_depth(&body) > limits::DEPTH {
-            return Err(Code::TooLarge.because(format!("the body is nested over {} deep; flatten it", limits::DEPTH)));
+        if json_depth(&body) > limits::MAX_JSON_DEPTH {
+            return Err(
+                Code::TooLarge.because(format!("the body is nested over {} deep; flatten it", limits::MAX_JSON_DEPTH))
+            );
         }
 
         let validator = self.validator.get_or_init(|| self.compile_validator());
@@ -171,7 +182,7 @@ impl Spec {
 
     /// Removes `request_id` and `wait_ms` from a command. A published format has neither, and keeps its id field.
     fn take_command_fields(&self, body: &mut Value) -> CommandFields {
-        if let Some((_subject, id_field)) = self.door {
+        if let Some(CustomSubject { id_field, .. }) = self.custom_subject {
             let request_id = id_field.and_then(|field| body[field].as_str()).map(str::to_owned);
             return CommandFields { request_id, wait: Duration::ZERO };
         }
@@ -194,11 +205,11 @@ pub(crate) fn encode_request(request: &impl Serialize) -> Vec<u8> {
 }
 
 /// Looks up one of a service's verbs. The refusal lists the verbs that it has.
-pub fn find<R: Requests>(verb: &str) -> Result<&'static Spec, Refusal> {
+pub fn find<R: ServiceRequest>(verb: &str) -> Result<&'static VerbSpec, Refusal> {
     find_in(R::specs(), verb)
 }
 
-fn find_in(specs: &[&'static Spec], verb: &str) -> Result<&'static Spec, Refusal> {
+fn find_in(specs: &[&'static VerbSpec], verb: &str) -> Result<&'static VerbSpec, Refusal> {
     if let Some(spec) = specs.iter().find(|spec| spec.verb == verb) {
         return Ok(spec);
     }
@@ -209,13 +220,13 @@ fn find_in(specs: &[&'static Spec], verb: &str) -> Result<&'static Spec, Refusal
 }
 
 /// Validates and reads a body that has arrived for `verb`.
-pub fn parse<R: Requests>(verb: &str, bytes: &[u8]) -> Result<Parsed<R>, Refusal> {
+pub fn parse<R: ServiceRequest>(verb: &str, bytes: &[u8]) -> Result<ParsedRequest<R>, Refusal> {
     let spec = find::<R>(verb)?;
     let mut body = spec.validate(bytes)?;
     let CommandFields { request_id, wait } = spec.take_command_fields(&mut body);
     let request = R::from_value(spec, &body)?;
     let digest = if request_id.is_some() { digest(verb, body, bytes.len()) } else { String::new() };
-    Ok(Parsed { spec, request, request_id, wait, digest })
+    Ok(ParsedRequest { spec, request, request_id, wait, digest })
 }
 
 /// Hashes a request in a way that does not depend on its white space or on the order of its fields.

@@ -10,7 +10,7 @@ use url::Url;
 use super::clients::{HttpClients, root_cause};
 use crate::{
     catalog::{Format, Vendor},
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
     limits::MAX_OUTPUT_BYTES,
     provider::Provider,
 };
@@ -97,7 +97,7 @@ impl<'a> Endpoint<'a> {
 
     fn no_answer(&self, error: reqwest::Error) -> Failure {
         let message = format!("no answer from {}: {}; check that it is running", self.origin(), root_cause(error));
-        Failure::new(Trouble::Unreachable, message)
+        Failure::new(FailureKind::Unreachable, message)
     }
 }
 

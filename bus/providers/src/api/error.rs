@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::endpoint::{Endpoint, HttpResponse};
 use crate::{
     catalog::Vendor,
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
 };
 
 /// A longer wait is taken to be a mistake, and is shortened to this.
@@ -56,7 +56,7 @@ pub fn check(endpoint: &Endpoint, response: &HttpResponse) -> Result<(), Attempt
 
     let now = Utc::now();
     let retry_after = requested_wait(&response.headers, now);
-    let is_qwen_rate_limit = vendor == Vendor::Qwen && kind == Trouble::RateLimited;
+    let is_qwen_rate_limit = vendor == Vendor::Qwen && kind == FailureKind::RateLimited;
     let expected_wait = retry_after.or(is_qwen_rate_limit.then_some(QWEN_RATE_WINDOW));
 
     let mut failure = Failure::new(kind, error.describe(kind, endpoint));
@@ -99,15 +99,15 @@ impl ApiError {
         Some(Self { http_status: response.status, status, codes, message })
     }
 
-    fn classify(&self, vendor: Vendor) -> Trouble {
+    fn classify(&self, vendor: Vendor) -> FailureKind {
         if self.is_out_of_quota(vendor) {
-            Trouble::OutOfQuota
+            FailureKind::OutOfQuota
         } else if matches!(self.status, 401 | 403) {
-            Trouble::Unauthenticated
+            FailureKind::Unauthenticated
         } else if matches!(self.status, 429 | 529) || RATE_LIMIT_CODES.iter().any(|code| self.has_code(code)) {
-            Trouble::RateLimited
+            FailureKind::RateLimited
         } else {
-            Trouble::Failed
+            FailureKind::Failed
         }
     }
 
@@ -130,7 +130,7 @@ impl ApiError {
         self.codes.iter().any(|code| code == wanted)
     }
 
-    fn describe(&self, kind: Trouble, endpoint: &Endpoint) -> String {
+    fn describe(&self, kind: FailureKind, endpoint: &Endpoint) -> String {
         let message = &self.message;
         let label = match self.codes.first() {
             Some(code) => format!("HTTP {}, {code}", self.http_status),
@@ -139,14 +139,16 @@ impl ApiError {
         match kind {
             // The vendor's message is left out. It quotes a part of the key, which a search for the whole key would
             // miss.
-            Trouble::Unauthenticated if self.status == 401 => {
+            FailureKind::Unauthenticated if self.status == 401 => {
                 format!("it refused the key ({label}); {}", endpoint.key_advice())
             }
-            Trouble::Unauthenticated => {
+            FailureKind::Unauthenticated => {
                 format!("it refused access ({label}); {}. It said: {message}", endpoint.key_advice())
             }
-            Trouble::OutOfQuota => format!("out of quota ({label}); add credit or raise the limit. It said: {message}"),
-            Trouble::RateLimited => format!("rate limited ({label}); try again later. It said: {message}"),
+            FailureKind::OutOfQuota => {
+                format!("out of quota ({label}); add credit or raise the limit. It said: {message}")
+            }
+            FailureKind::RateLimited => format!("rate limited ({label}); try again later. It said: {message}"),
             _ if (300..400).contains(&self.status) => {
                 format!("it redirects ({label}); set base_url to the final address")
             }
@@ -165,14 +167,14 @@ fn last_line_as_json(body: &Value) -> Option<Value> {
     serde_json::from_str(last_line).ok()
 }
 
-fn is_transient(kind: Trouble, status: u16, headers: &HeaderMap) -> bool {
-    if kind == Trouble::OutOfQuota {
+fn is_transient(kind: FailureKind, status: u16, headers: &HeaderMap) -> bool {
+    if kind == FailureKind::OutOfQuota {
         return false;
     }
     match header(headers, "x-should-retry") {
         Some("true") => true,
         Some("false") => false,
-        _ => kind == Trouble::RateLimited || matches!(status, 408 | 409 | 500..),
+        _ => kind == FailureKind::RateLimited || matches!(status, 408 | 409 | 500..),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads the answer out of each API's response. Status 200 proves nothing, so the body itself must show that it is one.
 
 use crewbus_harness::json::{items, text};
-use crewbus_protocol::usage::Used;
+use crewbus_protocol::usage::TokenUsage;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -53,7 +53,7 @@ pub fn parse(endpoint: &Endpoint, http_response: &HttpResponse) -> Result<Respon
 }
 
 /// Every API but Anthropic's includes the cached tokens in its input count.
-fn read_usage(format: Format, body: &Value) -> Option<Used> {
+fn read_usage(format: Format, body: &Value) -> Option<TokenUsage> {
     let counts = &body["usage"];
     let cost = &counts["cost"]["total_cost"];
     match format {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::usage::Used;
+use crewbus_protocol::usage::TokenUsage;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     call::Call,
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
     usage,
 };
 
@@ -28,7 +28,7 @@ pub struct Success<T> {
     pub value: T,
     /// It includes the one that succeeded.
     pub attempts: u32,
-    pub failed_attempts_usage: Option<Used>,
+    pub failed_attempts_usage: Option<TokenUsage>,
 }
 
 /// Sends a request until `parse` accepts the response, or until another attempt would be of no use.
@@ -69,7 +69,7 @@ async fn send_once(
         return Err(AttemptError::permanent(call.timeout_failure()));
     };
     result.map_err(|failure| {
-        let is_transient = failure.trouble == Trouble::Unreachable;
+        let is_transient = failure.kind == FailureKind::Unreachable;
         AttemptError { failure, is_transient, retry_after: None }
     })
 }

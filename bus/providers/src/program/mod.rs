@@ -13,7 +13,7 @@ use std::{
 };
 
 use crewbus_harness::{Obstacle, Transcript};
-use crewbus_protocol::usage::Used;
+use crewbus_protocol::usage::TokenUsage;
 use tempfile::TempDir;
 use tokio::{process::Command, time::timeout_at};
 
@@ -24,7 +24,7 @@ use self::{
 use crate::{
     call::Call,
     catalog::Format,
-    failure::{Failure, Trouble},
+    failure::{Failure, FailureKind},
     prompt::{self, Prefixes},
     provider::Provider,
     types::Response,
@@ -86,7 +86,7 @@ impl Directories {
     }
 }
 
-fn build_response(format: Format, call: &Call, mut transcript: Transcript, usage: Option<Used>) -> Response {
+fn build_response(format: Format, call: &Call, mut transcript: Transcript, usage: Option<TokenUsage>) -> Response {
     let content = std::mem::take(&mut transcript.result);
     let model = transcript.model.as_ref().map(|model| model.to_string());
     let mut response = Response { content, model, usage, ..Response::default() };
@@ -117,12 +117,12 @@ fn build_failure(format: Format, call: &Call, mut transcript: Transcript, proces
             // Some programs sleep when they meet a rate limit. The limit is then more useful to report than the
             // timeout.
             let failure = classify_error(transcript, reported_error.unwrap_or_default());
-            return if failure.trouble == Trouble::Failed { call.timeout_failure() } else { failure };
+            return if failure.kind == FailureKind::Failed { call.timeout_failure() } else { failure };
         }
         Exit::Code(GEMINI_NOT_LOGGED_IN_EXIT_CODE) if format == Format::Gemini => {
             let error = reported_error.unwrap_or(stderr_tail);
             let message = format!("not logged in; log in, or set GEMINI_API_KEY. It said: {error}");
-            return Failure::new(Trouble::Unauthenticated, message);
+            return Failure::new(FailureKind::Unauthenticated, message);
         }
         Exit::Code(0) => "it gave no answer".to_owned(),
         Exit::Code(code) => format!("it exited with code {code}"),
@@ -143,12 +143,14 @@ fn classify_error(mut transcript: Transcript, error: String) -> Failure {
     let failure = |kind, advice: &str| Failure::new(kind, format!("{advice}. It said: {error}"));
     match transcript.obstacle(false) {
         Some(Obstacle::RateLimit { until }) => {
-            Failure { retry_at: until, ..failure(Trouble::RateLimited, "rate limited; try again later") }
+            Failure { retry_at: until, ..failure(FailureKind::RateLimited, "rate limited; try again later") }
         }
-        Some(Obstacle::Outage) => failure(Trouble::Unreachable, "its vendor is down or out of reach; try again later"),
-        Some(Obstacle::NO_CREDIT) => failure(Trouble::OutOfQuota, "out of quota; add credit"),
-        Some(Obstacle::NO_LOGIN) => failure(Trouble::Unauthenticated, "not logged in; log in, or check its key"),
-        Some(Obstacle::NO_MODEL) => failure(Trouble::Missing, "it has no such model; name another"),
+        Some(Obstacle::Outage) => {
+            failure(FailureKind::Unreachable, "its vendor is down or out of reach; try again later")
+        }
+        Some(Obstacle::NO_CREDIT) => failure(FailureKind::OutOfQuota, "out of quota; add credit"),
+        Some(Obstacle::NO_LOGIN) => failure(FailureKind::Unauthenticated, "not logged in; log in, or check its key"),
+        Some(Obstacle::NO_MODEL) => failure(FailureKind::Missing, "it has no such model; name another"),
         _ => Failure::other(error),
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, path::Path};
 
 use crewbus_harness::{Harness, Transcript, json::text};
-use crewbus_protocol::{plain, usage::Used};
+use crewbus_protocol::{usage::TokenUsage, value_to_text};
 use serde_json::Value;
 
 use super::{
@@ -15,11 +15,11 @@ use crate::{catalog::Format, limits::MAX_OUTPUT_BYTES, usage};
 pub struct ParsedOutput {
     /// It holds the answer and any reported error, even for a program that is not a harness.
     pub transcript: Transcript,
-    pub usage: Option<Used>,
+    pub usage: Option<TokenUsage>,
 }
 
 impl ParsedOutput {
-    fn new(answer: &str, error: Option<String>, usage: Option<Used>) -> Self {
+    fn new(answer: &str, error: Option<String>, usage: Option<TokenUsage>) -> Self {
         let mut transcript = Transcript::default();
         transcript.result = answer.trim_end_matches(['\n', '\r']).to_owned();
         transcript.error = error;
@@ -48,9 +48,9 @@ pub fn is_opencode_final_line(line: &[u8]) -> bool {
 }
 
 fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
-    let mut transcript = harness.transcript();
+    let mut transcript = harness.new_transcript();
     for line in process.stdout.lines().chain(process.stderr.lines()) {
-        transcript.read(line);
+        transcript.read_line(line);
     }
     if !transcript.is_finished() {
         // What the model said along the way is not an answer.
@@ -59,7 +59,7 @@ fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
 
     let reported = transcript.usage;
     let usage = usage::bounded(reported.input_tokens, reported.output_tokens, reported.cost_usd);
-    ParsedOutput { transcript, usage: (!usage.is_nothing()).then_some(usage) }
+    ParsedOutput { transcript, usage: (!usage.is_empty()).then_some(usage) }
 }
 
 /// The answer is the text of the last step, and the usage is the sum of all the steps.
@@ -143,6 +143,6 @@ fn json_lines(output: &str) -> impl DoubleEndedIterator<Item = Value> {
 
 /// Joins the values that are not null, with spaces between them.
 fn join_values(values: &[&Value]) -> String {
-    let words: Vec<_> = values.iter().filter(|value| !value.is_null()).map(|value| plain(value)).collect();
+    let words: Vec<_> = values.iter().filter(|value| !value.is_null()).map(|value| value_to_text(value)).collect();
     words.join(" ")
 }

@@ -10,7 +10,7 @@ use super::{
     *,
 };
 use crate::{
-    Trouble,
+    FailureKind,
     api::{self, error::requested_wait},
     call::Call,
     environment::Environment,
@@ -239,7 +239,7 @@ async fn a_dropped_connection_an_oversized_answer_and_a_timeout_each_end_the_cal
         assert_eq!(summarize(&fixture.ask("openai").await), expected);
     }
     let short_timeout = Request { timeout: Some(Duration::from_millis(20)), ..request_for("Hi") };
-    assert_eq!(fixture.providers.call("openai", &short_timeout).await.unwrap_err().trouble, Trouble::TimedOut);
+    assert_eq!(fixture.providers.call("openai", &short_timeout).await.unwrap_err().kind, FailureKind::TimedOut);
 }
 
 #[tokio::test]

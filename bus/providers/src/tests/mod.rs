@@ -60,7 +60,7 @@ fn request_with(parameters: Value) -> Request {
 fn summarize(result: &Result<Response, Failure>) -> String {
     let (mut summary, usage) = match result {
         Ok(response) => (response.content.clone(), response.usage),
-        Err(failure) => (format!("{:?}", failure.trouble), failure.usage),
+        Err(failure) => (format!("{:?}", failure.kind), failure.usage),
     };
     if let Some(usage) = usage {
         summary += &format!(" {}/{}", usage.tokens_in, usage.tokens_out);

@@ -43,7 +43,7 @@ async fn the_file_may_be_absent_is_read_again_and_wins_over_a_variable() {
         ("gemini", "GEMINI_COMMAND"),
     ] {
         let failure = fixture.ask(name).await.unwrap_err();
-        assert_eq!(failure.trouble, crate::Trouble::Missing, "{failure:?}");
+        assert_eq!(failure.kind, crate::FailureKind::Missing, "{failure:?}");
         assert!(failure.message.contains(expected), "{failure:?}");
     }
 

@@ -4,102 +4,126 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 
 class Decision(TypedDict):
+    """The Chief's decision."""
+
     label: str
+    """The label of the option that was chosen."""
     note: NotRequired[str | None]
     decided_by: str
     decided_at: str
 
 
 class Option(TypedDict):
+    """One option that the Chief can choose."""
+
     label: str
+    """The name by which the Chief chooses it."""
     description: str
     tradeoff: str
     estimated_time: NotRequired[str | None]
     risk_level: NotRequired[Literal["low", "medium", "high"] | None]
     carries_out: NotRequired[list[dict[str, Any]]]
-    """What the bus does, with the Chief's authority, if this is chosen. The Chief is shown it."""
+    """What the bus does, with the Chief's authority, if this option is chosen. The Chief is shown these actions."""
 
 
 Priority: TypeAlias = Literal["low", "normal", "high", "critical"]
 
 
 class Task(TypedDict):
-    """An optional field that has no value is left out, except for `holder` and `fence`."""
+    """A unit of work. An optional field that has no value is left out, except for `holder` and `fence`."""
 
     id: str
     title: str
     state: Literal["blocked", "ready", "claimed", "verifying", "done", "failed", "canceled", "abandoned"]
     holder: NotRequired[str | None]
-    """Who has the current attempt, while the task is `claimed` or `verifying`."""
+    """The agent that has the current attempt, while the task is `claimed` or `verifying`."""
     fence: NotRequired[int | None]
-    """The current attempt's fence."""
+    """The fence of the current attempt."""
     ttl_ms: NotRequired[int | None]
-    """The current claim's countdown."""
+    """How long the current claim lasts without a renewal."""
     attempts: int
-    """Attempts begun, less those that ended through no fault of the work."""
+    """The number of attempts begun, not counting those that ended through no fault of the work."""
     chain: list[str]
-    """Who delegated it, from the first delegator of its ancestors down, and then `to`."""
+    """
+    The agents that it has passed through: the delegator of its first ancestor, each later delegator, and then
+    `to`.
+    """
     delegator: str
+    """Who added it."""
     origin: NotRequired[dict[str, Any] | None]
-    """The task that its chain began with, unless that is this one."""
+    """The task that its chain of delegations began with, unless that is this task."""
     to: NotRequired[str | None]
     """Only this agent may claim it."""
     needs: NotRequired[list[str]]
     """Only an agent with all of these capabilities may claim it."""
     scope: NotRequired[str | None]
-    """Only an agent whose definition reaches this scope may claim it."""
+    """Only an agent whose definition covers this scope may claim it."""
     read_only: NotRequired[bool]
-    """Its result is a report, and never a commit."""
+    """Whether its result is a report, and never a commit."""
     over_budget: NotRequired[str | None]
-    """Which budget has stopped it."""
+    """Describes the budget that has stopped it."""
     priority: Priority
     estimate_ms: NotRequired[int | None]
+    """How long the work should take."""
     due: NotRequired[str | None]
     """When the Chief wants it done."""
     assumes: NotRequired[list[str]]
-    """The assumptions that it rests on, and those of them whose failure holds it."""
+    """The assumptions that it depends on."""
     held_by: NotRequired[list[str]]
+    """Those of its assumptions that have failed. It cannot start while there are any."""
     repository: NotRequired[str | None]
     files: list[str]
+    """The files that are leased to each attempt."""
     check: NotRequired[str | None]
-    """A name from the project's `[checks]`."""
+    """The name of its check in the project's `[checks]`."""
     check_command: NotRequired[str | None]
-    """A check that the Chief wrote out."""
+    """Its check, as a shell command that the Chief wrote."""
     criteria: NotRequired[str | None]
+    """What the result must achieve."""
     context: NotRequired[str | None]
     after: list[str]
+    """The tasks that must be done first."""
     parents: list[str]
+    """The tasks that it is a part of. They wait for it."""
     waits_for: list[str]
-    """The blockers and children that are not done yet."""
+    """Its blockers and children that are not done yet."""
     questions: list[str]
-    """Escalations that it waits for."""
+    """The escalations that it waits for."""
     deferred: bool
-    """Set aside until the Chief reopens it."""
+    """Whether it is set aside until the Chief reopens it."""
     created_at: str
     deadline: NotRequired[str | None]
-    """When it is abandoned, unless it has a result."""
+    """When it will be abandoned, unless it has a result by then."""
     trace: NotRequired[str | None]
-    """The W3C `traceparent` under which it was added, or else that of the task that it came from. All its events belong to that trace."""
+    """
+    The W3C `traceparent` under which it was added, or else that of the task that it came from. All its events
+    belong to that trace.
+    """
     progress: NotRequired[str | None]
-    """The holder's latest word."""
+    """The holder's latest progress note."""
     submission: NotRequired[dict[str, Any] | None]
+    """The work that waits for a verdict."""
     history: list[dict[str, Any]]
     """The latest attempts that have ended, oldest first."""
     decisions: list[dict[str, Any]]
-    """The Chief's latest answers about it."""
+    """The Chief's latest answers to escalations about it."""
     inquiries: NotRequired[list[dict[str, Any]]]
-    """The latest questions to its delegator. It waits while the last has no answer."""
+    """The latest questions to its delegator. The task waits while the last one has no answer."""
     result: NotRequired[str | None]
     """The summary of the submission that passed."""
     chore: NotRequired[dict[str, Any] | None]
+    """Present if the bus added the task to maintain the integration branch."""
     merged: NotRequired[dict[str, Any] | None]
-    """The merge that brought it in. Its change is that commit's difference from its first parent."""
+    """
+    The merge that brought it into the integration branch. Its change is that commit's difference from its first
+    parent.
+    """
     reverted_by: NotRequired[str | None]
-    """The task that has since taken its change out."""
+    """The task that has since undone its change."""
 
 
 class Escalation(TypedDict):
-    """What was asked, and what has become of it."""
+    """A question for the Chief, and what has become of it."""
 
     state: Literal["open", "decided", "withdrawn"]
     count: int
@@ -109,13 +133,16 @@ class Escalation(TypedDict):
     askers: list[dict[str, Any]]
     """Everyone who waits for the answer."""
     remind_at: str
-    """When the Chief is next reminded, and how often that has happened. No deadline decides anything."""
+    """When the Chief is next reminded. The bus only reminds: it never decides because a deadline has passed."""
     reminders: int
+    """How many times the Chief has been reminded."""
     used_at: NotRequired[str | None]
-    """When the approval was spent."""
+    """When the approval was used up."""
     escalation_id: str
+    """Also serves as the request id."""
     timestamp: str
     from_agent: str
+    """Must be the sender's name."""
     escalation_type: Literal[
         "prioritization_decision",
         "scope_change",
@@ -131,19 +158,21 @@ class Escalation(TypedDict):
     recommendation: NotRequired[str | None]
     deadline_for_decision: NotRequired[str | None]
     task_id: NotRequired[str | None]
-    """The task that waits for the decision."""
+    """A task that must wait for the decision."""
     topic: NotRequired[str | None]
-    """Questions with one topic, type and set of labels are one question, however they are worded."""
+    """Questions with the same topic, type and option labels are pooled as one, however they are worded."""
     affects: NotRequired[list[str]]
-    """Other tasks that it is about. It does not make them wait."""
+    """Other tasks that the question is about. They do not wait for it."""
 
 
 class Message(TypedDict):
-    """Sends a message to `to_agent`, or to everyone with `crew`. Some payloads also act."""
+    """Sends a message to `to_agent`, or to everyone if that is `crew`. Some payloads also carry out an action."""
 
     message_id: str
+    """Also serves as the request id."""
     timestamp: str
     from_agent: str
+    """Must be the sender's name."""
     to_agent: str
     message_type: Literal[
         "status_update",

@@ -2,10 +2,10 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal, Role, RunId, ServiceName,
-    between::Caller,
     definition::Permission,
     liveness::Liveness,
-    verb::{Answered, ENROL, Spec},
+    service_message::Caller,
+    verb::{ENROL_VERB, ReplyMode, VerbSpec},
 };
 
 use super::Crew;
@@ -19,19 +19,20 @@ const TOKEN_RELAYING_SERVICES: [ServiceName; 2] = [ServiceName::Invoker, Service
 
 impl Crew {
     /// Refuses an unknown name, and suggests the closest known one.
-    pub fn require(&self, name: &Name) -> Result<(), Refusal> {
-        if self.knows(name) {
+    pub fn require_known(&self, name: &Name) -> Result<(), Refusal> {
+        if self.is_known(name) {
             return Ok(());
         }
         let chief = Name::chief();
-        let wanted = name.folded();
-        let known_names = self.names().chain([&chief]);
-        let closest = known_names.min_by_key(|known| strsim::osa_distance(&known.folded(), &wanted)).unwrap_or(&chief);
+        let wanted = name.case_folded();
+        let known_names = self.agent_names().chain([&chief]);
+        let closest =
+            known_names.min_by_key(|known| strsim::osa_distance(&known.case_folded(), &wanted)).unwrap_or(&chief);
         let message = format!(
             "there is no agent {name}; the closest is {closest}, and the Chief registers a new name with `crewbus \
              agent add {name}`"
         );
-        Err(Code::UnknownAgent.because(message).with("closest", closest))
+        Err(Code::UnknownAgent.because(message).with_detail("closest", closest))
     }
 
     /// Refuses what the agent's definition or its autonomy does not allow. In the message, `action` follows the words
@@ -42,7 +43,7 @@ impl Crew {
         }
         let forbid = |why: String| {
             let message = format!("{name} may not {action}, since {why}; ask with `crewbus escalate`");
-            Err(Code::Forbidden.because(message).with("permission", permission))
+            Err(Code::Forbidden.because(message).with_detail("permission", permission))
         };
         if !self.rights(name).permissions.has(permission) {
             return forbid(format!("its definition lacks {permission}"));
@@ -58,20 +59,20 @@ impl Crew {
     }
 
     /// Refuses a caller that may not send this verb at all. It runs before the service's own rules.
-    pub(crate) fn authorize(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+    pub(crate) fn authorize(&self, caller: &Caller, spec: &VerbSpec) -> Result<(), Refusal> {
         self.require_valid_token(caller)?;
         if caller.credential() != &caller.name {
             self.require_may_act_for(caller.credential(), &caller.name)?;
         }
 
         if caller.name.is_enroller() {
-            if spec.verb == ENROL {
+            if spec.verb == ENROL_VERB {
                 return Ok(());
             }
             return Err(Code::Forbidden.because("this credential can only enrol plain agents; use an agent's token"));
         }
 
-        let changes_something = spec.answered == Answered::Once;
+        let changes_something = spec.reply_mode == ReplyMode::Deduplicated;
         if changes_something && !VERBS_ALLOWED_IN_QUARANTINE.contains(&spec.verb) {
             self.require_not_retired_or_quarantined(caller)?;
         }
@@ -98,7 +99,7 @@ impl Crew {
             let message = format!("{credential} may not act as {name}; speak under your own name");
             return Err(Code::Forbidden.because(message));
         }
-        self.require(name)
+        self.require_known(name)
     }
 
     /// Checks both the caller and the credential that acts for it. Retirement is reported before quarantine.
@@ -119,7 +120,7 @@ impl Crew {
         Ok(())
     }
 
-    fn require_role_for(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+    fn require_role_for(&self, caller: &Caller, spec: &VerbSpec) -> Result<(), Refusal> {
         let name = &caller.name;
         let has_listed_role = spec.roles.iter().any(|role| self.has_role(name, *role));
         if has_listed_role || self.has_role(name, Role::Chief) {
@@ -129,7 +130,7 @@ impl Crew {
             return Ok(());
         }
 
-        let Spec { service, verb, .. } = spec;
+        let VerbSpec { service, verb, .. } = spec;
         let message = if self.is_guest(name) {
             format!("{name} is a guest, and may only use /a2a and /ofp")
         } else if let Some(role) = spec.roles.first() {
@@ -159,7 +160,7 @@ impl Crew {
     pub(crate) fn require_may_start(&self, caller: &Caller) -> Result<Option<RunId>, Refusal> {
         let name = &caller.name;
         self.liveness(name).require_working(name)?;
-        if let Some(reason) = self.over_budget(name) {
+        if let Some(reason) = self.exceeded_budget(name) {
             let message = format!("{name} takes on nothing new, since {reason}; the Chief has been asked");
             return Err(Code::BudgetExceeded.because(message));
         }
@@ -178,7 +179,7 @@ impl Crew {
                 }
                 None => format!("this run of {name} has ended or gone silent; start it again"),
             };
-            return Err(Code::StaleFence.because(message).with("run", callers_run));
+            return Err(Code::StaleFence.because(message).with_detail("run", callers_run));
         }
         Ok(live_run.cloned())
     }

@@ -7,10 +7,10 @@ mod checks;
 
 use crewbus_protocol::{
     Capability, Name, Role, RunId,
-    between::{Change, News, Offer},
     definition::Rights,
     liveness::{Autonomy, Liveness, Thresholds},
-    role::Terms,
+    role::RoleLimits,
+    service_message::{AgentChange, AgentUpdate, Availability},
     status::Governance,
 };
 use indexmap::IndexMap;
@@ -44,9 +44,9 @@ struct AgentState {
     has_ever_run: bool,
     capabilities: Vec<Capability>,
     #[serde(rename = "terms")]
-    role_limits: Option<Terms>,
+    role_limits: Option<RoleLimits>,
     #[serde(rename = "offer")]
-    availability: Offer,
+    availability: Availability,
     rights: Option<Box<Rights>>,
     liveness: Liveness,
     /// Describes the budget of its own that has been exceeded, if one has.
@@ -55,38 +55,38 @@ struct AgentState {
 }
 
 impl AgentState {
-    fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &AgentChange) {
         match change {
-            Change::Added | Change::Quarantined(_) | Change::Thresholds(_) => {}
-            Change::Defined(rights) => self.rights = Some(rights.clone()),
-            Change::Liveness(liveness) => self.liveness = *liveness,
-            Change::OverBudget(reason) => self.exceeded_budget.clone_from(reason),
-            Change::Described { capabilities, terms: limits } => {
+            AgentChange::Added | AgentChange::Quarantined(_) | AgentChange::ThresholdsChanged(_) => {}
+            AgentChange::RightsChanged(rights) => self.rights = Some(rights.clone()),
+            AgentChange::LivenessChanged(liveness) => self.liveness = *liveness,
+            AgentChange::OverBudget(reason) => self.exceeded_budget.clone_from(reason),
+            AgentChange::CapabilitiesChanged { capabilities, role_limits: limits } => {
                 self.capabilities = capabilities.clone();
                 self.role_limits = *limits;
             }
-            Change::Offers(availability) => self.availability = availability.clone(),
-            Change::Paused => self.paused = true,
-            Change::Resumed => self.paused = false,
-            Change::Admitted { roles, agent_ids } => {
+            AgentChange::AvailabilityChanged(availability) => self.availability = availability.clone(),
+            AgentChange::Paused => self.paused = true,
+            AgentChange::Resumed => self.paused = false,
+            AgentChange::AccessGranted { roles, agent_ids } => {
                 self.tokens_revoked = false;
                 self.roles = roles.clone();
                 self.agent_ids = agent_ids.clone();
             }
-            Change::Revoked => self.tokens_revoked = true,
-            Change::Governance(governance) => self.governance = Some(governance.clone()),
-            Change::RunStarted(run) => {
+            AgentChange::TokensRevoked => self.tokens_revoked = true,
+            AgentChange::GovernanceChanged(governance) => self.governance = Some(governance.clone()),
+            AgentChange::RunStarted(run) => {
                 self.run = Some(run.clone());
                 self.is_run_lost = false;
                 self.has_ever_run = true;
             }
-            Change::RunEnded(run) => {
+            AgentChange::RunEnded(run) => {
                 if self.run.as_ref() == Some(run) {
                     self.run = None;
                 }
             }
-            Change::RunLost(_) => self.is_run_lost = true,
-            Change::RunFound(_) => self.is_run_lost = false,
+            AgentChange::RunLost(_) => self.is_run_lost = true,
+            AgentChange::RunRecovered(_) => self.is_run_lost = false,
         }
     }
 
@@ -96,22 +96,22 @@ impl AgentState {
 }
 
 impl Crew {
-    pub(crate) fn apply(&mut self, update: &News) {
+    pub(crate) fn apply(&mut self, update: &AgentUpdate) {
         match &update.change {
-            Change::Thresholds(thresholds) => self.thresholds = *thresholds,
-            Change::OverBudget(reason) if update.name.is_crew() => self.exceeded_crew_budget.clone_from(reason),
+            AgentChange::ThresholdsChanged(thresholds) => self.thresholds = *thresholds,
+            AgentChange::OverBudget(reason) if update.name.is_crew() => self.exceeded_crew_budget.clone_from(reason),
             change => self.agents.entry(update.name.clone()).or_default().apply(change),
         }
     }
 
     /// Every agent, apart from the Chief, the enroller, guests and those that are retired.
-    pub fn names(&self) -> impl Iterator<Item = &Name> {
+    pub fn agent_names(&self) -> impl Iterator<Item = &Name> {
         let not_retired = self.agents.iter().filter(|(_, agent)| agent.liveness != Liveness::Retired);
         let names = not_retired.map(|(name, _)| name);
         names.filter(|name| !name.is_chief() && !name.is_enroller() && !self.is_guest(name))
     }
 
-    pub fn knows(&self, name: &Name) -> bool {
+    pub fn is_known(&self, name: &Name) -> bool {
         name.is_chief() || (self.agents.contains_key(name) && !name.is_enroller())
     }
 
@@ -127,7 +127,7 @@ impl Crew {
     }
 
     /// Whether the name has been given a role, which happens when its first token is issued.
-    pub fn has_roles(&self, name: &Name) -> bool {
+    pub fn has_any_role(&self, name: &Name) -> bool {
         self.agents.get(name).is_some_and(|agent| !agent.roles.is_empty())
     }
 
@@ -136,13 +136,13 @@ impl Crew {
     }
 
     /// The limits that its role in the registry sets.
-    pub fn terms(&self, name: &Name) -> Option<Terms> {
+    pub fn role_limits(&self, name: &Name) -> Option<RoleLimits> {
         self.agents.get(name)?.role_limits
     }
 
     /// Whether its role lets it see only the submission that it judges.
     pub fn is_isolated(&self, name: &Name) -> bool {
-        self.terms(name).is_some_and(|limits| limits.isolated)
+        self.role_limits(name).is_some_and(|limits| limits.isolated)
     }
 
     /// The capabilities that the registry lists for it.
@@ -151,7 +151,7 @@ impl Crew {
     }
 
     /// Whether it has each of these, according to either the registry or its own latest run.
-    pub fn is_capable(&self, name: &Name, needed: &[Capability]) -> bool {
+    pub fn has_capabilities(&self, name: &Name, needed: &[Capability]) -> bool {
         match self.agents.get(name) {
             Some(agent) => needed.iter().all(|capability| agent.has_capability(capability)),
             None => needed.is_empty(),
@@ -159,18 +159,18 @@ impl Crew {
     }
 
     /// What its current run has said about the work that it will take.
-    pub fn offer(&self, name: &Name) -> Option<&Offer> {
+    pub fn availability(&self, name: &Name) -> Option<&Availability> {
         self.agents.get(name).map(|agent| &agent.availability)
     }
 
     /// Its rights under its definition, or the standard ones if it has no definition.
     pub fn rights(&self, name: &Name) -> &Rights {
-        self.agents.get(name).and_then(|agent| agent.rights.as_deref()).unwrap_or(Rights::USUAL)
+        self.agents.get(name).and_then(|agent| agent.rights.as_deref()).unwrap_or(Rights::STANDARD)
     }
 
     /// The autonomy that it has now, which depends on its liveness.
     pub fn autonomy(&self, name: &Name) -> Autonomy {
-        self.rights(name).autonomy.while_in(self.liveness(name))
+        self.rights(name).autonomy.effective_in(self.liveness(name))
     }
 
     pub fn liveness(&self, name: &Name) -> Liveness {
@@ -194,27 +194,27 @@ impl Crew {
         self.governance(name) == Governance::Quarantined.as_str()
     }
 
-    pub fn is_held_back(&self, name: &Name) -> bool {
+    pub fn is_barred_from_new_work(&self, name: &Name) -> bool {
         self.is_paused(name)
             || self.is_quarantined(name)
             || !self.liveness(name).may_work()
-            || self.over_budget(name).is_some()
+            || self.exceeded_budget(name).is_some()
     }
 
     /// Describes the exceeded budget that stops it: its own, or else the whole crew's. No budget stops the Chief.
-    pub fn over_budget(&self, name: &Name) -> Option<&String> {
+    pub fn exceeded_budget(&self, name: &Name) -> Option<&String> {
         let own = self.agents.get(name).and_then(|agent| agent.exceeded_budget.as_ref());
         let exceeded = own.or(self.exceeded_crew_budget.as_ref())?;
         if self.has_role(name, Role::Chief) { None } else { Some(exceeded) }
     }
 
     /// Whether a budget of the whole crew is exceeded, so that no agent can spend.
-    pub fn is_over_budget(&self) -> bool {
+    pub fn is_crew_over_budget(&self) -> bool {
         self.exceeded_crew_budget.is_some()
     }
 
     /// Its newest run, unless that has ended. The run may have stopped sending heartbeats.
-    pub fn run(&self, name: &Name) -> Option<&RunId> {
+    pub fn current_run(&self, name: &Name) -> Option<&RunId> {
         self.agents.get(name)?.run.as_ref()
     }
 
@@ -228,7 +228,7 @@ impl Crew {
         if agent.is_run_lost { None } else { agent.run.as_ref() }
     }
 
-    pub fn has_reported(&self, name: &Name) -> bool {
+    pub fn has_ever_run(&self, name: &Name) -> bool {
         self.agents.get(name).is_some_and(|agent| agent.has_ever_run)
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     io::Output,
     json::{append_json, to_json},
-    record::{Entry, Fact, Record, log_json},
+    record::{Entry, Record, RecordedEvent, log_json},
     service::NewEntry,
 };
 
@@ -77,7 +77,7 @@ impl Batch {
     /// `event_json` is the buffer that the entry points into, if it is an event.
     pub fn add(&mut self, entry: NewEntry, event_json: &[u8]) {
         match entry {
-            Entry::Fact(recorded) => return self.add_event(recorded, event_json),
+            Entry::Event(recorded) => return self.add_event(recorded, event_json),
             Entry::Announced(_) => self.has_agent_updates = true,
             Entry::MessageQueued { to, .. } => self.message_receivers.push(to),
             _ => {}
@@ -87,9 +87,9 @@ impl Batch {
     }
 
     /// Adds an [`Entry::Event`] around an event that is JSON already.
-    fn add_event(&mut self, recorded: Fact<Range<usize>>, event_json: &[u8]) {
-        let Fact { ts, agent_id, acted_by, audience, trace, event: event_range } = recorded;
-        let header = Fact { ts, agent_id, acted_by, audience, trace, event: () };
+    fn add_event(&mut self, recorded: RecordedEvent<Range<usize>>, event_json: &[u8]) {
+        let RecordedEvent { ts, agent_id, acted_by, audience, trace, event: event_range } = recorded;
+        let header = RecordedEvent { ts, agent_id, acted_by, audience, trace, event: () };
 
         self.write_text(r#"{"fact":"#);
         let start = self.text.len();

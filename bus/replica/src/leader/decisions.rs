@@ -3,11 +3,11 @@
 //! The leader works in *steps*. A step is one request, timer, service message or followed record, with all that the
 //! service decides about it. A batch ends only between steps, so a step is stored whole or not at all.
 
-use crewbus_protocol::between::Caller;
+use crewbus_protocol::service_message::Caller;
 
 use super::{FollowUp, Turn};
 use crate::{
-    archive::Finished,
+    archive::ArchiveIndex,
     dyn_service::{DecisionInputs, DynTimer},
     io::Output,
     service::{Cause, Decision, NewEntry},
@@ -16,7 +16,7 @@ use crate::{
 impl Turn<'_> {
     /// Has the service react to something, and carries out its decision. `trace` is the cause's trace, if any.
     pub(super) fn react(&mut self, cause: Cause<DynTimer>, trace: Option<String>) {
-        let caller = Caller { trace, ..Caller::new(self.core.info.name.speaker()) };
+        let caller = Caller { trace, ..Caller::new(self.core.info.name.sender_name()) };
         let inputs = DecisionInputs {
             now: self.now,
             caller: &caller,
@@ -24,7 +24,7 @@ impl Turn<'_> {
             forwarded_by: None,
             can_wait: false,
             crew: &self.core.state.crew,
-            archive: Finished { store: self.index, unstored: &self.leader.unstored_archive },
+            archive: ArchiveIndex { store: self.index, unstored: &self.leader.unstored_archive },
             settings: &self.core.settings,
         };
         let decision = self.service.react(cause, &inputs);
@@ -75,7 +75,7 @@ impl Turn<'_> {
 
     /// Ends a step, and runs its follow-ups as further steps. So the waiters that it woke come before any new request.
     pub(super) fn finish_step(&mut self) {
-        let max_batch_bytes = self.core.settings.batch_bytes;
+        let max_batch_bytes = self.core.settings.max_batch_bytes;
         self.leader.writes.close_batch_if_full(max_batch_bytes);
         while let Some(follow_up) = self.leader.follow_ups.pop_front() {
             match follow_up {

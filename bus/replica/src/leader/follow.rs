@@ -10,9 +10,9 @@ use crewbus_protocol::{Name, ServiceName};
 
 use super::{Turn, job::HeldWork};
 use crate::{
-    error::Fault,
+    error::LedgerError,
     io::Beacon,
-    record::{Entry, Stored},
+    record::{Entry, StoredRecord},
     service::Cause,
     state::ReplicaState,
     time::LogThrottle,
@@ -67,7 +67,7 @@ impl Follower {
 
     pub fn note_beacon(&mut self, beacon: Beacon) {
         if let Some(source) = self.sources.get_mut(&beacon.service) {
-            source.last_update_seq = source.last_update_seq.max(beacon.news);
+            source.last_update_seq = source.last_update_seq.max(beacon.last_update_seq);
         }
     }
 
@@ -131,8 +131,8 @@ impl Turn<'_> {
     pub(super) fn receive_followed_records(
         &mut self,
         read_id: u64,
-        result: Result<Vec<Stored>, String>,
-    ) -> Result<(), Fault> {
+        result: Result<Vec<StoredRecord>, String>,
+    ) -> Result<(), LedgerError> {
         let Some(from) = self.leader.follower.source_being_read(read_id) else { return Ok(()) };
         let records = match result {
             Ok(records) => records,
@@ -188,7 +188,7 @@ impl Turn<'_> {
     }
 
     /// Applies one record's agent updates in one step, together with the cursor that moves past the record.
-    fn apply_followed_record(&mut self, from: ServiceName, stored: &Stored) -> Result<(), Fault> {
+    fn apply_followed_record(&mut self, from: ServiceName, stored: &StoredRecord) -> Result<(), LedgerError> {
         let mut updates = Vec::new();
         for entry in stored.decode_raw()?.entries {
             if let Entry::Announced(update) = entry {
@@ -202,7 +202,7 @@ impl Turn<'_> {
 
         self.record_entry(Entry::Followed { from, seq: stored.seq, updates: updates.clone() });
         for update in updates {
-            self.react(Cause::News(update), None);
+            self.react(Cause::AgentUpdate(update), None);
         }
         self.finish_step();
         Ok(())

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crewbus_protocol::{
     Name, ServiceName,
-    between::{Caller, Tell},
-    verb::{Answered, Parsed},
+    service_message::{Caller, ServiceMessage},
+    verb::{ParsedRequest, ReplyMode},
 };
 
 use crate::{dyn_service::DynRequest, record::Forwarder, time::Now};
@@ -21,7 +21,7 @@ pub(super) struct Job {
     /// Its position in the order in which requests reached this leader.
     pub arrival_number: u64,
     pub caller: Caller,
-    pub parsed: Parsed<DynRequest>,
+    pub parsed: ParsedRequest<DynRequest>,
     /// Where to send the reply. Each repeat of a waiting request adds its own subject.
     pub reply_subjects: Vec<String>,
     pub forwarded_by: Option<Forwarder>,
@@ -37,13 +37,13 @@ impl Job {
     /// Whether it is so old that its caller may have given up. Carrying it out then would be worse than failing it.
     pub fn is_stale(&self, now: Now) -> bool {
         let arrived_at = self.wait_until - self.parsed.wait;
-        now.steady > arrived_at + PENDING_TIMEOUT
+        now.monotonic > arrived_at + PENDING_TIMEOUT
     }
 
     /// The digest to store with its answer. It is empty if the answer need not be remembered for a repeat.
     pub fn digest_to_remember(&self) -> &str {
         // The outbox delivers a forwarded request exactly once, so that is never repeated.
-        let is_remembered = self.parsed.spec.answered == Answered::Once && self.forwarded_by.is_none();
+        let is_remembered = self.parsed.spec.reply_mode == ReplyMode::Deduplicated && self.forwarded_by.is_none();
         if is_remembered { &self.parsed.digest } else { "" }
     }
 }
@@ -55,14 +55,14 @@ pub(super) struct NeedsSync(pub Box<Job>);
 #[allow(clippy::large_enum_variant, reason = "nearly all held work is of the large kind")]
 pub(super) enum HeldWork {
     Request(Job),
-    Messages { from: ServiceName, first_number: u64, messages: Vec<Tell> },
+    Messages { from: ServiceName, first_number: u64, messages: Vec<ServiceMessage> },
 }
 
 impl HeldWork {
     pub fn sender(&self) -> Name {
         match self {
             Self::Request(job) => job.caller.name.clone(),
-            Self::Messages { from, .. } => from.speaker(),
+            Self::Messages { from, .. } => from.sender_name(),
         }
     }
 }

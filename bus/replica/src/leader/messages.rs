@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crewbus_protocol::{ServiceName, between::Tell, limits};
+use crewbus_protocol::{ServiceName, limits, service_message::ServiceMessage};
 
 use super::{
     Turn,
     job::{HeldWork, NeedsSync},
 };
 use crate::{
-    io::{Output, Peer, Request},
+    io::{IncomingRequest, Output, PeerMessage},
     json::to_json,
     record::{Entry, Forwarder},
     service::Cause,
@@ -70,12 +70,12 @@ impl OutboxSenders {
 }
 
 /// Takes as many messages as fit in one message of the broker, and at least one.
-fn take_one_part<'a>(messages: impl Iterator<Item = &'a Tell>) -> Vec<Tell> {
+fn take_one_part<'a>(messages: impl Iterator<Item = &'a ServiceMessage>) -> Vec<ServiceMessage> {
     let mut part = Vec::new();
     let mut bytes = 0;
     for message in messages {
         bytes += to_json(message).len();
-        if bytes > limits::PART_BYTES && !part.is_empty() {
+        if bytes > limits::MAX_PART_BYTES && !part.is_empty() {
             break;
         }
         part.push(message.clone());
@@ -98,7 +98,7 @@ impl Turn<'_> {
                 let messages = take_one_part(self.core.state.outboxes[receiver].between(sender.sent, last_to_send));
                 let first_number = sender.sent + 1;
                 sender.sent += messages.len() as u64;
-                let message = Peer::Messages { from: self.core.info.name, first_number, messages };
+                let message = PeerMessage::Messages { from: self.core.info.name, first_number, messages };
                 self.core.outputs.push(Output::Peer { to: *receiver, message });
             }
         }
@@ -118,12 +118,12 @@ impl Turn<'_> {
         }
     }
 
-    pub(super) fn receive_messages(&mut self, from: ServiceName, first_number: u64, messages: Vec<Tell>) {
+    pub(super) fn receive_messages(&mut self, from: ServiceName, first_number: u64, messages: Vec<ServiceMessage>) {
         // The sender repeats what is dropped here.
         if self.leader.writes.overload(self.now).is_some() {
             return;
         }
-        if self.leader.follower.must_hold(&from.speaker()) {
+        if self.leader.follower.must_hold(&from.sender_name()) {
             self.hold_until_synced(HeldWork::Messages { from, first_number, messages });
         } else {
             self.apply_messages(from, first_number, messages, CrewView::MayBeBehind);
@@ -131,13 +131,19 @@ impl Turn<'_> {
     }
 
     /// Applies messages that were held for a sync, which has now ended.
-    pub(super) fn apply_held_messages(&mut self, from: ServiceName, first_number: u64, messages: Vec<Tell>) {
+    pub(super) fn apply_held_messages(&mut self, from: ServiceName, first_number: u64, messages: Vec<ServiceMessage>) {
         self.apply_messages(from, first_number, messages, CrewView::Synced);
     }
 
     /// Applies the messages that come next in order, and acknowledges them. It skips those that it has applied before,
     /// and those after a gap, which the sender will repeat.
-    fn apply_messages(&mut self, from: ServiceName, first_number: u64, messages: Vec<Tell>, crew_view: CrewView) {
+    fn apply_messages(
+        &mut self,
+        from: ServiceName,
+        first_number: u64,
+        messages: Vec<ServiceMessage>,
+        crew_view: CrewView,
+    ) {
         let mut last_applied = self.core.state.applied_messages.get(&from).copied().unwrap_or(0);
         for (position, message) in messages.iter().enumerate() {
             let number = first_number + position as u64;
@@ -154,25 +160,30 @@ impl Turn<'_> {
             self.finish_step();
         }
 
-        let ack = Peer::Ack { from: self.core.info.name, up_to: last_applied };
+        let ack = PeerMessage::Ack { from: self.core.info.name, up_to: last_applied };
         self.output_when_stored(Output::Peer { to: from, message: ack });
     }
 
     /// The leader itself turns a forwarded request into a job. It passes any other message to the service.
-    fn apply_message(&mut self, from: ServiceName, message: &Tell, crew_view: CrewView) -> Result<(), NeedsSync> {
+    fn apply_message(
+        &mut self,
+        from: ServiceName,
+        message: &ServiceMessage,
+        crew_view: CrewView,
+    ) -> Result<(), NeedsSync> {
         let (trace, message) = match message {
-            Tell::Traced { trace, tell: inner } => (Some(trace.clone()), &**inner),
+            ServiceMessage::Traced { trace, message: inner } => (Some(trace.clone()), &**inner),
             untraced => (None, untraced),
         };
-        let Tell::Ask { ticket: request_key, caller, verb, body } = message else {
-            self.react(Cause::Told(message.clone()), trace);
+        let ServiceMessage::ForwardedRequest { request_key, caller, verb, body } = message else {
+            self.react(Cause::Message(message.clone()), trace);
             return Ok(());
         };
 
         let forwarder = Forwarder { service: from, request_key: request_key.clone() };
         match self.service.parse_request(verb, &to_json(body)) {
             Ok(parsed) => {
-                let request = Request { caller: caller.clone(), parsed, reply_to: None };
+                let request = IncomingRequest { caller: caller.clone(), parsed, reply_to: None };
                 let mut job = self.new_job(request, Some(forwarder));
                 job.is_synced = crew_view == CrewView::Synced;
                 self.decide(job)

@@ -21,12 +21,12 @@ use std::{borrow::Cow, collections::VecDeque, time::Duration};
 
 use self::{follow::Follower, messages::OutboxSenders, repeats::Repeats, wait_list::WaitList, write_queue::WriteQueue};
 use crate::{
-    archive::{Index, MemoryIndex},
+    archive::{IndexStore, MemoryIndex},
     core::Core,
     dyn_service::{DynRequest, DynService},
-    error::Fault,
-    io::{Beacon, Input, Output, Peer},
-    rate_limiter::Allowances,
+    error::LedgerError,
+    io::{Beacon, Input, Output, PeerMessage},
+    rate_limiter::RateLimiter,
     service::Cause,
     standby::Vacancy,
     time::{LogThrottle, Now, TICK_INTERVAL},
@@ -56,7 +56,7 @@ pub(crate) struct Leader {
     follower: Follower,
     outbox_senders: OutboxSenders,
     /// Limits how many bytes of ledger each agent's requests may write.
-    ledger_bytes_limiter: Allowances,
+    ledger_bytes_limiter: RateLimiter,
     /// The items that were archived by decisions that are not stored yet.
     unstored_archive: MemoryIndex,
     /// What must be done before the next input.
@@ -85,17 +85,17 @@ impl Leader {
         Self {
             epoch: core.head.epoch + 1,
             vacancy,
-            takeover_at: now.steady,
+            takeover_at: now.monotonic,
             dedup_clock_at_takeover_ms: core.state.dedup.clock_ms,
             writes: WriteQueue::new(),
             repeats: Repeats::default(),
             wait_list: WaitList::default(),
             follower: Follower::new(core.info.follows, &core.state),
             outbox_senders: OutboxSenders::new(&core.state),
-            ledger_bytes_limiter: Allowances::new(core.settings.quotas.ledger_bytes_per_second, LEDGER_BYTES_BURST),
+            ledger_bytes_limiter: RateLimiter::new(core.settings.quotas.ledger_bytes_per_second, LEDGER_BYTES_BURST),
             unstored_archive: MemoryIndex::new(),
             follow_ups: VecDeque::new(),
-            next_tick: now.steady,
+            next_tick: now.monotonic,
             overload_log: LogThrottle::default(),
             late_write_log: LogThrottle::default(),
             conflict_log: LogThrottle::default(),
@@ -117,7 +117,7 @@ impl Leader {
         if !self.is_writing()
             && let Some(time_left) = service.time_until_next_timer(now)
         {
-            wake_at = wake_at.min(now.steady + time_left);
+            wake_at = wake_at.min(now.monotonic + time_left);
         }
         if let Some(deadline) = self.wait_list.next_deadline() {
             wake_at = wake_at.min(deadline);
@@ -129,7 +129,7 @@ impl Leader {
     }
 
     fn dedup_clock_ms(&self, now: Now) -> u64 {
-        self.dedup_clock_at_takeover_ms + (now.steady - self.takeover_at).as_millis() as u64
+        self.dedup_clock_at_takeover_ms + (now.monotonic - self.takeover_at).as_millis() as u64
     }
 }
 
@@ -139,35 +139,35 @@ pub(crate) struct Turn<'a> {
     pub core: &'a mut Core,
     pub service: &'a mut dyn DynService,
     pub now: Now,
-    pub index: &'a dyn Index,
+    pub index: &'a dyn IndexStore,
 }
 
 impl Turn<'_> {
     /// Returns `Some` if the input shows that another replica leads.
-    pub fn handle(&mut self, input: Input<DynRequest>) -> Result<Option<Lost>, Fault> {
+    pub fn handle(&mut self, input: Input<DynRequest>) -> Result<Option<Lost>, LedgerError> {
         match input {
             Input::Request(request) => self.receive_request(request),
-            Input::Peer(Peer::Messages { from, first_number, messages }) => {
+            Input::Peer(PeerMessage::Messages { from, first_number, messages }) => {
                 self.receive_messages(from, first_number, messages);
             }
-            Input::Peer(Peer::Ack { from, up_to }) => self.leader.outbox_senders.receive_ack(from, up_to),
+            Input::Peer(PeerMessage::Ack { from, up_to }) => self.leader.outbox_senders.receive_ack(from, up_to),
             Input::Beacon(beacon) => self.receive_beacon(beacon),
             Input::NoLeader => {}
-            Input::Disturbed => self.leader.writes.require_new_proof(),
+            Input::Interrupted => self.leader.writes.require_new_proof(),
             Input::Written { id, result } => return Ok(self.receive_write_result(id, result)),
             Input::Read { id, result } if self.leader.writes.is_conflict_check(id) => {
                 return Ok(self.receive_conflict_check(result));
             }
             Input::Read { id, result } => self.receive_followed_records(id, result)?,
-            Input::Recalled { id, result } => self.receive_stored_answers(id, result),
+            Input::AnswersRead { id, result } => self.receive_stored_answers(id, result),
         }
         Ok(None)
     }
 
     pub fn advance(&mut self) {
-        let is_tick = self.now.steady >= self.leader.next_tick;
+        let is_tick = self.now.monotonic >= self.leader.next_tick;
         if is_tick {
-            self.leader.next_tick = self.now.steady + TICK_INTERVAL;
+            self.leader.next_tick = self.now.monotonic + TICK_INTERVAL;
         }
 
         if self.leader.is_established() {
@@ -203,7 +203,7 @@ impl Turn<'_> {
             service: self.core.info.name,
             epoch: self.leader.epoch,
             head: self.core.head.seq,
-            news: self.core.head.last_update_seq,
+            last_update_seq: self.core.head.last_update_seq,
         };
         self.core.outputs.push(Output::Beacon(beacon));
     }

@@ -115,7 +115,7 @@ impl Turn<'_> {
         {
             let id = self.core.next_operation_id();
             repeats.current_read = Some(AnswersRead { id, after_seq });
-            self.core.outputs.push(Output::Recall { id, after: after_seq });
+            self.core.outputs.push(Output::ReadAnswers { id, after: after_seq });
         }
     }
 

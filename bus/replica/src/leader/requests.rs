@@ -1,6 +1,6 @@
 //! The path of a request from its arrival to its answer.
 
-use crewbus_protocol::{Code, Refusal, Role, between::Tell, fingerprint, verb::Answered};
+use crewbus_protocol::{Code, Refusal, Role, fingerprint, service_message::ServiceMessage, verb::ReplyMode};
 
 use super::{
     FollowUp, Turn,
@@ -9,16 +9,16 @@ use super::{
     wait_list::{Waiter, WaitsFor},
 };
 use crate::{
-    archive::Finished,
+    archive::ArchiveIndex,
     crew::Crew,
     dyn_service::{Decided, DecisionInputs, DynRequest},
-    io::{Output, Request},
+    io::{IncomingRequest, Output},
     record::{Entry, Forwarder},
     service::{Decision, DynOutcome, DynReply, ReplyBody, Resolution},
 };
 
 impl Turn<'_> {
-    pub(super) fn receive_request(&mut self, request: Request<DynRequest>) {
+    pub(super) fn receive_request(&mut self, request: IncomingRequest<DynRequest>) {
         let job = self.new_job(request, None);
         if let Some(why) = self.leader.writes.overload(self.now) {
             self.refuse_for_overload(job, &why);
@@ -29,8 +29,8 @@ impl Turn<'_> {
         }
     }
 
-    pub(super) fn new_job(&mut self, request: Request<DynRequest>, forwarded_by: Option<Forwarder>) -> Job {
-        let Request { caller, parsed, reply_to } = request;
+    pub(super) fn new_job(&mut self, request: IncomingRequest<DynRequest>, forwarded_by: Option<Forwarder>) -> Job {
+        let IncomingRequest { caller, parsed, reply_to } = request;
         let arrival_number = self.leader.wait_list.next_arrival_number();
         let request_id = if forwarded_by.is_some() { None } else { parsed.request_id.as_deref() };
 
@@ -45,7 +45,7 @@ impl Turn<'_> {
             key_fingerprint: request_id.map(|_| fingerprint(&request_key)),
             request_key,
             arrival_number,
-            wait_until: self.now.steady + parsed.wait,
+            wait_until: self.now.monotonic + parsed.wait,
             caller,
             parsed,
             reply_subjects: Vec::from_iter(reply_to),
@@ -69,7 +69,7 @@ impl Turn<'_> {
             self.hold_until_synced(HeldWork::Request(*job));
         }
         let bytes_written = self.leader.writes.open_batch_bytes() - bytes_before;
-        self.leader.ledger_bytes_limiter.spend(&credential, bytes_written as u64, self.now.steady);
+        self.leader.ledger_bytes_limiter.spend(&credential, bytes_written as u64, self.now.monotonic);
         self.finish_step();
     }
 
@@ -89,9 +89,9 @@ impl Turn<'_> {
         }
 
         let spec = job.parsed.spec;
-        let writes_to_ledger = spec.answered == Answered::Once || spec.door.is_some();
+        let writes_to_ledger = spec.reply_mode == ReplyMode::Deduplicated || spec.custom_subject.is_some();
         if writes_to_ledger {
-            self.leader.ledger_bytes_limiter.check(credential, "bytes of ledger", self.now.steady)?;
+            self.leader.ledger_bytes_limiter.check(credential, "bytes of ledger", self.now.monotonic)?;
         }
         Ok(())
     }
@@ -108,7 +108,7 @@ impl Turn<'_> {
             DynOutcome::Reply(reply) => {
                 // Such a reply may confirm a lease or a claim. Only a write that begins after the request proves that
                 // this replica still leads, even if there is nothing to record.
-                if job.parsed.spec.answered != Answered::AtOnce {
+                if job.parsed.spec.reply_mode != ReplyMode::Immediate {
                     self.leader.writes.require_write();
                 }
                 self.answer(job, reply);
@@ -136,9 +136,9 @@ impl Turn<'_> {
             caller: &job.caller,
             request_key: &job.request_key,
             forwarded_by: job.forwarded_by.as_ref().map(|forwarder| forwarder.service),
-            can_wait: job.wait_until > self.now.steady && !self.leader.wait_list.is_full(),
+            can_wait: job.wait_until > self.now.monotonic && !self.leader.wait_list.is_full(),
             crew: &self.core.state.crew,
-            archive: Finished { store: self.index, unstored: &self.leader.unstored_archive },
+            archive: ArchiveIndex { store: self.index, unstored: &self.leader.unstored_archive },
             settings: &self.core.settings,
         };
         let may_refuse = |refusal: &Refusal| job.is_synced || !Crew::could_be_outdated(refusal);
@@ -177,13 +177,13 @@ impl Turn<'_> {
     pub(super) fn add_waiter(&mut self, job: Job, waits_for: WaitsFor) {
         let deadline = match waits_for {
             WaitsFor::Key(_) => job.wait_until,
-            WaitsFor::OtherService => job.wait_until.max(self.now.steady + PENDING_TIMEOUT),
+            WaitsFor::OtherService => job.wait_until.max(self.now.monotonic + PENDING_TIMEOUT),
         };
         self.leader.wait_list.add(Waiter { job, waits_for, deadline });
     }
 
     pub(super) fn end_overdue_waits(&mut self) {
-        while let Some(waiter) = self.leader.wait_list.take_overdue(self.now.steady) {
+        while let Some(waiter) = self.leader.wait_list.take_overdue(self.now.monotonic) {
             match waiter.waits_for {
                 WaitsFor::Key(_) => self.decide_waiter(waiter.job),
                 WaitsFor::OtherService => {
@@ -237,7 +237,7 @@ impl Turn<'_> {
             ReplyBody::Json(json) => Ok(json),
             ReplyBody::Refusal(refusal) => Err(refusal),
             ReplyBody::FromState(render) => {
-                let archive = Finished { store: self.index, unstored: &self.leader.unstored_archive };
+                let archive = ArchiveIndex { store: self.index, unstored: &self.leader.unstored_archive };
                 render(self.service.state(), &archive)
             }
         };
@@ -258,7 +258,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn reply_to_service(&mut self, forwarder: Forwarder, body: String) {
-        let message = Tell::Answer { ticket: forwarder.request_key, reply: body };
+        let message = ServiceMessage::ForwardedReply { request_key: forwarder.request_key, reply: body };
         self.record_entry(Entry::MessageQueued { to: forwarder.service, message });
     }
 

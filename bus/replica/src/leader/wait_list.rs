@@ -8,7 +8,7 @@ use std::{
 use crewbus_protocol::Name;
 
 use super::job::Job;
-use crate::counter::Tally;
+use crate::counter::Counter;
 
 /// Beyond this many waiters, a request is decided as if its caller could not wait.
 const MAX_WAITERS: usize = 100_000;
@@ -34,7 +34,7 @@ pub(super) struct WaitList {
     by_wait_key: BTreeMap<(String, u64), String>,
     /// Deadlines, each with its request key.
     deadlines: BTreeSet<(Duration, String)>,
-    count_by_credential: Tally<Name>,
+    count_by_credential: Counter<Name>,
     last_arrival_number: u64,
 }
 
@@ -53,7 +53,7 @@ impl WaitList {
     }
 
     pub fn count_for(&self, credential: &Name) -> usize {
-        self.count_by_credential.of(credential)
+        self.count_by_credential.count(credential)
     }
 
     pub fn get(&self, request_key: &str) -> Option<&Waiter> {
@@ -62,7 +62,7 @@ impl WaitList {
 
     pub fn add(&mut self, waiter: Waiter) {
         let job = &waiter.job;
-        self.count_by_credential.add(job.caller.credential());
+        self.count_by_credential.increment(job.caller.credential());
         if let WaitsFor::Key(key) = &waiter.waits_for {
             self.by_wait_key.insert((key.clone(), job.arrival_number), job.request_key.clone());
         }
@@ -72,7 +72,7 @@ impl WaitList {
 
     pub fn take(&mut self, request_key: &str) -> Option<Waiter> {
         let (request_key, waiter) = self.waiters.remove_entry(request_key)?;
-        self.count_by_credential.remove(waiter.job.caller.credential());
+        self.count_by_credential.decrement(waiter.job.caller.credential());
         self.deadlines.remove(&(waiter.deadline, request_key));
         if let WaitsFor::Key(key) = &waiter.waits_for {
             self.by_wait_key.remove(&(key.clone(), waiter.job.arrival_number));

@@ -10,8 +10,8 @@ use super::{
     write_queue::{InFlightWrite, WriteStage},
 };
 use crate::{
-    io::{Output, Written},
-    record::{FORMAT, Record, Stored},
+    io::{Output, WriteResult},
+    record::{FORMAT, Record, StoredRecord},
     snapshot,
     standby::Vacancy,
     time::Now,
@@ -31,7 +31,7 @@ impl Turn<'_> {
             self.leader.writes.in_flight = Some(self.prepare_write());
         }
         let Some(write) = &mut self.leader.writes.in_flight else { return };
-        let is_due = matches!(write.stage, WriteStage::SendAt(at) if at <= self.now.steady);
+        let is_due = matches!(write.stage, WriteStage::SendAt(at) if at <= self.now.monotonic);
         if !is_due {
             return;
         }
@@ -51,7 +51,7 @@ impl Turn<'_> {
             self.record_acks();
         }
         let batch = self.leader.writes.batches.pop_front().expect("the caller checked that there is a batch");
-        self.leader.writes.last_batch_bytes = batch.bytes().min(self.core.settings.batch_bytes);
+        self.leader.writes.last_batch_bytes = batch.bytes().min(self.core.settings.max_batch_bytes);
 
         // Now it is known which record these answers will follow.
         for answer in &batch.answers {
@@ -93,7 +93,7 @@ impl Turn<'_> {
     fn state_if_snapshot_due(&self, uncounted_bytes: usize) -> Option<Box<RawValue>> {
         let head = &self.core.head;
         let threshold =
-            self.core.settings.snapshot_bytes.max(RECORD_BYTES_PER_SNAPSHOT_BYTE * head.last_snapshot_bytes);
+            self.core.settings.snapshot_after_bytes.max(RECORD_BYTES_PER_SNAPSHOT_BYTE * head.last_snapshot_bytes);
         let is_due = head.bytes_since_snapshot + uncounted_bytes > threshold;
         // The state in memory matches that record only if nothing has been decided since.
         if is_due && self.leader.writes.batches.iter().all(Batch::is_empty) {
@@ -102,21 +102,21 @@ impl Turn<'_> {
         None
     }
 
-    pub(super) fn receive_write_result(&mut self, write_id: u64, result: Written) -> Option<Lost> {
+    pub(super) fn receive_write_result(&mut self, write_id: u64, result: WriteResult) -> Option<Lost> {
         let write = self.leader.writes.in_flight.as_mut()?;
         if write.stage != WriteStage::Sent(write_id) {
             return None;
         }
         match result {
-            Written::At(seq) => self.commit(seq),
+            WriteResult::StoredAt(seq) => self.commit(seq),
             // A barrier stores no record, so the record that it conflicts with is another leader's.
-            Written::Conflict if write.record_json.is_none() => return Some(Lost::Leadership),
-            Written::Conflict => {
+            WriteResult::Conflict if write.record_json.is_none() => return Some(Lost::Leadership),
+            WriteResult::Conflict => {
                 write.stage = WriteStage::CheckingConflict(self.core.start_read_after_head());
                 self.log_conflict();
             }
-            Written::Unknown => self.retry_write_after(RETRY_DELAY, "the broker did not confirm it"),
-            Written::Refused(why) => {
+            WriteResult::Unknown => self.retry_write_after(RETRY_DELAY, "the broker did not confirm it"),
+            WriteResult::Refused(why) => {
                 self.retry_write_after(RETRY_DELAY_AFTER_REFUSAL, &why);
                 self.leader.writes.broker_refusal = Some(why);
             }
@@ -136,7 +136,7 @@ impl Turn<'_> {
     }
 
     /// Takes the records that were read after a conflict. The first is either this write or a rival's.
-    pub(super) fn receive_conflict_check(&mut self, result: Result<Vec<Stored>, String>) -> Option<Lost> {
+    pub(super) fn receive_conflict_check(&mut self, result: Result<Vec<StoredRecord>, String>) -> Option<Lost> {
         let write = self.leader.writes.in_flight.as_ref()?;
         match result.as_deref() {
             Ok([next, ..]) if write.record_json.as_ref() == Some(&next.text) => self.commit(next.seq),
@@ -150,7 +150,7 @@ impl Turn<'_> {
 
     fn retry_write_after(&mut self, delay: Duration, why: &str) {
         let write = self.leader.writes.in_flight.as_mut().expect("the caller checked that a write is in flight");
-        write.stage = WriteStage::SendAt(self.now.steady + delay);
+        write.stage = WriteStage::SendAt(self.now.monotonic + delay);
         write.failed_tries = write.failed_tries.saturating_add(1);
 
         let service = self.core.info.name;
@@ -188,7 +188,7 @@ impl Turn<'_> {
         }
         batch.release(self.core.info.name, seq, &mut self.core.outputs);
         if record_json.is_some() {
-            self.core.outputs.push(Output::Stored(seq));
+            self.core.outputs.push(Output::RecordStored(seq));
         }
         if let Some(state) = snapshot_state {
             self.core.save_snapshot(state);
@@ -197,7 +197,7 @@ impl Turn<'_> {
 
     /// Takes a successful write as proof of leadership, unless it was late or was interrupted.
     fn update_proof(&mut self, began_at: Now, interruptions_at_start: u64) {
-        let elapsed = self.now.steady - began_at.steady;
+        let elapsed = self.now.monotonic - began_at.monotonic;
         if elapsed > LATE_WRITE_THRESHOLD {
             self.log_late_write(elapsed);
             self.leader.writes.require_new_proof();
@@ -248,7 +248,7 @@ impl Turn<'_> {
                     items.push(item);
                 }
             }
-            self.core.outputs.push(Output::Finished { seq, items });
+            self.core.outputs.push(Output::Archive { seq, items });
         }
 
         // This beacon goes out before the replies, so followers learn of an update before the caller who caused it can

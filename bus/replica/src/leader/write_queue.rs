@@ -137,7 +137,7 @@ impl WriteQueue {
             return Some(format!("the broker will not store the ledger ({why}); work resumes when that is fixed"));
         }
         if let Some(write) = &self.in_flight
-            && now.steady > write.began_at.steady + STUCK_WRITE_TIMEOUT
+            && now.monotonic > write.began_at.monotonic + STUCK_WRITE_TIMEOUT
         {
             return Some(
                 "the broker is not storing the ledger: its disk may be full, or most of its nodes down".into(),

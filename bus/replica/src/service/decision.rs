@@ -4,8 +4,8 @@ use std::{borrow::Cow, ops::Range};
 
 use crewbus_protocol::{
     Name, ServiceName,
-    between::{Caller, Tell},
-    subject::Outbound,
+    service_message::{Caller, ServiceMessage},
+    subject::OutboundSubject,
 };
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use super::reply::DynReply;
 use crate::{
     archive::ArchivedItem,
     json::append_json,
-    record::{Entry, Fact},
+    record::{Entry, RecordedEvent},
 };
 
 /// Room for a typical event, so that the buffer seldom has to grow.
@@ -31,7 +31,7 @@ pub(crate) struct Decision {
     pub archived: Vec<ArchivedItem>,
     pub wake_keys: Vec<Cow<'static, str>>,
     /// Subjects, each with a body to publish there.
-    pub publications: Vec<(Outbound, String)>,
+    pub publications: Vec<(OutboundSubject, String)>,
     /// The keys of pending requests, each with how it ends.
     pub resolutions: Vec<(String, Resolution)>,
 }
@@ -56,7 +56,7 @@ impl Decision {
         append(&mut self.wake_keys, wake_keys);
     }
 
-    pub fn send_message(&mut self, to: ServiceName, message: Tell) {
+    pub fn send_message(&mut self, to: ServiceName, message: ServiceMessage) {
         self.entries.push(Entry::MessageQueued { to, message });
     }
 
@@ -65,7 +65,7 @@ impl Decision {
     pub fn add_traces(&mut self, caller: &Caller) {
         let mut first_trace = None;
         for entry in &mut self.entries {
-            let Entry::Fact(Fact { trace, .. }) = entry else { continue };
+            let Entry::Event(RecordedEvent { trace, .. }) = entry else { continue };
             if trace.is_none() {
                 trace.clone_from(&caller.trace);
             }
@@ -77,7 +77,7 @@ impl Decision {
         let Some(trace) = first_trace else { return };
         for entry in &mut self.entries {
             if let Entry::MessageQueued { message, .. } = entry {
-                *message = Tell::Traced { trace: trace.clone(), tell: Box::new(message.clone()) };
+                *message = ServiceMessage::Traced { trace: trace.clone(), message: Box::new(message.clone()) };
             }
         }
     }

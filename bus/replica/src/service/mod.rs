@@ -5,11 +5,12 @@ mod decision;
 mod effects;
 mod reply;
 
+use crewbus_protocol::ServiceEvent;
 use crewbus_protocol::{
     Fence, Refusal, ServiceName, Timestamp,
-    between::{Caller, News, Tell},
     limits::Quotas,
-    verb::Requests,
+    service_message::{AgentUpdate, Caller, ServiceMessage},
+    verb::ServiceRequest,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -23,12 +24,12 @@ pub use self::{
     reply::{Outcome, Reply},
 };
 use crate::{
-    archive::Finished,
+    archive::ArchiveIndex,
     crew::Crew,
     migration::{Migration, REPLICA_MIGRATIONS},
     time::Now,
-    timers::{Timers, When},
-    version::Version,
+    timers::{Deadline, Timers},
+    version::StateVersion,
 };
 
 /// A service's state and its rules.
@@ -42,18 +43,18 @@ pub trait Service: Default + PartialEq + Serialize + DeserializeOwned + Send + '
     /// The services whose agent updates fill [`Context::crew`].
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry];
     /// Whether `apply` ever calls [`Effects::archive`].
-    const FINISHES: bool = false;
+    const ARCHIVES: bool = false;
     /// The steps that bring saved state and archived items from version 1 to today's, oldest first. Adding one raises
     /// the version.
     const MIGRATIONS: &'static [Migration] = &[];
 
-    type Request: Requests + Send;
+    type Request: ServiceRequest + Send;
     /// It must serialise as an object whose first field is its `kind`.
-    type Event: Serialize + DeserializeOwned + Send;
+    type Event: ServiceEvent + Send;
     /// Identifies a timer.
     type Timer: Ord + Clone + Send;
     /// What a leader knows and does not record. It starts empty at each takeover.
-    type Memory: Default + Send;
+    type LeaderMemory: Default + Send;
 
     /// Answers a request. After an `Err`, nothing that was recorded or sent through `cx` takes effect.
     fn decide(&self, request: &Self::Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal>;
@@ -65,12 +66,12 @@ pub trait Service: Default + PartialEq + Serialize + DeserializeOwned + Send + '
     fn apply(&mut self, event: &Self::Event, at: Timestamp, effects: &mut Effects<Self::Timer>);
 
     /// The timers that a new leader must start.
-    fn timers(&self) -> Vec<(Self::Timer, When)> {
+    fn timers_at_takeover(&self) -> Vec<(Self::Timer, Deadline)> {
         Vec::new()
     }
 
     /// Rebuilds the fields that a snapshot leaves out.
-    fn reindex(&mut self) {}
+    fn rebuild_indexes(&mut self) {}
 
     /// The trace that an event belongs to, if that is not the trace of the request that caused it.
     fn trace_of(&self, _event: &Self::Event) -> Option<&String> {
@@ -78,7 +79,7 @@ pub trait Service: Default + PartialEq + Serialize + DeserializeOwned + Send + '
     }
 
     /// Whether the lease or claim that was named in [`Reply::with_grant`] is still held.
-    fn still_grants(&self, _fence: Fence) -> bool {
+    fn is_grant_valid(&self, _fence: Fence) -> bool {
         true
     }
 }
@@ -88,9 +89,9 @@ pub enum Cause<Timer> {
     /// A timer has fired.
     Timer(Timer),
     /// Another service has sent a message.
-    Told(Tell),
+    Message(ServiceMessage),
     /// A followed service has announced an update. [`Context::crew`] includes it already.
-    News(News),
+    AgentUpdate(AgentUpdate),
     /// The request with this key has been answered after an [`Outcome::Wait`].
     WaitEnded(String),
 }
@@ -101,14 +102,14 @@ pub struct Context<'a, S: Service> {
     /// Who sent the request. In `react`, it is the service itself.
     pub caller: &'a Caller,
     /// Identifies the request. A repeat has the same key. In `react`, it is empty.
-    pub ticket: &'a str,
+    pub request_key: &'a str,
     /// The service that forwarded the request, if one did.
-    pub asked_by: Option<ServiceName>,
+    pub forwarded_by: Option<ServiceName>,
     /// Whether the decision may be [`Outcome::Wait`].
     pub can_wait: bool,
     pub crew: &'a Crew,
-    pub finished: Finished<'a>,
-    pub memory: &'a mut S::Memory,
+    pub archive: ArchiveIndex<'a>,
+    pub memory: &'a mut S::LeaderMemory,
     pub quotas: &'a Quotas,
     /// The URL at which outsiders reach the gateway, if this process knows it.
     pub gateway_url: Option<&'a str>,
@@ -131,16 +132,16 @@ pub(crate) struct ServiceInfo {
 
 impl ServiceInfo {
     pub fn of<S: Service>() -> Self {
-        Self { name: S::NAME, follows: S::FOLLOWS, archives: S::FINISHES, migrations: S::MIGRATIONS }
+        Self { name: S::NAME, follows: S::FOLLOWS, archives: S::ARCHIVES, migrations: S::MIGRATIONS }
     }
 
     /// The version in which this build saves the service.
-    pub fn version(&self) -> Version {
-        Version { replica: REPLICA_MIGRATIONS.len() + 1, service: self.migrations.len() + 1 }
+    pub fn version(&self) -> StateVersion {
+        StateVersion { replica: REPLICA_MIGRATIONS.len() + 1, service: self.migrations.len() + 1 }
     }
 }
 
-impl Version {
+impl StateVersion {
     /// The version in which this build saves `S`.
     pub fn of<S: Service>() -> Self {
         ServiceInfo::of::<S>().version()

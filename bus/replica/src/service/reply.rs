@@ -2,10 +2,10 @@
 
 use std::{any::Any, marker::PhantomData};
 
-use crewbus_protocol::{Fence, Refusal, error::success};
+use crewbus_protocol::{Fence, Refusal, error::success_reply};
 use serde::Serialize;
 
-use crate::archive::Finished;
+use crate::archive::ArchiveIndex;
 
 /// What becomes of a request to the service `S`.
 pub enum Outcome<S> {
@@ -39,7 +39,7 @@ pub(crate) struct DynReply {
 }
 
 /// Makes a reply's JSON from the service's state and its archive.
-type RenderReply = Box<dyn FnOnce(&dyn Any, &Finished) -> Result<String, Refusal>>;
+type RenderReply = Box<dyn FnOnce(&dyn Any, &ArchiveIndex) -> Result<String, Refusal>>;
 
 pub(crate) enum ReplyBody {
     Json(String),
@@ -50,20 +50,20 @@ pub(crate) enum ReplyBody {
 
 impl<S: 'static> Reply<S> {
     /// A successful reply with this result.
-    pub fn of(result: &impl Serialize) -> Self {
-        Self::new(ReplyBody::Json(success(result)))
+    pub fn success(result: &impl Serialize) -> Self {
+        Self::new(ReplyBody::Json(success_reply(result)))
     }
 
     /// A reply that is read from the state after this decision's events have been applied.
-    pub fn after<T: Serialize>(read: impl FnOnce(&S, &Finished) -> Result<T, Refusal> + 'static) -> Self {
-        Self::rendered(move |service, archive| {
+    pub fn from_state<T: Serialize>(read: impl FnOnce(&S, &ArchiveIndex) -> Result<T, Refusal> + 'static) -> Self {
+        Self::json_from_state(move |service, archive| {
             let result = read(service, archive)?;
-            Ok(success(&result))
+            Ok(success_reply(&result))
         })
     }
 
     /// Like [`Self::from_state`], for a result that borrows from the state and so must make its own JSON.
-    pub fn rendered(render: impl FnOnce(&S, &Finished) -> Result<String, Refusal> + 'static) -> Self {
+    pub fn json_from_state(render: impl FnOnce(&S, &ArchiveIndex) -> Result<String, Refusal> + 'static) -> Self {
         Self::new(ReplyBody::FromState(Box::new(move |service, archive| {
             let service = service.downcast_ref().expect("a reply is rendered with the service that made it");
             render(service, archive)
@@ -77,7 +77,7 @@ impl<S: 'static> Reply<S> {
 
     /// Marks the reply as granting a lease or a claim. Once that has ended, a repeat of the request gets `stale_fence`
     /// instead of this reply. See [`crate::Service::is_grant_valid`].
-    pub fn granting(mut self, fence: Fence) -> Self {
+    pub fn with_grant(mut self, fence: Fence) -> Self {
         self.inner.grant = Some(fence);
         self
     }

@@ -13,7 +13,7 @@ pub fn about_usage(event: usage::Event) -> Option<String> {
         BudgetRemoved { id } => format!("removed the budget {id}"),
         BudgetWarning { budget } => format!("has a budget nearly spent: {budget}"),
         BudgetExceeded { budget } => format!("has a budget spent: {budget}"),
-        BudgetBlind { id } => format!("has tokens with no price, which the budget {id} cannot see"),
+        BudgetHasUnpricedTokens { id } => format!("has tokens with no price, which the budget {id} cannot see"),
         UsageCounted { .. } | MeterRead { .. } | ChannelsReset { .. } | ClockSet { .. } | BudgetEnforced { .. } => {
             return None;
         }

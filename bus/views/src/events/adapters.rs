@@ -11,7 +11,10 @@ pub fn about_a2a(event: a2a::Event) -> Option<String> {
         RemoteAdded { remote } => format!("is the A2A agent at {}", remote.address.url),
         RemoteRemoved { .. } => "is no longer a remote A2A agent".to_owned(),
         AgentExposed { exposed, .. } => format!("{} an A2A card", if exposed { "has" } else { "no longer has" }),
-        ErrandTracked { task_id, errand: Some(a2a::Errand { sending: None, remote_task_id: Some(theirs), .. }) } => {
+        OutboundTaskUpdated {
+            task_id,
+            outbound_task: Some(a2a::OutboundTask { sending: None, remote_task_id: Some(theirs), .. }),
+        } => {
             format!("has {task_id} as its own task {}", first_line(&theirs))
         }
         // Delegation's own events tell of a caller's task.
@@ -22,16 +25,16 @@ pub fn about_a2a(event: a2a::Event) -> Option<String> {
 pub fn about_floor(event: ofp::Event) -> Option<String> {
     use ofp::Event::*;
     Some(match event {
-        OutsiderAdded { outsider } => format!("is the Open Floor agent at {}", outsider.address.url),
-        OutsiderRemoved { .. } => "is no longer an Open Floor agent".to_owned(),
+        ExternalAgentAdded { agent: outsider } => format!("is the Open Floor agent at {}", outsider.address.url),
+        ExternalAgentRemoved { .. } => "is no longer an Open Floor agent".to_owned(),
         FloorOpened { conversation } => {
             let source = conversation.source.map(|source| format!(" for {}", source.task_id)).unwrap_or_default();
             format!("opened the conversation {}{source}", conversation.id)
         }
-        FloorHeard { id, moves, .. } => {
-            format!("in {id} {}", joined(moves.iter().map(|said| first_line(&said.deed()))))
+        FloorEventsQueued { id, events: moves, .. } => {
+            format!("in {id} {}", joined(moves.iter().map(|said| first_line(&said.describe()))))
         }
-        FloorMoved { id, ahead: Some(said), .. } => format!("in {id} {}", first_line(&said.deed())),
+        FloorLineAdded { id, ahead: Some(said), .. } => format!("in {id} {}", first_line(&said.describe())),
         FloorClosed { id, reason } => format!("closed {id}, since {reason}"),
         _ => return None,
     })

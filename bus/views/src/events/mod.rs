@@ -4,17 +4,17 @@ mod accounts;
 mod adapters;
 mod models;
 
+use crewbus_protocol::ServiceEvent;
 use crewbus_protocol::{
     ServiceName, access,
     asp::{AspEvent, EventType},
-    count, delegation, escalation, lease,
+    delegation, escalation, lease,
     ledger::LoggedEvent,
-    mail, memory, registry,
-    resource::listed,
+    mail, memory, pluralize, registry,
+    resource::summarize_resources,
     shorten, status,
-    task::{Attempt, Outcome},
+    task::{Attempt, AttemptOutcome},
 };
-use serde::de::DeserializeOwned;
 
 use crate::text::joined;
 
@@ -44,8 +44,8 @@ pub fn describe_event(event: &LoggedEvent) -> Option<String> {
     .unwrap_or_else(|| Some(event.kind.clone()))
 }
 
-pub fn typed_event<E: DeserializeOwned>(event: &LoggedEvent) -> Option<E> {
-    serde_json::from_value(serde_json::to_value(event).ok()?).ok()
+pub fn typed_event<E: ServiceEvent>(event: &LoggedEvent) -> Option<E> {
+    E::from_json(&serde_json::to_string(event).ok()?).ok()
 }
 
 fn first_line(text: &str) -> String {
@@ -82,26 +82,30 @@ fn about_registry(event: registry::Event) -> Option<String> {
         registry::Event::AgentScheduled { .. } => "is due, by its schedule".to_owned(),
         registry::Event::ThresholdsSet { .. } => "changed the thresholds of liveness and trust".to_owned(),
         registry::Event::SkillPublished { skill } => format!("published the skill {}", skill.slug),
-        registry::Event::BeatSkipped { .. }
+        registry::Event::ScheduledRunSkipped { .. }
         | registry::Event::AgentCalibrated { .. }
         | registry::Event::AgentSeen { .. } => return None,
     })
 }
 
 fn about_lease(event: lease::Event) -> Option<String> {
-    use lease::{Ending, Event::*};
+    use lease::{EndReason, Event::*};
     Some(match event {
         LeaseGranted { lease } => {
-            format!("leased {} for {}", listed(&lease.resources), crate::text::lease_term(&lease))
+            format!("leased {} for {}", summarize_resources(&lease.resources), crate::text::lease_term(&lease))
         }
-        LeaseGrew { resources, .. } => format!("also leased {}", listed(&resources)),
+        LeaseGrew { resources, .. } => format!("also leased {}", summarize_resources(&resources)),
         LeaseExtended { fence, ttl_ms } => format!("lengthened lease {fence} to {ttl_ms} ms"),
         LeaseRevoked { fence, reason } => format!("can no longer renew lease {fence}: {reason}"),
-        LeaseReleased { resources, how: Ending::Left, .. } => format!("left {} unmerged", listed(&resources)),
-        LeaseReleased { resources, how: Ending::Forced, .. } => format!("was made to give up {}", listed(&resources)),
-        LeaseReleased { resources, .. } => format!("released {}", listed(&resources)),
-        LeaseExpired { resources, .. } => format!("let its lease on {} run out", listed(&resources)),
-        LeaseWaitBegan { waiter, .. } => format!("waits in line for {}", listed(&waiter.resources)),
+        LeaseReleased { resources, how: EndReason::Left, .. } => {
+            format!("left {} unmerged", summarize_resources(&resources))
+        }
+        LeaseReleased { resources, how: EndReason::Forced, .. } => {
+            format!("was made to give up {}", summarize_resources(&resources))
+        }
+        LeaseReleased { resources, .. } => format!("released {}", summarize_resources(&resources)),
+        LeaseExpired { resources, .. } => format!("let its lease on {} run out", summarize_resources(&resources)),
+        LeaseWaitBegan { waiter, .. } => format!("waits in line for {}", summarize_resources(&waiter.resources)),
         LeaseWaitEnded { granted: false, .. } => "left the line".to_owned(),
         PolicySet { policy } => format!("made {} {}", policy.entity_class, policy.policy),
         EntityWritten { entity, revision, .. } => format!("wrote revision {revision} of {entity}"),
@@ -144,9 +148,9 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskSubmitted { task_id, commit, .. } => {
             format!("submitted {task_id}{}", commit.map(|commit| format!(" as {}", commit.short())).unwrap_or_default())
         }
-        TaskGrew { task_id, files } => format!("added {} to {task_id}", listed(&files)),
+        TaskFilesAdded { task_id, files } => format!("added {} to {task_id}", summarize_resources(&files)),
         TaskReverted { task_id, .. } => format!("took {task_id} out again"),
-        WorkerBenched { output, .. } => format!("keeps failing in the same way: {}", first_line(&output)),
+        CircuitBreakerOpened { output, .. } => format!("keeps failing in the same way: {}", first_line(&output)),
         BaseFollowed { merge, .. } => {
             format!("followed the base branch; crew/integration is at {}", merge.commit.short())
         }
@@ -157,17 +161,17 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", first_line(&evidence)),
         TaskAttemptEnded { task_id, attempt: Attempt { outcome, output, .. } } => {
             let what = match outcome {
-                Outcome::Passed => format!("had its work on {task_id} verified"),
-                Outcome::Rejected => format!("was sent back on {task_id}"),
-                Outcome::Failed => format!("failed at {task_id}"),
-                Outcome::Lost => format!("lost {task_id}"),
-                Outcome::Blocked | Outcome::Released => format!("put {task_id} down, using no attempt"),
-                Outcome::Returned => format!("got {task_id} back, using no attempt"),
-                Outcome::Hindered => {
+                AttemptOutcome::Passed => format!("had its work on {task_id} verified"),
+                AttemptOutcome::Rejected => format!("was sent back on {task_id}"),
+                AttemptOutcome::Failed => format!("failed at {task_id}"),
+                AttemptOutcome::Lost => format!("lost {task_id}"),
+                AttemptOutcome::Blocked | AttemptOutcome::Released => format!("put {task_id} down, using no attempt"),
+                AttemptOutcome::Returned => format!("got {task_id} back, using no attempt"),
+                AttemptOutcome::HarnessBlocked => {
                     format!("needs a person before it can go on with {task_id}, which uses no attempt")
                 }
-                Outcome::SetupFailed => format!("could not set up for {task_id}, which uses no attempt"),
-                Outcome::Canceled | Outcome::Taken => format!("was taken off {task_id}"),
+                AttemptOutcome::SetupFailed => format!("could not set up for {task_id}, which uses no attempt"),
+                AttemptOutcome::Canceled | AttemptOutcome::TakenOver => format!("was taken off {task_id}"),
             };
             what + &because(Some(&output))
         }
@@ -188,9 +192,9 @@ fn about_task(event: delegation::Event) -> Option<String> {
         TaskReserved { .. }
         | TaskUnreserved { .. }
         | TaskFilesFreed { .. }
-        | TaskKept { .. }
+        | TaskKeptForAuthor { .. }
         | WorkerFailed { .. }
-        | WorkerUnbenched { .. }
+        | CircuitBreakerReset { .. }
         | TaskBlocked { .. }
         | HoldingBegan { .. }
         | HoldingEnded { .. }
@@ -208,9 +212,9 @@ fn about_mail(event: mail::Event) -> Option<String> {
             message.message_type,
             because(message.payload.summary.as_deref())
         ),
-        mail::Event::MessagesRead { message_ids, .. } => format!("read {}", count(message_ids.len(), "message")),
+        mail::Event::MessagesRead { message_ids, .. } => format!("read {}", pluralize(message_ids.len(), "message")),
         mail::Event::MessagesLapsed { message_ids, .. } => {
-            format!("ended the run that {} had waited for", count(message_ids.len(), "message"))
+            format!("ended the run that {} had waited for", pluralize(message_ids.len(), "message"))
         }
         mail::Event::MessageOverdue { unread_by, .. } => {
             format!("has an urgent message that {} has not read", joined(unread_by))
@@ -246,9 +250,9 @@ fn about_escalation(event: escalation::Event) -> Option<String> {
         EscalationUsed { escalation } => format!("used the decision on {}", escalation.question.short_id()),
         EscalationPending { .. }
         | EscalationClosing { .. }
-        | EscalationStepped { .. }
+        | EscalationStepFinished { .. }
         | EscalationSettled { .. }
-        | EscalationNoticed { .. } => return None,
+        | EscalationNotified { .. } => return None,
     })
 }
 
@@ -294,7 +298,10 @@ fn about_status(event: status::Event) -> Option<String> {
         // Delegation's own events tell of the bus's tasks.
         status::Event::StatusChanged { reporter, event }
             if reporter.is_service()
-                && event.text("contextId").zip(event.text("taskId")).is_some_and(|(bus, own)| own.starts_with(bus)) =>
+                && event
+                    .string_field("contextId")
+                    .zip(event.string_field("taskId"))
+                    .is_some_and(|(bus, own)| own.starts_with(bus)) =>
         {
             return None;
         }
@@ -309,7 +316,7 @@ fn about_status(event: status::Event) -> Option<String> {
         | status::Event::AgentForgotten { .. }
         | status::Event::TelemetryCounted { .. } => return None,
     };
-    let field = |name| event.text(name).unwrap_or_default();
+    let field = |name| event.string_field(name).unwrap_or_default();
     let AspEvent { event_type, reason, .. } = &event;
     let what = match event_type {
         EventType::Register => "came online".to_owned(),
@@ -320,7 +327,7 @@ fn about_status(event: status::Event) -> Option<String> {
             return None;
         }
         EventType::Heartbeat => {
-            format!("is {}", joined(["lifecycle", "health"].iter().filter_map(|name| event.text(name))))
+            format!("is {}", joined(["lifecycle", "health"].iter().filter_map(|name| event.string_field(name))))
         }
         EventType::FloorChange => format!("has the floor state {} in {}", field("to"), field("conversationId")),
         EventType::StateChange if field("dimension") == "task" => {

@@ -1,6 +1,6 @@
 //! The events of prompts, evals and calls to models, in words.
 
-use crewbus_protocol::{conversation, count, eval, prompts};
+use crewbus_protocol::{conversation, eval, pluralize, prompts};
 
 use super::first_line;
 
@@ -19,7 +19,7 @@ pub fn about_eval(event: eval::Event) -> Option<String> {
     use eval::Event::*;
     Some(match event {
         EvalStarted { run_id, start, .. } => {
-            format!("began run {run_id} of {}, with {}", first_line(&start.suite), count(start.cases.len(), "case"))
+            format!("began run {run_id} of {}, with {}", first_line(&start.suite), pluralize(start.cases.len(), "case"))
         }
         EvalRun { run, .. } => {
             format!("{} run {}: {}", if run.gate_passed { "passed" } else { "did not pass" }, run.run_id, run.verdict)

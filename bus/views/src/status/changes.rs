@@ -28,7 +28,7 @@ impl Changes {
     /// It begins `recent` of the ledger's messages before now.
     pub async fn follow(client: &Client, recent: u64) -> Result<Self, Refusal> {
         let (heartbeats, mut read) =
-            (client.listen_to_status().await?.map(drop).boxed(), Read { recent: Some(recent), ..Read::default() });
+            (client.subscribe_to_status().await?.map(drop).boxed(), Read { recent: Some(recent), ..Read::default() });
         if recent == 0 {
             read.cursor = Some(client.call(&read).await?.cursor);
         }

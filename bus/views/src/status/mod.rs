@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, Refusal,
-    delegation::{Board, Card, Flaky, Watch},
+    delegation::{Board, FlakyCheck, TaskSummary, WatchBoard},
     entity::ListPolicies,
     lease::{self, Lease, Leases, Waiter},
     mail::{Conflict, Summary},
@@ -28,12 +28,12 @@ use crate::questions::{OpenQuestion, open_questions};
 pub struct Status {
     pub needs_you: Vec<Need>,
     pub warnings: Vec<String>,
-    pub flaky: Vec<Flaky>,
+    pub flaky: Vec<FlakyCheck>,
     pub tasks: BTreeMap<TaskState, usize>,
     /// Those who most need attention come first.
     pub agents: Vec<Snapshot>,
     pub paused: Vec<Name>,
-    pub claimed: Vec<Card>,
+    pub claimed: Vec<TaskSummary>,
     pub leases: Vec<Lease>,
     pub waiters: Vec<Waiter>,
     pub unread: BTreeMap<Name, usize>,
@@ -42,19 +42,19 @@ pub struct Status {
     #[serde(skip)]
     pub questions: Vec<OpenQuestion>,
     #[serde(skip)]
-    pub to_review: Vec<Card>,
+    pub to_review: Vec<TaskSummary>,
     #[serde(skip)]
     pub registered: Vec<Name>,
 }
 
 pub async fn gather(client: &Client) -> Result<Status, Refusal> {
-    let (whole_board, all_leases) = (Watch::default(), lease::List::default());
+    let (whole_board, all_leases) = (WatchBoard::default(), lease::List::default());
     let (board, questions, policies, mut agents, registered, mail, Leases { leases, waiters, .. }) = tokio::try_join!(
         client.call(&whole_board),
         open_questions(client),
         client.call(&ListPolicies {}),
-        client.all(|cursor| status::List { cursor }),
-        client.all(|cursor| registry::List { cursor }),
+        client.list_all(|cursor| status::List { cursor }),
+        client.list_all(|cursor| registry::List { cursor }),
         client.call(&Summary {}),
         client.call(&all_leases),
     )?;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crewbus_protocol::capability::{JUDGE_CAPABILITY, WORK_CAPABILITY};
 use crewbus_protocol::{
-    Name, count,
-    delegation::{Board, Card},
+    Name,
+    delegation::{Board, TaskSummary},
     entity::{Policies, Proposal},
     liveness::Liveness,
-    registry, shorten,
+    pluralize, registry, shorten,
     status::Snapshot,
 };
 use serde::Serialize;
@@ -16,9 +17,6 @@ use crate::{
     questions::{OpenQuestion, asked_by},
     text::joined,
 };
-
-const JUDGE: &str = "judge";
-const WORK: &str = "work";
 
 #[derive(Serialize)]
 pub struct Need {
@@ -49,14 +47,14 @@ pub fn needs(items: &[OpenQuestion], board: &Board, policies: &Policies) -> Vec<
             next: format!("crewbus decide {} LABEL", question.short_id()),
         },
     );
-    let task = |kind, card: &Card, verb: &str, flags: &str| Need {
+    let task = |kind, card: &TaskSummary, verb: &str, flags: &str| Need {
         kind,
         id: card.id.to_string(),
         summary: format!("{} ({}): {}", card.id, card.title, card.note.as_deref().unwrap_or_default()),
         next: format!("crewbus task {verb} {}{flags}", quoted(card.id.as_str())),
     };
     let asked_about: BTreeSet<_> = items.iter().flat_map(|item| &item.escalation.question.affects).collect();
-    let is_unasked = |card: &&Card| !asked_about.contains(&card.id);
+    let is_unasked = |card: &&TaskSummary| !asked_about.contains(&card.id);
     let reviews =
         board.to_review.iter().filter(is_unasked).map(|card| task("review", card, "verify", " --pass --evidence TEXT"));
     let stuck = board.stuck.iter().filter(is_unasked).map(|card| match card.is_asking {
@@ -89,7 +87,7 @@ pub fn warnings(board: &Board, agents: &[Snapshot], paused: &[Name]) -> Vec<Stri
     let lacks = |capability: &str| !live.iter().any(|agent| agent.capabilities.iter().any(|own| own == capability));
     let is_away = |name: &&Name| !name.is_chief() && !live.iter().any(|agent| agent.agent_id == name.as_str());
     let mut warnings = Vec::new();
-    if board.wants_any_worker && lacks(WORK) {
+    if board.wants_any_worker && lacks(WORK_CAPABILITY) {
         let cure = if paused.is_empty() {
             "`crewbus start`, or `crewbus work NAME -- COMMAND`"
         } else {
@@ -100,10 +98,10 @@ pub fn warnings(board: &Board, agents: &[Snapshot], paused: &[Name]) -> Vec<Stri
     warnings.extend(
         board.wants_workers.iter().filter(is_away).map(|name| format!("a task waits for {name}, who is not live")),
     );
-    if !board.to_judge.is_empty() && lacks(JUDGE) {
+    if !board.to_judge.is_empty() && lacks(JUDGE_CAPABILITY) {
         warnings.push("work is submitted, and no judge is live; run `crewbus start`, or `crewbus judge`".to_owned());
     }
-    let held = count(board.held.len(), "submission");
+    let held = pluralize(board.held.len(), "submission");
     warnings.extend(
         board.red_bases.iter().map(|red| format!("the base is red, which holds {held} until {} mends it", red.id)),
     );

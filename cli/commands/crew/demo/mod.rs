@@ -13,12 +13,12 @@ use crewbus_exec::Interrupts;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Resource, ServiceName,
-    delegation::{Add, List, Tasks, Watch},
+    delegation::{Add, List, Tasks, WatchBoard},
     escalation::{self, Decide, EscalationToChiefAgentic},
     ledger::{LoggedEvent, Read},
     registry,
 };
-use crewbus_repo::INTEGRATION;
+use crewbus_repo::INTEGRATION_BRANCH;
 use crewbus_views::events::{describe_event, typed_event};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -210,21 +210,24 @@ impl Demo<'_> {
 
     async fn show_result(&mut self) -> Result<Tasks> {
         // The branch follows the ledger by a moment.
-        let head =
-            self.chief.call(&Watch { repository: Some(self.stage.repository.clone()), ..Watch::default() }).await?.head;
+        let head = self
+            .chief
+            .call(&WatchBoard { repository: Some(self.stage.repository.clone()), ..WatchBoard::default() })
+            .await?
+            .head;
         let mirrored = async {
-            while self.stage.git.commit(INTEGRATION).await? != head {
+            while self.stage.git.resolve_commit(INTEGRATION_BRANCH).await? != head {
                 sleep(Duration::from_millis(10)).await;
             }
             anyhow::Ok(())
         };
         timeout(STEP, mirrored).await.context("the branch did not move")??;
-        let tasks = self.chief.all(|cursor| List { state: None, cursor }).await?;
-        self.act(&format!("The result is on {INTEGRATION}, and the user's own branch is as it was"))?;
+        let tasks = self.chief.list_all(|cursor| List { state: None, cursor }).await?;
+        self.act(&format!("The result is on {INTEGRATION_BRANCH}, and the user's own branch is as it was"))?;
         let graph = self
             .stage
             .git
-            .run(&["log", "--first-parent", "--format=%h %s%d", "--decorate-refs=refs/heads/main", INTEGRATION])
+            .run(&["log", "--first-parent", "--format=%h %s%d", "--decorate-refs=refs/heads/main", INTEGRATION_BRANCH])
             .await?;
         self.say(&block(&graph, 2))?;
         Ok(Tasks { tasks, cursor: None })

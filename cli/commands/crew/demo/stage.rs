@@ -50,7 +50,7 @@ impl Stage {
             fs::write(path, text)?;
         }
         fs::write(directory.path().join("agent.sh"), include_str!("agent.sh"))?;
-        let git = Git::at(&root).by(&Name::chief());
+        let git = Git::at(&root).with_author(&Name::chief());
         for command in
             [&["init", "--quiet", "--initial-branch=main"][..], &["add", "."], &["commit", "--quiet", "-m", "Begin"]]
         {

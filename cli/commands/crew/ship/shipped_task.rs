@@ -6,7 +6,7 @@ use crewbus_protocol::{Code, Name, TaskId, delegation::Show, task::Commit};
 use crewbus_repo::{Project, ship::IncludedTask};
 use serde::Serialize;
 
-use crate::output::{BOLD, DIM, block, line, listing, paint};
+use crate::output::{BOLD, DIM, block, listing, paint, sanitize_line};
 
 const DIFF_LINES: usize = 200;
 
@@ -40,7 +40,7 @@ pub async fn shipped_tasks(project: &Project, commit: &Commit, client: &Client) 
             verified_by: attempt.verified_by,
             evidence: attempt.output,
         });
-        let whole = project.git.brought_by(&commit, "--patch-with-stat").await?;
+        let whole = project.git.merge_diff(&commit, "--patch-with-stat").await?;
         let mut lines = whole.split_inclusive('\n');
         let diff = lines.by_ref().take(DIFF_LINES).collect();
         tasks.push(ShippedTask { id, title, commit, verdict, diff, lines_left_out: lines.count() });
@@ -50,7 +50,7 @@ pub async fn shipped_tasks(project: &Project, commit: &Commit, client: &Client) 
 
 impl ShippedTask {
     pub fn describe(&self) -> String {
-        let mut lines = vec![paint(BOLD, line(format!("{}: {}", self.id, self.title)))];
+        let mut lines = vec![paint(BOLD, sanitize_line(format!("{}: {}", self.id, self.title)))];
         if let Some(Verdict { agent, verified_by, evidence }) = &self.verdict {
             let judge = verified_by.as_ref().map(|name| format!(", verified by {name}")).unwrap_or_default();
             lines.extend([format!("  by {agent}{judge}"), block(evidence, 4)]);
@@ -59,7 +59,7 @@ impl ShippedTask {
         if self.lines_left_out > 0 {
             lines.push(paint(
                 DIM,
-                line(format!("…and {} more lines: crewbus task diff {}", self.lines_left_out, self.id)),
+                sanitize_line(format!("…and {} more lines: crewbus task diff {}", self.lines_left_out, self.id)),
             ));
         }
         lines.join("\n") + "\n\n"

@@ -10,9 +10,9 @@ use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
-    escalation::{Choice, EscalationState, EscalationToChiefAgentic, EscalationType, Show, Situation, Use},
+    escalation::{Choice, EscalationState, EscalationToChiefAgentic, EscalationType, Show, Situation, UseApproval},
     limits::KIB,
-    line,
+    sanitize_line,
 };
 use uuid::Uuid;
 
@@ -23,7 +23,7 @@ const COMMAND_BYTES: usize = 8 * KIB;
 const REFUSAL_STANDS: TimeDelta = TimeDelta::hours(1);
 
 fn question(id: Uuid, client: &Client, command: &str, directory: &Path, offence: &str) -> EscalationToChiefAgentic {
-    let (me, command) = (client.me().clone(), Secrets::of_environment().redact(command));
+    let (me, command) = (client.me().clone(), Secrets::from_environment().redact(command));
     let impact = format!("It {offence}. It would run once, in {}.", directory.display());
     let situation = Situation { summary: format!("{me} asks to run: {command}"), impact, ..Situation::default() };
     let options = vec![
@@ -41,10 +41,10 @@ async fn standing(client: &Client, command: &str, directory: &Path, offence: &st
             "The Chief has been asked ({short}), and answers with `crewbus decide {short} {APPROVE}` in a terminal of \
              their own. After that, run exactly the same command again. Do not try another way."
         );
-        Some(Code::Forbidden.because(message).with("escalation_id", id))
+        Some(Code::Forbidden.because(message).with_detail("escalation_id", id))
     };
     for n in 0.. {
-        let about = format!("{:?}", (client.me(), client.run(), directory, command, n));
+        let about = format!("{:?}", (client.me(), client.run_id(), directory, command, n));
         let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, about.as_bytes());
         let asked = match client.call(&Show { id: id.to_string() }).await {
             Err(refusal) if refusal.code == Code::NotFound => {
@@ -55,10 +55,10 @@ async fn standing(client: &Client, command: &str, directory: &Path, offence: &st
         match asked.decision {
             None if asked.state == EscalationState::Open => return Ok(not_yet(id)),
             Some(decision) if decision.label == APPROVE && asked.used_at.is_none() => {
-                return client.call(&Use { id: id.to_string() }).await.map(|_| None);
+                return client.call(&UseApproval { id: id.to_string() }).await.map(|_| None);
             }
             Some(decision) if decision.label != APPROVE && Utc::now() - decision.decided_at < REFUSAL_STANDS => {
-                let note = decision.note.map(|note| format!(" ({})", line(note))).unwrap_or_default();
+                let note = decision.note.map(|note| format!(" ({})", sanitize_line(note))).unwrap_or_default();
                 return Ok(Some(Code::Forbidden.because(format!("The Chief refused{note}. Do not try another way."))));
             }
             _ => {}

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use crewbus_exec::shell::commands;
-use crewbus_harness::patched;
+use crewbus_exec::shell::all_commands;
+use crewbus_harness::files_in_patch;
 
 /// Codex also takes a patch as a shell command, perhaps after a `cd`.
 pub fn patched_files(script: &str) -> Vec<PathBuf> {
-    let files = patched(script);
+    let files = files_in_patch(script);
     let mut directory = PathBuf::new();
-    for words in if files.is_empty() { Vec::new() } else { commands(script) } {
+    for words in if files.is_empty() { Vec::new() } else { all_commands(script) } {
         match words[0].as_str() {
             "cd" => directory.extend(words.get(1)),
             "apply_patch" | "applypatch" => return files.iter().map(|file| directory.join(file)).collect(),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crewbus_exec::shell::{self, file_name};
-use crewbus_repo::{Project, blocking};
+use crewbus_repo::{Project, block_on};
 
 /// These move the branch that is checked out.
 const MOVERS: [&str; 7] = ["commit", "merge", "rebase", "pull", "cherry-pick", "revert", "am"];
@@ -32,7 +32,7 @@ impl Checkout {
     async fn at(directory: &Path, start: &Path) -> Option<Self> {
         let at = async |directory| Project::containing(directory).await.ok().flatten();
         let project = at(directory).await.filter(|project| !project.is_slot())?;
-        if !project.attachment().exists() && at(start).await?.common != project.common {
+        if !project.init_record_path().exists() && at(start).await?.common_dir != project.common_dir {
             return None;
         }
         let branch = async |name| project.git.run(&["rev-parse", "--abbrev-ref", name]).await.unwrap_or_default();
@@ -135,7 +135,7 @@ fn find(
 ) -> Option<String> {
     let (mut directory, mut seen) = (directory.to_owned(), HashMap::new());
     let (mut previous, mut earlier) = (directory.clone(), Vec::new());
-    shell::commands(script).iter().find_map(|words| match file_name(&words[0]) {
+    shell::all_commands(script).iter().find_map(|words| match file_name(&words[0]) {
         _ if is_listed(words) => Some("is listed as irreversible in the project's settings".to_owned()),
         "crewbus" => {
             words.iter().take_while(|word| *word != "--").any(|word| word == "--chief").then(|| AS_CHIEF.to_owned())
@@ -157,19 +157,20 @@ fn find(
 
 /// What the script does that takes approval, as the end of "This command …".
 pub fn offence(script: &str, directory: &Path, is_listed: &dyn Fn(&[String]) -> bool) -> Option<String> {
-    find(script, directory, is_listed, |inside| blocking(async || Checkout::at(inside, directory).await))
+    find(script, directory, is_listed, |inside| block_on(async || Checkout::at(inside, directory).await))
 }
 
 #[cfg(test)]
 mod tests {
+    use crewbus_repo::config_values::CommandPattern;
     use proptest::prelude::*;
 
     use super::*;
-    use crewbus_repo::settings::Listed;
 
     /// `/main` has the branch `main` checked out, and anywhere else has `topic`.
     fn offends(script: &str, directory: &str) -> bool {
-        let listed = ["terraform apply", "./deploy.sh prod*"].map(|text| Listed::try_from(text.to_owned()).unwrap());
+        let listed =
+            ["terraform apply", "./deploy.sh prod*"].map(|text| CommandPattern::try_from(text.to_owned()).unwrap());
         let look = |directory: &Path| {
             let current = if directory.ends_with("main") { "main" } else { "topic" }.to_owned();
             Some(Checkout {

@@ -1,6 +1,6 @@
 //! Adding to a settings file, and taking that out again, with the rest of its text left as it is.
 
-use crewbus_local::input::{at_line, json_problem, read_toml};
+use crewbus_local::input::{error_at_line, json_problem, parse_toml};
 use crewbus_protocol::{Code, Refusal};
 use jsonc_parser::{
     ParseOptions,
@@ -45,7 +45,9 @@ pub fn missing(present: &Value, wanted: &Fields, file: &str) -> Result<Fields, R
             }
             (Some(_), Value::Object(_) | Value::Array(_)) => {
                 let shape = if value.is_array() { "a list" } else { "an object" };
-                return Err(Code::Invalid.because(format!("{file}: `{key}` should be {shape}")).with("file", file));
+                return Err(Code::Invalid
+                    .because(format!("{file}: `{key}` should be {shape}"))
+                    .with_detail("file", file));
             }
             (Some(_), _) => None,
         };
@@ -159,12 +161,13 @@ impl Document {
     /// Also gives what it says. Of the harnesses only Gemini CLI allows comments in JSON.
     pub fn parse(text: &str, file: &str) -> Result<(Self, Value), Refusal> {
         if file.ends_with(".toml") {
-            let value = read_toml(text, file)?;
-            return Ok((Self::Toml(text.parse().map_err(|why| at_line(file, 1, why))?), value));
+            let value = parse_toml(text, file)?;
+            return Ok((Self::Toml(text.parse().map_err(|why| error_at_line(file, 1, why))?), value));
         }
         let text = if text.trim().is_empty() { "{}\n" } else { text };
         if !file.contains(".gemini") {
-            serde_json::from_str::<Value>(text).map_err(|error| at_line(file, error.line(), json_problem(&error)))?;
+            serde_json::from_str::<Value>(text)
+                .map_err(|error| error_at_line(file, error.line(), json_problem(&error)))?;
         }
         let options = ParseOptions {
             allow_loose_object_property_names: false,
@@ -173,10 +176,10 @@ impl Document {
             allow_single_quoted_strings: false,
             ..ParseOptions::default()
         };
-        let root =
-            CstRootNode::parse(text, &options).map_err(|error| at_line(file, error.line_display(), error.kind()))?;
+        let root = CstRootNode::parse(text, &options)
+            .map_err(|error| error_at_line(file, error.line_display(), error.kind()))?;
         let value = root.object_value_or_create().and_then(|object| object.to_serde_value());
-        Ok((Self::Json(root), value.ok_or_else(|| at_line(file, 1, "it must hold one JSON object"))?))
+        Ok((Self::Json(root), value.ok_or_else(|| error_at_line(file, 1, "it must hold one JSON object"))?))
     }
 
     /// `fields` are [`missing`] ones.

@@ -15,8 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::GIT_LOCATION_VARIABLES;
-use crewbus_local::home::locked;
-use crewbus_repo::{Project, blocking, git::Git};
+use crewbus_local::files::acquire_lock;
+use crewbus_repo::{Project, block_on, git::Git};
 
 use super::{
     change::{Change, Kind, MAX_FILE_BYTES, read, renamed},
@@ -108,14 +108,14 @@ impl HooksDirectory {
         ensure!(output.status.success(), "cannot find git's hooks: {}", String::from_utf8_lossy(&output.stderr).trim());
         let path = PathBuf::from(String::from_utf8(output.stdout)?.trim_end_matches('\n'));
 
-        let scope = if path.starts_with(&project.common) {
+        let scope = if path.starts_with(&project.common_dir) {
             Scope::Private
         } else if !path.starts_with(worktree) {
             Scope::Shared
         } else {
             let hook = path.join(GitHook::PreCommit.name());
             let is_private = is_awaiting_husky(&path)
-                || blocking(async || {
+                || block_on(async || {
                     Git::at(worktree).succeeds(&["check-ignore", "--quiet", &hook.to_string_lossy()]).await
                 })?;
             if is_private { Scope::Private } else { Scope::Committed }
@@ -125,8 +125,8 @@ impl HooksDirectory {
 
     /// Those of every worktree, and git's default, which was in use before any tool set `core.hooksPath`.
     pub fn all(project: &Project) -> Result<Vec<Self>> {
-        let mut all = vec![Self { path: project.common.join("hooks"), scope: Scope::Private }];
-        let listing = blocking(async || project.git.run(&["worktree", "list", "--porcelain", "-z"]).await)?;
+        let mut all = vec![Self { path: project.common_dir.join("hooks"), scope: Scope::Private }];
+        let listing = block_on(async || project.git.run(&["worktree", "list", "--porcelain", "-z"]).await)?;
         for worktree in listing.split('\0').filter_map(|field| field.strip_prefix("worktree ")).map(Path::new) {
             if !worktree.join(".git").exists() {
                 continue;
@@ -199,18 +199,18 @@ fn is_awaiting_husky(directory: &Path) -> bool {
 
 /// Whoever changes the hooks holds this, so that `init --undo` is not undone by a session.
 pub fn lock(project: &Project) -> Result<File> {
-    locked(&project.common.join("crewbus/hooks.lock"))
+    acquire_lock(&project.common_dir.join("crewbus/hooks.lock"))
 }
 
 /// Puts back the guards that a tool has displaced in this worktree. Gives the hooks' directory if `init` has been run.
 pub fn restore(project: &Project) -> Result<Option<PathBuf>> {
-    if !project.attachment().exists() {
+    if !project.init_record_path().exists() {
         return Ok(None);
     }
     let directory = HooksDirectory::of(&project.git.directory, project)?;
     if directory.needs_restoring()? {
         let _lock = lock(project)?;
-        if !project.attachment().exists() {
+        if !project.init_record_path().exists() {
             return Ok(None);
         }
         for change in directory.additions()? {
@@ -242,7 +242,7 @@ impl FileVersion {
 
 impl HooksWatcher {
     pub fn restore_if_changed(&mut self, project: &Project) -> Result<()> {
-        let mut files = vec![project.attachment(), project.common.join("config")];
+        let mut files = vec![project.init_record_path(), project.common_dir.join("config")];
         if let Some(directory) = &self.directory {
             files.extend(GitHook::ALL.map(|hook| directory.join(hook.name())));
         }

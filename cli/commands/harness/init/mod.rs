@@ -13,10 +13,10 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use crewbus_harness::{Harness, Profile, commands_of};
+use crewbus_harness::{Harness, ProjectSetup, split_commands};
 use crewbus_local::{input::decode, to_refusal};
 use crewbus_protocol::{Code, Refusal};
-use crewbus_repo::{Project, blocking, config};
+use crewbus_repo::{Project, block_on, config};
 use crewbus_views::text::joined;
 use serde_json::{Map, json};
 
@@ -27,7 +27,7 @@ use self::{
     proposal::Proposal,
 };
 use crate::{
-    output::{BAD, BOLD, GOOD, line, note, paint, warn},
+    output::{BAD, BOLD, GOOD, note, paint, sanitize_line, warn},
     session::{self, Session},
 };
 
@@ -69,7 +69,7 @@ struct Commands {
 /// Adds what the project's own settings lack.
 fn configure(args: &Args, project: &Project, plan: &mut Plan) -> Result<Commands> {
     let config = project.draft_config()?;
-    let own_check = config.check("default");
+    let own_check = config.check_command("default");
     if let Some(given) = &args.check
         && (given.trim().is_empty() || own_check.is_some_and(|own| own != given))
     {
@@ -77,12 +77,12 @@ fn configure(args: &Args, project: &Project, plan: &mut Plan) -> Result<Commands
     }
     let check = own_check.or(args.check.as_ref()).cloned();
     let is_complete = check.is_some() && config.setup.is_some();
-    let proposal = if is_complete { Proposal::default() } else { proposal::propose(project.own_tree())? };
+    let proposal = if is_complete { Proposal::default() } else { proposal::propose(project.main_worktree())? };
     let commands = Commands { setup: config.setup.clone().or(proposal.setup), check: check.or(proposal.check) };
 
     let mut settings = Map::new();
     // Without it the base would be whichever branch an agent had last checked out.
-    if let [base, _, ..] = &blocking(async || project.guarded_branches().await)[..] {
+    if let [base, _, ..] = &block_on(async || project.guarded_branches().await)[..] {
         settings.insert("base".to_owned(), json!(base));
     }
     if let Some(setup) = &commands.setup {
@@ -91,7 +91,7 @@ fn configure(args: &Args, project: &Project, plan: &mut Plan) -> Result<Commands
     if let Some(check) = commands.check.as_ref().filter(|_| own_check.is_none()) {
         settings.insert("checks".to_owned(), json!({ "default": check }));
     }
-    plan.add_settings(project.own_tree().join(config::PATH), &settings.into())?;
+    plan.add_settings(project.main_worktree().join(config::PATH), &settings.into())?;
     Ok(commands)
 }
 
@@ -99,7 +99,7 @@ fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan
     let commands = configure(args, project, plan)?;
     let check = commands.check.as_deref().unwrap_or_default();
     for harness in harnesses.iter().copied() {
-        let profile = Profile { harness, program: program()?, commands: commands_of(check) };
+        let profile = ProjectSetup { harness, crewbus_program: program()?, allowed_commands: split_commands(check) };
         for (file, wanted) in profile.project_files(!args.no_permissions) {
             plan.add_settings(project.git.directory.join(file), &wanted)?;
         }
@@ -111,8 +111,12 @@ fn attach(args: &Args, harnesses: &[Harness], project: &Project, plan: &mut Plan
 /// With no harness named, it takes everything out.
 fn detach(named: &[Harness], project: &Project, plan: &mut Plan) -> Result<()> {
     for harness in Harness::ALL.into_iter().filter(|harness| named.is_empty() || named.contains(harness)) {
-        let check = project.draft_config().ok().and_then(|config| config.check("default").cloned());
-        let profile = Profile { harness, program: program()?, commands: commands_of(&check.unwrap_or_default()) };
+        let check = project.draft_config().ok().and_then(|config| config.check_command("default").cloned());
+        let profile = ProjectSetup {
+            harness,
+            crewbus_program: program()?,
+            allowed_commands: split_commands(&check.unwrap_or_default()),
+        };
         for ((file, plain), (_, permitted)) in profile.project_files(false).into_iter().zip(profile.project_files(true))
         {
             plan.remove_settings(project.git.directory.join(file), &[plain, permitted])?;
@@ -147,16 +151,16 @@ fn describe(change: &Change, name: &str) -> String {
         [&before, &after].map(|text| Vec::from_iter(text.lines().map(|line| line.trim_end_matches(','))));
     let diff = similar::TextDiff::from_slices(&before, &after);
     let lines = diff.iter_all_changes().filter(|_| change.after.is_some()).filter_map(|one| match one.tag() {
-        similar::ChangeTag::Insert => Some(format!("\n{}", paint(GOOD, format!("  + {}", line(one.value()))))),
-        similar::ChangeTag::Delete => Some(format!("\n{}", paint(BAD, format!("  - {}", line(one.value()))))),
+        similar::ChangeTag::Insert => Some(format!("\n{}", paint(GOOD, format!("  + {}", sanitize_line(one.value()))))),
+        similar::ChangeTag::Delete => Some(format!("\n{}", paint(BAD, format!("  - {}", sanitize_line(one.value()))))),
         similar::ChangeTag::Equal => None,
     });
-    format!("{} ({what}){}", paint(BOLD, line(name)), lines.collect::<String>())
+    format!("{} ({what}){}", paint(BOLD, sanitize_line(name)), lines.collect::<String>())
 }
 
 fn confirm(changed: &[String]) -> Result<()> {
     let declined =
-        |how: &str| Code::Forbidden.because(format!("nothing was changed{how}")).with("would_change", changed);
+        |how: &str| Code::Forbidden.because(format!("nothing was changed{how}")).with_detail("would_change", changed);
     if !stdin().is_terminal() {
         return Err(declined("; to make these changes, add --yes").into());
     }
@@ -167,13 +171,15 @@ fn confirm(changed: &[String]) -> Result<()> {
 
 fn next_steps(harnesses: &[Harness], commands: &Commands) -> String {
     let mut steps = vec![match &commands.check {
-        Some(check) => format!("Work counts as done when `{}` passes; {} has that.", line(check), config::PATH),
+        Some(check) => {
+            format!("Work counts as done when `{}` passes; {} has that.", sanitize_line(check), config::PATH)
+        }
         None => {
             "No check was found. Name one with `crewbus init --check COMMAND`, or each result waits for you.".to_owned()
         }
     }];
     if let Some(setup) = commands.setup.as_ref().filter(|setup| !setup.trim().is_empty()) {
-        steps.push(format!("Workers and checks install the dependencies with `{}`.", line(setup)));
+        steps.push(format!("Workers and checks install the dependencies with `{}`.", sanitize_line(setup)));
     }
     steps.push("Commit these settings, so that every worktree has them. They hold no secret.".to_owned());
     if harnesses.contains(&Harness::Codex) {
@@ -195,7 +201,7 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
     if harnesses.is_empty() && !args.undo {
         warn("none of claude, codex and gemini is on PATH, so only git is guarded; name one with --harness");
     }
-    let project = blocking(Project::required)?;
+    let project = block_on(Project::require_current)?;
     let mut plan = Plan::new(&project)?;
     let planned = match args.undo {
         true => detach(&args.harnesses, &project, &mut plan).map(|()| Commands::default()),
@@ -208,7 +214,7 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
         plan.changes.iter().zip(&changed).for_each(|(change, name)| note(describe(change, name)));
         confirm(&changed)?;
     }
-    plan.carry_out(args.undo, !args.harnesses.is_empty() && project.attachment().exists())?;
+    plan.carry_out(args.undo, !args.harnesses.is_empty() && project.init_record_path().exists())?;
     if !args.undo && program()? != "crewbus" {
         warn("crewbus is not on PATH, so the settings name it by a path that other machines lack");
     }
@@ -219,7 +225,7 @@ pub fn run(args: Args, session: &Session) -> Result<()> {
             ([], _) => "Nothing needed changing.".to_owned(),
             (_, true) => format!("Restored {}.", joined(&changed)),
             (_, false) => {
-                let titles = joined(attached.iter().map(|harness| harness.title()).chain(["git"]));
+                let titles = joined(attached.iter().map(|harness| harness.display_name()).chain(["git"]));
                 format!("Attached {titles}, in {}.{}", joined(&changed), next_steps(attached, &commands))
             }
         },

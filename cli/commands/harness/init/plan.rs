@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_local::{
-    home::write_private,
+    files::write_private,
     input::{decode, read_text},
 };
 use crewbus_protocol::{limits::MIB, sha256};
@@ -45,7 +45,7 @@ fn ended_like(model: &str, text: &str) -> Vec<u8> {
 
 impl<'a> Plan<'a> {
     pub fn new(project: &'a Project) -> Result<Self> {
-        let file = project.attachment();
+        let file = project.init_record_path();
         let record = if file.exists() { serde_json::from_str(&read_text(&file, 256 * MIB)?)? } else { BTreeMap::new() };
         Ok(Self { project, record, changes: Vec::new() })
     }
@@ -122,8 +122,8 @@ impl<'a> Plan<'a> {
 
     /// The record is never behind the files, so an interrupted run can be undone.
     pub fn carry_out(&self, is_undoing: bool, stays_attached: bool) -> Result<()> {
-        let save = || write_private(&self.project.attachment(), &serde_json::to_string(&self.record)?);
-        if is_undoing && self.changes.is_empty() && !self.project.attachment().exists() {
+        let save = || write_private(&self.project.init_record_path(), &serde_json::to_string(&self.record)?);
+        if is_undoing && self.changes.is_empty() && !self.project.init_record_path().exists() {
             return Ok(());
         }
         let _lock = git_hooks::lock(self.project)?;
@@ -135,7 +135,7 @@ impl<'a> Plan<'a> {
         }
         match is_undoing {
             true if stays_attached => save()?,
-            true => _ = fs::remove_file(self.project.attachment()),
+            true => _ = fs::remove_file(self.project.init_record_path()),
             false => {}
         }
         Ok(())

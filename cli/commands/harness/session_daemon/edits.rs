@@ -7,15 +7,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crewbus_local::{files::resolve, home::variable, input::millis};
+use crewbus_local::{environment::variable, files::resolve, time::millis};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Refusal, Resource, Timestamp,
-    delegation::{Card, Grow, Show},
-    lease::{self, Edit, Lease, Leave, ShowUnmerged, Unmerged},
-    line,
+    delegation::{AddFiles, Show, TaskSummary},
+    lease::{self, AcquireForEdit, Lease, LeaveUnmerged, ShowUnmerged, UnmergedChange},
+    sanitize_line,
 };
-use crewbus_repo::{Project, settings::file_resource, unmerged::Whereabouts};
+use crewbus_repo::{Project, config_values::file_resource, unmerged::ChangeLocation};
 use crewbus_views::text::ago;
 
 use super::{
@@ -78,12 +78,12 @@ impl File {
     }
 
     async fn leases(&self, client: &Client) -> Result<Vec<Lease>, Refusal> {
-        client.all(|cursor| lease::List { resources: vec![self.resource.clone()], holder: None, cursor }).await
+        client.list_all(|cursor| lease::List { resources: vec![self.resource.clone()], holder: None, cursor }).await
     }
 
     /// Why this lease keeps the session from editing the file, if it does.
-    fn objection(&self, lease: &Lease, claims: &[Card], client: &Client) -> Option<String> {
-        let (path, holder, is_own) = (line(&self.path), &lease.holder, lease.holder == *client.me());
+    fn objection(&self, lease: &Lease, claims: &[TaskSummary], client: &Client) -> Option<String> {
+        let (path, holder, is_own) = (sanitize_line(&self.path), &lease.holder, lease.holder == *client.me());
         let why = match (&lease.task_id, &lease.place) {
             _ if is_own && lease.revoked => {
                 return Some(format!("your lease on {path} has been revoked; wait half a minute and try again."));
@@ -95,14 +95,14 @@ impl File {
                 ));
             }
             (None, Some(place)) if is_own && *place != self.tree.place => {
-                let worktree = line(&place.worktree);
+                let worktree = sanitize_line(&place.worktree);
                 return Some(format!(
                     "{path} is leased to you ({holder}) for a change in {worktree}. Merge or discard that first."
                 ));
             }
             _ if is_own => return None,
             (Some(id), _) => format!(" for task {id}"),
-            (None, Some(place)) => format!(", who is changing it in {}", line(&place.worktree)),
+            (None, Some(place)) => format!(", who is changing it in {}", sanitize_line(&place.worktree)),
             (None, None) => String::new(),
         };
         Some(format!(
@@ -112,39 +112,47 @@ impl File {
     }
 
     /// A change on this machine is looked at first, since it may have been merged after its session ended.
-    async fn warning(&self, Unmerged { agent, place, since }: &Unmerged, client: &Client) -> Option<String> {
-        let (own, worktree) = (&self.tree.place, line(&place.worktree));
+    async fn warning(
+        &self,
+        UnmergedChange { agent, place, since }: &UnmergedChange,
+        client: &Client,
+    ) -> Option<String> {
+        let (own, worktree) = (&self.tree.place, sanitize_line(&place.worktree));
         if agent == client.me() && place == own {
             return None;
         }
         let there = Project::containing(Path::new(&place.worktree)).await.ok().flatten();
         let whereabouts = match place.host == own.host {
             false if chrono::Utc::now() - *since > REMOTE_MEMORY => return None,
-            false => format!("in {worktree} on {}, unless it has been merged since", line(&place.host)),
+            false => format!("in {worktree} on {}, unless it has been merged since", sanitize_line(&place.host)),
             true => {
                 let found = match &there {
-                    Some(project) => project.unmerged(std::slice::from_ref(&self.path), *since).await.ok()?.pop()?,
-                    None => self.tree.project.on_a_branch(&self.path, *since).await.ok()?,
+                    Some(project) => {
+                        project.locate_unmerged_changes(std::slice::from_ref(&self.path), *since).await.ok()?.pop()?
+                    }
+                    None => self.tree.project.find_in_branch_or_stash(&self.path, *since).await.ok()?,
                 };
                 match found? {
-                    Whereabouts::Worktree => format!("in the worktree {worktree}"),
-                    Whereabouts::Stash => "in git's stash".to_owned(),
-                    Whereabouts::Branch(branch) => format!("on the branch {}, made in {worktree}", line(branch)),
+                    ChangeLocation::Worktree => format!("in the worktree {worktree}"),
+                    ChangeLocation::Stash => "in git's stash".to_owned(),
+                    ChangeLocation::Branch(branch) => {
+                        format!("on the branch {}, made in {worktree}", sanitize_line(branch))
+                    }
                 }
             }
         };
         Some(format!(
             "crewbus: {agent} changed {} {}, and that change is not merged. It is {whereabouts}. Read it and tell the \
              user, since yours may conflict with it.",
-            line(&self.path),
+            sanitize_line(&self.path),
             ago(*since)
         ))
     }
 
     /// Has the session's task take the file, so that it stays leased until the verdict.
-    async fn join_task(&self, task: &Card, client: &Client) -> Result<Vec<Lease>, Refusal> {
+    async fn join_task(&self, task: &TaskSummary, client: &Client) -> Result<Vec<Lease>, Refusal> {
         let grow =
-            Grow { id: task.id.clone(), fence: task.fence.unwrap_or_default(), files: vec![self.resource.clone()] };
+            AddFiles { id: task.id.clone(), fence: task.fence.unwrap_or_default(), files: vec![self.resource.clone()] };
         let has_grown = match client.call(&grow).await {
             Err(refusal) if !refusal.code.is_transient() => false,
             reply => reply?.task.files.contains(&self.resource),
@@ -160,14 +168,14 @@ impl File {
 }
 
 /// Under `work`, only the wrapper's attempt counts.
-async fn claims(client: &Client) -> Result<Vec<Card>, Refusal> {
-    let mut claims = client.claims().await?;
+async fn claims(client: &Client) -> Result<Vec<TaskSummary>, Refusal> {
+    let mut claims = client.claimed_tasks().await?;
     claims.retain(|card| variable("CREWBUS_TASK_ID").is_none_or(|id| id == card.id.as_str()));
     Ok(claims)
 }
 
 impl Edits {
-    async fn lease(&mut self, file: &File, claims: &[Card], client: &Client) -> Result<Ruling, Refusal> {
+    async fn lease(&mut self, file: &File, claims: &[TaskSummary], client: &Client) -> Result<Ruling, Refusal> {
         let ask = ShowUnmerged { file: file.resource.clone() };
         let (mut leases, left) = tokio::try_join!(file.leases(client), client.call(&ask))?;
         let objection = |leases: &[Lease]| leases.iter().find_map(|lease| file.objection(lease, claims, client));
@@ -183,7 +191,11 @@ impl Edits {
             is_plain && lease.holder == *client.me() && lease.resources == [file.resource.clone()]
         };
         if leases.iter().all(is_awaited) {
-            let edit = Edit { file: file.resource.clone(), place: file.tree.place.clone(), ttl_ms: millis(Some(TTL)) };
+            let edit = AcquireForEdit {
+                file: file.resource.clone(),
+                place: file.tree.place.clone(),
+                ttl_ms: millis(Some(TTL)),
+            };
             match client.call(&edit).await {
                 Ok(reply) => leases = vec![reply.lease],
                 Err(refusal)
@@ -211,7 +223,7 @@ impl Edits {
                 Some(card) => Some(client.call(&Show { id: card.id.clone() }).await?.task),
                 None => None,
             };
-            return Ok(if task.is_some_and(|task| task.is_repair()) {
+            return Ok(if task.is_some_and(|task| task.is_base_repair()) {
                 Ruling::Allowed(Vec::new())
             } else {
                 Ruling::Denied(objection)
@@ -269,7 +281,7 @@ impl Edits {
         for all in by_tree.into_values() {
             let paths: Vec<_> = all.iter().map(|(_, held)| held.file.path.clone()).collect();
             let (_, first) = all[0];
-            let found = first.file.tree.project.unmerged(&paths, first.since).await.unwrap_or_default();
+            let found = first.file.tree.project.locate_unmerged_changes(&paths, first.since).await.unwrap_or_default();
             settled.extend(all.iter().zip(found).filter(|(_, found)| found.is_none()).map(|((fence, _), _)| *fence));
         }
         settled
@@ -283,7 +295,7 @@ impl Edits {
             let outcome = if settled.contains(&fence) {
                 client.call(&lease::Release { resources: vec![file.resource.clone()], fence }).await
             } else if is_leaving || !Path::new(&file.tree.place.worktree).exists() {
-                client.call(&Leave { fence }).await
+                client.call(&LeaveUnmerged { fence }).await
             } else {
                 continue;
             };

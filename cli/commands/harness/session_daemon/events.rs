@@ -20,7 +20,7 @@ use super::{
 };
 use crate::commands::harness::{
     guards::{approval, patch, rules},
-    hook::{Answer, Event, Kind},
+    hook::{HookEvent, HookEventKind, HookResponse},
 };
 
 const SWEEP: Duration = Duration::from_secs(3);
@@ -67,56 +67,67 @@ impl Conversation {
         }
     }
 
-    fn observe(&mut self, Event { kind, directory, .. }: &Event) {
+    fn observe(&mut self, HookEvent { kind, directory, .. }: &HookEvent) {
         (self.directory, self.last_event) = (directory.clone(), Instant::now());
         let (lifecycle, health, activity) = match kind {
-            Kind::Compacting => return self.may_have_forgotten = true,
+            HookEventKind::Compacting => return self.may_have_forgotten = true,
             // Claude Code also notifies the user that it has nothing to do.
-            Kind::AwaitingUser if !self.is_in_tool => return,
-            Kind::AwaitingUser => ("busy", "healthy", Some("waiting for the user's permission")),
-            Kind::Edit(_) => ("busy", "healthy", Some("editing")),
-            Kind::Shell(_) => ("busy", "healthy", Some("running a command")),
-            Kind::Prompt | Kind::ToolDone => ("busy", "healthy", None),
-            Kind::Start | Kind::TurnOver { .. } | Kind::End { .. } => ("idle", "healthy", None),
-            Kind::TurnFailed(health) => ("idle", health.as_str(), None),
+            HookEventKind::AwaitingUser if !self.is_in_tool => return,
+            HookEventKind::AwaitingUser => ("busy", "healthy", Some("waiting for the user's permission")),
+            HookEventKind::Edit(_) => ("busy", "healthy", Some("editing")),
+            HookEventKind::Shell(_) => ("busy", "healthy", Some("running a command")),
+            HookEventKind::Prompt | HookEventKind::ToolFinished => ("busy", "healthy", None),
+            HookEventKind::SessionStart | HookEventKind::TurnEnded { .. } | HookEventKind::SessionEnd { .. } => {
+                ("idle", "healthy", None)
+            }
+            HookEventKind::TurnFailed(health) => ("idle", health.as_str(), None),
         };
         self.is_in_tool = activity.is_some();
-        self.tool_calls += u64::from(*kind == Kind::ToolDone);
+        self.tool_calls += u64::from(*kind == HookEventKind::ToolFinished);
         let mut state = json!({ "lifecycle": lifecycle, "health": health, "progressSeq": self.tool_calls });
         activity.into_iter().for_each(|activity| state["activity"] = json!(activity));
         self.link.report(state);
         if !self.is_in_tool {
             self.seat.update(|badge| badge.is_approved = false);
             // Tools run side by side, so the end of one says nothing of another's write.
-            if *kind != Kind::ToolDone {
+            if *kind != HookEventKind::ToolFinished {
                 self.edits.expect_no_writes();
             }
         }
         match kind {
-            Kind::Start => self.briefed = None,
-            Kind::Prompt => self.link.demand_bus(),
+            HookEventKind::SessionStart => self.briefed = None,
+            HookEventKind::Prompt => self.link.demand_bus(),
             _ => {}
         }
     }
 
     /// The letters are in the answer, and count as read once the hook has printed it.
-    pub async fn answer(&mut self, event: &Event) -> (Answer, Option<Letters>) {
+    pub async fn answer(&mut self, event: &HookEvent) -> (HookResponse, Option<Letters>) {
         self.observe(event);
-        let Kind::Shell(command) = &event.kind else { return self.answer_other(event).await };
+        let HookEventKind::Shell(command) = &event.kind else { return self.answer_other(event).await };
         let (answer, patched) =
             (self.guard(command, event, self.link.client().await).await, patch::patched_files(command));
-        if answer.objection.is_some() || patched.is_empty() {
+        if answer.block_reason.is_some() || patched.is_empty() {
             return (answer, None);
         }
-        self.answer_other(&Event { kind: Kind::Edit(patched), ..event.clone() }).await
+        self.answer_other(&HookEvent { kind: HookEventKind::Edit(patched), ..event.clone() }).await
     }
 
-    async fn answer_other(&mut self, event: &Event) -> (Answer, Option<Letters>) {
+    async fn answer_other(&mut self, event: &HookEvent) -> (HookResponse, Option<Letters>) {
         let why = match (&event.kind, self.link.client().await) {
-            (Kind::Edit(_), Err(why)) if self.link.is_displaced() => {
-                return (Answer { objection: Some(format!("crewbus: {why}")), ..Answer::default() }, None);
+            (HookEventKind::Edit(_), Err(why)) if self.link.is_displaced() => {
+                return (
+                    HookResponse { block_reason: Some(format!("crewbus: {why}")), ..HookResponse::default() },
+                    None,
+                );
             }
-            (Kind::Compacting | Kind::AwaitingUser | Kind::TurnFailed(_) | Kind::End { .. }, _) => {
+            (
+                HookEventKind::Compacting
+                | HookEventKind::AwaitingUser
+                | HookEventKind::TurnFailed(_)
+                | HookEventKind::SessionEnd { .. },
+                _,
+            ) => {
                 return Default::default();
             }
             (_, Err(why)) => why,
@@ -133,16 +144,23 @@ impl Conversation {
         };
         let is_strict =
             self.trees.containing(&event.directory).is_some_and(|tree| tree.is_set(|config| config.hooks.strict));
-        (Answer::unguarded(&event.kind, &why, is_strict, !std::mem::replace(&mut self.has_warned, true)), None)
+        (
+            HookResponse::bus_unreachable(&event.kind, &why, is_strict, !std::mem::replace(&mut self.has_warned, true)),
+            None,
+        )
     }
 
-    async fn consult(&mut self, event: &Event, client: &Client) -> Result<(Answer, Option<Letters>), Refusal> {
-        let mut answer = Answer::default();
+    async fn consult(
+        &mut self,
+        event: &HookEvent,
+        client: &Client,
+    ) -> Result<(HookResponse, Option<Letters>), Refusal> {
+        let mut answer = HookResponse::default();
         let letters = match &event.kind {
-            Kind::Edit(paths) => {
+            HookEventKind::Edit(paths) => {
                 let paths = paths.iter().map(|path| event.directory.join(path));
                 match self.edits.admit(paths, &mut self.trees, client).await? {
-                    Ruling::Denied(why) => answer.objection = Some(why),
+                    Ruling::Denied(why) => answer.block_reason = Some(why),
                     // Gemini CLI takes no context before a tool.
                     Ruling::Allowed(notes) if event.harness == Harness::Gemini => {
                         answer.warning = notes.first().cloned();
@@ -155,14 +173,15 @@ impl Conversation {
             // Mail is for the session, and a subagent's context is thrown away.
             _ if event.is_in_subagent => None,
             // Another turn costs the user tokens, so ordinary mail waits for the next prompt.
-            Kind::TurnOver { was_prolonged } => {
+            HookEventKind::TurnEnded { was_continued: was_prolonged } => {
                 let letters = Letters::unread(client).await?.filter(|letters| !was_prolonged && letters.are_pressing());
-                answer.objection = letters.as_ref().map(|letters| letters.text.clone());
+                answer.block_reason = letters.as_ref().map(|letters| letters.text.clone());
                 letters
             }
             kind => {
-                let is_due =
-                    |at: Instant| self.may_have_forgotten && (*kind == Kind::Prompt || at.elapsed() > BRIEF_PAUSE);
+                let is_due = |at: Instant| {
+                    self.may_have_forgotten && (*kind == HookEventKind::Prompt || at.elapsed() > BRIEF_PAUSE)
+                };
                 let letters = Letters::unread(client).await?;
                 if self.briefed.is_none_or(is_due) {
                     answer.context.push(format!("crewbus: {}", crewbus_mcp::brief(client).await?));
@@ -178,7 +197,7 @@ impl Conversation {
     }
 
     /// A guarded command waits for the Chief even while the bus is away: silence is never approval.
-    async fn guard(&mut self, command: &str, event: &Event, client: Result<Client, String>) -> Answer {
+    async fn guard(&mut self, command: &str, event: &HookEvent, client: Result<Client, String>) -> HookResponse {
         let tree = self.trees.containing(&event.directory);
         self.trees.restore_guards();
         let is_listed = |words: &[String]| {
@@ -194,9 +213,9 @@ impl Conversation {
             }
         };
         self.seat.update(|badge| badge.is_approved = matches!(outcome, Some(Ok(()))));
-        Answer {
-            objection: outcome.and_then(Result::err).map(|refusal| format!("crewbus: {refusal}")),
-            ..Answer::default()
+        HookResponse {
+            block_reason: outcome.and_then(Result::err).map(|refusal| format!("crewbus: {refusal}")),
+            ..HookResponse::default()
         }
     }
 
@@ -207,14 +226,14 @@ impl Conversation {
     }
 
     /// What can wait until the hook has its answer.
-    pub async fn follow_up(&mut self, event: &Event) {
+    pub async fn follow_up(&mut self, event: &HookEvent) {
         match event.kind {
-            Kind::Start | Kind::Prompt => {
+            HookEventKind::SessionStart | HookEventKind::Prompt => {
                 self.trees.refresh();
                 self.trees.containing(&event.directory);
             }
-            Kind::TurnOver { .. } => self.sweep(false).await,
-            Kind::End { .. } => self.sweep(true).await,
+            HookEventKind::TurnEnded { .. } => self.sweep(false).await,
+            HookEventKind::SessionEnd { .. } => self.sweep(true).await,
             _ => {}
         }
     }

@@ -3,9 +3,12 @@
 use std::{fs::File, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use crewbus_local::connection;
-use crewbus_local::environment;
-use crewbus_local::home::{Home, try_lock, variable, write_private};
+use crewbus_local::{
+    connection,
+    environment::{self, variable},
+    files::{try_lock, write_private},
+    home::Home,
+};
 use crewbus_nats::{Client, Endpoint, Run};
 use crewbus_protocol::{Code, Name, Refusal, access, registry, status, token::Token};
 use serde_json::{Value, json};
@@ -119,7 +122,7 @@ impl Shared {
             Some(token) => (token.clone(), Client::connect(&endpoint, &token).await?, None),
             None => free_name(stem, &endpoint).await.map(|(token, client, lock)| (token, client, Some(lock)))?,
         };
-        let client = client.with_patience(CALL_PATIENCE).in_trace(variable("TRACEPARENT"));
+        let client = client.with_timeout(CALL_PATIENCE).with_traceparent(variable("TRACEPARENT"));
         let run = match variable("CREWBUS_RUN").filter(|_| is_guest()) {
             Some(id) => Run::resume(client, id.parse().map_err(anyhow::Error::msg)?),
             None => Run::new(client),

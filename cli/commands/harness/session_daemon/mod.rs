@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use crewbus_exec::Interrupts;
-use crewbus_local::home::{locked, write_private};
+use crewbus_local::files::{acquire_lock, write_private};
 use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -25,7 +25,7 @@ use tokio::{
 pub use self::link::TTL;
 use self::{events::Conversation, link::Link, listener::Listener};
 use crate::commands::harness::{
-    hook::{Event, Kind},
+    hook::{HookEvent, HookEventKind},
     process::Process,
     seat::{self, Badge, Visitor},
 };
@@ -100,9 +100,9 @@ impl Attendant {
         }
     }
 
-    async fn answer(&mut self, event: Event, mut stream: Stream) -> Result<()> {
+    async fn answer(&mut self, event: HookEvent, mut stream: Stream) -> Result<()> {
         let session = match event.kind {
-            Kind::End { is_followed } => {
+            HookEventKind::SessionEnd { has_next_session: is_followed } => {
                 self.leaves_at = Instant::now() + if is_followed { GRACE } else { Duration::ZERO };
                 None
             }
@@ -130,7 +130,7 @@ impl Attendant {
 
 pub async fn run(Args { key, pid, stem }: Args) -> Result<()> {
     nix::unistd::setsid()?;
-    let (_life, mut interrupts) = (locked(&Badge::file(&key, "lock")?)?, Interrupts::listen()?);
+    let (_life, mut interrupts) = (acquire_lock(&Badge::file(&key, "lock")?)?, Interrupts::listen()?);
     let harness = Process::find(pid).context("the harness has gone")?.harness();
     let mut listener = Listener::bind().await?;
     let address = Some(listener.address.clone());

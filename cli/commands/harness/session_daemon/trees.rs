@@ -6,27 +6,32 @@ use std::{
     rc::Rc,
 };
 
-use crewbus_protocol::{Repository, lease::Place};
-use crewbus_repo::{Project, blocking, config::Config};
+use crewbus_protocol::{Repository, lease::EditLocation};
+use crewbus_repo::{Project, block_on, config::Config};
 
 use crate::commands::harness::init::git_hooks::HooksWatcher;
 
 pub struct Tree {
     pub project: Project,
     pub repository: Repository,
-    pub place: Place,
+    pub place: EditLocation,
     committed: Config,
 }
 
 impl Tree {
     fn at(top: &Path) -> Option<Self> {
-        blocking(async || Self::read(top).await)
+        block_on(async || Self::read(top).await)
     }
 
     async fn read(top: &Path) -> Option<Self> {
         let project = Project::containing(top).await.ok()??;
         let committed = project.committed_config().await.unwrap_or_default();
-        Some(Self { repository: project.repository().await.ok()?, place: project.place(), project, committed })
+        Some(Self {
+            repository: project.repository().await.ok()?,
+            place: project.worktree_location(),
+            project,
+            committed,
+        })
     }
 
     /// Asks the settings on disk and the committed ones, so that a new guard counts at once and an edit lifts none.

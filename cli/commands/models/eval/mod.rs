@@ -10,8 +10,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Label, Refusal, count,
+    Code, Label, Refusal,
     eval::{Cancel, CaseResult, Latest, ListResults, Run, ShowRun, Start},
+    pluralize,
     prompts::{ShowHistory, VersionRef},
     registry::ShowDefinition,
     runner::ListProviders,
@@ -69,7 +70,7 @@ pub struct Outcome {
 }
 
 async fn outcome(run: Run, client: &Client) -> Result<Outcome, Refusal> {
-    let results = client.all(|cursor| ListResults { run_id: run.run_id, cursor }).await?;
+    let results = client.list_all(|cursor| ListResults { run_id: run.run_id, cursor }).await?;
     let features = match run.tested.clone() {
         Some(name) => client.call(&ShowDefinition { name, revision: None }).await?.revision.definition.features,
         None => Vec::new(),
@@ -90,7 +91,7 @@ async fn perform(start: &Start, client: &Client, session: &Session) -> Result<Ou
             shown = client.wait(&show, GLANCE) => shown?.run,
             _ = &mut interrupted => client.call(&Cancel { run_id: run.run_id }).await?.run,
         };
-        bar.set_position(run.done() as u64);
+        bar.set_position(run.finished_cases() as u64);
     }
     bar.finish_and_clear();
     ensure!(run.verdict != "it was canceled", "run {} was canceled", run.run_id);
@@ -193,7 +194,7 @@ async fn run_all(paths: &[PathBuf], overrides: &Overrides, session: &Session) ->
         );
         found.extend(suite.map(|suite| (suite, path)));
     }
-    ensure!(!found.is_empty(), "there is no suite in {}", count(paths.len(), "folder"));
+    ensure!(!found.is_empty(), "there is no suite in {}", pluralize(paths.len(), "folder"));
     let client = session.connect(Intent::Change).await?;
     for (suite, path) in found {
         outcomes.push(run_suite(suite, &path, None, &client, session).await?);
@@ -228,7 +229,8 @@ pub async fn run(command: Command, session: &Session) -> Result<u8> {
         }
         Command::Cancel { run_id } => {
             let reply = session.connect(Intent::Change).await?.call(&Cancel { run_id }).await?;
-            session.show(&reply, |reply| format!("Run {run_id} is over: {}.", output::line(&reply.run.verdict)))
+            session
+                .show(&reply, |reply| format!("Run {run_id} is over: {}.", output::sanitize_line(&reply.run.verdict)))
         }
     }
     .map(|()| 0)

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crewbus_protocol::{
-    eval::{CaseResult, CaseState, Judge, Overview, Run},
+    eval::{CaseResult, CaseState, JudgeCalibration, Overview, Run},
     shorten,
 };
 use crewbus_views::text::{ago, joined};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::Outcome;
-use crate::output::{BAD, BOLD, GOOD, line, optional, paint, table};
+use crate::output::{BAD, BOLD, GOOD, optional, paint, sanitize_line, table};
 
 /// `--json` and `--junit` have them all.
 const ROWS: usize = 40;
@@ -35,9 +35,9 @@ pub fn describe(Outcome { run, results, uncovered }: &Outcome) -> String {
             optional(one.reason.as_ref()),
         ]
     };
-    let on = run.prompt_version.as_ref().map(|version| format!(" on {}", line(version))).unwrap_or_default();
+    let on = run.prompt_version.as_ref().map(|version| format!(" on {}", sanitize_line(version))).unwrap_or_default();
     let mut lines = vec![
-        paint(BOLD, format!("Run {} of {}{on}", run.run_id, line(&run.suite))),
+        paint(BOLD, format!("Run {} of {}{on}", run.run_id, sanitize_line(&run.suite))),
         table(["RESULT", "CASE", "ANSWER", "WHY"], worst.iter().take(ROWS).map(row)),
     ];
     lines.extend((results.len() > ROWS).then(|| format!("… and {} more; --json has them all.", results.len() - ROWS)));
@@ -49,9 +49,9 @@ pub fn describe(Outcome { run, results, uncovered }: &Outcome) -> String {
     ];
     lines.extend(notes.iter().filter(|(_, list)| !list.is_empty()).map(|(what, list)| format!("{what}: {list}")));
     let gate = match (run.ended_at, run.gate_passed) {
-        (None, _) => format!("It has done {} of {}.", run.done(), run.cases),
-        (_, true) => format!("{}: {}.", paint(GOOD, "It passes"), line(&run.verdict)),
-        (_, false) => format!("{}: {}.", paint(BAD, "It does not pass"), line(&run.verdict)),
+        (None, _) => format!("It has done {} of {}.", run.finished_cases(), run.cases),
+        (_, true) => format!("{}: {}.", paint(GOOD, "It passes"), sanitize_line(&run.verdict)),
+        (_, false) => format!("{}: {}.", paint(BAD, "It does not pass"), sanitize_line(&run.verdict)),
     };
     lines.push(format!(
         "{} passed, {} failed, {} met an error, {} skipped. {gate}",
@@ -72,7 +72,7 @@ pub fn overview(Overview { runs, judges }: &Overview) -> String {
             ago(run.started_at),
         ]
     };
-    let judge = |one: &Judge| {
+    let judge = |one: &JudgeCalibration| {
         let may_gate = if one.may_gate { "yes" } else { "no" }.to_owned();
         [
             one.judge.clone(),

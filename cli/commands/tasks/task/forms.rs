@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use crewbus_local::input::{due_date, duration, millis};
+use crewbus_local::time::{millis, parse_due_date, parse_duration};
 use crewbus_protocol::{
     AssumptionId, Capability, Name, Priority, TaskId, Timestamp,
     definition::Scope,
     delegation::{Add, Update},
 };
-use crewbus_repo::{blocking, checks::Checks};
+use crewbus_repo::{block_on, checks::CheckResolver};
 
 use crate::paths;
 
@@ -48,16 +48,16 @@ pub struct AddArgs {
     #[arg(long)]
     priority: Option<Priority>,
     /// Abandon it if this passes with no result
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ttl: Option<Duration>,
     /// An assumption that it rests on; it is held if that fails
     #[arg(long, value_name = "ID")]
     assumes: Vec<AssumptionId>,
     /// How long the work should take
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     estimate: Option<Duration>,
     /// When it must be done, such as 2027-01-15; you are asked if that can no longer hold
-    #[arg(long, value_name = "DATE", value_parser = due_date)]
+    #[arg(long, value_name = "DATE", value_parser = parse_due_date)]
     due: Option<Timestamp>,
 }
 
@@ -93,7 +93,7 @@ pub struct EditArgs {
     #[arg(long, group = "change")]
     priority: Option<Priority>,
     /// When it must be done
-    #[arg(long, value_name = "DATE", value_parser = due_date, group = "change")]
+    #[arg(long, value_name = "DATE", value_parser = parse_due_date, group = "change")]
     due: Option<Timestamp>,
     /// Drop its date
     #[arg(long, conflicts_with = "due", group = "change")]
@@ -109,8 +109,8 @@ pub struct EditArgs {
 /// A check's name, or else its command.
 fn read_check(check: Option<String>) -> Result<(Option<String>, Option<String>)> {
     let project = if check.is_some() { paths::here()? } else { None };
-    let checks = project.map(|project| blocking(async || Checks::of(&project).await)).transpose()?;
-    Ok(Checks::read(checks.as_ref(), check)?)
+    let checks = project.map(|project| block_on(async || CheckResolver::load(&project).await)).transpose()?;
+    Ok(CheckResolver::resolve(checks.as_ref(), check)?)
 }
 
 impl AddArgs {

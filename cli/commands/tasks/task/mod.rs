@@ -12,15 +12,17 @@ use std::{
 use anyhow::Result;
 use crewbus_local::{
     environment::inherited_fence,
-    input::{duration, millis, read_text},
+    input::read_text,
+    time::{millis, parse_duration},
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Fence, Refusal, TaskId, count,
+    Code, Fence, Refusal, TaskId,
     delegation::{
-        Ask, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Respond, Show, Submit, Tasks, Verify,
+        AnswerQuestion, AskDelegator, Block, Cancel, Claim, Fail, Import, List, Release, Reopen, Show, Submit, Tasks,
+        Verify,
     },
-    limits,
+    limits, pluralize,
     task::{BeforeAndAfter, Task, TaskState},
 };
 use crewbus_repo::Project;
@@ -30,7 +32,7 @@ use self::forms::{AddArgs, EditArgs};
 use crate::{
     commands::tasks::{graph, task_view},
     import::{beads, plan},
-    output::{line, warn},
+    output::{sanitize_line, warn},
     paths::current_repository,
     session::{Intent, Session},
 };
@@ -94,10 +96,10 @@ pub enum Command {
     Claim {
         id: Option<TaskId>,
         /// How long the claim lasts unless renewed [default: 10m]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
         /// Wait this long for a task
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         wait: Option<Duration>,
     },
     /// Restart a claim's countdown
@@ -194,7 +196,7 @@ impl Attempt {
 
 /// The repository that we are in, which must be the task's.
 async fn project_of(task: &Task) -> Result<Project> {
-    let project = Project::required().await?;
+    let project = Project::require_current().await?;
     if task.repository.is_some() && task.repository != Some(project.repository().await?) {
         return Err(Refusal::invalid("id", format!("{} belongs to another repository; run this there", task.id)).into());
     }
@@ -202,7 +204,7 @@ async fn project_of(task: &Task) -> Result<Project> {
 }
 
 async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
-    let mut graph = beads::read(&read_text(file, limits::IMPORT_BYTES)?, &file.display().to_string())?;
+    let mut graph = beads::read(&read_text(file, limits::MAX_IMPORT_BYTES)?, &file.display().to_string())?;
     let repository = current_repository()?;
     graph.tasks.iter_mut().for_each(|imported| imported.task.repository.clone_from(&repository));
     let request = Import { tasks: graph.tasks, update: false };
@@ -217,7 +219,7 @@ async fn import(file: &Path, client: &Client, session: &Session) -> Result<()> {
         graph.warnings.iter().for_each(warn);
         let why: Vec<_> = reasons.iter().map(|(why, n)| format!("{n} {why}")).collect();
         let skipped = if skipped > 0 { format!(" Skipped {skipped}: {}.", why.join(", ")) } else { String::new() };
-        format!("Imported {}.{skipped}", count(reply.imported, "task"))
+        format!("Imported {}.{skipped}", pluralize(reply.imported, "task"))
     })
 }
 
@@ -261,7 +263,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
                 .show(&client.call(&Show { id }).await?, |reply| task_view::full(&reply.task, &reply.overlaps));
         }
         Command::List { state } => {
-            let mut tasks = client.all(|cursor| List { state, cursor }).await?;
+            let mut tasks = client.list_all(|cursor| List { state, cursor }).await?;
             tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
             return session.show(&Tasks { tasks, cursor: None }, |all| task_view::list(&all.tasks));
         }
@@ -278,8 +280,8 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             return session.show(&renewed, |renewed| {
                 format!(
                     "{} is yours for {} more.",
-                    line(&renewed.id),
-                    crewbus_protocol::spoken(Duration::from_millis(renewed.ttl_ms))
+                    sanitize_line(&renewed.id),
+                    crewbus_protocol::format_duration(Duration::from_millis(renewed.ttl_ms))
                 )
             });
         }
@@ -310,9 +312,9 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Ask { attempt, question } => {
             let (id, fence) = attempt.resolve(client).await?;
-            client.call(&Ask { id, fence, question }).await
+            client.call(&AskDelegator { id, fence, question }).await
         }
-        Command::Reply { id, answer } => client.call(&Respond { id, answer }).await,
+        Command::Reply { id, answer } => client.call(&AnswerQuestion { id, answer }).await,
         Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await,
         Command::Cancel { id, reason, dependents } => client.call(&Cancel { id, reason, dependents }).await,
         Command::Reopen { id } => client.call(&Reopen { id, answer: None, restart: false }).await,

@@ -12,7 +12,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Fence, Name, TaskId,
-    delegation::{Show, Watch},
+    delegation::{Show, WatchBoard},
     task::{Commit, Task},
 };
 use crewbus_repo::{Project, git::Git, refs::attempt_branch};
@@ -21,7 +21,7 @@ use serde_json::json;
 
 use super::project_of;
 use crate::{
-    output::{BOLD, line, listing, paint},
+    output::{BOLD, listing, paint, sanitize_line},
     session::Session,
 };
 
@@ -50,7 +50,7 @@ fn news(project: &Project, task: &Task, read: &mut BTreeMap<Fence, u64>) -> Vec<
     let attempts: BTreeMap<_, _> = earlier.chain(task.fence.zip(task.holder.as_ref())).collect();
     let gained = |(fence, agent): (Fence, &Name)| {
         let offset = read.entry(fence).or_default();
-        let bytes = read_from(&project.logs(&task.id).join(fence.to_string()), *offset).ok()?;
+        let bytes = read_from(&project.log_directory(&task.id).join(fence.to_string()), *offset).ok()?;
         let (is_first, length) = (*offset == 0, bytes.iter().rposition(|byte| *byte == b'\n')? + 1);
         *offset += length as u64;
         Some(Written { fence, agent: agent.clone(), text: String::from_utf8_lossy(&bytes[..length]).into(), is_first })
@@ -73,7 +73,7 @@ pub async fn logs(id: TaskId, follow: bool, client: &Client, session: &Session) 
         let (logs, is_last) = (news(&project, &task, &mut read), !follow || !task.state.is_open());
         if !logs.is_empty() || (is_last && read.values().all(|length| *length == 0)) {
             session.show(&json!({ "id": task.id, "logs": logs }), |_| match &logs[..] {
-                [] => format!("{} has no output in this clone.", line(&task.id)),
+                [] => format!("{} has no output in this clone.", sanitize_line(&task.id)),
                 _ => logs.iter().map(describe).collect::<Vec<_>>().join("\n"),
             })?;
         }
@@ -105,18 +105,19 @@ async fn uncommitted(git: &Git, start: &Commit) -> Result<String> {
 async fn change(project: &Project, task: &Task, client: &Client) -> Result<String> {
     let git = &project.git;
     if let Some(merge) = &task.merged {
-        return git.brought_by(&merge.commit, "--patch").await;
+        return git.merge_diff(&merge.commit, "--patch").await;
     }
-    let head = client.call(&Watch { repository: Some(project.repository().await?), ..Watch::default() }).await?.head;
-    let start = project.start(head.as_ref(), &project.base().await?).await?;
+    let head =
+        client.call(&WatchBoard { repository: Some(project.repository().await?), ..WatchBoard::default() }).await?.head;
+    let start = project.start_commit(head.as_ref(), &project.base_commit().await?).await?;
     let present = task.fence.map(|fence| (fence, task.submission.as_ref().and_then(|handed| handed.commit.as_ref())));
     let earlier = task.history.iter().rev().map(|attempt| (attempt.fence, attempt.commit.as_ref()));
     for (fence, commit) in present.into_iter().chain(earlier) {
         let branch = attempt_branch(&task.id, fence);
-        if let Some(tree) = project.tree_in_use(&task.id, fence).await?.filter(|_| commit.is_none()) {
+        if let Some(tree) = project.git_for_running_attempt(&task.id, fence).await?.filter(|_| commit.is_none()) {
             return uncommitted(&tree, &start).await;
         }
-        if let Some(commit) = git.commit(commit.map_or(&branch, Commit::as_str)).await?
+        if let Some(commit) = git.resolve_commit(commit.map_or(&branch, Commit::as_str)).await?
             && !git.is_ancestor(&commit, &start).await?
         {
             return git.diff(&[&format!("{start}...{commit}")]).await;
@@ -129,7 +130,7 @@ pub async fn diff(id: TaskId, client: &Client, session: &Session) -> Result<()> 
     let task = client.call(&Show { id }).await?.task;
     let diff = change(&project_of(&task).await?, &task, client).await?;
     session.show(&json!({ "id": task.id, "diff": diff }), |_| match diff.as_str() {
-        "" => format!("{} has changed nothing in this clone.", line(&task.id)),
+        "" => format!("{} has changed nothing in this clone.", sanitize_line(&task.id)),
         diff => listing(diff),
     })
 }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
-    Label, count,
-    eval::{Class, Run},
+    Label,
+    eval::{AssertionClass, Run},
     liveness::{Liveness, Transition},
-    registry::Defined,
+    pluralize,
+    registry::DefinitionReply,
     tools::ToolStatus,
 };
-use crewbus_views::{events::typed_event, text::joined};
+use crewbus_views::text::joined;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -50,7 +51,7 @@ fn unless(is_so: bool, need: &str) -> Option<String> {
     (!is_so).then(|| need.to_owned())
 }
 
-fn names<'a>(all: &'a Evidence, is_faulty: impl Fn(&Defined) -> bool + 'a) -> impl Iterator<Item = &'a str> {
+fn names<'a>(all: &'a Evidence, is_faulty: impl Fn(&DefinitionReply) -> bool + 'a) -> impl Iterator<Item = &'a str> {
     all.agents.iter().filter(move |one| is_faulty(one)).map(|one| one.agent.agent_id.as_str())
 }
 
@@ -59,12 +60,12 @@ fn any_agent(all: &Evidence) -> Option<String> {
 }
 
 fn definitions(all: &Evidence) -> Audit {
-    let has_no_file = |one: &Defined| one.agent.definition_path.is_none();
-    let shown = |Defined { agent, .. }: &Defined| json!({ "agent_id": agent.agent_id, "definition_path": agent.definition_path, "format": agent.format, "revision": agent.revision });
+    let has_no_file = |one: &DefinitionReply| one.agent.definition_path.is_none();
+    let shown = |DefinitionReply { agent, .. }: &DefinitionReply| json!({ "agent_id": agent.agent_id, "definition_path": agent.definition_path, "format": agent.format, "revision": agent.revision });
     let summary = format!(
         "{} of {} defined in a file",
         all.agents.len() - names(all, has_no_file).count(),
-        count(all.agents.len(), "agent")
+        pluralize(all.agents.len(), "agent")
     );
     let need = for_any(names(all, has_no_file), "apply a file for {}; `crewbus agent export NAME` writes one");
     audit(
@@ -96,7 +97,7 @@ fn tools(all: &Evidence) -> Audit {
         unless(shared > 0, "have one tool called with success from two runtimes; see `crewbus tool publish`"),
         for_any(BTreeSet::from_iter(named).difference(&callable), "publish {}, or take that out of the tool sets"),
     ];
-    let summary = format!("{}, {shared} called from two runtimes", count(all.tools.len(), "tool"));
+    let summary = format!("{}, {shared} called from two runtimes", pluralize(all.tools.len(), "tool"));
     audit("tools", 2, summary, json!({ "tools": Vec::from_iter(shown) }), needs)
 }
 
@@ -113,7 +114,7 @@ fn prompts(all: &Evidence) -> Audit {
             "build the prompts of {} on one base; see `crewbus prompt drift`",
         ),
     ];
-    let summary = format!("{} named, {} live", count(named.len(), "prompt"), live.len());
+    let summary = format!("{} named, {} live", pluralize(named.len(), "prompt"), live.len());
     audit(
         "prompts",
         2,
@@ -124,10 +125,10 @@ fn prompts(all: &Evidence) -> Audit {
 }
 
 fn evals(all: &Evidence) -> Audit {
-    let graded = |run: &Run, classes: &[Class]| -> usize {
+    let graded = |run: &Run, classes: &[AssertionClass]| -> usize {
         classes.iter().filter_map(|class| run.assertions.get(class)).map(|tally| tally.passed + tally.failed).sum()
     };
-    let behavioural = |run: &Run| graded(run, &[Class::Lexical, Class::Judge]);
+    let behavioural = |run: &Run| graded(run, &[AssertionClass::Lexical, AssertionClass::Judge]);
     let uncovered = all.agents.iter().flat_map(|one| {
         let ids = one.revision.definition.features.iter().map(|feature| &feature.feature_id);
         ids.filter(|id| !all.runs_of(one).any(|run| run.features.contains_key(*id)))
@@ -143,10 +144,12 @@ fn evals(all: &Evidence) -> Audit {
         for_any(runs.iter().filter(|run| !run.gate_passed).map(|run| &run.suite), "make {} pass"),
         for_any(names(all, |one| !one.agent.staged_tools.is_empty()), "run the suite of {} for its staged tools"),
     ];
-    let (ours, plumbing): (usize, usize) =
-        (runs.iter().map(|run| behavioural(run)).sum(), runs.iter().map(|run| graded(run, &[Class::Structural])).sum());
+    let (ours, plumbing): (usize, usize) = (
+        runs.iter().map(|run| behavioural(run)).sum(),
+        runs.iter().map(|run| graded(run, &[AssertionClass::Structural])).sum(),
+    );
     let summary =
-        format!("{}, with {ours} behavioural and {plumbing} structural assertions", count(runs.len(), "suite"));
+        format!("{}, with {ours} behavioural and {plumbing} structural assertions", pluralize(runs.len(), "suite"));
     audit("evals", 3, summary, json!({ "runs": runs }), needs)
 }
 
@@ -167,8 +170,8 @@ fn coordination(all: &Evidence) -> Audit {
 }
 
 fn observability(all: &Evidence) -> Audit {
-    let is_of = |agent: &Option<String>, one: &Defined| agent.as_deref() == Some(one.agent.agent_id.as_str());
-    let has_tokens = |one: &Defined| {
+    let is_of = |agent: &Option<String>, one: &DefinitionReply| agent.as_deref() == Some(one.agent.agent_id.as_str());
+    let has_tokens = |one: &DefinitionReply| {
         all.costs.iter().any(|row| is_of(&row.group.agent_id, one) && row.tokens_in + row.tokens_out > 0)
     };
     let (decisions, marks) = all
@@ -186,8 +189,8 @@ fn observability(all: &Evidence) -> Audit {
     ];
     let summary = format!(
         "{}, {marks} marked; tokens of {}",
-        count(decisions as usize, "decision"),
-        count(names(all, has_tokens).count(), "agent")
+        pluralize(decisions as usize, "decision"),
+        pluralize(names(all, has_tokens).count(), "agent")
     );
     audit(
         "observability",
@@ -201,12 +204,12 @@ fn observability(all: &Evidence) -> Audit {
 fn liveness(all: &Evidence) -> Audit {
     let (mut last, mut unlawful) = (BTreeMap::<&str, Transition>::new(), Vec::new());
     for event in &all.transitions {
-        let Some(step) = typed_event::<Transition>(event) else { continue };
+        let Ok(step) = serde_json::from_value::<Transition>(serde_json::json!(event)) else { continue };
         // An archive may have taken an agent's first records.
         let follows = last.get(event.agent_id.as_str()).is_none_or(|before| before.to_state == step.from_state);
         if !follows
-            || step.trigger.leads(step.from_state) != Some(step.to_state)
-            || step.trigger.takes_a_person() && step.reviewer.is_none()
+            || step.trigger.next_state(step.from_state) != Some(step.to_state)
+            || step.trigger.requires_person() && step.reviewer.is_none()
         {
             unlawful.push(&event.cursor);
         }
@@ -236,7 +239,7 @@ fn liveness(all: &Evidence) -> Audit {
     audit(
         "liveness",
         3,
-        format!("{}, {}", count(states.len(), "state"), count(all.transitions.len(), "transition")),
+        format!("{}, {}", pluralize(states.len(), "state"), pluralize(all.transitions.len(), "transition")),
         evidence,
         needs,
     )

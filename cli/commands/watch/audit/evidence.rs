@@ -9,8 +9,8 @@ use crewbus_protocol::{
     ledger::{LoggedEvent, Read},
     liveness::Thresholds,
     prompts::{self, Summary},
-    registry::{self, Defined, ShowDefinition, ShowThresholds},
-    tools::{self, CallCount, Listed},
+    registry::{self, DefinitionReply, ShowDefinition, ShowThresholds},
+    tools::{self, ToolListing, ToolStatsRow},
     usage::{Cost, Dimension, Spending},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -19,13 +19,13 @@ use crate::commands::models::prompt::{Drift, drift};
 
 pub struct Evidence {
     /// Those that make decisions, and are not retired.
-    pub agents: Vec<Defined>,
+    pub agents: Vec<DefinitionReply>,
     /// All that are not retired.
     pub registered: Vec<registry::Agent>,
     pub thresholds: Thresholds,
-    pub tools: Vec<Listed>,
+    pub tools: Vec<ToolListing>,
     /// By tool and runtime.
-    pub calls: Vec<CallCount>,
+    pub calls: Vec<ToolStatsRow>,
     pub prompts: Vec<Summary>,
     pub drift: Vec<Drift>,
     /// Each suite's last.
@@ -41,7 +41,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn runs_of<'a>(&'a self, one: &'a Defined) -> impl Iterator<Item = &'a Run> {
+    pub fn runs_of<'a>(&'a self, one: &'a DefinitionReply) -> impl Iterator<Item = &'a Run> {
         self.runs.iter().filter(|run| run.tested.as_ref() == Some(&one.agent.agent_id))
     }
 }
@@ -60,7 +60,7 @@ async fn events(kind: &str, enough: usize, client: &Client) -> Result<Vec<Logged
 }
 
 pub async fn gather(client: &Client) -> Result<Evidence, Refusal> {
-    let registered = client.all(|cursor| registry::List { cursor }).await?;
+    let registered = client.list_all(|cursor| registry::List { cursor }).await?;
     let deciding = registered.iter().filter(|agent| agent.decides);
     let shown =
         deciding.map(async |agent| client.call(&ShowDefinition { name: agent.agent_id.clone(), revision: None }).await);
@@ -70,13 +70,13 @@ pub async fn gather(client: &Client) -> Result<Evidence, Refusal> {
     }
     let agents: Vec<_> = stream::iter(shown).buffered(16).try_collect().await?;
     Ok(Evidence {
-        prompts: client.all(|cursor| prompts::List { cursor }).await?,
+        prompts: client.list_all(|cursor| prompts::List { cursor }).await?,
         drift: drift(&agents, client).await?,
         runs: client.call(&Latest {}).await?.runs,
         agents,
         registered,
         thresholds: client.call(&ShowThresholds {}).await?.thresholds,
-        tools: client.all(|cursor| tools::List { cursor }).await?,
+        tools: client.list_all(|cursor| tools::List { cursor }).await?,
         calls: client
             .call(&tools::Stats { by: vec![Dimension::Tool, Dimension::Runtime], ..Default::default() })
             .await?

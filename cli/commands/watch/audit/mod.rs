@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use crewbus_local::home::Home;
-use crewbus_protocol::registry::Defined;
+use crewbus_protocol::registry::DefinitionReply;
 use crewbus_repo::Project;
 use serde_json::{Value, json};
 
 use self::{checks::Audit, evidence::Evidence};
 use crate::{
-    output::{BAD, BOLD, GOOD, line, paint, wrap},
+    output::{BAD, BOLD, GOOD, paint, sanitize_line, wrap},
     session::{Intent, Session},
 };
 
@@ -25,7 +25,8 @@ pub struct Args {
 }
 
 fn profile(all: &Evidence, level: u8) -> Value {
-    let each = |describe: &dyn Fn(&Defined) -> Option<Value>| Vec::from_iter(all.agents.iter().filter_map(describe));
+    let each =
+        |describe: &dyn Fn(&DefinitionReply) -> Option<Value>| Vec::from_iter(all.agents.iter().filter_map(describe));
     let tools = all.tools.iter().map(|one| {
         json!({ "tool_id": one.tool.tool_id, "version": one.tool.version, "tier": one.tool.tier, "auth": one.tool.auth, "consumed_by": one.consumed_by })
     });
@@ -33,7 +34,7 @@ fn profile(all: &Evidence, level: u8) -> Value {
     liveness["state_query"] = json!("crewbus agent list");
     json!({
         "level": level,
-        "agents": each(&|Defined { agent, .. }| Some(json!({ "agent_id": agent.agent_id, "runtime": agent.runtime, "definition_path": agent.definition_path }))),
+        "agents": each(&|DefinitionReply { agent, .. }| Some(json!({ "agent_id": agent.agent_id, "runtime": agent.runtime, "definition_path": agent.definition_path }))),
         "tools": Vec::from_iter(tools),
         "prompts": Vec::from_iter(all.prompts.iter().filter_map(|one| one.live.as_ref()).map(|live| {
             json!({ "prompt_id": live.prompt_id, "current_version": live.version, "rollback_threshold": live.rollback_threshold })
@@ -59,9 +60,10 @@ fn profile(all: &Evidence, level: u8) -> Value {
 fn describe(audits: &[Audit], level: u8, next: &[&String]) -> String {
     let verdict = |audit: &Audit| if audit.passed { paint(GOOD, "pass") } else { paint(BAD, "FAIL") };
     let rows = audits.iter().map(|audit| {
-        format!("{}  level {}  {:<14}{}\n", verdict(audit), audit.level, audit.name, line(&audit.summary))
+        format!("{}  level {}  {:<14}{}\n", verdict(audit), audit.level, audit.name, sanitize_line(&audit.summary))
     });
-    let needs: String = next.iter().map(|need| format!("\n{}", wrap(&format!("  - {}", line(need)), 4))).collect();
+    let needs: String =
+        next.iter().map(|need| format!("\n{}", wrap(&format!("  - {}", sanitize_line(need)), 4))).collect();
     let ahead = if next.is_empty() { String::new() } else { format!(" For level {}:{needs}", level + 1) };
     format!("{}\n{}{ahead}", rows.collect::<String>(), paint(BOLD, format!("Level {level} of 3.")))
 }
@@ -71,7 +73,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let audits = checks::run(&all);
     let level = audits.iter().filter(|audit| !audit.passed).map(|audit| audit.level - 1).min().unwrap_or(3);
     let next: Vec<_> = audits.iter().filter(|audit| audit.level == level + 1).flat_map(|audit| &audit.needs).collect();
-    let file = match (args.profile, Project::here().await?) {
+    let file = match (args.profile, Project::current().await?) {
         (Some(file), _) => file,
         (None, Some(project)) => project.git.directory.join(".crewbus/conformance.yml"),
         (None, None) => Home::find()?.join("conformance.yml"),

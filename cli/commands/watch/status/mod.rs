@@ -14,7 +14,7 @@ use crewbus_repo::{Project, config};
 use crewbus_views::status::{Changes, Status, gather};
 
 use crate::{
-    output::{BAD, DIM, line, paint, print},
+    output::{BAD, DIM, paint, print, sanitize_line},
     session::{Intent, Session},
 };
 
@@ -29,7 +29,7 @@ pub struct Args {
 
 /// Why the settings that the user sees in this repository are not those in force, if they are not.
 async fn settings_warning() -> Result<Option<String>> {
-    let Some(project) = Project::here().await?.filter(|project| !project.is_slot()) else { return Ok(None) };
+    let Some(project) = Project::current().await?.filter(|project| !project.is_slot()) else { return Ok(None) };
     let draft = project.draft_config()?;
     // A repository with no commit has no settings in force, and workers report a mistake that is committed.
     let is_changed = project.committed_config().await.is_ok_and(|committed| committed != draft);
@@ -70,7 +70,7 @@ async fn watch(client: &Client, session: &Session) -> Result<()> {
         match step.await.map_err(anyhow::Error::downcast::<Refusal>) {
             Ok(_) => {}
             Err(Ok(refusal)) if refusal.code.is_transient() => {
-                let away = format!("{} {}", paint(BAD, "The bus is away:"), line(&refusal));
+                let away = format!("{} {}", paint(BAD, "The bus is away:"), sanitize_line(&refusal));
                 if session.json {
                     print(&refusal.to_json())?
                 } else {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::{Name, count, lease::Leases, mail::Conflict, spoken};
+use crewbus_protocol::{Name, format_duration, lease::Leases, mail::Conflict, pluralize};
 use crewbus_views::text::{ago, joined};
 
 use super::Status;
 use crate::{
     commands::tasks::lease::describe_all,
-    output::{BOLD, DIM, GOOD, WARN, line, paint, table, wrap},
+    output::{BOLD, DIM, GOOD, WARN, paint, sanitize_line, table, wrap},
 };
 
 /// How many rows of each list a person is shown.
@@ -25,12 +25,14 @@ pub fn describe(status: &Status) -> String {
         paint(WARN.bold(), "Needs you")
     }];
     for need in status.needs_you.iter().take(ROWS) {
-        lines.push(wrap(&format!("  {:8}  {}", need.kind, line(&need.summary)), 12));
-        lines.push(format!("{:12}{}", "", paint(DIM, line(&need.next))));
+        lines.push(wrap(&format!("  {:8}  {}", need.kind, sanitize_line(&need.summary)), 12));
+        lines.push(format!("{:12}{}", "", paint(DIM, sanitize_line(&need.next))));
     }
     lines.extend(more(status.needs_you.len(), "crewbus chief, crewbus task list"));
     let warnings = status.warnings.iter().take(ROWS);
-    lines.extend(warnings.map(|warning| wrap(&format!("{} {}", paint(WARN.bold(), "Warning:"), line(warning)), 9)));
+    lines.extend(
+        warnings.map(|warning| wrap(&format!("{} {}", paint(WARN.bold(), "Warning:"), sanitize_line(warning)), 9)),
+    );
 
     let counts: Vec<_> =
         status.tasks.iter().filter(|(_, n)| **n > 0).map(|(state, n)| format!("{n} {state}")).collect();
@@ -51,11 +53,11 @@ pub fn describe(status: &Status) -> String {
         lines.push(format!("{} {}", paint(BOLD, "Paused:"), joined(&status.paused)));
     }
     for flaky in status.flaky.iter().take(ROWS) {
-        let often = format!("{}, last {}", count(flaky.count as usize, "time"), ago(flaky.last_at));
+        let often = format!("{}, last {}", pluralize(flaky.count as usize, "time"), ago(flaky.last_at));
         lines.push(format!(
             "{} {} failed and passed on one commit ({often})",
             paint(WARN.bold(), "Flaky:"),
-            line(&flaky.check)
+            sanitize_line(&flaky.check)
         ));
     }
     for Conflict { between: [a, b], resources } in &status.conflicts {
@@ -114,7 +116,7 @@ fn describe_agents(status: &Status) -> Vec<String> {
             [
                 agent.agent_id.clone(),
                 state,
-                format!("{} ago", spoken(Duration::from_secs_f64(agent.last_event_age_sec))),
+                format!("{} ago", format_duration(Duration::from_secs_f64(agent.last_event_age_sec))),
                 doing,
             ]
         })

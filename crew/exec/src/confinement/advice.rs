@@ -88,7 +88,7 @@ const SHARED_FOLDERS: [&str; 3] = [".config", ".local/share", ".local/bin"];
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// The lines of a command's output that are remedies.
-pub fn cures_in(output: &str) -> Vec<&str> {
+pub fn remedies_in(output: &str) -> Vec<&str> {
     output.lines().filter(|line| line.starts_with(REMEDY_PREFIX) && line.ends_with(REMEDY_SUFFIX)).collect()
 }
 
@@ -121,7 +121,7 @@ impl Advisor {
             owner,
             policy,
             slot: confinement.slot.clone(),
-            hidden_paths: confinement.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+            hidden_paths: confinement.hidden_paths.iter().filter_map(|path| path.canonicalize().ok()).collect(),
             command: command.join(" ".as_ref()).to_string_lossy().into_owned(),
             settings_table: confinement.settings_table,
         }

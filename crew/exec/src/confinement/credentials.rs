@@ -9,7 +9,7 @@ const HARMLESS_ENDINGS: [&str; 8] =
 /// Whether the name of a variable or a setting suggests that its value is secret.
 pub fn is_secret_name(name: &str) -> bool {
     let uppercase = name.trim_end_matches([' ', '"']).to_uppercase();
-    let is_suspect = secret::is_variable(name) || uppercase.contains("AUTH") || uppercase.contains("PASS");
+    let is_suspect = secret::is_secret_variable(name) || uppercase.contains("AUTH") || uppercase.contains("PASS");
     is_suspect && !HARMLESS_ENDINGS.iter().any(|ending| uppercase.ends_with(ending))
 }
 

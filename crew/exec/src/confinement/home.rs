@@ -83,7 +83,7 @@ impl HomeContents {
     }
 
     fn add(&mut self, file: &HomeFile) -> Result<()> {
-        let destination = files::make_room_under(&self.home, &file.relative_path)?;
+        let destination = files::clear_path_under(&self.home, &file.relative_path)?;
         self.link_or_copy(file, &destination)
             .with_context(|| format!("cannot bring {} into the slot", file.source.display()))?;
 
@@ -134,7 +134,7 @@ fn link_open_paths(owner: &Owner, policy: &Policy, slot: &SlotPaths) -> Result<V
     let mut links = Vec::new();
     for (relative_path, source) in open_paths_by_relative_path(owner, policy, &slot.root) {
         if !is_within_any(&relative_path, &links) {
-            let link = files::make_room_under(&home, &relative_path)?;
+            let link = files::clear_path_under(&home, &relative_path)?;
             symlink(&source, &link).with_context(|| format!("cannot make {}", link.display()))?;
             links.push(relative_path);
         }
@@ -194,7 +194,7 @@ fn copy_tool_settings(
         }
 
         if let Some(text) = file.text_for_slot(owner, env) {
-            let destination = files::make_room_under(home, relative_path)?;
+            let destination = files::clear_path_under(home, relative_path)?;
             fs::write(destination, text)?;
         }
     }
@@ -204,7 +204,7 @@ fn copy_tool_settings(
 /// Puts `crewbus` on the command's `PATH`.
 fn link_crewbus_program(slot: &SlotPaths) -> Result<()> {
     fs::create_dir_all(slot.bin())?;
-    symlink(helper::program()?, slot.bin().join("crewbus"))?;
+    symlink(helper::crewbus_program()?, slot.bin().join("crewbus"))?;
     Ok(())
 }
 

@@ -27,7 +27,7 @@ pub struct Confinement {
     pub sandbox: Sandbox,
     pub slot: SlotPaths,
     /// Paths to hide in addition to the owner's home and credentials: the tokens, the owner's tree and other slots.
-    pub hidden: Vec<PathBuf>,
+    pub hidden_paths: Vec<PathBuf>,
     pub access: Access,
     pub has_network: bool,
     /// The table of the project's settings in which the owner can open more to this process, such as `sandbox.check`.

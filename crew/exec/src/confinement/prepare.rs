@@ -98,7 +98,7 @@ impl Confinement {
     /// The words to put before a command so that it runs in this sandbox. They are for a program that git starts in the
     /// slot's tree, such as a filter. With the sandbox off there are none.
     pub fn command_prefix(&self) -> Result<Vec<OsString>> {
-        if !self.sandbox.is_on() {
+        if !self.sandbox.is_enabled() {
             return Ok(Vec::new());
         }
         let owner = Owner::current();
@@ -127,7 +127,7 @@ impl Confinement {
                 policy.allow_in_place(&file);
             }
         }
-        policy.allow(&helper::program()?, Level::Read);
+        policy.allow(&helper::crewbus_program()?, Level::Read);
 
         self.open_requested_paths(&mut policy);
         for folder in [self.slot.tree(), self.slot.home(), self.slot.scratch()] {
@@ -143,7 +143,7 @@ impl Confinement {
 
         let credentials = owner.credential_paths();
         let settings_with_credentials = tool_settings::files_with_credentials(owner);
-        for secret in credentials.iter().chain(&settings_with_credentials).chain(&self.hidden) {
+        for secret in credentials.iter().chain(&settings_with_credentials).chain(&self.hidden_paths) {
             policy.hide_secret(secret);
         }
     }

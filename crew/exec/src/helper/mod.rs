@@ -25,13 +25,13 @@ pub(crate) enum Helper {
 impl Helper {
     /// The words that start this helper. The command that it is to run, if any, follows them.
     pub(crate) fn command_line(&self) -> Result<Vec<OsString>> {
-        Ok(vec![program()?.into(), SUBCOMMAND.into(), serde_json::to_string(self)?.into()])
+        Ok(vec![crewbus_program()?.into(), SUBCOMMAND.into(), serde_json::to_string(self)?.into()])
     }
 }
 
 /// The path of the running crewbus program. It is looked up only once, because the system's answer is useless after an
 /// upgrade has replaced the file.
-pub fn program() -> Result<PathBuf> {
+pub fn crewbus_program() -> Result<PathBuf> {
     static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok()?.canonicalize().ok());
     PROGRAM.clone().context("the crewbus program cannot find its own file")
 }

@@ -31,7 +31,7 @@ pub struct Sandbox {
 impl Sandbox {
     pub const OFF: Self = Self { mechanism: None };
 
-    pub fn is_on(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         self.mechanism.is_some()
     }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use crewbus_exec::{Access, Sharing};
 use crewbus_local::{
-    home::variable,
-    input::{read_text, read_toml},
+    environment::variable,
+    input::{parse_toml, read_text},
 };
 use crewbus_protocol::{limits::MIB, sha256};
 use serde_json::{Map, Value, json};
@@ -46,7 +46,7 @@ const HOOKS: HookFormat = HookFormat {
     optional_events: &[("PostCompact", Trigger::Compaction), ("PermissionRequest", Trigger::AwaitingUser)],
     edit_tools: &["apply_patch"],
     shell_tool: "Bash",
-    edited_files: |input| patched(&input.script().unwrap_or_default()),
+    edited_files: |input| files_in_patch(&input.script().unwrap_or_default()),
     timeout_units_per_second: 1,
     block_output: claude_style_block_output,
     permission_output: claude_style_permission_output,
@@ -213,7 +213,7 @@ impl HarnessDefinition for Codex {
 }
 
 /// The files that one of Codex's patches touches.
-pub fn patched(patch: &str) -> Vec<PathBuf> {
+pub fn files_in_patch(patch: &str) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for line in patch.lines() {
         if let Some(path) = PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading)) {
@@ -237,7 +237,7 @@ fn trusted_mcp_server(crewbus_program: &str) -> Value {
 
 /// The variables from which the model providers in a settings file take their keys and headers.
 fn provider_variables(file: &Path) -> Result<Vec<String>> {
-    let config: Value = read_toml(&read_text(file, MIB)?, &file.display().to_string())?;
+    let config: Value = parse_toml(&read_text(file, MIB)?, &file.display().to_string())?;
     let mut variables = Vec::new();
     for provider in values(&config["model_providers"]) {
         variables.extend(provider["env_key"].as_str());
@@ -430,7 +430,7 @@ mod tests {
     fn a_patch_names_every_file_that_it_touches_and_none_that_it_quotes() {
         let patch =
             "*** Begin Patch\r\n*** Update File: a b.rs\r\n*** Move to: c.rs\n+*** Add File: no\n*** Delete File: /d\n";
-        assert_eq!(patched(patch), ["a b.rs", "c.rs", "/d"].map(PathBuf::from));
+        assert_eq!(files_in_patch(patch), ["a b.rs", "c.rs", "/d"].map(PathBuf::from));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::{Access, HomeFile, Sharing};
-use crewbus_local::{home::variable, input::read_text};
+use crewbus_local::{environment::variable, input::read_text};
 use crewbus_protocol::limits::MIB;
 use serde_json::{Value, json};
 
@@ -140,7 +140,7 @@ impl HarnessDefinition for Gemini {
         link_owner_files(options, &owner_folder)?;
 
         let mut invocation = Invocation::default();
-        invocation.set_env("GEMINI_CLI_HOME", options.files);
+        invocation.set_env("GEMINI_CLI_HOME", options.run_directory);
         invocation.set_env("GEMINI_CLI_TRUST_WORKSPACE", "true");
         if options.is_sandboxed {
             invocation.set_env("GEMINI_SANDBOX", "false");
@@ -258,7 +258,7 @@ fn link_owner_files(options: &LaunchOptions, owner_folder: &SettingsFolder) -> R
             continue;
         }
         let target = if options.is_sandboxed { options.home.join(&relative_path) } else { source };
-        let link = options.files.join(relative_path);
+        let link = options.run_directory.join(relative_path);
 
         let context = || format!("cannot make the link {}", link.display());
         fs::create_dir_all(link.parent().expect("a link is in a directory")).with_context(context)?;
@@ -279,7 +279,7 @@ fn add_policies(invocation: &mut Invocation, options: &LaunchOptions, owner_sett
     invocation.option("--policy", policy_file);
 
     // `--policy` replaces the owner's policies, unless they are named too.
-    invocation.option("--policy", options.files.join(FOLDER).join("policies"));
+    invocation.option("--policy", options.run_directory.join(FOLDER).join("policies"));
     for path in items(&owner_settings["policyPaths"]).filter_map(Value::as_str) {
         invocation.option("--policy", path);
     }
@@ -511,10 +511,10 @@ mod tests {
         let owner_settings = "// Mine\n{ \"model\": { \"name\": \"m\" }, \"hooks\": { \"BeforeTool\": [\"own\"] } }";
         fs::write(&file, owner_settings).unwrap();
         let options = LaunchOptions {
-            files: folder.path(),
+            run_directory: folder.path(),
             tree: Path::new("/tree"),
             home: Path::new("/home"),
-            crewbus: Path::new("/bin/crewbus"),
+            crewbus_program: Path::new("/bin/crewbus"),
             is_sandboxed: true,
             permissions: Permissions::All,
             model: None,

@@ -6,7 +6,7 @@ mod gemini;
 #[cfg(test)]
 mod tests;
 
-pub use self::codex::patched;
+pub use self::codex::files_in_patch;
 use crate::definition::HarnessDefinition;
 
 /// Defines the [`Harness`] enum from a list of its variants, each with the value that implements [`HarnessDefinition`].

@@ -9,9 +9,9 @@ fn recorded(harness: Harness, name: &str) -> Transcript {
     let stdout = std::fs::read_to_string(format!("{path}.jsonl")).unwrap();
     let stderr = std::fs::read_to_string(format!("{path}.stderr")).unwrap_or_default();
 
-    let mut transcript = harness.transcript();
+    let mut transcript = harness.new_transcript();
     for line in stdout.lines().chain(stderr.lines()) {
-        transcript.read(line);
+        transcript.read_line(line);
     }
     transcript
 }
@@ -78,15 +78,15 @@ fn a_denial_names_the_whole_permission_and_a_lease_conflict_is_not_a_denial() {
 #[test]
 fn an_exit_with_no_final_result_is_a_failure() {
     for harness in Harness::ALL {
-        assert!(!harness.transcript().is_finished());
-        assert_eq!(harness.transcript().obstacle(true), Some(Obstacle::Failure));
+        assert!(!harness.new_transcript().is_finished());
+        assert_eq!(harness.new_transcript().obstacle(true), Some(Obstacle::Failure));
     }
 }
 
 #[test]
 fn a_model_that_mentions_a_rate_limit_is_not_rate_limited() {
-    let mut transcript = Harness::ClaudeCode.transcript();
-    transcript.read(r#"{"type":"result","subtype":"success","result":"Fixed the 429 rate limit and /login."}"#);
+    let mut transcript = Harness::ClaudeCode.new_transcript();
+    transcript.read_line(r#"{"type":"result","subtype":"success","result":"Fixed the 429 rate limit and /login."}"#);
     assert_eq!(transcript.obstacle(true), None);
     assert_eq!(transcript.obstacle(false), Some(Obstacle::Failure));
 }
@@ -107,20 +107,21 @@ fn calls_and_results_are_logged_and_progress_events_are_not() {
         (Harness::Gemini, r#"{"type":"tool_result","status":"success"}"#, Some("← ok")),
         (Harness::Gemini, "", None),
     ] {
-        assert_eq!(harness.transcript().read(line).as_deref(), expected, "{line}");
+        assert_eq!(harness.new_transcript().read_line(line).as_deref(), expected, "{line}");
     }
 }
 
 #[test]
 fn a_harness_that_will_not_start_as_root_needs_a_person() {
-    let mut transcript = Harness::ClaudeCode.transcript();
-    transcript.read("--dangerously-skip-permissions cannot be used with root/sudo privileges for security reasons");
+    let mut transcript = Harness::ClaudeCode.new_transcript();
+    transcript
+        .read_line("--dangerously-skip-permissions cannot be used with root/sudo privileges for security reasons");
     assert!(matches!(transcript.obstacle(false), Some(Obstacle::Account { .. })));
 }
 
 #[test]
 fn a_turn_after_the_result_means_that_it_has_not_finished() {
     let mut transcript = recorded(Harness::ClaudeCode, "success");
-    transcript.read(r#"{"type":"system","subtype":"init"}"#);
+    transcript.read_line(r#"{"type":"system","subtype":"init"}"#);
     assert!(!transcript.is_finished());
 }

@@ -10,21 +10,21 @@ use crate::harnesses::Harness;
 
 /// Something that happened in a harness's session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
+pub struct HookEvent {
     pub harness: Harness,
     /// The harness's id for the session.
     pub session: String,
     /// The session's working directory or, for a shell command, the command's.
     pub directory: PathBuf,
     pub is_in_subagent: bool,
-    pub kind: Kind,
+    pub kind: HookEventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum HookEventKind {
     /// The session has started. Some harnesses also send this after they compact the context.
     #[serde(rename = "Start")]
-    Start,
+    SessionStart,
     /// The user has sent a prompt.
     Prompt,
     /// A tool is about to edit these files.
@@ -32,47 +32,47 @@ pub enum Kind {
     /// A tool is about to run this script.
     Shell(String),
     #[serde(rename = "ToolDone")]
-    ToolDone,
+    ToolFinished,
     /// The context may be about to be compacted.
     Compacting,
     AwaitingUser,
     #[serde(rename = "TurnOver")]
-    TurnOver {
+    TurnEnded {
         /// Whether a hook has already kept this turn from ending.
         #[serde(rename = "was_prolonged")]
-        was_prolonged: bool,
+        was_continued: bool,
     },
     /// The turn ended in an error from the model's provider. The text is the ASP health state for that error.
     TurnFailed(String),
     #[serde(rename = "End")]
-    End {
+    SessionEnd {
         /// Whether the same process goes on with another session, as it does after `/clear`.
         #[serde(rename = "is_followed")]
-        is_followed: bool,
+        has_next_session: bool,
     },
 }
 
 /// What crewbus has to say about an event.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Answer {
+pub struct HookResponse {
     /// If this is set, the tool call is stopped, or the turn is kept from ending.
     #[serde(rename = "objection")]
-    pub objection: Option<String>,
+    pub block_reason: Option<String>,
     /// Text for the model.
     pub context: Vec<String>,
     /// Text for the user.
     pub warning: Option<String>,
 }
 
-impl Answer {
+impl HookResponse {
     /// The response to an event when the bus cannot be reached. `is_strict` is the project's `[hooks] strict` setting.
-    pub fn unguarded(kind: &Kind, reason: &str, is_strict: bool, should_warn: bool) -> Self {
+    pub fn bus_unreachable(kind: &HookEventKind, reason: &str, is_strict: bool, should_warn: bool) -> Self {
         let consequence =
             if is_strict { "edits are refused, since [hooks] strict is set" } else { "editing goes on without leases" };
         let message = format!("crewbus is not reachable, so {consequence}: {reason}");
-        let is_refused = is_strict && matches!(kind, Kind::Edit(_));
+        let is_refused = is_strict && matches!(kind, HookEventKind::Edit(_));
         Self {
-            objection: is_refused.then(|| message.clone()),
+            block_reason: is_refused.then(|| message.clone()),
             context: Vec::new(),
             warning: should_warn.then_some(message),
         }

@@ -10,8 +10,8 @@ mod permission;
 mod request;
 
 pub use self::{
-    event::{Answer, Event, Kind},
-    mode::Purpose,
-    permission::permit,
-    request::Request,
+    event::{HookEvent, HookEventKind, HookResponse},
+    mode::HookMode,
+    permission::check_permission,
+    request::HookRequest,
 };

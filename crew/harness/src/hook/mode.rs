@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use crewbus_local::home::variable;
+use crewbus_local::environment::variable;
 
 use crate::{
     harnesses::Harness,
@@ -11,21 +11,21 @@ use crate::{
 
 /// Why `crewbus hook` was run.
 #[derive(Debug, PartialEq)]
-pub enum Purpose {
+pub enum HookMode {
     /// To pass an event to the bus.
     Relay,
     /// To allow or refuse a tool call, by the policy in this file.
-    Permit(PathBuf),
+    CheckPermission(PathBuf),
     /// This is the hook that `crewbus init` wrote, in a run that we launched with hooks of its own. Those handle the
     /// event, so this one does nothing.
     Duplicate,
 }
 
-impl Purpose {
+impl HookMode {
     /// `arguments` has the words after `hook`.
-    pub fn of(harness: Harness, arguments: &[OsString]) -> Self {
+    pub fn from_arguments(harness: Harness, arguments: &[OsString]) -> Self {
         match arguments {
-            [.., flag, policy_file] if flag == PERMISSIONS_FLAG => Self::Permit(policy_file.into()),
+            [.., flag, policy_file] if flag == PERMISSIONS_FLAG => Self::CheckPermission(policy_file.into()),
             [.., flag] if flag == LAUNCHED_FLAG => Self::Relay,
             _ if was_launched_by_crewbus(harness) => Self::Duplicate,
             _ => Self::Relay,

@@ -17,7 +17,7 @@ use crate::{
 const MAX_POLICY_BYTES: usize = 16 * MIB;
 
 /// The JSON for the permission hook to print. If anything goes wrong, the call is refused.
-pub fn permit(harness: Harness, policy_file: &Path, input_json: &str) -> Value {
+pub fn check_permission(harness: Harness, policy_file: &Path, input_json: &str) -> Value {
     let format = harness.definition().hook_format();
     let refusal = match missing_permissions(format, policy_file, input_json) {
         Ok(missing) if missing.is_empty() => None,
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn a_call_is_refused_when_the_policy_cannot_be_read() {
         for harness in Harness::ALL {
-            let output = permit(harness, Path::new("/no/such/policy.json"), r#"{"tool_name":"Read"}"#);
+            let output = check_permission(harness, Path::new("/no/such/policy.json"), r#"{"tool_name":"Read"}"#);
             assert!(is_refusal(&output), "{output}");
         }
     }
@@ -80,7 +80,7 @@ mod tests {
             (".gemini/settings.json", true),
         ] {
             let input = json!({ "cwd": tree.path(), "tool_name": "Write", "tool_input": { "file_path": file } });
-            let output = permit(Harness::ClaudeCode, &policy_file, &input.to_string());
+            let output = check_permission(Harness::ClaudeCode, &policy_file, &input.to_string());
             assert_eq!(is_refusal(&output), is_refused, "{file}: {output}");
         }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::event::{Answer, Event, Kind};
+use super::event::{HookEvent, HookEventKind, HookResponse};
 use crate::{
     harnesses::Harness,
     hook_format::{HookFormat, HookInput, ToolCall, Trigger},
@@ -10,25 +10,25 @@ use crate::{
 };
 
 /// One run of the hook.
-pub struct Request {
-    pub event: Event,
+pub struct HookRequest {
+    pub event: HookEvent,
     /// The harness's own name for the event, which the output has to repeat.
     event_name: String,
 }
 
-impl Request {
+impl HookRequest {
     /// Parses the hook's standard input. Returns `None` for input that is not understood, and for an event that does
     /// not concern crewbus.
-    pub fn read(harness: Harness, input_json: &str) -> Option<Self> {
+    pub fn parse(harness: Harness, input_json: &str) -> Option<Self> {
         let format = harness.definition().hook_format();
         let input: HookInput = serde_json::from_str(input_json).ok()?;
         let kind = event_kind(format, &input)?;
         let directory = match kind {
-            Kind::Shell(_) => input.tool_directory(format).ok()?,
+            HookEventKind::Shell(_) => input.tool_directory(format).ok()?,
             _ => input.session_directory().ok()?,
         };
 
-        let event = Event {
+        let event = HookEvent {
             harness,
             session: input.session_id.as_str()?.to_owned(),
             directory,
@@ -40,9 +40,9 @@ impl Request {
 
     /// The JSON for the hook to print, or `None` if there is nothing to say. It never says "allow", because that would
     /// skip the user's own permission prompt.
-    pub fn output(&self, response: Answer) -> Option<Value> {
+    pub fn format_response(&self, response: HookResponse) -> Option<Value> {
         let format = self.event.harness.definition().hook_format();
-        let mut output = if let Some(reason) = &response.objection {
+        let mut output = if let Some(reason) = &response.block_reason {
             (format.block_output)(&self.event_name, reason)
         } else if !response.context.is_empty() {
             json!({ "hookSpecificOutput": {
@@ -61,20 +61,22 @@ impl Request {
     }
 }
 
-fn event_kind(format: &HookFormat, input: &HookInput) -> Option<Kind> {
+fn event_kind(format: &HookFormat, input: &HookInput) -> Option<HookEventKind> {
     let kind = match format.trigger(&input.hook_event_name)? {
-        Trigger::SessionStart => Kind::Start,
-        Trigger::Prompt => Kind::Prompt,
+        Trigger::SessionStart => HookEventKind::SessionStart,
+        Trigger::Prompt => HookEventKind::Prompt,
         Trigger::BeforeTool => match format.tool_call(text(&input.tool_name), &input.tool_input)? {
-            ToolCall::Shell(script) => Kind::Shell(script),
-            ToolCall::Edit(files) => Kind::Edit(files),
+            ToolCall::Shell(script) => HookEventKind::Shell(script),
+            ToolCall::Edit(files) => HookEventKind::Edit(files),
         },
-        Trigger::AfterTool => Kind::ToolDone,
-        Trigger::Compaction => Kind::Compacting,
-        Trigger::AwaitingUser => Kind::AwaitingUser,
-        Trigger::TurnEnd => Kind::TurnOver { was_prolonged: input.stop_hook_active == true },
-        Trigger::TurnFailure => Kind::TurnFailed(health_for_error(text(&input.error)).to_owned()),
-        Trigger::SessionEnd => Kind::End { is_followed: input.reason == "clear" || input.reason == "resume" },
+        Trigger::AfterTool => HookEventKind::ToolFinished,
+        Trigger::Compaction => HookEventKind::Compacting,
+        Trigger::AwaitingUser => HookEventKind::AwaitingUser,
+        Trigger::TurnEnd => HookEventKind::TurnEnded { was_continued: input.stop_hook_active == true },
+        Trigger::TurnFailure => HookEventKind::TurnFailed(health_for_error(text(&input.error)).to_owned()),
+        Trigger::SessionEnd => {
+            HookEventKind::SessionEnd { has_next_session: input.reason == "clear" || input.reason == "resume" }
+        }
     };
     Some(kind)
 }
@@ -99,13 +101,16 @@ mod tests {
         let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/samples/harnesses");
         for harness in Harness::ALL {
             let recorded = std::fs::read_to_string(format!("{samples}/{}/hooks.jsonl", harness.id())).unwrap();
-            let requests = recorded.lines().filter_map(|line| Request::read(harness, line));
+            let requests = recorded.lines().filter_map(|line| HookRequest::parse(harness, line));
             let kinds: Vec<_> = requests.map(|request| request.event.kind).collect();
 
-            assert!(kinds.contains(&Kind::Start), "{kinds:?}");
-            assert!(kinds.contains(&Kind::ToolDone), "{kinds:?}");
-            assert!(kinds.iter().any(|kind| matches!(kind, Kind::Edit(paths) if paths.len() == 1)), "{kinds:?}");
-            assert!(kinds.iter().any(|kind| matches!(kind, Kind::Shell(_))), "{kinds:?}");
+            assert!(kinds.contains(&HookEventKind::SessionStart), "{kinds:?}");
+            assert!(kinds.contains(&HookEventKind::ToolFinished), "{kinds:?}");
+            assert!(
+                kinds.iter().any(|kind| matches!(kind, HookEventKind::Edit(paths) if paths.len() == 1)),
+                "{kinds:?}"
+            );
+            assert!(kinds.iter().any(|kind| matches!(kind, HookEventKind::Shell(_))), "{kinds:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Describes a harness's tool calls and their results for a task's log.
 
-use crewbus_protocol::{line, shorten};
+use crewbus_protocol::{sanitize_line, shorten};
 use serde_json::Value;
 
 /// How much of a call or a result is shown.
@@ -32,5 +32,5 @@ pub fn describe_result(status: ToolStatus, output: &str) -> String {
 }
 
 fn excerpt(text: &str) -> String {
-    shorten(line(text).trim(), MAX_EXCERPT_CHARS)
+    shorten(sanitize_line(text).trim(), MAX_EXCERPT_CHARS)
 }

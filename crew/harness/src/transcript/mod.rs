@@ -62,7 +62,7 @@ impl Transcript {
 
     /// Reads a line of standard output or standard error, and returns the text for the task's log. A line that only
     /// shows that the harness is alive gives `None`.
-    pub fn read(&mut self, line: &str) -> Option<String> {
+    pub fn read_line(&mut self, line: &str) -> Option<String> {
         let line = line.trim_end();
         if line.is_empty() {
             return None;

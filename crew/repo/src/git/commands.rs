@@ -9,7 +9,7 @@ use super::{Git, parse_commit};
 
 impl Git {
     /// The commit that `revision` names, or `None` if this repository does not have it.
-    pub async fn commit(&self, revision: &str) -> Result<Option<Commit>> {
+    pub async fn resolve_commit(&self, revision: &str) -> Result<Option<Commit>> {
         let args = ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")];
         let output = self.output(&args).await?;
         match output.status.code() {
@@ -20,7 +20,9 @@ impl Git {
     }
 
     pub async fn head(&self) -> Result<Commit> {
-        self.commit("HEAD").await?.with_context(|| format!("{} has no commit checked out", self.directory.display()))
+        self.resolve_commit("HEAD")
+            .await?
+            .with_context(|| format!("{} has no commit checked out", self.directory.display()))
     }
 
     /// Whether the history of `descendant` includes `ancestor`. A commit counts as its own ancestor.
@@ -32,7 +34,7 @@ impl Git {
     }
 
     /// The paths that differ between two commits. A renamed file is listed under both its names.
-    pub async fn changed(&self, from: &Commit, to: &Commit) -> Result<Vec<String>> {
+    pub async fn changed_paths(&self, from: &Commit, to: &Commit) -> Result<Vec<String>> {
         let args =
             ["diff-tree", "-r", "--name-only", "--no-renames", "--ignore-submodules=none", from.as_str(), to.as_str()];
         self.list(&args, &[]).await
@@ -44,7 +46,7 @@ impl Git {
     }
 
     /// The diff from a merge's first parent to the merge. `format` is an option of `git diff`, such as `--patch`.
-    pub async fn brought_by(&self, merge: &Commit, format: &str) -> Result<String> {
+    pub async fn merge_diff(&self, merge: &Commit, format: &str) -> Result<String> {
         self.diff(&[format, &format!("{merge}^1"), merge.as_str()]).await
     }
 
@@ -95,7 +97,7 @@ impl Git {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::blocking;
+    use crate::block_on;
 
     #[test]
     fn a_failure_of_git_is_not_taken_for_a_missing_commit() {
@@ -103,7 +105,7 @@ mod tests {
         let path = not_a_repository.path();
         let git = Git::at(path).with_env("GIT_CEILING_DIRECTORIES", path.parent().unwrap());
 
-        let resolved = blocking(async || git.commit("HEAD").await);
+        let resolved = block_on(async || git.resolve_commit("HEAD").await);
         assert!(resolved.is_err(), "outside a repository the answer must be an error, and not `None`");
     }
 }

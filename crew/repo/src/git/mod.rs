@@ -15,8 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use crewbus_exec::GIT_LOCATION_VARIABLES;
-use crewbus_local::{home::variable, input::duration};
-use crewbus_protocol::{Name, spoken, task::Commit};
+use crewbus_local::{environment::variable, time::parse_duration};
+use crewbus_protocol::{Name, format_duration, task::Commit};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -79,7 +79,7 @@ impl Git {
     }
 
     /// Makes commits under this name.
-    pub fn by(mut self, author: &Name) -> Self {
+    pub fn with_author(mut self, author: &Name) -> Self {
         self.env.extend(identity_variables(author));
         self
     }
@@ -195,7 +195,7 @@ impl Git {
         bail!(
             "`git {}` took over {} ({TIMEOUT_VARIABLE}) in {}",
             subcommand_name(args),
-            spoken(time_limit),
+            format_duration(time_limit),
             self.directory.display()
         )
     }
@@ -235,7 +235,7 @@ async fn write_input_and_wait(mut child: Child, input: &[u8]) -> std::io::Result
 
 fn configured_timeout() -> Result<Duration> {
     let Some(text) = variable(TIMEOUT_VARIABLE) else { return Ok(DEFAULT_TIMEOUT) };
-    duration(&text).map_err(|error| anyhow!("{TIMEOUT_VARIABLE}: {error}"))
+    parse_duration(&text).map_err(|error| anyhow!("{TIMEOUT_VARIABLE}: {error}"))
 }
 
 /// The first argument that is neither an option nor a setting, for error messages.

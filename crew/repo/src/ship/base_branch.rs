@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use crewbus_protocol::{Code, Name, task::Commit};
 
-use crate::{INTEGRATION, Project, git::Git};
+use crate::{INTEGRATION_BRANCH, Project, git::Git};
 
 /// With these, `git merge` only moves the branch forward, whatever the user's settings say, and overwrites no file.
 const FAST_FORWARD_OPTIONS: [&str; 6] =
@@ -13,11 +13,11 @@ impl Project {
     /// The full name of the base branch, such as `refs/heads/main`.
     async fn base_ref(&self) -> Result<String> {
         let args = ["rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", &self.base_branch()?];
-        Git::at(&self.common).run(&args).await
+        Git::at(&self.common_dir).run(&args).await
     }
 
     /// Refuses if the worktree that has the base branch checked out has uncommitted changes. Untracked files are fine.
-    pub async fn require_clean(&self) -> Result<()> {
+    pub async fn require_clean_worktree(&self) -> Result<()> {
         let base_ref = self.base_ref().await?;
         let Some(worktree) = self.git.worktree_of(&base_ref).await? else { return Ok(()) };
 
@@ -33,8 +33,8 @@ impl Project {
     }
 
     /// Whether the base branch contains all the changes of this commit, even if they were squashed or rebased.
-    pub async fn has(&self, commit: &Commit) -> Result<bool> {
-        let base = self.base().await?;
+    pub async fn base_contains(&self, commit: &Commit) -> Result<bool> {
+        let base = self.base_commit().await?;
         if self.git.is_ancestor(commit, &base).await? {
             return Ok(true);
         }
@@ -58,12 +58,12 @@ impl Project {
     /// The merge commit is made without a working tree, and the branch is then fast-forwarded to it. So a conflict, or
     /// an edit of the user's that is in the way, leaves their branch and their files as they were.
     pub(super) async fn merge_into_base(&self, commit: &Commit) -> Result<()> {
-        let git = Git::at(&self.common).by(&Name::chief());
-        let base = self.base().await?;
+        let git = Git::at(&self.common_dir).with_author(&Name::chief());
+        let base = self.base_commit().await?;
         if git.is_ancestor(commit, &base).await? {
             return Ok(());
         }
-        self.require_clean().await?;
+        self.require_clean_worktree().await?;
         let base_ref = self.base_ref().await?;
         ensure!(base_ref.starts_with("refs/heads/"), "you are not on a branch; check one out");
 
@@ -85,5 +85,5 @@ async fn make_merge_commit(git: &Git, base: &Commit, commit: &Commit) -> Result<
         .run(&["merge-tree", "--write-tree", "--name-only", base.as_str(), commit.as_str()])
         .await
         .with_context(|| format!("it does not merge cleanly; run `git merge {}` yourself", commit.short()))?;
-    git.commit_tree(&tree, &[base, commit], &format!("Merge {INTEGRATION}")).await
+    git.commit_tree(&tree, &[base, commit], &format!("Merge {INTEGRATION_BRANCH}")).await
 }

@@ -9,7 +9,7 @@ use crewbus_exec::{
     AGENT_VARIABLES, Capture, Exit, GIT_LOCATION_VARIABLES, OutputSink, Secrets, input_file, run_with_timeout,
     shell_command,
 };
-use crewbus_local::home::write_private;
+use crewbus_local::files::write_private;
 use crewbus_protocol::task::Commit;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,7 @@ impl Project {
         let outcome = match self.read_ship_record() {
             Some(ShipRecord(recorded_commit, outcome)) if recorded_commit == *commit => outcome,
             _ => {
-                self.require_clean().await?;
+                self.require_clean_worktree().await?;
                 // This record stays if we are killed while the command runs.
                 self.write_ship_record(commit, ShipOutcome::Failed(INTERRUPTED_MESSAGE.to_owned()))?;
                 let outcome = self.run_ship_command(script, commit, timeout).await?;
@@ -67,11 +67,11 @@ impl Project {
         for name in AGENT_VARIABLES.iter().chain(&GIT_LOCATION_VARIABLES) {
             command.env_remove(name);
         }
-        command.current_dir(self.own_tree()).stdin(input_file(&task_list)?);
+        command.current_dir(self.main_worktree()).stdin(input_file(&task_list)?);
         command.env("CREWBUS_COMMIT", commit.as_str());
         command.env("CREWBUS_BASE", base_branch.strip_prefix("refs/heads/").unwrap_or(&base_branch));
 
-        let sink = OutputSink { secrets: Secrets::of_environment(), echo: false, log: None };
+        let sink = OutputSink { secrets: Secrets::from_environment(), echo_to_stderr: false, log_file: None };
         let capture = Capture::attach(&mut command, &sink)?;
         let exit = run_with_timeout(command, timeout).await?;
         let output = capture.finish().await;
@@ -87,7 +87,7 @@ impl Project {
     }
 
     /// Removes the record of the command's last run. Call it once the ledger has the outcome.
-    pub fn forget_ship_command(&self) -> Result<()> {
+    pub fn clear_ship_record(&self) -> Result<()> {
         Ok(crewbus_exec::files::remove(&self.ship_record_path())?)
     }
 
@@ -102,7 +102,7 @@ impl Project {
     }
 
     fn ship_record_path(&self) -> PathBuf {
-        self.common.join("crewbus/ship.json")
+        self.common_dir.join("crewbus/ship.json")
     }
 }
 

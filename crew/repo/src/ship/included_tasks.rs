@@ -31,7 +31,7 @@ impl Project {
     ///
     /// They are read from git, which knows what the base branch contains even after a squash.
     pub async fn included_tasks(&self, commit: &Commit) -> Result<Vec<IncludedTask>> {
-        let range = format!("{}..{commit}", self.base().await?);
+        let range = format!("{}..{commit}", self.base_commit().await?);
         let max_count = format!("--max-count={MAX_COMMITS}");
         let args = ["log", "--first-parent", "--no-show-signature", &max_count, LOG_FORMAT, &range];
 
@@ -39,7 +39,7 @@ impl Project {
         for entry in self.git.list(&args, &[]).await? {
             let Some(task) = parse_task_merge(&entry) else { continue };
             // The log is newest first, so the base branch has all the remaining ones too.
-            if self.has(&task.commit).await? {
+            if self.base_contains(&task.commit).await? {
                 break;
             }
             tasks.push(task);

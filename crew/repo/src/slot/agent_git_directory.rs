@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     project::SlotMarker,
-    refs::{self, ATTEMPTS, LEFTOVERS},
+    refs::{self, ATTEMPT_REFS, LEFTOVER_REFS},
 };
 
 impl Slot {
@@ -65,14 +65,14 @@ impl Slot {
 
     /// Gives the agent the user's branches and tags, and the leftovers of its own task, but no attempt's branch.
     async fn write_initial_refs(&self, git_dir: &Path, attempt: Option<&AttemptId>) -> Result<()> {
-        let leftover_prefix = attempt.map(|attempt| format!("{LEFTOVERS}/{}", refs::leaf(&attempt.task)));
+        let leftover_prefix = attempt.map(|attempt| format!("{LEFTOVER_REFS}/{}", refs::encode_task_id(&attempt.task)));
         let mut args = vec!["for-each-ref", REF_FORMAT, "refs/heads", "refs/tags", "refs/remotes"];
         if let Some(prefix) = &leftover_prefix {
             args.push(prefix);
         }
         let listing = self.project.git.run(&args).await?;
 
-        let attempt_prefix = format!(" {ATTEMPTS}/");
+        let attempt_prefix = format!(" {ATTEMPT_REFS}/");
         let lines = listing.lines().filter(|line| !line.contains(&attempt_prefix));
         let packed_refs: String = lines.flat_map(|line| [line, "\n"]).collect();
         fs::write(git_dir.join("packed-refs"), &packed_refs)?;
@@ -82,7 +82,7 @@ impl Slot {
 
     fn check_out_attempt_branch(&self, git_dir: &Path, attempt: &AttemptId) -> Result<()> {
         let branch = attempt.branch();
-        let ref_file = files::make_room_under(git_dir, Path::new(&branch))?;
+        let ref_file = files::clear_path_under(git_dir, Path::new(&branch))?;
         fs::write(ref_file, format!("{}\n", self.head()?))?;
         fs::write(git_dir.join("HEAD"), format!("ref: {branch}\n"))?;
         Ok(())

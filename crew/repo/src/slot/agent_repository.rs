@@ -65,7 +65,7 @@ impl<'a> AgentRepository<'a> {
     }
 
     pub async fn resolve_commit(&self, revision: &str) -> Result<Option<Commit>> {
-        self.git.commit(revision).await
+        self.git.resolve_commit(revision).await
     }
 
     /// The other side of an unfinished merge.
@@ -181,7 +181,7 @@ fn link_data_files(original: &Path, copy: &Path) -> Result<()> {
         if !entry.file_type().is_file() {
             continue;
         }
-        let link = files::make_room_under(copy, &relative_path(entry.path()))?;
+        let link = files::clear_path_under(copy, &relative_path(entry.path()))?;
         // A running agent may have removed the file since it was listed, or replaced it with a symbolic link.
         let is_linked = fs::hard_link(entry.path(), &link).is_ok();
         if is_linked && !fs::symlink_metadata(&link)?.is_file() {

@@ -21,7 +21,7 @@ impl Slot {
             if let Some(slot) = Self::open(project, &root, agent)?
                 && !slot.is_handed_over()
             {
-                slot.rescue().await?;
+                slot.save_unfinished_attempt().await?;
                 return Ok(slot);
             }
         }
@@ -30,7 +30,7 @@ impl Slot {
 
     /// Saves any work that is in the slot, deletes the slot's content and frees its number.
     pub async fn remove(self) -> Result<()> {
-        self.rescue().await?;
+        self.save_unfinished_attempt().await?;
         self.unpin().await;
         if self.state().is_user_worktree {
             let tree = self.paths.tree();

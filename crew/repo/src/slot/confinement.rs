@@ -24,7 +24,7 @@ impl Project {
     /// The sandbox that the settings ask for, once it has been shown to work on this machine.
     pub async fn sandbox(&self, committed: &Config) -> Result<Sandbox> {
         if EffectiveSandboxSettings::resolve(&committed.sandbox, Purpose::Other)?.is_enabled {
-            Sandbox::find(&slots_root()?).await
+            Sandbox::detect(&slots_root()?).await
         } else {
             Ok(Sandbox::OFF)
         }
@@ -32,9 +32,9 @@ impl Project {
 
     /// The user's git directory and all their worktrees, which a process in a slot must not see.
     fn paths_to_hide(&self) -> Vec<PathBuf> {
-        let mut paths = vec![self.own_tree().to_owned(), self.git.directory.clone(), self.common.clone()];
+        let mut paths = vec![self.main_worktree().to_owned(), self.git.directory.clone(), self.common_dir.clone()];
         // Each linked worktree has a file `worktrees/NAME/gitdir`, which holds the path of its `.git`.
-        for record in entries_in(&self.common.join("worktrees")) {
+        for record in entries_in(&self.common_dir.join("worktrees")) {
             let text = fs::read_to_string(record.join("gitdir")).unwrap_or_default();
             let dot_git = record.join(text.trim_end());
             if dot_git.ends_with(".git")
@@ -62,7 +62,7 @@ impl Slot {
                     readable.extend(object_stores(&source));
                 }
             }
-            readable.extend(object_stores(&self.project.common));
+            readable.extend(object_stores(&self.project.common_dir));
         }
 
         for (name, value) in identity_variables(&self.agent) {
@@ -89,7 +89,7 @@ impl Slot {
         Ok(Confinement {
             sandbox,
             slot: self.paths.clone(),
-            hidden,
+            hidden_paths: hidden,
             access: settings.access,
             has_network: settings.has_network,
             settings_table: purpose.table_name(),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use crewbus_local::home::make_directory;
+use crewbus_local::files::create_private_directory;
 
 /// A symbolic link.
 pub struct Link {
@@ -34,7 +34,7 @@ pub fn links_in(folder: &Path) -> Vec<Link> {
 
 /// Makes a symbolic link, and returns false if `path` exists already. This is atomic, so only one process can succeed.
 pub fn try_create_link(path: &Path, target: &Path) -> Result<bool> {
-    make_directory(path.parent().expect("a link is in a directory"))?;
+    create_private_directory(path.parent().expect("a link is in a directory"))?;
     match symlink(target, path) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),

@@ -24,14 +24,14 @@ pub struct Handover {
 
 impl Handover {
     /// The task's id, as [`refs::encode_task_id`] writes it.
-    pub fn leaf(&self) -> String {
+    pub fn encoded_task_id(&self) -> String {
         self.link.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     }
 }
 
 impl Project {
     fn handover_link(&self, id: &TaskId) -> PathBuf {
-        self.common.join(HANDOVERS_FOLDER).join(refs::leaf(id))
+        self.common_dir.join(HANDOVERS_FOLDER).join(refs::encode_task_id(id))
     }
 
     /// The folder of the slot that has been handed over for this task. A link whose slot is gone is removed.
@@ -40,7 +40,7 @@ impl Project {
         let Ok(tree) = fs::read_link(&link) else { return Ok(None) };
         if let Some(root) = tree.parent()
             && tree.exists()
-            && self.slots().is_ok_and(|known_roots| known_roots.iter().any(|known| known == root))
+            && self.slot_roots().is_ok_and(|known_roots| known_roots.iter().any(|known| known == root))
         {
             return Ok(Some(root.to_owned()));
         }
@@ -49,7 +49,7 @@ impl Project {
     }
 
     /// Renames the task's link, so that the next `task take` gets a new slot. The old slot remains the person's.
-    pub fn forget_handover(&self, id: &TaskId) -> Result<()> {
+    pub fn detach_handover(&self, id: &TaskId) -> Result<()> {
         let link = self.handover_link(id);
         let renamed = link.with_added_extension(uuid::Uuid::new_v4().to_string());
         match fs::rename(&link, renamed) {
@@ -67,7 +67,7 @@ impl Slot {
 
     /// The record that a person has this slot, if there is one.
     pub fn handover(&self) -> Option<Handover> {
-        let links = links_in(&self.project.common.join(HANDOVERS_FOLDER));
+        let links = links_in(&self.project.common_dir.join(HANDOVERS_FOLDER));
         let link = links.into_iter().find(|link| link.target == self.checkout.tree)?;
         Some(Handover { link: link.path })
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_local::home::{Home, make_directory};
+use crewbus_local::{files::create_private_directory, home::Home};
 use crewbus_protocol::sha256;
 
 use super::{
@@ -23,10 +23,10 @@ pub fn slots_root() -> Result<PathBuf> {
     let home = Home::find()?;
     let outside_home = preferred_slots_root(home.path(), std::env::home_dir().as_deref());
     let inside_home = home.join("crewbus-slots");
-    if !inside_home.exists() && make_directory(&outside_home).is_ok() {
+    if !inside_home.exists() && create_private_directory(&outside_home).is_ok() {
         return Ok(outside_home.canonicalize()?);
     }
-    make_directory(&inside_home)?;
+    create_private_directory(&inside_home)?;
     Ok(inside_home.canonicalize()?)
 }
 
@@ -83,17 +83,17 @@ pub fn release_slot_number(slot_root: &Path) -> Result<()> {
 
 impl Project {
     /// A short id that distinguishes this clone from the others that use the same `CREWBUS_HOME`.
-    pub fn key(&self) -> String {
-        sha256(self.common.as_os_str().as_encoded_bytes())[..12].to_owned()
+    pub fn clone_id(&self) -> String {
+        sha256(self.common_dir.as_os_str().as_encoded_bytes())[..12].to_owned()
     }
 
     /// The folder that holds this clone's slots.
     pub(super) fn slots_directory(&self) -> Result<PathBuf> {
-        Ok(slots_root()?.join(self.key()))
+        Ok(slots_root()?.join(self.clone_id()))
     }
 
     /// The folder of each of this clone's slots that has been used.
-    pub fn slots(&self) -> Result<Vec<PathBuf>> {
+    pub fn slot_roots(&self) -> Result<Vec<PathBuf>> {
         let has_been_used = |root: &Path| root.join("git").is_dir() || root.join(STATE_FILE).exists();
         let mut roots = entries_in(&self.slots_directory()?);
         roots.retain(|root| !was_moved_aside(root) && has_been_used(root));
@@ -102,6 +102,6 @@ impl Project {
 
     /// The folder of the slot that has an attempt's unsaved work, if any has.
     pub(super) fn slot_with_attempt(&self, attempt: &AttemptId) -> Result<Option<PathBuf>> {
-        Ok(self.slots()?.into_iter().find(|root| SlotState::read(root).attempt.as_ref() == Some(attempt)))
+        Ok(self.slot_roots()?.into_iter().find(|root| SlotState::read(root).attempt.as_ref() == Some(attempt)))
     }
 }

@@ -13,7 +13,7 @@ pub struct Conflict {
     /// The files in conflict. This is empty if the commits have no history in common.
     pub paths: Vec<String>,
     /// Git's description of the conflict.
-    pub said: String,
+    pub git_message: String,
     /// The id of a git tree that has the files with conflict markers. This too is empty with no history in common.
     tree: String,
     /// An index entry for each side of each conflict, in the form that `git update-index --index-info` reads.
@@ -105,7 +105,7 @@ impl Slot {
 
         let mut paths: Vec<_> = index_entries.iter().map(|entry| entry_path(entry).to_owned()).collect();
         paths.dedup();
-        Ok(TreeMerge::Conflicted(Conflict { paths, said: description, tree, index_entries }))
+        Ok(TreeMerge::Conflicted(Conflict { paths, git_message: description, tree, index_entries }))
     }
 
     /// Checks out the result of merging `commit`. If that fails, it fetches the commit's files and tries once more.

@@ -55,7 +55,7 @@ use std::{
 
 use anyhow::Result;
 use crewbus_exec::{SlotPaths, files};
-use crewbus_local::home::try_lock;
+use crewbus_local::files::try_lock;
 use crewbus_protocol::{Name, sha256, task::Commit};
 
 use self::{checkout::Checkout, snapshot::Snapshot, state::SlotState};
@@ -99,7 +99,7 @@ impl Slot {
             number: locations::slot_number(root)?,
             project: project.clone(),
             agent: agent.clone(),
-            checkout: Checkout::new(paths.tree(), root.join("git"), project.common.clone(), agent),
+            checkout: Checkout::new(paths.tree(), root.join("git"), project.common_dir.clone(), agent),
             state: Mutex::new(SlotState::read(root)),
             snapshot: Arc::new(Mutex::new(Snapshot::new(root))),
             paths,
@@ -137,7 +137,7 @@ impl Slot {
     /// Keeps `git gc` from deleting a commit that only this slot needs.
     pub async fn pin(&self, commit: &Commit) -> Result<()> {
         let pin_ref = self.pin_ref();
-        refs::remove_stale_lock(&self.project.common, &pin_ref)?;
+        refs::remove_stale_lock(&self.project.common_dir, &pin_ref)?;
         self.project.git.set_ref(&pin_ref, commit).await
     }
 

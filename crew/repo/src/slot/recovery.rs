@@ -10,7 +10,7 @@ use crate::{Project, git::Git};
 
 impl Project {
     /// The refs of what an attempt left uncommitted, stashed or on another branch.
-    pub async fn leftovers_of(&self, task: &TaskId, fence: Fence) -> Result<Vec<String>> {
+    pub async fn leftover_refs(&self, task: &TaskId, fence: Fence) -> Result<Vec<String>> {
         let uncommitted = AttemptId::new(task, fence).leftover_ref();
         let side_work = format!("{uncommitted}-*");
         let listing = self.git.run(&["for-each-ref", "--format=%(refname)", &uncommitted, &side_work]).await?;
@@ -20,18 +20,18 @@ impl Project {
     /// Makes sure that the repository has a submitted commit, and returns false if it cannot be found.
     ///
     /// An agent that runs `task submit` itself may so far have the commit only in its slot. It is imported from there.
-    pub async fn obtain(&self, commit: &Commit, task: &TaskId, fence: Fence) -> Result<bool> {
-        if self.git.commit(commit.as_str()).await?.is_some() {
+    pub async fn import_submitted_commit(&self, commit: &Commit, task: &TaskId, fence: Fence) -> Result<bool> {
+        if self.git.resolve_commit(commit.as_str()).await?.is_some() {
             return Ok(true);
         }
         if let Some(root) = self.slot_with_attempt(&AttemptId::new(task, fence))? {
             self.import_from_slot(&root, commit.as_str()).await;
         }
-        Ok(self.git.commit(commit.as_str()).await?.is_some())
+        Ok(self.git.resolve_commit(commit.as_str()).await?.is_some())
     }
 
     /// A git for reading the working tree of a running attempt: a slot's, or the worktree of a person who has the task.
-    pub async fn tree_in_use(&self, task: &TaskId, fence: Fence) -> Result<Option<Git>> {
+    pub async fn git_for_running_attempt(&self, task: &TaskId, fence: Fence) -> Result<Option<Git>> {
         let attempt = AttemptId::new(task, fence);
         if let Some(root) = self.slot_with_attempt(&attempt)? {
             return Ok(Some(self.unlocked_checkout(&root).git));
@@ -50,7 +50,7 @@ impl Project {
             return Ok(self.import_from_slot(&root, "HEAD").await);
         };
         if !slot.is_handed_over() {
-            slot.rescue().await?;
+            slot.save_unfinished_attempt().await?;
         }
         Ok(None)
     }
@@ -78,6 +78,6 @@ impl Project {
 
     /// The checkout of a slot that this process has not locked. Its files and its index must only be read.
     fn unlocked_checkout(&self, root: &Path) -> Checkout {
-        Checkout::new(root.join("tree"), root.join("git"), self.common.clone(), &Name::chief())
+        Checkout::new(root.join("tree"), root.join("git"), self.common_dir.clone(), &Name::chief())
     }
 }

@@ -50,7 +50,7 @@ impl Slot {
     }
 
     /// Checks out the submodules, and writes the agent's git directories at the commit that is checked out.
-    pub async fn provide_git(&self, config: &Config) -> Result<()> {
+    pub async fn prepare_agent_git(&self, config: &Config) -> Result<()> {
         self.check_out_submodules(config).await?;
         self.write_agent_git_directories().await
     }

@@ -12,23 +12,23 @@ pub struct PreviousWork {
     /// Whether their commits have been merged into the slot.
     pub is_merged: bool,
     /// Their last commit, if it could not be merged with the integration head.
-    pub conflicting: Option<Commit>,
+    pub conflicting_commit: Option<Commit>,
     /// The refs of what was left uncommitted, stashed or on another branch, by the latest attempt that left anything.
-    pub leftovers: Vec<String>,
+    pub leftover_refs: Vec<String>,
     /// For a task that repairs a conflict with the base branch, the files of the merge that it has to finish.
-    pub unmerged: Vec<String>,
+    pub conflicted_paths: Vec<String>,
 }
 
 impl Slot {
     /// Merges in the commits of the task's last attempt, and begins its present one. `start` must be checked out.
     pub async fn resume(&self, task: &Task, start: &Commit, config: &Config) -> Result<PreviousWork> {
         let mut previous = self.merge_earlier_attempt(task, start, config).await?;
-        if task.is_repair()
-            && let Some(maintenance) = &task.chore
+        if task.is_base_repair()
+            && let Some(maintenance) = &task.maintenance
             && let Some(conflict) = self.merge(&maintenance.commit, "Merge the base branch", config).await?
         {
             self.leave_merge_unfinished(&conflict, &maintenance.commit, config).await?;
-            previous.unmerged = conflict.paths;
+            previous.conflicted_paths = conflict.paths;
         }
 
         let attempt = AttemptId::new(&task.id, task.fence.context("the task is not claimed")?);
@@ -52,15 +52,15 @@ impl Slot {
         for earlier in task.history.iter().rev() {
             let attempt = AttemptId::new(&task.id, earlier.fence);
             let unsaved_head = self.project.recover_attempt(&attempt, &earlier.agent).await?;
-            if previous.leftovers.is_empty() {
-                previous.leftovers = self.project.leftovers_of(&task.id, earlier.fence).await?;
+            if previous.leftover_refs.is_empty() {
+                previous.leftover_refs = self.project.leftover_refs(&task.id, earlier.fence).await?;
             }
 
             let revision = match earlier.commit.as_ref().or(unsaved_head.as_ref()) {
                 Some(commit) => commit.to_string(),
                 None => attempt.branch(),
             };
-            let Some(commit) = git.commit(&revision).await? else { continue };
+            let Some(commit) = git.resolve_commit(&revision).await? else { continue };
             if git.is_ancestor(&commit, start).await? {
                 continue;
             }
@@ -68,7 +68,7 @@ impl Slot {
             let message = format!("Take up the last attempt at {}", task.id);
             let conflict = self.merge(&commit, &message, config).await?;
             if conflict.is_some() {
-                previous.conflicting = Some(commit);
+                previous.conflicting_commit = Some(commit);
             } else {
                 previous.is_merged = true;
             }

@@ -37,7 +37,7 @@ impl Slot {
     ///
     /// The attempt's commits go to its branch, and its other changes to its leftovers. If git cannot store them, the
     /// whole working tree is moved aside.
-    pub async fn rescue(&self) -> Result<()> {
+    pub async fn save_unfinished_attempt(&self) -> Result<()> {
         let Some(attempt) = self.state().attempt else { return Ok(()) };
         if let Err(error) = self.collect_as_leftovers(&attempt).await
             && self.checkout.tree.exists()

@@ -16,7 +16,7 @@ use crewbus_exec::files;
 use crewbus_protocol::sha256;
 
 use super::{Slot, checkout::Checkout, filesystem::without_trailing_slash, state::SetupRecord};
-use crate::{Project, config::Config, git::Git, settings::Pattern};
+use crate::{Project, config::Config, config_values::PathPattern, git::Git};
 
 /// How many files the setting `copy` may name.
 const MAX_COPIED_FILES: usize = 10_000;
@@ -34,30 +34,30 @@ pub struct SetupInputs {
 /// What became of the files that a successful `setup` made.
 pub enum SetupOutcome {
     /// They are saved, and each reset will restore them.
-    Kept,
+    Saved,
     /// They cannot be used. The text completes a sentence about `setup`, as in "left 2000 files…".
     Unusable(String),
 }
 
 impl Project {
     /// The files in the user's working tree that the setting `copy` names and git ignores.
-    pub async fn to_copy(&self, config: &Config) -> Result<Vec<String>> {
+    pub async fn files_to_copy(&self, config: &Config) -> Result<Vec<String>> {
         if config.copy.is_empty() {
             return Ok(Vec::new());
         }
-        let pathspecs: Vec<_> = config.copy.iter().map(Pattern::pathspec).collect();
+        let pathspecs: Vec<_> = config.copy.iter().map(PathPattern::pathspec).collect();
         let args = ["ls-files", "--others", "--ignored", "--exclude-standard"];
-        let mut paths = Git::at(self.own_tree()).list(&args, &pathspecs).await?;
+        let mut paths = Git::at(self.main_worktree()).list(&args, &pathspecs).await?;
         ensure!(
             paths.len() <= MAX_COPIED_FILES,
             "`copy` names over {MAX_COPIED_FILES} files; let `setup` install dependencies"
         );
-        paths.retain(|path| self.own_tree().join(path).is_file());
+        paths.retain(|path| self.main_worktree().join(path).is_file());
         Ok(paths)
     }
 
     fn file_modified_at(&self, path: &str) -> Option<SystemTime> {
-        self.own_tree().join(path).metadata().and_then(|file| file.modified()).ok()
+        self.main_worktree().join(path).metadata().and_then(|file| file.modified()).ok()
     }
 }
 
@@ -85,7 +85,7 @@ impl Slot {
             // The slot's home is left as it is, for the sake of its caches.
             self.update_state(|state| state.setup = None)?;
             self.checkout.remove_untracked(&BTreeSet::new()).await?;
-            self.provide_git(config).await?;
+            self.prepare_agent_git(config).await?;
         }
         for path in copies {
             self.copy_from_user(path).with_context(|| format!("cannot copy {path} into the slot"))?;
@@ -94,8 +94,8 @@ impl Slot {
     }
 
     fn copy_from_user(&self, path: &str) -> Result<()> {
-        let destination = files::make_room_under(&self.checkout.tree, Path::new(path))?;
-        fs::copy(self.project.own_tree().join(path), destination)?;
+        let destination = files::clear_path_under(&self.checkout.tree, Path::new(path))?;
+        fs::copy(self.project.main_worktree().join(path), destination)?;
         Ok(())
     }
 
@@ -155,8 +155,8 @@ impl Slot {
             }
         }
         self.save_setup(record).await?;
-        self.provide_git(config).await?;
-        Ok(SetupOutcome::Kept)
+        self.prepare_agent_git(config).await?;
+        Ok(SetupOutcome::Saved)
     }
 
     /// Adds the untracked files of the checkout at `folder` to the record, except those in `copies`.

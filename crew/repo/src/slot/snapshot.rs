@@ -64,7 +64,7 @@ impl Snapshot {
         for path in paths {
             let live = self.slot_root.join(path);
             files::make_accessible(&live)?;
-            let pristine = files::make_room_under(&pristine_folder, path)?;
+            let pristine = files::clear_path_under(&pristine_folder, path)?;
             if let Some(node) = save_node(&live, &pristine)? {
                 self.nodes.insert(path.clone(), node);
             }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_local::home::write_private;
+use crewbus_local::files::write_private;
 use crewbus_protocol::{Fence, TaskId, task::Commit};
 use serde::{Deserialize, Serialize};
 
-use crate::refs::{self, LEFTOVERS};
+use crate::refs::{self, LEFTOVER_REFS};
 
 pub const STATE_FILE: &str = "state.json";
 
@@ -59,7 +59,7 @@ impl AttemptId {
 
     /// The ref for what the attempt left uncommitted. Its stashes and side branches add a suffix to this name.
     pub fn leftover_ref(&self) -> String {
-        refs::of_attempt(LEFTOVERS, &self.task, self.fence)
+        refs::attempt_ref(LEFTOVER_REFS, &self.task, self.fence)
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Submodule {
     pub source: Option<PathBuf>,
     /// Whether `.gitmodules` lists it. If not, someone has committed a repository that was inside their working tree.
     #[serde(rename = "is_listed")]
-    pub is_listed: bool,
+    pub is_in_gitmodules: bool,
     pub(super) url: Option<String>,
 }
 

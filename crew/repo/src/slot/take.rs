@@ -56,8 +56,8 @@ impl Project {
         integration_head: Option<&Commit>,
     ) -> Result<Option<Slot>> {
         let slot = Slot::claim(self, person).await?;
-        let base = self.base().await?;
-        let start = self.start(integration_head, &base).await?;
+        let base = self.base_commit().await?;
+        let start = self.start_commit(integration_head, &base).await?;
         let config = self.config_at(&base).await?;
         slot.reset(&start, &config).await?;
 

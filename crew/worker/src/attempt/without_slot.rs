@@ -3,9 +3,9 @@
 use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Fence, Refusal, TaskId, Timestamp, clip,
-    delegation::{Fail, Hindered, Release, Submit},
-    limits, secret,
+    Code, Fence, Refusal, TaskId, Timestamp,
+    delegation::{Fail, HarnessBlocked, Release, Submit},
+    limits, secret, truncate_to_json_bytes,
 };
 use crewbus_repo::{config::Config, slot::PreviousWork};
 
@@ -27,7 +27,7 @@ pub(super) async fn run(
     session: &mut AgentSession,
 ) -> AttemptResult {
     let reporter = ResultReporter { client: session.client.clone(), id: task.id.clone(), fence };
-    let sink = context.output_sink(&Secrets::new(&session.token.reveal()), &[], None);
+    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &[], None);
     let mut link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
     let brief = brief::for_task(&task, context.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
     let assignment = Assignment { task: &task, brief, slot: None };
@@ -78,7 +78,7 @@ impl ResultReporter {
         if answer.trim().is_empty() {
             return self.fail("the model's answer was empty").await;
         }
-        let summary = Some(clip(&secret::redact(answer), MAX_ANSWER_BYTES));
+        let summary = Some(truncate_to_json_bytes(&secret::redact(answer), MAX_ANSWER_BYTES));
         let request = Submit { id: self.id.clone(), fence: self.fence, commit: None, summary, evidence: None };
         self.client.call(&request).await?;
         Ok(AttemptResult::Submitted)
@@ -99,7 +99,7 @@ impl ResultReporter {
 
     /// Gives the task back without waiting long for the bus. If that fails, the claim ends with the run.
     async fn release_before_exit(mut self, session: &AgentSession) {
-        self.client = self.client.with_patience(session.heartbeat.interval);
+        self.client = self.client.with_timeout(session.heartbeat.interval);
         if let Err(refusal) = self.release("its worker was stopped").await {
             session.warn(format!("{}: it could not be handed back: {refusal}", self.id));
         }
@@ -124,7 +124,8 @@ impl ResultReporter {
             }
             // Waiting does not help with the rest, such as a bad key, so the bus pauses this worker.
             _ => {
-                let request = Hindered { id: self.id.clone(), fence: self.fence, reason: reason.clone(), commit: None };
+                let request =
+                    HarnessBlocked { id: self.id.clone(), fence: self.fence, reason: reason.clone(), commit: None };
                 self.client.call(&request).await?;
                 Ok(AttemptResult::Interrupted)
             }

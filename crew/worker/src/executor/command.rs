@@ -9,7 +9,7 @@ use super::{Assignment, Executor, link::AttemptLink, process::run_process, repor
 use crate::{
     brief::{self, BusInterface},
     program::sandbox_access,
-    reviewer_kind::Opinion,
+    reviewer_kind::ReviewerKind,
 };
 
 pub struct CommandExecutor {
@@ -23,15 +23,15 @@ impl Executor for CommandExecutor {
         true
     }
 
-    fn as_reviewer(&self) -> Option<Opinion> {
-        Some(Opinion::Command(self.command.clone()))
+    fn as_reviewer(&self) -> Option<ReviewerKind> {
+        Some(ReviewerKind::Command(self.command.clone()))
     }
 
     async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
         let mut launch = assignment.slot.context("a command needs a slot")?.launch;
-        launch.confinement.access.add(sandbox_access(&self.command));
+        launch.confinement.access.extend(sandbox_access(&self.command));
         launch.command = self.command.clone();
-        launch.input = assignment.brief + &brief::last_section(assignment.task, BusInterface::CommandLine);
+        launch.stdin = assignment.brief + &brief::last_section(assignment.task, BusInterface::CommandLine);
         run_process("the command", launch, link).await
     }
 }

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use crewbus_exec::{Launch, Secrets, helper};
 use crewbus_harness::{Harness, LaunchOptions, Obstacle, Permission, Permissions, Transcript};
 use crewbus_protocol::{
-    clip,
     limits::{KIB, MIB},
+    truncate_to_json_bytes,
 };
 
 use super::{
@@ -55,25 +55,25 @@ impl Executor for HarnessExecutor {
         let permissions = self.permissions(&slot);
         let may_do_anything = matches!(permissions, Permissions::All);
         let mut launch = slot.launch;
-        launch.input = assignment.brief + &brief::last_section(assignment.task, BusInterface::Tools);
+        launch.stdin = assignment.brief + &brief::last_section(assignment.task, BusInterface::Tools);
         self.configure(&mut launch, permissions)?;
 
         if let Err(end) = link.wait_for_claim().await {
             return Ok(RunReport::without_output(end));
         }
-        link.send(ExecutorEvent::Starting(self.harness.title())).await;
+        link.send(ExecutorEvent::Starting(self.harness.display_name())).await;
 
         let tree = launch.confinement.slot.tree();
         let capture = link.capture_output()?;
-        let shared_transcript = Arc::new(Mutex::new(self.harness.transcript()));
+        let shared_transcript = Arc::new(Mutex::new(self.harness.new_transcript()));
         let stdout = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
         let stderr = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
         let mut process = launch.spawn(stdout, stderr).await?;
         let has_printed_result = || lock(&shared_transcript).is_finished();
         let end = supervise(&mut process, &capture, &tree, link, has_printed_result).await?;
-        let output_tail = process.output(capture).await?;
+        let output_tail = process.collect_output(capture).await?;
 
-        let transcript = std::mem::replace(&mut *lock(&shared_transcript), self.harness.transcript());
+        let transcript = std::mem::replace(&mut *lock(&shared_transcript), self.harness.new_transcript());
         link.send(ExecutorEvent::Usage { usage: transcript.usage, model: transcript.model.clone() }).await;
 
         let obstacle = match find_obstacle(&transcript, &end) {
@@ -88,7 +88,7 @@ impl Executor for HarnessExecutor {
 
 impl HarnessExecutor {
     fn permissions(&self, slot: &PreparedSlot) -> Permissions {
-        if slot.launch.confinement.sandbox.is_on() || self.auto_approve {
+        if slot.launch.confinement.sandbox.is_enabled() || self.auto_approve {
             return Permissions::All;
         }
         let mut allowed = Vec::new();
@@ -104,22 +104,22 @@ impl HarnessExecutor {
 
     /// Writes the harness's settings files, and adds its command line, environment and access to `launch`.
     fn configure(&self, launch: &mut Launch, permissions: Permissions) -> Result<()> {
-        let is_sandboxed = launch.confinement.sandbox.is_on();
+        let is_sandboxed = launch.confinement.sandbox.is_enabled();
         ensure!(
             launch.confinement.has_network || !is_sandboxed,
             "{} needs the network to reach its model; put network = true under [sandbox.agent]",
-            self.harness.title()
+            self.harness.display_name()
         );
 
         let slot_paths = &launch.confinement.slot;
         let settings_folder = slot_paths.scratch().join("harness");
         fs::create_dir(&settings_folder)?;
         let home = if is_sandboxed { slot_paths.home() } else { std::env::home_dir().unwrap_or_default() };
-        let invocation = self.harness.launch(&LaunchOptions {
-            files: &settings_folder,
+        let invocation = self.harness.prepare_launch(&LaunchOptions {
+            run_directory: &settings_folder,
             tree: &slot_paths.tree(),
             home: &home,
-            crewbus: &helper::program()?,
+            crewbus_program: &helper::crewbus_program()?,
             is_sandboxed,
             permissions,
             model: self.model.as_deref(),
@@ -131,7 +131,7 @@ impl HarnessExecutor {
         for (name, value) in invocation.env {
             launch.set_env(&name, value);
         }
-        launch.confinement.access.add(self.harness.access());
+        launch.confinement.access.extend(self.harness.sandbox_access());
         Ok(())
     }
 }
@@ -147,7 +147,7 @@ fn parse_in_background(transcript: Arc<Mutex<Transcript>>, mut log: PipeWriter) 
         let mut reader = BufReader::new(reader);
         let mut line = Vec::new();
         while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
-            let readable = lock(&transcript).read(String::from_utf8_lossy(&line).trim_end());
+            let readable = lock(&transcript).read_line(String::from_utf8_lossy(&line).trim_end());
             if let Some(readable) = readable {
                 // This cannot fail, because the log's reader keeps reading until we close this end.
                 _ = log.write_all((readable + "\n").as_bytes());
@@ -176,8 +176,8 @@ fn choose_output(transcript: Transcript, output_tail: String, end: &RunEnd, secr
     if message.is_empty() || matches!(end, RunEnd::TimedOut(_)) {
         return output_tail;
     }
-    let mut output = clip(&secrets.redact(&message), MAX_MESSAGE_BYTES);
-    for sandbox_advice in crewbus_exec::cures_in(&output_tail) {
+    let mut output = truncate_to_json_bytes(&secrets.redact(&message), MAX_MESSAGE_BYTES);
+    for sandbox_advice in crewbus_exec::remedies_in(&output_tail) {
         output += &format!("\n{sandbox_advice}");
     }
     output

@@ -10,7 +10,7 @@ use crewbus_exec::{Capture, OutputSink};
 use crewbus_harness::Usage;
 use crewbus_protocol::{
     Label, TaskId, Timestamp,
-    usage::{Record, Sample, Used},
+    usage::{RecordUsage, Sample, TokenUsage},
 };
 use crewbus_repo::config::AttemptLimits;
 use tokio::time::sleep;
@@ -78,8 +78,8 @@ impl<'a> AttemptLink<'a> {
 
     pub async fn send(&self, event: ExecutorEvent<'_>) {
         match event {
-            ExecutorEvent::Starting(program) => self.sink.announce(&format!("{} runs {program}", self.session.name())),
-            ExecutorEvent::Note(text) => self.sink.announce(text),
+            ExecutorEvent::Starting(program) => self.sink.log_note(&format!("{} runs {program}", self.session.name())),
+            ExecutorEvent::Note(text) => self.sink.log_note(text),
             ExecutorEvent::Active(at) => self.session.reporter.with_status(|status| status.record_activity(at)),
             ExecutorEvent::Usage { usage, model } => self.record_usage(usage, model).await,
         }
@@ -129,17 +129,17 @@ impl<'a> AttemptLink<'a> {
 
     async fn record_usage(&self, usage: Usage, model: Option<Label>) {
         let description = describe_usage(usage);
-        self.sink.announce(&description);
+        self.sink.log_note(&description);
         self.log(description);
 
-        let tokens = Used {
+        let tokens = TokenUsage {
             tokens_in: usage.input_tokens,
             tokens_out: usage.output_tokens,
             cost_usd: usage.cost_usd.filter(|cost| *cost > 0.0),
         };
-        if !tokens.is_nothing() {
+        if !tokens.is_empty() {
             let sample = Sample { usage: tokens, model, task_id: Some(self.task_id.clone()), ..Sample::default() };
-            let request = Record { samples: vec![sample], from_wrapper: true };
+            let request = RecordUsage { samples: vec![sample], from_wrapper: true };
             if let Err(refusal) = self.session.short_timeout_client().call(&request).await {
                 let task_id = &self.task_id;
                 self.session.warn(format!("{task_id}: its usage counts only in the worker's totals: {refusal}"));

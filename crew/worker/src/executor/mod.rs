@@ -28,7 +28,7 @@ pub use self::{
     process::run_process,
     report::{RunEnd, RunReport},
 };
-use crate::reviewer_kind::Opinion;
+use crate::reviewer_kind::ReviewerKind;
 
 /// One way to run an agent on a task.
 #[async_trait(?Send)]
@@ -43,7 +43,7 @@ pub trait Executor {
     }
 
     /// The same program or model as a judge's reviewer, if it can be one.
-    fn as_reviewer(&self) -> Option<Opinion> {
+    fn as_reviewer(&self) -> Option<ReviewerKind> {
         None
     }
 

@@ -6,7 +6,7 @@ use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, prompts,
     registry::ShowDefinition,
-    runner::{Ask, LONGEST_TIMEOUT_MS, ListProviders},
+    runner::{Ask, ListProviders, MAX_TIMEOUT_MS},
 };
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     link::AttemptLink,
     report::{RunEnd, RunReport},
 };
-use crate::{brief, reviewer_kind::Opinion};
+use crate::{brief, reviewer_kind::ReviewerKind};
 
 pub struct ModelExecutor {
     /// It has the form `NAME` or `NAME:MODEL`.
@@ -46,8 +46,8 @@ impl Executor for ModelExecutor {
         Ok(())
     }
 
-    fn as_reviewer(&self) -> Option<Opinion> {
-        Some(Opinion::Model(self.provider.clone()))
+    fn as_reviewer(&self) -> Option<ReviewerKind> {
+        Some(ReviewerKind::Model(self.provider.clone()))
     }
 
     /// The error of a failed call is the bus's [`Refusal`], whose details say what the provider answered.
@@ -66,7 +66,7 @@ impl ModelExecutor {
         let prompt = assignment.brief + &brief::persona_sections(&defined) + &brief::last_section_for_model();
 
         // The system prompt is the first prompt in the agent's definition that has been deployed.
-        let deployed = client.all(|cursor| prompts::List { cursor }).await?;
+        let deployed = client.list_all(|cursor| prompts::List { cursor }).await?;
         let mut prompt_ids = defined.revision.definition.prompt_set.iter();
         let system_prompt = prompt_ids.find(|id| deployed.iter().any(|prompt| prompt.prompt_id == **id));
 
@@ -76,10 +76,10 @@ impl ModelExecutor {
             prompt_id: system_prompt.cloned(),
             kind: "answer".parse().ok(),
             task_id: Some(assignment.task.id.clone()),
-            timeout_ms: Some(LONGEST_TIMEOUT_MS),
+            timeout_ms: Some(MAX_TIMEOUT_MS),
             ..Ask::default()
         };
-        let answer = client.wait(&request, request.patience()).await?;
+        let answer = client.wait(&request, request.reply_timeout()).await?;
         Ok(answer.content)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use chrono::Utc;
 use crewbus_exec::{ActivityMonitor, Capture, Launch, SlotProcess};
-use crewbus_protocol::spoken;
+use crewbus_protocol::format_duration;
 use nix::sys::signal::Signal;
 
 use super::{
@@ -31,7 +31,7 @@ pub async fn run_process(name: &str, launch: Launch, link: &mut AttemptLink<'_>)
     let capture = link.capture_output()?;
     let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
     let end = supervise(&mut process, &capture, &tree, link, || false).await?;
-    let output = process.output(capture).await?;
+    let output = process.collect_output(capture).await?;
     Ok(RunReport { end, output, obstacle: None })
 }
 
@@ -108,7 +108,7 @@ impl Progress {
         // The time for which a process is frozen counts towards neither time limit.
         if link.is_frozen() {
             link.extend_deadline(self.observed_at.elapsed());
-            self.activity.excuse();
+            self.activity.reset_idle_time();
         }
         self.observed_at = Instant::now();
 
@@ -123,10 +123,10 @@ impl Progress {
     /// Says which time limit the process has reached, if it has reached one.
     fn timeout_reason(&self, link: &AttemptLink<'_>) -> Option<String> {
         if self.activity.is_stalled() {
-            let limit = spoken(link.limits.stall_after);
+            let limit = format_duration(link.limits.stall_after);
             Some(format!("stalled, with no output, no file change and no processor time for {limit} (stall_after)"))
         } else if link.is_past_deadline() {
-            Some(format!("ran for over {} (attempt_timeout)", spoken(link.limits.timeout)))
+            Some(format!("ran for over {} (attempt_timeout)", format_duration(link.limits.timeout)))
         } else {
             None
         }

@@ -15,8 +15,8 @@ use crewbus_protocol::{
     task::{Commit, TaskState},
 };
 use crewbus_repo::{
-    INTEGRATION, Project,
-    refs::{ATTEMPTS, LEFTOVERS, MERGES, UNMERGED},
+    INTEGRATION_BRANCH, Project,
+    refs::{ATTEMPT_REFS, LEFTOVER_REFS, MERGE_REFS, UNMERGED_REFS},
     slot::Slot,
 };
 
@@ -36,12 +36,12 @@ pub async fn remove_unused(context: &JudgeContext, head: Option<&Commit>) -> Res
 }
 
 pub async fn is_integration_branch_at(project: &Project, head: Option<&Commit>) -> Result<bool> {
-    let branch_tip = project.git.commit(&format!("refs/heads/{INTEGRATION}")).await?;
+    let branch_tip = project.git.resolve_commit(&format!("refs/heads/{INTEGRATION_BRANCH}")).await?;
     Ok(branch_tip.as_ref() == head)
 }
 
 async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
-    for root in context.project().slots()? {
+    for root in context.project().slot_roots()? {
         if !Slot::last_used(&root).is_some_and(is_old) {
             continue;
         }
@@ -49,7 +49,7 @@ async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
 
         // A slot that the Chief has taken over stays for as long as it may hold their work.
         if let Some(handover) = slot.handover() {
-            if !is_task_finished(context, &handover.leaf()).await? || slot.has_uncommitted_changes().await? {
+            if !is_task_finished(context, &handover.encoded_task_id()).await? || slot.has_uncommitted_changes().await? {
                 continue;
             }
             fs::remove_file(handover.link)?;
@@ -63,14 +63,14 @@ async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
 async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Commit>) -> Result<()> {
     let git = &context.project().git;
     let format = "--format=%(refname) %(committerdate:unix)";
-    let listing = git.run(&["for-each-ref", format, ATTEMPTS, MERGES, LEFTOVERS, UNMERGED]).await?;
+    let listing = git.run(&["for-each-ref", format, ATTEMPT_REFS, MERGE_REFS, LEFTOVER_REFS, UNMERGED_REFS]).await?;
 
     // It has an entry for each task with a ref that may go. The entry lists the old refs to unsubmitted work.
     let mut old_refs_by_task = BTreeMap::<&str, Vec<&str>>::new();
     for line in listing.lines() {
         let Some((reference, committed_at)) = line.split_once(' ') else { continue };
         let Some(encoded_id) = reference.rsplit('/').nth(1) else { continue };
-        let is_unsubmitted_work = reference.starts_with(LEFTOVERS) || reference.starts_with(UNMERGED);
+        let is_unsubmitted_work = reference.starts_with(LEFTOVER_REFS) || reference.starts_with(UNMERGED_REFS);
         if !is_unsubmitted_work {
             old_refs_by_task.entry(encoded_id).or_default();
         } else if parse_unix_time(committed_at).is_some_and(is_old) {
@@ -80,7 +80,7 @@ async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Com
 
     for (encoded_id, old_refs) in old_refs_by_task {
         if is_task_finished(context, encoded_id).await? {
-            git.retire(encoded_id, head).await?;
+            git.remove_task_refs(encoded_id, head).await?;
             for reference in old_refs {
                 git.delete_ref(reference).await;
             }
@@ -91,7 +91,7 @@ async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Com
 
 async fn remove_old_logs(context: &JudgeContext) -> Result<()> {
     // The folder does not exist until the first attempt.
-    let Ok(task_folders) = fs::read_dir(context.project().common.join("crewbus/logs")) else { return Ok(()) };
+    let Ok(task_folders) = fs::read_dir(context.project().common_dir.join("crewbus/logs")) else { return Ok(()) };
     for folder in task_folders.flatten() {
         if is_old_file(&folder.path()) && is_task_finished(context, &folder.file_name().to_string_lossy()).await? {
             fs::remove_dir_all(folder.path())?;

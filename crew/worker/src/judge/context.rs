@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, fmt::Display};
 use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, Refusal, Resource, Verb};
-use crewbus_repo::{Project, settings::file_resource};
+use crewbus_repo::{Project, config_values::file_resource};
 use serde::Serialize;
 
 use super::{queue_lock::QueueLock, reviewer::Reviewer, slot_pool::SlotPool};
@@ -13,13 +13,13 @@ use crate::{
     context::WorkerContext,
     heartbeat::StatusReporter,
     log,
-    reviewer_kind::Opinion,
+    reviewer_kind::ReviewerKind,
     session::{AgentSession, call_with_retries},
 };
 
 /// What a judge did before it exited.
 #[derive(Default, Serialize)]
-pub struct Tally {
+pub struct VerdictCounts {
     pub passed: usize,
     pub rejected: usize,
     pub returned: usize,
@@ -36,7 +36,7 @@ pub struct JudgeContext {
     pub reporter: StatusReporter,
     pub slots: SlotPool,
     pub queue_lock: QueueLock,
-    pub verdict_counts: RefCell<Tally>,
+    pub verdict_counts: RefCell<VerdictCounts>,
     /// The labels of the checks that have both failed and passed on one commit.
     pub flaky_checks: RefCell<BTreeSet<String>>,
     /// The tasks' own check commands that a merged commit has passed.
@@ -44,12 +44,12 @@ pub struct JudgeContext {
 }
 
 impl JudgeContext {
-    pub fn new(worker: WorkerContext, reviewer_kind: Option<Opinion>, session: &AgentSession) -> Self {
-        let isolated_role = worker.role.clone().filter(|role| role.constraints.terms.isolated);
+    pub fn new(worker: WorkerContext, reviewer_kind: Option<ReviewerKind>, session: &AgentSession) -> Self {
+        let isolated_role = worker.role.clone().filter(|role| role.constraints.limits.isolated);
         Self {
             client: session.client.clone(),
             reviewer: isolated_role.map(|role| Reviewer { kind: reviewer_kind, role }),
-            secrets: Secrets::new(&session.token.reveal()),
+            secrets: Secrets::with_token(&session.token.reveal()),
             reporter: session.reporter.clone(),
             slots: SlotPool::new(worker.project.clone(), session.name().clone()),
             queue_lock: QueueLock::new(&worker.project, session.run.id().clone()),

@@ -1,6 +1,6 @@
 //! What the judge concludes about one merge candidate.
 
-use crewbus_protocol::{Resource, TaskId, escalation::EscalationToChiefAgentic, task::ChoreCause};
+use crewbus_protocol::{Resource, TaskId, escalation::EscalationToChiefAgentic, task::MaintenanceCause};
 
 /// The conclusion about a candidate. It is reported to the bus only when the candidate is at the front of the queue.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub enum Finding {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokenBase {
-    pub cause: ChoreCause,
+    pub cause: MaintenanceCause,
     pub evidence: String,
     /// The task whose check the base fails, if it is not simply the default check.
     pub check_of: Option<TaskId>,
@@ -52,7 +52,7 @@ impl Finding {
     }
 
     /// The owner's new commits cannot be merged into the crew's work.
-    pub fn owners_branch_is_broken(cause: ChoreCause, evidence: String) -> Self {
+    pub fn owners_branch_is_broken(cause: MaintenanceCause, evidence: String) -> Self {
         Self::BrokenBase(BrokenBase { cause, evidence, check_of: None, submission_failure: None })
     }
 }

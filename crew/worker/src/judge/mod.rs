@@ -22,43 +22,44 @@ mod reviewer;
 mod slot_pool;
 
 use anyhow::Result;
-use crewbus_exec::drain_signal;
+use crewbus_exec::listen_for_drain;
 use crewbus_nats::Client;
+use crewbus_protocol::capability::JUDGE_CAPABILITY;
 use crewbus_protocol::{Code, Name, Role, access::Whoami};
 use tracing::Instrument;
 
-pub use self::context::Tally;
+pub use self::context::VerdictCounts;
 use self::{context::JudgeContext, driver::QueueDriver};
+pub use crate::reviewer_kind::ReviewerKind;
 use crate::{
     board::IdleOptions,
     context::WorkerContext,
     heartbeat::HeartbeatOptions,
-    session::{AgentSession, Connection},
+    session::{AgentSession, ConnectOptions},
 };
-pub use crate::{capability::JUDGE, reviewer_kind::Opinion};
 
 pub struct Options {
     pub name: Name,
     /// What reviews a submission after it has passed its check.
-    pub opinion: Option<Opinion>,
+    pub reviewer_kind: Option<ReviewerKind>,
     pub idle: IdleOptions,
     pub heartbeat: HeartbeatOptions,
 }
 
 /// Joins the bus, and judges until it is stopped or drained. With `--until-idle`, it also exits when the crew is idle.
-pub async fn run(options: Options, worker: WorkerContext, connect_options: &Connection) -> Result<Tally> {
+pub async fn run(options: Options, worker: WorkerContext, connect_options: &ConnectOptions) -> Result<VerdictCounts> {
     let name = &options.name;
-    if let Some(Opinion::Model(provider)) = &options.opinion {
+    if let Some(ReviewerKind::Model(provider)) = &options.reviewer_kind {
         let client = Client::connect(&connect_options.endpoint, &connect_options.token).await?;
         reviewer::require_calibrated(provider, &client).await?;
     }
 
-    let drain = drain_signal()?;
+    let drain = listen_for_drain()?;
     let mut session =
-        AgentSession::begin(connect_options, name, Some(Role::Judge), &[JUDGE], options.heartbeat).await?;
+        AgentSession::begin(connect_options, name, Some(Role::Judge), &[JUDGE_CAPABILITY], options.heartbeat).await?;
     session.log(format!("waiting for submissions {}", worker.describe()));
 
-    let context = JudgeContext::new(worker, options.opinion, &session);
+    let context = JudgeContext::new(worker, options.reviewer_kind, &session);
     let judging = async {
         require_judge_role(&context).await?;
         QueueDriver::new(&context, options.idle).run(drain).await

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_local::home::try_lock;
+use crewbus_local::files::try_lock;
 use crewbus_nats::Client;
 use crewbus_protocol::{RunId, status};
 use crewbus_repo::Project;
@@ -27,7 +27,7 @@ pub struct QueueLock {
 
 impl QueueLock {
     pub fn new(project: &Project, run: RunId) -> Self {
-        Self { path: project.common.join("crewbus/queue.lock"), run, held: RefCell::default() }
+        Self { path: project.common_dir.join("crewbus/queue.lock"), run, held: RefCell::default() }
     }
 
     /// Whether this judge is to run the queue. It takes the lock if that is free.

@@ -2,21 +2,21 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Refusal, TaskId, clip,
+    Code, Refusal, TaskId,
     eval::Latest,
     limits::KIB,
     role::AgentTask,
-    runner::{Ask, LONGEST_TIMEOUT_MS},
-    secret,
+    runner::{Ask, MAX_TIMEOUT_MS},
+    secret, truncate_to_json_bytes,
 };
 
-use crate::reviewer_kind::Opinion;
+use crate::reviewer_kind::ReviewerKind;
 
 const MAX_ANSWER_BYTES: usize = 8 * KIB;
 
 pub struct Reviewer {
     /// Without a command or a model, the check alone decides.
-    pub kind: Option<Opinion>,
+    pub kind: Option<ReviewerKind>,
     /// The role, which sets the instructions and the limits of a review.
     pub role: AgentTask,
 }
@@ -63,14 +63,14 @@ pub async fn ask_model(provider: &str, task_id: &TaskId, brief: &str, client: &C
         prompt: brief.to_owned(),
         kind: "review".parse().ok(),
         task_id: Some(task_id.clone()),
-        timeout_ms: Some(LONGEST_TIMEOUT_MS),
+        timeout_ms: Some(MAX_TIMEOUT_MS),
         ..Ask::default()
     };
-    let answer = client.wait(&request, request.patience()).await?;
+    let answer = client.wait(&request, request.reply_timeout()).await?;
     if answer.model != calibrated_model {
         return Err(Code::GateFailed.because("the judge now answers with another model than was calibrated"));
     }
-    Ok(clip(&secret::redact(&answer.content), MAX_ANSWER_BYTES))
+    Ok(truncate_to_json_bytes(&secret::redact(&answer.content), MAX_ANSWER_BYTES))
 }
 
 #[cfg(test)]

@@ -2,13 +2,13 @@
 
 use std::{fmt::Display, fs, path::Path};
 
-use crewbus_protocol::{limits::MIB, line};
+use crewbus_protocol::{limits::MIB, sanitize_line};
 
 const MAX_LOG_BYTES: u64 = 4 * MIB as u64;
 
 /// Writes a line to the supervisor's log.
 pub fn log(text: impl Display) {
-    tracing::info!("{}", line(text));
+    tracing::info!("{}", sanitize_line(text));
 }
 
 /// If the log is full, moves its text to a file that ends in `.old`. The log itself stays, because its writer has it

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use crewbus_exec::ProcessGroup;
-use crewbus_local::home::lock_file;
+use crewbus_local::files::open_lock_file;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -96,7 +96,7 @@ impl Member {
         self.changed_at = Instant::now();
         self.restart_pause = (self.restart_pause * 2).clamp(MIN_RESTART_PAUSE, MAX_RESTART_PAUSE);
 
-        let output = lock_file(&self.log_path)?;
+        let output = open_lock_file(&self.log_path)?;
         let mut group = ProcessGroup::new()?;
         let mut command = Command::new(program);
         command.args(&self.args).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);

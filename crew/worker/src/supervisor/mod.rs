@@ -1,11 +1,11 @@
 //! The process behind `crewbus start`. It keeps the bus, the workers and the judges running, and follows changes to the
 //! settings that name them. These processes are the crew's members, and none of them can outlive the supervisor.
 
-pub mod awake;
 mod log_file;
 mod member;
 mod programs;
 pub mod record;
+pub mod sleep_inhibitor;
 mod specs;
 
 use std::{
@@ -15,8 +15,8 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use crewbus_exec::{Interrupts, drain_signal, helper};
-use crewbus_local::home::{Home, locked, variable};
+use crewbus_exec::{Interrupts, helper, listen_for_drain};
+use crewbus_local::{environment::variable, files::acquire_lock, home::Home};
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Name, Refusal, Workspace, status};
 use crewbus_repo::{Project, config};
@@ -27,13 +27,13 @@ pub use self::programs::require_programs;
 use self::{
     log_file::log,
     member::{DRAIN_SIGNAL, Member},
-    record::{Crew, LIFE_LOCK},
+    record::{CrewRecord, RUNNING_LOCK_FILE},
     specs::{MemberKind, MemberSpec, default_judge_name, member_specs},
 };
 use crate::heartbeat::HeartbeatOptions;
 
 /// The supervisor's own log. No worker's or judge's log can have this name, because an agent's name has no dot.
-pub const LOG: &str = "crew.supervisor.log";
+pub const LOG_FILE: &str = "crew.supervisor.log";
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const SETTINGS_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// It is long, because the first start of a bus may have to download a broker.
@@ -47,7 +47,7 @@ pub struct Options {
 }
 
 /// The crew that has started, or the reason why it did not.
-pub type Readiness = Result<Crew, String>;
+pub type StartResult = Result<CrewRecord, String>;
 
 struct Supervisor {
     options: Options,
@@ -70,19 +70,19 @@ pub async fn run(
     options: Options,
     project: Project,
     connect: impl AsyncFn() -> Result<Client>,
-    report_start: impl FnOnce(Readiness),
+    report_start: impl FnOnce(StartResult),
 ) -> Result<()> {
     // Closing the terminal must not end the crew.
     nix::unistd::setsid()?;
-    let crew_directory = record::directory(&project)?;
-    let _running_lock = locked(&crew_directory.join(LIFE_LOCK))?;
-    let _pinned_base = project.pin_base()?;
+    let crew_directory = record::crew_directory(&project)?;
+    let _running_lock = acquire_lock(&crew_directory.join(RUNNING_LOCK_FILE))?;
+    let _pinned_base = project.pin_base_branch()?;
     let mut supervisor = Supervisor {
         options,
         project,
         home: Home::find()?,
         crew_directory,
-        program: helper::program()?,
+        program: helper::crewbus_program()?,
         members: Vec::new(),
         specs: Vec::new(),
         last_settings_error: None,
@@ -100,10 +100,10 @@ impl Supervisor {
     async fn supervise(
         &mut self,
         connect: impl AsyncFn() -> Result<Client>,
-        report_start: impl FnOnce(Readiness),
+        report_start: impl FnOnce(StartResult),
     ) -> Result<()> {
         let mut interrupts = Interrupts::listen()?;
-        let mut drain = drain_signal()?;
+        let mut drain = listen_for_drain()?;
         let client = match self.start(connect).await {
             Ok(client) => client,
             Err(error) => {
@@ -114,7 +114,7 @@ impl Supervisor {
         report_start(Ok(self.crew_record()));
 
         let repository = self.project.repository().await?;
-        let mut inhibiting_sleep = pin!(awake::inhibit_while_busy(&client, repository));
+        let mut inhibiting_sleep = pin!(sleep_inhibitor::inhibit_while_busy(&client, repository));
         let mut is_draining = false;
         let mut settings_read_at = Instant::now();
         loop {
@@ -199,14 +199,14 @@ impl Supervisor {
     }
 
     async fn are_all_registered(&self, client: &Client) -> Result<bool> {
-        let agents = client.all(|cursor| status::List { cursor }).await?;
+        let agents = client.list_all(|cursor| status::List { cursor }).await?;
         let is_registered =
             |spec: &MemberSpec| agents.iter().any(|agent| agent.agent_id == spec.name.as_str() && agent.is_present());
         Ok(self.specs.iter().all(is_registered))
     }
 
-    fn crew_record(&self) -> Crew {
-        Crew {
+    fn crew_record(&self) -> CrewRecord {
+        CrewRecord {
             pid: std::process::id() as i32,
             workspace: self.options.workspace.clone(),
             workers: self.names_of(MemberKind::Worker),
@@ -221,7 +221,7 @@ impl Supervisor {
 
     /// Reads the settings again. If they are invalid, or missing as they may be on another branch, nothing changes.
     fn follow_settings(&mut self) {
-        if !self.project.own_tree().join(config::PATH).exists() {
+        if !self.project.main_worktree().join(config::PATH).exists() {
             return;
         }
         match self.read_specs() {
@@ -293,7 +293,7 @@ impl Supervisor {
                 errors.push(format!("{}: {error:#}", member.name));
             }
         }
-        log_file::rotate_if_full(&self.crew_directory.join(LOG));
+        log_file::rotate_if_full(&self.crew_directory.join(LOG_FILE));
         errors
     }
 

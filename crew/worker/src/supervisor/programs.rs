@@ -10,9 +10,9 @@ use crewbus_repo::config::{self, Config};
 /// Fails if the harness or the command of any worker in the settings is not on `PATH`.
 pub fn require_programs(config: &Config) -> Result<()> {
     for (name, worker) in &config.workers {
-        if let Some(harness) = worker.with.as_deref().and_then(Harness::named) {
+        if let Some(harness) = worker.with.as_deref().and_then(Harness::from_name) {
             let program = harness.program();
-            let package = harness.package();
+            let package = harness.npm_package();
             ensure!(which::which(program).is_ok(), "{name} needs `{program}` on PATH; run `npm install -g {package}`");
         }
 

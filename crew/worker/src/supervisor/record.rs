@@ -7,19 +7,22 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_local::home::{Home, is_locked, write_private};
+use crewbus_local::{
+    files::{is_locked, write_private},
+    home::Home,
+};
 use crewbus_protocol::{Name, Workspace};
 use crewbus_repo::Project;
 use serde::{Deserialize, Serialize};
 
 /// The supervisor keeps this file locked for as long as it lives.
-pub const LIFE_LOCK: &str = "life.lock";
+pub const RUNNING_LOCK_FILE: &str = "life.lock";
 /// This file holds the [`CrewRecord`].
-pub const RECORD: &str = "crew.json";
+pub const RECORD_FILE: &str = "crew.json";
 
 /// A running crew.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Crew {
+pub struct CrewRecord {
     /// The process id of the supervisor.
     pub pid: i32,
     pub workspace: Workspace,
@@ -34,23 +37,23 @@ fn all_crews_directory() -> Result<PathBuf> {
 }
 
 /// The folder of a project's crew.
-pub fn directory(project: &Project) -> Result<PathBuf> {
-    Ok(all_crews_directory()?.join(project.key()))
+pub fn crew_directory(project: &Project) -> Result<PathBuf> {
+    Ok(all_crews_directory()?.join(project.clone_id()))
 }
 
-impl Crew {
+impl CrewRecord {
     /// Reads the record in a crew's folder. Returns `None` if no supervisor is running there, or if it has not written
     /// its record yet.
     pub fn running_in(crew_directory: &Path) -> Option<Self> {
-        if !is_locked(&crew_directory.join(LIFE_LOCK)) {
+        if !is_locked(&crew_directory.join(RUNNING_LOCK_FILE)) {
             return None;
         }
-        let json = fs::read(crew_directory.join(RECORD)).ok()?;
+        let json = fs::read(crew_directory.join(RECORD_FILE)).ok()?;
         serde_json::from_slice(&json).ok()
     }
 
     pub(super) fn save(&self) -> Result<()> {
-        write_private(&self.logs.join(RECORD), &serde_json::to_string(self)?)
+        write_private(&self.logs.join(RECORD_FILE), &serde_json::to_string(self)?)
     }
 }
 
@@ -58,7 +61,7 @@ impl Crew {
 pub fn names_in_use(workspace: &Workspace) -> Result<BTreeSet<Name>> {
     let mut names = BTreeSet::new();
     for entry in fs::read_dir(all_crews_directory()?)?.flatten() {
-        if let Some(crew) = Crew::running_in(&entry.path())
+        if let Some(crew) = CrewRecord::running_in(&entry.path())
             && crew.workspace == *workspace
             && crew.pid != std::process::id() as i32
         {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
-use crewbus_protocol::Name;
+use crewbus_protocol::{Name, capability::JUDGE_CAPABILITY};
 use crewbus_repo::config::{self, Config};
 
-use crate::{capability::JUDGE, heartbeat::HeartbeatOptions};
+use crate::heartbeat::HeartbeatOptions;
 
 const MAX_MEMBERS: usize = 128;
 
@@ -29,7 +29,7 @@ pub struct MemberSpec {
     /// The arguments to run `crewbus` with.
     pub args: Vec<String>,
     /// The settings of a worker with a role. The role may make it a judge, which reads its settings only at its start.
-    settings_read_at_start: Option<config::Worker>,
+    settings_read_at_start: Option<config::WorkerConfig>,
 }
 
 /// `names_in_use` has the names in other projects' crews.
@@ -59,7 +59,7 @@ pub fn member_specs(
     Ok(specs)
 }
 
-fn worker_spec(name: Name, entry_name: &Name, entry: &config::Worker, heartbeat: HeartbeatOptions) -> MemberSpec {
+fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, heartbeat: HeartbeatOptions) -> MemberSpec {
     let mut args = vec!["work".to_owned(), name.to_string(), format!("--entry={entry_name}")];
     let mut settings_read_at_start = None;
     if let Some(role) = &entry.role {
@@ -91,7 +91,7 @@ fn numbered_name(name: &str, number: usize) -> Result<Name> {
 }
 
 pub fn default_judge_name() -> Name {
-    JUDGE.parse().expect("it is a valid name")
+    JUDGE_CAPABILITY.parse().expect("it is a valid name")
 }
 
 /// Returns the first of `judge`, `judge-2`, `judge-3` and so on that is not in use.
@@ -100,7 +100,7 @@ fn free_judge_name(names_in_use: &BTreeSet<Name>) -> Result<Name> {
     let mut number = 1;
     while names_in_use.contains(&name) {
         number += 1;
-        name = numbered_name(JUDGE, number)?;
+        name = numbered_name(JUDGE_CAPABILITY, number)?;
     }
     Ok(name)
 }

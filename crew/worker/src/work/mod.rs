@@ -4,20 +4,20 @@ mod claim;
 mod task_loop;
 
 use anyhow::{Context, Result};
-use crewbus_exec::drain_signal;
+use crewbus_exec::listen_for_drain;
 use crewbus_harness::Usage;
+use crewbus_protocol::capability::WORK_CAPABILITY;
 use crewbus_protocol::{Capability, Name, Role};
 use serde::Serialize;
 use tracing::Instrument;
 
 use self::task_loop::TaskLoop;
-pub use crate::capability::WORK;
 use crate::{
     board::IdleOptions,
     context::WorkerContext,
     heartbeat::HeartbeatOptions,
-    reviewer_kind::Opinion,
-    session::{AgentSession, Connection},
+    reviewer_kind::ReviewerKind,
+    session::{AgentSession, ConnectOptions},
     settings::{ExecutorOptions, SettingsReader},
 };
 
@@ -31,7 +31,7 @@ pub struct Options {
 
 /// What a worker did before it exited.
 #[derive(Default, Serialize)]
-pub struct Tally {
+pub struct WorkSummary {
     pub submitted: usize,
     pub failed: usize,
     /// Only a harness reports its usage.
@@ -53,7 +53,7 @@ impl Worker {
     }
 
     /// The worker's command or model as a reviewer. This is for a worker whose role makes it a judge.
-    pub fn opinion(&mut self) -> Result<Opinion> {
+    pub fn reviewer_kind(&mut self) -> Result<ReviewerKind> {
         self.settings.refresh(&self.context.project);
         let reviewer_kind = self.settings.current().executor.as_reviewer();
         reviewer_kind.context("a judge takes a command that prints its verdict, or a provider, and no harness")
@@ -61,13 +61,13 @@ impl Worker {
 
     /// Joins the bus, and works until it is stopped or drained. With `--until-idle`, it also exits when the crew is
     /// idle.
-    pub async fn run(self, connect_options: &Connection) -> Result<Tally> {
+    pub async fn run(self, connect_options: &ConnectOptions) -> Result<WorkSummary> {
         let Options { name, capabilities, heartbeat, .. } = &self.options;
         let span = tracing::debug_span!("worker", %name);
         let mut capabilities: Vec<_> = capabilities.iter().map(Capability::as_str).collect();
-        capabilities.push(WORK);
+        capabilities.push(WORK_CAPABILITY);
 
-        let drain = drain_signal()?;
+        let drain = listen_for_drain()?;
         let mut session =
             AgentSession::begin(connect_options, name, Some(Role::Agent), &capabilities, *heartbeat).await?;
         session.log(format!("waiting for tasks {}", self.context.describe()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{Local, Utc};
-use crewbus_local::input::millis;
+use crewbus_local::time::millis;
 use crewbus_protocol::{
     Refusal, Timestamp,
     delegation::{Claim, Claimed, Release},
@@ -13,7 +13,7 @@ use crewbus_protocol::{
 use crewbus_repo::{Project, slot::Slot};
 use tokio::{signal::unix::Signal, time::sleep};
 
-use super::{Tally, Worker, claim};
+use super::{WorkSummary, Worker, claim};
 use crate::{
     attempt::{self, AttemptResult},
     board::BoardWatcher,
@@ -49,17 +49,17 @@ pub struct TaskLoop<'a> {
     drain: Signal,
     /// The slot that the worker keeps from one attempt to the next.
     slot: Option<Slot>,
-    summary: Tally,
+    summary: WorkSummary,
     /// How many attempts in a row have ended with a wait.
     consecutive_waits: u32,
 }
 
 impl<'a> TaskLoop<'a> {
     pub fn new(worker: Worker, session: &'a mut AgentSession, drain: Signal) -> Self {
-        Self { worker, session, drain, slot: None, summary: Tally::default(), consecutive_waits: 0 }
+        Self { worker, session, drain, slot: None, summary: WorkSummary::default(), consecutive_waits: 0 }
     }
 
-    pub async fn run(mut self) -> Result<Tally> {
+    pub async fn run(mut self) -> Result<WorkSummary> {
         self.refresh_settings();
         self.worker.settings.current().executor.ensure_available(&self.session.client).await?;
 

@@ -4,7 +4,7 @@ use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Name, Refusal,
     a2a::ShowDirectory,
-    registry::{Defined, ShowDefinition},
+    registry::{DefinitionReply, ShowDefinition},
 };
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ pub async fn exposed(own: &Client) -> Result<Vec<Exposed>, Refusal> {
     let all =
         try_join_all(names.into_iter().map(async |name| own.call(&ShowDefinition { name, revision: None }).await));
     let working = all.await?.into_iter().filter(|defined| defined.agent.liveness.may_work());
-    let described = working.map(|Defined { agent, revision, .. }| {
+    let described = working.map(|DefinitionReply { agent, revision, .. }| {
         let defined = revision.definition.capabilities.iter().map(ToString::to_string);
         let capabilities = std::collections::BTreeSet::from_iter(defined.chain(agent.capabilities));
         let description =

@@ -8,12 +8,12 @@ use a2a::{
     TaskState, error_code,
 };
 use axum::http::HeaderValue;
-use crewbus_http::PAUSE;
+use crewbus_http::JOB_RETRY_DELAY;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Name, Refusal, TaskId,
-    a2a::{Cancel, Dialect, Hire, List, PAGE_SIZE, Push, Send, SetPush, Show, Stage},
-    encoded_len, limits, schema, shorten,
+    a2a::{Cancel, Dialect, InboundTask, List, MAX_PAGE_SIZE, PushConfig, Send, SetPush, Show, Stage},
+    json_encoded_len, limits, schema, shorten,
 };
 use futures_util::{
     StreamExt,
@@ -68,22 +68,22 @@ fn is_at_rest(stage: Stage) -> bool {
 }
 
 /// The hire once it has changed.
-async fn next(client: &Client, hire: &Hire) -> Result<Hire, Refusal> {
+async fn next(client: &Client, hire: &InboundTask) -> Result<InboundTask, Refusal> {
     let (show, mut failing_since) = (Show { id: hire.id.clone(), revision: Some(hire.latest().revision) }, None);
     loop {
         match client.wait(&show, LONG).await {
-            Ok(reply) if Some(reply.hire.latest().revision) == show.revision => failing_since = None,
+            Ok(reply) if Some(reply.task.latest().revision) == show.revision => failing_since = None,
             Err(refusal)
                 if refusal.code == Code::Unavailable
                     && failing_since.get_or_insert(Instant::now()).elapsed() < OUTAGE => {}
-            reply => return reply.map(|reply| reply.hire),
+            reply => return reply.map(|reply| reply.task),
         }
-        sleep(PAUSE).await;
+        sleep(JOB_RETRY_DELAY).await;
     }
 }
 
 /// The task, and then each change up to one that ends it or asks for input.
-fn follow(client: Client, hire: Hire, history: Option<usize>, is_over: bool) -> Answer {
+fn follow(client: Client, hire: InboundTask, history: Option<usize>, is_over: bool) -> Answer {
     let first = Ok((json!({ "task": view::task(&hire, history, true) }), is_over));
     let rest = stream::unfold((client, Some(hire).filter(|_| !is_over)), async |(client, seen)| {
         let (seen, mut items) = (seen?, Vec::new());
@@ -92,7 +92,7 @@ fn follow(client: Client, hire: Hire, history: Option<usize>, is_over: bool) -> 
             Err(refusal) => return Some((vec![Err(refusal)], (client, None))),
         };
         for change in hire.changes_after(seen.latest().revision) {
-            let is_last = is_at_rest(change.standing.stage);
+            let is_last = is_at_rest(change.status.stage);
             items.extend(view::updates(&hire, change).into_iter().map(|item| Ok((item, is_last))));
             if is_last {
                 return Some((items, (client, None)));
@@ -104,15 +104,15 @@ fn follow(client: Client, hire: Hire, history: Option<usize>, is_over: bool) -> 
 }
 
 impl Visit<'_> {
-    async fn show(&self, id: &str) -> Result<Hire, Problem> {
-        Ok(self.client.call(&Show { id: task_id(id)?, revision: None }).await?.hire)
+    async fn show(&self, id: &str) -> Result<InboundTask, Problem> {
+        Ok(self.client.call(&Show { id: task_id(id)?, revision: None }).await?.task)
     }
 
-    fn seal(&self, config: TaskPushNotificationConfig) -> Result<Push, Problem> {
+    fn seal(&self, config: TaskPushNotificationConfig) -> Result<PushConfig, Problem> {
         if self.setting.allowed.is_empty() {
             return Err(A2AError::push_notification_not_supported().into());
         }
-        if self.setting.allowed.admit(&config.url).is_none() {
+        if self.setting.allowed.parse_if_allowed(&config.url).is_none() {
             return Err(
                 A2AError::invalid_params("url: the operator's CREWBUS_A2A_PUSH does not list this address").into()
             );
@@ -123,12 +123,12 @@ impl Visit<'_> {
         }
         let id = given(config.id.clone()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let hook = Hook { config, is_old: self.dialect.is_old() };
-        Ok(Push { id, sealed: self.setting.seal.close(&hook, self.client.me()) })
+        Ok(PushConfig { id, sealed: self.setting.seal.close(&hook, self.client.me()) })
     }
 
     /// As they were given, but for the credentials.
-    fn pushes(&self, hire: &Hire) -> Vec<Value> {
-        let open = |push: &Push| {
+    fn pushes(&self, hire: &InboundTask) -> Vec<Value> {
+        let open = |push: &PushConfig| {
             let mut config = self.setting.seal.open(push, &hire.caller)?.config;
             (config.id, config.task_id, config.tenant) = (Some(push.id.clone()), hire.id.to_string(), None);
             config.authentication.iter_mut().for_each(|auth| auth.credentials = None);
@@ -138,7 +138,7 @@ impl Visit<'_> {
     }
 
     /// With no `id`, as 0.3 allows, the first.
-    fn push(&self, hire: &Hire, id: &str) -> Result<Answer, Problem> {
+    fn push(&self, hire: &InboundTask, id: &str) -> Result<Answer, Problem> {
         let found = self.pushes(hire).into_iter().find(|push| id.is_empty() || push["id"] == id);
         let missing =
             || A2AError::new(error_code::TASK_NOT_FOUND, format!("{} has no such push configuration", hire.id));
@@ -156,8 +156,8 @@ impl Visit<'_> {
             || A2AError::new(error_code::CONTENT_TYPE_NOT_SUPPORTED, "a file is taken only as text or by its url");
         let text = message.parts.iter().map(words).collect::<Option<Vec<_>>>().ok_or_else(unreadable)?.join("\n");
         let task_id = given(message.task_id).as_deref().map(task_id).transpose()?;
-        let limit = if task_id.is_some() { limits::QUOTED_BYTES } else { limits::CONTEXT_CHARS };
-        if encoded_len(&text) > limit {
+        let limit = if task_id.is_some() { limits::MAX_TASK_TEXT_BYTES } else { limits::MAX_CONTEXT_CHARS };
+        if json_encoded_len(&text) > limit {
             return Err(
                 A2AError::invalid_params(format!("message: it is over {limit} bytes of text; shorten it")).into()
             );
@@ -167,7 +167,7 @@ impl Visit<'_> {
             .unwrap_or_default();
         let (history, push) = (length(history)?, push.map(|config| self.seal(config)).transpose()?);
         let (message_id, context_id, to) = (message.message_id, given(message.context_id), self.agent.clone());
-        let mut hire = self.client.call(&Send { message_id, context_id, task_id, to, text, push }).await?.hire;
+        let mut hire = self.client.call(&Send { message_id, context_id, task_id, to, text, push }).await?.task;
         if streams {
             let is_over = is_at_rest(hire.stage());
             return Ok(follow(self.client.clone(), hire, history, is_over));
@@ -179,9 +179,9 @@ impl Visit<'_> {
     }
 
     async fn list(&self, request: ListTasksRequest) -> Result<Answer, Problem> {
-        let (history, size) = (length(request.history_length)?, request.page_size.unwrap_or(PAGE_SIZE as i32 / 2));
-        if !(1..=PAGE_SIZE as i32).contains(&size) {
-            return Err(A2AError::invalid_params(format!("pageSize is from 1 to {PAGE_SIZE}")).into());
+        let (history, size) = (length(request.history_length)?, request.page_size.unwrap_or(MAX_PAGE_SIZE as i32 / 2));
+        if !(1..=MAX_PAGE_SIZE as i32).contains(&size) {
+            return Err(A2AError::invalid_params(format!("pageSize is from 1 to {MAX_PAGE_SIZE}")).into());
         }
         let stage = request.status.filter(|state| *state != TaskState::Unspecified);
         let list = List {
@@ -192,7 +192,7 @@ impl Visit<'_> {
             cursor: given(request.page_token),
         };
         let (page, has_artifacts) = (self.client.call(&list).await?, request.include_artifacts == Some(true));
-        let tasks: Vec<_> = page.hires.iter().map(|hire| view::task(hire, history, has_artifacts)).collect();
+        let tasks: Vec<_> = page.tasks.iter().map(|hire| view::task(hire, history, has_artifacts)).collect();
         let token = page.cursor.unwrap_or_default();
         Ok(Answer::One(
             Shape::Other,
@@ -201,7 +201,7 @@ impl Visit<'_> {
     }
 
     pub async fn perform(&self, Call { method, params }: Call) -> Result<Answer, Problem> {
-        let one_task = |hire: Hire, history| Answer::One(Shape::Task, view::task(&hire, history, true));
+        let one_task = |hire: InboundTask, history| Answer::One(Shape::Task, view::task(&hire, history, true));
         match method {
             Method::Send | Method::Stream => self.send(schema::read(&params)?, method == Method::Stream).await,
             Method::List => self.list(schema::read(&params)?).await,
@@ -215,7 +215,7 @@ impl Visit<'_> {
                     Err(refusal) if refusal.code == Code::TaskFinished => {
                         Err(A2AError::task_not_cancelable(&id).into())
                     }
-                    reply => Ok(one_task(reply?.hire, None)),
+                    reply => Ok(one_task(reply?.task, None)),
                 }
             }
             Method::Subscribe => match self.show(&schema::read::<GetTaskRequest>(&params)?.id).await? {
@@ -227,9 +227,9 @@ impl Visit<'_> {
             },
             Method::SetPush => {
                 let config: TaskPushNotificationConfig = schema::read(&params)?;
-                let (task_id, Push { id, sealed }) = (task_id(&config.task_id)?, self.seal(config)?);
+                let (task_id, PushConfig { id, sealed }) = (task_id(&config.task_id)?, self.seal(config)?);
                 self.push(
-                    &self.client.call(&SetPush { task_id, id: id.clone(), sealed: Some(sealed) }).await?.hire,
+                    &self.client.call(&SetPush { task_id, id: id.clone(), sealed: Some(sealed) }).await?.task,
                     &id,
                 )
             }

@@ -19,8 +19,8 @@ use axum::{
     },
     routing::{any, get},
 };
-use crewbus_http::door::{self, Caller, Origin, Refused};
-use crewbus_nats::{Callers, Client, Links};
+use crewbus_http::incoming::{self, CallerClient, HttpRefusal, PublicUrl};
+use crewbus_nats::{Client, ClientPool, ServiceConnections};
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, Workspace,
     a2a::{Dialect, List},
@@ -49,24 +49,30 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 const VERSION: &str = "a2a-version";
 
 struct Server {
-    links: Links,
+    links: ServiceConnections,
     /// The one whose card is public.
     workspace: Workspace,
-    origin: Origin,
+    origin: PublicUrl,
     setting: Setting,
     public: Mutex<Option<(Instant, Vec<Exposed>)>>,
 }
 
 #[derive(Clone)]
-struct Shared(Arc<Server>, Callers);
+struct Shared(Arc<Server>, ClientPool);
 
-impl FromRef<Shared> for Callers {
+impl FromRef<Shared> for ClientPool {
     fn from_ref(shared: &Shared) -> Self {
         shared.1.clone()
     }
 }
 
-pub fn routes(links: Links, workspace: Workspace, callers: Callers, origin: Origin, setting: Setting) -> Router {
+pub fn routes(
+    links: ServiceConnections,
+    workspace: Workspace,
+    callers: ClientPool,
+    origin: PublicUrl,
+    setting: Setting,
+) -> Router {
     let server = Server { links, workspace, origin, setting, public: Mutex::default() };
     Router::new()
         .route("/.well-known/agent-card.json", get(public_card))
@@ -83,7 +89,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 
 impl Server {
     async fn exposed(&self, workspace: &Workspace) -> Result<Vec<Exposed>, Refusal> {
-        let own = self.links.client(workspace, ServiceName::A2a).await;
+        let own = self.links.service_client(workspace, ServiceName::A2a).await;
         cards::exposed(&own.map_err(|error| Code::Unavailable.because(error.to_string()))?).await
     }
 
@@ -94,7 +100,13 @@ impl Server {
         headers: &HeaderMap,
         has_old: bool,
     ) -> Result<Value, Refusal> {
-        cards::card(all, agent, &format!("{}/a2a", self.origin.of(headers)), has_old, !self.setting.allowed.is_empty())
+        cards::card(
+            all,
+            agent,
+            &format!("{}/a2a", self.origin.for_request(headers)),
+            has_old,
+            !self.setting.allowed.is_empty(),
+        )
     }
 
     async fn card_for(
@@ -123,7 +135,7 @@ fn cacheable(card: &Value, headers: &HeaderMap) -> Response {
     }
 }
 
-async fn public_card(State(Shared(server, _)): State<Shared>, headers: HeaderMap) -> Result<Response, Refused> {
+async fn public_card(State(Shared(server, _)): State<Shared>, headers: HeaderMap) -> Result<Response, HttpRefusal> {
     let mut known = server.public.lock().await;
     let (_, all) = match known.take().filter(|(read, _)| read.elapsed() < FRESH_FOR) {
         Some(fresh) => known.insert(fresh),
@@ -168,7 +180,7 @@ fn respond(answer: Answer, dialect: Dialect, id: Value) -> Response {
 
 async fn serve(
     State(Shared(server, _)): State<Shared>,
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     path: Option<Path<String>>,
     request: Request,
 ) -> Response {
@@ -185,20 +197,22 @@ async fn serve(
     };
     let mut id = Value::Null;
     let answered = async {
-        let client = caller?.in_trace(Some(text(&headers, TRACE_HEADER).to_owned()).filter(|trace| !trace.is_empty()));
+        let client =
+            caller?.with_traceparent(Some(text(&headers, TRACE_HEADER).to_owned()).filter(|trace| !trace.is_empty()));
         let agent = agent.map(str::parse).transpose().map_err(|why| Refusal::invalid("agent", why))?;
         if words.join("/") == crate::card::PATHS[0] {
             let card = server.card_for(&client, agent.as_ref(), &headers, wants_old(&headers)).await;
             return Ok(match card {
                 Err(refusal) if refusal.code == Code::UnknownAgent => {
-                    Refused(Code::NotFound.because(refusal.message)).into_response()
+                    HttpRefusal(Code::NotFound.because(refusal.message)).into_response()
                 }
                 card => cacheable(&card?, &headers),
             });
         }
         let (bytes, Query(query)) =
-            (door::read(body, BODY_BYTES).await?, Query::<Vec<_>>::try_from_uri(&uri).unwrap_or_default());
-        let body = if bytes.is_empty() && dialect.is_rest() { Ok(json!({})) } else { door::json::<Value>(&bytes) };
+            (incoming::read_body(body, BODY_BYTES).await?, Query::<Vec<_>>::try_from_uri(&uri).unwrap_or_default());
+        let body =
+            if bytes.is_empty() && dialect.is_rest() { Ok(json!({})) } else { incoming::parse_json::<Value>(&bytes) };
         let body = body.map_err(|refusal| A2AError::parse_error(refusal.message))?;
         if !dialect.is_rest() {
             dialect = bindings::rpc_dialect(&body);

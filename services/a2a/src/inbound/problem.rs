@@ -6,7 +6,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use crewbus_http::door;
+use crewbus_http::incoming;
 use crewbus_protocol::{Code, Refusal, a2a::Dialect};
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ impl From<Refusal> for Problem {
 impl Problem {
     fn status(&self) -> StatusCode {
         match &self.beyond {
-            Some(refusal) => door::status_of(refusal),
+            Some(refusal) => incoming::http_status(refusal),
             None if self.error.code == METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
             None => StatusCode::from_u16(self.error.http_status_code()).expect("it is a status"),
         }
@@ -75,7 +75,7 @@ impl Problem {
     pub fn respond(&self, dialect: Dialect, id: &Value) -> Response {
         let body = Json(self.body(dialect, id));
         match &self.beyond {
-            Some(refusal) => door::refuse(refusal, body),
+            Some(refusal) => incoming::refusal_response(refusal, body),
             None => (if dialect.is_rest() { self.status() } else { StatusCode::OK }, body).into_response(),
         }
     }

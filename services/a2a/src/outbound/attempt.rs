@@ -13,15 +13,15 @@ use std::{
 
 use a2a::{Message, TaskState};
 use chrono::Utc;
-use crewbus_http::{PAUSE, outgoing::Trouble};
+use crewbus_http::{JOB_RETRY_DELAY, outgoing::OutgoingError};
 use crewbus_protocol::{
     Fence, Refusal,
-    a2a::{Errand, ID_CHARS, ShowErrand, Track},
+    a2a::{MAX_ID_CHARS, OutboundTask, ShowOutboundTask, UpdateOutboundTask},
     asp::EventType,
-    clip,
-    delegation::{Ask, GiveUp, Progress, Renew, Submit},
-    encoded_len, limits, sha256, shorten, spoken,
-    task::{Outcome, Task},
+    delegation::{AskDelegator, GiveUp, Progress, Renew, Submit},
+    format_duration, json_encoded_len, limits, sha256, shorten,
+    task::{AttemptOutcome, Task},
+    truncate_to_json_bytes,
 };
 use futures_util::StreamExt;
 use serde_json::json;
@@ -51,8 +51,8 @@ enum End {
     Lost,
 }
 
-impl From<Trouble> for End {
-    fn from(trouble: Trouble) -> Self {
+impl From<OutgoingError> for End {
+    fn from(trouble: OutgoingError) -> Self {
         Self::Failure { why: trouble.to_string(), is_down: true }
     }
 }
@@ -71,7 +71,7 @@ struct Attempt {
     task: Task,
     fence: Fence,
     /// As the ledger has it.
-    errand: Option<Errand>,
+    errand: Option<OutboundTask>,
     /// While a message is on its way. Only its answer says what there is to cancel, so that is awaited.
     is_sending: Arc<AtomicBool>,
     state: String,
@@ -85,13 +85,13 @@ fn digest(task: &a2a::Task) -> String {
 }
 
 fn in_time<T>(result: Result<T, tokio::time::error::Elapsed>, limit: Duration) -> Result<T, End> {
-    result.map_err(|_| End::Failure { why: format!("took over {}", spoken(limit)), is_down: true })
+    result.map_err(|_| End::Failure { why: format!("took over {}", format_duration(limit)), is_down: true })
 }
 
 pub async fn run(task: Task, mut worker: Worker) {
     let (Some(fence), id, client) = (task.fence, task.id.clone(), worker.run.client.clone()) else { return };
     worker.peer.trace.clone_from(&task.trace);
-    worker.own = worker.own.with_patience(super::HEARTBEAT);
+    worker.own = worker.own.with_timeout(super::HEARTBEAT);
     let is_sending = Arc::<AtomicBool>::default();
     let mut attempt = Attempt {
         worker,
@@ -107,7 +107,7 @@ pub async fn run(task: Task, mut worker: Worker) {
             sleep(RENEWAL).await;
         }
         while is_sending.load(Relaxed) {
-            sleep(PAUSE).await;
+            sleep(JOB_RETRY_DELAY).await;
         }
     };
     let end = tokio::select! {
@@ -116,7 +116,7 @@ pub async fn run(task: Task, mut worker: Worker) {
     };
     let Worker { peer, is_down, .. } = &attempt.worker;
     let give_up = |why: &str| {
-        let reason = shorten(&peer.scrub(&format!("{} {why}", peer.remote.name)), limits::CLAIM_CHARS);
+        let reason = shorten(&peer.scrub(&format!("{} {why}", peer.remote.name)), limits::MAX_SHORT_TEXT_CHARS);
         GiveUp { id: id.clone(), fence, reason }
     };
     is_down.store(matches!(end, End::Failure { is_down: true, .. }), Relaxed);
@@ -127,7 +127,11 @@ pub async fn run(task: Task, mut worker: Worker) {
         }
         End::Question(text) => {
             client
-                .call(&Ask { id: id.clone(), fence, question: shorten(&peer.scrub(&text), limits::CLAIM_CHARS) })
+                .call(&AskDelegator {
+                    id: id.clone(),
+                    fence,
+                    question: shorten(&peer.scrub(&text), limits::MAX_SHORT_TEXT_CHARS),
+                })
                 .await
         }
         End::Failure { why, .. } => client.call(&give_up(&why)).await,
@@ -144,42 +148,46 @@ impl Attempt {
     }
 
     fn fitted(&self, result: &str) -> String {
-        if encoded_len(result) <= limits::QUOTED_BYTES {
+        if json_encoded_len(result) <= limits::MAX_TASK_TEXT_BYTES {
             return result.to_owned();
         }
         let theirs = self.errand.as_ref().and_then(|errand| errand.remote_task_id.as_ref());
         let rest = theirs.map(|id| format!(" Its author's task {id} has all of it.")).unwrap_or_default();
-        format!("{}\n[Cut from {} bytes.{rest}]", clip(result, limits::QUOTED_BYTES - 2 * limits::KIB), result.len())
+        format!(
+            "{}\n[Cut from {} bytes.{rest}]",
+            truncate_to_json_bytes(result, limits::MAX_TASK_TEXT_BYTES - 2 * limits::KIB),
+            result.len()
+        )
     }
 
-    fn has_ended_as(&self, errand: &Errand, outcomes: &[Outcome]) -> bool {
+    fn has_ended_as(&self, errand: &OutboundTask, outcomes: &[AttemptOutcome]) -> bool {
         self.task.history.iter().any(|attempt| attempt.fence >= errand.fence && outcomes.contains(&attempt.outcome))
     }
 
-    async fn track(&mut self, errand: Errand) -> Result<(), Refusal> {
-        let to = Some(Errand { fence: self.fence, ..errand });
-        let track = Track { task_id: self.task.id.clone(), from: self.errand.clone(), to };
-        self.errand = self.worker.own.call(&track).await?.errand;
+    async fn track(&mut self, errand: OutboundTask) -> Result<(), Refusal> {
+        let to = Some(OutboundTask { fence: self.fence, ..errand });
+        let track = UpdateOutboundTask { task_id: self.task.id.clone(), from: self.errand.clone(), to };
+        self.errand = self.worker.own.call(&track).await?.task;
         Ok(())
     }
 
     async fn pursue(&mut self) -> Result<std::convert::Infallible, End> {
-        let (remote, show) = (self.worker.peer.remote.name.clone(), ShowErrand { task_id: self.task.id.clone() });
+        let (remote, show) = (self.worker.peer.remote.name.clone(), ShowOutboundTask { task_id: self.task.id.clone() });
         // Another remote that had the task is first told to stop.
         self.errand = loop {
-            match self.worker.own.call(&show).await?.errand {
-                Some(other) if other.remote != remote => sleep(PAUSE).await,
+            match self.worker.own.call(&show).await?.task {
+                Some(other) if other.remote != remote => sleep(JOB_RETRY_DELAY).await,
                 own => break own,
             }
         };
         let (task, items) = match self.errand.clone() {
-            Some(errand) if !self.has_ended_as(&errand, &[Outcome::Rejected, Outcome::Failed]) => {
+            Some(errand) if !self.has_ended_as(&errand, &[AttemptOutcome::Rejected, AttemptOutcome::Failed]) => {
                 self.resume(errand).await?
             }
             spent => {
                 let (sending, remote_task_id, asked, is_answered, sent_at) = Default::default();
                 let context_id = spent.and_then(|errand| errand.context_id);
-                let errand = Errand {
+                let errand = OutboundTask {
                     remote,
                     fence: self.fence,
                     sending,
@@ -199,20 +207,25 @@ impl Attempt {
         in_time(timeout(limit.saturating_sub(spent), self.follow(task, items)).await, limit)?
     }
 
-    async fn send(&mut self, text: String, errand: Errand) -> Result<Following, End> {
+    async fn send(&mut self, text: String, errand: OutboundTask) -> Result<Following, End> {
         let (task_id, context_id) = (errand.remote_task_id.clone(), errand.context_id.clone());
         let mut message = Message { task_id, context_id, ..wording::message(text, &self.task) };
         errand.sending.iter().for_each(|id| message.message_id.clone_from(id));
-        let errand = Errand { sending: Some(message.message_id.clone()), sent_at: Utc::now(), ..errand };
+        let errand = OutboundTask { sending: Some(message.message_id.clone()), sent_at: Utc::now(), ..errand };
         self.track(errand.clone()).await?;
         self.is_sending.store(true, Relaxed);
         let first = async {
             let mut items = self.worker.peer.send(&message).await?;
-            let first = items.next().await.unwrap_or(Err(Trouble::Lost("its stream ended with nothing".to_owned())))?;
-            Ok::<_, Trouble>((first, items))
+            let first = items
+                .next()
+                .await
+                .unwrap_or(Err(OutgoingError::NoResponse("its stream ended with nothing".to_owned())))?;
+            Ok::<_, OutgoingError>((first, items))
         };
         let (first, items) = match in_time(timeout(self.limit(), first).await, self.limit())? {
-            Err(Trouble::Lost(why)) if errand.remote_task_id.is_none() => return self.recover(errand, &why).await,
+            Err(OutgoingError::NoResponse(why)) if errand.remote_task_id.is_none() => {
+                return self.recover(errand, &why).await;
+            }
             sent => sent?,
         };
         let task = wording::advanced(None, first).map_err(|message| End::Result(wording::said(Some(&message))))?;
@@ -220,14 +233,16 @@ impl Attempt {
     }
 
     /// Records that the message has arrived, as this task.
-    async fn adopt(&mut self, errand: Errand, task: &a2a::Task) -> Result<(), End> {
-        if task.id.is_empty() || task.id.len().max(task.context_id.len()) > ID_CHARS {
-            return Err(Trouble::Nonsense(format!("its task's id is not 1 to {ID_CHARS} bytes")).into());
+    async fn adopt(&mut self, errand: OutboundTask, task: &a2a::Task) -> Result<(), End> {
+        if task.id.is_empty() || task.id.len().max(task.context_id.len()) > MAX_ID_CHARS {
+            return Err(
+                OutgoingError::InvalidResponse(format!("its task's id is not 1 to {MAX_ID_CHARS} bytes")).into()
+            );
         }
         let (remote_task_id, context_id) =
             (Some(task.id.clone()), Some(task.context_id.clone()).filter(|id| !id.is_empty()));
         let tracked =
-            self.track(Errand { sending: None, remote_task_id, context_id, is_answered: true, ..errand }).await;
+            self.track(OutboundTask { sending: None, remote_task_id, context_id, is_answered: true, ..errand }).await;
         // Ours was canceled before theirs was known, so nobody else can cancel it.
         if tracked.as_ref().is_err_and(|refusal| refusal.details.get("has_ended") == Some(&json!(true))) {
             self.worker.peer.cancel(&task.id).await;
@@ -236,17 +251,17 @@ impl Attempt {
     }
 
     /// The first message went, and its answer was lost.
-    async fn recover(&mut self, errand: Errand, cause: &str) -> Result<Following, End> {
+    async fn recover(&mut self, errand: OutboundTask, cause: &str) -> Result<Following, End> {
         let peer = &self.worker.peer;
         let Some(id) = peer.find(errand.sending.as_deref().unwrap_or_default()).await else {
             let why = format!("{cause}. It may have the task, so that is sent again only if you retry it");
-            return Err(Trouble::Lost(why).into());
+            return Err(OutgoingError::NoResponse(why).into());
         };
         let task = self.read(&id).await?;
         self.adopt(errand, &task).await.map(|()| (task, None))
     }
 
-    async fn resume(&mut self, errand: Errand) -> Result<Following, End> {
+    async fn resume(&mut self, errand: OutboundTask) -> Result<Following, End> {
         let Some(id) = &errand.remote_task_id else {
             return self.recover(errand, "the adapter stopped just after sending").await;
         };
@@ -254,7 +269,7 @@ impl Attempt {
         let has_arrived =
             task.history.iter().flatten().any(|message| Some(&message.message_id) == errand.sending.as_ref());
         let is_asking = !errand.is_answered && !has_arrived && errand.asked == Some(digest(&task));
-        let is_replied = errand.sending.is_some() || self.has_ended_as(&errand, &[Outcome::Blocked]);
+        let is_replied = errand.sending.is_some() || self.has_ended_as(&errand, &[AttemptOutcome::Blocked]);
         match self.task.inquiries.last().and_then(|inquiry| inquiry.answer.clone()) {
             Some(answer) if is_asking && is_replied => self.send(answer, errand).await,
             _ if errand.sending.is_some() => self.adopt(errand, &task).await.map(|()| (task, None)),
@@ -262,7 +277,7 @@ impl Attempt {
         }
     }
 
-    async fn read(&self, id: &str) -> Result<a2a::Task, Trouble> {
+    async fn read(&self, id: &str) -> Result<a2a::Task, OutgoingError> {
         for _ in 1..FAILURES {
             match self.worker.peer.get(id).await {
                 Err(_) => sleep(10 * FIRST_POLL).await,
@@ -301,7 +316,7 @@ impl Attempt {
         if state != self.state {
             let (id, context, from) = (&errand.remote_task_id, &task.context_id, &self.state);
             let change = json!({ "dimension": "task", "taskId": id, "contextId": context, "from": from, "to": state });
-            _ = run.client.call(&run.event(EventType::StateChange, change)).await;
+            _ = run.client.call(&run.next_event(EventType::StateChange, change)).await;
             self.state.clone_from(&state);
         }
         let in_words = if said.is_empty() { state.clone() } else { format!("{state}: {said}") };
@@ -311,7 +326,7 @@ impl Attempt {
                 Err(End::Failure { why: format!("says that it is {in_words}"), is_down: false })
             }
             _ if is_asking => {
-                self.track(Errand { asked: Some(digest(task)), is_answered: false, ..errand }).await?;
+                self.track(OutboundTask { asked: Some(digest(task)), is_answered: false, ..errand }).await?;
                 Err(End::Question(if task.status.state == TaskState::InputRequired && !said.is_empty() {
                     said
                 } else {
@@ -325,7 +340,7 @@ impl Attempt {
                 Ok(())
             }
             _ => {
-                let note = shorten(&self.worker.peer.scrub(&said), limits::CLAIM_CHARS);
+                let note = shorten(&self.worker.peer.scrub(&said), limits::MAX_SHORT_TEXT_CHARS);
                 _ = run.client.call(&Progress { id: self.task.id.clone(), note }).await;
                 self.note = (said, Some(Instant::now()));
                 Ok(())

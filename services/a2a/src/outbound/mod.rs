@@ -12,11 +12,11 @@ use std::{
     time::Duration,
 };
 
-use crewbus_http::{Jobs, PAUSE, outgoing::Outgoing};
+use crewbus_http::{JOB_RETRY_DELAY, KeyedJobs, outgoing::OutgoingClient};
 use crewbus_nats::{Client, Run};
 use crewbus_protocol::{
     Code, Refusal, TaskId,
-    a2a::{Remote, ShowErrand, Track},
+    a2a::{RemoteAgent, ShowOutboundTask, UpdateOutboundTask},
     asp::{AspEvent, EventType},
     delegation::{Claim, Show},
     status,
@@ -45,26 +45,26 @@ struct Worker {
 }
 
 /// Carries on the run of an earlier leader if that is still good, so that its claims are too.
-async fn begin(remote: &Remote, own: &Client) -> Result<Run, Refusal> {
-    let client = own.clone().acting_as(Some(remote.name.clone())).with_patience(HEARTBEAT);
+async fn begin(remote: &RemoteAgent, own: &Client) -> Result<Run, Refusal> {
+    let client = own.clone().acting_as(Some(remote.name.clone())).with_timeout(HEARTBEAT);
     match own.call(&status::Show { agent_id: remote.name.to_string() }).await {
-        Ok(shown) if shown.agent.monitored && shown.agent.is_present() && !client.claims().await?.is_empty() => {
+        Ok(shown) if shown.agent.monitored && shown.agent.is_present() && !client.claimed_tasks().await?.is_empty() => {
             return Ok(Run::resume(client, shown.agent.run));
         }
         Err(refusal) if refusal.code != Code::UnknownAgent => return Err(refusal),
         _ => {}
     }
-    let (run, Remote { title, version, skills, .. }) = (Run::new(client), remote);
+    let (run, RemoteAgent { title, version, skills, .. }) = (Run::new(client), remote);
     let fields = json!({
         "heartbeatIntervalSec": HEARTBEAT.as_secs(), "name": title, "version": version, "capabilities": skills,
         "protocols": ["a2a"],
     });
-    let register = AspEvent { event_id: run.id().to_string(), ..run.event(EventType::Register, fields) };
+    let register = AspEvent { event_id: run.id().to_string(), ..run.next_event(EventType::Register, fields) };
     run.client.call(&register).await.map(|_| run.clone())
 }
 
 /// Ends if its run does, and is then started again.
-pub async fn work(remote: Remote, own: Client, http: Outgoing) {
+pub async fn work(remote: RemoteAgent, own: Client, http: OutgoingClient) {
     if let Ok(run) = begin(&remote, &own).await {
         let worker = Worker { peer: Peer::new(remote, http), own, run, is_down: Arc::default() };
         let (busy, shown) = watch::channel(false);
@@ -83,14 +83,16 @@ impl Worker {
             let health = if self.is_down.load(Relaxed) { "dependency-down" } else { "healthy" };
             self.run.heartbeat(json!({ "lifecycle": lifecycle, "health": health })).await?;
             _ = tokio::time::timeout(HEARTBEAT / 2, busy.changed()).await;
-            sleep(PAUSE).await;
+            sleep(JOB_RETRY_DELAY).await;
         }
     }
 
     async fn take_tasks(&self, busy: watch::Sender<bool>) -> Result<(), Refusal> {
-        let (client, mut attempts) = (&self.run.client, Jobs::default());
-        let start = |task: Task, attempts: &mut Jobs<_>| attempts.ensure(task.fence, attempt::run(task, self.clone()));
-        for card in client.claims().await? {
+        let (client, mut attempts) = (&self.run.client, KeyedJobs::default());
+        let start = |task: Task, attempts: &mut KeyedJobs<_>| {
+            attempts.start_if_absent(task.fence, attempt::run(task, self.clone()))
+        };
+        for card in client.claimed_tasks().await? {
             start(client.call(&Show { id: card.id }).await?.task, &mut attempts);
         }
         let claim = Claim { only_delegated: true, ttl_ms: Some(CLAIM_TTL_MS), ..Claim::default() };
@@ -101,7 +103,7 @@ impl Worker {
                 busy.send_replace(attempts.count() > 0);
                 tokio::select! {
                     claimed = &mut claiming, if attempts.count() < TASKS_AT_ONCE => break claimed,
-                    () = attempts.next_ended() => {}
+                    () = attempts.join_next() => {}
                 }
             };
             match claimed {
@@ -114,8 +116,13 @@ impl Worker {
 }
 
 /// Ends the errand of a task that is no longer its remote's to do, and cancels the work there.
-pub async fn recall_if_over(id: TaskId, remotes: &[Remote], own: &Client, http: Outgoing) -> Result<(), Refusal> {
-    let Some(errand) = own.call(&ShowErrand { task_id: id.clone() }).await?.errand else { return Ok(()) };
+pub async fn recall_if_over(
+    id: TaskId,
+    remotes: &[RemoteAgent],
+    own: &Client,
+    http: OutgoingClient,
+) -> Result<(), Refusal> {
+    let Some(errand) = own.call(&ShowOutboundTask { task_id: id.clone() }).await?.task else { return Ok(()) };
     let task = own.call(&Show { id: id.clone() }).await?.task;
     if task.state.is_open() && task.holder.iter().chain(&task.to).all(|name| *name == errand.remote) {
         return Ok(());
@@ -124,5 +131,5 @@ pub async fn recall_if_over(id: TaskId, remotes: &[Remote], own: &Client, http: 
     if let Some((remote, theirs)) = remote.zip(errand.remote_task_id.as_ref()) {
         Peer::new(remote.clone(), http).cancel(theirs).await;
     }
-    own.call(&Track { task_id: id, from: Some(errand), to: None }).await.map(drop)
+    own.call(&UpdateOutboundTask { task_id: id, from: Some(errand), to: None }).await.map(drop)
 }

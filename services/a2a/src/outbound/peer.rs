@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use a2a::{Message, StreamResponse, Task};
-use crewbus_http::outgoing::{self, Outgoing, Trouble};
+use crewbus_http::outgoing::{self, OutgoingClient, OutgoingError};
 use crewbus_protocol::{
-    a2a::{Dialect, PAGE_SIZE, Remote},
+    a2a::{Dialect, MAX_PAGE_SIZE, RemoteAgent},
     limits,
 };
 use futures_util::{
@@ -27,12 +27,12 @@ const ANSWER_BYTES: usize = 4 * limits::MIB;
 const PATIENCE: Duration = Duration::from_secs(30);
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-pub type Items = BoxStream<'static, Result<StreamResponse, Trouble>>;
+pub type Items = BoxStream<'static, Result<StreamResponse, OutgoingError>>;
 
 #[derive(Clone)]
 pub struct Peer {
-    pub remote: Remote,
-    http: Outgoing,
+    pub remote: RemoteAgent,
+    http: OutgoingClient,
     pub trace: Option<String>,
 }
 
@@ -41,29 +41,34 @@ fn segment(id: &str) -> String {
 }
 
 /// The result in a body, or its error.
-fn unwrap<T: DeserializeOwned>(mut body: Value, shape: Shape, dialect: Dialect) -> Result<T, Trouble> {
+fn unwrap<T: DeserializeOwned>(mut body: Value, shape: Shape, dialect: Dialect) -> Result<T, OutgoingError> {
     if let Some(error) = body.get("error").filter(|error| !error.is_null()) {
-        return Err(Trouble::Refused(error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned)));
+        return Err(OutgoingError::Refused(error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned)));
     }
     if !dialect.is_rest() {
         body = body.get_mut("result").map(Value::take).unwrap_or_default();
     }
     raise(&mut body, shape, dialect);
-    serde_json::from_value(body).map_err(|error| Trouble::Nonsense(format!("it is not A2A ({error})")))
+    serde_json::from_value(body).map_err(|error| OutgoingError::InvalidResponse(format!("it is not A2A ({error})")))
 }
 
 impl Peer {
-    pub fn new(remote: Remote, http: Outgoing) -> Self {
+    pub fn new(remote: RemoteAgent, http: OutgoingClient) -> Self {
         Self { remote, http, trace: None }
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        self.http.scrub(&self.remote.address, text)
+        self.http.redact_text(&self.remote.address, text)
     }
 
     /// `names` are the method's in 1.0 and 0.3, and `route` is its REST form.
-    fn request(&self, names: [&str; 2], route: (Method, String), mut params: Value) -> Result<RequestBuilder, Trouble> {
-        let Remote { address, dialect, tenant, .. } = &self.remote;
+    fn request(
+        &self,
+        names: [&str; 2],
+        route: (Method, String),
+        mut params: Value,
+    ) -> Result<RequestBuilder, OutgoingError> {
+        let RemoteAgent { address, dialect, tenant, .. } = &self.remote;
         let (method, url, body) = if dialect.is_rest() {
             let under = if dialect.is_old() { Some("v1".to_owned()) } else { tenant.as_deref().map(segment) };
             let parts = [Some(address.url.trim_end_matches('/').to_owned()), under, Some(route.1)];
@@ -81,22 +86,22 @@ impl Peer {
         Ok(if method == Method::POST { outgoing::with_json(request, &body) } else { request })
     }
 
-    async fn read<T: DeserializeOwned>(&self, response: Response, shape: Shape) -> Result<T, Trouble> {
+    async fn read<T: DeserializeOwned>(&self, response: Response, shape: Shape) -> Result<T, OutgoingError> {
         let status = response.status();
         match unwrap(outgoing::read_json(response, ANSWER_BYTES).await?, shape, self.remote.dialect) {
-            Err(Trouble::Nonsense(_)) if !status.is_success() => {
-                Err(Trouble::Refused(format!("its server says {status}")))
+            Err(OutgoingError::InvalidResponse(_)) if !status.is_success() => {
+                Err(OutgoingError::Refused(format!("its server says {status}")))
             }
             result => result,
         }
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, shape: Shape) -> Result<T, Trouble> {
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder, shape: Shape) -> Result<T, OutgoingError> {
         self.read(outgoing::send(request.timeout(PATIENCE)).await?, shape).await
     }
 
     /// A plain answer is a stream of one.
-    async fn items(&self, request: RequestBuilder) -> Result<Items, Trouble> {
+    async fn items(&self, request: RequestBuilder) -> Result<Items, OutgoingError> {
         let accepted = if self.remote.streams { "text/event-stream, application/json" } else { "application/json" };
         let (response, dialect) =
             (outgoing::send(request.header(header::ACCEPT, accepted)).await?, self.remote.dialect);
@@ -109,7 +114,8 @@ impl Peer {
             ready((*total <= ANSWER_BYTES).then_some(chunk))
         });
         let item = move |data: String| {
-            let body = serde_json::from_str(&data).map_err(|_| Trouble::Nonsense("it is not JSON".to_owned()))?;
+            let body =
+                serde_json::from_str(&data).map_err(|_| OutgoingError::InvalidResponse("it is not JSON".to_owned()))?;
             unwrap(body, Shape::Item, dialect)
         };
         let events = SseStream::from_bytes_stream(bytes);
@@ -117,13 +123,13 @@ impl Peer {
             .filter_map(move |event| {
                 ready(match event {
                     Ok(event) => event.data.map(item),
-                    Err(_) => Some(Err(Trouble::Lost("its stream broke off".to_owned()))),
+                    Err(_) => Some(Err(OutgoingError::NoResponse("its stream broke off".to_owned()))),
                 })
             })
             .boxed())
     }
 
-    pub async fn send(&self, message: &Message) -> Result<Items, Trouble> {
+    pub async fn send(&self, message: &Message) -> Result<Items, OutgoingError> {
         let mut params = json!({ "message": message, "configuration": { "returnImmediately": true } });
         lower(&mut params, Shape::Send, self.remote.dialect, false);
         let (names, path) = match self.remote.streams {
@@ -133,14 +139,16 @@ impl Peer {
         self.items(self.request(names, (Method::POST, path.to_owned()), params)?).await
     }
 
-    pub async fn subscribe(&self, id: &str) -> Result<Items, Trouble> {
+    pub async fn subscribe(&self, id: &str) -> Result<Items, OutgoingError> {
         let method = if self.remote.dialect.is_old() { Method::GET } else { Method::POST };
         let route = (method, format!("tasks/{}:subscribe", segment(id)));
         let request = self.request(["SubscribeToTask", "tasks/resubscribe"], route, json!({ "id": id }))?;
-        tokio::time::timeout(PATIENCE, self.items(request)).await.unwrap_or(Err(Trouble::Lost(String::new())))
+        tokio::time::timeout(PATIENCE, self.items(request))
+            .await
+            .unwrap_or(Err(OutgoingError::NoResponse(String::new())))
     }
 
-    pub async fn get(&self, id: &str) -> Result<Task, Trouble> {
+    pub async fn get(&self, id: &str) -> Result<Task, OutgoingError> {
         let route = (Method::GET, format!("tasks/{}", segment(id)));
         self.call(self.request(["GetTask", "tasks/get"], route, json!({ "id": id }))?, Shape::Task).await
     }
@@ -152,15 +160,15 @@ impl Peer {
             self.call::<Task>(self.request(["CancelTask", "tasks/cancel"], route, json!({ "id": id }))?, Shape::Task)
                 .await
         };
-        if let Err(trouble @ (Trouble::NotTaken(_) | Trouble::Lost(_))) = canceled.await {
+        if let Err(trouble @ (OutgoingError::NotDelivered(_) | OutgoingError::NoResponse(_))) = canceled.await {
             tracing::warn!("{} was asked to cancel a task, and {}", self.remote.name, self.scrub(&trouble.to_string()));
         }
     }
 
     /// The id of the task that a message began, if it is among the agent's latest. Version 0.3 cannot list them.
     pub async fn find(&self, message_id: &str) -> Option<String> {
-        let route = (Method::GET, format!("tasks?pageSize={PAGE_SIZE}&historyLength=20"));
-        let params = json!({ "pageSize": PAGE_SIZE, "historyLength": 20 });
+        let route = (Method::GET, format!("tasks?pageSize={MAX_PAGE_SIZE}&historyLength=20"));
+        let params = json!({ "pageSize": MAX_PAGE_SIZE, "historyLength": 20 });
         let request = self.request(["ListTasks"; 2], route, params).ok().filter(|_| !self.remote.dialect.is_old())?;
         let listed: Value = self.call(request, Shape::Other).await.ok()?;
         let has_it =

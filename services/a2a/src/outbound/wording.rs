@@ -1,7 +1,7 @@
 //! A bus task as a message for a remote agent, and that agent's task as text for the bus.
 
 use a2a::{Artifact, Message, Part, PartContent, StreamResponse, TaskState, TaskStatus};
-use crewbus_protocol::task::{Outcome, Task};
+use crewbus_protocol::task::{AttemptOutcome, Task};
 use serde_json::json;
 
 use crate::dialect::{old_state, words};
@@ -26,7 +26,7 @@ pub fn brief(task: &Task) -> String {
         task.inquiries.iter().filter_map(|one| Some(format!("{}\nAnswer: {}", one.question, one.answer.as_ref()?))),
     );
     sections.extend(task.decisions.iter().filter_map(|decision| Some(format!("Note: {}", decision.note.as_ref()?))));
-    let rejected = task.history.iter().rfind(|attempt| attempt.outcome == Outcome::Rejected);
+    let rejected = task.history.iter().rfind(|attempt| attempt.outcome == AttemptOutcome::Rejected);
     sections.extend(rejected.map(|attempt| format!("An earlier result was rejected: {}", attempt.output)));
     sections.join("\n\n")
 }

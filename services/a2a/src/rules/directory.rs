@@ -2,8 +2,8 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal,
-    a2a::{Directory, Event, Expose, Remote},
-    encoded_len, limits,
+    a2a::{Directory, Event, Expose, RemoteAgent},
+    json_encoded_len, limits,
 };
 use crewbus_replica::Reply;
 
@@ -14,7 +14,7 @@ const MOST: usize = 100;
 const SKILLS_BYTES: usize = 4 * limits::KIB;
 
 pub fn reply() -> Decided {
-    Reply::after(|bridge: &Bridge, _| {
+    Reply::from_state(|bridge: &Bridge, _| {
         let (remotes, exposed) = (bridge.remotes.values().cloned().collect(), bridge.exposed.iter().cloned().collect());
         Ok(Directory { remotes, exposed })
     })
@@ -22,18 +22,18 @@ pub fn reply() -> Decided {
 }
 
 impl Bridge {
-    pub(super) fn add(&self, remote: &Remote, cx: Cx) -> Decided {
+    pub(super) fn add(&self, remote: &RemoteAgent, cx: Cx) -> Decided {
         let name = &remote.name;
-        cx.crew.require(name)?;
+        cx.crew.require_known(name)?;
         remote.address.check()?;
         let is_new = !self.remotes.contains_key(name);
-        if name.is_reserved() || cx.crew.has_roles(name) {
+        if name.is_reserved() || cx.crew.has_any_role(name) {
             return Err(Refusal::invalid("name", format!("{name} has a token of its own; choose another with --name")));
         }
         if is_new && self.remotes.len() >= MOST {
             return Err(Code::TooLarge.because(format!("a workspace has at most {MOST} remote agents; remove one")));
         }
-        if remote.skills.iter().map(|skill| encoded_len(skill)).sum::<usize>() > SKILLS_BYTES {
+        if remote.skills.iter().map(|skill| json_encoded_len(skill)).sum::<usize>() > SKILLS_BYTES {
             return Err(Code::TooLarge.because(format!("the ids of its skills are over {SKILLS_BYTES} bytes in all")));
         }
         if self.remotes.get(name) != Some(remote) {
@@ -54,7 +54,7 @@ impl Bridge {
     }
 
     pub(super) fn expose(&self, Expose { name, exposed }: &Expose, cx: Cx) -> Decided {
-        cx.crew.require(name)?;
+        cx.crew.require_known(name)?;
         if name.is_reserved() || cx.crew.is_guest(name) {
             return Err(Refusal::invalid("name", format!("{name} is not one of the crew's agents")));
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crewbus_protocol::{
     Refusal, TaskId, Timestamp,
-    a2a::{Hire, Hires, List, Stage},
+    a2a::{InboundTask, InboundTasks, List, Stage},
 };
-use crewbus_replica::{Reply, page};
+use crewbus_replica::{Reply, paginate};
 use serde::{Deserialize, Serialize};
 
 use super::{Bridge, Cx, Decided, Fx};
@@ -24,15 +24,15 @@ struct Listed {
 }
 
 /// With a key that sorts it among its caller's.
-fn listed(hire: &Hire) -> (String, Listed) {
+fn listed(hire: &InboundTask) -> (String, Listed) {
     let (id, at) = (hire.id.clone(), hire.latest().at);
     let key = format!("of {}\t{:019}-{id}", hire.caller, i64::MAX - at.timestamp_micros());
     (key, Listed { id, context_id: hire.context_id.clone(), stage: hire.stage(), at })
 }
 
-pub fn file(hire: &Hire, fx: Fx) {
+pub fn file(hire: &InboundTask, fx: Fx) {
     let (key, listed) = listed(hire);
-    fx.finish(key, &listed);
+    fx.archive(key, &listed);
 }
 
 impl Bridge {
@@ -40,9 +40,9 @@ impl Bridge {
         if cursor.as_ref().is_some_and(|cursor| cursor.find(|c: char| !c.is_ascii_digit()) != Some(19)) {
             return Err(Refusal::invalid("pageToken", "send back the one that the last page gave"));
         }
-        let prefix = format!("of {}\t", cx.me());
-        let mut all = BTreeMap::from_iter(cx.finished.between::<Listed>(&prefix, &format!("{prefix}~"), REACH)?);
-        all.extend(self.hires.values().filter(|hire| hire.caller == *cx.me()).map(listed));
+        let prefix = format!("of {}\t", cx.caller_name());
+        let mut all = BTreeMap::from_iter(cx.archive.between::<Listed>(&prefix, &format!("{prefix}~"), REACH)?);
+        all.extend(self.hires.values().filter(|hire| hire.caller == *cx.caller_name()).map(listed));
         all.retain(|_, one| {
             context_id.as_ref().is_none_or(|wanted| *wanted == one.context_id)
                 && stage.as_ref().is_none_or(|wanted| wanted == one.stage.as_str())
@@ -51,9 +51,10 @@ impl Bridge {
         let keyed = all.iter().map(|(key, one)| (&key[prefix.len()..], &one.id));
         let rest: Vec<_> = keyed.filter(|(key, _)| Some(*key) > cursor.as_deref()).collect();
         let wanted = &rest[..rest.len().min(page_size.unwrap_or(USUAL_PAGE))];
-        let found = wanted.iter().map(|(key, id)| Ok((key, self.find(id, &cx.finished)?)));
-        let (hires, _) = page(found.collect::<Result<Vec<_>, Refusal>>()?.into_iter());
+        let found = wanted.iter().map(|(key, id)| Ok((key, self.find(id, &cx.archive)?)));
+        let crewbus_replica::Page { items: hires, .. } =
+            paginate(found.collect::<Result<Vec<_>, Refusal>>()?.into_iter());
         let cursor = (hires.len() < rest.len()).then(|| rest[hires.len() - 1].0.to_owned());
-        Reply::of(&Hires { hires, cursor, total: all.len() }).into()
+        Reply::success(&InboundTasks { tasks: hires, cursor, total: all.len() }).into()
     }
 }

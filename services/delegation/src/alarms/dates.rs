@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use chrono::{DurationRound, TimeDelta};
 use crewbus_protocol::{
-    Priority, TaskId, Timestamp, count,
+    Priority, TaskId, Timestamp,
     escalation::{Action, Choice, EscalationType, Situation},
-    spoken,
+    format_duration, pluralize,
     task::TaskState,
 };
 
@@ -46,13 +46,13 @@ impl Review<'_, '_, '_> {
         entries.sort_by_key(|entry| -leads[&entry.task.id]);
         let (worst, lead) = (&entries[0].task, leads[&entries[0].task.id]);
         let why = match lead.to_std().ok().filter(|lead| !lead.is_zero()) {
-            Some(lead) => format!("needs {} more by the estimates, however many work on it", spoken(lead)),
+            Some(lead) => format!("needs {} more by the estimates, however many work on it", format_duration(lead)),
             None => "is not done".to_owned(),
         };
         let summary = format!("The date {} can no longer hold: {} {why}.", shown(due), named(worst));
         let situation = Situation {
             summary,
-            impact: format!("{} would be late.", count(entries.len(), "task")),
+            impact: format!("{} would be late.", pluralize(entries.len(), "task")),
             ..Situation::default()
         };
         let room = now + lead + (lead / 2).max(TimeDelta::days(1));
@@ -74,11 +74,11 @@ impl Review<'_, '_, '_> {
             .map(|entry| Action::Prioritize { task_id: entry.task.id.clone(), priority: Priority::Critical });
         let options = vec![
             Choice::new("postpone", format!("Move the date to {}", shown(later)), "Everything gets done, later")
-                .doing([Action::MoveDate { from: due, to: later }]),
+                .with_actions([Action::MoveDate { from: due, to: later }]),
             Choice::new("expedite", "Put its chain ahead of all other work", "It is still late, but by the least")
-                .doing(hurried),
+                .with_actions(hurried),
             Choice::new("drop", "Keep the date, and do without what is late", "What waits for that goes too")
-                .doing(affects.iter().map(|id| Action::Cancel { task_id: id.clone() })),
+                .with_actions(affects.iter().map(|id| Action::Cancel { task_id: id.clone() })),
         ];
         let recommendation = "postpone, unless the date was promised".to_owned();
         self.raise(topic, Alarm { kind: EscalationType::TimelineImpact, situation, options, recommendation, affects });
@@ -113,8 +113,10 @@ impl Review<'_, '_, '_> {
             named(&behind.task)
         );
         let [waiting, waiting_behind] = [&first, &second].map(|id| tasks.downstream([id]) - 1);
-        let impact =
-            format!("{first} has it now, and holds up {}; {second} holds up {waiting_behind}.", count(waiting, "task"));
+        let impact = format!(
+            "{first} has it now, and holds up {}; {second} holds up {waiting_behind}.",
+            pluralize(waiting, "task")
+        );
         let switch = [
             Action::Postpone { task_id: first.clone(), after: second.clone() },
             Action::Prioritize { task_id: second.clone(), priority: Priority::Critical },
@@ -122,7 +124,7 @@ impl Review<'_, '_, '_> {
         let options = vec![
             Choice::new("keep", format!("Let {first} finish first"), "This is what happens until you answer"),
             Choice::new("switch", format!("Stop {first}, and do {second} first"), "Its work so far is kept")
-                .doing(switch),
+                .with_actions(switch),
         ];
         let recommendation = if behind.rank > ahead.rank {
             "switch, since its chain is the longer"

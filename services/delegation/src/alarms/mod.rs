@@ -17,13 +17,13 @@ use std::{
 use chrono::TimeDelta;
 use crewbus_protocol::{
     ServiceName, Timestamp,
-    between::{Caller, Tell},
     delegation::Event,
     escalation::{Choice, EscalationToChiefAgentic, EscalationType, Situation},
+    service_message::{Caller, ServiceMessage},
     shorten,
     task::Task,
 };
-use crewbus_replica::{Context, When};
+use crewbus_replica::{Context, Deadline};
 
 use crate::{Cx, Tasks, Timer};
 
@@ -35,8 +35,8 @@ const TASKS_AT_ONCE: usize = 40;
 const SHIP_AFTER: TimeDelta = TimeDelta::seconds(5);
 
 /// A review reads the whole graph at worst, so a larger one gets fewer.
-pub(crate) fn pause(tasks: usize) -> When {
-    When::After(Duration::from_millis(200) + Duration::from_micros(20) * tasks as u32)
+pub(crate) fn pause(tasks: usize) -> Deadline {
+    Deadline::After(Duration::from_millis(200) + Duration::from_micros(20) * tasks as u32)
 }
 
 fn named(task: &Task) -> String {
@@ -83,15 +83,15 @@ impl Review<'_, '_, '_> {
     }
 
     fn raise(&mut self, topic: String, Alarm { kind, situation, options, recommendation, affects }: Alarm) {
-        let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.me().clone());
+        let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.caller_name().clone());
         let question = EscalationToChiefAgentic::new(id, now, me, kind, situation, options);
         self.ask(topic, EscalationToChiefAgentic { recommendation: Some(recommendation), affects, ..question });
     }
 
     fn ask(&mut self, topic: String, question: EscalationToChiefAgentic) {
-        let me = self.cx.me().clone();
+        let me = self.cx.caller_name().clone();
         self.raised += 1;
-        self.cx.ask(Caller::new(me.clone()), &EscalationToChiefAgentic { topic: Some(topic.clone()), ..question });
+        self.cx.forward(Caller::new(me.clone()), &EscalationToChiefAgentic { topic: Some(topic.clone()), ..question });
         self.cx.record_private(&me, Vec::new(), Event::AlarmRaised { topic });
     }
 
@@ -99,17 +99,17 @@ impl Review<'_, '_, '_> {
     fn ready_to_ship(&mut self) {
         let tasks = self.tasks;
         for (repository, head) in
-            tasks.heads.iter().filter(|(repository, _)| tasks.index.by_repository.of(repository) == 0)
+            tasks.heads.iter().filter(|(repository, _)| tasks.index.by_repository.count(repository) == 0)
         {
             let shipping = &tasks.shipping[repository];
             let Some(unshipped) = &shipping.unshipped else { continue };
             let topic = format!("ship {repository} {unshipped}");
             if self.is_new(&topic, SHIP_AFTER) && shipping.approved.as_ref() != Some(head) {
-                let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.me().clone());
+                let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.caller_name().clone());
                 let what = shipping.contents();
                 self.ask(
                     topic,
-                    EscalationToChiefAgentic::about_shipping(id, now, me, repository.clone(), head.clone(), what),
+                    EscalationToChiefAgentic::for_shipping(id, now, me, repository.clone(), head.clone(), what),
                 );
             }
         }
@@ -130,15 +130,18 @@ impl Tasks {
         let Review { cx, wanted, ripening, again_at, .. } = review;
         cx.memory.ripening = ripening;
         match again_at {
-            Some(at) => cx.effects().arm(Timer::Later, When::At(at)),
-            None => cx.effects().disarm(Timer::Later),
+            Some(at) => cx.effects().start_timer(Timer::Later, Deadline::At(at)),
+            None => cx.effects().cancel_timer(Timer::Later),
         }
         let topics = &self.alarms - &wanted;
         for topic in topics.iter().cloned() {
-            cx.tell(ServiceName::Escalation, Tell::AllClear { from: ServiceName::Delegation, topic });
+            cx.send_message(
+                ServiceName::Escalation,
+                ServiceMessage::ClearAlarm { from: ServiceName::Delegation, topic },
+            );
         }
         if !topics.is_empty() {
-            cx.record_private(&cx.me().clone(), Vec::new(), Event::AlarmsCleared { topics });
+            cx.record_private(&cx.caller_name().clone(), Vec::new(), Event::AlarmsCleared { topics });
         }
     }
 }

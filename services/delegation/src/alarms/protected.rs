@@ -2,9 +2,9 @@
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    clip,
     escalation::{Action, Choice, EscalationType, Situation},
     task::{Submission, TaskState},
+    truncate_to_json_bytes,
 };
 
 use super::{Alarm, Review, named};
@@ -23,12 +23,13 @@ impl Review<'_, '_, '_> {
             if !self.is_new(&topic, TimeDelta::zero()) {
                 continue;
             }
-            let summary = format!("{} waits for you, because {}.", named(task), clip(why, 1_000));
+            let summary = format!("{} waits for you, because {}.", named(task), truncate_to_json_bytes(why, 1_000));
             let situation = Situation { summary, impact: tasks.holds_up(&[entry]), ..Situation::default() };
             let verdict = |passed| [Action::Verify { task_id: task.id.clone(), fence, passed }];
             let options = vec![
-                Choice::new("accept", "Allow the change", "It is then checked as changed").doing(verdict(true)),
-                Choice::new("reject", "Send it back; a note says why", "It uses an attempt").doing(verdict(false)),
+                Choice::new("accept", "Allow the change", "It is then checked as changed").with_actions(verdict(true)),
+                Choice::new("reject", "Send it back; a note says why", "It uses an attempt")
+                    .with_actions(verdict(false)),
             ];
             let (kind, affects) = (EscalationType::ScopeChange, vec![task.id.clone()]);
             let recommendation = format!("read it with `crewbus task diff {}`", task.id);

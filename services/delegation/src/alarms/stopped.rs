@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    Name, Role, TaskId, clip, count,
+    Name, Role, TaskId,
     escalation::{Action, Choice, EscalationType, Situation},
+    pluralize,
     task::{Inquiry, Task, TaskState},
+    truncate_to_json_bytes,
 };
 
 use super::{Alarm, Review, TASKS_AT_ONCE, named};
@@ -19,7 +21,7 @@ const ATTEMPTS_QUOTED: usize = 4;
 
 fn cancel<'a>(tasks: impl IntoIterator<Item = &'a TaskId>) -> Choice {
     Choice::new("cancel", "Do without it", "What waits for it goes too")
-        .doing(tasks.into_iter().map(|id| Action::Cancel { task_id: id.clone() }))
+        .with_actions(tasks.into_iter().map(|id| Action::Cancel { task_id: id.clone() }))
 }
 
 fn leave() -> Choice {
@@ -30,8 +32,11 @@ fn leave() -> Choice {
 fn tried(task: &Task) -> Option<String> {
     let attempts = task.history[task.history.len().saturating_sub(ATTEMPTS_QUOTED)..].iter().map(|attempt| {
         let mut lines = attempt.output.lines().filter(|line| !line.trim().is_empty());
-        let said: Vec<_> =
-            [lines.next(), lines.next_back()].into_iter().flatten().map(|line| clip(line, 300)).collect();
+        let said: Vec<_> = [lines.next(), lines.next_back()]
+            .into_iter()
+            .flatten()
+            .map(|line| truncate_to_json_bytes(line, 300))
+            .collect();
         format!("{}, {}: {}", attempt.agent, attempt.outcome, said.join(" … "))
     });
     Some(attempts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
@@ -41,7 +46,7 @@ impl Tasks {
     pub(super) fn holds_up(&self, entries: &[&Entry]) -> String {
         match self.downstream(entries.iter().map(|entry| &entry.task.id)) - entries.len() {
             0 => "Nothing else waits for it.".to_owned(),
-            n => format!("It holds up {}.", count(n, "other task")),
+            n => format!("It holds up {}.", pluralize(n, "other task")),
         }
     }
 }
@@ -52,14 +57,14 @@ impl Review<'_, '_, '_> {
         let (crew, task) = (self.cx.crew, &entry.task);
         let is_fit = |name: &&Name| {
             crew.has_role(name, Role::Agent)
-                && crew.run(name).is_some()
-                && !crew.is_held_back(name)
-                && crew.is_capable(name, &task.needs)
+                && crew.current_run(name).is_some()
+                && !crew.is_barred_from_new_work(name)
+                && crew.has_capabilities(name, &task.needs)
         };
         let is_fresh = |name: &&Name| {
             !entry.authors.contains_key(*name) && task.to.as_ref() != Some(name) && !task.chain.contains(name)
         };
-        crew.names().filter(is_fit).find(is_fresh).cloned()
+        crew.agent_names().filter(is_fit).find(is_fresh).cloned()
     }
 
     pub(super) fn given_up(&mut self) {
@@ -78,13 +83,13 @@ impl Review<'_, '_, '_> {
             let retry = Action::Retry { task_id: task_id.clone() };
             let mut options = vec![
                 Choice::new("retry", "Start it afresh; a note goes into its brief", "It may end the same way")
-                    .doing([retry.clone()]),
+                    .with_actions([retry.clone()]),
             ];
             let other = self.fresh_hands(entry);
             if other.is_some() || task.to.is_some() {
                 let description = format!("Give it to {}", other.as_ref().map_or("anyone", Name::as_str));
                 let actions = [Action::Reassign { task_id: task_id.clone(), to: other }, retry];
-                options.push(Choice::new("reassign", description, "They start from its commits").doing(actions));
+                options.push(Choice::new("reassign", description, "They start from its commits").with_actions(actions));
             }
             options.extend([cancel([&task_id]), leave()]);
             let (summary, impact) = (format!("{} {what}.", named(task)), tasks.holds_up(&[entry]));
@@ -112,7 +117,7 @@ impl Review<'_, '_, '_> {
                 let situation = Situation { summary, impact: tasks.holds_up(&entries), ..Situation::default() };
                 let retries = affects.iter().map(|id| Action::Retry { task_id: id.clone() });
                 let go_on = Choice::new("proceed", format!("Go on without {blocker}"), "Its result will be missing")
-                    .doing(retries);
+                    .with_actions(retries);
                 let (options, recommendation) =
                     (vec![go_on, cancel(&affects)], format!("proceed, if the work can do without {blocker}"));
                 self.raise(
@@ -128,29 +133,31 @@ impl Review<'_, '_, '_> {
         let (task, crew, task_id) = (&entry.task, self.cx.crew, entry.task.id.clone());
         let start = |label, description| {
             vec![
-                Choice::new(label, description, "The work goes on").doing([Action::Retry { task_id: task.id.clone() }]),
+                Choice::new(label, description, "The work goes on")
+                    .with_actions([Action::Retry { task_id: task.id.clone() }]),
             ]
         };
         let reassign = Choice::new("reassign", "Let any agent take it", "It may be done less well");
-        let reassign = vec![reassign.doing([Action::Reassign { task_id: task_id.clone(), to: None }])];
+        let reassign = vec![reassign.with_actions([Action::Reassign { task_id: task_id.clone(), to: None }])];
         Some(match (task.state, needs_review(entry).zip(task.fence)) {
             _ if task.submission.as_ref().is_some_and(|submission| submission.for_chief) => return None,
             (_, Some((why, fence))) => {
                 let verdict = |passed| [Action::Verify { task_id: task_id.clone(), fence, passed }];
                 let summary = task.submission.as_ref().and_then(|submission| submission.summary.as_deref());
-                let says =
-                    summary.map(|summary| format!(" Its author says: {}", clip(summary, 1_000))).unwrap_or_default();
+                let says = summary
+                    .map(|summary| format!(" Its author says: {}", truncate_to_json_bytes(summary, 1_000)))
+                    .unwrap_or_default();
                 (
-                    format!("It waits for a verdict, because {}.{says}", clip(why, 1_000)),
+                    format!("It waits for a verdict, because {}.{says}", truncate_to_json_bytes(why, 1_000)),
                     vec![
                         Choice::new(
                             "accept",
                             format!("Pass it; `crewbus task show {task_id}` has the result"),
                             "Nothing else has checked it",
                         )
-                        .doing(verdict(true)),
+                        .with_actions(verdict(true)),
                         Choice::new("reject", "Send it back; a note says why", "It uses an attempt")
-                            .doing(verdict(false)),
+                            .with_actions(verdict(false)),
                     ],
                 )
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use crewbus_protocol::{
     escalation::{Action, Choice, EscalationType, Situation},
-    task::Outcome,
+    task::AttemptOutcome,
 };
 
 use super::{Alarm, Review};
@@ -22,8 +22,8 @@ impl Review<'_, '_, '_> {
             }
             let ids: Vec<_> = streak.distinct().into_iter().map(|id| id.as_str()).collect();
             let summary = match streak.outcome {
-                Outcome::SetupFailed => format!("{worker} is paused, because its setup keeps failing."),
-                Outcome::Hindered => {
+                AttemptOutcome::SetupFailed => format!("{worker} is paused, because its setup keeps failing."),
+                AttemptOutcome::HarnessBlocked => {
                     format!("{worker} is paused: {}.", headline(streak.benched_for.as_deref().unwrap_or_default()))
                 }
                 _ if !streak.is_a_pattern() => {
@@ -41,7 +41,7 @@ impl Review<'_, '_, '_> {
                 Situation { summary, impact, root_cause: streak.benched_for.clone(), ..Situation::default() };
             let options = vec![
                 Choice::new("resume", "The cause is put right, so go on", "If it is not, they are paused again")
-                    .doing([Action::Unbench { failure: failure.clone() }]),
+                    .with_actions([Action::ResetCircuitBreaker { failure: failure.clone() }]),
                 Choice::new("leave", "Leave them paused", "`crewbus agent resume NAME` ends that"),
             ];
             let recommendation = format!("read `crewbus task logs {}`, put the cause right, and resume", ids[0]);

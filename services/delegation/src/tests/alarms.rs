@@ -4,17 +4,17 @@ use super::*;
 
 /// What the next `ms` bring: each question as its type and labels, and `clear` for each withdrawal.
 fn alarms(bus: &mut Bus, ms: u64) -> Vec<String> {
-    bus.pass(ms);
+    bus.advance_ms(ms);
     let alarm = |tell| match tell {
-        Tell::Ask { verb, body, .. } if verb == "raise" => {
+        ServiceMessage::ForwardedRequest { verb, body, .. } if verb == "raise" => {
             let labels = body["options"].as_array().unwrap().iter().map(|option| &option["label"]);
             let words = [&body["escalation_type"]].into_iter().chain(labels).map(|word| word.as_str().unwrap());
             Some(words.collect::<Vec<_>>().join(" "))
         }
-        Tell::AllClear { .. } => Some("clear".to_owned()),
+        ServiceMessage::ClearAlarm { .. } => Some("clear".to_owned()),
         _ => None,
     };
-    bus.told().into_iter().filter_map(alarm).collect()
+    bus.take_sent_messages().into_iter().filter_map(alarm).collect()
 }
 
 fn assert_quiet(bus: &mut Bus, ms: u64) {
@@ -24,7 +24,7 @@ fn assert_quiet(bus: &mut Bus, ms: u64) {
 #[test]
 fn a_failed_task_is_raised_once_and_withdrawn_when_it_is_reopened() {
     let mut bus = bus(&[json!({})]);
-    bus.news("bo", Change::RunStarted("run".parse().unwrap()));
+    bus.announce("bo", AgentChange::RunStarted("run".parse().unwrap()));
     for fence in 1..=4 {
         assert_quiet(&mut bus, 300);
         bus.call("ana", "claim", json!({}));
@@ -56,7 +56,7 @@ fn a_date_is_raised_when_its_chain_no_longer_fits() {
     let last = json!({ "after": ["t-1"], "estimate_ms": hour, "due": "2027-01-15T11:00:00Z" });
     let mut bus = bus(&[json!({ "estimate_ms": hour }), last]);
     assert_quiet(&mut bus, 300);
-    bus.suspend(hour - 10_000);
+    bus.suspend_ms(hour - 10_000);
     assert_quiet(&mut bus, 300);
     assert_eq!(alarms(&mut bus, 12_000), ["timeline_impact postpone expedite drop"]);
     bus.call("chief", "move", json!({ "from": "2027-01-15T11:00:00Z", "to": "2027-01-16T11:00:00Z" }));

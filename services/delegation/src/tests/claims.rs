@@ -43,7 +43,7 @@ fn nobody_who_held_an_attempt_may_verify_and_done_releases_the_dependents() {
             ("bo", "verify", verdict("t-1", 2, true), "forbidden"),
         ],
     );
-    let waiting = bus.begin("bo", "claim", json!({ "wait_ms": 1000 }));
+    let waiting = bus.start_call("bo", "claim", json!({ "wait_ms": 1000 }));
     check(
         &mut bus,
         &[
@@ -51,7 +51,7 @@ fn nobody_who_held_an_attempt_may_verify_and_done_releases_the_dependents() {
             ("ana", "claim", json!({ "id": "t-1" }), "task_finished"),
         ],
     );
-    assert_eq!(summary(&bus.reply(&waiting)), "t-2 claimed");
+    assert_eq!(summary(&bus.reply_at(&waiting)), "t-2 claimed");
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn the_fourth_bad_attempt_fails_the_task_and_only_the_chief_reopens_it() {
             ("ana", "claim", json!({ "ttl_ms": 500 }), "t-1 claimed"),
         ],
     );
-    bus.pass(500);
+    bus.advance_ms(500);
     check(
         &mut bus,
         &[
@@ -111,7 +111,7 @@ fn a_task_is_abandoned_when_its_time_passes_with_no_result() {
     bus.call("bo", "claim", json!({}));
     bus.call("bo", "submit", json!({ "id": "t-2", "fence": 2 }));
     bus.fail_over();
-    bus.pass(1000);
+    bus.advance_ms(1000);
     check(
         &mut bus,
         &[
@@ -120,7 +120,7 @@ fn a_task_is_abandoned_when_its_time_passes_with_no_result() {
         ],
     );
     bus.call("chief", "reopen", json!({ "id": "t-1" }));
-    bus.pass(1000);
+    bus.advance_ms(1000);
     check(&mut bus, &[("ana", "show", json!({ "id": "t-1" }), "t-1 ready")]);
 }
 
@@ -178,28 +178,32 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
         ],
     );
     assert!(is_idle(&mut bus), "the files wait for a verdict that only a person can give");
-    bus.told();
+    bus.take_sent_messages();
     bus.call("chief", "verify", verdict("t-1", 1, true));
-    let (accounts, to_lease): (Vec<_>, Vec<_>) =
-        bus.told().into_iter().partition(|tell| matches!(tell, Tell::Working { .. } | Tell::Attempted { .. }));
-    assert!(matches!(to_lease[..], [Tell::ReleaseFiles { .. }, Tell::LeaseFiles { .. }]));
-    assert!(matches!(accounts[..], [Tell::Attempted { verdict: Some(_), .. }]));
+    let (accounts, to_lease): (Vec<_>, Vec<_>) = bus.take_sent_messages().into_iter().partition(|tell| {
+        matches!(tell, ServiceMessage::TaskWorkerChanged { .. } | ServiceMessage::AttemptEnded { .. })
+    });
+    assert!(matches!(to_lease[..], [ServiceMessage::ReleaseFiles { .. }, ServiceMessage::LeaseFiles { .. }]));
+    assert!(matches!(accounts[..], [ServiceMessage::AttemptEnded { verdict: Some(_), .. }]));
 }
 
 #[test]
 fn a_claim_whose_files_are_held_moves_on_to_other_work() {
     let mut bus = bus(&[json!({ "files": ["file:r/a"] }), json!({})]);
-    let claim = bus.begin("ana", "claim", json!({}));
+    let claim = bus.start_call("ana", "claim", json!({}));
     let task_id: crewbus_protocol::TaskId = "t-1".parse().unwrap();
     let (resource, holder) = ("file:r/a".parse().unwrap(), "bo".parse().unwrap());
-    bus.tell(ServiceName::Lease, Tell::FilesHeld { task_id: task_id.clone(), attempt: Fence(1), resource, holder });
-    assert_eq!(summary(&bus.reply(&claim)), "t-2 claimed");
+    bus.deliver_message(
+        ServiceName::Lease,
+        ServiceMessage::FilesUnavailable { task_id: task_id.clone(), attempt: Fence(1), resource, holder },
+    );
+    assert_eq!(summary(&bus.reply_at(&claim)), "t-2 claimed");
     assert_eq!(bus.call("ana", "why", json!({ "id": "t-1" }))["reasons"], json!(["it needs a, which is leased to bo"]));
-    let claim = bus.begin("ana", "claim", json!({ "wait_ms": 1000 }));
-    bus.tell(ServiceName::Lease, Tell::FilesFreed { task_id });
+    let claim = bus.start_call("ana", "claim", json!({ "wait_ms": 1000 }));
+    bus.deliver_message(ServiceName::Lease, ServiceMessage::FilesFreed { task_id });
     leased(&mut bus, "t-1", 3);
     assert_eq!(
-        (summary(&bus.reply(&claim)).as_str(), &bus.reply(&claim)["task"]["attempts"]),
+        (summary(&bus.reply_at(&claim)).as_str(), &bus.reply_at(&claim)["task"]["attempts"]),
         ("t-1 claimed", &json!(1))
     );
 }
@@ -207,28 +211,28 @@ fn a_claim_whose_files_are_held_moves_on_to_other_work() {
 #[test]
 fn with_lease_down_a_claim_is_unavailable_and_tasks_without_files_go_on() {
     let mut bus = bus(&[json!({ "files": ["file:r/a"] })]);
-    let claim = bus.begin("ana", "claim", json!({ "request_id": "1" }));
-    bus.pass(3000);
-    assert_eq!(summary(&bus.reply(&claim)), "unavailable");
+    let claim = bus.start_call("ana", "claim", json!({ "request_id": "1" }));
+    bus.advance_ms(3000);
+    assert_eq!(summary(&bus.reply_at(&claim)), "unavailable");
     check(
         &mut bus,
         &[("chief", "add", json!({ "title": "no files" }), "t-2 ready"), ("bo", "claim", json!({}), "t-2 claimed")],
     );
     leased(&mut bus, "t-1", 1);
-    let claim = bus.begin("ana", "claim", json!({ "request_id": "1" }));
+    let claim = bus.start_call("ana", "claim", json!({ "request_id": "1" }));
     leased(&mut bus, "t-1", 3);
-    assert_eq!(summary(&bus.reply(&claim)), "t-1 claimed");
+    assert_eq!(summary(&bus.reply_at(&claim)), "t-1 claimed");
 }
 
 #[test]
 fn a_dead_run_loses_its_claim_but_not_its_submission() {
     let mut bus = bus(&[json!({}), json!({})]);
     let run: crewbus_protocol::RunId = "run".parse().unwrap();
-    bus.news("ana", Change::RunStarted(run.clone()));
+    bus.announce("ana", AgentChange::RunStarted(run.clone()));
     bus.call("ana", "claim", json!({}));
     bus.call("ana", "claim", json!({}));
     bus.call("ana", "submit", json!({ "id": "t-1", "fence": 1 }));
-    bus.news("ana", Change::RunLost(run.clone()));
+    bus.announce("ana", AgentChange::RunLost(run.clone()));
     check(
         &mut bus,
         &[
@@ -236,7 +240,7 @@ fn a_dead_run_loses_its_claim_but_not_its_submission() {
             ("bo", "claim", json!({}), "nothing_ready"),
         ],
     );
-    bus.news("ana", Change::RunEnded(run));
+    bus.announce("ana", AgentChange::RunEnded(run));
     check(
         &mut bus,
         &[("bo", "claim", json!({}), "t-2 claimed"), ("bo", "show", json!({ "id": "t-1" }), "t-1 verifying")],
@@ -336,17 +340,17 @@ fn a_claim_gets_the_task_that_a_plain_scan_would_pick() {
         while !ready.is_empty() {
             let meet = |a: usize, b: usize| files[a].iter().any(|own| files[b].iter().any(|other| own.overlaps(other)));
             let expected = ready.iter().position(|task| !held.iter().any(|other| meet(*task, *other)));
-            let claim = bus.begin("ana", "claim", json!({}));
+            let claim = bus.start_call("ana", "claim", json!({}));
             if let Some(place) = expected {
                 let id = format!("t-{}", ready[place] + 1);
                 fence += 1;
                 leased(&mut bus, &id, fence);
-                assert_eq!(summary(&bus.reply(&claim)), format!("{id} claimed"), "seed {seed}");
+                assert_eq!(summary(&bus.reply_at(&claim)), format!("{id} claimed"), "seed {seed}");
                 held.push(ready.remove(place));
             } else {
-                assert_eq!(summary(&bus.reply(&claim)), "nothing_ready", "seed {seed}");
+                assert_eq!(summary(&bus.reply_at(&claim)), "nothing_ready", "seed {seed}");
                 let id = format!("t-{}", held.swap_remove(rng.usize(..held.len())) + 1);
-                assert_eq!(bus.outcome("chief", "cancel", json!({ "id": id })), "ok");
+                assert_eq!(bus.call_outcome("chief", "cancel", json!({ "id": id })), "ok");
             }
         }
     }
@@ -355,11 +359,14 @@ fn a_claim_gets_the_task_that_a_plain_scan_would_pick() {
 #[test]
 fn tasks_behind_one_lease_ask_about_it_once_and_all_go_on_when_it_ends() {
     let mut bus = bus(&vec![json!({ "files": ["file:r/a.rs"] }); 3]);
-    let claim = bus.begin("ana", "claim", json!({ "wait_ms": 2000 }));
+    let claim = bus.start_call("ana", "claim", json!({ "wait_ms": 2000 }));
     let (resource, holder) = ("file:r/a.rs".parse().unwrap(), "bo".parse().unwrap());
     let task_id = "t-1".parse::<crewbus_protocol::TaskId>().unwrap();
-    bus.tell(ServiceName::Lease, Tell::FilesHeld { task_id: task_id.clone(), attempt: Fence(1), resource, holder });
-    assert_eq!(bus.told().len(), 1);
+    bus.deliver_message(
+        ServiceName::Lease,
+        ServiceMessage::FilesUnavailable { task_id: task_id.clone(), attempt: Fence(1), resource, holder },
+    );
+    assert_eq!(bus.take_sent_messages().len(), 1);
     assert_eq!(
         bus.call("ana", "why", json!({ "id": "t-3" }))["reasons"],
         json!(["it needs a.rs, which is leased to bo"])
@@ -367,5 +374,5 @@ fn tasks_behind_one_lease_ask_about_it_once_and_all_go_on_when_it_ends() {
     assert!(!is_idle(&mut bus));
     bus.call("chief", "cancel", json!({ "id": task_id }));
     leased(&mut bus, "t-2", 2);
-    assert_eq!(summary(&bus.reply(&claim)), "t-2 claimed");
+    assert_eq!(summary(&bus.reply_at(&claim)), "t-2 claimed");
 }

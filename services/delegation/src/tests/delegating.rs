@@ -3,20 +3,20 @@
 use super::*;
 
 fn offer(bus: &mut Bus, agent: &str, offer: Value) {
-    bus.news(agent, Change::Offers(serde_json::from_value::<Offer>(offer).unwrap()));
+    bus.announce(agent, AgentChange::AvailabilityChanged(serde_json::from_value::<Availability>(offer).unwrap()));
 }
 
 #[test]
 fn a_delegation_is_recorded_with_its_chain_and_gains_no_standing() {
     let mut bus = bus(&[json!({ "criteria": "All of it." })]);
     bus.call("ana", "claim", json!({}));
-    bus.published();
+    bus.take_published();
     bus.call(
         "ana",
         "add",
         json!({ "title": "part", "to": "bo", "criteria": "Half.", "context": "Why.", "ttl_ms": 9000 }),
     );
-    let (_, record) = bus.published().into_iter().find(|(_, event)| event["kind"] == "agent_delegation").unwrap();
+    let (_, record) = bus.take_published().into_iter().find(|(_, event)| event["kind"] == "agent_delegation").unwrap();
     let fields = ["from_agent_id", "to_agent_id", "task", "criteria", "context", "ttl_ms"].map(|field| &record[field]);
     assert_eq!(json!(fields), json!(["ana", "bo", "part", "Half.", "Why.", 9000]));
     check(
@@ -49,7 +49,7 @@ fn the_delegator_hears_of_completion_failure_and_abandonment() {
         bus.call("bo", "claim", json!({ "id": "t-2" }));
         bus.call("bo", "fail", json!({ "id": "t-2", "fence": fence, "reason": "no" }));
     }
-    bus.pass(1_000);
+    bus.advance_ms(1_000);
     assert_eq!(mail(&mut bus), ["ana task_failed", "ana task_failed"]);
 }
 
@@ -65,11 +65,11 @@ fn work_goes_only_to_an_agent_that_is_able_and_has_room() {
             ("bo", "claim", json!({ "id": "t-1" }), "nothing_ready"),
         ],
     );
-    let [first, second] = [(); 2].map(|()| bus.begin("bo", "claim", json!({ "wait_ms": 1000 })));
+    let [first, second] = [(); 2].map(|()| bus.start_call("bo", "claim", json!({ "wait_ms": 1000 })));
     offer(&mut bus, "bo", json!({ "capabilities": ["sql"], "capacity": 1 }));
-    assert_eq!([&first, &second].map(|claim| summary(&bus.reply(claim))), ["t-1 claimed", "waiting"]);
+    assert_eq!([&first, &second].map(|claim| summary(&bus.reply_at(claim))), ["t-1 claimed", "waiting"]);
     bus.call("bo", "block", json!({ "id": "t-1", "blocked_by": ["t-2"] }));
-    assert_eq!(summary(&bus.reply(&second)), "t-2 claimed", "a blocked task frees its agent");
+    assert_eq!(summary(&bus.reply_at(&second)), "t-2 claimed", "a blocked task frees its agent");
 }
 
 #[test]

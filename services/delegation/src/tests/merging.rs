@@ -26,11 +26,11 @@ fn a_returned_submission_is_free_unless_it_is_the_same_commit_again() {
 #[test]
 fn a_returned_task_is_kept_for_its_author_for_a_time() {
     let mut bus = bus(&[json!({})]);
-    bus.news("ana", Change::RunStarted("run".parse().unwrap()));
+    bus.announce("ana", AgentChange::RunStarted("run".parse().unwrap()));
     let fence = submit(&mut bus, "ana", "t-1", 1);
     bus.call("judy", "return", json!({ "id": "t-1", "fence": fence, "reason": "it conflicts" }));
     check(&mut bus, &[("bo", "claim", json!({}), "nothing_ready")]);
-    bus.pass(crate::returning::KEPT.as_millis() as u64 + 1_000);
+    bus.advance_ms(crate::returning::KEPT.as_millis() as u64 + 1_000);
     check(&mut bus, &[("bo", "claim", json!({}), "t-1 claimed")]);
 }
 

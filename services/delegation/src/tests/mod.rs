@@ -6,21 +6,22 @@ mod roles;
 
 use crewbus_protocol::{
     Fence, Role, ServiceName,
-    between::{Change, Offer, Tell},
+    service_message::{AgentChange, Availability, ServiceMessage},
 };
-use crewbus_replica::story::{Story, outcome};
+use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 
 use crate::Tasks;
 
-type Bus = Story<Tasks>;
+type Bus = TestService<Tasks>;
 
 fn bus(tasks: &[Value]) -> Bus {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("judy", Role::Judge)]);
+    let mut bus =
+        TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("judy", Role::Judge)]);
     for task in tasks {
         let mut task = task.clone();
         task["title"] = json!("work");
-        assert_eq!(bus.outcome("chief", "add", task), "ok");
+        assert_eq!(bus.call_outcome("chief", "add", task), "ok");
     }
     bus
 }
@@ -55,7 +56,10 @@ fn merged(id: &str, fence: u64, base: u8, merge: u8) -> Value {
 }
 
 fn leased(bus: &mut Bus, id: &str, fence: u64) {
-    bus.tell(ServiceName::Lease, Tell::FilesLeased { task_id: id.parse().unwrap(), attempt: Fence(fence) });
+    bus.deliver_message(
+        ServiceName::Lease,
+        ServiceMessage::FilesLeased { task_id: id.parse().unwrap(), attempt: Fence(fence) },
+    );
 }
 
 fn is_idle(bus: &mut Bus) -> bool {
@@ -67,8 +71,8 @@ fn is_idle(bus: &mut Bus) -> bool {
 /// Who was written to since the last look, and with which type of message.
 fn mail(bus: &mut Bus) -> Vec<String> {
     let letter = |tell| match tell {
-        Tell::Deliver(message) => Some(format!("{} {}", message.to_agent, message.message_type)),
+        ServiceMessage::DeliverMail(message) => Some(format!("{} {}", message.to_agent, message.message_type)),
         _ => None,
     };
-    bus.told().into_iter().filter_map(letter).collect()
+    bus.take_sent_messages().into_iter().filter_map(letter).collect()
 }

@@ -3,7 +3,13 @@
 use super::*;
 
 fn assign(bus: &mut Bus, agent: &str, terms: Value) {
-    bus.news(agent, Change::Described { capabilities: Vec::new(), terms: serde_json::from_value(terms).unwrap() });
+    bus.announce(
+        agent,
+        AgentChange::CapabilitiesChanged {
+            capabilities: Vec::new(),
+            role_limits: serde_json::from_value(terms).unwrap(),
+        },
+    );
 }
 
 #[test]
@@ -17,9 +23,9 @@ fn a_fix_needs_evidence_and_has_only_so_much_time_and_so_many_iterations() {
             ("ana", "submit", json!({ "id": "t-1", "fence": 1 }), "invalid"),
         ],
     );
-    bus.pass(1_000);
+    bus.advance_ms(1_000);
     check(&mut bus, &[("ana", "renew", json!({ "id": "t-1", "fence": 1 }), "stale_fence")]);
-    bus.pass(1_000);
+    bus.advance_ms(1_000);
     let evidence = json!({ "before": "red", "after": "green" });
     check(
         &mut bus,
@@ -50,7 +56,7 @@ fn a_judge_sees_only_the_artifact_checks_first_and_does_no_work() {
             ("judy", "examine", examine(), "t-1 verifying"),
         ],
     );
-    bus.pass(1_001);
+    bus.advance_ms(1_001);
     check(
         &mut bus,
         &[
@@ -70,10 +76,9 @@ fn triage_gives_up_after_three_repairs_and_the_chief_is_asked() {
         bus.call("ana", "claim", json!({}));
         check(&mut bus, &[("ana", "fail", json!({ "id": "t-1", "fence": fence, "reason": "Still red." }), state)]);
     }
-    bus.pass(3_000);
-    let is_asked =
-        |tell: &Tell| matches!(tell, Tell::Ask { body, .. } if body["escalation_type"] == "repeated_failure");
-    assert!(bus.told().iter().any(is_asked));
+    bus.advance_ms(3_000);
+    let is_asked = |tell: &ServiceMessage| matches!(tell, ServiceMessage::ForwardedRequest { body, .. } if body["escalation_type"] == "repeated_failure");
+    assert!(bus.take_sent_messages().iter().any(is_asked));
 }
 
 #[test]

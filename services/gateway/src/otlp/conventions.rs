@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crewbus_protocol::{
-    Refusal, fingerprint, line, shorten,
-    status::{Amount, EndedTask, Observe, Sample, Signal},
+    Refusal, fingerprint, sanitize_line, shorten,
+    status::{EndedTask, Observe, Signal, TelemetryCounts, TelemetrySample},
 };
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ fn model(item: &Value) -> Option<crewbus_protocol::Label> {
 }
 
 fn label(text: &str, chars: usize) -> String {
-    shorten(&line(shorten(text, chars)), chars)
+    shorten(&sanitize_line(shorten(text, chars)), chars)
 }
 
 fn key(identity: impl std::fmt::Debug) -> String {
@@ -89,9 +89,9 @@ fn hex(span: &Value, field: &str) -> String {
 }
 
 /// An agent's span may repeat the tokens of its children, so only a model's count.
-fn of_span(span: &Value) -> Option<Sample> {
+fn of_span(span: &Value) -> Option<TelemetrySample> {
     let id = format!("{}-{}", hex(span, "traceId"), hex(span, "spanId"));
-    let mut sample = Sample { key: key(&id), model: model(span), ..Sample::default() };
+    let mut sample = TelemetrySample { key: key(&id), model: model(span), ..TelemetrySample::default() };
     let [tokens_in, tokens_out] = SPAN_TOKENS.map(|names| names.iter().find_map(|name| amount(span, name)));
     match text(span, "gen_ai.operation.name") {
         Some("invoke_agent") => {
@@ -106,7 +106,7 @@ fn of_span(span: &Value) -> Option<Sample> {
         Some("execute_tool") => sample.amount.steps = 1,
         operation if operation.map_or(tokens_in.is_some(), |operation| MODEL_OPERATIONS.contains(&operation)) => {
             let [tokens_in, tokens_out] = [tokens_in, tokens_out].map(|count| count.unwrap_or(0.0) as u64);
-            sample.amount = Amount { tokens_in, tokens_out, steps: 1, micro_usd: 0 };
+            sample.amount = TelemetryCounts { tokens_in, tokens_out, steps: 1, micro_usd: 0 };
             let times = number(&span["endTimeUnixNano"]).zip(number(&span["startTimeUnixNano"]));
             sample.latency_ms = times.map(|(end, start)| ((end - start) / 1e6).round() as u64);
         }
@@ -115,19 +115,19 @@ fn of_span(span: &Value) -> Option<Sample> {
     Some(sample)
 }
 
-fn of_record(record: &Value) -> Option<Sample> {
+fn of_record(record: &Value) -> Option<TelemetrySample> {
     let name = text(record, "event.name").or(record["eventName"].as_str())?.trim_start_matches("claude_code.");
     let (_, inputs, outputs) = EVENTS.iter().find(|(event, ..)| *event == name)?;
     let [tokens_in, tokens_out] =
         [inputs, outputs].map(|names| names.iter().filter_map(|name| amount(record, name)).sum::<f64>() as u64);
-    let amount = Amount {
+    let amount = TelemetryCounts {
         tokens_in,
         tokens_out,
         micro_usd: (amount(record, "cost_usd").unwrap_or(0.0) * 1e6).round() as u64,
         steps: 1,
     };
     let latency_ms = self::amount(record, "duration_ms").map(|ms| ms as u64);
-    (tokens_in > 0 || tokens_out > 0).then(|| Sample {
+    (tokens_in > 0 || tokens_out > 0).then(|| TelemetrySample {
         key: key(record),
         amount,
         model: model(record),
@@ -137,10 +137,10 @@ fn of_record(record: &Value) -> Option<Sample> {
 }
 
 /// All the points of a running total share a key, until it starts again.
-fn of_point(point: &Value, metric: &Value, data: &Value, origin: &str) -> Option<Sample> {
+fn of_point(point: &Value, metric: &Value, data: &Value, origin: &str) -> Option<TelemetrySample> {
     let (name, value) =
         (metric["name"].as_str()?, ["asInt", "asDouble", "sum"].iter().find_map(|field| number(&point[field]))?);
-    let mut amount = Amount::default();
+    let mut amount = TelemetryCounts::default();
     if name == COST_METRIC {
         amount.micro_usd = (value * 1e6).round() as u64;
     } else {
@@ -151,15 +151,15 @@ fn of_point(point: &Value, metric: &Value, data: &Value, origin: &str) -> Option
     }
     let end = (number(&data["aggregationTemporality"]) != Some(CUMULATIVE)).then(|| &point["timeUnixNano"]);
     let identity = (name, origin, in_order(point), &point["startTimeUnixNano"], end);
-    (amount != Amount::default()).then(|| Sample {
+    (amount != TelemetryCounts::default()).then(|| TelemetrySample {
         key: key(identity),
         amount,
         model: model(point),
-        ..Sample::default()
+        ..TelemetrySample::default()
     })
 }
 
-fn of_metric<'a>(metric: &'a Value, origin: &str) -> Vec<(&'a Value, Option<Sample>)> {
+fn of_metric<'a>(metric: &'a Value, origin: &str) -> Vec<(&'a Value, Option<TelemetrySample>)> {
     let mut kinds = ["sum", "histogram", "exponentialHistogram"].into_iter().map(|kind| &metric[kind]);
     let data = kinds.find(|data| data.is_object()).unwrap_or(&Value::Null);
     let points = data["dataPoints"].as_array().into_iter().flatten();
@@ -167,7 +167,7 @@ fn of_metric<'a>(metric: &'a Value, origin: &str) -> Vec<(&'a Value, Option<Samp
 }
 
 /// Each span with the nearest of itself and its ancestors that names an agent.
-fn with_owners<'a>(spans: &[&'a Value]) -> Vec<(&'a Value, Option<Sample>)> {
+fn with_owners<'a>(spans: &[&'a Value]) -> Vec<(&'a Value, Option<TelemetrySample>)> {
     let by_id: HashMap<_, _> = spans.iter().map(|span| ((hex(span, "traceId"), hex(span, "spanId")), *span)).collect();
     let parent = |span: &&Value| by_id.get(&(hex(span, "traceId"), hex(span, "parentSpanId"))).copied();
     let owner = |span: &'a Value| {

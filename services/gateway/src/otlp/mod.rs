@@ -10,12 +10,12 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use crewbus_http::door::{self, Caller};
+use crewbus_http::incoming::{self, CallerClient};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
     limits::MIB,
-    status::{Observe, SAMPLES, Signal},
+    status::{MAX_SAMPLES, Observe, Signal},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use opentelemetry_proto::tonic::collector::{
@@ -48,7 +48,7 @@ fn unzip(bytes: &[u8]) -> Result<Bytes, Refusal> {
     let read = flate2::read::MultiGzDecoder::new(bytes).take(EXPORT_BYTES as u64 + 1).read_to_end(&mut whole);
     match read.map_err(|error| Code::Invalid.because(format!("the body is not gzip: {error}")))? {
         0..=EXPORT_BYTES => Ok(whole.into()),
-        _ => Err(door::too_large(EXPORT_BYTES)),
+        _ => Err(incoming::body_too_large(EXPORT_BYTES)),
     }
 }
 
@@ -61,7 +61,7 @@ fn read(signal: Signal, bytes: Bytes, is_zipped: bool, is_json: bool) -> Result<
     let bytes = if is_zipped { unzip(&bytes)? } else { bytes };
     let export = match signal {
         _ if is_json && bytes.is_empty() => json!({}),
-        _ if is_json => door::json(&bytes)?,
+        _ if is_json => incoming::parse_json(&bytes)?,
         Signal::Traces => from_protobuf::<ExportTraceServiceRequest>(&bytes)?,
         Signal::Logs => from_protobuf::<ExportLogsServiceRequest>(&bytes)?,
         Signal::Metrics => from_protobuf::<ExportMetricsServiceRequest>(&bytes)?,
@@ -76,14 +76,19 @@ fn read(signal: Signal, bytes: Bytes, is_zipped: bool, is_json: bool) -> Result<
 async fn report(client: Client, mut observe: Observe) -> Result<(), Refusal> {
     let mut samples = std::mem::take(&mut observe.samples).into_iter().peekable();
     loop {
-        client.call(&Observe { samples: samples.by_ref().take(SAMPLES).collect(), ..observe.clone() }).await?;
+        client.call(&Observe { samples: samples.by_ref().take(MAX_SAMPLES).collect(), ..observe.clone() }).await?;
         if samples.peek().is_none() {
             return Ok(());
         }
     }
 }
 
-pub async fn export(Path(signal): Path<String>, Caller(caller): Caller, headers: HeaderMap, body: Body) -> Response {
+pub async fn export(
+    Path(signal): Path<String>,
+    CallerClient(caller): CallerClient,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
     let Ok(signal) = signal.parse() else { return unknown_route().await.into_response() };
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
     let (kind, encoding) = (text(header::CONTENT_TYPE), text(header::CONTENT_ENCODING));
@@ -96,7 +101,7 @@ pub async fn export(Path(signal): Path<String>, Caller(caller): Caller, headers:
             .into_response();
     }
     let ingest = async {
-        let (client, bytes) = (caller?, door::read(body, EXPORT_BYTES).await?);
+        let (client, bytes) = (caller?, incoming::read_body(body, EXPORT_BYTES).await?);
         let turn = READING.acquire().await;
         let agents = tokio::task::spawn_blocking(move || (read(signal, bytes, is_zipped, is_json), turn).0).await;
         let reports: Vec<_> =
@@ -105,9 +110,12 @@ pub async fn export(Path(signal): Path<String>, Caller(caller): Caller, headers:
     };
     match (ingest.await, is_json) {
         (Ok(()), _) => (reply_type, if is_json { "{}" } else { "" }).into_response(),
-        (Err(refusal), true) => door::refuse(&refusal, (reply_type, json!({ "message": refusal.message }).to_string())),
-        (Err(refusal), false) => {
-            door::refuse(&refusal, (reply_type, Problem { message: refusal.message.clone() }.encode_to_vec()))
+        (Err(refusal), true) => {
+            incoming::refusal_response(&refusal, (reply_type, json!({ "message": refusal.message }).to_string()))
         }
+        (Err(refusal), false) => incoming::refusal_response(
+            &refusal,
+            (reply_type, Problem { message: refusal.message.clone() }.encode_to_vec()),
+        ),
     }
 }

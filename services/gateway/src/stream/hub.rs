@@ -8,11 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use crewbus_nats::{Client, Links};
+use crewbus_nats::{Client, ServiceConnections};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace,
     asp::{AspEvent, EventType},
-    status::{History, PLACEMENT, Placement},
+    status::{EventPosition, History, POSITION_FIELD},
 };
 use futures_util::StreamExt;
 use tokio::{
@@ -28,7 +28,7 @@ const LOOK_FOR_LOSSES: Duration = Duration::from_secs(2);
 pub const DIMENSIONS: [&str; 5] = ["lifecycle", "health", "task", "floor", "governance"];
 
 pub struct Frame {
-    pub placement: Placement,
+    pub placement: EventPosition,
     pub agent_id: String,
     pub event_type: EventType,
     /// Those of [`DIMENSIONS`] that it sets.
@@ -38,12 +38,12 @@ pub struct Frame {
 
 impl Frame {
     /// A heartbeat that changed nothing has no id, since it cannot be replayed.
-    pub fn of(event: AspEvent, placement: Placement) -> Self {
+    pub fn of(event: AspEvent, placement: EventPosition) -> Self {
         let id = if placement.recorded { format!("id: {}\n", placement.position) } else { String::new() };
         let sets = |dimension: &&str| match event.event_type {
             EventType::Register | EventType::Deregister => *dimension == "lifecycle",
-            EventType::Heartbeat => placement.recorded && event.text(dimension).is_some(),
-            EventType::StateChange => event.text("dimension") == Some(dimension),
+            EventType::Heartbeat => placement.recorded && event.string_field(dimension).is_some(),
+            EventType::StateChange => event.string_field("dimension") == Some(dimension),
             EventType::FloorChange => *dimension == "floor",
         };
         let dimensions = DIMENSIONS.into_iter().filter(sets).collect();
@@ -56,7 +56,7 @@ impl Frame {
 /// The next page of recorded events, and the position of the newest that there is.
 pub async fn recorded_after(after: u64, client: &Client) -> Result<(Vec<Frame>, u64), Refusal> {
     let page = client.call(&History { after: Some(after) }).await?;
-    let frame = |(event, position)| Frame::of(event, Placement { position, recorded: true });
+    let frame = |(event, position)| Frame::of(event, EventPosition { position, recorded: true });
     Ok((page.events.into_iter().zip(after.saturating_add(1)..).map(frame).collect(), page.position))
 }
 
@@ -90,8 +90,8 @@ impl Hub {
     async fn take(&mut self, body: &[u8]) -> Result<(), Refusal> {
         let Ok(mut event) = serde_json::from_slice::<AspEvent>(body) else { return Ok(()) };
         let placement =
-            event.fields.shift_remove(PLACEMENT).and_then(|placement| serde_json::from_value(placement).ok());
-        let Some(placement @ Placement { position, recorded }) = placement else { return Ok(()) };
+            event.fields.shift_remove(POSITION_FIELD).and_then(|placement| serde_json::from_value(placement).ok());
+        let Some(placement @ EventPosition { position, recorded }) = placement else { return Ok(()) };
         self.catch_up(position - u64::from(recorded)).await?;
         if !recorded || position > self.position {
             self.send(Frame::of(event, placement));
@@ -120,12 +120,12 @@ impl Hub {
 
 #[derive(Clone)]
 pub struct Hubs {
-    links: Links,
+    links: ServiceConnections,
     running: Arc<Mutex<HashMap<Workspace, WeakSender<Arc<Frame>>>>>,
 }
 
 impl Hubs {
-    pub fn new(links: Links) -> Self {
+    pub fn new(links: ServiceConnections) -> Self {
         Self { links, running: Arc::default() }
     }
 
@@ -136,9 +136,9 @@ impl Hubs {
         {
             return Ok(frames.subscribe());
         }
-        let client = self.links.client(workspace, ServiceName::Gateway).await;
+        let client = self.links.service_client(workspace, ServiceName::Gateway).await;
         let client = client.map_err(|error| Code::Unavailable.because(error.to_string()))?;
-        let live = client.listen_to_status().await?.map(|message| message.payload);
+        let live = client.subscribe_to_status().await?.map(|message| message.payload);
         let (position, (frames, receiver)) =
             (client.call(&History { after: None }).await?.position, broadcast::channel(BACKLOG));
         let mut running = self.running.lock().expect("no holder panics");

@@ -11,7 +11,7 @@ use axum::{
     response::IntoResponse,
 };
 use bytes::Bytes;
-use crewbus_http::door::Caller;
+use crewbus_http::incoming::CallerClient;
 use crewbus_nats::Client;
 use crewbus_protocol::{Refusal, access::Whoami, asp::EventType, status::History};
 use futures_util::{StreamExt, stream};
@@ -128,7 +128,7 @@ impl Observer {
 
 pub async fn observe(
     State(gateway): State<Gateway>,
-    Caller(caller): Caller,
+    CallerClient(caller): CallerClient,
     headers: HeaderMap,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<impl IntoResponse, Failure> {

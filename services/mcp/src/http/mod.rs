@@ -12,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::any,
 };
-use crewbus_nats::Callers;
+use crewbus_nats::ClientPool;
 use crewbus_protocol::{Code, Refusal, Repository, Resource, limits, task::Commit, token::Token};
 use futures_util::StreamExt;
 use rmcp::{
@@ -67,7 +67,7 @@ impl Door for Bearer {
 
 type Shared = (Arc<Visits>, StreamableHttpService<Server<Bearer>, LocalSessionManager>);
 
-pub fn routes(callers: Callers) -> Router {
+pub fn routes(callers: ClientPool) -> Router {
     let mut sessions = LocalSessionManager::default();
     sessions.session_config.keep_alive = Some(QUIET);
     // The token keeps out a page that has rebound its name, so any host will do. No page has business here at all.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crewbus_nats::{Callers, Client, Run};
+use crewbus_nats::{Client, ClientPool, Run};
 use crewbus_protocol::{Code, Refusal, access::Whoami, status, token::Token};
 use serde_json::json;
 use tokio::{
@@ -55,7 +55,7 @@ struct Visit {
 type Slot = Arc<Turn<Option<Visit>>>;
 
 pub struct Visits {
-    callers: Callers,
+    callers: ClientPool,
     /// By the token's hash.
     slots: Mutex<HashMap<String, Slot>>,
 }
@@ -105,7 +105,7 @@ async fn stay(visit: Visit, mut run: Option<(Run, bool)>, slot: Slot) {
 }
 
 impl Visits {
-    pub fn new(callers: Callers) -> Self {
+    pub fn new(callers: ClientPool) -> Self {
         Self { callers, slots: Mutex::default() }
     }
 
@@ -124,7 +124,7 @@ impl Visits {
             // A revocation counts at once.
             Some(visit) => visit.client.call(&Whoami {}).await.map(|_| visit.clone())?,
             None => {
-                let client = self.callers.of(token).await?.with_patience(PATIENCE);
+                let client = self.callers.client_for(token).await?.with_timeout(PATIENCE);
                 client.call(&Whoami {}).await?;
                 let run = if token.name.is_chief() { None } else { attend(&client).await? };
                 let visit =

@@ -8,7 +8,7 @@ use crewbus_protocol::{
     escalation::{AwaitDecision, Choice, EscalationState, EscalationToChiefAgentic, EscalationType, Situation},
     lease,
     mail::{EngSystemMessage, MessageType, Payload},
-    resource::listed,
+    resource::summarize_resources,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -85,7 +85,7 @@ impl Acquire {
         let (resources, ttl_ms) = (checkout.resources(&self.resources)?, Some(ttl.as_millis() as u64));
         let lease =
             client.wait(&lease::Acquire { resources, ttl_ms, shared: false }, wait(self.wait_seconds)).await?.lease;
-        Ok(json!({ "leased": listed(&lease.resources), "fence": lease.fence }))
+        Ok(json!({ "leased": summarize_resources(&lease.resources), "fence": lease.fence }))
     }
 }
 
@@ -93,12 +93,13 @@ impl Release {
     pub async fn run(self, Caller { client, checkout, .. }: &Caller) -> Answer {
         let (named, holder, mut released) =
             (checkout.resources(&self.resources)?, Some(client.me().clone()), Vec::new());
-        let own = client.all(|cursor| lease::List { resources: named.clone(), holder: holder.clone(), cursor }).await?;
+        let own =
+            client.list_all(|cursor| lease::List { resources: named.clone(), holder: holder.clone(), cursor }).await?;
         for lease::Lease { mut resources, fence, place, .. } in own {
             resources.retain(|held| named.iter().any(|name| name.covers(held)));
             match place {
                 _ if resources.is_empty() => continue,
-                Some(_) => client.call(&lease::Leave { fence }).await?,
+                Some(_) => client.call(&lease::LeaveUnmerged { fence }).await?,
                 None => client.call(&lease::Release { resources: resources.clone(), fence }).await?,
             };
             released.extend(resources);
@@ -106,13 +107,13 @@ impl Release {
         if released.is_empty() {
             return Err(Code::StaleFence.because("you have no lease on just these; `brief` lists yours"));
         }
-        Ok(json!({ "released": listed(&released) }))
+        Ok(json!({ "released": summarize_resources(&released) }))
     }
 }
 
 impl Send {
     pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
-        let (id, now, payload) = (Uuid::new_v4(), chrono::Utc::now(), Payload::saying(self.text, json!({})));
+        let (id, now, payload) = (Uuid::new_v4(), chrono::Utc::now(), Payload::with_summary(self.text, json!({})));
         let message = EngSystemMessage::new(id, now, client.me().clone(), self.to, MessageType::StatusUpdate, payload);
         client.call(&EngSystemMessage { priority: self.urgent.then_some(Priority::High), ..message }).await?;
         Ok(json!({ "message_id": id }))
@@ -124,7 +125,7 @@ impl Inbox {
         let unread = client.wait(&Letters::inbox(client).await?, wait(self.wait_seconds)).await?.messages;
         let Some(letters) = Letters::of(unread) else { return Ok(json!({ "text": "No unread messages." })) };
         // If this fails they are shown again, which is better than not at all.
-        _ = letters.acknowledge(&client.clone().with_patience(Duration::from_secs(2))).await;
+        _ = letters.acknowledge(&client.clone().with_timeout(Duration::from_secs(2))).await;
         Ok(json!({ "text": letters.text }))
     }
 }
@@ -136,7 +137,7 @@ async fn await_decision(id: String, seconds: Option<u64>, client: &Client) -> An
             let next = "This is not a yes. Do other work, or call `decision` with this id.";
             Ok(json!({ "id": id, "state": "not decided", "next": next }))
         }
-        Err(refusal) => Err(refusal.with("id", id)),
+        Err(refusal) => Err(refusal.with_detail("id", id)),
     }
 }
 

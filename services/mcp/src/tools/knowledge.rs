@@ -3,9 +3,9 @@
 use crewbus_protocol::{
     Label,
     decision::{self, Observation, Recall, Remember},
-    invoker::{Finish, Invoke, PATIENCE},
-    tools::{List, Listed, ToolRef, ToolStatus},
-    usage::Used,
+    invoker::{Finish, Invoke, REPLY_TIMEOUT},
+    tools::{List, ToolListing, ToolRef, ToolStatus},
+    usage::TokenUsage,
 };
 use serde_json::{Map, Value, json};
 
@@ -54,14 +54,14 @@ impl Call {
             return Ok(json!(client.call(&Finish { call_id, output: self.input.into(), error: None }).await?));
         }
         let Some(tool) = self.tool else {
-            let all = client.all(|cursor| List { cursor }).await?;
-            let shown = |Listed { tool, .. }: &Listed| json!({ "tool": tool.tool_id, "description": tool.description, "input": tool.input_schema });
+            let all = client.list_all(|cursor| List { cursor }).await?;
+            let shown = |ToolListing { tool, .. }: &ToolListing| json!({ "tool": tool.tool_id, "description": tool.description, "input": tool.input_schema });
             return Ok(
                 json!({ "tools": Vec::from_iter(all.iter().filter(|one| one.status != ToolStatus::Retired).map(shown)) }),
             );
         };
         let invoke = Invoke { tool, input: self.input.into(), client: "mcp".parse().ok() };
-        let invoked = client.clone().passing_on_limits().wait(&invoke, PATIENCE).await?;
+        let invoked = client.clone().without_rate_limit_retries().wait(&invoke, REPLY_TIMEOUT).await?;
         let mut reply = json!(invoked);
         if invoked.run.is_some() {
             reply["next"] =
@@ -74,9 +74,16 @@ impl Call {
 impl Record {
     pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
         let Self { kind, summary, model, prompt_version, latency_ms, tokens_in, tokens_out } = self;
-        let usage = Used { tokens_in: tokens_in.unwrap_or(0), tokens_out: tokens_out.unwrap_or(0), cost_usd: None };
-        let record =
-            decision::Record { summary, model, prompt_version, latency_ms, usage, ..decision::Record::of(kind) };
+        let usage =
+            TokenUsage { tokens_in: tokens_in.unwrap_or(0), tokens_out: tokens_out.unwrap_or(0), cost_usd: None };
+        let record = decision::RecordDecision {
+            summary,
+            model,
+            prompt_version,
+            latency_ms,
+            usage,
+            ..decision::RecordDecision::new(kind)
+        };
         Ok(json!({ "id": client.call(&record).await?.decision.id }))
     }
 }

@@ -43,7 +43,7 @@ impl Execute {
             timeout_ms: Some(1_000 * LONGEST_WAIT_SECONDS),
             ..Ask::default()
         };
-        let answer = client.wait(&ask, ask.patience()).await;
+        let answer = client.wait(&ask, ask.reply_timeout()).await;
         with_status(answer.map(|answer| json!({ "content": answer.content, "session_id": answer.session_id, "tokens_used": answer.tokens_used })))
     }
 }

@@ -1,9 +1,10 @@
 //! The tools for tasks.
 
 use crewbus_protocol::{
-    Code, Fence, Name, Priority, Refusal, Resource, TaskId, clip, delegation,
+    Code, Fence, Name, Priority, Refusal, Resource, TaskId, delegation,
     limits::KIB,
     task::{BeforeAndAfter, Task, TaskState},
+    truncate_to_json_bytes,
 };
 use serde_json::{Value, json};
 
@@ -104,26 +105,26 @@ fn without_blanks(mut view: Value) -> Value {
 fn card(task: &Task) -> Value {
     without_blanks(json!({
         "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "to": task.to,
-        "written_by": task.delegator.as_author(), "title": clip(&task.title, 200),
+        "written_by": task.delegator.describe_as_author(), "title": truncate_to_json_bytes(&task.title, 200),
     }))
 }
 
 fn view(task: &Task) -> Value {
-    let quoted = |text: &String| clip(text, QUOTED_BYTES);
+    let quoted = |text: &String| truncate_to_json_bytes(text, QUOTED_BYTES);
     let earlier = task.history.last().map(|attempt| {
-        let writer = attempt.verified_by.as_ref().unwrap_or(&attempt.agent).as_author();
+        let writer = attempt.verified_by.as_ref().unwrap_or(&attempt.agent).describe_as_author();
         json!({ "outcome": attempt.outcome, "commit": attempt.commit, "written_by": writer, "output": quoted(&attempt.output) })
     });
     let submission = task.submission.as_ref().zip(task.holder.as_ref()).map(|(submission, holder)| {
-        json!({ "commit": submission.commit, "written_by": holder.as_author(), "summary": submission.summary.as_ref().map(quoted) })
+        json!({ "commit": submission.commit, "written_by": holder.describe_as_author(), "summary": submission.summary.as_ref().map(quoted) })
     });
     let decisions = task.decisions.iter().map(|answer| {
         json!({ "question": answer.question, "the_chief_chose": answer.label, "note": answer.note.as_ref().map(quoted) })
     });
     without_blanks(json!({
         "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "attempts": task.attempts,
-        "written_by": task.delegator.as_author(), "title": task.title, "criteria": task.criteria,
-        "context": task.context.as_ref().map(|context| clip(context, CONTEXT_BYTES)),
+        "written_by": task.delegator.describe_as_author(), "title": task.title, "criteria": task.criteria,
+        "context": task.context.as_ref().map(|context| truncate_to_json_bytes(context, CONTEXT_BYTES)),
         "files": task.files.iter().map(Resource::short).collect::<Vec<_>>(),
         "check": task.check_command.as_ref().or(task.check.as_ref()),
         "submission": submission, "last_attempt": earlier, "decisions": decisions.collect::<Vec<_>>(),
@@ -140,7 +141,7 @@ impl List {
         let (repository, mut tasks) = (checkout.repository()?, Vec::new());
         let is_wanted = |state: &TaskState| self.state.map_or(state.is_open(), |wanted| wanted == *state);
         for state in TaskState::ALL.iter().copied().filter(is_wanted) {
-            tasks.extend(client.all(|cursor| delegation::List { state: Some(state), cursor }).await?);
+            tasks.extend(client.list_all(|cursor| delegation::List { state: Some(state), cursor }).await?);
         }
         tasks.retain(|task| repository.is_none() || task.repository.is_none() || task.repository == repository);
         tasks.sort_by_key(|task| (std::cmp::Reverse(task.priority), task.created_at));
@@ -208,7 +209,7 @@ impl Fail {
         let (Self { id, reason, hand_back, ask }, client) = (self, &caller.client);
         let fence = fence_of(&id, caller).await?;
         let reply = match hand_back {
-            _ if ask => client.call(&delegation::Ask { id, fence, question: reason }).await?,
+            _ if ask => client.call(&delegation::AskDelegator { id, fence, question: reason }).await?,
             true => client.call(&delegation::Release { id, fence, reason: Some(reason), commit: None }).await?,
             false => client.call(&delegation::Fail { id, fence, reason, commit: None }).await?,
         };

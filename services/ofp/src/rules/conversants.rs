@@ -2,7 +2,7 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal,
-    ofp::{Addressee, Event, Floor, FloorEvent, FloorEventType, Move, Outsider, Outsiders, URI_PREFIX},
+    ofp::{Addressee, Event, ExternalAgent, ExternalAgents, Floor, FloorEvent, FloorEventType, SentEvent, URI_PREFIX},
 };
 use crewbus_replica::{Context, Reply, Service};
 use serde_json::{Map, Value, json};
@@ -16,27 +16,27 @@ const KEYPHRASES: usize = 20;
 type Known<'a, 'b> = &'a Context<'b, Hall>;
 
 pub fn outsiders() -> Decided {
-    Reply::after(|hall: &Hall, _| Ok(Outsiders { outsiders: hall.outsiders.values().cloned().collect() })).into()
+    Reply::from_state(|hall: &Hall, _| Ok(ExternalAgents { agents: hall.outsiders.values().cloned().collect() })).into()
 }
 
 /// Where outsiders reach the floor manager. It is the `serviceUrl` of everyone on the bus.
 fn floor_url(cx: Known) -> String {
     match cx.gateway_url {
         Some(gateway) => format!("{gateway}/ofp"),
-        None => format!("{URI_PREFIX}{}", Hall::NAME.speaker()),
+        None => format!("{URI_PREFIX}{}", Hall::NAME.sender_name()),
     }
 }
 
 impl Hall {
-    pub(super) fn add(&self, outsider: &Outsider, cx: Cx) -> Decided {
-        let Outsider { name, speaker_uri, address, .. } = outsider;
-        cx.crew.require(name)?;
+    pub(super) fn add(&self, outsider: &ExternalAgent, cx: Cx) -> Decided {
+        let ExternalAgent { name, speaker_uri, address, .. } = outsider;
+        cx.crew.require_known(name)?;
         address.check()?;
         let is_new = !self.outsiders.contains_key(name);
-        if name.is_reserved() || cx.crew.has_roles(name) && !cx.crew.is_guest(name) {
+        if name.is_reserved() || cx.crew.has_any_role(name) && !cx.crew.is_guest(name) {
             return Err(Refusal::invalid("name", format!("{name} is one of the crew's own; choose another")));
         }
-        let has_it = |other: &Outsider| other.name != *name && other.speaker_uri == *speaker_uri;
+        let has_it = |other: &ExternalAgent| other.name != *name && other.speaker_uri == *speaker_uri;
         if speaker_uri.starts_with(URI_PREFIX) || self.outsiders.values().any(has_it) {
             return Err(Refusal::invalid("speaker_uri", "it is someone else's; see `crewbus ofp list`"));
         }
@@ -46,7 +46,7 @@ impl Hall {
             );
         }
         if self.outsiders.get(name) != Some(outsider) {
-            cx.record_for(name, Event::OutsiderAdded { outsider: Box::new(outsider.clone()) });
+            cx.record_for(name, Event::ExternalAgentAdded { agent: Box::new(outsider.clone()) });
         }
         outsiders()
     }
@@ -55,14 +55,16 @@ impl Hall {
         if !self.outsiders.contains_key(name) {
             return Err(Code::NotFound.because(format!("{name} is not an outside agent; see `crewbus ofp list`")));
         }
-        for room in self.rooms.values().filter(|room| room.floor.has(name) || room.queues.contains_key(name)) {
+        for room in
+            self.rooms.values().filter(|room| room.floor.has_participant(name) || room.queues.contains_key(name))
+        {
             let mut sitting = Sitting::new(self, room, cx);
             // An invitation that was waiting may seat it again.
-            while sitting.room.floor.has(name) || sitting.room.queues.contains_key(name) {
+            while sitting.room.floor.has_participant(name) || sitting.room.queues.contains_key(name) {
                 sitting.dismiss(name, "@override the Chief has removed it");
             }
         }
-        cx.record_for(name, Event::OutsiderRemoved { name: name.clone() });
+        cx.record_for(name, Event::ExternalAgentRemoved { name: name.clone() });
         outsiders()
     }
 
@@ -72,7 +74,7 @@ impl Hall {
 
     fn named(&self, uri: &str, cx: Known) -> Option<Name> {
         match uri.strip_prefix(URI_PREFIX) {
-            Some(name) => name.parse().ok().filter(|name| cx.crew.knows(name)),
+            Some(name) => name.parse().ok().filter(|name| cx.crew.is_known(name)),
             None => self.outsiders.values().find(|one| one.speaker_uri == uri).map(|one| one.name.clone()),
         }
     }
@@ -92,16 +94,22 @@ impl Hall {
         there.next().filter(|_| there.next().is_none()).map(|one| one.name.clone())
     }
 
-    pub(super) fn moved(&self, from: &Name, event: FloorEvent, cx: Known) -> Move {
+    pub(super) fn moved(&self, from: &Name, event: FloorEvent, cx: Known) -> SentEvent {
         let to = event.to.as_ref().and_then(|to| self.addressee(to, cx));
-        Move { from: from.clone(), to, event, is_approved: false }
+        SentEvent { from: from.clone(), to, event, is_approved: false }
     }
 
-    pub(super) fn addressed(&self, from: &Name, event_type: FloorEventType, to: &Name, reason: Option<&str>) -> Move {
+    pub(super) fn addressed(
+        &self,
+        from: &Name,
+        event_type: FloorEventType,
+        to: &Name,
+        reason: Option<&str>,
+    ) -> SentEvent {
         let addressee = Addressee { speaker_uri: Some(self.uri(to)), service_url: None, private: false };
         let event =
             FloorEvent { event_type, to: Some(addressee), reason: reason.map(str::to_owned), parameters: Map::new() };
-        Move { from: from.clone(), to: Some(to.clone()), event, is_approved: false }
+        SentEvent { from: from.clone(), to: Some(to.clone()), event, is_approved: false }
     }
 
     pub(super) fn identification(&self, name: &Name, cx: Known) -> Value {
@@ -122,8 +130,8 @@ impl Hall {
     }
 
     /// The floor manager's answer to `getManifests`, for itself and for those who have no address of their own.
-    pub(super) fn manifests_for(&self, asked: &Move, floor: Option<&Floor>, cx: Known) -> Option<Move> {
-        let me = Self::NAME.speaker();
+    pub(super) fn manifests_for(&self, asked: &SentEvent, floor: Option<&Floor>, cx: Known) -> Option<SentEvent> {
+        let me = Self::NAME.sender_name();
         let seated = floor.into_iter().flat_map(Floor::present).map(|seat| &seat.name);
         let wanted = |name: &&Name| **name != asked.from && asked.to.as_ref().is_none_or(|to| to == *name);
         let manifest = |name: &Name| {
@@ -144,7 +152,7 @@ impl Hall {
     }
 
     /// Many agents may share an address, and some answer whatever names theirs. So only an invitation names one.
-    pub(super) fn outgoing(&self, said: &Move, cx: Known) -> FloorEvent {
+    pub(super) fn outgoing(&self, said: &SentEvent, cx: Known) -> FloorEvent {
         let mut event = said.event.clone();
         if let Some(name) = &said.to {
             let url = self.identification(name, cx)["serviceUrl"].as_str().map(str::to_owned);
@@ -158,7 +166,7 @@ impl Hall {
         let conversants = floor.present().map(|seat| json!({ "identification": self.identification(&seat.name, cx) }));
         let granted = floor.present().filter(|seat| seat.has_rights).map(|seat| self.uri(&seat.name));
         let mut conversation = json!({ "id": floor.id, "conversants": Vec::from_iter(conversants), "floorGranted": Vec::from_iter(granted) });
-        if let Some(convener) = floor.convener.as_ref().filter(|convener| floor.has(convener)) {
+        if let Some(convener) = floor.convener.as_ref().filter(|convener| floor.has_participant(convener)) {
             conversation["assignedFloorRoles"] = json!({ "convener": [self.uri(convener)] });
         }
         conversation

@@ -5,8 +5,8 @@ use crewbus_protocol::{
     delegation::{self, TaskReply},
     error::read_reply,
     ofp::{
-        Act, ConversationId, DEFAULT_TURNS, Delivered, Event, Fate, Floor, FloorEventType::*, FloorReply, FloorState,
-        Move, Posted, Rule, Seat, Source, Start,
+        ConversationId, DEFAULT_MAX_TURNS, DecideDelegated, Disposition, Event, Floor, FloorEventType::*, FloorReply,
+        FloorState, Participant, Posted, ReportDelivery, SendEvent, SentEvent, Source, Start,
     },
     shorten,
 };
@@ -23,7 +23,7 @@ pub const AGENDA: usize = 50;
 
 fn reply(id: &ConversationId, to: &Name, cx: &Cx) -> Reply<Hall> {
     let (id, is_guest) = (id.clone(), cx.crew.is_guest(to));
-    Reply::after(move |hall: &Hall, finished| {
+    Reply::from_state(move |hall: &Hall, finished| {
         Ok(FloorReply { conversation: shown(hall.find(&id, finished)?, is_guest) })
     })
 }
@@ -31,7 +31,7 @@ fn reply(id: &ConversationId, to: &Name, cx: &Cx) -> Reply<Hall> {
 /// It does not name the closest, as other refusals do, since a guest may be asking.
 fn require_known(name: &Name, cx: &Cx) -> Result<(), Refusal> {
     let message = || format!("there is no agent {name}; the Chief registers an outside one with `crewbus ofp add`");
-    if cx.crew.knows(name) { Ok(()) } else { Err(Code::UnknownAgent.because(message())) }
+    if cx.crew.is_known(name) { Ok(()) } else { Err(Code::UnknownAgent.because(message())) }
 }
 
 impl Hall {
@@ -45,7 +45,7 @@ impl Hall {
                 Code::Forbidden.because("only the Chief makes the Chief a convener; ask with `crewbus escalate`")
             );
         }
-        if self.find(id, &cx.finished).is_ok() {
+        if self.find(id, &cx.archive).is_ok() {
             return Err(Refusal::invalid("id", format!("{id} has been used; choose another")));
         }
         let own = self.rooms.values().filter(|room| room.floor.opened_by == *by).count();
@@ -66,9 +66,9 @@ impl Hall {
             id,
             opened_by: by.clone(),
             convener: start.convener.clone(),
-            seats: vec![Seat { name: by.clone(), state: FloorState::Joined, has_rights: true }],
+            participants: vec![Participant { name: by.clone(), state: FloorState::Joined, has_rights: true }],
             turns: 0,
-            max_turns: start.max_turns.unwrap_or(DEFAULT_TURNS),
+            max_turns: start.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
             lines: 0,
             last_at: cx.now.wall,
             delegated: None,
@@ -86,12 +86,13 @@ impl Hall {
     }
 
     pub(super) fn start(&self, start: &Start, cx: Cx) -> Decided {
-        let by = cx.me().clone();
+        let by = cx.caller_name().clone();
         let Some(id) = start.task_id.clone() else {
             return reply(&self.open(&by, start, None, cx)?.floor.id, &by, &cx).into();
         };
-        cx.ask(cx.on_behalf(), &delegation::Show { id });
-        let pending = Event::FloorPending { ticket: cx.ticket.to_owned(), by: by.clone(), start: start.clone() };
+        cx.forward(cx.proxied_caller(), &delegation::Show { id });
+        let pending =
+            Event::FloorPending { request_key: cx.request_key.to_owned(), by: by.clone(), start: start.clone() };
         cx.record_private(&by, vec![by.clone()], pending);
         Ok(Outcome::Pending)
     }
@@ -107,8 +108,8 @@ impl Hall {
             self.open(by, start, Some(source), cx)
         });
         let answer = opened.map_or_else(Reply::refusal, |room| reply(&room.floor.id, by, &cx));
-        cx.answer(&ticket, answer);
-        cx.record_private(by, vec![by.clone()], Event::FloorSettled { ticket });
+        cx.answer_pending(&ticket, answer);
+        cx.record_private(by, vec![by.clone()], Event::FloorSettled { request_key: ticket });
     }
 
     /// An open conversation in which the caller may act.
@@ -117,14 +118,15 @@ impl Hall {
         if let Some(reason) = floor.closed {
             return Err(Code::AlreadyDecided.because(format!("{id} is closed, since {reason}; start another")));
         }
-        if !floor.has(cx.me()) && !cx.has_role(Role::Chief) {
+        if !floor.has_participant(cx.caller_name()) && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because(format!("you have left {id}; someone in it must invite you again")));
         }
         Ok(&self.rooms[id])
     }
 
     fn only_room(&self, cx: &Cx) -> Result<&Room, Refusal> {
-        let own: Vec<_> = self.rooms.values().filter(|room| room.floor.has(cx.me())).take(2).collect();
+        let own: Vec<_> =
+            self.rooms.values().filter(|room| room.floor.has_participant(cx.caller_name())).take(2).collect();
         match own[..] {
             [room] => Ok(room),
             [] => Err(Code::NotFound.because("you are in no open conversation; `crewbus ofp start` opens one")),
@@ -136,8 +138,13 @@ impl Hall {
     }
 
     /// The caller's moves, and the lines that came of them at once.
-    fn submit<'a, 'b>(&'a self, room: &Room, moves: Vec<Move>, cx: Cx<'a, 'b>) -> Result<Sitting<'a, 'b>, Refusal> {
-        let me = cx.me().clone();
+    fn submit<'a, 'b>(
+        &'a self,
+        room: &Room,
+        moves: Vec<SentEvent>,
+        cx: Cx<'a, 'b>,
+    ) -> Result<Sitting<'a, 'b>, Refusal> {
+        let me = cx.caller_name().clone();
         if room.agenda.len() >= AGENDA && !room.presides(&me, cx.crew) {
             return Err(
                 Code::TooLarge.because(format!("{AGENDA} events wait for the convener; send this when it has ruled"))
@@ -148,7 +155,7 @@ impl Hall {
         Ok(sitting)
     }
 
-    pub(super) fn act(&self, Act { id, event_type, to, private, text }: &Act, cx: Cx) -> Decided {
+    pub(super) fn act(&self, SendEvent { id, event_type, to, private, text }: &SendEvent, cx: Cx) -> Decided {
         let room = id.as_ref().map_or_else(|| self.only_room(&cx), |id| self.room(id, &cx))?;
         to.iter().try_for_each(|to| require_known(to, &cx))?;
         let mut event = json!({ "eventType": event_type, "to": { "speakerUri": to.as_ref().map(|to| self.uri(to)), "private": private } });
@@ -160,11 +167,11 @@ impl Hall {
             _ if *event_type == Utterance => return Err(Refusal::invalid("text", "there is nothing to say")),
             reason => event["reason"] = json!(reason),
         }
-        let (label, speaker) = (cx.new_id(&self.version.to_string()).to_string(), self.uri(cx.me()));
+        let (label, speaker) = (cx.new_id(&self.version.to_string()).to_string(), self.uri(cx.caller_name()));
         let event = envelope::event(&event, &Defaults { id: &label, speaker: &speaker, now: cx.now.wall })?;
-        let moves = vec![self.moved(cx.me(), event, cx)];
-        let me = cx.me().clone();
-        let first = self.submit(room, moves, cx)?.lines.into_iter().next().filter(|line| line.said.from == me);
+        let moves = vec![self.moved(cx.caller_name(), event, cx)];
+        let me = cx.caller_name().clone();
+        let first = self.submit(room, moves, cx)?.lines.into_iter().next().filter(|line| line.sent.from == me);
         match first.and_then(|line| line.why) {
             Some(why) => Err(Code::Forbidden.because(why)),
             None => reply(&room.floor.id, &me, &cx).into(),
@@ -172,7 +179,13 @@ impl Hall {
     }
 
     /// An envelope's moves, if it is `from`'s own. Relaying a stranger's words is allowed, and a conversant's is not.
-    fn moves_in(&self, incoming: Incoming, from: &Name, room: Option<&Room>, cx: &Cx) -> Result<Vec<Move>, Refusal> {
+    fn moves_in(
+        &self,
+        incoming: Incoming,
+        from: &Name,
+        room: Option<&Room>,
+        cx: &Cx,
+    ) -> Result<Vec<SentEvent>, Refusal> {
         if incoming.sender != self.uri(from) {
             return Err(Code::Forbidden.because(format!("the sender's speakerUri must be {}", self.uri(from))));
         }
@@ -180,7 +193,7 @@ impl Hall {
         let moves: Vec<_> = incoming.events.into_iter().map(|event| self.moved(from, event, cx)).collect();
         let returned = moves.iter().position(|said| delegated.is_some_and(|delegated| said.is_same_as(delegated)));
         let mut own = moves.iter().enumerate().filter(|(n, _)| Some(*n) != returned).map(|(_, said)| said);
-        let is_forged = |said: &&Move| {
+        let is_forged = |said: &&SentEvent| {
             let uri = said.event.parameters.get("dialogEvent").and_then(|said| said["speakerUri"].as_str());
             uri.is_some_and(|uri| uri != incoming.sender && self.is_taken(uri))
         };
@@ -191,10 +204,10 @@ impl Hall {
     }
 
     pub(super) fn post(&self, body: &Value, cx: Cx) -> Decided {
-        let (me, speaker) = (cx.me().clone(), Self::NAME.speaker());
+        let (me, speaker) = (cx.caller_name().clone(), Self::NAME.sender_name());
         let incoming = envelope::read(body, &cx.new_id(&self.version.to_string()).to_string(), cx.now.wall)?;
         let id = incoming.id.clone();
-        let known = self.find(&id, &cx.finished).is_ok().then(|| self.room(&id, &cx)).transpose()?;
+        let known = self.find(&id, &cx.archive).is_ok().then(|| self.room(&id, &cx)).transpose()?;
         let moves = self.moves_in(incoming, &me, known, &cx)?;
         let has = |kind| moves.iter().any(|said| said.event.event_type == kind);
         let (conversation, answers): (_, Vec<_>) = if known.is_none() && !has(Invite) {
@@ -207,49 +220,54 @@ impl Hall {
             let start = Start { id: Some(id), ..Start::default() };
             let room = known.cloned().map_or_else(|| self.open(&me, &start, None, cx), Ok)?;
             let Sitting { room, lines, .. } = self.submit(&room, moves, cx)?;
-            let dropped =
-                lines.iter().find(|line| line.fate == Fate::Dropped && line.said.from == me && known.is_none());
+            let dropped = lines
+                .iter()
+                .find(|line| line.disposition == Disposition::Dropped && line.sent.from == me && known.is_none());
             if let Some(why) = dropped.and_then(|line| line.why.clone()) {
                 return Err(Code::Forbidden.because(why));
             }
             // An outsider is told at its own address.
-            let is_answer = |said: &Move| {
+            let is_answer = |said: &SentEvent| {
                 said.from == speaker && said.to.as_ref() == Some(&me) && !self.outsiders.contains_key(&me)
             };
-            (self.conversation(&room.floor, cx), lines.into_iter().map(|line| line.said).filter(is_answer).collect())
+            (self.conversation(&room.floor, cx), lines.into_iter().map(|line| line.sent).filter(is_answer).collect())
         };
         let events: Vec<_> = answers.iter().map(|said| self.outgoing(said, cx)).collect();
-        Reply::of(&Posted { envelope: envelope::write(conversation, &self.identification(&speaker, cx), &events) })
+        Reply::success(&Posted { envelope: envelope::write(conversation, &self.identification(&speaker, cx), &events) })
             .into()
     }
 
-    pub(super) fn rule(&self, Rule { id, allow }: &Rule, cx: Cx) -> Decided {
+    pub(super) fn rule(&self, DecideDelegated { id, allow }: &DecideDelegated, cx: Cx) -> Decided {
         let room = id.as_ref().map_or_else(|| self.only_room(&cx), |id| self.room(id, &cx))?;
         let id = &room.floor.id;
-        if !room.presides(cx.me(), cx.crew) {
+        if !room.presides(cx.caller_name(), cx.crew) {
             return Err(Code::Forbidden.because(format!("only the convener of {id}, or the Chief, rules in it")));
         }
         if room.delegated.is_none() {
             return Err(Code::AlreadyDecided.because(format!("nothing in {id} waits for a ruling")));
         }
         Sitting::new(self, room, cx).rule(*allow, "the convener refuses");
-        reply(id, cx.me(), &cx).into()
+        reply(id, cx.caller_name(), &cx).into()
     }
 
     pub(super) fn close(&self, id: &ConversationId, cx: Cx) -> Decided {
-        let (room, me) = (self.room(id, &cx)?, cx.me().clone());
+        let (room, me) = (self.room(id, &cx)?, cx.caller_name().clone());
         if room.floor.opened_by != me && !room.presides(&me, cx.crew) {
             return Err(
                 Code::Forbidden.because(format!("only its opener, its convener or the Chief closes {id}; say bye"))
             );
         }
         Sitting::new(self, room, cx).close(&format!("{me} ended it"));
-        reply(id, cx.me(), &cx).into()
+        reply(id, cx.caller_name(), &cx).into()
     }
 
-    pub(super) fn delivered(&self, Delivered { id, name, line, reply: body, problem }: &Delivered, cx: Cx) -> Decided {
+    pub(super) fn delivered(
+        &self,
+        ReportDelivery { id, name, line, reply: body, problem }: &ReportDelivery,
+        cx: Cx,
+    ) -> Decided {
         let is_due = |room: &&Room| room.queues.get(name).is_some_and(|queue| queue.front() == Some(line));
-        let Some(room) = self.rooms.get(id).filter(is_due) else { return reply(id, cx.me(), &cx).into() };
+        let Some(room) = self.rooms.get(id).filter(is_due) else { return reply(id, cx.caller_name(), &cx).into() };
         let read = |body| {
             let incoming = envelope::read(body, &cx.new_id(&self.version.to_string()).to_string(), cx.now.wall)?;
             if incoming.id != *id {
@@ -266,11 +284,11 @@ impl Hall {
             Err(reason) => sitting.dismiss(name, &reason),
             Ok(moves) => {
                 sitting.record(name, &[], Event::FloorDelivered { id: id.clone(), name: name.clone(), is_lost: false });
-                if room.floor.has(name) {
+                if room.floor.has_participant(name) {
                     sitting.hear(name, moves, room.floor.delegated == Some(*line));
                 }
             }
         }
-        reply(id, cx.me(), &cx).into()
+        reply(id, cx.caller_name(), &cx).into()
     }
 }

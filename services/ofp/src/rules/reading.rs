@@ -2,9 +2,12 @@
 
 use crewbus_protocol::{
     Code, Refusal, Role,
-    ofp::{ConversationId, Due, Floor, Floors, Line, List, Parcel, Show, ShowDue, ShowParcel, Transcript},
+    ofp::{
+        ConversationId, Delivery, Floor, Floors, List, ListPendingDeliveries, PendingDeliveries, Show, ShowDelivery,
+        Transcript, TranscriptLine,
+    },
 };
-use crewbus_replica::{Finished, Outcome, Reply, page};
+use crewbus_replica::{ArchiveIndex, Outcome, Reply, paginate};
 use serde_json::Value;
 
 use super::{Cx, DUE, Decided, Hall, Room, entering::AGENDA, floor_key, line_key};
@@ -19,7 +22,7 @@ fn not_found(id: &ConversationId) -> Refusal {
 }
 
 fn may_see(floor: &Floor, cx: &Cx) -> bool {
-    floor.seat(cx.me()).is_some() || cx.has_role(Role::Chief)
+    floor.participant(cx.caller_name()).is_some() || cx.caller_has_role(Role::Chief)
 }
 
 /// A guest is not shown the task that a conversation serves.
@@ -28,7 +31,7 @@ pub fn shown(floor: Floor, is_guest: bool) -> Floor {
 }
 
 impl Hall {
-    pub(super) fn find(&self, id: &ConversationId, finished: &Finished) -> Result<Floor, Refusal> {
+    pub(super) fn find(&self, id: &ConversationId, finished: &ArchiveIndex) -> Result<Floor, Refusal> {
         match self.rooms.get(id) {
             Some(room) => Ok(room.floor.clone()),
             None => finished.get(&floor_key(id))?.ok_or_else(|| not_found(id)),
@@ -36,57 +39,59 @@ impl Hall {
     }
 
     pub(super) fn visible(&self, id: &ConversationId, cx: &Cx) -> Result<Floor, Refusal> {
-        Some(self.find(id, &cx.finished)?).filter(|floor| may_see(floor, cx)).ok_or_else(|| not_found(id))
+        Some(self.find(id, &cx.archive)?).filter(|floor| may_see(floor, cx)).ok_or_else(|| not_found(id))
     }
 
-    fn envelope(&self, floor: &Floor, Line { said, .. }: &Line, cx: &Cx) -> Value {
+    fn envelope(&self, floor: &Floor, TranscriptLine { sent: said, .. }: &TranscriptLine, cx: &Cx) -> Value {
         envelope::write(self.conversation(floor, cx), &self.identification(&said.from, cx), &[self.outgoing(said, cx)])
     }
 
     pub(super) fn show(&self, Show { id, after, as_envelopes }: &Show, cx: Cx) -> Decided {
-        let conversation = shown(self.visible(id, &cx)?, cx.crew.is_guest(cx.me()));
+        let conversation = shown(self.visible(id, &cx)?, cx.crew.is_guest(cx.caller_name()));
         if cx.can_wait && conversation.lines <= *after && conversation.closed.is_none() {
             return Ok(Outcome::Wait(id.to_string()));
         }
         let (from, limit) = (conversation.lines.min(*after), if *as_envelopes { ENVELOPES } else { LINES });
-        let stored = cx.finished.between::<Line>(&line_key(id, from), &line_key(id, conversation.lines + 1), limit)?;
-        let (mut lines, _) = page(stored.into_iter());
-        let (me, after) = (cx.me(), lines.last().map_or(from, |line| line.number));
+        let stored =
+            cx.archive.between::<TranscriptLine>(&line_key(id, from), &line_key(id, conversation.lines + 1), limit)?;
+        let crewbus_replica::Page { items: mut lines, .. } = paginate(stored.into_iter());
+        let (me, after) = (cx.caller_name(), lines.last().map_or(from, |line| line.number));
         lines.retain(|line| {
-            line.heard_by.contains(me) || !as_envelopes && (line.said.from == *me || cx.has_role(Role::Chief))
+            line.heard_by.contains(me) || !as_envelopes && (line.sent.from == *me || cx.caller_has_role(Role::Chief))
         });
         let envelopes =
             lines.extract_if(.., |_| *as_envelopes).map(|line| self.envelope(&conversation, &line, &cx)).collect();
-        Reply::of(&Transcript { conversation, lines, after, envelopes }).into()
+        Reply::success(&Transcript { conversation, lines, after, envelopes }).into()
     }
 
     pub(super) fn list(&self, List { cursor }: &List, cx: Cx) -> Decided {
         let floors = self.rooms.values().map(|room| &room.floor).filter(|floor| floor.closed.is_none());
         let own = floors.filter(|floor| Some(floor.id.as_str()) > cursor.as_deref() && may_see(floor, &cx));
-        let (conversations, cursor) =
-            page(own.map(|floor| (&floor.id, shown(floor.clone(), cx.crew.is_guest(cx.me())))));
-        Reply::of(&Floors { conversations, cursor }).into()
+        let crewbus_replica::Page { items: conversations, cursor } =
+            paginate(own.map(|floor| (&floor.id, shown(floor.clone(), cx.crew.is_guest(cx.caller_name())))));
+        Reply::success(&Floors { conversations, cursor }).into()
     }
 
-    pub(super) fn due(&self, ShowDue { version }: &ShowDue, cx: Cx) -> Decided {
+    pub(super) fn due(&self, ListPendingDeliveries { version }: &ListPendingDeliveries, cx: Cx) -> Decided {
         if cx.can_wait && *version == Some(self.version) {
             return Ok(Outcome::Wait(DUE.to_owned()));
         }
         let due_in = |room: &Room| {
             let names = room.queues.keys().filter(|name| room.agenda.len() < AGENDA || room.is_convener(name));
-            Vec::from_iter(names.map(|name| ShowParcel { id: room.floor.id.clone(), name: name.clone() }))
+            Vec::from_iter(names.map(|name| ShowDelivery { id: room.floor.id.clone(), name: name.clone() }))
         };
-        let (parcels, _) = page(self.rooms.values().flat_map(due_in).map(|parcel| ("", parcel)));
-        Reply::of(&Due { version: self.version, parcels }).into()
+        let crewbus_replica::Page { items: parcels, .. } =
+            paginate(self.rooms.values().flat_map(due_in).map(|parcel| ("", parcel)));
+        Reply::success(&PendingDeliveries { version: self.version, deliveries: parcels }).into()
     }
 
-    pub(super) fn parcel(&self, ShowParcel { id, name }: &ShowParcel, cx: Cx) -> Decided {
+    pub(super) fn parcel(&self, ShowDelivery { id, name }: &ShowDelivery, cx: Cx) -> Decided {
         let nothing = || Code::NotFound.because(format!("nothing in {id} is due to {name}"));
         let Room { floor, queues, .. } = self.rooms.get(id).ok_or_else(nothing)?;
         let (queue, outsider) = queues.get(name).zip(self.outsiders.get(name)).ok_or_else(nothing)?;
-        let line: Line = cx.finished.get(&line_key(id, queue[0]))?.ok_or_else(nothing)?;
+        let line: TranscriptLine = cx.archive.get(&line_key(id, queue[0]))?.ok_or_else(nothing)?;
         let (envelope, trace) =
             (self.envelope(floor, &line, &cx), floor.source.as_ref().and_then(|source| source.trace.clone()));
-        Reply::of(&Parcel { line: line.number, envelope, outsider: outsider.clone(), trace }).into()
+        Reply::success(&Delivery { line: line.number, envelope, recipient: outsider.clone(), trace }).into()
     }
 }

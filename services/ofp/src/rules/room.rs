@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crewbus_protocol::{
     Name, Timestamp,
-    ofp::{Event, Fate, Floor, FloorEventType, FloorState, Line, Move, Outsider, Seat},
+    ofp::{
+        Disposition, Event, ExternalAgent, Floor, FloorEventType, FloorState, Participant, SentEvent, TranscriptLine,
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -12,14 +14,14 @@ use serde::{Deserialize, Serialize};
 pub struct Room {
     pub floor: Floor,
     /// The moves that wait behind the one that the convener has.
-    pub agenda: VecDeque<Move>,
-    pub delegated: Option<Move>,
+    pub agenda: VecDeque<SentEvent>,
+    pub delegated: Option<SentEvent>,
     /// The lines that each outsider has yet to answer. None is empty.
     pub queues: BTreeMap<Name, VecDeque<u64>>,
 }
 
 /// Whose seat a move is about.
-pub fn subject(said: &Move) -> Option<&Name> {
+pub fn subject(said: &SentEvent) -> Option<&Name> {
     use FloorEventType::*;
     match said.event.event_type {
         Invite | Uninvite | GrantFloor | RevokeFloor => said.to.as_ref(),
@@ -41,11 +43,18 @@ impl Room {
     }
 
     /// Gives the line that the event adds, if it adds one.
-    pub fn apply(&mut self, event: &Event, at: Timestamp, outsiders: &BTreeMap<Name, Outsider>) -> Option<Line> {
+    pub fn apply(
+        &mut self,
+        event: &Event,
+        at: Timestamp,
+        outsiders: &BTreeMap<Name, ExternalAgent>,
+    ) -> Option<TranscriptLine> {
         match event {
-            Event::FloorHeard { moves, first: false, .. } => self.agenda.extend(moves.iter().cloned()),
-            Event::FloorHeard { moves, .. } => moves.iter().rev().for_each(|said| self.agenda.push_front(said.clone())),
-            Event::FloorRuled { .. } => (self.floor.delegated, self.delegated) = (None, None),
+            Event::FloorEventsQueued { events: moves, first: false, .. } => self.agenda.extend(moves.iter().cloned()),
+            Event::FloorEventsQueued { events: moves, .. } => {
+                moves.iter().rev().for_each(|said| self.agenda.push_front(said.clone()))
+            }
+            Event::FloorDelegationEnded { .. } => (self.floor.delegated, self.delegated) = (None, None),
             Event::FloorClosed { reason, .. } => {
                 (self.floor.closed, self.floor.delegated, self.delegated) = (Some(reason.clone()), None, None);
                 self.agenda.clear();
@@ -57,37 +66,48 @@ impl Room {
                     self.queues.remove(name);
                 }
             }
-            Event::FloorMoved { ahead, fate, heard_by, why, .. } => {
+            Event::FloorLineAdded { ahead, disposition: fate, heard_by, why, .. } => {
                 let said = ahead.as_deref().cloned().or_else(|| self.agenda.pop_front()).expect("a move waits");
                 (self.floor.lines, self.floor.last_at) = (self.floor.lines + 1, at);
                 let number = self.floor.lines;
                 for name in heard_by.iter().filter(|name| outsiders.contains_key(name)) {
                     self.queues.entry(name.clone()).or_default().push_back(number);
                 }
-                if *fate == Fate::Delegated {
+                if *fate == Disposition::Delegated {
                     (self.floor.delegated, self.delegated) = (Some(number), Some(said.clone()));
                 }
-                if *fate == Fate::Passed
-                    || *fate == Fate::Delegated && said.event.event_type == FloorEventType::RequestFloor
+                if *fate == Disposition::Passed
+                    || *fate == Disposition::Delegated && said.event.event_type == FloorEventType::RequestFloor
                 {
                     self.reseat(&said);
                 }
-                return Some(Line { number, at, said, fate: *fate, heard_by: heard_by.clone(), why: why.clone() });
+                return Some(TranscriptLine {
+                    number,
+                    at,
+                    sent: said,
+                    disposition: *fate,
+                    heard_by: heard_by.clone(),
+                    why: why.clone(),
+                });
             }
             _ => {}
         }
         None
     }
 
-    fn reseat(&mut self, said: &Move) {
+    fn reseat(&mut self, said: &SentEvent) {
         use FloorEventType::*;
         let (floor, kind) = (&mut self.floor, said.event.event_type);
         floor.turns += u32::from(kind == Utterance);
         let Some(name) = subject(said) else { return };
-        if kind == Invite && floor.seat(name).is_none() {
-            floor.seats.push(Seat { name: name.clone(), state: FloorState::NotJoined, has_rights: false });
+        if kind == Invite && floor.participant(name).is_none() {
+            floor.participants.push(Participant {
+                name: name.clone(),
+                state: FloorState::NotJoined,
+                has_rights: false,
+            });
         }
-        let Some(seat) = floor.seats.iter_mut().find(|seat| seat.name == *name) else { return };
+        let Some(seat) = floor.participants.iter_mut().find(|seat| seat.name == *name) else { return };
         (seat.state, seat.has_rights) = match kind {
             Invite => (FloorState::Invited, true),
             AcceptInvite | Utterance if seat.state == FloorState::Invited => (FloorState::Joined, seat.has_rights),

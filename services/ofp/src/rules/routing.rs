@@ -3,7 +3,7 @@
 use crewbus_protocol::{
     Name, Role,
     liveness::Liveness,
-    ofp::{Fate, FloorEventType::*, Move},
+    ofp::{Disposition, FloorEventType::*, SentEvent},
 };
 use crewbus_replica::Crew;
 
@@ -13,7 +13,7 @@ use super::room::{Room, subject};
 const SEATS: usize = 32;
 
 pub struct Route {
-    pub fate: Fate,
+    pub fate: Disposition,
     pub heard_by: Vec<Name>,
     pub why: Option<String>,
 }
@@ -38,40 +38,40 @@ impl Room {
     }
 
     /// Why a move makes no sense here, whoever allows it.
-    fn objection(&self, said: &Move, crew: &Crew) -> Option<String> {
+    fn objection(&self, said: &SentEvent, crew: &Crew) -> Option<String> {
         let (floor, from) = (&self.floor, &said.from);
-        let is_seated = floor.has(from) || from.is_adapter() || crew.has_role(from, Role::Chief);
+        let is_seated = floor.has_participant(from) || from.is_adapter() || crew.has_role(from, Role::Chief);
         match (said.event.event_type, said.to.as_ref()) {
             _ if !is_seated => Some(format!("{from} is no longer in the conversation")),
             (Bye | DeclineInvite, _) => None,
             _ if is_barred(from, crew) => unfit(from, crew),
             (Invite, None) => Some("it names nobody that the Chief has registered".to_owned()),
-            (Invite, Some(to)) if floor.has(to) => Some(format!("{to} is in the conversation already")),
-            (Invite, Some(to)) if floor.seat(to).is_none() && floor.seats.len() >= SEATS => {
+            (Invite, Some(to)) if floor.has_participant(to) => Some(format!("{to} is in the conversation already")),
+            (Invite, Some(to)) if floor.participant(to).is_none() && floor.participants.len() >= SEATS => {
                 Some(format!("a conversation has at most {SEATS} seats"))
             }
             (Invite, Some(to)) => unfit(to, crew),
             (kind, to) if matches!(kind, Uninvite | GrantFloor | RevokeFloor) || said.is_private() => match to {
-                Some(to) if floor.has(to) => unfit(to, crew).filter(|_| kind == GrantFloor),
+                Some(to) if floor.has_participant(to) => unfit(to, crew).filter(|_| kind == GrantFloor),
                 _ => Some("its addressee is not in the conversation".to_owned()),
             },
             _ => None,
         }
     }
 
-    pub fn route(&self, said: &Move, crew: &Crew) -> Route {
-        let dropped = |why| Route { fate: Fate::Dropped, heard_by: Vec::new(), why: Some(why) };
+    pub fn route(&self, said: &SentEvent, crew: &Crew) -> Route {
+        let dropped = |why| Route { fate: Disposition::Dropped, heard_by: Vec::new(), why: Some(why) };
         if let Some(why) = self.objection(said, crew) {
             return dropped(why);
         }
         let (floor, kind, from) = (&self.floor, said.event.event_type, &said.from);
         let is_settled = said.is_approved || self.presides(from, crew);
-        let is_out_of_turn = kind == Utterance && !floor.seat(from).is_some_and(|seat| seat.has_rights);
+        let is_out_of_turn = kind == Utterance && !floor.participant(from).is_some_and(|seat| seat.has_rights);
         let is_judged = is_out_of_turn || matches!(kind, Invite | Uninvite | GrantFloor | RevokeFloor | RequestFloor);
         // A whisper is not shown to the convener, so it cannot be ruled on.
-        match floor.convener.as_ref().filter(|convener| floor.has(convener) && !said.is_private()) {
+        match floor.convener.as_ref().filter(|convener| floor.has_participant(convener) && !said.is_private()) {
             Some(convener) if is_judged && !is_settled => {
-                return Route { fate: Fate::Delegated, heard_by: vec![convener.clone()], why: None };
+                return Route { fate: Disposition::Delegated, heard_by: vec![convener.clone()], why: None };
             }
             None if is_out_of_turn && !is_settled => {
                 return dropped(format!("{from} does not have the floor; request it"));
@@ -87,6 +87,6 @@ impl Room {
         };
         let invited = said.to.as_ref().filter(|_| kind == Invite);
         let heard_by = floor.present().map(|seat| &seat.name).chain(invited).filter(hears).cloned().collect();
-        Route { fate: Fate::Passed, heard_by, why: None }
+        Route { fate: Disposition::Passed, heard_by, why: None }
     }
 }

@@ -3,13 +3,13 @@
 use crewbus_protocol::{
     Name, Role,
     asp::{AspEvent, EventType, Source},
-    between::Caller,
     mail::{MessageType, Payload},
     ofp::{
-        Event, Fate,
+        Disposition, Event,
         FloorEventType::{self, *},
-        FloorState, Line, Move,
+        FloorState, SentEvent, TranscriptLine,
     },
+    service_message::Caller,
 };
 use crewbus_replica::{Context, Service};
 use serde_json::json;
@@ -29,10 +29,10 @@ pub struct Sitting<'a, 'b> {
     pub room: Room,
     pub cx: &'a mut Context<'b, Hall>,
     /// The lines that it has added.
-    pub lines: Vec<Line>,
+    pub lines: Vec<TranscriptLine>,
 }
 
-fn answers(said: &Move, delegated: &Move) -> bool {
+fn answers(said: &SentEvent, delegated: &SentEvent) -> bool {
     let is_verdict =
         matches!(said.event.event_type, GrantFloor | RevokeFloor) && said.to.as_ref() == Some(&delegated.from);
     said.is_same_as(delegated) || is_verdict && delegated.event.event_type == RequestFloor
@@ -44,25 +44,25 @@ impl<'a, 'b> Sitting<'a, 'b> {
     }
 
     /// Records an event that only `by`, `others` and the Chief may read.
-    pub fn record(&mut self, by: &Name, others: &[Name], event: Event) -> Option<Line> {
+    pub fn record(&mut self, by: &Name, others: &[Name], event: Event) -> Option<TranscriptLine> {
         let line = self.room.apply(&event, self.cx.now.wall, &self.hall.outsiders);
         self.cx.record_private(by, [by].into_iter().chain(others).cloned().collect(), event);
         line
     }
 
     fn record_own(&mut self, event: Event) {
-        self.record(&Hall::NAME.speaker(), &[], event);
+        self.record(&Hall::NAME.sender_name(), &[], event);
     }
 
     /// Takes in one sender's moves. `is_ruling` says that they are the convener's reply to the delegated line.
-    pub fn hear(&mut self, from: &Name, mut moves: Vec<Move>, is_ruling: bool) {
+    pub fn hear(&mut self, from: &Name, mut moves: Vec<SentEvent>, is_ruling: bool) {
         let id = self.room.floor.id.clone();
         let delegated = self.room.delegated.clone().filter(|_| self.room.is_convener(from));
         let ruled = delegated.filter(|delegated| is_ruling || moves.iter().any(|said| answers(said, delegated)));
         if let Some(delegated) = &ruled {
             let returned = moves.iter_mut().find(|said| said.is_same_as(delegated));
-            returned.into_iter().for_each(|said| *said = Move { is_approved: true, ..delegated.clone() });
-            self.record_own(Event::FloorRuled { id: id.clone() });
+            returned.into_iter().for_each(|said| *said = SentEvent { is_approved: true, ..delegated.clone() });
+            self.record_own(Event::FloorDelegationEnded { id: id.clone() });
         }
         if self.room.delegated.is_some() && self.room.presides(from, self.cx.crew) {
             for said in moves {
@@ -72,7 +72,7 @@ impl<'a, 'b> Sitting<'a, 'b> {
                 }
             }
         } else if !moves.is_empty() {
-            self.record(from, &[], Event::FloorHeard { id, moves, first: ruled.is_some() });
+            self.record(from, &[], Event::FloorEventsQueued { id, events: moves, first: ruled.is_some() });
         }
         self.proceed();
     }
@@ -93,7 +93,7 @@ impl<'a, 'b> Sitting<'a, 'b> {
     /// A move of the floor manager's own.
     pub fn decree(&mut self, event_type: FloorEventType, to: &Name, reason: &str) {
         let reason = Some(reason).filter(|reason| !reason.is_empty());
-        self.step(Some(self.hall.addressed(&Hall::NAME.speaker(), event_type, to, reason)));
+        self.step(Some(self.hall.addressed(&Hall::NAME.sender_name(), event_type, to, reason)));
     }
 
     /// Removes an outsider, and calls it no more. `reason` begins with a token.
@@ -105,7 +105,7 @@ impl<'a, 'b> Sitting<'a, 'b> {
                 is_lost: true,
             });
         }
-        if self.room.floor.has(name) {
+        if self.room.floor.has_participant(name) {
             self.decree(Uninvite, name, reason);
             self.proceed();
         }
@@ -119,8 +119,8 @@ impl<'a, 'b> Sitting<'a, 'b> {
                 && let Some(unruled) = self.room.delegated.clone()
             {
                 let id = self.room.floor.id.clone();
-                self.record_own(Event::FloorRuled { id: id.clone() });
-                self.record_own(Event::FloorHeard { id, moves: vec![unruled], first: true });
+                self.record_own(Event::FloorDelegationEnded { id: id.clone() });
+                self.record_own(Event::FloorEventsQueued { id, events: vec![unruled], first: true });
             }
             if self.room.delegated.is_some() || self.room.agenda.is_empty() {
                 return;
@@ -146,21 +146,21 @@ impl<'a, 'b> Sitting<'a, 'b> {
         if self.room.floor.closed.is_none() {
             let present: Vec<_> = self.room.floor.present().map(|seat| seat.name.clone()).collect();
             let closed = Event::FloorClosed { id: self.room.floor.id.clone(), reason: reason.to_owned() };
-            self.record(&Hall::NAME.speaker(), &present, closed);
+            self.record(&Hall::NAME.sender_name(), &present, closed);
             present
                 .iter()
                 .for_each(|name| self.decree(Uninvite, name, &format!("the conversation is closed: {reason}")));
         }
     }
 
-    pub fn step(&mut self, ahead: Option<Move>) {
+    pub fn step(&mut self, ahead: Option<SentEvent>) {
         let said = ahead.as_ref().or(self.room.agenda.front()).expect("a move waits").clone();
         let Route { fate, mut heard_by, why } = self.room.route(&said, self.cx.crew);
         // One that is dismissed is not called again.
         heard_by.retain(|name| !(is_dismissal(&said) && said.to.as_ref() == Some(name)));
-        let state = |room: &Room| subject(&said).and_then(|name| room.floor.seat(name)).map(|seat| seat.state);
+        let state = |room: &Room| subject(&said).and_then(|name| room.floor.participant(name)).map(|seat| seat.state);
         let (before, id, audience) = (state(&self.room), self.room.floor.id.clone(), heard_by.clone());
-        let moved = Event::FloorMoved { id, ahead: ahead.map(Box::new), fate, heard_by, why };
+        let moved = Event::FloorLineAdded { id, ahead: ahead.map(Box::new), disposition: fate, heard_by, why };
         let line = self.record(&said.from, &audience, moved).expect("a move makes a line");
         if let Some((name, after)) = subject(&said).zip(state(&self.room)).filter(|(_, after)| Some(*after) != before) {
             self.report(name, before.unwrap_or(FloorState::NotJoined), after, Some(said.event.event_type));
@@ -168,8 +168,8 @@ impl<'a, 'b> Sitting<'a, 'b> {
         line.heard_by.iter().for_each(|name| self.mail(name, &line));
         self.lines.push(line);
         match said.event.event_type {
-            RequestFloor if fate == Fate::Passed => self.decree(GrantFloor, &said.from, ""),
-            GetManifests if fate == Fate::Passed => {
+            RequestFloor if fate == Disposition::Passed => self.decree(GrantFloor, &said.from, ""),
+            GetManifests if fate == Disposition::Passed => {
                 if let Some(manifests) = self.hall.manifests_for(&said, Some(&self.room.floor), self.cx) {
                     self.step(Some(manifests));
                 }
@@ -186,7 +186,7 @@ impl<'a, 'b> Sitting<'a, 'b> {
         let role = if self.room.is_convener(name) { "convener" } else { "conversant" };
         let fields =
             json!({ "conversationId": self.room.floor.id, "from": from, "to": to, "role": role, "mediated": true });
-        let seq = self.hall.version + self.cx.recorded().count() as u64;
+        let seq = self.hall.version + self.cx.recorded_events().count() as u64;
         let id = self.cx.new_id(&seq.to_string()).to_string();
         let mut event = AspEvent::new(EventType::FloorChange, name.as_str(), id, seq, self.cx.now.wall, fields);
         event.source = Some(Source::Peer);
@@ -195,12 +195,12 @@ impl<'a, 'b> Sitting<'a, 'b> {
             Some(Bye) => Some("it chose to go".to_owned()),
             _ => None,
         };
-        self.cx.ask_for("", Caller::new(Hall::NAME.speaker()), &event);
+        self.cx.forward_with_key("", Caller::new(Hall::NAME.sender_name()), &event);
     }
 
     /// The Chief follows a conversation by choice, and is written to only for a ruling. A guest has no inbox.
-    fn mail(&mut self, to: &Name, Line { number, said, fate, .. }: &Line) {
-        let (id, crew, is_delegated) = (&self.room.floor.id, self.cx.crew, *fate == Fate::Delegated);
+    fn mail(&mut self, to: &Name, TranscriptLine { number, sent: said, disposition: fate, .. }: &TranscriptLine) {
+        let (id, crew, is_delegated) = (&self.room.floor.id, self.cx.crew, *fate == Disposition::Delegated);
         if self.hall.outsiders.contains_key(to) || crew.is_guest(to) || crew.has_role(to, Role::Chief) && !is_delegated
         {
             return;
@@ -215,12 +215,12 @@ impl<'a, 'b> Sitting<'a, 'b> {
         } else if said.event.event_type == Invite && said.to.as_ref() == Some(to) {
             fields["next"] = "Speak with `crewbus ofp say TEXT`, or by a message to bus-ofp.".into();
         }
-        let payload = Payload::saying(format!("{} {}", said.speaker(), said.deed()), fields);
-        self.cx.write_to(to, &format!("{id} {number}"), MessageType::StatusUpdate, payload);
+        let payload = Payload::with_summary(format!("{} {}", said.speaker(), said.describe()), fields);
+        self.cx.send_mail(to, &format!("{id} {number}"), MessageType::StatusUpdate, payload);
     }
 }
 
-fn is_dismissal(Move { from, event, .. }: &Move) -> bool {
+fn is_dismissal(SentEvent { from, event, .. }: &SentEvent) -> bool {
     from.is_adapter()
         && event.event_type == Uninvite
         && event.reason.as_ref().is_some_and(|reason| reason.starts_with('@'))

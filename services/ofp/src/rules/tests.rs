@@ -1,27 +1,28 @@
 use crewbus_protocol::{
     Role,
-    between::{Change, Tell},
+    service_message::{AgentChange, ServiceMessage},
 };
-use crewbus_replica::{Settings, story::Story};
+use crewbus_replica::{ReplicaSettings, test_service::TestService};
 use serde_json::{Value, json};
 
 use super::Hall;
 
 struct Talk {
-    bus: Story<Hall>,
+    bus: TestService<Hall>,
     seen: Value,
 }
 
 /// ana, bo and cy are on the bus, `far` is outside, and `acme` is a guest.
 fn talk(start: Value) -> Talk {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("acme", Role::Guest)]);
-    bus.news("far", Change::Added);
+    let mut bus =
+        TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("cy", Role::Agent), ("acme", Role::Guest)]);
+    bus.announce("far", AgentChange::Added);
     let far = json!({ "name": "far", "address": { "url": "https://far.example" }, "speaker_uri": "tag:far", "timeout_ms": 1000 });
-    assert_eq!(bus.outcome("chief", "add", far), "ok");
+    assert_eq!(bus.call_outcome("chief", "add", far), "ok");
     let mut talk = Talk { bus, seen: json!(0) };
     let mut start = start;
     start["id"] = json!("c");
-    assert_eq!(talk.bus.outcome("ana", "start", start), "ok");
+    assert_eq!(talk.bus.call_outcome("ana", "start", start), "ok");
     talk
 }
 
@@ -56,12 +57,12 @@ impl Talk {
             let words: Vec<_> = step.split(' ').collect();
             let outcome = match words[1] {
                 verdict @ ("allow" | "refuse") => {
-                    self.bus.outcome(words[0], "rule", json!({ "id": "c", "allow": verdict == "allow" }))
+                    self.bus.call_outcome(words[0], "rule", json!({ "id": "c", "allow": verdict == "allow" }))
                 }
                 kind => {
                     let mut act = json!({ "id": "c", "event_type": kind, "private": words.len() > 3, "text": "psst" });
                     words.get(2).into_iter().for_each(|to| act["to"] = json!(to));
-                    self.bus.outcome(words[0], "act", act)
+                    self.bus.call_outcome(words[0], "act", act)
                 }
             };
             assert_eq!(if outcome == "ok" { self.lines() } else { outcome }, *expected, "{step}");
@@ -75,7 +76,11 @@ impl Talk {
     fn far_answers(&mut self, reply: Value) -> String {
         let line = self.parcel()["line"].clone();
         assert_eq!(
-            self.bus.outcome("bus-ofp", "delivered", json!({ "id": "c", "name": "far", "line": line, "reply": reply })),
+            self.bus.call_outcome(
+                "bus-ofp",
+                "delivered",
+                json!({ "id": "c", "name": "far", "line": line, "reply": reply })
+            ),
             "ok"
         );
         self.lines()
@@ -123,7 +128,7 @@ fn a_convener_rules_in_order_and_across_a_failover() {
         ("cy grantFloor bo", "cy grantFloor passed ana bo"),
         ("bo requestFloor", "bo requestFloor delegated cy"),
     ]);
-    talk.bus.pass(601_000);
+    talk.bus.advance_ms(601_000);
     assert_eq!(talk.lines(), "cy revokeFloor passed ana bo");
     talk.check(&[
         ("bo requestFloor", "bo requestFloor delegated cy"),
@@ -168,13 +173,13 @@ fn a_line_is_answered_once_and_an_impostor_is_dismissed() {
 fn a_quarantine_takes_the_floor_and_the_chair_until_it_ends() {
     let mut talk = talk(json!({ "invite": ["bo"], "convener": "far" }));
     talk.lines();
-    talk.bus.news("far", Change::Governance("quarantined".to_owned()));
-    talk.bus.news("far", Change::Quarantined(1));
+    talk.bus.announce("far", AgentChange::GovernanceChanged("quarantined".to_owned()));
+    talk.bus.announce("far", AgentChange::Quarantined(1));
     assert_eq!(talk.lines(), "bus-ofp revokeFloor passed ana far; ana invite passed bo");
     let pleading = envelope("tag:far", json!([{ "eventType": "requestFloor" }, utterance("tag:far", "But")]));
     assert_eq!(talk.far_answers(pleading), "far requestFloor dropped; far utterance dropped");
     talk.check(&[("ana grantFloor far", "forbidden"), ("ana utterance", "ana utterance passed bo")]);
-    talk.bus.news("far", Change::Governance("normal".to_owned()));
+    talk.bus.announce("far", AgentChange::GovernanceChanged("normal".to_owned()));
     talk.check(&[("ana grantFloor far", "ana grantFloor passed far bo")]);
 }
 
@@ -188,10 +193,10 @@ fn it_closes_at_its_cap_or_when_idle_and_can_still_be_read() {
     ]);
     capped.bus.fail_over();
     assert_eq!(capped.bus.call("bo", "show", json!({ "id": "c" }))["lines"].as_array().unwrap().len(), 4);
-    assert_eq!(capped.bus.outcome("cy", "show", json!({ "id": "c" })), "not_found");
-    assert_eq!(capped.bus.outcome("cy", "start", json!({ "id": "c" })), "invalid");
+    assert_eq!(capped.bus.call_outcome("cy", "show", json!({ "id": "c" })), "not_found");
+    assert_eq!(capped.bus.call_outcome("cy", "start", json!({ "id": "c" })), "invalid");
     let mut idle = talk(json!({}));
-    idle.bus.suspend(8 * 24 * 3_600_000);
+    idle.bus.suspend_ms(8 * 24 * 3_600_000);
     assert_eq!(idle.lines(), "bus-ofp uninvite passed ana");
 }
 
@@ -204,11 +209,10 @@ fn asp_hears_of_seats_and_never_of_words() {
         ("ana utterance", "ana utterance passed bo"),
         ("bo bye", "bo bye passed ana"),
     ]);
-    let reports = talk
-        .bus
-        .told()
-        .into_iter()
-        .filter_map(|tell| if let Tell::Ask { body, .. } = tell { Some(body) } else { None });
+    let reports =
+        talk.bus.take_sent_messages().into_iter().filter_map(|tell| {
+            if let ServiceMessage::ForwardedRequest { body, .. } = tell { Some(body) } else { None }
+        });
     let reports: Vec<_> = reports.collect();
     let changes = Value::from_iter(reports.iter().map(|event| json!([event["agentId"], event["to"]])));
     assert_eq!(changes, json!([["ana", "joined"], ["bo", "invited"], ["bo", "joined"], ["bo", "left"]]));
@@ -223,10 +227,9 @@ fn the_reason_tells_removal_from_leaving() {
         ("ana", json!({ "id": "c", "event_type": "uninvite", "to": "bo" }), "it was removed"),
     ] {
         let mut bus = talk(json!({ "invite": ["bo"] })).bus;
-        assert_eq!(bus.outcome(who, "act", act), "ok");
-        let has_it =
-            |tell: &Tell| matches!(tell, Tell::Ask { body, .. } if body["to"] == "left" && body["reason"] == reason);
-        assert!(bus.told().iter().any(has_it), "{reason}");
+        assert_eq!(bus.call_outcome(who, "act", act), "ok");
+        let has_it = |tell: &ServiceMessage| matches!(tell, ServiceMessage::ForwardedRequest { body, .. } if body["to"] == "left" && body["reason"] == reason);
+        assert!(bus.take_sent_messages().iter().any(has_it), "{reason}");
     }
 }
 
@@ -235,14 +238,15 @@ fn a_removed_outsider_is_not_seated_again_by_an_invitation_that_was_waiting() {
     let mut talk = talk(json!({ "invite": ["bo"], "convener": "far" }));
     talk.lines();
     talk.check(&[("ana invite far", "")]);
-    assert_eq!(talk.bus.outcome("chief", "remove", json!({ "name": "far" })), "ok");
+    assert_eq!(talk.bus.call_outcome("chief", "remove", json!({ "name": "far" })), "ok");
     assert_eq!(talk.bus.call("bus-ofp", "due", json!({}))["parcels"], json!([]));
 }
 
 #[test]
 fn the_first_answer_of_a_new_leader_gives_the_gateways_address() {
-    let settings = Settings { gateway_url: Some("https://bus.example".to_owned()), ..Settings::default() };
-    let mut bus = Story::<Hall>::with_settings(&[("acme", Role::Guest)], settings);
+    let settings =
+        ReplicaSettings { gateway_url: Some("https://bus.example".to_owned()), ..ReplicaSettings::default() };
+    let mut bus = TestService::<Hall>::with_settings(&[("acme", Role::Guest)], settings);
     let question = envelope("urn:crewbus:acme", json!([{ "eventType": "getManifests" }]));
 
     let answer = bus.call("acme", "post", json!({ "envelope": question }));

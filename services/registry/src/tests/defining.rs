@@ -1,4 +1,4 @@
-use crewbus_protocol::between::Tell;
+use crewbus_protocol::service_message::ServiceMessage;
 
 use super::*;
 
@@ -7,7 +7,7 @@ fn applying_is_all_or_nothing_and_keeps_revisions() {
     let mut bus = bus(json!({ "title": "First" }));
     let second = json!({ "agent_id": "ana", "title": "Second" });
     let leaky = json!({ "agent_id": "bo", "description": format!("Use ghp_{}", "a1".repeat(18)) });
-    assert_eq!(bus.outcome("chief", "apply", applying(&[second.clone(), leaky])), "invalid");
+    assert_eq!(bus.call_outcome("chief", "apply", applying(&[second.clone(), leaky])), "invalid");
     assert_eq!(bus.call("chief", "list", json!({}))["agents"].as_array().unwrap().len(), 1);
     for changed in [json!(["ana"]), json!([])] {
         let reply = bus.call("chief", "apply", applying(std::slice::from_ref(&second)));
@@ -32,15 +32,19 @@ fn an_agent_writes_no_definition_that_gives_more_than_it_has() {
             "forbidden",
         ),
     ] {
-        assert_eq!(bus.outcome("ana", "apply", applying(std::slice::from_ref(&definition))), expected, "{definition}");
+        assert_eq!(
+            bus.call_outcome("ana", "apply", applying(std::slice::from_ref(&definition))),
+            expected,
+            "{definition}"
+        );
     }
-    assert_eq!(bus.outcome("ana", "add", json!({ "name": "cy" })), "ok");
+    assert_eq!(bus.call_outcome("ana", "add", json!({ "name": "cy" })), "ok");
     assert_eq!(
         bus.call("ana", "definition", json!({ "name": "cy" }))["definition"]["permissions"]["canCommitToRepo"],
         false
     );
-    assert_eq!(bus.outcome("ops", "add", json!({ "name": "di" })), "forbidden");
-    assert_eq!(bus.outcome("ana", "teach", json!({ "slug": "x", "text": "y" })), "forbidden");
+    assert_eq!(bus.call_outcome("ops", "add", json!({ "name": "di" })), "forbidden");
+    assert_eq!(bus.call_outcome("ana", "teach", json!({ "slug": "x", "text": "y" })), "forbidden");
 }
 
 #[test]
@@ -64,23 +68,26 @@ fn skills_are_bound_by_priority_within_the_limit() {
 #[test]
 fn a_schedule_fires_once_whatever_was_missed_and_whoever_leads_and_not_for_a_paused_agent() {
     let mut bus = bus(json!({ "schedule": "0 * * * *", "idle_behavior": "observe" }));
-    let beats = |bus: &mut Story<Registry>| {
-        bus.told().iter().filter(|tell| matches!(tell, Tell::Ask { verb, .. } if verb == "beat")).count()
+    let beats = |bus: &mut TestService<Registry>| {
+        bus.take_sent_messages()
+            .iter()
+            .filter(|tell| matches!(tell, ServiceMessage::ForwardedRequest { verb, .. } if verb == "beat"))
+            .count()
     };
-    bus.suspend(3_500_000);
+    bus.suspend_ms(3_500_000);
     assert_eq!(beats(&mut bus), 0);
-    bus.suspend(DAY_MS);
+    bus.suspend_ms(DAY_MS);
     bus.fail_over();
     assert_eq!((beats(&mut bus), events(&mut bus, "agent_scheduled").len()), (1, 1));
     bus.call("ops", "pause", json!({ "name": "ana" }));
-    bus.suspend(3_600_000);
+    bus.suspend_ms(3_600_000);
     bus.call("ops", "resume", json!({ "name": "ana" }));
     bus.fail_over();
     assert_eq!(beats(&mut bus), 0);
-    bus.suspend(3_600_000);
+    bus.suspend_ms(3_600_000);
     assert_eq!(beats(&mut bus), 1);
     assert_eq!(
-        bus.outcome("chief", "apply", applying(&[json!({ "agent_id": "bo", "schedule": "0 0 30 2 *" })])),
+        bus.call_outcome("chief", "apply", applying(&[json!({ "agent_id": "bo", "schedule": "0 0 30 2 *" })])),
         "invalid"
     );
 }
@@ -94,7 +101,10 @@ fn a_new_tool_waits_for_the_evals_of_its_own_revision() {
         applying(&[json!({ "agent_id": "ana", "tool_set": ["old", "new"], "eval_suite": "a.yml" })]),
     );
     for (revision, staged) in [(1, json!(["new"])), (2, Value::Null)] {
-        bus.tell(crewbus_protocol::ServiceName::Eval, Tell::ToolsPassed { name: "ana".parse().unwrap(), revision });
+        bus.deliver_message(
+            crewbus_protocol::ServiceName::Eval,
+            ServiceMessage::ToolEvalsPassed { name: "ana".parse().unwrap(), revision },
+        );
         assert_eq!(bus.call("ana", "show", json!({ "name": "ana" }))["agent"]["staged_tools"], staged);
     }
 }

@@ -1,7 +1,7 @@
 use crewbus_protocol::{
     ServiceName,
-    between::{Change, Tell},
-    liveness::{Calibration, Counts},
+    liveness::{Calibration, DecisionCounts},
+    service_message::{AgentChange, ServiceMessage},
 };
 use proptest::{
     prelude::*,
@@ -10,14 +10,14 @@ use proptest::{
 
 use super::*;
 
-fn decide(bus: &mut Story<Registry>, accepted: i64, corrected: i64, errors: i64) {
+fn decide(bus: &mut TestService<Registry>, accepted: i64, corrected: i64, errors: i64) {
     let mut added = Calibration { last_decision_at: Some(bus.now()), ..Calibration::default() };
-    let counts = Counts { decisions: accepted + corrected + errors, errors, accepted, corrected };
-    added.count(bus.now().date_naive(), &"triage".parse().unwrap(), &counts);
-    bus.tell(ServiceName::Memory, Tell::Calibrated { name: "ana".parse().unwrap(), added });
+    let counts = DecisionCounts { decisions: accepted + corrected + errors, errors, accepted, corrected };
+    added.add_counts(bus.now().date_naive(), &"triage".parse().unwrap(), &counts);
+    bus.deliver_message(ServiceName::Memory, ServiceMessage::CalibrationAdded { name: "ana".parse().unwrap(), added });
 }
 
-fn standing(bus: &mut Story<Registry>, name: &str) -> String {
+fn standing(bus: &mut TestService<Registry>, name: &str) -> String {
     let agent = bus.call("chief", "show", json!({ "name": name }))["agent"].clone();
     format!("{} {}", agent["liveness"].as_str().unwrap(), agent["autonomy"].as_str().unwrap())
 }
@@ -28,11 +28,11 @@ fn recovery_takes_three_windows_of_marks_and_restores_autonomy() {
     decide(&mut bus, 2, 2, 0);
     assert_eq!(standing(&mut bus, "ana"), "active full", "four marks are too few");
     decide(&mut bus, 1, 0, 0);
-    assert_eq!(bus.outcome("chief", "enable", json!({ "name": "ana" })), "forbidden");
+    assert_eq!(bus.call_outcome("chief", "enable", json!({ "name": "ana" })), "forbidden");
     for _ in 0..3 {
         decide(&mut bus, 50, 0, 0);
         assert_eq!(standing(&mut bus, "ana"), "degraded supervised");
-        bus.suspend(7 * DAY_MS);
+        bus.suspend_ms(7 * DAY_MS);
     }
     decide(&mut bus, 9, 1, 0);
     assert_eq!(standing(&mut bus, "ana"), "active full");
@@ -46,12 +46,12 @@ fn silence_degrades_only_those_of_whom_work_is_expected() {
     ["ops", "idle", "running"].iter().for_each(|name| _ = bus.call("chief", "add", json!({ "name": name })));
     bus.call("chief", "enrol", json!({ "name": "claude-1" }));
     bus.call("chief", "apply", applying(&[json!({ "agent_id": "jo" }), json!({ "agent_id": "paused" })]));
-    bus.news("jo", Change::Admitted { roles: vec![Role::Judge], agent_ids: Vec::new() });
+    bus.announce("jo", AgentChange::AccessGranted { roles: vec![Role::Judge], agent_ids: Vec::new() });
     bus.call("chief", "pause", json!({ "name": "paused" }));
-    bus.news("running", Change::RunStarted("run".parse().unwrap()));
-    bus.suspend(14 * DAY_MS);
+    bus.announce("running", AgentChange::RunStarted("run".parse().unwrap()));
+    bus.suspend_ms(14 * DAY_MS);
     assert_eq!(events(&mut bus, "agent_liveness").len(), 0);
-    bus.suspend(DAY_MS);
+    bus.suspend_ms(DAY_MS);
     let ghosts = events(&mut bus, "agent_liveness");
     assert_eq!(Vec::from_iter(ghosts.iter().map(|event| &event["agent_id"])), ["ana", "idle"]);
     assert_eq!(ghosts[0]["trigger"], "ghost_detection");
@@ -108,7 +108,7 @@ fn any_history_keeps_the_table_and_the_invariants() {
         for step in steps {
             let before = state.clone();
             match step {
-                Step::Days(days) => bus.suspend(days * DAY_MS),
+                Step::Days(days) => bus.suspend_ms(days * DAY_MS),
                 Step::Decide(good, bad, errors) => {
                     good_days.extend((good > 0).then(|| bus.now()));
                     decide(&mut bus, good, bad, errors);
@@ -119,7 +119,7 @@ fn any_history_keeps_the_table_and_the_invariants() {
                 Step::Ask(caller, verb, _) => _ = bus.call(caller, verb, json!({ "name": "ana" })),
                 Step::FailOver => bus.fail_over(),
             }
-            for (_, event) in bus.published() {
+            for (_, event) in bus.take_published() {
                 prop_assert!(event["kind"] != "agent_scheduled" || ["active", "degraded"].contains(&state.as_str()));
                 if event["kind"] != "agent_liveness" {
                     continue;
@@ -142,7 +142,7 @@ fn any_history_keeps_the_table_and_the_invariants() {
             let listed = bus.call("chief", "list", json!({}))["agents"].as_array().unwrap().len();
             prop_assert_eq!(listed == 0, state == "retired");
         }
-        let again = bus.outcome("chief", "add", json!({ "name": "ana" }));
+        let again = bus.call_outcome("chief", "add", json!({ "name": "ana" }));
         prop_assert_eq!(again == "agent_disabled", state == "retired");
         Ok(())
     };
@@ -153,7 +153,7 @@ fn any_history_keeps_the_table_and_the_invariants() {
 #[test]
 fn each_gate_records_its_reason_and_a_retired_agents_definition_is_kept() {
     let mut bus = bus(json!({ "title": "Kept" }));
-    [15, 31].into_iter().for_each(|days| bus.suspend(days * DAY_MS));
+    [15, 31].into_iter().for_each(|days| bus.suspend_ms(days * DAY_MS));
     bus.call("chief", "enable", json!({ "name": "ana", "reason": "Mended" }));
     bus.call("chief", "retire", json!({ "name": "ana", "reason": "Replaced" }));
     let [_, disabled, enabled, retired] = &events(&mut bus, "agent_liveness")[..] else { panic!("four transitions") };
@@ -166,9 +166,9 @@ fn each_gate_records_its_reason_and_a_retired_agents_definition_is_kept() {
 fn an_agent_whose_definition_no_longer_holds_is_not_enabled() {
     let mut bus = bus(json!({}));
     // The story begins in January 2027, and the next leap day must be within 400 days.
-    bus.suspend(15 * DAY_MS);
+    bus.suspend_ms(15 * DAY_MS);
     let yearly = applying(&[json!({ "agent_id": "ana", "schedule": "0 0 29 2 *" })]);
-    assert_eq!(bus.outcome("chief", "apply", yearly), "ok");
-    [31, 400].into_iter().for_each(|days| bus.suspend(days * DAY_MS));
+    assert_eq!(bus.call_outcome("chief", "apply", yearly), "ok");
+    [31, 400].into_iter().for_each(|days| bus.suspend_ms(days * DAY_MS));
     assert_eq!(bus.call("chief", "enable", json!({ "name": "ana" }))["error"]["field"], "schedule");
 }

@@ -3,7 +3,7 @@ mod liveness;
 mod naming;
 
 use crewbus_protocol::Role;
-use crewbus_replica::story::Story;
+use crewbus_replica::test_service::TestService;
 use serde_json::{Value, json};
 
 use crate::Registry;
@@ -16,14 +16,14 @@ fn applying(definitions: &[Value]) -> Value {
 }
 
 /// A bus on which `ana` has this definition.
-fn bus(mut definition: Value) -> Story<Registry> {
-    let mut bus = Story::new(&[("ana", Role::Agent), ("ops", Role::Operator)]);
+fn bus(mut definition: Value) -> TestService<Registry> {
+    let mut bus = TestService::new(&[("ana", Role::Agent), ("ops", Role::Operator)]);
     definition["agent_id"] = json!("ana");
-    assert_eq!(bus.outcome("chief", "apply", applying(&[definition])), "ok");
+    assert_eq!(bus.call_outcome("chief", "apply", applying(&[definition])), "ok");
     bus
 }
 
 /// Its events of a kind since the last look.
-fn events(bus: &mut Story<Registry>, kind: &str) -> Vec<Value> {
-    bus.published().into_iter().map(|(_, event)| event).filter(|event| event["kind"] == kind).collect()
+fn events(bus: &mut TestService<Registry>, kind: &str) -> Vec<Value> {
+    bus.take_published().into_iter().map(|(_, event)| event).filter(|event| event["kind"] == kind).collect()
 }

@@ -1,14 +1,14 @@
 //! Checks each stored event. For most, the promise is that it happens only once, and that what it begins also ends.
 
 use crewbus_protocol::{ServiceName, Timestamp};
-use crewbus_replica::record::Fact;
+use crewbus_replica::record::RecordedEvent;
 use serde_json::Value;
 
 use super::{ESCALATION, Oracle, grants::GrantEnd, string};
 use crate::scenario::{CLERK, Millis};
 
 impl Oracle {
-    pub(super) fn check_event(&mut self, service: ServiceName, recorded: &Fact<Value>, time: Millis) {
+    pub(super) fn check_event(&mut self, service: ServiceName, recorded: &RecordedEvent<Value>, time: Millis) {
         let event = &recorded.event;
         let kind = event["kind"].as_str().unwrap();
         *self.event_counts.entry(kind.to_owned()).or_default() += 1;

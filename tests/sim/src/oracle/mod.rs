@@ -11,7 +11,7 @@ mod tasks;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{ServiceName, sha256};
-use crewbus_replica::{Stored, record::Entry};
+use crewbus_replica::{StoredRecord, record::Entry};
 use serde_json::Value;
 
 use self::{grants::Grant, tasks::Task};
@@ -89,7 +89,7 @@ impl Oracle {
     }
 
     /// Checks a record that the broker stores at `time`.
-    pub fn check_record(&mut self, stored: &Stored, time: Millis) {
+    pub fn check_record(&mut self, stored: &StoredRecord, time: Millis) {
         let service = stored.service;
         let record = stored.decode::<Value>().unwrap();
         let previous_hash = self.last_hashes.insert(service, sha256(&stored.text)).unwrap_or_default();
@@ -97,7 +97,7 @@ impl Oracle {
 
         for entry in record.entries {
             match entry {
-                Entry::Fact(recorded) => self.check_event(service, &recorded, time),
+                Entry::Event(recorded) => self.check_event(service, &recorded, time),
                 Entry::Answered { request_key, reply, .. } => {
                     let earlier = self.answers.insert(request_key.clone(), reply.get().to_owned());
                     assert!(earlier.is_none(), "a retry took effect twice: {request_key} has two answers");

@@ -1,6 +1,6 @@
 //! Sends the agents' requests, repeats them until they are answered, and hands the replies back.
 
-use crewbus_protocol::{Code, ServiceName, between::Caller};
+use crewbus_protocol::{Code, ServiceName, service_message::Caller};
 use serde_json::Value;
 
 use super::{Event, World};
@@ -75,7 +75,7 @@ impl World {
         let mut caller = Caller::new(agent.name.clone());
         // In the real system, these requests come by way of the runner.
         if service == ServiceName::Conversation {
-            caller.acted_by = Some(ServiceName::Runner.speaker());
+            caller.acted_by = Some(ServiceName::Runner.sender_name());
         }
 
         self.log(|| format!("{} sends {service} {verb} {body}", caller.name));

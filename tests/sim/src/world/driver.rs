@@ -76,7 +76,7 @@ impl World {
             }
             Output::Barrier { id, expected } => self.call_broker(from, Operation::Write { id, expected, text: None }),
             Output::Read { id, service, after } => self.call_broker(from, Operation::Read { id, service, after }),
-            Output::Recall { id, after } => self.call_broker(from, Operation::ReadAnswers { id, after }),
+            Output::ReadAnswers { id, after } => self.call_broker(from, Operation::ReadAnswers { id, after }),
             Output::Probe => {
                 if self.listeners(own_service).is_empty() {
                     self.send_between_nodes(from, from, || Input::NoLeader);
@@ -94,7 +94,7 @@ impl World {
                 }
             }
             Output::Beacon(beacon) => self.broadcast_beacon(from, beacon),
-            Output::Finished { seq, items } => {
+            Output::Archive { seq, items } => {
                 // A replica that replays records archives their items again.
                 if seq > node.index.complete_to_seq {
                     node.index.items.extend(items);
@@ -111,7 +111,7 @@ impl World {
                 self.schedule(1, Event::StartNode(from));
             }
             // No simulated agent subscribes to anything.
-            Output::Stored(_) | Output::Publish { .. } | Output::Event { .. } => {}
+            Output::RecordStored(_) | Output::Publish { .. } | Output::Event { .. } => {}
         }
     }
 

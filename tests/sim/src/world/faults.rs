@@ -77,7 +77,7 @@ impl World {
                 let outage = length / 2;
                 self.broker.down_until = self.time + outage;
                 for node in all_nodes {
-                    self.schedule_delivery(outage, node, Delivery::Input(Input::Disturbed));
+                    self.schedule_delivery(outage, node, Delivery::Input(Input::Interrupted));
                 }
                 "broker outage"
             }

@@ -10,7 +10,7 @@ mod network;
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{ServiceName, sha256};
-use crewbus_replica::Settings;
+use crewbus_replica::ReplicaSettings;
 use fastrand::Rng;
 
 use crate::{
@@ -91,7 +91,7 @@ pub struct World {
     broker: Broker,
     oracle: Oracle,
     fault_profile: FaultProfile,
-    settings: Settings,
+    settings: ReplicaSettings,
     verbosity: Verbosity,
     counts: Counts,
 }
@@ -107,8 +107,11 @@ impl World {
 
         let mut rng = Rng::with_seed(seed);
         // Small sizes make batches close and snapshots happen within a short run.
-        let settings =
-            Settings { batch_bytes: 1 << rng.u32(8..16), snapshot_bytes: 1 << rng.u32(10..16), ..Settings::default() };
+        let settings = ReplicaSettings {
+            max_batch_bytes: 1 << rng.u32(8..16),
+            snapshot_after_bytes: 1 << rng.u32(10..16),
+            ..ReplicaSettings::default()
+        };
         let fault_profile = FaultProfile::draw(&mut rng);
         let agents = Agent::crew(&mut rng);
         Self {

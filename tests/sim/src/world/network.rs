@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use crewbus_protocol::ServiceName;
-use crewbus_replica::{Input, Stored, Written};
+use crewbus_replica::{Input, StoredRecord, WriteResult};
 
 use super::{BrokerCall, Event, World};
 use crate::{
@@ -122,7 +122,7 @@ impl World {
             }
             Operation::ReadAnswers { id, after } => {
                 let record = &self.broker.records_after(own_service, after)[0];
-                Input::Recalled { id, result: Ok(record.answers().unwrap()) }
+                Input::AnswersRead { id, result: Ok(record.answers().unwrap()) }
             }
         };
         if is_answered {
@@ -132,25 +132,25 @@ impl World {
     }
 
     /// Stores a record, or with no text a barrier, if the service's last record has the sequence `expected`.
-    fn write_if_expected(&mut self, service: ServiceName, expected: u64, text: Option<String>) -> Written {
+    fn write_if_expected(&mut self, service: ServiceName, expected: u64, text: Option<String>) -> WriteResult {
         if self.time < self.broker.disk_full_until {
-            return Written::Refused("no space left on device".to_owned());
+            return WriteResult::Refused("no space left on device".to_owned());
         }
         if expected != self.broker.last_seq(service) {
             if self.broker.last_record(service).map(|record| &record.text) == text.as_ref() {
                 self.count("found its own write");
             }
-            return Written::Conflict;
+            return WriteResult::Conflict;
         }
 
         self.broker.stream_seq += 1;
         let seq = self.broker.stream_seq;
         if let Some(text) = text {
-            let stored = Stored { service, seq, text };
+            let stored = StoredRecord { service, seq, text };
             self.log(|| format!("{service} stores {seq}: {}", stored.text));
             self.oracle.check_record(&stored, self.time);
             self.broker.records.entry(service).or_default().push(stored);
         }
-        Written::At(seq)
+        WriteResult::StoredAt(seq)
     }
 }

@@ -6,9 +6,9 @@ use crate::{
 };
 
 /// The length of an id that the other side chooses.
-pub const ID_CHARS: usize = 200;
+pub const MAX_ID_CHARS: usize = 200;
 /// The tasks in one page of a list.
-pub const PAGE_SIZE: usize = 100;
+pub const MAX_PAGE_SIZE: usize = 100;
 
 string_enum! {
     /// The state of an inbound task, spelled as in A2A 0.3 and ASP.
@@ -26,16 +26,16 @@ requests! {
     /// Adds a task for an A2A caller or, with `task_id`, answers that task's question. Each `message_id` is acted on
     /// only once, however much later it is repeated.
     pub struct Send {
-        #[schemars(length(min = 1, max = ID_CHARS))]
+        #[schemars(length(min = 1, max = MAX_ID_CHARS))]
         pub message_id: String,
-        #[schemars(length(min = 1, max = ID_CHARS))]
+        #[schemars(length(min = 1, max = MAX_ID_CHARS))]
         pub context_id: Option<String>,
         pub task_id: Option<TaskId>,
         /// An exposed agent. If absent, anyone in the crew may claim the task.
         pub to: Option<Name>,
-        #[schemars(length(min = 1, max = limits::CONTEXT_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_CONTEXT_CHARS))]
         pub text: String,
-        pub push: Option<Push>,
+        pub push: Option<PushConfig>,
     }
 
     /// Cancels one of the caller's tasks.
@@ -46,7 +46,7 @@ requests! {
     /// Adds, replaces or removes an address to which a task's changes are pushed.
     pub struct SetPush {
         pub task_id: TaskId,
-        #[schemars(length(min = 1, max = ID_CHARS))]
+        #[schemars(length(min = 1, max = MAX_ID_CHARS))]
         pub id: String,
         /// The encrypted push configuration. If absent, the one with this `id` is removed.
         #[schemars(length(max = 8 * limits::KIB))]
@@ -65,23 +65,23 @@ requests! {
         pub context_id: Option<String>,
         pub stage: Option<String>,
         pub after: Option<Timestamp>,
-        #[schemars(range(min = 1, max = PAGE_SIZE))]
+        #[schemars(range(min = 1, max = MAX_PAGE_SIZE))]
         pub page_size: Option<usize>,
         pub cursor: Option<String>,
     }
 
     /// Records the status of an inbound task, unless the task has changed since `revision`.
     #[schemars(rename = "Note")]
-    pub struct Note {
+    pub struct UpdateStatus {
         pub id: TaskId,
         pub revision: u64,
         #[serde(rename = "standing")]
-        pub standing: Standing,
+        pub status: InboundStatus,
     }
 
     /// Records that an inbound task's changes up to `revision` have been pushed, or given up on.
     #[schemars(rename = "Pushed")]
-    pub struct Pushed {
+    pub struct MarkPushed {
         pub id: TaskId,
         pub revision: u64,
     }
@@ -89,8 +89,8 @@ requests! {
 
 data! {
     /// Where a task's changes are pushed.
-    pub struct Push {
-        #[schemars(length(min = 1, max = ID_CHARS))]
+    pub struct PushConfig {
+        #[schemars(length(min = 1, max = MAX_ID_CHARS))]
         pub id: String,
         /// The address and its secrets, encrypted with a key that only the services have.
         #[schemars(length(max = 8 * limits::KIB))]
@@ -98,7 +98,7 @@ data! {
     }
 
     /// All that a caller is told about its task.
-    pub struct Standing {
+    pub struct InboundStatus {
         pub stage: Stage,
         /// The task's question, its progress, the reason for its failure, or its result.
         pub text: Option<String>,
@@ -108,11 +108,11 @@ data! {
     }
 
     /// One change of an inbound task's status.
-    pub struct Change {
+    pub struct StatusChange {
         pub revision: u64,
         pub at: Timestamp,
         #[serde(rename = "standing")]
-        pub standing: Standing,
+        pub status: InboundStatus,
     }
 
     /// One message between the caller and the crew.
@@ -120,50 +120,50 @@ data! {
         pub message_id: String,
         /// Whether the caller sent it.
         #[serde(rename = "is_callers")]
-        pub is_callers: bool,
+        pub is_from_caller: bool,
         pub text: String,
     }
 
     /// A task that an A2A caller has given to the crew.
-    pub struct Hire {
+    pub struct InboundTask {
         pub id: TaskId,
         pub caller: Name,
         pub context_id: String,
         /// The latest changes of its status, oldest first.
-        pub changes: Vec<Change>,
+        pub changes: Vec<StatusChange>,
         /// The latest messages, oldest first.
         pub turns: Vec<Turn>,
-        pub pushes: Vec<Push>,
+        pub pushes: Vec<PushConfig>,
         /// The last revision that was pushed.
         pub pushed: u64,
     }
 
     /// One inbound task.
     #[schemars(rename = "HireReply")]
-    pub struct HireReply {
+    pub struct InboundTaskReply {
         #[serde(rename = "hire")]
-        pub hire: Hire,
+        pub task: InboundTask,
     }
 
     /// One page of inbound tasks.
     #[schemars(rename = "Hires")]
-    pub struct Hires {
+    pub struct InboundTasks {
         #[serde(rename = "hires")]
-        pub hires: Vec<Hire>,
+        pub tasks: Vec<InboundTask>,
         pub cursor: Option<String>,
         pub total: usize,
     }
 
     /// A reply with no fields.
     #[schemars(rename = "Noted")]
-    pub struct Noted {}
+    pub struct Acknowledged {}
 
     /// A caller's request that waits for the `delegation` service to answer.
-    pub struct Asking {
+    pub struct PendingRequest {
         pub caller: Name,
         pub context_id: String,
         pub turn: Option<Turn>,
-        pub push: Option<Push>,
+        pub push: Option<PushConfig>,
     }
 }
 
@@ -173,9 +173,9 @@ impl Stage {
     }
 }
 
-impl Standing {
+impl InboundStatus {
     /// What a caller may know of a task. Work that waits for its verdict is still `working`, and its result is hidden.
-    pub fn of(task: &Task) -> Self {
+    pub fn from_task(task: &Task) -> Self {
         let (stage, text) = stage_and_text(task);
         let verified_by = match task.history.last() {
             Some(attempt) if stage == Stage::Completed => attempt.verified_by.clone(),
@@ -207,22 +207,22 @@ fn stage_and_text(task: &Task) -> (Stage, Option<String>) {
     }
 }
 
-impl Hire {
+impl InboundTask {
     /// The latest change, which has the current status.
-    pub fn latest(&self) -> &Change {
+    pub fn latest(&self) -> &StatusChange {
         self.changes.last().expect("an inbound task begins with a change")
     }
 
     pub fn stage(&self) -> Stage {
-        self.latest().standing.stage
+        self.latest().status.stage
     }
 
-    pub fn changes_after(&self, revision: u64) -> impl Iterator<Item = &Change> {
+    pub fn changes_after(&self, revision: u64) -> impl Iterator<Item = &StatusChange> {
         self.changes.iter().filter(move |change| change.revision > revision)
     }
 
     /// Whether it has a change that has not been pushed, and somewhere to push it.
-    pub fn is_due_a_push(&self) -> bool {
+    pub fn needs_push(&self) -> bool {
         !self.pushes.is_empty() && self.pushed < self.latest().revision
     }
 }

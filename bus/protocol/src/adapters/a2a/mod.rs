@@ -14,20 +14,20 @@ use crate::{
 
 verbs! {
     service: A2a, schemas: "a2a";
-    "add" Remote -> Directory, Once, CHIEF_ONLY;
-    "remove" Remove -> Directory, Once, CHIEF_ONLY;
-    "expose" Expose -> Directory, Once, CHIEF_ONLY;
-    "directory" ShowDirectory -> Directory, AtOnce, ANYONE;
-    "send" Send -> HireReply, Once, MEMBERS_AND_GUESTS;
-    "cancel" Cancel -> HireReply, Once, MEMBERS_AND_GUESTS;
-    "push" SetPush -> HireReply, Once, MEMBERS_AND_GUESTS;
-    "show" Show -> HireReply, AtOnce, MEMBERS_AND_GUESTS;
-    "list" List -> Hires, AtOnce, MEMBERS_AND_GUESTS;
-    "agenda" ShowAgenda -> Agenda, AtOnce, ADAPTERS;
-    "note" Note -> Noted, Once, ADAPTERS;
-    "pushed" Pushed -> Noted, Once, ADAPTERS;
-    "errand" ShowErrand -> Tracked, Confirmed, ADAPTERS;
-    "track" Track -> Tracked, Once, ADAPTERS;
+    "add" RemoteAgent -> Directory, Deduplicated, CHIEF_ONLY;
+    "remove" Remove -> Directory, Deduplicated, CHIEF_ONLY;
+    "expose" Expose -> Directory, Deduplicated, CHIEF_ONLY;
+    "directory" ShowDirectory -> Directory, Immediate, ANYONE;
+    "send" Send -> InboundTaskReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "cancel" Cancel -> InboundTaskReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "push" SetPush -> InboundTaskReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "show" Show -> InboundTaskReply, Immediate, MEMBERS_AND_GUESTS;
+    "list" List -> InboundTasks, Immediate, MEMBERS_AND_GUESTS;
+    "agenda" ShowPendingWork -> PendingWork, Immediate, ADAPTERS;
+    "note" UpdateStatus -> Acknowledged, Deduplicated, ADAPTERS;
+    "pushed" MarkPushed -> Acknowledged, Deduplicated, ADAPTERS;
+    "errand" ShowOutboundTask -> OutboundTaskReply, LeaderConfirmed, ADAPTERS;
+    "track" UpdateOutboundTask -> OutboundTaskReply, Deduplicated, ADAPTERS;
 }
 
 requests! {
@@ -43,7 +43,7 @@ requests! {
 
     /// Lists the work that is pending for the adapter. With `wait_ms` it waits until `version` is out of date.
     #[schemars(rename = "ShowAgenda")]
-    pub struct ShowAgenda {
+    pub struct ShowPendingWork {
         pub version: Option<u64>,
     }
 }
@@ -51,67 +51,67 @@ requests! {
 data! {
     /// The remote agents that the crew can use, and the crew's agents that callers can address.
     pub struct Directory {
-        pub remotes: Vec<Remote>,
+        pub remotes: Vec<RemoteAgent>,
         pub exposed: Vec<Name>,
     }
 
     /// The work that is pending for the adapter.
     #[schemars(rename = "Agenda")]
-    pub struct Agenda {
+    pub struct PendingWork {
         pub version: u64,
-        pub remotes: Vec<Remote>,
+        pub remotes: Vec<RemoteAgent>,
         /// The inbound tasks that have not ended.
         pub open: Vec<TaskId>,
         /// The inbound tasks that have changes to push.
         pub to_push: Vec<TaskId>,
         /// The tasks that remote agents are doing.
         #[serde(rename = "errands")]
-        pub errands: Vec<TaskId>,
+        pub outbound_tasks: Vec<TaskId>,
     }
 
     /// An event of the `a2a` service.
     #[serde(tag = "kind", rename_all = "snake_case")]
     pub enum Event {
-        RemoteAdded { remote: Box<Remote> },
+        RemoteAdded { remote: Box<RemoteAgent> },
         RemoteRemoved { name: Name },
         AgentExposed { name: Name, exposed: bool },
         /// A caller's request waits for the `delegation` service to answer.
         #[serde(rename = "hire_pending")]
-        HirePending {
+        InboundRequestPending {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             #[serde(rename = "asking")]
-            asking: Asking,
+            request: PendingRequest,
         },
         /// That request has been answered. With `task_id`, its message and push configuration now belong to that
         /// inbound task, which may be new.
         #[serde(rename = "hire_settled")]
-        HireSettled {
+        InboundRequestSettled {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             task_id: Option<TaskId>,
             #[serde(rename = "standing")]
-            standing: Option<Standing>,
+            status: Option<InboundStatus>,
         },
         /// An inbound task's status has changed.
         #[serde(rename = "hire_moved")]
-        HireMoved {
+        InboundStatusChanged {
             task_id: TaskId,
             #[serde(rename = "standing")]
-            standing: Standing,
+            status: InboundStatus,
         },
         /// A push configuration was set or, with no `sealed`, removed.
         #[serde(rename = "hire_push_set")]
-        HirePushSet { task_id: TaskId, id: String, sealed: Option<String> },
+        PushConfigSet { task_id: TaskId, id: String, sealed: Option<String> },
         /// An inbound task's changes up to `revision` have been pushed, or given up on.
         #[serde(rename = "hire_pushed")]
-        HirePushed { task_id: TaskId, revision: u64 },
+        InboundChangesPushed { task_id: TaskId, revision: u64 },
         /// An outbound task has changed or, with no `errand`, ended.
         #[serde(rename = "errand_tracked")]
-        ErrandTracked {
+        OutboundTaskUpdated {
             task_id: TaskId,
             #[serde(rename = "errand")]
-            errand: Option<Errand>,
+            outbound_task: Option<OutboundTask>,
         },
     }
 }

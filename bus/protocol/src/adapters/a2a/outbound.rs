@@ -1,7 +1,7 @@
 //! Remote A2A agents, and the outbound tasks that they do for the crew.
 
-use super::inbound::ID_CHARS;
-use crate::{Fence, Name, TaskId, Timestamp, limits, outside::Address};
+use super::inbound::MAX_ID_CHARS;
+use crate::{Fence, Name, TaskId, Timestamp, address::Address, limits};
 
 string_enum! {
     /// The binding and the version of A2A that a remote agent speaks.
@@ -31,11 +31,11 @@ impl Dialect {
 requests! {
     /// Connects a registered name to a remote A2A agent. The adapter then passes that name's tasks to the agent.
     #[schemars(rename = "Remote")]
-    pub struct Remote {
+    pub struct RemoteAgent {
         pub name: Name,
         pub address: Address,
         pub dialect: Dialect,
-        #[schemars(length(max = ID_CHARS))]
+        #[schemars(length(max = MAX_ID_CHARS))]
         pub tenant: Option<String>,
         /// Whether the agent can stream its updates.
         pub streams: bool,
@@ -59,23 +59,23 @@ requests! {
 
     /// Shows the state of a task at the remote agent that is doing it, if there is one.
     #[schemars(rename = "ShowErrand")]
-    pub struct ShowErrand {
+    pub struct ShowOutboundTask {
         pub task_id: TaskId,
     }
 
     /// Changes the state of an outbound task from `from` to `to`, if it is still `from`. With no `to`, it ends the
     /// outbound task.
     #[schemars(rename = "Track")]
-    pub struct Track {
+    pub struct UpdateOutboundTask {
         pub task_id: TaskId,
-        pub from: Option<Errand>,
-        pub to: Option<Errand>,
+        pub from: Option<OutboundTask>,
+        pub to: Option<OutboundTask>,
     }
 }
 
 data! {
     /// A task of the crew's that a remote agent is doing.
-    pub struct Errand {
+    pub struct OutboundTask {
         pub remote: Name,
         /// The fence of the attempt that last worked on it.
         pub fence: Fence,
@@ -93,8 +93,8 @@ data! {
 
     /// The outbound task, if there is one.
     #[schemars(rename = "Tracked")]
-    pub struct Tracked {
+    pub struct OutboundTaskReply {
         #[serde(rename = "errand")]
-        pub errand: Option<Errand>,
+        pub task: Option<OutboundTask>,
     }
 }

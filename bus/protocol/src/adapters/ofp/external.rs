@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::floor::ConversationId;
-use crate::{Name, limits, outside::Address};
+use crate::{Name, address::Address, limits};
 
 requests! {
     /// Connects a registered name to an external agent at an Open Floor `serviceUrl`. The floor manager calls only
     /// addresses that were added this way.
     #[schemars(rename = "Outsider")]
-    pub struct Outsider {
+    pub struct ExternalAgent {
         pub name: Name,
         pub address: Address,
         /// The only `sender` that the agent may claim, in its replies or in requests with its tokens.
@@ -34,31 +34,31 @@ requests! {
 
     /// Lists the external agents.
     #[schemars(rename = "ListOutsiders")]
-    pub struct ListOutsiders {}
+    pub struct ListExternalAgents {}
 
     /// Lists the external agents that have an envelope waiting for them. With `wait_ms` it waits until `version` is out
     /// of date.
     #[schemars(rename = "ShowDue")]
-    pub struct ShowDue {
+    pub struct ListPendingDeliveries {
         pub version: Option<u64>,
     }
 
     /// Returns the next envelope to deliver to an external agent in one conversation.
     #[derive(Eq, PartialOrd, Ord)]
     #[schemars(rename = "ShowParcel")]
-    pub struct ShowParcel {
+    pub struct ShowDelivery {
         pub id: ConversationId,
         pub name: Name,
     }
 
     /// Reports an external agent's reply to an envelope, or why there is none. Each line is answered only once.
     #[schemars(rename = "Delivered")]
-    pub struct Delivered {
+    pub struct ReportDelivery {
         pub id: ConversationId,
         pub name: Name,
         pub line: u64,
         pub reply: Option<Value>,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub problem: Option<String>,
     }
 }
@@ -66,28 +66,28 @@ requests! {
 data! {
     /// All the external agents.
     #[schemars(rename = "Outsiders")]
-    pub struct Outsiders {
+    pub struct ExternalAgents {
         #[serde(rename = "outsiders")]
-        pub outsiders: Vec<Outsider>,
+        pub agents: Vec<ExternalAgent>,
     }
 
     /// The deliveries that are waiting.
     #[schemars(rename = "Due")]
-    pub struct Due {
+    pub struct PendingDeliveries {
         pub version: u64,
         /// For each one, the conversation and the agent.
         #[serde(rename = "parcels")]
-        pub parcels: Vec<ShowParcel>,
+        pub deliveries: Vec<ShowDelivery>,
     }
 
     /// An envelope, and the external agent to deliver it to.
     #[schemars(rename = "Parcel")]
-    pub struct Parcel {
+    pub struct Delivery {
         /// The number of the line that the envelope carries.
         pub line: u64,
         pub envelope: Value,
         #[serde(rename = "outsider")]
-        pub outsider: Outsider,
+        pub recipient: ExternalAgent,
         /// The W3C `traceparent` to send with it.
         pub trace: Option<String>,
     }

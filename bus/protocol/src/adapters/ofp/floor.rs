@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Name, TaskId, Timestamp, common::names::is_valid_name, plain, shorten, task::Origin};
+use crate::{Name, TaskId, Timestamp, common::names::is_valid_name, shorten, task::Origin, value_to_text};
 
 checked_string! {
     /// A conversation's id: up to 200 bytes on one line.
@@ -49,7 +49,7 @@ string_enum! {
 
 string_enum! {
     /// What the floor manager did with an event: passed it on, delegated it to the convener, or dropped it.
-    Fate {
+    Disposition {
         Passed = "passed",
         Delegated = "delegated",
         Dropped = "dropped",
@@ -81,7 +81,7 @@ data! {
     }
 
     /// An event, and who sent it.
-    pub struct Move {
+    pub struct SentEvent {
         /// The name whose token or address it came from.
         pub from: Name,
         /// The name that the event's `to` refers to, if there is one.
@@ -92,13 +92,13 @@ data! {
     }
 
     /// One line of a conversation's transcript: an event, and what was done with it.
-    pub struct Line {
+    pub struct TranscriptLine {
         pub number: u64,
         pub at: Timestamp,
         #[serde(flatten)]
-        pub said: Move,
+        pub sent: SentEvent,
         #[serde(rename = "fate")]
-        pub fate: Fate,
+        pub disposition: Disposition,
         /// The participants that it was passed to.
         pub heard_by: Vec<Name>,
         /// Why it was dropped.
@@ -106,7 +106,7 @@ data! {
     }
 
     /// A participant in a conversation.
-    pub struct Seat {
+    pub struct Participant {
         pub name: Name,
         pub state: FloorState,
         /// Whether it has floor rights, which allow it to speak.
@@ -121,7 +121,7 @@ data! {
         pub convener: Option<Name>,
         /// The participants, including those that have left.
         #[serde(rename = "seats")]
-        pub seats: Vec<Seat>,
+        pub participants: Vec<Participant>,
         /// The number of utterances so far.
         pub turns: u32,
         pub max_turns: u32,
@@ -157,11 +157,11 @@ impl FloorEvent {
     pub fn text(&self) -> Option<String> {
         let tokens = self.parameters.get("dialogEvent")?["features"]["text"]["tokens"].as_array()?;
         let values = tokens.iter().filter_map(|token| token.get("value").or(token.get("valueUrl")));
-        Some(values.map(plain).collect())
+        Some(values.map(value_to_text).collect())
     }
 }
 
-impl Move {
+impl SentEvent {
     pub fn is_private(&self) -> bool {
         self.event.event_type == FloorEventType::Utterance && self.event.to.as_ref().is_some_and(|to| to.private)
     }
@@ -181,7 +181,7 @@ impl Move {
     }
 
     /// Describes the event in words that follow its sender's name, such as "says to ana: Hello".
-    pub fn deed(&self) -> String {
+    pub fn describe(&self) -> String {
         let action = self.describe_action();
         match self.event.text().or_else(|| self.event.reason.clone()) {
             Some(words) => format!("{action}: {words}"),
@@ -214,17 +214,17 @@ impl Move {
 
 impl Floor {
     /// The participant with this name, even if it has left.
-    pub fn seat(&self, name: &Name) -> Option<&Seat> {
-        self.seats.iter().find(|participant| participant.name == *name)
+    pub fn participant(&self, name: &Name) -> Option<&Participant> {
+        self.participants.iter().find(|participant| participant.name == *name)
     }
 
     /// The participants that are in the conversation, or are invited to it.
-    pub fn present(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().filter(|participant| participant.state.is_present())
+    pub fn present(&self) -> impl Iterator<Item = &Participant> {
+        self.participants.iter().filter(|participant| participant.state.is_present())
     }
 
     /// Whether `name` is among [`Self::present`].
-    pub fn has(&self, name: &Name) -> bool {
+    pub fn has_participant(&self, name: &Name) -> bool {
         self.present().any(|participant| participant.name == *name)
     }
 }

@@ -16,23 +16,23 @@ use crate::{
 
 /// This followed by a name is the `speakerUri` of a participant that has none of its own.
 pub const URI_PREFIX: &str = "urn:crewbus:";
-pub const DEFAULT_TURNS: u32 = 50;
+pub const DEFAULT_MAX_TURNS: u32 = 50;
 
 verbs! {
     service: Ofp, schemas: "ofp";
-    "add" Outsider -> Outsiders, Once, CHIEF_ONLY, max_bytes: 4 * limits::KIB;
-    "remove" Remove -> Outsiders, Once, CHIEF_ONLY;
-    "outsiders" ListOutsiders -> Outsiders, AtOnce, ANYONE;
-    "start" Start -> FloorReply, Once, MEMBERS_AND_GUESTS;
-    "act" Act -> FloorReply, Once, MEMBERS_AND_GUESTS, max_bytes: limits::MESSAGE_BYTES;
-    "post" Post -> Posted, Once, MEMBERS_AND_GUESTS;
-    "rule" Rule -> FloorReply, Once, MEMBERS_AND_GUESTS;
-    "close" Close -> FloorReply, Once, MEMBERS_AND_GUESTS;
-    "show" Show -> Transcript, AtOnce, Role::ALL;
-    "list" List -> Floors, AtOnce, Role::ALL;
-    "due" ShowDue -> Due, AtOnce, ADAPTERS;
-    "parcel" ShowParcel -> Parcel, Confirmed, ADAPTERS;
-    "delivered" Delivered -> FloorReply, Once, ADAPTERS, max_bytes: 2 * limits::BODY_BYTES;
+    "add" ExternalAgent -> ExternalAgents, Deduplicated, CHIEF_ONLY, max_bytes: 4 * limits::KIB;
+    "remove" Remove -> ExternalAgents, Deduplicated, CHIEF_ONLY;
+    "outsiders" ListExternalAgents -> ExternalAgents, Immediate, ANYONE;
+    "start" Start -> FloorReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "act" SendEvent -> FloorReply, Deduplicated, MEMBERS_AND_GUESTS, max_bytes: limits::MAX_MESSAGE_BYTES;
+    "post" Post -> Posted, Deduplicated, MEMBERS_AND_GUESTS;
+    "rule" DecideDelegated -> FloorReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "close" Close -> FloorReply, Deduplicated, MEMBERS_AND_GUESTS;
+    "show" Show -> Transcript, Immediate, Role::ALL;
+    "list" List -> Floors, Immediate, Role::ALL;
+    "due" ListPendingDeliveries -> PendingDeliveries, Immediate, ADAPTERS;
+    "parcel" ShowDelivery -> Delivery, LeaderConfirmed, ADAPTERS;
+    "delivered" ReportDelivery -> FloorReply, Deduplicated, ADAPTERS, max_bytes: 2 * limits::MAX_BODY_BYTES;
 }
 
 page!(Floors.conversations: Floor);
@@ -56,7 +56,7 @@ requests! {
 
     /// Sends one event, which the floor manager converts to Open Floor's form. An utterance also accepts an invitation.
     #[schemars(rename = "Act")]
-    pub struct Act {
+    pub struct SendEvent {
         /// If absent, the caller's only open conversation.
         pub id: Option<ConversationId>,
         pub event_type: FloorEventType,
@@ -74,7 +74,7 @@ requests! {
 
     /// Allows or refuses the event that was delegated to the caller, which is a convener on the bus.
     #[schemars(rename = "Rule")]
-    pub struct Rule {
+    pub struct DecideDelegated {
         /// If absent, the caller's only open conversation.
         pub id: Option<ConversationId>,
         pub allow: bool,
@@ -122,7 +122,7 @@ data! {
     /// A conversation, and some of its lines.
     pub struct Transcript {
         pub conversation: Floor,
-        pub lines: Vec<Line>,
+        pub lines: Vec<TranscriptLine>,
         /// The `after` to use in the next request.
         pub after: u64,
         /// Each line as an envelope, if the request asked for that.
@@ -135,45 +135,45 @@ data! {
     pub enum Event {
         /// An external agent was added.
         #[serde(rename = "outsider_added")]
-        OutsiderAdded {
+        ExternalAgentAdded {
             #[serde(rename = "outsider")]
-            outsider: Box<Outsider>,
+            agent: Box<ExternalAgent>,
         },
         /// An external agent was removed.
         #[serde(rename = "outsider_removed")]
-        OutsiderRemoved { name: Name },
+        ExternalAgentRemoved { name: Name },
         /// A request to start a conversation waits for the `delegation` service to describe its task.
         FloorPending {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             by: Name,
             start: Start,
         },
         /// That request has been answered.
         FloorSettled {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
         },
         FloorOpened { conversation: Box<Floor> },
         /// These events have joined the conversation's queue: at its end or, with `first`, at its front.
         #[serde(rename = "floor_heard")]
-        FloorHeard {
+        FloorEventsQueued {
             id: ConversationId,
             #[serde(rename = "moves")]
-            moves: Vec<Move>,
+            events: Vec<SentEvent>,
             first: bool,
         },
         /// The delegated line no longer waits for the convener.
         #[serde(rename = "floor_ruled")]
-        FloorRuled { id: ConversationId },
+        FloorDelegationEnded { id: ConversationId },
         /// A line was added to the transcript. Its event is `ahead`, which skipped the queue, or else the first one in
         /// the queue.
         #[serde(rename = "floor_moved")]
-        FloorMoved {
+        FloorLineAdded {
             id: ConversationId,
-            ahead: Option<Box<Move>>,
+            ahead: Option<Box<SentEvent>>,
             #[serde(rename = "fate")]
-            fate: Fate,
+            disposition: Disposition,
             heard_by: Vec<Name>,
             why: Option<String>,
         },

@@ -100,18 +100,18 @@ impl AspEvent {
         }
     }
 
-    pub fn text(&self, field: &str) -> Option<&str> {
+    pub fn string_field(&self, field: &str) -> Option<&str> {
         self.fields.get(field)?.as_str()
     }
 
     /// As in JSON Schema, `1.0` counts as an integer.
-    pub fn integer(&self, field: &str) -> Option<u64> {
+    pub fn integer_field(&self, field: &str) -> Option<u64> {
         let value = self.fields.get(field)?;
         value.as_u64().or_else(|| value.as_f64().map(|float| float as u64))
     }
 
     /// The strings in an array field. The list is empty if there is no such field.
-    pub fn texts(&self, field: &str) -> Vec<String> {
+    pub fn string_list_field(&self, field: &str) -> Vec<String> {
         let Some(Value::Array(items)) = self.fields.get(field) else { return Vec::new() };
         items.iter().filter_map(Value::as_str).map(str::to_owned).collect()
     }
@@ -121,6 +121,6 @@ impl AspEvent {
         if self.event_type != EventType::StateChange {
             return None;
         }
-        self.text("dimension")?.parse().ok()
+        self.string_field("dimension")?.parse().ok()
     }
 }

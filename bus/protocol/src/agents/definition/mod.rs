@@ -19,7 +19,7 @@ const MAX_CALIBRATED_KINDS: usize = 50;
 
 string_enum! {
     /// The period of a budget: the calendar month in UTC, or a period that never ends.
-    Interval {
+    BudgetInterval {
         Month = "month",
         Unlimited = "unlimited",
     }
@@ -102,7 +102,7 @@ file_formats! {
         #[schemars(length(max = 100))]
         pub targets: Option<Vec<Scope>>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub budget: Option<Allowance>,
+        pub budget: Option<MoneyBudget>,
         /// It is paused after this many failed attempts in a row.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(range(min = 1, max = 20))]
@@ -137,8 +137,8 @@ file_formats! {
     /// An agent's budget in money.
     #[serde(rename_all = "camelCase")]
     #[serde(deny_unknown_fields)]
-    pub struct Allowance {
-        pub interval_unit: Interval,
+    pub struct MoneyBudget {
+        pub interval_unit: BudgetInterval,
         #[schemars(range(max = 100_000_000_000u64))]
         pub cap_cents: u64,
         #[serde(default = "default_currency")]
@@ -164,7 +164,7 @@ file_formats! {
 
 requests! {
     /// A definition, and the file that it came from.
-    pub struct Filed {
+    pub struct SourcedDefinition {
         pub definition: Definition,
         pub format: Format,
         #[schemars(length(max = 1_000))]
@@ -180,7 +180,7 @@ data! {
         pub tool_set: Vec<ToolRef>,
         pub scope: Option<Scope>,
         pub targets: Option<Vec<Scope>>,
-        pub budget: Option<Allowance>,
+        pub budget: Option<MoneyBudget>,
         pub pause_after_failures: Option<u32>,
         pub runtime: Option<Label>,
         pub model: Option<Label>,
@@ -188,7 +188,7 @@ data! {
 }
 
 fn default_permissions() -> Permissions {
-    Permissions::usual()
+    Permissions::standard()
 }
 
 pub(super) fn default_max_skill_tokens() -> u32 {
@@ -209,15 +209,15 @@ fn default_skill_priority() -> u32 {
 
 impl SkillBinding {
     /// A binding with the default settings.
-    pub fn of(slug: Label) -> Self {
+    pub fn new(slug: Label) -> Self {
         Self { slug, inject_into_agent: default_inject(), priority: default_skill_priority() }
     }
 }
 
 impl Rights {
     /// The rights of an agent that has no definition file.
-    pub const USUAL: &Self = &Self {
-        permissions: Permissions::usual(),
+    pub const STANDARD: &Self = &Self {
+        permissions: Permissions::standard(),
         autonomy: Autonomy::Full,
         tool_set: Vec::new(),
         scope: None,
@@ -229,7 +229,7 @@ impl Rights {
     };
 
     /// Whether the agent may work on a task that has this scope, or that has none.
-    pub fn reaches(&self, task_scope: Option<&Scope>) -> bool {
+    pub fn can_work_in(&self, task_scope: Option<&Scope>) -> bool {
         if let Some(own_scope) = &self.scope {
             return task_scope == Some(own_scope);
         }
@@ -242,7 +242,7 @@ impl Rights {
 
 impl Definition {
     /// A definition with every default. It allows what any agent with a token can do.
-    pub fn usual(agent_id: Name) -> Self {
+    pub fn standard(agent_id: Name) -> Self {
         schema::read(&serde_json::json!({ "agent_id": agent_id })).expect("every other field has a default")
     }
 
@@ -263,14 +263,14 @@ impl Definition {
     /// Checks the rules that a schema cannot state.
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
         let json = serde_json::json!(self);
-        let limit = limits::DEFINITION_BYTES;
+        let limit = limits::MAX_DEFINITION_BYTES;
         if json.to_string().len() > limit {
             return Err(Code::TooLarge.because(format!("a definition takes at most {limit} bytes; shorten it")));
         }
         if self.agent_id.is_reserved() {
             return Err(Refusal::invalid("agent_id", "no agent is called chief, crew or bus-anything; choose another"));
         }
-        if secret::is_in(&json) {
+        if secret::is_in_value(&json) {
             return Err(Refusal::invalid("definition", "it holds a secret; take that out, and revoke it"));
         }
         if self.permissions.can_open_pull_requests && !self.permissions.can_commit_to_repo {

@@ -46,7 +46,7 @@ permissions! {
 
 impl Permissions {
     /// What any agent with a token may do, unless its definition says otherwise.
-    pub const fn usual() -> Self {
+    pub const fn standard() -> Self {
         Self {
             can_create_agents: false,
             can_assign_tasks: true,

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use crate::{Refusal, shorten};
 
 /// Checks only the shape of a UUID, because the example in the manifest's specification is not a valid one.
-pub const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
+pub const UUID_PATTERN: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
 const WILDCARD: &str = "wildcard";
 

@@ -13,18 +13,19 @@ use crate::{
 };
 
 /// The field that the bus adds to each event that it publishes on `status.<agentId>`. It holds an [`EventPosition`].
-pub const PLACEMENT: &str = "crewbus";
+pub const POSITION_FIELD: &str = "crewbus";
 
 verbs! {
     service: Status, schemas: "status";
-    "report" AspEvent -> Accepted, AtOnce, MEMBERS,
-        custom_subject: ("asp", None), max_bytes: limits::ASP_BYTES;
-    "show" Show -> SnapshotReply, AtOnce, ANYONE;
-    "list" List -> Snapshots, AtOnce, ANYONE;
-    "history" History -> Recorded, AtOnce, ANYONE;
-    "govern" Govern -> SnapshotReply, Once, &[Role::Operator, Role::Guardrail];
-    "observe" Observe -> Observed, Once, MEMBERS;
-    "probed" Probed -> SnapshotReply, AtOnce, CHIEF_ONLY;
+    "report" AspEvent -> Accepted, Immediate, MEMBERS,
+        custom_subject: crate::verb::CustomSubject { segment: "asp", id_field: None },
+        max_bytes: limits::MAX_ASP_EVENT_BYTES;
+    "show" Show -> SnapshotReply, Immediate, ANYONE;
+    "list" List -> Snapshots, Immediate, ANYONE;
+    "history" History -> EventHistory, Immediate, ANYONE;
+    "govern" SetGovernance -> SnapshotReply, Deduplicated, &[Role::Operator, Role::Guardrail];
+    "observe" Observe -> Observed, Deduplicated, MEMBERS;
+    "probed" ReportProbe -> SnapshotReply, Immediate, CHIEF_ONLY;
 }
 
 page!(Snapshots.agents: Snapshot);
@@ -61,7 +62,7 @@ requests! {
 
     /// Sets an agent's governance state, using the caller's highest-ranking role.
     #[schemars(rename = "Govern")]
-    pub struct Govern {
+    pub struct SetGovernance {
         #[schemars(length(min = 1, max = 256))]
         pub agent_id: String,
         pub to: Governance,
@@ -71,7 +72,7 @@ requests! {
 
     /// Reports whether an unreachable agent's `healthUrl` answered.
     #[schemars(rename = "Probed")]
-    pub struct Probed {
+    pub struct ReportProbe {
         #[schemars(length(min = 1, max = 256))]
         pub agent_id: String,
         pub answered: bool,
@@ -81,7 +82,7 @@ requests! {
 data! {
     /// The position of an event among the recorded ones, counting from 1.
     #[derive(Copy)]
-    pub struct Placement {
+    pub struct EventPosition {
         /// The event's own position or, if it was not recorded, that of the last recorded event before it.
         pub position: u64,
         /// False for a heartbeat that changed nothing.
@@ -90,7 +91,7 @@ data! {
 
     /// One page of recorded events.
     #[schemars(rename = "Recorded")]
-    pub struct Recorded {
+    pub struct EventHistory {
         /// The events at the positions that follow `after`, in order.
         pub events: Vec<AspEvent>,
         /// The position of the newest recorded event.
@@ -131,6 +132,6 @@ data! {
         /// A guardrail agent has stopped watching.
         GuardrailGap { state: String },
         /// Telemetry has added to an agent's totals. `counted` has the new amount for each sample's key.
-        TelemetryCounted { agent: String, signal: Signal, added: Amount, counted: BTreeMap<String, Amount> },
+        TelemetryCounted { agent: String, signal: Signal, added: TelemetryCounts, counted: BTreeMap<String, TelemetryCounts> },
     }
 }

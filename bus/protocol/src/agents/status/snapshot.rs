@@ -9,7 +9,7 @@ use crate::{Name, RunId, Timestamp, asp::Source};
 /// The lifecycle and health of an agent that is known only from a floor manager's reports.
 pub const UNREPORTED: &str = "x-unreported";
 /// The heartbeat metric in which a busy worker gives the time of its command's last activity, in RFC 3339.
-pub const LAST_ACTIVITY: &str = "lastActivityAt";
+pub const LAST_ACTIVITY_METRIC: &str = "lastActivityAt";
 
 data! {
     /// An agent's current state, as its ASP events have left it.
@@ -51,7 +51,7 @@ data! {
         /// The latest report on its health from each other name.
         pub peer_reports: BTreeMap<Name, PeerHealth>,
         /// The latest changes of its governance state, oldest first.
-        pub governance_history: Vec<Ruling>,
+        pub governance_history: Vec<GovernanceChange>,
         /// Whether the `lease` and `delegation` services have both confirmed its quarantine.
         pub quarantine_enforced: bool,
         /// Whether it is a guardrail that is unreachable, crashed or stalled.
@@ -77,7 +77,7 @@ data! {
     }
 
     /// One change of an agent's governance state.
-    pub struct Ruling {
+    pub struct GovernanceChange {
         pub to: String,
         pub source: Source,
         /// The name whose token made the change.
@@ -98,7 +98,7 @@ impl Snapshot {
         if self.lifecycle != "busy" {
             return None;
         }
-        self.metrics.get(LAST_ACTIVITY)?.as_str()?.parse().ok()
+        self.metrics.get(LAST_ACTIVITY_METRIC)?.as_str()?.parse().ok()
     }
 
     /// Whether its process is running, as far as the bus knows.

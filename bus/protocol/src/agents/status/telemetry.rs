@@ -3,7 +3,7 @@
 use crate::Label;
 
 /// The samples in one `observe` request.
-pub const SAMPLES: usize = 400;
+pub const MAX_SAMPLES: usize = 400;
 
 string_enum! {
     /// A kind of OpenTelemetry data.
@@ -25,21 +25,21 @@ requests! {
         #[schemars(length(max = 40))]
         pub version: Option<String>,
         pub signal: Signal,
-        #[schemars(length(max = SAMPLES))]
-        pub samples: Vec<Sample>,
+        #[schemars(length(max = MAX_SAMPLES))]
+        pub samples: Vec<TelemetrySample>,
     }
 }
 
 data! {
     /// The figures from one span, log record or data point, without any of its content.
     #[derive(Default)]
-    pub struct Sample {
+    pub struct TelemetrySample {
         /// Only what exceeds the last amount with this key is counted. So a repeat adds nothing, and a running total
         /// adds only its increase.
         #[schemars(length(min = 1, max = 32))]
         pub key: String,
         #[serde(default)]
-        pub amount: Amount,
+        pub amount: TelemetryCounts,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub model: Option<Label>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,7 @@ data! {
     /// The tokens, cost and steps that telemetry has shown.
     #[derive(Copy, Default)]
     #[serde(default)]
-    pub struct Amount {
+    pub struct TelemetryCounts {
         pub tokens_in: u64,
         pub tokens_out: u64,
         /// The cost, in millionths of a dollar.
@@ -76,7 +76,7 @@ data! {
     }
 }
 
-impl Amount {
+impl TelemetryCounts {
     /// Applies `operation` to each field of the two.
     pub fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {

@@ -221,7 +221,7 @@ pub(crate) fn deserialize_bounded<'de, D: Deserializer<'de>>(deserializer: D) ->
 }
 
 /// Names the first three resources for a message, as in `a, b, c and 2 more`.
-pub fn listed(resources: &[Resource]) -> String {
+pub fn summarize_resources(resources: &[Resource]) -> String {
     let names: Vec<_> = resources.iter().take(3).map(Resource::short).collect();
     match resources.len() - names.len() {
         0 => names.join(", "),

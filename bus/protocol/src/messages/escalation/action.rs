@@ -32,7 +32,7 @@ data! {
         Abandon { assumption_id: AssumptionId },
         /// Resumes the workers that were paused because of this failure.
         #[serde(rename = "unbench")]
-        Unbench { failure: String },
+        ResetCircuitBreaker { failure: String },
         /// Merges one checked commit into the user's branch.
         Merge { repository: Repository, commit: Commit },
         /// Makes a disabled agent active again.
@@ -67,7 +67,7 @@ impl fmt::Display for Action {
             Self::Verify { task_id, passed: false, .. } => write!(f, "rejects {task_id}"),
             Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
             Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
-            Self::Unbench { .. } => write!(f, "resumes the workers that this failure has paused"),
+            Self::ResetCircuitBreaker { .. } => write!(f, "resumes the workers that this failure has paused"),
             Self::Merge { commit, .. } => write!(f, "ships {}", commit.short()),
             Self::Enable { name } => write!(f, "enables {name}"),
             Self::Retire { name } => write!(f, "retires {name} for good"),

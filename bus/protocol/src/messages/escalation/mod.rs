@@ -15,16 +15,17 @@ use crate::{
 
 verbs! {
     service: Escalation, schemas: "escalation";
-    "raise" EscalationToChiefAgentic -> EscalationReply, Once, MEMBERS,
-        custom_subject: ("escalate", Some("escalation_id")), max_bytes: limits::MESSAGE_BYTES;
-    "decide" Decide -> EscalationReply, Once, CHIEF_ONLY;
-    "withdraw" Withdraw -> EscalationReply, Once, MEMBERS;
-    "use" Use -> EscalationReply, Once, MEMBERS;
-    "unnoticed" Unnoticed -> Escalations, AtOnce, CHIEF_ONLY;
-    "noticed" Noticed -> Escalations, Once, CHIEF_ONLY;
-    "decision" AwaitDecision -> EscalationReply, AtOnce, ANYONE;
-    "show" Show -> EscalationReply, AtOnce, ANYONE;
-    "list" List -> Escalations, AtOnce, ANYONE;
+    "raise" EscalationToChiefAgentic -> EscalationReply, Deduplicated, MEMBERS,
+        custom_subject: crate::verb::CustomSubject { segment: "escalate", id_field: Some("escalation_id") },
+        max_bytes: limits::MAX_MESSAGE_BYTES;
+    "decide" Decide -> EscalationReply, Deduplicated, CHIEF_ONLY;
+    "withdraw" Withdraw -> EscalationReply, Deduplicated, MEMBERS;
+    "use" UseApproval -> EscalationReply, Deduplicated, MEMBERS;
+    "unnoticed" ListUnnotified -> Escalations, Immediate, CHIEF_ONLY;
+    "noticed" MarkNotified -> Escalations, Deduplicated, CHIEF_ONLY;
+    "decision" AwaitDecision -> EscalationReply, Immediate, ANYONE;
+    "show" Show -> EscalationReply, Immediate, ANYONE;
+    "list" List -> Escalations, Immediate, ANYONE;
 }
 
 page!(Escalations.escalations: Escalation);
@@ -46,13 +47,13 @@ requests! {
         pub id: String,
         /// The label of the option.
         pub label: String,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub note: Option<String>,
     }
 
     /// Uses up a decided approval. It succeeds only once, so one approval allows one action.
     #[schemars(rename = "Use")]
-    pub struct Use {
+    pub struct UseApproval {
         #[schemars(length(min = 1, max = 36))]
         pub id: String,
     }
@@ -60,11 +61,11 @@ requests! {
     /// Lists the open escalations that the Chief has not been notified of, or is due a reminder of. With `wait_ms` it
     /// waits for one.
     #[schemars(rename = "Unnoticed")]
-    pub struct Unnoticed {}
+    pub struct ListUnnotified {}
 
     /// Records that the Chief has been notified of these escalations.
     #[schemars(rename = "Noticed")]
-    pub struct Noticed {
+    pub struct MarkNotified {
         #[schemars(length(max = 1000))]
         pub ids: Vec<Uuid>,
     }
@@ -156,28 +157,28 @@ data! {
         /// The question waits for its task to be blocked.
         EscalationPending {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             escalation: EscalationToChiefAgentic,
         },
         /// The reply to a decision or a withdrawal waits for `steps` steps. A step carries out an action, or unblocks a
         /// task.
         EscalationClosing {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             escalation_id: Uuid,
             steps: usize,
         },
         /// One of those steps has finished, or has failed with `problem`.
         #[serde(rename = "escalation_stepped")]
-        EscalationStepped {
+        EscalationStepFinished {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             problem: Option<String>,
         },
         /// The request that was waiting has been answered.
         EscalationSettled {
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
         },
         /// A new escalation is open. Later questions with the same `pool` join it.
         EscalationRaised { escalation: EscalationToChiefAgentic, pool: Option<String>, remind_at: Timestamp },
@@ -188,7 +189,7 @@ data! {
         EscalationReminded { escalation_id: Uuid, remind_at: Timestamp },
         /// The Chief has been notified of these escalations.
         #[serde(rename = "escalation_noticed")]
-        EscalationNoticed { escalation_ids: Vec<Uuid> },
+        EscalationNotified { escalation_ids: Vec<Uuid> },
         EscalationDecided { escalation_id: Uuid, decision: Decision },
         EscalationWithdrawn { escalation_id: Uuid },
         /// An approval was used up.

@@ -106,7 +106,7 @@ impl Choice {
     }
 
     /// Sets what the bus does if this option is chosen.
-    pub fn doing(self, actions: impl IntoIterator<Item = Action>) -> Self {
+    pub fn with_actions(self, actions: impl IntoIterator<Item = Action>) -> Self {
         Self { carries_out: actions.into_iter().collect(), ..self }
     }
 }
@@ -137,7 +137,7 @@ impl EscalationToChiefAgentic {
     }
 
     /// The question that `crewbus ship` asks. `contents` describes the work in the commit.
-    pub fn about_shipping(
+    pub fn for_shipping(
         id: Uuid,
         now: Timestamp,
         from: Name,
@@ -152,7 +152,7 @@ impl EscalationToChiefAgentic {
 
         let merge =
             Choice::new("merge", "Merge it into your branch, or run your ship command", "It is yours from then on")
-                .doing([Action::Merge { repository, commit }]);
+                .with_actions([Action::Merge { repository, commit }]);
         let hold = Choice::new("hold", "Leave it on crew/integration", "`crewbus ship` asks again");
 
         let question = Self::new(id, now, from, EscalationType::ShippabilityAssessment, situation, vec![merge, hold]);

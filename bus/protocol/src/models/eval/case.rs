@@ -5,12 +5,12 @@ use serde_json::{Map, Value};
 use crate::{Label, conversation::Message, limits, secret, shorten};
 
 /// The size of one case, as JSON.
-pub const CASE_BYTES: usize = 128 * limits::KIB;
+pub const MAX_CASE_BYTES: usize = 128 * limits::KIB;
 const MAX_REASON_CHARS: usize = 500;
 
 string_enum! {
     /// What an assertion tests. The names are those that promptfoo uses.
-    Test {
+    AssertionType {
         IsJson = "is-json",
         ContainsJson = "contains-json",
         Equals = "equals",
@@ -33,7 +33,7 @@ string_enum! {
 string_enum! {
     /// How an assertion is graded: by the answer's structure, by its text, by a model that acts as judge, or by a
     /// measurement.
-    Class {
+    AssertionClass {
         Structural = "structural",
         Lexical = "lexical",
         Judge = "judge",
@@ -52,14 +52,14 @@ string_enum! {
     }
 }
 
-impl Test {
-    pub fn class(self) -> Class {
+impl AssertionType {
+    pub fn class(self) -> AssertionClass {
         match self {
-            Self::IsJson | Self::ContainsJson => Class::Structural,
-            Self::LlmRubric | Self::GEval => Class::Judge,
-            Self::Latency | Self::Cost => Class::Measured,
-            Self::Unsupported => Class::Other,
-            _ => Class::Lexical,
+            Self::IsJson | Self::ContainsJson => AssertionClass::Structural,
+            Self::LlmRubric | Self::GEval => AssertionClass::Judge,
+            Self::Latency | Self::Cost => AssertionClass::Measured,
+            Self::Unsupported => AssertionClass::Other,
+            _ => AssertionClass::Lexical,
         }
     }
 }
@@ -104,7 +104,7 @@ file_formats! {
     /// One test of a model's answer.
     #[serde(deny_unknown_fields)]
     pub struct Assertion {
-        pub r#type: Test,
+        pub r#type: AssertionType,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         pub value: Value,
         /// Inverts the test.
@@ -132,8 +132,8 @@ file_formats! {
 
 data! {
     /// The result of one assertion.
-    pub struct Checked {
-        pub class: Class,
+    pub struct AssertionResult {
+        pub class: AssertionClass,
         /// Absent if the assertion was skipped.
         pub passed: Option<bool>,
         /// The score that a judge gave.
@@ -156,7 +156,7 @@ data! {
         pub reason: Option<String>,
         /// The start of the answer, with secrets redacted.
         pub output: String,
-        pub checks: Vec<Checked>,
+        pub checks: Vec<AssertionResult>,
         pub latency_ms: u64,
         /// The model that answered or, in a calibration, the model that judged.
         #[serde(skip_serializing_if = "Option::is_none")]

@@ -16,22 +16,22 @@ use crate::{
 };
 
 /// The cases in one suite.
-pub const CASES: usize = 20_000;
+pub const MAX_CASES: usize = 20_000;
 /// The cases that a runner may claim at once.
-pub const BATCH: usize = 32;
+pub const MAX_BATCH_CASES: usize = 32;
 /// If a runner neither reports nor renews a case for this long, another runner may claim it.
-pub const CLAIM_MS: u64 = 6_000;
+pub const CLAIM_TTL_MS: u64 = 6_000;
 
 verbs! {
     service: Eval, schemas: "eval";
-    "start" Start -> RunReply, Once, MEMBERS, max_bytes: 32 * limits::MIB;
-    "cancel" Cancel -> RunReply, Once, MEMBERS;
-    "run" ShowRun -> RunReply, AtOnce, ANYONE;
-    "results" ListResults -> Results, AtOnce, ANYONE;
-    "latest" Latest -> Overview, AtOnce, ANYONE;
-    "claim" Claim -> Batch, AtOnce, CHIEF_ONLY;
-    "report" Report -> Reported, Once, CHIEF_ONLY, max_bytes: 4 * limits::MIB;
-    "hold" Hold -> Reported, AtOnce, CHIEF_ONLY;
+    "start" Start -> RunReply, Deduplicated, MEMBERS, max_bytes: 32 * limits::MIB;
+    "cancel" Cancel -> RunReply, Deduplicated, MEMBERS;
+    "run" ShowRun -> RunReply, Immediate, ANYONE;
+    "results" ListResults -> Results, Immediate, ANYONE;
+    "latest" Latest -> Overview, Immediate, ANYONE;
+    "claim" Claim -> Batch, Immediate, CHIEF_ONLY;
+    "report" Report -> Reported, Deduplicated, CHIEF_ONLY, max_bytes: 4 * limits::MIB;
+    "hold" RenewClaim -> Reported, Immediate, CHIEF_ONLY;
 }
 
 page!(Results.results: CaseResult);
@@ -56,7 +56,7 @@ requests! {
         /// The judge that the cases calibrate. Each case then has an `output` and a `label`.
         #[schemars(length(max = 200))]
         pub calibrates: Option<String>,
-        #[schemars(length(min = 1, max = CASES))]
+        #[schemars(length(min = 1, max = MAX_CASES))]
         pub cases: Vec<Case>,
     }
 
@@ -81,7 +81,7 @@ requests! {
 
     /// Claims cases to run. With `wait_ms` it waits for some. The `runner` service sends it.
     pub struct Claim {
-        #[schemars(range(min = 1, max = BATCH))]
+        #[schemars(range(min = 1, max = MAX_BATCH_CASES))]
         pub at_most: usize,
     }
 
@@ -96,9 +96,9 @@ requests! {
 
     /// Renews the claim on cases that are still running. The `runner` service sends it.
     #[schemars(rename = "Hold")]
-    pub struct Hold {
+    pub struct RenewClaim {
         pub run_id: u64,
-        #[schemars(length(max = BATCH))]
+        #[schemars(length(max = MAX_BATCH_CASES))]
         pub indexes: Vec<usize>,
     }
 }
@@ -146,7 +146,7 @@ data! {
         pub skipped: usize,
         /// How many of the failed cases block the gate.
         pub critical: usize,
-        pub assertions: BTreeMap<Class, Tally>,
+        pub assertions: BTreeMap<AssertionClass, Tally>,
         /// For each feature, the number of cases that tested it.
         pub features: BTreeMap<Label, usize>,
         /// Up to 50 cases that did better in the last run.
@@ -172,7 +172,7 @@ data! {
     }
 
     /// How accurately a judge graded the examples that calibrated it.
-    pub struct Judge {
+    pub struct JudgeCalibration {
         pub judge: String,
         pub model: Option<String>,
         /// The mean of its accuracy on the examples that should pass, and on those that should fail.
@@ -186,7 +186,7 @@ data! {
     /// Each suite's last run, and each judge's calibration.
     pub struct Overview {
         pub runs: Vec<Run>,
-        pub judges: Vec<Judge>,
+        pub judges: Vec<JudgeCalibration>,
     }
 
     /// An event of the `eval` service.
@@ -201,13 +201,13 @@ data! {
             run: Box<Run>,
             is_baseline: bool,
         },
-        JudgeCalibrated { judge: Judge },
+        JudgeCalibrated { judge: JudgeCalibration },
     }
 }
 
 impl Run {
     /// The number of cases that have a result.
-    pub fn done(&self) -> usize {
+    pub fn finished_cases(&self) -> usize {
         self.passed + self.failed + self.errors + self.skipped
     }
 }

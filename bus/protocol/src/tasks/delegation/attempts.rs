@@ -40,7 +40,7 @@ requests! {
     /// Records a progress note from the task's holder.
     pub struct Progress {
         pub id: TaskId,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub note: String,
     }
 
@@ -49,7 +49,7 @@ requests! {
         pub id: TaskId,
         pub fence: Fence,
         pub commit: Option<Commit>,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub summary: Option<String>,
         /// The check's output before and after the fix. The caller's role may require it.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +60,7 @@ requests! {
     pub struct Fail {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
         /// The work so far, for the next attempt.
         pub commit: Option<Commit>,
@@ -70,43 +70,43 @@ requests! {
     pub struct GiveUp {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
     }
 
     /// Asks the task's delegator a question. The attempt ends without counting, and the task waits for the answer.
     #[schemars(rename = "Ask")]
-    pub struct Ask {
+    pub struct AskDelegator {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub question: String,
     }
 
     /// Answers a task's question. Only its delegator or the Chief may.
     #[schemars(rename = "Respond")]
-    pub struct Respond {
+    pub struct AnswerQuestion {
         pub id: TaskId,
-        #[schemars(length(min = 1, max = limits::QUOTED_BYTES))]
+        #[schemars(length(min = 1, max = limits::MAX_TASK_TEXT_BYTES))]
         pub answer: String,
     }
 
     /// Ends an attempt because its checkout could not be set up. The attempt does not count.
     #[schemars(rename = "Unprepared")]
-    pub struct Unprepared {
+    pub struct SetupFailed {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
     }
 
     /// Ends an attempt because a person must step in, as when a login has expired. The attempt does not count. The bus
     /// pauses the caller and asks the Chief.
     #[schemars(rename = "Hindered")]
-    pub struct Hindered {
+    pub struct HarnessBlocked {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
         /// The work so far, for the next attempt.
         pub commit: Option<Commit>,
@@ -114,17 +114,17 @@ requests! {
 
     /// Adds files that the holder has changed to its task. It skips those that another task has.
     #[schemars(rename = "Grow")]
-    pub struct Grow {
+    pub struct AddFiles {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::RESOURCES))]
+        #[schemars(length(max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub files: Vec<Resource>,
     }
 
     /// Takes a task over. The current attempt ends without counting, and the caller gets a claim with the longest TTL.
     #[schemars(rename = "Take")]
-    pub struct Take {
+    pub struct TakeOver {
         pub id: TaskId,
     }
 
@@ -132,7 +132,7 @@ requests! {
     pub struct Release {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: Option<String>,
         /// The work so far, for the next attempt.
         pub commit: Option<Commit>,

@@ -2,14 +2,14 @@
 
 use uuid::Uuid;
 
-use crate::{AssumptionId, Name, TaskId, definition::IdleBehavior, limits, task::Answer};
+use crate::{AssumptionId, Name, TaskId, definition::IdleBehavior, limits, task::ChiefAnswer};
 
 requests! {
     /// Makes a task wait for other tasks. Its attempt ends without counting.
     pub struct Block {
         pub id: TaskId,
         #[serde(default)]
-        #[schemars(length(max = limits::BLOCKERS))]
+        #[schemars(length(max = limits::MAX_BLOCKERS))]
         pub blocked_by: Vec<TaskId>,
         /// Makes it wait for this escalation. Only the `escalation` service may set it.
         pub escalation_id: Option<Uuid>,
@@ -20,7 +20,7 @@ requests! {
         pub id: TaskId,
         pub escalation_id: Uuid,
         /// Absent if the escalation was withdrawn.
-        pub answer: Option<Answer>,
+        pub answer: Option<ChiefAnswer>,
     }
 
     /// Stops the tasks that depend on a failed assumption. The `memory` service sends it for the agent that saw the
@@ -35,7 +35,7 @@ requests! {
     pub struct Resume {
         pub assumption_id: AssumptionId,
         /// The Chief's answer, which goes into their briefs.
-        pub answer: Option<Answer>,
+        pub answer: Option<ChiefAnswer>,
         /// Cancels them instead, with every task that waits for them.
         #[serde(default)]
         pub cancel: bool,
@@ -45,13 +45,13 @@ requests! {
     pub struct Halt {
         pub id: TaskId,
         /// Describes the budget. If absent, the task may continue.
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub reason: Option<String>,
     }
 
     /// Resumes the workers that the bus paused because they kept failing in the same way.
     #[schemars(rename = "Unbench")]
-    pub struct Unbench {
+    pub struct ResetCircuitBreaker {
         /// Identifies the failure, as in the `worker_failed` event.
         #[schemars(length(max = 64))]
         pub failure: String,
@@ -60,7 +60,7 @@ requests! {
     /// Runs an agent's schedule once. It reminds the agent of its tasks or, if it has none, adds the task that
     /// `idle_behavior` calls for. The `registry` service sends it.
     #[schemars(rename = "Beat")]
-    pub struct Beat {
+    pub struct ScheduledRun {
         pub name: Name,
         pub idle_behavior: IdleBehavior,
     }
@@ -68,7 +68,7 @@ requests! {
     /// Cancels a task. Only its delegator or the Chief may.
     pub struct Cancel {
         pub id: TaskId,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub reason: Option<String>,
         /// Also cancels every task that waits for it, other than its parents.
         #[serde(default)]
@@ -80,7 +80,7 @@ requests! {
     pub struct Reopen {
         pub id: TaskId,
         /// The Chief's answer, which goes into the task's brief.
-        pub answer: Option<Answer>,
+        pub answer: Option<ChiefAnswer>,
         /// Also ends the current attempt, without counting it. Only the Chief may set it.
         #[serde(default)]
         pub restart: bool,
@@ -90,7 +90,7 @@ requests! {
 data! {
     /// The tasks that depend on an assumption.
     #[schemars(rename = "Held")]
-    pub struct Held {
+    pub struct HeldTasks {
         /// Whether the assumption now stops its tasks.
         pub is_holding: bool,
         pub count: usize,
@@ -100,13 +100,13 @@ data! {
 
     /// The workers that were resumed.
     #[schemars(rename = "Unbenched")]
-    pub struct Unbenched {
+    pub struct ResumedWorkers {
         pub agents: Vec<Name>,
     }
 
     /// The result of a scheduled run.
     #[schemars(rename = "Beaten")]
-    pub struct Beaten {
+    pub struct ScheduledRunReply {
         /// The task that was added, if any.
         pub task_id: Option<TaskId>,
     }

@@ -6,8 +6,8 @@ use uuid::Uuid;
 
 use crate::{
     AssumptionId, Fence, Name, Repository, Resource, RunId, TaskId,
-    role::Terms,
-    task::{Answer, Attempt, BeforeAndAfter, Commit, Merge, Origin, Outcome, Task},
+    role::RoleLimits,
+    task::{Attempt, AttemptOutcome, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
 };
 
 data! {
@@ -44,7 +44,7 @@ data! {
             run: Option<RunId>,
             ttl_ms: u64,
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
         },
         /// The claim was not made. `holder` has `resource`, one of the task's files. If they are absent, there was
         /// another reason.
@@ -64,7 +64,7 @@ data! {
             /// The limits of the holder's role.
             #[serde(rename = "terms")]
             #[serde(skip_serializing_if = "Option::is_none")]
-            terms: Option<Terms>,
+            role_limits: Option<RoleLimits>,
         },
         /// The claim can no longer be renewed.
         TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },
@@ -88,19 +88,19 @@ data! {
         },
         /// Files that the holder changed were added to the task.
         #[serde(rename = "task_grew")]
-        TaskGrew { task_id: TaskId, files: Vec<Resource> },
+        TaskFilesAdded { task_id: TaskId, files: Vec<Resource> },
         /// A returned task is offered only to its author, `holder`. A later event with no `holder` offers it to anyone.
         #[serde(rename = "task_kept")]
-        TaskKept { task_id: TaskId, holder: Option<Name> },
+        TaskKeptForAuthor { task_id: TaskId, holder: Option<Name> },
         /// A worker's attempt has failed. `failure` is the same for failures whose output is alike.
-        WorkerFailed { worker: Name, task_id: TaskId, outcome: Outcome, failure: String },
+        WorkerFailed { worker: Name, task_id: TaskId, outcome: AttemptOutcome, failure: String },
         /// A worker was paused because it keeps failing in the same way. Each task in `refunded` gets one attempt back
         /// for each time that it is listed.
         #[serde(rename = "worker_benched")]
-        WorkerBenched { worker: Name, refunded: Vec<TaskId>, output: String },
+        CircuitBreakerOpened { worker: Name, refunded: Vec<TaskId>, output: String },
         /// Such a worker was resumed.
         #[serde(rename = "worker_unbenched")]
-        WorkerUnbenched { worker: Name },
+        CircuitBreakerReset { worker: Name },
         /// The user's branch was merged into the integration branch.
         BaseFollowed { merge: Merge, evidence: String },
         /// A check both failed and passed on one commit.
@@ -112,7 +112,7 @@ data! {
         TaskAttemptEnded { task_id: TaskId, attempt: Attempt },
         TaskBlocked { task_id: TaskId, blocked_by: Vec<TaskId>, escalation_id: Option<Uuid> },
         /// An escalation that the task waited for was decided or, with no `answer`, withdrawn.
-        TaskAnswered { task_id: TaskId, escalation_id: Uuid, answer: Option<Answer> },
+        TaskAnswered { task_id: TaskId, escalation_id: Uuid, answer: Option<ChiefAnswer> },
         /// The holder has asked the task's delegator a question.
         TaskAsked { task_id: TaskId, by: Name, question: String },
         /// That question was answered.
@@ -127,7 +127,7 @@ data! {
         /// A failed assumption has stopped the task.
         TaskHeld { task_id: TaskId, assumption_id: AssumptionId },
         /// That assumption no longer stops the task.
-        TaskResumed { task_id: TaskId, assumption_id: AssumptionId, answer: Option<Answer> },
+        TaskResumed { task_id: TaskId, assumption_id: AssumptionId, answer: Option<ChiefAnswer> },
         /// The service has raised an escalation of its own, about a problem that it noticed.
         AlarmRaised { topic: String },
         /// Those problems have gone away.
@@ -144,7 +144,7 @@ data! {
         /// was made.
         LedgerRestored { last_fence: Fence },
         /// The task was reopened. `dropped` lists the canceled tasks that it no longer waits for.
-        TaskReopened { task_id: TaskId, dropped: Vec<TaskId>, answer: Option<Answer> },
+        TaskReopened { task_id: TaskId, dropped: Vec<TaskId>, answer: Option<ChiefAnswer> },
     }
 }
 
@@ -170,8 +170,8 @@ impl Event {
             | TaskProgress { task_id, .. }
             | TaskSubmitted { task_id, .. }
             | TaskReferred { task_id, .. }
-            | TaskGrew { task_id, .. }
-            | TaskKept { task_id, .. }
+            | TaskFilesAdded { task_id, .. }
+            | TaskKeptForAuthor { task_id, .. }
             | TaskReverted { task_id, .. }
             | WorkerFailed { task_id, .. }
             | TaskApproved { task_id, .. }
@@ -186,8 +186,8 @@ impl Event {
             | TaskCanceled { task_id, .. }
             | TaskReopened { task_id, .. } => Some(task_id),
             LedgerRestored { .. }
-            | WorkerBenched { .. }
-            | WorkerUnbenched { .. }
+            | CircuitBreakerOpened { .. }
+            | CircuitBreakerReset { .. }
             | BaseFollowed { .. }
             | CheckFlaked { .. }
             | HoldingBegan { .. }

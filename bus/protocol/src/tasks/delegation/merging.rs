@@ -2,18 +2,18 @@
 
 use crate::{
     Fence, Repository, Resource, TaskId, Timestamp, limits,
-    task::{ChoreCause, Commit, Merge},
+    task::{Commit, MaintenanceCause, Merge},
 };
 
 requests! {
     /// Reports that a submission has passed its deterministic checks, and that the judge is starting to review it. Each
     /// review counts towards the judge's `max_iterations`.
     #[schemars(rename = "Examine")]
-    pub struct Examine {
+    pub struct BeginReview {
         pub id: TaskId,
         pub fence: Fence,
         /// The result of those checks.
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub checks: String,
     }
 
@@ -23,17 +23,17 @@ requests! {
         pub id: TaskId,
         pub fence: Fence,
         pub passed: bool,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
         pub merge: Option<Merge>,
     }
 
     /// Reports that a judge cannot pass a submission on its own, so that someone else must give the verdict.
     #[schemars(rename = "Refer")]
-    pub struct Refer {
+    pub struct RequestReview {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
         /// Whether it changes a protected path, so that only the Chief may pass it.
         #[serde(default)]
@@ -43,14 +43,14 @@ requests! {
     /// Sends a submission back to its author because of other work that was merged meanwhile. The attempt does not
     /// count.
     #[schemars(rename = "Return")]
-    pub struct Return {
+    pub struct ReturnToAuthor {
         pub id: TaskId,
         pub fence: Fence,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
         /// Files to add to the task, so that its next attempt waits until they are free.
         #[serde(default)]
-        #[schemars(length(max = limits::RESOURCES))]
+        #[schemars(length(max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub files: Vec<Resource>,
     }
@@ -59,9 +59,9 @@ requests! {
     /// merge queue. If such a task was canceled for this commit, the request is refused with `already_decided`.
     pub struct Triage {
         pub repository: Repository,
-        pub cause: ChoreCause,
+        pub cause: MaintenanceCause,
         pub commit: Commit,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
         /// The task whose check fails. If absent, the check is `default`.
         pub check_of: Option<TaskId>,
@@ -70,21 +70,21 @@ requests! {
     /// Moves the integration branch to a checked merge of the user's branch, and cancels the triage tasks that are then
     /// no longer needed.
     #[schemars(rename = "Follow")]
-    pub struct Follow {
+    pub struct FollowBase {
         pub merge: Merge,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
     }
 
     /// Reports that a check has both failed and passed on one commit.
     #[schemars(rename = "Flaked")]
-    pub struct Flaked {
+    pub struct ReportFlakyCheck {
         pub repository: Repository,
-        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_TITLE_CHARS))]
         pub check: String,
         pub commit: Commit,
         /// The check's output when it failed.
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub output: String,
     }
 
@@ -102,11 +102,11 @@ requests! {
 
     /// Reports that a commit has been shipped, or why it could not be.
     #[schemars(rename = "Shipped")]
-    pub struct Shipped {
+    pub struct ReportShipped {
         pub repository: Repository,
         pub commit: Commit,
         /// Why it could not be shipped.
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub problem: Option<String>,
     }
 }
@@ -120,7 +120,7 @@ data! {
 
     /// A check that has both failed and passed on one commit.
     #[schemars(rename = "Flaky")]
-    pub struct Flaky {
+    pub struct FlakyCheck {
         pub repository: Repository,
         pub check: String,
         /// How many times that has happened.

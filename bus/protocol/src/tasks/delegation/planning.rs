@@ -10,7 +10,7 @@ requests! {
     /// Adds a task.
     #[derive(Default)]
     pub struct Add {
-        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_TITLE_CHARS))]
         pub title: String,
         /// Only this agent may claim it.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,14 +21,14 @@ requests! {
         pub needs: Vec<Capability>,
         /// The tasks that must be done first.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        #[schemars(length(max = limits::BLOCKERS))]
+        #[schemars(length(max = limits::MAX_BLOCKERS))]
         pub after: Vec<TaskId>,
         /// The task that this one is a part of. The parent waits for it.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub parent: Option<TaskId>,
         /// The files to lease to each attempt.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        #[schemars(length(max = limits::RESOURCES))]
+        #[schemars(length(max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub files: Vec<Resource>,
         /// Only workers in this repository claim it.
@@ -39,15 +39,15 @@ requests! {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub check: Option<String>,
         /// Its check, as a shell command. Only the Chief may set it.
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub check_command: Option<String>,
         /// What the result must achieve.
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub criteria: Option<String>,
         /// Background for the agent's brief.
-        #[schemars(length(max = limits::CONTEXT_CHARS))]
+        #[schemars(length(max = limits::MAX_CONTEXT_CHARS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub context: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,7 +74,7 @@ requests! {
 
     /// Adds a graph of tasks, either all of them or none. It skips the ids that already exist.
     pub struct Import {
-        #[schemars(length(max = limits::LIVE_TASKS))]
+        #[schemars(length(max = limits::MAX_UNFINISHED_TASKS))]
         pub tasks: Vec<ImportedTask>,
         /// Also updates each unfinished task whose description here differs from the one that it was last given.
         #[serde(default)]
@@ -87,7 +87,7 @@ requests! {
         pub task: Add,
         /// Further parents, besides `task.parent`.
         #[serde(default)]
-        #[schemars(length(max = limits::BLOCKERS))]
+        #[schemars(length(max = limits::MAX_BLOCKERS))]
         pub parents: Vec<TaskId>,
         /// Sets the task aside until the Chief reopens it.
         #[serde(default)]
@@ -104,20 +104,20 @@ requests! {
     /// agent, its current attempt ends without counting.
     pub struct Update {
         pub id: TaskId,
-        #[schemars(length(min = 1, max = limits::TITLE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_TITLE_CHARS))]
         pub title: Option<String>,
-        #[schemars(length(max = limits::CONTEXT_CHARS))]
+        #[schemars(length(max = limits::MAX_CONTEXT_CHARS))]
         pub context: Option<String>,
         /// Replaces its files.
         #[serde(default, deserialize_with = "deserialize_optional_files")]
-        #[schemars(length(max = limits::RESOURCES))]
+        #[schemars(length(max = limits::MAX_RESOURCES))]
         pub files: Option<Vec<Resource>>,
         /// Replaces the tasks that must be done first.
-        #[schemars(length(max = limits::BLOCKERS))]
+        #[schemars(length(max = limits::MAX_BLOCKERS))]
         pub after: Option<Vec<TaskId>>,
         #[schemars(length(min = 1, max = 100))]
         pub check: Option<String>,
-        #[schemars(length(min = 1, max = limits::NOTE_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub check_command: Option<String>,
         pub priority: Option<Priority>,
         pub due: Option<Timestamp>,
@@ -128,7 +128,7 @@ requests! {
         /// Lets any agent claim it, whatever its capabilities.
         #[serde(default)]
         pub anyone: bool,
-        #[schemars(length(max = limits::NOTE_CHARS))]
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub criteria: Option<String>,
     }
 }
@@ -149,7 +149,7 @@ data! {
 
 impl Update {
     /// An update that changes nothing.
-    pub fn of(id: TaskId) -> Self {
+    pub fn new(id: TaskId) -> Self {
         Self {
             id,
             title: None,

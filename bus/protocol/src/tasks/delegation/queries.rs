@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::merging::Flaky;
+use super::merging::FlakyCheck;
 use crate::{
     Fence, Name, Repository, TaskId, Timestamp,
     task::{Commit, Task, TaskState},
@@ -36,7 +36,7 @@ requests! {
 
     /// Tells whether any of these agents has submitted work or given a verdict since a given time.
     #[schemars(rename = "Progressed")]
-    pub struct Progressed {
+    pub struct HasProgressed {
         #[schemars(length(max = 100))]
         pub agents: Vec<Name>,
         pub since: Timestamp,
@@ -45,7 +45,7 @@ requests! {
     /// Summarises the tasks as a board. With `wait_ms` it waits until `version` is out of date.
     #[derive(Default)]
     #[schemars(rename = "Watch")]
-    pub struct Watch {
+    pub struct WatchBoard {
         pub repository: Option<Repository>,
         /// The `version` of the board that the caller already has.
         pub version: Option<u64>,
@@ -73,7 +73,7 @@ data! {
 
     /// Whether any of the agents has made progress.
     #[schemars(rename = "Progressing")]
-    pub struct Progressing {
+    pub struct HasProgressedReply {
         pub progressed: bool,
     }
 
@@ -90,20 +90,20 @@ data! {
         /// A commit that the Chief has approved, and that has not been merged yet.
         pub to_ship: Option<Commit>,
         /// The tasks that are being worked on.
-        pub claimed: Vec<Card>,
+        pub claimed: Vec<TaskSummary>,
         /// The submissions that wait for a judge, oldest first.
-        pub to_judge: Vec<Card>,
+        pub to_judge: Vec<TaskSummary>,
         /// The tasks that repair a base whose check fails.
-        pub red_bases: Vec<Card>,
+        pub red_bases: Vec<TaskSummary>,
         /// The submissions that wait for those repairs.
-        pub held: Vec<Card>,
+        pub held: Vec<TaskSummary>,
         /// The checks that have recently both failed and passed on one commit.
-        pub flaky: Vec<Flaky>,
+        pub flaky: Vec<FlakyCheck>,
         /// The submissions that wait for a verdict from a person or another agent.
-        pub to_review: Vec<Card>,
+        pub to_review: Vec<TaskSummary>,
         /// The tasks that have failed, were abandoned, wait for a canceled task, depend on a failed assumption, or wait
         /// for the Chief's reply.
-        pub stuck: Vec<Card>,
+        pub stuck: Vec<TaskSummary>,
         /// Whether there is a task that any worker could start now.
         pub wants_any_worker: bool,
         /// The agents that could start a task that only they may claim.
@@ -113,7 +113,7 @@ data! {
     }
 
     /// A task, as the board lists it.
-    pub struct Card {
+    pub struct TaskSummary {
         pub id: TaskId,
         pub title: String,
         pub state: TaskState,

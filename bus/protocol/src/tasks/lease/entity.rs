@@ -52,7 +52,7 @@ requests! {
     pub struct Propose {
         pub entity: Resource,
         pub value: Value,
-        #[schemars(length(max = limits::CLAIM_CHARS))]
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
         pub reason: Option<String>,
     }
 
@@ -70,7 +70,7 @@ requests! {
 
 string_enum! {
     /// What an agent did to an entity.
-    Deed {
+    EntityAction {
         Wrote = "wrote",
         WasRefused = "was_refused",
         Proposed = "proposed",
@@ -87,14 +87,14 @@ data! {
         pub revision: u64,
         pub value: Value,
         /// The latest entries, oldest first.
-        pub history: Vec<Act>,
+        pub history: Vec<EntityHistoryEntry>,
     }
 
     /// One entry in an entity's history.
-    pub struct Act {
+    pub struct EntityHistoryEntry {
         pub agent: Name,
         #[serde(rename = "deed")]
-        pub deed: Deed,
+        pub action: EntityAction,
         /// The entity's revision afterwards.
         pub revision: u64,
         pub at: Timestamp,
@@ -128,13 +128,13 @@ data! {
     pub struct Policies {
         pub policies: Vec<Policy>,
         /// The classes that several agents have written or leased, and that have no policy.
-        pub unprotected: Vec<Unprotected>,
+        pub unprotected: Vec<UnprotectedClass>,
         /// The oldest open proposals.
         pub proposals: Vec<Proposal>,
     }
 
     /// A class that several agents use, and that has no policy.
-    pub struct Unprotected {
+    pub struct UnprotectedClass {
         pub entity_class: String,
         pub writers: Vec<Name>,
         /// False if the agents have only taken leases.

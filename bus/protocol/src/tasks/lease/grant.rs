@@ -26,11 +26,11 @@ data! {
         pub revoked: bool,
         /// Where its file is being changed, if the lease came from `edit`.
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub place: Option<Place>,
+        pub place: Option<EditLocation>,
     }
 
     /// The machine and the worktree in which a file is being changed.
-    pub struct Place {
+    pub struct EditLocation {
         #[schemars(length(max = 255))]
         pub host: String,
         #[schemars(length(max = 4_096))]

@@ -18,22 +18,22 @@ pub const DEFAULT_TTL_MS: u64 = 30_000;
 
 verbs! {
     service: Lease, schemas: "lease";
-    "acquire" Acquire -> LeaseReply, Once, MEMBERS;
-    "renew" Renew -> LeaseReply, Confirmed, MEMBERS;
-    "keep" Keep -> Leases, Confirmed, MEMBERS;
-    "release" Release -> LeaseReply, Once, MEMBERS;
-    "force" Force -> Leases, Once, CHIEF_ONLY;
-    "check" Check -> LeaseReply, Confirmed, ANYONE;
-    "list" List -> Leases, AtOnce, ANYONE;
-    "edit" Edit -> LeaseReply, Once, MEMBERS;
-    "leave" Leave -> LeaseReply, Once, MEMBERS;
-    "unmerged" ShowUnmerged -> UnmergedReply, AtOnce, ANYONE;
-    "policy" Policy -> Policies, Once, CHIEF_ONLY;
-    "policies" ListPolicies -> Policies, AtOnce, ANYONE;
-    "write" Write -> EntityReply, Once, MEMBERS;
-    "propose" Propose -> EntityReply, Once, MEMBERS;
-    "resolve" Resolve -> EntityReply, Once, MEMBERS;
-    "entity" ShowEntity -> EntityReply, Confirmed, ANYONE;
+    "acquire" Acquire -> LeaseReply, Deduplicated, MEMBERS;
+    "renew" Renew -> LeaseReply, LeaderConfirmed, MEMBERS;
+    "keep" RenewAll -> Leases, LeaderConfirmed, MEMBERS;
+    "release" Release -> LeaseReply, Deduplicated, MEMBERS;
+    "force" ForceRelease -> Leases, Deduplicated, CHIEF_ONLY;
+    "check" Check -> LeaseReply, LeaderConfirmed, ANYONE;
+    "list" List -> Leases, Immediate, ANYONE;
+    "edit" AcquireForEdit -> LeaseReply, Deduplicated, MEMBERS;
+    "leave" LeaveUnmerged -> LeaseReply, Deduplicated, MEMBERS;
+    "unmerged" ShowUnmerged -> UnmergedReply, Immediate, ANYONE;
+    "policy" Policy -> Policies, Deduplicated, CHIEF_ONLY;
+    "policies" ListPolicies -> Policies, Immediate, ANYONE;
+    "write" Write -> EntityReply, Deduplicated, MEMBERS;
+    "propose" Propose -> EntityReply, Deduplicated, MEMBERS;
+    "resolve" Resolve -> EntityReply, Deduplicated, MEMBERS;
+    "entity" ShowEntity -> EntityReply, LeaderConfirmed, ANYONE;
 }
 
 page!(Leases.leases: Lease);
@@ -41,7 +41,7 @@ page!(Leases.leases: Lease);
 requests! {
     /// Leases all of the resources, or none of them. With `wait_ms` it waits its turn.
     pub struct Acquire {
-        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
         /// How long the lease lasts without a renewal. The default is 30 seconds.
@@ -56,16 +56,16 @@ requests! {
     /// bus remembers where the unmerged change is. If the caller already has a lease on just this file, that lease is
     /// used.
     #[schemars(rename = "Edit")]
-    pub struct Edit {
+    pub struct AcquireForEdit {
         pub file: Resource,
-        pub place: Place,
+        pub place: EditLocation,
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
         pub ttl_ms: Option<u64>,
     }
 
     /// Ends the lease of an edit whose change is neither merged nor discarded, so that the bus remembers the change.
     #[schemars(rename = "Leave")]
-    pub struct Leave {
+    pub struct LeaveUnmerged {
         pub fence: Fence,
     }
 
@@ -76,7 +76,7 @@ requests! {
 
     /// Renews a lease, which restarts its TTL.
     pub struct Renew {
-        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
         pub fence: Fence,
@@ -86,11 +86,11 @@ requests! {
 
     /// Renews every lease of the caller's run, and lists them.
     #[schemars(rename = "Keep")]
-    pub struct Keep {}
+    pub struct RenewAll {}
 
     /// Gives up these resources. The lease ends when it has none left.
     pub struct Release {
-        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
         pub fence: Fence,
@@ -98,15 +98,15 @@ requests! {
 
     /// Ends every lease that overlaps the resources, whoever holds it.
     #[schemars(rename = "Force")]
-    pub struct Force {
-        #[schemars(length(min = 1, max = limits::RESOURCES))]
+    pub struct ForceRelease {
+        #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
     }
 
     /// Confirms that the caller's leases cover the resources.
     pub struct Check {
-        #[schemars(length(min = 1, max = limits::RESOURCES))]
+        #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
         /// Counts only the lease that has this fence.
@@ -117,7 +117,7 @@ requests! {
     #[derive(Default)]
     pub struct List {
         #[serde(default)]
-        #[schemars(length(max = limits::RESOURCES))]
+        #[schemars(length(max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
         pub holder: Option<Name>,
@@ -128,7 +128,7 @@ requests! {
 string_enum! {
     /// Why resources were released: their holder released them, the TTL passed, the Chief forced it, the holder's run
     /// ended, or the holder left its change unmerged.
-    Ending {
+    EndReason {
         Released = "released",
         Expired = "expired",
         Forced = "forced",
@@ -139,16 +139,16 @@ string_enum! {
 
 data! {
     /// A change to a file that was left in a worktree when its lease ended.
-    pub struct Unmerged {
+    pub struct UnmergedChange {
         pub agent: Name,
-        pub place: Place,
+        pub place: EditLocation,
         /// When the change was begun.
         pub since: Timestamp,
     }
 
     /// The unmerged change to a file, if there is one.
     pub struct UnmergedReply {
-        pub unmerged: Option<Unmerged>,
+        pub unmerged: Option<UnmergedChange>,
     }
 
     /// One lease.
@@ -174,23 +174,23 @@ data! {
         /// A task's lease has gained files that its holder changed.
         LeaseGrew { fence: Fence, resources: Vec<Resource> },
         /// A lease on one file has become the lease of an edit.
-        LeasePlaced { fence: Fence, place: Place },
+        LeasePlaced { fence: Fence, place: EditLocation },
         /// The lease can no longer be renewed, and ends when its TTL passes.
         LeaseRevoked { fence: Fence, reason: String },
-        LeaseReleased { fence: Fence, resources: Vec<Resource>, how: Ending },
+        LeaseReleased { fence: Fence, resources: Vec<Resource>, how: EndReason },
         LeaseExpired { fence: Fence, resources: Vec<Resource> },
         /// A request has joined the queue, with the number `place`.
         LeaseWaitBegan {
             #[serde(rename = "place")]
-            place: u64,
+            queue_position: u64,
             #[serde(rename = "ticket")]
-            ticket: String,
+            request_key: String,
             waiter: Waiter,
         },
         /// That request has left the queue.
         LeaseWaitEnded {
             #[serde(rename = "place")]
-            place: u64,
+            queue_position: u64,
             granted: bool,
         },
         /// The ledger was restored from a backup. Later fences are higher than any that were granted after the backup
@@ -201,7 +201,7 @@ data! {
             task_id: TaskId,
             fence: Option<Fence>,
             #[serde(rename = "place")]
-            place: Option<u64>,
+            queue_position: Option<u64>,
         },
         PolicySet { policy: Policy },
         EntityWritten { entity: Resource, by: Name, revision: u64, value: Value },

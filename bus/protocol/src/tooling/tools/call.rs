@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::tool::{Tool, ToolRef};
 use crate::{
-    Label, Name, Timestamp, clip,
-    common::names::Word,
-    limits, secret, shorten,
-    usage::{Dimension, Group, Latencies},
+    Label, Name, Timestamp,
+    common::names::Identifier,
+    limits, secret, shorten, truncate_to_json_bytes,
+    usage::{Dimension, Group, LatencyHistogram},
     verb::json_depth,
 };
 
@@ -31,7 +31,7 @@ requests! {
 
     /// Shows a call that the caller has begun. Only the `invoker` service sends it.
     #[schemars(rename = "ShowOpen")]
-    pub struct ShowOpen {
+    pub struct ShowOpenCall {
         #[schemars(length(max = 64))]
         pub call_id: String,
     }
@@ -70,8 +70,8 @@ data! {
     /// A call to a tool. Its input and output have their secrets redacted, and are truncated if they are long.
     pub struct Call {
         pub call_id: String,
-        pub tool_id: Word,
-        pub version: Word,
+        pub tool_id: Identifier,
+        pub version: Identifier,
         pub agent_id: Name,
         /// The runtime in the agent's definition, or else the client that made the call.
         pub runtime: Option<Label>,
@@ -90,7 +90,7 @@ data! {
 
     /// A call that has begun, and the tool to call.
     #[schemars(rename = "Begun")]
-    pub struct Begun {
+    pub struct BeginReply {
         pub call: Call,
         pub tool: Tool,
         /// Whether an earlier request had already begun this call.
@@ -101,14 +101,14 @@ data! {
 
     /// The totals of some calls.
     #[derive(Default)]
-    pub struct Calls {
+    pub struct CallTotals {
         pub calls: u64,
         pub errors: u64,
-        pub latencies: Latencies,
+        pub latencies: LatencyHistogram,
     }
 
     /// The figures for one group of calls. The percentiles of latency are accurate to about 10%.
-    pub struct CallCount {
+    pub struct ToolStatsRow {
         #[serde(flatten)]
         pub group: Group,
         pub calls: u64,
@@ -120,11 +120,11 @@ data! {
 
     /// One row for each group.
     pub struct ToolStats {
-        pub rows: Vec<CallCount>,
+        pub rows: Vec<ToolStatsRow>,
     }
 }
 
-impl AddAssign<&Self> for Calls {
+impl AddAssign<&Self> for CallTotals {
     fn add_assign(&mut self, other: &Self) {
         self.calls += other.calls;
         self.errors += other.errors;
@@ -152,9 +152,9 @@ impl Failure {
 
 /// The form in which the ledger keeps an input or an output. Secrets are redacted, and a value that is too long or too
 /// deeply nested becomes a truncated string.
-pub fn for_the_record(value: &Value) -> Value {
+pub fn redact_for_ledger(value: &Value) -> Value {
     let redacted = secret::redact_value(value);
     let text = redacted.to_string();
-    let fits = text.len() <= MAX_RECORDED_BYTES && json_depth(&redacted) < limits::DEPTH / 2;
-    if fits { redacted } else { clip(&text, MAX_RECORDED_BYTES).into() }
+    let fits = text.len() <= MAX_RECORDED_BYTES && json_depth(&redacted) < limits::MAX_JSON_DEPTH / 2;
+    if fits { redacted } else { truncate_to_json_bytes(&text, MAX_RECORDED_BYTES).into() }
 }

@@ -4,7 +4,7 @@ mod call;
 mod tool;
 
 pub use self::{call::*, tool::*};
-pub use crate::common::names::Word;
+pub use crate::common::names::Identifier;
 use crate::{
     Code, Name, Timestamp, limits,
     verb::{ANYONE, CHIEF_ONLY, MEMBERS},
@@ -12,17 +12,17 @@ use crate::{
 
 verbs! {
     service: Tools, schemas: "tools";
-    "publish" Publish -> Published, Once, CHIEF_ONLY, max_bytes: 8 * limits::MIB;
-    "deprecate" Deprecate -> ToolReply, Once, CHIEF_ONLY;
-    "show" Show -> ToolReply, AtOnce, ANYONE;
-    "list" List -> Tools, AtOnce, ANYONE;
-    "stats" Stats -> ToolStats, AtOnce, ANYONE;
-    "begin" Begin -> Begun, Once, MEMBERS;
-    "open" ShowOpen -> Begun, AtOnce, MEMBERS;
-    "end" End -> CallReply, Once, MEMBERS;
+    "publish" Publish -> Published, Deduplicated, CHIEF_ONLY, max_bytes: 8 * limits::MIB;
+    "deprecate" Deprecate -> ToolReply, Deduplicated, CHIEF_ONLY;
+    "show" Show -> ToolReply, Immediate, ANYONE;
+    "list" List -> Tools, Immediate, ANYONE;
+    "stats" Stats -> ToolStats, Immediate, ANYONE;
+    "begin" Begin -> BeginReply, Deduplicated, MEMBERS;
+    "open" ShowOpenCall -> BeginReply, Immediate, MEMBERS;
+    "end" End -> CallReply, Deduplicated, MEMBERS;
 }
 
-page!(Tools.tools: Listed);
+page!(Tools.tools: ToolListing);
 
 string_enum! {
     /// Whether a tool can be called. A deprecated tool still can, until it is retired.
@@ -37,14 +37,14 @@ requests! {
     /// Publishes new versions of tools, either all of them or none. Each tool's previous version stays callable for 30
     /// days.
     pub struct Publish {
-        #[schemars(length(min = 1, max = limits::APPLIED))]
+        #[schemars(length(min = 1, max = limits::MAX_DEFINITIONS_PER_REQUEST))]
         pub tools: Vec<Tool>,
     }
 
     /// Deprecates a tool, and names its replacement. The tool stays callable for `window_ms`, and is then retired.
     pub struct Deprecate {
-        pub tool_id: Word,
-        pub replaced_by: Word,
+        pub tool_id: Identifier,
+        pub replaced_by: Identifier,
         /// The default is 30 days. It must be at least the calibration window, and at most ten years.
         #[schemars(range(max = 315_360_000_000_u64))]
         pub window_ms: Option<u64>,
@@ -64,7 +64,7 @@ requests! {
 
 data! {
     /// One version of a tool, and its status.
-    pub struct Listed {
+    pub struct ToolListing {
         pub tool: Tool,
         pub status: ToolStatus,
         /// Another tool's id, or a later version as `id@version`.
@@ -72,7 +72,7 @@ data! {
         pub retires_at: Option<Timestamp>,
         pub published_at: Timestamp,
         /// All the tool's versions, oldest first.
-        pub versions: Vec<Word>,
+        pub versions: Vec<Identifier>,
         /// Up to 100 of the agents whose tool sets name it.
         pub consumed_by: Vec<Name>,
     }
@@ -80,12 +80,12 @@ data! {
     /// One tool.
     pub struct ToolReply {
         #[serde(flatten)]
-        pub listed: Listed,
+        pub listing: ToolListing,
     }
 
     /// One page of tools.
     pub struct Tools {
-        pub tools: Vec<Listed>,
+        pub tools: Vec<ToolListing>,
         pub cursor: Option<String>,
     }
 
@@ -102,7 +102,7 @@ data! {
     pub enum Event {
         /// A version was published. The previous version retires at `supersedes_at`.
         ToolPublished { tool: Box<Tool>, supersedes_at: Timestamp },
-        ToolDeprecated { tool_id: Word, replaced_by: Word, retires_at: Timestamp },
+        ToolDeprecated { tool_id: Identifier, replaced_by: Identifier, retires_at: Timestamp },
         /// A call has begun. If it has no result by `ends_by`, it is recorded as failed.
         ToolCallBegan { call: Box<Call>, ends_by: Timestamp },
         /// A call has ended.

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::{
-    Code, Label, Refusal,
-    common::names::{Word, is_identifier},
-    limits, outside, secret, shorten,
+    Code, Label, Refusal, address,
+    common::names::{Identifier, is_identifier},
+    limits, secret, shorten,
     usage::MAX_USD,
 };
 
@@ -70,10 +70,10 @@ file_formats! {
     /// One version of a tool. It never changes once it is published.
     #[serde(deny_unknown_fields)]
     pub struct Tool {
-        pub tool_id: Word,
-        pub version: Word,
+        pub tool_id: Identifier,
+        pub version: Identifier,
         /// What the tool does, for the model that chooses a tool.
-        #[schemars(length(min = 1, max = limits::CLAIM_CHARS))]
+        #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub description: String,
         #[serde(default)]
         pub tier: Tier,
@@ -87,7 +87,7 @@ file_formats! {
         pub method: Option<Method>,
         /// The name of a credential that the bus holds. Never write the credential itself.
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub auth: Option<Word>,
+        pub auth: Option<Identifier>,
         /// The header that carries the credential, with no prefix. If absent, it is sent as a bearer token.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(pattern("^[A-Za-z][A-Za-z0-9_-]{0,63}$"))]
@@ -130,7 +130,7 @@ file_formats! {
     /// An error that a tool may return.
     #[serde(deny_unknown_fields)]
     pub struct DeclaredError {
-        pub code: Word,
+        pub code: Identifier,
         /// The HTTP status that means this error.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(range(min = 300, max = 599))]
@@ -181,11 +181,11 @@ impl Tool {
     /// Checks the rules that a schema cannot state.
     pub fn check(&self) -> Result<(), Refusal> {
         let json = serde_json::json!(self);
-        let limit = limits::DEFINITION_BYTES;
+        let limit = limits::MAX_DEFINITION_BYTES;
         if json.to_string().len() > limit {
             return Err(Code::TooLarge.because(format!("a tool takes at most {limit} bytes; shorten its schemas")));
         }
-        if secret::is_in(&json) {
+        if secret::is_in_value(&json) {
             return Err(Refusal::invalid("tool", "it holds a secret; name a credential under `auth` instead"));
         }
 
@@ -193,8 +193,8 @@ impl Tool {
         if let Some(url) = &self.url {
             self.check_url(url).map_err(|problem| Refusal::invalid("url", problem))?;
         }
-        validator("input_schema", &self.input_schema)?;
-        validator("output_schema", &self.output_schema)?;
+        compile_user_schema("input_schema", &self.input_schema)?;
+        compile_user_schema("output_schema", &self.output_schema)?;
         Ok(())
     }
 
@@ -226,7 +226,7 @@ impl Tool {
     }
 
     fn check_url(&self, text: &str) -> Result<(), &'static str> {
-        let url = outside::checked_url(text, self.auth.is_some())?;
+        let url = address::parse_http_url(text, self.auth.is_some())?;
         if url.authority().contains('{') || url.query().is_some_and(|query| query.contains('{')) {
             return Err("only its path may have a {field}");
         }
@@ -235,7 +235,7 @@ impl Tool {
 }
 
 /// Compiles a JSON Schema that a user wrote in `field`. It cannot refer to another document.
-pub fn validator(field: &str, schema: &Value) -> Result<jsonschema::Validator, Refusal> {
+pub fn compile_user_schema(field: &str, schema: &Value) -> Result<jsonschema::Validator, Refusal> {
     jsonschema::validator_for(schema).map_err(|error| {
         Refusal::invalid(field, format!("it is not a valid JSON Schema: {}", shorten(&error.to_string(), 300)))
     })

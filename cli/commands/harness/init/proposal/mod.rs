@@ -9,9 +9,9 @@ mod python;
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
-use crewbus_local::input::{read_text, read_toml};
+use crewbus_local::input::{parse_toml, read_text};
 use crewbus_protocol::limits::MIB;
-use crewbus_repo::{blocking, git::Git};
+use crewbus_repo::{block_on, git::Git};
 use serde_json::Value;
 
 use crate::output::warn;
@@ -100,7 +100,7 @@ impl Folder<'_> {
     }
 
     fn toml(&self, file: &str) -> Value {
-        self.parse(file, |text| Ok(read_toml(&text, file)?))
+        self.parse(file, |text| Ok(parse_toml(&text, file)?))
     }
 
     /// The command as it is run from the top.
@@ -153,7 +153,7 @@ fn subfolders<'a>(top: &Folder<'a>) -> Vec<Folder<'a>> {
 /// Each language is looked for at the top, and failing that in the folders directly under it.
 pub fn propose(tree: &Path) -> Result<Proposal> {
     let files =
-        blocking(async || Git::at(tree).list(&["ls-files", "--cached", "--others", "--exclude-standard"], &[]).await)?;
+        block_on(async || Git::at(tree).list(&["ls-files", "--cached", "--others", "--exclude-standard"], &[]).await)?;
     let top = Folder { top: tree, name: "", files: files.iter().map(String::as_str).collect() };
     let subfolders = subfolders(&top);
     let mut setups = Vec::new();

@@ -39,7 +39,7 @@ pub struct Checkout {
 impl Checkout {
     pub fn new(tree: PathBuf, private_dir: PathBuf, source_dir: PathBuf, author: &Name) -> Self {
         let git = Git::at(&tree)
-            .by(author)
+            .with_author(author)
             .kill_on_drop()
             .with_env("GIT_DIR", &private_dir)
             .with_env("GIT_WORK_TREE", &tree)

@@ -45,7 +45,7 @@ impl Slot {
 
     /// Whether the agent has put files where the commit had only a gitlink to a repository that nobody has.
     fn has_filled_broken_gitlink(&self, submodule: &Submodule) -> bool {
-        if submodule.is_listed || submodule.source.is_some() {
+        if submodule.is_in_gitmodules || submodule.source.is_some() {
             return false;
         }
         fs::read_dir(self.checkout.tree.join(&submodule.path)).is_ok_and(|mut entries| entries.next().is_some())

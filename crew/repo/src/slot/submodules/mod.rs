@@ -126,7 +126,7 @@ impl Slot {
     }
 
     async fn project_as_parent(&self) -> Result<ParentRepository> {
-        let trusted_commit = self.project.base().await?;
+        let trusted_commit = self.project.base_commit().await?;
         Ok(ParentRepository { checkout: self.checkout.clone(), path: PathBuf::new(), trusted_commit, depth: 0 })
     }
 
@@ -164,7 +164,7 @@ impl Slot {
                 parent: parent.path.clone(),
                 commit: gitlink.commit,
                 source,
-                is_listed: is_in_gitmodules,
+                is_in_gitmodules,
                 url,
             });
         }
@@ -174,6 +174,6 @@ impl Slot {
     async fn trusted_urls(&self, parent: &ParentRepository) -> Result<TrustedUrls> {
         let gitmodules = Gitmodules::at(&parent.checkout.git, parent.trusted_commit.as_str()).await?;
         let config = SourceRepository::read(&parent.checkout.source_dir).await?.config;
-        Ok(TrustedUrls { config, gitmodules, user_folder: self.project.own_tree().join(&parent.path) })
+        Ok(TrustedUrls { config, gitmodules, user_folder: self.project.main_worktree().join(&parent.path) })
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use crewbus_local::home::locked;
+use crewbus_local::files::acquire_lock;
 use crewbus_protocol::{sha256, task::Commit};
 
 use crate::{
@@ -45,7 +45,7 @@ impl Project {
         }
 
         let Some(url) = url else { bail!("you have not checked it out, and your branch gives no URL for it") };
-        let cache = self.common.join(CACHE_FOLDER).join(&sha256(url)[..16]);
+        let cache = self.common_dir.join(CACHE_FOLDER).join(&sha256(url)[..16]);
         if !has_commit(&cache, commit).await {
             fetch_unless_failed_recently(&cache, url, commit).await?;
         }
@@ -54,7 +54,8 @@ impl Project {
 }
 
 async fn has_commit(git_dir: &Path, commit: &Commit) -> bool {
-    git_dir.join("HEAD").is_file() && matches!(Git::in_git_dir(git_dir).commit(commit.as_str()).await, Ok(Some(_)))
+    git_dir.join("HEAD").is_file()
+        && matches!(Git::in_git_dir(git_dir).resolve_commit(commit.as_str()).await, Ok(Some(_)))
 }
 
 async fn fetch_unless_failed_recently(cache: &Path, url: &str, commit: &Commit) -> Result<()> {
@@ -74,7 +75,7 @@ async fn fetch_unless_failed_recently(cache: &Path, url: &str, commit: &Commit) 
 async fn fetch(cache: &Path, url: &str, commit: &Commit) -> Result<()> {
     // Without the lock, workers that start together would all create and fill the same repository at once.
     let lock_path = cache.with_added_extension("lock");
-    let _lock = tokio::task::spawn_blocking(move || locked(&lock_path)).await??;
+    let _lock = tokio::task::spawn_blocking(move || acquire_lock(&lock_path)).await??;
 
     std::fs::create_dir_all(cache)?;
     let object_format = if is_sha256(commit) { "--object-format=sha256" } else { "--object-format=sha1" };

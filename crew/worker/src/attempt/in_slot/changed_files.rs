@@ -6,9 +6,9 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use anyhow::Result;
 use crewbus_nats::Client;
-use crewbus_protocol::{Fence, Repository, Resource, TaskId, delegation::Grow, limits, task::Commit};
+use crewbus_protocol::{Fence, Repository, Resource, TaskId, delegation::AddFiles, limits, task::Commit};
 use crewbus_repo::{
-    settings::{Pattern, file_resource},
+    config_values::{PathPattern, file_resource},
     slot::Slot,
 };
 use tokio::time::sleep;
@@ -30,7 +30,7 @@ pub struct ChangedFilesReporter<'a> {
     /// The files that the task held when it was claimed.
     leased_files: Vec<Resource>,
     /// Generated files are never leased.
-    generated_files: Vec<Pattern>,
+    generated_files: Vec<PathPattern>,
     /// Each path is reported at most once.
     seen_paths: BTreeSet<String>,
 }
@@ -56,7 +56,7 @@ impl<'a> ChangedFilesReporter<'a> {
     pub async fn report(&mut self, paths: Vec<String>) {
         let mut files = Vec::new();
         for path in paths {
-            if files.len() == limits::RESOURCES {
+            if files.len() == limits::MAX_RESOURCES {
                 break;
             }
             if self.seen_paths.contains(&path) {
@@ -71,7 +71,7 @@ impl<'a> ChangedFilesReporter<'a> {
             return;
         }
 
-        let request = Grow { id: self.task_id.clone(), fence: self.fence, files };
+        let request = AddFiles { id: self.task_id.clone(), fence: self.fence, files };
         if let Err(refusal) = self.client.call(&request).await {
             tracing::debug!("the changed files were not added to the lease of {}: {refusal}", self.task_id);
         }
@@ -101,7 +101,7 @@ impl<'a> ChangedFilesReporter<'a> {
 
     async fn changed_paths(&self) -> Result<Vec<String>> {
         let mut paths = self.slot.changed_so_far().await?;
-        let committed_paths = self.slot.git().changed(&self.start, &self.slot.head()?).await?;
+        let committed_paths = self.slot.git().changed_paths(&self.start, &self.slot.head()?).await?;
         paths.extend(committed_paths);
         Ok(paths)
     }

@@ -57,7 +57,7 @@ impl Attempt<'_> {
             && let Some(check) = self.check()
         {
             self.slot.reset(commit, &self.config).await?;
-            self.slot.provide_git(&self.config).await?;
+            self.slot.prepare_agent_git(&self.config).await?;
             let report = self.run_script("the check", &check, Purpose::Check).await?;
             match report.end {
                 RunEnd::Exited(status) if status.success() => return Ok(Step::Continue(())),
@@ -113,7 +113,7 @@ impl Attempt<'_> {
             ),
             Choice::new(REFUSE.label, format!("{}\n{list}", REFUSE.heading), "The agent has to find another way"),
             Choice::new("cancel", "Do without the task", "What waits for it goes too")
-                .doing([Action::Cancel { task_id: id.clone() }]),
+                .with_actions([Action::Cancel { task_id: id.clone() }]),
         ];
 
         let worker = self.link.session.name().clone();

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use crewbus_protocol::{
     Code, Refusal, Verb,
-    delegation::{Fail, Release, Show, Submit, Unprepared},
-    line, shorten,
-    task::{BeforeAndAfter, Commit, Outcome},
+    delegation::{Fail, Release, SetupFailed, Show, Submit},
+    sanitize_line, shorten,
+    task::{AttemptOutcome, BeforeAndAfter, Commit},
 };
 use crewbus_repo::slot::SavedWork;
 
@@ -35,7 +35,7 @@ impl Attempt<'_> {
         match self.save_work().await? {
             SavedWork::Refused(problem) if !self.task.read_only => return self.fail(problem, None).await,
             SavedWork::Committed(commit) if commit != self.start && !self.task.read_only => {
-                let paths = self.slot.git().changed(&self.start, &commit).await?;
+                let paths = self.slot.git().changed_paths(&self.start, &commit).await?;
                 changed_files.report(paths).await;
                 request.commit = Some(commit);
             }
@@ -81,20 +81,20 @@ impl Attempt<'_> {
 
     /// Gives the task back because the worker has to stop. The next attempt starts from `work`.
     pub(super) async fn finish_stopped(&mut self, stop: Stop, work: Option<Commit>) -> Result<AttemptResult> {
-        self.slot.rescue().await?;
+        self.slot.save_unfinished_attempt().await?;
         self.release("its worker was stopped", work).await;
         Ok(AttemptResult::Stopped(stop))
     }
 
     /// Fails the attempt. The next one starts from `work` or, without that, from what the agent has committed itself.
     pub(super) async fn fail(&mut self, reason: String, work: Option<Commit>) -> Result<AttemptResult> {
-        self.slot.rescue().await?;
+        self.slot.save_unfinished_attempt().await?;
         let request = Fail { id: self.task.id.clone(), fence: self.fence, reason: reason.clone(), commit: work };
         self.finish_with(&request, &reason, AttemptResult::Failed).await
     }
 
     pub(super) async fn report_setup_failure(&mut self, reason: String) -> Result<AttemptResult> {
-        let request = Unprepared { id: self.task.id.clone(), fence: self.fence, reason: reason.clone() };
+        let request = SetupFailed { id: self.task.id.clone(), fence: self.fence, reason: reason.clone() };
         self.finish_with(&request, &reason, AttemptResult::NotStarted).await
     }
 
@@ -139,15 +139,18 @@ impl Attempt<'_> {
         let record = task.history.iter().find(|attempt| attempt.fence == self.fence);
         let outcome = record.map(|attempt| attempt.outcome);
 
-        if outcome == Some(Outcome::Taken) && self.slot.has_attempt() && self.slot.hand_over(&self.task.id)? {
+        if outcome == Some(AttemptOutcome::TakenOver)
+            && self.slot.has_attempt()
+            && self.slot.hand_over(&self.task.id)?
+        {
             self.is_taken_over = true;
             self.link.log("the Chief has taken it over, with this slot");
             return Ok(AttemptResult::Interrupted);
         }
-        if outcome == Some(Outcome::Blocked) {
+        if outcome == Some(AttemptOutcome::Blocked) {
             self.save_unfinished_work().await?;
         } else {
-            self.slot.rescue().await?;
+            self.slot.save_unfinished_attempt().await?;
         }
 
         match record {
@@ -176,14 +179,14 @@ impl Attempt<'_> {
         if let Some(commit) = &self.saved_commit {
             return Ok(SavedWork::Committed(commit.clone()));
         }
-        let message = format!("{}\n\nTask: {}", line(&self.task.title), self.task.id);
+        let message = format!("{}\n\nTask: {}", sanitize_line(&self.task.title), self.task.id);
         let saved = self.slot.save_work(&message).await?;
         if let SavedWork::Committed(commit) = &saved {
             self.saved_commit = Some(commit.clone());
         }
 
-        for reference in self.context.project.leftovers_of(&self.task.id, self.fence).await? {
-            self.link.sink.announce(&format!("work that is not submitted is kept as {reference}"));
+        for reference in self.context.project.leftover_refs(&self.task.id, self.fence).await? {
+            self.link.sink.log_note(&format!("work that is not submitted is kept as {reference}"));
         }
         Ok(saved)
     }

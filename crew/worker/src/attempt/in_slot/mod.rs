@@ -14,10 +14,11 @@ use std::{ops::ControlFlow, time::Duration};
 use anyhow::Result;
 use crewbus_exec::{Launch, Secrets};
 use crewbus_protocol::{
-    Fence, clip,
-    delegation::Unprepared,
+    Fence,
+    delegation::SetupFailed,
     lease, limits,
     task::{Commit, Task},
+    truncate_to_json_bytes,
 };
 use crewbus_repo::{config::Config, sandbox_settings::Purpose, slot::Slot};
 
@@ -70,11 +71,11 @@ pub(super) async fn run(
     let result = match result {
         Ok(result) => result,
         Err(error) => {
-            let secrets = Secrets::new(&session.token.reveal());
+            let secrets = Secrets::with_token(&session.token.reveal());
             let reason = secrets.redact(&format!("crewbus could not run the attempt: {error:#}"));
             session.log(format!("{id}: {reason}"));
-            let reason = clip(&reason, limits::QUOTED_BYTES);
-            report_our_error(Unprepared { id, fence, reason }, session).await
+            let reason = truncate_to_json_bytes(&reason, limits::MAX_TASK_TEXT_BYTES);
+            report_our_error(SetupFailed { id, fence, reason }, session).await
         }
     };
     if !matches!(result, AttemptResult::Stopped(_)) {
@@ -92,10 +93,10 @@ async fn try_run(
     session: &mut AgentSession,
 ) -> Result<AttemptResult> {
     let project = &context.project;
-    let base = project.base().await?;
+    let base = project.base_commit().await?;
     let config = project.config_at(&base).await?;
-    let start = project.start(head, &base).await?;
-    let copied_files = project.to_copy(&config).await?;
+    let start = project.start_commit(head, &base).await?;
+    let copied_files = project.files_to_copy(&config).await?;
 
     let slot = match worker_slot.take() {
         Some(slot) if slot.is_intact() => slot,
@@ -110,7 +111,7 @@ async fn try_run(
     // An earlier ledger may have had the same task id and fence, and left a log.
     let log_file = context.attempt_log(&task.id, fence);
     crewbus_exec::files::remove(&log_file)?;
-    let sink = context.output_sink(&Secrets::new(&session.token.reveal()), &copied_files, Some(log_file));
+    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &copied_files, Some(log_file));
 
     let link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
     let mut attempt = Attempt {
@@ -128,7 +129,7 @@ async fn try_run(
     };
     let result = attempt.run().await;
     if !attempt.is_taken_over {
-        slot.rescue().await?;
+        slot.save_unfinished_attempt().await?;
         *worker_slot = Some(slot);
     }
     result
@@ -144,7 +145,7 @@ impl Attempt<'_> {
 
     /// The command of the task's check, if it has one.
     fn check(&self) -> Option<String> {
-        self.config.check_of(&self.task).ok().cloned()
+        self.config.check_for_task(&self.task).ok().cloned()
     }
 
     /// Prepares to start a process in the slot. Every process is told which task it is for.
@@ -165,7 +166,7 @@ impl Attempt<'_> {
 }
 
 /// Gives back a task that an error of ours has kept from being attempted.
-async fn report_our_error(request: Unprepared, session: &mut AgentSession) -> AttemptResult {
+async fn report_our_error(request: SetupFailed, session: &mut AgentSession) -> AttemptResult {
     match session.call(&request).await {
         CallOutcome::Replied(_) => AttemptResult::NotStarted,
         // A claim that cannot be given back has ended already, or will expire.
@@ -179,9 +180,9 @@ async fn report_our_error(request: Unprepared, session: &mut AgentSession) -> At
 
 /// Releases the leases that the agent's command acquired for itself. If the bus is unavailable, they expire instead.
 async fn release_command_leases(session: &AgentSession) {
-    let client = session.client.clone().with_patience(Duration::ZERO);
+    let client = session.client.clone().with_timeout(Duration::ZERO);
     // The reply to this renewal lists the run's leases.
-    let leases = match client.call(&lease::Keep {}).await {
+    let leases = match client.call(&lease::RenewAll {}).await {
         Ok(reply) => reply.leases,
         Err(refusal) => {
             log::debug(session.name(), format!("the command's own leases could not be listed: {refusal}"));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crewbus_harness::Obstacle;
-use crewbus_protocol::delegation::Hindered;
+use crewbus_protocol::delegation::HarnessBlocked;
 
 use super::{Attempt, Step};
 use crate::{attempt::AttemptResult, executor::RunReport};
@@ -30,7 +30,7 @@ impl Attempt<'_> {
                 self.link.session.reporter.report_health(health, None).await;
                 let commit = self.save_unfinished_work().await?;
                 let reason = format!("{problem}\n{message}");
-                let request = Hindered { id: self.task.id.clone(), fence: self.fence, reason, commit };
+                let request = HarnessBlocked { id: self.task.id.clone(), fence: self.fence, reason, commit };
                 self.finish_with(&request, &format!("paused, because {problem}"), AttemptResult::Interrupted).await?
             }
         };

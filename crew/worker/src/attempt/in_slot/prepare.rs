@@ -36,7 +36,7 @@ impl Attempt<'_> {
 
         // If the task's own commits break `setup`, the agent runs all the same, so that it can fix them.
         let mut setup_failure = None;
-        if previous.is_merged || self.task.is_repair() {
+        if previous.is_merged || self.task.is_base_repair() {
             match self.run_setup().await? {
                 SetupResult::Ready => {}
                 SetupResult::Failed(reason) => setup_failure = Some(reason),
@@ -52,11 +52,11 @@ impl Attempt<'_> {
     /// slot yet, so a failure is not the task's fault.
     async fn prepare_start_commit(&mut self) -> Result<Step> {
         // A task that repairs the base may be there because `setup` fails on it.
-        let needs_setup = !self.task.is_repair() && self.slot.needs_setup(&self.config, &self.copied_files);
+        let needs_setup = !self.task.is_base_repair() && self.slot.needs_setup(&self.config, &self.copied_files);
         let checking_out = async {
             self.slot.reset(&self.start, &self.config).await?;
             if needs_setup {
-                self.slot.provide_git(&self.config).await?;
+                self.slot.prepare_agent_git(&self.config).await?;
             }
             anyhow::Ok(())
         };
@@ -99,7 +99,7 @@ impl Attempt<'_> {
         }
 
         match self.slot.finish_setup(inputs, &self.config).await? {
-            SetupOutcome::Kept => Ok(SetupResult::Ready),
+            SetupOutcome::Saved => Ok(SetupResult::Ready),
             SetupOutcome::Unusable(how) => Ok(failed(how)),
         }
     }
@@ -114,7 +114,7 @@ impl Attempt<'_> {
             Err(refusal) => session.log(format!("its skills could not be read, and are not in this brief: {refusal}")),
         }
 
-        if self.context.project.sandbox(&self.config).await?.is_on() {
+        if self.context.project.sandbox(&self.config).await?.is_enabled() {
             text += &brief::sandbox_section();
         }
         Ok(text)

@@ -55,7 +55,7 @@ impl Attempt<'_> {
     /// The task's check, if the worker's role must show its result before and after the fix.
     fn check_that_proves_fix(&self) -> Option<String> {
         let role = self.context.role.as_ref()?;
-        if role.constraints.terms.before_and_after { self.check() } else { None }
+        if role.constraints.limits.before_and_after { self.check() } else { None }
     }
 
     async fn submit_if_fixed(
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         let mut launch = self.new_launch(Purpose::Agent).await?;
 
         let mut home = Home::find()?;
-        if launch.confinement.sandbox.is_on() {
+        if launch.confinement.sandbox.is_enabled() {
             home = Home::at(self.slot.paths.crewbus_home());
             // A harness may hide CREWBUS_TOKEN from its shell. Our command line then finds the token by the agent's
             // name.
@@ -109,7 +109,7 @@ impl Attempt<'_> {
         }
 
         let folders = PROGRAM_FOLDERS.iter().map(|folder| self.slot.paths.tree().join(folder));
-        launch.path = folders.filter(|folder| folder.is_dir()).collect();
+        launch.extra_path = folders.filter(|folder| folder.is_dir()).collect();
         Ok(launch)
     }
 }

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use crewbus_protocol::{
-    delegation::Flaked,
-    task::{ChoreCause, Commit},
+    delegation::ReportFlakyCheck,
+    task::{Commit, MaintenanceCause},
 };
-use crewbus_repo::protection::scripts_of;
+use crewbus_repo::protected_paths::scripts_run_by;
 
 use super::{
     CandidateSource, MergeCandidate,
@@ -100,7 +100,9 @@ impl MergeCandidate<'_> {
         self.context.flaky_checks.borrow_mut().insert(check.clone());
 
         let repository = self.context.worker.repository.clone();
-        self.context.call(&Flaked { repository, check, commit: commit.clone(), output: failure.evidence }).await?;
+        self.context
+            .call(&ReportFlakyCheck { repository, check, commit: commit.clone(), output: failure.evidence })
+            .await?;
         Ok(())
     }
 
@@ -110,7 +112,7 @@ impl MergeCandidate<'_> {
             CandidateSource::OwnersBranch { .. } => {
                 ensure_sandbox_is_not_the_cause(&failure)?;
                 let evidence = format!("With the base branch merged in, {}", failure.evidence);
-                Ok(Finding::owners_branch_is_broken(ChoreCause::RedBase, evidence))
+                Ok(Finding::owners_branch_is_broken(MaintenanceCause::RedBase, evidence))
             }
         }
     }
@@ -119,7 +121,7 @@ impl MergeCandidate<'_> {
     async fn blame_base(&self, job: Job<'_>, submission_failure: &JobFailure) -> Result<Option<Finding>> {
         let Some(task) = self.task() else { return Ok(None) };
         let is_fixing_red_base =
-            task.chore.as_ref().is_some_and(|maintenance| maintenance.cause == ChoreCause::RedBase);
+            task.maintenance.as_ref().is_some_and(|maintenance| maintenance.cause == MaintenanceCause::RedBase);
         if is_fixing_red_base {
             return Ok(None);
         }
@@ -130,7 +132,7 @@ impl MergeCandidate<'_> {
 
         let is_tasks_check = matches!(job, Job::Check(_)) && base_job == job;
         Ok(Some(Finding::BrokenBase(BrokenBase {
-            cause: ChoreCause::RedBase,
+            cause: MaintenanceCause::RedBase,
             evidence: format!("With no new work merged in, {}", base_failure.evidence),
             check_of: is_tasks_check.then(|| task.id.clone()),
             submission_failure: Some(submission_failure.evidence.clone()),
@@ -173,7 +175,7 @@ impl MergeCandidate<'_> {
 
     /// The default check, if there is one and it makes sense without a task.
     pub(super) async fn default_check_for_base(&self) -> Result<Option<&str>> {
-        match self.config.check("default") {
+        match self.config.check_command("default") {
             Some(check) if !self.uses_task_id(check).await? => Ok(Some(check)),
             _ => Ok(None),
         }
@@ -185,7 +187,7 @@ impl MergeCandidate<'_> {
         if check.contains(TASK_ID_VARIABLE) {
             return Ok(true);
         }
-        let scripts = scripts_of(check);
+        let scripts = scripts_run_by(check);
         if scripts.is_empty() {
             return Ok(false);
         }
@@ -199,7 +201,7 @@ impl MergeCandidate<'_> {
 /// A base that fails because a sandbox setting is missing is an error for the Chief to fix. It gets no triage task,
 /// because an agent could only weaken the check.
 fn ensure_sandbox_is_not_the_cause(failure: &JobFailure) -> Result<()> {
-    let advice = crewbus_exec::cures_in(&failure.evidence);
+    let advice = crewbus_exec::remedies_in(&failure.evidence);
     ensure!(advice.is_empty(), "{}\nWith no new work merged in, {}", advice.join("\n"), failure.evidence);
     Ok(())
 }

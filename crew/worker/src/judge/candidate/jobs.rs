@@ -41,7 +41,7 @@ impl MergeCandidate<'_> {
         if !self.is_slot_clean.replace(false) {
             self.slot.reset(commit, &self.config).await?;
         }
-        self.slot.provide_git(&self.config).await?;
+        self.slot.prepare_agent_git(&self.config).await?;
 
         let setup_failure = self.run_setup(commit).await?;
         match (job, setup_failure) {
@@ -62,7 +62,7 @@ impl MergeCandidate<'_> {
             return Ok(Some(failure));
         }
         match self.slot.finish_setup(inputs, &self.config).await? {
-            SetupOutcome::Kept => Ok(None),
+            SetupOutcome::Saved => Ok(None),
             SetupOutcome::Unusable(how) => {
                 Ok(Some(JobFailure { check_label: None, evidence: format!("the setup {how}") }))
             }
@@ -99,12 +99,12 @@ impl MergeCandidate<'_> {
         };
         let name = format!("the {kind} `{}`", command_label(script));
         let target = if commit == self.base() { "the base" } else { "the merge" };
-        self.sink.announce(&format!("{} runs {name} on {target}, {}", self.context.name(), commit.short()));
+        self.sink.log_note(&format!("{} runs {name} on {target}, {}", self.context.name(), commit.short()));
 
         let capture = Capture::new(&self.sink)?;
         let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
         let exit = process.wait_with_timeout(self.config.check_timeout()).await?;
-        let output = process.output(capture).await?;
+        let output = process.collect_output(capture).await?;
 
         let evidence = match exit {
             Exit::Status(status) if status.success() => {

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use crewbus_protocol::{
-    line, shorten,
-    task::{ChoreCause, Commit, Task},
+    sanitize_line, shorten,
+    task::{Commit, MaintenanceCause, Task},
 };
 use crewbus_repo::slot::Conflict;
 
@@ -27,11 +27,11 @@ impl MergeCandidate<'_> {
         let Some(conflict) = self.merge_into_base(&self.owners_tip, "Merge the base branch").await? else {
             return Ok(None);
         };
-        let paths: Vec<_> = conflict.paths.iter().map(line).collect();
-        let git_output = shorten(&conflict.said, MAX_GIT_OUTPUT_CHARS);
+        let paths: Vec<_> = conflict.paths.iter().map(sanitize_line).collect();
+        let git_output = shorten(&conflict.git_message, MAX_GIT_OUTPUT_CHARS);
         let evidence = format!("The base branch conflicts with the crew's work in: {}\n{git_output}", paths.join(", "));
         let evidence = shorten(&evidence, MAX_EVIDENCE_CHARS);
-        Ok(Some(Finding::owners_branch_is_broken(ChoreCause::BaseConflict, evidence)))
+        Ok(Some(Finding::owners_branch_is_broken(MaintenanceCause::BaseConflict, evidence)))
     }
 
     pub(super) async fn merge_submission(&self, task: &Task) -> Result<Option<Finding>> {
@@ -44,12 +44,13 @@ impl MergeCandidate<'_> {
             return Ok(Some(objection));
         }
 
-        let has_commit = self.context.project().obtain(commit, &task.id, task.fence.unwrap_or_default()).await?;
+        let has_commit =
+            self.context.project().import_submitted_commit(commit, &task.id, task.fence.unwrap_or_default()).await?;
         if !has_commit {
             let reason = format!("its commit {} is not in the judge's repository", commit.short());
             return Ok(Some(Finding::referred(reason)));
         }
-        let message = format!("Merge {0}: {1}\n\nTask: {0}", task.id, line(&task.title));
+        let message = format!("Merge {0}: {1}\n\nTask: {0}", task.id, sanitize_line(&task.title));
         if let Some(conflict) = self.merge_into_base(commit, &message).await? {
             return Ok(Some(self.finding_for_conflict(task, &conflict)));
         }
@@ -72,12 +73,12 @@ impl MergeCandidate<'_> {
     }
 
     fn finding_for_conflict(&self, task: &Task, conflict: &Conflict) -> Finding {
-        let git_output = shorten(&conflict.said, MAX_GIT_OUTPUT_CHARS);
+        let git_output = shorten(&conflict.git_message, MAX_GIT_OUTPUT_CHARS);
         if conflict.paths.is_empty() {
             return Finding::rejected(format!("git cannot merge it\n{git_output}"));
         }
         // A repair takes no leases, because the submissions that wait for it may hold the same files.
-        let file_count = if task.is_repair() { 0 } else { conflict.paths.len().min(MAX_RETURNED_FILES) };
+        let file_count = if task.is_base_repair() { 0 } else { conflict.paths.len().min(MAX_RETURNED_FILES) };
         Finding::Returned {
             reason: format!("it conflicts with work that was merged meanwhile\n{git_output}"),
             files: self.context.file_resources(&conflict.paths[..file_count]),
@@ -90,9 +91,9 @@ impl MergeCandidate<'_> {
     /// undoing a part of that commit is, even though it leaves the base as it was.
     async fn paths_changed_by_author(&self, task: &Task, merge: &Commit) -> Result<Vec<String>> {
         let git = self.slot.git();
-        let changed_from_base = git.changed(self.base(), merge).await?;
-        let owners_commit = match &task.chore {
-            Some(maintenance) if task.is_repair() => &maintenance.commit,
+        let changed_from_base = git.changed_paths(self.base(), merge).await?;
+        let owners_commit = match &task.maintenance {
+            Some(maintenance) if task.is_base_repair() => &maintenance.commit,
             _ => return Ok(changed_from_base),
         };
 
@@ -102,7 +103,7 @@ impl MergeCandidate<'_> {
         let mut touched = BTreeSet::from_iter(changed_from_base);
         touched.extend(changed_by_owner);
 
-        let mut changed_from_owners_commit = git.changed(owners_commit, merge).await?;
+        let mut changed_from_owners_commit = git.changed_paths(owners_commit, merge).await?;
         changed_from_owners_commit.retain(|path| touched.contains(path));
         Ok(changed_from_owners_commit)
     }

@@ -86,13 +86,13 @@ impl<'a> MergeCandidate<'a> {
         branch: OwnersBranch,
         position: QueuePosition,
     ) -> Result<Self> {
-        let copied_files = context.project().to_copy(&branch.config).await?;
+        let copied_files = context.project().files_to_copy(&branch.config).await?;
         let log_file = match &source {
             CandidateSource::Submission(task) => task.fence.map(|fence| context.worker.attempt_log(&task.id, fence)),
             CandidateSource::OwnersBranch { .. } => None,
         };
         let mut sink = context.worker.output_sink(&context.secrets, &copied_files, log_file);
-        sink.echo = false;
+        sink.echo_to_stderr = false;
 
         Ok(Self {
             context,
@@ -161,7 +161,7 @@ impl<'a> MergeCandidate<'a> {
     async fn check_command(&self) -> Result<Option<&str>> {
         match &self.source {
             CandidateSource::Submission(task) | CandidateSource::OwnersBranch { triage: Some(task) } => {
-                Ok(self.config.check_of(task).ok().map(String::as_str))
+                Ok(self.config.check_for_task(task).ok().map(String::as_str))
             }
             CandidateSource::OwnersBranch { triage: None } => self.default_check_for_base().await,
         }
@@ -201,6 +201,6 @@ impl<'a> MergeCandidate<'a> {
 
     /// Writes an error of ours to the log of the submitted attempt.
     pub fn log_error(&self, cause: &str) {
-        self.sink.announce(&format!("{} could not check it: {cause}", self.context.name()));
+        self.sink.log_note(&format!("{} could not check it: {cause}", self.context.name()));
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use crewbus_protocol::{
     Code, Fence, Refusal,
-    delegation::{Follow, Refer, Return, Show, Triage, Verify},
+    delegation::{FollowBase, RequestReview, ReturnToAuthor, Show, Triage, Verify},
     task::{Commit, Merge, Task},
 };
-use crewbus_repo::refs::{self, MERGES};
+use crewbus_repo::refs::{self, MERGE_REFS};
 
 use super::MergeCandidate;
 use crate::{
@@ -44,7 +44,7 @@ impl MergeCandidate<'_> {
             Finding::Passed { evidence } => {
                 let merge = self.store_merge(&format!("{FOLLOWED_REFS}/base"), head).await?;
                 let summary = format!("followed your branch to {}; {}", self.owners_tip.short(), first_line(&evidence));
-                let new_head = self.context.call(&Follow { merge, evidence }).await?.commit;
+                let new_head = self.context.call(&FollowBase { merge, evidence }).await?.commit;
                 self.context.log(summary);
                 Ok(ReportOutcome::Merged(new_head))
             }
@@ -64,7 +64,7 @@ impl MergeCandidate<'_> {
         let id = &task.id;
         match finding {
             Finding::Passed { evidence } => {
-                let merge = self.store_merge(&refs::of_attempt(MERGES, id, fence_of(task)), head).await?;
+                let merge = self.store_merge(&refs::attempt_ref(MERGE_REFS, id, fence_of(task)), head).await?;
                 self.give_verdict(task, evidence, Some(merge)).await
             }
             Finding::Rejected { evidence } => self.give_verdict(task, evidence, None).await,
@@ -77,12 +77,12 @@ impl MergeCandidate<'_> {
             }
             Finding::Returned { reason, files } => {
                 context.log(format!("{id}: returned; {}", first_line(&reason)));
-                context.call(&Return { id: id.clone(), fence: fence_of(task), reason, files }).await?;
+                context.call(&ReturnToAuthor { id: id.clone(), fence: fence_of(task), reason, files }).await?;
                 context.verdict_counts.borrow_mut().returned += 1;
                 Ok(ReportOutcome::NotMerged)
             }
             Finding::Referred { reason, for_chief } => {
-                self.refer(task, Refer { id: id.clone(), fence: fence_of(task), reason, for_chief }).await
+                self.refer(task, RequestReview { id: id.clone(), fence: fence_of(task), reason, for_chief }).await
             }
             Finding::Escalated(escalation) => {
                 context.log(format!("{id}: its criteria seem to be at fault, so the Chief is asked"));
@@ -139,7 +139,7 @@ impl MergeCandidate<'_> {
             Ok(_) => {}
             Err(refusal) if refusal.code == Code::SelfVerification => {
                 return self
-                    .refer(task, Refer { id: id.clone(), fence, reason: refusal.message, for_chief: false })
+                    .refer(task, RequestReview { id: id.clone(), fence, reason: refusal.message, for_chief: false })
                     .await;
             }
             Err(refusal) => return Err(refusal.into()),
@@ -160,7 +160,7 @@ impl MergeCandidate<'_> {
     }
 
     /// Leaves the submission for a person, unless it is waiting for one already, for the same reason.
-    async fn refer(&self, task: &Task, request: Refer) -> Result<ReportOutcome> {
+    async fn refer(&self, task: &Task, request: RequestReview) -> Result<ReportOutcome> {
         let submission = task.submission.as_ref();
         let is_new_reason =
             submission.is_some_and(|submission| submission.needs_review.as_ref() != Some(&request.reason));
@@ -179,7 +179,7 @@ impl MergeCandidate<'_> {
             return Ok(());
         }
         if let Some(task) = self.task() {
-            return project.git.retire(&refs::leaf(&task.id), Some(head)).await;
+            return project.git.remove_task_refs(&refs::encode_task_id(&task.id), Some(head)).await;
         }
         let references = project.git.run(&["for-each-ref", "--format=%(refname)", FOLLOWED_REFS]).await?;
         for reference in references.lines() {

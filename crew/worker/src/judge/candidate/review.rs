@@ -9,12 +9,13 @@ use anyhow::Result;
 use chrono::Utc;
 use crewbus_exec::{Capture, Exit, OutputSink};
 use crewbus_protocol::{
-    Code, Name, clip, count,
-    delegation::Examine,
+    Code, Name,
+    delegation::BeginReview,
     escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
     limits::KIB,
-    shorten,
+    pluralize, shorten,
     task::{Commit, Task},
+    truncate_to_json_bytes,
 };
 use crewbus_repo::sandbox_settings::Purpose;
 use uuid::Uuid;
@@ -28,7 +29,7 @@ use crate::{
     },
     log::first_line,
     program::sandbox_access,
-    reviewer_kind::Opinion,
+    reviewer_kind::ReviewerKind,
 };
 
 const MAX_DIFF_BYTES: usize = 256 * KIB;
@@ -58,16 +59,22 @@ impl MergeCandidate<'_> {
 
         let diff = self.context.project().git.diff(&[self.base().as_str(), merge.as_str()]).await?;
         let material = match reviewer.kind {
-            Some(Opinion::Model(_)) if diff.len() > MAX_DIFF_BYTES => {
+            Some(ReviewerKind::Model(_)) if diff.len() > MAX_DIFF_BYTES => {
                 return Ok(Finding::referred("the change is too large for a model to read whole"));
             }
-            Some(Opinion::Command(_)) => ReviewMaterial::DiffAndFiles,
-            Some(Opinion::Model(_)) | None => ReviewMaterial::Diff,
+            Some(ReviewerKind::Command(_)) => ReviewMaterial::DiffAndFiles,
+            Some(ReviewerKind::Model(_)) | None => ReviewMaterial::Diff,
         };
         let check_summary = first_line(&check_evidence);
-        let brief = brief::for_reviewer(task, &reviewer.role, check_summary, &clip(&diff, MAX_DIFF_BYTES), material);
+        let brief = brief::for_reviewer(
+            task,
+            &reviewer.role,
+            check_summary,
+            &truncate_to_json_bytes(&diff, MAX_DIFF_BYTES),
+            material,
+        );
 
-        let max_iterations = reviewer.role.constraints.terms.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
+        let max_iterations = reviewer.role.constraints.limits.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
         let mut last_stderr = String::new();
         for _ in 0..max_iterations {
             if !self.begin_iteration(task, &check_evidence).await? {
@@ -75,8 +82,10 @@ impl MergeCandidate<'_> {
             }
             let review = match &reviewer.kind {
                 None => return Ok(Finding::Passed { evidence: check_evidence }),
-                Some(Opinion::Command(command)) => self.run_reviewer(reviewer, command, task, merge, &brief).await?,
-                Some(Opinion::Model(provider)) => {
+                Some(ReviewerKind::Command(command)) => {
+                    self.run_reviewer(reviewer, command, task, merge, &brief).await?
+                }
+                Some(ReviewerKind::Model(provider)) => {
                     match ask_model(provider, &task.id, &brief, &self.context.client).await {
                         Ok(answer) => Review { verdict: Verdict::parse(&answer), answer, stderr: String::new() },
                         Err(refusal) => return Ok(Finding::referred(refusal.message)),
@@ -91,7 +100,7 @@ impl MergeCandidate<'_> {
         }
 
         let mut reason =
-            format!("the judge's command gave no verdict in {}", count(max_iterations as usize, "iteration"));
+            format!("the judge's command gave no verdict in {}", pluralize(max_iterations as usize, "iteration"));
         if let Some(last_line) = last_stderr.lines().next_back() {
             reason += &format!(": {}", shorten(last_line, 500));
         }
@@ -101,7 +110,7 @@ impl MergeCandidate<'_> {
     /// Asks the bus to count one more iteration. Returns false if there are none left, or if the submission is gone.
     async fn begin_iteration(&self, task: &Task, check_evidence: &str) -> Result<bool> {
         let fence = task.fence.expect("a submission has a fence");
-        match self.context.call(&Examine { id: task.id.clone(), fence, checks: check_evidence.to_owned() }).await {
+        match self.context.call(&BeginReview { id: task.id.clone(), fence, checks: check_evidence.to_owned() }).await {
             Ok(_) => Ok(true),
             Err(refusal) if matches!(refusal.code, Code::BudgetExceeded | Code::StaleFence) => Ok(false),
             Err(refusal) => Err(refusal.into()),
@@ -128,23 +137,23 @@ impl MergeCandidate<'_> {
     ) -> Result<Review> {
         self.slot.reset(merge, &self.config).await?;
         let mut launch = self.slot.launch(Purpose::Agent, &self.config).await?;
-        launch.confinement.access.add(sandbox_access(command));
+        launch.confinement.access.extend(sandbox_access(command));
         launch.command = command.to_vec();
-        launch.input = brief.to_owned();
+        launch.stdin = brief.to_owned();
         launch.set_env("CREWBUS_HOME", self.slot.paths.crewbus_home());
         launch.set_env("CREWBUS_TASK_ID", task.id.as_str());
-        let timeout = match reviewer.role.constraints.terms.timeout_seconds {
+        let timeout = match reviewer.role.constraints.limits.timeout_seconds {
             Some(seconds) => Duration::from_secs(seconds.into()),
             None => DEFAULT_TIMEOUT,
         };
 
-        let sink = OutputSink { echo: self.context.worker.echo_output, ..self.sink.clone() };
-        sink.announce(&format!("{} runs its command", self.context.name()));
+        let sink = OutputSink { echo_to_stderr: self.context.worker.echo_output, ..self.sink.clone() };
+        sink.log_note(&format!("{} runs its command", self.context.name()));
         let stdout_capture = Capture::new(&sink)?;
         let stderr_capture = Capture::new(&sink)?;
         let mut process = launch.spawn(stdout_capture.writer()?, stderr_capture.writer()?).await?;
         let exit = process.wait_with_timeout(timeout).await?;
-        let stderr = process.output(stderr_capture).await?;
+        let stderr = process.collect_output(stderr_capture).await?;
         let answer = stdout_capture.finish().await;
 
         // A command that was killed has no verdict, and one that has failed cannot pass a submission.
@@ -159,7 +168,7 @@ impl MergeCandidate<'_> {
 
 fn faulty_criteria_escalation(task: &Task, answer: &str, judge: &Name) -> EscalationToChiefAgentic {
     let title = shorten(&task.title, 80);
-    let criteria = clip(task.criteria.as_deref().unwrap_or("no criteria"), 2_000);
+    let criteria = truncate_to_json_bytes(task.criteria.as_deref().unwrap_or("no criteria"), 2_000);
     let situation = Situation {
         summary: format!("The criteria of {} ({title}) seem to be at fault, and not the work.", task.id),
         impact: format!("It cannot be judged against: {criteria}"),
@@ -173,7 +182,7 @@ fn faulty_criteria_escalation(task: &Task, answer: &str, judge: &Name) -> Escala
             "The work so far is kept",
         ),
         Choice::new("cancel", "Do without it", "What waits for it goes too")
-            .doing([Action::Cancel { task_id: task.id.clone() }]),
+            .with_actions([Action::Cancel { task_id: task.id.clone() }]),
     ];
 
     let kind = EscalationType::ScopeChange;

@@ -8,7 +8,7 @@ use crewbus_protocol::{
     delegation::Show,
     task::{Commit, Task},
 };
-use crewbus_repo::INTEGRATION;
+use crewbus_repo::INTEGRATION_BRANCH;
 use tokio::time::sleep;
 use tracing::Instrument;
 
@@ -24,7 +24,7 @@ use crate::{
         },
     },
     log,
-    ship::{self, Shipment},
+    ship::{self, ShipOutcome},
 };
 
 impl<'a> QueueDriver<'a> {
@@ -75,7 +75,7 @@ impl<'a> QueueDriver<'a> {
 
     async fn read_branch(&mut self) -> Result<Event> {
         let project = self.context.project();
-        let tip = project.base().await?;
+        let tip = project.base_commit().await?;
         let config = match &self.branch {
             Some(known) if known.tip == tip => known.config.clone(),
             _ => Rc::new(project.config_at(&tip).await?),
@@ -89,7 +89,7 @@ impl<'a> QueueDriver<'a> {
         let project = self.context.project();
         let commit = match top {
             Some(top) => top,
-            None => project.start(head.as_ref(), &tip).await?,
+            None => project.start_commit(head.as_ref(), &tip).await?,
         };
         let has_tip = project.git.is_ancestor(&tip, &commit).await?;
         Ok(Event::BaseFound(Base { commit, has_tip }))
@@ -145,9 +145,10 @@ impl<'a> QueueDriver<'a> {
     }
 
     async fn mirror_head(&self, head: &Commit) {
-        if let Err(error) = self.context.project().mirror(head).await {
+        if let Err(error) = self.context.project().update_integration_branch(head).await {
             let head = head.short();
-            self.context.log(format!("{INTEGRATION} should be at {head}, and will be moved when it can be: {error}"));
+            self.context
+                .log(format!("{INTEGRATION_BRANCH} should be at {head}, and will be moved when it can be: {error}"));
         }
     }
 
@@ -155,9 +156,9 @@ impl<'a> QueueDriver<'a> {
         let context = self.context;
         let project = context.project();
         let is_transient = |refusal: &Refusal| refusal.code.is_transient();
-        match ship::carry_out(ship::lock(project)?, &context.client, project).await {
-            Ok(Some(Shipment::Delivered(message))) => context.log(message),
-            Ok(Some(Shipment::Failed(problem))) => context.log(format!("not shipped: {problem}")),
+        match ship::ship_if_approved(ship::open_lock_file(project)?, &context.client, project).await {
+            Ok(Some(ShipOutcome::Shipped(message))) => context.log(message),
+            Ok(Some(ShipOutcome::Failed(problem))) => context.log(format!("not shipped: {problem}")),
             Ok(None) => {}
             // The next board shows that it is still to be done.
             Err(error) if error.downcast_ref().is_some_and(is_transient) => {

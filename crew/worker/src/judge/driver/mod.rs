@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::Result;
 use crewbus_protocol::{
-    delegation::{Board, Card},
+    delegation::{Board, TaskSummary},
     task::Task,
 };
 use tokio::{
@@ -190,7 +190,7 @@ async fn poll_checks(candidates: &mut BTreeMap<CandidateId, RunningCandidate<'_>
 }
 
 fn board_view(board: &Board) -> BoardView {
-    let is_in_review = |triage: &Card| board.to_review.iter().any(|task| task.id == triage.id);
+    let is_in_review = |triage: &TaskSummary| board.to_review.iter().any(|task| task.id == triage.id);
     BoardView {
         head: board.head.clone(),
         to_judge: board.to_judge.iter().filter_map(submission_id).collect(),
@@ -201,6 +201,6 @@ fn board_view(board: &Board) -> BoardView {
     }
 }
 
-fn submission_id(task: &Card) -> Option<SubmissionId> {
+fn submission_id(task: &TaskSummary) -> Option<SubmissionId> {
     Some(SubmissionId { task: task.id.clone(), fence: task.fence? })
 }

@@ -15,7 +15,7 @@ impl Gate for HasCheck {
         if has_reviewer || submitted.is_approved() {
             return Ok(None);
         }
-        match submitted.config.check_of(submitted.task) {
+        match submitted.config.check_for_task(submitted.task) {
             Ok(_) => Ok(None),
             Err(reason) => Ok(Some(Finding::referred(reason))),
         }

@@ -15,7 +15,7 @@ use crewbus_protocol::{
 use super::{Gate, Merged, Submitted};
 use crate::judge::finding::Finding;
 
-const FILES_PER_REQUEST: usize = limits::RESOURCES / 2;
+const FILES_PER_REQUEST: usize = limits::MAX_RESOURCES / 2;
 
 pub struct LeasesAreRespected;
 
@@ -24,7 +24,7 @@ impl Gate for LeasesAreRespected {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
         // The submissions that wait for a repair keep their files, so a repair that respected leases could wait for
         // ever.
-        if submitted.task.is_repair() {
+        if submitted.task.is_base_repair() {
             return Ok(None);
         }
         let context = submitted.context;
@@ -34,7 +34,7 @@ impl Gate for LeasesAreRespected {
         let activity = format!("[{}] listing leases", context.name());
         for files in context.file_resources(&paths).chunks(FILES_PER_REQUEST) {
             let request = |cursor| lease::List { resources: files.to_vec(), holder: None, cursor };
-            let leases = retry_transient(&activity, || context.client.all(request)).await?;
+            let leases = retry_transient(&activity, || context.client.list_all(request)).await?;
             for lease in leases {
                 if let Some(file) = files.iter().find(|file| overlaps(&lease, file))
                     && let Some(objection) = objection_to_change(file, &lease, submitted, merged).await?

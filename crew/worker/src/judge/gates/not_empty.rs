@@ -12,7 +12,7 @@ pub struct NotEmpty;
 impl Gate for NotEmpty {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
         // A repair of the base may need nothing but the merge itself.
-        if !merged.changed_paths.is_empty() || submitted.is_approved() || submitted.task.is_repair() {
+        if !merged.changed_paths.is_empty() || submitted.is_approved() || submitted.task.is_base_repair() {
             return Ok(None);
         }
         Ok(Some(Finding::referred("it changes nothing")))

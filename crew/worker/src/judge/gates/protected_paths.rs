@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use crewbus_repo::protection::protected;
+use crewbus_repo::protected_paths::find_protected_change;
 
 use super::{Gate, Merged, Submitted};
 use crate::judge::finding::Finding;
@@ -16,10 +16,10 @@ impl Gate for ProtectedPathsAreUnchanged {
             return Ok(None);
         }
         let config = submitted.config;
-        let check = config.check_of(submitted.task).ok();
+        let check = config.check_for_task(submitted.task).ok();
         let git = merged.slot.git();
         let protected_change =
-            protected(git, config, check, merged.changed_paths, [merged.base, merged.commit]).await?;
+            find_protected_change(git, config, check, merged.changed_paths, [merged.base, merged.commit]).await?;
         Ok(protected_change.map(|description| Finding::referred_to_chief(format!("it changes {description}"))))
     }
 }

@@ -13,8 +13,8 @@ pub struct RepairIsComplete;
 #[async_trait(?Send)]
 impl Gate for RepairIsComplete {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
-        let broken_commit = match &submitted.task.chore {
-            Some(maintenance) if submitted.task.is_repair() => &maintenance.commit,
+        let broken_commit = match &submitted.task.maintenance {
+            Some(maintenance) if submitted.task.is_base_repair() => &maintenance.commit,
             _ => return Ok(None),
         };
         let git = merged.slot.git();

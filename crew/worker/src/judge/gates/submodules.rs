@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use crewbus_protocol::line;
+use crewbus_protocol::sanitize_line;
 
 use super::{Gate, Merged, Submitted};
 use crate::judge::finding::Finding;
@@ -13,13 +13,13 @@ pub struct SubmodulesAreAvailable;
 impl Gate for SubmodulesAreAvailable {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
         // A repair brings in the owner's commits, whose submodules are not the author's doing.
-        if submitted.task.is_repair() {
+        if submitted.task.is_base_repair() {
             return Ok(None);
         }
         let Some(submodule) = merged.slot.missing_submodule(merged.base).await? else { return Ok(None) };
 
-        let path = line(submodule.path.display());
-        if !submodule.is_listed {
+        let path = sanitize_line(submodule.path.display());
+        if !submodule.is_in_gitmodules {
             return Ok(Some(Finding::rejected(format!(
                 "{path} is committed as a link to a repository of its own, without its files; remove {path}/.git, run \
                  `git rm --cached {path}`, and add the files"

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     Fence, TaskId,
-    task::{ChoreCause, Commit},
+    task::{Commit, MaintenanceCause},
 };
 
 use crate::judge::{
@@ -174,7 +174,7 @@ impl Ledger {
         let has_bad_task = content.tasks.iter().any(|task| is_named(task, "bad"));
         let is_owners_branch = matches!(source, Source::OwnersBranch { .. });
         if content.is_version_bad || (has_bad_task && is_owners_branch) {
-            Finding::owners_branch_is_broken(ChoreCause::RedBase, "it fails".to_owned())
+            Finding::owners_branch_is_broken(MaintenanceCause::RedBase, "it fails".to_owned())
         } else if has_bad_task {
             Finding::rejected("it fails")
         } else {

@@ -45,12 +45,12 @@ impl TryFrom<String> for Script {
 /// A pattern for commands: a program and some of its arguments, with `*` and `?` as wildcards.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Listed {
+pub struct CommandPattern {
     program: String,
     arguments: Vec<String>,
 }
 
-impl TryFrom<String> for Listed {
+impl TryFrom<String> for CommandPattern {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -62,7 +62,7 @@ impl TryFrom<String> for Listed {
     }
 }
 
-impl Listed {
+impl CommandPattern {
     /// Whether the command runs this program, from any directory, with these arguments in this order. It may have
     /// other arguments between them.
     pub fn matches(&self, command: &[String]) -> bool {
@@ -110,7 +110,7 @@ impl TryFrom<String> for TimeLimit {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let limit = crewbus_local::input::duration(&text)?;
+        let limit = crewbus_local::time::parse_duration(&text)?;
         if limit < MIN_TIME_LIMIT {
             return Err("choose at least 1s".to_owned());
         }
@@ -139,7 +139,7 @@ impl<T: FromStr<Err: Display>> TryFrom<String> for TableKey<T> {
 
 /// A path or a glob from the top of the repository, with the same syntax as a task's `files`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Pattern(Resource);
+pub struct PathPattern(Resource);
 
 /// The resource that stands for one real file.
 ///
@@ -154,7 +154,7 @@ fn placeholder_repository() -> Repository {
     "any".parse().expect("it is a valid name")
 }
 
-impl FromStr for Pattern {
+impl FromStr for PathPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -171,7 +171,7 @@ impl FromStr for Pattern {
 }
 
 /// This is not derived with `try_from`, because an error would then name the line of the list and not of its entry.
-impl<'de> Deserialize<'de> for Pattern {
+impl<'de> Deserialize<'de> for PathPattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_str(PathPatternVisitor)
     }
@@ -180,18 +180,18 @@ impl<'de> Deserialize<'de> for Pattern {
 struct PathPatternVisitor;
 
 impl de::Visitor<'_> for PathPatternVisitor {
-    type Value = Pattern;
+    type Value = PathPattern;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str("a path or a glob")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<PathPattern, E> {
         text.parse().map_err(E::custom)
     }
 }
 
-impl Pattern {
+impl PathPattern {
     pub fn matches(&self, path: &str) -> bool {
         let Some(file) = file_resource(&placeholder_repository(), path) else { return false };
         // A name with `?` in it is itself a glob, which the pattern may overlap without covering it.

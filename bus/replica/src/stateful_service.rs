@@ -6,20 +6,22 @@ use std::{convert::Infallible, time::Duration};
 
 use crewbus_protocol::{
     Refusal, ServiceName,
-    between::Caller,
-    verb::{self, Parsed, Requests, Spec},
+    service_message::Caller,
+    verb::{self, ParsedRequest, ServiceRequest, VerbSpec},
 };
-use crewbus_replica::{
-    Fault, Index, Input, Now, Output, Replica, Request, Service, Settings, Version,
-    base::{Base, Replay, replay},
+
+use crate::{
+    IncomingRequest, IndexStore, Input, LedgerError, Now, Output, Replica, ReplicaSettings, Service, StateVersion,
+    checkpoint::{Checkpoint, Replay, replay},
 };
 
 /// Any input to a replica other than a request, whose type differs from service to service.
 pub type ControlInput = Input<Infallible>;
 
-type NewReplica = fn(name: String, Settings, Now) -> Box<dyn AnyReplica>;
-type RestoreReplica = fn(name: String, Settings, snapshot: &str, Now) -> Result<Box<dyn AnyReplica>, Fault>;
-type StartReplay = fn(checkpoint: Option<Base>) -> Result<Box<dyn Replay>, Fault>;
+type NewReplica = fn(name: String, ReplicaSettings, Now) -> Box<dyn AnyReplica>;
+type RestoreReplica =
+    fn(name: String, ReplicaSettings, snapshot: &str, Now) -> Result<Box<dyn AnyReplica>, LedgerError>;
+type StartReplay = fn(checkpoint: Option<Checkpoint>) -> Result<Box<dyn Replay>, LedgerError>;
 
 /// All that is needed to run a stateful service, or to replay its records, without knowing its type.
 #[derive(Clone, Copy)]
@@ -30,14 +32,14 @@ pub struct StatefulService {
     /// Whether it moves finished items out of memory, and so needs an archive index.
     pub archives: bool,
     /// The version of the state that this build saves.
-    pub version: Version,
+    pub version: StateVersion,
     pub verbs: VerbTable,
     /// Makes a standby that will replay the whole ledger.
     pub new_replica: NewReplica,
     /// Makes a standby that will replay what follows a snapshot.
     pub restore_replica: RestoreReplica,
     /// Migrates a checkpoint to this build's version.
-    pub upgrade_checkpoint: fn(Base) -> Result<Base, Fault>,
+    pub upgrade_checkpoint: fn(Checkpoint) -> Result<Checkpoint, LedgerError>,
     /// Starts to replay the service's records outside any replica.
     pub replay: StartReplay,
 }
@@ -50,14 +52,14 @@ impl StatefulService {
         Self {
             name: S::NAME,
             follows: S::FOLLOWS,
-            archives: S::FINISHES,
-            version: Version::of::<S>(),
+            archives: S::ARCHIVES,
+            version: StateVersion::of::<S>(),
             verbs: VerbTable::of::<S::Request>(),
             new_replica: |name, settings, now| erase(Replica::<S>::new(name, settings, now)),
             restore_replica: |name, settings, snapshot, now| {
                 Replica::<S>::restore(name, settings, snapshot, now).map(erase)
             },
-            upgrade_checkpoint: Base::upgrade::<S>,
+            upgrade_checkpoint: Checkpoint::upgrade::<S>,
             replay: replay::<S>,
         }
     }
@@ -66,13 +68,13 @@ impl StatefulService {
 /// The verbs of one service.
 #[derive(Clone, Copy)]
 pub struct VerbTable {
-    pub specs: &'static [&'static Spec],
+    pub specs: &'static [&'static VerbSpec],
     /// Looks a verb up by name. Its refusal lists the verbs that exist.
-    pub find: fn(&str) -> Result<&'static Spec, Refusal>,
+    pub find: fn(&str) -> Result<&'static VerbSpec, Refusal>,
 }
 
 impl VerbTable {
-    pub fn of<R: Requests>() -> Self {
+    pub fn of<R: ServiceRequest>() -> Self {
         Self { specs: R::specs(), find: verb::find::<R> }
     }
 }
@@ -83,7 +85,7 @@ impl VerbTable {
 /// before it is decided. The parsed request stays inside in between, which saves boxing it.
 pub trait AnyReplica: Send {
     /// Validates and parses a request's body, and keeps it for [`Self::handle_parsed_request`].
-    fn parse_request(&mut self, verb: &str, body: &[u8]) -> Result<&'static Spec, Refusal>;
+    fn parse_request(&mut self, verb: &str, body: &[u8]) -> Result<&'static VerbSpec, Refusal>;
 
     /// Handles the request that [`Self::parse_request`] has just accepted.
     fn handle_parsed_request(
@@ -91,12 +93,12 @@ pub trait AnyReplica: Send {
         caller: Caller,
         reply_to: Option<String>,
         now: Now,
-        index: &dyn Index,
-    ) -> Result<(), Fault>;
+        index: &dyn IndexStore,
+    ) -> Result<(), LedgerError>;
 
-    fn handle(&mut self, input: ControlInput, now: Now, index: &dyn Index) -> Result<(), Fault>;
+    fn handle(&mut self, input: ControlInput, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError>;
 
-    fn advance(&mut self, now: Now, index: &dyn Index) -> Result<(), Fault>;
+    fn advance(&mut self, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError>;
 
     fn take_outputs(&mut self) -> Vec<Output>;
 
@@ -104,7 +106,7 @@ pub trait AnyReplica: Send {
 
     fn snapshot_before_stop(&mut self);
 
-    fn authorize(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal>;
+    fn authorize(&self, caller: &Caller, spec: &VerbSpec) -> Result<(), Refusal>;
 
     fn is_leading(&self) -> bool;
 
@@ -115,7 +117,7 @@ pub trait AnyReplica: Send {
 
 struct TypedReplica<S: Service> {
     replica: Replica<S>,
-    parsed_request: Option<Parsed<S::Request>>,
+    parsed_request: Option<ParsedRequest<S::Request>>,
 }
 
 fn erase<S: Service>(replica: Replica<S>) -> Box<dyn AnyReplica> {
@@ -123,7 +125,7 @@ fn erase<S: Service>(replica: Replica<S>) -> Box<dyn AnyReplica> {
 }
 
 impl<S: Service> AnyReplica for TypedReplica<S> {
-    fn parse_request(&mut self, verb: &str, body: &[u8]) -> Result<&'static Spec, Refusal> {
+    fn parse_request(&mut self, verb: &str, body: &[u8]) -> Result<&'static VerbSpec, Refusal> {
         let parsed = self.parsed_request.insert(verb::parse(verb, body)?);
         Ok(parsed.spec)
     }
@@ -133,28 +135,19 @@ impl<S: Service> AnyReplica for TypedReplica<S> {
         caller: Caller,
         reply_to: Option<String>,
         now: Now,
-        index: &dyn Index,
-    ) -> Result<(), Fault> {
+        index: &dyn IndexStore,
+    ) -> Result<(), LedgerError> {
         let parsed = self.parsed_request.take().expect("a request is parsed before it is handled");
-        self.replica.handle(Input::Request(Request { caller, parsed, reply_to }), now, index)
+        self.replica.handle(Input::Request(IncomingRequest { caller, parsed, reply_to }), now, index)
     }
 
-    fn handle(&mut self, input: ControlInput, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    fn handle(&mut self, input: ControlInput, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError> {
         // Only the type of the requests changes, and a control input is never a request.
-        let input = match input {
-            Input::Request(request) => match request.parsed.request {},
-            Input::Peer(message) => Input::Peer(message),
-            Input::Beacon(beacon) => Input::Beacon(beacon),
-            Input::Written { id, result } => Input::Written { id, result },
-            Input::Read { id, result } => Input::Read { id, result },
-            Input::Recalled { id, result } => Input::Recalled { id, result },
-            Input::NoLeader => Input::NoLeader,
-            Input::Disturbed => Input::Disturbed,
-        };
+        let input = input.map_request(|never| match never {});
         self.replica.handle(input, now, index)
     }
 
-    fn advance(&mut self, now: Now, index: &dyn Index) -> Result<(), Fault> {
+    fn advance(&mut self, now: Now, index: &dyn IndexStore) -> Result<(), LedgerError> {
         self.replica.advance(now, index)
     }
 
@@ -167,11 +160,11 @@ impl<S: Service> AnyReplica for TypedReplica<S> {
     }
 
     fn snapshot_before_stop(&mut self) {
-        self.replica.snapshot();
+        self.replica.snapshot_before_stop();
     }
 
-    fn authorize(&self, caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
-        self.replica.admit(caller, spec)
+    fn authorize(&self, caller: &Caller, spec: &VerbSpec) -> Result<(), Refusal> {
+        self.replica.authorize(caller, spec)
     }
 
     fn is_leading(&self) -> bool {
@@ -179,10 +172,10 @@ impl<S: Service> AnyReplica for TypedReplica<S> {
     }
 
     fn is_flushed(&self) -> bool {
-        self.replica.is_settled()
+        self.replica.is_flushed()
     }
 
     fn head_seq(&self) -> u64 {
-        self.replica.seq()
+        self.replica.head_seq()
     }
 }

@@ -14,15 +14,15 @@ use crate::{
     dedup::Answers,
     diff::{Difference, differences},
     dyn_service::DynState,
-    error::Fault,
+    error::LedgerError,
     head::Head,
     json::{to_json, to_raw_json},
-    migration::{Migration, REPLICA_MIGRATIONS, Saved, remaining_steps},
-    record::{FORMAT, Stored, read_versioned},
+    migration::{Migration, REPLICA_MIGRATIONS, SavedState, remaining_steps},
+    record::{FORMAT, StoredRecord, read_versioned},
     service::Service,
     snapshot::{self, Snapshot, SnapshotHeader, describe_saved_state},
     state::ReplicaState,
-    version::Version,
+    version::StateVersion,
 };
 
 /// Names a checkpoint in an error.
@@ -31,7 +31,7 @@ const THE_CHECKPOINT: &str = "the checkpoint";
 /// All that one service's records add up to, from the first to the one at `seq`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Base {
+pub struct Checkpoint {
     pub format: u32,
     /// The sequence of the last record that it includes.
     pub seq: u64,
@@ -39,7 +39,7 @@ pub struct Base {
     pub hash: String,
     pub snapshot: Box<RawValue>,
     #[serde(rename = "finished")]
-    pub finished: MemoryIndex,
+    pub archived: MemoryIndex,
     /// The answers that a repeated request could still ask for.
     pub answers: Answers,
 }
@@ -51,17 +51,17 @@ struct CheckpointHeader {
     snapshot: SnapshotHeader,
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Fault> {
-    serde_json::from_str(json).map_err(|error| Fault::damaged(THE_CHECKPOINT, error))
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, LedgerError> {
+    serde_json::from_str(json).map_err(|error| LedgerError::damaged(THE_CHECKPOINT, error))
 }
 
-impl Base {
+impl Checkpoint {
     /// Reads a checkpoint, and migrates the replica's part of it. The service's part needs [`Self::upgrade`].
-    pub fn read(text: &str) -> Result<Self, Fault> {
+    pub fn read(text: &str) -> Result<Self, LedgerError> {
         Self::read_with(text, REPLICA_MIGRATIONS)
     }
 
-    fn read_with(text: &str, migrations: &[Migration]) -> Result<Self, Fault> {
+    fn read_with(text: &str, migrations: &[Migration]) -> Result<Self, LedgerError> {
         let header = read_versioned(text, || THE_CHECKPOINT.to_owned(), |header: &CheckpointHeader| header.format)?;
         let version = header.snapshot.version;
         let steps = remaining_steps(version.replica, migrations, "the replica's saved state")?;
@@ -69,23 +69,23 @@ impl Base {
             return parse(text);
         }
 
-        let mut saved = Saved(parse(text)?);
+        let mut saved = SavedState(parse(text)?);
         for step in steps {
             step(&mut saved);
         }
         let mut checkpoint: Self = parse(&to_json(&saved.0))?;
         let Snapshot { head, state, .. } = checkpoint.parse_snapshot()?;
-        checkpoint.set_snapshot(Version { replica: migrations.len() + 1, ..version }, head, state);
+        checkpoint.set_snapshot(StateVersion { replica: migrations.len() + 1, ..version }, head, state);
         Ok(checkpoint)
     }
 
     /// Brings the checkpoint to this build's version of `S`. It refuses one from which `S` would lose data.
-    pub fn upgrade<S: Service>(self) -> Result<Self, Fault> {
+    pub fn upgrade<S: Service>(self) -> Result<Self, LedgerError> {
         self.upgrade_for(&mut S::default())
     }
 
     /// `scratch` is any value of the service. It is overwritten.
-    fn upgrade_for(self, scratch: &mut dyn DynState) -> Result<Self, Fault> {
+    fn upgrade_for(self, scratch: &mut dyn DynState) -> Result<Self, LedgerError> {
         let info = scratch.info();
         let checkpoint = self.migrate(info.name, info.migrations)?;
 
@@ -97,7 +97,7 @@ impl Base {
     }
 
     /// Runs those of a service's migration steps that the checkpoint has not been through.
-    pub fn migrate(mut self, service: ServiceName, migrations: &[Migration]) -> Result<Self, Fault> {
+    pub fn migrate(mut self, service: ServiceName, migrations: &[Migration]) -> Result<Self, LedgerError> {
         let SnapshotHeader { version } = parse(self.snapshot.get())?;
         let steps = remaining_steps(version.service, migrations, &describe_saved_state(service))?;
         if steps.is_empty() {
@@ -105,31 +105,31 @@ impl Base {
         }
 
         let Snapshot { head, mut state, .. } = self.parse_snapshot()?;
-        let mut saved = Saved(Value::Null);
+        let mut saved = SavedState(Value::Null);
         saved.0["state"] = state["service"].take();
-        saved.0["finished"] = self.parse_finished()?;
+        saved.0["finished"] = self.parse_archived()?;
         for step in steps {
             step(&mut saved);
         }
 
         state["service"] = saved.0["state"].take();
         let archived = saved.0["finished"].as_object().expect("a step leaves `finished` an object");
-        self.finished = archived.iter().map(|(key, item)| (key.clone(), to_json(item))).collect();
-        self.set_snapshot(Version { service: migrations.len() + 1, ..version }, head, state);
+        self.archived = archived.iter().map(|(key, item)| (key.clone(), to_json(item))).collect();
+        self.set_snapshot(StateVersion { service: migrations.len() + 1, ..version }, head, state);
         Ok(self)
     }
 
     /// The archived items as one JSON object, by key.
-    pub fn parse_finished(&self) -> Result<Value, Fault> {
+    pub fn parse_archived(&self) -> Result<Value, LedgerError> {
         let mut items = serde_json::Map::new();
-        for (key, json) in &self.finished {
+        for (key, json) in &self.archived {
             items.insert(key.clone(), parse(json)?);
         }
         Ok(Value::Object(items))
     }
 
     /// Refuses the checkpoint if its state has data that is missing from `saved_again`.
-    fn require_nothing_lost(&self, service: ServiceName, saved_again: &RawValue) -> Result<(), Fault> {
+    fn require_nothing_lost(&self, service: ServiceName, saved_again: &RawValue) -> Result<(), LedgerError> {
         let original = parse::<Snapshot<&RawValue>>(self.snapshot.get())?.state;
         if original.get() == saved_again.get() {
             return Ok(());
@@ -138,16 +138,16 @@ impl Base {
         let original: Value = parse(original.get())?;
         let saved_again: Value = parse(saved_again.get())?;
         match differences(&original, &saved_again).into_iter().find(Difference::is_loss) {
-            Some(lost) => Err(Fault::UnknownField { service, path: lost.path }),
+            Some(lost) => Err(LedgerError::UnknownField { service, path: lost.path }),
             None => Ok(()),
         }
     }
 
-    fn parse_snapshot(&self) -> Result<Snapshot<Value>, Fault> {
+    fn parse_snapshot(&self) -> Result<Snapshot<Value>, LedgerError> {
         parse(self.snapshot.get())
     }
 
-    fn set_snapshot(&mut self, version: Version, head: Head, state: Value) {
+    fn set_snapshot(&mut self, version: StateVersion, head: Head, state: Value) {
         self.snapshot = to_raw_json(&Snapshot::new(version, head, state));
     }
 }
@@ -155,16 +155,16 @@ impl Base {
 /// Replays one service's records outside any replica, to check them or to make a checkpoint.
 pub trait Replay: Send {
     /// Applies the next record. It skips one that the starting checkpoint includes.
-    fn apply(&mut self, stored: &Stored) -> Result<(), Fault>;
+    fn apply(&mut self, stored: &StoredRecord) -> Result<(), LedgerError>;
 
     /// For each followed service, the sequence up to which this service has read its records.
     fn cursors(&self) -> BTreeMap<ServiceName, u64>;
 
-    fn into_base(self: Box<Self>) -> Base;
+    fn into_checkpoint(self: Box<Self>) -> Checkpoint;
 }
 
 /// Starts a replay of `S` from a checkpoint, or with none from the first record.
-pub fn replay<S: Service>(checkpoint: Option<Base>) -> Result<Box<dyn Replay>, Fault> {
+pub fn replay<S: Service>(checkpoint: Option<Checkpoint>) -> Result<Box<dyn Replay>, LedgerError> {
     Replayer::start(Box::new(S::default()), checkpoint)
 }
 
@@ -179,7 +179,7 @@ struct Replayer {
 }
 
 impl Replayer {
-    fn start(service: Box<dyn DynState>, checkpoint: Option<Base>) -> Result<Box<dyn Replay>, Fault> {
+    fn start(service: Box<dyn DynState>, checkpoint: Option<Checkpoint>) -> Result<Box<dyn Replay>, LedgerError> {
         let mut replayer = Self {
             service,
             state: ReplicaState::default(),
@@ -193,7 +193,7 @@ impl Replayer {
             let restored = snapshot::restore(checkpoint.snapshot.get(), &mut *replayer.service)?;
             replayer.state = restored.state;
             replayer.head = restored.head;
-            replayer.archived = checkpoint.finished;
+            replayer.archived = checkpoint.archived;
             replayer.answers = checkpoint.answers;
         }
         Ok(Box::new(replayer))
@@ -206,7 +206,7 @@ impl Replayer {
 }
 
 impl Replay for Replayer {
-    fn apply(&mut self, stored: &Stored) -> Result<(), Fault> {
+    fn apply(&mut self, stored: &StoredRecord) -> Result<(), LedgerError> {
         if stored.seq > self.head.seq {
             let archived = self.state.replay(&mut *self.service, &mut self.head, stored)?;
             self.archived.extend(archived);
@@ -224,16 +224,16 @@ impl Replay for Replayer {
         follows.iter().map(|followed| (*followed, self.state.cursor(*followed))).collect()
     }
 
-    fn into_base(mut self: Box<Self>) -> Base {
+    fn into_checkpoint(mut self: Box<Self>) -> Checkpoint {
         self.drop_forgotten_answers();
         let state_json = snapshot::state_json(&*self.service, &self.state);
         let snapshot = Snapshot::new(self.service.info().version(), self.head.clone(), state_json);
-        Base {
+        Checkpoint {
             format: FORMAT,
             seq: self.head.seq,
             hash: self.head.hash,
             snapshot: to_raw_json(&snapshot),
-            finished: self.archived,
+            archived: self.archived,
             answers: self.answers,
         }
     }
@@ -264,8 +264,8 @@ mod tests {
         })
     }
 
-    fn migrate(checkpoint: &Value, steps: &[Migration]) -> Result<Value, Fault> {
-        let checkpoint = Base::read_with(&checkpoint.to_string(), &[])?;
+    fn migrate(checkpoint: &Value, steps: &[Migration]) -> Result<Value, LedgerError> {
+        let checkpoint = Checkpoint::read_with(&checkpoint.to_string(), &[])?;
         Ok(json!(checkpoint.migrate(ServiceName::Tools, steps)?))
     }
 
@@ -294,11 +294,13 @@ mod tests {
     #[test]
     fn the_replicas_own_steps_run_before_its_types_are_read() {
         let old = version_1().to_string().replace("grant", "fence");
-        assert!(matches!(Base::read_with(&old, &[]), Err(Fault::Damaged { why, .. }) if why.contains("`fence`")));
+        assert!(
+            matches!(Checkpoint::read_with(&old, &[]), Err(LedgerError::Damaged { why, .. }) if why.contains("`fence`"))
+        );
 
-        let migrated = json!(Base::read_with(&old, &[|saved| saved.rename("answers/*/fence", "grant")]).unwrap());
+        let migrated = json!(Checkpoint::read_with(&old, &[|saved| saved.rename("answers/*/fence", "grant")]).unwrap());
         assert_eq!(migrated["answers"], version_1()["answers"]);
         assert_eq!(migrated["snapshot"]["version"], json!({ "replica": 2, "service": 1 }));
-        assert!(matches!(migrate(&migrated, &[]), Err(Fault::NewerState { version: 2, known: 1, .. })));
+        assert!(matches!(migrate(&migrated, &[]), Err(LedgerError::NewerState { version: 2, known: 1, .. })));
     }
 }

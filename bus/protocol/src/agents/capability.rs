@@ -1,8 +1,8 @@
 //! The capabilities that workers and judges register with. Other processes recognise them by these.
 
 /// The capability of a worker.
-pub const WORK: &str = "work";
+pub const WORK_CAPABILITY: &str = "work";
 /// The capability of a judge. It is also a judge's default name.
-pub const JUDGE: &str = "judge";
+pub const JUDGE_CAPABILITY: &str = "judge";
 /// The capability of `crewbus run`.
 pub const RUN_CAPABILITY: &str = "run";

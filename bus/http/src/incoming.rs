@@ -10,7 +10,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use crewbus_nats::{Callers, Client};
+use crewbus_nats::{Client, ClientPool};
 use crewbus_protocol::{Code, Refusal, token::Token};
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,17 +18,17 @@ use serde_json::Value;
 /// Extracts a client that is connected with the request's own token.
 ///
 /// It never rejects the request itself, because each protocol has its own format for the refusal.
-pub struct Caller(pub Result<Client, Refusal>);
+pub struct CallerClient(pub Result<Client, Refusal>);
 
-impl<State: Sync> FromRequestParts<State> for Caller
+impl<State: Sync> FromRequestParts<State> for CallerClient
 where
-    Callers: FromRef<State>,
+    ClientPool: FromRef<State>,
 {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, state: &State) -> Result<Self, Infallible> {
         let client = match read_token(parts) {
-            Ok(token) => Callers::from_ref(state).of(&token).await,
+            Ok(token) => ClientPool::from_ref(state).client_for(&token).await,
             Err(refusal) => Err(refusal),
         };
         Ok(Self(client))
@@ -41,7 +41,7 @@ fn read_token(parts: &Parts) -> Result<Token, Refusal> {
         token: String,
     }
 
-    let from_header = Token::from_bearer(authorization(&parts.headers));
+    let from_header = Token::from_bearer(authorization_header(&parts.headers));
     // A browser's `EventSource` cannot set a header, so ASP's observers may put the token in the query string.
     let is_asp_read = parts.method == Method::GET && parts.uri.path().starts_with("/v1/");
     if from_header.is_err()
@@ -53,7 +53,7 @@ fn read_token(parts: &Parts) -> Result<Token, Refusal> {
     from_header
 }
 
-pub fn authorization(headers: &HeaderMap) -> Option<&str> {
+pub fn authorization_header(headers: &HeaderMap) -> Option<&str> {
     header_text(headers, header::AUTHORIZATION)
 }
 
@@ -64,9 +64,10 @@ fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 /// Middleware that refuses requests from the web pages of other origins.
 ///
 /// There are no cookies, so such a page has no token to send in any case. This is a second line of defence.
-pub async fn refuse_other_origins(request: Request, next: Next) -> Response {
+pub async fn refuse_cross_origin(request: Request, next: Next) -> Response {
     if is_cross_origin(&request) {
-        return Refused(Code::Forbidden.because("only the bus's own pages may call it from a browser")).into_response();
+        return HttpRefusal(Code::Forbidden.because("only the bus's own pages may call it from a browser"))
+            .into_response();
     }
     next.run(request).await
 }
@@ -81,17 +82,17 @@ fn is_cross_origin(request: &Request) -> bool {
 
 /// The URL at which callers reach the HTTP port.
 #[derive(Clone)]
-pub struct Origin {
+pub struct PublicUrl {
     /// The address that the port listens on or, behind a proxy, the one that the operator has configured.
     pub url: String,
     /// Whether the operator configured `url`.
-    pub is_given: bool,
+    pub is_configured: bool,
 }
 
-impl Origin {
+impl PublicUrl {
     /// The URL to show to one caller. Unless one is configured, it has the host that the caller has just used.
-    pub fn of(&self, headers: &HeaderMap) -> String {
-        if !self.is_given
+    pub fn for_request(&self, headers: &HeaderMap) -> String {
+        if !self.is_configured
             && let Some(host) = header_text(headers, header::HOST)
             && let Some((scheme, _)) = self.url.split_once("://")
         {
@@ -102,19 +103,21 @@ impl Origin {
 }
 
 /// Reads a whole request body of at most `max_bytes`.
-pub async fn read(body: Body, max_bytes: usize) -> Result<Bytes, Refusal> {
-    axum::body::to_bytes(body, max_bytes).await.map_err(|_| too_large(max_bytes))
+pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, Refusal> {
+    axum::body::to_bytes(body, max_bytes).await.map_err(|_| body_too_large(max_bytes))
 }
 
-pub fn too_large(max_bytes: usize) -> Refusal {
-    Code::TooLarge.because(format!("the body is over {max_bytes} bytes; send less at a time")).with("limit", max_bytes)
+pub fn body_too_large(max_bytes: usize) -> Refusal {
+    Code::TooLarge
+        .because(format!("the body is over {max_bytes} bytes; send less at a time"))
+        .with_detail("limit", max_bytes)
 }
 
-pub fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
+pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
     serde_json::from_slice(bytes).map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
 }
 
-pub fn status_of(refusal: &Refusal) -> StatusCode {
+pub fn http_status(refusal: &Refusal) -> StatusCode {
     match refusal.code {
         Code::Invalid => StatusCode::BAD_REQUEST,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -129,8 +132,8 @@ pub fn status_of(refusal: &Refusal) -> StatusCode {
 }
 
 /// Makes a response that has the refusal's status and headers, and the given body.
-pub fn refuse(refusal: &Refusal, body: impl IntoResponse) -> Response {
-    let mut response = (status_of(refusal), body).into_response();
+pub fn refusal_response(refusal: &Refusal, body: impl IntoResponse) -> Response {
+    let mut response = (http_status(refusal), body).into_response();
     if refusal.code.is_transient() {
         let wait_ms = refusal.details.get("retry_after_ms").and_then(Value::as_u64).unwrap_or(1);
         response.headers_mut().insert(header::RETRY_AFTER, wait_ms.div_ceil(1_000).into());
@@ -141,16 +144,16 @@ pub fn refuse(refusal: &Refusal, body: impl IntoResponse) -> Response {
 }
 
 /// A refusal as an HTTP response whose body is the bus's own JSON.
-pub struct Refused(pub Refusal);
+pub struct HttpRefusal(pub Refusal);
 
-impl From<Refusal> for Refused {
+impl From<Refusal> for HttpRefusal {
     fn from(refusal: Refusal) -> Self {
         Self(refusal)
     }
 }
 
-impl IntoResponse for Refused {
+impl IntoResponse for HttpRefusal {
     fn into_response(self) -> Response {
-        refuse(&self.0, Json(serde_json::json!({ "ok": false, "error": self.0 })))
+        refusal_response(&self.0, Json(serde_json::json!({ "ok": false, "error": self.0 })))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use crewbus_exec::ProcessGroup;
 use crewbus_nats::{Client, retry_transient};
-use crewbus_protocol::{Repository, delegation::Watch};
+use crewbus_protocol::{Repository, delegation::WatchBoard};
 use tokio::{process::Child, time::sleep};
 
 use super::log_file::log;
@@ -50,7 +50,7 @@ fn inhibit_during(inner_command: &[&str]) -> Command {
 }
 
 /// Says why this machine cannot be kept awake, or returns `None` if it can be.
-pub fn obstacle() -> Option<String> {
+pub fn unavailable_reason() -> Option<String> {
     let reason = match inhibit_during(&["true"]).output() {
         Ok(output) if output.status.success() => return None,
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
@@ -61,7 +61,7 @@ pub fn obstacle() -> Option<String> {
 
 /// Prevents sleep whenever the crew is not idle. While the bus is unavailable, things stay as they are.
 pub(super) async fn inhibit_while_busy(client: &Client, repository: Repository) -> Infallible {
-    let mut request = Watch { repository: Some(repository), ..Watch::default() };
+    let mut request = WatchBoard { repository: Some(repository), ..WatchBoard::default() };
     let mut inhibitor = None;
     // If the inhibitor cannot be started, that is tried only once in each busy period.
     let mut was_idle = true;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use url::Url;
 
 use super::error::Refusal;
-use crate::{common::names::Word, secret};
+use crate::{common::names::Identifier, secret};
 
 data! {
     /// Where an external agent listens, and how the bus authenticates there.
@@ -14,7 +14,7 @@ data! {
         pub url: String,
         /// The name of a credential that was stored with `crewbus credential set`.
         #[serde(skip_serializing_if = "Option::is_none")]
-        pub credential: Option<Word>,
+        pub credential: Option<Identifier>,
         /// The header that carries the credential. If absent, the credential is sent as a bearer token.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(pattern("^[A-Za-z][A-Za-z0-9_-]{0,63}$"))]
@@ -25,10 +25,10 @@ data! {
 impl Address {
     /// Checks the rules that a schema cannot state.
     pub fn check(&self) -> Result<(), Refusal> {
-        if secret::find(&self.url).is_some() {
+        if secret::find_line(&self.url).is_some() {
             return Err(Refusal::invalid("url", "it seems to hold a secret; give that with --credential instead"));
         }
-        checked_url(&self.url, self.credential.is_some()).map_err(|problem| Refusal::invalid("url", problem))?;
+        parse_http_url(&self.url, self.credential.is_some()).map_err(|problem| Refusal::invalid("url", problem))?;
         Ok(())
     }
 }
@@ -43,7 +43,7 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// Parses an HTTP or HTTPS URL that is safe to store. If a credential will be sent to it, it must be safe for that too.
-pub fn checked_url(text: &str, has_credential: bool) -> Result<Url, &'static str> {
+pub fn parse_http_url(text: &str, has_credential: bool) -> Result<Url, &'static str> {
     let url = match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => url,
         _ => return Err("write an address that begins with https://"),

@@ -19,7 +19,7 @@ const COMMAND_PREFIXES: [&str; 6] = ["exec", "env", "if", "then", "do", "!"];
 /// Describes the first of `changed_paths` that needs the Chief's approval, or returns `None` if none does.
 ///
 /// The paths are those that differ between the commits `from` and `to`. `check` is the command of the task's own check.
-pub async fn protected(
+pub async fn find_protected_change(
     git: &Git,
     config: &Config,
     check: Option<&String>,
@@ -30,7 +30,7 @@ pub async fn protected(
     if let Some(check) = check {
         commands.push(check);
     }
-    let script_paths: Vec<_> = commands.iter().flat_map(|command| scripts_of(command)).collect();
+    let script_paths: Vec<_> = commands.iter().flat_map(|command| scripts_run_by(command)).collect();
     let runs_package_scripts = commands.iter().any(|command| runs_package_manager(command));
 
     for path in changed_paths {
@@ -59,7 +59,7 @@ fn configured_commands(config: &Config) -> Vec<&str> {
 }
 
 /// The files of the repository that a shell command runs, as far as its own words show. It does not look inside them.
-pub fn scripts_of(command: &str) -> Vec<&str> {
+pub fn scripts_run_by(command: &str) -> Vec<&str> {
     let mut paths = Vec::new();
     for words in simple_commands(command) {
         match &words[..] {
@@ -120,8 +120,8 @@ mod tests {
 
     #[test]
     fn a_script_is_what_a_command_runs_and_not_what_it_reads() {
-        assert_eq!(scripts_of("CI=1 ./ci/test.sh unit && sh -e 'lint.sh' | tee log"), ["ci/test.sh", "lint.sh"]);
-        assert_eq!(scripts_of(".ci/run; node test.js"), [".ci/run", "test.js"]);
-        assert_eq!(scripts_of("grep -q done notes/a.txt && /bin/true && ../other"), Vec::<&str>::new());
+        assert_eq!(scripts_run_by("CI=1 ./ci/test.sh unit && sh -e 'lint.sh' | tee log"), ["ci/test.sh", "lint.sh"]);
+        assert_eq!(scripts_run_by(".ci/run; node test.js"), [".ci/run", "test.js"]);
+        assert_eq!(scripts_run_by("grep -q done notes/a.txt && /bin/true && ../other"), Vec::<&str>::new());
     }
 }

@@ -8,13 +8,13 @@ use uuid::Uuid;
 
 use crate::{
     AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId,
-    decision::{Record, Verdict},
+    decision::{RecordDecision, Verdict},
     definition::Rights,
-    liveness::{Calibration, Counts, Liveness, Thresholds},
+    liveness::{Calibration, DecisionCounts, Liveness, Thresholds},
     mail::EngSystemMessage,
     prompts::{Gate, VersionRef},
-    role::Terms,
-    usage::{Channel, Sample, Used},
+    role::RoleLimits,
+    usage::{Channel, Sample, TokenUsage},
 };
 
 /// Who sent a request, according to its token and its headers.
@@ -45,102 +45,102 @@ impl Caller {
 /// A message from one service to another. It waits in the sender's outbox, and is applied once and in order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Tell {
+pub enum ServiceMessage {
     /// Asks the service to carry out a request for `caller`, and to send back a `ForwardedReply` with the same key.
     #[serde(rename = "ask")]
-    Ask {
+    ForwardedRequest {
         #[serde(rename = "ticket")]
-        ticket: String,
+        request_key: String,
         caller: Caller,
         verb: String,
         body: Value,
     },
     /// The reply to a `ForwardedRequest`, as JSON text.
     #[serde(rename = "answer")]
-    Answer {
+    ForwardedReply {
         #[serde(rename = "ticket")]
-        ticket: String,
+        request_key: String,
         reply: String,
     },
     /// Another message, with the trace of the request that caused it.
     Traced {
         trace: String,
         #[serde(rename = "tell")]
-        tell: Box<Tell>,
+        message: Box<ServiceMessage>,
     },
     /// Mail that a service has written.
     #[serde(rename = "deliver")]
-    Deliver(Box<EngSystemMessage>),
+    DeliverMail(Box<EngSystemMessage>),
     /// Asks for a task's files to be leased to the attempt whose fence is `attempt`. The answer is `FilesLeased` or
     /// `FilesUnavailable`.
     LeaseFiles { task_id: TaskId, attempt: Fence, holder: Name, files: Vec<Resource> },
     /// Adds those of the files that are free to the task's lease. It has no answer.
     #[serde(rename = "grow_files")]
-    GrowFiles { task_id: TaskId, holder: Name, files: Vec<Resource> },
+    AddFilesToLease { task_id: TaskId, holder: Name, files: Vec<Resource> },
     /// Ends the task's lease.
     ReleaseFiles { task_id: TaskId },
     /// The attempt has the task's files.
     FilesLeased { task_id: TaskId, attempt: Fence },
     /// The files were not leased, because `holder` has `resource`. `FilesFreed` follows when that is no longer so.
     #[serde(rename = "files_held")]
-    FilesHeld { task_id: TaskId, attempt: Fence, resource: Resource, holder: Name },
+    FilesUnavailable { task_id: TaskId, attempt: Fence, resource: Resource, holder: Name },
     /// What blocked the task's files is gone.
     FilesFreed { task_id: TaskId },
     /// The task that an escalation was about is gone.
     #[serde(rename = "withdraw")]
-    Withdraw { escalation_id: Uuid },
+    WithdrawEscalation { escalation_id: Uuid },
     /// The cause of the alarm that `from` raised under this topic is gone.
     #[serde(rename = "all_clear")]
-    AllClear { from: ServiceName, topic: String },
+    ClearAlarm { from: ServiceName, topic: String },
     /// The service `by` has acted on the agent's quarantine that has this serial number.
     #[serde(rename = "enforced")]
-    Enforced { name: Name, serial: u64, by: ServiceName },
+    QuarantineEnforced { name: Name, serial: u64, by: ServiceName },
     /// An attempt has reached this state of ASP's task dimension.
     #[serde(rename = "attempt_moved")]
-    AttemptMoved { holder: Name, task_id: TaskId, fence: Fence, state: String, reason: Option<String> },
+    AttemptStateChanged { holder: Name, task_id: TaskId, fence: Fence, state: String, reason: Option<String> },
     /// A task depends on an assumption.
     #[serde(rename = "rests")]
-    Rests {
+    TaskAssumes {
         task_id: TaskId,
         #[serde(rename = "on")]
-        on: AssumptionId,
+        assumption_id: AssumptionId,
     },
     /// An attempt has ended, and is to be recorded as one of its holder's decisions.
     #[serde(rename = "attempted")]
-    Attempted {
+    AttemptEnded {
         holder: Name,
-        record: Box<Record>,
+        record: Box<RecordDecision>,
         /// The verdict, and who gave it.
         verdict: Option<(Verdict, Name)>,
     },
     /// An agent has begun to work on a task or, with no `agent`, nobody works on it any longer.
     #[serde(rename = "working")]
-    Working { task_id: TaskId, agent: Option<Name> },
+    TaskWorkerChanged { task_id: TaskId, agent: Option<Name> },
     /// Usage to charge to an agent.
     #[serde(rename = "used")]
-    Used { agent: Name, channel: Channel, samples: Vec<Sample> },
+    UsageReported { agent: Name, channel: Channel, samples: Vec<Sample> },
     /// The running totals of one run of an ASP id. `meter` identifies that run.
     #[serde(rename = "metered")]
-    Metered { agent: Name, meter: String, used: Used },
+    MeterReading { agent: Name, meter: String, used: TokenUsage },
     /// A decision was made with a prompt's version, or such a decision was marked.
     #[serde(rename = "served")]
-    Served {
+    PromptServed {
         #[serde(rename = "by")]
-        by: VersionRef,
-        counts: Counts,
+        prompt: VersionRef,
+        counts: DecisionCounts,
     },
     /// A run of the evals of a prompt's version has ended.
     #[serde(rename = "gated")]
-    Gated { prompt: VersionRef, gate: Gate },
+    PromptGated { prompt: VersionRef, gate: Gate },
     /// The evals of this revision of an agent's definition have passed.
     #[serde(rename = "tools_passed")]
-    ToolsPassed { name: Name, revision: u32 },
+    ToolEvalsPassed { name: Name, revision: u32 },
     /// A provider's answer implies this ASP health state for an agent.
     #[serde(rename = "health")]
-    Health { name: Name, state: String },
+    HealthObserved { name: Name, state: String },
     /// An agent has new decisions or marks.
     #[serde(rename = "calibrated")]
-    Calibrated { name: Name, added: Calibration },
+    CalibrationAdded { name: Name, added: Calibration },
     /// A budget has stopped an agent or `crew`. With no `reason`, no budget does any longer.
     OverBudget { name: Name, reason: Option<String> },
 }
@@ -148,37 +148,37 @@ pub enum Tell {
 /// A change in an agent's state. One service announces it, and the others learn of it by following that service's
 /// records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct News {
+pub struct AgentUpdate {
     pub name: Name,
-    pub change: Change,
+    pub change: AgentChange,
 }
 
 /// What has changed about an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum AgentChange {
     /// It was registered.
     Added,
     /// All the capabilities that the registry knows it to have, and the limits of its role.
     #[serde(rename = "described")]
-    Described {
+    CapabilitiesChanged {
         capabilities: Vec<Capability>,
         #[serde(rename = "terms")]
-        terms: Option<Terms>,
+        role_limits: Option<RoleLimits>,
     },
     Paused,
     Resumed,
     /// It was given a token, and now has these roles and ASP ids.
     #[serde(rename = "admitted")]
-    Admitted {
+    AccessGranted {
         roles: Vec<Role>,
         agent_ids: Vec<String>,
     },
     #[serde(rename = "revoked")]
-    Revoked,
+    TokensRevoked,
     /// It has this ASP governance state.
     #[serde(rename = "governance")]
-    Governance(String),
+    GovernanceChanged(String),
     /// Follows the `GovernanceChanged` that begins a quarantine, and gives that quarantine's serial number.
     Quarantined(u64),
     RunStarted(RunId),
@@ -188,24 +188,24 @@ pub enum Change {
     RunLost(RunId),
     /// A lost run has been heard from again.
     #[serde(rename = "run_found")]
-    RunFound(RunId),
+    RunRecovered(RunId),
     #[serde(rename = "offers")]
-    Offers(Offer),
+    AvailabilityChanged(Availability),
     /// Its definition gives it these rights.
     #[serde(rename = "defined")]
-    Defined(Box<Rights>),
+    RightsChanged(Box<Rights>),
     #[serde(rename = "liveness")]
-    Liveness(Liveness),
+    LivenessChanged(Liveness),
     /// Describes the budget that stops it, if one does. The update may be about `crew`.
     OverBudget(Option<String>),
     /// The workspace has new thresholds. The update may be about `crew`.
     #[serde(rename = "thresholds")]
-    Thresholds(Thresholds),
+    ThresholdsChanged(Thresholds),
 }
 
 /// What an agent's current run has reported about the work that it will take.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Availability {
     pub capabilities: Vec<Capability>,
     /// Present if it wants no work. It is the ASP state that says so, such as `at-capacity` or `rate-limited`.
     pub unavailable: Option<String>,
@@ -214,25 +214,27 @@ pub struct Offer {
 }
 
 /// What a service must do with a lease or a claim because of an [`AgentUpdate`].
-pub enum RunVerdict {
+pub enum GrantAction {
     /// End the grant now.
-    Free,
+    Release,
     /// Refuse renewals for this reason, and wait for the TTL to pass, since the holder may still be writing.
     Revoke(&'static str),
 }
 
-impl News {
+impl AgentUpdate {
     /// What to do with a grant that the agent received in `run`. An update about a run affects only that run's grants.
-    pub fn verdict_on(&self, run: Option<&RunId>) -> Option<RunVerdict> {
+    pub fn action_on_grant(&self, run: Option<&RunId>) -> Option<GrantAction> {
         match &self.change {
-            Change::RunEnded(ended) if Some(ended) == run => Some(RunVerdict::Free),
-            Change::RunLost(lost) if Some(lost) == run => Some(RunVerdict::Revoke("its holder became unreachable")),
-            Change::RunStarted(started) if run.is_some_and(|run| run != started) => {
-                Some(RunVerdict::Revoke("its holder started again"))
+            AgentChange::RunEnded(ended) if Some(ended) == run => Some(GrantAction::Release),
+            AgentChange::RunLost(lost) if Some(lost) == run => {
+                Some(GrantAction::Revoke("its holder became unreachable"))
             }
-            Change::Quarantined(_) => Some(RunVerdict::Revoke("its holder was quarantined")),
-            Change::Liveness(Liveness::Retired) => Some(RunVerdict::Revoke("its holder was retired")),
-            Change::Revoked => Some(RunVerdict::Revoke("its holder's tokens were revoked")),
+            AgentChange::RunStarted(started) if run.is_some_and(|run| run != started) => {
+                Some(GrantAction::Revoke("its holder started again"))
+            }
+            AgentChange::Quarantined(_) => Some(GrantAction::Revoke("its holder was quarantined")),
+            AgentChange::LivenessChanged(Liveness::Retired) => Some(GrantAction::Revoke("its holder was retired")),
+            AgentChange::TokensRevoked => Some(GrantAction::Revoke("its holder's tokens were revoked")),
             _ => None,
         }
     }

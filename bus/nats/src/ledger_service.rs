@@ -11,15 +11,15 @@ use anyhow::Result;
 use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName,
     access::Whoami,
-    between::Caller,
-    error::success,
-    ledger::{Read, Report, Request},
+    error::success_reply,
+    ledger::{HealthReport, Read, Request},
     limits::{self, Quotas},
-    verb::Parsed,
+    service_message::Caller,
+    verb::ParsedRequest,
 };
 use crewbus_replica::{
-    Beacon, Stored,
-    record::{Entry, Fact},
+    Beacon, StoredRecord,
+    record::{Entry, RecordedEvent},
 };
 use futures_util::{
     FutureExt, StreamExt,
@@ -30,7 +30,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{client::Client, connections::Links, stateless::serve_stateless, stream::Stream};
+use crate::{client::Client, connections::ServiceConnections, stateless::serve_stateless, stream::LedgerStream};
 
 /// A page ends after this much of the ledger has been scanned, even if little of it matched.
 const MAX_SCAN_BYTES: usize = 8 * limits::MIB;
@@ -38,12 +38,12 @@ const MAX_SCAN_BYTES: usize = 8 * limits::MIB;
 const MAX_SCAN_TIME: Duration = Duration::from_millis(250);
 
 /// An event of any service, with what the ledger records about it.
-type AnyEvent = Fact<Map<String, Value>>;
+type AnyEvent = RecordedEvent<Map<String, Value>>;
 
 /// Answers `cmd.ledger.*` until the future is dropped.
-pub fn serve(connections: Links, stream: Stream, quotas: Quotas) -> BoxFuture<'static, Result<()>> {
+pub fn serve(connections: ServiceConnections, stream: LedgerStream, quotas: Quotas) -> BoxFuture<'static, Result<()>> {
     async move {
-        let client = connections.client(&stream.workspace, ServiceName::Ledger).await?;
+        let client = connections.service_client(&stream.workspace, ServiceName::Ledger).await?;
         let reader = &LedgerReader { connections, stream, client, partly_read_record: Mutex::new(None) };
         let answer = |caller, parsed| reader.answer(caller, parsed);
         serve_stateless(&reader.connections, &reader.stream.workspace, ServiceName::Ledger, &quotas, answer).await
@@ -52,8 +52,8 @@ pub fn serve(connections: Links, stream: Stream, quotas: Quotas) -> BoxFuture<'s
 }
 
 struct LedgerReader {
-    connections: Links,
-    stream: Stream,
+    connections: ServiceConnections,
+    stream: LedgerStream,
     /// For asking the `access` service about a caller.
     client: Client,
     /// The record in which the last full page ended. An import can span many pages, and this saves decoding it for
@@ -93,12 +93,12 @@ impl Page {
 }
 
 impl LedgerReader {
-    async fn answer(&self, caller: Caller, parsed: Parsed<Request>) -> Result<Option<String>, Refusal> {
+    async fn answer(&self, caller: Caller, parsed: ParsedRequest<Request>) -> Result<Option<String>, Refusal> {
         let wait_until = Instant::now() + parsed.wait;
         let visibility = self.authorize(&caller).await?;
         let reply = match parsed.request {
-            Request::Read(request) => success(&self.read(&request, visibility, wait_until).await?),
-            Request::Health(_) => success(&self.health().await?),
+            Request::Read(request) => success_reply(&self.read(&request, visibility, wait_until).await?),
+            Request::Health(_) => success_reply(&self.health().await?),
         };
         Ok(Some(reply))
     }
@@ -127,11 +127,11 @@ impl LedgerReader {
         if is_chief && !acts_as_another { Ok(Visibility::Everyone) } else { Ok(Visibility::Only(&caller.name)) }
     }
 
-    async fn health(&self) -> Result<Report, Refusal> {
+    async fn health(&self) -> Result<HealthReport, Refusal> {
         let info = self.stream.info().await.map_err(unavailable)?;
-        Ok(Report {
+        Ok(HealthReport {
             broker_version: self.connections.ledger.server_info().version,
-            fsync: self.connections.syncs_always().await,
+            fsync: self.connections.broker_syncs_every_write().await,
             replicas: info.config.num_replicas as u64,
             messages: info.state.messages,
             bytes: info.state.bytes,
@@ -174,9 +174,14 @@ impl LedgerReader {
     /// The announcement of a record can be lost, but the leader's next beacon has the same sequence. A message that
     /// cannot be read counts as 0, which wakes nobody.
     async fn subscribe_to_latest_seqs(&self) -> Result<BoxStream<'static, u64>, Refusal> {
-        let stored = self.connections.crew.subscribe(self.stream.beside("stored", "*")).await.map_err(unavailable)?;
-        let beacons =
-            self.connections.ledger.subscribe(self.stream.beside("beacon", "*")).await.map_err(unavailable)?;
+        let stored =
+            self.connections.crew.subscribe(self.stream.internal_subject("stored", "*")).await.map_err(unavailable)?;
+        let beacons = self
+            .connections
+            .ledger
+            .subscribe(self.stream.internal_subject("beacon", "*"))
+            .await
+            .map_err(unavailable)?;
 
         let stored_seqs = stored.map(|message| serde_json::from_slice(&message.payload).unwrap_or(0));
         let beacon_seqs =
@@ -196,7 +201,8 @@ impl LedgerReader {
             let records = match self.take_partly_read_record(*cursor) {
                 Some(record) => vec![record],
                 None => {
-                    let stored = self.stream.read("*", cursor.last_finished_seq()).await.map_err(unavailable)?;
+                    let stored =
+                        self.stream.read_records("*", cursor.last_finished_seq()).await.map_err(unavailable)?;
                     scanned_bytes += stored.iter().map(|record| record.text.len()).sum::<usize>();
                     stored.iter().map(decode_record).collect::<Result<_, _>>()?
                 }
@@ -210,9 +216,9 @@ impl LedgerReader {
                     if !is_visible(event, visibility) || !matches_filters(event, request) {
                         continue;
                     }
-                    let text = event.logged(record.service, record.seq, index);
+                    let text = event.to_log_json(record.service, record.seq, index);
                     page_bytes += text.len();
-                    if page_bytes > limits::PART_BYTES && !events.is_empty() {
+                    if page_bytes > limits::MAX_PART_BYTES && !events.is_empty() {
                         *self.lock_partly_read_record() = Some(record.clone());
                         return Ok(Page::partial(events, *cursor));
                     }
@@ -235,10 +241,10 @@ impl LedgerReader {
     }
 }
 
-fn decode_record(stored: &Stored) -> Result<Arc<DecodedRecord>, Refusal> {
+fn decode_record(stored: &StoredRecord) -> Result<Arc<DecodedRecord>, Refusal> {
     let mut events = Vec::new();
     for entry in stored.decode().map_err(unavailable)?.entries {
-        if let Entry::Fact(event) = entry {
+        if let Entry::Event(event) = entry {
             events.push(event);
         }
     }
