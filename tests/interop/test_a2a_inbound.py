@@ -10,7 +10,7 @@ from a2a.types import TaskState
 from a2a.utils import errors
 
 from a2a_client import Guest, connect, for_each_dialect, message_params, read_until_state, rpc_request, text_request
-from outsiders import serving
+from external_agents import serve_json_posts
 from published_schemas import check_a2a
 from support import PROGRAM, Bus, Caller, wait_until, wait_until_async
 
@@ -135,7 +135,7 @@ async def test_push_notifications_go_only_to_allowed_urls_and_their_secrets_stay
         pushed_bodies.append(body)
         return 200, ""
 
-    with serving(record_push) as url:
+    with serve_json_posts(record_push) as url:
         monkeypatch.setenv("CREWBUS_A2A_PUSH", f"{url}/hooks")
         with Bus(tmp_path / "home") as bus:
             acme = Guest(bus, "acme")

@@ -9,12 +9,12 @@ from collections import Counter
 import pytest
 
 from a2a_client import for_each_dialect
+from external_agents import UppercaseAgent, serve_json_posts
 from http_servers import unreachable_url
-from outsiders import Shouter, serving
 from published_schemas import check_a2a
 from support import PROGRAM, TIMEOUT_SECONDS, shared, wait_until, write_file
 
-# The name that the bus derives from the card of a `Shouter`.
+# The name that the bus derives from the card of a `UppercaseAgent`.
 REMOTE_NAME = "loud-shouter"
 
 
@@ -31,7 +31,7 @@ def wait_for_state(bus, task_id, state):
 @pytest.mark.parametrize("streams", [True, False], ids=["streamed", "polled"])
 @for_each_dialect
 def test_a_task_is_sent_only_once_despite_a_crash_and_its_result_is_verified(bus, binding, version, streams):
-    with Shouter(binding, version, streams) as remote:
+    with UppercaseAgent(binding, version, streams) as remote:
         assert bus.chief.ok("a2a", "add", remote.url)["agent"]["skills"] == ["shout"]
         task_id = bus.chief.add_task("wait for it", "--needs", "shout")
         wait_until(lambda: bus.task(task_id).get("progress") == "Clearing my throat")
@@ -59,7 +59,7 @@ def test_a_task_is_sent_only_once_despite_a_crash_and_its_result_is_verified(bus
 def test_a_question_a_rejection_a_failure_and_a_cancellation_each_reach_the_other_side(bus):
     set_credential = [PROGRAM, "--chief", "credential", "set", "LOUD"]
     subprocess.run(set_credential, input=b"open-sesame", check=True, capture_output=True)
-    with Shouter() as remote:
+    with UppercaseAgent() as remote:
         bus.chief.ok("a2a", "add", remote.url, "--credential", "LOUD")
         asking_id = bus.chief.add_task("ask me", "--to", REMOTE_NAME)
         failing_id = bus.chief.add_task("fail now", "--to", REMOTE_NAME)
@@ -96,7 +96,7 @@ def test_a_broken_remote_agent_fails_its_task_with_the_reason_and_delays_no_othe
                 slow_may_answer.wait(TIMEOUT_SECONDS)
             return status, text
 
-        return serving(answer)
+        return serve_json_posts(answer)
 
     servers = {
         "slow": server_that_answers("slow", 200, "{}"),
@@ -116,7 +116,7 @@ def test_a_broken_remote_agent_fails_its_task_with_the_reason_and_delays_no_othe
         "huge": "bytes",
         "cross": "Go away",
     }
-    with contextlib.ExitStack() as stack, Shouter() as healthy_remote:
+    with contextlib.ExitStack() as stack, UppercaseAgent() as healthy_remote:
         for name, server in servers.items():
             interface = {"url": stack.enter_context(server), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
             card = write_file(tmp_path / "card.json", json.dumps({"name": name, "supportedInterfaces": [interface]}))
@@ -155,7 +155,7 @@ def test_the_published_agent_cards_can_be_added_and_adding_a_card_contacts_nobod
         requests.append(body)
         return 200, ""
 
-    with serving(record_request) as url:
+    with serve_json_posts(record_request) as url:
         card.write_text(json.dumps({"name": "Near", "url": url}))
         bus.chief.ok("a2a", "add", card)
         wait_until(lambda: bus.agent_status("near"))

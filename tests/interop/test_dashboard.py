@@ -11,8 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import sample_crew
 from asp_client import AspClient
+from fake_provider import write_prompt, write_suite
 from support import PROGRAM, TIMEOUT_SECONDS, wait_until
-from vendor import write_prompt, write_suite
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 VIEWS = ["needs", "agents", "tasks", "files", "cost", "prompts", "floor", "stream"]

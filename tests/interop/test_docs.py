@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+import fake_provider
 import support
-import vendor
-from outsiders import Forecaster, Shouter, serving
+from external_agents import UppercaseAgent, WeatherBot, serve_json_posts
 from support import PROGRAM, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,13 +24,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SKIPPED_COMMANDS = {
     "cargo ": "it builds",
     "benches/run": "it is the benchmark",
-    "tests/run interop": "it runs a part of this suite, on projects that the reader has cloned",
+    "tests/run": "it runs a part of this suite, on projects that the reader has cloned",
     "docker compose": "it needs Docker; the fault suite runs the same file",
     "crewbus broker": "it takes the usual ports; tests/it/serve.rs does the same on free ones",
 }
 
 # Text that is replaced on every page. The original is a placeholder, or would wait for a person, run for ever or call
-# an outside service. `fake` is the provider that `vendor.serve` adds.
+# an outside service. `fake` is the provider that `fake_provider.serve` adds.
 REPLACEMENTS = {
     "crewbus init ": "crewbus init --yes --harness claude-code ",
     "crewbus dashboard ": "crewbus dashboard --print ",
@@ -119,7 +119,7 @@ def write_prompt_files(page: Path, directory: Path) -> None:
     prompts = directory / "prompts"
     prompts.mkdir()
     (prompts / "capitals.md").write_text(code_blocks(page, "markdown")[0])
-    vendor.write_prompt(prompts, "base", "Be kind.")
+    fake_provider.write_prompt(prompts, "base", "Be kind.")
 
     evals = directory / "evals"
     evals.mkdir()
@@ -145,12 +145,12 @@ def answer_as_model(messages: list[dict[str, str]]) -> str:
 @contextlib.contextmanager
 def stand_in_servers(home: Path) -> Iterator[dict[str, str]]:
     """Runs a local server for each outside service in the docs, and maps the docs' addresses to the local ones."""
-    weather = Forecaster("weather")
+    weather = WeatherBot("weather")
     with (
-        Shouter() as a2a_agent,
-        serving(weather.answer) as open_floor_url,
-        serving(lambda *_: (200, '{"name": "Ada"}')) as api_url,
-        vendor.serve(home) as model,
+        UppercaseAgent() as a2a_agent,
+        serve_json_posts(weather.answer) as open_floor_url,
+        serve_json_posts(lambda *_: (200, '{"name": "Ada"}')) as api_url,
+        fake_provider.serve(home) as model,
     ):
         model.answer = answer_as_model
         yield {

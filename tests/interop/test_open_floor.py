@@ -7,8 +7,8 @@ import pytest
 from a2a.types import TaskState
 
 from a2a_client import TRACE_ID, Guest, connect, read_until_state, text_request
+from external_agents import Bot, Convener, WeatherBot, serve_json_posts, utterance_text
 from http_servers import unreachable_url
-from outsiders import Bot, Convener, Forecaster, serving, utterance_text
 from published_schemas import check_envelope
 from support import PROGRAM, TIMEOUT_SECONDS, shared, wait_until
 
@@ -52,7 +52,7 @@ def check_envelopes_sent_to(*bots):
 
 def test_two_external_agents_and_one_of_ours_talk_without_a_convener_despite_a_crash(bus):
     ana = bus.agent("ana")
-    with Forecaster("east").added_to(bus) as east, Forecaster("west").added_to(bus) as west:
+    with WeatherBot("east").added_to(bus) as east, WeatherBot("west").added_to(bus) as west:
         bus.chief.ok("ofp", "start", "ana", "east", "west", "--id", CONVERSATION)
         follower = bus.chief.spawn(PROGRAM, "ofp", "follow")
         wait_until(lambda: len(utterances(ana)) == 2)  # Each bot greets the others when it joins.
@@ -99,7 +99,7 @@ def test_two_external_agents_and_one_of_ours_talk_without_a_convener_despite_a_c
 def test_an_external_convener_decides_who_joins_and_who_has_the_floor(bus):
     ana = bus.agent("ana")
     bus.issue_token("bore")
-    with Convener("chair").added_to(bus) as chair, Forecaster("east").added_to(bus) as east:
+    with Convener("chair").added_to(bus) as chair, WeatherBot("east").added_to(bus) as east:
         ana.ok("ofp", "start", "bore", "east", "--convener", "chair", "--id", CONVERSATION)
         wait_until(lambda: participants(bus) == {"ana": "joined", "chair": "joined", "east": "joined"})
 
@@ -122,7 +122,7 @@ def test_an_external_convener_decides_who_joins_and_who_has_the_floor(bus):
 def test_a_convener_on_the_bus_gets_invitations_in_its_inbox_and_decides_them(bus):
     ana = bus.agent("ana")
     bo = bus.agent("bo")
-    with Forecaster("east").added_to(bus) as east, Forecaster("west").added_to(bus) as west:
+    with WeatherBot("east").added_to(bus) as east, WeatherBot("west").added_to(bus) as west:
         bo.ok("ofp", "start", "east", "west", "--convener", "ana", "--id", CONVERSATION)
         wait_until(lambda: any("ofp allow" in payload.get("next", "") for payload in inbox_payloads(ana, "--peek")))
 
@@ -153,10 +153,10 @@ def test_broken_agents_are_removed_with_the_reason_and_delay_nobody(bus):
 
     with (
         unreachable_url() as dead_url,
-        serving(answer_late) as slow_url,
-        serving(lambda *_: (200, "<html>")) as odd_url,
-        serving(lambda body, _: (200, json.dumps(body))) as mimic_url,
-        Forecaster("east").added_to(bus),
+        serve_json_posts(answer_late) as slow_url,
+        serve_json_posts(lambda *_: (200, "<html>")) as odd_url,
+        serve_json_posts(lambda body, _: (200, json.dumps(body))) as mimic_url,
+        WeatherBot("east").added_to(bus),
     ):
         assert "--speaker-uri" in bus.chief.refused("ofp", "add", "odd", odd_url)["message"]
         for name, url in {"dead": dead_url, "slow": slow_url, "odd": odd_url, "mimic": mimic_url}.items():
@@ -260,7 +260,7 @@ def test_the_published_envelopes_are_accepted_and_what_we_pass_on_matches_the_sc
 async def test_a_chain_from_an_a2a_caller_to_an_open_floor_agent_keeps_its_origin(bus):
     ana = bus.agent("ana")
     bo = bus.agent("bo")
-    with Forecaster("east").added_to(bus) as east:
+    with WeatherBot("east").added_to(bus) as east:
         async with connect(bus.http_url, bus.issue_token("acme", "guest")) as client:
             # `acme` gives a task to the crew, and `ana` gives a part of it to `bo`.
             stream = client.send_message(text_request("Plan the picnic"))

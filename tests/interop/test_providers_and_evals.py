@@ -6,10 +6,10 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-import vendor
+import fake_provider
+from fake_provider import ErrorReply, write_calibration_examples, write_prompt, write_suite
 from mcp_client import connect_mcp
 from support import PROGRAM, TIMEOUT_SECONDS, shared, wait_until, write_file
-from vendor import ErrorReply, write_calibration_examples, write_prompt, write_suite
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def without_real_provider(isolated_environment, monkeypatch):
 @pytest.fixture
 def provider(bus):
     """The provider `fake`. Until a test replaces its `answer`, it joins the messages that it gets with ` / `."""
-    with vendor.serve(bus.home) as provider:
+    with fake_provider.serve(bus.home) as provider:
         yield provider
 
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import crewbus
+from fake_provider import write_calibration_examples, write_prompt, write_suite
 from support import ROOT, wait_until
-from vendor import write_calibration_examples, write_prompt, write_suite
 
 FRANCE = "What is the capital of France?"
 ITALY = "What is the capital of Italy?"

@@ -21,7 +21,7 @@ from support import STOP_TIMEOUT_SECONDS, TIMEOUT_SECONDS, wait_until
 
 
 @contextlib.contextmanager
-def serving(answer):
+def serve_json_posts(answer):
     """Runs a server for JSON POST requests, and yields its URL. `answer(body, headers)` returns a status and a text."""
 
     class PostHandler(Handler):
@@ -39,7 +39,7 @@ class RecordedRequest:
     headers: dict[bytes, bytes]
 
 
-class Shouter(AgentExecutor):
+class UppercaseAgent(AgentExecutor):
     """An A2A agent that returns its message in capitals. It serves for as long as a `with` block lasts.
 
     The start of a message can change that: `ask` makes it ask a question, `fail` makes it fail the task, and `wait`
@@ -85,7 +85,7 @@ class Shouter(AgentExecutor):
 
         await self._app(scope, receive_and_record, send)
 
-    def __enter__(self) -> "Shouter":
+    def __enter__(self) -> "UppercaseAgent":
         self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
         self._thread.start()
         wait_until(lambda: self._server.started)
@@ -152,7 +152,7 @@ class Bot(openfloor.BotAgent):
         self.may_answer.set()
 
     def answer(self, body, headers):
-        """Handles one HTTP request, in the form that `serving` expects."""
+        """Handles one HTTP request, in the form that `serve_json_posts` expects."""
         self.envelopes.append(body)
         self.request_headers.append(headers)
         self.may_answer.wait(TIMEOUT_SECONDS)
@@ -162,7 +162,7 @@ class Bot(openfloor.BotAgent):
     @contextlib.contextmanager
     def added_to(self, bus):
         """Serves the bot for as long as a `with` block lasts, and registers it with `crewbus ofp add`."""
-        with serving(self.answer) as url:
+        with serve_json_posts(self.answer) as url:
             self._manifest.identification.serviceUrl = url
             bus.chief.ok("ofp", "add", self.name, url)
             try:
@@ -179,7 +179,7 @@ class Bot(openfloor.BotAgent):
         return [utterance_text(event) for event in self.received("utterance")]
 
 
-class Forecaster(Bot):
+class WeatherBot(Bot):
     """A bot that forecasts rain, and speaks only when an utterance names a recipient."""
 
     def bot_on_utterance(self, event, in_envelope, out_envelope):
@@ -191,7 +191,7 @@ class Forecaster(Bot):
         out_envelope.events.append(openfloor.UtteranceEvent(dialogEvent=dialog_event, to=to))
 
 
-class Convener(Forecaster):
+class Convener(WeatherBot):
     """A bot that admits anyone but `bore`, grants the floor to whoever asks, and lets nobody speak without it."""
 
     def process_envelope(self, in_envelope):
