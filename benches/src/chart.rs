@@ -1,6 +1,6 @@
 //! Draws the median rates as an SVG bar chart. Each section has a scale of its own.
 
-use crate::report::{Bar, Section, format_number};
+use crewbus_bench::report::{Bar, Section, format_number};
 
 const LINE_HEIGHT_PX: usize = 22;
 const LABEL_WIDTH_PX: f64 = 300.0;

@@ -3,13 +3,10 @@
 use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
+use crewbus_bench::{measure::Options, process::run_to_end};
 use procfs::{CpuInfo, Current, Meminfo};
 
-use crate::{
-    measure::Options,
-    process::run_to_end,
-    systems::{bus, etcd, postgres, valkey},
-};
+use crate::systems::{bus, etcd, postgres, valkey};
 
 const BYTES_PER_GIB: u64 = 1 << 30;
 

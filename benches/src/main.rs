@@ -4,20 +4,17 @@
 
 mod chart;
 mod environment;
-mod measure;
-mod process;
-mod report;
 mod repository;
 mod rows;
-mod statistics;
 mod systems;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use crewbus_bench::measure::Options;
 
-use crate::{measure::Options, rows::Row};
+use crate::rows::Row;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

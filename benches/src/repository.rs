@@ -3,9 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
+use crewbus_bench::process::run_to_end;
 use tempfile::TempDir;
-
-use crate::process::run_to_end;
 
 const FILES_PER_MODULE: usize = 25;
 const FILES_PER_PACKAGE: usize = 1_000;

@@ -1,15 +1,14 @@
 //! The time of `crewbus lease check FILE`, from its start to its exit.
 
 use anyhow::Result;
-
-use super::node::measure_beside_node;
-use crate::{
+use crewbus_bench::{
     measure::{Contender, Options},
     process::run_to_end,
     report::Section,
-    repository,
-    systems::bus::Bus,
 };
+
+use super::node::measure_beside_node;
+use crate::{repository, systems::bus::Bus};
 
 pub async fn measure(options: &Options) -> Result<Section> {
     let bus = Bus::up()?;

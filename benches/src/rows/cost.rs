@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 use chrono::{Days, NaiveDate, Utc};
+use crewbus_bench::{
+    measure::{Caller, Contender, Options, run_rounds},
+    report::{Section, TargetResult},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Role,
     usage::{Cost, Dimension, MAX_SAMPLES, RecordUsage, Sample, TokenUsage},
 };
 
-use crate::{
-    measure::{Caller, Contender, Options, run_rounds},
-    report::{Section, TargetResult},
-    systems::bus::Bus,
-};
+use crate::systems::bus::Bus;
 
 const AGENTS: usize = 10;
 const DAYS: usize = 30;

@@ -5,6 +5,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use crewbus_bench::{
+    measure::Options,
+    process::cpu_percentages,
+    report::{Section, TargetResult, format_by_program, format_number, format_table},
+    statistics::Latencies,
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Role,
@@ -18,13 +24,7 @@ use tokio::{
     time::{interval, sleep},
 };
 
-use crate::{
-    measure::Options,
-    process::cpu_percentages,
-    report::{Section, TargetResult, format_by_program, format_number, format_table},
-    statistics::Latencies,
-    systems::bus::Bus,
-};
+use crate::systems::bus::Bus;
 
 const AGENTS: usize = 10_000;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);

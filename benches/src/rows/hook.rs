@@ -6,16 +6,15 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use crewbus_bench::{
+    measure::{Caller, Contender, Options},
+    report::Section,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::node::measure_beside_node;
-use crate::{
-    measure::{Caller, Contender, Options},
-    report::Section,
-    repository,
-    systems::bus::Bus,
-};
+use crate::{repository, systems::bus::Bus};
 
 #[derive(Clone, Copy)]
 enum HookEvent {

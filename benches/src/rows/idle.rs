@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use tokio::time::sleep;
-
-use crate::{
+use crewbus_bench::{
     measure::Options,
     process::cpu_percentages,
     report::{Section, TargetResult, format_by_program, format_number, format_table},
-    systems::bus::Bus,
 };
+use tokio::time::sleep;
+
+use crate::systems::bus::Bus;
 
 /// How long the bus is given to finish starting before it is measured.
 const SETTLE_TIME: Duration = Duration::from_secs(5);

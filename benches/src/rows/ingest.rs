@@ -1,15 +1,15 @@
 //! How many ASP events a second the bus takes in, over HTTP and over NATS.
 
 use anyhow::Result;
-use crewbus_protocol::Role;
-
-use crate::{
+use crewbus_bench::{
     measure::{Contender, Options, run_rounds},
     report::Section,
-    systems::{
-        asp::{Heartbeats, Reporter, Transport},
-        bus::Bus,
-    },
+};
+use crewbus_protocol::Role;
+
+use crate::systems::{
+    asp::{Heartbeats, Reporter, Transport},
+    bus::Bus,
 };
 
 const AGENTS: usize = 64;

@@ -1,12 +1,12 @@
 //! The `spread` row: how evenly the leaders of many workspaces' services are spread as processes are added.
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
+use crewbus_bench::{
     process::Server,
     report::{Section, TargetResult, format_number, format_table},
-    systems::{bus::Bus, cluster},
 };
+
+use crate::systems::{bus::Bus, cluster};
 
 const WORKSPACES: usize = 40;
 const MAX_PROCESSES: usize = 5;

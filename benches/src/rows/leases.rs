@@ -1,20 +1,20 @@
 //! Acquiring and releasing leases, beside locks in etcd, NATS's key-value store and Valkey.
 
 use anyhow::Result;
-use crewbus_protocol::Role;
-
-use crate::{
+use crewbus_bench::{
     measure::{Contender, Measurements, Options, run_rounds},
     report::{Section, TargetResult},
-    systems::{
-        bus::{AgentGroups, Bus},
-        callers::LeaseCaller,
-        cluster,
-        etcd::{self, Etcd},
-        leased_file,
-        nats::Nats,
-        valkey::Valkey,
-    },
+};
+use crewbus_protocol::Role;
+
+use crate::systems::{
+    bus::{AgentGroups, Bus},
+    callers::LeaseCaller,
+    cluster,
+    etcd::{self, Etcd},
+    leased_file,
+    nats::Nats,
+    valkey::Valkey,
 };
 
 const CALLERS: usize = 256;

@@ -18,8 +18,7 @@ mod verdicts;
 mod wake;
 
 use anyhow::Result;
-
-use crate::{measure::Options, report::Section};
+use crewbus_bench::{measure::Options, report::Section};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Row {

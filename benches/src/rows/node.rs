@@ -3,8 +3,7 @@
 use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
-
-use crate::{
+use crewbus_bench::{
     measure::{Caller, Contender, Measurements, Options, run_rounds},
     process::{ProcessTree, run_to_end},
     report::{Section, TargetResult},

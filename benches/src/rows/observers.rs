@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::{sync::mpsc, task::JoinSet};
-
-use crate::{
+use crewbus_bench::{
     measure::{Caller, Options},
     report::{Section, TargetResult, format_number, format_table},
     statistics::Latencies,
-    systems::{
-        asp::{Heartbeats, Reporter, Transport, http_client},
-        bus::Bus,
-    },
+};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::systems::{
+    asp::{Heartbeats, Reporter, Transport, http_client},
+    bus::Bus,
 };
 
 /// The pause after one event has reached every observer, before the next is sent.

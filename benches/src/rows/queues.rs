@@ -1,18 +1,18 @@
 //! Tasks beside a queue in PostgreSQL, and messages beside a JetStream work queue.
 
 use anyhow::Result;
+use crewbus_bench::{
+    measure::{Contender, Measurements, Options, run_rounds},
+    report::{Section, TargetResult},
+};
 use crewbus_protocol::Role;
 use futures_util::future::try_join_all;
 
-use crate::{
-    measure::{Contender, Measurements, Options, run_rounds},
-    report::{Section, TargetResult},
-    systems::{
-        bus::Bus,
-        callers::{MessageCaller, TaskCaller},
-        nats::Nats,
-        postgres::Postgres,
-    },
+use crate::systems::{
+    bus::Bus,
+    callers::{MessageCaller, TaskCaller},
+    nats::Nats,
+    postgres::Postgres,
 };
 
 const CALLERS: usize = 64;

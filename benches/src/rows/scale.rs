@@ -1,20 +1,20 @@
 //! The time of one caller's acquire and claim, among a thousand leases or tasks and among a hundred times as many.
 
 use anyhow::Result;
+use crewbus_bench::{
+    measure::{Caller, Contender, Options, run_rounds},
+    report::{Section, TargetResult, format_number},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Priority, TaskId,
     delegation::{Add, Cancel, Claim},
 };
 
-use crate::{
-    measure::{Caller, Contender, Options, run_rounds},
-    report::{Section, TargetResult, format_number},
-    systems::{
-        bus::Bus,
-        callers::{AcquireCaller, acquire_request, add_task_request, parse_resource},
-        run_concurrently,
-    },
+use crate::systems::{
+    bus::Bus,
+    callers::{AcquireCaller, acquire_request, add_task_request, parse_resource},
+    run_concurrently,
 };
 
 const SMALL_SIZE: usize = 1_000;

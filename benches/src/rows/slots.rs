@@ -7,17 +7,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use crewbus_bench::{
+    measure::Options,
+    process::{Server, run_to_end},
+    report::{Section, TargetResult, format_median_and_range, format_number, format_table},
+    statistics::median,
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{delegation::Show, task::TaskState};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    measure::Options,
-    process::{Server, run_to_end},
-    report::{Section, TargetResult, format_median_and_range, format_number, format_table},
     repository,
-    statistics::median,
     systems::bus::{self, Bus},
 };
 

@@ -3,19 +3,19 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use crewbus_bench::{
+    measure::{Caller, Options},
+    report::{Section, TargetResult, format_median_and_range, format_number, format_table},
+    statistics::median,
+};
 use crewbus_protocol::{delegation::Add, ledger::Health};
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 
-use crate::{
-    measure::{Caller, Options},
-    report::{Section, TargetResult, format_median_and_range, format_number, format_table},
-    statistics::median,
-    systems::{
-        bus::Bus,
-        callers::{LeaseCaller, MessageCaller, TaskCaller, acquire_request, add_task_request},
-        leased_file, run_concurrently,
-    },
+use crate::systems::{
+    bus::Bus,
+    callers::{LeaseCaller, MessageCaller, TaskCaller, acquire_request, add_task_request},
+    leased_file, run_concurrently,
 };
 
 const SHORT_HISTORY_EVENTS: usize = 10_000;

@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
-
-use crate::{
+use crewbus_bench::{
     measure::Options,
     process::{Server, run_to_end},
     report::{Section, TargetResult, format_median_and_range, format_table},
-    repository,
     statistics::median,
-    systems::bus::Bus,
 };
+use serde_json::Value;
+
+use crate::{repository, systems::bus::Bus};
 
 const WORKERS: usize = 5;
 const TASKS: usize = 24;

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use crewbus_bench::{
+    measure::{Caller, Contender, Options, run_rounds},
+    report::{Section, TargetResult},
+};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Fence, Refusal, Role,
@@ -10,14 +14,10 @@ use crewbus_protocol::{
 };
 use tokio::task::JoinHandle;
 
-use crate::{
-    measure::{Caller, Contender, Options, run_rounds},
-    report::{Section, TargetResult},
-    systems::{
-        bus::Bus,
-        callers::{AcquireCaller, acquire_request, parse_resource},
-        leased_file,
-    },
+use crate::systems::{
+    bus::Bus,
+    callers::{AcquireCaller, acquire_request, parse_resource},
+    leased_file,
 };
 
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use chrono::Utc;
+use crewbus_bench::measure::Caller;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     asp::{AspEvent, EventType},
@@ -10,7 +11,6 @@ use crewbus_protocol::{
 use serde_json::{Value, json};
 
 use super::bus::Bus;
-use crate::measure::Caller;
 
 #[derive(Clone, Copy)]
 pub enum Transport {

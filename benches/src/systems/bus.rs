@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crewbus_bench::process::{ProcessTree, Server, free_port, run_to_end};
 use crewbus_nats::{Client, Endpoint};
 use crewbus_protocol::{Name, Role, Workspace, access::Issue, registry::Add, token::Token};
 use nix::sys::signal::Signal;
@@ -15,7 +16,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{half_the_cores, run_concurrently};
-use crate::process::{ProcessTree, Server, free_port, run_to_end};
 
 /// The program that is measured. It is looked up on `PATH`.
 pub const PROGRAM: &str = "crewbus";

@@ -1,6 +1,7 @@
 //! The callers that use crewbus's leases, tasks and messages, through its own Rust client.
 
 use anyhow::{Context, Result, ensure};
+use crewbus_bench::measure::Caller;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Fence, Name, Resource, Role,
@@ -17,7 +18,6 @@ use super::{
     LEASE_TTL_MS, MESSAGE_TEXT, TASK_TITLE, VERDICT_EVIDENCE,
     bus::{AgentGroups, Bus},
 };
-use crate::measure::Caller;
 
 pub fn parse_resource(text: &str) -> Resource {
     text.parse().expect("the benchmark's own resources are well formed")

@@ -6,12 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use crewbus_bench::process::{run_to_end, wait_for};
 use crewbus_nats::discovery::Instance;
 use crewbus_protocol::ServiceName;
 use serde::Deserialize;
 
 use super::bus::Bus;
-use crate::process::{run_to_end, wait_for};
 
 /// How long no leader may move before they count as settled. It is longer than a leader waits, after the set of
 /// processes has changed, before it moves.

@@ -6,16 +6,16 @@
 use std::{path::Path, process::Command};
 
 use anyhow::{Result, bail, ensure};
+use crewbus_bench::{
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
+};
 use prost::Message;
 use tempfile::TempDir;
 use tonic::{Request, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
 use super::{LEASE_TTL_MS, half_the_cores, leased_file};
-use crate::{
-    measure::{Caller, Contender},
-    process::{ProcessTree, Server, free_port, wait_for},
-};
 
 pub const PROGRAM: &str = "etcd";
 const DEFAULT_NAME: &str = "etcd";

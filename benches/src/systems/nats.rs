@@ -12,6 +12,10 @@ use async_nats::{
         stream::{self, RetentionPolicy},
     },
 };
+use crewbus_bench::{
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
+};
 use futures_util::StreamExt;
 use serde_json::json;
 use tempfile::TempDir;
@@ -21,10 +25,6 @@ use super::{
     bus::nats_server_path,
     callers::{acquire_request, new_message},
     half_the_cores, leased_file, run_concurrently,
-};
-use crate::{
-    measure::{Caller, Contender},
-    process::{ProcessTree, Server, free_port, wait_for},
 };
 
 const ECHO_SUBJECT: &str = "echo";

@@ -5,15 +5,15 @@
 use std::{os::unix::process::CommandExt, path::Path, process::Command, sync::Arc};
 
 use anyhow::{Result, ensure};
+use crewbus_bench::{
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, run_to_end, wait_for},
+};
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls, Statement};
 
 use super::{TASK_TITLE, VERDICT_EVIDENCE};
-use crate::{
-    measure::{Caller, Contender},
-    process::{ProcessTree, Server, free_port, run_to_end, wait_for},
-};
 
 pub const PROGRAM: &str = "postgres";
 

@@ -5,14 +5,14 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use crewbus_bench::{
+    measure::{Caller, Contender},
+    process::{ProcessTree, Server, free_port, wait_for},
+};
 use redis::{aio::MultiplexedConnection, cmd};
 use tempfile::TempDir;
 
 use super::{LEASE_TTL_MS, leased_file};
-use crate::{
-    measure::{Caller, Contender},
-    process::{ProcessTree, Server, free_port, wait_for},
-};
 
 pub const PROGRAM: &str = "valkey-server";
 

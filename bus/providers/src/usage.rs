@@ -25,7 +25,8 @@ fn total_at(counts: &Value, pointers: &[&str]) -> Option<u64> {
 
 /// Adds two usages. The result, or its cost, is unknown only if it is unknown in both.
 pub fn sum(first: Option<TokenUsage>, second: Option<TokenUsage>) -> Option<TokenUsage> {
-    let (Some(first), Some(second)) = (first, second) else { return first.or(second) };
+    let Some(first) = first else { return second };
+    let Some(second) = second else { return Some(first) };
     let cost_usd = first.cost_usd.unwrap_or(0.0) + second.cost_usd.unwrap_or(0.0);
     Some(bounded(first.tokens_in + second.tokens_in, first.tokens_out + second.tokens_out, Some(cost_usd)))
 }

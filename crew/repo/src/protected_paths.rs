@@ -24,7 +24,8 @@ pub async fn find_protected_change(
     config: &Config,
     check: Option<&String>,
     changed_paths: &[String],
-    [from, to]: [&Commit; 2],
+    from: &Commit,
+    to: &Commit,
 ) -> Result<Option<String>> {
     let mut commands = configured_commands(config);
     if let Some(check) = check {

@@ -133,7 +133,8 @@ impl<'a> MergeCandidate<'a> {
             if let RetriedJob::Failed(finding) = self.run_with_retries(&merge, Job::Generate).await? {
                 return Ok(finding);
             }
-            merge = self.slot.commit_generated(merge != *self.base(), &self.config).await?;
+            let amend_merge = merge != *self.base();
+            merge = self.slot.commit_generated(amend_merge, &self.config).await?;
             self.slot.pin(&merge).await?;
         }
         let merge = self.merge.get_or_init(|| merge);

@@ -19,7 +19,7 @@ impl Gate for ProtectedPathsAreUnchanged {
         let check = config.check_for_task(submitted.task).ok();
         let git = merged.slot.git();
         let protected_change =
-            find_protected_change(git, config, check, merged.changed_paths, [merged.base, merged.commit]).await?;
+            find_protected_change(git, config, check, merged.changed_paths, merged.base, merged.commit).await?;
         Ok(protected_change.map(|description| Finding::referred_to_chief(format!("it changes {description}"))))
     }
 }
