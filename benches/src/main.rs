@@ -13,6 +13,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use crewbus_bench::measure::Options;
+use crewbus_bench::report;
 
 use crate::rows::Row;
 

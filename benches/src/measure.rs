@@ -6,6 +6,7 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -14,7 +15,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::task::JoinSet;
 
 use crate::{
-    process::ProcessTree,
+    process::{ProcessTree, run_to_end},
     statistics::{Latencies, median},
 };
 
@@ -40,6 +41,14 @@ pub trait Caller: Send + 'static {
     fn run_once(&mut self) -> impl Future<Output = Result<()>> + Send;
 }
 
+/// One operation runs the command from its start to its exit.
+impl Caller for Command {
+    async fn run_once(&mut self) -> Result<()> {
+        run_to_end(self)?;
+        Ok(())
+    }
+}
+
 /// Callers of one type. The trait hides that type, so that different contenders can be in one list.
 trait CallerGroup {
     /// Runs all the callers at once for this long.
@@ -60,7 +69,7 @@ async fn run_callers<C: Caller>(callers: &mut Vec<C>, duration: Duration) -> Res
         tasks.spawn(run_until(caller, deadline));
     }
 
-    let mut latencies = Latencies::new();
+    let mut latencies = Latencies::default();
     while let Some(joined) = tasks.join_next().await {
         let finished = joined??;
         callers.push(finished.caller);
@@ -128,7 +137,7 @@ impl Contender {
             name: name.into(),
             rates: Vec::new(),
             medians_ms: Vec::new(),
-            latencies: Latencies::new(),
+            latencies: Latencies::default(),
             cpu_time: BTreeMap::new(),
         };
         Self { callers: Box::new(callers), servers, measurements }

@@ -30,11 +30,13 @@ pub fn median(values: &[f64]) -> f64 {
 /// A histogram of latencies in microseconds, to three significant digits.
 pub struct Latencies(Histogram<u64>);
 
-impl Latencies {
-    pub fn new() -> Self {
+impl Default for Latencies {
+    fn default() -> Self {
         Self(Histogram::new(3).expect("three digits are within its range"))
     }
+}
 
+impl Latencies {
     pub fn record(&mut self, micros: u64) -> Result<()> {
         Ok(self.0.record(micros)?)
     }

@@ -75,7 +75,7 @@ pub async fn measure(options: &Options) -> Result<Section> {
     ensure!(counts.registered == AGENTS, "only {} agents registered", counts.registered);
     phase.send_replace(Phase::Finished);
 
-    let mut latencies = Latencies::new();
+    let mut latencies = Latencies::default();
     for latencies_us in agent_tasks.join_all().await {
         for micros in latencies_us? {
             latencies.record(micros)?;

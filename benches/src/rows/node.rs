@@ -4,18 +4,10 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 use crewbus_bench::{
-    measure::{Caller, Contender, Measurements, Options, run_rounds},
+    measure::{Contender, Measurements, Options, run_rounds},
     process::{ProcessTree, run_to_end},
     report::{Section, TargetResult},
 };
-
-/// One operation runs the command from its start to its exit.
-impl Caller for Command {
-    async fn run_once(&mut self) -> Result<()> {
-        run_to_end(self)?;
-        Ok(())
-    }
-}
 
 /// Measures the contenders beside each `node` on `PATH`. The slowest of them should take half the fastest Node's time.
 pub async fn measure_beside_node(

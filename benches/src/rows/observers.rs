@@ -26,7 +26,7 @@ struct Case {
 
 impl Case {
     fn new(observers: usize) -> Self {
-        Self { observers, latencies: Latencies::new() }
+        Self { observers, latencies: Latencies::default() }
     }
 
     /// Connects the observers, and sends them one event after another for this long.
