@@ -19,7 +19,8 @@
 //!    one of its error messages is not recognised, add the wording to `transcript/obstacle.rs`.
 //!
 //! The sandbox also has a list of folders that hold logins, [`crewbus_exec::CREDENTIALS_IN_HOME`]. It keeps them hidden
-//! even if the owner opens the rest of the home. A test here fails until the new harness's folder is on it.
+//! even if the owner opens the rest of the home. A test here fails until the new harness's folder is on it. If a
+//! variable can move the login out of the home, add it to `CREDENTIAL_VARIABLES`, which is beside that list.
 
 mod definition;
 mod harness;

@@ -33,7 +33,7 @@ const MOVABLE_FOLDERS: [MovableFolder; 5] = [
 
 /// Well-known credentials, relative to the home. The whole home is hidden anyway, but these stay hidden when a folder
 /// above them is opened, or when they are links that lead out of the home.
-pub const CREDENTIALS_IN_HOME: [&str; 29] = [
+pub const CREDENTIALS_IN_HOME: [&str; 30] = [
     ".ssh",
     ".gnupg",
     ".aws",
@@ -55,6 +55,7 @@ pub const CREDENTIALS_IN_HOME: [&str; 29] = [
     ".gemini",
     ".cargo/credentials",
     ".cargo/credentials.toml",
+    ".config/anthropic",
     ".config/gcloud",
     ".config/gh",
     ".config/git",
@@ -65,12 +66,20 @@ pub const CREDENTIALS_IN_HOME: [&str; 29] = [
     ".local/share/uv/credentials",
 ];
 /// Variables that name credentials which are kept somewhere else.
-const CREDENTIAL_VARIABLES: [&str; 20] = [
+const CREDENTIAL_VARIABLES: [&str; 29] = [
+    "ANTHROPIC_CONFIG_DIR",
+    "ANTHROPIC_IDENTITY_TOKEN_FILE",
     "AWS_CONFIG_FILE",
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AZURE_CONFIG_DIR",
+    "CLAUDE_CODE_CLIENT_KEY",
+    "CLAUDE_CODE_FEDERATION_CACHE_DIR",
+    "CLAUDE_CODE_HOST_CREDS_FILE",
     "CLAUDE_CONFIG_DIR",
+    "CLAUDE_SECURESTORAGE_CONFIG_DIR",
+    "CLAUDE_SESSION_IDENTITY_TOKEN_FILE",
+    "CLAUDE_SESSION_INGRESS_TOKEN_FILE",
     "CLOUDSDK_CONFIG",
     "CODEX_HOME",
     "CREWBUS_SERVICE_CREDS",
@@ -83,10 +92,14 @@ const CREDENTIAL_VARIABLES: [&str; 20] = [
     "KUBECONFIG",
     "NETRC",
     "NPM_CONFIG_USERCONFIG",
+    "OPENAI_IDENTITY_TOKEN_FILE",
     "PGPASSFILE",
     "SSH_AUTH_SOCK",
     "XAUTHORITY",
 ];
+/// Gemini CLI's login and keys, relative to `GEMINI_CLI_HOME`. That variable is not among [`CREDENTIAL_VARIABLES`],
+/// because it names a whole home, in which there may be toolchains too.
+const CREDENTIALS_IN_GEMINI_HOME: [&str; 2] = [".gemini", ".env"];
 /// Root owns these files, so it could read them even without its capabilities.
 const CREDENTIALS_OF_ROOT: [&str; 6] =
     ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private"];
@@ -171,6 +184,9 @@ impl Owner {
         let mut paths = Vec::from(CREDENTIALS_IN_HOME.map(|relative_path| self.home.join(relative_path)));
         for variable in CREDENTIAL_VARIABLES {
             paths.extend(self.paths_in(variable));
+        }
+        for gemini_home in self.paths_in("GEMINI_CLI_HOME") {
+            paths.extend(CREDENTIALS_IN_GEMINI_HOME.map(|relative_path| gemini_home.join(relative_path)));
         }
         paths.extend(CREDENTIALS_IN_HOME.map(|relative_path| self.locate(relative_path)));
         if Uid::current().is_root() {

@@ -202,3 +202,53 @@ impl Confinement {
         Ok(words)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::{access::Access, sandbox::Sandbox, slot_paths::SlotPaths};
+
+    /// Whether a check can read `file`, in a readable folder outside the home that `variable` names.
+    fn can_check_read(variable: &str, file: &str) -> bool {
+        let scratch = tempfile::tempdir().unwrap();
+        let open_folder = scratch.path().join("opt");
+        let named_folder = open_folder.join("harness");
+        let file = named_folder.join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, "made-up secret").unwrap();
+
+        let env = BTreeMap::from([(variable.into(), named_folder.into())]);
+        let owner = Owner { env, home: scratch.path().join("home") };
+        let confinement = Confinement {
+            sandbox: Sandbox { mechanism: Some(Mechanism::Landlock) },
+            slot: SlotPaths { root: scratch.path().join("slot") },
+            hidden_paths: Vec::new(),
+            // Temporary folders are hidden. Opening this one makes it stand for a system folder such as `/opt`.
+            access: Access { read: vec![open_folder], ..Access::default() },
+            has_network: false,
+            settings_table: "sandbox.check",
+        };
+        confinement.policy(&owner).unwrap().can_read(&file)
+    }
+
+    #[test]
+    fn a_harness_s_login_stays_hidden_when_a_variable_moves_it_out_of_the_home() {
+        for (variable, login) in [
+            ("GEMINI_CLI_HOME", ".gemini/oauth_creds.json"),
+            ("GEMINI_CLI_HOME", ".env"),
+            ("CODEX_HOME", "auth.json"),
+            ("CLAUDE_CONFIG_DIR", ".credentials.json"),
+            ("CLAUDE_SECURESTORAGE_CONFIG_DIR", ".credentials.json"),
+            ("ANTHROPIC_CONFIG_DIR", "configs/default.json"),
+        ] {
+            assert!(!can_check_read(variable, login), "${variable}/{login}");
+        }
+    }
+
+    #[test]
+    fn the_rest_of_gemini_s_home_is_not_a_secret() {
+        assert!(can_check_read("GEMINI_CLI_HOME", ".nvm/bin/node"));
+    }
+}
