@@ -51,6 +51,10 @@ pub struct HarnessInfo {
     pub home_folder: &'static str,
     /// The files and folders at the top of a project that hold its settings.
     pub project_settings_paths: &'static [&'static str],
+    /// Whether its JSON settings may have comments.
+    pub allows_json_comments: bool,
+    /// What the user still has to do after `crewbus init`, as a full sentence.
+    pub step_after_init: Option<&'static str>,
 }
 
 /// The inputs of [`HarnessDefinition::project_files`].

@@ -1,6 +1,6 @@
 //! The methods of [`Harness`]. Those that differ between harnesses call its `HarnessDefinition`.
 
-use std::str::FromStr;
+use std::{path::Path, str::FromStr};
 
 use anyhow::{Result, anyhow};
 use crewbus_exec::{Access, shell::file_name};
@@ -51,6 +51,11 @@ impl Harness {
         self.info().id
     }
 
+    /// Every id, separated by commas, for messages and `--help`.
+    pub fn list_ids() -> String {
+        Self::ALL.map(Self::id).join(", ")
+    }
+
     /// The command that runs it. The agent names of its sessions also start with this.
     pub fn program(self) -> &'static str {
         self.info().program
@@ -73,6 +78,30 @@ impl Harness {
     /// Whether each of its processes serves a single conversation.
     pub fn has_one_session_at_a_time(self) -> bool {
         self.info().has_one_session_at_a_time
+    }
+
+    /// What the user still has to do after `crewbus init`, as a full sentence.
+    pub fn step_after_init(self) -> Option<&'static str> {
+        self.info().step_after_init
+    }
+
+    /// Whether the hook that runs before a tool call can give text to the model.
+    pub fn takes_context_before_tool(self) -> bool {
+        self.definition().hook_format().takes_context_before_tool
+    }
+
+    /// What a hook must print when it has nothing to say, if it cannot stay silent.
+    pub fn empty_hook_output(self) -> Option<&'static str> {
+        self.definition().hook_format().empty_output
+    }
+
+    /// Whether a JSON file of a project may have comments. That depends on which harness reads it.
+    pub fn allows_comments_in(file: &Path) -> bool {
+        Self::ALL.into_iter().any(|harness| harness.info().allows_json_comments && harness.is_settings_file(file))
+    }
+
+    fn is_settings_file(self, file: &Path) -> bool {
+        self.info().project_settings_paths.iter().any(|name| file.iter().any(|component| component == *name))
     }
 
     /// What any run of it needs in the sandbox: its key and other variables, its login, and the owner's settings.
@@ -100,8 +129,7 @@ impl FromStr for Harness {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::from_name(name)
-            .ok_or_else(|| anyhow!("{name} is not a harness; use {}", Self::ALL.map(Self::id).join(", ")))
+        Self::from_name(name).ok_or_else(|| anyhow!("{name} is not a harness; use {}", Self::list_ids()))
     }
 }
 

@@ -44,6 +44,10 @@ pub struct HookFormat {
     pub edited_files: fn(&ToolInput) -> Vec<PathBuf>,
     /// 1 if its settings give timeouts in seconds, and 1,000 if in milliseconds.
     pub timeout_units_per_second: u64,
+    /// Whether the hook that runs before a tool call can give text to the model.
+    pub takes_context_before_tool: bool,
+    /// What a hook must print when it has nothing to say, if it cannot stay silent.
+    pub empty_output: Option<&'static str>,
     /// Returns the output that stops a tool call, or that keeps a turn from ending.
     pub block_output: fn(event_name: &str, reason: &str) -> Value,
     /// Returns the output of the permission hook. With no `refusal`, the call is allowed.

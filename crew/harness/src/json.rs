@@ -18,7 +18,7 @@ pub(crate) fn values(object: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The same value as inline TOML. TOML has no null, so that becomes an empty string.
-pub(crate) fn to_toml(value: &Value) -> toml_edit::Value {
+pub fn to_toml(value: &Value) -> toml_edit::Value {
     match value {
         Value::Null => "".into(),
         Value::Bool(flag) => (*flag).into(),

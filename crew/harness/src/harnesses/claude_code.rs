@@ -27,6 +27,8 @@ const INFO: HarnessInfo = HarnessInfo {
     has_one_session_at_a_time: true,
     home_folder: ".claude",
     project_settings_paths: &[".claude", ".mcp.json"],
+    allows_json_comments: false,
+    step_after_init: None,
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -46,6 +48,8 @@ const HOOKS: HookFormat = HookFormat {
     shell_tool: "Bash",
     edited_files: ToolInput::named_files,
     timeout_units_per_second: 1,
+    takes_context_before_tool: true,
+    empty_output: None,
     block_output: claude_style_block_output,
     permission_output: claude_style_permission_output,
 };

@@ -32,6 +32,8 @@ const INFO: HarnessInfo = HarnessInfo {
     has_one_session_at_a_time: false,
     home_folder: ".codex",
     project_settings_paths: &[".codex"],
+    allows_json_comments: false,
+    step_after_init: Some("Codex skips new hooks until you trust them: start it here and type /hooks."),
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -48,6 +50,8 @@ const HOOKS: HookFormat = HookFormat {
     shell_tool: "Bash",
     edited_files: |input| files_in_patch(&input.script().unwrap_or_default()),
     timeout_units_per_second: 1,
+    takes_context_before_tool: true,
+    empty_output: None,
     block_output: claude_style_block_output,
     permission_output: claude_style_permission_output,
 };

@@ -33,6 +33,8 @@ const INFO: HarnessInfo = HarnessInfo {
     has_one_session_at_a_time: true,
     home_folder: FOLDER,
     project_settings_paths: &[FOLDER],
+    allows_json_comments: true,
+    step_after_init: None,
 };
 
 const HOOKS: HookFormat = HookFormat {
@@ -51,6 +53,8 @@ const HOOKS: HookFormat = HookFormat {
     shell_tool: "run_shell_command",
     edited_files: ToolInput::named_files,
     timeout_units_per_second: 1_000,
+    takes_context_before_tool: false,
+    empty_output: Some("{}"),
     block_output: |_event_name, reason| deny_output(reason),
     permission_output,
 };
