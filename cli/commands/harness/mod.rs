@@ -1,15 +1,18 @@
-//! Claude Code, Codex and Gemini CLI as members of a crew.
+//! The commands that attach a harness, such as Claude Code, to a crew, and those that the harness and git then run.
 //!
-//! Hooks fire only on activity, and an MCP server knows nothing of edits. So each session has an [`attendant`]: a
-//! process that holds its name, heartbeats, and outlives its harness just long enough to free what that held. `hook`
-//! and `mcp` find it through its [`seat`].
+//! The `crewbus-hooks` crate does their work.
 
 pub mod git_hook;
-pub mod guards;
 pub mod hook;
 pub mod init;
 pub mod invite;
 pub mod mcp;
-pub mod process;
-pub mod seat;
 pub mod session_daemon;
+
+use crate::output;
+
+fn print_warnings(warnings: &[String]) {
+    for warning in warnings {
+        output::warn(warning);
+    }
+}

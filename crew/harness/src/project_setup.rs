@@ -13,13 +13,15 @@ pub struct ProjectSetup {
     pub harness: Harness,
     /// How to run crewbus.
     pub crewbus_program: String,
+    /// Whether to let the harness edit files, call our tools and run `allowed_commands` without asking.
+    pub grants_permissions: bool,
     /// The beginnings of the shell commands that the harness may run.
     pub allowed_commands: Vec<String>,
 }
 
 impl ProjectSetup {
     /// The settings for each file. They name variables but hold none of their values, so they are safe to commit.
-    pub fn project_files(&self, grants_permissions: bool) -> ProjectFiles {
+    pub fn project_files(&self) -> ProjectFiles {
         let definition = self.harness.definition();
         let quoted_program = shlex::try_quote(&self.crewbus_program).unwrap_or_default();
         let hook_command = format!("{quoted_program} hook {}", self.harness.id());
@@ -27,7 +29,7 @@ impl ProjectSetup {
         definition.project_files(&ProjectOptions {
             crewbus_program: &self.crewbus_program,
             hooks: definition.hook_format().settings(&hook_command),
-            grants_permissions,
+            grants_permissions: self.grants_permissions,
             allowed_commands: &self.allowed_commands,
         })
     }

@@ -63,18 +63,3 @@ pub struct HookResponse {
     /// Text for the user.
     pub warning: Option<String>,
 }
-
-impl HookResponse {
-    /// The response to an event when the bus cannot be reached. `is_strict` is the project's `[hooks] strict` setting.
-    pub fn bus_unreachable(kind: &HookEventKind, reason: &str, is_strict: bool, should_warn: bool) -> Self {
-        let consequence =
-            if is_strict { "edits are refused, since [hooks] strict is set" } else { "editing goes on without leases" };
-        let message = format!("crewbus is not reachable, so {consequence}: {reason}");
-        let is_refused = is_strict && matches!(kind, HookEventKind::Edit(_));
-        Self {
-            block_reason: is_refused.then(|| message.clone()),
-            context: Vec::new(),
-            warning: should_warn.then_some(message),
-        }
-    }
-}
