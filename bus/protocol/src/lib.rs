@@ -42,6 +42,8 @@ pub mod service_message;
 
 mod events;
 
+mod verb_specs;
+
 #[cfg(test)]
 mod generate;
 

@@ -5,6 +5,7 @@
 
 mod connection;
 mod exchange;
+mod untyped;
 
 use std::{
     sync::{Arc, atomic::AtomicU64},

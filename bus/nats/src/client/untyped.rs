@@ -1,0 +1,18 @@
+//! Calls whose verb is chosen at run time, and whose request and reply stay plain JSON.
+
+use crewbus_protocol::{Refusal, error::read_reply, verb::VerbSpec};
+use serde_json::{Map, Value};
+
+use super::Client;
+
+impl Client {
+    /// Sends unchecked JSON as the body of a verb. The bus validates it.
+    ///
+    /// Returns the fields that the verb's reply type has, which are those of the reply without `ok`.
+    pub async fn call_untyped(&self, spec: &'static VerbSpec, body: &Value) -> Result<Value, Refusal> {
+        let reply = self.exchange(spec, body.to_string().into_bytes()).await?;
+        let mut fields: Map<String, Value> = read_reply(&reply)?;
+        fields.shift_remove("ok");
+        Ok(Value::Object(fields))
+    }
+}
