@@ -1,10 +1,10 @@
-//! The graph of unfinished tasks: who waits for whom, the critical path, and the tasks that name the same files.
+//! The graph of unfinished tasks: which wait for which, the critical path, and the tasks that name the same files.
 
 use std::collections::BTreeMap;
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, Priority, Refusal, Resource, TaskId,
+    Name, Priority, Refusal, TaskId,
     delegation::{List, Overlap},
     resource::ResourceIndex,
     task::{Task, TaskState},
@@ -12,9 +12,9 @@ use crewbus_protocol::{
 use petgraph::{algo::toposort, graphmap::DiGraphMap};
 use serde::Serialize;
 
-/// How many of its overlaps a task shows.
-const OVERLAPS: usize = 3;
+const MAX_OVERLAPS_PER_TASK: usize = 3;
 
+/// One unfinished task in the graph.
 #[derive(Serialize)]
 pub struct Node {
     pub id: TaskId,
@@ -25,75 +25,109 @@ pub struct Node {
     pub waits_for: Vec<TaskId>,
     /// Earlier tasks that name the same files, and that it does not wait for directly.
     pub overlaps: Vec<Overlap>,
+    /// The positions, in the list of nodes, of the tasks that it waits for.
     #[serde(skip)]
     pub blockers: Vec<usize>,
+    /// Whether it is on the critical path, which is the longest chain of tasks that wait for each other.
     pub is_critical: bool,
 }
 
-fn in_order(tasks: &[Task]) -> Vec<&Task> {
-    let places: BTreeMap<_, _> = tasks.iter().map(|task| &task.id).zip(0..).collect();
-    let mut graph = DiGraphMap::<usize, ()>::new();
-    (0..tasks.len()).rev().for_each(|place| _ = graph.add_node(place));
-    for (task, place) in tasks.iter().zip(0..) {
-        task.waits_for
-            .iter()
-            .filter_map(|id| places.get(id))
-            .for_each(|blocker| _ = graph.add_edge(*blocker, place, ()));
+/// Lists the unfinished tasks. Each comes after all those that it waits for.
+pub async fn unfinished(client: &Client) -> Result<Vec<Node>, Refusal> {
+    // A task whose state changes meanwhile can be in two of the lists.
+    let mut tasks_by_id = BTreeMap::new();
+    for &state in TaskState::ALL {
+        if matches!(state, TaskState::Done | TaskState::Canceled) {
+            continue;
+        }
+        for task in client.list_all(|cursor| List { state: Some(state), cursor }).await? {
+            tasks_by_id.insert(task.id.clone(), task);
+        }
     }
-    // The states are listed one after another, so a change between two lists could look like a cycle.
-    let order = toposort(&graph, None).unwrap_or_else(|_| (0..tasks.len()).collect());
-    order.into_iter().map(|place| &tasks[place]).collect()
+
+    // Among tasks that were added together, the length of the id puts `t-9` before `t-10`.
+    let mut tasks: Vec<_> = tasks_by_id.into_values().collect();
+    tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
+
+    let tasks = in_dependency_order(&tasks);
+    let mut nodes = build_nodes(&tasks);
+    mark_critical_path(&mut nodes, &tasks);
+    Ok(nodes)
 }
 
-fn nodes(tasks: &[Task]) -> Vec<Node> {
-    let (mut nodes, mut places, mut lengths) = (Vec::<Node>::new(), BTreeMap::new(), Vec::<u64>::new());
-    let mut files = ResourceIndex::<usize>::default();
-    for (task, place) in in_order(tasks).into_iter().zip(0..) {
-        let blockers: Vec<usize> = task.waits_for.iter().filter_map(|id| places.get(id).copied()).collect();
-        let others = files.overlapping(&task.files).filter(|(other, _)| !blockers.contains(other)).take(OVERLAPS);
-        let overlap = |(other, resource): (&usize, &Resource)| Overlap {
-            task_id: nodes[*other].id.clone(),
-            resource: resource.clone(),
-        };
-        let overlaps = others.collect::<BTreeMap<_, _>>().into_iter().map(overlap).collect();
-        lengths.push(task.critical_path_weight() + blockers.iter().map(|blocker| lengths[*blocker]).max().unwrap_or(0));
-        files.insert(&place, &task.files);
-        places.insert(&task.id, place);
-        let (id, title, waits_for) = (task.id.clone(), task.title.clone(), Vec::from_iter(task.waits_for.clone()));
+/// Puts each task after those that it waits for.
+fn in_dependency_order(tasks: &[Task]) -> Vec<&Task> {
+    let index_by_id: BTreeMap<_, _> = tasks.iter().enumerate().map(|(index, task)| (&task.id, index)).collect();
+
+    // The nodes are added backwards, so that the sort leaves independent tasks in their order.
+    let mut graph = DiGraphMap::<usize, ()>::new();
+    for index in (0..tasks.len()).rev() {
+        graph.add_node(index);
+    }
+    for (index, task) in tasks.iter().enumerate() {
+        for &blocker in task.waits_for.iter().filter_map(|id| index_by_id.get(id)) {
+            graph.add_edge(blocker, index, ());
+        }
+    }
+
+    match toposort(&graph, None) {
+        Ok(order) => order.into_iter().map(|index| &tasks[index]).collect(),
+        // The states are listed one after another, so a change between two lists could look like a cycle.
+        Err(_cycle) => tasks.iter().collect(),
+    }
+}
+
+/// Makes a node for each task, in the same order.
+fn build_nodes(tasks: &[&Task]) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    let mut earlier_tasks = BTreeMap::new();
+    let mut earlier_files = ResourceIndex::<usize>::default();
+    for (index, task) in tasks.iter().enumerate() {
+        let blockers: Vec<usize> = task.waits_for.iter().filter_map(|id| earlier_tasks.get(id).copied()).collect();
+        let resource_by_other_task: BTreeMap<_, _> = earlier_files
+            .overlapping(&task.files)
+            .filter(|(other, _)| !blockers.contains(other))
+            .take(MAX_OVERLAPS_PER_TASK)
+            .collect();
+        let overlaps = resource_by_other_task
+            .into_iter()
+            .map(|(&other, resource)| Overlap { task_id: tasks[other].id.clone(), resource: resource.clone() })
+            .collect();
+
         nodes.push(Node {
-            id,
-            title,
+            id: task.id.clone(),
+            title: task.title.clone(),
             state: task.state,
             holder: task.holder.clone(),
             priority: task.priority,
-            waits_for,
+            waits_for: task.waits_for.iter().cloned().collect(),
             overlaps,
             blockers,
             is_critical: false,
         });
-    }
-    let longest = |among: Vec<usize>| among.into_iter().rev().max_by_key(|place| lengths[*place]);
-    let mut next = longest((0..nodes.len()).collect()).filter(|_| nodes.iter().any(|node| !node.blockers.is_empty()));
-    while let Some(place) = next {
-        nodes[place].is_critical = true;
-        next = longest(nodes[place].blockers.clone());
+        earlier_tasks.insert(&task.id, index);
+        earlier_files.insert(&index, &task.files);
     }
     nodes
 }
 
-/// Each comes after all that it waits for.
-pub async fn unfinished(client: &Client) -> Result<Vec<Node>, Refusal> {
-    let mut by_id = BTreeMap::new();
-    for state in TaskState::ALL.iter().filter(|state| !matches!(state, TaskState::Done | TaskState::Canceled)) {
-        by_id.extend(
-            client
-                .list_all(|cursor| List { state: Some(*state), cursor })
-                .await?
-                .into_iter()
-                .map(|task| (task.id.clone(), task)),
-        );
+/// Sets `is_critical` along the longest chain. If no task waits for another, there is no critical path.
+fn mark_critical_path(nodes: &mut [Node], tasks: &[&Task]) {
+    if nodes.iter().all(|node| node.blockers.is_empty()) {
+        return;
     }
-    let mut tasks = Vec::from_iter(by_id.into_values());
-    tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
-    Ok(nodes(&tasks))
+
+    // For each node, the length of the longest chain that ends with it.
+    let mut chain_lengths = Vec::<u64>::new();
+    for (node, task) in nodes.iter().zip(tasks) {
+        let longest_before = node.blockers.iter().map(|&blocker| chain_lengths[blocker]).max().unwrap_or(0);
+        chain_lengths.push(longest_before + task.critical_path_weight());
+    }
+
+    // `max_by_key` gives the last of equal items, so searching backwards finds the first.
+    let mut next = (0..nodes.len()).rev().max_by_key(|&index| chain_lengths[index]);
+    while let Some(index) = next {
+        nodes[index].is_critical = true;
+        next = nodes[index].blockers.iter().copied().rev().max_by_key(|&blocker| chain_lengths[blocker]);
+    }
 }

@@ -1,7 +1,14 @@
-//! What both the command line and the dashboard show: the status, the task graph, open questions, and events as text.
+//! What the command line and the dashboard show to people.
+//!
+//! Each module asks the services for what it needs, and returns data or plain sentences. Nothing here changes the bus,
+//! and nothing prints.
 
+pub mod audit;
+pub mod digest;
+pub mod drift;
 pub mod events;
 pub mod graph;
 pub mod questions;
 pub mod status;
 pub mod text;
+pub mod why;

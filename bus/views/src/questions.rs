@@ -1,6 +1,10 @@
 //! The escalations that wait for the Chief.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+    mem::discriminant,
+};
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
@@ -12,56 +16,88 @@ use serde::Serialize;
 
 use crate::text::joined;
 
-/// How many of an option's actions are spelled out.
-const ACTIONS: usize = 3;
+/// These two keep each request for the number of blocked tasks within the limit on a body's size.
+const MAX_ESCALATIONS_PER_REQUEST: usize = 20;
+const MAX_TASKS_PER_ESCALATION: usize = 90;
 
+const MAX_NAMED_ACTIONS_PER_KIND: usize = 3;
+const MAX_NAMED_ASKERS: usize = 3;
+
+/// An escalation that the Chief has not decided yet.
 #[derive(Serialize)]
 pub struct OpenQuestion {
     /// How many unfinished tasks wait for it, directly or not.
-    pub blocks: usize,
+    #[serde(rename = "blocks")]
+    pub blocked_tasks: usize,
     #[serde(flatten)]
     pub escalation: Escalation,
 }
 
-/// The open questions: those that hold up most first, then those past their deadline, those most asked, and the oldest.
+/// Lists the open questions, the most urgent first.
+///
+/// They are ordered by how many tasks they block, then by whether they are past their deadline, then by how often they
+/// were asked, and then by age.
 pub async fn open_questions(client: &Client) -> Result<Vec<OpenQuestion>, Refusal> {
-    let (open, mut counts) = (client.list_all(|cursor| List { all: false, cursor }).await?, Vec::new());
-    for some in open.chunks(20) {
-        let groups = some.iter().map(|one| one.tasks().take(90).cloned().collect()).collect();
-        counts.extend(client.call(&Impact { groups }).await?.counts);
+    let escalations = client.list_all(|cursor| List { all: false, cursor }).await?;
+    let mut blocked_counts = Vec::new();
+    for batch in escalations.chunks(MAX_ESCALATIONS_PER_REQUEST) {
+        let groups = batch
+            .iter()
+            .map(|escalation| escalation.tasks().take(MAX_TASKS_PER_ESCALATION).cloned().collect())
+            .collect();
+        blocked_counts.extend(client.call(&Impact { groups }).await?.counts);
     }
-    let mut items: Vec<_> =
-        open.into_iter().zip(counts).map(|(escalation, blocks)| OpenQuestion { blocks, escalation }).collect();
-    items.sort_by_key(|OpenQuestion { blocks, escalation: one }| {
-        (Reverse((*blocks, one.reminders > 0, one.count)), one.raised_at)
+
+    let mut questions = Vec::new();
+    for (escalation, blocked_tasks) in escalations.into_iter().zip(blocked_counts) {
+        questions.push(OpenQuestion { blocked_tasks, escalation });
+    }
+    questions.sort_by_key(|OpenQuestion { blocked_tasks, escalation }| {
+        let is_overdue = escalation.reminders > 0;
+        (Reverse(*blocked_tasks), Reverse(is_overdue), Reverse(escalation.count), escalation.raised_at)
     });
-    Ok(items)
+    Ok(questions)
 }
 
-/// Every kind of action is named, since the Chief answers for them all. Only further ones of a kind are counted.
+/// What the bus does if an option is chosen, such as "this reopens t-3". Returns `None` if it does nothing.
+///
+/// A long list is shortened, but every kind of action is named, since the Chief is responsible for them all.
 pub fn describe_actions(actions: &[Action]) -> Option<String> {
-    let (mut kinds, mut named) = (Vec::new(), Vec::new());
-    for action in actions {
-        let kind = std::mem::discriminant(action);
-        named.extend((kinds.iter().filter(|seen| **seen == kind).count() < ACTIONS).then_some(action));
-        kinds.push(kind);
+    if actions.is_empty() {
+        return None;
     }
-    let more = (actions.len() > named.len()).then(|| format!(", and {} more like these", actions.len() - named.len()));
-    (!named.is_empty()).then(|| format!("this {}{}", joined(named), more.unwrap_or_default()))
+
+    let mut count_by_kind = HashMap::new();
+    let mut named = Vec::new();
+    for action in actions {
+        let count = count_by_kind.entry(discriminant(action)).or_insert(0);
+        *count += 1;
+        if *count <= MAX_NAMED_ACTIONS_PER_KIND {
+            named.push(action);
+        }
+    }
+
+    let left_out = actions.len() - named.len();
+    let mut text = format!("this {}", joined(named));
+    if left_out > 0 {
+        text += &format!(", and {left_out} more like these");
+    }
+    Some(text)
 }
 
-/// Those who wait for the answer, once each.
+/// The agents that wait for the answer, once each and in order of name. The bus's own services are left out.
 pub fn askers(escalation: &Escalation) -> Vec<&Name> {
-    let agents = escalation.askers.iter().map(|asker| &asker.agent).filter(|agent| !agent.is_service());
-    Vec::from_iter(std::collections::BTreeSet::from_iter(agents))
+    let agents: BTreeSet<_> = escalation.askers.iter().map(|asker| &asker.agent).collect();
+    agents.into_iter().filter(|agent| !agent.is_service()).collect()
 }
 
-/// Who asks, and how often.
-pub fn asked_by(escalation: &Escalation) -> String {
-    let who = match &askers(escalation)[..] {
-        [] => "the bus".to_owned(),
-        [first, _, _, rest @ ..] if !rest.is_empty() => format!("{first} and {} others", rest.len() + 2),
-        few => joined(few),
+/// Who asked, and how often, such as "ana, bo (3 times)".
+pub fn describe_askers(escalation: &Escalation) -> String {
+    let askers = askers(escalation);
+    let who = match askers.len() {
+        0 => "the bus".to_owned(),
+        1..=MAX_NAMED_ASKERS => joined(askers),
+        count => format!("{} and {} others", askers[0], count - 1),
     };
     if escalation.count > 1 { format!("{who} ({} times)", escalation.count) } else { who }
 }

@@ -1,37 +1,36 @@
-//! `crewbus work`, `judge` and `run`: the commands that act as an agent for as long as they last.
+//! `crewbus work`, `judge` and `run`: the commands that act as an agent for as long as they run.
 
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
+use crewbus_local::time::parse_duration;
 use crewbus_protocol::{Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
 use crewbus_repo::{INTEGRATION_BRANCH, Project};
 use crewbus_worker::{
-    ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
-    judge::{self, ReviewerKind},
+    CommandOutput, ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
+    judge::{self, ReviewerKind, VerdictCounts},
     run,
     work::{self, Worker},
 };
 use serde_json::json;
 
+use super::role::ensure_role;
 use crate::{
-    commands::crew::role::take_up,
     logging::start_logging,
     paths,
     session::{self, Intent, Session},
 };
 
+const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
+const MAX_HEARTBEAT: Duration = Duration::from_secs(300);
+/// This is both the name of a judge that is given none, and the name of the built-in role for a reviewer.
+const JUDGE: &str = JUDGE_CAPABILITY;
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct HeartbeatArgs {
-    /// How often to report and renew; a claim or a lease lasts four of these
-    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = heartbeat)]
-    pub heartbeat: Duration,
-}
-
-fn heartbeat(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(100)..=Duration::from_secs(300);
-    Some(crewbus_local::time::parse_duration(text)?)
-        .filter(|heartbeat| allowed.contains(heartbeat))
-        .ok_or_else(|| "choose between 100ms and 5m".to_owned())
+    /// How often to tell the bus that the agent is alive; its claims and leases run out after four missed heartbeats
+    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = parse_heartbeat)]
+    heartbeat: Duration,
 }
 
 impl HeartbeatArgs {
@@ -40,79 +39,89 @@ impl HeartbeatArgs {
     }
 }
 
-/// What `work` and `judge` both take.
+fn parse_heartbeat(text: &str) -> Result<Duration, String> {
+    let interval = parse_duration(text)?;
+    if !(MIN_HEARTBEAT..=MAX_HEARTBEAT).contains(&interval) {
+        return Err("choose between 100ms and 5m".to_owned());
+    }
+    Ok(interval)
+}
+
+/// The flags that `work` and `judge` share.
 #[derive(Clone, Copy, clap::Args)]
-struct LoopArgs {
-    /// Do not print the command's output; `crewbus task logs` has it
+struct SharedArgs {
+    /// Do not print the output of commands; `crewbus task logs` still shows it
     #[arg(long)]
     quiet: bool,
-    /// Exit once no unfinished task can move without the Chief
+    /// Exit once no unfinished task can make progress without the Chief
     #[arg(long)]
     until_idle: bool,
-    /// With --until-idle, exit 3 when tasks have waited this long for a worker or judge that is not there
-    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = crewbus_local::time::parse_duration)]
-    patience: Duration,
+    /// With --until-idle, exit with code 3 once tasks have waited this long for a worker or judge that is not running
+    #[arg(long = "patience", default_value = "60s", value_name = "DURATION", value_parser = parse_duration)]
+    missing_agent_timeout: Duration,
     #[command(flatten)]
     heartbeat: HeartbeatArgs,
 }
 
-impl LoopArgs {
-    fn idle(self) -> IdleOptions {
-        IdleOptions { until_idle: self.until_idle, missing_agent_timeout: self.patience }
+impl SharedArgs {
+    fn idle_options(self) -> IdleOptions {
+        IdleOptions { until_idle: self.until_idle, missing_agent_timeout: self.missing_agent_timeout }
     }
 
-    async fn context(self) -> Result<WorkerContext> {
-        start_logging();
-        WorkerContext::new(Project::require_current().await?, !self.quiet).await
+    async fn worker_context(self) -> Result<WorkerContext> {
+        let command_output = if self.quiet { CommandOutput::LogOnly } else { CommandOutput::LogAndEcho };
+        WorkerContext::new(Project::require_current().await?, command_output).await
     }
 }
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "The command runs in a sandbox, in a copy of the repository, with the task's brief on standard \
-                        input and CREWBUS_TASK_ID and CREWBUS_TASK_TITLE set. Exit 0 commits its changes and submits \
-                        them; anything else fails the attempt.\n\nExamples:\n  crewbus work ana --with claude-code\n  \
-                        crewbus work bo -- ./my-agent.sh"
-)]
+#[command(after_help = "\
+The command runs in a sandbox, in a copy of the repository. It gets the task's brief on standard input, and the \
+variables CREWBUS_TASK_ID and CREWBUS_TASK_TITLE. If it exits with 0, its changes are committed and submitted. \
+Otherwise the attempt fails.
+
+Examples:
+  crewbus work ana --with claude-code
+  crewbus work bo -- ./my-agent.sh")]
 pub struct WorkArgs {
     /// The agent to work as; a new name is registered
     name: Name,
-    /// triage, research, coordination, judge, or an AgentTask file; the bus holds the agent to its limits
+    /// Work within a role's limits: triage, research, coordination, judge, or the path of a role's JSON file
     #[arg(long)]
     role: Option<String>,
-    /// Something that it can do, beside those of its role; it gets the tasks that need this
+    /// A capability that the agent has besides those of its role, so that it gets tasks added with --needs CAPABILITY
     #[arg(long = "capability", value_name = "CAPABILITY")]
     capabilities: Vec<Capability>,
     #[command(flatten)]
-    common: LoopArgs,
-    /// Run claude-code, codex or gemini on each task, with any COMMAND as further arguments; or have a provider, as
-    /// NAME or NAME:MODEL, answer the tasks that name no files
+    shared: SharedArgs,
+    /// Run a coding agent (claude-code, codex or gemini) on each task, and pass it any COMMAND as further arguments. Or
+    /// have a model provider (NAME or NAME:MODEL) answer the tasks that name no files
     #[arg(long, value_name = "HARNESS|PROVIDER")]
     with: Option<String>,
-    /// With --with and no sandbox, a command that it may run beside the task's check
+    /// When the sandbox is off: a command that the coding agent may run, besides the task's check
     #[arg(long, value_name = "COMMAND", requires = "with")]
     allow: Vec<String>,
-    /// With --with and no sandbox, let it do anything at all without asking
+    /// When the sandbox is off: let the coding agent do anything without asking
     #[arg(long, requires = "with")]
     auto_approve: bool,
-    /// Run what this entry under [workers] says, as `start` has its workers do
+    /// Run what this entry under [workers] in the settings says; the workers of `start` use this
     #[arg(long, hide = true, conflicts_with_all = ["with", "command"])]
     entry: Option<Name>,
-    /// The command and its arguments
+    /// The command to run on each task, and its arguments
     #[arg(last = true, required_unless_present_any = ["with", "entry"])]
     command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
 pub struct JudgeArgs {
-    /// The name to judge under; each judge needs its own [default: the token's, or judge]
+    /// The judge's name; each judge needs its own [default: the name in CREWBUS_TOKEN, or judge]
     name: Option<Name>,
     #[command(flatten)]
-    common: LoopArgs,
-    /// A calibrated model to give its opinion once the checks have passed, as NAME or NAME:MODEL
+    shared: SharedArgs,
+    /// A model (NAME or NAME:MODEL) that reviews each submission once its check has passed; it must be calibrated
     #[arg(long, value_name = "PROVIDER", conflicts_with = "command")]
     with: Option<String>,
-    /// A command to give its opinion once the checks have passed, in the role `judge`
+    /// A command that reviews each submission once its check has passed, within the limits of the role `judge`
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -120,13 +129,13 @@ pub struct JudgeArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  crewbus run ana --lease src/db --lease port:5432 -- ./migrate.sh")]
 pub struct RunArgs {
-    /// The agent to run it as; a new name is registered
+    /// The agent to run the command as; a new name is registered
     name: Name,
-    /// A path, a glob or class:id to hold while the command runs
+    /// A path, a glob, or another resource such as port:8080, to lease while the command runs
     #[arg(long = "lease", value_name = "RESOURCE")]
     leases: Vec<String>,
-    /// How long to wait for the leases
-    #[arg(long, value_name = "DURATION", value_parser = crewbus_local::time::parse_duration)]
+    /// If someone else holds one of the resources, wait up to this long for it
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
     #[command(flatten)]
     heartbeat: HeartbeatArgs,
@@ -135,62 +144,87 @@ pub struct RunArgs {
     command: Vec<OsString>,
 }
 
-fn connection(session: &Session) -> Result<ConnectOptions> {
+fn connect_options(session: &Session) -> Result<ConnectOptions> {
     Ok(ConnectOptions { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
 }
 
 pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
-    let WorkArgs { name, role, capabilities, common, with, allow, auto_approve, entry, command } = args;
-    let options =
-        work::Options { name: name.clone(), capabilities, idle: common.idle(), heartbeat: common.heartbeat.options() };
-    let executor = ExecutorOptions { entry, harness_or_provider: with, command, allowed_commands: allow, auto_approve };
-    let mut worker = Worker::new(options, executor, common.context().await?)?;
-    worker.context.role = take_up(session, &name, role.as_deref()).await?;
+    start_logging();
+    let name = args.name;
+    let options = work::Options {
+        name: name.clone(),
+        capabilities: args.capabilities,
+        idle: args.shared.idle_options(),
+        heartbeat: args.shared.heartbeat.options(),
+    };
+    let executor = ExecutorOptions {
+        entry: args.entry,
+        harness_or_provider: args.with,
+        command: args.command,
+        allowed_commands: args.allow,
+        auto_approve: args.auto_approve,
+    };
+    let mut worker = Worker::new(options, executor, args.shared.worker_context().await?)?;
+    worker.context.role = ensure_role(session, &name, args.role.as_deref()).await?;
+
+    // An agent in an isolated role takes no tasks. It is a judge, and its command or model is the reviewer.
     if worker.context.role.as_ref().is_some_and(|role| role.constraints.limits.isolated) {
-        return run_judge(name, Some(worker.reviewer_kind()?), common, worker.context, session).await;
+        let reviewer_kind = worker.reviewer_kind()?;
+        return run_judge(name, Some(reviewer_kind), args.shared, worker.context, session).await;
     }
-    let tally = worker.run(&connection(session)?).await?;
-    session.show(&tally, |tally| {
-        format!(
-            "{name} submitted {} and failed {}.",
-            pluralize(tally.submitted, "task"),
-            pluralize(tally.failed, "attempt")
-        )
+
+    let summary = worker.run(&connect_options(session)?).await?;
+    session.show(&summary, |summary| {
+        let submitted = pluralize(summary.submitted, "task");
+        let failed = pluralize(summary.failed, "attempt");
+        format!("{name} submitted {submitted} and failed {failed}.")
     })
 }
 
-pub async fn judge(JudgeArgs { name, common, with, command }: JudgeArgs, session: &Session) -> Result<()> {
-    let own = Some(connection(session)?.token.name).filter(|name| !name.is_chief());
-    let name = name.or(own).unwrap_or_else(|| JUDGE_CAPABILITY.parse().expect("it is a name"));
-    let command = (!command.is_empty()).then(|| find_program(command)).transpose()?;
-    let opinion = command.map(ReviewerKind::Command).or(with.map(ReviewerKind::Model));
-    let mut context = common.context().await?;
-    context.role = take_up(session, &name, opinion.is_some().then_some(JUDGE_CAPABILITY)).await?;
-    run_judge(name, opinion, common, context, session).await
+pub async fn judge(args: JudgeArgs, session: &Session) -> Result<()> {
+    let token_name = connect_options(session)?.token.name;
+    let name = match args.name {
+        Some(name) => name,
+        None if token_name.is_chief() => JUDGE.parse().expect("it is a valid name"),
+        None => token_name,
+    };
+    let reviewer_kind = if args.command.is_empty() {
+        args.with.map(ReviewerKind::Model)
+    } else {
+        Some(ReviewerKind::Command(find_program(args.command)?))
+    };
+
+    start_logging();
+    let mut context = args.shared.worker_context().await?;
+    let requested_role = if reviewer_kind.is_some() { Some(JUDGE) } else { None };
+    context.role = ensure_role(session, &name, requested_role).await?;
+    run_judge(name, reviewer_kind, args.shared, context, session).await
 }
 
 async fn run_judge(
     name: Name,
-    opinion: Option<ReviewerKind>,
-    common: LoopArgs,
+    reviewer_kind: Option<ReviewerKind>,
+    shared: SharedArgs,
     context: WorkerContext,
     session: &Session,
 ) -> Result<()> {
     let options = judge::Options {
         name: name.clone(),
-        reviewer_kind: opinion,
-        idle: common.idle(),
-        heartbeat: common.heartbeat.options(),
+        reviewer_kind,
+        idle: shared.idle_options(),
+        heartbeat: shared.heartbeat.options(),
     };
-    let tally = judge::run(options, context, &connection(session)?).await?;
-    session.show(&tally, |judge::VerdictCounts { passed, rejected, returned, referred }| {
+    let counts = judge::run(options, context, &connect_options(session)?).await?;
+    session.show(&counts, |VerdictCounts { passed, rejected, returned, referred }| {
+        let merged = pluralize(*passed, "task");
         format!(
-            "{name} merged {} into {INTEGRATION_BRANCH}, rejected {rejected}, returned {returned} and left {referred} for a person.",
-            pluralize(*passed, "task")
+            "{name} merged {merged} into {INTEGRATION_BRANCH}, rejected {rejected}, returned {returned} and left \
+             {referred} for a person."
         )
     })
 }
 
+/// Returns the command's exit code.
 pub async fn run(args: RunArgs, session: &Session) -> Result<u8> {
     start_logging();
     let options = run::Options {
@@ -200,9 +234,9 @@ pub async fn run(args: RunArgs, session: &Session) -> Result<u8> {
         lease_wait: args.wait.unwrap_or_default(),
         heartbeat: args.heartbeat.options(),
     };
-    let code = run::run(options, &connection(session)?).await?;
+    let exit_code = run::run(options, &connect_options(session)?).await?;
     if session.json {
-        session.show(&json!({ "exit_code": code }), |_| String::new())?;
+        session.show(&json!({ "exit_code": exit_code }), |_| String::new())?;
     }
-    Ok(code)
+    Ok(exit_code)
 }

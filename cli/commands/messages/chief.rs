@@ -1,8 +1,8 @@
-//! `crewbus chief`: the questions that wait, the most blocking first, each answered with a key.
+//! `crewbus chief`: shows the open questions one at a time, the most urgent first. A single key answers each.
 
 use std::{
     collections::BTreeSet,
-    io::{IsTerminal, Read, stdin, stdout},
+    io::{IsTerminal, stdin, stdout},
     time::Duration,
 };
 
@@ -15,155 +15,164 @@ use crewbus_protocol::{
     subject::OutboundSubject,
 };
 use crewbus_views::questions::{OpenQuestion, open_questions};
+use crewbus_worker::ship::decide::decide_and_ship;
 use futures_util::StreamExt;
-use nix::sys::termios::{FlushArg, LocalFlags, SetArg, tcflush, tcgetattr, tcsetattr};
 use serde_json::json;
 use tokio::{task::block_in_place, time::timeout};
 
+use super::{
+    escalation::view::{describe_decided, describe_escalations, describe_heading, situation},
+    terminal::{CTRL_C, CTRL_D, discard_typed_input, read_key, read_line},
+};
 use crate::{
-    commands::messages::escalation::{describe, heading, settle, situation},
     output::{DIM, GOOD, WARN, block, paint, print, sanitize_line},
     session::{Intent, Session},
 };
 
-/// One key for each option.
-const KEYS: &[u8] = b"123456789abcdefghijklm";
-const QUIT: [u8; 3] = [b'q', 3, 4];
-/// What is published is live only, so the list is also read now and then.
-const LOOK_AGAIN: Duration = Duration::from_secs(30);
+/// The key for each option, in order. They stop before `n`, which adds a note.
+const OPTION_KEYS: &[u8] = b"123456789abcdefghijklm";
+/// A subscription misses what is published while it is disconnected, so the list is also read this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Stay open when nothing is left, and show each new question as it comes
+    /// Keep running when no question is left, and show each new one as it arrives
     #[arg(long, short)]
     follow: bool,
 }
 
-/// One key, with no need for Enter. Whatever was typed before the question was shown is dropped, and answers nothing.
-fn key() -> Result<u8> {
-    let (usual, mut key) = (tcgetattr(stdin())?, [QUIT[0]]);
-    let mut raw = usual.clone();
-    raw.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG);
-    tcsetattr(stdin(), SetArg::TCSANOW, &raw)?;
-    // A buffered reader would keep further keys for the next question.
-    let read = std::fs::File::from(nix::unistd::dup(stdin())?).read(&mut key);
-    tcsetattr(stdin(), SetArg::TCSANOW, &usual)?;
-    Ok(read.map(|_| key[0].to_ascii_lowercase())?)
-}
-
+/// What the Chief did with a question.
 pub enum Answer {
     Choose(Decide),
     Skip,
     Quit,
 }
 
-fn typed(prompt: &str) -> Result<Option<String>> {
-    print(&format!("  {prompt}"))?;
-    Ok(stdin().lines().next().transpose()?.filter(|text| !text.trim().is_empty()))
-}
-
-fn ask(OpenQuestion { blocks, escalation }: &OpenQuestion, left: usize) -> Result<Answer> {
-    let (question, mut note) = (&escalation.question, None);
-    let blocks = if *blocks > 0 { format!(", holding up {}", pluralize(*blocks, "task")) } else { String::new() };
-    tcflush(stdin(), FlushArg::TCIFLUSH)?;
-    print(&format!("\n{}{}\n{}", heading(escalation), paint(WARN, blocks), situation(question, KEYS)))?;
-    loop {
-        print(&paint(DIM, format!("  Press an option's key; n adds a note first, s skips, q quits. {left} to go.")))?;
-        match key()? {
-            b's' => return Ok(Answer::Skip),
-            b'n' => note = typed("Your note, and then Enter:")?,
-            key if QUIT.contains(&key) => return Ok(Answer::Quit),
-            key => {
-                if let Some((_, option)) = KEYS.iter().zip(&question.options).find(|(own, _)| **own == key) {
-                    if option.label == "answer" && note.is_none() {
-                        note = typed("Your answer, and then Enter:")?;
-                    }
-                    return Ok(Answer::Choose(Decide {
-                        id: question.escalation_id.to_string(),
-                        label: option.label.clone(),
-                        note,
-                    }));
-                }
-            }
-        }
-    }
-}
-
-pub fn can_ask(session: &Session) -> bool {
+/// Whether a person is there to answer questions.
+pub fn is_interactive(session: &Session) -> bool {
     !session.json && stdin().is_terminal() && stdout().is_terminal()
 }
 
-/// Shows a question, and carries out the choice.
-pub async fn put(item: &OpenQuestion, left: usize, client: &Client) -> Result<Answer> {
-    let answer = block_in_place(|| ask(item, left))?;
-    if let Answer::Choose(decide) = &answer {
-        // It may have been withdrawn, or answered elsewhere, while it was on the screen.
-        match settle(decide, client).await {
-            Ok((_, outcome)) => print(&format!("  {}", outcome.replace('\n', "\n  ")))?,
-            Err(error) => print(&format!("  {}", paint(WARN, sanitize_line(format!("{error:#}")))))?,
+pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
+    if !is_interactive(session) {
+        return list_questions(session).await;
+    }
+
+    let client = session.connect(Intent::Change).await?;
+    let mut new_questions = client.subscribe(&OutboundSubject::Chief).await?;
+    let mut skipped = BTreeSet::new();
+    let mut has_reported_idle = false;
+    loop {
+        let mut questions = open_questions(&client).await?;
+        questions.retain(|open| !skipped.contains(&open.escalation.question.escalation_id));
+
+        if let Some(open) = questions.first() {
+            has_reported_idle = false;
+            match ask_and_decide(open, questions.len(), &client).await? {
+                Answer::Choose(_) => {}
+                Answer::Skip => {
+                    skipped.insert(open.escalation.question.escalation_id);
+                }
+                Answer::Quit => return Ok(()),
+            }
+            continue;
         }
+
+        if !has_reported_idle {
+            has_reported_idle = true;
+            let waiting_tasks = answer_task_questions(&client).await?;
+            report_idle(skipped.len(), waiting_tasks)?;
+        }
+        if !follow {
+            return Ok(());
+        }
+        // The list is read again whether a question arrives or the time runs out.
+        _ = timeout(POLL_INTERVAL, new_questions.next()).await;
+    }
+}
+
+async fn list_questions(session: &Session) -> Result<()> {
+    let client = session.connect(Intent::Read).await?;
+    let questions = open_questions(&client).await?;
+    session.show(&json!({ "escalations": questions }), |_| {
+        describe_escalations(questions.iter().map(|open| &open.escalation))
+    })
+}
+
+fn report_idle(skipped_questions: usize, waiting_tasks: usize) -> Result<()> {
+    let message =
+        if skipped_questions == 0 { "No question waits for you." } else { "No other question waits for you." };
+    print(&paint(GOOD, format!("\n{message}")))?;
+    if waiting_tasks > 0 {
+        print(&format!("`crewbus status` shows {} that only you can move.", pluralize(waiting_tasks, "task")))?;
+    }
+    Ok(())
+}
+
+/// Shows a question, and carries out the Chief's choice. `remaining` counts this question and those after it.
+pub async fn ask_and_decide(open: &OpenQuestion, remaining: usize, client: &Client) -> Result<Answer> {
+    let answer = block_in_place(|| ask(open, remaining))?;
+    if let Answer::Choose(decision) = &answer {
+        let result = match decide_and_ship(decision, client).await {
+            Ok(decided) => describe_decided(&decided, client.me()).replace('\n', "\n  "),
+            // The question may have been withdrawn, or answered elsewhere, while it was on the screen.
+            Err(error) => paint(WARN, sanitize_line(format!("{error:#}"))),
+        };
+        print(&format!("  {result}"))?;
     }
     Ok(answer)
 }
 
-/// Takes the answers to workers' own questions, which have no options. Gives how many other tasks wait for a person.
-async fn reply_to_workers(client: &Client) -> Result<usize> {
-    let board = client.call(&WatchBoard::default()).await?;
-    let mut left = board.to_review.len() + board.stuck.len();
-    for card in board.stuck.iter().filter(|card| card.is_asking) {
-        let task = client.call(&Show { id: card.id.clone() }).await?.task;
-        let Some(inquiry) = task.open_inquiry() else { continue };
-        tcflush(stdin(), FlushArg::TCIFLUSH)?;
-        print(&format!(
-            "\n{} asks about {} ({}):\n{}",
-            inquiry.asked_by,
-            task.id,
-            sanitize_line(&task.title),
-            block(&inquiry.question, 2)
-        ))?;
-        if let Some(answer) = block_in_place(|| typed("Your answer, and then Enter; Enter alone skips it:"))? {
-            client.call(&AnswerQuestion { id: task.id, answer }).await?;
-            left -= 1;
-        }
+fn ask(open: &OpenQuestion, remaining: usize) -> Result<Answer> {
+    let question = &open.escalation.question;
+    let mut heading = describe_heading(&open.escalation);
+    if open.blocked_tasks > 0 {
+        heading += &paint(WARN, format!(", holding up {}", pluralize(open.blocked_tasks, "task")));
     }
-    Ok(left)
-}
+    discard_typed_input()?;
+    print(&format!("\n{heading}\n{}", situation(question, OPTION_KEYS)))?;
 
-pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
-    if !can_ask(session) {
-        let items = open_questions(&session.connect(Intent::Read).await?).await?;
-        return session.show(&json!({ "escalations": items }), |_| match items.is_empty() {
-            true => "No question waits for the Chief.".to_owned(),
-            false => items.iter().map(|item| describe(&item.escalation)).collect::<Vec<_>>().join("\n\n"),
-        });
-    }
-    let (client, mut skipped, mut is_waiting) = (session.connect(Intent::Change).await?, BTreeSet::new(), false);
-    let mut arrivals = client.subscribe(&OutboundSubject::Chief).await?;
-    loop {
-        let mut items = open_questions(&client).await?;
-        items.retain(|item| !skipped.contains(&item.escalation.question.escalation_id));
-        let Some(item) = items.first() else {
-            if !std::mem::replace(&mut is_waiting, true) {
-                let left = reply_to_workers(&client).await?;
-                print(&paint(
-                    GOOD,
-                    format!("\nNo {}question waits for you.", if skipped.is_empty() { "" } else { "other " }),
-                ))?;
-                if left > 0 {
-                    print(&format!("`crewbus status` shows {} that only you can move.", pluralize(left, "task")))?;
+    let instructions = format!("  Press an option's key; n adds a note first, s skips, q quits. {remaining} to go.");
+    let mut note = None;
+    let option = loop {
+        print(&paint(DIM, &instructions))?;
+        match read_key()? {
+            b's' => return Ok(Answer::Skip),
+            b'q' | CTRL_C | CTRL_D => return Ok(Answer::Quit),
+            b'n' => note = read_line("Your note, and then Enter:")?,
+            key => {
+                if let Some(index) = OPTION_KEYS.iter().position(|&option_key| option_key == key)
+                    && let Some(option) = question.options.get(index)
+                {
+                    break option;
                 }
             }
-            if !follow {
-                return Ok(());
-            }
-            _ = timeout(LOOK_AGAIN, arrivals.next()).await;
-            continue;
-        };
-        is_waiting = false;
-        match put(item, items.len(), &client).await? {
-            Answer::Quit => return Ok(()),
-            Answer::Skip => _ = skipped.insert(item.escalation.question.escalation_id),
-            Answer::Choose(_) => {}
+        }
+    };
+
+    // An option with this label stands for an answer in the Chief's own words, which the note carries.
+    if option.label == "answer" && note.is_none() {
+        note = read_line("Your answer, and then Enter:")?;
+    }
+    Ok(Answer::Choose(Decide { id: question.escalation_id.to_string(), label: option.label.clone(), note }))
+}
+
+/// Shows the questions that agents have asked about their tasks, which have no options, and sends the answers.
+/// Returns how many tasks still wait for a person.
+async fn answer_task_questions(client: &Client) -> Result<usize> {
+    let board = client.call(&WatchBoard::default()).await?;
+    let mut waiting_tasks = board.to_review.len() + board.stuck.len();
+    for summary in board.stuck.iter().filter(|summary| summary.is_asking) {
+        let task = client.call(&Show { id: summary.id.clone() }).await?.task;
+        let Some(inquiry) = task.open_inquiry() else { continue };
+
+        let heading = format!("{} asks about {} ({}):", inquiry.asked_by, task.id, sanitize_line(&task.title));
+        discard_typed_input()?;
+        print(&format!("\n{heading}\n{}", block(&inquiry.question, 2)))?;
+        if let Some(answer) = block_in_place(|| read_line("Your answer, and then Enter; Enter alone skips it:"))? {
+            client.call(&AnswerQuestion { id: task.id, answer }).await?;
+            waiting_tasks -= 1;
         }
     }
+    Ok(waiting_tasks)
 }

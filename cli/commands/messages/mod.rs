@@ -1,5 +1,7 @@
 //! Commands for mail between agents, and for questions to the Chief.
 
 pub mod chief;
+mod envelope;
 pub mod escalation;
 pub mod mail;
+mod terminal;

@@ -1,14 +1,16 @@
-//! `crewbus dashboard`.
+//! `crewbus dashboard`: opens the dashboard in a browser, with a link that signs in.
 
 use std::{
+    fs,
     io::{IsTerminal, stdout},
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use crewbus_local::home::Home;
-use crewbus_nats::is_loopback;
+use crewbus_nats::{Endpoint, is_loopback};
 use crewbus_protocol::{Code, Repository, error::read_reply, token::Token};
+use reqwest::{Certificate, Url};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -21,59 +23,74 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only print the address, which signs in once
+    /// Print the sign-in link, which works once, and do not open a browser
     #[arg(long)]
     print: bool,
-    /// The gateway's address [default: that of the bus which `up` started]
+    /// The bus's HTTP address [default: that of the bus running on this machine]
     #[arg(long)]
-    url: Option<reqwest::Url>,
+    url: Option<Url>,
 }
 
 #[derive(Deserialize)]
-struct Issued {
+struct TicketReply {
     ticket: String,
 }
 
-/// An address that signs in with this token, once.
+pub async fn run(args: Args, session: &Session) -> Result<()> {
+    let endpoint = session::endpoint()?;
+    let local_gateway = local_gateway(&endpoint)?;
+    let gateway =
+        args.url.or(local_gateway).context("this bus was not started here; give its HTTP address with --url")?;
+    // The dashboard also works without a repository. The tasks that it adds then belong to none.
+    let repository = paths::current_repository().unwrap_or(None);
+    let token = session.token(Intent::Change)?;
+    let link = address(&gateway, endpoint.ca.as_deref(), &token, repository).await?;
+
+    let wants_browser = !args.print && !session.json && stdout().is_terminal();
+    if wants_browser && open::that_detached(&link).is_err() {
+        note("No browser could be started. Open this within ten minutes:");
+    }
+    session.show(&json!({ "url": link }), |_| link.clone())
+}
+
+/// The HTTP address of the bus at `endpoint`, if that bus was started on this machine.
+fn local_gateway(endpoint: &Endpoint) -> Result<Option<Url>> {
+    match Home::find()?.address() {
+        Some(local) if local.nats_url == endpoint.url => Ok(local.http_url.parse().ok()),
+        _ => Ok(None),
+    }
+}
+
+/// Asks the gateway for a link that signs in with this token, once.
 pub async fn address(
-    gateway: &reqwest::Url,
+    gateway: &Url,
     ca: Option<&Path>,
     token: &Token,
     repository: Option<Repository>,
 ) -> Result<String> {
-    anyhow::ensure!(
-        gateway.scheme() == "https" || gateway.host_str().is_some_and(is_loopback),
-        "off loopback the address must begin https://"
-    );
-    tls::install_provider();
-    let authority = ca.map(|ca| anyhow::Ok(reqwest::Certificate::from_pem(&std::fs::read(ca)?)?)).transpose()?;
-    let http = reqwest::Client::builder().no_proxy().tls_certs_merge(authority).build()?;
-    let request = http.post(gateway.join("dashboard/tickets")?).bearer_auth(token.reveal());
-    let away = |error: reqwest::Error| {
+    let is_private = gateway.scheme() == "https" || gateway.host_str().is_some_and(is_loopback);
+    ensure!(is_private, "an address that is not on this machine must begin with https://");
+
+    let request = http_client(ca)?
+        .post(gateway.join("dashboard/tickets")?)
+        .bearer_auth(token.reveal())
+        .body(json!({ "repository": repository }).to_string());
+    let unavailable = |error: reqwest::Error| {
         Code::Unavailable.because(format!("no gateway answers at {gateway} ({})", error.without_url()))
     };
-    let reply = request
-        .body(json!({ "repository": repository }).to_string())
-        .send()
-        .await
-        .map_err(away)?
-        .bytes()
-        .await
-        .map_err(away)?;
-    Ok(format!("{gateway}#ticket={}", read_reply::<Issued>(&reply)?.ticket))
+    let response = request.send().await.map_err(unavailable)?;
+    let body = response.bytes().await.map_err(unavailable)?;
+
+    let TicketReply { ticket } = read_reply(&body)?;
+    Ok(format!("{gateway}#ticket={ticket}"))
 }
 
-pub async fn run(Args { print, url }: Args, session: &Session) -> Result<()> {
-    let endpoint = session::endpoint()?;
-    let own = Home::find()?
-        .address()
-        .filter(|address| address.nats_url == endpoint.url)
-        .and_then(|address| address.http_url.parse().ok());
-    let gateway = url.or(own).context("this bus was not started here; give its HTTP address with --url")?;
-    let repository = paths::current_repository().ok().flatten();
-    let url = address(&gateway, endpoint.ca.as_deref(), &session.token(Intent::Change)?, repository).await?;
-    if !print && !session.json && stdout().is_terminal() && open::that_detached(&url).is_err() {
-        note("No browser could be started. Open this within ten minutes:");
+/// A client that also trusts the certificate authority in the file `ca`.
+fn http_client(ca: Option<&Path>) -> Result<reqwest::Client> {
+    tls::install_provider();
+    let mut authorities = Vec::new();
+    if let Some(path) = ca {
+        authorities.push(Certificate::from_pem(&fs::read(path)?)?);
     }
-    session.show(&json!({ "url": url }), |_| url.clone())
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_merge(authorities).build()?)
 }

@@ -1,16 +1,16 @@
-//! `crewbus log`.
+//! `crewbus log`: prints the ledger's events.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Local;
 use crewbus_local::time::parse_past_time;
-use crewbus_nats::Client;
 use crewbus_protocol::{
     Timestamp,
     ledger::{LoggedEvent, Read},
 };
 use crewbus_views::events::describe_event;
+pub use crewbus_views::events::for_each_event as each_event;
 
 use crate::{
     output::{BOLD, DIM, note, paint, print, sanitize_line, wrap},
@@ -18,19 +18,22 @@ use crate::{
 };
 
 const FOLLOW_WAIT: Duration = Duration::from_secs(3_600);
+/// The width of a time and a short name, so that a wrapped sentence lines up with its start.
+const SENTENCE_COLUMN: usize = 18;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this kind of event, such as task_done, or those that begin so, such as task
+    /// Show only one kind of event (task_done), or all the kinds that begin with a word (task)
     #[arg(long)]
     kind: Option<String>,
-    /// Only events by or about this agent
+    /// Show only the events by or about this agent
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// From a time (2026-01-05, 2026-01-05T09:00:00Z), from a while ago (2h), or from after a cursor
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    /// Start from a time (2026-01-05, 2026-01-05T09:00:00Z), from a while ago (2h), or after an event's cursor, which
+    /// --json shows
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<Since>,
-    /// Go on printing events as they happen
+    /// Keep running, and print new events as they happen
     #[arg(long, short)]
     follow: bool,
 }
@@ -41,76 +44,75 @@ enum Since {
     Cursor(String),
 }
 
-fn since(text: &str) -> Result<Since, String> {
-    if text.split_once('.').is_some_and(|(seq, place)| seq.parse::<u64>().is_ok() && place.parse::<u64>().is_ok()) {
-        return Ok(Since::Cursor(text.to_owned()));
-    }
-    parse_past_time(text).map(Since::Time)
+fn parse_since(text: &str) -> Result<Since, String> {
+    if is_cursor(text) { Ok(Since::Cursor(text.to_owned())) } else { parse_past_time(text).map(Since::Time) }
 }
 
-/// Reads to the end of the ledger, and gives the cursor there.
-pub async fn each_event(client: &Client, mut request: Read, mut take: impl FnMut(LoggedEvent)) -> Result<String> {
-    loop {
-        let page = client.call(&request).await?;
-        page.events.into_iter().for_each(&mut take);
-        if !page.more {
-            return Ok(page.cursor);
-        }
-        request.cursor = Some(page.cursor);
-    }
-}
-
-/// Time, agent, and what happened.
-pub fn describe(event: &LoggedEvent, story: &str) -> String {
-    let time = event.ts.with_timezone(&Local);
-    let time = time.format(if time.date_naive() == Local::now().date_naive() { "%T" } else { "%F %T" });
-    let by = event.acted_by.as_ref().map(|name| paint(DIM, format!(" (by {name})"))).unwrap_or_default();
-    wrap(
-        &format!(
-            "{} {} {}{by}",
-            paint(DIM, time),
-            paint(BOLD, format!("{:8}", sanitize_line(&event.agent_id))),
-            sanitize_line(story)
-        ),
-        18,
-    )
+/// A cursor is two numbers with a dot between them.
+fn is_cursor(text: &str) -> bool {
+    let Some((message, position)) = text.split_once('.') else { return false };
+    message.parse::<u64>().is_ok() && position.parse::<u64>().is_ok()
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
-    let mut request =
-        Read { kind: args.kind.map(|kind| kind.to_ascii_lowercase()), agent_id: args.agent, ..Read::default() };
+    let kind = args.kind.map(|kind| kind.to_ascii_lowercase());
+    let mut request = Read { kind, agent_id: args.agent, ..Read::default() };
     match args.since {
         Some(Since::Time(time)) => request.since = Some(time),
         Some(Since::Cursor(cursor)) => request.cursor = Some(cursor),
         None => {}
     }
-    let mut found = false;
+
+    let wait = if args.follow { FOLLOW_WAIT } else { Duration::ZERO };
+    let mut found_any = false;
     loop {
-        let page = match client.wait(&request, if args.follow { FOLLOW_WAIT } else { Duration::ZERO }).await {
+        let page = match client.wait(&request, wait).await {
+            Ok(page) => page,
             Err(refusal) if args.follow && refusal.code.is_transient() => continue,
-            page => page?,
+            Err(refusal) => return Err(refusal.into()),
         };
         for event in &page.events {
-            match (session.json, describe_event(event)) {
-                (true, _) => print(&serde_json::to_string(event)?)?,
-                (false, Some(story)) => print(&describe(event, &story))?,
-                (false, None) if request.kind.as_ref() == Some(&event.kind) => {
-                    print(&describe(event, &serde_json::to_string(&event.fields)?))?
-                }
-                (false, None) => {}
-            }
+            found_any = true;
+            print_event(event, request.kind.as_deref(), session)?;
         }
-        found |= !page.events.is_empty();
         if !page.more && !args.follow {
-            if !found && !session.json {
-                note(
-                    "No event matches. Kinds begin task, lease, message, escalation, assumption, entity, status, \
-                     agent or token.",
-                );
-            }
-            return Ok(());
+            break;
         }
         request.cursor = Some(page.cursor);
     }
+
+    if !found_any && !session.json {
+        note(
+            "No event matches. Common values for --kind are task, lease, message, escalation, assumption, entity, \
+             status, agent and token.",
+        );
+    }
+    Ok(())
+}
+
+fn print_event(event: &LoggedEvent, requested_kind: Option<&str>, session: &Session) -> Result<()> {
+    if session.json {
+        print(&serde_json::to_string(event)?)?;
+    } else if let Some(sentence) = describe_event(event) {
+        print(&describe(event, &sentence))?;
+    } else if requested_kind == Some(&event.kind) {
+        // An internal step has no sentence. It is shown only to someone who has asked for its exact kind.
+        print(&describe(event, &serde_json::to_string(&event.fields)?))?;
+    }
+    Ok(())
+}
+
+/// One line of the log: the event's time, its agent, and the sentence that says what happened.
+pub fn describe(event: &LoggedEvent, sentence: &str) -> String {
+    let local_time = event.ts.with_timezone(&Local);
+    let is_today = local_time.date_naive() == Local::now().date_naive();
+    let time = paint(DIM, local_time.format(if is_today { "%T" } else { "%F %T" }));
+    let agent = paint(BOLD, format!("{:8}", sanitize_line(&event.agent_id)));
+
+    let mut line = format!("{time} {agent} {}", sanitize_line(sentence));
+    if let Some(name) = &event.acted_by {
+        line += &paint(DIM, format!(" (by {name})"));
+    }
+    wrap(&line, SENTENCE_COLUMN)
 }

@@ -3,7 +3,6 @@
 pub mod audit;
 pub mod brief;
 pub mod dashboard;
-pub mod digest;
 pub mod log;
 pub mod status;
 pub mod why;

@@ -10,6 +10,15 @@ use crewbus_repo::Project;
 
 const MAX_ENV_FILE_BYTES: usize = MIB;
 
+/// Where the output of the commands that a worker or a judge runs is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CommandOutput {
+    /// Only to the attempt's log file.
+    LogOnly,
+    /// Also to our standard error.
+    LogAndEcho,
+}
+
 /// The project that a worker or a judge works in, and the role that it has there.
 pub struct WorkerContext {
     pub project: Project,
@@ -23,10 +32,11 @@ pub struct WorkerContext {
 
 impl WorkerContext {
     /// Fails if the settings cannot be read, or if they ask for a sandbox and this machine has none.
-    pub async fn new(project: Project, echo_output: bool) -> Result<Self> {
+    pub async fn new(project: Project, command_output: CommandOutput) -> Result<Self> {
         let config = project.committed_config().await?;
         let repository = project.repository().await?;
         let sandbox_at_start = project.sandbox(&config).await?;
+        let echo_output = command_output == CommandOutput::LogAndEcho;
         Ok(Self { project, repository, role: None, echo_output, sandbox_at_start })
     }
 

@@ -29,6 +29,10 @@ pub mod watchdog;
 pub mod work;
 
 pub use self::{
-    board::IdleOptions, context::WorkerContext, heartbeat::HeartbeatOptions, program::find_program,
-    session::ConnectOptions, settings::ExecutorOptions,
+    board::IdleOptions,
+    context::{CommandOutput, WorkerContext},
+    heartbeat::HeartbeatOptions,
+    program::find_program,
+    session::ConnectOptions,
+    settings::ExecutorOptions,
 };

@@ -1,110 +1,93 @@
-//! What the page is sent: the status whenever it changes, and the ledger's events in words.
+//! `/dashboard/feed`: server-sent events that give the page the status whenever it changes, and the new ledger events.
 
-use std::{collections::VecDeque, convert::Infallible};
+use std::{convert::Infallible, time::Duration};
 
-use axum::{
-    Json,
-    extract::Query,
-    response::{
-        IntoResponse, Sse,
-        sse::{Event, KeepAlive},
-    },
+use axum::response::{
+    IntoResponse, Sse,
+    sse::{Event, KeepAlive},
 };
 use crewbus_http::incoming::{CallerClient, HttpRefusal};
 use crewbus_nats::Client;
-use crewbus_protocol::{
-    Refusal,
-    access::Whoami,
-    ledger::{LoggedEvent, Read},
-};
+use crewbus_protocol::{Name, Refusal, access::Whoami, delegation::TaskSummary, ledger::LoggedEvent};
 use crewbus_views::{
-    events::describe_event,
-    questions::{asked_by, describe_actions},
-    status::{Changes, gather},
+    questions::{OpenQuestion, describe_actions, describe_askers},
+    status::{ChangeWatcher, Status},
 };
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
-/// Of the ledger's messages, for a stream that has just opened.
-const BACKLOG: u64 = 400;
-const EVENTS: usize = 300;
-const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(4);
+use crate::feed_event::{FeedEvent, MAX_EVENTS};
 
-/// With no `text` for one that only moves the timeline's bars.
-fn told(event: &LoggedEvent) -> Option<Value> {
-    let (report, text) = (
-        event.fields.get("event").filter(|_| event.kind == "status_changed").unwrap_or(&Value::Null),
-        describe_event(event),
-    );
-    let lifecycle = match report["type"].as_str() {
-        Some("register") => Some("online"),
-        Some("deregister") => Some("offline"),
-        Some("heartbeat") => report["lifecycle"].as_str(),
-        _ => report["to"].as_str().filter(|_| report["dimension"] == "lifecycle"),
-    };
-    (text.is_some() || lifecycle.is_some()).then(|| {
-        json!({
-            "cursor": event.cursor, "ts": event.ts, "agent": event.agent_id, "by": event.acted_by, "service": event.service,
-            "kind": report["type"].as_str().unwrap_or(&event.kind), "text": text, "task": event.fields.get("task_id"),
-            "lifecycle": lifecycle,
-        })
-    })
+/// A feed that has just opened starts this many of the ledger's messages before its end.
+const BACKLOG_MESSAGES: u64 = 400;
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(4);
+
+/// What an update has besides the status. It is `Update` in `page/types.d.ts`.
+#[derive(Serialize)]
+struct Update<'a> {
+    questions: Vec<OpenEscalation<'a>>,
+    reviews: &'a [TaskSummary],
+    /// The names in the registry.
+    names: &'a [Name],
+    /// Newest first.
+    events: Vec<FeedEvent>,
+    #[serde(rename = "movesTasks")]
+    has_task_events: bool,
 }
 
-async fn update(client: &Client, events: &[LoggedEvent]) -> Result<Event, Refusal> {
-    let status = gather(client).await?;
-    let questions = status.questions.iter().map(|item| {
-        let options = item.escalation.question.options.iter();
-        let effects: Vec<_> = options.map(|option| describe_actions(&option.carries_out)).collect();
-        json!({ "asked": item, "by": asked_by(&item.escalation), "effects": effects })
-    });
-    let moves_tasks = events.iter().any(|event| event.kind.starts_with("task_"));
-    let events: Vec<_> = events.iter().rev().filter_map(told).take(EVENTS).collect();
-    let others = json!({
-        "questions": questions.collect::<Vec<_>>(), "reviews": status.to_review, "names": status.registered,
-        "events": events, "movesTasks": moves_tasks,
-    });
-    Ok(Event::default().event("update").json_data((&status, others)).expect("it is plain data"))
+/// `OpenEscalation` in `page/types.d.ts`.
+#[derive(Serialize)]
+struct OpenEscalation<'a> {
+    asked: &'a OpenQuestion,
+    /// Who asked, in words.
+    by: String,
+    /// For each option, what the bus does if it is chosen.
+    effects: Vec<Option<String>>,
 }
 
-/// It ends if the bus stops answering or the token stops working, and the page then says so.
+impl<'a> OpenEscalation<'a> {
+    fn new(open: &'a OpenQuestion) -> Self {
+        let options = &open.escalation.question.options;
+        let effects = options.iter().map(|option| describe_actions(&option.carries_out)).collect();
+        Self { asked: open, by: describe_askers(&open.escalation), effects }
+    }
+}
+
+/// Sends a `hello` that says who is signed in, and then an `update` at once and after each change.
 pub async fn follow(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, HttpRefusal> {
     let client = caller?;
-    let hello = json!({ "member": client.call(&Whoami {}).await?.member, "workspace": client.workspace() });
-    let opening = [Event::default().event("hello").data(hello.to_string()), update(&client, &[]).await?];
-    let changes = Changes::follow(&client, BACKLOG).await?;
-    let updates = stream::unfold((client, changes), async |(client, mut changes)| {
-        let events = changes.next().await.ok()?;
-        Some((changes.paced(update(&client, &events)).await.ok()?, (client, changes)))
+    let member = client.call(&Whoami {}).await?.member;
+    let viewer = json!({ "member": member, "workspace": client.workspace() });
+    let hello = Event::default().event("hello").data(viewer.to_string());
+    let first_update = build_update(&client, &[]).await?;
+
+    let watcher = ChangeWatcher::start(&client, BACKLOG_MESSAGES).await?;
+    let later_updates = stream::unfold((client, watcher), async |(client, mut watcher)| {
+        // The stream ends if the bus stops answering or the token stops working. The page notices that, and learns the
+        // reason when it reconnects.
+        let update = next_update(&client, &mut watcher).await.ok()?;
+        Some((update, (client, watcher)))
     });
-    Ok(Sse::new(stream::iter(opening).chain(updates).map(Ok::<_, Infallible>))
-        .keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
+
+    let events = stream::iter([hello, first_update]).chain(later_updates).map(Ok::<_, Infallible>);
+    Ok(Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE_INTERVAL)))
 }
 
-#[derive(Deserialize)]
-pub struct Stretch {
-    agent: String,
-    /// How many of the ledger's messages to look through.
-    recent: u64,
+async fn next_update(client: &Client, watcher: &mut ChangeWatcher) -> Result<Event, Refusal> {
+    let new_events = watcher.next_change().await?;
+    watcher.throttled(build_update(client, &new_events)).await
 }
 
-/// Newest first.
-pub async fn timeline(
-    CallerClient(caller): CallerClient,
-    Query(Stretch { agent, recent }): Query<Stretch>,
-) -> Result<Json<Value>, HttpRefusal> {
-    let (client, mut events) = (caller?, VecDeque::new());
-    let mut read = Read { agent_id: Some(agent), recent: Some(recent), ..Read::default() };
-    loop {
-        let page = client.call(&read).await?;
-        page.events.iter().filter_map(told).for_each(|event| events.push_front(event));
-        events.truncate(EVENTS);
-        if !page.more {
-            let is_whole =
-                page.cursor.split('.').next().and_then(|end| end.parse().ok()).is_some_and(|end: u64| end <= recent);
-            return Ok(Json(json!({ "hasEarlier": !is_whole && events.len() < EVENTS, "events": events })));
-        }
-        read.cursor = Some(page.cursor);
-    }
+/// The data of an update is a JSON array of two objects: the status, and an [`Update`].
+async fn build_update(client: &Client, new_events: &[LoggedEvent]) -> Result<Event, Refusal> {
+    let status = Status::gather(client).await?;
+    let update = Update {
+        questions: status.questions.iter().map(OpenEscalation::new).collect(),
+        reviews: &status.to_review,
+        names: &status.registered,
+        events: new_events.iter().rev().filter_map(FeedEvent::from_logged).take(MAX_EVENTS).collect(),
+        has_task_events: new_events.iter().any(|event| event.kind.starts_with("task_")),
+    };
+    Ok(Event::default().event("update").json_data((&status, update)).expect("an update is plain data"))
 }

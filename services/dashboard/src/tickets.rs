@@ -1,9 +1,11 @@
-//! Signing in. An address ends up in a process list and a browser's history, so it holds a ticket that works once and
-//! never the token.
+//! Signing in with a link.
+//!
+//! A link ends up in the process list and in the browser's history, so it never holds the token. It holds a ticket
+//! instead, which the page can exchange for the token once.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
@@ -19,55 +21,87 @@ use crewbus_protocol::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Dashboard;
-
-const GOOD_FOR: Duration = Duration::from_secs(600);
-/// For each token. A further one displaces the oldest.
-const MAX_TICKETS: usize = 20;
+const TICKET_LIFETIME: Duration = Duration::from_secs(600);
+/// A further ticket for the same token replaces its oldest one.
+const MAX_TICKETS_PER_TOKEN: usize = 20;
+const MAX_REQUEST_BYTES: usize = KIB;
 
 struct Ticket {
     token: Token,
     repository: Option<Repository>,
-    issued: Instant,
+    issued_at: Instant,
 }
 
-/// By their hashes.
+impl Ticket {
+    fn has_expired(&self) -> bool {
+        self.issued_at.elapsed() >= TICKET_LIFETIME
+    }
+}
+
+/// The tickets that have not been used yet. Clones share them.
 #[derive(Clone, Default)]
-pub struct Tickets(Arc<Mutex<HashMap<String, Ticket>>>);
+pub struct Tickets {
+    by_secret_hash: Arc<Mutex<HashMap<String, Ticket>>>,
+}
+
+impl Tickets {
+    /// Makes a ticket for a token, and returns its secret.
+    fn add(&self, token: Token, repository: Option<Repository>) -> String {
+        let secret = random_secret();
+        let mut tickets = self.lock();
+        tickets.retain(|_, ticket| !ticket.has_expired());
+
+        let for_this_token = tickets.iter().filter(|(_, ticket)| ticket.token == token);
+        if for_this_token.clone().count() >= MAX_TICKETS_PER_TOKEN
+            && let Some((oldest_hash, _)) = for_this_token.min_by_key(|(_, ticket)| ticket.issued_at)
+        {
+            let oldest_hash = oldest_hash.clone();
+            tickets.remove(&oldest_hash);
+        }
+
+        tickets.insert(sha256(&secret), Ticket { token, repository, issued_at: Instant::now() });
+        secret
+    }
+
+    /// Uses up a ticket. Returns `None` if it is unknown, used or expired.
+    fn take(&self, secret: &str) -> Option<Ticket> {
+        let ticket = self.lock().remove(&sha256(secret))?;
+        if ticket.has_expired() { None } else { Some(ticket) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Ticket>> {
+        self.by_secret_hash.lock().expect("nothing panics while it holds this lock")
+    }
+}
 
 #[derive(Deserialize)]
-struct Wanted {
-    /// That of the tasks which the page adds.
+struct TicketRequest {
+    /// The repository to which the page adds new tasks.
     repository: Option<Repository>,
 }
 
-pub(super) async fn issue(
-    State(dashboard): State<Dashboard>,
+/// `/dashboard/tickets`: gives the caller a ticket for its own token.
+pub async fn issue(
+    State(tickets): State<Tickets>,
     CallerClient(caller): CallerClient,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, HttpRefusal> {
+    // The client may come from the pool, so ask the bus whether its token still works.
     caller?.call(&Whoami {}).await?;
-    let (token, Wanted { repository }) = (
-        Token::from_bearer(authorization_header(&headers))?,
-        incoming::parse_json(&incoming::read_body(body, KIB).await?)?,
-    );
-    let (secret, mut tickets) = (random_secret(), dashboard.tickets.0.lock().expect("no holder panics"));
-    let mut own: Vec<_> = tickets.values().filter(|ticket| ticket.token == token).map(|ticket| ticket.issued).collect();
-    own.sort();
-    let displaced = own.len().checked_sub(MAX_TICKETS).map(|excess| own[excess]);
-    tickets.retain(|_, ticket| {
-        ticket.issued.elapsed() < GOOD_FOR && (ticket.token != token || Some(ticket.issued) > displaced)
-    });
-    tickets.insert(sha256(&secret), Ticket { token, repository, issued: Instant::now() });
+    let token = Token::from_bearer(authorization_header(&headers))?;
+    let body = incoming::read_body(body, MAX_REQUEST_BYTES).await?;
+    let request: TicketRequest = incoming::parse_json(&body)?;
+
+    let secret = tickets.add(token, request.repository);
     Ok(Json(json!({ "ticket": secret })))
 }
 
-pub(super) async fn redeem(State(dashboard): State<Dashboard>, headers: HeaderMap) -> Result<Json<Value>, HttpRefusal> {
+/// `/dashboard/sign-in`: exchanges the ticket in the `Authorization` header for its token.
+pub async fn redeem(State(tickets): State<Tickets>, headers: HeaderMap) -> Result<Json<Value>, HttpRefusal> {
     let secret = authorization_header(&headers).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-    let ticket = dashboard.tickets.0.lock().expect("no holder panics").remove(&sha256(secret));
-    let spent = || Code::Unauthenticated.because("that link has been used, or is over ten minutes old");
-    let Ticket { token, repository, .. } =
-        ticket.filter(|ticket| ticket.issued.elapsed() < GOOD_FOR).ok_or_else(spent)?;
-    Ok(Json(json!({ "token": token.reveal(), "repository": repository })))
+    let Some(ticket) = tickets.take(secret) else {
+        return Err(Code::Unauthenticated.because("that link has been used, or is over ten minutes old").into());
+    };
+    Ok(Json(json!({ "token": ticket.token.reveal(), "repository": ticket.repository })))
 }

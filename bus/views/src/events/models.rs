@@ -1,38 +1,49 @@
-//! The events of prompts, evals and calls to models, in words.
+//! The events of the `prompts`, `eval` and `conversation` services, in words.
 
 use crewbus_protocol::{conversation, eval, pluralize, prompts};
 
 use super::first_line;
 
-pub fn about_prompt(event: prompts::Event) -> Option<String> {
+pub fn describe_prompts(event: prompts::Event) -> Option<String> {
     use prompts::Event::*;
-    Some(match event {
-        PromptDeploy { version, .. } => format!("staged the prompt {}", version.reference()),
+
+    match event {
+        PromptDeploy { version, .. } => Some(format!("staged the prompt {}", version.reference())),
         PromptMoved { prompt_id, version, stage, reason } => {
-            format!("has {prompt_id}@{version} {stage}: {}", first_line(&reason))
+            Some(format!("moved the prompt {prompt_id}@{version} to the stage {stage}: {}", first_line(&reason)))
         }
-        PromptGated { .. } | PromptUsed { .. } => return None,
-    })
+        PromptGated { .. } | PromptUsed { .. } => None,
+    }
 }
 
-pub fn about_eval(event: eval::Event) -> Option<String> {
+pub fn describe_eval(event: eval::Event) -> Option<String> {
     use eval::Event::*;
-    Some(match event {
+
+    let sentence = match event {
         EvalStarted { run_id, start, .. } => {
-            format!("began run {run_id} of {}, with {}", first_line(&start.suite), pluralize(start.cases.len(), "case"))
+            let cases = pluralize(start.cases.len(), "case");
+            format!("began eval run {run_id} of {}, with {cases}", first_line(&start.suite))
         }
-        EvalRun { run, .. } => {
-            format!("{} run {}: {}", if run.gate_passed { "passed" } else { "did not pass" }, run.run_id, run.verdict)
-        }
-        JudgeCalibrated { judge } => {
-            format!("found {} to be {:.0}% accurate as a judge", judge.judge, judge.accuracy * 100.0)
+        EvalRun { run, .. } if run.gate_passed => format!("passed eval run {}: {}", run.run_id, run.verdict),
+        EvalRun { run, .. } => format!("did not pass eval run {}: {}", run.run_id, run.verdict),
+        JudgeCalibrated { judge: calibration } => {
+            format!(
+                "found {} to be {:.0}% accurate as a grading model",
+                calibration.judge,
+                calibration.accuracy * 100.0
+            )
         }
         EvalReported { .. } => return None,
-    })
+    };
+    Some(sentence)
 }
 
-pub fn about_call(event: conversation::Event) -> Option<String> {
+pub fn describe_conversation(event: conversation::Event) -> Option<String> {
     let conversation::Event::ModelCalled { call, .. } = event else { return None };
-    let failure = call.error.map(|error| format!(", which failed: {}", first_line(&error.message))).unwrap_or_default();
-    Some(format!("asked a model in the conversation {}{failure}", call.session_id))
+
+    let mut sentence = format!("asked a model in the conversation {}", call.session_id);
+    if let Some(error) = &call.error {
+        sentence += &format!(", which failed: {}", first_line(&error.message));
+    }
+    Some(sentence)
 }

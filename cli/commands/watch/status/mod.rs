@@ -1,9 +1,9 @@
-//! `crewbus status`: what needs the Chief, and then what the crew is doing.
+//! `crewbus status`: shows what needs the Chief, and then what the crew is doing.
 
 mod view;
 
 use std::{
-    io::{IsTerminal, stdout},
+    io::{self, IsTerminal, Write, stdout},
     time::Duration,
 };
 
@@ -11,83 +11,105 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::Refusal;
 use crewbus_repo::{Project, config};
-use crewbus_views::status::{Changes, Status, gather};
+use crewbus_views::status::{ChangeWatcher, Status};
+use terminal_size::{Height, terminal_size};
 
 use crate::{
     output::{BAD, DIM, paint, print, sanitize_line},
     session::{Intent, Session},
 };
 
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Moves the cursor to the top left corner, and erases everything after it.
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";
+/// An empty line, the footer, and the line that the cursor rests on.
+const FOOTER_ROWS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Stay open, and show it again whenever something changes
+    /// Keep running, and show the status again whenever it changes
     #[arg(long, short, alias = "follow")]
     watch: bool,
-}
-
-/// Why the settings that the user sees in this repository are not those in force, if they are not.
-async fn settings_warning() -> Result<Option<String>> {
-    let Some(project) = Project::current().await?.filter(|project| !project.is_slot()) else { return Ok(None) };
-    let draft = project.draft_config()?;
-    // A repository with no commit has no settings in force, and workers report a mistake that is committed.
-    let is_changed = project.committed_config().await.is_ok_and(|committed| committed != draft);
-    Ok(is_changed
-        .then(|| format!("{} has changed; checks, setup and the sandbox follow once you commit it", config::PATH)))
-}
-
-async fn gather_with_settings(client: &Client) -> Result<Status, Refusal> {
-    let (status, warning) = tokio::join!(gather(client), settings_warning());
-    let mut status = status?;
-    status.warnings.extend(warning.unwrap_or_else(|mistake| Some(format!("{mistake:#}"))));
-    Ok(status)
-}
-
-/// On a terminal it replaces the last one, and is cut to fit.
-fn redraw(text: &str) -> std::io::Result<()> {
-    if !stdout().is_terminal() {
-        return print(&format!("{text}\n"));
-    }
-    let rows = terminal_size::terminal_size().map_or(usize::MAX, |(_, height)| usize::from(height.0).saturating_sub(3));
-    let footer = paint(DIM, format!("As of {}. Ctrl-C ends this.", chrono::Local::now().format("%T")));
-    std::io::Write::write_all(&mut stdout(), b"\x1b[H\x1b[J")?;
-    print(&format!("{}\n\n{footer}", Vec::from_iter(text.lines().take(rows)).join("\n")))
-}
-
-async fn watch(client: &Client, session: &Session) -> Result<()> {
-    let mut changes = Changes::follow(client, 0).await?;
-    loop {
-        let step = async {
-            let status = changes.paced(gather_with_settings(client)).await?;
-            if session.json {
-                session.show(&status, view::describe)?
-            } else {
-                redraw(&view::describe(&status))?
-            }
-            anyhow::Ok(changes.next().await?)
-        };
-        match step.await.map_err(anyhow::Error::downcast::<Refusal>) {
-            Ok(_) => {}
-            Err(Ok(refusal)) if refusal.code.is_transient() => {
-                let away = format!("{} {}", paint(BAD, "The bus is away:"), sanitize_line(&refusal));
-                if session.json {
-                    print(&refusal.to_json())?
-                } else {
-                    redraw(&away)?
-                }
-                tokio::time::sleep(RETRY).await;
-            }
-            Err(failure) => return Err(failure.map_or_else(|other| other, Into::into)),
-        }
-    }
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
     if args.watch {
-        watch(&client, session).await
-    } else {
-        session.show(&gather_with_settings(&client).await?, view::describe)
+        return watch(&client, session).await;
     }
+    let status = gather_with_settings_warning(&client).await?;
+    session.show(&status, view::describe)
+}
+
+async fn gather_with_settings_warning(client: &Client) -> Result<Status, Refusal> {
+    let (status, warning) = tokio::join!(Status::gather(client), uncommitted_settings_warning());
+    let mut status = status?;
+    match warning {
+        Ok(None) => {}
+        Ok(Some(warning)) => status.warnings.push(warning),
+        Err(error) => status.warnings.push(format!("{error:#}")),
+    }
+    Ok(status)
+}
+
+/// Warns if the settings file in this repository differs from the committed one, which is the one in force.
+async fn uncommitted_settings_warning() -> Result<Option<String>> {
+    let Some(project) = Project::current().await? else { return Ok(None) };
+    if project.is_slot() {
+        return Ok(None);
+    }
+
+    let draft = project.draft_config()?;
+    // A repository with no commit has no settings in force, and the workers report a mistake that is committed.
+    let Ok(committed) = project.committed_config().await else { return Ok(None) };
+    if committed == draft {
+        return Ok(None);
+    }
+    Ok(Some(format!("{} has changed; checks, setup and the sandbox follow once you commit it", config::PATH)))
+}
+
+/// Shows the status after each change. It keeps going while the bus is unreachable.
+async fn watch(client: &Client, session: &Session) -> Result<()> {
+    let mut watcher = ChangeWatcher::start(client, 0).await?;
+    loop {
+        let Err(error) = show_and_wait_for_change(&mut watcher, client, session).await else { continue };
+        let Some(refusal) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.code.is_transient()) else {
+            return Err(error);
+        };
+
+        if session.json {
+            print(&refusal.to_json())?;
+        } else {
+            redraw(&format!("{} {}", paint(BAD, "The bus is not answering:"), sanitize_line(refusal)))?;
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
+async fn show_and_wait_for_change(watcher: &mut ChangeWatcher, client: &Client, session: &Session) -> Result<()> {
+    let status = watcher.throttled(gather_with_settings_warning(client)).await?;
+    if session.json {
+        session.show(&status, view::describe)?;
+    } else {
+        redraw(&view::describe(&status))?;
+    }
+    watcher.next_change().await?;
+    Ok(())
+}
+
+/// On a terminal, replaces the screen with as much of the text as fits. Elsewhere, prints all of it.
+fn redraw(text: &str) -> io::Result<()> {
+    if !stdout().is_terminal() {
+        return print(&format!("{text}\n"));
+    }
+
+    let max_lines = match terminal_size() {
+        Some((_, Height(rows))) => usize::from(rows).saturating_sub(FOOTER_ROWS),
+        None => usize::MAX,
+    };
+    let visible_lines: Vec<_> = text.lines().take(max_lines).collect();
+    let footer = paint(DIM, format!("As of {}. Press Ctrl-C to stop watching.", chrono::Local::now().format("%T")));
+
+    stdout().write_all(CLEAR_SCREEN)?;
+    print(&format!("{}\n\n{footer}", visible_lines.join("\n")))
 }

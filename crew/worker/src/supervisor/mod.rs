@@ -1,6 +1,7 @@
 //! The process behind `crewbus start`. It keeps the bus, the workers and the judges running, and follows changes to the
 //! settings that name them. These processes are the crew's members, and none of them can outlive the supervisor.
 
+pub mod control;
 mod log_file;
 mod member;
 mod programs;

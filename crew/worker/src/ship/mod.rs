@@ -1,4 +1,9 @@
 //! Ships the crew's work to the owner's branch, once the Chief has approved it.
+//!
+//! [`offer`] asks for the approval, and [`decide`] records the Chief's answer and acts on it.
+
+pub mod decide;
+pub mod offer;
 
 use std::fs::File;
 
@@ -16,14 +21,14 @@ const MAX_PROBLEM_CHARS: usize = 4_000;
 
 /// How shipping went. The bus has been told in either case.
 pub enum ShipOutcome {
-    /// It holds a message for a person.
+    /// It holds a message for a person, which says what was shipped.
     Shipped(String),
-    /// It holds the problem.
+    /// It holds the reason why nothing was shipped.
     Failed(String),
 }
 
 /// Reads the current board of a repository.
-pub async fn read_board(client: &Client, repository: &Repository) -> Result<Board> {
+async fn read_board(client: &Client, repository: &Repository) -> Result<Board> {
     let request = WatchBoard { repository: Some(repository.clone()), ..WatchBoard::default() };
     Ok(client.call(&request).await?)
 }
