@@ -1,147 +1,154 @@
-//! What the bus asks the Chief of its own accord.
+//! Alarms: the escalations that the service raises by itself.
 //!
-//! Shortly after any change, a review lists what is wrong now, each under a topic. A topic that is new is raised, and
-//! one that has gone is withdrawn. So no path through the rules can forget either, and an item that the Chief has
-//! answered with "leave it" is not asked again while its cause lasts.
+//! Shortly after any change, a *scan* lists every problem that needs the Chief, each under a *topic* that identifies
+//! it. A new topic is raised, and one that has gone is withdrawn. So no rule has to remember to do either, and a problem
+//! that the Chief has chosen to leave is not raised again while it lasts.
+//!
+//! Topics are stored, so their text must not change. To add a kind of alarm, write a method on [`Scan`] and call it in
+//! [`Tasks::scan_for_alarms`].
 
-mod dates;
-mod protected;
-mod stopped;
-mod workers;
+mod due_dates;
+mod failed_tasks;
+mod file_contention;
+mod paused_workers;
+mod protected_paths;
+mod ready_to_ship;
+mod stalled;
+mod stranded;
+mod wording;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    ServiceName, Timestamp,
+    TaskId, Timestamp,
     delegation::Event,
     escalation::{Choice, EscalationToChiefAgentic, EscalationType, Situation},
-    service_message::{Caller, ServiceMessage},
-    shorten,
-    task::Task,
+    service_message::Caller,
 };
-use crewbus_replica::{Context, Deadline};
+use crewbus_replica::Deadline;
 
-use crate::{Cx, Tasks, Timer};
+use crate::{
+    Context,
+    state::{Tasks, Timer},
+};
 
-/// One review raises at most this many. The next, which follows at once, raises more.
-const RAISED_AT_ONCE: usize = 100;
-/// How many tasks one item acts on. The rest get another when those are settled.
-const TASKS_AT_ONCE: usize = 40;
-/// The Chief may be about to add the next task.
-const SHIP_AFTER: TimeDelta = TimeDelta::seconds(5);
+/// Raising an alarm is itself a change, so another scan soon follows and raises more.
+const MAX_ALARMS_PER_SCAN: usize = 100;
+/// How many tasks one alarm acts on. The rest get another alarm when those are settled.
+const MAX_TASKS_PER_ALARM: usize = 40;
 
-/// A review reads the whole graph at worst, so a larger one gets fewer.
-pub(crate) fn pause(tasks: usize) -> Deadline {
-    Deadline::After(Duration::from_millis(200) + Duration::from_micros(20) * tasks as u32)
-}
-
-fn named(task: &Task) -> String {
-    format!("{} ({})", task.id, shorten(&task.title, 80))
-}
-
-/// What an item says. The review adds who asks, and when.
+/// What an alarm says. The scan adds its id, its sender and the time.
 struct Alarm {
     kind: EscalationType,
     situation: Situation,
     options: Vec<Choice>,
     recommendation: String,
-    affects: Vec<crewbus_protocol::TaskId>,
+    affects: Vec<TaskId>,
 }
 
-struct Review<'a, 'b, 'c> {
+/// One pass over the tasks, in search of problems.
+struct Scan<'a, 'cx> {
     tasks: &'a Tasks,
-    cx: &'b mut Context<'c, Tasks>,
-    wanted: BTreeSet<String>,
-    /// Topics that have yet to last long enough, and since when they have.
-    ripening: BTreeMap<String, Timestamp>,
-    raised: usize,
-    again_at: Option<Timestamp>,
+    cx: &'a mut Context<'cx>,
+    /// The topics of all the problems that have been found, whether or not they have been raised.
+    found: BTreeSet<String>,
+    /// Those that have not yet lasted long enough to be raised, and when each was first seen.
+    pending: BTreeMap<String, Timestamp>,
+    raised_count: usize,
+    /// When to scan again, even if nothing changes.
+    next_scan_at: Option<Timestamp>,
 }
 
-impl Review<'_, '_, '_> {
-    fn again_by(&mut self, at: Timestamp) {
-        self.again_at = self.again_at.into_iter().chain([at]).min();
+impl Tasks {
+    pub(crate) fn scan_for_alarms(&self, cx: &mut Context) {
+        let mut scan = Scan::new(self, cx);
+        scan.find_failed_tasks();
+        scan.find_paused_workers();
+        scan.find_protected_path_changes();
+        scan.find_stranded_tasks();
+        scan.find_stall();
+
+        let lead_times = self.lead_times(scan.now());
+        scan.find_missed_due_dates(&lead_times);
+        scan.find_file_contention(&lead_times);
+        scan.find_work_to_ship();
+        scan.finish();
+    }
+}
+
+impl<'a, 'cx> Scan<'a, 'cx> {
+    fn new(tasks: &'a Tasks, cx: &'a mut Context<'cx>) -> Self {
+        Self { tasks, cx, found: BTreeSet::new(), pending: BTreeMap::new(), raised_count: 0, next_scan_at: None }
     }
 
-    /// Whether to raise this topic now. It must have lasted for `after`.
-    fn is_new(&mut self, topic: &str, after: TimeDelta) -> bool {
-        self.wanted.insert(topic.to_owned());
-        let since = self.cx.memory.ripening.get(topic).copied().unwrap_or(self.cx.now.wall);
-        if self.tasks.alarms.contains(topic) || self.raised >= RAISED_AT_ONCE {
+    fn now(&self) -> Timestamp {
+        self.cx.now.wall
+    }
+
+    fn scan_again_by(&mut self, at: Timestamp) {
+        if self.next_scan_at.is_none_or(|planned| at < planned) {
+            self.next_scan_at = Some(at);
+        }
+    }
+
+    /// Notes that a problem exists, which keeps its alarm open. It returns whether the caller should raise it now.
+    fn note_problem(&mut self, topic: &str) -> bool {
+        self.note_lasting_problem(topic, TimeDelta::zero())
+    }
+
+    /// Like [`Self::note_problem`], for a problem that is raised only once it has lasted for `delay`.
+    fn note_lasting_problem(&mut self, topic: &str, delay: TimeDelta) -> bool {
+        self.found.insert(topic.to_owned());
+        if self.tasks.raised_alarms.contains(topic) || self.raised_count >= MAX_ALARMS_PER_SCAN {
             return false;
         }
-        if self.cx.now.wall < since + after {
-            self.ripening.insert(topic.to_owned(), since);
-            self.again_by(since + after);
+
+        let first_seen_at = self.cx.memory.pending_alarms.get(topic).copied().unwrap_or(self.now());
+        let due_at = first_seen_at + delay;
+        if self.now() < due_at {
+            self.pending.insert(topic.to_owned(), first_seen_at);
+            self.scan_again_by(due_at);
             return false;
         }
         true
     }
 
-    fn raise(&mut self, topic: String, Alarm { kind, situation, options, recommendation, affects }: Alarm) {
-        let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.caller_name().clone());
-        let question = EscalationToChiefAgentic::new(id, now, me, kind, situation, options);
-        self.ask(topic, EscalationToChiefAgentic { recommendation: Some(recommendation), affects, ..question });
+    fn raise(&mut self, topic: String, alarm: Alarm) {
+        let Alarm { kind, situation, options, recommendation, affects } = alarm;
+        let id = self.cx.new_id(&topic);
+        let sender = self.cx.caller_name().clone();
+        let mut escalation = EscalationToChiefAgentic::new(id, self.now(), sender, kind, situation, options);
+        escalation.recommendation = Some(recommendation);
+        escalation.affects = affects;
+        self.raise_escalation(topic, escalation);
     }
 
-    fn ask(&mut self, topic: String, question: EscalationToChiefAgentic) {
-        let me = self.cx.caller_name().clone();
-        self.raised += 1;
-        self.cx.forward(Caller::new(me.clone()), &EscalationToChiefAgentic { topic: Some(topic.clone()), ..question });
-        self.cx.record_private(&me, Vec::new(), Event::AlarmRaised { topic });
+    fn raise_escalation(&mut self, topic: String, mut escalation: EscalationToChiefAgentic) {
+        let sender = self.cx.caller_name().clone();
+        escalation.topic = Some(topic.clone());
+        self.cx.forward(Caller::new(sender.clone()), &escalation);
+        self.cx.record_private(&sender, Vec::new(), Event::AlarmRaised { topic });
+        self.raised_count += 1;
     }
 
-    /// A repository with checked work that the user lacks, and nothing left to do.
-    fn ready_to_ship(&mut self) {
-        let tasks = self.tasks;
-        for (repository, head) in
-            tasks.heads.iter().filter(|(repository, _)| tasks.index.by_repository.count(repository) == 0)
-        {
-            let shipping = &tasks.shipping[repository];
-            let Some(unshipped) = &shipping.unshipped else { continue };
-            let topic = format!("ship {repository} {unshipped}");
-            if self.is_new(&topic, SHIP_AFTER) && shipping.approved.as_ref() != Some(head) {
-                let (id, now, me) = (self.cx.new_id(&topic), self.cx.now.wall, self.cx.caller_name().clone());
-                let what = shipping.contents();
-                self.ask(
-                    topic,
-                    EscalationToChiefAgentic::for_shipping(id, now, me, repository.clone(), head.clone(), what),
-                );
-            }
+    /// Schedules the next scan, and withdraws the alarms whose problems this one has not found.
+    fn finish(self) {
+        let cx = self.cx;
+        cx.memory.pending_alarms = self.pending;
+        match self.next_scan_at {
+            Some(at) => cx.effects().start_timer(Timer::ScheduledScan, Deadline::At(at)),
+            None => cx.effects().cancel_timer(Timer::ScheduledScan),
         }
-    }
-}
 
-impl Tasks {
-    pub(crate) fn review(&self, cx: Cx) {
-        let (wanted, ripening) = Default::default();
-        let mut review = Review { tasks: self, cx, wanted, ripening, raised: 0, again_at: None };
-        review.given_up();
-        review.benched();
-        review.protected();
-        review.stranded();
-        review.stalled();
-        review.dates_and_rivals();
-        review.ready_to_ship();
-        let Review { cx, wanted, ripening, again_at, .. } = review;
-        cx.memory.ripening = ripening;
-        match again_at {
-            Some(at) => cx.effects().start_timer(Timer::Later, Deadline::At(at)),
-            None => cx.effects().cancel_timer(Timer::Later),
+        let resolved: BTreeSet<String> = self.tasks.raised_alarms.difference(&self.found).cloned().collect();
+        if resolved.is_empty() {
+            return;
         }
-        let topics = &self.alarms - &wanted;
-        for topic in topics.iter().cloned() {
-            cx.send_message(
-                ServiceName::Escalation,
-                ServiceMessage::ClearAlarm { from: ServiceName::Delegation, topic },
-            );
+        for topic in &resolved {
+            cx.clear_alarm(topic);
         }
-        if !topics.is_empty() {
-            cx.record_private(&cx.caller_name().clone(), Vec::new(), Event::AlarmsCleared { topics });
-        }
+        let sender = cx.caller_name().clone();
+        cx.record_private(&sender, Vec::new(), Event::AlarmsCleared { topics: resolved });
     }
 }

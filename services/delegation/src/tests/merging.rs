@@ -30,7 +30,7 @@ fn a_returned_task_is_kept_for_its_author_for_a_time() {
     let fence = submit(&mut bus, "ana", "t-1", 1);
     bus.call("judy", "return", json!({ "id": "t-1", "fence": fence, "reason": "it conflicts" }));
     check(&mut bus, &[("bo", "claim", json!({}), "nothing_ready")]);
-    bus.advance_ms(crate::returning::KEPT.as_millis() as u64 + 1_000);
+    bus.advance_ms(crate::state::KEEP_FOR_AUTHOR_TIMEOUT.as_millis() as u64 + 1_000);
     check(&mut bus, &[("bo", "claim", json!({}), "t-1 claimed")]);
 }
 

@@ -1,0 +1,63 @@
+//! Which agents can take which ready tasks.
+
+use crewbus_protocol::{Code, Name, Refusal, Repository, Role};
+use crewbus_replica::Crew;
+
+use crate::state::{QueueKey, Tasks};
+
+/// Whether two repositories are the same. `None` stands for any repository, and so matches every one.
+pub(crate) fn repositories_match(first: Option<&Repository>, second: Option<&Repository>) -> bool {
+    match (first, second) {
+        (Some(first), Some(second)) => first == second,
+        _ => true,
+    }
+}
+
+impl QueueKey {
+    /// Whether the agent's capabilities and definition let it take the tasks of this queue.
+    pub(super) fn suits(&self, name: &Name, crew: &Crew) -> bool {
+        let rights = crew.rights(name);
+        crew.has_capabilities(name, &self.needs)
+            && rights.can_work_in(self.scope.as_ref())
+            && (!self.names_files || rights.permissions.can_commit_to_repo)
+    }
+
+    /// Whether a worker in `repository` may take the tasks of this queue.
+    pub(crate) fn is_in(&self, repository: Option<&Repository>) -> bool {
+        repositories_match(self.repository.as_ref(), repository)
+    }
+}
+
+impl Tasks {
+    /// Refuses an agent that has said that it is unavailable, or that has as many tasks as it said it could take.
+    pub(crate) fn require_available(&self, name: &Name, crew: &Crew) -> Result<(), Refusal> {
+        let Some(availability) = crew.availability(name) else { return Ok(()) };
+        let is_at_capacity =
+            availability.capacity.is_some_and(|capacity| self.being_worked_on_by(name).count() as u64 >= capacity);
+        let state = match &availability.unavailable {
+            Some(state) => state.as_str(),
+            None if is_at_capacity => "at-capacity",
+            None => return Ok(()),
+        };
+
+        let message = format!("{name} is {state}, and gets no work until that ends");
+        Err(Code::NothingReady.because(message).with_detail("state", state))
+    }
+
+    /// Whether some agent could take the tasks of this queue without the Chief's help. A worker that is merely not
+    /// running counts.
+    pub(crate) fn has_eligible_agent(&self, key: &QueueKey, crew: &Crew) -> bool {
+        let is_eligible = |name: &Name| !crew.is_barred_from_new_work(name) && key.suits(name, crew);
+        if let Some(to) = &key.to {
+            return is_eligible(to);
+        }
+
+        let suits_any_worker = key.needs.is_empty() && key.scope.is_none();
+        if suits_any_worker {
+            return !self.are_all_circuits_open(crew) && !crew.is_crew_over_budget();
+        }
+
+        let is_worker = |name: &Name| crew.has_role(name, Role::Agent) || crew.is_running(name);
+        crew.agent_names().any(|name| is_worker(name) && is_eligible(name))
+    }
+}

@@ -1,0 +1,6 @@
+//! What the rules of many verbs need.
+
+pub(crate) mod delegator;
+pub(crate) mod permissions;
+pub(crate) mod replies;
+pub(crate) mod text;

@@ -1,0 +1,9 @@
+//! Stopping a task from outside its attempt, and letting it continue.
+
+mod assumptions;
+mod block;
+mod budgets;
+mod cancel;
+mod reopen;
+
+pub(crate) use self::cancel::cancel_tasks;

@@ -1,0 +1,50 @@
+//! Lets a task continue that has failed, was abandoned, is deferred or held, or waits for a canceled task or a reply.
+
+use crewbus_protocol::{
+    Code, Role,
+    delegation::{Event, Reopen},
+    task::{AttemptOutcome, ChiefAnswer},
+};
+
+use crate::{
+    Context, Decided,
+    attempt::{Ending, end_attempt},
+    common::{replies::task_reply, text::truncate_task_text},
+    state::Tasks,
+};
+
+impl Tasks {
+    pub(crate) fn reopen(&self, request: &Reopen, cx: &mut Context) -> Decided {
+        let Reopen { id, answer, restart } = request;
+        let entry = self.require_unfinished(id, &cx.archive, Code::TaskFinished)?;
+        let task = &entry.task;
+
+        // A delegator may only have its task go on without a canceled blocker, or without a reply.
+        let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();
+        let needs_chief = is_stopped || task.delegator != *cx.caller_name() || answer.is_some() || *restart;
+        if needs_chief && !cx.caller_has_role(Role::Chief) {
+            return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
+        }
+
+        if task.open_inquiry().is_some() {
+            let reply = reply_to_open_question(answer.as_ref());
+            cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.caller_name().clone(), answer: reply });
+        }
+        if *restart {
+            end_attempt(entry, Ending::new(AttemptOutcome::Released, "the Chief asked for another try"), cx);
+        }
+        if is_stopped || !entry.canceled_blockers.is_empty() || *restart {
+            let dropped = entry.canceled_blockers.iter().cloned().collect();
+            cx.record(Event::TaskReopened { task_id: id.clone(), dropped, answer: answer.clone() });
+        }
+        task_reply(id)
+    }
+}
+
+/// The Chief's note serves as the reply, if there is one.
+fn reply_to_open_question(answer: Option<&ChiefAnswer>) -> String {
+    match answer.and_then(|answer| answer.note.as_deref()) {
+        Some(note) if !note.is_empty() => truncate_task_text(note),
+        _ => "There is no answer; use your own judgement.".to_owned(),
+    }
+}

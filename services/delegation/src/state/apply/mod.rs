@@ -1,0 +1,196 @@
+//! How each event changes the state. No rule is checked here, so that an old ledger always replays.
+
+mod attempts;
+mod merges;
+mod tasks;
+mod waiting;
+
+use crewbus_protocol::{
+    TaskId, Timestamp,
+    delegation::Event,
+    task::{Submission, TaskState},
+};
+use crewbus_replica::Deadline;
+
+use self::attempts::NewClaim;
+use super::{
+    FailedAssumption, Tasks,
+    entry::{Entry, Reservation},
+    ready_queue::ContendedResource,
+    timers::{BOARD_CHANGED, Timer, WORK_AVAILABLE},
+};
+
+type Effects = crewbus_replica::Effects<Timer>;
+
+/// How many attempts, and how many decisions, a task shows. The ledger has the earlier ones.
+const MAX_HISTORY_ITEMS: usize = 10;
+
+impl Tasks {
+    pub(crate) fn apply_event(&mut self, event: &Event, at: Timestamp, effects: &mut Effects) {
+        self.version += 1;
+        self.change_state(event, at, effects);
+        effects.wake_waiters(BOARD_CHANGED);
+        self.schedule_alarm_scan(effects);
+    }
+
+    fn change_state(&mut self, event: &Event, at: Timestamp, effects: &mut Effects) {
+        match event {
+            // The start and the end of a task.
+            Event::TaskAdded { task, plan, .. } => self.on_added(task, plan.clone(), effects),
+            Event::TaskUpdated { task, plan, .. } => self.on_updated(task, plan.clone(), effects),
+            Event::TaskFilesAdded { task_id, files } => self.on_files_added(task_id, files, effects),
+            Event::TaskDone { task_id, merge } => self.on_done(task_id, merge.as_ref(), effects),
+            Event::TaskCanceled { task_id, .. } => self.on_canceled(task_id, effects),
+            Event::TaskFailed { task_id } => self.edit(task_id, effects, |entry| entry.task.state = TaskState::Failed),
+            Event::TaskAbandoned { task_id } => {
+                self.edit(task_id, effects, |entry| entry.task.state = TaskState::Abandoned);
+            }
+            Event::TaskReverted { task_id, task } => effects.archive(task_id, task),
+
+            // Claims.
+            Event::TaskReserved { task_id, fence, holder, run, ttl_ms, request_key } => {
+                let reservation = Reservation {
+                    fence: *fence,
+                    holder: holder.clone(),
+                    run: run.clone(),
+                    ttl_ms: *ttl_ms,
+                    request_key: request_key.clone(),
+                };
+                self.on_reserved(task_id, reservation, effects);
+            }
+            Event::TaskUnreserved { task_id, holder, resource } => {
+                self.on_unreserved(task_id, holder.as_ref().zip(resource.as_ref()), effects);
+            }
+            Event::TaskWaitsForFiles { task_id, resource, .. } => self.edit(task_id, effects, |entry| {
+                entry.skipped_for = ContendedResource::choose(&entry.task.files, resource);
+            }),
+            Event::TaskFilesFreed { task_id } => self.edit(task_id, effects, |entry| entry.blocking_lease = None),
+            Event::TaskClaimed { task_id, fence, holder, run, ttl_ms, role_limits } => {
+                let claim = NewClaim {
+                    fence: *fence,
+                    holder,
+                    run: run.as_ref(),
+                    ttl_ms: *ttl_ms,
+                    role_limits: *role_limits,
+                    at,
+                };
+                self.on_claimed(task_id, claim, effects);
+            }
+            Event::TaskClaimRevoked { task_id, reason, .. } => {
+                self.edit(task_id, effects, |entry| entry.revoked_reason = Some(reason.clone()));
+            }
+
+            // Attempts.
+            Event::TaskProgress { task_id, note } => {
+                self.edit(task_id, effects, |entry| entry.task.progress = Some(note.clone()));
+            }
+            Event::TaskSubmitted { task_id, commit, summary, evidence, .. } => {
+                let submission = Submission {
+                    commit: commit.clone(),
+                    summary: summary.clone(),
+                    evidence: evidence.clone(),
+                    approved_by: None,
+                    needs_review: None,
+                    for_chief: false,
+                };
+                self.on_submitted(task_id, submission, at, effects);
+            }
+            Event::TaskAttemptEnded { task_id, attempt } => self.on_attempt_ended(task_id, attempt, at, effects),
+            Event::WorkerFailed { worker, task_id, outcome, failure } => {
+                self.count_failure(worker, task_id, *outcome, failure);
+            }
+            Event::CircuitBreakerOpened { worker, refunded, output } => {
+                self.on_circuit_breaker_opened(worker, refunded, output, effects);
+            }
+            Event::CircuitBreakerReset { worker } => self.on_circuit_breaker_reset(worker, effects),
+
+            // Reviews, merges and shipping.
+            Event::TaskExamined { task_id, by, .. } => self.on_review_began(task_id, by, at, effects),
+            Event::TaskReferred { task_id, reason, for_chief } => {
+                self.on_review_requested(task_id, reason, *for_chief, effects);
+            }
+            Event::TaskApproved { task_id, by, .. } => self.on_approved(task_id, by, effects),
+            Event::TaskKeptForAuthor { task_id, holder } => self.on_kept_for_author(task_id, holder.as_ref(), effects),
+            Event::BaseFollowed { merge, .. } => self.on_base_followed(merge),
+            Event::CheckFlaked { repository, check, .. } => self.on_check_flaked(repository, check, at),
+            Event::ShipApproved { repository, commit } => self.on_ship_approved(repository, commit),
+            Event::ShipEnded { repository, commit, problem } => {
+                self.on_ship_ended(repository, commit, problem.as_deref());
+            }
+
+            // What makes a task wait, and what lets it continue.
+            Event::TaskBlocked { task_id, blocked_by, escalation_id } => {
+                self.on_blocked(task_id, blocked_by, *escalation_id, effects);
+            }
+            Event::TaskAnswered { task_id, escalation_id, answer } => {
+                self.on_escalation_ended(task_id, *escalation_id, answer.as_ref(), effects);
+            }
+            Event::TaskAsked { task_id, by, question } => self.on_asked(task_id, by, question, effects),
+            Event::TaskReplied { task_id, by, answer } => self.on_replied(task_id, by, answer, effects),
+            Event::TaskHalted { task_id, reason } => {
+                self.edit(task_id, effects, |entry| entry.task.over_budget.clone_from(reason));
+            }
+            Event::HoldingBegan { assumption_id } => {
+                self.failed_assumptions.insert(assumption_id.clone(), FailedAssumption::HoldsTasks);
+            }
+            Event::HoldingEnded { assumption_id, settled: true } => {
+                self.failed_assumptions.insert(assumption_id.clone(), FailedAssumption::Settled);
+            }
+            Event::HoldingEnded { assumption_id, settled: false } => {
+                self.failed_assumptions.remove(assumption_id);
+            }
+            Event::TaskHeld { task_id, assumption_id } => self.on_held(task_id, assumption_id, effects),
+            Event::TaskResumed { task_id, assumption_id, answer } => {
+                self.on_resumed(task_id, assumption_id, answer.as_ref(), effects);
+            }
+            Event::TaskReopened { task_id, dropped, answer } => {
+                self.on_reopened(task_id, dropped, answer.as_ref(), effects);
+            }
+
+            // The rest change no task.
+            Event::AlarmRaised { topic } => {
+                self.raised_alarms.insert(topic.clone());
+            }
+            Event::AlarmsCleared { topics } => self.raised_alarms.retain(|topic| !topics.contains(topic)),
+            Event::LedgerRestored { last_fence } => self.last_fence = self.last_fence.max(*last_fence),
+            Event::AgentDelegation { .. } => {}
+        }
+    }
+
+    /// Changes one task, and brings its indexes, its timers and the waiting claims up to date.
+    ///
+    /// Whether a task is `blocked` or `ready` follows from what it waits for. That is settled here, so `change` may set
+    /// either state.
+    fn edit(&mut self, id: &TaskId, effects: &mut Effects, change: impl FnOnce(&mut Entry)) {
+        let entry = self.live.get_mut(id).expect("events name unfinished tasks");
+        let old_state = entry.task.state;
+        let was_blocking_files = entry.grant().is_some() || entry.blocking_lease.is_some();
+
+        self.index.remove_status(entry);
+        change(entry);
+        if matches!(entry.task.state, TaskState::Blocked | TaskState::Ready) {
+            entry.task.state = if entry.task.must_wait() { TaskState::Blocked } else { TaskState::Ready };
+        }
+        let new_state = entry.task.state;
+        if new_state != old_state {
+            entry.state_version = self.version;
+        }
+        self.index.add_status(entry);
+
+        if old_state == TaskState::Claimed && new_state != TaskState::Claimed {
+            if entry.role_limits.is_some() {
+                effects.cancel_timer(Timer::AttemptTimeout(id.clone()));
+            }
+            // Its holder may now have room for another task.
+            effects.wake_waiters(WORK_AVAILABLE);
+        }
+        if entry.grant().is_none() && (was_blocking_files || new_state == TaskState::Ready) {
+            effects.wake_waiters(WORK_AVAILABLE);
+        }
+        if let Some(deadline) = entry.active_deadline() {
+            effects.start_timer(Timer::Deadline(id.clone()), Deadline::At(deadline));
+        } else if entry.task.deadline.is_some() {
+            effects.cancel_timer(Timer::Deadline(id.clone()));
+        }
+    }
+}

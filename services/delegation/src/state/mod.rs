@@ -1,0 +1,172 @@
+//! The saved state, and the questions that the rules ask of it.
+//!
+//! Every type here that derives `Serialize` is a stored format. A `serde(rename)` gives a field's stored name.
+
+mod apply;
+mod critical_path;
+mod entry;
+mod failure_streak;
+mod file_conflicts;
+mod graph;
+mod indexes;
+mod ready_queue;
+mod shipping;
+mod timers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crewbus_protocol::{
+    AssumptionId, Code, Fence, Name, Refusal, Repository, TaskId, Timestamp,
+    delegation::FlakyCheck,
+    task::{Commit, MaintenanceCause, Task, TaskState},
+};
+use crewbus_replica::ArchiveIndex;
+use serde::{Deserialize, Serialize};
+
+use self::indexes::Indexes;
+#[cfg(test)]
+pub(crate) use self::timers::KEEP_FOR_AUTHOR_TIMEOUT;
+pub(crate) use self::{
+    critical_path::LeadTimes,
+    entry::{Entry, Grant, Reservation},
+    failure_streak::{CIRCUIT_BREAKER_THRESHOLD, FailureStreak},
+    file_conflicts::FileConflict,
+    graph::BlockersByTask,
+    ready_queue::{QueueKey, ReadyQueue},
+    shipping::Shipping,
+    timers::{BOARD_CHANGED, Timer, WORK_AVAILABLE},
+};
+
+/// The state of the `delegation` service in one workspace.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tasks {
+    /// The unfinished tasks, which are all but the done and the canceled ones.
+    pub(crate) live: BTreeMap<TaskId, Entry>,
+    /// The number of events that have been applied.
+    pub(crate) version: u64,
+    /// The highest N among the ids `t-N`.
+    pub(crate) last_number: u64,
+    pub(crate) last_fence: Fence,
+    /// The head of each repository's integration branch. This is the authority, and the git branch only mirrors it.
+    pub(crate) heads: BTreeMap<Repository, Commit>,
+    pub(crate) shipping: BTreeMap<Repository, Shipping>,
+    /// For each repository and cause, the commit of the last maintenance task that was canceled. That commit gets no
+    /// second triage task.
+    #[serde(rename = "waived")]
+    pub(crate) canceled_triage: BTreeMap<Repository, BTreeMap<MaintenanceCause, Commit>>,
+    /// The most recently reported one comes last.
+    #[serde(rename = "flaky")]
+    pub(crate) flaky_checks: Vec<FlakyCheck>,
+    #[serde(rename = "streaks")]
+    pub(crate) failure_streaks: BTreeMap<Name, FailureStreak>,
+    /// How many of each worker's attempts have failed or been rejected since it last passed, for whatever reasons.
+    #[serde(rename = "bad_in_a_row")]
+    pub(crate) consecutive_failures: BTreeMap<Name, u32>,
+    #[serde(rename = "failures")]
+    pub(crate) failed_assumptions: BTreeMap<AssumptionId, FailedAssumption>,
+    /// The topics of the alarms that have been raised, and whose causes still exist.
+    #[serde(rename = "alarms")]
+    pub(crate) raised_alarms: BTreeSet<String>,
+    /// When each agent last submitted work or gave a verdict.
+    #[serde(rename = "progress")]
+    pub(crate) last_progress_at: BTreeMap<Name, Timestamp>,
+    /// How many tasks have been archived in each state.
+    #[serde(rename = "finished")]
+    pub(crate) archived_counts: BTreeMap<TaskState, usize>,
+    #[serde(skip)]
+    pub(crate) index: Indexes,
+}
+
+/// What a failed assumption does to the tasks that depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FailedAssumption {
+    /// It stops them.
+    #[serde(rename = "holding")]
+    HoldsTasks,
+    /// The Chief has decided what to do. Further reports of the failure stop nothing, until the assumption has been
+    /// verified again.
+    Settled,
+}
+
+pub(crate) fn task_not_found(id: &TaskId) -> Refusal {
+    Code::NotFound.because(format!("there is no task {id}; `crewbus task list` shows them"))
+}
+
+impl Tasks {
+    /// A copy of a task, whether it is unfinished or archived.
+    pub(crate) fn find_task(&self, id: &TaskId, archive: &ArchiveIndex) -> Result<Task, Refusal> {
+        match self.live.get(id) {
+            Some(entry) => Ok(entry.task.clone()),
+            None => archive.get(id.as_str())?.ok_or_else(|| task_not_found(id)),
+        }
+    }
+
+    /// An unfinished task. One that is done or canceled is refused with `code`.
+    pub(crate) fn require_unfinished(
+        &self,
+        id: &TaskId,
+        archive: &ArchiveIndex,
+        code: Code,
+    ) -> Result<&Entry, Refusal> {
+        if let Some(entry) = self.live.get(id) {
+            return Ok(entry);
+        }
+        let state = self.find_task(id, archive)?.state;
+        let message = format!("{id} is already {state}; add a new task if there is more to do");
+        Err(code.because(message).with_detail("state", state))
+    }
+
+    /// The task whose current attempt or reservation has this fence.
+    pub(crate) fn entry_with_fence(&self, fence: Fence) -> Option<&Entry> {
+        self.index.by_fence.get(&fence).map(|id| &self.live[id])
+    }
+
+    /// The tasks that an agent has reserved, claimed or submitted, in the order of their fences.
+    pub(crate) fn granted_to(&self, name: &Name) -> impl DoubleEndedIterator<Item = &Entry> {
+        let first = (name.clone(), Fence(0));
+        let last = (name.clone(), Fence(u64::MAX));
+        self.index.by_holder.range(first..=last).filter_map(|(_, fence)| self.entry_with_fence(*fence))
+    }
+
+    /// Those of [`Self::granted_to`] that the agent has not submitted yet.
+    pub(crate) fn being_worked_on_by(&self, name: &Name) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.granted_to(name).filter(|entry| entry.task.submission.is_none())
+    }
+
+    /// The unfinished tasks in one state, starting with the one that entered it first.
+    pub(crate) fn in_state(&self, state: TaskState) -> impl Iterator<Item = &Entry> {
+        self.index.ids_in_state(state).map(|id| &self.live[id])
+    }
+
+    /// The failed tasks, and then the abandoned ones. Only the Chief can reopen them.
+    pub(crate) fn failed_or_abandoned(&self) -> impl Iterator<Item = &Entry> {
+        self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned))
+    }
+
+    /// The unfinished triage task of each repository whose base fails its check.
+    pub(crate) fn red_bases(&self) -> impl Iterator<Item = (&Repository, &TaskId)> {
+        let red = self.index.base_repairs.iter().filter(|((_, cause), _)| *cause == MaintenanceCause::RedBase);
+        red.map(|((repository, _), id)| (repository, id))
+    }
+
+    /// The triage task that must be done before `task` can be merged. A task with no repository of its own counts as
+    /// being in `judged_in`, and without that, in every repository.
+    pub(crate) fn blocking_triage(&self, task: &Task, judged_in: Option<&Repository>) -> Option<&TaskId> {
+        let repository = task.repository.as_ref().or(judged_in);
+        let (_, triage_id) = self.red_bases().find(|(red, _)| repository.is_none_or(|own| own == *red))?;
+        if *triage_id == task.id { None } else { Some(triage_id) }
+    }
+
+    /// Whether this assumption has failed, and stops the tasks that depend on it.
+    pub(crate) fn assumption_holds_tasks(&self, id: &AssumptionId) -> bool {
+        self.failed_assumptions.get(id) == Some(&FailedAssumption::HoldsTasks)
+    }
+}
+
+/// Appends `item`, after dropping as many of the oldest items as it takes to stay within `max_len`.
+fn push_bounded<T>(list: &mut Vec<T>, item: T, max_len: usize) {
+    let excess = (list.len() + 1).saturating_sub(max_len);
+    list.drain(..excess);
+    list.push(item);
+}
