@@ -1,44 +1,43 @@
-//! What the Chief was asked, and what was decided.
+//! The `escalation` service: the questions that agents and services ask the Chief, and the Chief's decisions.
 //!
-//! Invariant: a question has at most one decision, and only the Chief makes it. Silence decides nothing: a deadline
-//! only reminds.
+//! It promises that:
+//! - an escalation has at most one decision, and only the Chief makes it;
+//! - a question about a task is raised only after `delegation` has blocked that task;
+//! - `decide` is answered only after the chosen option's actions have been tried and the waiting tasks are unblocked,
+//!   so the Chief's next command never finds a task that has not had the decision yet;
+//! - the same question from several agents is one escalation, whose answer reaches them all.
 //!
-//! A question about a task is raised only once delegation has blocked that task, and a decision is answered only
-//! once its actions are carried out and its tasks are free. So nobody can act on a task that has not heard yet.
+//! There are no default answers, because silence must not count as consent. A deadline only causes a reminder.
+//! The service also sends no notices, since it does no I/O. It lists the escalations that are due one, for the notifier
+//! that runs beside it.
+//!
+//! `state` has the stored types and applies events to them. The other modules hold the rules, and change nothing.
 
-mod asking;
-mod deciding;
-mod desk;
-mod reminding;
+mod actions;
+mod closing;
+mod decide;
+mod pools;
+mod queries;
+mod raise;
+mod reminders;
+mod state;
 #[cfg(test)]
 mod tests;
+mod withdraw;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
-    escalation::{EscalationReply, Event, Request},
+    escalation::{Event, Request},
     service_message::ServiceMessage,
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service, StatefulService};
 use uuid::Uuid;
 
-pub use crate::desk::Desk;
-
-/// Woken when there is something to notify the Chief of.
-const NOTICES: &str = "notices";
-
-type Cx<'a, 'b> = &'a mut Context<'b, Desk>;
-type Decided = Result<Outcome<Desk>, Refusal>;
-
-/// The escalation as the decision leaves it.
-fn reply(id: Uuid, problems: Vec<String>) -> Reply<Desk> {
-    Reply::from_state(move |desk: &Desk, finished| {
-        Ok(EscalationReply { escalation: desk.find(&id.to_string(), finished)?, problems })
-    })
-}
+pub use crate::state::Desk;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Desk>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Desk>()
 }
 
 impl Service for Desk {
@@ -48,52 +47,52 @@ impl Service for Desk {
 
     type Request = Request;
     type Event = Event;
-    /// The next reminder of the escalation with this id.
+    /// The escalation with this id is due a reminder.
     type Timer = Uuid;
     type LeaderMemory = ();
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::EscalationToChiefAgentic(question) => self.ask(question, cx),
-            Request::Decide(decide) => self.choose(decide, cx),
-            Request::Withdraw(withdraw) => self.withdraw(&withdraw.id, cx),
-            Request::UseApproval(approval) => self.spend(&approval.id, cx),
-            Request::ListUnnotified(_) => self.unnoticed(cx),
-            Request::MarkNotified(noticed) => self.note_noticed(&noticed.ids, cx),
-            Request::AwaitDecision(wanted) => self.await_decision(&wanted.id, cx),
-            Request::Show(show) => reply(self.visible(&show.id, &cx)?.question.escalation_id, Vec::new()).into(),
-            Request::List(list) => self.list(list, cx),
+            Request::EscalationToChiefAgentic(question) => self.raise(question, cx),
+            Request::Decide(request) => self.decide_escalation(request, cx),
+            Request::Withdraw(request) => self.withdraw(&request.id, cx),
+            Request::UseApproval(request) => self.use_approval(&request.id, cx),
+            Request::ListUnnotified(_) => self.list_unnotified(cx),
+            Request::MarkNotified(request) => self.mark_notified(&request.ids, cx),
+            Request::AwaitDecision(request) => self.await_decision(&request.id, cx),
+            Request::Show(request) => self.show(&request.id, cx),
+            Request::List(request) => self.list(request, cx),
         }
     }
 
-    fn react(&self, cause: Cause<Uuid>, cx: Cx) {
+    fn react(&self, cause: Cause<Uuid>, cx: &mut Context<Self>) {
         match cause {
             Cause::Timer(id) => self.remind(id, cx),
-            Cause::Message(ServiceMessage::ForwardedReply { request_key: ticket, reply })
-                if self.pending.contains_key(&ticket) =>
-            {
-                self.task_is_blocked(ticket, &reply, cx);
-            }
-            Cause::Message(ServiceMessage::ForwardedReply { request_key: ticket, reply }) => {
-                self.step_is_done(ticket, &reply, cx)
+            Cause::Message(ServiceMessage::ForwardedReply { request_key, reply }) => {
+                if let Some(question) = self.pending.get(&request_key) {
+                    self.finish_pending_raise(question, request_key, &reply, cx);
+                } else {
+                    self.finish_closing_step(request_key, &reply, cx);
+                }
             }
             Cause::Message(ServiceMessage::WithdrawEscalation { escalation_id }) => {
-                self.task_is_gone(escalation_id, cx)
+                self.withdraw_for_ended_task(escalation_id, cx);
             }
-            Cause::Message(ServiceMessage::ClearAlarm { from, topic }) => self.cause_is_gone(from, &topic, cx),
-            _ => {}
+            Cause::Message(ServiceMessage::ClearAlarm { from, topic }) => self.withdraw_alarm(from, &topic, cx),
+            Cause::Message(_) | Cause::AgentUpdate(_) | Cause::WaitEnded(_) => {}
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Uuid>) {
-        self.record(event, at, effects);
+        self.apply_event(event, at, effects);
     }
 
     fn timers_at_takeover(&self) -> Vec<(Uuid, Deadline)> {
-        self.escalations().map(|open| (open.question.escalation_id, Deadline::At(open.remind_at))).collect()
+        let escalations = self.open.values().map(|open| &open.escalation);
+        escalations.map(|escalation| (escalation.question.escalation_id, Deadline::At(escalation.remind_at))).collect()
     }
 
     fn rebuild_indexes(&mut self) {
-        self.rebuild();
+        self.index_all();
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of the `escalation` service on a real replica. The test replies in place of `delegation`.
+
 use crewbus_protocol::{
     Code, Role, ServiceName, error::success_reply, service_message::ServiceMessage, subject::OutboundSubject,
 };
@@ -8,31 +10,64 @@ use uuid::Uuid;
 use crate::Desk;
 
 const ID: &str = "abcdef00-0000-4000-8000-000000000001";
+/// These sort before [`ID`].
+const SECOND_ID: Uuid = Uuid::from_u128(1 << 100);
+const THIRD_ID: Uuid = Uuid::from_u128(2 << 100);
 
-fn bus() -> TestService<Desk> {
+fn new_service() -> TestService<Desk> {
     TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
 }
 
+/// A question from `ana` with the id [`ID`], and with options that have these labels.
 fn question(labels: &[&str]) -> Value {
     let options: Vec<_> =
         labels.iter().map(|label| json!({ "label": label, "description": "", "tradeoff": "" })).collect();
     json!({
-        "escalation_id": ID, "timestamp": "2026-01-05T09:00:00Z", "from_agent": "ana", "escalation_type": "scope_change",
-        "situation": { "summary": "Drop XML?", "impact": "Two days." }, "options": options,
+        "escalation_id": ID,
+        "timestamp": "2026-01-05T09:00:00Z",
+        "from_agent": "ana",
+        "escalation_type": "scope_change",
+        "situation": { "summary": "Drop XML?", "impact": "Two days." },
+        "options": options,
     })
 }
 
-fn with(mut question: Value, field: &str, value: Value) -> Value {
+fn with_field(mut question: Value, field: &str, value: Value) -> Value {
     question[field] = value;
     question
 }
 
+/// Has another agent ask the question, or the same agent under another id.
+fn raise_as(service: &mut TestService<Desk>, agent: &str, id: Uuid, mut question: Value) {
+    question["from_agent"] = json!(agent);
+    question["escalation_id"] = json!(id);
+    service.call(agent, "raise", question);
+}
+
+fn list(service: &mut TestService<Desk>, agent: &str, request: Value) -> Vec<Value> {
+    service.call(agent, "list", request)["escalations"].as_array().unwrap().clone()
+}
+
+/// Gives this reply to every request that the service has forwarded, and returns their verbs.
+fn reply_as_delegation(service: &mut TestService<Desk>, reply: &str) -> Vec<String> {
+    let mut verbs = Vec::new();
+    for message in service.take_sent_messages() {
+        if let ServiceMessage::ForwardedRequest { request_key, verb, .. } = message {
+            let answer = ServiceMessage::ForwardedReply { request_key, reply: reply.to_owned() };
+            service.deliver_message(ServiceName::Delegation, answer);
+            verbs.push(verb);
+        }
+    }
+    verbs
+}
+
 #[test]
-fn the_chief_alone_decides_once_and_the_asker_hears() {
-    let mut bus = bus();
-    assert_eq!(bus.call("ana", "raise", question(&["drop", "keep"]))["escalation"]["state"], "open");
-    assert_eq!(bus.take_published(), [(OutboundSubject::Chief, question(&["drop", "keep"]))]);
-    let waiting = bus.start_call("ana", "decision", json!({ "id": ID, "wait_ms": 1000 }));
+fn only_the_chief_decides_and_only_once_and_the_asker_gets_the_decision() {
+    let service = &mut new_service();
+    assert_eq!(service.call("ana", "raise", question(&["drop", "keep"]))["escalation"]["state"], "open");
+    assert_eq!(service.take_published(), [(OutboundSubject::Chief, question(&["drop", "keep"]))]);
+
+    let waiting = service.start_call("ana", "decision", json!({ "id": ID, "wait_ms": 1000 }));
     for (agent, verb, body, expected) in [
         ("ana", "decision", json!({ "id": ID }), "undecided"),
         ("bo", "show", json!({ "id": ID }), "forbidden"),
@@ -42,105 +77,89 @@ fn the_chief_alone_decides_once_and_the_asker_hears() {
         ("chief", "decide", json!({ "id": "abcd", "label": "drop" }), "already_decided"),
         ("ana", "withdraw", json!({ "id": ID }), "already_decided"),
     ] {
-        assert_eq!(bus.call_outcome(agent, verb, body.clone()), expected, "{agent} {verb} {body}");
+        assert_eq!(service.call_outcome(agent, verb, body.clone()), expected, "{agent} {verb} {body}");
     }
-    assert_eq!(bus.reply_at(&waiting)["escalation"]["decision"]["label"], "keep");
-    let [ServiceMessage::DeliverMail(message)] = &bus.take_sent_messages()[..] else {
+    assert_eq!(service.reply_at(&waiting)["escalation"]["decision"]["label"], "keep");
+
+    let [ServiceMessage::DeliverMail(mail)] = &service.take_sent_messages()[..] else {
         panic!("the asker gets one message")
     };
-    assert_eq!((message.to_agent.as_str(), &message.payload.other["decision"]["label"]), ("ana", &json!("keep")));
-    let mut listed =
-        |agent, all| bus.call(agent, "list", json!({ "all": all }))["escalations"].as_array().unwrap().len();
-    assert_eq!([listed("chief", false), listed("chief", true), listed("ana", true), listed("bo", true)], [0, 1, 1, 0]);
+    assert_eq!(mail.to_agent.as_str(), "ana");
+    assert_eq!(mail.payload.other["decision"]["label"], "keep");
+
+    assert_eq!(list(service, "chief", json!({ "all": false })).len(), 0);
+    assert_eq!(list(service, "chief", json!({ "all": true })).len(), 1);
+    assert_eq!(list(service, "ana", json!({ "all": true })).len(), 1);
+    assert_eq!(list(service, "bo", json!({ "all": true })).len(), 0);
 }
 
 #[test]
-fn a_question_that_cannot_be_answered_or_poses_as_decided_is_refused() {
-    let good = || question(&["a", "b"]);
+fn a_question_that_cannot_be_answered_or_forges_a_field_is_refused() {
     for (body, expected) in [
         (question(&["only"]), "invalid"),
         (question(&["same", "Same"]), "invalid"),
-        (with(good(), "decision", json!({ "label": "a" })), "invalid"),
-        (with(good(), "from_agent", json!("bo")), "forbidden"),
+        (with_field(question(&["a", "b"]), "decision", json!({ "label": "a" })), "invalid"),
+        (with_field(question(&["a", "b"]), "from_agent", json!("bo")), "forbidden"),
     ] {
-        assert_eq!(bus().call_outcome("ana", "raise", body.clone()), expected, "{body}");
+        assert_eq!(new_service().call_outcome("ana", "raise", body.clone()), expected, "{body}");
     }
 }
 
 #[test]
 fn a_question_about_a_task_is_raised_only_if_the_task_is_blocked() {
-    for (reply, expected, open) in
-        [(Code::NotFound.because("no such task").to_json(), "not_found", 0), (success_reply(&json!({})), "ok", 1)]
-    {
-        let mut bus = bus();
-        let asked = bus.start_call("ana", "raise", with(question(&["a", "b"]), "task_id", json!("t-1")));
-        let [ServiceMessage::ForwardedRequest { request_key: ticket, .. }] = &bus.take_sent_messages()[..] else {
-            panic!("delegation is asked")
+    let refusal = Code::NotFound.because("no such task").to_json();
+    let success = success_reply(&json!({}));
+    for (block_reply, expected, published_count) in [(refusal, "not_found", 0), (success, "ok", 1)] {
+        let service = &mut new_service();
+        let raising = service.start_call("ana", "raise", with_field(question(&["a", "b"]), "task_id", json!("t-1")));
+        let [ServiceMessage::ForwardedRequest { request_key, .. }] = &service.take_sent_messages()[..] else {
+            panic!("one request is forwarded to `delegation`")
         };
-        assert!(bus.take_published().is_empty());
-        bus.deliver_message(
-            ServiceName::Delegation,
-            ServiceMessage::ForwardedReply { request_key: ticket.clone(), reply },
-        );
-        assert_eq!((outcome(&bus.reply_at(&asked)), bus.take_published().len()), (expected, open));
+        assert!(service.take_published().is_empty());
+
+        let answer = ServiceMessage::ForwardedReply { request_key: request_key.clone(), reply: block_reply };
+        service.deliver_message(ServiceName::Delegation, answer);
+        assert_eq!(outcome(&service.reply_at(&raising)), expected);
+        assert_eq!(service.take_published().len(), published_count);
     }
-}
-
-fn asked_by(agent: &str, n: u128, question: Value) -> Value {
-    with(with(question, "from_agent", json!(agent)), "escalation_id", json!(Uuid::from_u128(n << 100)))
-}
-
-fn open(bus: &mut TestService<Desk>) -> Vec<Value> {
-    bus.call("chief", "list", json!({}))["escalations"].as_array().unwrap().clone()
-}
-
-/// Plays delegation, and gives the verbs that it was asked for.
-fn answer_all(bus: &mut TestService<Desk>, reply: &str) -> Vec<String> {
-    let mut verbs = Vec::new();
-    for tell in bus.take_sent_messages() {
-        if let ServiceMessage::ForwardedRequest { request_key: ticket, verb, .. } = tell {
-            bus.deliver_message(
-                ServiceName::Delegation,
-                ServiceMessage::ForwardedReply { request_key: ticket, reply: reply.to_owned() },
-            );
-            verbs.push(verb);
-        }
-    }
-    verbs
 }
 
 #[test]
-fn the_same_question_is_one_item_and_its_answer_reaches_every_asker() {
-    let mut bus = bus();
-    let reworded = with(question(&["Keep", "drop"]), "situation", json!({ "summary": "drop  xml", "impact": "Some." }));
-    bus.call("ana", "raise", question(&["drop", "keep"]));
-    bus.call("bo", "raise", asked_by("bo", 1, reworded));
-    bus.call("bo", "raise", asked_by("bo", 2, question(&["drop", "later"])));
-    assert_eq!(open(&mut bus).iter().map(|item| &item["count"]).collect::<Vec<_>>(), [1, 2]);
-    let waiting = bus.start_call("bo", "decision", json!({ "id": Uuid::from_u128(1 << 100), "wait_ms": 1000 }));
-    bus.call("chief", "decide", json!({ "id": ID, "label": "keep" }));
-    assert_eq!(
-        (&bus.reply_at(&waiting)["escalation"]["decision"]["label"], bus.take_sent_messages().len()),
-        (&json!("keep"), 2)
-    );
+fn the_same_question_is_one_escalation_and_its_answer_reaches_every_asker() {
+    let service = &mut new_service();
+    let situation = json!({ "summary": "drop  xml", "impact": "Some." });
+    let reworded = with_field(question(&["Keep", "drop"]), "situation", situation);
+    service.call("ana", "raise", question(&["drop", "keep"]));
+    raise_as(service, "bo", SECOND_ID, reworded);
+    raise_as(service, "bo", THIRD_ID, question(&["drop", "later"]));
+
+    let open = list(service, "chief", json!({}));
+    let counts: Vec<_> = open.iter().map(|escalation| &escalation["count"]).collect();
+    assert_eq!(counts, [1, 2]);
+
+    let waiting = service.start_call("bo", "decision", json!({ "id": SECOND_ID, "wait_ms": 1000 }));
+    service.call("chief", "decide", json!({ "id": ID, "label": "keep" }));
+    assert_eq!(service.reply_at(&waiting)["escalation"]["decision"]["label"], "keep");
+    assert_eq!(service.take_sent_messages().len(), 2, "each asker gets mail");
 }
 
 #[test]
 fn a_pooled_question_is_withdrawn_with_its_last_asker() {
-    let mut bus = bus();
-    bus.call("ana", "raise", question(&["a", "b"]));
-    bus.call("bo", "raise", asked_by("bo", 1, question(&["a", "b"])));
-    let states =
-        ["ana", "bo"].map(|agent| bus.call(agent, "withdraw", json!({ "id": ID }))["escalation"]["state"].clone());
-    assert_eq!(states, ["open", "withdrawn"]);
+    let service = &mut new_service();
+    service.call("ana", "raise", question(&["a", "b"]));
+    raise_as(service, "bo", SECOND_ID, question(&["a", "b"]));
+
+    assert_eq!(service.call("ana", "withdraw", json!({ "id": ID }))["escalation"]["state"], "open");
+    assert_eq!(service.call("bo", "withdraw", json!({ "id": ID }))["escalation"]["state"], "withdrawn");
 }
 
 #[test]
-fn an_approval_is_never_pooled_and_is_good_once() {
-    let mut bus = bus();
-    let approval = || with(question(&["yes", "no"]), "escalation_type", json!("irreversible_action_approval"));
-    bus.call("ana", "raise", approval());
-    bus.call("ana", "raise", asked_by("ana", 1, approval()));
+fn an_approval_is_never_pooled_and_can_be_used_once() {
+    let service = &mut new_service();
+    let approval = with_field(question(&["yes", "no"]), "escalation_type", json!("irreversible_action_approval"));
+    service.call("ana", "raise", approval.clone());
+    raise_as(service, "ana", SECOND_ID, approval);
+
     for (agent, verb, body, expected) in [
         ("ana", "use", json!({ "id": ID }), "undecided"),
         ("chief", "decide", json!({ "id": ID, "label": "yes" }), "ok"),
@@ -148,35 +167,41 @@ fn an_approval_is_never_pooled_and_is_good_once() {
         ("ana", "use", json!({ "id": ID }), "ok"),
         ("ana", "use", json!({ "id": ID }), "already_decided"),
     ] {
-        assert_eq!(bus.call_outcome(agent, verb, body), expected, "{agent} {verb}");
-        bus.fail_over();
+        assert_eq!(service.call_outcome(agent, verb, body), expected, "{agent} {verb}");
+        service.fail_over();
     }
-    assert_eq!(open(&mut bus).len(), 1);
+    assert_eq!(list(service, "chief", json!({})).len(), 1, "the second request is still open");
 }
 
 #[test]
 fn a_deadline_reminds_and_decides_nothing() {
-    let mut bus = bus();
-    bus.call("ana", "raise", with(question(&["a", "b"]), "deadline_for_decision", json!("within 2h")));
-    bus.call("chief", "noticed", json!({ "ids": [ID] }));
-    let notice = bus.start_call("chief", "unnoticed", json!({ "wait_ms": 1000 }));
-    bus.suspend_ms(7_199_000);
-    assert_eq!(outcome(&bus.reply_at(&notice)), "waiting");
-    bus.suspend_ms(1_000);
-    assert_eq!(bus.reply_at(&notice)["escalations"][0]["reminders"], 1);
-    bus.suspend_ms(30 * 86_400_000);
-    assert_eq!(bus.call_outcome("ana", "decision", json!({ "id": ID })), "undecided");
+    let service = &mut new_service();
+    service.call("ana", "raise", with_field(question(&["a", "b"]), "deadline_for_decision", json!("within 2h")));
+    service.call("chief", "noticed", json!({ "ids": [ID] }));
+
+    let next_notice = service.start_call("chief", "unnoticed", json!({ "wait_ms": 1000 }));
+    service.suspend_ms(7_199_000);
+    assert_eq!(outcome(&service.reply_at(&next_notice)), "waiting");
+    service.suspend_ms(1_000);
+    assert_eq!(service.reply_at(&next_notice)["escalations"][0]["reminders"], 1);
+
+    service.suspend_ms(30 * 86_400_000);
+    assert_eq!(service.call_outcome("ana", "decision", json!({ "id": ID })), "undecided");
 }
 
 #[test]
 fn a_choice_is_carried_out_before_it_is_answered_and_a_refused_step_is_reported() {
-    let (mut bus, mut asked) = (bus(), question(&["a", "b"]));
-    asked["options"][0]["carries_out"] =
+    let service = &mut new_service();
+    let mut with_actions = question(&["a", "b"]);
+    with_actions["options"][0]["carries_out"] =
         json!([{ "action": "reassign", "task_id": "t-1", "to": "bo" }, { "action": "retry", "task_id": "t-1" }]);
-    bus.call("ana", "raise", asked);
+    service.call("ana", "raise", with_actions);
+
     let decide = json!({ "id": ID, "label": "a", "request_id": "1" });
-    assert_eq!(bus.call_outcome("chief", "decide", decide.clone()), "waiting");
-    bus.fail_over();
-    assert_eq!(answer_all(&mut bus, &Code::NotFound.because("it is gone").to_json()), ["update", "reopen"]);
-    assert_eq!(bus.call("chief", "decide", decide)["problems"], json!(["it is gone", "it is gone"]));
+    assert_eq!(service.call_outcome("chief", "decide", decide.clone()), "waiting");
+    service.fail_over();
+
+    let verbs = reply_as_delegation(service, &Code::NotFound.because("it is gone").to_json());
+    assert_eq!(verbs, ["update", "reopen"]);
+    assert_eq!(service.call("chief", "decide", decide)["problems"], json!(["it is gone", "it is gone"]));
 }

@@ -1,3 +1,5 @@
+//! Tests of the `mail` service on a real replica. The test replies in place of the other services.
+
 use crewbus_protocol::{Code, Role, ServiceName, error::success_reply, service_message::ServiceMessage};
 use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
@@ -5,168 +7,234 @@ use uuid::Uuid;
 
 use crate::Mail;
 
-fn bus() -> TestService<Mail> {
+/// A request that the service has forwarded.
+struct Forwarded {
+    request_key: String,
+    verb: String,
+    body: Value,
+}
+
+fn new_service() -> TestService<Mail> {
     TestService::new(&[("ana", Role::Agent), ("reviewer", Role::Agent), ("cy", Role::Agent)])
 }
 
-fn message(n: u128, to: &str, message_type: &str, payload: Value) -> Value {
+/// A message from `ana`.
+fn message(id: u128, to: &str, message_type: &str, payload: Value) -> Value {
     json!({
-        "message_id": Uuid::from_u128(n), "timestamp": "2026-01-05T09:00:00Z", "from_agent": "ana", "to_agent": to,
-        "message_type": message_type, "payload": payload,
+        "message_id": Uuid::from_u128(id),
+        "timestamp": "2026-01-05T09:00:00Z",
+        "from_agent": "ana",
+        "to_agent": to,
+        "message_type": message_type,
+        "payload": payload,
     })
 }
 
-fn unread(bus: &mut TestService<Mail>, agent: &str) -> usize {
-    bus.call(agent, "inbox", json!({}))["messages"].as_array().unwrap().len()
+fn count_unread(service: &mut TestService<Mail>, agent: &str) -> usize {
+    service.call(agent, "inbox", json!({}))["messages"].as_array().unwrap().len()
 }
 
-/// The verb and body that the last message was turned into, and its ticket.
-fn asked(bus: &mut TestService<Mail>) -> (String, Value, String) {
-    let [ServiceMessage::ForwardedRequest { request_key: ticket, verb, body, .. }] = &bus.take_sent_messages()[..]
-    else {
-        panic!("one request is passed on")
-    };
-    (verb.clone(), body.clone(), ticket.clone())
+fn acknowledge(service: &mut TestService<Mail>, reader: &str, id: u128) -> Value {
+    service.call(reader, "ack", json!({ "message_ids": [Uuid::from_u128(id)] }))
+}
+
+fn summary(service: &mut TestService<Mail>) -> Value {
+    service.call("chief", "summary", json!({}))
+}
+
+/// The one request that the service has forwarded since the last call.
+#[track_caller]
+fn take_forwarded(service: &mut TestService<Mail>) -> Forwarded {
+    match &service.take_sent_messages()[..] {
+        [ServiceMessage::ForwardedRequest { request_key, verb, body, .. }] => {
+            Forwarded { request_key: request_key.clone(), verb: verb.clone(), body: body.clone() }
+        }
+        other => panic!("expected one forwarded request, and got {other:?}"),
+    }
+}
+
+fn reply_as_delegation(service: &mut TestService<Mail>, request: Forwarded, reply: String) {
+    let message = ServiceMessage::ForwardedReply { request_key: request.request_key, reply };
+    service.deliver_message(ServiceName::Delegation, message);
 }
 
 #[test]
 fn a_message_stays_unread_until_it_is_acknowledged_and_is_never_delivered_twice() {
-    let mut bus = bus();
+    let service = &mut new_service();
     let hello = message(1, "crew", "status_update", json!({ "summary": "hello", "mine": [1] }));
-    let waiting = bus.start_call("cy", "inbox", json!({ "wait_ms": 1000 }));
-    assert_eq!(bus.call("ana", "send", hello.clone())["acted"], false);
-    assert_eq!(bus.reply_at(&waiting)["messages"], json!([hello]));
-    bus.fail_over();
+    let waiting = service.start_call("cy", "inbox", json!({ "wait_ms": 1000 }));
+    assert_eq!(service.call("ana", "send", hello.clone())["acted"], false);
+    assert_eq!(service.reply_at(&waiting)["messages"], json!([hello]));
+
+    service.fail_over();
     for reader in ["cy", "reviewer"] {
-        assert_eq!(unread(&mut bus, reader), 1);
-        assert_eq!(bus.call(reader, "ack", json!({ "message_ids": [hello["message_id"]] }))["acknowledged"], 1);
+        assert_eq!(count_unread(service, reader), 1);
+        assert_eq!(acknowledge(service, reader, 1)["acknowledged"], 1);
     }
-    bus.advance_ms(700_000);
-    bus.call("ana", "send", message(2, "chief", "status_update", json!({})));
-    assert_eq!(bus.call_outcome("ana", "send", hello), "ok");
-    assert_eq!(["ana", "cy", "reviewer"].map(|agent| unread(&mut bus, agent)), [0, 0, 0]);
+
+    // After this much time and one more request, the replica no longer remembers the first.
+    service.advance_ms(700_000);
+    service.call("ana", "send", message(2, "chief", "status_update", json!({})));
+    assert_eq!(service.call_outcome("ana", "send", hello), "ok");
+    for agent in ["ana", "cy", "reviewer"] {
+        assert_eq!(count_unread(service, agent), 0, "{agent}");
+    }
 }
 
 #[test]
-fn the_sender_is_the_credential_and_the_recipient_must_exist() {
-    let mut bus = bus();
-    assert_eq!(bus.call_outcome("cy", "send", message(1, "reviewer", "status_update", json!({}))), "forbidden");
-    let error = &bus.call("ana", "send", message(2, "reviewr", "status_update", json!({})))["error"];
-    assert_eq!((&error["code"], &error["closest"]), (&json!("unknown_agent"), &json!("reviewer")));
+fn the_sender_must_be_the_caller_and_the_recipient_must_exist() {
+    let service = &mut new_service();
+    let from_ana = message(1, "reviewer", "status_update", json!({}));
+    assert_eq!(service.call_outcome("cy", "send", from_ana), "forbidden");
+
+    let misspelled = message(2, "reviewr", "status_update", json!({}));
+    let error = &service.call("ana", "send", misspelled)["error"];
+    assert_eq!(error["code"], "unknown_agent");
+    assert_eq!(error["closest"], "reviewer");
 }
 
 #[test]
 fn a_message_is_delivered_only_if_its_action_succeeds() {
-    let mut bus = bus();
-    let refused = Code::StaleFence.because("too late").to_json();
-    for (n, reply, expected, delivered) in [(1, refused, "stale_fence", 0), (2, success_reply(&json!({})), "ok", 1)] {
-        let done = message(n, "cy", "task_complete", json!({ "task_id": "t-1", "fence": 3, "commit": null }));
-        assert_eq!(bus.call_outcome("ana", "send", done.clone()), "waiting");
-        let (_, _, ticket) = asked(&mut bus);
-        bus.fail_over();
-        let repeat = bus.start_call("ana", "send", done);
-        bus.deliver_message(ServiceName::Delegation, ServiceMessage::ForwardedReply { request_key: ticket, reply });
-        assert_eq!((outcome(&bus.reply_at(&repeat)), unread(&mut bus, "cy")), (expected, delivered));
+    /// Submits a task by mail, with a takeover before `delegation` replies. Returns the reply to the sender's repeat.
+    fn submit(service: &mut TestService<Mail>, id: u128, delegation_reply: String) -> Value {
+        let submission = message(id, "cy", "task_complete", json!({ "task_id": "t-1", "fence": 3, "commit": null }));
+        assert_eq!(service.call_outcome("ana", "send", submission.clone()), "waiting");
+        let forwarded = take_forwarded(service);
+
+        service.fail_over();
+        let repeat = service.start_call("ana", "send", submission);
+        reply_as_delegation(service, forwarded, delegation_reply);
+        service.reply_at(&repeat)
     }
+
+    let service = &mut new_service();
+    let refused = submit(service, 1, Code::StaleFence.because("too late").to_json());
+    assert_eq!(outcome(&refused), "stale_fence");
+    assert_eq!(count_unread(service, "cy"), 0);
+
+    let accepted = submit(service, 2, success_reply(&json!({})));
+    assert_eq!(outcome(&accepted), "ok");
+    assert_eq!(count_unread(service, "cy"), 1);
 }
 
 #[test]
-fn each_type_stands_for_its_verb() {
-    let mut bus = bus();
+fn each_message_type_is_forwarded_as_its_verb() {
+    fn forward(message_type: &str, payload: Value) -> Forwarded {
+        let service = &mut new_service();
+        service.call("ana", "send", message(1, "chief", message_type, payload));
+        take_forwarded(service)
+    }
+
+    let progress = forward("status_update", json!({ "task_id": "t", "summary": "half" }));
+    assert_eq!(progress.verb, "progress");
+    assert_eq!(progress.body["note"], "half");
+
+    let submit = forward("verification_request", json!({ "task_id": "t", "commit": "a".repeat(40), "fence": 1 }));
+    assert_eq!(submit.verb, "submit");
+    assert_eq!(submit.body["fence"], 1);
+
+    let fail = forward("task_failed", json!({ "task_id": "t", "fence": 1, "details": "no" }));
+    assert_eq!(fail.verb, "fail");
+    assert_eq!(fail.body["reason"], "no");
+
+    let block = forward("blocker_detected", json!({ "task_id": "t", "blocked_by": "u" }));
+    assert_eq!(block.verb, "block");
+    assert_eq!(block.body["blocked_by"], json!(["u"]));
+
+    let verdict = json!({ "task_id": "t", "fence": 1, "passed": false, "details": "red" });
+    let verify = forward("verification_result", verdict);
+    assert_eq!(verify.verb, "verify");
+    assert_eq!(verify.body["evidence"], "red");
+
     let options = json!([{ "description": "a" }, { "label": "b", "tradeoffs": "slow" }]);
     let question = json!({ "escalation_type": "scope_change", "summary": "s", "details": "d", "options": options });
-    let cases = [
-        ("status_update", json!({ "task_id": "t", "summary": "half" }), "progress", "/note", json!("half")),
-        (
-            "verification_request",
-            json!({ "task_id": "t", "commit": "a".repeat(40), "fence": 1 }),
-            "submit",
-            "/fence",
-            json!(1),
-        ),
-        ("task_failed", json!({ "task_id": "t", "fence": 1, "details": "no" }), "fail", "/reason", json!("no")),
-        ("blocker_detected", json!({ "task_id": "t", "blocked_by": "u" }), "block", "/blocked_by", json!(["u"])),
-        (
-            "verification_result",
-            json!({ "task_id": "t", "fence": 1, "passed": false, "details": "red" }),
-            "verify",
-            "/evidence",
-            json!("red"),
-        ),
-        ("escalation", question, "raise", "/options/0/label", json!("1")),
-        ("assumption_failed", json!({ "assumption_id": "A1" }), "refute", "/id", json!("a1")),
-    ];
-    for ((message_type, payload, verb, field, value), n) in cases.into_iter().zip(1..) {
-        bus.call("ana", "send", message(n, "chief", message_type, payload));
-        let (asked, body, _) = asked(&mut bus);
-        assert_eq!((asked.as_str(), body.pointer(field)), (verb, Some(&value)), "{message_type}");
-    }
-    assert_eq!(bus.call("ana", "send", message(8, "cy", "task_failed", json!({ "task_id": "t" })))["acted"], false);
-    assert_eq!(
-        bus.call_outcome("ana", "send", message(9, "cy", "task_failed", json!({ "task_id": "t", "fence": "x" }))),
-        "invalid"
-    );
+    let raise = forward("escalation", question);
+    assert_eq!(raise.verb, "raise");
+    assert_eq!(raise.body["options"][0]["label"], "1");
+
+    let refute = forward("assumption_failed", json!({ "assumption_id": "A1" }));
+    assert_eq!(refute.verb, "refute");
+    assert_eq!(refute.body["id"], "a1");
+}
+
+#[test]
+fn a_message_with_a_missing_field_does_not_act_and_one_with_a_bad_field_is_refused() {
+    let service = &mut new_service();
+    let no_fence = message(1, "cy", "task_failed", json!({ "task_id": "t" }));
+    assert_eq!(service.call("ana", "send", no_fence)["acted"], false);
+
+    let bad_fence = message(2, "cy", "task_failed", json!({ "task_id": "t", "fence": "x" }));
+    assert_eq!(service.call_outcome("ana", "send", bad_fence), "invalid");
 }
 
 #[test]
 fn a_conflict_is_shown_until_both_parties_have_read_it() {
-    let mut bus = bus();
+    let service = &mut new_service();
     let alert = message(1, "cy", "conflict_alert", json!({ "resources": ["src/db"] }));
-    assert_eq!(bus.call("ana", "send", alert.clone())["acted"], true);
+    assert_eq!(service.call("ana", "send", alert)["acted"], true);
+
     for reader in ["ana", "cy"] {
-        let conflicts = &bus.call("chief", "summary", json!({}))["conflicts"];
-        assert_eq!(conflicts, &json!([{ "between": ["ana", "cy"], "resources": ["src/db"] }]));
-        bus.call(reader, "ack", json!({ "message_ids": [alert["message_id"]] }));
+        assert_eq!(summary(service)["conflicts"], json!([{ "between": ["ana", "cy"], "resources": ["src/db"] }]));
+        acknowledge(service, reader, 1);
     }
-    assert_eq!(
-        bus.call("chief", "summary", json!({})),
-        json!({ "ok": true, "unread": {}, "conflicts": [], "loops": [] })
-    );
+    assert_eq!(summary(service), json!({ "ok": true, "unread": {}, "conflicts": [], "loops": [] }));
 }
 
 #[test]
-fn the_sender_hears_once_of_an_urgent_message_that_is_still_unread() {
-    let mut bus = bus();
-    for (n, to) in [(1, "cy"), (2, "reviewer")] {
-        let mut urgent = message(n, to, "status_update", json!({ "summary": "Stop" }));
+fn the_sender_is_notified_once_of_an_urgent_message_that_is_still_unread() {
+    let service = &mut new_service();
+    for (id, to) in [(1, "cy"), (2, "reviewer")] {
+        let mut urgent = message(id, to, "status_update", json!({ "summary": "Stop" }));
         urgent["priority"] = json!("critical");
-        bus.call("ana", "send", urgent);
+        service.call("ana", "send", urgent);
     }
-    bus.call("reviewer", "ack", json!({ "message_ids": [Uuid::from_u128(2)] }));
-    bus.suspend_ms(299_000);
-    assert_eq!(unread(&mut bus, "ana"), 0);
+    acknowledge(service, "reviewer", 2);
+    service.suspend_ms(299_000);
+    assert_eq!(count_unread(service, "ana"), 0);
+
     for _ in 0..2 {
-        bus.fail_over();
-        bus.suspend_ms(600_000);
+        service.fail_over();
+        service.suspend_ms(600_000);
     }
-    let messages = &bus.call("ana", "inbox", json!({}))["messages"];
-    assert_eq!((&messages[0]["payload"]["unread_by"], &messages[1]), (&json!(["cy"]), &Value::Null));
+    assert_eq!(count_unread(service, "ana"), 1);
+    let notice = &service.call("ana", "inbox", json!({}))["messages"][0];
+    assert_eq!(notice["payload"]["unread_by"], json!(["cy"]));
+}
+
+/// Sends a message with no action, and returns the subject of its reply.
+fn start_chat(service: &mut TestService<Mail>, id: u128, from: &str, to: &str) -> String {
+    let mut chat = message(id, to, "status_update", json!({}));
+    chat["from_agent"] = json!(from);
+    service.start_call(from, "send", chat)
+}
+
+/// Has `ana` and `cy` take 21 turns, and `delegation` answer the question that the last one causes.
+/// Returns the reply to that last message.
+fn take_one_turn_too_many(service: &mut TestService<Mail>, first_id: u128, delegation_reply: Value) -> Value {
+    for round in 0..10 {
+        start_chat(service, first_id + 2 * round, "ana", "cy");
+        start_chat(service, first_id + 2 * round + 1, "cy", "ana");
+    }
+    let last_message = start_chat(service, first_id + 20, "ana", "cy");
+
+    let forwarded = take_forwarded(service);
+    assert_eq!(forwarded.verb, "progressed");
+    reply_as_delegation(service, forwarded, success_reply(&delegation_reply));
+    service.reply_at(&last_message)
 }
 
 #[test]
-fn an_exchange_goes_on_past_its_turns_only_if_work_was_done_or_the_chief_speaks() {
-    let (mut bus, mut n) = (bus(), 0);
-    let mut say = |bus: &mut TestService<Mail>, from: &str, to: &str| {
-        n += 1;
-        let mut words = message(n, to, "status_update", json!({}));
-        words["from_agent"] = json!(from);
-        bus.start_call(from, "send", words)
-    };
-    for (progressed, expected, loops) in [(true, "ok", json!([])), (false, "forbidden", json!([["ana", "cy"]]))] {
-        let turns = [("ana", "cy"), ("cy", "ana")].into_iter().cycle().take(21);
-        let last = turns.map(|(from, to)| say(&mut bus, from, to)).last().unwrap();
-        let (verb, _, ticket) = asked(&mut bus);
-        bus.deliver_message(
-            ServiceName::Delegation,
-            ServiceMessage::ForwardedReply {
-                request_key: ticket,
-                reply: success_reply(&json!({ "progressed": progressed })),
-            },
-        );
-        assert_eq!((verb.as_str(), outcome(&bus.reply_at(&last))), ("progressed", expected));
-        assert_eq!(bus.call("chief", "summary", json!({}))["loops"], loops);
-    }
-    say(&mut bus, "chief", "ana");
-    let again = say(&mut bus, "ana", "cy");
-    assert_eq!(outcome(&bus.reply_at(&again)), "ok");
+fn an_exchange_goes_on_past_its_turns_only_after_progress_or_a_message_from_the_chief() {
+    let service = &mut new_service();
+    let reply = take_one_turn_too_many(service, 100, json!({ "progressed": true }));
+    assert_eq!(outcome(&reply), "ok");
+    assert_eq!(summary(service)["loops"], json!([]));
+
+    let reply = take_one_turn_too_many(service, 200, json!({ "progressed": false }));
+    assert_eq!(outcome(&reply), "forbidden");
+    assert_eq!(summary(service)["loops"], json!([["ana", "cy"]]));
+
+    start_chat(service, 300, "chief", "ana");
+    let after_chief = start_chat(service, 301, "ana", "cy");
+    assert_eq!(outcome(&service.reply_at(&after_chief)), "ok");
 }

@@ -1,42 +1,45 @@
-//! Agents' names, definitions, skills, schedules and liveness.
+//! The `registry` service: each agent's name, definition, schedule and liveness, and the skills that agents can use.
 //!
-//! Invariants: no two names differ only in case, no agent has a reserved name, and a retired name is never used again.
-//! An agent's liveness changes only by a row of `Trigger::leads`, and each change is one `agent_liveness` record.
+//! It promises that:
+//! - no two names differ only in case, no agent has a reserved name, and a retired name is never used again;
+//! - an agent cannot write a definition that gives anyone, itself included, more rights than it has;
+//! - an agent's liveness changes only as `Trigger::next_state` allows, and each change is one `agent_liveness` event;
+//! - only a person enables or retires an agent;
+//! - each scheduled run fires once, whichever replica leads.
+//!
+//! It does not enforce an agent's rights in other services, so that their requests never wait for it. It announces
+//! each change, and they check their own copy. It also keeps no decisions: `memory` does, and sends their counts here.
+//!
+//! `state` has the stored types and applies events to them. The other modules hold the rules, and change nothing.
 
-mod agents;
-mod defining;
-mod living;
-mod monitor;
-mod naming;
-mod scheduling;
+mod add;
+mod authority;
+mod capabilities;
+mod definitions;
+mod evidence;
+mod liveness;
+mod names;
+mod pause;
+mod queries;
+mod schedule;
 mod skills;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use crewbus_protocol::{
-    Name, Refusal, ServiceName, Timestamp,
-    registry::{Event, Request, ThresholdsReply},
+    Refusal, ServiceName, Timestamp,
+    registry::{Event, Request},
     service_message::{AgentChange, AgentUpdate, ServiceMessage},
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service, StatefulService};
 
-pub use crate::agents::Registry;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    /// Time alone can move any agent.
-    Sweep,
-    /// This one has new evidence, or a new state.
-    Review(Name),
-    Beat(Name),
-}
-
-type Cx<'a, 'b> = &'a mut Context<'b, Registry>;
-type Decided = Result<Outcome<Registry>, Refusal>;
+use crate::state::IMMEDIATELY;
+pub use crate::state::{Registry, Timer};
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Registry>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Registry>()
 }
 
 impl Service for Registry {
@@ -49,59 +52,60 @@ impl Service for Registry {
     type Timer = Timer;
     type LeaderMemory = ();
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::Add(add) => self.add(add, cx),
-            Request::Enrol(enrol) => self.enrol(&enrol.name, cx),
-            Request::AssignRole(assign) => self.assign(assign, cx),
-            Request::Pause(pause) => self.set_paused(&pause.name, true, &pause.reason, cx),
-            Request::Resume(resume) => self.set_paused(&resume.name, false, &resume.reason, cx),
-            Request::Show(show) => agents::reply(&self.find(&show.name, &cx)?.name, &cx),
-            Request::List(list) => self.list(list, &cx),
-            Request::Apply(apply) => self.define_all(apply, cx),
-            Request::ShowDefinition(show) => self.show_definition(show, &cx),
-            Request::Enable(enable) => self.enable(enable, cx),
-            Request::Retire(retire) => self.retire(retire, cx),
-            Request::SetThresholds(tune) => living::tune(tune.thresholds, cx),
-            Request::ShowThresholds(_) => Reply::success(&ThresholdsReply { thresholds: cx.crew.thresholds() }).into(),
-            Request::PublishSkill(teach) => self.teach(teach, cx),
-            Request::ListSkills(list) => self.list_skills(list),
+            Request::Add(request) => self.add(request, cx),
+            Request::Enrol(request) => self.enrol(&request.name, cx),
+            Request::AssignRole(request) => self.assign_role(request, cx),
+            Request::Pause(request) => self.pause(request, cx),
+            Request::Resume(request) => self.resume(request, cx),
+            Request::Show(request) => self.show(&request.name, cx),
+            Request::List(request) => self.list(request, cx),
+            Request::Apply(request) => self.apply_definitions(request, cx),
+            Request::ShowDefinition(request) => self.show_definition(request, cx),
+            Request::Enable(request) => self.enable(request, cx),
+            Request::Retire(request) => self.retire(request, cx),
+            Request::SetThresholds(request) => liveness::set_thresholds(request.thresholds, cx),
+            Request::ShowThresholds(_) => liveness::show_thresholds(cx),
+            Request::PublishSkill(request) => self.publish_skill(request, cx),
+            Request::ListSkills(request) => self.list_skills(request),
         }
     }
 
-    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+    fn react(&self, cause: Cause<Timer>, cx: &mut Context<Self>) {
         match cause {
-            Cause::Timer(Timer::Sweep) => self.sweep(cx),
-            Cause::Timer(Timer::Review(name)) => self.review(&self.agents[&name.case_folded()], cx),
-            Cause::Timer(Timer::Beat(name)) => scheduling::beat(&self.agents[&name.case_folded()], cx),
-            Cause::Message(ServiceMessage::CalibrationAdded { name, added })
-                if self.agents.contains_key(&name.case_folded()) =>
-            {
-                cx.record_private(&name, Vec::new(), Event::AgentCalibrated { name: name.clone(), added });
-            }
+            Cause::Timer(Timer::ReviewAll) => self.review_all(cx),
+            Cause::Timer(Timer::Review(name)) => liveness::review(self.registered(&name), cx),
+            Cause::Timer(Timer::ScheduledRun(name)) => schedule::fire(self.registered(&name), cx),
+            Cause::Message(ServiceMessage::CalibrationAdded { name, added }) => self.add_calibration(&name, added, cx),
             Cause::Message(ServiceMessage::ToolEvalsPassed { name, revision }) => {
-                self.release_tools(&name, revision, cx)
+                self.grant_staged_tools(&name, revision, cx);
             }
+            // The other services learn of it by following this one.
             Cause::Message(ServiceMessage::OverBudget { name, reason }) => {
-                cx.announce(&name, AgentChange::OverBudget(reason))
+                cx.announce(&name, AgentChange::OverBudget(reason));
             }
             Cause::AgentUpdate(AgentUpdate { name, change: AgentChange::RunStarted(_) | AgentChange::RunEnded(_) }) => {
-                let fileless = self.agents.get(&name.case_folded()).filter(|entry| entry.revision.is_none());
-                fileless.into_iter().for_each(|entry| _ = living::excuse(entry, cx));
+                self.count_run_as_activity(&name, cx);
             }
-            _ => {}
+            Cause::Message(_) | Cause::AgentUpdate(_) | Cause::WaitEnded(_) => {}
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
-        self.record(event, at, effects);
+        self.apply_event(event, at, effects);
     }
 
     fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
-        let beats = self
-            .agents
-            .values()
-            .filter_map(|entry| Some((Timer::Beat(entry.name.clone()), Deadline::At(entry.next_beat?))));
-        beats.chain((!self.agents.is_empty()).then_some((Timer::Sweep, agents::AT_ONCE))).collect()
+        let mut timers = Vec::new();
+        for agent in self.agents.values() {
+            if let Some(next_run_at) = agent.next_run_at {
+                timers.push((Timer::ScheduledRun(agent.name.clone()), Deadline::At(next_run_at)));
+            }
+        }
+        if !self.agents.is_empty() {
+            timers.push((Timer::ReviewAll, IMMEDIATELY));
+        }
+        timers
     }
 }

@@ -1,0 +1,72 @@
+//! Withdrawing a question. An escalation stays open until the last of its askers has withdrawn.
+
+use std::slice;
+
+use crewbus_protocol::{
+    Code, Refusal, Role, ServiceName,
+    escalation::{Asker, Escalation, EscalationState, Event},
+};
+use crewbus_replica::{Context, Outcome};
+use uuid::Uuid;
+
+use crate::{
+    closing::{reply_after_steps, require_open, unblock_tasks},
+    pools::{alarm_pool, is_alarm_pool},
+    state::{Desk, audience},
+};
+
+impl Desk {
+    /// An agent withdraws only its own question. The Chief withdraws everyone's.
+    pub(crate) fn withdraw(&self, id: &str, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
+        let escalation = self.find_visible(id, cx)?;
+        require_open(&escalation)?;
+
+        let escalation_id = escalation.question.escalation_id;
+        let is_chief = cx.caller_has_role(Role::Chief);
+        if !is_chief && self.is_open_alarm(escalation_id) {
+            let message = "the bus withdraws this escalation when its cause is gone; fix the cause instead";
+            return Err(Code::Forbidden.because(message));
+        }
+
+        let mut leaving = escalation.askers.clone();
+        if !is_chief {
+            leaving.retain(|asker| asker.agent == *cx.caller_name());
+        }
+        remove_askers(&escalation, &leaving, cx);
+        let steps = unblock_tasks(&leaving, None, cx);
+        Ok(reply_after_steps(escalation_id, steps, cx))
+    }
+
+    /// Withdraws the question that was asked under this id, because its task is gone.
+    pub(crate) fn withdraw_for_ended_task(&self, asked_id: Uuid, cx: &mut Context<Self>) {
+        // Nobody waits for a reply, so if it cannot be found, there is nothing more to do.
+        if let Ok(escalation) = self.find(&asked_id.to_string(), &cx.archive)
+            && escalation.state == EscalationState::Open
+            && let Some(asker) = escalation.askers.iter().find(|asker| asker.escalation_id == asked_id)
+        {
+            remove_askers(&escalation, slice::from_ref(asker), cx);
+        }
+    }
+
+    /// Withdraws a service's alarm, because its cause is gone.
+    pub(crate) fn withdraw_alarm(&self, service: ServiceName, topic: &str, cx: &mut Context<Self>) {
+        if let Some(escalation) = self.open_in_pool(&alarm_pool(service, topic)) {
+            remove_askers(escalation, &escalation.askers, cx);
+        }
+    }
+
+    fn is_open_alarm(&self, id: Uuid) -> bool {
+        self.get_open(id).and_then(|open| open.pool.as_deref()).is_some_and(is_alarm_pool)
+    }
+}
+
+fn remove_askers(escalation: &Escalation, leaving: &[Asker], cx: &mut Context<Desk>) {
+    let escalation_id = escalation.question.escalation_id;
+    let event = if leaving.len() == escalation.askers.len() {
+        Event::EscalationWithdrawn { escalation_id }
+    } else {
+        Event::EscalationLeft { escalation_id, askers: leaving.iter().map(|asker| asker.escalation_id).collect() }
+    };
+    let agent = leaving.first().map_or(&escalation.question.from_agent, |asker| &asker.agent);
+    cx.record_private(agent, audience(escalation), event);
+}
