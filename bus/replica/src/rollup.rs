@@ -20,21 +20,18 @@ const MAX_GROUPS: usize = 2_000;
 /// Joins a row's labels into its key. No label has a control character.
 const LABEL_SEPARATOR: &str = "\t";
 
-/// Describes a rollup: its name, which begins the keys of its archived days, and then the dimension of each label.
-pub struct Series(pub &'static str, pub &'static [Dimension]);
+/// Describes a rollup.
+pub struct Series {
+    /// Begins the keys of its archived days, so it must never change.
+    pub name: &'static str,
+    /// The dimension of each of a row's labels, in order.
+    pub dimensions: &'static [Dimension],
+}
 
 impl Series {
-    fn name(&self) -> &'static str {
-        self.0
-    }
-
-    fn dimensions(&self) -> &'static [Dimension] {
-        self.1
-    }
-
     /// A row's label in one dimension. The day is the only dimension that is not among `labels`.
     fn label<'a>(&self, dimension: Dimension, day: &'a str, labels: &[&'a str]) -> &'a str {
-        match self.dimensions().iter().position(|own| *own == dimension) {
+        match self.dimensions.iter().position(|own| *own == dimension) {
             Some(position) => labels[position],
             None => day,
         }
@@ -56,8 +53,8 @@ pub struct RollupQuery<'a> {
 impl RollupQuery<'_> {
     fn validate(&self, series: &Series) -> Result<(), Refusal> {
         for dimension in self.group_by {
-            if *dimension != Dimension::Day && !series.dimensions().contains(dimension) {
-                let known: Vec<_> = series.dimensions().iter().map(|own| own.as_str()).collect();
+            if *dimension != Dimension::Day && !series.dimensions.contains(dimension) {
+                let known: Vec<_> = series.dimensions.iter().map(|own| own.as_str()).collect();
                 let message = format!("these have no {dimension}; choose from day, {}", known.join(", "));
                 return Err(Refusal::invalid("by", message));
             }
@@ -97,8 +94,8 @@ impl RollupQuery<'_> {
 /// The start of the archive keys for a day's rows, or with no day for all of the series.
 fn archive_key_prefix(series: &Series, day: Option<NaiveDate>) -> String {
     match day {
-        Some(day) => format!("{} {day}", series.name()),
-        None => format!("{} ", series.name()),
+        Some(day) => format!("{} {day}", series.name),
+        None => format!("{} ", series.name),
     }
 }
 
@@ -212,7 +209,7 @@ mod tests {
     use super::*;
     use crate::archive::MemoryIndex;
 
-    const SERIES: Series = Series("test", &[Dimension::Agent, Dimension::Task]);
+    const SERIES: Series = Series { name: "test", dimensions: &[Dimension::Agent, Dimension::Task] };
 
     fn day(days_after_first: usize) -> NaiveDate {
         NaiveDate::from_ymd_opt(2027, 1, 1 + days_after_first as u32).unwrap()

@@ -1,225 +1,302 @@
-//! ASP's order of ingest: authority, duplicates, registration, `seq`, and then the change itself.
+//! Receives an ASP event.
+//!
+//! The checks come in the order that ASP sets: the sender's authority, repeats, registration and `seq`. Only then does
+//! the event change anything.
 
 use std::{borrow::Cow, time::Duration};
 
 use crewbus_protocol::{
-    Code, Name, Refusal, RunId,
+    Code, Refusal, RunId,
     asp::{AspEvent, Dimension, EventType, Source},
     secret,
     service_message::{AgentChange, Availability},
     status::{Accepted, Snapshot},
 };
-use crewbus_replica::RateLimiter;
+use crewbus_replica::{Context, Outcome, RateLimiter, Reply};
+use serde_json::Value;
 
 use crate::{
-    Cx, Pulse, Status, Timer,
-    agent::{Agent, is_mediated, is_terminal, patience, sender},
-    authority::{authorize, lifecycle, state},
-    deriving::{note_gap, revive_run},
-    metering, not_registered,
+    agent::Agent,
+    announce::{announce, announce_availability, announce_run_resumed},
+    asp::{CRASHED, OFFLINE, is_mediated, is_terminal, reported_lifecycle, reported_state, sender_key, source_of},
+    authorize::authorize,
+    guardrail::record_gap_if_guardrail,
+    leader_memory::LiveState,
+    state::{Status, not_registered},
+    timer::{Timer, silence_timeout},
+    usage,
 };
 
-const BURST: Duration = Duration::from_secs(4);
-const MAX_AGENTS: usize = 200_000;
-const MAX_CAPABILITIES: usize = 100;
-const UNAVAILABLE: [&str; 7] =
+/// A caller may run this far ahead of its quota of events.
+const RATE_LIMIT_BURST: Duration = Duration::from_secs(4);
+/// How many of a run's capabilities are announced. Any more are only shown in its snapshot.
+const MAX_ANNOUNCED_CAPABILITIES: usize = 100;
+/// The lifecycle and health states in which an agent wants no new work.
+const UNAVAILABLE_STATES: [&str; 7] =
     ["at-capacity", "paused", "draining", "stopping", "rate-limited", "quota-exhausted", "overloaded"];
+
 const APPLIED: Accepted = Accepted { accepted: 1, applied: true };
 const IGNORED: Accepted = Accepted { accepted: 1, applied: false };
 
-/// The fields that hold an agent's own words. The others are ids and states.
-pub fn without_secrets(event: &AspEvent) -> Cow<'_, AspEvent> {
-    let words = event.reason.as_deref().into_iter().chain(event.string_field("activity"));
-    if words.filter_map(secret::find_line).next().is_none()
-        && !event.ext.iter().flat_map(|ext| ext.values()).any(secret::is_in_value)
-    {
-        return Cow::Borrowed(event);
-    }
-    let mut event = event.clone();
-    event.reason = event.reason.map(|reason| secret::redact(&reason).into_owned());
-    let values = event.ext.iter_mut().flat_map(|ext| ext.values_mut()).chain(event.fields.get_mut("activity"));
-    values.for_each(|value| *value = secret::redact_value(value));
-    Cow::Owned(event)
-}
-
-fn count(agent_id: &str, cx: Cx) -> Result<(), Refusal> {
-    let (me, now, rate) = (cx.caller_name().clone(), cx.now.monotonic, cx.quotas.asp_events_per_second);
-    let allowances = cx.memory.rates.entry(agent_id.to_owned()).or_insert_with(|| RateLimiter::new(rate, BURST));
-    allowances.check(&me, "events about one agent", now).map(|()| allowances.spend(&me, 1, now))
-}
-
-/// Tells the other services, if this ASP id is an agent's name.
-pub fn announce(agent_id: &str, change: AgentChange, cx: Cx) {
-    if let Some(name) = agent_id.parse::<Name>().ok().filter(|name| cx.crew.is_known(name)) {
-        cx.announce(&name, change);
-    }
-}
-
-/// Tells the other services what work the agent will take, if that is news.
-fn offer(agent_id: &str, change: impl FnOnce(&Availability) -> Availability, cx: Cx) {
-    let Some(before) = agent_id.parse().ok().and_then(|name| cx.crew.availability(&name)) else { return };
-    let after = change(before);
-    if after != *before {
-        announce(agent_id, AgentChange::AvailabilityChanged(after), cx);
-    }
-}
-
-/// The state, after this event, in which the agent wants no more work.
-fn unavailable(event: &AspEvent, before: &Snapshot) -> Option<String> {
-    let is_own = event.source.unwrap_or_default() == Source::Own;
-    let health = state(event, Dimension::Health).filter(|_| is_own).unwrap_or(&before.health_self_reported);
-    let states = [lifecycle(event).unwrap_or(&before.lifecycle), health];
-    let refusing = states.into_iter().find(|state| UNAVAILABLE.contains(state));
-    refusing.filter(|_| event.event_type != EventType::Deregister).map(str::to_owned)
-}
-
 impl Status {
-    pub(crate) fn ingest(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
-        authorize(event, &cx)?;
-        let (id, agent) = (&event.agent_id, self.agents.get(&event.agent_id));
-        agent.map_or(Ok(()), |_| count(id, cx))?;
-        if agent.is_some_and(|agent| agent.has_seen(event)) {
-            return Ok(IGNORED);
+    pub(crate) fn report(&self, event: &AspEvent, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
+        let accepted = self.ingest(&redact_secrets(event), cx)?;
+        Reply::success(&accepted).into()
+    }
+
+    fn ingest(&self, event: &AspEvent, cx: &mut Context<Self>) -> Result<Accepted, Refusal> {
+        authorize(event, cx)?;
+
+        let agent = self.agents.get(&event.agent_id);
+        if let Some(agent) = agent {
+            spend_event_quota(&event.agent_id, cx)?;
+            if agent.is_repeat(event) {
+                return Ok(IGNORED);
+            }
         }
+
         if event.event_type == EventType::Register {
             return self.register(event, cx);
         }
-        let governance = state(event, Dimension::Governance);
-        let Some(agent) = agent else {
-            event.event_id.parse::<RunId>().map_err(|why| Refusal::invalid("eventId", why))?;
-            match is_mediated(event) {
-                true => self.make_room(id)?,
-                false => self.rule(event, governance.ok_or_else(|| not_registered(id))?, cx)?,
-            }
-            self.record(cx.caller_name().clone(), event, cx);
-            return Ok(APPLIED);
-        };
-        if let Some(run) =
-            cx.caller.run.clone().filter(|run| id == cx.caller_name().as_str() && *run != agent.snapshot.run)
-        {
-            // An earlier run may still say goodbye, which frees its own rights and touches nothing of the newer one's.
-            if event.event_type != EventType::Deregister {
-                return Err(Code::StaleFence.because(format!(
-                    "another process has started as {id}; stop this one, or give it a name of its own"
-                )));
-            }
-            announce(id, AgentChange::RunEnded(run), cx);
-            return Ok(IGNORED);
+        match agent {
+            Some(agent) => self.ingest_for_known_agent(event, agent, cx),
+            None => self.ingest_for_unknown_agent(event, cx),
         }
-        if !agent.snapshot.monitored && governance.is_none() && !is_mediated(event) {
-            return Err(not_registered(id));
+    }
+
+    /// Starts a new run, which replaces any earlier one.
+    fn register(&self, event: &AspEvent, cx: &mut Context<Self>) -> Result<Accepted, Refusal> {
+        let agent_id = &event.agent_id;
+        let run = parse_run_id(event)?;
+        self.require_may_add(agent_id)?;
+
+        if let Some(earlier_run) = self.agents.get(agent_id) {
+            usage::send_heartbeat_totals(earlier_run, cx);
         }
-        let sender = sender(cx.caller_name(), event);
-        if agent.marks.get(&sender).max(cx.memory.pulses.get(id).and_then(|pulse| pulse.marks.get(&sender)))
-            >= Some(&event.seq)
-        {
-            if event.event_type != EventType::Heartbeat {
-                self.record_late(event, cx);
-            }
-            return Ok(IGNORED);
-        }
-        check_task(event, agent)?;
-        governance.map_or(Ok(()), |to| self.rule(event, to, cx))?;
-        self.change(event, agent, cx);
+        self.record_from_caller(event, cx);
+        announce(agent_id, AgentChange::RunStarted(run), cx);
+
+        let declared = event.string_list_field("capabilities");
+        let valid = declared.iter().filter_map(|text| text.parse().ok());
+        let capabilities = valid.take(MAX_ANNOUNCED_CAPABILITIES).collect();
+        announce_availability(agent_id, |_| Availability { capabilities, ..Availability::default() }, cx);
+
+        cx.memory.live.insert(agent_id.clone(), LiveState { last_event_at: cx.now.monotonic, ..LiveState::default() });
+        let interval = event.integer_field("heartbeatIntervalSec").expect("the schema requires it");
+        cx.effects().start_timer(Timer::Silence(agent_id.clone()), silence_timeout(interval));
         Ok(APPLIED)
     }
 
-    pub(crate) fn make_room(&self, agent_id: &str) -> Result<(), Refusal> {
-        if agent_id.contains(char::is_control) {
-            return Err(Refusal::invalid("agentId", "it holds a control character"));
-        }
-        if self.agents.len() >= MAX_AGENTS && !self.agents.contains_key(agent_id) {
-            return Err(Code::TooLarge.because(format!("a workspace has at most {MAX_AGENTS} ASP ids; reuse one")));
-        }
-        Ok(())
-    }
+    /// Before an agent has registered, only a floor manager's report or a change of governance is accepted for it.
+    fn ingest_for_unknown_agent(&self, event: &AspEvent, cx: &mut Context<Self>) -> Result<Accepted, Refusal> {
+        // The id of an agent's first event serves as its run id.
+        parse_run_id(event)?;
 
-    fn register(&self, event: &AspEvent, cx: Cx) -> Result<Accepted, Refusal> {
-        let run: RunId = event.event_id.parse().map_err(|why| Refusal::invalid("eventId", why))?;
-        self.make_room(&event.agent_id)?;
-        self.agents.get(&event.agent_id).into_iter().for_each(|earlier| metering::tell(earlier, cx));
-        self.record(cx.caller_name().clone(), event, cx);
-        announce(&event.agent_id, AgentChange::RunStarted(run), cx);
-        let capabilities = event
-            .string_list_field("capabilities")
-            .iter()
-            .filter_map(|text| text.parse().ok())
-            .take(MAX_CAPABILITIES)
-            .collect();
-        offer(&event.agent_id, |_| Availability { capabilities, ..Availability::default() }, cx);
-        cx.memory.pulses.insert(event.agent_id.clone(), Pulse { heard: cx.now.monotonic, ..Pulse::default() });
-        cx.effects().start_timer(
-            Timer::Silence(event.agent_id.clone()),
-            patience(event.integer_field("heartbeatIntervalSec").expect("required by the schema")),
-        );
-        Ok(APPLIED)
-    }
-
-    fn change(&self, event: &AspEvent, agent: &Agent, cx: Cx) {
-        let (id, before) = (&event.agent_id, &agent.snapshot);
-        let ends_run = event.event_type == EventType::Deregister || lifecycle(event) == Some("crashed");
-        let is_alive = event.source.unwrap_or_default() == Source::Own && before.monitored && !ends_run;
-        if is_alive {
-            self.hear(agent, lifecycle(event), cx);
-        }
-        let differs = |dimension, current: &str| state(event, dimension).is_some_and(|state| state != current);
-        if event.event_type != EventType::Heartbeat
-            || differs(Dimension::Lifecycle, &before.lifecycle)
-            || differs(Dimension::Health, &before.health_self_reported)
-        {
-            self.record(cx.caller_name().clone(), event, cx);
+        if is_mediated(event) {
+            self.require_may_add(&event.agent_id)?;
+        } else if let Some(governance) = reported_state(event, Dimension::Governance) {
+            self.accept_governance_change(event, governance, cx)?;
         } else {
-            self.pass_on(event, cx);
+            return Err(not_registered(&event.agent_id));
         }
-        let capacity = event
-            .fields
-            .get("metrics")
-            .and_then(|metrics| metrics["maxConcurrentTasks"].as_f64())
-            .map(|count| count as u64);
-        let unavailable = unavailable(event, before);
-        offer(id, |offer| Availability { unavailable, capacity: capacity.or(offer.capacity), ..offer.clone() }, cx);
+        self.record_from_caller(event, cx);
+        Ok(APPLIED)
+    }
+
+    fn ingest_for_known_agent(
+        &self,
+        event: &AspEvent,
+        agent: &Agent,
+        cx: &mut Context<Self>,
+    ) -> Result<Accepted, Refusal> {
+        if let Some(run) = callers_replaced_run(agent, cx) {
+            return ingest_from_replaced_run(event, run, cx);
+        }
+
+        let governance = reported_state(event, Dimension::Governance);
+        if !agent.snapshot.monitored && governance.is_none() && !is_mediated(event) {
+            return Err(not_registered(&event.agent_id));
+        }
+        if is_out_of_order(event, agent, cx) {
+            if event.event_type != EventType::Heartbeat {
+                self.record_out_of_order(event, cx);
+            }
+            return Ok(IGNORED);
+        }
+
+        require_task_unfinished(event, agent)?;
+        if let Some(governance) = governance {
+            self.accept_governance_change(event, governance, cx)?;
+        }
+        self.accept(event, agent, cx);
+        Ok(APPLIED)
+    }
+
+    /// Does all that follows from an event that has passed every check. `agent` is the state before the event.
+    fn accept(&self, event: &AspEvent, agent: &Agent, cx: &mut Context<Self>) {
+        let lifecycle = reported_lifecycle(event);
+        let ends_run = event.event_type == EventType::Deregister || lifecycle == Some(CRASHED);
+        let is_sign_of_life = source_of(event) == Source::Own && agent.snapshot.monitored && !ends_run;
+
+        if is_sign_of_life {
+            self.on_sign_of_life(agent, lifecycle, cx);
+        }
+        if changes_state(event, &agent.snapshot) {
+            self.record_from_caller(event, cx);
+        } else {
+            self.publish_unrecorded(event, cx);
+        }
+        update_availability(event, agent, cx);
+
         if ends_run {
-            metering::tell(agent, cx);
-            announce(id, AgentChange::RunEnded(before.run.clone()), cx);
-        } else if lifecycle(event) == Some("offline") {
-            // Its silence is no longer watched, but it has not said goodbye and may still be writing.
-            announce(id, AgentChange::RunLost(before.run.clone()), cx);
-        } else if !is_alive && !before.is_present() && lifecycle(event).is_some() {
-            revive_run(agent, cx);
+            usage::send_heartbeat_totals(agent, cx);
+            announce(agent.id(), AgentChange::RunEnded(agent.snapshot.run.clone()), cx);
+        } else if lifecycle == Some(OFFLINE) {
+            // No heartbeats are expected from it now, but it has not deregistered and may still be writing.
+            announce(agent.id(), AgentChange::RunLost(agent.snapshot.run.clone()), cx);
+        } else if !is_sign_of_life && !agent.snapshot.is_present() && lifecycle.is_some() {
+            // A supervisor reports that it is back.
+            announce_run_resumed(agent, cx);
         }
-        if lifecycle(event) == Some("crashed") {
-            note_gap(agent, "crashed", cx);
+        if lifecycle == Some(CRASHED) {
+            record_gap_if_guardrail(agent, CRASHED, cx);
         }
-        if let Some((task, to)) = event.string_field("taskId").zip(state(event, Dimension::Task)) {
-            self.note_task(agent, task, to, cx);
+
+        if let Some(task_state) = reported_state(event, Dimension::Task)
+            && let Some(task_id) = event.string_field("taskId")
+        {
+            self.end_stall_if_idle(agent, task_id, task_state, cx);
         }
-        if is_alive && event.event_type == EventType::Heartbeat {
-            event
-                .integer_field("progressSeq")
-                .into_iter()
-                .for_each(|seq| self.note_progress(agent, seq, event.string_field("health"), cx));
-            let sender = sender(cx.caller_name(), event);
-            let pulse = cx.memory.pulses.entry(id.clone()).or_default();
-            pulse.marks.insert(sender, event.seq);
-            pulse.activity = event.string_field("activity").map(str::to_owned);
-            event
-                .fields
-                .get("metrics")
-                .and_then(|metrics| metrics.as_object())
-                .inspect(|metrics| pulse.metrics.clone_from(metrics));
-            metering::note(id, cx);
+        if is_sign_of_life && event.event_type == EventType::Heartbeat {
+            self.remember_heartbeat(event, agent, cx);
         }
+    }
+
+    /// Keeps the parts of a heartbeat that are not recorded in the leader's memory.
+    fn remember_heartbeat(&self, event: &AspEvent, agent: &Agent, cx: &mut Context<Self>) {
+        if let Some(progress_seq) = event.integer_field("progressSeq") {
+            self.on_progress(agent, progress_seq, event.string_field("health"), cx);
+        }
+
+        let sender = sender_key(cx.caller_name(), event);
+        let live = cx.memory.live.entry(event.agent_id.clone()).or_default();
+        live.highest_seqs.insert(sender, event.seq);
+        live.activity = event.string_field("activity").map(str::to_owned);
+        if let Some(Value::Object(metrics)) = event.fields.get("metrics") {
+            live.metrics.clone_from(metrics);
+        }
+        usage::update_heartbeat_totals(&event.agent_id, cx);
     }
 }
 
-/// `from` is never compared: real clients guess it.
-fn check_task(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
-    match event.string_field("taskId").and_then(|id| agent.snapshot.tasks.get_key_value(id)) {
-        Some((id, state)) if event.dimension() == Some(Dimension::Task) && is_terminal(state) => {
-            Err(Code::TaskFinished.because(format!(
-                "task {id:?} is {state} and cannot leave that state; report a retry under a new taskId"
-            )))
-        }
-        _ => Ok(()),
+/// Redacts the fields that hold free text: `reason`, `activity` and `ext`. The others are ids and states.
+fn redact_secrets(event: &AspEvent) -> Cow<'_, AspEvent> {
+    if !has_secret(event) {
+        return Cow::Borrowed(event);
     }
+
+    let mut event = event.clone();
+    if let Some(reason) = &mut event.reason {
+        *reason = secret::redact(reason).into_owned();
+    }
+    if let Some(activity) = event.fields.get_mut("activity") {
+        *activity = secret::redact_value(activity);
+    }
+    if let Some(ext) = &mut event.ext {
+        for value in ext.values_mut() {
+            *value = secret::redact_value(value);
+        }
+    }
+    Cow::Owned(event)
+}
+
+fn has_secret(event: &AspEvent) -> bool {
+    let is_in_text = |text: Option<&str>| text.and_then(secret::find_line).is_some();
+    is_in_text(event.reason.as_deref())
+        || is_in_text(event.string_field("activity"))
+        || event.ext.as_ref().is_some_and(|ext| ext.values().any(secret::is_in_value))
+}
+
+/// Counts one event against the caller's quota for this agent, or refuses it if that is used up.
+fn spend_event_quota(agent_id: &str, cx: &mut Context<Status>) -> Result<(), Refusal> {
+    let new_limiter = || RateLimiter::new(cx.quotas.asp_events_per_second, RATE_LIMIT_BURST);
+    let limiter = cx.memory.rate_limiters.entry(agent_id.to_owned()).or_insert_with(new_limiter);
+    limiter.check(&cx.caller.name, "events about one agent", cx.now.monotonic)?;
+    limiter.spend(&cx.caller.name, 1, cx.now.monotonic);
+    Ok(())
+}
+
+fn parse_run_id(event: &AspEvent) -> Result<RunId, Refusal> {
+    event.event_id.parse().map_err(|problem| Refusal::invalid("eventId", problem))
+}
+
+/// The caller's run, if the caller is this agent and another run has replaced its own.
+fn callers_replaced_run(agent: &Agent, cx: &Context<Status>) -> Option<RunId> {
+    let run = cx.caller.run.as_ref()?;
+    let is_replaced = agent.id() == cx.caller_name().as_str() && *run != agent.snapshot.run;
+    is_replaced.then(|| run.clone())
+}
+
+/// A replaced run may only deregister. That frees its own leases and claims, and does not affect the newer run.
+fn ingest_from_replaced_run(event: &AspEvent, run: RunId, cx: &mut Context<Status>) -> Result<Accepted, Refusal> {
+    let agent_id = &event.agent_id;
+    if event.event_type != EventType::Deregister {
+        let message = format!("another process has started as {agent_id}; stop this one, or give it a name of its own");
+        return Err(Code::StaleFence.because(message));
+    }
+    announce(agent_id, AgentChange::RunEnded(run), cx);
+    Ok(IGNORED)
+}
+
+/// Whether the same sender has already sent an event with this `seq` or a higher one.
+fn is_out_of_order(event: &AspEvent, agent: &Agent, cx: &Context<Status>) -> bool {
+    let sender = sender_key(cx.caller_name(), event);
+    let recorded_seq = agent.highest_seqs.get(&sender);
+    let heartbeat_seq = cx.memory.live.get(agent.id()).and_then(|live| live.highest_seqs.get(&sender));
+    recorded_seq.max(heartbeat_seq).is_some_and(|highest| *highest >= event.seq)
+}
+
+/// Refuses a change to a task that has finished. The event's `from` is never checked, since real clients guess it.
+fn require_task_unfinished(event: &AspEvent, agent: &Agent) -> Result<(), Refusal> {
+    if event.dimension() == Some(Dimension::Task)
+        && let Some(task_id) = event.string_field("taskId")
+        && let Some(state) = agent.snapshot.tasks.get(task_id)
+        && is_terminal(state)
+    {
+        let message =
+            format!("task {task_id:?} is {state} and cannot leave that state; report a retry under a new taskId");
+        return Err(Code::TaskFinished.because(message));
+    }
+    Ok(())
+}
+
+/// Whether the event must be recorded. All must, except a heartbeat that reports no new lifecycle or health.
+fn changes_state(event: &AspEvent, before: &Snapshot) -> bool {
+    let differs = |dimension, current: &str| reported_state(event, dimension).is_some_and(|state| state != current);
+    event.event_type != EventType::Heartbeat
+        || differs(Dimension::Lifecycle, &before.lifecycle)
+        || differs(Dimension::Health, &before.health_self_reported)
+}
+
+fn update_availability(event: &AspEvent, agent: &Agent, cx: &mut Context<Status>) {
+    let max_tasks = event.fields.get("metrics").and_then(|metrics| metrics["maxConcurrentTasks"].as_f64());
+    let update = |current: &Availability| Availability {
+        capabilities: current.capabilities.clone(),
+        unavailable: unavailable_state(event, &agent.snapshot).map(str::to_owned),
+        capacity: max_tasks.map(|count| count as u64).or(current.capacity),
+    };
+    announce_availability(agent.id(), update, cx);
+}
+
+/// If the agent wants no new work after this event, this is the state that says so.
+fn unavailable_state<'a>(event: &'a AspEvent, before: &'a Snapshot) -> Option<&'a str> {
+    if event.event_type == EventType::Deregister {
+        return None;
+    }
+    let lifecycle = reported_lifecycle(event).unwrap_or(&before.lifecycle);
+    let health = match reported_state(event, Dimension::Health) {
+        Some(health) if source_of(event) == Source::Own => health,
+        _ => &before.health_self_reported,
+    };
+    [lifecycle, health].into_iter().find(|state| UNAVAILABLE_STATES.contains(state))
 }

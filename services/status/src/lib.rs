@@ -1,140 +1,51 @@
-//! Agent Status Protocol state, and what the server derives from it.
+//! The `status` service: a server for the Agent Status Protocol (ASP). It keeps each agent's reported state, and
+//! derives what an agent cannot report: that it is unreachable, that it has stalled, or that a task has timed out.
 //!
-//! Only transitions are recorded. A heartbeat that changes nothing restarts a timer and updates the leader's memory,
-//! so a fleet can heartbeat all day without growing the ledger.
+//! Invariants: a repeated or late event changes no state. A finished task never leaves its final state. An agent cannot
+//! clear a governance state that a higher rank has set, even by registering again.
 //!
-//! An agent whose ASP id is its name has runs, and news of them frees or revokes its leases and claims.
+//! Only changes of state are recorded. A heartbeat that changes nothing restarts a timer and updates the leader's
+//! memory, so a fleet can send heartbeats all day without growing the ledger. A new leader therefore shows no metrics
+//! until the next heartbeat. It also restarts every countdown, so silence may be noticed late but never early.
+//!
+//! Nothing is enforced here. If an ASP id is a crew member's name, this service announces that agent's runs and its
+//! governance state, and the `lease` and `delegation` services release or revoke what it holds.
+//!
+//! To read the code, start with `state` and `ingest`.
 
 mod agent;
-mod authority;
-mod deriving;
-mod governing;
+mod announce;
+mod apply;
+mod asp;
+mod authorize;
+mod governance;
+mod guardrail;
 mod history;
 mod ingest;
-mod metering;
+mod leader_memory;
+mod liveness;
+mod progress;
+mod query;
+mod state;
 mod telemetry;
 #[cfg(test)]
 mod tests;
-
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Bound,
-    time::Duration,
-};
+mod timer;
+mod usage;
 
 use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName, Timestamp,
-    asp::{AspEvent, EventType, Source},
+    Refusal, ServiceName, Timestamp,
     service_message::ServiceMessage,
-    status::{Event, Request, Snapshot, SnapshotReply, Snapshots},
+    status::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Reply, Service, paginate};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service, StatefulService};
 
-use crate::agent::Agent;
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    agents: BTreeMap<String, Agent>,
-    /// That of the newest recorded ASP event.
-    position: u64,
-    /// The agents that each credential has reported on in another role than `self`.
-    reported_on: BTreeMap<Name, BTreeSet<String>>,
-}
-
-/// Each has the id of its agent.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    Silence(String),
-    Stall(String),
-    Forget(String),
-    Meter(String),
-    /// And of the task.
-    Deadline(String, String),
-}
-
-/// What heartbeats have said since this leader took over.
-#[derive(Default)]
-struct Pulse {
-    heard: Duration,
-    /// The highest `seq` of each sender's unrecorded events.
-    marks: BTreeMap<String, u64>,
-    metrics: Map<String, Value>,
-    activity: Option<String>,
-    progress_seq: Option<u64>,
-    /// Its latest running totals, and whether the usage service has them.
-    used: crewbus_protocol::usage::TokenUsage,
-    is_told: bool,
-}
-
-#[derive(Default)]
-pub struct Memory {
-    pulses: BTreeMap<String, Pulse>,
-    /// Each credential has its own rate about each agent, so that an agent cannot crowd out its guardrail.
-    rates: BTreeMap<String, RateLimiter>,
-}
-
-type Cx<'a, 'b> = &'a mut Context<'b, Status>;
-type Decided = Result<Outcome<Status>, Refusal>;
-
-fn not_registered(agent_id: &str) -> Refusal {
-    Code::UnknownAgent
-        .because(format!("{agent_id:?} is not registered with ASP; it must send a `register` event first"))
-}
-
-impl Status {
-    fn agent(&self, agent_id: &str) -> Result<&Agent, Refusal> {
-        self.agents.get(agent_id).ok_or_else(|| not_registered(agent_id))
-    }
-
-    fn snapshot(&self, agent: &Agent, cx: &Cx) -> Snapshot {
-        let mut snapshot = agent.snapshot.clone();
-        let mut age = (cx.now.wall - agent.last_recorded).to_std().unwrap_or_default();
-        if let Some(pulse) = cx.memory.pulses.get(&snapshot.agent_id) {
-            (snapshot.metrics, snapshot.activity) = (pulse.metrics.clone(), pulse.activity.clone());
-            (snapshot.progress_seq, age) =
-                (pulse.progress_seq.or(snapshot.progress_seq), cx.now.monotonic - pulse.heard);
-        }
-        telemetry::show(agent, &mut snapshot);
-        let has_lapsed = agent.is_given_up() || agent.is_stalled();
-        let guardrail_gap = has_lapsed && deriving::is_guardrail(agent, cx);
-        Snapshot { last_event_age_sec: (age.as_secs_f64() * 10.0).round() / 10.0, guardrail_gap, ..snapshot }
-    }
-
-    /// A guardrail that restarts counts from the beginning again, in what it says of others too.
-    fn note_reporter(&mut self, reporter: &Name, event: &AspEvent) {
-        if event.event_type == EventType::Register {
-            for id in self.reported_on.remove(reporter).unwrap_or_default() {
-                let marks = &mut self.agents.get_mut(&id).expect("a forgotten agent leaves this too").marks;
-                marks.retain(|sender, _| {
-                    sender
-                        .split_once(' ')
-                        .is_none_or(|(name, source)| name != reporter.as_str() || source == Source::Own.as_str())
-                });
-            }
-        } else if event.source.unwrap_or_default() != Source::Own && !history::is_ours(event) {
-            self.reported_on.entry(reporter.clone()).or_default().insert(event.agent_id.clone());
-        }
-    }
-
-    fn show(&self, agent_id: &str, cx: Cx) -> Decided {
-        let agent = self.agent(agent_id)?;
-        let reply = || Reply::success(&SnapshotReply { agent: self.snapshot(agent, &cx) });
-        if agent.awaits_enforcement() { cx.wait_or_reply(agent_id, reply) } else { reply().into() }
-    }
-}
-
-/// The snapshot as the decision leaves it, without what heartbeats have added.
-fn recorded_snapshot(agent_id: &str) -> Decided {
-    let agent_id = agent_id.to_owned();
-    Reply::from_state(move |this: &Status, _| Ok(SnapshotReply { agent: this.agent(&agent_id)?.snapshot.clone() }))
-        .into()
-}
+pub use crate::state::Status;
+use crate::{agent::Agent, leader_memory::LeaderMemory, timer::Timer};
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Status>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Status>()
 }
 
 impl Service for Status {
@@ -144,78 +55,62 @@ impl Service for Status {
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type LeaderMemory = Memory;
+    type LeaderMemory = LeaderMemory;
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::AspEvent(event) => Reply::success(&self.ingest(&ingest::without_secrets(event), cx)?).into(),
-            Request::Show(show) => self.show(&show.agent_id, cx),
-            Request::List(list) => {
-                let after = (Bound::Excluded(list.cursor.clone().unwrap_or_default()), Bound::Unbounded);
-                let crewbus_replica::Page { items: agents, cursor } =
-                    paginate(self.agents.range(after).map(|(id, agent)| (id, self.snapshot(agent, &cx))));
-                Reply::success(&Snapshots { agents, cursor, position: self.position }).into()
-            }
-            Request::History(history) => self.history(history.after, cx),
-            Request::SetGovernance(govern) => self.govern(govern, cx),
-            Request::Observe(observe) => self.observe(observe, cx),
-            Request::ReportProbe(probed) => self.probed(probed, cx),
+            Request::AspEvent(event) => self.report(event, cx),
+            Request::Show(request) => self.show(&request.agent_id, cx),
+            Request::List(request) => self.list(request, cx),
+            Request::History(request) => self.history(request, cx),
+            Request::SetGovernance(request) => self.set_governance(request, cx),
+            Request::Observe(request) => self.observe(request, cx),
+            Request::ReportProbe(request) => self.report_probe(request, cx),
         }
     }
 
-    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+    fn react(&self, cause: Cause<Timer>, cx: &mut Context<Self>) {
         match cause {
-            Cause::Timer(Timer::Silence(id)) => self.judge_silence(&id, cx),
-            Cause::Timer(Timer::Forget(id)) => self.forget(&id, cx),
-            Cause::Timer(Timer::Meter(id)) => {
-                self.agents.get(&id).into_iter().for_each(|agent| metering::tell(agent, cx))
-            }
-            Cause::Timer(Timer::Stall(id)) => self.judge_stall(&id, cx),
-            Cause::Timer(Timer::Deadline(id, task)) => self.judge_deadline(&id, &task, cx),
-            Cause::Message(ServiceMessage::HealthObserved { name, state }) => self.note_health(&name, &state, cx),
-            Cause::Message(ServiceMessage::QuarantineEnforced { name, serial, by }) => {
-                self.confirm(name, serial, by, cx)
-            }
-            Cause::Message(ServiceMessage::AttemptStateChanged { holder, task_id, fence, state, reason }) => {
-                self.follow_attempt(&holder, &task_id, fence, &state, reason, cx);
-            }
-            _ => {}
+            Cause::Timer(timer) => self.on_timer(timer, cx),
+            Cause::Message(message) => self.on_message(message, cx),
+            Cause::AgentUpdate(_) | Cause::WaitEnded(_) => {}
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
-        match event {
-            Event::StatusChanged { reporter, event: report } | Event::StatusOutOfOrder { reporter, event: report } => {
-                let is_late = matches!(event, Event::StatusOutOfOrder { .. });
-                self.position += 1;
-                effects.archive(history::key(self.position), &history::as_streamed(report, is_late));
-                let agent =
-                    self.agents.entry(report.agent_id.clone()).or_insert_with(|| Agent::new(reporter, report, at));
-                agent.note_seen(report);
-                if !is_late {
-                    agent.apply(reporter, report, at, effects);
-                    self.note_reporter(reporter, report);
-                }
-            }
-            Event::QuarantineConfirmed { agent, by } => {
-                self.agents.get_mut(agent.as_str()).expect("only a known agent is quarantined").confirm(*by);
-                effects.wake_waiters(agent.to_string());
-            }
-            Event::TelemetryCounted { agent, signal, added, counted } => {
-                let own =
-                    self.agents.get_mut(agent).expect("it was registered first").telemetry.entry(*signal).or_default();
-                *own = own.combine(*added, u64::saturating_add);
-                counted.iter().for_each(|(key, amount)| effects.archive(telemetry::key(agent, key), amount));
-            }
-            Event::AgentForgotten { agent } => {
-                self.agents.remove(agent);
-                self.reported_on.values_mut().for_each(|ids| _ = ids.remove(agent));
-            }
-            Event::GuardrailGap { .. } => {}
-        }
+        self.apply_event(event, at, effects);
     }
 
     fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
         self.agents.values().flat_map(Agent::timers).collect()
+    }
+}
+
+impl Status {
+    fn on_timer(&self, timer: Timer, cx: &mut Context<Self>) {
+        match timer {
+            Timer::Silence(agent_id) => self.mark_unreachable(&agent_id, cx),
+            Timer::Stall(agent_id) => self.mark_stalled(&agent_id, cx),
+            Timer::Forget(agent_id) => self.forget(&agent_id, cx),
+            Timer::SendUsage(agent_id) => {
+                if let Some(agent) = self.agents.get(&agent_id) {
+                    usage::send_heartbeat_totals(agent, cx);
+                }
+            }
+            Timer::TaskDeadline { agent_id, task_id } => self.time_out_task(&agent_id, &task_id, cx),
+        }
+    }
+
+    fn on_message(&self, message: ServiceMessage, cx: &mut Context<Self>) {
+        match message {
+            ServiceMessage::HealthObserved { name, state } => self.on_health_observed(&name, &state, cx),
+            ServiceMessage::QuarantineEnforced { name, serial, by } => {
+                self.on_quarantine_enforced(name, serial, by, cx);
+            }
+            ServiceMessage::AttemptStateChanged { holder, task_id, fence, state, reason } => {
+                self.on_attempt_state_changed(&holder, &task_id, fence, &state, reason, cx);
+            }
+            _ => {}
+        }
     }
 }

@@ -1,30 +1,34 @@
-//! The tool registry, and the record of calls.
+//! The `tools` service: the registry of tools, and the record of calls to them.
 //!
-//! Invariants: a published version never changes. An agent calls only what its tool set names. A call is recorded
-//! before it is made, and a repeat of its request does not make it again.
+//! Invariants: a published version never changes. An agent calls only the tools that its tool set names. A call is
+//! recorded before it is made, so a repeat of its request does not make it again.
 //!
-//! The invoker makes the calls, and sends here only what may be stored.
+//! No tool is called from here, and no credential is kept here, because what this service receives goes into the ledger.
+//! The `invoker` service makes the calls. It asks this service to approve each one, and sends only redacted copies of
+//! the input and the output.
 
-mod calling;
-mod catalog;
-mod publishing;
+mod admit;
+mod apply;
+mod calls;
+mod publish;
+mod query;
+mod state;
 #[cfg(test)]
 mod tests;
+mod tool_set;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
     tools::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Service};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, RateLimiter, Service, StatefulService};
 
-pub use crate::catalog::Catalog;
-
-type Cx<'a, 'b> = &'a mut Context<'b, Catalog>;
-type Decided = Result<Outcome<Catalog>, Refusal>;
+use crate::state::CallTimeout;
+pub use crate::state::Catalog;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Catalog>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Catalog>()
 }
 
 impl Service for Catalog {
@@ -34,35 +38,35 @@ impl Service for Catalog {
 
     type Request = Request;
     type Event = Event;
-    /// When the call with this id is given up as lost.
-    type Timer = String;
-    /// Each agent's quota of the ledger. The runtime's own sees only the invoker.
+    type Timer = CallTimeout;
+    /// Limits the bytes of ledger that each agent's calls take. The replica's own limit cannot do that, since all these
+    /// requests come from the invoker. It is made on first use.
     type LeaderMemory = Option<RateLimiter>;
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::Publish(publish) => self.publish(publish, cx),
-            Request::Deprecate(deprecate) => self.deprecate(deprecate, cx),
-            Request::Show(show) => self.show(&show.tool, &cx),
-            Request::List(list) => self.list(list, &cx),
-            Request::Stats(stats) => self.stats(stats, &cx),
-            Request::Begin(begin) => self.begin(begin, cx),
-            Request::ShowOpenCall(open) => self.show_open(&open.call_id, &cx),
-            Request::End(end) => self.end(end, cx),
+            Request::Publish(request) => self.publish(request, cx),
+            Request::Deprecate(request) => self.deprecate(request, cx),
+            Request::Show(request) => self.show(&request.tool, cx),
+            Request::List(request) => self.list(request, cx),
+            Request::Stats(request) => self.stats(request, cx),
+            Request::Begin(request) => self.begin_call(request, cx),
+            Request::ShowOpenCall(request) => self.show_call(&request.call_id, cx),
+            Request::End(request) => self.end_call(request, cx),
         }
     }
 
-    fn react(&self, cause: Cause<String>, cx: Cx) {
-        if let Cause::Timer(call_id) = cause {
-            self.give_up(&call_id, cx);
+    fn react(&self, cause: Cause<CallTimeout>, cx: &mut Context<Self>) {
+        if let Cause::Timer(CallTimeout { call_id }) = cause {
+            self.record_lost_call(&call_id, cx);
         }
     }
 
-    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<String>) {
-        self.record(event, at, effects);
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<CallTimeout>) {
+        self.apply_event(event, at, effects);
     }
 
-    fn timers_at_takeover(&self) -> Vec<(String, Deadline)> {
-        self.open.iter().map(|(id, (_, ends_by))| (id.clone(), Deadline::At(*ends_by))).collect()
+    fn timers_at_takeover(&self) -> Vec<(CallTimeout, Deadline)> {
+        self.open_calls.values().map(|open| (CallTimeout::of(&open.call), Deadline::At(open.ends_by))).collect()
     }
 }

@@ -1,41 +1,43 @@
-//! Tokens, money and running time, and the budgets on them.
+//! The `usage` service: adds up tokens, money and running time, and enforces budgets on them.
 //!
-//! Invariants: what several channels tell of one run is counted once. A token with no price is never counted as free.
+//! Invariants: a model call that several channels report during one run is counted once. A token with no price is shown
+//! as unpriced, and never as free.
 //!
-//! The bus cannot stand between an agent and its provider. It stops work when it hears that a budget is spent, so the
-//! calls that were not yet reported are beyond the limit.
+//! A budget is not a hard limit. Agents call their model providers directly, so the bus can stop work only after the
+//! usage has been reported, and any calls that were not yet reported go beyond the budget.
+//!
+//! Single calls are not kept, only totals by day, so a query's cost does not grow with the number of calls. Prices are
+//! applied when those totals are read, so a new price also covers past usage.
+//!
+//! To read the code, start with `state`, then `count` and `enforce`.
 
-mod books;
-mod budgets;
-mod counting;
-mod enforcing;
+mod apply;
+mod budget;
+mod count;
+mod enforce;
 mod prices;
+mod query;
+mod running_time;
+mod set_budgets;
+mod set_prices;
+mod state;
 #[cfg(test)]
 mod tests;
+mod timer;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
     service_message::{AgentChange, AgentUpdate, ServiceMessage},
     usage::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service, StatefulService};
 
-pub use crate::books::Usage;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    /// Brings each budget's state, period and enforcement up to date.
-    Review,
-    /// Charges the time of the attempts that are running.
-    Clock,
-}
-
-type Cx<'a, 'b> = &'a mut Context<'b, Usage>;
-type Decided = Result<Outcome<Usage>, Refusal>;
+pub use crate::state::Usage;
+use crate::timer::{AT_ONCE, Timer};
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Usage>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Usage>()
 }
 
 impl Service for Usage {
@@ -48,56 +50,71 @@ impl Service for Usage {
     type Timer = Timer;
     type LeaderMemory = ();
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::RecordUsage(record) => self.take_report(record, cx),
-            Request::Cost(cost) => self.cost(cost, &cx),
-            Request::SetPrices(change) => self.set_prices(change, cx),
+            Request::RecordUsage(request) => self.record_usage(request, cx),
+            Request::Cost(request) => self.cost(request, cx),
+            Request::SetPrices(request) => self.set_prices(request, cx),
             Request::ShowPrices(_) => Reply::success(&self.prices).into(),
-            Request::SetBudget(limit) => self.limit(limit, cx),
-            Request::AmendBudget(amend) => self.amend(amend, cx),
-            Request::ListBudgets(list) => self.list_budgets(list.cursor.as_ref()),
+            Request::SetBudget(request) => self.set_budget(request, cx),
+            Request::AmendBudget(request) => self.amend_budget(request, cx),
+            Request::ListBudgets(request) => self.list_budgets(request),
         }
     }
 
-    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+    fn react(&self, cause: Cause<Timer>, cx: &mut Context<Self>) {
         match cause {
-            Cause::Timer(Timer::Review) => self.review(cx),
-            Cause::Timer(Timer::Clock) => {
-                self.running.iter().for_each(|(id, clock)| self.clock(id, Some(&clock.agent), cx))
-            }
-            Cause::Message(ServiceMessage::TaskWorkerChanged { task_id, agent }) => {
-                self.clock(&task_id, agent.as_ref(), cx);
-                agent.iter().for_each(|_| self.stop_again(&task_id, cx));
-            }
-            Cause::Message(ServiceMessage::UsageReported { agent, channel, samples }) => {
-                _ = self.count(&agent, channel, &samples, cx)
-            }
-            Cause::Message(ServiceMessage::MeterReading { agent, meter, used }) => {
-                self.read_meter(&agent, meter, used, cx)
-            }
-            Cause::AgentUpdate(AgentUpdate { name, change: AgentChange::RunStarted(_) })
-                if self.heard.contains_key(&name) =>
-            {
-                cx.record_private(&name, Vec::new(), Event::ChannelsReset { agent: name.clone() });
-            }
-            // An index that cannot be read fails every query too, which says how to mend it.
-            Cause::AgentUpdate(AgentUpdate {
-                name,
-                change: AgentChange::RightsChanged(_) | AgentChange::LivenessChanged(_),
-            }) => {
-                _ = self.follow_definition(&name, &self.prices, cx);
-            }
-            _ => {}
+            Cause::Timer(Timer::ReviewBudgets) => self.review_budgets(cx),
+            Cause::Timer(Timer::ChargeRunningTime) => self.charge_running_attempts(cx),
+            Cause::Message(message) => self.on_message(message, cx),
+            Cause::AgentUpdate(update) => self.on_agent_update(update, cx),
+            Cause::WaitEnded(_) => {}
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
-        self.record(event, at, effects);
+        self.apply_event(event, at, effects);
     }
 
     fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
-        let review = (!self.budgets.is_empty() || !self.stopped.is_empty()).then_some((Timer::Review, books::AT_ONCE));
-        review.into_iter().chain((!self.running.is_empty()).then(|| (Timer::Clock, self.tick()))).collect()
+        let mut timers = Vec::new();
+        if !self.budgets.is_empty() || !self.stopped.is_empty() {
+            timers.push((Timer::ReviewBudgets, AT_ONCE));
+        }
+        if !self.running.is_empty() {
+            timers.push((Timer::ChargeRunningTime, self.charge_interval()));
+        }
+        timers
+    }
+}
+
+impl Usage {
+    fn on_message(&self, message: ServiceMessage, cx: &mut Context<Self>) {
+        match message {
+            ServiceMessage::TaskWorkerChanged { task_id, agent } => {
+                self.update_clock(&task_id, agent.as_ref(), cx);
+                if agent.is_some() {
+                    self.stop_task_again(&task_id, cx);
+                }
+            }
+            ServiceMessage::UsageReported { agent, channel, samples } => {
+                self.count(&agent, channel, &samples, cx);
+            }
+            ServiceMessage::MeterReading { agent, meter, used } => self.count_meter_reading(&agent, meter, used, cx),
+            _ => {}
+        }
+    }
+
+    fn on_agent_update(&self, update: AgentUpdate, cx: &mut Context<Self>) {
+        let AgentUpdate { name, change } = update;
+        match change {
+            AgentChange::RunStarted(_) if self.runs.contains_key(&name) => count::reset_channels(&name, cx),
+            AgentChange::RightsChanged(_) | AgentChange::LivenessChanged(_) => {
+                if let Err(refusal) = self.sync_definition_budget(&name, &self.prices, cx) {
+                    tracing::warn!("the budget in the definition of {name} was not updated: {refusal}");
+                }
+            }
+            _ => {}
+        }
     }
 }

@@ -47,6 +47,14 @@ pub struct Client {
     remembered_requests: Arc<AtomicU64>,
 }
 
+/// What a service needs in order to carry out a caller's request with the help of other services.
+pub struct ForwardedCall {
+    /// It is the same for every repeat of the caller's request.
+    pub id: String,
+    /// It acts for the caller.
+    pub client: Client,
+}
+
 impl Client {
     /// Connects as the token's owner.
     pub fn connect<'a>(endpoint: &'a Endpoint, token: &'a Token) -> BoxFuture<'a, Result<Self, Refusal>> {
@@ -84,9 +92,7 @@ impl Client {
     }
 
     /// Prepares a service to pass a caller's request on to another service.
-    ///
-    /// Returns an id that is the same for every repeat of the request, and a client that acts for the caller.
-    pub fn forward_for(&self, caller: Caller, request_id: Option<String>) -> Result<(String, Self), Refusal> {
+    pub fn forward_for(&self, caller: Caller, request_id: Option<String>) -> Result<ForwardedCall, Refusal> {
         if caller.acted_by.as_ref().is_some_and(|credential| !credential.is_chief()) {
             return Err(Code::Forbidden.because("only the Chief does this as someone else; do it as yourself"));
         }
@@ -94,7 +100,7 @@ impl Client {
         let request_id = request_id.unwrap_or_else(random_secret);
         let id = sha256(format!("{} {request_id}", caller.name))[..FORWARDED_ID_CHARS].to_owned();
         let client = self.clone().acting_as(Some(caller.name)).with_run(caller.run).with_traceparent(caller.trace);
-        Ok((id, client.without_rate_limit_retries()))
+        Ok(ForwardedCall { id, client: client.without_rate_limit_retries() })
     }
 
     /// Makes what is granted through this client belong to a run, so that it is freed when the run ends.
