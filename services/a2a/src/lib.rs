@@ -1,22 +1,44 @@
-//! The adapter for the Agent2Agent protocol: outsiders hire the crew, and the crew delegates to remote agents.
+//! The adapter for Agent2Agent (A2A), a protocol by which one agent gives a task to another over HTTP.
 //!
-//! [`Bridge`] is its state in the ledger. [`routes`] serves callers with their own tokens, and [`attend`] does all that
-//! needs the network, in the process that leads. It decides nothing about a task: delegation does, on public verbs.
+//! It works in both directions:
+//!
+//! - An *inbound task* is one that an outside caller has given to the crew.
+//! - An *outbound task* is one of the crew's that a remote A2A agent is doing.
+//!
+//! Like every adapter, it has three parts:
+//!
+//! - The rules, [`A2aAdapter`], keep its state in the ledger and do no I/O.
+//! - The [`routes`] run in the gateway. They turn each HTTP request into bus requests, with the caller's own token.
+//! - The jobs, [`run_jobs`], run in the process that leads the service. They call remote agents, copy the status of the
+//!   crew's tasks to inbound tasks, and send push notifications. They record each step through a verb of the rules, so
+//!   a new leader's jobs can carry on from there.
+//!
+//! The adapter decides nothing about a task. The `delegation` service does, and the adapter uses its public verbs.
 
-mod attending;
 pub mod card;
 mod dialect;
-mod inbound;
-mod outbound;
-mod push;
+mod jobs;
+mod parts;
+mod push_cipher;
+mod routes;
 mod rules;
+mod settings;
+mod task_json;
 
-pub use attending::{Setting, attend};
-pub use inbound::routes;
-pub use push::Seal;
+use std::time::Duration;
+
+use crewbus_replica::StatefulService;
+
+pub use jobs::attend;
+pub use push_cipher::Seal;
+pub use routes::routes;
 pub use rules::Bridge;
+pub use settings::Setting;
+
+/// How long the bus may hold a request that waits for a change. The request is then sent again.
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(3_600);
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Bridge>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Bridge>()
 }

@@ -1,73 +1,54 @@
-//! Invariants: a caller's message adds at most one task, a caller sees no hire but its own, a hire that has ended never
-//! changes, and of two workers that would send one errand only one may.
+//! The state and the rules of the `a2a` service.
+//!
+//! Invariants:
+//!
+//! - A caller's message adds at most one task.
+//! - A caller sees only its own inbound tasks.
+//! - An inbound task that has ended never changes.
+//! - If two workers try to send the same outbound task, only one may.
 
+mod apply;
+mod archive_keys;
 mod directory;
-mod hiring;
-mod listing;
+mod inbound;
+mod job_verbs;
+mod list;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+};
 
 use crewbus_protocol::{
     Code, Name, Refusal, ServiceName, TaskId, Timestamp,
-    a2a::{
-        Event, InboundTask, OutboundTask, OutboundTaskReply, PendingRequest, PendingWork, RemoteAgent, Request,
-        UpdateOutboundTask,
-    },
+    a2a::{Event, InboundTask, OutboundTask, PendingRequest, RemoteAgent, Request},
     service_message::ServiceMessage,
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Reply, Service};
+use crewbus_replica::{ArchiveIndex, Cause, Context, Effects, Outcome, Service};
 use serde::{Deserialize, Serialize};
 
-/// Woken by every change. A hire's own key is its id, which has no space.
-const AGENDA: &str = "the agenda";
+/// The key on which the jobs wait for pending work. Every event wakes it.
+///
+/// A caller waits on its task's id. That has no space in it, so the two cannot collide.
+const PENDING_WORK_KEY: &str = "pending work";
 
-type Cx<'a, 'b> = &'a mut Context<'b, Bridge>;
-type Decided = Result<Outcome<Bridge>, Refusal>;
-type Fx<'a> = &'a mut Effects<std::convert::Infallible>;
-
+/// The saved state of the `a2a` service.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bridge {
+    /// Counts the events, so that the jobs can wait for the next one.
     version: u64,
     remotes: BTreeMap<Name, RemoteAgent>,
+    /// The crew's agents that callers may address by name.
     exposed: BTreeSet<Name>,
-    /// Until they have ended and been pushed.
-    hires: BTreeMap<TaskId, InboundTask>,
+    /// A task stays here until it has ended and its last change has been pushed. Then it is archived.
+    #[serde(rename = "hires")]
+    inbound_tasks: BTreeMap<TaskId, InboundTask>,
+    /// The callers' requests that wait for `delegation` to reply, by request key.
     pending: BTreeMap<String, PendingRequest>,
-    errands: BTreeMap<TaskId, OutboundTask>,
-}
-
-impl Bridge {
-    fn agenda(&self, version: Option<u64>, cx: Cx) -> Decided {
-        if cx.can_wait && version == Some(self.version) {
-            return Ok(Outcome::Wait(AGENDA.to_owned()));
-        }
-        let ids = |is_due: fn(&InboundTask) -> bool| self.hires.values().filter(move |hire| is_due(hire));
-        Reply::success(&PendingWork {
-            version: self.version,
-            remotes: self.remotes.values().cloned().collect(),
-            open: ids(|hire| !hire.stage().is_final()).map(|hire| hire.id.clone()).collect(),
-            to_push: ids(InboundTask::needs_push).map(|hire| hire.id.clone()).collect(),
-            outbound_tasks: self.errands.keys().cloned().collect(),
-        })
-        .into()
-    }
-
-    fn track(&self, UpdateOutboundTask { task_id, from, to }: &UpdateOutboundTask, cx: Cx) -> Decided {
-        let current = self.errands.get(task_id);
-        if current != from.as_ref() {
-            let refusal = Code::StaleRevision.because(format!("the errand of {task_id} has changed; read it again"));
-            return Err(refusal.with_detail("has_ended", current.is_none()));
-        }
-        if let Some(errand) = to.as_ref().or(current) {
-            cx.record_for(
-                &errand.remote,
-                Event::OutboundTaskUpdated { task_id: task_id.clone(), outbound_task: to.clone() },
-            );
-        }
-        Reply::success(&OutboundTaskReply { task: to.clone() }).into()
-    }
+    #[serde(rename = "errands")]
+    outbound_tasks: BTreeMap<TaskId, OutboundTask>,
 }
 
 impl Service for Bridge {
@@ -77,71 +58,88 @@ impl Service for Bridge {
 
     type Request = Request;
     type Event = Event;
-    type Timer = std::convert::Infallible;
+    type Timer = Infallible;
     type LeaderMemory = ();
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
-        use Request::*;
-        if matches!(
-            request,
-            ShowPendingWork(_) | UpdateStatus(_) | MarkPushed(_) | ShowOutboundTask(_) | UpdateOutboundTask(_)
-        ) {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
+        if is_only_for_jobs(request) {
             cx.require_own_service()?;
         }
         match request {
-            RemoteAgent(remote) => self.add(remote, cx),
-            Remove(remove) => self.remove(&remove.name, cx),
-            Expose(expose) => self.expose(expose, cx),
-            ShowDirectory(_) => directory::reply(),
-            Send(send) => self.send(send, cx),
-            Cancel(cancel) => self.cancel(&cancel.id, cx),
-            SetPush(push) => self.set_push(push, cx),
-            Show(show) => self.show(show, cx),
-            List(list) => self.list(list, cx),
-            ShowPendingWork(agenda) => self.agenda(agenda.version, cx),
-            UpdateStatus(note) => self.note(note, cx),
-            MarkPushed(pushed) => self.pushed(pushed, cx),
-            ShowOutboundTask(errand) => {
-                Reply::success(&OutboundTaskReply { task: self.errands.get(&errand.task_id).cloned() }).into()
-            }
-            UpdateOutboundTask(track) => self.track(track, cx),
+            Request::RemoteAgent(remote) => self.add_remote(remote, cx),
+            Request::Remove(request) => self.remove_remote(&request.name, cx),
+            Request::Expose(request) => self.expose(request, cx),
+            Request::ShowDirectory(_) => directory::directory_reply().into(),
+
+            Request::Send(request) => self.send(request, cx),
+            Request::Cancel(request) => self.cancel(&request.id, cx),
+            Request::SetPush(request) => self.set_push(request, cx),
+            Request::Show(request) => self.show(request, cx),
+            Request::List(request) => self.list(request, cx),
+
+            Request::ShowPendingWork(request) => self.show_pending_work(request.version, cx),
+            Request::UpdateStatus(request) => self.update_status(request, cx),
+            Request::MarkPushed(request) => self.mark_pushed(request, cx),
+            Request::ShowOutboundTask(request) => self.show_outbound_task(&request.task_id),
+            Request::UpdateOutboundTask(request) => self.update_outbound_task(request, cx),
         }
     }
 
-    fn react(&self, cause: Cause<Self::Timer>, cx: Cx) {
-        if let Cause::Message(ServiceMessage::ForwardedReply { request_key: ticket, reply }) = cause {
-            self.settle(ticket, &reply, cx);
+    fn react(&self, cause: Cause<Self::Timer>, cx: &mut Context<Self>) {
+        if let Cause::Message(ServiceMessage::ForwardedReply { request_key, reply }) = cause {
+            self.on_delegation_reply(request_key, &reply, cx);
         }
     }
 
-    fn apply(&mut self, event: &Event, at: Timestamp, fx: Fx) {
+    fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Self::Timer>) {
         self.version += 1;
-        fx.wake_waiters(AGENDA);
-        match event {
-            Event::RemoteAdded { remote } => _ = self.remotes.insert(remote.name.clone(), (**remote).clone()),
-            Event::RemoteRemoved { name } => _ = self.remotes.remove(name),
-            Event::AgentExposed { name, exposed: true } => _ = self.exposed.insert(name.clone()),
-            Event::AgentExposed { name, exposed: false } => _ = self.exposed.remove(name),
-            Event::InboundRequestPending { request_key: ticket, request: asking } => {
-                _ = self.pending.insert(ticket.clone(), asking.clone())
-            }
-            Event::InboundRequestSettled { request_key: ticket, task_id, status: standing } => {
-                let asking = self.pending.remove(ticket).expect("only what is pending is settled");
-                task_id.iter().for_each(|id| self.take_in(id, asking.clone(), standing.as_ref(), at, fx));
-            }
-            Event::InboundStatusChanged { task_id, status: standing } => {
-                self.change(task_id, fx, |hire| hiring::advance(hire, standing, at));
-            }
-            Event::PushConfigSet { task_id, id, sealed } => {
-                self.change(task_id, fx, |hire| hiring::set_push(hire, id, sealed.as_ref()));
-            }
-            Event::InboundChangesPushed { task_id, revision } => {
-                self.change(task_id, fx, |hire| hire.pushed = *revision)
-            }
-            Event::OutboundTaskUpdated { task_id, outbound_task: None } => _ = self.errands.remove(task_id),
-            Event::OutboundTaskUpdated { task_id, outbound_task: Some(errand) } => {
-                self.errands.insert(task_id.clone(), errand.clone());
-            }
+        effects.wake_waiters(PENDING_WORK_KEY);
+        self.apply_event(event, at, effects);
+    }
+}
+
+fn is_only_for_jobs(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::ShowPendingWork(_)
+            | Request::UpdateStatus(_)
+            | Request::MarkPushed(_)
+            | Request::ShowOutboundTask(_)
+            | Request::UpdateOutboundTask(_)
+    )
+}
+
+impl Bridge {
+    /// Finds an inbound task, in memory or in the archive.
+    fn find_task(&self, id: &TaskId, archive: &ArchiveIndex) -> Result<InboundTask, Refusal> {
+        match self.inbound_tasks.get(id) {
+            Some(task) => Ok(task.clone()),
+            None => archive.get(&archive_keys::task(id))?.ok_or_else(|| task_not_found(id)),
         }
     }
+
+    /// Finds an inbound task that the caller may see. Another caller's is refused as if it did not exist. The adapter's
+    /// own jobs see them all.
+    fn find_visible_task(&self, id: &TaskId, cx: &Context<Self>) -> Result<InboundTask, Refusal> {
+        let task = self.find_task(id, &cx.archive)?;
+        let caller = cx.caller_name();
+        if task.caller == *caller || *caller == Self::NAME.sender_name() { Ok(task) } else { Err(task_not_found(id)) }
+    }
+}
+
+fn task_not_found(id: &TaskId) -> Refusal {
+    Code::NotFound.because(format!("you have no task {id}"))
+}
+
+fn require_unfinished(task: &InboundTask) -> Result<(), Refusal> {
+    let stage = task.stage();
+    if stage.is_final() {
+        return Err(Code::TaskFinished.because(format!("{} is {stage}", task.id)));
+    }
+    Ok(())
+}
+
+/// Records an event about an inbound task. Only the task's caller and the Chief may see it.
+fn record_for_caller(caller: &Name, event: Event, cx: &mut Context<Bridge>) {
+    cx.record_private(caller, vec![caller.clone()], event);
 }
