@@ -1,12 +1,14 @@
 //! Sends what the other crates report through `tracing` to standard error.
 
 use crewbus_local::environment::variable;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-/// Sends what the services, a worker or a judge report to standard error. `CREWBUS_LOG` sets the level.
+/// Starts logging for the rest of the process. Call it at most once. `CREWBUS_LOG` sets the level.
 pub fn start_logging() {
-    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    // Only our own crates: the NATS library traces the credentials that it connects with.
-    let ours = Targets::new().with_target("crewbus", level);
-    tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_target(false)).with(ours).init();
+    let level = variable("CREWBUS_LOG").and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
+    // Other crates are left out, because the NATS library traces the credentials that it connects with.
+    let only_crewbus = Targets::new().with_target("crewbus", level);
+    let to_stderr = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(to_stderr).with(only_crewbus).init();
 }

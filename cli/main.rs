@@ -25,7 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     args::{Cli, Command},
-    commands::{harness, operator},
+    commands::harness,
 };
 
 #[global_allocator]
@@ -35,7 +35,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const CANNOT_EXECUTE: u8 = 126;
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word == "--json" || word == "--chief").collect();
+    let is_global_flag = |word: &OsString| word == "--json" || word == "--chief";
+    let words: Vec<_> = std::env::args_os().skip(1).skip_while(is_global_flag).collect();
     if let Some(code) = run_without_parsing(&words) {
         return code;
     }
@@ -68,8 +69,11 @@ fn run_without_parsing(words: &[OsString]) -> Option<ExitCode> {
         return Some(ExitCode::SUCCESS);
     }
     if first == "help" && rest == ["--all"] {
-        let printed = output::print(help::all_commands().trim_end());
-        return Some(printed.map_or_else(|error| output::report(&error.into(), false), |()| 0).into());
+        let code = match output::print(help::all_commands().trim_end()) {
+            Ok(()) => 0,
+            Err(error) => output::report(&error.into(), false),
+        };
+        return Some(ExitCode::from(code));
     }
     None
 }
@@ -79,11 +83,12 @@ fn parse() -> Result<Cli, clap::Error> {
     Cli::from_arg_matches(&matches)
 }
 
+/// Builds a runtime with no more threads than the command needs, since each thread adds to its start-up time.
 fn runtime_for(command: &Command) -> Runtime {
     let mut builder =
         if command.needs_worker_threads() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     if matches!(command, Command::Up(_)) && variable("TOKIO_WORKER_THREADS").is_none() {
-        builder.worker_threads(operator::up::threads_each());
+        builder.worker_threads(crewbus_server::up::threads_per_process());
     }
     if matches!(command, Command::Mcp | Command::Attend(_)) {
         builder.worker_threads(1);

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 pub const LEDGER_ACCOUNT: &str = "CREWBUS_LEDGER";
 pub const CREW_ACCOUNT: &str = "CREWBUS_CREW";
 
-pub(crate) const LEDGER_USER: &str = "crewbus-ledger";
-pub(crate) const CREW_USER: &str = "crewbus-crew";
-pub(crate) const SYSTEM_USER: &str = "crewbus-system";
-/// The services' users in the ledger account, the crew account and the broker's system account, in that order.
-pub const SERVICE_USERS: [&str; 3] = [LEDGER_USER, CREW_USER, SYSTEM_USER];
+/// The services' user in the ledger account.
+pub const LEDGER_USER: &str = "crewbus-ledger";
+/// The services' user in the crew account.
+pub const CREW_USER: &str = "crewbus-crew";
+/// The services' user in the broker's system account.
+pub const SYSTEM_USER: &str = "crewbus-system";
 
 /// The secrets that the broker's configuration and the services share. `CREWBUS_SERVICE_CREDS` names their file.
 #[derive(Clone, Serialize, Deserialize)]

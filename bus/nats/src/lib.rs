@@ -28,7 +28,7 @@ mod uploads;
 pub use client::Client;
 pub use client_pool::ClientPool;
 pub use connections::{ServiceConnections, check_broker_version};
-pub use credentials::{CREW_ACCOUNT, LEDGER_ACCOUNT, SERVICE_USERS, ServiceCredentials};
+pub use credentials::{CREW_ACCOUNT, CREW_USER, LEDGER_ACCOUNT, LEDGER_USER, SYSTEM_USER, ServiceCredentials};
 pub use crewbus_protocol::address::{bare_host, is_loopback};
 pub use endpoint::Endpoint;
 pub use host::{HostContext, has_leader, host_service};

@@ -1,44 +1,58 @@
-//! Commands for whoever runs the bus. They use the services' credentials, since no token reaches across workspaces.
+//! Commands for whoever runs the bus. `crewbus_server` does their work.
+//!
+//! Most use the services' credentials instead of a token, since a token is valid in only one workspace.
 
 pub mod backup;
 pub mod broker;
 pub mod broker_config;
 pub mod doctor;
-pub mod file;
 pub mod ledger;
 pub mod notify;
 pub mod restore;
 pub mod serve;
 pub mod services;
+mod tls;
 pub mod up;
 pub mod workspace;
 
 use anyhow::Result;
 use crewbus_local::environment::variable;
-use crewbus_nats::{LedgerStream, ServiceConnections};
-use crewbus_protocol::{Code, Name, Workspace, token::Token};
+use crewbus_nats::ServiceConnections;
+use crewbus_protocol::{Code, Name, pluralize, token::Token};
+use crewbus_server::ledger::FileSummary;
 
 use crate::{
-    bus,
+    output::note,
     session::{Intent, Session},
 };
 
-/// An agent's shell can read the credentials in the home, but must not use them by accident.
-async fn connect(session: &Session, intent: Intent) -> Result<ServiceConnections> {
-    match variable("CREWBUS_TOKEN").map(|text| text.parse::<Token>()).transpose()? {
-        Some(token) if token.name != Name::chief() => {
-            return Err(Code::Forbidden
-                .because(format!("this is for whoever runs the bus, and you are {}; ask the Chief", token.name))
-                .into());
+/// Connects with the services' credentials, if the caller is the Chief.
+///
+/// An agent's shell can read those credentials in the home. This check keeps it from using them by accident.
+async fn connect_as_operator(session: &Session, intent: Intent) -> Result<ServiceConnections> {
+    if let Some(text) = variable("CREWBUS_TOKEN") {
+        let token: Token = text.parse()?;
+        if token.name != Name::chief() {
+            let message = format!("this is for whoever runs the bus, and you are {}; ask the Chief", token.name);
+            return Err(Code::Forbidden.because(message).into());
         }
-        None if variable("CREWBUS_SERVICE_CREDS").is_none() => session.permit(intent)?,
-        _ => {}
+    } else if variable("CREWBUS_SERVICE_CREDS").is_none() {
+        session.permit(intent)?;
     }
-    bus::connect().await
+    crewbus_server::connect().await
 }
 
-async fn existing(links: &ServiceConnections, workspace: &Workspace) -> Result<LedgerStream> {
-    let missing =
-        || Code::NotFound.because(format!("there is no workspace {workspace}; `crewbus workspace list` shows them"));
-    Ok(LedgerStream::find(&links.ledger, workspace).await?.ok_or_else(missing)?)
+/// Prints a sentence about finding or downloading `nats-server`.
+pub fn print_progress(text: &str) {
+    note(text);
+}
+
+/// Describes the ledgers in a file. `action` is what was done to them, such as "Saved".
+fn describe_file(action: &str, summary: &FileSummary) -> String {
+    let records = pluralize(summary.records as usize, "record");
+    let mut text = format!("{action} {records}. Keep the heads elsewhere, for `crewbus ledger verify --head`:");
+    for (workspace, ledger) in &summary.workspaces {
+        text += &format!("\n  {workspace}  {}", ledger.head);
+    }
+    text
 }

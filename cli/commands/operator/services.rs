@@ -1,4 +1,4 @@
-//! `crewbus services`: which processes run what, and which lead.
+//! `crewbus services`: lists the processes that run each service, and which of them lead.
 
 use anyhow::Result;
 use crewbus_local::host_name;
@@ -7,31 +7,37 @@ use crewbus_protocol::Code;
 use crewbus_views::text::joined;
 use serde_json::json;
 
+use super::connect_as_operator;
 use crate::{
-    commands::operator::connect,
     output::table,
     session::{Intent, Session},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only those on this host; it exits 4 if there are none, which suits a container's health check
+    /// List only those on this host, and exit with 4 if there are none, as a container's health check needs
     #[arg(long)]
     here: bool,
 }
 
-pub async fn run(Args { here }: Args, session: &Session) -> Result<()> {
-    let mut found = list_instances(&connect(session, Intent::Read).await?).await?;
-    found.retain(|instance| !here || instance.metadata.host == host_name());
-    if found.is_empty() {
+pub async fn run(args: Args, session: &Session) -> Result<()> {
+    let connections = connect_as_operator(session, Intent::Read).await?;
+    let mut instances = list_instances(&connections).await?;
+    if args.here {
+        let this_host = host_name();
+        instances.retain(|instance| instance.metadata.host == this_host);
+    }
+    if instances.is_empty() {
         return Err(Code::Unavailable.because("no service answers; start them with `crewbus serve`").into());
     }
-    session.show(&json!({ "instances": found }), |_| {
-        let row = |Instance { metadata, version, workspaces: endpoints, .. }: &Instance| {
-            let leads =
-                joined(endpoints.iter().filter(|reading| reading.metrics.leading).map(|reading| &reading.workspace));
-            [metadata.service.to_string(), metadata.host.clone(), metadata.pid.clone(), version.clone(), leads]
-        };
-        table(["SERVICE", "HOST", "PID", "VERSION", "LEADS"], found.iter().map(row))
+
+    session.show(&json!({ "instances": instances }), |_| {
+        table(["SERVICE", "HOST", "PID", "VERSION", "LEADS"], instances.iter().map(row))
     })
+}
+
+fn row(instance: &Instance) -> [String; 5] {
+    let metadata = &instance.metadata;
+    let led = instance.workspaces.iter().filter(|entry| entry.metrics.leading).map(|entry| &entry.workspace);
+    [metadata.service.to_string(), metadata.host.clone(), metadata.pid.clone(), instance.version.clone(), joined(led)]
 }

@@ -1,136 +1,163 @@
-//! ASP's HTTP binding: events and snapshots. The rules are the status service's, as they are over NATS.
+//! ASP over HTTP: agents post events, and observers read snapshots. The `status` service applies the same rules as it
+//! does over NATS.
 
 use std::collections::BTreeMap;
 
-use axum::{
-    Json,
-    body::Body,
-    extract::Path,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
-use crewbus_http::incoming::{self, CallerClient, http_status};
+use axum::{Json, body::Body, extract::Path, http::StatusCode, response::IntoResponse};
+use crewbus_http::incoming::{CallerClient, http_status, parse_json, read_body};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal, Verb,
     asp::AspEvent,
-    limits,
+    limits::MAX_ASP_EVENT_BYTES,
     status::{Accepted, List, Show, Snapshot},
 };
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json, value::RawValue};
 
-/// A snapshot's place in the stream. Give it as `Last-Event-ID` to miss nothing.
+use crate::error::AspError;
+
+/// Holds a snapshot's position in the event stream. An observer that sends it as `Last-Event-ID` misses nothing.
 const POSITION_HEADER: &str = "asp-cursor";
-const BATCH_BYTES: usize = 50 * limits::MAX_ASP_EVENT_BYTES;
-const BATCH_EVENTS: usize = 5_000;
-const AGENTS_AT_ONCE: usize = 64;
+const MAX_BATCH_BYTES: usize = 50 * MAX_ASP_EVENT_BYTES;
+const MAX_BATCH_EVENTS: usize = 5_000;
+/// How many agents of one batch have their events sent at the same time.
+const MAX_CONCURRENT_AGENTS: usize = 64;
 
-/// A refusal as ASP's clients read it.
-pub struct Failure(Refusal);
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
+/// One event of a batch, or the reason why it cannot be sent.
+struct BatchEntry {
+    index: usize,
+    event: Result<Value, Refusal>,
 }
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        incoming::refusal_response(&self.0, Json(json!({ "error": self.0.message, "code": self.0.code })))
-    }
+/// What became of one event of a batch.
+struct EntryOutcome {
+    index: usize,
+    result: Result<Accepted, Refusal>,
 }
 
-pub async fn unknown_route() -> Failure {
-    Failure(Code::NotFound.because("there is no such route"))
+/// The snapshots of all agents.
+pub struct Snapshots {
+    pub agents: Vec<Snapshot>,
+    /// A position in the event stream that is no later than that of any of the snapshots.
+    pub position: u64,
 }
 
-pub async fn event(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, Failure> {
-    let (client, event) =
-        (caller?, incoming::parse_json(&incoming::read_body(body, limits::MAX_ASP_EVENT_BYTES).await?)?);
-    Ok((StatusCode::ACCEPTED, Json(client.call_json::<AspEvent>(event).await?)))
+pub async fn post_event(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, AspError> {
+    let client = caller?;
+    let event = parse_json(&read_body(body, MAX_ASP_EVENT_BYTES).await?)?;
+    let accepted = client.call_json::<AspEvent>(event).await?;
+    Ok((StatusCode::ACCEPTED, Json(accepted)))
 }
 
-/// One agent's events, in order. After a refusal that may pass, the rest are not sent: they would raise the `seq`, and
-/// the retry would then count as out of order.
-async fn in_turn(
-    client: Client,
-    events: Vec<(usize, Result<Value, Refusal>)>,
-) -> Vec<(usize, Result<Accepted, Refusal>)> {
-    let (mut results, mut passing) = (Vec::new(), None::<Refusal>);
-    for (place, event) in events {
-        let result = match (event, &passing) {
-            (Ok(event), None) => client.call_json::<AspEvent>(event).await,
-            (Err(refusal), _) => Err(refusal),
-            (_, Some(refusal)) => Err(refusal.clone()),
-        };
-        passing = passing.or(result.clone().err().filter(|refusal| refusal.code.is_transient()));
-        results.push((place, result));
+/// Sends each agent's events in order, and different agents' events concurrently.
+pub async fn post_batch(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, AspError> {
+    let client = caller?;
+    let bytes = read_body(body, MAX_BATCH_BYTES).await?;
+    let events: Vec<&RawValue> = parse_json(&bytes)?;
+    if events.len() > MAX_BATCH_EVENTS {
+        return Err(Code::TooLarge.because(format!("a batch has at most {MAX_BATCH_EVENTS} events")).into());
     }
-    results
-}
 
-pub async fn batch(CallerClient(caller): CallerClient, body: Body) -> Result<impl IntoResponse, Failure> {
-    let (client, bytes) = (caller?, incoming::read_body(body, BATCH_BYTES).await?);
-    let (events, mut by_agent): (Vec<&RawValue>, BTreeMap<String, Vec<_>>) =
-        (incoming::parse_json(&bytes)?, BTreeMap::new());
-    if events.len() > BATCH_EVENTS {
-        return Err(Code::TooLarge.because(format!("a batch has at most {BATCH_EVENTS} events")).into());
-    }
-    for (place, raw) in events.iter().enumerate() {
-        let event = AspEvent::spec()
-            .check_size(raw.get().len())
-            .and_then(|()| incoming::parse_json::<Value>(raw.get().as_bytes()));
-        let agent = event.as_ref().map(|event| event["agentId"].to_string()).unwrap_or_default();
-        by_agent.entry(agent).or_default().push((place, event));
-    }
-    let turns: Vec<_> = by_agent.into_values().map(|events| in_turn(client.clone(), events)).collect();
-    let results = BTreeMap::from_iter(stream::iter(turns).buffer_unordered(AGENTS_AT_ONCE).concat().await);
-    // Clients retry by the status alone, and repeating what was accepted does no harm.
-    let is_for_all = |refusal: &&Refusal| matches!(refusal.code, Code::Unavailable | Code::Unauthenticated);
-    let is_all_limited =
-        results.values().all(|result| result.as_ref().is_err_and(|refusal| refusal.code == Code::RateLimited));
-    if let Some(refusal) = results
-        .values()
-        .filter_map(|result| result.as_ref().err())
-        .find(|refusal| is_all_limited || is_for_all(refusal))
-    {
+    let senders: Vec<_> =
+        group_by_agent(&events).into_values().map(|entries| send_in_order(&client, entries)).collect();
+    let mut outcomes = stream::iter(senders).buffer_unordered(MAX_CONCURRENT_AGENTS).concat().await;
+    outcomes.sort_by_key(|outcome| outcome.index);
+    if let Some(refusal) = refusal_of_whole_batch(&outcomes) {
         return Err(refusal.clone().into());
     }
-    let describe = |result: &Result<Accepted, Refusal>| match result {
-        Ok(accepted) => json!({ "status": 202, "applied": accepted.applied }),
-        Err(refusal) => {
-            json!({ "status": http_status(refusal).as_u16(), "error": refusal.message, "code": refusal.code })
-        }
-    };
-    let (accepted, results) = (results.values().flatten().count(), Vec::from_iter(results.values().map(describe)));
+
+    let accepted = outcomes.iter().filter(|outcome| outcome.result.is_ok()).count();
+    let results: Vec<_> = outcomes.iter().map(describe_outcome).collect();
     Ok((StatusCode::ACCEPTED, Json(json!({ "accepted": accepted, "results": results }))))
 }
 
-/// Every agent, and a position that is no later than any of them.
-pub async fn snapshots(client: &Client) -> Result<(Vec<Snapshot>, u64), Refusal> {
-    let mut all = client.call(&List::default()).await?;
-    while let Some(cursor) = all.cursor.take() {
-        let page = client.call(&List { cursor: Some(cursor) }).await?;
-        all.agents.extend(page.agents);
-        all.cursor = page.cursor;
+fn group_by_agent(events: &[&RawValue]) -> BTreeMap<String, Vec<BatchEntry>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, raw) in events.iter().enumerate() {
+        let event = parse_event(raw.get());
+        let agent_id = event.as_ref().map(|event| event["agentId"].to_string()).unwrap_or_default();
+        groups.entry(agent_id).or_default().push(BatchEntry { index, event });
     }
-    Ok((all.agents, all.position))
+    groups
 }
 
-pub async fn agents(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, Failure> {
-    let (agents, position) = snapshots(&caller?).await?;
-    Ok(([(POSITION_HEADER, position.to_string())], Json(agents)))
+fn parse_event(text: &str) -> Result<Value, Refusal> {
+    AspEvent::spec().check_size(text.len())?;
+    parse_json(text.as_bytes())
 }
 
-pub async fn agent(
+/// Sends one agent's events, one after another.
+///
+/// After a transient refusal, the rest get the same refusal and are not sent. They would raise the agent's `seq`, and
+/// the retry of the refused event would then count as out of order.
+async fn send_in_order(client: &Client, entries: Vec<BatchEntry>) -> Vec<EntryOutcome> {
+    let mut outcomes = Vec::new();
+    let mut transient_refusal: Option<Refusal> = None;
+    for BatchEntry { index, event } in entries {
+        let result = match (event, &transient_refusal) {
+            (Err(invalid), _) => Err(invalid),
+            (Ok(_), Some(earlier)) => Err(earlier.clone()),
+            (Ok(event), None) => client.call_json::<AspEvent>(event).await,
+        };
+
+        if transient_refusal.is_none()
+            && let Err(refusal) = &result
+            && refusal.code.is_transient()
+        {
+            transient_refusal = Some(refusal.clone());
+        }
+        outcomes.push(EntryOutcome { index, result });
+    }
+    outcomes
+}
+
+/// The refusal to give in place of the events' own results, if the client should send the whole batch again.
+///
+/// Clients decide whether to retry by the HTTP status alone, and repeating an accepted event does no harm.
+fn refusal_of_whole_batch(outcomes: &[EntryOutcome]) -> Option<&Refusal> {
+    let is_all_rate_limited =
+        outcomes.iter().all(|outcome| outcome.result.as_ref().is_err_and(|refusal| refusal.code == Code::RateLimited));
+    let mut refusals = outcomes.iter().filter_map(|outcome| outcome.result.as_ref().err());
+    refusals.find(|refusal| is_all_rate_limited || matches!(refusal.code, Code::Unavailable | Code::Unauthenticated))
+}
+
+fn describe_outcome(outcome: &EntryOutcome) -> Value {
+    match &outcome.result {
+        Ok(accepted) => json!({ "status": StatusCode::ACCEPTED.as_u16(), "applied": accepted.applied }),
+        Err(refusal) => {
+            json!({ "status": http_status(refusal).as_u16(), "error": refusal.message, "code": refusal.code })
+        }
+    }
+}
+
+/// Fetches every page of snapshots. The position is that of the first page.
+pub async fn fetch_snapshots(client: &Client) -> Result<Snapshots, Refusal> {
+    let first_page = client.call(&List::default()).await?;
+    let mut agents = first_page.agents;
+    let mut cursor = first_page.cursor;
+    while cursor.is_some() {
+        let page = client.call(&List { cursor }).await?;
+        agents.extend(page.agents);
+        cursor = page.cursor;
+    }
+    Ok(Snapshots { agents, position: first_page.position })
+}
+
+pub async fn list_agents(CallerClient(caller): CallerClient) -> Result<impl IntoResponse, AspError> {
+    let snapshots = fetch_snapshots(&caller?).await?;
+    Ok(([(POSITION_HEADER, snapshots.position.to_string())], Json(snapshots.agents)))
+}
+
+pub async fn show_agent(
     CallerClient(caller): CallerClient,
     Path(agent_id): Path<String>,
-) -> Result<Json<Snapshot>, Failure> {
+) -> Result<Json<Snapshot>, AspError> {
     match caller?.call(&Show { agent_id }).await {
+        Ok(reply) => Ok(Json(reply.agent)),
         Err(refusal) if matches!(refusal.code, Code::UnknownAgent | Code::Invalid) => {
             Err(Refusal { code: Code::NotFound, ..refusal }.into())
         }
-        reply => Ok(Json(reply?.agent)),
+        Err(refusal) => Err(refusal.into()),
     }
 }

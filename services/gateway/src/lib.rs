@@ -1,109 +1,112 @@
-//! The HTTP port. It translates, and holds no rule of another service.
+//! The gateway: the service that serves HTTP.
+//!
+//! It has the routes for ASP, OTLP, health and metrics, and serves the other crates' routes beside them. It only
+//! translates HTTP requests into calls on the bus. Every rule belongs to the service that it calls.
 
 mod asp;
+mod error;
+mod event_stream;
+mod health;
 mod metrics;
 mod otlp;
-pub mod probe;
-mod stream;
+mod probe;
 
-use std::{net::TcpListener, path::PathBuf};
+use std::{io, net::TcpListener, path::PathBuf};
 
 use axum::{
-    Json, Router,
-    extract::{FromRef, State},
-    http::header,
+    Router,
+    extract::FromRef,
     middleware::from_fn,
-    response::IntoResponse,
     routing::{get, post},
 };
 use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use crewbus_http::incoming::{self, CallerClient, HttpRefusal};
-use crewbus_nats::{ClientPool, LedgerStream, ServiceConnections, discovery, has_leader};
-use crewbus_protocol::{Code, ServiceName, access::Whoami};
-use futures_util::future::join_all;
-use serde_json::json;
+use crewbus_http::incoming;
+use crewbus_nats::{ClientPool, LedgerStream, ServiceConnections};
+use futures_util::{FutureExt, future::BoxFuture};
 
-use crate::stream::Hubs;
+use crate::event_stream::Broadcasters;
+pub use crate::probe::probe_silent_agents;
 
-pub struct Port {
-    pub listener: TcpListener,
-    /// The files of the certificate and its key.
-    pub tls: Option<(PathBuf, PathBuf)>,
+/// What the gateway needs to run.
+pub struct GatewayOptions {
+    pub listener: Listener,
+    pub connections: ServiceConnections,
+    /// The ledger of the workspace on which `/healthz` reports.
+    pub stream: LedgerStream,
+    pub clients: ClientPool,
+    /// Further routes to serve. They must check their callers' tokens themselves.
+    pub other_routes: Router,
 }
 
+/// An open port, and whether to serve it with TLS.
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<TlsFiles>,
+}
+
+/// A certificate chain and its private key, in PEM.
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+/// What the gateway's own handlers share.
 #[derive(Clone)]
-struct Gateway {
-    links: ServiceConnections,
+struct GatewayState {
+    connections: ServiceConnections,
     stream: LedgerStream,
-    callers: ClientPool,
-    hubs: Hubs,
+    clients: ClientPool,
+    broadcasters: Broadcasters,
 }
 
-impl FromRef<Gateway> for ClientPool {
-    fn from_ref(gateway: &Gateway) -> Self {
-        gateway.callers.clone()
+impl FromRef<GatewayState> for ClientPool {
+    fn from_ref(state: &GatewayState) -> Self {
+        state.clients.clone()
     }
 }
 
-/// Serves until it is dropped. `/healthz` speaks for the workspace of `stream`. The `adapters` check their own tokens.
-pub async fn serve(
-    Port { listener, tls }: Port,
-    links: ServiceConnections,
-    stream: LedgerStream,
-    callers: ClientPool,
-    adapters: Router,
-) -> std::io::Result<()> {
-    let routes = Router::new()
+/// Serves HTTP until the future is dropped.
+pub fn serve(options: GatewayOptions) -> BoxFuture<'static, io::Result<()>> {
+    let GatewayOptions { listener, connections, stream, clients, other_routes } = options;
+    async move {
+        let broadcasters = Broadcasters::new(connections.clone());
+        let routes = own_routes(GatewayState { connections, stream, clients, broadcasters })
+            .merge(other_routes)
+            .layer(from_fn(incoming::refuse_cross_origin));
+        serve_routes(listener, routes).await
+    }
+    .boxed()
+}
+
+fn own_routes(state: GatewayState) -> Router {
+    Router::new()
         .without_v07_checks()
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
-        .route("/v1/events", post(asp::event))
-        .route("/v1/events:batch", post(asp::batch))
-        .route("/v1/agents", get(asp::agents))
-        .route("/v1/agents/{*id}", get(asp::agent))
-        .route("/v1/stream", get(stream::observe))
-        .route("/v1/{signal}", post(otlp::export).get(asp::unknown_route))
-        .fallback(asp::unknown_route)
-        .with_state(Gateway { hubs: Hubs::new(links.clone()), links, stream, callers })
-        .merge(adapters)
-        .layer(from_fn(incoming::refuse_cross_origin))
-        .into_make_service();
-    listener.set_nonblocking(true)?;
-    // A stream's frames are small, and each should leave at once.
-    let server = axum_server::from_tcp(listener)?;
-    match tls {
-        Some((cert, key)) => {
-            let tls = RustlsAcceptor::new(RustlsConfig::from_pem_file(cert, key).await?);
-            server.acceptor(tls.acceptor(NoDelayAcceptor)).serve(routes).await
+        .route("/healthz", get(health::check))
+        .route("/metrics", get(metrics::scrape))
+        .route("/v1/events", post(asp::post_event))
+        .route("/v1/events:batch", post(asp::post_batch))
+        .route("/v1/agents", get(asp::list_agents))
+        .route("/v1/agents/{*id}", get(asp::show_agent))
+        .route("/v1/stream", get(event_stream::subscribe))
+        .route("/v1/{signal}", post(otlp::post_export).get(error::unknown_route))
+        .fallback(error::unknown_route)
+        .with_state(state)
+}
+
+async fn serve_routes(listener: Listener, routes: Router) -> io::Result<()> {
+    listener.socket.set_nonblocking(true)?;
+    let server = axum_server::from_tcp(listener.socket)?;
+    let service = routes.into_make_service();
+
+    // Both use `NoDelayAcceptor`, because an event stream's frames are small and each should be sent at once.
+    match listener.tls {
+        Some(files) => {
+            let config = RustlsConfig::from_pem_file(files.certificate, files.key).await?;
+            server.acceptor(RustlsAcceptor::new(config).acceptor(NoDelayAcceptor)).serve(service).await
         }
-        None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+        None => server.acceptor(NoDelayAcceptor).serve(service).await,
     }
-}
-
-/// Healthy means that every stateful service has a leader.
-async fn health(State(Gateway { links, stream, .. }): State<Gateway>) -> Result<impl IntoResponse, HttpRefusal> {
-    let probes = ServiceName::stateful()
-        .map(async |service| (!has_leader(&links, &stream, service).await).then_some(service.as_str()));
-    let missing: Vec<_> = join_all(probes).await.into_iter().flatten().collect();
-    if missing.is_empty() {
-        return Ok(Json(json!({ "ok": true })));
-    }
-    let message = format!("no process leads {}; run `crewbus serve` for them", missing.join(", "));
-    Err(HttpRefusal(Code::Unavailable.because(message).with_detail("services", missing)))
-}
-
-/// One scrape covers every process.
-async fn metrics(
-    State(gateway): State<Gateway>,
-    CallerClient(caller): CallerClient,
-) -> Result<impl IntoResponse, HttpRefusal> {
-    let client = caller?;
-    client.call(&Whoami {}).await?;
-    let instances = discovery::list_instances(&gateway.links)
-        .await
-        .map_err(|error| Code::Unavailable.because(error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&instances, client.workspace())))
 }

@@ -1,6 +1,6 @@
-//! Calls the `healthUrl` of an agent that has gone silent, to tell a dead process from a broken reporting path.
+//! Calls the `healthUrl` of an agent that has gone silent, to tell a dead process from one that only fails to report.
 //!
-//! The agent chooses that address. So only those on the operator's list are called, and no redirect is followed.
+//! The agent chooses that URL. So only those on the operator's allowlist are called, and no redirect is followed.
 
 use std::time::Duration;
 
@@ -11,34 +11,57 @@ use crewbus_protocol::{
     asp::{AspEvent, Source},
     status::{ReportProbe, Show},
 };
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use reqwest::redirect::Policy;
 
-const PATIENCE: Duration = Duration::from_secs(3);
-const AT_ONCE: usize = 32;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_CONCURRENT_PROBES: usize = 32;
 
-async fn probe(body: &[u8], client: &Client, http: &reqwest::Client, allowed: &UrlAllowlist) -> Option<()> {
-    let event: AspEvent = serde_json::from_slice(body).ok()?;
-    if event.source != Some(Source::Server)
-        || event.string_field("to") != Some("unreachable")
-        || event.string_field("from") == Some("unreachable")
-    {
-        return None;
+/// Probes each agent of the client's workspace that becomes unreachable, until the future is dropped.
+pub fn probe_silent_agents(client: Client, allowlist: UrlAllowlist) -> BoxFuture<'static, Result<(), Refusal>> {
+    async move {
+        let http = reqwest::Client::builder().redirect(Policy::none()).no_proxy().timeout(PROBE_TIMEOUT).build();
+        let http = http.map_err(|error| Code::Unavailable.because(error.to_string()))?;
+        let messages = client.subscribe_to_status().await?;
+
+        let prober = Prober { client, http, allowlist };
+        messages.for_each_concurrent(MAX_CONCURRENT_PROBES, |message| prober.handle_event(message.payload)).await;
+        Ok(())
     }
-    let agent = client.call(&Show { agent_id: event.agent_id }).await.ok()?.agent;
-    let response = http.get(allowed.parse_if_allowed(&agent.health_url?)?).send().await;
-    let answered = response.is_ok_and(|response| response.status().is_success());
-    client.call(&ReportProbe { agent_id: agent.agent_id, answered }).await.ok().map(drop)
+    .boxed()
 }
 
-/// Runs until it is dropped.
-pub async fn watch(client: Client, allowed: UrlAllowlist) -> Result<(), Refusal> {
-    let http = reqwest::Client::builder().redirect(Policy::none()).no_proxy().timeout(PATIENCE).build();
-    let (http, client, allowed) =
-        (&http.map_err(|error| Code::Unavailable.because(error.to_string()))?, &client, &allowed);
-    let events = client.subscribe_to_status().await?;
-    events
-        .for_each_concurrent(AT_ONCE, |message| async move { _ = probe(&message.payload, client, http, allowed).await })
-        .await;
-    Ok(())
+struct Prober {
+    client: Client,
+    http: reqwest::Client,
+    allowlist: UrlAllowlist,
+}
+
+impl Prober {
+    async fn handle_event(&self, body: bytes::Bytes) {
+        if let Ok(event) = serde_json::from_slice::<AspEvent>(&body)
+            && has_become_unreachable(&event)
+            && let Err(refusal) = self.probe(event.agent_id).await
+        {
+            tracing::debug!("a silent agent's probe was not made or not recorded: {refusal}");
+        }
+    }
+
+    /// Does nothing unless the agent has a health URL that is on the allowlist.
+    async fn probe(&self, agent_id: String) -> Result<(), Refusal> {
+        let agent = self.client.call(&Show { agent_id }).await?.agent;
+        let Some(url) = agent.health_url.and_then(|url| self.allowlist.parse_if_allowed(&url)) else { return Ok(()) };
+
+        let response = self.http.get(url).send().await;
+        let answered = response.is_ok_and(|response| response.status().is_success());
+        self.client.call(&ReportProbe { agent_id: agent.agent_id, answered }).await?;
+        Ok(())
+    }
+}
+
+/// Whether this is the `status` service's own report that an agent has just stopped answering.
+fn has_become_unreachable(event: &AspEvent) -> bool {
+    event.source == Some(Source::Server)
+        && event.string_field("to") == Some("unreachable")
+        && event.string_field("from") != Some("unreachable")
 }
