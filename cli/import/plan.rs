@@ -1,4 +1,7 @@
-//! Reads a plan: a graph of tasks in YAML, with the assumptions that they rest on.
+//! Reads a plan: a YAML file of tasks, the dependencies between them, and the assumptions that they depend on.
+//!
+//! Unlike the other files, a plan is read straight into its types, and not through a JSON value. Only then does the
+//! parser keep the text of an unquoted value, so that `id: 1.10` stays `1.10`.
 
 use std::{collections::BTreeSet, fmt, path::Path};
 
@@ -7,39 +10,169 @@ use crewbus_local::{
     input::{error_at_line, read_text},
     time::{millis, parse_due_date, parse_duration},
 };
-use crewbus_nats::Client;
 use crewbus_protocol::{
-    AssumptionId, Code, Refusal, Repository, Resource,
-    delegation::{Add, Import, ImportedTask},
+    AssumptionId, Refusal, Repository, Resource, Timestamp,
+    delegation::{Add, ImportedTask},
     limits,
-    memory::{self, Assume},
-    pluralize,
+    memory::Assume,
 };
-use crewbus_repo::{Project, block_on, checks::CheckResolver, config::Config};
-use crewbus_views::text::joined;
+use crewbus_repo::{Project, checks::CheckResolver, config::Config};
 use serde::{
     Deserialize, Deserializer,
     de::{SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
 use serde_saphyr::Spanned;
 
-use crate::{import::definitions::document::in_plain_words, session::Session};
+use super::yaml::{self, LineIndex};
 
-const MAX_BYTES: usize = 2 * limits::MIB;
+const MAX_PLAN_BYTES: usize = 2 * limits::MIB;
 
+/// A plan, ready to be sent to the bus.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub assumptions: Vec<Assume>,
+    pub tasks: Vec<ImportedTask>,
+    /// The line in the file of each of `tasks`.
+    pub task_lines: Vec<usize>,
+}
+
+/// Reads plans. It holds what it needs of the current project to resolve their paths and checks.
+#[derive(Default)]
+pub struct PlanReader {
+    repository: Option<Repository>,
+    checks: Option<CheckResolver>,
+    config: Config,
+}
+
+impl PlanReader {
+    /// Outside a repository, the reader refuses a plan that names files.
+    pub async fn for_current_project() -> Result<Self> {
+        let Some(project) = Project::current().await? else { return Ok(Self::default()) };
+        let config = project.draft_config()?;
+        let repository = project.repository().await?;
+        let checks = CheckResolver::load(&project).await?;
+        Ok(Self { repository: Some(repository), checks: Some(checks), config })
+    }
+
+    pub fn read_file(&self, path: &Path) -> Result<Plan> {
+        let text = read_text(path, MAX_PLAN_BYTES)?;
+        Ok(self.read(&text, &path.display().to_string())?)
+    }
+
+    /// Reads a plan's text. `file` is for error messages.
+    pub fn read(&self, text: &str, file: &str) -> Result<Plan, Refusal> {
+        let written: PlanFile = serde_saphyr::from_str(text)
+            .map_err(|error| error_at_line(file, yaml::error_line(&error), yaml::error_message(&error)))?;
+        let default_due = written.default_due(file)?;
+        // `Spanned<TaskEntry>` would give the lines too, but it compiles the task's deserializer seven times.
+        let lines = LineIndex::parse(text, serde_saphyr::options! { reject_non_finite_typeless_float: false });
+
+        let mut plan = Plan::default();
+        let mut seen_ids = BTreeSet::new();
+        for (index, entry) in written.tasks.into_iter().enumerate() {
+            let line = lines.line_of_item("tasks", index);
+            let task = self.convert_task(entry, default_due).map_err(|problem| error_at_line(file, line, problem))?;
+            if !seen_ids.insert(task.id.clone()) {
+                return Err(error_at_line(file, line, format!("id: {} appears twice", task.id)));
+            }
+            plan.tasks.push(task);
+            plan.task_lines.push(line);
+        }
+
+        for AssumptionEntry { id, claim, method, blast_radius } in written.assumptions {
+            plan.assumptions.push(Assume { id, claim, category: None, method, blast_radius, fresh_ms: None });
+        }
+        Ok(plan)
+    }
+
+    fn convert_task(&self, entry: TaskEntry, default_due: Option<Timestamp>) -> Result<ImportedTask, String> {
+        let check = CheckResolver::resolve(self.checks.as_ref(), entry.check).map_err(|refusal| refusal.message)?;
+        let add = Add {
+            to: parse_optional("to", entry.to, str::parse)?,
+            needs: parse_each("needs", entry.needs, str::parse)?,
+            scope: parse_optional("scope", entry.scope, str::parse)?,
+            after: parse_each("after", entry.after, str::parse)?,
+            parent: parse_optional("parent", entry.parent, str::parse)?,
+            files: self.leasable_resources(entry.files)?,
+            priority: parse_optional("priority", entry.priority, str::parse)?,
+            ttl_ms: millis(parse_optional("ttl", entry.ttl, parse_duration)?),
+            assumes: parse_each("assumes", entry.assumes, str::parse)?,
+            estimate_ms: millis(parse_optional("estimate", entry.estimate, parse_duration)?),
+            due: parse_optional("due", entry.due, parse_due_date)?.or(default_due),
+            title: entry.title.trim().to_owned(),
+            repository: self.repository.clone(),
+            criteria: entry.criteria,
+            context: entry.context,
+            check: check.name,
+            check_command: check.command,
+        };
+        let id = parse_field("id", &entry.id, str::parse)?;
+        Ok(ImportedTask { id, task: add, parents: Vec::new(), deferred: false })
+    }
+
+    /// A task's `files`, without the generated ones, which are never leased.
+    fn leasable_resources(&self, files: OneOrMany) -> Result<Vec<Resource>, String> {
+        let mut resources = parse_each("files", files, |text| self.parse_resource(text))?;
+        resources.retain(|resource| !(resource.is_file() && self.config.is_generated(resource.short())));
+        Ok(resources)
+    }
+
+    fn parse_resource(&self, text: &str) -> Result<Resource, String> {
+        if Resource::has_class(text) {
+            return text.parse();
+        }
+        // Inside braces, a comma is part of a glob.
+        if text.contains(", ") && !text.contains('{') {
+            return Err(format!("{text} looks like a list; put it in [ ]"));
+        }
+        match &self.repository {
+            Some(repository) => Resource::file(repository, text),
+            None => Err(format!("{text} is a path, so apply the plan from inside its repository")),
+        }
+    }
+}
+
+/// Parses the text of a field. The error begins with the field's name.
+fn parse_field<T>(field: &str, text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+    parse(text.trim()).map_err(|problem| format!("{field}: {problem}"))
+}
+
+fn parse_optional<T>(
+    field: &str,
+    text: Option<String>,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    text.map(|text| parse_field(field, &text, parse)).transpose()
+}
+
+fn parse_each<T>(field: &str, items: OneOrMany, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    items.0.iter().map(|text| parse_field(field, text, &parse)).collect()
+}
+
+/// A plan as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Plan {
-    /// For each task that has no date of its own.
+struct PlanFile {
+    /// The due date of each task that has none of its own.
     due: Option<Spanned<String>>,
     #[serde(default)]
-    assumptions: Vec<Assumption>,
-    tasks: Vec<Spanned<Task>>,
+    assumptions: Vec<AssumptionEntry>,
+    tasks: Vec<TaskEntry>,
+}
+
+impl PlanFile {
+    fn default_due(&self, file: &str) -> Result<Option<Timestamp>, Refusal> {
+        let Some(due) = &self.due else { return Ok(None) };
+        let line = due.referenced.line() as usize;
+        let date =
+            parse_due_date(&due.value).map_err(|problem| error_at_line(file, line, format!("due: {problem}")))?;
+        Ok(Some(date))
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Assumption {
+struct AssumptionEntry {
     id: AssumptionId,
     claim: String,
     method: Option<String>,
@@ -48,14 +181,14 @@ struct Assumption {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Task {
+struct TaskEntry {
     id: String,
     title: String,
     #[serde(default)]
-    after: Words,
+    after: OneOrMany,
     parent: Option<String>,
     #[serde(default)]
-    files: Words,
+    files: OneOrMany,
     check: Option<String>,
     criteria: Option<String>,
     context: Option<String>,
@@ -63,194 +196,48 @@ struct Task {
     to: Option<String>,
     scope: Option<String>,
     #[serde(default)]
-    needs: Words,
+    needs: OneOrMany,
     #[serde(default)]
-    assumes: Words,
+    assumes: OneOrMany,
     estimate: Option<String>,
     ttl: Option<String>,
     due: Option<String>,
 }
 
-/// A list, or its one item alone.
+/// A list of texts. A single item may be written without brackets.
 #[derive(Default)]
-struct Words(Vec<String>);
+struct OneOrMany(Vec<String>);
 
-impl<'de> Deserialize<'de> for Words {
+impl<'de> Deserialize<'de> for OneOrMany {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
+        deserializer.deserialize_any(OneOrManyVisitor)
     }
 }
 
-impl<'de> Visitor<'de> for Words {
-    type Value = Self;
+struct OneOrManyVisitor;
 
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a word, or a list such as [a, b]")
+impl<'de> Visitor<'de> for OneOrManyVisitor {
+    type Value = OneOrMany;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a word, or a list such as [a, b]")
     }
 
-    fn visit_str<E>(self, word: &str) -> Result<Self, E> {
-        Ok(Self(vec![word.to_owned()]))
+    fn visit_str<E>(self, text: &str) -> Result<OneOrMany, E> {
+        Ok(OneOrMany(vec![text.to_owned()]))
     }
 
-    fn visit_u64<E>(self, number: u64) -> Result<Self, E> {
-        Ok(Self(vec![number.to_string()]))
+    fn visit_u64<E>(self, number: u64) -> Result<OneOrMany, E> {
+        Ok(OneOrMany(vec![number.to_string()]))
     }
 
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
+    fn visit_unit<E>(self) -> Result<OneOrMany, E> {
+        Ok(OneOrMany::default())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(Self)
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<OneOrMany, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(OneOrMany)
     }
-}
-
-/// A task, and its line in the file.
-type Placed = (usize, ImportedTask);
-
-/// What a plan's words are read against.
-struct Setting {
-    repository: Option<Repository>,
-    checks: Option<CheckResolver>,
-    config: Config,
-}
-
-fn one<T>(field: &str, text: Option<&String>, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
-    text.map(|text| read(text.trim()).map_err(|why| format!("{field}: {why}"))).transpose()
-}
-
-fn each<T>(field: &str, Words(words): &Words, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
-    words.iter().filter_map(|word| one(field, Some(word), &read).transpose()).collect()
-}
-
-impl Setting {
-    fn here() -> Result<Self> {
-        let project = crate::paths::here()?;
-        Ok(Self {
-            config: project.as_ref().map(Project::draft_config).transpose()?.unwrap_or_default(),
-            repository: project.as_ref().map(|project| block_on(async || project.repository().await)).transpose()?,
-            checks: project
-                .as_ref()
-                .map(|project| block_on(async || CheckResolver::load(project).await))
-                .transpose()?,
-        })
-    }
-
-    fn resource(&self, text: &str) -> Result<Resource, String> {
-        match &self.repository {
-            _ if Resource::has_class(text) => text.parse(),
-            _ if text.contains(", ") && !text.contains('{') => Err(format!("{text} looks like a list; put it in [ ]")),
-            Some(repository) => Resource::file(repository, text),
-            None => Err(format!("{text} is a path, so apply the plan from inside its repository")),
-        }
-    }
-
-    fn task(&self, task: Task) -> Result<ImportedTask, String> {
-        let (check, check_command) =
-            CheckResolver::resolve(self.checks.as_ref(), task.check).map_err(|refusal| refusal.message)?;
-        let add = Add {
-            to: one("to", task.to.as_ref(), str::parse)?,
-            needs: each("needs", &task.needs, str::parse)?,
-            scope: one("scope", task.scope.as_ref(), str::parse)?,
-            after: each("after", &task.after, str::parse)?,
-            parent: one("parent", task.parent.as_ref(), str::parse)?,
-            files: each("files", &task.files, |text| self.resource(text))?
-                .into_iter()
-                .filter(|file| !(file.is_file() && self.config.is_generated(file.short())))
-                .collect(),
-            priority: one("priority", task.priority.as_ref(), str::parse)?,
-            ttl_ms: millis(one("ttl", task.ttl.as_ref(), parse_duration)?),
-            assumes: each("assumes", &task.assumes, str::parse)?,
-            estimate_ms: millis(one("estimate", task.estimate.as_ref(), parse_duration)?),
-            due: one("due", task.due.as_ref(), parse_due_date)?,
-            title: task.title.trim().to_owned(),
-            repository: self.repository.clone(),
-            criteria: task.criteria,
-            context: task.context,
-            check,
-            check_command,
-        };
-        let id = task.id.trim().parse().map_err(|why| format!("id: {why}"))?;
-        Ok(ImportedTask { id, task: add, parents: Vec::new(), deferred: false })
-    }
-
-    fn read(&self, text: &str, file: &str) -> Result<(Vec<Assume>, Vec<Placed>), Refusal> {
-        let Plan { due, assumptions, tasks } = serde_saphyr::from_str(text).map_err(|error| {
-            error_at_line(file, error.location().map_or(1, |at| at.line() as usize), in_plain_words(&error))
-        })?;
-        let due = due.map(|due| {
-            parse_due_date(&due.value)
-                .map_err(|why| error_at_line(file, due.referenced.line() as usize, format!("due: {why}")))
-        });
-        let (due, mut seen, mut all) = (due.transpose()?, BTreeSet::new(), Vec::new());
-        for Spanned { value, referenced, .. } in tasks {
-            let line = referenced.line() as usize;
-            let mut task = self.task(value).map_err(|why| error_at_line(file, line, why))?;
-            if !seen.insert(task.id.clone()) {
-                return Err(error_at_line(file, line, format!("id: {} appears twice", task.id)));
-            }
-            task.task.due = task.task.due.or(due);
-            all.push((line, task));
-        }
-        let assume = |Assumption { id, claim, method, blast_radius }| Assume {
-            id,
-            claim,
-            category: None,
-            method,
-            blast_radius,
-            fresh_ms: None,
-        };
-        Ok((assumptions.into_iter().map(assume).collect(), all))
-    }
-}
-
-/// Refuses the ids that name no assumption. On the wire they would make new ones, and a slip would rest a task on nothing.
-pub async fn require_assumptions<'a>(
-    client: &Client,
-    ids: impl IntoIterator<Item = &'a AssumptionId>,
-) -> Result<(), Refusal> {
-    for id in BTreeSet::from_iter(ids) {
-        client.call(&memory::Show { id: id.clone() }).await?;
-    }
-    Ok(())
-}
-
-pub fn check(text: &str, file: &str) -> Result<()> {
-    Ok(Setting::here()?.read(text, file).map(drop)?)
-}
-
-pub async fn apply(path: &Path, client: &Client, session: &Session) -> Result<()> {
-    let file = path.display().to_string();
-    let (assumptions, tasks) = Setting::here()?.read(&read_text(path, MAX_BYTES)?, &file)?;
-    let (lines, tasks): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
-    let unwritten =
-        tasks.iter().flat_map(|one| &one.task.assumes).filter(|id| !assumptions.iter().any(|own| own.id == **id));
-    require_assumptions(client, unwritten).await?;
-    let request = Import { tasks, update: true };
-    let reply = client.call(&request).await.map_err(|refusal| {
-        let place = refusal
-            .details
-            .get("field")
-            .and_then(|field| field.as_str()?.split(['.', '[', ']']).nth(1)?.parse::<usize>().ok());
-        match (refusal.code, place.and_then(|place| lines.get(place))) {
-            (Code::Unavailable, _) => refusal,
-            (_, Some(line)) => error_at_line(&file, *line, refusal),
-            (_, None) => Refusal { message: format!("nothing of {file} was applied: {refusal}"), ..refusal },
-        }
-    })?;
-    for assumption in &assumptions {
-        client.call(assumption).await?;
-    }
-    session.show(&reply, |reply| {
-        let (added, unchanged) = (pluralize(reply.imported, "task"), reply.skipped - reply.busy.len());
-        let busy = (!reply.busy.is_empty())
-            .then(|| format!("\nNot changed while being worked on: {}. Apply it again later.", joined(&reply.busy)));
-        format!(
-            "Added {added}, changed {} and left {unchanged}. `crewbus task graph` shows them.{}",
-            reply.updated,
-            busy.unwrap_or_default()
-        )
-    })
 }
 
 #[cfg(test)]
@@ -258,21 +245,39 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Vec<ImportedTask>, Refusal> {
-        let setting = Setting { repository: Some("r".parse().unwrap()), checks: None, config: Config::default() };
-        Ok(setting.read(text, "plan.yml")?.1.into_iter().map(|(_, task)| task).collect())
+        let reader = PlanReader { repository: Some("r".parse().unwrap()), ..PlanReader::default() };
+        Ok(reader.read(text, "plan.yml")?.tasks)
     }
 
     #[test]
     fn it_reads_the_same_however_it_is_spelled() {
-        let clean = "due: 2027-01-15\ntasks:\n- {id: '1', title: A}\n- id: b\n  title: B\n  after: ['1']\n  priority: \
-                     high\n  files: [src]\n  context: |\n    one\n    two\n";
+        let clean = "\
+due: 2027-01-15
+tasks:
+- {id: '1', title: A}
+- id: b
+  title: B
+  after: ['1']
+  priority: high
+  files: [src]
+  context: |
+    one
+    two
+";
         let loose = clean
             .replace("['1']", "1")
             .replace("'1'", "1")
             .replace("high", "High")
             .replace("[src]", "./src/")
-            .replace("2027-01-15", "2027/01/15");
-        assert_eq!(read(&loose.replace('\n', "\r\n")).unwrap(), read(clean).unwrap());
+            .replace("2027-01-15", "2027/01/15")
+            .replace('\n', "\r\n");
+        assert_eq!(read(&loose).unwrap(), read(clean).unwrap());
+    }
+
+    #[test]
+    fn an_unquoted_number_keeps_its_text() {
+        let tasks = read("tasks:\n- {id: 1.10, title: A}").unwrap();
+        assert_eq!(tasks[0].id.as_str(), "1.10");
     }
 
     #[test]
@@ -280,6 +285,7 @@ mod tests {
         for (text, expected) in [
             ("tasks:\n- id: a\n  title: A\n  afer: b", "line 4: unknown field `afer`"),
             ("tasks:\n- {id: a, title: A}\n- {id: a, title: B}", "line 3: id: a appears twice"),
+            ("tasks:\n- {id: a, title: 1e999}\n- {id: a, title: B}", "line 3: id: a appears twice"),
             ("tasks:\n- {id: a, title: A}\n\n- {id: b, title: B, due: 03/04/2027}", "line 4: due:"),
             ("tasks:\n- id: a\n  title: A\n  files: a.rs, b.rs", "looks like a list"),
         ] {

@@ -1,11 +1,14 @@
-//! `crewbus a2a`.
+//! `crewbus a2a`: connects the crew to agents that speak the Agent2Agent protocol.
+//!
+//! An A2A agent describes itself in a JSON document, its *card*.
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow};
 use crewbus_a2a::card::{self, Card};
-use crewbus_http::outgoing::{self, OutgoingError};
+use crewbus_http::outgoing::{self, OutgoingClient, OutgoingError};
 use crewbus_local::{input::read_message, time::parse_duration};
+use crewbus_nats::Client;
 use crewbus_protocol::{
     Capability, Name, Refusal,
     a2a::{Directory, Expose, RemoteAgent, Remove, ShowDirectory},
@@ -13,119 +16,171 @@ use crewbus_protocol::{
     limits,
 };
 use crewbus_views::text::joined;
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
+use super::external_agent::{self, CredentialArgs};
 use crate::{
-    commands::agents::outside::{self, Proof},
-    output::{self, table},
+    output::{sanitize_line, table, warn},
     session::{Intent, Session},
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const CARD_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Register a remote agent from its card, so that tasks can be delegated to it
-    Add {
-        /// The agent's address, its card's address, or a file; a file is read without calling anyone
-        #[arg(value_name = "URL|FILE")]
-        card: String,
-        /// Its name in the crew [default: from the card]
-        #[arg(long)]
-        name: Option<Name>,
-        #[command(flatten)]
-        proof: Proof,
-        /// How long it may take over one message
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
-        timeout: Duration,
-    },
+    /// Register a remote agent from its agent card, so that tasks can be delegated to it
+    Add(AddArgs),
     /// Stop using a remote agent
-    Remove { name: Name },
-    /// Give an agent a card, so that callers can ask for it by name
-    Expose { name: Name },
-    /// Take an agent's card away
-    Hide { name: Name },
-    /// List the remote agents and the exposed ones
+    Remove {
+        /// The agent's name in the crew
+        name: Name,
+    },
+    /// Publish a card for one of the crew's agents, so that A2A callers can ask for it by name
+    Expose {
+        /// The agent's name
+        name: Name,
+    },
+    /// Stop publishing an agent's card
+    Hide {
+        /// The agent's name
+        name: Name,
+    },
+    /// List the remote agents, and the crew's agents that have a card
     List,
 }
 
-async fn fetch(url: &str, proof: &Proof) -> Result<Value> {
-    let (http, address) = (outside::caller()?, proof.at(url.to_owned())?);
-    let under = card::PATHS.map(|path| format!("{}/{path}", url.trim_end_matches('/')));
-    let places = if url.ends_with(".json") { vec![url.to_owned()] } else { [&under[..], &[url.to_owned()]].concat() };
-    let found = async {
-        for place in places {
-            let request = http.request(Method::GET, &place, &address)?.header("A2A-Version", "1.0");
-            match outgoing::send(request.timeout(PATIENCE)).await? {
-                response if response.status().is_success() => {
-                    return outgoing::read_json(response, limits::MAX_BODY_BYTES).await;
-                }
-                response if [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED].contains(&response.status()) => {}
-                response => return Err(OutgoingError::Refused(format!("its server says {}", response.status()))),
-            }
-        }
-        Err(OutgoingError::Refused(format!("it has no card at {}", card::PATHS[0])))
-    };
-    found.await.map_err(|trouble| anyhow!("{url} {trouble}; check the address, or save the card and name the file"))
+#[derive(clap::Args)]
+pub struct AddArgs {
+    /// The agent's URL, its card's URL, or a file that holds the card. With a file, the agent is not called
+    #[arg(value_name = "URL|FILE")]
+    card: String,
+    /// Its name in the crew [default: from the card]
+    #[arg(long)]
+    name: Option<Name>,
+    #[command(flatten)]
+    credential: CredentialArgs,
+    /// How long it may take to answer one message
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
+    timeout: Duration,
 }
 
-async fn add(source: &str, name: Option<Name>, proof: &Proof, timeout: Duration, session: &Session) -> Result<()> {
-    let (client, is_named, is_url) = (session.connect(Intent::Change).await?, name.is_some(), source.contains("://"));
-    let card = if is_url { fetch(source, proof).await? } else { read_message(Path::new(source))? };
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let intent = if matches!(command, Command::List) { Intent::Read } else { Intent::Change };
+    let client = session.connect(intent).await?;
+
+    let directory = match command {
+        Command::Add(args) => return add(args, &client, session).await,
+        Command::Remove { name } => client.call(&Remove { name }).await?,
+        Command::Expose { name } => client.call(&Expose { name, exposed: true }).await?,
+        Command::Hide { name } => client.call(&Expose { name, exposed: false }).await?,
+        Command::List => client.call(&ShowDirectory {}).await?,
+    };
+    session.show(&directory, describe_directory)
+}
+
+async fn add(args: AddArgs, client: &Client, session: &Session) -> Result<()> {
+    let source = &args.card;
+    let is_url = source.contains("://");
+    let card_json = if is_url { fetch_card(source, &args.credential).await? } else { read_message(Path::new(source))? };
     let Card { mut remote, mut warnings } =
-        card::read(&card, name, timeout.as_millis().try_into().unwrap_or(u64::MAX))?;
-    let given = proof.at(remote.address.url)?;
+        card::read(&card_json, args.name.clone(), external_agent::timeout_ms(args.timeout))?;
+
+    // A header from the command line takes precedence over the one that the card asks for.
+    let given = args.credential.address(remote.address.url)?;
     remote.address = Address { auth_header: given.auth_header.or(remote.address.auth_header), ..given };
-    let RemoteAgent { name, address, skills, .. } = &remote;
-    let origin = |url: &str| reqwest::Url::parse(url).ok().map(|url| url.origin());
-    if is_url && address.credential.is_some() && origin(source) != origin(&address.url) {
-        let why =
-            format!("the card would send it to {}; if that is right, save the card and name the file", address.url);
-        return Err(Refusal::invalid("--credential", why).into());
+    if is_url {
+        refuse_credential_for_other_origin(source, &remote.address)?;
     }
-    let known = client.call(&ShowDirectory {}).await?.remotes;
-    if let Some(other) = known.iter().find(|other| !is_named && other.name == *name && other.address.url != address.url)
-    {
-        let why = format!("{name} is already the agent at {}; choose another with --name", other.address.url);
-        return Err(Refusal::invalid("name", why).into());
+
+    let directory = client.call(&ShowDirectory {}).await?;
+    if args.name.is_none() {
+        refuse_name_of_other_agent(&remote, &directory)?;
     }
-    if card::wants_credential(&card) && address.credential.is_none() {
-        warnings.push(
-            "the card asks for a credential; keep one with `crewbus credential set`, and add --credential".to_owned(),
-        );
+    if card::wants_credential(&card_json) && remote.address.credential.is_none() {
+        let warning = "the card asks for a credential; store one with `crewbus credential set`, and add --credential";
+        warnings.push(warning.to_owned());
     }
-    let capabilities = skills.iter().filter(|skill| skill.parse::<Capability>().is_ok()).cloned().collect();
-    outside::register(&client, &remote.name, &remote, capabilities).await?;
-    warnings.iter().for_each(output::warn);
+
+    let capabilities = remote.skills.iter().filter(|skill| skill.parse::<Capability>().is_ok()).cloned().collect();
+    external_agent::register(client, &remote.name, &remote, capabilities).await?;
+
+    for warning in &warnings {
+        warn(warning);
+    }
     session.show(&json!({ "agent": remote, "warnings": warnings }), |_| {
-        let (name, url) = (&remote.name, output::sanitize_line(&remote.address.url));
+        let name = &remote.name;
+        let url = sanitize_line(&remote.address.url);
         format!("{name} is the agent at {url}. Give it work with `crewbus task add TITLE --to {name}`.")
     })
 }
 
-fn describe(Directory { remotes, exposed }: &Directory) -> String {
-    let row = |one: &RemoteAgent| {
-        [one.name.to_string(), one.address.url.clone(), one.dialect.to_string(), joined(&one.skills)]
-    };
-    let remotes = match &remotes[..] {
-        [] => "No remote agents; `crewbus a2a add URL` registers one.".to_owned(),
-        remotes => table(["AGENT", "ADDRESS", "SPEAKS", "SKILLS"], remotes.iter().map(row)),
-    };
-    format!(
-        "{remotes}\nCallers may ask for: the crew{}.",
-        String::from_iter(exposed.iter().map(|name| format!(", {name}")))
-    )
+/// A card that was fetched may not direct the credential to a server that the user did not name.
+fn refuse_credential_for_other_origin(card_url: &str, address: &Address) -> Result<(), Refusal> {
+    let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
+    if address.credential.is_some() && origin(card_url) != origin(&address.url) {
+        let problem =
+            format!("the card would send it to {}; if that is right, save the card and name the file", address.url);
+        return Err(Refusal::invalid("--credential", problem));
+    }
+    Ok(())
 }
 
-pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let change = async || session.connect(Intent::Change).await;
-    let directory = match command {
-        Command::Add { card, name, proof, timeout } => return add(&card, name, &proof, timeout, session).await,
-        Command::Remove { name } => change().await?.call(&Remove { name }).await?,
-        Command::Expose { name } => change().await?.call(&Expose { name, exposed: true }).await?,
-        Command::Hide { name } => change().await?.call(&Expose { name, exposed: false }).await?,
-        Command::List => session.connect(Intent::Read).await?.call(&ShowDirectory {}).await?,
+/// A name that the card chose for itself may not replace a different agent.
+fn refuse_name_of_other_agent(remote: &RemoteAgent, directory: &Directory) -> Result<(), Refusal> {
+    for known in &directory.remotes {
+        if known.name == remote.name && known.address.url != remote.address.url {
+            let problem =
+                format!("{} is already the agent at {}; choose another with --name", known.name, known.address.url);
+            return Err(Refusal::invalid("name", problem));
+        }
+    }
+    Ok(())
+}
+
+async fn fetch_card(url: &str, credential: &CredentialArgs) -> Result<Value> {
+    let http = external_agent::http_client()?;
+    let address = credential.address(url.to_owned())?;
+    let card = fetch_first_card(&http, &address).await;
+    card.map_err(|error| anyhow!("{url} {error}; check the address, or save the card and name the file"))
+}
+
+async fn fetch_first_card(http: &OutgoingClient, address: &Address) -> Result<Value, OutgoingError> {
+    for url in possible_card_urls(&address.url) {
+        let request = http.request(Method::GET, &url, address)?.header("A2A-Version", "1.0").timeout(CARD_TIMEOUT);
+        let response = outgoing::send(request).await?;
+        match response.status() {
+            status if status.is_success() => return outgoing::read_json(response, limits::MAX_BODY_BYTES).await,
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {}
+            status => return Err(OutgoingError::Refused(format!("its server says {status}"))),
+        }
+    }
+    Err(OutgoingError::Refused(format!("it has no card at {}", card::PATHS[0])))
+}
+
+/// The well-known paths under `url`, unless it names a JSON file, and then `url` itself.
+fn possible_card_urls(url: &str) -> Vec<String> {
+    let mut urls = Vec::new();
+    if !url.ends_with(".json") {
+        urls.extend(card::PATHS.map(|path| format!("{}/{path}", url.trim_end_matches('/'))));
+    }
+    urls.push(url.to_owned());
+    urls
+}
+
+fn describe_directory(Directory { remotes, exposed }: &Directory) -> String {
+    let mut text = if remotes.is_empty() {
+        "No remote agents; `crewbus a2a add URL` registers one.".to_owned()
+    } else {
+        let rows = remotes.iter().map(|remote| {
+            [remote.name.to_string(), remote.address.url.clone(), remote.dialect.to_string(), joined(&remote.skills)]
+        });
+        table(["AGENT", "ADDRESS", "SPEAKS", "SKILLS"], rows)
     };
-    session.show(&directory, describe)
+
+    text += "\nCallers may ask for: the crew";
+    for name in exposed {
+        text += &format!(", {name}");
+    }
+    text + "."
 }

@@ -1,95 +1,107 @@
-//! `crewbus memory`: what agents have observed, and how far to trust them.
+//! `crewbus memory`: shares observations between agents, each shown with how far its author can be trusted.
 
 use anyhow::Result;
 use crewbus_protocol::{
     Label, Name,
-    decision::{Forget, Observation, Observations, Recall, Remember, ShowTrust},
+    decision::{Forget, Observation, Observations, Recall, Remember, ShowTrust, Trust},
 };
 use crewbus_views::text::ago;
 
 use crate::{
-    commands::agents::agent_view::confidence,
+    commands::models::display::accepted_share,
     output::{BOLD, DIM, block, paint, sanitize_line, table},
     session::{Intent, Session},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Share an observation; it replaces your last one about the same thing
+    /// Share an observation with the crew. It replaces your last one about the same thing
     Add {
-        /// Such as a path, or customer:42
+        /// What it is about, such as a path or customer:42
         about: String,
+        /// What you have observed
         text: String,
-        /// The kind of decision whose record vouches for it; by default task
+        /// The kind of decision whose marks show how far to trust you on this [default: task]
         #[arg(long)]
         kind: Option<Label>,
     },
-    /// Read observations, each with its author's record
+    /// List observations, each with how often its author's decisions were accepted
     List {
-        /// The start of what they are about
+        /// Only those whose subject begins with this
         about: Option<String>,
         /// Only this agent's
         #[arg(long, value_name = "NAME")]
         agent: Option<Name>,
     },
-    /// Take an observation back
+    /// Remove one of your observations
     Forget {
+        /// What the observation is about
         about: String,
-        /// Whose, if not yours; for the Chief
+        /// Remove this agent's observation instead of your own (Chief only)
         #[arg(long, value_name = "NAME")]
         agent: Option<Name>,
     },
-    /// Show an agent's confidence for each kind of decision
-    Trust { name: Name },
-}
-
-fn describe(Observation { note, trust }: &Observation) -> String {
-    let record = format!(
-        "{}, {}; accepted at {}: {}",
-        note.agent_id,
-        ago(note.at),
-        note.kind,
-        confidence(trust.confidence, trust.samples)
-    );
-    format!(
-        "{} is {} {}\n{}",
-        paint(BOLD, sanitize_line(&note.about)),
-        trust.standing,
-        paint(DIM, sanitize_line(format!("({record})"))),
-        block(&note.text, 2)
-    )
+    /// Show how often an agent's decisions of each kind were accepted
+    Trust {
+        /// The agent's name
+        name: Name,
+    },
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::List { .. } | Command::Trust { .. });
-    let client = session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
+    let intent = match command {
+        Command::List { .. } | Command::Trust { .. } => Intent::Read,
+        _ => Intent::Change,
+    };
+    let client = session.connect(intent).await?;
+
     match command {
         Command::Add { about, text, kind } => {
-            session.show(&client.call(&Remember { about, kind, text }).await?, |reply| describe(&reply.observation))
+            let reply = client.call(&Remember { about, kind, text }).await?;
+            session.show(&reply, |reply| describe_observation(&reply.observation))
         }
         Command::Forget { about, agent } => {
-            session.show(&client.call(&Forget { about, agent_id: agent }).await?, |_| "Forgotten.".to_owned())
+            let reply = client.call(&Forget { about, agent_id: agent }).await?;
+            session.show(&reply, |_| "Forgotten.".to_owned())
         }
         Command::List { about, agent } => {
             let observations =
                 client.list_all(|cursor| Recall { about: about.clone(), agent_id: agent.clone(), cursor }).await?;
-            session.show(&Observations { observations, cursor: None }, |all| {
-                all.observations
-                    .iter()
-                    .map(describe)
-                    .reduce(|all, next| format!("{all}\n{next}"))
-                    .unwrap_or("No such observations.".to_owned())
-            })
+            session.show(&Observations { observations, cursor: None }, describe_observations)
         }
-        Command::Trust { name } => session.show(&client.call(&ShowTrust { agent_id: name.clone() }).await?, |trust| {
-            let rows = trust.kinds.iter().map(|(kind, own)| {
-                [kind.to_string(), confidence(own.confidence, own.samples), own.standing.to_string()]
-            });
-            if trust.kinds.is_empty() {
-                format!("{name} has made no decision yet.")
-            } else {
-                table(["KIND", "ACCEPTED", "OBSERVATIONS ARE"], rows)
-            }
-        }),
+        Command::Trust { name } => {
+            let trust = client.call(&ShowTrust { agent_id: name.clone() }).await?;
+            session.show(&trust, |trust| describe_trust(&name, trust))
+        }
     }
+}
+
+fn describe_observations(Observations { observations, .. }: &Observations) -> String {
+    if observations.is_empty() {
+        return "No such observations.".to_owned();
+    }
+    let texts: Vec<_> = observations.iter().map(describe_observation).collect();
+    texts.join("\n")
+}
+
+fn describe_observation(Observation { note, trust }: &Observation) -> String {
+    let share = accepted_share(trust.confidence, trust.samples);
+    let author = format!("({}, {}; accepted at {}: {share})", note.agent_id, ago(note.at), note.kind);
+    format!(
+        "{} is {} {}\n{}",
+        paint(BOLD, sanitize_line(&note.about)),
+        trust.standing,
+        paint(DIM, sanitize_line(author)),
+        block(&note.text, 2)
+    )
+}
+
+fn describe_trust(name: &Name, trust: &Trust) -> String {
+    if trust.kinds.is_empty() {
+        return format!("{name} has made no decision yet.");
+    }
+    let rows = trust.kinds.iter().map(|(kind, marks)| {
+        [kind.to_string(), accepted_share(marks.confidence, marks.samples), marks.standing.to_string()]
+    });
+    table(["KIND", "ACCEPTED", "OBSERVATIONS ARE"], rows)
 }

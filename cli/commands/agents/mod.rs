@@ -2,13 +2,10 @@
 
 pub mod a2a;
 pub mod agent;
-pub mod agent_view;
 pub mod credential;
 pub mod decisions;
-pub mod definition;
-pub mod governance;
+mod external_agent;
 pub mod memory;
 pub mod ofp;
-pub mod outside;
 pub mod skill;
 pub mod token;

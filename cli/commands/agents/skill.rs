@@ -1,26 +1,28 @@
-//! `crewbus skill`.
+//! `crewbus skill`: publishes skills, which are shared files of instructions that go into agents' briefs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use crewbus_local::input::read_text;
+use anyhow::Result;
 use crewbus_protocol::{
-    Label, Refusal, limits, pluralize,
+    Label, pluralize,
     registry::{ListSkills, PublishSkill, Skills},
     shorten,
 };
 
 use crate::{
-    import::definitions::{document::refuse_secrets, subagent},
+    import,
     output::{sanitize_line, table},
     session::{Intent, Session},
 };
 
+/// How much of each skill's text the list shows.
+const MAX_PREVIEW_CHARS: usize = 70;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Publish a skill's text, or replace it
+    /// Publish a skill, or replace its text
     Add {
-        /// The name by which definitions bind it
+        /// The name by which agents' definitions refer to it
         slug: Label,
         /// A Markdown file, such as a SKILL.md; its front matter is left out
         file: PathBuf,
@@ -30,33 +32,34 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let Command::Add { slug, file } = command else {
-        let skills = session.connect(Intent::Read).await?.list_all(|cursor| ListSkills { cursor }).await?;
-        return session.show(&Skills { skills, cursor: None }, |all| {
-            let rows = all
-                .skills
-                .iter()
-                .map(|one| [one.slug.to_string(), one.tokens.to_string(), shorten(&sanitize_line(&one.text), 70)]);
-            if all.skills.is_empty() {
-                "No skills. `crewbus skill add SLUG FILE` adds one.".to_owned()
-            } else {
-                table(["SKILL", "TOKENS", "BEGINS"], rows)
-            }
-        });
-    };
-    let text = read_text(&file, 2 * limits::MAX_DEFINITION_BYTES)?;
-    refuse_secrets(&text, &file.display().to_string())?;
-    let body =
-        subagent::split(&text).and_then(|(_, body)| body).unwrap_or_else(|| Vec::from_iter(text.lines()).join("\n"));
-    let text = Some(body.trim().to_owned()).filter(|text| !text.is_empty());
-    let text =
-        text.ok_or_else(|| Refusal::invalid("file", "it has no text")).with_context(|| file.display().to_string())?;
-    let reply = session.connect(Intent::Change).await?.call(&PublishSkill { slug, text }).await?;
+    match command {
+        Command::Add { slug, file } => add(slug, &file, session).await,
+        Command::List => list(session).await,
+    }
+}
+
+async fn add(slug: Label, file: &Path, session: &Session) -> Result<()> {
+    let text = import::skill::read(file)?;
+    let client = session.connect(Intent::Change).await?;
+    let reply = client.call(&PublishSkill { slug, text }).await?;
     session.show(&reply, |reply| {
-        format!(
-            "Published {}, which takes about {}.",
-            reply.skill.slug,
-            pluralize(reply.skill.tokens as usize, "token")
-        )
+        let tokens = pluralize(reply.skill.tokens as usize, "token");
+        format!("Published {}, which takes about {tokens}.", reply.skill.slug)
     })
+}
+
+async fn list(session: &Session) -> Result<()> {
+    let client = session.connect(Intent::Read).await?;
+    let skills = client.list_all(|cursor| ListSkills { cursor }).await?;
+    session.show(&Skills { skills, cursor: None }, describe_skills)
+}
+
+fn describe_skills(Skills { skills, .. }: &Skills) -> String {
+    if skills.is_empty() {
+        return "No skills. `crewbus skill add SLUG FILE` adds one.".to_owned();
+    }
+    let rows = skills.iter().map(|skill| {
+        [skill.slug.to_string(), skill.tokens.to_string(), shorten(&sanitize_line(&skill.text), MAX_PREVIEW_CHARS)]
+    });
+    table(["SKILL", "TOKENS", "BEGINS"], rows)
 }

@@ -1,128 +1,157 @@
-//! `crewbus budget`.
+//! `crewbus budget`: limits the tokens, money or time that an agent, a task or the whole crew may use.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use crewbus_local::time::parse_duration;
+use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, TaskId, delegation, pluralize,
     usage::{AmendBudget, Amendment, Budget, BudgetState, Budgets, ListBudgets, Period, SetBudget, Unit},
 };
 
+use super::cost::parse_usd;
 use crate::{
-    commands::models::cost::dollars,
     output::table,
     session::{Intent, Session},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Limit an agent, a task or the whole crew. It warns at 80%, and then stops the work and asks you
-    #[command(
-        after_help = "Examples:\n  crewbus budget set --usd 200\n  crewbus budget set --agent ana --tokens 2m --per day\n  \
-                            crewbus budget set --task t-7 --time 30m"
-    )]
+    /// Limit an agent, a task or the whole crew. At 80% you are warned; at the limit the work stops and you are asked
+    #[command(after_help = "Examples:\n  \
+                            crewbus budget set --usd 200\n  \
+                            crewbus budget set --agent ana --tokens 2m --per day\n  \
+                            crewbus budget set --task t-7 --time 30m")]
     Set(SetArgs),
-    /// Show the budgets, and what is spent of each
+    /// List the budgets, and how much of each is spent
     List,
-    /// Allow as much again, for this period alone
-    Extend { id: String },
-    /// Let the work go on for the rest of this period
-    Waive { id: String },
-    /// Take a budget away
-    Remove { id: String },
+    /// Allow a budget's amount once more, for this period only
+    Extend {
+        /// The budget's id, as `crewbus budget list` shows it
+        id: String,
+    },
+    /// Lift a budget's limit for the rest of this period
+    Waive {
+        /// The budget's id, as `crewbus budget list` shows it
+        id: String,
+    },
+    /// Remove a budget
+    Remove {
+        /// The budget's id, as `crewbus budget list` shows it
+        id: String,
+    },
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("amount").required(true))]
 pub struct SetArgs {
-    /// The agent that it is on
+    /// Limit this agent, instead of the whole crew
     #[arg(long, value_name = "NAME", conflicts_with = "task")]
     agent: Option<Name>,
-    /// The task that it is on
+    /// Limit this task, instead of the whole crew
     #[arg(long, value_name = "ID")]
     task: Option<TaskId>,
-    /// In tokens, such as 500k or 2m
-    #[arg(long, group = "amount", value_name = "N", value_parser = tokens)]
+    /// A limit in tokens, such as 500k or 2m
+    #[arg(long, group = "amount", value_name = "N", value_parser = parse_token_count)]
     tokens: Option<f64>,
-    /// In US dollars
-    #[arg(long, group = "amount", value_parser = dollars)]
+    /// A limit in US dollars
+    #[arg(long, group = "amount", value_parser = parse_usd)]
     usd: Option<f64>,
-    /// In time spent on tasks
+    /// A limit on the time spent on tasks
     #[arg(long, group = "amount", value_name = "DURATION", value_parser = parse_duration)]
     time: Option<Duration>,
-    /// day, month or total; by default a month, and for a task the total
+    /// The period that the limit is for: day, month or total [default: month, or total for a task]
     #[arg(long, value_name = "PERIOD")]
     per: Option<Period>,
-    /// Warn, and let the work go on
+    /// Only warn at the limit, and let the work go on
     #[arg(long)]
     warn_only: bool,
 }
 
-fn tokens(text: &str) -> Result<f64, String> {
+/// Reads a number that may end in `k` for thousands or `m` for millions.
+fn parse_token_count(text: &str) -> Result<f64, String> {
     let text = text.trim().to_lowercase().replace('_', "");
-    let scaled = [("k", 1e3), ("m", 1e6), ("", 1.0)]
-        .into_iter()
-        .find_map(|(end, scale)| Some(text.strip_suffix(end)?.parse::<f64>().ok()? * scale));
-    scaled
-        .filter(|count| count.is_finite() && *count >= 0.0)
-        .map(f64::round)
-        .ok_or_else(|| "write a number with no comma, such as 50000, 500k or 2m".to_owned())
+    let count = if let Some(thousands) = text.strip_suffix('k') {
+        thousands.parse().map(|thousands: f64| thousands * 1e3)
+    } else if let Some(millions) = text.strip_suffix('m') {
+        millions.parse().map(|millions: f64| millions * 1e6)
+    } else {
+        text.parse()
+    };
+    match count {
+        Ok(count) if count.is_finite() && count >= 0.0 => Ok(count.round()),
+        _ => Err("write a number with no comma, such as 50000, 500k or 2m".to_owned()),
+    }
 }
 
-fn describe(Budgets { budgets, .. }: &Budgets) -> String {
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let intent = if matches!(command, Command::List) { Intent::Read } else { Intent::Change };
+    let client = session.connect(intent).await?;
+
+    let budgets = match command {
+        Command::Set(args) => set(args, &client).await?,
+        Command::List => Budgets { budgets: client.list_all(|cursor| ListBudgets { cursor }).await?, cursor: None },
+        Command::Extend { id } => client.call(&AmendBudget { id, change: Amendment::Extend }).await?,
+        Command::Waive { id } => client.call(&AmendBudget { id, change: Amendment::Waive }).await?,
+        Command::Remove { id } => {
+            let reply = client.call(&AmendBudget { id, change: Amendment::Remove }).await?;
+            return session.show(&reply, |_| "Removed.".to_owned());
+        }
+    };
+    session.show(&budgets, describe_budgets)
+}
+
+async fn set(args: SetArgs, client: &Client) -> Result<Budgets> {
+    // Refuse an unknown task here, since the service that keeps the budgets does not know the tasks.
+    if let Some(id) = &args.task {
+        client.call(&delegation::Show { id: id.clone() }).await?;
+    }
+
+    let (unit, limit) = match (args.tokens, args.usd, args.time) {
+        (Some(tokens), _, _) => (Unit::Tokens, tokens),
+        (_, Some(usd), _) => (Unit::Usd, usd),
+        (_, _, Some(time)) => (Unit::Milliseconds, time.as_millis() as f64),
+        (None, None, None) => unreachable!("the parser requires one amount"),
+    };
+    let default_period = if args.task.is_some() { Period::Total } else { Period::Month };
+    let request = SetBudget {
+        agent_id: args.agent,
+        task_id: args.task,
+        unit,
+        period: args.per.unwrap_or(default_period),
+        limit,
+        warn_only: args.warn_only,
+    };
+    Ok(client.call(&request).await?)
+}
+
+fn describe_budgets(Budgets { budgets, .. }: &Budgets) -> String {
     if budgets.is_empty() {
         return "No budgets. `crewbus budget set` adds one.".to_owned();
     }
-    let row = |budget: &Budget| {
-        let state = match budget.state {
-            _ if budget.stops_work() => "spent; its work is stopped".to_owned(),
-            BudgetState::Exceeded => "spent; its work goes on".to_owned(),
-            _ if budget.unpriced_tokens > 0 => {
-                format!("cannot see {} with no price", pluralize(budget.unpriced_tokens as usize, "token"))
-            }
-            state => state.to_string(),
-        };
-        let renews = budget.ends_at.map_or("never".to_owned(), |end| end.date_naive().to_string());
+    let rows = budgets.iter().map(|budget| {
         [
             budget.id.clone(),
             budget.unit.format_amount(budget.spent),
             budget.unit.format_amount(budget.allowed()),
-            renews,
-            state,
+            budget.ends_at.map_or("never".to_owned(), |end| end.date_naive().to_string()),
+            describe_state(budget),
         ]
-    };
-    table(["ID", "SPENT", "OF", "RENEWS", "STATE"], budgets.iter().map(row))
+    });
+    table(["ID", "SPENT", "OF", "RENEWS", "STATE"], rows)
 }
 
-pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let client = session.connect(if matches!(command, Command::List) { Intent::Read } else { Intent::Change }).await?;
-    let reply = match command {
-        Command::List => {
-            client.list_all(|cursor| ListBudgets { cursor }).await.map(|budgets| Budgets { budgets, cursor: None })
-        }
-        Command::Extend { id } => client.call(&AmendBudget { id, change: Amendment::Extend }).await,
-        Command::Waive { id } => client.call(&AmendBudget { id, change: Amendment::Waive }).await,
-        Command::Remove { id } => {
-            return session
-                .show(&client.call(&AmendBudget { id, change: Amendment::Remove }).await?, |_| "Removed.".to_owned());
-        }
-        Command::Set(SetArgs { agent, task, tokens, usd, time, per, warn_only }) => {
-            if let Some(id) = task.clone() {
-                client.call(&delegation::Show { id }).await?;
-            }
-            let amounts = [
-                (Unit::Tokens, tokens),
-                (Unit::Usd, usd),
-                (Unit::Milliseconds, time.map(|time| time.as_millis() as f64)),
-            ];
-            let (unit, limit) =
-                amounts.into_iter().find_map(|(unit, amount)| Some((unit, amount?))).expect("one is required");
-            let period = per.unwrap_or(if task.is_some() { Period::Total } else { Period::Month });
-            client.call(&SetBudget { agent_id: agent, task_id: task, unit, period, limit, warn_only }).await
-        }
-    };
-    session.show(&reply?, describe)
+fn describe_state(budget: &Budget) -> String {
+    if budget.stops_work() {
+        "spent; its work is stopped".to_owned()
+    } else if budget.state == BudgetState::Exceeded {
+        "spent; its work goes on".to_owned()
+    } else if budget.unpriced_tokens > 0 {
+        format!("does not count {} with no price", pluralize(budget.unpriced_tokens as usize, "token"))
+    } else {
+        budget.state.to_string()
+    }
 }
 
 #[cfg(test)]
@@ -137,8 +166,10 @@ mod properties {
         #[test]
         fn a_count_reads_the_same_with_any_suffix(thousands in 0..10_000_000_u32) {
             let count = f64::from(thousands) * 1e3;
-            for text in [format!("{count}"), format!(" {thousands}K"), format!("{thousands}_000"), format!("{}m", count / 1e6)] {
-                prop_assert_eq!(tokens(&text), Ok(count));
+            let spellings =
+                [format!("{count}"), format!(" {thousands}K"), format!("{thousands}_000"), format!("{}m", count / 1e6)];
+            for text in spellings {
+                prop_assert_eq!(parse_token_count(&text), Ok(count));
             }
         }
     }

@@ -3,7 +3,8 @@
 pub mod ask;
 pub mod budget;
 pub mod cost;
+pub mod display;
 pub mod eval;
 pub mod prompt;
-pub mod report;
+pub mod stats;
 pub mod tool;

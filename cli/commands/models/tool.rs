@@ -1,192 +1,225 @@
-//! `crewbus tool`.
+//! `crewbus tool`: publishes tools, which are operations that agents call through the bus, and calls them.
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crewbus_local::{
     input::{json_problem, read_text},
     time::{millis, parse_duration},
 };
-use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal,
     invoker::{Finish, Invoke, Invoked, REPLY_TIMEOUT},
     limits, pluralize,
-    tools::{Deprecate, Failure, Identifier, List, Publish, Show, Stats, ToolListing, ToolRef, Tools},
+    tools::{Deprecate, Failure, Identifier, List, Publish, Show, Stats, ToolListing, ToolRef, ToolStatsRow, Tools},
     usage::Dimension,
 };
 use crewbus_views::text::joined;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::{
+    display::{print_import_notes, to_yaml},
+    stats::{DayRange, StatsArgs},
+};
 use crate::{
-    commands::{
-        agents::definition::remark,
-        models::report::{self, Options, last_30_days},
-    },
-    import::definitions,
-    output::{self, optional, table},
+    import,
+    output::{listing, optional, table, warn},
     session::{Intent, Session},
 };
 
+/// The limit on JSON from standard input. It is above the bus's own, since indentation is not sent.
+const MAX_INPUT_BYTES: usize = 2 * limits::MAX_TOOL_PAYLOAD_BYTES;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Publish versions of tools from their files; all or none
+    /// Publish versions of tools from their files; either all of them, or none
     Publish {
+        /// Tools' YAML or JSON files, or folders of them
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
     /// List the tools that you may call
     List,
-    /// Show a tool and its schemas
-    Show { tool: ToolRef },
-    /// Call a tool of your tool set
-    Call {
-        /// Its id, or id@version
+    /// Show a tool, with the schemas of its input and output
+    Show {
+        /// The tool, as ID or ID@VERSION
         tool: ToolRef,
-        /// JSON, or - to read that from standard input
+    },
+    /// Call one of the tools that your definition lists in its tool_set
+    Call {
+        /// The tool, as ID or ID@VERSION
+        tool: ToolRef,
+        /// The input as JSON, or - to read it from standard input
         #[arg(default_value = "{}")]
         input: String,
     },
-    /// Give the result of a runtime-native call that you have run
+    /// Report the result of a call to a runtime_native tool, which the calling agent runs itself
     Finish {
+        /// The id that `crewbus tool call` printed
         call_id: String,
-        /// JSON, or - to read that from standard input
+        /// The output as JSON, or - to read it from standard input
         #[arg(required_unless_present = "error")]
         output: Option<String>,
-        /// A code from the tool's error contract
+        /// Report a failure instead, with one of the error codes that the tool defines
         #[arg(long, value_name = "CODE", conflicts_with = "output")]
         error: Option<String>,
     },
-    /// Name a tool's replacement; it stays callable for a while
+    /// Deprecate a tool in favour of another. It can still be called for a while
     Deprecate {
+        /// The id of the tool to deprecate
         tool_id: Identifier,
-        /// The tool to move to
+        /// The tool to use instead
         #[arg(long, value_name = "TOOL")]
         replaced_by: Identifier,
-        /// How long it stays callable [default: 30d]
+        /// How long it can still be called [default: 30d]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         window: Option<Duration>,
     },
-    /// Count calls and errors
-    #[command(
-        after_help = "It shows the last 30 days by agent and tool. Rows can be by day, agent, tool, version and runtime."
-    )]
-    Stats {
-        /// Only each agent's tool version with the highest error rate
-        #[arg(long, conflicts_with = "by")]
-        worst: bool,
-        #[command(flatten)]
-        report: Options,
-    },
+    /// Count the calls to tools, and their errors
+    #[command(after_help = "By default it shows the last 30 days, by agent and tool. \
+                            --by takes day, agent, tool, version and runtime.")]
+    Stats(ToolStatsArgs),
 }
 
-fn read_json(field: &str, text: &str) -> Result<Value> {
-    let text =
-        if text == "-" { read_text(Path::new("-"), 2 * limits::MAX_TOOL_PAYLOAD_BYTES)? } else { text.to_owned() };
-    Ok(serde_json::from_str(&text)
-        .map_err(|error| Refusal::invalid(field, format!("it is not valid JSON: {}", json_problem(&error))))?)
-}
-
-fn status(ToolListing { status, replaced_by, retires_at, .. }: &ToolListing) -> String {
-    let end = replaced_by.as_ref().zip(*retires_at);
-    end.map_or(status.to_string(), |(by, at)| format!("{status}; use {by} from {}", at.date_naive()))
-}
-
-fn describe(tools: &[ToolListing]) -> String {
-    if tools.is_empty() {
-        return "No tools. The Chief publishes one with `crewbus tool publish`, and names it in an agent's tool_set."
-            .to_owned();
-    }
-    let row = |one: &ToolListing| {
-        [
-            one.tool.reference(),
-            one.tool.pattern.to_string(),
-            one.tool.tier.to_string(),
-            status(one),
-            joined(&one.consumed_by),
-            one.tool.description.clone(),
-        ]
-    };
-    table(["TOOL", "PATTERN", "TIER", "STATUS", "USED BY", "DOES"], tools.iter().map(row))
-}
-
-fn show_result(invoked: &Invoked, session: &Session) -> Result<()> {
-    session.show(invoked, |Invoked { call_id, output, run, warning, from_record, .. }| {
-        warning.iter().for_each(output::warn);
-        if *from_record {
-            output::warn("the first reply was lost; this is the ledger's copy, which may be cut short");
-        }
-        match run {
-            Some(tool) => format!(
-                "Run it in {}, and then `crewbus tool finish {call_id} OUTPUT`.",
-                optional(tool.runtime.as_ref())
-            ),
-            None => output::listing(&format!("{output:#}")),
-        }
-    })
-}
-
-async fn stats(worst: bool, options: Options, client: &Client, session: &Session) -> Result<()> {
-    let all = [Dimension::Agent, Dimension::Tool, Dimension::Version];
-    let (days @ (from, to), by) = (options.days(Some(last_30_days())), options.by(&all[..if worst { 3 } else { 2 }]));
-    let mut stats = client.call(&Stats { from, to, agent_id: options.agent.clone(), by }).await?;
-    if worst {
-        stats.rows.sort_by(|one, other| {
-            one.group.agent_id.cmp(&other.group.agent_id).then(other.error_rate.total_cmp(&one.error_rate))
-        });
-        stats.rows.dedup_by_key(|row| row.group.agent_id.clone());
-    }
-    options.show(&stats, format!("{}.", report::stretch(days)), session)
+#[derive(clap::Args)]
+pub struct ToolStatsArgs {
+    /// For each agent, show only the version of a tool with the highest error rate
+    #[arg(long, conflicts_with = "by")]
+    worst: bool,
+    #[command(flatten)]
+    stats: StatsArgs,
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let (read, change) = (|| session.connect(Intent::Read), || session.connect(Intent::Change));
     match command {
-        Command::Publish { paths } => {
-            let found = definitions::tools(&paths)?;
-            remark(&found, session);
-            anyhow::ensure!(!found.items.is_empty(), "no file there has a tool_id");
-            let reply = change().await?.call(&Publish { tools: found.items }).await?;
-            session.show(&reply, |reply| {
-                let names = Some(joined(&reply.published))
-                    .filter(|names| !names.is_empty())
-                    .unwrap_or("nothing new".to_owned());
-                format!("Published {names}; {} unchanged.", pluralize(reply.unchanged.len(), "version"))
-            })
-        }
-        Command::List => {
-            let tools = read().await?.list_all(|cursor| List { cursor }).await?;
-            session.show(&Tools { tools, cursor: None }, |all| describe(&all.tools))
-        }
-        Command::Show { tool } => {
-            let reply = read().await?.call(&Show { tool }).await?;
-            let yaml = serde_saphyr::to_string(&reply.listing.tool)?;
-            session.show(&reply, |reply| {
-                output::listing(&format!(
-                    "# {}; versions {}\n{yaml}",
-                    status(&reply.listing),
-                    joined(&reply.listing.versions)
-                ))
-            })
-        }
+        Command::Publish { paths } => publish(&paths, session).await,
+        Command::List => list(session).await,
+        Command::Show { tool } => show(tool, session).await,
         Command::Call { tool, input } => {
-            let invoke = Invoke { tool, input: read_json("input", &input)?, client: "cli".parse().ok() };
-            show_result(&change().await?.without_rate_limit_retries().wait(&invoke, REPLY_TIMEOUT).await?, session)
+            let request = Invoke { tool, input: read_json("input", &input)?, client: "cli".parse().ok() };
+            let client = session.connect(Intent::Change).await?.without_rate_limit_retries();
+            let invoked = client.wait(&request, REPLY_TIMEOUT).await?;
+            print_call_result(&invoked, session)
         }
         Command::Finish { call_id, output, error } => {
-            let (output, error) = (
-                read_json("output", output.as_deref().unwrap_or("null"))?,
-                error.map(|code| Failure::new(&code, "the agent said so")),
-            );
-            show_result(&change().await?.call(&Finish { call_id, output, error }).await?, session)
+            let output = read_json("output", output.as_deref().unwrap_or("null"))?;
+            let error = error.map(|code| Failure::new(&code, "the agent said so"));
+            let invoked = session.connect(Intent::Change).await?.call(&Finish { call_id, output, error }).await?;
+            print_call_result(&invoked, session)
         }
         Command::Deprecate { tool_id, replaced_by, window } => {
-            let reply = change().await?.call(&Deprecate { tool_id, replaced_by, window_ms: millis(window) }).await?;
-            session.show(&reply, |reply| describe(std::slice::from_ref(&reply.listing)))
+            let request = Deprecate { tool_id, replaced_by, window_ms: millis(window) };
+            let reply = session.connect(Intent::Change).await?.call(&request).await?;
+            session.show(&reply, |reply| describe_tools(std::slice::from_ref(&reply.listing)))
         }
-        Command::Stats { worst, report } => stats(worst, report, &read().await?, session).await,
+        Command::Stats(args) => show_stats(args, session).await,
     }
+}
+
+async fn publish(paths: &[PathBuf], session: &Session) -> Result<()> {
+    let found = import::tools::read(paths)?;
+    print_import_notes(&found, session);
+    ensure!(!found.items.is_empty(), "no file there has a tool_id");
+
+    let reply = session.connect(Intent::Change).await?.call(&Publish { tools: found.items }).await?;
+    session.show(&reply, |reply| {
+        let published = if reply.published.is_empty() { "nothing new".to_owned() } else { joined(&reply.published) };
+        format!("Published {published}; {} unchanged.", pluralize(reply.unchanged.len(), "version"))
+    })
+}
+
+async fn list(session: &Session) -> Result<()> {
+    let client = session.connect(Intent::Read).await?;
+    let tools = client.list_all(|cursor| List { cursor }).await?;
+    session.show(&Tools { tools, cursor: None }, |reply| describe_tools(&reply.tools))
+}
+
+/// Prints the tool as its file would have it, under a comment with its status.
+async fn show(tool: ToolRef, session: &Session) -> Result<()> {
+    let reply = session.connect(Intent::Read).await?.call(&Show { tool }).await?;
+    let comment = format!("# {}; versions {}", describe_status(&reply.listing), joined(&reply.listing.versions));
+    let yaml = to_yaml(&json!(reply.listing.tool))?;
+    session.show(&reply, |_| listing(&format!("{comment}\n{yaml}")))
+}
+
+/// Parses an argument as JSON. `-` stands for standard input.
+fn read_json(field: &str, argument: &str) -> Result<Value> {
+    let text = if argument == "-" { read_text(Path::new("-"), MAX_INPUT_BYTES)? } else { argument.to_owned() };
+    let value = serde_json::from_str(&text)
+        .map_err(|error| Refusal::invalid(field, format!("it is not valid JSON: {}", json_problem(&error))))?;
+    Ok(value)
+}
+
+fn print_call_result(invoked: &Invoked, session: &Session) -> Result<()> {
+    if !session.json {
+        if let Some(warning) = &invoked.warning {
+            warn(warning);
+        }
+        if invoked.from_record {
+            warn("the first reply was lost; this is the ledger's copy, which may be cut short");
+        }
+    }
+    session.show(invoked, |invoked| match &invoked.run {
+        // The bus has not run a runtime-native tool. It has only allowed the caller to.
+        Some(tool) => {
+            let runtime = optional(tool.runtime.as_ref());
+            format!("Run it in {runtime}, and then `crewbus tool finish {} OUTPUT`.", invoked.call_id)
+        }
+        None => listing(&format!("{:#}", invoked.output)),
+    })
+}
+
+fn describe_tools(listings: &[ToolListing]) -> String {
+    if listings.is_empty() {
+        return "No tools. The Chief publishes one with `crewbus tool publish`, and names it in an agent's tool_set."
+            .to_owned();
+    }
+    let rows = listings.iter().map(|listing| {
+        [
+            listing.tool.reference(),
+            listing.tool.pattern.to_string(),
+            listing.tool.tier.to_string(),
+            describe_status(listing),
+            joined(&listing.consumed_by),
+            listing.tool.description.clone(),
+        ]
+    });
+    table(["TOOL", "PATTERN", "TIER", "STATUS", "USED BY", "DOES"], rows)
+}
+
+fn describe_status(ToolListing { status, replaced_by, retires_at, .. }: &ToolListing) -> String {
+    if let Some(replacement) = replaced_by
+        && let Some(retires_at) = retires_at
+    {
+        return format!("{status}; use {replacement} from {}", retires_at.date_naive());
+    }
+    status.to_string()
+}
+
+async fn show_stats(ToolStatsArgs { worst, stats }: ToolStatsArgs, session: &Session) -> Result<()> {
+    let days = stats.days_or(DayRange::last_30_days());
+    let by = if worst {
+        vec![Dimension::Agent, Dimension::Tool, Dimension::Version]
+    } else {
+        stats.dimensions_or(&[Dimension::Agent, Dimension::Tool])
+    };
+    let request = Stats { from: days.from, to: days.to, agent_id: stats.agent.clone(), by };
+
+    let mut reply = session.connect(Intent::Read).await?.call(&request).await?;
+    if worst {
+        keep_worst_of_each_agent(&mut reply.rows);
+    }
+    stats.show(&json!(reply), &format!("{days}."), session)
+}
+
+fn keep_worst_of_each_agent(rows: &mut Vec<ToolStatsRow>) {
+    rows.sort_by(|left, right| {
+        let by_agent = left.group.agent_id.cmp(&right.group.agent_id);
+        let highest_rate_first = right.error_rate.total_cmp(&left.error_rate);
+        by_agent.then(highest_rate_first)
+    });
+    rows.dedup_by_key(|row| row.group.agent_id.clone());
 }

@@ -1,4 +1,4 @@
-//! `crewbus lease`.
+//! `crewbus lease`: locks files and other resources, for a time that runs out unless it is renewed.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crewbus_local::{
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Resource,
-    lease::{Acquire, Check, ForceRelease, Leases, List, Release, Renew},
+    lease::{Acquire, Check, ForceRelease, LeaseReply, Leases, List, Release, Renew},
     pluralize,
     resource::summarize_resources,
 };
@@ -24,165 +24,182 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Lease all of the resources, or none
+    /// Lease some resources: either all of them, or none
     Acquire {
-        /// A path or glob in the current repository, or class:id
+        /// A path or glob in the current repository, or a name written class:id, such as port:8080
         #[arg(required = true, value_name = "RESOURCE")]
         resources: Vec<String>,
-        /// How long it lasts unless renewed [default: 30s]
+        /// How long the lease lasts unless you renew it [default: 30s]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
-        /// Wait this long for your turn
+        /// If someone else holds them, wait this long for your turn
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         wait: Option<Duration>,
-        /// Let other shared leases overlap it
+        /// Let others take shared leases on the same resources
         #[arg(long)]
         shared: bool,
     },
-    /// Restart a lease's countdown
+    /// Renew a lease, so that it lasts for its whole TTL again
     Renew {
         #[command(flatten)]
-        held: Held,
-        /// Lengthen the countdown to this
+        lease: LeaseArgs,
+        /// Lengthen the lease's TTL to this
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
     },
-    /// Give resources up
+    /// Release resources that you hold
     Release {
         #[command(flatten)]
-        held: Held,
-        /// As the Chief, end every lease on them, whoever holds it
+        lease: LeaseArgs,
+        /// End every lease on them, whoever holds it (Chief only)
         #[arg(long, conflicts_with = "fence")]
         force: bool,
     },
-    /// Exit 0 if you hold the resources
+    /// Exit with code 0 only if you hold the resources
     Check {
         #[command(flatten)]
-        held: Held,
+        lease: LeaseArgs,
     },
-    /// List leases and waiters
+    /// List the leases, and the agents that wait for one
     List {
-        /// Only those that overlap these
+        /// Only those that overlap these resources
         #[arg(value_name = "RESOURCE")]
         resources: Vec<String>,
     },
 }
 
+/// The arguments that identify a lease which the caller holds.
 #[derive(clap::Args)]
-pub struct Held {
-    /// A path or glob in the current repository, or class:id
+pub struct LeaseArgs {
+    /// A path or glob in the current repository, or a name written class:id, such as port:8080
     #[arg(required = true, value_name = "RESOURCE")]
     resources: Vec<String>,
-    /// The lease's fence [default: CREWBUS_FENCE, or else looked up]
+    /// The lease's fence, which is the number that `acquire` printed [default: CREWBUS_FENCE, or else looked up]
     #[arg(long, value_name = "N")]
     fence: Option<u64>,
 }
 
-impl Held {
-    fn read(&self) -> Result<(Vec<Resource>, Option<Fence>)> {
+/// What [`LeaseArgs`] stand for.
+struct LeaseRef {
+    resources: Vec<Resource>,
+    /// The fence from `--fence` or from the environment, if either gives one.
+    fence: Option<Fence>,
+}
+
+impl LeaseArgs {
+    fn resolve(&self) -> Result<LeaseRef> {
         let resources = paths::resources(&self.resources)?;
-        let inherited = inherited_fence(|key| key.parse().is_ok_and(|held: Resource| held.covers(&resources[0])))?;
-        Ok((resources, self.fence.map(Fence).or(inherited)))
+        let inherited =
+            inherited_fence(|leased| leased.parse().is_ok_and(|leased: Resource| leased.covers(&resources[0])))?;
+        Ok(LeaseRef { resources, fence: self.fence.map(Fence).or(inherited) })
     }
+}
 
-    async fn with_fence(&self, client: &Client) -> Result<(Vec<Resource>, Fence)> {
-        let (resources, given) = self.read()?;
-        if let Some(fence) = given {
-            return Ok((resources, fence));
+impl LeaseRef {
+    /// The fence that was given, or else that of the caller's last lease on the resources.
+    async fn fence_or_look_up(&self, client: &Client) -> Result<Fence> {
+        if let Some(fence) = self.fence {
+            return Ok(fence);
         }
-        let own = client
-            .list_all(|cursor| List { resources: resources.clone(), holder: Some(client.me().clone()), cursor })
+        let me = client.me();
+        let own_leases = client
+            .list_all(|cursor| List { resources: self.resources.clone(), holder: Some(me.clone()), cursor })
             .await?;
-        let missing = format!(
-            "{} holds no lease on {}; `crewbus lease list` shows who does",
-            client.me(),
-            summarize_resources(&resources)
-        );
-        Ok((resources, own.last().ok_or_else(|| Code::StaleFence.because(missing))?.fence))
+        let Some(last) = own_leases.last() else {
+            let resources = summarize_resources(&self.resources);
+            let message = format!("{me} holds no lease on {resources}; `crewbus lease list` shows who does");
+            return Err(Code::StaleFence.because(message).into());
+        };
+        Ok(last.fence)
     }
 }
 
-/// What ends a lease.
-pub fn describe_all(all: &Leases) -> String {
-    let held = all.leases.iter().map(|lease| {
-        [
-            summarize_resources(&lease.resources),
-            lease.holder.to_string(),
-            lease_term(lease),
-            lease.fence.to_string(),
-            ago(lease.since),
-        ]
-    });
-    let waiting = all.waiters.iter().map(|waiter| {
-        [
-            summarize_resources(&waiter.resources),
-            waiter.agent.to_string(),
-            "waiting".to_owned(),
-            String::new(),
-            ago(waiter.since),
-        ]
-    });
-    table(["RESOURCES", "AGENT", "FOR", "FENCE", "SINCE"], held.chain(waiting))
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let intent = match command {
+        Command::Check { .. } | Command::List { .. } => Intent::Read,
+        _ => Intent::Change,
+    };
+    let client = session.connect(intent).await?;
+
+    match command {
+        Command::Acquire { resources, ttl, wait, shared } => {
+            let request = Acquire { resources: paths::to_lease(&resources)?, ttl_ms: millis(ttl), shared };
+            let reply = client.wait(&request, wait.unwrap_or_default()).await?;
+            session.show(&reply, describe_lease)
+        }
+        Command::Renew { lease, ttl } => {
+            let lease = lease.resolve()?;
+            let fence = lease.fence_or_look_up(&client).await?;
+            let reply = client.call(&Renew { resources: lease.resources, fence, ttl_ms: millis(ttl) }).await?;
+            session.show(&reply, describe_lease)
+        }
+        Command::Check { lease } => {
+            let LeaseRef { resources, fence } = lease.resolve()?;
+            let reply = client.call(&Check { resources, fence }).await?;
+            session.show(&reply, describe_lease)
+        }
+        Command::Release { lease, force: true } => {
+            let ended = client.call(&ForceRelease { resources: lease.resolve()?.resources }).await?;
+            session.show(&ended, |ended| format!("Ended {}.", pluralize(ended.leases.len(), "lease")))
+        }
+        Command::Release { lease, force: false } => {
+            let lease = lease.resolve()?;
+            let fence = lease.fence_or_look_up(&client).await?;
+            let reply = client.call(&Release { resources: lease.resources, fence }).await?;
+            session.show(&reply, |reply| format!("Released {}.", joined(&reply.lease.resources)))
+        }
+        Command::List { resources } => {
+            let leases = list_leases(paths::resources(&resources)?, &client).await?;
+            session.show(&leases, describe_list)
+        }
+    }
 }
 
-pub async fn list(client: &Client, request: List) -> Result<Leases> {
+/// Reads every page. [`Client::list_all`] would lose the waiters, which come with the first one.
+async fn list_leases(resources: Vec<Resource>, client: &Client) -> Result<Leases> {
+    let mut request = List { resources, ..List::default() };
     let mut all = client.call(&request).await?;
     while let Some(cursor) = all.cursor.take() {
-        let page = client.call(&List { cursor: Some(cursor), ..request.clone() }).await?;
+        request.cursor = Some(cursor);
+        let page = client.call(&request).await?;
         all.leases.extend(page.leases);
         all.cursor = page.cursor;
     }
     Ok(all)
 }
 
-pub async fn run(command: Command, session: &Session) -> Result<()> {
-    let reads = matches!(command, Command::Check { .. } | Command::List { .. });
-    let client = session.connect(if reads { Intent::Read } else { Intent::Change }).await?;
-    let reply = match command {
-        Command::Acquire { resources, ttl, wait, shared } => {
-            client
-                .wait(
-                    &Acquire { resources: paths::to_lease(&resources)?, ttl_ms: millis(ttl), shared },
-                    wait.unwrap_or_default(),
-                )
-                .await?
-        }
-        Command::Renew { held, ttl } => {
-            let (resources, fence) = held.with_fence(&client).await?;
-            client.call(&Renew { resources, fence, ttl_ms: millis(ttl) }).await?
-        }
-        Command::Check { held } => {
-            let (resources, fence) = held.read()?;
-            client.call(&Check { resources, fence }).await?
-        }
-        Command::Release { held, force: true } => {
-            let ended = client.call(&ForceRelease { resources: held.read()?.0 }).await?;
-            return session.show(&ended, |ended| format!("Ended {}.", pluralize(ended.leases.len(), "lease")));
-        }
-        Command::Release { held, force: false } => {
-            let (resources, fence) = held.with_fence(&client).await?;
-            let reply = client.call(&Release { resources, fence }).await?;
-            return session.show(&reply, |reply| format!("Released {}.", joined(&reply.lease.resources)));
-        }
-        Command::List { resources } => {
-            let all = list(&client, List { resources: paths::resources(&resources)?, ..List::default() }).await?;
-            return session.show(&all, |all| {
-                if all.leases.is_empty() && all.waiters.is_empty() {
-                    "Nothing is leased.".to_owned()
-                } else {
-                    describe_all(all)
-                }
-            });
-        }
-    };
-    session.show(&reply, |reply| {
-        let lease = &reply.lease;
-        sanitize_line(format!(
-            "{} holds {} for {} (fence {}).",
-            lease.holder,
-            joined(&lease.resources),
+fn describe_lease(LeaseReply { lease }: &LeaseReply) -> String {
+    let resources = joined(&lease.resources);
+    sanitize_line(format!("{} holds {resources} for {} (fence {}).", lease.holder, lease_term(lease), lease.fence))
+}
+
+fn describe_list(leases: &Leases) -> String {
+    if leases.leases.is_empty() && leases.waiters.is_empty() {
+        return "Nothing is leased.".to_owned();
+    }
+    describe_all(leases)
+}
+
+/// A table of the leases, followed by the agents that wait.
+pub fn describe_all(Leases { leases, waiters, .. }: &Leases) -> String {
+    let mut rows = Vec::new();
+    for lease in leases {
+        rows.push([
+            summarize_resources(&lease.resources),
+            lease.holder.to_string(),
             lease_term(lease),
-            lease.fence
-        ))
-    })
+            lease.fence.to_string(),
+            ago(lease.since),
+        ]);
+    }
+    for waiter in waiters {
+        rows.push([
+            summarize_resources(&waiter.resources),
+            waiter.agent.to_string(),
+            "waiting".to_owned(),
+            String::new(),
+            ago(waiter.since),
+        ]);
+    }
+    table(["RESOURCES", "AGENT", "FOR", "FENCE", "SINCE"], rows)
 }

@@ -2,8 +2,5 @@
 
 pub mod assumption;
 pub mod entity;
-pub mod goal;
-pub mod graph;
 pub mod lease;
 pub mod task;
-pub mod task_view;

@@ -1,130 +1,155 @@
-//! Reads agents' definitions, in any of four formats, and tools and prompts.
+//! Reads agents' definitions in four formats: our own, `agent.yml` manifests, Ever Works' templates, and Claude Code's
+//! subagents. A file's name and keys decide which it is.
 
-pub mod document;
-pub mod subagent;
+mod subagent;
 mod template;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use chrono::Utc;
-use crewbus_local::{
-    input::{error_at_line, read_text},
-    to_refusal,
-};
 use crewbus_protocol::{
     Code, Refusal,
     definition::{Definition, Format, SourcedDefinition},
-    limits,
     manifest::Manifest,
-    prompts::Prompt,
     schema,
-    tools::Tool,
 };
-use serde::Serialize;
-use walkdir::WalkDir;
+use serde_json::json;
 
-use self::document::{Document, refuse_secrets};
-use crate::paths;
+use super::{
+    document::{Document, field_of},
+    files::{self, Found, InputFile, ReadOutcome, refuse_secrets},
+};
 
-const MAX_FILES: usize = 10_000;
-const NOT_ENTERED: [&str; 3] = [".git", "node_modules", "target"];
-/// A file has at least one of these if it is a definition.
-const MARKS: [&str; 4] = ["apiVersion", "schemaVersion", "slug", "agent_id"];
+/// A definition in YAML or JSON has at least one of these keys.
+const IDENTIFYING_KEYS: [&str; 4] = ["apiVersion", "schemaVersion", "slug", "agent_id"];
 
-static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| paths::here().ok()??.git.directory.canonicalize().ok());
+const NOT_A_DEFINITION: &str = "it is not an agent's definition";
+const NOT_A_SUBAGENT: &str = "it does not have a subagent's front matter";
 
-#[derive(Serialize)]
-pub struct Skipped {
-    pub path: String,
-    pub reason: &'static str,
+/// A definition that has been converted from its format, but not checked yet.
+struct Converted {
+    definition: Definition,
+    format: Format,
+    /// What it was converted from, in which an error is located.
+    document: Document,
 }
 
-pub struct Found<T> {
-    pub items: Vec<T>,
-    pub skipped: Vec<Skipped>,
-    pub warnings: Vec<String>,
-}
+/// Reads the definitions in these files and folders, and sorts them by the agent's name.
+pub fn read(paths: &[PathBuf]) -> Result<Found<SourcedDefinition>> {
+    let files = files::list_files(paths, &["yml", "yaml", "json", "md"])?;
+    let mut found = files::read_all(&files, read_file)?;
 
-fn is_markdown(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"))
-}
-
-/// Each file, and whether it was named and not just found in a folder.
-pub fn files(paths: &[PathBuf], endings: &[&str]) -> Result<Vec<(PathBuf, bool)>> {
-    let mut found = Vec::new();
-    for path in paths {
-        if !path.is_dir() {
-            found.push((path.clone(), true));
-            continue;
-        }
-        let is_entered = |entry: &walkdir::DirEntry| {
-            entry.depth() == 0 || !NOT_ENTERED.iter().any(|name| entry.file_name() == *name)
-        };
-        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_entered) {
-            let file = entry.with_context(|| format!("cannot read {}", path.display()))?.into_path();
-            let is_wanted =
-                file.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)));
-            found.extend((is_wanted && file.is_file()).then_some((file, false)));
-            if found.len() > MAX_FILES {
-                return Err(Code::TooLarge
-                    .because(format!("{} has over {MAX_FILES} files; name a smaller folder", path.display()))
-                    .into());
-            }
-        }
-    }
+    found.items.sort_by_key(|item| item.definition.agent_id.case_folded());
+    // Two paths may lead to the same file, which is not a conflict.
+    found.items.dedup();
+    refuse_duplicate_names(&found.items)?;
     Ok(found)
 }
 
-/// Reads every file, so that one run names all that are at fault.
-fn gather<T>(
-    files: Vec<(PathBuf, bool)>,
-    read: impl Fn(&Path, bool, &mut Vec<String>) -> Result<Result<T, &'static str>>,
-) -> Result<Found<T>> {
-    let (mut found, mut faults) = (Found { items: Vec::new(), skipped: Vec::new(), warnings: Vec::new() }, Vec::new());
-    for (path, is_named) in files {
-        let (file, mut warnings) = (path.display().to_string(), Vec::new());
-        match read(&path, is_named, &mut warnings) {
-            Ok(Ok(item)) => found.items.push(item),
-            Ok(Err(reason)) => found.skipped.push(Skipped { path: file.clone(), reason }),
-            Err(error) => faults.push(to_refusal(&error)),
+fn refuse_duplicate_names(sorted: &[SourcedDefinition]) -> Result<(), Refusal> {
+    for (first, second) in sorted.iter().zip(sorted.iter().skip(1)) {
+        let name = &first.definition.agent_id;
+        if name.case_folded() == second.definition.agent_id.case_folded() {
+            let first_path = first.definition_path.as_deref().unwrap_or_default();
+            let second_path = second.definition_path.as_deref().unwrap_or_default();
+            let problem = format!("{first_path} and {second_path} both define {name}; rename one");
+            return Err(Refusal::invalid("agent_id", problem).with_detail("file", second_path));
         }
-        found.warnings.extend(warnings.iter().map(|warning| format!("{file}: {warning}")));
     }
-    if found.items.len() > limits::MAX_DEFINITIONS_PER_REQUEST {
-        return Err(Code::TooLarge
-            .because(format!("at most {} can be applied at once; name fewer", limits::MAX_DEFINITIONS_PER_REQUEST))
-            .into());
+    Ok(())
+}
+
+fn read_file(file: &InputFile, warnings: &mut Vec<String>) -> Result<ReadOutcome<SourcedDefinition>> {
+    if file.path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("skill.md")) {
+        return Ok(ReadOutcome::Skipped("it is a skill; `crewbus skill add` reads it"));
     }
-    match faults.into_iter().reduce(|all, next| Refusal { message: format!("{all}\n{next}"), ..all }) {
-        Some(refusal) => Err(refusal.into()),
-        None => Ok(found),
+    let keywords: &[&str] = if file.is_markdown() { &["name:"] } else { &IDENTIFYING_KEYS };
+    let skipped = ReadOutcome::Skipped(if file.is_markdown() { NOT_A_SUBAGENT } else { NOT_A_DEFINITION });
+    if !file.is_named && !file.mentions(keywords) {
+        return Ok(skipped);
+    }
+
+    let text = files::read_small_file(&file.path)?;
+    match read_definition(&text, file, warnings)? {
+        Some(definition) => Ok(ReadOutcome::Read(definition)),
+        None => Ok(skipped),
     }
 }
 
-/// UTF-16 takes twice the room.
-fn text_of(path: &Path) -> Result<String> {
-    read_text(path, 2 * limits::MAX_DEFINITION_BYTES)
+/// Converts and checks the text of `file`. Returns `None` if it is not a definition.
+fn read_definition(
+    text: &str,
+    file: &InputFile,
+    warnings: &mut Vec<String>,
+) -> Result<Option<SourcedDefinition>, Refusal> {
+    let converted =
+        if file.is_markdown() { convert_markdown(text, file, warnings)? } else { convert_yaml(text, file, warnings)? };
+    let Some(Converted { definition, format, document }) = converted else { return Ok(None) };
+
+    check(&definition).map_err(|refusal| document.locate(with_written_field_name(&refusal, format)))?;
+    if let Some(budget) = &definition.budget
+        && budget.currency != "usd"
+    {
+        let currency = &budget.currency;
+        warnings.push(format!(
+            "costs are in US dollars; 1 {currency} counts as $1 until you run `crewbus price rate {currency} USD`"
+        ));
+    }
+    Ok(Some(SourcedDefinition { definition, format, definition_path: Some(files::to_stored_path(&file.path)) }))
 }
 
-/// A folder may hold other files of any size, which are none of our business.
-fn mentions(path: &Path, words: &[&str]) -> bool {
-    let text = read_text(path, limits::MIB).unwrap_or_default().to_lowercase();
-    words.iter().any(|word| text.contains(&word.to_lowercase()))
+fn convert_markdown(text: &str, file: &InputFile, warnings: &mut Vec<String>) -> Result<Option<Converted>, Refusal> {
+    let Some(document) = subagent::parse(text, &file.name())? else { return Ok(None) };
+    let definition = subagent::convert(&document, warnings)?;
+    refuse_secrets(text, &file.name())?;
+    Ok(Some(Converted { definition, format: Format::Subagent, document }))
 }
 
-fn read_manifest(document: &mut Document) -> Result<Definition, Refusal> {
+fn convert_yaml(text: &str, file: &InputFile, warnings: &mut Vec<String>) -> Result<Option<Converted>, Refusal> {
+    let parsed = Document::parse(text, &file.name());
+    if !file.is_named && parsed.as_ref().is_ok_and(|document| !looks_like_definition(document)) {
+        return Ok(None);
+    }
+    // This comes before the parser's error, which may quote a line with a secret in it.
+    refuse_secrets(text, &file.name())?;
+    let mut document = parsed?;
+
+    let format = detect_format(&document);
+    let definition = match format {
+        Format::Template => template::convert(&mut document, warnings)?,
+        Format::Manifest => convert_manifest(&mut document)?,
+        _ => convert_own_format(&mut document)?,
+    };
+    Ok(Some(Converted { definition, format, document }))
+}
+
+/// Other tools' files, such as those of Kubernetes, have an `apiVersion` too.
+fn looks_like_definition(document: &Document) -> bool {
+    let api_version = document.fields.get("apiVersion");
+    let is_for_other_tool = api_version.is_some_and(|version| !version.to_string().to_lowercase().contains("agent"));
+    !is_for_other_tool && IDENTIFYING_KEYS.iter().any(|key| document.has(key))
+}
+
+fn detect_format(document: &Document) -> Format {
+    if document.has("schemaVersion") {
+        Format::Template
+    } else if document.has("apiVersion") || document.has("slug") {
+        Format::Manifest
+    } else {
+        Format::Definition
+    }
+}
+
+fn convert_manifest(document: &mut Document) -> Result<Definition, Refusal> {
     if document.has("kind") || document.has("metadata") {
         let problem =
             "with kind or metadata, this is a different format that also uses agent/v1; ours has slug, name and scope";
-        return Err(document.place(Refusal::invalid("apiVersion", problem)));
+        return Err(document.locate(Refusal::invalid("apiVersion", problem)));
     }
-    document.fold(&[
+    document.lowercase(&[
         "apiVersion",
         "scope",
         "idleBehavior",
@@ -133,158 +158,33 @@ fn read_manifest(document: &mut Document) -> Result<Definition, Refusal> {
         "budget.currency",
         "targets.type",
     ]);
-    document.read::<Manifest>()?.into_definition().map_err(|refusal| document.place(refusal))
+    let manifest: Manifest = document.read()?;
+    manifest.into_definition().map_err(|refusal| document.locate(refusal))
 }
 
-fn read_own(document: &mut Document) -> Result<Definition, Refusal> {
-    document.fold(&["autonomy", "idle_behavior", "budget.intervalUnit", "budget.currency"]);
-    document.spell_out(&["version"]);
+fn convert_own_format(document: &mut Document) -> Result<Definition, Refusal> {
+    document.lowercase(&["autonomy", "idle_behavior", "budget.intervalUnit", "budget.currency"]);
+    document.stringify_integers(&["version"]);
+    // `schedule: manual` means that there is no schedule.
     document.fields.retain(|key, value| !(key == "schedule" && value == "manual"));
     document.read()
 }
 
-/// The definition in a text, or why it is passed over.
-fn read_definition(
-    text: &str,
-    path: &Path,
-    is_named: bool,
-    warnings: &mut Vec<String>,
-) -> Result<Result<(Definition, Format), &'static str>, Refusal> {
-    let file = path.display().to_string();
-    let (definition, document, format) = if is_markdown(path) {
-        let Some((definition, document)) = subagent::read(text, &file, warnings)? else {
-            return Ok(Err("it has no front matter of a subagent"));
-        };
-        (definition, document, Format::Subagent)
-    } else {
-        let parsed = Document::parse(text, &file);
-        // A parser's message may quote the line.
-        let mut document = parsed.or_else(|refusal| refuse_secrets(text, &file).and(Err(refusal)))?;
-        let is_foreign = |version: &serde_json::Value| !version.to_string().to_lowercase().contains("agent");
-        if !is_named
-            && (!MARKS.iter().any(|key| document.has(key)) || document.fields.get("apiVersion").is_some_and(is_foreign))
-        {
-            return Ok(Err("it is no agent's definition"));
-        }
-        refuse_secrets(text, &file)?;
-        match () {
-            () if document.has("schemaVersion") => {
-                (template::read(&mut document, warnings)?, document, Format::Template)
-            }
-            () if document.has("apiVersion") || document.has("slug") => {
-                (read_manifest(&mut document)?, document, Format::Manifest)
-            }
-            () => (read_own(&mut document)?, document, Format::Definition),
-        }
+/// Makes the checks that the bus will make, so that a mistake is reported with its line and without a bus.
+fn check(definition: &Definition) -> Result<(), Refusal> {
+    let validator = schema::compile(&schema::of::<Definition>());
+    schema::validate(&validator, &json!(definition))?;
+    definition.check(Utc::now())
+}
+
+/// Rewords a refusal about a field of [`Definition`] to use the name that the field has in the file's format.
+fn with_written_field_name(refusal: &Refusal, format: Format) -> Refusal {
+    let field = field_of(refusal);
+    let written_name = match (field, format) {
+        ("agent_id", Format::Subagent) => "name",
+        ("agent_id", Format::Manifest | Format::Template) => "slug",
+        ("schedule", Format::Manifest | Format::Template) => "heartbeatCadence",
+        _ => field,
     };
-    refuse_secrets(text, &file)?;
-    let renamed = |refusal: Refusal| {
-        let field = refusal.details.get("field").and_then(|field| field.as_str()).unwrap_or_default();
-        let own = match (field, format) {
-            ("agent_id", Format::Subagent) => "name",
-            ("agent_id", Format::Manifest | Format::Template) => "slug",
-            ("schedule", Format::Manifest | Format::Template) => "heartbeatCadence",
-            (field, _) => field,
-        };
-        document.place(Code::Invalid.because(refusal.message.replacen(field, own, 1)).with_detail("field", own))
-    };
-    let fits = schema::validate(&schema::compile(&schema::of::<Definition>()), &serde_json::json!(definition));
-    fits.and_then(|()| definition.check(Utc::now())).map_err(renamed)?;
-    if let Some(budget) = definition.budget.as_ref().filter(|budget| budget.currency != "usd") {
-        warnings.push(format!(
-            "costs are in dollars; until `crewbus price rate {} USD` says otherwise, one counts as one",
-            budget.currency
-        ));
-    }
-    Ok(Ok((definition, format)))
-}
-
-/// From the repository's root if it is inside, so that it means the same in every clone.
-pub fn recorded_path(path: &Path) -> String {
-    let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    ROOT.as_ref().and_then(|root| whole.strip_prefix(root).ok()).unwrap_or(&whole).display().to_string()
-}
-
-pub fn from_record(path: &str) -> PathBuf {
-    ROOT.as_ref().map_or_else(|| path.into(), |root| root.join(path))
-}
-
-/// Markdown with front matter, or YAML with a `text`. Its `eval_suite` is a path from its own folder.
-pub fn prompts(paths: &[PathBuf]) -> Result<Found<Prompt>> {
-    gather(files(paths, &["md", "yml", "yaml"])?, |path, is_named, _| {
-        if !is_named && (!mentions(path, &["prompt_id"]) || !is_markdown(path) && mentions(path, &["assertions:"])) {
-            return Ok(Err("it is no prompt"));
-        }
-        let (text, file) = (text_of(path)?.replace("\r\n", "\n"), path.display().to_string());
-        refuse_secrets(&text, &file)?;
-        let mut document = match subagent::split(&text) {
-            _ if !is_markdown(path) => Document::parse(&text, &file)?,
-            Some((front, Some(body))) => {
-                let mut document = Document::parse(&front, &file)?;
-                document.fields.insert("text".to_owned(), body.into());
-                document
-            }
-            _ => return Err(error_at_line(&file, 1, "begin it with prompt_id between two lines of ---").into()),
-        };
-        document.change(&["text"], |text| Some(text.as_str()?.trim().to_owned()));
-        let mut prompt: Prompt = document.read()?;
-        prompt.eval_suite =
-            prompt.eval_suite.map(|suite| recorded_path(&path.with_file_name("").join(suite.replace('\\', "/"))));
-        Ok(Ok(prompt))
-    })
-}
-
-pub fn agents(paths: &[PathBuf]) -> Result<Found<SourcedDefinition>> {
-    let mut found = gather(files(paths, &["yml", "yaml", "json", "md"])?, |path, is_named, warnings| {
-        if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("skill.md")) {
-            return Ok(Err("it is a skill; `crewbus skill add` reads it"));
-        }
-        if !is_named && !mentions(path, if is_markdown(path) { &["name:"] } else { &MARKS }) {
-            return Ok(Err(if is_markdown(path) {
-                "it has no front matter of a subagent"
-            } else {
-                "it is no agent's definition"
-            }));
-        }
-        let read = read_definition(&text_of(path)?, path, is_named, warnings)?;
-        Ok(read.map(|(definition, format)| SourcedDefinition {
-            definition,
-            format,
-            definition_path: Some(recorded_path(path)),
-        }))
-    })?;
-    found.items.sort_by_key(|filed| filed.definition.agent_id.case_folded());
-    found.items.dedup();
-    match found
-        .items
-        .windows(2)
-        .find(|pair| pair[0].definition.agent_id.case_folded() == pair[1].definition.agent_id.case_folded())
-    {
-        Some([one, other]) => {
-            let [one_path, other_path] = [one, other].map(|filed| filed.definition_path.clone().unwrap_or_default());
-            let problem = format!("{one_path} and {other_path} both define {}; rename one", one.definition.agent_id);
-            Err(Refusal::invalid("agent_id", problem).with_detail("file", other_path).into())
-        }
-        _ => Ok(found),
-    }
-}
-
-pub fn tools(paths: &[PathBuf]) -> Result<Found<Tool>> {
-    gather(files(paths, &["yml", "yaml", "json"])?, |path, is_named, _| {
-        if !is_named && !mentions(path, &["tool_id"]) {
-            return Ok(Err("it is no tool"));
-        }
-        let (text, file) = (text_of(path)?, path.display().to_string());
-        refuse_secrets(&text, &file)?;
-        let mut document = Document::parse(&text, &file)?;
-        if !is_named && !document.has("tool_id") {
-            return Ok(Err("it is no tool"));
-        }
-        document.change(&["tier", "pattern"], |word| Some(word.as_str()?.to_lowercase().replace('-', "_")));
-        document.change(&["method"], |word| Some(word.as_str()?.to_uppercase()));
-        document.spell_out(&["version"]);
-        let tool: Tool = document.read()?;
-        tool.check().map_err(|refusal| document.place(refusal))?;
-        Ok(Ok(tool))
-    })
+    Code::Invalid.because(refusal.message.replacen(field, written_name, 1)).with_detail("field", written_name)
 }

@@ -1,4 +1,6 @@
-//! Claude Code's subagent files: Markdown with front matter. Nothing in one grants a right here, or is ever run.
+//! Reads Claude Code's subagent files, which are Markdown with front matter.
+//!
+//! Nothing in such a file grants a permission on the bus, and nothing in it is ever run.
 
 use crewbus_local::input::error_at_line;
 use crewbus_protocol::{
@@ -7,100 +9,155 @@ use crewbus_protocol::{
 };
 use serde_json::{Map, Value, json};
 
-use super::document::Document;
+use crate::import::{document::Document, front_matter};
 
-const READ: [&str; 4] = ["name", "description", "model", "skills"];
-const TOOL_LISTS: [&str; 2] = ["tools", "disallowedTools"];
-const KEPT: [&str; 6] = ["maxTurns", "effort", "memory", "background", "isolation", "color"];
+/// The keys that become fields of the definition.
+const CONVERTED_KEYS: [&str; 4] = ["name", "description", "model", "skills"];
+/// The keys that are kept in the definition's metadata, as lists.
+const TOOL_LIST_KEYS: [&str; 2] = ["tools", "disallowedTools"];
+/// The keys that are kept in the definition's metadata as they are written.
+const METADATA_KEYS: [&str; 6] = ["maxTurns", "effort", "memory", "background", "isolation", "color"];
 
-/// The front matter, with an empty line for each before it so that the numbers hold, and the body.
-pub fn split(text: &str) -> Option<(String, Option<String>)> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines: Vec<_> = text.lines().collect();
-    let start = lines.iter().position(|line| !line.trim().is_empty()).filter(|at| lines[*at].trim() == "---")? + 1;
-    let end = lines[start..].iter().position(|line| line.trim_end() == "---").map(|length| start + length);
-    let front = "\n".repeat(start) + &lines[start..end.unwrap_or(lines.len())].join("\n") + "\n";
-    Some((front, end.map(|end| lines[end + 1..].join("\n"))))
+/// Parses the front matter. Returns `None` for Markdown that is not a subagent.
+pub fn parse(text: &str, file: &str) -> Result<Option<Document>, Refusal> {
+    let Some(markdown) = front_matter::split(text) else { return Ok(None) };
+    let document = match Document::parse(&markdown.front_matter, file) {
+        Ok(document) => document,
+        Err(refusal) if refusal.code == Code::TooLarge => return Err(refusal),
+        Err(_) => parse_leniently(&markdown.front_matter, file),
+    };
+
+    if !document.has("name") && !document.has("description") {
+        return Ok(None);
+    }
+    if markdown.body.is_none() {
+        return Err(error_at_line(file, 1, "its front matter never ends; put a line of --- after it"));
+    }
+    Ok(Some(document))
 }
 
-/// Many real descriptions are one unquoted line with colons in it, which is no YAML but which Claude Code loads.
-fn read_loosely(front: &str, file: &str) -> Document {
-    let mut blocks: Vec<(String, usize, String)> = Vec::new();
-    let is_key = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    for (number, line) in (1..).zip(front.lines()) {
-        match (line.split_once(':').filter(|(key, _)| is_key(key)), blocks.last_mut()) {
-            (Some((key, rest)), _) => blocks.push((key.to_owned(), number, rest.to_owned())),
-            (None, Some((.., text))) => text.extend(["\n", line]),
-            (None, None) => {}
+/// A top-level key, and all the text from its colon to the next key.
+struct RawField {
+    key: String,
+    line: usize,
+    text: String,
+}
+
+/// Parses front matter that is not valid YAML, one key at a time. A value that does not parse is taken as text.
+///
+/// Many real descriptions are one unquoted line with colons in it. YAML forbids that, but Claude Code loads it.
+fn parse_leniently(front_matter: &str, file: &str) -> Document {
+    let mut fields: Vec<RawField> = Vec::new();
+    for (line_number, line) in (1..).zip(front_matter.lines()) {
+        if let Some((key, text)) = line.split_once(':')
+            && is_key(key)
+        {
+            fields.push(RawField { key: key.to_owned(), line: line_number, text: text.to_owned() });
+        } else if let Some(field) = fields.last_mut() {
+            field.text.push('\n');
+            field.text.push_str(line);
         }
     }
-    let read = |(key, line, text): (String, usize, String)| {
-        let strict =
-            Document::parse(&format!("value:{text}"), file).ok().and_then(|mut one| one.fields.remove("value"));
-        (key, line, strict.unwrap_or_else(|| text.trim().into()))
-    };
-    Document::of(file, blocks.into_iter().map(read).collect())
+
+    let mut document = Document::empty(file);
+    for RawField { key, line, text } in fields {
+        let value = parse_value(&text, file).unwrap_or_else(|| text.trim().into());
+        document.insert(key, value, line);
+    }
+    document
 }
 
-/// A list, or one text with commas. A comma inside brackets is part of its entry.
-fn entries(value: &Value) -> Vec<String> {
-    let Some(text) = value.as_str() else {
-        return value.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
-    };
-    let mut depth = 0;
-    let parts = text.split(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        c == ',' && depth <= 0
+fn is_key(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+}
+
+fn parse_value(text_after_colon: &str, file: &str) -> Option<Value> {
+    let mut document = Document::parse(&format!("value:{text_after_colon}"), file).ok()?;
+    document.fields.remove("value")
+}
+
+pub fn convert(document: &Document, warnings: &mut Vec<String>) -> Result<Definition, Refusal> {
+    let name = required_text(document, "name")?;
+    let description = required_text(document, "description")?;
+    for key in document.fields.keys().filter(|key| !is_known_key(key)) {
+        warnings.push(unknown_key_warning(key));
+    }
+
+    let agent_id = name.parse().map_err(|problem: String| document.locate(Refusal::invalid("name", problem)))?;
+    let model = optional_text(document, "model").filter(|model| !model.eq_ignore_ascii_case("inherit"));
+    let skills = document.get("skills").map(list_items).unwrap_or_default();
+    Ok(Definition {
+        description: Some(description.to_owned()),
+        runtime: "claude-code".parse().ok(),
+        model: model.map(str::to_owned),
+        prompt_set: name.parse().map(|prompt_id| vec![prompt_id]).unwrap_or_default(),
+        permissions: Permissions::default(),
+        interactive: true,
+        skills: skills.iter().filter_map(|slug| slug.parse().ok()).map(SkillBinding::new).collect(),
+        metadata: metadata(document),
+        ..Definition::standard(agent_id)
+    })
+}
+
+fn optional_text<'a>(document: &'a Document, key: &str) -> Option<&'a str> {
+    let text = document.get(key)?.as_str()?.trim();
+    (!text.is_empty()).then_some(text)
+}
+
+fn required_text<'a>(document: &'a Document, key: &str) -> Result<&'a str, Refusal> {
+    let missing = || document.locate(Refusal::invalid(key, "a subagent needs this field, as text; add it"));
+    optional_text(document, key).ok_or_else(missing)
+}
+
+fn metadata(document: &Document) -> Map<String, Value> {
+    let mut metadata = Map::new();
+    for key in TOOL_LIST_KEYS {
+        if let Some(value) = document.get(key) {
+            metadata.insert(key.to_owned(), json!(list_items(value)));
+        }
+    }
+    for key in METADATA_KEYS {
+        if let Some(value) = document.get(key) {
+            metadata.insert(key.to_owned(), value.clone());
+        }
+    }
+    metadata
+}
+
+/// The items of a list, which may also be written as one text with commas.
+fn list_items(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+        Value::String(text) => split_at_commas(text),
+        _ => Vec::new(),
+    }
+}
+
+/// A comma inside brackets is part of its item, as in `Bash(git add, git commit)`.
+fn split_at_commas(text: &str) -> Vec<String> {
+    let mut bracket_depth = 0;
+    let items = text.split(|character| {
+        match character {
+            '(' => bracket_depth += 1,
+            ')' => bracket_depth -= 1,
+            _ => {}
+        }
+        character == ',' && bracket_depth <= 0
     });
-    parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect()
+    items.map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
-fn warning(key: &str) -> String {
+fn is_known_key(key: &str) -> bool {
+    CONVERTED_KEYS.iter().chain(&TOOL_LIST_KEYS).chain(&METADATA_KEYS).any(|known| known.eq_ignore_ascii_case(key))
+}
+
+fn unknown_key_warning(key: &str) -> String {
     match key {
         "allowedTools" | "allowed-tools" => {
             format!("{key} is not a subagent's key, so Claude Code ignores that limit; it reads `tools`")
         }
         "permissionMode" => "permissionMode grants nothing here".to_owned(),
         "hooks" | "mcpServers" => format!("its {key} are neither kept nor run"),
-        _ => format!("{key} is no key of a subagent, and is left out"),
+        _ => format!("{key} is not a subagent's key, and is left out"),
     }
-}
-
-/// `None` for Markdown that is no subagent.
-pub fn read(text: &str, file: &str, warnings: &mut Vec<String>) -> Result<Option<(Definition, Document)>, Refusal> {
-    let Some((front, body)) = split(text) else { return Ok(None) };
-    let document = match Document::parse(&front, file) {
-        Err(refusal) if refusal.code == Code::TooLarge => return Err(refusal),
-        parsed => parsed.unwrap_or_else(|_| read_loosely(&front, file)),
-    };
-    if !["name", "description"].iter().any(|key| document.has(key)) {
-        return Ok(None);
-    }
-    body.ok_or_else(|| error_at_line(file, 1, "its front matter never ends; put a line of --- after it"))?;
-    let field =
-        |key: &str| document.fields.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value);
-    let text = |key| field(key).and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
-    let invalid = |key, why: &str| document.place(Refusal::invalid(key, why));
-    let [name, description] = ["name", "description"]
-        .map(|key| text(key).ok_or_else(|| invalid(key, "a subagent needs it, as a text; add it")));
-    let (name, description) = (name?, description?);
-    let is_known =
-        |key: &&String| READ.iter().chain(&TOOL_LISTS).chain(&KEPT).any(|known| known.eq_ignore_ascii_case(key));
-    warnings.extend(document.fields.keys().filter(|key| !is_known(key)).map(|key| warning(key)));
-    let lists = TOOL_LISTS.iter().filter_map(|key| Some((key.to_string(), json!(entries(field(key)?)))));
-    let metadata: Map<_, _> =
-        lists.chain(KEPT.iter().filter_map(|key| Some((key.to_string(), field(key)?.clone())))).collect();
-    let skills = field("skills").map(entries).unwrap_or_default();
-    let definition = Definition {
-        description: Some(description.to_owned()),
-        runtime: "claude-code".parse().ok(),
-        model: text("model").filter(|model| !model.eq_ignore_ascii_case("inherit")).map(str::to_owned),
-        prompt_set: Vec::from_iter(name.parse().ok()),
-        permissions: Permissions::default(),
-        interactive: true,
-        skills: skills.iter().filter_map(|slug| slug.parse().ok()).map(SkillBinding::new).collect(),
-        metadata,
-        ..Definition::standard(name.parse().map_err(|why: String| invalid("name", &why))?)
-    };
-    Ok(Some((definition, document)))
 }

@@ -1,4 +1,4 @@
-//! The format of Ever Works' published templates, which begin `schemaVersion: 1`.
+//! Reads the agent templates that Ever Works publishes. Such a file begins with `schemaVersion: 1`.
 
 use crewbus_protocol::{
     Label, Refusal,
@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::document::Document;
+use crate::import::document::Document;
+
+/// A template has no field for this, so it gets a manifest's default.
+const PAUSE_AFTER_FAILURES: u32 = 3;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -35,7 +38,7 @@ struct Template {
     ai_provider_id: Option<String>,
     #[schemars(length(max = 100))]
     model_id: Option<String>,
-    permissions: Flags,
+    permissions: TemplatePermissions,
     heartbeat_cadence: Option<String>,
     #[serde(default)]
     idle_behavior: IdleBehavior,
@@ -43,7 +46,7 @@ struct Template {
     #[schemars(length(max = 32))]
     suggested_skills: Vec<Label>,
     kb: Map<String, Value>,
-    prompts: Prompts,
+    prompts: TemplatePrompts,
     soul: String,
     #[serde(default)]
     #[schemars(length(max = 16))]
@@ -52,7 +55,7 @@ struct Template {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Flags {
+struct TemplatePermissions {
     can_create_agents: bool,
     can_assign_tasks: bool,
     can_edit_skills: bool,
@@ -62,50 +65,69 @@ struct Flags {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Prompts {
+struct TemplatePrompts {
     system: String,
     #[serde(default)]
     tasks: Vec<Map<String, Value>>,
 }
 
-pub fn read(document: &mut Document, warnings: &mut Vec<String>) -> Result<Definition, Refusal> {
-    document.fold(&["scope", "idleBehavior", "avatarMode"]);
-    let own: Template = document.read()?;
-    let invalid = |field, why: String| document.place(Refusal::invalid(field, why));
-    if own.scope != ScopeKind::Tenant {
-        warnings.push(format!("its scope is {} but it has no id, so it is applied at tenant scope", own.scope));
+pub fn convert(document: &mut Document, warnings: &mut Vec<String>) -> Result<Definition, Refusal> {
+    document.lowercase(&["scope", "idleBehavior", "avatarMode"]);
+    let template: Template = document.read()?;
+    if template.scope != ScopeKind::Tenant {
+        warnings.push(format!("its scope is {} but it has no id, so it is applied at tenant scope", template.scope));
     }
-    if own.permissions.can_approve_work {
-        warnings.push("canApproveWork has no counterpart, and grants nothing; a judge's token does".to_owned());
+    if template.permissions.can_approve_work {
+        warnings.push("canApproveWork grants nothing here; to approve work, an agent needs a judge's token".to_owned());
     }
-    let Flags { can_create_agents, can_assign_tasks, can_edit_skills, can_spend_budget: can_spend, .. } =
-        own.permissions;
-    let cadence = own.heartbeat_cadence.filter(|cadence| !cadence.eq_ignore_ascii_case("manual"));
-    let icon = own.avatar_icon.filter(|_| own.avatar_mode.is_none_or(|mode| mode == AvatarMode::Icon));
-    let prompts = json!({ "system": own.prompts.system, "tasks": own.prompts.tasks });
-    let kept =
-        [("summary", json!(own.summary)), ("kb", json!(own.kb)), ("prompts", prompts), ("soul", json!(own.soul))];
-    let kept = kept.into_iter().chain(icon.map(|icon| ("avatar", json!({ "mode": AvatarMode::Icon, "icon": icon }))));
+
+    let invalid = |field, problem: String| document.locate(Refusal::invalid(field, problem));
+    let schedule = match &template.heartbeat_cadence {
+        Some(cadence) if !cadence.eq_ignore_ascii_case("manual") => {
+            Some(cadence.parse().map_err(|problem| invalid("heartbeatCadence", problem))?)
+        }
+        _ => None,
+    };
+    let agent_id = template.slug.parse().map_err(|problem| invalid("slug", problem))?;
+    let metadata = template.metadata();
+
     Ok(Definition {
-        name: Some(own.name),
-        title: Some(own.title),
-        description: Some(own.capabilities),
-        provider: own.ai_provider_id,
-        model: own.model_id,
-        prompt_set: Vec::from_iter(own.slug.parse().ok()),
-        capabilities: own.tags.iter().filter_map(|tag| tag.parse().ok()).collect(),
+        name: Some(template.name),
+        title: Some(template.title),
+        description: Some(template.capabilities),
+        provider: template.ai_provider_id,
+        model: template.model_id,
+        prompt_set: template.slug.parse().map(|prompt_id| vec![prompt_id]).unwrap_or_default(),
+        capabilities: template.tags.iter().filter_map(|tag| tag.parse().ok()).collect(),
         permissions: Permissions {
-            can_create_agents,
-            can_assign_tasks,
-            can_edit_skills,
-            can_spend,
+            can_create_agents: template.permissions.can_create_agents,
+            can_assign_tasks: template.permissions.can_assign_tasks,
+            can_edit_skills: template.permissions.can_edit_skills,
+            can_spend: template.permissions.can_spend_budget,
             ..Permissions::default()
         },
-        schedule: cadence.map(|cadence| cadence.parse()).transpose().map_err(|why| invalid("heartbeatCadence", why))?,
-        idle_behavior: own.idle_behavior,
-        pause_after_failures: Some(3),
-        skills: own.suggested_skills.into_iter().map(SkillBinding::new).collect(),
-        metadata: kept.map(|(key, value)| (key.to_owned(), value)).collect(),
-        ..Definition::standard(own.slug.parse().map_err(|why| invalid("slug", why))?)
+        schedule,
+        idle_behavior: template.idle_behavior,
+        pause_after_failures: Some(PAUSE_AFTER_FAILURES),
+        skills: template.suggested_skills.into_iter().map(SkillBinding::new).collect(),
+        metadata,
+        ..Definition::standard(agent_id)
     })
+}
+
+impl Template {
+    /// The parts of the template for which a definition has no field.
+    fn metadata(&self) -> Map<String, Value> {
+        let mut metadata = Map::new();
+        metadata.insert("summary".to_owned(), json!(self.summary));
+        metadata.insert("kb".to_owned(), json!(self.kb));
+        metadata.insert("prompts".to_owned(), json!({ "system": self.prompts.system, "tasks": self.prompts.tasks }));
+        metadata.insert("soul".to_owned(), json!(self.soul));
+        if let Some(icon) = &self.avatar_icon
+            && self.avatar_mode.is_none_or(|mode| mode == AvatarMode::Icon)
+        {
+            metadata.insert("avatar".to_owned(), json!({ "mode": AvatarMode::Icon, "icon": icon }));
+        }
+        metadata
+    }
 }

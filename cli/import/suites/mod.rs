@@ -1,203 +1,88 @@
-//! Reads eval suites, ours and promptfoo's, and the labelled examples that calibrate a judge.
+//! Reads eval suites, in our own format and in promptfoo's, and the labelled examples that calibrate a grading model.
+//!
+//! The files and the protocol call a grading model a `judge`.
 
+pub mod examples;
+mod own_format;
 mod promptfoo;
-mod sheet;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use crewbus_local::input::read_text;
 use crewbus_protocol::{
-    Label, Name, Refusal,
+    Label, Name,
     conversation::{Message, MessageRole},
-    eval::{Assertion, AssertionClass, AssertionType, Case, MAX_CASES},
+    eval::{Assertion, AssertionClass, AssertionType, Case},
     limits,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::import::definitions::document::Document;
+use super::document::Document;
 
-const MAX_BYTES: usize = 16 * limits::MIB;
-
-/// An eval suite's file.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct File {
-    /// Its name; by default the file's path.
-    suite: Option<String>,
-    /// Who is tested, and pays.
-    agent_id: Option<Name>,
-    /// Its latest version is each case's system prompt.
-    prompt_id: Option<Label>,
-    /// By default the agent's provider and model.
-    provider: Option<String>,
-    judge: Option<String>,
-    #[serde(default)]
-    parameters: Map<String, Value>,
-    #[schemars(length(min = 1, max = MAX_CASES))]
-    cases: Vec<Written>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Written {
-    eval_id: String,
-    feature_id: Option<Label>,
-    prompt_version: Option<u32>,
-    /// Earlier turns.
-    #[serde(default)]
-    messages: Vec<Message>,
-    input: String,
-    #[schemars(length(min = 1, max = 50))]
-    assertions: Vec<Assertion>,
-    threshold: Option<f64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Examples {
-    /// For each example that has none of its own.
-    rubric: Option<String>,
-    #[schemars(length(max = MAX_CASES))]
-    examples: Vec<Example>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Example {
-    rubric: Option<String>,
-    question: Option<String>,
-    answer: String,
-    label: Verdict,
-}
-
-#[derive(PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Pass,
-    Fail,
-}
+/// The limit on each file of a suite, and on all the cases that a promptfoo suite expands to.
+const MAX_SUITE_BYTES: usize = 16 * limits::MIB;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Suite {
     pub name: Option<String>,
+    /// The agent that is tested.
     pub agent_id: Option<Name>,
+    /// The prompt that is tested.
     pub prompt_id: Option<Label>,
     /// A case's provider is empty if the file names none.
     pub cases: Vec<Case>,
-    /// promptfoo's files name providers that may not be here, and their cases are then skipped.
-    pub is_foreign: bool,
+    /// A promptfoo suite may name providers that this bus does not have. Their cases are skipped, and do not fail.
+    pub is_promptfoo: bool,
     pub warnings: Vec<String>,
 }
 
-/// What the command line puts in place of a file's own.
-#[derive(Clone, Default, clap::Args)]
+/// Providers to use in place of those that a suite names.
+#[derive(Default)]
 pub struct Overrides {
-    /// Ask this provider, as NAME or NAME:MODEL, in place of the suite's
-    #[arg(long)]
+    /// The provider that answers the cases.
     pub provider: Option<String>,
-    /// Have this provider grade the rubrics
-    #[arg(long, value_name = "PROVIDER")]
+    /// The provider that grades the answers.
     pub judge: Option<String>,
 }
 
-fn said(content: String) -> Message {
+/// Returns `None` for a file that is not a suite.
+pub fn read(path: &Path, overrides: &Overrides) -> Result<Option<Suite>> {
+    let document = read_document(path)?;
+    if document.has("cases") {
+        Ok(Some(own_format::read(document, overrides)?))
+    } else if document.has("prompts") && document.has("providers") {
+        Ok(Some(promptfoo::read(&document, path, overrides)?))
+    } else {
+        Ok(None)
+    }
+}
+
+fn read_document(path: &Path) -> Result<Document> {
+    let text = read_text(path, MAX_SUITE_BYTES)?;
+    Ok(Document::parse(&text, &path.display().to_string())?)
+}
+
+fn user_message(content: String) -> Message {
     Message { role: MessageRole::User, content }
 }
 
-fn assertion(r#type: AssertionType, value: Value) -> Assertion {
+fn new_assertion(r#type: AssertionType, value: Value) -> Assertion {
     Assertion { r#type, value, not: false, threshold: None, critical: None, safety: false, weight: None, judge: None }
 }
 
-fn open(path: &Path) -> Result<Document> {
-    Ok(Document::parse(&read_text(path, MAX_BYTES)?, &path.display().to_string())?)
+fn needs_grading_model(assertion: &Assertion) -> bool {
+    assertion.r#type.class() == AssertionClass::Judge
 }
 
-/// One that can never fail would pass for evidence.
-fn fault(one: &Assertion) -> Option<&'static str> {
-    let is_empty = [json!(null), json!(""), json!([])].contains(&one.value);
-    match one.r#type.class() {
-        AssertionClass::Lexical | AssertionClass::Judge if is_empty => Some("it needs a value; add one"),
-        AssertionClass::Measured if one.threshold.is_none() => Some("it needs a threshold; add one"),
-        _ => None,
+/// Refuses an assertion that lacks its value or its threshold. It could never fail, yet it would count as evidence.
+fn require_complete(assertion: &Assertion) -> Result<(), &'static str> {
+    let has_no_value = [json!(null), json!(""), json!([])].contains(&assertion.value);
+    match assertion.r#type.class() {
+        AssertionClass::Lexical | AssertionClass::Judge if has_no_value => Err("it needs a value; add one"),
+        AssertionClass::Measured if assertion.threshold.is_none() => Err("it needs a threshold; add one"),
+        _ => Ok(()),
     }
-}
-
-fn read_own(mut document: Document, overrides: &Overrides) -> Result<Suite, Refusal> {
-    document.fold(&["cases.assertions.type", "cases.messages.role"]);
-    document.spell_out(&["cases.eval_id", "cases.input"]);
-    let File { suite, agent_id, prompt_id, provider, judge, parameters, cases } = document.read()?;
-    let (provider, mut seen, mut all) =
-        (overrides.provider.clone().or(provider).unwrap_or_default(), BTreeSet::new(), Vec::new());
-    for (at, Written { eval_id, feature_id, prompt_version, mut messages, input, mut assertions, threshold }) in
-        cases.into_iter().enumerate()
-    {
-        let invalid = |field: &str, why| document.place(Refusal::invalid(&format!("cases[{at}].{field}"), why));
-        if !seen.insert(eval_id.clone()) {
-            return Err(invalid("eval_id", "another case has it; give each its own"));
-        }
-        for (at, one) in assertions.iter_mut().enumerate() {
-            fault(one).map_or(Ok(()), |why| Err(invalid(&format!("assertions[{at}]"), why)))?;
-            one.judge = overrides
-                .judge
-                .clone()
-                .or(one.judge.take())
-                .or(judge.clone())
-                .filter(|_| one.r#type.class() == AssertionClass::Judge);
-        }
-        messages.push(said(input));
-        let (provider, parameters) = (provider.clone(), parameters.clone());
-        all.push(Case {
-            eval_id,
-            feature_id,
-            prompt_version,
-            provider,
-            messages,
-            parameters,
-            assertions,
-            threshold,
-            ..Case::default()
-        });
-    }
-    Ok(Suite { name: suite, agent_id, prompt_id, cases: all, ..Suite::default() })
-}
-
-/// `None` for a file that is no suite.
-pub fn read(path: &Path, overrides: &Overrides) -> Result<Option<Suite>> {
-    let document = open(path)?;
-    Ok(match () {
-        () if document.has("cases") => Some(read_own(document, overrides)?),
-        () if document.has("prompts") && document.has("providers") => {
-            Some(promptfoo::read(&document, path, overrides)?)
-        }
-        () => None,
-    })
-}
-
-pub fn examples(path: &Path, judge: &str) -> Result<Vec<Case>> {
-    let mut document = open(path)?;
-    document.change(&["examples.label"], |label| Some(if label.as_bool()? { "pass" } else { "fail" }.to_owned()));
-    document.fold(&["examples.label"]);
-    document.spell_out(&["examples.answer"]);
-    let all: Examples = document.read()?;
-    let case = |(at, Example { rubric, question, answer, label })| {
-        let lacking = || document.place(Refusal::invalid(&format!("examples[{at}]"), "give it, or the file, a rubric"));
-        let rubric = rubric.or(all.rubric.clone()).ok_or_else(lacking)?;
-        Ok(Case {
-            eval_id: format!("example {}", at + 1_usize),
-            messages: question.into_iter().map(said).collect(),
-            assertions: vec![Assertion {
-                judge: Some(judge.to_owned()),
-                ..assertion(AssertionType::LlmRubric, rubric.into())
-            }],
-            output: Some(answer),
-            label: Some(label == Verdict::Pass),
-            ..Case::default()
-        })
-    };
-    all.examples.into_iter().enumerate().map(case).collect()
 }

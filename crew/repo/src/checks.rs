@@ -8,6 +8,25 @@ use crate::{
     config::{self, Config},
 };
 
+/// A task's check, in the two fields that a request has for it. At most one of them is set.
+#[derive(Default)]
+pub struct TaskCheck {
+    /// A name from the project's `[checks]`, or [`NO_CHECK`].
+    pub name: Option<String>,
+    /// A shell command.
+    pub command: Option<String>,
+}
+
+impl TaskCheck {
+    fn named(name: String) -> Self {
+        Self { name: Some(name), command: None }
+    }
+
+    fn shell_command(command: String) -> Self {
+        Self { name: None, command: Some(command) }
+    }
+}
+
 /// The project's settings, in which the name of a check is looked up.
 pub struct CheckResolver {
     committed: Config,
@@ -22,16 +41,16 @@ impl CheckResolver {
         Ok(Self { committed, draft })
     }
 
-    /// Returns `text` either as a check's name (the first value) or as a command (the second).
+    /// Reads `text` as either a check's name or a command.
     ///
     /// `resolver` is `None` outside a repository. A single word that is neither a committed check nor a program is
     /// refused, since it is probably a misspelt name.
-    pub fn resolve(resolver: Option<&Self>, text: Option<String>) -> Result<(Option<String>, Option<String>), Refusal> {
-        let Some(text) = text else { return Ok((None, None)) };
+    pub fn resolve(resolver: Option<&Self>, text: Option<String>) -> Result<TaskCheck, Refusal> {
+        let Some(text) = text else { return Ok(TaskCheck::default()) };
 
         if let Some(resolver) = resolver {
             if resolver.committed.check_command(&text).is_some() {
-                return Ok((Some(text), None));
+                return Ok(TaskCheck::named(text));
             }
             if resolver.draft.check_command(&text).is_some() {
                 let problem = format!("{text} is in {}, but counts only once that is committed", config::PATH);
@@ -39,7 +58,7 @@ impl CheckResolver {
             }
         }
         if text.eq_ignore_ascii_case(NO_CHECK) {
-            return Ok((Some(NO_CHECK.to_owned()), None));
+            return Ok(TaskCheck::named(NO_CHECK.to_owned()));
         }
 
         let is_single_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
@@ -50,6 +69,6 @@ impl CheckResolver {
             );
             return Err(Refusal::invalid("check", problem));
         }
-        Ok((None, Some(text)))
+        Ok(TaskCheck::shell_command(text))
     }
 }

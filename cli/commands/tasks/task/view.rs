@@ -1,0 +1,177 @@
+//! Formats tasks for a person to read.
+
+use std::time::Duration;
+
+use chrono::Local;
+use crewbus_protocol::{
+    Name, Timestamp,
+    delegation::Overlap,
+    format_duration,
+    task::{Attempt, BeforeAndAfter, Task, TaskState},
+};
+use crewbus_views::text::{ago, joined};
+
+use crate::output::{BAD, BOLD, DIM, GOOD, WARN, block, optional, paint, sanitize_line, table};
+
+/// The task's id, state and title, and then a line for each task that cannot run at the same time.
+pub fn headline(task: &Task, overlaps: &[Overlap]) -> String {
+    let id = paint(BOLD, sanitize_line(&task.id));
+    let mut text = format!("{id} is {}: {}", describe_state(task), sanitize_line(&task.title));
+    for Overlap { task_id, resource } in overlaps {
+        let warning = sanitize_line(format!("{task_id} names {resource} too, so they take turns"));
+        text += &format!("\n  {}", paint(WARN, warning));
+    }
+    text
+}
+
+fn describe_state(task: &Task) -> String {
+    let style = match task.state {
+        TaskState::Done => GOOD,
+        TaskState::Failed | TaskState::Abandoned => BAD,
+        TaskState::Blocked | TaskState::Canceled => WARN,
+        _ => BOLD,
+    };
+    let mut text = paint(style, task.state);
+    if task.submission.as_ref().is_some_and(|submission| submission.approved_by.is_some()) {
+        text += " (approved; `crewbus judge` merges it)";
+    }
+    text
+}
+
+pub fn list(tasks: &[Task]) -> String {
+    if tasks.is_empty() {
+        return "No tasks. `crewbus task add TITLE` adds one.".to_owned();
+    }
+    let rows = tasks.iter().map(|task| {
+        [
+            task.id.to_string(),
+            task.state.to_string(),
+            task.priority.to_string(),
+            optional(agent_of(task)),
+            task.title.clone(),
+        ]
+    });
+    table(["ID", "STATE", "PRIORITY", "AGENT", "TITLE"], rows)
+}
+
+/// The agent that holds the task, or else the one that finished it, or else the one that it is for.
+fn agent_of(task: &Task) -> Option<&Name> {
+    let finisher = match task.history.last() {
+        Some(attempt) if task.state == TaskState::Done => Some(&attempt.agent),
+        _ => None,
+    };
+    task.holder.as_ref().or(finisher).or(task.to.as_ref())
+}
+
+/// Everything about a task: its headline, a line for each short field, and a section for each longer text.
+pub fn details(task: &Task, overlaps: &[Overlap]) -> String {
+    let mut lines = vec![headline(task, overlaps)];
+    lines.extend(field_lines(task));
+    lines.extend(sections(task));
+    lines.join("\n")
+}
+
+fn field_lines(task: &Task) -> Vec<String> {
+    let submission = task.submission.as_ref();
+    let holder = task.holder.as_ref().zip(task.fence).map(|(holder, fence)| format!("{holder} (fence {fence})"));
+    // A chain of two is only the delegator and the agent, which other lines show.
+    let chain = if task.chain.len() > 2 { joined(&task.chain).replace(", ", " → ") } else { String::new() };
+    let fields = [
+        ("holder", optional(holder)),
+        ("progress", optional(task.progress.as_ref())),
+        ("commit", optional(submission.and_then(|submission| submission.commit.as_ref()))),
+        ("merged", optional(task.merged.as_ref().map(|merge| merge.commit.short()))),
+        ("undone by", optional(task.reverted_by.as_ref())),
+        ("summary", optional(submission.and_then(|submission| submission.summary.as_ref()))),
+        ("review", optional(submission.and_then(|submission| submission.needs_review.as_ref()))),
+        ("priority", task.priority.to_string()),
+        ("added", format!("{} by {}", ago(task.created_at), task.delegator)),
+        ("for", optional(task.to.as_ref())),
+        ("needs", joined(&task.needs)),
+        ("scope", optional(task.scope.as_ref())),
+        ("stopped", optional(task.over_budget.as_ref())),
+        ("chain", chain),
+        ("began as", optional(task.origin.as_ref().map(|origin| format!("{}: {}", origin.task_id, origin.title)))),
+        ("assumes", joined(&task.assumes)),
+        ("held by", joined(&task.held_by)),
+        ("part of", joined(&task.parents)),
+        ("waits for", joined(&task.waits_for)),
+        ("files", joined(&task.files)),
+        ("check", optional(task.check.as_ref().or(task.check_command.as_ref()))),
+        ("estimate", optional(task.estimate_ms.map(Duration::from_millis).map(format_duration))),
+        ("due", optional(task.due.map(local_time))),
+        ("deadline", optional(task.deadline.map(local_time))),
+    ];
+
+    let mut lines = Vec::new();
+    for (label, value) in fields {
+        if !value.is_empty() {
+            lines.push(format!("  {} {value}", paint(DIM, format!("{label:9}"))));
+        }
+    }
+    lines
+}
+
+fn local_time(time: Timestamp) -> String {
+    time.with_timezone(&Local).format("%F %R").to_string()
+}
+
+fn sections(task: &Task) -> Vec<String> {
+    let mut sections = Vec::new();
+    if let Some(context) = &task.context {
+        sections.push(section("Context", context));
+    }
+    if let Some(criteria) = &task.criteria {
+        sections.push(section("Done when", criteria));
+    }
+    if let Some(evidence) = task.submission.as_ref().and_then(|submission| submission.evidence.as_ref()) {
+        sections.push(section("Evidence", &describe_evidence(evidence)));
+    }
+    if let Some(result) = &task.result {
+        sections.push(section("Result", result));
+    }
+
+    for inquiry in &task.inquiries {
+        sections.push(section(&format!("{} asked", inquiry.asked_by), &inquiry.question));
+        if let Some(answered_by) = &inquiry.answered_by
+            && let Some(answer) = &inquiry.answer
+        {
+            sections.push(section(&format!("{answered_by} replied"), answer));
+        }
+    }
+    for decision in &task.decisions {
+        let text = format!("{}\n{}", decision.question, decision.note.as_deref().unwrap_or_default());
+        sections.push(section(&format!("The Chief chose {}", decision.label), &text));
+    }
+    for (number, attempt) in (1..).zip(&task.history) {
+        sections.push(attempt_section(number, attempt));
+    }
+    sections
+}
+
+fn attempt_section(number: usize, attempt: &Attempt) -> String {
+    let mut heading = format!("{number}. {}'s attempt", attempt.agent);
+    if let Some(commit) = &attempt.commit {
+        heading += &format!(" ({})", commit.short());
+    }
+    heading += &format!(": {}", attempt.outcome);
+    if let Some(verifier) = &attempt.verified_by {
+        heading += &format!(" by {verifier}");
+    }
+    heading += &format!(", {}", ago(attempt.ended_at));
+
+    match &attempt.evidence {
+        Some(evidence) => section(&heading, &format!("{}\n{}", attempt.output, describe_evidence(evidence))),
+        None => section(&heading, &attempt.output),
+    }
+}
+
+fn describe_evidence(evidence: &BeforeAndAfter) -> String {
+    format!("Before: {}\nAfter: {}", evidence.before, evidence.after)
+}
+
+/// An empty line, a heading, and the indented text.
+fn section(heading: &str, text: &str) -> String {
+    let section = format!("\n{}\n{}", paint(BOLD, sanitize_line(heading)), block(text, 2));
+    section.trim_end().to_owned()
+}
