@@ -1,7 +1,6 @@
 //! The `crewbus` program. This crate parses arguments and prints results; the other crates do the work.
 
 mod args;
-mod bus;
 mod commands;
 mod help;
 mod import;

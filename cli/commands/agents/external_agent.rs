@@ -7,8 +7,7 @@ use crewbus_http::outgoing::OutgoingClient;
 use crewbus_local::{environment, home::Home};
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, Verb, address::Address, registry, tools::Identifier};
-
-use crate::bus::tls;
+use crewbus_server::tls::install_crypto_provider;
 
 /// How the bus authenticates itself to the agent.
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ impl CredentialArgs {
 
 /// An HTTP client that can send the credentials which are stored on this machine.
 pub fn http_client() -> Result<OutgoingClient> {
-    tls::install_provider();
+    install_crypto_provider();
     let credentials_directory = Home::find()?.credentials(&environment::workspace()?);
     Ok(OutgoingClient::new(credentials_directory))
 }

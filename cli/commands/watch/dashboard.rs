@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use crewbus_local::home::Home;
 use crewbus_nats::{Endpoint, is_loopback};
 use crewbus_protocol::{Code, Repository, error::read_reply, token::Token};
+use crewbus_server::tls::install_crypto_provider;
 use reqwest::{Certificate, Url};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    bus::tls,
     output::note,
     paths,
     session::{self, Intent, Session},
@@ -87,7 +87,7 @@ pub async fn address(
 
 /// A client that also trusts the certificate authority in the file `ca`.
 fn http_client(ca: Option<&Path>) -> Result<reqwest::Client> {
-    tls::install_provider();
+    install_crypto_provider();
     let mut authorities = Vec::new();
     if let Some(path) = ca {
         authorities.push(Certificate::from_pem(&fs::read(path)?)?);

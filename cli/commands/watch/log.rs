@@ -10,7 +10,6 @@ use crewbus_protocol::{
     ledger::{LoggedEvent, Read},
 };
 use crewbus_views::events::describe_event;
-pub use crewbus_views::events::for_each_event as each_event;
 
 use crate::{
     output::{BOLD, DIM, note, paint, print, sanitize_line, wrap},

@@ -145,9 +145,8 @@ async fn raise_fences(restorer: &mut StreamRestorer<'_>, last_records: &LastReco
         (ServiceName::Delegation, json!(delegation::Event::LedgerRestored { last_fence })),
     ];
 
-    let mut seq = last_records.values().map(|record| record.seq).max().unwrap_or(0);
-    for (service, event) in events {
-        seq += 1;
+    let last_seq = last_records.values().map(|record| record.seq).max().unwrap_or(0);
+    for (seq, (service, event)) in (last_seq + 1..).zip(events) {
         let text = record_after(last_records.get(&service), service, event)?;
         restorer.write_record(StoredRecord { service, seq, text }).await?;
     }

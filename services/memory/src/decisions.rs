@@ -23,7 +23,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cx, Decided, Timer};
 
-const RESULTS: Series = Series("results", &[Dimension::Agent, Dimension::Kind, Dimension::Model, Dimension::Prompt]);
+const RESULTS: Series =
+    Series { name: "results", dimensions: &[Dimension::Agent, Dimension::Kind, Dimension::Model, Dimension::Prompt] };
 /// Confidence rests on this many of the latest marks, so that an agent can live down a bad start.
 const MARKS: usize = 50;
 const KINDS: usize = 100;

@@ -41,8 +41,8 @@ pub async fn serve(
                 Ok(Some(success_reply(&list(providers).await?)))
             }
             Request::Ask(ask) => {
-                let (call_id, bus) = own.forward_for(caller, parsed.request_id)?;
-                Ok(asking::ask(call_id, ask, &bus, providers).await?.as_ref().map(success_reply))
+                let call = own.forward_for(caller, parsed.request_id)?;
+                Ok(asking::ask(call.id, ask, &call.client, providers).await?.as_ref().map(success_reply))
             }
         }
     };

@@ -122,15 +122,14 @@ impl Status {
         // Events are read one at a time, and only until the page is full.
         let first = request.after.unwrap_or(self.position).saturating_add(1);
         let mut read_error = None;
-        let events = (first..=self.position).map_while(|position| {
-            match cx.archive.get::<AspEvent>(&event_key(position)) {
+        let events =
+            (first..=self.position).map_while(|position| match cx.archive.get::<AspEvent>(&event_key(position)) {
                 Ok(event) => Some((position, event?)),
                 Err(refusal) => {
                     read_error = Some(refusal);
                     None
                 }
-            }
-        });
+            });
         let page = paginate(events);
 
         if let Some(refusal) = read_error {

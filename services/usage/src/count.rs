@@ -237,8 +237,9 @@ fn move_cost_to_earlier_charge(new: &mut Totals, earlier: &mut Charge) -> Option
 
 /// Adds `new` to the charge that has the same labels, or else to the end of the list.
 pub fn merge_charge(charges: &mut Vec<Charge>, new: Charge) {
-    let has_same_labels =
-        |old: &Charge| old.day == new.day && old.kind == new.kind && old.model == new.model && old.task_id == new.task_id;
+    let has_same_labels = |old: &Charge| {
+        old.day == new.day && old.kind == new.kind && old.model == new.model && old.task_id == new.task_id
+    };
     match charges.iter_mut().rfind(|old| has_same_labels(old)) {
         Some(old) => old.totals += &new.totals,
         None => charges.push(new),

@@ -1,7 +1,6 @@
 //! `crewbus prompt`: keeps the versions of system prompts, and puts a new version into use once its evals pass.
 
 mod deploy;
-mod drift;
 mod view;
 
 use anyhow::Result;
@@ -10,11 +9,11 @@ use crewbus_protocol::{
     prompts::{List, Promote, Prompts, RollBack, Serve, ShowHistory, ShowText},
     registry::{self, ShowDefinition},
 };
+use crewbus_views::drift::find_drift;
 use serde_json::json;
 use similar::TextDiff;
 
 use self::deploy::DeployArgs;
-pub use self::drift::{Drift, drift};
 use super::display::paint_diff;
 use crate::{
     output::listing,
@@ -120,6 +119,6 @@ async fn show_drift(session: &Session) -> Result<()> {
             definitions.push(client.call(&ShowDefinition { name: agent.agent_id, revision: None }).await?);
         }
     }
-    let drifted = drift(&definitions, &client).await?;
+    let drifted = find_drift(&definitions, &client).await?;
     session.show(&json!({ "drift": drifted }), |_| view::drift_table(&drifted))
 }

@@ -1,9 +1,9 @@
 //! Formats prompts and their versions for a person to read.
 
 use crewbus_protocol::prompts::{History, Prompts, Version};
+use crewbus_views::drift::Drift;
 use crewbus_views::text::{ago, joined};
 
-use super::drift::Drift;
 use crate::{
     commands::models::display::accepted_share,
     output::{optional, table},

@@ -10,8 +10,8 @@ use crewbus_local::{
 };
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Commit, Refusal, ServiceName, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail,
-    memory, ofp, prompts, registry, status, tools, usage,
+    Refusal, ServiceName, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail, memory,
+    ofp, prompts, registry, status, task::Commit, tools, usage,
 };
 use crewbus_repo::{INTEGRATION_BRANCH, Project, config, git::Git};
 use crewbus_server::broker::{install, program::supported_version};

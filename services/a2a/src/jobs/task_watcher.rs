@@ -82,7 +82,7 @@ async fn watch_until_none_left(
 
     let mut watched_ids = watched.borrow_and_update().ids();
     let mut needs_sync = BTreeSet::new();
-    let mut syncs = KeyedJobs::default();
+    let mut syncs = KeyedJobs::<TaskId>::default();
     // Its first tick comes at once, so every task is synced at the start.
     let mut sync_all_timer = interval(SYNC_ALL_INTERVAL);
 
