@@ -1,15 +1,24 @@
-//! Runs of eval suites. It hands cases to runners, counts their results, and tells the gate's verdict.
+//! The `eval` service: runs of eval suites. It hands a run's cases to runners, counts their results, and reports the
+//! verdict to the service whose prompt or tools were tested.
 //!
-//! Invariants: each case counts once. The gate passes only if some assertion has passed, none that blocks has failed,
-//! and no case met an error.
+//! Invariants: each case counts once. A run passes the gate only if some assertion has passed, no blocking assertion
+//! has failed, and no case met an error.
 //!
-//! Claims are in the leader's memory alone. After a takeover a case may be run twice, and only its first result counts.
+//! Claims on cases are kept only in the leader's memory. After a takeover a case may therefore be run twice, and only
+//! its first result counts.
+//!
+//! In this crate a *judge* is a grading model: a model that scores other models' answers.
 
-mod dealing;
-mod runs;
+mod apply;
+mod calibration;
+mod claims;
+mod finish;
+mod query;
+mod report;
+mod start;
+mod state;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::convert::Infallible;
 
@@ -17,19 +26,14 @@ use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
     eval::{Event, Request},
 };
-use crewbus_replica::{Context, Effects, Outcome, Service};
+use crewbus_replica::{Context, Effects, Outcome, Service, StatefulService};
 
-pub use crate::runs::Evals;
-
-/// Woken when there are cases to claim.
-const CASES: &str = "cases";
-
-type Cx<'a, 'b> = &'a mut Context<'b, Evals>;
-type Decided = Result<Outcome<Evals>, Refusal>;
+use crate::claims::Claims;
+pub use crate::state::Evals;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Evals>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Evals>()
 }
 
 impl Service for Evals {
@@ -40,25 +44,22 @@ impl Service for Evals {
     type Request = Request;
     type Event = Event;
     type Timer = Infallible;
-    type LeaderMemory = dealing::Claims;
+    type LeaderMemory = Claims;
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::Start(start) => self.start(start, cx),
-            Request::Cancel(cancel) => self.cancel(cancel.run_id, cx),
-            Request::ShowRun(show) if cx.can_wait && self.open.contains_key(&show.run_id) => {
-                Ok(Outcome::Wait(show.run_id.to_string()))
-            }
-            Request::ShowRun(show) => runs::reply(show.run_id),
-            Request::ListResults(list) => runs::results(list, &cx),
-            Request::Latest(_) => self.overview(&cx),
-            Request::Claim(claim) => self.claim(claim.at_most, cx),
-            Request::Report(report) => self.report(report, cx),
-            Request::RenewClaim(hold) => self.hold(hold, cx),
+            Request::Start(request) => self.start(request, cx),
+            Request::Cancel(request) => self.cancel(request.run_id, cx),
+            Request::ShowRun(request) => self.show_run(request.run_id, cx),
+            Request::ListResults(request) => query::list_results(request, cx),
+            Request::Latest(_) => self.overview(cx),
+            Request::Claim(request) => self.claim(request.at_most, cx),
+            Request::Report(request) => self.report(request, cx),
+            Request::RenewClaim(request) => self.renew_claims(request, cx),
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Infallible>) {
-        self.record(event, at, effects);
+        self.apply_event(event, at, effects);
     }
 }
