@@ -1,11 +1,20 @@
-//! Prompts' versions, and which of them serves.
+//! The `prompts` service: the versions of each prompt, and the choice of which one is served.
 //!
-//! Invariants: a version serves only after a run of its evals has passed, and never again once it is rolled back. A
-//! version's text, and the version of its base, never change.
+//! Invariants: a version is served only after a run of its evals has passed, and never again once it has been rolled
+//! back. A version's text, and the version of its base, never change.
+//!
+//! A prompt's *base* is another prompt, whose text goes before its own. A *mark* says whether an answer that was given
+//! with a version was accepted or corrected.
 
-mod deploying;
-mod library;
-mod routing;
+mod apply;
+mod deploy;
+mod gate;
+mod marks;
+mod query;
+mod rollback;
+mod serve;
+mod stages;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -13,19 +22,17 @@ use std::convert::Infallible;
 
 use crewbus_protocol::{
     Refusal, ServiceName, Timestamp,
-    prompts::{Event, Request, VersionRef},
+    prompts::{Event, Request},
     service_message::ServiceMessage,
 };
-use crewbus_replica::{Cause, Context, Effects, Outcome, Service};
+use crewbus_replica::{Cause, Context, Effects, Outcome, Service, StatefulService};
 
-pub use crate::library::Library;
-
-type Cx<'a, 'b> = &'a mut Context<'b, Library>;
-type Decided = Result<Outcome<Library>, Refusal>;
+use crate::serve::CallCounts;
+pub use crate::state::Library;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Library>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Library>()
 }
 
 impl Service for Library {
@@ -34,32 +41,29 @@ impl Service for Library {
     type Request = Request;
     type Event = Event;
     type Timer = Infallible;
-    /// Counts the calls that were routed while each prompt had a candidate.
-    type LeaderMemory = std::collections::BTreeMap<crewbus_protocol::Label, u64>;
+    type LeaderMemory = CallCounts;
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {
-            Request::Deploy(deploy) => self.deploy(deploy, cx),
-            Request::Promote(promote) => self.promote(&promote.prompt_id, cx),
-            Request::RollBack(back) => self.roll_back_by_hand(back, cx),
-            Request::Serve(serve) => self.serve(&serve.prompt_id, cx),
-            Request::ShowText(show) => {
-                self.served(&VersionRef { prompt_id: show.prompt_id.clone(), version: show.version })
-            }
-            Request::ShowHistory(show) => library::history(&show.prompt_id),
-            Request::List(list) => self.list(list.cursor.as_deref()),
+            Request::Deploy(request) => self.deploy(request, cx),
+            Request::Promote(request) => self.promote(&request.prompt_id, cx),
+            Request::RollBack(request) => self.roll_back_on_request(request, cx),
+            Request::Serve(request) => self.serve(&request.prompt_id, cx),
+            Request::ShowText(request) => self.show_text(request),
+            Request::ShowHistory(request) => query::history_reply(&request.prompt_id).into(),
+            Request::List(request) => self.list(request.cursor.as_deref()),
         }
     }
 
-    fn react(&self, cause: Cause<Infallible>, cx: Cx) {
+    fn react(&self, cause: Cause<Infallible>, cx: &mut Context<Self>) {
         match cause {
-            Cause::Message(ServiceMessage::PromptGated { prompt, gate }) => self.gate(&prompt, gate, cx),
-            Cause::Message(ServiceMessage::PromptServed { prompt: by, counts }) => self.weigh(&by, counts, cx),
+            Cause::Message(ServiceMessage::PromptGated { prompt, gate }) => self.on_gate_result(&prompt, gate, cx),
+            Cause::Message(ServiceMessage::PromptServed { prompt, counts }) => self.on_counts(&prompt, counts, cx),
             _ => {}
         }
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, _: &mut Effects<Infallible>) {
-        self.record(event, at);
+        self.apply_event(event, at);
     }
 }

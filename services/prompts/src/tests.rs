@@ -9,43 +9,66 @@ use serde_json::{Value, json};
 
 use crate::Library;
 
-fn bus() -> TestService<Library> {
+const ACCEPTED: DecisionCounts = DecisionCounts { decisions: 0, errors: 0, accepted: 1, corrected: 0 };
+const CORRECTED: DecisionCounts = DecisionCounts { decisions: 0, errors: 0, accepted: 0, corrected: 1 };
+
+type Bus = TestService<Library>;
+
+fn bus() -> Bus {
     TestService::new(&[("ana", Role::Agent)])
 }
 
-fn deploy(bus: &mut TestService<Library>, prompts: Value, share: Option<u8>) -> Vec<String> {
-    let reply = bus.call("chief", "deploy", json!({ "prompts": prompts, "share": share }));
-    let Some(versions) = reply["versions"].as_array() else {
-        return vec![reply["error"]["code"].to_string().replace('"', "")];
-    };
-    versions
-        .iter()
-        .map(|one| format!("{}@{} {}", one["prompt_id"], one["version"], one["stage"]).replace('"', ""))
-        .collect()
+fn error_code(reply: &Value) -> String {
+    reply["error"]["code"].as_str().unwrap().to_owned()
 }
 
-fn gate(bus: &mut TestService<Library>, prompt: &str, passed: bool) {
+fn deploy(bus: &mut Bus, files: Value) -> Vec<String> {
+    deploy_with_share(bus, files, None)
+}
+
+/// Returns each version in the reply as `id@version stage`, or else the refusal's code.
+fn deploy_with_share(bus: &mut Bus, files: Value, share: Option<u8>) -> Vec<String> {
+    let reply = bus.call("chief", "deploy", json!({ "prompts": files, "share": share }));
+    let Some(versions) = reply["versions"].as_array() else { return vec![error_code(&reply)] };
+
+    let mut described = Vec::new();
+    for version in versions {
+        let prompt_id = version["prompt_id"].as_str().unwrap();
+        let stage = version["stage"].as_str().unwrap();
+        described.push(format!("{prompt_id}@{} {stage}", version["version"]));
+    }
+    described
+}
+
+/// Delivers the result of a run of evals that names no suite file.
+fn finish_evals(bus: &mut Bus, version: &str, passed: bool) {
+    let prompt = VersionRef::parse(version).unwrap();
     let gate = Gate { run_id: 1, passed, summary: String::new(), file: None };
-    bus.deliver_message(
-        ServiceName::Eval,
-        ServiceMessage::PromptGated { prompt: VersionRef::parse(prompt).unwrap(), gate },
-    );
+    bus.deliver_message(ServiceName::Eval, ServiceMessage::PromptGated { prompt, gate });
 }
 
-fn mark(bus: &mut TestService<Library>, prompt: &str, is_accepted: bool, times: usize) {
-    let counts =
-        DecisionCounts { accepted: is_accepted.into(), corrected: (!is_accepted).into(), ..DecisionCounts::default() };
-    (0..times).for_each(|_| {
-        bus.deliver_message(
-            ServiceName::Memory,
-            ServiceMessage::PromptServed { prompt: VersionRef::parse(prompt).unwrap(), counts },
-        )
-    });
+fn pass_evals(bus: &mut Bus, version: &str) {
+    finish_evals(bus, version, true);
 }
 
-fn served(bus: &mut TestService<Library>, id: &str) -> String {
-    let reply = bus.call("ana", "serve", json!({ "prompt_id": id }));
-    reply["text"].as_str().or(reply["error"]["code"].as_str()).unwrap().to_owned()
+fn fail_evals(bus: &mut Bus, version: &str) {
+    finish_evals(bus, version, false);
+}
+
+fn add_marks(bus: &mut Bus, version: &str, mark: DecisionCounts, times: usize) {
+    for _ in 0..times {
+        let prompt = VersionRef::parse(version).unwrap();
+        bus.deliver_message(ServiceName::Memory, ServiceMessage::PromptServed { prompt, counts: mark });
+    }
+}
+
+/// Returns the text that one call gets, or else the refusal's code.
+fn serve(bus: &mut Bus, prompt_id: &str) -> String {
+    let reply = bus.call("ana", "serve", json!({ "prompt_id": prompt_id }));
+    match reply["text"].as_str() {
+        Some(text) => text.to_owned(),
+        None => error_code(&reply),
+    }
 }
 
 #[test]
@@ -54,80 +77,101 @@ fn only_a_version_that_has_passed_serves_and_one_that_does_badly_never_does_agai
     for (text, passed, expected) in
         [("one", false, "gate_failed"), ("two", true, "two"), ("three", false, "two"), ("four", true, "four")]
     {
-        let staged = deploy(&mut bus, json!([{ "prompt_id": "p", "text": text }]), None);
-        assert_ne!(served(&mut bus, "p"), text);
-        gate(&mut bus, staged[0].trim_end_matches(" staged"), passed);
-        assert_eq!(served(&mut bus, "p"), expected);
+        let staged = deploy(&mut bus, json!([{ "prompt_id": "p", "text": text }]));
+        assert_ne!(serve(&mut bus, "p"), text);
+        finish_evals(&mut bus, staged[0].trim_end_matches(" staged"), passed);
+        assert_eq!(serve(&mut bus, "p"), expected);
     }
-    gate(&mut bus, "p@3", true);
-    mark(&mut bus, "p@4", true, 200);
-    mark(&mut bus, "p@4", false, 15);
-    assert_eq!((served(&mut bus, "p"), bus.take_sent_messages().len()), ("four".to_owned(), 0));
-    mark(&mut bus, "p@4", false, 2);
-    gate(&mut bus, "p@4", true);
-    assert_eq!((served(&mut bus, "p"), bus.take_sent_messages().len()), ("two".to_owned(), 1));
-    assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "p", "text": "five", "version": 4 }]), None), ["invalid"]);
-    assert_eq!(
-        bus.call_outcome("ana", "deploy", json!({ "prompts": [{ "prompt_id": "p", "text": "mine" }] })),
-        "forbidden"
-    );
+
+    // An older version that passes late changes nothing. Nor do 15 corrections in 50, which is just on the threshold.
+    pass_evals(&mut bus, "p@3");
+    add_marks(&mut bus, "p@4", ACCEPTED, 200);
+    add_marks(&mut bus, "p@4", CORRECTED, 15);
+    assert_eq!(serve(&mut bus, "p"), "four");
+    assert!(bus.take_sent_messages().is_empty());
+
+    // More corrections roll it back and raise one alarm. Passing its evals again does not bring it back.
+    add_marks(&mut bus, "p@4", CORRECTED, 2);
+    pass_evals(&mut bus, "p@4");
+    assert_eq!(serve(&mut bus, "p"), "two");
+    assert_eq!(bus.take_sent_messages().len(), 1);
+
+    let reused_number = json!([{ "prompt_id": "p", "text": "five", "version": 4 }]);
+    assert_eq!(deploy(&mut bus, reused_number), ["invalid"]);
+    let agents_deploy = json!({ "prompts": [{ "prompt_id": "p", "text": "mine" }] });
+    assert_eq!(bus.call_outcome("ana", "deploy", agents_deploy), "forbidden");
 }
 
 #[test]
-fn a_change_to_a_base_stages_all_that_is_built_on_it_and_so_does_its_rollback_reach_them() {
+fn a_change_to_a_base_and_its_rollback_both_reach_all_that_is_built_on_it() {
     let mut bus = bus();
-    let built = |id: &str| json!({ "prompt_id": id, "base": "voice", "text": id });
-    assert_eq!(deploy(&mut bus, json!([built("a")]), None), ["invalid"]);
-    deploy(&mut bus, json!([built("a"), built("b"), { "prompt_id": "voice", "text": "Kind." }]), None);
-    ["a@1", "b@1"].iter().for_each(|prompt| gate(&mut bus, prompt, true));
-    assert_eq!(
-        deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "Brief." }]), None),
-        ["voice@2 staged", "a@2 staged", "b@2 staged"]
-    );
-    gate(&mut bus, "a@2", true);
-    gate(&mut bus, "b@2", false);
-    assert_eq!(["a", "b"].map(|id| served(&mut bus, id)), ["Brief.\n\na", "Kind.\n\nb"]);
+    let built_on_voice = |id: &str| json!({ "prompt_id": id, "base": "voice", "text": id });
+    assert_eq!(deploy(&mut bus, json!([built_on_voice("a")])), ["invalid"]);
+
+    deploy(&mut bus, json!([built_on_voice("a"), built_on_voice("b"), { "prompt_id": "voice", "text": "Kind." }]));
+    pass_evals(&mut bus, "a@1");
+    pass_evals(&mut bus, "b@1");
+
+    let staged = deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "Brief." }]));
+    assert_eq!(staged, ["voice@2 staged", "a@2 staged", "b@2 staged"]);
+    pass_evals(&mut bus, "a@2");
+    fail_evals(&mut bus, "b@2");
+    assert_eq!(serve(&mut bus, "a"), "Brief.\n\na");
+    assert_eq!(serve(&mut bus, "b"), "Kind.\n\nb");
+
     bus.call("chief", "rollback", json!({ "prompt_id": "voice" }));
-    gate(&mut bus, "b@2", true);
-    assert_eq!(["a", "b"].map(|id| served(&mut bus, id)), ["Kind.\n\na", "Kind.\n\nb"]);
-    assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "voice", "base": "a", "text": "Round." }]), None), ["invalid"]);
+    pass_evals(&mut bus, "b@2");
+    assert_eq!(serve(&mut bus, "a"), "Kind.\n\na");
+    assert_eq!(serve(&mut bus, "b"), "Kind.\n\nb");
+
+    let cycle = json!([{ "prompt_id": "voice", "base": "a", "text": "Round." }]);
+    assert_eq!(deploy(&mut bus, cycle), ["invalid"]);
 }
 
 #[test]
 fn a_candidate_gets_its_share_and_is_promoted_only_on_enough_marks_that_are_no_worse() {
     let mut bus = bus();
-    for (n, text) in [(1, "old"), (2, "new")] {
-        deploy(&mut bus, json!([{ "prompt_id": "p", "text": text }]), Some(25));
-        gate(&mut bus, &format!("p@{n}"), true);
+    for (version, text) in [("p@1", "old"), ("p@2", "new")] {
+        deploy_with_share(&mut bus, json!([{ "prompt_id": "p", "text": text }]), Some(25));
+        pass_evals(&mut bus, version);
     }
-    let share = |bus: &mut TestService<Library>| (0..20).filter(|_| served(bus, "p") == "new").count();
-    for (version, is_accepted, times, expected) in
-        [("p@1", true, 19, 5), ("p@1", false, 1, 5), ("p@2", true, 18, 5), ("p@2", false, 2, 5), ("p@2", true, 20, 20)]
-    {
-        mark(&mut bus, version, is_accepted, times);
-        assert_eq!(share(&mut bus), expected);
+
+    // The last column is how many of the next 20 calls get the new version.
+    for (version, mark, times, expected_calls) in [
+        ("p@1", ACCEPTED, 19, 5),
+        ("p@1", CORRECTED, 1, 5),
+        ("p@2", ACCEPTED, 18, 5),
+        ("p@2", CORRECTED, 2, 5),
+        ("p@2", ACCEPTED, 20, 20),
+    ] {
+        add_marks(&mut bus, version, mark, times);
+        let texts: Vec<_> = (0..20).map(|_| serve(&mut bus, "p")).collect();
+        assert_eq!(texts.iter().filter(|text| *text == "new").count(), expected_calls);
     }
 }
 
 #[test]
-fn nothing_comes_to_serve_by_a_side_door() {
+fn another_suite_a_rollback_or_a_new_base_cannot_put_an_unproven_version_into_use() {
     let mut bus = bus();
-    let own = |text: &str| json!([{ "prompt_id": "p", "base": "voice", "text": text }]);
-    deploy(
-        &mut bus,
-        json!([{ "prompt_id": "voice", "text": "V" }, { "prompt_id": "q", "text": "Q", "eval_suite": "own.yml" }]),
-        None,
-    );
-    gate(&mut bus, "q@1", true);
-    assert_eq!(served(&mut bus, "q"), "gate_failed", "another suite has passed");
-    deploy(&mut bus, own("one"), None);
-    gate(&mut bus, "p@1", true);
-    deploy(&mut bus, own("two"), None);
-    assert_eq!(deploy(&mut bus, own("two"), Some(10)), ["p@3 staged"]);
-    gate(&mut bus, "p@3", true);
-    deploy(&mut bus, own("three"), None);
-    gate(&mut bus, "p@4", true);
-    mark(&mut bus, "p@4", false, 5);
-    assert_eq!(served(&mut bus, "p"), "V\n\none", "the candidate was never live");
-    assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "W" }]), None), ["voice@2 staged"]);
+    let p_with_text = |text: &str| json!([{ "prompt_id": "p", "base": "voice", "text": text }]);
+    let voice = json!({ "prompt_id": "voice", "text": "V" });
+    deploy(&mut bus, json!([voice, { "prompt_id": "q", "text": "Q", "eval_suite": "own.yml" }]));
+    pass_evals(&mut bus, "q@1");
+    assert_eq!(serve(&mut bus, "q"), "gate_failed", "another suite has passed");
+
+    deploy(&mut bus, p_with_text("one"));
+    pass_evals(&mut bus, "p@1");
+
+    // Deploying a staged text again with a share makes a new version, which becomes the candidate.
+    deploy(&mut bus, p_with_text("two"));
+    assert_eq!(deploy_with_share(&mut bus, p_with_text("two"), Some(10)), ["p@3 staged"]);
+    pass_evals(&mut bus, "p@3");
+
+    deploy(&mut bus, p_with_text("three"));
+    pass_evals(&mut bus, "p@4");
+    add_marks(&mut bus, "p@4", CORRECTED, 5);
+    assert_eq!(serve(&mut bus, "p"), "V\n\none", "the candidate was never live");
+
+    // The text that was rolled back is not staged again on the new base.
+    assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "W" }])), ["voice@2 staged"]);
 }
