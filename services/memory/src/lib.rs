@@ -1,39 +1,43 @@
-//! What the crew knows: agents' decisions and the trust that those earn, shared observations, and assumptions.
+//! The `memory` service, which keeps three things that the crew knows:
 //!
-//! Invariant: an assumption is `verified` only while its latest run held and is fresh. No reading of the docs makes it
-//! so, or clears a failure.
+//! - *Assumptions* are claims about the outside world that tasks depend on. When one fails, its tasks are held and the
+//!   Chief is asked what to do.
+//! - *Decisions* are judgements that agents have recorded. Others mark them as accepted or corrected, and an agent's
+//!   marks decide how far it is trusted.
+//! - *Observations* are notes that agents share. Each is shown with the trust that its author has earned.
+//!
+//! Invariant: an assumption is `verified` only while its latest run showed that it holds, and that run is recent.
+//! Evidence from documentation never verifies an assumption, and never clears a failure.
+//!
+//! `state` has the stored types and applies events to them. The other modules hold the rules, and change nothing.
 
 mod assumptions;
 mod decisions;
-mod evidence;
-mod failing;
 mod observations;
+mod permissions;
+mod state;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use crewbus_protocol::{
-    AssumptionId, Refusal, ServiceName, Timestamp,
+    Refusal, ServiceName, Timestamp,
     memory::{Event, Request},
     service_message::ServiceMessage,
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service};
+use crewbus_replica::{Cause, Deadline, Effects, Outcome, Service, StatefulService};
 
-pub use crate::assumptions::Memory;
+pub use crate::state::{Memory, Timer};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    /// When this assumption's verification goes stale.
-    Stale(AssumptionId),
-    /// When to tell the registry of new decisions and marks.
-    Report,
-}
+/// What a rule may know, and where it records what it decides.
+type Context<'a> = crewbus_replica::Context<'a, Memory>;
 
-type Cx<'a, 'b> = &'a mut Context<'b, Memory>;
+/// The result of deciding a request. After an `Err`, nothing that the rule recorded or sent takes effect.
 type Decided = Result<Outcome<Memory>, Refusal>;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
-pub fn service() -> crewbus_replica::StatefulService {
-    crewbus_replica::StatefulService::of::<Memory>()
+pub fn service() -> StatefulService {
+    StatefulService::of::<Memory>()
 }
 
 impl Service for Memory {
@@ -46,49 +50,49 @@ impl Service for Memory {
     type Timer = Timer;
     type LeaderMemory = ();
 
-    fn decide(&self, request: &Request, cx: Cx) -> Decided {
+    fn decide(&self, request: &Request, cx: &mut Context) -> Decided {
         match request {
-            Request::Assume(assume) => self.assume(assume, cx),
-            Request::Confirm(confirm) => self.confirm(confirm, cx),
-            Request::Refute(refute) => self.refute(refute, cx),
-            Request::Import(import) => self.import(import, cx),
-            Request::Show(show) => assumptions::reply(&self.find(&show.id)?.id, None).into(),
-            Request::List(list) => self.list(list),
-            Request::RecordDecision(record) => self.decisions.record(record, cx),
-            Request::Mark(mark) => decisions::mark(mark, cx),
-            Request::ListDecisions(list) => decisions::list(list, &cx),
-            Request::Measure(measure) => self.decisions.measure(measure, &cx),
-            Request::ShowTrust(show) => self.decisions.show_trust(&show.agent_id, &cx),
-            Request::Remember(remember) => self.remember(remember, cx),
-            Request::Forget(forget) => self.forget(forget, cx),
-            Request::Recall(recall) => self.recall(recall, &cx),
+            Request::Assume(request) => self.assume(request, cx),
+            Request::Confirm(request) => self.confirm(request, cx),
+            Request::Refute(request) => self.refute(request, cx),
+            Request::Import(request) => self.import_assumptions(request, cx),
+            Request::Show(request) => self.show_assumption(&request.id),
+            Request::List(request) => self.list_assumptions(request),
+
+            Request::RecordDecision(request) => self.record_decision(request, cx),
+            Request::Mark(request) => decisions::mark_decision(request, cx),
+            Request::ListDecisions(request) => decisions::list_decisions(request, cx),
+            Request::Measure(request) => self.measure(request, cx),
+            Request::ShowTrust(request) => self.show_trust(&request.agent_id, cx),
+
+            Request::Remember(request) => self.remember(request, cx),
+            Request::Forget(request) => self.forget(request, cx),
+            Request::Recall(request) => self.recall(request, cx),
         }
     }
 
-    fn react(&self, cause: Cause<Timer>, cx: Cx) {
+    fn react(&self, cause: Cause<Timer>, cx: &mut Context) {
         match cause {
             Cause::Timer(Timer::Stale(assumption_id)) => cx.record(Event::AssumptionStale { assumption_id }),
-            Cause::Timer(Timer::Report) => self.decisions.report(cx),
+            Cause::Timer(Timer::ReportCalibration) => self.report_calibration(cx),
             Cause::Message(ServiceMessage::AttemptEnded { holder, record, verdict }) => {
-                self.decisions.attempted(holder, *record, verdict, cx)
+                self.record_attempt(&holder, *record, verdict, cx);
             }
-            Cause::Message(ServiceMessage::TaskAssumes { task_id, assumption_id: on }) => self.rest(task_id, on, cx),
-            Cause::Message(ServiceMessage::ForwardedReply { request_key: ticket, reply }) => {
-                self.go_on(ticket, &reply, cx)
+            Cause::Message(ServiceMessage::TaskAssumes { task_id, assumption_id }) => {
+                self.add_dependent_task(task_id, assumption_id, cx);
             }
-            _ => {}
+            Cause::Message(ServiceMessage::ForwardedReply { request_key, reply }) => {
+                self.continue_failure(&request_key, &reply, cx);
+            }
+            Cause::Message(_) | Cause::AgentUpdate(_) | Cause::WaitEnded(_) => {}
         }
     }
 
-    fn apply(&mut self, event: &Event, _: Timestamp, effects: &mut Effects<Timer>) {
-        self.record(event, effects);
+    fn apply(&mut self, event: &Event, _at: Timestamp, effects: &mut Effects<Timer>) {
+        self.apply_event(event, effects);
     }
 
     fn timers_at_takeover(&self) -> Vec<(Timer, Deadline)> {
-        let stale = self
-            .assumptions
-            .values()
-            .filter_map(|one| Some((Timer::Stale(one.id.clone()), Deadline::At(assumptions::stale_at(one)?))));
-        stale.chain(self.decisions.timer()).collect()
+        self.running_timers()
     }
 }

@@ -1,92 +1,82 @@
-//! Shared observations. Each is weighed when it is read, so a quarantine ends by itself when its author recovers.
-
-use std::{collections::BTreeMap, ops::Bound};
+//! The verbs for shared observations: `remember`, `forget` and `recall`.
+//!
+//! An observation's trust level is worked out when it is read. So a quarantine ends by itself when its author recovers.
 
 use crewbus_protocol::{
     Code, Label, Name, Refusal, Role,
     decision::{Forget, Note, Observation, ObservationReply, Observations, Recall, Remember},
     memory::Event,
-    sanitize_line, secret,
+    secret,
 };
 use crewbus_replica::{Reply, paginate};
-use serde::{Deserialize, Serialize};
 
-use crate::{Cx, Decided, Memory, decisions::may_read};
+use crate::{
+    Context, Decided,
+    permissions::{require_known_if_given, require_may_read},
+    state::{Memory, normalize_subject},
+};
 
-const EACH: usize = 1_000;
-const IN_ALL: usize = 20_000;
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Notes {
-    by_subject: BTreeMap<String, Note>,
-    counts: BTreeMap<Name, usize>,
-}
-
-fn folded(about: &str) -> String {
-    sanitize_line(about).trim().to_lowercase()
-}
-
-fn key(about: &str, author: &Name) -> String {
-    format!("{}\t{author}", folded(about))
-}
-
-impl Notes {
-    pub fn insert(&mut self, note: &Note) {
-        let is_new = self.by_subject.insert(key(&note.about, &note.agent_id), note.clone()).is_none();
-        *self.counts.entry(note.agent_id.clone()).or_default() += usize::from(is_new);
-    }
-
-    pub fn remove(&mut self, about: &str, author: &Name) {
-        let was_there = self.by_subject.remove(&key(about, author)).is_some();
-        *self.counts.entry(author.clone()).or_default() -= usize::from(was_there);
-    }
-}
+const MAX_PER_AGENT: usize = 1_000;
+const MAX_PER_WORKSPACE: usize = 20_000;
 
 impl Memory {
-    fn weighed(&self, note: &Note, cx: &Cx) -> Observation {
-        Observation { trust: self.decisions.confidence(&note.agent_id, &note.kind, cx.crew), note: note.clone() }
-    }
-
-    pub(crate) fn remember(&self, Remember { about, kind, text }: &Remember, cx: Cx) -> Decided {
-        let (me, Notes { by_subject, counts }) = (cx.caller_name().clone(), &self.notes);
-        cx.crew.liveness(&me).require_working(&me)?;
-        if folded(about).is_empty() {
+    pub(crate) fn remember(&self, request: &Remember, cx: &mut Context) -> Decided {
+        let author = cx.caller_name().clone();
+        cx.crew.liveness(&author).require_working(&author)?;
+        if normalize_subject(&request.about).is_empty() {
             return Err(Refusal::invalid("about", "say what it is about"));
         }
-        if !by_subject.contains_key(&key(about, &me)) && (counts.get(&me) >= Some(&EACH) || by_subject.len() >= IN_ALL)
-        {
-            let limits = format!("an agent keeps at most {EACH} observations, and a workspace {IN_ALL}");
-            return Err(Code::TooLarge.because(format!("{limits}; see `crewbus memory forget`")));
+        if self.notes.get(&request.about, &author).is_none() {
+            self.require_room_for_note(&author)?;
         }
-        let [about, text] = [about, text].map(|text| secret::redact(text.trim()).into_owned());
-        let note = Note { about, agent_id: me, kind: kind.clone().unwrap_or_else(Label::task), text, at: cx.now.wall };
-        let observation = self.weighed(&note, &cx);
+
+        let note = Note {
+            about: secret::redact(request.about.trim()).into_owned(),
+            agent_id: author,
+            kind: request.kind.clone().unwrap_or_else(Label::task),
+            text: secret::redact(request.text.trim()).into_owned(),
+            at: cx.now.wall,
+        };
+        let observation = self.with_trust(&note, cx);
         cx.record(Event::ObservationShared { note });
         Reply::success(&ObservationReply { observation }).into()
     }
 
-    pub(crate) fn forget(&self, Forget { about, agent_id }: &Forget, cx: Cx) -> Decided {
-        let author = agent_id.clone().unwrap_or_else(|| cx.caller_name().clone());
+    pub(crate) fn forget(&self, request: &Forget, cx: &mut Context) -> Decided {
+        let author = request.agent_id.as_ref().unwrap_or(cx.caller_name()).clone();
         if author != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
-            return Err(Code::Forbidden.because("only the Chief takes back another agent's observation"));
+            return Err(Code::Forbidden.because("only the Chief may remove another agent's observation"));
         }
-        let note = self.notes.by_subject.get(&key(about, &author));
-        let note =
-            note.ok_or_else(|| Code::NotFound.because(format!("{author} has no observation about {about:?}")))?;
+        let Some(note) = self.notes.get(&request.about, &author) else {
+            return Err(Code::NotFound.because(format!("{author} has no observation about {:?}", request.about)));
+        };
+
         cx.record(Event::ObservationForgotten { about: note.about.clone(), author });
-        Reply::success(&ObservationReply { observation: self.weighed(note, &cx) }).into()
+        Reply::success(&ObservationReply { observation: self.with_trust(note, cx) }).into()
     }
 
-    pub(crate) fn recall(&self, Recall { about, agent_id, cursor }: &Recall, cx: &Cx) -> Decided {
-        may_read(cx)?;
-        agent_id.iter().try_for_each(|name| cx.crew.require_known(name))?;
-        let start = folded(about.as_deref().unwrap_or_default());
-        let from = cursor.clone().map_or(Bound::Included(start.clone()), Bound::Excluded);
-        let notes =
-            self.notes.by_subject.range((from, Bound::Unbounded)).take_while(|(key, _)| key.starts_with(&start));
-        let notes = notes.filter(|(_, note)| agent_id.as_ref().is_none_or(|name| *name == note.agent_id));
-        let crewbus_replica::Page { items: observations, cursor } =
-            paginate(notes.map(|(key, note)| (key, self.weighed(note, cx))));
-        Reply::success(&Observations { observations, cursor }).into()
+    pub(crate) fn recall(&self, request: &Recall, cx: &Context) -> Decided {
+        let author = request.agent_id.as_ref();
+        require_may_read(cx)?;
+        require_known_if_given(author, cx)?;
+
+        let prefix = request.about.as_deref().unwrap_or_default();
+        let notes = self.notes.with_subject_prefix(prefix, request.cursor.clone());
+        let matching = notes.filter(|(_, note)| author.is_none_or(|author| *author == note.agent_id));
+        let page = paginate(matching.map(|(key, note)| (key, self.with_trust(note, cx))));
+        Reply::success(&Observations { observations: page.items, cursor: page.cursor }).into()
+    }
+
+    fn require_room_for_note(&self, author: &Name) -> Result<(), Refusal> {
+        if self.notes.count_by(author) >= MAX_PER_AGENT || self.notes.count() >= MAX_PER_WORKSPACE {
+            let limits =
+                format!("an agent keeps at most {MAX_PER_AGENT} observations, and a workspace {MAX_PER_WORKSPACE}");
+            return Err(Code::TooLarge.because(format!("{limits}; see `crewbus memory forget`")));
+        }
+        Ok(())
+    }
+
+    fn with_trust(&self, note: &Note, cx: &Context) -> Observation {
+        Observation { note: note.clone(), trust: self.confidence(&note.agent_id, &note.kind, cx.crew) }
     }
 }

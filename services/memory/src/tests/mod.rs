@@ -1,0 +1,10 @@
+//! Tests of the `memory` service on a real replica.
+
+mod assumptions;
+mod decisions;
+
+use crewbus_replica::test_service::TestService;
+
+use crate::Memory;
+
+type MemoryService = TestService<Memory>;
