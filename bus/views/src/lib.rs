@@ -1,8 +1,9 @@
-//! What the command line and the dashboard show to people.
+//! What the command line and the dashboard show to people, and the brief and the mail that a model reads.
 //!
 //! Each module asks the services for what it needs, and returns data or plain sentences. Nothing here changes the bus,
 //! and nothing prints.
 
+pub mod agent_brief;
 pub mod audit;
 pub mod digest;
 pub mod drift;
@@ -11,4 +12,5 @@ pub mod graph;
 pub mod questions;
 pub mod status;
 pub mod text;
+pub mod unread_mail;
 pub mod why;

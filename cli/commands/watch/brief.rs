@@ -44,7 +44,7 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
         return show_digest(args, &client, session).await;
     }
 
-    let text = crewbus_mcp::brief(&client).await?;
+    let text = crewbus_views::agent_brief::agent_brief(&client).await?;
     session.show(&json!({ "text": text }), |_| text.clone())
 }
 

@@ -7,9 +7,9 @@ use std::{
 };
 
 use crewbus_harness::hook::{HookEvent, HookEventKind, HookResponse};
-use crewbus_mcp::letters::Letters;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, Refusal};
+use crewbus_views::unread_mail::UnreadMail;
 use serde_json::json;
 
 use super::{
@@ -243,9 +243,9 @@ impl EventHandler {
     }
 
     /// Marks mail as read. If that fails, a later hook delivers it again.
-    pub async fn mark_read(&self, mail: &Letters) {
+    pub async fn mark_read(&self, mail: &UnreadMail) {
         if let Ok(client) = self.bus.client().await
-            && let Err(refusal) = mail.acknowledge(&client).await
+            && let Err(refusal) = client.call(&mail.ack_request()).await
         {
             tracing::warn!("cannot mark mail as read: {refusal}");
         }

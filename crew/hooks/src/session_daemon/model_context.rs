@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crewbus_harness::hook::{HookEventKind, HookResponse};
-use crewbus_mcp::{brief, letters::Letters};
 use crewbus_nats::Client;
 use crewbus_protocol::Refusal;
+use crewbus_views::{agent_brief::agent_brief, unread_mail::UnreadMail};
 
 /// In the middle of a turn, the brief is repeated no more often than this. Gemini CLI announces a compaction whenever
 /// it only considers one.
@@ -16,7 +16,7 @@ const MIN_BRIEF_INTERVAL: Duration = Duration::from_secs(300);
 pub struct Reply {
     pub response: HookResponse,
     /// The mail that is in the response. It counts as read once the hook has printed that.
-    pub mail: Option<Letters>,
+    pub mail: Option<UnreadMail>,
 }
 
 impl Reply {
@@ -56,11 +56,11 @@ impl ModelContext {
 
     /// The reply to an event whose response can carry context. It has everything that is due.
     pub async fn deliver(&mut self, kind: &HookEventKind, client: &Client) -> Result<Reply, Refusal> {
-        let mail = Letters::unread(client).await?;
+        let mail = UnreadMail::fetch(client).await?;
 
         let mut context = Vec::new();
         if self.is_brief_due(kind) {
-            context.push(format!("crewbus: {}", brief(client).await?));
+            context.push(format!("crewbus: {}", agent_brief(client).await?));
             self.last_brief_at = Some(Instant::now());
             self.may_be_compacted = false;
         }
@@ -81,8 +81,8 @@ impl ModelContext {
 ///
 /// Going on costs the user tokens, so ordinary mail waits for the next prompt.
 pub async fn reply_to_turn_end(was_continued: bool, client: &Client) -> Result<Reply, Refusal> {
-    match Letters::unread(client).await? {
-        Some(mail) if !was_continued && mail.are_pressing() => {
+    match UnreadMail::fetch(client).await? {
+        Some(mail) if !was_continued && mail.has_decision_or_urgent_message() => {
             let response = HookResponse { block_reason: Some(mail.text.clone()), ..HookResponse::default() };
             Ok(Reply { response, mail: Some(mail) })
         }

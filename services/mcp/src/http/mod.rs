@@ -1,6 +1,10 @@
-//! `/mcp`. Each request is made on the broker with its own bearer token, so the adapter adds no authority.
+//! The route `/mcp`, which serves the tools over HTTP.
+//!
+//! Each request goes to the bus with the caller's own bearer token, so the route gives a caller no extra rights.
 
-mod visit;
+mod agent_run;
+mod remote_checkout;
+mod sessions;
 
 use std::sync::Arc;
 
@@ -13,7 +17,7 @@ use axum::{
     routing::any,
 };
 use crewbus_nats::ClientPool;
-use crewbus_protocol::{Code, Refusal, Repository, Resource, limits, task::Commit, token::Token};
+use crewbus_protocol::{Code, Refusal, limits, token::Token};
 use futures_util::StreamExt;
 use rmcp::{
     RoleServer,
@@ -22,65 +26,88 @@ use rmcp::{
         StreamableHttpServerConfig, StreamableHttpService, session::local::LocalSessionManager,
     },
 };
-use serde::Deserialize;
-use serde_json::json;
 
-use self::visit::{QUIET, Visits};
-use crate::{Caller, Checkout, Door, Server};
+use self::{
+    remote_checkout::RemoteCheckout,
+    sessions::{IDLE_TIMEOUT, OpenRequest, Sessions},
+};
+use crate::{
+    caller::{Caller, CallerResolver},
+    server::{McpServer, refusal_json},
+};
 
-/// The server cannot see the caller's files, so the address says which repository they are in.
-#[derive(Deserialize)]
-struct Remote {
-    repository: Option<Repository>,
+#[derive(Clone)]
+struct RouteState {
+    sessions: Arc<Sessions>,
+    transport: StreamableHttpService<McpServer<CallerFromRequest>, LocalSessionManager>,
 }
 
-impl Checkout for Remote {
-    fn repository(&self) -> Result<Option<Repository>, Refusal> {
-        Ok(self.repository.clone())
-    }
+/// Finds the caller that [`handle`] has attached to the HTTP request.
+struct CallerFromRequest;
 
-    fn resources(&self, words: &[String]) -> Result<Vec<Resource>, Refusal> {
-        let read = |word: &String| match &self.repository {
-            _ if Resource::has_class(word) => word.parse(),
-            Some(_) if word.starts_with('/') => Err(format!("write {word} from the top of the repository")),
-            Some(repository) => Resource::file(repository, word),
-            None => {
-                Err("a path needs ?repository=NAME on this server's address; `crewbus invite` prints it".to_owned())
-            }
-        };
-        words.iter().map(read).collect::<Result<_, _>>().map_err(|why| Refusal::invalid("resources", why))
-    }
-
-    fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal> {
-        revision.map(str::parse).transpose().map_err(|why| Refusal::invalid("commit", why))
-    }
-}
-
-struct Bearer;
-
-impl Door for Bearer {
-    async fn caller(&self, request: &RequestContext<RoleServer>) -> Result<Caller, Refusal> {
-        let caller = request.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Caller>());
+impl CallerResolver for CallerFromRequest {
+    async fn resolve(&self, request: &RequestContext<RoleServer>) -> Result<Caller, Refusal> {
+        let http_request = request.extensions.get::<Parts>();
+        let caller = http_request.and_then(|parts| parts.extensions.get::<Caller>());
         Ok(caller.expect("each request is given its caller").clone())
     }
 }
 
-type Shared = (Arc<Visits>, StreamableHttpService<Server<Bearer>, LocalSessionManager>);
+pub fn routes(clients: ClientPool) -> Router {
+    let mut session_manager = LocalSessionManager::default();
+    session_manager.session_config.keep_alive = Some(IDLE_TIMEOUT);
 
-pub fn routes(callers: ClientPool) -> Router {
-    let mut sessions = LocalSessionManager::default();
-    sessions.session_config.keep_alive = Some(QUIET);
-    // The token keeps out a page that has rebound its name, so any host will do. No page has business here at all.
+    // Any `Host` is allowed, because a page that uses DNS rebinding still has no token. `Origin` is checked, because no
+    // web page has a reason to call this route.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .enforce_origin_validation()
         .with_max_request_body_bytes(limits::MIB);
-    let service = StreamableHttpService::new(|| Ok(Server(Bearer)), Arc::new(sessions), config);
-    Router::new().route("/mcp", any(serve)).with_state((Arc::new(Visits::new(callers)), service))
+    let new_server = || Ok(McpServer { resolver: CallerFromRequest });
+    let transport = StreamableHttpService::new(new_server, Arc::new(session_manager), config);
+
+    let state = RouteState { sessions: Arc::new(Sessions::new(clients)), transport };
+    Router::new().route("/mcp", any(handle)).with_state(state)
 }
 
-fn refused(refusal: Refusal) -> Response {
-    let body = Json(json!({ "ok": false, "error": refusal }));
+async fn handle(
+    State(state): State<RouteState>,
+    Query(checkout): Query<RemoteCheckout>,
+    mut request: Request,
+) -> Response {
+    let authorization = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let mut open_request = match authenticate(authorization, &state.sessions).await {
+        Ok(open_request) => open_request,
+        Err(refusal) => return refusal_response(&refusal),
+    };
+
+    let caller = Caller { client: open_request.client().clone(), checkout: Arc::new(checkout), ttl: IDLE_TIMEOUT };
+    request.extensions_mut().insert(caller);
+
+    // A GET opens the client's long-lived stream, and a DELETE closes its session.
+    let is_stream_or_close = matches!(*request.method(), Method::GET | Method::DELETE);
+    let response = state.transport.handle(request).await;
+    if is_stream_or_close && response.status().is_success() {
+        open_request.treat_end_as_disconnect();
+    }
+    response.map(|body| keep_open_until_dropped(Body::new(body), open_request))
+}
+
+async fn authenticate(authorization: Option<&str>, sessions: &Sessions) -> Result<OpenRequest, Refusal> {
+    let token = Token::from_bearer(authorization)?;
+    sessions.open_request(&token).await
+}
+
+/// Makes the response's body own the request, so that the request counts as open for as long as the body streams.
+fn keep_open_until_dropped(body: Body, open_request: OpenRequest) -> Body {
+    let stream = body.into_data_stream().inspect(move |_| {
+        let _owned_by_stream = &open_request;
+    });
+    Body::from_stream(stream)
+}
+
+fn refusal_response(refusal: &Refusal) -> Response {
+    let body = Json(refusal_json(refusal));
     match refusal.code {
         Code::Unauthenticated => {
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body).into_response()
@@ -88,23 +115,4 @@ fn refused(refusal: Refusal) -> Response {
         Code::Forbidden => (StatusCode::FORBIDDEN, body).into_response(),
         _ => (StatusCode::SERVICE_UNAVAILABLE, body).into_response(),
     }
-}
-
-async fn serve(
-    State((visits, service)): State<Shared>,
-    Query(remote): Query<Remote>,
-    mut request: Request,
-) -> Response {
-    let authorization = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let admit = async { visits.enter(&Token::from_bearer(authorization)?).await };
-    let (client, mut open) = match admit.await {
-        Ok(admitted) => admitted,
-        Err(refusal) => return refused(refusal),
-    };
-    request.extensions_mut().insert(Caller { client, checkout: Arc::new(remote), ttl: QUIET });
-    let method = request.method().clone();
-    let response = service.handle(request).await;
-    open.is_parting = response.status().is_success() && [Method::GET, Method::DELETE].contains(&method);
-    // The request counts as open until its stream is dropped.
-    response.map(|body| Body::from_stream(Body::new(body).into_data_stream().inspect(move |_| _ = &open)))
 }

@@ -1,91 +1,89 @@
-//! The tools. Every session pays for their descriptions, so those are short, and a test counts them.
+//! The table of tools.
+//!
+//! Each tool is a struct that holds its arguments, and has a method `run`. The doc comments of the struct and its
+//! fields are the descriptions that the model reads. They take up context in every session, so they are short, and a
+//! test limits their total size.
 
-mod crew;
-mod knowledge;
+mod brief;
+mod definition;
+mod escalations;
+mod leases;
+mod mail;
+mod memory;
 mod models;
+mod registered_tools;
+mod task_json;
 mod tasks;
 
 use std::time::Duration;
 
 use crewbus_protocol::{Code, Refusal, schema, shorten};
-use rmcp::model::{JsonObject, Tool, ToolAnnotations};
-use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use rmcp::model::{JsonObject, Tool};
 use serde_json::Value;
 
-use crate::Caller;
+use crate::caller::Caller;
 
-/// This leaves time to answer before [`crate::ANSWER_WITHIN`].
-const LONGEST_WAIT_SECONDS: u64 = 45;
+/// How long a tool call may take. Some harnesses give up on a call after a minute.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(50);
+/// How long a tool may wait for something. This leaves time to answer before [`CALL_TIMEOUT`].
+const MAX_WAIT_SECONDS: u64 = 45;
+/// How much of an unknown tool's name is repeated in the error.
+const MAX_QUOTED_NAME_CHARS: usize = 60;
 
-type Answer = Result<Value, Refusal>;
+/// The value is always a JSON object.
+pub type ToolResult = Result<Value, Refusal>;
 
-fn wait(seconds: Option<u64>) -> Duration {
-    Duration::from_secs(seconds.unwrap_or(0).min(LONGEST_WAIT_SECONDS))
+/// How long to wait, given a tool's argument `wait_seconds`. The default is not to wait.
+fn wait_duration(wait_seconds: Option<u64>) -> Duration {
+    Duration::from_secs(wait_seconds.unwrap_or(0).min(MAX_WAIT_SECONDS))
 }
 
-/// Drops what costs tokens and tells a model nothing, and the lists of types that some vendors refuse.
-fn trim(schema: &mut Schema) {
-    ["title", "default", "format", "minimum", "additionalProperties"].iter().for_each(|key| _ = schema.remove(*key));
-    if let Some(Value::Array(types)) = schema.get("type") {
-        schema.insert("type".to_owned(), types[0].clone());
-    }
-    if let Some(Value::Array(words)) = schema.get_mut("enum") {
-        words.retain(|word| !word.is_null());
-    }
-}
-
-fn describe<Arguments: JsonSchema>(name: &'static str, only_reads: bool) -> Tool {
-    let settings =
-        SchemaSettings::draft07().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    let schema = settings.with_transform(RecursiveTransform(trim)).into_generator().into_root_schema_for::<Arguments>();
-    let mut schema = schema.as_object().expect("arguments are an object").clone();
-    let description = schema.remove("description").and_then(|text| Some(text.as_str()?.replace('\n', " ")));
-    schema.entry("properties").or_insert_with(|| JsonObject::new().into());
-    let tool = Tool::new(name, description.expect("each tool has a doc comment"), schema);
-    if only_reads { tool.with_annotations(ToolAnnotations::new().read_only(true)) } else { tool }
-}
-
+/// Defines `list` and `call` from a row for each tool.
 macro_rules! tools {
-    ($($name:literal $arguments:ty, only_reads: $only_reads:literal;)+) => {
+    ($($name:literal $arguments:ty, read_only: $read_only:literal;)+) => {
         pub fn list() -> Vec<Tool> {
-            vec![$(describe::<$arguments>($name, $only_reads),)+]
+            vec![$(definition::define_tool::<$arguments>($name, $read_only),)+]
         }
 
-        pub async fn call(name: &str, mut arguments: JsonObject, caller: &Caller) -> Answer {
+        pub async fn call(name: &str, mut arguments: JsonObject, caller: &Caller) -> ToolResult {
             // Gemini CLI adds this to the arguments of every tool.
             arguments.remove("wait_for_previous");
             match name {
                 $($name => schema::read::<$arguments>(&arguments.into())?.run(caller).await,)+
-                _ => Err(Code::NotFound.because(format!("there is no tool {:?}", shorten(name, 60)))),
+                _ => Err(unknown_tool(name)),
             }
         }
     };
 }
 
 tools! {
-    "brief" crew::Brief, only_reads: true;
-    "task_list" tasks::List, only_reads: true;
-    "task_show" tasks::Show, only_reads: true;
-    "task_add" tasks::Add, only_reads: false;
-    "task_claim" tasks::Claim, only_reads: false;
-    "task_submit" tasks::Submit, only_reads: false;
-    "task_fail" tasks::Fail, only_reads: false;
-    "task_verify" tasks::Verify, only_reads: false;
-    "lease_acquire" crew::Acquire, only_reads: false;
-    "lease_release" crew::Release, only_reads: false;
-    "send" crew::Send, only_reads: false;
-    "inbox" crew::Inbox, only_reads: false;
-    "escalate" crew::Escalate, only_reads: false;
-    "decision" crew::Decision, only_reads: true;
-    "tool_call" knowledge::Call, only_reads: false;
-    "record_decision" knowledge::Record, only_reads: false;
-    "memory" knowledge::Memory, only_reads: false;
-    "execute_agent" models::Execute, only_reads: false;
-    "list_agents" models::List, only_reads: true;
-    "get_agent_memory" models::Memory, only_reads: true;
+    "brief" brief::Brief, read_only: true;
+    "task_list" tasks::List, read_only: true;
+    "task_show" tasks::Show, read_only: true;
+    "task_add" tasks::Add, read_only: false;
+    "task_claim" tasks::Claim, read_only: false;
+    "task_submit" tasks::Submit, read_only: false;
+    "task_fail" tasks::Fail, read_only: false;
+    "task_verify" tasks::Verify, read_only: false;
+    "lease_acquire" leases::Acquire, read_only: false;
+    "lease_release" leases::Release, read_only: false;
+    "send" mail::SendMessage, read_only: false;
+    "inbox" mail::Inbox, read_only: false;
+    "escalate" escalations::Escalate, read_only: false;
+    "decision" escalations::Decision, read_only: true;
+    "tool_call" registered_tools::ToolCall, read_only: false;
+    "record_decision" memory::RecordDecision, read_only: false;
+    "memory" memory::Memory, read_only: false;
+    "execute_agent" models::ExecuteAgent, read_only: false;
+    "list_agents" models::ListAgents, read_only: true;
+    "get_agent_memory" models::GetAgentMemory, read_only: true;
 }
 
-/// Declares a tool's arguments. Its doc comments are what the model reads.
+fn unknown_tool(name: &str) -> Refusal {
+    Code::NotFound.because(format!("there is no tool {:?}", shorten(name, MAX_QUOTED_NAME_CHARS)))
+}
+
+/// Declares the structs of tools' arguments. Their doc comments are sent to the model.
 macro_rules! arguments {
     ($($item:item)+) => {
         $(#[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -100,13 +98,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_whole_list_is_under_2000_tokens_even_at_three_bytes_to_a_token() {
-        let bytes = serde_json::to_string(&list()).unwrap().len() + crate::INSTRUCTIONS.len();
-        assert!(bytes < 6_000, "{bytes}");
-    }
-
-    #[test]
     fn no_wait_outlasts_a_call() {
-        assert!(wait(Some(u64::MAX)) < crate::ANSWER_WITHIN);
+        assert!(wait_duration(Some(u64::MAX)) < CALL_TIMEOUT);
     }
 }

@@ -1,4 +1,7 @@
-//! The tools that ask other models. Their names, arguments and results are those of the providers' specification.
+//! The tools that ask other models.
+//!
+//! Their names, arguments and results follow the providers' specification, in which a model is called an agent and
+//! every result has a `status`.
 
 use crewbus_protocol::{
     Label, Refusal,
@@ -7,61 +10,65 @@ use crewbus_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{Answer, LONGEST_WAIT_SECONDS, arguments};
-use crate::Caller;
+use super::{MAX_WAIT_SECONDS, ToolResult, arguments};
+use crate::caller::Caller;
 
 arguments! {
     /// Ask a model.
-    pub struct Execute {
+    pub struct ExecuteAgent {
         agent_name: String,
         prompt: String,
     }
 
     /// List models to ask.
-    pub struct List {}
+    pub struct ListAgents {}
 
     /// Read a conversation.
-    pub struct Memory {
+    pub struct GetAgentMemory {
         #[schemars(with = "String")]
         session_id: Label,
     }
 }
 
-fn with_status(result: Result<Value, Refusal>) -> Answer {
-    let mut reply = result.unwrap_or_else(
-        |refusal| json!({ "status": "error", "message": refusal.message, "error": refusal, "ok": false }),
-    );
-    reply["status"] = reply.get("status").cloned().unwrap_or("success".into());
-    Ok(reply)
-}
-
-impl Execute {
-    pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
-        let ask = Ask {
+impl ExecuteAgent {
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let request = Ask {
             provider: self.agent_name,
             prompt: self.prompt,
-            timeout_ms: Some(1_000 * LONGEST_WAIT_SECONDS),
+            timeout_ms: Some(1_000 * MAX_WAIT_SECONDS),
             ..Ask::default()
         };
-        let answer = client.wait(&ask, ask.reply_timeout()).await;
-        with_status(answer.map(|answer| json!({ "content": answer.content, "session_id": answer.session_id, "tokens_used": answer.tokens_used })))
+        Ok(match caller.client.wait(&request, request.reply_timeout()).await {
+            Ok(answer) => json!({
+                "content": answer.content,
+                "session_id": answer.session_id,
+                "tokens_used": answer.tokens_used,
+                "status": "success",
+            }),
+            Err(refusal) => error_result(&refusal),
+        })
     }
 }
 
-impl List {
-    pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
-        with_status(
-            client
-                .call(&ListProviders {})
-                .await
-                .map(|all| json!({ "count": all.providers.len(), "agents": all.providers })),
-        )
+impl ListAgents {
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        Ok(match caller.client.call(&ListProviders {}).await {
+            Ok(reply) => json!({ "count": reply.providers.len(), "agents": reply.providers, "status": "success" }),
+            Err(refusal) => error_result(&refusal),
+        })
     }
 }
 
-impl Memory {
-    pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
-        let history = client.call(&History { session_id: self.session_id }).await;
-        with_status(history.map(|all| json!({ "session_id": all.session_id, "logs": all.messages })))
+impl GetAgentMemory {
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        Ok(match caller.client.call(&History { session_id: self.session_id }).await {
+            Ok(history) => json!({ "session_id": history.session_id, "logs": history.messages, "status": "success" }),
+            Err(refusal) => error_result(&refusal),
+        })
     }
+}
+
+/// A refusal with both the specification's fields and those that every other tool's errors have.
+fn error_result(refusal: &Refusal) -> Value {
+    json!({ "status": "error", "message": refusal.message, "error": refusal, "ok": false })
 }

@@ -1,20 +1,23 @@
 //! The tools for tasks.
 
+use std::cmp::Reverse;
+
+use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Fence, Name, Priority, Refusal, Resource, TaskId, delegation,
-    limits::KIB,
-    task::{BeforeAndAfter, Task, TaskState},
-    truncate_to_json_bytes,
+    Code, Fence, Name, Priority, Refusal, TaskId, delegation,
+    task::{BeforeAndAfter, TaskState},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Answer, arguments, wait};
-use crate::Caller;
+use super::{
+    ToolResult, arguments,
+    task_json::{task_details, task_summary, without_empty_fields},
+    wait_duration,
+};
+use crate::caller::Caller;
 
-const LISTED: usize = 50;
-/// A harness cuts a result of 25,000 tokens.
-const CONTEXT_BYTES: usize = 32 * KIB;
-const QUOTED_BYTES: usize = 3 * KIB;
+/// `task_list` shows this many tasks, and counts them all.
+const MAX_LISTED_TASKS: usize = 50;
 
 arguments! {
     /// List tasks, most urgent first.
@@ -96,132 +99,126 @@ arguments! {
     }
 }
 
-fn without_blanks(mut view: Value) -> Value {
-    let fields = view.as_object_mut().expect("a view is an object");
-    fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
-    view
-}
-
-fn card(task: &Task) -> Value {
-    without_blanks(json!({
-        "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "to": task.to,
-        "written_by": task.delegator.describe_as_author(), "title": truncate_to_json_bytes(&task.title, 200),
-    }))
-}
-
-fn view(task: &Task) -> Value {
-    let quoted = |text: &String| truncate_to_json_bytes(text, QUOTED_BYTES);
-    let earlier = task.history.last().map(|attempt| {
-        let writer = attempt.verified_by.as_ref().unwrap_or(&attempt.agent).describe_as_author();
-        json!({ "outcome": attempt.outcome, "commit": attempt.commit, "written_by": writer, "output": quoted(&attempt.output) })
-    });
-    let submission = task.submission.as_ref().zip(task.holder.as_ref()).map(|(submission, holder)| {
-        json!({ "commit": submission.commit, "written_by": holder.describe_as_author(), "summary": submission.summary.as_ref().map(quoted) })
-    });
-    let decisions = task.decisions.iter().map(|answer| {
-        json!({ "question": answer.question, "the_chief_chose": answer.label, "note": answer.note.as_ref().map(quoted) })
-    });
-    without_blanks(json!({
-        "id": task.id, "state": task.state, "holder": task.holder, "fence": task.fence, "attempts": task.attempts,
-        "written_by": task.delegator.describe_as_author(), "title": task.title, "criteria": task.criteria,
-        "context": task.context.as_ref().map(|context| truncate_to_json_bytes(context, CONTEXT_BYTES)),
-        "files": task.files.iter().map(Resource::short).collect::<Vec<_>>(),
-        "check": task.check_command.as_ref().or(task.check.as_ref()),
-        "submission": submission, "last_attempt": earlier, "decisions": decisions.collect::<Vec<_>>(),
-    }))
-}
-
-/// A task with no attempt has no fence. The bus words that refusal, given one that cannot be right.
-async fn fence_of(id: &TaskId, caller: &Caller) -> Result<Fence, Refusal> {
-    Ok(caller.client.call(&delegation::Show { id: id.clone() }).await?.task.fence.unwrap_or_default())
-}
-
 impl List {
-    pub async fn run(self, Caller { client, checkout, .. }: &Caller) -> Answer {
-        let (repository, mut tasks) = (checkout.repository()?, Vec::new());
-        let is_wanted = |state: &TaskState| self.state.map_or(state.is_open(), |wanted| wanted == *state);
-        for state in TaskState::ALL.iter().copied().filter(is_wanted) {
-            tasks.extend(client.list_all(|cursor| delegation::List { state: Some(state), cursor }).await?);
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let repository = caller.checkout.repository()?;
+
+        let mut tasks = Vec::new();
+        for &state in TaskState::ALL {
+            if self.includes(state) {
+                tasks.extend(caller.client.list_all(|cursor| delegation::List { state: Some(state), cursor }).await?);
+            }
         }
-        tasks.retain(|task| repository.is_none() || task.repository.is_none() || task.repository == repository);
-        tasks.sort_by_key(|task| (std::cmp::Reverse(task.priority), task.created_at));
-        Ok(json!({ "count": tasks.len(), "tasks": tasks.iter().take(LISTED).map(card).collect::<Vec<_>>() }))
+        if repository.is_some() {
+            tasks.retain(|task| task.repository.is_none() || task.repository == repository);
+        }
+        tasks.sort_by_key(|task| (Reverse(task.priority), task.created_at));
+
+        let listed: Vec<_> = tasks.iter().take(MAX_LISTED_TASKS).map(task_summary).collect();
+        Ok(json!({ "count": tasks.len(), "tasks": listed }))
+    }
+
+    fn includes(&self, state: TaskState) -> bool {
+        match self.state {
+            Some(wanted) => state == wanted,
+            None => state.is_open(),
+        }
     }
 }
 
 impl Show {
-    pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
-        let task = client.call(&delegation::Show { id: self.id.clone() }).await?.task;
-        Ok(json!({ "task": view(&task), "why": client.call(&delegation::Why { id: self.id }).await?.reasons }))
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let task = caller.client.call(&delegation::Show { id: self.id.clone() }).await?.task;
+        let reasons = caller.client.call(&delegation::Why { id: self.id }).await?.reasons;
+        Ok(json!({ "task": task_details(&task), "why": reasons }))
     }
 }
 
 impl Add {
-    pub async fn run(self, Caller { client, checkout, .. }: &Caller) -> Answer {
-        let Self { title, criteria, context, to, after, parent, check, priority, .. } = self;
-        let (files, repository) = (checkout.resources(&self.files)?, checkout.repository()?);
-        let add = delegation::Add {
-            title,
-            criteria,
-            context,
-            to,
-            after,
-            parent,
-            check,
-            priority,
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let files = caller.checkout.resources(&self.files)?;
+        let repository = caller.checkout.repository()?;
+        let request = delegation::Add {
+            title: self.title,
+            criteria: self.criteria,
+            context: self.context,
+            to: self.to,
+            after: self.after,
+            parent: self.parent,
+            check: self.check,
+            priority: self.priority,
             files,
             repository,
-            ..Default::default()
+            ..delegation::Add::default()
         };
-        Ok(json!({ "task": card(&client.call(&add).await?.task) }))
+        let task = caller.client.call(&request).await?.task;
+        Ok(json!({ "task": task_summary(&task) }))
     }
 }
 
 impl Claim {
-    pub async fn run(self, Caller { client, checkout, ttl }: &Caller) -> Answer {
-        let (repository, ttl_ms) = (checkout.repository()?, Some(ttl.as_millis() as u64));
-        let claim = delegation::Claim {
-            repository: repository.clone().filter(|_| self.id.is_none()),
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let own_repository = caller.checkout.repository()?;
+        let request = delegation::Claim {
+            // A task that is asked for by its id may be in any repository.
+            repository: if self.id.is_none() { own_repository.clone() } else { None },
             id: self.id,
-            ttl_ms,
+            ttl_ms: Some(caller.ttl_ms()),
             ..delegation::Claim::default()
         };
-        let claimed = client.wait(&claim, wait(self.wait_seconds)).await?;
-        let head = claimed.task.repository.as_ref().or(repository.as_ref()).and_then(|own| claimed.heads.get(own));
-        Ok(without_blanks(json!({ "task": view(&claimed.task), "build_on_commit": head })))
+        let claimed = caller.client.wait(&request, wait_duration(self.wait_seconds)).await?;
+
+        let repository = claimed.task.repository.as_ref().or(own_repository.as_ref());
+        let head = repository.and_then(|repository| claimed.heads.get(repository));
+        Ok(without_empty_fields(json!({ "task": task_details(&claimed.task), "build_on_commit": head })))
     }
 }
 
 impl Submit {
-    pub async fn run(self, caller: &Caller) -> Answer {
-        if self.check_before.is_some() != self.check_after.is_some() {
-            return Err(Code::Invalid.because("give both `check_before` and `check_after`, or neither"));
-        }
-        let evidence = self.check_before.zip(self.check_after).map(|(before, after)| BeforeAndAfter { before, after });
-        let (commit, fence) = (caller.checkout.commit(self.commit.as_deref())?, fence_of(&self.id, caller).await?);
-        let submit = delegation::Submit { id: self.id, fence, commit, summary: self.summary, evidence };
-        Ok(json!({ "task": card(&caller.client.call(&submit).await?.task), "commit": submit.commit }))
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let evidence = match (self.check_before, self.check_after) {
+            (Some(before), Some(after)) => Some(BeforeAndAfter { before, after }),
+            (None, None) => None,
+            _ => return Err(Code::Invalid.because("give both `check_before` and `check_after`, or neither")),
+        };
+        let commit = caller.checkout.commit(self.commit.as_deref())?;
+        let fence = current_fence(&self.id, &caller.client).await?;
+
+        let request = delegation::Submit { id: self.id, fence, commit, summary: self.summary, evidence };
+        let task = caller.client.call(&request).await?.task;
+        Ok(json!({ "task": task_summary(&task), "commit": request.commit }))
     }
 }
 
 impl Fail {
-    pub async fn run(self, caller: &Caller) -> Answer {
-        let (Self { id, reason, hand_back, ask }, client) = (self, &caller.client);
-        let fence = fence_of(&id, caller).await?;
-        let reply = match hand_back {
-            _ if ask => client.call(&delegation::AskDelegator { id, fence, question: reason }).await?,
-            true => client.call(&delegation::Release { id, fence, reason: Some(reason), commit: None }).await?,
-            false => client.call(&delegation::Fail { id, fence, reason, commit: None }).await?,
+    pub async fn run(self, caller: &Caller) -> ToolResult {
+        let Self { id, reason, hand_back, ask } = self;
+        let client = &caller.client;
+        let fence = current_fence(&id, client).await?;
+
+        let reply = if ask {
+            client.call(&delegation::AskDelegator { id, fence, question: reason }).await?
+        } else if hand_back {
+            client.call(&delegation::Release { id, fence, reason: Some(reason), commit: None }).await?
+        } else {
+            client.call(&delegation::Fail { id, fence, reason, commit: None }).await?
         };
-        Ok(json!({ "task": card(&reply.task) }))
+        Ok(json!({ "task": task_summary(&reply.task) }))
     }
 }
 
 impl Verify {
-    pub async fn run(self, Caller { client, .. }: &Caller) -> Answer {
+    pub async fn run(self, caller: &Caller) -> ToolResult {
         let Self { id, fence, passed, evidence } = self;
-        Ok(
-            json!({ "task": card(&client.call(&delegation::Verify { id, fence, passed, evidence, merge: None }).await?.task) }),
-        )
+        let request = delegation::Verify { id, fence, passed, evidence, merge: None };
+        let task = caller.client.call(&request).await?.task;
+        Ok(json!({ "task": task_summary(&task) }))
     }
+}
+
+/// The fence of the task's current attempt. If there is no attempt, it returns a fence that is never valid, so that the
+/// `delegation` service refuses the next request and says why.
+async fn current_fence(id: &TaskId, client: &Client) -> Result<Fence, Refusal> {
+    let task = client.call(&delegation::Show { id: id.clone() }).await?.task;
+    Ok(task.fence.unwrap_or_default())
 }
