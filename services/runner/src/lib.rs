@@ -1,87 +1,69 @@
-//! Calls model providers: for an agent that asks, and for the cases of eval runs. It holds the keys and no state.
+//! The `runner` service: holds the API keys and calls the models.
+//!
+//! It calls a model for an agent that asks, and for each case of an eval run. It stores nothing, so any process that
+//! runs this service may do either. `conversation` approves each agent's call and records its cost, and `eval` hands
+//! out the cases.
 
-mod asking;
-mod cases;
-mod grading;
-mod judging;
+mod ask;
+mod convert;
+mod evals;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use crewbus_nats::{ServiceConnections, serve_stateless};
+use crewbus_nats::{Client, ServiceConnections, serve_stateless};
 use crewbus_protocol::{
     Code, Refusal, ServiceName, Workspace,
-    conversation::{Message, MessageRole},
+    access::Whoami,
     error::success_reply,
     limits::Quotas,
-    runner::{self, Provider, Request},
+    runner::{self, Request},
     service_message::Caller,
-    usage::{Sample, TokenUsage},
     verb::ParsedRequest,
 };
-use crewbus_providers::{Probe, Providers};
+use crewbus_providers::Providers;
 
-/// Answers `cmd.runner.*`, and runs this many eval cases at a time, until it is dropped.
+/// Answers `cmd.runner.*` and runs eval cases, `eval_concurrency` at a time, until the future is dropped.
 pub async fn serve(
-    links: ServiceConnections,
+    connections: ServiceConnections,
     workspace: Workspace,
     quotas: Quotas,
     providers: Arc<Providers>,
-    at_once: usize,
+    eval_concurrency: usize,
 ) -> Result<()> {
-    let (own, providers) = (&links.service_client(&workspace, ServiceName::Runner).await?, &providers);
-    let answer = |caller: Caller, parsed: ParsedRequest<Request>| async move {
-        match parsed.request {
-            Request::ListProviders(_) => {
-                // It refuses a guest.
-                own.clone()
-                    .acting_as(Some(caller.credential().clone()))
-                    .call(&crewbus_protocol::access::Whoami {})
-                    .await?;
-                Ok(Some(success_reply(&list(providers).await?)))
-            }
-            Request::Ask(ask) => {
-                let call = own.forward_for(caller, parsed.request_id)?;
-                Ok(asking::ask(call.id, ask, &call.client, providers).await?.as_ref().map(success_reply))
-            }
-        }
-    };
+    let service_client = connections.service_client(&workspace, ServiceName::Runner).await?;
+    let handler = |caller, parsed| answer(caller, parsed, &service_client, &providers);
     tokio::select! {
-        served = serve_stateless(&links, &workspace, ServiceName::Runner, &quotas, answer) => served,
-        () = cases::work(own, providers, at_once) => Ok(()),
+        result = serve_stateless(&connections, &workspace, ServiceName::Runner, &quotas, handler) => result,
+        () = evals::run_forever(&service_client, &providers, eval_concurrency) => Ok(()),
     }
 }
 
-async fn list(providers: &Providers) -> Result<runner::Providers, Refusal> {
-    let probes = providers.probe_all().await.map_err(|why| Code::Invalid.because(why))?;
-    let shown = |Probe { name, kind, status, detail, model, latency_ms }| Provider {
-        name,
-        kind: kind.to_owned(),
-        status: status.to_owned(),
-        detail,
-        model,
-        latency_ms,
-    };
-    Ok(runner::Providers { providers: probes.into_iter().map(shown).collect() })
-}
+/// Returns the reply's JSON, or `None` for a repeated request whose first copy will be answered.
+async fn answer(
+    caller: Caller,
+    parsed: ParsedRequest<Request>,
+    service_client: &Client,
+    providers: &Providers,
+) -> Result<Option<String>, Refusal> {
+    match parsed.request {
+        Request::ListProviders(_) => {
+            // The `access` service refuses this for a guest, who may not see the providers.
+            let caller_client = service_client.clone().acting_as(Some(caller.credential().clone()));
+            caller_client.call(&Whoami {}).await?;
 
-/// System messages go after `system`, wherever they stand.
-fn request(system: Option<&str>, messages: &[Message]) -> crewbus_providers::Request {
-    let (own, turns): (Vec<_>, Vec<_>) = messages.iter().partition(|message| message.role == MessageRole::System);
-    let system: Vec<_> = system.into_iter().chain(own.iter().map(|message| message.content.as_str())).collect();
-    let turn = |message: &&Message| crewbus_providers::Message {
-        role: message.role.to_string(),
-        content: message.content.clone(),
-    };
-    crewbus_providers::Request {
-        system: (!system.is_empty()).then(|| system.join("\n\n")),
-        messages: turns.iter().map(turn).collect(),
-        ..Default::default()
+            let reply = list_providers(providers).await?;
+            Ok(Some(success_reply(&reply)))
+        }
+        Request::Ask(request) => {
+            let forwarded = service_client.forward_for(caller, parsed.request_id)?;
+            let reply = ask::ask_model(forwarded.id, request, &forwarded.client, providers).await?;
+            Ok(reply.as_ref().map(success_reply))
+        }
     }
 }
 
-/// With no model's name from the provider, its own stands in, so that it can still be given a price.
-fn sample(usage: Option<TokenUsage>, model: Option<&str>, provider: &str, kind: &str) -> Option<Sample> {
-    let model = model.unwrap_or(provider.split_once(':').map_or(provider, |(_, model)| model)).parse().ok();
-    Some(Sample { usage: usage?, model, kind: kind.parse().ok(), ..Sample::default() })
+async fn list_providers(providers: &Providers) -> Result<runner::Providers, Refusal> {
+    let probes = providers.probe_all().await.map_err(|reason| Code::Invalid.because(reason))?;
+    Ok(runner::Providers { providers: probes.into_iter().map(convert::provider_status).collect() })
 }
