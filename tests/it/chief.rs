@@ -1,4 +1,4 @@
-//! What reaches the Chief, and what an answer does.
+//! The questions that reach the Chief, and what each answer does.
 
 use std::{
     fs::{self, File},
@@ -11,71 +11,128 @@ use serde_json::{Value, json};
 
 use crate::support::{Bus, Caller, Repo, until};
 
+/// Asks the Chief a question with the options `yes` and `no`, and returns its id.
 fn ask(agent: &Caller, summary: &str, flags: &[&str]) -> String {
     let question = ["escalate", "--summary", summary, "--impact", "Some.", "--option", "yes", "--option", "no"];
-    agent.ok(&[&question, flags].concat())["escalation"]["escalation_id"].as_str().unwrap().to_owned()
+    escalation_id(&agent.ok(&[&question, flags].concat()))
 }
 
-/// Types each of the keys once its prompt has been shown. Gives what was shown.
-fn on_a_terminal(chief: &Caller, command: &str, steps: &[(&str, &str)]) -> String {
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let screen = || terminal.slave.try_clone().unwrap();
-    let mut process = chief.command().arg(command).stdin(screen()).stdout(screen()).spawn().unwrap();
-    drop(terminal.slave);
-    let (mut keyboard, mut shown) = (File::from(terminal.master), String::new());
+/// Runs `crewbus ship`, and returns the id of the question that asks for approval.
+fn ask_to_ship(chief: &Caller) -> String {
+    escalation_id(&chief.ok(&["ship"]))
+}
+
+fn escalation_id(reply: &Value) -> String {
+    reply["escalation"]["escalation_id"].as_str().unwrap().to_owned()
+}
+
+/// Runs a command on a terminal, and returns what it showed. Each step waits for a prompt and then types some keys.
+fn run_on_terminal(chief: &Caller, command: &str, steps: &[(&str, &str)]) -> String {
+    let pty = nix::pty::openpty(None, None).unwrap();
+    let stdin = pty.slave.try_clone().unwrap();
+    let mut process = chief.command().arg(command).stdin(stdin).stdout(pty.slave).spawn().unwrap();
+
+    let mut terminal = File::from(pty.master);
+    let mut shown = String::new();
     for (prompt, keys) in steps {
-        let from = shown.len();
-        while !shown[from..].contains(prompt) {
-            let mut bytes = [0; 4096];
-            let read = keyboard.read(&mut bytes).unwrap();
-            shown += &String::from_utf8_lossy(&bytes[..read]);
+        let step_start = shown.len();
+        while !shown[step_start..].contains(prompt) {
+            let mut buffer = [0; 4096];
+            let length = terminal.read(&mut buffer).unwrap();
+            shown += &String::from_utf8_lossy(&buffer[..length]);
         }
-        keyboard.write_all(keys.as_bytes()).unwrap();
+        terminal.write_all(keys.as_bytes()).unwrap();
     }
+
     assert!(process.wait().unwrap().success());
     shown
 }
 
+/// A stand-in for a Slack webhook. It answers the first request with an error, and accepts the rest.
+struct FlakyWebhook {
+    url: String,
+    received: Arc<Mutex<Vec<String>>>,
+}
+
+impl FlakyWebhook {
+    async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/secret-hook", listener.local_addr().unwrap());
+        let webhook = Self { url, received: Arc::default() };
+
+        let received = webhook.received.clone();
+        let handler = post(async move |Json(body): Json<Value>| {
+            let mut texts = received.lock().unwrap();
+            texts.push(body["text"].as_str().unwrap().to_owned());
+            if texts.len() == 1 { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+        });
+        tokio::spawn(axum::serve(listener, Router::new().route("/secret-hook", handler)).into_future());
+        webhook
+    }
+
+    /// The text of each request so far, including the one that failed.
+    fn texts(&self) -> Vec<String> {
+        self.received.lock().unwrap().clone()
+    }
+}
+
 #[test]
-fn a_terminal_takes_a_workers_question_through_a_review_by_hand_to_shipping() {
-    let (bus, repo) = (Bus::up(), Repo::with_check("false"));
-    let (chief, ana) = (bus.chief_in(&repo), bus.agent("ana").at(repo.path()));
+fn the_chief_answers_a_worker_on_a_terminal_reviews_the_work_and_ships_it() {
+    let bus = Bus::up();
+    let repo = Repo::with_check("false");
+    let chief = bus.chief_in(&repo);
+    let ana = bus.agent("ana").at(repo.path());
     let id = chief.add("Paint", &["--check", "none"]);
+
+    // ana asks, and the Chief types the answer.
     ana.ok(&["task", "claim", &id]);
     ana.ok(&["task", "ask", &id, "Which colour?"]);
     assert_eq!(chief.ok(&["status"])["needs_you"][0]["next"], "crewbus task reply t-1 TEXT");
-    assert!(on_a_terminal(&chief, "chief", &[("and then Enter", "Blue\n")]).contains("Which colour?"));
+    let shown = run_on_terminal(&chief, "chief", &[("and then Enter", "Blue\n")]);
+    assert!(shown.contains("Which colour?"));
+
+    // The next attempt finds the answer in its brief. The task has no check, so the Chief gives the verdict.
     chief.work_until_idle("grep -o Blue > colour");
     chief.ok(&["task", "verify", &id, "--pass", "--evidence", "It is blue"]);
     chief.ok(&["judge", "--until-idle"]);
-    on_a_terminal(&chief, "ship", &[("1 to go", "1")]);
+
+    run_on_terminal(&chief, "ship", &[("1 to go", "1")]);
     assert_eq!(fs::read_to_string(repo.path().join("colour")).unwrap(), "Blue\n");
 }
 
 #[test]
 fn one_option_an_unknown_label_and_a_second_decision_are_each_refused_clearly() {
     let bus = Bus::up();
-    let (chief, ana) = (bus.chief(), bus.agent("ana"));
-    let said =
-        |caller: &Caller, args: &[&str], code| caller.refused(args, code)["message"].as_str().unwrap().to_owned();
-    let one = ["escalate", "--summary", "May I?", "--impact", "Some.", "--option", "yes"];
-    assert!(said(&ana, &one, "invalid").contains("two or more"));
+    let chief = bus.chief();
+    let ana = bus.agent("ana");
+
+    let error = ana.refused(&["escalate", "--summary", "May I?", "--impact", "Some.", "--option", "yes"], "invalid");
+    assert!(error["message"].as_str().unwrap().contains("two or more"), "{error}");
+
     let id = ask(&ana, "May I?", &[]);
-    assert!(said(&chief, &["decide", &id, "maybe"], "invalid").contains("choose one of yes, no"));
+    let error = chief.refused(&["decide", &id, "maybe"], "invalid");
+    assert!(error["message"].as_str().unwrap().contains("choose one of yes, no"), "{error}");
+
     chief.answer("no");
-    assert!(said(&chief, &["decide", &id, "yes"], "already_decided").contains(r#"already decided as "no""#));
+    let error = chief.refused(&["decide", &id, "yes"], "already_decided");
+    assert!(error["message"].as_str().unwrap().contains(r#"already decided as "no""#), "{error}");
 }
 
 #[test]
 fn one_answer_resumes_the_task_of_everyone_who_asked() {
     let bus = Bus::up();
-    let (chief, agents) = (bus.chief(), ["ana", "bo", "cy"].map(|name| bus.agent(name)));
-    for (agent, words) in agents.iter().zip(["Tabs?", "Do we indent with tabs?", "Tabs, then?"]) {
+    let chief = bus.chief();
+    let agents = ["ana", "bo", "cy"].map(|name| bus.agent(name));
+
+    // Each agent uses different words, and the same topic.
+    for (agent, summary) in agents.iter().zip(["Tabs?", "Do we indent with tabs?", "Tabs, then?"]) {
         let id = chief.add("work", &[]);
         agent.ok(&["task", "claim", &id]);
-        ask(agent, words, &["--task", &id, "--topic", "indentation"]);
+        ask(agent, summary, &["--task", &id, "--topic", "indentation"]);
     }
+
     chief.answer("yes");
+
     for (agent, id) in agents.iter().zip(["t-1", "t-2", "t-3"]) {
         assert_eq!(agent.ok(&["task", "claim", id])["task"]["decisions"][0]["label"], "yes");
         assert_eq!(agent.ok(&["inbox", "--wait", "80s"])["messages"][0]["payload"]["decision"]["label"], "yes");
@@ -83,104 +140,133 @@ fn one_answer_resumes_the_task_of_everyone_who_asked() {
 }
 
 #[test]
-fn the_terminal_inbox_puts_the_most_blocking_first_and_takes_a_key() {
+fn the_terminal_inbox_shows_the_most_blocking_question_first_and_one_key_answers_it() {
     let bus = Bus::up();
-    let (chief, ana) = (bus.chief(), bus.agent("ana"));
-    let (idle, id) = (ask(&ana, "An idle \u{1b}[2J question?", &[]), chief.add("work", &[]));
-    ana.ok(&["task", "claim", &id]);
-    let pressing = ask(&ana, "A pressing question?", &["--task", &id]);
+    let chief = bus.chief();
+    let ana = bus.agent("ana");
 
-    let keys = [("2 to go", "n"), ("and then Enter", "Be quick.\n"), ("2 to go", "2"), ("1 to go", "q")];
-    assert!(!on_a_terminal(&chief, "chief", &keys).contains("\u{1b}[2J"));
-    let decision = &ana.ok(&["decision", &pressing])["escalation"]["decision"];
-    assert_eq!((&decision["label"], &decision["note"]), (&json!("no"), &json!("Be quick.")));
-    assert_eq!(chief.only_question()["escalation_id"], idle);
+    // The older question blocks nothing, and holds the escape sequence that clears a screen. The newer blocks a task.
+    let idle_question = ask(&ana, "An idle \u{1b}[2J question?", &[]);
+    let id = chief.add("work", &[]);
+    ana.ok(&["task", "claim", &id]);
+    let blocking_question = ask(&ana, "A pressing question?", &["--task", &id]);
+
+    // The Chief adds a note to the first question shown, picks its second option, and quits.
+    let steps = [("2 to go", "n"), ("and then Enter", "Be quick.\n"), ("2 to go", "2"), ("1 to go", "q")];
+    let shown = run_on_terminal(&chief, "chief", &steps);
+    assert!(!shown.contains("\u{1b}[2J"));
+
+    let decision = &ana.ok(&["decision", &blocking_question])["escalation"]["decision"];
+    assert_eq!(decision["label"], "no");
+    assert_eq!(decision["note"], "Be quick.");
+    assert_eq!(chief.only_question()["escalation_id"], idle_question);
 }
 
 #[test]
-fn an_approval_ships_its_one_commit_and_never_touches_an_edit_in_the_way() {
-    let (bus, repo) = (Bus::up(), Repo::with_check("true"));
-    let (chief, script) = (bus.chief_in(&repo), r#"echo crew > "$CREWBUS_TASK_TITLE""#);
-    // While this is unfinished, the bus does not ask by itself.
-    chief.ok(&["task", "claim", &chief.add("kept back", &[])]);
+fn an_approval_ships_only_the_approved_commit_and_never_overwrites_the_users_edit() {
+    let bus = Bus::up();
+    let repo = Repo::with_check("true");
+    let chief = bus.chief_in(&repo);
+    let script = r#"echo crew > "$CREWBUS_TASK_TITLE""#;
+
+    // While this task is unfinished, the bus does not offer to ship by itself.
+    let unfinished = chief.add("kept back", &[]);
+    chief.ok(&["task", "claim", &unfinished]);
     chief.ok(&["escalate", "--task", "t-1", "--summary", "?", "--impact", "", "--option", "a", "--option", "b"]);
-    let ship = || chief.ok(&["ship"])["escalation"]["escalation_id"].as_str().unwrap().to_owned();
+
+    // Asking twice about the same work makes one question.
     chief.add("first", &[]);
     chief.work_until_idle(script);
-    let first = ship();
-    assert_eq!(ship(), first);
+    let first_question = ask_to_ship(&chief);
+    assert_eq!(ask_to_ship(&chief), first_question);
+
+    // Only the Chief may approve, and the approval does not cover work that was merged after the question.
     chief.add("second", &[]);
     chief.work_until_idle(script);
-    bus.agent("bo").at(repo.path()).refused(&["decide", &first, "merge"], "forbidden");
-    chief.ok(&["decide", &first, "merge"]);
-    assert_eq!(["first", "second"].map(|file| repo.path().join(file).exists()), [true, false]);
+    bus.agent("bo").at(repo.path()).refused(&["decide", &first_question, "merge"], "forbidden");
+    chief.ok(&["decide", &first_question, "merge"]);
+    assert!(repo.path().join("first").exists());
+    assert!(!repo.path().join("second").exists());
 
-    let mine = repo.write("second", "mine");
-    assert_eq!(chief.ok(&["decide", &ship(), "merge"])["problems"].as_array().unwrap().len(), 1);
-    assert_eq!(fs::read_to_string(&mine).unwrap(), "mine");
-    fs::remove_file(&mine).unwrap();
+    // A file of the user's is in the way. It is left alone, and the merge is not tried again later.
+    let users_file = repo.write("second", "mine");
+    let second_question = ask_to_ship(&chief);
+    let reply = chief.ok(&["decide", &second_question, "merge"]);
+    assert_eq!(reply["problems"].as_array().unwrap().len(), 1);
+    assert_eq!(fs::read_to_string(&users_file).unwrap(), "mine");
+    fs::remove_file(&users_file).unwrap();
     chief.ok(&["judge", "--until-idle"]);
-    assert!(!mine.exists(), "the approval was spent");
+    assert!(!users_file.exists(), "the approval was spent");
 
+    // Once no task is unfinished, the bus asks by itself, and the merge keeps the user's newer commit.
     repo.commit(&[("users", "")]);
     chief.ok(&["task", "cancel", "t-1"]);
-    until("the bus asks", || chief.questions().iter().any(|item| item["escalation_type"] == "shippability_assessment"));
+    until("the bus offers to ship", || {
+        chief.questions().iter().any(|question| question["escalation_type"] == "shippability_assessment")
+    });
     chief.answer("merge");
     assert_eq!(repo.git(&["ls-files", "first", "second", "users"]), "first\nsecond\nusers");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_notice_is_retried_and_throttled_and_a_restart_loses_none() {
-    let (mut bus, received) = (Bus::up(), Arc::new(Mutex::new(Vec::new())));
-    let (listener, record) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), received.clone());
-    let url = format!("http://{}/secret-hook", listener.local_addr().unwrap());
-    let hook = post(async move |Json(body): Json<Value>| {
-        let mut all = record.lock().unwrap();
-        all.push(body["text"].as_str().unwrap().to_owned());
-        if all.len() == 1 { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
-    });
-    tokio::spawn(axum::serve(listener, Router::new().route("/secret-hook", hook)).into_future());
-    let (chief, ana, notices) = (bus.chief(), bus.agent("ana"), || received.lock().unwrap().clone());
-    ana.refused(&["notify", "set", "--slack", &url], "forbidden");
-    chief.ok(&["notify", "set", "--slack", &url, "--throttle", "1h"]);
-    ask(&ana, "First, <!channel>?", &[]);
-    until("it has gone out", || chief.events("escalation_noticed").len() == 1);
-    assert!(notices()[1].contains("First, &lt;!channel&gt;?") && !bus.process.stderr().contains("secret-hook"));
-    ["Second?", "Third?"].iter().for_each(|summary| _ = ask(&ana, summary, &[]));
-    assert_eq!(notices().len(), 2);
+    let mut bus = Bus::up();
+    let webhook = FlakyWebhook::start().await;
+    let chief = bus.chief();
+    let ana = bus.agent("ana");
+    ana.refused(&["notify", "set", "--slack", &webhook.url], "forbidden");
+    chief.ok(&["notify", "set", "--slack", &webhook.url, "--throttle", "1h"]);
 
-    let command = format!("cat > '{0}.new'; mv '{0}.new' '{0}'", bus.mark("notice").display());
+    // The first notice arrives at the second try. Its markup is escaped, and the webhook's URL is not logged.
+    ask(&ana, "First, <!channel>?", &[]);
+    until("the notice has been sent", || chief.events("escalation_noticed").len() == 1);
+    assert!(webhook.texts()[1].contains("First, &lt;!channel&gt;?"));
+    assert!(!bus.process.stderr().contains("secret-hook"));
+
+    // The throttle holds back the next two questions.
+    ask(&ana, "Second?", &[]);
+    ask(&ana, "Third?", &[]);
+    assert_eq!(webhook.texts().len(), 2);
+
+    // A command replaces the webhook, and gets both questions although the bus crashes.
+    let notice_file = bus.mark("notice");
+    let command = format!("cat > '{0}.new'; mv '{0}.new' '{0}'", notice_file.display());
     chief.ok(&["notify", "set", "--command", &command]);
     bus.crash_and_restart();
-    until("the command has run", || bus.mark("notice").exists());
-    let notice: Value = serde_json::from_slice(&fs::read(bus.mark("notice")).unwrap()).unwrap();
-    assert_eq!((notice["escalations"].as_array().unwrap().len(), notices().len()), (2, 2));
+    until("the command has run", || notice_file.exists());
+    let notice: Value = serde_json::from_slice(&fs::read(&notice_file).unwrap()).unwrap();
+    assert_eq!(notice["escalations"].as_array().unwrap().len(), 2);
+    assert_eq!(webhook.texts().len(), 2);
 }
 
 #[test]
-fn row_18_a_canceled_blocker_gives_the_owner_one_choice() {
+fn canceling_a_blocker_raises_one_question_for_all_the_tasks_that_wait_for_it() {
     let bus = Bus::up();
     let chief = bus.chief();
-    for (label, expected) in [("proceed", "ready"), ("cancel", "canceled")] {
+
+    for (answer, expected_state) in [("proceed", "ready"), ("cancel", "canceled")] {
         let blocker = chief.add("blocker", &[]);
-        let dependents = [(); 2].map(|()| chief.add("dependent", &["--after", &blocker]));
+        let dependents = ["dependent"; 2].map(|title| chief.add(title, &["--after", &blocker]));
+        let dependent_states = || dependents.each_ref().map(|id| chief.task(id)["state"].clone());
+
         chief.ok(&["task", "cancel", &blocker]);
-        let states = || dependents.each_ref().map(|id| chief.task(id)["state"].clone());
-        assert_eq!(
-            (&chief.only_question()["affects"], states()),
-            (&json!(dependents), ["blocked"; 2].map(Value::from))
-        );
-        chief.answer(label);
-        assert_eq!(states(), [expected; 2]);
+        assert_eq!(chief.only_question()["affects"], json!(dependents));
+        assert_eq!(dependent_states(), ["blocked"; 2]);
+
+        chief.answer(answer);
+        assert_eq!(dependent_states(), [expected_state; 2]);
     }
 }
 
 #[test]
-fn a_date_that_cannot_hold_is_moved_by_the_answer() {
+fn the_chief_can_postpone_a_due_date_that_cannot_be_met() {
     let bus = Bus::up();
-    let (chief, soon) = (bus.chief(), (chrono::Utc::now() + chrono::TimeDelta::hours(1)).to_rfc3339());
-    let id = chief.add("Long", &["--estimate", "3h", "--due", &soon]);
-    let before = chief.task(&id)["due"].clone();
+    let chief = bus.chief();
+    let in_one_hour = (chrono::Utc::now() + chrono::TimeDelta::hours(1)).to_rfc3339();
+    let id = chief.add("Long", &["--estimate", "3h", "--due", &in_one_hour]);
+    let original_due = chief.task(&id)["due"].clone();
+
     chief.answer("postpone");
-    assert!(chief.task(&id)["due"].as_str() > before.as_str());
+
+    assert!(chief.task(&id)["due"].as_str() > original_due.as_str());
 }

@@ -1,10 +1,15 @@
-//! A night's work on a Node project, with an owner who keeps committing.
+//! A long unattended run on a Node project, whose owner keeps committing while the crew works.
 
 use std::{collections::BTreeSet, fs, process::Command};
 
-use crate::support::{Crew, Repo, lines, outcomes, until};
+use crate::support::{Caller, Crew, Repo, lines, outcomes, until};
 
-const TASKS: u64 = 50;
+const PLANNED_TASK_COUNT: u64 = 50;
+/// One slot for each of the five workers, and one for each of the four checks that may run at once.
+const MAX_SLOTS: usize = 5 + 4;
+
+/// Each task adds a module, and every tenth also edits the shared file `CHANGES`. A triage task repairs `base.js`.
+/// The setup records each slot that it runs in, and the check records each commit that passes.
 const CONFIG: &str = r#"setup = 'npm ci --offline --no-audit && echo $CREWBUS_SLOT >> "$MARKS/setups"'
 checks.default = 'node check.js && git rev-parse HEAD >> "$MARKS/passed"'
 [workers.w]
@@ -16,13 +21,14 @@ Triage*) echo 'module.exports = 2' > base.js; exit ;;
 esac
 echo "module.exports = require('double')(1)" > "src/$CREWBUS_TASK_ID.js" && node "src/$CREWBUS_TASK_ID.js"
 """"#;
-/// It fails once for every fifth module, whatever is in them.
-const CHECK: &str = "const fs = require('fs'), assert = require('assert'), modules = fs.readdirSync('src');
+
+/// Checks that every module exports 2. It also fails once for every fifth module, whatever the modules contain.
+const FLAKY_CHECK: &str = "const fs = require('fs'), assert = require('assert'), modules = fs.readdirSync('src');
 for (const path of ['./base.js', ...modules.map(name => `./src/${name}`)]) assert.equal(require(path), 2, path);
 const seen = `${process.env.MARKS}/seen-${modules.length}`;
 if (modules.length % 5 == 0 && !fs.existsSync(seen)) { fs.writeFileSync(seen, ''); throw Error('timed out'); }";
 
-/// Its dependency is a tarball in the repository, so that npm needs no registry.
+/// A project whose one dependency is a tarball in the repository, so that npm needs no registry.
 fn node_project() -> Repo {
     let repo = Repo::with_config(
         CONFIG,
@@ -31,57 +37,87 @@ fn node_project() -> Repo {
             ("package.json", r#"{ "name": "app", "version": "1.0.0" }"#),
             ("vendor/package.json", r#"{ "name": "double", "version": "1.0.0" }"#),
             ("vendor/index.js", "module.exports = n => 2 * n"),
-            ("check.js", CHECK),
+            ("check.js", FLAKY_CHECK),
             ("base.js", "module.exports = 2\n"),
             ("src/first.js", "module.exports = 2"),
         ],
     );
-    for args in [["pack", "./vendor"], ["install", "./double-1.0.0.tgz"]] {
-        let output =
-            Command::new("npm").args(args).args(["--offline", "--no-audit"]).current_dir(repo.path()).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
+    run_npm(&repo, &["pack", "./vendor"]);
+    run_npm(&repo, &["install", "./double-1.0.0.tgz"]);
     repo.git(&["add", "."]);
     repo.commit(&[]);
     repo
 }
 
+fn run_npm(repo: &Repo, args: &[&str]) {
+    let output =
+        Command::new("npm").args(args).args(["--offline", "--no-audit"]).current_dir(repo.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+fn add_planned_tasks(crew: &Crew) {
+    let tasks: String = (1..=PLANNED_TASK_COUNT).map(|n| format!("- {{ id: m{n}, title: Module {n} }}\n")).collect();
+    let plan_file = crew.mark("plan.yml");
+    fs::write(&plan_file, format!("tasks:\n{tasks}")).unwrap();
+    crew.chief.ok(&["task", "plan", plan_file.to_str().unwrap()]);
+}
+
+fn done_count(chief: &Caller) -> u64 {
+    chief.ok(&["status"])["tasks"]["done"].as_u64().unwrap_or_default()
+}
+
+fn merged_file_count(repo: &Repo, folder: &str) -> usize {
+    repo.git(&["ls-tree", &format!("crew/integration:{folder}")]).lines().count()
+}
+
 #[test]
-fn five_workers_finish_fifty_tasks_through_a_flaky_check_a_busy_owner_and_a_broken_base() {
+fn five_workers_finish_fifty_tasks_despite_a_flaky_check_a_busy_owner_and_a_broken_base() {
     let repo = node_project();
-    let crew = Crew::of(&repo);
+    let crew = Crew::new(&repo);
     let chief = &crew.chief;
     crew.start();
-    let plan: String = (1..=TASKS).map(|n| format!("- {{ id: m{n}, title: Module {n} }}\n")).collect();
-    fs::write(crew.mark("plan.yml"), format!("tasks:\n{plan}")).unwrap();
-    chief.ok(&["task", "plan", crew.mark("plan.yml").to_str().unwrap()]);
-    let done = || chief.ok(&["status"])["tasks"]["done"].as_u64().unwrap_or_default();
-    for step in 1..=9 {
-        until("more is done", || done() >= step * 5);
-        repo.commit(&[(&format!("notes/{step}"), "the owner's")]);
-        if step == 3 {
+    add_planned_tasks(&crew);
+
+    // The owner commits a note after every five tasks, and once also breaks the check.
+    for note in 1..=9 {
+        until("five more tasks are done", || done_count(chief) >= note * 5);
+        repo.commit(&[(&format!("notes/{note}"), "the owner's")]);
+        if note == 3 {
             repo.commit(&[("base.js", "module.exports = 3\n")]);
         }
     }
-    until("all is done, with the triage", || done() == TASKS + 1);
-    // They go once the branch has caught up with the last verdict.
+
+    until("the planned tasks and one triage task are done", || done_count(chief) == PLANNED_TASK_COUNT + 1);
+    // These refs are removed once the branch has caught up with the last verdict.
     until("no task has a ref", || {
         repo.git(&["for-each-ref", "refs/heads/crew/task", "refs/crewbus/merges"]).is_empty()
     });
-    until("the owner is followed", || repo.git(&["rev-list", "crew/integration..main"]).is_empty());
+    until("the owner's commits are merged", || repo.integration_contains_main());
 
-    let listed = |directory: &str| repo.git(&["ls-tree", &format!("crew/integration:{directory}")]).lines().count();
-    assert_eq!((listed("src"), listed("notes"), repo.merged("CHANGES").lines().count()), (51, 9, 5));
-    let (tasks, passed) = (chief.ok(&["task", "list"])["tasks"].clone(), lines(&crew.mark("passed")));
-    assert_eq!(tasks.as_array().unwrap().len(), 51);
-    for task in tasks.as_array().unwrap().iter().map(|task| chief.task(task["id"].as_str().unwrap())) {
+    // Nobody's work was lost.
+    assert_eq!(merged_file_count(&repo, "src"), 51);
+    assert_eq!(merged_file_count(&repo, "notes"), 9);
+    assert_eq!(repo.merged("CHANGES").lines().count(), 5);
+
+    // No task was blamed for a failure, and each merge is a commit that passed the check.
+    let list = chief.ok(&["task", "list"]);
+    let listed_tasks = list["tasks"].as_array().unwrap();
+    let passed_commits = lines(&crew.mark("passed"));
+    assert_eq!(listed_tasks.len(), 51);
+    for listed in listed_tasks {
+        let task = chief.task(listed["id"].as_str().unwrap());
         assert!(outcomes(&task).iter().all(|outcome| ["returned", "passed"].contains(outcome)), "{task}");
-        assert!(passed.iter().any(|commit| task["merged"]["commit"] == *commit), "{task}");
+        assert!(passed_commits.iter().any(|commit| task["merged"]["commit"] == *commit), "{task}");
     }
+
+    // The slots were reused, and each was set up once.
     let setups = lines(&crew.mark("setups"));
-    assert!(setups.len() == BTreeSet::from_iter(&setups).len() && setups.len() <= 5 + 4, "{setups:?}");
-    assert!(crew.slots.all().len() <= 5 + 4);
+    assert_eq!(setups.len(), BTreeSet::from_iter(&setups).len(), "{setups:?}");
+    assert!(setups.len() <= MAX_SLOTS, "{setups:?}");
+    assert!(crew.slots.all().len() <= MAX_SLOTS);
+
+    // The Chief comes back to one report of a flaky check, and few questions.
     assert_eq!(chief.ok(&["status"])["flaky"].as_array().unwrap().len(), 1);
-    let items = chief.ok(&["escalations", "--all"])["escalations"].clone();
-    assert!(items.as_array().unwrap().len() <= 3, "{items}");
+    let questions = &chief.ok(&["escalations", "--all"])["escalations"];
+    assert!(questions.as_array().unwrap().len() <= 3, "{questions}");
 }
