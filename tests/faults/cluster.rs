@@ -1,248 +1,166 @@
-//! The containers of `docker-compose.yml` as plain processes: the same commands, variables, paths and host names.
-//!
-//! Each broker is a host of its own, and two more hosts each run one replica of every service.
+//! The running cluster: three brokers, and two processes for every service.
 
 use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{BufRead, BufReader},
+    fs,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use crewbus_nats::{Endpoint, LedgerStream, ServiceConnections, discovery};
 use crewbus_protocol::{ServiceName, token::Token};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
 use serde_json::Value;
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_crewbus");
-pub const BROKERS: [&str; 3] = ["nats-1", "nats-2", "nats-3"];
-pub const SERVERS: [&str; 2] = ["serve-1", "serve-2"];
-const DISK: &str = "256m";
-/// Only a run that is about to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+use crate::{
+    compose::{self, Compose, Container},
+    hosts::{self, BROKER_HOSTS, SERVICE_HOSTS},
+    wait::{until, until_some},
+};
 
-pub struct Container {
-    pub host: &'static str,
-    pub service: String,
-    child: Child,
-}
+/// A broker that has just died never replies, so it is better to ask again soon.
+const STREAM_INFO_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// A position in `Cluster::containers`. A container keeps it when it restarts.
+pub type ContainerIndex = usize;
 
 pub struct Cluster {
-    compose: Value,
-    logs: PathBuf,
+    compose: Compose,
+    /// The brokers come first, in the order of `BROKER_HOSTS`.
     pub containers: Vec<Container>,
-    links: Option<ServiceConnections>,
-}
-
-pub fn shell(script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
-}
-
-pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !condition().await {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-}
-
-pub fn fetch_broker(scratch: &Path) {
-    let mut up = Command::new(PROGRAM);
-    let mut up = up
-        .args(["up", "--port", "0", "--http-port", "0"])
-        .env("CREWBUS_HOME", scratch.join("fetch"))
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    assert!(BufReader::new(up.stdout.take().unwrap()).lines().next().is_some(), "no broker could be found");
-    up.kill().unwrap();
-    up.wait().unwrap();
-}
-
-pub fn address(host: &str) -> String {
-    format!("192.0.2.{}", 10 + BROKERS.iter().chain(&SERVERS).position(|own| *own == host).unwrap())
-}
-
-pub fn disk(broker: &str) -> String {
-    format!("/srv/crewbus/data/{broker}")
-}
-
-impl Container {
-    pub fn signal(&self, signal: Signal) {
-        _ = kill(Pid::from_raw(self.child.id() as i32), signal);
-    }
-
-    /// For a broker's container, the nats-server in it.
-    pub fn signal_children(&self, signal: Signal) {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
-        let children: String =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-        children.split_whitespace().for_each(|child| _ = kill(Pid::from_raw(child.parse().unwrap()), signal));
-    }
+    /// The suite's own connections, through which it finds leaders and watches the ledger's stream.
+    connections: ServiceConnections,
 }
 
 impl Cluster {
+    /// Starts everything, and waits until it is healthy. The logs go to `scratch`.
     pub async fn start(scratch: &Path) -> Self {
-        let compose = serde_saphyr::from_str(include_str!("../../docker-compose.yml")).unwrap();
-        let hosts: String = BROKERS.map(|host| format!("{} {host}\n", address(host))).concat();
-        fs::write(scratch.join("hosts"), format!("127.0.0.1 localhost\n{hosts}")).unwrap();
-        shell(&format!(
-            "mount --bind {0}/hosts /etc/hosts; mount -t tmpfs none /run; mkdir {0}/srv; mount --bind {0}/srv /srv
-             ip link set lo up; ip link add switch type bridge; ip address add 192.0.2.1/24 dev switch; ip link set \
-             switch up",
-            scratch.display()
-        ));
-        for host in BROKERS.iter().chain(&SERVERS) {
-            shell(&format!(
-                "ip netns add {host}; ip link add {host} type veth peer name eth0 netns {host}; ip link set {host} \
-                 master switch up
-                 ip -n {host} address add {}/24 dev eth0; ip -n {host} link set eth0 up; ip -n {host} link set lo up",
-                address(host)
-            ));
+        hosts::create(scratch);
+        let compose = Compose::load(scratch);
+        let mut setup = compose.start(SERVICE_HOSTS[0], "setup");
+        assert!(setup.process.wait().unwrap().success());
+
+        let mut containers = Vec::new();
+        for host in BROKER_HOSTS {
+            containers.push(compose.start(host, host));
         }
-        BROKERS
-            .map(disk)
-            .iter()
-            .for_each(|disk| shell(&format!("mkdir -p {disk}; mount -t tmpfs -o size={DISK} none {disk}")));
-        let mut cluster = Self { compose, logs: scratch.to_owned(), containers: Vec::new(), links: None };
-        assert!(cluster.launch(SERVERS[0], "setup").child.wait().unwrap().success());
-        cluster.containers = BROKERS.map(|broker| cluster.launch(broker, broker)).into();
-        for broker in BROKERS {
-            until("a broker is healthy", async || cluster.is_healthy(broker, broker)).await;
+        for host in BROKER_HOSTS {
+            until("a broker is healthy", async || compose.is_healthy(host, host)).await;
         }
-        for (host, service) in
-            SERVERS.iter().flat_map(|host| ServiceName::ALL.iter().map(move |service| (host, service)))
-        {
-            cluster.containers.push(cluster.launch(host, service.as_str()));
+        for host in SERVICE_HOSTS {
+            for service in ServiceName::ALL.iter() {
+                containers.push(compose.start(host, service.as_str()));
+            }
         }
-        let credentials =
-            serde_json::from_slice(&fs::read(cluster.variables("lease")["CREWBUS_SERVICE_CREDS"].clone()).unwrap())
-                .unwrap();
-        cluster.links = Some(ServiceConnections::connect(&cluster.endpoint(), credentials).await.unwrap());
-        cluster.heal().await;
-        until("the Chief has a token", async || Path::new("/srv/crewbus/home/tokens/main/chief").exists()).await;
-        assert!(cluster.is_healthy(SERVERS[0], "lease"));
+
+        let connections = connect_as_service(&compose).await;
+        let mut cluster = Self { compose, containers, connections };
+        cluster.wait_until_recovered().await;
+        until("the Chief has a token", async || chief_token_file().exists()).await;
+        assert!(cluster.compose.is_healthy(SERVICE_HOSTS[0], "lease"));
         cluster
     }
 
-    fn variables(&self, service: &str) -> BTreeMap<String, String> {
-        let mut variables: BTreeMap<_, _> =
-            serde_json::from_value(self.compose["services"][service]["environment"].clone()).unwrap_or_default();
-        variables.insert("CREWBUS_HOME".to_owned(), "/srv/crewbus/home".to_owned());
-        variables
-    }
-
-    /// A command as the container of `service` on `host` would run it.
-    pub fn command(&self, host: &str, service: &str, words: &[String]) -> Command {
-        let mut command = Command::new("ip");
-        let program = if words[0] == "crewbus" { PROGRAM } else { &words[0] };
-        command
-            .args(["netns", "exec", host, program])
-            .args(&words[1..])
-            .env_remove("CREWBUS_TOKEN")
-            .envs(self.variables(service));
-        command
-    }
-
-    fn words(&self, service: &str, pointer: &str) -> Vec<String> {
-        serde_json::from_value(self.compose["services"][service].pointer(pointer).unwrap().clone()).unwrap()
-    }
-
-    fn launch(&self, host: &'static str, service: &str) -> Container {
-        let log =
-            File::options().append(true).create(true).open(self.logs.join(format!("{host}-{service}.log"))).unwrap();
-        let mut command =
-            self.command(host, service, &[vec!["crewbus".to_owned()], self.words(service, "/command")].concat());
-        Container {
-            host,
-            service: service.to_owned(),
-            child: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
-        }
-    }
-
-    fn is_healthy(&self, host: &str, service: &str) -> bool {
-        self.command(host, service, &self.words(service, "/healthcheck/test")[1..]).output().unwrap().status.success()
-    }
-
+    /// Where clients connect.
     pub fn endpoint(&self) -> Endpoint {
-        let variables = self.variables("lease");
-        Endpoint { url: variables["CREWBUS_URL"].clone(), ca: Some(variables["CREWBUS_CA"].clone().into()) }
+        endpoint(&self.compose)
     }
 
-    pub fn chief(&self) -> Token {
-        fs::read_to_string("/srv/crewbus/home/tokens/main/chief").unwrap().parse().unwrap()
+    pub fn chief_token(&self) -> Token {
+        fs::read_to_string(chief_token_file()).unwrap().parse().unwrap()
     }
 
-    fn links(&self) -> &ServiceConnections {
-        self.links.as_ref().unwrap()
+    pub fn find_containers(&self, matches: impl Fn(&Container) -> bool) -> Vec<ContainerIndex> {
+        (0..self.containers.len()).filter(|index| matches(&self.containers[*index])).collect()
     }
 
-    /// Waits for a container to exit.
-    pub async fn await_exit(&mut self, container: usize) {
-        until("it has exited", async || self.containers[container].child.try_wait().unwrap().is_some()).await;
+    pub async fn wait_for_exit(&mut self, index: ContainerIndex) {
+        until("it has exited", async || self.containers[index].has_exited()).await;
     }
 
-    pub fn restart(&mut self, container: usize) {
-        self.containers[container] =
-            self.launch(self.containers[container].host, &self.containers[container].service.clone());
+    /// Starts a container that has exited.
+    pub fn start_again(&mut self, index: ContainerIndex) {
+        let old = &self.containers[index];
+        self.containers[index] = self.compose.start(old.host, old.service);
     }
 
-    /// The container that leads a service.
-    pub async fn leader_of(&self, service: ServiceName) -> usize {
-        let mut found = None;
-        until("the service has a leader", async || {
-            let instances = discovery::list_instances(self.links()).await.unwrap();
+    /// Waits until a service has a leader, and returns that container.
+    pub async fn service_leader(&self, service: ServiceName) -> ContainerIndex {
+        until_some("the service has a leader", async || {
+            let instances = discovery::list_instances(&self.connections).await.unwrap();
             let leader = instances.iter().find(|instance| {
-                instance.metadata.service == service && instance.workspaces.iter().any(|own| own.metrics.leading)
-            });
-            found = leader.and_then(|leader| {
-                self.containers.iter().position(|container| container.child.id().to_string() == leader.metadata.pid)
-            });
-            found.is_some()
+                instance.metadata.service == service
+                    && instance.workspaces.iter().any(|workspace| workspace.metrics.leading)
+            })?;
+            self.containers.iter().position(|container| container.process.id().to_string() == leader.metadata.pid)
         })
-        .await;
-        found.unwrap()
+        .await
     }
 
-    async fn stream_info(&self) -> Option<Value> {
-        let request = async_nats::Request::new().timeout(Some(Duration::from_millis(200)));
-        let reply = self.links().ledger.send_request("$JS.API.STREAM.INFO.CREWBUS_main", request).await.ok()?;
-        Some(serde_json::from_slice::<Value>(&reply.payload).ok()?["cluster"].clone())
-    }
-
-    /// The container of the broker that leads the ledger's stream, once it is not `old`.
-    pub async fn broker_leader(&self, old: Option<usize>) -> usize {
-        let mut found = None;
-        until("the brokers have a leader", async || {
-            let info = self.stream_info().await.unwrap_or_default();
-            found = BROKERS.iter().position(|broker| info["leader"] == *broker).filter(|leader| Some(*leader) != old);
-            found.is_some()
+    /// Waits until a broker other than `former_leader` leads the ledger's stream, and returns that container.
+    pub async fn broker_leader(&self, former_leader: Option<ContainerIndex>) -> ContainerIndex {
+        until_some("the brokers have a leader", async || {
+            let replication = self.stream_replication().await?;
+            let leader = BROKER_HOSTS.iter().position(|host| replication["leader"] == *host)?;
+            (Some(leader) != former_leader).then_some(leader)
         })
-        .await;
-        found.unwrap()
+        .await
     }
 
-    /// Waits until one more fault would again be the only one. No process may have exited by itself.
-    pub async fn heal(&mut self) {
-        let is_whole = async |cluster: &Self| {
-            let replicas =
-                cluster.stream_info().await.and_then(|info| info["replicas"].as_array().cloned()).unwrap_or_default();
-            replicas.iter().filter(|replica| replica["current"] == true && replica["offline"] != true).count() == 2
-                && discovery::list_instances(cluster.links()).await.unwrap().len()
-                    == SERVERS.len() * ServiceName::ALL.len()
-                && LedgerStream::find(&cluster.links().ledger, &Default::default()).await.is_ok()
-        };
+    /// Waits until the next fault would again be the only one. No process may have exited by itself.
+    pub async fn wait_until_recovered(&mut self) {
         until("the cluster is whole", async || {
-            for Container { host, service, child } in &mut self.containers {
-                assert!(child.try_wait().unwrap().is_none(), "{service} on {host} has stopped by itself");
+            for container in &mut self.containers {
+                assert!(!container.has_exited(), "{} on {} has stopped by itself", container.service, container.host);
             }
-            is_whole(self).await
+            self.all_brokers_are_current().await && self.all_services_answer().await && self.ledger_answers().await
         })
         .await;
     }
+
+    pub fn assert_ledger_verifies(&self) {
+        let mut verify = self.compose.command(SERVICE_HOSTS[0], "ledger", "crewbus");
+        verify.args(["ledger", "verify"]);
+        assert!(verify.status().unwrap().success(), "the ledger does not verify");
+    }
+
+    async fn all_brokers_are_current(&self) -> bool {
+        let Some(replication) = self.stream_replication().await else { return false };
+        // The list leaves out the leader.
+        let Some(followers) = replication["replicas"].as_array() else { return false };
+        let current = followers.iter().filter(|follower| follower["current"] == true && follower["offline"] != true);
+        current.count() == BROKER_HOSTS.len() - 1
+    }
+
+    async fn all_services_answer(&self) -> bool {
+        let instances = discovery::list_instances(&self.connections).await.unwrap();
+        instances.len() == SERVICE_HOSTS.len() * ServiceName::ALL.len()
+    }
+
+    async fn ledger_answers(&self) -> bool {
+        LedgerStream::find(&self.connections.ledger, &Default::default()).await.is_ok()
+    }
+
+    /// What JetStream says about the leader and the followers of the ledger's stream. `None` if it does not answer.
+    async fn stream_replication(&self) -> Option<Value> {
+        let request = async_nats::Request::new().timeout(Some(STREAM_INFO_TIMEOUT));
+        let reply = self.connections.ledger.send_request("$JS.API.STREAM.INFO.CREWBUS_main", request).await.ok()?;
+        let info: Value = serde_json::from_slice(&reply.payload).ok()?;
+        Some(info["cluster"].clone())
+    }
+}
+
+/// The brokers' address, as the compose file gives it to a service.
+fn endpoint(compose: &Compose) -> Endpoint {
+    let variables = compose.variables("lease");
+    Endpoint { url: variables["CREWBUS_URL"].clone(), ca: Some(variables["CREWBUS_CA"].clone().into()) }
+}
+
+async fn connect_as_service(compose: &Compose) -> ServiceConnections {
+    let variables = compose.variables("lease");
+    let credentials_json = fs::read(&variables["CREWBUS_SERVICE_CREDS"]).unwrap();
+    let credentials = serde_json::from_slice(&credentials_json).unwrap();
+    ServiceConnections::connect(&endpoint(compose), credentials).await.unwrap()
+}
+
+fn chief_token_file() -> PathBuf {
+    Path::new(compose::HOME).join("tokens/main/chief")
 }

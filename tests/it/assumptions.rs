@@ -1,10 +1,10 @@
-//! The assumption registry, and what a failure does to the work.
+//! Assumptions, and what happens to the tasks that rest on one when it fails.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Bus, Repo, shared, until};
+use crate::support::{Bus, Repo, until};
 
 const PLAN: &str = "
 assumptions:
@@ -17,75 +17,106 @@ tasks:
   - {id: logo, title: Draw the logo}
 ";
 
-/// The story that the specification ends with.
+/// An agent that tries the vendor's tool if its task rests on `paging`, unless the Chief has chosen a workaround.
+const AGENT_SCRIPT: &str = r#"brief=$(cat); result=plain
+    case $brief in
+    *'Decision: workaround'*) result='page by page' ;;
+    *'It rests on: paging'*) crewbus assumption check paging -- sh "$MARKS/vendor" --all || exit 1 ;;
+    esac
+    echo "$result" > "$CREWBUS_TASK_ID""#;
+
+/// This is the story that the specification ends with.
 #[test]
 fn a_dependency_fails_its_tasks_stop_the_rest_finish_and_one_answer_resumes_them() {
-    let (mut bus, repo) = (Bus::up(), Repo::with_check(r#"test -s "$CREWBUS_TASK_ID""#));
+    let mut bus = Bus::up();
+    let repo = Repo::with_check(r#"test -s "$CREWBUS_TASK_ID""#);
     let chief = bus.chief_in(&repo);
+    let task_states = || ["export", "report", "release", "docs", "logo"].map(|id| chief.task(id)["state"].clone());
+
+    // The plan trusts the vendor's manual, but the tool has no such option.
     fs::write(bus.mark("vendor"), "echo 'unknown option --all'; exit 2").unwrap();
-    chief.ok(&["task", "plan", repo.write("plan.yml", PLAN).to_str().unwrap()]);
+    let plan = repo.write("plan.yml", PLAN);
+    chief.ok(&["task", "plan", plan.to_str().unwrap()]);
     chief.ok(&["assumption", "confirm", "paging", "--docs", "Section 4 of its manual."]);
-    let script = r#"brief=$(cat); result=plain
-        case $brief in
-        *'Decision: workaround'*) result='page by page' ;;
-        *'It rests on: paging'*) crewbus assumption check paging -- sh "$MARKS/vendor" --all || exit 1 ;;
-        esac
-        echo "$result" > "$CREWBUS_TASK_ID""#;
-    let workers = ["ana", "bo", "cy"].map(|name| chief.work(name, &["--until-idle"], script));
-    for mut process in workers.into_iter().chain([chief.spawn(&["judge", "--until-idle"])]) {
-        assert_eq!(process.exit_code(), 0);
+
+    // Three workers and a judge do all that they can, and then the bus crashes.
+    let workers = ["ana", "bo", "cy"].map(|name| chief.work(name, &["--until-idle"], AGENT_SCRIPT));
+    let mut judge = chief.spawn(&["judge", "--until-idle"]);
+    for mut worker in workers {
+        assert_eq!(worker.exit_code(), 0);
     }
+    assert_eq!(judge.exit_code(), 0);
     bus.crash_and_restart();
 
-    let states = || ["export", "report", "release", "docs", "logo"].map(|id| chief.task(id)["state"].clone());
-    assert_eq!(states(), ["blocked", "blocked", "blocked", "done", "done"]);
-    let (item, morning) = (chief.only_question(), chief.ok(&["brief"]));
-    assert_eq!(
-        (&item["escalation_type"], &item["affects"]),
-        (&json!("external_dependency_failure"), &json!(["export", "report"]))
-    );
-    assert!(item["situation"]["root_cause"].as_str().unwrap().contains("unknown option --all"));
-    assert_eq!([&morning["needs_you"], &morning["done"]].map(|list| list.as_array().unwrap().len()), [1, 2]);
-    assert_eq!(
-        (chief.events("escalation_raised").len(), &chief.ok(&["chief"])["escalations"][0]["blocks"]),
-        (1, &json!(3))
-    );
+    // The unrelated tasks are done, and the Chief has one question about all the others.
+    assert_eq!(task_states(), ["blocked", "blocked", "blocked", "done", "done"]);
+    let question = chief.only_question();
+    assert_eq!(question["escalation_type"], "external_dependency_failure");
+    assert_eq!(question["affects"], json!(["export", "report"]));
+    assert!(question["situation"]["root_cause"].as_str().unwrap().contains("unknown option --all"));
+    let first_brief = chief.ok(&["brief"]);
+    assert_eq!(first_brief["needs_you"].as_array().unwrap().len(), 1);
+    assert_eq!(first_brief["done"].as_array().unwrap().len(), 2);
+    assert_eq!(chief.events("escalation_raised").len(), 1);
+    assert_eq!(chief.ok(&["chief"])["escalations"][0]["blocks"], 3);
 
+    // One answer resumes them all.
     chief.answer("workaround");
-    chief.work_until_idle(script);
-    assert_eq!((states(), &chief.task("export")["attempts"]), (["done"; 5].map(|state| json!(state)), &json!(1)));
+    chief.work_until_idle(AGENT_SCRIPT);
+    assert_eq!(task_states(), ["done"; 5]);
+    assert_eq!(chief.task("export")["attempts"], 1);
     assert_eq!(repo.merged("report"), "page by page");
-    assert_eq!(chief.ok(&["brief"])["done"].as_array().unwrap().len(), 3, "only what is new since the last look");
+    let second_brief = chief.ok(&["brief"]);
+    assert_eq!(second_brief["done"].as_array().unwrap().len(), 3, "only what is new since the last look");
 }
 
 #[test]
-fn row_12_fifty_alerts_are_one_item_which_goes_when_its_cause_does() {
+fn fifty_reports_of_a_failure_are_one_question_which_is_withdrawn_when_the_assumption_holds_again() {
     let bus = Bus::up();
-    let (chief, agents) = (bus.chief(), [bus.agent("ana"), bus.agent("bo")]);
+    let chief = bus.chief();
+    let ana = bus.agent("ana");
+    let bo = bus.agent("bo");
     chief.ok(&["assumption", "add", "db", "The test database answers."]);
-    let id = chief.add("Migrate", &["--assumes", "db"]);
-    for (agent, n) in agents.iter().cycle().zip(0..50) {
-        agent.ok(&["assumption", "fail", "db", "--evidence", &format!("refused, try {n}")]);
+    let early_task = chief.add("Migrate", &["--assumes", "db"]);
+
+    // Two agents take turns to report the same failure.
+    for report in 0..50 {
+        let agent = if report % 2 == 0 { &ana } else { &bo };
+        agent.ok(&["assumption", "fail", "db", "--evidence", &format!("refused, try {report}")]);
     }
-    let late = chief.add("Added meanwhile", &["--assumes", "db"]);
-    assert_eq!((&chief.only_question()["count"], &chief.task(&late)["state"]), (&json!(50), &json!("blocked")));
+    let late_task = chief.add("Added meanwhile", &["--assumes", "db"]);
+    assert_eq!(chief.only_question()["count"], 50);
+    assert_eq!(chief.task(&late_task)["state"], "blocked");
     assert!(chief.text(&["status"]).contains("ana, bo (50 times) asks"));
-    agents[0].ok(&["assumption", "check", "db", "--", "true"]);
+
+    // The database answers again.
+    ana.ok(&["assumption", "check", "db", "--", "true"]);
     until("it is withdrawn", || chief.questions().is_empty());
-    [id, late].iter().for_each(|id| chief.until_task(id, "ready"));
+    chief.until_task(&early_task, "ready");
+    chief.until_task(&late_task, "ready");
 }
 
-#[test]
-fn a_real_registry_is_imported_once_and_nothing_in_it_passes_for_fresh() {
-    let Some(file) = shared("data/thoughtbox/assumption-registry.jsonl") else { return };
-    let bus = Bus::up();
-    let import = || bus.chief().ok(&["assumption", "import", file.to_str().unwrap()])["imported"].clone();
-    assert_eq!([import(), import()], [12, 0]);
-    let all = bus.chief().ok(&["assumption", "list"])["assumptions"].as_array().unwrap().clone();
-    assert!(
-        all.iter()
-            .all(|one| (one["state"] == "documented" || one["state"] == "stale")
-                && one["evidence"][0]["text"].is_string())
-    );
-    assert!(all.iter().any(|one| one["state"] == "stale") && bus.chief().questions().is_empty());
+mod needs_shared_files {
+    use crate::support::{Bus, shared};
+
+    #[test]
+    #[ignore = "needs ../shared"]
+    fn a_real_registry_is_imported_once_and_nothing_in_it_passes_for_fresh() {
+        let file = shared("data/thoughtbox/assumption-registry.jsonl");
+        let bus = Bus::up();
+        let chief = bus.chief();
+
+        let import = ["assumption", "import", file.to_str().unwrap()];
+        assert_eq!(chief.ok(&import)["imported"], 12);
+        assert_eq!(chief.ok(&import)["imported"], 0);
+
+        let list = chief.ok(&["assumption", "list"]);
+        let assumptions = list["assumptions"].as_array().unwrap();
+        for assumption in assumptions {
+            assert!(assumption["state"] == "documented" || assumption["state"] == "stale", "{assumption}");
+            assert!(assumption["evidence"][0]["text"].is_string(), "{assumption}");
+        }
+        assert!(assumptions.iter().any(|assumption| assumption["state"] == "stale"));
+        assert!(chief.questions().is_empty());
+    }
 }

@@ -1,142 +1,174 @@
-//! What is stored: chunks, snapshots, the index, the hash chain, and versions of records and of saved state.
+//! What is stored: chunks, snapshots, the archive index, the hash chain, and versions of records and of saved state.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use async_nats::{Client, ConnectOptions};
 use crewbus_nats::LedgerStream;
-use crewbus_protocol::ServiceName;
+use crewbus_protocol::{ServiceName, sha256};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use crate::support::{Bus, Caller, until};
+use crate::support::{Bus, Caller, PATIENCE, UP_ON_FREE_PORTS, until};
 
-/// A connection with the services' own credentials.
-async fn as_service(bus: &Bus) -> Client {
-    let credentials: Value =
-        serde_json::from_slice(&fs::read(bus.home.path().join("broker/service-creds.json")).unwrap()).unwrap();
-    ConnectOptions::with_user_and_password(
-        "crewbus-ledger".to_owned(),
-        credentials["password"].as_str().unwrap().to_owned(),
-    )
-    .connect(bus.url())
-    .await
-    .unwrap()
+/// Connects with the services' own credentials, which can read and write the ledger's stream.
+async fn connect_as_service(bus: &Bus) -> Client {
+    let file = bus.home.path().join("broker/service-creds.json");
+    let credentials: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    let password = credentials["password"].as_str().unwrap().to_owned();
+    ConnectOptions::with_user_and_password("crewbus-ledger".to_owned(), password).connect(bus.url()).await.unwrap()
 }
 
-async fn stored(nats: &Client, filter: &str) -> usize {
-    let query = json!({ "subjects_filter": format!("ledger.main.{filter}") }).to_string();
-    let info: Value =
-        serde_json::from_slice(&nats.request("$JS.API.STREAM.INFO.CREWBUS_main", query.into()).await.unwrap().payload)
-            .unwrap();
-    info["state"]["subjects"]
-        .as_object()
-        .map_or(0, |subjects| subjects.values().map(|count| count.as_u64().unwrap() as usize).sum())
+async fn main_stream(nats: &Client) -> LedgerStream {
+    LedgerStream::find(nats, &"main".parse().unwrap()).await.unwrap().unwrap()
 }
 
-fn tasks(bus: &Bus) -> Value {
-    bus.chief().ok(&["task", "list"])["tasks"].clone()
+/// Sends a request to JetStream, and returns its reply.
+async fn request(nats: &Client, subject: &'static str, body: impl ToString) -> Value {
+    let reply = nats.request(subject, body.to_string().into()).await.unwrap();
+    serde_json::from_slice(&reply.payload).unwrap()
+}
+
+/// How many messages the stream holds on the subjects `ledger.main.FILTER`.
+async fn count_stored(nats: &Client, filter: &str) -> u64 {
+    let query = json!({ "subjects_filter": format!("ledger.main.{filter}") });
+    let info = request(nats, "$JS.API.STREAM.INFO.CREWBUS_main", query).await;
+    let Some(counts_by_subject) = info["state"]["subjects"].as_object() else { return 0 };
+    counts_by_subject.values().map(|count| count.as_u64().unwrap()).sum()
+}
+
+/// Asks again and again until `condition` holds. Each try waits for the broker, so there is no pause between them.
+async fn poll_until(what: &str, condition: impl AsyncFn() -> bool) {
+    let poll = async { while !condition().await {} };
+    assert!(timeout(PATIENCE, poll).await.is_ok(), "gave up waiting until {what}");
+}
+
+fn list_tasks(bus: &Bus) -> Vec<Value> {
+    bus.chief().ok(&["task", "list"])["tasks"].as_array().unwrap().clone()
 }
 
 #[tokio::test]
 async fn a_large_import_and_finished_work_come_back_from_a_snapshot_or_without_one() {
     let mut bus = Bus::up();
-    let (chief, nats) = (bus.chief(), as_service(&bus).await);
-    let finished = chief.add("finished early", &[]);
-    chief.ok(&["task", "cancel", &finished]);
-    let beads = (0..1500)
-        .map(|n| format!("{}\n", json!({ "id": format!("big.{n}"), "title": "t", "description": "x".repeat(1500) })));
-    fs::write(bus.mark("big.jsonl"), beads.collect::<String>()).unwrap();
+    let chief = bus.chief();
+    let nats = connect_as_service(&bus).await;
+    let finished_task = chief.add("finished early", &[]);
+    chief.ok(&["task", "cancel", &finished_task]);
+
+    // The import is too large for one message, and large enough to cause a snapshot.
+    let mut issues = String::new();
+    for number in 0..1500 {
+        let issue = json!({ "id": format!("big.{number}"), "title": "t", "description": "x".repeat(1500) });
+        issues.push_str(&format!("{issue}\n"));
+    }
+    fs::write(bus.mark("big.jsonl"), issues).unwrap();
     assert_eq!(chief.ok(&["task", "import", "big.jsonl"])["imported"], 1500);
-    assert!(stored(&nats, "delegation.chunk.>").await > 1);
-    let saved = async { while stored(&nats, "delegation.snapshot").await == 0 {} };
-    tokio::time::timeout(crate::support::PATIENCE, saved).await.unwrap();
+    assert!(count_stored(&nats, "delegation.chunk.>").await > 1);
+    poll_until("a snapshot is stored", async || count_stored(&nats, "delegation.snapshot").await > 0).await;
+
+    // One more change comes after the snapshot.
     chief.ok(&["task", "cancel", "big.7"]);
-    let before = tasks(&bus);
-    assert_eq!((before.as_array().unwrap().len(), chief.events("task_added").len()), (1501, 1501));
+    let tasks_before = list_tasks(&bus);
+    assert_eq!(tasks_before.len(), 1501);
+    assert_eq!(chief.events("task_added").len(), 1501);
 
     bus.crash_and_restart();
-    assert_eq!(tasks(&bus), before);
-    bus.process.kill();
-    fs::remove_dir_all(bus.home.path().join("index")).unwrap();
-    bus.restart();
-    assert_eq!(tasks(&bus), before, "the index is rebuilt");
-    let purge = json!({ "filter": "ledger.main.delegation.snapshot.*.1" }).to_string();
-    as_service(&bus).await.request("$JS.API.STREAM.PURGE.CREWBUS_main", purge.into()).await.unwrap();
+    assert_eq!(list_tasks(&bus), tasks_before);
+
+    bus.crash_and_restart_without_index();
+    assert_eq!(list_tasks(&bus), tasks_before, "the index is rebuilt");
+
+    // One part of the snapshot is lost.
+    let nats = connect_as_service(&bus).await;
+    let purge = json!({ "filter": "ledger.main.delegation.snapshot.*.1" });
+    request(&nats, "$JS.API.STREAM.PURGE.CREWBUS_main", purge).await;
     bus.crash_and_restart();
-    assert_eq!(tasks(&bus), before, "a damaged snapshot is passed over");
+    assert_eq!(list_tasks(&bus), tasks_before, "a damaged snapshot is passed over");
 }
 
 #[tokio::test]
 async fn a_quiet_service_does_not_read_past_the_same_work_of_others_at_every_start() {
+    const UNRELATED_MESSAGES: u64 = 5_000;
     let mut bus = Bus::up();
-    let nats = as_service(&bus).await;
-    for _ in 0..5_000 {
+
+    // The stream fills with messages that are not for `lease`. The reply to the last shows that all are stored.
+    let nats = connect_as_service(&bus).await;
+    for _ in 0..UNRELATED_MESSAGES {
         nats.publish("ledger.main.other.work", "".into()).await.unwrap();
     }
-    nats.request("ledger.main.other.work", "".into()).await.unwrap();
-    assert_eq!(stored(&nats, "lease.snapshot").await, 0);
+    request(&nats, "ledger.main.other.work", "").await;
+    assert_eq!(count_stored(&nats, "lease.snapshot").await, 0);
+
     // The second start is sure to find the records that the first wrote.
     bus.crash_and_restart();
     bus.crash_and_restart();
 
-    let nats = as_service(&bus).await;
-    let stream = LedgerStream::find(&nats, &"main".parse().unwrap()).await.unwrap().unwrap();
-    let has_moved_on = async || {
-        let records = stream.read_records("lease", 5_000).await.unwrap();
-        records.iter().any(|record| record.text.contains(r#"{"followed":{"from":"access""#))
-            && stored(&nats, "lease.snapshot").await == 1
-    };
-    tokio::time::timeout(crate::support::PATIENCE, async { while !has_moved_on().await {} }).await.unwrap();
-    let info = nats.request("$JS.API.STREAM.INFO.CREWBUS_main", "".into()).await.unwrap();
-    assert_eq!(serde_json::from_slice::<Value>(&info.payload).unwrap()["config"]["duplicate_window"], 100_000_000);
+    // `lease` records how far it has followed `access`, and stores a snapshot, so its next start skips those messages.
+    let nats = connect_as_service(&bus).await;
+    let stream = main_stream(&nats).await;
+    poll_until("lease has saved its position", async || {
+        let records = stream.read_records("lease", UNRELATED_MESSAGES).await.unwrap();
+        let has_followed = records.iter().any(|record| record.text.contains(r#"{"followed":{"from":"access""#));
+        has_followed && count_stored(&nats, "lease.snapshot").await == 1
+    })
+    .await;
+
+    // The broker rereads the messages in its duplicate window when it starts, so that is short: 100 ms, in nanoseconds.
+    let info = request(&nats, "$JS.API.STREAM.INFO.CREWBUS_main", "").await;
+    assert_eq!(info["config"]["duplicate_window"], 100_000_000);
+}
+
+fn any_file_contains(folder: &Path, text: &str) -> bool {
+    Command::new("grep").args(["-rqF", "--", text]).arg(folder).status().unwrap().success()
 }
 
 #[tokio::test]
 async fn renewals_take_no_room_and_no_token_is_stored() {
     let bus = Bus::up();
-    let (token, nats) = (bus.chief().issue("ana", "agent"), as_service(&bus).await);
+    let token = bus.chief().issue("ana", "agent");
     let ana = bus.chief().with("CREWBUS_TOKEN", &token);
+    let nats = connect_as_service(&bus).await;
+    let count_lease_messages = async || count_stored(&nats, "lease.>").await + count_stored(&nats, "lease").await;
+
+    // After the first renewal, more of them add nothing to the stream.
     ana.ok(&["lease", "acquire", "port:80", "--ttl", "10m"]);
     ana.ok(&["lease", "renew", "port:80"]);
-    let before = stored(&nats, "lease.>").await + stored(&nats, "lease").await;
-    (0..5).for_each(|_| _ = ana.ok(&["lease", "renew", "port:80"]));
-    assert_eq!(stored(&nats, "lease.>").await + stored(&nats, "lease").await, before);
+    let count_before = count_lease_messages().await;
+    for _ in 0..5 {
+        ana.ok(&["lease", "renew", "port:80"]);
+    }
+    assert_eq!(count_lease_messages().await, count_before);
 
-    let holds = |text: &str| {
-        std::process::Command::new("grep").args(["-rqF", "--", text]).arg(bus.home.path()).status().unwrap().success()
-    };
-    assert!(holds(&crewbus_protocol::sha256(&token)) && !holds(token.rsplit('.').next().unwrap()));
+    // The bus's files hold the token's hash, but not its secret.
+    let secret = token.rsplit('.').next().unwrap();
+    assert!(any_file_contains(bus.home.path(), &sha256(&token)));
+    assert!(!any_file_contains(bus.home.path(), secret));
 }
 
 #[tokio::test]
 async fn a_record_from_the_future_or_out_of_the_chain_stops_the_bus_and_is_named() {
-    let forged = json!({ "format": 1, "epoch": 9, "batch": 0, "leader": "x", "prev": "0", "entries": [] });
+    let newer_format = json!({ "format": 2, "shape": "unknown" });
+    let out_of_chain = json!({ "format": 1, "epoch": 9, "batch": 0, "leader": "x", "prev": "0", "entries": [] });
+
     for (record, cause) in [
-        (json!({ "format": 2, "shape": "unknown" }), "has format 2, and this crewbus reads up to 1"),
-        (forged, "is damaged: it does not follow record"),
+        (newer_format, "has format 2, and this crewbus reads up to 1"),
+        (out_of_chain, "is damaged: it does not follow record"),
     ] {
         let mut bus = Bus::up();
-        let ack = as_service(&bus).await.request("ledger.main.lease", record.to_string().into()).await.unwrap();
-        let seq = serde_json::from_slice::<Value>(&ack.payload).unwrap()["seq"].clone();
-        let _write = bus.chief().spawn(&["lease", "acquire", "port:80"]);
+        let nats = connect_as_service(&bus).await;
+        let acknowledgement = request(&nats, "ledger.main.lease", record).await;
+        let seq = &acknowledgement["seq"];
+
+        // The service meets the record at its next write.
+        let _writer = bus.chief().spawn(&["lease", "acquire", "port:80"]);
         until("the bus has stopped", || !bus.process.is_running());
-        assert!(
-            bus.process.stdout().contains(&format!("record {seq} of the ledger {cause}")),
-            "{}",
-            bus.process.stdout()
-        );
+
+        let output = bus.process.stdout();
+        assert!(output.contains(&format!("record {seq} of the ledger {cause}")), "{output}");
         assert_eq!(bus.process.exit_code(), 1);
     }
 }
 
-/// A bus on a file of the sample that `docs/ledger.md` describes.
-fn bus_on_sample(file: &str) -> Bus {
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/ledgers/8bedb38").join(file);
-    let home = tempfile::tempdir().unwrap();
-    Caller::chief(home.path()).ok(&["restore", sample.to_str().unwrap()]);
-    Bus::up_in(home)
-}
-
-/// Something from each service, live or finished, that the time since the sample was made does not change.
+/// Checks something from each service, live or finished, that does not change as the sample ages.
 fn assert_shows_the_sample(bus: &Bus) {
     for (command, pointer, expected) in [
         ("token list", "/members/1/agent_ids", json!(["ana-*"])),
@@ -158,25 +190,30 @@ fn assert_shows_the_sample(bus: &Bus) {
         ("a2a list", "/remotes/0/skills", json!(["translate"])),
         ("ofp show ended", "/lines/0/event/eventType", json!("utterance")),
     ] {
-        let reply = bus.chief().ok(&command.split(' ').collect::<Vec<_>>());
+        let args: Vec<_> = command.split(' ').collect();
+        let reply = bus.chief().ok(&args);
         assert_eq!(reply.pointer(pointer), Some(&expected), "{command}: {reply}");
     }
 }
 
+/// `file` is one of the samples that `docs/ledger.md` describes.
 fn open_sample_and_archive_it_again(file: &str) {
-    let mut bus = bus_on_sample(file);
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/ledgers/8bedb38").join(file);
+    let mut bus = Bus::restored_from(&sample);
     let chief = bus.chief();
     assert_shows_the_sample(&bus);
-    // These requests were in outboxes: a claim that waited for its files, and an outside caller's new task.
+
+    // Two requests were in outboxes: a claim that waited for its files, and an outside caller's new task.
     chief.until_task("t-14", "claimed");
-    until("the outside caller's task is added", || tasks(&bus).as_array().unwrap().len() == 15);
+    until("the outside caller's task is added", || list_tasks(&bus).len() == 15);
+
+    // An old question can still be answered.
     chief.ok(&["decide", "00000008", "b"]);
     assert_eq!(chief.task("t-5")["decisions"][1]["label"], "b");
 
+    // Checkpoints that this release writes hold the same state.
     chief.ok(&["ledger", "archive", "again"]);
-    bus.process.kill();
-    fs::remove_dir_all(bus.home.path().join("index")).unwrap();
-    bus.restart();
+    bus.crash_and_restart_without_index();
     assert_shows_the_sample(&bus);
     assert_eq!(chief.add("New", &[]), "t-16");
     chief.ok(&["ledger", "verify"]);
@@ -192,32 +229,50 @@ fn an_archived_ledger_of_an_earlier_release_opens_and_goes_on() {
     open_sample_and_archive_it_again("archived.jsonl");
 }
 
+/// Changes the saved state in the stored checkpoint of the `lease` service.
+async fn edit_lease_checkpoint(bus: &Bus, edit: impl FnOnce(&mut Value)) {
+    let nats = connect_as_service(bus).await;
+    let stream = main_stream(&nats).await;
+    let mut checkpoint = stream.load_checkpoint(ServiceName::Lease).await.unwrap().unwrap();
+
+    let mut saved_state = serde_json::from_str(checkpoint.snapshot.get()).unwrap();
+    edit(&mut saved_state);
+    checkpoint.snapshot = serde_json::value::to_raw_value(&saved_state).unwrap();
+
+    stream.save_checkpoint(ServiceName::Lease, &checkpoint).await.unwrap();
+}
+
+/// Checks that a checkpoint with this edit is refused, both by `restore` and by `up`, with `cause` in the error.
+async fn assert_edited_checkpoint_is_refused(edit: impl FnOnce(&mut Value), cause: &str) {
+    let mut bus = Bus::up();
+    let chief = bus.chief();
+    chief.ok(&["ledger", "archive", "archive"]);
+    edit_lease_checkpoint(&bus, edit).await;
+    chief.ok(&["backup", "saved"]);
+
+    let home = tempfile::tempdir().unwrap();
+    let backup = bus.mark("saved");
+    let message = Caller::chief(home.path()).refusal_message(&["restore", backup.to_str().unwrap()], "invalid");
+    assert!(message.contains(cause), "{message}");
+    assert!(!home.path().join("broker").exists());
+
+    bus.process.kill();
+    let mut restarted = chief.spawn(&UP_ON_FREE_PORTS);
+    assert_eq!(restarted.exit_code(), 1);
+    assert!(restarted.stdout().contains(cause), "{}", restarted.stdout());
+}
+
 #[tokio::test]
-async fn a_base_that_would_not_open_whole_stops_the_bus_and_is_not_restored() {
-    let newer: fn(&mut Value) = |snapshot| snapshot["version"]["service"] = json!(999);
-    let unknown: fn(&mut Value) = |snapshot| snapshot["state"]["service"]["unheard_of"] = json!([1]);
-    for (change, cause) in [
-        (newer, "the saved state of lease has version 999, and this crewbus reads up to"),
-        (unknown, "the checkpoint of lease has `service/unheard_of`, which this crewbus would lose"),
-    ] {
-        let mut bus = Bus::up();
-        bus.chief().ok(&["ledger", "archive", "archive"]);
-        let stream = LedgerStream::find(&as_service(&bus).await, &"main".parse().unwrap()).await.unwrap().unwrap();
-        let mut base = stream.load_checkpoint(ServiceName::Lease).await.unwrap().unwrap();
-        let mut snapshot = serde_json::from_str(base.snapshot.get()).unwrap();
-        change(&mut snapshot);
-        base.snapshot = serde_json::value::to_raw_value(&snapshot).unwrap();
-        stream.save_checkpoint(ServiceName::Lease, &base).await.unwrap();
-        bus.chief().ok(&["backup", "saved"]);
+async fn a_checkpoint_that_would_not_open_whole_stops_the_bus_and_is_not_restored() {
+    assert_edited_checkpoint_is_refused(
+        |saved_state| saved_state["version"]["service"] = json!(999),
+        "the saved state of lease has version 999, and this crewbus reads up to",
+    )
+    .await;
 
-        let home = tempfile::tempdir().unwrap();
-        let error = Caller::chief(home.path()).refused(&["restore", bus.mark("saved").to_str().unwrap()], "invalid");
-        assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
-        assert!(!home.path().join("broker").exists());
-
-        bus.process.kill();
-        let mut restarted = bus.chief().spawn(&["up", "--port", "0", "--http-port", "0"]);
-        assert_eq!(restarted.exit_code(), 1);
-        assert!(restarted.stdout().contains(cause), "{}", restarted.stdout());
-    }
+    assert_edited_checkpoint_is_refused(
+        |saved_state| saved_state["state"]["service"]["unheard_of"] = json!([1]),
+        "the checkpoint of lease has `service/unheard_of`, which this crewbus would lose",
+    )
+    .await;
 }

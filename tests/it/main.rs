@@ -1,29 +1,29 @@
-//! The real program, against a real nats-server, real processes and real git.
+//! Tests of the real program, with a real nats-server, real processes and real git.
 
 mod assumptions;
 mod backups;
 mod budgets;
 mod chief;
 mod commands;
-mod correcting;
+mod corrections;
 mod crew;
 mod definitions;
 mod demo;
-mod generated;
-mod judging;
+mod judge;
 mod ledger;
 mod liveness;
 mod night;
-mod operating;
+mod operations;
 mod owner;
-mod planning;
+mod plans;
+mod published_schemas;
 mod queue;
 mod roles;
 mod scenarios;
 mod serve;
 mod setup;
-mod starting;
+mod start;
 mod support;
 mod up;
 mod wire;
-mod wrappers;
+mod workers;

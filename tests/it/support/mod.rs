@@ -1,85 +1,105 @@
-//! What the tests share: a bus, a repository, processes, and waiting for a condition.
+//! What the tests share: a bus, its callers, a repository, processes, and waiting for a condition.
 
 mod bare;
 mod bus;
+mod caller;
 mod crew;
 mod marks;
 mod process;
+mod program;
 mod repo;
 mod slots;
 
 use std::{
-    io::Write,
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use serde_json::Value;
+
 pub use self::{
     bare::Bare,
-    bus::{Bus, Caller, crewbus, nats_server},
+    bus::{Bus, UP_ON_FREE_PORTS, nats_server},
+    caller::Caller,
     crew::Crew,
     process::{Process, children, is_alive, pids_outside, signal, state},
+    program::crewbus,
     repo::Repo,
     slots::Slots,
 };
 
-/// Only a test that is about to fail waits this long.
+/// The timeout of every wait. Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Waits until `condition` holds. At the timeout it panics with "gave up waiting until `what`".
 #[track_caller]
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let began = Instant::now();
+    let started_at = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        assert!(started_at.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-/// How each of a task's attempts ended.
-pub fn outcomes(task: &serde_json::Value) -> Vec<&str> {
-    task["history"].as_array().unwrap().iter().map(|attempt| attempt["outcome"].as_str().unwrap()).collect()
+/// How each of a task's attempts ended, oldest first.
+pub fn outcomes(task: &Value) -> Vec<&str> {
+    let attempts = task["history"].as_array().unwrap();
+    attempts.iter().map(|attempt| attempt["outcome"].as_str().unwrap()).collect()
 }
 
-/// The lines that commands have left in a file so far.
+/// The lines that commands have written to a file so far. A file that does not exist yet has none.
 pub fn lines(path: &Path) -> Vec<String> {
-    std::fs::read_to_string(path).unwrap_or_default().lines().map(str::to_owned).collect()
+    let text = fs::read_to_string(path).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
 }
 
-/// Writes a shell script that goes by a program's name, and gives a `PATH` on which it comes first.
+/// Writes a shell script that stands in for the program `name`, and returns a `PATH` on which it comes first.
 pub fn shim(directory: &Path, name: &str, script: &str) -> String {
-    use std::os::unix::fs::PermissionsExt;
-    let program = directory.join("shims").join(name);
-    std::fs::create_dir_all(program.parent().unwrap()).unwrap();
-    std::fs::write(&program, format!("#!/bin/sh\n{script}\n")).unwrap();
-    std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755)).unwrap();
-    format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap())
+    let shims = directory.join("shims");
+    fs::create_dir_all(&shims).unwrap();
+
+    let program = shims.join(name);
+    fs::write(&program, format!("#!/bin/sh\n{script}\n")).unwrap();
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
+
+    format!("{}:{}", shims.display(), std::env::var("PATH").unwrap())
 }
 
-/// Straight to the descriptor, since the test runner hides what a passing test prints.
-fn skip(why: &str) {
-    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
+/// The gateway's whole response to `GET /healthz`, from the status line on.
+pub fn health_response(http_url: &str) -> String {
+    let mut stream = TcpStream::connect(http_url.trim_start_matches("http://")).unwrap();
+    stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
-/// A file of other people's, from the folder beside the repository. Without that folder the test says that it skips.
-pub fn shared(path: &str) -> Option<PathBuf> {
+/// A path in the folder `shared` beside the repository, which holds other people's files. Panics if that folder is
+/// absent.
+///
+/// A test that calls this belongs in a `mod needs_shared_files`, marked `#[ignore = "needs ../shared"]`. `tests/run`
+/// runs such tests where the folder exists.
+#[track_caller]
+pub fn shared(path: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
-    if !folder.exists() {
-        skip("../shared is absent");
-        return None;
-    }
-    Some(folder.join(path))
+    assert!(
+        folder.is_dir(),
+        "this test reads files from {}, which is absent; set WITHOUT_SHARED_FILES=1 to have tests/run skip it",
+        folder.display()
+    );
+    folder.join(path)
 }
 
-/// Some systems forbid user namespaces. CI must have them.
+/// Whether `unshare` can make user and mount namespaces here. Some systems forbid them.
 #[cfg(target_os = "linux")]
 pub fn has_namespaces() -> bool {
-    let allowed = std::process::Command::new("unshare")
-        .args(["-rm", "true"])
-        .output()
-        .is_ok_and(|output| output.status.success());
-    if !allowed {
-        assert!(std::env::var_os("CI").is_none(), "this test needs unshare and user namespaces");
-        skip("it needs unshare and user namespaces");
-    }
-    allowed
+    let probe = std::process::Command::new("unshare").args(["-rm", "true"]).output();
+    probe.is_ok_and(|output| output.status.success())
 }
