@@ -3,7 +3,10 @@
 //! Six contenders compete for two leases and two tasks. One writer keeps adding tasks.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -11,7 +14,6 @@ use crewbus_nats::Client;
 use crewbus_protocol::{Code, Fence, ServiceName, TaskId, access, delegation, lease, registry, token::Token};
 use fastrand::Rng;
 use tokio::{task::JoinSet, time::sleep};
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::Cluster,
@@ -32,7 +34,7 @@ pub struct Clients {
     recorder: Arc<Recorder>,
     /// The title of each task that the writer has added, once the bus has acknowledged it.
     acknowledged_titles: Arc<Mutex<Vec<String>>>,
-    stop: CancellationToken,
+    should_stop: Arc<AtomicBool>,
     running: JoinSet<()>,
 }
 
@@ -41,21 +43,21 @@ impl Clients {
         let chief = connect(cluster, &cluster.chief_token()).await;
         let locks = create_locks(&chief).await;
         let recorder = Arc::new(Recorder::start());
-        let stop = CancellationToken::new();
+        let should_stop = Arc::new(AtomicBool::new(false));
         let mut running = JoinSet::new();
 
         for number in 0..CONTENDERS {
             let token = add_agent(&chief, &format!("agent-{number}")).await;
             let client = connect(cluster, &token).await;
             let contender = Contender { client, chief: chief.clone(), recorder: recorder.clone(), rng: rng.fork() };
-            running.spawn(contender.run(locks.clone(), stop.clone()));
+            running.spawn(contender.run(locks.clone(), should_stop.clone()));
         }
 
         let writer = connect(cluster, &cluster.chief_token()).await;
         let acknowledged_titles = Arc::new(Mutex::new(Vec::new()));
-        running.spawn(keep_adding_tasks(writer, acknowledged_titles.clone(), stop.clone()));
+        running.spawn(keep_adding_tasks(writer, acknowledged_titles.clone(), should_stop.clone()));
 
-        Self { chief, recorder, acknowledged_titles, stop, running }
+        Self { chief, recorder, acknowledged_titles, should_stop, running }
     }
 
     /// Returns once `service` has answered a request that needs a write.
@@ -93,7 +95,7 @@ impl Clients {
 
     /// Stops the clients. Checks that each lock's history is linearizable, and that each write is stored exactly once.
     pub async fn stop_and_check(self) {
-        self.stop.cancel();
+        self.should_stop.store(true, Ordering::Relaxed);
         // If a client has panicked, so does this.
         self.running.join_all().await;
 
@@ -145,9 +147,9 @@ async fn add_agent(chief: &Client, name: &str) -> Token {
     token
 }
 
-async fn keep_adding_tasks(writer: Client, acknowledged_titles: Arc<Mutex<Vec<String>>>, stop: CancellationToken) {
+async fn keep_adding_tasks(writer: Client, acknowledged_titles: Arc<Mutex<Vec<String>>>, should_stop: Arc<AtomicBool>) {
     let mut number = 0;
-    while !stop.is_cancelled() {
+    while !should_stop.load(Ordering::Relaxed) {
         let title = format!("write {number}");
         writer.call(&delegation::Add { title: title.clone(), ..Default::default() }).await.unwrap();
         acknowledged_titles.lock().unwrap().push(title);

@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -15,7 +15,6 @@ use crewbus_nats::Client;
 use crewbus_protocol::{Code, Fence, Refusal, delegation};
 use fastrand::Rng;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     history::{GrantId, History, Outcome},
@@ -89,9 +88,9 @@ pub struct Contender {
 }
 
 impl Contender {
-    /// Tries for one random lock after another, until `stop` is canceled.
-    pub async fn run(mut self, locks: Vec<Lock>, stop: CancellationToken) {
-        while !stop.is_cancelled() {
+    /// Tries for one random lock after another, until `should_stop` is set.
+    pub async fn run(mut self, locks: Vec<Lock>, should_stop: Arc<AtomicBool>) {
+        while !should_stop.load(Ordering::Relaxed) {
             let lock = &locks[self.rng.usize(..locks.len())];
             if let Some(grant) = self.acquire(lock).await {
                 self.hold(lock, grant).await;
@@ -132,7 +131,7 @@ impl Contender {
         }
     }
 
-    /// Renews a grant a few times, and then usually releases it. It goes on even after it hears that the grant has ended.
+    /// Renews a grant a few times, and then usually releases it. It goes on even if it hears that the grant has ended.
     async fn hold(&mut self, lock: &Lock, mut grant: Grant) {
         let renewals = self.rng.usize(..=MAX_RENEWALS);
         let will_release = self.rng.u8(..GRANTS_PER_ABANDONED_GRANT) != 0;

@@ -348,7 +348,7 @@ fn assert_is_state_of_sample(state: &Value) {
     }
 }
 
-/// Never regenerate this sample: add another for each new format. With `SAMPLE=path` set, the test first writes one there.
+/// Never regenerate this sample: add another for each new format. With `SAMPLE=path`, the test first writes one there.
 #[tokio::test]
 async fn the_sample_ledger_of_format_1_opens_whole() {
     if let Some(path) = std::env::var_os("SAMPLE") {

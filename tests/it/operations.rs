@@ -53,8 +53,10 @@ async fn nothing_crosses_between_workspaces_even_under_the_same_name() {
 
 /// Sends a GET request to the gateway of a bus that uses TLS, trusting only that bus's certificate authority.
 async fn https_get(bus: &Bus, path: &str, token: Option<&str>) -> reqwest::Response {
+    #[allow(deprecated, reason = "the product uses ring too, and the other provider takes minutes to build")]
+    let provider = rustls::crypto::ring::default_provider();
     // This fails only if a provider is installed already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = provider.install_default();
 
     let ca_pem = fs::read(bus.address["ca_file"].as_str().unwrap()).unwrap();
     let ca = reqwest::Certificate::from_pem(&ca_pem).unwrap();
