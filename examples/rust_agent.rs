@@ -23,7 +23,12 @@ async fn main() -> anyhow::Result<()> {
     let stay_alive = async {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
-            _ = tokio::join!(run.heartbeat(json!({ "lifecycle": "busy" })), run.renew_all());
+            if let Err(refusal) = run.heartbeat(json!({ "lifecycle": "busy" })).await {
+                eprintln!("the heartbeat failed: {refusal}");
+            }
+            if let Err(refusal) = run.renew_all().await {
+                eprintln!("the renewal failed: {refusal}");
+            }
         }
     };
     let submitted = tokio::select! { submitted = work => submitted, never = stay_alive => never };

@@ -43,8 +43,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: packaging/archive
-      - run: target/release/crewbus demo
+      - run: target/dist/crewbus demo
       - uses: actions/upload-artifact@v4
         with:
           name: crewbus-${{ matrix.os }}
-          path: target/dist/
+          path: target/dist/*.tar.gz*

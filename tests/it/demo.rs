@@ -9,7 +9,7 @@ const EXPECTED_PHRASES: [&str; 12] = [
     "cy       lost t-1",
     "ana      finished t-1",
     "bo       cannot start t-3 yet: ana has greet.sh",
-    "was sent back on t-4",
+    "had its work on t-4 rejected",
     "finished t-4",
     "asked the Chief",
     "so the demo answers \"down\" for the Chief",

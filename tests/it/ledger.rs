@@ -8,7 +8,7 @@ use crewbus_protocol::{ServiceName, sha256};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::support::{Bus, Caller, PATIENCE, UP_ON_FREE_PORTS, until};
+use crate::support::{Bus, Caller, TIMEOUT, UP_ON_FREE_PORTS, until};
 
 /// Connects with the services' own credentials, which can read and write the ledger's stream.
 async fn connect_as_service(bus: &Bus) -> Client {
@@ -39,7 +39,7 @@ async fn count_stored(nats: &Client, filter: &str) -> u64 {
 /// Asks again and again until `condition` holds. Each try waits for the broker, so there is no pause between them.
 async fn poll_until(what: &str, condition: impl AsyncFn() -> bool) {
     let poll = async { while !condition().await {} };
-    assert!(timeout(PATIENCE, poll).await.is_ok(), "gave up waiting until {what}");
+    assert!(timeout(TIMEOUT, poll).await.is_ok(), "gave up waiting until {what}");
 }
 
 fn list_tasks(bus: &Bus) -> Vec<Value> {

@@ -42,9 +42,9 @@ async fn nothing_crosses_between_workspaces_even_under_the_same_name() {
     // The broker keeps even a Chief out of another workspace's subjects.
     let mut chief_client = Bare::connect(bus.url(), &main_chief.issue("chief", "chief")).await.unwrap();
     let _subscriber = chief_client.nats.subscribe("crew.other.chief").await.unwrap();
-    chief_client.hears("Permissions Violation for Subscription").await;
+    chief_client.wait_for_event("Permissions Violation for Subscription").await;
     chief_client.nats.publish("crew.other.cmd.lease.force.chief", "{}".into()).await.unwrap();
-    chief_client.hears("Permissions Violation for Publish").await;
+    chief_client.wait_for_event("Permissions Violation for Publish").await;
 
     // Revoking one ana's token leaves the other's alone.
     main_chief.ok(&["token", "revoke", "ana"]);

@@ -86,7 +86,7 @@ fn a_ship_command_runs_once_in_place_of_the_merge_and_a_squash_is_noticed() {
     let question = chief.ok(&["ship"])["escalation"]["escalation_id"].clone();
     assert!(chief.text(&["decide", question.as_str().unwrap(), "merge"]).contains("opened"));
     chief.ok(&["judge", "--until-idle"]);
-    assert!(chief.text(&["ship"]).contains("your branch does not have it yet"));
+    assert!(chief.text(&["ship"]).contains("your branch does not contain that work yet"));
     let base_and_commit = format!("main {}", repo.integration_head());
     assert_eq!(lines(&bus.mark("pulls")), [base_and_commit.as_str(), "- t-1: one"]);
     assert_eq!(repo.git(&["rev-parse", "main"]), main_before);

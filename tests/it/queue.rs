@@ -93,7 +93,9 @@ fn a_red_base_holds_the_queue_for_one_triage_task() {
         // The judge opens the triage task t-3.
         let _judge = chief.spawn(&["judge"]);
         until("the queue is held", || {
-            chief.text(&["status"]).contains("the base is red, which holds 2 submissions until t-3")
+            let warning =
+                "the base is red (the crew's work so far fails a check), which holds back 2 submissions until t-3";
+            chief.text(&["status"]).contains(warning)
         });
         assert!(chief.text(&["why", &ids[0]]).contains("t-3"));
 

@@ -71,12 +71,12 @@ async fn readable_event_kinds(client: &Bare) -> Vec<String> {
 
 async fn assert_may_not_publish(client: &mut Bare, subject: &'static str, body: &'static str) {
     client.nats.publish(subject, body.into()).await.unwrap();
-    client.hears(&format!("Permissions Violation for Publish to \"{subject}\"")).await;
+    client.wait_for_event(&format!("Permissions Violation for Publish to \"{subject}\"")).await;
 }
 
 async fn assert_may_not_subscribe(client: &mut Bare, subject: &'static str) {
     let _subscriber = client.nats.subscribe(subject).await.unwrap();
-    client.hears(&format!("Permissions Violation for Subscription to \"{subject}\"")).await;
+    client.wait_for_event(&format!("Permissions Violation for Subscription to \"{subject}\"")).await;
 }
 
 /// Sends every example, each of which must succeed. Returns the bodies by path.
@@ -230,7 +230,7 @@ async fn only_a_good_token_gets_in_and_revoking_it_closes_its_connections() {
     let bo = connect_agent(&bus, "bo").await;
 
     chief.ok(&["token", "revoke", "ana"]);
-    ana.hears("disconnected").await;
+    ana.wait_for_event("disconnected").await;
 
     let cy_token = chief.issue("cy", "agent");
     let with_other_name = cy_token.replace(".cy.", ".chief.");

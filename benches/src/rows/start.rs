@@ -45,7 +45,7 @@ impl BusWithHistory {
     async fn create(events: usize) -> Result<Self> {
         let bus = Bus::up()?;
         let task_callers = TaskCaller::connect_all(&bus, WORKERS, WORKERS).await?;
-        let holder = bus.connect_agent("keeper").await?;
+        let holder = bus.connect_agent("holder").await?;
         run_concurrently(LIVE_ITEMS, async |index| {
             holder.call(&acquire_request(&leased_file(LIVE_ITEMS + index))).await?;
             holder.call(&Add { to: Some(holder.me().clone()), ..add_task_request() }).await?;

@@ -25,7 +25,7 @@ use crate::{
 #[command(after_help = r#"Name the workers in .crewbus/config.toml:
 
   [workers.builder]
-  with = "claude-code"    # or codex, gemini, or command = "ANY COMMAND"
+  with = "claude-code"    # or another harness that `crewbus work --help` names, or command = "ANY COMMAND"
   count = 3"#)]
 pub struct StartArgs {
     /// The port that agents connect to (NATS), if a bus has to be started; 0 picks a free one

@@ -3,6 +3,7 @@
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
+use crewbus_harness::Harness;
 use crewbus_local::time::parse_duration;
 use crewbus_protocol::{Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
 use crewbus_repo::{INTEGRATION_BRANCH, Project};
@@ -94,9 +95,7 @@ pub struct WorkArgs {
     capabilities: Vec<Capability>,
     #[command(flatten)]
     shared: SharedArgs,
-    /// Run a coding agent (claude-code, codex or gemini) on each task, and pass it any COMMAND as further arguments. Or
-    /// have a model provider (NAME or NAME:MODEL) answer the tasks that name no files
-    #[arg(long, value_name = "HARNESS|PROVIDER")]
+    #[arg(long, value_name = "HARNESS|PROVIDER", help = with_help())]
     with: Option<String>,
     /// When the sandbox is off: a command that the coding agent may run, besides the task's check
     #[arg(long, value_name = "COMMAND", requires = "with")]
@@ -110,6 +109,14 @@ pub struct WorkArgs {
     /// The command to run on each task, and its arguments
     #[arg(last = true, required_unless_present_any = ["with", "entry"])]
     command: Vec<OsString>,
+}
+
+fn with_help() -> String {
+    format!(
+        "Run a coding agent ({}) on each task, and pass it any COMMAND as further arguments. Or have a model provider \
+         (NAME or NAME:MODEL) answer the tasks that name no files",
+        Harness::list_ids()
+    )
 }
 
 #[derive(clap::Args)]

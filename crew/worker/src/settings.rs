@@ -147,7 +147,8 @@ fn harness_executor(
 fn model_executor(provider: String, extra_args: &[OsString], entry: config::WorkerConfig) -> Result<ModelExecutor> {
     ensure!(
         extra_args.is_empty() && entry.args.is_empty(),
-        "{provider} is not a harness (claude-code, codex or gemini), so it takes no command"
+        "{provider} is not a harness ({}), so it takes no command",
+        Harness::list_ids()
     );
     let provider = match entry.model {
         Some(model) => format!("{}:{model}", provider_name(&provider)),

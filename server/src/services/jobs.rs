@@ -55,7 +55,7 @@ pub async fn serve_ledger(context: JobContext) -> Result<()> {
 pub async fn a2a(context: JobContext) -> Result<()> {
     let settings = context.process.a2a_settings(context.workspace());
     let client = context.service_client().await?;
-    let work = || crewbus_a2a::attend(client.clone(), settings.clone());
+    let work = || crewbus_a2a::run_jobs(client.clone(), settings.clone());
     while_leading(&context.process.metrics, context.service, context.workspace(), work).await
 }
 
@@ -63,7 +63,7 @@ pub async fn a2a(context: JobContext) -> Result<()> {
 pub async fn ofp(context: JobContext) -> Result<()> {
     let http = context.process.outgoing_client(context.workspace());
     let client = context.service_client().await?;
-    let work = || crewbus_ofp::carry(client.clone(), http.clone());
+    let work = || crewbus_ofp::run_jobs(client.clone(), http.clone());
     while_leading(&context.process.metrics, context.service, context.workspace(), work).await
 }
 

@@ -29,10 +29,10 @@ use std::time::Duration;
 
 use crewbus_replica::StatefulService;
 
-pub use jobs::attend;
+pub use jobs::run_jobs;
 pub use push_cipher::Seal;
 pub use routes::routes;
-pub use rules::Bridge;
+pub use rules::A2aAdapter;
 pub use settings::Setting;
 
 /// How long the bus may hold a request that waits for a change. The request is then sent again.
@@ -40,5 +40,5 @@ const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(3_600);
 
 /// The service in the form that a host runs. This is where its replica is compiled.
 pub fn service() -> StatefulService {
-    StatefulService::of::<Bridge>()
+    StatefulService::of::<A2aAdapter>()
 }

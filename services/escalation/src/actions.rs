@@ -12,11 +12,11 @@ use crewbus_protocol::{
 };
 use crewbus_replica::Context;
 
-use crate::state::Desk;
+use crate::state::EscalationService;
 
 /// Forwards one request to the service that owns the action. It goes in the name of whoever decided, so the same rules
 /// apply and the same events are recorded as for that person's own command.
-pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<Desk>) {
+pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<EscalationService>) {
     let chief = cx.caller.clone();
     match action {
         Action::Retry { task_id } => {

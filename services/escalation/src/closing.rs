@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     queries::{escalation_reply, escalation_reply_with_problems},
-    state::Desk,
+    state::EscalationService,
 };
 
 pub(crate) fn require_open(escalation: &Escalation) -> Result<(), Refusal> {
@@ -32,7 +32,11 @@ pub(crate) fn require_open(escalation: &Escalation) -> Result<(), Refusal> {
 }
 
 /// Asks `delegation` to unblock the task of each asker that has one. Returns the number of those steps.
-pub(crate) fn unblock_tasks(askers: &[Asker], answer: Option<&ChiefAnswer>, cx: &mut Context<Desk>) -> usize {
+pub(crate) fn unblock_tasks(
+    askers: &[Asker],
+    answer: Option<&ChiefAnswer>,
+    cx: &mut Context<EscalationService>,
+) -> usize {
     let mut steps = 0;
     for asker in askers {
         if let Some(task_id) = &asker.task_id {
@@ -45,7 +49,11 @@ pub(crate) fn unblock_tasks(askers: &[Asker], answer: Option<&ChiefAnswer>, cx: 
 }
 
 /// Replies with the escalation once this many steps have finished.
-pub(crate) fn reply_after_steps(escalation_id: Uuid, steps: usize, cx: &mut Context<Desk>) -> Outcome<Desk> {
+pub(crate) fn reply_after_steps(
+    escalation_id: Uuid,
+    steps: usize,
+    cx: &mut Context<EscalationService>,
+) -> Outcome<EscalationService> {
     if steps == 0 {
         return Outcome::Reply(escalation_reply(escalation_id));
     }
@@ -55,7 +63,7 @@ pub(crate) fn reply_after_steps(escalation_id: Uuid, steps: usize, cx: &mut Cont
     Outcome::Pending
 }
 
-impl Desk {
+impl EscalationService {
     /// A refused step does not undo the decision. It is listed in the reply as a problem.
     pub(crate) fn finish_closing_step(&self, request_key: String, step_reply: &str, cx: &mut Context<Self>) {
         let Some(closing) = self.closing.get(&request_key) else { return };

@@ -18,14 +18,14 @@ use crate::{
     actions::carry_out,
     closing::{reply_after_steps, require_open, unblock_tasks},
     queries::escalation_reply,
-    state::{Desk, audience},
+    state::{EscalationService, audience},
 };
 
 /// How much is quoted of the question, and of the chosen option's label and description, in mail and in a task's brief.
 const MAX_QUOTED_BYTES: usize = 2_000;
 const MAX_QUOTED_LABEL_CHARS: usize = 60;
 
-impl Desk {
+impl EscalationService {
     pub(crate) fn decide_escalation(&self, request: &Decide, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let escalation = self.find(&request.id, &cx.archive)?;
         require_open(&escalation)?;
@@ -100,7 +100,7 @@ fn find_option<'a>(question: &'a EscalationToChiefAgentic, label: &str) -> Resul
 }
 
 /// Sends one mail to each agent that asked, with the id under which it first did. A service has no inbox.
-fn mail_decision(askers: &[Asker], decision: &Decision, answer: &ChiefAnswer, cx: &mut Context<Desk>) {
+fn mail_decision(askers: &[Asker], decision: &Decision, answer: &ChiefAnswer, cx: &mut Context<EscalationService>) {
     let mut mailed = BTreeSet::new();
     for asker in askers {
         if asker.agent.is_service() || mailed.contains(&asker.agent) {

@@ -33,14 +33,14 @@ use crewbus_protocol::{
 use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service, StatefulService};
 use uuid::Uuid;
 
-pub use crate::state::Desk;
+pub use crate::state::EscalationService;
 
 /// The service in the form that a host runs. This is where its replica is compiled.
 pub fn service() -> StatefulService {
-    StatefulService::of::<Desk>()
+    StatefulService::of::<EscalationService>()
 }
 
-impl Service for Desk {
+impl Service for EscalationService {
     const NAME: ServiceName = ServiceName::Escalation;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const ARCHIVES: bool = true;

@@ -9,34 +9,34 @@ use crewbus_protocol::{
 use crewbus_replica::{Context, Outcome, Reply, paginate};
 use uuid::Uuid;
 
-use crate::state::{ArchiveEntry, Desk, JOINED_KEY_PREFIX};
+use crate::state::{ArchiveEntry, EscalationService, JOINED_KEY_PREFIX};
 
 /// A reply that shows the escalation as it is after this decision's events.
-pub(crate) fn escalation_reply(id: Uuid) -> Reply<Desk> {
+pub(crate) fn escalation_reply(id: Uuid) -> Reply<EscalationService> {
     escalation_reply_with_problems(id, Vec::new())
 }
 
 /// Like [`escalation_reply`], with the reasons why some of the decision's steps failed.
-pub(crate) fn escalation_reply_with_problems(id: Uuid, problems: Vec<String>) -> Reply<Desk> {
-    Reply::from_state(move |state: &Desk, archive| {
+pub(crate) fn escalation_reply_with_problems(id: Uuid, problems: Vec<String>) -> Reply<EscalationService> {
+    Reply::from_state(move |state: &EscalationService, archive| {
         let escalation = state.find(&id.to_string(), archive)?;
         Ok(EscalationReply { escalation, problems })
     })
 }
 
 /// A reply with these escalations and no further page.
-pub(crate) fn list_reply(escalations: Vec<Escalation>) -> Reply<Desk> {
+pub(crate) fn list_reply(escalations: Vec<Escalation>) -> Reply<EscalationService> {
     Reply::success(&escalation::Escalations { escalations, cursor: None })
 }
 
-fn caller_may_see(escalation: &Escalation, cx: &Context<Desk>) -> bool {
+fn caller_may_see(escalation: &Escalation, cx: &Context<EscalationService>) -> bool {
     let caller = cx.caller_name();
     escalation.question.from_agent == *caller
         || escalation.askers.iter().any(|asker| asker.agent == *caller)
         || cx.caller_has_role(Role::Chief)
 }
 
-impl Desk {
+impl EscalationService {
     /// Like [`Self::find`], but it refuses a caller that may not see the escalation.
     pub(crate) fn find_visible(&self, id: &str, cx: &Context<Self>) -> Result<Escalation, Refusal> {
         let escalation = self.find(id, &cx.archive)?;

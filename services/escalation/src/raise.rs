@@ -16,7 +16,7 @@ use crate::{
     pools::{alarm_pool, question_pool},
     queries::escalation_reply,
     reminders::first_reminder_at,
-    state::{Desk, asker_of},
+    state::{EscalationService, asker_of},
 };
 
 /// The fields that the bus adds to a question. If an asker could set them, it could forge a decision.
@@ -26,7 +26,7 @@ const RESERVED_FIELDS: [&str; 8] =
 const MAX_OPEN_ESCALATIONS: usize = 10_000;
 const MAX_ASKERS_PER_ESCALATION: usize = 1_000;
 
-impl Desk {
+impl EscalationService {
     pub(crate) fn raise(
         &self,
         question: &EscalationToChiefAgentic,
@@ -135,7 +135,7 @@ impl Desk {
     }
 }
 
-fn require_valid_question(question: &EscalationToChiefAgentic, cx: &Context<Desk>) -> Result<(), Refusal> {
+fn require_valid_question(question: &EscalationToChiefAgentic, cx: &Context<EscalationService>) -> Result<(), Refusal> {
     let asker = &question.from_agent;
     let caller = cx.caller_name();
     if asker != caller {
@@ -161,7 +161,7 @@ fn require_valid_question(question: &EscalationToChiefAgentic, cx: &Context<Desk
 
 /// A question is an alarm if it has a topic and a service has forwarded it. That service must not be `mail`, which
 /// only passes on an agent's own question.
-fn pool_if_alarm(question: &EscalationToChiefAgentic, cx: &Context<Desk>) -> Option<String> {
+fn pool_if_alarm(question: &EscalationToChiefAgentic, cx: &Context<EscalationService>) -> Option<String> {
     let service = cx.forwarded_by.filter(|service| *service != ServiceName::Mail)?;
     let topic = question.topic.as_ref()?;
     Some(alarm_pool(service, topic))

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::{
     queries::list_reply,
-    state::{Desk, UNNOTIFIED_WAKE_KEY, audience},
+    state::{EscalationService, UNNOTIFIED_WAKE_KEY, audience},
 };
 
 /// The time between reminders, and before the first one unless the question has a deadline that can be read.
@@ -36,7 +36,7 @@ fn parse_deadline(text: &str, now: Timestamp) -> Option<Timestamp> {
     now.checked_add_signed(TimeDelta::from_std(duration).ok()?)
 }
 
-impl Desk {
+impl EscalationService {
     pub(crate) fn remind(&self, escalation_id: Uuid, cx: &mut Context<Self>) {
         let Some(open) = self.get_open(escalation_id) else { return };
         let event = Event::EscalationReminded { escalation_id, remind_at: cx.now.wall + REMINDER_INTERVAL };

@@ -7,14 +7,14 @@ use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::Desk;
+use crate::EscalationService;
 
 const ID: &str = "abcdef00-0000-4000-8000-000000000001";
 /// These sort before [`ID`].
 const SECOND_ID: Uuid = Uuid::from_u128(1 << 100);
 const THIRD_ID: Uuid = Uuid::from_u128(2 << 100);
 
-fn new_service() -> TestService<Desk> {
+fn new_service() -> TestService<EscalationService> {
     TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
 }
 
@@ -38,18 +38,18 @@ fn with_field(mut question: Value, field: &str, value: Value) -> Value {
 }
 
 /// Has another agent ask the question, or the same agent under another id.
-fn raise_as(service: &mut TestService<Desk>, agent: &str, id: Uuid, mut question: Value) {
+fn raise_as(service: &mut TestService<EscalationService>, agent: &str, id: Uuid, mut question: Value) {
     question["from_agent"] = json!(agent);
     question["escalation_id"] = json!(id);
     service.call(agent, "raise", question);
 }
 
-fn list(service: &mut TestService<Desk>, agent: &str, request: Value) -> Vec<Value> {
+fn list(service: &mut TestService<EscalationService>, agent: &str, request: Value) -> Vec<Value> {
     service.call(agent, "list", request)["escalations"].as_array().unwrap().clone()
 }
 
 /// Gives this reply to every request that the service has forwarded, and returns their verbs.
-fn reply_as_delegation(service: &mut TestService<Desk>, reply: &str) -> Vec<String> {
+fn reply_as_delegation(service: &mut TestService<EscalationService>, reply: &str) -> Vec<String> {
     let mut verbs = Vec::new();
     for message in service.take_sent_messages() {
         if let ServiceMessage::ForwardedRequest { request_key, verb, .. } = message {

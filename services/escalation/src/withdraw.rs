@@ -12,10 +12,10 @@ use uuid::Uuid;
 use crate::{
     closing::{reply_after_steps, require_open, unblock_tasks},
     pools::{alarm_pool, is_alarm_pool},
-    state::{Desk, audience},
+    state::{EscalationService, audience},
 };
 
-impl Desk {
+impl EscalationService {
     /// An agent withdraws only its own question. The Chief withdraws everyone's.
     pub(crate) fn withdraw(&self, id: &str, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let escalation = self.find_visible(id, cx)?;
@@ -60,7 +60,7 @@ impl Desk {
     }
 }
 
-fn remove_askers(escalation: &Escalation, leaving: &[Asker], cx: &mut Context<Desk>) {
+fn remove_askers(escalation: &Escalation, leaving: &[Asker], cx: &mut Context<EscalationService>) {
     let escalation_id = escalation.question.escalation_id;
     let event = if leaving.len() == escalation.askers.len() {
         Event::EscalationWithdrawn { escalation_id }

@@ -24,9 +24,6 @@ pub use jobs::run_jobs;
 pub use routes::routes;
 pub use rules::FloorManager;
 
-// The names that the server and the simulator still use.
-pub use self::{jobs::run_jobs as carry, rules::FloorManager as Hall};
-
 /// The service in the form that a host runs. This is where its replica is compiled.
 pub fn service() -> StatefulService {
     StatefulService::of::<FloorManager>()

@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// A client of the workspace `main` that has only a NATS library and a token.
 pub struct Bare {
@@ -23,7 +23,7 @@ impl Bare {
         let (sender, connection_events) = mpsc::unbounded_channel();
         let options = ConnectOptions::with_token(token.to_owned())
             .custom_inbox_prefix(format!("_INBOX.main.{name}"))
-            .request_timeout(Some(PATIENCE))
+            .request_timeout(Some(TIMEOUT))
             .event_callback(move |event| {
                 // This fails only once the client has been dropped, and then nobody wants the event.
                 _ = sender.send(event);
@@ -57,13 +57,13 @@ impl Bare {
 
     /// Waits for a subscription's next message, and returns its subject and its body.
     pub async fn next(subscriber: &mut Subscriber) -> (String, Value) {
-        let message = timeout(PATIENCE, subscriber.next()).await.unwrap().unwrap();
+        let message = timeout(TIMEOUT, subscriber.next()).await.unwrap().unwrap();
         let body = serde_json::from_slice(&message.payload).unwrap();
         (message.subject.to_string(), body)
     }
 
     /// Waits for a connection event that contains `text`, ignoring case. Earlier events are discarded.
-    pub async fn hears(&mut self, text: &str) {
+    pub async fn wait_for_event(&mut self, text: &str) {
         let wanted = text.to_lowercase();
         let find_event = async {
             loop {
@@ -74,7 +74,7 @@ impl Bare {
             }
         };
 
-        let found = timeout(PATIENCE, find_event).await;
+        let found = timeout(TIMEOUT, find_event).await;
         assert!(found.is_ok(), "the broker never said {text}");
     }
 }

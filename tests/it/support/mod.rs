@@ -33,7 +33,7 @@ pub use self::{
 };
 
 /// The timeout of every wait. Only a test that is about to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -42,7 +42,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let started_at = Instant::now();
     while !condition() {
-        assert!(started_at.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started_at.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(POLL_INTERVAL);
     }
 }

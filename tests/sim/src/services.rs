@@ -113,7 +113,7 @@ impl ServiceEntry {
             ServiceName::Lease => Self::of::<crewbus_lease::Leases>(),
             ServiceName::Delegation => Self::of::<crewbus_delegation::Tasks>(),
             ServiceName::Mail => Self::of::<crewbus_mail::Mail>(),
-            ServiceName::Escalation => Self::of::<crewbus_escalation::Desk>(),
+            ServiceName::Escalation => Self::of::<crewbus_escalation::EscalationService>(),
             ServiceName::Status => Self::of::<crewbus_status::Status>(),
             ServiceName::Memory => Self::of::<crewbus_memory::Memory>(),
             ServiceName::Usage => Self::of::<crewbus_usage::Usage>(),
@@ -121,8 +121,8 @@ impl ServiceEntry {
             ServiceName::Prompts => Self::of::<crewbus_prompts::Library>(),
             ServiceName::Eval => Self::of::<crewbus_eval::Evals>(),
             ServiceName::Conversation => Self::of::<crewbus_conversation::Conversations>(),
-            ServiceName::A2a => Self::of::<crewbus_a2a::Bridge>(),
-            ServiceName::Ofp => Self::of::<crewbus_ofp::Hall>(),
+            ServiceName::A2a => Self::of::<crewbus_a2a::A2aAdapter>(),
+            ServiceName::Ofp => Self::of::<crewbus_ofp::FloorManager>(),
             ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => {
                 unreachable!("{service} has no state")
             }

@@ -30,7 +30,7 @@ const PAUSE_PER_TASK: Duration = Duration::from_micros(50);
 
 /// Runs the adapter's jobs until the future is dropped, or the connection is closed. `client` must be the service's own,
 /// which speaks as `bus-a2a`.
-pub fn attend(client: Client, settings: Setting) -> BoxFuture<'static, Result<(), Refusal>> {
+pub fn run_jobs(client: Client, settings: Setting) -> BoxFuture<'static, Result<(), Refusal>> {
     async move {
         let (watched_sender, watched_receiver) = watch::channel(WatchedTasks::default());
         tokio::select! {

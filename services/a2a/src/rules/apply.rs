@@ -8,12 +8,12 @@ use crewbus_protocol::{
 };
 use crewbus_replica::Effects;
 
-use super::{Bridge, archive_keys, list::ListEntry};
+use super::{A2aAdapter, archive_keys, list::ListEntry};
 
 /// A task keeps this many of its latest changes. A stream or a push that falls further behind misses the oldest.
 const MAX_KEPT_CHANGES: usize = 16;
 
-impl Bridge {
+impl A2aAdapter {
     pub(super) fn apply_event(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Infallible>) {
         match event {
             Event::RemoteAdded { remote } => {

@@ -7,7 +7,7 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
-use super::Bridge;
+use super::A2aAdapter;
 
 const MAX_REMOTE_AGENTS: usize = 100;
 const MAX_EXPOSED_AGENTS: usize = 100;
@@ -15,8 +15,8 @@ const MAX_EXPOSED_AGENTS: usize = 100;
 const MAX_SKILL_IDS_BYTES: usize = 4 * limits::KIB;
 
 /// Replies with the directory as it is after this request.
-pub fn directory_reply() -> Reply<Bridge> {
-    Reply::from_state(|adapter: &Bridge, _| {
+pub fn directory_reply() -> Reply<A2aAdapter> {
+    Reply::from_state(|adapter: &A2aAdapter, _| {
         Ok(Directory {
             remotes: adapter.remotes.values().cloned().collect(),
             exposed: adapter.exposed.iter().cloned().collect(),
@@ -24,7 +24,7 @@ pub fn directory_reply() -> Reply<Bridge> {
     })
 }
 
-impl Bridge {
+impl A2aAdapter {
     pub(super) fn add_remote(&self, remote: &RemoteAgent, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let name = &remote.name;
         cx.crew.require_known(name)?;

@@ -10,14 +10,14 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{ArchiveIndex, Context, Outcome, Reply};
 
-use super::{Bridge, archive_keys, record_for_caller, require_unfinished};
+use super::{A2aAdapter, archive_keys, record_for_caller, require_unfinished};
 
 const MAX_OPEN_TASKS: usize = 10_000;
 const MAX_OPEN_TASKS_PER_CALLER: usize = 1_000;
 const MAX_PUSH_CONFIGS_PER_TASK: usize = 10;
 const MAX_TITLE_CHARS: usize = 120;
 
-impl Bridge {
+impl A2aAdapter {
     pub(super) fn send(&self, send: &Send, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let caller = cx.caller_name();
 
@@ -178,16 +178,18 @@ impl Bridge {
 }
 
 /// Replies with the task as it is after this decision.
-fn task_reply(id: &TaskId) -> Reply<Bridge> {
+fn task_reply(id: &TaskId) -> Reply<A2aAdapter> {
     let id = id.clone();
-    Reply::from_state(move |adapter: &Bridge, archive| Ok(InboundTaskReply { task: adapter.find_task(&id, archive)? }))
+    Reply::from_state(move |adapter: &A2aAdapter, archive| {
+        Ok(InboundTaskReply { task: adapter.find_task(&id, archive)? })
+    })
 }
 
 fn forward_to_delegation(
     request: &impl Verb,
     pending: PendingRequest,
-    cx: &mut Context<Bridge>,
-) -> Result<Outcome<Bridge>, Refusal> {
+    cx: &mut Context<A2aAdapter>,
+) -> Result<Outcome<A2aAdapter>, Refusal> {
     cx.forward(cx.proxied_caller(), request);
 
     let caller = pending.caller.clone();

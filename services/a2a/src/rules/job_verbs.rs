@@ -6,9 +6,9 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
-use super::{Bridge, PENDING_WORK_KEY, record_for_caller, require_unfinished};
+use super::{A2aAdapter, PENDING_WORK_KEY, record_for_caller, require_unfinished};
 
-impl Bridge {
+impl A2aAdapter {
     pub(super) fn show_pending_work(
         &self,
         known_version: Option<u64>,

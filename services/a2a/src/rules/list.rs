@@ -9,7 +9,7 @@ use crewbus_protocol::{
 use crewbus_replica::{Context, Outcome, Reply, paginate};
 use serde::{Deserialize, Serialize};
 
-use super::{Bridge, archive_keys};
+use super::{A2aAdapter, archive_keys};
 
 /// How many of a caller's ended tasks a list reaches back to. Older ones can still be read by id.
 const MAX_LISTED_ENDED_TASKS: usize = 10_000;
@@ -42,7 +42,7 @@ impl ListEntry {
     }
 }
 
-impl Bridge {
+impl A2aAdapter {
     /// A cursor is the archive key of the last entry on a page, without the prefix that names the caller.
     pub(super) fn list(&self, request: &List, cx: &Context<Self>) -> Result<Outcome<Self>, Refusal> {
         if request.cursor.as_deref().is_some_and(|cursor| !is_valid_cursor(cursor)) {

@@ -36,7 +36,7 @@ const PENDING_WORK_KEY: &str = "pending work";
 
 /// The saved state of the `a2a` service.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bridge {
+pub struct A2aAdapter {
     /// Counts the events, so that the jobs can wait for the next one.
     version: u64,
     remotes: BTreeMap<Name, RemoteAgent>,
@@ -51,7 +51,7 @@ pub struct Bridge {
     outbound_tasks: BTreeMap<TaskId, OutboundTask>,
 }
 
-impl Service for Bridge {
+impl Service for A2aAdapter {
     const NAME: ServiceName = ServiceName::A2a;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const ARCHIVES: bool = true;
@@ -109,7 +109,7 @@ fn is_only_for_jobs(request: &Request) -> bool {
     )
 }
 
-impl Bridge {
+impl A2aAdapter {
     /// Finds an inbound task, in memory or in the archive.
     fn find_task(&self, id: &TaskId, archive: &ArchiveIndex) -> Result<InboundTask, Refusal> {
         match self.inbound_tasks.get(id) {
@@ -140,6 +140,6 @@ fn require_unfinished(task: &InboundTask) -> Result<(), Refusal> {
 }
 
 /// Records an event about an inbound task. Only the task's caller and the Chief may see it.
-fn record_for_caller(caller: &Name, event: Event, cx: &mut Context<Bridge>) {
+fn record_for_caller(caller: &Name, event: Event, cx: &mut Context<A2aAdapter>) {
     cx.record_private(caller, vec![caller.clone()], event);
 }

@@ -4,15 +4,15 @@ use crewbus_protocol::{Role, ServiceName, service_message::ServiceMessage};
 use crewbus_replica::test_service::{TestService, outcome};
 use serde_json::{Value, json};
 
-use super::Bridge;
+use super::A2aAdapter;
 
 /// `acme` and `rival` are outside callers, and `other` is another adapter.
-fn start_service() -> TestService<Bridge> {
+fn start_service() -> TestService<A2aAdapter> {
     TestService::new(&[("acme", Role::Guest), ("rival", Role::Guest), ("other", Role::Adapter)])
 }
 
 /// Plays `delegation`, and answers the one request that was forwarded to it with a task that is ready.
-fn reply_as_delegation(service: &mut TestService<Bridge>, task_id: &str) {
+fn reply_as_delegation(service: &mut TestService<A2aAdapter>, task_id: &str) {
     let messages = service.take_sent_messages();
     let [ServiceMessage::ForwardedRequest { request_key, caller, .. }] = &messages[..] else {
         panic!("exactly one request is forwarded")
@@ -33,14 +33,14 @@ fn reply_as_delegation(service: &mut TestService<Bridge>, task_id: &str) {
 }
 
 /// Has `acme` give the crew a task, and returns the reply.
-fn add_task(service: &mut TestService<Bridge>, task_id: &str) -> Value {
+fn add_task(service: &mut TestService<A2aAdapter>, task_id: &str) -> Value {
     let reply_subject = service.start_call("acme", "send", json!({ "message_id": task_id, "text": "Do" }));
     reply_as_delegation(service, task_id);
     service.reply_at(&reply_subject)
 }
 
 /// Plays the adapter's jobs, and returns the outcome.
-fn update_status(service: &mut TestService<Bridge>, task_id: &str, revision: u64, stage: &str) -> String {
+fn update_status(service: &mut TestService<A2aAdapter>, task_id: &str, revision: u64, stage: &str) -> String {
     let request = json!({ "id": task_id, "revision": revision, "standing": { "stage": stage } });
     service.call_outcome("bus-a2a", "note", request)
 }

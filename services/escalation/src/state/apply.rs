@@ -7,9 +7,11 @@ use crewbus_protocol::{
 use crewbus_replica::{Deadline, Effects};
 use uuid::Uuid;
 
-use super::{ArchiveEntry, Closing, Desk, Indexes, JOINED_KEY_PREFIX, OpenEscalation, UNNOTIFIED_WAKE_KEY, asker_of};
+use super::{
+    ArchiveEntry, Closing, EscalationService, Indexes, JOINED_KEY_PREFIX, OpenEscalation, UNNOTIFIED_WAKE_KEY, asker_of,
+};
 
-impl Desk {
+impl EscalationService {
     pub(crate) fn apply_event(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Uuid>) {
         match event {
             Event::EscalationPending { request_key, escalation } => {

@@ -23,7 +23,7 @@ const MAX_QUOTED_ID_CHARS: usize = 40;
 
 /// The state of the `escalation` service. An escalation that is decided or withdrawn moves to the archive index.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Desk {
+pub struct EscalationService {
     /// By the text of the id, so that the start of an id can be looked up.
     pub(crate) open: BTreeMap<String, OpenEscalation>,
     /// The questions that wait for `delegation` to block their task, by request key.
@@ -90,7 +90,7 @@ pub(crate) fn audience(escalation: &Escalation) -> Vec<Name> {
     names.into_iter().cloned().collect()
 }
 
-impl Desk {
+impl EscalationService {
     pub(crate) fn get_open(&self, id: Uuid) -> Option<&OpenEscalation> {
         self.open.get(&id.to_string())
     }
