@@ -2,12 +2,13 @@
 //!
 //! Records are never migrated, so a field or a variant that is renamed here keeps its stored name with `serde(rename)`.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::LazyLock};
 
 use crewbus_protocol::{
     Fence, Name, ServiceName, Timestamp,
     service_message::{AgentUpdate, ServiceMessage},
 };
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -156,8 +157,16 @@ pub(crate) fn log_json(recorded_json: &str, service: ServiceName, seq: u64, posi
     /// Enough for the cursor and the service, with the names of both fields.
     const ADDED_BYTES: usize = 64;
 
-    let (header, event) = recorded_json.split_once(r#","event":"#).expect("the event is the last field");
-    let private_fields_start = header.find(r#","audience":"#).or_else(|| header.find(r#","trace":"#));
+    const EVENT_FIELD: &str = r#","event":"#;
+    // This runs for every event, and `str::find` would prepare each search anew.
+    static EVENT: LazyLock<Finder> = LazyLock::new(|| Finder::new(EVENT_FIELD));
+    static AUDIENCE: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#","audience":"#));
+    static TRACE: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#","trace":"#));
+
+    let event_field_start = EVENT.find(recorded_json.as_bytes()).expect("the event is the last field");
+    let header = &recorded_json[..event_field_start];
+    let event = &recorded_json[event_field_start + EVENT_FIELD.len()..];
+    let private_fields_start = AUDIENCE.find(header.as_bytes()).or_else(|| TRACE.find(header.as_bytes()));
     let public_fields = &header["{".len()..private_fields_start.unwrap_or(header.len())];
     // Without its closing brace and that of the object around it, the event can take more fields.
     let open_event = &event[..event.len() - "}}".len()];

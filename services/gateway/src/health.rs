@@ -7,9 +7,9 @@ use crewbus_protocol::{Code, ServiceName};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::GatewayState;
+use crate::SharedState;
 
-pub async fn check(State(state): State<GatewayState>) -> Result<impl IntoResponse, HttpRefusal> {
+pub async fn check(State(SharedState(state)): State<SharedState>) -> Result<impl IntoResponse, HttpRefusal> {
     let probes = ServiceName::stateful().map(|service| has_leader(&state.connections, &state.stream, service));
     let answers = join_all(probes).await;
 

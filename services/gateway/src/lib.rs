@@ -11,7 +11,7 @@ mod metrics;
 mod otlp;
 mod probe;
 
-use std::{io, net::TcpListener, path::PathBuf};
+use std::{io, net::TcpListener, path::PathBuf, sync::Arc};
 
 use axum::{
     Router,
@@ -54,7 +54,6 @@ pub struct TlsFiles {
 }
 
 /// What the gateway's own handlers share.
-#[derive(Clone)]
 struct GatewayState {
     connections: ServiceConnections,
     stream: LedgerStream,
@@ -62,8 +61,12 @@ struct GatewayState {
     broadcasters: Broadcasters,
 }
 
-impl FromRef<GatewayState> for ClientPool {
-    fn from_ref(state: &GatewayState) -> Self {
+/// axum clones the state for every request, so it is behind one pointer.
+#[derive(Clone)]
+struct SharedState(Arc<GatewayState>);
+
+impl FromRef<SharedState> for ClientPool {
+    fn from_ref(SharedState(state): &SharedState) -> Self {
         state.clients.clone()
     }
 }
@@ -93,7 +96,7 @@ fn own_routes(state: GatewayState) -> Router {
         .route("/v1/stream", get(event_stream::subscribe))
         .route("/v1/{signal}", post(otlp::post_export).get(error::unknown_route))
         .fallback(error::unknown_route)
-        .with_state(state)
+        .with_state(SharedState(Arc::new(state)))
 }
 
 async fn serve_routes(listener: Listener, routes: Router) -> io::Result<()> {

@@ -5,7 +5,7 @@ use crewbus_http::incoming::{CallerClient, HttpRefusal};
 use crewbus_nats::discovery::{Instance, ReplicaMetrics, list_instances};
 use crewbus_protocol::{Code, Workspace, access::Whoami};
 
-use crate::GatewayState;
+use crate::SharedState;
 
 struct Metric {
     /// The name without its prefix, `crewbus_`. One that ends in `_total` is a counter, and any other is a gauge.
@@ -47,7 +47,7 @@ const METRICS: [Metric; 8] = [
 
 /// One scrape covers every process, but only the workspace of the caller's token.
 pub async fn scrape(
-    State(state): State<GatewayState>,
+    State(SharedState(state)): State<SharedState>,
     CallerClient(caller): CallerClient,
 ) -> Result<impl IntoResponse, HttpRefusal> {
     let client = caller?;

@@ -1,6 +1,6 @@
 //! A verb is one kind of request to a service. This module describes verbs, and parses the requests that arrive.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{fmt::Display, str::FromStr, sync::OnceLock, time::Duration};
 
 use jsonschema::Validator;
 use serde::{Serialize, de::DeserializeOwned};
@@ -158,8 +158,9 @@ impl VerbSpec {
         self.check_size(bytes.len())?;
 
         let bytes = if bytes.is_empty() { b"{}" } else { bytes };
-        let body: Value = serde_json::from_slice(bytes)
-            .map_err(|error| Code::Invalid.because(format!("the body is not valid JSON: {error}")))?;
+        let text = str::from_utf8(bytes).map_err(not_json)?;
+        // Unlike `from_slice`, this is compiled inside `serde_json`, which is optimised for speed.
+        let body = Value::from_str(text).map_err(not_json)?;
         if json_depth(&body) > limits::MAX_JSON_DEPTH {
             return Err(
                 Code::TooLarge.because(format!("the body is nested over {} deep; flatten it", limits::MAX_JSON_DEPTH))
@@ -195,6 +196,10 @@ impl VerbSpec {
         let wait_ms = remove_field(body, "wait_ms").as_f64().unwrap_or_default();
         CommandFields { request_id, wait: Duration::from_millis(wait_ms as u64) }
     }
+}
+
+fn not_json(error: impl Display) -> Refusal {
+    Code::Invalid.because(format!("the body is not valid JSON: {error}"))
 }
 
 /// The shared part of each [`Verb::encode`].
@@ -237,7 +242,7 @@ fn digest(verb: &str, mut body: Value, size_hint: usize) -> String {
     text.extend_from_slice(verb.as_bytes());
     text.push(b' ');
     serde_json::to_writer(&mut text, &body).expect("a JSON value can be written");
-    hex::encode(fingerprint(text).to_be_bytes())
+    format!("{:016x}", fingerprint(text))
 }
 
 /// Gives `null` if there is no such field.

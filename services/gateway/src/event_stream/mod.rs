@@ -28,7 +28,7 @@ use self::{
     observer::{Observer, Start},
 };
 use crate::{
-    GatewayState,
+    SharedState,
     asp::{Snapshots, fetch_snapshots},
     error::AspError,
 };
@@ -40,7 +40,7 @@ const RETRY_FRAME: &str = "retry: 1000\n\n";
 
 /// Opens a stream. It replays what follows `Last-Event-ID` if it can, and otherwise begins with a snapshot.
 pub async fn subscribe(
-    State(state): State<GatewayState>,
+    State(SharedState(state)): State<SharedState>,
     CallerClient(caller): CallerClient,
     headers: HeaderMap,
     Query(query): Query<Vec<(String, String)>>,
