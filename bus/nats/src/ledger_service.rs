@@ -17,17 +17,14 @@ use crewbus_protocol::{
     service_message::Caller,
     verb::ParsedRequest,
 };
-use crewbus_replica::{
-    Beacon, StoredRecord,
-    record::{Entry, RecordedEvent},
-};
+use crewbus_replica::{Beacon, StoredRecord, record::AnyEvent};
 use futures_util::{
     FutureExt, StreamExt,
     future::BoxFuture,
     stream::{BoxStream, select},
 };
 use serde::Serialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{client::Client, connections::ServiceConnections, stateless::serve_stateless, stream::LedgerStream};
@@ -36,9 +33,6 @@ use crate::{client::Client, connections::ServiceConnections, stateless::serve_st
 const MAX_SCAN_BYTES: usize = 8 * limits::MIB;
 /// It also ends after this long, so that on a busy machine the caller gets a short page before it resends or gives up.
 const MAX_SCAN_TIME: Duration = Duration::from_millis(250);
-
-/// An event of any service, with what the ledger records about it.
-type AnyEvent = RecordedEvent<Map<String, Value>>;
 
 /// Answers `cmd.ledger.*` until the future is dropped.
 pub fn serve(connections: ServiceConnections, stream: LedgerStream, quotas: Quotas) -> BoxFuture<'static, Result<()>> {
@@ -242,12 +236,7 @@ impl LedgerReader {
 }
 
 fn decode_record(stored: &StoredRecord) -> Result<Arc<DecodedRecord>, Refusal> {
-    let mut events = Vec::new();
-    for entry in stored.decode().map_err(unavailable)?.entries {
-        if let Entry::Event(event) = entry {
-            events.push(event);
-        }
-    }
+    let events = stored.events().map_err(unavailable)?;
     Ok(Arc::new(DecodedRecord { service: stored.service, seq: stored.seq, events }))
 }
 

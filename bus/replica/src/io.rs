@@ -57,6 +57,13 @@ pub enum PeerMessage {
     },
 }
 
+impl PeerMessage {
+    /// It is read here, and from text as records are, so that the parser of service messages is compiled only once.
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+}
+
 /// The result of an append or a barrier.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WriteResult {

@@ -10,7 +10,7 @@ use crewbus_protocol::{
 };
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{error::LedgerError, json::to_json};
 
@@ -150,6 +150,9 @@ impl<E: Serialize> RecordedEvent<E> {
     }
 }
 
+/// An event of any service.
+pub type AnyEvent = RecordedEvent<Map<String, Value>>;
+
 /// Does the work of [`RecordedEvent::to_log_json`] on a recorded event that is JSON already.
 ///
 /// A search for `,"name":` can only match a field, since a quote inside a string is escaped.
@@ -212,11 +215,29 @@ pub(crate) type RawRecord<'a> = Record<Vec<Entry<&'a RawValue>>>;
 
 impl StoredRecord {
     /// Parses the record, and reads its events as `E`.
+    ///
+    /// Each crate that calls this compiles the large parser of entries again, so prefer the methods below.
     pub fn decode<'a, E: Deserialize<'a>>(&'a self) -> Result<Record<Vec<Entry<E>>>, LedgerError> {
         read_versioned(&self.text, || self.describe(), |record: &Record<_>| record.format)
     }
 
-    /// Parses all but the events. This is not generic, so the large parser of entries is compiled only once.
+    /// The epoch of the leader that wrote it.
+    pub fn epoch(&self) -> Result<u64, LedgerError> {
+        Ok(self.decode_raw()?.epoch)
+    }
+
+    /// Its events, without the other entries.
+    pub fn events(&self) -> Result<Vec<AnyEvent>, LedgerError> {
+        let mut events = Vec::new();
+        for entry in self.decode()?.entries {
+            if let Entry::Event(event) = entry {
+                events.push(event);
+            }
+        }
+        Ok(events)
+    }
+
+    /// Parses all but the events.
     pub(crate) fn decode_raw(&self) -> Result<RawRecord<'_>, LedgerError> {
         self.decode()
     }

@@ -12,7 +12,6 @@ use crewbus_replica::{
     record::{Entry, FORMAT, Record, RecordedEvent},
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
@@ -156,7 +155,7 @@ async fn raise_fences(restorer: &mut StreamRestorer<'_>, last_records: &LastReco
 /// The text of a record that follows `previous` in its chain. It holds one event, in an epoch of its own.
 fn record_after(previous: Option<&StoredRecord>, service: ServiceName, event: Value) -> Result<String> {
     let previous_epoch = match previous {
-        Some(previous) => previous.decode::<IgnoredAny>()?.epoch,
+        Some(previous) => previous.epoch()?,
         None => 0,
     };
     let recorded_event = RecordedEvent {

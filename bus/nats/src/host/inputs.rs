@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_nats::Message;
 use crewbus_protocol::Refusal;
-use crewbus_replica::{ControlInput, Input};
+use crewbus_replica::{ControlInput, Input, PeerMessage};
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::{block_in_place, unconstrained};
 
@@ -106,7 +106,7 @@ impl Host<'_> {
             return Ok(());
         }
 
-        match serde_json::from_slice(&message.payload) {
+        match read_peer_message(&message) {
             Ok(peer_message) => self.handle_control(Input::Peer(peer_message)),
             Err(error) => {
                 tracing::warn!("a message from another service cannot be read ({error}); upgrade this process");
@@ -147,6 +147,11 @@ impl Host<'_> {
         self.replica.handle_parsed_request(request.caller, reply_to, self.clock.now(), index_or_empty(self.index))?;
         Ok(None)
     }
+}
+
+fn read_peer_message(message: &Message) -> Result<PeerMessage> {
+    let json = str::from_utf8(&message.payload)?;
+    Ok(PeerMessage::from_json(json)?)
 }
 
 /// An empty signal is the invitation to take over, and any other is a beacon.

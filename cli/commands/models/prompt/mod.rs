@@ -105,7 +105,9 @@ async fn diff(prompt_id: Label, from: u32, to: u32, session: &Session) -> Result
     let old = client.call(&ShowText { prompt_id: prompt_id.clone(), version: from }).await?;
     let new = client.call(&ShowText { prompt_id, version: to }).await?;
 
-    let changes = TextDiff::from_lines(old.text + "\n", new.text + "\n");
+    let old_text = old.text + "\n";
+    let new_text = new.text + "\n";
+    let changes = TextDiff::from_lines(&old_text, &new_text);
     let diff = changes.unified_diff().header(&old.prompt_version, &new.prompt_version).to_string();
     session.show(&json!({ "diff": diff }), |_| paint_diff(&diff).trim_end().to_owned())
 }
