@@ -42,6 +42,8 @@ pub struct HarnessInfo {
     pub program: &'static str,
     /// Its name in messages.
     pub display_name: &'static str,
+    /// The package that messages tell the user to install. A process whose path contains it is taken for this harness,
+    /// so it must not be empty.
     pub npm_package: &'static str,
     /// The variable that holds the session's id in the shell commands that it runs.
     pub session_variable: &'static str,

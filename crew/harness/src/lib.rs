@@ -14,13 +14,16 @@
 //!    - the arguments that run it without a person;
 //!    - a parser for its output (`OutputParser`).
 //! 2. In `harnesses/mod.rs`, declare the module and add a line to the list.
-//! 3. Record the real program's output in `tests/samples/harnesses/ID/`, with the same file names as the others have.
-//!    This crate's tests run over the whole list, so they fail until the recordings are there and are understood. If
-//!    one of its error messages is not recognised, add the wording to `transcript/obstacle.rs`.
+//! 3. Keep its login out of the sandbox, in `crew/exec/src/confinement/owner.rs`. Add its folder to
+//!    `CREDENTIALS_IN_HOME`, and any variable that moves the login to `CREDENTIAL_VARIABLES`.
+//! 4. Add the real program to the Python tests, in `tests/interop/package.json` and `tests/interop/harnesses.py`.
+//! 5. Record what the real program prints, as `tests/samples/harnesses/README.md` describes. This crate's tests fail
+//!    until the recordings are there and are understood.
+//! 6. Add it to the tables in `docs/harnesses.md` and `docs/headless.md`.
 //!
-//! The sandbox also has a list of folders that hold logins, [`crewbus_exec::CREDENTIALS_IN_HOME`]. It keeps them hidden
-//! even if the owner opens the rest of the home. A test here fails until the new harness's folder is on it. If a
-//! variable can move the login out of the home, add it to `CREDENTIAL_VARIABLES`, which is beside that list.
+//! Two more are optional. If it reports tokens over OpenTelemetry under names of its own, add them to
+//! `services/gateway/src/otlp/conventions.rs`. To make it a provider for `crewbus ask`, add it to
+//! `bus/providers/src/catalog.rs`.
 
 mod definition;
 mod harness;

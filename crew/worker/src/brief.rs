@@ -77,7 +77,7 @@ pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &st
 }
 
 /// The sections with the agent's description and its skills, from its definition.
-pub fn persona_sections(defined: &DefinitionReply) -> String {
+pub fn definition_sections(defined: &DefinitionReply) -> String {
     let description = defined.revision.definition.description.as_deref().unwrap_or_default();
     let mut text = section("Who you are", description);
     for skill in &defined.skills {

@@ -56,7 +56,9 @@ pub enum CallOutcome<T> {
     Stopped(Stop),
 }
 
-/// A registered agent. It sends heartbeats in the background until it ends.
+/// One run of a worker, a judge or a `run` command, as a registered agent. It is not a harness's session.
+///
+/// It sends heartbeats in the background until it ends.
 pub struct AgentSession {
     pub client: Client,
     pub heartbeat: HeartbeatOptions,

@@ -4,7 +4,10 @@
 // 1. Write a function here that returns its button. `reopenTaskButton` acts at once, and `cancelTaskButton` asks first.
 // 2. Call that function from a view in `views/`.
 // 3. If its verb is not in `requests.json` yet, add it and run `scripts/generate_types.py`. The gateway relays only the
-//    verbs in that file, and `call` takes its request and reply types from them.
+//    verbs in that file, which is compiled into it, and `call` takes its request and reply types from them.
+// 4. Test it in `tests/interop/test_dashboard.py`.
+//
+// `subjects.md` says what each verb does. The subject `cmd.delegation.cancel` there is the verb `delegation/cancel` here.
 
 /** @import { AgentSnapshot, Overview, Priority, Role, Task, TaskSummary } from "./types.js" */
 

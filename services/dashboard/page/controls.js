@@ -12,7 +12,7 @@ const FAILURE_TOAST_MS = 18000;
 /**
  * @typedef {object} ButtonOptions
  * @property {string} label
- * @property {Role[]} roles Who may use it, beside the Chief. The bus enforces this; the page only disables the button.
+ * @property {Role[]} roles For whom it is enabled, besides the Chief. The bus checks the verb's own roles, which may be wider.
  * @property {"primary" | "danger"} [style]
  */
 

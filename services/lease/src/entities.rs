@@ -16,7 +16,7 @@ use crate::{
     state::{Leases, Mode, Obstacle},
 };
 
-/// A write or a proposal for a further entity is refused.
+/// The most entities in one workspace. Past it, a write or a proposal for a new entity is refused.
 const MAX_ENTITIES: usize = 100_000;
 const MAX_LISTED_LEASES: usize = 10;
 const MAX_LISTED_WAITERS: usize = 10;

@@ -9,7 +9,7 @@ use crewbus_replica::{Context, Outcome, Reply};
 
 use crate::state::Leases;
 
-/// A policy for a further class is refused.
+/// The most classes that may have a policy in one workspace.
 const MAX_POLICIES: usize = 100;
 const MAX_LISTED_UNPROTECTED_CLASSES: usize = 100;
 const MAX_LISTED_PROPOSALS: usize = 20;
@@ -49,8 +49,8 @@ impl Leases {
         let unprotected = used_by_several.filter(|(class, _)| !self.entities.policies.contains_key(*class));
         unprotected.map(|(class, users)| UnprotectedClass {
             entity_class: class.clone(),
-            writers: users.all.iter().cloned().collect(),
-            written: users.writers.len() > 1,
+            users: users.all.iter().cloned().collect(),
+            has_several_writers: users.writers.len() > 1,
         })
     }
 

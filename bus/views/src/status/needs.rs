@@ -100,11 +100,11 @@ pub fn work_needs(questions: &[OpenQuestion], board: &Board, policies: &Policies
         });
     }
     // A class that is only leased needs no policy, since the leases keep their holders apart.
-    for class in policies.unprotected.iter().filter(|class| class.written) {
+    for class in policies.unprotected.iter().filter(|class| class.has_several_writers) {
         needs.push(Need {
             kind: NeedKind::Policy,
             id: class.entity_class.clone(),
-            summary: format!("{} write {}, which has no policy", joined(&class.writers), class.entity_class),
+            summary: format!("{} write {}, which has no policy", joined(&class.users), class.entity_class),
             command: format!("crewbus policy set {} POLICY", shell_quote(&class.entity_class)),
         });
     }

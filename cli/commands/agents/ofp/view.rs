@@ -14,7 +14,7 @@ pub fn headline(conversation: &Floor) -> String {
     let participants = describe_participants(conversation);
     match &conversation.convener {
         Some(convener) if conversation.delegated.is_some() => {
-            format!("{id} waits for {convener} to rule. In it: {participants}.")
+            format!("{id} waits for {convener} to decide on an event. Participants: {participants}.")
         }
         _ => format!("{id} has {participants}."),
     }

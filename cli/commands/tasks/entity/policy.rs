@@ -52,11 +52,11 @@ fn describe_policies(reply: &Policies) -> String {
     let mut lines = vec![table(["CLASS", "POLICY", "WRITERS", "ARBITERS"], rows)];
     for unprotected in &reply.unprotected {
         let class = sanitize_line(&unprotected.entity_class);
-        let action = if unprotected.written { "write" } else { "lease" };
+        let action = if unprotected.has_several_writers { "write" } else { "lease" };
         lines.push(format!(
             "{} {} {action} {class}; choose one with `crewbus policy set {class} POLICY`",
             paint(WARN, "No policy:"),
-            joined(&unprotected.writers)
+            joined(&unprotected.users)
         ));
     }
     for proposal in &reply.proposals {

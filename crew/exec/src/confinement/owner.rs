@@ -33,7 +33,7 @@ const MOVABLE_FOLDERS: [MovableFolder; 5] = [
 
 /// Well-known credentials, relative to the home. The whole home is hidden anyway, but these stay hidden when a folder
 /// above them is opened, or when they are links that lead out of the home.
-pub const CREDENTIALS_IN_HOME: [&str; 30] = [
+pub const CREDENTIALS_IN_HOME: &[&str] = &[
     ".ssh",
     ".gnupg",
     ".aws",
@@ -66,7 +66,7 @@ pub const CREDENTIALS_IN_HOME: [&str; 30] = [
     ".local/share/uv/credentials",
 ];
 /// Variables that name credentials which are kept somewhere else.
-const CREDENTIAL_VARIABLES: [&str; 29] = [
+const CREDENTIAL_VARIABLES: &[&str] = &[
     "ANTHROPIC_CONFIG_DIR",
     "ANTHROPIC_IDENTITY_TOKEN_FILE",
     "AWS_CONFIG_FILE",
@@ -181,14 +181,14 @@ impl Owner {
 
     /// The files and folders that are known to hold credentials.
     pub fn credential_paths(&self) -> Vec<PathBuf> {
-        let mut paths = Vec::from(CREDENTIALS_IN_HOME.map(|relative_path| self.home.join(relative_path)));
+        let mut paths: Vec<_> = CREDENTIALS_IN_HOME.iter().map(|relative_path| self.home.join(relative_path)).collect();
         for variable in CREDENTIAL_VARIABLES {
             paths.extend(self.paths_in(variable));
         }
         for gemini_home in self.paths_in("GEMINI_CLI_HOME") {
             paths.extend(CREDENTIALS_IN_GEMINI_HOME.map(|relative_path| gemini_home.join(relative_path)));
         }
-        paths.extend(CREDENTIALS_IN_HOME.map(|relative_path| self.locate(relative_path)));
+        paths.extend(CREDENTIALS_IN_HOME.iter().map(|relative_path| self.locate(relative_path)));
         if Uid::current().is_root() {
             paths.extend(CREDENTIALS_OF_ROOT.map(PathBuf::from));
         }

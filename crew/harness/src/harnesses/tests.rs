@@ -64,11 +64,12 @@ fn each_real_harness_s_errors_are_classified_whatever_its_exit_code() {
 
 #[test]
 fn a_denial_names_the_whole_permission_and_a_lease_conflict_is_not_a_denial() {
-    for (harness, expected) in [
-        (Harness::ClaudeCode, &["edit: /out.txt", "run: git commit -am wip"][..]),
-        (Harness::Codex, &["tool: mcp__crewbus__status", "tool: apply_patch"]),
-        (Harness::Gemini, &["edit: /out.txt"]),
-    ] {
+    for harness in Harness::ALL {
+        let expected: &[&str] = match harness {
+            Harness::ClaudeCode => &["edit: /out.txt", "run: git commit -am wip"],
+            Harness::Codex => &["tool: mcp__crewbus__status", "tool: apply_patch"],
+            Harness::Gemini => &["edit: /out.txt"],
+        };
         let expected = expected.iter().map(|line| line.parse().unwrap()).collect();
         assert_eq!(recorded(harness, "denied").obstacle(true), Some(Obstacle::Denied(expected)));
         assert_eq!(recorded(harness, "hook-denied").obstacle(true), None, "{harness:?}");

@@ -63,7 +63,7 @@ impl Executor for ModelExecutor {
 impl ModelExecutor {
     async fn ask(&self, assignment: Assignment<'_>, client: &Client) -> Result<String, Refusal> {
         let defined = client.call(&ShowDefinition { name: client.me().clone(), revision: None }).await?;
-        let prompt = assignment.brief + &brief::persona_sections(&defined) + &brief::last_section_for_model();
+        let prompt = assignment.brief + &brief::definition_sections(&defined) + &brief::last_section_for_model();
 
         // The system prompt is the first prompt in the agent's definition that has been deployed.
         let deployed = client.list_all(|cursor| prompts::List { cursor }).await?;

@@ -26,7 +26,9 @@ pub struct VerdictCounts {
     pub referred: usize,
 }
 
-/// A judge's connection, slots and knowledge of checks. The candidates all run on one task, so it needs no locks.
+/// A judge's connection, its slots, and its record of flaky and proven checks.
+///
+/// All candidates run on one thread, so `RefCell` is enough.
 pub struct JudgeContext {
     pub worker: WorkerContext,
     pub client: Client,
@@ -39,7 +41,7 @@ pub struct JudgeContext {
     pub verdict_counts: RefCell<VerdictCounts>,
     /// The labels of the checks that have both failed and passed on one commit.
     pub flaky_checks: RefCell<BTreeSet<String>>,
-    /// The tasks' own check commands that a merged commit has passed.
+    /// Check commands that belong to single tasks, and that merged work has passed. So the base should pass them.
     pub proven_checks: RefCell<BTreeSet<String>>,
 }
 

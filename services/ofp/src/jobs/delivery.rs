@@ -1,4 +1,4 @@
-//! Delivers one envelope to an external agent, and reports its reply to the rules.
+//! Delivers one envelope to an external agent, and reports its reply to the `ofp` service.
 
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use tokio::time::timeout;
 
 use crate::{agent_client, envelope};
 
-/// Delivers the oldest envelope that waits for one agent in one conversation. An error is the bus's, and not the
-/// agent's.
+/// Delivers the oldest envelope that waits for one agent in one conversation.
+///
+/// It returns an error only if a call to the bus fails. A failure of the agent is reported to the service.
 pub async fn deliver_next(target: &ShowDelivery, client: &Client, http: &OutgoingClient) -> Result<(), Refusal> {
     let delivery = client.call(target).await?;
 
@@ -37,6 +38,7 @@ async fn call_agent(delivery: &Delivery, http: &OutgoingClient) -> Result<Option
     let agent = &delivery.recipient;
     let time_limit = Duration::from_millis(agent.timeout_ms);
     let call = agent_client::post_envelope(http, &agent.address, &delivery.envelope, delivery.trace.as_deref());
+    // A reason in Open Floor begins with a token, such as `@error`.
     match timeout(time_limit, call).await {
         Ok(result) => result.map_err(|error| format!("@error it {error}")),
         Err(_elapsed) => Err(format!("@timedOut it took over {}", format_duration(time_limit))),

@@ -136,8 +136,11 @@ data! {
     /// A class that several agents use, and that has no policy.
     pub struct UnprotectedClass {
         pub entity_class: String,
-        pub writers: Vec<Name>,
-        /// False if the agents have only taken leases.
-        pub written: bool,
+        /// The agents that have written or leased an entity of the class.
+        #[serde(rename = "writers")]
+        pub users: Vec<Name>,
+        /// Whether more than one of them has written.
+        #[serde(rename = "written")]
+        pub has_several_writers: bool,
     }
 }

@@ -9,7 +9,7 @@ const LEVEL: u8 = 3;
 
 pub fn audit(evidence: &Evidence) -> Audit {
     let policies = &evidence.policies.policies;
-    let written_without_policy = evidence.policies.unprotected.iter().filter(|class| class.written);
+    let written_without_policy = evidence.policies.unprotected.iter().filter(|class| class.has_several_writers);
     let unprotected: Vec<_> = written_without_policy.map(|class| &class.entity_class).collect();
 
     let mut fixes = Fixes::default();

@@ -51,7 +51,7 @@ impl Attempt<'_> {
     /// Checks out the commit that the task builds on, and runs `setup` there. None of the task's own commits is in the
     /// slot yet, so a failure is not the task's fault.
     async fn prepare_start_commit(&mut self) -> Result<Step> {
-        // A task that repairs the base may be there because `setup` fails on it.
+        // A repair task skips `setup`, because a failing `setup` may be what it has to repair.
         let needs_setup = !self.task.is_base_repair() && self.slot.needs_setup(&self.config, &self.copied_files);
         let checking_out = async {
             self.slot.reset(&self.start, &self.config).await?;
@@ -110,7 +110,7 @@ impl Attempt<'_> {
         let session = &self.link.session;
         let request = ShowDefinition { name: session.name().clone(), revision: None };
         match session.short_timeout_client().call(&request).await {
-            Ok(defined) => text += &brief::persona_sections(&defined),
+            Ok(defined) => text += &brief::definition_sections(&defined),
             Err(refusal) => session.log(format!("its skills could not be read, and are not in this brief: {refusal}")),
         }
 

@@ -32,7 +32,9 @@ impl<'a> QueueDriver<'a> {
     pub(super) async fn perform(&mut self, action: Action) -> Result<Option<Event>> {
         match action {
             Action::ReadBranch => return Ok(Some(self.read_branch().await?)),
-            Action::FindBase { top, head, tip } => return Ok(Some(self.find_base(top, head, tip).await?)),
+            Action::FindBase { last_merge, integration_head, branch_tip } => {
+                return Ok(Some(self.find_base(last_merge, integration_head, branch_tip).await?));
+            }
             Action::LoadSubmission { task, base } => return Ok(Some(self.load_submission(task, base).await?)),
             Action::Report { id, finding, head } => return Ok(Some(self.report(id, finding, head).await)),
 
@@ -85,13 +87,18 @@ impl<'a> QueueDriver<'a> {
         Ok(Event::BranchRead(view))
     }
 
-    async fn find_base(&self, top: Option<Commit>, head: Option<Commit>, tip: Commit) -> Result<Event> {
+    async fn find_base(
+        &self,
+        last_merge: Option<Commit>,
+        integration_head: Option<Commit>,
+        branch_tip: Commit,
+    ) -> Result<Event> {
         let project = self.context.project();
-        let commit = match top {
-            Some(top) => top,
-            None => project.start_commit(head.as_ref(), &tip).await?,
+        let commit = match last_merge {
+            Some(last_merge) => last_merge,
+            None => project.start_commit(integration_head.as_ref(), &branch_tip).await?,
         };
-        let has_tip = project.git.is_ancestor(&tip, &commit).await?;
+        let has_tip = project.git.is_ancestor(&branch_tip, &commit).await?;
         Ok(Event::BaseFound(Base { commit, has_tip }))
     }
 
@@ -160,7 +167,7 @@ impl<'a> QueueDriver<'a> {
             Ok(Some(ShipOutcome::Shipped(message))) => context.log(message),
             Ok(Some(ShipOutcome::Failed(problem))) => context.log(format!("not shipped: {problem}")),
             Ok(None) => {}
-            // The next board shows that it is still to be done.
+            // The approval stays in the ledger, so the judge tries again when the board next changes.
             Err(error) if error.downcast_ref().is_some_and(is_transient) => {
                 log::warn(context.name(), format!("shipping was interrupted, and will be tried again: {error:#}"));
             }

@@ -1,6 +1,13 @@
 //! The rules that a submission must pass before its check is run. Each rule is one [`Gate`].
 //!
-//! To add a rule, implement [`Gate`] in a new file of this folder, and add a line to [`GATES`].
+//! To add a rule:
+//!
+//! 1. Implement [`Gate`] in a new file of this folder. `protected_paths.rs` is a short one to copy.
+//!    - Return `Finding::rejected` to send the work back to its author, which uses an attempt.
+//!    - Return `Finding::referred_to_chief` to ask the Chief. The gate then runs again, so it must let the submission
+//!      through once `is_allowed_by_chief` is true.
+//! 2. Declare its module here, and add a line to [`GATES`].
+//! 3. Test it in `tests/it/queue.rs`, and describe it under "The merge queue" in `docs/repository.md`.
 
 mod has_check;
 mod leases;
@@ -63,7 +70,7 @@ pub struct Merged<'a> {
     /// The commit that the submission was merged into.
     pub base: &'a Commit,
     pub commit: &'a Commit,
-    /// The paths that the submission's author has changed.
+    /// The paths that the submission's author has added, changed or deleted. A rename gives both paths.
     pub changed_paths: &'a [String],
     /// The tasks ahead of this one in the queue.
     pub tasks_ahead: &'a BTreeSet<TaskId>,

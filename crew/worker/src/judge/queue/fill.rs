@@ -29,8 +29,12 @@ impl MergeQueue {
         if self.board.is_none() || is_full || self.stack.iter().any(Entry::blocks_new_candidates) {
             return;
         }
-        let top = self.stack.iter().rev().find_map(|entry| entry.merge.clone());
-        self.actions.push(Action::FindBase { top, head: self.head.clone(), tip: branch.tip.clone() });
+        let last_merge = self.stack.iter().rev().find_map(|entry| entry.merge.clone());
+        self.actions.push(Action::FindBase {
+            last_merge,
+            integration_head: self.head.clone(),
+            branch_tip: branch.tip.clone(),
+        });
     }
 
     /// The owner's commits and the crew's submissions take turns, so that neither can keep the other waiting.

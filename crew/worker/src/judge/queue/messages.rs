@@ -51,12 +51,15 @@ pub enum CandidateEvent {
 pub enum Action {
     /// Read the owner's branch, and answer with [`Event::BranchRead`].
     ReadBranch,
-    /// Find the commit to stack the next candidate on, and answer with [`Event::BaseFound`]. It is `top` if there is
-    /// one. Otherwise it is `head`, or `tip` if the owner's branch already has the head.
+    /// Find the commit to stack the next candidate on, and answer with [`Event::BaseFound`]. It is `last_merge` if
+    /// there is one. Otherwise it is `integration_head`, or `branch_tip` if the owner's branch already contains that.
     FindBase {
-        top: Option<Commit>,
-        head: Option<Commit>,
-        tip: Commit,
+        /// The merge commit of the last candidate in the queue that has one.
+        last_merge: Option<Commit>,
+        /// The crew's latest commit, according to the ledger.
+        integration_head: Option<Commit>,
+        /// The latest commit of the owner's branch.
+        branch_tip: Commit,
     },
     /// Read the task from the bus, and answer with [`Event::SubmissionLoaded`], which carries `base` back.
     LoadSubmission {

@@ -156,9 +156,9 @@ impl World {
                 self.known_tip = Some(tip.clone());
                 return Some(Event::BranchRead(BranchView { tip, parallel_checks: PARALLEL_CHECKS }));
             }
-            Action::FindBase { top, head, tip } => {
-                let commit = top.or(head).unwrap_or(tip.clone());
-                let has_tip = self.ledger.content(&commit).version == self.ledger.content(&tip).version;
+            Action::FindBase { last_merge, integration_head, branch_tip } => {
+                let commit = last_merge.or(integration_head).unwrap_or(branch_tip.clone());
+                let has_tip = self.ledger.content(&commit).version == self.ledger.content(&branch_tip).version;
                 return Some(Event::BaseFound(Base { commit, has_tip }));
             }
             Action::LoadSubmission { task, base } => {
