@@ -14,7 +14,7 @@ mod session;
 use std::{ffi::OsString, process::ExitCode};
 
 use clap::{
-    FromArgMatches,
+    FromArgMatches, Parser,
     error::{ContextKind, ErrorKind},
 };
 use crewbus_exec::helper;
@@ -78,8 +78,16 @@ fn run_without_parsing(words: &[OsString]) -> Option<ExitCode> {
 }
 
 fn parse() -> Result<Cli, clap::Error> {
-    let matches = help::command().try_get_matches()?;
-    Cli::from_arg_matches(&matches)
+    match Cli::try_parse() {
+        // The full help pages would slow the start of every command, so they are built only to be shown.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand) =>
+        {
+            let matches = help::command().try_get_matches()?;
+            Cli::from_arg_matches(&matches)
+        }
+        result => result,
+    }
 }
 
 /// Builds a runtime with no more threads than the command needs, since each thread adds to its start-up time.
