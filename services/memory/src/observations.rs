@@ -26,12 +26,13 @@ impl Memory {
         if normalize_subject(&request.about).is_empty() {
             return Err(Refusal::invalid("about", "say what it is about"));
         }
-        if self.notes.get(&request.about, &author).is_none() {
+        let about = stored_subject(&request.about);
+        if self.notes.get(&about, &author).is_none() {
             self.require_room_for_note(&author)?;
         }
 
         let note = Note {
-            about: secret::redact(request.about.trim()).into_owned(),
+            about,
             agent_id: author,
             kind: request.kind.clone().unwrap_or_else(Label::task),
             text: secret::redact(request.text.trim()).into_owned(),
@@ -47,8 +48,9 @@ impl Memory {
         if author != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because("only the Chief may remove another agent's observation"));
         }
-        let Some(note) = self.notes.get(&request.about, &author) else {
-            return Err(Code::NotFound.because(format!("{author} has no observation about {:?}", request.about)));
+        let about = stored_subject(&request.about);
+        let Some(note) = self.notes.get(&about, &author) else {
+            return Err(Code::NotFound.because(format!("{author} has no observation about {about:?}")));
         };
 
         cx.record(Event::ObservationForgotten { about: note.about.clone(), author });
@@ -79,4 +81,9 @@ impl Memory {
     fn with_trust(&self, note: &Note, cx: &Context) -> Observation {
         Observation { note: note.clone(), trust: self.confidence(&note.agent_id, &note.kind, cx.crew) }
     }
+}
+
+/// A subject as it is stored, and so also as it must be looked up.
+fn stored_subject(about: &str) -> String {
+    secret::redact(about.trim()).into_owned()
 }

@@ -2,6 +2,7 @@
 
 mod assumptions;
 mod decisions;
+mod observations;
 
 use crewbus_replica::test_service::TestService;
 
