@@ -22,7 +22,7 @@ pub struct Cli {
 pub enum Command {
     /// Watch a scripted crew work in a temporary repository
     Demo(crew::demo::Args),
-    /// Set up this repository for Claude Code, Codex and Gemini CLI
+    /// Set up this git repository for crewbus and your coding agents
     Init(harness::init::Args),
     /// Run the bus and this project's workers and judges in the background
     Start(crew::start::StartArgs),

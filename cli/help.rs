@@ -5,7 +5,7 @@ use clap::{Command, CommandFactory};
 use crate::{args::Cli, output::BOLD};
 
 const GETTING_STARTED: &str = "\
-  crewbus init                       Set up this git repository, and choose its check
+  crewbus init                       Set up this git repository for crewbus
   crewbus start                      Start the bus, a judge and your workers
   crewbus task add \"Fix the parser\"  Give them work
   crewbus chief                      Answer their questions

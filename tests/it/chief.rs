@@ -77,6 +77,17 @@ impl FlakyWebhook {
 }
 
 #[test]
+fn a_table_is_not_wrapped_on_a_terminal_whose_size_was_never_set() {
+    let bus = Bus::up();
+    let repo = Repo::with_check("true");
+    let chief = bus.chief_in(&repo);
+    bus.agent("ana").at(repo.path()).ok(&["lease", "acquire", "greeting.txt"]);
+
+    let shown = run_on_terminal(&chief, "status", &[("greeting.txt", "")]);
+    assert!(shown.contains("RESOURCES"), "{shown}");
+}
+
+#[test]
 fn the_chief_answers_a_worker_on_a_terminal_reviews_the_work_and_ships_it() {
     let bus = Bus::up();
     let repo = Repo::with_check("false");

@@ -30,8 +30,11 @@ pub fn configured_endpoint() -> Result<Endpoint> {
     let home = Home::find()?;
     home.wait_for_start();
     let Some(address) = home.address() else {
-        let message =
-            format!("no bus has been started in {}; run `crewbus up`, or set CREWBUS_URL", home.path().display());
+        let message = format!(
+            "no bus has been started in {}; run `crewbus start` (or `crewbus up` for the bus alone), \
+             or set CREWBUS_URL",
+            home.path().display()
+        );
         return Err(Code::Unavailable.because(message).into());
     };
     let local = address.endpoint();

@@ -25,8 +25,11 @@ use crate::{
 #[command(after_help = r#"Name the workers in .crewbus/config.toml:
 
   [workers.builder]
-  with = "claude-code"    # or another harness that `crewbus work --help` names, or command = "ANY COMMAND"
-  count = 3"#)]
+  with = "claude-code"
+  count = 3
+
+`crewbus work --help` names the other harnesses.
+To run any other program, write command = "COMMAND" in place of `with`."#)]
 pub struct StartArgs {
     /// The port that agents connect to (NATS), if a bus has to be started; 0 picks a free one
     #[arg(long, default_value_t = DEFAULT_NATS_PORT)]

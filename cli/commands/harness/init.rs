@@ -126,7 +126,7 @@ fn describe_detached(report: &Report) -> String {
     if report.changed.is_empty() {
         return NOTHING_TO_CHANGE.to_owned();
     }
-    format!("Restored {}.", joined(&report.changed))
+    format!("Removed what `crewbus init` added to {}.", joined(&report.changed))
 }
 
 fn describe_attached(report: &Report) -> String {
@@ -134,7 +134,12 @@ fn describe_attached(report: &Report) -> String {
         return NOTHING_TO_CHANGE.to_owned();
     }
     let names = report.harnesses.iter().map(|harness| harness.display_name()).chain(["git"]);
-    format!("Attached {}, in {}.\n  {}", joined(names), joined(&report.changed), next_steps(report).join("\n  "))
+    format!(
+        "Set up crewbus for {}, by changing {}.\n  {}",
+        joined(names),
+        joined(&report.changed),
+        next_steps(report).join("\n  ")
+    )
 }
 
 fn next_steps(report: &Report) -> Vec<String> {
@@ -159,5 +164,6 @@ fn next_steps(report: &Report) -> Vec<String> {
     steps.push("Commit these settings, so that every worktree has them. They hold no secret.".to_owned());
     steps.extend(report.harnesses.iter().filter_map(|harness| harness.step_after_init()).map(str::to_owned));
     steps.push("Then start your agents as you always do. `crewbus status` shows them.".to_owned());
+    steps.push("To have agents work through tasks unattended, see `crewbus start --help`.".to_owned());
     steps
 }

@@ -84,8 +84,8 @@ impl Identity {
         if self.chief_flag == ChiefFlag::Given || stdin().is_terminal() || stderr().is_terminal() {
             return Ok(());
         }
-        let message = "without a terminal, the Chief's token can only read. An agent must set CREWBUS_TOKEN to its own \
-                       token, and a script of the Chief's must add --chief";
+        let message = "without a terminal, the Chief's token can only read. In a script of your own, add --chief. An \
+                       agent must set CREWBUS_TOKEN to its own token";
         Err(Code::Forbidden.because(message).into())
     }
 

@@ -28,8 +28,8 @@ const NEXT_STEPS: &str = "  crewbus init
   crewbus task add \"Fix the flaky login test\" --files src/login --check \"npm test\"
   crewbus work ana --with claude-code
 
-In place of --with, any command that reads its brief on standard input and edits files can follow a `--`.
-To put crewbus on your PATH: cargo install --locked --path .";
+To use any other agent, run `crewbus work ana -- COMMAND`. The command gets its brief on standard input.
+To have `crewbus start` run your workers for you, name them in .crewbus/config.toml; see `crewbus start --help`.";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -33,7 +33,7 @@ fn describe_state(task: &Task) -> String {
     };
     let mut text = paint(style, task.state);
     if task.submission.as_ref().is_some_and(|submission| submission.approved_by.is_some()) {
-        text += " (approved; `crewbus judge` merges it)";
+        text += " (approved; a judge checks and merges it)";
     }
     text
 }

@@ -56,7 +56,10 @@ pub fn unavailable_reason() -> Option<String> {
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(error) => error.to_string(),
     };
-    Some(format!("nothing keeps this machine awake, since {} does not work here: {reason}", INHIBIT_COMMAND[0]))
+    Some(format!(
+        "nothing keeps this machine awake, since {} does not work here (its error is {reason:?})",
+        INHIBIT_COMMAND[0]
+    ))
 }
 
 /// Prevents sleep whenever the crew is not idle. While the bus is unavailable, things stay as they are.
