@@ -77,6 +77,23 @@ impl FlakyWebhook {
 }
 
 #[test]
+fn damaged_notice_settings_are_reported_and_not_taken_for_notices_being_off() {
+    let bus = Bus::up();
+    let chief = bus.chief();
+    chief.ok(&["notify", "set", "--command", "true"]);
+    fs::write(bus.home.path().join("notify/main.json"), "{").unwrap();
+
+    let output = chief.command().args(["notify", "test"]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success());
+    assert!(error.contains("cannot read") && error.contains("notify/main.json"), "{output:?}");
+
+    // Setting them again repairs the file.
+    chief.ok(&["notify", "set", "--command", "true"]);
+    chief.ok(&["notify", "test"]);
+}
+
+#[test]
 fn a_table_is_not_wrapped_on_a_terminal_whose_size_was_never_set() {
     let bus = Bus::up();
     let repo = Repo::with_check("true");

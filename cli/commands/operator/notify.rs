@@ -67,7 +67,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         Command::Test => {
             let settings =
-                NotifySettings::load(&home, workspace).context("notices are off; see `crewbus notify set --help`")?;
+                NotifySettings::load(&home, workspace)?.context("notices are off; see `crewbus notify set --help`")?;
             settings.channel.send_test(workspace).await?;
             "The test notice was accepted."
         }
@@ -77,6 +77,6 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
     };
 
-    let is_notifying = NotifySettings::load(&home, workspace).is_some();
+    let is_notifying = NotifySettings::load(&home, workspace)?.is_some();
     session.show(&json!({ "notifying": is_notifying }), |_| message.to_owned())
 }

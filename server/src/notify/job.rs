@@ -15,6 +15,8 @@ use super::settings::NotifySettings;
 
 /// How soon new settings, or a change of leader, are noticed.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// How long to wait after a warning that the settings cannot be read.
+const UNREADABLE_SETTINGS_DELAY: Duration = Duration::from_secs(30);
 /// The delay before a failed notice is sent again doubles from the first to the longest.
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
@@ -31,9 +33,17 @@ pub async fn send_notices(client: &Client, home: &Home, metrics: &MetricsRegistr
     let mut retry_delay = FIRST_RETRY_DELAY;
     loop {
         let is_leader = metrics.is_leader(ServiceName::Escalation, workspace);
-        let Some(settings) = NotifySettings::load(home, workspace).filter(|_| is_leader) else {
-            sleep(POLL_INTERVAL).await;
-            continue;
+        let settings = match NotifySettings::load(home, workspace) {
+            Ok(Some(settings)) if is_leader => settings,
+            Ok(_) => {
+                sleep(POLL_INTERVAL).await;
+                continue;
+            }
+            Err(error) => {
+                tracing::warn!("no notices are being sent: {error:#}");
+                sleep(UNREADABLE_SETTINGS_DELAY).await;
+                continue;
+            }
         };
         let escalations = wait_for_unnotified(client).await;
         if escalations.is_empty() {

@@ -1,8 +1,8 @@
 //! The file in the home that says where one workspace's notices go.
 
-use std::{fs, path::PathBuf};
+use std::{fs, io::ErrorKind, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crewbus_local::{files::write_private, home::Home};
 use crewbus_protocol::Workspace;
 use serde::{Deserialize, Serialize};
@@ -18,10 +18,17 @@ pub struct NotifySettings {
 }
 
 impl NotifySettings {
-    /// Returns `None` if notices are off, which they also are if the file cannot be read.
-    pub fn load(home: &Home, workspace: &Workspace) -> Option<Self> {
-        let bytes = fs::read(path(home, workspace)).ok()?;
-        serde_json::from_slice(&bytes).ok()
+    /// Returns `None` if notices are off.
+    pub fn load(home: &Home, workspace: &Workspace) -> Result<Option<Self>> {
+        let path = path(home, workspace);
+        let advice = || format!("cannot read {}; run `crewbus notify set` again", path.display());
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result.with_context(advice)?,
+        };
+        // The parser's error is left out, since it could quote a webhook's secret address.
+        let settings = serde_json::from_slice(&bytes).ok().with_context(advice)?;
+        Ok(Some(settings))
     }
 
     /// Turns notices on. A running bus notices the change by itself.
@@ -32,7 +39,7 @@ impl NotifySettings {
 
     /// Turns notices off.
     pub fn remove(home: &Home, workspace: &Workspace) -> Result<()> {
-        if Self::load(home, workspace).is_some() {
+        if path(home, workspace).try_exists()? {
             fs::remove_file(path(home, workspace))?;
         }
         Ok(())
