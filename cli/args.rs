@@ -39,13 +39,13 @@ pub enum Command {
     /// Summarize what has happened since you last looked (for an agent: its current work)
     Brief(watch::brief::Args),
     /// Review the crew's checked work, and approve merging it into your branch
-    Ship,
+    Ship(crate::target::TargetArgs),
     /// Add, follow and correct tasks (for an agent: claim and submit them)
     #[command(subcommand)]
     Task(tasks::task::Command),
     /// Claim tasks one after another, and run a command on each
     Work(crew::work::WorkArgs),
-    /// Check submitted work, and merge it into crew/integration
+    /// Check submitted work, and put what passes on the crew's branch
     Judge(crew::work::JudgeArgs),
     /// Run one command as an agent, holding leases for it
     Run(crew::work::RunArgs),
@@ -217,7 +217,7 @@ impl Command {
             Self::Dashboard(args) => watch::dashboard::run(args, session).await,
             Self::Chief(args) => messages::chief::run(args, session).await,
             Self::Brief(args) => watch::brief::run(args, session).await,
-            Self::Ship => crew::ship::run(session).await,
+            Self::Ship(args) => crew::ship::run(args, session).await,
             Self::Notify(command) => operator::notify::run(command, session).await,
             Self::Role(command) => crew::role::run(command, session).await,
             Self::Assumption(command) => tasks::assumption::run(command, session).await,
@@ -266,7 +266,7 @@ impl Command {
                 | Self::Judge(_)
                 | Self::Run(_)
                 | Self::Chief(_)
-                | Self::Ship
+                | Self::Ship(_)
                 | Self::Mcp
                 | Self::Attend(_)
         )

@@ -10,6 +10,7 @@ mod paths;
 #[cfg(test)]
 mod properties;
 mod session;
+mod target;
 
 use std::{ffi::OsString, process::ExitCode};
 

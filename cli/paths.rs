@@ -34,6 +34,15 @@ pub fn commit(revision: &str) -> Result<Commit> {
     commit.ok_or_else(|| Refusal::invalid("commit", format!("{revision} is not a commit of this repository")).into())
 }
 
+/// Refuses to submit a commit from which git has left out one of the task's files, because it ignores that file.
+pub fn require_named_files(commit: &Commit, task_files: &[Resource]) -> Result<()> {
+    if task_files.is_empty() {
+        return Ok(());
+    }
+    let Some(project) = here()? else { return Ok(()) };
+    block_on(async || project.require_named_files(commit, task_files).await)
+}
+
 /// Parses resources as they are typed. Each is either `class:id`, or a path or a glob from the current directory.
 pub fn resources(words: &[String]) -> Result<Vec<Resource>> {
     let mut parser = ResourceParser::default();

@@ -11,12 +11,12 @@ use crewbus_local::{
     time::{millis, parse_due_date, parse_duration},
 };
 use crewbus_protocol::{
-    AssumptionId, Refusal, Repository, Resource, Timestamp,
+    AssumptionId, Refusal, Resource, Target, Timestamp,
     delegation::{Add, ImportedTask},
     limits,
     memory::Assume,
 };
-use crewbus_repo::{Project, checks::CheckResolver, config::Config};
+use crewbus_repo::{checks::CheckResolver, config::Config};
 use serde::{
     Deserialize, Deserializer,
     de::{SeqAccess, Visitor, value::SeqAccessDeserializer},
@@ -24,6 +24,7 @@ use serde::{
 use serde_saphyr::Spanned;
 
 use super::yaml::{self, LineIndex};
+use crate::target;
 
 const MAX_PLAN_BYTES: usize = 2 * limits::MIB;
 
@@ -39,7 +40,7 @@ pub struct Plan {
 /// Reads plans. It holds what it needs of the current project to resolve their paths and checks.
 #[derive(Default)]
 pub struct PlanReader {
-    repository: Option<Repository>,
+    target: Option<Target>,
     checks: Option<CheckResolver>,
     config: Config,
 }
@@ -47,11 +48,11 @@ pub struct PlanReader {
 impl PlanReader {
     /// Outside a repository, the reader refuses a plan that names files.
     pub async fn for_current_project() -> Result<Self> {
-        let Some(project) = Project::current().await? else { return Ok(Self::default()) };
+        let Some(project) = target::users_project().await? else { return Ok(Self::default()) };
         let config = project.draft_config()?;
-        let repository = project.repository().await?;
+        let target = target::for_new_tasks().await?;
         let checks = CheckResolver::load(&project).await?;
-        Ok(Self { repository: Some(repository), checks: Some(checks), config })
+        Ok(Self { target, checks: Some(checks), config })
     }
 
     pub fn read_file(&self, path: &Path) -> Result<Plan> {
@@ -100,14 +101,14 @@ impl PlanReader {
             estimate_ms: millis(parse_optional("estimate", entry.estimate, parse_duration)?),
             due: parse_optional("due", entry.due, parse_due_date)?.or(default_due),
             title: entry.title.trim().to_owned(),
-            repository: self.repository.clone(),
             criteria: entry.criteria,
             context: entry.context,
             check: check.name,
             check_command: check.command,
+            ..Add::default()
         };
         let id = parse_field("id", &entry.id, str::parse)?;
-        Ok(ImportedTask { id, task: add, parents: Vec::new(), deferred: false })
+        Ok(ImportedTask { id, task: add.with_target(self.target.clone()), parents: Vec::new(), deferred: false })
     }
 
     /// A task's `files`, without the generated ones, which are never leased.
@@ -125,8 +126,8 @@ impl PlanReader {
         if text.contains(", ") && !text.contains('{') {
             return Err(format!("{text} looks like a list; put it in [ ]"));
         }
-        match &self.repository {
-            Some(repository) => Resource::file(repository, text),
+        match &self.target {
+            Some(target) => Resource::file(&target.repository, text),
             None => Err(format!("{text} is a path, so apply the plan from inside its repository")),
         }
     }
@@ -245,7 +246,10 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Vec<ImportedTask>, Refusal> {
-        let reader = PlanReader { repository: Some("r".parse().unwrap()), ..PlanReader::default() };
+        let reader = PlanReader {
+            target: Some(Target { repository: "r".parse().unwrap(), repository_name: None, base: None }),
+            ..PlanReader::default()
+        };
         Ok(reader.read(text, "plan.yml")?.tasks)
     }
 

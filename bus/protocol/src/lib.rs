@@ -66,6 +66,7 @@ pub use self::{
     messages::{escalation, mail},
     models::{conversation, eval, prompts, runner},
     tasks::{
+        branch::{Branch, StackId, Target},
         delegation,
         lease::{self, entity},
         task,

@@ -3,7 +3,10 @@
 //! A service archives an item that it no longer needs in memory, such as a finished task, with
 //! [`crate::Effects::archive`]. The item then lives as JSON in an index that the driver keeps on disk.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{
+    collections::{BTreeMap, btree_map},
+    ops::Bound,
+};
 
 use crewbus_protocol::{Code, Refusal, limits};
 use serde::{Serialize, de::DeserializeOwned};
@@ -106,7 +109,10 @@ impl ArchiveIndex<'_> {
         let limit = MAX_PAGE_ITEMS + 1;
         let mut items: BTreeMap<String, T> = live.take(limit).collect();
         for (key, json) in self.json_after(cursor.unwrap_or_default(), limit)? {
-            items.insert(key, parse_item(&json)?);
+            // An item that has become live again is newer than its archived copy.
+            if let btree_map::Entry::Vacant(entry) = items.entry(key) {
+                entry.insert(parse_item(&json)?);
+            }
         }
         Ok(paginate(items.into_iter()))
     }

@@ -17,6 +17,7 @@ use crate::{
     events::{describe_event, for_each_event},
     questions::open_questions,
     status::{Need, work_needs},
+    target::TargetFilter,
 };
 
 /// How many items of each list a digest shows.
@@ -100,7 +101,7 @@ impl Digest {
         let board = client.call(&WatchBoard::default()).await?;
         let mail = client.call(&mail::Summary {}).await?;
         let policies = client.call(&ListPolicies {}).await?;
-        let questions = open_questions(client).await?;
+        let questions = open_questions(client, &TargetFilter::default()).await?;
         digest.needs_you = work_needs(&questions, &board, &policies);
         digest.unfinished_tasks = board.tasks;
         digest.unfinished_tasks.retain(|state, count| state.is_open() && *count > 0);

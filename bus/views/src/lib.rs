@@ -11,6 +11,7 @@ pub mod events;
 pub mod graph;
 pub mod questions;
 pub mod status;
+pub mod target;
 pub mod text;
 pub mod unread_mail;
 pub mod why;

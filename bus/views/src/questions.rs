@@ -14,7 +14,7 @@ use crewbus_protocol::{
 };
 use serde::Serialize;
 
-use crate::text::joined;
+use crate::{target::TargetFilter, text::joined};
 
 /// These two keep each request for the number of blocked tasks within the limit on a body's size.
 const MAX_ESCALATIONS_PER_REQUEST: usize = 20;
@@ -37,8 +37,9 @@ pub struct OpenQuestion {
 ///
 /// They are ordered by how many tasks they block, then by whether they are past their deadline, then by how often they
 /// were asked, and then by age.
-pub async fn open_questions(client: &Client) -> Result<Vec<OpenQuestion>, Refusal> {
-    let escalations = client.list_all(|cursor| List { all: false, cursor }).await?;
+pub async fn open_questions(client: &Client, filter: &TargetFilter) -> Result<Vec<OpenQuestion>, Refusal> {
+    let mut escalations = client.list_all(|cursor| List { all: false, cursor }).await?;
+    escalations.retain(|escalation| filter.includes(escalation.question.target.as_ref()));
     let mut blocked_counts = Vec::new();
     for batch in escalations.chunks(MAX_ESCALATIONS_PER_REQUEST) {
         let groups = batch
@@ -100,4 +101,13 @@ pub fn describe_askers(escalation: &Escalation) -> String {
         count => format!("{} and {} others", askers[0], count - 1),
     };
     if escalation.count > 1 { format!("{who} ({} times)", escalation.count) } else { who }
+}
+
+/// Who asked and about which branch, such as "ana, for main in shop".
+pub fn describe_source(escalation: &Escalation) -> String {
+    let askers = describe_askers(escalation);
+    match &escalation.question.target {
+        Some(target) => format!("{askers}, for {target}"),
+        None => askers,
+    }
 }

@@ -2,53 +2,73 @@
 
 use anyhow::Result;
 use crewbus_nats::Client;
-use crewbus_repo::{INTEGRATION_BRANCH, Project};
+use crewbus_protocol::{Refusal, Target, escalation::Escalation, pluralize};
+use crewbus_repo::Project;
 use crewbus_views::questions::OpenQuestion;
-use crewbus_worker::ship::offer::{Offer, OfferOutcome, OfferedTask, offer_unshipped_work};
-use serde_json::json;
+use crewbus_worker::ship::offer::{Offer, OfferedTask, offer_unshipped_work};
 
 use crate::{
     commands::messages::{
         chief::{self, Answer},
         escalation::view::describe_escalation,
     },
-    output::{BOLD, DIM, block, listing, paint, print, sanitize_line},
+    output::{BOLD, DIM, block, listing, note, paint, print, sanitize_line},
     session::{Intent, Session},
+    target::TargetArgs,
 };
 
 const NOT_MERGED: &str = "Nothing is merged yet.";
 
-pub async fn run(session: &Session) -> Result<()> {
-    let project = Project::require_current().await?;
+pub async fn run(args: TargetArgs, session: &Session) -> Result<()> {
+    let project = chosen_project(&args).await?.as_users_worktree();
     let client = session.connect(Intent::Change).await?;
+    let offer = offer_unshipped_work(&client, &project, args.branch, &|text| note(block(text, 0))).await?;
 
-    match offer_unshipped_work(&client, &project).await? {
-        OfferOutcome::AlreadyMerged => {
-            show_nothing_to_ship(format!("Your branch has all of {INTEGRATION_BRANCH}."), session)
+    if !session.json {
+        for branch in &offer.other_branches {
+            note(sanitize_line(format!("{branch} has work to ship too: crewbus ship --branch {branch}")));
         }
-        OfferOutcome::ShipCommandHasRun => {
-            let reason = format!(
-                "Your ship command has already run on the latest commit of {INTEGRATION_BRANCH}, but your branch does \
-                 not contain that work yet."
-            );
-            show_nothing_to_ship(reason, session)
+    }
+    match &offer.escalation {
+        None => session.show(&offer, describe_empty_offer),
+        Some(escalation) if client.me().is_chief() && chief::is_interactive(session) => {
+            ask_chief(&offer, escalation.clone(), &client).await
         }
-        OfferOutcome::Offered(offer) if client.me().is_chief() && chief::is_interactive(session) => {
-            ask_chief(*offer, &client).await
-        }
-        OfferOutcome::Offered(offer) => session.show(&*offer, |offer| {
-            format!("{}{}\n{NOT_MERGED}", describe_tasks(offer), describe_escalation(&offer.reply.escalation))
+        Some(escalation) => session.show(&offer, |offer| {
+            format!("{}{}\n{NOT_MERGED}", describe_tasks(offer), describe_escalation(escalation))
         }),
     }
 }
 
-fn show_nothing_to_ship(reason: String, session: &Session) -> Result<()> {
-    session.show(&json!({ "escalation": null, "tasks": [] }), |_| reason)
+/// Shipping needs the repository itself, so a name can stand only for the one that the command is run in.
+async fn chosen_project(args: &TargetArgs) -> Result<Project> {
+    if let Some(project) = args.project_at_path().await? {
+        return Ok(project);
+    }
+    let project = Project::require_current().await?;
+    let here =
+        Target { repository: project.repository().await?, repository_name: project.repository_name(), base: None };
+    if !args.filter().await?.includes(Some(&here)) {
+        let problem = format!("this is {here}; run `crewbus ship` in the other repository, or give its path");
+        return Err(Refusal::invalid("repository", problem).into());
+    }
+    Ok(project)
 }
 
-async fn ask_chief(offer: Offer, client: &Client) -> Result<()> {
-    print(&describe_tasks(&offer))?;
-    let question = OpenQuestion { blocked_tasks: 0, escalation: offer.reply.escalation };
+fn describe_empty_offer(offer: &Offer) -> String {
+    let target = &offer.target;
+    sanitize_line(match offer.handed_over {
+        0 => format!("Your branch has all of the crew's work for it ({target})."),
+        count => format!(
+            "Your ship command has already run on {}, but your branch does not contain that work yet ({target}).",
+            pluralize(count, "task")
+        ),
+    })
+}
+
+async fn ask_chief(offer: &Offer, escalation: Escalation, client: &Client) -> Result<()> {
+    print(&describe_tasks(offer))?;
+    let question = OpenQuestion { blocked_tasks: 0, escalation };
     match chief::ask_and_decide(&question, 1, client).await? {
         Answer::Choose(_) => {}
         Answer::Skip | Answer::Quit => print(NOT_MERGED)?,
@@ -63,6 +83,9 @@ fn describe_tasks(offer: &Offer) -> String {
 
 fn describe_task(task: &OfferedTask) -> String {
     let mut lines = vec![paint(BOLD, sanitize_line(format!("{}: {}", task.id, task.title)))];
+    if !task.summary.is_empty() {
+        lines.push(block(&task.summary, 2));
+    }
     if let Some(verdict) = &task.verdict {
         lines.push(match &verdict.verified_by {
             Some(judge) => format!("  by {}, verified by {judge}", verdict.agent),
@@ -72,8 +95,8 @@ fn describe_task(task: &OfferedTask) -> String {
     }
 
     lines.push(listing(&task.diff));
-    if task.lines_left_out > 0 {
-        let overflow = format!("…and {} more lines: crewbus task diff {}", task.lines_left_out, task.id);
+    if task.is_truncated {
+        let overflow = format!("…and more: crewbus task diff {}", task.id);
         lines.push(paint(DIM, sanitize_line(overflow)));
     }
     lines.join("\n")

@@ -5,6 +5,7 @@ use crewbus_local::{
     connection::{DEFAULT_HTTP_PORT, DEFAULT_NATS_PORT},
     environment,
 };
+use crewbus_protocol::Branch;
 use crewbus_repo::{Project, config};
 use crewbus_views::text::joined;
 use crewbus_worker::supervisor::{
@@ -19,6 +20,7 @@ use crate::{
     logging::start_logging,
     output::{note, print, sanitize_line, warn},
     session::{Intent, Session},
+    target::note_other_base,
 };
 
 #[derive(clap::Args)]
@@ -37,6 +39,9 @@ pub struct StartArgs {
     /// The port for the dashboard and the other HTTP routes; 0 picks a free one
     #[arg(long, default_value_t = DEFAULT_HTTP_PORT)]
     http_port: u16,
+    /// Work only for this branch of yours [default: for whichever branch each task was added on]
+    #[arg(long)]
+    branch: Option<Branch>,
     #[command(flatten)]
     heartbeat: HeartbeatArgs,
 }
@@ -54,6 +59,7 @@ impl StartArgs {
         let mut args = vec!["supervise".to_owned(), "--chief".to_owned()];
         args.extend(self.port_flags());
         args.push(format!("--heartbeat={}ms", self.heartbeat.options().interval.as_millis()));
+        args.extend(self.branch.iter().map(|branch| format!("--branch={branch}")));
         args
     }
 
@@ -71,7 +77,10 @@ impl StartArgs {
 
 pub async fn start(args: StartArgs, session: &Session) -> Result<()> {
     session.permit(Intent::Change)?;
-    let project = Project::require_current().await?;
+    let project = Project::require_current().await?.for_crew(args.branch.clone()).await?;
+    if args.branch.is_none() {
+        note_other_base(&project).await?;
+    }
 
     match control::start(&project, &args.supervisor_args(), |warning| warn(warning)).await? {
         StartOutcome::Started(crew) => {
@@ -94,7 +103,20 @@ fn describe_crew(heading: &str, crew: &CrewRecord) -> String {
     };
     let judges = joined(&crew.judges);
     let logs = sanitize_line(crew.logs.display());
-    format!("{heading}\n  workers  {workers}\n  judges   {judges}\n  logs     {logs}")
+    let mut lines = vec![heading.to_owned()];
+    if let Some(target) = &crew.target {
+        let scope = if crew.only_branch.is_some() { ", and no other" } else { "" };
+        lines.push(format!("  branch   {}{scope}", sanitize_line(target)));
+    }
+    lines.push(format!("  workers  {workers}\n  judges   {judges}\n  logs     {logs}"));
+    for (name, renamed) in &crew.renamed.0 {
+        if crew.workers.contains(renamed) || crew.judges.contains(renamed) {
+            lines.push(format!(
+                "Another project has a {name}, so this one's is {renamed}. `--to {name}` reaches it from here."
+            ));
+        }
+    }
+    lines.join("\n")
 }
 
 pub async fn stop(StopArgs { drain }: StopArgs, session: &Session) -> Result<()> {
@@ -124,6 +146,7 @@ pub async fn supervise(args: StartArgs, session: &Session) -> Result<()> {
         workspace: environment::workspace()?,
         bus_args: args.bus_args(),
         heartbeat: args.heartbeat.options(),
+        only_branch: args.branch.clone(),
     };
     let project = Project::require_current().await?;
 

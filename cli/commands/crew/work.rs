@@ -5,8 +5,8 @@ use std::{ffi::OsString, time::Duration};
 use anyhow::Result;
 use crewbus_harness::Harness;
 use crewbus_local::time::parse_duration;
-use crewbus_protocol::{Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
-use crewbus_repo::{INTEGRATION_BRANCH, Project};
+use crewbus_protocol::{Branch, Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
+use crewbus_repo::Project;
 use crewbus_worker::{
     CommandOutput, ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
     judge::{self, ReviewerKind, VerdictCounts},
@@ -49,8 +49,11 @@ fn parse_heartbeat(text: &str) -> Result<Duration, String> {
 }
 
 /// The flags that `work` and `judge` share.
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, clap::Args)]
 struct SharedArgs {
+    /// Only take the tasks that are for this branch of yours
+    #[arg(long)]
+    branch: Option<Branch>,
     /// Do not print the output of commands; `crewbus task logs` still shows it
     #[arg(long)]
     quiet: bool,
@@ -65,13 +68,13 @@ struct SharedArgs {
 }
 
 impl SharedArgs {
-    fn idle_options(self) -> IdleOptions {
+    fn idle_options(&self) -> IdleOptions {
         IdleOptions { until_idle: self.until_idle, missing_agent_timeout: self.missing_agent_timeout }
     }
 
-    async fn worker_context(self) -> Result<WorkerContext> {
+    async fn worker_context(&self) -> Result<WorkerContext> {
         let command_output = if self.quiet { CommandOutput::LogOnly } else { CommandOutput::LogAndEcho };
-        WorkerContext::new(Project::require_current().await?, command_output).await
+        WorkerContext::new(Project::require_current().await?, self.branch.clone(), command_output).await
     }
 }
 
@@ -224,10 +227,7 @@ async fn run_judge(
     let counts = judge::run(options, context, &connect_options(session)?).await?;
     session.show(&counts, |VerdictCounts { passed, rejected, returned, referred }| {
         let merged = pluralize(*passed, "task");
-        format!(
-            "{name} merged {merged} into {INTEGRATION_BRANCH}, rejected {rejected}, returned {returned} and left \
-             {referred} for a person."
-        )
+        format!("{name} merged {merged}, rejected {rejected}, returned {returned} and left {referred} for a person.")
     })
 }
 

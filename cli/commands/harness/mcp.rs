@@ -9,9 +9,9 @@ use crewbus_hooks::{
 };
 use crewbus_local::to_refusal;
 use crewbus_mcp::{Caller, Checkout};
-use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
+use crewbus_protocol::{Refusal, Repository, Resource, Target, task::Commit};
 
-use crate::paths;
+use crate::{paths, target};
 
 pub async fn run() -> Result<()> {
     let session = Arc::new(McpSession::start());
@@ -32,15 +32,26 @@ impl Checkout for CurrentDirectory {
         paths::current_repository().map_err(|error| to_refusal(&error))
     }
 
+    fn target(&self) -> Result<Option<Target>, Refusal> {
+        target::here().map_err(|error| to_refusal(&error))
+    }
+
     fn resources(&self, words: &[String]) -> Result<Vec<Resource>, Refusal> {
         paths::leasable(words).map_err(|error| to_refusal(&error))
     }
 
-    fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal> {
-        let commit = match revision {
-            Some(revision) => paths::commit(revision).map(Some),
-            None => commit_with_work(),
-        };
-        commit.map_err(|error| to_refusal(&error))
+    fn commit(&self, revision: Option<&str>, task_files: &[Resource]) -> Result<Option<Commit>, Refusal> {
+        commit_to_submit(revision, task_files).map_err(|error| to_refusal(&error))
     }
+}
+
+fn commit_to_submit(revision: Option<&str>, task_files: &[Resource]) -> Result<Option<Commit>> {
+    let commit = match revision {
+        Some(revision) => Some(paths::commit(revision)?),
+        None => commit_with_work()?,
+    };
+    if let Some(commit) = &commit {
+        paths::require_named_files(commit, task_files)?;
+    }
+    Ok(commit)
 }

@@ -14,19 +14,24 @@ use crewbus_protocol::{
     pluralize,
     subject::OutboundSubject,
 };
-use crewbus_views::questions::{OpenQuestion, open_questions};
+use crewbus_views::{
+    questions::{OpenQuestion, open_questions},
+    target::TargetFilter,
+    text::in_parentheses,
+};
 use crewbus_worker::ship::decide::decide_and_ship;
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::{task::block_in_place, time::timeout};
 
 use super::{
-    escalation::view::{describe_decided, describe_escalations, describe_heading, situation},
+    escalation::view::{describe_decided, describe_escalations, describe_heading, note_wait, situation},
     terminal::{CTRL_C, CTRL_D, discard_typed_input, read_key, read_line},
 };
 use crate::{
     output::{DIM, GOOD, WARN, block, paint, print, sanitize_line},
     session::{Intent, Session},
+    target::TargetArgs,
 };
 
 /// The key for each option, in order. They stop before `n`, which adds a note.
@@ -39,6 +44,8 @@ pub struct Args {
     /// Keep running when no question is left, and show each new one as it arrives
     #[arg(long, short)]
     follow: bool,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 /// What the Chief did with a question.
@@ -53,9 +60,10 @@ pub fn is_interactive(session: &Session) -> bool {
     !session.json && stdin().is_terminal() && stdout().is_terminal()
 }
 
-pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
+pub async fn run(Args { follow, target }: Args, session: &Session) -> Result<()> {
+    let filter = target.filter().await?;
     if !is_interactive(session) {
-        return list_questions(session).await;
+        return list_questions(&filter, session).await;
     }
 
     let client = session.connect(Intent::Change).await?;
@@ -63,7 +71,7 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
     let mut skipped = BTreeSet::new();
     let mut has_reported_idle = false;
     loop {
-        let mut questions = open_questions(&client).await?;
+        let mut questions = open_questions(&client, &filter).await?;
         questions.retain(|open| !skipped.contains(&open.escalation.question.escalation_id));
 
         if let Some(open) = questions.first() {
@@ -80,7 +88,7 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
 
         if !has_reported_idle {
             has_reported_idle = true;
-            let waiting_tasks = answer_task_questions(&client).await?;
+            let waiting_tasks = answer_task_questions(&client, &filter).await?;
             report_idle(skipped.len(), waiting_tasks)?;
         }
         if !follow {
@@ -91,9 +99,9 @@ pub async fn run(Args { follow }: Args, session: &Session) -> Result<()> {
     }
 }
 
-async fn list_questions(session: &Session) -> Result<()> {
+async fn list_questions(filter: &TargetFilter, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
-    let questions = open_questions(&client).await?;
+    let questions = open_questions(&client, filter).await?;
     session.show(&json!({ "escalations": questions }), |_| {
         describe_escalations(questions.iter().map(|open| &open.escalation))
     })
@@ -113,7 +121,7 @@ fn report_idle(skipped_questions: usize, waiting_tasks: usize) -> Result<()> {
 pub async fn ask_and_decide(open: &OpenQuestion, remaining: usize, client: &Client) -> Result<Answer> {
     let answer = block_in_place(|| ask(open, remaining))?;
     if let Answer::Choose(decision) = &answer {
-        let result = match decide_and_ship(decision, client).await {
+        let result = match decide_and_ship(decision, client, &note_wait).await {
             Ok(decided) => describe_decided(&decided, client.me()).replace('\n', "\n  "),
             // The question may have been withdrawn, or answered elsewhere, while it was on the screen.
             Err(error) => paint(WARN, sanitize_line(format!("{error:#}"))),
@@ -159,14 +167,18 @@ fn ask(open: &OpenQuestion, remaining: usize) -> Result<Answer> {
 
 /// Shows the questions that agents have asked about their tasks, which have no options, and sends the answers.
 /// Returns how many tasks still wait for a person.
-async fn answer_task_questions(client: &Client) -> Result<usize> {
-    let board = client.call(&WatchBoard::default()).await?;
+async fn answer_task_questions(client: &Client, filter: &TargetFilter) -> Result<usize> {
+    let mut board = client.call(&WatchBoard::default()).await?;
+    for list in [&mut board.to_review, &mut board.stuck] {
+        list.retain(|task| filter.includes(task.target.as_ref()));
+    }
     let mut waiting_tasks = board.to_review.len() + board.stuck.len();
     for summary in board.stuck.iter().filter(|summary| summary.is_asking) {
         let task = client.call(&Show { id: summary.id.clone() }).await?.task;
         let Some(inquiry) = task.open_inquiry() else { continue };
 
-        let heading = format!("{} asks about {} ({}):", inquiry.asked_by, task.id, sanitize_line(&task.title));
+        let heading = format!("{} asks about {} ({})", inquiry.asked_by, task.id, task.title);
+        let heading = sanitize_line(format!("{heading}{}:", in_parentheses(summary.target.as_ref())));
         discard_typed_input()?;
         print(&format!("\n{heading}\n{}", block(&inquiry.question, 2)))?;
         if let Some(answer) = block_in_place(|| read_line("Your answer, and then Enter; Enter alone skips it:"))? {

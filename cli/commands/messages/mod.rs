@@ -4,4 +4,4 @@ pub mod chief;
 mod envelope;
 pub mod escalation;
 pub mod mail;
-mod terminal;
+pub mod terminal;

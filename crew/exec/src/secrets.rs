@@ -44,6 +44,10 @@ impl Secrets {
         }
     }
 
+    pub fn values(&self) -> &[String] {
+        &self.values
+    }
+
     pub fn redact(&self, text: &str) -> String {
         let mut redacted = text.to_owned();
         for value in &self.values {

@@ -98,17 +98,14 @@ impl Connections {
 }
 
 /// The commit that holds the agent's work in the current directory. That is `HEAD`, if it has something that the base
-/// branch and the integration branch lack. Uncommitted changes are an error.
+/// branch and the crew's branches lack. Uncommitted changes are an error.
 pub fn commit_with_work() -> Result<Option<Commit>> {
     block_on(async || {
         let Some(project) = Project::current().await? else { return Ok(None) };
         require_no_uncommitted_changes(&project).await?;
 
         let head = project.git.head().await?;
-        let base = project.base_commit().await?;
-        let start = project.start_commit(None, &base).await?;
-        let is_merged = project.git.is_ancestor(&head, &start).await?;
-        Ok(if is_merged { None } else { Some(head) })
+        Ok(project.has_own_work(&head).await?.then_some(head))
     })
 }
 

@@ -9,7 +9,8 @@ use crewbus_protocol::{
 use serde::Deserialize;
 
 use crate::{
-    config_values::{CommandPattern, Count, PathPattern, Script, TableKey, TimeLimit},
+    config_values::{ByteSize, CommandPattern, Count, PathPattern, Script, TableKey, TimeLimit},
+    git::Side,
     sandbox_settings::SandboxSettings,
     settings_file,
 };
@@ -22,6 +23,8 @@ const DEFAULT_IDLE_AFTER: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2 * 3_600);
 const DEFAULT_PARALLEL_CHECKS: usize = 4;
+const DEFAULT_MAX_NEW_FILES: usize = 500;
+const DEFAULT_MAX_FILE_BYTES: u64 = 10_000_000;
 /// The list begins with manifests such as `package.json`, since some projects have no lockfile.
 const DEFAULT_LOCKFILES: [&str; 21] = [
     "package.json",
@@ -73,6 +76,8 @@ pub struct Config {
     attempt_timeout: Option<TimeLimit>,
     #[serde(default)]
     pub sandbox: SandboxSettings,
+    #[serde(default)]
+    pub submissions: SubmissionRules,
     /// Commands that an agent runs only with the Chief's approval.
     #[serde(default)]
     pub irreversible: Vec<CommandPattern>,
@@ -88,6 +93,37 @@ pub struct Config {
     pub workers: BTreeMap<Name, WorkerConfig>,
     #[serde(default)]
     pub judges: BTreeMap<Name, JudgeConfig>,
+}
+
+/// The `[submissions]` table, which says what a task's result may hold.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SubmissionRules {
+    max_new_files: Option<usize>,
+    max_file_size: Option<ByteSize>,
+    /// Paths that these rules skip, such as test data that looks like a secret or like a conflict.
+    #[serde(default)]
+    allow: Vec<PathPattern>,
+}
+
+impl SubmissionRules {
+    /// How many more files a result may add than it deletes.
+    pub fn max_new_files(&self) -> usize {
+        self.max_new_files.unwrap_or(DEFAULT_MAX_NEW_FILES)
+    }
+
+    pub fn max_file_bytes(&self) -> u64 {
+        self.max_file_size.map_or(DEFAULT_MAX_FILE_BYTES, |size| size.0)
+    }
+
+    /// The size of all the new files together.
+    pub fn max_total_bytes(&self) -> u64 {
+        self.max_file_bytes().saturating_mul(5)
+    }
+
+    pub fn allows(&self, path: &str) -> bool {
+        self.allow.iter().any(|pattern| pattern.matches(path))
+    }
 }
 
 /// The `[hooks]` table, which applies to the sessions that a person starts.
@@ -206,6 +242,11 @@ impl Config {
         self.generated.keys().any(|pattern| pattern.0.matches(path))
     }
 
+    /// A generated file never conflicts. It stays as it was until it is rebuilt.
+    pub fn conflict_winner(&self, path: &str) -> Option<Side> {
+        self.is_generated(path).then_some(Side::Onto)
+    }
+
     /// How many checks a judge runs at once.
     pub fn parallel_checks(&self) -> usize {
         self.parallel_checks.map_or(DEFAULT_PARALLEL_CHECKS, |count| count.0)
@@ -262,6 +303,7 @@ mod tests {
             ("[sandbox]\nread = ['~/data/*.csv']", "line 4: \"~/data/*.csv\" has a wildcard"),
             ("[sandbox.check]\nenv = ['A=b']", "line 4: \"A=b\" is not the name of a variable"),
             ("[sandbox.setup]\nenabled = false", "line 4: unknown field `enabled`"),
+            ("[submissions]\nmax_file_size = 'large'", "line 4: write a size such as"),
             ("[workers.'a b']\ncommand = 'x'", "line 3: "),
         ] {
             let refusal = Config::parse(format!("base = 'main'\n\n{text}").as_bytes()).unwrap_err();

@@ -118,6 +118,20 @@ impl TryFrom<String> for TimeLimit {
     }
 }
 
+/// A number of bytes, written with a unit, as in "50MB".
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ByteSize(pub u64);
+
+impl TryFrom<String> for ByteSize {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let size: bytesize::ByteSize = text.trim().parse().map_err(|_| "write a size such as \"50MB\"")?;
+        Ok(Self(size.as_u64()))
+    }
+}
+
 /// A key that the user chooses in a table, such as a check's name in `[checks]`.
 ///
 /// It may not be the name of a top-level setting. TOML puts a line in whichever table it is written under, so a
@@ -192,6 +206,20 @@ impl de::Visitor<'_> for PathPatternVisitor {
 }
 
 impl PathPattern {
+    /// The pattern for one of a task's files, unless that is some other kind of resource.
+    pub fn of_resource(resource: &Resource) -> Option<Self> {
+        if resource.is_file() { resource.short().parse().ok() } else { None }
+    }
+
+    /// The part before any wildcard: the whole path, or the folder that a glob looks in.
+    pub(crate) fn fixed_part(&self) -> &str {
+        let text = self.0.short();
+        match text.find(['*', '?', '{']) {
+            Some(wildcard) => &text[..text[..wildcard].rfind('/').map_or(0, |slash| slash + 1)],
+            None => text,
+        }
+    }
+
     pub fn matches(&self, path: &str) -> bool {
         let Some(file) = file_resource(&placeholder_repository(), path) else { return false };
         // A name with `?` in it is itself a glob, which the pattern may overlap without covering it.

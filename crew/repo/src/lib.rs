@@ -2,25 +2,30 @@
 //!
 //! - [`Project`] is the user's repository, and [`config`] holds its settings.
 //! - A [`slot`] is a separate working tree in which an attempt or a check runs.
-//! - [`ship`] merges approved work into the user's own branch, which this crate calls the base branch.
+//! - A [`stack`] is the crew's unshipped work for one of the user's own branches, which this crate calls its base.
+//! - [`screening`] looks for what must not be in a task's commit.
+//! - [`ship`] puts approved work on the base branch.
 
+mod base_branch;
+mod by_hand;
 pub mod checks;
 pub mod config;
 pub mod config_values;
 pub mod git;
-mod integration_branch;
 mod project;
 pub mod protected_paths;
 pub mod refs;
 pub mod sandbox_settings;
+pub mod screening;
 mod settings_file;
 pub mod ship;
 pub mod slot;
+pub mod stack;
 pub mod unmerged;
 
 pub use project::Project;
 
-/// The branch into which the judge merges work that has passed its checks.
+/// The branch that mirrors the stack of the branch that the crew was started on.
 pub const INTEGRATION_BRANCH: &str = "crew/integration";
 
 /// Runs asynchronous work, such as a call to git, from synchronous code.

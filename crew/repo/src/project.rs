@@ -1,25 +1,22 @@
-//! The git repository that a command runs in: its name, its settings and its base branch.
+//! The git repository that a command runs in: its worktrees, its name and its settings.
 
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, bail};
-use crewbus_local::files::{acquire_lock, is_locked, write_private};
-use crewbus_protocol::{Repository, TaskId, task::Commit};
+use crewbus_local::files::write_private;
+use crewbus_protocol::{Branch, Repository, TaskId, limits, sanitize_line, shorten, task::Commit};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    INTEGRATION_BRANCH,
     config::{self, Config},
     git::Git,
     refs, settings_file,
 };
 
-/// A file in the git directory that names the base branch. It counts only while a running crew holds its lock.
-const PINNED_BASE_FILE: &str = "crewbus/base";
 /// A file in the git directory that caches the id of the root commit.
 const ROOT_COMMIT_FILE: &str = "crewbus/root";
 
@@ -29,8 +26,9 @@ const ROOT_COMMIT_FILE: &str = "crewbus/root";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SlotMarker {
     pub repository: Repository,
+    pub repository_name: Option<String>,
     #[serde(rename = "base")]
-    pub base_branch: String,
+    pub base_branch: Branch,
 }
 
 impl SlotMarker {
@@ -54,33 +52,44 @@ pub struct Project {
     pub git: Git,
     /// The `.git` directory that all the repository's worktrees share.
     pub common_dir: PathBuf,
-    slot_marker: Option<SlotMarker>,
-    /// The base branch for settings that name none. It is chosen at its first use.
-    default_base_branch: OnceLock<String>,
-    /// The base branch as it was last worked out, for use while the settings cannot be parsed.
-    last_base_branch: Arc<Mutex<Option<String>>>,
+    /// The git directory of this worktree alone.
+    pub(crate) git_dir: PathBuf,
+    pub(crate) slot_marker: Option<SlotMarker>,
+    /// Whether this worktree is the user's. If not, it may be an agent's, whose settings and branch do not count.
+    pub(crate) is_users_worktree: bool,
+    /// The base branch, once it no longer depends on what is checked out.
+    pub(crate) fixed_base: Option<Branch>,
     repository: OnceLock<Repository>,
 }
 
 impl Project {
     /// The repository that `directory` is in, if any.
     pub async fn containing(directory: &Path) -> Result<Option<Self>> {
-        let args = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];
-        let output = Git::at(directory).output(&args).await?;
-        if !output.status.success() {
-            return Ok(None);
+        let git = Git::at(directory);
+        let args = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--git-dir"];
+        let output = git.output(&args).await?;
+        match output.status.code() {
+            Some(0) => {}
+            Some(128) => return Ok(None),
+            _ => return Err(git.command_error(&args, &output)),
         }
         let text = String::from_utf8_lossy(&output.stdout);
-        let Some((worktree, common_dir)) = text.trim_end_matches('\n').split_once('\n') else { return Ok(None) };
+        let [worktree, common_dir, git_dir] = text.lines().collect::<Vec<_>>()[..] else { return Ok(None) };
 
         Ok(Some(Self {
             git: Git::at(Path::new(worktree)),
             common_dir: PathBuf::from(common_dir),
+            git_dir: PathBuf::from(git_dir),
             slot_marker: SlotMarker::read(Path::new(common_dir)),
-            default_base_branch: OnceLock::new(),
-            last_base_branch: Arc::default(),
+            is_users_worktree: false,
+            fixed_base: None,
             repository: OnceLock::new(),
         }))
+    }
+
+    /// Takes this worktree for the user's own, so that its settings and its branch count even if it is a linked one.
+    pub fn as_users_worktree(self) -> Self {
+        Self { is_users_worktree: true, ..self }
     }
 
     /// The repository that the current directory is in, if any.
@@ -98,12 +107,23 @@ impl Project {
         self.slot_marker.is_some()
     }
 
-    /// The user's own working tree: the folder that holds the shared `.git`, or else the worktree that we are in.
+    /// The folder that holds the shared `.git`, or else the worktree that we are in.
     pub fn main_worktree(&self) -> &Path {
         match self.common_dir.parent() {
             Some(parent) if self.common_dir.ends_with(".git") => parent,
             _ => &self.git.directory,
         }
+    }
+
+    /// The worktree in which the user works: this one if it is known to be theirs, and otherwise the main one.
+    pub fn users_worktree(&self) -> &Path {
+        if self.is_users_worktree { &self.git.directory } else { self.main_worktree() }
+    }
+
+    /// Where the user keeps a file that git may not track. A linked worktree that lacks it uses the main one's.
+    pub fn users_file(&self, path: &str) -> PathBuf {
+        let own = self.users_worktree().join(path);
+        if own.exists() { own } else { self.main_worktree().join(path) }
     }
 
     /// The file in which `crewbus init` records its changes, so that `init --undo` can reverse them.
@@ -118,10 +138,10 @@ impl Project {
 
     /// The settings as they are on disk in the user's own working tree, committed or not.
     ///
-    /// The base branch, the repository's name and the workers are read from these. Checks, `setup` and the sandbox are
-    /// read from the committed settings.
+    /// The repository's name and the workers are read from these. Checks, `setup` and the sandbox are read from the
+    /// committed settings.
     pub fn draft_config(&self) -> Result<Config> {
-        let bytes = settings_file::read(&self.main_worktree().join(config::PATH))?;
+        let bytes = settings_file::read(&self.users_file(config::PATH))?;
         Ok(Config::parse(&bytes)?)
     }
 
@@ -131,101 +151,16 @@ impl Project {
         Ok(Config::parse(&bytes)?)
     }
 
-    /// The settings at the tip of the base branch.
-    pub async fn committed_config(&self) -> Result<Config> {
-        self.config_at(&self.base_commit().await?).await
-    }
-
-    /// The tip of the base branch.
-    pub async fn base_commit(&self) -> Result<Commit> {
-        let branch = self.base_branch()?;
-        if let Some(tip) = Git::at(&self.common_dir).resolve_commit(&branch).await? {
-            return Ok(tip);
-        }
-        if self.default_base_branch.get().is_some() {
-            bail!("your branch has no commit; make one first");
-        }
-        bail!("base = {branch:?} in {} names no branch of this repository", config::PATH)
-    }
-
-    /// The name of the base branch: the setting `base`, or else the default.
-    ///
-    /// While the settings cannot be parsed it keeps its last answer, so a half-edited file does not stop the crew.
-    pub(crate) fn base_branch(&self) -> Result<String> {
+    /// What people call this repository: the setting `repository`, or else the name of its main folder.
+    pub fn repository_name(&self) -> Option<String> {
         if let Some(marker) = &self.slot_marker {
-            return Ok(marker.base_branch.clone());
+            return marker.repository_name.clone();
         }
-        let mut last_branch = self.last_base_branch.lock().expect("no holder panics");
-        let branch = match self.draft_config() {
-            Ok(Config { base: Some(branch), .. }) => branch,
-            Ok(_) => self.default_base_branch()?,
-            Err(error) => last_branch.clone().or_else(|| self.pinned_base_branch()).ok_or(error)?,
-        };
-        *last_branch = Some(branch.clone());
-        Ok(branch)
-    }
-
-    /// The branch that the running crew has pinned, or else the one that was checked out when this was first called.
-    fn default_base_branch(&self) -> Result<String> {
-        let head = fs::read_to_string(self.common_dir.join("HEAD"))?;
-        let checked_out = match head.trim().strip_prefix("ref: ") {
-            // A repository in the reftable format has only a placeholder in that file.
-            Some(name) if !name.ends_with("/.invalid") => name,
-            _ => "HEAD",
-        };
-
-        let branch = self
-            .default_base_branch
-            .get_or_init(|| self.pinned_base_branch().unwrap_or_else(|| checked_out.to_owned()));
-        if branch.starts_with("refs/heads/crew/") {
-            bail!(
-                "the crew's own branch is checked out; switch back to yours, or put base = \"YOUR-BRANCH\" in {}",
-                config::PATH
-            );
+        if let Ok(Config { repository: Some(name), .. }) = self.draft_config() {
+            return Some(name.to_string());
         }
-        Ok(branch.clone())
-    }
-
-    fn pinned_base_branch(&self) -> Option<String> {
-        let path = self.common_dir.join(PINNED_BASE_FILE);
-        if is_locked(&path) { fs::read_to_string(&path).ok() } else { None }
-    }
-
-    /// Makes every process use the present base branch, whatever the user checks out, while the returned file is open.
-    pub fn pin_base_branch(&self) -> Result<File> {
-        let path = self.common_dir.join(PINNED_BASE_FILE);
-        write_private(&path, &self.base_branch()?)?;
-        acquire_lock(&path)
-    }
-
-    /// The short names of the branches that only the Chief and the judges may move. The base branch comes first.
-    pub async fn guarded_branches(&self) -> Vec<String> {
-        let mut branches = Vec::new();
-        if let Some(base) = self.base_branch_to_guard().await {
-            let base = base.trim_start_matches("refs/heads/");
-            if base != "HEAD" {
-                branches.push(base.to_owned());
-            }
-            // A base such as origin/main stands for the local branch too.
-            if let Some(local) = base.strip_prefix("origin/") {
-                branches.push(local.to_owned());
-            }
-        }
-        branches.push(INTEGRATION_BRANCH.to_owned());
-        branches
-    }
-
-    /// Tries each source of the base branch's name in turn, since an error in the settings must not lift the guard.
-    async fn base_branch_to_guard(&self) -> Option<String> {
-        if let Ok(Config { base: Some(branch), .. }) = self.draft_config() {
-            return Some(branch);
-        }
-        if let Ok(Some(head)) = Git::at(&self.common_dir).resolve_commit("HEAD").await
-            && let Ok(Config { base: Some(branch), .. }) = self.config_at(&head).await
-        {
-            return Some(branch);
-        }
-        self.base_branch().ok()
+        let folder = self.main_worktree().file_name()?.to_string_lossy();
+        Some(shorten(&sanitize_line(folder), limits::MAX_REPOSITORY_NAME_CHARS))
     }
 
     /// The name by which the bus knows this repository. All its worktrees and clones have the same one.
@@ -254,7 +189,12 @@ impl Project {
             return Ok(name);
         }
 
-        let base = self.base_commit().await?;
+        // The main worktree decides, since a linked one may have a branch with another history, such as `gh-pages`.
+        let revision = self.draft_config()?.base.unwrap_or_else(|| "HEAD".to_owned());
+        let base = match Git::at(&self.common_dir).resolve_commit(&revision).await? {
+            Some(commit) => commit,
+            None => self.git.resolve_commit("HEAD").await?.context("your branch has no commit; make one first")?,
+        };
         if self.common_dir.join("shallow").exists() {
             bail!(
                 "a shallow clone lacks the root commit that identifies the repository; \

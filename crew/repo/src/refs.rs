@@ -2,33 +2,35 @@
 //!
 //! An attempt's refs are named `PREFIX/TASK/FENCE`, with one of the prefixes below.
 
-use std::{path::Path, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use crewbus_protocol::{Fence, TaskId, sha256, subject::encode, task::Commit};
 
-use crate::git::{Git, parse_commit};
+use crate::git::Git;
 
 /// The branch of each attempt.
 pub const ATTEMPT_REFS: &str = "refs/heads/crew/task";
-/// The merges that the judge has made of an attempt.
-pub const MERGE_REFS: &str = "refs/crewbus/merges";
+/// The commit that each attempt started from. What that holds is not the attempt's work.
+pub const START_REFS: &str = "refs/crewbus/starts";
 /// An attempt's leftovers: what it left uncommitted, in a stash or on another branch.
 pub const LEFTOVER_REFS: &str = "refs/crewbus/leftovers";
-/// The commits of a finished task that were never merged.
+/// The commits of a finished task's attempts, other than the one commit that went on the stack.
 pub const UNMERGED_REFS: &str = "refs/crewbus/unmerged";
 /// The earlier tips of branches that we have moved by force. These refs are named after their commits.
-const DISPLACED_REFS: &str = "refs/crewbus/displaced";
+pub(crate) const DISPLACED_REFS: &str = "refs/crewbus/displaced";
 
 /// A file name can have 255 bytes, and encoding can triple the length of an id.
 const MAX_ENCODED_ID_BYTES: usize = 200;
-/// Git never holds the lock of one ref for this long, so an older lock is from a git that was killed.
-const STALE_LOCK_AGE: Duration = Duration::from_secs(60);
 
 /// A task's id in a form that is safe as one part of a path or a ref: percent-encoded, or hashed if that is too long.
 pub fn encode_task_id(id: &TaskId) -> String {
-    let encoded = encode(id.as_str());
-    if encoded.len() <= MAX_ENCODED_ID_BYTES { encoded } else { sha256(id.as_str()) }
+    encode_name(id.as_str())
+}
+
+pub(crate) fn encode_name(name: &str) -> String {
+    let encoded = encode(name);
+    if encoded.len() <= MAX_ENCODED_ID_BYTES { encoded } else { sha256(name) }
 }
 
 /// The name of an attempt's ref under one of the prefixes.
@@ -39,17 +41,6 @@ pub fn attempt_ref(prefix: &str, id: &TaskId, fence: Fence) -> String {
 /// The branch that has an attempt's commits once the attempt has ended, however it ended.
 pub fn attempt_branch(id: &TaskId, fence: Fence) -> String {
     attempt_ref(ATTEMPT_REFS, id, fence)
-}
-
-/// Removes the lock that a killed git has left on one of our own refs.
-pub(crate) fn remove_stale_lock(git_dir: &Path, ref_name: &str) -> Result<()> {
-    let lock = git_dir.join(format!("{ref_name}.lock"));
-    if let Ok(locked_at) = lock.metadata().and_then(|metadata| metadata.modified())
-        && locked_at.elapsed().is_ok_and(|age| age > STALE_LOCK_AGE)
-    {
-        std::fs::remove_file(lock)?;
-    }
-    Ok(())
 }
 
 impl Git {
@@ -65,34 +56,37 @@ impl Git {
         Ok(())
     }
 
-    /// Deletes the attempt branches and the merge refs of a finished task.
+    /// Deletes the refs of a finished task's attempts, and moves their branches to [`UNMERGED_REFS`].
     ///
-    /// A branch with commits that `integration_head` lacks is moved to [`UNMERGED_REFS`].
-    pub async fn remove_task_refs(&self, encoded_task_id: &str, integration_head: Option<&Commit>) -> Result<()> {
+    /// A branch is simply deleted if it has no commit, or if its only commit is `passed`, whose change is on the stack.
+    pub async fn remove_task_refs(&self, encoded_task_id: &str, passed: Option<&Commit>) -> Result<()> {
         let attempt_refs = format!("{ATTEMPT_REFS}/{encoded_task_id}");
-        let merge_refs = format!("{MERGE_REFS}/{encoded_task_id}");
-        let format = "--format=%(refname) %(objectname) %(worktreepath)";
-        let listing = self.run(&["for-each-ref", format, &attempt_refs, &merge_refs]).await?;
+        let start_refs = format!("{START_REFS}/{encoded_task_id}");
+        let format = "--format=%(refname)%00%(objectname)%00%(parent)%00%(worktreepath)";
+        let listing = self.run(&["for-each-ref", format, &attempt_refs, &start_refs]).await?;
+        let entries: Vec<Vec<&str>> = listing.lines().map(|line| line.split('\0').collect()).collect();
+        let commits: BTreeMap<&str, &str> = entries.iter().map(|fields| (fields[0], fields[1])).collect();
 
-        for line in listing.lines() {
-            let fields: Vec<_> = line.splitn(3, ' ').collect();
-            let [name, commit, worktree] = fields[..] else { continue };
+        let mut commands = Vec::new();
+        for fields in &entries {
+            let [name, commit, parents, worktree] = fields[..] else { continue };
             // A branch that is checked out is left for a later sweep.
             if !worktree.is_empty() {
                 continue;
             }
-
-            let commit = parse_commit(commit)?;
-            if name.starts_with(ATTEMPT_REFS) {
-                let is_merged = match integration_head {
-                    Some(head) => self.is_ancestor(&commit, head).await?,
-                    None => false,
-                };
-                if !is_merged {
-                    self.set_ref(&name.replacen(ATTEMPT_REFS, UNMERGED_REFS, 1), &commit).await?;
+            if let Some(attempt) = name.strip_prefix(ATTEMPT_REFS) {
+                let start = commits.get(format!("{START_REFS}{attempt}").as_str()).copied();
+                let is_on_stack = start == Some(parents) && passed.is_some_and(|passed| passed.as_str() == commit);
+                if !is_on_stack && start != Some(commit) {
+                    commands.push(format!("update {UNMERGED_REFS}{attempt} {commit}"));
                 }
             }
-            self.delete_ref(name).await;
+            commands.push(format!("delete {name} {commit}"));
+        }
+
+        if let Err(error) = self.run_with_lines(&["update-ref", "--stdin"], commands).await {
+            // The refs do no harm, and the judge's next sweep tries again.
+            tracing::debug!("cannot delete the refs of {encoded_task_id} yet: {error:#}");
         }
         Ok(())
     }

@@ -82,8 +82,8 @@ impl Project {
         for stash in self.git.list(&["stash", "list", "--format=%H", &since], &[]).await? {
             let mut in_stash = self.blobs_at(&stash, &paths).await?;
             // A stash keeps untracked files in its third parent. Without such files it has no third parent.
-            if let Ok(untracked) = self.blobs_at(&format!("{stash}^3"), &paths).await {
-                in_stash.extend(untracked);
+            if let Some(untracked) = self.git.resolve_commit(&format!("{stash}^3")).await? {
+                in_stash.extend(self.blobs_at(untracked.as_str(), &paths).await?);
             }
             let merged = self.merged_blobs(&paths, &stash, &targets).await?;
             if !is_merged(path, &in_stash, &merged) {
@@ -93,12 +93,10 @@ impl Project {
         Ok(None)
     }
 
-    /// The tips of the base branch and of the integration branch.
+    /// The tips of the base branch and of the crew's branches.
     async fn merge_targets(&self) -> Result<Vec<Commit>> {
         let mut targets = vec![self.base_commit().await?];
-        if let Some(tip) = self.integration_tip().await? {
-            targets.push(tip);
-        }
+        targets.extend(self.crew_branch_tips().await?);
         Ok(targets)
     }
 
@@ -106,9 +104,8 @@ impl Project {
     async fn merged_blobs(&self, paths: &[String], revision: &str, targets: &[Commit]) -> Result<Vec<BlobIds>> {
         let mut commits: BTreeSet<_> = targets.iter().map(Commit::to_string).collect();
         for target in targets {
-            // This fails for histories that have nothing in common.
-            if let Ok(merge_base) = self.git.run(&["merge-base", revision, target.as_str()]).await {
-                commits.insert(merge_base);
+            if let Some(merge_base) = self.git.merge_base(revision, target.as_str()).await? {
+                commits.insert(merge_base.to_string());
             }
         }
 

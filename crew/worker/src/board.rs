@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use crewbus_nats::{Client, retry_transient};
 use crewbus_protocol::{
-    Code, Refusal, Repository,
+    Code, Refusal,
     capability::JUDGE_CAPABILITY,
     delegation::{Board, WatchBoard},
     format_duration,
     status::{self, Snapshot},
 };
+
+use crate::context::WorkerContext;
 
 /// The bounds on how long one request waits for the board to change.
 const MIN_WAIT: Duration = Duration::from_millis(100);
@@ -36,8 +38,9 @@ pub struct BoardWatcher {
 }
 
 impl BoardWatcher {
-    pub fn new(client: &Client, repository: &Repository, idle: IdleOptions) -> Self {
-        let request = WatchBoard { repository: Some(repository.clone()), ..WatchBoard::default() };
+    pub fn new(client: &Client, context: &WorkerContext, idle: IdleOptions) -> Self {
+        let repository = Some(context.repository.clone());
+        let request = WatchBoard { repository, base: context.only_branch.clone(), ..WatchBoard::default() };
         Self { client: client.clone(), idle, request, changed_at: Instant::now() }
     }
 

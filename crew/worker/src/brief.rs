@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt::Display};
 
 use crewbus_protocol::{registry::DefinitionReply, role::AgentTask, sanitize_line, task::Task};
-use crewbus_repo::{config::Config, slot::PreviousWork};
+use crewbus_repo::{config::Config, git::Change, slot::PreviousWork};
 
 /// How many of the latest earlier attempts a brief quotes.
 const MAX_QUOTED_ATTEMPTS: usize = 3;
@@ -39,7 +39,6 @@ pub fn for_task(
         section("Context", task.context.as_deref().unwrap_or_default()),
         section("Done when", task.criteria.as_deref().unwrap_or_default()),
         section("Files", &describe_files(task)),
-        section("Conflicts", &describe_conflicts(previous)),
         section("Setup has failed here", &setup_failure.map(indent).unwrap_or_default()),
         check_section(task, role, config),
         section("Assumptions", &describe_assumptions(task)),
@@ -188,14 +187,6 @@ fn describe_files(task: &Task) -> String {
     )
 }
 
-fn describe_conflicts(previous: &PreviousWork) -> String {
-    if previous.conflicted_paths.is_empty() {
-        return String::new();
-    }
-    let paths = indent(&previous.conflicted_paths.join("\n"));
-    format!("A merge of the base branch is under way here. Edit these until no conflict marker is left:\n\n{paths}")
-}
-
 /// Shows the task's check. If there is none and the role must prove its fix, it asks the agent for evidence instead.
 fn check_section(task: &Task, role: Option<&AgentTask>, config: &Config) -> String {
     if let Ok(check) = config.check_for_task(task) {
@@ -260,10 +251,12 @@ fn describe_earlier_attempts(task: &Task, previous: &PreviousWork) -> String {
     if previous.is_merged {
         text += "Their commits are already in this worktree. Build on them, or correct them.\n";
     }
-    if let Some(commit) = &previous.conflicting_commit {
+    if let Some(Change { commit, since }) = &previous.conflicting
+        && let Some(start) = since.first()
+    {
         text += &format!(
             "Their commits conflict with work merged since, so they are not in this worktree. See \
-             `git diff HEAD...{commit}`.\n"
+             `git diff {start} {commit}`.\n"
         );
     }
     for reference in &previous.leftover_refs {

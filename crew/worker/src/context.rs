@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use crewbus_exec::{OutputSink, Sandbox, Secrets};
 use crewbus_local::input::read_text;
-use crewbus_protocol::{Fence, Repository, TaskId, limits::MIB, role::AgentTask};
+use crewbus_protocol::{Branch, Fence, Repository, TaskId, delegation::Claimed, limits::MIB, role::AgentTask};
 use crewbus_repo::Project;
 
 const MAX_ENV_FILE_BYTES: usize = MIB;
@@ -23,6 +23,8 @@ pub enum CommandOutput {
 pub struct WorkerContext {
     pub project: Project,
     pub repository: Repository,
+    /// If it is given, the tasks of other branches are left to others.
+    pub only_branch: Option<Branch>,
     pub role: Option<AgentTask>,
     /// Whether the output of commands is copied to our standard error.
     pub(crate) echo_output: bool,
@@ -32,12 +34,21 @@ pub struct WorkerContext {
 
 impl WorkerContext {
     /// Fails if the settings cannot be read, or if they ask for a sandbox and this machine has none.
-    pub async fn new(project: Project, command_output: CommandOutput) -> Result<Self> {
+    pub async fn new(project: Project, only_branch: Option<Branch>, command_output: CommandOutput) -> Result<Self> {
+        let project = project.for_crew(only_branch.clone()).await?;
         let config = project.committed_config().await?;
         let repository = project.repository().await?;
         let sandbox_at_start = project.sandbox(&config).await?;
         let echo_output = command_output == CommandOutput::LogAndEcho;
-        Ok(Self { project, repository, role: None, echo_output, sandbox_at_start })
+        Ok(Self { project, repository, only_branch, role: None, echo_output, sandbox_at_start })
+    }
+
+    /// The project, with the branch of a claimed task as its base.
+    pub(crate) fn project_for(&self, claimed: &Claimed) -> Project {
+        match claimed.task.base.as_ref().or(claimed.bases.get(&self.repository)) {
+            Some(base) => self.project.on_branch(base),
+            None => self.project.clone(),
+        }
     }
 
     /// Names the folder and the sandbox, for the first line of the log.
@@ -56,7 +67,7 @@ impl WorkerContext {
         let mut secrets = secrets.clone();
         for path in copied_files.iter().filter(|path| path.contains(".env")) {
             // A file that cannot be read as text sets no variable.
-            if let Ok(assignments) = read_text(&self.project.main_worktree().join(path), MAX_ENV_FILE_BYTES) {
+            if let Ok(assignments) = read_text(&self.project.users_file(path), MAX_ENV_FILE_BYTES) {
                 secrets.add_dotenv(&assignments);
             }
         }

@@ -7,7 +7,7 @@
 //!
 //! - A new way to run an attempt implements `Executor`. See `executor/mod.rs`.
 //! - A new rule on submissions implements `Gate`. See `judge/gates/mod.rs`.
-//! - The rules of the merge queue are a state machine without I/O. See `judge/queue/mod.rs`.
+//! - The rules of the merge queue are a state machine without I/O. They are in the crate `crewbus-queue`.
 
 mod attempt;
 mod board;
@@ -24,6 +24,7 @@ pub mod run;
 mod session;
 mod settings;
 pub mod ship;
+pub mod stack;
 pub mod supervisor;
 pub mod watchdog;
 pub mod work;

@@ -90,7 +90,8 @@ fn notice_text(workspace: &Workspace, escalations: &[Escalation]) -> String {
         let prefix = if escalation.reminders > 0 { "Still waiting: " } else { "" };
         let summary = shorten(&escalation.question.situation.summary, MAX_SUMMARY_CHARS);
         let labels = shorten(&escalation.question.labels().join(" / "), MAX_LABELS_CHARS);
-        lines.push(sanitize_line(format!("• {prefix}{summary} [{labels}]")));
+        let target = escalation.question.target.as_ref().map(|target| format!(" ({target})")).unwrap_or_default();
+        lines.push(sanitize_line(format!("• {prefix}{summary} [{labels}]{target}")));
     }
     lines.join("\n")
 }

@@ -15,6 +15,8 @@ export interface Verbs {
       parent?: string | null;
       files?: string[];
       repository?: string | null;
+      repository_name?: string | null;
+      base?: string | null;
       check?: string | null;
       check_command?: string | null;
       criteria?: string | null;
@@ -111,6 +113,7 @@ export interface Verbs {
       evidence: string;
       merge?: {
         repository: string;
+        branch?: string | null;
         base: string;
         commit: string;
       } | null;
@@ -485,6 +488,8 @@ export interface Task {
   assumes?: string[];
   held_by?: string[];
   repository?: string | null;
+  repository_name?: string | null;
+  base?: string | null;
   files: string[];
   check?: string | null;
   check_command?: string | null;
@@ -518,13 +523,18 @@ export interface Task {
   chore?: {
     cause: "red_base" | "base_conflict" | "revert";
     commit: string;
+    on_base?: boolean;
     reverts?: string | null;
   } | null;
   merged?: {
     repository: string;
+    branch?: string | null;
     base: string;
     commit: string;
   } | null;
+  shipping?: ("unshipped" | "handed_over" | "shipped" | "taken_out") | null;
+  shipped_in?: string | null;
+  returns?: number | null;
   reverted_by?: string | null;
 }
 export interface Submission {
@@ -603,6 +613,11 @@ export interface Escalation {
   task_id?: string | null;
   topic?: string | null;
   affects?: string[];
+  target?: {
+    repository: string;
+    repository_name?: string | null;
+    base?: string | null;
+  } | null;
   [k: string]: unknown;
 }
 export interface EscalationOption {
@@ -667,6 +682,39 @@ export interface EscalationOption {
         action: "merge";
         repository: string;
         commit: string;
+        base?: string | null;
+        offer?: number | null;
+      }
+    | {
+        action: "settle";
+        stack: {
+          repository: string;
+          base: string;
+        };
+        answer:
+          | {
+              kind: "landed";
+            }
+          | {
+              kind: "not_landed";
+            }
+          | {
+              kind: "restore";
+            }
+          | {
+              kind: "forget";
+            }
+          | {
+              kind: "adopt";
+              commit: string;
+            }
+          | {
+              kind: "move";
+              to: string;
+            }
+          | {
+              kind: "drop";
+            };
       }
     | {
         action: "enable";
@@ -893,6 +941,11 @@ export interface TaskSummary {
   state: TaskState;
   holder?: string | null;
   fence?: number | null;
+  target?: {
+    repository: string;
+    repository_name?: string | null;
+    base?: string | null;
+  } | null;
   note?: string | null;
   is_asking?: boolean;
 }

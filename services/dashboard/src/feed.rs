@@ -10,8 +10,9 @@ use crewbus_http::incoming::{CallerClient, HttpRefusal};
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, Refusal, access::Whoami, delegation::TaskSummary, ledger::LoggedEvent};
 use crewbus_views::{
-    questions::{OpenQuestion, describe_actions, describe_askers},
+    questions::{OpenQuestion, describe_actions, describe_source},
     status::{ChangeWatcher, Status},
+    target::TargetFilter,
 };
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -40,7 +41,7 @@ struct Update<'a> {
 #[derive(Serialize)]
 struct OpenEscalation<'a> {
     asked: &'a OpenQuestion,
-    /// Who asked, in words.
+    /// Who asked and about which branch, in words.
     by: String,
     /// For each option, what the bus does if it is chosen.
     effects: Vec<Option<String>>,
@@ -50,7 +51,7 @@ impl<'a> OpenEscalation<'a> {
     fn new(open: &'a OpenQuestion) -> Self {
         let options = &open.escalation.question.options;
         let effects = options.iter().map(|option| describe_actions(&option.carries_out)).collect();
-        Self { asked: open, by: describe_askers(&open.escalation), effects }
+        Self { asked: open, by: describe_source(&open.escalation), effects }
     }
 }
 
@@ -81,7 +82,7 @@ async fn next_update(client: &Client, watcher: &mut ChangeWatcher) -> Result<Eve
 
 /// The data of an update is a JSON array of two objects: the status, and an [`Update`].
 async fn build_update(client: &Client, new_events: &[LoggedEvent]) -> Result<Event, Refusal> {
-    let status = Status::gather(client).await?;
+    let status = Status::gather(client, &TargetFilter::default()).await?;
     let update = Update {
         questions: status.questions.iter().map(OpenEscalation::new).collect(),
         reviews: &status.to_review,

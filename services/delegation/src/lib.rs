@@ -16,8 +16,10 @@
 //!    while the `lease` service leases them. See `claim/`.
 //! 3. The *holder* of the attempt renews its claim while it works, and then submits the result. If it fails, hands the
 //!    task back or stops renewing, the task is offered again. See `attempt/`.
-//! 4. Someone else gives a verdict. A submission with a commit is `done` only when a judge has merged it into the
-//!    integration branch, which the Chief later ships. See `merge/`.
+//! 4. Someone else gives a verdict. A submission with a commit is `done` only when a judge has checked it on top
+//!    of its branch's *stack*. See `merge/`.
+//! 5. The Chief ships the stack's tasks to that branch. Until then a task can be taken out, or can become unfinished
+//!    again because the branch has moved under it. See `stack/`.
 //!
 //! A task can also end in three other ways. It is `failed` when its attempts are used up, `abandoned` when its deadline
 //! passes with no result, or `canceled`. Done and canceled tasks move from memory to the archive index. Failed and
@@ -42,8 +44,9 @@
 //! | `plan` | Adding, importing and editing tasks |
 //! | `claim` | Choosing a task for an agent, and leasing its files |
 //! | `control` | Stopping and restarting tasks: blockers, cancellation, deadlines, assumptions and budgets |
-//! | `merge` | Verdicts, maintenance of the integration branch, and shipping |
 //! | `query` | The requests that only read, such as `board` and `why` |
+//! | `merge` | Verdicts, and the tasks that repair a base or undo a shipped task |
+//! | `stack` | Replays, offers and shipping |
 //! | `alarms` | The escalations that the service raises by itself |
 //! | `service` | Routes each request, timer and message to its rule. Start here to find the code of a verb. |
 
@@ -56,6 +59,7 @@ mod merge;
 mod plan;
 mod query;
 mod service;
+mod stack;
 mod state;
 #[cfg(test)]
 mod tests;

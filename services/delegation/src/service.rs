@@ -7,7 +7,7 @@ use crewbus_protocol::{
     delegation::{Event, Request},
     service_message::{AgentUpdate, ServiceMessage},
 };
-use crewbus_replica::{Cause, Deadline, Effects, Service};
+use crewbus_replica::{Cause, Deadline, Effects, Migration, Service};
 
 use crate::{
     Context, Decided,
@@ -29,6 +29,12 @@ impl Service for Tasks {
     const NAME: ServiceName = ServiceName::Delegation;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const ARCHIVES: bool = true;
+    const MIGRATIONS: &'static [Migration] = &[|saved| {
+        // These summed up the unshipped tasks. A judge now reads them from git, when it converts the branch to a stack.
+        saved.remove("state/shipping/*/tasks");
+        saved.remove("state/shipping/*/titles");
+        saved.remove("state/shipping/*/unshipped");
+    }];
 
     type Request = Request;
     type Event = Event;
@@ -125,9 +131,18 @@ impl Tasks {
             Request::RequestReview(request) => self.request_review(request, cx),
             Request::ReturnToAuthor(request) => self.return_to_author(request, cx),
             Request::Triage(request) => self.triage(request, cx),
-            Request::FollowBase(request) => self.follow_base(request, cx),
             Request::Revert(request) => self.revert(request, cx),
             Request::ReportFlakyCheck(request) => self.report_flaky_check(request, cx),
+
+            // These are in `stack`.
+            Request::OpenStack(request) => self.open_stack(request, cx),
+            Request::ConvertBranch(request) => self.convert_branch(request, cx),
+            Request::ReportLanded(request) => self.report_landed(request, cx),
+            Request::ReportReplay(request) => self.report_replay(request, cx),
+            Request::ReportStackProblem(request) => self.report_stack_problem(request, cx),
+            Request::ReportStrayCommit(request) => self.report_stray_commit(request, cx),
+            Request::SettleStack(request) => self.settle_stack(request, cx),
+            Request::MakeOffer(request) => self.make_offer(request, cx),
             Request::Ship(request) => self.ship(request, cx),
             Request::ReportShipped(request) => self.report_shipped(request, cx),
 
@@ -137,6 +152,7 @@ impl Tasks {
             Request::HasProgressed(request) => self.has_progressed(request),
             Request::Why(request) => self.why(&request.id, cx),
             Request::WatchBoard(request) => self.watch_board(request, cx),
+            Request::ShowStack(request) => self.show_stack(request),
 
             Request::Show(request) => task_reply_with_overlaps(&request.id),
         }

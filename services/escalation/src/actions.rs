@@ -1,7 +1,7 @@
 //! Carries out the actions of the option that the Chief has chosen.
 
 use crewbus_protocol::{
-    delegation::{Block, Cancel, MoveDate, Reopen, ResetCircuitBreaker, Resume, Ship, Update, Verify},
+    delegation::{Block, Cancel, MoveDate, Reopen, ResetCircuitBreaker, Resume, SettleStack, Ship, Update, Verify},
     escalation::Action,
     limits,
     prompts::RollBack,
@@ -46,7 +46,8 @@ pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<E
         }
         Action::Abandon { assumption_id } => cx.forward(chief, &Resume { assumption_id, answer: None, cancel: true }),
         Action::ResetCircuitBreaker { failure } => cx.forward(chief, &ResetCircuitBreaker { failure }),
-        Action::Merge { repository, commit } => cx.forward(chief, &Ship { repository, commit }),
+        Action::Merge { repository, commit, offer, .. } => cx.forward(chief, &Ship { repository, commit, offer }),
+        Action::Settle { stack, answer } => cx.forward(chief, &SettleStack { stack, answer }),
         Action::Enable { name } => cx.forward(chief, &Enable { name, reason: Some(short_note_or_choice(answer)) }),
         Action::Retire { name } => {
             cx.forward(chief, &Retire { name, reason: Some(short_note_or_choice(answer)), deleted: false });

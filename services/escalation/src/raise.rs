@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Code, Name, Refusal, ServiceName,
+    Code, Name, Refusal, ServiceName, Verb,
     definition::Permission,
     delegation::Block,
     error::check_reply,
@@ -44,7 +44,9 @@ impl EscalationService {
             require_room_to_join(existing)?;
         } else {
             self.require_room_to_open()?;
-            if !is_alarm {
+            if is_alarm {
+                self.withdraw_replaced_offers(question, cx);
+            } else {
                 self.require_within_quota(&question.from_agent, cx)?;
             }
         }
@@ -66,7 +68,12 @@ impl EscalationService {
         cx: &mut Context<Self>,
     ) {
         let answer = match check_reply(block_reply.as_bytes()) {
-            Ok(()) => self.open_or_join(question, question_pool(question), cx),
+            Ok(()) => {
+                let blocked = Block::decode_reply(block_reply.as_bytes()).ok();
+                let target = blocked.and_then(|blocked| blocked.task.target()).or_else(|| question.target.clone());
+                let question = EscalationToChiefAgentic { target, ..question.clone() };
+                self.open_or_join(&question, question_pool(&question), cx)
+            }
             Err(refusal) => Reply::refusal(refusal),
         };
         cx.answer_pending(&request_key, answer);
@@ -89,7 +96,9 @@ impl EscalationService {
 
         // The text of a question that joined another is not kept, so only its pool can be compared.
         let has_joined_before = known.escalation_id != id && question_pool(&known) == question_pool(question);
-        if known == *question || has_joined_before {
+        // The bus may have filled in the target.
+        let as_asked = EscalationToChiefAgentic { target: question.target.clone(), ..known };
+        if as_asked == *question || has_joined_before {
             return Ok(true);
         }
         Err(Refusal::invalid("escalation_id", "another escalation has this id; make a new one"))

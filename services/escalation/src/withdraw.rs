@@ -4,7 +4,7 @@ use std::slice;
 
 use crewbus_protocol::{
     Code, Refusal, Role, ServiceName,
-    escalation::{Asker, Escalation, EscalationState, Event},
+    escalation::{Action, Asker, Escalation, EscalationState, EscalationToChiefAgentic, Event},
 };
 use crewbus_replica::{Context, Outcome};
 use uuid::Uuid;
@@ -52,6 +52,27 @@ impl EscalationService {
     pub(crate) fn withdraw_alarm(&self, service: ServiceName, topic: &str, cx: &mut Context<Self>) {
         if let Some(escalation) = self.open_in_pool(&alarm_pool(service, topic)) {
             remove_askers(escalation, &escalation.askers, cx);
+        }
+    }
+
+    /// A stack has one open offer. So if `question` is an offer, this withdraws every other that would ship from its
+    /// stack. One that names no branch may be about any of the repository's.
+    pub(crate) fn withdraw_replaced_offers(&self, question: &EscalationToChiefAgentic, cx: &mut Context<Self>) {
+        let merge = question.actions().find(|action| matches!(action, Action::Merge { .. }));
+        let Some(Action::Merge { repository, base, .. }) = merge else { return };
+        let ships_from_stack = |action: &Action| match action {
+            Action::Merge { repository: other_repository, base: other_base, .. } => {
+                other_repository == repository && (other_base.is_none() || other_base == base)
+            }
+            _ => false,
+        };
+
+        for open in self.open.values() {
+            let escalation = &open.escalation;
+            if escalation.question.actions().any(ships_from_stack) {
+                remove_askers(escalation, &escalation.askers, cx);
+                unblock_tasks(&escalation.askers, None, cx);
+            }
         }
     }
 

@@ -3,18 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use crewbus_nats::Client;
-use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
+use crewbus_protocol::{Refusal, Repository, Resource, Target, task::Commit};
 use rmcp::{RoleServer, service::RequestContext};
 
 /// The caller's copy of a repository, in which the paths and revisions in a tool's arguments are looked up.
 pub trait Checkout: Send + Sync {
     fn repository(&self) -> Result<Option<Repository>, Refusal>;
 
+    /// The repository and the branch that the caller's new tasks and questions are for.
+    fn target(&self) -> Result<Option<Target>, Refusal>;
+
     /// Parses each word as a path, a glob or a `class:id`.
     fn resources(&self, words: &[String]) -> Result<Vec<Resource>, Refusal>;
 
-    /// The commit that a revision names. With no revision, it is the commit that holds the caller's work.
-    fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal>;
+    /// The commit to submit for a task with these files: the one that a revision names, or else the one that holds the
+    /// caller's work.
+    fn commit(&self, revision: Option<&str>, task_files: &[Resource]) -> Result<Option<Commit>, Refusal>;
 }
 
 /// The agent on whose behalf a tool runs.

@@ -59,6 +59,19 @@ pub const MAX_UNFINISHED_TASKS: usize = 200_000;
 pub const MAX_DELEGATION_HOPS: u32 = 8;
 /// The number of attempts after which a task is `failed`.
 pub const MAX_ATTEMPTS: u32 = 4;
+/// How many times a finished task may go back to a worker, because its branch has moved, without using an attempt.
+pub const MAX_FREE_RETURNS: u32 = 5;
+
+// Stacks
+
+pub const MAX_BRANCH_BYTES: usize = 200;
+pub const MAX_REPOSITORY_NAME_CHARS: usize = 100;
+/// The branches of one repository that have a stack.
+pub const MAX_STACKS: usize = 100;
+/// The unshipped tasks of one branch.
+pub const MAX_STACK_TASKS: usize = 10_000;
+/// The size of a request that lists the tasks of a stack.
+pub const MAX_STACK_REQUEST_BYTES: usize = 16 * MIB;
 
 // Assumptions
 

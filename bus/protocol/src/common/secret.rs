@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Regex, bytes};
 use serde_json::{Map, Value};
 
 /// What replaces a secret.
@@ -11,8 +11,8 @@ pub const REDACTED: &str = "[secret]";
 /// A shorter value is a placeholder such as `none`, and redacting it would damage ordinary words.
 pub const MIN_SECRET_BYTES: usize = 8;
 
-/// Patterns for well-known kinds of credential. A match must start at a word boundary.
-const KNOWN_FORMATS: [&str; 12] = [
+/// Patterns for the keys and tokens that vendors issue. A match must start at a word boundary.
+const ISSUED_FORMATS: [&str; 8] = [
     r"sk-(?:ant-|proj-|or-)[\w-]{16,}",
     r"sk-[A-Za-z0-9]{20,}",
     r"(?:[sr]k_(?:live|test)|gh[pousr]|hf|gsk|npm)_[A-Za-z0-9]{20,}",
@@ -20,11 +20,22 @@ const KNOWN_FORMATS: [&str; 12] = [
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",
     r"AIza[\w-]{30,}",
     r"xox[abeprs]-[\w-]{10,}",
-    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",
     r"crewbus\.[a-z0-9-]+\.[\w-]+\.[\w-]{20,}",
+];
+
+/// Patterns for other credentials. Source code and tests are full of harmless text of these shapes.
+const OTHER_FORMATS: [&str; 4] = [
+    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",
     r"BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=]*",
     r"[a-z]+://[\w.-]+:[\w.%+!~*-]{6,}@",
     r"(?i:bearer) [\w.+/=-]*\d[\w.+/=-]{15,}",
+];
+
+/// Narrower patterns for files. The first group is the part that tells one secret from another.
+const FILE_FORMATS: [&str; 2] = [
+    // A private key's header counts only with the start of a key after it, even if that is in a JSON string.
+    r"BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr]|[\w-]+: [^\n]*\n)+([A-Za-z0-9+/]{16,})",
+    r#"(?i:aws_?secret_?(?:access_?)?key)["']?[ \t]*[:=][ \t]*["']?([A-Za-z0-9+/]{40})"#,
 ];
 
 /// A pattern for the names of settings that hold secrets.
@@ -34,7 +45,13 @@ const SECRET_NAMES: &str =
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
     // A value that is assigned to such a name counts if it has a digit well before its end.
     let assignment = format!(r#"(?i:{SECRET_NAMES})["']?[ \t]*[:=][ \t]*["']?[\w+/-]{{0,64}}\d[\w+/=-]{{8,}}"#);
-    Regex::new(&format!(r"(?-u)\b(?:{})|{assignment}", KNOWN_FORMATS.join("|"))).expect("the patterns are valid")
+    let formats = [&ISSUED_FORMATS[..], &OTHER_FORMATS].concat().join("|");
+    Regex::new(&format!(r"(?-u)\b(?:{formats})|{assignment}")).expect("the patterns are valid")
+});
+
+static SECRET_IN_FILE: LazyLock<bytes::Regex> = LazyLock::new(|| {
+    let pattern = format!(r"(?-u)\b(?:({})|{})", ISSUED_FORMATS.join("|"), FILE_FORMATS.join("|"));
+    bytes::Regex::new(&pattern).expect("the patterns are valid")
 });
 
 static SECRET_FIELD_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -51,6 +68,12 @@ pub fn is_secret_variable(name: &str) -> bool {
 pub fn find_line(text: &str) -> Option<usize> {
     let secret = SECRET.find(text)?;
     Some(1 + text[..secret.start()].matches('\n').count())
+}
+
+/// The keys and tokens in a file. It finds fewer kinds than [`redact`] does, because a false alarm here stops work.
+pub fn find_in_file(content: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let secrets = SECRET_IN_FILE.captures_iter(content).filter_map(|found| found.iter().skip(1).flatten().next());
+    secrets.map(|secret| secret.as_bytes())
 }
 
 /// Whether a JSON value has a secret in a string, in a field's name, or in a field's name and value together.
@@ -112,6 +135,29 @@ mod tests {
 
         for text in ["task-management-and-planning-agent", "token: ${GITHUB_TOKEN}", "maxSkillContextTokens: 4000"] {
             assert_eq!(find_line(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_file_has_a_secret_only_if_it_has_an_issued_key_or_a_private_key() {
+        let random = "a1B2c3D4".repeat(5);
+        let header = "-----BEGIN RSA PRIVATE KEY-----";
+        for text in [
+            format!("token = 'ghp_{random}'"),
+            format!("{header}\r\n{random}\r\n"),
+            format!("{header}\nProc-Type: 4,ENCRYPTED\n\n{random}\n"),
+            format!(r#"{{"private_key": "{header}\n{random}"}}"#),
+            format!("aws_secret_access_key = {random}"),
+        ] {
+            let found: Vec<_> = find_in_file(text.as_bytes()).collect();
+            assert!(found.len() == 1 && found[0].ends_with(random.as_bytes()), "{text}");
+        }
+        for text in [
+            format!("if key.starts_with(\"{header}\") {{}}"),
+            "DATABASE_URL=postgres://app:password@localhost/test".to_owned(),
+            "password = 'hunter22hunter22'".to_owned(),
+        ] {
+            assert_eq!(find_in_file(text.as_bytes()).count(), 0, "{text}");
         }
     }
 

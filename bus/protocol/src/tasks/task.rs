@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+use super::branch::{Branch, Target};
 use crate::{
     AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope,
     limits, shorten,
@@ -82,12 +83,24 @@ impl AttemptOutcome {
 }
 
 string_enum! {
-    /// Why the bus added a maintenance task: a check fails on the base (`red_base`), the user's branch conflicts with
-    /// the integration branch (`base_conflict`), or a merged task is to be undone (`revert`).
+    /// Why the bus added a maintenance task: a check fails on the base (`red_base`), or a shipped task is to be undone
+    /// (`revert`). Only ledgers of earlier releases have `base_conflict`.
     MaintenanceCause {
         RedBase = "red_base",
         BaseConflict = "base_conflict",
         Revert = "revert",
+    }
+}
+
+string_enum! {
+    /// How far a done task's commit has come on its way to the user's branch.
+    ShippingState {
+        Unshipped = "unshipped",
+        // The project's `ship` command has run on it, and it has not reached the branch yet.
+        HandedOver = "handed_over",
+        Shipped = "shipped",
+        // It was taken out of its stack, or the user removed it from the branch again.
+        TakenOut = "taken_out",
     }
 }
 
@@ -163,6 +176,12 @@ data! {
         pub held_by: BTreeSet<AssumptionId>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
+        /// What people call its repository, which is usually the name of its folder.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub repository_name: Option<String>,
+        /// The branch that it is built on and shipped to. If absent, the one that its repository's crew was started on.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub base: Option<Branch>,
         /// The files that are leased to each attempt.
         pub files: Vec<Resource>,
         /// The name of its check in the project's `[checks]`.
@@ -210,15 +229,24 @@ data! {
         /// The summary of the submission that passed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub result: Option<String>,
-        /// Present if the bus added the task to maintain the integration branch.
+        /// Present if the bus added the task, to repair a base or to undo a shipped task.
         #[serde(rename = "chore")]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub maintenance: Option<Maintenance>,
-        /// The merge that brought it into the integration branch. Its change is that commit's difference from its first
-        /// parent.
+        /// Its commit, which gets a new id whenever its stack is replayed. Its change is that commit's difference from
+        /// its first parent.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub merged: Option<Merge>,
-        /// The task that has since undone its change.
+        /// How far that commit has come.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub shipping: Option<ShippingState>,
+        /// The commit of the user's branch in which it arrived.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub shipped_in: Option<Commit>,
+        /// How many times it has gone back to a worker after it was done.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub returns: Option<u32>,
+        /// The task that has since undone its change. For a task that was taken out, that is the task itself.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub reverted_by: Option<TaskId>,
     }
@@ -234,8 +262,11 @@ data! {
     /// What a maintenance task is for.
     pub struct Maintenance {
         pub cause: MaintenanceCause,
-        /// The commit that fails its check, that conflicts, or that is to be undone. The work must build on it.
+        /// The commit that fails its check, or that is to be undone.
         pub commit: Commit,
+        /// Whether it is the user's branch alone that fails. The repair then goes beneath the crew's unshipped work.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub on_base: bool,
         /// The task whose change is to be undone.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub reverts: Option<TaskId>,
@@ -298,10 +329,13 @@ data! {
         pub note: Option<String>,
     }
 
-    /// A merge into the integration branch that has passed its checks.
+    /// A task's commit, which has passed its check on top of a stack.
     pub struct Merge {
         pub repository: Repository,
-        /// The head of the branch on which the merge was made.
+        /// The base branch of that stack.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub branch: Option<Branch>,
+        /// The head of the stack before this commit.
         pub base: Commit,
         pub commit: Commit,
     }
@@ -326,6 +360,17 @@ impl Task {
     /// Whether it repairs the base. Neither a lease nor a paused merge queue may block such a task.
     pub fn is_base_repair(&self) -> bool {
         self.maintenance.as_ref().is_some_and(|maintenance| maintenance.cause != MaintenanceCause::Revert)
+    }
+
+    /// Whether it repairs the user's branch itself, and so is built on that and not on the stack.
+    pub fn goes_beneath_stack(&self) -> bool {
+        self.maintenance.as_ref().is_some_and(|maintenance| maintenance.on_base)
+    }
+
+    /// The repository and the branch that it is for, if it names a repository.
+    pub fn target(&self) -> Option<Target> {
+        let repository = self.repository.clone()?;
+        Some(Target { repository, repository_name: self.repository_name.clone(), base: self.base.clone() })
     }
 
     /// What it adds to the length of a chain of dependent tasks, in quarters of an hour.

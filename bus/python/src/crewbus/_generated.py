@@ -72,6 +72,10 @@ class Task(TypedDict):
     held_by: NotRequired[list[str]]
     """Those of its assumptions that have failed. It cannot start while there are any."""
     repository: NotRequired[str | None]
+    repository_name: NotRequired[str | None]
+    """What people call its repository, which is usually the name of its folder."""
+    base: NotRequired[str | None]
+    """The branch that it is built on and shipped to. If absent, the one that its repository's crew was started on."""
     files: list[str]
     """The files that are leased to each attempt."""
     check: NotRequired[str | None]
@@ -112,14 +116,20 @@ class Task(TypedDict):
     result: NotRequired[str | None]
     """The summary of the submission that passed."""
     chore: NotRequired[dict[str, Any] | None]
-    """Present if the bus added the task to maintain the integration branch."""
+    """Present if the bus added the task, to repair a base or to undo a shipped task."""
     merged: NotRequired[dict[str, Any] | None]
     """
-    The merge that brought it into the integration branch. Its change is that commit's difference from its first
-    parent.
+    Its commit, which gets a new id whenever its stack is replayed. Its change is that commit's difference from
+    its first parent.
     """
+    shipping: NotRequired[Literal["unshipped", "handed_over", "shipped", "taken_out"] | None]
+    """How far that commit has come."""
+    shipped_in: NotRequired[str | None]
+    """The commit of the user's branch in which it arrived."""
+    returns: NotRequired[int | None]
+    """How many times it has gone back to a worker after it was done."""
     reverted_by: NotRequired[str | None]
-    """The task that has since undone its change."""
+    """The task that has since undone its change. For a task that was taken out, that is the task itself."""
 
 
 class Escalation(TypedDict):
@@ -163,6 +173,8 @@ class Escalation(TypedDict):
     """Questions with the same topic, type and option labels are pooled as one, however they are worded."""
     affects: NotRequired[list[str]]
     """Other tasks that the question is about. They do not wait for it."""
+    target: NotRequired[dict[str, Any] | None]
+    """The repository and the branch that the question is about. With `task_id`, the bus fills in the task's."""
 
 
 class Message(TypedDict):

@@ -2,7 +2,8 @@
 
 use crewbus_protocol::{
     TaskId,
-    delegation::Event,
+    delegation::{Event, StackProblem},
+    pluralize,
     resource::summarize_resources,
     task::{Attempt, AttemptOutcome},
 };
@@ -64,9 +65,40 @@ pub fn describe(event: Event) -> Option<String> {
             format!("could not ship {}: {}", commit.short(), first_line(&problem))
         }
 
+        OfferMade { stack, offer } => {
+            format!("offered {} for {}, as offer {}", pluralize(offer.tasks.len(), "task"), stack.base, offer.number)
+        }
+        OfferApproved { stack, number } => format!("approved shipping offer {number} to {}", stack.base),
+        OfferEnded { stack, number, problem: Some(problem) } => {
+            format!("could not ship offer {number} to {}: {}", stack.base, first_line(&problem))
+        }
+        TaskHandedOver { task_id, .. } => format!("handed {task_id} to the ship command"),
+        TaskShipped { task_id, stack, .. } => format!("shipped {task_id} to {}", stack.base),
+
+        // Stacks.
+        BranchConverted { stack, .. } => format!("turned crew/integration into the stack for {}", stack.base),
+        StackReplayed { stack, base_commit, tasks, .. } if !tasks.is_empty() => {
+            format!("replayed {} on {} at {}", pluralize(tasks.len(), "task"), stack.base, base_commit.short())
+        }
+        TaskStacked { task_id, stack, .. } => format!("put {task_id} on the stack for {}", stack.base),
+        TaskTakenOut { task_id, stack } => format!("took {task_id} out of the stack for {}", stack.base),
+        TaskSentBack { task_id, reason, .. } => format!("sent {task_id} back to a worker: {}", first_line(&reason)),
+        TaskWaitsAgain { task_id, blocker, .. } => format!("made {task_id} wait for {blocker} again"),
+        TaskNotLanded { task_id, stack } => format!("counts {task_id} as not shipped to {}", stack.base),
+        TaskLost { task_id, stack } => format!("found that {} no longer has {task_id}", stack.base),
+        StackProblemChanged { stack, problem: Some(StackProblem::BaseMissing { .. }) } => {
+            format!("found that the branch {} is gone", stack.base)
+        }
+        StackProblemChanged { stack, problem: Some(StackProblem::Error { cause }) } => {
+            format!("cannot follow {}: {}", stack.base, first_line(&cause))
+        }
+        StackProblemChanged { stack, problem: None } => format!("follows {} again", stack.base),
+        StackClosed { stack, moved_to: Some(other) } => format!("moved the work for {} to {other}", stack.base),
+        StackClosed { stack, moved_to: None } => format!("dropped the work for {}", stack.base),
+
         // How a task ends.
         TaskDone { task_id, merge: Some(merge) } => {
-            format!("finished {task_id}; crew/integration is at {}", merge.commit.short())
+            format!("finished {task_id} as {}", merge.commit.short())
         }
         TaskDone { task_id, merge: None } => format!("finished {task_id}"),
         TaskFailed { task_id } => format!("used the last attempt at {task_id}, which now waits for the Chief"),
@@ -78,6 +110,12 @@ pub fn describe(event: Event) -> Option<String> {
         LedgerRestored { .. } => "restored the ledger from a backup".to_owned(),
 
         TaskReserved { .. }
+        | StackOpened { .. }
+        | StackReplayed { .. }
+        | LandingDoubted { .. }
+        | LostTasksSettled { .. }
+        | StrayCommitsChanged { .. }
+        | OfferEnded { problem: None, .. }
         | TaskUnreserved { .. }
         | TaskFilesFreed { .. }
         | TaskKeptForAuthor { .. }

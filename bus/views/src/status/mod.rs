@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, Refusal,
-    delegation::{FlakyCheck, TaskSummary, WatchBoard},
+    delegation::{self, Board, FlakyCheck, StackSummary, TaskSummary, WatchBoard},
     entity::ListPolicies,
     lease::{self, Lease, Waiter},
     mail::{self, Conflict},
@@ -26,7 +26,10 @@ pub use self::{
     change_watcher::ChangeWatcher,
     needs::{Need, NeedKind, describe_proposal},
 };
-use crate::questions::{OpenQuestion, open_questions};
+use crate::{
+    questions::{OpenQuestion, open_questions},
+    target::{TargetFilter, target_of},
+};
 
 /// The state of the whole crew. Its JSON is what `crewbus status --json` prints.
 #[derive(Serialize)]
@@ -36,6 +39,8 @@ pub struct Status {
     pub flaky: Vec<FlakyCheck>,
     /// How many tasks are in each state.
     pub tasks: BTreeMap<TaskState, usize>,
+    /// The crew's work for each branch.
+    pub stacks: Vec<StackSummary>,
     /// Those that most need attention come first.
     pub agents: Vec<Snapshot>,
     pub paused: Vec<Name>,
@@ -58,13 +63,12 @@ pub struct Status {
 }
 
 impl Status {
-    /// Asks all the services at once.
-    pub async fn gather(client: &Client) -> Result<Self, Refusal> {
-        let whole_board = WatchBoard::default();
+    /// Asks all the services at once. `filter` narrows the questions, the tasks and the stacks.
+    pub async fn gather(client: &Client, filter: &TargetFilter) -> Result<Self, Refusal> {
         let all_leases = lease::List::default();
         let (board, questions, policies, mut agents, registered, mail, leases) = tokio::try_join!(
-            client.call(&whole_board),
-            open_questions(client),
+            read_board(client, filter),
+            open_questions(client, filter),
             client.call(&ListPolicies {}),
             client.list_all(|cursor| status::List { cursor }),
             client.list_all(|cursor| registry::List { cursor }),
@@ -82,6 +86,7 @@ impl Status {
         let mut needs_you = work_needs(&questions, &board, &policies);
         needs_you.extend(needs::agent_needs(&unpaused_agents));
         let mut warnings = warnings::about_waiting_work(&board, &unpaused_agents, &paused);
+        warnings.extend(warnings::about_stacks(&board.stacks, &unpaused_agents));
         warnings.extend(warnings::about_restricted_agents(&registered));
 
         Ok(Self {
@@ -89,6 +94,7 @@ impl Status {
             warnings,
             flaky: board.flaky,
             tasks: board.tasks,
+            stacks: board.stacks,
             agents,
             paused,
             claimed: board.claimed,
@@ -102,4 +108,24 @@ impl Status {
             registered: registered.into_iter().map(|agent| agent.agent_id).collect(),
         })
     }
+}
+
+async fn read_board(client: &Client, filter: &TargetFilter) -> Result<Board, Refusal> {
+    let mut board = client.call(&WatchBoard::default()).await?;
+    if filter.is_empty() {
+        return Ok(board);
+    }
+
+    board.tasks = TaskState::ALL.iter().map(|state| (*state, 0)).collect();
+    for task in client.list_all(|cursor| delegation::List { state: None, cursor }).await? {
+        if filter.includes(target_of(&task, &board.stacks).as_ref()) {
+            *board.tasks.entry(task.state).or_default() += 1;
+        }
+    }
+    board.stacks.retain(|stack| filter.includes(Some(&stack.target())));
+    let Board { claimed, to_judge, to_review, stuck, held, red_bases, .. } = &mut board;
+    for list in [claimed, to_judge, to_review, stuck, held, red_bases] {
+        list.retain(|task| filter.includes(task.target.as_ref()));
+    }
+    Ok(board)
 }

@@ -115,17 +115,19 @@ fn decision_need(escalation: &Escalation) -> Need {
     let question = &escalation.question;
     let askers = describe_askers(escalation);
     let labels = question.labels().join(" / ");
+    let target = in_parentheses(question.target.as_ref());
     Need {
         kind: NeedKind::Decision,
         id: question.escalation_id.to_string(),
-        summary: format!("{askers} asks: {} [{labels}]", question.situation.summary),
+        summary: format!("{askers} asks: {} [{labels}]{target}", question.situation.summary),
         command: format!("crewbus decide {} LABEL", question.short_id()),
     }
 }
 
 fn task_need(kind: NeedKind, task: &TaskSummary, command: String) -> Need {
     let note = task.note.as_deref().unwrap_or_default();
-    Need { kind, id: task.id.to_string(), summary: format!("{} ({}): {note}", task.id, task.title), command }
+    let summary = format!("{} ({}): {note}{}", task.id, task.title, in_parentheses(task.target.as_ref()));
+    Need { kind, id: task.id.to_string(), summary, command }
 }
 
 /// One need for each of these agents that will not recover by itself.

@@ -3,13 +3,13 @@
 use crewbus_protocol::{
     Name,
     capability::{JUDGE_CAPABILITY, WORK_CAPABILITY},
-    delegation::Board,
+    delegation::{Board, StackProblem, StackSummary},
     liveness::Liveness,
     pluralize, registry, shorten,
     status::Snapshot,
 };
 
-use crate::text::joined;
+use crate::text::{in_parentheses, joined};
 
 const MAX_NAME_LIST_CHARS: usize = 200;
 
@@ -40,11 +40,31 @@ pub fn about_waiting_work(board: &Board, unpaused_agents: &[&Snapshot], paused: 
     }
 
     for repair in &board.red_bases {
-        let held = pluralize(board.held.len(), "submission");
+        let held = pluralize(board.held.iter().filter(|task| task.base() == repair.base()).count(), "submission");
         warnings.push(format!(
-            "the base is red (the crew's work so far fails a check), which holds back {held} until {} repairs it",
-            repair.id
+            "the base is red (the crew's work so far fails a check), which holds back {held} until {} repairs it{}",
+            repair.id,
+            in_parentheses(repair.target.as_ref())
         ));
+    }
+    warnings
+}
+
+/// Warns of the stacks that cannot follow their branch, and of approved work that has not shipped yet.
+pub fn about_stacks(stacks: &[StackSummary], unpaused_agents: &[&Snapshot]) -> Vec<String> {
+    let is_live_judge =
+        |agent: &&Snapshot| agent.is_present() && agent.capabilities.iter().any(|name| name == JUDGE_CAPABILITY);
+    let has_judge = unpaused_agents.iter().any(is_live_judge);
+    let mut warnings = Vec::new();
+    for stack in stacks {
+        let target = stack.target();
+        let hold_reason = stack.hold_reason();
+        if stack.approved_offer().is_some() && (hold_reason.is_some() || !has_judge) {
+            let reason = hold_reason.as_deref().unwrap_or("no judge is live; run `crewbus ship` in its repository");
+            warnings.push(format!("the approved work for {target} has not shipped yet, because {reason}"));
+        } else if let Some(StackProblem::Error { cause }) = &stack.problem {
+            warnings.push(format!("the crew cannot follow {target}: {cause}"));
+        }
     }
     warnings
 }

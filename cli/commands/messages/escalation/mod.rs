@@ -18,11 +18,12 @@ use crewbus_worker::ship::decide::decide_and_ship;
 use serde_json::{Value, json};
 
 pub use self::view::situation;
-use self::view::{describe_decided, describe_escalations, describe_state};
+use self::view::{describe_decided, describe_escalations, describe_state, note_wait};
 use super::envelope::fill_envelope;
 use crate::{
     output::sanitize_line,
     session::{Intent, Session},
+    target::{self, TargetArgs},
 };
 
 #[derive(clap::Args)]
@@ -75,6 +76,8 @@ pub struct ListArgs {
     /// Also list the questions that have been decided or withdrawn
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 #[derive(clap::Args)]
@@ -142,6 +145,8 @@ fn question_from_flags(args: EscalateArgs) -> Result<Value, Refusal> {
         "escalation_type": args.escalation_type,
         "recommendation": args.recommendation,
         "task_id": args.task,
+        // A question is worth asking even where no branch can be named, as with a detached HEAD.
+        "target": target::here().unwrap_or(None),
         "topic": args.topic,
         "deadline_for_decision": args.deadline,
         "situation": situation,
@@ -161,16 +166,18 @@ pub fn choice(text: &str) -> Choice {
     }
 }
 
-pub async fn list(ListArgs { all }: ListArgs, session: &Session) -> Result<()> {
+pub async fn list(ListArgs { all, target }: ListArgs, session: &Session) -> Result<()> {
+    let filter = target.filter().await?;
     let client = session.connect(Intent::Read).await?;
     let mut escalations = client.list_all(|cursor| List { all, cursor }).await?;
+    escalations.retain(|escalation| filter.includes(escalation.question.target.as_ref()));
     escalations.sort_by_key(|escalation| escalation.raised_at);
     session.show(&Escalations { escalations, cursor: None }, |listed| describe_escalations(&listed.escalations))
 }
 
 pub async fn decide(DecideArgs { id, label, note }: DecideArgs, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Change).await?;
-    let decided = decide_and_ship(&Decide { id, label, note }, &client).await?;
+    let decided = decide_and_ship(&Decide { id, label, note }, &client, &note_wait).await?;
     session.show(&decided.reply, |_| describe_decided(&decided, client.me()))
 }
 

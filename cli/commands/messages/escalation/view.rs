@@ -5,12 +5,15 @@ use crewbus_protocol::{
     escalation::{Choice, Escalation, EscalationState, EscalationToChiefAgentic},
 };
 use crewbus_views::{
-    questions::{askers, describe_actions, describe_askers},
+    questions::{askers, describe_actions, describe_source},
     text::{ago, in_parentheses, joined},
 };
-use crewbus_worker::ship::decide::{Decided, MergeResult, chosen_actions};
+use crewbus_worker::ship::{
+    MergeResult,
+    decide::{Decided, chosen_actions},
+};
 
-use crate::output::{BOLD, DIM, GOOD, WARN, block, paint, sanitize_line};
+use crate::output::{BOLD, DIM, GOOD, WARN, block, note, paint, sanitize_line};
 
 /// The options' labels are padded to the same width, but to no more than this.
 const MAX_LABEL_COLUMN_CHARS: usize = 24;
@@ -26,10 +29,10 @@ pub fn describe_escalation(escalation: &Escalation) -> String {
     format!("{heading}\n{question}\n  {}", describe_state(escalation))
 }
 
-/// One line with an escalation's id and type, who asked, and when.
+/// One line with an escalation's id and type, who asked, about which branch, and when.
 pub fn describe_heading(escalation: &Escalation) -> String {
     let question = &escalation.question;
-    let mut details = vec![format!("{} from {}", question.escalation_type, describe_askers(escalation))];
+    let mut details = vec![format!("{} from {}", question.escalation_type, sanitize_line(describe_source(escalation)))];
     if let Some(task_id) = &question.task_id {
         details.push(format!("about {}", sanitize_line(task_id)));
     }
@@ -128,14 +131,18 @@ pub fn describe_decided(Decided { reply, merge }: &Decided, decider: &Name) -> S
     lines.join("\n")
 }
 
+/// Tells the Chief why shipping takes a while.
+pub fn note_wait(reason: &str) {
+    note(sanitize_line(reason));
+}
+
 /// Returns `None` for a failure, which is listed with the decision's other problems.
 fn describe_merge(merge: &MergeResult) -> Option<String> {
     match merge {
         MergeResult::Shipped(message) => Some(block(message, 0)),
-        MergeResult::Failed => None,
-        MergeResult::AlreadyMerged(commit) => Some(format!("Your branch now has {}.", commit.short())),
-        MergeResult::HandledByJudge => {
-            Some("A judge has already acted on this approval. If that failed, `crewbus inbox` says why.".to_owned())
+        MergeResult::Failed(_) => None,
+        MergeResult::Waiting(reason) => {
+            Some(sanitize_line(format!("The approval stands, and waits because {reason}.")))
         }
         MergeResult::LeftForRepository => {
             Some("A judge will merge it. If none is running, run `crewbus ship` in its repository.".to_owned())

@@ -11,9 +11,9 @@ use crewbus_local::{
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal, ServiceName, Verb, a2a, access, conversation, delegation, escalation, eval, lease, ledger, mail, memory,
-    ofp, prompts, registry, status, task::Commit, tools, usage,
+    ofp, prompts, registry, status, tools, usage,
 };
-use crewbus_repo::{INTEGRATION_BRANCH, Project, config, git::Git};
+use crewbus_repo::{Project, config, git::Git, stack::crew_branch};
 use crewbus_server::broker::{install, program::supported_version};
 use crewbus_views::text::joined;
 use futures_util::future::{LocalBoxFuture, join_all};
@@ -35,7 +35,7 @@ pub async fn everything(session: &Session) -> Result<Report> {
     report.add("nats-server", broker_program());
     let client = examine_bus(session, &mut report).await?;
 
-    if let Ok(Some(project)) = Project::current().await {
+    if let Ok(Some(project)) = crate::target::users_project().await {
         report.add("repository", repository(&project, client.as_ref()).await);
         report.add("checks", default_check(&project).await);
         report.add("sandbox", sandbox(&project).await);
@@ -156,30 +156,38 @@ async fn repository(project: &Project, client: Option<&Client>) -> Result<Findin
     // If the bus does not answer, an earlier examination has reported that.
     if let Some(client) = client
         && let Ok(board) = client.call(&request).await
-        && let Some(head) = board.head
-        && let Some(warning) = integration_warning(project, &head).await?
     {
-        return Ok(Finding::Warning(warning));
+        for stack in &board.stacks {
+            if let Some(warning) = stack_warning(project, stack).await? {
+                return Ok(Finding::Warning(warning));
+            }
+        }
     }
     Ok(Finding::Ok(format!("{}, known as {repository:.12}", project.git.directory.display())))
 }
 
-/// Compares this clone with `head`, the commit at which the ledger has the integration branch.
-async fn integration_warning(project: &Project, head: &Commit) -> Result<Option<String>> {
+/// Compares this clone with what the ledger says about a stack.
+async fn stack_warning(project: &Project, stack: &delegation::StackSummary) -> Result<Option<String>> {
+    let base = &stack.id.base;
+    if let Some(reason) = stack.hold_reason() {
+        return Ok(Some(format!("the work for {base} is held, because {reason}")));
+    }
+    let Some(head) = stack.head.as_ref().filter(|_| stack.has_tasks()) else { return Ok(None) };
     let git = &project.git;
     let short_head = head.short();
     git.resolve_commit(head.as_str()).await?.with_context(|| {
-        format!("the integration head {short_head} is not in this clone; run workers and judges in the one that has it")
+        format!("the crew's work for {base}, {short_head}, is not in this clone; run workers and judges in the one that has it")
     })?;
 
-    let base = project.base_commit().await?;
-    if !git.is_ancestor(&base, head).await? && !git.is_ancestor(head, &base).await? {
-        return Ok(Some("the crew does not have your latest commits yet; a judge merges them in".to_owned()));
-    }
-    if git.resolve_commit(INTEGRATION_BRANCH).await?.as_ref() != Some(head) {
+    if project.read_branch(base).await?.map(|tip| tip.commit) != stack.base_commit {
         return Ok(Some(format!(
-            "{INTEGRATION_BRANCH} is not at {short_head}, where the ledger has it; `crewbus judge` moves it, unless it \
-             is checked out"
+            "the crew does not have your latest commits on {base} yet; a judge replays its work on them"
+        )));
+    }
+    let branch = crew_branch(stack);
+    if git.resolve_commit(&branch).await?.as_ref() != Some(head) {
+        return Ok(Some(format!(
+            "{branch} is not at {short_head}, where the ledger has it; `crewbus judge` moves it, unless it is checked out"
         )));
     }
     Ok(None)

@@ -11,12 +11,9 @@ use crewbus_protocol::{
     delegation::{Add, TaskReply, Update},
     memory,
 };
-use crewbus_repo::{
-    Project,
-    checks::{CheckResolver, TaskCheck},
-};
+use crewbus_repo::checks::{CheckResolver, TaskCheck};
 
-use crate::paths;
+use crate::{paths, target};
 
 #[derive(clap::Args)]
 pub struct AddArgs {
@@ -113,6 +110,7 @@ pub struct EditArgs {
 }
 
 pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
+    let target = target::for_new_tasks().await?;
     let check = resolve_check(args.check).await?;
     let request = Add {
         title: args.title,
@@ -120,7 +118,6 @@ pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
         after: args.after,
         parent: args.parent,
         files: paths::leasable(&args.files)?,
-        repository: paths::current_repository()?,
         needs: args.needs,
         scope: args.scope,
         assumes: args.assumes,
@@ -132,7 +129,9 @@ pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
         context: args.context,
         priority: args.priority,
         ttl_ms: millis(args.ttl),
+        ..Add::default()
     };
+    let request = request.with_target(target);
     require_known_assumptions(request.assumes.iter().collect(), client).await?;
     Ok(client.call(&request).await?)
 }
@@ -166,7 +165,7 @@ async fn resolve_check(check: Option<String>) -> Result<TaskCheck> {
     if check.is_none() {
         return Ok(TaskCheck::default());
     }
-    let resolver = match Project::current().await? {
+    let resolver = match target::users_project().await? {
         Some(project) => Some(CheckResolver::load(&project).await?),
         None => None,
     };

@@ -106,6 +106,10 @@ pub async fn renew(attempt: AttemptArgs, client: &Client, session: &Session) -> 
 pub async fn submit(args: SubmitArgs, client: &Client) -> Result<TaskReply> {
     let fence = args.attempt.resolve_fence(client).await?;
     let commit = args.commit.as_deref().map(paths::commit).transpose()?;
+    if let Some(commit) = &commit {
+        let task = client.call(&Show { id: args.attempt.id.clone() }).await?.task;
+        paths::require_named_files(commit, &task.files)?;
+    }
     let evidence = args.before.zip(args.after).map(|(before, after)| BeforeAndAfter { before, after });
     Ok(client.call(&Submit { id: args.attempt.id, fence, commit, summary: args.summary, evidence }).await?)
 }

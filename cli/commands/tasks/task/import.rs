@@ -11,8 +11,8 @@ use serde::Serialize;
 use crate::{
     import::beads::{self, Backlog},
     output::warn,
-    paths,
     session::Session,
+    target,
 };
 
 #[derive(Serialize)]
@@ -28,9 +28,9 @@ pub async fn run(file: &Path, client: &Client, session: &Session) -> Result<()> 
     let text = read_text(file, limits::MAX_IMPORT_BYTES)?;
     let Backlog { mut tasks, skipped: mut skipped_because, warnings } =
         beads::read(&text, &file.display().to_string())?;
-    let repository = paths::current_repository()?;
+    let target = target::for_new_tasks().await?;
     for imported in &mut tasks {
-        imported.task.repository.clone_from(&repository);
+        imported.task = std::mem::take(&mut imported.task).with_target(target.clone());
     }
 
     let reply = client.call(&Import { tasks, update: false }).await.map_err(explain_refusal)?;

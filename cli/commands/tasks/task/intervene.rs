@@ -1,4 +1,4 @@
-//! The subcommands with which the Chief steps in when a task goes wrong: `task retry`, `task revert` and `task take`.
+//! The subcommands with which the Chief steps in when a task goes wrong: `task retry` and `task take`.
 
 use std::{
     path::Path,
@@ -8,18 +8,14 @@ use std::{
 use anyhow::{Result, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Refusal, TaskId,
-    delegation::{Reopen, Revert, Show, TakeOver, TaskReply},
+    TaskId,
+    delegation::{Reopen, Show, TakeOver, TaskReply},
     task::{ChiefAnswer, TaskState},
 };
-use crewbus_repo::refs::attempt_branch;
 use serde_json::json;
 
-use super::repository::{integration_head, project_of};
-use crate::{
-    output::{sanitize_line, warn},
-    session::Session,
-};
+use super::repository::{TaskProject, project_of};
+use crate::{output::sanitize_line, session::Session};
 
 /// How long `take` waits for the worker to stop its command and release its worktree.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,40 +33,15 @@ pub async fn retry(id: TaskId, note: Option<String>, client: &Client) -> Result<
     Ok(client.call(&Reopen { id, answer, restart: true }).await?)
 }
 
-/// Makes a commit that undoes the task's merge, and submits it. The judge checks and merges it like any other.
-pub async fn revert(id: TaskId, client: &Client) -> Result<TaskReply> {
-    let task = client.call(&Show { id: id.clone() }).await?.task;
-    let Some(merged) = &task.merged else {
-        return Err(Refusal::invalid("id", format!("{id} is {}, and nothing of it has been merged", task.state)).into());
-    };
-    let project = project_of(&task).await?;
-    if project.committed_config().await?.check_command("default").is_none() {
-        warn("there is no default check, so nothing checks what is left");
-    }
-
-    let git = project.git.with_author(client.me());
-    let merge = &merged.commit;
-    let tree_before_merge = format!("{merge}^1^{{tree}}");
-    let message = format!("Revert {id}: {}", sanitize_line(&task.title));
-    let commit = git.commit_tree(&tree_before_merge, &[merge], &message).await?;
-
-    let reply = client.call(&Revert { id, commit: commit.clone() }).await?;
-    if let Some(fence) = reply.task.fence {
-        git.set_ref(&attempt_branch(&reply.task.id, fence), &commit).await?;
-    }
-    Ok(reply)
-}
-
 /// Makes the caller the task's holder, and waits until the work so far is in a worktree for them.
 pub async fn take(id: TaskId, client: &Client, session: &Session) -> Result<()> {
     let task = client.call(&Show { id: id.clone() }).await?.task;
-    let project = project_of(&task).await?;
+    let TaskProject { project, head } = project_of(&task, client).await?;
     let is_already_taken = task.state == TaskState::Claimed && task.holder.as_ref() == Some(client.me());
     if client.me().is_chief() && !is_already_taken {
         project.detach_handover(&id)?;
     }
 
-    let head = integration_head(&project, client).await?;
     let task = client.call(&TakeOver { id: id.clone() }).await?.task;
     let started_at = Instant::now();
     let worktree = loop {

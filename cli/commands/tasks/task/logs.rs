@@ -81,7 +81,7 @@ fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
 pub async fn run(id: TaskId, follow: bool, client: &Client, session: &Session) -> Result<()> {
     let show = Show { id };
     let mut task = client.call(&show).await?.task;
-    let project = project_of(&task).await?;
+    let project = project_of(&task, client).await?.project;
     let mut reader = LogReader { directory: project.log_directory(&task.id), offsets: BTreeMap::new() };
 
     loop {

@@ -10,6 +10,7 @@ mod intervene;
 mod logs;
 mod plan;
 mod repository;
+mod revert;
 mod view;
 
 use std::path::PathBuf;
@@ -18,16 +19,20 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     TaskId,
-    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Tasks},
+    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Tasks, WatchBoard},
     task::TaskState,
 };
+use crewbus_views::target::target_of;
 
 use self::{
     add_and_edit::{AddArgs, EditArgs},
     attempt::{AttemptArgs, ClaimArgs, SubmitArgs, VerifyArgs},
     plan::PlanArgs,
 };
-use crate::session::{Intent, Session};
+use crate::{
+    session::{Intent, Session},
+    target::TargetArgs,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,6 +43,8 @@ pub enum Command {
         /// Only those in this state: blocked, ready, claimed, verifying, done, failed, canceled or abandoned
         #[arg(long)]
         state: Option<TaskState>,
+        #[command(flatten)]
+        target: TargetArgs,
     },
     /// Show a task, with its attempts and their evidence
     Show {
@@ -80,7 +87,7 @@ pub enum Command {
         /// The task's id
         id: TaskId,
     },
-    /// Take a merged task out of crew/integration, and check what is left (Chief only)
+    /// Undo a done task: take it out if it has not shipped, or else add a commit that reverts it (Chief only)
     Revert {
         /// The task's id
         id: TaskId,
@@ -163,7 +170,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     let client = &session.connect(command.intent()).await?;
     let reply = match command {
         // These print their own results.
-        Command::List { state } => return list(state, client, session).await,
+        Command::List { state, target } => return list(state, &target, client, session).await,
         Command::Show { id } => return show(id, client, session).await,
         Command::Plan(args) => return plan::run(args, client, session).await,
         Command::Graph { mermaid } => {
@@ -173,6 +180,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Logs { id, follow } => return logs::run(id, follow, client, session).await,
         Command::Diff { id } => return diff::run(id, client, session).await,
         Command::Take { id } => return intervene::take(id, client, session).await,
+        Command::Revert { id } => return revert::run(id, client, session).await,
         Command::Import { file } => return import::run(&file, client, session).await,
         Command::Claim(args) => return attempt::claim(args, client, session).await,
         Command::Renew(args) => return attempt::renew(args, client, session).await,
@@ -181,7 +189,6 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add(args) => add_and_edit::add(*args, client).await?,
         Command::Edit(args) => add_and_edit::edit(*args, client).await?,
         Command::Retry { id, note } => intervene::retry(id, note, client).await?,
-        Command::Revert { id } => intervene::revert(id, client).await?,
         Command::Submit(args) => attempt::submit(args, client).await?,
         Command::Fail { attempt, reason } => attempt::fail(attempt, reason, client).await?,
         Command::Release(args) => attempt::release(args, client).await?,
@@ -195,11 +202,14 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     session.show(&reply, |reply| view::headline(&reply.task, &reply.overlaps))
 }
 
-async fn list(state: Option<TaskState>, client: &Client, session: &Session) -> Result<()> {
+async fn list(state: Option<TaskState>, target: &TargetArgs, client: &Client, session: &Session) -> Result<()> {
+    let filter = target.filter().await?;
+    let stacks = client.call(&WatchBoard::default()).await?.stacks;
     let mut tasks = client.list_all(|cursor| List { state, cursor }).await?;
+    tasks.retain(|task| filter.includes(target_of(task, &stacks).as_ref()));
     // Tasks that were added together have the same time. Among them, the id's length puts t-9 before t-10.
     tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
-    session.show(&Tasks { tasks, cursor: None }, |reply| view::list(&reply.tasks))
+    session.show(&Tasks { tasks, cursor: None }, |reply| view::list(&reply.tasks, &stacks))
 }
 
 async fn show(id: TaskId, client: &Client, session: &Session) -> Result<()> {

@@ -4,24 +4,36 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Refusal,
-    delegation::WatchBoard,
+    delegation::{StackSummary, WatchBoard},
     task::{Commit, Task},
 };
 use crewbus_repo::Project;
 
-/// The project that the command runs in. It is refused if the task belongs to another.
-pub async fn project_of(task: &Task) -> Result<Project> {
-    let project = Project::require_current().await?;
-    if let Some(repository) = &task.repository
-        && *repository != project.repository().await?
-    {
-        return Err(Refusal::invalid("id", format!("{} belongs to another repository; run this there", task.id)).into());
-    }
-    Ok(project)
+/// The project that the command runs in, with the task's branch as its base.
+pub struct TaskProject {
+    pub project: Project,
+    /// The head of the task's stack, if the task is built on that.
+    pub head: Option<Commit>,
 }
 
-/// The head of the project's integration branch, as the bus has recorded it.
-pub async fn integration_head(project: &Project, client: &Client) -> Result<Option<Commit>> {
-    let request = WatchBoard { repository: Some(project.repository().await?), ..WatchBoard::default() };
-    Ok(client.call(&request).await?.head)
+/// It is refused if the task belongs to another repository.
+pub async fn project_of(task: &Task, client: &Client) -> Result<TaskProject> {
+    let project = Project::require_current().await?.as_users_worktree();
+    let repository = project.repository().await?;
+    if task.repository.as_ref().is_some_and(|own| *own != repository) {
+        return Err(Refusal::invalid("id", format!("{} belongs to another repository; run this there", task.id)).into());
+    }
+
+    let board = client.call(&WatchBoard { repository: Some(repository), ..WatchBoard::default() }).await?;
+    let is_tasks_stack =
+        |stack: &&StackSummary| task.base.as_ref().map_or(stack.is_primary, |base| *base == stack.id.base);
+    let stack = board.stacks.iter().find(is_tasks_stack);
+    let head = match stack {
+        Some(stack) if stack.old_branch.is_none() => {
+            stack.head.clone().filter(|_| stack.has_tasks() && !task.goes_beneath_stack())
+        }
+        _ => board.head.filter(|_| task.base.is_none()),
+    };
+    let base = task.base.clone().or(stack.map(|stack| stack.id.base.clone()));
+    Ok(TaskProject { project: project.for_crew(base).await?, head })
 }

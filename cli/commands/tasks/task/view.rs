@@ -5,13 +5,16 @@ use std::time::Duration;
 use chrono::Local;
 use crewbus_protocol::{
     Name, Timestamp,
-    delegation::Overlap,
+    delegation::{Overlap, StackSummary},
     format_duration,
-    task::{Attempt, BeforeAndAfter, Task, TaskState},
+    task::{Attempt, BeforeAndAfter, ShippingState, Task, TaskState},
 };
-use crewbus_views::text::{ago, joined};
+use crewbus_views::{
+    target::target_of,
+    text::{ago, joined},
+};
 
-use crate::output::{BAD, BOLD, DIM, GOOD, WARN, block, optional, paint, sanitize_line, table};
+use crate::output::{BAD, BOLD, DIM, GOOD, WARN, block, grid, optional, paint, sanitize_line};
 
 /// The task's id, state and title, and then a line for each task that cannot run at the same time.
 pub fn headline(task: &Task, overlaps: &[Overlap]) -> String {
@@ -38,20 +41,46 @@ fn describe_state(task: &Task) -> String {
     text
 }
 
-pub fn list(tasks: &[Task]) -> String {
+/// A table of tasks. If all are for one branch, a line names that, and otherwise a column does.
+pub fn list(tasks: &[Task], stacks: &[StackSummary]) -> String {
     if tasks.is_empty() {
         return "No tasks. `crewbus task add TITLE` adds one.".to_owned();
     }
-    let rows = tasks.iter().map(|task| {
-        [
-            task.id.to_string(),
-            task.state.to_string(),
-            task.priority.to_string(),
-            optional(agent_of(task)),
-            task.title.clone(),
-        ]
+    let targets: Vec<String> = tasks.iter().map(|task| optional(target_of(task, stacks))).collect();
+    let has_one_target = targets.iter().all(|target| *target == targets[0]);
+
+    let mut header = ["ID", "STATE", "PRIORITY", "AGENT"].map(str::to_owned).to_vec();
+    header.extend((!has_one_target).then(|| "BRANCH".to_owned()));
+    header.push("TITLE".to_owned());
+    let rows = tasks.iter().zip(&targets).map(|(task, target)| {
+        let mut row = vec![task.id.to_string(), brief_state(task), task.priority.to_string(), optional(agent_of(task))];
+        row.extend((!has_one_target).then(|| target.clone()));
+        row.push(task.title.clone());
+        row
     });
-    table(["ID", "STATE", "PRIORITY", "AGENT", "TITLE"], rows)
+
+    let mut text = grid(header, rows);
+    if has_one_target && !targets[0].is_empty() {
+        text += &format!("\n{}", paint(DIM, format!("For {}.", targets[0])));
+    }
+    text
+}
+
+/// The state, and how far a done task has come if it is no longer simply waiting to ship.
+fn brief_state(task: &Task) -> String {
+    match task.shipping {
+        None | Some(ShippingState::Unshipped) => task.state.to_string(),
+        Some(shipping) => format!("{}, {}", task.state, describe_shipping(shipping)),
+    }
+}
+
+fn describe_shipping(shipping: ShippingState) -> &'static str {
+    match shipping {
+        ShippingState::Unshipped => "not shipped yet",
+        ShippingState::HandedOver => "handed over",
+        ShippingState::Shipped => "shipped",
+        ShippingState::TakenOut => "taken out",
+    }
 }
 
 /// The agent that holds the task, or else the one that finished it, or else the one that it is for.
@@ -81,7 +110,9 @@ fn field_lines(task: &Task) -> Vec<String> {
         ("progress", optional(task.progress.as_ref())),
         ("commit", optional(submission.and_then(|submission| submission.commit.as_ref()))),
         ("merged", optional(task.merged.as_ref().map(|merge| merge.commit.short()))),
-        ("undone by", optional(task.reverted_by.as_ref())),
+        ("branch", optional(task.target())),
+        ("shipping", optional(task.shipping.map(describe_shipping))),
+        ("undone by", optional(task.reverted_by.as_ref().filter(|id| **id != task.id))),
         ("summary", optional(submission.and_then(|submission| submission.summary.as_ref()))),
         ("review", optional(submission.and_then(|submission| submission.needs_review.as_ref()))),
         ("priority", task.priority.to_string()),

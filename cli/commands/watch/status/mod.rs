@@ -10,13 +10,17 @@ use std::{
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::Refusal;
-use crewbus_repo::{Project, config};
-use crewbus_views::status::{ChangeWatcher, Status};
+use crewbus_repo::config;
+use crewbus_views::{
+    status::{ChangeWatcher, Status},
+    target::TargetFilter,
+};
 use terminal_size::{Height, terminal_size};
 
 use crate::{
     output::{BAD, DIM, paint, print, sanitize_line},
     session::{Intent, Session},
+    target::{self, TargetArgs},
 };
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -30,19 +34,22 @@ pub struct Args {
     /// Keep running, and show the status again whenever it changes
     #[arg(long, short, alias = "follow")]
     watch: bool,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 pub async fn run(args: Args, session: &Session) -> Result<()> {
     let client = session.connect(Intent::Read).await?;
+    let filter = args.target.filter().await?;
     if args.watch {
-        return watch(&client, session).await;
+        return watch(&client, &filter, session).await;
     }
-    let status = gather_with_settings_warning(&client).await?;
+    let status = gather_with_settings_warning(&client, &filter).await?;
     session.show(&status, view::describe)
 }
 
-async fn gather_with_settings_warning(client: &Client) -> Result<Status, Refusal> {
-    let (status, warning) = tokio::join!(Status::gather(client), uncommitted_settings_warning());
+async fn gather_with_settings_warning(client: &Client, filter: &TargetFilter) -> Result<Status, Refusal> {
+    let (status, warning) = tokio::join!(Status::gather(client, filter), uncommitted_settings_warning());
     let mut status = status?;
     match warning {
         Ok(None) => {}
@@ -54,7 +61,7 @@ async fn gather_with_settings_warning(client: &Client) -> Result<Status, Refusal
 
 /// Warns if the settings file in this repository differs from the committed one, which is the one in force.
 async fn uncommitted_settings_warning() -> Result<Option<String>> {
-    let Some(project) = Project::current().await? else { return Ok(None) };
+    let Some(project) = target::users_project().await? else { return Ok(None) };
     if project.is_slot() {
         return Ok(None);
     }
@@ -69,10 +76,10 @@ async fn uncommitted_settings_warning() -> Result<Option<String>> {
 }
 
 /// Shows the status after each change. It keeps going while the bus is unreachable.
-async fn watch(client: &Client, session: &Session) -> Result<()> {
+async fn watch(client: &Client, filter: &TargetFilter, session: &Session) -> Result<()> {
     let mut watcher = ChangeWatcher::start(client, 0).await?;
     loop {
-        let Err(error) = show_and_wait_for_change(&mut watcher, client, session).await else { continue };
+        let Err(error) = show_and_wait_for_change(&mut watcher, client, filter, session).await else { continue };
         let Some(refusal) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.code.is_transient()) else {
             return Err(error);
         };
@@ -86,8 +93,13 @@ async fn watch(client: &Client, session: &Session) -> Result<()> {
     }
 }
 
-async fn show_and_wait_for_change(watcher: &mut ChangeWatcher, client: &Client, session: &Session) -> Result<()> {
-    let status = watcher.throttled(gather_with_settings_warning(client)).await?;
+async fn show_and_wait_for_change(
+    watcher: &mut ChangeWatcher,
+    client: &Client,
+    filter: &TargetFilter,
+    session: &Session,
+) -> Result<()> {
+    let status = watcher.throttled(gather_with_settings_warning(client, filter)).await?;
     if session.json {
         session.show(&status, view::describe)?;
     } else {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::{format_duration, lease::Leases, mail::Conflict, pluralize, status::Snapshot};
+use crewbus_protocol::{
+    delegation::StackSummary, format_duration, lease::Leases, mail::Conflict, pluralize, status::Snapshot,
+};
+use crewbus_repo::stack::crew_branch;
 use crewbus_views::{
     status::Status,
     text::{ago, in_parentheses, joined},
@@ -55,6 +58,9 @@ fn describe_needs_and_warnings(status: &Status) -> String {
 /// The counts of tasks and of unread mail, and anything unusual in how the crew is working.
 fn describe_activity(status: &Status) -> String {
     let mut lines = vec![format!("{} {}", paint(BOLD, "Tasks:"), describe_task_counts(status))];
+    for stack in status.stacks.iter().filter(|stack| stack.is_primary || stack.has_tasks()).take(MAX_ROWS) {
+        lines.push(format!("{} {}", paint(BOLD, "Branch:"), sanitize_line(describe_stack(stack))));
+    }
     if !status.unread.is_empty() {
         let counts = status.unread.iter().map(|(name, count)| format!("{name} {count}"));
         lines.push(format!("{} {}", paint(BOLD, "Unread mail:"), joined(counts)));
@@ -80,6 +86,17 @@ fn describe_activity(status: &Status) -> String {
         ));
     }
     lines.join("\n")
+}
+
+fn describe_stack(stack: &StackSummary) -> String {
+    let mut text = match stack.unshipped {
+        0 => format!("{}, with nothing to ship", stack.target()),
+        count => format!("{}, with {} to ship on {}", stack.target(), pluralize(count, "task"), crew_branch(stack)),
+    };
+    if stack.handed_over > 0 {
+        text += &format!("; {} handed over and not landed yet", stack.handed_over);
+    }
+    text
 }
 
 fn describe_task_counts(status: &Status) -> String {

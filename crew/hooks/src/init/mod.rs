@@ -122,7 +122,7 @@ fn add_everything(
     Ok(commands)
 }
 
-/// Adds to crewbus's own settings what they lack: the base branch, `setup` and the default check.
+/// Adds to crewbus's own settings what they lack: `setup` and the default check.
 fn add_project_settings(
     plan: &mut Plan,
     project: &Project,
@@ -145,10 +145,6 @@ fn add_project_settings(
     }
 
     let mut settings = Map::new();
-    // Without this setting, the base would be whichever branch an agent had last checked out.
-    if let [base, .., _integration_branch] = block_on(async || project.guarded_branches().await).as_slice() {
-        settings.insert("base".to_owned(), json!(base));
-    }
     if let Some(setup) = &commands.setup {
         settings.insert("setup".to_owned(), json!(setup));
     }

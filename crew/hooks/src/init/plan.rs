@@ -13,7 +13,7 @@ use crewbus_local::{
     input::{decode, read_text},
 };
 use crewbus_protocol::{limits::MIB, sha256};
-use crewbus_repo::Project;
+use crewbus_repo::{Project, block_on};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -203,6 +203,7 @@ impl Plan {
         let _lock = git_hooks::lock(&self.project)?;
         if self.purpose == Purpose::Attach {
             self.save_record()?;
+            block_on(async || self.project.remember_initial_base().await)?;
         }
         for change in &self.changes {
             change.apply().with_context(|| format!("cannot change {}", self.name_of(&change.path)))?;
@@ -210,7 +211,10 @@ impl Plan {
         match self.purpose {
             Purpose::Attach => {}
             Purpose::DetachSome if was_attached => self.save_record()?,
-            Purpose::DetachSome | Purpose::DetachAll => self.remove_record(),
+            Purpose::DetachSome | Purpose::DetachAll => {
+                self.remove_record();
+                self.project.forget_initial_base()?;
+            }
         }
         Ok(())
     }

@@ -1,11 +1,15 @@
 //! Common git commands, with their output parsed.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use crewbus_protocol::task::Commit;
+use tokio::time::sleep;
 
 use super::{Git, parse_commit};
+
+/// Git never holds the lock of one ref for this long, so an older lock is from a git that was killed.
+const STALE_LOCK_AGE: Duration = Duration::from_secs(10);
 
 impl Git {
     /// The commit that `revision` names, or `None` if this repository does not have it.
@@ -14,7 +18,8 @@ impl Git {
         let output = self.output(&args).await?;
         match output.status.code() {
             Some(0) => parse_commit(&String::from_utf8_lossy(&output.stdout)).map(Some),
-            Some(1) => Ok(None),
+            // Git also exits with 1 for a ref or an object that it cannot read, but then it says so.
+            Some(1) if output.stderr.is_empty() => Ok(None),
             _ => Err(self.command_error(&args, &output)),
         }
     }
@@ -33,21 +38,15 @@ impl Git {
         self.succeeds(&["merge-base", "--is-ancestor", ancestor.as_str(), descendant.as_str()]).await
     }
 
-    /// The paths that differ between two commits. A renamed file is listed under both its names.
-    pub async fn changed_paths(&self, from: &Commit, to: &Commit) -> Result<Vec<String>> {
-        let args =
-            ["diff-tree", "-r", "--name-only", "--no-renames", "--ignore-submodules=none", from.as_str(), to.as_str()];
-        self.list(&args, &[]).await
-    }
-
-    /// What `git diff` prints for these arguments, without the user's own diff tools or colours.
-    pub async fn diff(&self, args: &[&str]) -> Result<String> {
-        self.run(&[&["diff", "--no-ext-diff", "--no-textconv", "--no-color"], args].concat()).await
-    }
-
-    /// The diff from a merge's first parent to the merge. `format` is an option of `git diff`, such as `--patch`.
-    pub async fn merge_diff(&self, merge: &Commit, format: &str) -> Result<String> {
-        self.diff(&[format, &format!("{merge}^1"), merge.as_str()]).await
+    /// The commit that two histories last had in common, or `None` if they have none.
+    pub(crate) async fn merge_base(&self, first: &str, second: &str) -> Result<Option<Commit>> {
+        let args = ["merge-base", first, second];
+        let output = self.output(&args).await?;
+        match output.status.code() {
+            Some(0) => parse_commit(&String::from_utf8_lossy(&output.stdout)).map(Some),
+            Some(1) if output.stderr.is_empty() => Ok(None),
+            _ => Err(self.command_error(&args, &output)),
+        }
     }
 
     /// A file's content at a commit, or `None` if the commit has no such file.
@@ -59,10 +58,27 @@ impl Git {
         let header_end = reply.iter().position(|byte| *byte == b'\n').context("git gave no answer")?;
         let header = String::from_utf8_lossy(&reply[..header_end]);
         let is_file = header.split(' ').nth(1) == Some("blob") && !header.contains(':');
-        if !is_file {
-            return Ok(None);
+        if is_file {
+            return Ok(Some(reply[header_end + 1..reply.len() - 1].to_vec()));
         }
-        Ok(Some(reply[header_end + 1..reply.len() - 1].to_vec()))
+
+        // Git also says "missing" of what it cannot read. This command fails on a damaged folder, and lists the rest.
+        let args = ["--literal-pathspecs", "ls-tree", "--full-tree", commit.as_str()];
+        let listed = self.list(&args, &[path.to_owned()]).await?;
+        let is_listed = listed.iter().any(|entry| entry.split(' ').nth(1) == Some("blob"));
+        ensure!(!is_listed, "git cannot read {path} in {}; run `git fsck`", commit.short());
+        Ok(None)
+    }
+
+    /// Whether any file of a commit holds this text. The text goes through a pipe, where no other process can read it.
+    pub(crate) async fn commit_has_text(&self, commit: &Commit, text: &str) -> Result<bool> {
+        let args = ["grep", "--quiet", "--fixed-strings", "--no-textconv", "-f", "-", commit.as_str(), "--"];
+        let output = self.execute(&args, Stdio::piped(), text.as_bytes(), usize::MAX).await?;
+        match output.status.code() {
+            Some(0) => Ok(true),
+            Some(1) => Ok(false),
+            _ => Err(self.command_error(&args, &output)),
+        }
     }
 
     /// The worktree that has this branch checked out, if any does.
@@ -71,18 +87,23 @@ impl Git {
         Ok(if path.is_empty() { None } else { Some(path.into()) })
     }
 
-    /// Makes a commit without moving any branch. The message is used as it is, whatever `commit.cleanup` says.
-    pub async fn commit_tree(&self, tree: &str, parents: &[&Commit], message: &str) -> Result<Commit> {
-        let mut args = vec!["commit-tree", "-m", message];
-        for parent in parents {
-            args.extend(["-p", parent.as_str()]);
-        }
-        args.push(tree);
-        parse_commit(&self.run(&args).await?)
+    /// Sets a ref of the crew's own.
+    pub async fn set_ref(&self, name: &str, commit: &Commit) -> Result<()> {
+        self.update_own_ref(name, &["update-ref", name, commit.as_str()]).await
     }
 
-    pub async fn set_ref(&self, name: &str, commit: &Commit) -> Result<()> {
-        self.run(&["update-ref", name, commit.as_str()]).await?;
+    /// Runs a command that changes a ref of the crew's own. If a killed git has left that locked, it removes the lock.
+    pub(crate) async fn update_own_ref(&self, name: &str, args: &[&str]) -> Result<()> {
+        let Err(error) = self.run(args).await else { return Ok(()) };
+        let find_lock = ["rev-parse", "--path-format=absolute", "--git-path", &format!("{name}.lock")];
+        let lock = PathBuf::from(self.run(&find_lock).await?);
+        let Ok(locked_at) = lock.metadata().and_then(|metadata| metadata.modified()) else { return Err(error) };
+
+        sleep(STALE_LOCK_AGE.saturating_sub(locked_at.elapsed().unwrap_or_default())).await;
+        if lock.metadata().and_then(|metadata| metadata.modified()).is_ok_and(|time| time == locked_at) {
+            crewbus_exec::files::remove(&lock)?;
+        }
+        self.run(args).await?;
         Ok(())
     }
 

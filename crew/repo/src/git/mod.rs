@@ -1,11 +1,17 @@
 //! Runs git. Each call is asynchronous and has a timeout.
 //!
-//! This file starts the process and reads its output. `commands` wraps the git commands that are used most.
+//! This file starts the process and reads its output. The others wrap git's commands by subject.
+//!
+//! A git that fails, times out or is killed is always an error. It never reads as "no", "absent" or "a conflict".
 
+mod apply;
 mod commands;
+mod commits;
+mod diff;
 
 use std::{
     ffi::{OsStr, OsString},
+    fmt::Display,
     fs::File,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -13,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use crewbus_exec::GIT_LOCATION_VARIABLES;
 use crewbus_local::{environment::variable, time::parse_duration};
 use crewbus_protocol::{Name, format_duration, task::Commit};
@@ -22,9 +28,15 @@ use nix::{
     unistd::Pid,
 };
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
     time::timeout,
+};
+
+pub use self::{
+    apply::{Applied, Change, Conflict, Side},
+    commits::{CommitDraft, StoredCommit},
+    diff::{CappedText, FileChange, FileVersion},
 };
 
 /// This is long enough for the first checkout of a very large repository.
@@ -58,6 +70,11 @@ pub struct Git {
     env: Vec<(&'static str, OsString)>,
     kills_on_drop: bool,
 }
+
+/// The error of a git that was killed or timed out. Unlike other errors, it says nothing about the repository.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Interrupted(String);
 
 /// Kills a process group when it is dropped, if it has one by then.
 struct KillOnDrop {
@@ -108,7 +125,7 @@ impl Git {
 
     /// Runs a command and returns its status and output. An unsuccessful status is not an error here.
     pub async fn output(&self, args: &[impl AsRef<OsStr>]) -> Result<Output> {
-        self.execute(args, Stdio::null(), &[]).await
+        self.execute(args, Stdio::null(), &[], usize::MAX).await
     }
 
     /// Runs a command that must succeed, and returns its standard output without the final newlines.
@@ -120,14 +137,25 @@ impl Git {
 
     /// Runs a command that must succeed, with these bytes on its standard input.
     pub(crate) async fn run_with_input(&self, args: &[&str], input: &[u8]) -> Result<Output> {
-        let output = self.execute(args, Stdio::piped(), input).await?;
+        let output = self.execute(args, Stdio::piped(), input, usize::MAX).await?;
         self.require_success(args, &output)?;
         Ok(output)
     }
 
+    /// Like [`Self::run`], with one of `lines` on each line of its standard input.
+    pub(crate) async fn run_with_lines(
+        &self,
+        args: &[&str],
+        lines: impl IntoIterator<Item = impl Display>,
+    ) -> Result<String> {
+        let input: String = lines.into_iter().map(|line| format!("{line}\n")).collect();
+        let output = self.run_with_input(args, input.as_bytes()).await?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
     /// Runs a command that must succeed, with this file as its standard input.
     pub(crate) async fn run_with_input_file(&self, args: &[&str], input: &Path) -> Result<()> {
-        let output = self.execute(args, File::open(input)?.into(), &[]).await?;
+        let output = self.execute(args, File::open(input)?.into(), &[], usize::MAX).await?;
         self.require_success(args, &output)
     }
 
@@ -159,13 +187,16 @@ impl Git {
     /// The error for a command that has failed. It quotes what git printed.
     pub(crate) fn command_error(&self, args: &[impl AsRef<OsStr>], output: &Output) -> anyhow::Error {
         let message = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
-        anyhow!(
+        let text = format!(
             "`git {}` failed in {} ({}): {}",
             subcommand_name(args),
             self.directory.display(),
             output.status,
             String::from_utf8_lossy(message).trim()
-        )
+        );
+        // A shell that wraps git reports a signal as a code above 128.
+        let was_killed = output.status.code().is_none_or(|code| code > 129);
+        if was_killed { Interrupted(text).into() } else { anyhow!(text) }
     }
 
     fn require_success(&self, args: &[impl AsRef<OsStr>], output: &Output) -> Result<()> {
@@ -173,13 +204,21 @@ impl Git {
     }
 
     /// Runs git until it exits or times out. `input` is written to it if `stdin` is a pipe.
-    async fn execute(&self, args: &[impl AsRef<OsStr>], stdin: Stdio, input: &[u8]) -> Result<Output> {
+    ///
+    /// It reads at most `max_bytes` of the standard output. Git is killed if it has printed that much.
+    async fn execute(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        stdin: Stdio,
+        input: &[u8],
+        max_bytes: usize,
+    ) -> Result<Output> {
         let time_limit = configured_timeout()?;
         let child = self.spawn(args, stdin)?;
         let group = child.id().map(|id| Pid::from_raw(id as i32));
         let mut guard = KillOnDrop { group: if self.kills_on_drop { group } else { None } };
 
-        let mut running = std::pin::pin!(write_input_and_wait(child, input));
+        let mut running = std::pin::pin!(write_input_and_wait(child, input, max_bytes));
         if let Ok(output) = timeout(time_limit, &mut running).await {
             guard.group = None;
             return Ok(output?);
@@ -192,12 +231,13 @@ impl Git {
             // Whether or not it exits in time, the guard then kills all that is left of its group.
             _ = timeout(STOP_TIMEOUT, running).await;
         }
-        bail!(
+        let message = format!(
             "`git {}` took over {} ({TIMEOUT_VARIABLE}) in {}",
             subcommand_name(args),
             format_duration(time_limit),
             self.directory.display()
-        )
+        );
+        Err(Interrupted(message).into())
     }
 
     fn spawn(&self, args: &[impl AsRef<OsStr>], stdin: Stdio) -> Result<Child> {
@@ -211,7 +251,8 @@ impl Git {
         for name in GIT_LOCATION_VARIABLES {
             command.env_remove(name);
         }
-        command.env("GIT_TERMINAL_PROMPT", "0").envs(self.env.iter().cloned());
+        // Some of git's messages are read here, so they must not be translated.
+        command.env("LANGUAGE", "en").env("GIT_TERMINAL_PROMPT", "0").envs(self.env.iter().cloned());
 
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
         // In a process group of its own, git does not receive Ctrl-C. So it finishes, and leaves no lock file behind.
@@ -221,16 +262,28 @@ impl Git {
 }
 
 /// Writes the input while it reads the output, so that neither pipe can fill up and block the other.
-async fn write_input_and_wait(mut child: Child, input: &[u8]) -> std::io::Result<Output> {
+async fn write_input_and_wait(mut child: Child, input: &[u8], max_bytes: usize) -> std::io::Result<Output> {
     let stdin = child.stdin.take();
+    let mut stdout_pipe = child.stdout.take().expect("it is piped").take(max_bytes as u64);
+    let mut stderr_pipe = child.stderr.take().expect("it is piped");
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+
     let write_input = async {
         if let Some(mut stdin) = stdin {
             // If git stops reading, its own output says why.
             _ = stdin.write_all(input).await;
         }
+        Ok(())
     };
-    let ((), output) = tokio::join!(write_input, child.wait_with_output());
-    output
+    let read_output = async {
+        if stdout_pipe.read_to_end(&mut stdout).await? == max_bytes {
+            child.start_kill()?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(write_input, read_output, stderr_pipe.read_to_end(&mut stderr))?;
+    Ok(Output { status: child.wait().await?, stdout, stderr })
 }
 
 fn configured_timeout() -> Result<Duration> {

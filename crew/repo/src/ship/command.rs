@@ -2,7 +2,12 @@
 //!
 //! The user wrote the command and it needs their credentials, so it runs in their working tree, outside the sandbox.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use crewbus_exec::{
@@ -10,47 +15,49 @@ use crewbus_exec::{
     shell_command,
 };
 use crewbus_local::files::write_private;
-use crewbus_protocol::task::Commit;
+use crewbus_protocol::{
+    delegation::{OfferSummary, StackEntry},
+    sanitize_line,
+    task::Commit,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::Project;
+use super::Shipment;
+use crate::{Project, config::Config, config_values::Script};
 
-const INTERRUPTED_MESSAGE: &str = "the ship command was interrupted; see whether it did its work before you ask again";
+const INTERRUPTED_MESSAGE: &str = "the ship command was interrupted; see whether it did its work before you try again";
 
 /// How the command ended, with the message for the user.
-#[derive(Clone, Serialize, Deserialize)]
-enum ShipOutcome {
-    #[serde(rename = "Ok")]
-    Succeeded(String),
-    #[serde(rename = "Err")]
-    Failed(String),
-}
-
-/// The commit that the command was run on, and the outcome. It is stored as a JSON array.
 ///
 /// It is on disk from before the command starts until the ledger has the outcome, so a crash in between cannot make
 /// the command run twice.
-#[derive(Serialize, Deserialize)]
-struct ShipRecord(Commit, ShipOutcome);
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ShipOutcome {
+    Succeeded(String),
+    Failed(String),
+}
 
 impl Project {
-    /// Runs the command on `commit`, unless the record shows that it has been run on it already.
+    /// Runs the command on `commit`, unless the record shows that it has been run for this approval already.
     pub(super) async fn run_ship_command_once(
         &self,
-        script: &str,
+        script: &Script,
         commit: &Commit,
-        timeout: Duration,
+        shipment: &Shipment<'_>,
+        config: &Config,
     ) -> Result<String> {
-        let outcome = match self.read_ship_record() {
-            Some(ShipRecord(recorded_commit, outcome)) if recorded_commit == *commit => outcome,
-            _ => {
-                self.require_clean_worktree().await?;
+        let record = self.ship_record_path(shipment.offer);
+        let outcome = match fs::read(&record) {
+            Ok(json) => serde_json::from_slice(&json)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
                 // This record stays if we are killed while the command runs.
-                self.write_ship_record(commit, ShipOutcome::Failed(INTERRUPTED_MESSAGE.to_owned()))?;
-                let outcome = self.run_ship_command(script, commit, timeout).await?;
-                self.write_ship_record(commit, outcome.clone())?;
+                write_record(&record, &ShipOutcome::Failed(INTERRUPTED_MESSAGE.to_owned()))?;
+                let outcome = self.run_ship_command(&script.0, commit, shipment, config.check_timeout()).await?;
+                write_record(&record, &outcome)?;
                 outcome
             }
+            Err(error) => return Err(error.into()),
         };
         match outcome {
             ShipOutcome::Succeeded(message) => Ok(message),
@@ -58,18 +65,25 @@ impl Project {
         }
     }
 
-    async fn run_ship_command(&self, script: &str, commit: &Commit, timeout: Duration) -> Result<ShipOutcome> {
-        let tasks = self.included_tasks(commit).await?;
-        let task_list: String = tasks.iter().map(|task| format!("- {}: {}\n", task.id, task.title)).collect();
-        let base_branch = self.base_branch()?;
+    async fn run_ship_command(
+        &self,
+        script: &str,
+        commit: &Commit,
+        shipment: &Shipment<'_>,
+        timeout: Duration,
+    ) -> Result<ShipOutcome> {
+        let describe = |task: &StackEntry| format!("- {}\n", sanitize_line(format!("{}: {}", task.id, task.title)));
+        let task_list: String = shipment.tasks.iter().map(describe).collect();
+        let base_branch = self.base_branch().await?;
+        let worktree = self.git.worktree_of(&self.base_tip().await?.reference).await?;
 
         let mut command = shell_command(script);
         for name in AGENT_VARIABLES.iter().chain(&GIT_LOCATION_VARIABLES) {
             command.env_remove(name);
         }
-        command.current_dir(self.main_worktree()).stdin(input_file(&task_list)?);
+        command.current_dir(worktree.as_deref().unwrap_or(self.users_worktree())).stdin(input_file(&task_list)?);
         command.env("CREWBUS_COMMIT", commit.as_str());
-        command.env("CREWBUS_BASE", base_branch.strip_prefix("refs/heads/").unwrap_or(&base_branch));
+        command.env("CREWBUS_BASE", base_branch.as_str());
 
         let sink = OutputSink { secrets: Secrets::from_environment(), echo_to_stderr: false, log_file: None };
         let capture = Capture::attach(&mut command, &sink)?;
@@ -86,40 +100,16 @@ impl Project {
         })
     }
 
-    /// Removes the record of the command's last run. Call it once the ledger has the outcome.
-    pub fn clear_ship_record(&self) -> Result<()> {
-        Ok(crewbus_exec::files::remove(&self.ship_record_path())?)
+    /// Removes the record of the command's run for an offer. Call it once the ledger has the outcome.
+    pub fn clear_ship_record(&self, offer: &OfferSummary) -> Result<()> {
+        Ok(crewbus_exec::files::remove(&self.ship_record_path(offer))?)
     }
 
-    fn read_ship_record(&self) -> Option<ShipRecord> {
-        let bytes = fs::read(self.ship_record_path()).ok()?;
-        serde_json::from_slice(&bytes).ok()
-    }
-
-    fn write_ship_record(&self, commit: &Commit, outcome: ShipOutcome) -> Result<()> {
-        let json = serde_json::to_string(&ShipRecord(commit.clone(), outcome))?;
-        write_private(&self.ship_record_path(), &json)
-    }
-
-    fn ship_record_path(&self) -> PathBuf {
-        self.common_dir.join("crewbus/ship.json")
+    fn ship_record_path(&self, offer: &OfferSummary) -> PathBuf {
+        self.common_dir.join(format!("crewbus/ship-{}-{}.json", offer.number, offer.commit.short()))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn the_ship_record_keeps_its_stored_form() {
-        let commit = "a".repeat(40);
-        for (outcome, stored) in [
-            (ShipOutcome::Succeeded("pushed".to_owned()), json!([commit, { "Ok": "pushed" }])),
-            (ShipOutcome::Failed("no remote".to_owned()), json!([commit, { "Err": "no remote" }])),
-        ] {
-            assert_eq!(json!(ShipRecord(commit.parse().unwrap(), outcome)), stored);
-        }
-    }
+fn write_record(path: &Path, outcome: &ShipOutcome) -> Result<()> {
+    write_private(path, &serde_json::to_string(outcome)?)
 }

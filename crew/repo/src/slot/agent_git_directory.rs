@@ -35,8 +35,8 @@ impl Slot {
         self.exclude_setup_files(&git_dir)?;
 
         let repository = self.project.repository().await?;
-        let base_branch = self.project.base_branch()?;
-        SlotMarker { repository, base_branch }.write(&git_dir)
+        let base_branch = self.project_on_base().base_branch().await?;
+        SlotMarker { repository, repository_name: self.project.repository_name(), base_branch }.write(&git_dir)
     }
 
     pub(super) async fn write_submodule_git_directories(&self) -> Result<()> {

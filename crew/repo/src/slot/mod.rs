@@ -16,6 +16,7 @@
 //! copies/           temporary copies of the agent's git directory
 //! pristine/         a copy of what `setup` made
 //! home/, scratch/   see `crewbus_exec::SlotPaths`
+//! oversized/        the files of the last result that were too many or too large to store
 //! state.json        see `SlotState`
 //! lock              locked by the one process that uses the slot
 //! ```
@@ -25,6 +26,7 @@
 
 mod agent_git_directory;
 mod agent_repository;
+mod apply;
 mod checkout;
 mod claim;
 mod collect;
@@ -33,7 +35,6 @@ mod filesystem;
 mod handover;
 mod lfs;
 mod locations;
-mod merge;
 mod recovery;
 mod reset;
 mod resume;
@@ -53,22 +54,24 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crewbus_exec::{SlotPaths, files};
 use crewbus_local::files::try_lock;
-use crewbus_protocol::{Name, sha256, task::Commit};
+use crewbus_protocol::{Branch, Name, sha256, task::Commit};
+use nix::sys::statvfs::statvfs;
 
 use self::{checkout::Checkout, snapshot::Snapshot, state::SlotState};
 pub use self::{
     handover::Handover,
-    merge::Conflict,
-    resume::PreviousWork,
-    save::SavedWork,
+    resume::{PreviousWork, TAKE_UP_SUBJECT},
+    save::{SaveRequest, SavedWork},
     setup::{SetupInputs, SetupOutcome},
     state::Submodule,
 };
-use crate::{Project, git::Git, refs};
+use crate::{Project, git::Git};
 
+/// A disk with less room than this counts as full.
+const MIN_FREE_BYTES: u128 = 1024 * 1024;
 const LOCK_FILE: &str = "lock";
 /// The prefix of the ref with which each slot pins a commit.
 const PIN_REFS: &str = "refs/crewbus/slots";
@@ -80,6 +83,8 @@ pub struct Slot {
     /// written it into the files that it made.
     number: u32,
     project: Project,
+    /// The base branch of the work in the slot, if that is not the project's own.
+    base: Mutex<Option<Branch>>,
     /// The agent under whose name commits are made here.
     agent: Name,
     /// The project's own files, as opposed to those of its submodules.
@@ -98,6 +103,7 @@ impl Slot {
         Ok(Some(Self {
             number: locations::slot_number(root)?,
             project: project.clone(),
+            base: Mutex::default(),
             agent: agent.clone(),
             checkout: Checkout::new(paths.tree(), root.join("git"), project.common_dir.clone(), agent),
             state: Mutex::new(SlotState::read(root)),
@@ -105,6 +111,33 @@ impl Slot {
             paths,
             lock,
         }))
+    }
+
+    /// Says which branch the next work in the slot is for.
+    pub fn use_base(&self, base: &Branch) {
+        *self.base.lock().expect("no holder panics") = Some(base.clone());
+    }
+
+    /// The project, with the base branch of the work in the slot.
+    fn project_on_base(&self) -> Project {
+        match &*self.base.lock().expect("no holder panics") {
+            Some(base) => self.project.on_branch(base),
+            None => self.project.clone(),
+        }
+    }
+
+    /// Fails if the disk that holds the slot is full. A command that has failed there is then not at fault.
+    pub fn require_free_space(&self) -> Result<()> {
+        for folder in [&self.paths.root, &self.project.common_dir] {
+            let disk = statvfs(folder)?;
+            let free_bytes = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+            ensure!(
+                disk.blocks() == 0 || free_bytes >= MIN_FREE_BYTES,
+                "the disk that holds {} is full",
+                folder.display()
+            );
+        }
+        Ok(())
     }
 
     /// False once the slot's folder has been removed or moved aside. The caller then has to claim another slot.
@@ -136,9 +169,7 @@ impl Slot {
 
     /// Keeps `git gc` from deleting a commit that only this slot needs.
     pub async fn pin(&self, commit: &Commit) -> Result<()> {
-        let pin_ref = self.pin_ref();
-        refs::remove_stale_lock(&self.project.common_dir, &pin_ref)?;
-        self.project.git.set_ref(&pin_ref, commit).await
+        self.project.git.set_ref(&self.pin_ref(), commit).await
     }
 
     pub async fn unpin(&self) {

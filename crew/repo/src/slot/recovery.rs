@@ -6,7 +6,10 @@ use anyhow::Result;
 use crewbus_protocol::{Fence, Name, TaskId, task::Commit};
 
 use super::{Slot, agent_repository::AgentRepository, checkout::Checkout, state::AttemptId};
-use crate::{Project, git::Git};
+use crate::{
+    Project,
+    git::{Git, Interrupted},
+};
 
 impl Project {
     /// The refs of what an attempt left uncommitted, stashed or on another branch.
@@ -25,7 +28,7 @@ impl Project {
             return Ok(true);
         }
         if let Some(root) = self.slot_with_attempt(&AttemptId::new(task, fence))? {
-            self.import_from_slot(&root, commit.as_str()).await;
+            self.import_from_slot(&root, commit.as_str()).await?;
         }
         Ok(self.git.resolve_commit(commit.as_str()).await?.is_some())
     }
@@ -47,7 +50,7 @@ impl Project {
     pub(super) async fn recover_attempt(&self, attempt: &AttemptId, agent: &Name) -> Result<Option<Commit>> {
         let Some(root) = self.slot_with_attempt(attempt)? else { return Ok(None) };
         let Some(slot) = Slot::open(self, &root, agent)? else {
-            return Ok(self.import_from_slot(&root, "HEAD").await);
+            return self.import_from_slot(&root, "HEAD").await;
         };
         if !slot.is_handed_over() {
             slot.save_unfinished_attempt().await?;
@@ -57,14 +60,15 @@ impl Project {
 
     /// Imports a commit from a slot that another process has locked.
     ///
-    /// Returns `None` if there is no such commit, or on an error, since the agent may be changing its git directory.
-    async fn import_from_slot(&self, root: &Path, revision: &str) -> Option<Commit> {
+    /// Returns `None` if there is no such commit, or if it cannot be read, since the agent may be changing its git
+    /// directory.
+    async fn import_from_slot(&self, root: &Path, revision: &str) -> Result<Option<Commit>> {
         match self.try_import_from_slot(root, revision).await {
-            Ok(commit) => commit,
-            Err(error) => {
+            Err(error) if !error.is::<Interrupted>() => {
                 tracing::debug!("cannot import {revision} from {}: {error:#}", root.display());
-                None
+                Ok(None)
             }
+            imported => imported,
         }
     }
 

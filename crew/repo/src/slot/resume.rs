@@ -1,40 +1,38 @@
 //! Begins an attempt in a slot, starting from the work of the task's earlier attempts.
 
 use anyhow::{Context, Result};
-use crewbus_protocol::task::{Commit, Task};
+use crewbus_protocol::{
+    sanitize_line,
+    task::{Commit, Task},
+};
 
 use super::{Slot, state::AttemptId};
-use crate::config::Config;
+use crate::{config::Config, git::Change};
+
+/// Begins the message of the commit that holds the work of earlier attempts.
+pub const TAKE_UP_SUBJECT: &str = "Take up the last attempt at";
 
 /// What an attempt inherits from earlier ones.
 #[derive(Default)]
 pub struct PreviousWork {
-    /// Whether their commits have been merged into the slot.
+    /// Whether their work is in the slot.
     pub is_merged: bool,
-    /// Their last commit, if it could not be merged with the integration head.
-    pub conflicting_commit: Option<Commit>,
+    /// Their work, if it conflicts with the commit that this attempt starts from.
+    pub conflicting: Option<Change>,
     /// The refs of what was left uncommitted, stashed or on another branch, by the latest attempt that left anything.
     pub leftover_refs: Vec<String>,
-    /// For a task that repairs a conflict with the base branch, the files of the merge that it has to finish.
-    pub conflicted_paths: Vec<String>,
 }
 
 impl Slot {
-    /// Merges in the commits of the task's last attempt, and begins its present one. `start` must be checked out.
+    /// Applies the work of the task's last attempt, and begins its present one. `start` must be checked out.
     pub async fn resume(&self, task: &Task, start: &Commit, config: &Config) -> Result<PreviousWork> {
-        let mut previous = self.merge_earlier_attempt(task, start, config).await?;
-        if task.is_base_repair()
-            && let Some(maintenance) = &task.maintenance
-            && let Some(conflict) = self.merge(&maintenance.commit, "Merge the base branch", config).await?
-        {
-            self.leave_merge_unfinished(&conflict, &maintenance.commit, config).await?;
-            previous.conflicted_paths = conflict.paths;
-        }
+        let previous = self.take_up_earlier_attempt(task, start, config).await?;
 
         let attempt = AttemptId::new(&task.id, task.fence.context("the task is not claimed")?);
         let branch = attempt.branch();
         let head = self.head()?;
         self.project.git.save_displaced_tip(&branch, &head).await?;
+        self.project.git.set_ref(&attempt.start_ref(), start).await?;
         self.project.git.set_ref(&branch, &head).await?;
 
         // The working tree must be complete before the attempt is recorded. Otherwise, after a crash, the missing files
@@ -45,8 +43,9 @@ impl Slot {
         Ok(previous)
     }
 
-    /// Merges the latest attempt that has commits which `start` lacks.
-    async fn merge_earlier_attempt(&self, task: &Task, start: &Commit, config: &Config) -> Result<PreviousWork> {
+    /// Applies the change of the latest attempt that has made one. What that attempt was built on stays behind, since
+    /// the user may have amended it away, or taken it out of the stack.
+    async fn take_up_earlier_attempt(&self, task: &Task, start: &Commit, config: &Config) -> Result<PreviousWork> {
         let git = &self.project.git;
         let mut previous = PreviousWork::default();
         for earlier in task.history.iter().rev() {
@@ -61,14 +60,14 @@ impl Slot {
                 None => attempt.branch(),
             };
             let Some(commit) = git.resolve_commit(&revision).await? else { continue };
-            if git.is_ancestor(&commit, start).await? {
+            let work = self.project_on_base().own_work(task, &commit, start).await?;
+            if work.commits.is_empty() || work.change.since.is_empty() {
                 continue;
             }
 
-            let message = format!("Take up the last attempt at {}", task.id);
-            let conflict = self.merge(&commit, &message, config).await?;
-            if conflict.is_some() {
-                previous.conflicting_commit = Some(commit);
+            let message = format!("{TAKE_UP_SUBJECT} {}", sanitize_line(&task.id));
+            if self.commit_change(&work.change, &message, config).await?.is_some() {
+                previous.conflicting = Some(work.change);
             } else {
                 previous.is_merged = true;
             }

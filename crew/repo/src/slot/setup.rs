@@ -47,17 +47,19 @@ impl Project {
         }
         let pathspecs: Vec<_> = config.copy.iter().map(PathPattern::pathspec).collect();
         let args = ["ls-files", "--others", "--ignored", "--exclude-standard"];
-        let mut paths = Git::at(self.main_worktree()).list(&args, &pathspecs).await?;
+        let mut paths = BTreeSet::new();
+        for worktree in BTreeSet::from([self.main_worktree(), self.users_worktree()]) {
+            paths.extend(Git::at(worktree).list(&args, &pathspecs).await?);
+        }
         ensure!(
             paths.len() <= MAX_COPIED_FILES,
             "`copy` names over {MAX_COPIED_FILES} files; let `setup` install dependencies"
         );
-        paths.retain(|path| self.main_worktree().join(path).is_file());
-        Ok(paths)
+        Ok(paths.into_iter().filter(|path| self.users_file(path).is_file()).collect())
     }
 
     fn file_modified_at(&self, path: &str) -> Option<SystemTime> {
-        self.main_worktree().join(path).metadata().and_then(|file| file.modified()).ok()
+        self.users_file(path).metadata().and_then(|file| file.modified()).ok()
     }
 }
 
@@ -95,7 +97,7 @@ impl Slot {
 
     fn copy_from_user(&self, path: &str) -> Result<()> {
         let destination = files::clear_path_under(&self.checkout.tree, Path::new(path))?;
-        fs::copy(self.project.main_worktree().join(path), destination)?;
+        fs::copy(self.project.users_file(path), destination)?;
         Ok(())
     }
 
@@ -130,7 +132,7 @@ impl Slot {
         files::make_accessible(&self.checkout.tree)?;
         self.git().run(&["checkout-index", "--all", "--force", "--index"]).await?;
 
-        let mut record = SetupRecord { digest: inputs.digest, ..SetupRecord::default() };
+        let mut record = SetupRecord { digest: inputs.digest, copies: inputs.copies.clone(), ..SetupRecord::default() };
         self.record_untracked(&self.checkout, Path::new(""), &inputs.copies, &mut record).await?;
         for submodule in self.state().submodules {
             if let Some(checkout) = self.existing_submodule_checkout(&submodule) {

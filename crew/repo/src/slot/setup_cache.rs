@@ -55,10 +55,14 @@ impl Slot {
 
     /// The files from `setup` that git does not ignore, and that are still as `setup` made them.
     pub(super) fn unchanged_setup_files(&self) -> BTreeSet<PathBuf> {
-        let pristine_tree = Snapshot::pristine_folder(&self.paths.root).join("tree");
         let mut paths = self.setup_record().unignored;
-        paths.retain(|path| have_same_content(&self.checkout.tree.join(path), &pristine_tree.join(path)));
+        paths.retain(|path| self.is_as_setup_made_it(path));
         paths
+    }
+
+    pub(super) fn is_as_setup_made_it(&self, path: &Path) -> bool {
+        let pristine_tree = Snapshot::pristine_folder(&self.paths.root).join("tree");
+        have_same_content(&self.checkout.tree.join(path), &pristine_tree.join(path))
     }
 }
 
@@ -75,7 +79,7 @@ fn relative_to<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a PathBuf>) 
 }
 
 /// Whether two files have the same bytes, or two symbolic links the same target.
-fn have_same_content(live: &Path, pristine: &Path) -> bool {
+pub(super) fn have_same_content(live: &Path, pristine: &Path) -> bool {
     let Ok(live_metadata) = fs::symlink_metadata(live) else { return false };
     let Ok(pristine_metadata) = fs::symlink_metadata(pristine) else { return false };
     if live_metadata.is_symlink() {

@@ -11,7 +11,7 @@ use crewbus_local::files::write_private;
 use crewbus_protocol::{Fence, TaskId, task::Commit};
 use serde::{Deserialize, Serialize};
 
-use crate::refs::{self, LEFTOVER_REFS};
+use crate::refs::{self, LEFTOVER_REFS, START_REFS, UNMERGED_REFS};
 
 pub const STATE_FILE: &str = "state.json";
 
@@ -57,6 +57,16 @@ impl AttemptId {
         refs::attempt_branch(&self.task, self.fence)
     }
 
+    /// The ref for the commit that the attempt started from.
+    pub fn start_ref(&self) -> String {
+        refs::attempt_ref(START_REFS, &self.task, self.fence)
+    }
+
+    /// The ref for the agent's own commits, if they are not in the history of the attempt's branch.
+    pub fn rewritten_ref(&self) -> String {
+        format!("{}-rewritten", refs::attempt_ref(UNMERGED_REFS, &self.task, self.fence))
+    }
+
     /// The ref for what the attempt left uncommitted. Its stashes and side branches add a suffix to this name.
     pub fn leftover_ref(&self) -> String {
         refs::attempt_ref(LEFTOVER_REFS, &self.task, self.fence)
@@ -93,6 +103,9 @@ pub struct SetupRecord {
     /// Other files that git does not ignore. They are committed only if a task changes them.
     #[serde(rename = "loose")]
     pub unignored: BTreeSet<PathBuf>,
+    /// Every file that was copied from the user, including those inside a folder of `ignored`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub copies: BTreeSet<PathBuf>,
 }
 
 impl SetupRecord {

@@ -15,20 +15,16 @@ use crate::{Project, git::Git, refs::attempt_branch};
 impl Project {
     /// The worktree for a task that `person` has just taken, or `None` while a worker still has the task's slot.
     ///
-    /// If no attempt was running, it is a new worktree with the task's commits merged onto the integration head.
-    pub async fn take_worktree(
-        &self,
-        task: &Task,
-        person: &Name,
-        integration_head: Option<&Commit>,
-    ) -> Result<Option<PathBuf>> {
+    /// If no attempt was running, it is a new worktree with the task's work so far on top of `head`. That is the head
+    /// of the task's stack, if it has unshipped work.
+    pub async fn take_worktree(&self, task: &Task, person: &Name, head: Option<&Commit>) -> Result<Option<PathBuf>> {
         let slot = if let Some(root) = self.slot_with_task(task)? {
             let Some(slot) = Slot::open(self, &root, person)? else { return Ok(None) };
             // Its worker may have handed it over already, which is as good.
             slot.hand_over(&task.id)?;
             slot
         } else {
-            let Some(slot) = self.new_slot_for_person(task, person, integration_head).await? else { return Ok(None) };
+            let Some(slot) = self.new_slot_for_person(task, person, head).await? else { return Ok(None) };
             slot
         };
 
@@ -49,15 +45,10 @@ impl Project {
     }
 
     /// Begins the person's attempt in a fresh slot. Returns `None` if a worker has handed over its own slot meanwhile.
-    async fn new_slot_for_person(
-        &self,
-        task: &Task,
-        person: &Name,
-        integration_head: Option<&Commit>,
-    ) -> Result<Option<Slot>> {
+    async fn new_slot_for_person(&self, task: &Task, person: &Name, head: Option<&Commit>) -> Result<Option<Slot>> {
         let slot = Slot::claim(self, person).await?;
         let base = self.base_commit().await?;
-        let start = self.start_commit(integration_head, &base).await?;
+        let start = self.start_commit(head, &base).await?;
         let config = self.config_at(&base).await?;
         slot.reset(&start, &config).await?;
 

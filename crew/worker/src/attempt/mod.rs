@@ -45,12 +45,14 @@ struct ClaimedTask {
 
 /// Makes one attempt. `slot` is the worker's slot, which is claimed here if it is needed and the worker has none.
 pub async fn run(
-    Claimed { task, heads }: Claimed,
+    claimed: Claimed,
     context: &WorkerContext,
     settings: &WorkerSettings,
     slot: &mut Option<Slot>,
     session: &mut AgentSession,
 ) -> AttemptResult {
+    let project = context.project_for(&claimed);
+    let Claimed { task, heads, .. } = claimed;
     let fence = task.fence.expect("a claimed task has a fence");
     let span = tracing::debug_span!("attempt", task = %task.id, %fence);
     session.log(format!("{}: {} (attempt {})", task.id, task.title, task.attempts));
@@ -58,8 +60,8 @@ pub async fn run(
     let renewer = LeaseRenewer::start(&session.client, Renew { id: task.id.clone(), fence }, session.heartbeat);
     let claimed = ClaimedTask { task, fence, renewer };
     if settings.executor.needs_slot() {
-        let head = heads.get(&context.repository);
-        in_slot::run(claimed, head, context, settings, slot, session).instrument(span).await
+        let origin = in_slot::Origin { project, head: heads.get(&context.repository) };
+        in_slot::run(claimed, origin, context, settings, slot, session).instrument(span).await
     } else {
         without_slot::run(claimed, context, settings, session).instrument(span).await
     }

@@ -12,11 +12,10 @@ use crewbus_protocol::{
     Code,
     delegation::Show,
     subject::decode,
-    task::{Commit, TaskState},
+    task::{AttemptOutcome, Task, TaskState},
 };
 use crewbus_repo::{
-    INTEGRATION_BRANCH, Project,
-    refs::{ATTEMPT_REFS, LEFTOVER_REFS, MERGE_REFS, UNMERGED_REFS},
+    refs::{ATTEMPT_REFS, LEFTOVER_REFS, START_REFS, UNMERGED_REFS},
     slot::Slot,
 };
 
@@ -25,19 +24,10 @@ use super::context::JudgeContext;
 /// How long an unused slot, a log, or a ref to unsubmitted work is kept.
 const RETENTION: Duration = Duration::from_secs(14 * 24 * 3_600);
 
-/// `head` is the integration head in the ledger.
-pub async fn remove_unused(context: &JudgeContext, head: Option<&Commit>) -> Result<()> {
+pub async fn remove_unused(context: &JudgeContext) -> Result<()> {
     remove_old_slots(context).await?;
-    // Until the integration branch is at the head, a merge's own ref may be all that keeps the merge from `git gc`.
-    if head.is_none() || is_integration_branch_at(context.project(), head).await? {
-        remove_refs_of_finished_tasks(context, head).await?;
-    }
+    remove_refs_of_finished_tasks(context).await?;
     remove_old_logs(context).await
-}
-
-pub async fn is_integration_branch_at(project: &Project, head: Option<&Commit>) -> Result<bool> {
-    let branch_tip = project.git.resolve_commit(&format!("refs/heads/{INTEGRATION_BRANCH}")).await?;
-    Ok(branch_tip.as_ref() == head)
 }
 
 async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
@@ -59,11 +49,11 @@ async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
     Ok(())
 }
 
-/// The refs of a finished task's attempts and merges go at once. Those of its unsubmitted work go when they are old.
-async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Commit>) -> Result<()> {
+/// The refs of a finished task's attempts go at once. Those of its unsubmitted work go when they are old.
+async fn remove_refs_of_finished_tasks(context: &JudgeContext) -> Result<()> {
     let git = &context.project().git;
     let format = "--format=%(refname) %(committerdate:unix)";
-    let listing = git.run(&["for-each-ref", format, ATTEMPT_REFS, MERGE_REFS, LEFTOVER_REFS, UNMERGED_REFS]).await?;
+    let listing = git.run(&["for-each-ref", format, ATTEMPT_REFS, START_REFS, LEFTOVER_REFS, UNMERGED_REFS]).await?;
 
     // It has an entry for each task with a ref that may go. The entry lists the old refs to unsubmitted work.
     let mut old_refs_by_task = BTreeMap::<&str, Vec<&str>>::new();
@@ -79,8 +69,9 @@ async fn remove_refs_of_finished_tasks(context: &JudgeContext, head: Option<&Com
     }
 
     for (encoded_id, old_refs) in old_refs_by_task {
-        if is_task_finished(context, encoded_id).await? {
-            git.remove_task_refs(encoded_id, head).await?;
+        if let Some(task) = finished_task(context, encoded_id).await? {
+            let passed = task.history.last().filter(|attempt| attempt.outcome == AttemptOutcome::Passed);
+            git.remove_task_refs(encoded_id, passed.and_then(|attempt| attempt.commit.as_ref())).await?;
             for reference in old_refs {
                 git.delete_ref(reference).await;
             }
@@ -100,14 +91,18 @@ async fn remove_old_logs(context: &JudgeContext) -> Result<()> {
     Ok(())
 }
 
-/// Whether a task is done or canceled. `encoded_id` is its id in the form that refs and folders have.
+async fn is_task_finished(context: &JudgeContext, encoded_id: &str) -> Result<bool> {
+    Ok(finished_task(context, encoded_id).await?.is_some())
+}
+
+/// The task, if it is done or canceled. `encoded_id` is its id in the form that refs and folders have.
 ///
 /// A task that this workspace does not know may belong to another one, so it does not count as finished.
-async fn is_task_finished(context: &JudgeContext, encoded_id: &str) -> Result<bool> {
-    let Some(id) = decode(encoded_id).and_then(|id| id.parse().ok()) else { return Ok(false) };
+async fn finished_task(context: &JudgeContext, encoded_id: &str) -> Result<Option<Task>> {
+    let Some(id) = decode(encoded_id).and_then(|id| id.parse().ok()) else { return Ok(None) };
     match context.call(&Show { id }).await {
-        Ok(reply) => Ok(matches!(reply.task.state, TaskState::Done | TaskState::Canceled)),
-        Err(refusal) if refusal.code == Code::NotFound => Ok(false),
+        Ok(reply) => Ok(Some(reply.task).filter(|task| matches!(task.state, TaskState::Done | TaskState::Canceled))),
+        Err(refusal) if refusal.code == Code::NotFound => Ok(None),
         Err(refusal) => Err(refusal.into()),
     }
 }

@@ -7,15 +7,10 @@ use crewbus_nats::Client;
 use crewbus_protocol::{Name, Refusal, Resource, Verb};
 use crewbus_repo::{Project, config_values::file_resource};
 use serde::Serialize;
+use tokio::sync::watch;
 
-use super::{queue_lock::QueueLock, reviewer::Reviewer, slot_pool::SlotPool};
-use crate::{
-    context::WorkerContext,
-    heartbeat::StatusReporter,
-    log,
-    reviewer_kind::ReviewerKind,
-    session::{AgentSession, call_with_retries},
-};
+use super::{reviewer::Reviewer, slot_pool::SlotPool};
+use crate::{context::WorkerContext, log, reviewer_kind::ReviewerKind, session::call_with_retries};
 
 /// What a judge did before it exited.
 #[derive(Default, Serialize)]
@@ -35,9 +30,9 @@ pub struct JudgeContext {
     /// Only a judge with an isolated role has one.
     pub reviewer: Option<Reviewer>,
     pub secrets: Secrets,
-    pub reporter: StatusReporter,
     pub slots: SlotPool,
-    pub queue_lock: QueueLock,
+    /// The checks that are running, over all stacks.
+    pub running_checks: watch::Sender<usize>,
     pub verdict_counts: RefCell<VerdictCounts>,
     /// The labels of the checks that have both failed and passed on one commit.
     pub flaky_checks: RefCell<BTreeSet<String>>,
@@ -46,15 +41,14 @@ pub struct JudgeContext {
 }
 
 impl JudgeContext {
-    pub fn new(worker: WorkerContext, reviewer_kind: Option<ReviewerKind>, session: &AgentSession) -> Self {
+    pub fn new(worker: WorkerContext, reviewer_kind: Option<ReviewerKind>, client: Client, secrets: Secrets) -> Self {
         let isolated_role = worker.role.clone().filter(|role| role.constraints.limits.isolated);
         Self {
-            client: session.client.clone(),
             reviewer: isolated_role.map(|role| Reviewer { kind: reviewer_kind, role }),
-            secrets: Secrets::with_token(&session.token.reveal()),
-            reporter: session.reporter.clone(),
-            slots: SlotPool::new(worker.project.clone(), session.name().clone()),
-            queue_lock: QueueLock::new(&worker.project, session.run.id().clone()),
+            secrets,
+            slots: SlotPool::new(worker.project.clone(), client.me().clone()),
+            running_checks: watch::Sender::new(0),
+            client,
             verdict_counts: RefCell::default(),
             flaky_checks: RefCell::default(),
             proven_checks: RefCell::default(),

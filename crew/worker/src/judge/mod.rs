@@ -1,35 +1,35 @@
-//! `crewbus judge`: gives verdicts on submissions, and keeps `crew/integration` at the head that the ledger names.
+//! `crewbus judge`: gives verdicts on submissions, and keeps each stack on its base branch.
 //!
 //! The parts:
 //!
-//! - `queue` decides what is checked on top of what, and when a verdict is due. It does no I/O.
-//! - `driver` carries out what the queue decides.
-//! - `candidate` merges one submission in a slot, runs its check, and reports the finding to the bus.
+//! - The crate `crewbus-queue` decides what is checked on top of what, and when a verdict is due. It does no I/O.
+//! - `driver` carries out what each stack's queue decides.
+//! - `candidate` builds one submission or one replay in a slot, runs its check, and reports the finding to the bus.
 //! - `gates` has the rules that a submission must pass before its check is run.
+//! - `catch_up` lets a command of the Chief's replay a stack while no judge is running.
 //!
-//! The verdict's record in the ledger is the commit point. The merge is stored under a ref before that, and the branch
-//! moves after it. So a judge can die at any step, and the next one finds either no verdict or a branch to repair.
+//! The verdict's record in the ledger is the commit point. The commit is stored under a ref before that, and the crew's
+//! branch moves after it. So a judge can die at any step, and the next one finds either no verdict or a branch to repair.
 
 mod candidate;
+pub(crate) mod catch_up;
 mod cleanup;
 mod context;
 mod driver;
-mod finding;
 mod gates;
-mod queue;
 mod queue_lock;
 mod reviewer;
 mod slot_pool;
 
 use anyhow::Result;
-use crewbus_exec::listen_for_drain;
+use crewbus_exec::{Secrets, listen_for_drain};
 use crewbus_nats::Client;
 use crewbus_protocol::capability::JUDGE_CAPABILITY;
 use crewbus_protocol::{Code, Name, Role, access::Whoami};
 use tracing::Instrument;
 
 pub use self::context::VerdictCounts;
-use self::{context::JudgeContext, driver::QueueDriver};
+use self::{context::JudgeContext, driver::JudgeDriver};
 pub use crate::reviewer_kind::ReviewerKind;
 use crate::{
     board::IdleOptions,
@@ -59,10 +59,16 @@ pub async fn run(options: Options, worker: WorkerContext, connect_options: &Conn
         AgentSession::begin(connect_options, name, Some(Role::Judge), &[JUDGE_CAPABILITY], options.heartbeat).await?;
     session.log(format!("waiting for submissions {}", worker.describe()));
 
-    let context = JudgeContext::new(worker, options.reviewer_kind, &session);
+    let context = JudgeContext::new(
+        worker,
+        options.reviewer_kind,
+        session.client.clone(),
+        Secrets::with_token(&session.token.reveal()),
+    );
+    let driver = JudgeDriver::new(&context, &session, options.idle);
     let judging = async {
         require_judge_role(&context).await?;
-        QueueDriver::new(&context, options.idle).run(drain).await
+        driver.run(drain).await
     };
     let span = tracing::debug_span!("judge", %name);
     let result = match session.unless_stopped(judging.instrument(span)).await {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_protocol::Name;
+use crewbus_protocol::{Branch, Name};
 use crewbus_repo::{Project, slot::Slot};
 
 use crate::log;
@@ -25,16 +25,19 @@ impl SlotPool {
     }
 
     /// Returns a slot that no candidate has. A new one is claimed only if all are in use.
-    pub async fn take_free_slot(&self) -> Result<Rc<Slot>> {
+    pub async fn take_free_slot(&self, base: &Branch) -> Result<Rc<Slot>> {
         self.needs_settling.set(true);
         self.slots.borrow_mut().retain(|slot| slot.is_intact());
         let free_slot = self.slots.borrow().iter().find(|slot| Rc::strong_count(slot) == 1).cloned();
-        if let Some(slot) = free_slot {
-            return Ok(slot);
-        }
-
-        let slot = Rc::new(Slot::claim(&self.project, &self.judge).await?);
-        self.slots.borrow_mut().push(slot.clone());
+        let slot = match free_slot {
+            Some(slot) => slot,
+            None => {
+                let slot = Rc::new(Slot::claim(&self.project, &self.judge).await?);
+                self.slots.borrow_mut().push(slot.clone());
+                slot
+            }
+        };
+        slot.use_base(base);
         Ok(slot)
     }
 

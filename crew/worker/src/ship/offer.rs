@@ -1,141 +1,158 @@
-//! Offers the crew's checked work to the Chief: an escalation that asks to ship it, and the tasks that it consists of.
+//! Offers a stack's checked work to the Chief: an escalation that asks to ship it, and the tasks that it consists of.
 
-use anyhow::{Result, bail};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Name, Repository, TaskId,
-    delegation::Show,
-    escalation::{Action, EscalationReply, EscalationToChiefAgentic, List},
-    pluralize,
-    task::Commit,
+    Branch, Code, StackId, Target,
+    delegation::{Board, MakeOffer, StackSummary},
+    escalation::{Action, Escalation, List},
 };
-use crewbus_repo::{Project, ship::IncludedTask};
+use crewbus_repo::Project;
 use serde::Serialize;
-use uuid::Uuid;
+use tokio::time::sleep;
 
-use super::{ShipOutcome, open_lock_file, read_board, ship_if_approved};
+pub use super::offered_tasks::OfferedTask;
+use super::{
+    approved::{MergeResult, ship_approved},
+    offered_tasks::describe_tasks,
+    refresh::{read_converted_board, read_refreshed_stack},
+};
+use crate::stack::{ShipLock, Stack};
 
-const MAX_DIFF_LINES: usize = 200;
+/// How long the `escalation` service may take to raise the question that `delegation` has sent it.
+const RAISE_TIMEOUT: Duration = Duration::from_secs(15);
+const RAISE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Whether there is anything to ship.
-pub enum OfferOutcome {
-    Offered(Box<Offer>),
-    /// The owner's branch contains all of the crew's work.
-    AlreadyMerged,
-    /// The project's own ship command has run on all of the crew's work, but the owner's branch does not contain it
-    /// yet. The command may have opened a pull request, for example.
-    ShipCommandHasRun,
-}
-
-/// The open escalation that asks to ship, and what it would ship.
+/// What there is to ship to one branch.
 #[derive(Serialize)]
 pub struct Offer {
     #[serde(flatten)]
-    pub reply: EscalationReply,
+    pub target: Target,
+    /// The open question that asks to ship. It is absent if there is nothing to ship.
+    pub escalation: Option<Escalation>,
     pub tasks: Vec<OfferedTask>,
+    /// How many tasks the `ship` command has run on that the branch does not have yet.
+    pub handed_over: usize,
+    /// The repository's other branches that have unshipped work.
+    pub other_branches: Vec<Branch>,
 }
 
-#[derive(Serialize)]
-pub struct OfferedTask {
-    pub id: TaskId,
-    pub title: String,
-    /// The commit that merged it into the integration branch.
-    pub commit: Commit,
-    /// Absent if the task is in another bus's ledger.
-    pub verdict: Option<Verdict>,
-    /// The start of its diff.
-    pub diff: String,
-    pub lines_left_out: usize,
-}
-
-/// Who did a task, who passed it, and on what evidence.
-#[derive(Serialize)]
-pub struct Verdict {
-    pub agent: Name,
-    pub verified_by: Option<Name>,
-    pub evidence: String,
-}
-
-/// Asks the Chief to ship all the work that the owner's branch lacks, unless that question is open already.
+/// Asks the Chief to ship all the unshipped work for a branch, unless that question is open already.
 ///
-/// If the caller is the Chief, it first ships a commit that has been approved and is still waiting.
-pub async fn offer_unshipped_work(client: &Client, project: &Project) -> Result<OfferOutcome> {
-    let repository = project.repository().await?;
-    if let Some(head) = read_board(client, &repository).await?.head
-        && !project.base_contains(&head).await?
-    {
-        project.require_clean_worktree().await?;
-    }
-    if client.me().is_chief() {
-        let outcome = ship_if_approved(open_lock_file(project)?, client, project).await?;
-        if let Some(ShipOutcome::Failed(problem)) = outcome {
-            bail!("the approved commit was not shipped: {problem}");
+/// The branch is `chosen`, or else the one in hand, or else the only one that has such work. If the caller is the Chief,
+/// this first ships an offer that has been approved and is still waiting. `on_note` is told about that.
+pub async fn offer_unshipped_work(
+    client: &Client,
+    project: &Project,
+    chosen: Option<Branch>,
+    on_note: &dyn Fn(&str),
+) -> Result<Offer> {
+    let board = read_converted_board(client, project).await?;
+    let id = StackId { repository: project.repository().await?, base: choose_base(project, &board, chosen).await? };
+    let project = project.on_branch(&id.base);
+    let other_branches = branches_with_work(&board).filter(|base| **base != id.base).cloned().collect();
+    let mut offer =
+        Offer { target: project.target().await?, escalation: None, tasks: Vec::new(), handed_over: 0, other_branches };
+
+    let Some(summary) = board.stacks.iter().find(|stack| stack.id == id) else {
+        project.base_commit().await?;
+        return Ok(offer);
+    };
+    if summary.approved_offer().is_some() && client.me().is_chief() {
+        match ship_approved(&ShipLock::wait_for(&project).await?, client, &project, &id, on_note).await? {
+            MergeResult::Shipped(message) => on_note(&message),
+            MergeResult::Failed(problem) => bail!("the approved work was not shipped: {problem}"),
+            MergeResult::Waiting(reason) => bail!("the approved work waits, because {reason}"),
+            MergeResult::LeftForRepository => {}
         }
     }
 
-    // Shipping may have changed both of these.
-    let base = project.base_commit().await?;
-    let board = read_board(client, &repository).await?;
-    let head = match board.head {
-        Some(head) if !project.base_contains(&head).await? => head,
-        _ => return Ok(OfferOutcome::AlreadyMerged),
-    };
-    if board.is_shipped && project.config_at(&base).await?.ship.is_some() {
-        return Ok(OfferOutcome::ShipCommandHasRun);
+    let summary = read_refreshed_stack(client, &project, &id).await?.summary;
+    offer.handed_over = summary.handed_over;
+    if summary.unshipped == 0 {
+        return Ok(offer);
     }
-
-    let mut tasks = Vec::new();
-    for task in project.included_tasks(&head).await? {
-        tasks.push(offered_task(task, client, project).await?);
+    if let Some(reason) = summary.hold_reason().filter(|_| summary.is_base_missing()) {
+        return Err(Code::Forbidden
+            .because(format!("{reason}; `crewbus escalations` asks what to do with its work"))
+            .into());
     }
-    let reply = match find_open_offer(client, &repository, &head).await? {
-        Some(reply) => reply,
-        None => {
-            let change_size = project.git.diff(&["--shortstat", &format!("{base}...{head}")]).await?;
-            let impact = format!("It holds {}: {}.", pluralize(tasks.len(), "verified task"), change_size.trim());
-            let asker = client.me().clone();
-            let now = chrono::Utc::now();
-            let question = EscalationToChiefAgentic::for_shipping(Uuid::new_v4(), now, asker, repository, head, impact);
-            client.call(&question).await?
-        }
-    };
-    Ok(OfferOutcome::Offered(Box::new(Offer { reply, tasks })))
-}
+    project.require_clean_worktree().await?;
 
-/// The open escalation that asks to ship exactly this commit, if there is one.
-async fn find_open_offer(client: &Client, repository: &Repository, commit: &Commit) -> Result<Option<EscalationReply>> {
-    let merge = Action::Merge { repository: repository.clone(), commit: commit.clone() };
-    for escalation in client.list_all(|cursor| List { all: false, cursor }).await? {
-        if escalation.question.actions().any(|action| *action == merge) {
-            return Ok(Some(EscalationReply { escalation, problems: Vec::new() }));
+    loop {
+        let Some(raised) = raise_offer(client, &id).await? else { return Ok(offer) };
+        let stack = Stack::read(client, &id).await?;
+        // Otherwise the tasks that are shown would not be those that the question is about.
+        if live_offer_number(&stack.summary) == Some(raised.number) {
+            let offered: Vec<_> = stack.tasks.into_iter().filter(|task| task.is_offered).collect();
+            offer.tasks = describe_tasks(client, &project, &offered).await?;
+            offer.escalation = Some(raised.escalation);
+            return Ok(offer);
         }
     }
-    Ok(None)
 }
 
-async fn offered_task(task: IncludedTask, client: &Client, project: &Project) -> Result<OfferedTask> {
-    let IncludedTask { id, title, commit } = task;
-    let verdict = find_verdict(&id, &commit, client).await?;
-
-    let whole_diff = project.git.merge_diff(&commit, "--patch-with-stat").await?;
-    let mut lines = whole_diff.split_inclusive('\n');
-    let diff = lines.by_ref().take(MAX_DIFF_LINES).collect();
-    let lines_left_out = lines.count();
-    Ok(OfferedTask { id, title, commit, verdict, diff, lines_left_out })
+fn branches_with_work(board: &Board) -> impl Iterator<Item = &Branch> {
+    board.stacks.iter().filter(|stack| stack.unshipped > 0).map(|stack| &stack.id.base)
 }
 
-async fn find_verdict(id: &TaskId, merge_commit: &Commit, client: &Client) -> Result<Option<Verdict>> {
-    let mut task = match client.call(&Show { id: id.clone() }).await {
-        Ok(reply) => reply.task,
-        Err(refusal) if refusal.code == Code::NotFound => return Ok(None),
-        Err(refusal) => return Err(refusal.into()),
-    };
-    // Another bus may have made the commit, and have used the same id for a different task.
-    let is_same_task = task.merged.as_ref().is_some_and(|merge| merge.commit == *merge_commit);
-    if !is_same_task {
-        return Ok(None);
+async fn choose_base(project: &Project, board: &Board, chosen: Option<Branch>) -> Result<Branch> {
+    if let Some(base) = chosen {
+        return Ok(base);
     }
+    let in_hand = project.base_branch().await;
+    let has_work_in_hand =
+        in_hand.as_ref().is_ok_and(|base| board.stacks.iter().any(|stack| stack.id.base == *base && stack.has_tasks()));
+    match branches_with_work(board).collect::<Vec<_>>()[..] {
+        [only] if !has_work_in_hand => Ok(only.clone()),
+        _ => in_hand,
+    }
+}
 
-    let Some(attempt) = task.history.pop() else { return Ok(None) };
-    Ok(Some(Verdict { agent: attempt.agent, verified_by: attempt.verified_by, evidence: attempt.output }))
+fn live_offer_number(stack: &StackSummary) -> Option<u64> {
+    stack.offer.as_ref().filter(|offer| !offer.has_lapsed).map(|offer| offer.number)
+}
+
+struct RaisedOffer {
+    number: u64,
+    escalation: Escalation,
+}
+
+/// Makes sure that the stack has an offer of all its unshipped tasks, with an open question. Returns `None` if it has no
+/// such tasks any more.
+async fn raise_offer(client: &Client, id: &StackId) -> Result<Option<RaisedOffer>> {
+    let began = Instant::now();
+    let mut has_asked = false;
+    loop {
+        let stack = Stack::read(client, id).await?;
+        if stack.summary.unshipped == 0 {
+            return Ok(None);
+        }
+        let is_all_offered = stack.tasks.iter().filter(|task| task.is_offered).count() == stack.summary.unshipped;
+        let number = live_offer_number(&stack.summary).filter(|_| is_all_offered);
+        let escalation = match number {
+            Some(number) => find_open_question(client, number).await?,
+            None => None,
+        };
+
+        // Even an offer that is open already is asked for, so that it stays open when more tasks are added.
+        if !has_asked || number.is_none() {
+            has_asked = true;
+            client.call(&MakeOffer { stack: id.clone(), again: escalation.is_none() }).await?;
+        }
+        if let Some((number, escalation)) = number.zip(escalation) {
+            return Ok(Some(RaisedOffer { number, escalation }));
+        }
+        ensure!(began.elapsed() < RAISE_TIMEOUT, "the question was not raised; see `crewbus doctor`");
+        sleep(RAISE_POLL_INTERVAL).await;
+    }
+}
+
+async fn find_open_question(client: &Client, number: u64) -> Result<Option<Escalation>> {
+    let approves_offer =
+        |action: &Action| matches!(action, Action::Merge { offer: Some(offer), .. } if *offer == number);
+    let open = client.list_all(|cursor| List { all: false, cursor }).await?;
+    Ok(open.into_iter().find(|escalation| escalation.question.actions().any(approves_offer)))
 }

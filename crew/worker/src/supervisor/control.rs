@@ -96,7 +96,7 @@ async fn check_settings(project: &Project, warn: &impl Fn(&str)) -> Result<()> {
 fn spawn_supervisor(project: &Project, args: &[String], log_path: &Path) -> Result<CrewRecord> {
     let mut supervisor = Command::new(std::env::current_exe()?)
         .args(args)
-        .current_dir(project.main_worktree())
+        .current_dir(project.users_worktree())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(open_lock_file(log_path)?)

@@ -6,6 +6,7 @@ mod log_file;
 mod member;
 mod programs;
 pub mod record;
+pub mod renames;
 pub mod sleep_inhibitor;
 mod specs;
 
@@ -19,17 +20,18 @@ use anyhow::{Result, bail, ensure};
 use crewbus_exec::{Interrupts, helper, listen_for_drain};
 use crewbus_local::{environment::variable, files::acquire_lock, home::Home};
 use crewbus_nats::Client;
-use crewbus_protocol::{Code, Name, Refusal, Workspace, status};
+use crewbus_protocol::{Branch, Code, Name, Refusal, Target, Workspace, status};
 use crewbus_repo::{Project, config};
 use nix::sys::signal::Signal;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
 pub use self::programs::require_programs;
 use self::{
     log_file::log,
     member::{DRAIN_SIGNAL, Member},
     record::{CrewRecord, RUNNING_LOCK_FILE},
-    specs::{MemberKind, MemberSpec, default_judge_name, member_specs},
+    renames::Renames,
+    specs::{MemberKind, MemberSpec, SharedFlags, default_judge_name, member_specs},
 };
 use crate::heartbeat::HeartbeatOptions;
 
@@ -45,6 +47,8 @@ pub struct Options {
     /// The arguments that start the bus, if the supervisor has to start one.
     pub bus_args: Vec<String>,
     pub heartbeat: HeartbeatOptions,
+    /// If it is given, the crew leaves the tasks of other branches alone.
+    pub only_branch: Option<Branch>,
 }
 
 /// The crew that has started, or the reason why it did not.
@@ -53,6 +57,8 @@ pub type StartResult = Result<CrewRecord, String>;
 struct Supervisor {
     options: Options,
     project: Project,
+    target: Target,
+    renames: watch::Sender<Renames>,
     home: Home,
     crew_directory: PathBuf,
     /// The path of our own program, which every member runs.
@@ -77,9 +83,12 @@ pub async fn run(
     nix::unistd::setsid()?;
     let crew_directory = record::crew_directory(&project)?;
     let _running_lock = acquire_lock(&crew_directory.join(RUNNING_LOCK_FILE))?;
-    let _pinned_base = project.pin_base_branch()?;
+    let project = project.for_crew(options.only_branch.clone()).await?;
+    let _pinned_base = project.pin_base_branch().await?;
     let mut supervisor = Supervisor {
         options,
+        target: project.target().await?,
+        renames: watch::Sender::new(Renames::load(&crew_directory)?),
         project,
         home: Home::find()?,
         crew_directory,
@@ -114,8 +123,9 @@ impl Supervisor {
         };
         report_start(Ok(self.crew_record()));
 
-        let repository = self.project.repository().await?;
-        let mut inhibiting_sleep = pin!(sleep_inhibitor::inhibit_while_busy(&client, repository));
+        let repository = self.target.repository.clone();
+        let mut inhibiting_sleep = pin!(sleep_inhibitor::inhibit_while_busy(&client, repository.clone()));
+        let mut forwarding_tasks = pin!(renames::forward_tasks(&client, repository, self.renames.subscribe()));
         let mut is_draining = false;
         let mut settings_read_at = Instant::now();
         loop {
@@ -123,6 +133,7 @@ impl Supervisor {
                 _ = interrupts.next() => return Ok(()),
                 _ = drain.recv() => is_draining = true,
                 never = &mut inhibiting_sleep => match never {},
+                never = &mut forwarding_tasks => match never {},
                 () = sleep(POLL_INTERVAL) => {}
             }
             if is_draining {
@@ -210,6 +221,9 @@ impl Supervisor {
         CrewRecord {
             pid: std::process::id() as i32,
             workspace: self.options.workspace.clone(),
+            target: Some(self.target.clone()),
+            only_branch: self.options.only_branch.clone(),
+            renamed: self.renames.borrow().clone(),
             workers: self.names_of(MemberKind::Worker),
             judges: self.names_of(MemberKind::Judge),
             logs: self.crew_directory.clone(),
@@ -222,7 +236,7 @@ impl Supervisor {
 
     /// Reads the settings again. If they are invalid, or missing as they may be on another branch, nothing changes.
     fn follow_settings(&mut self) {
-        if !self.project.main_worktree().join(config::PATH).exists() {
+        if !self.project.users_file(config::PATH).exists() {
             return;
         }
         match self.read_specs() {
@@ -247,9 +261,14 @@ impl Supervisor {
             names_in_use.insert(default_judge_name());
         }
 
-        let specs = member_specs(&config, self.options.heartbeat, &names_in_use)?;
+        let flags = SharedFlags { heartbeat: self.options.heartbeat, only_branch: self.options.only_branch.as_ref() };
+        let mut renames = self.renames.borrow().clone();
+        let mut name_on_bus = |name| renames.name_on_bus(name, &self.target.repository_label(), &names_in_use);
+        let specs = member_specs(&config, &flags, &names_in_use, &mut name_on_bus)?;
         if specs != self.specs {
             require_programs(&config)?;
+            renames.save(&self.crew_directory)?;
+            self.renames.send_replace(renames);
             self.specs = specs;
             self.crew_record().save()?;
         }

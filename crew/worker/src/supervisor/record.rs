@@ -11,9 +11,11 @@ use crewbus_local::{
     files::{is_locked, write_private},
     home::Home,
 };
-use crewbus_protocol::{Name, Workspace};
+use crewbus_protocol::{Branch, Name, Target, Workspace};
 use crewbus_repo::Project;
 use serde::{Deserialize, Serialize};
+
+use super::renames::Renames;
 
 /// The supervisor keeps this file locked for as long as it lives.
 pub const RUNNING_LOCK_FILE: &str = "life.lock";
@@ -26,6 +28,12 @@ pub struct CrewRecord {
     /// The process id of the supervisor.
     pub pid: i32,
     pub workspace: Workspace,
+    /// The repository, and the branch that the crew was started on.
+    pub target: Option<Target>,
+    /// If it is present, the crew leaves the tasks of other branches alone.
+    pub only_branch: Option<Branch>,
+    #[serde(default)]
+    pub renamed: Renames,
     pub workers: Vec<Name>,
     pub judges: Vec<Name>,
     /// The crew's folder, which has its logs and this record.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
-use crewbus_protocol::{Name, capability::JUDGE_CAPABILITY};
+use crewbus_protocol::{Branch, Name, capability::JUDGE_CAPABILITY};
 use crewbus_repo::config::{self, Config};
 
 use crate::heartbeat::HeartbeatOptions;
@@ -32,34 +32,42 @@ pub struct MemberSpec {
     settings_read_at_start: Option<config::WorkerConfig>,
 }
 
-/// `names_in_use` has the names in other projects' crews.
+/// What the workers and the judges of a crew are all started with.
+pub struct SharedFlags<'a> {
+    pub heartbeat: HeartbeatOptions,
+    pub only_branch: Option<&'a Branch>,
+}
+
+/// `names_in_use` has the names in other projects' crews. `name_on_bus` gives the name that a member of the settings
+/// works under.
 pub fn member_specs(
     config: &Config,
-    heartbeat: HeartbeatOptions,
+    flags: &SharedFlags,
     names_in_use: &BTreeSet<Name>,
+    name_on_bus: &mut dyn FnMut(Name) -> Name,
 ) -> Result<Vec<MemberSpec>> {
     let mut specs = Vec::new();
     for (entry_name, entry) in &config.workers {
         let count = entry.count.map_or(1, |count| count.0);
         for number in 1..=count {
             let name = if count == 1 { entry_name.clone() } else { numbered_name(entry_name.as_str(), number)? };
-            specs.push(worker_spec(name, entry_name, entry, heartbeat));
+            specs.push(worker_spec(name_on_bus(name), entry_name, entry, flags));
         }
     }
 
     for (name, entry) in &config.judges {
         let review_script = entry.command.as_ref().map(|script| script.0.as_str());
-        specs.push(judge_spec(name.clone(), review_script, heartbeat));
+        specs.push(judge_spec(name_on_bus(name.clone()), review_script, flags));
     }
     if config.judges.is_empty() {
-        specs.push(judge_spec(free_judge_name(names_in_use)?, None, heartbeat));
+        specs.push(judge_spec(free_judge_name(names_in_use)?, None, flags));
     }
 
-    validate(&specs, names_in_use)?;
+    validate(&specs)?;
     Ok(specs)
 }
 
-fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, heartbeat: HeartbeatOptions) -> MemberSpec {
+fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, flags: &SharedFlags) -> MemberSpec {
     let mut args = vec!["work".to_owned(), name.to_string(), format!("--entry={entry_name}")];
     let mut settings_read_at_start = None;
     if let Some(role) = &entry.role {
@@ -69,21 +77,26 @@ fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, hear
     for capability in &entry.capabilities {
         args.push(format!("--capability={capability}"));
     }
-    args.extend(common_args(heartbeat));
+    args.extend(flags.args());
     MemberSpec { name, kind: MemberKind::Worker, args, settings_read_at_start }
 }
 
-fn judge_spec(name: Name, review_script: Option<&str>, heartbeat: HeartbeatOptions) -> MemberSpec {
+fn judge_spec(name: Name, review_script: Option<&str>, flags: &SharedFlags) -> MemberSpec {
     let mut args = vec!["judge".to_owned(), name.to_string()];
-    args.extend(common_args(heartbeat));
+    args.extend(flags.args());
     if let Some(script) = review_script {
         args.extend(["--", "/bin/sh", "-c", script].map(str::to_owned));
     }
     MemberSpec { name, kind: MemberKind::Judge, args, settings_read_at_start: None }
 }
 
-fn common_args(heartbeat: HeartbeatOptions) -> [String; 3] {
-    ["--chief".to_owned(), "--quiet".to_owned(), format!("--heartbeat={}ms", heartbeat.interval.as_millis())]
+impl SharedFlags<'_> {
+    fn args(&self) -> Vec<String> {
+        let heartbeat = format!("--heartbeat={}ms", self.heartbeat.interval.as_millis());
+        let mut args = vec!["--chief".to_owned(), "--quiet".to_owned(), heartbeat];
+        args.extend(self.only_branch.map(|branch| format!("--branch={branch}")));
+        args
+    }
 }
 
 fn numbered_name(name: &str, number: usize) -> Result<Name> {
@@ -105,13 +118,12 @@ fn free_judge_name(names_in_use: &BTreeSet<Name>) -> Result<Name> {
     Ok(name)
 }
 
-fn validate(specs: &[MemberSpec], names_in_use: &BTreeSet<Name>) -> Result<()> {
+fn validate(specs: &[MemberSpec]) -> Result<()> {
     let path = config::PATH;
     let mut names = BTreeSet::new();
     for MemberSpec { name, .. } in specs {
         let is_new = names.insert(name);
         ensure!(is_new, "{path} gives two members the name {name}");
-        ensure!(!names_in_use.contains(name), "another project's crew has a {name}; choose another name in {path}");
     }
     ensure!(names.len() <= MAX_MEMBERS, "{path} names over {MAX_MEMBERS} workers and judges");
     Ok(())

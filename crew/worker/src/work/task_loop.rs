@@ -7,7 +7,7 @@ use chrono::{Local, Utc};
 use crewbus_local::time::millis;
 use crewbus_protocol::{
     Refusal, Timestamp,
-    delegation::{Claim, Claimed, Release},
+    delegation::{Claim, Claimed, Release, ReportStackProblem, StackProblem},
     task::Task,
 };
 use crewbus_repo::{Project, slot::Slot};
@@ -83,10 +83,15 @@ impl<'a> TaskLoop<'a> {
         let claimed = self.claim_next_task().await?;
 
         self.refresh_settings();
+        let project = self.worker.context.project_for(&claimed);
         if self.needs_slot() {
-            if let Some(error) = committed_settings_error(&self.worker.context.project).await {
+            if self.report_if_base_is_missing(&claimed, &project).await {
+                self.release(claimed.task, "its branch is gone").await;
+                return Ok(());
+            }
+            if let Some(error) = committed_settings_error(&project).await {
                 self.release(claimed.task, "the committed settings have a mistake").await;
-                return self.wait_for_valid_settings(error).await;
+                return self.wait_for_valid_settings(error, project).await;
             }
         } else if !claimed.task.files.is_empty() {
             // Since this worker asked for a task, its settings have made it a model, which has no files.
@@ -99,6 +104,21 @@ impl<'a> TaskLoop<'a> {
         let settings = self.worker.settings.current();
         let result = attempt::run(claimed, &self.worker.context, settings, &mut self.slot, self.session).await;
         self.handle_result(result).await
+    }
+
+    /// Returns true if the task's branch is gone, and the bus has taken note. It then holds that branch's tasks back, and
+    /// asks the Chief. Any error is left for the attempt to report.
+    async fn report_if_base_is_missing(&self, claimed: &Claimed, project: &Project) -> bool {
+        let report = async {
+            let stack = project.stack_id().await?;
+            if claimed.task.repository.is_none() || project.read_branch(&stack.base).await?.is_some() {
+                return Ok(false);
+            }
+            let problem = Some(StackProblem::BaseMissing { replacement: project.replacement_for(&stack.base).await? });
+            self.session.client.call(&ReportStackProblem { stack, problem }).await?;
+            anyhow::Ok(true)
+        };
+        report.await.unwrap_or(false)
     }
 
     fn refresh_settings(&mut self) {
@@ -116,11 +136,12 @@ impl<'a> TaskLoop<'a> {
         let request = Claim {
             id: None,
             repository: Some(repository.clone()),
+            base: self.worker.context.only_branch.clone(),
             ttl_ms: millis(Some(self.session.heartbeat.ttl())),
             no_files: !self.needs_slot(),
             only_delegated: false,
         };
-        let board_watcher = BoardWatcher::new(&client, repository, self.worker.options.idle);
+        let board_watcher = BoardWatcher::new(&client, &self.worker.context, self.worker.options.idle);
 
         match self.unless_exiting(claim::next_task(&client, &request, &reporter, board_watcher)).await? {
             Ok(Some(claimed)) => Ok(claimed),
@@ -180,7 +201,7 @@ impl<'a> TaskLoop<'a> {
     }
 
     /// Reports the error as the worker's health, until the owner has committed a fix.
-    async fn wait_for_valid_settings(&mut self, error: Refusal) -> Result<(), LoopExit> {
+    async fn wait_for_valid_settings(&mut self, error: Refusal, project: Project) -> Result<(), LoopExit> {
         if self.worker.options.idle.until_idle {
             return Err(LoopExit::Failed(error));
         }
@@ -188,7 +209,6 @@ impl<'a> TaskLoop<'a> {
         self.session.log(&text);
         self.session.reporter.report_degraded(&text).await;
 
-        let project = self.worker.context.project.clone();
         let corrected = async {
             while committed_settings_error(&project).await.is_some() {
                 sleep(SETTINGS_POLL_INTERVAL).await;

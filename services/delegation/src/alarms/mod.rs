@@ -13,6 +13,7 @@ mod file_contention;
 mod paused_workers;
 mod protected_paths;
 mod ready_to_ship;
+mod stack_questions;
 mod stalled;
 mod stranded;
 mod wording;
@@ -21,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    TaskId, Timestamp,
+    Target, TaskId, Timestamp,
     delegation::Event,
     escalation::{Choice, EscalationToChiefAgentic, EscalationType, Situation},
     service_message::Caller,
@@ -72,6 +73,7 @@ impl Tasks {
         let lead_times = self.lead_times(scan.now());
         scan.find_missed_due_dates(&lead_times);
         scan.find_file_contention(&lead_times);
+        scan.find_stack_questions();
         scan.find_work_to_ship();
         scan.finish();
     }
@@ -114,18 +116,23 @@ impl<'a, 'cx> Scan<'a, 'cx> {
         true
     }
 
+    /// The alarm names the repository and the branch of its tasks, if they all have the same.
     fn raise(&mut self, topic: String, alarm: Alarm) {
+        let affected = alarm.affects.iter().filter_map(|id| self.tasks.live.get(id));
+        let mut targets: Vec<_> = affected.map(|entry| self.tasks.target_of(&entry.task)).collect();
+        targets.dedup();
+        let target = if targets.len() == 1 { targets.remove(0) } else { None };
+        self.raise_with_target(topic, alarm, target);
+    }
+
+    fn raise_with_target(&mut self, topic: String, alarm: Alarm, target: Option<Target>) {
         let Alarm { kind, situation, options, recommendation, affects } = alarm;
         let id = self.cx.new_id(&topic);
         let sender = self.cx.caller_name().clone();
-        let mut escalation = EscalationToChiefAgentic::new(id, self.now(), sender, kind, situation, options);
+        let mut escalation = EscalationToChiefAgentic::new(id, self.now(), sender.clone(), kind, situation, options);
         escalation.recommendation = Some(recommendation);
         escalation.affects = affects;
-        self.raise_escalation(topic, escalation);
-    }
-
-    fn raise_escalation(&mut self, topic: String, mut escalation: EscalationToChiefAgentic) {
-        let sender = self.cx.caller_name().clone();
+        escalation.target = target;
         escalation.topic = Some(topic.clone());
         self.cx.forward(Caller::new(sender.clone()), &escalation);
         self.cx.record_private(&sender, Vec::new(), Event::AlarmRaised { topic });

@@ -42,7 +42,7 @@ fn stranded_alarm(tasks: &Tasks, blocker: &TaskId, stranded: &[&Entry]) -> Alarm
     let first = id_and_title(&stranded[0].task);
     let others = if stranded.len() > 1 { format!(" and {} more", stranded.len() - 1) } else { String::new() };
     let situation = Situation {
-        summary: format!("{blocker} was canceled, and {first}{others} waited for it."),
+        summary: format!("{blocker} was canceled or reverted, and {first}{others} waited for it."),
         impact: describe_impact(tasks, stranded),
         ..Situation::default()
     };

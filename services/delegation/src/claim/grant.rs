@@ -4,6 +4,8 @@
 //! the `lease` service is asked for them. If it grants them, so is the claim. If it refuses or does not answer in time,
 //! the reservation ends and the request is decided again, so that it may get another task.
 
+use std::collections::BTreeMap;
+
 use crewbus_protocol::{
     Fence, Name, RunId, ServiceName, TaskId,
     delegation::{Claim, Claimed, DEFAULT_CLAIM_TTL_MS, Event},
@@ -106,8 +108,27 @@ fn record_claim(task: &Task, fence: Fence, holder: Name, run: Option<RunId>, ttl
 
 fn claimed_reply(id: &TaskId, fence: Fence) -> Reply<Tasks> {
     let id = id.clone();
-    let reply = Reply::from_state(move |tasks: &Tasks, _| {
-        Ok(Claimed { task: tasks.live[&id].task.clone(), heads: tasks.heads.clone() })
-    });
+    let reply = Reply::from_state(move |tasks: &Tasks, _| Ok(with_starting_points(&tasks.live[&id].task, tasks)));
     reply.with_grant(fence)
+}
+
+/// The reply to a claim, which says what the task builds on in each repository.
+fn with_starting_points(task: &Task, tasks: &Tasks) -> Claimed {
+    let mut claimed = Claimed { task: task.clone(), heads: tasks.old_heads.clone(), bases: BTreeMap::new() };
+    for (repository, stacks) in &tasks.stacks {
+        let Some(base) = task.base.as_ref().or(stacks.primary.as_ref()) else { continue };
+        if task.base.is_none() {
+            claimed.bases.insert(repository.clone(), base.clone());
+        }
+        if let Some(stack) = stacks.by_base.get(base)
+            && let Some(head) = &stack.head
+            && !stack.tasks.is_empty()
+        {
+            claimed.heads.insert(repository.clone(), head.clone());
+        }
+    }
+    if task.goes_beneath_stack() {
+        claimed.heads.clear();
+    }
+    claimed
 }

@@ -56,7 +56,8 @@ impl Tasks {
         let caller = &cx.caller.name;
         let mut search = Search::default();
         for (key, queue) in self.queues_for(None).chain(self.queues_for(Some(caller))) {
-            if is_requested(key, request) && key.suits(caller, cx.crew) {
+            let is_wanted = is_requested(key, request) && self.is_open_to(key, request.base.as_ref());
+            if is_wanted && key.suits(caller, cx.crew) {
                 self.search_queue(queue, &mut search, cx);
             }
         }

@@ -1,6 +1,6 @@
 //! Which agents can take which ready tasks.
 
-use crewbus_protocol::{Code, Name, Refusal, Repository, Role};
+use crewbus_protocol::{Branch, Code, Name, Refusal, Repository, Role};
 use crewbus_replica::Crew;
 
 use crate::state::{QueueKey, Tasks};
@@ -29,6 +29,25 @@ impl QueueKey {
 }
 
 impl Tasks {
+    /// Whether work with this repository and base counts as being for `wanted`. `None` stands for any branch.
+    pub(crate) fn is_for_branch(
+        &self,
+        repository: Option<&Repository>,
+        base: Option<&Branch>,
+        wanted: Option<&Branch>,
+    ) -> bool {
+        let base = repository.and_then(|repository| self.base_or_primary(repository, base));
+        wanted.is_none() || base.is_none() || base == wanted
+    }
+
+    /// Whether a worker for the branch `wanted` may start the tasks of this queue. Nobody may while their branch is
+    /// gone.
+    pub(crate) fn is_open_to(&self, key: &QueueKey, wanted: Option<&Branch>) -> bool {
+        let repository = key.repository.as_ref();
+        self.is_for_branch(repository, key.base.as_ref(), wanted)
+            && !self.is_base_missing(repository, key.base.as_ref())
+    }
+
     /// Refuses an agent that has said that it is unavailable, or that has as many tasks as it said it could take.
     pub(crate) fn require_available(&self, name: &Name, crew: &Crew) -> Result<(), Refusal> {
         let Some(availability) = crew.availability(name) else { return Ok(()) };

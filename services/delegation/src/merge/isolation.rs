@@ -33,7 +33,13 @@ impl<'a> IsolatedAccess<'a> {
             Request::WatchBoard(_)
             | Request::ReportShipped(_)
             | Request::Triage(_)
-            | Request::FollowBase(_)
+            | Request::ShowStack(_)
+            | Request::OpenStack(_)
+            | Request::ConvertBranch(_)
+            | Request::ReportLanded(_)
+            | Request::ReportReplay(_)
+            | Request::ReportStackProblem(_)
+            | Request::ReportStrayCommit(_)
             | Request::ReportFlakyCheck(_) => Ok(Self::Full),
             Request::ReturnToAuthor(request) => Ok(Self::Redacted(&request.id)),
             Request::Show(request) => Ok(Self::Redacted(&request.id)),

@@ -1,15 +1,13 @@
-//! Maintenance of the integration branch: repairing a broken base, following the user's branch, reverting a merged task
-//! and noting flaky checks.
+//! The tasks that the bus adds by itself, to repair a base or to undo a shipped task, and the list of flaky checks.
 
 use crewbus_protocol::{
-    Code, Name, Priority, Refusal, ServiceName, TaskId,
-    delegation::{Add, Event, FollowBase, ReportFlakyCheck, Revert, Triage},
+    Code, Name, Priority, Refusal, ServiceName, StackId, TaskId,
+    delegation::{Add, Event, ReportFlakyCheck, Revert, Triage},
     limits, shorten,
-    task::{AttemptOutcome, Commit, Maintenance, MaintenanceCause, Task},
+    task::{AttemptOutcome, Commit, Maintenance, MaintenanceCause, ShippingState, Task},
 };
 use crewbus_replica::Reply;
 
-use super::shipment_reply;
 use crate::{
     Context, Decided,
     common::{replies::task_reply, text::truncate_task_text},
@@ -22,74 +20,90 @@ use crate::{
 const MAX_REVERTED_TITLE_CHARS: usize = 200;
 
 impl Tasks {
-    /// Adds the task that repairs a repository's base, or replies with the one that is open already.
+    /// Adds the task that repairs a base, or replies with the one that is open already.
     pub(crate) fn triage(&self, request: &Triage, cx: &mut Context) -> Decided {
-        let Triage { repository, cause, commit, check_of, .. } = request;
-        if let Some(open_id) = self.index.base_repairs.get(&(repository.clone(), *cause)) {
-            return task_reply(open_id);
+        let Triage { repository, base, on_base, cause, commit, check_of, .. } = request;
+        if *cause != MaintenanceCause::RedBase {
+            return Err(Refusal::invalid("cause", "only a base that fails its check is triaged"));
         }
         let canceled_commit = self.canceled_triage.get(repository).and_then(|by_cause| by_cause.get(cause));
-        if canceled_commit == Some(commit) {
+        let open_id = self.triage_of(repository, base.as_ref());
+        if open_id.is_none() && canceled_commit == Some(commit) {
             let message = format!("the triage of {} was canceled, so it stays as it is", commit.short());
             return Err(Code::AlreadyDecided.because(message));
         }
 
-        let mut description = describe_triage_task(request)?;
-        if let Some(id) = check_of {
-            let failing = self.find_task(id, &cx.archive)?;
-            description.check = failing.check;
-            description.check_command = failing.check_command;
+        let stack_id = self.stack_id(repository, base.as_ref());
+        let id = match open_id {
+            Some(open_id) => open_id.clone(),
+            None => {
+                let mut description = describe_triage_task(request);
+                if let Some(stack_id) = &stack_id {
+                    description = description.with_target(Some(self.target_of_stack(stack_id)));
+                }
+                if let Some(id) = check_of {
+                    let failing = self.find_task(id, &cx.archive)?;
+                    description.check = failing.check;
+                    description.check_command = failing.check_command;
+                }
+                let maintenance =
+                    Maintenance { cause: *cause, commit: commit.clone(), on_base: *on_base, reverts: None };
+                self.add_maintenance_task(description, Some(maintenance), cx)?
+            }
+        };
+        if let Some(stack_id) = stack_id.filter(|_| *on_base) {
+            let problem = format!("{} fails the check by itself, until {id} repairs it", stack_id.base);
+            self.fail_approved_offer(&stack_id, &problem, cx);
         }
-        let maintenance = Maintenance { cause: *cause, commit: commit.clone(), reverts: None };
-        let id = self.add_maintenance_task(description, maintenance, cx)?;
         task_reply(&id)
     }
 
-    /// The new head has passed its checks, so the repository's repair tasks are no longer needed.
-    pub(crate) fn follow_base(&self, request: &FollowBase, cx: &mut Context) -> Decided {
-        let FollowBase { merge, evidence } = request;
-        self.require_merge_on_head(merge, cx)?;
-
-        let repairs = self.index.base_repairs.iter().filter(|((repository, _), _)| *repository == merge.repository);
-        let repairs: Vec<&Entry> = repairs.map(|(_, id)| &self.live[id]).collect();
-        let reason = format!("the base is sound again, at {}", merge.commit.short());
+    /// Cancels the tasks that repair a stack's base, because that has passed its check.
+    pub(crate) fn cancel_repairs(&self, id: &StackId, head: &Commit, cx: &mut Context) {
+        let repairs = self.repairs_of(&id.repository, Some(&id.base));
+        let repairs: Vec<&Entry> = repairs.map(|(_, task_id)| &self.live[task_id]).collect();
+        let reason = format!("the base is sound again, at {}", head.short());
         cancel_tasks(&repairs, Some(&reason), cx);
-
-        // Canceling a repair task bars its commit from another triage. This event lifts that, so it must come second.
-        cx.record(Event::BaseFollowed { merge: merge.clone(), evidence: truncate_task_text(evidence) });
         self.resume_workers_whose_setup_failed(cx);
-        shipment_reply(&merge.repository, &merge.commit)
     }
 
-    /// Adds a task that undoes a merged one. The bus itself claims it and submits the given commit, and the Chief's
-    /// request counts as the approval. So it only remains for a judge to check and merge it.
     pub(crate) fn revert(&self, request: &Revert, cx: &mut Context) -> Decided {
         let id = &request.id;
         let task = self.find_task(id, &cx.archive)?;
-        let Some(merge) = task.merged else {
+        let Some(merge) = &task.merged else {
             return Err(Refusal::invalid("id", format!("{id} is {}, and nothing of it has been merged", task.state)));
         };
+        if task.shipping == Some(ShippingState::TakenOut) {
+            return Err(Code::AlreadyDecided.because(format!("{id} has been taken out already")));
+        }
         if let Some(other) = task.reverted_by.as_ref().or_else(|| self.unfinished_revert_of(id)) {
             return Err(Code::AlreadyDecided.because(format!("{other} reverts {id} already")));
         }
 
+        if let Some(stack_id) = self.stack_with(&task) {
+            self.take_out(&stack_id, &task, cx);
+            return task_reply(id);
+        }
+        let Some(commit) = &request.commit else {
+            return Err(Refusal::invalid("commit", format!("{id} has shipped, so give the commit that undoes it")));
+        };
         let description = Add {
             title: format!("Revert {id}: {}", shorten(&task.title, MAX_REVERTED_TITLE_CHARS)),
-            criteria: Some(format!("What the merge {} brought in is gone, and all later work stays.", merge.commit)),
-            repository: Some(merge.repository),
+            criteria: Some(format!("What the commit {} brought in is gone, and all later work stays.", merge.commit)),
+            repository: Some(merge.repository.clone()),
+            repository_name: task.repository_name.clone(),
+            base: merge.branch.clone(),
             priority: Some(Priority::High),
             ..Add::default()
         };
-        let maintenance =
-            Maintenance { cause: MaintenanceCause::Revert, commit: merge.commit, reverts: Some(id.clone()) };
-        let revert_id = self.add_maintenance_task(description, maintenance, cx)?;
-
-        self.claim_and_submit_as_bus(&revert_id, &request.commit, cx);
-        cx.record(Event::TaskApproved {
-            task_id: revert_id.clone(),
-            by: cx.caller_name().clone(),
-            evidence: format!("it only undoes {id}"),
-        });
+        let maintenance = Maintenance {
+            cause: MaintenanceCause::Revert,
+            commit: merge.commit.clone(),
+            on_base: false,
+            reverts: Some(id.clone()),
+        };
+        let revert_id = self.add_maintenance_task(description, Some(maintenance), cx)?;
+        self.submit_for_chief(&revert_id, commit, &format!("it only undoes {id}"), cx);
         task_reply(&revert_id)
     }
 
@@ -99,7 +113,9 @@ impl Tasks {
         Some(&revert.id)
     }
 
-    fn claim_and_submit_as_bus(&self, id: &TaskId, commit: &Commit, cx: &mut Context) {
+    /// Has the bus claim a new task and submit `commit`. The Chief's request counts as the approval, so it only remains
+    /// for a judge to check the commit and put it on the stack.
+    pub(crate) fn submit_for_chief(&self, id: &TaskId, commit: &Commit, evidence: &str, cx: &mut Context) {
         let fence = self.last_fence.next();
         cx.record(Event::TaskClaimed {
             task_id: id.clone(),
@@ -111,6 +127,8 @@ impl Tasks {
         });
         let commit = Some(commit.clone());
         cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary: None, evidence: None });
+        let by = cx.caller_name().clone();
+        cx.record(Event::TaskApproved { task_id: id.clone(), by, evidence: evidence.to_owned() });
     }
 
     pub(crate) fn report_flaky_check(&self, request: &ReportFlakyCheck, cx: &mut Context) -> Decided {
@@ -128,15 +146,15 @@ impl Tasks {
     }
 
     /// The delegator of a maintenance task is the Chief, whoever saw the need for it.
-    fn add_maintenance_task(
+    pub(crate) fn add_maintenance_task(
         &self,
         description: Add,
-        maintenance: Maintenance,
+        maintenance: Option<Maintenance>,
         cx: &mut Context,
     ) -> Result<TaskId, Refusal> {
         let id = self.next_id(cx)?;
         let mut task = new_task(id.clone(), description, cx)?;
-        task.maintenance = Some(maintenance);
+        task.maintenance = maintenance;
         task.delegator = Name::chief();
         task.chain = vec![Name::chief()];
         cx.record(Event::TaskAdded { task_id: id.clone(), task: Box::new(task), plan: None });
@@ -166,29 +184,15 @@ fn reverted_id(task: &Task) -> Option<&TaskId> {
     task.maintenance.as_ref()?.reverts.as_ref()
 }
 
-fn describe_triage_task(request: &Triage) -> Result<Add, Refusal> {
-    let commit = request.commit.short();
-    let title;
-    let criteria;
-    match request.cause {
-        MaintenanceCause::RedBase => {
-            title = format!("Triage: the check fails on the base, at {commit}");
-            criteria = "The check passes again, through the smallest change that mends its cause. Nothing else is \
-                        merged until then.";
-        }
-        MaintenanceCause::BaseConflict => {
-            title = format!("Resolve the conflict with the base branch, at {commit}");
-            criteria = "The merge is finished, and keeps what both sides meant.";
-        }
-        MaintenanceCause::Revert => return Err(Refusal::invalid("cause", "only the Chief reverts a task")),
-    }
-
-    Ok(Add {
-        title,
+fn describe_triage_task(request: &Triage) -> Add {
+    let criteria = "The check passes again, through the smallest change that mends its cause. Nothing else is merged \
+                    until then.";
+    Add {
+        title: format!("Triage: the check fails on the base, at {}", request.commit.short()),
         criteria: Some(criteria.to_owned()),
         context: Some(truncate_task_text(&request.evidence)),
         repository: Some(request.repository.clone()),
         priority: Some(Priority::Critical),
         ..Add::default()
-    })
+    }
 }

@@ -1,23 +1,17 @@
-//! What happens to submitted work: its verdict, its merge into the integration branch, and shipping that branch.
+//! What happens to submitted work: its verdict, and the repair of a base that fails its check.
 //!
-//! The bus runs no git. A judge makes and checks each merge, and then reports it here. The ledger's record of that
-//! verdict is what commits the merge.
+//! The bus runs no git. A judge makes and checks each task's commit, and then reports it here. The ledger's record of
+//! that verdict is what puts the commit on its stack.
 
 pub(crate) mod isolation;
 mod maintenance;
 mod return_to_author;
-mod shipping;
 mod verdicts;
 
-use crewbus_protocol::{
-    Code, Fence, Refusal, Repository, Role, TaskId,
-    delegation::Shipment,
-    task::{Commit, Merge, Submission},
-};
-use crewbus_replica::Reply;
+use crewbus_protocol::{Code, Fence, Refusal, Role, TaskId, task::Submission};
 
 use crate::{
-    Context, Decided,
+    Context,
     state::{Entry, Tasks},
 };
 
@@ -45,22 +39,4 @@ impl Tasks {
             format!("{id} is {state}, and that attempt is not waiting for a verdict; see `crewbus task show {id}`");
         Err(Code::StaleFence.because(message).with_detail("state", state))
     }
-
-    /// Refuses a merge that does not come from a judge, or that was not made on the current integration head.
-    fn require_merge_on_head(&self, merge: &Merge, cx: &Context) -> Result<(), Refusal> {
-        if !cx.caller_has_role(Role::Judge) {
-            return Err(Code::Forbidden.because("only a judge merges; pass it without `merge`, and a judge will"));
-        }
-        if let Some(head) = self.heads.get(&merge.repository)
-            && *head != merge.base
-        {
-            let message = format!("the integration head has moved to {}; merge and check again", head.short());
-            return Err(Code::StaleFence.because(message).with_detail("head", head));
-        }
-        Ok(())
-    }
-}
-
-fn shipment_reply(repository: &Repository, commit: &Commit) -> Decided {
-    Reply::success(&Shipment { repository: repository.clone(), commit: commit.clone() }).into()
 }

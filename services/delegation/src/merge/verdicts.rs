@@ -3,8 +3,9 @@
 use crewbus_protocol::{
     Code, Refusal, Role, TaskId,
     delegation::{Event, RequestReview, Verify},
+    limits,
     mail::MessageType,
-    task::{AttemptOutcome, Merge, Submission},
+    task::{AttemptOutcome, Commit, Merge, Submission},
 };
 
 use super::isolation::require_review_began;
@@ -16,7 +17,7 @@ use crate::{
         replies::task_reply,
         text::truncate_task_text,
     },
-    state::{Entry, Tasks},
+    state::{Entry, Stack, Tasks},
 };
 
 impl Tasks {
@@ -27,9 +28,7 @@ impl Tasks {
         if *passed {
             require_may_pass(entry, submission, request, cx)?;
         }
-        if let Some(merge) = merge {
-            self.require_may_merge(entry, merge, cx)?;
-        }
+        let merge = merge.as_ref().map(|merge| self.place_on_stack(entry, merge, cx)).transpose()?;
 
         if !passed {
             let ending = Ending::new(AttemptOutcome::Rejected, evidence).with_verifier(cx.caller_name());
@@ -39,7 +38,7 @@ impl Tasks {
             let by = cx.caller_name().clone();
             cx.record(Event::TaskApproved { task_id: id.clone(), by, evidence: evidence.clone() });
         } else {
-            self.complete_task(entry, submission, request, cx)?;
+            self.complete_task(entry, submission, evidence, merge, cx)?;
         }
         task_reply(id)
     }
@@ -55,32 +54,56 @@ impl Tasks {
         Ok(())
     }
 
-    fn require_may_merge(&self, entry: &Entry, merge: &Merge, cx: &Context) -> Result<(), Refusal> {
-        self.require_merge_on_head(merge, cx)?;
-        if let Some(triage) = self.blocking_triage(&entry.task, Some(&merge.repository)) {
+    /// Returns the merge with its stack's branch filled in. It refuses one that does not come from a judge, or that was
+    /// not made on the current head of the task's own stack.
+    fn place_on_stack(&self, entry: &Entry, merge: &Merge, cx: &Context) -> Result<Merge, Refusal> {
+        if !cx.caller_has_role(Role::Judge) {
+            return Err(Code::Forbidden.because("only a judge merges; pass it without `merge`, and a judge will"));
+        }
+        let task = &entry.task;
+        if let Some(triage) = self.blocking_triage(task, Some(&merge.repository)) {
             return Err(Code::StaleFence.because(format!("the base is red, so nothing is merged before {triage}")));
         }
-        Ok(())
+
+        // Until a repository has a stack, its work collects as it did before there were stacks, and is converted later.
+        let Some(stack_id) = self.stack_id(&merge.repository, task.base.as_ref()) else {
+            require_same_head(self.old_heads.get(&merge.repository).unwrap_or(&merge.base), merge)?;
+            return Ok(Merge { branch: None, ..merge.clone() });
+        };
+        let is_other_stack = merge.branch.as_ref().is_some_and(|branch| *branch != stack_id.base)
+            || task.repository.as_ref().is_some_and(|repository| *repository != merge.repository);
+        let stack = self.stack(&stack_id).filter(|_| !is_other_stack);
+        let Some(Stack { head: Some(head), tasks, .. }) = stack else {
+            let message = format!("{} is for {}, so it must be checked on that stack", task.id, stack_id.base);
+            return Err(Code::StaleFence.because(message));
+        };
+        require_same_head(head, merge)?;
+        if tasks.len() >= limits::MAX_STACK_TASKS {
+            let message = format!("{} has {} unshipped tasks; ship them first", stack_id.base, tasks.len());
+            return Err(Code::TooLarge.because(message));
+        }
+        Ok(Merge { branch: Some(stack_id.base), ..merge.clone() })
     }
 
     fn complete_task(
         &self,
         entry: &Entry,
         submission: &Submission,
-        verdict: &Verify,
+        evidence: &str,
+        merge: Option<Merge>,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         let task = &entry.task;
         if is_delegated(task) {
             let what_happened = format!("is done, verified by {}", cx.caller_name());
-            let details = submission.summary.as_deref().unwrap_or(&verdict.evidence);
+            let details = submission.summary.as_deref().unwrap_or(evidence);
             notify_delegator(task, MessageType::TaskComplete, &what_happened, details, cx);
         }
 
-        let ending = Ending::new(AttemptOutcome::Passed, &verdict.evidence).with_verifier(cx.caller_name());
+        let ending = Ending::new(AttemptOutcome::Passed, evidence).with_verifier(cx.caller_name());
         end_attempt(entry, ending, cx);
         let author = task.holder.as_ref().expect("a submission has an author");
-        cx.record_for(author, Event::TaskDone { task_id: task.id.clone(), merge: verdict.merge.clone() });
+        cx.record_for(author, Event::TaskDone { task_id: task.id.clone(), merge });
         self.finish_maintenance(task, cx)
     }
 
@@ -98,6 +121,14 @@ impl Tasks {
         }
         task_reply(id)
     }
+}
+
+fn require_same_head(head: &Commit, merge: &Merge) -> Result<(), Refusal> {
+    if *head == merge.base {
+        return Ok(());
+    }
+    let message = format!("the head of the stack has moved to {}; build on that and check again", head.short());
+    Err(Code::StaleFence.because(message).with_detail("head", head))
 }
 
 /// The checks that apply to a pass, and not to a rejection.

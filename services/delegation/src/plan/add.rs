@@ -18,7 +18,7 @@ use super::draft::{Draft, new_task};
 use crate::{
     Context, Decided,
     common::{permissions::require_may_block, replies::task_reply_with_overlaps},
-    state::Tasks,
+    state::{Entry, Tasks},
 };
 
 /// How many ids an import's reply lists under `busy`.
@@ -89,8 +89,17 @@ impl Tasks {
         task.deferred = imported.deferred;
         task.parents.extend_from_slice(&imported.parents);
 
-        if self.live.get(id).is_some_and(|old| old.task.parents != task.parents) {
-            return Err(Refusal::invalid("parent", format!("{id} cannot move to another parent; give it a new id")));
+        if let Some(Entry { task: old, .. }) = self.live.get(id) {
+            if old.parents != task.parents {
+                return Err(Refusal::invalid(
+                    "parent",
+                    format!("{id} cannot move to another parent; give it a new id"),
+                ));
+            }
+            // A task stays with the branch that it was added for.
+            if old.repository == task.repository {
+                task.base.clone_from(&old.base);
+            }
         }
         Ok(task)
     }
@@ -175,5 +184,8 @@ fn require_no_chief_only_fields(request: &Add, cx: &Context) -> Result<(), Refus
 }
 
 fn hash_description(imported: &ImportedTask) -> String {
-    sha256(json!(imported).to_string())[..PLAN_HASH_HEX_DIGITS].to_owned()
+    // Applying the same plan from another branch or folder does not change its tasks.
+    let task = Add { base: None, repository_name: None, ..imported.task.clone() };
+    let description = ImportedTask { task, ..imported.clone() };
+    sha256(json!(description).to_string())[..PLAN_HASH_HEX_DIGITS].to_owned()
 }

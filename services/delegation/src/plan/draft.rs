@@ -54,6 +54,8 @@ pub(crate) fn new_task(id: TaskId, request: Add, cx: &Context) -> Result<Task, R
         assumes: BTreeSet::from_iter(request.assumes),
         held_by: BTreeSet::new(),
         repository: request.repository,
+        repository_name: request.repository_name,
+        base: request.base,
         files: request.files,
         check: request.check,
         check_command: request.check_command,
@@ -75,6 +77,9 @@ pub(crate) fn new_task(id: TaskId, request: Add, cx: &Context) -> Result<Task, R
         result: None,
         maintenance: None,
         merged: None,
+        shipping: None,
+        shipped_in: None,
+        returns: None,
         reverted_by: None,
     };
     validate_description(&task)?;
@@ -90,6 +95,9 @@ pub(super) fn validate_description(task: &Task) -> Result<(), Refusal> {
     let id = &task.id;
     if task.title.trim().is_empty() {
         return Err(Refusal::invalid("title", format!("say what {id} is")));
+    }
+    if task.base.is_some() && task.repository.is_none() {
+        return Err(Refusal::invalid("base", "a branch belongs to a repository, so give `repository` too"));
     }
     if task.check.is_some() && task.check_command.is_some() {
         return Err(Refusal::invalid("check", "give a check's name or a command, not both"));

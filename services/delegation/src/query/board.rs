@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    Name, Repository, TaskId, Timestamp,
-    delegation::{Board, FlakyCheck, TaskSummary, WatchBoard},
+    Branch, Name, Repository, StackId, TaskId, Timestamp,
+    delegation::{Board, FlakyCheck, StackSummary, TaskSummary, WatchBoard},
     shorten,
-    task::TaskState,
+    task::{ShippingState, TaskState},
 };
 use crewbus_replica::{Crew, Outcome, Reply};
 
@@ -15,7 +15,7 @@ use super::why::stuck_reason;
 use crate::{
     Context, Decided,
     claim::repositories_match,
-    state::{BOARD_CHANGED, Entry, Tasks},
+    state::{BOARD_CHANGED, Entry, Stack, Tasks},
 };
 
 /// The limit for each of the board's lists.
@@ -33,6 +33,7 @@ impl Tasks {
             tasks: self,
             crew: cx.crew,
             repository: request.repository.as_ref(),
+            base: request.base.as_ref(),
             hides_notes: cx.crew.is_isolated(cx.caller_name()),
         };
         Reply::success(&view.build(request.holder.as_ref(), cx.now.wall)).into()
@@ -45,6 +46,8 @@ struct BoardView<'a> {
     crew: &'a Crew,
     /// The tasks of other repositories are left out.
     repository: Option<&'a Repository>,
+    /// So are those of other branches.
+    base: Option<&'a Branch>,
     /// A note may be the author's account of how the work was done, which an isolated judge must not see.
     hides_notes: bool,
 }
@@ -52,16 +55,20 @@ struct BoardView<'a> {
 impl<'a> BoardView<'a> {
     fn build(&self, holder: Option<&Name>, now: Timestamp) -> Board {
         let tasks = self.tasks;
-        let shipping = self.repository.and_then(|repository| tasks.shipping.get(repository));
+        let own_id = self.repository.and_then(|repository| tasks.stack_id(repository, self.base));
+        let own_stack = own_id.as_ref().and_then(|id| tasks.stack(id));
+        let old_head = self.repository.and_then(|repository| tasks.old_heads.get(repository));
         let mut board = Board {
             version: tasks.version,
             tasks: self.count_by_state(),
-            head: self.repository.and_then(|repository| tasks.heads.get(repository)).cloned(),
-            is_shipped: shipping.is_none_or(|shipping| shipping.last_unshipped_merge.is_none()),
-            to_ship: shipping.and_then(|shipping| shipping.approved.clone()),
+            head: own_stack.and_then(|stack| stack.head.as_ref()).or(old_head).cloned(),
+            is_shipped: old_head.is_none()
+                && own_stack.is_none_or(|stack| stack.tasks_in(ShippingState::Unshipped).next().is_none()),
+            to_ship: own_stack.and_then(Stack::approved_offer).map(|offer| offer.commit.clone()),
+            stacks: self.stacks(),
             claimed: self.claimed(holder),
-            to_judge: self.summarize(self.waiting_for_judge().filter(|entry| !self.waits_for_triage(entry))),
-            red_bases: self.summarize(tasks.red_bases().map(|(_, id)| &tasks.live[id])),
+            to_judge: self.summarize(self.waiting_for_judge().filter(|entry| self.can_be_judged(entry))),
+            red_bases: self.summarize(tasks.red_bases().map(|id| &tasks.live[id])),
             held: self.held_for_triage(),
             flaky: self.recent_flaky_checks(now),
             to_review: self.waiting_for_review(),
@@ -72,6 +79,14 @@ impl<'a> BoardView<'a> {
         };
         self.add_wanted_workers(&mut board);
         board
+    }
+
+    fn stacks(&self) -> Vec<StackSummary> {
+        let is_included = |id: &StackId| {
+            repositories_match(Some(&id.repository), self.repository) && self.base.is_none_or(|base| *base == id.base)
+        };
+        let stacks = self.tasks.all_stacks().filter(|(id, _)| is_included(id)).take(MAX_LISTED);
+        stacks.map(|(id, stack)| self.tasks.summarize_stack(id, stack)).collect()
     }
 
     fn count_by_state(&self) -> BTreeMap<TaskState, usize> {
@@ -98,6 +113,11 @@ impl<'a> BoardView<'a> {
 
     fn waiting_for_review(&self) -> Vec<TaskSummary> {
         self.summarize(self.tasks.in_state(TaskState::Verifying).filter(|entry| entry.review_reason().is_some()))
+    }
+
+    fn can_be_judged(&self, entry: &Entry) -> bool {
+        let task = &entry.task;
+        !self.waits_for_triage(entry) && !self.tasks.is_base_missing(task.repository.as_ref(), task.base.as_ref())
     }
 
     fn waits_for_triage(&self, entry: &Entry) -> bool {
@@ -142,6 +162,7 @@ impl<'a> BoardView<'a> {
         let tasks = self.tasks;
         for (key, queue) in &tasks.index.ready_queues {
             let wants_worker = key.is_in(self.repository)
+                && tasks.is_open_to(key, self.base)
                 && tasks.has_eligible_agent(key, self.crew)
                 && tasks.has_startable_task(queue);
             if !wants_worker {
@@ -158,7 +179,9 @@ impl<'a> BoardView<'a> {
     }
 
     fn includes(&self, entry: &Entry) -> bool {
-        repositories_match(entry.task.repository.as_ref(), self.repository)
+        let repository = entry.task.repository.as_ref();
+        repositories_match(repository, self.repository)
+            && self.tasks.is_for_branch(repository, entry.task.base.as_ref(), self.base)
     }
 
     fn first_entries(&self, ids: &'a BTreeSet<TaskId>) -> impl Iterator<Item = &'a Entry> {
@@ -178,6 +201,7 @@ impl<'a> BoardView<'a> {
             state: task.state,
             holder: entry.grant().map(|grant| grant.holder.clone()),
             fence: task.fence,
+            target: self.tasks.target_of(task),
             note: if self.hides_notes { None } else { note(entry) },
             is_asking: task.open_inquiry().is_some(),
         }

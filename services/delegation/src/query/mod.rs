@@ -1,6 +1,7 @@
 //! The requests that read tasks and change nothing.
 
 mod board;
+mod stack;
 mod why;
 
 use std::ops::Bound;
@@ -12,6 +13,7 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Page, Reply, paginate};
 
+pub(crate) use self::stack::stack_reply;
 use crate::{Context, Decided, state::Tasks};
 
 impl Tasks {

@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Name, TaskId,
     delegation::Reasons,
     format_duration, shorten,
-    task::{Inquiry, Submission, Task, TaskState},
+    task::{Inquiry, ShippingState, Submission, Task, TaskState},
 };
 use crewbus_replica::{Crew, Reply};
 
@@ -35,7 +35,9 @@ impl Tasks {
         if task.deferred {
             reasons.push(with_reopen_or_cancel_hint("it was imported as deferred", &task.id));
         }
-        if let Some(reason) = self.explain_state(entry, cx) {
+        if self.is_base_missing(task.repository.as_ref(), task.base.as_ref()) {
+            reasons.push("its branch is gone, and the Chief is asked what to do; see `crewbus escalations`".to_owned());
+        } else if let Some(reason) = self.explain_state(entry, cx) {
             reasons.push(reason);
         }
         if let Some(budget) = &task.over_budget {
@@ -143,7 +145,7 @@ pub(super) fn stuck_reason(entry: &Entry) -> Option<String> {
         return Some(format!("it rests on the assumption {assumption_id}, which has failed"));
     }
     if let Some(blocker) = entry.canceled_blockers.first() {
-        return Some(format!("it waits for {blocker}, which was canceled"));
+        return Some(format!("it waits for {blocker}, which was canceled or reverted"));
     }
 
     let Inquiry { asked_by, question, .. } = task.open_inquiry()?;
@@ -159,10 +161,17 @@ fn with_reopen_or_cancel_hint(reason: &str, id: &TaskId) -> String {
 fn explain_finished(task: &Task) -> String {
     let state = task.state;
     let verifier = task.history.last().and_then(|attempt| attempt.verified_by.as_ref());
-    match verifier {
-        Some(name) if state == TaskState::Done => format!("it is {state}, verified by {name}, and waits for nothing"),
-        _ => format!("it is {state}, and waits for nothing"),
-    }
+    let outcome = match verifier {
+        Some(name) if state == TaskState::Done => format!("it is {state}, verified by {name}"),
+        _ => format!("it is {state}"),
+    };
+    let next_step = match task.shipping {
+        Some(ShippingState::Unshipped) => "waits for `crewbus ship`",
+        Some(ShippingState::HandedOver) => "waits to land, since the ship command has run on it",
+        Some(ShippingState::TakenOut) => "has been taken out again",
+        Some(ShippingState::Shipped) | None => "waits for nothing",
+    };
+    format!("{outcome}, and {next_step}")
 }
 
 fn explain_claimed(entry: &Entry, holder: &Name, cx: &Context) -> String {

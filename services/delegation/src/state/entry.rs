@@ -146,6 +146,7 @@ impl Entry {
         Some(QueueKey {
             to: task.to.clone().or_else(|| self.kept_for.clone()),
             repository: task.repository.clone(),
+            base: task.base.clone(),
             needs: task.needs.clone(),
             scope: task.scope.clone(),
             names_files: !task.files.is_empty(),

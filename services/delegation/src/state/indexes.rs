@@ -6,7 +6,7 @@ use std::{
 };
 
 use crewbus_protocol::{
-    AssumptionId, Fence, Name, Repository, TaskId, Timestamp,
+    AssumptionId, Branch, Fence, Name, Repository, TaskId, Timestamp,
     resource::ResourceIndex,
     task::{MaintenanceCause, Task, TaskState},
 };
@@ -33,8 +33,8 @@ pub(crate) struct Indexes {
     by_state: BTreeMap<StateKey, TaskId>,
     pub count_by_state: Counter<TaskState>,
     pub count_by_delegator: Counter<Name>,
-    /// Deferred tasks do not count.
-    pub count_by_repository: Counter<Repository>,
+    /// By repository and base branch. Deferred tasks do not count.
+    pub count_by_branch: Counter<(Repository, Option<Branch>)>,
     /// The files of attempts and reservations. A task that overlaps them is skipped without asking `lease`.
     pub held_files: ResourceIndex<TaskId>,
     /// The resource of each blocking lease, under the task that ran into it. Other tasks that overlap it are skipped
@@ -53,8 +53,15 @@ pub(crate) struct Indexes {
     /// The tasks whose open question is for the Chief.
     pub asking_chief: BTreeSet<TaskId>,
     pub kept_for_author: BTreeSet<TaskId>,
-    /// The maintenance tasks that repair a base. There is at most one for each repository and cause.
-    pub base_repairs: BTreeMap<(Repository, MaintenanceCause), TaskId>,
+    /// The maintenance tasks that repair a base. There is at most one for each key.
+    pub base_repairs: BTreeMap<RepairKey, TaskId>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RepairKey {
+    pub repository: Repository,
+    pub base: Option<Branch>,
+    pub cause: MaintenanceCause,
 }
 
 /// Sorts tasks by state, and then by when they entered it.
@@ -116,8 +123,8 @@ impl Indexes {
         self.by_state.insert(StateKey::of(entry), id.clone());
         self.count_by_state.increment(&task.state);
         self.count_by_delegator.increment(&task.delegator);
-        if let Some(repository) = counted_repository(task) {
-            self.count_by_repository.increment(repository);
+        if let Some(branch) = counted_branch(task) {
+            self.count_by_branch.increment(&branch);
         }
 
         if let Some(Grant { holder, fence }) = entry.grant() {
@@ -157,8 +164,8 @@ impl Indexes {
         self.by_state.remove(&StateKey::of(entry));
         self.count_by_state.decrement(&task.state);
         self.count_by_delegator.decrement(&task.delegator);
-        if let Some(repository) = counted_repository(task) {
-            self.count_by_repository.decrement(repository);
+        if let Some(branch) = counted_branch(task) {
+            self.count_by_branch.decrement(&branch);
         }
 
         if let Some(Grant { holder, fence }) = entry.grant() {
@@ -220,15 +227,19 @@ impl Indexes {
     }
 }
 
-fn counted_repository(task: &Task) -> Option<&Repository> {
-    if task.deferred { None } else { task.repository.as_ref() }
+fn counted_branch(task: &Task) -> Option<(Repository, Option<Branch>)> {
+    if task.deferred {
+        return None;
+    }
+    Some((task.repository.clone()?, task.base.clone()))
 }
 
-fn base_repair_key(task: &Task) -> Option<(Repository, MaintenanceCause)> {
+fn base_repair_key(task: &Task) -> Option<RepairKey> {
     if !task.is_base_repair() {
         return None;
     }
-    Some((task.repository.clone()?, task.maintenance.as_ref()?.cause))
+    let cause = task.maintenance.as_ref()?.cause;
+    Some(RepairKey { repository: task.repository.clone()?, base: task.base.clone(), cause })
 }
 
 /// Removes `id` from the group under `key`, and drops the group if it is then empty.

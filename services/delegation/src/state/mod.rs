@@ -10,7 +10,8 @@ mod file_conflicts;
 mod graph;
 mod indexes;
 mod ready_queue;
-mod shipping;
+mod stack;
+mod stacks;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +34,7 @@ pub(crate) use self::{
     file_conflicts::FileConflict,
     graph::BlockersByTask,
     ready_queue::{QueueKey, ReadyQueue},
-    shipping::Shipping,
+    stack::{CurrentOffer, OldShipping, RepositoryStacks, ShippedTask, Stack, StackedTask},
     timers::{BOARD_CHANGED, Timer, WORK_AVAILABLE},
 };
 
@@ -47,9 +48,16 @@ pub struct Tasks {
     /// The highest N among the ids `t-N`.
     pub(crate) last_number: u64,
     pub(crate) last_fence: Fence,
-    /// The head of each repository's integration branch. This is the authority, and the git branch only mirrors it.
-    pub(crate) heads: BTreeMap<Repository, Commit>,
-    pub(crate) shipping: BTreeMap<Repository, Shipping>,
+    #[serde(default)]
+    pub(crate) stacks: BTreeMap<Repository, RepositoryStacks>,
+    /// The number of the latest offer.
+    #[serde(default)]
+    pub(crate) last_offer: u64,
+    /// The head of each integration branch that a release without stacks has left, until a judge converts it.
+    #[serde(rename = "heads")]
+    pub(crate) old_heads: BTreeMap<Repository, Commit>,
+    #[serde(rename = "shipping")]
+    pub(crate) old_shipping: BTreeMap<Repository, OldShipping>,
     /// For each repository and cause, the commit of the last maintenance task that was canceled. That commit gets no
     /// second triage task.
     #[serde(rename = "waived")]
@@ -142,20 +150,6 @@ impl Tasks {
     /// The failed tasks, and then the abandoned ones. Only the Chief can reopen them.
     pub(crate) fn failed_or_abandoned(&self) -> impl Iterator<Item = &Entry> {
         self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned))
-    }
-
-    /// The unfinished triage task of each repository whose base fails its check.
-    pub(crate) fn red_bases(&self) -> impl Iterator<Item = (&Repository, &TaskId)> {
-        let red = self.index.base_repairs.iter().filter(|((_, cause), _)| *cause == MaintenanceCause::RedBase);
-        red.map(|((repository, _), id)| (repository, id))
-    }
-
-    /// The triage task that must be done before `task` can be merged. A task with no repository of its own counts as
-    /// being in `judged_in`, and without that, in every repository.
-    pub(crate) fn blocking_triage(&self, task: &Task, judged_in: Option<&Repository>) -> Option<&TaskId> {
-        let repository = task.repository.as_ref().or(judged_in);
-        let (_, triage_id) = self.red_bases().find(|(red, _)| repository.is_none_or(|own| own == *red))?;
-        if *triage_id == task.id { None } else { Some(triage_id) }
     }
 
     /// Whether this assumption has failed, and stops the tasks that depend on it.

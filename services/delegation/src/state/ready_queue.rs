@@ -11,7 +11,7 @@ use std::{
     ops::Bound,
 };
 
-use crewbus_protocol::{Capability, Name, Priority, Repository, Resource, TaskId, definition::Scope};
+use crewbus_protocol::{Branch, Capability, Name, Priority, Repository, Resource, TaskId, definition::Scope};
 use serde::{Deserialize, Serialize};
 
 /// The properties of a task that decide who may claim it. Tasks with the same key share a queue.
@@ -20,6 +20,7 @@ pub(crate) struct QueueKey {
     /// The only agent that is offered these tasks. It comes first, so that one agent's queues sort together.
     pub to: Option<Name>,
     pub repository: Option<Repository>,
+    pub base: Option<Branch>,
     pub needs: Vec<Capability>,
     pub scope: Option<Scope>,
     pub names_files: bool,

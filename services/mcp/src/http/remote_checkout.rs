@@ -1,6 +1,6 @@
 //! The checkout of a caller over HTTP, whose files the server cannot see.
 
-use crewbus_protocol::{Refusal, Repository, Resource, task::Commit};
+use crewbus_protocol::{Refusal, Repository, Resource, Target, task::Commit};
 use serde::Deserialize;
 
 use crate::caller::Checkout;
@@ -31,13 +31,17 @@ impl Checkout for RemoteCheckout {
         Ok(self.repository.clone())
     }
 
+    fn target(&self) -> Result<Option<Target>, Refusal> {
+        Ok(self.repository.clone().map(|repository| Target { repository, repository_name: None, base: None }))
+    }
+
     fn resources(&self, words: &[String]) -> Result<Vec<Resource>, Refusal> {
         let resources: Result<_, _> = words.iter().map(|word| self.parse_resource(word)).collect();
         resources.map_err(|reason| Refusal::invalid("resources", reason))
     }
 
     /// There is no repository to look a revision up in, so it has to be a commit's id.
-    fn commit(&self, revision: Option<&str>) -> Result<Option<Commit>, Refusal> {
+    fn commit(&self, revision: Option<&str>, _: &[Resource]) -> Result<Option<Commit>, Refusal> {
         let Some(revision) = revision else { return Ok(None) };
         let commit = revision.parse().map_err(|reason| Refusal::invalid("commit", reason))?;
         Ok(Some(commit))

@@ -60,6 +60,8 @@ impl Escalate {
         let question = EscalationToChiefAgentic {
             recommendation: self.recommendation,
             task_id: self.task_id,
+            // A question is worth asking even where no branch can be named, as with a detached HEAD.
+            target: caller.checkout.target().unwrap_or(None),
             ..EscalationToChiefAgentic::new(id, Utc::now(), client.me().clone(), kind, situation, choices)
         };
 

@@ -137,7 +137,6 @@ impl Show {
 impl Add {
     pub async fn run(self, caller: &Caller) -> ToolResult {
         let files = caller.checkout.resources(&self.files)?;
-        let repository = caller.checkout.repository()?;
         let request = delegation::Add {
             title: self.title,
             criteria: self.criteria,
@@ -148,10 +147,9 @@ impl Add {
             check: self.check,
             priority: self.priority,
             files,
-            repository,
             ..delegation::Add::default()
         };
-        let task = caller.client.call(&request).await?.task;
+        let task = caller.client.call(&request.with_target(caller.checkout.target()?)).await?.task;
         Ok(json!({ "task": task_summary(&task) }))
     }
 }
@@ -181,8 +179,9 @@ impl Submit {
             (None, None) => None,
             _ => return Err(Code::Invalid.because("give both `check_before` and `check_after`, or neither")),
         };
-        let commit = caller.checkout.commit(self.commit.as_deref())?;
-        let fence = current_fence(&self.id, &caller.client).await?;
+        let task = caller.client.call(&delegation::Show { id: self.id.clone() }).await?.task;
+        let commit = caller.checkout.commit(self.commit.as_deref(), &task.files)?;
+        let fence = task.fence.unwrap_or_default();
 
         let request = delegation::Submit { id: self.id, fence, commit, summary: self.summary, evidence };
         let task = caller.client.call(&request).await?.task;

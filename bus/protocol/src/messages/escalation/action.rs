@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    AssumptionId, Fence, Label, Name, Priority, Repository, TaskId, Timestamp, task::Commit, usage::Amendment,
+    AssumptionId, Branch, Fence, Label, Name, Priority, Repository, StackId, TaskId, Timestamp,
+    delegation::StackAnswer, task::Commit, usage::Amendment,
 };
 
 data! {
@@ -33,8 +34,17 @@ data! {
         /// Resumes the workers that were paused because of this failure.
         #[serde(rename = "unbench")]
         ResetCircuitBreaker { failure: String },
-        /// Merges one checked commit into the user's branch.
-        Merge { repository: Repository, commit: Commit },
+        /// Approves the offer with this number, which was made when the stack of `base` was at `commit`.
+        Merge {
+            repository: Repository,
+            commit: Commit,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            base: Option<Branch>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            offer: Option<u64>,
+        },
+        /// Answers a question about a stack.
+        Settle { stack: StackId, answer: StackAnswer },
         /// Makes a disabled agent active again.
         Enable { name: Name },
         /// Retires an agent permanently.
@@ -68,7 +78,9 @@ impl fmt::Display for Action {
             Self::Resume { assumption_id } => write!(f, "resumes the tasks that {assumption_id} holds"),
             Self::Abandon { assumption_id } => write!(f, "cancels the tasks that {assumption_id} holds"),
             Self::ResetCircuitBreaker { .. } => write!(f, "resumes the workers that this failure has paused"),
+            Self::Merge { base: Some(base), offer: Some(number), .. } => write!(f, "ships offer {number} to {base}"),
             Self::Merge { commit, .. } => write!(f, "ships {}", commit.short()),
+            Self::Settle { stack, answer } => describe_answer(answer, &stack.base, f),
             Self::Enable { name } => write!(f, "enables {name}"),
             Self::Retire { name } => write!(f, "retires {name} for good"),
             Self::AmendBudget { id, change: Amendment::Extend } => write!(f, "extends the budget {id} for this period"),
@@ -76,5 +88,17 @@ impl fmt::Display for Action {
             Self::AmendBudget { id, change: Amendment::Remove } => write!(f, "removes the budget {id}"),
             Self::RollBack { prompt_id, version } => write!(f, "rolls back {prompt_id}@{version}"),
         }
+    }
+}
+
+fn describe_answer(answer: &StackAnswer, base: &Branch, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match answer {
+        StackAnswer::Landed => write!(f, "counts the handed-over tasks as shipped to {base}"),
+        StackAnswer::NotLanded => write!(f, "counts the handed-over tasks as unshipped"),
+        StackAnswer::Restore => write!(f, "puts the tasks that {base} has lost back on its stack"),
+        StackAnswer::Forget => write!(f, "leaves the tasks that {base} has lost out"),
+        StackAnswer::Adopt { commit } => write!(f, "makes {} a task for {base}", commit.short()),
+        StackAnswer::Move { to } => write!(f, "moves the work for {base} to {to}"),
+        StackAnswer::Drop => write!(f, "drops all the work for {base}"),
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use super::action::Action;
-use crate::{Name, Repository, TaskId, Timestamp, task::Commit};
+use crate::{Name, Target, TaskId, Timestamp};
 
 string_enum! {
     /// What kind of decision the Chief is asked for.
@@ -58,6 +58,9 @@ data! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(length(max = 100))]
         pub affects: Vec<TaskId>,
+        /// The repository and the branch that the question is about. With `task_id`, the bus fills in the task's.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub target: Option<Target>,
         #[serde(flatten)]
         pub other: Map<String, Value>,
     }
@@ -132,31 +135,9 @@ impl EscalationToChiefAgentic {
             task_id: None,
             topic: None,
             affects: Vec::new(),
+            target: None,
             other: Map::new(),
         }
-    }
-
-    /// The question that `crewbus ship` asks. `contents` describes the work in the commit.
-    pub fn for_shipping(
-        id: Uuid,
-        now: Timestamp,
-        from: Name,
-        repository: Repository,
-        commit: Commit,
-        contents: String,
-    ) -> Self {
-        let summary = format!("The crew's checked work is ready to ship, as {}.", commit.short());
-        let situation = Situation { summary, impact: contents, ..Situation::default() };
-        let recommendation =
-            format!("Read it with `crewbus ship` or `git diff HEAD...{}`, and then merge.", commit.short());
-
-        let merge =
-            Choice::new("merge", "Merge it into your branch, or run your ship command", "It is yours from then on")
-                .with_actions([Action::Merge { repository, commit }]);
-        let hold = Choice::new("hold", "Leave it on crew/integration", "`crewbus ship` asks again");
-
-        let question = Self::new(id, now, from, EscalationType::ShippabilityAssessment, situation, vec![merge, hold]);
-        Self { recommendation: Some(recommendation), ..question }
     }
 
     /// The actions of all its options.

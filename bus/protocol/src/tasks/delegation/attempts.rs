@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Fence, Repository, Resource, TaskId, limits,
+    Branch, Fence, Repository, Resource, TaskId, limits,
     task::{BeforeAndAfter, Commit, Task},
 };
 
@@ -19,6 +19,9 @@ requests! {
         /// Skips the tasks of other repositories.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
+        /// Skips the tasks of other branches.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub base: Option<Branch>,
         /// Skips the tasks that name files.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub no_files: bool,
@@ -143,9 +146,12 @@ data! {
     /// The task that was claimed.
     pub struct Claimed {
         pub task: Task,
-        /// The head of the integration branch in each repository where a verdict has moved it. New work starts from
-        /// there.
+        /// By repository: the commit that holds the unshipped work for the task's branch, if there is any. The task
+        /// builds on that commit, or else on the branch itself.
         pub heads: BTreeMap<Repository, Commit>,
+        /// By repository: the branch that its crew was started on. It is given only for a task that names no branch.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub bases: BTreeMap<Repository, Branch>,
     }
 
     /// The claim that was renewed.

@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+use super::{
+    shipping::Offer,
+    stacks::{ReplayedTask, StackProblem},
+};
 use crate::{
-    AssumptionId, Fence, Name, Repository, Resource, RunId, TaskId,
+    AssumptionId, Branch, Fence, Name, Repository, Resource, RunId, StackId, TaskId,
     role::RoleLimits,
     task::{Attempt, AttemptOutcome, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
 };
@@ -101,7 +105,7 @@ data! {
         /// Such a worker was resumed.
         #[serde(rename = "worker_unbenched")]
         CircuitBreakerReset { worker: Name },
-        /// The user's branch was merged into the integration branch.
+        /// A release without stacks merged the user's branch into the integration branch.
         BaseFollowed { merge: Merge, evidence: String },
         /// A check both failed and passed on one commit.
         CheckFlaked { repository: Repository, check: String, commit: Commit, output: String },
@@ -132,10 +136,56 @@ data! {
         AlarmRaised { topic: String },
         /// Those problems have gone away.
         AlarmsCleared { topics: BTreeSet<String> },
-        /// The Chief has approved merging this one commit into the user's branch.
+        /// The Chief has approved a commit of an integration branch that has not been converted to a stack yet.
         ShipApproved { repository: Repository, commit: Commit },
-        /// The commit is now in the user's branch. With a `problem` it is not, and the approval is used up.
+        /// A release without stacks shipped a commit or, with a `problem`, used up its approval in vain.
         ShipEnded { repository: Repository, commit: Commit, problem: Option<String> },
+        /// A branch has a stack from now on. `is_primary` makes it the one that the crew was started on.
+        StackOpened { stack: StackId, repository_name: Option<String>, is_primary: bool },
+        /// The stack has taken the place of an old integration branch. `task_stacked` events add its tasks.
+        BranchConverted { stack: StackId, base_commit: Commit, head: Commit },
+        /// A task that was done earlier has joined the stack, at `position` from the bottom.
+        TaskStacked { task_id: TaskId, stack: StackId, task: Box<Task>, position: usize },
+        /// The stack is now built on `base_commit`, and has exactly these tasks.
+        StackReplayed { stack: StackId, base_commit: Commit, tasks: Vec<ReplayedTask>, evidence: String, is_red: bool },
+        /// The stack's next replay leaves the task out.
+        TaskTakenOut { task_id: TaskId, stack: StackId },
+        /// A done task has left the stack, and is unfinished again. It waits for `waits_for`, of which `taken_out` are
+        /// gone for good.
+        TaskSentBack {
+            task_id: TaskId,
+            stack: StackId,
+            reason: String,
+            waits_for: BTreeSet<TaskId>,
+            taken_out: BTreeSet<TaskId>,
+            uses_an_attempt: bool,
+        },
+        /// An unfinished task waits for `blocker` again, since that has been sent back or taken out.
+        TaskWaitsAgain { task_id: TaskId, blocker: TaskId, is_taken_out: bool },
+        /// The project's `ship` command has run on the task.
+        TaskHandedOver { task_id: TaskId, stack: StackId },
+        /// The task is on the user's branch, in `commit` if that is known. With `is_own_commit`, that commit holds nothing
+        /// else.
+        TaskShipped { task_id: TaskId, stack: StackId, commit: Option<Commit>, is_own_commit: bool },
+        /// These handed-over tasks, and no others, may or may not have landed on the branch.
+        LandingDoubted { stack: StackId, tasks: BTreeSet<TaskId> },
+        /// A handed-over task has not landed, and counts as unshipped again.
+        TaskNotLanded { task_id: TaskId, stack: StackId },
+        /// The user's branch no longer has a task that had shipped.
+        TaskLost { task_id: TaskId, stack: StackId },
+        /// The Chief has decided about the lost tasks.
+        LostTasksSettled { stack: StackId },
+        /// Something keeps the stack from following its branch or, with no `problem`, no longer does.
+        StackProblemChanged { stack: StackId, problem: Option<StackProblem> },
+        /// These are now the commits that someone else has made on the crew's branch, and that the Chief is asked about.
+        StrayCommitsChanged { stack: StackId, commits: Vec<Commit> },
+        /// The stack of a branch that is gone has been closed. With `moved_to`, its tasks now belong to that branch.
+        StackClosed { stack: StackId, moved_to: Option<Branch> },
+        /// This is now the stack's one offer.
+        OfferMade { stack: StackId, offer: Offer },
+        OfferApproved { stack: StackId, number: u64 },
+        /// The offer has been shipped or has lapsed. With a `problem`, it was approved and could not be shipped.
+        OfferEnded { stack: StackId, number: u64, problem: Option<String> },
         TaskDone { task_id: TaskId, merge: Option<Merge> },
         TaskFailed { task_id: TaskId },
         TaskAbandoned { task_id: TaskId },
@@ -180,6 +230,14 @@ impl Event {
             | TaskAnswered { task_id, .. }
             | TaskAsked { task_id, .. }
             | TaskReplied { task_id, .. }
+            | TaskStacked { task_id, .. }
+            | TaskTakenOut { task_id, .. }
+            | TaskSentBack { task_id, .. }
+            | TaskWaitsAgain { task_id, .. }
+            | TaskHandedOver { task_id, .. }
+            | TaskShipped { task_id, .. }
+            | TaskNotLanded { task_id, .. }
+            | TaskLost { task_id, .. }
             | TaskDone { task_id, .. }
             | TaskFailed { task_id }
             | TaskAbandoned { task_id }
@@ -194,6 +252,17 @@ impl Event {
             | HoldingEnded { .. }
             | AlarmRaised { .. }
             | AlarmsCleared { .. }
+            | StackOpened { .. }
+            | BranchConverted { .. }
+            | StackReplayed { .. }
+            | LandingDoubted { .. }
+            | LostTasksSettled { .. }
+            | StackProblemChanged { .. }
+            | StrayCommitsChanged { .. }
+            | StackClosed { .. }
+            | OfferMade { .. }
+            | OfferApproved { .. }
+            | OfferEnded { .. }
             | ShipApproved { .. }
             | ShipEnded { .. } => None,
         }

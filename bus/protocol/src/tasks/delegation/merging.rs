@@ -1,7 +1,7 @@
-//! The requests that verify submissions, merge them into the integration branch, and ship that branch.
+//! The requests that verify submissions, and that repair or undo work that has passed.
 
 use crate::{
-    Fence, Repository, Resource, TaskId, Timestamp, limits,
+    Branch, Fence, Repository, Resource, TaskId, Timestamp, limits,
     task::{Commit, MaintenanceCause, Merge},
 };
 
@@ -55,25 +55,21 @@ requests! {
         pub files: Vec<Resource>,
     }
 
-    /// Adds the task that repairs a repository's base, or returns the one that is already open. A `red_base` pauses the
-    /// merge queue. If such a task was canceled for this commit, the request is refused with `already_decided`.
+    /// Adds the task that repairs a base whose check fails, or returns the one that is already open. That pauses the
+    /// stack's merge queue. If such a task was canceled for this commit, the request is refused with `already_decided`.
     pub struct Triage {
         pub repository: Repository,
+        /// If absent, the branch that the crew was started on.
+        pub base: Option<Branch>,
+        /// Whether `commit` is the user's own, and fails with none of the crew's work on it.
+        #[serde(default)]
+        pub on_base: bool,
         pub cause: MaintenanceCause,
         pub commit: Commit,
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
         /// The task whose check fails. If absent, the check is `default`.
         pub check_of: Option<TaskId>,
-    }
-
-    /// Moves the integration branch to a checked merge of the user's branch, and cancels the triage tasks that are then
-    /// no longer needed.
-    #[schemars(rename = "Follow")]
-    pub struct FollowBase {
-        pub merge: Merge,
-        #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
-        pub evidence: String,
     }
 
     /// Reports that a check has both failed and passed on one commit.
@@ -88,36 +84,15 @@ requests! {
         pub output: String,
     }
 
-    /// Adds a task that undoes a merged task, with `commit` as its first submission.
+    /// Undoes a done task. One that has not shipped is taken out of its stack, and is the task in the reply. For one
+    /// that has shipped, it adds a task whose first submission is `commit`.
     pub struct Revert {
         pub id: TaskId,
-        pub commit: Commit,
-    }
-
-    /// Approves shipping one commit. A judge, or the Chief's own command, then ships it once.
-    pub struct Ship {
-        pub repository: Repository,
-        pub commit: Commit,
-    }
-
-    /// Reports that a commit has been shipped, or why it could not be.
-    #[schemars(rename = "Shipped")]
-    pub struct ReportShipped {
-        pub repository: Repository,
-        pub commit: Commit,
-        /// Why it could not be shipped.
-        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
-        pub problem: Option<String>,
+        pub commit: Option<Commit>,
     }
 }
 
 data! {
-    /// A commit of the integration branch.
-    pub struct Shipment {
-        pub repository: Repository,
-        pub commit: Commit,
-    }
-
     /// A check that has both failed and passed on one commit.
     #[schemars(rename = "Flaky")]
     pub struct FlakyCheck {

@@ -6,8 +6,10 @@ mod events;
 mod merging;
 mod planning;
 mod queries;
+mod shipping;
+mod stacks;
 
-pub use self::{attempts::*, control::*, events::*, merging::*, planning::*, queries::*};
+pub use self::{attempts::*, control::*, events::*, merging::*, planning::*, queries::*, shipping::*, stacks::*};
 use super::task::Task;
 use crate::{
     Resource, Role, TaskId, limits,
@@ -45,13 +47,21 @@ verbs! {
     "refer" RequestReview -> TaskReply, Deduplicated, &[Role::Judge];
     "return" ReturnToAuthor -> TaskReply, Deduplicated, &[Role::Judge];
     "triage" Triage -> TaskReply, Deduplicated, &[Role::Judge];
-    "follow" FollowBase -> Shipment, Deduplicated, &[Role::Judge];
     "flaked" ReportFlakyCheck -> FlakyCheck, Deduplicated, &[Role::Judge];
     "revert" Revert -> TaskReply, Deduplicated, CHIEF_ONLY;
     "cancel" Cancel -> TaskReply, Deduplicated, MEMBERS;
     "reopen" Reopen -> TaskReply, Deduplicated, MEMBERS;
+    "open_stack" OpenStack -> StackReply, Deduplicated, &[Role::Judge];
+    "convert" ConvertBranch -> StackReply, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
+    "landed" ReportLanded -> StackReply, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
+    "replayed" ReportReplay -> StackReply, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
+    "stack_problem" ReportStackProblem -> StackReply, Deduplicated, MEMBERS;
+    "stray" ReportStrayCommit -> StackReply, Deduplicated, &[Role::Judge];
+    "settle" SettleStack -> StackReply, Deduplicated, CHIEF_ONLY;
+    "offer" MakeOffer -> StackReply, Deduplicated, MEMBERS;
     "ship" Ship -> Shipment, Deduplicated, CHIEF_ONLY;
-    "shipped" ReportShipped -> Shipment, Deduplicated, &[Role::Judge];
+    "shipped" ReportShipped -> Shipment, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
+    "stack" ShowStack -> StackPage, Immediate, ANYONE;
     "show" Show -> TaskReply, Immediate, ANYONE;
     "list" List -> Tasks, Immediate, ANYONE;
     "why" Why -> Reasons, Immediate, ANYONE;

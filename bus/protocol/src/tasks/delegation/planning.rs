@@ -3,7 +3,8 @@
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    AssumptionId, Capability, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope, limits,
+    AssumptionId, Branch, Capability, Name, Priority, Repository, Resource, Target, TaskId, Timestamp,
+    definition::Scope, limits,
 };
 
 requests! {
@@ -34,6 +35,14 @@ requests! {
         /// Only workers in this repository claim it.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub repository: Option<Repository>,
+        /// What people call that repository.
+        #[schemars(length(min = 1, max = limits::MAX_REPOSITORY_NAME_CHARS))]
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub repository_name: Option<String>,
+        /// The branch of that repository that it is built on and shipped to. If absent, the one that the repository's
+        /// crew was started on.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub base: Option<Branch>,
         /// The name of its check in the project's `[checks]`.
         #[schemars(length(min = 1, max = 100))]
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -144,6 +153,18 @@ data! {
         /// The first of the skipped tasks that would have been updated, had an attempt not been under way.
         #[serde(default)]
         pub busy: Vec<TaskId>,
+    }
+}
+
+impl Add {
+    /// Makes it a task for this repository and branch or, with `None`, for any.
+    pub fn with_target(self, target: Option<Target>) -> Self {
+        match target {
+            Some(Target { repository, repository_name, base }) => {
+                Self { repository: Some(repository), repository_name, base, ..self }
+            }
+            None => Self { repository: None, repository_name: None, base: None, ..self },
+        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::merging::FlakyCheck;
+use super::{merging::FlakyCheck, stacks::StackSummary};
 use crate::{
-    Fence, Name, Repository, TaskId, Timestamp,
+    Branch, Fence, Name, Repository, Target, TaskId, Timestamp,
     task::{Commit, Task, TaskState},
 };
 
@@ -47,6 +47,8 @@ requests! {
     #[schemars(rename = "Watch")]
     pub struct WatchBoard {
         pub repository: Option<Repository>,
+        /// Leaves out the tasks of other branches.
+        pub base: Option<Branch>,
         /// The `version` of the board that the caller already has.
         pub version: Option<u64>,
         /// Lists only this agent's tasks under `claimed`.
@@ -83,12 +85,15 @@ data! {
         pub version: u64,
         /// The number of tasks in each state, over all repositories.
         pub tasks: BTreeMap<TaskState, usize>,
-        /// The head of the repository's integration branch.
+        /// The head of the repository's stack: that of `base`, or else of the branch that the crew was started on.
         pub head: Option<Commit>,
-        /// Whether the user's branch is known to contain `head`.
+        /// Whether that stack has no task left to ship.
         pub is_shipped: bool,
-        /// A commit that the Chief has approved, and that has not been merged yet.
+        /// The commit of an offer from that stack that the Chief has approved, and that has not been shipped yet.
         pub to_ship: Option<Commit>,
+        /// The stacks. Each branch that the crew works for has one.
+        #[serde(default)]
+        pub stacks: Vec<StackSummary>,
         /// The tasks that are being worked on.
         pub claimed: Vec<TaskSummary>,
         /// The submissions that wait for a judge, oldest first.
@@ -119,11 +124,20 @@ data! {
         pub state: TaskState,
         pub holder: Option<Name>,
         pub fence: Option<Fence>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub target: Option<Target>,
         /// The holder's progress note, or why the task needs attention.
         pub note: Option<String>,
         /// Whether it waits for its delegator to answer a question.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub is_asking: bool,
+    }
+}
+
+impl TaskSummary {
+    /// The branch that the task is for, if that is known.
+    pub fn base(&self) -> Option<&Branch> {
+        self.target.as_ref()?.base.as_ref()
     }
 }
 

@@ -79,16 +79,12 @@ impl Checkout {
         self.git.run(&["rev-parse", "HEAD^{tree}"]).await
     }
 
-    /// Gives the working tree a `.git` with the private one's HEAD, index and unfinished merge. Returns its path.
+    /// Gives the working tree a `.git` with the private one's HEAD and index. Returns its path.
     pub async fn write_agent_git_directory(&self, extra_config: Vec<ConfigEntry>) -> Result<PathBuf> {
         let git_dir = self.tree.join(".git");
         let source = SourceRepository::read(&self.source_dir).await?;
         source.write_git_directory(&git_dir, &self.head()?, extra_config, None)?;
         self.copy_index_to(&git_dir)?;
-        if let Some(commit) = self.merge_head() {
-            fs::write(git_dir.join("MERGE_HEAD"), format!("{commit}\n"))?;
-            fs::write(git_dir.join("MERGE_MSG"), "Merge the base branch\n")?;
-        }
         Ok(git_dir)
     }
 
@@ -127,7 +123,7 @@ impl Checkout {
         if source.is_partial_clone() {
             // A diff asks for all the files that it lacks in one request.
             let empty_tree = git.run(&["hash-object", "-t", "tree", "/dev/null"]).await?;
-            git.diff(&["--shortstat", &empty_tree, commit.as_str()]).await?;
+            git.run(&["diff-tree", "-r", "--shortstat", &empty_tree, commit.as_str()]).await?;
         }
 
         let remotes = git.run(&["remote"]).await?;

@@ -8,7 +8,11 @@ use std::{
 use anyhow::Result;
 use crewbus_protocol::task::Commit;
 
-use crate::slot::{Slot, agent_repository::AgentRepository, filesystem::make_writable, state::Submodule};
+use crate::{
+    git::Interrupted,
+    slot::{Slot, agent_repository::AgentRepository, filesystem::make_writable, state::Submodule},
+    stack::OwnWork,
+};
 
 /// How many stashes and side branches of one attempt are kept. A side branch is one that is not checked out.
 const MAX_SIDE_TIPS: usize = 32;
@@ -22,6 +26,8 @@ pub struct AgentGitState {
     pub sparse_excluded_files: BTreeSet<PathBuf>,
     /// Where HEAD was before a rebase that it has not finished. The working tree then lacks some of its work.
     pub rebase_origin: Option<Commit>,
+    /// The tip of the attempt's branch, if the agent has left that to check out a commit that is not its own.
+    pub left_behind: Option<Commit>,
     /// The refs that now keep its stashes and side branches. This is left empty if HEAD has a new commit.
     pub work_elsewhere: Vec<String>,
     /// The git worktrees that it has added inside the working tree.
@@ -53,6 +59,7 @@ impl Slot {
         if let Some(repository) = AgentRepository::copy(&self.checkout, &self.paths.root).await? {
             match self.import_commits(&repository).await {
                 Ok(imported) => git_state = imported,
+                Err(error) if is_our_trouble(&error) || self.require_free_space().is_err() => return Err(error),
                 Err(error) => tracing::warn!(
                     "[{}] the agent's commits cannot be read, so only its files are saved: {error:#}",
                     self.agent
@@ -60,7 +67,7 @@ impl Slot {
             }
         }
         for submodule in self.state().submodules {
-            self.inspect_submodule(submodule, &mut git_state).await;
+            self.inspect_submodule(submodule, &mut git_state).await?;
         }
 
         self.remove_agent_git_directories()?;
@@ -85,19 +92,29 @@ impl Slot {
         repository.import(&tips).await?;
 
         // A HEAD that has no history in common with the start is kept only as a side branch.
-        let is_related =
-            agent_head == start || git.succeeds(&["merge-base", agent_head.as_str(), start.as_str()]).await?;
+        let is_related = agent_head == start || git.merge_base(agent_head.as_str(), start.as_str()).await?.is_some();
         let head = if is_related { agent_head } else { start.clone() };
+
+        let has_new_commit = head != start && !self.work_beyond_users_refs(&head, &start).await?.commits.is_empty();
+        let mut left_behind = None;
+        if let Some(attempt) = self.state().attempt
+            && !has_new_commit
+            && rebase_origin.is_none()
+            && merge_head.is_none()
+            && (head != start || tips.len() > 1)
+        {
+            left_behind = repository.resolve_commit(&attempt.branch()).await?.filter(|tip| *tip != head);
+        }
 
         tips.retain(|tip| *tip != start && Some(tip) != merge_head.as_ref());
         let mut work_elsewhere = self.save_side_tips(&tips, &head).await?;
-        if !work_elsewhere.is_empty() && !git.is_ancestor(&head, &start).await? {
+        if has_new_commit {
             work_elsewhere.clear();
         }
 
         // An unreadable index is no error. Except for ignored files that were added by force, the files say as much.
-        let added_files = repository.added_files(&head).await.unwrap_or_default();
-        let sparse_excluded_files = repository.sparse_excluded_files().await.unwrap_or_default();
+        let added_files = none_if_damaged(repository.added_files(&head).await)?;
+        let sparse_excluded_files = none_if_damaged(repository.sparse_excluded_files().await)?;
 
         if head != start {
             git.run(&["read-tree", "--reset", head.as_str()]).await?;
@@ -108,10 +125,17 @@ impl Slot {
             added_files,
             sparse_excluded_files,
             rebase_origin,
+            left_behind,
             work_elsewhere,
             nested_worktrees: repository.nested_worktrees(),
             ..AgentGitState::default()
         })
+    }
+
+    /// The part of a commit's history that neither `start` nor any of the user's branches and tags has.
+    pub(crate) async fn work_beyond_users_refs(&self, commit: &Commit, start: &Commit) -> Result<OwnWork> {
+        let users_refs = ["--exclude=crew/task/*", "--branches", "--remotes", "--tags"];
+        self.project.git.work_beyond(commit, std::slice::from_ref(start), &users_refs).await
     }
 
     /// Gives a leftover ref to each of `tips` that `head` does not contain, and returns the names of those refs.
@@ -140,21 +164,22 @@ impl Slot {
     }
 
     /// Notes in `git_state` whether the agent has moved the submodule to another commit, or has left side work in it.
-    async fn inspect_submodule(&self, submodule: Submodule, git_state: &mut AgentGitState) {
+    async fn inspect_submodule(&self, submodule: Submodule, git_state: &mut AgentGitState) -> Result<()> {
         let refs = match self.read_submodule_refs(&submodule).await {
             Ok(refs) => refs,
+            Err(error) if is_our_trouble(&error) => return Err(error),
             Err(error) => {
                 tracing::warn!(
                     "[{}] the commits in {} cannot be read, so only its files are saved: {error:#}",
                     self.agent,
                     submodule.path.display()
                 );
-                return;
+                return Ok(());
             }
         };
 
         for tip in &refs.side_tips {
-            if self.project.submodule_source_with(&submodule, tip).await.is_none() {
+            if self.project.submodule_source_with(&submodule, tip).await?.is_none() {
                 git_state.submodules_with_side_work.push(submodule.path.clone());
                 break;
             }
@@ -164,6 +189,7 @@ impl Slot {
         {
             git_state.moved_submodules.insert(submodule.path, head);
         }
+        Ok(())
     }
 
     /// A submodule with no git directory has no refs.
@@ -177,5 +203,17 @@ impl Slot {
         let mut side_tips = repository.new_tips().await?;
         side_tips.retain(|tip| Some(tip) != head.as_ref());
         Ok(SubmoduleRefs { head, side_tips })
+    }
+}
+
+/// Whether an error says nothing about the agent's git directory, which the agent may have damaged.
+fn is_our_trouble(error: &anyhow::Error) -> bool {
+    error.is::<Interrupted>()
+}
+
+fn none_if_damaged<T: Default>(result: Result<T>) -> Result<T> {
+    match result {
+        Err(error) if !is_our_trouble(&error) => Ok(T::default()),
+        result => result,
     }
 }

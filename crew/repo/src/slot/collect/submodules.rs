@@ -63,7 +63,7 @@ impl Slot {
     ) -> Result<Option<String>> {
         let mut expected = submodule.clone();
         if let Some(commit) = moved_to
-            && let Some(source) = self.project.submodule_source_with(submodule, commit).await
+            && let Some(source) = self.project.submodule_source_with(submodule, commit).await?
         {
             expected.commit = commit.clone();
             expected.source = Some(source);
@@ -92,7 +92,7 @@ impl Slot {
             return Ok(None);
         }
         if *staged_commit != submodule.commit
-            && self.project.submodule_source_with(submodule, staged_commit).await.is_none()
+            && self.project.submodule_source_with(submodule, staged_commit).await?.is_none()
         {
             let commit = staged_commit.short();
             return Ok(Some(format!("it points the submodule {path} at {commit}, which nobody else can fetch")));

@@ -126,7 +126,7 @@ impl Slot {
     }
 
     async fn project_as_parent(&self) -> Result<ParentRepository> {
-        let trusted_commit = self.project.base_commit().await?;
+        let trusted_commit = self.project_on_base().base_commit().await?;
         Ok(ParentRepository { checkout: self.checkout.clone(), path: PathBuf::new(), trusted_commit, depth: 0 })
     }
 
@@ -153,6 +153,7 @@ impl Slot {
             ];
             let source = match self.project.find_submodule_source(&user_copies, url.as_deref(), &gitlink.commit).await {
                 Ok(source) => Some(source),
+                Err(error) if error.is::<crate::git::Interrupted>() => return Err(error),
                 Err(error) => {
                     tracing::warn!("the submodule {} is left empty: {error:#}", path.display());
                     None

@@ -13,7 +13,7 @@ use crewbus_protocol::{sha256, task::Commit};
 
 use crate::{
     Project,
-    git::{Git, is_sha256},
+    git::{Git, Interrupted, is_sha256},
     slot::state::Submodule,
 };
 
@@ -27,8 +27,16 @@ static FAILED_FETCHES: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::n
 
 impl Project {
     /// A git directory that has another commit of a submodule. Returns `None` if only the agent has the commit.
-    pub(crate) async fn submodule_source_with(&self, submodule: &Submodule, commit: &Commit) -> Option<PathBuf> {
-        self.find_submodule_source(submodule.source.as_slice(), submodule.url.as_deref(), commit).await.ok()
+    pub(crate) async fn submodule_source_with(
+        &self,
+        submodule: &Submodule,
+        commit: &Commit,
+    ) -> Result<Option<PathBuf>> {
+        match self.find_submodule_source(submodule.source.as_slice(), submodule.url.as_deref(), commit).await {
+            Ok(source) => Ok(Some(source)),
+            Err(error) if error.is::<Interrupted>() => Err(error),
+            Err(_) => Ok(None),
+        }
     }
 
     /// The first of the git directories `candidates` that has the commit, or else the cache for `url`.
@@ -39,23 +47,29 @@ impl Project {
         commit: &Commit,
     ) -> Result<PathBuf> {
         for candidate in candidates {
-            if has_commit(candidate, commit).await {
+            if has_commit(candidate, commit).await? {
                 return Ok(candidate.clone());
             }
         }
 
         let Some(url) = url else { bail!("you have not checked it out, and your branch gives no URL for it") };
         let cache = self.common_dir.join(CACHE_FOLDER).join(&sha256(url)[..16]);
-        if !has_commit(&cache, commit).await {
+        if !has_commit(&cache, commit).await? {
             fetch_unless_failed_recently(&cache, url, commit).await?;
         }
         Ok(cache)
     }
 }
 
-async fn has_commit(git_dir: &Path, commit: &Commit) -> bool {
-    git_dir.join("HEAD").is_file()
-        && matches!(Git::in_git_dir(git_dir).resolve_commit(commit.as_str()).await, Ok(Some(_)))
+/// A git directory that is missing or damaged has no commit, and another one may have it.
+async fn has_commit(git_dir: &Path, commit: &Commit) -> Result<bool> {
+    if !git_dir.join("HEAD").is_file() {
+        return Ok(false);
+    }
+    match Git::in_git_dir(git_dir).resolve_commit(commit.as_str()).await {
+        Err(error) if error.is::<Interrupted>() => Err(error),
+        resolved => Ok(matches!(resolved, Ok(Some(_)))),
+    }
 }
 
 async fn fetch_unless_failed_recently(cache: &Path, url: &str, commit: &Commit) -> Result<()> {
@@ -87,7 +101,7 @@ async fn fetch(cache: &Path, url: &str, commit: &Commit) -> Result<()> {
     let all_branches = "+refs/heads/*:refs/remotes/origin/*";
     let only_the_commit = format!("{commit}:refs/wanted/{commit}");
     for refspec in [all_branches, &only_the_commit] {
-        if !has_commit(cache, commit).await {
+        if !has_commit(cache, commit).await? {
             git.run(&["-c", "protocol.file.allow=always", "fetch", "--quiet", "--no-tags", "origin", refspec]).await?;
         }
     }

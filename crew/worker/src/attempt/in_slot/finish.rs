@@ -4,10 +4,15 @@ use anyhow::Result;
 use crewbus_protocol::{
     Code, Refusal, Verb,
     delegation::{Fail, Release, SetupFailed, Show, Submit},
-    sanitize_line, shorten,
+    shorten,
     task::{AttemptOutcome, BeforeAndAfter, Commit},
 };
-use crewbus_repo::slot::SavedWork;
+use crewbus_repo::{
+    config_values::PathPattern,
+    screening::Screening,
+    slot::{SaveRequest, SavedWork},
+    stack::title_and_account,
+};
 
 use super::{Attempt, changed_files::ChangedFilesReporter};
 use crate::{
@@ -18,6 +23,16 @@ use crate::{
 };
 
 const MAX_RELEASE_REASON_CHARS: usize = 2_000;
+const MAX_ACCOUNT_BYTES: usize = 4_000;
+
+/// The end of what an agent has printed, in whole lines. A harness prints only its final message, but a command may
+/// print pages before it sums up.
+fn last_words(output: &str) -> String {
+    let earliest_start = output.ceil_char_boundary(output.len().saturating_sub(MAX_ACCOUNT_BYTES));
+    let words = &output[earliest_start..];
+    let whole_lines = words.split_once('\n').filter(|_| earliest_start > 0).map_or(words, |(_, rest)| rest);
+    whole_lines.trim().to_owned()
+}
 
 fn means_claim_is_lost(refusal: &Refusal) -> bool {
     matches!(refusal.code, Code::StaleFence | Code::AgentQuarantined | Code::AgentDisabled)
@@ -31,17 +46,18 @@ impl Attempt<'_> {
         evidence: Option<BeforeAndAfter>,
         changed_files: &mut ChangedFilesReporter<'_>,
     ) -> Result<AttemptResult> {
-        let mut request = Submit { id: self.task.id.clone(), fence: self.fence, commit: None, summary: None, evidence };
-        match self.save_work().await? {
-            SavedWork::Refused(problem) if !self.task.read_only => return self.fail(problem, None).await,
-            SavedWork::Committed(commit) if commit != self.start && !self.task.read_only => {
-                let paths = self.slot.git().changed_paths(&self.start, &commit).await?;
-                changed_files.report(paths).await;
-                request.commit = Some(commit);
-            }
+        let summary = Some(agent_output).filter(|output| !output.is_empty());
+        let mut request = Submit { id: self.task.id.clone(), fence: self.fence, commit: None, summary, evidence };
+        match self.save_work(request.summary.as_deref()).await? {
+            _ if self.task.read_only => {}
+            SavedWork::Refused { reason, work } => return self.fail(reason, work).await,
             // With no change to submit, the result is what the agent printed.
-            _ if !agent_output.is_empty() => request.summary = Some(agent_output),
-            _ => {}
+            SavedWork::Committed { commit, .. } if commit == self.start => {}
+            SavedWork::Committed { commit, changed_paths } => {
+                changed_files.report(changed_paths).await;
+                request.commit = Some(commit);
+                request.summary = request.summary.as_deref().map(last_words);
+            }
         }
 
         match self.link.session.call(&request).await {
@@ -88,6 +104,7 @@ impl Attempt<'_> {
 
     /// Fails the attempt. The next one starts from `work` or, without that, from what the agent has committed itself.
     pub(super) async fn fail(&mut self, reason: String, work: Option<Commit>) -> Result<AttemptResult> {
+        self.slot.require_free_space()?;
         self.slot.save_unfinished_attempt().await?;
         let request = Fail { id: self.task.id.clone(), fence: self.fence, reason: reason.clone(), commit: work };
         self.finish_with(&request, &reason, AttemptResult::Failed).await
@@ -165,25 +182,33 @@ impl Attempt<'_> {
     /// Commits all the changes so far, for the next attempt to start from. Returns `None` if there are none that it
     /// can use.
     pub(super) async fn save_unfinished_work(&mut self) -> Result<Option<Commit>> {
-        if self.saved_commit.is_none() && !self.slot.has_attempt() {
+        if self.saved.is_none() && !self.slot.has_attempt() {
             return Ok(None);
         }
-        match self.save_work().await? {
-            SavedWork::Committed(commit) if commit != self.start => Ok(Some(commit)),
-            SavedWork::Committed(_) | SavedWork::Refused(_) => Ok(None),
+        match self.save_work(None).await? {
+            SavedWork::Committed { commit, .. } => Ok(Some(commit).filter(|commit| *commit != self.start)),
+            SavedWork::Refused { work, .. } => Ok(work),
         }
     }
 
-    /// Commits the slot's files. Once that has succeeded, later calls return the same commit.
-    async fn save_work(&mut self) -> Result<SavedWork> {
-        if let Some(commit) = &self.saved_commit {
-            return Ok(SavedWork::Committed(commit.clone()));
+    /// Commits the slot's files, with the end of the agent's output as its account. Later calls give the same result.
+    async fn save_work(&mut self, agent_output: Option<&str>) -> Result<SavedWork> {
+        if let Some(saved) = &self.saved {
+            return Ok(saved.clone());
         }
-        let message = format!("{}\n\nTask: {}", sanitize_line(&self.task.title), self.task.id);
-        let saved = self.slot.save_work(&message).await?;
-        if let SavedWork::Committed(commit) = &saved {
-            self.saved_commit = Some(commit.clone());
-        }
+        let account = agent_output.map(last_words);
+        let request = SaveRequest {
+            start: &self.start,
+            message: &title_and_account(&self.task, &Vec::from_iter(account.as_deref())),
+            named_files: &Vec::from_iter(self.task.files.iter().filter_map(PathPattern::of_resource)),
+            screening: Screening {
+                rules: &self.config.submissions,
+                copied_files: &self.copied_files,
+                known_secrets: self.link.sink.secrets.values(),
+            },
+        };
+        let saved = self.slot.save_work(&request).await?;
+        self.saved = Some(saved.clone());
 
         for reference in self.context.project.leftover_refs(&self.task.id, self.fence).await? {
             self.link.sink.log_note(&format!("work that is not submitted is kept as {reference}"));

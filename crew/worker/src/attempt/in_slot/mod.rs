@@ -20,7 +20,12 @@ use crewbus_protocol::{
     task::{Commit, Task},
     truncate_to_json_bytes,
 };
-use crewbus_repo::{config::Config, sandbox_settings::Purpose, slot::Slot};
+use crewbus_repo::{
+    Project,
+    config::Config,
+    sandbox_settings::Purpose,
+    slot::{SavedWork, Slot},
+};
 
 use super::{AttemptResult, ClaimedTask};
 use crate::{
@@ -48,16 +53,24 @@ struct Attempt<'a> {
     config: Config,
     /// The owner's files that the slot gets a copy of.
     copied_files: Vec<String>,
-    /// The commit of the final files, once they are saved.
-    saved_commit: Option<Commit>,
+    /// What became of the final files, once they are saved.
+    saved: Option<SavedWork>,
     /// Whether the Chief has taken over the task, and the slot with it.
     is_taken_over: bool,
 }
 
-/// Makes the attempt. `head` is the integration head, if the ledger has one.
+/// What an attempt builds on.
+pub(super) struct Origin<'a> {
+    /// The project, with the task's branch as its base.
+    pub project: Project,
+    /// The head of that branch's stack, if it has unshipped work.
+    pub head: Option<&'a Commit>,
+}
+
+/// Makes the attempt.
 pub(super) async fn run(
     claimed: ClaimedTask,
-    head: Option<&Commit>,
+    origin: Origin<'_>,
     context: &WorkerContext,
     settings: &WorkerSettings,
     worker_slot: &mut Option<Slot>,
@@ -65,7 +78,7 @@ pub(super) async fn run(
 ) -> AttemptResult {
     let id = claimed.task.id.clone();
     let fence = claimed.fence;
-    let result = try_run(claimed, head, context, settings, worker_slot, session).await;
+    let result = try_run(claimed, origin, context, settings, worker_slot, session).await;
     session.watchdog.watch(&Watched::Nothing);
 
     let result = match result {
@@ -86,16 +99,16 @@ pub(super) async fn run(
 
 async fn try_run(
     ClaimedTask { task, fence, renewer }: ClaimedTask,
-    head: Option<&Commit>,
+    origin: Origin<'_>,
     context: &WorkerContext,
     settings: &WorkerSettings,
     worker_slot: &mut Option<Slot>,
     session: &mut AgentSession,
 ) -> Result<AttemptResult> {
-    let project = &context.project;
+    let project = &origin.project;
     let base = project.base_commit().await?;
     let config = project.config_at(&base).await?;
-    let start = project.start_commit(head, &base).await?;
+    let start = project.start_commit(origin.head, &base).await?;
     let copied_files = project.files_to_copy(&config).await?;
 
     let slot = match worker_slot.take() {
@@ -103,9 +116,10 @@ async fn try_run(
         unusable => {
             // Its lock is released before another slot is chosen.
             drop(unusable);
-            Slot::claim(project, session.name()).await?
+            Slot::claim(&context.project, session.name()).await?
         }
     };
+    slot.use_base(&project.base_branch().await?);
     session.watchdog.watch(&Watched::Slot(slot.paths.root.clone()));
 
     // An earlier ledger may have had the same task id and fence, and left a log.
@@ -124,7 +138,7 @@ async fn try_run(
         start,
         config,
         copied_files,
-        saved_commit: None,
+        saved: None,
         is_taken_over: false,
     };
     let result = attempt.run().await;

@@ -1,12 +1,12 @@
-//! A merge candidate is one submission, or the owner's new commits, merged in a clean slot and checked there.
-//!
-//! [`MergeCandidate::check`] lists the steps.
+//! A merge candidate is one submission, or one replay of a stack, built in a clean slot and checked there.
 
 mod blame;
 mod jobs;
-mod merge;
+mod replay;
+mod replay_blame;
 mod report;
 mod review;
+mod submission;
 
 use std::{
     cell::{Cell, OnceCell},
@@ -17,41 +17,41 @@ use std::{
 use anyhow::Result;
 use crewbus_exec::OutputSink;
 use crewbus_protocol::{
-    TaskId, shorten,
+    Code, Refusal, StackId, TaskId,
+    delegation::ReportReplay,
+    shorten,
     task::{Commit, Task},
 };
-use crewbus_repo::{config::Config, slot::Slot};
+use crewbus_queue::{CandidateEvent, CandidateId, Event, Finding};
+use crewbus_repo::{Project, config::Config, slot::Slot};
 use tokio::sync::{mpsc::UnboundedSender, watch};
 
-use self::{blame::RetriedJob, jobs::Job};
-use super::{
-    context::JudgeContext,
-    finding::Finding,
-    queue::{CandidateEvent, CandidateId, Event},
-};
+use super::context::JudgeContext;
 
-const MAX_ERROR_CHARS: usize = 2_000;
+pub const MAX_ERROR_CHARS: usize = 2_000;
 
-/// What a candidate merges.
+/// What a candidate is.
 pub enum CandidateSource {
     Submission(Box<Task>),
-    /// The owner's branch. While the base is red, the merge has to pass the check of the base's `triage` task.
-    OwnersBranch {
+    /// A replay of the stack. While the base is red, it has to pass the check of the base's `triage` task.
+    Replay {
         triage: Option<Box<Task>>,
     },
 }
 
-/// The tip of the owner's branch, and the settings there.
+/// The owner's branch as it was last read.
 #[derive(Clone)]
 pub struct OwnersBranch {
+    pub stack: StackId,
     pub tip: Commit,
+    /// The settings at that tip.
     pub config: Rc<Config>,
 }
 
 /// A candidate's place in the queue.
 pub struct QueuePosition {
     pub id: CandidateId,
-    /// The commit that it is merged into.
+    /// The commit that it is built on.
     pub base: Commit,
     /// The tasks ahead of it.
     pub tasks_ahead: BTreeSet<TaskId>,
@@ -61,8 +61,11 @@ pub struct QueuePosition {
 
 pub struct MergeCandidate<'a> {
     context: &'a JudgeContext,
+    /// The project, with the stack's branch as its base.
+    project: Project,
     source: CandidateSource,
     position: QueuePosition,
+    stack: StackId,
     /// The tip of the owner's branch.
     owners_tip: Commit,
     /// The settings at that tip.
@@ -71,12 +74,14 @@ pub struct MergeCandidate<'a> {
     /// The owner's files that the slot gets a copy of.
     copied_files: Vec<String>,
     sink: OutputSink,
-    /// The commit that is checked, and that later candidates are stacked on.
+    /// The commit that is checked, and that later candidates are built on.
     merge: OnceCell<Commit>,
-    /// Whether everything that it was stacked on has been merged.
+    /// What a replay has to report.
+    replayed: OnceCell<ReportReplay>,
+    /// Whether everything that it was built on has passed.
     is_at_front: watch::Sender<bool>,
-    /// Whether nothing has run in the slot since the merge was made.
-    is_slot_clean: Cell<bool>,
+    /// The commit that the slot has checked out, if nothing has run there since.
+    clean_checkout: Cell<Option<Commit>>,
 }
 
 impl<'a> MergeCandidate<'a> {
@@ -89,23 +94,26 @@ impl<'a> MergeCandidate<'a> {
         let copied_files = context.project().files_to_copy(&branch.config).await?;
         let log_file = match &source {
             CandidateSource::Submission(task) => task.fence.map(|fence| context.worker.attempt_log(&task.id, fence)),
-            CandidateSource::OwnersBranch { .. } => None,
+            CandidateSource::Replay { .. } => None,
         };
         let mut sink = context.worker.output_sink(&context.secrets, &copied_files, log_file);
         sink.echo_to_stderr = false;
 
         Ok(Self {
             context,
+            project: context.project().on_branch(&branch.stack.base),
             source,
             position,
+            slot: context.slots.take_free_slot(&branch.stack.base).await?,
+            stack: branch.stack,
             owners_tip: branch.tip,
             config: branch.config,
-            slot: context.slots.take_free_slot().await?,
             copied_files,
             sink,
             merge: OnceCell::new(),
+            replayed: OnceCell::new(),
             is_at_front: watch::Sender::new(false),
-            is_slot_clean: Cell::new(true),
+            clean_checkout: Cell::new(None),
         })
     }
 
@@ -118,69 +126,35 @@ impl<'a> MergeCandidate<'a> {
     }
 
     /// An error is ours, and says nothing about the candidate.
-    async fn check(&self) -> Result<Finding> {
-        let objection = match self.task() {
-            Some(task) => self.merge_submission(task).await?,
-            None => self.merge_owners_branch().await?,
+    pub async fn check(&self) -> Result<Finding> {
+        let finding = match &self.source {
+            CandidateSource::Submission(task) => self.check_submission(task).await,
+            CandidateSource::Replay { triage } => self.replay(triage.as_deref()).await,
         };
-        if let Some(finding) = objection {
-            return Ok(finding);
-        }
-        let mut merge = self.slot.head()?;
-        self.slot.pin(&merge).await?;
-
-        if !self.config.generated.is_empty() {
-            if let RetriedJob::Failed(finding) = self.run_with_retries(&merge, Job::Generate).await? {
-                return Ok(finding);
-            }
-            let amend_merge = merge != *self.base();
-            merge = self.slot.commit_generated(amend_merge, &self.config).await?;
-            self.slot.pin(&merge).await?;
-        }
-        let merge = self.merge.get_or_init(|| merge);
-        self.send(CandidateEvent::MergeBuilt(merge.clone()));
-
-        let approver = self.task().and_then(|task| task.submission.as_ref()?.approved_by.as_ref());
-        let evidence = match (self.check_command().await?, approver) {
-            (Some(check), _) => match self.run_with_retries(merge, Job::Check(check)).await? {
-                RetriedJob::Passed { evidence } => evidence,
-                RetriedJob::Failed(finding) => return Ok(finding),
-            },
-            (None, Some(approver)) => format!("approved by {approver}; it has no check, and merges cleanly"),
-            (None, None) => "it has no check, and merges cleanly".to_owned(),
-        };
-
-        if approver.is_none()
-            && let Some(reviewer) = &self.context.reviewer
-            && let Some(task) = self.task()
-        {
-            return self.review(reviewer, task, merge, evidence).await;
-        }
-        Ok(Finding::Passed { evidence })
-    }
-
-    async fn check_command(&self) -> Result<Option<&str>> {
-        match &self.source {
-            CandidateSource::Submission(task) | CandidateSource::OwnersBranch { triage: Some(task) } => {
-                Ok(self.config.check_for_task(task).ok().map(String::as_str))
-            }
-            CandidateSource::OwnersBranch { triage: None } => self.default_check_for_base().await,
+        match finding {
+            Err(error) if is_outdated(&error) => Ok(Finding::Outdated),
+            finding => finding,
         }
     }
 
-    /// The submitted task, or `None` for the owner's branch.
+    /// The submitted task, or `None` for a replay.
     pub fn task(&self) -> Option<&Task> {
         match &self.source {
             CandidateSource::Submission(task) => Some(task),
-            CandidateSource::OwnersBranch { .. } => None,
+            CandidateSource::Replay { .. } => None,
         }
     }
 
-    fn base(&self) -> &Commit {
-        &self.position.base
+    pub fn owners_tip(&self) -> &Commit {
+        &self.owners_tip
     }
 
-    /// Tells the candidate that everything that it was stacked on has been merged.
+    /// The commit that the candidate is built on. A repair of the owner's branch is built on that branch alone.
+    fn base(&self) -> &Commit {
+        if self.task().is_some_and(Task::goes_beneath_stack) { &self.owners_tip } else { &self.position.base }
+    }
+
+    /// Tells the candidate that everything that it was built on has passed.
     pub fn move_to_front(&self) {
         self.is_at_front.send_replace(true);
     }
@@ -191,8 +165,15 @@ impl<'a> MergeCandidate<'a> {
     }
 
     fn send(&self, event: CandidateEvent) {
-        // This cannot fail, because a candidate runs only while the driver polls it, and the driver has the receiver.
+        // Nobody listens to a replay that a command of the Chief's runs by itself.
         _ = self.position.events.send(Event::Candidate(self.position.id, event));
+    }
+
+    /// Has the queue stop the other candidates.
+    async fn run_alone(&self) {
+        self.send(CandidateEvent::MustRunAlone);
+        // This lets the queue act before the next run starts.
+        tokio::task::yield_now().await;
     }
 
     /// Describes an error of ours, with secrets redacted, for the logs and the bus.
@@ -204,4 +185,9 @@ impl<'a> MergeCandidate<'a> {
     pub fn log_error(&self, cause: &str) {
         self.sink.log_note(&format!("{} could not check it: {cause}", self.context.name()));
     }
+}
+
+/// Whether the bus has refused a report because the task or the stack has changed since it was read.
+fn is_outdated(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|refusal: &Refusal| matches!(refusal.code, Code::StaleFence | Code::TaskFinished))
 }

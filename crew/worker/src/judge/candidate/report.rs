@@ -2,57 +2,66 @@
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Code, Fence, Refusal,
-    delegation::{FollowBase, RequestReview, ReturnToAuthor, Show, Triage, Verify},
-    task::{Commit, Merge, Task},
+    Code, Fence,
+    delegation::{ReportReplay, RequestReview, ReturnToAuthor, Show, Triage, Verify},
+    task::{Commit, MaintenanceCause, Merge, Task},
 };
-use crewbus_repo::refs::{self, MERGE_REFS};
+use crewbus_queue::{BrokenBase, Finding, ReportOutcome};
+use crewbus_repo::refs;
 
-use super::MergeCandidate;
-use crate::{
-    judge::{
-        cleanup::is_integration_branch_at,
-        finding::{BrokenBase, Finding},
-        queue::ReportOutcome,
-    },
-    log::first_line,
-};
-
-/// The refs under this keep a merge of the owner's branch until the integration branch has it.
-const FOLLOWED_REFS: &str = "refs/crewbus/followed";
+use super::{MergeCandidate, is_outdated};
+use crate::log::first_line;
 
 fn fence_of(task: &Task) -> Fence {
     task.fence.expect("a submission has a fence")
 }
 
 impl MergeCandidate<'_> {
-    /// `head` is the integration head in the ledger.
+    /// `head` is the head of the stack in the ledger.
     pub async fn report(&self, finding: Finding, head: Option<&Commit>) -> Result<ReportOutcome> {
         let result = match self.task() {
             Some(task) => self.report_submission(task, finding, head).await,
-            None => self.report_owners_branch(finding, head).await,
+            None => self.report_replay(finding).await,
         };
-        let is_outdated = |refusal: &Refusal| matches!(refusal.code, Code::StaleFence | Code::TaskFinished);
         match result {
-            Err(error) if error.downcast_ref().is_some_and(is_outdated) => Ok(ReportOutcome::Outdated),
+            Err(error) if is_outdated(&error) => Ok(ReportOutcome::Outdated),
             result => result,
         }
     }
 
-    async fn report_owners_branch(&self, finding: Finding, head: Option<&Commit>) -> Result<ReportOutcome> {
+    async fn report_replay(&self, finding: Finding) -> Result<ReportOutcome> {
         match finding {
-            Finding::Passed { evidence } => {
-                let merge = self.store_merge(&format!("{FOLLOWED_REFS}/base"), head).await?;
-                let summary = format!("followed your branch to {}; {}", self.owners_tip.short(), first_line(&evidence));
-                let new_head = self.context.call(&FollowBase { merge, evidence }).await?.commit;
-                self.context.log(summary);
-                Ok(ReportOutcome::Merged(new_head))
-            }
+            Finding::Passed { .. } => {}
             Finding::BrokenBase(broken) => {
-                self.request_triage(&self.owners_tip, &broken).await?;
-                Ok(ReportOutcome::BaseIsBroken)
+                if self.request_triage(&self.owners_tip, &broken).await? {
+                    return Ok(ReportOutcome::Held { is_red: true });
+                }
             }
-            _ => unreachable!("the owner's branch has no author to send it back to"),
+            Finding::WaitsForChief => return Ok(ReportOutcome::Held { is_red: false }),
+            Finding::Outdated => return Ok(ReportOutcome::Outdated),
+            _ => unreachable!("a replay has no author to send it back to"),
+        }
+
+        let report = self.replayed.get().expect("a replay that has been checked has a report");
+        let head = report.tasks.last().map_or(&report.base_commit, |top| &top.commit);
+        self.project.keep_head(&self.stack.base, head).await?;
+        self.context.call(report).await?;
+        self.log_replay(report);
+        Ok(ReportOutcome::Merged(head.clone()))
+    }
+
+    fn log_replay(&self, report: &ReportReplay) {
+        for returned in &report.returned {
+            self.context.log(format!("{}: sent back; {}", returned.id, first_line(&returned.reason)));
+        }
+        self.context.verdict_counts.borrow_mut().returned += report.returned.len();
+        if !report.tasks.is_empty() {
+            let base = &self.stack.base;
+            self.context.log(format!(
+                "followed {base} to {}; {}",
+                report.base_commit.short(),
+                first_line(&report.evidence)
+            ));
         }
     }
 
@@ -64,7 +73,7 @@ impl MergeCandidate<'_> {
         let id = &task.id;
         match finding {
             Finding::Passed { evidence } => {
-                let merge = self.store_merge(&refs::attempt_ref(MERGE_REFS, id, fence_of(task)), head).await?;
+                let merge = self.store_merge(head).await?;
                 self.give_verdict(task, evidence, Some(merge)).await
             }
             Finding::Rejected { evidence } => self.give_verdict(task, evidence, None).await,
@@ -72,7 +81,7 @@ impl MergeCandidate<'_> {
                 let has_triage_task = self.request_triage(self.base(), &broken).await?;
                 match broken.submission_failure {
                     Some(evidence) if !has_triage_task => self.give_verdict(task, evidence, None).await,
-                    _ => Ok(ReportOutcome::BaseIsBroken),
+                    _ => Ok(ReportOutcome::Held { is_red: true }),
                 }
             }
             Finding::Returned { reason, files } => {
@@ -90,6 +99,8 @@ impl MergeCandidate<'_> {
                 context.verdict_counts.borrow_mut().referred += 1;
                 Ok(ReportOutcome::NotMerged)
             }
+            Finding::Outdated => Ok(ReportOutcome::Outdated),
+            Finding::WaitsForChief => unreachable!("only a replay waits for an answer about its stack"),
         }
     }
 
@@ -101,20 +112,21 @@ impl MergeCandidate<'_> {
             || current.criteria != checked.criteria)
     }
 
-    /// Stores the merge under a ref, so that it outlives this process, and describes it for the ledger.
-    async fn store_merge(&self, ref_prefix: &str, head: Option<&Commit>) -> Result<Merge> {
-        let commit = self.merge.get().expect("a candidate that has passed has a merge").clone();
-        self.context.project().git.set_ref(&format!("{ref_prefix}-{}", commit.short()), &commit).await?;
-        // The ledger knows the head that the merge grew from, but not any commits of the owner's that lie between.
-        let base = head.unwrap_or(self.base()).clone();
-        Ok(Merge { repository: self.context.worker.repository.clone(), base, commit })
+    /// Stores the commit under a ref, so that it outlives this process, and describes it for the ledger.
+    async fn store_merge(&self, head: Option<&Commit>) -> Result<Merge> {
+        let commit = self.merge.get().expect("a candidate that has passed has a commit").clone();
+        self.project.keep_head(&self.stack.base, &commit).await?;
+        let base = head.expect("a submission is checked only on a stack that has a head").clone();
+        Ok(Merge { repository: self.stack.repository.clone(), branch: Some(self.stack.base.clone()), base, commit })
     }
 
     /// Asks for a task that repairs `commit`. Returns false if the Chief has chosen to live with the problem.
     async fn request_triage(&self, commit: &Commit, broken: &BrokenBase) -> Result<bool> {
         let request = Triage {
-            repository: self.context.worker.repository.clone(),
-            cause: broken.cause,
+            repository: self.stack.repository.clone(),
+            base: Some(self.stack.base.clone()),
+            on_base: self.task().is_none(),
+            cause: MaintenanceCause::RedBase,
             commit: commit.clone(),
             evidence: broken.evidence.clone(),
             check_of: broken.check_of.clone(),
@@ -156,7 +168,8 @@ impl MergeCandidate<'_> {
         if let Some(check) = &task.check_command {
             context.proven_checks.borrow_mut().insert(check.clone());
         }
-        Ok(ReportOutcome::Merged(merge.commit))
+        // A repair of the owner's branch has not moved the head. The next replay puts the stack on top of it.
+        Ok(if task.goes_beneath_stack() { ReportOutcome::Outdated } else { ReportOutcome::Merged(merge.commit) })
     }
 
     /// Leaves the submission for a person, unless it is waiting for one already, for the same reason.
@@ -172,19 +185,10 @@ impl MergeCandidate<'_> {
         Ok(ReportOutcome::NotMerged)
     }
 
-    /// Deletes the refs that kept this candidate's commits, once the integration branch is at `head` and keeps them.
-    pub async fn delete_refs(&self, head: &Commit) -> Result<()> {
-        let project = self.context.project();
-        if !is_integration_branch_at(project, Some(head)).await? {
-            return Ok(());
-        }
-        if let Some(task) = self.task() {
-            return project.git.remove_task_refs(&refs::encode_task_id(&task.id), Some(head)).await;
-        }
-        let references = project.git.run(&["for-each-ref", "--format=%(refname)", FOLLOWED_REFS]).await?;
-        for reference in references.lines() {
-            project.git.delete_ref(reference).await;
-        }
-        Ok(())
+    /// Deletes the refs of the task's attempts, now that its commit is on the stack.
+    pub async fn delete_refs(&self) -> Result<()> {
+        let Some(task) = self.task() else { return Ok(()) };
+        let passed = task.submission.as_ref().and_then(|submission| submission.commit.as_ref());
+        self.project.git.remove_task_refs(&refs::encode_task_id(&task.id), passed).await
     }
 }

@@ -17,16 +17,14 @@ use crewbus_protocol::{
     task::{Commit, Task},
     truncate_to_json_bytes,
 };
+use crewbus_queue::Finding;
 use crewbus_repo::sandbox_settings::Purpose;
 use uuid::Uuid;
 
 use super::MergeCandidate;
 use crate::{
     brief::{self, ReviewMaterial},
-    judge::{
-        finding::Finding,
-        reviewer::{Reviewer, Verdict, ask_model},
-    },
+    judge::reviewer::{Reviewer, Verdict, ask_model},
     log::first_line,
     program::sandbox_access,
     reviewer_kind::ReviewerKind,
@@ -57,20 +55,21 @@ impl MergeCandidate<'_> {
         // A review costs an iteration, and perhaps money. So it waits until the merge can no longer be discarded.
         self.wait_until_at_front().await;
 
-        let diff = self.context.project().git.diff(&[self.base().as_str(), merge.as_str()]).await?;
+        let diff = self.project.git.diff(&[self.base().as_str(), merge.as_str(), "--"], MAX_DIFF_BYTES).await?;
         let material = match reviewer.kind {
-            Some(ReviewerKind::Model(_)) if diff.len() > MAX_DIFF_BYTES => {
+            Some(ReviewerKind::Model(_)) if diff.is_cut => {
                 return Ok(Finding::referred("the change is too large for a model to read whole"));
             }
             Some(ReviewerKind::Command(_)) => ReviewMaterial::DiffAndFiles,
             Some(ReviewerKind::Model(_)) | None => ReviewMaterial::Diff,
         };
+        let shown_diff = if diff.is_cut { format!("{}\n…", diff.text) } else { diff.text };
         let check_summary = first_line(&check_evidence);
         let brief = brief::for_reviewer(
             task,
             &reviewer.role,
             check_summary,
-            &truncate_to_json_bytes(&diff, MAX_DIFF_BYTES),
+            &truncate_to_json_bytes(&shown_diff, MAX_DIFF_BYTES),
             material,
         );
 

@@ -4,38 +4,30 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use crewbus_protocol::{
-    Refusal, TaskId,
-    delegation::Show,
+    TaskId,
+    delegation::{ReportStackProblem, Show, StackProblem},
     task::{Commit, Task},
 };
-use crewbus_repo::INTEGRATION_BRANCH;
+use crewbus_queue::{
+    Action, BranchView, CandidateEvent, CandidateId, Event, Finding, LoadedSubmission, ReportOutcome, Source,
+    SubmissionId,
+};
+use crewbus_repo::stack::crew_branch;
 use tokio::time::sleep;
 use tracing::Instrument;
 
-use super::{QueueDriver, RunningCandidate};
+use super::stack::{RunningCandidate, StackDriver};
 use crate::{
-    judge::{
-        candidate::{CandidateSource, MergeCandidate, OwnersBranch, QueuePosition},
-        cleanup,
-        finding::Finding,
-        queue::{
-            Action, Base, BranchView, CandidateEvent, CandidateId, Event, LoadedSubmission, Source, SubmissionId,
-            WaitsFor,
-        },
-    },
-    log,
-    ship::{self, ShipOutcome},
+    judge::candidate::{CandidateSource, MergeCandidate, OwnersBranch, QueuePosition},
+    stack::mirror_head,
 };
 
-impl<'a> QueueDriver<'a> {
+impl<'a> StackDriver<'a> {
     /// Carries out one action, and returns its answer if it has one.
     pub(super) async fn perform(&mut self, action: Action) -> Result<Option<Event>> {
         match action {
             Action::ReadBranch => return Ok(Some(self.read_branch().await?)),
-            Action::FindBase { last_merge, integration_head, branch_tip } => {
-                return Ok(Some(self.find_base(last_merge, integration_head, branch_tip).await?));
-            }
-            Action::LoadSubmission { task, base } => return Ok(Some(self.load_submission(task, base).await?)),
+            Action::LoadSubmission(task) => return Ok(Some(self.load_submission(task).await?)),
             Action::Report { id, finding, head } => return Ok(Some(self.report(id, finding, head).await)),
 
             Action::Start { id, source, base, tasks_ahead } => {
@@ -55,18 +47,24 @@ impl<'a> QueueDriver<'a> {
             Action::Refer { id, reason } => {
                 self.candidate(id).report(Finding::referred(reason), None).await?;
             }
-            Action::RecordProgress => self.record_progress().await,
+            Action::ReportReplayError(cause) => self.report_problem(Some(StackProblem::Error { cause })).await?,
+            Action::RecordProgress => {
+                self.consecutive_failures = 0;
+                self.reporter.report_healthy().await;
+            }
             Action::Pause(duration) => sleep(duration).await,
-            Action::RefreshBoard => self.board_watcher.refresh(),
+            Action::RefreshBoard => self.wants_new_board = true,
 
-            Action::MirrorHead(head) => self.mirror_head(&head).await,
-            Action::DeleteRefs { id, head } => self.candidate(id).delete_refs(&head).await?,
-            Action::Ship => self.ship().await?,
-            Action::CleanUp { head } => {
-                if let Err(error) = cleanup::remove_unused(self.context, head.as_ref()).await {
-                    self.context.log(format!("old slots and refs could not be cleared away: {error:#}"));
+            Action::MirrorHead(head) => {
+                if let Err(error) = self.mirror_head(&head).await {
+                    let branch = crew_branch(&self.summary);
+                    self.context.log(format!(
+                        "{branch} should be at {}, and will be moved when it can be: {error:#}",
+                        head.short()
+                    ));
                 }
             }
+            Action::DeleteRefs(id) => self.candidate(id).delete_refs().await?,
         }
         Ok(None)
     }
@@ -76,41 +74,44 @@ impl<'a> QueueDriver<'a> {
     }
 
     async fn read_branch(&mut self) -> Result<Event> {
-        let project = self.context.project();
-        let tip = project.base_commit().await?;
+        let stack = self.summary.id.clone();
+        let Some(tip) = self.project.read_branch(&stack.base).await? else {
+            // An unused stack is closed by this report, so it is sent for as long as the stack is there.
+            if !self.summary.is_base_missing() || !self.summary.has_tasks() {
+                let replacement = self.project.replacement_for(&stack.base).await?;
+                self.report_problem(Some(StackProblem::BaseMissing { replacement })).await?;
+            }
+            return Ok(Event::Standby);
+        };
+        if self.summary.is_base_missing() {
+            self.report_problem(None).await?;
+            self.wants_new_board = true;
+        }
+
+        let tip = tip.commit;
         let config = match &self.branch {
             Some(known) if known.tip == tip => known.config.clone(),
-            _ => Rc::new(project.config_at(&tip).await?),
+            _ => Rc::new(self.project.config_at(&tip).await?),
         };
         let view = BranchView { tip: tip.clone(), parallel_checks: config.parallel_checks() };
-        self.branch = Some(OwnersBranch { tip, config });
+        self.branch = Some(OwnersBranch { stack, tip, config });
         Ok(Event::BranchRead(view))
     }
 
-    async fn find_base(
-        &self,
-        last_merge: Option<Commit>,
-        integration_head: Option<Commit>,
-        branch_tip: Commit,
-    ) -> Result<Event> {
-        let project = self.context.project();
-        let commit = match last_merge {
-            Some(last_merge) => last_merge,
-            None => project.start_commit(integration_head.as_ref(), &branch_tip).await?,
-        };
-        let has_tip = project.git.is_ancestor(&branch_tip, &commit).await?;
-        Ok(Event::BaseFound(Base { commit, has_tip }))
+    async fn report_problem(&self, problem: Option<StackProblem>) -> Result<()> {
+        self.context.call(&ReportStackProblem { stack: self.summary.id.clone(), problem }).await?;
+        Ok(())
     }
 
     async fn load_task(&self, id: TaskId) -> Result<Box<Task>> {
         Ok(Box::new(self.context.call(&Show { id }).await?.task))
     }
 
-    async fn load_submission(&mut self, id: TaskId, base: Base) -> Result<Event> {
+    async fn load_submission(&mut self, id: TaskId) -> Result<Event> {
         let task = self.load_task(id).await?;
-        let submission = submission_of(&task);
+        let submission = LoadedSubmission::of(&task);
         self.loaded_task = Some(task);
-        Ok(Event::SubmissionLoaded { base, submission })
+        Ok(Event::SubmissionLoaded(submission))
     }
 
     async fn start(&mut self, source: Source, position: QueuePosition) -> Result<()> {
@@ -119,18 +120,18 @@ impl<'a> QueueDriver<'a> {
             Source::Submission(SubmissionId { task, fence }) => {
                 tracing::debug_span!("candidate", id = id.0, %task, %fence)
             }
-            Source::OwnersBranch { .. } => tracing::debug_span!("candidate", id = id.0, source = "the owner's branch"),
+            Source::Replay { .. } => tracing::debug_span!("candidate", id = id.0, replay = %self.summary.id.base),
         };
-        tracing::debug!(parent: &span, base = position.base.short(), "a candidate is stacked");
+        tracing::debug!(parent: &span, base = position.base.short(), "a candidate is started");
 
         let source = match source {
             Source::Submission(_) => {
                 CandidateSource::Submission(self.loaded_task.take().expect("a submission is loaded before it starts"))
             }
-            Source::OwnersBranch { triage: Some(triage) } => {
-                CandidateSource::OwnersBranch { triage: Some(self.load_task(triage).await?) }
+            Source::Replay { triage: Some(triage) } => {
+                CandidateSource::Replay { triage: Some(self.load_task(triage).await?) }
             }
-            Source::OwnersBranch { triage: None } => CandidateSource::OwnersBranch { triage: None },
+            Source::Replay { triage: None } => CandidateSource::Replay { triage: None },
         };
         let branch = self.branch.clone().expect("the branch is read before a candidate starts");
         let candidate = Rc::new(MergeCandidate::new(self.context, source, branch, position).await?);
@@ -140,50 +141,24 @@ impl<'a> QueueDriver<'a> {
         Ok(())
     }
 
-    async fn report(&self, id: CandidateId, finding: Finding, head: Option<Commit>) -> Event {
+    async fn report(&mut self, id: CandidateId, finding: Finding, head: Option<Commit>) -> Event {
         let candidate = self.candidate(id);
         match candidate.report(finding, head.as_ref()).await {
             Ok(outcome) => {
                 tracing::debug!(id = id.0, ?outcome, "a candidate is reported");
+                // The branch is mirrored before the next board comes, and depends on whether the stack is empty.
+                if candidate.task().is_none() && matches!(outcome, ReportOutcome::Merged(_)) {
+                    self.summary.base_commit = Some(candidate.owners_tip().clone());
+                }
                 Event::Reported(outcome)
             }
             Err(error) => Event::Candidate(id, CandidateEvent::Errored(candidate.describe_error(&error))),
         }
     }
 
-    async fn mirror_head(&self, head: &Commit) {
-        if let Err(error) = self.context.project().update_integration_branch(head).await {
-            let head = head.short();
-            self.context
-                .log(format!("{INTEGRATION_BRANCH} should be at {head}, and will be moved when it can be: {error}"));
-        }
-    }
-
-    async fn ship(&self) -> Result<()> {
-        let context = self.context;
-        let project = context.project();
-        let is_transient = |refusal: &Refusal| refusal.code.is_transient();
-        match ship::ship_if_approved(ship::open_lock_file(project)?, &context.client, project).await {
-            Ok(Some(ShipOutcome::Shipped(message))) => context.log(message),
-            Ok(Some(ShipOutcome::Failed(problem))) => context.log(format!("not shipped: {problem}")),
-            Ok(None) => {}
-            // The approval stays in the ledger, so the judge tries again when the board next changes.
-            Err(error) if error.downcast_ref().is_some_and(is_transient) => {
-                log::warn(context.name(), format!("shipping was interrupted, and will be tried again: {error:#}"));
-            }
-            Err(error) => return Err(error),
-        }
+    async fn mirror_head(&mut self, head: &Commit) -> Result<()> {
+        mirror_head(&self.context.client, &self.project, &self.summary, head, self.mirrored_head.as_ref()).await?;
+        self.mirrored_head = Some(head.clone());
         Ok(())
     }
-}
-
-fn submission_of(task: &Task) -> Option<LoadedSubmission> {
-    let submission = task.submission.as_ref()?;
-    let id = SubmissionId { task: task.id.clone(), fence: task.fence? };
-    let waits_for = match submission.needs_review {
-        None => WaitsFor::Judge,
-        Some(_) if submission.for_chief => WaitsFor::Chief,
-        Some(_) => WaitsFor::Review,
-    };
-    Some(LoadedSubmission { id, waits_for })
 }

@@ -1,206 +1,184 @@
-//! Drives the merge queue. It turns boards and the progress of checks into events, and carries out the queue's actions
-//! with git and the bus. The rules are all in `queue`.
-//!
-//! A failed action does not end the judge. The driver drops all its candidates, pauses, and starts over.
+//! Drives the merge queues of one repository, one for each stack. It turns boards and the progress of checks into
+//! events. The rules are all in `crewbus-queue`.
 
 mod actions;
+mod stack;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    convert::Infallible,
+    collections::{BTreeMap, BTreeSet},
     future::poll_fn,
-    pin::Pin,
-    rc::Rc,
     task::Poll,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use crewbus_protocol::{
-    delegation::{Board, TaskSummary},
-    task::Task,
+    Branch, RunId, StackId,
+    delegation::{Board, OpenStack},
 };
-use tokio::{
-    signal::unix::Signal,
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
-    time::sleep,
+use crewbus_queue::Event;
+use tokio::{signal::unix::Signal, time::sleep_until};
+
+use self::stack::StackDriver;
+use super::{cleanup, context::JudgeContext};
+use crate::{
+    board::{BoardWatcher, IdleOptions},
+    heartbeat::StatusReporter,
+    session::AgentSession,
 };
 
-use super::{
-    candidate::{MergeCandidate, OwnersBranch},
-    context::JudgeContext,
-    queue::{BoardView, CandidateId, Event, MergeQueue, SubmissionId},
-};
-use crate::board::{BoardWatcher, IdleOptions};
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(3_600);
 
-/// The pause after a failed action doubles from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// With `--until-idle`, the judge exits after this many failed actions in a row.
-const MAX_FAILURES_UNTIL_IDLE: u32 = 6;
-
-pub struct QueueDriver<'a> {
+pub struct JudgeDriver<'a> {
     context: &'a JudgeContext,
-    queue: MergeQueue,
-    /// The queue's clock counts from this.
-    started_at: Instant,
+    reporter: StatusReporter,
+    run: RunId,
     board_watcher: BoardWatcher,
-    candidates: BTreeMap<CandidateId, RunningCandidate<'a>>,
-    /// The channel for the candidates' events. Each sends only a few, so it needs no bound.
-    event_sender: UnboundedSender<Event>,
-    event_receiver: UnboundedReceiver<Event>,
-    /// The owner's branch as it was read last.
-    branch: Option<OwnersBranch>,
-    /// The task that was loaded last, which the queue may start next.
-    loaded_task: Option<Box<Task>>,
-    /// How many actions have failed since the queue last moved, or had nothing to do.
-    consecutive_failures: u32,
+    stacks: BTreeMap<Branch, StackDriver<'a>>,
+    cleaned_up_at: Option<Instant>,
 }
 
-struct RunningCandidate<'a> {
-    candidate: Rc<MergeCandidate<'a>>,
-    /// It is `None` once the check has ended. Dropping it kills the check's processes.
-    check: Option<Pin<Box<dyn Future<Output = ()> + 'a>>>,
-}
-
-impl<'a> QueueDriver<'a> {
-    pub fn new(context: &'a JudgeContext, idle: IdleOptions) -> Self {
-        let (event_sender, event_receiver) = mpsc::unbounded_channel();
+impl<'a> JudgeDriver<'a> {
+    pub fn new(context: &'a JudgeContext, session: &AgentSession, idle: IdleOptions) -> Self {
         Self {
             context,
-            queue: MergeQueue::default(),
-            started_at: Instant::now(),
-            board_watcher: BoardWatcher::new(&context.client, &context.worker.repository, idle),
-            candidates: BTreeMap::new(),
-            event_sender,
-            event_receiver,
-            branch: None,
-            loaded_task: None,
-            consecutive_failures: 0,
+            reporter: session.reporter.clone(),
+            run: session.run.id().clone(),
+            board_watcher: BoardWatcher::new(&context.client, &context.worker, idle),
+            stacks: BTreeMap::new(),
+            cleaned_up_at: None,
         }
     }
 
-    /// Runs until the queue is empty, and either `drain` has been signaled or, with `--until-idle`, the crew is idle.
+    /// Runs until the queues are empty, and either `drain` has been signaled or, with `--until-idle`, the crew is idle.
     pub async fn run(mut self, mut drain: Signal) -> Result<()> {
+        let project = self.context.project();
+        let own_base = project.base_branch().await?;
+        let is_primary = project.running_crews_base().is_none_or(|base| base == own_base);
+        self.open_stack(&own_base, is_primary).await?;
+
         let mut is_draining = false;
         loop {
             let mut wants_to_exit = false;
+            let retry_at = self.stacks.values().filter_map(StackDriver::retry_at).min();
             // The request for a board is canceled whenever another branch wins. So no board is older than our last
             // verdict.
-            let result = tokio::select! {
+            tokio::select! {
                 biased;
-                Some(event) = self.event_receiver.recv() => self.process(event).await,
-                never = poll_checks(&mut self.candidates) => match never {},
+                (base, event) = next_event(&mut self.stacks) => {
+                    self.stacks.get_mut(&base).expect("it has sent the event").on_event(event).await;
+                }
                 _ = drain.recv(), if !is_draining => {
                     is_draining = true;
                     self.board_watcher.refresh();
-                    Ok(())
+                }
+                () = sleep_until(retry_at.unwrap_or_else(Instant::now).into()), if retry_at.is_some() => {
+                    for stack in self.stacks.values_mut() {
+                        stack.end_pause_if_due();
+                    }
                 }
                 board = self.board_watcher.next() => {
                     let board = board?;
                     wants_to_exit = is_draining || (self.board_watcher.exits_when_idle() && board.is_idle());
-                    self.process_board(board).await
+                    let has_opened_stack = self.open_missing_stacks(&board, &own_base).await;
+                    self.process_board(&board, wants_to_exit).await;
+                    wants_to_exit &= !has_opened_stack;
                 }
-            };
-            match result {
-                Ok(()) => {}
-                Err(error) if wants_to_exit => return Err(error),
-                Err(error) => self.recover(error).await?,
             }
 
-            let is_busy = self.queue.is_busy();
-            self.context.reporter.with_status(|status| status.is_busy = is_busy);
-            if !is_busy {
-                self.context.slots.settle().await;
-                if wants_to_exit {
-                    return Ok(());
+            for stack in self.stacks.values_mut() {
+                if stack.take_refresh_request() {
+                    self.board_watcher.refresh();
+                    wants_to_exit = false;
                 }
+                stack.give_up_if_failing(is_draining, self.board_watcher.exits_when_idle())?;
+            }
+            if self.settle().await && wants_to_exit {
+                return Ok(());
             }
         }
     }
 
-    async fn process_board(&mut self, board: Board) -> Result<()> {
+    /// Reports whether the judge is busy, and rests its slots if it is not. Returns whether it has nothing more to do.
+    async fn settle(&self) -> bool {
+        let is_busy = self.stacks.values().any(StackDriver::is_busy);
+        self.reporter.with_status(|status| status.is_busy = is_busy);
+        if !is_busy {
+            self.context.slots.settle().await;
+        }
+        !is_busy && self.stacks.values().all(|stack| stack.retry_at().is_none())
+    }
+
+    async fn open_stack(&mut self, base: &Branch, is_primary: bool) -> Result<()> {
+        let stack = StackId { repository: self.context.worker.repository.clone(), base: base.clone() };
+        let repository_name = self.context.project().repository_name();
+        self.context.call(&OpenStack { stack, repository_name, is_primary }).await?;
+        self.board_watcher.refresh();
+        Ok(())
+    }
+
+    /// Opens a stack for each branch that has a submission and none yet. Returns whether it has opened any.
+    async fn open_missing_stacks(&mut self, board: &Board, own_base: &Branch) -> bool {
+        let has_stack = |base: &Branch| board.stacks.iter().any(|stack| stack.id.base == *base);
+        let submissions = board.to_judge.iter().chain(&board.to_review);
+        let mut bases: BTreeSet<&Branch> =
+            submissions.filter_map(|task| task.base()).filter(|base| !has_stack(base)).collect();
+        // The judge's own stack is closed while its branch is gone. If git fails, the next board asks again.
+        if !has_stack(own_base) && matches!(self.context.project().read_branch(own_base).await, Ok(Some(_))) {
+            bases.insert(own_base);
+        }
+
+        let has_primary = board.stacks.iter().any(|stack| stack.is_primary);
+        let mut has_opened = false;
+        for base in bases {
+            match self.open_stack(base, base == own_base && !has_primary).await {
+                Ok(()) => has_opened = true,
+                Err(error) => self.reporter.report_degraded(&format!("{base} can have no stack: {error:#}")).await,
+            }
+        }
+        has_opened
+    }
+
+    async fn process_board(&mut self, board: &Board, is_exiting: bool) {
         let context = self.context;
-        if context.queue_lock.try_lead(&context.client).await? {
-            context.flaky_checks.borrow_mut().extend(board.flaky.iter().map(|flaky| flaky.check.clone()));
-            self.process(Event::Board(board_view(&board))).await?;
-        } else {
-            self.process(Event::Standby).await?;
+        context.flaky_checks.borrow_mut().extend(board.flaky.iter().map(|flaky| flaky.check.clone()));
+
+        let is_closed = |base: &Branch, _: &mut StackDriver| !board.stacks.iter().any(|stack| stack.id.base == *base);
+        let closed: Vec<_> = self.stacks.extract_if(.., is_closed).collect();
+        for (_, stack) in closed {
+            stack.close().await;
+        }
+        for summary in &board.stacks {
+            let new_driver = || StackDriver::new(context, summary.clone(), self.reporter.clone(), self.run.clone());
+            self.stacks
+                .entry(summary.id.base.clone())
+                .or_insert_with(new_driver)
+                .on_board(board, summary, is_exiting)
+                .await;
         }
 
-        if !self.queue.is_busy() && !self.queue.has_branch_errors() {
-            self.record_progress().await;
+        if self.stacks.values().all(StackDriver::is_healthy) {
+            self.reporter.report_healthy().await;
         }
-        Ok(())
-    }
-
-    /// Gives the queue an event and carries out the resulting actions, and does the same with each of their answers.
-    async fn process(&mut self, event: Event) -> Result<()> {
-        let mut actions = VecDeque::from(self.queue.handle(event, self.started_at.elapsed()));
-        while let Some(action) = actions.pop_front() {
-            if let Some(answer) = self.perform(action).await? {
-                actions.extend(self.queue.handle(answer, self.started_at.elapsed()));
+        let is_cleanup_due = self.cleaned_up_at.is_none_or(|cleaned_up_at| cleaned_up_at.elapsed() > CLEANUP_INTERVAL);
+        if is_cleanup_due && self.stacks.values().any(StackDriver::is_leading) {
+            self.cleaned_up_at = Some(Instant::now());
+            if let Err(error) = cleanup::remove_unused(context).await {
+                context.log(format!("old slots and refs could not be cleared away: {error:#}"));
             }
         }
-        Ok(())
-    }
-
-    /// Starts over after a failed action. With `--until-idle`, it returns the error once it is clear that waiting does
-    /// not help.
-    async fn recover(&mut self, error: anyhow::Error) -> Result<()> {
-        self.consecutive_failures += 1;
-        if self.board_watcher.exits_when_idle() && self.consecutive_failures >= MAX_FAILURES_UNTIL_IDLE {
-            return Err(error);
-        }
-        self.show_error(&format!("the queue cannot move, and is tried again: {error:#}")).await;
-
-        self.candidates.clear();
-        self.process(Event::ActionFailed).await?;
-        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.consecutive_failures - 1));
-        sleep(pause.min(MAX_PAUSE)).await;
-        Ok(())
-    }
-
-    async fn record_progress(&mut self) {
-        self.consecutive_failures = 0;
-        self.context.reporter.report_healthy().await;
-    }
-
-    /// Shows an error in the judge's log and in its health, which `crewbus status` prints.
-    async fn show_error(&self, text: &str) {
-        let text = self.context.secrets.redact(text);
-        self.context.log(&text);
-        self.context.reporter.report_degraded(&text).await;
     }
 }
 
-/// Keeps the candidates' checks running. It never ends, because they send their results as events.
-async fn poll_checks(candidates: &mut BTreeMap<CandidateId, RunningCandidate<'_>>) -> Infallible {
+/// Keeps the candidates' checks running, until one of them sends an event.
+async fn next_event(stacks: &mut BTreeMap<Branch, StackDriver<'_>>) -> (Branch, Event) {
     poll_fn(|task_context| {
-        for running in candidates.values_mut() {
-            if let Some(check) = &mut running.check
-                && check.as_mut().poll(task_context).is_ready()
-            {
-                running.check = None;
+        for (base, stack) in stacks.iter_mut() {
+            if let Poll::Ready(event) = stack.poll_event(task_context) {
+                return Poll::Ready((base.clone(), event));
             }
         }
         Poll::Pending
     })
     .await
-}
-
-fn board_view(board: &Board) -> BoardView {
-    let is_in_review = |triage: &TaskSummary| board.to_review.iter().any(|task| task.id == triage.id);
-    BoardView {
-        head: board.head.clone(),
-        to_judge: board.to_judge.iter().filter_map(submission_id).collect(),
-        to_review: board.to_review.iter().filter_map(submission_id).collect(),
-        triage: board.red_bases.first().map(|triage| triage.id.clone()),
-        is_triage_in_review: board.red_bases.iter().any(is_in_review),
-        may_need_shipping: board.to_ship.is_some() || (!board.is_shipped && board.is_idle()),
-    }
-}
-
-fn submission_id(task: &TaskSummary) -> Option<SubmissionId> {
-    Some(SubmissionId { task: task.id.clone(), fence: task.fence? })
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use crewbus_queue::Finding;
 
 use super::{Gate, Submitted};
-use crate::judge::finding::Finding;
 
 pub struct HasCheck;
 

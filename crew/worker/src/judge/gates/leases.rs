@@ -11,9 +11,9 @@ use crewbus_protocol::{
     lease::{self, Lease},
     limits,
 };
+use crewbus_queue::Finding;
 
 use super::{Gate, Merged, Submitted};
-use crate::judge::finding::Finding;
 
 const FILES_PER_REQUEST: usize = limits::MAX_RESOURCES / 2;
 

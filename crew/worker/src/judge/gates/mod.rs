@@ -13,7 +13,7 @@ mod has_check;
 mod leases;
 mod not_empty;
 mod protected_paths;
-mod repair_is_complete;
+mod screening;
 mod submodules;
 
 use std::collections::BTreeSet;
@@ -24,14 +24,15 @@ use crewbus_protocol::{
     Name, TaskId,
     task::{Commit, Submission, Task},
 };
-use crewbus_repo::{config::Config, slot::Slot};
+use crewbus_queue::Finding;
+use crewbus_repo::{config::Config, git::FileChange, screening::Screening, slot::Slot};
 
-use super::{context::JudgeContext, finding::Finding};
+use super::context::JudgeContext;
 
 /// The gates, in the order in which they are asked. The first objection decides, and the rest are not asked.
 const GATES: &[&dyn Gate] = &[
     &has_check::HasCheck,
-    &repair_is_complete::RepairIsComplete,
+    &screening::ResultIsClean,
     &not_empty::NotEmpty,
     &submodules::SubmodulesAreAvailable,
     &protected_paths::ProtectedPathsAreUnchanged,
@@ -61,9 +62,10 @@ pub struct Submitted<'a> {
     pub config: &'a Config,
     pub task: &'a Task,
     pub submission: &'a Submission,
+    pub screening: Screening<'a>,
 }
 
-/// The merge of a submission, as the gates see it.
+/// A submission's commit on top of the stack, as the gates see it.
 pub struct Merged<'a> {
     /// The slot, which has the merge checked out.
     pub slot: &'a Slot,
@@ -72,6 +74,8 @@ pub struct Merged<'a> {
     pub commit: &'a Commit,
     /// The paths that the submission's author has added, changed or deleted. A rename gives both paths.
     pub changed_paths: &'a [String],
+    /// The same paths, each with its content before and after.
+    pub changes: &'a [FileChange],
     /// The tasks ahead of this one in the queue.
     pub tasks_ahead: &'a BTreeSet<TaskId>,
 }

@@ -2,17 +2,16 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use crewbus_queue::Finding;
 
 use super::{Gate, Merged, Submitted};
-use crate::judge::finding::Finding;
 
 pub struct NotEmpty;
 
 #[async_trait(?Send)]
 impl Gate for NotEmpty {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
-        // A repair of the base may need nothing but the merge itself.
-        if !merged.changed_paths.is_empty() || submitted.is_approved() || submitted.task.is_base_repair() {
+        if !merged.changed_paths.is_empty() || submitted.is_approved() {
             return Ok(None);
         }
         Ok(Some(Finding::referred("it changes nothing")))

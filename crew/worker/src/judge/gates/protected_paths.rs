@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use crewbus_queue::Finding;
 use crewbus_repo::protected_paths::find_protected_change;
 
 use super::{Gate, Merged, Submitted};
-use crate::judge::finding::Finding;
 
 pub struct ProtectedPathsAreUnchanged;
 

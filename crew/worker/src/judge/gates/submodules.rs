@@ -3,19 +3,15 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use crewbus_protocol::sanitize_line;
+use crewbus_queue::Finding;
 
 use super::{Gate, Merged, Submitted};
-use crate::judge::finding::Finding;
 
 pub struct SubmodulesAreAvailable;
 
 #[async_trait(?Send)]
 impl Gate for SubmodulesAreAvailable {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
-        // A repair brings in the owner's commits, whose submodules are not the author's doing.
-        if submitted.task.is_base_repair() {
-            return Ok(None);
-        }
         let Some(submodule) = merged.slot.missing_submodule(merged.base).await? else { return Ok(None) };
 
         let path = sanitize_line(submodule.path.display());

@@ -1,7 +1,11 @@
 //! How each event changes the state. No rule is checked here, so that an old ledger always replays.
 
 mod attempts;
-mod merges;
+mod offers;
+mod old_branch;
+mod reviews;
+mod stacked_tasks;
+mod stacks;
 mod tasks;
 mod waiting;
 
@@ -12,7 +16,7 @@ use crewbus_protocol::{
 };
 use crewbus_replica::Deadline;
 
-use self::attempts::NewClaim;
+use self::{attempts::NewClaim, stacked_tasks::ReturnToWork};
 use super::{
     FailedAssumption, Tasks,
     entry::{Entry, Reservation},
@@ -104,15 +108,55 @@ impl Tasks {
             }
             Event::CircuitBreakerReset { worker } => self.on_circuit_breaker_reset(worker, effects),
 
-            // Reviews, merges and shipping.
+            // Reviews.
             Event::TaskExamined { task_id, by, .. } => self.on_review_began(task_id, by, at, effects),
             Event::TaskReferred { task_id, reason, for_chief } => {
                 self.on_review_requested(task_id, reason, *for_chief, effects);
             }
             Event::TaskApproved { task_id, by, .. } => self.on_approved(task_id, by, effects),
             Event::TaskKeptForAuthor { task_id, holder } => self.on_kept_for_author(task_id, holder.as_ref(), effects),
-            Event::BaseFollowed { merge, .. } => self.on_base_followed(merge),
             Event::CheckFlaked { repository, check, .. } => self.on_check_flaked(repository, check, at),
+
+            // Stacks.
+            Event::StackOpened { stack, repository_name, is_primary } => {
+                self.on_stack_opened(stack, repository_name.as_ref(), *is_primary);
+            }
+            Event::BranchConverted { stack, base_commit, head } => self.on_branch_converted(stack, base_commit, head),
+            Event::StackReplayed { stack, base_commit, tasks, is_red, .. } => {
+                self.on_replayed(stack, base_commit, tasks, *is_red, effects);
+            }
+            Event::StackProblemChanged { stack, problem } => {
+                self.stack_mut(stack).problem.clone_from(problem);
+                // The tasks of a branch that is gone are not offered to workers.
+                effects.wake_waiters(WORK_AVAILABLE);
+            }
+            Event::StrayCommitsChanged { stack, commits } => self.stack_mut(stack).stray_commits.clone_from(commits),
+            Event::LandingDoubted { stack, tasks } => self.stack_mut(stack).doubtful.clone_from(tasks),
+            Event::LostTasksSettled { stack } => self.stack_mut(stack).lost.clear(),
+            Event::StackClosed { stack, moved_to } => self.on_stack_closed(stack, moved_to.as_ref(), effects),
+
+            // The tasks of a stack.
+            Event::TaskStacked { stack, task, position, .. } => self.on_stacked(stack, task, *position, at, effects),
+            Event::TaskTakenOut { task_id, stack } => self.on_taken_out(stack, task_id, effects),
+            Event::TaskSentBack { task_id, stack, reason, waits_for, taken_out, uses_an_attempt } => {
+                let return_to_work =
+                    ReturnToWork { reason, waits_for, taken_out, uses_an_attempt: *uses_an_attempt, at };
+                self.on_sent_back(stack, task_id, return_to_work, effects);
+            }
+            Event::TaskHandedOver { task_id, stack } => self.on_handed_over(stack, task_id, at, effects),
+            Event::TaskNotLanded { task_id, stack } => self.on_not_landed(stack, task_id, effects),
+            Event::TaskShipped { task_id, stack, commit, is_own_commit } => {
+                self.on_shipped(stack, task_id, commit.as_ref(), *is_own_commit, effects);
+            }
+            Event::TaskLost { task_id, stack } => self.on_lost(stack, task_id),
+
+            // Offers.
+            Event::OfferMade { stack, offer } => self.on_offer_made(stack, offer),
+            Event::OfferApproved { stack, .. } => self.on_offer_approved(stack),
+            Event::OfferEnded { stack, .. } => self.stack_mut(stack).offer = None,
+
+            // The integration branch of a release without stacks.
+            Event::BaseFollowed { merge, .. } => self.on_base_followed(merge),
             Event::ShipApproved { repository, commit } => self.on_ship_approved(repository, commit),
             Event::ShipEnded { repository, commit, problem } => {
                 self.on_ship_ended(repository, commit, problem.as_deref());
@@ -121,6 +165,9 @@ impl Tasks {
             // What makes a task wait, and what lets it continue.
             Event::TaskBlocked { task_id, blocked_by, escalation_id } => {
                 self.on_blocked(task_id, blocked_by, *escalation_id, effects);
+            }
+            Event::TaskWaitsAgain { task_id, blocker, is_taken_out } => {
+                self.on_waits_again(task_id, blocker, *is_taken_out, effects);
             }
             Event::TaskAnswered { task_id, escalation_id, answer } => {
                 self.on_escalation_ended(task_id, *escalation_id, answer.as_ref(), effects);

@@ -3,8 +3,8 @@
 use std::mem;
 
 use crewbus_protocol::{
-    Resource, TaskId,
-    task::{Merge, Task, TaskState},
+    Resource, StackId, TaskId,
+    task::{Merge, ShippingState, Task, TaskState},
 };
 
 use super::Effects;
@@ -80,13 +80,30 @@ impl Tasks {
 
     pub(super) fn on_done(&mut self, id: &TaskId, merge: Option<&Merge>, effects: &mut Effects) {
         if let Some(merge) = merge {
-            let task = &mut self.live.get_mut(id).expect("events name unfinished tasks").task;
-            task.merged = Some(merge.clone());
-            self.heads.insert(merge.repository.clone(), merge.commit.clone());
-            let shipping = self.shipping.entry(merge.repository.clone()).or_default();
-            shipping.add_merged_task(&task.title, &merge.commit);
+            self.edit(id, effects, |entry| entry.task.merged = Some(merge.clone()));
+            match &merge.branch {
+                Some(base) => self.stack_done_task(
+                    id,
+                    StackId { repository: merge.repository.clone(), base: base.clone() },
+                    effects,
+                ),
+                None => self.move_old_head(merge),
+            }
         }
         self.archive(id, TaskState::Done, effects);
+    }
+
+    fn stack_done_task(&mut self, id: &TaskId, stack_id: StackId, effects: &mut Effects) {
+        let repository_name = self.target_of_stack(&stack_id).repository_name;
+        self.edit(id, effects, |entry| {
+            let task = &mut entry.task;
+            task.repository = Some(stack_id.repository.clone());
+            task.repository_name = task.repository_name.take().or(repository_name);
+            task.base = Some(stack_id.base.clone());
+            task.shipping = Some(ShippingState::Unshipped);
+        });
+        let task = Task { state: TaskState::Done, ..self.live[id].task.clone() };
+        self.push_on_stack(&stack_id, task);
     }
 
     pub(super) fn on_canceled(&mut self, id: &TaskId, effects: &mut Effects) {
@@ -158,6 +175,7 @@ fn with_description(old: Task, description: &Task) -> Task {
         parents: old.parents,
         maintenance: old.maintenance,
         over_budget: old.over_budget,
+        returns: old.returns,
         ..description.clone()
     }
 }

@@ -32,6 +32,17 @@ impl Tasks {
         self.lengthen_critical_paths_of_blockers(id);
     }
 
+    pub(super) fn on_waits_again(&mut self, id: &TaskId, blocker: &TaskId, is_taken_out: bool, effects: &mut Effects) {
+        self.index.link(id, blocker);
+        self.edit(id, effects, |entry| {
+            entry.task.waits_for.insert(blocker.clone());
+            if is_taken_out {
+                entry.canceled_blockers.insert(blocker.clone());
+            }
+        });
+        self.lengthen_critical_paths_of_blockers(id);
+    }
+
     pub(super) fn on_escalation_ended(
         &mut self,
         id: &TaskId,

@@ -1,0 +1,72 @@
+//! `crewbus task revert`: says what is built on a done task, and then undoes it.
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{Code, TaskId, delegation::Show, task::ShippingState};
+use crewbus_worker::ship::revert::{DependentTask, Reversal, Reverted};
+use tokio::task::block_in_place;
+
+use super::{repository::project_of, view};
+use crate::{
+    commands::messages::{chief::is_interactive, terminal::read_line},
+    output::{note, sanitize_line, warn},
+    session::Session,
+};
+
+pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
+    let task = client.call(&Show { id }).await?.task;
+    let project = project_of(&task, client).await?.project;
+    let reversal = Reversal::prepare(client, &project, &task.id).await?;
+
+    if !reversal.has_default_check().await? {
+        warn("there is no default check, so nothing checks what is left");
+    }
+    if reversal.task.shipping == Some(ShippingState::HandedOver) {
+        warn("your ship command has already run on it; withdraw it from wherever that has put it");
+    }
+    if !reversal.built_on_it.is_empty() {
+        let heading = format!("These tasks are built on {}, and leave the stack with it:", sanitize_line(&task.id));
+        note(list_tasks(&heading, &reversal.built_on_it));
+        if is_interactive(session) {
+            confirm()?;
+        }
+    }
+
+    let was_unshipped = reversal.is_unshipped();
+    let reverted = reversal.carry_out(client).await?;
+    session.show(&reverted, |reverted| {
+        if was_unshipped {
+            describe_taken_out(reverted)
+        } else {
+            view::headline(&reverted.reply.task, &reverted.reply.overlaps)
+        }
+    })
+}
+
+fn confirm() -> Result<()> {
+    let answer = block_in_place(|| read_line("Take it out? [y/N]"))?.unwrap_or_default();
+    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        return Ok(());
+    }
+    Err(Code::Forbidden.because("nothing was changed").into())
+}
+
+fn describe_taken_out(Reverted { reply, sent_back, held }: &Reverted) -> String {
+    let mut lines =
+        vec![sanitize_line(format!("{} is taken out, and will not ship: {}", reply.task.id, reply.task.title))];
+    if !sent_back.is_empty() {
+        lines.push(list_tasks("These are no longer done; `crewbus status` shows any that need you:", sent_back));
+    }
+    if let Some(reason) = held {
+        lines.push(sanitize_line(format!("The rest of the stack is not checked without it yet, because {reason}.")));
+    }
+    lines.join("\n")
+}
+
+fn list_tasks(heading: &str, tasks: &[DependentTask]) -> String {
+    let mut text = heading.to_owned();
+    for DependentTask { id, title, reason } in tasks {
+        text += &format!("\n  {}", sanitize_line(format!("{id} ({title}): {reason}")));
+    }
+    text
+}

@@ -1,0 +1,150 @@
+//! Compares commits: as lists of files for the crew's own use, and as text of a limited size for people.
+
+use std::{collections::BTreeMap, process::Stdio};
+
+use anyhow::{Context, Result, bail};
+use crewbus_protocol::task::Commit;
+
+use super::{Git, parse_commit};
+
+/// Lists every file that differs. A renamed file is listed under both its names.
+const RAW_OPTIONS: [&str; 6] = ["-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+/// Git takes a larger file for binary, and so does not load it. It needs over ten times a file's size to compare it.
+const BIG_FILES_ARE_BINARY: [&str; 2] = ["-c", "core.bigFileThreshold=4m"];
+/// Keeps the user's own diff tools and colours out of a patch.
+const PLAIN_OPTIONS: [&str; 3] = ["--no-ext-diff", "--no-textconv", "--no-color"];
+
+/// How one file differs between two commits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileChange {
+    pub path: String,
+    /// It is `None` for a file that is new.
+    pub old: Option<FileVersion>,
+    /// It is `None` for a file that is deleted.
+    pub new: Option<FileVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileVersion {
+    pub mode: String,
+    /// The id of its content.
+    pub blob: String,
+}
+
+/// The start of what a command has printed.
+#[derive(Default)]
+pub struct CappedText {
+    pub text: String,
+    /// Whether there was more.
+    pub is_cut: bool,
+}
+
+impl FileVersion {
+    fn new(mode: &str, blob: &str) -> Option<Self> {
+        (mode != "000000").then(|| Self { mode: mode.to_owned(), blob: blob.to_owned() })
+    }
+
+    /// Whether it is a file with content, and not a symbolic link or a submodule.
+    pub fn is_regular(&self) -> bool {
+        self.mode.starts_with("100")
+    }
+}
+
+impl FileChange {
+    /// `details` is ":OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS".
+    fn parse(details: &str, path: Option<&str>) -> Result<Self> {
+        let fields: Vec<_> = details.trim_start_matches(':').split(' ').collect();
+        let [old_mode, new_mode, old_blob, new_blob, _] = fields[..] else {
+            bail!("git listed a change as {details:?}")
+        };
+        let path = path.context("git listed a change with no path")?;
+        Ok(Self {
+            path: path.to_owned(),
+            old: FileVersion::new(old_mode, old_blob),
+            new: FileVersion::new(new_mode, new_blob),
+        })
+    }
+}
+
+impl Git {
+    /// The files that differ between two commits or git trees.
+    pub async fn file_changes(&self, from: &str, to: &str) -> Result<Vec<FileChange>> {
+        self.raw_diff(&["diff-tree"], &[from, to]).await
+    }
+
+    /// The files that differ between a commit and the index.
+    pub(crate) async fn staged_changes(&self, from: &Commit) -> Result<Vec<FileChange>> {
+        self.raw_diff(&["diff-index", "--cached"], &[from.as_str()]).await
+    }
+
+    async fn raw_diff(&self, command: &[&str], revisions: &[&str]) -> Result<Vec<FileChange>> {
+        let listing = self.run(&[command, &RAW_OPTIONS, revisions, &["--"]].concat()).await?;
+        let mut fields = listing.split_terminator('\0');
+        let mut changes = Vec::new();
+        while let Some(details) = fields.next() {
+            changes.push(FileChange::parse(details, fields.next())?);
+        }
+        Ok(changes)
+    }
+
+    /// The paths that differ between two commits. A renamed file is listed under both its names.
+    pub async fn changed_paths(&self, from: &Commit, to: &Commit) -> Result<Vec<String>> {
+        let changes = self.file_changes(from.as_str(), to.as_str()).await?;
+        Ok(changes.into_iter().map(|change| change.path).collect())
+    }
+
+    /// How each commit differs from its first parent.
+    pub(crate) async fn changes_of_commits<'a>(
+        &self,
+        commits: impl IntoIterator<Item = &'a Commit>,
+    ) -> Result<BTreeMap<Commit, Vec<FileChange>>> {
+        let command = ["diff-tree", "--stdin", "--always", "--root", "--diff-merges=first-parent"];
+        let listing = self.run_with_lines(&[&command[..], &RAW_OPTIONS].concat(), commits).await?;
+
+        // Each commit's id comes before its changes.
+        let mut by_commit = BTreeMap::new();
+        let mut current = None;
+        let mut fields = listing.split_terminator('\0');
+        while let Some(field) = fields.next() {
+            if field.starts_with(':') {
+                let changes: &mut Vec<_> =
+                    current.as_ref().and_then(|id| by_commit.get_mut(id)).context("git named no commit")?;
+                changes.push(FileChange::parse(field, fields.next())?);
+            } else {
+                let commit = parse_commit(field)?;
+                by_commit.insert(commit.clone(), Vec::new());
+                current = Some(commit);
+            }
+        }
+        Ok(by_commit)
+    }
+
+    /// What `git diff` prints for these arguments, up to `max_bytes`.
+    pub async fn diff(&self, args: &[&str], max_bytes: usize) -> Result<CappedText> {
+        self.read_patch("diff", args, max_bytes).await
+    }
+
+    /// The diff from a commit's first parent to the commit. `format` is an option of `git diff`, such as `--patch`.
+    pub async fn commit_diff(&self, commit: &Commit, format: &str, max_bytes: usize) -> Result<CappedText> {
+        self.diff(&[format, &format!("{commit}^1"), commit.as_str(), "--"], max_bytes).await
+    }
+
+    /// Runs one of git's diff commands, and stops it once it has printed `max_bytes`. The text ends with a whole line,
+    /// unless it has only one.
+    pub async fn read_patch(&self, command: &str, args: &[&str], max_bytes: usize) -> Result<CappedText> {
+        let args = [&BIG_FILES_ARE_BINARY[..], &[command], &PLAIN_OPTIONS, args].concat();
+        let mut output = self.execute(&args, Stdio::null(), &[], max_bytes + 1).await?;
+
+        let is_cut = output.stdout.len() > max_bytes;
+        // With `--no-index`, git exits with 1 if the files differ.
+        let found_difference = args.contains(&"--no-index") && output.status.code() == Some(1);
+        if !(is_cut || found_difference || output.status.success()) {
+            return Err(self.command_error(&args, &output));
+        }
+        if is_cut {
+            let last_line_end = output.stdout[..max_bytes].iter().rposition(|byte| *byte == b'\n');
+            output.stdout.truncate(last_line_end.unwrap_or(max_bytes));
+        }
+        Ok(CappedText { text: String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned(), is_cut })
+    }
+}

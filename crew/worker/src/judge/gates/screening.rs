@@ -1,0 +1,25 @@
+//! A submission must not hold the owner's copied files, conflict markers, secrets, or a mass of build output.
+//!
+//! A worker has looked for these already, but an agent may also submit a commit by itself.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use crewbus_protocol::task::MaintenanceCause;
+use crewbus_queue::Finding;
+
+use super::{Gate, Merged, Submitted};
+
+pub struct ResultIsClean;
+
+#[async_trait(?Send)]
+impl Gate for ResultIsClean {
+    async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
+        // The Chief's revert only brings back what the branch has had before.
+        let is_revert = submitted.task.maintenance.as_ref().is_some_and(|task| task.cause == MaintenanceCause::Revert);
+        if is_revert && submitted.is_allowed_by_chief() {
+            return Ok(None);
+        }
+        let problems = submitted.screening.problems(merged.slot.git(), merged.base, merged.changes).await?;
+        Ok((!problems.is_empty()).then(|| Finding::rejected(problems.join("\n"))))
+    }
+}

@@ -1,0 +1,82 @@
+//! What the Chief is shown of each task in an offer.
+
+use anyhow::Result;
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Name, TaskId,
+    delegation::{Show, StackEntry},
+    limits::{KIB, MIB},
+    task::Commit,
+};
+use crewbus_repo::{
+    Project,
+    git::CappedText,
+    stack::{TaskCommit, account_in},
+};
+use serde::Serialize;
+
+/// How much of each task's diff is read, and how many lines of that are shown.
+const MAX_DIFF_BYTES: usize = 64 * KIB;
+const MAX_DIFF_LINES: usize = 200;
+/// Once the diffs and the checks' output have reached this size, the remaining tasks are shown without theirs.
+const MAX_TOTAL_BYTES: usize = 2 * MIB;
+
+#[derive(Serialize)]
+pub struct OfferedTask {
+    pub id: TaskId,
+    pub title: String,
+    /// The agent's account of the work, as the commit's message has it.
+    pub summary: String,
+    /// Its commit on the stack.
+    pub commit: Commit,
+    pub verdict: Option<Verdict>,
+    /// The start of its diff.
+    pub diff: String,
+    /// Whether `diff` is only the start.
+    pub is_truncated: bool,
+    /// How many more lines were read. The diff may have yet more.
+    pub lines_left_out: usize,
+}
+
+/// Who did a task, who passed it, and on what evidence.
+#[derive(Serialize)]
+pub struct Verdict {
+    pub agent: Name,
+    pub verified_by: Option<Name>,
+    pub evidence: String,
+}
+
+pub async fn describe_tasks(client: &Client, project: &Project, entries: &[StackEntry]) -> Result<Vec<OfferedTask>> {
+    let mut tasks = Vec::new();
+    let mut total_bytes = 0;
+    for task in TaskCommit::read_all(&project.git, entries).await? {
+        let summary = account_in(task.message());
+        let StackEntry { id, title, commit, .. } = task.entry;
+        let mut verdict = find_verdict(&id, client).await?;
+
+        let read = if total_bytes < MAX_TOTAL_BYTES {
+            project.git.commit_diff(&commit, "--patch-with-stat", MAX_DIFF_BYTES).await?
+        } else {
+            if let Some(verdict) = &mut verdict {
+                verdict.evidence.truncate(verdict.evidence.find('\n').unwrap_or(verdict.evidence.len()));
+            }
+            CappedText { text: String::new(), is_cut: true }
+        };
+        let mut lines = read.text.split_inclusive('\n');
+        let diff: String = lines.by_ref().take(MAX_DIFF_LINES).collect();
+        let lines_left_out = lines.count();
+
+        total_bytes += diff.len() + verdict.as_ref().map_or(0, |verdict| verdict.evidence.len());
+        let is_truncated = read.is_cut || lines_left_out > 0;
+        tasks.push(OfferedTask { id, title, summary, commit, verdict, diff, is_truncated, lines_left_out });
+    }
+    Ok(tasks)
+}
+
+async fn find_verdict(id: &TaskId, client: &Client) -> Result<Option<Verdict>> {
+    let mut task = client.call(&Show { id: id.clone() }).await?.task;
+    let Some(attempt) = task.history.pop() else { return Ok(None) };
+    // The bus submits a revert, or a commit made by hand, on the Chief's behalf.
+    let agent = if attempt.agent.is_service() { Name::chief() } else { attempt.agent };
+    Ok(Some(Verdict { agent, verified_by: attempt.verified_by, evidence: attempt.output }))
+}

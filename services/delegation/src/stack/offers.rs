@@ -1,0 +1,145 @@
+//! Makes offers: the questions that ask the Chief to ship a stack's tasks. A stack has one at a time.
+
+use crewbus_protocol::{
+    Code, Name, ServiceName, StackId,
+    definition::Permission,
+    delegation::{Event, MakeOffer, Offer},
+    escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
+    pluralize,
+    service_message::Caller,
+    shorten,
+    task::{ShippingState, Task},
+    truncate_to_json_bytes,
+};
+
+use crate::{
+    Context, Decided,
+    query::stack_reply,
+    state::{Stack, Tasks},
+};
+
+const MAX_LISTED_TASKS: usize = 5;
+const MAX_TITLE_CHARS: usize = 100;
+const MAX_PROBLEM_BYTES: usize = 4_000;
+
+pub(super) fn offer_topic(number: u64) -> String {
+    format!("offer {number}")
+}
+
+impl Tasks {
+    pub(crate) fn make_offer(&self, request: &MakeOffer, cx: &mut Context) -> Decided {
+        cx.require_permission(Permission::OpenPullRequests, "ask for work to be shipped")?;
+        let id = &request.stack;
+        let stack = self.require_stack(id)?;
+        if stack.approved_offer().is_some() {
+            return Err(
+                Code::AlreadyDecided.because(format!("an offer for {} is being shipped; wait for that", id.base))
+            );
+        }
+        let Some(new_offer) = self.offer_of_all(stack, cx) else { return stack_reply(id) };
+
+        let current = stack.live_offer().map(|current| &current.offer).filter(|_| stack.is_all_offered());
+        let offer = Offer { is_requested: true, ..current.cloned().unwrap_or(new_offer) };
+        if current != Some(&offer) {
+            cx.record(Event::OfferMade { stack: id.clone(), offer: offer.clone() });
+        }
+        if request.again || !self.raised_alarms.contains(&offer.topic) {
+            self.ask_to_ship(id, stack, &offer, &cx.caller_name().clone(), cx);
+        }
+        stack_reply(id)
+    }
+
+    /// A new offer of all the stack's unshipped tasks, if it has any. It has not been recorded yet.
+    pub(crate) fn offer_of_all(&self, stack: &Stack, cx: &Context) -> Option<Offer> {
+        let tasks: Vec<_> = stack.tasks_in(ShippingState::Unshipped).map(|task| task.id.clone()).collect();
+        if tasks.is_empty() {
+            return None;
+        }
+        // One scan may make an offer for each of several stacks.
+        let is_offer = |event: &&Event| matches!(event, Event::OfferMade { .. });
+        let number = self.last_offer + 1 + cx.recorded_events().filter(is_offer).count() as u64;
+        Some(Offer {
+            number,
+            commit: stack.head.clone()?,
+            tasks,
+            is_requested: false,
+            problem: None,
+            topic: offer_topic(number),
+            old_commits: Vec::new(),
+        })
+    }
+
+    /// Uses up the stack's approval, if it has one, and asks about the same tasks again with the reason.
+    pub(crate) fn fail_approved_offer(&self, id: &StackId, problem: &str, cx: &mut Context) {
+        let Some(stack) = self.stack(id) else { return };
+        let Some(failed) = stack.approved_offer() else { return };
+        let problem = Some(truncate_to_json_bytes(problem, MAX_PROBLEM_BYTES));
+        cx.record(Event::OfferEnded { stack: id.clone(), number: failed.number, problem: problem.clone() });
+
+        let tasks: Vec<_> = stack.tasks_of(failed).into_iter().map(|task| task.id.clone()).collect();
+        if let Some(new_offer) = self.offer_of_all(stack, cx).filter(|_| !tasks.is_empty()) {
+            let offer = Offer { tasks, is_requested: true, problem, ..new_offer };
+            cx.record(Event::OfferMade { stack: id.clone(), offer: offer.clone() });
+            self.ask_to_ship(id, stack, &offer, &ServiceName::Delegation.sender_name(), cx);
+        }
+    }
+
+    /// Raises the offer's escalation. It is an alarm, so it is withdrawn once the offer is no longer open.
+    pub(crate) fn ask_to_ship(&self, id: &StackId, stack: &Stack, offer: &Offer, asker: &Name, cx: &mut Context) {
+        let target = self.target_of_stack(id);
+        let tasks = stack.tasks_of(offer);
+        let count = pluralize(tasks.len(), "verified task");
+        let summary = match &offer.problem {
+            Some(problem) => {
+                let reason = problem.lines().next().unwrap_or_default();
+                format!("Shipping to {target} failed: {reason}. Try again with {count}?")
+            }
+            None => format!("Ship {count} to {target}?"),
+        };
+        let root_cause = offer.problem.clone().filter(|problem| problem.contains('\n'));
+        let situation =
+            Situation { summary, impact: describe_contents(&tasks, stack), root_cause, ..Situation::default() };
+
+        let approve = Action::Merge {
+            repository: id.repository.clone(),
+            commit: offer.commit.clone(),
+            base: Some(id.base.clone()),
+            offer: Some(offer.number),
+        };
+        let merge = format!("Put the work on {}, or run your ship command", id.base);
+        let options = vec![
+            Choice::new("merge", merge, "It is yours from then on").with_actions([approve]),
+            Choice::new("hold", "Leave it on the crew's branch", "`crewbus ship` asks again"),
+        ];
+
+        let escalation_id = cx.new_id(&format!("{} {asker} {}", offer.topic, cx.request_key));
+        let kind = EscalationType::ShippabilityAssessment;
+        let question =
+            EscalationToChiefAgentic::new(escalation_id, cx.now.wall, asker.clone(), kind, situation, options);
+        let question = EscalationToChiefAgentic { topic: Some(offer.topic.clone()), target: Some(target), ..question };
+        cx.forward(Caller::new(asker.clone()), &question);
+        cx.record_private(asker, Vec::new(), Event::AlarmRaised { topic: offer.topic.clone() });
+    }
+}
+
+fn describe_contents(tasks: &[&Task], stack: &Stack) -> String {
+    let mut text = format!("It holds {}. `crewbus ship` shows each change.", list_tasks(tasks));
+    let handed_over: Vec<&Task> = stack.tasks_in(ShippingState::HandedOver).collect();
+    if !handed_over.is_empty() {
+        text += &format!(
+            " It is built on {}, which you have approved before. That goes with it, unless it has landed by then.",
+            list_tasks(&handed_over)
+        );
+    }
+    text
+}
+
+/// Names the first few tasks, and counts the rest.
+pub(crate) fn list_tasks(tasks: &[&Task]) -> String {
+    let describe = |task: &&Task| format!("{} ({})", task.id, shorten(&task.title, MAX_TITLE_CHARS));
+    let mut items: Vec<String> = tasks.iter().take(MAX_LISTED_TASKS).map(describe).collect();
+    if tasks.len() > MAX_LISTED_TASKS {
+        items.push(format!("and {} more", tasks.len() - MAX_LISTED_TASKS));
+    }
+    items.join(", ")
+}
