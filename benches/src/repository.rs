@@ -33,10 +33,10 @@ pub fn with_files(config: &str, file_count: usize) -> Result<TempDir> {
     Ok(repository)
 }
 
-fn git(directory: &Path, args: &[&str]) -> Result<()> {
+/// Runs git, and returns its output.
+pub fn git(directory: &Path, args: &[&str]) -> Result<String> {
     let mut command = Command::new("git");
     command.current_dir(directory).env("GIT_CONFIG_GLOBAL", "/dev/null");
     command.args(["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]).args(args);
-    run_to_end(&mut command)?;
-    Ok(())
+    run_to_end(&mut command)
 }

@@ -335,6 +335,13 @@ class Repo:
         self.git("config", "user.email", "test@example.com")
         self.commit({"README.md": "A project.\n"}, "Begin")
 
+    @classmethod
+    def existing(cls, path: Path) -> "Repo":
+        """Returns a repository, or a worktree of one, that is there already."""
+        repo = cls.__new__(cls)
+        repo.path = path
+        return repo
+
     def git(self, *arguments: object) -> str:
         """Runs a git command that must succeed, and returns its output without surrounding white space."""
         result = subprocess.run(["git", *map(str, arguments)], cwd=self.path, capture_output=True, text=True)

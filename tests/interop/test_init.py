@@ -95,7 +95,7 @@ def test_init_previews_its_changes_keeps_existing_settings_can_be_repeated_and_c
     assert init(used_repo, "--yes", *ALL_HARNESSES)["changed"] == preview_error["would_change"]
     check_user_settings_are_kept_and_extended(used_repo)
     config = tomllib.loads((used_repo.path / CONFIG_FILE).read_text())
-    assert config == {"base": "main", "setup": "npm ci", "checks": {"default": "npm test"}}
+    assert config == {"setup": "npm ci", "checks": {"default": "npm test"}}
     check_working_tree_has_no_token_or_local_path(used_repo)
     check_user_hooks_still_run(used_repo, tmp_path / "remote")
 

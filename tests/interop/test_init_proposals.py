@@ -157,14 +157,14 @@ def test_the_proposed_commands_fit_the_project(repo, case):
 def test_a_setup_is_proposed_beside_a_check_from_the_command_line(repo):
     config = settings_after_init(repo, {"go.mod": ""}, "--check", "make")
 
-    assert config == {"base": "main", "setup": "go mod download", "checks": {"default": "make"}}
+    assert config == {"setup": "go mod download", "checks": {"default": "make"}}
 
 
 def test_a_setup_is_added_beside_an_existing_check_and_undo_removes_it(repo):
     own_settings = '# Mine.\n[checks]\ndefault = "make"\n'
 
     config = settings_after_init(repo, {"go.mod": "", CONFIG_FILE: own_settings})
-    assert config == {"base": "main", "setup": "go mod download", "checks": {"default": "make"}}
+    assert config == {"setup": "go mod download", "checks": {"default": "make"}}
 
     subprocess.run([PROGRAM, "init", "--undo", "--yes"], cwd=repo.path, check=True)
     assert (repo.path / CONFIG_FILE).read_text() == own_settings

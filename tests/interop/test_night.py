@@ -366,7 +366,8 @@ def check_job(job: Job, task: dict, owner: Owner, model: ScriptedModel) -> None:
         assert shipped_text == text, name
     for package in job.packages:
         assert all(package in (owner.project / name).read_text() for name in job.files)
-    assert set(job.commits) <= set(owner.run("git", "log", "--format=%s").splitlines())
+    assert not set(job.commits) & set(owner.run("git", "log", "--format=%s").splitlines())
+    assert set(job.commits) <= set(owner.run("git", "log", "--format=%s", "--glob=refs/crewbus/unmerged").splitlines())
     for name in job.stashed:
         assert owner.run("git", "rev-list", "--glob=refs/crewbus/leftovers", "--full-history", "--", name), name
 

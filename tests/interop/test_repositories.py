@@ -152,16 +152,16 @@ def test_a_submodule_can_be_moved_to_a_published_commit_or_removed_but_not_added
 def test_a_submodule_that_the_owner_adds_survives_the_repair_of_a_conflict(bus, repo, tmp_path):
     Repo(tmp_path / "lib")
     crew = ScriptedCrew(bus, repo).start()
-    crew.run_task("echo crew > shared")
-    # The owner's commit conflicts with the merged work, so the judge adds a task to resolve the conflict.
-    repair_id = crew.script_next_task("test -e lib/README.md; echo both > shared")
+    # The owner's commit conflicts with this task, which therefore goes back to the worker.
+    script = "if test -e shared; then test -e lib/README.md; echo both > shared; else echo crew > shared; fi"
+    task_id = crew.run_task(script)["id"]
 
     repo.git(*ALLOW_FILE_URLS, "submodule", "add", "--quiet", "../lib", "lib")
     repo.commit({"shared": "owner\n"})
-    crew.wait_until(lambda: len(crew.chief.ok("task", "list")["tasks"]) == 2)
+    crew.wait_until(lambda: len(bus.task(task_id)["history"]) == 3)
 
-    task = crew.wait_for_merge(repair_id)
-    assert crew.changed_files(task) == [".gitmodules", "lib", "shared"]
+    task = crew.wait_for_merge(task_id, ["passed", "returned", "passed"])
+    assert crew.changed_files(task) == ["shared"]
     assert repo.git("rev-parse", "crew/integration:lib") == repo.git("rev-parse", "main:lib")
 
 
@@ -286,7 +286,9 @@ def test_lfs_files_have_their_content_in_a_slot_and_new_ones_reach_the_owner_and
         assert (repo.path / name).read_text() == f"{text}\n"
         assert repo.git("show", f"main:{name}").startswith("version https://git-lfs")
         assert lfs_object_path(lfs_remote, f"{text}\n").exists()
-    assert lfs_object_path(lfs_remote, "draft\n").exists()
+    # The agent's own commits do not ship, so neither does what only they had.
+    assert not lfs_object_path(lfs_remote, "draft\n").exists()
+    assert lfs_object_path(repo.path / ".git", "draft\n").exists()
     assert lfs_object_path(repo.path / ".git", "stashed\n").exists()
     assert repo.git("status", "--porcelain") == ""
 
@@ -368,17 +370,7 @@ def test_slots_have_every_file_when_the_owners_clone_is_shallow_or_partial(bus, 
     script = "git log --oneline; echo third >> docs/a.txt; git commit -am Third; echo new > first/new.txt"
     task = crew.run_task(script, check="grep second docs/a.txt; grep first first/b.txt")
     assert crew.changed_files(task) == ["docs/a.txt", "first/new.txt"]
-    assert "Third" in owner_repo.git("log", "--format=%s", "crew/integration")
+    crew.wait_until(lambda: "Third" in owner_repo.git("log", "--format=%s", "--glob=refs/crewbus/unmerged"))
 
     crew.ship()
     assert owner_repo.git("show", "main:docs/a.txt") == "second\nthird"
-
-
-def test_a_crew_runs_from_a_linked_worktree(bus, repo):
-    crew = ScriptedCrew(bus, repo)
-    crew.chief = bus.chief.at(repo.worktree("feature"))
-
-    crew.start().run_task("touch one; git add .; git commit -m One")
-    crew.ship()
-
-    assert (repo.path / "one").exists()

@@ -168,7 +168,6 @@ def test_work_left_on_another_branch_or_in_a_stash_is_kept_for_the_next_attempt(
     crew.run_task("touch earlier")
     commit = "git add .; git commit -m Work"
     ways_to_leave_work = [
-        f"{commit}; git switch main",
         f"git switch -c side; {commit}; git switch main",
         "git add .; git stash",
     ]

@@ -97,7 +97,8 @@ def test_a_slots_git_state_reaches_neither_the_owner_nor_another_slot_nor_the_ne
     crew.set_mark("go")
     task = crew.wait_for_merge(messy_id)
     assert crew.changed_files(task) == ["committed.txt", "forced.log", "src/b.txt"]
-    assert "By the agent" in repo.git("log", "--format=%s", "crew/integration")
+    assert "By the agent" not in repo.git("log", "--format=%s", "crew/integration")
+    crew.wait_until(lambda: "By the agent" in repo.git("log", "--format=%s", "--glob=refs/crewbus/unmerged"))
     assert {"first", "second"} <= set(crew.leftover_lines(messy_id, "a.txt"))
     assert crew.leftover_lines(messy_id, "side.txt") == ["aside"]
 

@@ -45,7 +45,7 @@ fn four_workers_append_to_one_file_and_the_users_tree_is_untouched() {
     assert_eq!(lines, ["ana", "bo", "cy", "di", "start"]);
     assert_eq!(checkout_state(&repo), checkout_before);
     assert_eq!(chief.events("task_claimed").len(), 4);
-    assert_eq!(repo.refs(), "refs/heads/crew/integration\nrefs/heads/main");
+    assert_eq!(repo.refs(), "refs/crewbus/stacks/main\nrefs/heads/crew/integration\nrefs/heads/main");
 }
 
 /// A crew works through the issues of a real project, which were exported from the Beads issue tracker.

@@ -14,7 +14,7 @@ const EXPECTED_PHRASES: [&str; 12] = [
     "asked the Chief",
     "so the demo answers \"down\" for the Chief",
     "finished t-5",
-    "Merge t-5: Add divide",
+    "Add divide",
     "crewbus work ana --with claude-code",
 ];
 

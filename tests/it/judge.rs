@@ -231,9 +231,13 @@ fn work_starts_from_the_users_branch_after_they_merge_and_a_new_ledger_keeps_the
     repo.git(&["merge", "-q", "--no-edit", "crew/integration"]);
     assert!(list_files_in_new_task(&bus, &repo, "Second").contains("users"));
 
-    // A bus with an empty ledger builds on the work that has not been shipped.
+    // A bus with an empty ledger has not checked the work that is unshipped. It keeps that work, and asks.
     let new_bus = Bus::up();
-    assert!(list_files_in_new_task(&new_bus, &repo, "Third").contains("Second"));
+    let chief = new_bus.chief_in(&repo);
+    assert!(!list_files_in_new_task(&new_bus, &repo, "Third").contains("Second"));
+    chief.answer("add");
+    chief.ok(&["judge", "--until-idle"]);
+    assert_eq!(repo.merged_paths(), "Second\nThird");
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn five_workers_finish_fifty_tasks_despite_a_flaky_check_a_busy_owner_and_a_brok
     until("the planned tasks and one triage task are done", || done_count(chief) == PLANNED_TASK_COUNT + 1);
     // These refs are removed once the branch has caught up with the last verdict.
     until("no task has a ref", || {
-        repo.git(&["for-each-ref", "refs/heads/crew/task", "refs/crewbus/merges"]).is_empty()
+        repo.git(&["for-each-ref", "refs/heads/crew/task", "refs/crewbus/starts"]).is_empty()
     });
     until("the owner's commits are merged", || repo.integration_contains_main());
 
@@ -99,7 +99,7 @@ fn five_workers_finish_fifty_tasks_despite_a_flaky_check_a_busy_owner_and_a_brok
     assert_eq!(merged_file_count(&repo, "notes"), 9);
     assert_eq!(repo.merged("CHANGES").lines().count(), 5);
 
-    // No task was blamed for a failure, and each merge is a commit that passed the check.
+    // No task was blamed for a failure, and each verdict and the final head are commits that passed the check.
     let list = chief.ok(&["task", "list"]);
     let listed_tasks = list["tasks"].as_array().unwrap();
     let passed_commits = lines(&crew.mark("passed"));
@@ -107,8 +107,11 @@ fn five_workers_finish_fifty_tasks_despite_a_flaky_check_a_busy_owner_and_a_brok
     for listed in listed_tasks {
         let task = chief.task(listed["id"].as_str().unwrap());
         assert!(outcomes(&task).iter().all(|outcome| ["returned", "passed"].contains(outcome)), "{task}");
-        assert!(passed_commits.iter().any(|commit| task["merged"]["commit"] == *commit), "{task}");
     }
+    for verdict in chief.events("task_done") {
+        assert!(passed_commits.iter().any(|commit| verdict["merge"]["commit"] == *commit), "{verdict}");
+    }
+    assert!(passed_commits.contains(&repo.integration_head()));
 
     // The slots were reused, and each was set up once.
     let setups = lines(&crew.mark("setups"));

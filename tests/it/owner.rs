@@ -1,45 +1,36 @@
-//! The branch of the repository's owner: merging its new commits, shipping to it, and reverting a task.
+//! The branch of the repository's owner: following its new commits, shipping to it, and reverting a task.
 
 use serde_json::json;
 
-use crate::support::{Bus, Caller, Repo, lines, outcomes, until};
+use crate::support::{Bus, Repo, lines, outcomes, until};
 
 /// Writes the file that the task's title names.
 const WRITE_TITLE_FILE: &str = r#"echo "by the crew" > "$CREWBUS_TASK_TITLE""#;
 
-/// Runs `task revert`, and returns the id of the new task that carries the revert.
-fn revert(chief: &Caller, id: &str) -> String {
-    chief.ok(&["task", "revert", id])["task"]["id"].as_str().unwrap().to_owned()
-}
-
 #[test]
-fn the_owners_commits_are_merged_in_and_a_conflict_becomes_a_task() {
+fn the_stack_follows_the_owners_commits_and_a_task_that_conflicts_goes_back_for_free() {
     let bus = Bus::up();
     let repo = Repo::with_check("true");
     let chief = bus.chief_in(&repo);
     chief.add("shared", &[]);
+    chief.add("other", &[]);
     chief.work_until_idle(WRITE_TITLE_FILE);
     let _judge = chief.spawn(&["judge"]);
 
-    // The judge merges a commit that does not conflict.
     repo.commit(&[("owners", "")]);
-    until("the owner's commit is merged", || repo.integration_contains_main());
+    until("the stack is on the owner's commit", || repo.integration_contains_main());
+    assert_eq!(repo.git(&["log", "--format=%s", "main..crew/integration"]), "other\nshared");
 
-    // For one that conflicts, it adds a task.
+    // Only the task that no longer applies goes back.
     repo.commit(&[("shared", "by the owner\n")]);
-    until("the conflict has a task", || chief.call(&["task", "show", "t-2"]).code == 0);
+    chief.until_task("t-1", "ready");
+    assert_eq!(chief.task("t-1")["attempts"], 0);
+    assert_eq!(chief.task("t-2")["state"], "done");
 
-    // The first attempt leaves the conflict markers in the file, and the second resolves them.
-    let script =
-        r#"grep -q '<<<<<<<' shared && touch noted && { [ $CREWBUS_ATTEMPT = 1 ] || echo "by both" > shared; }"#;
-    let _ana = chief.work("ana", &[], script);
-    chief.until_task("t-2", "done");
-    until("the conflicting commit is merged", || repo.integration_contains_main());
-
-    let task = chief.task("t-2");
-    assert_eq!(outcomes(&task), ["rejected", "passed"]);
+    let _ana = chief.work("ana", &[], r#"echo "by both" > shared"#);
+    until("it is done again", || repo.integration_contains_main() && repo.merged_paths() == "other\nshared");
+    assert_eq!(outcomes(&chief.task("t-1")), ["passed", "returned", "passed"]);
     assert_eq!(repo.merged("shared"), "by both");
-    assert!(task["history"][0]["output"].as_str().unwrap().contains("conflict markers"));
 }
 
 #[test]
@@ -123,15 +114,29 @@ fn revert_takes_one_task_out_and_checks_what_is_left() {
     chief.work_until_idle(WRITE_TITLE_FILE);
 
     bus.agent("bo").at(repo.path()).refused(&["task", "revert", &gnome], "forbidden");
-    let gnome_revert = revert(&chief, &gnome);
-    let walls_revert = revert(&chief, &walls);
 
-    // The gnome goes. Removing the walls fails the check, so they stay.
-    let _judge = chief.spawn(&["judge"]);
-    chief.until_task(&walls_revert, "ready");
-    assert_eq!(outcomes(&chief.task(&walls_revert)), ["rejected"]);
-    assert_eq!(chief.task(&gnome)["reverted_by"], gnome_revert);
-    assert_eq!(repo.merged_paths(), "roof\nwalls");
+    // The gnome simply goes. The roof fails the check without the walls, so it goes back to a worker.
+    assert_eq!(chief.ok(&["task", "revert", &gnome])["sent_back"], json!([]));
+    assert_eq!(repo.git(&["log", "--format=%s", "main..crew/integration"]), "roof\nwalls");
+    assert_eq!(chief.ok(&["task", "revert", &walls])["sent_back"][0]["title"], "roof");
+    assert_eq!(repo.merged_paths(), "");
+    assert_eq!(chief.task(&gnome)["shipping"], "taken_out");
 
     chief.refused(&["task", "revert", &gnome], "already_decided");
+}
+
+#[test]
+fn a_shipped_task_is_undone_by_a_reverting_commit() {
+    let bus = Bus::up();
+    let repo = Repo::with_check("true");
+    let chief = bus.chief_in(&repo);
+    let gnome = chief.add("gnome", &[]);
+    chief.work_until_idle(WRITE_TITLE_FILE);
+    chief.ok(&["ship"]);
+    chief.answer("merge");
+
+    let revert = chief.ok(&["task", "revert", &gnome])["task"]["id"].clone();
+    chief.ok(&["judge", "--until-idle"]);
+    assert_eq!(chief.task(&gnome)["reverted_by"], revert);
+    assert_eq!(repo.git(&["diff", "--name-status", "main", "crew/integration"]), "D\tgnome");
 }

@@ -60,7 +60,9 @@ fn conflicting_work_stays_in_the_brief_after_an_attempt_that_does_nothing() {
     chief.submit_all(&ids, "echo $CREWBUS_TASK_ID > same");
 
     // The attempt after the conflict fails at once. The next passes only if its brief says how to see the old work.
-    chief.work_until_idle(r#"! mkdir "$MARKS/tried" && grep -q 'git diff HEAD[.][.][.]' && echo both > same"#);
+    chief.work_until_idle(
+        r#"! mkdir "$MARKS/tried" && $(grep -o 'git diff [0-9a-f]* [0-9a-f]*') | grep -qx +t-2 && echo both > same"#,
+    );
 
     assert_eq!(outcomes(&chief.task(&ids[1])), ["returned", "failed", "passed"]);
 }
@@ -188,7 +190,7 @@ const STEP_FUNCTION: &str = r#"step() { test -n "$FATAL" || return 0; echo "$1" 
 fn install_git_that_kills_its_caller(bus: &Bus) -> String {
     let script = format!(
         r#"{STEP_FUNCTION}; PATH=${{PATH#*:}}
-        for word; do case $word in read-tree|merge-tree|commit-tree|update-ref|branch) verb=$word; break;; esac; done
+        for word; do case $word in read-tree|commit-tree|update-ref) verb=$word; break;; esac; done
         test -n "$verb" || exec git "$@"
         step "before $verb" "kill -9 $PPID"; git "$@"; code=$?; step "after $verb" "kill -9 $PPID"; exit $code"#
     );
@@ -250,15 +252,7 @@ fn the_branch_and_the_ledger_agree_after_a_judge_is_killed_at_any_step_of_a_merg
         }
     }
 
-    for expected in [
-        "after read-tree",
-        "after merge-tree",
-        "after commit-tree",
-        "check",
-        "after update-ref",
-        "before branch",
-        "after branch",
-    ] {
+    for expected in ["after read-tree", "after commit-tree", "check", "before update-ref", "after update-ref"] {
         assert!(killed_at.iter().any(|step| step == expected), "{expected} is not in {killed_at:?}");
     }
 }

@@ -149,7 +149,10 @@ fn a_judge_removes_old_slots_and_the_refs_of_finished_tasks() {
 
     // The canceled task's work is kept, under a ref that is not a branch.
     assert_eq!(fs::read_dir(slot).unwrap().count(), 1, "only its lock is left");
-    assert_eq!(repo.refs(), "refs/crewbus/unmerged/t-2/2\nrefs/heads/crew/integration\nrefs/heads/main");
+    assert_eq!(
+        repo.refs(),
+        "refs/crewbus/stacks/main\nrefs/crewbus/unmerged/t-2/2\nrefs/heads/crew/integration\nrefs/heads/main"
+    );
 }
 
 /// A user with no git identity needs no test here, because crewbus runs without one in every test.

@@ -155,17 +155,35 @@ fn a_crew_that_cannot_start_says_why_and_killing_the_supervisor_ends_its_members
         crew.chief.refused(&["status"], "unavailable");
     }
 
-    // Once this crew runs, another project cannot start one whose members have the same names.
     repo.write(".crewbus/config.toml", WAITING_WORKER_CONFIG);
     let supervisor = supervisor_pid(&crew.start());
-    let other_repo = Repo::with_config(WAITING_WORKER_CONFIG, &[]);
     let members = children(supervisor, "");
-    let error = crew.chief.at(other_repo.path()).refused(&Crew::START_ARGS, "invalid");
-    assert!(error["message"].as_str().unwrap().contains("another project's crew has"), "{error}");
-
     signal(supervisor, Signal::SIGKILL);
     until("all the members are gone", || !members.iter().copied().any(is_alive));
     assert_ne!(supervisor_pid(&crew.start()), supervisor);
+}
+
+#[test]
+fn two_projects_each_have_a_worker_of_the_same_name() {
+    let config =
+        |name: &str| format!("repository = '{name}'\nchecks.default = 'true'\nworkers.ana.command = 'touch {name}'");
+    let shop = Repo::with_config(&config("shop"), &[]);
+    let blog = Repo::with_config(&config("blog"), &[]);
+    let crew = Crew::new(&shop);
+    let in_blog = crew.chief.at(blog.path());
+    crew.start();
+    let started = in_blog.text(&Crew::START_ARGS);
+
+    let ids = [&crew.chief, &in_blog].map(|chief| chief.add("Work", &["--to", "ana"]));
+    for id in &ids {
+        crew.chief.until_task(id, "done");
+    }
+    let only_blog = crew.chief.text(&["task", "list", "--repository", "blog"]);
+    in_blog.ok(&["stop"]);
+
+    assert!(started.contains("main in blog") && started.contains("ana-blog"), "{started}");
+    assert!(only_blog.contains("ana-blog") && !only_blog.contains(&ids[0]), "{only_blog}");
+    until("both branches have moved", || shop.merged_paths() == "shop" && blog.merged_paths() == "blog");
 }
 
 #[test]

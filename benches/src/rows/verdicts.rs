@@ -1,6 +1,9 @@
 //! The merge queue beside a judge that checks one submission at a time, with real workers, git and processes.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use crewbus_bench::{
@@ -15,6 +18,7 @@ use crate::{repository, systems::bus::Bus};
 
 const WORKERS: usize = 5;
 const TASKS: usize = 24;
+const REPLAYED_TASKS: usize = 100;
 /// The line of the project's settings that turns the merge queue into a serial judge.
 const SERIAL_JUDGE_SETTING: &str = "parallel_checks = 1";
 
@@ -50,7 +54,56 @@ pub fn measure(options: &Options) -> Result<Section> {
         let speedup = median(&queue_rates) / median(&serial_rates);
         targets.push(TargetResult::at_least(3.0, speedup, &format!("a serial judge, {name}")));
     }
-    Ok(Section::new("Verdicts, five workers", format_table(["", "An hour"], rows), targets))
+
+    let replay = replay_on_moved_base()?;
+    let replay_text = format!(
+        "Replaying {REPLAYED_TASKS} unshipped tasks on a moved base takes {:.1} s, with a check that takes no time.",
+        replay.duration.as_secs_f64()
+    );
+    targets.push(TargetResult::at_most(1.0, replay.check_runs as f64, "one run of the check, for that replay"));
+    Ok(Section::new(
+        "Verdicts, five workers",
+        format!("{}\n{replay_text}\n", format_table(["", "An hour"], rows)),
+        targets,
+    ))
+}
+
+struct Replay {
+    /// From the start of a judge to its exit.
+    duration: Duration,
+    check_runs: usize,
+}
+
+fn replay_on_moved_base() -> Result<Replay> {
+    let bus = Bus::up()?;
+    let counter_folder = tempfile::tempdir()?;
+    let counter = counter_folder.path().join("runs");
+    let settings =
+        format!("sandbox.write = [{:?}]\nchecks.default = 'echo >> {}'", counter_folder.path(), counter.display());
+    let repository = repository::with_config(&settings)?;
+    let chief_command = |args: &[&str]| {
+        let mut command = bus.command();
+        command.current_dir(&repository).arg("--chief").args(args);
+        command
+    };
+    for _ in 0..REPLAYED_TASKS {
+        run_to_end(&mut chief_command(&["task", "add", "Touch a file"]))?;
+    }
+    let _worker =
+        Server::start_quietly(&mut chief_command(&["work", "ana", "--", "sh", "-c", "touch $CREWBUS_TASK_ID"]))?;
+    run_to_end(&mut chief_command(&["judge", "--until-idle"]))?;
+
+    fs::write(&counter, "")?;
+    fs::write(repository.path().join("owners"), "")?;
+    repository::git(repository.path(), &["add", "."])?;
+    repository::git(repository.path(), &["commit", "--message", "Move the base"])?;
+    let started = Instant::now();
+    run_to_end(&mut chief_command(&["judge", "--until-idle"]))?;
+    let duration = started.elapsed();
+
+    let replayed = repository::git(repository.path(), &["log", "--oneline", "HEAD...crew/integration"])?;
+    ensure!(replayed.lines().count() == REPLAYED_TASKS, "the stack was not replayed");
+    Ok(Replay { duration, check_runs: fs::read_to_string(&counter)?.lines().count() })
 }
 
 /// Runs a new crew through all the tasks. The time is from the start of the workers to the judge's exit.

@@ -109,7 +109,7 @@ fn describe_crew(heading: &str, crew: &CrewRecord) -> String {
         lines.push(format!("  branch   {}{scope}", sanitize_line(target)));
     }
     lines.push(format!("  workers  {workers}\n  judges   {judges}\n  logs     {logs}"));
-    for (name, renamed) in &crew.renamed.0 {
+    for (name, renamed) in &crew.renamed {
         if crew.workers.contains(renamed) || crew.judges.contains(renamed) {
             lines.push(format!(
                 "Another project has a {name}, so this one's is {renamed}. `--to {name}` reaches it from here."

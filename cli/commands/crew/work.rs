@@ -11,6 +11,7 @@ use crewbus_worker::{
     CommandOutput, ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
     judge::{self, ReviewerKind, VerdictCounts},
     run,
+    supervisor::renames::OwnName,
     work::{self, Worker},
 };
 use serde_json::json;
@@ -158,9 +159,21 @@ fn connect_options(session: &Session) -> Result<ConnectOptions> {
     Ok(ConnectOptions { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
 }
 
+/// Avoids the name of a worker or a judge that another project is running.
+fn own_name(wanted: Name, context: &WorkerContext, session: &Session) -> Result<OwnName> {
+    let token = connect_options(session)?.token;
+    if token.name.is_chief() {
+        OwnName::choose(wanted, &context.project, &token.workspace)
+    } else {
+        Ok(OwnName::fixed(wanted))
+    }
+}
+
 pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
     start_logging();
-    let name = args.name;
+    let context = args.shared.worker_context().await?;
+    let own_name = own_name(args.name, &context, session)?;
+    let name = own_name.name.clone();
     let options = work::Options {
         name: name.clone(),
         capabilities: args.capabilities,
@@ -174,7 +187,7 @@ pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
         allowed_commands: args.allow,
         auto_approve: args.auto_approve,
     };
-    let mut worker = Worker::new(options, executor, args.shared.worker_context().await?)?;
+    let mut worker = Worker::new(options, executor, context)?;
     worker.context.role = ensure_role(session, &name, args.role.as_deref()).await?;
 
     // An agent in an isolated role takes no tasks. It is a judge, and its command or model is the reviewer.
@@ -183,7 +196,16 @@ pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
         return run_judge(name, Some(reviewer_kind), args.shared, worker.context, session).await;
     }
 
-    let summary = worker.run(&connect_options(session)?).await?;
+    let repository = worker.context.repository.clone();
+    let forward_tasks = async {
+        let client = session.connect(Intent::Change).await?;
+        anyhow::Ok(own_name.forward_tasks(&client, repository).await)
+    };
+    let connect_options = connect_options(session)?;
+    let summary = tokio::select! {
+        summary = worker.run(&connect_options) => summary?,
+        never = forward_tasks, if own_name.is_renamed() => match never? {},
+    };
     session.show(&summary, |summary| {
         let submitted = pluralize(summary.submitted, "task");
         let failed = pluralize(summary.failed, "attempt");
@@ -206,6 +228,8 @@ pub async fn judge(args: JudgeArgs, session: &Session) -> Result<()> {
 
     start_logging();
     let mut context = args.shared.worker_context().await?;
+    let own_name = own_name(name, &context, session)?;
+    let name = own_name.name.clone();
     let requested_role = if reviewer_kind.is_some() { Some(JUDGE) } else { None };
     context.role = ensure_role(session, &name, requested_role).await?;
     run_judge(name, reviewer_kind, args.shared, context, session).await

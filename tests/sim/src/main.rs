@@ -11,6 +11,7 @@ mod agent;
 mod broker;
 mod call;
 mod fault_profile;
+mod model_commit;
 mod node;
 mod oracle;
 #[cfg(test)]
@@ -124,6 +125,10 @@ mod tests {
             "event task_unreserved",
             "event task_answered",
             "event task_resumed",
+            "event stack_replayed",
+            "event task_sent_back",
+            "event task_taken_out",
+            "event task_shipped",
             "event escalation_joined",
             "event escalation_withdrawn",
             "event message_settled",

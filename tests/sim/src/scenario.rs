@@ -12,9 +12,15 @@ pub type Counts = BTreeMap<String, u64>;
 
 pub const CHIEF: &str = "chief";
 pub const JUDGE: &str = "judy";
+/// The judge that runs the real merge queue. `JUDGE` passes the submissions that have no commit.
+pub const MERGER: &str = "max";
 pub const WORKERS: [&str; 3] = ["ana", "bo", "cy"];
 /// The agent that calls the services that grant no leases or claims. It has the role `chief`.
 pub const CLERK: &str = "clerk";
+
+/// The repository and the branch of the one stack.
+pub const REPOSITORY: &str = "r";
+pub const BRANCH: &str = "main";
 
 /// What the workers lease. The first contains the second, and the third overlaps with neither.
 pub const RESOURCES: [&str; 3] = ["file:r/src", "file:r/src/a.rs", "port:80"];

@@ -91,7 +91,7 @@ impl Attempts<'_> {
         let Some((work, built_on)) = work.as_ref().zip(built_on).filter(|(work, _)| !work.commits.is_empty()) else {
             return Ok(None);
         };
-        Ok(Some(project.git.diff(&[built_on.as_str(), work.change.commit.as_str(), "--"], MAX_DIFF_BYTES).await?))
+        Ok(Some(project.git.diff(built_on.as_str(), work.change.commit.as_str(), "--patch", MAX_DIFF_BYTES).await?))
     }
 }
 
@@ -109,8 +109,7 @@ async fn diff_of_worktree(git: &Git, start: &Commit) -> Result<CappedText> {
             break;
         }
         let room = MAX_DIFF_BYTES.saturating_sub(diff.text.len());
-        // The agent may have removed the file meanwhile, and git then prints nothing.
-        let added = git.diff(&["--no-index", "--", "/dev/null", path], room).await?;
+        let added = git.untracked_diff(path, room).await?;
         if !diff.text.is_empty() && !added.text.is_empty() {
             diff.text.push('\n');
         }

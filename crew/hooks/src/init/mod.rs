@@ -54,7 +54,7 @@ pub fn plan_attach(options: &AttachOptions, warnings: &mut Vec<String>) -> Resul
         warnings.push(format!("no harness is on PATH ({programs}), so only git is guarded; name one with --harness"));
     }
 
-    let project = block_on(Project::require_current)?;
+    let project = block_on(Project::require_current)?.as_users_worktree();
     let mut plan = Plan::new(project.clone(), Purpose::Attach)?;
     let commands = add_everything(&mut plan, &project, &harnesses, options, warnings).map_err(nothing_changed)?;
     Ok(Attachment { plan, harnesses, commands })
@@ -139,7 +139,7 @@ fn add_project_settings(
 
     let mut commands = ProjectCommands { setup: config.setup.clone(), check: existing_check.or(given_check).cloned() };
     if commands.setup.is_none() || commands.check.is_none() {
-        let proposed = proposal::propose(project.main_worktree(), warnings)?;
+        let proposed = proposal::propose(project.users_worktree(), warnings)?;
         commands.setup = commands.setup.or(proposed.setup);
         commands.check = commands.check.or(proposed.check);
     }
@@ -153,7 +153,13 @@ fn add_project_settings(
     {
         settings.insert("checks".to_owned(), json!({ DEFAULT_CHECK: check }));
     }
-    plan.add_settings(project.main_worktree().join(config::PATH), &settings.into())?;
+    let mut path = project.users_file(config::PATH);
+    if !path.exists() {
+        path = project.users_worktree().join(config::PATH);
+        // The user is to add to this file, so it is made even if there is nothing to propose.
+        settings.entry("checks").or_insert_with(|| json!({}));
+    }
+    plan.add_settings(path, &settings.into())?;
     Ok(commands)
 }
 

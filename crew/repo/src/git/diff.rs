@@ -1,16 +1,20 @@
 //! Compares commits: as lists of files for the crew's own use, and as text of a limited size for people.
 
-use std::{collections::BTreeMap, process::Stdio};
+use std::{collections::BTreeMap, fs, process::Stdio};
 
 use anyhow::{Context, Result, bail};
-use crewbus_protocol::task::Commit;
+use crewbus_protocol::{sanitize_line, task::Commit};
 
 use super::{Git, parse_commit};
 
 /// Lists every file that differs. A renamed file is listed under both its names.
 const RAW_OPTIONS: [&str; 6] = ["-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
-/// Git takes a larger file for binary, and so does not load it. It needs over ten times a file's size to compare it.
+/// The lines of a larger file are not shown. Git needs over ten times a file's size to compare it.
+const MAX_SHOWN_FILE_BYTES: u64 = 4 * 1024 * 1024;
+/// Has git take such a file for binary. It then loads the file only if that is new or deleted.
 const BIG_FILES_ARE_BINARY: [&str; 2] = ["-c", "core.bigFileThreshold=4m"];
+/// This many paths fit on one command line.
+const MAX_EXCLUDED_FILES: usize = 200;
 /// Keeps the user's own diff tools and colours out of a patch.
 const PLAIN_OPTIONS: [&str; 3] = ["--no-ext-diff", "--no-textconv", "--no-color"];
 
@@ -119,14 +123,51 @@ impl Git {
         Ok(by_commit)
     }
 
-    /// What `git diff` prints for these arguments, up to `max_bytes`.
-    pub async fn diff(&self, args: &[&str], max_bytes: usize) -> Result<CappedText> {
-        self.read_patch("diff", args, max_bytes).await
+    /// The size of each of these blobs, by its id. One that a partial clone lacks is left out.
+    pub(crate) async fn blob_sizes(&self, changes: &[&FileChange]) -> Result<BTreeMap<String, u64>> {
+        let versions = changes.iter().flat_map(|change| [&change.old, &change.new]).flatten();
+        let blobs = versions.filter(|version| version.is_regular()).map(|version| &version.blob);
+        let listing = self.run_with_lines(&["cat-file", "--batch-check=%(objectname) %(objectsize)"], blobs).await?;
+        let entries = listing.lines().filter_map(|line| line.split_once(' '));
+        Ok(entries.filter_map(|(blob, size)| Some((blob.to_owned(), size.parse().ok()?))).collect())
     }
 
-    /// The diff from a commit's first parent to the commit. `format` is an option of `git diff`, such as `--patch`.
+    /// The diff between two revisions, up to `max_bytes`. `format` is an option of `git diff`, such as `--patch`.
+    ///
+    /// A file that is too large to show is only named, at the top.
+    pub async fn diff(&self, from: &str, to: &str, format: &str, max_bytes: usize) -> Result<CappedText> {
+        let changes = self.file_changes(from, to).await?;
+        let sizes = self.blob_sizes(&Vec::from_iter(&changes)).await?;
+        let size_of =
+            |version: &Option<FileVersion>| *version.as_ref().and_then(|file| sizes.get(&file.blob)).unwrap_or(&0);
+        let is_large = |change: &&FileChange| size_of(&change.old).max(size_of(&change.new)) > MAX_SHOWN_FILE_BYTES;
+
+        let mut text = String::new();
+        let mut exclusions = Vec::new();
+        for change in changes.iter().filter(is_large).take(MAX_EXCLUDED_FILES) {
+            text += &describe_large_file(&change.path, size_of(&change.old), size_of(&change.new));
+            exclusions.push(format!(":(top,literal,exclude){}", change.path));
+        }
+        let mut args = vec![format, from, to, "--"];
+        args.extend(exclusions.iter().map(String::as_str));
+        let patch = self.read_patch("diff", &args, max_bytes).await?;
+        let is_cut = patch.is_cut || !exclusions.is_empty();
+        Ok(CappedText { text: (text + &patch.text).trim_end_matches('\n').to_owned(), is_cut })
+    }
+
+    /// The diff from a commit's first parent to the commit.
     pub async fn commit_diff(&self, commit: &Commit, format: &str, max_bytes: usize) -> Result<CappedText> {
-        self.diff(&[format, &format!("{commit}^1"), commit.as_str(), "--"], max_bytes).await
+        self.diff(&format!("{commit}^1"), commit.as_str(), format, max_bytes).await
+    }
+
+    /// The diff that adds a file of the working tree which git does not track.
+    pub async fn untracked_diff(&self, path: &str, max_bytes: usize) -> Result<CappedText> {
+        // An agent may have removed the file meanwhile, and git then prints nothing.
+        let bytes = fs::symlink_metadata(self.directory.join(path)).map_or(0, |metadata| metadata.len());
+        if bytes > MAX_SHOWN_FILE_BYTES {
+            return Ok(CappedText { text: describe_large_file(path, 0, bytes).trim_end().to_owned(), is_cut: false });
+        }
+        self.read_patch("diff", &["--no-index", "--", "/dev/null", path], max_bytes).await
     }
 
     /// Runs one of git's diff commands, and stops it once it has printed `max_bytes`. The text ends with a whole line,
@@ -147,4 +188,8 @@ impl Git {
         }
         Ok(CappedText { text: String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned(), is_cut })
     }
+}
+
+fn describe_large_file(path: &str, old_bytes: u64, new_bytes: u64) -> String {
+    format!("{} goes from {old_bytes} to {new_bytes} bytes, which is too large to show\n", sanitize_line(path))
 }

@@ -194,17 +194,7 @@ async fn with_new_secrets<'a>(
 
 /// The sizes of the old and the new content of these files, by its id.
 async fn blob_sizes(git: &Git, files: &[&FileChange]) -> Result<BTreeMap<String, u64>> {
-    let versions = files.iter().flat_map(|file| [&file.old, &file.new]).flatten();
-    let blobs = versions.filter(|version| version.is_regular()).map(|version| &version.blob);
-    let listing = git.run_with_lines(&["cat-file", "--batch-check=%(objectname) %(objectsize)"], blobs).await?;
-
-    let mut sizes = BTreeMap::new();
-    for (blob, size) in listing.lines().filter_map(|line| line.split_once(' ')) {
-        // A partial clone may lack an old version.
-        if let Ok(bytes) = size.parse() {
-            sizes.insert(blob.to_owned(), bytes);
-        }
-    }
+    let sizes = git.blob_sizes(files).await?;
     for file in files {
         ensure!(sizes.contains_key(new_blob(file)), "git cannot read {}", sanitize_line(&file.path));
     }

@@ -35,6 +35,7 @@ mod filesystem;
 mod handover;
 mod lfs;
 mod locations;
+mod old_worktree;
 mod recovery;
 mod reset;
 mod resume;

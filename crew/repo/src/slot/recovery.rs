@@ -48,7 +48,10 @@ impl Project {
     /// A worker that has lost its claim may still be running, with its slot locked. This then returns the commit that
     /// the attempt has reached.
     pub(super) async fn recover_attempt(&self, attempt: &AttemptId, agent: &Name) -> Result<Option<Commit>> {
-        let Some(root) = self.slot_with_attempt(attempt)? else { return Ok(None) };
+        let Some(root) = self.slot_with_attempt(attempt)? else {
+            self.save_old_worktree(attempt, agent).await?;
+            return Ok(None);
+        };
         let Some(slot) = Slot::open(self, &root, agent)? else {
             return self.import_from_slot(&root, "HEAD").await;
         };

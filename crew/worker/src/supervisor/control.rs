@@ -24,7 +24,7 @@ use super::{
     LOG_FILE, StartResult,
     member::DRAIN_SIGNAL,
     programs::require_programs,
-    record::{CrewRecord, RECORD_FILE, RUNNING_LOCK_FILE, crew_directory, names_in_use},
+    record::{CrewRecord, RECORD_FILE, RUNNING_LOCK_FILE, crew_directory, is_any_crew_running},
     sleep_inhibitor,
 };
 
@@ -127,7 +127,7 @@ pub fn stop(project: Option<&Project>, mode: StopMode, before_waiting: impl FnOn
         None => false,
     };
     // The crews cannot be listed if none has ever run on this machine.
-    let has_other_crews = names_in_use(&environment::workspace()?).is_ok_and(|names| !names.is_empty());
+    let has_other_crews = is_any_crew_running(&environment::workspace()?).unwrap_or(false);
     let had_bus = if has_other_crews { false } else { on_demand::stop(&Home::find()?)? };
 
     if had_crew {

@@ -223,7 +223,7 @@ impl Supervisor {
             workspace: self.options.workspace.clone(),
             target: Some(self.target.clone()),
             only_branch: self.options.only_branch.clone(),
-            renamed: self.renames.borrow().clone(),
+            renamed: self.renames.borrow().0.clone(),
             workers: self.names_of(MemberKind::Worker),
             judges: self.names_of(MemberKind::Judge),
             logs: self.crew_directory.clone(),
@@ -253,7 +253,7 @@ impl Supervisor {
 
     fn read_specs(&mut self) -> Result<()> {
         let config = self.project.draft_config()?;
-        let mut names_in_use = record::names_in_use(&self.options.workspace)?;
+        let mut names_in_use = record::names_in_other_clones(&self.crew_directory, &self.options.workspace)?;
         // A judge that was numbered to avoid another crew's judge keeps its name when that crew stops.
         let judges = self.names_of(MemberKind::Judge);
         let is_judge_numbered = judges.first().is_some_and(|name| name.as_str().starts_with("judge-"));

@@ -1,4 +1,4 @@
-//! Lets two projects each have a worker of the same name in their settings.
+//! Lets two projects each have a worker of the same name.
 //!
 //! A name on the bus stands for one agent, with its own token, mail and claims. So a member whose name another
 //! project's crew is using works as `NAME-PROJECT`, and gets its project's tasks that were added with `--to NAME`.
@@ -6,26 +6,29 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
-    fs,
+    fs::{self, File},
     io::ErrorKind,
     path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use crewbus_local::files::write_private;
+use crewbus_local::files::{acquire_lock, try_lock, write_private};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, Refusal, Repository,
+    Name, Refusal, Repository, Workspace,
     delegation::{List, Update, WatchBoard},
     task::TaskState,
 };
+use crewbus_repo::Project;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::sleep};
 
-use super::log_file::log;
+use super::{log_file::log, record};
 
 const FILE_NAME: &str = "names.json";
+/// It is locked while a name is chosen, so that two processes that start together do not choose the same one.
+const CHOICE_LOCK_FILE: &str = "names.lock";
 /// These keep a new name within the limit on a name's length.
 const MAX_NAME_CHARS: usize = 50;
 const MAX_PROJECT_CHARS: usize = 20;
@@ -58,12 +61,53 @@ impl Renames {
         }
 
         let project = project.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let project = project.trim_matches('-');
         let stem = format!("{:.MAX_NAME_CHARS$}-{project:.MAX_PROJECT_CHARS$}", name.as_str());
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
         let mut candidates = [stem.clone()].into_iter().chain(numbered).filter_map(|text| text.parse::<Name>().ok());
         let free = candidates.find(|candidate| !names_in_use.contains(candidate)).expect("the numbers do not end");
         self.0.insert(name, free.clone());
         free
+    }
+}
+
+/// The name on the bus of a worker or a judge. Other clones avoid it for as long as this lives.
+pub struct OwnName {
+    pub name: Name,
+    /// It has this name's entry, if it is not the one that was asked for.
+    renames: Renames,
+    /// It is `None` if another process of this clone has the name.
+    _lock: Option<File>,
+}
+
+impl OwnName {
+    /// A name that cannot be changed, because it is that of the caller's own token.
+    pub fn fixed(name: Name) -> Self {
+        Self { name, renames: Renames::default(), _lock: None }
+    }
+
+    pub fn choose(wanted: Name, project: &Project, workspace: &Workspace) -> Result<Self> {
+        let directory = record::crew_directory(project)?;
+        let _choice_lock = acquire_lock(&record::all_crews_directory()?.join(CHOICE_LOCK_FILE))?;
+        let names_in_use = record::names_in_other_clones(&directory, workspace)?;
+        let mut renames = Renames::load(&directory)?;
+        let name = renames.name_on_bus(wanted.clone(), &project.repository_name().unwrap_or_default(), &names_in_use);
+        if name != wanted {
+            renames.save(&directory)?;
+            log(format!("another project has a {wanted}, so this one is {name}"));
+        }
+
+        renames.0.retain(|original, _| *original == wanted);
+        Ok(Self { _lock: try_lock(&record::name_lock_path(&directory, workspace, &name))?, name, renames })
+    }
+
+    pub fn is_renamed(&self) -> bool {
+        !self.renames.0.is_empty()
+    }
+
+    /// Takes the repository's tasks that are for the name that was asked for. `client` is the Chief's.
+    pub async fn forward_tasks(&self, client: &Client, repository: Repository) -> Infallible {
+        forward_tasks(client, repository, watch::Sender::new(self.renames.clone()).subscribe()).await
     }
 }
 

@@ -60,7 +60,7 @@ pub fn member_specs(
         specs.push(judge_spec(name_on_bus(name.clone()), review_script, flags));
     }
     if config.judges.is_empty() {
-        specs.push(judge_spec(free_judge_name(names_in_use)?, None, flags));
+        specs.push(judge_spec(name_on_bus(free_judge_name(names_in_use)?), None, flags));
     }
 
     validate(&specs)?;

@@ -92,9 +92,9 @@ impl Tasks {
         let summary = match &offer.problem {
             Some(problem) => {
                 let reason = problem.lines().next().unwrap_or_default();
-                format!("Shipping to {target} failed: {reason}. Try again with {count}?")
+                format!("Shipping failed: {reason}. Try again with {count}?")
             }
-            None => format!("Ship {count} to {target}?"),
+            None => format!("Ship {count}?"),
         };
         let root_cause = offer.problem.clone().filter(|problem| problem.contains('\n'));
         let situation =

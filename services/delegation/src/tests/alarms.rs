@@ -4,7 +4,8 @@ use crewbus_protocol::service_message::ServiceMessage;
 use serde_json::{Value, json};
 
 use super::{
-    HOUR_MS, TaskService, commit, expect, failure, grant_files, merge_verdict, service_with_tasks, start_run, take_mail,
+    HOUR_MS, TaskService, commit, expect, failure, grant_files, merge_verdict, open_stack, service_with_tasks,
+    start_run, take_mail,
 };
 
 /// Long enough for the scan for alarms that follows a change.
@@ -106,6 +107,7 @@ fn two_urgent_chains_that_need_one_file_are_raised() {
 #[test]
 fn finished_work_is_offered_for_shipping_until_more_is_added() {
     let service = &mut service_with_tasks(&[json!({ "repository": "r" })]);
+    open_stack(service);
     service.call("ana", "claim", json!({}));
     service.call("ana", "submit", json!({ "id": "t-1", "fence": 1, "commit": commit(9) }));
     service.call("judy", "verify", merge_verdict("t-1", 1, 0, 1));

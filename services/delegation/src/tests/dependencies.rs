@@ -34,6 +34,6 @@ fn a_canceled_blocker_leaves_its_dependent_for_the_chief() {
     expect(service, "ana", "claim", json!({}), "nothing_ready");
 
     let board = service.call("chief", "board", json!({}));
-    assert_eq!(board["stuck"][0]["note"], "it waits for t-1, which was canceled");
+    assert_eq!(board["stuck"][0]["note"], "it waits for t-1, which was canceled or reverted");
     expect(service, "chief", "reopen", json!({ "id": "t-2" }), "t-2 ready");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{TaskService, commit, expect, service_with_tasks, start_run};
+use super::{TaskService, commit, empty_replay, expect, open_stack, service_with_tasks, start_run};
 use crate::state::KEEP_FOR_AUTHOR_TIMEOUT;
 
 /// Has `ana` claim `t-1` and submit a commit. Returns the attempt's fence.
@@ -57,6 +57,7 @@ fn a_returned_task_is_kept_for_its_author_for_a_time() {
 #[test]
 fn a_red_base_has_one_triage_task_and_canceling_it_waives_that_commit() {
     let service = &mut service_with_tasks(&[json!({ "repository": "r" })]);
+    open_stack(service);
     claim_and_submit(service, 9);
     expect(service, "ana", "triage", red_base(1), "forbidden");
     expect(service, "judy", "triage", red_base(1), "t-2 ready");
@@ -69,7 +70,7 @@ fn a_red_base_has_one_triage_task_and_canceling_it_waives_that_commit() {
     expect(service, "judy", "triage", red_base(2), "t-3 ready");
 
     // A base that passes again by itself is not waived, so its next failure gets a new triage task.
-    let merge = json!({ "repository": "r", "base": commit(2), "commit": commit(2) });
-    expect(service, "judy", "follow", json!({ "merge": merge, "evidence": "it passes" }), "ok");
+    let replay = empty_replay(service, 2);
+    expect(service, "judy", "replayed", replay, "ok");
     expect(service, "judy", "triage", red_base(2), "t-4 ready");
 }

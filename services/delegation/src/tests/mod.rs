@@ -9,6 +9,7 @@ mod files;
 mod imports;
 mod merge_queue;
 mod roles;
+mod stacks;
 mod verdicts;
 
 use crewbus_protocol::{
@@ -87,6 +88,32 @@ fn merge_verdict(id: &str, fence: u64, base_digit: u8, merge_digit: u8) -> Value
     let mut verdict = passing_verdict(id, fence);
     verdict["merge"] = json!({ "repository": "r", "base": commit(base_digit), "commit": commit(merge_digit) });
     verdict
+}
+
+/// The id of the stack for `main` in the repository `r`.
+fn stack_id() -> Value {
+    json!({ "repository": "r", "base": "main" })
+}
+
+/// The body of a `replayed` request that moves that stack, as it is now, onto a [`commit`] with none of its tasks.
+fn empty_replay(service: &mut TaskService, base_digit: u8) -> Value {
+    let stack = &service.call("judy", "stack", json!({ "stack": stack_id() }))["stack"];
+    json!({
+        "stack": stack_id(),
+        "revision": stack["revision"],
+        "old_head": stack["head"],
+        "base_commit": commit(base_digit),
+        "tasks": [],
+        "returned": [],
+        "evidence": "it passes",
+    })
+}
+
+/// Opens that stack on `commit(0)`.
+fn open_stack(service: &mut TaskService) {
+    expect(service, "judy", "open_stack", json!({ "stack": stack_id(), "is_primary": true }), "ok");
+    let replay = empty_replay(service, 0);
+    expect(service, "judy", "replayed", replay, "ok");
 }
 
 fn start_run(service: &mut TaskService, agent: &str) {

@@ -1,4 +1,4 @@
-//! What the simulated Chief does: it adds and cancels tasks, pauses workers, and decides escalations.
+//! What the simulated Chief does: it adds, cancels, reverts and ships tasks, pauses workers, and decides escalations.
 
 use crewbus_protocol::ServiceName::{Delegation, Escalation, Mail, Registry};
 use fastrand::Rng;
@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::{ASSUMPTIONS, Agent, items};
 use crate::{
     call::Plan,
-    scenario::{Phase, RESOURCES, WORKERS, one_in, pick},
+    scenario::{BRANCH, Phase, REPOSITORY, RESOURCES, WORKERS, one_in, pick},
 };
 
 /// The Chief adds no task once there are this many.
 const MAX_TASKS: usize = 8;
 /// The options of an escalation that let work go on. During recovery, the Chief chooses only these.
-const OPTIONS_THAT_CONTINUE: [&str; 4] = ["retry", "proceed", "accept", "workaround"];
+const OPTIONS_THAT_CONTINUE: [&str; 5] = ["merge", "retry", "proceed", "accept", "workaround"];
 
 impl Agent {
     pub(super) fn plan_as_chief(&self, rng: &mut Rng, phase: Phase, task_count: usize) -> Plan {
@@ -21,7 +21,7 @@ impl Agent {
         let some_worker = pick(rng, &WORKERS);
         // The first four rolls only help work to finish.
         let roll = match phase {
-            Phase::Faults => rng.u8(0..12),
+            Phase::Faults => rng.u8(0..15),
             Phase::Recovery => rng.u8(0..4),
         };
         match roll {
@@ -30,13 +30,15 @@ impl Agent {
             3 => Plan::new(Registry, "resume", json!({ "name": some_worker })),
             4 if rng.bool() => Plan::new(Delegation, "cancel", json!({ "id": some_task })),
             4 => Plan::new(Registry, "pause", json!({ "name": some_worker })),
+            5 => Plan::new(Delegation, "revert", json!({ "id": some_task })),
+            6 | 7 => Plan::new(Delegation, "offer", json!({ "stack": { "repository": REPOSITORY, "base": BRANCH } })),
             _ if task_count >= MAX_TASKS => Plan::new(Mail, "inbox", json!({})),
             _ if task_count == 0 => self.plan_new_task(rng, None),
             _ => self.plan_new_task(rng, Some(some_task)),
         }
     }
 
-    /// The task may name a file, wait for `earlier_task`, have a time to live, and rest on an assumption.
+    /// The task may be for the stack, name a file, wait for `earlier_task`, have a time to live, and rest on an assumption.
     fn plan_new_task(&self, rng: &mut Rng, earlier_task: Option<String>) -> Plan {
         let mut files = Vec::new();
         if rng.bool() {
@@ -55,7 +57,11 @@ impl Agent {
         }
 
         let title = self.call_uuid();
-        let task = json!({ "title": title, "files": files, "after": after, "ttl_ms": ttl_ms, "assumes": assumes });
+        let mut task = json!({ "title": title, "files": files, "after": after, "ttl_ms": ttl_ms, "assumes": assumes });
+        if !one_in(rng, 3) {
+            task["repository"] = json!(REPOSITORY);
+            task["base"] = json!(BRANCH);
+        }
         Plan::new(Delegation, "add", task)
     }
 

@@ -1,10 +1,11 @@
-//! The simulated callers: the Chief, a judge, three workers and a clerk.
+//! The simulated callers: the Chief, two judges, three workers and a clerk.
 //!
 //! Each has one request out at a time, and repeats it under the same id until it has a final answer. It then sends what
 //! it has planned, or else makes up a random request that fits its role.
 
 mod chief;
 mod clerk;
+mod merger;
 mod worker;
 
 use std::collections::VecDeque;
@@ -18,9 +19,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use self::merger::Merger;
 use crate::{
     call::{Call, Plan},
-    scenario::{CHIEF, CLERK, JUDGE, Millis, Phase, WORKERS, one_in},
+    scenario::{CHIEF, CLERK, JUDGE, MERGER, Millis, Phase, WORKERS, one_in},
 };
 
 const FIRST_CALL_AT_MS: Millis = 50;
@@ -45,6 +47,8 @@ pub struct Agent {
     /// Whether the `status` service knows its current run.
     is_registered: bool,
     last_heartbeat: Millis,
+    /// The judge that runs the merge queue has one.
+    merger: Option<Merger>,
 }
 
 /// The items of an array in a reply, or none if the reply lacks it.
@@ -60,12 +64,13 @@ impl Agent {
             chief.plan_enrolment(worker, "agent");
         }
         chief.plan_enrolment(JUDGE, "judge");
+        chief.plan_enrolment(MERGER, "judge");
         chief.plan_enrolment(CLERK, "chief");
 
         let mut workers = WORKERS.map(Self::new);
         workers[0].only_renews = rng.bool();
 
-        let mut crew = vec![chief, Self::new(JUDGE)];
+        let mut crew = vec![chief, Self::new(JUDGE), Self::new(MERGER)];
         crew.extend(workers);
         crew.push(Self::new(CLERK));
         crew
@@ -84,6 +89,7 @@ impl Agent {
             task: None,
             is_registered: false,
             last_heartbeat: 0,
+            merger: (name == MERGER).then(Merger::default),
         }
     }
 
@@ -114,6 +120,7 @@ impl Agent {
             None => match self.name.as_str() {
                 CHIEF => self.plan_as_chief(rng, phase, task_count),
                 JUDGE => Plan::new(Delegation, "board", json!({})),
+                MERGER => self.merger.as_mut().unwrap().plan(rng, phase, time),
                 CLERK => self.plan_as_clerk(rng, task_count),
                 _ => self.plan_as_worker(rng, phase, time),
             },
@@ -123,7 +130,9 @@ impl Agent {
         let request_id = match (service, verb) {
             (Mail, "send") => body["message_id"].as_str().map(str::to_owned),
             // No service remembers the answers to these.
-            (Status, "report") | (_, "renew" | "check" | "inbox" | "list" | "board" | "serve") => None,
+            (Status, "report")
+            | (_, "renew" | "check" | "inbox" | "list" | "board" | "serve")
+            | (Delegation, "show" | "stack") => None,
             _ => {
                 let request_id = self.call_count.to_string();
                 body["request_id"] = json!(request_id);
@@ -136,6 +145,9 @@ impl Agent {
 
     /// Takes note of a final answer, and plans what follows from it.
     pub fn handle_reply(&mut self, call: &Call, reply: &Value, rng: &mut Rng, phase: Phase) {
+        if let Some(merger) = &mut self.merger {
+            return merger.handle_reply(call, reply, rng, phase);
+        }
         let is_ok = reply["ok"] == true;
         match (call.service, call.verb) {
             (Lease, "acquire") if is_ok => self.leases.push(reply["lease"].clone()),
@@ -175,7 +187,7 @@ impl Agent {
 
     /// How long it waits between an answer and its next call.
     pub fn draw_pause(&self, rng: &mut Rng) -> Millis {
-        if !self.planned.is_empty() {
+        if !self.planned.is_empty() || self.merger.as_ref().is_some_and(Merger::is_busy) {
             1
         } else if WORKERS.contains(&self.name.as_str()) {
             rng.u64(1..500)

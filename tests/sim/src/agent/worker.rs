@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{ASSUMPTIONS, Agent};
 use crate::{
     call::Plan,
+    model_commit::Content,
     scenario::{CHIEF, HEARTBEAT_SECONDS, Millis, Phase, RESOURCES, WORKERS, one_in, pick},
 };
 
@@ -43,6 +44,8 @@ impl Agent {
                 _ => plan_acquire(rng, ttl_ms, wait_ms),
             },
             11..20 => match self.attempt() {
+                // Tasks must often be done while the faults last, or little would happen to the stack.
+                Some(attempt) if one_in(rng, 3) => self.plan_attempt_step(rng, CLAIM_OR_SUBMIT, attempt),
                 Some(attempt) => self.plan_attempt_step(rng, roll, attempt),
                 None => Plan::new(Delegation, "claim", json!({ "ttl_ms": ttl_ms, "wait_ms": wait_ms })),
             },
@@ -84,7 +87,11 @@ impl Agent {
         let fence = &attempt["fence"];
         match roll {
             ..CLAIM_OR_SUBMIT => Plan::new(Delegation, "renew", attempt),
-            CLAIM_OR_SUBMIT => Plan::new(Delegation, "submit", attempt),
+            CLAIM_OR_SUBMIT => {
+                let is_for_stack = self.task.as_ref().is_some_and(|task| task["base"].is_string());
+                let commit = is_for_stack.then(|| Content::default().with_task(task_id.as_str().unwrap()).commit());
+                Plan::new(Delegation, "submit", json!({ "id": task_id, "fence": fence, "commit": commit }))
+            }
             17 => self.mail(CHIEF, "task_complete", json!({ "commit": null, "task_id": task_id, "fence": fence })),
             18 => self.mail(CHIEF, "task_failed", json!({ "task_id": task_id, "fence": fence })),
             _ if rng.bool() => {

@@ -12,6 +12,9 @@ impl Oracle {
         let event = &recorded.event;
         let kind = event["kind"].as_str().unwrap();
         *self.event_counts.entry(kind.to_owned()).or_default() += 1;
+        if service == ServiceName::Delegation {
+            self.check_stack_event(kind, event);
+        }
 
         match kind {
             "lease_granted" => self.check_lease_granted(&event["lease"]),

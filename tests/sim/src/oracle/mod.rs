@@ -6,6 +6,7 @@
 mod events;
 mod grants;
 mod replies;
+mod stack;
 mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,11 +15,13 @@ use crewbus_protocol::{ServiceName, sha256};
 use crewbus_replica::{StoredRecord, record::Entry};
 use serde_json::Value;
 
-use self::{grants::Grant, tasks::Task};
+use self::{grants::Grant, stack::Stack, tasks::Task};
 use crate::scenario::{Counts, Millis};
 
 /// Begins the name of an escalation in [`Oracle::happened`] and [`Oracle::unfinished`].
 const ESCALATION: &str = "escalation";
+/// Stands in [`Oracle::unfinished`] for an offer that has been approved, and has yet to ship or lapse.
+const OFFER: &str = "the approved offer";
 
 #[derive(Default)]
 pub struct Oracle {
@@ -36,6 +39,7 @@ pub struct Oracle {
     leases: BTreeMap<u64, Value>,
     /// By id.
     tasks: BTreeMap<String, Task>,
+    stack: Stack,
     /// Until when each agent may rely on not being found unreachable.
     reachable_until: BTreeMap<String, Millis>,
     /// The versions of the prompt whose evals have passed.
@@ -58,7 +62,8 @@ impl Oracle {
     }
 
     pub fn has_open_tasks_or_escalations(&self) -> bool {
-        self.tasks.values().any(Task::is_open) || self.unfinished.iter().any(|name| name.starts_with(ESCALATION))
+        self.tasks.values().any(Task::is_open)
+            || self.unfinished.iter().any(|name| name.starts_with(ESCALATION) || name == OFFER)
     }
 
     /// Describes one thing that has yet to end.

@@ -58,7 +58,11 @@ impl Oracle {
         }
 
         let task = self.tasks.get_mut(&id).unwrap();
-        assert!(task.is_open(), "{id} is finished, and yet: {event}");
+        if matches!(kind, "task_sent_back" | "task_taken_out" | "task_reverted" | "task_shipped") {
+            assert!(!task.is_open(), "{id} is not done, and yet: {event}");
+        } else {
+            assert!(task.is_open(), "{id} is finished, and yet: {event}");
+        }
         match kind {
             "task_claimed" => self.check_claim(&id, event),
             "task_attempt_ended" => self.check_attempt_ended(&id, &event["attempt"], time),
@@ -82,7 +86,8 @@ impl Oracle {
                 task.after.retain(|blocker| !strings(&event["dropped"]).contains(blocker));
             }
             "task_done" => task.progress = Progress::Done,
-            "task_canceled" => task.progress = Progress::Canceled,
+            "task_sent_back" => task.progress = Progress::Open,
+            "task_canceled" | "task_taken_out" => task.progress = Progress::Canceled,
             _ => {}
         }
     }

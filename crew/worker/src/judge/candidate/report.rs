@@ -168,8 +168,12 @@ impl MergeCandidate<'_> {
         if let Some(check) = &task.check_command {
             context.proven_checks.borrow_mut().insert(check.clone());
         }
+        if !task.goes_beneath_stack() {
+            return Ok(ReportOutcome::Merged(merge.commit));
+        }
         // A repair of the owner's branch has not moved the head. The next replay puts the stack on top of it.
-        Ok(if task.goes_beneath_stack() { ReportOutcome::Outdated } else { ReportOutcome::Merged(merge.commit) })
+        self.delete_refs().await?;
+        Ok(ReportOutcome::Outdated)
     }
 
     /// Leaves the submission for a person, unless it is waiting for one already, for the same reason.

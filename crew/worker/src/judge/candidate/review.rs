@@ -55,7 +55,7 @@ impl MergeCandidate<'_> {
         // A review costs an iteration, and perhaps money. So it waits until the merge can no longer be discarded.
         self.wait_until_at_front().await;
 
-        let diff = self.project.git.diff(&[self.base().as_str(), merge.as_str(), "--"], MAX_DIFF_BYTES).await?;
+        let diff = self.project.git.diff(self.base().as_str(), merge.as_str(), "--patch", MAX_DIFF_BYTES).await?;
         let material = match reviewer.kind {
             Some(ReviewerKind::Model(_)) if diff.is_cut => {
                 return Ok(Finding::referred("the change is too large for a model to read whole"));
