@@ -61,7 +61,7 @@ def shared(path: str) -> Path:
 
 
 def wait_until(
-    condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS, max_poll_seconds: float = MAX_POLL_SECONDS
+    condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS, min_poll_seconds: float = MIN_POLL_SECONDS, max_poll_seconds: float = MAX_POLL_SECONDS
 ) -> T:
     """Calls `condition` until it returns a true value, and returns that value."""
     started_at = time.monotonic()
@@ -78,7 +78,7 @@ def wait_until(
 
         # Most conditions start a process, which takes processor time from what the test is waiting for. So a long wait
         # polls less often, and ends at most a tenth late.
-        interval = max(elapsed / 10, MIN_POLL_SECONDS)
+        interval = max(elapsed / 10, min_poll_seconds)
         time.sleep(min(interval, max_poll_seconds))
 
 

@@ -244,6 +244,19 @@ def test_shipped_work_that_the_owner_resets_away_is_asked_about(bus, repo):
     crew.wait_until(lambda: offered_ids(crew) == [task_id])
 
 
+def test_a_squash_that_the_owner_amends_next_to_the_tasks_lines_still_counts_as_shipped(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    task_id = crew.run_task("echo crew >> README.md")["id"]
+    repo.git("merge", "--squash", INTEGRATION_BRANCH)
+    repo.git("commit", "--message", "Squashed")
+    wait_for_replay(crew)
+
+    (repo.path / "README.md").write_text("A project.\ncrew\nowner\n")
+    repo.git("commit", "--all", "--amend", "--no-edit")
+    wait_for_replay(crew)
+    assert bus.task(task_id)["shipping"] == "shipped"
+
+
 def test_a_commit_on_the_crews_branch_is_kept_and_does_not_ship_unasked(bus, repo):
     crew = ScriptedCrew(bus, repo).start()
     crew.run_task("touch work")

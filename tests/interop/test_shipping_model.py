@@ -19,6 +19,7 @@ from support import CONFIG_FILE, PROGRAM, Bus, Process, Repo, wait_until, write_
 
 SEEDS = range(int(os.environ.get("FIRST_SEED", "0")), int(os.environ.get("SEEDS", "6")))
 STEPS_PER_SEED = 18
+POLL_SECONDS = 0.4
 BRANCHES = ("main", "feature")
 GIT = shutil.which("git")
 CHECK = "! ls junk-* 2>/dev/null"
@@ -49,7 +50,7 @@ AGENT_SCRIPTS = (
     "work; commit --amend",
     "git checkout --quiet -b $NAME; work; commit",
     "start=$(git rev-parse HEAD); work; commit; git checkout --quiet $start",
-    "echo junk > junk-$NAME; git stash --quiet --include-untracked; work",
+    "if ! test -e $NAME; then echo junk > junk-$NAME; git stash --quiet --include-untracked; fi; work",
     "work; commit; git reset --quiet --soft HEAD~1",
     "if is_first_time; then echo junk > junk-$NAME; fi; work; commit",
     "if is_first_time; then echo junk > junk-$NAME; commit; exit 1; fi; work",
@@ -125,7 +126,9 @@ class World:
         return json.loads(result.stdout) if result.returncode == 0 else None
 
     def read(self, *arguments: str) -> dict:
-        return wait_until(lambda: self.crewbus(*arguments))
+        """Asks the bus from outside the repository, which needs no git."""
+        self.keep_crew_running()
+        return self.bus.chief.ok(*arguments)
 
     def new_name(self, prefix: str) -> str:
         self.count += 1
@@ -148,7 +151,7 @@ class World:
         write_file(self.marks / f"{name}.sh", prelude + script)
         lines = {f"{name}: {name}", f"log: {name}"} if appends else {f"{name}: {name}"}
         task = ModelTask(name, self.git("branch", "--show-current"), lines, "is_first_time" in script)
-        self.tasks[self.read("task", "add", name)["task"]["id"]] = task
+        self.tasks[wait_until(lambda: self.crewbus("task", "add", name))["task"]["id"]] = task
 
     def wait_for_crew(self) -> None:
         def is_settled():
@@ -160,7 +163,7 @@ class World:
                     return False
             return sum(status["tasks"].values()) == status["tasks"]["done"]
 
-        wait_until(is_settled)
+        wait_until(is_settled, min_poll_seconds=POLL_SECONDS)
 
     def answer_questions(self) -> None:
         for question in self.read("escalations")["escalations"]:
@@ -224,7 +227,7 @@ class World:
             offers = [stack["offer"] for stack in self.read("status")["stacks"]]
             return not any(offer and offer["is_approved"] for offer in offers)
 
-        wait_until(has_ended)
+        wait_until(has_ended, min_poll_seconds=POLL_SECONDS)
 
     # What the owner does in git.
 
@@ -362,7 +365,7 @@ class World:
 
         lost_count = 0
         for task in self.read("task", "list")["tasks"]:
-            history = self.read("task", "show", task["id"])["task"]["history"]
+            history = self.bus.task(task["id"])["history"]
             charged = [attempt for attempt in history if attempt["outcome"] in ("failed", "rejected")]
             assert len(charged) <= self.tasks[task["id"]].may_fail_once, charged
             lost_count += sum(attempt["outcome"] == "lost" for attempt in history)

@@ -13,6 +13,7 @@ use crewbus_protocol::{
 };
 
 use super::{
+    lines::LineChanges,
     message::{CHANGE_TRAILER, change_ids},
     rebuild::Rebuild,
     task_commit::TaskCommit,
@@ -104,6 +105,8 @@ struct Search<'a> {
     git: &'a Git,
     config: &'a Config,
     tip: &'a Commit,
+    /// The commit after which the branch is searched.
+    from: Commit,
     /// The revisions that name the branch's new commits.
     range: Vec<String>,
     /// The files that the branch has changed, each as it is now.
@@ -160,6 +163,7 @@ impl<'a> Search<'a> {
             git,
             config,
             tip,
+            from: from.clone(),
             range: vec![tip.to_string(), format!("^{from}")],
             changed: changes.into_iter().map(|change| (change.path, change.new)).collect(),
             trial_merges_left: MAX_TRIAL_MERGES,
@@ -290,10 +294,25 @@ impl<'a> Search<'a> {
         self.trial_merges_left -= 1;
         let Applied::Clean(tree) = self.git.apply(change, commit, |path| self.config.conflict_winner(path)).await?
         else {
-            return Ok(false);
+            return self.has_lines_of(commit, change).await;
         };
         let changes = self.git.file_changes(commit.as_str(), &tree).await?;
         Ok(changes.iter().all(|change| self.config.is_generated(&change.path)))
+    }
+
+    /// Whether the branch has gained every line of the change by `commit`. Git reports a conflict all the same if the
+    /// user has also edited the lines next to those.
+    async fn has_lines_of(&self, commit: &Commit, change: &Change) -> Result<bool> {
+        let start = &change.since[0];
+        let mut paths = self.git.changed_paths(start, &change.commit).await?;
+        paths.retain(|path| !self.config.is_generated(path));
+        if paths.is_empty() || paths.len() > MAX_PATHS_TO_FOLLOW {
+            return Ok(false);
+        }
+        let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
+        let own = LineChanges::between(self.git, start.as_str(), &change.commit, &paths).await?;
+        let gained = LineChanges::between(self.git, self.from.as_str(), commit, &paths).await?;
+        Ok(own.zip(gained).is_some_and(|(own, gained)| own.is_part_of(&gained)))
     }
 
     /// The handed-over tasks that would conflict with the branch, or would have another patch on it, because it has

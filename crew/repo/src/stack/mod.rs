@@ -7,11 +7,13 @@
 //! - `message` writes a task's commit message, whose trailers let the commit be recognised in any later form.
 //! - `rebuild` replays tasks on another commit.
 //! - `landing` finds the tasks that the base branch has gained or lost.
+//! - `lines` compares two changes, for both of those.
 //! - `mirror` keeps the crew's branch at the stack's head.
 //! - `convert` reads the integration branch of a release without stacks.
 
 mod convert;
 mod landing;
+mod lines;
 mod message;
 mod mirror;
 mod own_work;

@@ -6,21 +6,17 @@ use anyhow::Result;
 use crewbus_protocol::{
     TaskId,
     delegation::{ReplayedTask, ReturnedTask},
-    fingerprint,
-    limits::MIB,
     shorten,
     task::Commit,
 };
 
-use super::task_commit::TaskCommit;
+use super::{lines::LineChanges, task_commit::TaskCommit};
 use crate::{
     config::Config,
     git::{Applied, CommitDraft, FileChange, Git},
     screening::list_paths,
 };
 
-/// A patch that is larger than this, in files that the base has changed too, counts as changed.
-const MAX_COMPARED_PATCH_BYTES: usize = 16 * MIB;
 /// This many paths fit on one command line.
 const MAX_PATHS_PER_COMMAND: usize = 200;
 const MAX_GIT_OUTPUT_CHARS: usize = 4_000;
@@ -143,7 +139,7 @@ impl<'a> Rebuild<'a> {
     }
 
     /// A patch is the same if it adds and removes the same lines in the same files, wherever they now are in them.
-    /// Generated files do not count.
+    /// Generated files do not count. A patch that is too large to compare counts as changed.
     async fn has_other_patch(&self, kept: &Rebuilt<'_>, new_changes: &[FileChange]) -> Result<bool> {
         let is_written = |change: &&FileChange| !self.config.is_generated(&change.path);
         let old: Vec<&FileChange> = kept.task.changes.iter().filter(is_written).collect();
@@ -153,35 +149,15 @@ impl<'a> Rebuild<'a> {
         }
 
         let differing = old.iter().zip(&new).filter(|(old, new)| old != new);
-        let pathspecs: Vec<String> = differing.map(|(old, _)| format!(":(top,literal){}", old.path)).collect();
-        for group in pathspecs.chunks(MAX_PATHS_PER_COMMAND) {
-            let before = self.patch_fingerprint(&kept.task.entry.commit, group).await?;
-            if before.is_none() || before != self.patch_fingerprint(&kept.commit, group).await? {
+        let paths: Vec<&str> = differing.map(|(old, _)| old.path.as_str()).collect();
+        for group in paths.chunks(MAX_PATHS_PER_COMMAND) {
+            let lines_of =
+                async |commit: &Commit| LineChanges::between(self.git, &format!("{commit}^1"), commit, group).await;
+            let before = lines_of(&kept.task.entry.commit).await?;
+            if before.is_none() || before != lines_of(&kept.commit).await? {
                 return Ok(true);
             }
         }
         Ok(false)
-    }
-
-    /// Returns `None` if the patch is too large to read.
-    async fn patch_fingerprint(&self, commit: &Commit, pathspecs: &[String]) -> Result<Option<u64>> {
-        let parent = format!("{commit}^1");
-        let mut args = vec!["-r", "--unified=0", "--no-renames", &parent, commit.as_str(), "--"];
-        args.extend(pathspecs.iter().map(String::as_str));
-        let patch = self.git.read_patch("diff-tree", &args, MAX_COMPARED_PATCH_BYTES).await?;
-        if patch.is_cut {
-            return Ok(None);
-        }
-
-        // A sum ignores the order of the lines, which can vary with the text around them.
-        let mut sum = 0u64;
-        let mut file_header = "";
-        for line in patch.text.lines().filter(|line| !line.starts_with("@@") && !line.starts_with("index ")) {
-            if line.starts_with("diff --git ") {
-                file_header = line;
-            }
-            sum = sum.wrapping_add(fingerprint(format!("{file_header}\n{line}")));
-        }
-        Ok(Some(sum))
     }
 }
