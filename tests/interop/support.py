@@ -61,7 +61,10 @@ def shared(path: str) -> Path:
 
 
 def wait_until(
-    condition: Callable[[], T | None], timeout: float = TIMEOUT_SECONDS, min_poll_seconds: float = MIN_POLL_SECONDS, max_poll_seconds: float = MAX_POLL_SECONDS
+    condition: Callable[[], T | None],
+    timeout: float = TIMEOUT_SECONDS,
+    min_poll_seconds: float = MIN_POLL_SECONDS,
+    max_poll_seconds: float = MAX_POLL_SECONDS,
 ) -> T:
     """Calls `condition` until it returns a true value, and returns that value."""
     started_at = time.monotonic()

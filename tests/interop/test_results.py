@@ -52,8 +52,13 @@ def test_an_unfinished_merge_fails_the_attempt(bus, repo):
 
 def test_a_secret_sends_the_result_back_and_is_not_quoted(bus, repo):
     crew = ScriptedCrew(bus, repo).start()
-    reason = first_failure(crew, f"set +x; echo 'token = \"{MADE_UP_TOKEN}\"' > settings.py")
+    reason = first_failure(crew, f"set +x; echo 'token = \"{MADE_UP_TOKEN}\"' > settings.py; touch other")
     assert "settings.py" in reason and MADE_UP_TOKEN not in reason
+
+    # The next attempt begins with the rest of the work.
+    crew.wait_until(lambda: repo.git("for-each-ref", "refs/heads/crew/task/t-1/2"))
+    assert repo.git("diff", "--name-only", "main", "crew/task/t-1/2") == "other"
+    assert repo.git("log", "--branches", "-S", MADE_UP_TOKEN) == ""
 
 
 def test_a_file_that_is_dirty_straight_after_checkout_is_not_the_agents_change(bus, repo):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import pty
 import shutil
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -169,7 +171,8 @@ def test_a_task_needs_a_branch_and_says_so_if_it_is_not_the_one_in_hand(bus, rep
     assert bus.task("t-1")["base"] == "main"
 
 
-def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo):
+@pytest.mark.parametrize("new_name", [None, "renamed"])
+def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo, new_name):
     crew = ScriptedCrew(bus, repo).start()
     wait_for_replay(crew)
     repo.git("switch", "--create", "feature")
@@ -177,12 +180,15 @@ def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo):
     crew.chief.add_task("Work")
     crew.wait_until(lambda: bus.task(task_id)["state"] == "done")
     repo.git("switch", "main")
-    repo.git("branch", "--delete", "--force", "feature")
+    if new_name:
+        repo.git("branch", "--move", "feature", new_name)
+    else:
+        repo.git("branch", "--delete", "--force", "feature")
 
     crew.chief.ok("decide", wait_for_question(crew, "move")["escalation_id"], "move")
     crew.wait_until(lambda: offered_ids(crew) == [task_id])
     approve(crew.chief)
-    assert (repo.path / "work").exists()
+    assert repo.git("ls-tree", new_name or "main", "work")
 
 
 @pytest.mark.parametrize("is_changed_in_review", [False, True])
@@ -220,6 +226,47 @@ def test_an_offer_does_not_ship_a_task_that_was_reverted_since(bus, repo):
     assert offered_ids(crew) == [gnome]
 
 
+@pytest.mark.parametrize(("answer", "shipping"), [("y", "taken_out"), ("", "unshipped")])
+def test_revert_asks_on_a_terminal_if_something_is_built_on_the_task(bus, repo, answer, shipping):
+    crew = ScriptedCrew(bus, repo).start()
+    walls = crew.run_task("touch walls")["id"]
+    crew.wait_for_merge(crew.add_task("touch roof", "--after", walls))
+
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    command = [PROGRAM, "task", "revert", walls]
+    result = subprocess.run(
+        command, env=crew.chief.env, cwd=repo.path, stdin=terminal, stdout=terminal, stderr=terminal
+    )
+    assert b"Take it out?" in os.read(keyboard, 10_000)
+    os.close(keyboard)
+    os.close(terminal)
+    assert (result.returncode == 0) == (answer == "y")
+    assert bus.task(walls)["shipping"] == shipping
+
+
+def test_a_shipped_task_can_be_reverted_for_as_long_as_the_branch_has_it(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    task_id = crew.run_task("touch work")["id"]
+    crew.ship()
+    for _ in range(2):
+        revert_id = crew.chief.ok("task", "revert", task_id)["task"]["id"]
+        crew.wait_for_merge(revert_id)
+        crew.chief.ok("task", "revert", revert_id)
+
+    repo.git("revert", "--no-edit", "HEAD")
+    assert "no longer has" in crew.chief.refused("task", "revert", task_id)["message"]
+
+
+def test_a_taken_task_is_submitted_with_the_commit_of_its_worktree(bus, repo):
+    crew = ScriptedCrew(bus, repo)
+    crew.start_judge()
+    task_id = crew.chief.add_task("Mine")
+    Repo.existing(Path(crew.chief.ok("task", "take", task_id)["worktree"])).commit({"work": "x"})
+    crew.chief.ok("task", "submit", task_id)
+    assert crew.changed_files(crew.wait_for_merge(task_id)) == ["work"]
+
+
 def test_a_failed_ship_still_needs_the_chief_and_can_be_tried_again(bus, repo):
     crew = ScriptedCrew(bus, repo, "ship = 'test -e ../online || { echo no network; exit 1; }'").start()
     task_id = crew.run_task("touch work")["id"]
@@ -242,6 +289,19 @@ def test_shipped_work_that_the_owner_resets_away_is_asked_about(bus, repo):
 
     crew.chief.ok("decide", wait_for_question(crew, "restore")["escalation_id"], "restore")
     crew.wait_until(lambda: offered_ids(crew) == [task_id])
+
+
+def test_restoring_work_that_the_owner_has_brought_back_does_not_offer_it_again(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    task_id = crew.run_task("touch work")["id"]
+    crew.ship()
+    repo.git("reset", "--hard", "HEAD~1")
+    question = wait_for_question(crew, "restore")
+    repo.git("reset", "--hard", "ORIG_HEAD")
+    wait_for_replay(crew)
+
+    crew.chief.ok("decide", question["escalation_id"], "restore")
+    crew.wait_until(lambda: bus.task(task_id)["shipping"] == "shipped")
 
 
 def test_a_squash_that_the_owner_amends_next_to_the_tasks_lines_still_counts_as_shipped(bus, repo):

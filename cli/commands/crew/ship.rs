@@ -96,7 +96,8 @@ fn describe_task(task: &OfferedTask) -> String {
 
     lines.push(listing(&task.diff));
     if task.is_truncated {
-        let overflow = format!("…and more: crewbus task diff {}", task.id);
+        let overflow =
+            format!("…and more, which `crewbus task diff {}` or `git show {}` prints", task.id, task.commit.short());
         lines.push(paint(DIM, sanitize_line(overflow)));
     }
     lines.join("\n")

@@ -93,9 +93,11 @@ impl Project {
         checked_out_in(&self.git_dir).await
     }
 
-    /// A branch of the user's to which the work for one that is gone could move.
+    /// A branch of the user's to which the work for one that is gone could move. Its new name comes first, if it has one.
     pub async fn replacement_for(&self, missing: &Branch) -> Result<Option<Branch>> {
-        let candidates = [self.running_crews_base(), self.initial_base(), checked_out_in(&self.common_dir).await?];
+        let renamed = self.new_name_of(missing).await?;
+        let candidates =
+            [renamed, self.running_crews_base(), self.initial_base(), checked_out_in(&self.common_dir).await?];
         for branch in candidates.into_iter().flatten() {
             let is_usable = branch != *missing && !branch.as_str().starts_with(CREW_PREFIX);
             if is_usable && self.read_branch(&branch).await?.is_some() {
@@ -103,6 +105,22 @@ impl Project {
             }
         }
         Ok(None)
+    }
+
+    /// A renamed branch takes its reflog with it, and notes its old name there.
+    async fn new_name_of(&self, old: &Branch) -> Result<Option<Branch>> {
+        let entry = format!("--grep-reflog=Branch: renamed refs/heads/{old} to ");
+        let args = [
+            "log",
+            "--walk-reflogs",
+            "--branches",
+            "--max-count=1",
+            "--no-show-signature",
+            "--format=%gD",
+            "--fixed-strings",
+            &entry,
+        ];
+        Ok(self.git.run(&args).await?.split_once("@{").and_then(|(name, _)| name.parse().ok()))
     }
 
     /// Looks a branch up among the local ones, the remote ones and the tags. Returns `None` if there is no such branch.
@@ -135,7 +153,7 @@ impl Project {
             Ok(Some(configured)) if configured == base => {
                 format!("base = {:?} in {} names no branch of this repository", base.as_str(), config::PATH)
             }
-            _ => format!("the branch {base} has no commit; make one first"),
+            _ => format!("the branch {base} does not exist, or has no commit; make one first"),
         })
     }
 

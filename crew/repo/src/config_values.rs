@@ -128,6 +128,9 @@ impl TryFrom<String> for ByteSize {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let size: bytesize::ByteSize = text.trim().parse().map_err(|_| "write a size such as \"50MB\"")?;
+        if size.as_u64() == 0 {
+            return Err("write a size above zero, such as \"50MB\"");
+        }
         Ok(Self(size.as_u64()))
     }
 }

@@ -104,12 +104,13 @@ pub fn describe(event: Event) -> Option<String> {
         TaskFailed { task_id } => format!("used the last attempt at {task_id}, which now waits for the Chief"),
         TaskAbandoned { task_id } => format!("got no result for {task_id} in time, so it is abandoned"),
         TaskCanceled { task_id, reason } => format!("canceled {task_id}{}", detail_suffix(reason.as_deref())),
-        TaskReverted { task_id, .. } => format!("reverted {task_id}"),
+        TaskReverted { task_id, task } if task.reverted_by.is_some() => format!("reverted {task_id}"),
         TaskReopened { task_id, .. } => format!("reopened {task_id}"),
 
         LedgerRestored { .. } => "restored the ledger from a backup".to_owned(),
 
         TaskReserved { .. }
+        | TaskReverted { .. }
         | StackOpened { .. }
         | StackReplayed { .. }
         | LandingDoubted { .. }

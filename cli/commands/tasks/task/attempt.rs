@@ -12,8 +12,9 @@ use crewbus_protocol::{
     Fence, TaskId,
     delegation::{AskDelegator, Claim, Fail, Release, Renew, Show, Submit, TaskReply, Verify},
     format_duration,
-    task::BeforeAndAfter,
+    task::{BeforeAndAfter, Commit},
 };
+use crewbus_repo::{Project, refs::attempt_branch};
 
 use super::view;
 use crate::{output::sanitize_line, paths, session::Session};
@@ -44,7 +45,7 @@ pub struct AttemptArgs {
 pub struct SubmitArgs {
     #[command(flatten)]
     attempt: AttemptArgs,
-    /// The commit for a judge to check and merge
+    /// The commit for a judge to check and merge [default: after `task take`, the last one in its worktree]
     #[arg(long, value_name = "REV")]
     commit: Option<String>,
     /// What you did
@@ -105,13 +106,26 @@ pub async fn renew(attempt: AttemptArgs, client: &Client, session: &Session) -> 
 
 pub async fn submit(args: SubmitArgs, client: &Client) -> Result<TaskReply> {
     let fence = args.attempt.resolve_fence(client).await?;
-    let commit = args.commit.as_deref().map(paths::commit).transpose()?;
+    let commit = match &args.commit {
+        Some(revision) => Some(paths::commit(revision)?),
+        None => commit_of_taken_task(&args.attempt.id, fence).await?,
+    };
     if let Some(commit) = &commit {
         let task = client.call(&Show { id: args.attempt.id.clone() }).await?.task;
         paths::require_named_files(commit, &task.files)?;
     }
     let evidence = args.before.zip(args.after).map(|(before, after)| BeforeAndAfter { before, after });
     Ok(client.call(&Submit { id: args.attempt.id, fence, commit, summary: args.summary, evidence }).await?)
+}
+
+/// What has been committed in the worktree that `task take` has made for this attempt, if there is one.
+async fn commit_of_taken_task(id: &TaskId, fence: Fence) -> Result<Option<Commit>> {
+    let Some(project) = Project::current().await?.filter(|project| !project.is_slot()) else { return Ok(None) };
+    let branch = attempt_branch(id, fence);
+    if project.git.worktree_of(&branch).await?.is_none() {
+        return Ok(None);
+    }
+    project.git.resolve_commit(&branch).await
 }
 
 pub async fn fail(attempt: AttemptArgs, reason: String, client: &Client) -> Result<TaskReply> {

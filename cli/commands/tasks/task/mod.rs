@@ -209,7 +209,13 @@ async fn list(state: Option<TaskState>, target: &TargetArgs, client: &Client, se
     tasks.retain(|task| filter.includes(target_of(task, &stacks).as_ref()));
     // Tasks that were added together have the same time. Among them, the id's length puts t-9 before t-10.
     tasks.sort_by_key(|task| (task.created_at, task.id.as_str().len()));
-    session.show(&Tasks { tasks, cursor: None }, |reply| view::list(&reply.tasks, &stacks))
+    session.show(&Tasks { tasks, cursor: None }, |reply| {
+        if reply.tasks.is_empty() && !filter.is_empty() {
+            "No task is for that repository or branch.".to_owned()
+        } else {
+            view::list(&reply.tasks, &stacks)
+        }
+    })
 }
 
 async fn show(id: TaskId, client: &Client, session: &Session) -> Result<()> {

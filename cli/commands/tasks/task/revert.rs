@@ -3,8 +3,8 @@
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{Code, TaskId, delegation::Show, task::ShippingState};
+use crewbus_views::text::joined;
 use crewbus_worker::ship::revert::{DependentTask, Reversal, Reverted};
-use tokio::task::block_in_place;
 
 use super::{repository::project_of, view};
 use crate::{
@@ -25,8 +25,10 @@ pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
         warn("your ship command has already run on it; withdraw it from wherever that has put it");
     }
     if !reversal.built_on_it.is_empty() {
-        let heading = format!("These tasks are built on {}, and leave the stack with it:", sanitize_line(&task.id));
-        note(list_tasks(&heading, &reversal.built_on_it));
+        note(format!("These tasks are built on {}, and will no longer be done without it:", sanitize_line(&task.id)));
+        for DependentTask { id, title, .. } in &reversal.built_on_it {
+            note(format!("  {}", sanitize_line(format!("{id} ({title})"))));
+        }
         if is_interactive(session) {
             confirm()?;
         }
@@ -44,7 +46,7 @@ pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
 }
 
 fn confirm() -> Result<()> {
-    let answer = block_in_place(|| read_line("Take it out? [y/N]"))?.unwrap_or_default();
+    let answer = read_line("Take it out? [y/N]")?.unwrap_or_default();
     if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
         return Ok(());
     }
@@ -55,18 +57,11 @@ fn describe_taken_out(Reverted { reply, sent_back, held }: &Reverted) -> String 
     let mut lines =
         vec![sanitize_line(format!("{} is taken out, and will not ship: {}", reply.task.id, reply.task.title))];
     if !sent_back.is_empty() {
-        lines.push(list_tasks("These are no longer done; `crewbus status` shows any that need you:", sent_back));
+        let ids = sanitize_line(joined(sent_back.iter().map(|task| &task.id)));
+        lines.push(format!("No longer done: {ids}. `crewbus status` shows any that need you."));
     }
     if let Some(reason) = held {
         lines.push(sanitize_line(format!("The rest of the stack is not checked without it yet, because {reason}.")));
     }
     lines.join("\n")
-}
-
-fn list_tasks(heading: &str, tasks: &[DependentTask]) -> String {
-    let mut text = heading.to_owned();
-    for DependentTask { id, title, reason } in tasks {
-        text += &format!("\n  {}", sanitize_line(format!("{id} ({title}): {reason}")));
-    }
-    text
 }

@@ -82,7 +82,7 @@ impl Git {
     }
 
     /// The worktree that has this branch checked out, if any does.
-    pub(crate) async fn worktree_of(&self, branch: &str) -> Result<Option<PathBuf>> {
+    pub async fn worktree_of(&self, branch: &str) -> Result<Option<PathBuf>> {
         let path = self.run(&["for-each-ref", "--format=%(worktreepath)", branch]).await?;
         Ok(if path.is_empty() { None } else { Some(path.into()) })
     }

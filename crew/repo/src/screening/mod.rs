@@ -34,9 +34,16 @@ pub struct Screening<'a> {
     pub known_secrets: &'a [String],
 }
 
+/// What is wrong with a result.
+pub struct Objections {
+    pub problems: Vec<String>,
+    /// The files that have a new secret in them.
+    pub leaking_paths: Vec<String>,
+}
+
 impl Screening<'_> {
-    /// Describes each thing that is wrong with `changes`, which lead from the commit `from` to the result.
-    pub async fn problems(&self, git: &Git, from: &Commit, changes: &[FileChange]) -> Result<Vec<String>> {
+    /// Looks at `changes`, which lead from the commit `from` to the result.
+    pub async fn objections(&self, git: &Git, from: &Commit, changes: &[FileChange]) -> Result<Objections> {
         let mut problems = Vec::new();
         let is_copy = |change: &&FileChange| change.old.is_none() && self.copied_files.contains(&change.path);
         let copies: Vec<&str> = changes.iter().filter(is_copy).map(|change| change.path.as_str()).collect();
@@ -48,13 +55,13 @@ impl Screening<'_> {
         let files: Vec<&FileChange> =
             changes.iter().filter(has_content).filter(|file| !self.rules.allows(&file.path)).collect();
         if files.is_empty() {
-            return Ok(problems);
+            return Ok(Objections { problems, leaking_paths: Vec::new() });
         }
         let sizes = blob_sizes(git, &files).await?;
         let deleted_count = changes.iter().filter(|change| change.new.is_none()).count();
         if let Some(excess) = find_excess(&self.sized_files(&files, changes, &sizes), deleted_count, self.rules) {
             problems.push(excess.problem);
-            return Ok(problems);
+            return Ok(Objections { problems, leaking_paths: Vec::new() });
         }
 
         let findings = self.search(git, &files, &sizes).await?;
@@ -71,7 +78,7 @@ impl Screening<'_> {
                 config::PATH
             ));
         }
-        Ok(problems)
+        Ok(Objections { problems, leaking_paths: leaking.into_iter().map(str::to_owned).collect() })
     }
 
     /// A file that was only moved, or that was over the limit already, adds nothing.

@@ -51,11 +51,16 @@ impl Slot {
         let commit = self.commit_on_start(&attempt, &work, request).await?;
         let changes = self.git().file_changes(request.start.as_str(), commit.as_str()).await?;
         let mut problems = Vec::from_iter(work.excess);
-        problems.extend(request.screening.problems(self.git(), request.start, &changes).await?);
+        let objections = request.screening.objections(self.git(), request.start, &changes).await?;
+        problems.extend(objections.problems);
         if !problems.is_empty() {
             self.project.git.set_ref(&attempt.leftover_ref(), &commit).await?;
+            let work = self.without_changes_to(&objections.leaking_paths, &commit, request).await?;
+            if work != commit {
+                self.project.git.set_ref(&attempt.branch(), &work).await?;
+            }
             self.end_attempt()?;
-            return Ok(SavedWork::Refused { reason: problems.join("\n"), work: Some(commit) });
+            return Ok(SavedWork::Refused { reason: problems.join("\n"), work: Some(work) });
         }
 
         let commit = if changes.is_empty() { request.start.clone() } else { commit };
@@ -64,6 +69,28 @@ impl Slot {
         self.checkout.set_merge_head(None)?;
         self.end_attempt()?;
         Ok(SavedWork::Committed { commit, changed_paths: changes.into_iter().map(|change| change.path).collect() })
+    }
+
+    /// The same result, with these files as they were at the start.
+    ///
+    /// The next attempt's branch begins with this one's work, and a secret on a branch could be pushed by accident.
+    async fn without_changes_to(&self, paths: &[String], commit: &Commit, request: &SaveRequest<'_>) -> Result<Commit> {
+        if paths.is_empty() {
+            return Ok(commit.clone());
+        }
+        let folder = tempfile::tempdir()?;
+        let git = self.git().clone().with_env("GIT_INDEX_FILE", folder.path().join("index"));
+        git.run(&["read-tree", commit.as_str()]).await?;
+        let reset = [
+            "--literal-pathspecs",
+            "reset",
+            "--quiet",
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+            request.start.as_str(),
+        ];
+        git.run_with_input(&reset, paths.join("\0").as_bytes()).await?;
+        git.commit_tree(&git.run(&["write-tree"]).await?, &[request.start], request.message).await
     }
 
     /// Commits the final files, in a commit that has `start` in its history.

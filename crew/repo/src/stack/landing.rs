@@ -45,13 +45,14 @@ impl Landings {
         old_base: &Commit,
         tip: &Commit,
     ) -> Result<Self> {
-        if tasks.is_empty() || old_base == tip {
-            return Ok(Self::default());
+        let mut found = locate_in_earlier_history(git, config, tasks, old_base, tip).await?;
+        let mut doubtful = Vec::new();
+        if !tasks.is_empty() && old_base != tip {
+            let mut search = Search::new(git, config, old_base, tip).await?;
+            found.extend(search.locate(tasks).await?);
+            let remaining: Vec<&TaskCommit> = tasks.iter().filter(|task| !found.contains_key(&task.entry.id)).collect();
+            doubtful = search.doubtful_among(&remaining).await?;
         }
-        let mut search = Search::new(git, config, old_base, tip).await?;
-        let found = search.locate(tasks).await?;
-        let remaining: Vec<&TaskCommit> = tasks.iter().filter(|task| !found.contains_key(&task.entry.id)).collect();
-        let doubtful = search.doubtful_among(&remaining).await?;
 
         let landing = |task: &TaskCommit| {
             Some(delegation::TaskCommit { id: task.entry.id.clone(), commit: found.get(&task.entry.id)?.clone() })
@@ -98,6 +99,28 @@ impl Landings {
         }
         Ok(())
     }
+}
+
+/// Looks for the tasks that were not made on `old_base`, such as those that the Chief has restored or moved here. The
+/// branch may have gained them before that commit.
+async fn locate_in_earlier_history(
+    git: &Git,
+    config: &Config,
+    tasks: &[TaskCommit],
+    old_base: &Commit,
+    tip: &Commit,
+) -> Result<BTreeMap<TaskId, Commit>> {
+    let parent_of = |task: &TaskCommit| task.change().map(|change| change.since[0].clone());
+    let mut found = BTreeMap::new();
+    for run in tasks.chunk_by(|below, above| parent_of(above).as_ref() == Some(&below.entry.commit)) {
+        if let Some(parent) = parent_of(&run[0]).filter(|parent| parent != old_base)
+            && let Some(fork) = git.merge_base(parent.as_str(), old_base.as_str()).await?
+            && fork != *old_base
+        {
+            found.extend(Search::new(git, config, &fork, tip).await?.locate(run).await?);
+        }
+    }
+    Ok(found)
 }
 
 /// A search through what a branch has gained.

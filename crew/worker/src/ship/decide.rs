@@ -32,7 +32,12 @@ pub async fn decide_and_ship(decision: &Decide, client: &Client, on_wait: &dyn F
         None => None,
     };
 
-    let mut reply = client.call(decision).await?;
+    let mut reply = client.call(decision).await.map_err(|mut refusal| {
+        if clone.is_some() && refusal.details.get("state").is_some_and(|state| state == "withdrawn") {
+            refusal.message = "nothing was shipped, since the work has changed after that offer; `crewbus ship` shows it as it is now".to_owned();
+        }
+        refusal
+    })?;
     let Some(Action::Merge { base, .. }) = chosen_actions(&reply.escalation).iter().find(|action| is_merge(action))
     else {
         return Ok(Decided { reply, merge: None });

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Refusal, StackId, TaskId,
+    Code, Refusal, StackId, TaskId,
     delegation::{ReturnedTask, Revert, Show, TaskReply},
     sanitize_line,
     task::Task,
 };
 use crewbus_repo::{
     Project,
+    git::{Applied, Change},
     refs::attempt_branch,
     stack::{Rebuild, TaskCommit},
 };
@@ -147,6 +148,13 @@ impl Reversal {
 
         let message = format!("Revert {id}: {}", sanitize_line(&self.task.title));
         let commit = git.commit_tree(&format!("{merged}^1^{{tree}}"), &[merged], &message).await?;
+        let tip = self.project.base_commit().await?;
+        let change = Change { commit: commit.clone(), since: vec![merged.clone()] };
+        if let Applied::Clean(tree) = git.apply(&change, &tip, |_| None).await?
+            && git.file_changes(tip.as_str(), &tree).await?.is_empty()
+        {
+            return Err(Code::AlreadyDecided.because(format!("your branch no longer has the change of {id}")).into());
+        }
         let reply = client.call(&Revert { id: id.clone(), commit: Some(commit.clone()) }).await?;
         if let Some(fence) = reply.task.fence {
             git.set_ref(&attempt_branch(&reply.task.id, fence), &commit).await?;

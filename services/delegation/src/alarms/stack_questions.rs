@@ -57,11 +57,7 @@ impl Scan<'_, '_> {
 
         let summary = format!("The branch {} is gone.", id.base);
         let impact = format!("It has {done} and {unfinished}, and none can move.");
-        self.raise_about_stack(
-            topic,
-            id,
-            alarm(summary, impact, options, "move it, if the branch was renamed or merged"),
-        );
+        self.raise_about_stack(topic, id, alarm(summary, impact, options, "move it only if it belongs on that branch"));
     }
 
     fn find_doubtful_landing(&mut self, id: &StackId, stack: &Stack) {
@@ -79,7 +75,11 @@ impl Scan<'_, '_> {
 
         let base = &id.base;
         let landed = Choice::new("landed", format!("Yes, {base} has what it should"), "It is never offered again");
-        let not_landed = Choice::new("again", "No, offer it again", "What no longer applies goes back to a worker");
+        let not_landed = Choice::new(
+            "again",
+            "No, and what was handed over is out of date",
+            "It is redone if need be, and offered again",
+        );
         let mut options =
             vec![settled_by(landed, id, StackAnswer::Landed), settled_by(not_landed, id, StackAnswer::NotLanded)];
         let impact = if is_overdue {
@@ -87,7 +87,7 @@ impl Scan<'_, '_> {
             format!("Your ship command ran on it a week ago, and it has not been seen on {base}.")
         } else {
             format!(
-                "Your ship command has run on it, and {base} now has something like it. The crew cannot follow {base} \
+                "Your ship command has run on it, and {base} has since changed the same lines. The crew cannot follow {base} \
                  until you say."
             )
         };

@@ -82,6 +82,10 @@ impl Tasks {
 
         if let Some(stack_id) = self.stack_with(&task) {
             self.take_out(&stack_id, &task, cx);
+            if let Some(undone) = task.maintenance.as_ref().and_then(|maintenance| maintenance.reverts.as_ref()) {
+                let restored = Task { reverted_by: None, ..self.find_task(undone, &cx.archive)? };
+                cx.record(Event::TaskReverted { task_id: undone.clone(), task: Box::new(restored) });
+            }
             return task_reply(id);
         }
         let Some(commit) = &request.commit else {

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const MAX_LISTED_TASKS: usize = 5;
+const MAX_REASON_CHARS: usize = 300;
 const MAX_TITLE_CHARS: usize = 100;
 const MAX_PROBLEM_BYTES: usize = 4_000;
 
@@ -91,12 +92,14 @@ impl Tasks {
         let count = pluralize(tasks.len(), "verified task");
         let summary = match &offer.problem {
             Some(problem) => {
-                let reason = problem.lines().next().unwrap_or_default();
-                format!("Shipping failed: {reason}. Try again with {count}?")
+                let first_lines: Vec<&str> = problem.lines().map(str::trim).take(2).collect();
+                let reason = shorten(&first_lines.join(" "), MAX_REASON_CHARS);
+                format!("Your last approval shipped nothing ({reason}). Ship {count}?")
             }
             None => format!("Ship {count}?"),
         };
-        let root_cause = offer.problem.clone().filter(|problem| problem.contains('\n'));
+        let root_cause =
+            offer.problem.clone().filter(|problem| problem.lines().count() > 2 || problem.len() > MAX_REASON_CHARS);
         let situation =
             Situation { summary, impact: describe_contents(&tasks, stack), root_cause, ..Situation::default() };
 

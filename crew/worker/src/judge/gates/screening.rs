@@ -19,7 +19,7 @@ impl Gate for ResultIsClean {
         if is_revert && submitted.is_allowed_by_chief() {
             return Ok(None);
         }
-        let problems = submitted.screening.problems(merged.slot.git(), merged.base, merged.changes).await?;
+        let problems = submitted.screening.objections(merged.slot.git(), merged.base, merged.changes).await?.problems;
         Ok((!problems.is_empty()).then(|| Finding::rejected(problems.join("\n"))))
     }
 }
