@@ -158,12 +158,22 @@ class World:
             status = self.read("status")
             if any(need["kind"] == "decision" for need in status["needs_you"]):
                 self.answer_questions()
+            for need in status["needs_you"]:
+                if need["kind"] == "review":
+                    self.pass_task_that_the_owner_has_merged(need["id"])
             for stack in status["stacks"]:
                 if stack["is_stale"] or stack["base_commit"] != self.git("rev-parse", stack["base"]):
                     return False
             return sum(status["tasks"].values()) == status["tasks"]["done"]
 
         wait_until(is_settled, min_poll_seconds=POLL_SECONDS)
+
+    def pass_task_that_the_owner_has_merged(self, task_id: str) -> None:
+        """The owner may merge a task by hand just as it goes back to a worker, who then finds nothing to do."""
+        task = self.tasks[task_id]
+        assert self.bus.task(task_id).get("returns"), f"{task_id} is left for a person, and was never done"
+        assert task.lines <= set(self.lines_on(task.branch))
+        self.bus.verify(task_id)
 
     def answer_questions(self) -> None:
         for question in self.read("escalations")["escalations"]:
