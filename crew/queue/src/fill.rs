@@ -68,9 +68,11 @@ impl MergeQueue {
         self.start(Source::Submission(id), base);
     }
 
-    /// The commit of the last candidate that has one, or else the head. A new stack has none until its first replay.
+    /// The commit of the last candidate that has one, or else the head. A new stack has none until its first replay
+    /// has ended. That takes only a moment, so it is not worth a second slot and its `setup`.
     fn base_for_submission(&self) -> Option<Commit> {
-        self.candidates.iter().rev().find_map(|entry| entry.merge.clone()).or_else(|| self.head.clone())
+        let head = self.head.as_ref()?;
+        Some(self.candidates.iter().rev().find_map(|entry| entry.merge.as_ref()).unwrap_or(head).clone())
     }
 
     pub(super) fn should_replay(&self) -> bool {

@@ -31,6 +31,7 @@ enum Step {
 
     /// The head moves, and no board has shown that yet.
     HeadMovesUnseen,
+    StackIsNew,
     AnotherJudgeLeads,
     Inject(Fault),
 }
@@ -69,6 +70,10 @@ fn take_step(world: &mut World, step: Step) {
         }
 
         HeadMovesUnseen => return world.ledger.move_head(),
+        StackIsNew => {
+            world.ledger.head = None;
+            return;
+        }
         AnotherJudgeLeads => return world.process(Event::Standby),
         Inject(fault) => {
             world.fault = Some(fault);
@@ -332,5 +337,17 @@ fn a_judge_that_stands_by_checks_nothing() {
         (Submit(&["a"]),    "start a on v0"),
         (AnotherJudgeLeads, "discard a"),
         (NextBoard,         "start a on v0"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn nothing_is_built_on_the_first_replay_of_a_new_stack() {
+    check([
+        (StackIsNew,           ""),
+        (Submit(&["a"]),       "start replay on v0"),
+        (MergeBuilt("replay"), ""),
+        (Checked("replay"),    "merge replay"),
+        (NextBoard,            "start a on v0"),
     ]);
 }
