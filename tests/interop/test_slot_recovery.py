@@ -142,6 +142,8 @@ def test_a_slot_that_is_removed_while_it_is_in_use_costs_no_attempt(crew):
         return f'test -e "$MARKS/{name}" || {{ mark {name}; wait_for {name}-go; }}'
 
     crew.start()
+    # Until then the judge is making a slot, which would get in the way of the removal.
+    crew.wait_until(lambda: crew.repo.git("branch", "--list", "crew/integration"))
     task_id = crew.add_task(f"touch one; {pause_once('agent')}", check=f"{pause_once('check')}; test -e one")
 
     for role in ["agent", "check"]:

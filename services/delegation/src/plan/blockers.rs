@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crewbus_protocol::{Code, Refusal, TaskId, limits, task::TaskState};
+use crewbus_protocol::{
+    Code, Refusal, TaskId, limits,
+    task::{ShippingState, TaskState},
+};
 
 use super::draft::Draft;
 use crate::{
@@ -12,12 +15,16 @@ use crate::{
 
 impl Tasks {
     /// Whether a task that names this blocker has to wait for it, which is so unless it is done. A blocker that is
-    /// canceled or unknown is refused.
+    /// canceled, taken out or unknown is refused.
     pub(crate) fn must_wait_for(&self, blocker: &TaskId, cx: &Context) -> Result<bool, Refusal> {
         if self.live.contains_key(blocker) {
             return Ok(true);
         }
-        let state = self.find_task(blocker, &cx.archive)?.state;
+        let task = self.find_task(blocker, &cx.archive)?;
+        if task.shipping == Some(ShippingState::TakenOut) {
+            return Err(Code::TaskFinished.because(format!("{blocker} has been reverted; leave it out")));
+        }
+        let state = task.state;
         if state == TaskState::Done {
             return Ok(false);
         }

@@ -95,3 +95,11 @@ fn a_task_goes_back_for_free_only_a_stated_number_of_times() {
         assert_eq!(*attempts, returns.saturating_sub(MAX_FREE_RETURNS));
     }
 }
+
+#[test]
+fn no_task_can_be_added_after_one_that_was_taken_out() {
+    let service = &mut service_with_two_done_tasks();
+    expect(service, "chief", "revert", json!({ "id": "t-2" }), "t-2 done");
+    expect(service, "chief", "add", json!({ "title": "more", "after": ["t-2"] }), "task_finished");
+    expect(service, "chief", "add", json!({ "title": "more", "after": ["t-1"] }), "t-3 ready");
+}
