@@ -35,14 +35,18 @@ pub async fn everything(session: &Session) -> Result<Report> {
     report.add("nats-server", broker_program());
     let client = examine_bus(session, &mut report).await?;
 
-    if let Ok(Some(project)) = crate::target::users_project().await {
-        report.add("repository", repository(&project, client.as_ref()).await);
-        report.add("checks", default_check(&project).await);
-        report.add("sandbox", sandbox(&project).await);
-        report.add("workers", workers(&project));
-    } else {
-        let detail = "this is not a git repository; `work` and `judge` need one";
-        report.add("repository", Ok(Finding::Warning(detail.to_owned())));
+    match crate::target::users_project().await {
+        Ok(Some(project)) => {
+            report.add("repository", repository(&project, client.as_ref()).await);
+            report.add("checks", default_check(&project).await);
+            report.add("sandbox", sandbox(&project).await);
+            report.add("workers", workers(&project));
+        }
+        Ok(None) => {
+            let detail = "this is not a git repository; `work` and `judge` need one";
+            report.add("repository", Ok(Finding::Warning(detail.to_owned())));
+        }
+        Err(error) => report.add("repository", Err(error)),
     }
     Ok(report)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Branch, Code, StackId, Target,
+    Branch, Code, Refusal, StackId, Target,
     delegation::{Board, MakeOffer, StackSummary},
     escalation::{Action, Escalation, List},
 };
@@ -102,7 +102,11 @@ async fn choose_base(project: &Project, board: &Board, chosen: Option<Branch>) -
     if let Some(base) = chosen {
         return Ok(base);
     }
-    let in_hand = project.base_branch().await;
+    let in_hand = match project.base_branch().await {
+        // A refusal means that HEAD is detached. Any other error must not lead to the offer of another branch.
+        Err(error) if !error.is::<Refusal>() => return Err(error),
+        in_hand => in_hand,
+    };
     let has_work_in_hand =
         in_hand.as_ref().is_ok_and(|base| board.stacks.iter().any(|stack| stack.id.base == *base && stack.has_tasks()));
     match branches_with_work(board).collect::<Vec<_>>()[..] {
