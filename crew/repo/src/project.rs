@@ -68,10 +68,14 @@ impl Project {
         let git = Git::at(directory);
         let args = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--git-dir"];
         let output = git.output(&args).await?;
-        match output.status.code() {
-            Some(0) => {}
-            Some(128) => return Ok(None),
-            _ => return Err(git.command_error(&args, &output)),
+        if !output.status.success() {
+            // Git has one exit code for these and for real errors, such as a mistake in its settings.
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            let means_no_worktree = ["not a git repository", "must be run in a work tree", "cannot change to"];
+            if means_no_worktree.iter().any(|words| complaint.contains(words)) {
+                return Ok(None);
+            }
+            return Err(git.command_error(&args, &output));
         }
         let text = String::from_utf8_lossy(&output.stdout);
         let [worktree, common_dir, git_dir] = text.lines().collect::<Vec<_>>()[..] else { return Ok(None) };

@@ -21,7 +21,7 @@ pub use self::view::situation;
 use self::view::{describe_decided, describe_escalations, describe_state, note_wait};
 use super::envelope::fill_envelope;
 use crate::{
-    output::sanitize_line,
+    output::{sanitize_line, warn},
     session::{Intent, Session},
     target::{self, TargetArgs},
 };
@@ -141,12 +141,16 @@ fn question_from_flags(args: EscalateArgs) -> Result<Value, Refusal> {
         ..Situation::default()
     };
     let options: Vec<_> = args.options.iter().map(|text| choice(text)).collect();
+    // A question is worth asking even where no branch can be named, as with a detached HEAD.
+    let target = target::here().unwrap_or_else(|error| {
+        warn(format!("this question names no branch: {error:#}"));
+        None
+    });
     Ok(json!({
         "escalation_type": args.escalation_type,
         "recommendation": args.recommendation,
         "task_id": args.task,
-        // A question is worth asking even where no branch can be named, as with a detached HEAD.
-        "target": target::here().unwrap_or(None),
+        "target": target,
         "topic": args.topic,
         "deadline_for_decision": args.deadline,
         "situation": situation,
