@@ -258,6 +258,40 @@ def test_a_shipped_task_can_be_reverted_for_as_long_as_the_branch_has_it(bus, re
     assert "no longer has" in crew.chief.refused("task", "revert", task_id)["message"]
 
 
+@pytest.mark.parametrize("how", ["--no-ff", "--squash"])
+def test_a_reverted_task_that_lands_through_its_pull_request_can_be_reverted_again(bus, repo, how):
+    crew = ScriptedCrew(bus, repo, "ship = 'git branch pull $CREWBUS_COMMIT'").start()
+    unwanted = crew.run_task("echo gnome > gnome")["id"]
+    wanted = crew.run_task("echo roof > roof")["id"]
+    approve(crew.chief)
+    crew.chief.ok("task", "revert", unwanted)
+    repo.commit({"notes": "the base moves before the pull request lands"})
+    wait_for_replay(crew)
+    assert bus.task(unwanted)["shipping"] == "taken_out"
+
+    repo.git("merge", "--no-commit", how, "pull")
+    repo.git("commit", "--message", "Batch 1 (#7)")
+    wait_for_replay(crew)
+    assert [bus.task(task_id)["shipping"] for task_id in (unwanted, wanted)] == ["shipped", "shipped"]
+    crew.wait_until(lambda: f"{unwanted} has reached main" in text_of(crew.chief, "inbox", "--peek"))
+
+    crew.wait_for_merge(crew.chief.ok("task", "revert", unwanted)["task"]["id"])
+    assert repo.git("diff", "--name-status", "main", INTEGRATION_BRANCH) == "D\tgnome"
+
+
+def test_a_reverted_task_does_not_count_as_landed_when_another_makes_the_same_change(bus, repo):
+    crew = ScriptedCrew(bus, repo, "ship = 'git branch --force pull $CREWBUS_COMMIT'").start()
+    first = crew.run_task("echo gnome > gnome")["id"]
+    approve(crew.chief)
+    crew.chief.ok("task", "revert", first)
+    second = crew.run_task("echo gnome > gnome")["id"]
+    approve(crew.chief)
+
+    repo.git("merge", "--no-edit", "--no-ff", "pull")
+    wait_for_replay(crew)
+    assert [bus.task(task_id)["shipping"] for task_id in (first, second)] == ["taken_out", "shipped"]
+
+
 def test_a_taken_task_is_submitted_with_the_commit_of_its_worktree(bus, repo):
     crew = ScriptedCrew(bus, repo)
     crew.start_judge()
@@ -393,6 +427,28 @@ def test_settings_that_git_fails_to_read_are_not_taken_for_no_settings(bus, repo
     result = crew.chief.run("decide", offer, "merge")
     assert "cat-file" in result.stdout
     assert repo.git("rev-parse", "main") == tip
+
+
+def test_ship_does_not_turn_to_another_branch_when_it_cannot_tell_which_is_meant(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    crew.run_task("touch work")
+    repo.git("switch", "--create", "feature")
+
+    (repo.path / CONFIG_FILE).write_text("base = 'unfinished")
+    result = crew.chief.run("ship")
+    assert result.returncode == 1
+    assert "config.toml" in result.stdout
+
+
+def test_a_repository_that_git_cannot_read_is_not_taken_for_no_repository(bus, repo):
+    chief = bus.chief.at(repo.path)
+    (repo.path / ".git/config").write_text("[core")
+
+    assert "bad config" in chief.run("task", "add", "Mend the roof").stdout
+    assert chief.ok("task", "list")["tasks"] == []
+    report = chief.run("doctor").stdout
+    assert "bad config" in report
+    assert "not a git repository" not in report
 
 
 def test_a_stale_lock_costs_no_task_an_attempt(bus, repo):

@@ -374,11 +374,13 @@ class World:
             assert self.git("log", "--format=%h", "--full-history", branch, "--", "junk-*") == ""
 
         lost_count = 0
-        for task in self.read("task", "list")["tasks"]:
-            history = self.bus.task(task["id"])["history"]
-            charged = [attempt for attempt in history if attempt["outcome"] in ("failed", "rejected")]
+        for listed in self.read("task", "list")["tasks"]:
+            task = self.bus.task(listed["id"])
+            outcomes = [attempt["outcome"] for attempt in task["history"]]
+            charged = [attempt for attempt in task["history"] if attempt["outcome"] in ("failed", "rejected")]
             assert len(charged) <= self.tasks[task["id"]].may_fail_once, charged
-            lost_count += sum(attempt["outcome"] == "lost" for attempt in history)
+            assert outcomes.count("lost") <= task.get("lost_workers", 0), task
+            lost_count += outcomes.count("lost")
         assert lost_count <= self.worker_kills
 
         for commit in self.strays:

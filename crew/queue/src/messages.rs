@@ -126,7 +126,7 @@ pub struct BoardView {
     pub needs_replay: bool,
     /// The number of the offer that waits to be shipped.
     pub approved_offer: Option<u64>,
-    /// The submissions that wait for a judge, oldest first.
+    /// The submissions that wait for a judge, in the order in which they are to be checked.
     pub to_judge: Vec<SubmissionId>,
     /// The submissions that have been referred, and so wait for a person or another agent.
     pub to_review: Vec<SubmissionId>,

@@ -534,6 +534,7 @@ export interface Task {
   } | null;
   shipping?: ("unshipped" | "handed_over" | "shipped" | "taken_out") | null;
   shipped_in?: string | null;
+  lost_workers?: number | null;
   returns?: number | null;
   reverted_by?: string | null;
 }

@@ -59,6 +59,8 @@ pub const MAX_UNFINISHED_TASKS: usize = 200_000;
 pub const MAX_DELEGATION_HOPS: u32 = 8;
 /// The number of attempts after which a task is `failed`.
 pub const MAX_ATTEMPTS: u32 = 4;
+/// A task fails when this many workers have died in the middle of it.
+pub const MAX_LOST_WORKERS: u32 = 4;
 /// How many times a finished task may go back to a worker, because its branch has moved, without using an attempt.
 pub const MAX_FREE_RETURNS: u32 = 5;
 

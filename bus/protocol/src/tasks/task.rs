@@ -243,6 +243,9 @@ data! {
         /// The commit of the user's branch in which it arrived.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub shipped_in: Option<Commit>,
+        /// How many of its `attempts` were lost because their worker died. These are not held against the work.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub lost_workers: Option<u32>,
         /// How many times it has gone back to a worker after it was done.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub returns: Option<u32>,
@@ -342,6 +345,11 @@ data! {
 }
 
 impl Task {
+    /// How many attempts count towards its limit, including one that is under way.
+    pub fn charged_attempts(&self) -> u32 {
+        self.attempts.saturating_sub(self.lost_workers.unwrap_or(0))
+    }
+
     /// Whether something keeps it from being `ready`.
     pub fn must_wait(&self) -> bool {
         self.deferred

@@ -126,6 +126,8 @@ class Task(TypedDict):
     """How far that commit has come."""
     shipped_in: NotRequired[str | None]
     """The commit of the user's branch in which it arrived."""
+    lost_workers: NotRequired[int | None]
+    """How many of its `attempts` were lost because their worker died. These are not held against the work."""
     returns: NotRequired[int | None]
     """How many times it has gone back to a worker after it was done."""
     reverted_by: NotRequired[str | None]

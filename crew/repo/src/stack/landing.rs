@@ -60,6 +60,29 @@ impl Landings {
         Ok(Self { landed: tasks.iter().filter_map(landing).collect(), doubtful, lost: Vec::new() })
     }
 
+    /// Looks for the tasks that were taken out after they were handed over, in case they have landed all the same.
+    pub async fn add_withdrawn(
+        &mut self,
+        git: &Git,
+        config: &Config,
+        withdrawn: &[StackEntry],
+        old_base: &Commit,
+        tip: &Commit,
+    ) -> Result<()> {
+        if withdrawn.is_empty() || old_base == tip {
+            return Ok(());
+        }
+        let tasks = TaskCommit::read_all(git, withdrawn).await?;
+        let found = Search::new(git, config, old_base, tip).await?.locate(&tasks).await?;
+        for task in &tasks {
+            let Some(commit) = found.get(&task.entry.id) else { continue };
+            if !is_other_tasks_commit(git, commit, task).await? {
+                self.landed.push(delegation::TaskCommit { id: task.entry.id.clone(), commit: commit.clone() });
+            }
+        }
+        Ok(())
+    }
+
     /// Looks for the shipped tasks whose commits the branch no longer has. Those that it has in another form are added
     /// to `landed`, and the rest to `lost`.
     pub async fn add_rewritten(
@@ -99,6 +122,18 @@ impl Landings {
         }
         Ok(())
     }
+}
+
+/// Whether the trailers of a commit, and of those that it merges in, name only other tasks. A task that the Chief has
+/// added again makes the same change as the one that was taken out.
+async fn is_other_tasks_commit(git: &Git, commit: &Commit, task: &TaskCommit) -> Result<bool> {
+    let stored = git.read_commits([commit]).await?;
+    let mut range = vec![commit.to_string()];
+    range.extend(stored[0].parents.first().map(|parent| format!("^{parent}")));
+    let brought = git.log(&["--fixed-strings", &format!("--grep={CHANGE_TRAILER}")], &range).await?;
+    let named: Vec<&str> = brought.iter().flat_map(|commit| change_ids(&commit.message)).collect();
+    let own = change_ids(task.message()).last();
+    Ok(!named.is_empty() && own.is_none_or(|own| !named.contains(&own)))
 }
 
 /// Looks for the tasks that were not made on `old_base`, such as those that the Chief has restored or moved here. The

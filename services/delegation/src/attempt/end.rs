@@ -30,6 +30,8 @@ pub(crate) struct Ending {
 #[derive(Clone, Copy)]
 pub(crate) enum Retry {
     IfAttemptsLeft,
+    /// The worker has just died. That uses no attempt, but a task may be what kills its workers, so it has a limit too.
+    UnlessWorkersKeepDying,
     /// The fault is the worker's, and not the task's.
     Always,
     /// Another attempt would be useless or harmful.
@@ -89,13 +91,19 @@ fn is_last_attempt(entry: &Entry, holder: &Name, ending: &Ending) -> bool {
     if !matches!(ending.outcome, AttemptOutcome::Failed | AttemptOutcome::Rejected | AttemptOutcome::Lost) {
         return false;
     }
+    let task = &entry.task;
+    let lost_workers = task.lost_workers.unwrap_or(0);
+    let has_used_all_iterations = entry.has_used_all_iterations(holder, entry.role_limits);
     match ending.retry {
         Retry::Always => false,
         Retry::Never => true,
+        Retry::UnlessWorkersKeepDying => lost_workers + 1 >= limits::MAX_LOST_WORKERS || has_used_all_iterations,
         Retry::IfAttemptsLeft => {
             let role_limit = entry.role_limits.and_then(|limits| limits.max_failures);
             let max_attempts = role_limit.unwrap_or(u32::MAX).min(limits::MAX_ATTEMPTS);
-            entry.task.attempts >= max_attempts || entry.has_used_all_iterations(holder, entry.role_limits)
+            task.charged_attempts() >= max_attempts
+                || lost_workers >= limits::MAX_LOST_WORKERS
+                || has_used_all_iterations
         }
     }
 }

@@ -7,11 +7,11 @@ use crewbus_protocol::{
     TaskId,
     delegation::Event,
     format_duration,
-    service_message::{AgentUpdate, GrantAction},
+    service_message::{AgentChange, AgentUpdate, GrantAction},
     task::{AttemptOutcome, TaskState},
 };
 
-use super::end::{Ending, end_attempt};
+use super::end::{Ending, Retry, end_attempt};
 use crate::{
     Context,
     state::{Entry, Grant, Tasks},
@@ -46,18 +46,31 @@ impl Tasks {
                 Some(reservation) => &reservation.run,
                 None => &entry.run,
             };
-            match update.action_on_grant(run.as_ref()) {
-                None => {}
+            let Some(action) = update.action_on_grant(run.as_ref()) else { continue };
+            let is_worker_lost = record_if_worker_is_lost(entry, &update.change, cx);
+            match action {
                 // Nobody writes under a reservation, so that ends at once in either case.
-                Some(GrantAction::Revoke(reason)) if entry.reservation.is_none() => {
+                GrantAction::Revoke(reason) if entry.reservation.is_none() => {
                     revoke_claim(entry, reason.to_owned(), cx);
                 }
-                Some(_) => {
-                    end_attempt(entry, Ending::new(AttemptOutcome::Lost, "its worker ended before the task did"), cx);
+                _ => {
+                    let retry = if is_worker_lost { Retry::UnlessWorkersKeepDying } else { Retry::IfAttemptsLeft };
+                    let ending = Ending::new(AttemptOutcome::Lost, "its worker ended before the task did");
+                    end_attempt(entry, ending.with_retry(retry), cx);
                 }
             }
         }
     }
+}
+
+/// Records the death of the run that has a sound claim. A claim that was revoked before has ended for that reason.
+fn record_if_worker_is_lost(entry: &Entry, change: &AgentChange, cx: &mut Context) -> bool {
+    let has_run_died =
+        matches!(change, AgentChange::RunEnded(_) | AgentChange::RunLost(_) | AgentChange::RunStarted(_));
+    let has_sound_claim = entry.task.state == TaskState::Claimed && entry.revoked_reason.is_none();
+    let Some(Grant { holder, fence }) = entry.grant().filter(|_| has_run_died && has_sound_claim) else { return false };
+    cx.record_for(holder, Event::TaskWorkerLost { task_id: entry.task.id.clone(), fence });
+    true
 }
 
 /// A claim that is revoked already keeps its first reason.

@@ -79,6 +79,7 @@ pub(crate) fn new_task(id: TaskId, request: Add, cx: &Context) -> Result<Task, R
         merged: None,
         shipping: None,
         shipped_in: None,
+        lost_workers: None,
         returns: None,
         reverted_by: None,
     };

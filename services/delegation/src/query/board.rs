@@ -67,7 +67,7 @@ impl<'a> BoardView<'a> {
             to_ship: own_stack.and_then(Stack::approved_offer).map(|offer| offer.commit.clone()),
             stacks: self.stacks(),
             claimed: self.claimed(holder),
-            to_judge: self.summarize(self.waiting_for_judge().filter(|entry| self.can_be_judged(entry))),
+            to_judge: self.to_judge(),
             red_bases: self.summarize(tasks.red_bases().map(|id| &tasks.live[id])),
             held: self.held_for_triage(),
             flaky: self.recent_flaky_checks(now),
@@ -109,6 +109,14 @@ impl<'a> BoardView<'a> {
 
     fn waiting_for_judge(&self) -> impl Iterator<Item = &'a Entry> {
         self.tasks.in_state(TaskState::Verifying).filter(|entry| entry.review_reason().is_none())
+    }
+
+    /// A task that a judge has sent back has queued once already, and other work may be waiting for its files.
+    fn to_judge(&self) -> Vec<TaskSummary> {
+        let waiting = self.waiting_for_judge().filter(|entry| self.includes(entry) && self.can_be_judged(entry));
+        let mut listed: Vec<&Entry> = waiting.take(MAX_LISTED).collect();
+        listed.sort_by_key(|entry| entry.task.history.iter().all(|attempt| attempt.verified_by.is_none()));
+        self.summarize(listed.into_iter())
     }
 
     fn waiting_for_review(&self) -> Vec<TaskSummary> {

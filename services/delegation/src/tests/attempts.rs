@@ -3,7 +3,7 @@
 use crewbus_protocol::{RunId, service_message::AgentChange};
 use serde_json::json;
 
-use super::{attempt, expect, failing_verdict, failure, service_with_tasks, summary};
+use super::{TaskService, attempt, expect, failing_verdict, failure, service_with_tasks, summary};
 
 #[test]
 fn the_fourth_bad_attempt_fails_the_task_and_only_the_chief_reopens_it() {
@@ -65,6 +65,44 @@ fn a_dead_run_loses_its_claim_but_not_its_submission() {
     service.announce("ana", AgentChange::RunEnded(run));
     expect(service, "bo", "claim", json!({}), "t-2 claimed");
     expect(service, "bo", "show", json!({ "id": "t-1" }), "t-1 verifying");
+}
+
+/// Has a new run of `ana` claim `t-1` and then die, with or without a supervisor that sees it.
+fn lose_worker(service: &mut TaskService, number: usize, is_seen: bool) {
+    let run: RunId = format!("run-{number}").parse().unwrap();
+    service.announce("ana", AgentChange::RunStarted(run.clone()));
+    expect(service, "ana", "claim", json!({ "ttl_ms": 500 }), "t-1 claimed");
+    service.announce("ana", if is_seen { AgentChange::RunEnded(run) } else { AgentChange::RunLost(run) });
+    service.advance_ms(500);
+}
+
+#[test]
+fn a_dead_worker_uses_none_of_the_four_attempts() {
+    for is_seen in [true, false] {
+        let service = &mut service_with_tasks(&[json!({})]);
+        for (number, expected) in ["t-1 ready", "t-1 ready", "t-1 ready", "t-1 failed"].into_iter().enumerate() {
+            if number > 0 {
+                lose_worker(service, number, is_seen);
+            }
+            let fence = service.call("bo", "claim", json!({}))["task"]["fence"].as_u64().unwrap();
+            expect(service, "bo", "fail", failure("t-1", fence), expected);
+        }
+    }
+}
+
+#[test]
+fn a_task_that_keeps_killing_its_workers_fails() {
+    for is_seen in [true, false] {
+        let service = &mut service_with_tasks(&[json!({})]);
+        for (number, expected) in ["t-1 ready", "t-1 ready", "t-1 ready", "t-1 failed"].into_iter().enumerate() {
+            lose_worker(service, number, is_seen);
+            expect(service, "bo", "show", json!({ "id": "t-1" }), expected);
+        }
+
+        service.call("chief", "reopen", json!({ "id": "t-1" }));
+        lose_worker(service, 4, is_seen);
+        expect(service, "bo", "show", json!({ "id": "t-1" }), "t-1 ready");
+    }
 }
 
 #[test]

@@ -43,6 +43,19 @@ fn a_returned_submission_is_free_unless_it_is_the_same_commit_again() {
 }
 
 #[test]
+fn a_task_that_was_sent_back_does_not_queue_behind_the_others_again() {
+    let service = &mut service_with_tasks(&[json!({}), json!({})]);
+    let fence = claim_and_submit(service, 1);
+    service.call("bo", "claim", json!({}));
+    expect(service, "bo", "submit", json!({ "id": "t-2", "fence": 2, "commit": commit(2) }), "t-2 verifying");
+    service.call("judy", "return", conflict(&fence));
+    claim_and_submit(service, 3);
+
+    let board = service.call("judy", "board", json!({}));
+    assert_eq!([&board["to_judge"][0]["id"], &board["to_judge"][1]["id"]], ["t-1", "t-2"]);
+}
+
+#[test]
 fn a_returned_task_is_kept_for_its_author_for_a_time() {
     let service = &mut service_with_tasks(&[json!({})]);
     start_run(service, "ana");

@@ -72,6 +72,8 @@ data! {
         },
         /// The claim can no longer be renewed.
         TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },
+        /// The run that has the claim has died, so the attempt is not charged to the task.
+        TaskWorkerLost { task_id: TaskId, fence: Fence },
         TaskProgress { task_id: TaskId, note: String },
         TaskSubmitted {
             task_id: TaskId,
@@ -217,6 +219,7 @@ impl Event {
             | TaskFilesFreed { task_id }
             | TaskClaimed { task_id, .. }
             | TaskClaimRevoked { task_id, .. }
+            | TaskWorkerLost { task_id, .. }
             | TaskProgress { task_id, .. }
             | TaskSubmitted { task_id, .. }
             | TaskReferred { task_id, .. }

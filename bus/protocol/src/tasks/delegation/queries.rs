@@ -96,7 +96,8 @@ data! {
         pub stacks: Vec<StackSummary>,
         /// The tasks that are being worked on.
         pub claimed: Vec<TaskSummary>,
-        /// The submissions that wait for a judge, oldest first.
+        /// The submissions that wait for a judge: those of tasks that were sent back before, and then the rest, each
+        /// oldest first.
         pub to_judge: Vec<TaskSummary>,
         /// The tasks that repair a base whose check fails.
         pub red_bases: Vec<TaskSummary>,

@@ -9,9 +9,10 @@ requests! {
     /// Lists the tasks of a stack, from the bottom up.
     pub struct ShowStack {
         pub stack: StackId,
-        /// Lists the tasks that have lately shipped from it instead.
+        /// Lists the tasks that have lately left it instead: those that have shipped, and then those that were taken
+        /// out after the `ship` command had run on them.
         #[serde(default)]
-        pub shipped: bool,
+        pub former: bool,
         pub cursor: Option<String>,
     }
 
@@ -230,7 +231,7 @@ data! {
         pub is_offered: bool,
         /// When the `ship` command ran on it. The tasks of one offer have the same time.
         pub handed_over_at: Option<Timestamp>,
-        /// Whether the next replay leaves it out.
+        /// Whether the next replay leaves it out, or an earlier one has.
         pub is_taken_out: bool,
         /// Whether it repairs a base that failed its check.
         pub is_repair: bool,

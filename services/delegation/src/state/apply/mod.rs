@@ -83,6 +83,9 @@ impl Tasks {
             Event::TaskClaimRevoked { task_id, reason, .. } => {
                 self.edit(task_id, effects, |entry| entry.revoked_reason = Some(reason.clone()));
             }
+            Event::TaskWorkerLost { task_id, .. } => {
+                self.edit(task_id, effects, |entry| *entry.task.lost_workers.get_or_insert(0) += 1);
+            }
 
             // Attempts.
             Event::TaskProgress { task_id, note } => {

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    StackId, TaskId, Timestamp, limits,
+    StackId, TaskId, Timestamp,
+    delegation::TaskCommit,
+    limits,
     task::{Attempt, AttemptOutcome, Commit, ShippingState, Task, TaskState},
 };
 
 use super::{Effects, MAX_HISTORY_ITEMS};
 use crate::state::{Entry, ShippedTask, Stack, StackedTask, Tasks, push_bounded};
 
-/// How many of a stack's shipped tasks are watched, in case the user resets them away.
+/// How many of a stack's shipped tasks are watched in case the user resets them away, and how many withdrawn ones in
+/// case they land.
 const MAX_WATCHED_TASKS: usize = 1_000;
 
 /// What a `TaskSentBack` event says.
@@ -71,6 +74,13 @@ impl Tasks {
 
     pub(super) fn on_taken_out(&mut self, id: &StackId, task_id: &TaskId, effects: &mut Effects) {
         let stack = self.stack_mut(id);
+        let stacked = &stack.tasks[stack.position_of(task_id).expect("events name the stack's own tasks")];
+        if stacked.is(ShippingState::HandedOver) {
+            if stack.withdrawn.len() == MAX_WATCHED_TASKS {
+                stack.withdrawn.pop_front();
+            }
+            stack.withdrawn.push_back(TaskCommit { id: task_id.clone(), commit: stacked.commit().clone() });
+        }
         stack.edit_task(task_id, effects, |stacked| {
             stacked.task.shipping = Some(ShippingState::TakenOut);
             stacked.task.reverted_by = Some(task_id.clone());
@@ -122,6 +132,7 @@ impl Tasks {
         };
         let stacked = stack.tasks.remove(position).expect("it was found there");
         stack.doubtful.remove(task_id);
+        stack.withdrawn.retain(|withdrawn| withdrawn.id != *task_id);
 
         // If the bottom commit itself has landed, the rest of the stack is already built on the branch.
         if position == 0 && !stack.is_stale && Some(stacked.commit()) == commit {
@@ -196,7 +207,7 @@ fn unfinish(mut task: Task, event: &ReturnToWork) -> Task {
     if !event.uses_an_attempt {
         task.attempts = task.attempts.saturating_sub(1);
     }
-    task.state = if task.attempts >= limits::MAX_ATTEMPTS { TaskState::Failed } else { TaskState::Ready };
+    task.state = if task.charged_attempts() >= limits::MAX_ATTEMPTS { TaskState::Failed } else { TaskState::Ready };
     task.returns = Some(task.returns.unwrap_or(0) + 1);
     task.waits_for = event.waits_for.clone();
     task.shipping = None;

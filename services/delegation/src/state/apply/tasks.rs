@@ -175,6 +175,7 @@ fn with_description(old: Task, description: &Task) -> Task {
         parents: old.parents,
         maintenance: old.maintenance,
         over_budget: old.over_budget,
+        lost_workers: old.lost_workers,
         returns: old.returns,
         ..description.clone()
     }

@@ -128,6 +128,7 @@ fn start_afresh(entry: &mut Entry) {
     }
     task.state = TaskState::Ready;
     task.attempts = 0;
+    task.lost_workers = None;
 }
 
 /// Adds the Chief's answer to the task's brief. A task that asked the same question twice gets the answer once.
