@@ -1,13 +1,18 @@
 //! The repository and the branch that a command is about: those of the current directory, or those that its flags name.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
-use crewbus_protocol::{Branch, Target, sanitize_line};
+use crewbus_nats::Client;
+use crewbus_protocol::{
+    Branch, Refusal, Repository, Target,
+    delegation::{Add, Show, WatchBoard},
+    sanitize_line,
+};
 use crewbus_repo::{Project, block_on, config};
 use crewbus_views::target::TargetFilter;
 
-use crate::output::note;
+use crate::output::{note, warn};
 
 /// The flags that narrow a command to one repository or branch.
 #[derive(Clone, clap::Args)]
@@ -68,6 +73,40 @@ pub async fn note_other_base(project: &Project) -> Result<()> {
     {
         let path = config::PATH;
         note(sanitize_line(format!("This is for {base}, as `base` in {path} says, and not for {checked_out}.")));
+    }
+    Ok(())
+}
+
+/// Refuses tasks that any worker might claim, if they name no repository and crews work in several. They would be done
+/// in whichever had a free worker first.
+pub async fn require_clear_repository<'a>(tasks: impl IntoIterator<Item = &'a Add>, client: &Client) -> Result<()> {
+    let is_for_anywhere = |task: &Add| task.repository.is_none() && task.to.is_none() && task.needs.is_empty();
+    if !tasks.into_iter().any(is_for_anywhere) {
+        return Ok(());
+    }
+    let stacks = client.call(&WatchBoard::default()).await?.stacks;
+    let repositories: BTreeSet<&Repository> = stacks.iter().map(|stack| &stack.id.repository).collect();
+    if repositories.len() <= 1 {
+        return Ok(());
+    }
+    let problem = format!(
+        "crews have worked in {} repositories, and this is none of them; run this in the one that you mean, or name an \
+         agent for the work",
+        repositories.len()
+    );
+    Err(Refusal::invalid("repository", problem).into())
+}
+
+/// Says so if a new task comes after one whose change it will not start with.
+pub async fn note_blockers_elsewhere(task: &Add, client: &Client) -> Result<()> {
+    let Some(repository) = &task.repository else { return Ok(()) };
+    for id in &task.after {
+        let blocker = client.call(&Show { id: id.clone() }).await?.task;
+        if let Some(other) = blocker.target()
+            && (other.repository != *repository || (other.base.is_some() && other.base != task.base))
+        {
+            warn(format!("{id} is for {other}, so the new task will not have its change to build on"));
+        }
     }
     Ok(())
 }

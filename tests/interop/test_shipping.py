@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import shutil
 import subprocess
 import threading
@@ -10,41 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from scripted_crew import INTEGRATION_BRANCH, ScriptedCrew, attempt_outcomes
+from scripted_crew import INTEGRATION_BRANCH, ScriptedCrew
+from shipping_steps import approve, offered_ids, text_of, wait_for_question, wait_for_replay
 from support import CONFIG_FILE, PROGRAM, Repo, wait_until, write_executable
-
-
-def offered_ids(crew, *flags):
-    return [task["id"] for task in crew.chief.ok("ship", *flags)["tasks"]]
-
-
-def approve(chief, *flags):
-    """Ships all that is unshipped, and returns the decision's reply."""
-    return chief.ok("decide", chief.ok("ship", *flags)["escalation"]["escalation_id"], "merge")
-
-
-def text_of(caller, *arguments):
-    """Runs a command without `--json`, and returns all that it prints."""
-    command = [PROGRAM, "--chief", *arguments]
-    result = subprocess.run(command, env=caller.env, cwd=caller.directory, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stderr + result.stdout
-
-
-def wait_for_question(crew, label):
-    def find():
-        return [asked for asked in crew.bus.escalations() if label in [option["label"] for option in asked["options"]]]
-
-    [question] = crew.wait_until(find)
-    return question
-
-
-def wait_for_replay(crew, branch="main"):
-    def is_replayed():
-        stacks = crew.chief.ok("status", "--branch", branch)["stacks"]
-        return stacks and stacks[0]["base_commit"] == crew.repo.git("rev-parse", branch)
-
-    crew.wait_until(is_replayed)
 
 
 def test_each_task_is_one_commit_and_nothing_else_reaches_the_history(bus, repo):
@@ -105,193 +72,6 @@ def test_a_file_that_the_owner_has_amended_away_does_not_come_back(bus, repo):
     assert private_commit not in repo.git("rev-list", "main")
 
 
-@pytest.mark.parametrize("names_its_branch", [False, True])
-def test_a_crew_in_a_linked_worktree_builds_on_its_branch_and_ships_to_it(bus, repo, names_its_branch):
-    ScriptedCrew(bus, repo, 'base = "main"')
-    main_tip = repo.git("rev-parse", "main")
-    feature = Repo.existing(repo.worktree("feature"))
-    feature.commit({"on-feature": "x"})
-    crew = ScriptedCrew(bus, feature, 'base = "feature"' if names_its_branch else "").start()
-    task_id = crew.script_next_task("test -e on-feature; touch work")
-    crew.chief.add_task("Work")
-    crew.wait_for_merge(task_id)
-
-    for command in (["status"], ["task", "list"], ["ship"], ["escalations"]):
-        assert "feature in repo" in text_of(crew.chief, *command)
-    crew.ship()
-    assert (feature.path / "work").exists()
-    assert repo.git("rev-parse", "main") == main_tip
-
-
-def test_each_branch_has_a_stack_and_an_offer_of_its_own(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    crew.script_next_task("! test -e on-feature; touch for-main")
-    for_main = crew.chief.add_task("For main")
-    repo.git("switch", "--create", "feature")
-    repo.commit({"on-feature": "x"})
-    crew.script_next_task("test -e on-feature; touch for-feature")
-    for_feature = crew.chief.add_task("For feature")
-    crew.wait_until(lambda: crew.chief.ok("status")["tasks"]["done"] == 2)
-
-    assert offered_ids(crew) == [for_feature]
-    assert offered_ids(crew, "--branch", "main") == [for_main]
-    assert [task["id"] for task in crew.chief.ok("task", "list", "--branch", "main")["tasks"]] == [for_main]
-    assert crew.chief.ok("status", "--branch", "main", "--repository", ".")["tasks"]["done"] == 1
-    assert crew.chief.ok("task", "list", "--repository", "another")["tasks"] == []
-    [question] = crew.chief.ok("escalations", "--branch", "main")["escalations"]
-
-    crew.chief.ok("decide", question["escalation_id"], "merge")
-    assert repo.git("ls-tree", "--name-only", "main", "for-main", "for-feature", "on-feature") == "for-main"
-    assert repo.git("ls-files", "for-*") == ""
-
-
-def test_two_projects_may_each_run_a_worker_and_a_judge_of_the_same_name_by_hand(bus, repo, tmp_path):
-    blog = Repo(tmp_path / "blog")
-    for project in (repo, blog):
-        project.commit({CONFIG_FILE: f"repository = '{project.path.name}'\nchecks.default = 'true'"})
-        chief = bus.chief.at(project.path)
-        chief.spawn(PROGRAM, "--chief", "judge")
-        worker = chief.spawn(PROGRAM, "--chief", "work", "ana", "--", "touch", "work")
-        wait_until(lambda worker=worker: "waiting for tasks" in worker.stderr)
-
-    task_ids = [bus.chief.at(project.path).add_task("Work", "--to", "ana") for project in (repo, blog)]
-    wait_until(lambda: bus.chief.ok("status")["tasks"]["done"] == 2)
-    attempts = [bus.task(task_id)["history"] for task_id in task_ids]
-    assert [[attempt["agent"] for attempt in history] for history in attempts] == [["ana"], ["ana-blog"]]
-
-
-def test_a_task_needs_a_branch_and_says_so_if_it_is_not_the_one_in_hand(bus, repo):
-    chief = bus.chief.at(repo.path)
-    repo.git("switch", "--detach")
-    assert "detached" in chief.refused("task", "add", "Work")["message"]
-
-    repo.git("switch", "--create", "feature")
-    repo.commit({CONFIG_FILE: 'base = "main"'})
-    assert "for main" in text_of(chief, "task", "add", "Work")
-    assert bus.task("t-1")["base"] == "main"
-
-
-@pytest.mark.parametrize("new_name", [None, "renamed"])
-def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo, new_name):
-    crew = ScriptedCrew(bus, repo).start()
-    wait_for_replay(crew)
-    repo.git("switch", "--create", "feature")
-    task_id = crew.script_next_task("touch work")
-    crew.chief.add_task("Work")
-    crew.wait_until(lambda: bus.task(task_id)["state"] == "done")
-    repo.git("switch", "main")
-    if new_name:
-        repo.git("branch", "--move", "feature", new_name)
-    else:
-        repo.git("branch", "--delete", "--force", "feature")
-
-    crew.chief.ok("decide", wait_for_question(crew, "move")["escalation_id"], "move")
-    crew.wait_until(lambda: offered_ids(crew) == [task_id])
-    approve(crew.chief)
-    assert repo.git("ls-tree", new_name or "main", "work")
-
-
-@pytest.mark.parametrize("is_changed_in_review", [False, True])
-def test_a_batch_that_was_squash_merged_is_not_offered_again(bus, repo, is_changed_in_review):
-    crew = ScriptedCrew(bus, repo, "ship = 'git branch pull $CREWBUS_COMMIT'").start()
-    first = crew.run_task("echo one > line; seq 9 > other")
-    approve(crew.chief)
-    second = crew.run_task("echo two > line")
-
-    repo.git("merge", "--squash", "pull")
-    repo.commit({"other": "rewritten\n"} if is_changed_in_review else {"line": "one\n"}, "Batch 1 (#7)")
-    if is_changed_in_review:
-        crew.chief.ok("decide", wait_for_question(crew, "landed")["escalation_id"], "landed")
-    wait_for_replay(crew)
-
-    assert offered_ids(crew) == [second["id"]]
-    assert attempt_outcomes(bus.task(second["id"])) == ["passed"]
-    assert bus.task(first["id"])["shipping"] == "shipped"
-
-
-def test_an_offer_does_not_ship_a_task_that_was_reverted_since(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    walls = crew.run_task("echo walls > house")["id"]
-    roof = crew.run_task("echo roof >> house", title="Roof")["id"]
-    gnome = crew.run_task("touch gnome")["id"]
-    old_offer = crew.chief.ok("ship")["escalation"]["escalation_id"]
-    tip = repo.git("rev-parse", "main")
-
-    crew.chief.ok("agent", "pause", "ana")
-    output = text_of(crew.chief, "task", "revert", walls)
-    assert output.index(f"{roof} (Roof)") < output.index(f"{walls} is taken out")
-
-    crew.chief.run("decide", old_offer, "merge")
-    assert repo.git("rev-parse", "main") == tip
-    assert offered_ids(crew) == [gnome]
-
-
-@pytest.mark.parametrize(("answer", "shipping"), [("y", "taken_out"), ("", "unshipped")])
-def test_revert_asks_on_a_terminal_if_something_is_built_on_the_task(bus, repo, answer, shipping):
-    crew = ScriptedCrew(bus, repo).start()
-    walls = crew.run_task("touch walls")["id"]
-    crew.wait_for_merge(crew.add_task("touch roof", "--after", walls))
-
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, f"{answer}\n".encode())
-    command = [PROGRAM, "task", "revert", walls]
-    result = subprocess.run(
-        command, env=crew.chief.env, cwd=repo.path, stdin=terminal, stdout=terminal, stderr=terminal
-    )
-    assert b"Take it out?" in os.read(keyboard, 10_000)
-    os.close(keyboard)
-    os.close(terminal)
-    assert (result.returncode == 0) == (answer == "y")
-    assert bus.task(walls)["shipping"] == shipping
-
-
-def test_a_shipped_task_can_be_reverted_for_as_long_as_the_branch_has_it(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    task_id = crew.run_task("touch work")["id"]
-    crew.ship()
-    for _ in range(2):
-        revert_id = crew.chief.ok("task", "revert", task_id)["task"]["id"]
-        crew.wait_for_merge(revert_id)
-        crew.chief.ok("task", "revert", revert_id)
-
-    repo.git("revert", "--no-edit", "HEAD")
-    assert "no longer has" in crew.chief.refused("task", "revert", task_id)["message"]
-
-
-@pytest.mark.parametrize("how", ["--no-ff", "--squash"])
-def test_a_reverted_task_that_lands_through_its_pull_request_can_be_reverted_again(bus, repo, how):
-    crew = ScriptedCrew(bus, repo, "ship = 'git branch pull $CREWBUS_COMMIT'").start()
-    unwanted = crew.run_task("echo gnome > gnome")["id"]
-    wanted = crew.run_task("echo roof > roof")["id"]
-    approve(crew.chief)
-    crew.chief.ok("task", "revert", unwanted)
-    repo.commit({"notes": "the base moves before the pull request lands"})
-    wait_for_replay(crew)
-    assert bus.task(unwanted)["shipping"] == "taken_out"
-
-    repo.git("merge", "--no-commit", how, "pull")
-    repo.git("commit", "--message", "Batch 1 (#7)")
-    wait_for_replay(crew)
-    assert [bus.task(task_id)["shipping"] for task_id in (unwanted, wanted)] == ["shipped", "shipped"]
-    crew.wait_until(lambda: f"{unwanted} has reached main" in text_of(crew.chief, "inbox", "--peek"))
-
-    crew.wait_for_merge(crew.chief.ok("task", "revert", unwanted)["task"]["id"])
-    assert repo.git("diff", "--name-status", "main", INTEGRATION_BRANCH) == "D\tgnome"
-
-
-def test_a_reverted_task_does_not_count_as_landed_when_another_makes_the_same_change(bus, repo):
-    crew = ScriptedCrew(bus, repo, "ship = 'git branch --force pull $CREWBUS_COMMIT'").start()
-    first = crew.run_task("echo gnome > gnome")["id"]
-    approve(crew.chief)
-    crew.chief.ok("task", "revert", first)
-    second = crew.run_task("echo gnome > gnome")["id"]
-    approve(crew.chief)
-
-    repo.git("merge", "--no-edit", "--no-ff", "pull")
-    wait_for_replay(crew)
-    assert [bus.task(task_id)["shipping"] for task_id in (first, second)] == ["taken_out", "shipped"]
-
-
 def test_a_taken_task_is_submitted_with_the_commit_of_its_worktree(bus, repo):
     crew = ScriptedCrew(bus, repo)
     crew.start_judge()
@@ -313,42 +93,6 @@ def test_a_failed_ship_still_needs_the_chief_and_can_be_tried_again(bus, repo):
     repo.path.with_name("online").touch()
     crew.chief.ok("decide", question["escalation_id"], "merge")
     assert bus.task(task_id)["shipping"] == "handed_over"
-
-
-def test_shipped_work_that_the_owner_resets_away_is_asked_about(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    task_id = crew.run_task("touch work")["id"]
-    crew.ship()
-    repo.git("reset", "--hard", "HEAD~1")
-
-    crew.chief.ok("decide", wait_for_question(crew, "restore")["escalation_id"], "restore")
-    crew.wait_until(lambda: offered_ids(crew) == [task_id])
-
-
-def test_restoring_work_that_the_owner_has_brought_back_does_not_offer_it_again(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    task_id = crew.run_task("touch work")["id"]
-    crew.ship()
-    repo.git("reset", "--hard", "HEAD~1")
-    question = wait_for_question(crew, "restore")
-    repo.git("reset", "--hard", "ORIG_HEAD")
-    wait_for_replay(crew)
-
-    crew.chief.ok("decide", question["escalation_id"], "restore")
-    crew.wait_until(lambda: bus.task(task_id)["shipping"] == "shipped")
-
-
-def test_a_squash_that_the_owner_amends_next_to_the_tasks_lines_still_counts_as_shipped(bus, repo):
-    crew = ScriptedCrew(bus, repo).start()
-    task_id = crew.run_task("echo crew >> README.md")["id"]
-    repo.git("merge", "--squash", INTEGRATION_BRANCH)
-    repo.git("commit", "--message", "Squashed")
-    wait_for_replay(crew)
-
-    (repo.path / "README.md").write_text("A project.\ncrew\nowner\n")
-    repo.git("commit", "--all", "--amend", "--no-edit")
-    wait_for_replay(crew)
-    assert bus.task(task_id)["shipping"] == "shipped"
 
 
 def test_a_commit_on_the_crews_branch_is_kept_and_does_not_ship_unasked(bus, repo):

@@ -39,7 +39,7 @@ pub fn target_of(task: &Task, stacks: &[StackSummary]) -> Option<Target> {
     let primary = stacks.iter().find(|stack| stack.is_primary && stack.id.repository == target.repository);
     Some(Target {
         base: target.base.or_else(|| primary.map(|stack| stack.id.base.clone())),
-        repository_name: target.repository_name.or_else(|| primary?.repository_name.clone()),
+        repository_name: primary.and_then(|stack| stack.repository_name.clone()).or(target.repository_name),
         repository: target.repository,
     })
 }

@@ -45,6 +45,10 @@ async fn chosen_project(args: &TargetArgs) -> Result<Project> {
     if let Some(project) = args.project_at_path().await? {
         return Ok(project);
     }
+    if args.repository.is_some() && Project::current().await?.is_none() {
+        let problem = "run `crewbus ship` in that repository, or give its path";
+        return Err(Refusal::invalid("repository", problem).into());
+    }
     let project = Project::require_current().await?;
     let here =
         Target { repository: project.repository().await?, repository_name: project.repository_name(), base: None };

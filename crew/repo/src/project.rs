@@ -8,7 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use crewbus_local::files::write_private;
-use crewbus_protocol::{Branch, Repository, TaskId, limits, sanitize_line, shorten, task::Commit};
+use crewbus_protocol::{
+    Branch, Repository, TaskId, delegation::StackSummary, limits, sanitize_line, shorten, task::Commit,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -19,6 +21,8 @@ use crate::{
 
 /// A file in the git directory that caches the id of the root commit.
 const ROOT_COMMIT_FILE: &str = "crewbus/root";
+/// A file in the git directory. It exists if another repository on the bus has the name of this one's folder.
+const SHARED_NAME_FILE: &str = "crewbus/name-is-shared";
 
 /// A file that marks a git directory as a slot's.
 ///
@@ -163,8 +167,24 @@ impl Project {
         if let Ok(Config { repository: Some(name), .. }) = self.draft_config() {
             return Some(name.to_string());
         }
-        let folder = self.main_worktree().file_name()?.to_string_lossy();
-        Some(shorten(&sanitize_line(folder), limits::MAX_REPOSITORY_NAME_CHARS))
+        let folder = self.main_worktree();
+        let mut name = PathBuf::from(folder.file_name()?);
+        if self.common_dir.join(SHARED_NAME_FILE).exists()
+            && let Some(parent) = folder.parent().and_then(Path::file_name)
+        {
+            name = Path::new(parent).join(name);
+        }
+        Some(shorten(&sanitize_line(name.display()), limits::MAX_REPOSITORY_NAME_CHARS))
+    }
+
+    /// If another repository's stack has this one's name, this one is from now on named with its parent folder too.
+    pub async fn avoid_names_of(&self, stacks: &[StackSummary]) -> Result<()> {
+        let repository = self.repository().await?;
+        let name = self.repository_name();
+        if stacks.iter().any(|stack| stack.id.repository != repository && stack.repository_name == name) {
+            write_private(&self.common_dir.join(SHARED_NAME_FILE), "")?;
+        }
+        Ok(())
     }
 
     /// The name by which the bus knows this repository. All its worktrees and clones have the same one.

@@ -88,6 +88,9 @@ impl Status {
         let mut warnings = warnings::about_waiting_work(&board, &unpaused_agents, &paused);
         warnings.extend(warnings::about_stacks(&board.stacks, &unpaused_agents));
         warnings.extend(warnings::about_restricted_agents(&registered));
+        if !filter.is_empty() && board.stacks.is_empty() && board.tasks.values().all(|count| *count == 0) {
+            warnings.push("nothing is for that repository or branch; `crewbus status` shows them all".to_owned());
+        }
 
         Ok(Self {
             needs_you,

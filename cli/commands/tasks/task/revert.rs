@@ -22,7 +22,7 @@ pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
         warn("there is no default check, so nothing checks what is left");
     }
     if reversal.task.shipping == Some(ShippingState::HandedOver) {
-        warn("your ship command has already run on it; remove it from the pull request, or it will land all the same");
+        note("Your ship command has already run on it, so a new commit undoes it. That goes with your next ship.");
     }
     if !reversal.built_on_it.is_empty() {
         note(format!("These tasks are built on {}, and will no longer be done without it:", sanitize_line(&task.id)));

@@ -95,7 +95,7 @@ impl Project {
                 let message = format!("Your ship command ran successfully on commit {}.\n{output}", commit.short());
                 ShipOutcome::Succeeded(message.trim_end().to_owned())
             }
-            Exit::Status(status) => ShipOutcome::Failed(format!("the ship command failed ({status}):\n{output}")),
+            Exit::Status(status) => ShipOutcome::Failed(format!("the ship command failed ({status})\n{output}")),
             Exit::Killed(reason) => ShipOutcome::Failed(format!("the ship command {reason}\n{output}")),
         })
     }

@@ -6,7 +6,7 @@
 //! - `own_work` finds what a submitted commit has changed, apart from what it was built on.
 //! - `message` writes a task's commit message, whose trailers let the commit be recognised in any later form.
 //! - `rebuild` replays tasks on another commit.
-//! - `landing` finds the tasks that the base branch has gained or lost.
+//! - `landing` finds the tasks that the base branch has gained or lost, with the help of `search`.
 //! - `lines` compares two changes, for both of those.
 //! - `mirror` keeps the crew's branch at the stack's head.
 //! - `convert` reads the integration branch of a release without stacks.
@@ -18,6 +18,7 @@ mod message;
 mod mirror;
 mod own_work;
 mod rebuild;
+mod search;
 mod task_commit;
 
 pub use self::{

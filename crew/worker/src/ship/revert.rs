@@ -1,4 +1,5 @@
-//! Undoes a done task. One that has not shipped is taken out of its stack, and one that has gets a reverting commit.
+//! Undoes a done task. An unshipped one is taken out of its stack. One that has shipped, or has been handed to the
+//! `ship` command, gets a reverting commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +9,7 @@ use crewbus_protocol::{
     Code, Refusal, StackId, TaskId,
     delegation::{ReturnedTask, Revert, Show, TaskReply},
     sanitize_line,
-    task::Task,
+    task::{ShippingState, Task},
 };
 use crewbus_repo::{
     Project,
@@ -30,7 +31,7 @@ pub struct Reversal {
     pub task: Task,
     /// The unshipped tasks that come after it, or that do not apply without it.
     pub built_on_it: Vec<DependentTask>,
-    /// Its stack as it is now, if the task is in one.
+    /// Its stack as it is now, if the task is to be taken out of one.
     stack: Option<Stack>,
     project: Project,
 }
@@ -69,7 +70,8 @@ impl Reversal {
 
         let project = project.on_branch(&summary.id.base);
         let stack = read_refreshed_stack(client, &project, &summary.id).await?;
-        let stack = Some(stack).filter(|stack| stack.tasks.iter().any(|entry| entry.id == *id));
+        let stack = Some(stack)
+            .filter(|stack| stack.tasks.iter().any(|entry| entry.id == *id && entry.handed_over_at.is_none()));
         let built_on_it = match &stack {
             Some(stack) => find_built_on(client, &project, stack, id).await?,
             None => Vec::new(),
@@ -150,7 +152,8 @@ impl Reversal {
         let commit = git.commit_tree(&format!("{merged}^1^{{tree}}"), &[merged], &message).await?;
         let tip = self.project.base_commit().await?;
         let change = Change { commit: commit.clone(), since: vec![merged.clone()] };
-        if let Applied::Clean(tree) = git.apply(&change, &tip, |_| None).await?
+        if self.task.shipping != Some(ShippingState::HandedOver)
+            && let Applied::Clean(tree) = git.apply(&change, &tip, |_| None).await?
             && git.file_changes(tip.as_str(), &tree).await?.is_empty()
         {
             return Err(Code::AlreadyDecided.because(format!("your branch no longer has the change of {id}")).into());

@@ -32,9 +32,7 @@ pub async fn record_landings(
         project.require_head(head).await?;
         landings = Landings::of_stack(git, config, &TaskCommit::read_all(git, tasks).await?, base_commit, tip).await?;
     }
-    let former = Stack::read_former_tasks(client, &summary.id).await?;
-    let (withdrawn, shipped): (Vec<_>, Vec<_>) = former.into_iter().partition(|task| task.is_taken_out);
-    landings.add_withdrawn(git, config, &withdrawn, base_commit, tip).await?;
+    let shipped = Stack::read_list(client, &summary.id, true).await?.tasks;
     landings.add_rewritten(git, config, &shipped, tip).await?;
 
     let Landings { landed, doubtful, lost } = landings;

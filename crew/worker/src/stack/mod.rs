@@ -34,14 +34,9 @@ impl Stack {
         Self::read_list(client, id, false).await
     }
 
-    /// Reads the tasks that have lately shipped from the stack, or were taken out after they were handed over.
-    async fn read_former_tasks(client: &Client, id: &StackId) -> Result<Vec<StackEntry>> {
-        Ok(Self::read_list(client, id, true).await?.tasks)
-    }
-
     /// Reads every page, and starts again if the stack changes in between.
-    async fn read_list(client: &Client, id: &StackId, former: bool) -> Result<Self> {
-        let request = |cursor| ShowStack { stack: id.clone(), former, cursor };
+    async fn read_list(client: &Client, id: &StackId, shipped: bool) -> Result<Self> {
+        let request = |cursor| ShowStack { stack: id.clone(), shipped, cursor };
         'from_the_start: loop {
             let first_page = call_with_retries(client, &request(None)).await?;
             let mut stack = Self { summary: first_page.stack, tasks: first_page.tasks };

@@ -20,7 +20,7 @@ use anyhow::{Result, bail, ensure};
 use crewbus_exec::{Interrupts, helper, listen_for_drain};
 use crewbus_local::{environment::variable, files::acquire_lock, home::Home};
 use crewbus_nats::Client;
-use crewbus_protocol::{Branch, Code, Name, Refusal, Target, Workspace, status};
+use crewbus_protocol::{Branch, Code, Name, Refusal, Target, Workspace, delegation::WatchBoard, status};
 use crewbus_repo::{Project, config};
 use nix::sys::signal::Signal;
 use tokio::{sync::watch, time::sleep};
@@ -159,6 +159,8 @@ impl Supervisor {
     async fn start(&mut self, connect: impl AsyncFn() -> Result<Client>) -> Result<Client> {
         self.read_specs()?;
         let client = self.start_bus(connect).await?;
+        self.project.avoid_names_of(&client.call(&WatchBoard::default()).await?.stacks).await?;
+        self.target.repository_name = self.project.repository_name();
         self.match_members_to_specs();
 
         let began = Instant::now();

@@ -80,7 +80,9 @@ impl Tasks {
             return Err(Code::AlreadyDecided.because(format!("{other} reverts {id} already")));
         }
 
-        if let Some(stack_id) = self.stack_with(&task) {
+        // A handed-over task may land whatever we do, so it is undone like a shipped one.
+        let is_handed_over = task.shipping == Some(ShippingState::HandedOver);
+        if let Some(stack_id) = self.stack_with(&task).filter(|_| !is_handed_over) {
             self.take_out(&stack_id, &task, cx);
             if let Some(undone) = task.maintenance.as_ref().and_then(|maintenance| maintenance.reverts.as_ref()) {
                 let restored = Task { reverted_by: None, ..self.find_task(undone, &cx.archive)? };
@@ -97,6 +99,7 @@ impl Tasks {
             repository: Some(merge.repository.clone()),
             repository_name: task.repository_name.clone(),
             base: merge.branch.clone(),
+            after: if is_handed_over { vec![id.clone()] } else { Vec::new() },
             priority: Some(Priority::High),
             ..Add::default()
         };

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Refusal, StackId, TaskId,
-    delegation::{OfferSummary, OldBranch, ShowStack, StackEntry, StackPage, StackReply, StackSummary, TaskCommit},
-    task::{Commit, ShippingState},
+    Refusal, StackId,
+    delegation::{OfferSummary, OldBranch, ShowStack, StackEntry, StackPage, StackReply, StackSummary},
+    task::ShippingState,
 };
 use crewbus_replica::{Page, Reply, paginate};
 
@@ -25,9 +25,9 @@ impl Tasks {
             None => 0,
         };
 
-        let Page { items: tasks, cursor } = if request.former {
-            let former = stack.shipped.iter().map(shipped_entry).chain(stack.withdrawn_and_gone().map(withdrawn_entry));
-            paginate(former.enumerate().skip(first_position))
+        let Page { items: tasks, cursor } = if request.shipped {
+            let shipped = stack.shipped.iter().enumerate().skip(first_position);
+            paginate(shipped.map(|(position, shipped)| (position, shipped_entry(shipped))))
         } else {
             let offered: BTreeSet<_> = stack.live_offer().iter().flat_map(|current| &current.offer.tasks).collect();
             let stacked = stack.tasks.iter().enumerate().skip(first_position);
@@ -105,24 +105,16 @@ fn entry(stacked: &StackedTask, is_offered: bool) -> StackEntry {
 }
 
 fn shipped_entry(shipped: &ShippedTask) -> StackEntry {
-    StackEntry { shipped_in: Some(shipped.shipped_in.clone()), ..former_entry(&shipped.id, &shipped.commit) }
-}
-
-fn withdrawn_entry(withdrawn: &TaskCommit) -> StackEntry {
-    StackEntry { is_taken_out: true, ..former_entry(&withdrawn.id, &withdrawn.commit) }
-}
-
-fn former_entry(id: &TaskId, commit: &Commit) -> StackEntry {
     StackEntry {
-        id: id.clone(),
+        id: shipped.id.clone(),
         title: String::new(),
-        commit: commit.clone(),
+        commit: shipped.commit.clone(),
         after: Vec::new(),
         is_checked: true,
         is_offered: false,
         handed_over_at: None,
         is_taken_out: false,
         is_repair: false,
-        shipped_in: None,
+        shipped_in: Some(shipped.shipped_in.clone()),
     }
 }

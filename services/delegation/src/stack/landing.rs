@@ -3,17 +3,13 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Name, Refusal, StackId, TaskId,
-    delegation::{Event, ReportLanded, TaskCommit},
+    Refusal, TaskId,
+    delegation::{Event, ReportLanded},
     task::ShippingState,
 };
 
 use super::require_revision;
-use crate::{
-    Context, Decided,
-    query::stack_reply,
-    state::{Stack, Tasks},
-};
+use crate::{Context, Decided, query::stack_reply, state::Tasks};
 
 impl Tasks {
     pub(crate) fn report_landed(&self, request: &ReportLanded, cx: &mut Context) -> Decided {
@@ -23,7 +19,6 @@ impl Tasks {
 
         let mut stacked: BTreeSet<&TaskId> = stack.tasks.iter().map(|stacked| &stacked.task.id).collect();
         let mut shipped: BTreeSet<&TaskId> = stack.shipped.iter().map(|shipped| &shipped.id).collect();
-        self.note_reverted_tasks_that_landed(id, stack, landed, &mut stacked, cx)?;
         for landing in landed {
             if !stacked.remove(&landing.id) && !shipped.remove(&landing.id) {
                 return Err(Refusal::invalid("landed", format!("{} is not a task of this stack", landing.id)));
@@ -55,30 +50,5 @@ impl Tasks {
             cx.record(Event::LandingDoubted { stack: id.clone(), tasks: doubtful });
         }
         stack_reply(id)
-    }
-
-    /// Tells the Chief of each task that has landed although it was taken out. One that has left the stack joins it
-    /// again, and is added to `stacked`, so that it can ship from there like any other.
-    fn note_reverted_tasks_that_landed<'a>(
-        &self,
-        id: &StackId,
-        stack: &'a Stack,
-        landed: &[TaskCommit],
-        stacked: &mut BTreeSet<&'a TaskId>,
-        cx: &mut Context,
-    ) -> Result<(), Refusal> {
-        let landed: BTreeSet<&TaskId> = landed.iter().map(|landing| &landing.id).collect();
-        for TaskCommit { id: task_id, .. } in stack.withdrawn.iter().filter(|task| landed.contains(&task.id)) {
-            if stacked.insert(task_id) {
-                let task = self.find_task(task_id, &cx.archive)?;
-                self.record_stacked(id, task, None, ShippingState::TakenOut, stacked.len() - 1, cx);
-            }
-            let notice = format!(
-                "{task_id} has reached {}, although you had taken it out. `crewbus task revert {task_id}` undoes it.",
-                id.base
-            );
-            cx.send_notice(&Name::chief(), &notice);
-        }
-        Ok(())
     }
 }

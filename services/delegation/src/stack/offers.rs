@@ -89,7 +89,11 @@ impl Tasks {
     pub(crate) fn ask_to_ship(&self, id: &StackId, stack: &Stack, offer: &Offer, asker: &Name, cx: &mut Context) {
         let target = self.target_of_stack(id);
         let tasks = stack.tasks_of(offer);
-        let count = pluralize(tasks.len(), "verified task");
+        let mut count = pluralize(tasks.len(), "verified task");
+        let handed_over = stack.tasks_in(ShippingState::HandedOver).count();
+        if handed_over > 0 {
+            count += &format!(", together with {handed_over} that you approved before and that your branch lacks");
+        }
         let summary = match &offer.problem {
             Some(problem) => {
                 let first_lines: Vec<&str> = problem.lines().map(str::trim).take(2).collect();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crewbus_protocol::{
-    Fence, Name, Resource, RunId, TaskId, Timestamp, pluralize,
+    Fence, Name, Resource, RunId, TaskId, Timestamp, limits, pluralize,
     role::RoleLimits,
     task::{Task, TaskState},
 };
@@ -187,7 +187,10 @@ impl Entry {
             let iterations = pluralize(self.authors[&last.agent] as usize, "iteration");
             return format!("used all {iterations} that the role of {} allows", last.agent);
         }
-        format!("failed {}", pluralize(self.task.attempts as usize, "time"))
+        if let Some(lost_workers) = self.task.lost_workers.filter(|count| *count >= limits::MAX_LOST_WORKERS) {
+            return format!("lost its worker {lost_workers} times");
+        }
+        format!("failed {}", pluralize(self.task.charged_attempts() as usize, "time"))
     }
 
     /// Lists the capabilities that the task needs, for a message.

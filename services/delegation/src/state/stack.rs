@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Branch, TaskId, Timestamp,
-    delegation::{Offer, StackProblem, TaskCommit},
+    delegation::{Offer, StackProblem},
     task::{Commit, ShippingState, Task},
 };
 use serde::{Deserialize, Serialize};
@@ -36,9 +36,6 @@ pub(crate) struct Stack {
     pub doubtful: BTreeSet<TaskId>,
     /// The tasks that have shipped lately, oldest first. They are watched in case the user resets them away.
     pub shipped: VecDeque<ShippedTask>,
-    /// The tasks that were taken out after they were handed over, oldest first. They may land all the same.
-    #[serde(default)]
-    pub withdrawn: VecDeque<TaskCommit>,
     /// The shipped tasks that the branch no longer has, until the Chief decides about them.
     pub lost: Vec<TaskId>,
     pub stray_commits: Vec<Commit>,
@@ -100,12 +97,6 @@ impl Stack {
 
     pub fn tasks_in(&self, state: ShippingState) -> impl Iterator<Item = &Task> {
         self.tasks.iter().filter(move |stacked| stacked.is(state)).map(|stacked| &*stacked.task)
-    }
-
-    /// The withdrawn tasks that a replay has left out by now.
-    pub fn withdrawn_and_gone(&self) -> impl Iterator<Item = &TaskCommit> {
-        let remaining: BTreeSet<&TaskId> = self.tasks_in(ShippingState::TakenOut).map(|task| &task.id).collect();
-        self.withdrawn.iter().filter(move |withdrawn| !remaining.contains(&withdrawn.id))
     }
 
     /// The handed-over tasks that the Chief is asked about: the doubtful ones, or else those that are long overdue.

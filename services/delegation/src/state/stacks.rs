@@ -52,11 +52,11 @@ impl Tasks {
         Target { repository: id.repository.clone(), repository_name, base: Some(id.base.clone()) }
     }
 
-    /// The task's own target, with what it leaves out filled in from its repository's stacks.
+    /// The task's own target, with its repository's present name, and the primary branch if it names none.
     pub(crate) fn target_of(&self, task: &Task) -> Option<Target> {
         let mut target = task.target()?;
         if let Some(stacks) = self.stacks.get(&target.repository) {
-            target.repository_name = target.repository_name.or_else(|| stacks.name.clone());
+            target.repository_name = stacks.name.clone().or(target.repository_name);
             target.base = target.base.or_else(|| stacks.primary.clone());
         }
         Some(target)

@@ -99,6 +99,9 @@ fn a_task_that_keeps_killing_its_workers_fails() {
             expect(service, "bo", "show", json!({ "id": "t-1" }), expected);
         }
 
+        let why = service.call("chief", "why", json!({ "id": "t-1" }));
+        assert!(why.to_string().contains("lost its worker 4 times"), "{why}");
+
         service.call("chief", "reopen", json!({ "id": "t-1" }));
         lose_worker(service, 4, is_seen);
         expect(service, "bo", "show", json!({ "id": "t-1" }), "t-1 ready");

@@ -9,10 +9,9 @@ requests! {
     /// Lists the tasks of a stack, from the bottom up.
     pub struct ShowStack {
         pub stack: StackId,
-        /// Lists the tasks that have lately left it instead: those that have shipped, and then those that were taken
-        /// out after the `ship` command had run on them.
+        /// Lists the tasks that have lately shipped from it instead.
         #[serde(default)]
-        pub former: bool,
+        pub shipped: bool,
         pub cursor: Option<String>,
     }
 
@@ -231,7 +230,7 @@ data! {
         pub is_offered: bool,
         /// When the `ship` command ran on it. The tasks of one offer have the same time.
         pub handed_over_at: Option<Timestamp>,
-        /// Whether the next replay leaves it out, or an earlier one has.
+        /// Whether the next replay leaves it out.
         pub is_taken_out: bool,
         /// Whether it repairs a base that failed its check.
         pub is_repair: bool,

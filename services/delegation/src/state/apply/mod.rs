@@ -49,7 +49,7 @@ impl Tasks {
             Event::TaskAbandoned { task_id } => {
                 self.edit(task_id, effects, |entry| entry.task.state = TaskState::Abandoned);
             }
-            Event::TaskReverted { task_id, task } => effects.archive(task_id, task),
+            Event::TaskReverted { task, .. } => self.on_reverted(task, effects),
 
             // Claims.
             Event::TaskReserved { task_id, fence, holder, run, ttl_ms, request_key } => {

@@ -3,17 +3,14 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    StackId, TaskId, Timestamp,
-    delegation::TaskCommit,
-    limits,
+    StackId, TaskId, Timestamp, limits,
     task::{Attempt, AttemptOutcome, Commit, ShippingState, Task, TaskState},
 };
 
 use super::{Effects, MAX_HISTORY_ITEMS};
 use crate::state::{Entry, ShippedTask, Stack, StackedTask, Tasks, push_bounded};
 
-/// How many of a stack's shipped tasks are watched in case the user resets them away, and how many withdrawn ones in
-/// case they land.
+/// How many of a stack's shipped tasks are watched, in case the user resets them away.
 const MAX_WATCHED_TASKS: usize = 1_000;
 
 /// What a `TaskSentBack` event says.
@@ -74,13 +71,6 @@ impl Tasks {
 
     pub(super) fn on_taken_out(&mut self, id: &StackId, task_id: &TaskId, effects: &mut Effects) {
         let stack = self.stack_mut(id);
-        let stacked = &stack.tasks[stack.position_of(task_id).expect("events name the stack's own tasks")];
-        if stacked.is(ShippingState::HandedOver) {
-            if stack.withdrawn.len() == MAX_WATCHED_TASKS {
-                stack.withdrawn.pop_front();
-            }
-            stack.withdrawn.push_back(TaskCommit { id: task_id.clone(), commit: stacked.commit().clone() });
-        }
         stack.edit_task(task_id, effects, |stacked| {
             stacked.task.shipping = Some(ShippingState::TakenOut);
             stacked.task.reverted_by = Some(task_id.clone());
@@ -89,6 +79,14 @@ impl Tasks {
         stack.doubtful.remove(task_id);
         stack.lapse_offer_of(task_id, "has been taken out");
         stack.mark_stale();
+    }
+
+    /// A handed-over task stays in its stack, beneath the task that undoes it.
+    pub(super) fn on_reverted(&mut self, task: &Task, effects: &mut Effects) {
+        match self.stack_with(task) {
+            Some(id) => self.stack_mut(&id).edit_task(&task.id, effects, |stacked| *stacked.task = task.clone()),
+            None => effects.archive(&task.id, task),
+        }
     }
 
     pub(super) fn on_handed_over(&mut self, id: &StackId, task_id: &TaskId, at: Timestamp, effects: &mut Effects) {
@@ -132,7 +130,6 @@ impl Tasks {
         };
         let stacked = stack.tasks.remove(position).expect("it was found there");
         stack.doubtful.remove(task_id);
-        stack.withdrawn.retain(|withdrawn| withdrawn.id != *task_id);
 
         // If the bottom commit itself has landed, the rest of the stack is already built on the branch.
         if position == 0 && !stack.is_stale && Some(stacked.commit()) == commit {
