@@ -65,6 +65,24 @@ def test_revert_asks_on_a_terminal_if_something_is_built_on_the_task(bus, repo, 
     assert bus.task(walls)["shipping"] == shipping
 
 
+@pytest.mark.parametrize(
+    "ending", ["exit 1", f"{PROGRAM} task submit $CREWBUS_TASK_ID --commit HEAD"], ids=["fails", "submits"]
+)
+def test_a_reverted_task_does_not_come_back_inside_an_attempt_that_amended_its_commit(bus, repo, ending):
+    crew = ScriptedCrew(bus, repo).start()
+    unwanted = crew.run_task("touch gnome")["id"]
+    task_id = crew.add_task(f"""if test -e roof; then exit 0; fi
+        git config user.name A; git config user.email a@example.com
+        touch roof; git add roof; git commit --amend --message Roof
+        mark amended; wait_for reverted; {ending}""")
+    crew.wait_for_mark("amended")
+
+    crew.chief.ok("task", "revert", unwanted)
+    crew.set_mark("reverted")
+    crew.wait_until(lambda: bus.task(task_id)["state"] == "done")
+    assert repo.git("diff", "--name-only", "main", INTEGRATION_BRANCH) == "roof"
+
+
 def test_a_shipped_task_can_be_reverted_for_as_long_as_the_branch_has_it(bus, repo):
     crew = ScriptedCrew(bus, repo).start()
     task_id = crew.run_task("touch work")["id"]

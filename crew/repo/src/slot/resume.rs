@@ -7,7 +7,10 @@ use crewbus_protocol::{
 };
 
 use super::{Slot, state::AttemptId};
-use crate::{config::Config, git::Change};
+use crate::{
+    config::Config,
+    git::{Change, Side},
+};
 
 /// Begins the message of the commit that holds the work of earlier attempts.
 pub const TAKE_UP_SUBJECT: &str = "Take up the last attempt at";
@@ -64,6 +67,7 @@ impl Slot {
             if work.commits.is_empty() || work.change.since.is_empty() {
                 continue;
             }
+            let work = self.project.without_amended_start(work, &task.id, earlier.fence, Some(Side::Change)).await?;
 
             let message = format!("{TAKE_UP_SUBJECT} {}", sanitize_line(&task.id));
             if self.commit_change(&work.change, &message, config).await?.is_some() {

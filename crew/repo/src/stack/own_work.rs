@@ -6,13 +6,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use crewbus_protocol::task::{Commit, Task};
+use crewbus_protocol::{
+    Fence, Name, TaskId,
+    task::{Commit, Task},
+};
 
 use super::{message::is_commit_of, mirror::head_ref};
 use crate::{
     Project,
-    git::{Change, Git, parse_commit},
-    refs::{START_REFS, encode_task_id},
+    git::{Applied, Change, Git, Side, parse_commit},
+    refs::{START_REFS, attempt_ref, encode_task_id},
 };
 
 /// How many earlier tips of each branch are taken from its reflog.
@@ -60,6 +63,31 @@ impl Git {
 }
 
 impl Project {
+    /// An agent that amends the commit which it started from takes that commit's change for its own. This leaves that
+    /// part out again, by applying the work to the attempt's start. If that conflicts, `winner` settles it, and with no
+    /// winner the work is returned as it is.
+    pub async fn without_amended_start(
+        &self,
+        work: OwnWork,
+        task: &TaskId,
+        fence: Fence,
+        winner: Option<Side>,
+    ) -> Result<OwnWork> {
+        let git = self.git.clone().with_author(&Name::chief());
+        let Some(start) = git.resolve_commit(&attempt_ref(START_REFS, task, fence)).await? else { return Ok(work) };
+        let [built_on] = &work.change.since[..] else { return Ok(work) };
+        if work.commits.is_empty() || *built_on == start || !git.is_ancestor(built_on, &start).await? {
+            return Ok(work);
+        }
+        if git.is_ancestor(&start, &work.change.commit).await? {
+            return Ok(work);
+        }
+
+        let Applied::Clean(tree) = git.apply(&work.change, &start, |_| winner).await? else { return Ok(work) };
+        let commit = git.commit_tree(&tree, &[&start], "The work of an attempt, on its start").await?;
+        Ok(OwnWork { change: Change { commit, since: vec![start] }, ..work })
+    }
+
     /// What `commit` has of the task's own. `head` is the commit that this is to be applied to.
     pub async fn own_work(&self, task: &Task, commit: &Commit, head: &Commit) -> Result<OwnWork> {
         let mut known = vec![head.clone()];

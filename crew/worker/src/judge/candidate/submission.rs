@@ -71,7 +71,8 @@ impl MergeCandidate<'_> {
         if let Some(objection) = gates::before_merge(&submitted).await? {
             return Ok(ControlFlow::Break(objection));
         }
-        if !self.project.import_submitted_commit(submitted_commit, &task.id, task.fence.unwrap_or_default()).await? {
+        let fence = task.fence.unwrap_or_default();
+        if !self.project.import_submitted_commit(submitted_commit, &task.id, fence).await? {
             let reason = format!("its commit {} is not in the judge's repository", submitted_commit.short());
             return Ok(ControlFlow::Break(Finding::referred(reason)));
         }
@@ -80,6 +81,7 @@ impl MergeCandidate<'_> {
         if work.change.since.is_empty() {
             return Ok(ControlFlow::Break(Finding::rejected("it has no history in common with the crew's branch")));
         }
+        let work = self.project.without_amended_start(work, &task.id, fence, None).await?;
         self.slot.reset(self.base(), &self.config).await?;
         let commit = match self.slot.apply(&work.change, &self.config).await? {
             Applied::Clean(tree) => self.commit_for_task(task, submission, &work, &tree).await?,
