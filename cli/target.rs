@@ -79,7 +79,10 @@ pub async fn note_other_base(project: &Project) -> Result<()> {
 
 /// Refuses tasks that any worker might claim, if they name no repository and crews work in several. They would be done
 /// in whichever had a free worker first.
-pub async fn require_clear_repository<'a>(tasks: impl IntoIterator<Item = &'a Add>, client: &Client) -> Result<()> {
+pub async fn require_unambiguous_repository<'a>(
+    tasks: impl IntoIterator<Item = &'a Add>,
+    client: &Client,
+) -> Result<()> {
     let is_for_anywhere = |task: &Add| task.repository.is_none() && task.to.is_none() && task.needs.is_empty();
     if !tasks.into_iter().any(is_for_anywhere) {
         return Ok(());
@@ -90,8 +93,8 @@ pub async fn require_clear_repository<'a>(tasks: impl IntoIterator<Item = &'a Ad
         return Ok(());
     }
     let problem = format!(
-        "crews have worked in {} repositories, and this is none of them; run this in the one that you mean, or name an \
-         agent for the work",
+        "this bus serves {} repositories, and you are in none; run the command in the one that the task is for, or \
+         name an agent with --to",
         repositories.len()
     );
     Err(Refusal::invalid("repository", problem).into())

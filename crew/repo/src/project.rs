@@ -69,13 +69,16 @@ pub struct Project {
 impl Project {
     /// The repository that `directory` is in, if any.
     pub async fn containing(directory: &Path) -> Result<Option<Self>> {
+        if !directory.try_exists().with_context(|| format!("cannot read {}", directory.display()))? {
+            return Ok(None);
+        }
         let git = Git::at(directory);
         let args = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--git-dir"];
         let output = git.output(&args).await?;
         if !output.status.success() {
-            // Git has one exit code for these and for real errors, such as a mistake in its settings.
+            // The exit code is the same outside a worktree as for a real error, such as a mistake in git's settings.
             let complaint = String::from_utf8_lossy(&output.stderr);
-            let means_no_worktree = ["not a git repository", "must be run in a work tree", "cannot change to"];
+            let means_no_worktree = ["not a git repository", "must be run in a work tree"];
             if means_no_worktree.iter().any(|words| complaint.contains(words)) {
                 return Ok(None);
             }
@@ -178,7 +181,7 @@ impl Project {
     }
 
     /// If another repository's stack has this one's name, this one is from now on named with its parent folder too.
-    pub async fn avoid_names_of(&self, stacks: &[StackSummary]) -> Result<()> {
+    pub async fn disambiguate_name(&self, stacks: &[StackSummary]) -> Result<()> {
         let repository = self.repository().await?;
         let name = self.repository_name();
         if stacks.iter().any(|stack| stack.id.repository != repository && stack.repository_name == name) {

@@ -183,7 +183,7 @@ impl<'a> Search<'a> {
             Some(Some(commit)) => EarlierChange::LandedIn(commit),
         };
 
-        let mut doubtful_match = None;
+        let mut fallback = None;
         for Candidate { last, is_exact_match } in candidates.into_iter().rev() {
             let change = Change { commit: tasks[last].entry.commit.clone(), since: start.since.clone() };
             let holder = self.first_to_hold(&change, &commits, &earlier).await?;
@@ -201,9 +201,9 @@ impl<'a> Search<'a> {
                 return Ok(Some((last, commit)));
             }
             // The branch may look the same without the last task and what it undoes, so a shorter run is preferred.
-            doubtful_match.get_or_insert((last, commit));
+            fallback.get_or_insert((last, commit));
         }
-        Ok(doubtful_match)
+        Ok(fallback)
     }
 
     /// The first of these commits that has the change. A change that undoes an earlier one seems to be in every commit

@@ -159,7 +159,7 @@ impl Supervisor {
     async fn start(&mut self, connect: impl AsyncFn() -> Result<Client>) -> Result<Client> {
         self.read_specs()?;
         let client = self.start_bus(connect).await?;
-        self.project.avoid_names_of(&client.call(&WatchBoard::default()).await?.stacks).await?;
+        self.project.disambiguate_name(&client.call(&WatchBoard::default()).await?.stacks).await?;
         self.target.repository_name = self.project.repository_name();
         self.match_members_to_specs();
 

@@ -55,7 +55,7 @@ impl<'a> JudgeDriver<'a> {
         let project = self.context.project();
         let own_base = project.base_branch().await?;
         let is_primary = project.running_crews_base().is_none_or(|base| base == own_base);
-        project.avoid_names_of(&self.context.call(&WatchBoard::default()).await?.stacks).await?;
+        project.disambiguate_name(&self.context.call(&WatchBoard::default()).await?.stacks).await?;
         self.open_stack(&own_base, is_primary).await?;
 
         let mut is_draining = false;
