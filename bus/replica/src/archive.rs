@@ -45,7 +45,7 @@ impl IndexStore for MemoryIndex {
 #[derive(Clone, Copy)]
 pub struct ArchiveIndex<'a> {
     pub(crate) store: &'a dyn IndexStore,
-    /// The items that were archived by decisions that are not in the ledger yet.
+    /// The archived items that `store` does not have yet.
     pub(crate) unstored: &'a MemoryIndex,
 }
 

@@ -55,8 +55,9 @@ impl<S: Service> Replica<S> {
         self.machine.wake_at(&self.service, now)
     }
 
+    /// The driver must put the items of each [`Output::Archive`] in its index before it calls the replica again.
     pub fn take_outputs(&mut self) -> Vec<Output> {
-        std::mem::take(&mut self.machine.core.outputs)
+        self.machine.take_outputs()
     }
 
     /// Outputs a snapshot if this is a leader that has stored everything, and if the snapshot would save the next start

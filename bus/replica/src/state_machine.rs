@@ -89,6 +89,18 @@ impl StateMachine {
         Ok(())
     }
 
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        let outputs = std::mem::take(&mut self.core.outputs);
+        if let Role::Leader(leader) = &mut self.role {
+            for output in &outputs {
+                if let Output::Archive { items, .. } = output {
+                    leader.forget_archived(items);
+                }
+            }
+        }
+        outputs
+    }
+
     /// Treats a pause like a broken connection, since messages may have been missed during it.
     fn detect_pause(
         &mut self,

@@ -50,6 +50,8 @@ pub struct TestService<S: Service> {
     sent_counts: BTreeMap<ServiceName, u64>,
     sent_messages: Vec<ServiceMessage>,
     take_published: Vec<(OutboundSubject, Value)>,
+    /// A request that arrives together with the result of the next write.
+    request_with_next_write: Option<Input<S::Request>>,
 }
 
 fn parse_name(text: &str) -> Name {
@@ -84,6 +86,7 @@ impl<S: Service> TestService<S> {
             sent_counts: BTreeMap::new(),
             sent_messages: Vec::new(),
             take_published: Vec::new(),
+            request_with_next_write: None,
         };
         service.run_until_idle(Vec::new());
         for (agent, role) in crew {
@@ -121,6 +124,17 @@ impl<S: Service> TestService<S> {
                 self.replies.insert(subject.clone(), parse_json(&refusal.to_json()));
             }
         }
+        subject
+    }
+
+    /// Like [`Self::start_call`], but the request arrives in the same round of inputs as the result of the next write.
+    pub fn start_call_with_next_write(&mut self, agent: &str, verb: &str, body: Value) -> String {
+        self.step_count += 1;
+        let subject = self.step_count.to_string();
+        let parsed = verb::parse(verb, body.to_string().as_bytes()).expect("the request is valid");
+        let request =
+            IncomingRequest { caller: Caller::new(parse_name(agent)), parsed, reply_to: Some(subject.clone()) };
+        self.request_with_next_write = Some(Input::Request(request));
         subject
     }
 
@@ -222,6 +236,7 @@ impl<S: Service> TestService<S> {
                 let seq = self.next_seq();
                 self.ledger.push(StoredRecord { service: S::NAME, seq, text });
                 inputs.push(Input::Written { id, result: WriteResult::StoredAt(seq) });
+                inputs.extend(self.request_with_next_write.take());
             }
             Output::Barrier { id, .. } => {
                 inputs.push(Input::Written { id, result: WriteResult::StoredAt(self.next_seq()) })

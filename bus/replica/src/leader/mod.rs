@@ -21,7 +21,7 @@ use std::{borrow::Cow, collections::VecDeque, time::Duration};
 
 use self::{follow::Follower, messages::OutboxSenders, repeats::Repeats, wait_list::WaitList, write_queue::WriteQueue};
 use crate::{
-    archive::{IndexStore, MemoryIndex},
+    archive::{ArchivedItem, IndexStore, MemoryIndex},
     core::Core,
     dyn_service::{DynRequest, DynService},
     error::LedgerError,
@@ -57,7 +57,8 @@ pub(crate) struct Leader {
     outbox_senders: OutboxSenders,
     /// Limits how many bytes of ledger each agent's requests may write.
     ledger_bytes_limiter: RateLimiter,
-    /// The items that were archived by decisions that are not stored yet.
+    /// The archived items that the driver has not been given yet. A request may be decided after an item's record is
+    /// stored and before the driver takes the outputs, so an item stays here until then.
     unstored_archive: MemoryIndex,
     /// What must be done before the next input.
     follow_ups: VecDeque<FollowUp>,
@@ -126,6 +127,15 @@ impl Leader {
             wake_at = wake_at.min(retry_at);
         }
         wake_at
+    }
+
+    /// Drops its copies of items that the driver is about to put in its index, unless one has been archived anew.
+    pub fn forget_archived(&mut self, items: &[ArchivedItem]) {
+        for (key, json) in items {
+            if self.unstored_archive.get(key) == Some(json) {
+                self.unstored_archive.remove(key);
+            }
+        }
     }
 
     fn dedup_clock_ms(&self, now: Now) -> u64 {

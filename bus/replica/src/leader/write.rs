@@ -243,9 +243,9 @@ impl Turn<'_> {
         if self.core.info.archives {
             let mut items = Vec::new();
             for key in &batch.archived_keys {
-                // A key that was archived twice is already gone the second time.
-                if let Some(item) = self.leader.unstored_archive.remove_entry(key) {
-                    items.push(item);
+                // A key that was archived twice may be gone the second time, because the index has its latest JSON.
+                if let Some(json) = self.leader.unstored_archive.get(key) {
+                    items.push((key.clone(), json.clone()));
                 }
             }
             self.core.outputs.push(Output::Archive { seq, items });

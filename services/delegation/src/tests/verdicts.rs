@@ -25,6 +25,17 @@ fn nobody_who_held_an_attempt_may_verify_and_done_releases_the_dependents() {
 }
 
 #[test]
+fn a_task_can_be_read_at_the_moment_that_its_verdict_is_stored() {
+    let service = &mut service_with_tasks(&[json!({})]);
+    expect(service, "ana", "claim", json!({}), "t-1 claimed");
+    expect(service, "ana", "submit", attempt("t-1", 1), "t-1 verifying");
+
+    let show = service.start_call_with_next_write("bo", "show", json!({ "id": "t-1" }));
+    expect(service, "judy", "verify", passing_verdict("t-1", 1), "t-1 done");
+    expect_reply(service, &show, "t-1 done");
+}
+
+#[test]
 fn a_commit_is_done_only_when_a_judge_merges_it_onto_the_ledgers_head() {
     let service = &mut service_with_tasks(&[json!({}), json!({})]);
     for (id, fence) in [("t-1", 1), ("t-2", 2)] {
