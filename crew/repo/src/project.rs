@@ -77,8 +77,9 @@ impl Project {
         let output = git.output(&args).await?;
         if !output.status.success() {
             // The exit code is the same outside a worktree as for a real error, such as a mistake in git's settings.
+            // For a worktree whose git directory has gone, git says "not a git repository: PATH".
             let complaint = String::from_utf8_lossy(&output.stderr);
-            let means_no_worktree = ["not a git repository", "must be run in a work tree"];
+            let means_no_worktree = ["not a git repository (or any", "must be run in a work tree"];
             if means_no_worktree.iter().any(|words| complaint.contains(words)) {
                 return Ok(None);
             }
