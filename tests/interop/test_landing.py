@@ -8,7 +8,7 @@ import pytest
 
 from scripted_crew import INTEGRATION_BRANCH, ScriptedCrew, attempt_outcomes
 from shipping_steps import approve, offered_ids, text_of, wait_for_question, wait_for_replay
-from support import PROGRAM
+from support import CONFIG_FILE, PROGRAM
 
 
 @pytest.mark.parametrize("is_changed_in_review", [False, True])
@@ -120,6 +120,33 @@ def test_a_handed_over_task_is_undone_whatever_becomes_of_its_pull_request(bus, 
     assert [bus.task(task_id)["shipping"] for task_id in (unwanted, wanted, revert)] == ["shipped"] * 3
     assert "gnome" not in (repo.path / "list").read_text()
     assert (repo.path / "roof").read_text() == "roof\n"
+
+
+@pytest.mark.parametrize("is_redone_first", [False, True])
+def test_a_handed_over_task_that_went_back_is_not_offered_again_once_its_pull_request_lands(bus, repo, is_redone_first):
+    crew = ScriptedCrew(bus, repo, "ship = 'git branch --force pull $CREWBUS_COMMIT'").start()
+    task_id = crew.run_task("echo roof > house; if test -e storm; then touch shutters; fi")["id"]
+    approve(crew.chief)
+
+    crew.chief.ok("agent", "pause", "ana")
+    check = '"! test -e house || test -e shutters"'
+    repo.commit({"storm": "", CONFIG_FILE: crew.settings.replace('"true"', check)})
+    crew.wait_until(lambda: bus.task(task_id)["state"] == "ready")
+    if is_redone_first:
+        crew.chief.ok("agent", "resume", "ana")
+        crew.wait_for_merge(task_id, ["passed", "returned", "passed"])
+
+    # The reviewer mends the pull request as the agent would, and squashes it.
+    repo.git("merge", "--squash", "pull")
+    repo.commit({"shutters": ""}, "Batch 1 (#7)")
+    wait_for_replay(crew)
+    if is_redone_first:
+        assert bus.task(task_id)["shipping"] == "shipped"
+    else:
+        crew.chief.ok("agent", "resume", "ana")
+        crew.wait_until(lambda: (bus.task(task_id).get("submission") or {}).get("needs_review"))
+        assert bus.task(task_id)["submission"].get("commit") is None, "the worker should find nothing left to do"
+    assert [stack["unshipped"] for stack in crew.chief.ok("status")["stacks"]] == [0]
 
 
 def test_a_task_that_undoes_an_earlier_one_has_not_landed_because_the_branch_has_neither(bus, repo):

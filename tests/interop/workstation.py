@@ -235,7 +235,9 @@ class Workstation:
         """Waits for the verdict, and then for the crew's branch, which moves a moment later."""
         self.wait_for_state(task_id, "done", *processes)
         merge = self.bus.task(task_id)["merged"]["commit"]
-        self.wait_until(lambda: self.run("git", "branch", "--list", "crew/integration", "--contains", merge), *processes)
+        self.wait_until(
+            lambda: self.run("git", "branch", "--list", "crew/integration", "--contains", merge), *processes
+        )
 
     def first_failure(self, task_id: str, *processes: Process) -> str:
         """Waits for the task's first attempt, which must fail. Cancels the task, and returns the attempt's output."""
