@@ -1,12 +1,12 @@
 //! The repository and the branch that a command is about: those of the current directory, or those that its flags name.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Branch, Refusal, Repository, Target,
-    delegation::{Add, Show, WatchBoard},
+    Branch, Target,
+    delegation::{Add, Show},
     sanitize_line,
 };
 use crewbus_repo::{Project, block_on, config};
@@ -75,29 +75,6 @@ pub async fn note_other_base(project: &Project) -> Result<()> {
         note(sanitize_line(format!("This is for {base}, as `base` in {path} says, and not for {checked_out}.")));
     }
     Ok(())
-}
-
-/// Refuses tasks that any worker might claim, if they name no repository and crews work in several. They would be done
-/// in whichever had a free worker first.
-pub async fn require_unambiguous_repository<'a>(
-    tasks: impl IntoIterator<Item = &'a Add>,
-    client: &Client,
-) -> Result<()> {
-    let is_for_anywhere = |task: &Add| task.repository.is_none() && task.to.is_none() && task.needs.is_empty();
-    if !tasks.into_iter().any(is_for_anywhere) {
-        return Ok(());
-    }
-    let stacks = client.call(&WatchBoard::default()).await?.stacks;
-    let repositories: BTreeSet<&Repository> = stacks.iter().map(|stack| &stack.id.repository).collect();
-    if repositories.len() <= 1 {
-        return Ok(());
-    }
-    let problem = format!(
-        "this bus serves {} repositories, and you are in none; run the command in the one that the task is for, or \
-         name an agent with --to",
-        repositories.len()
-    );
-    Err(Refusal::invalid("repository", problem).into())
 }
 
 /// Says so if a new task comes after one whose change it will not start with.

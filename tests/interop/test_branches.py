@@ -1,5 +1,7 @@
 """A task belongs to one branch of one repository, and each of those has a stack of its own."""
 
+import shutil
+
 import pytest
 
 from scripted_crew import ScriptedCrew
@@ -111,3 +113,23 @@ def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo, new_name):
     crew.wait_until(lambda: offered_ids(crew) == [task_id])
     approve(crew.chief)
     assert repo.git("ls-tree", new_name or "main", "work")
+
+
+def test_capabilities_stand_for_a_repository_only_while_one_agent_has_them(bus, repo, tmp_path):
+    for project in (repo, Repo(tmp_path / "blog")):
+        project.commit({CONFIG_FILE: f"repository = '{project.path.name}'"})
+        bus.chief.at(project.path).ok("judge", "--until-idle")
+    outside = bus.chief.at(tmp_path)
+
+    outside.ok("agent", "add", "ana", "--capability", "rust")
+    outside.ok("task", "add", "Work", "--needs", "rust")
+    outside.ok("agent", "add", "bo", "--capability", "rust")
+    assert "2 repositories" in outside.run("task", "add", "Work", "--needs", "rust").stdout
+
+
+def test_a_worktree_whose_git_directory_has_gone_is_not_taken_for_no_repository(bus, repo):
+    worktree = repo.worktree("feature")
+    shutil.rmtree(repo.path / ".git/worktrees")
+
+    assert "not a git repository" in bus.chief.at(worktree).run("task", "add", "Work").stdout
+    assert bus.chief.ok("task", "list")["tasks"] == []

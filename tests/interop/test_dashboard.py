@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 import sample_crew
 from asp_client import AspClient
 from fake_provider import write_prompt, write_suite
-from support import PROGRAM, TIMEOUT_SECONDS, wait_until
+from support import CONFIG_FILE, PROGRAM, TIMEOUT_SECONDS, Repo, wait_until
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 VIEWS = ["needs", "agents", "tasks", "files", "cost", "prompts", "floor", "stream"]
@@ -232,6 +232,25 @@ def test_agents_are_counted_and_sorted_by_need_floor_requests_by_turn_and_events
     expect(page.locator("article a")).to_have_text(["zed", "di"])
     visit(page, "stream")
     expect(page.locator(".events li", has_text="After")).to_contain_text(["After di", "After zed"])
+
+
+def test_a_new_task_needs_a_choice_of_repository_if_the_bus_serves_several(bus, repo, tmp_path, page):
+    for project in (repo, Repo(tmp_path / "blog")):
+        project.commit({CONFIG_FILE: f"repository = '{project.path.name}'"})
+        bus.chief.at(project.path).ok("judge", "--until-idle")
+    sign_in(page, bus.chief)
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+
+    button(page, "Add a task").click()
+    page.get_by_label("Title").fill("Write a post")
+    expect(page.get_by_label("Repository")).to_have_value("")
+    page.get_by_label("Repository").select_option(label="blog")
+    page.get_by_label("Files").fill("post.md")
+    page.get_by_label("Title").press("Enter")
+
+    expect(page.locator("#toast")).to_have_text("Added t-1")
+    assert bus.task("t-1")["repository"] == "blog"
+    assert bus.task("t-1")["files"] == ["file:blog/post.md"]
 
 
 def test_the_page_says_when_it_is_disconnected_and_reconnects_by_itself(bus, page):

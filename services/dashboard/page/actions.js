@@ -14,6 +14,7 @@
 import { call, currentRepository } from "./api.js";
 import { actionButton, dialogButton, runWithToast, textField } from "./controls.js";
 import { el } from "./dom.js";
+import { store } from "./store.js";
 
 /** @type {Role[]} */
 export const CHIEF_ONLY = [];
@@ -122,6 +123,16 @@ export function verdictButtons(task) {
   return [pass, sendBack];
 }
 
+/**
+ * @typedef {object} NewTaskForm
+ * @property {string} title
+ * @property {string} [repository]
+ * @property {string} [criteria]
+ * @property {string} [files]
+ * @property {string} [after]
+ * @property {Priority} priority
+ */
+
 export function addTaskButton() {
   return dialogButton({
     label: "Add a task",
@@ -130,9 +141,9 @@ export function addTaskButton() {
     title: "Add a task",
     submitLabel: "Add",
     body: newTaskFields,
-    /** @param {{ title: string, criteria?: string, files?: string, after?: string, priority: Priority }} form */
+    /** @param {NewTaskForm} form */
     async run(form) {
-      const repository = currentRepository() || undefined;
+      const repository = form.repository ?? (currentRepository() || undefined);
       const files = splitList(form.files ?? "", /\n/).map((path) => `file:${repository}/${path}`);
       const after = splitList(form.after ?? "", /[\n,]/);
       const { task } = await call("delegation/add", { ...form, files, after, repository });
@@ -143,10 +154,12 @@ export function addTaskButton() {
 
 function newTaskFields() {
   const priorities = PRIORITIES.map((priority) => el("option", { selected: priority === "normal" }, priority));
+  const repositoryChoice = repositoryField();
   return [
     textField("Title", "title", { required: true, maxlength: 500 }),
+    repositoryChoice,
     textField("Done when", "criteria", { rows: 2 }),
-    currentRepository() && textField("Files, one path or glob per line", "files", { rows: 2 }),
+    (repositoryChoice || currentRepository()) && textField("Files, one path or glob per line", "files", { rows: 2 }),
     el(
       "div.field-pair",
       {},
@@ -154,6 +167,19 @@ function newTaskFields() {
       el("label", {}, "Priority", el("select", { name: "priority" }, priorities)),
     ),
   ];
+}
+
+/** The choice of a repository, if the bus serves several. Only the one that the page was opened from is preselected. */
+function repositoryField() {
+  const stacks = store.overview?.stacks ?? [];
+  const names = new Map(stacks.map((stack) => [stack.repository, stack.repository_name ?? stack.repository]));
+  if (names.size <= 1) return null;
+
+  const options = [...names].map(([value, name]) => {
+    return el("option", { value, selected: value === currentRepository() }, name);
+  });
+  const select = el("select", { name: "repository", required: true }, el("option", { value: "" }), options);
+  return el("label", {}, "Repository", select);
 }
 
 /**

@@ -60,6 +60,7 @@ export interface Status {
   claimed: TaskSummary[];
   leases: Lease[];
   waiters: LeaseWaiter[];
+  stacks: { repository: string; repository_name: string | null }[];
 }
 
 /** The second half of each update of the feed. */

@@ -132,7 +132,6 @@ pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
         ..Add::default()
     };
     let request = request.with_target(target);
-    target::require_unambiguous_repository([&request], client).await?;
     require_known_assumptions(request.assumes.iter().collect(), client).await?;
     target::note_blockers_elsewhere(&request, client).await?;
     Ok(client.call(&request).await?)

@@ -32,7 +32,6 @@ pub async fn run(file: &Path, client: &Client, session: &Session) -> Result<()> 
     for imported in &mut tasks {
         imported.task = std::mem::take(&mut imported.task).with_target(target.clone());
     }
-    target::require_unambiguous_repository(tasks.iter().map(|imported| &imported.task), client).await?;
 
     let reply = client.call(&Import { tasks, update: false }).await.map_err(explain_refusal)?;
     if reply.skipped > 0 {

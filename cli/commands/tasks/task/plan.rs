@@ -56,7 +56,6 @@ pub async fn run(args: PlanArgs, client: &Client, session: &Session) -> Result<(
 async fn apply(file: &Path, client: &Client) -> Result<Imported> {
     let reader = PlanReader::for_current_project().await?;
     let Plan { assumptions, tasks, task_lines } = reader.read_file(file)?;
-    crate::target::require_unambiguous_repository(tasks.iter().map(|imported| &imported.task), client).await?;
 
     // An assumption that the plan does not define must already be on the bus.
     let mut undefined: BTreeSet<_> = tasks.iter().flat_map(|imported| &imported.task.assumes).collect();

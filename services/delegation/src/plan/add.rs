@@ -43,7 +43,8 @@ impl Tasks {
         }
 
         let id = self.next_id(cx)?;
-        let task = new_task(id.clone(), request.clone(), cx)?;
+        let mut task = new_task(id.clone(), request.clone(), cx)?;
+        self.settle_repository(&mut task, cx.crew)?;
         self.link_and_record(vec![Draft { task, plan_hash: None }], cx)?;
         task_reply_with_overlaps(&id)
     }
@@ -88,6 +89,7 @@ impl Tasks {
         let mut task = new_task(id.clone(), imported.task.clone(), cx)?;
         task.deferred = imported.deferred;
         task.parents.extend_from_slice(&imported.parents);
+        self.settle_repository(&mut task, cx.crew)?;
 
         if let Some(Entry { task: old, .. }) = self.live.get(id) {
             if old.parents != task.parents {

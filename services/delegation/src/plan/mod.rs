@@ -8,6 +8,7 @@ mod blockers;
 mod chain;
 mod cron;
 mod draft;
+mod repository;
 mod update;
 
 pub(crate) use self::draft::new_task;
