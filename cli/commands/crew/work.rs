@@ -83,11 +83,7 @@ impl SharedArgs {
 #[command(after_help = "\
 The command runs in a sandbox, in a copy of the repository. It gets the task's brief on standard input, and the \
 variables CREWBUS_TASK_ID and CREWBUS_TASK_TITLE. If it exits with 0, its changes are committed and submitted. \
-Otherwise the attempt fails.
-
-Examples:
-  crewbus work ana --with claude-code
-  crewbus work bo -- ./my-agent.sh")]
+Otherwise the attempt fails.")]
 pub struct WorkArgs {
     /// The agent to work as; a new name is registered
     name: Name,
