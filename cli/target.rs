@@ -8,6 +8,7 @@ use crewbus_protocol::{
     Branch, Target,
     delegation::{Add, Show},
     sanitize_line,
+    task::Task,
 };
 use crewbus_repo::{Project, block_on, config};
 use crewbus_views::target::TargetFilter;
@@ -17,7 +18,7 @@ use crate::output::{note, warn};
 /// The flags that narrow a command to one repository or branch.
 #[derive(Clone, clap::Args)]
 pub struct TargetArgs {
-    /// Only what is for this repository: its name, or a path such as .
+    /// Only what is for this repository: its name, or a path such as `.`
     #[arg(long, value_name = "NAME|PATH")]
     pub repository: Option<String>,
     /// Only what is for this branch of yours
@@ -75,6 +76,15 @@ pub async fn note_other_base(project: &Project) -> Result<()> {
         note(sanitize_line(format!("This is for {base}, as `base` in {path} says, and not for {checked_out}.")));
     }
     Ok(())
+}
+
+/// Says which repository the bus has chosen for a task that was added from outside any.
+pub fn note_chosen_repository(request: &Add, added: &Task) {
+    if request.repository.is_none()
+        && let Some(target) = added.target()
+    {
+        note(sanitize_line(format!("This is for {target}.")));
+    }
 }
 
 /// Says so if a new task comes after one whose change it will not start with.

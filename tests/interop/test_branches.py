@@ -126,6 +126,14 @@ def test_capabilities_stand_for_a_repository_only_while_one_agent_has_them(bus, 
     outside.ok("agent", "add", "bo", "--capability", "rust")
     assert "2 repositories" in outside.run("task", "add", "Work", "--needs", "rust").stdout
 
+    task_id = bus.chief.at(tmp_path / "blog").add_task("Work", "--to", "ana")
+    assert "waits for ana to claim it in blog" in text_of(outside, "why", task_id)
+
+
+def test_a_task_from_outside_is_for_the_only_repository_and_says_so(bus, repo, tmp_path):
+    bus.chief.at(repo.path).ok("judge", "--until-idle")
+    assert "This is for repo." in text_of(bus.chief.at(tmp_path), "task", "add", "Work")
+
 
 def test_a_worktree_whose_git_directory_has_gone_is_not_taken_for_no_repository(bus, repo):
     worktree = repo.worktree("feature")

@@ -134,7 +134,9 @@ pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
     let request = request.with_target(target);
     require_known_assumptions(request.assumes.iter().collect(), client).await?;
     target::note_blockers_elsewhere(&request, client).await?;
-    Ok(client.call(&request).await?)
+    let reply = client.call(&request).await?;
+    target::note_chosen_repository(&request, &reply.task);
+    Ok(reply)
 }
 
 pub async fn edit(args: EditArgs, client: &Client) -> Result<TaskReply> {

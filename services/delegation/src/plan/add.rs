@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    AssumptionId, Code, Refusal, Role,
+    AssumptionId, Code, Refusal, Repository, Role,
     definition::Permission,
     delegation::{Add, Import, Imported, ImportedTask},
     limits,
@@ -14,7 +14,10 @@ use crewbus_protocol::{
 use crewbus_replica::Reply;
 use serde_json::json;
 
-use super::draft::{Draft, new_task};
+use super::{
+    draft::{Draft, new_task},
+    repository::set_target,
+};
 use crate::{
     Context, Decided,
     common::{permissions::require_may_block, replies::task_reply_with_overlaps},
@@ -43,8 +46,7 @@ impl Tasks {
         }
 
         let id = self.next_id(cx)?;
-        let mut task = new_task(id.clone(), request.clone(), cx)?;
-        self.settle_repository(&mut task, cx.crew)?;
+        let task = new_task(id.clone(), request.clone(), cx)?;
         self.link_and_record(vec![Draft { task, plan_hash: None }], cx)?;
         task_reply_with_overlaps(&id)
     }
@@ -63,8 +65,12 @@ impl Tasks {
                 return Err(Refusal::invalid("id", format!("{id} appears twice")));
             }
 
-            let plan_hash = if request.update { Some(hash_description(imported)) } else { None };
-            let outdated = self.live.get(id).filter(|entry| request.update && entry.plan_hash != plan_hash);
+            let repository = imported.task.repository.as_ref();
+            if let Some(repository) = repository {
+                self.require_id_not_used_elsewhere(id, repository, cx)?;
+            }
+
+            let outdated = self.live.get(id).filter(|entry| request.update && has_changed_in_plan(entry, imported));
             match outdated {
                 Some(entry) if entry.grant().is_some() => {
                     if result.busy.len() < MAX_BUSY_LISTED {
@@ -76,6 +82,7 @@ impl Tasks {
                 None if self.exists(id, cx)? => continue,
                 None => result.imported += 1,
             }
+            let plan_hash = request.update.then(|| hash_description(imported, repository));
             drafts.push(Draft { task: self.task_from_import(imported, cx)?, plan_hash });
         }
 
@@ -89,7 +96,6 @@ impl Tasks {
         let mut task = new_task(id.clone(), imported.task.clone(), cx)?;
         task.deferred = imported.deferred;
         task.parents.extend_from_slice(&imported.parents);
-        self.settle_repository(&mut task, cx.crew)?;
 
         if let Some(Entry { task: old, .. }) = self.live.get(id) {
             if old.parents != task.parents {
@@ -98,9 +104,9 @@ impl Tasks {
                     format!("{id} cannot move to another parent; give it a new id"),
                 ));
             }
-            // A task stays with the branch that it was added for.
-            if old.repository == task.repository {
-                task.base.clone_from(&old.base);
+            // A task stays with the repository and the branch that it was added for.
+            if let Some(target) = old.target() {
+                set_target(&mut task, target);
             }
         }
         Ok(task)
@@ -109,6 +115,7 @@ impl Tasks {
     /// Links the drafts to each other and to the existing tasks, and records them.
     fn link_and_record(&self, mut drafts: Vec<Draft>, cx: &mut Context) -> Result<(), Refusal> {
         self.require_room_for(&drafts)?;
+        self.settle_repositories(&mut drafts, cx)?;
         let mut blockers = self.proposed_blockers(&drafts, cx)?;
         if self.could_close_cycle(&drafts) {
             self.require_no_cycle(&blockers)?;
@@ -185,9 +192,20 @@ fn require_no_chief_only_fields(request: &Add, cx: &Context) -> Result<(), Refus
     Ok(())
 }
 
-fn hash_description(imported: &ImportedTask) -> String {
+/// Whether the plan now describes the task in another way, or gives it the repository that it lacked.
+fn has_changed_in_plan(entry: &Entry, imported: &ImportedTask) -> bool {
+    let repository = entry.task.repository.as_ref();
+    if repository.is_none() && imported.task.repository.is_some() {
+        return true;
+    }
+    // The plan was last applied either inside the task's repository or outside any.
+    let is_last_description = |applied_in| entry.plan_hash == Some(hash_description(imported, applied_in));
+    !is_last_description(repository) && !is_last_description(None)
+}
+
+fn hash_description(imported: &ImportedTask, repository: Option<&Repository>) -> String {
     // Applying the same plan from another branch or folder does not change its tasks.
-    let task = Add { base: None, repository_name: None, ..imported.task.clone() };
+    let task = Add { repository: repository.cloned(), base: None, repository_name: None, ..imported.task.clone() };
     let description = ImportedTask { task, ..imported.clone() };
     sha256(json!(description).to_string())[..PLAN_HASH_HEX_DIGITS].to_owned()
 }

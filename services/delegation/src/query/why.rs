@@ -116,17 +116,22 @@ impl Tasks {
     }
 
     fn explain_wait_for_worker(&self, entry: &Entry, crew: &Crew) -> String {
+        // A worker that is idle in another repository does not take it.
+        let place = match self.target_of(&entry.task).filter(|_| self.stacks.len() > 1) {
+            Some(target) => format!(" in {}", target.repository_label()),
+            None => String::new(),
+        };
         if let Some(to) = &entry.task.to {
             match self.require_available(to, crew) {
-                Ok(()) => format!("it is ready, and waits for {to} to claim it: `crewbus work {to} -- COMMAND`"),
+                Ok(()) => format!("it is ready, and waits for {to} to claim it{place}: `crewbus work {to} -- COMMAND`"),
                 Err(refusal) => refusal.message,
             }
         } else if let Some(author) = &entry.kept_for {
             format!("it was returned to {author}, and goes to anyone if {author} stays busy")
         } else if self.index.by_holder.is_empty() {
-            "it is ready, and waits for a worker: `crewbus work NAME -- COMMAND`".to_owned()
+            format!("it is ready, and waits for a worker{place}: `crewbus work NAME -- COMMAND`")
         } else {
-            "it is ready, and waits for a worker to be free; `crewbus work NAME -- COMMAND` adds one".to_owned()
+            format!("it is ready, and waits for a worker{place} to be free; `crewbus work NAME -- COMMAND` adds one")
         }
     }
 }

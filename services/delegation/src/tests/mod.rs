@@ -8,6 +8,7 @@ mod dependencies;
 mod files;
 mod imports;
 mod merge_queue;
+mod repositories;
 mod roles;
 mod stacks;
 mod verdicts;

@@ -103,21 +103,3 @@ fn no_task_can_be_added_after_one_that_was_taken_out() {
     expect(service, "chief", "add", json!({ "title": "more", "after": ["t-2"] }), "task_finished");
     expect(service, "chief", "add", json!({ "title": "more", "after": ["t-1"] }), "t-3 ready");
 }
-
-#[test]
-fn with_several_repositories_a_task_must_say_where_or_by_whom_it_is_done() {
-    let service = &mut service_with_tasks(&[]);
-    open_stack(service);
-    expect(service, "chief", "add", json!({ "title": "work" }), "t-1 ready");
-    expect(service, "judy", "open_stack", json!({ "stack": { "repository": "other", "base": "main" } }), "ok");
-
-    expect(service, "chief", "add", json!({ "title": "work" }), "invalid");
-    expect(service, "chief", "add", json!({ "title": "work", "parent": "t-1" }), "invalid");
-    expect(service, "chief", "import", json!({ "tasks": [{ "id": "new", "task": { "title": "work" } }] }), "invalid");
-    expect(service, "chief", "add", json!({ "title": "work", "to": "ana" }), "t-2 ready");
-    expect(service, "chief", "add", json!({ "title": "work", "repository": "other", "base": "next" }), "t-3 ready");
-
-    let part = service.call("chief", "add", json!({ "title": "work", "parent": "t-3" }));
-    assert_eq!(part["task"]["repository"], "other");
-    assert_eq!(part["task"]["base"], "next");
-}
