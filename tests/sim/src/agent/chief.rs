@@ -15,6 +15,10 @@ const MAX_TASKS: usize = 8;
 /// The options of an escalation that let work go on. During recovery, the Chief chooses only these.
 const OPTIONS_THAT_CONTINUE: [&str; 5] = ["merge", "retry", "proceed", "accept", "workaround"];
 
+fn request_about_stack(verb: &'static str) -> Plan {
+    Plan::new(Delegation, verb, json!({ "stack": { "repository": REPOSITORY, "base": BRANCH } }))
+}
+
 impl Agent {
     pub(super) fn plan_as_chief(&self, rng: &mut Rng, phase: Phase, task_count: usize) -> Plan {
         let some_task = format!("t-{}", rng.usize(1..=task_count.max(1)));
@@ -31,7 +35,7 @@ impl Agent {
             4 if rng.bool() => Plan::new(Delegation, "cancel", json!({ "id": some_task })),
             4 => Plan::new(Registry, "pause", json!({ "name": some_worker })),
             5 => Plan::new(Delegation, "revert", json!({ "id": some_task })),
-            6 | 7 => Plan::new(Delegation, "offer", json!({ "stack": { "repository": REPOSITORY, "base": BRANCH } })),
+            6 | 7 => request_about_stack("offer"),
             _ if task_count >= MAX_TASKS => Plan::new(Mail, "inbox", json!({})),
             _ if task_count == 0 => self.plan_new_task(rng, None),
             _ => self.plan_new_task(rng, Some(some_task)),
@@ -78,9 +82,25 @@ impl Agent {
         }
     }
 
-    pub(super) fn plan_reopening(&mut self, stuck_tasks: &[Value]) {
-        for task in stuck_tasks {
+    /// Answers an offer at once. Now and then the Chief first reads the stack, to take a task out of it.
+    pub(super) fn plan_after_offer(&mut self, rng: &mut Rng) {
+        let plan = if one_in(rng, 3) { request_about_stack("stack") } else { Plan::new(Escalation, "list", json!({})) };
+        self.planned.push_back(plan);
+    }
+
+    pub(super) fn plan_revert(&mut self, stacked_tasks: &[Value], rng: &mut Rng) {
+        if let Some(task) = rng.choice(stacked_tasks) {
+            self.planned.push_back(Plan::new(Delegation, "revert", json!({ "id": task["id"] })));
+        }
+    }
+
+    /// Reopens the stuck tasks, and asks to ship what is done. Random requests alone would seldom lead to shipping.
+    pub(super) fn plan_after_board(&mut self, board: &Value) {
+        for task in items(board, "stuck") {
             self.planned.push_back(Plan::new(Delegation, "reopen", json!({ "id": task["id"] })));
+        }
+        if items(board, "stacks").iter().any(|stack| stack["unshipped"] != 0) {
+            self.planned.push_back(request_about_stack("offer"));
         }
     }
 }

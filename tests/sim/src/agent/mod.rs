@@ -163,7 +163,9 @@ impl Agent {
             _ if !is_ok => {}
             (Mail, "inbox") => self.plan_acks(items(reply, "messages")),
             (Escalation, "list") => self.plan_decisions(items(reply, "escalations"), rng, phase),
-            (Delegation, "board") if self.name.is_chief() => self.plan_reopening(items(reply, "stuck")),
+            (Delegation, "board") if self.name.is_chief() => self.plan_after_board(reply),
+            (Delegation, "offer") if reply["stack"]["offer"].is_object() => self.plan_after_offer(rng),
+            (Delegation, "stack") => self.plan_revert(items(reply, "tasks"), rng),
             (Delegation, "board") => self.plan_verdicts(items(reply, "to_review"), rng, phase),
             _ => self.plan_clerks_follow_up(call, reply, rng),
         }
