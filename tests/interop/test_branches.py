@@ -115,19 +115,18 @@ def test_the_chief_is_asked_once_when_a_branch_is_gone(bus, repo, new_name):
     assert repo.git("ls-tree", new_name or "main", "work")
 
 
-def test_capabilities_stand_for_a_repository_only_while_one_agent_has_them(bus, repo, tmp_path):
+def test_why_names_the_repository_in_which_a_task_waits_for_its_worker(bus, repo, tmp_path):
     for project in (repo, Repo(tmp_path / "blog")):
         project.commit({CONFIG_FILE: f"repository = '{project.path.name}'"})
         bus.chief.at(project.path).ok("judge", "--until-idle")
     outside = bus.chief.at(tmp_path)
 
     outside.ok("agent", "add", "ana", "--capability", "rust")
-    outside.ok("task", "add", "Work", "--needs", "rust")
-    outside.ok("agent", "add", "bo", "--capability", "rust")
-    assert "2 repositories" in outside.run("task", "add", "Work", "--needs", "rust").stdout
-
-    task_id = bus.chief.at(tmp_path / "blog").add_task("Work", "--to", "ana")
-    assert "waits for ana to claim it in blog" in text_of(outside, "why", task_id)
+    outside.ok("token", "issue", "ana")
+    by_name = bus.chief.at(tmp_path / "blog").add_task("Work", "--to", "ana")
+    by_capability = bus.chief.at(tmp_path / "blog").add_task("Work", "--needs", "rust")
+    assert "waits for ana to claim it in blog" in text_of(outside, "why", by_name)
+    assert "worker in blog with rust" in text_of(outside, "why", by_capability)
 
 
 def test_a_task_from_outside_is_for_the_only_repository_and_says_so(bus, repo, tmp_path):

@@ -54,6 +54,7 @@ impl Tasks {
     /// An existing task is updated only if its description in the plan has changed. So the Chief's own edits survive
     /// another import of the same plan.
     pub(crate) fn import(&self, request: &Import, cx: &mut Context) -> Decided {
+        self.require_plan_has_repository(request)?;
         let mut seen_ids = BTreeSet::new();
         let mut drafts = Vec::new();
         let mut result = Imported::default();

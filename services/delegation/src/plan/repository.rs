@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crewbus_protocol::{Refusal, Repository, Target, TaskId, task::Task};
-use crewbus_replica::Crew;
+use crewbus_protocol::{Code, Refusal, Repository, Target, TaskId, delegation::Import, task::Task};
 use serde::Deserialize;
 
 use super::draft::Draft;
@@ -57,10 +56,10 @@ impl Tasks {
         }
     }
 
-    /// A task that is for one agent needs no repository. Any other gets that of the task which its delegator is working
-    /// on, or else the only one that the bus serves. If the bus serves several, it is refused.
+    /// Gives a task the repository of the one that its delegator is working on, or else the only one that the bus
+    /// serves. If the bus serves several, the task must be for one agent.
     pub(super) fn settle_repository(&self, task: &mut Task, cx: &Context) -> Result<(), Refusal> {
-        if task.repository.is_some() || is_for_one_agent(task, cx.crew) {
+        if task.repository.is_some() {
             return Ok(());
         }
         let current = self.being_worked_on_by(cx.caller_name()).next_back().filter(|_| !cx.caller_name().is_chief());
@@ -70,9 +69,20 @@ impl Tasks {
         }
 
         match &self.served_repositories()[..] {
-            [] => {}
             [only] => set_target(task, only.clone()),
-            several => return Err(ambiguous_repository(task, several)),
+            several @ [_, _, ..] if task.to.is_none() => {
+                return Err(ambiguous_repository(several, "a task that is not for one agent must be added"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// With several repositories, only its repository tells a plan's task from another plan's task of the same id.
+    pub(super) fn require_plan_has_repository(&self, request: &Import) -> Result<(), Refusal> {
+        let served = self.served_repositories();
+        if served.len() > 1 && request.tasks.iter().any(|imported| imported.task.repository.is_none()) {
+            return Err(ambiguous_repository(&served, "a plan or an import must be applied"));
         }
         Ok(())
     }
@@ -99,13 +109,14 @@ impl Tasks {
                 Some(Target { repository: task.repository?, repository_name: task.repository_name, base: None })
             }),
         };
-        match existing {
-            Some(other) if other.repository != *repository => {
-                let owner = other.repository_label();
-                Err(Refusal::invalid("id", format!("{id} is already a task in {owner}; give this one another id")))
-            }
-            _ => Ok(()),
-        }
+        let place = match existing {
+            Some(other) if other.repository != *repository => format!(" in {}", other.repository_label()),
+            // A task with no repository may be any project's.
+            None if self.live.contains_key(id) && self.served_repositories().len() > 1 => String::new(),
+            _ => return Ok(()),
+        };
+        let message = format!("{id} is already a task{place}; give this one another id");
+        Err(Code::Invalid.because(message).with_detail("field", "id"))
     }
 }
 
@@ -115,19 +126,11 @@ pub(super) fn set_target(task: &mut Task, target: Target) {
     task.base = target.base;
 }
 
-/// Asking for capabilities that just one agent has is as good as naming that agent.
-fn is_for_one_agent(task: &Task, crew: &Crew) -> bool {
-    let capable = crew.agent_names().filter(|name| crew.has_capabilities(name, &task.needs));
-    task.to.is_some() || (!task.needs.is_empty() && capable.take(2).count() == 1)
-}
-
-fn ambiguous_repository(task: &Task, served: &[Target]) -> Refusal {
-    let labels = Vec::from_iter(served.iter().take(MAX_NAMED_REPOSITORIES).map(Target::repository_label));
-    let problem = format!(
-        "this bus serves {} repositories ({}), and {:?} could be done in any; add it from inside the one that it is for",
-        served.len(),
-        labels.join(", "),
-        task.title
+fn ambiguous_repository(served: &[Target], what_must_be_done: &str) -> Refusal {
+    let count = served.len();
+    let labels = Vec::from_iter(served.iter().take(MAX_NAMED_REPOSITORIES).map(Target::repository_label)).join(", ");
+    let message = format!(
+        "this bus serves {count} repositories ({labels}), so {what_must_be_done} inside the one that it is for"
     );
-    Refusal::invalid("repository", problem)
+    Code::Invalid.because(message).with_detail("field", "repository")
 }

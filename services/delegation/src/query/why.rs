@@ -128,6 +128,9 @@ impl Tasks {
             }
         } else if let Some(author) = &entry.kept_for {
             format!("it was returned to {author}, and goes to anyone if {author} stays busy")
+        } else if !entry.task.needs.is_empty() {
+            let needs = entry.describe_needs();
+            format!("it is ready, and waits for a free worker{place} with {needs}; see `crewbus work --capability`")
         } else if self.index.by_holder.is_empty() {
             format!("it is ready, and waits for a worker{place}: `crewbus work NAME -- COMMAND`")
         } else {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{TaskService, expect, open_stack, service_with_tasks};
 
-fn open_second_repository(service: &mut TaskService) {
+fn open_shop(service: &mut TaskService) {
     expect(service, "judy", "open_stack", json!({ "stack": { "repository": "shop", "base": "main" } }), "ok");
 }
 
@@ -12,7 +12,7 @@ fn open_second_repository(service: &mut TaskService) {
 fn service_with_two_repositories() -> TaskService {
     let mut service = service_with_tasks(&[]);
     open_stack(&mut service);
-    open_second_repository(&mut service);
+    open_shop(&mut service);
     service
 }
 
@@ -37,8 +37,10 @@ fn a_crew_that_starts_later_does_not_get_the_tasks_that_were_added_for_the_first
     let service = &mut service_with_tasks(&[]);
     open_stack(service);
     assert_eq!(add(service, "chief", json!({})), "r");
+    assert_eq!(add(service, "chief", json!({ "to": "ana" })), "r");
+    assert_eq!(add(service, "chief", json!({ "needs": ["gpu"] })), "r");
 
-    open_second_repository(service);
+    open_shop(service);
     expect(service, "ana", "claim", json!({ "repository": "shop" }), "nothing_ready");
     expect(service, "ana", "claim", json!({ "repository": "r" }), "t-1 claimed");
 }
@@ -48,7 +50,7 @@ fn with_several_repositories_a_task_must_say_where_or_by_whom_it_is_done() {
     let service = &mut service_with_two_repositories();
     assert_eq!(add(service, "chief", json!({})), "invalid");
     assert_eq!(add(service, "chief", json!({ "needs": ["gpu"] })), "invalid");
-    assert_eq!(apply_plan(service, json!({ "title": "work" }))["error"]["field"], "repository");
+    assert_eq!(apply_plan(service, json!({ "title": "work", "to": "ana" }))["error"]["field"], "repository");
 
     assert_eq!(add(service, "chief", json!({ "to": "ana" })), "anywhere");
     assert_eq!(add(service, "chief", json!({ "parent": "t-1" })), "invalid");
@@ -57,10 +59,10 @@ fn with_several_repositories_a_task_must_say_where_or_by_whom_it_is_done() {
 
 #[test]
 fn a_part_of_a_task_is_for_the_same_repository_and_branch() {
-    let service = &mut service_with_two_repositories();
-    add(service, "chief", json!({ "repository": "shop", "base": "next" }));
+    let service = &mut service_with_tasks(&[json!({ "repository": "shop", "base": "next" })]);
+    open_stack(service);
     expect(service, "ana", "claim", json!({}), "t-1 claimed");
-    assert_eq!(add(service, "ana", json!({})), "shop");
+    assert_eq!(add(service, "ana", json!({ "to": "bo" })), "shop");
     assert_eq!(add(service, "chief", json!({ "parent": "t-1", "to": "bo" })), "shop");
 
     let tasks = json!([
@@ -76,7 +78,8 @@ fn a_part_of_a_task_is_for_the_same_repository_and_branch() {
 
 #[test]
 fn a_plans_task_keeps_its_repository_when_the_plan_is_applied_from_outside() {
-    let service = &mut service_with_two_repositories();
+    let service = &mut service_with_tasks(&[]);
+    open_shop(service);
     apply_plan(service, json!({ "title": "Document it", "repository": "shop", "base": "next" }));
 
     assert_eq!(apply_plan(service, json!({ "title": "Document it" }))["updated"], 0);
@@ -96,4 +99,15 @@ fn a_plan_may_not_use_the_id_of_another_repositorys_task() {
     assert_eq!(show(service, "docs")["title"], "Document the shop");
     expect(service, "chief", "cancel", json!({ "id": "docs" }), "docs canceled");
     assert_eq!(apply_plan(service, other_task)["error"]["field"], "id");
+}
+
+#[test]
+fn with_several_repositories_a_plan_may_not_take_over_a_task_that_has_none() {
+    let service = &mut service_with_tasks(&[]);
+    apply_plan(service, json!({ "title": "Document something" }));
+    open_stack(service);
+    open_shop(service);
+
+    assert_eq!(apply_plan(service, json!({ "title": "Document r", "repository": "r" }))["error"]["field"], "id");
+    assert_eq!(show(service, "docs")["title"], "Document something");
 }
