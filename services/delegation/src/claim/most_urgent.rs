@@ -56,6 +56,10 @@ impl Tasks {
         let caller = &cx.caller.name;
         let mut search = Search::default();
         for (key, queue) in self.queues_for(None).chain(self.queues_for(Some(caller))) {
+            let is_for_anyone_anywhere = key.repository.is_none() && key.to.is_none();
+            if is_for_anyone_anywhere && !self.may_take_early_tasks(request.repository.as_ref()) {
+                continue;
+            }
             let is_wanted = is_requested(key, request) && self.is_open_to(key, request.base.as_ref());
             if is_wanted && key.suits(caller, cx.crew) {
                 self.search_queue(queue, &mut search, cx);

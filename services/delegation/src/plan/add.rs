@@ -116,7 +116,7 @@ impl Tasks {
     /// Links the drafts to each other and to the existing tasks, and records them.
     fn link_and_record(&self, mut drafts: Vec<Draft>, cx: &mut Context) -> Result<(), Refusal> {
         self.require_room_for(&drafts)?;
-        self.settle_repositories(&mut drafts, cx)?;
+        self.assign_repositories(&mut drafts, cx)?;
         let mut blockers = self.proposed_blockers(&drafts, cx)?;
         if self.could_close_cycle(&drafts) {
             self.require_no_cycle(&blockers)?;

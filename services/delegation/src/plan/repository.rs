@@ -19,11 +19,11 @@ struct ArchivedRepository {
 }
 
 impl Tasks {
-    /// Gives each draft that has no repository its parent's, or else settles it as [`Self::settle_repository`] does.
-    pub(super) fn settle_repositories(&self, drafts: &mut [Draft], cx: &Context) -> Result<(), Refusal> {
+    /// Gives each draft that has no repository its parent's, or else assigns one as [`Self::assign_repository`] does.
+    pub(super) fn assign_repositories(&self, drafts: &mut [Draft], cx: &Context) -> Result<(), Refusal> {
         self.inherit_from_parents(drafts);
         for draft in drafts {
-            self.settle_repository(&mut draft.task, cx)?;
+            self.assign_repository(&mut draft.task, cx)?;
         }
         Ok(())
     }
@@ -58,7 +58,7 @@ impl Tasks {
 
     /// Gives a task the repository of the one that its delegator is working on, or else the only one that the bus
     /// serves. If the bus serves several, the task must be for one agent.
-    pub(super) fn settle_repository(&self, task: &mut Task, cx: &Context) -> Result<(), Refusal> {
+    pub(super) fn assign_repository(&self, task: &mut Task, cx: &Context) -> Result<(), Refusal> {
         if task.repository.is_some() {
             return Ok(());
         }
@@ -85,6 +85,31 @@ impl Tasks {
             return Err(ambiguous_repository(&served, "a plan or an import must be applied"));
         }
         Ok(())
+    }
+
+    /// Whether a worker in this repository may claim a task that was added before any judge had run, and so has no
+    /// repository. Such tasks are for the first repository in which a judge runs.
+    pub(crate) fn may_take_early_tasks(&self, repository: Option<&Repository>) -> bool {
+        match (repository, &self.served_repositories()[..]) {
+            (Some(repository), [first]) => first.repository == *repository,
+            _ => true,
+        }
+    }
+
+    /// Before the bus begins to serve a second repository, gives the first one the tasks that are for anyone and have
+    /// no repository.
+    pub(crate) fn keep_early_tasks_from(&self, newcomer: &Repository, cx: &mut Context) {
+        let [first] = &self.served_repositories()[..] else { return };
+        if first.repository == *newcomer {
+            return;
+        }
+        for entry in self.live.values() {
+            if entry.task.repository.is_none() && entry.task.to.is_none() && entry.grant().is_none() {
+                let mut task = entry.task.clone();
+                set_target(&mut task, first.clone());
+                self.record_draft(Draft { task, plan_hash: entry.plan_hash.clone() }, cx);
+            }
+        }
     }
 
     /// The repositories that have a stack, each with no branch.

@@ -36,7 +36,7 @@ impl Tasks {
         }
         if request.anyone || request.to.is_some() {
             reassign(&mut task, request.to.as_ref(), cx);
-            self.settle_repository(&mut task, cx)?;
+            self.assign_repository(&mut task, cx)?;
         }
 
         end_attempt_if_affected(entry, &task, cx);

@@ -21,6 +21,7 @@ impl Tasks {
             && (!is_primary || self.base_or_primary(&id.repository, None) == Some(&id.base));
         if !is_unchanged {
             self.require_room_for_stack(id)?;
+            self.keep_early_tasks_from(&id.repository, cx);
             let repository_name = repository_name.clone();
             cx.record(Event::StackOpened { stack: id.clone(), repository_name, is_primary: *is_primary });
         }
@@ -31,6 +32,7 @@ impl Tasks {
     pub(super) fn ensure_stack(&self, id: &StackId, cx: &mut Context) -> Result<(), Refusal> {
         if self.stack(id).is_none() {
             self.require_room_for_stack(id)?;
+            self.keep_early_tasks_from(&id.repository, cx);
             cx.record(Event::StackOpened { stack: id.clone(), repository_name: None, is_primary: false });
         }
         Ok(())

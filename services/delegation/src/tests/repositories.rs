@@ -104,10 +104,23 @@ fn a_plan_may_not_use_the_id_of_another_repositorys_task() {
 #[test]
 fn with_several_repositories_a_plan_may_not_take_over_a_task_that_has_none() {
     let service = &mut service_with_tasks(&[]);
-    apply_plan(service, json!({ "title": "Document something" }));
+    apply_plan(service, json!({ "title": "Document something", "to": "ana" }));
     open_stack(service);
     open_shop(service);
 
     assert_eq!(apply_plan(service, json!({ "title": "Document r", "repository": "r" }))["error"]["field"], "id");
     assert_eq!(show(service, "docs")["title"], "Document something");
+}
+
+#[test]
+fn tasks_that_were_added_before_any_judge_ran_stay_with_the_first_repository_that_has_one() {
+    let service = &mut service_with_tasks(&[json!({}), json!({})]);
+    open_stack(service);
+    expect(service, "bo", "claim", json!({ "repository": "shop" }), "nothing_ready");
+    expect(service, "ana", "claim", json!({ "repository": "r" }), "t-1 claimed");
+
+    open_shop(service);
+    expect(service, "bo", "claim", json!({ "repository": "shop" }), "nothing_ready");
+    assert_eq!(show(service, "t-2")["repository"], "r");
+    expect(service, "cy", "claim", json!({ "repository": "r" }), "t-2 claimed");
 }
