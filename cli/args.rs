@@ -189,7 +189,7 @@ impl Command {
             Self::Eval(command) => return models::eval::run(command, session).await,
             Self::Provider(command) => models::ask::provider(command, session).await,
             Self::Demo(args) => crew::demo::run(args, session).await,
-            Self::Init(args) => harness::init::run(args, session),
+            Self::Init(args) => harness::init::run(args, session).await,
             Self::Invite(args) => harness::invite::run(args, session).await,
             Self::Mcp => harness::mcp::run().await,
             Self::Hook(args) => {

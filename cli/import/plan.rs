@@ -105,6 +105,7 @@ impl PlanReader {
             context: entry.context,
             check: check.name,
             check_command: check.command,
+            changes_tests: entry.changes_tests,
             ..Add::default()
         };
         let id = parse_field("id", &entry.id, str::parse)?;
@@ -191,6 +192,8 @@ struct TaskEntry {
     #[serde(default)]
     files: OneOrMany,
     check: Option<String>,
+    #[serde(default)]
+    changes_tests: bool,
     criteria: Option<String>,
     context: Option<String>,
     priority: Option<String>,

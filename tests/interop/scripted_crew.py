@@ -5,6 +5,7 @@ mark and `wait_for NAME` waits for one. The test does the same with `set_mark` a
 """
 
 import fcntl
+import json
 import re
 import shlex
 from collections.abc import Sequence
@@ -30,9 +31,12 @@ def attempt_outcomes(task: dict[str, Any]) -> list[str]:
 
 
 class ScriptedCrew:
-    """Commits the crew's settings, which begin with `settings`. Nothing runs until `start` is called."""
+    """Commits the crew's settings, which begin with `settings`. Nothing runs until `start` is called.
 
-    def __init__(self, bus: Bus, repo: Repo, settings: str = ""):
+    `check` is the default check, in which `$MARKS` stands for the folder of marks.
+    """
+
+    def __init__(self, bus: Bus, repo: Repo, settings: str = "", check: str | None = "true"):
         self.bus = bus
         self.repo = repo
         self.chief = bus.chief.at(repo.path)
@@ -43,7 +47,9 @@ class ScriptedCrew:
         self.processes: list[Process] = []
         """The workers and judges, in the order of their start. A wait fails if one of them has exited."""
         self._task_count = 0
-        self.settings = f'{settings}\nsandbox.write = ["{self.marks}"]\nchecks.default = "true"\n'
+        self.settings = f'{settings}\nsandbox.write = ["{self.marks}"]\n'
+        if check:
+            self.settings += f"checks.default = {json.dumps(check.replace('$MARKS', str(self.marks)))}\n"
         repo.commit({CONFIG_FILE: self.settings}, "Add the crew's settings")
 
     def write_uncommitted_settings(self, text: str) -> None:
@@ -95,6 +101,12 @@ class ScriptedCrew:
         assert added_id == task_id
         return task_id
 
+    def add_task_in_repository(self, script: str, *flags: str, title: str = "A task") -> str:
+        """Adds a task from inside the repository, as flags that name its files or its checks require."""
+        task_id = self.script_next_task(script)
+        assert self.chief.add_task(*flags, "--", title) == task_id
+        return task_id
+
     def wait_until(self, condition):
         """Like `support.wait_until`, but fails at once if a worker or a judge exits. A failure shows their logs."""
 
@@ -123,6 +135,28 @@ class ScriptedCrew:
         merge = task["merged"]["commit"]
         self.wait_until(lambda: self.repo.git("branch", "--list", INTEGRATION_BRANCH, "--contains", merge))
         return task
+
+    def wait_for_attempts(self, task_id: str, count: int = 1) -> list[dict[str, Any]]:
+        """Waits until this many attempts at a task have ended, and returns them. None of them may have passed."""
+
+        def has_ended():
+            task = self.bus.task(task_id)
+            return len(task["history"]) >= count or task["state"] == "done"
+
+        self.wait_until(has_ended)
+        attempts = self.bus.task(task_id)["history"][:count]
+        assert all(attempt["outcome"] != "passed" for attempt in attempts), attempts
+        return attempts
+
+    def wait_until_held(self, task_id: str) -> dict[str, Any]:
+        """Waits until a task's submission waits for a person, and returns the task."""
+
+        def held_task():
+            task = self.bus.task(task_id)
+            assert task["state"] not in ("done", "failed"), task["history"]
+            return task if task.get("submission", {}).get("needs_review") else None
+
+        return self.wait_until(held_task)
 
     def run_task(self, script: str, outcomes: Sequence[str] = ("passed",), **options: str) -> dict[str, Any]:
         """Calls `add_task`, and then `wait_for_merge`."""

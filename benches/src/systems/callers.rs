@@ -114,7 +114,7 @@ impl Caller for TaskCaller {
         let fence = task.fence.context("the claimed task has no fence")?;
         self.worker.call(&Submit { id: id.clone(), fence, commit: None, summary: None, evidence: None }).await?;
 
-        let verify = Verify { id, fence, passed: true, evidence: VERDICT_EVIDENCE.to_owned(), merge: None };
+        let verify = Verify::new(id, fence, true, VERDICT_EVIDENCE.to_owned());
         let verified = self.judge.call(&verify).await?.task;
         ensure!(verified.state == TaskState::Done, "the task is not done");
         Ok(())

@@ -57,7 +57,7 @@ pub use self::{
         secret,
         service::ServiceName,
         text::{
-            fingerprint, format_duration, json_encoded_len, pluralize, sanitize_line, sha256, shorten,
+            fingerprint, format_duration, json_encoded_len, pluralize, sanitize_line, sha256, shorten, text_tail,
             truncate_to_json_bytes, value_to_text,
         },
     },
@@ -67,9 +67,9 @@ pub use self::{
     models::{conversation, eval, prompts, runner},
     tasks::{
         branch::{Branch, StackId, Target},
-        delegation,
+        delegation, last_words,
         lease::{self, entity},
-        task,
+        task, verification,
     },
     tooling::{invoker, tools},
     wire::{

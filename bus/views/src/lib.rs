@@ -12,6 +12,7 @@ pub mod graph;
 pub mod questions;
 pub mod status;
 pub mod target;
+pub mod test_evidence;
 pub mod text;
 pub mod unread_mail;
 pub mod why;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{Refusal, Target, escalation::Escalation, pluralize};
 use crewbus_repo::Project;
-use crewbus_views::questions::OpenQuestion;
+use crewbus_views::{questions::OpenQuestion, test_evidence};
 use crewbus_worker::ship::offer::{Offer, OfferedTask, offer_unshipped_work};
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         chief::{self, Answer},
         escalation::view::describe_escalation,
     },
-    output::{BOLD, DIM, block, listing, note, paint, print, sanitize_line},
+    output::{BOLD, DIM, WARN, block, listing, note, paint, print, sanitize_line},
     session::{Intent, Session},
     target::TargetArgs,
 };
@@ -96,6 +96,16 @@ fn describe_task(task: &OfferedTask) -> String {
             None => format!("  by {}", verdict.agent),
         });
         lines.push(block(&verdict.evidence, 4));
+    }
+    if let Some(tests) = &task.tests {
+        let style = if tests.changes_expectations() { WARN } else { DIM };
+        lines.extend(
+            test_evidence::describe(tests).iter().map(|line| paint(style, format!("  {}", sanitize_line(line)))),
+        );
+    }
+    if let Some(diff_of_tests) = &task.diff_of_tests {
+        lines.push(listing(diff_of_tests));
+        lines.push("  The whole change:".to_owned());
     }
 
     lines.push(listing(&task.diff));

@@ -11,9 +11,10 @@ use crewbus_hooks::{
 use crewbus_protocol::{Code, sanitize_line};
 use crewbus_repo::config;
 use crewbus_views::text::joined;
+use crewbus_worker::judge::trial::Trial;
 use serde::Serialize;
 
-use super::print_warnings;
+use super::{check_trial, print_warnings};
 use crate::{
     output::{BAD, BOLD, GOOD, note, paint, warn},
     session::Session,
@@ -37,6 +38,9 @@ pub struct Args {
     /// The project's default check [default: guessed from its files]
     #[arg(long, value_name = "COMMAND", conflicts_with = "undo")]
     check: Option<String>,
+    /// Do not try the check. That takes as long as installing the dependencies and running the tests
+    #[arg(long, conflicts_with = "undo")]
+    no_trial: bool,
 }
 
 fn harness_help() -> String {
@@ -50,13 +54,15 @@ struct Report {
     harnesses: Vec<Harness>,
     check: Option<String>,
     setup: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trial: Option<Trial>,
 }
 
-pub fn run(args: Args, session: &Session) -> Result<()> {
-    if args.undo { detach(&args, session) } else { attach(&args, session) }
+pub async fn run(args: Args, session: &Session) -> Result<()> {
+    if args.undo { detach(&args, session) } else { attach(&args, session).await }
 }
 
-fn attach(args: &Args, session: &Session) -> Result<()> {
+async fn attach(args: &Args, session: &Session) -> Result<()> {
     let options = AttachOptions {
         harnesses: args.harnesses.clone(),
         grants_permissions: !args.no_permissions,
@@ -71,7 +77,17 @@ fn attach(args: &Args, session: &Session) -> Result<()> {
     if !own_program::is_on_path() {
         warn("crewbus is not on PATH, so the settings name it by a path that other machines lack");
     }
-    session.show(&Report { changed: plan.changed_files(), harnesses, check, setup }, describe_attached)
+    let mut report = Report { changed: plan.changed_files(), harnesses, check, setup, trial: None };
+    if !args.no_trial {
+        match check_trial::run().await {
+            Ok(trial) => report.trial = trial,
+            Err(error) => warn(format!("the check could not be tried: {error:#}")),
+        }
+    }
+    session.show(&report, |report| {
+        let trial = report.trial.iter().map(check_trial::describe);
+        [describe_attached(report)].into_iter().chain(trial).collect::<Vec<_>>().join("\n")
+    })
 }
 
 fn detach(args: &Args, session: &Session) -> Result<()> {

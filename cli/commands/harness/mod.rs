@@ -2,6 +2,7 @@
 //!
 //! The `crewbus-hooks` crate does their work.
 
+mod check_trial;
 pub mod git_hook;
 pub mod hook;
 pub mod init;

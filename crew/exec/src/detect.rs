@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     access::Access,
-    confinement::Confinement,
+    confinement::{Confinement, relocation::Relocation},
     files,
     helper::{Helper, probe::Probe},
     launch::Launch,
@@ -113,6 +113,7 @@ async fn test_sandbox(sandbox: &Sandbox, directory: &Path) -> Result<()> {
     let confinement = Confinement {
         sandbox: sandbox.clone(),
         slot,
+        relocation: Relocation::default(),
         hidden_paths: vec![hidden_directory.path().to_owned()],
         access: Access { read: vec![readable_directory.path().to_owned()], ..Access::default() },
         has_network: true,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     io::PipeWriter,
     os::{fd::OwnedFd, unix::net::UnixStream},
@@ -17,11 +17,13 @@ use tokio::{
 };
 
 use crate::{
-    confinement::{Confinement, prepare::PreparedCommand},
+    confinement::{Confinement, prepare::PreparedCommand, python},
     files,
     helper::{Helper, reaper},
     slot_process::SlotProcess,
 };
+
+const SHELL: &str = "/bin/sh";
 
 /// A command that is about to be started in a slot.
 pub struct Launch {
@@ -30,6 +32,8 @@ pub struct Launch {
     pub command: Vec<OsString>,
     /// Variables to set in addition to those that the sandbox lets in.
     pub env: BTreeMap<OsString, OsString>,
+    /// Options to put at the front of variables such as `NODE_OPTIONS`, before those that the command inherits there.
+    pub extra_options: BTreeMap<&'static str, String>,
     /// Folders to put at the front of `PATH`.
     pub extra_path: Vec<PathBuf>,
     /// The text on the command's standard input.
@@ -47,6 +51,7 @@ impl Launch {
             confinement,
             command: Vec::new(),
             env: BTreeMap::new(),
+            extra_options: BTreeMap::new(),
             extra_path: Vec::new(),
             stdin: String::new(),
         })
@@ -54,7 +59,7 @@ impl Launch {
 
     /// Sets the command to one that runs `script` in `/bin/sh`.
     pub fn set_script(&mut self, script: &str) {
-        self.command = vec!["/bin/sh".into(), "-c".into(), script.into()];
+        self.command = vec![SHELL.into(), "-c".into(), script.into()];
     }
 
     pub fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
@@ -62,7 +67,8 @@ impl Launch {
     }
 
     /// Starts the reaper in the slot's working tree. The reaper then starts the command.
-    pub async fn spawn(self, stdout: PipeWriter, stderr: PipeWriter) -> Result<SlotProcess> {
+    pub async fn spawn(mut self, stdout: PipeWriter, stderr: PipeWriter) -> Result<SlotProcess> {
+        let has_own_python = self.use_own_python().await?;
         let slot = &self.confinement.slot;
         let stdin_file = slot.scratch().join("input");
         fs::write(&stdin_file, &self.stdin)?;
@@ -70,8 +76,16 @@ impl Launch {
         let mut prepared = if self.confinement.sandbox.is_enabled() {
             PreparedCommand::sandboxed(&self.confinement, &self.command)?
         } else {
-            PreparedCommand::unsandboxed(self.command)
+            PreparedCommand::unsandboxed(&self.confinement, self.command)
         };
+        if has_own_python {
+            // Installers would take this for the environment to use, whatever is on `PATH`.
+            prepared.env.remove(OsStr::new("VIRTUAL_ENV"));
+        }
+        for (name, options) in self.extra_options {
+            let inherited = prepared.env.entry(name.into()).or_default();
+            *inherited = format!("{options} {}", inherited.to_string_lossy()).trim_end().into();
+        }
         prepared.env.extend(self.env);
         prepared.env.insert("PWD".into(), slot.tree().into());
         prepend_to_path(&mut prepared.env, self.extra_path)?;
@@ -105,6 +119,20 @@ impl Launch {
             advisor: prepared.advisor,
             was_stopped: false,
         })
+    }
+
+    /// Keeps Python from importing the owner's copy of the project. Returns whether that has changed `PATH`.
+    async fn use_own_python(&mut self) -> Result<bool> {
+        if let [shell, flag, script] = &mut self.command[..]
+            && shell == SHELL
+            && flag == "-c"
+            && let Some(text) = script.to_str()
+        {
+            *script = python::with_layers(text, &mut self.confinement).await?.into();
+        }
+        let Some(programs) = python::layer_for_path(&mut self.confinement).await? else { return Ok(false) };
+        self.extra_path.push(programs);
+        Ok(true)
     }
 }
 

@@ -21,6 +21,9 @@ const MAX_RAW_TAIL_BYTES: usize = 2 * MAX_TAIL_BYTES;
 const MAX_LOG_BYTES: u64 = 16 * MIB as u64;
 /// Output is logged in whole lines, so that no secret is cut in two. A longer line than this is logged in pieces.
 const MAX_LINE_BYTES: usize = 64 * KIB;
+/// [`KeptLines`] leaves out a longer line, and any that come after this many.
+const MAX_KEPT_LINE_BYTES: usize = KIB;
+const MAX_KEPT_LINES: usize = 200_000;
 const READ_BUFFER_BYTES: usize = 8 * KIB;
 /// How long to wait for the pipe to close. A process that has left its group may hold it open for ever.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -88,6 +91,31 @@ impl RawTail {
     }
 }
 
+/// The lines of a command's output that a filter has chosen, as the command wrote them.
+#[derive(Clone)]
+pub struct KeptLines {
+    is_wanted: fn(&str) -> bool,
+    lines: Arc<Mutex<Vec<String>>>,
+}
+
+impl KeptLines {
+    pub fn new(is_wanted: fn(&str) -> bool) -> Self {
+        Self { is_wanted, lines: Arc::default() }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.lines.lock().expect("no holder panics"))
+    }
+
+    fn add(&self, output: &[u8]) {
+        let text = anstream::adapter::strip_str(&String::from_utf8_lossy(output)).to_string();
+        let mut lines = self.lines.lock().expect("no holder panics");
+        let wanted = text.lines().filter(|line| line.len() <= MAX_KEPT_LINE_BYTES && (self.is_wanted)(line));
+        let room = MAX_KEPT_LINES - lines.len();
+        lines.extend(wanted.take(room).map(str::to_owned));
+    }
+}
+
 /// A pipe for one command's output, with a thread that reads it into a sink.
 pub struct Capture {
     sink: OutputSink,
@@ -99,6 +127,10 @@ pub struct Capture {
 
 impl Capture {
     pub fn new(sink: &OutputSink) -> io::Result<Self> {
+        Self::keeping_lines(sink, None)
+    }
+
+    pub fn keeping_lines(sink: &OutputSink, kept_lines: Option<KeptLines>) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let (closed_sender, closed) = oneshot::channel();
         let capture = Self { sink: sink.clone(), tail: Arc::default(), closed, writer };
@@ -106,7 +138,7 @@ impl Capture {
         let sink = sink.clone();
         let tail = capture.tail.clone();
         std::thread::spawn(move || {
-            read_until_closed(reader, &sink, &tail);
+            read_until_closed(reader, &sink, &tail, kept_lines.as_ref());
             drop(closed_sender);
         });
         Ok(capture)
@@ -144,7 +176,7 @@ impl Capture {
     }
 }
 
-fn read_until_closed(mut reader: PipeReader, sink: &OutputSink, tail: &Mutex<RawTail>) {
+fn read_until_closed(mut reader: PipeReader, sink: &OutputSink, tail: &Mutex<RawTail>, kept_lines: Option<&KeptLines>) {
     let mut buffer = [0; READ_BUFFER_BYTES];
     let mut unlogged = Vec::new();
     while let Ok(count @ 1..) = reader.read(&mut buffer) {
@@ -157,6 +189,9 @@ fn read_until_closed(mut reader: PipeReader, sink: &OutputSink, tail: &Mutex<Raw
         unlogged.extend(chunk);
         if let Some(length) = loggable_length(&unlogged) {
             sink.append_to_log(&unlogged[..length]);
+            if let Some(kept_lines) = kept_lines {
+                kept_lines.add(&unlogged[..length]);
+            }
             unlogged.drain(..length);
         }
         tail.lock().expect("no holder panics").push(chunk);

@@ -16,9 +16,37 @@ const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox"
 pub const INTERPRETERS: [&str; 12] =
     ["sh", "bash", "dash", "zsh", ".", "source", "node", "tsx", "python", "python3", "ruby", "perl"];
 /// Programs that run one of their arguments.
-const LAUNCHERS: [&str; 16] = [
-    "env", "sudo", "doas", "command", "exec", "time", "timeout", "nice", "nohup", "xargs", "npx", "bunx", "pnpx",
-    "uvx", "uv", "bundle",
+const LAUNCHERS: [&str; 30] = [
+    "env",
+    "sudo",
+    "doas",
+    "command",
+    "exec",
+    "time",
+    "timeout",
+    "nice",
+    "nohup",
+    "xargs",
+    "npx",
+    "bunx",
+    "pnpx",
+    "uvx",
+    "uv",
+    "bundle",
+    "poetry",
+    "pipenv",
+    "pdm",
+    "hatch",
+    "conda",
+    "micromamba",
+    "mise",
+    "direnv",
+    "dotenv",
+    "cross-env",
+    "xvfb-run",
+    "flock",
+    "stdbuf",
+    "setsid",
 ];
 /// The program that a launcher runs is looked for among this many of the command's first words.
 const MAX_LAUNCHER_WORDS: usize = 12;
@@ -175,7 +203,7 @@ fn script_argument(words: &[String]) -> Option<&String> {
     words[1..].iter().find(|word| !word.starts_with('-'))
 }
 
-fn existing_file(word: &str, home: &Path) -> Option<PathBuf> {
+pub(crate) fn existing_file(word: &str, home: &Path) -> Option<PathBuf> {
     let path = match HOME_PREFIXES.iter().find_map(|prefix| word.strip_prefix(prefix)) {
         Some(relative) => home.join(relative),
         None => PathBuf::from(word),

@@ -1,6 +1,6 @@
 //! What the judge concludes about one merge candidate.
 
-use crewbus_protocol::{Resource, TaskId, escalation::EscalationToChiefAgentic};
+use crewbus_protocol::{Resource, TaskId, escalation::EscalationToChiefAgentic, verification::Concern};
 
 /// The conclusion about a candidate. It is reported to the bus only when the candidate is at the front of the queue.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,16 +11,20 @@ pub enum Finding {
     /// The submission is at fault, which uses one of its task's attempts.
     Rejected {
         evidence: String,
+        concern: Option<Concern>,
     },
-    /// Other work has overtaken the submission, so it goes back to a worker. Its task gets a lease on `files`.
+    /// The submission goes back to a worker, because other work has overtaken it or to have a concern explained. Its
+    /// task gets a lease on `files`.
     Returned {
         reason: String,
         files: Vec<Resource>,
+        concern: Option<Concern>,
     },
     /// A judge cannot pass it alone, so it is left for a person. With `for_chief`, only the Chief may pass it.
     Referred {
         reason: String,
         for_chief: bool,
+        concern: Option<Concern>,
     },
     /// The task's criteria are at fault, and not the work.
     Escalated(Box<EscalationToChiefAgentic>),
@@ -43,19 +47,18 @@ pub struct BrokenBase {
 
 impl Finding {
     pub fn rejected(evidence: impl Into<String>) -> Self {
-        Self::Rejected { evidence: evidence.into() }
+        Self::Rejected { evidence: evidence.into(), concern: None }
+    }
+
+    pub fn returned(reason: impl Into<String>, files: Vec<Resource>) -> Self {
+        Self::Returned { reason: reason.into(), files, concern: None }
     }
 
     pub fn referred(reason: impl Into<String>) -> Self {
-        Self::Referred { reason: reason.into(), for_chief: false }
+        Self::Referred { reason: reason.into(), for_chief: false, concern: None }
     }
 
     pub fn referred_to_chief(reason: impl Into<String>) -> Self {
-        Self::Referred { reason: reason.into(), for_chief: true }
-    }
-
-    /// The owner's branch fails the check with none of the crew's work on it.
-    pub fn owners_branch_is_broken(evidence: String) -> Self {
-        Self::BrokenBase(BrokenBase { evidence, check_of: None, submission_failure: None })
+        Self::Referred { reason: reason.into(), for_chief: true, concern: None }
     }
 }

@@ -61,8 +61,8 @@ impl CheckResolver {
             return Ok(TaskCheck::named(NO_CHECK.to_owned()));
         }
 
-        let is_single_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        if is_single_word && which::which(&text).is_err() {
+        let is_single_word = text.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c));
+        if is_single_word && text != ":" && which::which(&text).is_err() {
             let problem = format!(
                 "{text} is neither under [checks] in {} nor a program; to give the verdict yourself, use `{NO_CHECK}`",
                 config::PATH

@@ -67,6 +67,8 @@ pub struct Config {
     /// Paths that a task may change only with the Chief's approval.
     #[serde(default)]
     pub protected: Vec<PathPattern>,
+    /// The test files, where the usual names are wrong.
+    tests: Option<Vec<PathPattern>>,
     /// The command that ships approved work, in place of a local merge.
     pub ship: Option<Script>,
     #[serde(default, with = "humantime_serde")]
@@ -235,6 +237,18 @@ impl Config {
         match &self.lockfiles {
             Some(patterns) => patterns.iter().map(PathPattern::pathspec).collect(),
             None => DEFAULT_LOCKFILES.iter().map(|name| format!(":(glob)**/{name}")).collect(),
+        }
+    }
+
+    /// Whether the settings say which files `setup` depends on.
+    pub(crate) fn lists_lockfiles(&self) -> bool {
+        self.lockfiles.is_some()
+    }
+
+    pub fn is_test_file(&self, path: &str) -> bool {
+        match &self.tests {
+            Some(patterns) => patterns.iter().any(|pattern| pattern.matches(path)),
+            None => crewbus_suite::paths::is_usual_test_file(path),
         }
     }
 

@@ -8,10 +8,12 @@
 
 mod base_branch;
 mod by_hand;
+pub mod check_scripts;
 pub mod checks;
 pub mod config;
 pub mod config_values;
 pub mod git;
+pub mod pre_commit;
 mod project;
 pub mod protected_paths;
 pub mod refs;
@@ -21,6 +23,7 @@ mod settings_file;
 pub mod ship;
 pub mod slot;
 pub mod stack;
+pub mod test_files;
 pub mod unmerged;
 
 pub use project::Project;

@@ -60,7 +60,9 @@ fn is_harmless(added: &Statement, old_names: &HashSet<&str>, words_in_use: &Hash
         Kind::Helper { name } => !words_in_use.contains(name.as_str()),
         Kind::Import(_) | Kind::Other => false,
     };
-    has_new_name && !added.any(&|statement| statement.is_focused || statement.affects_other_tests)
+    let reaches_others =
+        |statement: &Statement| statement.is_focused || statement.affects_other_tests || statement.patches_imports;
+    has_new_name && !added.any(&reaches_others)
 }
 
 /// Whether every old import is still there, and each new one brings in a name that the old statements do not use.

@@ -62,6 +62,7 @@ pub enum Content {
     Text(String),
 }
 
+#[derive(Default)]
 pub struct TestChange {
     files: Vec<ChangedFile>,
     /// The files in which existing tests, their helpers, their data or the runner's settings are changed or removed.
@@ -132,7 +133,11 @@ impl ChangedFile {
             Role::Code => false,
             Role::RunnerSettings => true,
             Role::Manifest(_) => self.restored_manifest().is_some(),
-            Role::Tests => self.old.is_some() && !only_adds,
+            Role::Tests if self.old.is_some() => !only_adds,
+            Role::Tests => {
+                let mut statements = new.iter().flat_map(|new| &new.statements);
+                statements.any(|statement| statement.any(&|inner| inner.patches_imports))
+            }
             Role::RustSource => {
                 let had_tests = old.is_some_and(|old| !old.statements.is_empty());
                 (had_tests && !only_adds) || rust_source::changes_examples(self.old_text(), self.new_text())
@@ -226,7 +231,8 @@ fn with_renamed_rust_sources(mut files: Vec<ChangedFile>, revisions: &[Revision]
         destinations.entry(&old.path).or_default().extend(new.as_ref().map(|new| new.path.as_str()));
     }
     let rust_sources = files.iter().enumerate().filter(|(_, file)| file.role() == Role::RustSource);
-    let positions: HashMap<String, usize> = rust_sources.map(|(position, file)| (file.path.clone(), position)).collect();
+    let positions: HashMap<String, usize> =
+        rust_sources.map(|(position, file)| (file.path.clone(), position)).collect();
 
     for (old_path, new_paths) in destinations {
         if let [new_path] = Vec::from_iter(new_paths)[..]

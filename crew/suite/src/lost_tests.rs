@@ -49,6 +49,11 @@ impl LostTests {
         lost
     }
 
+    pub fn extend(&mut self, other: Self) {
+        self.gone.extend(other.gone);
+        self.skipped.extend(other.skipped);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.gone.is_empty() && self.skipped.is_empty()
     }
@@ -80,8 +85,14 @@ impl LostTests {
         names
     }
 
-    fn add_from_reports(&mut self, change: &TestChange, before: &TestResults, after: &TestResults, known: &HashSet<&str>) {
-        if !before.names_tests() {
+    fn add_from_reports(
+        &mut self,
+        change: &TestChange,
+        before: &TestResults,
+        after: &TestResults,
+        known: &HashSet<&str>,
+    ) {
+        if !before.names_all_tests() || !after.names_all_tests() {
             let missing_count = before.ran_count().saturating_sub(after.ran_count());
             if missing_count > 0 && self.is_empty() {
                 self.gone.insert(format!("{missing_count} of the {} that ran before", before.ran_count()));
@@ -126,7 +137,8 @@ fn without_successors<'a>(change: &TestChange, mut missing: Vec<&'a TestId>, add
     // What is left may have titles that are computed, as by `it.each`. A new computed title in the same group then
     // stands for an old one.
     let written_names: HashSet<&str> = change.added.iter().map(|test| test.name.as_str()).collect();
-    let computed = added.iter().filter(|id| !written_names.contains(id.short_name()) && added_names.take(&id.short_name()));
+    let computed =
+        added.iter().filter(|id| !written_names.contains(id.short_name()) && added_names.take(&id.short_name()));
     let mut groups = Stock::of(computed.map(|id| id.group.as_str()));
     missing.retain(|id| renames.contains_key(id.short_name()) || !groups.take(&id.group.as_str()));
     missing

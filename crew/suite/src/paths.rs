@@ -73,8 +73,17 @@ const SETTINGS_FILES: [&str; 29] = [
     "phpunit.xml*",
 ];
 /// More such files, by their whole path. `python -m pytest` prefers a module of the project to the installed one.
-const SETTINGS_PATHS: [&str; 7] =
-    ["*.cargo/config.toml", "*.cargo/config", "*__mocks__/*", "pytest.py", "pytest/*", "unittest.py", "unittest/*"];
+const SETTINGS_PATHS: [&str; 9] = [
+    ".venv/*",
+    "*node_modules/.bin/*",
+    "*.cargo/config.toml",
+    "*.cargo/config",
+    "*__mocks__/*",
+    "pytest.py",
+    "pytest/*",
+    "unittest.py",
+    "unittest/*",
+];
 
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)

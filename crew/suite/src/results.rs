@@ -118,8 +118,9 @@ impl TestResults {
         self.tests.is_empty() && self.counted_by_cargo == 0
     }
 
-    pub(crate) fn names_tests(&self) -> bool {
-        !self.tests.is_empty()
+    /// Whether every test that ran is known by name. A test's own output can garble the line that `cargo test` prints.
+    pub(crate) fn names_all_tests(&self) -> bool {
+        self.ran().count() >= self.counted_by_cargo
     }
 
     pub fn with_outcome(&self, outcome: Outcome) -> impl Iterator<Item = &TestId> {

@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, fmt::Display};
 
-use crewbus_protocol::{registry::DefinitionReply, role::AgentTask, sanitize_line, task::Task};
+use crewbus_protocol::{
+    delegation::Predecessor, registry::DefinitionReply, role::AgentTask, sanitize_line, task::Task,
+};
 use crewbus_repo::{config::Config, git::Change, slot::PreviousWork};
 
 /// How many of the latest earlier attempts a brief quotes.
@@ -85,6 +87,31 @@ pub fn definition_sections(defined: &DefinitionReply) -> String {
     text
 }
 
+/// The section with what the authors of the tasks before this one have said about their work.
+pub fn predecessors_section(predecessors: &[Predecessor]) -> String {
+    let mut text = String::new();
+    for Predecessor { id, title, repository_name, summary } in predecessors {
+        let place = repository_name.as_ref().map(|name| format!(" (in {})", sanitize_line(name))).unwrap_or_default();
+        text += &format!("{id}{place}: {}\n\n", sanitize_line(title));
+        if let Some(summary) = summary {
+            text += &format!("{}\n", indent(summary));
+        }
+    }
+    section("Tasks that were done before this one", &text)
+}
+
+/// The section on what an agent may do to the project's tests.
+pub fn tests_section(task: &Task) -> String {
+    let text = if task.changes_tests {
+        "This task may change what existing tests expect. Change only what it calls for, and say in your last message \
+         what you changed and why."
+    } else {
+        "Add tests freely. Do not delete, skip or weaken an existing test to make it pass, nor change how tests are run: \
+         the old tests are run on your code too. If a test seems wrong, or conflicts with the task, ask instead."
+    };
+    section("Tests", text)
+}
+
 /// The section for an agent that runs in the sandbox.
 pub fn sandbox_section() -> String {
     section(
@@ -125,6 +152,10 @@ pub fn last_section(task: &Task, interface: BusInterface) -> String {
         };
         text += &format!("\n\nIf it is unclear what {} meant, ask them and stop:\n\n    {ask}", task.delegator);
     }
+    text += "\n\nYour last message is kept as the task's summary. Say there what you did, and begin its last line with one \
+             of three words: `DONE:` if the whole task is done, `BLOCKED:` with what stops you, or `QUESTION:` with what \
+             you need to know. After either of the last two your work is kept but not merged, and the task comes back \
+             with the answer.";
     section("How to finish", &text)
 }
 

@@ -61,16 +61,22 @@ impl WorkerContext {
         self.project.log_directory(task).join(fence.to_string())
     }
 
-    /// Makes a sink for the output of commands. It redacts `secrets`, and also the secrets in any `.env` file among
-    /// `copied_files`, which are the owner's files that a slot gets a copy of.
+    /// Makes a sink for the output of commands. See [`redacting_sink`].
     pub(crate) fn output_sink(&self, secrets: &Secrets, copied_files: &[String], log: Option<PathBuf>) -> OutputSink {
-        let mut secrets = secrets.clone();
-        for path in copied_files.iter().filter(|path| path.contains(".env")) {
-            // A file that cannot be read as text sets no variable.
-            if let Ok(assignments) = read_text(&self.project.users_file(path), MAX_ENV_FILE_BYTES) {
-                secrets.add_dotenv(&assignments);
-            }
-        }
-        OutputSink { secrets, echo_to_stderr: self.echo_output, log_file: log }
+        let sink = redacting_sink(&self.project, secrets, copied_files);
+        OutputSink { echo_to_stderr: self.echo_output, log_file: log, ..sink }
     }
+}
+
+/// Makes a sink that redacts `secrets`, and also the secrets in any `.env` file among `copied_files`, which are the
+/// owner's files that a slot gets a copy of.
+pub(crate) fn redacting_sink(project: &Project, secrets: &Secrets, copied_files: &[String]) -> OutputSink {
+    let mut secrets = secrets.clone();
+    for path in copied_files.iter().filter(|path| path.contains(".env")) {
+        // A file that cannot be read as text sets no variable.
+        if let Ok(assignments) = read_text(&project.users_file(path), MAX_ENV_FILE_BYTES) {
+            secrets.add_dotenv(&assignments);
+        }
+    }
+    OutputSink { secrets, echo_to_stderr: false, log_file: None }
 }

@@ -19,6 +19,7 @@ export interface Verbs {
       base?: string | null;
       check?: string | null;
       check_command?: string | null;
+      changes_tests?: boolean;
       criteria?: string | null;
       context?: string | null;
       priority?: Priority | null;
@@ -117,6 +118,17 @@ export interface Verbs {
         base: string;
         commit: string;
       } | null;
+      tests?: {
+        ran?: number | null;
+        new_count: number;
+        new: {
+          name: string;
+          without_change?: ("fails" | "passes" | "unknown") | null;
+        }[];
+        changed_files: string[];
+        old_tests_pass?: boolean | null;
+      } | null;
+      concern?: ("changed_tests" | "intermittent_failure" | "fails_other_check" | "unfinished") | null;
     };
     reply: {
       task: Task;
@@ -493,6 +505,7 @@ export interface Task {
   files: string[];
   check?: string | null;
   check_command?: string | null;
+  changes_tests?: boolean;
   criteria?: string | null;
   context?: string | null;
   after: string[];
@@ -519,6 +532,18 @@ export interface Task {
     answered_by?: string | null;
     answer?: string | null;
   }[];
+  summary?: string | null;
+  sent_back_for?: ("changed_tests" | "intermittent_failure" | "fails_other_check" | "unfinished")[];
+  tests?: {
+    ran?: number | null;
+    new_count: number;
+    new: {
+      name: string;
+      without_change?: ("fails" | "passes" | "unknown") | null;
+    }[];
+    changed_files: string[];
+    old_tests_pass?: boolean | null;
+  } | null;
   result?: string | null;
   chore?: {
     cause: "red_base" | "base_conflict" | "revert";
@@ -545,6 +570,8 @@ export interface Submission {
   approved_by?: string | null;
   needs_review?: string | null;
   for_chief?: boolean;
+  held_for?: ("changed_tests" | "intermittent_failure" | "fails_other_check" | "unfinished")[];
+  files_released?: boolean;
 }
 export interface FixEvidence {
   before: string;

@@ -13,7 +13,7 @@ use crate::{
     Context, Decided,
     common::replies::task_reply_with_overlaps,
     merge::isolation::{IsolatedAccess, redacted_task_reply},
-    state::{Tasks, Timer},
+    state::{Tasks, Timer, migrations::MIGRATIONS},
 };
 
 /// What the leader knows and does not record.
@@ -29,12 +29,7 @@ impl Service for Tasks {
     const NAME: ServiceName = ServiceName::Delegation;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const ARCHIVES: bool = true;
-    const MIGRATIONS: &'static [Migration] = &[|saved| {
-        // These summed up the unshipped tasks. A judge now reads them from git, when it converts the branch to a stack.
-        saved.remove("state/shipping/*/tasks");
-        saved.remove("state/shipping/*/titles");
-        saved.remove("state/shipping/*/unshipped");
-    }];
+    const MIGRATIONS: &'static [Migration] = MIGRATIONS;
 
     type Request = Request;
     type Event = Event;
@@ -133,6 +128,8 @@ impl Tasks {
             Request::Triage(request) => self.triage(request, cx),
             Request::Revert(request) => self.revert(request, cx),
             Request::ReportFlakyCheck(request) => self.report_flaky_check(request, cx),
+            Request::ReportMissingChecks(request) => self.report_missing_checks(request, cx),
+            Request::ReportNewTests(request) => self.report_new_tests(request, cx),
 
             // These are in `stack`.
             Request::OpenStack(request) => self.open_stack(request, cx),

@@ -39,7 +39,7 @@ pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<E
             cx.forward(chief, &Block { id: task_id, blocked_by: vec![after], escalation_id: None });
         }
         Action::Verify { task_id, fence, passed } => {
-            cx.forward(chief, &Verify { id: task_id, fence, passed, evidence: note_or_choice(answer), merge: None });
+            cx.forward(chief, &Verify::new(task_id, fence, passed, note_or_choice(answer)));
         }
         Action::Resume { assumption_id } => {
             cx.forward(chief, &Resume { assumption_id, answer: Some(answer.clone()), cancel: false });

@@ -51,6 +51,10 @@ pub const MAX_CONTEXT_CHARS: usize = 128 * KIB;
 pub const MAX_NOTE_CHARS: usize = 16 * KIB;
 /// How much is kept of each text that a task collects, such as an attempt's output, so that the task fits in a reply.
 pub const MAX_TASK_TEXT_BYTES: usize = 12 * KIB;
+/// How many tests or test files one list of a task's evidence, or of a flaky check, names.
+pub const MAX_LISTED_TESTS: usize = 50;
+/// A longer name of a test or of its file is shortened in those lists.
+pub const MAX_TEST_NAME_CHARS: usize = 200;
 /// The blockers and children of one task.
 pub const MAX_BLOCKERS: usize = 1_000;
 /// The unfinished tasks in a workspace.

@@ -73,6 +73,14 @@ pub fn truncate_to_json_bytes(text: &str, max_bytes: usize) -> String {
     shorten(text, chars_that_fit)
 }
 
+/// The end of `text`, in at most `max_bytes`. It begins with a whole line, unless the last line alone is too long.
+pub fn text_tail(text: &str, max_bytes: usize) -> &str {
+    let text = text.trim();
+    let start = text.ceil_char_boundary(text.len().saturating_sub(max_bytes));
+    let tail = &text[start..];
+    tail.split_once('\n').filter(|_| start > 0).map_or(tail, |(_, rest)| rest).trim()
+}
+
 /// A number and its noun: `1 task`, `2 tasks`.
 pub fn pluralize(number: usize, noun: &str) -> String {
     let suffix = if number == 1 { "" } else { "s" };

@@ -2,5 +2,7 @@
 
 pub mod branch;
 pub mod delegation;
+pub mod last_words;
 pub mod lease;
 pub mod task;
+pub mod verification;

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use super::branch::{Branch, Target};
+use super::{
+    branch::{Branch, Target},
+    verification::{Concern, TestEvidence},
+};
 use crate::{
     AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope,
     limits, shorten,
@@ -190,6 +193,9 @@ data! {
         /// Its check, as a shell command that the Chief wrote.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub check_command: Option<String>,
+        /// Whether it is meant to change what existing tests expect.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub changes_tests: bool,
         /// What the result must achieve.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub criteria: Option<String>,
@@ -226,6 +232,15 @@ data! {
         /// The latest questions to its delegator. The task waits while the last one has no answer.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub inquiries: Vec<Inquiry>,
+        /// The last words of its latest submission or question.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub summary: Option<String>,
+        /// What a judge has sent earlier submissions back for.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub sent_back_for: BTreeSet<Concern>,
+        /// What is known about the tests of the submission that passed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub tests: Option<TestEvidence>,
         /// The summary of the submission that passed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub result: Option<String>,
@@ -302,9 +317,15 @@ data! {
         pub approved_by: Option<Name>,
         /// Why a judge cannot pass it without a review.
         pub needs_review: Option<String>,
-        /// Whether it changes a protected path, so that only the Chief may pass it.
+        /// Whether only the Chief may pass it, as when it changes a protected path.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub for_chief: bool,
+        /// The concerns that it has been held for. An approval settles these, and no others.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub held_for: BTreeSet<Concern>,
+        /// Whether the task's files were released when it was held, so that other tasks could start.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub files_released: bool,
     }
 
     /// An attempt that has ended.
@@ -358,6 +379,11 @@ impl Task {
             || !self.questions.is_empty()
             || !self.held_by.is_empty()
             || self.open_inquiry().is_some()
+    }
+
+    /// Whether its submission has been held, and so no longer keeps other tasks from its files.
+    pub fn has_released_files(&self) -> bool {
+        self.submission.as_ref().is_some_and(|submission| submission.files_released)
     }
 
     /// The question that its delegator has not answered yet.

@@ -82,6 +82,8 @@ class Task(TypedDict):
     """The name of its check in the project's `[checks]`."""
     check_command: NotRequired[str | None]
     """Its check, as a shell command that the Chief wrote."""
+    changes_tests: NotRequired[bool]
+    """Whether it is meant to change what existing tests expect."""
     criteria: NotRequired[str | None]
     """What the result must achieve."""
     context: NotRequired[str | None]
@@ -113,6 +115,14 @@ class Task(TypedDict):
     """The Chief's latest answers to escalations about it."""
     inquiries: NotRequired[list[dict[str, Any]]]
     """The latest questions to its delegator. The task waits while the last one has no answer."""
+    summary: NotRequired[str | None]
+    """The last words of its latest submission or question."""
+    sent_back_for: NotRequired[
+        list[Literal["changed_tests", "intermittent_failure", "fails_other_check", "unfinished"]]
+    ]
+    """What a judge has sent earlier submissions back for."""
+    tests: NotRequired[dict[str, Any] | None]
+    """What is known about the tests of the submission that passed."""
     result: NotRequired[str | None]
     """The summary of the submission that passed."""
     chore: NotRequired[dict[str, Any] | None]

@@ -55,6 +55,14 @@ pub fn describe(event: Event) -> Option<String> {
         TaskReferred { task_id, reason, .. } => {
             format!("left {task_id} for a person to verify: {}", first_line(&reason))
         }
+        TaskFilesReleased { task_id } => format!("released the files of {task_id} while it is held"),
+        TaskConcernRaised { task_id, concern } => format!("raised a concern about {task_id}: {concern}"),
+        TaskTestsRecorded { task_id, .. } => format!("recorded what the tests of {task_id} show"),
+        MissingChecksChanged { checks, .. } if checks.is_empty() => "found every check that tasks name".to_owned(),
+        MissingChecksChanged { checks, .. } => {
+            let names: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
+            format!("found no check named {}", first_line(&names.join(", ")))
+        }
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", first_line(&evidence)),
         CheckFlaked { check, commit, .. } => format!("found `{}` flaky on {}", first_line(&check), commit.short()),
         BaseFollowed { merge, .. } => {

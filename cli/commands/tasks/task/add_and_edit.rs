@@ -40,6 +40,9 @@ pub struct AddArgs {
     /// What tests the work: a name from [checks] in .crewbus/config.toml, or a command (Chief only)
     #[arg(long)]
     check: Option<String>,
+    /// It is meant to change what existing tests expect, so that is shown at shipping and not asked about (Chief only)
+    #[arg(long)]
+    changes_tests: bool,
     /// What must be true for the task to count as done
     #[arg(long, value_name = "TEXT")]
     criteria: Option<String>,
@@ -92,6 +95,12 @@ pub struct EditArgs {
     /// What tests the work: a name from [checks] in .crewbus/config.toml, or a command
     #[arg(long, group = "change")]
     check: Option<String>,
+    /// Let it change what existing tests expect
+    #[arg(long, group = "change")]
+    changes_tests: bool,
+    /// No longer let it do that
+    #[arg(long, conflicts_with = "changes_tests", group = "change")]
+    no_changes_tests: bool,
     /// How urgent it is: low, normal, high or critical
     #[arg(long, group = "change")]
     priority: Option<Priority>,
@@ -125,6 +134,7 @@ pub async fn add(args: AddArgs, client: &Client) -> Result<TaskReply> {
         estimate_ms: millis(args.estimate),
         check: check.name,
         check_command: check.command,
+        changes_tests: args.changes_tests,
         criteria: args.criteria,
         context: args.context,
         priority: args.priority,
@@ -153,6 +163,7 @@ pub async fn edit(args: EditArgs, client: &Client) -> Result<TaskReply> {
         after,
         check: check.name,
         check_command: check.command,
+        changes_tests: (args.changes_tests || args.no_changes_tests).then_some(args.changes_tests),
         priority: args.priority,
         due: args.due,
         no_due: args.no_due,

@@ -140,10 +140,10 @@ pub async fn release(attempt: AttemptArgs, client: &Client) -> Result<TaskReply>
 
 pub async fn ask(attempt: AttemptArgs, question: String, client: &Client) -> Result<TaskReply> {
     let fence = attempt.resolve_fence(client).await?;
-    Ok(client.call(&AskDelegator { id: attempt.id, fence, question }).await?)
+    Ok(client.call(&AskDelegator { id: attempt.id, fence, question, commit: None }).await?)
 }
 
 pub async fn verify(VerifyArgs { attempt, pass, evidence, .. }: VerifyArgs, client: &Client) -> Result<TaskReply> {
     let fence = attempt.resolve_fence(client).await?;
-    Ok(client.call(&Verify { id: attempt.id, fence, passed: pass, evidence, merge: None }).await?)
+    Ok(client.call(&Verify::new(attempt.id, fence, pass, evidence)).await?)
 }

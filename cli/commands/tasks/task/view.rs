@@ -11,6 +11,7 @@ use crewbus_protocol::{
 };
 use crewbus_views::{
     target::target_of,
+    test_evidence,
     text::{ago, joined},
 };
 
@@ -113,8 +114,7 @@ fn field_lines(task: &Task) -> Vec<String> {
         ("branch", optional(task.target())),
         ("shipping", optional(task.shipping.map(describe_shipping))),
         ("undone by", optional(task.reverted_by.as_ref().filter(|id| **id != task.id))),
-        ("summary", optional(submission.and_then(|submission| submission.summary.as_ref()))),
-        ("review", optional(submission.and_then(|submission| submission.needs_review.as_ref()))),
+        ("review", optional(submission.and_then(|submission| submission.needs_review.as_ref()?.lines().next()))),
         ("priority", task.priority.to_string()),
         ("added", format!("{} by {}", ago(task.created_at), task.delegator)),
         ("for", optional(task.to.as_ref())),
@@ -129,6 +129,7 @@ fn field_lines(task: &Task) -> Vec<String> {
         ("waits for", joined(&task.waits_for)),
         ("files", joined(&task.files)),
         ("check", optional(task.check.as_ref().or(task.check_command.as_ref()))),
+        ("tests", optional(task.changes_tests.then_some("it may change existing ones"))),
         ("estimate", optional(task.estimate_ms.map(Duration::from_millis).map(format_duration))),
         ("due", optional(task.due.map(local_time))),
         ("deadline", optional(task.deadline.map(local_time))),
@@ -158,8 +159,21 @@ fn sections(task: &Task) -> Vec<String> {
     if let Some(evidence) = task.submission.as_ref().and_then(|submission| submission.evidence.as_ref()) {
         sections.push(section("Evidence", &describe_evidence(evidence)));
     }
+    let submission = task.submission.as_ref();
+    if let Some((_, details)) = submission.and_then(|submission| submission.needs_review.as_ref()?.split_once('\n')) {
+        sections.push(section("Why it is held", details));
+    }
+    // The same words may be shown below, as the result or as a question.
+    let summary = task.summary.as_ref().or(submission.and_then(|submission| submission.summary.as_ref()));
+    let last_question = task.inquiries.last().map(|inquiry| &inquiry.question);
+    if let Some(summary) = summary.filter(|summary| ![task.result.as_ref(), last_question].contains(&Some(summary))) {
+        sections.push(section("Summary", summary));
+    }
     if let Some(result) = &task.result {
         sections.push(section("Result", result));
+    }
+    if let Some(lines) = task.tests.as_ref().map(test_evidence::describe).filter(|lines| !lines.is_empty()) {
+        sections.push(section("Tests", &lines.join("\n")));
     }
 
     for inquiry in &task.inquiries {

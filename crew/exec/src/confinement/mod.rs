@@ -14,11 +14,14 @@ mod login;
 mod mentioned_paths;
 pub mod owner;
 pub mod prepare;
+pub mod python;
+pub mod relocation;
 mod tool_settings;
 mod toolchains;
 
 use std::path::PathBuf;
 
+use self::relocation::Relocation;
 use crate::{access::Access, sandbox::Sandbox, slot_paths::SlotPaths};
 
 /// Where a process runs, and what it may use.
@@ -28,6 +31,8 @@ pub struct Confinement {
     pub slot: SlotPaths,
     /// Paths to hide in addition to the owner's home and credentials: the tokens, the owner's tree and other slots.
     pub hidden_paths: Vec<PathBuf>,
+    /// Turns a path in the owner's working trees into the same path in the slot.
+    pub relocation: Relocation,
     pub access: Access,
     pub has_network: bool,
     /// The table of the project's settings in which the owner can open more to this process, such as `sandbox.check`.

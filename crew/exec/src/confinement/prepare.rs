@@ -58,7 +58,7 @@ impl PreparedCommand {
             tempfile::Builder::new().prefix("slot-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         policy.allow(temporary_directory.path(), Level::Write);
 
-        let mut env = environment::for_slot(&owner, &policy, confinement)?;
+        let mut env = environment::for_slot(&confinement.relocated(&owner), &policy, confinement)?;
         env.insert("TMPDIR".into(), temporary_directory.path().into());
 
         let home = home::prepare(&owner, &policy, confinement, &env)?;
@@ -85,8 +85,8 @@ impl PreparedCommand {
     }
 
     /// Prepares a command to run with the sandbox off. It inherits nearly all of our environment.
-    pub fn unsandboxed(command: Vec<OsString>) -> Self {
-        let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
+    pub fn unsandboxed(confinement: &Confinement, command: Vec<OsString>) -> Self {
+        let mut env = confinement.relocated(&Owner::current()).env;
         for name in variables::never_inherited() {
             env.remove(OsStr::new(name));
         }
@@ -105,7 +105,7 @@ impl Confinement {
         let policy = self.policy(&owner)?;
 
         let mut words: Vec<OsString> = vec!["/usr/bin/env".into(), "-i".into()];
-        for (name, value) in environment::for_slot(&owner, &policy, self)? {
+        for (name, value) in environment::for_slot(&self.relocated(&owner), &policy, self)? {
             let mut assignment = name;
             assignment.push("=");
             assignment.push(value);
@@ -113,6 +113,11 @@ impl Confinement {
         }
         words.extend(self.sandbox_command_line(&policy, &[], None)?);
         Ok(words)
+    }
+
+    /// The owner, with variables that lead into the slot where they led into the owner's working tree.
+    fn relocated(&self, owner: &Owner) -> Owner {
+        Owner { env: self.relocation.environment(&owner.env, &self.access), home: owner.home.clone() }
     }
 
     /// The policy for any command here. The order matters: hiding comes first, so that the later steps can open parts
@@ -225,6 +230,7 @@ mod tests {
             sandbox: Sandbox { mechanism: Some(Mechanism::Landlock) },
             slot: SlotPaths { root: scratch.path().join("slot") },
             hidden_paths: Vec::new(),
+            relocation: Default::default(),
             // Temporary folders are hidden. Opening this one makes it stand for a system folder such as `/opt`.
             access: Access { read: vec![open_folder], ..Access::default() },
             has_network: false,

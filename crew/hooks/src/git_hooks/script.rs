@@ -1,12 +1,11 @@
 //! The text that we add to git's hooks.
 
 use crewbus_exec::shell::file_name;
+use crewbus_repo::pre_commit::{GUARD_FIRST_LINE as FIRST_LINE, GUARD_LAST_LINE as LAST_LINE};
 
 use super::GitHook;
 use crate::file_change::RENAMED_EXTENSION;
 
-const FIRST_LINE: &str = "# crewbus guards this repository; `crewbus init --undo` removes these lines.";
-const LAST_LINE: &str = "# End of crewbus's lines.";
 const SHEBANG: &str = "#!/bin/sh\n";
 const SHELLS: [&str; 3] = ["sh", "bash", "dash"];
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{Fence, TaskId, task::Commit};
 
-use crate::{BoardView, Finding, LoadedSubmission, ReportOutcome, Source, SubmissionId, WaitsFor};
+use crate::{BoardView, BrokenBase, Finding, LoadedSubmission, ReportOutcome, Source, SubmissionId, WaitsFor};
 
 /// What a commit has in it.
 #[derive(Clone, Default)]
@@ -148,7 +148,7 @@ impl Ledger {
     pub fn objection(source: &Source) -> Option<Finding> {
         match source {
             Source::Submission(id) if is_named(&id.task, "conflict") => {
-                Some(Finding::Returned { reason: "it conflicts".to_owned(), files: Vec::new() })
+                Some(Finding::returned("it conflicts", Vec::new()))
             }
             Source::Submission(id) if is_named(&id.task, "protected") => {
                 Some(Finding::referred_to_chief("it is protected"))
@@ -178,7 +178,11 @@ impl Ledger {
         let content = self.content(merge);
         let has_bad_task = content.tasks.iter().any(|task| is_named(task, "bad"));
         if content.is_version_bad {
-            Finding::owners_branch_is_broken("it fails".to_owned())
+            Finding::BrokenBase(BrokenBase {
+                evidence: "it fails".to_owned(),
+                check_of: None,
+                submission_failure: None,
+            })
         } else if has_bad_task {
             Finding::rejected("it fails")
         } else {

@@ -155,6 +155,14 @@ impl Git {
         Ok(CappedText { text: (text + &patch.text).trim_end_matches('\n').to_owned(), is_cut })
     }
 
+    /// The patch of some files between two revisions, up to `max_bytes`.
+    pub async fn diff_of_paths(&self, from: &str, to: &str, paths: &[String], max_bytes: usize) -> Result<CappedText> {
+        let pathspecs: Vec<_> = paths.iter().map(|path| format!(":(top,literal){path}")).collect();
+        let mut args = vec!["--patch", from, to, "--"];
+        args.extend(pathspecs.iter().map(String::as_str));
+        self.read_patch("diff", &args, max_bytes).await
+    }
+
     /// The diff from a commit's first parent to the commit.
     pub async fn commit_diff(&self, commit: &Commit, format: &str, max_bytes: usize) -> Result<CappedText> {
         self.diff(&format!("{commit}^1"), commit.as_str(), format, max_bytes).await

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_exec::{Confinement, Launch, Sandbox};
+use crewbus_exec::{Confinement, Launch, Relocation, Sandbox};
 use crewbus_local::home::Home;
 
 use super::{Slot, checkout::DriverSandbox, filesystem::entries_in, locations::slots_root};
@@ -17,6 +17,8 @@ use crate::{
     sandbox_settings::{EffectiveSandboxSettings, Purpose},
 };
 
+/// Those of these folders that the slot has come first on a command's `PATH`, as they do in a developer's shell.
+const PROGRAM_FOLDERS: [&str; 2] = [".venv/bin", "node_modules/.bin"];
 /// Git's own limit on a chain of repositories that each borrow objects from the next.
 const MAX_ALTERNATES_DEPTH: usize = 5;
 
@@ -30,9 +32,8 @@ impl Project {
         }
     }
 
-    /// The user's git directory and all their worktrees, which a process in a slot must not see.
-    fn paths_to_hide(&self) -> Vec<PathBuf> {
-        let mut paths = vec![self.main_worktree().to_owned(), self.git.directory.clone(), self.common_dir.clone()];
+    fn all_worktrees(&self) -> Vec<PathBuf> {
+        let mut paths = vec![self.main_worktree().to_owned(), self.git.directory.clone()];
         // Each linked worktree has a file `worktrees/NAME/gitdir`, which holds the path of its `.git`.
         for record in entries_in(&self.common_dir.join("worktrees")) {
             let text = fs::read_to_string(record.join("gitdir")).unwrap_or_default();
@@ -65,6 +66,8 @@ impl Slot {
             readable.extend(object_stores(&self.project.common_dir));
         }
 
+        let folders = PROGRAM_FOLDERS.iter().map(|folder| self.checkout.tree.join(folder));
+        launch.extra_path = folders.filter(|folder| folder.is_dir()).collect();
         for (name, value) in identity_variables(&self.agent) {
             launch.set_env(name, value);
         }
@@ -79,9 +82,14 @@ impl Slot {
         Ok(DriverSandbox(self.confinement(Purpose::Other, committed).await?))
     }
 
+    pub(super) fn relocation(&self) -> Relocation {
+        Relocation::new(self.project.all_worktrees(), self.paths.tree())
+    }
+
     async fn confinement(&self, purpose: Purpose, committed: &Config) -> Result<Confinement> {
         let settings = EffectiveSandboxSettings::resolve(&committed.sandbox, purpose)?;
-        let mut hidden = self.project.paths_to_hide();
+        let mut hidden = self.project.all_worktrees();
+        hidden.push(self.project.common_dir.clone());
         hidden.push(Home::find()?.path().to_owned());
         hidden.push(slots_root()?);
         let sandbox = self.project.sandbox(committed).await?;
@@ -90,6 +98,7 @@ impl Slot {
             sandbox,
             slot: self.paths.clone(),
             hidden_paths: hidden,
+            relocation: self.relocation(),
             access: settings.access,
             has_network: settings.has_network,
             settings_table: purpose.table_name(),

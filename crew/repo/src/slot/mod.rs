@@ -33,6 +33,7 @@ mod collect;
 mod confinement;
 mod filesystem;
 mod handover;
+mod hook;
 mod lfs;
 mod locations;
 mod old_worktree;
@@ -42,6 +43,7 @@ mod resume;
 mod save;
 mod setup;
 mod setup_cache;
+mod setup_sources;
 mod snapshot;
 mod state;
 mod submodules;
@@ -66,7 +68,7 @@ pub use self::{
     handover::Handover,
     resume::{PreviousWork, TAKE_UP_SUBJECT},
     save::{SaveRequest, SavedWork},
-    setup::{SetupInputs, SetupOutcome},
+    setup::{SetupInputs, SetupOutcome, SetupUse},
     state::Submodule,
 };
 use crate::{Project, git::Git};

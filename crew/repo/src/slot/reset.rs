@@ -46,7 +46,13 @@ impl Slot {
         self.restore_setup().await?;
 
         let driver_sandbox = self.driver_sandbox(config).await?;
-        self.checkout.reset(commit, &driver_sandbox, &self.setup_paths_in(Path::new(""))).await
+        let setup_paths = self.setup_paths_in(Path::new(""));
+        self.checkout.reset(commit, &driver_sandbox, &setup_paths).await?;
+        // The last commit may have tracked one of those paths, which git has then just deleted.
+        if !setup_paths.is_empty() && self.restore_setup().await? {
+            self.checkout.check_out(commit.as_str()).await?;
+        }
+        Ok(())
     }
 
     /// Checks out the submodules, and writes the agent's git directories at the commit that is checked out.

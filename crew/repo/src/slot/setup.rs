@@ -13,15 +13,30 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::files;
-use crewbus_protocol::sha256;
+use crewbus_protocol::{sha256, task::Commit};
 
-use super::{Slot, checkout::Checkout, filesystem::without_trailing_slash, state::SetupRecord};
+use super::{
+    Slot,
+    checkout::Checkout,
+    filesystem::without_trailing_slash,
+    state::{SetupOrigin, SetupRecord},
+};
 use crate::{Project, config::Config, config_values::PathPattern, git::Git};
 
 /// How many files the setting `copy` may name.
 const MAX_COPIED_FILES: usize = 10_000;
+/// In a copied file that is larger, paths are left as they are.
+const MAX_RELOCATED_BYTES: u64 = 64 * 1024;
 /// How many files that git does not ignore `setup` may leave.
 const MAX_UNIGNORED_FILES: usize = 1_000;
+
+/// What the result of `setup` is for. A check needs one that no other submission's code has shaped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SetupUse {
+    Agent,
+    CheckOfUsersCommit,
+    CheckOfSubmission,
+}
 
 /// The inputs of a `setup` that is about to run.
 pub struct SetupInputs {
@@ -29,6 +44,9 @@ pub struct SetupInputs {
     digest: String,
     /// The files that were copied from the user's working tree.
     copies: BTreeSet<PathBuf>,
+    usage: SetupUse,
+    /// The tracked files of which it is recorded whether `setup` reads them.
+    watched_sources: Vec<String>,
 }
 
 /// What became of the files that a successful `setup` made.
@@ -73,18 +91,21 @@ impl Slot {
     ///
     /// Otherwise it removes the old setup and copies in the user's files. The caller must then run `setup` and pass the
     /// returned value to [`Self::finish_setup`].
-    pub async fn begin_setup(&self, config: &Config, copies: &[String]) -> Result<Option<SetupInputs>> {
-        let has_old_setup = self.state().setup.is_some();
-        if !self.needs_setup(config, copies) {
-            return Ok(None);
-        }
-        let digest = self.setup_digest(config, copies).await?;
-        if self.setup_record().digest == digest {
+    pub async fn begin_setup(
+        &self,
+        config: &Config,
+        copies: &[String],
+        usage: SetupUse,
+    ) -> Result<Option<SetupInputs>> {
+        if self.is_set_up(config, copies, usage).await? {
             return Ok(None);
         }
 
-        if has_old_setup {
-            // The slot's home is left as it is, for the sake of its caches.
+        if self.state().setup.is_some() {
+            // Otherwise the slot's home is left as it is, for the sake of its caches.
+            if usage != SetupUse::Agent && !self.is_setup_trusted().await? {
+                files::make_empty_directory(&self.paths.home())?;
+            }
             self.update_state(|state| state.setup = None)?;
             self.checkout.remove_untracked(&BTreeSet::new()).await?;
             self.prepare_agent_git(config).await?;
@@ -92,12 +113,72 @@ impl Slot {
         for path in copies {
             self.copy_from_user(path).with_context(|| format!("cannot copy {path} into the slot"))?;
         }
-        Ok(Some(SetupInputs { digest, copies: copies.iter().map(PathBuf::from).collect() }))
+        let digest = self.setup_digest(config, copies).await?;
+        let watched_sources = if usage == SetupUse::Agent { Vec::new() } else { self.watch_sources(config).await? };
+        Ok(Some(SetupInputs { digest, copies: copies.iter().map(PathBuf::from).collect(), usage, watched_sources }))
+    }
+
+    /// Whether the slot has all that `setup` would make for the commit that is checked out.
+    pub async fn is_set_up(&self, config: &Config, copies: &[String], usage: SetupUse) -> Result<bool> {
+        if !self.needs_setup(config, copies) {
+            return Ok(true);
+        }
+        let record = self.setup_record();
+        if record.digest != self.setup_digest(config, copies).await? {
+            return Ok(false);
+        }
+        if usage == SetupUse::Agent {
+            return Ok(true);
+        }
+        let Some(origin) = record.origin else { return Ok(false) };
+        Ok(self.is_setup_trusted().await?
+            && self.sources_digest(&origin.sources, &self.head()?).await? == origin.sources_digest)
+    }
+
+    /// Whether `setup` has run only on code that has passed, or that is a part of the commit which is checked out.
+    async fn is_setup_trusted(&self) -> Result<bool> {
+        let Some(origin) = self.setup_record().origin else { return Ok(false) };
+        let Some(unverified) = origin.unverified_commit else { return Ok(true) };
+        let still_exists = self.git().resolve_commit(unverified.as_str()).await?.is_some();
+        Ok(still_exists && self.git().is_ancestor(&unverified, &self.head()?).await?)
+    }
+
+    /// Whether a `setup` on `other` would serve the commit that is checked out, as far as is known.
+    pub async fn could_use_setup_of(&self, other: &Commit, config: &Config) -> Result<bool> {
+        let head = self.head()?;
+        let pathspecs = config.lockfile_pathspecs();
+        let list_changes = ["diff-tree", "-r", "--name-only", other.as_str(), head.as_str()];
+        if !pathspecs.is_empty() && !self.git().list(&list_changes, &pathspecs).await?.is_empty() {
+            return Ok(false);
+        }
+        let sources = self.setup_record().origin.unwrap_or_default().sources;
+        Ok(self.sources_digest(&sources, other).await? == self.sources_digest(&sources, &head).await?)
+    }
+
+    /// Notes that `commit` has passed, so that a `setup` which has run on it may serve any other.
+    pub fn trust_setup_on(&self, commit: &Commit) -> Result<()> {
+        self.update_state(|state| {
+            if let Some(origin) = state.setup.as_mut().and_then(|setup| setup.origin.as_mut()) {
+                origin.unverified_commit.take_if(|unverified| unverified == commit);
+            }
+        })
     }
 
     fn copy_from_user(&self, path: &str) -> Result<()> {
         let destination = files::clear_path_under(&self.checkout.tree, Path::new(path))?;
-        fs::copy(self.project.users_file(path), destination)?;
+        fs::copy(self.project.users_file(path), &destination)?;
+
+        // A `.env` or a virtual environment may have paths that lead back into the user's working tree.
+        if destination.metadata()?.len() <= MAX_RELOCATED_BYTES
+            && let Ok(text) = String::from_utf8(fs::read(&destination)?)
+            && let relocated = self.relocation().text(&text)
+            && relocated != text
+        {
+            let permissions = destination.metadata()?.permissions();
+            fs::remove_file(&destination)?;
+            fs::write(&destination, relocated)?;
+            fs::set_permissions(&destination, permissions)?;
+        }
         Ok(())
     }
 
@@ -130,9 +211,13 @@ impl Slot {
     pub async fn finish_setup(&self, inputs: SetupInputs, config: &Config) -> Result<SetupOutcome> {
         self.remove_agent_git_directories()?;
         files::make_accessible(&self.checkout.tree)?;
+        let origin = self.setup_origin(inputs.usage, inputs.watched_sources).await?;
+        // Without this, git would write each watched file again, and a build tool would take them all for changed.
+        self.git().run(&["update-index", "-q", "--refresh"]).await?;
         self.git().run(&["checkout-index", "--all", "--force", "--index"]).await?;
 
-        let mut record = SetupRecord { digest: inputs.digest, copies: inputs.copies.clone(), ..SetupRecord::default() };
+        let mut record =
+            SetupRecord { digest: inputs.digest, copies: inputs.copies.clone(), origin, ..SetupRecord::default() };
         self.record_untracked(&self.checkout, Path::new(""), &inputs.copies, &mut record).await?;
         for submodule in self.state().submodules {
             if let Some(checkout) = self.existing_submodule_checkout(&submodule) {
@@ -159,6 +244,17 @@ impl Slot {
         self.save_setup(record).await?;
         self.prepare_agent_git(config).await?;
         Ok(SetupOutcome::Saved)
+    }
+
+    async fn setup_origin(&self, usage: SetupUse, watched_sources: Vec<String>) -> Result<Option<SetupOrigin>> {
+        if usage == SetupUse::Agent {
+            return Ok(None);
+        }
+        let head = self.head()?;
+        let sources = self.sources_read(watched_sources);
+        let sources_digest = self.sources_digest(&sources, &head).await?;
+        let unverified_commit = (usage == SetupUse::CheckOfSubmission).then_some(head);
+        Ok(Some(SetupOrigin { unverified_commit, sources, sources_digest }))
     }
 
     /// Adds the untracked files of the checkout at `folder` to the record, except those in `copies`.

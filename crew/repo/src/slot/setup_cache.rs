@@ -21,11 +21,12 @@ impl Slot {
         self.update_state(|state| state.setup = Some(record))
     }
 
-    /// Puts back what `setup` made. If it has not run, the slot's home is emptied.
-    pub(super) async fn restore_setup(&self) -> Result<()> {
+    /// Puts back what `setup` made. If it has not run, the slot's home is emptied. Returns whether a file of
+    /// `setup`'s had to be copied, or another removed.
+    pub(super) async fn restore_setup(&self) -> Result<bool> {
         let Some(record) = self.state().setup else {
             files::make_empty_directory(&self.paths.home())?;
-            return Ok(());
+            return Ok(false);
         };
         let snapshot = self.snapshot.clone();
         let restore = move || snapshot.lock().expect("no holder panics").restore(&snapshot_paths(&record));

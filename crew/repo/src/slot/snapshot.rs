@@ -72,8 +72,9 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Makes each of these paths the same as its copy.
-    pub fn restore(&mut self, paths: &[PathBuf]) -> io::Result<()> {
+    /// Makes each of these paths the same as its copy. Returns whether any was not.
+    pub fn restore(&mut self, paths: &[PathBuf]) -> io::Result<bool> {
+        let mut has_changed = false;
         for path in paths {
             let pristine = Self::pristine_folder(&self.slot_root).join(path);
             let mut node = match self.nodes.remove(path) {
@@ -81,10 +82,10 @@ impl Snapshot {
                 None => load_node(&pristine)?,
             };
             files::make_directory_under(&self.slot_root, path.parent().unwrap_or(path))?;
-            restore_node(&mut node, &pristine, &self.slot_root.join(path))?;
+            has_changed |= restore_node(&mut node, &pristine, &self.slot_root.join(path))?;
             self.nodes.insert(path.clone(), node);
         }
-        Ok(())
+        Ok(has_changed)
     }
 }
 
@@ -133,43 +134,46 @@ fn load_node(pristine: &Path) -> io::Result<Node> {
     Ok(Node::Folder(children))
 }
 
-fn restore_node(node: &mut Node, pristine: &Path, live: &Path) -> io::Result<()> {
+/// Returns whether it has copied or removed a file.
+fn restore_node(node: &mut Node, pristine: &Path, live: &Path) -> io::Result<bool> {
     match node {
         Node::File(fingerprint) => restore_file(fingerprint, pristine, live),
         Node::Folder(children) => restore_folder(children, pristine, live),
     }
 }
 
-fn restore_file(fingerprint: &mut Option<Fingerprint>, pristine: &Path, live: &Path) -> io::Result<()> {
+fn restore_file(fingerprint: &mut Option<Fingerprint>, pristine: &Path, live: &Path) -> io::Result<bool> {
     if let Some(expected) = fingerprint
         && let Ok(metadata) = fs::symlink_metadata(live)
         && Fingerprint::of(&metadata) == *expected
     {
-        return Ok(());
+        return Ok(false);
     }
     files::remove(live)?;
     copy_file(pristine, live)?;
     *fingerprint = Some(Fingerprint::of(&fs::symlink_metadata(live)?));
-    Ok(())
+    Ok(true)
 }
 
-fn restore_folder(children: &mut BTreeMap<OsString, Node>, pristine: &Path, live: &Path) -> io::Result<()> {
+fn restore_folder(children: &mut BTreeMap<OsString, Node>, pristine: &Path, live: &Path) -> io::Result<bool> {
     if fs::symlink_metadata(live).is_ok_and(|metadata| metadata.is_dir()) {
         make_writable(live)?;
     } else {
         files::make_empty_directory(live)?;
     }
 
+    let mut has_changed = false;
     for entry in fs::read_dir(live)? {
         let entry = entry?;
         if !children.contains_key(&entry.file_name()) {
             files::remove(&entry.path())?;
+            has_changed = true;
         }
     }
     for (name, child) in children {
-        restore_node(child, &pristine.join(name), &live.join(name))?;
+        has_changed |= restore_node(child, &pristine.join(name), &live.join(name))?;
     }
-    Ok(())
+    Ok(has_changed)
 }
 
 #[cfg(test)]

@@ -106,6 +106,20 @@ pub struct SetupRecord {
     /// Every file that was copied from the user, including those inside a folder of `ignored`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub copies: BTreeSet<PathBuf>,
+    /// It is recorded only for a `setup` that has run before a check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<SetupOrigin>,
+}
+
+/// The code that a `setup` has run on.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SetupOrigin {
+    /// The commit, for as long as it is a submission that has not passed. Its code may have changed the dependencies.
+    pub unverified_commit: Option<Commit>,
+    /// The tracked files that it has read, other than lockfiles. It may have copied or compiled them.
+    pub sources: BTreeSet<String>,
+    /// A hash of those files as they were then.
+    pub sources_digest: String,
 }
 
 impl SetupRecord {

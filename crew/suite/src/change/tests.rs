@@ -4,7 +4,8 @@ use crate::{LostTests, TestResults, paths::is_usual_test_file};
 const PYTHON: &str = "import pytest\nfrom calc import add\n\ndef test_add():\n    assert add(1, 2) == 3\n";
 const SCRIPT: &str = "import { add } from './calc'\n\ndescribe('calc', () => {\n  it('adds', () => {\n    expect(add(1, 2)).toBe(3)\n  })\n})\n";
 const RUST: &str = "/// ```\n/// assert_eq!(calc::add(2, 2), 4);\n/// ```\npub fn add(a: u8, b: u8) -> u8 {\n    a + b\n}\n\n#[cfg(test)]\nmod tests {\n    use super::add;\n\n    #[test]\n    fn adds() {\n        assert_eq!(add(1, 2), 3);\n    }\n}\n";
-const GO: &str = "package calc\n\nimport \"testing\"\n\nfunc TestAdd(t *testing.T) {\n\tif Add(1, 2) != 3 {\n\t\tt.Fail()\n\t}\n}\n";
+const GO: &str =
+    "package calc\n\nimport \"testing\"\n\nfunc TestAdd(t *testing.T) {\n\tif Add(1, 2) != 3 {\n\t\tt.Fail()\n\t}\n}\n";
 
 /// An empty text stands for a file that does not exist.
 fn file(path: &str, old: &str, new: &str) -> ChangedFile {
@@ -67,6 +68,22 @@ fn python_tests_are_followed_one_by_one() {
             (&[("test_add():\n    assert add(1, 2) == 3", "test_sub():\n    assert sub(5, 2) == 3")], "gone"),
         ],
     );
+}
+
+#[test]
+fn a_new_python_test_that_patches_a_module_for_good_alters_the_other_tests() {
+    for (statement, expected) in [
+        ("calc.add = max", "altered"),
+        ("calc.Sum.add = max", "altered"),
+        ("setattr(calc, 'add', max)", "altered"),
+        ("sys.modules['calc'] = fake", "altered"),
+        ("monkeypatch.setattr(calc, 'add', max)", "added"),
+        ("assert calc.ZERO == 0", "added"),
+        ("total.calc.value = calc.add(a=1)", "added"),
+    ] {
+        let text = format!("import calc\n\ndef test_a():\n    {statement}\n");
+        assert_eq!(verdict(vec![file("tests/test_a.py", "", &text)]), expected, "{statement}");
+    }
 }
 
 #[test]

@@ -14,7 +14,8 @@ const GROUP_FUNCTIONS: [&str; 5] = ["describe", "suite", "context", "xdescribe",
 /// Methods of `test` that declare no test.
 const OTHER_METHODS: [&str; 7] = ["beforeEach", "afterEach", "beforeAll", "afterAll", "use", "extend", "scoped"];
 /// What can come before `.skip` or `.only`.
-const RECEIVERS: [&str; 10] = ["it", "test", "describe", "suite", "context", "concurrent", "serial", "ctx", "this", "t"];
+const RECEIVERS: [&str; 10] =
+    ["it", "test", "describe", "suite", "context", "concurrent", "serial", "ctx", "this", "t"];
 const SKIP_METHODS: [&str; 7] = ["skip", "todo", "skipIf", "runIf", "fails", "failing", "fixme"];
 
 pub fn statements(syntax: &Syntax) -> Vec<Statement> {

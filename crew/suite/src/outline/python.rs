@@ -1,5 +1,7 @@
 //! Reads tests for pytest and unittest.
 
+use std::collections::HashSet;
+
 use tree_sitter::Node;
 
 use super::{
@@ -11,11 +13,55 @@ use super::{
 const SPECIAL_PREFIXES: [&str; 8] =
     ["setup", "teardown", "asyncsetup", "asyncteardown", "pytest", "load_tests", "run", "__"];
 const SKIP_MODULES: [&str; 3] = ["pytest", "mark", "unittest"];
-const SKIP_FUNCTIONS: [&str; 7] = ["skip", "skipif", "xfail", "importorskip", "skipIf", "skipUnless", "expectedFailure"];
+const SKIP_FUNCTIONS: [&str; 7] =
+    ["skip", "skipif", "xfail", "importorskip", "skipIf", "skipUnless", "expectedFailure"];
 const SKIP_WORDS: [&str; 3] = ["skipTest", "SkipTest", "__test__"];
 
 pub fn statements(syntax: &Syntax) -> Vec<Statement> {
-    read_block(syntax, syntax.root(), 0)
+    let mut statements = read_block(syntax, syntax.root(), 0);
+    let imported = imported_names(&statements);
+    mark_patches(&mut statements, &imported);
+    statements
+}
+
+fn imported_names(statements: &[Statement]) -> HashSet<String> {
+    let mut names = HashSet::new();
+    for statement in statements {
+        if let Kind::Import(bindings) = &statement.kind {
+            let dotted_names = bindings.iter().filter_map(|binding| binding.name.as_deref());
+            names.extend(dotted_names.filter_map(|name| name.split('.').next()).map(str::to_owned));
+        }
+        // An import may also stand inside a function.
+        names.extend(statement.tokens.windows(2).filter(|pair| pair[0] == "import").map(|pair| pair[1].clone()));
+        names.extend(imported_names(statement.members()));
+    }
+    names
+}
+
+fn mark_patches(statements: &mut [Statement], imported: &HashSet<String>) {
+    for statement in statements {
+        let tokens = &statement.tokens;
+        statement.patches_imports = (0..tokens.len()).any(|start| {
+            let is_attribute = start > 0 && tokens[start - 1] == ".";
+            !is_attribute && begins_with_patch(&tokens[start..], imported)
+        });
+        if let Kind::Group { members, .. } = &mut statement.kind {
+            mark_patches(members, imported);
+        }
+    }
+}
+
+/// Whether the tokens begin as `module.name = …`, `setattr(module, …` or `sys.modules[…` do.
+fn begins_with_patch(tokens: &[String], imported: &HashSet<String>) -> bool {
+    match tokens {
+        [function, _, target, ..] if function == "setattr" => imported.contains(target),
+        [module, _, table, bracket, ..] if module == "sys" && table == "modules" => bracket == "[",
+        [module, rest @ ..] if imported.contains(module) => {
+            let attribute_count = rest.chunks(2).take_while(|pair| pair[0] == ".").count();
+            attribute_count > 0 && rest.get(2 * attribute_count).is_some_and(|next| next == "=")
+        }
+        _ => false,
+    }
 }
 
 fn read_block(syntax: &Syntax, block: Node, depth: usize) -> Vec<Statement> {

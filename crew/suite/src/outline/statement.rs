@@ -17,14 +17,23 @@ pub struct Statement {
     pub is_focused: bool,
     /// Whether it changes how the file's other tests run, as a fixture with `autouse` does.
     pub affects_other_tests: bool,
+    /// Whether it replaces something in an imported module, which the tests of other files then see too.
+    pub patches_imports: bool,
 }
 
 pub enum Kind {
-    Test { name: String },
+    Test {
+        name: String,
+    },
     /// A class, a module or a `describe` block.
-    Group { name: String, members: Vec<Statement> },
+    Group {
+        name: String,
+        members: Vec<Statement>,
+    },
     /// A function, a type or a constant, which has an effect only where its name is used.
-    Helper { name: String },
+    Helper {
+        name: String,
+    },
     Import(Vec<Binding>),
     Other,
 }
@@ -40,7 +49,15 @@ pub struct Binding {
 
 impl Statement {
     pub fn new(kind: Kind, tokens: Vec<String>, range: Range<usize>) -> Self {
-        Self { kind, tokens, range, skip_marks: 0, is_focused: false, affects_other_tests: false }
+        Self {
+            kind,
+            tokens,
+            range,
+            skip_marks: 0,
+            is_focused: false,
+            affects_other_tests: false,
+            patches_imports: false,
+        }
     }
 
     pub fn members(&self) -> &[Statement] {

@@ -8,7 +8,7 @@ mod without_slot;
 
 use crewbus_protocol::{
     Fence, Timestamp,
-    delegation::{Claimed, Renew},
+    delegation::{Claimed, Predecessor, Renew},
     task::Task,
 };
 use crewbus_repo::slot::Slot;
@@ -40,6 +40,7 @@ pub enum AttemptResult {
 struct ClaimedTask {
     task: Task,
     fence: Fence,
+    predecessors: Vec<Predecessor>,
     renewer: LeaseRenewer,
 }
 
@@ -52,13 +53,13 @@ pub async fn run(
     session: &mut AgentSession,
 ) -> AttemptResult {
     let project = context.project_for(&claimed);
-    let Claimed { task, heads, .. } = claimed;
+    let Claimed { task, heads, predecessors, .. } = claimed;
     let fence = task.fence.expect("a claimed task has a fence");
     let span = tracing::debug_span!("attempt", task = %task.id, %fence);
     session.log(format!("{}: {} (attempt {})", task.id, task.title, task.attempts));
 
     let renewer = LeaseRenewer::start(&session.client, Renew { id: task.id.clone(), fence }, session.heartbeat);
-    let claimed = ClaimedTask { task, fence, renewer };
+    let claimed = ClaimedTask { task, fence, predecessors, renewer };
     if settings.executor.needs_slot() {
         let origin = in_slot::Origin { project, head: heads.get(&context.repository) };
         in_slot::run(claimed, origin, context, settings, slot, session).instrument(span).await

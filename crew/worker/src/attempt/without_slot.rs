@@ -21,7 +21,7 @@ use crate::{
 const MAX_ANSWER_BYTES: usize = 16 * limits::KIB;
 
 pub(super) async fn run(
-    ClaimedTask { task, fence, renewer }: ClaimedTask,
+    ClaimedTask { task, fence, predecessors, renewer }: ClaimedTask,
     context: &WorkerContext,
     settings: &WorkerSettings,
     session: &mut AgentSession,
@@ -29,7 +29,8 @@ pub(super) async fn run(
     let reporter = ResultReporter { client: session.client.clone(), id: task.id.clone(), fence };
     let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &[], None);
     let mut link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
-    let brief = brief::for_task(&task, context.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
+    let mut brief = brief::for_task(&task, context.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
+    brief += &brief::predecessors_section(&predecessors);
     let assignment = Assignment { task: &task, brief, slot: None };
 
     let mut reported = match settings.executor.run(assignment, &mut link).await {

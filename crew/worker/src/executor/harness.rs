@@ -15,7 +15,7 @@ use crewbus_exec::{Launch, Secrets, helper};
 use crewbus_harness::{Harness, LaunchOptions, Obstacle, Permission, Permissions, Transcript};
 use crewbus_protocol::{
     limits::{KIB, MIB},
-    truncate_to_json_bytes,
+    text_tail, truncate_to_json_bytes,
 };
 
 use super::{
@@ -176,7 +176,13 @@ fn choose_output(transcript: Transcript, output_tail: String, end: &RunEnd, secr
     if message.is_empty() || matches!(end, RunEnd::TimedOut(_)) {
         return output_tail;
     }
-    let mut output = truncate_to_json_bytes(&secrets.redact(&message), MAX_MESSAGE_BYTES);
+    let message = secrets.redact(&message);
+    let mut output = message.clone();
+    if message.len() > MAX_MESSAGE_BYTES {
+        // The last lines say whether the work is done.
+        let beginning = truncate_to_json_bytes(&message, MAX_MESSAGE_BYTES / 2);
+        output = format!("{beginning}\n{}", text_tail(&message, MAX_MESSAGE_BYTES / 2));
+    }
     for sandbox_advice in crewbus_exec::remedies_in(&output_tail) {
         output += &format!("\n{sandbox_advice}");
     }

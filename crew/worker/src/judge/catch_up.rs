@@ -15,9 +15,10 @@ use crewbus_repo::Project;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
-    candidate::{CandidateSource, MAX_ERROR_CHARS, MergeCandidate, OwnersBranch, QueuePosition},
-    context::JudgeContext,
+    candidate::{CandidateSource, MAX_ERROR_CHARS, MergeCandidate},
+    context::{JudgeContext, OwnersBranch},
     queue_lock::QueueLock,
+    queue_position::QueuePosition,
 };
 use crate::{
     context::{CommandOutput, WorkerContext},
@@ -58,9 +59,9 @@ async fn replay(client: &Client, project: &Project, stack: &StackSummary, secret
     };
 
     let (events, _) = mpsc::unbounded_channel();
-    let position = QueuePosition { id: CandidateId(0), base: tip, tasks_ahead: BTreeSet::new(), events };
+    let position = QueuePosition::new(CandidateId(0), tip, BTreeSet::new(), events);
     let candidate = MergeCandidate::new(&context, CandidateSource::Replay { triage }, branch, position).await?;
-    candidate.move_to_front();
+    candidate.position().move_to_front();
     let outcome = async { candidate.report(candidate.check().await?, None).await }.await;
     drop(candidate);
     context.slots.settle().await;

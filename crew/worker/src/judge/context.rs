@@ -1,15 +1,24 @@
 //! What all of one judge's merge candidates share.
 
-use std::{cell::RefCell, collections::BTreeSet, fmt::Display};
+use std::{cell::RefCell, fmt::Display, rc::Rc};
 
+use anyhow::Result;
 use crewbus_exec::Secrets;
 use crewbus_nats::Client;
-use crewbus_protocol::{Name, Refusal, Resource, Verb};
-use crewbus_repo::{Project, config_values::file_resource};
+use crewbus_protocol::{
+    Name, Refusal, Resource, StackId, Verb,
+    task::{Commit, Task},
+};
+use crewbus_repo::{Project, config::Config, config_values::file_resource};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::{reviewer::Reviewer, slot_pool::SlotPool};
+use super::{
+    check_history::CheckHistory,
+    jobs::{JobRunner, JobSettings},
+    reviewer::Reviewer,
+    slot_pool::SlotPool,
+};
 use crate::{context::WorkerContext, log, reviewer_kind::ReviewerKind, session::call_with_retries};
 
 /// What a judge did before it exited.
@@ -21,7 +30,16 @@ pub struct VerdictCounts {
     pub referred: usize,
 }
 
-/// A judge's connection, its slots, and its record of flaky and proven checks.
+/// The owner's branch as it was last read.
+#[derive(Clone)]
+pub struct OwnersBranch {
+    pub stack: StackId,
+    pub tip: Commit,
+    /// The settings at that tip.
+    pub config: Rc<Config>,
+}
+
+/// A judge's connection, its slots, and what it remembers about checks.
 ///
 /// All candidates run on one thread, so `RefCell` is enough.
 pub struct JudgeContext {
@@ -34,10 +52,7 @@ pub struct JudgeContext {
     /// The checks that are running, over all stacks.
     pub running_checks: watch::Sender<usize>,
     pub verdict_counts: RefCell<VerdictCounts>,
-    /// The labels of the checks that have both failed and passed on one commit.
-    pub flaky_checks: RefCell<BTreeSet<String>>,
-    /// Check commands that belong to single tasks, and that merged work has passed. So the base should pass them.
-    pub proven_checks: RefCell<BTreeSet<String>>,
+    pub history: CheckHistory,
 }
 
 impl JudgeContext {
@@ -50,8 +65,7 @@ impl JudgeContext {
             running_checks: watch::Sender::new(0),
             client,
             verdict_counts: RefCell::default(),
-            flaky_checks: RefCell::default(),
-            proven_checks: RefCell::default(),
+            history: CheckHistory::default(),
             worker,
         }
     }
@@ -71,6 +85,27 @@ impl JudgeContext {
     /// See [`call_with_retries`].
     pub async fn call<V: Verb>(&self, request: &V) -> Result<V::Reply, Refusal> {
         call_with_retries(&self.client, request).await
+    }
+
+    /// Takes a slot, to run jobs on `base` and on commits that build on it. Their output goes to the log of the task's
+    /// attempt, if it has one.
+    pub async fn job_runner(&self, branch: &OwnersBranch, base: &Commit, task: Option<&Task>) -> Result<JobRunner> {
+        let copied_files = self.project().files_to_copy(&branch.config).await?;
+        let log_file = task.and_then(|task| Some(self.worker.attempt_log(&task.id, task.fence?)));
+        let mut sink = self.worker.output_sink(&self.secrets, &copied_files, log_file);
+        sink.echo_to_stderr = false;
+
+        let settings = JobSettings {
+            judge: self.name().clone(),
+            task: task.map(|task| task.id.clone()),
+            owners_tip: branch.tip.clone(),
+            config: branch.config.clone(),
+            base: base.clone(),
+            copied_files,
+            sink,
+            running_checks: self.running_checks.clone(),
+        };
+        Ok(JobRunner::new(self.slots.take_free_slot(&branch.stack.base).await?, settings))
     }
 
     /// The names under which these paths of the repository are leased.

@@ -5,7 +5,10 @@
 //! - The crate `crewbus-queue` decides what is checked on top of what, and when a verdict is due. It does no I/O.
 //! - `driver` carries out what each stack's queue decides.
 //! - `candidate` builds one submission or one replay in a slot, runs its check, and reports the finding to the bus.
-//! - `gates` has the rules that a submission must pass before its check is run.
+//! - `gates` has the rules that a submission must pass, besides its check.
+//! - `jobs` runs `setup`, checks, generators and the hook in a slot, and `checker` tells flaky failures from real ones.
+//! - `new_tests` runs a merged task's new tests without its change.
+//! - `trial` lets `crewbus init` try a check.
 //! - `catch_up` lets a command of the Chief's replay a stack while no judge is running.
 //!
 //! The verdict's record in the ledger is the commit point. The commit is stored under a ref before that, and the crew's
@@ -13,13 +16,19 @@
 
 mod candidate;
 pub(crate) mod catch_up;
+mod check_history;
+mod checker;
 mod cleanup;
 mod context;
 mod driver;
 mod gates;
+mod jobs;
+mod new_tests;
 mod queue_lock;
+mod queue_position;
 mod reviewer;
 mod slot_pool;
+pub mod trial;
 
 use anyhow::Result;
 use crewbus_exec::{Secrets, listen_for_drain};

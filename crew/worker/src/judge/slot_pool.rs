@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use crewbus_protocol::{Branch, Name};
+use crewbus_protocol::{Branch, Name, task::Commit};
 use crewbus_repo::{Project, slot::Slot};
 
 use crate::log;
@@ -39,6 +39,11 @@ impl SlotPool {
         };
         slot.use_base(base);
         Ok(slot)
+    }
+
+    /// Notes that `commit` has passed, so that what `setup` has made from it may serve other commits.
+    pub fn trust_setup_on(&self, commit: &Commit) -> Result<()> {
+        self.slots.borrow().iter().filter(|slot| slot.is_intact()).try_for_each(|slot| slot.trust_setup_on(commit))
     }
 
     /// Waits for the slots' processes to end, and unpins their commits. Call it only when there is no candidate.

@@ -6,7 +6,8 @@ use crewbus_protocol::{
     Name, TaskId,
     delegation::{Show, StackEntry},
     limits::{KIB, MIB},
-    task::Commit,
+    task::{Commit, Task},
+    verification::TestEvidence,
 };
 use crewbus_repo::{
     Project,
@@ -18,6 +19,7 @@ use serde::Serialize;
 /// How much of each task's diff is read, and how many lines of that are shown.
 const MAX_DIFF_BYTES: usize = 64 * KIB;
 const MAX_DIFF_LINES: usize = 200;
+const MAX_TEST_DIFF_BYTES: usize = 16 * KIB;
 /// Once the diffs and the checks' output have reached this size, the remaining tasks are shown without theirs.
 const MAX_TOTAL_BYTES: usize = 2 * MIB;
 
@@ -30,6 +32,10 @@ pub struct OfferedTask {
     /// Its commit on the stack.
     pub commit: Commit,
     pub verdict: Option<Verdict>,
+    pub tests: Option<TestEvidence>,
+    /// The start of its diff to the existing tests, if it changes what they expect and `diff` is cut short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_of_tests: Option<String>,
     /// The start of its diff.
     pub diff: String,
     /// Whether `diff` is only the start.
@@ -52,7 +58,8 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
     for task in TaskCommit::read_all(&project.git, entries).await? {
         let summary = account_in(task.message());
         let StackEntry { id, title, commit, .. } = task.entry;
-        let mut verdict = find_verdict(&id, client).await?;
+        let shown = client.call(&Show { id: id.clone() }).await?.task;
+        let mut verdict = last_verdict(&shown);
 
         let read = if total_bytes < MAX_TOTAL_BYTES {
             project.git.commit_diff(&commit, "--patch-with-stat", MAX_DIFF_BYTES).await?
@@ -68,15 +75,33 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
 
         total_bytes += diff.len() + verdict.as_ref().map_or(0, |verdict| verdict.evidence.len());
         let is_truncated = read.is_cut || lines_left_out > 0;
-        tasks.push(OfferedTask { id, title, summary, commit, verdict, diff, is_truncated, lines_left_out });
+        let mut diff_of_tests = None;
+        if let Some(tests) = shown.tests.as_ref().filter(|tests| is_truncated && tests.changes_expectations()) {
+            let parent = format!("{commit}^1");
+            let read =
+                project.git.diff_of_paths(&parent, commit.as_str(), &tests.changed_files, MAX_TEST_DIFF_BYTES).await?;
+            diff_of_tests = Some(if read.is_cut { format!("{}\n…", read.text) } else { read.text });
+        }
+        let tests = shown.tests;
+        tasks.push(OfferedTask {
+            id,
+            title,
+            summary,
+            commit,
+            verdict,
+            tests,
+            diff_of_tests,
+            diff,
+            is_truncated,
+            lines_left_out,
+        });
     }
     Ok(tasks)
 }
 
-async fn find_verdict(id: &TaskId, client: &Client) -> Result<Option<Verdict>> {
-    let mut task = client.call(&Show { id: id.clone() }).await?.task;
-    let Some(attempt) = task.history.pop() else { return Ok(None) };
+fn last_verdict(task: &Task) -> Option<Verdict> {
+    let attempt = task.history.last()?.clone();
     // The bus submits a revert, or a commit made by hand, on the Chief's behalf.
     let agent = if attempt.agent.is_service() { Name::chief() } else { attempt.agent };
-    Ok(Some(Verdict { agent, verified_by: attempt.verified_by, evidence: attempt.output }))
+    Some(Verdict { agent, verified_by: attempt.verified_by, evidence: attempt.output })
 }

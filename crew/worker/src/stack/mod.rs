@@ -34,6 +34,11 @@ impl Stack {
         Self::read_list(client, id, false).await
     }
 
+    /// Like [`Self::read`], with the tasks that have lately shipped from the stack in place of those that are in it.
+    pub async fn read_shipped(client: &Client, id: &StackId) -> Result<Self> {
+        Self::read_list(client, id, true).await
+    }
+
     /// Reads every page, and starts again if the stack changes in between.
     async fn read_list(client: &Client, id: &StackId, shipped: bool) -> Result<Self> {
         let request = |cursor| ShowStack { stack: id.clone(), shipped, cursor };

@@ -1,6 +1,6 @@
 // One task: why it waits, where it came from, and each attempt with its evidence.
 
-/** @import { Attempt, FixEvidence, Overview, Submission, Task } from "../types.js" */
+/** @import { Attempt, FixEvidence, Overview, Submission, Task, TestEvidence } from "../types.js" */
 
 import { cancelTaskButton, reopenTaskButton, replyButton, verdictButtons } from "../actions.js";
 import { call } from "../api.js";
@@ -27,6 +27,12 @@ import { store } from "../store.js";
 const MAX_REASONS = 20;
 const MAX_TASK_LINKS = 50;
 const SHORT_COMMIT_CHARS = 8;
+const WITHOUT_CHANGE = {
+  fails: "fails without the change",
+  passes: "passes without the change too",
+  unknown: "is not known to fail without the change",
+  untried: "has not been run without the change",
+};
 
 /**
  * @param {Overview} _overview
@@ -44,6 +50,7 @@ export function taskView(_overview, id) {
     !isFinished(task) && reasonsSection(task, reasons),
     section("The task", panel(taskDetails(task))),
     task.submission && section("Submitted", panel(submissionDetails(id, task.submission))),
+    task.tests && testsSection(task.tests),
     decisionsSection(task),
     attemptsSection(task),
   ];
@@ -72,10 +79,11 @@ function taskHeading(id, task) {
     el("span", {}, "added ", timeAgo(task.created_at)),
   );
   const hasOpenQuestion = task.inquiries?.at(-1)?.answer === null;
+  const isHeldWithWords = Boolean(task.submission?.needs_review && task.submission.summary);
   const buttons = [
     task.state === "verifying" && verdictButtons(task),
     (task.state === "failed" || task.state === "abandoned") && reopenTaskButton(id),
-    task.state === "blocked" && hasOpenQuestion && replyButton(id),
+    ((task.state === "blocked" && hasOpenQuestion) || isHeldWithWords) && replyButton(id),
     !isFinished(task) && cancelTaskButton(id),
   ];
   return pageHeading(task.title, subtitle, buttons);
@@ -105,12 +113,14 @@ function taskDetails(task) {
     Holder: task.holder && row(agentLink(task.holder), task.progress),
     "Done when": task.criteria,
     Check: check && el("code", {}, check),
+    Tests: task.changes_tests && "It may change existing ones",
     Files: task.files.length > 0 && row(task.files.map(resourceName)),
     After: taskLinks(task.after),
     "Part of": taskLinks(task.parents),
     Due: task.due && formatTime(task.due),
     Context: textBlock(task.context),
     Questions: questions,
+    Summary: !task.submission && task.summary !== task.result && textBlock(task.summary),
     Result: textBlock(task.result),
   });
 }
@@ -123,12 +133,28 @@ function submissionDetails(id, submission) {
   const commit = submission.commit
     ? row(shortCommit(submission.commit), muted("read it with"), el("code", {}, `crewbus task diff ${id}`))
     : "None";
+  const [reason, ...details] = submission.needs_review?.split("\n") ?? [];
   return detailList({
     Commit: commit,
     Summary: textBlock(submission.summary),
-    "Needs review": submission.needs_review && busMessage(submission.needs_review),
+    "Needs review": reason && [busMessage(reason), textBlock(details.join("\n"))],
     ...evidenceDetails(submission.evidence),
   });
+}
+
+/** @param {TestEvidence} tests */
+function testsSection(tests) {
+  const hasRun = typeof tests.ran === "number";
+  if (!hasRun && tests.new_count === 0 && tests.changed_files.length === 0) return null;
+  const newTests = tests.new.map((test) => row(test.name, muted(WITHOUT_CHANGE[test.without_change ?? "untried"])));
+  const unlisted = tests.new_count - tests.new.length;
+  const oldTests = tests.old_tests_pass ? "they still pass as they were" : "as you allowed";
+  const details = detailList({
+    Ran: hasRun && String(tests.ran),
+    New: newTests.length > 0 && [newTests, unlisted > 0 && muted(`and ${unlisted} more`)],
+    Changed: tests.changed_files.length > 0 && row(tests.changed_files.join(", "), muted(oldTests)),
+  });
+  return section("Tests", panel(details));
 }
 
 /**

@@ -10,8 +10,9 @@
 mod due_dates;
 mod failed_tasks;
 mod file_contention;
+mod held_submissions;
+mod missing_checks;
 mod paused_workers;
-mod protected_paths;
 mod ready_to_ship;
 mod stack_questions;
 mod stalled;
@@ -66,7 +67,8 @@ impl Tasks {
         let mut scan = Scan::new(self, cx);
         scan.find_failed_tasks();
         scan.find_paused_workers();
-        scan.find_protected_path_changes();
+        scan.find_submissions_for_chief();
+        scan.find_missing_checks();
         scan.find_stranded_tasks();
         scan.find_stall();
 

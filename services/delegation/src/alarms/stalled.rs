@@ -6,7 +6,8 @@ use crewbus_protocol::{
     Fence, Role,
     escalation::{Action, Choice, EscalationType, Situation},
     task::{Inquiry, Submission, Task, TaskState},
-    truncate_to_json_bytes,
+    text_tail, truncate_to_json_bytes,
+    verification::Concern,
 };
 use crewbus_replica::Crew;
 
@@ -89,8 +90,8 @@ fn may_cause_stall(entry: &Entry) -> bool {
 fn stall_cause(tasks: &Tasks, entry: &Entry, crew: &Crew) -> Option<StallCause> {
     let task = &entry.task;
     if let Some(submission) = &task.submission {
-        // A change to a protected path has an alarm of its own.
-        if submission.for_chief {
+        // These have alarms of their own.
+        if submission.for_chief || tasks.names_missing_check(task) {
             return None;
         }
         if let Some(reason) = &submission.needs_review
@@ -130,11 +131,15 @@ fn missing_verdict(task: &Task, submission: &Submission, fence: Fence, reason: &
     let mut description = format!("It waits for a verdict, because {reason}.");
     if let Some(summary) = &submission.summary {
         description.push_str(" Its author says: ");
-        description.push_str(&truncate_to_json_bytes(summary, MAX_QUOTE_BYTES));
+        description.push_str(text_tail(summary, MAX_QUOTE_BYTES));
     }
 
     let accept = format!("Pass it; `crewbus task show {}` has the result", task.id);
-    StallCause { description, remedies: verdict_options(&task.id, fence, &accept, "Nothing else has checked it") }
+    let mut remedies = verdict_options(&task.id, fence, &accept, "Nothing else has checked it");
+    if submission.commit.is_none() || submission.held_for.contains(&Concern::Unfinished) {
+        remedies.push(reopen_option(task, "answer", "Have it go on, with your note as the answer"));
+    }
+    StallCause { description, remedies }
 }
 
 /// The cause for a ready task, if no agent can take it.

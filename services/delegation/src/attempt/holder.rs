@@ -3,9 +3,11 @@
 use crewbus_protocol::{
     Code, Fence, Refusal, TaskId,
     delegation::{Event, Fail, GiveUp, HarnessBlocked, Progress, Release, Renew, Renewed, SetupFailed, Submit},
+    last_words::reason_to_doubt,
     limits,
     task::{AttemptOutcome, BeforeAndAfter, TaskState},
     truncate_to_json_bytes,
+    verification::Concern,
 };
 use crewbus_replica::{Deadline, Reply};
 
@@ -13,7 +15,9 @@ use super::end::{Ending, Retry, end_attempt};
 use crate::{
     Context, Decided,
     common::{
-        delegator::ask_delegator_for_verdict, permissions::require_may_commit, replies::task_reply,
+        hold::{Hold, hold_submission},
+        permissions::require_may_commit,
+        replies::task_reply,
         text::truncate_task_text,
     },
     state::{Entry, Tasks, Timer},
@@ -74,10 +78,11 @@ impl Tasks {
             summary: summary.as_deref().map(truncate_task_text),
             evidence: evidence.as_ref().map(truncate_evidence),
         });
-        if commit.is_none() {
-            let reason = "it has no commit for a judge to check".to_owned();
-            ask_delegator_for_verdict(&entry.task, &reason, cx);
-            cx.record(Event::TaskReferred { task_id: id.clone(), reason, for_chief: false });
+        // A judge may be isolated from the author's words, so they are read here.
+        let doubt = summary.as_deref().and_then(reason_to_doubt).filter(|_| !cx.caller_name().is_chief());
+        if let Some(reason) = doubt.or(commit.is_none().then_some("it has no commit for a judge to check")) {
+            let concern = doubt.map(|_| Concern::Unfinished);
+            hold_submission(&entry.task, Hold { reason: reason.to_owned(), for_chief: false, concern }, cx);
         }
         task_reply(id)
     }

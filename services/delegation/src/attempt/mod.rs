@@ -11,4 +11,5 @@ mod reports;
 pub(crate) use self::{
     end::{Ending, cancel_reservation, end_attempt, fail_task},
     files::record_added_files,
+    questions::record_answer,
 };

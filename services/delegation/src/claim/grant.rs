@@ -7,12 +7,13 @@
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{
-    Fence, Name, RunId, ServiceName, TaskId,
-    delegation::{Claim, Claimed, DEFAULT_CLAIM_TTL_MS, Event},
+    Fence, Name, Refusal, RunId, ServiceName, TaskId,
+    delegation::{Claim, Claimed, DEFAULT_CLAIM_TTL_MS, Event, Predecessor},
     service_message::ServiceMessage,
-    task::Task,
+    task::{Task, TaskState},
+    truncate_to_json_bytes,
 };
-use crewbus_replica::{Outcome, Reply};
+use crewbus_replica::{ArchiveIndex, Outcome, Reply};
 
 use crate::{
     Context, Decided,
@@ -20,6 +21,9 @@ use crate::{
     common::delegator::record_delegation,
     state::{BOARD_CHANGED, Entry, Reservation, Tasks, WORK_AVAILABLE},
 };
+
+const MAX_PREDECESSORS: usize = 20;
+const MAX_PREDECESSOR_SUMMARY_BYTES: usize = 4_000;
 
 impl Tasks {
     pub(super) fn grant_or_reserve(
@@ -108,13 +112,39 @@ fn record_claim(task: &Task, fence: Fence, holder: Name, run: Option<RunId>, ttl
 
 fn claimed_reply(id: &TaskId, fence: Fence) -> Reply<Tasks> {
     let id = id.clone();
-    let reply = Reply::from_state(move |tasks: &Tasks, _| Ok(with_starting_points(&tasks.live[&id].task, tasks)));
+    let reply = Reply::from_state(move |tasks: &Tasks, archive| {
+        let task = &tasks.live[&id].task;
+        Ok(Claimed { predecessors: predecessors(task, archive)?, ..with_starting_points(task, tasks) })
+    });
     reply.with_grant(fence)
+}
+
+fn predecessors(task: &Task, archive: &ArchiveIndex) -> Result<Vec<Predecessor>, Refusal> {
+    let mut found = Vec::new();
+    for id in &task.after[task.after.len().saturating_sub(MAX_PREDECESSORS)..] {
+        let Some(earlier) = archive.get::<Task>(id.as_str())? else { continue };
+        if earlier.state == TaskState::Done {
+            // A task that an earlier release has finished has only a `result`.
+            let words = earlier.summary.or(earlier.result);
+            found.push(Predecessor {
+                id: earlier.id,
+                title: earlier.title,
+                repository_name: earlier.repository_name,
+                summary: words.map(|words| truncate_to_json_bytes(&words, MAX_PREDECESSOR_SUMMARY_BYTES)),
+            });
+        }
+    }
+    Ok(found)
 }
 
 /// The reply to a claim, which says what the task builds on in each repository.
 fn with_starting_points(task: &Task, tasks: &Tasks) -> Claimed {
-    let mut claimed = Claimed { task: task.clone(), heads: tasks.old_heads.clone(), bases: BTreeMap::new() };
+    let mut claimed = Claimed {
+        task: task.clone(),
+        heads: tasks.old_heads.clone(),
+        bases: BTreeMap::new(),
+        predecessors: Vec::new(),
+    };
     for (repository, stacks) in &tasks.stacks {
         let Some(base) = task.base.as_ref().or(stacks.primary.as_ref()) else { continue };
         if task.base.is_none() {

@@ -8,7 +8,7 @@ use crewbus_protocol::{
 
 use crate::{
     Context, Decided,
-    attempt::{Ending, end_attempt},
+    attempt::{Ending, end_attempt, record_answer},
     common::{replies::task_reply, text::truncate_task_text},
     state::Tasks,
 };
@@ -26,9 +26,9 @@ impl Tasks {
             return Err(Code::Forbidden.because(format!("only the Chief may reopen {id}; ask with `crewbus escalate`")));
         }
 
-        if task.open_inquiry().is_some() {
-            let reply = reply_to_open_question(answer.as_ref());
-            cx.record(Event::TaskReplied { task_id: id.clone(), by: cx.caller_name().clone(), answer: reply });
+        let answers_submission = entry.review_reason().is_some() && answer.is_some() && !restart;
+        if task.open_inquiry().is_some() || answers_submission {
+            record_answer(entry, reply_to_open_question(answer.as_ref()), cx)?;
         }
         if *restart {
             end_attempt(entry, Ending::new(AttemptOutcome::Released, "the Chief asked for another try"), cx);

@@ -40,8 +40,10 @@ impl<'a> IsolatedAccess<'a> {
             | Request::ReportReplay(_)
             | Request::ReportStackProblem(_)
             | Request::ReportStrayCommit(_)
+            | Request::ReportMissingChecks(_)
             | Request::ReportFlakyCheck(_) => Ok(Self::Full),
             Request::ReturnToAuthor(request) => Ok(Self::Redacted(&request.id)),
+            Request::ReportNewTests(request) => Ok(Self::Redacted(&request.id)),
             Request::Show(request) => Ok(Self::Redacted(&request.id)),
             Request::BeginReview(request) => Ok(Self::Redacted(&request.id)),
             Request::Verify(request) => Ok(Self::Redacted(&request.id)),
@@ -68,6 +70,7 @@ fn redact(task: &mut Task) {
     task.history.clear();
     task.inquiries.clear();
     task.origin = None;
+    task.summary = None;
     task.result = None;
     if let Some(submission) = &mut task.submission {
         submission.summary = None;

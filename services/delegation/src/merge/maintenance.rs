@@ -1,12 +1,11 @@
-//! The tasks that the bus adds by itself, to repair a base or to undo a shipped task, and the list of flaky checks.
+//! The tasks that the bus adds by itself, to repair a base or to undo a shipped task.
 
 use crewbus_protocol::{
     Code, Name, Priority, Refusal, ServiceName, StackId, TaskId,
-    delegation::{Add, Event, ReportFlakyCheck, Revert, Triage},
+    delegation::{Add, Event, Revert, Triage},
     limits, shorten,
     task::{AttemptOutcome, Commit, Maintenance, MaintenanceCause, ShippingState, Task},
 };
-use crewbus_replica::Reply;
 
 use crate::{
     Context, Decided,
@@ -101,6 +100,7 @@ impl Tasks {
             base: merge.branch.clone(),
             after: if is_handed_over { vec![id.clone()] } else { Vec::new() },
             priority: Some(Priority::High),
+            changes_tests: true,
             ..Add::default()
         };
         let maintenance = Maintenance {
@@ -136,20 +136,6 @@ impl Tasks {
         cx.record(Event::TaskSubmitted { task_id: id.clone(), fence, commit, summary: None, evidence: None });
         let by = cx.caller_name().clone();
         cx.record(Event::TaskApproved { task_id: id.clone(), by, evidence: evidence.to_owned() });
-    }
-
-    pub(crate) fn report_flaky_check(&self, request: &ReportFlakyCheck, cx: &mut Context) -> Decided {
-        cx.record(Event::CheckFlaked {
-            repository: request.repository.clone(),
-            check: request.check.clone(),
-            commit: request.commit.clone(),
-            output: truncate_task_text(&request.output),
-        });
-        Reply::from_state(|tasks: &Tasks, _| {
-            let reported = tasks.flaky_checks.last().expect("the check has just been added");
-            Ok(reported.clone())
-        })
-        .into()
     }
 
     /// The delegator of a maintenance task is the Chief, whoever saw the need for it.

@@ -3,6 +3,7 @@
 //! The bus runs no git. A judge makes and checks each task's commit, and then reports it here. The ledger's record of
 //! that verdict is what puts the commit on its stack.
 
+mod checks;
 pub(crate) mod isolation;
 mod maintenance;
 mod return_to_author;

@@ -1,5 +1,5 @@
-//! Sends a submission back because other work was merged or begun in the meantime. That does not use an attempt. For a
-//! while the task is offered only to its author, who knows it best.
+//! Sends a submission back because other work was merged or begun in the meantime, or to have a concern explained. That
+//! does not use an attempt. For a while the task is offered only to its author, who knows it best.
 
 use crewbus_protocol::{
     Name, TaskId,
@@ -17,17 +17,21 @@ use crate::{
 
 impl Tasks {
     pub(crate) fn return_to_author(&self, request: &ReturnToAuthor, cx: &mut Context) -> Decided {
-        let ReturnToAuthor { id, fence, reason, files } = request;
+        let ReturnToAuthor { id, fence, reason, files, concern } = request;
         let (entry, submission) = self.require_submission(id, *fence, cx)?;
         let task = &entry.task;
         let added_files = record_added_files(task, files, cx);
+        let new_concern = concern.filter(|concern| !task.sent_back_for.contains(concern));
+        if let Some(concern) = new_concern {
+            cx.record(Event::TaskConcernRaised { task_id: id.clone(), concern });
+        }
 
         // If the same commit comes back and nothing new is known, it is rejected. Otherwise it could go round for ever.
         let was_just_returned = task
             .history
             .last()
             .is_some_and(|last| last.outcome == AttemptOutcome::Returned && last.commit == submission.commit);
-        if was_just_returned && added_files.is_empty() {
+        if was_just_returned && added_files.is_empty() && new_concern.is_none() {
             end_attempt(entry, Ending::new(AttemptOutcome::Rejected, reason).with_verifier(cx.caller_name()), cx);
             return task_reply(id);
         }

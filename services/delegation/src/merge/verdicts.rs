@@ -1,11 +1,12 @@
-//! Verdicts on submissions, and a judge's request that someone else give one.
+//! Verdicts on submissions, and what a judge adds to one afterwards.
 
 use crewbus_protocol::{
     Code, Refusal, Role, TaskId,
-    delegation::{Event, RequestReview, Verify},
+    delegation::{Event, ReportNewTests, RequestReview, Verify},
     limits,
     mail::MessageType,
     task::{AttemptOutcome, Commit, Merge, Submission},
+    verification::TestEvidence,
 };
 
 use super::isolation::require_review_began;
@@ -13,7 +14,8 @@ use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt},
     common::{
-        delegator::{ask_delegator_for_verdict, is_delegated, notify_delegator},
+        delegator::{is_delegated, notify_delegator},
+        hold::{Hold, hold_submission},
         replies::task_reply,
         text::truncate_task_text,
     },
@@ -22,7 +24,7 @@ use crate::{
 
 impl Tasks {
     pub(crate) fn verify(&self, request: &Verify, cx: &mut Context) -> Decided {
-        let Verify { id, fence, passed, evidence, merge } = request;
+        let Verify { id, fence, passed, evidence, merge, tests, concern } = request;
         self.require_caller_is_no_author(id, cx)?;
         let (entry, submission) = self.require_submission(id, *fence, cx)?;
         if *passed {
@@ -31,6 +33,9 @@ impl Tasks {
         let merge = merge.as_ref().map(|merge| self.place_on_stack(entry, merge, cx)).transpose()?;
 
         if !passed {
+            if let Some(concern) = *concern {
+                cx.record(Event::TaskConcernRaised { task_id: id.clone(), concern });
+            }
             let ending = Ending::new(AttemptOutcome::Rejected, evidence).with_verifier(cx.caller_name());
             self.end_failed_attempt(entry, ending, cx);
         } else if submission.commit.is_some() && merge.is_none() {
@@ -38,6 +43,9 @@ impl Tasks {
             let by = cx.caller_name().clone();
             cx.record(Event::TaskApproved { task_id: id.clone(), by, evidence: evidence.clone() });
         } else {
+            if let Some(tests) = tests.clone().filter(|_| merge.is_some()) {
+                cx.record(Event::TaskTestsRecorded { task_id: id.clone(), stack: None, tests });
+            }
             self.complete_task(entry, submission, evidence, merge, cx)?;
         }
         task_reply(id)
@@ -108,17 +116,27 @@ impl Tasks {
     }
 
     pub(crate) fn request_review(&self, request: &RequestReview, cx: &mut Context) -> Decided {
-        let RequestReview { id, fence, reason, for_chief } = request;
+        let RequestReview { id, fence, reason, for_chief, concern } = request;
         let (entry, submission) = self.require_submission(id, *fence, cx)?;
         let reason = truncate_task_text(reason);
 
         let is_repeat = submission.needs_review.as_ref() == Some(&reason);
         if !is_repeat {
-            if !for_chief {
-                ask_delegator_for_verdict(&entry.task, &reason, cx);
-            }
-            cx.record(Event::TaskReferred { task_id: id.clone(), reason, for_chief: *for_chief });
+            hold_submission(&entry.task, Hold { reason, for_chief: *for_chief, concern: *concern }, cx);
         }
+        task_reply(id)
+    }
+
+    pub(crate) fn report_new_tests(&self, request: &ReportNewTests, cx: &mut Context) -> Decided {
+        let id = &request.id;
+        let task = self.find_task(id, &cx.archive)?;
+        let new_names = request.tests.iter().map(|test| &test.name);
+        let is_same_list = |known: &&TestEvidence| known.new.iter().map(|test| &test.name).eq(new_names.clone());
+        let Some((stack, known)) = self.stack_with(&task).zip(task.tests.as_ref().filter(is_same_list)) else {
+            return Err(Code::StaleFence.because(format!("{id} has left its stack, or has other tests now")));
+        };
+        let tests = TestEvidence { new: request.tests.clone(), ..known.clone() };
+        cx.record(Event::TaskTestsRecorded { task_id: id.clone(), stack: Some(stack), tests });
         task_reply(id)
     }
 }
@@ -144,7 +162,7 @@ fn require_may_pass(entry: &Entry, submission: &Submission, verdict: &Verify, cx
 
     let merges_approved_work = is_approved && verdict.merge.is_some();
     if submission.for_chief && !merges_approved_work && !cx.caller_has_role(Role::Chief) {
-        let message = format!("{} changes a protected path, so only the Chief may pass it", entry.task.id);
+        let message = format!("only the Chief may pass {0}; `crewbus why {0}` says why", entry.task.id);
         return Err(Code::Forbidden.because(message));
     }
     Ok(())

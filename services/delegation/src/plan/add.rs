@@ -179,13 +179,17 @@ fn require_may_add(request: &Add, cx: &Context) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Only the Chief may write a check's command, turn the check off, or set a due date.
+/// Only the Chief may write a check's command, turn the check off, let a task change tests, or set a due date.
 fn require_no_chief_only_fields(request: &Add, cx: &Context) -> Result<(), Refusal> {
     let turns_check_off = request.check.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(NO_CHECK));
     if (turns_check_off || request.check_command.is_some()) && !cx.caller_has_role(Role::Chief) {
         return Err(Code::Forbidden.because(
             "a check is a command, so only the Chief may write one; name one from [checks] in .crewbus/config.toml",
         ));
+    }
+    if request.changes_tests && !cx.caller_has_role(Role::Chief) {
+        let message = "only the Chief may let a task change what existing tests expect; add it without that";
+        return Err(Code::Forbidden.because(message).with_detail("field", "changes_tests"));
     }
     if request.due.is_some() && !cx.caller_has_role(Role::Chief) {
         return Err(Code::Forbidden.because("only the Chief sets a due date; use a TTL").with_detail("field", "due"));

@@ -91,6 +91,9 @@ fn set_simple_fields(task: &mut Task, request: &Update) {
     if let Some(priority) = request.priority {
         task.priority = priority;
     }
+    if let Some(changes_tests) = request.changes_tests {
+        task.changes_tests = changes_tests;
+    }
     if let Some(files) = &request.files {
         task.files = files.clone();
     }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::TimeDelta;
 use crewbus_protocol::{
     Branch, Name, Repository, StackId, TaskId, Timestamp,
-    delegation::{Board, FlakyCheck, StackSummary, TaskSummary, WatchBoard},
+    delegation::{Board, FlakyCheck, NamedCheck, StackSummary, TaskSummary, WatchBoard},
     shorten,
     task::{ShippingState, TaskState},
 };
 use crewbus_replica::{Crew, Outcome, Reply};
 
-use super::why::stuck_reason;
+use super::why::{describe_hold, stuck_reason};
 use crate::{
     Context, Decided,
     claim::repositories_match,
@@ -20,7 +20,7 @@ use crate::{
 
 /// The limit for each of the board's lists.
 const MAX_LISTED: usize = 100;
-const MAX_NOTE_CHARS: usize = 300;
+const MAX_NOTE_CHARS: usize = 400;
 /// How long the board lists a flaky check after it was last reported.
 const FLAKY_CHECK_RETENTION: TimeDelta = TimeDelta::days(7);
 
@@ -58,6 +58,7 @@ impl<'a> BoardView<'a> {
         let own_id = self.repository.and_then(|repository| tasks.stack_id(repository, self.base));
         let own_stack = own_id.as_ref().and_then(|id| tasks.stack(id));
         let old_head = self.repository.and_then(|repository| tasks.old_heads.get(repository));
+        let missing_checks = self.repository.and_then(|repository| tasks.missing_checks.get(repository));
         let mut board = Board {
             version: tasks.version,
             tasks: self.count_by_state(),
@@ -71,6 +72,8 @@ impl<'a> BoardView<'a> {
             red_bases: self.summarize(tasks.red_bases().map(|id| &tasks.live[id])),
             held: self.held_for_triage(),
             flaky: self.recent_flaky_checks(now),
+            named_checks: self.named_checks(),
+            missing_checks: missing_checks.cloned().unwrap_or_default(),
             to_review: self.waiting_for_review(),
             stuck: self.stuck(),
             wants_any_worker: false,
@@ -152,7 +155,17 @@ impl<'a> BoardView<'a> {
 
     fn recent_flaky_checks(&self, now: Timestamp) -> Vec<FlakyCheck> {
         let recent = self.tasks.flaky_checks.iter().filter(|flaky| now - flaky.last_at < FLAKY_CHECK_RETENTION);
-        recent.filter(|flaky| repositories_match(Some(&flaky.repository), self.repository)).cloned().collect()
+        let mut checks: Vec<FlakyCheck> =
+            recent.filter(|flaky| repositories_match(Some(&flaky.repository), self.repository)).cloned().collect();
+        for check in &mut checks {
+            check.tests.retain(|_, failed_at| now - *failed_at < FLAKY_CHECK_RETENTION);
+        }
+        checks
+    }
+
+    fn named_checks(&self) -> BTreeSet<NamedCheck> {
+        let keys = self.tasks.index.by_check.keys().filter(|key| key.is_in(self.repository));
+        keys.take(MAX_LISTED).map(|key| key.check.clone()).collect()
     }
 
     /// Whether a task will start by itself when a lease ends. One that no agent may take does not count, since it waits
@@ -218,7 +231,7 @@ impl<'a> BoardView<'a> {
 
 /// Why the task needs attention, or else its holder's latest progress note.
 fn note(entry: &Entry) -> Option<String> {
-    let stuck_reason = stuck_reason(entry);
-    let note = stuck_reason.as_ref().or(entry.review_reason()).or(entry.task.progress.as_ref())?;
-    Some(shorten(note, MAX_NOTE_CHARS))
+    let hold = || Some(describe_hold(entry.review_reason()?, entry.task.submission.as_ref()?));
+    let note = stuck_reason(entry).or_else(hold).or_else(|| entry.task.progress.clone())?;
+    Some(shorten(&note, MAX_NOTE_CHARS))
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use crewbus_protocol::{
     Refusal, StackId,
     delegation::{OfferSummary, OldBranch, ShowStack, StackEntry, StackPage, StackReply, StackSummary},
-    task::ShippingState,
+    task::{ShippingState, Task},
+    verification::TestEvidence,
 };
 use crewbus_replica::{Page, Reply, paginate};
 
@@ -39,6 +40,7 @@ impl Tasks {
     pub(crate) fn summarize_stack(&self, id: StackId, stack: &Stack) -> StackSummary {
         let stacks = &self.stacks[&id.repository];
         let is_primary = stacks.primary.as_ref() == Some(&id.base);
+        let has_untried_tests = |task: &&Task| task.tests.as_ref().is_some_and(TestEvidence::has_untried_tests);
         StackSummary {
             repository_name: stacks.name.clone(),
             is_primary,
@@ -53,6 +55,7 @@ impl Tasks {
             is_in_doubt: !stack.doubtful.is_empty(),
             problem: stack.problem.clone(),
             stray_commits: stack.stray_commits.clone(),
+            untried_tests: stack.tasks_in(ShippingState::Unshipped).find(has_untried_tests).map(|task| task.id.clone()),
             old_branch: if is_primary && stack.head.is_none() { self.old_branch(&id) } else { None },
             id,
         }

@@ -5,6 +5,7 @@ use crewbus_protocol::{
     delegation::Reasons,
     format_duration, shorten,
     task::{Inquiry, ShippingState, Submission, Task, TaskState},
+    text_tail,
 };
 use crewbus_replica::{Crew, Reply};
 
@@ -40,6 +41,10 @@ impl Tasks {
         } else if let Some(reason) = self.explain_state(entry, cx) {
             reasons.push(reason);
         }
+        if let Some(check) = task.check.as_ref().filter(|_| self.names_missing_check(task)) {
+            let remedy = format!("commit it, or name another with `crewbus task edit {} --check NAME`", task.id);
+            reasons.push(format!("the committed settings have no check named {check}; {remedy}"));
+        }
         if let Some(budget) = &task.over_budget {
             reasons.push(explain_budget(budget));
         }
@@ -73,10 +78,12 @@ impl Tasks {
     fn explain_submitted(&self, task: &Task, submission: &Submission) -> String {
         let id = &task.id;
         if let Some(reason) = &submission.needs_review {
-            format!(
-                "it waits for a verdict, because {reason}; give one with `crewbus task verify {id} --pass --evidence \
-                 TEXT`, or --fail"
-            )
+            let mut text = format!("it waits for a verdict, because {}", describe_hold(reason, submission));
+            text += &format!("; give one with `crewbus task verify {id} --pass --evidence TEXT`, or --fail");
+            if submission.summary.is_some() {
+                text += &format!(", or answer with `crewbus task reply {id} TEXT`");
+            }
+            text
         } else if let Some(triage) = self.blocking_triage(task, None) {
             format!("it is submitted, but the base is red, so the queue is held until {triage} mends that")
         } else if let Some(approver) = &submission.approved_by {
@@ -239,4 +246,12 @@ fn explain_required_definition(task: &Task, crew: &Crew) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// The first line of the reason for which a submission is held, and the end of its author's words.
+pub(super) fn describe_hold(reason: &str, submission: &Submission) -> String {
+    let headline = reason.lines().next().unwrap_or_default();
+    let Some(summary) = &submission.summary else { return headline.to_owned() };
+    let words: Vec<_> = text_tail(summary, MAX_QUESTION_CHARS).split_whitespace().collect();
+    format!("{headline} (“{}”)", words.join(" "))
 }

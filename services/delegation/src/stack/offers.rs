@@ -10,6 +10,7 @@ use crewbus_protocol::{
     shorten,
     task::{ShippingState, Task},
     truncate_to_json_bytes,
+    verification::TestEvidence,
 };
 
 use crate::{
@@ -131,6 +132,11 @@ impl Tasks {
 
 fn describe_contents(tasks: &[&Task], stack: &Stack) -> String {
     let mut text = format!("It holds {}. `crewbus ship` shows each change.", list_tasks(tasks));
+    let changes_expectations = |task: &&Task| task.tests.as_ref().is_some_and(TestEvidence::changes_expectations);
+    let changing_tests: Vec<&Task> = tasks.iter().copied().filter(changes_expectations).collect();
+    if !changing_tests.is_empty() {
+        text += &format!(" Existing tests are changed by {}.", list_tasks(&changing_tests));
+    }
     let handed_over: Vec<&Task> = stack.tasks_in(ShippingState::HandedOver).collect();
     if !handed_over.is_empty() {
         text += &format!(

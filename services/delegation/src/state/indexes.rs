@@ -7,8 +7,9 @@ use std::{
 
 use crewbus_protocol::{
     AssumptionId, Branch, Fence, Name, Repository, TaskId, Timestamp,
+    delegation::NamedCheck,
     resource::ResourceIndex,
-    task::{MaintenanceCause, Task, TaskState},
+    task::{MaintenanceCause, NO_CHECK, Task, TaskState},
 };
 use crewbus_replica::Counter;
 
@@ -53,6 +54,8 @@ pub(crate) struct Indexes {
     /// The tasks whose open question is for the Chief.
     pub asking_chief: BTreeSet<TaskId>,
     pub kept_for_author: BTreeSet<TaskId>,
+    /// The tasks that name each check.
+    pub by_check: BTreeMap<CheckKey, BTreeSet<TaskId>>,
     /// The maintenance tasks that repair a base. There is at most one for each key.
     pub base_repairs: BTreeMap<RepairKey, TaskId>,
 }
@@ -62,6 +65,24 @@ pub(crate) struct RepairKey {
     pub repository: Repository,
     pub base: Option<Branch>,
     pub cause: MaintenanceCause,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CheckKey {
+    repository: Option<Repository>,
+    pub check: NamedCheck,
+}
+
+impl CheckKey {
+    pub fn of(task: &Task) -> Option<Self> {
+        let name = task.check.clone().filter(|name| !name.eq_ignore_ascii_case(NO_CHECK))?;
+        Some(Self { repository: task.repository.clone(), check: NamedCheck { base: task.base.clone(), name } })
+    }
+
+    /// Whether its tasks may be done in this repository. `None` stands for any.
+    pub fn is_in(&self, repository: Option<&Repository>) -> bool {
+        self.repository.as_ref().zip(repository).is_none_or(|(own, other)| own == other)
+    }
 }
 
 /// Sorts tasks by state, and then by when they entered it.
@@ -128,7 +149,9 @@ impl Indexes {
         }
 
         if let Some(Grant { holder, fence }) = entry.grant() {
-            self.held_files.insert(id, &task.files);
+            if !task.has_released_files() {
+                self.held_files.insert(id, &task.files);
+            }
             self.by_fence.insert(fence, id.clone());
             self.by_holder.insert((holder.clone(), fence));
         }
@@ -138,6 +161,9 @@ impl Indexes {
         }
         if let Some(key) = base_repair_key(task) {
             self.base_repairs.insert(key, id.clone());
+        }
+        if let Some(key) = CheckKey::of(task) {
+            self.by_check.entry(key).or_default().insert(id.clone());
         }
 
         if entry.reservation.is_some() {
@@ -169,7 +195,9 @@ impl Indexes {
         }
 
         if let Some(Grant { holder, fence }) = entry.grant() {
-            self.held_files.remove(id, &task.files);
+            if !task.has_released_files() {
+                self.held_files.remove(id, &task.files);
+            }
             self.by_fence.remove(&fence);
             self.by_holder.remove(&(holder.clone(), fence));
         }
@@ -179,6 +207,9 @@ impl Indexes {
         }
         if let Some(key) = base_repair_key(task) {
             self.base_repairs.remove(&key);
+        }
+        if let Some(key) = CheckKey::of(task) {
+            remove_from_group(&mut self.by_check, &key, id);
         }
 
         self.reserved.remove(id);

@@ -9,6 +9,7 @@ mod failure_streak;
 mod file_conflicts;
 mod graph;
 mod indexes;
+pub(crate) mod migrations;
 mod ready_queue;
 mod stack;
 mod stacks;
@@ -18,13 +19,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
     AssumptionId, Code, Fence, Name, Refusal, Repository, TaskId, Timestamp,
-    delegation::FlakyCheck,
+    delegation::{FlakyCheck, NamedCheck},
     task::{Commit, MaintenanceCause, Task, TaskState},
 };
 use crewbus_replica::ArchiveIndex;
 use serde::{Deserialize, Serialize};
 
-use self::indexes::Indexes;
+use self::indexes::{CheckKey, Indexes};
 #[cfg(test)]
 pub(crate) use self::timers::KEEP_FOR_AUTHOR_TIMEOUT;
 pub(crate) use self::{
@@ -65,6 +66,9 @@ pub struct Tasks {
     /// The most recently reported one comes last.
     #[serde(rename = "flaky")]
     pub(crate) flaky_checks: Vec<FlakyCheck>,
+    /// The checks that tasks have named and a repository's settings lack, as its judge has last reported them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) missing_checks: BTreeMap<Repository, BTreeSet<NamedCheck>>,
     #[serde(rename = "streaks")]
     pub(crate) failure_streaks: BTreeMap<Name, FailureStreak>,
     /// How many of each worker's attempts have failed or been rejected since it last passed, for whatever reasons.
@@ -150,6 +154,13 @@ impl Tasks {
     /// The failed tasks, and then the abandoned ones. Only the Chief can reopen them.
     pub(crate) fn failed_or_abandoned(&self) -> impl Iterator<Item = &Entry> {
         self.in_state(TaskState::Failed).chain(self.in_state(TaskState::Abandoned))
+    }
+
+    /// Whether a judge has found that the check which this task names does not exist.
+    pub(crate) fn names_missing_check(&self, task: &Task) -> bool {
+        let Some(key) = CheckKey::of(task) else { return false };
+        let mut reports = self.missing_checks.iter();
+        reports.any(|(repository, missing)| key.is_in(Some(repository)) && missing.contains(&key.check))
     }
 
     /// Whether this assumption has failed, and stops the tasks that depend on it.

@@ -4,7 +4,10 @@ use crewbus_protocol::{Fence, Resource, ServiceName, delegation::Board, service_
 use fastrand::Rng;
 use serde_json::json;
 
-use super::{TaskService, attempt, expect, expect_reply, grant_files, passing_verdict, service_with_tasks, summary};
+use super::{
+    TaskService, attempt, expect, expect_reply, failing_verdict, grant_files, passing_verdict, service_with_tasks,
+    summary,
+};
 
 /// Has the `lease` service report that it cannot lease an attempt's files, because `bo` holds `resource`.
 fn refuse_files(service: &mut TaskService, id: &str, fence: u64, resource: &str) {
@@ -39,15 +42,34 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     grant_files(service, "t-1", 1);
     expect(service, "ana", "claim", json!({ "request_id": "1" }), "t-1 claimed");
     expect(service, "ana", "claim", json!({ "id": "t-2" }), "lease_held");
-    expect(service, "ana", "submit", attempt("t-1", 1), "t-1 verifying");
+    expect(service, "ana", "submit", json!({ "id": "t-1", "fence": 1, "commit": "a".repeat(40) }), "t-1 verifying");
     expect(service, "bo", "claim", json!({ "wait_ms": 1000 }), "waiting");
-    assert!(is_board_idle(service), "the files wait for a verdict that only a person can give");
 
     service.take_sent_messages();
-    service.call("chief", "verify", passing_verdict("t-1", 1));
+    service.call("chief", "verify", failing_verdict("t-1", 1));
     let (accounting, to_lease): (Vec<_>, Vec<_>) = service.take_sent_messages().into_iter().partition(is_accounting);
     assert!(matches!(to_lease[..], [ServiceMessage::ReleaseFiles { .. }, ServiceMessage::LeaseFiles { .. }]));
     assert!(matches!(accounting[..], [ServiceMessage::AttemptEnded { verdict: Some(_), .. }]));
+}
+
+#[test]
+fn a_submission_that_waits_for_a_person_does_not_keep_other_tasks_from_its_files() {
+    let service =
+        &mut service_with_tasks(&[json!({ "files": ["file:r/src"] }), json!({ "files": ["file:r/src/a.rs"] })]);
+    service.start_call("ana", "claim", json!({}));
+    grant_files(service, "t-1", 1);
+    let claim = service.start_call("bo", "claim", json!({ "wait_ms": 1000 }));
+
+    service.take_sent_messages();
+    expect(service, "ana", "submit", attempt("t-1", 1), "t-1 verifying");
+    let sent = service.take_sent_messages();
+    assert!(sent.iter().any(|message| matches!(message, ServiceMessage::ReleaseFiles { .. })));
+    grant_files(service, "t-2", 2);
+    expect_reply(service, &claim, "t-2 claimed");
+
+    expect(service, "chief", "verify", passing_verdict("t-1", 1), "t-1 done");
+    let sent = service.take_sent_messages();
+    assert!(!sent.iter().any(|message| matches!(message, ServiceMessage::LeaseFiles { .. })));
 }
 
 #[test]

@@ -196,7 +196,7 @@ impl Fail {
         let fence = current_fence(&id, client).await?;
 
         let reply = if ask {
-            client.call(&delegation::AskDelegator { id, fence, question: reason }).await?
+            client.call(&delegation::AskDelegator { id, fence, question: reason, commit: None }).await?
         } else if hand_back {
             client.call(&delegation::Release { id, fence, reason: Some(reason), commit: None }).await?
         } else {
@@ -209,7 +209,7 @@ impl Fail {
 impl Verify {
     pub async fn run(self, caller: &Caller) -> ToolResult {
         let Self { id, fence, passed, evidence } = self;
-        let request = delegation::Verify { id, fence, passed, evidence, merge: None };
+        let request = delegation::Verify::new(id, fence, passed, evidence);
         let task = caller.client.call(&request).await?.task;
         Ok(json!({ "task": task_summary(&task) }))
     }

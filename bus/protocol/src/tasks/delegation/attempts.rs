@@ -84,9 +84,13 @@ requests! {
         pub fence: Fence,
         #[schemars(length(min = 1, max = limits::MAX_SHORT_TEXT_CHARS))]
         pub question: String,
+        /// The work so far, for the next attempt.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub commit: Option<Commit>,
     }
 
-    /// Answers a task's question. Only its delegator or the Chief may.
+    /// Answers a task's question, or the words of a submission that waits for a person. Such a submission goes back to
+    /// a worker, which uses no attempt. Only the task's delegator or the Chief may answer.
     #[schemars(rename = "Respond")]
     pub struct AnswerQuestion {
         pub id: TaskId,
@@ -152,6 +156,18 @@ data! {
         /// By repository: the branch that its crew was started on. It is given only for a task that names no branch.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub bases: BTreeMap<Repository, Branch>,
+        /// The last 20 of the tasks that had to be done first, in any repository.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub predecessors: Vec<Predecessor>,
+    }
+
+    /// A done task that another comes after.
+    pub struct Predecessor {
+        pub id: TaskId,
+        pub title: String,
+        pub repository_name: Option<String>,
+        /// Its author's last words, up to 4,000 bytes.
+        pub summary: Option<String>,
     }
 
     /// The claim that was renewed.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use super::{
+    merging::NamedCheck,
     shipping::Offer,
     stacks::{ReplayedTask, StackProblem},
 };
@@ -12,6 +13,7 @@ use crate::{
     AssumptionId, Branch, Fence, Name, Repository, Resource, RunId, StackId, TaskId,
     role::RoleLimits,
     task::{Attempt, AttemptOutcome, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
+    verification::{Concern, TestEvidence},
 };
 
 data! {
@@ -91,7 +93,17 @@ data! {
             reason: String,
             #[serde(default, skip_serializing_if = "std::ops::Not::not")]
             for_chief: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            concern: Option<Concern>,
         },
+        /// The submission is held, and other tasks may have its files meanwhile.
+        TaskFilesReleased { task_id: TaskId },
+        /// A judge is sending the submission back for this concern.
+        TaskConcernRaised { task_id: TaskId, concern: Concern },
+        /// What is known about the task's tests. `stack` is given once the task is done.
+        TaskTestsRecorded { task_id: TaskId, stack: Option<StackId>, tests: TestEvidence },
+        /// These are now the checks that tasks name and the repository's settings lack.
+        MissingChecksChanged { repository: Repository, checks: BTreeSet<NamedCheck> },
         /// Files that the holder changed were added to the task.
         #[serde(rename = "task_grew")]
         TaskFilesAdded { task_id: TaskId, files: Vec<Resource> },
@@ -110,7 +122,14 @@ data! {
         /// A release without stacks merged the user's branch into the integration branch.
         BaseFollowed { merge: Merge, evidence: String },
         /// A check both failed and passed on one commit.
-        CheckFlaked { repository: Repository, check: String, commit: Commit, output: String },
+        CheckFlaked {
+            repository: Repository,
+            check: String,
+            commit: Commit,
+            output: String,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            tests: Vec<String>,
+        },
         /// The task's change was undone. `task` is the finished task, as it is shown from now on.
         TaskReverted { task_id: TaskId, task: Box<Task> },
         /// The submission has passed, and waits for a judge to merge it.
@@ -223,6 +242,9 @@ impl Event {
             | TaskProgress { task_id, .. }
             | TaskSubmitted { task_id, .. }
             | TaskReferred { task_id, .. }
+            | TaskFilesReleased { task_id }
+            | TaskConcernRaised { task_id, .. }
+            | TaskTestsRecorded { task_id, .. }
             | TaskFilesAdded { task_id, .. }
             | TaskKeptForAuthor { task_id, .. }
             | TaskReverted { task_id, .. }
@@ -251,6 +273,7 @@ impl Event {
             | CircuitBreakerReset { .. }
             | BaseFollowed { .. }
             | CheckFlaked { .. }
+            | MissingChecksChanged { .. }
             | HoldingBegan { .. }
             | HoldingEnded { .. }
             | AlarmRaised { .. }

@@ -1,8 +1,11 @@
 //! The requests that verify submissions, and that repair or undo work that has passed.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::{
     Branch, Fence, Repository, Resource, TaskId, Timestamp, limits,
     task::{Commit, MaintenanceCause, Merge},
+    verification::{Concern, NewTest, TestEvidence},
 };
 
 requests! {
@@ -26,6 +29,12 @@ requests! {
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub evidence: String,
         pub merge: Option<Merge>,
+        /// It is recorded only together with a `merge`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub tests: Option<TestEvidence>,
+        /// For a rejection: what later submissions of the task are examined for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub concern: Option<Concern>,
     }
 
     /// Reports that a judge cannot pass a submission on its own, so that someone else must give the verdict.
@@ -35,13 +44,16 @@ requests! {
         pub fence: Fence,
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub reason: String,
-        /// Whether it changes a protected path, so that only the Chief may pass it.
+        /// Whether only the Chief may pass it.
         #[serde(default)]
         pub for_chief: bool,
+        /// What an approval would settle.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub concern: Option<Concern>,
     }
 
-    /// Sends a submission back to its author because of other work that was merged meanwhile. The attempt does not
-    /// count.
+    /// Sends a submission back to its author because of other work that was merged meanwhile, or to have a concern
+    /// explained. The attempt does not count.
     #[schemars(rename = "Return")]
     pub struct ReturnToAuthor {
         pub id: TaskId,
@@ -53,6 +65,8 @@ requests! {
         #[schemars(length(max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub files: Vec<Resource>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub concern: Option<Concern>,
     }
 
     /// Adds the task that repairs a base whose check fails, or returns the one that is already open. That pauses the
@@ -82,6 +96,25 @@ requests! {
         /// The check's output when it failed.
         #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub output: String,
+        /// The tests that failed, if the runner said.
+        #[serde(default)]
+        #[schemars(length(max = limits::MAX_LISTED_TESTS), inner(length(max = limits::MAX_TEST_NAME_CHARS)))]
+        pub tests: Vec<String>,
+    }
+
+    /// Reports how the new tests of a task do without its change. The task must still be in its stack.
+    pub struct ReportNewTests {
+        pub id: TaskId,
+        /// The task's new tests, in the same order, each with its result.
+        #[schemars(length(max = limits::MAX_LISTED_TESTS))]
+        pub tests: Vec<NewTest>,
+    }
+
+    /// Reports which of the checks that tasks name are not in the committed settings. That replaces the last report.
+    pub struct ReportMissingChecks {
+        pub repository: Repository,
+        #[schemars(length(max = 100))]
+        pub checks: BTreeSet<NamedCheck>,
     }
 
     /// Undoes a done task. One that has not shipped is taken out of its stack, and is the task in the reply. For one
@@ -101,5 +134,29 @@ data! {
         /// How many times that has happened.
         pub count: u64,
         pub last_at: Timestamp,
+        /// The tests that have failed then, each with the last time.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub tests: BTreeMap<String, Timestamp>,
+    }
+
+    /// The name of a check, as the tasks for one branch give it.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct NamedCheck {
+        /// If absent, the branch that the crew was started on.
+        pub base: Option<Branch>,
+        #[schemars(length(max = 100))]
+        pub name: String,
+    }
+
+    /// The checks that are now known to be missing.
+    pub struct MissingChecks {
+        pub checks: BTreeSet<NamedCheck>,
+    }
+}
+
+impl Verify {
+    /// A verdict with no merge, as anyone but a judge gives it.
+    pub fn new(id: TaskId, fence: Fence, passed: bool, evidence: String) -> Self {
+        Self { id, fence, passed, evidence, merge: None, tests: None, concern: None }
     }
 }

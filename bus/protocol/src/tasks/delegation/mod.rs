@@ -48,6 +48,8 @@ verbs! {
     "return" ReturnToAuthor -> TaskReply, Deduplicated, &[Role::Judge];
     "triage" Triage -> TaskReply, Deduplicated, &[Role::Judge];
     "flaked" ReportFlakyCheck -> FlakyCheck, Deduplicated, &[Role::Judge];
+    "new_tests" ReportNewTests -> TaskReply, Deduplicated, &[Role::Judge];
+    "missing_checks" ReportMissingChecks -> MissingChecks, Deduplicated, &[Role::Judge];
     "revert" Revert -> TaskReply, Deduplicated, CHIEF_ONLY;
     "cancel" Cancel -> TaskReply, Deduplicated, MEMBERS;
     "reopen" Reopen -> TaskReply, Deduplicated, MEMBERS;

@@ -51,6 +51,9 @@ requests! {
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub check_command: Option<String>,
+        /// Whether it is meant to change what existing tests expect. Only the Chief may set it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub changes_tests: bool,
         /// What the result must achieve.
         #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,6 +131,7 @@ requests! {
         pub check: Option<String>,
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
         pub check_command: Option<String>,
+        pub changes_tests: Option<bool>,
         pub priority: Option<Priority>,
         pub due: Option<Timestamp>,
         /// Removes its due date.
@@ -179,6 +183,7 @@ impl Update {
             after: None,
             check: None,
             check_command: None,
+            changes_tests: None,
             priority: None,
             due: None,
             no_due: false,

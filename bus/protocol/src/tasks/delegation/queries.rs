@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{merging::FlakyCheck, stacks::StackSummary};
+use super::{
+    merging::{FlakyCheck, NamedCheck},
+    stacks::StackSummary,
+};
 use crate::{
     Branch, Fence, Name, Repository, Target, TaskId, Timestamp,
     task::{Commit, Task, TaskState},
@@ -105,6 +108,12 @@ data! {
         pub held: Vec<TaskSummary>,
         /// The checks that have recently both failed and passed on one commit.
         pub flaky: Vec<FlakyCheck>,
+        /// The checks that unfinished tasks name.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub named_checks: BTreeSet<NamedCheck>,
+        /// The checks that a judge has last reported to be missing from the repository's settings.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pub missing_checks: BTreeSet<NamedCheck>,
         /// The submissions that wait for a verdict from a person or another agent.
         pub to_review: Vec<TaskSummary>,
         /// The tasks that have failed, were abandoned, wait for a canceled task, depend on a failed assumption, or wait

@@ -189,6 +189,9 @@ data! {
         /// The latest commits that someone else has made on the crew's branch.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub stray_commits: Vec<Commit>,
+        /// The first task whose new tests have not yet been run without its change.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub untried_tests: Option<TaskId>,
         /// Present until a judge has converted the integration branch of a release without stacks.
         pub old_branch: Option<OldBranch>,
     }

@@ -3,9 +3,11 @@
 use anyhow::Result;
 use crewbus_protocol::{
     Code, Refusal, Verb,
-    delegation::{Fail, Release, SetupFailed, Show, Submit},
-    shorten,
+    delegation::{AskDelegator, Fail, Release, SetupFailed, Show, Submit},
+    last_words::{StatedEnding, stated_ending},
+    limits, shorten,
     task::{AttemptOutcome, BeforeAndAfter, Commit},
+    text_tail,
 };
 use crewbus_repo::{
     config_values::PathPattern,
@@ -28,10 +30,7 @@ const MAX_ACCOUNT_BYTES: usize = 4_000;
 /// The end of what an agent has printed, in whole lines. A harness prints only its final message, but a command may
 /// print pages before it sums up.
 fn last_words(output: &str) -> String {
-    let earliest_start = output.ceil_char_boundary(output.len().saturating_sub(MAX_ACCOUNT_BYTES));
-    let words = &output[earliest_start..];
-    let whole_lines = words.split_once('\n').filter(|_| earliest_start > 0).map_or(words, |(_, rest)| rest);
-    whole_lines.trim().to_owned()
+    text_tail(output, MAX_ACCOUNT_BYTES).to_owned()
 }
 
 fn means_claim_is_lost(refusal: &Refusal) -> bool {
@@ -60,6 +59,10 @@ impl Attempt<'_> {
             }
         }
 
+        if let Some(result) = self.ask_if_stuck(&request).await {
+            return Ok(result);
+        }
+
         match self.link.session.call(&request).await {
             CallOutcome::Replied(_) => {
                 match &request.commit {
@@ -78,6 +81,29 @@ impl Attempt<'_> {
                 _ => Err(refusal.into()),
             },
             CallOutcome::Stopped(stop) => Ok(AttemptResult::Stopped(stop)),
+        }
+    }
+
+    /// Passes the agent's words on as a question, if it has ended with one or says that it is blocked. Returns `None`
+    /// if the result is to be submitted after all. The bus then holds it for a person.
+    async fn ask_if_stuck(&mut self, result: &Submit) -> Option<AttemptResult> {
+        let words = text_tail(result.summary.as_deref()?, limits::MAX_SHORT_TEXT_CHARS);
+        if stated_ending(words)? == StatedEnding::Done {
+            return None;
+        }
+        let request = AskDelegator {
+            id: result.id.clone(),
+            fence: self.fence,
+            question: words.to_owned(),
+            commit: result.commit.clone(),
+        };
+        match self.link.session.call(&request).await {
+            CallOutcome::Replied(_) => {
+                self.link.log(format!("it waits for a reply from {}", self.task.delegator));
+                Some(AttemptResult::Interrupted)
+            }
+            CallOutcome::Refused(_) => None,
+            CallOutcome::Stopped(stop) => Some(AttemptResult::Stopped(stop)),
         }
     }
 

@@ -15,7 +15,7 @@ use anyhow::Result;
 use crewbus_exec::{Launch, Secrets};
 use crewbus_protocol::{
     Fence,
-    delegation::SetupFailed,
+    delegation::{Predecessor, SetupFailed},
     lease, limits,
     task::{Commit, Task},
     truncate_to_json_bytes,
@@ -43,6 +43,7 @@ type Step<T = ()> = ControlFlow<AttemptResult, T>;
 struct Attempt<'a> {
     task: Task,
     fence: Fence,
+    predecessors: Vec<Predecessor>,
     context: &'a WorkerContext,
     executor: &'a dyn Executor,
     slot: &'a Slot,
@@ -98,7 +99,7 @@ pub(super) async fn run(
 }
 
 async fn try_run(
-    ClaimedTask { task, fence, renewer }: ClaimedTask,
+    ClaimedTask { task, fence, predecessors, renewer }: ClaimedTask,
     origin: Origin<'_>,
     context: &WorkerContext,
     settings: &WorkerSettings,
@@ -131,6 +132,7 @@ async fn try_run(
     let mut attempt = Attempt {
         task,
         fence,
+        predecessors,
         context,
         executor: &*settings.executor,
         slot: &slot,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use crewbus_protocol::registry::ShowDefinition;
 use crewbus_repo::{
     sandbox_settings::Purpose,
-    slot::{PreviousWork, SetupOutcome},
+    slot::{PreviousWork, SetupOutcome, SetupUse},
 };
 
 use super::{Attempt, Step};
@@ -83,7 +83,7 @@ impl Attempt<'_> {
 
     /// Runs `setup`, unless the slot has its results already.
     async fn run_setup(&mut self) -> Result<SetupResult> {
-        let Some(inputs) = self.slot.begin_setup(&self.config, &self.copied_files).await? else {
+        let Some(inputs) = self.slot.begin_setup(&self.config, &self.copied_files, SetupUse::Agent).await? else {
             return Ok(SetupResult::Ready);
         };
         let failed = |how: String| SetupResult::Failed(format!("the setup command {how}"));
@@ -106,6 +106,8 @@ impl Attempt<'_> {
 
     async fn write_brief(&self, previous: &PreviousWork, setup_failure: Option<&str>) -> Result<String> {
         let mut text = brief::for_task(&self.task, self.context.role.as_ref(), &self.config, previous, setup_failure);
+        text += &brief::predecessors_section(&self.predecessors);
+        text += &brief::tests_section(&self.task);
 
         let session = &self.link.session;
         let request = ShowDefinition { name: session.name().clone(), revision: None };

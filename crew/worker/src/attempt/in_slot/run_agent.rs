@@ -12,9 +12,6 @@ use crate::{
     executor::{Assignment, PreparedSlot, RunEnd, RunReport},
 };
 
-/// Those of these folders that the slot has come first on the agent's `PATH`, as they do in a developer's shell.
-const PROGRAM_FOLDERS: [&str; 2] = [".venv/bin", "node_modules/.bin"];
-
 /// The run of the check before the agent's fix.
 struct CheckBeforeFix {
     command: String,
@@ -107,9 +104,6 @@ impl Attempt<'_> {
         if let Some(trace) = &self.task.trace {
             launch.set_env("TRACEPARENT", trace);
         }
-
-        let folders = PROGRAM_FOLDERS.iter().map(|folder| self.slot.paths.tree().join(folder));
-        launch.extra_path = folders.filter(|folder| folder.is_dir()).collect();
         Ok(launch)
     }
 }

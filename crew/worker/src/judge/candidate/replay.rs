@@ -1,23 +1,21 @@
-//! Replays a stack on the tip of the owner's branch, and checks the result once.
+//! Replays a stack on the tip of the owner's branch, and checks the result.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, slice};
 
 use anyhow::Result;
-use crewbus_protocol::{
-    TaskId,
-    delegation::ReportReplay,
-    pluralize,
-    task::{Commit, Task},
-};
-use crewbus_queue::{CandidateEvent, Finding};
-use crewbus_repo::stack::{Rebuild, TaskCommit};
+use crewbus_protocol::{TaskId, delegation::ReportReplay, pluralize, task::Task};
+use crewbus_queue::{BrokenBase, CandidateEvent, Finding};
+use crewbus_repo::stack::{Rebuild, Rebuilt, TaskCommit};
 
 use super::{
     MergeCandidate,
-    jobs::{Job, JobFailure, JobOutcome},
     replay_blame::Blame,
+    replay_checks::{CheckScope, ReplayCheck},
 };
-use crate::stack::{Stack, convert_old_branch, record_landings};
+use crate::{
+    judge::jobs::{Job, JobOutcome},
+    stack::{Stack, convert_old_branch, record_landings},
+};
 
 /// One try at a replay.
 struct Round<'a> {
@@ -26,7 +24,7 @@ struct Round<'a> {
     /// the end of an approved offer that does not reach the head.
     checkpoints: Vec<usize>,
     /// A generator's failure at the last checkpoint. The round then has no tasks above that.
-    generator_failure: Option<JobFailure>,
+    generator_failure: Option<JobOutcome>,
 }
 
 impl MergeCandidate<'_> {
@@ -60,11 +58,11 @@ impl MergeCandidate<'_> {
                 Err(Blame::Task { id, evidence }) => {
                     failing.insert(id, evidence);
                 }
-                Err(Blame::Base { evidence }) => {
+                Err(Blame::Base { evidence, check_of }) => {
                     // This is reported only if the Chief has chosen to live with the red base.
                     let whole = self.build_without_generators(&tasks, &failing).await?;
                     self.keep_report(&stack, &whole, evidence.clone(), true).await?;
-                    return Ok(Finding::owners_branch_is_broken(evidence));
+                    return Ok(Finding::BrokenBase(BrokenBase { evidence, check_of, submission_failure: None }));
                 }
             }
         }
@@ -90,7 +88,7 @@ impl MergeCandidate<'_> {
             }
         }
         if !round.rebuild.kept.is_empty() {
-            self.slot.pin(&round.rebuild.head).await?;
+            self.slot().pin(&round.rebuild.head).await?;
         }
         Ok(round)
     }
@@ -111,22 +109,22 @@ impl MergeCandidate<'_> {
     async fn begin_round(&self, tasks: &[TaskCommit]) -> Result<Round<'_>> {
         // Git takes the rules for merging from the files that are checked out.
         if !tasks.is_empty() {
-            self.slot.reset(&self.owners_tip, &self.config).await?;
-            self.clean_checkout.set(Some(self.owners_tip.clone()));
+            self.slot().reset(&self.owners_tip, &self.config).await?;
+            self.checker.runner.note_clean_checkout(&self.owners_tip);
         }
-        let rebuild = Rebuild::new(self.slot.git(), &self.config, &self.owners_tip);
+        let rebuild = Rebuild::new(self.slot().git(), &self.config, &self.owners_tip);
         Ok(Round { rebuild, checkpoints: Vec::new(), generator_failure: None })
     }
 
     /// Rebuilds the generated files in the top task's commit, unless that is as it was when it passed.
-    async fn rebuild_generated(&self, rebuild: &mut Rebuild<'_>) -> Result<Option<JobFailure>> {
+    async fn rebuild_generated(&self, rebuild: &mut Rebuild<'_>) -> Result<Option<JobOutcome>> {
         if self.config.generated.is_empty() || rebuild.kept.last().is_none_or(|top| top.is_checked()) {
             return Ok(None);
         }
-        if let Some(failure) = self.lasting_failure(&rebuild.head, Job::Generate).await? {
+        if let Some(failure) = self.checker.lasting_failure(&rebuild.head, Job::Generate).await? {
             return Ok(Some(failure));
         }
-        rebuild.replace_top(self.slot.amend_generated(&self.config).await?);
+        rebuild.replace_top(self.slot().amend_generated(&self.config).await?);
         Ok(None)
     }
 
@@ -137,7 +135,7 @@ impl MergeCandidate<'_> {
             return Ok(Err(self.find_culprit(kept, None, failure.evidence.clone()).await?));
         }
         if self.merge.set(round.rebuild.head.clone()).is_ok() {
-            self.send(CandidateEvent::MergeBuilt(round.rebuild.head.clone()));
+            self.position().send(CandidateEvent::MergeBuilt(round.rebuild.head.clone()));
         }
 
         let mut evidence = match kept.len() {
@@ -151,33 +149,43 @@ impl MergeCandidate<'_> {
             if triage.is_none() && part.last().is_some_and(|top| top.is_checked()) {
                 continue;
             }
-            let Some(check) = self.check_for_replay(part, triage).await? else { continue };
-            let commit = part.last().map_or(&self.owners_tip, |top| &top.commit);
-            match self.run_replay_check(commit, &check.command).await? {
-                JobOutcome::Passed { evidence: output } => {
-                    evidence = format!("{} replayed, and {output}", pluralize(kept.len(), "task"));
+            for check in self.checks_for_replay(part, triage).await? {
+                let outcome = self.run_replay_check(part, &check).await?;
+                if outcome.has_passed {
+                    evidence = format!("{} replayed, and {}", pluralize(kept.len(), "task"), outcome.evidence);
+                    continue;
                 }
-                JobOutcome::Failed(failure) => {
-                    return Ok(Err(self.find_culprit(part, Some(&check), failure.evidence).await?));
+                match self.find_culprit(&part[..check.task_count], Some(&check), outcome.evidence).await? {
+                    Blame::Base { .. } if check.scope == CheckScope::Borrowed => {}
+                    blame => return Ok(Err(blame)),
                 }
             }
         }
         Ok(Ok(evidence))
     }
 
-    async fn run_replay_check(&self, commit: &Commit, command: &str) -> Result<JobOutcome> {
-        let job = Job::Check(command);
-        let failure = match self.run_job(commit, job).await? {
-            JobOutcome::Failed(failure) => failure,
-            passed => return Ok(passed),
-        };
-        self.run_alone().await;
-        if let Some(failure) = self.lasting_failure(commit, job).await? {
-            return Ok(JobOutcome::Failed(failure));
+    /// Runs a check, with retries, on as many of the tasks in `part` as it is for.
+    async fn run_replay_check(&self, part: &[Rebuilt<'_>], check: &ReplayCheck) -> Result<JobOutcome> {
+        let mut commit = part[..check.task_count].last().map_or(&self.owners_tip, |top| &top.commit).clone();
+        if check.task_count < part.len() {
+            commit = match self.with_generated_files(&commit).await? {
+                Ok(commit) => commit,
+                Err(failure) => return Ok(failure),
+            };
         }
-        self.send(CandidateEvent::MayRunWithOthers);
-        self.report_flaky_check(commit, failure).await?;
-        Ok(JobOutcome::Passed { evidence: "the check passed on a retry".to_owned() })
+
+        let job = Job::Check(&check.command);
+        let first_run = self.checker.run(&commit, job).await?;
+        if first_run.has_passed {
+            return Ok(first_run);
+        }
+        self.position().run_alone().await;
+        if let Some(failure) = self.checker.lasting_failure(&commit, job).await? {
+            return Ok(failure);
+        }
+        self.position().run_with_others();
+        self.checker.report_flaky_check(&commit, slice::from_ref(&first_run)).await?;
+        Ok(JobOutcome { has_passed: true, evidence: "the check passed on a retry".to_owned(), ..first_run })
     }
 
     async fn keep_report(&self, stack: &Stack, round: &Round<'_>, evidence: String, is_red: bool) -> Result<()> {

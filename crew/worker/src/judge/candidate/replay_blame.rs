@@ -1,55 +1,31 @@
-//! Chooses the check for a replay, and finds what makes a replay fail: the owner's branch alone, or one task.
+//! Finds what makes a replay fail: the owner's branch alone, or one task.
 
 use anyhow::Result;
-use crewbus_protocol::{
-    TaskId,
-    delegation::Show,
-    task::{Commit, Task},
-};
+use crewbus_protocol::{TaskId, task::Commit};
 use crewbus_repo::stack::Rebuilt;
 
 use super::{
     MergeCandidate,
-    blame::ensure_sandbox_is_not_the_cause,
-    jobs::{Job, JobFailure},
+    replay_checks::{CheckScope, ReplayCheck},
+};
+use crate::judge::{
+    checker::ensure_sandbox_is_not_the_cause,
+    jobs::{Job, JobOutcome},
 };
 
-pub struct ReplayCheck {
-    pub command: String,
-    /// Whether it was written for the top task, and so is meant to fail without that.
-    is_for_top_task: bool,
-}
-
 pub enum Blame {
-    Base { evidence: String },
-    Task { id: TaskId, evidence: String },
+    Base {
+        evidence: String,
+        /// The task whose check the owner's branch fails, if it is not the default check.
+        check_of: Option<TaskId>,
+    },
+    Task {
+        id: TaskId,
+        evidence: String,
+    },
 }
 
 impl MergeCandidate<'_> {
-    /// The check of the triage task, or else the default one, or else the one that the top task has passed.
-    pub(super) async fn check_for_replay(
-        &self,
-        part: &[Rebuilt<'_>],
-        triage: Option<&Task>,
-    ) -> Result<Option<ReplayCheck>> {
-        let for_any_commit = match triage.and_then(|triage| self.config.check_for_task(triage).ok()) {
-            Some(command) => Some(command.as_str()),
-            None => self.default_check_for_base().await?,
-        };
-        if let Some(command) = for_any_commit {
-            return Ok(Some(ReplayCheck { command: command.to_owned(), is_for_top_task: false }));
-        }
-
-        let Some(top) = part.last() else { return Ok(None) };
-        let task = self.context.call(&Show { id: top.task.entry.id.clone() }).await?.task;
-        match self.config.check_for_task(&task) {
-            Ok(command) if !self.uses_task_id(command).await? => {
-                Ok(Some(ReplayCheck { command: command.clone(), is_for_top_task: task.check_command.is_some() }))
-            }
-            _ => Ok(None),
-        }
-    }
-
     /// Finds the first of `tasks` with which the generators or `check` fail. They are known to fail with all of them.
     pub(super) async fn find_culprit(
         &self,
@@ -57,11 +33,11 @@ impl MergeCandidate<'_> {
         check: Option<&ReplayCheck>,
         mut evidence: String,
     ) -> Result<Blame> {
-        self.run_alone().await;
-        let Some(top) = tasks.last() else { return blame_base(evidence) };
-        if check.is_some_and(|check| check.is_for_top_task) {
-            return match self.lasting_failure(&self.owners_tip, Job::SetupOnly).await? {
-                Some(failure) => blame_base(failure.evidence),
+        self.position().run_alone().await;
+        let Some(top) = tasks.last() else { return blame_base(evidence, check) };
+        if check.is_some_and(|check| check.scope == CheckScope::OneTask) {
+            return match self.checker.lasting_failure(&self.owners_tip, Job::SetupOnly).await? {
+                Some(failure) => blame_base(failure.evidence, None),
                 None => Ok(self.blame_task(top, &evidence)),
             };
         }
@@ -75,7 +51,7 @@ impl MergeCandidate<'_> {
                 Some(repair) if repair + 1 < failing && self.probe(&tasks[repair].commit, check).await?.is_none() => {
                     passing = repair + 1;
                 }
-                _ => return blame_base(base_failure.evidence),
+                _ => return blame_base(base_failure.evidence, check),
             }
         }
 
@@ -93,17 +69,25 @@ impl MergeCandidate<'_> {
     }
 
     /// Rebuilds a commit's generated files and checks it. Returns the failure, if it fails every time.
-    async fn probe(&self, commit: &Commit, check: Option<&ReplayCheck>) -> Result<Option<JobFailure>> {
-        let mut commit = commit.clone();
-        if !self.config.generated.is_empty() {
-            if let Some(failure) = self.lasting_failure(&commit, Job::Generate).await? {
-                return Ok(Some(failure));
-            }
-            commit = self.slot.amend_generated(&self.config).await?;
-        }
+    async fn probe(&self, commit: &Commit, check: Option<&ReplayCheck>) -> Result<Option<JobOutcome>> {
+        let commit = match self.with_generated_files(commit).await? {
+            Ok(commit) => commit,
+            Err(failure) => return Ok(Some(failure)),
+        };
         match check {
-            Some(check) => self.lasting_failure(&commit, Job::Check(&check.command)).await,
+            Some(check) => self.checker.lasting_failure(&commit, Job::Check(&check.command)).await,
             None => Ok(None),
+        }
+    }
+
+    /// Returns the commit with its generated files rebuilt, or the failure of a generator.
+    pub(super) async fn with_generated_files(&self, commit: &Commit) -> Result<Result<Commit, JobOutcome>> {
+        if self.config.generated.is_empty() {
+            return Ok(Ok(commit.clone()));
+        }
+        match self.checker.lasting_failure(commit, Job::Generate).await? {
+            Some(failure) => Ok(Err(failure)),
+            None => Ok(Ok(self.slot().amend_generated(&self.config).await?)),
         }
     }
 
@@ -113,7 +97,10 @@ impl MergeCandidate<'_> {
     }
 }
 
-fn blame_base(evidence: String) -> Result<Blame> {
-    ensure_sandbox_is_not_the_cause(&evidence)?;
-    Ok(Blame::Base { evidence: format!("With none of the crew's work on it, {evidence}") })
+fn blame_base(evidence: String, check: Option<&ReplayCheck>) -> Result<Blame> {
+    if check.is_none_or(|check| check.scope != CheckScope::Borrowed) {
+        ensure_sandbox_is_not_the_cause(&evidence)?;
+    }
+    let check_of = check.and_then(|check| check.of_task.clone());
+    Ok(Blame::Base { evidence: format!("With none of the crew's work on it, {evidence}"), check_of })
 }

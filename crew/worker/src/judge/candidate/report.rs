@@ -71,27 +71,32 @@ impl MergeCandidate<'_> {
         }
         let context = self.context;
         let id = &task.id;
+        let fence = fence_of(task);
+        let verdict = |passed, evidence| Verify::new(id.clone(), fence, passed, evidence);
         match finding {
             Finding::Passed { evidence } => {
                 let merge = self.store_merge(head).await?;
-                self.give_verdict(task, evidence, Some(merge)).await
+                let tests = self.tests.get().cloned();
+                self.give_verdict(task, Verify { merge: Some(merge), tests, ..verdict(true, evidence) }).await
             }
-            Finding::Rejected { evidence } => self.give_verdict(task, evidence, None).await,
+            Finding::Rejected { evidence, concern } => {
+                self.give_verdict(task, Verify { concern, ..verdict(false, evidence) }).await
+            }
             Finding::BrokenBase(broken) => {
                 let has_triage_task = self.request_triage(self.base(), &broken).await?;
                 match broken.submission_failure {
-                    Some(evidence) if !has_triage_task => self.give_verdict(task, evidence, None).await,
+                    Some(evidence) if !has_triage_task => self.give_verdict(task, verdict(false, evidence)).await,
                     _ => Ok(ReportOutcome::Held { is_red: true }),
                 }
             }
-            Finding::Returned { reason, files } => {
+            Finding::Returned { reason, files, concern } => {
                 context.log(format!("{id}: returned; {}", first_line(&reason)));
-                context.call(&ReturnToAuthor { id: id.clone(), fence: fence_of(task), reason, files }).await?;
+                context.call(&ReturnToAuthor { id: id.clone(), fence, reason, files, concern }).await?;
                 context.verdict_counts.borrow_mut().returned += 1;
                 Ok(ReportOutcome::NotMerged)
             }
-            Finding::Referred { reason, for_chief } => {
-                self.refer(task, RequestReview { id: id.clone(), fence: fence_of(task), reason, for_chief }).await
+            Finding::Referred { reason, for_chief, concern } => {
+                self.refer(task, RequestReview { id: id.clone(), fence, reason, for_chief, concern }).await
             }
             Finding::Escalated(escalation) => {
                 context.log(format!("{id}: its criteria seem to be at fault, so the Chief is asked"));
@@ -109,6 +114,7 @@ impl MergeCandidate<'_> {
         Ok(current.submission != checked.submission
             || current.check != checked.check
             || current.check_command != checked.check_command
+            || current.changes_tests != checked.changes_tests
             || current.criteria != checked.criteria)
     }
 
@@ -141,17 +147,24 @@ impl MergeCandidate<'_> {
         }
     }
 
-    /// Passes the submission if there is a `merge`, and otherwise rejects it.
-    async fn give_verdict(&self, task: &Task, evidence: String, merge: Option<Merge>) -> Result<ReportOutcome> {
+    async fn give_verdict(&self, task: &Task, request: Verify) -> Result<ReportOutcome> {
         let context = self.context;
         let id = &task.id;
-        let fence = fence_of(task);
-        let request = Verify { id: id.clone(), fence, passed: merge.is_some(), evidence, merge };
+        let fence = request.fence;
         match context.call(&request).await {
             Ok(_) => {}
             Err(refusal) if refusal.code == Code::SelfVerification => {
                 return self
-                    .refer(task, RequestReview { id: id.clone(), fence, reason: refusal.message, for_chief: false })
+                    .refer(
+                        task,
+                        RequestReview {
+                            id: id.clone(),
+                            fence,
+                            reason: refusal.message,
+                            for_chief: false,
+                            concern: None,
+                        },
+                    )
                     .await;
             }
             Err(refusal) => return Err(refusal.into()),
@@ -166,7 +179,10 @@ impl MergeCandidate<'_> {
         context.log(format!("{id}: merged as {}; {summary}", merge.commit.short()));
         context.verdict_counts.borrow_mut().passed += 1;
         if let Some(check) = &task.check_command {
-            context.proven_checks.borrow_mut().insert(check.clone());
+            context.history.add_proven_check(check);
+        }
+        if let Err(error) = context.slots.trust_setup_on(&merge.commit) {
+            context.log(format!("`setup` may be run once more than it needs to be: {error:#}"));
         }
         if !task.goes_beneath_stack() {
             return Ok(ReportOutcome::Merged(merge.commit));
@@ -182,7 +198,7 @@ impl MergeCandidate<'_> {
         let is_new_reason =
             submission.is_some_and(|submission| submission.needs_review.as_ref() != Some(&request.reason));
         if is_new_reason {
-            self.context.log(format!("{}: left for a person, because {}", task.id, request.reason));
+            self.context.log(format!("{}: left for a person, because {}", task.id, first_line(&request.reason)));
             self.context.call(&request).await?;
             self.context.verdict_counts.borrow_mut().referred += 1;
         }

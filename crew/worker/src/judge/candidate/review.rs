@@ -53,7 +53,7 @@ impl MergeCandidate<'_> {
         check_evidence: String,
     ) -> Result<Finding> {
         // A review costs an iteration, and perhaps money. So it waits until the merge can no longer be discarded.
-        self.wait_until_at_front().await;
+        self.position().wait_until_at_front().await;
 
         let diff = self.project.git.diff(self.base().as_str(), merge.as_str(), "--patch", MAX_DIFF_BYTES).await?;
         let material = match reviewer.kind {
@@ -134,19 +134,19 @@ impl MergeCandidate<'_> {
         merge: &Commit,
         brief: &str,
     ) -> Result<Review> {
-        self.slot.reset(merge, &self.config).await?;
-        let mut launch = self.slot.launch(Purpose::Agent, &self.config).await?;
+        self.slot().reset(merge, &self.config).await?;
+        let mut launch = self.slot().launch(Purpose::Agent, &self.config).await?;
         launch.confinement.access.extend(sandbox_access(command));
         launch.command = command.to_vec();
         launch.stdin = brief.to_owned();
-        launch.set_env("CREWBUS_HOME", self.slot.paths.crewbus_home());
+        launch.set_env("CREWBUS_HOME", self.slot().paths.crewbus_home());
         launch.set_env("CREWBUS_TASK_ID", task.id.as_str());
         let timeout = match reviewer.role.constraints.limits.timeout_seconds {
             Some(seconds) => Duration::from_secs(seconds.into()),
             None => DEFAULT_TIMEOUT,
         };
 
-        let sink = OutputSink { echo_to_stderr: self.context.worker.echo_output, ..self.sink.clone() };
+        let sink = OutputSink { echo_to_stderr: self.context.worker.echo_output, ..self.sink().clone() };
         sink.log_note(&format!("{} runs its command", self.context.name()));
         let stdout_capture = Capture::new(&sink)?;
         let stderr_capture = Capture::new(&sink)?;

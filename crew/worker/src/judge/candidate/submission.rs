@@ -1,6 +1,6 @@
 //! Turns a submission into one commit on top of the stack, asks the gates about it, and checks it.
 
-use std::ops::ControlFlow;
+use std::{cell::RefCell, ops::ControlFlow};
 
 use anyhow::Result;
 use crewbus_protocol::{
@@ -9,14 +9,19 @@ use crewbus_protocol::{
 };
 use crewbus_queue::{CandidateEvent, Finding};
 use crewbus_repo::{
-    git::{Applied, CommitDraft, Conflict, StoredCommit},
+    git::{Applied, CommitDraft, Conflict, FileChange, StoredCommit},
     screening::Screening,
     slot::TAKE_UP_SUBJECT,
     stack::{OwnWork, message_for_task},
+    test_files::TestDiff,
 };
 
-use super::{MergeCandidate, blame::RetriedJob, jobs::Job};
-use crate::judge::gates::{self, Merged, Submitted};
+use super::{MergeCandidate, blame::RetriedJob};
+use crate::judge::{
+    check_history::ChangeId,
+    gates::{self, Checked, Merged, PassedCheck, Submitted},
+    jobs::Job,
+};
 
 /// A task that is returned for a conflict gets a lease on the conflicting files, up to this many.
 const MAX_RETURNED_FILES: usize = 20;
@@ -24,11 +29,32 @@ const MAX_GIT_OUTPUT_CHARS: usize = 4_000;
 /// The messages of this many of the agent's latest commits go into its account.
 const MAX_QUOTED_COMMITS: usize = 20;
 
+/// A submission as one commit on top of the stack.
+struct Built {
+    commit: Commit,
+    /// What its author has changed.
+    changes: Vec<FileChange>,
+}
+
 impl MergeCandidate<'_> {
     pub(super) async fn check_submission(&self, task: &Task) -> Result<Finding> {
         let submission = task.submission.as_ref().expect("only a submitted task becomes a candidate");
-        let mut commit = match self.build(task, submission).await? {
-            ControlFlow::Continue(commit) => commit,
+        let screening = Screening {
+            rules: &self.config.submissions,
+            copied_files: &self.checker.runner.settings.copied_files,
+            known_secrets: self.sink().secrets.values(),
+        };
+        let submitted = Submitted {
+            context: self.context,
+            stack: &self.stack,
+            config: &self.config,
+            hook: self.project.pre_commit_hook().await?,
+            task,
+            submission,
+            screening,
+        };
+        let Built { mut commit, changes } = match self.build(&submitted).await? {
+            ControlFlow::Continue(built) => built,
             ControlFlow::Break(finding) => return Ok(finding),
         };
 
@@ -36,39 +62,65 @@ impl MergeCandidate<'_> {
             if let RetriedJob::Failed(finding) = self.run_with_retries(&commit, Job::Generate).await? {
                 return Ok(finding);
             }
-            commit = self.slot.amend_generated(&self.config).await?;
-            self.slot.pin(&commit).await?;
+            commit = self.slot().amend_generated(&self.config).await?;
+            self.slot().pin(&commit).await?;
         }
         let commit = self.merge.get_or_init(|| commit);
-        self.send(CandidateEvent::MergeBuilt(commit.clone()));
+        self.position().send(CandidateEvent::MergeBuilt(commit.clone()));
 
-        let evidence = match (self.config.check_for_task(task), &submission.approved_by) {
-            (Ok(check), _) => match self.run_with_retries(commit, Job::Check(check)).await? {
-                RetriedJob::Passed { evidence } => evidence,
-                RetriedJob::Failed(finding) => return Ok(finding),
-            },
-            (Err(_), Some(approver)) => format!("approved by {approver}; it has no check, and merges cleanly"),
-            (Err(_), None) => "it has no check, and merges cleanly".to_owned(),
+        let evidence = match self.verify(&submitted, commit, &changes).await? {
+            ControlFlow::Continue(evidence) => evidence,
+            ControlFlow::Break(finding) => return Ok(finding),
         };
-
         match &self.context.reviewer {
             Some(reviewer) if submission.approved_by.is_none() => self.review(reviewer, task, commit, evidence).await,
             _ => Ok(Finding::Passed { evidence }),
         }
     }
 
+    /// Runs the task's check, and then asks the gates whether its pass counts. Returns the evidence if it does.
+    async fn verify(
+        &self,
+        submitted: &Submitted<'_>,
+        commit: &Commit,
+        changes: &[FileChange],
+    ) -> Result<ControlFlow<Finding, String>> {
+        let mut check = None;
+        if let Ok(command) = self.config.check_for_task(submitted.task) {
+            let change_id = ChangeId::new(command, changes);
+            match self.run_with_retries(commit, Job::Check(command)).await? {
+                RetriedJob::Passed { run, failures } => check = Some(PassedCheck { command, run, failures, change_id }),
+                RetriedJob::Failed(finding) => {
+                    if matches!(finding, Finding::Rejected { .. }) {
+                        self.context.history.add_failed_change(change_id);
+                    }
+                    return Ok(ControlFlow::Break(finding));
+                }
+            }
+        }
+
+        let checked = Checked {
+            checker: &self.checker,
+            commit,
+            check,
+            tests: TestDiff::read(self.slot().git(), &self.config, self.base(), commit).await?,
+            notes: RefCell::default(),
+        };
+        if let Some(objection) = gates::after_check(submitted, &checked).await? {
+            return Ok(ControlFlow::Break(objection));
+        }
+        self.tests.get_or_init(|| checked.test_evidence());
+        Ok(ControlFlow::Continue(checked.evidence(submitted)))
+    }
+
     /// Makes the task's commit and checks it out, unless a gate or a conflict stops the submission.
-    async fn build(&self, task: &Task, submission: &Submission) -> Result<ControlFlow<Finding, Commit>> {
+    async fn build(&self, submitted: &Submitted<'_>) -> Result<ControlFlow<Finding, Built>> {
+        let Submitted { task, submission, .. } = submitted;
         let Some(submitted_commit) = &submission.commit else {
-            return Ok(ControlFlow::Break(Finding::referred("it has no commit for a judge to check")));
+            let reason = submission.needs_review.as_deref().unwrap_or("it has no commit for a judge to check");
+            return Ok(ControlFlow::Break(Finding::referred(reason)));
         };
-        let screening = Screening {
-            rules: &self.config.submissions,
-            copied_files: &self.copied_files,
-            known_secrets: self.sink.secrets.values(),
-        };
-        let submitted = Submitted { context: self.context, config: &self.config, task, submission, screening };
-        if let Some(objection) = gates::before_merge(&submitted).await? {
+        if let Some(objection) = gates::before_merge(submitted).await? {
             return Ok(ControlFlow::Break(objection));
         }
         let fence = task.fence.unwrap_or_default();
@@ -82,27 +134,27 @@ impl MergeCandidate<'_> {
             return Ok(ControlFlow::Break(Finding::rejected("it has no history in common with the crew's branch")));
         }
         let work = self.project.without_amended_start(work, &task.id, fence, None).await?;
-        self.slot.reset(self.base(), &self.config).await?;
-        let commit = match self.slot.apply(&work.change, &self.config).await? {
+        self.slot().reset(self.base(), &self.config).await?;
+        let commit = match self.slot().apply(&work.change, &self.config).await? {
             Applied::Clean(tree) => self.commit_for_task(task, submission, &work, &tree).await?,
             Applied::Conflicted(conflict) => return Ok(ControlFlow::Break(self.finding_for_conflict(task, &conflict))),
         };
-        self.slot.pin(&commit).await?;
-        self.slot.move_to(&commit).await?;
-        self.clean_checkout.set(Some(commit.clone()));
+        self.slot().pin(&commit).await?;
+        self.slot().move_to(&commit).await?;
+        self.checker.runner.note_clean_checkout(&commit);
 
-        let changes = self.slot.git().file_changes(self.base().as_str(), commit.as_str()).await?;
+        let changes = self.slot().git().file_changes(self.base().as_str(), commit.as_str()).await?;
         let merged = Merged {
-            slot: &self.slot,
+            slot: self.slot(),
             base: self.base(),
             commit: &commit,
             changed_paths: &Vec::from_iter(changes.iter().map(|change| change.path.clone())),
             changes: &changes,
-            tasks_ahead: &self.position.tasks_ahead,
+            tasks_ahead: &self.position().tasks_ahead,
         };
-        Ok(match gates::after_merge(&submitted, &merged).await? {
+        Ok(match gates::after_merge(submitted, &merged).await? {
             Some(objection) => ControlFlow::Break(objection),
-            None => ControlFlow::Continue(commit),
+            None => ControlFlow::Continue(Built { commit, changes }),
         })
     }
 
@@ -114,7 +166,7 @@ impl MergeCandidate<'_> {
         work: &OwnWork,
         tree: &str,
     ) -> Result<Commit> {
-        let own_commits = self.slot.git().read_commits(work.commits.iter().take(MAX_QUOTED_COMMITS)).await?;
+        let own_commits = self.slot().git().read_commits(work.commits.iter().take(MAX_QUOTED_COMMITS)).await?;
         let is_account =
             |commit: &&StoredCommit| commit.parents.len() == 1 && !commit.message.starts_with(TAKE_UP_SUBJECT);
         let mut accounts = Vec::from_iter(submission.summary.as_deref());
@@ -124,7 +176,7 @@ impl MergeCandidate<'_> {
         let message = message_for_task(task, &agent, &accounts);
         // The Chief's own work keeps the name that the Chief commits under.
         let author_of = own_commits.first().filter(|_| agent.is_chief());
-        let git = self.slot.git().clone().with_author(&agent);
+        let git = self.slot().git().clone().with_author(&agent);
         git.write_commit(&CommitDraft { author_of, ..CommitDraft::new(tree, &[self.base()], &message) }).await
     }
 
@@ -132,9 +184,7 @@ impl MergeCandidate<'_> {
         let git_output = shorten(&conflict.git_message, MAX_GIT_OUTPUT_CHARS);
         // A repair takes no leases, because the submissions that wait for it may hold the same files.
         let file_count = if task.is_base_repair() { 0 } else { conflict.paths.len().min(MAX_RETURNED_FILES) };
-        Finding::Returned {
-            reason: format!("it conflicts with work that was merged meanwhile\n{git_output}"),
-            files: self.context.file_resources(&conflict.paths[..file_count]),
-        }
+        let reason = format!("it conflicts with work that was merged meanwhile\n{git_output}");
+        Finding::returned(reason, self.context.file_resources(&conflict.paths[..file_count]))
     }
 }

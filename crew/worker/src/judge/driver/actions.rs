@@ -18,7 +18,11 @@ use tracing::Instrument;
 
 use super::stack::{RunningCandidate, StackDriver};
 use crate::{
-    judge::candidate::{CandidateSource, MergeCandidate, OwnersBranch, QueuePosition},
+    judge::{
+        candidate::{CandidateSource, MergeCandidate},
+        context::OwnersBranch,
+        queue_position::QueuePosition,
+    },
     stack::mirror_head,
 };
 
@@ -31,10 +35,11 @@ impl<'a> StackDriver<'a> {
             Action::Report { id, finding, head } => return Ok(Some(self.report(id, finding, head).await)),
 
             Action::Start { id, source, base, tasks_ahead } => {
-                let position = QueuePosition { id, base, tasks_ahead, events: self.event_sender.clone() };
+                let position = QueuePosition::new(id, base, tasks_ahead, self.event_sender.clone());
+                self.new_tests_run = None;
                 self.start(source, position).await?;
             }
-            Action::MoveToFront(id) => self.candidate(id).move_to_front(),
+            Action::MoveToFront(id) => self.candidate(id).position().move_to_front(),
             Action::Discard(id) => {
                 self.candidates.remove(&id);
             }

@@ -2,6 +2,7 @@
 //! events. The rules are all in `crewbus-queue`.
 
 mod actions;
+mod missing_checks;
 mod stack;
 
 use std::{
@@ -16,10 +17,9 @@ use crewbus_protocol::{
     Branch, RunId, StackId,
     delegation::{Board, OpenStack, WatchBoard},
 };
-use crewbus_queue::Event;
 use tokio::{signal::unix::Signal, time::sleep_until};
 
-use self::stack::StackDriver;
+use self::stack::{StackDriver, StackEvent};
 use super::{cleanup, context::JudgeContext};
 use crate::{
     board::{BoardWatcher, IdleOptions},
@@ -84,6 +84,9 @@ impl<'a> JudgeDriver<'a> {
                     let has_opened_stack = self.open_missing_stacks(&board, &own_base).await;
                     self.process_board(&board, wants_to_exit).await;
                     wants_to_exit &= !has_opened_stack;
+                    for stack in self.stacks.values_mut() {
+                        if is_draining { stack.stop_trying_new_tests() } else { stack.try_new_tests_if_idle() }
+                    }
                 }
             }
 
@@ -142,7 +145,7 @@ impl<'a> JudgeDriver<'a> {
 
     async fn process_board(&mut self, board: &Board, is_exiting: bool) {
         let context = self.context;
-        context.flaky_checks.borrow_mut().extend(board.flaky.iter().map(|flaky| flaky.check.clone()));
+        context.history.replace_flaky_checks(&board.flaky);
 
         let is_closed = |base: &Branch, _: &mut StackDriver| !board.stacks.iter().any(|stack| stack.id.base == *base);
         let closed: Vec<_> = self.stacks.extract_if(.., is_closed).collect();
@@ -158,6 +161,11 @@ impl<'a> JudgeDriver<'a> {
                 .await;
         }
 
+        if self.stacks.values().any(StackDriver::is_leading)
+            && let Err(error) = missing_checks::report(context, board, &self.stacks).await
+        {
+            tracing::debug!("the checks that tasks name could not be looked up: {error:#}");
+        }
         if self.stacks.values().all(StackDriver::is_healthy) {
             self.reporter.report_healthy().await;
         }
@@ -172,7 +180,7 @@ impl<'a> JudgeDriver<'a> {
 }
 
 /// Keeps the candidates' checks running, until one of them sends an event.
-async fn next_event(stacks: &mut BTreeMap<Branch, StackDriver<'_>>) -> (Branch, Event) {
+async fn next_event(stacks: &mut BTreeMap<Branch, StackDriver<'_>>) -> (Branch, StackEvent) {
     poll_fn(|task_context| {
         for (base, stack) in stacks.iter_mut() {
             if let Poll::Ready(event) = stack.poll_event(task_context) {

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use crewbus_protocol::{
-    RunId,
+    RunId, TaskId,
     delegation::{Board, StackSummary},
     task::{Commit, Task},
 };
@@ -25,8 +25,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use crate::{
     heartbeat::StatusReporter,
     judge::{
-        candidate::{MergeCandidate, OwnersBranch},
-        context::JudgeContext,
+        candidate::MergeCandidate,
+        context::{JudgeContext, OwnersBranch},
+        new_tests,
         queue_lock::QueueLock,
     },
     stack::{ShipLock, ShipOutcome, ship_if_ready},
@@ -51,6 +52,10 @@ pub struct StackDriver<'a> {
     lock: QueueLock,
     is_leading: bool,
     pub(super) candidates: BTreeMap<CandidateId, RunningCandidate<'a>>,
+    /// The run of a merged task's new tests without its change. Any candidate stops it, and it is begun again later.
+    pub(super) new_tests_run: Option<NewTestsRun<'a>>,
+    /// The task for which that run has last ended in an error. It is not tried again until another task's has.
+    unreported_new_tests: Option<TaskId>,
     /// The channel for the candidates' events. Each sends only a few, so it needs no bound.
     pub(super) event_sender: UnboundedSender<Event>,
     event_receiver: UnboundedReceiver<Event>,
@@ -70,6 +75,18 @@ pub struct StackDriver<'a> {
 struct Pause {
     until: Instant,
     error: anyhow::Error,
+}
+
+pub(super) struct NewTestsRun<'a> {
+    task: TaskId,
+    /// Dropping it kills the check's processes.
+    future: Pin<Box<dyn Future<Output = Result<()>> + 'a>>,
+}
+
+/// Something that has happened to the checks of a stack.
+pub enum StackEvent {
+    OfCandidate(Event),
+    NewTestsTried { task: TaskId, result: Result<()> },
 }
 
 pub(super) struct RunningCandidate<'a> {
@@ -92,6 +109,8 @@ impl<'a> StackDriver<'a> {
             started_at: Instant::now(),
             is_leading: false,
             candidates: BTreeMap::new(),
+            new_tests_run: None,
+            unreported_new_tests: None,
             event_sender,
             event_receiver,
             branch: None,
@@ -104,7 +123,7 @@ impl<'a> StackDriver<'a> {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.queue.is_busy()
+        self.queue.is_busy() || self.new_tests_run.is_some()
     }
 
     pub fn is_leading(&self) -> bool {
@@ -142,9 +161,9 @@ impl<'a> StackDriver<'a> {
 
     /// Returns an event that a candidate has sent. Only when there is none do the checks run on, so that the queue can
     /// stop one before it takes its next step.
-    pub fn poll_event(&mut self, task_context: &mut Context) -> Poll<Event> {
+    pub fn poll_event(&mut self, task_context: &mut Context) -> Poll<StackEvent> {
         if let Poll::Ready(Some(event)) = self.event_receiver.poll_recv(task_context) {
-            return Poll::Ready(event);
+            return Poll::Ready(StackEvent::OfCandidate(event));
         }
         for running in self.candidates.values_mut() {
             if let Some(check) = &mut running.check
@@ -153,13 +172,48 @@ impl<'a> StackDriver<'a> {
                 running.check = None;
             }
         }
+        if let Some(run) = &mut self.new_tests_run
+            && let Poll::Ready(result) = run.future.as_mut().poll(task_context)
+        {
+            let task = run.task.clone();
+            self.new_tests_run = None;
+            return Poll::Ready(StackEvent::NewTestsTried { task, result });
+        }
         Poll::Pending
     }
 
-    pub async fn on_event(&mut self, event: Event) {
-        if let Err(error) = self.process(event).await {
-            self.recover(error).await;
+    pub async fn on_event(&mut self, event: StackEvent) {
+        match event {
+            StackEvent::OfCandidate(event) => {
+                if let Err(error) = self.process(event).await {
+                    self.recover(error).await;
+                }
+            }
+            StackEvent::NewTestsTried { task, result } => {
+                self.wants_new_board = true;
+                if let Err(error) = result {
+                    self.context.log(format!("{task}: the result of its new tests was not recorded: {error:#}"));
+                    self.unreported_new_tests = Some(task);
+                }
+            }
         }
+    }
+
+    /// Begins to run a merged task's new tests without its change, if there are any and the queue has nothing to do.
+    pub fn try_new_tests_if_idle(&mut self) {
+        let is_idle = self.is_leading && !self.is_busy() && self.pause.is_none();
+        if let Some(task) = self.summary.untried_tests.clone()
+            && let Some(branch) = self.branch.clone()
+            && is_idle
+            && self.unreported_new_tests.as_ref() != Some(&task)
+        {
+            let future = Box::pin(new_tests::try_without_change(self.context, branch, task.clone()));
+            self.new_tests_run = Some(NewTestsRun { task, future });
+        }
+    }
+
+    pub fn stop_trying_new_tests(&mut self) {
+        self.new_tests_run = None;
     }
 
     pub async fn on_board(&mut self, board: &Board, summary: &StackSummary, is_exiting: bool) {

@@ -63,17 +63,28 @@ async fn objection_to_change(
         if submitted.task.holder.as_ref() == Some(&lease.holder) {
             return Ok(None);
         }
+        // The lease may have been taken while the submission was held, and its files were free.
+        if submitted.task.has_released_files() {
+            return Ok(Some(Finding::returned(
+                format!("{reason}; it is tried again once that file is free"),
+                vec![file.clone()],
+            )));
+        }
         return Ok(Some(Finding::rejected(format!("{reason}; leave that file as it is"))));
     };
 
-    if *other_task == submitted.task.id || merged.tasks_ahead.contains(other_task) {
+    // Work that was held has let other tasks start on its files. It came first, so any conflict is theirs to resolve.
+    if *other_task == submitted.task.id
+        || merged.tasks_ahead.contains(other_task)
+        || submitted.task.has_released_files()
+    {
         return Ok(None);
     }
-    // A task's lease ends a moment after its attempt does.
-    let other_holder = submitted.context.call(&Show { id: other_task.clone() }).await?.task.holder;
-    if other_holder.is_none() {
+    // A task's lease ends a moment after its attempt does, or after its submission is held.
+    let other = submitted.context.call(&Show { id: other_task.clone() }).await?.task;
+    if other.holder.is_none() || other.has_released_files() {
         return Ok(None);
     }
     let reason = format!("{reason} for {other_task}; it is tried again once that file is free");
-    Ok(Some(Finding::Returned { reason, files: vec![file.clone()] }))
+    Ok(Some(Finding::returned(reason, vec![file.clone()])))
 }

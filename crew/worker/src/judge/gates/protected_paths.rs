@@ -3,9 +3,10 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use crewbus_queue::Finding;
-use crewbus_repo::protected_paths::find_protected_change;
 
 use super::{Gate, Merged, Submitted};
+
+const MAX_LISTED_PATHS: usize = 20;
 
 pub struct ProtectedPathsAreUnchanged;
 
@@ -15,11 +16,14 @@ impl Gate for ProtectedPathsAreUnchanged {
         if submitted.is_allowed_by_chief() {
             return Ok(None);
         }
-        let config = submitted.config;
-        let check = config.check_for_task(submitted.task).ok();
-        let git = merged.slot.git();
-        let protected_change =
-            find_protected_change(git, config, check, merged.changed_paths, merged.base, merged.commit).await?;
-        Ok(protected_change.map(|description| Finding::referred_to_chief(format!("it changes {description}"))))
+        let change = submitted.change_to_protect(merged.base, merged.commit);
+        let protected = change.find_protected(merged.changed_paths).await?;
+        let Some((first, others)) = protected.split_first() else { return Ok(None) };
+
+        let mut reason = format!("it changes {first}");
+        for other in others.iter().take(MAX_LISTED_PATHS) {
+            reason += &format!("\nIt also changes {other}.");
+        }
+        Ok(Some(Finding::referred_to_chief(reason)))
     }
 }

@@ -4,7 +4,6 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use crewbus_protocol::task::MaintenanceCause;
 use crewbus_queue::Finding;
 
 use super::{Gate, Merged, Submitted};
@@ -14,9 +13,7 @@ pub struct ResultIsClean;
 #[async_trait(?Send)]
 impl Gate for ResultIsClean {
     async fn after_merge(&self, submitted: &Submitted<'_>, merged: &Merged<'_>) -> Result<Option<Finding>> {
-        // The Chief's revert only brings back what the branch has had before.
-        let is_revert = submitted.task.maintenance.as_ref().is_some_and(|task| task.cause == MaintenanceCause::Revert);
-        if is_revert && submitted.is_allowed_by_chief() {
+        if submitted.is_chiefs_revert() {
             return Ok(None);
         }
         let problems = submitted.screening.objections(merged.slot.git(), merged.base, merged.changes).await?.problems;

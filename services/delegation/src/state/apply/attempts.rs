@@ -82,6 +82,8 @@ impl Tasks {
         }
         self.edit(id, effects, |entry| {
             entry.submitted_at = Some(at);
+            entry.task.summary.clone_from(&submission.summary);
+            entry.task.tests = None;
             entry.task.submission = Some(submission);
             entry.task.state = TaskState::Verifying;
             entry.task.ttl_ms = None;

@@ -9,6 +9,8 @@ mod stacks;
 mod tasks;
 mod waiting;
 
+use std::collections::BTreeSet;
+
 use crewbus_protocol::{
     TaskId, Timestamp,
     delegation::Event,
@@ -99,6 +101,8 @@ impl Tasks {
                     approved_by: None,
                     needs_review: None,
                     for_chief: false,
+                    held_for: BTreeSet::new(),
+                    files_released: false,
                 };
                 self.on_submitted(task_id, submission, at, effects);
             }
@@ -113,12 +117,22 @@ impl Tasks {
 
             // Reviews.
             Event::TaskExamined { task_id, by, .. } => self.on_review_began(task_id, by, at, effects),
-            Event::TaskReferred { task_id, reason, for_chief } => {
-                self.on_review_requested(task_id, reason, *for_chief, effects);
+            Event::TaskReferred { task_id, reason, for_chief, concern } => {
+                self.on_review_requested(task_id, reason, *for_chief, *concern, effects);
+            }
+            Event::TaskFilesReleased { task_id } => self.on_files_released(task_id, effects),
+            Event::TaskConcernRaised { task_id, concern } => self.edit(task_id, effects, |entry| {
+                entry.task.sent_back_for.insert(*concern);
+            }),
+            Event::TaskTestsRecorded { task_id, stack, tests } => {
+                self.on_tests_recorded(stack.as_ref(), task_id, tests, effects);
+            }
+            Event::MissingChecksChanged { repository, checks } => {
+                self.missing_checks.insert(repository.clone(), checks.clone());
             }
             Event::TaskApproved { task_id, by, .. } => self.on_approved(task_id, by, effects),
             Event::TaskKeptForAuthor { task_id, holder } => self.on_kept_for_author(task_id, holder.as_ref(), effects),
-            Event::CheckFlaked { repository, check, .. } => self.on_check_flaked(repository, check, at),
+            Event::CheckFlaked { repository, check, tests, .. } => self.on_check_flaked(repository, check, tests, at),
 
             // Stacks.
             Event::StackOpened { stack, repository_name, is_primary } => {

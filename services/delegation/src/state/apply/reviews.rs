@@ -1,10 +1,14 @@
 //! Applies the events about reviews and flaky checks.
 
-use crewbus_protocol::{Name, Repository, TaskId, Timestamp, delegation::FlakyCheck, task::Submission};
+use std::collections::BTreeMap;
+
+use crewbus_protocol::{
+    Name, Repository, TaskId, Timestamp, delegation::FlakyCheck, limits, task::Submission, verification::Concern,
+};
 use crewbus_replica::Deadline;
 
 use super::Effects;
-use crate::state::{Entry, Tasks, Timer, push_bounded, timers::KEEP_FOR_AUTHOR_TIMEOUT};
+use crate::state::{Entry, Tasks, Timer, WORK_AVAILABLE, push_bounded, timers::KEEP_FOR_AUTHOR_TIMEOUT};
 
 /// How many flaky checks are remembered. The one that was reported longest ago is dropped first.
 const MAX_FLAKY_CHECKS: usize = 100;
@@ -18,15 +22,28 @@ impl Tasks {
         });
     }
 
-    pub(super) fn on_review_requested(&mut self, id: &TaskId, reason: &str, for_chief: bool, effects: &mut Effects) {
+    pub(super) fn on_review_requested(
+        &mut self,
+        id: &TaskId,
+        reason: &str,
+        for_chief: bool,
+        concern: Option<Concern>,
+        effects: &mut Effects,
+    ) {
         self.edit(id, effects, |entry| {
             let submission = submission_of(entry);
             submission.needs_review = Some(reason.to_owned());
+            submission.held_for.extend(concern);
             if for_chief {
                 submission.for_chief = true;
                 submission.approved_by = None;
             }
         });
+    }
+
+    pub(super) fn on_files_released(&mut self, id: &TaskId, effects: &mut Effects) {
+        self.edit(id, effects, |entry| submission_of(entry).files_released = true);
+        effects.wake_waiters(WORK_AVAILABLE);
     }
 
     pub(super) fn on_approved(&mut self, id: &TaskId, by: &Name, effects: &mut Effects) {
@@ -44,15 +61,26 @@ impl Tasks {
         }
     }
 
-    pub(super) fn on_check_flaked(&mut self, repository: &Repository, check: &str, at: Timestamp) {
+    pub(super) fn on_check_flaked(&mut self, repository: &Repository, check: &str, tests: &[String], at: Timestamp) {
         let is_same_check = |flaky: &FlakyCheck| flaky.repository == *repository && flaky.check == check;
-        let mut count = 1;
-        if let Some(position) = self.flaky_checks.iter().position(is_same_check) {
-            let earlier = self.flaky_checks.remove(position);
-            count += earlier.count;
+        let mut flaky = match self.flaky_checks.iter().position(is_same_check) {
+            Some(position) => self.flaky_checks.remove(position),
+            None => FlakyCheck {
+                repository: repository.clone(),
+                check: check.to_owned(),
+                count: 0,
+                last_at: at,
+                tests: BTreeMap::new(),
+            },
+        };
+        flaky.count += 1;
+        flaky.last_at = at;
+        flaky.tests.extend(tests.iter().map(|test| (test.clone(), at)));
+        while flaky.tests.len() > limits::MAX_LISTED_TESTS
+            && let Some((oldest, _)) = flaky.tests.iter().min_by_key(|(_, failed_at)| **failed_at)
+        {
+            flaky.tests.remove(&oldest.clone());
         }
-
-        let flaky = FlakyCheck { repository: repository.clone(), check: check.to_owned(), count, last_at: at };
         push_bounded(&mut self.flaky_checks, flaky, MAX_FLAKY_CHECKS);
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crewbus_protocol::{
     StackId, TaskId, Timestamp, limits,
     task::{Attempt, AttemptOutcome, Commit, ShippingState, Task, TaskState},
+    verification::TestEvidence,
 };
 
 use super::{Effects, MAX_HISTORY_ITEMS};
@@ -86,6 +87,21 @@ impl Tasks {
         match self.stack_with(task) {
             Some(id) => self.stack_mut(&id).edit_task(&task.id, effects, |stacked| *stacked.task = task.clone()),
             None => effects.archive(&task.id, task),
+        }
+    }
+
+    /// Without a stack, the task is still unfinished.
+    pub(super) fn on_tests_recorded(
+        &mut self,
+        id: Option<&StackId>,
+        task_id: &TaskId,
+        tests: &TestEvidence,
+        effects: &mut Effects,
+    ) {
+        let tests = Some(tests.clone());
+        match id {
+            Some(id) => self.stack_mut(id).edit_task(task_id, effects, |stacked| stacked.task.tests = tests),
+            None => self.edit(task_id, effects, |entry| entry.task.tests = tests),
         }
     }
 

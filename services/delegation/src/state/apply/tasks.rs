@@ -172,6 +172,8 @@ fn with_description(old: Task, description: &Task) -> Task {
         history: old.history,
         decisions: old.decisions,
         inquiries: old.inquiries,
+        summary: old.summary,
+        sent_back_for: old.sent_back_for,
         parents: old.parents,
         maintenance: old.maintenance,
         over_budget: old.over_budget,

@@ -58,7 +58,10 @@ impl Tasks {
 
     pub(super) fn on_asked(&mut self, id: &TaskId, by: &Name, question: &str, effects: &mut Effects) {
         let inquiry = Inquiry { asked_by: by.clone(), question: question.to_owned(), answered_by: None, answer: None };
-        self.edit(id, effects, |entry| entry.task.inquiries.push(inquiry));
+        self.edit(id, effects, |entry| {
+            entry.task.summary = Some(inquiry.question.clone());
+            entry.task.inquiries.push(inquiry);
+        });
     }
 
     pub(super) fn on_replied(&mut self, id: &TaskId, by: &Name, answer: &str, effects: &mut Effects) {

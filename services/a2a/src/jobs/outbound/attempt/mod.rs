@@ -179,7 +179,8 @@ impl Attempt {
                 client.call(&Submit { id, fence, commit: None, summary, evidence: None }).await
             }
             AttemptEnd::AskedQuestion(question) => {
-                client.call(&AskDelegator { id, fence, question: self.redact_and_shorten(&question) }).await
+                let question = self.redact_and_shorten(&question);
+                client.call(&AskDelegator { id, fence, question, commit: None }).await
             }
             AttemptEnd::RemoteFailed(reason) | AttemptEnd::RemoteDown(reason) => {
                 client.call(&self.give_up_request(&reason)).await
