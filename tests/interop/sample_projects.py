@@ -121,7 +121,7 @@ mod tests {
     #[test] fn adds_zero() { assert_eq!(add(2, 0), 2); }
 }
 """,
-        "src/half.rs": "pub fn half(a: i32) -> i32 {\n    a / 2\n}\n\n#[test] fn halves() { assert_eq!(half(4), 2); }\n",
+        "src/half.rs": "pub fn half(a: i32) -> i32 { a / 2 }\n\n#[test] fn halves() { assert_eq!(half(4), 2); }\n",
     },
     break_add="sed -i 's/a + b/a - b/' src/sum.rs",
     add_double="""

@@ -79,7 +79,8 @@ def test_a_reverted_task_does_not_come_back_inside_an_attempt_that_amended_its_c
 
     crew.chief.ok("task", "revert", unwanted)
     crew.set_mark("reverted")
-    crew.wait_until(lambda: bus.task(task_id)["state"] == "done")
+    merge = crew.wait_until(lambda: bus.task(task_id).get("merged"))["commit"]
+    crew.wait_until(lambda: repo.git("rev-parse", INTEGRATION_BRANCH) == merge)
     assert repo.git("diff", "--name-only", "main", INTEGRATION_BRANCH) == "roof"
 
 

@@ -214,6 +214,7 @@ class Job:
     commits: list[str] = field(default_factory=list)
     stashed: list[str] = field(default_factory=list)
     hangs: bool = False
+    changes_tests: bool = False
 
     @property
     def marker(self) -> str:
@@ -253,6 +254,7 @@ class Developer:
         deleted = str(self.spare_tests.pop().relative_to(self.project))
         renamed = str(self.spare_tests.pop().relative_to(self.project))
         new_name = self.language.test_file(f"{job.name}_renamed")
+        job.changes_tests = True
         job.run(f"rm -rf {deleted}")
         job.run(f"git mv {renamed} {new_name}")
         job.contents |= {deleted: None, renamed: None, new_name: (self.project / renamed).read_text()}
@@ -391,6 +393,8 @@ def test_a_crew_works_through_the_night_and_asks_only_whether_to_ship(language, 
         for job in jobs:
             model.play_for(job.marker, [*job.script, Say("Done.")])
             options = [f"--context={job.marker}", f"--to={job.worker}", *(f"--files={name}" for name in job.files)]
+            if job.changes_tests:
+                options.append("--changes-tests")
             task_ids.append(owner.crewbus("task", "add", f"Do {job.name}", *options)["task"]["id"])
 
         escalation = wait_for_ship_escalation(owner, task_ids)

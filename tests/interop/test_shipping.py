@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -228,15 +229,19 @@ def test_a_full_disk_costs_no_task_an_attempt(bus, repo, tmp_path):
         crew.wait_for_merge(task_id)
 
 
+# A process inherits its parent's peak memory. So the command is started by this small program, and not by pytest.
+PRINT_PEAK_KB = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
+
+
 def peak_memory_mb(caller, *arguments):
     """Runs a command, and returns its output and the most memory that it or one of its children has used."""
-    process = subprocess.Popen(
-        [PROGRAM, "--chief", *arguments], env=caller.env, cwd=caller.directory, stdout=subprocess.PIPE
-    )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return output, usage.ru_maxrss / 1024
+    command = [sys.executable, "-c", PRINT_PEAK_KB, PROGRAM, "--chief", *arguments]
+    result = subprocess.run(command, env=caller.env, cwd=caller.directory, capture_output=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout, int(result.stderr.splitlines()[-1]) / 1024
 
 
 @pytest.mark.parametrize(

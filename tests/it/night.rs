@@ -22,11 +22,14 @@ esac
 echo "module.exports = require('double')(1)" > "src/$CREWBUS_TASK_ID.js" && node "src/$CREWBUS_TASK_ID.js"
 """"#;
 
-/// Checks that every module exports 2. It also fails once for every fifth module, whatever the modules contain.
+/// Checks that every module exports 2. It also fails every fifth run on any commit, whatever the modules contain. For
+/// every fifth module, the first run is one of those.
 const FLAKY_CHECK: &str = "const fs = require('fs'), assert = require('assert'), modules = fs.readdirSync('src');
 for (const path of ['./base.js', ...modules.map(name => `./src/${name}`)]) assert.equal(require(path), 2, path);
-const seen = `${process.env.MARKS}/seen-${modules.length}`;
-if (modules.length % 5 == 0 && !fs.existsSync(seen)) { fs.writeFileSync(seen, ''); throw Error('timed out'); }";
+const commit = require('child_process').execSync('git rev-parse HEAD').toString().trim();
+let run = 0;
+while (!fs.mkdirSync(`${process.env.MARKS}/runs/${commit}-${run}`, { recursive: true })) run++;
+if ((modules.length + run) % 5 == 0) throw Error('timed out');";
 
 /// A project whose one dependency is a tarball in the repository, so that npm needs no registry.
 fn node_project() -> Repo {

@@ -70,7 +70,8 @@ fn conflicting_work_stays_in_the_brief_after_an_attempt_that_does_nothing() {
 #[test]
 fn a_flaky_check_is_reported_and_fails_no_task() {
     let bus = Bus::up();
-    let repo = Repo::with_check(r#"! mkdir "$MARKS/failed-once""#);
+    // It fails once on each commit, and so on the base too.
+    let repo = Repo::with_check(r#"! mkdir "$MARKS/failed-on-$(git rev-parse HEAD)""#);
     let chief = bus.chief_in(&repo);
     let id = chief.add("one", &[]);
 

@@ -52,6 +52,10 @@ impl FileVersion {
     pub fn is_regular(&self) -> bool {
         self.mode.starts_with("100")
     }
+
+    pub fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
 }
 
 impl FileChange {

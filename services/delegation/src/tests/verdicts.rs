@@ -52,3 +52,30 @@ fn a_commit_is_done_only_when_a_judge_merges_it_onto_the_ledgers_head() {
     expect(service, "judy", "verify", merge_verdict("t-2", 2, 1, 2), "t-2 done");
     assert_eq!(service.call("ana", "board", json!({ "repository": "r" }))["head"], commit(2));
 }
+
+#[test]
+fn only_the_chief_lets_a_task_change_tests() {
+    let service = &mut service_with_tasks(&[json!({ "changes_tests": true })]);
+    expect(service, "ana", "add", json!({ "title": "mine", "changes_tests": true }), "forbidden");
+    expect(service, "ana", "add", json!({ "title": "mine" }), "t-2 ready");
+    expect(service, "ana", "update", json!({ "id": "t-2", "changes_tests": true }), "forbidden");
+    expect(service, "chief", "update", json!({ "id": "t-2", "changes_tests": true }), "t-2 ready");
+}
+
+#[test]
+fn a_submission_can_be_answered_only_while_it_is_held() {
+    let service = &mut service_with_tasks(&[json!({}), json!({})]);
+    let answer = |id: &str| json!({ "id": id, "answer": "Use Postgres." });
+    for (id, fence, summary) in [("t-1", 1, "DONE: it works"), ("t-2", 2, "I could not finish this.")] {
+        service.call("ana", "claim", json!({ "id": id }));
+        service.call("ana", "submit", json!({ "id": id, "fence": fence, "commit": commit(1), "summary": summary }));
+    }
+
+    expect(service, "chief", "reply", answer("t-1"), "already_decided");
+    expect(service, "bo", "reply", answer("t-2"), "forbidden");
+    let task = &service.call("chief", "reply", answer("t-2"))["task"];
+    assert_eq!(task["state"], "ready");
+    assert_eq!(task["attempts"], 0);
+    assert_eq!(task["inquiries"][0]["question"], "I could not finish this.");
+    assert_eq!(task["history"][0]["commit"], commit(1));
+}

@@ -141,9 +141,12 @@ impl MergeCandidate<'_> {
         };
         self.slot().pin(&commit).await?;
         self.slot().move_to(&commit).await?;
-        self.checker.runner.note_clean_checkout(&commit);
 
         let changes = self.slot().git().file_changes(self.base().as_str(), commit.as_str()).await?;
+        // Git leaves the files of a removed submodule behind, and only a reset deletes them.
+        if !changes.iter().filter_map(|change| change.old.as_ref()).any(|old| old.is_submodule()) {
+            self.checker.runner.note_clean_checkout(&commit);
+        }
         let merged = Merged {
             slot: self.slot(),
             base: self.base(),
