@@ -110,7 +110,14 @@ impl<'a> Checker<'a> {
     }
 
     /// Whether the base has these failures too, now and then. They are of a check that the candidate has also passed.
+    /// The candidate must be at the front of the queue.
     pub async fn is_flaky_on_base(&self, check: &str, failures: &[JobOutcome]) -> Result<bool> {
+        let is_flaky = self.run_base_until_known(check, failures).await?;
+        self.position.run_with_others();
+        Ok(is_flaky)
+    }
+
+    async fn run_base_until_known(&self, check: &str, failures: &[JobOutcome]) -> Result<bool> {
         let limit = if self.context.history.is_flaky(check) { RUNS_TO_SHOW_KNOWN_FLAKE } else { RUNS_TO_SHOW_FLAKE };
         let runs_at_once = self.runner.settings.config.parallel_checks().min(BASE_RUNS_AT_ONCE);
         loop {
@@ -128,6 +135,8 @@ impl<'a> Checker<'a> {
                 return Ok(false);
             }
 
+            // The candidates behind this one give up their slots, so that the judge needs no more than it has.
+            self.position.run_alone().await;
             let others = try_join_all((1..runs_at_once).map(|_| self.run_aside(self.base(), Job::Check(check))));
             tokio::try_join!(self.run(self.base(), Job::Check(check)), others)?;
         }
