@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import threading
 
@@ -12,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import sample_crew
 from asp_client import AspClient
 from fake_provider import write_prompt, write_suite
+from sample_projects import PYTEST
 from support import CONFIG_FILE, PROGRAM, TIMEOUT_SECONDS, Repo, wait_until
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -214,6 +216,24 @@ def test_the_chief_replies_to_a_question_about_a_task(bus, page):
     button(page.locator("dialog"), "Reply").click()
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     assert ana.ok("task", "claim")["task"]["inquiries"][0]["answer"] == "Green"
+
+
+def test_a_tasks_page_shows_its_tests_and_takes_a_reply_to_unfinished_work(bus, repo, page):
+    crew = PYTEST.start_crew(bus, repo)
+    done = crew.run_task(PYTEST.add_double)["id"]
+    held = crew.add_task("test -e stub || echo 'I could not finish this.'; echo >> stub")
+    crew.wait_until_held(held)
+    sign_in(page, bus.chief)
+
+    visit(page, f"task/{done}")
+    expect(page.locator("main")).to_contain_text(re.compile("test_double.*fails without the change"))
+
+    visit(page, f"task/{held}")
+    expect(page.locator("main")).to_contain_text("I could not finish this.")
+    button(page, "Reply").click()
+    page.get_by_label("Your answer").fill("Leave the rest")
+    button(page.locator("dialog"), "Reply").click()
+    crew.wait_for_merge(held, ["blocked", "passed"])
 
 
 def test_agents_are_counted_and_sorted_by_need_floor_requests_by_turn_and_events_newest_first(bus, page):

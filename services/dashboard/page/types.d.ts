@@ -20,6 +20,8 @@ export type Verb = keyof Verbs;
 export type RequestOf<V extends Verb> = Verbs[V]["request"];
 export type ReplyOf<V extends Verb> = Verbs[V]["reply"];
 
+export type TestEvidence = NonNullable<Task["tests"]>;
+
 /** What can go inside an element. `false`, `null`, `undefined` and `""` draw nothing. */
 export type Child = Node | string | number | false | null | undefined | Child[];
 export type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>;
