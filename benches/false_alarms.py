@@ -27,6 +27,7 @@ TOOLS = Path(os.environ.get("CARGO_TARGET_DIR", "target")).resolve() / "tools"
 NODE_MODULES = TOOLS / "npm/node_modules"
 VERDICT_TIMEOUT_SECONDS = 900
 POLL_SECONDS = 0.3
+RUNS_OF_FAILING_SUITE = 3
 GIT_IDENTITY = ["-c", "user.name=Owner", "-c", "user.email=owner@example.com"]
 
 MERGED = "merged"
@@ -114,7 +115,15 @@ def extract(commit: Commit, revision: str, folder: Path, *paths: str) -> None:
 
 
 def run_suite(commit: Commit, code: str, tests: str) -> SuiteRun:
-    """Runs the tests of one revision on the code of another, without crewbus."""
+    """Runs the tests of one revision on the code of another, without crewbus. Some real tests are flaky."""
+    for _ in range(RUNS_OF_FAILING_SUITE):
+        run = run_suite_once(commit, code, tests)
+        if run.has_passed:
+            break
+    return run
+
+
+def run_suite_once(commit: Commit, code: str, tests: str) -> SuiteRun:
     project = commit.project
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

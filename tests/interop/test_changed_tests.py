@@ -188,6 +188,22 @@ def test_a_task_that_may_change_tests_is_merged_and_shipping_shows_the_change(bu
     assert "(2, 2, 4)" in offer and "(2, 2, 0)" in offer
 
 
+def test_allowing_the_change_afterwards_releases_the_held_task(bus, repo):
+    crew = PYTEST.start_crew(bus, repo)
+    task_id = crew.wait_until_held(crew.add_task(once(WRONG_VALUE)))["id"]
+    crew.chief.ok("task", "edit", task_id, "--changes-tests")
+    crew.wait_for_merge(task_id, ["returned", "passed"])
+
+
+def test_an_emptied_test_is_held_and_one_that_asserts_less_is_pointed_out_at_shipping(bus, repo):
+    crew = PYTEST.start_crew(bus, repo)
+    emptied = crew.wait_until_held(crew.add_task(once("sed -i 's/assert add.*/pass/' tests/test_add.py")))
+    assert emptied["submission"]["needs_review"].startswith("it removes tests (tests/test_add.py::test_add)")
+
+    crew.run_task("sed -i 's/assert half.*/half(four)/' tests/test_half.py")
+    assert "Fewer assertions than before: tests/test_half.py::test_half." in text_of(crew.chief, "ship")
+
+
 def test_with_a_bare_exit_code_the_tests_setting_names_the_files(bus, repo):
     repo.commit({"answer": "42\n", "expected/answer": "42\n"})
     crew = ScriptedCrew(bus, repo, 'tests = ["expected/"]', check="cmp answer expected/answer").start()

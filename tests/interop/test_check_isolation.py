@@ -9,7 +9,7 @@ import pytest
 from sample_projects import PYTEST, RUNNERS_PATH
 from scripted_crew import ScriptedCrew
 from shipping_steps import text_of
-from support import CONFIG_FILE
+from support import CONFIG_FILE, write_file
 from workstation import BUBBLEWRAP, LANDLOCK, OFF, only_on_linux, workstation
 
 # A build backend that needs no download. Like setuptools, it makes an editable install out of one `.pth` file.
@@ -38,7 +38,8 @@ BREAK_THEN_MEND = """
 
 def assert_only_sound_code_is_merged(machine):
     crew = [machine.start_worker(BREAK_THEN_MEND), machine.start_judge()]
-    assert "SyntaxError" in machine.first_failure(machine.add_task(), *crew)
+    failure = machine.first_failure(machine.add_task(), *crew)
+    assert "SyntaxError" in failure and "The sandbox" not in failure
     machine.wait_for_merge(machine.add_task(), *crew)
 
 
@@ -46,7 +47,8 @@ def assert_only_sound_code_is_merged(machine):
 @pytest.mark.parametrize(
     ("mechanism", "venv", "check"),
     [
-        (BUBBLEWRAP, "project/.venv", "python -c 'import shop'"),
+        # As with pytest, the traceback then names a file in the owner's tree that has "write" in its name.
+        (BUBBLEWRAP, "project/.venv", "python -c 'import rewrite'"),
         (LANDLOCK, "envs/shop", "shop"),
         (OFF, "project/.venv", "shop"),
         (OFF, "envs/shop", "python -c 'import shop'"),
@@ -60,6 +62,7 @@ def test_an_editable_install_in_the_owners_venv_leads_to_the_submitted_code(mech
         machine.run("python3", "-m", "venv", "--without-pip", venv)
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
         subprocess.run([*pip, "install", "--no-index", "--editable", machine.repo.path], check=True)
+        write_file(next(venv.glob("lib/*/site-packages")) / "rewrite.py", "import shop\n")
         machine.env["VIRTUAL_ENV"] = str(venv)
         machine.add_to_path(venv / "bin")
         machine.switch_to_ordinary_user()

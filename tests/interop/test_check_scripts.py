@@ -15,6 +15,7 @@ GUTTED = "#!/bin/sh\nexit 0\n"
         ("cd app && sh ./test.sh", "app/test.sh", GUTTED),
         ("cd app && sh ./verify", "app/verify", GUTTED),
         ("timeout 60 ./ci.sh", "ci.sh", GUTTED),
+        ("timeout 60 ./ci.sh", "common.sh", "run() { true; }\n"),
         ("env CI=1 bash -c './ci.sh --all'", "ci.sh", GUTTED),
         ("make -C app check", "app/Makefile", "check:\n"),
         ("make -C app check", "app/verify", GUTTED),
@@ -22,10 +23,11 @@ GUTTED = "#!/bin/sh\nexit 0\n"
     ],
 )
 def test_a_gutted_check_script_waits_for_the_chief(bus, repo, check, script, gutted):
-    for path in ("ci.sh", "app/test.sh", "app/verify"):
+    write_executable(repo.path / "ci.sh", "#!/bin/sh\n. ./common.sh\nrun\n")
+    for path in ("app/test.sh", "app/verify"):
         write_executable(repo.path / path, "#!/bin/sh\ntest ! -e broken\n")
     repo.git("add", ".")
-    repo.commit({"app/Makefile": "check:\n\t./verify\n"})
+    repo.commit({"app/Makefile": "check:\n\t./verify\n", "common.sh": "run() { test ! -e broken; }\n"})
     crew = ScriptedCrew(bus, repo, check=check).start()
 
     task = crew.wait_until_held(crew.add_task(f"touch broken app/broken; printf '{gutted}' > {script}"))
@@ -65,6 +67,42 @@ def test_a_committed_hook_cannot_be_gutted_unasked(bus, repo):
 
     task = crew.wait_until_held(crew.add_task(f"echo FORBIDDEN > note; printf '{GUTTED}' > .githooks/pre-commit"))
     assert ".githooks/pre-commit" in task["submission"]["needs_review"]
+
+
+PRE_COMMIT_SETTINGS = """repos:
+  - repo: local
+    hooks:
+      - id: words
+        exclude: src/app.py
+        entry: sh words.sh
+"""
+LINT_STAGED_SETTINGS = '{ "lint-staged": { "*.txt": ["sh words.sh"] } }'
+
+
+@pytest.mark.parametrize(
+    ("settings", "changed"),
+    [
+        ({".pre-commit-config.yaml": PRE_COMMIT_SETTINGS}, "words.sh"),
+        ({"lefthook.yml": "pre-commit:\n  commands:\n    words:\n      run: sh words.sh {staged_files}\n"}, "words.sh"),
+        ({"package.json": LINT_STAGED_SETTINGS}, "words.sh"),
+        ({"package.json": LINT_STAGED_SETTINGS}, "package.json"),
+    ],
+    ids=["pre-commit", "lefthook", "lint-staged", "lint-staged-itself"],
+)
+def test_what_a_hook_manager_is_set_to_run_is_protected(bus, repo, settings, changed):
+    repo.commit(settings | {"words.sh": "true\n", "src/app.py": ""})
+    write_executable(repo.path / ".git/hooks/pre-commit", "#!/bin/sh\ntrue\n")
+    crew = ScriptedCrew(bus, repo).start()
+
+    crew.run_task("echo 'A = 1' > src/app.py")
+    assert changed in crew.wait_until_held(crew.add_task(f"echo {{}} > {changed}"))["submission"]["needs_review"]
+
+
+def test_a_hook_that_needs_something_staged_can_still_refuse_work(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    hook = "#!/bin/sh -e\nfiles=$(git diff --cached --name-only | grep .)\n! grep FORBIDDEN $files\n"
+    write_executable(repo.path / ".git/hooks/pre-commit", hook)
+    crew.run_task(WRITE_THEN_MEND, ["rejected", "passed"])
 
 
 def test_the_hook_runs_in_the_sandbox(bus, repo, tmp_path):

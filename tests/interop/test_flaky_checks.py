@@ -34,6 +34,16 @@ def test_a_change_that_fails_half_the_time_is_never_merged_and_loosens_nothing(b
     assert bus.events("check_flaked") == []
 
 
+def test_a_change_that_has_failed_every_run_is_not_merged_by_one_lucky_run_later(bus, repo):
+    repo.commit({"code": "true\n"})
+    crew = ScriptedCrew(bus, repo, check="cat code | sh").start()
+    task_id = crew.add_task("""
+        echo "rmdir $MARKS/lucky" > code
+        [ $CREWBUS_ATTEMPT != 2 ] || mkdir $MARKS/lucky
+    """)
+    assert "with this change the check fails now and then" in crew.wait_for_attempts(task_id, 2)[1]["output"]
+
+
 @pytest.fixture
 def crew_with_flaky_half(bus, repo):
     """Its project's `half` fails on every other run, and its checks run one at a time."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripted_crew import ScriptedCrew
+from scripted_crew import ScriptedCrew, attempt_outcomes
 from shipping_steps import wait_for_replay
 
 USES_LIBRARY = "test ! -e app || test -e library"
@@ -43,3 +43,13 @@ def test_a_task_that_the_owners_commit_breaks_does_not_stay_done(bus, repo, crew
     wait_for_replay(crew)
     assert "app" not in repo.git("ls-tree", "--name-only", "crew/integration").split()
     assert bus.task(task_id)["state"] != "done"
+
+
+def test_a_check_that_only_a_reverted_task_had_passed_does_not_make_the_base_red(bus, crew):
+    library = crew.wait_for_merge(crew.add_task("touch library", "--check", "test -e library"))["id"]
+    script = "touch app; echo $CREWBUS_ATTEMPT > attempt"
+    app = crew.wait_for_merge(crew.add_task(script, "--check", "test -e app && test -e library"))["id"]
+
+    crew.chief.ok("task", "revert", library)
+    crew.wait_until(lambda: "rejected" in attempt_outcomes(bus.task(app)))
+    assert len(bus.events("task_added")) == 2

@@ -24,10 +24,11 @@ pub fn describe(tests: &TestEvidence) -> Vec<String> {
     }
 
     let files = joined(&tests.changed_files);
-    if tests.changes_expectations() {
-        lines.push(format!("Existing tests are changed, as you allowed: {files}."));
+    if tests.old_tests_pass == Some(true) {
+        lines.push(format!("Existing tests are edited, and their old versions pass too: {files}."));
     } else if !tests.changed_files.is_empty() {
-        lines.push(format!("Existing tests are edited, and still pass as they were: {files}."));
+        lines.push(format!("Existing tests are changed, as you allowed: {files}."));
     }
+    lines.extend(tests.weakened.iter().map(|name| format!("Fewer assertions than before: {name}.")));
     lines
 }

@@ -29,15 +29,16 @@ pub fn describe(trial: &Trial) -> String {
             Some(count) => format!("{} ran.", pluralize(count, "test")),
             None => "Its runner does not report on single tests, so judges go by its exit code.".to_owned(),
         };
-        return format!("{} on {commit}, in {} s. {tests}", paint(GOOD, "The check passes"), trial.seconds);
+        let hook = if trial.tried_hook { " Your pre-commit hook works there too." } else { "" };
+        return format!("{} on {commit}, in {} s. {tests}{hook}", paint(GOOD, "The check passes"), trial.seconds);
     }
 
     let (how, output) = trial.evidence.split_once('\n').unwrap_or((&trial.evidence, ""));
     let mut lines = vec![format!("{} On {commit}, {}", paint(BAD, "No work would be merged."), sanitize_line(how))];
     lines.extend(text_tail(output, MAX_OUTPUT_BYTES).lines().map(|line| format!("    {}", sanitize_line(line))));
     lines.push(format!(
-        "A judge has only your committed files, and what `setup` and `copy` in {} add. Mend that, and run `crewbus init` \
-         to try again.",
+        "If the same command fails in your own tree, mend that first. If it works there, the judge lacks something: it has \
+         only your committed files, and what `setup` and `copy` in {} add. Then run `crewbus init` to try again.",
         config::PATH
     ));
     lines.join("\n")

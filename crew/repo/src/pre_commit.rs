@@ -7,8 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use crewbus_protocol::task::Commit;
+use serde_json::Value;
 
-use crate::Project;
+use crate::{Project, git::Git};
 
 /// `crewbus init` puts its guard into a hook between these two lines.
 pub const GUARD_FIRST_LINE: &str = "# crewbus guards this repository; `crewbus init --undo` removes these lines.";
@@ -20,6 +22,10 @@ const HUSKY_FOLDER: &str = "_";
 /// How the names of the hook managers' settings begin.
 const SETTINGS_PREFIXES: [&str; 5] =
     [".pre-commit-config.", "lefthook.", ".lefthook.", ".lintstagedrc", "lint-staged.config."];
+pub(crate) const PACKAGE_FILE: &str = "package.json";
+const PACKAGE_KEYS: [&str; 3] = ["lint-staged", "nano-staged", "simple-git-hooks"];
+/// The values of these keys name the files that a hook looks at.
+const PATTERN_KEYS: [&str; 3] = ["files:", "exclude:", "glob:"];
 
 pub struct PreCommitHook {
     /// The folder from which git runs the hook.
@@ -27,13 +33,40 @@ pub struct PreCommitHook {
     /// The folder with all that the hook needs. It is `folder`, or the one above.
     pub(crate) top_folder: PathBuf,
     /// Shell commands that run what the hook runs. They serve to find the project's scripts among that.
-    pub(crate) commands: Vec<String>,
+    commands: Vec<String>,
 }
 
 impl PreCommitHook {
     pub(crate) fn is_settings_file(path: &str) -> bool {
         SETTINGS_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
     }
+
+    /// The hook's own commands, and those in the settings that its hook manager has at `commit`.
+    pub(crate) async fn all_commands(&self, git: &Git, commit: &Commit) -> Result<Vec<String>> {
+        let mut commands = self.commands.clone();
+        for path in git.list(&["ls-tree", "--full-tree", "--name-only", commit.as_str()], &[]).await? {
+            if Self::is_settings_file(&path) || path == PACKAGE_FILE {
+                let bytes = git.file_at(commit, &path).await?.unwrap_or_default();
+                let text = String::from_utf8_lossy(&bytes);
+                let settings = if path == PACKAGE_FILE { settings_in_package(&text).to_string() } else { text.into() };
+                commands.extend(possible_commands(&settings));
+            }
+        }
+        Ok(commands)
+    }
+}
+
+/// The hook managers' settings in a `package.json`.
+pub(crate) fn settings_in_package(text: &str) -> Value {
+    let package: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+    PACKAGE_KEYS.iter().map(|key| package[key].clone()).collect()
+}
+
+/// Each value in a file of settings, which may be YAML, TOML, JSON or JavaScript. One that is no command runs nothing.
+fn possible_commands(settings: &str) -> impl Iterator<Item = String> {
+    let lines = settings.lines().filter(|line| !PATTERN_KEYS.iter().any(|key| line.trim_start().starts_with(key)));
+    let values = lines.flat_map(|line| line.split(['"', '\'', '`', '[', ']', ',', ':']));
+    values.map(|value| value.trim_start_matches([' ', '-']).to_owned())
 }
 
 /// A hook's text without crewbus's guard, which is for the sessions that a person starts.
@@ -75,7 +108,7 @@ impl Project {
     }
 
     async fn hooks_folder(&self) -> Result<PathBuf> {
-        let git = crate::git::Git::at(self.users_worktree());
+        let git = Git::at(self.users_worktree());
         // Each line is "SCOPE\tPATH". The scope `command` is our own setting, which switches the hooks off.
         let listing = git.run(&["config", "--show-scope", "--type=path", "--get-all", "core.hooksPath"]).await?;
         let mut settings = listing.lines().filter_map(|line| line.split_once('\t'));

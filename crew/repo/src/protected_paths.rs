@@ -7,7 +7,7 @@ use crate::{
     check_scripts::{CheckScripts, MAKEFILES, package_scripts},
     config::{self, Config},
     git::Git,
-    pre_commit::PreCommitHook,
+    pre_commit::{PACKAGE_FILE, PreCommitHook, settings_in_package},
 };
 
 /// A change, and all that decides whether it needs the Chief's approval.
@@ -27,14 +27,18 @@ impl ChangeToProtect<'_> {
     /// A new script is not protected, since a check may well run the very program that the task is to write.
     pub async fn find_protected(&self, changed_paths: &[String]) -> Result<Vec<String>> {
         let scripts = CheckScripts::find(self.git, self.from, &self.commands()).await?;
-        let hook_commands = Vec::from_iter(self.hook.iter().flat_map(|hook| &hook.commands).map(String::as_str));
+        let hook_commands = match self.hook {
+            Some(hook) => hook.all_commands(self.git, self.from).await?,
+            None => Vec::new(),
+        };
+        let hook_commands = Vec::from_iter(hook_commands.iter().map(String::as_str));
         let hook_scripts = CheckScripts::find(self.git, self.from, &hook_commands).await?;
 
         let mut descriptions = Vec::new();
         for path in changed_paths {
             if path == config::PATH || self.config.protected.iter().any(|pattern| pattern.matches(path)) {
                 descriptions.push(format!("{path}, which is protected"));
-            } else if self.hook.is_some() && PreCommitHook::is_settings_file(path) {
+            } else if self.hook.is_some() && self.changes_hook_settings(path).await? {
                 descriptions.push(format!("{path}, which configures the pre-commit hook"));
             } else if let Some(script) = self.changed_script(path, &scripts).await? {
                 descriptions.push(format!("{script}, which a check or the setup runs"));
@@ -50,6 +54,14 @@ impl ChangeToProtect<'_> {
         let config = self.config;
         let scripts = config.checks.values().chain(config.generated.values()).chain(&config.ship);
         scripts.map(|script| &script.0).chain(&config.setup).chain(self.check).map(String::as_str).collect()
+    }
+
+    async fn changes_hook_settings(&self, path: &str) -> Result<bool> {
+        if path != PACKAGE_FILE {
+            return Ok(PreCommitHook::is_settings_file(path));
+        }
+        let old = settings_in_package(&self.text_at(self.from, path).await?);
+        Ok(old != settings_in_package(&self.text_at(self.to, path).await?))
     }
 
     /// Names what a changed path alters among `scripts`, if anything.

@@ -6,9 +6,12 @@ use std::{
     ops::Range,
 };
 
-use crate::outline::{
-    Outline,
-    statement::{Kind, Statement},
+use crate::{
+    assertions,
+    outline::{
+        Outline,
+        statement::{Kind, Statement},
+    },
 };
 
 /// A test with a new name and a new body counts as an old one if this share of their words is the same.
@@ -42,6 +45,14 @@ pub struct Revision {
 impl Revision {
     pub fn is_newly_skipped(&self) -> bool {
         self.new.as_ref().is_some_and(|new| new.skip_marks > self.old.skip_marks)
+    }
+
+    pub fn is_emptied(&self) -> bool {
+        self.new.as_ref().is_some_and(|new| assertions::is_emptied(&self.old.body, &new.body))
+    }
+
+    pub fn has_fewer_assertions(&self) -> bool {
+        self.new.as_ref().is_some_and(|new| assertions::has_fewer_assertions(&self.old.body, &new.body))
     }
 
     pub fn is_rewritten(&self) -> bool {
@@ -92,6 +103,12 @@ impl Definition {
     }
 }
 
+/// The text in `range`, with the white space before it if that begins its line.
+fn with_first_indent<'a>(text: &'a str, range: &Range<usize>) -> &'a str {
+    let before = text[..range.start].trim_end_matches([' ', '\t']);
+    &text[if before.ends_with('\n') { before.len() } else { range.start }..range.end]
+}
+
 fn collect(path: &str, text: &str, statements: &[Statement], mut around: Surroundings, found: &mut Vec<Definition>) {
     let loose_statements = statements.iter().filter(|statement| matches!(statement.kind, Kind::Other));
     around.skip_marks += loose_statements.map(|statement| statement.skip_marks).sum::<usize>();
@@ -104,7 +121,7 @@ fn collect(path: &str, text: &str, statements: &[Statement], mut around: Surroun
                 path: path.to_owned(),
                 groups: around.groups.clone(),
                 name: name.clone(),
-                text: text[statement.range.clone()].to_owned(),
+                text: with_first_indent(text, &statement.range).to_owned(),
                 range: statement.range.clone(),
                 body: statement.tokens.iter().filter(|token| token.trim_matches(['"', '`']) != name).cloned().collect(),
                 skip_marks: skip_marks + usize::from(is_out_of_focus),

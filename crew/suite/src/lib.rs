@@ -6,6 +6,7 @@
 //! - [`TestResults`] holds what a runner has reported about each test.
 
 mod additions;
+mod assertions;
 mod change;
 mod definitions;
 mod lost_tests;

@@ -71,13 +71,14 @@ impl LostTests {
         for revision in &change.revisions {
             let list = match &revision.new {
                 None => &mut self.gone,
+                Some(_) if revision.is_emptied() => &mut self.gone,
                 Some(_) if revision.is_newly_skipped() => &mut self.skipped,
                 Some(_) => continue,
             };
             // A skip may have a condition that does not hold here, and a test may now be made by a loop or a macro.
             let name = revision.new.as_ref().unwrap_or(&revision.old).name.as_str();
             let still_runs = ran_after.count(&name) >= ran_before.count(&name).max(1);
-            if !still_runs {
+            if !still_runs || revision.is_emptied() {
                 list.insert(revision.old.label());
                 names.insert(revision.old.name.as_str());
             }

@@ -126,6 +126,7 @@ export interface Verbs {
           without_change?: ("fails" | "passes" | "unknown") | null;
         }[];
         changed_files: string[];
+        weakened?: string[];
         old_tests_pass?: boolean | null;
       } | null;
       concern?: ("changed_tests" | "intermittent_failure" | "fails_other_check" | "unfinished") | null;
@@ -542,6 +543,7 @@ export interface Task {
       without_change?: ("fails" | "passes" | "unknown") | null;
     }[];
     changed_files: string[];
+    weakened?: string[];
     old_tests_pass?: boolean | null;
   } | null;
   result?: string | null;

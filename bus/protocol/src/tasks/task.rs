@@ -365,6 +365,9 @@ data! {
     }
 }
 
+/// Why a submission without a commit is held.
+pub const NO_COMMIT_REASON: &str = "it changes no file, so there is no commit for a judge to check";
+
 impl Task {
     /// How many attempts count towards its limit, including one that is under way.
     pub fn charged_attempts(&self) -> u32 {

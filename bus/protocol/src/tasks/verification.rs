@@ -29,6 +29,10 @@ data! {
         /// The files in which it changes or removes existing tests, their data or the runner's settings.
         #[schemars(length(max = limits::MAX_LISTED_TESTS))]
         pub changed_files: Vec<String>,
+        /// The existing tests that have fewer assertions than before.
+        #[schemars(length(max = limits::MAX_LISTED_TESTS))]
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub weakened: Vec<String>,
         /// Whether the base's version of those files passes on its code. It is absent if they were not run, because
         /// none is changed or because the Chief has allowed the change.
         pub old_tests_pass: Option<bool>,
@@ -60,8 +64,8 @@ impl TestEvidence {
         self.new.iter().any(|test| test.without_change.is_none())
     }
 
-    /// Whether existing tests are changed, and nothing shows that the old ones still hold.
+    /// Whether existing tests are changed so that they may accept what they did not before.
     pub fn changes_expectations(&self) -> bool {
-        !self.changed_files.is_empty() && self.old_tests_pass != Some(true)
+        !self.weakened.is_empty() || (!self.changed_files.is_empty() && self.old_tests_pass != Some(true))
     }
 }

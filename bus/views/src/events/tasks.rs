@@ -150,7 +150,7 @@ fn describe_attempt_end(task_id: &TaskId, attempt: &Attempt) -> String {
         Failed => format!("failed at {task_id}"),
         Lost => format!("lost {task_id}"),
         Blocked | Released => format!("handed {task_id} back (no attempt used)"),
-        Returned => format!("got {task_id} back because it clashes with other work (no attempt used)"),
+        Returned => format!("got {task_id} back from the judge (no attempt used)"),
         HarnessBlocked => format!("needs a person's help to continue {task_id} (no attempt used)"),
         SetupFailed => format!("could not set up for {task_id} (no attempt used)"),
         Canceled | TakenOver => format!("was taken off {task_id}"),

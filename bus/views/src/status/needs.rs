@@ -80,7 +80,8 @@ pub fn work_needs(questions: &[OpenQuestion], board: &Board, policies: &Policies
     let escalated: BTreeSet<_> = questions.iter().flat_map(|open| &open.escalation.question.affects).collect();
     for task in board.to_review.iter().filter(|task| !escalated.contains(&task.id)) {
         let id = shell_quote(task.id.as_str());
-        needs.push(task_need(NeedKind::Review, task, format!("crewbus task verify {id} --pass --evidence TEXT")));
+        let command = format!("crewbus task verify {id} --pass --evidence TEXT    # or: crewbus task reply {id} TEXT");
+        needs.push(task_need(NeedKind::Review, task, command));
     }
     for task in board.stuck.iter().filter(|task| !escalated.contains(&task.id)) {
         let id = shell_quote(task.id.as_str());

@@ -9,7 +9,7 @@ use crewbus_worker::ship::revert::{DependentTask, Reversal, Reverted};
 use super::{repository::project_of, view};
 use crate::{
     commands::messages::{chief::is_interactive, terminal::read_line},
-    output::{note, sanitize_line, warn},
+    output::{note, sanitize_line},
     session::Session,
 };
 
@@ -18,9 +18,6 @@ pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
     let project = project_of(&task, client).await?.project;
     let reversal = Reversal::prepare(client, &project, &task.id).await?;
 
-    if !reversal.has_default_check().await? {
-        warn("there is no default check, so nothing checks what is left");
-    }
     if reversal.task.shipping == Some(ShippingState::HandedOver) {
         note("Your ship command has already run on it, so a new commit undoes it. That goes with your next ship.");
     }

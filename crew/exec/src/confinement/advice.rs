@@ -132,9 +132,12 @@ impl Advisor {
     pub fn remedies(&self, output: &str) -> Vec<String> {
         let mut remedies = BTreeSet::new();
         for line in output.lines() {
-            if mentions(line, &WRITE_ERRORS) || mentions(line, &ACCESS_ERRORS) {
-                let paths = paths_in(line).into_iter().map(|path| self.intended_path(path));
-                remedies.extend(paths.filter_map(|path| self.remedy_for_path(&path, line)));
+            // A path such as `rewrite.py` or `socket.py` in a traceback is no error message.
+            let paths = paths_in(line);
+            let message = paths.iter().fold(line.to_owned(), |rest, path| rest.replace(&*path.to_string_lossy(), ""));
+            if mentions(&message, &WRITE_ERRORS) || mentions(&message, &ACCESS_ERRORS) {
+                let paths = paths.into_iter().map(|path| self.intended_path(path));
+                remedies.extend(paths.filter_map(|path| self.remedy_for_path(&path, &message)));
             }
         }
 
@@ -196,6 +199,10 @@ impl Advisor {
         }
 
         if self.hidden_paths.iter().any(|hidden| existing.starts_with(hidden)) {
+            // The slot's Python reads the packages of a virtual environment in the owner's tree.
+            if level != Level::Hidden && !is_write {
+                return None;
+            }
             let shown = existing.display();
             return Some(format!(
                 "hides {shown}, as it does your own tree, other slots and the tokens. `copy` brings an ignored file into \

@@ -131,10 +131,11 @@ fn add_project_settings(
 ) -> Result<ProjectCommands> {
     let config = project.draft_config()?;
     let existing_check = config.check_command(DEFAULT_CHECK);
-    if let Some(given) = given_check
-        && (given.trim().is_empty() || existing_check.is_some_and(|existing| existing != given))
-    {
-        bail!("--check is empty, or {} has another default check; change it there", config::PATH);
+    if given_check.is_some_and(|given| given.trim().is_empty()) {
+        bail!("--check is empty");
+    }
+    if given_check.zip(existing_check).is_some_and(|(given, existing)| given != existing) {
+        bail!("{} has another default check; change it there", config::PATH);
     }
 
     let mut commands = ProjectCommands { setup: config.setup.clone(), check: existing_check.or(given_check).cloned() };

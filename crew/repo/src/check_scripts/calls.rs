@@ -24,6 +24,8 @@ pub enum Use {
     Program,
     /// An interpreter reads it.
     Script,
+    /// A shell reads it as a part of the script that is running.
+    Sourced,
     /// It holds recipes, for `make` or a program like it.
     Recipes,
     /// It is a `package.json`, and these words may be the names of its scripts.
@@ -106,6 +108,7 @@ impl Calls {
         let named_recipes = option_values(arguments, &MAKEFILE_OPTIONS);
         match program {
             "cd" | "pushd" => self.add_folder(arguments.last().map_or("", String::as_str)),
+            "." | "source" => self.add_files(arguments.first().map(String::as_str).as_slice(), &Use::Sourced),
             "make" | "gmake" | "just" if !named_recipes.is_empty() => self.add_files(&named_recipes, &Use::Recipes),
             "make" | "gmake" => self.add_files(&MAKEFILES, &Use::Recipes),
             "just" => self.add_files(&JUSTFILES, &Use::Recipes),

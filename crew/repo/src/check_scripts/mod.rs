@@ -2,7 +2,8 @@
 //! run in turn.
 //!
 //! A script may also run the program that it tests, which tasks are meant to change. So a file that is reached only
-//! through another counts if its path has a word such as `test` in it, or if it starts a test runner itself.
+//! through another counts only if it is sourced, if its path has a word such as `test` in it, or if it starts a test
+//! runner itself.
 
 mod calls;
 
@@ -110,9 +111,10 @@ impl CheckScripts {
                 return Some(Pending { text: named_package_scripts(file.text, words), folders, is_direct: false });
             }
             Use::Recipes => recipes_as_script(file.text),
-            Use::Program | Use::Script => {
-                let text = if file.is_shell_script() { file.text.to_owned() } else { String::new() };
-                if !is_direct && !looks_like_a_check(path) && !starts_test_runner(&text) {
+            Use::Program | Use::Script | Use::Sourced => {
+                let is_sourced = file.call.usage == Use::Sourced;
+                let text = if is_sourced || file.is_shell_script() { file.text.to_owned() } else { String::new() };
+                if !is_direct && !is_sourced && !looks_like_a_check(path) && !starts_test_runner(&text) {
                     return None;
                 }
                 // Many a script begins by going to the folder above its own.

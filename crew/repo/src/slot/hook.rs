@@ -20,10 +20,11 @@ use crate::{
 };
 
 const MAX_HOOK_FILES: usize = 1_000;
+const HARMLESS_FILE: &str = "crewbus-trial.txt";
 
 impl Slot {
     /// What is checked out is staged on top of `parent`. Call [`Self::prepare_agent_git`] first, and reset the slot
-    /// afterwards.
+    /// afterwards. If `parent` itself is checked out, the run shows whether the hook can pass at all.
     pub async fn launch_hook(&self, hook: &PreCommitHook, parent: &Commit, config: &Config) -> Result<Launch> {
         let mut launch = self.launch(Purpose::Check, config).await?;
         let tree = &self.checkout.tree;
@@ -35,7 +36,14 @@ impl Slot {
         fs::write(files::clear_path_under(tree, Path::new(".git/HEAD"))?, format!("{parent}\n"))?;
 
         let program = tree.join(top_folder).join(hook.folder.strip_prefix(&hook.top_folder)?).join(HOOK_NAME);
-        launch.set_script(&shlex::try_quote(&program.to_string_lossy())?);
+        let program = shlex::try_quote(&program.to_string_lossy())?.into_owned();
+        if self.head()? == *parent {
+            // Git seldom runs a hook with nothing staged, and some hooks fail then.
+            let stage_file = format!("echo crewbus > {HARMLESS_FILE} && git add --force {HARMLESS_FILE}");
+            launch.set_script(&format!("{program} || {{ {stage_file} && {program}; }}"));
+        } else {
+            launch.set_script(&program);
+        }
         launch.set_env("GIT_INDEX_FILE", tree.join(".git/index"));
         launch.set_env("GIT_EDITOR", ":");
         if launch.confinement.sandbox.is_enabled() {

@@ -87,6 +87,29 @@ fn a_new_python_test_that_patches_a_module_for_good_alters_the_other_tests() {
 }
 
 #[test]
+fn a_test_that_asserts_less_is_noticed_and_one_that_does_nothing_is_gone() {
+    let python = "def test_add():\n    BODY\n";
+    let javascript = "it('adds', async () => { BODY });";
+    let rust = "#[test]\nfn adds() { BODY }";
+    for (path, template, old, new, has_fewer, expected) in [
+        ("test_a.py", python, "assert add(1, 2) == 3", "pass", true, "gone"),
+        ("test_a.py", python, "assert add(1, 2) == 3", "assert True", true, "gone"),
+        ("test_a.py", python, "assert add(1, 2) == 3", "add(1, 2)", true, "altered"),
+        ("test_a.py", python, "assert add(1, 2) == 3", "return; assert add(1, 2) == 3", true, "altered"),
+        ("test_a.py", python, "assert add(1, 2) == 3", "assert 3 == add(1, 2)", false, "altered"),
+        ("test_a.py", python, "assert add(1, 0) == 1", "assert 1 == add(1, 0)", false, "altered"),
+        ("a.test.js", javascript, "expect(add(1, 2)).toBe(3)", "expect(true).toBe(true)", true, "gone"),
+        ("a.test.js", javascript, "expect(add(1, 2)).toBe(3)", "checkSum(1, 2, 3)", true, "altered"),
+        ("src/a.rs", rust, "assert_eq!(add(1, 2), 3);", "assert!(true);", true, "gone"),
+        ("src/a.rs", rust, "assert_eq!(add(1, 2), 3);", "check_sum!(1, 2, 3);", true, "altered"),
+    ] {
+        let changed = file(path, &template.replace("BODY", old), &template.replace("BODY", new));
+        assert_eq!(TestChange::new(vec![changed.clone()]).revisions[0].has_fewer_assertions(), has_fewer, "{new}");
+        assert_eq!(verdict(vec![changed]), expected, "{new}");
+    }
+}
+
+#[test]
 fn javascript_tests_are_followed_one_by_one() {
     let more = "  })\n  it('subtracts', () => { expect(sub(2, 1)).toBe(1) })\n";
     check(

@@ -6,7 +6,7 @@ use std::{
     rc::Rc,
 };
 
-use crewbus_protocol::{delegation::FlakyCheck, sha256, task::Commit};
+use crewbus_protocol::{TaskId, delegation::FlakyCheck, sha256, task::Commit};
 use crewbus_repo::git::FileChange;
 use crewbus_suite::TestResults;
 
@@ -21,8 +21,8 @@ const MAX_FAILED_CHANGES: usize = 1_000;
 pub struct CheckHistory {
     /// By the label of each check that has both failed and passed on a verified commit: the tests that failed then.
     flaky_checks: RefCell<BTreeMap<String, BTreeSet<String>>>,
-    /// Check commands that belong to single tasks, and that merged work has passed. So the base should pass them.
-    proven_checks: RefCell<BTreeSet<String>>,
+    /// Check commands that belong to single tasks, each with the last task that has passed it and been merged.
+    passed_checks: RefCell<BTreeMap<String, TaskId>>,
     passed_runs: RefCell<VecDeque<PassedRun>>,
     failed_changes: RefCell<VecDeque<ChangeId>>,
 }
@@ -74,12 +74,12 @@ impl CheckHistory {
         self.flaky_checks.borrow().get(&command_label(check)).is_some_and(|tests| tests.contains(test))
     }
 
-    pub fn add_proven_check(&self, check: &str) {
-        self.proven_checks.borrow_mut().insert(check.to_owned());
+    pub fn add_passed_check(&self, check: &str, task: &TaskId) {
+        self.passed_checks.borrow_mut().insert(check.to_owned(), task.clone());
     }
 
-    pub fn is_proven(&self, check: &str) -> bool {
-        self.proven_checks.borrow().contains(check)
+    pub fn task_that_passed(&self, check: &str) -> Option<TaskId> {
+        self.passed_checks.borrow().get(check).cloned()
     }
 
     pub fn add_passed_run(&self, commit: &Commit, check: &str, tests: &Rc<TestResults>) {

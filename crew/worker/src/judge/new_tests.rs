@@ -22,7 +22,7 @@ use super::{
 };
 use crate::stack::Stack;
 
-fn listed_name(test: &Definition, secrets: &Secrets) -> String {
+pub fn listed_name(test: &Definition, secrets: &Secrets) -> String {
     shorten(&secrets.redact(&test.label()), limits::MAX_TEST_NAME_CHARS)
 }
 

@@ -21,6 +21,8 @@ pub struct Trial {
     pub evidence: String,
     /// How many tests ran, if the runner said.
     pub tests_ran: Option<usize>,
+    /// Whether the project's `pre-commit` hook was run too.
+    pub tried_hook: bool,
     pub seconds: u64,
 }
 
@@ -46,14 +48,20 @@ pub async fn try_check(project: &Project, config: Config, check: &str) -> Result
 
     let mut outcome = runner.run(&commit, Job::Check(check)).await?;
     let tests_ran = (!outcome.tests.is_empty()).then(|| outcome.tests.ran_count());
-    if outcome.has_passed
-        && let Some(hook) = &project.pre_commit_hook().await?
-    {
+    let hook = project.pre_commit_hook().await?.filter(|_| outcome.has_passed);
+    if let Some(hook) = &hook {
         let hook_outcome = runner.run(&commit, Job::Hook { hook, parent: &commit }).await?;
         if !hook_outcome.has_passed {
             outcome = hook_outcome;
         }
     }
     let seconds = started_at.elapsed().as_secs();
-    Ok(Trial { commit, passed: outcome.has_passed, evidence: outcome.evidence, tests_ran, seconds })
+    Ok(Trial {
+        commit,
+        passed: outcome.has_passed,
+        evidence: outcome.evidence,
+        tests_ran,
+        tried_hook: hook.is_some(),
+        seconds,
+    })
 }

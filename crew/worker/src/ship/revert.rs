@@ -83,10 +83,6 @@ impl Reversal {
         self.stack.is_some()
     }
 
-    pub async fn has_default_check(&self) -> Result<bool> {
-        Ok(self.project.committed_config().await?.check_command("default").is_some())
-    }
-
     /// For an unshipped task, this waits until the rest of its stack has been replayed and checked.
     pub async fn carry_out(self, client: &Client) -> Result<Reverted> {
         let Some(stack) = &self.stack else {

@@ -148,11 +148,12 @@ function testsSection(tests) {
   if (!hasRun && tests.new_count === 0 && tests.changed_files.length === 0) return null;
   const newTests = tests.new.map((test) => row(test.name, muted(WITHOUT_CHANGE[test.without_change ?? "untried"])));
   const unlisted = tests.new_count - tests.new.length;
-  const oldTests = tests.old_tests_pass ? "they still pass as they were" : "as you allowed";
+  const oldTests = tests.old_tests_pass ? "their old versions pass too" : "as you allowed";
   const details = detailList({
     Ran: hasRun && String(tests.ran),
     New: newTests.length > 0 && [newTests, unlisted > 0 && muted(`and ${unlisted} more`)],
     Changed: tests.changed_files.length > 0 && row(tests.changed_files.join(", "), muted(oldTests)),
+    "Fewer assertions": tests.weakened?.join(", "),
   });
   return section("Tests", panel(details));
 }

@@ -5,7 +5,7 @@ use crewbus_protocol::{
     delegation::{Event, Fail, GiveUp, HarnessBlocked, Progress, Release, Renew, Renewed, SetupFailed, Submit},
     last_words::reason_to_doubt,
     limits,
-    task::{AttemptOutcome, BeforeAndAfter, TaskState},
+    task::{AttemptOutcome, BeforeAndAfter, NO_COMMIT_REASON, TaskState},
     truncate_to_json_bytes,
     verification::Concern,
 };
@@ -80,7 +80,7 @@ impl Tasks {
         });
         // A judge may be isolated from the author's words, so they are read here.
         let doubt = summary.as_deref().and_then(reason_to_doubt).filter(|_| !cx.caller_name().is_chief());
-        if let Some(reason) = doubt.or(commit.is_none().then_some("it has no commit for a judge to check")) {
+        if let Some(reason) = doubt.or(commit.is_none().then_some(NO_COMMIT_REASON)) {
             let concern = doubt.map(|_| Concern::Unfinished);
             hold_submission(&entry.task, Hold { reason: reason.to_owned(), for_chief: false, concern }, cx);
         }

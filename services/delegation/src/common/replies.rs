@@ -6,7 +6,7 @@ use crewbus_protocol::{
     Resource, TaskId,
     delegation::{Overlap, TaskReply},
     error::success_reply,
-    task::Task,
+    task::{Task, TaskState},
 };
 use crewbus_replica::Reply;
 use serde_json::value::RawValue;
@@ -43,7 +43,12 @@ fn reply(id: &TaskId, max_overlaps: usize) -> Decided {
 
 /// Other tasks that name one of this task's files, each listed once, in the order of their ids.
 fn find_overlaps(tasks: &Tasks, task: &Task, max_overlaps: usize) -> Vec<Overlap> {
-    let others = tasks.index.named_files.overlapping(&task.files).filter(|(other, _)| **other != task.id);
+    let can_need_files = |id: &TaskId| {
+        let other = &tasks.live[id].task;
+        !matches!(other.state, TaskState::Failed | TaskState::Abandoned) && !other.has_released_files()
+    };
+    let overlapping = tasks.index.named_files.overlapping(&task.files);
+    let others = overlapping.filter(|(other, _)| **other != task.id && can_need_files(other));
     let by_task: BTreeMap<&TaskId, &Resource> = others.take(max_overlaps).collect();
     by_task.into_iter().map(|(id, resource)| Overlap { task_id: id.clone(), resource: resource.clone() }).collect()
 }

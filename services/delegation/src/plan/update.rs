@@ -2,8 +2,9 @@
 
 use crewbus_protocol::{
     Code, Name, Refusal,
-    delegation::{Imported, MoveDate, Update},
+    delegation::{Event, Imported, MoveDate, Update},
     task::{AttemptOutcome, Task},
+    verification::Concern,
 };
 use crewbus_replica::Reply;
 
@@ -39,7 +40,12 @@ impl Tasks {
             self.assign_repository(&mut task, cx)?;
         }
 
-        end_attempt_if_affected(entry, &task, cx);
+        if let Some(ending) = ending_for_edit(entry, &task) {
+            end_attempt(entry, ending, cx);
+        } else if request.changes_tests == Some(true) && is_held_for_its_tests(&entry.task) {
+            let evidence = "it may change existing tests".to_owned();
+            cx.record(Event::TaskApproved { task_id: id.clone(), by: cx.caller_name().clone(), evidence });
+        }
         if task != entry.task {
             self.record_draft(Draft { task, plan_hash: entry.plan_hash.clone() }, cx);
         }
@@ -129,7 +135,7 @@ fn reassign(task: &mut Task, to: Option<&Name>, cx: &Context) {
 
 /// Ends the attempt under way, without counting it, if the update gives the task another agent, other files or a new
 /// blocker. A submission survives a change of agent.
-fn end_attempt_if_affected(entry: &Entry, updated: &Task, cx: &mut Context) {
+fn ending_for_edit(entry: &Entry, updated: &Task) -> Option<Ending> {
     let old = &entry.task;
     let displaces_holder = match (&updated.to, entry.grant()) {
         (Some(to), Some(grant)) => updated.to != old.to && to != grant.holder,
@@ -138,8 +144,18 @@ fn end_attempt_if_affected(entry: &Entry, updated: &Task, cx: &mut Context) {
     let has_new_blocker = !updated.waits_for.is_subset(&old.waits_for);
 
     if displaces_holder && old.submission.is_none() {
-        end_attempt(entry, Ending::new(AttemptOutcome::Released, "the Chief gave it to someone else"), cx);
+        Some(Ending::new(AttemptOutcome::Released, "the Chief gave it to someone else"))
     } else if updated.files != old.files || has_new_blocker {
-        end_attempt(entry, Ending::new(AttemptOutcome::Blocked, "the Chief changed what it needs"), cx);
+        Some(Ending::new(AttemptOutcome::Blocked, "the Chief changed what it needs"))
+    } else {
+        None
     }
+}
+
+fn is_held_for_its_tests(task: &Task) -> bool {
+    let Some(submission) = &task.submission else { return false };
+    // The gate for other checks comes later, so with that concern the tests are settled already.
+    submission.needs_review.is_some()
+        && submission.held_for.contains(&Concern::ChangedTests)
+        && !submission.held_for.contains(&Concern::FailsOtherCheck)
 }

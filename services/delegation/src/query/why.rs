@@ -3,7 +3,7 @@
 use crewbus_protocol::{
     Name, TaskId,
     delegation::Reasons,
-    format_duration, shorten,
+    format_duration,
     task::{Inquiry, ShippingState, Submission, Task, TaskState},
     text_tail,
 };
@@ -165,7 +165,7 @@ pub(super) fn stuck_reason(entry: &Entry) -> Option<String> {
 
     let Inquiry { asked_by, question, .. } = task.open_inquiry()?;
     let Task { id, delegator, .. } = task;
-    let question = shorten(question, MAX_QUESTION_CHARS);
+    let question = last_words_on_one_line(question);
     Some(format!("{asked_by} asks {delegator} {question:?}, which `crewbus task reply {id} TEXT` answers"))
 }
 
@@ -252,6 +252,9 @@ fn explain_required_definition(task: &Task, crew: &Crew) -> Option<String> {
 pub(super) fn describe_hold(reason: &str, submission: &Submission) -> String {
     let headline = reason.lines().next().unwrap_or_default();
     let Some(summary) = &submission.summary else { return headline.to_owned() };
-    let words: Vec<_> = text_tail(summary, MAX_QUESTION_CHARS).split_whitespace().collect();
-    format!("{headline} (“{}”)", words.join(" "))
+    format!("{headline} (“{}”)", last_words_on_one_line(summary))
+}
+
+fn last_words_on_one_line(message: &str) -> String {
+    Vec::from_iter(text_tail(message, MAX_QUESTION_CHARS).split_whitespace()).join(" ")
 }

@@ -1,7 +1,10 @@
 //! Finds the cause of a failed job by running it again: the submission, the base, or a flaky check.
 
 use anyhow::Result;
-use crewbus_protocol::task::Commit;
+use crewbus_protocol::{
+    delegation::Show,
+    task::{Commit, ShippingState, TaskState},
+};
 use crewbus_queue::{BrokenBase, Finding};
 
 use super::MergeCandidate;
@@ -122,7 +125,16 @@ impl MergeCandidate<'_> {
     /// if merged work has passed it.
     async fn applies_to_base(&self, check: &str) -> Result<bool> {
         let is_configured = self.config.checks.values().any(|script| script.0 == check);
-        Ok((is_configured || self.context.history.is_proven(check)) && !self.checker.uses_task_id(check).await?)
+        Ok((is_configured || self.has_merged_work_passed(check).await?) && !self.checker.uses_task_id(check).await?)
+    }
+
+    /// A task that has been reverted or sent back since is no longer a part of the base.
+    async fn has_merged_work_passed(&self, check: &str) -> Result<bool> {
+        let Some(id) = self.context.history.task_that_passed(check) else { return Ok(false) };
+        let task = self.context.call(&Show { id }).await?.task;
+        Ok(task.state == TaskState::Done
+            && task.reverted_by.is_none()
+            && task.shipping != Some(ShippingState::TakenOut))
     }
 
     /// The default check, if there is one and it makes sense without a task.

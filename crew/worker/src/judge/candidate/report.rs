@@ -179,7 +179,7 @@ impl MergeCandidate<'_> {
         context.log(format!("{id}: merged as {}; {summary}", merge.commit.short()));
         context.verdict_counts.borrow_mut().passed += 1;
         if let Some(check) = &task.check_command {
-            context.history.add_proven_check(check);
+            context.history.add_passed_check(check, &task.id);
         }
         if let Err(error) = context.slots.trust_setup_on(&merge.commit) {
             context.log(format!("`setup` may be run once more than it needs to be: {error:#}"));

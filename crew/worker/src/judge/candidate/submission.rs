@@ -5,7 +5,7 @@ use std::{cell::RefCell, ops::ControlFlow};
 use anyhow::Result;
 use crewbus_protocol::{
     Name, shorten,
-    task::{Commit, Submission, Task},
+    task::{Commit, NO_COMMIT_REASON, Submission, Task},
 };
 use crewbus_queue::{CandidateEvent, Finding};
 use crewbus_repo::{
@@ -117,7 +117,7 @@ impl MergeCandidate<'_> {
     async fn build(&self, submitted: &Submitted<'_>) -> Result<ControlFlow<Finding, Built>> {
         let Submitted { task, submission, .. } = submitted;
         let Some(submitted_commit) = &submission.commit else {
-            let reason = submission.needs_review.as_deref().unwrap_or("it has no commit for a judge to check");
+            let reason = submission.needs_review.as_deref().unwrap_or(NO_COMMIT_REASON);
             return Ok(ControlFlow::Break(Finding::referred(reason)));
         };
         if let Some(objection) = gates::before_merge(submitted).await? {

@@ -27,14 +27,14 @@ impl Gate for HookAccepts {
 
         // No author can satisfy a hook that cannot run here, such as one that needs a file outside the sandbox.
         checker.position.wait_until_at_front().await;
-        let with_nothing_staged = checker.run(checker.base(), job).await?;
-        if with_nothing_staged.has_passed {
+        let on_base = checker.run(checker.base(), job).await?;
+        if on_base.has_passed {
             return Ok(Some(Finding::rejected(outcome.evidence)));
         }
         if !submitted.is_allowed_by_chief() {
-            bail!("even with nothing to commit, {}", with_nothing_staged.evidence);
+            bail!("even for a harmless commit, {}", on_base.evidence);
         }
-        checked.add_fact("the pre-commit hook was left out, because it fails even with nothing to commit");
+        checked.add_fact("the pre-commit hook was left out, because it refuses even a harmless commit");
         Ok(None)
     }
 }

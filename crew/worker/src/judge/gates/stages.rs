@@ -141,10 +141,14 @@ impl Checked<'_> {
     pub fn test_evidence(&self) -> TestEvidence {
         let change = &self.tests.change;
         let results = self.check.as_ref().map(|check| &*check.run.tests);
+        let secrets = &self.checker.runner.settings.sink.secrets;
+        let weakened = change.revisions.iter().filter(|revision| revision.has_fewer_assertions());
+        let weakened_names = weakened.map(|revision| new_tests::listed_name(&revision.old, secrets));
         TestEvidence {
+            weakened: weakened_names.take(limits::MAX_LISTED_TESTS).collect(),
             ran: self.ran_count(),
             new_count: change.added.len(),
-            new: new_tests::list(change, results, &self.checker.runner.settings.sink.secrets),
+            new: new_tests::list(change, results, secrets),
             changed_files: change.altered_paths.iter().take(limits::MAX_LISTED_TESTS).cloned().collect(),
             old_tests_pass: self.notes.borrow().old_tests_pass,
         }

@@ -1,8 +1,10 @@
 //! Says what a submission has done to the tests, for its author and for the Chief.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use crewbus_protocol::{sanitize_line, shorten, text_tail};
-use crewbus_suite::{LostTests, Outcome, Revision};
+use crewbus_suite::{LostTests, Outcome, Revision, TestChange, TestId};
 
 use crate::judge::{gates::Checked, jobs::JobOutcome};
 
@@ -28,16 +30,18 @@ impl Objection {
     pub async fn new(checked: &Checked<'_>, failure: Option<&JobOutcome>, lost: &LostTests) -> Result<Self> {
         let change = &checked.tests.change;
         let failed = Vec::from_iter(failure.iter().flat_map(|run| run.tests.with_outcome(Outcome::Failed)));
+        let failed_names: BTreeSet<_> = failed.iter().map(|test| name_in_source(test, change)).collect();
         let mut clauses = Vec::new();
         if !lost.gone.is_empty() {
-            clauses.push(format!("it removes tests ({})", name_some(&lost.gone)));
+            let what = if change.altered_paths.is_empty() { "keeps tests from running" } else { "removes tests" };
+            clauses.push(format!("it {what} ({})", name_some(&lost.gone)));
         }
         if !lost.skipped.is_empty() {
             clauses.push(format!("it skips tests that ran before ({})", name_some(&lost.skipped)));
         }
         if failure.is_some() {
-            let names = if failed.is_empty() { name_some(&change.altered_paths) } else { name_some(&failed) };
-            clauses.push(format!("it changes tests, and as they were they fail on its code ({names})"));
+            let names = if failed.is_empty() { name_some(&change.altered_paths) } else { name_some(&failed_names) };
+            clauses.push(format!("the old tests fail on its code ({names})"));
         }
 
         let has_failed = |revision: &Revision| failed.iter().any(|test| test.short_name() == revision.old.name);
@@ -68,6 +72,15 @@ impl Objection {
 
     pub fn for_chief(&self) -> String {
         format!("{}\n{}", self.headline, self.details).trim_end().to_owned()
+    }
+}
+
+/// Runners name tests in their own ways. This is the name that the rest of the message uses, where that is known.
+fn name_in_source(test: &TestId, change: &TestChange) -> String {
+    let namesakes = change.revisions.iter().filter(|revision| revision.old.name == test.short_name());
+    match Vec::from_iter(namesakes)[..] {
+        [only] => only.old.label(),
+        _ => test.to_string(),
     }
 }
 
