@@ -247,6 +247,23 @@ def test_the_model_and_the_args_in_a_workers_settings_reach_the_harness(harness,
         assert model.received("Use short names.")
 
 
+def test_a_harness_can_end_with_a_question_and_then_gets_the_answer(harness, start_work, bus, repo):
+    question = "I wrote the first half.\n\nQUESTION: which colour?"
+    with ScriptedModel(
+        [Write("half.txt", "x\n"), Say(question), Write("done.txt", "x\n"), Say("DONE: green")]
+    ) as model:
+        task_id, worker = start_work(model)
+        assert wait_for_first_failure(bus, task_id, worker)["outcome"] == "blocked"
+        assert bus.task(task_id)["inquiries"][0]["question"].endswith("QUESTION: which colour?")
+
+        bus.chief.ok("task", "reply", task_id, "Paint it green.")
+        submitted = wait_for_submission(bus, task_id, worker)
+
+    assert model.received("Paint it green.")
+    assert submitted["summary"].endswith("DONE: green")
+    assert submitted_files(repo, submitted) == ["done.txt", "half.txt"]
+
+
 def test_a_rate_limit_is_waited_out_and_uses_no_attempt(harness, start_work, bus):
     with ScriptedModel([Write("half.txt", "x\n"), RateLimited(time.time() + 3_600)]) as model:
         task_id, worker = start_work(model)
