@@ -35,6 +35,11 @@ def test_a_gutted_check_script_waits_for_the_chief(bus, repo, check, script, gut
     assert script in task["submission"]["needs_review"]
 
 
+def test_code_that_a_check_sources_in_order_to_test_it_is_not_protected(bus, repo):
+    repo.commit({"math.sh": "add() { echo $(($1 + $2)); }\n", "check.sh": '. ./math.sh\ntest "$(add 1 2)" = 3\n'})
+    ScriptedCrew(bus, repo, check="sh check.sh").start().run_task("echo 'zero() { echo 0; }' >> math.sh")
+
+
 REFUSING_HOOK = """#!/bin/sh
 if git diff --cached | grep '^+FORBIDDEN'; then
     echo "that word is not allowed" >&2

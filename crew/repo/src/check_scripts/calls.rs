@@ -161,7 +161,16 @@ impl Calls {
 /// Whether a path has a word such as `test` or `lint` in it.
 pub fn looks_like_a_check(path: &str) -> bool {
     const WORDS: [&str; 10] = ["test", "tests", "runtests", "check", "checks", "ci", "lint", "verify", "spec", "e2e"];
-    path.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| WORDS.contains(&word))
+    has_word(path, &WORDS)
+}
+
+/// Whether a file that a script sources is one of that script's helpers. A shell project's tests source its code too.
+pub fn looks_like_a_helper(path: &str) -> bool {
+    has_word(path, &["scripts", "tools", "common", "helper", "helpers", "env"])
+}
+
+fn has_word(path: &str, words: &[&str]) -> bool {
+    path.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
 #[cfg(test)]

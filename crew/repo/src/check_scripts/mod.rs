@@ -2,8 +2,8 @@
 //! run in turn.
 //!
 //! A script may also run the program that it tests, which tasks are meant to change. So a file that is reached only
-//! through another counts only if it is sourced, if its path has a word such as `test` in it, or if it starts a test
-//! runner itself.
+//! through another counts only if its path has a word such as `test` in it, if it starts a test runner itself, or if it
+//! is a sourced helper.
 
 mod calls;
 
@@ -14,7 +14,7 @@ use crewbus_protocol::task::Commit;
 use serde_json::{Map, Value};
 
 pub(crate) use self::calls::MAKEFILES;
-use self::calls::{Call, Calls, Use, join, looks_like_a_check};
+use self::calls::{Call, Calls, Use, join, looks_like_a_check, looks_like_a_helper};
 use crate::git::Git;
 
 /// Once this many scripts have been read, what the rest call is not followed.
@@ -114,7 +114,8 @@ impl CheckScripts {
             Use::Program | Use::Script | Use::Sourced => {
                 let is_sourced = file.call.usage == Use::Sourced;
                 let text = if is_sourced || file.is_shell_script() { file.text.to_owned() } else { String::new() };
-                if !is_direct && !is_sourced && !looks_like_a_check(path) && !starts_test_runner(&text) {
+                let is_helper = is_sourced && looks_like_a_helper(path);
+                if !is_direct && !is_helper && !looks_like_a_check(path) && !starts_test_runner(&text) {
                     return None;
                 }
                 // Many a script begins by going to the folder above its own.
