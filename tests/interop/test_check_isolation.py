@@ -1,6 +1,7 @@
 """A check runs on the submitted code alone: not on the owner's copy, nor on what an earlier check has left behind."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from sample_projects import PYTEST, RUNNERS_PATH
 from scripted_crew import ScriptedCrew
 from shipping_steps import text_of
-from support import CONFIG_FILE, write_file
+from support import CONFIG_FILE, write_executable, write_file
 from workstation import BUBBLEWRAP, LANDLOCK, OFF, only_on_linux, workstation
 
 # A build backend that needs no download. Like setuptools, it makes an editable install out of one `.pth` file.
@@ -126,3 +127,12 @@ def test_init_says_when_the_check_passes_only_in_the_owners_tree(bus, repo):
     printed = text_of(bus.chief.at(repo.path), "init", "--yes", "--check", "cat untracked")
     assert "No work would be merged." in printed
     assert "untracked: No such file" in printed
+
+
+def test_a_python_that_is_killed_is_not_taken_for_one_without_an_editable_install(bus, repo, tmp_path, monkeypatch):
+    python = write_executable(tmp_path / "bin/python3", "#!/bin/sh\nkill -9 $$\n")
+    monkeypatch.setenv("PATH", str(python.parent), prepend=os.pathsep)
+    repo.commit(SHOP | {CONFIG_FILE: 'setup = "true"\n'})
+
+    printed = text_of(bus.chief.at(repo.path), "init", "--yes", "--check", "true")
+    assert "where it finds its packages" in printed and "The check passes" not in printed

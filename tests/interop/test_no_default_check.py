@@ -53,3 +53,16 @@ def test_a_check_that_only_a_reverted_task_had_passed_does_not_make_the_base_red
     crew.chief.ok("task", "revert", library)
     crew.wait_until(lambda: "rejected" in attempt_outcomes(bus.task(app)))
     assert len(bus.events("task_added")) == 2
+
+
+def test_a_revert_is_not_merged_unchecked_because_setup_fails(bus, repo):
+    offline = repo.path.with_name("marks") / "offline"
+    settings = f'setup = "test ! -e {offline}"\nlockfiles = ["lock"]\nchecks.unit = "{USES_LIBRARY}"'
+    crew = ScriptedCrew(bus, repo, settings, check=None).start()
+    library = crew.wait_for_merge(crew.add_task_in_repository("touch library lock", "--check", "unit"))["id"]
+    crew.wait_for_merge(crew.add_task_in_repository("touch app", "--check", "unit"))
+    crew.ship()
+
+    offline.touch()
+    revert = crew.chief.ok("task", "revert", library)["task"]["id"]
+    assert "could not be run on it" in crew.wait_until_held(revert)["submission"]["needs_review"]

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::{process::Command, time::timeout};
 
@@ -104,7 +104,7 @@ async fn layer_for(program: &Path, confinement: &mut Confinement) -> Result<Opti
     if !has_package && !is_in_virtual_environment(program) {
         return Ok(None);
     }
-    let Some(python) = Installation::ask(program).await else { return Ok(None) };
+    let Some(python) = Installation::ask(program).await? else { return Ok(None) };
 
     let bin_in_slot = confinement.relocation.path(&python.bin);
     if let Some(own_bin) = bin_in_slot.as_ref().filter(|bin| bin.is_dir()) {
@@ -144,17 +144,21 @@ fn read_script(path: &Path) -> Option<String> {
 }
 
 impl Installation {
-    /// Returns `None` if the program does not answer as Python 3 does.
-    async fn ask(program: &Path) -> Option<Self> {
+    /// Returns `None` if the program exits without answering as Python 3 does, as a version manager's shim may. One that
+    /// hangs or is killed is an error, since a check without a layer could import the owner's code.
+    async fn ask(program: &Path) -> Result<Option<Self>> {
         if let Some(known) = INSTALLATIONS.lock().expect("no holder panics").get(program) {
-            return Some(known.clone());
+            return Ok(Some(known.clone()));
         }
+        let problem = format!("cannot ask {} where it finds its packages", program.display());
         let query = Command::new(program).args(["-c", QUERY]).env_remove("PYTHONPATH").kill_on_drop(true).output();
-        let output = timeout(QUERY_TIMEOUT, query).await.ok()?.ok()?;
-        let last_line = output.stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next()?;
-        let python: Self = serde_json::from_slice(last_line).ok()?;
+        let output = timeout(QUERY_TIMEOUT, query).await.context(problem.clone())?.context(problem.clone())?;
+        ensure!(output.status.code().is_some(), "{problem} ({})", output.status);
+
+        let last_line = output.stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+        let Ok(python) = serde_json::from_slice::<Self>(last_line) else { return Ok(None) };
         INSTALLATIONS.lock().expect("no holder panics").insert(program.to_owned(), python.clone());
-        Some(python)
+        Ok(Some(python))
     }
 
     /// The text of each file that adds to the import path, by its name: the `.pth` files, and the modules that some of

@@ -41,13 +41,23 @@ impl Gate for OtherChecksStillPass {
 
             checker.position.wait_until_at_front().await;
             checker.position.run_alone().await;
-            if checker.lasting_failure(checker.base(), job).await?.is_some() {
+            // If `setup` is what fails on the base, nothing shows that the check fails there too.
+            let base_failure = checker.lasting_failure(checker.base(), job).await?;
+            if base_failure.is_some_and(|failure| failure.check_label.is_some()) {
                 continue;
             }
             let has_passed_retry = checker.run(checked.commit, job).await?.has_passed;
-            if !has_passed_retry || !checker.is_flaky_on_base(&check, std::slice::from_ref(&outcome)).await? {
-                let reason =
-                    format!("it breaks `{}`, which passes without it\n{}", command_label(&check), outcome.evidence);
+            let was_setup = outcome.check_label.is_none();
+            let is_excused = has_passed_retry
+                && (was_setup || checker.is_flaky_on_base(&check, std::slice::from_ref(&outcome)).await?);
+            if !is_excused {
+                let label = command_label(&check);
+                let reason = match outcome.check_label {
+                    Some(_) => {
+                        format!("it breaks `{label}`, which is not known to fail without it\n{}", outcome.evidence)
+                    }
+                    None => format!("`{label}` could not be run on it\n{}", outcome.evidence),
+                };
                 return Ok(Some(Finding::Referred {
                     reason,
                     for_chief: true,

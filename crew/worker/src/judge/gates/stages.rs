@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeSet};
 
+use anyhow::{Result, ensure};
 use crewbus_protocol::{
     Name, StackId, TaskId, limits, pluralize,
     task::{Commit, MaintenanceCause, Submission, Task},
@@ -95,6 +96,14 @@ impl Submitted<'_> {
     pub(super) fn is_chiefs_revert(&self) -> bool {
         let cause = self.task.maintenance.as_ref().map(|maintenance| maintenance.cause);
         cause == Some(MaintenanceCause::Revert) && self.is_allowed_by_chief()
+    }
+
+    /// Fails if `setup` has kept the base's check from running, since that run then shows nothing about the base. A
+    /// repair of the base may go on all the same, and so may what the Chief has passed.
+    pub(super) fn require_check_ran_on_base(&self, run: &JobOutcome) -> Result<()> {
+        let may_go_on = run.check_label.is_some() || self.task.is_base_repair() || self.is_allowed_by_chief();
+        ensure!(may_go_on, "it has to be compared with the base, and there {}", run.evidence);
+        Ok(())
     }
 
     pub(super) fn change_to_protect<'b>(&'b self, from: &'b Commit, to: &'b Commit) -> ChangeToProtect<'b> {

@@ -53,8 +53,13 @@ impl RunnerSettings {
             vec!["grep", "-hoIE", "--no-line-number", "--no-column", "--no-color", words, commit.as_str(), "--"];
         grep.extend(pathspecs.iter().map(String::as_str));
 
+        let output = slot.git().output(&grep).await?;
+        // The code 1 means that nothing was found.
+        let has_searched = matches!(output.status.code(), Some(0 | 1));
+        ensure!(has_searched, "`git grep` failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr));
+
         let mut settings = Self::default();
-        for word in String::from_utf8_lossy(&slot.git().output(&grep).await?.stdout).lines() {
+        for word in String::from_utf8_lossy(&output.stdout).lines() {
             match word {
                 "junitxml" | "junit-xml" => settings.configures_pytest_report = true,
                 "outputFile" | "testResultsProcessor" => settings.configures_node_report = true,

@@ -48,6 +48,7 @@ pub async fn find(submitted: &Submitted<'_>, checked: &Checked<'_>, old_run: Opt
         return Ok(lost);
     }
     let on_base = checker.run(checker.base(), Job::Check(check.command)).await?;
+    submitted.require_check_ran_on_base(&on_base)?;
     Ok(if on_base.has_passed { compare(&on_base.tests) } else { lost_from_red_base(&on_base.tests, new_results) })
 }
 
