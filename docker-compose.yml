@@ -74,6 +74,7 @@ services:
   usage: { <<: *service, command: [serve, usage] }
   tools: { <<: *service, command: [serve, tools] }
   invoker: { <<: *service, command: [serve, invoker] }
+  artifacts: { <<: *service, command: [serve, artifacts] }
   prompts: { <<: *service, command: [serve, prompts] }
   eval: { <<: *service, command: [serve, eval] }
   conversation: { <<: *service, command: [serve, conversation] }

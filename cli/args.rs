@@ -39,7 +39,7 @@ pub enum Command {
     /// Summarize what has happened since you last looked (for an agent: its current work)
     Brief(watch::brief::Args),
     /// Review the crew's checked work, and approve merging it into your branch
-    Ship(crate::target::TargetArgs),
+    Ship(crew::ship::Args),
     /// Add, follow and correct tasks (for an agent: claim and submit them)
     #[command(subcommand)]
     Task(tasks::task::Command),

@@ -27,23 +27,32 @@ NOTICE = "Generated from `schemas/` by `scripts/generate_types.py`. Do not edit 
 
 # The types that get a name. Each is found by its place in a reply: a verb, and then a path of fields. Lists and maps on
 # the way are entered. So the names here are our own, and do not change when a schema renames one of its `$defs`.
+# A path that begins with `request.` is in the verb's request instead.
 PAGE_TYPES = {
     "AgentSnapshot": "status/show agent",
+    "Artifact": "artifacts/read request.artifact",
     "Attempt": "delegation/show task.history",
     "Budget": "usage/budgets budgets",
     "Confidence": "memory/trust kinds",
+    "Conversation": "ofp/list conversations",
+    "DiffSummary": "artifacts/read summary",
     "Escalation": "escalation/show escalation",
     "EscalationOption": "escalation/show escalation.options",
     "FixEvidence": "delegation/show task.submission.evidence",
     "Lease": "lease/list leases",
     "LeaseWaiter": "lease/list waiters",
+    "LineComment": "delegation/show task.reworks.comments",
+    "Mail": "mail/inbox messages",
     "Member": "access/whoami member",
     "Priority": "delegation/show task.priority",
     "PromptSummary": "prompts/list prompts",
     "PromptVersion": "prompts/history versions",
     "RegisteredAgent": "registry/show agent",
+    "ReworkRequest": "delegation/show task.reworks",
     "Role": "access/whoami member.roles",
+    "StackSummary": "delegation/board stacks",
     "Submission": "delegation/show task.submission",
+    "Target": "delegation/board claimed.target",
     "Task": "delegation/show task",
     "TaskState": "delegation/show task.state",
     "TaskSummary": "delegation/board claimed",
@@ -112,9 +121,10 @@ class NamedType:
 
 def find_type(name: str, place: str) -> NamedType:
     verb, path = place.split()
-    document = load_schemas(verb).reply
+    schemas = load_schemas(verb)
+    document = schemas.request if path.startswith("request.") else schemas.reply
     definition = document
-    for field in path.split("."):
+    for field in path.removeprefix("request.").split("."):
         definition = element_definition(definition["properties"][field], document)
     return NamedType(name, definition, document)
 

@@ -119,7 +119,7 @@ impl Contender {
     async fn handle_refused_acquire(&self, lock: &Lock, refusal: &Refusal, sent_at: Duration) {
         match (&refusal.code, lock) {
             (Code::TaskBlocked, Lock::Task { id, .. }) => {
-                let reopen = delegation::Reopen { id: id.clone(), answer: None, restart: false };
+                let reopen = delegation::Reopen { id: id.clone(), answer: None, restart: false, fence: None };
                 self.chief.call(&reopen).await.unwrap();
             }
             (Code::LeaseHeld | Code::TaskClaimed, _) => {

@@ -120,7 +120,7 @@ impl Caller for ClaimCaller {
     /// Cancels the task that was claimed last and adds another, so that the number of tasks stays the same.
     async fn prepare(&mut self) -> Result<()> {
         if let Some(id) = self.last_claimed.take() {
-            self.chief.call(&Cancel { id, reason: None, dependents: false }).await?;
+            self.chief.call(&Cancel { id, reason: None, dependents: false, fence: None }).await?;
         }
         self.chief.call(&Add { repository: self.claim.repository.clone(), ..add_task_request() }).await?;
         Ok(())

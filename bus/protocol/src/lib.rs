@@ -66,10 +66,11 @@ pub use self::{
     messages::{escalation, mail},
     models::{conversation, eval, prompts, runner},
     tasks::{
+        artifacts,
         branch::{Branch, StackId, Target},
         delegation, last_words,
         lease::{self, entity},
-        task, verification,
+        review, task, verification,
     },
     tooling::{invoker, tools},
     wire::{

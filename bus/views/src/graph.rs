@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, Priority, Refusal, TaskId,
+    Name, Priority, Refusal, Target, TaskId,
     delegation::{List, Overlap},
     resource::ResourceIndex,
     task::{Task, TaskState},
@@ -22,6 +22,8 @@ pub struct Node {
     pub state: TaskState,
     pub holder: Option<Name>,
     pub priority: Priority,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
     pub waits_for: Vec<TaskId>,
     /// Earlier tasks that name the same files, and that it does not wait for directly.
     pub overlaps: Vec<Overlap>,
@@ -100,6 +102,7 @@ fn build_nodes(tasks: &[&Task]) -> Vec<Node> {
             state: task.state,
             holder: task.holder.clone(),
             priority: task.priority,
+            target: task.target(),
             waits_for: task.waits_for.iter().cloned().collect(),
             overlaps,
             blockers,

@@ -4,12 +4,16 @@
 //! and nothing prints.
 
 pub mod agent_brief;
+pub mod artifacts;
 pub mod audit;
 pub mod digest;
 pub mod drift;
 pub mod events;
+pub mod file_waits;
 pub mod graph;
 pub mod questions;
+pub mod review;
+pub mod risks;
 pub mod status;
 pub mod target;
 pub mod test_evidence;

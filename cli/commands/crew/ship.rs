@@ -2,10 +2,13 @@
 
 use anyhow::Result;
 use crewbus_nats::Client;
-use crewbus_protocol::{Refusal, Target, escalation::Escalation, pluralize};
+use crewbus_protocol::{Refusal, Target, TaskId, escalation::Escalation, pluralize};
 use crewbus_repo::Project;
-use crewbus_views::{questions::OpenQuestion, test_evidence};
-use crewbus_worker::ship::offer::{Offer, OfferedTask, offer_unshipped_work};
+use crewbus_views::questions::OpenQuestion;
+use crewbus_worker::ship::{
+    Selection,
+    offer::{Offer, OfferedTask, offer_unshipped_work},
+};
 
 use crate::{
     commands::messages::{
@@ -19,10 +22,24 @@ use crate::{
 
 const NOT_MERGED: &str = "Nothing is merged yet.";
 
-pub async fn run(args: TargetArgs, session: &Session) -> Result<()> {
-    let project = chosen_project(&args).await?.as_users_worktree();
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ship only this task; repeat it for more
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    only: Vec<TaskId>,
+    /// Leave this task out, with those that depend on it; repeat it for more
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    except: Vec<TaskId>,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub async fn run(Args { only, except, target }: Args, session: &Session) -> Result<()> {
+    let project = chosen_project(&target).await?.as_users_worktree();
+    let selection = Selection { only, except };
     let client = session.connect(Intent::Change).await?;
-    let offer = offer_unshipped_work(&client, &project, args.branch, &|text| note(block(text, 0))).await?;
+    let offer =
+        offer_unshipped_work(&client, &project, target.branch, &selection, &|text| note(block(text, 0))).await?;
 
     if !session.json {
         for branch in &offer.other_branches {
@@ -80,9 +97,15 @@ async fn ask_chief(offer: &Offer, escalation: Escalation, client: &Client) -> Re
     Ok(())
 }
 
-/// The tasks of an offer, with an empty line after each.
+/// The tasks of an offer, with an empty line after each, and then those that it leaves out.
 fn describe_tasks(offer: &Offer) -> String {
-    offer.tasks.iter().map(|task| describe_task(task) + "\n\n").collect()
+    let mut text: String = offer.tasks.iter().map(|task| describe_task(task) + "\n\n").collect();
+    for task in &offer.left_out {
+        text +=
+            &paint(WARN, sanitize_line(format!("{} ({}) stays behind, because {}.", task.id, task.title, task.reason)));
+        text += "\n";
+    }
+    text
 }
 
 fn describe_task(task: &OfferedTask) -> String {
@@ -91,18 +114,10 @@ fn describe_task(task: &OfferedTask) -> String {
         lines.push(block(&task.summary, 2));
     }
     if let Some(verdict) = &task.verdict {
-        lines.push(match &verdict.verified_by {
-            Some(judge) => format!("  by {}, verified by {judge}", verdict.agent),
-            None => format!("  by {}", verdict.agent),
-        });
-        lines.push(block(&verdict.evidence, 4));
+        lines.push(paint(DIM, format!("  By {}.", verdict.agent)));
     }
-    if let Some(tests) = &task.tests {
-        let style = if tests.changes_expectations() { WARN } else { DIM };
-        lines.extend(
-            test_evidence::describe(tests).iter().map(|line| paint(style, format!("  {}", sanitize_line(line)))),
-        );
-    }
+    lines.extend(task.proof.iter().map(|line| paint(DIM, format!("  {}", sanitize_line(line)))));
+    lines.extend(task.risks.iter().map(|risk| paint(WARN, format!("  {}", sanitize_line(&risk.text)))));
     if let Some(diff_of_tests) = &task.diff_of_tests {
         lines.push(listing(diff_of_tests));
         lines.push("  The whole change:".to_owned());

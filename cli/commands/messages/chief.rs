@@ -158,8 +158,7 @@ fn ask(open: &OpenQuestion, remaining: usize) -> Result<Answer> {
         }
     };
 
-    // An option with this label stands for an answer in the Chief's own words, which the note carries.
-    if option.label == "answer" && note.is_none() {
+    if option.needs_note() && note.is_none() {
         note = read_line("Your answer, and then Enter:")?;
     }
     Ok(Answer::Choose(Decide { id: question.escalation_id.to_string(), label: option.label.clone(), note }))
@@ -182,7 +181,7 @@ async fn answer_task_questions(client: &Client, filter: &TargetFilter) -> Result
         discard_typed_input()?;
         print(&format!("\n{heading}\n{}", block(&inquiry.question, 2)))?;
         if let Some(answer) = block_in_place(|| read_line("Your answer, and then Enter; Enter alone skips it:"))? {
-            client.call(&AnswerQuestion { id: task.id, answer }).await?;
+            client.call(&AnswerQuestion { fence: task.latest_fence(), id: task.id, answer }).await?;
             waiting_tasks -= 1;
         }
     }

@@ -139,7 +139,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             session.show(&reply, describe_lease)
         }
         Command::Release { lease, force: true } => {
-            let ended = client.call(&ForceRelease { resources: lease.resolve()?.resources }).await?;
+            let ended = client.call(&ForceRelease { resources: lease.resolve()?.resources, fence: None }).await?;
             session.show(&ended, |ended| format!("Ended {}.", pluralize(ended.leases.len(), "lease")))
         }
         Command::Release { lease, force: false } => {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use crewbus_local::home::Home;
 use crewbus_nats::{Endpoint, is_loopback};
-use crewbus_protocol::{Code, Repository, error::read_reply, token::Token};
+use crewbus_protocol::{Code, Target, error::read_reply, token::Token};
 use crewbus_server::tls::install_crypto_provider;
 use reqwest::{Certificate, Url};
 use serde::Deserialize;
@@ -17,8 +17,8 @@ use serde_json::json;
 
 use crate::{
     output::note,
-    paths,
     session::{self, Intent, Session},
+    target,
 };
 
 #[derive(clap::Args)]
@@ -41,10 +41,10 @@ pub async fn run(args: Args, session: &Session) -> Result<()> {
     let local_gateway = local_gateway(&endpoint)?;
     let gateway =
         args.url.or(local_gateway).context("this bus was not started here; give its HTTP address with --url")?;
-    // The dashboard also works without a repository. The tasks that it adds then belong to none.
-    let repository = paths::current_repository().unwrap_or(None);
+    // The dashboard also works without a repository or a branch. It then proposes none for new tasks.
+    let target = target::here().unwrap_or(None);
     let token = session.token(Intent::Change)?;
-    let link = address(&gateway, endpoint.ca.as_deref(), &token, repository).await?;
+    let link = address(&gateway, endpoint.ca.as_deref(), &token, target).await?;
 
     let wants_browser = !args.print && !session.json && stdout().is_terminal();
     if wants_browser && open::that_detached(&link).is_err() {
@@ -62,19 +62,14 @@ fn local_gateway(endpoint: &Endpoint) -> Result<Option<Url>> {
 }
 
 /// Asks the gateway for a link that signs in with this token, once.
-pub async fn address(
-    gateway: &Url,
-    ca: Option<&Path>,
-    token: &Token,
-    repository: Option<Repository>,
-) -> Result<String> {
+pub async fn address(gateway: &Url, ca: Option<&Path>, token: &Token, target: Option<Target>) -> Result<String> {
     let is_private = gateway.scheme() == "https" || gateway.host_str().is_some_and(is_loopback);
     ensure!(is_private, "an address that is not on this machine must begin with https://");
 
     let request = http_client(ca)?
         .post(gateway.join("dashboard/tickets")?)
         .bearer_auth(token.reveal())
-        .body(json!({ "repository": repository }).to_string());
+        .body(json!({ "target": target }).to_string());
     let unavailable = |error: reqwest::Error| {
         Code::Unavailable.because(format!("no gateway answers at {gateway} ({})", error.without_url()))
     };

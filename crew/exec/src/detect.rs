@@ -121,7 +121,7 @@ async fn test_sandbox(sandbox: &Sandbox, directory: &Path) -> Result<()> {
     };
     let mut launch = Launch::new(confinement).await?;
     launch.command = Helper::Probe(probe).command_line()?;
-    let capture = Capture::new(&OutputSink { secrets: Secrets::default(), echo_to_stderr: false, log_file: None })?;
+    let capture = Capture::new(&OutputSink { secrets: Secrets::default(), echo_to_stderr: false, log: None })?;
     let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
     let exit = process.wait_with_timeout(TEST_TIMEOUT).await?;
     let output = capture.finish().await;

@@ -24,6 +24,7 @@ mod exit;
 pub mod files;
 pub mod helper;
 mod launch;
+mod log_buffer;
 mod output;
 mod process_group;
 mod process_table;
@@ -42,6 +43,7 @@ pub use self::{
     confinement::{Confinement, advice::remedies_in, owner::CREDENTIALS_IN_HOME, relocation::Relocation},
     exit::{Exit, TERMINAL_PROMPT_REASON, exit_code},
     launch::Launch,
+    log_buffer::LogBuffer,
     output::{Capture, KeptLines, OutputSink},
     process_group::{ProcessGroup, run_with_timeout},
     sandbox::Sandbox,

@@ -1,24 +1,20 @@
 //! Captures a command's output. The end of it is kept for the ledger and all of it goes to a log, both without secrets.
 
 use std::{
-    fs::{self, File},
     io::{self, PipeReader, PipeWriter, Read, Write},
-    path::PathBuf,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use crewbus_protocol::limits::{KIB, MIB};
+use crewbus_protocol::limits::KIB;
 use tokio::{process::Command, sync::oneshot};
 
-use crate::secrets::Secrets;
+use crate::{log_buffer::LogBuffer, secrets::Secrets};
 
 /// How much of the end of the output [`Capture::finish`] returns.
 const MAX_TAIL_BYTES: usize = 8 * KIB;
 /// Twice as much is kept until then, so that a secret which the final cut would split is still found whole.
 const MAX_RAW_TAIL_BYTES: usize = 2 * MAX_TAIL_BYTES;
-/// A log that has reached this size takes no more output.
-const MAX_LOG_BYTES: u64 = 16 * MIB as u64;
 /// Output is logged in whole lines, so that no secret is cut in two. A longer line than this is logged in pieces.
 const MAX_LINE_BYTES: usize = 64 * KIB;
 /// [`KeptLines`] leaves out a longer line, and any that come after this many.
@@ -34,7 +30,7 @@ pub struct OutputSink {
     pub secrets: Secrets,
     /// Whether the output is also passed on, unchanged, to our standard error.
     pub echo_to_stderr: bool,
-    pub log_file: Option<PathBuf>,
+    pub log: Option<LogBuffer>,
 }
 
 impl OutputSink {
@@ -50,28 +46,10 @@ impl OutputSink {
         self.secrets.redact(&uncoloured)
     }
 
-    /// A log that cannot be written must not fail the attempt, so this returns no error.
     fn append_to_log(&self, lines: &[u8]) {
-        if let Err(error) = self.try_append_to_log(lines) {
-            tracing::debug!("a task's log cannot be written: {error}");
+        if let Some(log) = &self.log {
+            log.push(&self.sanitize(lines));
         }
-    }
-
-    fn try_append_to_log(&self, lines: &[u8]) -> io::Result<()> {
-        let Some(path) = &self.log_file else { return Ok(()) };
-        fs::create_dir_all(path.parent().expect("a log is in a directory"))?;
-        let mut file = File::options().append(true).create(true).open(path)?;
-        let size = file.metadata()?.len();
-        if size >= MAX_LOG_BYTES {
-            return Ok(());
-        }
-
-        let now = chrono::Utc::now().format("%FT%TZ").to_string();
-        let mut text: String = self.sanitize(lines).lines().map(|line| format!("{now} {line}\n")).collect();
-        if size + text.len() as u64 >= MAX_LOG_BYTES {
-            text.push_str("[the log is full]\n");
-        }
-        file.write_all(text.as_bytes())
     }
 }
 

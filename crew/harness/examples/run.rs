@@ -32,6 +32,7 @@ fn main() -> Result<()> {
     let harness = arguments.harness;
     let home = arguments.private_home.clone().or_else(dirs::home_dir).context("this user has no home")?;
     let invocation = harness.prepare_launch(&LaunchOptions {
+        resume: None,
         run_directory: &arguments.run_directory,
         tree: &std::env::current_dir()?,
         home: &home,

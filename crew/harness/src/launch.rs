@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
+use uuid::Uuid;
 
 use crate::{
     hook_format::HookFormat,
@@ -36,6 +37,8 @@ pub struct LaunchOptions<'a> {
     pub is_sandboxed: bool,
     pub permissions: Permissions,
     pub model: Option<&'a str>,
+    /// The earlier session to continue.
+    pub resume: Option<Uuid>,
 }
 
 impl LaunchOptions<'_> {
@@ -78,6 +81,12 @@ impl LaunchOptions<'_> {
 pub struct Invocation {
     /// The arguments that follow the harness's program.
     pub args: Vec<OsString>,
+    /// The arguments that come last, after the user's own.
+    pub last_args: Vec<OsString>,
+    /// The folder in which it writes its sessions. The path of each file of a session has the start of its id in it.
+    pub session_folder: PathBuf,
+    /// Whether the usage that it reports at its end includes the earlier runs of a resumed session.
+    pub reports_session_totals: bool,
     /// The names and values of variables to add to its environment.
     pub env: Vec<(String, OsString)>,
 }

@@ -11,7 +11,7 @@
 //!    - the harness's names (`HarnessInfo`) and the format of its hooks (`HookFormat`);
 //!    - the settings that `crewbus init` adds to a project;
 //!    - the variables and files that it needs in the sandbox;
-//!    - the arguments that run it without a person;
+//!    - the arguments that run it without a person, and that resume a session;
 //!    - a parser for its output (`OutputParser`).
 //! 2. In `harnesses/mod.rs`, declare the module and add a line to the list.
 //! 3. Keep its login out of the sandbox, in `crew/exec/src/confinement/owner.rs`. Add its folder to

@@ -158,14 +158,6 @@ impl<T: FromStr<Err: Display>> TryFrom<String> for TableKey<T> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PathPattern(Resource);
 
-/// The resource that stands for one real file.
-///
-/// A character of its name that would be read as a wildcard, or that a resource cannot hold, becomes `?`.
-pub fn file_resource(repository: &Repository, path: &str) -> Option<Resource> {
-    let path = path.replace(|c: char| c == '*' || c == '{' || c.is_control(), "?");
-    Resource::file(repository, &path).ok()
-}
-
 /// A resource needs a repository. A pattern applies to any, so it and the paths that it is matched with use this one.
 fn placeholder_repository() -> Repository {
     "any".parse().expect("it is a valid name")
@@ -224,7 +216,7 @@ impl PathPattern {
     }
 
     pub fn matches(&self, path: &str) -> bool {
-        let Some(file) = file_resource(&placeholder_repository(), path) else { return false };
+        let Some(file) = Resource::real_file(&placeholder_repository(), path) else { return false };
         // A name with `?` in it is itself a glob, which the pattern may overlap without covering it.
         self.0.covers(&file) || (file.short().contains('?') && self.0.overlaps(&file))
     }

@@ -12,6 +12,8 @@ pub mod check_scripts;
 pub mod checks;
 pub mod config;
 pub mod config_values;
+mod dependencies;
+pub mod diff_summary;
 pub mod git;
 pub mod pre_commit;
 mod project;

@@ -8,15 +8,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use crewbus_local::files::write_private;
-use crewbus_protocol::{
-    Branch, Repository, TaskId, delegation::StackSummary, limits, sanitize_line, shorten, task::Commit,
-};
+use crewbus_protocol::{Branch, Repository, delegation::StackSummary, limits, sanitize_line, shorten, task::Commit};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{self, Config},
     git::Git,
-    refs, settings_file,
+    settings_file,
 };
 
 /// A file in the git directory that caches the id of the root commit.
@@ -141,11 +139,6 @@ impl Project {
     /// The file in which `crewbus init` records its changes, so that `init --undo` can reverse them.
     pub fn init_record_path(&self) -> PathBuf {
         self.common_dir.join("crewbus/attached.json")
-    }
-
-    /// The folder that holds the output of a task's attempts, in one file for each fence.
-    pub fn log_directory(&self, id: &TaskId) -> PathBuf {
-        self.common_dir.join("crewbus/logs").join(refs::encode_task_id(id))
     }
 
     /// The settings as they are on disk in the user's own working tree, committed or not.

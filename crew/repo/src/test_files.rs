@@ -87,7 +87,7 @@ fn changed_file(change: &FileChange, config: &Config, texts: &BTreeMap<String, S
 }
 
 /// Both versions of these files, by the ids of their blobs. One that is too large or is not UTF-8 is left out.
-async fn read_texts(git: &Git, changes: &[&FileChange]) -> Result<BTreeMap<String, String>> {
+pub(crate) async fn read_texts(git: &Git, changes: &[&FileChange]) -> Result<BTreeMap<String, String>> {
     let mut texts = BTreeMap::new();
     if changes.is_empty() {
         return Ok(texts);

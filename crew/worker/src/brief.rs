@@ -3,7 +3,12 @@
 use std::{borrow::Cow, fmt::Display};
 
 use crewbus_protocol::{
-    delegation::Predecessor, registry::DefinitionReply, role::AgentTask, sanitize_line, task::Task,
+    delegation::Predecessor,
+    registry::DefinitionReply,
+    review::{NoteKind, ReworkRequest},
+    role::AgentTask,
+    sanitize_line,
+    task::Task,
 };
 use crewbus_repo::{config::Config, git::Change, slot::PreviousWork};
 
@@ -46,6 +51,8 @@ pub fn for_task(
         section("Assumptions", &describe_assumptions(task)),
         section("What the Chief decided", &describe_decisions(task)),
         section("Questions and replies", &describe_replies(task)),
+        section("Messages from the Chief", &describe_messages(task)),
+        section("The Chief's review of your change", &describe_reworks(task)),
         section("Earlier attempts", &describe_earlier_attempts(task, previous)),
     ]
     .concat()
@@ -69,6 +76,10 @@ pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &st
         section("Your role", &describe_role(role)),
         section("Done when", task.criteria.as_deref().unwrap_or("It does what its title says.")),
         section("What the Chief decided", &describe_decisions(task)),
+        section(
+            "What the Chief has asked to be changed",
+            &task.reworks.iter().map(describe_rework).collect::<String>(),
+        ),
         section("Deterministic checks", check_result),
         section("The change", &indent(diff)),
         section("The files", files),
@@ -268,6 +279,35 @@ fn describe_replies(task: &Task) -> String {
             text += &format!("Question:\n\n{}\n", indent(&inquiry.question));
             text += &format!("Reply from {}:\n\n{}\n", answered_by.describe_as_author(), indent(answer));
         }
+    }
+    text
+}
+
+fn describe_messages(task: &Task) -> String {
+    let messages = task.notes.iter().filter(|note| matches!(note.kind, NoteKind::Message | NoteKind::Stop));
+    messages.map(|note| indent(&note.text) + "\n").collect()
+}
+
+fn describe_reworks(task: &Task) -> String {
+    let Some((latest, earlier)) = task.reworks.split_last() else { return String::new() };
+    let mut text = format!(
+        "The Chief has read the change and sent it back. Deal with each of these points, and keep the rest of the change. \
+         Your last message replaces its summary, so describe the whole change there.\n\n{}",
+        describe_rework(latest)
+    );
+    if !earlier.is_empty() {
+        text += "The points of earlier reviews still hold:\n\n";
+        text.extend(earlier.iter().map(describe_rework));
+    }
+    text
+}
+
+fn describe_rework(rework: &ReworkRequest) -> String {
+    let mut text = rework.note.as_ref().map(|note| indent(note) + "\n").unwrap_or_default();
+    for comment in &rework.comments {
+        let removed = if comment.is_removed { ", which the change removes" } else { "" };
+        let place = sanitize_line(format!("{}, line {}{removed} ({:?})", comment.path, comment.line, comment.quote));
+        text += &format!("On {place}:\n\n{}\n", indent(&comment.text));
     }
     text
 }

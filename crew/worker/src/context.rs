@@ -1,19 +1,19 @@
 //! What a worker or a judge knows about its project. It stays the same from one attempt or check to the next.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use crewbus_exec::{OutputSink, Sandbox, Secrets};
 use crewbus_local::input::read_text;
-use crewbus_protocol::{Branch, Fence, Repository, TaskId, delegation::Claimed, limits::MIB, role::AgentTask};
+use crewbus_protocol::{Branch, Repository, delegation::Claimed, limits::MIB, role::AgentTask};
 use crewbus_repo::Project;
+
+use crate::artifacts::StoredLog;
 
 const MAX_ENV_FILE_BYTES: usize = MIB;
 
 /// Where the output of the commands that a worker or a judge runs is written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CommandOutput {
-    /// Only to the attempt's log file.
+    /// Only to the attempt's log.
     LogOnly,
     /// Also to our standard error.
     LogAndEcho,
@@ -56,15 +56,15 @@ impl WorkerContext {
         format!("in {}, with {}", self.project.git.directory.display(), self.sandbox_at_start)
     }
 
-    /// The log file of one attempt. The judge appends the output of its checks to the same file.
-    pub(crate) fn attempt_log(&self, task: &TaskId, fence: Fence) -> PathBuf {
-        self.project.log_directory(task).join(fence.to_string())
-    }
-
     /// Makes a sink for the output of commands. See [`redacting_sink`].
-    pub(crate) fn output_sink(&self, secrets: &Secrets, copied_files: &[String], log: Option<PathBuf>) -> OutputSink {
+    pub(crate) fn output_sink(
+        &self,
+        secrets: &Secrets,
+        copied_files: &[String],
+        log: Option<&StoredLog>,
+    ) -> OutputSink {
         let sink = redacting_sink(&self.project, secrets, copied_files);
-        OutputSink { echo_to_stderr: self.echo_output, log_file: log, ..sink }
+        OutputSink { echo_to_stderr: self.echo_output, log: log.map(StoredLog::buffer), ..sink }
     }
 }
 
@@ -78,5 +78,5 @@ pub(crate) fn redacting_sink(project: &Project, secrets: &Secrets, copied_files:
             secrets.add_dotenv(&assignments);
         }
     }
-    OutputSink { secrets, echo_to_stderr: false, log_file: None }
+    OutputSink { secrets, echo_to_stderr: false, log: None }
 }

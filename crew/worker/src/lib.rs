@@ -9,6 +9,7 @@
 //! - A new rule on submissions implements `Gate`. See `judge/gates/mod.rs`.
 //! - The rules of the merge queue are a state machine without I/O. They are in the crate `crewbus-queue`.
 
+mod artifacts;
 mod attempt;
 mod board;
 mod brief;

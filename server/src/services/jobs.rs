@@ -46,6 +46,11 @@ pub async fn serve_runner(context: JobContext) -> Result<()> {
     crewbus_runner::serve(process.connections.clone(), workspace, process.quotas, providers, eval_concurrency).await
 }
 
+pub async fn serve_artifacts(context: JobContext) -> Result<()> {
+    let process = context.process;
+    crewbus_artifacts::serve(process.connections.clone(), context.stream, process.quotas).await
+}
+
 pub async fn serve_ledger(context: JobContext) -> Result<()> {
     let process = context.process;
     crewbus_nats::ledger_service::serve(process.connections.clone(), context.stream, process.quotas).await

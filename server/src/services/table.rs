@@ -53,6 +53,7 @@ impl ServiceParts {
             Runner       => stateless().job(jobs::serve_runner),
             A2a          => stateful(crewbus_a2a::service()).job(jobs::a2a).routes(routes::a2a),
             Ofp          => stateful(crewbus_ofp::service()).job(jobs::ofp).routes(routes::ofp),
+            Artifacts    => stateless().job(jobs::serve_artifacts),
             Ledger       => stateless().job(jobs::serve_ledger),
             Gateway      => stateless().job(jobs::probe_agents).routes(routes::mcp_and_dashboard),
         }

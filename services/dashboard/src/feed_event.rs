@@ -21,6 +21,8 @@ pub struct FeedEvent {
     /// The event in words. An event that has none is only drawn in a timeline's chart.
     text: Option<String>,
     task: Option<Value>,
+    /// The repository and the branch of the stack that it is about.
+    stack: Option<Value>,
     /// The lifecycle state that the agent entered.
     lifecycle: Option<String>,
 }
@@ -47,6 +49,7 @@ impl FeedEvent {
             kind: asp_event["type"].as_str().unwrap_or(&event.kind).to_owned(),
             text,
             task: event.fields.get("task_id").cloned(),
+            stack: event.fields.get("stack").cloned(),
             lifecycle: lifecycle.map(str::to_owned),
         })
     }

@@ -5,18 +5,26 @@
 mod feed;
 mod feed_event;
 mod files;
+mod highlight;
+mod prompt_changes;
 mod relay;
+mod search;
 mod tickets;
 mod timeline;
+mod update;
 
 use axum::{
     Json, Router,
-    extract::{FromRef, Path},
+    extract::{FromRef, Path, Query},
     routing::{get, post},
 };
 use crewbus_http::incoming::{CallerClient, HttpRefusal};
 use crewbus_nats::ClientPool;
-use crewbus_views::graph::{self, Node};
+use crewbus_protocol::StackId;
+use crewbus_views::{
+    graph::{self, Node},
+    review::StackReview,
+};
 
 use self::tickets::Tickets;
 
@@ -49,6 +57,10 @@ pub fn routes(clients: ClientPool) -> Router {
         .route("/dashboard/feed", get(feed::follow))
         .route("/dashboard/timeline", get(timeline::read))
         .route("/dashboard/graph", get(task_graph))
+        .route("/dashboard/search", get(search::finished_tasks))
+        .route("/dashboard/review", get(review))
+        .route("/dashboard/highlight", post(highlight::highlight))
+        .route("/dashboard/prompt-changes", get(prompt_changes::compare))
         .route("/dashboard/call/{service}/{verb}", post(relay::call))
         .with_state(DashboardState { clients, tickets: Tickets::default() })
 }
@@ -56,4 +68,12 @@ pub fn routes(clients: ClientPool) -> Router {
 async fn task_graph(CallerClient(caller): CallerClient) -> Result<Json<Vec<Node>>, HttpRefusal> {
     let client = caller?;
     Ok(Json(graph::unfinished(&client).await?))
+}
+
+async fn review(
+    CallerClient(caller): CallerClient,
+    Query(id): Query<StackId>,
+) -> Result<Json<StackReview>, HttpRefusal> {
+    let client = caller?;
+    Ok(Json(StackReview::gather(&client, &id).await?))
 }

@@ -12,7 +12,7 @@ use std::{
 use axum::{Json, body::Body, extract::State, http::HeaderMap};
 use crewbus_http::incoming::{self, CallerClient, HttpRefusal, authorization_header};
 use crewbus_protocol::{
-    Code, Repository,
+    Code, Target,
     access::Whoami,
     limits::KIB,
     sha256,
@@ -24,11 +24,11 @@ use serde_json::{Value, json};
 const TICKET_LIFETIME: Duration = Duration::from_secs(600);
 /// A further ticket for the same token replaces its oldest one.
 const MAX_TICKETS_PER_TOKEN: usize = 20;
-const MAX_REQUEST_BYTES: usize = KIB;
+const MAX_REQUEST_BYTES: usize = 4 * KIB;
 
 struct Ticket {
     token: Token,
-    repository: Option<Repository>,
+    target: Option<Target>,
     issued_at: Instant,
 }
 
@@ -46,7 +46,7 @@ pub struct Tickets {
 
 impl Tickets {
     /// Makes a ticket for a token, and returns its secret.
-    fn add(&self, token: Token, repository: Option<Repository>) -> String {
+    fn add(&self, token: Token, target: Option<Target>) -> String {
         let secret = random_secret();
         let mut tickets = self.lock();
         tickets.retain(|_, ticket| !ticket.has_expired());
@@ -59,7 +59,7 @@ impl Tickets {
             tickets.remove(&oldest_hash);
         }
 
-        tickets.insert(sha256(&secret), Ticket { token, repository, issued_at: Instant::now() });
+        tickets.insert(sha256(&secret), Ticket { token, target, issued_at: Instant::now() });
         secret
     }
 
@@ -76,8 +76,8 @@ impl Tickets {
 
 #[derive(Deserialize)]
 struct TicketRequest {
-    /// The repository to which the page adds new tasks.
-    repository: Option<Repository>,
+    /// The repository and the branch that the page proposes for new tasks.
+    target: Option<Target>,
 }
 
 /// `/dashboard/tickets`: gives the caller a ticket for its own token.
@@ -93,7 +93,7 @@ pub async fn issue(
     let body = incoming::read_body(body, MAX_REQUEST_BYTES).await?;
     let request: TicketRequest = incoming::parse_json(&body)?;
 
-    let secret = tickets.add(token, request.repository);
+    let secret = tickets.add(token, request.target);
     Ok(Json(json!({ "ticket": secret })))
 }
 
@@ -103,5 +103,5 @@ pub async fn redeem(State(tickets): State<Tickets>, headers: HeaderMap) -> Resul
     let Some(ticket) = tickets.take(secret) else {
         return Err(Code::Unauthenticated.because("that link has been used, or is over ten minutes old").into());
     };
-    Ok(Json(json!({ "token": ticket.token.reveal(), "repository": ticket.repository })))
+    Ok(Json(json!({ "token": ticket.token.reveal(), "target": ticket.target })))
 }

@@ -1,14 +1,25 @@
-//! `/dashboard/timeline`: the latest events of one agent.
+//! The latest events: those of one agent for `/dashboard/timeline`, and everyone's for a feed that has just opened.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use axum::{Json, extract::Query};
 use crewbus_http::incoming::{CallerClient, HttpRefusal};
-use crewbus_protocol::ledger::Read;
+use crewbus_nats::Client;
+use crewbus_protocol::{Refusal, ledger::Read};
 use crewbus_views::events::for_each_event;
 use serde::{Deserialize, Serialize};
 
 use crate::feed_event::{FeedEvent, MAX_EVENTS};
+
+/// A quiet bus still writes messages, which hold no event. So the search for the latest events begins with this many
+/// messages, and widens until it has found enough or has taken too long.
+const FIRST_LOOKBACK_MESSAGES: u64 = 400;
+const LOOKBACK_FACTOR: u64 = 4;
+const ENOUGH_EVENTS: usize = 50;
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 pub struct TimelineQuery {
@@ -32,9 +43,25 @@ pub async fn read(
     Query(TimelineQuery { agent, recent }): Query<TimelineQuery>,
 ) -> Result<Json<Timeline>, HttpRefusal> {
     let client = caller?;
-    let request = Read { agent_id: Some(agent), recent: Some(recent), ..Read::default() };
+    Ok(Json(search(&client, Some(agent), recent).await?))
+}
+
+pub async fn latest_events(client: &Client) -> Result<Timeline, Refusal> {
+    let started_at = Instant::now();
+    let mut recent = FIRST_LOOKBACK_MESSAGES;
+    loop {
+        let timeline = search(client, None, recent).await?;
+        if !timeline.has_earlier || timeline.events.len() >= ENOUGH_EVENTS || started_at.elapsed() > MAX_SEARCH_TIME {
+            return Ok(timeline);
+        }
+        recent *= LOOKBACK_FACTOR;
+    }
+}
+
+async fn search(client: &Client, agent_id: Option<String>, recent: u64) -> Result<Timeline, Refusal> {
+    let request = Read { agent_id, recent: Some(recent), ..Read::default() };
     let mut events = VecDeque::new();
-    let end_cursor = for_each_event(&client, request, |logged| {
+    let end_cursor = for_each_event(client, request, |logged| {
         if let Some(event) = FeedEvent::from_logged(&logged) {
             events.push_front(event);
             events.truncate(MAX_EVENTS);
@@ -44,10 +71,10 @@ pub async fn read(
 
     let searched_whole_ledger = message_number(&end_cursor).is_some_and(|last| last <= recent);
     let has_earlier = !searched_whole_ledger && events.len() < MAX_EVENTS;
-    Ok(Json(Timeline { has_earlier, events }))
+    Ok(Timeline { has_earlier, events })
 }
 
 /// A cursor begins with the number of one of the ledger's messages.
-fn message_number(cursor: &str) -> Option<u64> {
+pub fn message_number(cursor: &str) -> Option<u64> {
     cursor.split('.').next()?.parse().ok()
 }

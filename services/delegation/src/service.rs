@@ -118,6 +118,8 @@ impl Tasks {
             Request::Reopen(request) => self.reopen(request, cx),
             Request::Hold(request) => self.hold(request, cx),
             Request::Resume(request) => self.resume(request, cx),
+            Request::Tell(request) => self.tell(request, cx),
+            Request::Stop(request) => self.stop(request, cx),
             Request::Halt(request) => self.halt(request, cx),
 
             // These are in `merge`.
@@ -126,6 +128,7 @@ impl Tasks {
             Request::RequestReview(request) => self.request_review(request, cx),
             Request::ReturnToAuthor(request) => self.return_to_author(request, cx),
             Request::Triage(request) => self.triage(request, cx),
+            Request::Rework(request) => self.rework(request, cx),
             Request::Revert(request) => self.revert(request, cx),
             Request::ReportFlakyCheck(request) => self.report_flaky_check(request, cx),
             Request::ReportMissingChecks(request) => self.report_missing_checks(request, cx),
@@ -140,6 +143,7 @@ impl Tasks {
             Request::ReportStrayCommit(request) => self.report_stray_commit(request, cx),
             Request::SettleStack(request) => self.settle_stack(request, cx),
             Request::MakeOffer(request) => self.make_offer(request, cx),
+            Request::ApproveTasks(request) => self.approve_tasks(request, cx),
             Request::Ship(request) => self.ship(request, cx),
             Request::ReportShipped(request) => self.report_shipped(request, cx),
 

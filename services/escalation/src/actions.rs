@@ -20,13 +20,16 @@ pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<E
     let chief = cx.caller.clone();
     match action {
         Action::Retry { task_id } => {
-            cx.forward(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false });
+            cx.forward(chief, &Reopen { id: task_id, answer: Some(answer.clone()), restart: false, fence: None });
         }
         Action::Reassign { task_id, to } => {
             cx.forward(chief, &Update { anyone: to.is_none(), to, ..Update::new(task_id) });
         }
         Action::Cancel { task_id } => {
-            cx.forward(chief, &Cancel { id: task_id, reason: Some(describe_choice(answer)), dependents: true });
+            cx.forward(
+                chief,
+                &Cancel { id: task_id, reason: Some(describe_choice(answer)), dependents: true, fence: None },
+            );
         }
         Action::Prioritize { task_id, priority } => {
             cx.forward(chief, &Update { priority: Some(priority), ..Update::new(task_id) });

@@ -30,6 +30,9 @@ impl EscalationService {
         let escalation = self.find(&request.id, &cx.archive)?;
         require_open(&escalation)?;
         let option = find_option(&escalation.question, &request.label)?;
+        if option.needs_note() && request.note.as_ref().is_none_or(|note| note.trim().is_empty()) {
+            return Err(Refusal::invalid("note", "this option sends your note as the answer, so write one"));
+        }
 
         let escalation_id = escalation.question.escalation_id;
         let decision = Decision {

@@ -40,8 +40,16 @@ impl Leases {
         request: &ForceRelease,
         cx: &mut Context<Self>,
     ) -> Result<Outcome<Self>, Refusal> {
+        let mut fences = Vec::from_iter(self.overlapping_fences(&request.resources));
+        if let Some(chosen) = request.fence {
+            if !fences.contains(&chosen) {
+                return Err(Code::StaleFence.because(format!("lease {chosen} has ended already, so nothing was ended")));
+            }
+            fences = vec![chosen];
+        }
+
         let mut ended = Vec::new();
-        for fence in self.overlapping_fences(&request.resources) {
+        for fence in fences {
             let lease = &self.held[&fence];
             require_not_task_lease(lease)?;
             self.end_lease(lease, EndReason::Forced, cx);

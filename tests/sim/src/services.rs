@@ -123,7 +123,11 @@ impl ServiceEntry {
             ServiceName::Conversation => Self::of::<crewbus_conversation::Conversations>(),
             ServiceName::A2a => Self::of::<crewbus_a2a::A2aAdapter>(),
             ServiceName::Ofp => Self::of::<crewbus_ofp::FloorManager>(),
-            ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => {
+            ServiceName::Invoker
+            | ServiceName::Runner
+            | ServiceName::Artifacts
+            | ServiceName::Ledger
+            | ServiceName::Gateway => {
                 unreachable!("{service} has no state")
             }
         }

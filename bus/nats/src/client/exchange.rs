@@ -35,10 +35,26 @@ const WAIT_SLICE: Duration = Duration::from_secs(4);
 /// Longer waits are shortened to this, so that adding one to the clock cannot overflow.
 const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 
+/// Where a request's id comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RequestId {
+    Ours,
+    InBody,
+}
+
 impl Client {
     /// Sends a request's JSON, and returns the JSON of its successful reply.
     pub(super) fn exchange(&self, spec: &'static VerbSpec, json: Vec<u8>) -> BoxFuture<'_, Result<Bytes, Refusal>> {
-        async move { Exchange::new(self, spec, json, None).run().await }.boxed()
+        self.exchange_with_id(spec, json, RequestId::Ours)
+    }
+
+    pub(super) fn exchange_with_id(
+        &self,
+        spec: &'static VerbSpec,
+        json: Vec<u8>,
+        request_id: RequestId,
+    ) -> BoxFuture<'_, Result<Bytes, Refusal>> {
+        async move { Exchange::new(self, spec, json, request_id, None).run().await }.boxed()
     }
 
     /// The same for a request that the bus may hold for up to `wait`.
@@ -53,7 +69,7 @@ impl Client {
             loop {
                 let started = Instant::now();
                 let wait_until = (deadline > started).then_some(deadline);
-                let reply = Exchange::new(self, spec, json.clone(), wait_until).run().await;
+                let reply = Exchange::new(self, spec, json.clone(), RequestId::Ours, wait_until).run().await;
 
                 // If our resends were held up, the slice ran out and the bus ended the wait early. That answer is final
                 // for its request id, so the rest of the wait needs a new request.
@@ -107,10 +123,16 @@ enum Attempt {
 }
 
 impl<'a> Exchange<'a> {
-    fn new(client: &'a Client, spec: &'static VerbSpec, mut json: Vec<u8>, wait_until: Option<Instant>) -> Self {
+    fn new(
+        client: &'a Client,
+        spec: &'static VerbSpec,
+        mut json: Vec<u8>,
+        request_id: RequestId,
+        wait_until: Option<Instant>,
+    ) -> Self {
         let call = client.connection.begin_call();
         let is_remembered = is_remembered(spec);
-        if is_command(spec) && (is_remembered || wait_until.is_some()) {
+        if request_id == RequestId::Ours && is_command(spec) && (is_remembered || wait_until.is_some()) {
             add_field(&mut json, "request_id", call.request_id());
         }
 

@@ -112,8 +112,13 @@ impl LedgerStream {
     }
 
     /// Distinguishes this ledger from any other that has had the same name.
-    pub(crate) fn ledger_id(&self) -> &str {
+    pub fn ledger_id(&self) -> &str {
         &self.shared.ledger_id
+    }
+
+    /// How many of the broker's nodes have a copy of the ledger.
+    pub fn replicas(&self) -> usize {
+        self.shared.handle.cached_info().config.num_replicas
     }
 
     /// Fetches the stream's current configuration and state.

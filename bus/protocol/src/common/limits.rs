@@ -79,6 +79,29 @@ pub const MAX_STACK_TASKS: usize = 10_000;
 /// The size of a request that lists the tasks of a stack.
 pub const MAX_STACK_REQUEST_BYTES: usize = 16 * MIB;
 
+// Reviews
+
+/// The line comments of one rework.
+pub const MAX_REWORK_COMMENTS: usize = 200;
+/// The size of its note and its comments together, as JSON.
+pub const MAX_REWORK_BYTES: usize = 48 * KIB;
+/// How much of its line a comment quotes.
+pub const MAX_QUOTED_LINE_CHARS: usize = 200;
+/// The length of a message to a running task. A hook can give a model only so much at once.
+pub const MAX_TASK_MESSAGE_BYTES: usize = 5_000;
+
+// Artifacts
+
+/// The size of one page of an artifact, as JSON.
+pub const MAX_ARTIFACT_PAGE_BYTES: usize = 128 * KIB;
+/// The pages of one artifact. A log that has this many takes no more lines.
+pub const MAX_ARTIFACT_PAGES: usize = 128;
+/// How much of a diff is kept and shown.
+pub const MAX_DIFF_BYTES: usize = 4 * MIB;
+/// How many files the summary of a diff lists, and how many protected paths and new dependencies.
+pub const MAX_SUMMARY_FILES: usize = 500;
+pub const MAX_SUMMARY_NAMES: usize = 20;
+
 // Assumptions
 
 pub const MAX_ASSUMPTIONS_PER_TASK: usize = 50;

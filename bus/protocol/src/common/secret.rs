@@ -11,6 +11,9 @@ pub const REDACTED: &str = "[secret]";
 /// A shorter value is a placeholder such as `none`, and redacting it would damage ordinary words.
 pub const MIN_SECRET_BYTES: usize = 8;
 
+/// A private key has at most this many lines, its first included, before the key itself begins.
+const MAX_KEY_HEADER_LINES: u8 = 5;
+
 /// Patterns for the keys and tokens that vendors issue. A match must start at a word boundary.
 const ISSUED_FORMATS: [&str; 8] = [
     r"sk-(?:ant-|proj-|or-)[\w-]{16,}",
@@ -54,6 +57,10 @@ static SECRET_IN_FILE: LazyLock<bytes::Regex> = LazyLock::new(|| {
     bytes::Regex::new(&pattern).expect("the patterns are valid")
 });
 
+/// One line of a private key. The group keeps the `+` that may begin a line of a diff.
+static KEY_MATERIAL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(^\+)?[A-Za-z0-9+/]{40,}=*").expect("the pattern is valid"));
+
 static SECRET_FIELD_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i-u)(?:{SECRET_NAMES}|authorization|cookie|passphrase)$")).expect("the pattern is valid")
 });
@@ -94,6 +101,46 @@ fn is_in_field(name: &str, value: &Value) -> bool {
 /// Replaces each secret in `text` with [`REDACTED`].
 pub fn redact(text: &str) -> Cow<'_, str> {
     SECRET.replace_all(text, REDACTED)
+}
+
+/// Redacts what [`find_in_file`] finds, and the rest of each private key, in a text that comes in whole lines.
+///
+/// All else stays as it is, line for line, so that a reader of source code or of a diff misses nothing but the secret.
+#[derive(Default)]
+pub struct KeyRedactor {
+    /// While this is above zero, a private key has begun. It counts down with each line that has no part of one.
+    lines_left_in_key: u8,
+}
+
+impl KeyRedactor {
+    pub fn redact(&mut self, lines: &str) -> String {
+        let without_secret = |found: &bytes::Captures| {
+            let whole = found.get_match();
+            let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
+            [&whole.as_bytes()[..secret.start() - whole.start()], REDACTED.as_bytes()].concat()
+        };
+        let bytes = SECRET_IN_FILE.replace_all(lines.as_bytes(), without_secret);
+        let lines = String::from_utf8_lossy(&bytes);
+        lines.split_inclusive('\n').map(|line| self.redact_private_key(line)).collect()
+    }
+
+    fn redact_private_key<'a>(&mut self, line: &'a str) -> Cow<'a, str> {
+        let is_key_marker = line.contains("PRIVATE KEY");
+        if is_key_marker && line.contains("BEGIN ") {
+            self.lines_left_in_key = MAX_KEY_HEADER_LINES;
+        }
+        if self.lines_left_in_key == 0 {
+            return line.into();
+        }
+
+        let redacted = KEY_MATERIAL.replace_all(line, format!("${{1}}{REDACTED}"));
+        if is_key_marker && line.contains("END ") {
+            self.lines_left_in_key = 0;
+        } else if !redacted.contains(REDACTED) {
+            self.lines_left_in_key -= 1;
+        }
+        redacted
+    }
 }
 
 /// Redacts every string in a JSON value. A field with a name such as `password` is redacted whatever it holds.
@@ -159,6 +206,20 @@ mod tests {
         ] {
             assert_eq!(find_in_file(text.as_bytes()).count(), 0, "{text}");
         }
+    }
+
+    #[test]
+    fn source_loses_its_keys_and_keeps_every_other_word() {
+        let random = "a1B2c3D4".repeat(8);
+        let diff = format!(
+            "-KEY = 'ghp_{random}'\n+-----BEGIN PRIVATE KEY-----\n+{random}\n+import os\n+-----END PRIVATE KEY-----\n\
+             +token = base64_encode(user)\n+hash = '{random}'\n"
+        );
+        let expected = format!(
+            "-KEY = '[secret]'\n+-----BEGIN PRIVATE KEY-----\n+[secret]\n+import os\n+-----END PRIVATE KEY-----\n\
+             +token = base64_encode(user)\n+hash = '{random}'\n"
+        );
+        assert_eq!(KeyRedactor::default().redact(&diff), expected);
     }
 
     #[test]

@@ -27,6 +27,7 @@ macro_rules! with_services {
             Runner = "runner", requests: runner::Request;
             A2a = "a2a", requests: a2a::Request, events: a2a::Event;
             Ofp = "ofp", requests: ofp::Request, events: ofp::Event;
+            Artifacts = "artifacts", requests: artifacts::Request;
             Ledger = "ledger", requests: ledger::Request;
             Gateway = "gateway";
         }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+pub use super::commit::Commit;
 use super::{
     branch::{Branch, Target},
+    review::{Note, ReworkRequest},
     verification::{Concern, TestEvidence},
 };
 use crate::{
-    AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope,
-    limits, shorten,
+    AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope, limits,
 };
 
 /// The value of a task's `check` that has a person verify the task, even though the project has a default check.
@@ -102,27 +103,10 @@ string_enum! {
         // The project's `ship` command has run on it, and it has not reached the branch yet.
         HandedOver = "handed_over",
         Shipped = "shipped",
+        // The Chief has asked for a rework, and the next replay of its stack gives it back to a worker.
+        Rework = "rework",
         // It was taken out of its stack, or the user removed it from the branch again.
         TakenOut = "taken_out",
-    }
-}
-
-checked_string! {
-    /// A git commit's full id.
-    Commit,
-    |text| {
-        let is_full_id = matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if !is_full_id {
-            return Err(format!("{:?} is not a full commit id; get one with `git rev-parse`", shorten(text, 70)));
-        }
-        Ok(text.to_ascii_lowercase().into())
-    }
-}
-
-impl Commit {
-    /// The abbreviation to show in messages.
-    pub fn short(&self) -> &str {
-        &self.as_str()[..8]
     }
 }
 
@@ -187,6 +171,9 @@ data! {
         pub base: Option<Branch>,
         /// The files that are leased to each attempt.
         pub files: Vec<Resource>,
+        /// How many of `files` it was given. The rest were added as its attempts changed them. Absent if none were.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub named_files: Option<usize>,
         /// The name of its check in the project's `[checks]`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub check: Option<String>,
@@ -232,6 +219,12 @@ data! {
         /// The latest questions to its delegator. The task waits while the last one has no answer.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub inquiries: Vec<Inquiry>,
+        /// The latest messages from the Chief, and the reasons for approving, stopping or canceling it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub notes: Vec<Note>,
+        /// The latest times that the Chief has sent its change back, oldest first.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub reworks: Vec<ReworkRequest>,
         /// The last words of its latest submission or question.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub summary: Option<String>,
@@ -252,6 +245,9 @@ data! {
         /// its first parent.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub merged: Option<Merge>,
+        /// The first commit that had the same patch, if that is an earlier one. It identifies the change across replays.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub patch_of: Option<Commit>,
         /// How far that commit has come.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub shipping: Option<ShippingState>,
@@ -372,6 +368,32 @@ impl Task {
     /// How many attempts count towards its limit, including one that is under way.
     pub fn charged_attempts(&self) -> u32 {
         self.attempts.saturating_sub(self.lost_workers.unwrap_or(0))
+    }
+
+    /// The commit that identifies the change which is to be reviewed: the merged one, or else the submitted one.
+    pub fn reviewed_commit(&self) -> Option<&Commit> {
+        match &self.merged {
+            Some(merge) => Some(self.patch_of.as_ref().unwrap_or(&merge.commit)),
+            None => self.submission.as_ref()?.commit.as_ref(),
+        }
+    }
+
+    /// The fence of the current attempt, or else of the last one that has ended.
+    pub fn latest_fence(&self) -> Option<Fence> {
+        self.fence.or(self.history.last().map(|attempt| attempt.fence))
+    }
+
+    /// The agent that has or had the attempt with this fence, if the task still lists it.
+    pub fn agent_of(&self, fence: Fence) -> Option<&Name> {
+        if self.fence == Some(fence) {
+            return self.holder.as_ref();
+        }
+        self.history.iter().find(|attempt| attempt.fence == fence).map(|attempt| &attempt.agent)
+    }
+
+    /// The files that it was given, without those that its attempts have added.
+    pub fn given_files(&self) -> &[Resource] {
+        self.named_files.and_then(|count| self.files.get(..count)).unwrap_or(&self.files)
     }
 
     /// Whether something keeps it from being `ready`.

@@ -78,6 +78,8 @@ class Task(TypedDict):
     """The branch that it is built on and shipped to. If absent, the one that its repository's crew was started on."""
     files: list[str]
     """The files that are leased to each attempt."""
+    named_files: NotRequired[int | None]
+    """How many of `files` it was given. The rest were added as its attempts changed them. Absent if none were."""
     check: NotRequired[str | None]
     """The name of its check in the project's `[checks]`."""
     check_command: NotRequired[str | None]
@@ -115,6 +117,10 @@ class Task(TypedDict):
     """The Chief's latest answers to escalations about it."""
     inquiries: NotRequired[list[dict[str, Any]]]
     """The latest questions to its delegator. The task waits while the last one has no answer."""
+    notes: NotRequired[list[dict[str, Any]]]
+    """The latest messages from the Chief, and the reasons for approving, stopping or canceling it."""
+    reworks: NotRequired[list[dict[str, Any]]]
+    """The latest times that the Chief has sent its change back, oldest first."""
     summary: NotRequired[str | None]
     """The last words of its latest submission or question."""
     sent_back_for: NotRequired[
@@ -132,7 +138,9 @@ class Task(TypedDict):
     Its commit, which gets a new id whenever its stack is replayed. Its change is that commit's difference from
     its first parent.
     """
-    shipping: NotRequired[Literal["unshipped", "handed_over", "shipped", "taken_out"] | None]
+    patch_of: NotRequired[str | None]
+    """The first commit that had the same patch, if that is an earlier one. It identifies the change across replays."""
+    shipping: NotRequired[Literal["unshipped", "handed_over", "shipped", "rework", "taken_out"] | None]
     """How far that commit has come."""
     shipped_in: NotRequired[str | None]
     """The commit of the user's branch in which it arrived."""

@@ -36,7 +36,12 @@ pub fn describe_escalation(event: escalation::Event) -> Option<String> {
             format!("asked the Chief ({}): {}", escalation.short_id(), first_line(&escalation.situation.summary))
         }
         EscalationDecided { escalation_id, decision } => {
-            format!("chose {:?} for {}", decision.label, short_id(escalation_id))
+            format!(
+                "chose {:?} for {}{}",
+                decision.label,
+                short_id(escalation_id),
+                detail_suffix(decision.note.as_deref())
+            )
         }
         EscalationWithdrawn { escalation_id } => format!("no longer needs an answer to {}", short_id(escalation_id)),
         EscalationJoined { escalation_id, .. } => format!("asked the same question as {}", short_id(escalation_id)),

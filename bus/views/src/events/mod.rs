@@ -58,9 +58,11 @@ pub fn describe_event(event: &LoggedEvent) -> Option<String> {
         ServiceName::A2a => describe_with(event, adapters::describe_a2a),
         ServiceName::Ofp => describe_with(event, adapters::describe_open_floor),
         // These record no events in this version.
-        ServiceName::Invoker | ServiceName::Runner | ServiceName::Ledger | ServiceName::Gateway => {
-            Some(event.kind.clone())
-        }
+        ServiceName::Invoker
+        | ServiceName::Runner
+        | ServiceName::Artifacts
+        | ServiceName::Ledger
+        | ServiceName::Gateway => Some(event.kind.clone()),
     }
 }
 

@@ -5,6 +5,7 @@ use crewbus_protocol::{
     delegation::{Event, StackProblem},
     pluralize,
     resource::summarize_resources,
+    review::NoteKind,
     task::{Attempt, AttemptOutcome},
 };
 
@@ -40,8 +41,14 @@ pub fn describe(event: Event) -> Option<String> {
         TaskClaimRevoked { task_id, reason, .. } => format!("can no longer renew its claim on {task_id}: {reason}"),
         TaskWorkerLost { task_id, .. } => format!("stopped in the middle of {task_id}"),
         TaskProgress { task_id, note } => format!("reported on {task_id}: {}", first_line(&note)),
-        TaskFilesAdded { task_id, files } => {
+        TaskFilesAdded { task_id, files, .. } => {
             format!("added {} to the files of {task_id}", summarize_resources(&files))
+        }
+        TaskNoted { task_id, note } if note.kind == NoteKind::Message => {
+            format!("told the agent of {task_id}: {}", first_line(&note.text))
+        }
+        TaskNoted { task_id, note } if note.kind == NoteKind::Stop => {
+            format!("stopped {task_id}{}", detail_suffix(Some(&note.text)))
         }
         TaskAsked { task_id, question, .. } => format!("asked about {task_id}: {}", first_line(&question)),
         TaskReplied { task_id, answer, .. } => format!("replied about {task_id}: {}", first_line(&answer)),
@@ -64,6 +71,10 @@ pub fn describe(event: Event) -> Option<String> {
             format!("found no check named {}", first_line(&names.join(", ")))
         }
         TaskApproved { task_id, evidence, .. } => format!("approved {task_id}: {}", first_line(&evidence)),
+        TaskReworkRequested { task_id, rework, .. } => {
+            let words = rework.note.as_ref().or(rework.comments.first().map(|comment| &comment.text));
+            format!("asked for a rework of {task_id}{}", detail_suffix(words.map(String::as_str)))
+        }
         CheckFlaked { check, commit, .. } => format!("found `{}` flaky on {}", first_line(&check), commit.short()),
         BaseFollowed { merge, .. } => {
             format!("merged the base branch into crew/integration, which is now at {}", merge.commit.short())
@@ -78,6 +89,10 @@ pub fn describe(event: Event) -> Option<String> {
             format!("offered {} for {}, as offer {}", pluralize(offer.tasks.len(), "task"), stack.base, offer.number)
         }
         OfferApproved { stack, number } => format!("approved shipping offer {number} to {}", stack.base),
+        OfferNarrowed { number, staying, .. } => {
+            let ids = joined(staying.iter().map(|task| &task.id));
+            format!("kept {} out of offer {number}, since it depends on what that leaves out", first_line(&ids))
+        }
         OfferEnded { stack, number, problem: Some(problem) } => {
             format!("could not ship offer {number} to {}: {}", stack.base, first_line(&problem))
         }
@@ -119,6 +134,8 @@ pub fn describe(event: Event) -> Option<String> {
         LedgerRestored { .. } => "restored the ledger from a backup".to_owned(),
 
         TaskReserved { .. }
+        | TaskNoted { .. }
+        | TaskStopped { .. }
         | TaskReverted { .. }
         | StackOpened { .. }
         | StackReplayed { .. }
@@ -150,7 +167,7 @@ fn describe_attempt_end(task_id: &TaskId, attempt: &Attempt) -> String {
         Failed => format!("failed at {task_id}"),
         Lost => format!("lost {task_id}"),
         Blocked | Released => format!("handed {task_id} back (no attempt used)"),
-        Returned => format!("got {task_id} back from the judge (no attempt used)"),
+        Returned => format!("got {task_id} back (no attempt used)"),
         HarnessBlocked => format!("needs a person's help to continue {task_id} (no attempt used)"),
         SetupFailed => format!("could not set up for {task_id} (no attempt used)"),
         Canceled | TakenOver => format!("was taken off {task_id}"),

@@ -23,7 +23,7 @@ use serde::Serialize;
 use self::attention::Attention;
 pub(crate) use self::needs::work_needs;
 pub use self::{
-    change_watcher::ChangeWatcher,
+    change_watcher::{ChangeWatcher, Changes},
     needs::{Need, NeedKind, describe_proposal},
 };
 use crate::{
@@ -57,9 +57,9 @@ pub struct Status {
     /// The submissions that wait for a person's verdict.
     #[serde(skip)]
     pub to_review: Vec<TaskSummary>,
-    /// The names in the registry.
+    /// The agents in the registry.
     #[serde(skip)]
-    pub registered: Vec<Name>,
+    pub registered: Vec<registry::Agent>,
 }
 
 impl Status {
@@ -108,7 +108,7 @@ impl Status {
             loops: mail.loops,
             questions,
             to_review: board.to_review,
-            registered: registered.into_iter().map(|agent| agent.agent_id).collect(),
+            registered,
         })
     }
 }

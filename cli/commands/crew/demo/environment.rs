@@ -89,7 +89,7 @@ impl DemoEnvironment {
 
     /// A URL that signs in to the dashboard once.
     pub async fn dashboard_url(&self, bus: &DemoBus) -> Result<String> {
-        dashboard::address(&bus.gateway_url, None, &bus.chief_token, Some(self.repository.clone())).await
+        dashboard::address(&bus.gateway_url, None, &bus.chief_token, None).await
     }
 
     pub fn start_judge(&mut self) -> Result<()> {

@@ -196,7 +196,7 @@ async fn run_test(words: Vec<OsString>, session: &Session) -> Result<TestResult>
 
     let secrets = Secrets::with_token(&session.token(Intent::Change)?.reveal());
     let command_line = secrets.redact(&command_line);
-    let sink = OutputSink { secrets, echo_to_stderr: true, log_file: None };
+    let sink = OutputSink { secrets, echo_to_stderr: true, log: None };
 
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]);

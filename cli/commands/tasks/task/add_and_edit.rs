@@ -156,6 +156,7 @@ pub async fn edit(args: EditArgs, client: &Client) -> Result<TaskReply> {
     let after = if args.no_after || !args.after.is_empty() { Some(args.after) } else { None };
 
     let request = Update {
+        fence: None,
         id: args.id,
         title: args.title,
         context: args.context,

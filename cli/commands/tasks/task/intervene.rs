@@ -30,7 +30,7 @@ pub async fn retry(id: TaskId, note: Option<String>, client: &Client) -> Result<
         description: "Try again, with this note".to_owned(),
         note: Some(note),
     });
-    Ok(client.call(&Reopen { id, answer, restart: true }).await?)
+    Ok(client.call(&Reopen { id, answer, restart: true, fence: None }).await?)
 }
 
 /// Makes the caller the task's holder, and waits until the work so far is in a worktree for them.

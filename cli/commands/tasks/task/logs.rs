@@ -1,112 +1,132 @@
-//! `crewbus task logs`: prints the output of a task's attempts, from the log files in this clone.
+//! `crewbus task logs`: prints the transcripts of a task's attempts, each followed by the output of its checks.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use crewbus_nats::Client;
-use crewbus_protocol::{Fence, Name, TaskId, delegation::Show, task::Task};
+use crewbus_protocol::{
+    Fence, Name, Refusal, TaskId,
+    artifacts::{Artifact, Read},
+    delegation::Show,
+    task::Task,
+};
+use crewbus_views::artifacts::read_page;
 use serde::Serialize;
 use serde_json::json;
 
-use super::repository::project_of;
 use crate::{
     output::{BOLD, listing, paint, sanitize_line},
     session::Session,
 };
 
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// A follower reads an attempt this many more times after it has ended, since its worker may still be sending lines.
+const READS_AFTER_END: u32 = 3;
 
-/// Some whole lines from the log of one attempt.
+/// Some whole lines from the logs of one attempt.
 #[derive(Serialize)]
 struct LogChunk {
     fence: Fence,
     agent: Name,
     text: String,
-    /// Whether this is the start of the log.
+    /// Whether nothing of the attempt has been printed before.
     #[serde(skip)]
     is_first: bool,
 }
 
-/// Reads the logs of one task as they grow.
-struct LogReader {
-    /// It has one file for each attempt, named after the attempt's fence.
-    directory: PathBuf,
-    /// How many bytes have been read, for each log of which any have.
-    offsets: BTreeMap<Fence, u64>,
+/// How far one attempt's logs have been read.
+struct AttemptLogs {
+    agent: Name,
+    /// For each log, the request that reads what comes next.
+    next_reads: [Read; 2],
+    has_printed: bool,
+    reads_since_end: u32,
 }
 
-impl LogReader {
-    /// What has been added to each attempt's log since the last call.
-    fn read_new(&mut self, task: &Task) -> Vec<LogChunk> {
-        let mut agents: BTreeMap<_, _> = task.history.iter().map(|attempt| (attempt.fence, &attempt.agent)).collect();
-        if let Some(fence) = task.fence
-            && let Some(holder) = &task.holder
-        {
-            agents.insert(fence, holder);
+impl AttemptLogs {
+    fn new(id: &TaskId, fence: Fence, agent: &Name) -> Self {
+        let next_reads =
+            [Artifact::Transcript { fence }, Artifact::Checks { fence }].map(|log| Read::page(id, &log, 0));
+        Self { agent: agent.clone(), next_reads, has_printed: false, reads_since_end: 0 }
+    }
+
+    /// Adds the new lines to `text`. If that fails, those that it has added are not read again.
+    async fn read_new(&mut self, client: &Client, text: &mut String) -> Result<(), Refusal> {
+        for next_read in &mut self.next_reads {
+            while let Some(page) = read_page(client, next_read).await? {
+                *text += &page.text;
+                if next_read.page + 1 >= page.pages {
+                    next_read.skip_lines += page.text.lines().count();
+                    break;
+                }
+                next_read.page += 1;
+                next_read.skip_lines = 0;
+            }
         }
-        agents.into_iter().filter_map(|(fence, agent)| self.read_new_lines(fence, agent)).collect()
-    }
-
-    /// Returns `None` if there is no whole new line, or no log: the attempt may have run in another clone.
-    fn read_new_lines(&mut self, fence: Fence, agent: &Name) -> Option<LogChunk> {
-        let offset = self.offsets.get(&fence).copied().unwrap_or(0);
-        let bytes = read_from(&self.directory.join(fence.to_string()), offset).ok()?;
-        let last_newline = bytes.iter().rposition(|byte| *byte == b'\n')?;
-        let lines = &bytes[..=last_newline];
-
-        self.offsets.insert(fence, offset + lines.len() as u64);
-        let text = String::from_utf8_lossy(lines).into_owned();
-        Some(LogChunk { fence, agent: agent.clone(), text, is_first: offset == 0 })
-    }
-
-    fn has_read_nothing(&self) -> bool {
-        self.offsets.is_empty()
+        Ok(())
     }
 }
 
-fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(offset))?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
+struct LogReader<'a> {
+    client: &'a Client,
+    task: Task,
+    attempts: BTreeMap<Fence, AttemptLogs>,
+}
+
+impl LogReader<'_> {
+    /// Adds to `chunks` what has come since the last call.
+    async fn read_new(&mut self, chunks: &mut Vec<LogChunk>) -> Result<(), Refusal> {
+        let task = &self.task;
+        let ended = task.history.iter().map(|attempt| (attempt.fence, &attempt.agent));
+        for (fence, agent) in ended.chain(task.fence.zip(task.holder.as_ref())) {
+            self.attempts.entry(fence).or_insert_with(|| AttemptLogs::new(&task.id, fence, agent));
+        }
+
+        for (&fence, logs) in self.attempts.iter_mut().filter(|(_, logs)| logs.reads_since_end < READS_AFTER_END) {
+            let mut text = String::new();
+            let result = logs.read_new(self.client, &mut text).await;
+            if !text.is_empty() {
+                chunks.push(LogChunk { fence, agent: logs.agent.clone(), text, is_first: !logs.has_printed });
+                logs.has_printed = true;
+            }
+            result?;
+            logs.reads_since_end += u32::from(task.fence != Some(fence));
+        }
+        Ok(())
+    }
+
+    fn is_at_end(&self) -> bool {
+        !self.task.state.is_open() && self.attempts.values().all(|logs| logs.reads_since_end >= READS_AFTER_END)
+    }
 }
 
 pub async fn run(id: TaskId, follow: bool, client: &Client, session: &Session) -> Result<()> {
-    let show = Show { id };
-    let mut task = client.call(&show).await?.task;
-    let project = project_of(&task, client).await?.project;
-    let mut reader = LogReader { directory: project.log_directory(&task.id), offsets: BTreeMap::new() };
+    let show = Show { id: id.clone() };
+    let mut reader = LogReader { client, task: client.call(&show).await?.task, attempts: BTreeMap::new() };
+    // A follower outlasts an outage of the bus.
+    let unless_transient = |refusal: Refusal| if follow && refusal.code.is_transient() { Ok(()) } else { Err(refusal) };
 
     loop {
-        let chunks = reader.read_new(&task);
-        let is_last_read = !follow || !task.state.is_open();
-        if !chunks.is_empty() || (is_last_read && reader.has_read_nothing()) {
-            session.show(&json!({ "id": task.id, "logs": chunks }), |_| describe_chunks(&task.id, &chunks))?;
+        let mut chunks = Vec::new();
+        let result = reader.read_new(&mut chunks).await;
+        let is_last_read = !follow || reader.is_at_end();
+        let is_empty = result.is_ok() && reader.attempts.values().all(|logs| !logs.has_printed);
+        if !chunks.is_empty() || (is_last_read && is_empty) {
+            session.show(&json!({ "id": id, "logs": chunks }), |_| describe_chunks(&id, &chunks))?;
         }
+        result.or_else(unless_transient)?;
         if is_last_read {
             return Ok(());
         }
 
         tokio::time::sleep(POLL_INTERVAL).await;
-        match client.call(&show).await {
-            Ok(reply) => task = reply.task,
-            // The logs are local, so they can still be followed while the bus is away.
-            Err(refusal) if refusal.code.is_transient() => {}
-            Err(refusal) => return Err(refusal.into()),
-        }
+        client.call(&show).await.map(|reply| reader.task = reply.task).or_else(unless_transient)?;
     }
 }
 
 fn describe_chunks(id: &TaskId, chunks: &[LogChunk]) -> String {
     if chunks.is_empty() {
-        return format!("{} has no output in this clone.", sanitize_line(id));
+        return format!("{} has no output that is still kept.", sanitize_line(id));
     }
     let mut lines = Vec::new();
     for chunk in chunks {

@@ -11,6 +11,7 @@ mod logs;
 mod plan;
 mod repository;
 mod revert;
+mod rework;
 mod view;
 
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     TaskId,
-    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Tasks, WatchBoard},
+    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Stop, Tasks, Tell, WatchBoard},
     task::TaskState,
 };
 use crewbus_views::target::target_of;
@@ -59,7 +60,7 @@ pub enum Command {
         #[arg(long)]
         mermaid: bool,
     },
-    /// Print the output of a task's commands and checks
+    /// Print what a task's agents have said and done, and the output of its checks
     Logs {
         /// The task's id
         id: TaskId,
@@ -81,6 +82,29 @@ pub enum Command {
         /// What the next attempt should know
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
+    },
+    /// Send a message to the agent that is working on a task (Chief only)
+    Tell {
+        /// The task's id
+        id: TaskId,
+        /// Your message
+        text: String,
+    },
+    /// Stop a task and keep its work so far, until you reopen it (Chief only)
+    Stop {
+        /// The task's id
+        id: TaskId,
+        /// The reason, which its next attempt is given
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Send a submitted or unshipped task back to a worker, with its change as the starting point (Chief only)
+    Rework {
+        /// The task's id
+        id: TaskId,
+        /// What should change
+        #[arg(long, value_name = "TEXT")]
+        note: String,
     },
     /// Take a task over: stop its worker, and get a worktree with the work so far (Chief only)
     Take {
@@ -148,7 +172,7 @@ pub enum Command {
         #[arg(long)]
         dependents: bool,
     },
-    /// Let a task continue that is deferred, held or failed, or that waits for a canceled task
+    /// Let a task continue that is stopped, deferred, held or failed, or that waits for a canceled task
     Reopen {
         /// The task's id
         id: TaskId,
@@ -181,6 +205,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Diff { id } => return diff::run(id, client, session).await,
         Command::Take { id } => return intervene::take(id, client, session).await,
         Command::Revert { id } => return revert::run(id, client, session).await,
+        Command::Rework { id, note } => return rework::run(id, note, client, session).await,
         Command::Import { file } => return import::run(&file, client, session).await,
         Command::Claim(args) => return attempt::claim(args, client, session).await,
         Command::Renew(args) => return attempt::renew(args, client, session).await,
@@ -189,15 +214,19 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add(args) => add_and_edit::add(*args, client).await?,
         Command::Edit(args) => add_and_edit::edit(*args, client).await?,
         Command::Retry { id, note } => intervene::retry(id, note, client).await?,
+        Command::Tell { id, text } => client.call(&Tell { id, text, fence: None }).await?,
+        Command::Stop { id, reason } => client.call(&Stop { id, reason, fence: None }).await?,
         Command::Submit(args) => attempt::submit(args, client).await?,
         Command::Fail { attempt, reason } => attempt::fail(attempt, reason, client).await?,
         Command::Release(args) => attempt::release(args, client).await?,
         Command::Ask { attempt, question } => attempt::ask(attempt, question, client).await?,
         Command::Verify(args) => attempt::verify(args, client).await?,
-        Command::Reply { id, answer } => client.call(&AnswerQuestion { id, answer }).await?,
+        Command::Reply { id, answer } => client.call(&AnswerQuestion { id, answer, fence: None }).await?,
         Command::Block { id, after } => client.call(&Block { id, blocked_by: after, escalation_id: None }).await?,
-        Command::Cancel { id, reason, dependents } => client.call(&Cancel { id, reason, dependents }).await?,
-        Command::Reopen { id } => client.call(&Reopen { id, answer: None, restart: false }).await?,
+        Command::Cancel { id, reason, dependents } => {
+            client.call(&Cancel { id, reason, dependents, fence: None }).await?
+        }
+        Command::Reopen { id } => client.call(&Reopen { id, answer: None, restart: false, fence: None }).await?,
     };
     session.show(&reply, |reply| view::headline(&reply.task, &reply.overlaps))
 }

@@ -37,3 +37,18 @@ pub async fn project_of(task: &Task, client: &Client) -> Result<TaskProject> {
     let base = task.base.clone().or(stack.map(|stack| stack.id.base.clone()));
     Ok(TaskProject { project: project.for_crew(base).await?, head })
 }
+
+/// Returns `None` if the command is not run in the task's repository, or is run in a clone that lacks the crew's work.
+pub async fn project_if_here(task: &Task, client: &Client) -> Result<Option<TaskProject>> {
+    let Some(current) = Project::current().await? else { return Ok(None) };
+    if let Some(own) = &task.repository
+        && *own != current.repository().await?
+    {
+        return Ok(None);
+    }
+    let found = project_of(task, client).await?;
+    match &found.head {
+        Some(head) if found.project.git.resolve_commit(head.as_str()).await?.is_none() => Ok(None),
+        _ => Ok(Some(found)),
+    }
+}

@@ -7,6 +7,7 @@ use crewbus_protocol::{
     Name, Timestamp,
     delegation::{Overlap, StackSummary},
     format_duration,
+    review::NoteKind,
     task::{Attempt, BeforeAndAfter, ShippingState, Task, TaskState},
 };
 use crewbus_views::{
@@ -80,6 +81,7 @@ fn describe_shipping(shipping: ShippingState) -> &'static str {
         ShippingState::Unshipped => "not shipped yet",
         ShippingState::HandedOver => "handed over",
         ShippingState::Shipped => "shipped",
+        ShippingState::Rework => "sent back for a rework",
         ShippingState::TakenOut => "taken out",
     }
 }
@@ -187,6 +189,21 @@ fn sections(task: &Task) -> Vec<String> {
     for decision in &task.decisions {
         let text = format!("{}\n{}", decision.question, decision.note.as_deref().unwrap_or_default());
         sections.push(section(&format!("The Chief chose {}", decision.label), &text));
+    }
+    for note in task.notes.iter().filter(|note| !note.text.is_empty()) {
+        let what = match note.kind {
+            NoteKind::Message => "told its agent",
+            NoteKind::Approval => "approved it",
+            NoteKind::Stop => "stopped it",
+            NoteKind::Cancel => "canceled it",
+        };
+        sections.push(section(&format!("{} {what}", note.by), &note.text));
+    }
+    for rework in &task.reworks {
+        let comments =
+            rework.comments.iter().map(|comment| format!("{}:{}: {}", comment.path, comment.line, comment.text));
+        let lines: Vec<String> = rework.note.iter().cloned().chain(comments).collect();
+        sections.push(section("The Chief asked for a rework", &lines.join("\n")));
     }
     for (number, attempt) in (1..).zip(&task.history) {
         sections.push(attempt_section(number, attempt));

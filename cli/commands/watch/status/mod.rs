@@ -77,7 +77,7 @@ async fn uncommitted_settings_warning() -> Result<Option<String>> {
 
 /// Shows the status after each change. It keeps going while the bus is unreachable.
 async fn watch(client: &Client, filter: &TargetFilter, session: &Session) -> Result<()> {
-    let mut watcher = ChangeWatcher::start(client, 0).await?;
+    let mut watcher = ChangeWatcher::start(client).await?;
     loop {
         let Err(error) = show_and_wait_for_change(&mut watcher, client, filter, session).await else { continue };
         let Some(refusal) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.code.is_transient()) else {

@@ -173,6 +173,11 @@ impl HarnessDefinition for ClaudeCode {
         if let Some(model) = options.model {
             invocation.option("--model", model);
         }
+        if let Some(session) = options.resume {
+            invocation.option("--resume", session.to_string());
+        }
+        invocation.session_folder = options.home.join(INFO.home_folder).join("projects");
+        invocation.reports_session_totals = true;
         Ok(invocation)
     }
 
@@ -280,7 +285,8 @@ impl Parser {
                 self.explained_denials.insert(call_id.to_owned());
                 transcript.record_denial(parse_refusal(output).unwrap_or_default());
             }
-            log_lines.push(describe_result(status, output));
+            let is_denied = was_refused && (is_explained || was_rejected(event, call_id));
+            log_lines.push(describe_result(if is_denied { ToolStatus::Denied } else { status }, output));
         }
         log_lines.join("\n")
     }
@@ -334,8 +340,15 @@ fn describe_message_part(part: &Value) -> Option<String> {
 }
 
 fn was_refused_by_hook_or_rule(event: &Value, call_id: &str) -> bool {
-    let metadata = items(&event["tool_result_meta"]).find(|metadata| metadata["id"] == call_id);
-    metadata.is_some_and(|metadata| matches!(text(&metadata["refused_by"]), "hook" | "rule"))
+    matches!(text(&result_metadata(event, call_id)["refused_by"]), "hook" | "rule")
+}
+
+fn was_rejected(event: &Value, call_id: &str) -> bool {
+    result_metadata(event, call_id)["permission_decision"]["decision"] == "reject"
+}
+
+fn result_metadata<'a>(event: &'a Value, call_id: &str) -> &'a Value {
+    items(&event["tool_result_meta"]).find(|metadata| metadata["id"] == call_id).unwrap_or(&Value::Null)
 }
 
 /// The usage in a result. Its figures are totals for the whole run, and those by model include the subagents.

@@ -112,6 +112,8 @@ const CACHE_VARIABLES: &[&str] = &[
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 /// What comes before a tool's error in Codex's own log, on standard error.
 const TOOL_ERROR_MARKER: &str = "codex_core::tools::router: error=";
+/// A tool's error has one of these in it if the call was not allowed to run.
+const DENIAL_WORDS: [&str; 3] = ["blocked by", "Rejected(", "patch rejected"];
 /// The lines of a warning that requests for approval will be refused. They are not logged, because our hook answers
 /// those requests first.
 const APPROVAL_WARNING_LINES: &[&str] = &[
@@ -208,6 +210,11 @@ impl HarnessDefinition for Codex {
         if let Some(model) = options.model {
             invocation.option("--model", model);
         }
+        if let Some(session) = options.resume {
+            invocation.last_args = vec!["resume".into(), session.to_string().into(), "-".into()];
+        }
+        invocation.session_folder = options.home.join(INFO.home_folder).join("sessions");
+        invocation.reports_session_totals = true;
         Ok(invocation)
     }
 
@@ -330,7 +337,9 @@ impl OutputParser for Parser {
         }
 
         match text(&event["type"]) {
-            "item.started" if item["type"] == "command_execution" => Some(describe_call("shell", item)),
+            "item.started" if item["type"] == "command_execution" => {
+                Some(describe_call("shell", &json!({ "command": item["command"] })))
+            }
             "item.started" if item["type"] == "mcp_tool_call" => {
                 Some(describe_call(&mcp_tool_name(item), &item["arguments"]))
             }
@@ -362,8 +371,9 @@ impl OutputParser for Parser {
         }
 
         let partial_refusal = self.partial_refusal.take();
-        let message = match line.split_once(TOOL_ERROR_MARKER) {
-            Some((_, error)) => read_tool_error(error, transcript),
+        let tool_error = line.split_once(TOOL_ERROR_MARKER).map(|(_, error)| error);
+        let message = match tool_error {
+            Some(error) => read_tool_error(error, transcript),
             None if line.parse::<Permission>().is_ok() => partial_refusal.map(|start| format!("{start}\n{line}")),
             None => None,
         };
@@ -371,7 +381,10 @@ impl OutputParser for Parser {
             transcript.record_denial(permissions);
             self.partial_refusal = message;
         }
-        Some(line.to_owned())
+
+        let Some(error) = tool_error else { return Some(line.to_owned()) };
+        let is_denied = DENIAL_WORDS.iter().any(|words| error.contains(words));
+        Some(describe_result(if is_denied { ToolStatus::Denied } else { ToolStatus::Failed }, error))
     }
 }
 
@@ -393,8 +406,9 @@ fn read_completed_item(item: &Value, transcript: &mut Transcript) -> String {
             let error = text(&item["error"]["message"]);
             if error.contains("approval") || parse_refusal(error).is_some() {
                 transcript.record_denial(vec![Permission::Tool(mcp_tool_name(item))]);
+                return describe_result(ToolStatus::Denied, error);
             }
-            describe_result(status, error)
+            describe_result(status, item["result"]["content"][0]["text"].as_str().unwrap_or(error))
         }
         "error" => text(&item["message"]).to_owned(),
         other_type => describe_call(other_type, item),

@@ -161,6 +161,10 @@ impl HarnessDefinition for Gemini {
         if let Some(model) = options.model {
             invocation.option("--model", model);
         }
+        if let Some(session) = options.resume {
+            invocation.option("--resume", session.to_string());
+        }
+        invocation.session_folder = options.run_directory.join(FOLDER).join("tmp");
         invocation.option("--prompt", BUILD_FILES_NOTE);
         invocation.option("--output-format", "stream-json");
         Ok(invocation)
@@ -463,7 +467,13 @@ impl Parser {
             transcript.record_denial(needed);
         }
 
-        let status = if event["status"] == "error" { ToolStatus::Failed } else { ToolStatus::Succeeded };
+        let status = if event["error"]["type"] == "policy_violation" || error.starts_with("Path not in workspace") {
+            ToolStatus::Denied
+        } else if event["status"] == "error" {
+            ToolStatus::Failed
+        } else {
+            ToolStatus::Succeeded
+        };
         let output = if error.is_empty() { text(&event["output"]) } else { error };
         describe_result(status, output)
     }
@@ -522,6 +532,7 @@ mod tests {
             is_sandboxed: true,
             permissions: Permissions::All,
             model: None,
+            resume: None,
         };
 
         let settings = run_settings(read_settings(&file).unwrap(), &options).unwrap();

@@ -5,15 +5,31 @@ use crate::transcript::{Obstacle, Transcript};
 
 /// The transcript of a recorded run: its standard output, and then its standard error if that was kept.
 fn recorded(harness: Harness, name: &str) -> Transcript {
+    let mut transcript = harness.new_transcript();
+    for line in recorded_lines(harness, name) {
+        transcript.read_line(&line);
+    }
+    transcript
+}
+
+fn recorded_lines(harness: Harness, name: &str) -> Vec<String> {
     let path = format!("{}/../../tests/samples/harnesses/{}/{name}", env!("CARGO_MANIFEST_DIR"), harness.id());
     let stdout = std::fs::read_to_string(format!("{path}.jsonl")).unwrap();
     let stderr = std::fs::read_to_string(format!("{path}.stderr")).unwrap_or_default();
+    stdout.lines().chain(stderr.lines()).map(str::to_owned).collect()
+}
 
-    let mut transcript = harness.new_transcript();
-    for line in stdout.lines().chain(stderr.lines()) {
-        transcript.read_line(line);
+#[test]
+fn a_denied_call_is_logged_as_denied_and_a_call_that_ran_is_not() {
+    for harness in Harness::ALL {
+        for (name, expected_denials) in [("success", 0), ("hook-denied", 1), ("denied", 2)] {
+            let mut transcript = harness.new_transcript();
+            let log: Vec<_> =
+                recorded_lines(harness, name).iter().filter_map(|line| transcript.read_line(line)).collect();
+            assert_eq!(log.join("\n").matches("← denied").count(), expected_denials, "{harness:?} {name}: {log:?}");
+            assert!(transcript.session_id.is_some(), "{harness:?} {name}");
+        }
     }
-    transcript
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod usage;
 
 use crewbus_protocol::{Label, Timestamp};
 use serde_json::Value;
+use uuid::Uuid;
 
 pub use self::{
     describe::{ToolStatus, describe_call, describe_result},
@@ -41,6 +42,8 @@ pub struct Transcript {
     pub usage: Usage,
     /// The first model that the harness names.
     pub model: Option<Label>,
+    /// The id by which the harness can resume this session.
+    pub session_id: Option<Uuid>,
     pub(crate) is_finished: bool,
     /// When a rate limit ends, if the harness gives that as a number.
     pub(crate) rate_limit_resets_at: Option<Timestamp>,
@@ -81,6 +84,10 @@ impl Transcript {
         {
             if self.model.is_none() {
                 self.model = event["model"].as_str().and_then(|name| name.parse().ok());
+            }
+            if self.session_id.is_none() && event["type"] != "result" {
+                let id = event["session_id"].as_str().or(event["thread_id"].as_str());
+                self.session_id = id.and_then(|id| id.parse().ok());
             }
             return parser.read_event(&event, self);
         }

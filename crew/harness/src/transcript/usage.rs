@@ -1,9 +1,9 @@
 //! The tokens and the money that a run of a harness has used.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// This includes cached tokens.
     pub input_tokens: u64,
@@ -25,6 +25,18 @@ impl Usage {
             (Some(cost), Some(other_cost)) => Some(cost + other_cost),
             (cost, other_cost) => cost.or(other_cost),
         };
+    }
+
+    /// What a running total has gained since it was `earlier`. A lower total has started from zero again.
+    pub fn since(self, earlier: Self) -> Self {
+        if self.input_tokens < earlier.input_tokens {
+            return self;
+        }
+        Self {
+            input_tokens: self.input_tokens - earlier.input_tokens,
+            output_tokens: self.output_tokens.saturating_sub(earlier.output_tokens),
+            cost_usd: self.cost_usd.map(|cost| (cost - earlier.cost_usd.unwrap_or(0.0)).max(0.0)),
+        }
     }
 
     /// Reads the counts from a JSON object. The input is the sum of `input_fields`, and a missing field counts as 0.

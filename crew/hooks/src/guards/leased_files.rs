@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::Command};
 use anyhow::Result;
 use crewbus_local::{environment::variable, home::Home};
 use crewbus_protocol::{Code, Resource, lease, limits::MAX_RESOURCES, sanitize_line};
-use crewbus_repo::{Project, config_values::file_resource};
+use crewbus_repo::Project;
 
 use super::{LazyClient, is_git_run_by_agent};
 
@@ -87,7 +87,7 @@ async fn files_in_commit(project: &Project) -> Result<Vec<Resource>> {
 
     let config = project.draft_config().unwrap_or_default();
     paths.retain(|path| !config.is_generated(path));
-    Ok(paths.iter().filter_map(|path| file_resource(&repository, path)).collect())
+    Ok(paths.iter().filter_map(|path| Resource::real_file(&repository, path)).collect())
 }
 
 /// The paths at which the index differs from `revision`, or `None` if there is no such revision.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, process::Stdio};
 
 use anyhow::{Context, Result, bail};
-use crewbus_protocol::{sanitize_line, task::Commit};
+use crewbus_protocol::{limits::MAX_DIFF_BYTES, sanitize_line, task::Commit};
 
 use super::{Git, parse_commit};
 
@@ -11,12 +11,25 @@ use super::{Git, parse_commit};
 const RAW_OPTIONS: [&str; 6] = ["-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
 /// The lines of a larger file are not shown. Git needs over ten times a file's size to compare it.
 const MAX_SHOWN_FILE_BYTES: u64 = 4 * 1024 * 1024;
-/// Has git take such a file for binary. It then loads the file only if that is new or deleted.
-const BIG_FILES_ARE_BINARY: [&str; 2] = ["-c", "core.bigFileThreshold=4m"];
+/// The first has git take such a file for binary. It then loads the file only if that is new or deleted.
+const PATCH_SETTINGS: [&str; 6] =
+    ["-c", "core.bigFileThreshold=4m", "-c", "core.quotePath=false", "-c", "diff.suppressBlankEmpty=false"];
 /// This many paths fit on one command line.
 const MAX_EXCLUDED_FILES: usize = 200;
-/// Keeps the user's own diff tools and colours out of a patch.
-const PLAIN_OPTIONS: [&str; 3] = ["--no-ext-diff", "--no-textconv", "--no-color"];
+/// The diff of a running attempt shows at most this many files that git does not track yet.
+const MAX_UNTRACKED_FILES: usize = 256;
+/// With these, a patch has the same form and the same files whatever the user's settings are.
+const PLAIN_OPTIONS: [&str; 9] = [
+    "--no-ext-diff",
+    "--no-textconv",
+    "--no-color",
+    "--no-relative",
+    "--find-renames",
+    "--src-prefix=a/",
+    "--dst-prefix=b/",
+    "--submodule=short",
+    "--ignore-submodules=none",
+];
 
 /// How one file differs between two commits.
 #[derive(Clone, Debug, PartialEq)]
@@ -172,8 +185,34 @@ impl Git {
         self.diff(&format!("{commit}^1"), commit.as_str(), format, max_bytes).await
     }
 
+    /// All that has changed in the working tree since it forked from `start`, committed or not. Of the files that git
+    /// does not track, it shows those that `is_shown` chooses.
+    ///
+    /// It uses only git commands that take no lock, since a lock would make an agent's own git commands fail.
+    pub async fn worktree_diff(&self, start: &Commit, is_shown: impl Fn(&String) -> bool) -> Result<CappedText> {
+        let fork_point = self.run(&["merge-base", start.as_str(), "HEAD"]).await?;
+        let tracked_args = ["--patch", "--ignore-submodules=dirty", &fork_point, "--"];
+        let mut diff = self.read_patch("diff-index", &tracked_args, MAX_DIFF_BYTES).await?;
+
+        let mut untracked_paths = self.list(&["ls-files", "--others", "--exclude-standard"], &[]).await?;
+        untracked_paths.retain(is_shown);
+        for path in untracked_paths.iter().take(MAX_UNTRACKED_FILES) {
+            if diff.is_cut {
+                break;
+            }
+            let added = self.untracked_diff(path, MAX_DIFF_BYTES.saturating_sub(diff.text.len())).await?;
+            if !diff.text.is_empty() && !added.text.is_empty() {
+                diff.text.push('\n');
+            }
+            diff.text += &added.text;
+            diff.is_cut = added.is_cut;
+        }
+        diff.is_cut |= untracked_paths.len() > MAX_UNTRACKED_FILES;
+        Ok(diff)
+    }
+
     /// The diff that adds a file of the working tree which git does not track.
-    pub async fn untracked_diff(&self, path: &str, max_bytes: usize) -> Result<CappedText> {
+    async fn untracked_diff(&self, path: &str, max_bytes: usize) -> Result<CappedText> {
         // An agent may have removed the file meanwhile, and git then prints nothing.
         let bytes = fs::symlink_metadata(self.directory.join(path)).map_or(0, |metadata| metadata.len());
         if bytes > MAX_SHOWN_FILE_BYTES {
@@ -185,7 +224,7 @@ impl Git {
     /// Runs one of git's diff commands, and stops it once it has printed `max_bytes`. The text ends with a whole line,
     /// unless it has only one.
     pub async fn read_patch(&self, command: &str, args: &[&str], max_bytes: usize) -> Result<CappedText> {
-        let args = [&BIG_FILES_ARE_BINARY[..], &[command], &PLAIN_OPTIONS, args].concat();
+        let args = [&PATCH_SETTINGS[..], &[command], &PLAIN_OPTIONS, args].concat();
         let mut output = self.execute(&args, Stdio::null(), &[], max_bytes + 1).await?;
 
         let is_cut = output.stdout.len() > max_bytes;

@@ -85,7 +85,7 @@ impl Project {
         command.env("CREWBUS_COMMIT", commit.as_str());
         command.env("CREWBUS_BASE", base_branch.as_str());
 
-        let sink = OutputSink { secrets: Secrets::from_environment(), echo_to_stderr: false, log_file: None };
+        let sink = OutputSink { secrets: Secrets::from_environment(), echo_to_stderr: false, log: None };
         let capture = Capture::attach(&mut command, &sink)?;
         let exit = run_with_timeout(command, timeout).await?;
         let output = capture.finish().await;

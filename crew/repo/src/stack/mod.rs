@@ -6,6 +6,7 @@
 //! - `own_work` finds what a submitted commit has changed, apart from what it was built on.
 //! - `message` writes a task's commit message, whose trailers let the commit be recognised in any later form.
 //! - `rebuild` replays tasks on another commit.
+//! - `split` finds the order in which a part of a stack can ship.
 //! - `landing` finds the tasks that the base branch has gained or lost, with the help of `search`.
 //! - `lines` compares two changes, for both of those.
 //! - `mirror` keeps the crew's branch at the stack's head.
@@ -19,6 +20,7 @@ mod mirror;
 mod own_work;
 mod rebuild;
 mod search;
+mod split;
 mod task_commit;
 
 pub use self::{
@@ -28,5 +30,6 @@ pub use self::{
     mirror::crew_branch,
     own_work::OwnWork,
     rebuild::{Rebuild, Rebuilt},
+    split::Split,
     task_commit::TaskCommit,
 };

@@ -4,6 +4,7 @@ use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Fence, Refusal, TaskId, Timestamp,
+    artifacts::Artifact,
     delegation::{Fail, HarnessBlocked, Release, Submit},
     limits, secret, truncate_to_json_bytes,
 };
@@ -11,6 +12,7 @@ use crewbus_repo::{config::Config, slot::PreviousWork};
 
 use super::{AttemptResult, ClaimedTask};
 use crate::{
+    artifacts::StoredLog,
     brief,
     context::WorkerContext,
     executor::{Assignment, AttemptLink, RunEnd},
@@ -27,13 +29,21 @@ pub(super) async fn run(
     session: &mut AgentSession,
 ) -> AttemptResult {
     let reporter = ResultReporter { client: session.client.clone(), id: task.id.clone(), fence };
-    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &[], None);
+    let transcript = StoredLog::start(&session.client, &task.id, Artifact::Transcript { fence });
+    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &[], Some(&transcript));
     let mut link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
     let mut brief = brief::for_task(&task, context.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
     brief += &brief::predecessors_section(&predecessors);
     let assignment = Assignment { task: &task, brief, slot: None };
 
-    let mut reported = match settings.executor.run(assignment, &mut link).await {
+    let run = settings.executor.run(assignment, &mut link).await;
+    match &run {
+        Ok(report) => link.sink.log_note(&format!("{} answers:\n{}", link.session.name(), report.output)),
+        Err(error) => link.sink.log_note(&format!("{error:#}")),
+    }
+    transcript.flush().await;
+
+    let mut reported = match run {
         Ok(report) => match report.end {
             RunEnd::Exited(status) if status.success() => reporter.submit(&report.output).await,
             RunEnd::Exited(_) => reporter.fail(&report.output).await,

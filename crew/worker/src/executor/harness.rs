@@ -12,17 +12,18 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use crewbus_exec::{Launch, Secrets, helper};
-use crewbus_harness::{Harness, LaunchOptions, Obstacle, Permission, Permissions, Transcript};
+use crewbus_harness::{Harness, Invocation, LaunchOptions, Obstacle, Permission, Permissions, Transcript};
 use crewbus_protocol::{
     limits::{KIB, MIB},
     text_tail, truncate_to_json_bytes,
 };
 
 use super::{
-    Assignment, Executor, PreparedSlot,
+    Assignment, Executor, PreparedSlot, SessionChoice,
     link::{AttemptLink, ExecutorEvent},
     process::supervise,
     report::{RunEnd, RunReport},
+    sessions::{KeptSession, Session},
 };
 use crate::brief::{self, BusInterface};
 
@@ -56,7 +57,17 @@ impl Executor for HarnessExecutor {
         let may_do_anything = matches!(permissions, Permissions::All);
         let mut launch = slot.launch;
         launch.stdin = assignment.brief + &brief::last_section(assignment.task, BusInterface::Tools);
-        self.configure(&mut launch, permissions)?;
+        let task = assignment.task;
+        let kept_session = KeptSession::of(task, &launch.confinement.slot);
+        let resumed = kept_session.read().filter(|session| {
+            let is_from_last_attempt = session.fence == task.history.last().map(|attempt| attempt.fence);
+            slot.session == SessionChoice::ResumeIfKept && session.harness == self.harness && is_from_last_attempt
+        });
+        let invocation = self.configure(&mut launch, permissions, resumed.as_ref())?;
+        if resumed.is_some() {
+            kept_session.restore(&invocation.session_folder)?;
+            link.send(ExecutorEvent::Note("it continues the session of its last attempt")).await;
+        }
 
         if let Err(end) = link.wait_for_claim().await {
             return Ok(RunReport::without_output(end));
@@ -71,10 +82,27 @@ impl Executor for HarnessExecutor {
         let mut process = launch.spawn(stdout, stderr).await?;
         let has_printed_result = || lock(&shared_transcript).is_finished();
         let end = supervise(&mut process, &capture, &tree, link, has_printed_result).await?;
+        // This has to be done before the slot's home is cleared.
+        let session_id = lock(&shared_transcript).session_id;
+        let kept_files = session_id.map(|id| kept_session.save_files(id, &invocation.session_folder));
         let output_tail = process.collect_output(capture).await?;
 
         let transcript = std::mem::replace(&mut *lock(&shared_transcript), self.harness.new_transcript());
-        link.send(ExecutorEvent::Usage { usage: transcript.usage, model: transcript.model.clone() }).await;
+        if let Some(id) = session_id
+            && let Some(kept_files) = kept_files
+        {
+            let session = Session { harness: self.harness, id, fence: task.fence, usage: transcript.usage };
+            if let Err(error) = kept_files.and_then(|()| kept_session.save_record(&session)) {
+                link.log(format!("its session is not kept for a rework: {error:#}"));
+            }
+        }
+
+        let is_session_lost = resumed.is_some() && transcript.session_id.is_none() && matches!(end, RunEnd::Exited(_));
+        let usage = match resumed.filter(|_| invocation.reports_session_totals && transcript.is_finished()) {
+            Some(earlier) => transcript.usage.since(earlier.usage),
+            None => transcript.usage,
+        };
+        link.send(ExecutorEvent::Usage { usage, model: transcript.model.clone() }).await;
 
         let obstacle = match find_obstacle(&transcript, &end) {
             // The owner has forbidden this in the harness's own settings, so no permission of ours would help.
@@ -82,7 +110,7 @@ impl Executor for HarnessExecutor {
             obstacle => obstacle,
         };
         let output = choose_output(transcript, output_tail, &end, &link.sink.secrets);
-        Ok(RunReport { end, output, obstacle })
+        Ok(RunReport { end, output, obstacle, is_session_lost })
     }
 }
 
@@ -103,7 +131,12 @@ impl HarnessExecutor {
     }
 
     /// Writes the harness's settings files, and adds its command line, environment and access to `launch`.
-    fn configure(&self, launch: &mut Launch, permissions: Permissions) -> Result<()> {
+    fn configure(
+        &self,
+        launch: &mut Launch,
+        permissions: Permissions,
+        resumed: Option<&Session>,
+    ) -> Result<Invocation> {
         let is_sandboxed = launch.confinement.sandbox.is_enabled();
         ensure!(
             launch.confinement.has_network || !is_sandboxed,
@@ -123,16 +156,18 @@ impl HarnessExecutor {
             is_sandboxed,
             permissions,
             model: self.model.as_deref(),
+            resume: resumed.map(|session| session.id),
         })?;
 
         launch.command = vec![self.program.clone()];
-        launch.command.extend(invocation.args);
+        launch.command.extend_from_slice(&invocation.args);
         launch.command.extend_from_slice(&self.args);
-        for (name, value) in invocation.env {
-            launch.set_env(&name, value);
+        launch.command.extend_from_slice(&invocation.last_args);
+        for (name, value) in &invocation.env {
+            launch.set_env(name, value);
         }
         launch.confinement.access.extend(self.harness.sandbox_access());
-        Ok(())
+        Ok(invocation)
     }
 }
 

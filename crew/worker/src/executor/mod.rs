@@ -12,6 +12,7 @@ mod link;
 mod model;
 mod process;
 mod report;
+mod sessions;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -68,4 +69,12 @@ pub struct PreparedSlot {
     pub check: Option<String>,
     /// What the Chief has allowed for this task, after an earlier attempt was denied it.
     pub granted_permissions: Vec<Permission>,
+    pub session: SessionChoice,
+}
+
+/// Whether a harness continues the conversation of the task's last attempt.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SessionChoice {
+    New,
+    ResumeIfKept,
 }

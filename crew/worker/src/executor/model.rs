@@ -54,7 +54,7 @@ impl Executor for ModelExecutor {
     async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
         let client = link.session.client.clone();
         match link.unless_stopped(self.ask(assignment, &client)).await {
-            Ok(answer) => Ok(RunReport { end: RunEnd::success(), output: answer?, obstacle: None }),
+            Ok(answer) => Ok(RunReport::new(RunEnd::success(), answer?)),
             Err(end) => Ok(RunReport::without_output(end)),
         }
     }

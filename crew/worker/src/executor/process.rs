@@ -32,7 +32,7 @@ pub async fn run_process(name: &str, launch: Launch, link: &mut AttemptLink<'_>)
     let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
     let end = supervise(&mut process, &capture, &tree, link, || false).await?;
     let output = process.collect_output(capture).await?;
-    Ok(RunReport { end, output, obstacle: None })
+    Ok(RunReport::new(end, output))
 }
 
 /// Waits for a process that works in `tree`, and applies control and time limits to it. However it ends, neither it

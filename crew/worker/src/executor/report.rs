@@ -35,10 +35,16 @@ pub struct RunReport {
     pub output: String,
     /// What kept a harness from finishing, by its own account.
     pub obstacle: Option<Obstacle>,
+    /// Whether a harness has failed to resume its session, and so has done nothing.
+    pub is_session_lost: bool,
 }
 
 impl RunReport {
+    pub fn new(end: RunEnd, output: String) -> Self {
+        Self { end, output, obstacle: None, is_session_lost: false }
+    }
+
     pub fn without_output(end: RunEnd) -> Self {
-        Self { end, output: String::new(), obstacle: None }
+        Self::new(end, String::new())
     }
 }

@@ -1,16 +1,18 @@
-//! Deletes the slots, refs and logs that nobody needs any more.
+//! Deletes the slots and refs that nobody needs any more.
 
 use std::{
     collections::BTreeMap,
     fs,
-    path::Path,
     time::{Duration, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use chrono::{DateTime, Utc};
 use crewbus_protocol::{
-    Code,
+    Code, Fence,
+    artifacts::Artifact,
     delegation::Show,
+    secret::KeyRedactor,
     subject::decode,
     task::{AttemptOutcome, Task, TaskState},
 };
@@ -20,14 +22,15 @@ use crewbus_repo::{
 };
 
 use super::context::JudgeContext;
+use crate::artifacts::StoredLog;
 
-/// How long an unused slot, a log, or a ref to unsubmitted work is kept.
+/// How long an unused slot, or a ref to unsubmitted work is kept.
 const RETENTION: Duration = Duration::from_secs(14 * 24 * 3_600);
 
 pub async fn remove_unused(context: &JudgeContext) -> Result<()> {
     remove_old_slots(context).await?;
     remove_refs_of_finished_tasks(context).await?;
-    remove_old_logs(context).await
+    move_log_files_to_bus(context).await
 }
 
 async fn remove_old_slots(context: &JudgeContext) -> Result<()> {
@@ -80,13 +83,22 @@ async fn remove_refs_of_finished_tasks(context: &JudgeContext) -> Result<()> {
     Ok(())
 }
 
-async fn remove_old_logs(context: &JudgeContext) -> Result<()> {
-    // The folder does not exist until the first attempt.
+/// The first release kept each attempt's log in the repository, as `crewbus/logs/TASK/FENCE`.
+async fn move_log_files_to_bus(context: &JudgeContext) -> Result<()> {
     let Ok(task_folders) = fs::read_dir(context.project().common_dir.join("crewbus/logs")) else { return Ok(()) };
     for folder in task_folders.flatten() {
-        if is_old_file(&folder.path()) && is_task_finished(context, &folder.file_name().to_string_lossy()).await? {
-            fs::remove_dir_all(folder.path())?;
+        let Some(task) = find_task(context, &folder.file_name().to_string_lossy()).await? else { continue };
+        for file in fs::read_dir(folder.path())? {
+            let file = file?;
+            let Ok(fence) = file.file_name().to_string_lossy().parse().map(Fence) else { continue };
+            let modified_at = DateTime::<Utc>::from(file.metadata()?.modified()?).format("%FT%TZ");
+            let text = KeyRedactor::default().redact(&String::from_utf8_lossy(&fs::read(file.path())?));
+            let lines = text.lines().map(|line| format!("{modified_at} {line}\n")).collect();
+            let log = StoredLog::beginning_with(lines, &context.client, &task.id, Artifact::Transcript { fence });
+            ensure!(log.flush().await, "the log of {} could not be stored", task.id);
+            fs::remove_file(file.path())?;
         }
+        fs::remove_dir_all(folder.path())?;
     }
     Ok(())
 }
@@ -95,13 +107,18 @@ async fn is_task_finished(context: &JudgeContext, encoded_id: &str) -> Result<bo
     Ok(finished_task(context, encoded_id).await?.is_some())
 }
 
-/// The task, if it is done or canceled. `encoded_id` is its id in the form that refs and folders have.
-///
-/// A task that this workspace does not know may belong to another one, so it does not count as finished.
+/// The task, if it is done or canceled.
 async fn finished_task(context: &JudgeContext, encoded_id: &str) -> Result<Option<Task>> {
+    let task = find_task(context, encoded_id).await?;
+    Ok(task.filter(|task| matches!(task.state, TaskState::Done | TaskState::Canceled)))
+}
+
+/// `encoded_id` is in the form that refs and folders have. A task that this workspace does not know may belong to another
+/// one, so nothing of it is touched.
+async fn find_task(context: &JudgeContext, encoded_id: &str) -> Result<Option<Task>> {
     let Some(id) = decode(encoded_id).and_then(|id| id.parse().ok()) else { return Ok(None) };
     match context.call(&Show { id }).await {
-        Ok(reply) => Ok(Some(reply.task).filter(|task| matches!(task.state, TaskState::Done | TaskState::Canceled))),
+        Ok(reply) => Ok(Some(reply.task)),
         Err(refusal) if refusal.code == Code::NotFound => Ok(None),
         Err(refusal) => Err(refusal.into()),
     }
@@ -113,8 +130,4 @@ fn parse_unix_time(seconds: &str) -> Option<SystemTime> {
 
 fn is_old(time: SystemTime) -> bool {
     time.elapsed().is_ok_and(|age| age > RETENTION)
-}
-
-fn is_old_file(path: &Path) -> bool {
-    fs::symlink_metadata(path).and_then(|metadata| metadata.modified()).is_ok_and(is_old)
 }

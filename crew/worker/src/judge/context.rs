@@ -9,17 +9,21 @@ use crewbus_protocol::{
     Name, Refusal, Resource, StackId, Verb,
     task::{Commit, Task},
 };
-use crewbus_repo::{Project, config::Config, config_values::file_resource};
+use crewbus_repo::{Project, config::Config};
 use serde::Serialize;
 use tokio::sync::watch;
 
 use super::{
     check_history::CheckHistory,
+    diffs::{DiffWriter, StoredDiffs},
     jobs::{JobRunner, JobSettings},
     reviewer::Reviewer,
     slot_pool::SlotPool,
 };
-use crate::{context::WorkerContext, log, reviewer_kind::ReviewerKind, session::call_with_retries};
+use crate::{
+    artifacts::StoredLog, context::WorkerContext, log, reviewer_kind::ReviewerKind, session::call_with_retries,
+    stack::Stack,
+};
 
 /// What a judge did before it exited.
 #[derive(Default, Serialize)]
@@ -53,6 +57,7 @@ pub struct JudgeContext {
     pub running_checks: watch::Sender<usize>,
     pub verdict_counts: RefCell<VerdictCounts>,
     pub history: CheckHistory,
+    pub stored_diffs: StoredDiffs,
 }
 
 impl JudgeContext {
@@ -66,6 +71,7 @@ impl JudgeContext {
             client,
             verdict_counts: RefCell::default(),
             history: CheckHistory::default(),
+            stored_diffs: StoredDiffs::default(),
             worker,
         }
     }
@@ -87,12 +93,32 @@ impl JudgeContext {
         call_with_retries(&self.client, request).await
     }
 
-    /// Takes a slot, to run jobs on `base` and on commits that build on it. Their output goes to the log of the task's
-    /// attempt, if it has one.
-    pub async fn job_runner(&self, branch: &OwnersBranch, base: &Commit, task: Option<&Task>) -> Result<JobRunner> {
+    /// Stores the diffs that the stack's unshipped tasks lack.
+    pub async fn store_missing_diffs(&self, branch: &OwnersBranch) -> Result<()> {
+        let stack = Stack::read(&self.client, &branch.stack).await?;
+        if stack.summary.unshipped == 0 {
+            return Ok(());
+        }
+        let project = self.project().on_branch(&branch.stack.base);
+        let copied_files = project.files_to_copy(&branch.config).await?;
+        let secrets = self.worker.output_sink(&self.secrets, &copied_files, None).secrets;
+        self.diff_writer(&project, &branch.config, &secrets).store_missing(&stack).await
+    }
+
+    pub fn diff_writer<'a>(&'a self, project: &'a Project, config: &'a Config, secrets: &'a Secrets) -> DiffWriter<'a> {
+        DiffWriter { client: &self.client, project, config, secrets, stored: &self.stored_diffs }
+    }
+
+    /// Takes a slot, to run jobs on `base` and on commits that build on it. Their output goes to `log`.
+    pub async fn job_runner(
+        &self,
+        branch: &OwnersBranch,
+        base: &Commit,
+        task: Option<&Task>,
+        log: Option<&StoredLog>,
+    ) -> Result<JobRunner> {
         let copied_files = self.project().files_to_copy(&branch.config).await?;
-        let log_file = task.and_then(|task| Some(self.worker.attempt_log(&task.id, task.fence?)));
-        let mut sink = self.worker.output_sink(&self.secrets, &copied_files, log_file);
+        let mut sink = self.worker.output_sink(&self.secrets, &copied_files, log);
         sink.echo_to_stderr = false;
 
         let settings = JobSettings {
@@ -110,6 +136,6 @@ impl JudgeContext {
 
     /// The names under which these paths of the repository are leased.
     pub fn file_resources(&self, paths: &[String]) -> Vec<Resource> {
-        paths.iter().filter_map(|path| file_resource(&self.worker.repository, path)).collect()
+        paths.iter().filter_map(|path| Resource::real_file(&self.worker.repository, path)).collect()
     }
 }

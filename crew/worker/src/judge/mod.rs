@@ -20,6 +20,7 @@ mod check_history;
 mod checker;
 mod cleanup;
 mod context;
+mod diffs;
 mod driver;
 mod gates;
 mod jobs;

@@ -68,7 +68,7 @@ async fn run_without_change(
     let stored = context.project().git.read_commit(commit).await?;
     let parent = stored.parents.first().context("its commit has no parent")?;
 
-    let runner = context.job_runner(branch, parent, Some(task)).await?;
+    let runner = context.job_runner(branch, parent, Some(task), None).await?;
     runner.slot.reset(parent, config).await?;
     let git = runner.slot.git();
     let added = TestDiff::read(git, config, parent, commit).await?.change.added;

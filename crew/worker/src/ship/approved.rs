@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crewbus_nats::Client;
-use crewbus_protocol::{StackId, delegation::StackSummary};
+use crewbus_protocol::StackId;
 use crewbus_repo::Project;
 
 use crate::{
@@ -35,11 +35,12 @@ pub async fn ship_approved(
     let mut has_waited = false;
     loop {
         let outcome = ship_if_ready(lock, client, &project, id).await?;
-        let stack = Stack::read(client, id).await?.summary;
+        let whole_stack = Stack::read(client, id).await?;
+        let stack = &whole_stack.summary;
         match outcome {
             ShipOutcome::Shipped(message) => return Ok(MergeResult::Shipped(message)),
             ShipOutcome::Failed(problem) => return Ok(MergeResult::Failed(problem)),
-            ShipOutcome::NotApproved => return Ok(result_without_approval(&stack)),
+            ShipOutcome::NotApproved => return Ok(result_without_approval(&whole_stack)),
             ShipOutcome::NotYet => {}
         }
         if let Some(reason) = stack.hold_reason().filter(|_| stack.is_in_doubt || stack.is_base_missing()) {
@@ -49,21 +50,25 @@ pub async fn ship_approved(
         if !has_waited {
             has_waited = true;
             on_wait(&format!(
-                "Checking the work on the latest commit of {} first. The approval stands if you stop waiting.",
+                "Checking the work as it will ship, on the latest commit of {}. The approval stands if you stop waiting.",
                 id.base
             ));
         }
-        catch_up::take_step(client, &project, &stack).await?;
+        catch_up::take_step(client, &project, stack).await?;
     }
 }
 
 /// The approval has been used up by a replay, or by a judge that was shipping already.
-fn result_without_approval(stack: &StackSummary) -> MergeResult {
-    match stack.offer.as_ref().and_then(|offer| offer.problem.clone()) {
-        Some(problem) => MergeResult::Failed(problem),
-        None => MergeResult::Shipped(format!(
+fn result_without_approval(stack: &Stack) -> MergeResult {
+    let summary = &stack.summary;
+    if let Some(problem) = summary.offer.as_ref().and_then(|offer| offer.problem.clone()) {
+        return MergeResult::Failed(problem);
+    }
+    match stack.describe_tasks_that_stayed().trim() {
+        "" => MergeResult::Shipped(format!(
             "That offer no longer waits. `crewbus ship` shows what is left for {}.",
-            stack.target()
+            summary.target()
         )),
+        stayed => MergeResult::Failed(stayed.to_owned()),
     }
 }

@@ -1,5 +1,7 @@
 //! What the Chief is shown of each task in an offer.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
@@ -13,6 +15,10 @@ use crewbus_repo::{
     Project,
     git::CappedText,
     stack::{TaskCommit, account_in},
+};
+use crewbus_views::{
+    review::{describe_proof, read_diff_summary},
+    risks::{self, Risk, RiskKind},
 };
 use serde::Serialize;
 
@@ -33,6 +39,9 @@ pub struct OfferedTask {
     pub commit: Commit,
     pub verdict: Option<Verdict>,
     pub tests: Option<TestEvidence>,
+    /// The verdict and the tests in a few lines, without the check's output.
+    pub proof: Vec<String>,
+    pub risks: Vec<Risk>,
     /// The start of its diff to the existing tests, if it changes what they expect and `diff` is cut short.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff_of_tests: Option<String>,
@@ -55,6 +64,9 @@ pub struct Verdict {
 pub async fn describe_tasks(client: &Client, project: &Project, entries: &[StackEntry]) -> Result<Vec<OfferedTask>> {
     let mut tasks = Vec::new();
     let mut total_bytes = 0;
+    // Shipping does not depend on the `artifacts` service. Without it, fewer risks are pointed out.
+    let quick_client = client.clone().with_timeout(Duration::from_secs(1));
+    let mut can_read_summaries = true;
     for task in TaskCommit::read_all(&project.git, entries).await? {
         let summary = account_in(task.message());
         let StackEntry { id, title, commit, .. } = task.entry;
@@ -82,6 +94,16 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
                 project.git.diff_of_paths(&parent, commit.as_str(), &tests.changed_files, MAX_TEST_DIFF_BYTES).await?;
             diff_of_tests = Some(if read.is_cut { format!("{}\n…", read.text) } else { read.text });
         }
+        let stored_summary = match shown.reviewed_commit().filter(|_| can_read_summaries) {
+            Some(reviewed) => {
+                read_diff_summary(&quick_client, &id, reviewed).await.inspect_err(|_| can_read_summaries = false)
+            }
+            None => Ok(None),
+        };
+        let mut risks = risks::assess(&shown, stored_summary.unwrap_or_default().as_ref());
+        // The diff here comes from git, and says by itself what it leaves out.
+        risks.retain(|risk| risk.kind != RiskKind::NotShown);
+        let proof = describe_proof(&shown);
         let tests = shown.tests;
         tasks.push(OfferedTask {
             id,
@@ -90,6 +112,8 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
             commit,
             verdict,
             tests,
+            proof,
+            risks,
             diff_of_tests,
             diff,
             is_truncated,

@@ -1,13 +1,11 @@
 //! Undoes a done task. An unshipped one is taken out of its stack. One that has shipped, or has been handed to the
 //! `ship` command, gets a reverting commit.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use anyhow::{Context, Result};
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Code, Refusal, StackId, TaskId,
-    delegation::{ReturnedTask, Revert, Show, TaskReply},
+    Code, Refusal, TaskId,
+    delegation::{Revert, Show, TaskReply},
     sanitize_line,
     task::{ShippingState, Task},
 };
@@ -15,16 +13,14 @@ use crewbus_repo::{
     Project,
     git::{Applied, Change},
     refs::attempt_branch,
-    stack::{Rebuild, TaskCommit},
 };
 use serde::Serialize;
 
-use super::refresh::{read_converted_board, read_refreshed_stack};
-use crate::{
-    judge::catch_up,
-    log::first_line,
-    stack::{ShipLock, Stack},
+use super::{
+    refresh::{read_converted_board, read_refreshed_stack},
+    removal::{DependentTask, Removal, find_built_on, wait_for_removal},
 };
+use crate::stack::{ShipLock, Stack};
 
 /// A task that is about to be reverted.
 pub struct Reversal {
@@ -36,22 +32,13 @@ pub struct Reversal {
     project: Project,
 }
 
-#[derive(Clone, Serialize)]
-pub struct DependentTask {
-    pub id: TaskId,
-    pub title: String,
-    pub reason: String,
-}
-
 #[derive(Serialize)]
 pub struct Reverted {
     /// The task itself if it was taken out, and otherwise the new task that undoes it.
     #[serde(flatten)]
     pub reply: TaskReply,
-    /// The tasks that have gone back to a worker with it.
-    pub sent_back: Vec<DependentTask>,
-    /// Why the rest of the stack has not been replayed without it yet.
-    pub held: Option<String>,
+    #[serde(flatten)]
+    pub removal: Removal,
 }
 
 impl Reversal {
@@ -86,53 +73,15 @@ impl Reversal {
     /// For an unshipped task, this waits until the rest of its stack has been replayed and checked.
     pub async fn carry_out(self, client: &Client) -> Result<Reverted> {
         let Some(stack) = &self.stack else {
-            return Ok(Reverted {
-                reply: self.submit_reverting_commit(client).await?,
-                sent_back: Vec::new(),
-                held: None,
-            });
+            return Ok(Reverted { reply: self.submit_reverting_commit(client).await?, removal: Removal::default() });
         };
         // With the lock, the task is not on its way to the branch at this moment.
         let lock = ShipLock::wait_for(&self.project).await?;
         let reply = client.call(&Revert { id: self.task.id.clone(), commit: None }).await?;
         drop(lock);
 
-        let held = self.wait_for_replay(client, &stack.summary.id).await?;
-        let mut sent_back = Vec::new();
-        let remaining = Stack::read(client, &stack.summary.id).await?.tasks;
-        let remaining: BTreeSet<&TaskId> = remaining.iter().map(|entry| &entry.id).collect();
-        for entry in stack.tasks.iter().filter(|entry| !remaining.contains(&entry.id)) {
-            let task = client.call(&Show { id: entry.id.clone() }).await?.task;
-            if let Some(attempt) = task.history.last().filter(|_| task.merged.is_none()) {
-                sent_back.push(DependentTask {
-                    reason: first_line(&attempt.output).to_owned(),
-                    id: task.id,
-                    title: task.title,
-                });
-            }
-        }
-        Ok(Reverted { reply, sent_back, held })
-    }
-
-    /// Returns the reason if the stack is held instead.
-    async fn wait_for_replay(&self, client: &Client, id: &StackId) -> Result<Option<String>> {
-        let mut has_tried = false;
-        loop {
-            let stack = Stack::read(client, id).await?.summary;
-            if !stack.is_stale {
-                return Ok(None);
-            }
-            // Taking the task out may be just what a red base needed, so a hold counts only after one more try.
-            if has_tried && let Some(reason) = stack.hold_reason() {
-                return Ok(Some(reason));
-            }
-            // A judge cannot move a stack whose settings have a mistake, and would be waited for in vain.
-            if !stack.is_base_missing() {
-                self.project.committed_config().await?;
-                catch_up::take_step(client, &self.project, &stack).await?;
-            }
-            has_tried = true;
-        }
+        let removal = wait_for_removal(client, &self.project, stack, &self.task.id).await?;
+        Ok(Reverted { reply, removal })
     }
 
     /// Makes a commit that undoes the task's own, and submits it. The judge checks it like any other.
@@ -160,32 +109,4 @@ impl Reversal {
         }
         Ok(reply)
     }
-}
-
-/// Replays the stack without the task, as a trial that moves nothing and runs no check.
-async fn find_built_on(client: &Client, project: &Project, stack: &Stack, id: &TaskId) -> Result<Vec<DependentTask>> {
-    let Some((base_commit, head)) = stack.summary.base_commit.as_ref().zip(stack.summary.head.as_ref()) else {
-        return Ok(Vec::new());
-    };
-    project.require_head(head).await?;
-    let git = project.git.clone().with_author(client.me());
-    let config = project.config_at(base_commit).await?;
-    let tasks = TaskCommit::read_all(&git, &stack.tasks).await?;
-
-    let mut rebuild = Rebuild::new(&git, &config, base_commit);
-    for task in &tasks {
-        if task.entry.id == *id || task.entry.is_taken_out {
-            rebuild.leave_out(task);
-        } else {
-            rebuild.push(task).await?;
-        }
-    }
-
-    let titles: BTreeMap<&TaskId, &String> = stack.tasks.iter().map(|entry| (&entry.id, &entry.title)).collect();
-    let describe = |returned: &ReturnedTask| DependentTask {
-        id: returned.id.clone(),
-        title: titles[&returned.id].clone(),
-        reason: first_line(&returned.reason).to_owned(),
-    };
-    Ok(rebuild.returned.iter().map(describe).collect())
 }

@@ -58,6 +58,13 @@ impl Stack {
         }
     }
 
+    /// One line for each approved task that has had to stay behind, with a line break before it.
+    pub fn describe_tasks_that_stayed(&self) -> String {
+        let describe =
+            |task: &StackEntry| Some(format!("\n{} stays behind, because {}.", task.id, task.stayed_because.as_ref()?));
+        self.tasks.iter().filter_map(describe).collect()
+    }
+
     /// The tasks that shipping the offer would bring: its own, and all that lie beneath them.
     pub fn offered_part(&self) -> &[StackEntry] {
         let length = self.tasks.iter().rposition(|task| task.is_offered).map_or(0, |last| last + 1);

@@ -72,13 +72,13 @@ pub async fn ship_if_ready(_lock: &ShipLock, client: &Client, project: &Project,
     let mut report = ReportShipped { stack: id.clone(), offer: offer.number, landed: Vec::new(), problem: None };
     let outcome = match shipping.await {
         Ok(Shipped::NotYet) => return Ok(ShipOutcome::NotYet),
-        Ok(Shipped::HandedOver(message)) => ShipOutcome::Shipped(message),
+        Ok(Shipped::HandedOver(message)) => ShipOutcome::Shipped(message + &stack.describe_tasks_that_stayed()),
         Ok(Shipped::Landed(landed)) => {
             let tip = landed.last().expect("an offer has tasks").commit.short();
             let message =
                 format!("Shipped {} to {}, which is now at {tip}.", pluralize(landed.len(), "task"), summary.target());
             report.landed = landed;
-            ShipOutcome::Shipped(message)
+            ShipOutcome::Shipped(message + &stack.describe_tasks_that_stayed())
         }
         Err(error) => {
             let problem = shorten(&Secrets::from_environment().redact(&format!("{error:#}")), MAX_PROBLEM_CHARS);

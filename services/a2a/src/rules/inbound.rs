@@ -106,7 +106,7 @@ impl A2aAdapter {
             require_room_for_push_config(&task, &push.id)?;
         }
 
-        let answer = delegation::AnswerQuestion { id: task.id, answer: send.text.clone() };
+        let answer = delegation::AnswerQuestion { id: task.id, answer: send.text.clone(), fence: None };
         forward_to_delegation(&answer, pending, cx)
     }
 
@@ -114,7 +114,12 @@ impl A2aAdapter {
         let task = self.find_visible_task(id, cx)?;
         require_unfinished(&task)?;
 
-        let cancel = delegation::Cancel { id: task.id, reason: Some("its caller asked".to_owned()), dependents: false };
+        let cancel = delegation::Cancel {
+            id: task.id,
+            reason: Some("its caller asked".to_owned()),
+            dependents: false,
+            fence: None,
+        };
         let pending = PendingRequest { caller: task.caller, context_id: task.context_id, turn: None, push: None };
         forward_to_delegation(&cancel, pending, cx)
     }

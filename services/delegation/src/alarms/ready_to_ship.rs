@@ -50,7 +50,7 @@ impl Scan<'_, '_> {
 
         let problem = Some(reason.to_owned());
         self.cx.record(Event::OfferEnded { stack: id.clone(), number, problem: problem.clone() });
-        match self.tasks.offer_of_all(stack, self.cx) {
+        match self.tasks.offer_of(stack, &lapsed.offer.left_out, self.cx) {
             Some(offer) => self.make_offer(id, stack, Offer { is_requested: true, problem, ..offer }),
             None => {
                 let target = self.tasks.target_of_stack(id);
@@ -74,7 +74,7 @@ impl Scan<'_, '_> {
         if is_idle
             && !stack.is_stale
             && !stack.is_all_offered()
-            && let Some(offer) = self.tasks.offer_of_all(stack, self.cx)
+            && let Some(offer) = self.tasks.offer_of(stack, &[], self.cx)
         {
             let last_task = offer.tasks.last().expect("an offer has tasks");
             if self.note_lasting_problem(&format!("unoffered {last_task}"), OFFER_DELAY) {

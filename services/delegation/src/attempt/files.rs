@@ -56,7 +56,8 @@ pub(crate) fn record_added_files<'a>(
     }
 
     if !added.is_empty() {
-        cx.record(Event::TaskFilesAdded { task_id: task.id.clone(), files: added.clone() });
+        let named_files = Some(task.given_files().len());
+        cx.record(Event::TaskFilesAdded { task_id: task.id.clone(), files: added.clone(), named_files });
     }
     added
 }

@@ -15,7 +15,7 @@ use crewbus_protocol::{
 use super::end::{Ending, end_attempt};
 use crate::{
     Context, Decided,
-    common::{delegator::notify_delegator, replies::task_reply},
+    common::{delegator::notify_delegator, permissions::require_seen_attempt, replies::task_reply},
     state::{Entry, Tasks},
 };
 
@@ -45,14 +45,18 @@ impl Tasks {
     }
 
     pub(crate) fn answer_question(&self, request: &AnswerQuestion, cx: &mut Context) -> Decided {
-        let AnswerQuestion { id, answer } = request;
+        let AnswerQuestion { id, answer, fence } = request;
         let entry = self.require_unfinished(id, &cx.archive, Code::TaskFinished)?;
         let task = &entry.task;
+        require_seen_attempt(task, *fence)?;
         if task.delegator != *cx.caller_name() && !cx.caller_has_role(Role::Chief) {
             return Err(Code::Forbidden.because(format!("only {} or the Chief may reply for {id}", task.delegator)));
         }
         if task.open_inquiry().is_none() && entry.review_reason().is_none() {
             return Err(Code::AlreadyDecided.because(format!("{id} has no open question")));
+        }
+        if answer.trim().is_empty() {
+            return Err(Refusal::invalid("answer", "it is empty; say what the agent should do"));
         }
         if json_encoded_len(answer) > limits::MAX_TASK_TEXT_BYTES {
             return Err(Refusal::invalid("answer", format!("keep it within {} bytes", limits::MAX_TASK_TEXT_BYTES)));

@@ -1,7 +1,7 @@
 //! Checks of what an agent may do with a task.
 
 use crewbus_protocol::{
-    Code, Name, Refusal, Role,
+    Code, Fence, Name, Refusal, Role,
     definition::{Permission, Scope},
     task::Task,
 };
@@ -49,4 +49,12 @@ pub(crate) fn require_may_block(entry: &Entry, cx: &Context) -> Result<(), Refus
 
     let message = format!("{caller} has no part in {}; claim it first, or write to {}", task.id, task.delegator);
     Err(Code::Forbidden.because(message))
+}
+
+/// Refuses a request that was meant for an earlier attempt. `seen` is the latest fence that its sender knew of.
+pub(crate) fn require_seen_attempt(task: &Task, seen: Option<Fence>) -> Result<(), Refusal> {
+    if seen.is_none_or(|seen| seen == task.latest_fence().unwrap_or_default()) {
+        return Ok(());
+    }
+    Err(Code::StaleFence.because(format!("another attempt at {} has begun meanwhile; look at it again", task.id)))
 }

@@ -6,6 +6,7 @@ use crewbus_protocol::{
     Code, Name, Refusal, Role, ServiceName, TaskId,
     delegation::{Cancel, Event},
     mail::{MessageType, Payload, PayloadOption},
+    review::NoteKind,
     service_message::ServiceMessage,
     task::{AttemptOutcome, Task},
 };
@@ -14,7 +15,7 @@ use serde_json::json;
 use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt},
-    common::{delegator::notify_delegator, replies::task_reply},
+    common::{delegator::notify_delegator, notes::record_note, permissions::require_seen_attempt, replies::task_reply},
     state::{Entry, Tasks},
 };
 
@@ -24,11 +25,15 @@ const MAX_STRANDED_LISTED: usize = 50;
 impl Tasks {
     pub(crate) fn cancel(&self, request: &Cancel, cx: &mut Context) -> Decided {
         let entry = self.require_unfinished(&request.id, &cx.archive, Code::TaskFinished)?;
+        require_seen_attempt(&entry.task, request.fence)?;
         let entries = if request.dependents { self.with_dependents(&[entry]) } else { vec![entry] };
         for entry in &entries {
             require_may_cancel(&entry.task, cx)?;
         }
 
+        if let Some(reason) = &request.reason {
+            record_note(&entry.task, NoteKind::Cancel, reason, cx);
+        }
         cancel_tasks(&entries, request.reason.as_deref(), cx);
         if !request.dependents {
             self.ask_delegators_of_stranded_tasks(&entry.task, cx);

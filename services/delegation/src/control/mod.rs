@@ -5,5 +5,6 @@ mod block;
 mod budgets;
 mod cancel;
 mod reopen;
+mod steer;
 
 pub(crate) use self::cancel::cancel_tasks;

@@ -9,15 +9,16 @@ use crewbus_protocol::{
 use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt, record_answer},
-    common::{replies::task_reply, text::truncate_task_text},
+    common::{permissions::require_seen_attempt, replies::task_reply, text::truncate_task_text},
     state::Tasks,
 };
 
 impl Tasks {
     pub(crate) fn reopen(&self, request: &Reopen, cx: &mut Context) -> Decided {
-        let Reopen { id, answer, restart } = request;
+        let Reopen { id, answer, restart, fence } = request;
         let entry = self.require_unfinished(id, &cx.archive, Code::TaskFinished)?;
         let task = &entry.task;
+        require_seen_attempt(task, *fence)?;
 
         // A delegator may only have its task go on without a canceled blocker, or without a reply.
         let is_stopped = !task.state.is_open() || task.deferred || !task.held_by.is_empty();

@@ -69,6 +69,7 @@ fn redact(task: &mut Task) {
     task.progress = None;
     task.history.clear();
     task.inquiries.clear();
+    task.notes.clear();
     task.origin = None;
     task.summary = None;
     task.result = None;

@@ -7,6 +7,7 @@ mod checks;
 pub(crate) mod isolation;
 mod maintenance;
 mod return_to_author;
+mod rework;
 mod verdicts;
 
 use crewbus_protocol::{Code, Fence, Refusal, Role, TaskId, task::Submission};

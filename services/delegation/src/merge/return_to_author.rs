@@ -6,12 +6,14 @@ use crewbus_protocol::{
     delegation::{Event, ReturnToAuthor},
     task::AttemptOutcome,
 };
-use crewbus_replica::Crew;
 
 use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt, record_added_files},
-    common::replies::task_reply,
+    common::{
+        author::{can_take_work, keep_for_author},
+        replies::task_reply,
+    },
     state::Tasks,
 };
 
@@ -37,11 +39,8 @@ impl Tasks {
         }
 
         end_attempt(entry, Ending::new(AttemptOutcome::Returned, reason).with_verifier(cx.caller_name()), cx);
-        if task.to.is_none()
-            && let Some(author) = &task.holder
-            && can_take_work(author, cx.crew)
-        {
-            cx.record(Event::TaskKeptForAuthor { task_id: id.clone(), holder: Some(author.clone()) });
+        if let Some(author) = &task.holder {
+            keep_for_author(task, author, cx);
         }
         task_reply(id)
     }
@@ -63,8 +62,4 @@ impl Tasks {
             }
         }
     }
-}
-
-fn can_take_work(name: &Name, crew: &Crew) -> bool {
-    crew.current_run(name).is_some() && !crew.is_barred_from_new_work(name)
 }

@@ -5,6 +5,7 @@ use crewbus_protocol::{
     delegation::{Event, ReportNewTests, RequestReview, Verify},
     limits,
     mail::MessageType,
+    review::NoteKind,
     task::{AttemptOutcome, Commit, Merge, Submission},
     verification::TestEvidence,
 };
@@ -16,6 +17,7 @@ use crate::{
     common::{
         delegator::{is_delegated, notify_delegator},
         hold::{Hold, hold_submission},
+        notes::record_note,
         replies::task_reply,
         text::truncate_task_text,
     },
@@ -40,6 +42,7 @@ impl Tasks {
             self.end_failed_attempt(entry, ending, cx);
         } else if submission.commit.is_some() && merge.is_none() {
             // A commit is not done until a judge has merged it, so this pass is only an approval.
+            record_note(&entry.task, NoteKind::Approval, evidence, cx);
             let by = cx.caller_name().clone();
             cx.record(Event::TaskApproved { task_id: id.clone(), by, evidence: evidence.clone() });
         } else {

@@ -15,7 +15,10 @@ use super::{
 use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt},
-    common::{permissions::require_assignable, replies::task_reply_with_overlaps},
+    common::{
+        permissions::{require_assignable, require_seen_attempt},
+        replies::task_reply_with_overlaps,
+    },
     state::{Entry, Tasks},
 };
 
@@ -24,6 +27,7 @@ impl Tasks {
         require_no_contradiction(request)?;
         let id = &request.id;
         let entry = self.require_unfinished(id, &cx.archive, Code::TaskFinished)?;
+        require_seen_attempt(&entry.task, request.fence)?;
         if let Some(to) = &request.to {
             require_assignable(to, entry.task.scope.as_ref(), cx.crew)?;
         }
@@ -102,6 +106,7 @@ fn set_simple_fields(task: &mut Task, request: &Update) {
     }
     if let Some(files) = &request.files {
         task.files = files.clone();
+        task.named_files = None;
     }
     if request.no_due || request.due.is_some() {
         task.due = request.due;

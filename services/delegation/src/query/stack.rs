@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
-    Refusal, StackId,
+    Refusal, StackId, TaskId,
     delegation::{OfferSummary, OldBranch, ShowStack, StackEntry, StackPage, StackReply, StackSummary},
     task::{ShippingState, Task},
     verification::TestEvidence,
@@ -31,8 +31,14 @@ impl Tasks {
             paginate(shipped.map(|(position, shipped)| (position, shipped_entry(shipped))))
         } else {
             let offered: BTreeSet<_> = stack.live_offer().iter().flat_map(|current| &current.offer.tasks).collect();
+            let needs_by_task = stack.needs_by_task();
+            let describe = |stacked: &StackedTask| {
+                let id = &stacked.task.id;
+                let needs = needs_by_task.get(id).into_iter().flatten().copied().cloned().collect();
+                entry(stacked, needs, offered.contains(id))
+            };
             let stacked = stack.tasks.iter().enumerate().skip(first_position);
-            paginate(stacked.map(|(position, stacked)| (position, entry(stacked, offered.contains(&stacked.task.id)))))
+            paginate(stacked.map(|(position, stacked)| (position, describe(stacked))))
         };
         Reply::success(&StackPage { stack: self.summarize_stack(request.stack.clone(), stack), tasks, cursor }).into()
     }
@@ -78,30 +84,37 @@ pub(crate) fn stack_reply(id: &StackId) -> Decided {
 }
 
 fn summarize_offer(current: &CurrentOffer, stack: &Stack) -> OfferSummary {
-    let last_position = stack.tasks_of(&current.offer).last().and_then(|task| stack.position_of(&task.id));
+    let offered = stack.tasks_of(&current.offer);
+    let last_position = offered.last().and_then(|task| stack.position_of(&task.id));
+    let is_at_the_bottom =
+        offered.iter().zip(stack.tasks_in(ShippingState::Unshipped)).all(|(offered, lowest)| offered.id == lowest.id);
     let lapse_after_approval = current.lapse_reason.as_ref().filter(|_| current.is_approved);
     OfferSummary {
         number: current.offer.number,
         commit: current.offer.commit.clone(),
         is_approved: current.is_approved,
         has_lapsed: current.lapse_reason.is_some(),
-        is_checked: last_position.is_none_or(|position| stack.tasks[position].is_checked),
+        is_checked: is_at_the_bottom && last_position.is_none_or(|position| stack.tasks[position].is_checked),
         replays: current.replays,
         problem: lapse_after_approval.or(current.offer.problem.as_ref()).cloned(),
     }
 }
 
-fn entry(stacked: &StackedTask, is_offered: bool) -> StackEntry {
+fn entry(stacked: &StackedTask, needs: Vec<TaskId>, is_offered: bool) -> StackEntry {
     let task = &stacked.task;
     StackEntry {
         id: task.id.clone(),
         title: task.title.clone(),
         commit: stacked.commit().clone(),
         after: task.after.clone(),
+        needs,
+        patch_of: task.patch_of.clone(),
         is_checked: stacked.is_checked,
         is_offered,
         handed_over_at: stacked.handed_over_at,
         is_taken_out: stacked.is(ShippingState::TakenOut),
+        awaits_rework: stacked.is(ShippingState::Rework),
+        stayed_because: stacked.stayed_because.clone(),
         is_repair: task.is_base_repair(),
         shipped_in: None,
     }
@@ -113,10 +126,14 @@ fn shipped_entry(shipped: &ShippedTask) -> StackEntry {
         title: String::new(),
         commit: shipped.commit.clone(),
         after: Vec::new(),
+        needs: Vec::new(),
+        patch_of: None,
         is_checked: true,
         is_offered: false,
         handed_over_at: None,
         is_taken_out: false,
+        awaits_rework: false,
+        stayed_because: None,
         is_repair: false,
         shipped_in: Some(shipped.shipped_in.clone()),
     }

@@ -4,6 +4,7 @@ use crewbus_protocol::{
     Name, TaskId,
     delegation::Reasons,
     format_duration,
+    review::NoteKind,
     task::{Inquiry, ShippingState, Submission, Task, TaskState},
     text_tail,
 };
@@ -34,7 +35,9 @@ impl Tasks {
             reasons.push(with_reopen_or_cancel_hint(&reason, &task.id));
         }
         if task.deferred {
-            reasons.push(with_reopen_or_cancel_hint("it was imported as deferred", &task.id));
+            let was_stopped = task.notes.iter().any(|note| note.kind == NoteKind::Stop);
+            let reason = if was_stopped { "the Chief has stopped it" } else { "it was imported as deferred" };
+            reasons.push(with_reopen_or_cancel_hint(reason, &task.id));
         }
         if self.is_base_missing(task.repository.as_ref(), task.base.as_ref()) {
             reasons.push("its branch is gone, and the Chief is asked what to do; see `crewbus escalations`".to_owned());
@@ -183,6 +186,7 @@ fn explain_finished(task: &Task) -> String {
     let next_step = match task.shipping {
         Some(ShippingState::Unshipped) => "waits for `crewbus ship`",
         Some(ShippingState::HandedOver) => "waits to land, since the ship command has run on it",
+        Some(ShippingState::Rework) => "goes back to a worker once a judge has checked its stack without it",
         Some(ShippingState::TakenOut) => "has been taken out again",
         Some(ShippingState::Shipped) | None => "waits for nothing",
     };

@@ -73,6 +73,7 @@ impl Tasks {
             number,
             commit: request.head.clone(),
             tasks,
+            left_out: Vec::new(),
             is_requested: false,
             problem: None,
             topic: self.old_offer_topic(&id.repository).cloned().unwrap_or_else(|| offer_topic(number)),

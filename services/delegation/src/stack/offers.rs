@@ -1,7 +1,9 @@
 //! Makes offers: the questions that ask the Chief to ship a stack's tasks. A stack has one at a time.
 
+use std::collections::BTreeSet;
+
 use crewbus_protocol::{
-    Code, Name, ServiceName, StackId,
+    Code, Name, Refusal, ServiceName, StackId, TaskId,
     definition::Permission,
     delegation::{Event, MakeOffer, Offer},
     escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
@@ -33,15 +35,13 @@ impl Tasks {
         cx.require_permission(Permission::OpenPullRequests, "ask for work to be shipped")?;
         let id = &request.stack;
         let stack = self.require_stack(id)?;
-        if stack.approved_offer().is_some() {
-            return Err(
-                Code::AlreadyDecided.because(format!("an offer for {} is being shipped; wait for that", id.base))
-            );
-        }
-        let Some(new_offer) = self.offer_of_all(stack, cx) else { return stack_reply(id) };
+        require_no_approval(id, stack)?;
+        let Some(new_offer) = self.offer_of(stack, &request.except, cx) else { return stack_reply(id) };
 
-        let current = stack.live_offer().map(|current| &current.offer).filter(|_| stack.is_all_offered());
-        let offer = Offer { is_requested: true, ..current.cloned().unwrap_or(new_offer) };
+        let is_same = |current: &&Offer| stack.tasks_of(current).into_iter().map(|task| &task.id).eq(&new_offer.tasks);
+        let current = stack.live_offer().map(|current| &current.offer).filter(is_same);
+        let offer =
+            Offer { is_requested: true, left_out: new_offer.left_out.clone(), ..current.cloned().unwrap_or(new_offer) };
         if current != Some(&offer) {
             cx.record(Event::OfferMade { stack: id.clone(), offer: offer.clone() });
         }
@@ -51,9 +51,22 @@ impl Tasks {
         stack_reply(id)
     }
 
-    /// A new offer of all the stack's unshipped tasks, if it has any. It has not been recorded yet.
-    pub(crate) fn offer_of_all(&self, stack: &Stack, cx: &Context) -> Option<Offer> {
-        let tasks: Vec<_> = stack.tasks_in(ShippingState::Unshipped).map(|task| task.id.clone()).collect();
+    /// A new offer of the stack's unshipped tasks, other than `except` and those that need one of them. It has not been
+    /// recorded yet. There is none if no task is left.
+    pub(crate) fn offer_of(&self, stack: &Stack, except: &[TaskId], cx: &Context) -> Option<Offer> {
+        let needs_by_task = stack.needs_by_task();
+        let mut excluded = BTreeSet::from_iter(except);
+        let mut tasks = Vec::new();
+        let mut left_out = Vec::new();
+        for task in stack.tasks_in(ShippingState::Unshipped) {
+            let id = &task.id;
+            if excluded.contains(id) || needs_by_task[id].iter().any(|needed| excluded.contains(needed)) {
+                excluded.insert(id);
+                left_out.push(id.clone());
+            } else {
+                tasks.push(id.clone());
+            }
+        }
         if tasks.is_empty() {
             return None;
         }
@@ -64,6 +77,7 @@ impl Tasks {
             number,
             commit: stack.head.clone()?,
             tasks,
+            left_out,
             is_requested: false,
             problem: None,
             topic: offer_topic(number),
@@ -79,7 +93,7 @@ impl Tasks {
         cx.record(Event::OfferEnded { stack: id.clone(), number: failed.number, problem: problem.clone() });
 
         let tasks: Vec<_> = stack.tasks_of(failed).into_iter().map(|task| task.id.clone()).collect();
-        if let Some(new_offer) = self.offer_of_all(stack, cx).filter(|_| !tasks.is_empty()) {
+        if let Some(new_offer) = self.offer_of(stack, &failed.left_out, cx).filter(|_| !tasks.is_empty()) {
             let offer = Offer { tasks, is_requested: true, problem, ..new_offer };
             cx.record(Event::OfferMade { stack: id.clone(), offer: offer.clone() });
             self.ask_to_ship(id, stack, &offer, &ServiceName::Delegation.sender_name(), cx);
@@ -91,6 +105,9 @@ impl Tasks {
         let target = self.target_of_stack(id);
         let tasks = stack.tasks_of(offer);
         let mut count = pluralize(tasks.len(), "verified task");
+        if !offer.left_out.is_empty() {
+            count += &format!(", leaving out {}", offer.left_out.len());
+        }
         let handed_over = stack.tasks_in(ShippingState::HandedOver).count();
         if handed_over > 0 {
             count += &format!(", together with {handed_over} that you approved before and that your branch lacks");
@@ -128,6 +145,13 @@ impl Tasks {
         cx.forward(Caller::new(asker.clone()), &question);
         cx.record_private(asker, Vec::new(), Event::AlarmRaised { topic: offer.topic.clone() });
     }
+}
+
+pub(super) fn require_no_approval(id: &StackId, stack: &Stack) -> Result<(), Refusal> {
+    if stack.approved_offer().is_none() {
+        return Ok(());
+    }
+    Err(Code::AlreadyDecided.because(format!("an offer for {} is being shipped; wait for that", id.base)))
 }
 
 fn describe_contents(tasks: &[&Task], stack: &Stack) -> String {

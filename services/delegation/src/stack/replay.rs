@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
-    Code, Refusal, StackId, TaskId,
-    delegation::{Event, ReportReplay},
-    limits,
+    Code, Name, Refusal, StackId, TaskId,
+    delegation::{Event, Reordering, ReportReplay, ReturnedTask},
+    limits, shorten,
     task::{AttemptOutcome, ShippingState, Task},
 };
 
@@ -13,10 +13,12 @@ use super::require_revision;
 use crate::{
     Context, Decided,
     attempt::{Ending, end_attempt},
-    common::text::truncate_task_text,
+    common::{author::keep_for_author, text::truncate_task_text},
     query::stack_reply,
-    state::{Stack, Tasks},
+    state::{Stack, StackedTask, Tasks},
 };
+
+const MAX_STAYING_REASON_CHARS: usize = 300;
 
 impl Tasks {
     pub(crate) fn report_replay(&self, request: &ReportReplay, cx: &mut Context) -> Decided {
@@ -36,6 +38,9 @@ impl Tasks {
             // Canceling a repair bars its commit from another triage. The replay's event lifts that, so it comes later.
             self.cancel_repairs(id, head, cx);
         }
+        if let Some(reordering) = &request.reordered {
+            self.narrow_offer(id, stack, reordering, cx);
+        }
         self.send_back(stack, request, cx);
         cx.record(Event::StackReplayed {
             stack: id.clone(),
@@ -45,6 +50,25 @@ impl Tasks {
             is_red: request.is_red,
         });
         stack_reply(id)
+    }
+
+    /// Takes the tasks out of the approved offer that have to stay behind. If that is all of them, the offer ends.
+    fn narrow_offer(&self, id: &StackId, stack: &Stack, reordering: &Reordering, cx: &mut Context) {
+        let Some(first) = reordering.staying.first() else { return };
+        let number = reordering.offer;
+        let shorten_reason = |task: &ReturnedTask| ReturnedTask {
+            id: task.id.clone(),
+            reason: shorten(task.reason.lines().next().unwrap_or_default(), MAX_STAYING_REASON_CHARS),
+        };
+        let staying: Vec<ReturnedTask> = reordering.staying.iter().map(shorten_reason).collect();
+        let problem = format!("{} cannot ship, because {}", first.id, staying[0].reason);
+        cx.record(Event::OfferNarrowed { stack: id.clone(), number, staying });
+
+        let offered_count = stack.approved_offer().map_or(0, |offer| stack.tasks_of(offer).len());
+        if reordering.staying.len() >= offered_count {
+            cx.send_notice(&Name::chief(), &format!("Nothing was shipped to {}: {problem}.", self.target_of_stack(id)));
+            cx.record(Event::OfferEnded { stack: id.clone(), number, problem: Some(problem) });
+        }
     }
 
     /// Makes the returned tasks unfinished again. Whatever comes after one of them waits for it.
@@ -67,14 +91,18 @@ impl Tasks {
             let gone: BTreeSet<TaskId> = task.after.iter().filter(|id| taken_out.contains(id)).cloned().collect();
             let mut waits_for = gone.clone();
             waits_for.extend(task.after.iter().filter(|id| sent_back.contains_key(id)).cloned());
+            let is_rework = task.shipping == Some(ShippingState::Rework);
             cx.record(Event::TaskSentBack {
                 task_id: task.id.clone(),
                 stack: stack_id.clone(),
                 reason: truncate_task_text(reason),
                 waits_for,
                 taken_out: gone,
-                uses_an_attempt: task.returns.unwrap_or(0) >= limits::MAX_FREE_RETURNS,
+                uses_an_attempt: !is_rework && task.returns.unwrap_or(0) >= limits::MAX_FREE_RETURNS,
             });
+            if let Some(passed) = task.history.last().filter(|_| is_rework) {
+                keep_for_author(task, &passed.agent, cx);
+            }
             sent_back.insert(&task.id, task);
         }
         self.make_dependents_wait(&sent_back, false, cx);
@@ -116,15 +144,32 @@ impl Tasks {
     }
 }
 
-/// Refuses a replay that would lose a task, repeat one, change their order, or keep one that has been taken out.
+/// Refuses a replay that would lose a task, repeat one, put them in the wrong order, or keep one that has to leave.
 fn require_every_task_once(stack: &Stack, request: &ReportReplay) -> Result<(), Refusal> {
     let mut returned: BTreeSet<&TaskId> = request.returned.iter().map(|returned| &returned.id).collect();
-    let staying = stack.tasks.iter().filter(|stacked| !stacked.is(ShippingState::TakenOut));
-    let expected: Vec<&TaskId> = staying.map(|stacked| &stacked.task.id).filter(|id| !returned.remove(id)).collect();
+    let mut kept: Vec<&StackedTask> = stack.tasks.iter().collect();
+    kept.retain(|stacked| !stacked.is(ShippingState::TakenOut) && !returned.remove(&stacked.task.id));
+    if let Some(reordering) = &request.reordered {
+        let shipping = tasks_that_ship(stack, reordering)?;
+        kept.sort_by_key(|stacked| !stacked.is(ShippingState::HandedOver) && !shipping.contains(&stacked.task.id));
+    }
 
-    let is_same_list = expected.into_iter().eq(request.tasks.iter().map(|replayed| &replayed.id));
-    if is_same_list && returned.is_empty() {
+    let is_same_list =
+        kept.iter().map(|stacked| &stacked.task.id).eq(request.tasks.iter().map(|replayed| &replayed.id));
+    if is_same_list && returned.is_empty() && !kept.iter().any(|stacked| stacked.is(ShippingState::Rework)) {
         return Ok(());
     }
     Err(Refusal::invalid("tasks", "list each of the stack's tasks once, in order, under `tasks` or `returned`"))
+}
+
+/// The approved offer's tasks, without those that stay behind.
+fn tasks_that_ship<'a>(stack: &'a Stack, reordering: &Reordering) -> Result<BTreeSet<&'a TaskId>, Refusal> {
+    let Some(offer) = stack.approved_offer().filter(|offer| offer.number == reordering.offer) else {
+        return Err(Code::StaleFence.because("that offer is no longer waiting to be shipped"));
+    };
+    let mut shipping = BTreeSet::from_iter(&offer.tasks);
+    if !reordering.staying.iter().all(|staying| shipping.remove(&staying.id)) {
+        return Err(Refusal::invalid("reordered", "only a task of the offer can stay behind, and only once"));
+    }
+    Ok(shipping)
 }

@@ -73,7 +73,9 @@ impl Tasks {
         cancel_tasks(&repairs, Some("its branch is gone"), cx);
         let moving = stack.tasks.iter().filter(|stacked| !stacked.is(ShippingState::TakenOut));
         for (position, stacked) in (first_position..).zip(moving) {
-            self.record_stacked(&new_id, (*stacked.task).clone(), None, ShippingState::Unshipped, position, cx);
+            let state =
+                if stacked.is(ShippingState::Rework) { ShippingState::Rework } else { ShippingState::Unshipped };
+            self.record_stacked(&new_id, (*stacked.task).clone(), None, state, position, cx);
         }
         cx.record(Event::StackClosed { stack: id.clone(), moved_to: Some(to.clone()) });
         Ok(())

@@ -1,16 +1,18 @@
 //! Shipping: the Chief approves an offer. A judge or the Chief's own command then ships it, and reports how that went.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crewbus_protocol::{
     Code, Refusal, Repository, StackId, TaskId,
-    delegation::{Event, Offer, ReportShipped, Ship, Shipment},
-    task::{Commit, ShippingState},
+    delegation::{ApproveTasks, Event, Offer, ReportShipped, Ship, Shipment, TaskCommit},
+    task::{Commit, ShippingState, Task},
 };
 use crewbus_replica::Reply;
 
+use super::offers::require_no_approval;
 use crate::{
     Context, Decided,
+    query::stack_reply,
     state::{Stack, Tasks},
 };
 
@@ -38,7 +40,7 @@ impl Tasks {
                 current.offer.number
             }
             None => {
-                let offer = self.offer_of_all(stack, cx).ok_or_else(|| lapsed("there is nothing left to ship"))?;
+                let offer = self.offer_of(stack, &[], cx).ok_or_else(|| lapsed("there is nothing left to ship"))?;
                 let number = offer.number;
                 cx.record(Event::OfferMade { stack: id.clone(), offer });
                 number
@@ -46,6 +48,31 @@ impl Tasks {
         };
         cx.record(Event::OfferApproved { stack: id, number });
         Ok(())
+    }
+
+    pub(crate) fn approve_tasks(&self, request: &ApproveTasks, cx: &mut Context) -> Decided {
+        let id = &request.stack;
+        let stack = self.require_stack(id)?;
+        require_no_approval(id, stack)?;
+
+        let mut unchosen: BTreeMap<&TaskId, &Task> =
+            stack.tasks_in(ShippingState::Unshipped).map(|task| (&task.id, task)).collect();
+        for TaskCommit { id: task_id, commit } in &request.tasks {
+            if unchosen.remove(task_id).and_then(Task::reviewed_commit) != Some(commit) {
+                let message = format!("{task_id} has changed since you read it, so nothing is approved; read it again");
+                return Err(Code::StaleFence.because(message));
+            }
+        }
+        let except: Vec<TaskId> = unchosen.into_keys().cloned().collect();
+        let offer = self.offer_of(stack, &except, cx).filter(|offer| offer.tasks.len() == request.tasks.len());
+        let Some(offer) = offer else {
+            return Err(Refusal::invalid("tasks", "one of them needs a task that is left out; leave it out too"));
+        };
+
+        let number = offer.number;
+        cx.record(Event::OfferMade { stack: id.clone(), offer: Offer { is_requested: true, ..offer } });
+        cx.record(Event::OfferApproved { stack: id.clone(), number });
+        stack_reply(id)
     }
 
     pub(crate) fn report_shipped(&self, request: &ReportShipped, cx: &mut Context) -> Decided {

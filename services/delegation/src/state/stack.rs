@@ -48,6 +48,9 @@ pub(crate) struct StackedTask {
     pub task: Box<Task>,
     pub is_checked: bool,
     pub handed_over_at: Option<Timestamp>,
+    /// Why it has left the last offer that was approved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stayed_because: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -125,10 +128,32 @@ impl Stack {
         self.tasks_in(ShippingState::Unshipped).filter(|task| offered.contains(&task.id)).collect()
     }
 
-    /// Whether a live offer names every unshipped task.
+    /// Whether a live offer either names each unshipped task, or leaves it out on purpose.
     pub fn is_all_offered(&self) -> bool {
-        let unshipped_count = self.tasks_in(ShippingState::Unshipped).count();
-        self.live_offer().is_some_and(|current| self.tasks_of(&current.offer).len() == unshipped_count)
+        let Some(CurrentOffer { offer, .. }) = self.live_offer() else { return false };
+        let known: BTreeSet<&TaskId> = offer.tasks.iter().chain(&offer.left_out).collect();
+        self.tasks_in(ShippingState::Unshipped).all(|task| known.contains(&task.id))
+    }
+
+    /// For each unshipped task, the unshipped ones that it cannot ship without. They all lie beneath it.
+    pub fn needs_by_task(&self) -> BTreeMap<&TaskId, Vec<&TaskId>> {
+        let mut needs_by_task: BTreeMap<&TaskId, Vec<&TaskId>> = BTreeMap::new();
+        let mut children: BTreeMap<&TaskId, Vec<&TaskId>> = BTreeMap::new();
+        let mut latest_repair = None;
+        for task in self.tasks_in(ShippingState::Unshipped) {
+            let mut needs: Vec<&TaskId> = task.after.iter().filter(|id| needs_by_task.contains_key(id)).collect();
+            needs.extend(children.remove(&task.id).unwrap_or_default());
+            needs.extend(latest_repair);
+            needs_by_task.insert(&task.id, needs);
+
+            for parent in &task.parents {
+                children.entry(parent).or_default().push(&task.id);
+            }
+            if task.is_base_repair() {
+                latest_repair = Some(&task.id);
+            }
+        }
+        needs_by_task
     }
 
     /// Notes that the head no longer holds exactly the stack's tasks.

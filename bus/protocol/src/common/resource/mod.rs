@@ -59,6 +59,14 @@ impl Resource {
         format!("{FILE_PREFIX}{repository}/{path}").parse()
     }
 
+    /// The resource that stands for one real file.
+    ///
+    /// A character of its name that would be read as a wildcard, or that a resource cannot hold, becomes `?`.
+    pub fn real_file(repository: &Repository, path: &str) -> Option<Self> {
+        let path = path.replace(|c: char| c == '*' || c == '{' || c.is_control(), "?");
+        Self::file(repository, &path).ok()
+    }
+
     /// Whether `text` is written as `class:id`, and so is not a bare path.
     pub fn has_class(text: &str) -> bool {
         text.split_once(':').is_some_and(|(class, _)| {

@@ -99,6 +99,11 @@ data! {
 }
 
 impl Choice {
+    /// Whether it stands for an answer in the Chief's own words, which the decision's note carries.
+    pub fn needs_note(&self) -> bool {
+        self.label == "answer" && matches!(self.carries_out[..], [Action::Retry { .. }])
+    }
+
     pub fn new(label: &str, description: impl Into<String>, tradeoff: &str) -> Self {
         Self {
             label: label.to_owned(),

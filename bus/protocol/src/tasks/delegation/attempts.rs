@@ -96,6 +96,10 @@ requests! {
         pub id: TaskId,
         #[schemars(length(min = 1, max = limits::MAX_TASK_TEXT_BYTES))]
         pub answer: String,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
     }
 
     /// Ends an attempt because its checkout could not be set up. The attempt does not count.

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use crate::{AssumptionId, Name, TaskId, definition::IdleBehavior, limits, task::ChiefAnswer};
+use crate::{AssumptionId, Fence, Name, TaskId, definition::IdleBehavior, limits, task::ChiefAnswer};
 
 requests! {
     /// Makes a task wait for other tasks. Its attempt ends without counting.
@@ -73,6 +73,32 @@ requests! {
         /// Also cancels every task that waits for it, other than its parents.
         #[serde(default)]
         pub dependents: bool,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
+    }
+
+    /// Ends a task's attempt without counting it, and sets the task aside until it is reopened. Its work so far is kept.
+    pub struct Stop {
+        pub id: TaskId,
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
+        pub reason: Option<String>,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
+    }
+
+    /// Sends a message to the agent that is working on a task. The task's later attempts are given it too.
+    pub struct Tell {
+        pub id: TaskId,
+        #[schemars(length(min = 1, max = limits::MAX_TASK_MESSAGE_BYTES))]
+        pub text: String,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
     }
 
     /// Stops a task from waiting for canceled tasks, which its delegator may do. From the Chief, it also gives a fresh
@@ -84,6 +110,10 @@ requests! {
         /// Also ends the current attempt, without counting it. Only the Chief may set it.
         #[serde(default)]
         pub restart: bool,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
     }
 }
 
@@ -110,4 +140,9 @@ data! {
         /// The task that was added, if any.
         pub task_id: Option<TaskId>,
     }
+}
+
+impl Tell {
+    /// The field of a mail's payload that names the task, and so marks the mail as such a message.
+    pub const TASK_FIELD: &str = "about_task";
 }

@@ -7,10 +7,11 @@ use uuid::Uuid;
 use super::{
     merging::NamedCheck,
     shipping::Offer,
-    stacks::{ReplayedTask, StackProblem},
+    stacks::{ReplayedTask, ReturnedTask, StackProblem},
 };
 use crate::{
     AssumptionId, Branch, Fence, Name, Repository, Resource, RunId, StackId, TaskId,
+    review::{Note, ReworkRequest},
     role::RoleLimits,
     task::{Attempt, AttemptOutcome, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
     verification::{Concern, TestEvidence},
@@ -104,9 +105,20 @@ data! {
         TaskTestsRecorded { task_id: TaskId, stack: Option<StackId>, tests: TestEvidence },
         /// These are now the checks that tasks name and the repository's settings lack.
         MissingChecksChanged { repository: Repository, checks: BTreeSet<NamedCheck> },
-        /// Files that the holder changed were added to the task.
+        /// Files that the holder changed were added to the task. It had been given `named_files` of those before them.
         #[serde(rename = "task_grew")]
-        TaskFilesAdded { task_id: TaskId, files: Vec<Resource> },
+        TaskFilesAdded {
+            task_id: TaskId,
+            files: Vec<Resource>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            named_files: Option<usize>,
+        },
+        /// Someone has said something about the task.
+        TaskNoted { task_id: TaskId, note: Note },
+        /// The Chief has set the task aside, until it is reopened.
+        TaskStopped { task_id: TaskId },
+        /// The Chief has sent the task's change back. With `stack`, it stays there until the next replay.
+        TaskReworkRequested { task_id: TaskId, stack: Option<StackId>, rework: ReworkRequest },
         /// A returned task is offered only to its author, `holder`. A later event with no `holder` offers it to anyone.
         #[serde(rename = "task_kept")]
         TaskKeptForAuthor { task_id: TaskId, holder: Option<Name> },
@@ -205,6 +217,8 @@ data! {
         /// This is now the stack's one offer.
         OfferMade { stack: StackId, offer: Offer },
         OfferApproved { stack: StackId, number: u64 },
+        /// These tasks have left the approved offer, because they depend on one that it leaves out.
+        OfferNarrowed { stack: StackId, number: u64, staying: Vec<ReturnedTask> },
         /// The offer has been shipped or has lapsed. With a `problem`, it was approved and could not be shipped.
         OfferEnded { stack: StackId, number: u64, problem: Option<String> },
         TaskDone { task_id: TaskId, merge: Option<Merge> },
@@ -246,6 +260,9 @@ impl Event {
             | TaskConcernRaised { task_id, .. }
             | TaskTestsRecorded { task_id, .. }
             | TaskFilesAdded { task_id, .. }
+            | TaskNoted { task_id, .. }
+            | TaskStopped { task_id }
+            | TaskReworkRequested { task_id, .. }
             | TaskKeptForAuthor { task_id, .. }
             | TaskReverted { task_id, .. }
             | WorkerFailed { task_id, .. }
@@ -288,6 +305,7 @@ impl Event {
             | StackClosed { .. }
             | OfferMade { .. }
             | OfferApproved { .. }
+            | OfferNarrowed { .. }
             | OfferEnded { .. }
             | ShipApproved { .. }
             | ShipEnded { .. } => None,

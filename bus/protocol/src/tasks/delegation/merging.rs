@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Branch, Fence, Repository, Resource, TaskId, Timestamp, limits,
+    review::LineComment,
     task::{Commit, MaintenanceCause, Merge},
     verification::{Concern, NewTest, TestEvidence},
 };
@@ -115,6 +116,20 @@ requests! {
         pub repository: Repository,
         #[schemars(length(max = 100))]
         pub checks: BTreeSet<NamedCheck>,
+    }
+
+    /// Sends a task's change back to a worker, with a note or comments, and with a fresh set of attempts. The task must
+    /// be submitted, or be done and unshipped. A done one goes back at the next replay, with all that is built on it.
+    pub struct Rework {
+        pub id: TaskId,
+        /// The change that the caller has read: the task's `patch_of`, or else its merged commit, or else its
+        /// submission's. If the task has another by now, the request is refused with `stale_fence`.
+        pub commit: Option<Commit>,
+        #[schemars(length(max = limits::MAX_NOTE_CHARS))]
+        pub note: Option<String>,
+        #[serde(default)]
+        #[schemars(length(max = limits::MAX_REWORK_COMMENTS))]
+        pub comments: Vec<LineComment>,
     }
 
     /// Undoes a done task. One that has not shipped is taken out of its stack, and is the task in the reply. For one

@@ -51,6 +51,9 @@ verbs! {
     "new_tests" ReportNewTests -> TaskReply, Deduplicated, &[Role::Judge];
     "missing_checks" ReportMissingChecks -> MissingChecks, Deduplicated, &[Role::Judge];
     "revert" Revert -> TaskReply, Deduplicated, CHIEF_ONLY;
+    "rework" Rework -> TaskReply, Deduplicated, CHIEF_ONLY;
+    "tell" Tell -> TaskReply, Deduplicated, CHIEF_ONLY;
+    "stop" Stop -> TaskReply, Deduplicated, CHIEF_ONLY;
     "cancel" Cancel -> TaskReply, Deduplicated, MEMBERS;
     "reopen" Reopen -> TaskReply, Deduplicated, MEMBERS;
     "open_stack" OpenStack -> StackReply, Deduplicated, &[Role::Judge];
@@ -60,7 +63,8 @@ verbs! {
     "stack_problem" ReportStackProblem -> StackReply, Deduplicated, MEMBERS;
     "stray" ReportStrayCommit -> StackReply, Deduplicated, &[Role::Judge];
     "settle" SettleStack -> StackReply, Deduplicated, CHIEF_ONLY;
-    "offer" MakeOffer -> StackReply, Deduplicated, MEMBERS;
+    "offer" MakeOffer -> StackReply, Deduplicated, MEMBERS, max_bytes: limits::MAX_STACK_REQUEST_BYTES;
+    "approve" ApproveTasks -> StackReply, Deduplicated, CHIEF_ONLY;
     "ship" Ship -> Shipment, Deduplicated, CHIEF_ONLY;
     "shipped" ReportShipped -> Shipment, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
     "stack" ShowStack -> StackPage, Immediate, ANYONE;

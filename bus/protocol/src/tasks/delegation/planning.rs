@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    AssumptionId, Branch, Capability, Name, Priority, Repository, Resource, Target, TaskId, Timestamp,
+    AssumptionId, Branch, Capability, Fence, Name, Priority, Repository, Resource, Target, TaskId, Timestamp,
     definition::Scope, limits,
 };
 
@@ -143,6 +143,10 @@ requests! {
         pub anyone: bool,
         #[schemars(length(max = limits::MAX_NOTE_CHARS))]
         pub criteria: Option<String>,
+        /// The task's latest fence as the caller saw it, or 0 for none. If another attempt has begun since, the request is
+        /// refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
     }
 }
 
@@ -190,6 +194,7 @@ impl Update {
             to: None,
             anyone: false,
             criteria: None,
+            fence: None,
         }
     }
 }

@@ -4,12 +4,25 @@ use super::stacks::TaskCommit;
 use crate::{Repository, StackId, TaskId, limits, task::Commit};
 
 requests! {
-    /// Asks the Chief to ship all of a stack's unshipped tasks. That replaces an earlier offer of fewer tasks.
+    /// Asks the Chief to ship a stack's unshipped tasks. That replaces an earlier offer of other tasks.
     pub struct MakeOffer {
         pub stack: StackId,
+        /// The tasks to leave out. Those that need one of them are left out too.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = limits::MAX_STACK_TASKS))]
+        pub except: Vec<TaskId>,
         /// Asks even if these very tasks have been offered already.
         #[serde(default)]
         pub again: bool,
+    }
+
+    /// Offers exactly these tasks and approves that offer, in one step. It is refused with `stale_fence` if one of them
+    /// has changed or is no longer unshipped.
+    pub struct ApproveTasks {
+        pub stack: StackId,
+        /// Each with the change that the caller has read: its `patch_of`, or else its merged commit.
+        #[schemars(length(min = 1, max = limits::MAX_STACK_TASKS))]
+        pub tasks: Vec<TaskCommit>,
     }
 
     /// Approves an offer. A judge, or the Chief's own command, then tries once to ship it.
@@ -50,6 +63,9 @@ data! {
         /// The head of the stack when the offer was made.
         pub commit: Commit,
         pub tasks: Vec<TaskId>,
+        /// The tasks that were unshipped then, and that it leaves out on purpose.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub left_out: Vec<TaskId>,
         /// Whether someone asked for it. An offer that the bus made by itself is open only while the crew is idle.
         pub is_requested: bool,
         /// Why the last approval did not lead to shipping.

@@ -83,9 +83,20 @@ requests! {
         /// Whether the base fails its check, and the Chief has chosen to go on all the same.
         #[serde(default)]
         pub is_red: bool,
+        /// Present if the replay has moved the tasks of the approved offer beneath those that it leaves out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reordered: Option<Reordering>,
     }
 
-    /// A task that goes back to a worker, because it no longer applies or passes.
+    /// How a replay has split a stack for an offer. In each part the tasks keep their order.
+    pub struct Reordering {
+        pub offer: u64,
+        /// The offer's tasks that stay in the upper part, because they do not apply or pass without it.
+        #[schemars(length(max = limits::MAX_STACK_TASKS))]
+        pub staying: Vec<ReturnedTask>,
+    }
+
+    /// A task that does not apply or pass, and why.
     pub struct ReturnedTask {
         pub id: TaskId,
         #[schemars(length(min = 1, max = limits::MAX_NOTE_CHARS))]
@@ -204,7 +215,7 @@ data! {
         pub is_approved: bool,
         /// Whether it can no longer be approved or shipped.
         pub has_lapsed: bool,
-        /// Whether the commit of its last task, which is what ships, has itself passed the check.
+        /// Whether its tasks lie beneath all other unshipped ones, and the commit of the last has itself passed the check.
         pub is_checked: bool,
         /// How many times the stack has been replayed and checked since the approval.
         pub replays: u32,
@@ -228,6 +239,12 @@ data! {
         pub commit: Commit,
         /// The tasks that had to be done before it.
         pub after: Vec<TaskId>,
+        /// The unshipped tasks that it cannot ship without: those of `after`, its children, and a repair of the base.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub needs: Vec<TaskId>,
+        /// See the same field of a task.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub patch_of: Option<Commit>,
         /// Whether this very commit has passed a check.
         pub is_checked: bool,
         pub is_offered: bool,
@@ -235,6 +252,12 @@ data! {
         pub handed_over_at: Option<Timestamp>,
         /// Whether the next replay leaves it out.
         pub is_taken_out: bool,
+        /// Whether the next replay gives it back to a worker, as the Chief has asked.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub awaits_rework: bool,
+        /// Why it did not go with the rest of the last offer that was approved.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stayed_because: Option<String>,
         /// Whether it repairs a base that failed its check.
         pub is_repair: bool,
         /// For a task that has shipped, the commit of the user's branch in which it arrived.
@@ -251,6 +274,18 @@ data! {
         pub stack: StackSummary,
         pub tasks: Vec<StackEntry>,
         pub cursor: Option<String>,
+    }
+}
+
+impl StackEntry {
+    /// Whether the Chief could ship it.
+    pub fn is_unshipped(&self) -> bool {
+        self.handed_over_at.is_none() && !self.is_taken_out && !self.awaits_rework
+    }
+
+    /// The commit that identifies its change across replays.
+    pub fn reviewed_commit(&self) -> &Commit {
+        self.patch_of.as_ref().unwrap_or(&self.commit)
     }
 }
 

@@ -102,6 +102,9 @@ requests! {
         #[schemars(length(min = 1, max = limits::MAX_RESOURCES))]
         #[serde(deserialize_with = "crate::resource::deserialize_bounded")]
         pub resources: Vec<Resource>,
+        /// Ends only the lease with this fence. If that has ended already, the request is refused with `stale_fence`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fence: Option<Fence>,
     }
 
     /// Confirms that the caller's leases cover the resources.

@@ -16,7 +16,6 @@ use crewbus_protocol::{
     delegation::{AddFiles, TaskSummary},
     lease::{self, AcquireForEdit, Lease},
 };
-use crewbus_repo::config_values::file_resource;
 use tokio::time::sleep;
 
 use crate::session_daemon::{
@@ -48,7 +47,7 @@ impl EditedFile {
             return None;
         }
 
-        let resource = file_resource(&worktree.repository, &path)?;
+        let resource = Resource::real_file(&worktree.repository, &path)?;
         if worktree.either_config(|config| config.is_generated(&path)) {
             return None;
         }

@@ -7,10 +7,7 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{Fence, Repository, Resource, TaskId, delegation::AddFiles, limits, task::Commit};
-use crewbus_repo::{
-    config_values::{PathPattern, file_resource},
-    slot::Slot,
-};
+use crewbus_repo::{config_values::PathPattern, slot::Slot};
 use tokio::time::sleep;
 
 use super::Attempt;
@@ -82,7 +79,7 @@ impl<'a> ChangedFilesReporter<'a> {
         if self.generated_files.iter().any(|pattern| pattern.matches(path)) {
             return None;
         }
-        let file = file_resource(self.repository, path)?;
+        let file = Resource::real_file(self.repository, path)?;
         let is_leased = self.leased_files.iter().any(|leased| leased.covers(&file));
         if is_leased { None } else { Some(file) }
     }

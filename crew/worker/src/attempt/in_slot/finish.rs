@@ -59,6 +59,7 @@ impl Attempt<'_> {
             }
         }
 
+        self.transcript.flush().await;
         if let Some(result) = self.ask_if_stuck(&request).await {
             return Ok(result);
         }
@@ -148,6 +149,7 @@ impl Attempt<'_> {
         reason: &str,
         result: AttemptResult,
     ) -> Result<AttemptResult> {
+        self.transcript.flush().await;
         match self.link.session.call(request).await {
             CallOutcome::Replied(_) => {
                 self.link.log(first_line(reason));

@@ -5,9 +5,11 @@
 mod changed_files;
 mod denial;
 mod finish;
+mod messages;
 mod obstacle;
 mod prepare;
 mod run_agent;
+mod work_so_far;
 
 use std::{ops::ControlFlow, time::Duration};
 
@@ -15,6 +17,7 @@ use anyhow::Result;
 use crewbus_exec::{Launch, Secrets};
 use crewbus_protocol::{
     Fence,
+    artifacts::Artifact,
     delegation::{Predecessor, SetupFailed},
     lease, limits,
     task::{Commit, Task},
@@ -27,8 +30,10 @@ use crewbus_repo::{
     slot::{SavedWork, Slot},
 };
 
+use self::work_so_far::WorkReporter;
 use super::{AttemptResult, ClaimedTask};
 use crate::{
+    artifacts::StoredLog,
     context::WorkerContext,
     executor::{AttemptLink, Executor, RunReport, run_process},
     log,
@@ -48,6 +53,7 @@ struct Attempt<'a> {
     executor: &'a dyn Executor,
     slot: &'a Slot,
     link: AttemptLink<'a>,
+    transcript: StoredLog,
     /// The commit that the task builds on.
     start: Commit,
     /// The settings as they are committed on the owner's branch.
@@ -123,10 +129,8 @@ async fn try_run(
     slot.use_base(&project.base_branch().await?);
     session.watchdog.watch(&Watched::Slot(slot.paths.root.clone()));
 
-    // An earlier ledger may have had the same task id and fence, and left a log.
-    let log_file = context.attempt_log(&task.id, fence);
-    crewbus_exec::files::remove(&log_file)?;
-    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &copied_files, Some(log_file));
+    let transcript = StoredLog::start(&session.client, &task.id, Artifact::Transcript { fence });
+    let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &copied_files, Some(&transcript));
 
     let link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
     let mut attempt = Attempt {
@@ -137,6 +141,7 @@ async fn try_run(
         executor: &*settings.executor,
         slot: &slot,
         link,
+        transcript,
         start,
         config,
         copied_files,
@@ -144,6 +149,13 @@ async fn try_run(
         is_taken_over: false,
     };
     let result = attempt.run().await;
+    if let Err(error) = &result {
+        attempt.link.sink.log_note(&format!("crewbus could not run the attempt: {error:#}"));
+    }
+    attempt.transcript.flush().await;
+    if let Some(SavedWork::Committed { commit, .. } | SavedWork::Refused { work: Some(commit), .. }) = &attempt.saved {
+        WorkReporter::new(&attempt).store_commit(commit).await;
+    }
     if !attempt.is_taken_over {
         slot.save_unfinished_attempt().await?;
         *worker_slot = Some(slot);

@@ -6,10 +6,10 @@ use crewbus_local::home::Home;
 use crewbus_protocol::task::BeforeAndAfter;
 use crewbus_repo::sandbox_settings::Purpose;
 
-use super::{Attempt, Step, changed_files::ChangedFilesReporter};
+use super::{Attempt, Step, changed_files::ChangedFilesReporter, work_so_far::WorkReporter};
 use crate::{
     attempt::AttemptResult,
-    executor::{Assignment, PreparedSlot, RunEnd, RunReport},
+    executor::{Assignment, PreparedSlot, RunEnd, RunReport, SessionChoice},
 };
 
 /// The run of the check before the agent's fix.
@@ -28,15 +28,27 @@ impl Attempt<'_> {
         }
 
         let mut changed_files = ChangedFilesReporter::new(self);
+        let mut work_so_far = WorkReporter::new(self);
         let report = tokio::select! {
             report = self.run_agent(brief) => report?,
             never = changed_files.report_periodically() => match never {},
+            never = work_so_far.store_periodically() => match never {},
         };
+        // A worker that has to stop may have lost the bus, and must not wait for it.
+        let has_missed_message = !matches!(report.end, RunEnd::Stopped(_)) && self.take_missed_messages().await;
+        if matches!(report.end, RunEnd::Exited(status) if !status.success()) {
+            work_so_far.store_files().await;
+        }
         if let Step::Break(result) = self.handle_obstacle(&report).await? {
             return Ok(result);
         }
 
         match report.end {
+            RunEnd::Exited(status) if status.success() && has_missed_message => {
+                let work = self.save_unfinished_work().await?;
+                self.release("it ended before it had read the Chief's message", work).await;
+                Ok(AttemptResult::Interrupted)
+            }
             RunEnd::Exited(status) if status.success() => match check_before_fix {
                 Some(before) => self.submit_if_fixed(before, report.output, &mut changed_files).await,
                 None => self.submit(report.output, None, &mut changed_files).await,
@@ -70,11 +82,30 @@ impl Attempt<'_> {
         self.submit(agent_output, Some(evidence), changed_files).await
     }
 
+    /// A rework continues the agent's earlier session. If that cannot be done, the agent starts a new one.
     async fn run_agent(&mut self, brief: String) -> Result<RunReport> {
+        if self.is_rework() {
+            let report = self.run_executor(brief.clone(), SessionChoice::ResumeIfKept).await?;
+            if !report.is_session_lost {
+                return Ok(report);
+            }
+            self.link.sink.log_note("its earlier session could not be resumed, so it starts a new one");
+        }
+        self.run_executor(brief, SessionChoice::New).await
+    }
+
+    /// Whether the attempt before this one is the one whose change the Chief has sent back.
+    fn is_rework(&self) -> bool {
+        let last_fence = self.task.history.last().map(|attempt| attempt.fence);
+        self.task.reworks.last().is_some_and(|rework| Some(rework.fence) == last_fence)
+    }
+
+    async fn run_executor(&mut self, brief: String, session: SessionChoice) -> Result<RunReport> {
         let slot = PreparedSlot {
             launch: self.new_agent_launch().await?,
             check: self.check(),
             granted_permissions: self.granted_permissions(),
+            session,
         };
         let assignment = Assignment { task: &self.task, brief, slot: Some(slot) };
         self.executor.run(assignment, &mut self.link).await

@@ -14,9 +14,10 @@ use anyhow::Result;
 use crewbus_exec::OutputSink;
 use crewbus_protocol::{
     Code, Refusal, StackId,
+    artifacts::Artifact,
     delegation::ReportReplay,
     shorten,
-    task::{Commit, Task},
+    task::{Commit, Submission, Task},
     verification::TestEvidence,
 };
 use crewbus_queue::{CandidateEvent, Finding};
@@ -25,8 +26,10 @@ use crewbus_repo::{Project, config::Config, slot::Slot};
 use super::{
     checker::Checker,
     context::{JudgeContext, OwnersBranch},
+    diffs::TaskChange,
     queue_position::QueuePosition,
 };
+use crate::artifacts::StoredLog;
 
 pub const MAX_ERROR_CHARS: usize = 2_000;
 
@@ -50,6 +53,10 @@ pub struct MergeCandidate<'a> {
     /// The settings at that tip.
     config: Rc<Config>,
     checker: Checker<'a>,
+    /// The output of a submission's checks.
+    log: Option<StoredLog>,
+    /// A submission as one commit, before any gate has seen that or a generator has run.
+    built: OnceCell<Commit>,
     /// The commit that is checked, and that later candidates are built on.
     merge: OnceCell<Commit>,
     /// What is known about the tests of a submission that has passed.
@@ -71,7 +78,10 @@ impl<'a> MergeCandidate<'a> {
         };
         // A repair of the owner's branch is built on that branch alone.
         let base = if task.is_some_and(Task::goes_beneath_stack) { &branch.tip } else { &position.base };
-        let runner = context.job_runner(&branch, base, task).await?;
+        let log = task.and_then(|task| {
+            Some(StoredLog::start(&context.client, &task.id, Artifact::Checks { fence: task.fence? }))
+        });
+        let runner = context.job_runner(&branch, base, task, log.as_ref()).await?;
         let is_repair = task.is_some_and(Task::is_base_repair);
 
         Ok(Self {
@@ -82,6 +92,8 @@ impl<'a> MergeCandidate<'a> {
             stack: branch.stack,
             owners_tip: branch.tip,
             config: branch.config,
+            log,
+            built: OnceCell::new(),
             merge: OnceCell::new(),
             tests: OnceCell::new(),
             replayed: OnceCell::new(),
@@ -102,9 +114,34 @@ impl<'a> MergeCandidate<'a> {
             CandidateSource::Submission(task) => self.check_submission(task).await,
             CandidateSource::Replay { triage } => self.replay(triage.as_deref()).await,
         };
+        if let Some(log) = &self.log {
+            log.flush().await;
+        }
         match finding {
+            Ok(finding) => {
+                self.store_diff(&finding).await;
+                Ok(finding)
+            }
             Err(error) if is_outdated(&error) => Ok(Finding::Outdated),
-            finding => finding,
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Stores a submission's diff before its verdict, so that the Chief can read it from then on.
+    async fn store_diff(&self, finding: &Finding) {
+        let Some(task) = self.task() else { return };
+        let Some(commit) = self.merge.get().or(self.built.get()) else { return };
+        let Some(Submission { commit: Some(submitted), approved_by, .. }) = &task.submission else { return };
+        let has_passed = matches!(finding, Finding::Passed { .. });
+        let change = TaskChange {
+            task,
+            commit,
+            known_as: if has_passed { commit } else { submitted },
+            may_change_protected_paths: approved_by.is_some() || matches!(finding, Finding::Referred { .. }),
+        };
+        let writer = self.context.diff_writer(&self.project, &self.config, &self.sink().secrets);
+        if let Err(error) = writer.store(&change).await {
+            self.context.log(format!("{}: its diff is not stored yet: {}", task.id, self.describe_error(&error)));
         }
     }
 

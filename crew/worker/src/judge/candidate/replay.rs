@@ -3,9 +3,15 @@
 use std::{collections::BTreeMap, slice};
 
 use anyhow::Result;
-use crewbus_protocol::{TaskId, delegation::ReportReplay, pluralize, task::Task};
+use crewbus_protocol::{
+    TaskId,
+    delegation::{Reordering, ReportReplay},
+    pluralize,
+    review::ReworkRequest,
+    task::Task,
+};
 use crewbus_queue::{BrokenBase, CandidateEvent, Finding};
-use crewbus_repo::stack::{Rebuild, Rebuilt, TaskCommit};
+use crewbus_repo::stack::{Rebuild, Rebuilt, Split, TaskCommit};
 
 use super::{
     MergeCandidate,
@@ -17,6 +23,14 @@ use crate::{
     stack::{Stack, convert_old_branch, record_landings},
 };
 
+/// The order in which a round replays the tasks.
+struct Plan {
+    tasks: Vec<TaskCommit>,
+    /// The last task that is approved to ship.
+    approved_top: Option<TaskId>,
+    reordered: Option<Reordering>,
+}
+
 /// One try at a replay.
 struct Round<'a> {
     rebuild: Rebuild<'a>,
@@ -25,6 +39,7 @@ struct Round<'a> {
     checkpoints: Vec<usize>,
     /// A generator's failure at the last checkpoint. The round then has no tasks above that.
     generator_failure: Option<JobOutcome>,
+    is_head_known_to_pass: bool,
 }
 
 impl MergeCandidate<'_> {
@@ -45,27 +60,53 @@ impl MergeCandidate<'_> {
             self.project.require_head(head).await?;
         }
         let tasks = TaskCommit::read_all(&self.project.git, &stack.tasks).await?;
-        let approved_top = stack.offered_part().last().filter(|_| stack.summary.approved_offer().is_some());
+        let mut split = split_for_approved_offer(&stack, &tasks);
         // The tasks that are proved not to pass, each with the evidence.
         let mut failing = BTreeMap::new();
         loop {
-            let round = self.build_round(&tasks, &failing, approved_top.map(|task| &task.id)).await?;
+            let plan = self.plan_round(&stack, &tasks, split.as_mut()).await?;
+            let mut round = self.build_round(&plan.tasks, &failing, plan.approved_top.as_ref()).await?;
+            round.is_head_known_to_pass = plan.reordered.is_some() && self.has_checked_files(&stack, &round).await?;
             match self.check_round(&round, triage).await? {
                 Ok(evidence) => {
-                    self.keep_report(&stack, &round, evidence.clone(), false).await?;
+                    self.keep_report(&stack, &round, plan.reordered, evidence.clone(), false).await?;
                     return Ok(Finding::Passed { evidence });
                 }
-                Err(Blame::Task { id, evidence }) => {
-                    failing.insert(id, evidence);
-                }
+                Err(Blame::Task { id, evidence }) => match split.as_mut().filter(|split| split.moves_down(&id)) {
+                    Some(split) => split.keep_back(&id, "pass"),
+                    None => _ = failing.insert(id, evidence),
+                },
                 Err(Blame::Base { evidence, check_of }) => {
                     // This is reported only if the Chief has chosen to live with the red base.
-                    let whole = self.build_without_generators(&tasks, &failing).await?;
-                    self.keep_report(&stack, &whole, evidence.clone(), true).await?;
+                    let whole = self.build_without_generators(&plan.tasks, &failing).await?;
+                    self.keep_report(&stack, &whole, plan.reordered, evidence.clone(), true).await?;
                     return Ok(Finding::BrokenBase(BrokenBase { evidence, check_of, submission_failure: None }));
                 }
             }
         }
+    }
+
+    async fn plan_round(&self, stack: &Stack, tasks: &[TaskCommit], split: Option<&mut Split<'_>>) -> Result<Plan> {
+        let approved = stack.summary.approved_offer();
+        let Some((offer, split)) = approved.zip(split) else {
+            let approved_top = approved.and(stack.offered_part().last()).map(|entry| entry.id.clone());
+            return Ok(Plan { tasks: tasks.to_vec(), approved_top, reordered: None });
+        };
+        self.slot().reset(&self.owners_tip, &self.config).await?;
+        split.keep_back_dependents(self.slot().git(), &self.config, &self.owners_tip).await?;
+        Ok(Plan {
+            tasks: split.reordered(),
+            approved_top: tasks.iter().rfind(|task| split.ships(task)).map(|task| task.entry.id.clone()),
+            reordered: Some(Reordering { offer: offer.number, staying: split.staying.clone() }),
+        })
+    }
+
+    /// Whether the round ends with the very files of the stack's present head, and that has passed its check.
+    async fn has_checked_files(&self, stack: &Stack, round: &Round<'_>) -> Result<bool> {
+        let Some(top) = stack.tasks.last().filter(|top| top.is_checked && !stack.summary.is_stale) else {
+            return Ok(false);
+        };
+        Ok(self.slot().git().file_changes(top.commit.as_str(), round.rebuild.head.as_str()).await?.is_empty())
     }
 
     async fn build_round<'t>(
@@ -113,7 +154,7 @@ impl MergeCandidate<'_> {
             self.checker.runner.note_clean_checkout(&self.owners_tip);
         }
         let rebuild = Rebuild::new(self.slot().git(), &self.config, &self.owners_tip);
-        Ok(Round { rebuild, checkpoints: Vec::new(), generator_failure: None })
+        Ok(Round { rebuild, checkpoints: Vec::new(), generator_failure: None, is_head_known_to_pass: false })
     }
 
     /// Rebuilds the generated files in the top task's commit, unless that is as it was when it passed.
@@ -146,7 +187,8 @@ impl MergeCandidate<'_> {
         let checkpoints = if kept.is_empty() && triage.is_some() { &[0][..] } else { &round.checkpoints };
         for &count in checkpoints.iter().rev() {
             let part = &kept[..count];
-            if triage.is_none() && part.last().is_some_and(|top| top.is_checked()) {
+            let is_known_head = count == kept.len() && round.is_head_known_to_pass;
+            if triage.is_none() && (is_known_head || part.last().is_some_and(|top| top.is_checked())) {
                 continue;
             }
             for check in self.checks_for_replay(part, triage).await? {
@@ -188,7 +230,14 @@ impl MergeCandidate<'_> {
         Ok(JobOutcome { has_passed: true, evidence: "the check passed on a retry".to_owned(), ..first_run })
     }
 
-    async fn keep_report(&self, stack: &Stack, round: &Round<'_>, evidence: String, is_red: bool) -> Result<()> {
+    async fn keep_report(
+        &self,
+        stack: &Stack,
+        round: &Round<'_>,
+        reordered: Option<Reordering>,
+        evidence: String,
+        is_red: bool,
+    ) -> Result<()> {
         let mut tasks = round.rebuild.describe().await?;
         for count in &round.checkpoints {
             tasks[count - 1].is_checked = true;
@@ -202,9 +251,17 @@ impl MergeCandidate<'_> {
             returned: round.rebuild.returned.clone(),
             evidence,
             is_red,
+            reordered,
         });
         Ok(())
     }
+}
+
+/// There is none unless an approved offer leaves out a task that lies beneath one of its own.
+fn split_for_approved_offer<'t>(stack: &Stack, tasks: &'t [TaskCommit]) -> Option<Split<'t>> {
+    stack.summary.approved_offer()?;
+    let left_out = stack.tasks.iter().filter(|entry| entry.is_unshipped() && !entry.is_offered);
+    Some(Split::new(tasks, left_out.map(|entry| entry.id.clone()).collect())).filter(Split::changes_order)
 }
 
 async fn add_task<'t>(
@@ -214,6 +271,8 @@ async fn add_task<'t>(
 ) -> Result<()> {
     if task.entry.is_taken_out {
         rebuild.leave_out(task);
+    } else if task.entry.awaits_rework {
+        rebuild.send_back(task, ReworkRequest::REASON.to_owned());
     } else if let Some(evidence) = failing.get(&task.entry.id) {
         rebuild.send_back(task, evidence.clone());
     } else {

@@ -10,7 +10,7 @@ use crewbus_queue::{BrokenBase, Finding, ReportOutcome};
 use crewbus_repo::refs;
 
 use super::{MergeCandidate, is_outdated};
-use crate::log::first_line;
+use crate::{log::first_line, stack::Stack};
 
 fn fence_of(task: &Task) -> Fence {
     task.fence.expect("a submission has a fence")
@@ -47,6 +47,12 @@ impl MergeCandidate<'_> {
         self.project.keep_head(&self.stack.base, head).await?;
         self.context.call(report).await?;
         self.log_replay(report);
+        if report.tasks.iter().any(|task| task.is_changed) {
+            let writer = self.context.diff_writer(&self.project, &self.config, &self.sink().secrets);
+            if let Err(error) = writer.store_missing(&Stack::read(&self.context.client, &self.stack).await?).await {
+                self.context.log(format!("some diffs are not stored yet: {}", self.describe_error(&error)));
+            }
+        }
         Ok(ReportOutcome::Merged(head.clone()))
     }
 

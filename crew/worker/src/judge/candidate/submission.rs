@@ -140,6 +140,7 @@ impl MergeCandidate<'_> {
             Applied::Conflicted(conflict) => return Ok(ControlFlow::Break(self.finding_for_conflict(task, &conflict))),
         };
         self.slot().pin(&commit).await?;
+        self.built.get_or_init(|| commit.clone());
         self.slot().move_to(&commit).await?;
 
         let changes = self.slot().git().file_changes(self.base().as_str(), commit.as_str()).await?;

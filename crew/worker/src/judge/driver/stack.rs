@@ -36,6 +36,7 @@ use crate::{
 /// The pause after a failed action doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+const DIFF_RECHECK_INTERVAL: Duration = Duration::from_secs(3_600);
 /// With `--until-idle`, the judge exits after this many failed actions in a row.
 const MAX_FAILURES_UNTIL_IDLE: u32 = 6;
 
@@ -65,11 +66,19 @@ pub struct StackDriver<'a> {
     pub(super) loaded_task: Option<Box<Task>>,
     /// The head that the crew's branch was last meant to be at.
     pub(super) mirrored_head: Option<Commit>,
+    /// When the stack's diffs were last looked after.
+    diffs_stored: Option<DiffsStored>,
     pub(super) wants_new_board: bool,
     /// How many actions have failed since the queue last moved, or had nothing to do.
     pub(super) consecutive_failures: u32,
     /// The last of those failures, while the driver pauses because of it.
     pause: Option<Pause>,
+}
+
+struct DiffsStored {
+    head: Option<Commit>,
+    at: Instant,
+    has_failed: bool,
 }
 
 struct Pause {
@@ -116,6 +125,7 @@ impl<'a> StackDriver<'a> {
             branch: None,
             loaded_task: None,
             mirrored_head: None,
+            diffs_stored: None,
             wants_new_board: false,
             consecutive_failures: 0,
             pause: None,
@@ -237,7 +247,28 @@ impl<'a> StackDriver<'a> {
             self.wants_new_board = true;
             return Ok(());
         }
-        self.process(Event::Board(BoardView::of_stack(board, &self.summary, is_exiting))).await
+        self.process(Event::Board(BoardView::of_stack(board, &self.summary, is_exiting))).await?;
+        if !self.queue.is_busy() {
+            self.store_missing_diffs().await;
+        }
+        Ok(())
+    }
+
+    /// It does so once for each head, and again from time to time.
+    async fn store_missing_diffs(&mut self) {
+        let Some(branch) = self.branch.as_ref().filter(|_| self.summary.unshipped > 0) else { return };
+        match &self.diffs_stored {
+            Some(last) if last.has_failed && last.at.elapsed() < MAX_PAUSE => return,
+            Some(last) if last.at.elapsed() > DIFF_RECHECK_INTERVAL => self.context.stored_diffs.forget(),
+            Some(last) if !last.has_failed && last.head == self.summary.head => return,
+            _ => {}
+        }
+        let result = self.context.store_missing_diffs(branch).await;
+        if let Err(error) = &result {
+            self.context.log(self.context.secrets.redact(&format!("some diffs are not stored yet: {error:#}")));
+        }
+        let head = self.summary.head.clone();
+        self.diffs_stored = Some(DiffsStored { head, at: Instant::now(), has_failed: result.is_err() });
     }
 
     /// Ships an approved offer that is ready, unless a command of the Chief's is about to. Returns whether it has tried.

@@ -44,7 +44,9 @@ impl Tasks {
             // The start and the end of a task.
             Event::TaskAdded { task, plan, .. } => self.on_added(task, plan.clone(), effects),
             Event::TaskUpdated { task, plan, .. } => self.on_updated(task, plan.clone(), effects),
-            Event::TaskFilesAdded { task_id, files } => self.on_files_added(task_id, files, effects),
+            Event::TaskFilesAdded { task_id, files, named_files } => {
+                self.on_files_added(task_id, files, *named_files, effects)
+            }
             Event::TaskDone { task_id, merge } => self.on_done(task_id, merge.as_ref(), effects),
             Event::TaskCanceled { task_id, .. } => self.on_canceled(task_id, effects),
             Event::TaskFailed { task_id } => self.edit(task_id, effects, |entry| entry.task.state = TaskState::Failed),
@@ -133,6 +135,10 @@ impl Tasks {
             Event::TaskApproved { task_id, by, .. } => self.on_approved(task_id, by, effects),
             Event::TaskKeptForAuthor { task_id, holder } => self.on_kept_for_author(task_id, holder.as_ref(), effects),
             Event::CheckFlaked { repository, check, tests, .. } => self.on_check_flaked(repository, check, tests, at),
+            Event::TaskNoted { task_id, note } => self.on_noted(task_id, note, effects),
+            Event::TaskReworkRequested { task_id, stack, rework } => {
+                self.on_rework_requested(stack.as_ref(), task_id, rework, effects);
+            }
 
             // Stacks.
             Event::StackOpened { stack, repository_name, is_primary } => {
@@ -170,6 +176,7 @@ impl Tasks {
             // Offers.
             Event::OfferMade { stack, offer } => self.on_offer_made(stack, offer),
             Event::OfferApproved { stack, .. } => self.on_offer_approved(stack),
+            Event::OfferNarrowed { stack, staying, .. } => self.on_offer_narrowed(stack, staying),
             Event::OfferEnded { stack, .. } => self.stack_mut(stack).offer = None,
 
             // The integration branch of a release without stacks.
@@ -191,6 +198,7 @@ impl Tasks {
             }
             Event::TaskAsked { task_id, by, question } => self.on_asked(task_id, by, question, effects),
             Event::TaskReplied { task_id, by, answer } => self.on_replied(task_id, by, answer, effects),
+            Event::TaskStopped { task_id } => self.edit(task_id, effects, |entry| entry.task.deferred = true),
             Event::TaskHalted { task_id, reason } => {
                 self.edit(task_id, effects, |entry| entry.task.over_budget.clone_from(reason));
             }

@@ -1,6 +1,11 @@
 //! Applies the events about a stack's offer.
 
-use crewbus_protocol::{StackId, delegation::Offer};
+use std::collections::BTreeMap;
+
+use crewbus_protocol::{
+    StackId, TaskId,
+    delegation::{Offer, ReturnedTask},
+};
 
 use crate::state::{CurrentOffer, Tasks};
 
@@ -12,8 +17,26 @@ impl Tasks {
     }
 
     pub(super) fn on_offer_approved(&mut self, id: &StackId) {
-        let current = self.stack_mut(id).offer.as_mut().expect("only an offer is approved");
+        let stack = self.stack_mut(id);
+        for stacked in &mut stack.tasks {
+            stacked.stayed_because = None;
+        }
+        let current = stack.offer.as_mut().expect("only an offer is approved");
         current.is_approved = true;
         current.replays = 0;
+    }
+
+    pub(super) fn on_offer_narrowed(&mut self, id: &StackId, staying: &[ReturnedTask]) {
+        let reasons: BTreeMap<&TaskId, &String> = staying.iter().map(|task| (&task.id, &task.reason)).collect();
+        let stack = self.stack_mut(id);
+        for stacked in &mut stack.tasks {
+            if let Some(reason) = reasons.get(&stacked.task.id) {
+                stacked.stayed_because = Some((*reason).clone());
+            }
+        }
+
+        let offer = &mut stack.offer.as_mut().expect("only an offer is narrowed").offer;
+        offer.tasks.retain(|task_id| !reasons.contains_key(task_id));
+        offer.left_out.extend(reasons.into_keys().cloned());
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{
-    Name, Repository, TaskId, Timestamp, delegation::FlakyCheck, limits, task::Submission, verification::Concern,
+    Name, Repository, TaskId, Timestamp, delegation::FlakyCheck, limits, review::Note, task::Submission,
+    verification::Concern,
 };
 use crewbus_replica::Deadline;
 
-use super::Effects;
+use super::{Effects, MAX_HISTORY_ITEMS};
 use crate::state::{Entry, Tasks, Timer, WORK_AVAILABLE, push_bounded, timers::KEEP_FOR_AUTHOR_TIMEOUT};
 
 /// How many flaky checks are remembered. The one that was reported longest ago is dropped first.
@@ -52,6 +53,10 @@ impl Tasks {
             submission.approved_by = Some(by.clone());
             submission.needs_review = None;
         });
+    }
+
+    pub(super) fn on_noted(&mut self, id: &TaskId, note: &Note, effects: &mut Effects) {
+        self.edit(id, effects, |entry| push_bounded(&mut entry.task.notes, note.clone(), MAX_HISTORY_ITEMS));
     }
 
     pub(super) fn on_kept_for_author(&mut self, id: &TaskId, author: Option<&Name>, effects: &mut Effects) {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     StackId, TaskId, Timestamp, limits,
+    review::ReworkRequest,
     task::{Attempt, AttemptOutcome, Commit, ShippingState, Task, TaskState},
     verification::TestEvidence,
 };
@@ -13,6 +14,9 @@ use crate::state::{Entry, ShippedTask, Stack, StackedTask, Tasks, push_bounded};
 
 /// How many of a stack's shipped tasks are watched, in case the user resets them away.
 const MAX_WATCHED_TASKS: usize = 1_000;
+
+/// How many reworks a task shows. The ledger has the earlier ones.
+const MAX_LISTED_REWORKS: usize = 3;
 
 /// What a `TaskSentBack` event says.
 pub(super) struct ReturnToWork<'a> {
@@ -47,7 +51,8 @@ impl Tasks {
     /// Puts a task that has just passed on its stack.
     pub(super) fn push_on_stack(&mut self, id: &StackId, task: Task) {
         let stack = self.stack_mut(id);
-        let stacked = StackedTask { task: Box::new(task), is_checked: true, handed_over_at: None };
+        let stacked =
+            StackedTask { task: Box::new(task), is_checked: true, handed_over_at: None, stayed_because: None };
         if stacked.task.goes_beneath_stack() {
             stack.insert_for_replay(0, stacked);
         } else {
@@ -66,7 +71,8 @@ impl Tasks {
     ) {
         effects.archive(&task.id, task);
         let handed_over_at = (task.shipping == Some(ShippingState::HandedOver)).then_some(at);
-        let stacked = StackedTask { task: Box::new(task.clone()), is_checked: false, handed_over_at };
+        let stacked =
+            StackedTask { task: Box::new(task.clone()), is_checked: false, handed_over_at, stayed_because: None };
         self.stack_mut(id).insert_for_replay(position, stacked);
     }
 
@@ -79,6 +85,30 @@ impl Tasks {
         });
         stack.doubtful.remove(task_id);
         stack.lapse_offer_of(task_id, "has been taken out");
+        stack.mark_stale();
+    }
+
+    /// Without a stack, the task was only submitted, and its attempt has just ended.
+    pub(super) fn on_rework_requested(
+        &mut self,
+        id: Option<&StackId>,
+        task_id: &TaskId,
+        rework: &ReworkRequest,
+        effects: &mut Effects,
+    ) {
+        let Some(id) = id else {
+            return self.edit(task_id, effects, |entry| {
+                push_bounded(&mut entry.task.reworks, rework.clone(), MAX_LISTED_REWORKS);
+                entry.task.attempts = 0;
+                entry.task.lost_workers = None;
+            });
+        };
+        let stack = self.stack_mut(id);
+        stack.edit_task(task_id, effects, |stacked| {
+            push_bounded(&mut stacked.task.reworks, rework.clone(), MAX_LISTED_REWORKS);
+            stacked.task.shipping = Some(ShippingState::Rework);
+        });
+        stack.lapse_offer_of(task_id, "has been sent back for a rework");
         stack.mark_stale();
     }
 
@@ -161,7 +191,8 @@ impl Tasks {
         task.reverted_by.take_if(|reverted_by| reverted_by == task_id);
         if let Some(commit) = commit {
             let merge = task.merged.as_mut().expect("a task in a stack has a commit");
-            if is_own_commit {
+            if is_own_commit && merge.commit != *commit {
+                task.patch_of.get_or_insert(merge.commit.clone());
                 merge.commit = commit.clone();
             }
             if stack.shipped.len() == MAX_WATCHED_TASKS {
@@ -217,12 +248,16 @@ fn unfinish(mut task: Task, event: &ReturnToWork) -> Task {
     };
     push_bounded(&mut task.history, attempt, MAX_HISTORY_ITEMS);
 
-    if !event.uses_an_attempt {
+    if task.shipping == Some(ShippingState::Rework) {
+        task.attempts = 0;
+        task.lost_workers = None;
+    } else if !event.uses_an_attempt {
         task.attempts = task.attempts.saturating_sub(1);
     }
     task.state = if task.charged_attempts() >= limits::MAX_ATTEMPTS { TaskState::Failed } else { TaskState::Ready };
     task.returns = Some(task.returns.unwrap_or(0) + 1);
     task.waits_for = event.waits_for.clone();
+    task.patch_of = None;
     task.shipping = None;
     task.result = None;
     // Its time limit was for a first result, which it has had.

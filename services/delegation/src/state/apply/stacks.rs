@@ -45,6 +45,7 @@ impl Tasks {
             let mut stacked = old_tasks.remove(task_id).expect("a replay names the stack's own tasks");
             stacked.is_checked = *is_checked;
             if stacked.commit() != commit {
+                stacked.task.patch_of = stacked.task.reviewed_commit().filter(|_| !is_changed).cloned();
                 let branch = Some(id.base.clone());
                 stacked.task.merged =
                     Some(Merge { repository: id.repository.clone(), branch, base: head, commit: commit.clone() });

@@ -72,9 +72,18 @@ impl Tasks {
         self.recompute_critical_path(id);
     }
 
-    pub(super) fn on_files_added(&mut self, id: &TaskId, files: &[Resource], effects: &mut Effects) {
+    pub(super) fn on_files_added(
+        &mut self,
+        id: &TaskId,
+        files: &[Resource],
+        named_files: Option<usize>,
+        effects: &mut Effects,
+    ) {
         self.index.named_files.remove(id, &self.live[id].task.files);
-        self.edit(id, effects, |entry| entry.task.files.extend_from_slice(files));
+        self.edit(id, effects, |entry| {
+            entry.task.files.extend_from_slice(files);
+            entry.task.named_files = named_files;
+        });
         self.index.named_files.insert(id, &self.live[id].task.files);
     }
 
@@ -172,6 +181,8 @@ fn with_description(old: Task, description: &Task) -> Task {
         history: old.history,
         decisions: old.decisions,
         inquiries: old.inquiries,
+        notes: old.notes,
+        reworks: old.reworks,
         summary: old.summary,
         sent_back_for: old.sent_back_for,
         parents: old.parents,
