@@ -1,22 +1,21 @@
-// Requests to the gateway, and the token that they carry. The token is kept for this tab only, and is sent only in the
-// `Authorization` header.
+// Requests to the gateway. The token is sent only in the `Authorization` header.
 
-/** @import { ReplyOf, RequestOf, TaskNode, Timeline, Verb } from "./types.js" */
+/** @import { ReplyOf, RequestOf, Verb } from "./types.js" */
 
-import { scheduleRedraw, store } from "./store.js";
+import { currentToken, signIn, signOut } from "./session.js";
 
-export function currentToken() {
-  return sessionStorage.getItem("token");
-}
+const UNREACHABLE = "The bus cannot be reached. Check that it is running, with `crewbus doctor`.";
 
-/** The repository in which `crewbus dashboard` was run, if any. New tasks belong to it. */
-export function currentRepository() {
-  return sessionStorage.getItem("repository");
-}
-
-/** @param {string} token */
-export function signInWithToken(token) {
-  sessionStorage.setItem("token", token);
+/** A request that has failed. Its message is for the viewer. */
+export class RequestError extends Error {
+  /**
+   * @param {string} message
+   * @param {string} code The bus's code for it. After `unavailable`, the request may have been carried out all the same.
+   */
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
 }
 
 /**
@@ -24,68 +23,80 @@ export function signInWithToken(token) {
  * @param {string} ticket
  */
 export async function signInWithTicket(ticket) {
-  const response = await request("sign-in", { method: "POST" }, ticket);
-  const { token, repository } = await response.json();
-  signInWithToken(token);
-  sessionStorage.setItem("repository", repository ?? "");
-}
-
-/** @param {string} reason It is shown on the sign-in form. */
-export function signOut(reason = "") {
-  sessionStorage.clear();
-  store.connection = "signed-out";
-  store.connectionError = reason;
-  store.viewer = undefined;
-  store.overview = undefined;
-  store.events = [];
-  scheduleRedraw();
+  signIn(await readJson(await request("sign-in", { method: "POST" }, ticket)));
 }
 
 /**
- * Requests a route under `/dashboard/`. A refusal is thrown as an `Error` with the bus's message.
+ * Requests a route under `/dashboard/`. Any failure is thrown as a `RequestError`.
  * @param {string} path
  * @param {RequestInit} options
  */
 export async function request(path, options = {}, token = currentToken()) {
-  const response = await fetch(`/dashboard/${path}`, { ...options, headers: { Authorization: `Bearer ${token}` } });
+  const headers = { Authorization: `Bearer ${token}` };
+  const response = await fetch(`/dashboard/${path}`, { ...options, headers }).catch(unreachable);
   if (response.ok) return response;
 
   // A failure that does not come from the bus, such as a proxy's, may have no JSON body.
-  const body = await response.json().catch(() => ({}));
-  const message = body.error?.message ?? response.statusText;
+  const { error } = await response.json().catch(() => ({}));
+  const message = error?.message ?? `Something between here and the bus has answered with HTTP ${response.status}.`;
   if (response.status === 401 && token === currentToken()) {
     signOut(message);
   }
-  throw new Error(message);
+  throw new RequestError(message, error?.code ?? "unavailable");
+}
+
+/** @returns {never} */
+function unreachable() {
+  throw new RequestError(UNREACHABLE, "unavailable");
+}
+
+/** @param {Response} response */
+function readJson(response) {
+  return response.json().catch(unreachable);
 }
 
 /**
- * Sends a request to the bus as the viewer. The gateway relays only the verbs that `requests.json` lists.
+ * Reads one of the routes that only the page uses. `types.d.ts` has the type of each reply.
+ * @param {string} path
+ * @param {Record<string, string>} query
+ */
+export async function get(path, query = {}) {
+  return readJson(await request(`${path}?${new URLSearchParams(query)}`));
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} body
+ */
+export async function post(path, body) {
+  return readJson(await request(path, { method: "POST", body: JSON.stringify(body) }));
+}
+
+/**
+ * Reads from the bus as the viewer. The gateway relays only the verbs that `requests.json` lists. A request that
+ * changes something goes through a button of `controls.js` instead, so that it acts only once.
  * @template {Verb} V
  * @param {V} verb
  * @param {RequestOf<V>} body
  * @returns {Promise<ReplyOf<V>>}
  */
-export async function call(verb, body) {
-  const response = await request(`call/${verb}`, { method: "POST", body: JSON.stringify(body) });
-  return response.json();
-}
-
-/** @returns {Promise<TaskNode[]>} Each task comes after all those that it waits for. */
-export async function fetchUnfinishedTasks() {
-  const response = await request("graph");
-  return response.json();
+export function call(verb, body) {
+  return post(`call/${verb}`, body);
 }
 
 /**
- * @param {string} agent
- * @param {number} recent How many of the ledger's latest messages to search.
- * @returns {Promise<Timeline>}
+ * Like `call`, but gives `null` for something that does not exist.
+ * @template {Verb} V
+ * @param {V} verb
+ * @param {RequestOf<V>} body
  */
-export async function fetchTimeline(agent, recent) {
-  const query = new URLSearchParams({ agent, recent: String(recent) });
-  const response = await request(`timeline?${query}`);
-  return response.json();
+export async function callIfFound(verb, body) {
+  try {
+    return await call(verb, body);
+  } catch (error) {
+    if (error instanceof RequestError && error.code === "not_found") return null;
+    throw error;
+  }
 }
 
 /** @param {unknown} error Whatever was thrown. */

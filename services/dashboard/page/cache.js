@@ -7,8 +7,9 @@ import { call, errorMessage } from "./api.js";
 import { scheduleRedraw, store } from "./store.js";
 
 const POLL_INTERVAL_MS = 5000;
+const RETRY_INTERVAL_MS = 2000;
 
-/** @typedef {Fetched<unknown> & { version: number, isBusy: boolean }} Entry */
+/** @typedef {Fetched<unknown> & { version: number | string, isBusy: boolean, triedAt?: number }} Entry */
 
 /** @type {Map<string, Entry>} */
 const entries = new Map();
@@ -21,15 +22,17 @@ export function clearCache() {
  * Returns what `load` last returned for this key, and calls it again if `version` has changed since.
  * @template T
  * @param {string} key
- * @param {number} version
- * @param {() => Promise<T>} load
+ * @param {number | string} version
+ * @param {(previous: T | undefined) => Promise<T>} load
  */
 export function fetchCached(key, version, load) {
   const entry = entries.get(key) ?? { version: -1, isBusy: false };
   entries.set(key, entry);
-  if (entry.version !== version && !entry.isBusy && store.connection === "live") {
+  const isRetryDue = entry.error !== undefined && entry.triedAt !== tick(RETRY_INTERVAL_MS);
+  if ((entry.version !== version || isRetryDue) && !entry.isBusy && store.connection === "live") {
     entry.version = version;
-    refresh(entry, load);
+    entry.triedAt = tick(RETRY_INTERVAL_MS);
+    refresh(entry, () => load(/** @type {T | undefined} */ (entry.value)));
   }
   return /** @type {Fetched<T>} */ (entry);
 }
@@ -43,8 +46,26 @@ export function fetchCached(key, version, load) {
  * @returns {Fetched<ReplyOf<V>>}
  */
 export function poll(verb, body) {
-  const version = Math.floor(Date.now() / POLL_INTERVAL_MS);
-  return fetchCached(verb + JSON.stringify(body), version, () => call(verb, body));
+  return fetchCached(verb + JSON.stringify(body), tick(POLL_INTERVAL_MS), () => call(verb, body));
+}
+
+/**
+ * A version that changes once in each interval.
+ * @param {number} intervalMs
+ */
+export function tick(intervalMs) {
+  return Math.floor(Date.now() / intervalMs);
+}
+
+/**
+ * Like `fetchCached`, for something that never changes once it exists. `load` returns `null` until then.
+ * @template T
+ * @param {string} key
+ * @param {() => Promise<T | null>} load
+ */
+export function fetchOnce(key, load) {
+  const entry = entries.get(key);
+  return fetchCached(key, entry?.value ? entry.version : tick(RETRY_INTERVAL_MS), load);
 }
 
 /**

@@ -3,10 +3,16 @@
 /** @import { Attributes, Child } from "./types.js" */
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
-const SVG_TAGS = ["svg", "g", "rect", "path", "text", "defs", "marker", "pattern", "title"];
+const SVG_TAGS = ["svg", "g", "rect", "path", "text", "defs", "marker", "pattern", "title", "foreignObject"];
 /** The elements that may have event handlers, and the handlers that they may have. */
-const CONTROLS = "button, input, form";
+const CONTROLS = "button, input, textarea, select, form, [data-version]";
 const HANDLERS = ["onclick", "oninput", "onsubmit"];
+
+/**
+ * What each element from `lazy` will hold.
+ * @type {WeakMap<Element, () => Child>}
+ */
+const pendingContent = new WeakMap();
 
 /**
  * Creates an element, as in `el("a.task-id", { href }, "t-1")`.
@@ -35,6 +41,25 @@ export function el(selector, attributes = {}, ...children) {
 }
 
 /**
+ * An element whose content is built only when its `version` changes, for parts that are too large to build at each
+ * drawing.
+ * @param {string} selector
+ * @param {{ key: string, version: string | number }} identity
+ * @param {() => Child} content
+ */
+export function lazy(selector, { key, version }, content) {
+  const element = el(selector, { "data-key": key, "data-version": version });
+  pendingContent.set(element, content);
+  return element;
+}
+
+/** @param {Element} element */
+function buildContent(element) {
+  appendChild(element, pendingContent.get(element)?.());
+  pendingContent.delete(element);
+}
+
+/**
  * @param {Element} parent
  * @param {Child} child
  */
@@ -52,10 +77,24 @@ function appendChild(parent, child) {
 
 /**
  * Changes `current` in place to match `wanted`, so that focus, scrolling and half-typed text survive an update.
+ * @param {Element} current
+ * @param {Element} wanted
+ * @param {Element | null} held A card that is not removed if it is no longer wanted, but stays in its place, disabled.
+ */
+export function update(current, wanted, held) {
+  const lazyElements = [...wanted.querySelectorAll("[data-version]")];
+  patch(current, wanted, held);
+  for (const element of lazyElements.filter((element) => element.isConnected)) {
+    buildContent(element);
+  }
+}
+
+/**
  * @param {Node} current
  * @param {Node} wanted
+ * @param {Element | null} held
  */
-export function patch(current, wanted) {
+function patch(current, wanted, held) {
   if (!(current instanceof Element && wanted instanceof Element)) {
     if (current.nodeValue !== wanted.nodeValue) {
       current.nodeValue = wanted.nodeValue;
@@ -63,11 +102,16 @@ export function patch(current, wanted) {
     return;
   }
 
+  if (pendingContent.has(wanted)) {
+    if (current.getAttribute("data-version") === wanted.getAttribute("data-version")) return;
+    buildContent(wanted);
+  }
+
   // `isEqualNode` does not compare handlers, so a part that has controls is patched even when it looks the same.
   if (current.isEqualNode(wanted) && !wanted.matches(CONTROLS) && !wanted.querySelector(CONTROLS)) return;
 
   patchAttributes(current, wanted);
-  patchChildren(current, wanted);
+  patchChildren(current, wanted, held);
 }
 
 /**
@@ -97,27 +141,37 @@ function patchAttributes(current, wanted) {
  * Each wanted child reuses the first unused child that has the same tag and `data-key`, if there is one.
  * @param {Element} current
  * @param {Element} wanted
+ * @param {Element | null} held
  */
-function patchChildren(current, wanted) {
+function patchChildren(current, wanted, held) {
   const unused = Map.groupBy(current.childNodes, matchKey);
   const matches = [];
   for (const child of wanted.childNodes) {
     matches.push({ child, reused: unused.get(matchKey(child))?.shift() });
   }
+  let kept = null;
   for (const child of [...unused.values()].flat()) {
-    child.remove();
+    if (child instanceof Element && child.contains(held)) {
+      child.toggleAttribute("inert", true);
+      kept = child;
+    } else {
+      child.remove();
+    }
   }
 
   // A child that is already in its place is not moved, because moving an element takes its focus away.
   let next = current.firstChild;
   for (const { child, reused } of matches) {
+    if (kept && next === kept) {
+      next = kept.nextSibling;
+    }
     if (reused && reused === next) {
       next = reused.nextSibling;
     } else {
       current.insertBefore(reused ?? child, next);
     }
     if (reused) {
-      patch(reused, child);
+      patch(reused, child, held);
     }
   }
 }

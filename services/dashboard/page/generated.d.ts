@@ -1,11 +1,46 @@
 // Generated from `schemas/` by `scripts/generate_types.py`. Do not edit it.
 
+export type Artifact =
+  | {
+      kind: "transcript";
+      fence: number;
+    }
+  | {
+      kind: "checks";
+      fence: number;
+    }
+  | {
+      kind: "work";
+      fence: number;
+    }
+  | {
+      kind: "diff";
+      commit: string;
+    }
+  | {
+      kind: "since_rework";
+      commit: string;
+    };
 export type Priority = "low" | "normal" | "high" | "critical";
 export type TaskState = "blocked" | "ready" | "claimed" | "verifying" | "done" | "failed" | "canceled" | "abandoned";
 export type Role =
   "agent" | "judge" | "guardrail" | "supervisor" | "operator" | "observer" | "adapter" | "chief" | "guest";
 
 export interface Verbs {
+  "artifacts/read": {
+    request: {
+      id: string;
+      artifact: Artifact;
+      page?: number;
+      skip_lines?: number;
+      summary_only?: boolean;
+    };
+    reply: {
+      text: string;
+      pages: number;
+      summary?: DiffSummary | null;
+    };
+  };
   "delegation/add": {
     request: {
       title: string;
@@ -37,11 +72,27 @@ export interface Verbs {
       }[];
     };
   };
+  "delegation/approve": {
+    request: {
+      stack: {
+        repository: string;
+        base: string;
+      };
+      tasks: {
+        id: string;
+        commit: string;
+      }[];
+    };
+    reply: {
+      stack?: StackSummary | null;
+    };
+  };
   "delegation/cancel": {
     request: {
       id: string;
       reason?: string | null;
       dependents?: boolean;
+      fence?: number | null;
     };
     reply: {
       task: Task;
@@ -51,14 +102,12 @@ export interface Verbs {
       }[];
     };
   };
-  "delegation/list": {
+  "delegation/impact": {
     request: {
-      state?: TaskState | null;
-      cursor?: string | null;
+      groups: string[][];
     };
     reply: {
-      tasks: Task[];
-      cursor?: string | null;
+      counts: number[];
     };
   };
   "delegation/reopen": {
@@ -72,6 +121,7 @@ export interface Verbs {
         note?: string | null;
       } | null;
       restart?: boolean;
+      fence?: number | null;
     };
     reply: {
       task: Task;
@@ -85,6 +135,22 @@ export interface Verbs {
     request: {
       id: string;
       answer: string;
+      fence?: number | null;
+    };
+    reply: {
+      task: Task;
+      overlaps?: {
+        task_id: string;
+        resource: string;
+      }[];
+    };
+  };
+  "delegation/rework": {
+    request: {
+      id: string;
+      commit?: string | null;
+      note?: string | null;
+      comments?: LineComment[];
     };
     reply: {
       task: Task;
@@ -97,6 +163,60 @@ export interface Verbs {
   "delegation/show": {
     request: {
       id: string;
+    };
+    reply: {
+      task: Task;
+      overlaps?: {
+        task_id: string;
+        resource: string;
+      }[];
+    };
+  };
+  "delegation/stop": {
+    request: {
+      id: string;
+      reason?: string | null;
+      fence?: number | null;
+    };
+    reply: {
+      task: Task;
+      overlaps?: {
+        task_id: string;
+        resource: string;
+      }[];
+    };
+  };
+  "delegation/tell": {
+    request: {
+      id: string;
+      text: string;
+      fence?: number | null;
+    };
+    reply: {
+      task: Task;
+      overlaps?: {
+        task_id: string;
+        resource: string;
+      }[];
+    };
+  };
+  "delegation/update": {
+    request: {
+      id: string;
+      title?: string | null;
+      context?: string | null;
+      files?: string[] | null;
+      after?: string[] | null;
+      check?: string | null;
+      check_command?: string | null;
+      changes_tests?: boolean | null;
+      priority?: Priority | null;
+      due?: string | null;
+      no_due?: boolean;
+      to?: string | null;
+      anyone?: boolean;
+      criteria?: string | null;
+      fence?: number | null;
     };
     reply: {
       task: Task;
@@ -161,11 +281,57 @@ export interface Verbs {
   "lease/force": {
     request: {
       resources: string[];
+      fence?: number | null;
     };
     reply: {
       leases: Lease[];
       waiters?: LeaseWaiter[];
       cursor?: string | null;
+    };
+  };
+  "mail/ack": {
+    request: {
+      message_ids: string[];
+    };
+    reply: {
+      acknowledged: number;
+    };
+  };
+  "mail/send": {
+    request: {
+      message_id: string;
+      timestamp: string;
+      from_agent: string;
+      to_agent: string;
+      message_type:
+        | "status_update"
+        | "task_complete"
+        | "task_failed"
+        | "escalation"
+        | "blocker_detected"
+        | "verification_request"
+        | "verification_result"
+        | "conflict_alert"
+        | "assumption_failed";
+      priority?: Priority;
+      payload: {
+        summary?: string;
+        details?: string;
+        affected_workstreams?: string[];
+        options?: {
+          description?: string;
+          tradeoffs?: string;
+          estimated_effort?: string;
+          [k: string]: unknown;
+        }[];
+        requires_decision?: boolean;
+        [k: string]: unknown;
+      };
+      [k: string]: unknown;
+    };
+    reply: {
+      message: Mail;
+      acted: boolean;
     };
   };
   "memory/trust": {
@@ -177,6 +343,61 @@ export interface Verbs {
       kinds: {
         [k: string]: Confidence;
       };
+    };
+  };
+  "ofp/list": {
+    request: {
+      cursor?: string | null;
+    };
+    reply: {
+      conversations: Conversation[];
+      cursor?: string | null;
+    };
+  };
+  "ofp/show": {
+    request: {
+      id: string;
+      after?: number;
+      as_envelopes?: boolean;
+    };
+    reply: {
+      conversation: Conversation;
+      lines: {
+        number: number;
+        at: string;
+        from: string;
+        to?: string | null;
+        event: {
+          eventType:
+            | "utterance"
+            | "invite"
+            | "acceptInvite"
+            | "declineInvite"
+            | "uninvite"
+            | "bye"
+            | "getManifests"
+            | "publishManifests"
+            | "requestFloor"
+            | "grantFloor"
+            | "revokeFloor"
+            | "yieldFloor";
+          to?: {
+            speakerUri?: string | null;
+            serviceUrl?: string | null;
+            private?: boolean;
+          } | null;
+          reason?: string | null;
+          parameters?: {
+            [k: string]: unknown;
+          };
+        };
+        is_approved: boolean;
+        fate: "passed" | "delegated" | "dropped";
+        heard_by: string[];
+        why?: string | null;
+      }[];
+      after: number;
+      envelopes?: unknown[];
     };
   };
   "prompts/history": {
@@ -194,17 +415,6 @@ export interface Verbs {
     reply: {
       prompts: PromptSummary[];
       cursor?: string | null;
-    };
-  };
-  "prompts/text": {
-    request: {
-      prompt_id: string;
-      version: number;
-    };
-    reply: {
-      prompt_version: string;
-      version: number;
-      text: string;
     };
   };
   "registry/definition": {
@@ -451,6 +661,16 @@ export interface Verbs {
       applied: boolean;
     };
   };
+  "usage/amend": {
+    request: {
+      id: string;
+      change: "remove" | "extend" | "waive";
+    };
+    reply: {
+      budgets: Budget[];
+      cursor?: string | null;
+    };
+  };
   "usage/budgets": {
     request: {
       cursor?: string | null;
@@ -473,6 +693,19 @@ export interface Verbs {
       total: Usage;
     };
   };
+}
+export interface DiffSummary {
+  file_count: number;
+  added_lines: number;
+  removed_lines: number;
+  binary_count: number;
+  files: {
+    path: string;
+    kind: "code" | "test" | "documentation" | "generated";
+  }[];
+  is_cut: boolean;
+  protected: string[];
+  new_dependencies: string[];
 }
 export interface Task {
   id: string;
@@ -504,6 +737,7 @@ export interface Task {
   repository_name?: string | null;
   base?: string | null;
   files: string[];
+  named_files?: number | null;
   check?: string | null;
   check_command?: string | null;
   changes_tests?: boolean;
@@ -533,6 +767,14 @@ export interface Task {
     answered_by?: string | null;
     answer?: string | null;
   }[];
+  notes?: {
+    kind: "message" | "approval" | "stop" | "cancel";
+    by: string;
+    text: string;
+    fence?: number | null;
+    at: string;
+  }[];
+  reworks?: ReworkRequest[];
   summary?: string | null;
   sent_back_for?: ("changed_tests" | "intermittent_failure" | "fails_other_check" | "unfinished")[];
   tests?: {
@@ -559,7 +801,8 @@ export interface Task {
     base: string;
     commit: string;
   } | null;
-  shipping?: ("unshipped" | "handed_over" | "shipped" | "taken_out") | null;
+  patch_of?: string | null;
+  shipping?: ("unshipped" | "handed_over" | "shipped" | "rework" | "taken_out") | null;
   shipped_in?: string | null;
   lost_workers?: number | null;
   returns?: number | null;
@@ -599,6 +842,62 @@ export interface Attempt {
   verified_by?: string | null;
   evidence?: FixEvidence | null;
   ended_at: string;
+}
+export interface ReworkRequest {
+  fence: number;
+  commit: string;
+  note?: string | null;
+  comments: LineComment[];
+  at: string;
+}
+export interface LineComment {
+  path: string;
+  line: number;
+  is_removed?: boolean;
+  quote?: string;
+  text: string;
+}
+export interface StackSummary {
+  repository: string;
+  base: string;
+  repository_name?: string | null;
+  is_primary: boolean;
+  base_commit?: string | null;
+  head?: string | null;
+  revision: number;
+  is_stale: boolean;
+  unshipped: number;
+  handed_over: number;
+  offer?: {
+    number: number;
+    commit: string;
+    is_approved: boolean;
+    has_lapsed: boolean;
+    is_checked: boolean;
+    replays: number;
+    problem?: string | null;
+  } | null;
+  triage?: string | null;
+  is_in_doubt: boolean;
+  problem?:
+    | (
+        | {
+            kind: "base_missing";
+            replacement?: string | null;
+          }
+        | {
+            kind: "error";
+            cause: string;
+          }
+      )
+    | null;
+  stray_commits?: string[];
+  untried_tests?: string | null;
+  old_branch?: {
+    head: string;
+    shipped?: string | null;
+    approved?: string | null;
+  } | null;
 }
 export interface Escalation {
   state: "open" | "decided" | "withdrawn";
@@ -643,11 +942,7 @@ export interface Escalation {
   task_id?: string | null;
   topic?: string | null;
   affects?: string[];
-  target?: {
-    repository: string;
-    repository_name?: string | null;
-    base?: string | null;
-  } | null;
+  target?: Target | null;
   [k: string]: unknown;
 }
 export interface EscalationOption {
@@ -767,6 +1062,11 @@ export interface EscalationOption {
   )[];
   [k: string]: unknown;
 }
+export interface Target {
+  repository: string;
+  repository_name?: string | null;
+  base?: string | null;
+}
 export interface Lease {
   holder: string;
   resources: string[];
@@ -789,10 +1089,78 @@ export interface LeaseWaiter {
   since: string;
   run?: string | null;
 }
+export interface Mail {
+  message_id: string;
+  timestamp: string;
+  from_agent: string;
+  to_agent: string;
+  message_type:
+    | "status_update"
+    | "task_complete"
+    | "task_failed"
+    | "escalation"
+    | "blocker_detected"
+    | "verification_request"
+    | "verification_result"
+    | "conflict_alert"
+    | "assumption_failed";
+  priority?: Priority | null;
+  payload: {
+    summary?: string | null;
+    details?: string | null;
+    affected_workstreams?: string[] | null;
+    options?:
+      | {
+          description?: string | null;
+          tradeoffs?: string | null;
+          estimated_effort?: string | null;
+          [k: string]: unknown;
+        }[]
+      | null;
+    requires_decision?: boolean | null;
+    [k: string]: unknown;
+  };
+  [k: string]: unknown;
+}
 export interface Confidence {
   confidence?: number | null;
   samples: number;
   standing: "authoritative" | "advisory" | "quarantined";
+}
+export interface Conversation {
+  id: string;
+  opened_by: string;
+  convener?: string | null;
+  seats: {
+    name: string;
+    state:
+      | "not-joined"
+      | "invited"
+      | "joined"
+      | "requesting-floor"
+      | "has-floor"
+      | "yielded"
+      | "floor-revoked"
+      | "left";
+    has_rights: boolean;
+  }[];
+  turns: number;
+  max_turns: number;
+  lines: number;
+  last_at: string;
+  delegated?: number | null;
+  closed?: string | null;
+  source?: {
+    task_id: string;
+    chain: string[];
+    origin?: {
+      task_id: string;
+      title: string;
+      criteria?: string | null;
+      hops: number;
+    } | null;
+    trace?: string | null;
+  } | null;
 }
 export interface PromptVersion {
   prompt_id: string;
@@ -971,11 +1339,7 @@ export interface TaskSummary {
   state: TaskState;
   holder?: string | null;
   fence?: number | null;
-  target?: {
-    repository: string;
-    repository_name?: string | null;
-    base?: string | null;
-  } | null;
+  target?: Target | null;
   note?: string | null;
   is_asking?: boolean;
 }

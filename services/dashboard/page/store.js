@@ -12,6 +12,8 @@ export const store = {
    * @type {FeedEvent[]}
    */
   events: [],
+  /** Whether the ledger may have events from before those. */
+  hasEarlierEvents: true,
   /** @type {"connecting" | "live" | "lost" | "signed-out"} */
   connection: "connecting",
   /** Why the connection was lost, or why the viewer was signed out. */
@@ -21,10 +23,15 @@ export const store = {
   /** These counters rise when a task changes and when any event arrives. Views use them to know when to fetch again. */
   versions: { tasks: 0, events: 0 },
   /**
-   * What the viewer has chosen in this view, such as a filter. It is cleared when another view is opened.
+   * What the viewer has chosen in this view, such as a filter. Each address has its own, so Back brings it back.
    * @type {Record<string, string>}
    */
   viewState: {},
+  /**
+   * What the viewer has typed and not sent yet, by the field that it belongs to.
+   * @type {Map<string, string>}
+   */
+  drafts: new Map(),
   /** Draws the page. `main.js` sets it. */
   draw: () => {},
 };
