@@ -11,7 +11,7 @@ def call_as_chief(bus: Bus, service: str, verb: str, **body: object) -> dict[str
     """Sends a request that the command line has no flags for."""
 
     async def call():
-        async with crewbus.connect(url=bus.url, token=bus.stored_token("chief")) as client:
+        async with crewbus.connect(url=bus.url, token=bus.stored_token("chief"), register=False) as client:
             return await client.call(service, verb, body)
 
     return asyncio.run(call())

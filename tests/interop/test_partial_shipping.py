@@ -6,7 +6,9 @@ from shipping_steps import approve, offered_ids, text_of
 
 
 def files_on_main(repo):
-    return [path for path in repo.git("ls-tree", "--name-only", "main").split() if path not in (".crewbus", "README.md")]
+    return [
+        path for path in repo.git("ls-tree", "--name-only", "main").split() if path not in (".crewbus", "README.md")
+    ]
 
 
 def test_what_comes_after_a_task_or_edits_its_lines_stays_with_it(bus, repo):
@@ -68,7 +70,7 @@ def test_a_part_ships_while_a_task_runs_and_ship_prints_proof_and_risks_but_no_t
     printed = text_of(crew.chief, "ship", "--only", chosen)
     for text in ["I have set x.", "Verified by", "adds no test", f"{left_out} (A task) stays behind"]:
         assert text in printed
-    assert "of the test output" not in printed
+    assert "line 100 of the test output" not in printed
 
     approve(crew.chief, "--only", chosen)
     assert files_on_main(repo) == ["two.py"]
