@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harnesses import HARNESSES, processes_mentioning
-from model_apis import CACHED_TOKENS, INPUT_TOKENS
+from model_apis import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from model_steps import (
     BuiltinTool,
     McpTool,
@@ -22,6 +24,7 @@ from model_steps import (
     Unauthorized,
     Write,
 )
+from review_steps import logs_of
 from scripted_model import ScriptedModel
 from support import CONFIG_FILE, PROGRAM, wait_until, write_executable, write_file
 
@@ -182,6 +185,8 @@ def test_a_worker_does_a_task_with_our_hooks_and_tools_and_reports_its_usage(har
     for text in ["Write done.txt", "You are ana", "taken.txt is leased to bo", "CHECK-42"]:
         assert model.received(text), worker.stderr
     assert submitted_files(repo, submitted) == ["done.txt"]
+    transcript = logs_of(bus, task_id)
+    assert re.search(r"← denied.*taken.txt is leased to bo.*→ .*sh check.sh.*← ok.*CHECK-42", transcript, re.DOTALL)
 
     assert bus.agent_status("ana")["metrics"]["tokensOut"] >= 100
     [row] = [row for row in bus.chief.ok("cost", "--by", "agent,task")["rows"] if row["tokens_out"]]
@@ -262,6 +267,45 @@ def test_a_harness_can_end_with_a_question_and_then_gets_the_answer(harness, sta
     assert model.received("Paint it green.")
     assert submitted["summary"].endswith("DONE: green")
     assert submitted_files(repo, submitted) == ["done.txt", "half.txt"]
+
+
+def test_a_message_and_a_rework_reach_the_same_session_and_no_call_is_charged_twice(harness, start_work, bus, repo):
+    def tell_and_finish(_request):
+        bus.chief.ok("task", "tell", "t-1", "Mind the colour.")
+        return Say("I have kept it plain.")
+
+    def rework(note, script):
+        """Returns the first request that the model gets in the rework."""
+        count = len(model.requests)
+        model.play(script)
+        bus.chief.ok("task", "rework", task_id, "--note", note)
+        wait_for_submission(bus, task_id, worker)
+        assert note in model.requests[count].text
+        return model.requests[count]
+
+    def total_cost():
+        return bus.chief.ok("cost")["total"]
+
+    with ScriptedModel([Write("done.txt", "x\n"), tell_and_finish]) as model:
+        task_id, worker = start_work(model)
+        assert not wait_for_submission(bus, task_id, worker)["history"]
+        assert "Mind the colour." in model.requests[-1].text
+        assert "I have kept it plain." in model.requests[-1].text
+        first_count = len(model.requests)
+
+        # More calls than the first time, so that a total for this run cannot pass for one of the whole session.
+        resumed = rework("Add more.", [Write(f"more-{number}.txt", "x\n") for number in range(first_count)])
+        assert "I have kept it plain." in resumed.text, worker.stderr
+
+        for kept_files in repo.path.parent.glob("**/sessions/*/files"):
+            shutil.rmtree(kept_files)
+        fresh = rework("Start afresh.", [Write("last.txt", "x\n")])
+        assert "I have kept it plain." not in fresh.text
+
+    assert {"done.txt", "more-0.txt", "last.txt"} <= set(submitted_files(repo, bus.task(task_id)))
+    assert [attempt["outcome"] for attempt in bus.task(task_id)["history"]] == ["returned", "returned"]
+    assert total_cost()["tokens_out"] == len(model.requests) * OUTPUT_TOKENS
+    assert total_cost()["tokens_in"] == len(model.requests) * (INPUT_TOKENS + CACHED_TOKENS)
 
 
 def test_a_rate_limit_is_waited_out_and_uses_no_attempt(harness, start_work, bus):
