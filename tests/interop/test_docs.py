@@ -70,6 +70,15 @@ PAGE_REPLACEMENTS = {
 }
 
 ADD_SEVEN_TASKS = "for n in 1 2 3 4 5 6 7; do crewbus task add $n; done"
+FINISH_FOUR_TASKS = f"""
+mkdir .crewbus
+echo 'checks.default = "true"' > .crewbus/config.toml
+echo 'workers.builder.command = "echo new > $CREWBUS_TASK_ID.txt"' >> .crewbus/config.toml
+git add .crewbus; git commit -m "Add a crew"
+crewbus start
+for n in 1 2 3 4; do crewbus task add $n; done
+{WAIT_FOR_ALL_TASKS}
+"""
 
 # Commands that run first, to create what a page assumes that its reader already has.
 PAGE_SETUP = {
@@ -81,6 +90,8 @@ PAGE_SETUP = {
     "decisions": ADD_SEVEN_TASKS,
     "evals": "crewbus agent add guide",
     "open-floor": "crewbus token issue ana",
+    "review": FINISH_FOUR_TASKS,
+    "shipping": FINISH_FOUR_TASKS,
     "status": "crewbus agent add ana",
     "tools": "echo key > key.txt",
     "tutorial": "export GIT_AUTHOR_NAME=You GIT_COMMITTER_NAME=You EMAIL=you@example.com",
