@@ -288,7 +288,9 @@ def test_a_message_and_a_rework_reach_the_same_session_and_no_call_is_charged_tw
 
     with ScriptedModel([Write("done.txt", "x\n"), tell_and_finish]) as model:
         task_id, worker = start_work(model)
-        assert not wait_for_submission(bus, task_id, worker)["history"]
+        submitted = wait_for_submission(bus, task_id, worker)
+        assert not submitted["history"]
+        assert submitted["summary"].splitlines()[-1] == "Done."
         assert "Mind the colour." in model.requests[-1].text
         assert "I have kept it plain." in model.requests[-1].text
         first_count = len(model.requests)
@@ -306,6 +308,29 @@ def test_a_message_and_a_rework_reach_the_same_session_and_no_call_is_charged_tw
     assert [attempt["outcome"] for attempt in bus.task(task_id)["history"]] == ["returned", "returned"]
     assert total_cost()["tokens_out"] == len(model.requests) * OUTPUT_TOKENS
     assert total_cost()["tokens_in"] == len(model.requests) * (INPUT_TOKENS + CACHED_TOKENS)
+
+
+@only_with("claude-code")
+def test_a_message_that_comes_after_a_harness_has_ended_resumes_its_session(harness, start_work, bus, tmp_path):
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    lingering = f"""#!/bin/sh
+        {harness.program} "$@" || exit
+        touch {marks}/ended; until test -e {marks}/told; do sleep 0.05; done"""
+    write_executable(marks / harness.command, lingering)
+
+    with ScriptedModel([Write("done.txt", "x\n"), Say("I have kept it plain.")]) as model:
+        path = os.pathsep.join([str(marks), harness_environment(harness, model, bus, tmp_path)["PATH"]])
+        task_id, worker = start_work(model, PATH=path, CREWBUS_SANDBOX="off")
+        wait_until((marks / "ended").exists)
+        bus.chief.ok("task", "tell", task_id, "Mind the colour.")
+        (marks / "told").touch()
+        wait_until(lambda: bus.task(task_id)["state"] == "verifying")
+
+    assert [attempt["outcome"] for attempt in bus.task(task_id)["history"]] == ["released"], worker.stderr
+    assert "Mind the colour." in model.requests[-1].text
+    assert "I have kept it plain." in model.requests[-1].text
+    assert bus.chief.ok("cost")["total"]["tokens_out"] == len(model.requests) * OUTPUT_TOKENS
 
 
 def test_a_rate_limit_is_waited_out_and_uses_no_attempt(harness, start_work, bus):

@@ -4,6 +4,7 @@
 //! the bus pauses a worker that has three in a row.
 
 mod in_slot;
+mod messages;
 mod without_slot;
 
 use crewbus_protocol::{

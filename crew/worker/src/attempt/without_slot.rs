@@ -10,7 +10,10 @@ use crewbus_protocol::{
 };
 use crewbus_repo::{config::Config, slot::PreviousWork};
 
-use super::{AttemptResult, ClaimedTask};
+use super::{
+    AttemptResult, ClaimedTask,
+    messages::{MISSED_MESSAGE_REASON, take_missed_messages},
+};
 use crate::{
     artifacts::StoredLog,
     brief,
@@ -45,6 +48,9 @@ pub(super) async fn run(
 
     let mut reported = match run {
         Ok(report) => match report.end {
+            RunEnd::Exited(status) if status.success() && take_missed_messages(&link, fence).await => {
+                reporter.release(MISSED_MESSAGE_REASON).await.map(|()| AttemptResult::Interrupted)
+            }
             RunEnd::Exited(status) if status.success() => reporter.submit(&report.output).await,
             RunEnd::Exited(_) => reporter.fail(&report.output).await,
             RunEnd::TimedOut(reason) => reporter.fail(&reason).await,

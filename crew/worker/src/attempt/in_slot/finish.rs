@@ -18,7 +18,10 @@ use crewbus_repo::{
 
 use super::{Attempt, changed_files::ChangedFilesReporter};
 use crate::{
-    attempt::AttemptResult,
+    attempt::{
+        AttemptResult,
+        messages::{MISSED_MESSAGE_REASON, take_missed_messages},
+    },
     executor::{RunEnd, RunReport},
     log::first_line,
     session::{CallOutcome, Stop},
@@ -60,6 +63,10 @@ impl Attempt<'_> {
         }
 
         self.transcript.flush().await;
+        // One may have come since the agent ended, because a check and saving the work take a while.
+        if take_missed_messages(&self.link, self.fence).await {
+            return self.release_for_missed_message().await;
+        }
         if let Some(result) = self.ask_if_stuck(&request).await {
             return Ok(result);
         }
@@ -83,6 +90,13 @@ impl Attempt<'_> {
             },
             CallOutcome::Stopped(stop) => Ok(AttemptResult::Stopped(stop)),
         }
+    }
+
+    /// Gives the task back with its work, so that the next attempt deals with the Chief's message.
+    pub(super) async fn release_for_missed_message(&mut self) -> Result<AttemptResult> {
+        let work = self.save_unfinished_work().await?;
+        self.release(MISSED_MESSAGE_REASON, work).await;
+        Ok(AttemptResult::Interrupted)
     }
 
     /// Passes the agent's words on as a question, if it has ended with one or says that it is blocked. Returns `None`

@@ -5,7 +5,6 @@
 mod changed_files;
 mod denial;
 mod finish;
-mod messages;
 mod obstacle;
 mod prepare;
 mod run_agent;

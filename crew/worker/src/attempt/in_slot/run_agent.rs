@@ -3,12 +3,15 @@
 use anyhow::Result;
 use crewbus_exec::Launch;
 use crewbus_local::home::Home;
-use crewbus_protocol::task::BeforeAndAfter;
+use crewbus_protocol::{
+    review::NoteKind,
+    task::{AttemptOutcome, BeforeAndAfter},
+};
 use crewbus_repo::sandbox_settings::Purpose;
 
 use super::{Attempt, Step, changed_files::ChangedFilesReporter, work_so_far::WorkReporter};
 use crate::{
-    attempt::AttemptResult,
+    attempt::{AttemptResult, messages::take_missed_messages},
     executor::{Assignment, PreparedSlot, RunEnd, RunReport, SessionChoice},
 };
 
@@ -35,7 +38,8 @@ impl Attempt<'_> {
             never = work_so_far.store_periodically() => match never {},
         };
         // A worker that has to stop may have lost the bus, and must not wait for it.
-        let has_missed_message = !matches!(report.end, RunEnd::Stopped(_)) && self.take_missed_messages().await;
+        let has_missed_message =
+            !matches!(report.end, RunEnd::Stopped(_)) && take_missed_messages(&self.link, self.fence).await;
         if matches!(report.end, RunEnd::Exited(status) if !status.success()) {
             work_so_far.store_files().await;
         }
@@ -44,11 +48,7 @@ impl Attempt<'_> {
         }
 
         match report.end {
-            RunEnd::Exited(status) if status.success() && has_missed_message => {
-                let work = self.save_unfinished_work().await?;
-                self.release("it ended before it had read the Chief's message", work).await;
-                Ok(AttemptResult::Interrupted)
-            }
+            RunEnd::Exited(status) if status.success() && has_missed_message => self.release_for_missed_message().await,
             RunEnd::Exited(status) if status.success() => match check_before_fix {
                 Some(before) => self.submit_if_fixed(before, report.output, &mut changed_files).await,
                 None => self.submit(report.output, None, &mut changed_files).await,
@@ -82,9 +82,9 @@ impl Attempt<'_> {
         self.submit(agent_output, Some(evidence), changed_files).await
     }
 
-    /// A rework continues the agent's earlier session. If that cannot be done, the agent starts a new one.
+    /// If an earlier session should be continued and cannot be, the agent starts a new one.
     async fn run_agent(&mut self, brief: String) -> Result<RunReport> {
-        if self.is_rework() {
+        if self.continues_last_attempt() {
             let report = self.run_executor(brief.clone(), SessionChoice::ResumeIfKept).await?;
             if !report.is_session_lost {
                 return Ok(report);
@@ -94,10 +94,14 @@ impl Attempt<'_> {
         self.run_executor(brief, SessionChoice::New).await
     }
 
-    /// Whether the attempt before this one is the one whose change the Chief has sent back.
-    fn is_rework(&self) -> bool {
-        let last_fence = self.task.history.last().map(|attempt| attempt.fence);
-        self.task.reworks.last().is_some_and(|rework| Some(rework.fence) == last_fence)
+    /// Whether the Chief has sent the last attempt's change back, or its agent has been sent a message and could not
+    /// finish with it.
+    fn continues_last_attempt(&self) -> bool {
+        let Some(last) = self.task.history.last() else { return false };
+        let is_sent_back = self.task.reworks.last().is_some_and(|rework| rework.fence == last.fence);
+        let was_told =
+            self.task.notes.iter().any(|note| note.kind == NoteKind::Message && note.fence == Some(last.fence));
+        is_sent_back || (was_told && last.outcome == AttemptOutcome::Released)
     }
 
     async fn run_executor(&mut self, brief: String, session: SessionChoice) -> Result<RunReport> {
