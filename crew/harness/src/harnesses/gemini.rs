@@ -390,6 +390,9 @@ impl OutputParser for Parser {
             "message" if event["role"] == "assistant" => self.read_message_piece(event, transcript),
             "tool_use" => Some(self.read_tool_call(event, transcript)),
             "tool_result" => Some(self.read_tool_result(event, transcript)),
+            "error" if text(&event["message"]).starts_with("Agent execution blocked") => {
+                Some(self.read_blocked_ending(event, transcript))
+            }
             "error" => {
                 let message = text(&event["message"]).to_owned();
                 // It reports a loop only as a warning, and the result after that says "success".
@@ -434,6 +437,15 @@ impl Parser {
         let unlogged = message.get(self.logged_bytes..).unwrap_or_default();
         self.logged_bytes = message.len();
         unlogged.trim_end().to_owned()
+    }
+
+    /// A hook has kept the model from ending its turn, so what it says next begins a new line.
+    fn read_blocked_ending(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+        if !transcript.result.is_empty() {
+            transcript.result.push('\n');
+        }
+        let rest_of_message = self.take_unlogged(&transcript.result);
+        format!("{rest_of_message}\n{}", text(&event["message"])).trim_start().to_owned()
     }
 
     fn read_tool_call(&mut self, event: &Value, transcript: &mut Transcript) -> String {
