@@ -1,7 +1,9 @@
 """The transcripts, check output and diffs on the bus hold no secret, and have a bounded size."""
 
+import os
+
 from review_steps import diff_of, logs_of, read_artifact, read_pages, reviewed_commit
-from scripted_crew import ScriptedCrew
+from scripted_crew import LOG_TIMESTAMP, ScriptedCrew
 from support import write_file
 
 VARIABLE_SECRET = "made-up-value-of-a-variable"
@@ -54,15 +56,20 @@ def test_long_logs_and_diffs_are_paged_and_endless_ones_are_cut(bus, repo):
     assert "[the log is full]" in logs_of(bus, endless["id"])
 
 
-def test_a_judge_moves_the_log_files_of_the_first_release_to_the_bus(bus, repo):
+def test_a_judge_moves_the_log_files_of_an_earlier_release_to_the_bus(bus, repo):
     crew = ScriptedCrew(bus, repo)
     task_id = crew.chief.add_task("An old task")
     fence = bus.agent("bo").at(repo.path).claim(task_id)
     logs = repo.path / ".git/crewbus/logs"
-    write_file(logs / task_id / str(fence), f"It was said long ago, with {ISSUED_KEY}\n")
+    log = write_file(logs / task_id / str(fence), f"2026-01-02T03:04:05Z With a time\nWithout, and {ISSUED_KEY}\n")
+    of_an_earlier_ledger = write_file(logs / task_id / "99", "Older than the task.\n")
+    os.utime(of_an_earlier_ledger, (0, 0))
     of_another_workspace = write_file(logs / "t-99/1", "Not ours.\n")
 
     crew.start_judge()
-    crew.wait_until(lambda: not (logs / task_id).exists())
-    assert logs_of(bus, task_id).endswith(" It was said long ago, with [secret]\n")
+    crew.wait_until(lambda: not log.exists())
+    first, second = logs_of(bus, task_id).splitlines()
+    assert first == "2026-01-02T03:04:05Z With a time"
+    assert LOG_TIMESTAMP.sub("<time> ", second) == "<time> Without, and [secret]"
+    assert of_an_earlier_ledger.exists()
     assert of_another_workspace.exists()

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs::{self, DirEntry},
     time::{Duration, SystemTime},
 };
 
@@ -12,7 +12,7 @@ use crewbus_protocol::{
     Code, Fence,
     artifacts::Artifact,
     delegation::Show,
-    secret::KeyRedactor,
+    secret::{self, KeyRedactor},
     subject::decode,
     task::{AttemptOutcome, Task, TaskState},
 };
@@ -83,24 +83,43 @@ async fn remove_refs_of_finished_tasks(context: &JudgeContext) -> Result<()> {
     Ok(())
 }
 
-/// The first release kept each attempt's log in the repository, as `crewbus/logs/TASK/FENCE`.
+/// Earlier releases kept each attempt's log in the repository, as `crewbus/logs/TASK/FENCE`.
 async fn move_log_files_to_bus(context: &JudgeContext) -> Result<()> {
     let Ok(task_folders) = fs::read_dir(context.project().common_dir.join("crewbus/logs")) else { return Ok(()) };
     for folder in task_folders.flatten() {
         let Some(task) = find_task(context, &folder.file_name().to_string_lossy()).await? else { continue };
         for file in fs::read_dir(folder.path())? {
-            let file = file?;
-            let Ok(fence) = file.file_name().to_string_lossy().parse().map(Fence) else { continue };
-            let modified_at = DateTime::<Utc>::from(file.metadata()?.modified()?).format("%FT%TZ");
-            let text = KeyRedactor::default().redact(&String::from_utf8_lossy(&fs::read(file.path())?));
-            let lines = text.lines().map(|line| format!("{modified_at} {line}\n")).collect();
-            let log = StoredLog::beginning_with(lines, &context.client, &task.id, Artifact::Transcript { fence });
-            ensure!(log.flush().await, "the log of {} could not be stored", task.id);
-            fs::remove_file(file.path())?;
+            move_log_file_to_bus(context, &task, &file?).await?;
         }
-        fs::remove_dir_all(folder.path())?;
+        if fs::read_dir(folder.path())?.next().is_none() {
+            fs::remove_dir(folder.path())?;
+        }
     }
     Ok(())
+}
+
+async fn move_log_file_to_bus(context: &JudgeContext, task: &Task, file: &DirEntry) -> Result<()> {
+    let Ok(fence) = file.file_name().to_string_lossy().parse().map(Fence) else { return Ok(()) };
+    let modified_at = DateTime::<Utc>::from(file.metadata()?.modified()?);
+    // It is from another workspace, or an earlier ledger, that has had a task with the same id.
+    if modified_at.timestamp() < task.created_at.timestamp() {
+        return Ok(());
+    }
+
+    let text = KeyRedactor::default().redact(&String::from_utf8_lossy(&fs::read(file.path())?));
+    let lines = secret::redact(&text).lines().map(|line| with_time(line, modified_at)).collect();
+    let log = StoredLog::beginning_with(lines, &context.client, &task.id, Artifact::Transcript { fence });
+    ensure!(log.flush().await, "the log of {} could not be stored", task.id);
+    Ok(fs::remove_file(file.path())?)
+}
+
+/// The line as a transcript has it. It is given `time` if it does not begin with one.
+fn with_time(line: &str, time: DateTime<Utc>) -> String {
+    let first_word = line.split(' ').next().unwrap_or_default();
+    if DateTime::parse_from_rfc3339(first_word).is_ok() {
+        return format!("{line}\n");
+    }
+    format!("{} {line}\n", time.format("%FT%TZ"))
 }
 
 async fn is_task_finished(context: &JudgeContext, encoded_id: &str) -> Result<bool> {
