@@ -1,18 +1,21 @@
 // The small pieces that several views are made of. Tables and other long lists are in `lists.js`.
 
-/** @import { Child, Fetched, Tone } from "./types.js" */
+/** @import { Attributes, Child, Fetched, LineComment, Target, Tone } from "./types.js" */
 
 import { el } from "./dom.js";
 import { formatAge } from "./format.js";
+import { store } from "./store.js";
 
-/** A state that is not listed here is neutral. */
+/** A state that is not listed here is neutral. A hyphen here also stands for a space. */
 const STATES_BY_TONE = {
-  good: "healthy normal online idle done completed passed ready joined active ok authoritative live",
-  active: "busy working claimed has-floor at-capacity verifying awaiting-approval delegated candidate",
+  good: "healthy normal online idle done completed passed ready joined active ok authoritative live seen shipped",
+  active: `busy working claimed has-floor at-capacity verifying awaiting-approval delegated candidate running
+    not-shipped handed-over awaits-rework`,
   bad: `unreachable crashed stalled unhealthy auth-error quarantined policy-violation failed rejected lost timed-out
-    abandoned floor-revoked revoked gap disabled exceeded rolled_back`,
+    abandoned floor-revoked revoked gap disabled rolled_back over-budget stops-work`,
   warn: `degraded rate-limited quota-exhausted dependency-down overloaded sandboxed under-review paused input-required
-    auth-required retrying requesting-floor hindered setup_failed waiting warning advisory blocked`,
+    auth-required retrying requesting-floor hindered setup_failed waiting warning advisory blocked exceeded stays
+    not-seen reverted waived`,
 };
 
 /** @type {Map<string, Tone>} */
@@ -23,6 +26,7 @@ for (const [tone, states] of Object.entries(STATES_BY_TONE)) {
   }
 }
 
+const FILE_PREFIX = /^file:([^/]+)\//;
 /** Only these first words of a message are capitalised. Any other may be a name or an id, whose case matters. */
 const CAPITALISED_START = /^(it|tasks|work|the|a) /;
 
@@ -31,7 +35,7 @@ const CAPITALISED_START = /^(it|tasks|work|the|a) /;
  * @returns {Tone}
  */
 export function toneOf(state) {
-  return TONE_BY_STATE.get(state) ?? "neutral";
+  return TONE_BY_STATE.get(state.replaceAll(" ", "-")) ?? "neutral";
 }
 
 /**
@@ -62,8 +66,8 @@ export function timeAgo(time) {
 }
 
 /**
- * The address of the view of one agent, task or prompt.
- * @param {"agent" | "task" | "prompts"} view
+ * The address of the view of one agent, task, prompt or stack.
+ * @param {"agent" | "task" | "prompts" | "review"} view
  * @param {string} id
  */
 export function viewUrl(view, id) {
@@ -85,11 +89,54 @@ export function taskLink(id) {
 }
 
 /**
- * A file is shown by its path alone, without `file:<repository>/`.
+ * As in "main in shop".
+ * @param {Target} target
+ */
+export function targetName({ repository, repository_name, base }) {
+  const name = repository_name ?? repository;
+  return base ? `${base} in ${name}` : name;
+}
+
+/**
+ * A file's path, without `file:<repository>/`. Any other resource stays as it is.
+ * @param {string} resource
+ */
+export function pathOf(resource) {
+  return resource.replace(FILE_PREFIX, "");
+}
+
+/**
+ * A file is shown as its path and the name of its repository.
  * @param {string} resource
  */
 export function resourceName(resource) {
-  return el("code", {}, resource.replace(/^file:[^/]+\//, ""));
+  const repository = resource.match(FILE_PREFIX)?.[1];
+  const name = store.overview?.stacks.find((stack) => stack.repository === repository)?.repository_name ?? repository;
+  return el("span", {}, el("code", {}, pathOf(resource)), name && muted(` in ${name}`));
+}
+
+/**
+ * A long block scrolls, and `tabindex` lets the keyboard scroll it.
+ * @param {string | null | undefined} text
+ */
+export function textBlock(text) {
+  return text && el("pre", { tabindex: 0 }, text);
+}
+
+/** @param {LineComment[]} comments */
+export function commentList(comments) {
+  const items = comments.map(({ path, line, text }) => el("li", {}, el("code", {}, `${path}:${line}`), ` ${text}`));
+  return items.length > 0 && el("ul.comment-list", {}, items);
+}
+
+/**
+ * A button that changes only what the page shows. Those that act on the bus are in `controls.js`.
+ * @param {string} label
+ * @param {(click: Event) => unknown} onclick
+ * @param {Attributes} attributes
+ */
+export function plainButton(label, onclick, attributes = {}) {
+  return el("button", { type: "button", onclick, ...attributes }, label);
 }
 
 /**

@@ -1,12 +1,15 @@
 // Keeps the store up to date from `/dashboard/feed`, a stream of server-sent events. It is read with `fetch` because
 // `EventSource` cannot send the token in a header.
 
-/** @import { Status, Update } from "./types.js" */
+/** @import { FeedEvent, Status, Timeline, Update } from "./types.js" */
 
-import { currentToken, request } from "./api.js";
+import { RequestError, request } from "./api.js";
+import { currentToken } from "./session.js";
 import { scheduleRedraw, store } from "./store.js";
 
 const MAX_EVENTS = 500;
+/** A cursor is a row of numbers, which this compares by value. */
+const CURSOR_ORDER = new Intl.Collator("en", { numeric: true });
 const RECONNECT_DELAY_MS = 1000;
 /** The gateway sends a keep-alive every four seconds, so a silence this long means that the connection is dead. */
 const IDLE_TIMEOUT_MS = 15000;
@@ -19,8 +22,8 @@ export async function followFeed() {
     try {
       await readFeed();
     } catch (error) {
-      // A plain `Error` has the bus's own explanation. The browser's, such as "Failed to fetch", would add nothing.
-      if (error instanceof Error && error.name === "Error") {
+      // The banner already says that the bus cannot be reached.
+      if (error instanceof RequestError && error.code !== "unavailable") {
         refusal = error.message;
       }
     }
@@ -40,7 +43,8 @@ async function readFeed() {
   const startIdleTimer = () => setTimeout(() => connection.abort(), IDLE_TIMEOUT_MS);
   let idleTimer = startIdleTimer();
   try {
-    const response = await request("feed", { signal: connection.signal });
+    const query = new URLSearchParams(store.overview && { cursor: store.overview.cursor });
+    const response = await request(`feed?${query}`, { signal: connection.signal });
     if (!response.body) return;
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
 
@@ -71,7 +75,43 @@ function handleMessage(message) {
   } else if (name === "update") {
     const [status, update] = JSON.parse(data);
     applyUpdate(status, update);
+  } else if (name === "history") {
+    /** @type {Timeline} */
+    const history = JSON.parse(data);
+    store.hasEarlierEvents = history.hasEarlier;
+    addEvents(history.events);
+    scheduleRedraw();
   }
+}
+
+/** @param {FeedEvent[]} events Some may be here already. */
+function addEvents(events) {
+  if (events.length === 0) return;
+  const byCursor = new Map([...events, ...store.events].map((event) => [event.cursor, event]));
+  const described = [...byCursor.values()].filter((event) => event.text);
+  described.sort((first, second) => CURSOR_ORDER.compare(second.cursor, first.cursor));
+  store.events = described.slice(0, MAX_EVENTS);
+  store.hasEarlierEvents ||= described.length > MAX_EVENTS;
+}
+
+/**
+ * A stand-in for the events that are missing after a cursor.
+ * @param {string} cursor
+ * @returns {FeedEvent}
+ */
+function gapAfter(cursor) {
+  const text = "Some events are left out here. `crewbus log` has them all.";
+  return {
+    kind: "gap",
+    cursor: `${cursor} gap`,
+    text,
+    ts: "",
+    agent: "",
+    by: null,
+    service: "",
+    task: null,
+    lifecycle: null,
+  };
 }
 
 /**
@@ -79,21 +119,26 @@ function handleMessage(message) {
  * @param {Update} update
  */
 function applyUpdate(status, update) {
-  // A new connection begins with recent events, some of which may be here already.
-  const knownCursors = new Set(store.events.map((event) => event.cursor));
-  const newEvents = update.events.filter((event) => event.text && !knownCursors.has(event.cursor));
-  store.events = [...newEvents, ...store.events].slice(0, MAX_EVENTS);
+  const previousCursor = store.overview?.cursor ?? "0";
+  const wasLedgerRestored = CURSOR_ORDER.compare(update.cursor, previousCursor) < 0;
+  if (wasLedgerRestored) {
+    store.events = [];
+  }
+  addEvents(update.events);
+  addEvents(update.has_gap_before ? [gapAfter(previousCursor)] : []);
+  addEvents(update.has_gap_after ? [gapAfter(update.events[0]?.cursor ?? previousCursor)] : []);
 
   // Anything may have changed while the page was not connected.
   const hasJustConnected = store.connection !== "live";
-  if (hasJustConnected || update.movesTasks) {
+  if (hasJustConnected || update.moves_tasks) {
     store.versions.tasks += 1;
   }
   if (hasJustConnected || update.events.length > 0) {
     store.versions.events += 1;
   }
 
-  store.overview = { ...status, ...update, receivedAt: Date.now() };
+  const registrations = new Map(update.registered.map((registration) => [registration.name, registration]));
+  store.overview = { ...status, ...update, registrations, receivedAt: Date.now() };
   store.connection = "live";
   scheduleRedraw();
 }

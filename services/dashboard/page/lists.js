@@ -2,7 +2,7 @@
 
 /** @import { Child, FeedEvent } from "./types.js" */
 
-import { agentLink, badge, emptyState, muted, taskLink } from "./components.js";
+import { agentLink, badge, busMessage, emptyState, muted, taskLink } from "./components.js";
 import { el } from "./dom.js";
 import { formatNumber, formatTime } from "./format.js";
 import { setViewState, store } from "./store.js";
@@ -42,6 +42,7 @@ function stateTile(state, count) {
 export function searchBox(label) {
   return el("input.search", {
     type: "search",
+    value: store.viewState.search,
     placeholder: label,
     "aria-label": label,
     oninput: (event) => setViewState("search", /** @type {HTMLInputElement} */ (event.target).value),
@@ -122,6 +123,8 @@ export function eventList(events, pageSize = DEFAULT_PAGE_SIZE) {
 
 /** @param {FeedEvent} event */
 function eventItem(event) {
+  if (event.kind === "gap")
+    return el("li.gap.muted", { "data-key": event.cursor }, el("span", {}, busMessage(event.text ?? "")));
   return el(
     "li",
     { "data-key": event.cursor },

@@ -1,18 +1,23 @@
 // The page's entry point. It signs in, and draws the view that the address names, such as `#/task/t-1`.
 //
 // `feed.js` keeps the state in `store.js` up to date. A view, in `views/`, is a function from that state to elements,
-// and `dom.js` patches the page to match them. The buttons that change something on the bus are in `actions.js`, which
-// says how to add one.
+// and `dom.js` patches the page to match them. The buttons that change something on the bus are in `actions/`, and
+// `controls.js` says how to add one.
 
 /** @import { Child, Overview } from "./types.js" */
 
-import { currentToken, errorMessage, signInWithTicket, signOut } from "./api.js";
+import { errorMessage, signInWithTicket } from "./api.js";
 import { clearCache } from "./cache.js";
 import { emptyState } from "./components.js";
-import { el, patch } from "./dom.js";
+import { el, update } from "./dom.js";
 import { followFeed } from "./feed.js";
 import { formatTime } from "./format.js";
+import { onKeyDown } from "./keyboard.js";
+import { countNeeds } from "./needs.js";
+import { forgetOldMarks } from "./review/marks.js";
+import { currentToken, joinOtherTabs, signOut } from "./session.js";
 import { currentTheme, sidebar } from "./sidebar.js";
+import { drawSteadily, releaseCard, trackPointer } from "./steady.js";
 import { scheduleRedraw, store } from "./store.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
@@ -21,6 +26,7 @@ import { filesView } from "./views/files.js";
 import { floorView } from "./views/floor.js";
 import { needsYouView } from "./views/needs-you.js";
 import { promptsView } from "./views/prompts.js";
+import { reviewView } from "./views/review.js";
 import { signInView } from "./views/sign-in.js";
 import { streamView } from "./views/stream.js";
 import { taskView } from "./views/task.js";
@@ -33,6 +39,7 @@ const REDRAW_INTERVAL_MS = 1000;
 const VIEWS = new Map(
   Object.entries({
     needs: needsYouView,
+    review: reviewView,
     agents: agentsView,
     agent: agentView,
     tasks: tasksView,
@@ -45,12 +52,20 @@ const VIEWS = new Map(
   }),
 );
 
+/**
+ * What the viewer has chosen in each entry of the tab's history, by the id that the entry is given.
+ * @type {Map<string, Record<string, string>>}
+ */
+const viewStates = new Map();
+/** The address whose view is on screen. It lags `location.hash` until the browser has announced the change. */
+let shownAddress = "";
+
 function draw() {
-  const [, view = "needs", id = ""] = location.hash.split("/");
+  const [, view = "needs", id = ""] = shownAddress.split("/");
   const content = store.connection === "signed-out" ? signInView() : [sidebar(view), mainArea(view, decodeId(id))];
   const app = document.getElementById("app");
   if (app) {
-    patch(app, el("div", { id: "app" }, content));
+    drawSteadily((held) => update(app, el("div", { id: "app" }, content), held));
   }
   document.documentElement.dataset.theme = currentTheme();
   document.title = pageTitle();
@@ -72,7 +87,7 @@ function decodeId(id) {
 function mainArea(view, id) {
   const isLost = store.connection === "lost";
   const content = el(isLost ? "div.view.stale" : "div.view", {}, viewContent(view, id));
-  return el("main", { "data-key": location.hash }, isLost && disconnectedBanner(), content);
+  return el("main", { "data-key": shownAddress }, isLost && disconnectedBanner(), content);
 }
 
 /**
@@ -98,8 +113,16 @@ function disconnectedBanner() {
 
 function pageTitle() {
   if (store.connection === "lost") return "(offline) crewbus";
-  const needCount = store.overview?.needs_you.length ?? 0;
+  const needCount = countNeeds(store.overview);
   return needCount > 0 ? `(${needCount}) crewbus` : "crewbus";
+}
+
+function enterHistoryEntry() {
+  const entryId = history.state ?? crypto.randomUUID();
+  history.replaceState(entryId, "");
+  store.viewState = viewStates.get(entryId) ?? {};
+  viewStates.set(entryId, store.viewState);
+  shownAddress = location.hash;
 }
 
 function onNavigate() {
@@ -108,8 +131,9 @@ function onNavigate() {
     location.reload();
     return;
   }
-  store.viewState = {};
+  enterHistoryEntry();
   clearCache();
+  releaseCard();
   draw();
   scrollTo(0, 0);
   document.querySelector("h1")?.focus({ preventScroll: true });
@@ -127,6 +151,8 @@ async function start() {
     }
   }
 
+  enterHistoryEntry();
+  await joinOtherTabs(followFeed);
   if (currentToken()) {
     followFeed();
   } else {
@@ -137,6 +163,9 @@ async function start() {
 
 store.draw = draw;
 addEventListener("hashchange", onNavigate);
+addEventListener("keydown", onKeyDown);
+trackPointer(scheduleRedraw);
+forgetOldMarks();
 setInterval(() => {
   if (!document.hidden) {
     scheduleRedraw();

@@ -1,13 +1,15 @@
 // The sidebar: the tabs, whether the page is live, the theme, and signing out.
 
-import { signOut } from "./api.js";
 import { logo, row } from "./components.js";
 import { el } from "./dom.js";
+import { countNeeds } from "./needs.js";
+import { signOutEverywhere } from "./session.js";
 import { scheduleRedraw, store } from "./store.js";
 
 /** The label of each view that has a tab. */
 const TABS = {
   needs: "Needs you",
+  review: "Review",
   agents: "Agents",
   tasks: "Tasks",
   files: "Files",
@@ -33,7 +35,7 @@ export function sidebar(currentView) {
     viewer && el("span.viewer.muted", {}, `${viewer.member.name} in ${viewer.workspace}`),
     row(
       el("button.link-button", { type: "button", onclick: switchTheme }, `Theme: ${currentTheme()}`),
-      el("button.link-button", { type: "button", onclick: () => signOut() }, "Sign out"),
+      el("button.link-button", { type: "button", onclick: signOutEverywhere }, "Sign out"),
     ),
   );
   return el("aside", {}, logo(), el("nav", { "aria-label": "Views" }, tabs), footer);
@@ -47,9 +49,16 @@ export function sidebar(currentView) {
 function tab(view, label, currentView) {
   // The view `agent` belongs to the tab `agents`, and `task` to `tasks`.
   const isCurrent = view.startsWith(currentView);
-  const count = view === "needs" ? (store.overview?.needs_you.length ?? 0) : 0;
+  const count = tabCount(view);
   const attributes = { href: `#/${view}`, "aria-current": isCurrent && "page" };
   return el("a", attributes, label, count > 0 && el("b.tab-count", {}, count));
+}
+
+/** @param {string} view */
+function tabCount(view) {
+  if (view === "needs") return countNeeds(store.overview);
+  if (view === "review") return store.overview?.stacks.reduce((sum, stack) => sum + stack.unshipped, 0) ?? 0;
+  return 0;
 }
 
 function connectionBadge() {

@@ -3,13 +3,21 @@
 
 import type {
   AgentSnapshot,
+  Budget,
+  DiffSummary,
   Escalation,
   Lease,
   LeaseWaiter,
+  Mail,
   Member,
+  RegisteredAgent,
+  ReworkRequest,
+  StackSummary,
+  Target,
   Task,
   TaskState,
   TaskSummary,
+  Usage,
   Verbs,
 } from "./generated.js";
 
@@ -19,6 +27,9 @@ export type * from "./generated.js";
 export type Verb = keyof Verbs;
 export type RequestOf<V extends Verb> = Verbs[V]["request"];
 export type ReplyOf<V extends Verb> = Verbs[V]["reply"];
+
+/** Sends the request of an action, so that it takes effect once. */
+export type Send = <V extends Verb>(verb: V, body: RequestOf<V>) => Promise<ReplyOf<V>>;
 
 export type TestEvidence = NonNullable<Task["tests"]>;
 
@@ -62,31 +73,65 @@ export interface Status {
   claimed: TaskSummary[];
   leases: Lease[];
   waiters: LeaseWaiter[];
-  stacks: { repository: string; repository_name: string | null }[];
+  stacks: StackSummary[];
 }
 
 /** The second half of each update of the feed. */
 export interface Update {
   questions: OpenEscalation[];
   reviews: TaskSummary[];
-  /** The names in the registry. An agent can report its state without being one of them. */
-  names: string[];
+  /** An agent can report its state without being registered. */
+  registered: Registration[];
+  /** The viewer's oldest unread messages. */
+  mail: Mail[];
+  /** The budgets that stop work, and that no open question is about. */
+  spent_budgets: Budget[];
+  file_waits: FileWait[];
   /** The events since the last update, newest first. */
   events: FeedEvent[];
-  /** Whether any of those events is about a task. */
-  movesTasks: boolean;
+  /** Whether events are missing just before those, and just after them. */
+  has_gap_before: boolean;
+  has_gap_after: boolean;
+  /** Where a new connection should go on from. */
+  cursor: string;
+  /** Whether any task may have changed. */
+  moves_tasks: boolean;
 }
 
-/** The latest update, which every view is given. `receivedAt` is in milliseconds since the epoch. */
-export type Overview = Status & Update & { receivedAt: number };
+/** The latest update, which every view is given. */
+export interface Overview extends Status, Update {
+  /** In milliseconds since the epoch. */
+  receivedAt: number;
+  /** `registered`, by name. */
+  registrations: Map<string, Registration>;
+}
+
+export interface Registration extends Pick<RegisteredAgent, "liveness" | "over_budget"> {
+  name: string;
+}
+
+/** A ready task that cannot start, because of the lease with this fence on this resource. */
+export interface FileWait {
+  task_id: string;
+  title: string;
+  resource: string;
+  fence: number;
+}
 
 export interface OpenEscalation {
   /** `blocks` is how many unfinished tasks wait for the decision. */
   asked: Escalation & { blocks: number };
   /** Who asked, in words. */
   by: string;
-  /** For each option, what the bus does if it is chosen, such as "this retries t-1". */
-  effects: (string | null)[];
+  /** One for each of its options. */
+  options: OptionDetails[];
+}
+
+export interface OptionDetails {
+  /** What the bus does if it is chosen, such as "this retries t-1". */
+  effect: string | null;
+  is_irreversible: boolean;
+  needs_note: boolean;
 }
 
 /** An event of the ledger, as `/dashboard/feed` and `/dashboard/timeline` send it. */
@@ -103,6 +148,8 @@ export interface FeedEvent {
   task: string | null;
   /** The lifecycle state that the agent entered. */
   lifecycle: string | null;
+  /** The stack from which a task has shipped. */
+  stack?: { repository: string; base: string } | null;
 }
 
 /** The reply of `/dashboard/timeline`. */
@@ -113,7 +160,44 @@ export interface Timeline {
   hasEarlier: boolean;
 }
 
-/** An unfinished task, as `/dashboard/graph` sends it. A whole `Task` also fits. */
-export interface TaskNode extends Pick<Task, "id" | "title" | "state" | "holder" | "priority" | "waits_for"> {
+/** A task in a list, as `/dashboard/search` sends it. */
+export interface TaskRow
+  extends Pick<Task, "id" | "title" | "state" | "holder" | "priority" | "shipping" | "reverted_by"> {
+  target?: Target | null;
+  waits_for?: string[];
   is_critical?: boolean;
 }
+
+/** An unfinished task, as `/dashboard/graph` sends it. */
+export interface TaskNode extends TaskRow {
+  waits_for: string[];
+}
+
+/** The reply of `/dashboard/review`. `bus/views/src/review.rs` explains its fields. */
+export interface StackReview {
+  stack: StackSummary;
+  tasks: TaskReview[];
+  awaiting_rework: string[];
+}
+
+export interface TaskReview extends Pick<Task, "id" | "title" | "criteria" | "fence" | "summary"> {
+  commit: string;
+  author: string | null;
+  proof: string[];
+  risks: { kind: string; label: string; text: string }[];
+  diff: DiffSummary | null;
+  cost: Usage | null;
+  last_rework: ReworkRequest | null;
+  needs: string[];
+  is_offered: boolean;
+  stayed_because: string | null;
+}
+
+/** A stretch of one line, as `/dashboard/highlight` sends it. Plain text has an empty style. */
+export interface Token {
+  length: number;
+  style: string;
+}
+
+/** The reply of `/dashboard/prompt-changes`. */
+export type PromptChanges = Record<"left" | "right", { text: string; is_changed: boolean }[]>;

@@ -39,7 +39,9 @@ export function addTaskButton() {
       const targets = knownTargets();
       return [
         textField("Title", "title", { required: true, maxlength: 500 }),
-        targets.length > 0 ? targetField(targets) : el("p.muted", {}, "No crew has run yet, so it names no repository."),
+        targets.length > 0
+          ? targetField(targets)
+          : el("p.muted", {}, "No crew has run yet, so it names no repository."),
         textField("Done when", "criteria", { rows: 2 }),
         targets.length > 0 && textField(FILES_LABEL, "files", { rows: 2 }),
         orderFields("", "normal"),
@@ -140,7 +142,8 @@ function orderFields(after, selected) {
 function parseFiles(text = "", repository) {
   const paths = text.split(FILE_SEPARATOR).map((path) => path.trim().replace(/^(["'`])(.*)\1$/, "$2"));
   const absolute = paths.find((path) => ABSOLUTE_PATH.test(path));
-  if (absolute) throw new Error(`${absolute} is an absolute path. Write it from the top of the repository, as in src/app.`);
+  if (absolute)
+    throw new Error(`${absolute} is an absolute path. Write it from the top of the repository, as in src/app.`);
   return paths.filter(Boolean).map((path) => `file:${repository}/${path}`);
 }
 

@@ -115,7 +115,11 @@ export function messageButton(task) {
     submitLabel: "Send",
     body: () => [
       textField("Your message", "text", { rows: 3, required: true }),
-      el("p.muted", {}, "A harness reads it after its next tool call. An agent that ends without reading it runs again."),
+      el(
+        "p.muted",
+        {},
+        "A harness reads it after its next tool call. An agent that ends without reading it runs again.",
+      ),
     ],
     async run(send, /** @type {{ text: string }} */ { text }) {
       await send("delegation/tell", { id, text, fence: latestFence(task) });

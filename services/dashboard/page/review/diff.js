@@ -75,7 +75,8 @@ export function diffSize({ added_lines, removed_lines, file_count }) {
  */
 export function diffView(id, artifact, marks) {
   const fetched = fetchDiff(id, artifact);
-  if (fetched.value === null) return el("p.notice", {}, "No diff is stored for this. It appears here as soon as one is.");
+  if (fetched.value === null)
+    return el("p.notice", {}, "No diff is stored for this. It appears here as soon as one is.");
   if (!fetched.value) return loadingOrError(fetched);
   if (fetched.value.rows.length === 0) return el("p.notice", {}, "No line has changed.");
   return new DiffView(`${id} ${JSON.stringify(artifact)}`, fetched.value, artifact, marks).draw();
@@ -151,9 +152,13 @@ class DiffView {
       moveButton("↓ change", "]", 1, startsChange),
       moveButton("↑ line", "p", -1, isLine),
       moveButton("↓ line", "n", 1, isLine),
-      plainButton("Comment", () => this.comment(this.cursor < 0 ? rows.findIndex((_, at) => isChanged(at)) : this.cursor), {
-        "aria-keyshortcuts": "c",
-      }),
+      plainButton(
+        "Comment",
+        () => this.comment(this.cursor < 0 ? rows.findIndex((_, at) => isChanged(at)) : this.cursor),
+        {
+          "aria-keyshortcuts": "c",
+        },
+      ),
     );
   }
 
@@ -214,7 +219,9 @@ class DiffView {
     const commented = rows.flatMap((row, offset) => (this.commentOn(row) ? [offset] : []));
     const version = [this.diff.serial, isHighlighted, hasCursor && this.cursor, commented].join();
     const selector = rows.length === ROWS_PER_BLOCK ? "div.block.full" : "div.block";
-    return lazy(selector, { key: String(first), version }, () => rows.map((row, offset) => this.row(row, first + offset)));
+    return lazy(selector, { key: String(first), version }, () =>
+      rows.map((row, offset) => this.row(row, first + offset)),
+    );
   }
 
   /**

@@ -2,7 +2,7 @@
 
 /** @import { AgentSnapshot, Overview } from "../types.js" */
 
-import { agentButtons } from "../actions.js";
+import { agentButtons } from "../actions/agents.js";
 import {
   agentLink,
   badge,
@@ -20,7 +20,7 @@ import {
 import { el } from "../dom.js";
 import { formatNumber } from "../format.js";
 import { MAX_SHORT_LIST_ITEMS, shortList, table } from "../lists.js";
-import { lastSeen, warningBadges } from "./agents.js";
+import { healthOf, lastSeen, registryProblem, warningBadges } from "./agents.js";
 import { registrySections } from "./registry.js";
 import { timeline } from "./timeline.js";
 
@@ -30,7 +30,7 @@ import { timeline } from "./timeline.js";
  */
 export function agentView(overview, id) {
   const agent = overview.agents.find((agent) => agent.agentId === id);
-  const isRegistered = overview.names.includes(id);
+  const isRegistered = overview.registrations.has(id);
   if (!agent && !isRegistered) {
     return [pageHeading(id), emptyState("There is no such agent", "It may belong to another workspace.")];
   }
@@ -69,7 +69,7 @@ function statePanel(id, agent, overview) {
   };
 
   if (agent) return panel(detailList({ ...work, ...reportedState(agent, overview) }));
-  const state = overview.paused.includes(id) ? "paused" : "unknown";
+  const state = registryProblem(id, overview) ?? (overview.paused.includes(id) ? "paused" : "unknown");
   return panel(detailList({ ...work, State: badge(state) }));
 }
 
@@ -82,7 +82,7 @@ function reportedState(agent, overview) {
   const metrics = Object.entries(agent.metrics).slice(0, MAX_SHORT_LIST_ITEMS);
   return {
     Lifecycle: row(badge(agent.lifecycle), agent.lifecycleReason, muted(`last seen ${lastSeen(agent, overview)}`)),
-    Health: badge(agent.health),
+    Health: badge(healthOf(agent, overview)),
     "Peer reports": shortList(Object.entries(agent.peerReports), ([peer, report]) => [
       badge(report.state),
       agentLink(peer),

@@ -2,7 +2,7 @@
 
 /** @import { AgentSnapshot, Overview } from "../types.js" */
 
-import { agentLink, badge, emptyState, pageHeading, row } from "../components.js";
+import { agentLink, badge, emptyState, pageHeading, row, toneOf } from "../components.js";
 import { el } from "../dom.js";
 import { formatAge, formatCount } from "../format.js";
 import { matchesSearch, searchBox, stateTiles, table } from "../lists.js";
@@ -13,6 +13,8 @@ const MAIN_LIFECYCLE_STATES = ["unreachable", "busy", "idle", "online", "offline
 /** Agents can make up states of their own, so the number of tiles needs a limit. */
 const MAX_TILES = 14;
 const MAX_UNREPORTED_NAMES = 30;
+/** An agent in one of these states is not running, so the health that it last reported no longer holds. */
+export const GONE_LIFECYCLE_STATES = ["offline", "unreachable", "crashed"];
 /** The states of ASP in which a task is over. */
 const ENDED_TASK_STATES = ["completed", "failed", "canceled", "rejected", "timed-out"];
 
@@ -32,18 +34,49 @@ export function agentsView(overview) {
   const states = [...new Set([...MAIN_LIFECYCLE_STATES, ...byLifecycle.keys()])].slice(0, MAX_TILES);
   const selectedState = store.viewState.state;
   const selected = selectedState ? (byLifecycle.get(selectedState) ?? []) : agents;
+  const matching = selected.filter((agent) =>
+    matchesSearch(agent.agentId, agent.name, healthOf(agent, overview), agent.governance),
+  );
+  // The gateway's order takes no account of the registry.
+  const { unwell = [], others = [] } = Object.groupBy(matching, (agent) =>
+    agent.governance !== "normal" || toneOf(healthOf(agent, overview)) === "bad" ? "unwell" : "others",
+  );
   const subtitle = `${formatCount(agents.length, "agent")}, sorted by need for attention`;
   return [
     pageHeading("Agents", subtitle, searchBox("Find an agent")),
     stateTiles(states, (state) => byLifecycle.get(state)?.length ?? 0),
     table({
       columns: ["Agent", "Lifecycle", "Health", "Task", "Floor", "Last seen"],
-      items: selected.filter((agent) => matchesSearch(agent.agentId, agent.name, agent.health, agent.governance)),
+      items: [...unwell, ...others],
       key: (agent) => agent.agentId,
       cells: (agent) => agentCells(agent, overview),
     }),
     unreportedAgents(overview),
   ];
+}
+
+/**
+ * What keeps a registered agent from working, whatever it reports.
+ * @param {string} id
+ * @param {Overview} overview
+ */
+export function registryProblem(id, overview) {
+  const registration = overview.registrations.get(id);
+  if (registration?.liveness === "disabled" || registration?.liveness === "retired") return registration.liveness;
+  return registration?.over_budget ? "over budget" : null;
+}
+
+/**
+ * An agent is "healthy" only if it says so, is there, and is allowed to work.
+ * @param {AgentSnapshot} agent
+ * @param {Overview} overview
+ */
+export function healthOf(agent, overview) {
+  const problem = registryProblem(agent.agentId, overview);
+  if (problem) return problem;
+  if (GONE_LIFECYCLE_STATES.includes(agent.lifecycle)) return agent.lifecycle;
+  if (agent.health !== "healthy") return agent.health;
+  return overview.registrations.get(agent.agentId)?.liveness === "degraded" ? "degraded" : "healthy";
 }
 
 /**
@@ -75,10 +108,13 @@ export function warningBadges(agent, overview) {
  */
 function unreportedAgents(overview) {
   const reported = new Set(overview.agents.map((agent) => agent.agentId));
-  const names = overview.names.filter((name) => !reported.has(name) && matchesSearch(name));
+  const names = [...overview.registrations.keys()].filter((name) => !reported.has(name) && matchesSearch(name));
   if (names.length === 0) return null;
 
-  const links = names.slice(0, MAX_UNREPORTED_NAMES).map((name) => agentLink(name));
+  const links = names.slice(0, MAX_UNREPORTED_NAMES).map((name) => {
+    const problem = registryProblem(name, overview);
+    return [agentLink(name), problem && badge(problem)];
+  });
   return el("p.muted.row.footnote", {}, "Registered, but never reported:", links, names.length > links.length && "…");
 }
 
@@ -94,7 +130,7 @@ function agentCells(agent, overview) {
   return [
     nameCell(agent, overview),
     badge(agent.lifecycle),
-    healthCell(agent),
+    healthCell(agent, overview),
     firstStateCell(openTasks, agent),
     firstStateCell(openConversations, agent),
     el("span.muted.nowrap", {}, lastSeen(agent, overview)),
@@ -116,9 +152,10 @@ function nameCell(agent, overview) {
 /**
  * The agent's health, and the first peer that reports a different one.
  * @param {AgentSnapshot} agent
+ * @param {Overview} overview
  */
-function healthCell(agent) {
-  const cell = el("div", {}, badge(agent.health));
+function healthCell(agent, overview) {
+  const cell = el("div", {}, badge(healthOf(agent, overview)));
   const disagreement = Object.entries(agent.peerReports).find(([, report]) => report.state !== agent.health);
   if (disagreement) {
     const [peer, report] = disagreement;

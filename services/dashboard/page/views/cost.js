@@ -1,43 +1,37 @@
 // What the crew has used, day by day, and its budgets. An agent's page shows the same chart and budgets for that agent.
 
-/** @import { Budget, Usage } from "../types.js" */
+/** @import { Usage } from "../types.js" */
+/** @import { Unit } from "../usage.js" */
 
 import { poll } from "../cache.js";
 import {
   agentLink,
-  badge,
   emptyState,
   loadingOrError,
   muted,
   pageHeading,
   panel,
+  plainButton,
   section,
-  taskLink,
 } from "../components.js";
 import { el } from "../dom.js";
-import { formatCompact, formatCount, formatDollars, formatDuration } from "../format.js";
+import { formatCompact, formatCount, formatDuration } from "../format.js";
 import { table } from "../lists.js";
 import { setViewState, store } from "../store.js";
+import { formatCost, formatUsage, periods, UNITS } from "../usage.js";
+import { budgetsSection } from "./budgets.js";
 
-export const CHART_DAYS = 30;
-const DAY_MS = 24 * 60 * 60 * 1000;
+/** A short period's bars are no wider than they would be in a chart of this many days. */
+const MIN_CHART_DAYS = 7;
 /** The gap on each side of a bar, as a share of one day's width. */
 const BAR_MARGIN = 0.12;
 /** A day with any usage stays visible, however little it was. */
 const MIN_BAR_HEIGHT_PERCENT = 2;
 
-/** @typedef {Budget["unit"]} Unit */
-
-/** @type {Record<Unit, { label: string, amount: (usage: Usage) => number, format: (amount: number) => string }>} */
-const UNITS = {
-  usd: { label: "Cost", amount: (usage) => usage.cost_usd ?? 0, format: formatDollars },
-  tokens: { label: "Tokens", amount: (usage) => usage.tokens_in + usage.tokens_out, format: formatCompact },
-  ms: { label: "Running time", amount: (usage) => usage.running_ms, format: formatDuration },
-};
-
 export function costView() {
+  const { dates } = chosenPeriod();
   return [
-    pageHeading("Cost", `The last ${CHART_DAYS} days.`),
+    pageHeading("Cost", `From ${dates[0]} to ${dates.at(-1)}, in UTC`),
     usageChart(),
     budgetsSection(),
     breakdownSection("agent"),
@@ -45,14 +39,9 @@ export function costView() {
   ];
 }
 
-/** The dates that the chart covers, in UTC and oldest first. */
-function chartDates() {
-  const dates = [];
-  for (let daysAgo = CHART_DAYS - 1; daysAgo >= 0; daysAgo -= 1) {
-    const date = new Date(Date.now() - daysAgo * DAY_MS);
-    dates.push(date.toISOString().slice(0, "YYYY-MM-DD".length));
-  }
-  return dates;
+function chosenPeriod() {
+  const name = store.viewState.period ?? "This month";
+  return { name, dates: periods().get(name) ?? [] };
 }
 
 /**
@@ -60,46 +49,39 @@ function chartDates() {
  * @param {string} [agent]
  */
 function pollUsage(groupBy, agent) {
-  return poll("usage/cost", { from: chartDates()[0], by: [groupBy], agent_id: agent });
+  const { dates } = chosenPeriod();
+  return poll("usage/cost", { from: dates[0], to: dates.at(-1), by: [groupBy], agent_id: agent });
 }
 
 /**
- * A cost that is unknown, or known only in part, says so. It must not read as zero.
- * @param {Usage} usage
+ * The choice of period, and the usage in it.
+ * @param {string} [agent] Without one, it covers the whole crew.
  */
-function formatCost(usage) {
-  if (usage.cost_usd == null) return "unknown";
-  const dollars = formatDollars(usage.cost_usd);
-  return usage.unpriced_tokens > 0 ? `at least ${dollars}` : dollars;
-}
-
-/**
- * @param {Usage} usage
- * @param {Unit} unit
- */
-function formatUsage(usage, unit) {
-  if (unit === "usd") return formatCost(usage);
-  const { amount, format } = UNITS[unit];
-  return format(amount(usage));
+export function usageChart(agent) {
+  const chosen = chosenPeriod().name;
+  const choices = [...periods().keys()].map((name) =>
+    plainButton(name, () => setViewState("period", name), { "aria-pressed": String(name === chosen) }),
+  );
+  return [el("div.actions.topics", {}, choices), totalsAndBars(agent)];
 }
 
 /**
  * A tile with the total in each unit, and a bar for each day in the unit that is selected.
- * @param {string} [agent] Without one, it covers the whole crew.
+ * @param {string} [agent]
  */
-export function usageChart(agent) {
+function totalsAndBars(agent) {
   const daily = pollUsage("day", agent);
   if (!daily.value) return loadingOrError(daily);
   const { total, rows } = daily.value;
   if (rows.length === 0) {
-    return emptyState("No usage yet", "Workers, heartbeats and OpenTelemetry report usage automatically.");
+    return emptyState("No usage in this period", "Workers, heartbeats and OpenTelemetry report usage automatically.");
   }
 
   const units = /** @type {Unit[]} */ (Object.keys(UNITS));
   const defaultUnit = units.find((unit) => UNITS[unit].amount(total) > 0) ?? "usd";
   const selectedUnit = units.find((unit) => unit === store.viewState.unit) ?? defaultUnit;
   const tiles = units.map((unit) => unitTile(total, unit, selectedUnit));
-  return [el("div.tiles", {}, tiles), panel(barChart(rows, selectedUnit)), unpricedNote(total)];
+  return [el("div.tiles.totals", {}, tiles), panel(barChart(rows, selectedUnit)), unpricedNote(total)];
 }
 
 /**
@@ -137,31 +119,31 @@ function barChart(days, unit) {
   const { label, amount, format } = UNITS[unit];
   // It is never zero, because each bar's height is divided by it.
   const maximum = Math.max(...days.map(amount), Number.MIN_VALUE);
-  const dates = chartDates();
+  const { dates } = chosenPeriod();
+  const dayCount = Math.max(dates.length, MIN_CHART_DAYS);
   const bars = dates.map((date, index) => {
     const usage = days.find((usage) => usage.day === date);
-    return usage && bar(usage, unit, index, maximum);
+    return usage && bar(usage, unit, { index: dayCount - dates.length + index, dayCount, maximum });
   });
   return el(
     "figure.bar-chart",
     {},
     el("small.muted", {}, `${label} per day, up to ${format(maximum)}`),
-    el("svg", { role: "img", "aria-label": `${label} for each of the last ${CHART_DAYS} days` }, bars),
-    el("figcaption.muted", {}, el("small", {}, dates[0]), el("small", {}, "today (UTC)")),
+    el("svg", { role: "img", "aria-label": `${label} for each day` }, bars),
+    el("figcaption.muted", {}, el("small", {}, dates.length === dayCount && dates[0]), el("small", {}, dates.at(-1))),
   );
 }
 
 /**
  * @param {Usage} usage
  * @param {Unit} unit
- * @param {number} index The day's place in the chart.
- * @param {number} maximum The amount that fills the chart's height.
+ * @param {{ index: number, dayCount: number, maximum: number }} scale `maximum` is the amount that fills the height.
  */
-function bar(usage, unit, index, maximum) {
+function bar(usage, unit, { index, dayCount, maximum }) {
   const height = Math.max((100 * UNITS[unit].amount(usage)) / maximum, MIN_BAR_HEIGHT_PERCENT);
   const shape = {
-    x: `${(100 * (index + BAR_MARGIN)) / CHART_DAYS}%`,
-    width: `${(100 * (1 - 2 * BAR_MARGIN)) / CHART_DAYS}%`,
+    x: `${(100 * (index + BAR_MARGIN)) / dayCount}%`,
+    width: `${(100 * (1 - 2 * BAR_MARGIN)) / dayCount}%`,
     y: `${100 - height}%`,
     height: `${height}%`,
     rx: 2,
@@ -199,34 +181,4 @@ function costliestFirst(first, second) {
   const byCost = UNITS.usd.amount(second) - UNITS.usd.amount(first);
   const byTokens = UNITS.tokens.amount(second) - UNITS.tokens.amount(first);
   return byCost || byTokens;
-}
-
-/** @param {string} [agent] Without one, it lists every budget. */
-export function budgetsSection(agent) {
-  const allBudgets = poll("usage/budgets", {}).value?.budgets ?? [];
-  const budgets = allBudgets.filter((budget) => !agent || budget.agent_id === agent);
-  if (budgets.length === 0) return null;
-
-  const columns = ["Applies to", "Spent", "Renews", "State"];
-  return section("Budgets", table({ columns, items: budgets, key: (budget) => budget.id, cells: budgetCells }));
-}
-
-/** @param {Budget} budget */
-function budgetCells(budget) {
-  const { format } = UNITS[budget.unit];
-  const unitName = budget.unit === "tokens" ? " tokens" : "";
-  const unpriced = `not counting ${formatCount(budget.unpriced_tokens, "token")} with no price`;
-  return [
-    budgetSubject(budget),
-    `${format(budget.spent)} of ${format(budget.limit + budget.extra)}${unitName}`,
-    budget.ends_at?.slice(0, "YYYY-MM-DD".length) ?? "never",
-    [badge(budget.state), budget.unpriced_tokens > 0 && el("small.muted", {}, unpriced)],
-  ];
-}
-
-/** @param {Budget} budget */
-function budgetSubject(budget) {
-  if (budget.agent_id) return agentLink(budget.agent_id);
-  if (budget.task_id) return taskLink(budget.task_id);
-  return el("b", {}, "The crew");
 }

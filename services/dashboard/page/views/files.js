@@ -1,8 +1,8 @@
 // Who holds a lease on which files and other resources, and who waits for them.
 
-/** @import { Lease, LeaseWaiter, Overview } from "../types.js" */
+/** @import { FileWait, Lease, LeaseWaiter, Overview } from "../types.js" */
 
-import { endLeaseButton } from "../actions.js";
+import { endLeaseButton } from "../actions/leases.js";
 import {
   agentLink,
   badge,
@@ -22,7 +22,7 @@ import { matchesSearch, searchBox, table } from "../lists.js";
 const MAX_LEASES = 1000;
 
 /** @param {Overview} overview */
-export function filesView({ leases, waiters }) {
+export function filesView({ leases, waiters, file_waits }) {
   if (leases.length === 0 && waiters.length === 0) {
     return [
       pageHeading("Files"),
@@ -42,16 +42,17 @@ export function filesView({ leases, waiters }) {
     table({
       columns: ["File", "Holder", "Held for", "Since", ""],
       items: held.filter(({ resource, lease }) => matchesSearch(resource, lease.holder)),
-      key: ({ resource, lease }) => `${resource} ${lease.holder}`,
+      key: ({ resource, lease }) => `${resource} ${lease.fence}`,
       cells: ({ resource, lease }) => [
         resourceName(resource),
         agentLink(lease.holder),
         el("div", {}, lease.revoked && [badge("revoked"), " "], leasePurpose(lease)),
         el("span.muted.nowrap", {}, timeAgo(lease.since)),
-        !lease.task_id && endLeaseButton([resource]),
+        !lease.task_id && endLeaseButton(lease),
       ],
     }),
     waiters.length > 0 && section("Waiting", waitersTable(waiters)),
+    file_waits.length > 0 && section("Tasks that wait", taskWaitsTable(file_waits)),
   ];
 }
 
@@ -69,5 +70,15 @@ function waitersTable(waiters) {
     items: waiters,
     key: (waiter) => `${waiter.agent} ${waiter.since}`,
     cells: (waiter) => [row(waiter.resources.map(resourceName)), agentLink(waiter.agent), timeAgo(waiter.since)],
+  });
+}
+
+/** @param {FileWait[]} waits */
+function taskWaitsTable(waits) {
+  return table({
+    columns: ["Waits for", "Task"],
+    items: waits,
+    key: (wait) => wait.task_id,
+    cells: (wait) => [resourceName(wait.resource), row(taskLink(wait.task_id), wait.title)],
   });
 }

@@ -1,41 +1,79 @@
-// The open conversations: who convenes each, who has the floor (the turn to speak), and who has asked for it.
+// The open conversations: who convenes each, who may speak, who has asked to, and what has been said.
 
-/** @import { AgentSnapshot, Overview } from "../types.js" */
+/** @import { AgentSnapshot, Conversation, Overview, ReplyOf } from "../types.js" */
 
-import { agentLink, badge, detailList, emptyState, muted, pageHeading, timeAgo } from "../components.js";
+import { call } from "../api.js";
+import { fetchCached } from "../cache.js";
+import {
+  agentLink,
+  badge,
+  detailList,
+  emptyState,
+  loadingOrError,
+  muted,
+  pageHeading,
+  timeAgo,
+} from "../components.js";
 import { el } from "../dom.js";
 import { formatCount } from "../format.js";
 import { paginate, shortList } from "../lists.js";
+import { store } from "../store.js";
 
 const CONVERSATIONS_PER_PAGE = 20;
+/** What was said is taken from this many of a conversation's latest lines. */
+const RECENT_LINES = 40;
 const ABSENT_STATES = ["left", "not-joined"];
 
 /**
  * One agent in one conversation.
  * @typedef {object} Participant
  * @property {string} conversationId
- * @property {AgentSnapshot} agent
+ * @property {string} id
+ * @property {AgentSnapshot | undefined} agent
  * @property {string} state
- * @property {string | null | undefined} role
- * @property {string} since When it entered that state.
+ * @property {boolean} isConvener
+ * @property {boolean} maySpeak
+ * @property {string | undefined} since When it entered that state.
  */
 
-/** @param {Overview} overview */
+/** @typedef {ReplyOf<"ofp/show">["lines"][number]} Line */
+
+/**
+ * The bus's floor manager knows its own conversations. Of any others, there is only what agents report.
+ * @param {Overview} overview
+ */
 export function floorView({ agents }) {
-  const byConversation = Map.groupBy(findParticipants(agents), (participant) => participant.conversationId);
-  const ids = [...byConversation.keys()].sort();
+  const fetched = fetchCached("conversations", store.versions.events, () => call("ofp/list", {}));
+  const managed = new Map(fetched.value?.conversations.map((conversation) => [conversation.id, conversation]));
+  const reported = Map.groupBy(reportedParticipants(agents), (participant) => participant.conversationId);
+  const ids = [...new Set([...managed.keys(), ...reported.keys()])].sort();
   if (ids.length === 0) {
-    const advice = "When agents report floor changes, this shows who is speaking and who is next.";
-    return [pageHeading("Floor"), emptyState("No conversation is open", advice)];
+    const advice = "When agents talk, this shows what they say, who may speak and who is next.";
+    return [
+      pageHeading("Floor"),
+      fetched.value ? emptyState("No conversation is open", advice) : loadingOrError(fetched),
+    ];
   }
 
+  const agentsById = new Map(agents.map((agent) => [agent.agentId, agent]));
   const { shown, showMore } = paginate("conversations", ids, CONVERSATIONS_PER_PAGE);
-  const cards = shown.map((id) => conversationCard(id, byConversation.get(id) ?? []));
+  const cards = shown.map((id) => {
+    const conversation = managed.get(id);
+    const participants = conversation ? seatedParticipants(conversation, agentsById) : (reported.get(id) ?? []);
+    const title = el("h2.conversation-title", {}, id);
+    return el(
+      "article.panel.padded",
+      { "data-key": id },
+      title,
+      roles(participants),
+      conversation && speech(conversation),
+    );
+  });
   return [pageHeading("Floor", formatCount(ids.length, "conversation")), el("div.cards", {}, cards), showMore];
 }
 
 /** @param {AgentSnapshot[]} agents */
-function findParticipants(agents) {
+function reportedParticipants(agents) {
   /** @type {Participant[]} */
   const participants = [];
   for (const agent of agents) {
@@ -43,7 +81,15 @@ function findParticipants(agents) {
       // An agent's own reports lapse when it deregisters. Those of a floor manager (`mediated`) do not.
       const isCurrent = agent.monitored || mediated;
       if (isCurrent && !ABSENT_STATES.includes(state)) {
-        participants.push({ conversationId, agent, state, role, since: agent.floorSince[conversationId] ?? "" });
+        const rights = { isConvener: role === "convener", maySpeak: state === "has-floor" };
+        participants.push({
+          conversationId,
+          id: agent.agentId,
+          agent,
+          state,
+          since: agent.floorSince[conversationId],
+          ...rights,
+        });
       }
     }
   }
@@ -51,36 +97,67 @@ function findParticipants(agents) {
 }
 
 /**
- * @param {string} id
- * @param {Participant[]} participants
+ * @param {Conversation} conversation
+ * @param {Map<string, AgentSnapshot>} agentsById
+ * @returns {Participant[]}
  */
-function conversationCard(id, participants) {
-  const conveners = earliestFirst(participants.filter(({ role }) => role === "convener"));
-  const speakers = earliestFirst(participants.filter(({ state }) => state === "has-floor"));
-  const queue = earliestFirst(participants.filter(({ state }) => state === "requesting-floor"));
-  const others = earliestFirst(participants.filter(({ state }) => !["has-floor", "requesting-floor"].includes(state)));
+function seatedParticipants({ id: conversationId, seats, convener }, agentsById) {
+  const present = seats.filter((seat) => !ABSENT_STATES.includes(seat.state));
+  return present.map(({ name, state, has_rights }) => {
+    const agent = agentsById.get(name);
+    const since = agent?.floorSince[conversationId];
+    return { conversationId, id: name, agent, state, since, isConvener: name === convener, maySpeak: has_rights };
+  });
+}
 
-  const details = detailList({
+/** @param {Participant[]} participants */
+function roles(participants) {
+  const earliestFirst = participants.toSorted(
+    (first, second) => Date.parse(first.since ?? "") - Date.parse(second.since ?? ""),
+  );
+  const conveners = earliestFirst.filter(({ isConvener }) => isConvener);
+  const speakers = earliestFirst.filter(({ maySpeak }) => maySpeak);
+  const queue = earliestFirst.filter(({ state }) => state === "requesting-floor");
+  const others = earliestFirst.filter(({ state, maySpeak }) => !maySpeak && state !== "requesting-floor");
+  return detailList({
     Convener: shortList(conveners, nameOf) ?? muted("nobody"),
     "Has the floor": shortList(speakers, nameAndAge) ?? muted("nobody"),
     "Asking for it":
       shortList(queue, (participant, index) => [`${index + 1}.`, nameAndAge(participant)]) ?? muted("nobody"),
     Others: shortList(others, (participant) => [nameOf(participant), badge(participant.state)]),
   });
-  return el("article.panel.padded", { "data-key": id }, el("h2.conversation-title", {}, id), details);
 }
 
-/** @param {Participant[]} participants */
-function earliestFirst(participants) {
-  return participants.toSorted((first, second) => Date.parse(first.since) - Date.parse(second.since));
+/** @param {Conversation} conversation */
+function speech({ id, lines: lineCount }) {
+  const after = Math.max(lineCount - RECENT_LINES, 0);
+  const fetched = fetchCached(`conversation ${id}`, lineCount, () => call("ofp/show", { id, after }));
+  if (!fetched.value) return loadingOrError(fetched);
+
+  const utterances = fetched.value.lines.filter((line) => line.event.eventType === "utterance");
+  if (utterances.length === 0)
+    return el("p.muted", {}, after > 0 ? "Nothing was said lately." : "Nothing is said yet.");
+  return el("div.speech", { tabindex: 0 }, el("ol", {}, utterances.map(utteranceItem)));
+}
+
+/** @param {Line} line */
+function utteranceItem({ number, at, from, to, event, fate, why }) {
+  const { dialogEvent } =
+    /** @type {{ dialogEvent?: { features?: { text?: { tokens?: { value?: unknown }[] } } } }} */ (
+      event.parameters ?? {}
+    );
+  const text = dialogEvent?.features?.text?.tokens?.map((token) => token.value).join(" ");
+  const notes = [to && `to ${to}`, event.to?.private && "private", fate !== "passed" && (why ?? fate)];
+  const meta = el("p.meta.muted", {}, agentLink(from), timeAgo(at), notes.filter(Boolean).join(" · "));
+  return el("li", { "data-key": number }, meta, el("p.prose", {}, text));
 }
 
 /** @param {Participant} participant */
-function nameOf({ agent }) {
-  return [agentLink(agent.agentId, agent.name), agent.stale && badge("unreachable")];
+function nameOf({ id, agent }) {
+  return [agentLink(id, agent?.name), agent?.stale && badge("unreachable")];
 }
 
 /** @param {Participant} participant */
 function nameAndAge(participant) {
-  return [nameOf(participant), muted(timeAgo(participant.since))];
+  return [nameOf(participant), participant.since && muted(timeAgo(participant.since))];
 }

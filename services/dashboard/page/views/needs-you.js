@@ -1,41 +1,42 @@
 // The first view, "Needs you": decisions, work that awaits review, and whatever is stuck.
 
-/** @import { AgentSnapshot, Child, EscalationOption, Need, OpenEscalation } from "../types.js" */
+/** @import { AgentSnapshot, Budget, Child, Mail, Need, OpenEscalation } from "../types.js" */
 /** @import { Overview, TaskState, TaskSummary } from "../types.js" */
 
-import {
-  addTaskButton,
-  agentButtons,
-  CHIEF_ONLY,
-  cancelTaskButton,
-  decideEscalation,
-  reopenTaskButton,
-  replyButton,
-  verdictButtons,
-} from "../actions.js";
+import { agentButtons } from "../actions/agents.js";
+import { budgetButtons } from "../actions/budgets.js";
+import { endLeaseButton } from "../actions/leases.js";
+import { markReadButton, writeBackButton } from "../actions/mail.js";
+import { addTaskButton } from "../actions/task-form.js";
+import { cancelTaskButton, reopenTaskButton, replyButton, verdictButtons, wordsToAnswer } from "../actions/tasks.js";
 import {
   agentLink,
   badge,
   busMessage,
-  detailList,
   emptyState,
   pageHeading,
+  resourceName,
   row,
   section,
+  targetName,
   taskLink,
   timeAgo,
 } from "../components.js";
 import { el } from "../dom.js";
+import { fetchTask } from "../fetch-task.js";
 import { formatCount, formatNumber } from "../format.js";
 import { eventList, paginate } from "../lists.js";
-import { canActAs, store } from "../store.js";
+import { countNeeds, lastingFileWaits } from "../needs.js";
+import { store } from "../store.js";
+import { GONE_LIFECYCLE_STATES } from "./agents.js";
+import { budgetSubject, formatSpent } from "./budgets.js";
+import { decisionCard } from "./decision.js";
 
 const ITEMS_PER_PAGE = 10;
 const MAX_WARNINGS = 5;
 const MAX_RECENT_EVENTS = 8;
 /** @type {TaskState[]} */
 const OPEN_TASK_STATES = ["blocked", "ready", "claimed", "verifying"];
-const GONE_LIFECYCLE_STATES = ["offline", "unreachable", "crashed"];
 
 /** @param {Overview} overview */
 export function needsYouView(overview) {
@@ -51,7 +52,7 @@ export function needsYouView(overview) {
   ];
   const header = [pageHeading("Needs you", totals.join(" · "), addTaskButton()), notices(overview)];
 
-  if (overview.needs_you.length > 0) {
+  if (countNeeds(overview) > 0) {
     return [
       header,
       decisionsSection(overview.questions),
@@ -60,6 +61,9 @@ export function needsYouView(overview) {
       needsSection("Stuck agents", ["gap", "agent"], overview),
       needsSection("Stuck tasks", ["stuck"], overview),
       needsSection("Shared data", ["proposal", "policy"], overview),
+      listSection("Spent budgets", overview.spent_budgets, budgetItem),
+      listSection("Tasks that wait for a file", lastingFileWaits(overview), fileWaitItem),
+      mailSection(overview.mail),
     ];
   }
 
@@ -93,61 +97,17 @@ function decisionsSection(escalations) {
   return section("Decisions", shown.map(decisionCard), showMore);
 }
 
-/** @param {OpenEscalation} escalation */
-function decisionCard({ asked, by, effects }) {
-  const { situation, escalation_id: id } = asked;
-  const meta = el(
-    "p.meta.muted",
-    {},
-    el("span", {}, `${by} asked `, timeAgo(asked.raised_at)),
-    el("span", {}, asked.escalation_type.replaceAll("_", " ")),
-    asked.task_id && el("span", {}, "about ", taskLink(asked.task_id)),
-    asked.blocks > 0 && el("b", {}, `holds up ${formatCount(asked.blocks, "task")}`),
-  );
-  const details = detailList({
-    Impact: situation.impact,
-    Cause: situation.root_cause,
-    Tried: situation.what_has_been_tried,
-    Recommended: asked.recommendation,
-    "Needed by": asked.deadline_for_decision,
-  });
-  const noteInput = el("input.decision-note", { placeholder: "Add a note, if you like", "aria-label": "Note" });
-  const options = asked.options.map((option, index) => optionButton(id, option, effects[index]));
-  return el(
-    "article.panel.decision",
-    { "data-key": id },
-    meta,
-    el("h3", {}, situation.summary),
-    details,
-    canActAs(CHIEF_ONLY) && noteInput,
-    el("div.options", {}, options),
-  );
-}
-
 /**
- * @param {string} escalationId
- * @param {EscalationOption} option
- * @param {string | null | undefined} effect
+ * @template T
+ * @param {string} title
+ * @param {T[]} items
+ * @param {(item: T) => Child} drawItem
+ * @param {Child} footer
  */
-function optionButton(escalationId, option, effect) {
-  /** @param {Event} event */
-  function onclick(event) {
-    // The input is looked up now, because the one on the page is from an earlier drawing than this handler.
-    const card = /** @type {Element} */ (event.currentTarget).closest("article");
-    const note = card?.querySelector("input")?.value.trim();
-    decideEscalation(escalationId, option.label, note || undefined);
-  }
-
-  const risk = option.risk_level && `${option.risk_level} risk`;
-  const costs = [option.tradeoff, option.estimated_time, risk].filter(Boolean).join(" · ");
-  return el(
-    "button.option",
-    { type: "button", disabled: !canActAs(CHIEF_ONLY), onclick },
-    el("b", {}, option.label),
-    option.description !== option.label && el("span", {}, option.description),
-    costs && el("small.muted", {}, costs),
-    effect && el("small.option-effect", {}, `Choosing ${effect}`),
-  );
+function listSection(title, items, drawItem, footer = null) {
+  if (items.length === 0) return null;
+  const { shown, showMore } = paginate(title, items, ITEMS_PER_PAGE);
+  return section(title, el("ul.item-list.panel", {}, shown.map(drawItem)), showMore, footer);
 }
 
 /**
@@ -157,11 +117,7 @@ function optionButton(escalationId, option, effect) {
  */
 function needsSection(title, kinds, overview) {
   const needs = overview.needs_you.filter((need) => kinds.includes(need.kind));
-  if (needs.length === 0) return null;
-
-  const { shown, showMore } = paginate(title, needs, ITEMS_PER_PAGE);
-  const items = shown.map((need) => needItem(need, overview));
-  return section(title, el("ul.item-list.panel", {}, items), showMore);
+  return listSection(title, needs, (need) => needItem(need, overview));
 }
 
 /**
@@ -170,8 +126,7 @@ function needsSection(title, kinds, overview) {
  */
 function needItem(need, overview) {
   const { kind, id } = need;
-  if (kind === "question") return taskItem(need, replyButton(id));
-  if (kind === "stuck") return taskItem(need, reopenTaskButton(id));
+  if (kind === "question" || kind === "stuck") return taskItem(need);
   if (kind === "review") {
     const task = overview.reviews.find((task) => task.id === id);
     if (task) return reviewItem(task);
@@ -186,14 +141,58 @@ function needItem(need, overview) {
 }
 
 /**
+ * The buttons come with the whole task, since they name its latest attempt.
  * @param {Need} need Its summary begins with the task's id, which is made a link.
- * @param {Child} continueButton
  */
-function taskItem({ id, summary }, continueButton) {
+function taskItem({ kind, id, summary }) {
+  const task = fetchTask(id);
+  const question = task && kind === "question" && wordsToAnswer(task);
+  const target = task?.repository && ` (${targetName({ ...task, repository: task.repository })})`;
   return listItem({
     key: id,
-    title: [taskLink(id), summary.slice(id.length)],
-    buttons: [continueButton, cancelTaskButton(id)],
+    title: [taskLink(id), question ? [` ${task.title}`, target] : summary.slice(id.length)],
+    detail: question,
+    buttons: task && [kind === "question" ? replyButton(task) : reopenTaskButton(task), cancelTaskButton(task)],
+  });
+}
+
+/** @param {Budget} budget */
+function budgetItem(budget) {
+  return listItem({
+    key: budget.id,
+    title: row(budgetSubject(budget), badge("stops work")),
+    detail: `${formatSpent(budget)} spent. It renews ${budget.ends_at?.slice(0, "YYYY-MM-DD".length) ?? "never"}.`,
+    buttons: budgetButtons(budget),
+  });
+}
+
+/** @param {ReturnType<typeof lastingFileWaits>[number]} wait */
+function fileWaitItem({ task_id, title, resource, lease }) {
+  const holder = lease.task_id ? [taskLink(lease.task_id), ", which awaits your verdict"] : agentLink(lease.holder);
+  return listItem({
+    key: `${task_id} ${lease.fence}`,
+    title: [taskLink(task_id), ` ${title}`],
+    detail: [resourceName(resource), " is held by ", holder, "."],
+    buttons: !lease.task_id && endLeaseButton(lease),
+  });
+}
+
+/** @param {Mail[]} messages */
+function mailSection(messages) {
+  const { shown } = paginate("Mail", messages, ITEMS_PER_PAGE);
+  const markAll =
+    shown.length > 1 && el("p.show-more", {}, markReadButton(`Mark these ${shown.length} as read`, shown));
+  return listSection("Mail", messages, mailItem, markAll);
+}
+
+/** @param {Mail} message */
+function mailItem(message) {
+  const { summary, details } = message.payload;
+  return listItem({
+    key: message.message_id,
+    title: summary,
+    detail: ["From ", agentLink(message.from_agent), ", ", timeAgo(message.timestamp), details && `\n${details}`],
+    buttons: [writeBackButton(message, message.to_agent), markReadButton("Mark as read", [message])],
   });
 }
 
@@ -201,7 +200,7 @@ function taskItem({ id, summary }, continueButton) {
 function reviewItem(task) {
   return listItem({
     key: `${task.id} ${task.fence}`,
-    title: [taskLink(task.id), ` ${task.title}`],
+    title: [taskLink(task.id), ` ${task.title}`, task.target && ` (${targetName(task.target)})`],
     detail: [task.holder && ["By ", agentLink(task.holder), ". "], busMessage(task.note ?? "")],
     buttons: verdictButtons(task),
   });
@@ -229,6 +228,6 @@ function agentItem({ id, summary }, agent, overview) {
 
 /** @param {{ key: string, title: Child, detail?: Child, buttons?: Child }} parts */
 function listItem({ key, title, detail, buttons }) {
-  const text = el("div", {}, el("p.title", {}, title), el("p.muted", {}, detail));
+  const text = el("div", {}, el("p.title", {}, title), el("p.muted.prose", {}, detail));
   return el("li", { "data-key": key }, text, el("div.actions", {}, buttons));
 }

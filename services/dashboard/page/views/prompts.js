@@ -1,8 +1,9 @@
 // The deployed prompts, and two versions of one prompt side by side.
 
-/** @import { Overview, PromptSummary, PromptVersion } from "../types.js" */
+/** @import { Overview, PromptChanges, PromptSummary, PromptVersion } from "../types.js" */
 
-import { poll } from "../cache.js";
+import { get } from "../api.js";
+import { fetchOnce, poll } from "../cache.js";
 import {
   badge,
   detailList,
@@ -88,7 +89,6 @@ function versionSections(id) {
   const live = versions.find((version) => version !== right && version.stage === "live");
   const left = chosenLeft ?? live ?? previous ?? right;
 
-  const comparison = el("div.comparison", {}, versionPanel(left, right), left !== right && versionPanel(right, left));
   const versionsTable = table({
     columns: ["Version", "Stage", "Accepted", "Staged", "Compare"],
     items: versions,
@@ -101,7 +101,7 @@ function versionSections(id) {
       row(sideButton("left", version, left), sideButton("right", version, right)),
     ],
   });
-  return [section(`${id}, side by side`, comparison), section("Versions", versionsTable)];
+  return [section(`${id}, side by side`, comparison(left, right)), section("Versions", versionsTable)];
 }
 
 /**
@@ -116,11 +116,25 @@ function sideButton(side, version, shownVersion) {
 }
 
 /**
- * A version's details and text. The lines that the other version lacks are highlighted.
- * @param {PromptVersion} version
- * @param {PromptVersion} other
+ * @param {PromptVersion} left
+ * @param {PromptVersion} right
  */
-function versionPanel(version, other) {
+function comparison(left, right) {
+  const query = { prompt_id: left.prompt_id, left: String(left.version), right: String(right.version) };
+  /** @type {() => Promise<PromptChanges>} */
+  const load = () => get("prompt-changes", query);
+  const changes = fetchOnce(JSON.stringify(query), load);
+  if (!changes.value) return loadingOrError(changes);
+  const panels = [versionPanel(left, changes.value.left), left !== right && versionPanel(right, changes.value.right)];
+  return el("div.comparison", {}, panels);
+}
+
+/**
+ * A version's details and text. The lines that differ from the other version's, or have moved, are highlighted.
+ * @param {PromptVersion} version
+ * @param {PromptChanges["left"]} lines
+ */
+function versionPanel(version, lines) {
   const details = detailList({
     Stage: badge(version.stage),
     Reason: version.reason,
@@ -130,17 +144,7 @@ function versionPanel(version, other) {
     "Built on": version.base && versionName(version.base),
     Change: version.changelog,
   });
-  const otherLines = new Set(pollLines(other));
-  const text = pollLines(version).map((line) => [otherLines.has(line) ? line : el("mark", {}, line), "\n"]);
+  const text = lines.map((line) => [line.is_changed ? el("mark", {}, line.text || " ") : line.text, "\n"]);
   const title = el("h3", {}, `Version ${version.version}`);
   return el("div.panel.padded.prompt-version", {}, title, details, el("pre", {}, text));
-}
-
-/**
- * The lines of a version's text, or none until it has loaded.
- * @param {PromptVersion} version
- */
-function pollLines({ prompt_id, version }) {
-  const reply = poll("prompts/text", { prompt_id, version }).value;
-  return reply ? reply.text.split("\n") : [];
 }

@@ -2,12 +2,13 @@
 
 /** @import { Confidence, ReplyOf } from "../types.js" */
 
-import { enableAgentButton } from "../actions.js";
+import { enableAgentButton } from "../actions/agents.js";
 import { poll } from "../cache.js";
 import { badge, detailList, loadingOrError, muted, panel, row, section, timeAgo } from "../components.js";
 import { el } from "../dom.js";
 import { table } from "../lists.js";
-import { budgetsSection, CHART_DAYS, usageChart } from "./cost.js";
+import { budgetsSection } from "./budgets.js";
+import { usageChart } from "./cost.js";
 
 const MAX_DESCRIPTION_CHARS = 300;
 
@@ -17,7 +18,7 @@ export function registrySections(name) {
   return [
     section("Definition", definition.value ? definitionPanel(definition.value) : loadingOrError(definition)),
     trustSection(name),
-    section(`Usage in the last ${CHART_DAYS} days`, usageChart(name)),
+    section("Usage", usageChart(name)),
     budgetsSection(name),
   ];
 }

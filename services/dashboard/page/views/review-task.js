@@ -10,7 +10,7 @@ import { formatCompact, formatCount, formatDuration } from "../format.js";
 import { diffView, fetchDiff } from "../review/diff.js";
 import { Marks } from "../review/marks.js";
 import { setViewState, store } from "../store.js";
-import { formatCost } from "./cost.js";
+import { formatCost } from "../usage.js";
 
 /**
  * @typedef {object} Surroundings
@@ -54,7 +54,11 @@ export function reviewedTask(task, surroundings) {
       {},
       el("h3", {}, task.title),
       meta,
-      el("ul.risks", {}, warnings.filter(Boolean).map((text) => el("li", {}, text))),
+      el(
+        "ul.risks",
+        {},
+        warnings.filter(Boolean).map((text) => el("li", {}, text)),
+      ),
       details,
     ),
     changeView(task, marks),
@@ -101,7 +105,12 @@ function toolbar(task, marks, { tasks, neighbours, open }) {
     guardedButton({ label: isSeen ? "Not seen" : "Seen", target, roles: ["observer"], shortcut: "s" }, toggleSeen),
     guardedButton({ label: isLeftOut ? "Put back" : "Leave out", target, roles: [], shortcut: "x" }, toggleLeftOut),
     rework,
-    el("span.actions.neighbours", {}, moveButton("Previous", "k", neighbours.previous), moveButton("Next", "j", neighbours.next)),
+    el(
+      "span.actions.neighbours",
+      {},
+      moveButton("Previous", "k", neighbours.previous),
+      moveButton("Next", "j", neighbours.next),
+    ),
   );
 }
 

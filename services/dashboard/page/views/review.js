@@ -87,7 +87,11 @@ function stackTabs(stacks, current) {
   const shown = stacks.filter((stack) => stack === current || stack.unshipped > 0);
   if (shown.length < 2) return null;
   const tab = (/** @type {StackSummary} */ stack) =>
-    el("a", { href: reviewUrl(stack), "aria-current": stack === current && "page" }, `${targetName(stack)} (${stack.unshipped})`);
+    el(
+      "a",
+      { href: reviewUrl(stack), "aria-current": stack === current && "page" },
+      `${targetName(stack)} (${stack.unshipped})`,
+    );
   return el("div.actions.stack-tabs", {}, shown.map(tab));
 }
 
@@ -168,7 +172,14 @@ function listItem(task, isCurrent, isStaying) {
     "button",
     attributes,
     el("span.title", {}, task.title),
-    el("small.row.muted", {}, task.id, task.diff && diffSize(task.diff), isSeen(task) && badge("seen"), isStaying && badge("stays")),
+    el(
+      "small.row.muted",
+      {},
+      task.id,
+      task.diff && diffSize(task.diff),
+      isSeen(task) && badge("seen"),
+      isStaying && badge("stays"),
+    ),
     task.risks.length > 0 && el("small.risk-labels", {}, task.risks.map((risk) => risk.label).join(" · ")),
   );
   return el("li", { "data-key": task.id }, button);

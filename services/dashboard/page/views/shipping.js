@@ -33,11 +33,18 @@ export function shippingNotices(stack, review, overview) {
     !isApproved && !offer?.problem && lastShipment(stack),
     stayed.map((task) => notice("warn", [taskLink(task.id), ` stayed behind, because ${task.stayed_because}.`])),
     review.awaiting_rework.length > 0 &&
-      notice("active", ["Going back to a worker once the rest is checked: ", row(review.awaiting_rework.map(taskLink))]),
+      notice("active", [
+        "Going back to a worker once the rest is checked: ",
+        row(review.awaiting_rework.map(taskLink)),
+      ]),
     stack.handed_over > 0 &&
-      notice("neutral", `Your ship command has run on ${formatCount(stack.handed_over, "task")} that the branch lacks.`),
+      notice(
+        "neutral",
+        `Your ship command has run on ${formatCount(stack.handed_over, "task")} that the branch lacks.`,
+      ),
     holdNotice(stack),
-    waitsForJudge && notice("warn", busMessage("No judge is running, so that waits. Run `crewbus start` in the repository.")),
+    waitsForJudge &&
+      notice("warn", busMessage("No judge is running, so that waits. Run `crewbus start` in the repository.")),
   );
 }
 
@@ -70,7 +77,8 @@ function holdNotice({ problem, triage, is_in_doubt, base }) {
 /** @param {StackSummary} stack */
 function lastShipment(stack) {
   const shipped = store.events.filter(
-    (event) => event.kind === "task_shipped" && event.stack?.repository === stack.repository && event.stack.base === stack.base,
+    (event) =>
+      event.kind === "task_shipped" && event.stack?.repository === stack.repository && event.stack.base === stack.base,
   );
   const last = shipped[0];
   if (!last) return null;

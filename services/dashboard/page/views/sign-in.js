@@ -1,9 +1,9 @@
 // The form that is shown when the page has no token.
 
-import { signInWithToken } from "../api.js";
 import { logo } from "../components.js";
 import { el } from "../dom.js";
 import { followFeed } from "../feed.js";
+import { signIn } from "../session.js";
 import { scheduleRedraw, store } from "../store.js";
 
 export function signInView() {
@@ -33,7 +33,7 @@ export function signInView() {
 function submitToken(event) {
   event.preventDefault();
   const form = new FormData(/** @type {HTMLFormElement} */ (event.target));
-  signInWithToken(String(form.get("token")).trim());
+  signIn({ token: String(form.get("token")).trim(), target: null });
   followFeed();
   scheduleRedraw();
 }

@@ -2,9 +2,10 @@
 
 /** @import { FeedEvent } from "../types.js" */
 
-import { emptyState, pageHeading } from "../components.js";
+import { busMessage, emptyState, pageHeading, plainButton } from "../components.js";
 import { el } from "../dom.js";
 import { eventList, matchesSearch, searchBox } from "../lists.js";
+import { isDeliberate } from "../steady.js";
 import { setViewState, store } from "../store.js";
 
 /** The label of each filter, by the service whose events it shows. */
@@ -29,26 +30,27 @@ export function streamView() {
     events = store.events;
   }
   if (events.length === 0) {
-    return [
-      pageHeading("Stream"),
-      emptyState("Nothing has happened yet", "Events appear here as they reach the ledger."),
-    ];
+    const empty = store.hasEarlierEvents
+      ? emptyState("No recent events", "New ones appear here. The ledger has the earlier ones:", "crewbus log")
+      : emptyState("Nothing has happened yet", "Events appear here as they reach the ledger.");
+    return [pageHeading("Stream"), empty];
   }
 
-  const pauseButton = el(
-    "button",
-    { type: "button", "aria-pressed": String(isPaused), onclick: () => setViewState("paused", isPaused ? "" : "yes") },
-    isPaused ? "Resume" : "Pause",
-  );
+  const togglePause = (/** @type {Event} */ click) =>
+    isDeliberate(click) && setViewState("paused", isPaused ? "" : "yes");
+  const pauseButton = plainButton(isPaused ? "Resume" : "Pause", togglePause, { "aria-pressed": String(isPaused) });
   const topic = store.viewState.topic ?? "";
   const topicButtons = Object.entries(TOPICS).map(([service, label]) => {
     const onclick = () => setViewState("topic", service);
     return el("button", { type: "button", "aria-pressed": String(service === topic), onclick }, label);
   });
-  const shown = events.filter((event) => (!topic || event.service === topic) && matchesSearch(event.agent, event.text));
+  const isWanted = (/** @type {FeedEvent} */ event) =>
+    (!topic || event.service === topic) && matchesSearch(event.agent, event.text);
+  const shown = events.filter((event) => event.kind === "gap" || isWanted(event));
   return [
     pageHeading("Stream", "Newest first", searchBox("Find an event"), pauseButton),
     el("div.actions.topics", {}, topicButtons),
     shown.length > 0 ? eventList(shown) : emptyState("Nothing matches", "Clear the search, or choose another topic."),
+    store.hasEarlierEvents && el("p.muted.footnote", {}, busMessage("`crewbus log` has the earlier events.")),
   ];
 }

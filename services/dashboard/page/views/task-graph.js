@@ -15,8 +15,6 @@ const MARGIN = 16;
 
 const MAX_BOXES = 60;
 const MAX_CRITICAL_PATH_BOXES = 30;
-const MAX_TITLE_CHARS = 24;
-const MAX_DETAIL_CHARS = 28;
 
 /**
  * A task's place in the grid, and the top left corner of its box.
@@ -141,17 +139,12 @@ function drawBox({ task, x, y }) {
     { href: viewUrl("task", task.id), "data-key": task.id },
     el("title", {}, task.title),
     el("rect", { x, y, width: BOX_WIDTH, height: BOX_HEIGHT, rx: 8 }),
-    el("text", { x: x + 12, y: y + 23 }, truncate(task.title, MAX_TITLE_CHARS)),
-    el("text.detail", { x: x + 12, y: y + 42 }, truncate(detail, MAX_DETAIL_CHARS)),
+    // HTML can cut a line at the box's edge, whatever its letters' widths. SVG's own text cannot.
+    el(
+      "foreignObject",
+      { x, y, width: BOX_WIDTH, height: BOX_HEIGHT },
+      el("p", {}, task.title),
+      el("p.detail", {}, detail),
+    ),
   );
-}
-
-/**
- * @param {string} text
- * @param {number} maxChars
- */
-function truncate(text, maxChars) {
-  const chars = [...text];
-  if (chars.length <= maxChars) return text;
-  return `${chars.slice(0, maxChars - 1).join("")}…`;
 }

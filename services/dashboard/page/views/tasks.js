@@ -1,32 +1,33 @@
 // The tasks: a count for each state, the graph, and a list.
 
-/** @import { Overview, ReplyOf, Task, TaskNode, TaskState } from "../types.js" */
+/** @import { Overview, TaskNode, TaskRow, TaskState } from "../types.js" */
 
-import { addTaskButton } from "../actions.js";
-import { call, fetchUnfinishedTasks } from "../api.js";
+import { addTaskButton } from "../actions/task-form.js";
+import { get } from "../api.js";
 import { fetchCached } from "../cache.js";
 import {
   agentLink,
-  badge,
   emptyState,
   loadingOrError,
   pageHeading,
   row,
   section,
+  targetName,
   taskLink,
   viewUrl,
 } from "../components.js";
 import { el } from "../dom.js";
 import { matchesSearch, searchBox, stateTiles, table } from "../lists.js";
 import { store } from "../store.js";
+import { stateBadges } from "./task-details.js";
 import { drawGraph, layOutGraph } from "./task-graph.js";
 
 /** @type {TaskState[]} */
 const STATES = ["blocked", "ready", "claimed", "verifying", "done", "failed", "canceled", "abandoned"];
 /** The list of unfinished tasks begins with those that have gone wrong, and then those in progress. */
 const LIST_ORDER = ["failed", "abandoned", "verifying", "claimed", "ready", "blocked"];
-/** Finished tasks beyond this many pages of `delegation/list` are not shown. */
-const MAX_FINISHED_PAGES = 10;
+/** The gateway sends at most this many finished tasks. */
+const MAX_FINISHED_TASKS = 1000;
 const MAX_BLOCKER_LINKS = 3;
 
 /** @param {Overview} overview */
@@ -43,29 +44,26 @@ export function tasksView({ tasks: counts }) {
   return [
     pageHeading("Tasks", "", searchBox("Find a task"), addTaskButton()),
     stateTiles(STATES, (state) => counts[state] ?? 0),
-    state === "done" || state === "canceled" ? finishedTasks(state) : unfinishedTasks(state),
+    state === "done" || state === "canceled" ? finishedTasks({ state }) : unfinishedTasks(state),
+    !state && store.viewState.search?.trim() && section("Finished", finishedTasks({})),
   ];
 }
 
-/** @param {TaskState} state */
-function finishedTasks(state) {
-  const fetched = fetchCached(state, store.versions.tasks, () => fetchNewestFirst(state));
-  return fetched.value ? tasksTable(fetched.value) : loadingOrError(fetched);
-}
-
-/** @param {TaskState} state */
-async function fetchNewestFirst(state) {
-  /** @type {Task[]} */
-  const tasks = [];
-  let cursor;
-  for (let pageCount = 0; pageCount < MAX_FINISHED_PAGES; pageCount += 1) {
-    /** @type {ReplyOf<"delegation/list">} */
-    const page = await call("delegation/list", { state, cursor });
-    tasks.push(...page.tasks);
-    cursor = page.cursor;
-    if (!cursor) break;
-  }
-  return tasks.sort((first, second) => Date.parse(second.created_at) - Date.parse(first.created_at));
+/**
+ * The gateway searches them. Until it has answered, the last answer is filtered here.
+ * @param {Record<string, string>} filter
+ */
+function finishedTasks(filter) {
+  const text = store.viewState.search ?? "";
+  /** @type {() => Promise<TaskRow[]>} */
+  const load = () => get("search", { ...filter, text });
+  const fetched = fetchCached(`finished ${filter.state}`, `${store.versions.tasks} ${text}`, load);
+  if (!fetched.value) return loadingOrError(fetched);
+  const isCut = fetched.value.length >= MAX_FINISHED_TASKS;
+  return [
+    tasksTable(fetched.value),
+    isCut && el("p.muted.footnote", {}, "These are the newest. A search finds any other."),
+  ];
 }
 
 /** @param {string} state If it is empty, every unfinished task is listed. */
@@ -74,11 +72,11 @@ function unfinishedTasks(state) {
   if (!fetched.value) return loadingOrError(fetched);
 
   const { layout, tasks } = fetched.value;
-  if (tasks.length === 0 && !state) {
+  const isFiltered = Boolean(state || store.viewState.search);
+  if (tasks.length === 0 && !isFiltered) {
     return emptyState("Every task is finished", 'Click the "done" tile to see them.');
   }
 
-  const isFiltered = Boolean(state || store.viewState.search);
   return [
     layout && !isFiltered && section("Order of work", drawGraph(layout)),
     section("Unfinished", tasksTable(tasks.filter((task) => !state || task.state === state))),
@@ -86,24 +84,32 @@ function unfinishedTasks(state) {
 }
 
 async function fetchGraphAndList() {
-  const tasks = await fetchUnfinishedTasks();
+  /** @type {TaskNode[]} */
+  const tasks = await get("graph");
   return {
     layout: layOutGraph(tasks),
     tasks: LIST_ORDER.flatMap((state) => tasks.filter((task) => task.state === state)),
   };
 }
 
-/** @param {TaskNode[]} tasks */
+/** @param {TaskRow[]} tasks */
 function tasksTable(tasks) {
+  const targetOf = (/** @type {TaskRow} */ task) => task.target && targetName(task.target);
   return table({
-    columns: ["Task", "State", "Holder", "Waits for"],
-    items: tasks.filter((task) => matchesSearch(task.id, task.title, task.holder)),
+    columns: ["Task", "State", "Repository", "Agent", "Waits for"],
+    items: tasks.filter((task) => matchesSearch(task.id, task.title, task.holder, targetOf(task))),
     key: (task) => task.id,
-    cells: (task) => [titleCell(task), badge(task.state), task.holder && agentLink(task.holder), blockersCell(task)],
+    cells: (task) => [
+      titleCell(task),
+      row(stateBadges(task)),
+      targetOf(task),
+      task.holder && agentLink(task.holder),
+      blockersCell(task),
+    ],
   });
 }
 
-/** @param {TaskNode} task */
+/** @param {TaskRow} task */
 function titleCell(task) {
   const notes = [
     task.id,
@@ -116,10 +122,10 @@ function titleCell(task) {
   ];
 }
 
-/** @param {TaskNode} task */
-function blockersCell(task) {
-  if (task.waits_for.length === 0) return null;
-  const links = task.waits_for.slice(0, MAX_BLOCKER_LINKS).map(taskLink);
-  const omitted = task.waits_for.length - links.length;
+/** @param {TaskRow} task */
+function blockersCell({ waits_for: blockers = [] }) {
+  if (blockers.length === 0) return null;
+  const links = blockers.slice(0, MAX_BLOCKER_LINKS).map(taskLink);
+  const omitted = blockers.length - links.length;
   return row(links, omitted > 0 && `+${omitted}`);
 }

@@ -1,8 +1,8 @@
 // An agent's history: a chart with one lane for its lifecycle and one for its attempts, and a list of its events.
 
-/** @import { FeedEvent, Tone } from "../types.js" */
+/** @import { FeedEvent, Timeline, Tone } from "../types.js" */
 
-import { fetchTimeline } from "../api.js";
+import { get } from "../api.js";
 import { fetchCached } from "../cache.js";
 import { badge, emptyState, loadingOrError, muted, row, toneOf } from "../components.js";
 import { el } from "../dom.js";
@@ -32,7 +32,9 @@ const BAR_HEIGHTS_PX = { active: 22, bad: 22, warn: 15, good: 9, neutral: 2 };
 /** @param {string} agent */
 export function timeline(agent) {
   const lookback = Number(store.viewState.lookback ?? INITIAL_LOOKBACK_MESSAGES);
-  const fetched = fetchCached(`timeline ${lookback}`, store.versions.events, () => fetchTimeline(agent, lookback));
+  /** @type {() => Promise<Timeline>} */
+  const load = () => get("timeline", { agent, recent: String(lookback) });
+  const fetched = fetchCached(`timeline ${lookback}`, store.versions.events, load);
   if (!fetched.value) return loadingOrError(fetched);
 
   const { events, hasEarlier } = fetched.value;
