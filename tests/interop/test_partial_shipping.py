@@ -60,6 +60,18 @@ def test_a_task_that_fails_without_the_one_left_out_stays_with_it_even_with_no_j
     assert files_on_main(repo) == ["caller", "free", "library"]
 
 
+def test_a_task_whose_own_check_fails_without_the_one_left_out_stays_with_it(bus, repo):
+    crew = ScriptedCrew(bus, repo, "checks.calls = 'test ! -e named || test -e library'").start()
+    library = crew.run_task("touch library")["id"]
+    crew.wait_for_merge(crew.add_task("touch own", "--check=test -e library"))
+    for file in ("named", "free"):
+        crew.wait_for_merge(crew.add_task_in_repository(f"touch {file}", "--check=calls"))
+
+    approve(crew.chief, "--except", library)
+    assert files_on_main(repo) == ["free"]
+    assert offered_ids(crew) == ["t-1", "t-2", "t-3"]
+
+
 def test_a_part_ships_while_a_task_runs_and_ship_prints_proof_and_risks_but_no_test_output(bus, repo):
     crew = ScriptedCrew(bus, repo, check="seq -f 'line %g of the test output' 100").start()
     left_out = crew.run_task("touch one")["id"]

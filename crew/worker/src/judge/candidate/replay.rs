@@ -1,6 +1,9 @@
 //! Replays a stack on the tip of the owner's branch, and checks the result.
 
-use std::{collections::BTreeMap, slice};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice,
+};
 
 use anyhow::Result;
 use crewbus_protocol::{
@@ -29,6 +32,8 @@ struct Plan {
     /// The last task that is approved to ship.
     approved_top: Option<TaskId>,
     reordered: Option<Reordering>,
+    /// The tasks that ship, and have so far been on top of one that does not.
+    moved_down: BTreeSet<TaskId>,
 }
 
 /// One try at a replay.
@@ -67,12 +72,12 @@ impl MergeCandidate<'_> {
             let plan = self.plan_round(&stack, &tasks, split.as_mut()).await?;
             let mut round = self.build_round(&plan.tasks, &failing, plan.approved_top.as_ref()).await?;
             round.is_head_known_to_pass = plan.reordered.is_some() && self.has_checked_files(&stack, &round).await?;
-            match self.check_round(&round, triage).await? {
+            match self.check_round(&round, &plan.moved_down, triage).await? {
                 Ok(evidence) => {
                     self.keep_report(&stack, &round, plan.reordered, evidence.clone(), false).await?;
                     return Ok(Finding::Passed { evidence });
                 }
-                Err(Blame::Task { id, evidence }) => match split.as_mut().filter(|split| split.moves_down(&id)) {
+                Err(Blame::Task { id, evidence }) => match split.as_mut().filter(|_| plan.moved_down.contains(&id)) {
                     Some(split) => split.keep_back(&id, "pass"),
                     None => _ = failing.insert(id, evidence),
                 },
@@ -90,7 +95,7 @@ impl MergeCandidate<'_> {
         let approved = stack.summary.approved_offer();
         let Some((offer, split)) = approved.zip(split) else {
             let approved_top = approved.and(stack.offered_part().last()).map(|entry| entry.id.clone());
-            return Ok(Plan { tasks: tasks.to_vec(), approved_top, reordered: None });
+            return Ok(Plan { tasks: tasks.to_vec(), approved_top, reordered: None, moved_down: BTreeSet::new() });
         };
         self.slot().reset(&self.owners_tip, &self.config).await?;
         split.keep_back_dependents(self.slot().git(), &self.config, &self.owners_tip).await?;
@@ -98,6 +103,7 @@ impl MergeCandidate<'_> {
             tasks: split.reordered(),
             approved_top: tasks.iter().rfind(|task| split.ships(task)).map(|task| task.entry.id.clone()),
             reordered: Some(Reordering { offer: offer.number, staying: split.staying.clone() }),
+            moved_down: tasks.iter().map(|task| &task.entry.id).filter(|id| split.moves_down(id)).cloned().collect(),
         })
     }
 
@@ -170,7 +176,12 @@ impl MergeCandidate<'_> {
     }
 
     /// Returns the evidence if every checkpoint passes, and otherwise what is at fault.
-    async fn check_round(&self, round: &Round<'_>, triage: Option<&Task>) -> Result<Result<String, Blame>> {
+    async fn check_round(
+        &self,
+        round: &Round<'_>,
+        moved_down: &BTreeSet<TaskId>,
+        triage: Option<&Task>,
+    ) -> Result<Result<String, Blame>> {
         let kept = &round.rebuild.kept;
         if let Some(failure) = &round.generator_failure {
             return Ok(Err(self.find_culprit(kept, None, failure.evidence.clone()).await?));
@@ -203,7 +214,26 @@ impl MergeCandidate<'_> {
                 }
             }
         }
-        Ok(Ok(evidence))
+        Ok(self.find_moved_task_that_fails(kept, moved_down).await?.map_or(Ok(evidence), Err))
+    }
+
+    /// Runs the moved tasks' own checks. A failure that none of those tasks causes has nothing to do with the new order.
+    async fn find_moved_task_that_fails(
+        &self,
+        kept: &[Rebuilt<'_>],
+        moved: &BTreeSet<TaskId>,
+    ) -> Result<Option<Blame>> {
+        for check in self.checks_of_moved_tasks(kept, moved).await? {
+            let outcome = self.run_replay_check(kept, &check).await?;
+            if outcome.has_passed {
+                continue;
+            }
+            let blame = self.find_culprit(&kept[..check.task_count], Some(&check), outcome.evidence).await?;
+            if matches!(&blame, Blame::Task { id, .. } if moved.contains(id)) {
+                return Ok(Some(blame));
+            }
+        }
+        Ok(None)
     }
 
     /// Runs a check, with retries, on as many of the tasks in `part` as it is for.

@@ -1,5 +1,7 @@
 //! Chooses the checks that a replayed stack has to pass.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use crewbus_protocol::{TaskId, delegation::Show, task::Task};
 use crewbus_repo::stack::Rebuilt;
@@ -22,7 +24,8 @@ pub enum CheckScope {
     AnyCommit,
     /// It was written for one task, and may be meant to fail without that.
     OneTask,
-    /// It stands in for a task that had no check. It counts only if the owner's branch passes it.
+    /// The owner's branch is not known to pass it, as when it stands in for a task that had no check. It counts
+    /// only if the owner's branch passes it.
     Borrowed,
 }
 
@@ -65,7 +68,41 @@ impl MergeCandidate<'_> {
         if has_task_without_check {
             checks.extend(self.config.checks.values().map(|script| for_whole_part(&script.0, CheckScope::Borrowed)));
         }
+        self.without_repeats(checks).await
+    }
 
+    /// The checks that the `moved` tasks have of their own, each at the last task that has it. They passed those on top of
+    /// tasks that are now left out, and may need one of them in a way that the default check does not notice.
+    pub(super) async fn checks_of_moved_tasks(
+        &self,
+        kept: &[Rebuilt<'_>],
+        moved: &BTreeSet<TaskId>,
+    ) -> Result<Vec<ReplayCheck>> {
+        if moved.is_empty() {
+            return Ok(Vec::new());
+        }
+        // Without a default check, `checks_for_replay` has them all.
+        let Some(default_check) = self.default_check_for_base().await? else { return Ok(Vec::new()) };
+
+        let mut checks = Vec::new();
+        for (index, rebuilt) in kept.iter().enumerate().rev().filter(|(_, task)| moved.contains(&task.task.entry.id)) {
+            let task = self.context.call(&Show { id: rebuilt.task.entry.id.clone() }).await?.task;
+            if let Ok(command) = self.config.check_for_task(&task)
+                && command != default_check
+            {
+                checks.push(ReplayCheck {
+                    command: command.clone(),
+                    task_count: index + 1,
+                    scope: if task.check_command.is_some() { CheckScope::OneTask } else { CheckScope::Borrowed },
+                    of_task: Some(task.id.clone()),
+                });
+            }
+        }
+        self.without_repeats(checks).await
+    }
+
+    /// It also leaves out the checks that cannot run without a task.
+    async fn without_repeats(&self, checks: Vec<ReplayCheck>) -> Result<Vec<ReplayCheck>> {
         let mut distinct: Vec<ReplayCheck> = Vec::new();
         for check in checks {
             let is_covered =
