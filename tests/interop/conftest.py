@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Page
 
 # A failed `assert` in these modules shows its values, as one in a test does. This must come before they are imported.
-pytest.register_assert_rewrite("support", "fake_session", "asp_client", "mcp_client")
+pytest.register_assert_rewrite("support", "fake_session", "asp_client", "mcp_client", "browser")
 
 import support  # noqa: E402
+from browser import open_page  # noqa: E402
 from fake_session import FakeSession  # noqa: E402
 from local_model import serve  # noqa: E402
 
@@ -38,6 +40,13 @@ def bus(isolated_environment: None, tmp_path: Path) -> Iterator[support.Bus]:
 def repo(isolated_environment: None, tmp_path: Path) -> support.Repo:
     """A git repository in which `crewbus init` has not run."""
     return support.Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def page(bus: support.Bus) -> Iterator[Page]:
+    """A tab of real Chromium, for the dashboard of `bus`."""
+    with open_page() as page:
+        yield page
 
 
 @pytest.fixture

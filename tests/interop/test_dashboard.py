@@ -1,24 +1,20 @@
-"""The dashboard in real Chromium. With SCREENSHOTS=DIRECTORY, the tests save a picture of every view there."""
+"""The dashboard's views and actions, in real Chromium."""
 
 import http.server
 import json
-import os
 import re
-import shutil
 import threading
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import sample_crew
 from asp_client import AspClient
+from browser import SCREENSHOTS, button, check_views_fit, save_screenshot, sign_in, visit
 from fake_provider import write_prompt, write_suite
 from sample_projects import PYTEST
 from support import CONFIG_FILE, PROGRAM, TIMEOUT_SECONDS, Repo, wait_until
 
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 VIEWS = ["needs", "agents", "tasks", "files", "cost", "prompts", "floor", "stream"]
-SCREENSHOTS = os.environ.get("SCREENSHOTS")
 # The exit code of a command whose outcome is unknown.
 EXIT_UNAVAILABLE = 4
 
@@ -42,65 +38,6 @@ POST_FROM_PAGE = """async ({ url, body, token, mode }) => {
         return "blocked";
     }
 }"""
-
-expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
-
-
-def find_chromium():
-    for name in ["chromium", "chromium-browser", "google-chrome"]:
-        if path := shutil.which(name):
-            return path
-    pytest.fail("this test needs Chromium; on Debian: apt-get install chromium")
-
-
-@pytest.fixture
-def page(bus):
-    """A browser tab. A script error, a breach of the page's policy or a request to another host fails the test."""
-    problems = []
-
-    def check_console_message(message):
-        if "Content Security Policy" in message.text:
-            problems.append(message.text)
-
-    def check_request(request):
-        if not request.url.startswith("http://127.0.0.1:"):
-            problems.append(request.url)
-
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS) as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1280, "height": 860})
-        page.set_default_timeout(TIMEOUT_SECONDS * 1000)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", check_console_message)
-        page.on("request", check_request)
-        yield page
-        assert problems == []
-
-
-def sign_in(page, caller):
-    """Opens the dashboard as this caller, and returns the single-use address that it used."""
-    url = caller.ok("dashboard")["url"]
-    page.goto(url)
-    expect(page.locator("#connection")).to_have_text("Live")
-    return url
-
-
-def visit(page, view):
-    """Opens a view, and waits until it has loaded."""
-    page.evaluate("view => { location.hash = `#/${view}` }", view)
-    expect(page.locator(f'main[data-key="#/{view}"] h1')).to_be_visible()
-    expect(page.get_by_text("Loading…")).to_have_count(0)
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def save_screenshot(page, name):
-    if SCREENSHOTS:
-        page.screenshot(path=f"{SCREENSHOTS}/{name}.png", full_page=True)
 
 
 def test_the_chief_sees_an_agent_go_unreachable_answers_a_question_and_sees_the_task_resume(bus, repo, page):
@@ -263,12 +200,12 @@ def test_a_new_task_needs_a_choice_of_repository_if_the_bus_serves_several(bus, 
 
     button(page, "Add a task").click()
     page.get_by_label("Title").fill("Write a post")
-    expect(page.get_by_label("Repository")).to_have_value("")
-    page.get_by_label("Repository").select_option(label="blog")
+    expect(page.get_by_label("Branch and repository")).to_have_value("")
+    page.get_by_label("Branch and repository").select_option(label="main in blog")
     page.get_by_label("Files").fill("post.md")
     page.get_by_label("Title").press("Enter")
 
-    expect(page.locator("#toast")).to_have_text("Added t-1")
+    expect(page.locator("#toast")).to_have_text("Added t-1, for main in blog")
     assert bus.task("t-1")["repository"] == "blog"
     assert bus.task("t-1")["files"] == ["file:blog/post.md"]
 
@@ -371,22 +308,13 @@ def test_an_observer_cannot_decide_and_another_origin_cannot_act(bus, page):
 
 
 def test_every_view_fits_a_phone_and_a_desktop_both_empty_and_busy(bus, repo, page):
-    def check_views_fit(views, scene_name):
-        for width, scheme in [(1280, "light"), (1280, "dark"), (375, "light")]:
-            page.set_viewport_size({"width": width, "height": 860})
-            page.emulate_media(color_scheme=scheme)
-            for view in views:
-                visit(page, view)
-                assert page.evaluate("document.documentElement.scrollWidth") <= width, view
-                save_screenshot(page, f"{scene_name}-{view.split('/')[0]}-{width}-{scheme}")
-
     sign_in(page, bus.chief.at(repo.path))
-    check_views_fit(VIEWS, "empty")
+    check_views_fit(page, [*VIEWS, "review"], "empty")
 
     sample_crew.populate(bus, repo)
     visit(page, "needs")
     expect(page.get_by_text("is unreachable")).to_be_visible()
-    check_views_fit([*VIEWS, "task/t-6", "agent/codex-1"], "busy")
+    check_views_fit(page, [*VIEWS, "task/t-6", "agent/codex-1"], "busy")
 
 
 def test_the_cost_chart_and_an_agents_page_show_usage_trust_and_budgets(bus, page):

@@ -2,7 +2,7 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Fence, Refusal, Resource, TaskId, delegation::List, lease::Lease, resource::ResourceIndex, task::TaskState,
+    Fence, Refusal, Resource, Target, TaskId, delegation::List, lease::Lease, resource::ResourceIndex, task::TaskState,
 };
 use serde::Serialize;
 
@@ -12,6 +12,7 @@ const MAX_LISTED: usize = 100;
 pub struct FileWait {
     pub task_id: TaskId,
     pub title: String,
+    pub target: Option<Target>,
     /// The leased resource that is in the way.
     pub resource: Resource,
     /// The fence of that lease.
@@ -31,6 +32,7 @@ pub async fn find(client: &Client, leases: &[Lease]) -> Result<Vec<FileWait>, Re
         Some(FileWait {
             task_id: task.id.clone(),
             title: task.title.clone(),
+            target: task.target(),
             resource: resource.clone(),
             fence: *fence,
         })

@@ -4,6 +4,7 @@
 
 import { el } from "./dom.js";
 import { formatAge } from "./format.js";
+import { homeTarget } from "./session.js";
 import { store } from "./store.js";
 
 /** A state that is not listed here is neutral. A hyphen here also stands for a space. */
@@ -111,8 +112,19 @@ export function pathOf(resource) {
  */
 export function resourceName(resource) {
   const repository = resource.match(FILE_PREFIX)?.[1];
-  const name = store.overview?.stacks.find((stack) => stack.repository === repository)?.repository_name ?? repository;
+  const name = repository && repositoryName(repository);
   return el("span", {}, el("code", {}, pathOf(resource)), name && muted(` in ${name}`));
+}
+
+/**
+ * A resource has only its repository's id, which by default is a commit's. Stacks and tasks have the name too.
+ * @param {string} repository
+ */
+function repositoryName(repository) {
+  const { stacks = [], claimed = [], reviews = [], file_waits = [] } = store.overview ?? {};
+  const targets = [homeTarget(), ...stacks, ...[...claimed, ...reviews, ...file_waits].map((task) => task.target)];
+  const named = targets.find((target) => target?.repository === repository && target.repository_name);
+  return named?.repository_name ?? repository.replace(/^([0-9a-f]{8})[0-9a-f]{32,}$/, "$1");
 }
 
 /**

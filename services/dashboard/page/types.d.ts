@@ -114,6 +114,7 @@ export interface Registration extends Pick<RegisteredAgent, "liveness" | "over_b
 export interface FileWait {
   task_id: string;
   title: string;
+  target: Target | null;
   resource: string;
   fence: number;
 }

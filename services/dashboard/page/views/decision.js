@@ -19,7 +19,7 @@ export function decisionCard(escalation) {
   const meta = el(
     "p.meta.muted",
     {},
-    el("span", {}, `${by} asked `, timeAgo(asked.raised_at)),
+    el("span", {}, "Asked ", timeAgo(asked.raised_at), ` by ${by}`),
     el("span", {}, asked.escalation_type.replaceAll("_", " ")),
     asked.task_id && el("span", {}, "about ", taskLink(asked.task_id)),
     asked.blocks > 0 && el("b", {}, `holds up ${formatCount(asked.blocks, "task")}`),

@@ -39,11 +39,13 @@ export function taskView(overview, id) {
 
   const { task, reasons } = fetched.value;
   const questions = overview.questions.filter(({ asked }) => task.questions.includes(asked.escalation_id));
+  // A reason names a question only by its id, and the question's card says more.
+  const otherReasons = reasons.filter((reason) => !questions.some(({ asked }) => reason.includes(asked.escalation_id)));
   const marks = canBeReworked(task) ? new Marks(id, latestFence(task)) : null;
   return [
     taskHeading(task, marks),
     questions.length > 0 && section("Your decision", questions.map(decisionCard)),
-    !isFinished(task) && reasonsSection(task, reasons),
+    !isFinished(task) && reasonsSection(task, otherReasons),
     workSection(task, marks),
     detailSections(task),
   ];
