@@ -117,7 +117,10 @@ impl KeyRedactor {
         let without_secret = |found: &bytes::Captures| {
             let whole = found.get_match();
             let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
-            [&whole.as_bytes()[..secret.start() - whole.start()], REDACTED.as_bytes()].concat()
+            let before = &whole.as_bytes()[..secret.start() - whole.start()];
+            // A key can hold a `+`, but at the start of a line it may be a diff's mark for an added line.
+            let mark = if before.ends_with(b"\n") && secret.as_bytes().starts_with(b"+") { "+" } else { "" };
+            [before, mark.as_bytes(), REDACTED.as_bytes()].concat()
         };
         let bytes = SECRET_IN_FILE.replace_all(lines.as_bytes(), without_secret);
         let lines = String::from_utf8_lossy(&bytes);
