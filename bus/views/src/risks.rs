@@ -165,3 +165,107 @@ fn large(diff: &DiffSummary) -> Option<Risk> {
     (line_count >= LARGE_LINE_COUNT || diff.file_count >= LARGE_FILE_COUNT)
         .then(|| risk(RiskKind::Large, "large", text))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The fields in which a task and its diff differ from those of a small, tested change.
+    struct Case {
+        task: Value,
+        diff: Value,
+    }
+
+    impl Case {
+        fn with_task(task: Value) -> Self {
+            Self { task, diff: json!({}) }
+        }
+
+        fn with_diff(diff: Value) -> Self {
+            Self { task: json!({}), diff }
+        }
+
+        fn task(&self) -> Task {
+            let plain = json!({
+                "id": "t-1", "title": "work", "state": "done", "attempts": 1, "chain": [], "delegator": "chief",
+                "needs": [], "priority": "normal", "repository": "r", "files": ["file:r/src/**"], "after": [],
+                "parents": [], "waits_for": [], "questions": [], "created_at": "2027-01-01T00:00:00Z",
+                "history": [attempt("passed", "it passes")], "decisions": [], "deferred": false,
+            });
+            serde_json::from_value(merged(plain, &self.task)).unwrap()
+        }
+
+        fn diff(&self) -> DiffSummary {
+            let plain = json!(DiffSummary { file_count: 2, added_lines: 10, ..DiffSummary::default() });
+            let files = json!({ "files": [file("src/a.py", "code"), file("tests/test_a.py", "test")] });
+            serde_json::from_value(merged(merged(plain, &files), &self.diff)).unwrap()
+        }
+
+        fn risks(&self) -> Vec<Risk> {
+            assess(&self.task(), Some(&self.diff()))
+        }
+
+        fn labels(&self) -> String {
+            joined(self.risks().iter().map(|risk| risk.label))
+        }
+    }
+
+    fn merged(mut object: Value, fields: &Value) -> Value {
+        object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        object
+    }
+
+    fn attempt(outcome: &str, output: &str) -> Value {
+        json!({ "agent": "ana", "fence": 1, "outcome": outcome, "output": output, "ended_at": "2027-01-01T00:00:00Z" })
+    }
+
+    fn file(path: &str, kind: &str) -> Value {
+        json!({ "path": path, "kind": kind })
+    }
+
+    fn tests(fields: Value) -> Value {
+        json!({ "tests": merged(json!({ "new_count": 0, "new": [], "changed_files": [] }), &fields) })
+    }
+
+    #[test]
+    fn tasks_come_by_their_most_serious_risk_then_by_the_next_and_then_by_size() {
+        let rejected = attempt("rejected", "no");
+        let useless_test = json!({ "name": "test_a", "without_change": "passes" });
+        let riskiest_first = [
+            ("changes tests", Case::with_task(tests(json!({ "changed_files": ["tests/test_a.py"] })))),
+            ("protected file, large", Case::with_diff(json!({ "protected": ["the CI"], "added_lines": 400 }))),
+            ("protected file", Case::with_diff(json!({ "protected": ["the CI"] }))),
+            ("flaky check", Case::with_task(json!({ "history": [attempt("passed", "flaky: it passes")] }))),
+            ("new dependency", Case::with_diff(json!({ "new_dependencies": ["left-pad"] }))),
+            ("not all shown", Case::with_diff(json!({ "is_cut": true, "added_lines": 11 }))),
+            ("binary file", Case::with_diff(json!({ "binary_count": 1 }))),
+            ("unexpected file", Case::with_diff(json!({ "files": [file("README.md", "documentation")] }))),
+            ("no new test", Case::with_diff(json!({ "files": [file("src/a.py", "code")], "added_lines": 11 }))),
+            ("tests prove nothing", Case::with_task(tests(json!({ "new": [useless_test] })))),
+            ("many attempts", Case::with_task(json!({ "history": [rejected, rejected, attempt("passed", "ok")] }))),
+            ("large", Case::with_diff(json!({ "file_count": 20 }))),
+            ("", Case::with_diff(json!({ "added_lines": 399 }))),
+            ("", Case::with_task(tests(json!({ "changed_files": ["tests/test_a.py"], "old_tests_pass": true })))),
+        ];
+
+        for (labels, case) in &riskiest_first {
+            assert_eq!(case.labels(), *labels);
+        }
+        let keys: Vec<_> = riskiest_first.iter().map(|(_, case)| sort_key(&case.risks(), Some(&case.diff()))).collect();
+        assert!(keys.is_sorted_by(|earlier, later| earlier < later));
+    }
+
+    #[test]
+    fn a_file_that_an_attempt_added_to_its_task_is_still_unexpected() {
+        let task = json!({ "files": ["file:r/other.py", "file:r/src/a.py"], "named_files": 1 });
+        assert_eq!(Case::with_task(task).risks()[0].text, "It changes src/a.py, which the task did not name.");
+        assert_eq!(Case::with_task(json!({ "files": ["file:r/other.py"], "named_files": 0 })).labels(), "");
+    }
+
+    #[test]
+    fn a_task_without_a_stored_diff_does_not_look_safe() {
+        assert_eq!(assess(&Case::with_task(json!({})).task(), None)[0].kind, RiskKind::NotShown);
+    }
+}

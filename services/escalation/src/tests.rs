@@ -205,3 +205,16 @@ fn a_choice_is_carried_out_before_it_is_answered_and_a_refused_step_is_reported(
     assert_eq!(verbs, ["update", "reopen"]);
     assert_eq!(service.call("chief", "decide", decide)["problems"], json!(["it is gone", "it is gone"]));
 }
+
+#[test]
+fn an_option_that_sends_the_note_as_the_answer_needs_a_note() {
+    let service = &mut new_service();
+    let mut asked = question(&["answer", "cancel"]);
+    asked["options"][0]["carries_out"] = json!([{ "action": "retry", "task_id": "t-1" }]);
+    service.call("ana", "raise", asked);
+
+    for (note, expected) in [(None, "invalid"), (Some(" \n"), "invalid"), (Some("Postgres."), "waiting")] {
+        let decision = json!({ "id": ID, "label": "answer", "note": note });
+        assert_eq!(service.call_outcome("chief", "decide", decision), expected, "{note:?}");
+    }
+}

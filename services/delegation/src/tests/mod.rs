@@ -8,9 +8,12 @@ mod dependencies;
 mod files;
 mod imports;
 mod merge_queue;
+mod partial_offers;
 mod repositories;
+mod rework;
 mod roles;
 mod stacks;
+mod steering;
 mod verdicts;
 
 use crewbus_protocol::{
@@ -59,6 +62,11 @@ fn summary(reply: &Value) -> String {
         (Some(id), Some(state)) => format!("{id} {state}"),
         _ => outcome(reply).to_owned(),
     }
+}
+
+/// The task, as the Chief sees it.
+fn show(service: &mut TaskService, id: &str) -> Value {
+    service.call("chief", "show", json!({ "id": id }))["task"].clone()
 }
 
 /// A commit id that repeats one digit.

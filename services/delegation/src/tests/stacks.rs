@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{TaskService, commit, empty_replay, expect, merge_verdict, open_stack, service_with_tasks, stack_id};
 
 /// A service whose stack has `t-1` as `commit(1)` and `t-2` as `commit(2)`.
-fn service_with_two_done_tasks() -> TaskService {
+pub(super) fn service_with_two_done_tasks() -> TaskService {
     let task = json!({ "repository": "r", "base": "main" });
     let mut service = service_with_tasks(&[task.clone(), task]);
     open_stack(&mut service);
@@ -15,25 +15,25 @@ fn service_with_two_done_tasks() -> TaskService {
     service
 }
 
-fn finish(service: &mut TaskService, id: &str, head_digit: u8, commit_digit: u8) {
+pub(super) fn finish(service: &mut TaskService, id: &str, head_digit: u8, commit_digit: u8) {
     let fence = service.call("ana", "claim", json!({ "id": id }))["task"]["fence"].as_u64().unwrap();
     service.call("ana", "submit", json!({ "id": id, "fence": fence, "commit": commit(9) }));
     expect(service, "judy", "verify", merge_verdict(id, fence, head_digit, commit_digit), &format!("{id} done"));
 }
 
 /// Makes an offer, and returns the body of the request that approves it.
-fn offer(service: &mut TaskService) -> Value {
+pub(super) fn offer(service: &mut TaskService) -> Value {
     let offer = &service.call("chief", "offer", json!({ "stack": stack_id() }))["stack"]["offer"];
     json!({ "repository": "r", "commit": offer["commit"], "offer": offer["number"] })
 }
 
-fn replayed(id: &str, commit_digit: u8, is_changed: bool) -> Value {
+pub(super) fn replayed(id: &str, commit_digit: u8, is_changed: bool) -> Value {
     json!({ "id": id, "commit": commit(commit_digit), "is_changed": is_changed, "is_checked": true })
 }
 
 /// Replays the stack on `commit(5)` with these tasks, and expects this outcome.
 #[track_caller]
-fn expect_replay(service: &mut TaskService, tasks: &[Value], expected: &str) {
+pub(super) fn expect_replay(service: &mut TaskService, tasks: &[Value], expected: &str) {
     let mut replay = empty_replay(service, 5);
     replay["tasks"] = json!(tasks);
     expect(service, "judy", "replayed", replay, expected);

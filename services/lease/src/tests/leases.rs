@@ -64,6 +64,33 @@ fn a_grant_is_all_or_none_and_shared_leases_exclude_only_exclusive_ones() {
 }
 
 #[test]
+fn a_late_force_does_not_end_the_next_holders_lease() {
+    let service = &mut new_service();
+    expect(service, acquire("ana", "a"), "ok");
+    expect(service, release("ana", "a", 1), "ok");
+    expect(service, acquire("bo", "a"), "ok");
+
+    expect(service, force("chief", "a").with("fence", 1), "stale_fence");
+    expect(service, force("chief", "b").with("fence", 2), "stale_fence");
+    expect(service, check("bo", "a"), "ok");
+
+    expect(service, force("chief", "a").with("fence", 2), "ok");
+    expect(service, acquire("cy", "a"), "ok");
+}
+
+#[test]
+fn forcing_one_holder_off_a_shared_lease_leaves_the_others() {
+    let service = &mut new_service();
+    expect(service, acquire("ana", "a").with("shared", true), "ok");
+    expect(service, acquire("bo", "a").with("shared", true), "ok");
+
+    expect(service, force("chief", "a").with("fence", 1), "ok");
+
+    expect(service, renew("ana", "a", 1), "stale_fence");
+    expect(service, renew("bo", "a", 2), "ok");
+}
+
+#[test]
 fn a_repeat_gets_the_first_answer_until_the_grant_has_ended() {
     let service = &mut new_service();
     let first_reply = acquire("ana", "a").with("request_id", "1").send(service);

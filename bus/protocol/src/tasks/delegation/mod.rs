@@ -64,7 +64,7 @@ verbs! {
     "stray" ReportStrayCommit -> StackReply, Deduplicated, &[Role::Judge];
     "settle" SettleStack -> StackReply, Deduplicated, CHIEF_ONLY;
     "offer" MakeOffer -> StackReply, Deduplicated, MEMBERS, max_bytes: limits::MAX_STACK_REQUEST_BYTES;
-    "approve" ApproveTasks -> StackReply, Deduplicated, CHIEF_ONLY;
+    "approve" ApproveTasks -> StackReply, Deduplicated, CHIEF_ONLY, max_bytes: limits::MAX_STACK_REQUEST_BYTES;
     "ship" Ship -> Shipment, Deduplicated, CHIEF_ONLY;
     "shipped" ReportShipped -> Shipment, Deduplicated, &[Role::Judge], max_bytes: limits::MAX_STACK_REQUEST_BYTES;
     "stack" ShowStack -> StackPage, Immediate, ANYONE;
