@@ -1,4 +1,4 @@
-//! What the simulated Chief does: it adds, cancels, reverts and ships tasks, pauses workers, and decides escalations.
+//! What the simulated Chief does: it adds, steers, sends back and ships tasks, pauses workers, and decides escalations.
 
 use crewbus_protocol::ServiceName::{Delegation, Escalation, Mail, Registry};
 use fastrand::Rng;
@@ -25,7 +25,7 @@ impl Agent {
         let some_worker = pick(rng, &WORKERS);
         // The first four rolls only help work to finish.
         let roll = match phase {
-            Phase::Faults => rng.u8(0..15),
+            Phase::Faults => rng.u8(0..16),
             Phase::Recovery => rng.u8(0..4),
         };
         match roll {
@@ -36,6 +36,11 @@ impl Agent {
             4 => Plan::new(Registry, "pause", json!({ "name": some_worker })),
             5 => Plan::new(Delegation, "revert", json!({ "id": some_task })),
             6 | 7 => request_about_stack("offer"),
+            8 => match rng.u8(..3) {
+                0 => Plan::new(Delegation, "stop", json!({ "id": some_task })),
+                1 => Plan::new(Delegation, "tell", json!({ "id": some_task, "text": "Go on." })),
+                _ => Plan::new(Delegation, "rework", json!({ "id": some_task, "note": "Again." })),
+            },
             _ if task_count >= MAX_TASKS => Plan::new(Mail, "inbox", json!({})),
             _ if task_count == 0 => self.plan_new_task(rng, None),
             _ => self.plan_new_task(rng, Some(some_task)),
@@ -77,21 +82,35 @@ impl Agent {
                 labels.retain(|label| OPTIONS_THAT_CONTINUE.contains(label));
             }
             let label = rng.choice(labels).unwrap_or("leave");
-            let decision = json!({ "id": escalation["escalation_id"], "label": label });
+            let decision = json!({ "id": escalation["escalation_id"], "label": label, "note": "Go on." });
             self.planned.push_back(Plan::new(Escalation, "decide", decision));
         }
     }
 
-    /// Answers an offer at once. Now and then the Chief first reads the stack, to take a task out of it.
+    /// Answers an offer at once. Now and then the Chief first reads the stack, to review it.
     pub(super) fn plan_after_offer(&mut self, rng: &mut Rng) {
-        let plan = if one_in(rng, 3) { request_about_stack("stack") } else { Plan::new(Escalation, "list", json!({})) };
+        let plan = if rng.bool() { request_about_stack("stack") } else { Plan::new(Escalation, "list", json!({})) };
         self.planned.push_back(plan);
     }
 
-    pub(super) fn plan_revert(&mut self, stacked_tasks: &[Value], rng: &mut Rng) {
-        if let Some(task) = rng.choice(stacked_tasks) {
-            self.planned.push_back(Plan::new(Delegation, "revert", json!({ "id": task["id"] })));
-        }
+    /// Reverts one of the stack's tasks, sends it back, leaves it out of the offer, or approves it alone.
+    pub(super) fn plan_review(&mut self, stacked_tasks: &[Value], rng: &mut Rng) {
+        let Some(task) = rng.choice(stacked_tasks) else { return };
+        let id = &task["id"];
+        let commit = task.get("patch_of").unwrap_or(&task["commit"]);
+        let stack = json!({ "repository": REPOSITORY, "base": BRANCH });
+        self.planned.push_back(match rng.u8(..6) {
+            0 | 1 => Plan::new(Delegation, "revert", json!({ "id": id })),
+            2 => Plan::new(Delegation, "rework", json!({ "id": id, "commit": commit, "note": "Again." })),
+            3 => Plan::new(Delegation, "offer", json!({ "stack": stack, "except": [id] })),
+            _ => Plan::new(Delegation, "approve", json!({ "stack": stack, "tasks": [{ "id": id, "commit": commit }] })),
+        });
+    }
+
+    /// Only the Chief knows that a task which it has stopped should go on after all.
+    pub(super) fn plan_after_stop(&mut self, task: &Value) {
+        self.planned.push_back(Plan::new(Delegation, "board", json!({})));
+        self.planned.push_back(Plan::new(Delegation, "reopen", json!({ "id": task["id"] })));
     }
 
     /// Reopens the stuck tasks, and asks to ship what is done. Random requests alone would seldom lead to shipping.

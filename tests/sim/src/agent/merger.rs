@@ -248,15 +248,25 @@ impl Merger {
             return Some(Plan::new(Delegation, "landed", report));
         }
 
+        // The approved part goes beneath the tasks that it leaves out.
+        let approved_offer = stack.approved_offer();
+        let mut tasks = Vec::from_iter(tasks);
+        if approved_offer.is_some() {
+            tasks.sort_by_key(|task| !task.is_offered);
+        }
+
         let mut head = candidate.base.clone();
-        let mut gone = Vec::new();
+        let is_leaving = |task: &&StackEntry| task.is_taken_out || task.awaits_rework;
+        let mut gone: Vec<_> = page.tasks.iter().filter(is_leaving).map(|task| &task.id).collect();
         let mut kept = Vec::new();
         let mut returned = Vec::new();
         for task in tasks {
-            let fails = task.after.iter().any(|id| gone.contains(&id)) || (phase == Phase::Faults && one_in(rng, 6));
+            let needs_one_that_is_gone = task.after.iter().any(|id| gone.contains(&id));
+            let fails = task.awaits_rework || needs_one_that_is_gone || (phase == Phase::Faults && one_in(rng, 6));
             if task.is_taken_out {
-                gone.push(&task.id);
-            } else if fails {
+                continue;
+            }
+            if fails {
                 gone.push(&task.id);
                 returned.push(json!({ "id": task.id, "reason": "it no longer applies" }));
             } else {
@@ -273,6 +283,7 @@ impl Merger {
             "tasks": kept,
             "returned": returned,
             "evidence": "checked",
+            "reordered": approved_offer.map(|offer| json!({ "offer": offer.number, "staying": [] })),
         });
         self.send(Event::Candidate(id, CandidateEvent::MergeBuilt(head.commit())));
         None

@@ -165,7 +165,8 @@ impl Agent {
             (Escalation, "list") => self.plan_decisions(items(reply, "escalations"), rng, phase),
             (Delegation, "board") if self.name.is_chief() => self.plan_after_board(reply),
             (Delegation, "offer") if reply["stack"]["offer"].is_object() => self.plan_after_offer(rng),
-            (Delegation, "stack") => self.plan_revert(items(reply, "tasks"), rng),
+            (Delegation, "stack") => self.plan_review(items(reply, "tasks"), rng),
+            (Delegation, "stop") => self.plan_after_stop(&reply["task"]),
             (Delegation, "board") => self.plan_verdicts(items(reply, "to_review"), rng, phase),
             _ => self.plan_clerks_follow_up(call, reply, rng),
         }

@@ -20,6 +20,7 @@ pub(super) struct Task {
     /// The ids of the tasks that must be done first.
     after: Vec<String>,
     has_files: bool,
+    is_stopped: bool,
     /// The fence of its current claim.
     claim: Option<u64>,
     /// Everyone who has claimed it.
@@ -37,6 +38,7 @@ impl Task {
             progress: Progress::Open,
             after: strings(&added["after"]),
             has_files: added["files"][0].is_string(),
+            is_stopped: false,
             claim: None,
             authors: BTreeSet::new(),
             escalations: BTreeSet::new(),
@@ -46,6 +48,10 @@ impl Task {
 
     pub fn is_open(&self) -> bool {
         self.progress == Progress::Open
+    }
+
+    pub fn comes_after_any(&self, ids: &[String]) -> bool {
+        self.after.iter().any(|id| ids.contains(id))
     }
 }
 
@@ -58,7 +64,8 @@ impl Oracle {
         }
 
         let task = self.tasks.get_mut(&id).unwrap();
-        if matches!(kind, "task_sent_back" | "task_taken_out" | "task_reverted" | "task_shipped") {
+        let leaves_stack = kind == "task_rework_requested" && event["stack"].is_object();
+        if leaves_stack || matches!(kind, "task_sent_back" | "task_taken_out" | "task_reverted" | "task_shipped") {
             assert!(!task.is_open(), "{id} is not done, and yet: {event}");
         } else {
             assert!(task.is_open(), "{id} is finished, and yet: {event}");
@@ -81,7 +88,9 @@ impl Oracle {
                 let was_held = task.failed_assumptions.remove(&string(&event["assumption_id"]));
                 assert!(was_held, "{id} was resumed twice");
             }
+            "task_stopped" => task.is_stopped = true,
             "task_reopened" => {
+                task.is_stopped = false;
                 task.failed_assumptions.clear();
                 task.after.retain(|blocker| !strings(&event["dropped"]).contains(blocker));
             }
@@ -99,6 +108,7 @@ impl Oracle {
         let are_blockers_done = task.after.iter().all(|blocker| self.tasks[blocker].progress == Progress::Done);
         let is_ready = are_blockers_done && task.escalations.is_empty() && task.failed_assumptions.is_empty();
         assert!(is_ready, "{id} was claimed while it had to wait");
+        assert!(!task.is_stopped, "{id} was claimed after the Chief had stopped it");
 
         let has_lease = self.leases.values().any(|lease| lease["task_id"] == id);
         assert!(!task.has_files || has_lease, "{id} was claimed without its files");
