@@ -84,8 +84,12 @@ fn logs_and_diff_show_the_work_while_it_runs_and_afterwards() {
         assert_eq!(follower.stdout().matches(word).count(), 1, "{word}");
     }
 
+    // Both come over the bus, so they are the same in another repository and outside any.
     let other_repo = Repo::new(&[]);
-    bus.chief_in(&other_repo).refused(&["task", "diff", &id], "invalid");
+    for elsewhere in [bus.chief_in(&other_repo), bus.chief()] {
+        assert_diff_shows_draft(&elsewhere, &id);
+        assert_eq!(elsewhere.ok(&["task", "logs", &id]), reply);
+    }
 }
 
 #[test]

@@ -2,21 +2,13 @@
 
 use std::{fs, path::Path, process::Command};
 
-use async_nats::{Client, ConnectOptions};
+use async_nats::Client;
 use crewbus_nats::LedgerStream;
 use crewbus_protocol::{ServiceName, sha256};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::support::{Bus, Caller, TIMEOUT, UP_ON_FREE_PORTS, until};
-
-/// Connects with the services' own credentials, which can read and write the ledger's stream.
-async fn connect_as_service(bus: &Bus) -> Client {
-    let file = bus.home.path().join("broker/service-creds.json");
-    let credentials: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
-    let password = credentials["password"].as_str().unwrap().to_owned();
-    ConnectOptions::with_user_and_password("crewbus-ledger".to_owned(), password).connect(bus.url()).await.unwrap()
-}
+use crate::support::{Bus, Caller, TIMEOUT, UP_ON_FREE_PORTS, connect_as_service, until};
 
 async fn main_stream(nats: &Client) -> LedgerStream {
     LedgerStream::find(nats, &"main".parse().unwrap()).await.unwrap().unwrap()

@@ -1,5 +1,6 @@
 //! Tests of the real program, with a real nats-server, real processes and real git.
 
+mod artifacts;
 mod assumptions;
 mod backups;
 mod budgets;

@@ -47,12 +47,18 @@ fn ship_shows_each_task_and_refuses_a_dirty_tree() {
     let error = chief.refused(&["ship"], "forbidden");
     assert!(error["message"].as_str().unwrap().contains("origin.txt"), "{error}");
 
-    // In a clean tree it shows who did each task, the check's output and the diff.
+    // In a clean tree it shows who did each task, its proof, its risks and its diff.
     repo.git(&["checkout", "origin.txt"]);
     let summary = chief.text(&["ship"]);
-    for expected in
-        ["t-1: one", "t-2: two", "by ana, verified by judge", "12 tests passed", "+++ b/two", "+by the crew"]
-    {
+    for expected in [
+        "t-1: one",
+        "t-2: two",
+        "By ana.",
+        "Verified by judge: the check `echo 12 tests passed` passed.",
+        "It changes code, and adds no test.",
+        "+++ b/two",
+        "+by the crew",
+    ] {
         assert!(summary.contains(expected), "{expected} is not in {summary}");
     }
 

@@ -90,7 +90,7 @@ fn services_start_in_any_order_and_one_that_is_down_gives_unavailable() {
     let _others = [
         deployment.serve(&["access"]),
         deployment.serve(&["registry", "mail", "escalation", "status", "memory", "usage", "tools", "invoker"]),
-        deployment.serve(&["prompts", "eval", "runner"]),
+        deployment.serve(&["prompts", "eval", "runner", "artifacts"]),
     ];
     let http_url = gateway.ready()["http_url"].as_str().unwrap().to_owned();
     assert!(chief.text(&["doctor"]).contains("lease conversation a2a ofp`"));

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, fs, sync::atomic::Ordering};
 
 use async_nats::{ConnectErrorKind, HeaderMap, Request, Subscriber};
+use crewbus_nats::{Client, Endpoint};
+use crewbus_protocol::{delegation, verb};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -402,4 +404,24 @@ async fn a_repeat_gets_the_first_answer_though_its_record_is_archived() {
     // The same id with another body is refused, and no repeat has added a task.
     assert_eq!(outcome(&add_task(&bus, "one", "Another").await), "invalid");
     assert_eq!(bus.chief().ok(&["task", "list"])["tasks"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_relayed_request_that_is_repeated_under_its_own_id_acts_once() {
+    let bus = Bus::up();
+    let endpoint = Endpoint { url: bus.url().to_owned(), ca: None };
+    let token = bus.chief().issue("chief", "chief").parse().unwrap();
+    let add = verb::find::<delegation::Request>("add").unwrap();
+
+    for (body, expected_id) in [
+        (json!({ "title": "work", "request_id": "first" }), "t-1"),
+        (json!({ "title": "work", "request_id": "first" }), "t-1"),
+        (json!({ "title": "work", "request_id": "second" }), "t-2"),
+        (json!({ "title": "work" }), "t-3"),
+        (json!({ "title": "work" }), "t-4"),
+    ] {
+        // A repeat may come through another connection.
+        let relay = Client::connect(&endpoint, &token).await.unwrap();
+        assert_eq!(relay.call_untyped(add, &body).await.unwrap()["task"]["id"], expected_id, "{body}");
+    }
 }

@@ -2,12 +2,15 @@
 //!
 //! An object cannot grow, so appending to a log replaces its last page. The cost of an append is therefore bounded by the
 //! size of a page, and a long log is still read in a few large pieces.
+//!
+//! A worker redacts the secrets that it knows of. Keys of well-known formats are redacted here too, whoever sends them.
 
 use crewbus_protocol::{
     Code, Refusal, TaskId,
     artifacts::{Append, Artifact, ArtifactPage, DiffSummary, Put, Read, Stored},
     fingerprint, json_encoded_len,
     limits::{MAX_ARTIFACT_PAGE_BYTES, MAX_ARTIFACT_PAGES},
+    secret::KeyRedactor,
     subject,
 };
 use serde::{Deserialize, Serialize};
@@ -48,6 +51,7 @@ impl Pages {
             return Err(Refusal::invalid("artifact", "a diff is stored with `put`"));
         }
         require_fits_on_page(&text)?;
+        let text = KeyRedactor::default().redact(&text);
         let name = name_of(&id, &artifact);
         let _turn = self.lock(&name).await;
 
@@ -80,6 +84,7 @@ impl Pages {
             return Err(Refusal::invalid("page", "count it from 0, up to one less than `pages`"));
         }
         require_fits_on_page(&text)?;
+        let text = KeyRedactor::default().redact(&text);
 
         let name = name_of(&id, &artifact);
         let _turn = self.lock(&name).await;

@@ -13,7 +13,7 @@ use async_nats::jetstream::{
     self, ErrorCode,
     context::GetStreamErrorKind,
     object_store::{InfoErrorKind, ObjectInfo, ObjectMetadata, ObjectStore},
-    stream::{Config, DiscardPolicy, LastRawMessageErrorKind, StorageType, Stream},
+    stream::{Config, DiscardPolicy, Info, LastRawMessageErrorKind, StorageType, Stream},
 };
 use crewbus_nats::LedgerStream;
 use crewbus_protocol::limits::{KIB, MIB};
@@ -22,6 +22,8 @@ use tokio::sync::OnceCell;
 const RETENTION: Duration = Duration::from_secs(30 * 24 * 3_600);
 /// Past this size, the oldest objects go.
 const MAX_STORE_BYTES: u64 = 2_048 * MIB as u64;
+/// An operator can set another size under this key of the stream's metadata, just as `max_age` sets another retention.
+const MAX_BYTES_KEY: &str = "crewbus.max_bytes";
 /// The size is looked at each time that this much has been written.
 const BYTES_BETWEEN_TRIMS: u64 = 16 * MIB as u64;
 /// Each step of a trim removes about one part in this many of the store's history.
@@ -81,7 +83,7 @@ impl Store {
         let bucket = self.bucket.get_or_try_init(|| self.open_or_create()).await?;
         if self.bytes_since_trim.fetch_add(content.len() as u64, Relaxed) >= BYTES_BETWEEN_TRIMS {
             self.bytes_since_trim.store(0, Relaxed);
-            trim(&bucket.stream, MAX_STORE_BYTES).await?;
+            trim(&bucket.stream).await?;
         }
         let metadata =
             ObjectMetadata { name: self.full_name(name), chunk_size: Some(CHUNK_BYTES), ..ObjectMetadata::default() };
@@ -137,10 +139,12 @@ impl Store {
     }
 }
 
-/// Removes the oldest messages, until the stream is no larger than `max_bytes`.
-async fn trim(stream: &Stream, max_bytes: u64) -> Result<()> {
+/// Removes the oldest messages, until the stream is no larger than its limit.
+async fn trim(stream: &Stream) -> Result<()> {
     loop {
-        let state = stream.get_info().await?.state;
+        let Info { config, state, .. } = stream.get_info().await?;
+        let chosen_limit = config.metadata.get(MAX_BYTES_KEY).and_then(|text| text.parse().ok());
+        let max_bytes = chosen_limit.unwrap_or(MAX_STORE_BYTES);
         if state.bytes <= max_bytes {
             return Ok(());
         }

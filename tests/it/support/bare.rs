@@ -1,11 +1,13 @@
 //! A client that speaks NATS directly, with none of crewbus's code.
 
+use std::fs;
+
 use async_nats::{Client, ConnectError, ConnectOptions, Event, Request, Subscriber};
 use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
-use super::TIMEOUT;
+use super::{Bus, TIMEOUT};
 
 /// A client of the workspace `main` that has only a NATS library and a token.
 pub struct Bare {
@@ -77,4 +79,12 @@ impl Bare {
         let found = timeout(TIMEOUT, find_event).await;
         assert!(found.is_ok(), "the broker never said {text}");
     }
+}
+
+/// Connects with the services' own credentials, which can read and write the broker's streams.
+pub async fn connect_as_service(bus: &Bus) -> Client {
+    let file = bus.home.path().join("broker/service-creds.json");
+    let credentials: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    let password = credentials["password"].as_str().unwrap().to_owned();
+    ConnectOptions::with_user_and_password("crewbus-ledger".to_owned(), password).connect(bus.url()).await.unwrap()
 }

@@ -22,7 +22,7 @@ use std::{
 use serde_json::Value;
 
 pub use self::{
-    bare::Bare,
+    bare::{Bare, connect_as_service},
     bus::{Bus, UP_ON_FREE_PORTS, nats_server},
     caller::Caller,
     crew::Crew,
