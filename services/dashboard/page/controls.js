@@ -6,7 +6,7 @@
 // 2. Call that function from a view in `views/`.
 // 3. If its verb is not in `requests.json` yet, add it and run `scripts/generate_types.py`. The gateway relays only the
 //    verbs in that file, which is compiled into it, and `send` takes its request and reply types from them.
-// 4. Test it in `tests/interop/test_dashboard.py`.
+// 4. Test it in `tests/interop/test_dashboard.py`, or in another of the browser tests beside it.
 //
 // `subjects.md` says what each verb does. The subject `cmd.delegation.cancel` there is the verb `delegation/cancel` here.
 

@@ -32,11 +32,19 @@ export function reviewedTask(task, surroundings) {
     fetchDiff(nextUnseen.id, { kind: "diff", commit: nextUnseen.commit });
   }
 
-  const meta = el("p.meta.muted", {}, taskLink(task.id), task.author && agentLink(task.author), costLine(task));
+  // This shares a line, so that the first letter of a comment does not push the diff down.
+  const staying = surroundings.stayingReason && el("b", {}, `stays behind: it ${surroundings.stayingReason}`);
+  const meta = el(
+    "p.meta.muted",
+    {},
+    taskLink(task.id),
+    task.author && agentLink(task.author),
+    costLine(task),
+    staying,
+  );
   const warnings = [
     seenCommit && seenCommit !== task.commit && "Its patch has changed since you saw it.",
     task.stayed_because && `It did not ship with the rest, because ${task.stayed_because}.`,
-    surroundings.stayingReason && `It stays behind, because it ${surroundings.stayingReason}.`,
     ...task.risks.map((risk) => risk.text),
   ];
   const details = detailList({

@@ -112,7 +112,7 @@ function stayingTasks(tasks) {
     if (marks.read().isLeftOut) {
       staying.set(task.id, "is left out");
     } else if (marks.writtenComments().length > 0) {
-      staying.set(task.id, "has comments that are not sent yet");
+      staying.set(task.id, "has unsent comments");
     }
   }
   // A map's iterator also visits what is added on the way.
