@@ -183,8 +183,16 @@ class World:
                 assert answer, question
                 self.crewbus("decide", question["escalation_id"], answer)
 
+    def unshipped_ids(self) -> list[str]:
+        return [task["id"] for task in self.read("task", "list")["tasks"] if task.get("shipping") == "unshipped"]
+
+    def rework(self) -> None:
+        """The agent does the same work again, so the model does not change."""
+        if unshipped := self.unshipped_ids():
+            self.crewbus("task", "rework", self.random.choice(unshipped), "--note", "Look again.")
+
     def revert(self) -> None:
-        unshipped = [task["id"] for task in self.read("task", "list")["tasks"] if task.get("shipping") == "unshipped"]
+        unshipped = self.unshipped_ids()
         if not unshipped:
             return
         task_id = self.random.choice(unshipped)
@@ -194,10 +202,10 @@ class World:
             self.crewbus("task", "revert", task_id)
             task.is_reverted = self.read("task", "show", task_id)["task"].get("shipping") == "taken_out"
 
-    def show_offer(self, branch: str | None = None) -> None:
+    def show_offer(self, branch: str | None = None, *flags: str) -> None:
         branch = branch or self.random.choice(BRANCHES)
         self.wait_for_approval_to_end()
-        offer = self.crewbus("ship", "--branch", branch)
+        offer = self.crewbus("ship", "--branch", branch, *flags)
         if not offer or not offer["escalation"]:
             return
         on_branch = set(self.lines_on(branch))
@@ -231,6 +239,16 @@ class World:
     def ship(self, branch: str | None = None) -> None:
         self.show_offer(branch)
         self.approve()
+
+    def ship_a_part(self) -> None:
+        """It first adds a task, since a stack seldom has two."""
+        self.add_task()
+        self.wait_for_crew()
+        if unshipped := self.unshipped_ids():
+            task_id = self.random.choice(unshipped)
+            flag = self.random.choice(["--only", "--except"])
+            self.show_offer(self.tasks[task_id].branch, flag, task_id)
+            self.approve()
 
     def wait_for_approval_to_end(self) -> None:
         def has_ended():
@@ -335,6 +353,8 @@ class World:
             self.add_task: 8,
             self.wait_for_crew: 5,
             self.ship: 3,
+            self.ship_a_part: 2,
+            self.rework: 2,
             self.show_offer: 2,
             self.approve: 2,
             self.revert: 2,
@@ -379,7 +399,10 @@ class World:
             outcomes = [attempt["outcome"] for attempt in task["history"]]
             charged = [attempt for attempt in task["history"] if attempt["outcome"] in ("failed", "rejected")]
             assert len(charged) <= self.tasks[task["id"]].may_fail_once, charged
-            assert outcomes.count("lost") <= task.get("lost_workers", 0), task
+            # A rework starts the task's count of lost workers again.
+            reworked_fence = max((rework["fence"] for rework in task.get("reworks", [])), default=0)
+            since_rework = [attempt["outcome"] for attempt in task["history"] if attempt["fence"] > reworked_fence]
+            assert since_rework.count("lost") <= task.get("lost_workers", 0), task
             lost_count += outcomes.count("lost")
         assert lost_count <= self.worker_kills
 
