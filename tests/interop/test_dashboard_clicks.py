@@ -118,6 +118,21 @@ def test_a_late_confirmation_does_not_land_on_a_later_attempt(bus, page):
     assert bus.task("t-1")["holder"] == "bo"
 
 
+def test_a_late_confirmation_does_not_extend_a_budget_twice(bus, page):
+    ana = bus.agent("ana")
+    [budget] = bus.chief.ok("budget", "set", "--agent", "ana", "--tokens", "100")["budgets"]
+    ana.ok("usage", "record", "--tokens-in", "100")
+    sign_in(page, bus.chief)
+    visit(page, "cost")
+    button(page, "Extend").click()
+
+    bus.chief.ok("budget", "extend", budget["id"])
+    dialog = page.locator("dialog")
+    button(dialog, "Extend").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("has changed since you read it")
+    assert bus.chief.ok("budget", "list")["budgets"][0]["extra"] == 100
+
+
 def test_an_irreversible_choice_is_confirmed_and_an_empty_answer_is_not_sent(bus, page):
     ana = bus.agent("ana")
     ask(ana, "Drop the table?", "--type", "irreversible_action_approval")

@@ -92,10 +92,10 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     let budgets = match command {
         Command::Set(args) => set(args, &client).await?,
         Command::List => Budgets { budgets: client.list_all(|cursor| ListBudgets { cursor }).await?, cursor: None },
-        Command::Extend { id } => client.call(&AmendBudget { id, change: Amendment::Extend }).await?,
-        Command::Waive { id } => client.call(&AmendBudget { id, change: Amendment::Waive }).await?,
+        Command::Extend { id } => client.call(&AmendBudget { id, change: Amendment::Extend, extra: None }).await?,
+        Command::Waive { id } => client.call(&AmendBudget { id, change: Amendment::Waive, extra: None }).await?,
         Command::Remove { id } => {
-            let reply = client.call(&AmendBudget { id, change: Amendment::Remove }).await?;
+            let reply = client.call(&AmendBudget { id, change: Amendment::Remove, extra: None }).await?;
             return session.show(&reply, |_| "Removed.".to_owned());
         }
     };

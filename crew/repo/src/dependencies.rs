@@ -35,18 +35,18 @@ impl Manifest {
         }
     }
 
-    /// A manifest that is malformed names no package.
-    pub fn packages(self, text: &str) -> BTreeSet<String> {
+    /// Returns `None` if the manifest is malformed.
+    pub fn packages(self, text: &str) -> Option<BTreeSet<String>> {
         let text = text.trim_start_matches('\u{feff}');
         let mut packages = BTreeSet::new();
         match self {
-            Self::Json => collect_from_tables(&serde_json::from_str(text).unwrap_or_default(), &mut packages),
-            Self::Toml => collect_from_tables(&parse_toml(text, "").unwrap_or_default(), &mut packages),
-            Self::PipRequirements => packages.extend(text.lines().filter_map(python_package)),
+            Self::Json => collect_from_tables(&serde_json::from_str(text).ok()?, &mut packages),
+            Self::Toml => collect_from_tables(&parse_toml(text, "").ok()?, &mut packages),
+            Self::PipRequirements => packages.extend(text.split(['\r', '\n']).filter_map(python_package)),
             Self::GoModule => packages.extend(text.lines().filter_map(go_module)),
             Self::Gemfile => packages.extend(text.lines().filter_map(gem)),
         }
-        packages
+        Some(packages)
     }
 }
 
@@ -124,13 +124,13 @@ mod tests {
             ),
             ("go.mod", "module a.b/c\ngo 1.22\nrequire x.y/z v1.0.0\nrequire (\n\tq.r/s v2.0.0\n)\n", "q.r/s x.y/z"),
             ("Gemfile", "source 'x'\ngem 'rails', '7'\n  gem \"pg\"\n", "pg rails"),
-            ("package.json", "{ not json", ""),
         ] {
             for saved in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-                let packages = Vec::from_iter(Manifest::at(path).unwrap().packages(&saved));
+                let packages = Vec::from_iter(Manifest::at(path).unwrap().packages(&saved).unwrap());
                 assert_eq!(packages.join(" "), expected, "{saved:?}");
             }
         }
+        assert!(Manifest::Json.packages("{ not json").is_none());
         assert!(Manifest::at("src/notes.txt").is_none());
     }
 }

@@ -76,14 +76,18 @@ async fn new_dependencies(git: &Git, changes: &[FileChange]) -> Result<BTreeSet<
     let texts = read_texts(git, &manifests).await?;
     let packages = |path: &str, version: &Option<FileVersion>| {
         let text = texts.get(&version.as_ref()?.blob)?;
-        Some(Manifest::at(path)?.packages(text))
+        Manifest::at(path)?.packages(text)
     };
 
     let mut old = BTreeSet::new();
     let mut new = BTreeSet::new();
     for change in manifests {
         old.extend(packages(&change.path, &change.old).unwrap_or_default());
-        new.extend(packages(&change.path, &change.new).unwrap_or_default());
+        if let Some(names) = packages(&change.path, &change.new) {
+            new.extend(names);
+        } else if change.new.is_some() {
+            new.insert(format!("whatever the unreadable {} names", change.path));
+        }
     }
     Ok(&new - &old)
 }

@@ -665,6 +665,7 @@ export interface Verbs {
     request: {
       id: string;
       change: "remove" | "extend" | "waive";
+      extra?: number | null;
     };
     reply: {
       budgets: Budget[];

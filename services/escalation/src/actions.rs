@@ -56,7 +56,7 @@ pub(crate) fn carry_out(action: Action, answer: &ChiefAnswer, cx: &mut Context<E
             cx.forward(chief, &Retire { name, reason: Some(short_note_or_choice(answer)), deleted: false });
         }
         Action::RollBack { prompt_id, version } => cx.forward(chief, &RollBack { prompt_id, version: Some(version) }),
-        Action::AmendBudget { id, change } => cx.forward(chief, &AmendBudget { id, change }),
+        Action::AmendBudget { id, change } => cx.forward(chief, &AmendBudget { id, change, extra: None }),
     }
 }
 

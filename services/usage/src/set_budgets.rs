@@ -46,6 +46,10 @@ impl Usage {
             return Err(Code::NotFound.because(format!("there is no budget {id:?}; see `crewbus budget list`")));
         };
 
+        if request.extra.is_some_and(|seen| seen != budget.extra) {
+            return Err(Code::StaleFence.because(format!("the budget {id} has changed since you read it")));
+        }
+
         match request.change {
             Amendment::Remove if is_from_definition(budget) => {
                 let message = "this budget is set by its agent's definition; remove it there, and apply the definition";

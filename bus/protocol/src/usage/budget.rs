@@ -55,6 +55,9 @@ requests! {
         #[schemars(length(max = 200))]
         pub id: String,
         pub change: Amendment,
+        /// The budget's `extra`, as the caller has seen it. If it has been extended since, the request is refused.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub extra: Option<f64>,
     }
 
     /// A change to a budget.

@@ -22,7 +22,7 @@ export function budgetButtons({ id, extra, period }) {
       title: `${label} the budget ${id}?`,
       body: () => [el("p.muted", {}, `${effect} ${howLong}`)],
       async run(send) {
-        await send("usage/amend", { id, change });
+        await send("usage/amend", { id, change, extra });
         return `The budget ${id} no longer stops work`;
       },
     }),
