@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 
 from browser import HEIGHT, PHONE_WIDTH, button, check_views_fit, confirm, section, sign_in, visit
 from sample_projects import PYTEST, RUNNERS_PATH
-from scripted_crew import ScriptedCrew
+from scripted_crew import ScriptedCrew, attempt_outcomes
+from shipping_steps import approve
 
 MARKUP = "<img/src=x/onerror=alert(1)><b>__proto__"
 
@@ -29,6 +30,10 @@ ADD_DEPENDENCY = "echo 'left-pad==1.0' > requirements.txt"
 def open_task(page, title):
     page.locator(".review-list").get_by_text(title, exact=True).click()
     expect(page.locator(".review-task h3")).to_have_text(title)
+
+
+def wait_for_rework(crew, task_id):
+    crew.wait_until(lambda: attempt_outcomes(crew.bus.task(task_id)) == ["passed", "returned", "passed"])
 
 
 def changed_lines(page):
@@ -80,12 +85,16 @@ def test_a_morning_of_steering_reworking_leaving_out_and_shipping(bus, repo, pag
     page.keyboard.press("Escape")
     page.keyboard.press("r")
     confirm(page, "Send back")
-    crew.wait_until(lambda: len(bus.task(triple)["history"]) == 2 and bus.task(triple)["state"] == "done")
+    wait_for_rework(crew, triple)
     assert re.search(r"triple\.py.*3.*a \+ a \+ a.*Multiply instead", (crew.marks / "triple-brief").read_text(), re.S)
     open_task(page, "Add triple")
     expect(changed_lines(page)).to_have_text(["return a + a + a", "return a * 3"])
     expect(page.locator(".review-facts")).to_contain_text("triple.py:3 Multiply instead.")
-    page.keyboard.press("d")
+    # The removed line is of the earlier change, so a comment goes to the line that has replaced it.
+    page.keyboard.type("]cstill")
+    expect(page.locator(".line.added + .comment textarea")).to_have_value("still")
+    button(page, "Remove").click()
+    button(page, "The whole change").click()
     expect(changed_lines(page)).to_have_count(3)
 
     # One task is left out, which keeps back the one that comes after it. The rest are seen, by keyboard.
@@ -100,9 +109,9 @@ def test_a_morning_of_steering_reworking_leaving_out_and_shipping(bus, repo, pag
     (repo.path / "GUIDE.md").write_text("My own notes")
     main_before = repo.git("rev-parse", "main")
     button(page, "Ship 3 tasks").click()
-    expect(page.locator("dialog")).to_contain_text(f"{notes} needs {padding}")
+    expect(page.locator("dialog")).to_contain_text(f"{notes} Explain the padding needs {padding}")
     confirm(page, "Ship 3 tasks")
-    expect(page.locator("#toast")).to_contain_text("not shipped yet")
+    expect(page.locator("#toast")).to_contain_text("says when it has shipped")
     expect(page.locator("#shipping")).to_contain_text(re.compile("Nothing was shipped.*GUIDE.md", re.S))
     assert repo.git("rev-parse", "main") == main_before
 
@@ -118,8 +127,54 @@ def test_a_morning_of_steering_reworking_leaving_out_and_shipping(bus, repo, pag
     # A task that is undone is no longer called done, or passed.
     crew.chief.ok("task", "revert", double)
     visit(page, f"task/{double}")
+    expect(page.locator(".heading .badge")).to_have_text(["being reverted"])
+    approve(crew.chief, "--except", padding)
     expect(page.locator(".heading .badge")).to_have_text(["reverted"])
     expect(section(page, "Attempts").locator(".badge")).to_have_text(["reverted"])
+
+
+def test_marks_and_typing_outlast_a_rework_of_what_a_task_is_built_on_and_nothing_ships_against_them(bus, repo, page):
+    crew = ScriptedCrew(bus, repo, check="until test ! -e $MARKS/slow; do sleep 0.05; done").start()
+    base = crew.run_task("echo one > base", title="Base")["id"]
+    commented = crew.add_task("echo two > commented", "--after", base, title="Commented")
+    left_out = crew.add_task("echo three > left-out", "--after", base, title="Left out")
+    crew.run_task("touch free", title="Free")
+    crew.wait_for_merge(commented)
+    crew.wait_for_merge(left_out)
+    sign_in(page, crew.chief)
+    visit(page, "review")
+    open_task(page, "Left out")
+    page.keyboard.press("x")
+    open_task(page, "Commented")
+    page.locator(".gutter").click()
+    page.keyboard.type("Use ")
+
+    crew.chief.ok("task", "rework", base, "--note", "Think again")
+    for task_id in [base, commented, left_out]:
+        wait_for_rework(crew, task_id)
+    expect(page.locator(".review-list li").first).to_contain_text(re.compile("Base.*rework changed nothing"))
+    expect(page.locator(".review-list li")).to_have_count(4)
+    page.keyboard.type("less nesting")
+    page.keyboard.press("Escape")
+    expect(page.locator(".heading")).to_contain_text("0 of 4 tasks seen · 2 staying behind")
+    expect(page.locator(".comment textarea")).to_have_value("Use less nesting")
+
+    crew.chief.ok("ship")
+    visit(page, "needs")
+    page.locator(".option", has_text=re.compile("^merge")).click()
+    expect(page.locator("#toast")).to_contain_text("which you have held back in Review")
+
+    # Once a task is approved, the page no longer offers to hold it back.
+    crew.set_mark("slow")
+    visit(page, "review")
+    open_task(page, "Free")
+    button(page, "Ship 2 tasks").click()
+    confirm(page, "Ship 2 tasks")
+    expect(page.locator("#shipping")).to_contain_text("Approved, and not shipped yet")
+    expect(button(page, "Leave out")).to_be_disabled()
+    (crew.marks / "slow").unlink()
+    expect(page.locator("#shipping")).to_contain_text("Shipped 2 tasks")
+    assert {"base", "free"} == {"base", "free", "commented", "left-out"} & set(repo.git("ls-files").split())
 
 
 def test_a_running_task_is_edited_stopped_and_retried_with_a_note(bus, repo, page):
@@ -150,7 +205,7 @@ def test_neither_a_failed_ship_nor_a_pass_that_the_judge_rejects_is_reported_as_
     expect(page.get_by_role("link", name="Review the changes")).to_be_visible()
     page.locator(".option", has_text=re.compile("^merge")).click()
     confirm(page, "merge")
-    expect(page.locator("#toast")).to_contain_text("Approved, and not shipped yet")
+    expect(page.locator("#toast")).to_have_text("Approved. Review says when it has shipped.")
     expect(page.locator(".decision:not([inert])")).to_contain_text("no network")
 
     held = crew.add_task("echo 'I could not finish this.'; echo >> stub")

@@ -1,7 +1,10 @@
 """The Chief follows a running task from outside its repository, and corrects it."""
 
+import json
+
 from review_steps import changed_lines, diff_of, logs_of
 from scripted_crew import ScriptedCrew, attempt_outcomes
+from shipping_steps import text_of
 from support import PROGRAM
 
 # The first attempt does half of the work and waits. A later one finds that half, and finishes.
@@ -47,3 +50,15 @@ def test_a_stopped_task_keeps_its_work_and_waits_until_it_is_retried(bus, repo):
     brief = (crew.marks / "brief").read_text()
     assert "It is on the wrong track." in brief
     assert "Try the other track." in brief
+
+
+def test_a_long_summary_is_shown_by_its_ends_and_a_credential_in_it_reaches_no_ledger(bus, repo):
+    crew = ScriptedCrew(bus, repo).start()
+    made_up_key = "ghp_" + "a1" * 18
+    crew.run_task(f"touch work; set +x; seq 500; echo 'Used {made_up_key} and pg://bob:madeup-word@db.invalid'")
+    printed = text_of(crew.chief, "ship")
+    assert "Used [secret] and [secret]db.invalid" in printed
+    assert len(printed.splitlines()) < 60
+    ledger = json.dumps(bus.events())
+    assert made_up_key not in ledger
+    assert "madeup-word" not in ledger

@@ -2,7 +2,7 @@
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Fence, Name, Refusal, StackId, TaskId,
+    Name, Refusal, StackId, TaskId, Timestamp,
     artifacts::{Artifact, DiffSummary, Read},
     delegation::{Show, ShowStack, StackEntry, StackSummary},
     review::{NoteKind, ReworkRequest},
@@ -16,6 +16,7 @@ use crate::{
     artifacts::read_page,
     risks::{self, Risk},
     test_evidence,
+    text::excerpt,
 };
 
 /// A review has this many tasks from the bottom of the stack. Once those have shipped, it has the next.
@@ -38,10 +39,10 @@ pub struct TaskReview {
     pub criteria: Option<String>,
     /// It identifies the change that is shown. An approval or a rework names it.
     pub commit: Commit,
-    /// The attempt that made the change.
-    pub fence: Option<Fence>,
+    /// It tells this task from one with the same id in another ledger.
+    pub created_at: Timestamp,
     pub author: Option<Name>,
-    /// Its author's last words.
+    /// Its author's last words, without the middle if they are long.
     pub summary: Option<String>,
     /// One line for each fact.
     pub proof: Vec<String>,
@@ -87,20 +88,22 @@ impl TaskReview {
             tokio::join!(client.call(&show), read_diff_summary(client, &entry.id, &commit), client.call(&cost));
         let task = shown?.task;
         let diff = diff?;
+        let mut risks = Vec::from_iter(read_rework_risk(client, &task).await?);
+        risks.extend(risks::assess(&task, diff.as_ref()));
 
         Ok(Self {
             commit,
-            fence: task.latest_fence(),
+            created_at: task.created_at,
             author: task.history.last().map(|attempt| attempt.agent.clone()),
             proof: describe_proof(&task),
-            risks: risks::assess(&task, diff.as_ref()),
+            risks,
             diff: diff.map(|diff| DiffSummary { files: Vec::new(), ..diff }),
             cost: cost.ok().map(|costs| costs.total),
             last_rework: task.reworks.last().cloned(),
             id: task.id,
             title: task.title,
             criteria: task.criteria,
-            summary: task.summary,
+            summary: task.summary.as_deref().map(excerpt),
             needs: entry.needs,
             is_offered: entry.is_offered,
             stayed_because: entry.stayed_because,
@@ -112,6 +115,14 @@ impl TaskReview {
 pub async fn read_diff_summary(client: &Client, id: &TaskId, commit: &Commit) -> Result<Option<DiffSummary>, Refusal> {
     let page = read_page(client, &Read::summary(id, &Artifact::Diff { commit: commit.clone() })).await?;
     Ok(page.and_then(|page| page.summary))
+}
+
+/// Returns a risk if the task was sent back, and has the same change as before.
+pub async fn read_rework_risk(client: &Client, task: &Task) -> Result<Option<Risk>, Refusal> {
+    let Some(commit) = task.reviewed_commit().filter(|_| !task.reworks.is_empty()) else { return Ok(None) };
+    let page = read_page(client, &Read::summary(&task.id, &Artifact::SinceRework { commit: commit.clone() })).await?;
+    let is_unchanged = page.and_then(|page| page.summary).is_some_and(|summary| summary.file_count == 0);
+    Ok(is_unchanged.then(risks::unchanged_rework))
 }
 
 /// The verdict on a done task in one line, who has approved it, and what its tests show. It has none of their output.

@@ -24,6 +24,7 @@ const MANY_FAILURES: usize = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RiskKind {
+    UnchangedRework,
     ChangedTests,
     Protected,
     Unchecked,
@@ -43,6 +44,15 @@ pub struct Risk {
     pub label: &'static str,
     /// A sentence with the details.
     pub text: String,
+}
+
+/// The risk of a task that has come back from a rework as it was. No other is more serious.
+pub fn unchanged_rework() -> Risk {
+    risk(
+        RiskKind::UnchangedRework,
+        "rework changed nothing",
+        "You have sent it back, and no line has changed since.".to_owned(),
+    )
 }
 
 /// The task's risks, the most serious first. `diff` is absent if none is stored.

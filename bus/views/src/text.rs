@@ -4,6 +4,9 @@ use std::{fmt::Display, time::Duration};
 
 use crewbus_protocol::{Timestamp, format_duration, lease::Lease, sanitize_line};
 
+/// An excerpt has this many lines from each end.
+const EXCERPT_END_LINES: usize = 10;
+
 /// The items on one line that is safe to print, with commas between them.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(sanitize_line).collect::<Vec<_>>().join(", ")
@@ -35,4 +38,14 @@ pub fn lease_term(lease: &Lease) -> String {
 
     let ttl = format_duration(Duration::from_millis(lease.ttl_ms.unwrap_or(0)));
     if lease.shared { format!("{ttl} at a time, shared") } else { format!("{ttl} at a time") }
+}
+
+/// A long account without its middle. Its start says what was done, and its end whether that is all.
+pub fn excerpt(text: &str) -> String {
+    let lines: Vec<&str> = text.lines().collect();
+    if lines.len() <= 2 * EXCERPT_END_LINES + 1 {
+        return text.to_owned();
+    }
+    let omitted = format!("… {} more lines, which `crewbus task show` prints …", lines.len() - 2 * EXCERPT_END_LINES);
+    [&lines[..EXCERPT_END_LINES], &[omitted.as_str()], &lines[lines.len() - EXCERPT_END_LINES..]].concat().join("\n")
 }

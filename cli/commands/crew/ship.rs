@@ -4,7 +4,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{Refusal, Target, TaskId, escalation::Escalation, pluralize};
 use crewbus_repo::Project;
-use crewbus_views::questions::OpenQuestion;
+use crewbus_views::{questions::OpenQuestion, text::excerpt};
 use crewbus_worker::ship::{
     Selection,
     offer::{Offer, OfferedTask, offer_unshipped_work},
@@ -111,7 +111,7 @@ fn describe_tasks(offer: &Offer) -> String {
 fn describe_task(task: &OfferedTask) -> String {
     let mut lines = vec![paint(BOLD, sanitize_line(format!("{}: {}", task.id, task.title)))];
     if !task.summary.is_empty() {
-        lines.push(block(&task.summary, 2));
+        lines.push(block(&excerpt(&task.summary), 2));
     }
     if let Some(verdict) = &task.verdict {
         lines.push(paint(DIM, format!("  By {}.", verdict.agent)));

@@ -149,6 +149,7 @@ impl Capture {
         _ = tokio::time::timeout(CLOSE_TIMEOUT, self.closed).await;
 
         let text = self.sink.sanitize(&self.tail.lock().expect("no holder panics").bytes);
+        let text = self.sink.secrets.redact_output(&text);
         let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES));
         text[start..].trim_end().to_owned()
     }

@@ -48,6 +48,11 @@ impl Secrets {
         &self.values
     }
 
+    /// Redacts these values, and whatever else looks like a credential, in what a command has printed.
+    pub fn redact_output(&self, text: &str) -> String {
+        secret::redact(&secret::KeyRedactor::default().redact(&self.redact(text))).into_owned()
+    }
+
     pub fn redact(&self, text: &str) -> String {
         let mut redacted = text.to_owned();
         for value in &self.values {

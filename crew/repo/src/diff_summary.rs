@@ -18,7 +18,7 @@ use crate::{
 /// A longer path or name is shortened, so that the summary fits in one request.
 pub const MAX_NAME_BYTES: usize = 400;
 const LOCK_FILE_ENDINGS: [&str; 6] = [".lock", ".lockb", "-lock.json", "-lock.yaml", "go.sum", "npm-shrinkwrap.json"];
-const DOCUMENTATION_ENDINGS: [&str; 5] = [".md", ".mdx", ".rst", ".adoc", "license"];
+const DOCUMENTATION_ENDINGS: [&str; 9] = [".md", ".mdx", ".rst", ".adoc", "license", ".png", ".jpg", ".jpeg", ".gif"];
 
 /// What the text of a diff shows by itself.
 pub fn count_lines(diff: &CappedText) -> DiffSummary {
@@ -63,7 +63,8 @@ fn kind_of(path: &str, config: &Config) -> FileKind {
         FileKind::Generated
     } else if config.is_test_file(path) {
         FileKind::Test
-    } else if ends_with_any(&DOCUMENTATION_ENDINGS) {
+    } else if ends_with_any(&DOCUMENTATION_ENDINGS) || (lower_case.starts_with("docs/") && lower_case.ends_with(".txt"))
+    {
         FileKind::Documentation
     } else {
         FileKind::Code

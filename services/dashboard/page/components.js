@@ -11,12 +11,12 @@ import { store } from "./store.js";
 const STATES_BY_TONE = {
   good: "healthy normal online idle done completed passed ready joined active ok authoritative live seen shipped",
   active: `busy working claimed has-floor at-capacity verifying awaiting-approval delegated candidate running
-    not-shipped handed-over awaits-rework`,
+    approved not-shipped handed-over awaits-rework`,
   bad: `unreachable crashed stalled unhealthy auth-error quarantined policy-violation failed rejected lost timed-out
     abandoned floor-revoked revoked gap disabled rolled_back over-budget stops-work`,
   warn: `degraded rate-limited quota-exhausted dependency-down overloaded sandboxed under-review paused input-required
     auth-required retrying requesting-floor hindered setup_failed waiting warning advisory blocked exceeded stays
-    not-seen reverted waived`,
+    not-seen reverted being-reverted waived`,
 };
 
 /** @type {Map<string, Tone>} */

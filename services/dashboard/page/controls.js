@@ -147,6 +147,9 @@ export async function openDialog(action, { title, body, submitLabel, run }) {
     // The next try repeats the request as it was, so edits would be ignored.
     fieldset.disabled = isUnanswered(action);
     submitButton.toggleAttribute("disabled", false);
+    if (dialog.open && !fieldset.matches(":enabled:focus-within")) {
+      submitButton.focus();
+    }
     scheduleRedraw();
   }
 

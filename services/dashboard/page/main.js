@@ -12,7 +12,7 @@ import { emptyState } from "./components.js";
 import { el, update } from "./dom.js";
 import { followFeed } from "./feed.js";
 import { formatTime } from "./format.js";
-import { onKeyDown } from "./keyboard.js";
+import { listenForShortcuts } from "./keyboard.js";
 import { countNeeds } from "./needs.js";
 import { forgetOldMarks } from "./review/marks.js";
 import { currentToken, joinOtherTabs, signOut } from "./session.js";
@@ -163,7 +163,7 @@ async function start() {
 
 store.draw = draw;
 addEventListener("hashchange", onNavigate);
-addEventListener("keydown", onKeyDown);
+listenForShortcuts();
 trackPointer(scheduleRedraw);
 forgetOldMarks();
 setInterval(() => {

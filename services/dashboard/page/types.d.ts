@@ -181,7 +181,7 @@ export interface StackReview {
   awaiting_rework: string[];
 }
 
-export interface TaskReview extends Pick<Task, "id" | "title" | "criteria" | "fence" | "summary"> {
+export interface TaskReview extends Pick<Task, "id" | "title" | "criteria" | "created_at" | "summary"> {
   commit: string;
   author: string | null;
   proof: string[];

@@ -1,4 +1,4 @@
-//! The subcommands with which the Chief steps in when a task goes wrong: `task retry` and `task take`.
+//! The subcommands with which the Chief steps in when a task goes wrong: `task tell`, `task retry` and `task take`.
 
 use std::{
     path::Path,
@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crewbus_nats::Client;
 use crewbus_protocol::{
     TaskId,
-    delegation::{Reopen, Show, TakeOver, TaskReply},
+    delegation::{Reopen, Show, TakeOver, TaskReply, Tell},
     task::{ChiefAnswer, TaskState},
 };
 use serde_json::json;
@@ -20,6 +20,16 @@ use crate::{output::sanitize_line, session::Session};
 /// How long `take` waits for the worker to stop its command and release its worktree.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const HANDOVER_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub async fn tell(id: TaskId, text: String, client: &Client, session: &Session) -> Result<()> {
+    let reply = client.call(&Tell { id, text, fence: None }).await?;
+    session.show(&reply, |TaskReply { task, .. }| {
+        sanitize_line(match &task.holder {
+            Some(holder) => format!("Your message is on its way to {holder}, who works on {}.", task.id),
+            None => format!("The next attempt at {} will have your message.", task.id),
+        })
+    })
+}
 
 pub async fn retry(id: TaskId, note: Option<String>, client: &Client) -> Result<TaskReply> {
     // The note is sent as an answer from the Chief, because those go into the next attempt's brief.

@@ -20,7 +20,7 @@ use anyhow::Result;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     TaskId,
-    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Stop, Tasks, Tell, WatchBoard},
+    delegation::{AnswerQuestion, Block, Cancel, List, Reopen, Show, Stop, Tasks, WatchBoard},
     task::TaskState,
 };
 use crewbus_views::target::target_of;
@@ -204,6 +204,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Logs { id, follow } => return logs::run(id, follow, client, session).await,
         Command::Diff { id } => return diff::run(id, client, session).await,
         Command::Take { id } => return intervene::take(id, client, session).await,
+        Command::Tell { id, text } => return intervene::tell(id, text, client, session).await,
         Command::Revert { id } => return revert::run(id, client, session).await,
         Command::Rework { id, note } => return rework::run(id, note, client, session).await,
         Command::Import { file } => return import::run(&file, client, session).await,
@@ -214,7 +215,6 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add(args) => add_and_edit::add(*args, client).await?,
         Command::Edit(args) => add_and_edit::edit(*args, client).await?,
         Command::Retry { id, note } => intervene::retry(id, note, client).await?,
-        Command::Tell { id, text } => client.call(&Tell { id, text, fence: None }).await?,
         Command::Stop { id, reason } => client.call(&Stop { id, reason, fence: None }).await?,
         Command::Submit(args) => attempt::submit(args, client).await?,
         Command::Fail { attempt, reason } => attempt::fail(attempt, reason, client).await?,

@@ -95,6 +95,7 @@ impl<'a> Split<'a> {
             beneath.retain(shares_a_file);
         }
         let ids: Vec<&str> = beneath.iter().map(|task| task.entry.id.as_str()).collect();
-        shorten(&ids.join(", "), MAX_ID_LIST_CHARS)
+        let quantifier = if ids.len() > 1 { "one or more of " } else { "" };
+        format!("{quantifier}{}", shorten(&ids.join(", "), MAX_ID_LIST_CHARS))
     }
 }

@@ -211,7 +211,7 @@ fn choose_output(transcript: Transcript, output_tail: String, end: &RunEnd, secr
     if message.is_empty() || matches!(end, RunEnd::TimedOut(_)) {
         return output_tail;
     }
-    let message = secrets.redact(&message);
+    let message = secrets.redact_output(&message);
     let mut output = message.clone();
     if message.len() > MAX_MESSAGE_BYTES {
         // The last lines say whether the work is done.

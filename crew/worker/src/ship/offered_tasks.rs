@@ -17,7 +17,7 @@ use crewbus_repo::{
     stack::{TaskCommit, account_in},
 };
 use crewbus_views::{
-    review::{describe_proof, read_diff_summary},
+    review::{describe_proof, read_diff_summary, read_rework_risk},
     risks::{self, Risk, RiskKind},
 };
 use serde::Serialize;
@@ -100,7 +100,11 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
             }
             None => Ok(None),
         };
-        let mut risks = risks::assess(&shown, stored_summary.unwrap_or_default().as_ref());
+        let mut risks = Vec::new();
+        if can_read_summaries {
+            risks.extend(read_rework_risk(&quick_client, &shown).await.unwrap_or_default());
+        }
+        risks.extend(risks::assess(&shown, stored_summary.unwrap_or_default().as_ref()));
         // The diff here comes from git, and says by itself what it leaves out.
         risks.retain(|risk| risk.kind != RiskKind::NotShown);
         let proof = describe_proof(&shown);

@@ -5,6 +5,7 @@
 import { CHIEF_ONLY, guardedButton, openDialog, runWithToast, textField } from "../controls.js";
 import { el } from "../dom.js";
 import { store } from "../store.js";
+import { offeredTasksList } from "./review.js";
 
 /**
  * The key of the note that is being typed for an escalation, in `store.drafts`.
@@ -23,6 +24,7 @@ export function optionButton({ asked }, option, { effect, is_irreversible, needs
   const id = asked.escalation_id;
   const action = `${option.label} ${id}`;
   const typedNote = () => store.drafts.get(noteKey(id))?.trim() || undefined;
+  const merge = option.carries_out?.find((action) => action.action === "merge");
   const mustConfirm =
     is_irreversible || option.risk_level === "high" || asked.escalation_type === "irreversible_action_approval";
 
@@ -34,9 +36,9 @@ export function optionButton({ asked }, option, { effect, is_irreversible, needs
     openDialog(action, {
       title: `Choose “${option.label}” (question ${id.slice(0, 8)})?`,
       submitLabel: option.label,
-      body: () => [
+      body: async () => [
         el("p", {}, asked.situation.summary),
-        el("p.muted", {}, asked.situation.impact),
+        merge?.base ? await offeredTasksList(merge.repository, merge.base) : el("p.muted", {}, asked.situation.impact),
         el("p", {}, el("b", {}, option.description), effect && `. Choosing ${effect}.`),
         textField(needs_note ? "Your answer" : "Note", "note", { rows: 2, required: needs_note, value: typedNote() }),
       ],
@@ -68,7 +70,7 @@ async function decide(send, id, { label, carries_out = [] }, note) {
   if (problems) throw new Error(`Decided, but not carried out: ${problems.join("; ")}`);
 
   if (carries_out.some(({ action }) => action === "merge")) {
-    return "Approved, and not shipped yet. Review shows how it goes.";
+    return "Approved. Review says when it has shipped.";
   }
   if (carries_out.some((action) => action.action === "verify" && action.passed)) {
     return "Approved. A commit still has to pass the judge before it is done.";

@@ -1,12 +1,14 @@
 // The two ways in which a review ends: sending a change back, and shipping.
 
-/** @import { StackSummary, TaskReview } from "../types.js" */
+/** @import { StackReview, StackSummary, TaskReview } from "../types.js" */
 /** @import { Marks } from "../review/marks.js" */
 
-import { badge, commentList, targetName } from "../components.js";
+import { get } from "../api.js";
+import { badge, commentList, muted, targetName } from "../components.js";
 import { CHIEF_ONLY, dialogButton, textField } from "../controls.js";
 import { el } from "../dom.js";
 import { formatCount } from "../format.js";
+import { isApproved, isSeen, stayingTasks } from "../review/selection.js";
 
 /**
  * @param {{ id: string, title: string, commit: string }} change
@@ -33,32 +35,48 @@ export function reworkButton({ id, title, commit }, marks, dependents) {
     },
     async run(send, /** @type {{ note?: string }} */ { note }) {
       const { task } = await send("delegation/rework", { id, commit, note, comments: marks.writtenComments() });
-      marks.clear();
+      marks.save({ comments: [], seenCommit: undefined });
       const isInStack = task.shipping === "rework";
       return isInStack ? `${id} goes back to a worker once the rest is checked without it` : `${id} is sent back`;
     },
   });
 }
 
+/** @param {TaskReview} task */
+function shippingItem(task) {
+  return el("li", {}, el("code", {}, task.id), ` ${task.title} `, !isSeen(task) && badge("not seen"));
+}
+
 /**
- * @typedef {object} Shipment
- * @property {TaskReview[]} shipping
- * @property {Map<string, string>} staying The reason for each task that stays, by its id.
- * @property {(task: TaskReview) => boolean} isSeen
+ * Lists the tasks that approving a stack's open offer would ship. It fails if the viewer's marks hold any of them back.
+ * @param {string} repository
+ * @param {string} base
  */
+export async function offeredTasksList(repository, base) {
+  /** @type {StackReview} */
+  const review = await get("review", { repository, base });
+  const offered = review.tasks.filter((task) => task.is_offered);
+  const staying = stayingTasks(review);
+  const heldBack = offered.filter((task) => staying.has(task.id)).map((task) => task.id);
+  if (heldBack.length > 0) {
+    throw new Error(`This would ship ${heldBack.join(", ")}, which you have held back in Review. Ship from there.`);
+  }
+  return el("ul.dialog-list", {}, offered.map(shippingItem));
+}
 
 /**
  * It approves the very changes that are on the page when it is pressed.
  * @param {StackSummary} stack
- * @param {Shipment} shipment
+ * @param {TaskReview[]} allTasks
+ * @param {Map<string, string>} staying The reason for each task that stays, by its id.
  */
-export function shipButton(stack, { shipping, staying, isSeen }) {
+export function shipButton(stack, allTasks, staying) {
   const { repository, base } = stack;
+  const shipping = allTasks.filter((task) => !staying.has(task.id));
   const tasks = shipping.map(({ id, commit }) => ({ id, commit }));
   const label = `Ship ${formatCount(tasks.length, "task")}`;
-  const shippingItem = (/** @type {TaskReview} */ task) =>
-    el("li", {}, el("code", {}, task.id), ` ${task.title} `, !isSeen(task) && badge("not seen"));
-  const stayingItem = (/** @type {[string, string]} */ [id, reason]) => el("li", {}, el("code", {}, id), ` ${reason}`);
+  const stayingItem = (/** @type {TaskReview} */ { id, title }) =>
+    staying.has(id) && el("li", {}, el("code", {}, id), ` ${title} `, muted(staying.get(id)));
 
   return dialogButton({
     label,
@@ -66,7 +84,7 @@ export function shipButton(stack, { shipping, staying, isSeen }) {
     roles: CHIEF_ONLY,
     style: "primary",
     shortcut: "Shift+S",
-    isDisabled: tasks.length === 0 || Boolean(stack.offer?.is_approved && !stack.offer.has_lapsed),
+    isDisabled: tasks.length === 0 || isApproved(stack),
     title: `${label} to ${targetName(stack)}?`,
     body: () => [
       el("ul.dialog-list", {}, shipping.map(shippingItem)),
@@ -74,13 +92,13 @@ export function shipButton(stack, { shipping, staying, isSeen }) {
         el("p.muted", {}, `${formatCount(stack.handed_over, "task")} that you approved before will go along.`),
       staying.size > 0 && [
         el("p", {}, el("b", {}, "Staying behind")),
-        el("ul.dialog-list", {}, [...staying].map(stayingItem)),
+        el("ul.dialog-list", {}, allTasks.map(stayingItem)),
         el("p.muted", {}, "The rest is checked without these. A task that does not work without them stays too."),
       ],
     ],
     async run(send) {
       await send("delegation/approve", { stack: { repository, base }, tasks });
-      return "Approved, and not shipped yet. This page shows how it goes.";
+      return "Approved. This page says when it has shipped.";
     },
   });
 }

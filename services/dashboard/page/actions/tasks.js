@@ -111,7 +111,7 @@ export function messageButton(task) {
     roles: CHIEF_ONLY,
     style: "primary",
     shortcut: "m",
-    title: `Tell ${holder} about ${id}`,
+    title: `Write to the agent that works on ${id}`,
     submitLabel: "Send",
     body: () => [
       textField("Your message", "text", { rows: 3, required: true }),
@@ -131,7 +131,9 @@ export function messageButton(task) {
 /** @param {Task} task */
 export function retryButton(task) {
   const { id } = task;
-  const ending = task.holder ? `That ends ${attemptUnderWay(task)}, which does not count. ` : "";
+  const ending = task.holder
+    ? `That ends ${attemptUnderWay(task)}, and sets aside what it has not committed. To keep that, send a message instead. `
+    : "";
   return dialogButton({
     label: "Retry with a note",
     target: versionOf(task),
@@ -140,7 +142,7 @@ export function retryButton(task) {
     submitLabel: "Retry",
     body: () => [
       titleLine(task),
-      el("p.muted", {}, `${ending}The next attempt starts from what has been committed so far.`),
+      el("p.muted", {}, `${ending}It gets a fresh set of attempts.`),
       textField("What it should know", "note", { rows: 3, required: true }),
     ],
     async run(send, /** @type {{ note: string }} */ { note }) {

@@ -7,6 +7,7 @@
 import { call, callIfFound } from "../api.js";
 import { fetchCached, fetchOnce, tick } from "../cache.js";
 import { loadingOrError, muted, plainButton } from "../components.js";
+import { showToast } from "../controls.js";
 import { el, lazy } from "../dom.js";
 import { formatCount, formatNumber } from "../format.js";
 import { setViewState, store } from "../store.js";
@@ -82,6 +83,11 @@ export function diffView(id, artifact, marks) {
   return new DiffView(`${id} ${JSON.stringify(artifact)}`, fetched.value, artifact, marks).draw();
 }
 
+/** @param {Row} row */
+function quoteOf(row) {
+  return [...row.text].slice(0, MAX_QUOTE_CHARS).join("");
+}
+
 class DiffView {
   /**
    * @param {string} key
@@ -120,9 +126,27 @@ class DiffView {
       { "data-key": this.key },
       summary?.is_cut && el("p.notice.warn", {}, "This is not the whole change, which is too large to show."),
       el("div.diff-bar", {}, summary && diffSize(summary), this.pager(), this.marks && this.cursorButtons()),
+      this.commentsElsewhere(),
       el(this.marks ? "div.diff-rows.commentable" : "div.diff-rows", {}, blocks),
       this.pager(),
     );
+  }
+
+  /** The comments on lines that this diff does not have, as when the change has been replaced since they were made. */
+  commentsElsewhere() {
+    if (this.comments.size === 0) return null;
+    const placed = new Set(this.diff.rows.map((row) => this.commentOn(row)));
+    const others = [...this.comments.values()].filter((comment) => !placed.has(comment));
+    const items = others.map((comment) => [
+      el(
+        "p.muted",
+        {},
+        `On line ${comment.line} of ${comment.path}, which is not in this diff: `,
+        el("code", {}, comment.quote),
+      ),
+      this.commentEditor(comment),
+    ]);
+    return items.length > 0 && el("div.notice.warn", { "data-key": "elsewhere" }, items);
   }
 
   pager() {
@@ -189,16 +213,20 @@ class DiffView {
   }
 
   /**
-   * Begins a comment on a row, or goes to the one that it has.
-   * @param {number} index
+   * Begins a comment on a row, or goes to the one that it has. If the row takes none, the nearest that does stands in.
+   * @param {number} wanted
    */
-  comment(index) {
-    const row = this.diff.rows[index];
+  comment(wanted) {
+    const { rows } = this.diff;
+    const later = rows.findIndex((row, at) => at >= wanted && row.path === rows[wanted]?.path && this.placeOf(row));
+    const index = later >= 0 ? later : rows.findLastIndex((row, at) => at < wanted && this.placeOf(row));
+    const row = rows[index];
     const place = this.placeOf(row);
-    if (!row || !place || !this.marks) return;
-    if (!this.marks.read().comments.some((comment) => placeKey(comment) === placeKey(place))) {
-      this.marks.setComment({ ...place, quote: [...row.text].slice(0, MAX_QUOTE_CHARS).join(""), text: "" });
-    }
+    if (!this.marks) return;
+    if (!row || !place) return showToast("No line here can take a comment. Write a note with Rework instead.", "bad");
+    // An earlier comment on a line of this number keeps its text.
+    const earlier = this.marks.read().comments.find((comment) => placeKey(comment) === placeKey(place));
+    this.marks.setComment({ ...place, quote: quoteOf(row), text: earlier?.text ?? "" });
     this.moveCursor(index);
     /** @type {HTMLElement | null} */ (document.querySelector(".diff .cursor + .comment textarea"))?.focus();
   }
@@ -206,7 +234,8 @@ class DiffView {
   /** @param {Row} row */
   commentOn(row) {
     const place = this.comments.size > 0 ? this.placeOf(row) : null;
-    return place ? this.comments.get(placeKey(place)) : undefined;
+    const comment = place ? this.comments.get(placeKey(place)) : undefined;
+    return comment?.quote === quoteOf(row) ? comment : undefined;
   }
 
   /**

@@ -1,7 +1,7 @@
-// What the viewer has noted about one attempt's change: that it is seen or left out, and comments on its lines.
+// What the viewer has noted about one task's change: that it is seen or left out, and comments on its lines.
 //
 // They are kept in this browser's local storage, so they outlast a reload. The bus learns of them only with a rework or
-// an approval.
+// an approval. They stay with the task when it gets another attempt, so that nothing ships against them.
 
 /** @import { LineComment } from "../types.js" */
 
@@ -26,12 +26,9 @@ export function placeKey({ path, line, is_removed }) {
 }
 
 export class Marks {
-  /**
-   * @param {string} id The task's.
-   * @param {number | null | undefined} fence The attempt's.
-   */
-  constructor(id, fence) {
-    this.key = `${KEY_PREFIX}${store.viewer?.workspace} ${id} ${fence}`;
+  /** @param {{ id: string, created_at: string }} task */
+  constructor({ id, created_at }) {
+    this.key = `${KEY_PREFIX}${store.viewer?.workspace} ${id} ${created_at}`;
   }
 
   /** @returns {SavedMarks} */
@@ -42,11 +39,6 @@ export class Marks {
   /** @param {Partial<SavedMarks>} changes */
   save(changes) {
     localStorage.setItem(this.key, JSON.stringify({ ...this.read(), ...changes, savedAt: Date.now() }));
-    scheduleRedraw();
-  }
-
-  clear() {
-    localStorage.removeItem(this.key);
     scheduleRedraw();
   }
 

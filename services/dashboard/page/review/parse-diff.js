@@ -55,11 +55,11 @@ export function parseDiff(diff) {
 }
 
 /**
- * Git puts a name with unusual characters in quotes. Their escapes are left as they are.
+ * Git puts a name with unusual characters in quotes. The escapes of invisible ones are left as they are.
  * @param {string} name
  */
 function unquote(name) {
-  return name.replace(/^"(.*)"$/, "$1");
+  return name.replace(/^"(.*)"$/, "$1").replace(/\\(["\\])/g, "$1");
 }
 
 /**

@@ -28,7 +28,7 @@ export function decisionCard(escalation) {
   const task = asked.task_id ? fetchTask(asked.task_id) : undefined;
   const words = task && wordsToAnswer(task);
   const details = detailList({
-    "Its agent says": words && !situation.summary.includes(words) && words,
+    "Its agent says": words && !situation.summary.includes(words) && el("div.from-end", {}, words),
     Impact: situation.impact,
     Cause: situation.root_cause,
     Tried: situation.what_has_been_tried,

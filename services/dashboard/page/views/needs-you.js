@@ -151,7 +151,7 @@ function taskItem({ kind, id, summary }) {
   return listItem({
     key: id,
     title: [taskLink(id), question ? [` ${task.title}`, target] : summary.slice(id.length)],
-    detail: question,
+    detail: question && el("span.from-end", {}, question),
     buttons: task && [kind === "question" ? replyButton(task) : reopenTaskButton(task), cancelTaskButton(task)],
   });
 }

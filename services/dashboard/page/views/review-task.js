@@ -17,6 +17,7 @@ import { formatCost } from "../usage.js";
  * @property {TaskReview[]} tasks All those of the review.
  * @property {Record<"previous" | "next" | "nextUnseen", TaskReview | undefined>} neighbours
  * @property {string | undefined} stayingReason Why it would not ship.
+ * @property {boolean} isApproved Whether it is on its way to the branch, so that no mark can hold it back.
  * @property {(task: TaskReview) => void} open
  */
 
@@ -25,7 +26,7 @@ import { formatCost } from "../usage.js";
  * @param {Surroundings} surroundings
  */
 export function reviewedTask(task, surroundings) {
-  const marks = new Marks(task.id, task.fence);
+  const marks = new Marks(task);
   const { seenCommit } = marks.read();
   const { nextUnseen } = surroundings.neighbours;
   if (nextUnseen) {
@@ -33,7 +34,7 @@ export function reviewedTask(task, surroundings) {
   }
 
   // This shares a line, so that the first letter of a comment does not push the diff down.
-  const staying = surroundings.stayingReason && el("b", {}, `stays behind: it ${surroundings.stayingReason}`);
+  const staying = el("b", {}, fateOf(task, surroundings));
   const meta = el(
     "p.meta.muted",
     {},
@@ -69,8 +70,18 @@ export function reviewedTask(task, surroundings) {
       ),
       details,
     ),
-    changeView(task, marks),
+    changeView(task, surroundings.isApproved ? null : marks),
   );
+}
+
+/**
+ * @param {TaskReview} task
+ * @param {Surroundings} surroundings
+ */
+function fateOf({ id }, { tasks, stayingReason, isApproved }) {
+  if (!tasks.some((task) => task.id === id)) return "no longer in the stack; your comments are kept";
+  if (isApproved) return "approved, so it is too late to leave it out";
+  return stayingReason && `stays behind: it ${stayingReason}`;
 }
 
 /** @param {TaskReview} task */
@@ -87,7 +98,7 @@ function costLine({ cost }) {
  * @param {Marks} marks
  * @param {Surroundings} surroundings
  */
-function toolbar(task, marks, { tasks, neighbours, open }) {
+function toolbar(task, marks, { tasks, neighbours, isApproved, open }) {
   const { seenCommit, isLeftOut } = marks.read();
   const isSeen = seenCommit === task.commit;
   const target = `${task.id} ${task.commit}`;
@@ -111,7 +122,10 @@ function toolbar(task, marks, { tasks, neighbours, open }) {
     "div.actions.review-toolbar",
     {},
     guardedButton({ label: isSeen ? "Not seen" : "Seen", target, roles: ["observer"], shortcut: "s" }, toggleSeen),
-    guardedButton({ label: isLeftOut ? "Put back" : "Leave out", target, roles: [], shortcut: "x" }, toggleLeftOut),
+    guardedButton(
+      { label: isLeftOut ? "Put back" : "Leave out", target, roles: [], shortcut: "x", isDisabled: isApproved },
+      toggleLeftOut,
+    ),
     rework,
     el(
       "span.actions.neighbours",
@@ -125,7 +139,7 @@ function toolbar(task, marks, { tasks, neighbours, open }) {
 /**
  * After a rework it begins with what has changed since, if the bus has that.
  * @param {TaskReview} task
- * @param {Marks} marks
+ * @param {Marks | null} marks
  */
 function changeView({ id, commit, last_rework }, marks) {
   /** @type {Artifact} */
@@ -134,7 +148,7 @@ function changeView({ id, commit, last_rework }, marks) {
   const sinceRework = { kind: "since_rework", commit };
   if (!last_rework || fetchDiff(id, sinceRework).value === null) return diffView(id, whole, marks);
 
-  const stateKey = `whole ${id}`;
+  const stateKey = `whole ${commit}`;
   const showsWhole = Boolean(store.viewState[stateKey]);
   /** @type {(label: string, isWhole: boolean) => Element} */
   const choice = (label, isWhole) =>

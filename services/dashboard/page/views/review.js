@@ -1,6 +1,6 @@
 // The review of one stack: its unshipped tasks with the riskiest first, one of them in full, and the button that ships.
 
-/** @import { Overview, StackReview, StackSummary, TaskReview } from "../types.js" */
+/** @import { Child, Overview, StackReview, StackSummary, TaskReview } from "../types.js" */
 
 import { shipButton } from "../actions/review.js";
 import { get } from "../api.js";
@@ -9,7 +9,7 @@ import { badge, emptyState, loadingOrError, pageHeading, targetName, viewUrl } f
 import { el } from "../dom.js";
 import { formatCount } from "../format.js";
 import { diffSize } from "../review/diff.js";
-import { Marks } from "../review/marks.js";
+import { isApproved, isSeen, stayingTasks } from "../review/selection.js";
 import { homeTarget } from "../session.js";
 import { setViewState, store } from "../store.js";
 import { reviewedTask } from "./review-task.js";
@@ -41,23 +41,21 @@ export function reviewView(overview, id) {
   if (!fetched.value) return [pageHeading("Review", targetName(stack)), tabs, loadingOrError(fetched)];
 
   const { tasks } = fetched.value;
-  const staying = stayingTasks(tasks);
-  const shipping = tasks.filter((task) => !staying.has(task.id));
+  const staying = stayingTasks(fetched.value);
   const counts = [
     targetName(stack),
     `${tasks.filter(isSeen).length} of ${formatCount(tasks.length, "task")} seen`,
     staying.size > 0 && `${staying.size} staying behind`,
     fetched.value.stack.unshipped > tasks.length && `${fetched.value.stack.unshipped - tasks.length} more after these`,
   ];
-  const ship = tasks.length > 0 && shipButton(stack, { shipping, staying, isSeen });
+  const ship = tasks.length > 0 && shipButton(stack, tasks, staying);
   return [
     pageHeading("Review", counts.filter(Boolean).join(" · "), ship),
     tabs,
     fetched.error && el("p.notice.warn", {}, `This may be out of date. ${fetched.error}`),
     shippingNotices(stack, fetched.value, overview),
-    tasks.length > 0
-      ? reviewPanes(tasks, staying)
-      : emptyState("Nothing to review", "Tasks appear here once they have passed their checks."),
+    reviewPanes(fetched.value, staying) ??
+      emptyState("Nothing to review", "Tasks appear here once they have passed their checks."),
   ];
 }
 
@@ -95,55 +93,63 @@ function stackTabs(stacks, current) {
   return el("div.actions.stack-tabs", {}, shown.map(tab));
 }
 
-/** @param {TaskReview} task */
-function isSeen(task) {
-  return new Marks(task.id, task.fence).read().seenCommit === task.commit;
-}
+/**
+ * The task that was on screen at the last drawing, and its place in the list.
+ * @type {{ task: TaskReview, index: number } | undefined}
+ */
+let lastShown;
 
 /**
- * The tasks that would not ship, each with the reason.
+ * A task stays on screen, whatever arrives or moves in the list. If it leaves the list, the next takes its place, but
+ * not while a comment on it is being typed.
  * @param {TaskReview[]} tasks
  */
-function stayingTasks(tasks) {
-  /** @type {Map<string, string>} */
-  const staying = new Map();
-  for (const task of tasks) {
-    const marks = new Marks(task.id, task.fence);
-    if (marks.read().isLeftOut) {
-      staying.set(task.id, "is left out");
-    } else if (marks.writtenComments().length > 0) {
-      staying.set(task.id, "has unsent comments");
-    }
+function chooseTask(tasks) {
+  const previous = lastShown?.task.id === store.viewState.task ? lastShown : undefined;
+  if (previous && document.activeElement?.matches(".comment textarea")) return previous.task;
+
+  const chosen = tasks.find((task) => task.id === store.viewState.task);
+  const successor = previous && (tasks[previous.index] ?? tasks.at(-1));
+  const task = chosen ?? successor ?? tasks.find((task) => !isSeen(task)) ?? tasks[0];
+  if (task) {
+    store.viewState.task = task.id;
+    lastShown = { task, index: tasks.indexOf(task) };
   }
-  // A map's iterator also visits what is added on the way.
-  for (const id of staying.keys()) {
-    for (const task of tasks.filter((task) => task.needs.includes(id) && !staying.has(task.id))) {
-      staying.set(task.id, `needs ${id}`);
-    }
-  }
-  return staying;
+  return task;
 }
 
 /**
- * @param {TaskReview[]} tasks There is at least one.
+ * @param {StackReview} review
  * @param {Map<string, string>} staying
  */
-function reviewPanes(tasks, staying) {
-  const firstUnseen = tasks.find((task) => !isSeen(task));
-  const current = tasks.find((task) => task.id === store.viewState.task) ?? firstUnseen ?? tasks[0];
+function reviewPanes({ stack, tasks }, staying) {
+  const current = chooseTask(tasks);
   if (!current) return null;
-  // The task stays on screen, whatever arrives or moves in the list.
-  store.viewState.task = current.id;
 
-  const index = tasks.indexOf(current);
+  const index = tasks.findIndex((task) => task.id === current.id);
   const nextUnseen = [...tasks.slice(index + 1), ...tasks.slice(0, index)].find((task) => !isSeen(task));
   const neighbours = { previous: tasks[index - 1], next: tasks[index + 1], nextUnseen };
-  const items = tasks.map((task) => listItem(task, task === current, staying.has(task.id)));
+  const isShipping = (/** @type {TaskReview} */ task) => task.is_offered && isApproved(stack);
+  const items = tasks.map((task) => {
+    const badges = [isSeen(task) && "seen", staying.has(task.id) && "stays", isShipping(task) && "approved"];
+    return listItem(
+      task,
+      task.id === current.id,
+      badges.map((state) => state && badge(state)),
+    );
+  });
+  const surroundings = {
+    tasks,
+    neighbours,
+    stayingReason: staying.get(current.id),
+    isApproved: isShipping(current),
+    open,
+  };
   return el(
     "div.review",
     {},
     el("ol.review-list.panel", { "aria-label": "Tasks, riskiest first" }, items),
-    reviewedTask(current, { tasks, neighbours, stayingReason: staying.get(current.id), open }),
+    reviewedTask(current, surroundings),
   );
 }
 
@@ -164,22 +170,15 @@ function open(task) {
 /**
  * @param {TaskReview} task
  * @param {boolean} isCurrent
- * @param {boolean} isStaying
+ * @param {Child} badges
  */
-function listItem(task, isCurrent, isStaying) {
+function listItem(task, isCurrent, badges) {
   const attributes = { type: "button", "aria-current": isCurrent && "true", onclick: () => open(task) };
   const button = el(
     "button",
     attributes,
     el("span.title", {}, task.title),
-    el(
-      "small.row.muted",
-      {},
-      task.id,
-      task.diff && diffSize(task.diff),
-      isSeen(task) && badge("seen"),
-      isStaying && badge("stays"),
-    ),
+    el("small.row.muted", {}, task.id, task.diff && diffSize(task.diff), badges),
     task.risks.length > 0 && el("small.risk-labels", {}, task.risks.map((risk) => risk.label).join(" · ")),
   );
   return el("li", { "data-key": task.id }, button);

@@ -5,6 +5,7 @@
 import { busMessage, row, targetName, taskLink, textBlock, timeAgo } from "../components.js";
 import { el } from "../dom.js";
 import { formatCount } from "../format.js";
+import { isApproved } from "../review/selection.js";
 import { store } from "../store.js";
 
 /** The tasks that have shipped this shortly before the last one are counted with it. */
@@ -18,19 +19,19 @@ const MAX_TASK_LINKS = 40;
  */
 export function shippingNotices(stack, review, overview) {
   const { offer } = stack;
-  const isApproved = offer?.is_approved && !offer.has_lapsed;
+  const isOnItsWay = isApproved(stack);
   const hasJudge = overview.agents.some(
     (agent) => agent.capabilities.includes("judge") && ["online", "idle", "busy"].includes(agent.lifecycle),
   );
-  const waitsForJudge = !hasJudge && (isApproved || stack.is_stale);
+  const waitsForJudge = !hasJudge && (isOnItsWay || stack.is_stale);
   const stayed = review.tasks.filter((task) => task.stayed_because);
 
   return el(
     "div",
     { id: "shipping", role: "status" },
-    isApproved && notice("active", "Approved, and not shipped yet. It ships once it has passed the check as it is."),
-    !isApproved && offer?.problem && failureNotice(offer.problem),
-    !isApproved && !offer?.problem && lastShipment(stack),
+    isOnItsWay && notice("active", "Approved, and not shipped yet. It ships once it has passed the check as it is."),
+    !isOnItsWay && offer?.problem && failureNotice(offer.problem),
+    !isOnItsWay && !offer?.problem && lastShipment(stack),
     stayed.map((task) => notice("warn", [taskLink(task.id), ` stayed behind, because ${task.stayed_because}.`])),
     review.awaiting_rework.length > 0 &&
       notice("active", [
@@ -58,12 +59,7 @@ function notice(tone, content) {
 
 /** @param {string} problem */
 function failureNotice(problem) {
-  const [headline = "", ...details] = problem.split("\n");
-  return notice("bad", [
-    el("b", {}, "Nothing was shipped: "),
-    busMessage(headline),
-    textBlock(details.join("\n").trim()),
-  ]);
+  return notice("bad", [el("b", {}, "Nothing was shipped. "), "Put this right, and ship again:", textBlock(problem)]);
 }
 
 /** @param {StackSummary} stack */

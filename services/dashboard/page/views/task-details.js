@@ -19,6 +19,7 @@ import {
   timeAgo,
 } from "../components.js";
 import { el } from "../dom.js";
+import { fetchTask } from "../fetch-task.js";
 import { formatTime } from "../format.js";
 
 const MAX_TASK_LINKS = 50;
@@ -39,11 +40,22 @@ const SHIPPING_STATES = {
 const NOTE_VERBS = { message: "wrote", approval: "approved it", stop: "stopped it", cancel: "canceled it" };
 
 /**
+ * A change that has shipped is reverted only once the task that undoes it has shipped too.
+ * @param {TaskRow} task
+ */
+function revertState({ id, reverted_by }) {
+  if (!reverted_by) return null;
+  return reverted_by === id || fetchTask(reverted_by)?.shipping === "shipped" ? "reverted" : "being reverted";
+}
+
+/**
  * A task's state, and where its change is. A change that has been undone is not called done.
  * @param {TaskRow} task
  */
-export function stateBadges({ state, shipping, reverted_by }) {
-  if (reverted_by) return badge("reverted");
+export function stateBadges(task) {
+  const { state, shipping } = task;
+  const reverting = revertState(task);
+  if (reverting) return badge(reverting);
   return [badge(state), state === "done" && shipping && badge(SHIPPING_STATES[shipping])];
 }
 
@@ -167,7 +179,7 @@ function attemptsSection(task) {
  */
 function attemptCard(attempt, task) {
   const isReworked = task.reworks?.some((rework) => rework.fence === attempt.fence);
-  const undoing = (isReworked && "sent back") || (task.reverted_by && "reverted");
+  const undoing = (isReworked && "sent back") || revertState(task);
   const summary = el(
     "p.row",
     {},

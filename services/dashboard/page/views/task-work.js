@@ -6,6 +6,7 @@
 import { latestFence } from "../actions/tasks.js";
 import { plainButton, section } from "../components.js";
 import { el } from "../dom.js";
+import { formatTime } from "../format.js";
 import { diffView, fetchDiff } from "../review/diff.js";
 import { logView } from "../review/log.js";
 import { setViewState, store } from "../store.js";
@@ -35,7 +36,7 @@ export function workSection(task, marks) {
   const partButtons = PARTS.map((name) =>
     plainButton(name, () => setViewState("part", name), { "aria-pressed": String(name === part) }),
   );
-  const choices = el("div.actions.topics", {}, partButtons, fences.length > 1 && attemptChoice(fences, fence));
+  const choices = el("div.actions.topics", {}, partButtons, fences.length > 1 && attemptChoice(task, fences, fence));
   if (part === "Change") return section("Work", choices, changeOf(task, fence, marks));
   const kind = part === "Checks" ? "checks" : "transcript";
   const isLive = fence === task.fence && task.state === (kind === "checks" ? "verifying" : "claimed");
@@ -44,13 +45,16 @@ export function workSection(task, marks) {
 
 /**
  * Choosing the latest attempt also follows those after it.
+ * @param {Task} task
  * @param {number[]} fences
  * @param {number} shown
  */
-function attemptChoice(fences, shown) {
+function attemptChoice(task, fences, shown) {
   const options = fences.map((fence, index) => {
     const isLatest = index === fences.length - 1;
-    const label = `Attempt ${index + 1}${isLatest ? ", the latest" : ""}`;
+    const ended = task.history.find((attempt) => attempt.fence === fence);
+    const label =
+      isLatest || !ended ? "The latest attempt" : `${ended.agent}, ${ended.outcome} at ${formatTime(ended.ended_at)}`;
     return el("option", { value: isLatest ? "" : fence, selected: fence === shown }, label);
   });
   const oninput = (/** @type {Event} */ event) =>

@@ -6,7 +6,6 @@ import { reworkButton } from "../actions/review.js";
 import { editTaskButton } from "../actions/task-form.js";
 import {
   cancelTaskButton,
-  latestFence,
   messageButton,
   reopenTaskButton,
   replyButton,
@@ -41,7 +40,7 @@ export function taskView(overview, id) {
   const questions = overview.questions.filter(({ asked }) => task.questions.includes(asked.escalation_id));
   // A reason names a question only by its id, and the question's card says more.
   const otherReasons = reasons.filter((reason) => !questions.some(({ asked }) => reason.includes(asked.escalation_id)));
-  const marks = canBeReworked(task) ? new Marks(id, latestFence(task)) : null;
+  const marks = canBeReworked(task) ? new Marks(task) : null;
   return [
     taskHeading(task, marks),
     questions.length > 0 && section("Your decision", questions.map(decisionCard)),

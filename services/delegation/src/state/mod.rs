@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crewbus_protocol::{
     AssumptionId, Code, Fence, Name, Refusal, Repository, TaskId, Timestamp,
     delegation::{FlakyCheck, NamedCheck},
-    task::{Commit, MaintenanceCause, Task, TaskState},
+    task::{Commit, MaintenanceCause, ShippingState, Task, TaskState},
 };
 use crewbus_replica::ArchiveIndex;
 use serde::{Deserialize, Serialize};
@@ -124,8 +124,12 @@ impl Tasks {
         if let Some(entry) = self.live.get(id) {
             return Ok(entry);
         }
-        let state = self.find_task(id, archive)?.state;
-        let message = format!("{id} is already {state}; add a new task if there is more to do");
+        let Task { state, shipping, .. } = self.find_task(id, archive)?;
+        let advice = match shipping {
+            Some(ShippingState::Unshipped) => "send it back with `crewbus task rework`",
+            _ => "add a new task",
+        };
+        let message = format!("{id} is already {state}; {advice} if there is more to do");
         Err(code.because(message).with_detail("state", state))
     }
 
