@@ -164,8 +164,9 @@ def test_marks_and_typing_outlast_a_rework_of_what_a_task_is_built_on_and_nothin
     page.locator(".option", has_text=re.compile("^merge")).click()
     expect(page.locator("#toast")).to_contain_text("which you have held back in Review")
 
-    # Once a task is approved, the page no longer offers to hold it back.
+    # Once a task is approved, the page no longer offers to hold it back. The owner's commit calls for a check first.
     crew.set_mark("slow")
+    repo.commit({"mine": "The owner's own work"})
     visit(page, "review")
     open_task(page, "Free")
     button(page, "Ship 2 tasks").click()
