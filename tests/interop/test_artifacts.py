@@ -13,7 +13,7 @@ MAX_PAGE_BYTES = 128 * 1024
 MAX_DIFF_BYTES = 4 * 1024 * 1024
 
 
-def test_no_secret_from_the_environment_the_output_or_a_diff_is_stored(bus, repo):
+def test_no_secret_from_the_environment_the_output_or_a_diff_is_stored_or_printed(bus, repo, monkeypatch):
     crew = ScriptedCrew(bus, repo, check="cat *.txt")
     repo.commit({"old.txt": f"old {ISSUED_KEY}\n"})
     crew.start(SHOP_API_KEY=VARIABLE_SECRET)
@@ -26,10 +26,12 @@ def test_no_secret_from_the_environment_the_output_or_a_diff_is_stored(bus, repo
     fence = bus.task(task_id)["fence"]
     crew.set_mark("go")
     crew.wait_for_merge(task_id)
+    monkeypatch.setenv("SHOP_API_KEY", VARIABLE_SECRET)
 
     token = (crew.marks / "token").read_text().split()[1]
     logs = [read_artifact(bus, task_id, kind=kind, fence=fence) for kind in ("transcript", "checks")]
-    for text in [work_so_far, diff_of(bus, task_id), *logs]:
+    in_repository = [crew.chief.ok("task", "diff", task_id)["diff"], crew.chief.ok("ship")["tasks"][0]["diff"]]
+    for text in [work_so_far, diff_of(bus, task_id), *in_repository, *logs]:
         assert "variable [secret]" in text
         assert "old [secret]" in text
         assert not [secret for secret in (VARIABLE_SECRET, ISSUED_KEY, token) if secret in text]

@@ -72,6 +72,17 @@ def test_a_task_whose_own_check_fails_without_the_one_left_out_stays_with_it(bus
     assert offered_ids(crew) == ["t-1", "t-2", "t-3"]
 
 
+def test_a_check_that_reads_the_tasks_id_keeps_back_the_task_that_fails_it_without_the_one_left_out(bus, repo):
+    check = 'test -e "$CREWBUS_TASK_ID" && { test "$CREWBUS_TASK_ID" != t-2 || test -e t-1; }'
+    crew = ScriptedCrew(bus, repo, check=check).start()
+    for _ in range(3):
+        crew.run_task("touch $CREWBUS_TASK_ID")
+
+    approve(crew.chief, "--except", "t-1")
+    assert files_on_main(repo) == ["t-3"]
+    assert offered_ids(crew) == ["t-1", "t-2"]
+
+
 def test_a_part_ships_while_a_task_runs_and_ship_prints_proof_and_risks_but_no_test_output(bus, repo):
     crew = ScriptedCrew(bus, repo, check="seq -f 'line %g of the test output' 100").start()
     left_out = crew.run_task("touch one")["id"]

@@ -72,7 +72,7 @@ pub fn assess(task: &Task, diff: Option<&DiffSummary>) -> Vec<Risk> {
         risks.push(risk(
             RiskKind::NotShown,
             "no diff",
-            "Its diff is not stored. A running judge stores it.".to_owned(),
+            "The bus has not given its diff, so risks such as new dependencies are not known.".to_owned(),
         ));
     }
     risks.sort_by_key(|risk| risk.kind);

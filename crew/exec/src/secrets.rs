@@ -48,9 +48,14 @@ impl Secrets {
         &self.values
     }
 
+    /// Redacts these values, private keys and vendors' keys. All other text stays, so that no code is hidden.
+    pub fn redact_diff(&self, text: &str) -> String {
+        secret::KeyRedactor::default().redact(&self.redact(text))
+    }
+
     /// Redacts these values, and whatever else looks like a credential, in what a command has printed.
     pub fn redact_output(&self, text: &str) -> String {
-        secret::redact(&secret::KeyRedactor::default().redact(&self.redact(text))).into_owned()
+        secret::redact(&self.redact_diff(text)).into_owned()
     }
 
     pub fn redact(&self, text: &str) -> String {

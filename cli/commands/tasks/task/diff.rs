@@ -4,6 +4,7 @@
 //! the bus has stored.
 
 use anyhow::Result;
+use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Fence, TaskId,
@@ -26,6 +27,7 @@ pub async fn run(id: TaskId, client: &Client, session: &Session) -> Result<()> {
     let mut diff = CappedText::default();
     if let Some(project) = project_if_here(&task, client).await? {
         diff = diff_of_task(&project, &task).await?;
+        diff.text = Secrets::from_environment().redact_diff(&diff.text);
     }
     if diff.text.is_empty()
         && let Some(stored) = read_latest_diff(client, &task).await?

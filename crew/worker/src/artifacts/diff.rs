@@ -6,7 +6,6 @@ use crewbus_protocol::{
     Refusal, TaskId,
     artifacts::{Artifact, DiffSummary, Put, page_length},
     limits,
-    secret::KeyRedactor,
 };
 
 use super::TIMEOUT;
@@ -20,7 +19,7 @@ pub async fn store_diff(
     mut summary: DiffSummary,
     secrets: &Secrets,
 ) -> Result<(), Refusal> {
-    let text = KeyRedactor::default().redact(&secrets.redact(text));
+    let text = secrets.redact_diff(text);
     let mut pages = Vec::new();
     let mut rest = text.as_str();
     while pages.is_empty() || (!rest.is_empty() && pages.len() < limits::MAX_ARTIFACT_PAGES) {
@@ -30,7 +29,7 @@ pub async fn store_diff(
     }
     summary.is_cut |= !rest.is_empty();
     for name in summary.new_dependencies.iter_mut().chain(&mut summary.protected) {
-        *name = crewbus_protocol::secret::redact(&secrets.redact(name)).into_owned();
+        *name = secrets.redact_output(name);
     }
 
     let client = client.clone().with_timeout(TIMEOUT);

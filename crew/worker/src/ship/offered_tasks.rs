@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use crewbus_exec::Secrets;
 use crewbus_nats::Client;
 use crewbus_protocol::{
-    Name, TaskId,
+    Name, Refusal, TaskId,
     delegation::{Show, StackEntry},
     limits::{KIB, MIB},
     task::{Commit, Task},
@@ -22,6 +23,7 @@ use crewbus_views::{
 };
 use serde::Serialize;
 
+const ARTIFACTS_TIMEOUT: Duration = Duration::from_secs(5);
 /// How much of each task's diff is read, and how many lines of that are shown.
 const MAX_DIFF_BYTES: usize = 64 * KIB;
 const MAX_DIFF_LINES: usize = 200;
@@ -64,9 +66,10 @@ pub struct Verdict {
 pub async fn describe_tasks(client: &Client, project: &Project, entries: &[StackEntry]) -> Result<Vec<OfferedTask>> {
     let mut tasks = Vec::new();
     let mut total_bytes = 0;
-    // Shipping does not depend on the `artifacts` service. Without it, fewer risks are pointed out.
-    let quick_client = client.clone().with_timeout(Duration::from_secs(1));
-    let mut can_read_summaries = true;
+    let secrets = Secrets::from_environment();
+    let artifacts_client = client.clone().with_timeout(ARTIFACTS_TIMEOUT);
+    // Shipping does not depend on the `artifacts` service. Once that has failed, it is not asked again.
+    let mut has_artifacts_failed = false;
     for task in TaskCommit::read_all(&project.git, entries).await? {
         let summary = account_in(task.message());
         let StackEntry { id, title, commit, .. } = task.entry;
@@ -81,7 +84,8 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
             }
             CappedText { text: String::new(), is_cut: true }
         };
-        let mut lines = read.text.split_inclusive('\n');
+        let redacted = secrets.redact_diff(&read.text);
+        let mut lines = redacted.split_inclusive('\n');
         let diff: String = lines.by_ref().take(MAX_DIFF_LINES).collect();
         let lines_left_out = lines.count();
 
@@ -92,21 +96,15 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
             let parent = format!("{commit}^1");
             let read =
                 project.git.diff_of_paths(&parent, commit.as_str(), &tests.changed_files, MAX_TEST_DIFF_BYTES).await?;
-            diff_of_tests = Some(if read.is_cut { format!("{}\n…", read.text) } else { read.text });
+            diff_of_tests = Some(secrets.redact_diff(&read.text) + if read.is_cut { "\n…" } else { "" });
         }
-        let stored_summary = match shown.reviewed_commit().filter(|_| can_read_summaries) {
-            Some(reviewed) => {
-                read_diff_summary(&quick_client, &id, reviewed).await.inspect_err(|_| can_read_summaries = false)
+        let mut risks = risks::assess(&shown, None);
+        if !has_artifacts_failed {
+            match read_risks(&artifacts_client, &shown).await {
+                Ok(found) => risks = found,
+                Err(_) => has_artifacts_failed = true,
             }
-            None => Ok(None),
-        };
-        let mut risks = Vec::new();
-        if can_read_summaries {
-            risks.extend(read_rework_risk(&quick_client, &shown).await.unwrap_or_default());
         }
-        risks.extend(risks::assess(&shown, stored_summary.unwrap_or_default().as_ref()));
-        // The diff here comes from git, and says by itself what it leaves out.
-        risks.retain(|risk| risk.kind != RiskKind::NotShown);
         let proof = describe_proof(&shown);
         let tests = shown.tests;
         tasks.push(OfferedTask {
@@ -125,6 +123,19 @@ pub async fn describe_tasks(client: &Client, project: &Project, entries: &[Stack
         });
     }
     Ok(tasks)
+}
+
+/// Without a stored diff, one of the risks says that the others are not all known.
+async fn read_risks(client: &Client, task: &Task) -> Result<Vec<Risk>, Refusal> {
+    let summary = match task.reviewed_commit() {
+        Some(commit) => read_diff_summary(client, &task.id, commit).await?,
+        None => None,
+    };
+    let mut risks = Vec::from_iter(read_rework_risk(client, task).await?);
+    risks.extend(risks::assess(task, summary.as_ref()));
+    // The diff that `ship` prints comes from git, and says by itself what it leaves out.
+    risks.retain(|risk| summary.is_none() || risk.kind != RiskKind::NotShown);
+    Ok(risks)
 }
 
 fn last_verdict(task: &Task) -> Option<Verdict> {

@@ -4,7 +4,7 @@
 
 import { budgetButtons } from "../actions/budgets.js";
 import { poll } from "../cache.js";
-import { agentLink, badge, section, taskLink } from "../components.js";
+import { agentLink, badge, loadingOrError, section, taskLink } from "../components.js";
 import { el } from "../dom.js";
 import { formatCount } from "../format.js";
 import { table } from "../lists.js";
@@ -12,7 +12,9 @@ import { UNITS } from "../usage.js";
 
 /** @param {string} [agent] Without one, it lists every budget. */
 export function budgetsSection(agent) {
-  const allBudgets = poll("usage/budgets", {}).value?.budgets ?? [];
+  const fetched = poll("usage/budgets", {});
+  if (fetched.error) return section("Budgets", loadingOrError(fetched));
+  const allBudgets = fetched.value?.budgets ?? [];
   const budgets = allBudgets.filter((budget) => !agent || budget.agent_id === agent);
   if (budgets.length === 0) return null;
 

@@ -25,7 +25,7 @@ export function decisionCard(escalation) {
     asked.blocks > 0 && el("b", {}, `holds up ${formatCount(asked.blocks, "task")}`),
   );
   // The summary has room for only the start of a long question.
-  const task = asked.task_id ? fetchTask(asked.task_id) : undefined;
+  const { value: task, error } = asked.task_id ? fetchTask(asked.task_id) : {};
   const words = task && wordsToAnswer(task);
   const details = detailList({
     "Its agent says": words && !situation.summary.includes(words) && el("div.from-end", {}, words),
@@ -45,6 +45,7 @@ export function decisionCard(escalation) {
     meta,
     el("h3", {}, situation.summary),
     details,
+    error && el("p.error", {}, `Its task could not be loaded. ${error}`),
     linkToChange(asked),
     canActAs(CHIEF_ONLY) && noteField(id),
     el("div.options", {}, options),

@@ -69,7 +69,12 @@ export function floorView({ agents }) {
       conversation && speech(conversation),
     );
   });
-  return [pageHeading("Floor", formatCount(ids.length, "conversation")), el("div.cards", {}, cards), showMore];
+  return [
+    pageHeading("Floor", formatCount(ids.length, "conversation")),
+    fetched.error && loadingOrError(fetched),
+    el("div.cards", {}, cards),
+    showMore,
+  ];
 }
 
 /** @param {AgentSnapshot[]} agents */

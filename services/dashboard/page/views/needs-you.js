@@ -145,13 +145,13 @@ function needItem(need, overview) {
  * @param {Need} need Its summary begins with the task's id, which is made a link.
  */
 function taskItem({ kind, id, summary }) {
-  const task = fetchTask(id);
+  const { value: task, error } = fetchTask(id);
   const question = task && kind === "question" && wordsToAnswer(task);
   const target = task?.repository && ` (${targetName({ ...task, repository: task.repository })})`;
   return listItem({
     key: id,
     title: [taskLink(id), question ? [` ${task.title}`, target] : summary.slice(id.length)],
-    detail: question && el("span.from-end", {}, question),
+    detail: [question && el("span.from-end", {}, question), error && el("span.error", {}, error)],
     buttons: task && [kind === "question" ? replyButton(task) : reopenTaskButton(task), cancelTaskButton(task)],
   });
 }

@@ -45,7 +45,7 @@ const NOTE_VERBS = { message: "wrote", approval: "approved it", stop: "stopped i
  */
 function revertState({ id, reverted_by }) {
   if (!reverted_by) return null;
-  return reverted_by === id || fetchTask(reverted_by)?.shipping === "shipped" ? "reverted" : "being reverted";
+  return reverted_by === id || fetchTask(reverted_by).value?.shipping === "shipped" ? "reverted" : "being reverted";
 }
 
 /**

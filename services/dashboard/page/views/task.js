@@ -33,7 +33,7 @@ const MAX_REASONS = 20;
 export function taskView(overview, id) {
   // Any event may change why a task waits, such as the end of a lease.
   const version = store.versions.tasks + store.versions.events;
-  const fetched = fetchCached("task", version, () => fetchTask(id));
+  const fetched = fetchCached("task", version, () => loadTaskAndReasons(id));
   if (!fetched.value) return [pageHeading(id), loadingOrError(fetched)];
 
   const { task, reasons } = fetched.value;
@@ -51,7 +51,7 @@ export function taskView(overview, id) {
 }
 
 /** @param {string} id */
-async function fetchTask(id) {
+async function loadTaskAndReasons(id) {
   const [shown, why] = await Promise.all([call("delegation/show", { id }), call("delegation/why", { id })]);
   return { task: shown.task, reasons: why.reasons };
 }

@@ -81,24 +81,28 @@ impl MergeCandidate<'_> {
         if moved.is_empty() {
             return Ok(Vec::new());
         }
-        // Without a default check, `checks_for_replay` has them all.
-        let Some(default_check) = self.default_check_for_base().await? else { return Ok(Vec::new()) };
+        let default_check = self.default_check_for_base().await?;
 
         let mut checks = Vec::new();
+        let mut checks_with_task_id = Vec::new();
         for (index, rebuilt) in kept.iter().enumerate().rev().filter(|(_, task)| moved.contains(&task.task.entry.id)) {
             let task = self.context.call(&Show { id: rebuilt.task.entry.id.clone() }).await?.task;
-            if let Ok(command) = self.config.check_for_task(&task)
-                && command != default_check
-            {
-                checks.push(ReplayCheck {
-                    command: command.clone(),
-                    task_count: index + 1,
-                    scope: if task.check_command.is_some() { CheckScope::OneTask } else { CheckScope::Borrowed },
-                    of_task: Some(task.id.clone()),
-                });
+            let Ok(command) = self.config.check_for_task(&task) else { continue };
+            let check =
+                |command, scope| ReplayCheck { command, task_count: index + 1, scope, of_task: Some(task.id.clone()) };
+            if self.checker.uses_task_id(command).await? {
+                // A replay is for no one task, so its jobs do not have the variable.
+                let command = format!("export CREWBUS_TASK_ID={}; {command}", shlex::try_quote(task.id.as_str())?);
+                checks_with_task_id.push(check(command, CheckScope::OneTask));
+            } else if default_check.is_some_and(|default_check| command != default_check) {
+                // Without a default check, `checks_for_replay` has this one already.
+                let scope = if task.check_command.is_some() { CheckScope::OneTask } else { CheckScope::Borrowed };
+                checks.push(check(command.clone(), scope));
             }
         }
-        self.without_repeats(checks).await
+        let mut checks = self.without_repeats(checks).await?;
+        checks.extend(checks_with_task_id);
+        Ok(checks)
     }
 
     /// It also leaves out the checks that cannot run without a task.
