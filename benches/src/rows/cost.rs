@@ -9,7 +9,7 @@ use crewbus_bench::{
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Role,
-    usage::{Cost, Dimension, MAX_SAMPLES, RecordUsage, Sample, TokenUsage},
+    usage::{Cost, Dimension, MAX_SAMPLES, RecordUsage, Sample, TokenCounts, TokenUsage},
 };
 
 use crate::systems::bus::Bus;
@@ -43,7 +43,7 @@ impl Caller for CostCaller {
 fn usage_record(index: usize, record_count: usize, today: NaiveDate) -> Sample {
     let days_ago = DAYS - 1 - index * DAYS / record_count;
     Sample {
-        usage: TokenUsage { tokens_in: 1_000, tokens_out: 1, cost_usd: Some(0.003) },
+        usage: TokenUsage { tokens: TokenCounts::in_and_out(1_000, 1), cost_usd: Some(0.003) },
         kind: ["triage", "review"][index % 2].parse().ok(),
         model: ["small", "medium", "large"][index % 3].parse().ok(),
         task_id: format!("t-{}", index / RECORDS_PER_TASK).parse().ok(),

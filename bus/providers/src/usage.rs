@@ -1,12 +1,12 @@
 //! Converts vendors' token counts and costs to the bus's usage type, within the bounds that the bus accepts.
 
-use crewbus_protocol::usage::{MAX_TOKENS, MAX_USD, TokenUsage};
+use crewbus_protocol::usage::{MAX_TOKENS, MAX_USD, TokenCounts, TokenUsage};
 use serde_json::Value;
 
 pub fn bounded(tokens_in: u64, tokens_out: u64, cost_usd: Option<f64>) -> TokenUsage {
     // Programs report a cost of zero when they do not know the price, and that would override our own table of prices.
     let cost_usd = cost_usd.filter(|cost| *cost > 0.0).map(|cost| cost.min(MAX_USD));
-    TokenUsage { tokens_in: tokens_in.min(MAX_TOKENS), tokens_out: tokens_out.min(MAX_TOKENS), cost_usd }
+    TokenUsage { tokens: TokenCounts::in_and_out(tokens_in.min(MAX_TOKENS), tokens_out.min(MAX_TOKENS)), cost_usd }
 }
 
 /// Adds up the input and the output counts that lie at these JSON pointers. Returns `None` if there is no figure at
@@ -28,5 +28,9 @@ pub fn sum(first: Option<TokenUsage>, second: Option<TokenUsage>) -> Option<Toke
     let Some(first) = first else { return second };
     let Some(second) = second else { return Some(first) };
     let cost_usd = first.cost_usd.unwrap_or(0.0) + second.cost_usd.unwrap_or(0.0);
-    Some(bounded(first.tokens_in + second.tokens_in, first.tokens_out + second.tokens_out, Some(cost_usd)))
+    Some(bounded(
+        first.tokens.tokens_in + second.tokens.tokens_in,
+        first.tokens.tokens_out + second.tokens.tokens_out,
+        Some(cost_usd),
+    ))
 }

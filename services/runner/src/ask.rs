@@ -235,7 +235,7 @@ fn basic_answer(content: String, sample: Option<Sample>, session_id: Label) -> M
     let model = sample.and_then(|sample| sample.model);
     ModelAnswer {
         content,
-        tokens_used: usage.map_or(0, |usage| usage.tokens_in.saturating_add(usage.tokens_out)),
+        tokens_used: usage.map_or(0, |usage| usage.tokens.total()),
         usage,
         model: model.map(|model| model.to_string()),
         session_id,

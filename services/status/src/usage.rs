@@ -6,7 +6,7 @@ use crewbus_protocol::{
     Label, Name, ServiceName,
     service_message::ServiceMessage,
     status::{Signal, TelemetryCounts},
-    usage::{Channel, MAX_TOKENS, MAX_USD, MICROS_PER_USD, Sample, TokenUsage},
+    usage::{Channel, MAX_TOKENS, MAX_USD, MICROS_PER_USD, Sample, TokenCounts, TokenUsage},
 };
 use crewbus_replica::{Context, Crew, Deadline};
 use serde_json::{Map, Value};
@@ -71,7 +71,11 @@ pub fn send_telemetry(agent_id: &str, usage: TelemetryUsage, cx: &mut Context<St
             continue;
         }
         let cost_usd = (micro_usd > 0 || is_cost_separate).then_some(micro_usd as f64 / MICROS_PER_USD);
-        samples.push(Sample { usage: TokenUsage { tokens_in, tokens_out, cost_usd }, model, ..Sample::default() });
+        samples.push(Sample {
+            usage: TokenUsage { tokens: TokenCounts::in_and_out(tokens_in, tokens_out), cost_usd },
+            model,
+            ..Sample::default()
+        });
     }
     if samples.is_empty() {
         return;
@@ -98,5 +102,5 @@ fn usage_in_metrics(metrics: &Map<String, Value>) -> TokenUsage {
     // An agent whose subscription has no prices reports a cost of zero. That means unknown, and not free.
     let cost = number("costUsd");
     let cost_usd = (cost > 0.0).then_some(cost.min(MAX_USD));
-    TokenUsage { tokens_in: tokens("tokensIn"), tokens_out: tokens("tokensOut"), cost_usd }
+    TokenUsage { tokens: TokenCounts::in_and_out(tokens("tokensIn"), tokens("tokensOut")), cost_usd }
 }

@@ -55,8 +55,7 @@ impl Usage {
         };
 
         let increase = TokenUsage {
-            tokens_in: reading.tokens_in.saturating_sub(previous.tokens_in),
-            tokens_out: reading.tokens_out.saturating_sub(previous.tokens_out),
+            tokens: reading.tokens.since(previous.tokens),
             cost_usd: reading.cost_usd.map(|cost| (cost - previous.cost_usd.unwrap_or(0.0)).max(0.0)),
         };
         if to_totals(increase) == Totals::default() {
@@ -247,11 +246,12 @@ pub fn merge_charge(charges: &mut Vec<Charge>, new: Charge) {
 }
 
 fn to_totals(usage: TokenUsage) -> Totals {
-    let mut totals = Totals { tokens_in: usage.tokens_in, tokens_out: usage.tokens_out, ..Totals::default() };
+    let mut totals =
+        Totals { tokens_in: usage.tokens.tokens_in, tokens_out: usage.tokens.tokens_out, ..Totals::default() };
     if let Some(cost_usd) = usage.cost_usd {
         totals.micro_usd = (cost_usd * MICROS_PER_USD).round() as u64;
-        totals.priced_in = usage.tokens_in;
-        totals.priced_out = usage.tokens_out;
+        totals.priced_in = usage.tokens.tokens_in;
+        totals.priced_out = usage.tokens.tokens_out;
     }
     totals
 }
@@ -262,9 +262,5 @@ fn highest_of(first: TokenUsage, second: TokenUsage) -> TokenUsage {
         (Some(first_cost), Some(second_cost)) => Some(first_cost.max(second_cost)),
         (first_cost, second_cost) => first_cost.or(second_cost),
     };
-    TokenUsage {
-        tokens_in: first.tokens_in.max(second.tokens_in),
-        tokens_out: first.tokens_out.max(second.tokens_out),
-        cost_usd,
-    }
+    TokenUsage { tokens: first.tokens.combine(second.tokens, u64::max), cost_usd }
 }

@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Name, Role, ServiceName,
     definition::Definition,
     service_message::{AgentChange, ServiceMessage},
-    usage::{Channel, Sample, TokenUsage},
+    usage::{Channel, Sample, TokenCounts, TokenUsage},
 };
 use crewbus_replica::test_service::TestService;
 use serde_json::{Value, json};
@@ -69,7 +69,7 @@ fn summarize(message: ServiceMessage) -> String {
 fn what_three_channels_report_of_one_run_is_counted_once() {
     let mut bus = start();
     let ana: Name = "ana".parse().unwrap();
-    let usage = |tokens_in, cost_usd| TokenUsage { tokens_in, tokens_out: 0, cost_usd };
+    let usage = |tokens_in, cost_usd| TokenUsage { tokens: TokenCounts::in_and_out(tokens_in, 0), cost_usd };
 
     let samples = vec![Sample { usage: usage(60, None), ..Sample::default() }];
     let traces = ServiceMessage::UsageReported { agent: ana.clone(), channel: Channel::Traces, samples };

@@ -2,13 +2,14 @@
 
 mod budget;
 mod latency;
+mod tokens;
 mod totals;
 
 use std::collections::BTreeMap;
 
 use chrono::NaiveDate;
 
-pub use self::{budget::*, latency::*, totals::*};
+pub use self::{budget::*, latency::*, tokens::*, totals::*};
 use crate::{
     Label, Name, TaskId, limits,
     verb::{ANYONE, CHIEF_ONLY, MEMBERS},

@@ -2,8 +2,8 @@
 
 use std::ops::AddAssign;
 
-/// The most tokens that one sample may report, in each direction.
-pub const MAX_TOKENS: u64 = 1_000_000_000_000;
+use super::TokenCounts;
+
 /// The highest cost that one sample may report.
 pub const MAX_USD: f64 = 1e9;
 /// Money is added up in millionths of a dollar, so that sums are exact.
@@ -29,10 +29,8 @@ requests! {
     #[derive(Copy, Default)]
     #[serde(default)]
     pub struct TokenUsage {
-        #[schemars(range(max = MAX_TOKENS))]
-        pub tokens_in: u64,
-        #[schemars(range(max = MAX_TOKENS))]
-        pub tokens_out: u64,
+        #[serde(flatten)]
+        pub tokens: TokenCounts,
         /// If absent, the cost is worked out from the table of prices.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(range(min = 0, max = MAX_USD))]

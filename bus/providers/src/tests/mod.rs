@@ -63,7 +63,7 @@ fn summarize(result: &Result<Response, Failure>) -> String {
         Err(failure) => (format!("{:?}", failure.kind), failure.usage),
     };
     if let Some(usage) = usage {
-        summary += &format!(" {}/{}", usage.tokens_in, usage.tokens_out);
+        summary += &format!(" {}/{}", usage.tokens.tokens_in, usage.tokens.tokens_out);
         if let Some(cost) = usage.cost_usd {
             summary += &format!(" ${cost}");
         }

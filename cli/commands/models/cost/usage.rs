@@ -3,7 +3,7 @@
 use anyhow::Result;
 use crewbus_protocol::{
     Label, TaskId,
-    usage::{RecordUsage, Sample, TokenUsage},
+    usage::{RecordUsage, Sample, TokenCounts, TokenUsage},
 };
 
 use super::parse_usd;
@@ -43,7 +43,7 @@ pub struct UsageArgs {
 
 impl UsageArgs {
     pub fn token_usage(&self) -> TokenUsage {
-        TokenUsage { tokens_in: self.tokens_in, tokens_out: self.tokens_out, cost_usd: self.cost_usd }
+        TokenUsage { tokens: TokenCounts::in_and_out(self.tokens_in, self.tokens_out), cost_usd: self.cost_usd }
     }
 }
 

@@ -10,7 +10,7 @@ use crewbus_exec::{Capture, OutputSink};
 use crewbus_harness::Usage;
 use crewbus_protocol::{
     Label, TaskId, Timestamp,
-    usage::{RecordUsage, Sample, TokenUsage},
+    usage::{RecordUsage, Sample, TokenCounts, TokenUsage},
 };
 use crewbus_repo::config::AttemptLimits;
 use tokio::time::sleep;
@@ -42,11 +42,21 @@ pub enum Control {
     Stop(RunEnd),
 }
 
+/// Why an agent is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunPurpose {
+    /// It makes an attempt at a task that it has claimed.
+    Attempt,
+    /// It does a finished task again, as a test. It holds no claim, and the task is not charged.
+    Replay,
+}
+
 /// One attempt's connection to the bus and to its log. The claim is renewed for as long as this lives.
 pub struct AttemptLink<'a> {
     pub session: &'a mut AgentSession,
     pub sink: OutputSink,
     pub limits: AttemptLimits,
+    pub purpose: RunPurpose,
     task_id: TaskId,
     renewer: LeaseRenewer,
     deadline: Instant,
@@ -62,7 +72,7 @@ impl<'a> AttemptLink<'a> {
         limits: AttemptLimits,
     ) -> Self {
         let deadline = Instant::now() + limits.timeout;
-        Self { session, sink, limits, task_id, renewer, deadline }
+        Self { session, sink, limits, purpose: RunPurpose::Attempt, task_id, renewer, deadline }
     }
 
     /// Writes a line about the task to the worker's log.
@@ -127,18 +137,25 @@ impl<'a> AttemptLink<'a> {
         self.deadline += extension;
     }
 
+    /// A sample with no usage, which says what this run's usage is for.
+    pub fn usage_labels(&self) -> Sample {
+        match self.purpose {
+            RunPurpose::Attempt => Sample { task_id: Some(self.task_id.clone()), ..Sample::default() },
+            RunPurpose::Replay => Sample { kind: "replay".parse().ok(), ..Sample::default() },
+        }
+    }
+
     async fn record_usage(&self, usage: Usage, model: Option<Label>) {
         let description = describe_usage(usage);
         self.sink.log_note(&description);
         self.log(description);
 
         let tokens = TokenUsage {
-            tokens_in: usage.input_tokens,
-            tokens_out: usage.output_tokens,
+            tokens: TokenCounts::in_and_out(usage.input_tokens, usage.output_tokens),
             cost_usd: usage.cost_usd.filter(|cost| *cost > 0.0),
         };
         if !tokens.is_empty() {
-            let sample = Sample { usage: tokens, model, task_id: Some(self.task_id.clone()), ..Sample::default() };
+            let sample = Sample { usage: tokens, model, ..self.usage_labels() };
             let request = RecordUsage { samples: vec![sample], from_wrapper: true };
             if let Err(refusal) = self.session.short_timeout_client().call(&request).await {
                 let task_id = &self.task_id;

@@ -24,7 +24,7 @@ use crewbus_protocol::task::Task;
 pub use self::{
     command::CommandExecutor,
     harness::HarnessExecutor,
-    link::AttemptLink,
+    link::{AttemptLink, RunPurpose},
     model::{ModelExecutor, provider_name},
     process::run_process,
     report::{RunEnd, RunReport},

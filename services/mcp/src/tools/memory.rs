@@ -6,7 +6,7 @@ use crewbus_nats::Client;
 use crewbus_protocol::{
     Label,
     decision::{self, Recall, Remember},
-    usage::TokenUsage,
+    usage::{TokenCounts, TokenUsage},
 };
 use serde_json::json;
 
@@ -42,8 +42,7 @@ arguments! {
 impl RecordDecision {
     pub async fn run(self, caller: &Caller) -> ToolResult {
         let usage = TokenUsage {
-            tokens_in: self.tokens_in.unwrap_or(0),
-            tokens_out: self.tokens_out.unwrap_or(0),
+            tokens: TokenCounts::in_and_out(self.tokens_in.unwrap_or(0), self.tokens_out.unwrap_or(0)),
             cost_usd: None,
         };
         let request = decision::RecordDecision {

@@ -49,7 +49,7 @@ fn nobody_marks_its_own_decision_and_only_the_chief_changes_a_mark() {
     let [ServiceMessage::UsageReported { samples, .. }] = &sent[..] else {
         panic!("expected one report of usage, but got {sent:?}")
     };
-    assert_eq!(samples[0].usage.tokens_in, 5);
+    assert_eq!(samples[0].usage.tokens.tokens_in, 5);
 
     for (agent, verdict, expected) in [
         ("ana", "accepted", "self_verification"),
