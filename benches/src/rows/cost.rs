@@ -48,6 +48,7 @@ fn usage_record(index: usize, record_count: usize, today: NaiveDate) -> Sample {
         model: ["small", "medium", "large"][index % 3].parse().ok(),
         task_id: format!("t-{}", index / RECORDS_PER_TASK).parse().ok(),
         day: Some(today - Days::new(days_ago as u64)),
+        subscription: false,
     }
 }
 

@@ -115,7 +115,13 @@ pub enum ServiceMessage {
     },
     /// An agent has begun to work on a task or, with no `agent`, nobody works on it any longer.
     #[serde(rename = "working")]
-    TaskWorkerChanged { task_id: TaskId, agent: Option<Name> },
+    TaskWorkerChanged {
+        task_id: TaskId,
+        agent: Option<Name>,
+        /// The attempt that has begun.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fence: Option<Fence>,
+    },
     /// Usage to charge to an agent.
     #[serde(rename = "used")]
     UsageReported { agent: Name, channel: Channel, samples: Vec<Sample> },

@@ -91,7 +91,7 @@ impl Service for Usage {
 impl Usage {
     fn on_message(&self, message: ServiceMessage, cx: &mut Context<Self>) {
         match message {
-            ServiceMessage::TaskWorkerChanged { task_id, agent } => {
+            ServiceMessage::TaskWorkerChanged { task_id, agent, .. } => {
                 self.update_clock(&task_id, agent.as_ref(), cx);
                 if agent.is_some() {
                     self.stop_task_again(&task_id, cx);

@@ -158,7 +158,8 @@ fn a_budget_warns_then_stops_and_lets_go_when_it_is_extended_or_its_period_ends(
 #[test]
 fn running_time_stops_a_task_while_it_runs_and_a_sleep_hardly_counts() {
     let mut bus = start();
-    let worker_changed = |agent| ServiceMessage::TaskWorkerChanged { task_id: "t-1".parse().unwrap(), agent };
+    let worker_changed =
+        |agent| ServiceMessage::TaskWorkerChanged { task_id: "t-1".parse().unwrap(), agent, fence: None };
     bus.deliver_message(ServiceName::Delegation, worker_changed(Some("ana".parse().unwrap())));
     bus.call("chief", "limit", json!({ "task_id": "t-1", "unit": "ms", "period": "total", "limit": 2_000 }));
 

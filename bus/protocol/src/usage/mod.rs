@@ -74,6 +74,9 @@ requests! {
         /// The day to charge it to. Only the Chief may enter past usage.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub day: Option<NaiveDate>,
+        /// Whether a subscription pays for it. Its cost is then an estimate of what the vendor's API would charge.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub subscription: bool,
     }
 
     /// Adds up usage and its cost. Days are in UTC, and the range includes both ends.

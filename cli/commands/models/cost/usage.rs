@@ -49,7 +49,8 @@ impl UsageArgs {
 
 pub async fn usage(command: UsageCommand, session: &Session) -> Result<()> {
     let UsageCommand::Record { kind, usage } = command;
-    let sample = Sample { usage: usage.token_usage(), kind, model: usage.model, task_id: usage.task, day: None };
+    let sample =
+        Sample { usage: usage.token_usage(), kind, model: usage.model, task_id: usage.task, ..Sample::default() };
 
     let client = session.connect(Intent::Change).await?;
     let reply = client.call(&RecordUsage { samples: vec![sample], from_wrapper: false }).await?;

@@ -94,15 +94,15 @@ impl Tasks {
 
     fn add_usage_and_memory_reports(&self, event: &Event, now: Timestamp, reports: &mut Reports) {
         match event {
-            Event::TaskClaimed { task_id, holder, .. } if !holder.is_chief() => {
-                reports.push((ServiceName::Usage, worker_changed(task_id, Some(holder))));
+            Event::TaskClaimed { task_id, holder, fence, .. } if !holder.is_chief() => {
+                reports.push((ServiceName::Usage, work_begun(task_id, holder, *fence)));
             }
-            Event::TaskSubmitted { task_id, .. } => reports.push((ServiceName::Usage, worker_changed(task_id, None))),
+            Event::TaskSubmitted { task_id, .. } => reports.push((ServiceName::Usage, work_ended(task_id))),
             Event::TaskAttemptEnded { task_id, attempt } if !attempt.agent.is_chief() => {
                 let entry = &self.live[task_id];
                 // If there was a submission, that has stopped the count already.
                 if entry.submitted_at.is_none() {
-                    reports.push((ServiceName::Usage, worker_changed(task_id, None)));
+                    reports.push((ServiceName::Usage, work_ended(task_id)));
                 }
                 reports.push((ServiceName::Memory, recorded_decision(entry, attempt, now)));
             }
@@ -141,8 +141,12 @@ fn final_asp_state(outcome: AttemptOutcome) -> &'static str {
     }
 }
 
-fn worker_changed(task_id: &TaskId, agent: Option<&Name>) -> ServiceMessage {
-    ServiceMessage::TaskWorkerChanged { task_id: task_id.clone(), agent: agent.cloned() }
+fn work_begun(task_id: &TaskId, agent: &Name, fence: Fence) -> ServiceMessage {
+    ServiceMessage::TaskWorkerChanged { task_id: task_id.clone(), agent: Some(agent.clone()), fence: Some(fence) }
+}
+
+fn work_ended(task_id: &TaskId) -> ServiceMessage {
+    ServiceMessage::TaskWorkerChanged { task_id: task_id.clone(), agent: None, fence: None }
 }
 
 fn recorded_decision(entry: &Entry, attempt: &Attempt, now: Timestamp) -> ServiceMessage {

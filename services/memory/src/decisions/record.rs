@@ -91,7 +91,7 @@ fn report_usage(decision: &Decision, cx: &mut Context) {
         kind: Some(decision.kind.clone()),
         model: decision.model.clone(),
         task_id: decision.task_id.clone(),
-        day: None,
+        ..Sample::default()
     };
     let agent = decision.agent_id.clone();
     let message = ServiceMessage::UsageReported { agent, channel: Channel::Reported, samples: vec![sample] };
