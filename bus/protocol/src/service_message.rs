@@ -135,6 +135,8 @@ pub enum ServiceMessage {
         prompt: VersionRef,
         counts: DecisionCounts,
     },
+    /// An attempt at a task was made with a prompt's version, or the Chief has since sent back or undone its change.
+    PromptUsedOnTask { prompt: VersionRef, counts: DecisionCounts },
     /// A run of the evals of a prompt's version has ended.
     #[serde(rename = "gated")]
     PromptGated { prompt: VersionRef, gate: Gate },

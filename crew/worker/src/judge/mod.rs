@@ -23,7 +23,7 @@ mod context;
 mod diffs;
 mod driver;
 mod gates;
-mod jobs;
+pub(crate) mod jobs;
 mod new_tests;
 mod queue_lock;
 mod queue_position;
