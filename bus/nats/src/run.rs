@@ -61,8 +61,22 @@ impl Run {
 
     /// Registers the agent. It counts as unreachable after two and a half heartbeat intervals of silence.
     pub async fn begin(&self, heartbeat_interval: Duration, capabilities: &[&str]) -> Result<(), Refusal> {
-        let seconds = heartbeat_interval.as_millis().div_ceil(1_000) as u64;
-        let fields = json!({ "heartbeatIntervalSec": seconds, "capabilities": capabilities });
+        self.begin_with_stall_limit(heartbeat_interval, capabilities, None).await
+    }
+
+    /// Like [`Self::begin`]. With `stall_after`, the agent also counts as stalled once it has had work for that long
+    /// without a rise in its `progressSeq`.
+    pub async fn begin_with_stall_limit(
+        &self,
+        heartbeat_interval: Duration,
+        capabilities: &[&str],
+        stall_after: Option<Duration>,
+    ) -> Result<(), Refusal> {
+        let seconds = |duration: Duration| duration.as_millis().div_ceil(1_000) as u64;
+        let mut fields = json!({ "heartbeatIntervalSec": seconds(heartbeat_interval), "capabilities": capabilities });
+        if let Some(stall_after) = stall_after {
+            fields["stallAfterSec"] = json!(seconds(stall_after));
+        }
         let register = AspEvent { event_id: self.id().to_string(), ..self.next_event(EventType::Register, fields) };
         self.client.call(&register).await?;
         Ok(())

@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use nix::unistd::Pid;
 use walkdir::WalkDir;
 
-use crate::{output::Capture, slot_process::SlotProcess};
+use crate::{output::Capture, process_table, slot_process::SlotProcess};
 
 /// The share of one core from which a command counts as busy. A process that only waits still wakes for its timers,
 /// and so uses a little.
@@ -66,7 +67,7 @@ impl ActivityMonitor {
         }
 
         let elapsed = self.last_sample.taken_at.elapsed();
-        if elapsed < self.sample_interval() {
+        if elapsed < sample_interval(self.stall_after) {
             return;
         }
 
@@ -80,15 +81,51 @@ impl ActivityMonitor {
         self.last_sample = sample;
     }
 
-    fn sample_interval(&self) -> Duration {
-        (self.stall_after / SAMPLES_PER_STALL_PERIOD).clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL)
-    }
-
     async fn has_changed_a_file(&self) -> bool {
         let tree = self.tree.clone();
         let since = self.last_sample.system_time;
         tokio::task::spawn_blocking(move || has_change_since(&tree, since)).await.unwrap_or(false)
     }
+}
+
+/// Watches all the processes that this one has started, for callers that see neither their output nor their files.
+pub struct ChildActivity {
+    interval: Duration,
+    cpu_time: Duration,
+    written_bytes: u64,
+}
+
+impl ChildActivity {
+    /// Returns `None` on a system that does not say what a process has written. A command that prints steadily and
+    /// computes little would look stalled there.
+    pub fn new(stall_after: Duration) -> Option<Self> {
+        process_table::written_bytes(Pid::this())?;
+        Some(Self { interval: sample_interval(stall_after), cpu_time: Duration::ZERO, written_bytes: 0 })
+    }
+
+    /// How often to call [`Self::has_been_active`].
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// Whether any of the processes has written something or used the processor since the last call.
+    pub fn has_been_active(&mut self) -> bool {
+        let processes = process_table::tree(Pid::this());
+        let descendants = || processes.iter().filter(|process| process.depth > 0);
+        let cpu_time: Duration = descendants().map(|process| process.cpu_time).sum();
+        let written_bytes = descendants().filter_map(|process| process_table::written_bytes(process.pid)).sum();
+
+        let is_busy = cpu_time.saturating_sub(self.cpu_time) >= self.interval.mul_f64(MIN_BUSY_CPU_SHARE);
+        // The sum falls when a process ends, which is progress too.
+        let has_written = written_bytes != self.written_bytes;
+        self.cpu_time = cpu_time;
+        self.written_bytes = written_bytes;
+        is_busy || has_written
+    }
+}
+
+fn sample_interval(stall_after: Duration) -> Duration {
+    (stall_after / SAMPLES_PER_STALL_PERIOD).clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL)
 }
 
 /// Files that vanish or cannot be read during the scan are skipped.

@@ -38,7 +38,7 @@ mod variables;
 
 pub use self::{
     access::{Access, HomeFile, Sharing},
-    activity::ActivityMonitor,
+    activity::{ActivityMonitor, ChildActivity},
     command::{detached_crewbus_command, input_file, shell_command},
     confinement::{Confinement, advice::remedies_in, owner::CREDENTIALS_IN_HOME, relocation::Relocation},
     exit::{Exit, TERMINAL_PROMPT_REASON, exit_code},

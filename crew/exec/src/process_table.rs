@@ -36,6 +36,18 @@ pub fn tree(root: Pid) -> Vec<Process> {
     found
 }
 
+/// How many bytes a process, and the children which it has waited for, have written to files, pipes and terminals.
+#[cfg(target_os = "linux")]
+pub fn written_bytes(pid: Pid) -> Option<u64> {
+    let io = procfs::process::Process::new(pid.as_raw()).ok()?.io().ok()?;
+    Some(io.wchar)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn written_bytes(_pid: Pid) -> Option<u64> {
+    None
+}
+
 #[cfg(target_os = "linux")]
 fn all_processes() -> Vec<Process> {
     let millis_per_tick = 1_000 / procfs::ticks_per_second();

@@ -81,12 +81,24 @@ impl AgentSession {
         capabilities: &[&str],
         heartbeat: HeartbeatOptions,
     ) -> Result<Self> {
+        Self::begin_with_stall_limit(connect_options, name, role, capabilities, heartbeat, None).await
+    }
+
+    /// Like [`Self::begin`]. With `stall_after`, the bus shows the agent as stalled if it makes no progress for that long.
+    pub async fn begin_with_stall_limit(
+        connect_options: &ConnectOptions,
+        name: &Name,
+        role: Option<Role>,
+        capabilities: &[&str],
+        heartbeat: HeartbeatOptions,
+        stall_after: Option<Duration>,
+    ) -> Result<Self> {
         let endpoint = connect_options.endpoint.clone();
         let token = tokens::for_agent(&endpoint, &connect_options.token, name, role).await?;
         let run = Run::new(Client::connect(&endpoint, &token).await?);
         let interrupts = Interrupts::listen()?;
         let watchdog = Watchdog::start(&endpoint, &token, run.id())?;
-        run.begin(heartbeat.interval, capabilities).await?;
+        run.begin_with_stall_limit(heartbeat.interval, capabilities, stall_after).await?;
 
         let reporter = StatusReporter::new(run.clone().with_timeout(heartbeat.interval));
         let mut background_tasks = JoinSet::new();

@@ -167,6 +167,9 @@ impl Status {
         {
             self.end_stall_if_idle(agent, task_id, task_state, cx);
         }
+        if let Some(lifecycle) = lifecycle {
+            self.end_stall_if_no_longer_busy(agent, lifecycle, cx);
+        }
         if is_sign_of_life && event.event_type == EventType::Heartbeat {
             self.remember_heartbeat(event, agent, cx);
         }

@@ -53,7 +53,16 @@ impl Status {
             return;
         }
         let has_other_work = agent.snapshot.tasks.iter().any(|(id, state)| id != task_id && expects_progress(state));
-        if !has_other_work {
+        if !has_other_work && !agent.works_without_a_task(&agent.snapshot.lifecycle) {
+            self.record_derived_health(agent, &agent.snapshot.health_self_reported, "no-work-expected", cx);
+        }
+    }
+
+    /// Ends a stall if this change of lifecycle leaves the agent with nothing to work on.
+    pub(crate) fn end_stall_if_no_longer_busy(&self, agent: &Agent, lifecycle: &str, cx: &mut Context<Self>) {
+        let has_stopped = agent.works_without_a_task(&agent.snapshot.lifecycle) && lifecycle == "idle";
+        let has_working_task = agent.snapshot.tasks.values().any(|state| expects_progress(state));
+        if agent.is_stalled() && has_stopped && !has_working_task {
             self.record_derived_health(agent, &agent.snapshot.health_self_reported, "no-work-expected", cx);
         }
     }

@@ -1,5 +1,6 @@
 """`connect`, and the `Bus` through which an agent makes its requests."""
 
+import math
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -79,6 +80,10 @@ class Bus:
                 yield claim
             finally:
                 self._claim_count -= 1
+
+    def note_progress(self) -> None:
+        """Says that the work has moved on, so that the agent is not shown as stalled. Any thread may call it."""
+        self._requester.progress.record_step()
 
     async def add_task(
         self,
@@ -206,8 +211,10 @@ class Bus:
         """
         return await call_tool(self._requester, tool, input or {}, native)
 
-    async def ask(self, provider: str, prompt: str, *, timeout: float = 60, **fields: object) -> Json:
-        """Asks a model.
+    async def ask(
+        self, provider: str | None = None, prompt: str | None = None, *, timeout: float = 60, **fields: object
+    ) -> Json:
+        """Asks a model. With only `prompt=`, it is the one in this agent's definition, or else the default provider.
 
         The extra fields are `prompt_id`, `system`, `session_id`, `context`, `parameters` and `task_id`. The answer has
         `content`, `usage`, the `prompt_version` that was used, and a `decision_id` by which the answer can be marked.
@@ -220,8 +227,9 @@ class Bus:
     ) -> str:
         """Records a decision of this agent's, and returns the id by which it can be marked.
 
-        `usage` has `tokens_in`, `tokens_out` and `cost_usd`. The extra fields are `model`, `prompt_version`,
-        `latency_ms`, `task_id` and `error`.
+        `usage` has `tokens_in`, `tokens_out` and `cost_usd`. It may also have `tokens_cache_read` and
+        `tokens_cache_write`, which are parts of the input, and `tokens_reasoning`, which is a part of the output. The
+        extra fields are `model`, `prompt_version`, `latency_ms`, `task_id` and `error`.
         """
         reply = await self.call("memory", "record", without_none(kind=kind, summary=summary, usage=usage) | fields)
         return str(reply["decision"]["id"])
@@ -267,18 +275,21 @@ async def connect(
     ca: str | os.PathLike[str] | None = None,
     capabilities: Sequence[str] = (),
     heartbeat: float = 5,
+    stall_after: float = 600,
     patience: float = 60,
     register: bool = True,
 ) -> AsyncIterator[Bus]:
     """Connects to the bus, registers the agent, sends heartbeats during the block, and then deregisters it.
 
     `url`, `token` and `ca` default to `CREWBUS_URL` (or else the bus that `crewbus up` started), `CREWBUS_TOKEN` and
-    `CREWBUS_CA`. While the bus is unreachable, a call is retried for `patience` seconds.
+    `CREWBUS_CA`. While the bus is unreachable, a call is retried for `patience` seconds. The agent is shown as
+    stalled if it holds a task and, for `stall_after` seconds, neither makes a request nor calls `note_progress`.
 
     Under `crewbus run` or `crewbus work`, it joins the run that the command has registered. With `register=False` it
     starts no run, and so does not displace a process that is running under the same name.
     """
     _check_seconds("heartbeat", heartbeat, MIN_HEARTBEAT_SECONDS, MAX_HEARTBEAT_SECONDS)
+    _check_seconds("stall_after", stall_after, heartbeat, math.inf)
     agent_token = find_token(token)
     address = find_bus(url, ca)
     _check_seconds("patience", patience, MIN_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS)
@@ -292,9 +303,10 @@ async def connect(
         await stack.enter_async_context(requester.open())
         if run := _inherited_run(bus.name):
             requester.headers[RUN_HEADER] = run
+            requester.progress.is_watched_by_parent = True
         elif register:
             session = AgentSession(requester, heartbeat, bus._is_busy)
-            await stack.enter_async_context(session.run(capabilities))
+            await stack.enter_async_context(session.run(capabilities, stall_after))
         yield bus
 
 

@@ -17,6 +17,7 @@ from ._clock import now, to_milliseconds
 from ._connection import Connection
 from ._error import Error
 from ._json import Json
+from ._progress import Progress
 from ._settings import Token
 
 # How soon an unanswered request is sent again. When a service's leader dies, a standby takes over after 1.5 s, and this
@@ -38,6 +39,8 @@ CLEANUP_TIMEOUT_SECONDS = 2.0
 _WAITABLE_CODES = {"lease_held", "nothing_ready", "task_blocked", "task_claimed", "undecided", "agent_paused"}
 # These verbs have subjects of their own. Their bodies have their own id fields, and take no `request_id` or `wait_ms`.
 _CUSTOM_SUBJECTS = {("mail", "send"): "send", ("status", "report"): "asp", ("escalation", "raise"): "escalate"}
+# The client sends these on timers, so they say nothing about the program's progress.
+_TIMED_REQUESTS = {("status", "report"), ("lease", "renew"), ("delegation", "renew")}
 
 
 @dataclass
@@ -62,6 +65,7 @@ class Requester:
         self.timeout = timeout
         # These go with every request.
         self.headers: dict[str, str] = {}
+        self.progress = Progress()
         self._connection = connection
         self._inbox = f"_INBOX.{token.workspace}.{token.name}.{secrets.token_urlsafe(12)}"
         self._replies_by_id: dict[str, asyncio.Queue[bytes]] = {}
@@ -170,6 +174,10 @@ class Requester:
         return self._sent_by_service[request.service] - request.sequence <= MAX_REQUESTS_SINCE_FIRST_COPY
 
     async def _send(self, request: _Request, wait: float) -> None:
+        # Each copy counts, since a program that is waiting for the bus has not hung.
+        if (request.service, request.verb) not in _TIMED_REQUESTS:
+            self.progress.record_step()
+
         body = request.body
         path = _CUSTOM_SUBJECTS.get((request.service, request.verb))
         if path is None:

@@ -25,13 +25,15 @@ class AgentSession:
         self._sequence = itertools.count()
 
     @asynccontextmanager
-    async def run(self, capabilities: Sequence[str]) -> AsyncIterator[None]:
+    async def run(self, capabilities: Sequence[str], stall_after: float) -> AsyncIterator[None]:
         """Registers the agent, sends heartbeats during the block, and then deregisters it.
 
         The block is interrupted if the bus refuses a heartbeat, as it does once another process has taken the name.
         """
         interval = math.ceil(self._heartbeat_interval)
         register = self._event("register", heartbeatIntervalSec=interval, capabilities=list(capabilities))
+        if stall_after != math.inf:
+            register["stallAfterSec"] = math.ceil(stall_after)
         self._requester.headers[RUN_HEADER] = register["eventId"]
         await self._requester.call("status", "report", register)
 
@@ -48,7 +50,8 @@ class AgentSession:
         interval = self._heartbeat_interval
         while True:
             next_due = now() + interval
-            heartbeat = self._event("heartbeat", lifecycle="busy" if self._is_busy() else "idle")
+            lifecycle = "busy" if self._is_busy() else "idle"
+            heartbeat = self._event("heartbeat", lifecycle=lifecycle, progressSeq=self._requester.progress.steps)
             try:
                 await self._requester.call("status", "report", heartbeat, timeout=interval, deduplicate=False)
             except Error as error:

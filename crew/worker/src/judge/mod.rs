@@ -45,6 +45,7 @@ use crate::{
     board::IdleOptions,
     context::WorkerContext,
     heartbeat::HeartbeatOptions,
+    run::progress::ProgressWatcher,
     session::{AgentSession, ConnectOptions},
 };
 
@@ -65,8 +66,16 @@ pub async fn run(options: Options, worker: WorkerContext, connect_options: &Conn
     }
 
     let drain = listen_for_drain()?;
-    let mut session =
-        AgentSession::begin(connect_options, name, Some(Role::Judge), &[JUDGE_CAPABILITY], options.heartbeat).await?;
+    let progress = ProgressWatcher::new(Some(&worker.project))?;
+    let mut session = AgentSession::begin_with_stall_limit(
+        connect_options,
+        name,
+        Some(Role::Judge),
+        &[JUDGE_CAPABILITY],
+        options.heartbeat,
+        progress.stall_limit(),
+    )
+    .await?;
     session.log(format!("waiting for submissions {}", worker.describe()));
 
     let context = JudgeContext::new(
@@ -80,6 +89,7 @@ pub async fn run(options: Options, worker: WorkerContext, connect_options: &Conn
         require_judge_role(&context).await?;
         driver.run(drain).await
     };
+    let judging = progress.watch(session.reporter.clone(), judging);
     let span = tracing::debug_span!("judge", %name);
     let result = match session.unless_stopped(judging.instrument(span)).await {
         Ok(result) => result,

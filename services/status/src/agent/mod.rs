@@ -10,6 +10,7 @@ use std::{
 use crewbus_protocol::{
     Name, ServiceName, Timestamp,
     asp::{AspEvent, EventType, Source},
+    capability::{JUDGE_CAPABILITY, RUN_CAPABILITY},
     status::{Signal, Snapshot, TelemetryCounts, UNREPORTED},
 };
 use crewbus_replica::Deadline;
@@ -135,8 +136,15 @@ impl Agent {
         if !self.expects_heartbeats() || self.is_stalled() {
             return None;
         }
-        let is_working = self.snapshot.tasks.values().any(|state| expects_progress(state));
-        is_working.then(|| after_seconds(seconds))
+        let has_working_task = self.snapshot.tasks.values().any(|state| expects_progress(state));
+        (has_working_task || self.works_without_a_task(&self.snapshot.lifecycle)).then(|| after_seconds(seconds))
+    }
+
+    /// Whether it is at work in this lifecycle state, whatever its tasks are. The commands `run` and `judge` hold no task
+    /// for their work, and say that they have some by being busy.
+    pub fn works_without_a_task(&self, lifecycle: &str) -> bool {
+        let is_command = |capability: &String| [RUN_CAPABILITY, JUDGE_CAPABILITY].contains(&capability.as_str());
+        lifecycle == "busy" && self.snapshot.capabilities.iter().any(is_command)
     }
 
     /// When it may be forgotten. A restricted agent never is, or it could simply wait for its restriction to go.

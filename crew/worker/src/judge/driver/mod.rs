@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+use chrono::Utc;
 use crewbus_protocol::{
     Branch, RunId, StackId,
     delegation::{Board, OpenStack, WatchBoard},
@@ -68,6 +69,7 @@ impl<'a> JudgeDriver<'a> {
                 biased;
                 (base, event) = next_event(&mut self.stacks) => {
                     self.stacks.get_mut(&base).expect("it has sent the event").on_event(event).await;
+                    self.reporter.with_status(|status| status.record_activity(Utc::now()));
                 }
                 _ = drain.recv(), if !is_draining => {
                     is_draining = true;
@@ -80,6 +82,8 @@ impl<'a> JudgeDriver<'a> {
                 }
                 board = self.board_watcher.next() => {
                     let board = board?;
+                    // If it hangs while it reads the branch or starts a check, it must not look idle.
+                    self.reporter.with_status(|status| status.is_busy |= !board.to_judge.is_empty());
                     wants_to_exit = is_draining || (self.board_watcher.exits_when_idle() && board.is_idle());
                     let has_opened_stack = self.open_missing_stacks(&board, &own_base).await;
                     self.process_board(&board, wants_to_exit).await;
@@ -106,7 +110,10 @@ impl<'a> JudgeDriver<'a> {
     /// Reports whether the judge is busy, and rests its slots if it is not. Returns whether it has nothing more to do.
     async fn settle(&self) -> bool {
         let is_busy = self.stacks.values().any(StackDriver::is_busy);
-        self.reporter.with_status(|status| status.is_busy = is_busy);
+        self.reporter.with_status(|status| {
+            status.is_busy = is_busy;
+            status.last_activity = status.last_activity.filter(|_| is_busy);
+        });
         if !is_busy {
             self.context.slots.settle().await;
         }

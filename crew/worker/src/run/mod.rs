@@ -2,6 +2,8 @@
 //!
 //! The command is the user's own, so it runs in their current directory and has no sandbox.
 
+pub(crate) mod progress;
+
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Result, bail};
@@ -13,11 +15,14 @@ use crewbus_protocol::{
     capability::RUN_CAPABILITY,
     lease::{Acquire, Renew},
 };
+use crewbus_repo::Project;
 use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
+use self::progress::ProgressWatcher;
 use crate::{
     heartbeat::HeartbeatOptions,
+    log,
     renewer::{LeaseAction, LeaseRenewer, POLL_INTERVAL},
     session::{AgentSession, ConnectOptions, Stop},
     watchdog::Watched,
@@ -37,9 +42,24 @@ pub struct Options {
 
 /// Runs the command, and returns its exit code.
 pub async fn run(options: Options, connect_options: &ConnectOptions) -> Result<u8> {
-    let mut session =
-        AgentSession::begin(connect_options, &options.name, None, &[RUN_CAPABILITY], options.heartbeat).await?;
-    let result = run_with_leases(options, &mut session).await;
+    // The command needs neither git nor the project's settings, and may be the one that repairs them.
+    let progress = match Project::current().await.and_then(|project| ProgressWatcher::new(project.as_ref())) {
+        Ok(progress) => progress,
+        Err(error) => {
+            log::warn(&options.name, format!("it uses the default stall_after: {error:#}"));
+            ProgressWatcher::new(None)?
+        }
+    };
+    let mut session = AgentSession::begin_with_stall_limit(
+        connect_options,
+        &options.name,
+        None,
+        &[RUN_CAPABILITY],
+        options.heartbeat,
+        progress.stall_limit(),
+    )
+    .await?;
+    let result = progress.watch(session.reporter.clone(), run_with_leases(options, &mut session)).await;
     session.end().await;
     result
 }
