@@ -7,13 +7,14 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId,
+    AssumptionId, Capability, Fence, Name, Resource, Role, RunId, ServiceName, TaskId, Timestamp,
     decision::{RecordDecision, Verdict},
     definition::Rights,
     liveness::{Calibration, DecisionCounts, Liveness, Thresholds},
     mail::EngSystemMessage,
     prompts::{Gate, VersionRef},
     role::RoleLimits,
+    tools::ToolRef,
     usage::{Channel, Sample, TokenUsage},
 };
 
@@ -140,9 +141,19 @@ pub enum ServiceMessage {
     /// A run of the evals of a prompt's version has ended.
     #[serde(rename = "gated")]
     PromptGated { prompt: VersionRef, gate: Gate },
-    /// The evals of this revision of an agent's definition have passed.
+    /// A run of the evals of this revision of an agent's definition has ended.
     #[serde(rename = "tools_passed")]
-    ToolEvalsPassed { name: Name, revision: u32 },
+    AgentGated {
+        name: Name,
+        revision: u32,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        failed: bool,
+        /// When the run began. A message that an earlier release stored lacks it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        started_at: Option<Timestamp>,
+    },
+    /// A tool that had a version already has a newer one, which `tool` names.
+    ToolUpdated { tool: ToolRef, published_at: Timestamp },
     /// A provider's answer implies this ASP health state for an agent.
     #[serde(rename = "health")]
     HealthObserved { name: Name, state: String },
@@ -202,6 +213,8 @@ pub enum AgentChange {
     /// Its definition gives it these rights.
     #[serde(rename = "defined")]
     RightsChanged(Box<Rights>),
+    /// Its tool set gives it no version of a tool that was published after this time. With no time, it gets the latest.
+    ToolVersionsHeld(Option<Timestamp>),
     #[serde(rename = "liveness")]
     LivenessChanged(Liveness),
     /// Describes the budget that stops it, if one does. The update may be about `crew`.

@@ -125,6 +125,10 @@ async fn publish(paths: &[PathBuf], session: &Session) -> Result<()> {
     ensure!(!found.items.is_empty(), "no file there has a tool_id");
 
     let reply = session.connect(Intent::Change).await?.call(&Publish { tools: found.items }).await?;
+    if !reply.staged_for.is_empty() && !session.json {
+        let names = joined(&reply.staged_for);
+        warn(format!("the new versions are staged for {names}, until a suite of each passes in `crewbus eval run`"));
+    }
     session.show(&reply, |reply| {
         let published = if reply.published.is_empty() { "nothing new".to_owned() } else { joined(&reply.published) };
         format!("Published {published}; {} unchanged.", pluralize(reply.unchanged.len(), "version"))

@@ -144,7 +144,7 @@ fn stale_case_ids(request: &Start) -> Vec<String> {
     stale_cases.take(MAX_LISTED_CASES).map(|case| case.eval_id.clone()).collect()
 }
 
-/// Tells the `prompts` service how the tested prompt did, and tells the `registry` if the tested agent passed.
+/// Tells the `prompts` service how the tested prompt did, and the `registry` how the tested agent did.
 fn send_gate_result(run: &Run, request: &Start, cx: &mut Context<Evals>) {
     if let Some(prompt) = &request.prompt {
         let gate = Gate {
@@ -156,11 +156,12 @@ fn send_gate_result(run: &Run, request: &Start, cx: &mut Context<Evals>) {
         cx.send_message(ServiceName::Prompts, ServiceMessage::PromptGated { prompt: prompt.clone(), gate });
     }
 
-    if run.gate_passed
-        && let Some(agent) = &request.agent_id
+    if let Some(agent) = &request.agent_id
         && let Some(revision) = request.revision
     {
-        cx.send_message(ServiceName::Registry, ServiceMessage::ToolEvalsPassed { name: agent.clone(), revision });
+        let started_at = Some(run.started_at);
+        let result = ServiceMessage::AgentGated { name: agent.clone(), revision, failed: !run.gate_passed, started_at };
+        cx.send_message(ServiceName::Registry, result);
     }
 }
 

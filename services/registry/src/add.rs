@@ -11,6 +11,7 @@ use crewbus_replica::{Context, Outcome};
 use crate::{
     capabilities::{CapabilitySources, announce_capabilities},
     definitions::record_definition,
+    gate::Removal,
     queries::agent_reply,
     state::{RegisteredAgent, Registry},
 };
@@ -105,5 +106,6 @@ fn register_within_callers_rights(name: &Name, capabilities: &[String], cx: &mut
         budget: callers_rights.budget.clone(),
         ..Definition::standard(name.clone())
     };
-    record_definition(None, SourcedDefinition { definition, format: Format::Generated, definition_path: None }, cx);
+    let sourced = SourcedDefinition { definition, format: Format::Generated, definition_path: None };
+    record_definition(None, sourced, Removal::AfterEvals, cx);
 }

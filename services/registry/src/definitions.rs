@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     Name, Refusal, Timestamp,
-    definition::{Format, Rights, SourcedDefinition},
+    definition::{Format, SourcedDefinition},
     registry::{Applied, Apply, Event, Revision},
     service_message::AgentChange,
 };
@@ -13,7 +13,8 @@ use crewbus_replica::{Context, Outcome, Reply, paginate};
 use crate::{
     authority::require_may_define,
     capabilities::{CapabilitySources, announce_capabilities},
-    queries::{CrewFacts, describe_agent},
+    gate::{Removal, StagedChanges, requested_removal, revoke_staged_removals, update_version_hold},
+    queries::CrewFacts,
     schedule::next_run_after,
     state::{RegisteredAgent, Registry},
 };
@@ -21,6 +22,7 @@ use crate::{
 impl Registry {
     /// Applies all of the definitions or none, since a refusal discards what has been recorded for the earlier ones.
     pub(crate) fn apply_definitions(&self, request: &Apply, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
+        let removal = requested_removal(request.revoke_now, cx)?;
         let mut seen_names = BTreeSet::new();
         let mut changed = Vec::new();
         for sourced in &request.definitions {
@@ -32,26 +34,19 @@ impl Registry {
             require_valid(sourced, cx.now.wall).map_err(|refusal| about_agent(name, refusal))?;
 
             let existing = self.require_usable_name(name, request.definitions.len())?;
-            if existing.is_some_and(|agent| is_unchanged(agent, sourced)) {
+            if let Some(agent) = existing
+                && is_unchanged(agent, sourced)
+            {
+                if removal == Removal::AtOnce {
+                    revoke_staged_removals(agent, cx);
+                }
                 continue;
             }
             require_may_define(existing, &sourced.definition, cx)?;
-            record_definition(existing, sourced.clone(), cx);
+            record_definition(existing, sourced.clone(), removal, cx);
             changed.push(name.clone());
         }
         applied_reply(request, changed, cx).into()
-    }
-
-    /// Lets an agent call its staged tools, if the evals that passed were for its latest revision.
-    pub(crate) fn grant_staged_tools(&self, name: &Name, passed_revision: u32, cx: &mut Context<Self>) {
-        if let Some(agent) = self.get(name)
-            && !agent.staged_tools.is_empty()
-            && let Some(latest) = &agent.revision
-            && latest.revision == passed_revision
-        {
-            cx.announce(name, AgentChange::RightsChanged(Box::new(latest.definition.rights())));
-            cx.record_for(name, Event::AgentToolsPassed { name: name.clone() });
-        }
     }
 }
 
@@ -60,6 +55,7 @@ impl Registry {
 pub(crate) fn record_definition(
     existing: Option<&RegisteredAgent>,
     sourced: SourcedDefinition,
+    removal: Removal,
     cx: &mut Context<Registry>,
 ) {
     let SourcedDefinition { definition, format, definition_path } = sourced;
@@ -72,11 +68,9 @@ pub(crate) fn record_definition(
     let old_sources = existing.map(CapabilitySources::of).unwrap_or_default();
     announce_capabilities(&name, CapabilitySources { definition: Some(&definition), ..old_sources }, cx);
 
-    // If the agent has evals, a tool that is new to it is staged until they pass. One that is taken away goes at once.
-    let current_tools = &cx.crew.rights(&name).tool_set;
-    let is_usable_now = |tool: &_| definition.eval_suite.is_none() || current_tools.contains(tool);
-    let (tool_set, staged_tools) = definition.tool_set.iter().cloned().partition(is_usable_now);
-    cx.announce(&name, AgentChange::RightsChanged(Box::new(Rights { tool_set, ..definition.rights() })));
+    let staged = StagedChanges::of(&definition, &cx.crew.rights(&name).tool_set, removal);
+    cx.announce(&name, AgentChange::RightsChanged(Box::new(staged.rights_meanwhile(&definition))));
+    update_version_hold(&definition, existing.and_then(|agent| agent.tool_versions_as_of), cx);
 
     // A schedule that has not changed keeps its next run.
     let next_run_at = match existing {
@@ -93,7 +87,11 @@ pub(crate) fn record_definition(
         applied_by: cx.caller_name().clone(),
         applied_at: cx.now.wall,
     });
-    cx.record_for(&name, Event::AgentDefined { name: name.clone(), revision, next_run_at, staged_tools });
+    let StagedChanges { additions: staged_tools, removals: staged_removals } = staged;
+    cx.record_for(
+        &name,
+        Event::AgentDefined { name: name.clone(), revision, next_run_at, staged_tools, staged_removals },
+    );
 }
 
 fn require_valid(sourced: &SourcedDefinition, now: Timestamp) -> Result<(), Refusal> {
@@ -122,7 +120,7 @@ fn applied_reply(request: &Apply, changed: Vec<Name>, cx: &Context<Registry>) ->
     let to_show: Vec<_> = names.map(|name| (name.clone(), CrewFacts::of(name, cx.crew))).collect();
     Reply::from_state(move |registry: &Registry, _| {
         let described = to_show.into_iter().map(|(name, facts)| {
-            let agent = describe_agent(registry.registered(&name), facts);
+            let agent = registry.describe_agent(registry.registered(&name), facts);
             (name, agent)
         });
         Ok(Applied { agents: paginate(described).items, changed })

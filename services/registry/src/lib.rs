@@ -5,6 +5,7 @@
 //! - an agent cannot write a definition that gives anyone, itself included, more rights than it has;
 //! - an agent's liveness changes only as `Trigger::next_state` allows, and each change is one `agent_liveness` event;
 //! - only a person enables or retires an agent;
+//! - an agent that has evals is enabled, and its tools change, only after they pass, unless the Chief revokes a tool;
 //! - each scheduled run fires once, whichever replica leads.
 //!
 //! It does not enforce an agent's rights in other services, so that their requests never wait for it. It announces
@@ -17,6 +18,7 @@ mod authority;
 mod capabilities;
 mod definitions;
 mod evidence;
+mod gate;
 mod liveness;
 mod names;
 mod pause;
@@ -28,14 +30,14 @@ mod state;
 mod tests;
 
 use crewbus_protocol::{
-    Refusal, ServiceName, Timestamp,
+    Name, Refusal, ServiceName, Timestamp,
     registry::{Event, Request},
     service_message::{AgentChange, AgentUpdate, ServiceMessage},
 };
 use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Service, StatefulService};
 
-use crate::state::IMMEDIATELY;
 pub use crate::state::{Registry, Timer};
+use crate::{gate::EvalResult, state::IMMEDIATELY};
 
 /// The service in the form that a host runs. This is where its replica is compiled.
 pub fn service() -> StatefulService {
@@ -78,8 +80,12 @@ impl Service for Registry {
             Cause::Timer(Timer::Review(name)) => liveness::review(self.registered(&name), cx),
             Cause::Timer(Timer::ScheduledRun(name)) => schedule::fire(self.registered(&name), cx),
             Cause::Message(ServiceMessage::CalibrationAdded { name, added }) => self.add_calibration(&name, added, cx),
-            Cause::Message(ServiceMessage::ToolEvalsPassed { name, revision }) => {
-                self.grant_staged_tools(&name, revision, cx);
+            Cause::Message(ServiceMessage::AgentGated { name, revision, failed, started_at }) => {
+                let result = EvalResult { revision, passed: !failed, started_at: started_at.unwrap_or(cx.now.wall) };
+                self.on_eval_result(&name, result, cx);
+            }
+            Cause::Message(ServiceMessage::ToolUpdated { tool, published_at }) => {
+                cx.record_private(&Name::crew(), Vec::new(), Event::ToolUpdateNoted { tool, published_at });
             }
             // The other services learn of it by following this one.
             Cause::Message(ServiceMessage::OverBudget { name, reason }) => {

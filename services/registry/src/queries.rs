@@ -39,42 +39,43 @@ pub(crate) fn agent_reply(name: &Name, cx: &Context<Registry>) -> Reply<Registry
     let facts = CrewFacts::of(name, cx.crew);
     let name = name.clone();
     Reply::from_state(move |registry: &Registry, _| {
-        Ok(AgentReply { agent: describe_agent(registry.registered(&name), facts) })
+        Ok(AgentReply { agent: registry.describe_agent(registry.registered(&name), facts) })
     })
 }
 
-/// The agent in the form that replies have.
-pub(crate) fn describe_agent(agent: &RegisteredAgent, facts: CrewFacts) -> Agent {
-    let mut capabilities = agent.capabilities.clone();
-    if let Some(definition) = agent.definition() {
-        capabilities.extend(defined_capabilities(definition));
-    }
-    capabilities.sort();
-    capabilities.dedup();
-
-    let revision = agent.revision.as_ref();
-    Agent {
-        agent_id: agent.name.clone(),
-        capabilities,
-        agent_task: agent.role.clone(),
-        liveness: agent.liveness(),
-        governance: facts.governance,
-        paused: agent.paused,
-        reason: agent.pause_reason.clone(),
-        added_at: agent.added_at,
-        autonomy: agent.autonomy_in(agent.liveness()),
-        over_budget: facts.exceeded_budget,
-        definition_path: revision.and_then(|revision| revision.definition_path.clone()),
-        format: revision.map_or(Format::Generated, |revision| revision.format),
-        revision: revision.map_or(0, |revision| revision.revision),
-        runtime: agent.definition().and_then(|definition| definition.runtime.clone()),
-        staged_tools: agent.staged_tools.clone(),
-        decides: revision.is_some() || facts.makes_decisions,
-        last_decision_at: agent.calibration.last_decision_at,
-    }
-}
-
 impl Registry {
+    /// The agent in the form that replies have.
+    pub(crate) fn describe_agent(&self, agent: &RegisteredAgent, facts: CrewFacts) -> Agent {
+        let mut capabilities = agent.capabilities.clone();
+        if let Some(definition) = agent.definition() {
+            capabilities.extend(defined_capabilities(definition));
+        }
+        capabilities.sort();
+        capabilities.dedup();
+
+        let revision = agent.revision.as_ref();
+        Agent {
+            agent_id: agent.name.clone(),
+            capabilities,
+            agent_task: agent.role.clone(),
+            liveness: agent.liveness(),
+            governance: facts.governance,
+            paused: agent.paused,
+            reason: agent.pause_reason.clone(),
+            added_at: agent.added_at,
+            autonomy: agent.autonomy_in(agent.liveness()),
+            over_budget: facts.exceeded_budget,
+            definition_path: revision.and_then(|revision| revision.definition_path.clone()),
+            format: revision.map_or(Format::Generated, |revision| revision.format),
+            revision: revision.map_or(0, |revision| revision.revision),
+            runtime: agent.definition().and_then(|definition| definition.runtime.clone()),
+            staged_tools: [agent.staged_tools.clone(), self.staged_versions(agent)].concat(),
+            staged_removals: agent.staged_removals.clone(),
+            decides: revision.is_some() || facts.makes_decisions,
+            last_decision_at: agent.calibration.last_decision_at,
+        }
+    }
+
     pub(crate) fn show(&self, name: &Name, cx: &Context<Self>) -> Result<Outcome<Self>, Refusal> {
         let agent = self.find(name, cx)?;
         agent_reply(&agent.name, cx).into()
@@ -85,7 +86,7 @@ impl Registry {
         let after_cursor = (Bound::Excluded(request.cursor.clone().unwrap_or_default()), Bound::Unbounded);
         let not_retired = self.agents.range(after_cursor).filter(|(_, agent)| agent.liveness() != Liveness::Retired);
         let described =
-            not_retired.map(|(key, agent)| (key, describe_agent(agent, CrewFacts::of(&agent.name, cx.crew))));
+            not_retired.map(|(key, agent)| (key, self.describe_agent(agent, CrewFacts::of(&agent.name, cx.crew))));
         let page = paginate(described);
         Reply::success(&Agents { agents: page.items, cursor: page.cursor }).into()
     }
@@ -97,7 +98,7 @@ impl Registry {
     ) -> Result<Outcome<Self>, Refusal> {
         let name = &request.name;
         let agent = self.find(name, cx)?;
-        let description = describe_agent(agent, CrewFacts::of(name, cx.crew));
+        let description = self.describe_agent(agent, CrewFacts::of(name, cx.crew));
         let revision = match request.revision {
             None => agent.latest_revision(),
             Some(0) => agent.generated_revision(),

@@ -13,7 +13,7 @@ use crewbus_replica::Context;
 
 use crate::{
     state::{Catalog, Retirement, ToolEntry},
-    tool_set::{choose_version, grants_for, not_in_tool_set},
+    tool_set::{choose_version, grants_for, is_staged, not_in_tool_set},
 };
 
 /// The version of a tool that may be called.
@@ -39,13 +39,19 @@ impl Catalog {
         let entry = self.entry(wanted.id())?;
         let version = choose_version(entry, wanted, cx)?;
         let tool = &version.tool;
+        if is_staged(entry, version, cx) {
+            let message = format!("{} is staged until the evals of {} pass", tool.reference(), cx.caller_name());
+            return Err(Code::Forbidden.because(message));
+        }
+        let waits_for_evals = entry.deprecation.is_none() && is_staged(entry, entry.latest(), cx);
+        let condition = if waits_for_evals { ", once the Chief has run your evals" } else { "" };
         let warning = match entry.retirement(version) {
             Some(Retirement { replaced_by, at }) if at <= cx.now.wall => {
-                let message = format!("{} is retired; use {replaced_by}", tool.reference());
+                let message = format!("{} is retired; use {replaced_by}{condition}", tool.reference());
                 return Err(Code::NotFound.because(message).with_detail("replaced_by", replaced_by));
             }
             Some(Retirement { replaced_by, at }) => {
-                Some(format!("{} retires on {}; move to {replaced_by}", tool.reference(), at.date_naive()))
+                Some(format!("{} retires on {}; move to {replaced_by}{condition}", tool.reference(), at.date_naive()))
             }
             None => None,
         };

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 use crewbus_protocol::{
-    Code, Refusal,
+    Code, Refusal, ServiceName,
+    service_message::ServiceMessage,
     tools::{Deprecate, Event, Publish, Published, Tool, ToolListing, ToolReply, ToolStatus},
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
-use crate::{query::listing, state::Catalog};
+use crate::{query::listing, state::Catalog, tool_set::agents_held_back};
 
 /// How long a replaced version stays callable. It is also the default for a deprecated tool.
 const RETIREMENT_WINDOW: TimeDelta = TimeDelta::days(30);
@@ -24,7 +25,9 @@ impl Catalog {
         let has_too_many_tools = self.tools.len() + new_tool_ids.len() > MAX_TOOLS;
 
         let mut seen = BTreeSet::new();
-        let mut result = Published { published: Vec::new(), unchanged: Vec::new() };
+        let mut result = Published { published: Vec::new(), unchanged: Vec::new(), staged_for: Vec::new() };
+        let mut published_ids = BTreeSet::new();
+        let mut updated_ids = BTreeSet::new();
         for tool in &request.tools {
             let reference = tool.reference();
             tool.check().map_err(|refusal| name_the_tool(refusal, tool))?;
@@ -43,8 +46,16 @@ impl Catalog {
             }
             let supersedes_at = cx.now.wall + RETIREMENT_WINDOW;
             cx.record(Event::ToolPublished { tool: Box::new(tool.clone()), supersedes_at });
+
+            let is_first_in_request = published_ids.insert(tool.tool_id.as_str());
+            if version_count > 0 || !is_first_in_request {
+                updated_ids.insert(tool.tool_id.as_str());
+                let tool = reference.parse().expect("an id and a version are identifiers");
+                cx.send_message(ServiceName::Registry, ServiceMessage::ToolUpdated { tool, published_at: cx.now.wall });
+            }
             result.published.push(reference);
         }
+        result.staged_for = agents_held_back(&updated_ids, cx.crew);
         Reply::success(&result).into()
     }
 

@@ -9,11 +9,9 @@ use crewbus_replica::{Context, Crew, Outcome, Reply, RollupQuery, paginate};
 
 use crate::{
     state::{CALL_SERIES, Catalog, ToolEntry, Version},
-    tool_set::{choose_version, grants_for, not_in_tool_set},
+    tool_set::{MAX_LISTED_USERS, choose_version, grants_for, not_in_tool_set},
 };
 
-/// How many of the agents that use a tool its listing names.
-const MAX_LISTED_USERS: usize = 100;
 /// These see every tool. Anyone else sees only those in its tool set.
 const ROLES_THAT_SEE_ALL: [Role; 3] = [Role::Chief, Role::Observer, Role::Operator];
 

@@ -48,9 +48,14 @@ requests! {
     pub struct Apply {
         #[schemars(length(min = 1, max = limits::MAX_DEFINITIONS_PER_REQUEST))]
         pub definitions: Vec<SourcedDefinition>,
+        /// Takes away at once each tool that a definition no longer lists, without waiting for the agent's evals. Only
+        /// the Chief may ask for this.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub revoke_now: bool,
     }
 
-    /// Makes a disabled agent active again.
+    /// Makes a disabled agent active again. If its definition has an `eval_suite`, its evals must have passed since it
+    /// was disabled.
     pub struct Enable {
         pub name: Name,
         #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
@@ -160,9 +165,12 @@ data! {
         /// The revision of its definition, or 0 if the bus generated that.
         pub revision: u32,
         pub runtime: Option<Label>,
-        /// The tools in its tool set that it cannot call until its evals pass.
+        /// The tools in its tool set, and the new versions of its tools, that it cannot call until its evals pass.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub staged_tools: Vec<ToolRef>,
+        /// The tools that have left its tool set, and that it can still call until its evals pass.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub staged_removals: Vec<ToolRef>,
         /// False for a name that has no definition file and does none of an agent's work, such as an observer or a
         /// plain judge.
         pub decides: bool,
@@ -255,17 +263,27 @@ data! {
         AgentAssigned { name: Name, agent_task: Option<AgentTask> },
         AgentPaused { name: Name, reason: Option<String> },
         AgentResumed { name: Name, reason: Option<String> },
-        /// The agent has a new revision of its definition. `staged_tools` wait for its evals, and `next_beat` is when
-        /// its schedule next fires.
+        /// The agent has a new revision of its definition. `staged_tools` and `staged_removals` wait for its evals,
+        /// and `next_beat` is when its schedule next fires.
         AgentDefined {
             name: Name,
             revision: Box<Revision>,
             #[serde(rename = "next_beat")]
             next_run_at: Option<Timestamp>,
             staged_tools: Vec<ToolRef>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            staged_removals: Vec<ToolRef>,
         },
-        /// Its evals have passed, so it may call its staged tools.
+        /// Its evals have passed, so the staged changes to its tools take effect.
         AgentToolsPassed { name: Name },
+        /// The Chief has taken these tools away without waiting for its evals.
+        AgentToolsRevoked { name: Name, tools: Vec<ToolRef> },
+        /// It gets no version of a tool that was published after `as_of`. Without that, it gets the latest.
+        AgentToolVersionsHeld { name: Name, as_of: Option<Timestamp> },
+        /// A run of the evals of its latest revision has ended.
+        AgentEvaluated { name: Name, passed: bool, started_at: Timestamp },
+        /// A tool has a newer version, which agents that have evals must pass them for.
+        ToolUpdateNoted { tool: ToolRef, published_at: Timestamp },
         /// Its liveness has changed. There is exactly one such event for each transition.
         AgentLiveness {
             name: Name,
@@ -293,5 +311,12 @@ data! {
         AgentSeen { name: Name },
         ThresholdsSet { thresholds: Thresholds },
         SkillPublished { skill: Skill },
+    }
+}
+
+impl Agent {
+    /// Whether any change to its tools waits for its evals.
+    pub fn has_staged_changes(&self) -> bool {
+        !self.staged_tools.is_empty() || !self.staged_removals.is_empty()
     }
 }

@@ -6,7 +6,7 @@
 mod checks;
 
 use crewbus_protocol::{
-    Capability, Name, Role, RunId,
+    Capability, Name, Role, RunId, Timestamp,
     definition::Rights,
     liveness::{Autonomy, Liveness, Thresholds},
     role::RoleLimits,
@@ -48,6 +48,8 @@ struct AgentState {
     #[serde(rename = "offer")]
     availability: Availability,
     rights: Option<Box<Rights>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool_versions_as_of: Option<Timestamp>,
     liveness: Liveness,
     /// Describes the budget of its own that has been exceeded, if one has.
     #[serde(rename = "over_budget")]
@@ -59,6 +61,7 @@ impl AgentState {
         match change {
             AgentChange::Added | AgentChange::Quarantined(_) | AgentChange::ThresholdsChanged(_) => {}
             AgentChange::RightsChanged(rights) => self.rights = Some(rights.clone()),
+            AgentChange::ToolVersionsHeld(as_of) => self.tool_versions_as_of = *as_of,
             AgentChange::LivenessChanged(liveness) => self.liveness = *liveness,
             AgentChange::OverBudget(reason) => self.exceeded_budget.clone_from(reason),
             AgentChange::CapabilitiesChanged { capabilities, role_limits: limits } => {
@@ -109,6 +112,11 @@ impl Crew {
         let not_retired = self.agents.iter().filter(|(_, agent)| agent.liveness != Liveness::Retired);
         let names = not_retired.map(|(name, _)| name);
         names.filter(|name| !name.is_chief() && !name.is_enroller() && !self.is_guest(name))
+    }
+
+    /// For an agent that has evals, the time after which a new version of a tool has not been tested with it.
+    pub fn tool_versions_as_of(&self, name: &Name) -> Option<Timestamp> {
+        self.agents.get(name)?.tool_versions_as_of
     }
 
     pub fn is_known(&self, name: &Name) -> bool {

@@ -31,6 +31,9 @@ pub struct ApplyArgs {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Take away at once the tools that a definition no longer lists, without waiting for the agent's evals
+    #[arg(long)]
+    revoke_now: bool,
 }
 
 #[derive(clap::Args)]
@@ -72,7 +75,7 @@ pub fn validate(paths: &[PathBuf], session: &Session) -> Result<()> {
     })
 }
 
-pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -> Result<()> {
+pub async fn apply(ApplyArgs { paths, dry_run, revoke_now }: ApplyArgs, session: &Session) -> Result<()> {
     let found = definitions::read(&paths)?;
     let client = session.connect(if dry_run { Intent::Read } else { Intent::Change }).await?;
 
@@ -84,7 +87,7 @@ pub async fn apply(ApplyArgs { paths, dry_run }: ApplyArgs, session: &Session) -
     let applied = if dry_run || found.items.is_empty() {
         Applied { agents: Vec::new(), changed: Vec::new() }
     } else {
-        client.call(&Apply { definitions: found.items.clone() }).await?
+        client.call(&Apply { definitions: found.items.clone(), revoke_now }).await?
     };
 
     print_import_notes(&found, session);
@@ -133,6 +136,13 @@ fn warn_of_staged_tools(agents: &[Agent]) {
     let names = joined(agents.iter().filter(|agent| !agent.staged_tools.is_empty()).map(|agent| &agent.agent_id));
     if !names.is_empty() {
         warn(format!("the new tools of {names} are staged until a suite passes in `crewbus eval run`"));
+    }
+    for agent in agents.iter().filter(|agent| !agent.staged_removals.is_empty()) {
+        warn(format!(
+            "{} can still call {} until a suite passes in `crewbus eval run`; --revoke-now ends that at once",
+            agent.agent_id,
+            joined(&agent.staged_removals)
+        ));
     }
 }
 

@@ -1,6 +1,7 @@
 //! `crewbus agent`: registers agents, shows them, and stops or resumes them.
 
 mod definition;
+mod enable;
 mod governance;
 mod view;
 
@@ -13,6 +14,7 @@ use crewbus_protocol::{
     registry::{Add, Agents, Enable, List, Pause, Resume, Retire, SetThresholds, ShowDefinition, ShowThresholds},
     status::Governance,
 };
+use crewbus_repo::Project;
 use serde_json::{Number, Value, json};
 
 use self::{
@@ -20,7 +22,7 @@ use self::{
     governance::GovernanceArgs,
 };
 use crate::{
-    output::table,
+    output::{table, warn},
     session::{Intent, Session},
 };
 
@@ -59,7 +61,7 @@ pub enum Command {
     Quarantine(GovernanceArgs),
     /// Return an agent to normal, from quarantine or any other governance state
     Release(GovernanceArgs),
-    /// Make a disabled agent active again
+    /// Make a disabled agent active again. If it has an eval suite, that is run first and must pass
     Enable(ChangeArgs),
     /// Retire an agent permanently; its name cannot be used again
     Retire {
@@ -117,7 +119,9 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add { name, capabilities } => connect().await?.call(&Add { name, capabilities }).await?,
         Command::Pause(ChangeArgs { name, reason }) => connect().await?.call(&Pause { name, reason }).await?,
         Command::Resume(ChangeArgs { name, reason }) => connect().await?.call(&Resume { name, reason }).await?,
-        Command::Enable(ChangeArgs { name, reason }) => connect().await?.call(&Enable { name, reason }).await?,
+        Command::Enable(ChangeArgs { name, reason }) => {
+            enable::enable(Enable { name, reason }, &connect().await?, session).await?
+        }
         Command::Retire { args: ChangeArgs { name, reason }, deleted } => {
             connect().await?.call(&Retire { name, reason, deleted }).await?
         }
@@ -138,7 +142,22 @@ async fn show(name: Name, session: &Session) -> Result<()> {
     // Trust comes from another service, and only the text shows it. If that service is down, we leave it out at once.
     let client = client.with_timeout(Duration::ZERO);
     let trust = if session.json { None } else { client.call(&ShowTrust { agent_id: name }).await.ok() };
-    session.show(&reply, |reply| view::details(reply, trust.as_ref()))
+    let worker_model = worker_model(&reply.agent.agent_id).await.unwrap_or_else(|error| {
+        warn(format!("the project's settings may give it another model, and could not be read: {error:#}"));
+        None
+    });
+
+    let mut result = json!(reply);
+    if let Some(model) = &worker_model {
+        result["worker_model"] = json!(model);
+    }
+    session.show(&result, |_| view::details(&reply, trust.as_ref(), worker_model.as_deref()))
+}
+
+/// The model that the current project's settings give the worker of this name. It wins over the definition's.
+async fn worker_model(name: &Name) -> Result<Option<String>> {
+    let Some(project) = Project::current().await? else { return Ok(None) };
+    Ok(project.draft_config()?.workers.remove(name).and_then(|worker| worker.model))
 }
 
 /// The thresholds are edited as JSON, so that the bus's schema checks their names and values.

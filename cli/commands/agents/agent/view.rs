@@ -40,7 +40,7 @@ fn why_stopped(agent: &Agent) -> Option<&str> {
 }
 
 /// The agent's liveness, and then a line for each field of its state and its definition that has a value.
-pub fn details(reply: &DefinitionReply, trust: Option<&Trust>) -> String {
+pub fn details(reply: &DefinitionReply, trust: Option<&Trust>, worker_model: Option<&str>) -> String {
     let agent = &reply.agent;
     let definition = &reply.revision.definition;
     let last_transition = reply.transition.as_ref().map(|last| format!("{} ({})", last.reason, ago(last.timestamp)));
@@ -55,13 +55,14 @@ pub fn details(reply: &DefinitionReply, trust: Option<&Trust>) -> String {
         ("autonomy", agent.autonomy.to_string()),
         ("definition", describe_source(agent)),
         ("title", optional(definition.title.as_ref().or(definition.name.as_ref()))),
-        ("runs on", describe_runtime(definition)),
+        ("runs on", describe_runtime(definition, worker_model)),
         ("role", optional(agent.agent_task.as_ref().map(|role| &role.agent_id))),
         ("can do", joined(&agent.capabilities)),
         ("permissions", describe_permissions(definition)),
         ("scope", joined(definition.scope.iter().chain(definition.targets.as_deref().unwrap_or_default()))),
         ("tools", joined(&definition.tool_set)),
         ("staged", joined(&agent.staged_tools)),
+        ("to remove", joined(&agent.staged_removals)),
         ("prompts", joined(&definition.prompt_set)),
         ("skills", joined(reply.skills.iter().map(|skill| &skill.slug))),
         ("not bound", joined(&reply.unbound)),
@@ -87,9 +88,17 @@ fn describe_source(agent: &Agent) -> String {
     }
 }
 
-fn describe_runtime(definition: &Definition) -> String {
+fn describe_runtime(definition: &Definition, worker_model: Option<&str>) -> String {
+    let source = format!("from [workers.{}]", definition.agent_id);
+    let model = match (worker_model, &definition.model) {
+        (Some(used), Some(defined)) if used != defined => {
+            Some(format!("{used} ({source}; its definition says {defined})"))
+        }
+        (Some(used), None) => Some(format!("{used} ({source})")),
+        (_, defined) => defined.clone(),
+    };
     let runtime = definition.runtime.as_ref().map(ToString::to_string);
-    joined([runtime, definition.model.clone()].into_iter().flatten())
+    joined([runtime, definition.provider.clone(), model].into_iter().flatten())
 }
 
 fn describe_permissions(definition: &Definition) -> String {

@@ -8,7 +8,7 @@ use crewbus_protocol::{
 use crewbus_replica::{Context, Outcome};
 
 use super::transition::change_liveness;
-use crate::{queries::agent_reply, state::Registry};
+use crate::{gate::require_evals_since_disabled, queries::agent_reply, state::Registry};
 
 impl Registry {
     pub(crate) fn enable(&self, request: &Enable, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
@@ -17,6 +17,9 @@ impl Registry {
             // A definition can become invalid with time, as when its schedule no longer fires soon enough.
             if let Some(definition) = agent.definition() {
                 definition.check(cx.now.wall)?;
+            }
+            if agent.liveness() == Liveness::Disabled {
+                require_evals_since_disabled(agent)?;
             }
             change_liveness(agent, Trigger::ReEnabled, reason_or_default(request.reason.as_deref()), None, cx)?;
         }

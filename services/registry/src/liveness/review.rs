@@ -7,6 +7,7 @@ use crewbus_replica::{Context, Deadline};
 use super::{transition::change_liveness, triggers::due_transition};
 use crate::{
     evidence::{gather_evidence, is_expected_to_be_active},
+    gate::update_version_hold,
     state::{REVIEW_INTERVAL, RegisteredAgent, Registry, Timer},
 };
 
@@ -49,6 +50,10 @@ impl Registry {
     pub(crate) fn review_all(&self, cx: &mut Context<Self>) {
         for agent in self.agents.values() {
             review(agent, cx);
+            // An earlier release stored definitions that have evals, and held no versions of tools for them.
+            if let Some(definition) = agent.definition() {
+                update_version_hold(definition, agent.tool_versions_as_of, cx);
+            }
         }
         let next_review = Deadline::At(cx.now.wall + REVIEW_INTERVAL);
         cx.effects().start_timer(Timer::ReviewAll, next_review);

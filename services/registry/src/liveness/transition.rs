@@ -45,7 +45,7 @@ pub(super) fn change_liveness(
         evidence: evidence.map(Box::new),
     };
 
-    notify_of_transition(name, &transition, cx);
+    notify_of_transition(agent, &transition, cx);
     cx.announce(name, AgentChange::LivenessChanged(to_state));
     cx.record_for(name, Event::AgentLiveness { name: name.clone(), transition });
     Ok(())
@@ -62,28 +62,35 @@ fn impossible_transition(name: &Name, state: Liveness) -> Refusal {
 }
 
 /// An agent's alarm has its name as the topic, and is open for as long as the agent is disabled.
-fn notify_of_transition(name: &Name, transition: &Transition, cx: &mut Context<Registry>) {
+fn notify_of_transition(agent: &RegisteredAgent, transition: &Transition, cx: &mut Context<Registry>) {
+    let name = &agent.name;
     let Transition { from_state, to_state, reason, autonomy, .. } = transition;
     if *to_state == Liveness::Degraded {
         let notice = format!("{name} is degraded, because {reason}. Its autonomy is {autonomy} until it recovers.");
         cx.send_notice(name, &notice);
         cx.send_notice(&Name::chief(), &notice);
     } else if *to_state == Liveness::Disabled {
-        raise_disabled_alarm(name, reason, cx);
+        raise_disabled_alarm(agent, reason, cx);
     } else if *from_state == Liveness::Disabled {
         cx.clear_alarm(name.as_str());
     }
 }
 
-fn raise_disabled_alarm(name: &Name, reason: &str, cx: &mut Context<Registry>) {
+fn raise_disabled_alarm(agent: &RegisteredAgent, reason: &str, cx: &mut Context<Registry>) {
+    let name = &agent.name;
+    let has_evals = agent.definition().is_some_and(|definition| definition.eval_suite.is_some());
+    let caveat = if has_evals {
+        "Its evals must pass first; `crewbus agent enable NAME` runs them and enables it"
+    } else {
+        "If the cause remains, it will be disabled again"
+    };
     let situation = Situation {
         summary: format!("{name} is disabled, because {reason}."),
         impact: "It gets no task, lease or tool, and its schedule is suspended.".to_owned(),
         ..Situation::default()
     };
     let options = vec![
-        Choice::new("enable", "Make it active again", "If the cause remains, it will be disabled again")
-            .with_actions([Action::Enable { name: name.clone() }]),
+        Choice::new("enable", "Make it active again", caveat).with_actions([Action::Enable { name: name.clone() }]),
         Choice::new("retire", "Retire it", "Its name can never be used again")
             .with_actions([Action::Retire { name: name.clone() }]),
         Choice::new("leave", "Leave it disabled", "`crewbus agent enable NAME` ends that"),

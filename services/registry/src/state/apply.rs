@@ -8,7 +8,7 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Deadline, Effects};
 
-use super::{IMMEDIATELY, REVIEW_INTERVAL, RegisteredAgent, Registry, Timer, revision_key};
+use super::{IMMEDIATELY, REVIEW_INTERVAL, RegisteredAgent, Registry, Timer, ToolUpdate, revision_key};
 
 /// How long an agent's daily counts are kept. It covers the longest recovery that the thresholds allow.
 const CALIBRATION_RETENTION: TimeDelta = TimeDelta::days(366);
@@ -37,8 +37,25 @@ impl Registry {
                 agent.paused = false;
                 agent.pause_reason = None;
             }
-            Event::AgentToolsPassed { name } => self.agent_mut(name).staged_tools.clear(),
-            Event::AgentDefined { name, revision, next_run_at, staged_tools } => {
+            Event::AgentToolsPassed { name } => {
+                let agent = self.agent_mut(name);
+                agent.staged_tools.clear();
+                agent.staged_removals.clear();
+            }
+            Event::AgentToolsRevoked { name, .. } => self.agent_mut(name).staged_removals.clear(),
+            Event::AgentToolVersionsHeld { name, as_of } => self.agent_mut(name).tool_versions_as_of = *as_of,
+            Event::AgentEvaluated { name, passed, started_at } => {
+                let agent = self.agent_mut(name);
+                let is_recent = agent.last_transition.as_ref().is_none_or(|last| last.timestamp <= *started_at);
+                if is_recent {
+                    agent.has_passed_evals_in_this_state = *passed;
+                }
+            }
+            Event::ToolUpdateNoted { tool, published_at } => {
+                let update = ToolUpdate { tool: tool.clone(), published_at: *published_at };
+                self.tool_updates.insert(tool.id().to_owned(), update);
+            }
+            Event::AgentDefined { name, revision, next_run_at, staged_tools, staged_removals } => {
                 let agent = self.agent_mut(name);
                 // Inactivity before its first definition does not count against it.
                 if agent.revision.is_none() {
@@ -46,6 +63,8 @@ impl Registry {
                 }
                 agent.revision = Some(revision.clone());
                 agent.staged_tools.clone_from(staged_tools);
+                agent.staged_removals.clone_from(staged_removals);
+                agent.has_passed_evals_in_this_state = false;
 
                 effects.archive(revision_key(name, revision.revision), revision);
                 self.set_next_run(name, *next_run_at, effects);
@@ -101,6 +120,9 @@ impl RegisteredAgent {
             revision: None,
             next_run_at: None,
             staged_tools: Vec::new(),
+            staged_removals: Vec::new(),
+            tool_versions_as_of: None,
+            has_passed_evals_in_this_state: false,
             last_transition: None,
             calibration: Calibration::default(),
             seen_at: added_at,
@@ -109,6 +131,7 @@ impl RegisteredAgent {
 
     fn apply_transition(&mut self, transition: &Transition, at: Timestamp) {
         self.last_transition = Some(Box::new(Transition { evidence: None, ..transition.clone() }));
+        self.has_passed_evals_in_this_state = false;
         // The evidence that disabled it would otherwise count against it again at once.
         if transition.trigger == Trigger::ReEnabled {
             self.calibration.days.clear();

@@ -27,6 +27,17 @@ pub struct Registry {
     /// By case-folded name. A retired agent stays here, so that its name stays taken.
     pub(crate) agents: BTreeMap<String, RegisteredAgent>,
     pub(crate) skills: BTreeMap<Label, Skill>,
+    /// By the tool's id. A tool that has only one version is not here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) tool_updates: BTreeMap<String, ToolUpdate>,
+}
+
+/// The latest version of a tool.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolUpdate {
+    /// It has the form `id@version`.
+    pub tool: ToolRef,
+    pub published_at: Timestamp,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +61,15 @@ pub(crate) struct RegisteredAgent {
     pub next_run_at: Option<Timestamp>,
     /// The tools in its definition that it cannot call until its evals pass.
     pub staged_tools: Vec<ToolRef>,
+    /// The tools that have left its definition, and that it can call until its evals pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub staged_removals: Vec<ToolRef>,
+    /// If it has evals, the versions of tools that were published after this time wait for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_versions_as_of: Option<Timestamp>,
+    /// Whether the latest run of its evals passed, tested its latest revision, and began after its liveness last changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_passed_evals_in_this_state: bool,
     /// The latest change of its liveness, without the evidence.
     #[serde(rename = "transition")]
     pub last_transition: Option<Box<Transition>>,

@@ -16,7 +16,8 @@ fn count_scheduled_runs(service: &mut TestService<Registry>) -> usize {
 }
 
 fn report_evals_passed(service: &mut TestService<Registry>, revision: u32) {
-    let message = ServiceMessage::ToolEvalsPassed { name: "ana".parse().unwrap(), revision };
+    // An earlier release may have left the message in an outbox in this form.
+    let message = serde_json::from_value(json!({ "tools_passed": { "name": "ana", "revision": revision } })).unwrap();
     service.deliver_message(ServiceName::Eval, message);
 }
 

@@ -1,6 +1,7 @@
 //! Tests of the `registry` service on a real replica, and the helpers that they share.
 
 mod definitions;
+mod gate;
 mod histories;
 mod liveness;
 mod names;

@@ -95,6 +95,9 @@ data! {
         pub published: Vec<String>,
         /// The versions that had already been published.
         pub unchanged: Vec<String>,
+        /// Up to 100 of the agents that keep an earlier version until their evals pass.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub staged_for: Vec<Name>,
     }
 
     /// An event of the `tools` service.

@@ -16,7 +16,7 @@ pub fn audit(evidence: &Evidence) -> Audit {
     let untested_agents =
         evidence.agents_where(|defined| evidence.eval_runs_of(defined).all(|run| behavioural_assertions(run) == 0));
     let failing_suites = runs.iter().filter(|run| !run.gate_passed).map(|run| &run.suite);
-    let agents_with_staged_tools = evidence.agents_where(|defined| !defined.agent.staged_tools.is_empty());
+    let agents_with_staged_tools = evidence.agents_where(|defined| defined.agent.has_staged_changes());
     let mut untested_features = Vec::new();
     for defined in &evidence.agents {
         for feature in &defined.revision.definition.features {
