@@ -30,6 +30,10 @@ class FakeProvider(LoopbackServer):
         super().__init__(_CompletionsHandler)
         self.requests: list[list[dict]] = []
         """The messages of each request so far."""
+        self.models: list[str] = []
+        """The model that each request asked for."""
+        self.usage: dict = {"prompt_tokens": 10, "completion_tokens": 2}
+        """What each answer says that it used."""
         self.answer: Callable[[list[dict]], str | ErrorReply] = echo
         """Makes the answer from a request's messages. Tests replace it."""
 
@@ -41,15 +45,17 @@ class _CompletionsHandler(Handler):
         self.reply(200, b"{}")
 
     def do_POST(self):
-        messages = self.read_json()["messages"]
+        request = self.read_json()
+        messages = request["messages"]
+        self.server.models.append(request["model"])
         self.server.requests.append(messages)
         answer = self.server.answer(messages)
 
         if isinstance(answer, ErrorReply):
             self.reply(answer.status, json.dumps({"error": {"code": answer.code}}).encode(), answer.headers)
             return
-        usage = {"prompt_tokens": 10, "completion_tokens": 2}
-        completion = {"model": "m", "choices": [{"message": {"content": answer}}], "usage": usage}
+        choices = [{"message": {"content": answer}}]
+        completion = {"model": request["model"], "choices": choices, "usage": self.server.usage}
         self.reply(200, json.dumps(completion).encode())
 
 

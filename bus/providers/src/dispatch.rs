@@ -21,8 +21,10 @@ use crate::{
     probe::{Probe, probe},
     program,
     provider::Provider,
+    routing::{Route, Router},
     settings::{Entries, Entry, SettingsFile},
     types::{Message, Request, Response},
+    usage::{Billing, Usage},
 };
 
 /// All the providers of this machine: those that are built in, and those that `providers.toml` adds.
@@ -48,27 +50,29 @@ impl Providers {
         async {
             let entries = self.settings.entries()?;
             let no_settings = Entry::default();
+            let router = Router { entries: &entries, environment: &self.environment };
             let mut probes = Vec::new();
             for name in provider_names(&entries) {
                 let entry = entries.get(name).unwrap_or(&no_settings);
                 let provider = Provider::new(name, entry, &self.environment, self.settings.path());
-                probes.push(probe(provider, &self.http_clients));
+                probes.push(probe(provider, &router, &self.http_clients));
             }
             Ok(join_all(probes).await)
         }
         .boxed()
     }
 
-    /// Calls the provider that `target` names, as `NAME` or `NAME:MODEL`.
+    /// Calls the provider that `target` names, as `NAME` or `NAME:MODEL`. What it leaves out comes from the request's
+    /// preference, or else from the settings.
     ///
     /// Dropping the future ends the call, and kills any program that it runs.
     pub fn call<'a>(&'a self, target: &'a str, request: &'a Request) -> BoxFuture<'a, Result<Response, Failure>> {
         async move {
-            let (name, model) = match target.split_once(':') {
-                Some((name, model)) => (name, Some(model)),
-                None => (target, None),
+            let entries = self.settings.entries().map_err(Failure::missing)?;
+            let router = Router { entries: &entries, environment: &self.environment };
+            let Some(Route { provider: name, model }) = router.route(target, &request.preference) else {
+                return Err(self.no_provider());
             };
-            let entries = self.settings.entries().map_err(Failure::other)?;
             let no_settings = Entry::default();
             let entry = match entries.get(name) {
                 Some(entry) => entry,
@@ -105,6 +109,14 @@ impl Providers {
         Ok(response)
     }
 
+    fn no_provider(&self) -> Failure {
+        let file = self.settings.path().display();
+        Failure::missing(format!(
+            "no provider is named, and there is no default; name one in the call or in the agent's definition, or set \
+             default = true in one table of {file}"
+        ))
+    }
+
     fn unknown_provider(&self, name: &str, entries: &Entries) -> Failure {
         let name = sanitize_line(shorten(name, MAX_MESSAGE_CHARS));
         let file = self.settings.path().display();
@@ -124,7 +136,18 @@ fn provider_names(entries: &Entries) -> Vec<&str> {
 fn finish_response(provider: &Provider, response: Response) -> Response {
     let content = hide_secret(response.content, provider.key().unwrap_or_default());
     let model = response.model.or(provider.model.map(str::to_owned));
-    Response { content, model, ..response }
+    let usage = finish_usage(provider, response.usage, model.as_deref());
+    Response { content, model, usage, ..response }
+}
+
+/// Names the model of any usage that has none, and says whether a vendor charges for it. If no model is known, the
+/// provider's name stands for it, which can still be given a price.
+fn finish_usage(provider: &Provider, mut usage: Usage, model: Option<&str>) -> Usage {
+    usage.attribute_to(model.or(Some(provider.name)));
+    if provider.is_local() {
+        usage.billing = Billing::Local;
+    }
+    usage
 }
 
 /// Hides every secret, and makes the message one short line that begins with the provider's name.
@@ -133,5 +156,6 @@ fn finish_failure(provider: &Provider, failure: Failure) -> Failure {
     let message = provider.environment.redact(message);
     // It is shortened last, since half a key would not be recognised.
     let message = sanitize_line(shorten(message.trim(), MAX_MESSAGE_CHARS));
-    Failure { message: format!("{}: {message}", provider.name), ..failure }
+    let usage = finish_usage(provider, failure.usage, provider.model);
+    Failure { message: format!("{}: {message}", provider.name), usage, ..failure }
 }

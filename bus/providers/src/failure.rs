@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crewbus_protocol::{Timestamp, limits::MIB, usage::TokenUsage};
+use crewbus_protocol::{Timestamp, limits::MIB};
+
+use crate::usage::Usage;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FailureKind {
@@ -11,7 +13,8 @@ pub enum FailureKind {
     /// Waiting does not help. A person has to add credit or raise a limit.
     OutOfQuota,
     Unauthenticated,
-    /// The provider's name is unknown, or it lacks a key, a program or a model.
+    /// The call could not be made: the provider's name is unknown, its settings are invalid, or it lacks a key, a model
+    /// or a program that starts.
     Missing,
     Unreachable,
     TimedOut,
@@ -26,12 +29,12 @@ pub struct Failure {
     /// When the provider says that another call could succeed.
     pub retry_at: Option<Timestamp>,
     /// A failed call may still have cost something.
-    pub usage: Option<TokenUsage>,
+    pub usage: Usage,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_at: None, usage: None }
+        Self { kind, message: message.into(), retry_at: None, usage: Usage::default() }
     }
 
     pub(crate) fn other(message: impl Into<String>) -> Self {
@@ -46,7 +49,7 @@ impl Failure {
         Self::other(format!("its answer reached the limit of {} MiB; ask for a shorter one", max_bytes / MIB))
     }
 
-    pub(crate) fn with_usage(self, usage: Option<TokenUsage>) -> Self {
+    pub(crate) fn with_usage(self, usage: Usage) -> Self {
         Self { usage, ..self }
     }
 }

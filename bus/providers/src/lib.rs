@@ -17,6 +17,7 @@ mod probe;
 mod program;
 mod prompt;
 mod provider;
+mod routing;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -28,5 +29,7 @@ pub use self::{
     failure::{Failure, FailureKind},
     parse::{CodeBlock, code_blocks, extract_json},
     probe::Probe,
+    routing::Preference,
     types::{Message, Request, Response},
+    usage::{Billing, ModelUsage, Usage, total as total_usage},
 };

@@ -10,6 +10,7 @@ use crate::{
     catalog::Format,
     failure::Failure,
     provider::{Provider, is_loopback},
+    routing::Router,
 };
 
 /// All the providers are probed at once, so listing them takes under a second.
@@ -26,6 +27,9 @@ pub struct Probe {
     pub detail: String,
     pub model: Option<String>,
     pub latency_ms: u64,
+    /// Another name by which it can be called.
+    pub alias: Option<&'static str>,
+    pub is_default: bool,
 }
 
 /// Why a provider cannot be called. Each variant holds the details.
@@ -35,7 +39,7 @@ enum Problem {
     Unavailable(String),
 }
 
-pub async fn probe(provider: Provider<'_>, http_clients: &HttpClients) -> Probe {
+pub async fn probe(provider: Provider<'_>, router: &Router<'_>, http_clients: &HttpClients) -> Probe {
     let started = Instant::now();
     let kind = kind_of(&provider);
     let result = match timeout(PROBE_TIMEOUT, check(&provider, http_clients)).await {
@@ -59,6 +63,8 @@ pub async fn probe(provider: Provider<'_>, http_clients: &HttpClients) -> Probe 
         detail,
         model: provider.model.map(str::to_owned),
         latency_ms: started.elapsed().as_millis() as u64,
+        alias: router.alias_of(provider.name),
+        is_default: router.default_provider() == Some(provider.name),
     }
 }
 

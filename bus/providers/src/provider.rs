@@ -14,6 +14,8 @@ use crate::{
 
 const MAX_MODEL_NAME_BYTES: usize = 200;
 const DEFAULT_OLLAMA_PORT: u16 = 11434;
+/// Programs such as OpenCode name a model as `SERVER/MODEL`. These servers run on the owner's machine.
+const LOCAL_SERVERS: [&str; 3] = ["ollama", "lmstudio", "llama.cpp"];
 
 /// It does not implement `Debug`, since that would print the keys in the environment.
 pub struct Provider<'a> {
@@ -41,6 +43,18 @@ impl<'a> Provider<'a> {
             Format::Jules => self.entry.command.is_some() || (self.key().is_none() && self.entry.base_url.is_none()),
             format => !format.is_api(),
         }
+    }
+
+    /// Whether its model runs on the owner's own server, so that no vendor charges for it.
+    pub fn is_local(&self) -> bool {
+        if let Some(is_local) = self.entry.local {
+            return is_local;
+        }
+        if self.is_program() {
+            let server = self.model.and_then(|model| model.split_once('/')).map(|(server, _)| server);
+            return server.is_some_and(|server| LOCAL_SERVERS.contains(&server));
+        }
+        self.format == Format::Ollama || self.key().is_none() || self.base_url().is_ok_and(|url| is_loopback(&url))
     }
 
     /// Refuses a model name that would be unsafe among a program's arguments.

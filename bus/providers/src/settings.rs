@@ -37,6 +37,10 @@ pub struct Entry {
     pub arguments: Vec<String>,
     /// Allows a program that approves its own commands.
     pub auto_approve: bool,
+    /// Makes it the provider of the calls that name none.
+    pub default: bool,
+    /// Whether its models run on the owner's own server, where the address alone would suggest the wrong answer.
+    pub local: Option<bool>,
     /// Default parameters, which a request can override.
     pub parameters: Map<String, Value>,
 }
@@ -132,6 +136,9 @@ fn parse(text: &str) -> Result<Entries, SettingsError> {
     let mut entries = Entries::new();
     for (name, entry) in tables {
         entry.validate(&name)?;
+        if entry.default && entries.values().any(|earlier| earlier.default) {
+            return Err(SettingsError::at(&name, "two providers have default = true; keep one"));
+        }
         entries.insert(name.into_inner(), entry);
     }
     Ok(entries)

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::usage::TokenUsage;
 use serde_json::{Map, Value};
+
+use crate::{routing::Preference, usage::Usage};
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,14 +23,15 @@ pub struct Request {
     /// For the whole call, retries included.
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
+    /// It supplies the provider or the model, if the call leaves that out.
+    pub preference: Preference,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Response {
     pub content: String,
     pub model: Option<String>,
-    /// `None` means that the usage is unknown, not that it is zero.
-    pub usage: Option<TokenUsage>,
+    pub usage: Usage,
     /// Whatever else is known about the call, such as `stop_reason` and `attempts`.
     pub metadata: Map<String, Value>,
 }

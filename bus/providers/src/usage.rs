@@ -1,36 +1,133 @@
-//! Converts vendors' token counts and costs to the bus's usage type, within the bounds that the bus accepts.
+//! What a call used, and how vendors' counts become the bus's, within the bounds that the bus accepts.
 
 use crewbus_protocol::usage::{MAX_TOKENS, MAX_USD, TokenCounts, TokenUsage};
 use serde_json::Value;
 
-pub fn bounded(tokens_in: u64, tokens_out: u64, cost_usd: Option<f64>) -> TokenUsage {
+/// What one call used.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// One entry for each model. None means that the usage is unknown, not that it is zero.
+    pub models: Vec<ModelUsage>,
+    pub billing: Billing,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelUsage {
+    /// It is `None` only until the call has ended.
+    pub model: Option<String>,
+    pub usage: TokenUsage,
+}
+
+/// How a call is paid for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Billing {
+    #[default]
+    PerToken,
+    Subscription,
+    /// The model runs on the owner's own server, so no vendor's price applies.
+    Local,
+}
+
+impl Usage {
+    /// The usage of one model, if it is known.
+    pub(crate) fn of(model: Option<&str>, usage: Option<TokenUsage>) -> Self {
+        let mut result = Self::default();
+        if let Some(usage) = usage {
+            result.add(model, usage);
+        }
+        result
+    }
+
+    pub(crate) fn add(&mut self, model: Option<&str>, usage: TokenUsage) {
+        let model = model.filter(|name| !name.is_empty());
+        match self.models.iter_mut().find(|entry| entry.model.as_deref() == model) {
+            Some(entry) => entry.usage = sum(entry.usage, usage),
+            None => self.models.push(ModelUsage { model: model.map(str::to_owned), usage: bounded(usage) }),
+        }
+    }
+
+    pub(crate) fn add_all(&mut self, other: Self) {
+        for ModelUsage { model, usage } in other.models {
+            self.add(model.as_deref(), usage);
+        }
+    }
+
+    /// Gives what no model was named for to `model`, and puts that model first.
+    pub(crate) fn attribute_to(&mut self, model: Option<&str>) {
+        for entry in std::mem::take(&mut self.models) {
+            self.add(entry.model.as_deref().or(model), entry.usage);
+        }
+        self.models.sort_by_key(|entry| entry.model.as_deref() != model);
+    }
+
+    /// All the models together.
+    pub fn total(&self) -> Option<TokenUsage> {
+        total(self.models.iter().map(|entry| entry.usage))
+    }
+}
+
+/// Adds up usages. The cost is unknown only if it is unknown in all of them.
+pub fn total(usages: impl IntoIterator<Item = TokenUsage>) -> Option<TokenUsage> {
+    usages.into_iter().reduce(sum)
+}
+
+fn sum(first: TokenUsage, second: TokenUsage) -> TokenUsage {
+    let tokens = first.tokens.combine(second.tokens, u64::saturating_add);
+    let cost_usd = first.cost_usd.unwrap_or(0.0) + second.cost_usd.unwrap_or(0.0);
+    bounded(TokenUsage { tokens, cost_usd: Some(cost_usd) })
+}
+
+fn bounded(TokenUsage { tokens, cost_usd }: TokenUsage) -> TokenUsage {
     // Programs report a cost of zero when they do not know the price, and that would override our own table of prices.
     let cost_usd = cost_usd.filter(|cost| *cost > 0.0).map(|cost| cost.min(MAX_USD));
-    TokenUsage { tokens: TokenCounts::in_and_out(tokens_in.min(MAX_TOKENS), tokens_out.min(MAX_TOKENS)), cost_usd }
+    TokenUsage { tokens: tokens.combine(tokens, |count, _| count.min(MAX_TOKENS)), cost_usd }
 }
 
-/// Adds up the input and the output counts that lie at these JSON pointers. Returns `None` if there is no figure at
-/// all.
-pub fn read(counts: &Value, input_pointers: &[&str], output_pointers: &[&str], cost: &Value) -> Option<TokenUsage> {
-    let tokens_in = total_at(counts, input_pointers);
-    let tokens_out = total_at(counts, output_pointers);
-    let usage = bounded(tokens_in.unwrap_or(0), tokens_out.unwrap_or(0), cost.as_f64());
-    let is_known = tokens_in.is_some() || tokens_out.is_some() || usage.cost_usd.is_some();
-    is_known.then_some(usage)
+/// Where a provider puts each figure, as JSON pointers.
+pub struct Layout {
+    /// The counts that add up to all the input.
+    pub input: &'static [&'static str],
+    /// The counts that add up to all the output.
+    pub output: &'static [&'static str],
+    /// For this and the next three, the places in which the one figure may be.
+    pub cache_read: &'static [&'static str],
+    pub cache_write: &'static [&'static str],
+    pub reasoning: &'static [&'static str],
+    pub cost: &'static [&'static str],
+    /// The count of input and output together. Some servers leave reasoning out of the output, and show it only here.
+    pub total: Option<&'static str>,
 }
 
-fn total_at(counts: &Value, pointers: &[&str]) -> Option<u64> {
-    pointers.iter().filter_map(|pointer| counts.pointer(pointer)?.as_u64()).reduce(u64::saturating_add)
-}
+impl Layout {
+    pub const EMPTY: Self =
+        Self { input: &[], output: &[], cache_read: &[], cache_write: &[], reasoning: &[], cost: &[], total: None };
 
-/// Adds two usages. The result, or its cost, is unknown only if it is unknown in both.
-pub fn sum(first: Option<TokenUsage>, second: Option<TokenUsage>) -> Option<TokenUsage> {
-    let Some(first) = first else { return second };
-    let Some(second) = second else { return Some(first) };
-    let cost_usd = first.cost_usd.unwrap_or(0.0) + second.cost_usd.unwrap_or(0.0);
-    Some(bounded(
-        first.tokens.tokens_in + second.tokens.tokens_in,
-        first.tokens.tokens_out + second.tokens.tokens_out,
-        Some(cost_usd),
-    ))
+    /// Returns `None` if there is no figure at all.
+    pub fn read(&self, report: &Value) -> Option<TokenUsage> {
+        let count_at = |pointer: &str| report.pointer(pointer)?.as_u64();
+        let sum_of = |pointers: &[&str]| pointers.iter().filter_map(|at| count_at(at)).reduce(u64::saturating_add);
+        let one_of = |pointers: &[&str]| pointers.iter().filter_map(|at| count_at(at)).max().unwrap_or(0);
+
+        let input = sum_of(self.input);
+        let output = sum_of(self.output);
+        let cost_usd = self.cost.iter().find_map(|pointer| report.pointer(pointer)?.as_f64());
+        let mut tokens = TokenCounts {
+            tokens_in: input.unwrap_or(0),
+            tokens_out: output.unwrap_or(0),
+            tokens_cache_read: one_of(self.cache_read),
+            tokens_cache_write: one_of(self.cache_write),
+            tokens_reasoning: one_of(self.reasoning),
+        };
+
+        if input.is_some()
+            && let Some(total) = self.total.and_then(count_at)
+        {
+            let unlisted_reasoning = total.saturating_sub(tokens.total());
+            tokens.tokens_out += unlisted_reasoning;
+            tokens.tokens_reasoning = tokens.tokens_reasoning.max(unlisted_reasoning);
+        }
+
+        let usage = bounded(TokenUsage { tokens, cost_usd });
+        (input.is_some() || output.is_some() || usage.cost_usd.is_some()).then_some(usage)
+    }
 }

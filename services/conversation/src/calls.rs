@@ -49,6 +49,7 @@ impl Conversations {
             ended_at: None,
             error: None,
             sample: None,
+            other_samples: Vec::new(),
             answer: None,
         };
         cx.record_private(&agent, Vec::new(), Event::ModelCallBegan { call: Box::new(call.clone()) });
@@ -72,7 +73,14 @@ impl Conversations {
     pub(crate) fn record_lost_call(&self, call_id: String, cx: &mut Context<Self>) {
         let call = self.open_calls[&call_id].clone();
         let error = Code::ProviderFailed.because("its runner was lost; ask again").with_detail("error_code", "lost");
-        let end = End { call_id, messages: Vec::new(), error: Some(error), sample: None, health: None };
+        let end = End {
+            call_id,
+            messages: Vec::new(),
+            error: Some(error),
+            sample: None,
+            other_samples: Vec::new(),
+            health: None,
+        };
         if let Err(refusal) = self.record_ended(call, end, cx) {
             tracing::warn!("a call to a model could not be recorded as lost: {refusal}");
         }
@@ -80,18 +88,19 @@ impl Conversations {
 
     /// Charges for the call, reports its agent's health, and records its messages. Returns the call with its result.
     fn record_ended(&self, mut call: Call, end: End, cx: &mut Context<Self>) -> Result<Call, Refusal> {
-        let End { messages, error, sample, health, .. } = end;
+        let End { messages, error, sample, other_samples, health, .. } = end;
         let agent = call.agent_id.clone();
         let first_number = find_session(&call.session_id, &cx.archive)?.map_or(0, |session| session.message_count);
 
         call.ended_at = Some(cx.now.wall);
         call.error = error;
         call.sample = sample;
+        call.other_samples = other_samples;
         // The model's answer is the last message.
         call.answer = messages.len().checked_sub(1).map(|last_index| first_number + last_index as u64);
 
-        if let Some(sample) = &call.sample {
-            let samples = vec![sample.clone()];
+        let samples = call.samples();
+        if !samples.is_empty() {
             let usage = ServiceMessage::UsageReported { agent: agent.clone(), channel: Channel::Bus, samples };
             cx.send_message(ServiceName::Usage, usage);
         }
@@ -131,7 +140,7 @@ impl Conversations {
 }
 
 fn require_runner(cx: &Context<Conversations>) -> Result<(), Refusal> {
-    if cx.caller.acted_by == Some(ServiceName::Runner.sender_name()) {
+    if *cx.caller.credential() == ServiceName::Runner.sender_name() {
         return Ok(());
     }
     Err(Code::Forbidden.because("only the runner sends this; use `cmd.runner.ask`"))

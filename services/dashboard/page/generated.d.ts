@@ -1228,6 +1228,7 @@ export interface RegisteredAgent {
   revision: number;
   runtime?: string | null;
   staged_tools?: string[];
+  staged_removals?: string[];
   decides: boolean;
   last_decision_at?: string | null;
 }

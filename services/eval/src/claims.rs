@@ -116,7 +116,7 @@ impl Evals {
 }
 
 /// Why the run's payer may not spend any more, if that is so.
-fn reason_to_abort(open: &OpenRun, cx: &Context<Evals>) -> Option<String> {
+pub fn reason_to_abort(open: &OpenRun, cx: &Context<Evals>) -> Option<String> {
     let payer = open.payer();
     if let Some(budget) = cx.crew.exceeded_budget(payer) {
         return Some(format!("a budget is spent: {budget}"));

@@ -10,7 +10,10 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
-use crate::state::{Evals, OpenRun};
+use crate::{
+    claims::reason_to_abort,
+    state::{Evals, OpenRun},
+};
 
 impl Evals {
     /// Records the results that are new, and finishes the run if every case now has one.
@@ -38,6 +41,8 @@ impl Evals {
         if !is_running {
             self.finish_run(open, &results, cx);
         }
+        // The run itself is ended by the next claim, when these results have been counted.
+        let is_running = is_running && reason_to_abort(open, cx).is_none();
         Reply::success(&Reported { is_running }).into()
     }
 }

@@ -13,14 +13,18 @@ use crewbus_protocol::{
     decision::RecordDecision,
     limits,
     prompts::Serve,
-    runner::{Ask, DEFAULT_TIMEOUT_MS, ModelAnswer},
+    registry::ShowDefinition,
+    runner::{ATTEMPT_KIND, Ask, DEFAULT_TIMEOUT_MS, ModelAnswer},
     secret, shorten, truncate_to_json_bytes,
-    usage::{Sample, TokenUsage},
+    usage::Sample,
 };
-use crewbus_providers::{Failure, FailureKind, Providers, Request, Response};
+use crewbus_providers::{Failure, FailureKind, Preference, Providers, Request, Response, Usage, total_usage};
 use serde_json::{Map, Value};
 
-use crate::convert::{provider_request, usage_sample};
+use crate::{
+    USAGE_REPORT_TIMEOUT,
+    convert::{preference_of, provider_request, usage_samples},
+};
 
 /// A repeated request that arrives this soon after the call's end gets no reply. The first copy is about to be
 /// answered, and its answer is complete, while the stored one may be truncated.
@@ -28,13 +32,14 @@ const FIRST_REPLY_WINDOW: TimeDelta = TimeDelta::seconds(3);
 /// How long an answer is held back in order to record it as a decision.
 const RECORD_DECISION_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ERROR_CHARS: usize = 1_000;
-const MAX_DECISION_SUMMARY_CHARS: usize = 200;
+const MAX_DECISION_TEXT_CHARS: usize = 200;
 
 /// Returns `None` for a repeated request whose first copy will be answered.
 pub async fn ask_model(
     call_id: String,
     ask: Ask,
     client: &Client,
+    service_client: &Client,
     providers: &Providers,
 ) -> Result<Option<ModelAnswer>, Refusal> {
     let session_id = ask.session_id.clone().unwrap_or_else(|| new_session_id(&call_id));
@@ -53,6 +58,7 @@ pub async fn ask_model(
         started_at: Instant::now(),
         ask,
         client,
+        service_client,
     };
     let answer = call.run(providers).await?;
     Ok(Some(answer))
@@ -75,11 +81,12 @@ fn answer_repeat(ModelCallReply { call, content, .. }: ModelCallReply) -> Result
     if first_copy_will_reply {
         return Ok(None);
     }
+    let samples = call.samples();
     if let Some(refusal) = call.error {
         return Err(refusal);
     }
 
-    let answer = basic_answer(content.unwrap_or_default(), call.sample, call.session_id);
+    let answer = basic_answer(content.unwrap_or_default(), samples, call.session_id);
     Ok(Some(ModelAnswer { from_record: true, ..answer }))
 }
 
@@ -96,10 +103,14 @@ struct ModelCall<'a> {
     started_at: Instant,
     /// Acts as the agent that asked.
     client: &'a Client,
+    /// Acts as the runner itself.
+    service_client: &'a Client,
 }
 
 struct PreparedRequest {
     request: Request,
+    /// The caller's system prompt, unless it is the last one that the conversation has logged.
+    new_system_prompt: Option<String>,
     /// The deployed prompt that is in the request, as `id@version`.
     prompt_version: Option<String>,
 }
@@ -107,26 +118,38 @@ struct PreparedRequest {
 impl ModelCall<'_> {
     /// Calls the model. However that goes, it tells `conversation` that the call has ended before it returns.
     async fn run(self, providers: &Providers) -> Result<ModelAnswer, Refusal> {
-        let PreparedRequest { request, prompt_version } = match self.prepare_request().await {
+        let PreparedRequest { request, new_system_prompt, prompt_version } = match self.prepare_request().await {
             Ok(prepared) => prepared,
             Err(refusal) => {
-                self.end_with_error(&refusal, None, None).await?;
+                self.report_end(End { error: Some(refusal.clone()), ..self.end_with(Vec::new()) }).await?;
                 return Err(refusal);
             }
         };
-        let response = match providers.call(&self.ask.provider, &request).await {
-            Ok(response) => response,
-            Err(failure) => {
-                let refusal = provider_refusal(&failure);
-                let sample = self.sample(failure.usage, None);
-                self.end_with_error(&refusal, sample, caller_health(failure.kind)).await?;
-                return Err(refusal);
-            }
-        };
+        match providers.call(&self.ask.provider, &request).await {
+            Ok(response) => self.finish(response, new_system_prompt, prompt_version).await,
+            Err(failure) => Err(self.fail(failure, prompt_version).await?),
+        }
+    }
 
-        let sample = self.sample(response.usage, response.model.as_deref());
-        self.end_with_answer(&response.content, sample.clone()).await?;
-        let decision_id = self.record_decision(&response, prompt_version.clone()).await;
+    async fn finish(
+        self,
+        response: Response,
+        new_system_prompt: Option<String>,
+        prompt_version: Option<String>,
+    ) -> Result<ModelAnswer, Refusal> {
+        let samples = self.samples(&response.usage);
+        let mut messages = Vec::from_iter(new_system_prompt.map(|text| message_to_store(MessageRole::System, &text)));
+        messages.push(message_to_store(MessageRole::User, &self.user_message));
+        messages.push(message_to_store(MessageRole::Assistant, &response.content));
+        self.report_end(End { messages, health: Some("healthy".to_owned()), ..self.end_with(samples.clone()) }).await?;
+
+        let decision = RecordDecision {
+            summary: Some(shorten(&secret::redact(&response.content), MAX_DECISION_TEXT_CHARS)),
+            // A model's name that is not a valid label is left out.
+            model: response.model.as_ref().and_then(|model| model.parse().ok()),
+            ..self.decision(prompt_version.clone())
+        };
+        let decision_id = self.record_decision(&decision).await;
 
         let content = truncate_to_json_bytes(&response.content, limits::MAX_PART_BYTES);
         Ok(ModelAnswer {
@@ -134,8 +157,28 @@ impl ModelCall<'_> {
             prompt_version,
             decision_id,
             metadata: response.metadata,
-            ..basic_answer(content, sample, self.session_id)
+            ..basic_answer(content, samples, self.session_id)
         })
+    }
+
+    /// Records a call that gave no answer, and returns the refusal for its caller.
+    async fn fail(self, failure: Failure, prompt_version: Option<String>) -> Result<Refusal, Refusal> {
+        let refusal = provider_refusal(&failure);
+        let end = End {
+            error: Some(refusal.clone()),
+            health: caller_health(failure.kind).map(str::to_owned),
+            ..self.end_with(self.samples(&failure.usage))
+        };
+        let model = end.sample.as_ref().and_then(|sample| sample.model.clone());
+        self.report_end(end).await?;
+
+        let is_whole_attempt = self.kind.as_str() == ATTEMPT_KIND && self.ask.task_id.is_some();
+        if is_whole_attempt || !is_callers_error(failure.kind) {
+            return Ok(refusal);
+        }
+        let error = Some(shorten(&refusal.message, MAX_DECISION_TEXT_CHARS));
+        let decision_id = self.record_decision(&RecordDecision { error, model, ..self.decision(prompt_version) }).await;
+        Ok(refusal.with_detail("decision_id", decision_id))
     }
 
     async fn prepare_request(&self) -> Result<PreparedRequest, Refusal> {
@@ -144,7 +187,14 @@ impl ModelCall<'_> {
             None => None,
         };
 
-        let mut messages = self.earlier_messages().await?;
+        let history = self.earlier_messages().await?;
+        let last_logged = history.iter().rfind(|message| message.role == MessageRole::System);
+        let is_new = |text: &String| last_logged != Some(&message_to_store(MessageRole::System, text));
+        let new_system_prompt = self.ask.system.clone().filter(is_new);
+
+        // A system prompt holds only for its own call. The history may begin in the middle of an exchange.
+        let turns = history.into_iter().filter(|message| message.role != MessageRole::System);
+        let mut messages: Vec<_> = turns.skip_while(|message| message.role != MessageRole::User).collect();
         if let Some(system) = &self.ask.system {
             messages.push(Message { role: MessageRole::System, content: system.clone() });
         }
@@ -155,9 +205,10 @@ impl ModelCall<'_> {
             parameters: self.ask.parameters.clone(),
             retries: self.ask.retries,
             timeout: Some(self.timeout),
+            preference: self.preference().await?,
             ..provider_request(system_prompt, &messages)
         };
-        Ok(PreparedRequest { request, prompt_version: prompt.map(|prompt| prompt.prompt_version) })
+        Ok(PreparedRequest { request, new_system_prompt, prompt_version: prompt.map(|prompt| prompt.prompt_version) })
     }
 
     /// The messages of the conversation that the call continues. There are none if it begins one.
@@ -170,51 +221,49 @@ impl ModelCall<'_> {
         }
     }
 
-    fn sample(&self, usage: Option<TokenUsage>, reported_model: Option<&str>) -> Option<Sample> {
-        let sample = usage_sample(usage, reported_model, &self.ask.provider, self.kind.as_str())?;
-        Some(Sample { task_id: self.ask.task_id.clone(), ..sample })
+    /// What the caller's definition says about its model. It is not read for a call that leaves nothing out.
+    async fn preference(&self) -> Result<Preference, Refusal> {
+        let name = self.client.me();
+        let is_complete = self.ask.provider.split_once(':').is_some_and(|(provider, _)| !provider.is_empty());
+        if is_complete || name.is_reserved() {
+            return Ok(Preference::default());
+        }
+        let reply = self.client.call(&ShowDefinition { name: name.clone(), revision: None }).await?;
+        Ok(preference_of(reply.revision.definition))
     }
 
-    async fn end_with_answer(&self, content: &str, sample: Option<Sample>) -> Result<(), Refusal> {
-        let messages = vec![
-            message_to_store(MessageRole::User, &self.user_message),
-            message_to_store(MessageRole::Assistant, content),
-        ];
-        let end = End { call_id: self.id.clone(), messages, error: None, sample, health: Some("healthy".to_owned()) };
-        self.client.call(&end).await?;
+    fn samples(&self, usage: &Usage) -> Vec<Sample> {
+        let samples = usage_samples(usage, self.kind.as_str());
+        samples.into_iter().map(|sample| Sample { task_id: self.ask.task_id.clone(), ..sample }).collect()
+    }
+
+    /// A report of the call's end that has only its usage.
+    fn end_with(&self, samples: Vec<Sample>) -> End {
+        let mut samples = samples.into_iter();
+        let sample = samples.next();
+        let other_samples = samples.collect();
+        End { call_id: self.id.clone(), messages: Vec::new(), error: None, sample, other_samples, health: None }
+    }
+
+    /// The runner sends this in its own name. The call has been paid for, even if its caller has since lost its token.
+    async fn report_end(&self, end: End) -> Result<(), Refusal> {
+        self.service_client.clone().with_timeout(USAGE_REPORT_TIMEOUT).call(&end).await?;
         Ok(())
     }
 
-    async fn end_with_error(
-        &self,
-        error: &Refusal,
-        sample: Option<Sample>,
-        health: Option<&str>,
-    ) -> Result<(), Refusal> {
-        let end = End {
-            call_id: self.id.clone(),
-            messages: Vec::new(),
-            error: Some(error.clone()),
-            sample,
-            health: health.map(str::to_owned),
-        };
-        self.client.call(&end).await?;
-        Ok(())
-    }
-
-    /// Records the answer as a decision that can be marked, and returns its id. If that fails, the agent still gets the
-    /// answer.
-    async fn record_decision(&self, response: &Response, prompt_version: Option<String>) -> Option<String> {
-        let request = RecordDecision {
-            summary: Some(shorten(&secret::redact(&response.content), MAX_DECISION_SUMMARY_CHARS)),
-            // A model's name that is not a valid label is left out.
-            model: response.model.as_ref().and_then(|model| model.parse().ok()),
+    /// The call as a decision, without its result.
+    fn decision(&self, prompt_version: Option<String>) -> RecordDecision {
+        RecordDecision {
             prompt_version,
             latency_ms: Some(self.started_at.elapsed().as_millis() as u64),
             task_id: self.ask.task_id.clone(),
             ..RecordDecision::new(self.kind.clone())
-        };
-        match self.client.clone().with_timeout(RECORD_DECISION_TIMEOUT).call(&request).await {
+        }
+    }
+
+    /// Returns the id by which the decision can be marked. If it cannot be recorded, the agent still gets its reply.
+    async fn record_decision(&self, request: &RecordDecision) -> Option<String> {
+        match self.client.clone().with_timeout(RECORD_DECISION_TIMEOUT).call(request).await {
             Ok(reply) => Some(reply.decision.id),
             Err(refusal) => {
                 tracing::debug!("the model call {} was not recorded as a decision: {refusal}", self.id);
@@ -230,9 +279,9 @@ fn message_to_store(role: MessageRole, content: &str) -> Message {
 }
 
 /// An answer with only the fields that the record of a call also has.
-fn basic_answer(content: String, sample: Option<Sample>, session_id: Label) -> ModelAnswer {
-    let usage = sample.as_ref().map(|sample| sample.usage);
-    let model = sample.and_then(|sample| sample.model);
+fn basic_answer(content: String, samples: Vec<Sample>, session_id: Label) -> ModelAnswer {
+    let usage = total_usage(samples.iter().map(|sample| sample.usage));
+    let model = samples.into_iter().next().and_then(|sample| sample.model);
     ModelAnswer {
         content,
         tokens_used: usage.map_or(0, |usage| usage.tokens.total()),
@@ -261,6 +310,12 @@ fn provider_refusal(failure: &Failure) -> Refusal {
         .because(message)
         .with_detail("error_code", error_code)
         .with_detail("retry_at", failure.retry_at)
+}
+
+/// Whether a failure counts in the caller's error rate. One that the owner's set-up causes does not, and nor does a
+/// vendor's limit or outage: waiting one out would otherwise disable every agent.
+fn is_callers_error(failure: FailureKind) -> bool {
+    matches!(failure, FailureKind::Failed | FailureKind::TimedOut)
 }
 
 /// The ASP health state of the caller that a failure implies, if it implies one.

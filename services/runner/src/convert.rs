@@ -2,10 +2,11 @@
 
 use crewbus_protocol::{
     conversation::{Message, MessageRole},
+    definition::Definition,
     runner::Provider,
-    usage::{Sample, TokenUsage},
+    usage::Sample,
 };
-use crewbus_providers::{Probe, Request};
+use crewbus_providers::{Billing, ModelUsage, Preference, Probe, Request, Usage};
 
 /// Builds a provider's request. Its system prompt is `system_prompt` followed by all the system messages, wherever in
 /// the conversation they are.
@@ -24,19 +25,22 @@ pub fn provider_request(system_prompt: Option<&str>, messages: &[Message]) -> Re
     Request { system, messages: turns, ..Request::default() }
 }
 
-/// The usage to charge for a call, if the provider reported any. `provider` is a name or `name:model`.
-pub fn usage_sample(
-    usage: Option<TokenUsage>,
-    reported_model: Option<&str>,
-    provider: &str,
-    kind: &str,
-) -> Option<Sample> {
-    let usage = usage?;
-    // If the provider did not say which model answered, the name that was asked for can still be given a price.
-    let requested_model = provider.split_once(':').map_or(provider, |(_, model)| model);
-    let model = reported_model.unwrap_or(requested_model);
-    // A name that is not a valid label is left out, and the tokens are charged all the same.
-    Some(Sample { usage, model: model.parse().ok(), kind: kind.parse().ok(), ..Sample::default() })
+/// The usage to charge for a call, with one sample for each model. That of the model which answered is first.
+pub fn usage_samples(usage: &Usage, kind: &str) -> Vec<Sample> {
+    let to_sample = |entry: &ModelUsage| Sample {
+        usage: entry.usage,
+        // A name that is not a valid label is left out, and the tokens are charged all the same.
+        model: entry.model.as_ref().and_then(|model| model.parse().ok()),
+        kind: kind.parse().ok(),
+        subscription: usage.billing == Billing::Subscription,
+        ..Sample::default()
+    };
+    usage.models.iter().map(to_sample).collect()
+}
+
+pub fn preference_of(definition: Definition) -> Preference {
+    let runtime = definition.runtime.map(|runtime| runtime.to_string());
+    Preference { provider: definition.provider, runtime, model: definition.model }
 }
 
 pub fn provider_status(probe: Probe) -> Provider {
@@ -47,5 +51,7 @@ pub fn provider_status(probe: Probe) -> Provider {
         detail: probe.detail,
         model: probe.model,
         latency_ms: probe.latency_ms,
+        alias: probe.alias.map(str::to_owned),
+        is_default: probe.is_default,
     }
 }

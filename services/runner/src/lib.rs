@@ -8,7 +8,7 @@ mod ask;
 mod convert;
 mod evals;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use crewbus_nats::{Client, ServiceConnections, serve_stateless};
@@ -22,6 +22,10 @@ use crewbus_protocol::{
     verb::ParsedRequest,
 };
 use crewbus_providers::Providers;
+
+/// How long a report of usage is resent while the bus is unavailable. It is half of the time for which the bus remembers
+/// the request's id.
+const USAGE_REPORT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Answers `cmd.runner.*` and runs eval cases, `eval_concurrency` at a time, until the future is dropped.
 pub async fn serve(
@@ -57,7 +61,7 @@ async fn answer(
         }
         Request::Ask(request) => {
             let forwarded = service_client.forward_for(caller, parsed.request_id)?;
-            let reply = ask::ask_model(forwarded.id, request, &forwarded.client, providers).await?;
+            let reply = ask::ask_model(forwarded.id, request, &forwarded.client, service_client, providers).await?;
             Ok(reply.as_ref().map(success_reply))
         }
     }

@@ -47,8 +47,11 @@ requests! {
         pub call_id: String,
         pub messages: Vec<Message>,
         pub error: Option<Refusal>,
-        /// The usage to charge.
+        /// The usage to charge for the model that answered.
         pub sample: Option<Sample>,
+        /// The usage to charge for any other models that a program called on the way.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub other_samples: Vec<Sample>,
         /// The ASP health state of the caller that the result implies, such as `rate-limited`.
         pub health: Option<String>,
     }
@@ -81,7 +84,11 @@ data! {
         pub ends_by: Timestamp,
         pub ended_at: Option<Timestamp>,
         pub error: Option<Refusal>,
+        /// The usage of the model that answered.
         pub sample: Option<Sample>,
+        /// The usage of any other models that a program called on the way.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub other_samples: Vec<Sample>,
         /// The number of the model's answer among the conversation's messages.
         pub answer: Option<u64>,
     }
@@ -102,5 +109,12 @@ data! {
         ModelCallBegan { call: Box<Call> },
         /// A call has ended. `first` is the number of the first of `messages` in the conversation.
         ModelCalled { call: Box<Call>, first: u64, messages: Vec<Message>, health: Option<String> },
+    }
+}
+
+impl Call {
+    /// The usage of each model, beginning with the one that answered.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.sample.iter().chain(&self.other_samples).cloned().collect()
     }
 }

@@ -15,6 +15,8 @@ use crate::{
 pub const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 /// This is well inside the time for which a request id is remembered.
 pub const MAX_TIMEOUT_MS: u64 = 480_000;
+/// The `kind` of a call that is a whole attempt at a task. If it fails, the attempt counts as the error.
+pub const ATTEMPT_KIND: &str = "answer";
 /// The time that the bus needs, after a call's timeout, to answer for a runner that has died.
 const REPLY_MARGIN: Duration = Duration::from_secs(15);
 
@@ -29,8 +31,10 @@ requests! {
     /// timeout has passed.
     #[derive(Default)]
     pub struct Ask {
-        /// A provider's name, or `name:model`.
-        #[schemars(length(min = 1, max = 200))]
+        /// A provider's name, or `name:model`. The caller's definition supplies what is left out, and failing that the
+        /// runner's default provider does.
+        #[serde(default)]
+        #[schemars(length(max = 200))]
         pub provider: String,
         #[schemars(length(min = 1))]
         pub prompt: String,
@@ -66,6 +70,7 @@ data! {
         pub content: String,
         /// 0 if the provider did not report its usage. `usage` is then absent.
         pub tokens_used: u64,
+        /// The total of all the models that took part.
         pub usage: Option<TokenUsage>,
         pub model: Option<String>,
         pub session_id: Label,
@@ -91,11 +96,24 @@ data! {
         pub detail: String,
         pub model: Option<String>,
         pub latency_ms: u64,
+        /// Its vendor's name, by which manifests know it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub alias: Option<String>,
+        /// Whether it answers the calls that name no provider.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub is_default: bool,
     }
 
     /// All the providers.
     pub struct Providers {
         pub providers: Vec<Provider>,
+    }
+}
+
+impl Provider {
+    /// Whether a call that gives this name reaches this provider. The empty name stands for the default one.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.name == name || self.alias.as_deref() == Some(name) || (name.is_empty() && self.is_default)
     }
 }
 

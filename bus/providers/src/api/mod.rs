@@ -7,10 +7,11 @@ mod jules;
 pub mod request;
 mod response;
 mod retry;
+mod usage;
 
 pub use self::{clients::HttpClients, endpoint::Endpoint};
 use self::{endpoint::HttpResponse, retry::send_with_retries};
-use crate::{call::Call, catalog::Format, failure::Failure, provider::Provider, types::Response, usage};
+use crate::{call::Call, catalog::Format, failure::Failure, provider::Provider, types::Response};
 
 pub async fn call(provider: &Provider<'_>, call: &Call<'_>, http_clients: &HttpClients) -> Result<Response, Failure> {
     let endpoint = Endpoint::new(provider, http_clients).await?;
@@ -24,7 +25,7 @@ pub async fn call(provider: &Provider<'_>, call: &Call<'_>, http_clients: &HttpC
         send_with_retries(&endpoint, call, request.path, Some(&request.body), call.max_retries, parse).await?;
 
     let mut response = success.value;
-    response.usage = usage::sum(success.failed_attempts_usage, response.usage);
+    response.usage.add_all(success.failed_attempts_usage);
     response.metadata.insert("attempts".to_owned(), success.attempts.into());
     if !request.ignored_parameters.is_empty() {
         response.metadata.insert("ignored".to_owned(), request.ignored_parameters.into());

@@ -1,14 +1,14 @@
 //! Reads the answer out of each API's response. Status 200 proves nothing, so the body itself must show that it is one.
 
 use crewbus_harness::json::{items, text};
-use crewbus_protocol::usage::TokenUsage;
 use serde_json::{Map, Value, json};
 
 use super::{
     endpoint::{Endpoint, HttpResponse},
     error::{self, AttemptError},
+    usage,
 };
-use crate::{catalog::Format, failure::Failure, types::Response, usage};
+use crate::{catalog::Format, failure::Failure, types::Response};
 
 /// The stop reasons of an answer that ran out of tokens. Its text is still used.
 const TRUNCATION_REASONS: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"];
@@ -25,7 +25,7 @@ struct Completion<'a> {
 pub fn parse(endpoint: &Endpoint, http_response: &HttpResponse) -> Result<Response, AttemptError> {
     let format = endpoint.provider.format;
     let body = &http_response.body;
-    let usage = read_usage(format, body);
+    let usage = usage::read(format, body);
     if let Err(mut error) = error::check(endpoint, http_response) {
         error.failure.usage = usage;
         return Err(error);
@@ -50,21 +50,6 @@ pub fn parse(endpoint: &Endpoint, http_response: &HttpResponse) -> Result<Respon
         format!("it gave no answer, and stopped with: {stop_reason}")
     };
     Err(AttemptError::permanent(Failure::other(message).with_usage(usage)))
-}
-
-/// Every API but Anthropic's includes the cached tokens in its input count.
-fn read_usage(format: Format, body: &Value) -> Option<TokenUsage> {
-    let counts = &body["usage"];
-    let cost = &counts["cost"]["total_cost"];
-    match format {
-        Format::Messages => {
-            let inputs = ["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"];
-            usage::read(counts, &inputs, &["/output_tokens"], cost)
-        }
-        Format::Responses => usage::read(counts, &["/input_tokens"], &["/output_tokens"], cost),
-        Format::Ollama => usage::read(body, &["/prompt_eval_count"], &["/eval_count"], cost),
-        _ => usage::read(counts, &["/prompt_tokens"], &["/completion_tokens"], cost),
-    }
 }
 
 fn read_metadata(body: &Value, stop_reason: &str) -> Map<String, Value> {

@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use crewbus_protocol::usage::TokenUsage;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     call::Call,
     failure::{Failure, FailureKind},
-    usage,
+    usage::Usage,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -28,7 +27,7 @@ pub struct Success<T> {
     pub value: T,
     /// It includes the one that succeeded.
     pub attempts: u32,
-    pub failed_attempts_usage: Option<TokenUsage>,
+    pub failed_attempts_usage: Usage,
 }
 
 /// Sends a request until `parse` accepts the response, or until another attempt would be of no use.
@@ -40,14 +39,14 @@ pub async fn send_with_retries<T>(
     max_retries: u32,
     parse: impl Fn(&HttpResponse) -> Result<T, AttemptError>,
 ) -> Result<Success<T>, Failure> {
-    let mut failed_attempts_usage = None;
+    let mut failed_attempts_usage = Usage::default();
     let mut retries = 0;
     loop {
         let error = match send_once(endpoint, call, path, body).await.and_then(|response| parse(&response)) {
             Ok(value) => return Ok(Success { value, attempts: retries + 1, failed_attempts_usage }),
             Err(error) => error,
         };
-        failed_attempts_usage = usage::sum(failed_attempts_usage, error.failure.usage);
+        failed_attempts_usage.add_all(error.failure.usage.clone());
 
         let pause = error.retry_after.unwrap_or_else(|| backoff(retries));
         let is_pause_too_long = pause > MAX_RETRY_AFTER || Instant::now() + pause >= call.deadline;

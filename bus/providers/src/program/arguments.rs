@@ -91,7 +91,7 @@ fn add_flags(
         Format::MistralVibe => {
             let prompt_file = exchange_directory.join(PROMPT_FILE);
             std::fs::write(&prompt_file, prompt)
-                .map_err(|error| Failure::other(format!("cannot write the prompt: {error}; check TMPDIR")))?;
+                .map_err(|error| Failure::missing(format!("cannot write the prompt: {error}; check TMPDIR")))?;
             command.arg("--prompt-file").arg(prompt_file);
             command.args(["--output", "text", "--output-dir"]).arg(exchange_directory);
         }

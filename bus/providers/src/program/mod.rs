@@ -13,7 +13,6 @@ use std::{
 };
 
 use crewbus_harness::{Obstacle, Transcript};
-use crewbus_protocol::usage::TokenUsage;
 use tempfile::TempDir;
 use tokio::{process::Command, time::timeout_at};
 
@@ -25,9 +24,11 @@ use crate::{
     call::Call,
     catalog::Format,
     failure::{Failure, FailureKind},
+    limits::MAX_OUTPUT_BYTES,
     prompt::{self, Prefixes},
     provider::Provider,
     types::Response,
+    usage::Usage,
 };
 
 /// If a program fails without reporting an error, this many of the last lines of its standard error stand for one.
@@ -41,7 +42,7 @@ pub async fn call(provider: &Provider<'_>, call: &Call<'_>) -> Result<Response, 
     };
     let program = found?;
     let directories = Directories::create()
-        .map_err(|error| Failure::other(format!("cannot make a temporary directory: {error}; check TMPDIR")))?;
+        .map_err(|error| Failure::missing(format!("cannot make a temporary directory: {error}; check TMPDIR")))?;
 
     let mut command = Command::new(program);
     command.env_clear().envs(provider.environment.for_programs());
@@ -86,7 +87,7 @@ impl Directories {
     }
 }
 
-fn build_response(format: Format, call: &Call, mut transcript: Transcript, usage: Option<TokenUsage>) -> Response {
+fn build_response(format: Format, call: &Call, mut transcript: Transcript, usage: Usage) -> Response {
     let content = std::mem::take(&mut transcript.result);
     let model = transcript.model.as_ref().map(|model| model.to_string());
     let mut response = Response { content, model, usage, ..Response::default() };
@@ -124,6 +125,7 @@ fn build_failure(format: Format, call: &Call, mut transcript: Transcript, proces
             let message = format!("not logged in; log in, or set GEMINI_API_KEY. It said: {error}");
             return Failure::new(FailureKind::Unauthenticated, message);
         }
+        Exit::TooMuchOutput => return Failure::too_long(MAX_OUTPUT_BYTES),
         Exit::Code(0) => "it gave no answer".to_owned(),
         Exit::Code(code) => format!("it exited with code {code}"),
         Exit::Signal => "a signal ended it".to_owned(),

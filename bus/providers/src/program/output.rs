@@ -3,23 +3,64 @@
 use std::{fs::File, io::Read, path::Path};
 
 use crewbus_harness::{Harness, Transcript, json::text};
-use crewbus_protocol::{usage::TokenUsage, value_to_text};
+use crewbus_protocol::value_to_text;
 use serde_json::Value;
 
 use super::{
     arguments::{ANSWER_FILE, REPORT_FILE},
     process::ProcessOutput,
 };
-use crate::{catalog::Format, limits::MAX_OUTPUT_BYTES, usage};
+use crate::{
+    catalog::Format,
+    limits::MAX_OUTPUT_BYTES,
+    usage::{Layout, Usage},
+};
+
+/// One step of OpenCode's. None of its counts includes another.
+const OPENCODE_STEP: Layout = Layout {
+    input: &["/tokens/input", "/tokens/cache/read", "/tokens/cache/write"],
+    output: &["/tokens/output", "/tokens/reasoning"],
+    cache_read: &["/tokens/cache/read"],
+    cache_write: &["/tokens/cache/write"],
+    reasoning: &["/tokens/reasoning"],
+    cost: &["/cost"],
+    total: None,
+};
+
+const VIBE_REPORT: Layout = Layout {
+    input: &["/usage/input_tokens"],
+    output: &["/usage/output_tokens"],
+    cache_read: &["/usage/cached_input_tokens"],
+    cost: &["/cost_usd"],
+    ..Layout::EMPTY
+};
+
+const HERMES_REPORT: Layout = Layout {
+    input: &["/input_tokens", "/cache_read_tokens", "/cache_write_tokens"],
+    output: &["/output_tokens"],
+    cache_read: &["/cache_read_tokens"],
+    cache_write: &["/cache_write_tokens"],
+    reasoning: &["/reasoning_tokens"],
+    cost: &["/estimated_cost_usd"],
+    total: None,
+};
+
+const EVERY_CODE_TOTALS: Layout = Layout {
+    input: &["/input_tokens"],
+    output: &["/output_tokens"],
+    cache_read: &["/cached_input_tokens"],
+    reasoning: &["/reasoning_output_tokens"],
+    ..Layout::EMPTY
+};
 
 pub struct ParsedOutput {
     /// It holds the answer and any reported error, even for a program that is not a harness.
     pub transcript: Transcript,
-    pub usage: Option<TokenUsage>,
+    pub usage: Usage,
 }
 
 impl ParsedOutput {
-    fn new(answer: &str, error: Option<String>, usage: Option<TokenUsage>) -> Self {
+    fn new(answer: &str, error: Option<String>, usage: Usage) -> Self {
         let mut transcript = Transcript::default();
         transcript.result = answer.trim_end_matches(['\n', '\r']).to_owned();
         transcript.error = error;
@@ -37,7 +78,7 @@ pub fn parse(format: Format, process: &ProcessOutput, exchange_directory: &Path)
         Format::MistralVibe => parse_vibe(stdout, &read_report(exchange_directory)),
         Format::Hermes => parse_hermes(stdout, &read_report(exchange_directory)),
         Format::EveryCode => parse_every_code(stdout, &read_file(&exchange_directory.join(ANSWER_FILE))),
-        _ => ParsedOutput::new(stdout, None, None),
+        _ => ParsedOutput::new(stdout, None, Usage::default()),
     }
 }
 
@@ -58,24 +99,25 @@ fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
     }
 
     let reported = transcript.usage;
-    let usage = usage::bounded(reported.input_tokens, reported.output_tokens, reported.cost_usd);
-    ParsedOutput { transcript, usage: (!usage.is_empty()).then_some(usage) }
+    let tokens = crewbus_protocol::usage::TokenCounts::in_and_out(reported.input_tokens, reported.output_tokens);
+    let usage = crewbus_protocol::usage::TokenUsage { tokens, cost_usd: reported.cost_usd };
+    let model = transcript.model.as_ref().map(|model| model.as_str());
+    let usage = Usage::of(model, (!usage.is_empty()).then_some(usage));
+    ParsedOutput { transcript, usage }
 }
 
 /// The answer is the text of the last step, and the usage is the sum of all the steps.
 fn parse_opencode(stdout: &str) -> ParsedOutput {
     let mut answer = String::new();
     let mut error = None;
-    let mut total_usage = None;
+    let mut total_usage = Usage::default();
     for event in json_lines(stdout) {
         let part = &event["part"];
         match text(&event["type"]) {
             "step_start" => answer.clear(),
             "text" => answer += text(&part["text"]),
             "step_finish" => {
-                let inputs = ["/input", "/cache/read", "/cache/write"];
-                let step_usage = usage::read(&part["tokens"], &inputs, &["/output", "/reasoning"], &part["cost"]);
-                total_usage = usage::sum(total_usage, step_usage);
+                total_usage.add_all(Usage::of(None, OPENCODE_STEP.read(part)));
                 // It has recovered from any earlier error.
                 if part["reason"] == "stop" {
                     error = None;
@@ -100,26 +142,25 @@ fn parse_vibe(stdout: &str, report: &Value) -> ParsedOutput {
     let reported_error = &report["error"];
     let error =
         (!reported_error.is_null()).then(|| join_values(&[&reported_error["code"], &reported_error["message"]]));
-    let usage = usage::read(&report["usage"], &["/input_tokens"], &["/output_tokens"], &report["cost_usd"]);
+    let usage = Usage::of(report["model"].as_str(), VIBE_REPORT.read(report));
     ParsedOutput::new(stdout, error, usage)
 }
 
 fn parse_hermes(stdout: &str, report: &Value) -> ParsedOutput {
     let has_failed = report["failed"] == true || report["completed"] == false;
     let error = has_failed.then(|| join_values(&[&report["failure"]]));
-    let inputs = ["/input_tokens", "/cache_read_tokens", "/cache_write_tokens"];
-    let usage = usage::read(report, &inputs, &["/output_tokens"], &report["estimated_cost_usd"]);
+    let usage = Usage::of(report["model"].as_str(), HERMES_REPORT.read(report));
     ParsedOutput::new(stdout, error, usage)
 }
 
 /// Its token counts are running totals, so only the last is used.
 fn parse_every_code(stdout: &str, answer: &str) -> ParsedOutput {
     let mut newest_counts_first = json_lines(stdout).rev().filter(|event| event["msg"]["type"] == "token_count");
-    let usage = newest_counts_first.find_map(|event| {
-        let counts = &event["msg"]["info"]["total_token_usage"];
-        usage::read(counts, &["/input_tokens"], &["/output_tokens"], &Value::Null)
-    });
-    ParsedOutput::new(answer, None, usage)
+    let totals =
+        newest_counts_first.find_map(|event| EVERY_CODE_TOTALS.read(&event["msg"]["info"]["total_token_usage"]));
+    // It prints its settings before its first event.
+    let model = json_lines(stdout).find_map(|line| line["model"].as_str().map(str::to_owned));
+    ParsedOutput::new(answer, None, Usage::of(model.as_deref(), totals))
 }
 
 /// A report that is absent or malformed reads as null.

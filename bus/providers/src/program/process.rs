@@ -28,6 +28,8 @@ pub enum Exit {
     Code(i32),
     Signal,
     TimedOut,
+    /// It was killed for printing more than [`MAX_OUTPUT_BYTES`].
+    TooMuchOutput,
 }
 
 pub struct ProcessOutput {
@@ -100,7 +102,7 @@ pub async fn run(
     is_final_line: IsFinalLine,
 ) -> Result<ProcessOutput, Failure> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-    let mut child = command.spawn().map_err(|error| Failure::other(format!("its program did not start: {error}")))?;
+    let mut child = command.spawn().map_err(|error| Failure::missing(format!("its program did not start: {error}")))?;
     let mut group = child.id().map(|id| ProcessGroup(Pid::from_raw(id as i32)));
 
     let mut writing_input = pin!(write_input(child.stdin.take().expect("the input is piped"), input));
@@ -126,7 +128,8 @@ pub async fn run(
         }
 
         if stdout.bytes.len() > MAX_OUTPUT_BYTES {
-            return Err(Failure::too_long(MAX_OUTPUT_BYTES));
+            exit = Some(Exit::TooMuchOutput);
+            break;
         }
         let excess_bytes = stderr.bytes.len().saturating_sub(MAX_STDERR_BYTES);
         stderr.bytes.drain(..excess_bytes);

@@ -22,7 +22,11 @@ use crate::{
 const RETRY_NOW: &str = "retry-after-ms: 0";
 
 /// Points the provider `name` at a mock server, and gives every vendor a key.
-async fn mock_vendor(name: &str, extra_settings: &str, responses: impl Into<Vec<String>>) -> (Fixture, MockServer) {
+pub(super) async fn mock_vendor(
+    name: &str,
+    extra_settings: &str,
+    responses: impl Into<Vec<String>>,
+) -> (Fixture, MockServer) {
     let server = MockServer::start(responses).await;
     let settings = format!("[{name}]\nbase_url = '{}'\nmodel = 'm'\n{extra_settings}", server.url);
     let variables = [

@@ -4,8 +4,10 @@
 mod api;
 mod parsing;
 mod programs;
+mod routing;
 mod server;
 mod settings;
+mod usage;
 
 use std::fs;
 
@@ -59,8 +61,8 @@ fn request_with(parameters: Value) -> Request {
 /// The answer or the kind of failure, and then any tokens and cost. For example, `Paris 12/3 $0.5` or `RateLimited`.
 fn summarize(result: &Result<Response, Failure>) -> String {
     let (mut summary, usage) = match result {
-        Ok(response) => (response.content.clone(), response.usage),
-        Err(failure) => (format!("{:?}", failure.kind), failure.usage),
+        Ok(response) => (response.content.clone(), response.usage.total()),
+        Err(failure) => (format!("{:?}", failure.kind), failure.usage.total()),
     };
     if let Some(usage) = usage {
         summary += &format!(" {}/{}", usage.tokens.tokens_in, usage.tokens.tokens_out);

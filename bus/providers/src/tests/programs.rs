@@ -19,7 +19,7 @@ for word; do case $before in --usage-file|--output-*dir|--output-last-message) o
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/samples/harnesses");
 
 /// Makes the provider `name` run `script`.
-fn mock_program(name: &str, script: &str) -> Fixture {
+pub(super) fn mock_program(name: &str, script: &str) -> Fixture {
     let path = std::env::var("PATH").unwrap();
     let fixture = Fixture::new("", &[("PATH", &path), ("CREWBUS_TOKEN", "ours"), ("X_KEY", KEY), ("SAMPLES", SAMPLES)]);
     let file = fixture.directory.path().join("stand-in.sh");
@@ -29,7 +29,7 @@ fn mock_program(name: &str, script: &str) -> Fixture {
     fixture
 }
 
-fn echo(line: Value) -> String {
+pub(super) fn echo(line: Value) -> String {
     format!("echo '{line}'\n")
 }
 

@@ -21,6 +21,7 @@ async fn a_settings_error_names_its_line_and_never_quotes_a_value() {
         ("\n[a]", "line 2: [a] needs a base_url or a command"),
         ("[a]\ncommand = []", "line 1: [a] has an empty command"),
         ("[a]\nformat = 'gemini'", "line 1: [a] needs a command"),
+        ("[claude]\ndefault = true\n[openai]\ndefault = true", "line 3: two providers have default = true"),
         ("['a:b']\ncommand = ['x']", "line 1: a provider's name"),
     ] {
         let message = Fixture::new(&settings.replace("KEY", KEY), &[]).ask("a").await.unwrap_err().message;

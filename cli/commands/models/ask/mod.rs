@@ -28,12 +28,14 @@ use crate::{
 const MAX_PROVIDERS: usize = 20;
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 #[command(after_help = "To have two models review a change:\n  \
                         git diff | crewbus ask claude-code,codex-cli - --system \"Review this\"")]
 pub struct Args {
-    /// The provider, as NAME or NAME:MODEL. To ask several in parallel, separate them with commas
+    /// The provider, as NAME or NAME:MODEL. To ask several in parallel, separate them with commas [default: the one
+    /// in your definition, or else the default provider]
     #[arg(value_name = "PROVIDER")]
-    providers: String,
+    providers: Option<String>,
     /// The question, or - to read it from standard input
     prompt: String,
     /// Ask the providers one after another, and give each the previous one's answer
@@ -80,7 +82,11 @@ struct PrintableAnswer {
 
 /// Returns the exit code.
 pub async fn run(args: Args, session: &Session) -> Result<u8> {
-    let providers: Vec<_> = args.providers.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let providers: Vec<_> = match &args.providers {
+        Some(list) => list.split(',').map(str::trim).filter(|name| !name.is_empty()).collect(),
+        // The bus chooses the provider of a request that names none.
+        None => vec![""],
+    };
     ensure!((1..=MAX_PROVIDERS).contains(&providers.len()), "name from 1 to {MAX_PROVIDERS} providers");
     let is_parallel = providers.len() > 1 && !args.in_sequence;
     ensure!(!is_parallel || args.session_id.is_none(), "a conversation takes one turn at a time; add --in-sequence");

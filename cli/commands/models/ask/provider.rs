@@ -40,7 +40,7 @@ pub async fn provider(command: ProviderCommand, session: &Session) -> Result<()>
 fn describe_providers(providers: &[Provider]) -> String {
     let rows = providers.iter().map(|provider| {
         [
-            provider.name.clone(),
+            if provider.is_default { format!("{} (default)", provider.name) } else { provider.name.clone() },
             provider.kind.clone(),
             provider.status.clone(),
             optional(provider.model.as_ref()),

@@ -28,6 +28,9 @@ arguments! {
         latency_ms: Option<u64>,
         tokens_in: Option<u64>,
         tokens_out: Option<u64>,
+        tokens_cache_read: Option<u64>,
+        tokens_cache_write: Option<u64>,
+        tokens_reasoning: Option<u64>,
     }
 
     /// Read the crew's notes about something, or with `text` share one.
@@ -41,10 +44,14 @@ arguments! {
 
 impl RecordDecision {
     pub async fn run(self, caller: &Caller) -> ToolResult {
-        let usage = TokenUsage {
-            tokens: TokenCounts::in_and_out(self.tokens_in.unwrap_or(0), self.tokens_out.unwrap_or(0)),
-            cost_usd: None,
+        let tokens = TokenCounts {
+            tokens_in: self.tokens_in.unwrap_or(0),
+            tokens_out: self.tokens_out.unwrap_or(0),
+            tokens_cache_read: self.tokens_cache_read.unwrap_or(0),
+            tokens_cache_write: self.tokens_cache_write.unwrap_or(0),
+            tokens_reasoning: self.tokens_reasoning.unwrap_or(0),
         };
+        let usage = TokenUsage { tokens, cost_usd: None };
         let request = decision::RecordDecision {
             summary: self.summary,
             model: self.model,

@@ -14,9 +14,9 @@ use super::{MAX_WAIT_SECONDS, ToolResult, arguments};
 use crate::caller::Caller;
 
 arguments! {
-    /// Ask a model.
+    /// Ask a model, by default your own.
     pub struct ExecuteAgent {
-        agent_name: String,
+        agent_name: Option<String>,
         prompt: String,
     }
 
@@ -33,7 +33,7 @@ arguments! {
 impl ExecuteAgent {
     pub async fn run(self, caller: &Caller) -> ToolResult {
         let request = Ask {
-            provider: self.agent_name,
+            provider: self.agent_name.unwrap_or_default(),
             prompt: self.prompt,
             timeout_ms: Some(1_000 * MAX_WAIT_SECONDS),
             ..Ask::default()

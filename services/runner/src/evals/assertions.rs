@@ -32,7 +32,7 @@ pub fn grade_without_model(assertion: &Assertion, response: &Response, latency_m
         AssertionType::ContainsAll => search_terms(expected).iter().all(contains),
         AssertionType::IcontainsAll => search_terms(expected).iter().all(contains_in_any_case),
         AssertionType::Latency => latency_ms as f64 <= required_threshold(assertion)?,
-        AssertionType::Cost => match response.usage.and_then(|usage| usage.cost_usd) {
+        AssertionType::Cost => match response.usage.total().and_then(|usage| usage.cost_usd) {
             Some(cost_usd) => cost_usd <= required_threshold(assertion)?,
             None => return Ok(Grade::skipped(assertion, "the provider reports no cost")),
         },

@@ -9,14 +9,15 @@ mod model_grader;
 mod tests;
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    convert::Infallible,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
-    eval::{Batch, CLAIM_TTL_MS, CaseResult, CaseState, Claim, MAX_BATCH_CASES, RenewClaim, Report},
+    eval::{Batch, CLAIM_TTL_MS, CaseResult, CaseState, Claim, MAX_BATCH_CASES, RenewClaim},
     prompts::ShowText,
 };
 use crewbus_providers::Providers;
@@ -59,18 +60,14 @@ async fn claim_batch(client: &Client, batch_size: &AtomicUsize) -> Batch {
 /// Runs a batch, reports its results and usage, and sets the size of the next batch.
 async fn run_batch(batch: Batch, client: &Client, providers: &Providers, batch_size: &AtomicUsize) {
     let started_at = Instant::now();
-    let mut providers = MeteredProviders::new(providers);
-    let results = tokio::select! {
-        results = run_cases(&batch, client, &mut providers) => results,
-        () = renew_claim_until_run_ends(&batch, client) => Vec::new(),
-    };
-    batch_size.store(next_batch_size(batch.cases.len(), started_at.elapsed()), Relaxed);
-
-    let report = Report { run_id: batch.run_id, results, payer: batch.payer, samples: providers.into_samples() };
-    if let Err(refusal) = client.call(&report).await {
-        // The claim will expire, and the cases will be run again.
-        tracing::debug!("results of the eval run {} were not reported: {refusal}", report.run_id);
+    let is_stopped = AtomicBool::new(false);
+    let mut providers = MeteredProviders::new(providers, client, &batch, &is_stopped);
+    tokio::select! {
+        () = run_cases(&batch, client, &mut providers) => {}
+        never = renew_claim(&batch, client, &is_stopped) => match never {},
     }
+    batch_size.store(next_batch_size(batch.cases.len(), started_at.elapsed()), Relaxed);
+    providers.report().await;
 }
 
 /// How many cases would take [`TARGET_BATCH_DURATION`] at the last batch's pace. The size at most doubles each time.
@@ -80,32 +77,31 @@ fn next_batch_size(last_size: usize, last_duration: Duration) -> usize {
     cases_that_fit.clamp(1, MAX_BATCH_CASES.min(2 * last_size))
 }
 
-async fn renew_claim_until_run_ends(batch: &Batch, client: &Client) {
+/// Also sets `is_stopped` if the run has ended.
+async fn renew_claim(batch: &Batch, client: &Client, is_stopped: &AtomicBool) -> Infallible {
     let indexes = batch.cases.iter().map(|(index, _)| *index).collect();
     let renewal = RenewClaim { run_id: batch.run_id, indexes };
     loop {
         sleep(RENEWAL_INTERVAL).await;
         match client.call(&renewal).await {
             Ok(reply) if reply.is_running => {}
-            Ok(_) => return,
+            Ok(_) => is_stopped.store(true, Relaxed),
             Err(refusal) => tracing::debug!("a claim in the eval run {} was not renewed: {refusal}", batch.run_id),
         }
     }
 }
 
-async fn run_cases(batch: &Batch, client: &Client, providers: &mut MeteredProviders<'_>) -> Vec<CaseResult> {
-    let system_prompt = match fetch_system_prompt(batch, client).await {
-        Ok(system_prompt) => system_prompt,
-        // With no results, the claim will expire and the cases will be run again.
-        Err(refusal) if refusal.code.is_transient() => return Vec::new(),
-        Err(refusal) => return error_for_each_case(batch, &refusal.message),
-    };
-
-    let mut results = Vec::new();
+async fn run_cases(batch: &Batch, client: &Client, providers: &mut MeteredProviders<'_>) {
+    let system_prompt = fetch_system_prompt(batch, client).await;
     for (index, case) in &batch.cases {
-        results.push(run_case(*index, case, system_prompt.as_deref(), &batch.judges, providers).await);
+        let result = match &system_prompt {
+            Ok(system_prompt) => run_case(*index, case, system_prompt.as_deref(), &batch.judges, providers).await,
+            // With no results, the claim will expire and the cases will be run again.
+            Err(refusal) if refusal.code.is_transient() => return,
+            Err(refusal) => CaseResult::unanswered(*index, case, CaseState::Error, &refusal.message),
+        };
+        providers.add_result(result);
     }
-    results
 }
 
 /// The text of the prompt that the run tests, if it tests one.
@@ -113,8 +109,4 @@ async fn fetch_system_prompt(batch: &Batch, client: &Client) -> Result<Option<St
     let Some(prompt) = &batch.prompt else { return Ok(None) };
     let reply = client.call(&ShowText { prompt_id: prompt.prompt_id.clone(), version: prompt.version }).await?;
     Ok(Some(reply.text))
-}
-
-fn error_for_each_case(batch: &Batch, reason: &str) -> Vec<CaseResult> {
-    batch.cases.iter().map(|(index, case)| CaseResult::unanswered(*index, case, CaseState::Error, reason)).collect()
 }

@@ -116,7 +116,7 @@ data! {
         pub cases: Vec<(usize, Case)>,
     }
 
-    /// Whether the run is still going.
+    /// Whether the run's cases should still be run.
     pub struct Reported {
         pub is_running: bool,
     }
