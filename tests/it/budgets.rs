@@ -83,7 +83,8 @@ fn the_crews_budget_stops_a_command_and_work_may_continue_next_month() {
     // The CSV escapes `=cmd`, which a spreadsheet would otherwise run as a formula.
     assert_eq!(
         chief.text(&["cost", "--by", "kind,model", "--csv"]),
-        "kind,model,tokens_in,tokens_out,cost_usd,unpriced_tokens,running_ms\n'=cmd,big-2,0,1000000,15.0,0,0\n"
+        "kind,model,tokens_in,tokens_out,cost_usd,unpriced_tokens,running_ms,estimated_usd,tokens_cache_read,\
+         tokens_cache_write,tokens_reasoning\n'=cmd,big-2,0,1000000,15.0,0,0,0.0,0,0,0\n"
     );
     assert_eq!(chief.ok(&["cost", "--month", "last"])["total"]["cost_usd"], Value::Null);
 

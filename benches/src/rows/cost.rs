@@ -33,7 +33,7 @@ impl Caller for CostCaller {
             ..Cost::default()
         };
         // Each record has one output token.
-        let counted = self.chief.call(&query).await?.total.tokens_out;
+        let counted = self.chief.call(&query).await?.total.tokens.tokens_out;
         ensure!(counted == self.record_count as u64, "the query counted {counted} of {} records", self.record_count);
         Ok(())
     }
@@ -48,7 +48,7 @@ fn usage_record(index: usize, record_count: usize, today: NaiveDate) -> Sample {
         model: ["small", "medium", "large"][index % 3].parse().ok(),
         task_id: format!("t-{}", index / RECORDS_PER_TASK).parse().ok(),
         day: Some(today - Days::new(days_ago as u64)),
-        subscription: false,
+        ..Sample::default()
     }
 }
 

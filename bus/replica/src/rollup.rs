@@ -72,14 +72,15 @@ impl RollupQuery<'_> {
         self.from.is_none_or(|from| from <= day) && self.to.is_none_or(|to| day <= to)
     }
 
-    /// The labels of the group that a row belongs to, or `None` if a filter excludes the row.
-    fn group_labels(&self, series: &Series, day: &str, labels: &[&str]) -> Option<Vec<String>> {
-        for (dimension, wanted) in self.filters {
-            if wanted.is_some_and(|wanted| wanted != series.label(*dimension, day, labels)) {
-                return None;
-            }
-        }
-        Some(self.group_by.iter().map(|dimension| series.label(*dimension, day, labels).to_owned()).collect())
+    fn includes_row(&self, series: &Series, day: &str, labels: &[&str]) -> bool {
+        self.filters
+            .iter()
+            .all(|(dimension, wanted)| wanted.is_none_or(|wanted| wanted == series.label(*dimension, day, labels)))
+    }
+
+    /// The labels of the group that a row belongs to.
+    fn group_labels(&self, series: &Series, day: &str, labels: &[&str]) -> Vec<String> {
+        self.group_by.iter().map(|dimension| series.label(*dimension, day, labels).to_owned()).collect()
     }
 
     fn to_group(&self, group_labels: Vec<String>) -> Group {
@@ -117,7 +118,8 @@ pub struct Rollup<T> {
 }
 
 impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollup<T> {
-    /// Adds `value` to one row. `labels` has one label for each dimension of the series.
+    /// Adds `value` to one row. `labels` has one label for each dimension of the series. Any further labels keep
+    /// rows apart, and no query can select or group by them.
     pub fn add<Timer>(
         &mut self,
         series: &Series,
@@ -155,12 +157,41 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
         archive: &ArchiveIndex,
         adjust: impl Fn(&[&str], &T) -> T,
     ) -> Result<Vec<(Group, T)>, Refusal> {
+        let mut totals = BTreeMap::<Vec<String>, T>::new();
+        self.for_each_row(series, query, archive, |day, labels, value| {
+            *totals.entry(query.group_labels(series, day, labels)).or_default() += &adjust(labels, value);
+            if totals.len() > MAX_GROUPS {
+                let message = format!("that makes over {MAX_GROUPS} rows; ask for fewer days, or for one agent");
+                return Err(Code::TooLarge.because(message));
+            }
+            Ok(())
+        })?;
+        Ok(totals.into_iter().map(|(labels, total)| (query.to_group(labels), total)).collect())
+    }
+
+    /// Calls `visit` with the day, the labels and the value of each row that a query selects. A day that was archived
+    /// more than once can have several rows with the same labels.
+    pub fn for_each_row(
+        &self,
+        series: &Series,
+        query: &RollupQuery,
+        archive: &ArchiveIndex,
+        mut visit: impl FnMut(&str, &[&str], &T) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
         query.validate(series)?;
-        let mut sums = GroupSums { series, query, adjust: &adjust, totals: BTreeMap::new() };
+        let mut visit_day = |day: &str, rows: &Rows<T>| -> Result<(), Refusal> {
+            for (joined_labels, value) in rows {
+                let labels: Vec<_> = joined_labels.split(LABEL_SEPARATOR).collect();
+                if query.includes_row(series, day, &labels) {
+                    visit(day, &labels, value)?;
+                }
+            }
+            Ok(())
+        };
 
         for (day, rows) in &self.days {
             if query.includes_day(*day) {
-                sums.add_day(&day.to_string(), rows)?;
+                visit_day(&day.to_string(), rows)?;
             }
         }
 
@@ -168,35 +199,8 @@ impl<T: Default + Serialize + DeserializeOwned + for<'a> AddAssign<&'a T>> Rollu
         let mut after = archive_key_prefix(series, query.from);
         let before = archive_key_prefix(series, query.to) + "~";
         while let Some((key, rows)) = archive.between::<Rows<T>>(&after, &before, 1)?.pop() {
-            let day = key.split(' ').nth(1).unwrap_or_default();
-            sums.add_day(day, &rows)?;
+            visit_day(key.split(' ').nth(1).unwrap_or_default(), &rows)?;
             after = key;
-        }
-
-        Ok(sums.totals.into_iter().map(|(labels, total)| (query.to_group(labels), total)).collect())
-    }
-}
-
-/// A query's result so far.
-struct GroupSums<'a, T> {
-    series: &'a Series,
-    query: &'a RollupQuery<'a>,
-    adjust: &'a dyn Fn(&[&str], &T) -> T,
-    /// By the group's labels.
-    totals: BTreeMap<Vec<String>, T>,
-}
-
-impl<T: Default + for<'a> AddAssign<&'a T>> GroupSums<'_, T> {
-    fn add_day(&mut self, day: &str, rows: &Rows<T>) -> Result<(), Refusal> {
-        for (joined_labels, value) in rows {
-            let labels: Vec<_> = joined_labels.split(LABEL_SEPARATOR).collect();
-            if let Some(group_labels) = self.query.group_labels(self.series, day, &labels) {
-                *self.totals.entry(group_labels).or_default() += &(self.adjust)(&labels, value);
-            }
-        }
-        if self.totals.len() > MAX_GROUPS {
-            let message = format!("that makes over {MAX_GROUPS} rows; ask for fewer days, or for one agent");
-            return Err(Code::TooLarge.because(message));
         }
         Ok(())
     }

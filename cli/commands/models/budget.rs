@@ -70,7 +70,7 @@ pub struct SetArgs {
 }
 
 /// Reads a number that may end in `k` for thousands or `m` for millions.
-fn parse_token_count(text: &str) -> Result<f64, String> {
+pub fn parse_token_count(text: &str) -> Result<f64, String> {
     let text = text.trim().to_lowercase().replace('_', "");
     let count = if let Some(thousands) = text.strip_suffix('k') {
         thousands.parse().map(|thousands: f64| thousands * 1e3)

@@ -22,7 +22,7 @@ const SECONDS_PER_DAY: u64 = 86_400;
 const FORMULA_PREFIXES: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// One row of a report: the value of each column, by the column's name.
-type Row = Map<String, Value>;
+pub type Row = Map<String, Value>;
 
 #[derive(clap::Args)]
 pub struct StatsArgs {
@@ -65,15 +65,25 @@ impl StatsArgs {
 
     /// Prints a reply whose `rows` all have the same fields. Only a table is followed by `footer`.
     pub fn show(&self, reply: &Value, footer: &str, session: &Session) -> Result<()> {
-        let rows: Vec<&Row> = match reply["rows"].as_array() {
-            Some(rows) => rows.iter().filter_map(Value::as_object).collect(),
-            None => Vec::new(),
-        };
+        let rows = rows_of(&reply["rows"]);
         if self.csv && !session.json {
             return print_csv(&rows);
         }
         session.show(reply, |_| format!("{}\n{footer}", to_table(&rows)))
     }
+
+    pub fn has_grouping(&self) -> bool {
+        !self.by.is_empty()
+    }
+
+    pub fn is_csv(&self) -> bool {
+        self.csv
+    }
+}
+
+/// The objects in a JSON array.
+pub fn rows_of(list: &Value) -> Vec<Row> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_object).cloned().collect()
 }
 
 /// A range of days in UTC, which includes both ends. An end that is `None` is open.
@@ -140,7 +150,7 @@ fn parse_date(text: &str) -> Result<NaiveDate, String> {
     Ok(parse_time(text, &Utc)?.date_naive())
 }
 
-fn print_csv(rows: &[&Row]) -> Result<()> {
+pub fn print_csv(rows: &[Row]) -> Result<()> {
     let mut writer = csv::Writer::from_writer(std::io::stdout().lock());
     if let Some(first_row) = rows.first() {
         writer.write_record(first_row.keys())?;
@@ -160,7 +170,7 @@ fn csv_cell(value: &Value) -> String {
     }
 }
 
-fn to_table(rows: &[&Row]) -> String {
+pub fn to_table(rows: &[Row]) -> String {
     let Some(first_row) = rows.first() else { return "Nothing was recorded on those days.".to_owned() };
     let headings = first_row.keys().map(|column| table_heading(column)).collect();
     let cells = rows.iter().map(|row| row.iter().map(|(column, value)| table_cell(column, value)).collect());
@@ -180,7 +190,7 @@ fn table_cell(column: &str, value: &Value) -> String {
         Some(amount) if column.ends_with("_ms") => Unit::Milliseconds.format_amount(amount),
         Some(share) if column.ends_with("_rate") => format!("{:.0}%", share * 100.0),
         Some(_) => value.to_string(),
-        None if column.ends_with("_usd") => "unknown".to_owned(),
+        None if value.is_null() && column.ends_with("_usd") => "unknown".to_owned(),
         None => value.as_str().filter(|text| !text.is_empty()).unwrap_or("-").to_owned(),
     }
 }

@@ -1321,11 +1321,15 @@ export interface Usage {
   tool_id?: string | null;
   version?: string | null;
   runtime?: string | null;
-  tokens_in: number;
-  tokens_out: number;
+  tokens_in?: number;
+  tokens_out?: number;
+  tokens_cache_read?: number;
+  tokens_cache_write?: number;
+  tokens_reasoning?: number;
   cost_usd?: number | null;
   unpriced_tokens: number;
   running_ms: number;
+  estimated_usd?: number;
 }
 export interface Member {
   name: string;

@@ -1,7 +1,12 @@
 //! One budget: its id, its period, and what it has spent.
 
 use chrono::{Datelike, Days, Months, NaiveDate};
-use crewbus_protocol::usage::{Budget, BudgetState, MICROS_PER_USD, Payer, Period, Price, SetBudget, Totals, Unit};
+use crewbus_protocol::{
+    Label,
+    usage::{Budget, BudgetState, Charge, MICROS_PER_USD, Payer, Period, Price, SetBudget, Totals, Unit},
+};
+
+use crate::{prices::OwnerPrices, rows::with_later_price};
 
 /// Ends the id of a budget that an agent's definition sets.
 pub const DEFINITION_ID_SUFFIX: &str = "definition";
@@ -71,27 +76,53 @@ pub fn new_budget(terms: SetBudget, id_suffix: &str) -> Budget {
     budget
 }
 
-/// Adds usage to what the budget has spent. `price` gives an estimate for the tokens that have no reported cost.
-pub fn add_spending(budget: &mut Budget, totals: &Totals, price: Option<Price>) {
-    match budget.unit {
-        Unit::Tokens => budget.spent += totals.tokens() as f64,
-        Unit::Milliseconds => budget.spent += totals.running_ms as f64,
-        Unit::Usd => add_cost(budget, totals, price),
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Charge,
+    Refund,
+}
+
+/// Adds a charge to what the budget has spent, or takes it back.
+pub fn add_charge(budget: &mut Budget, charge: &Charge, direction: Direction, prices: &OwnerPrices) {
+    let model = charge.labels.model.as_ref().map_or("", Label::as_str);
+    if charge.unpriced.is_some() {
+        let totals = with_later_price(charge.totals, model, charge.unpriced, prices);
+        add_amount(budget, &totals, direction, None);
+    } else {
+        add_amount(budget, &charge.totals, direction, prices.current(model).map(|(_name, price)| price));
     }
 }
 
-fn add_cost(budget: &mut Budget, totals: &Totals, price: Option<Price>) {
-    // These are negative if the charge brings the cost of tokens that were counted earlier. The estimate is then
-    // negative too, and takes back what was estimated for those tokens.
-    let unpriced_in = totals.tokens_in as f64 - totals.priced_in as f64;
-    let unpriced_out = totals.tokens_out as f64 - totals.priced_out as f64;
+/// Adds totals that have been given every price that there is for them.
+pub fn add_spending(budget: &mut Budget, totals: &Totals) {
+    add_amount(budget, totals, Direction::Charge, None);
+}
+
+/// `price` is for the charges of earlier releases, which held only reported costs.
+fn add_amount(budget: &mut Budget, totals: &Totals, direction: Direction, price: Option<Price>) {
+    let sign = match direction {
+        Direction::Charge => 1.0,
+        Direction::Refund => -1.0,
+    };
+    match budget.unit {
+        Unit::Tokens => budget.spent = (budget.spent + sign * totals.tokens.total() as f64).max(0.0),
+        Unit::Milliseconds => budget.spent += sign * totals.running_ms as f64,
+        Unit::Usd => add_cost(budget, totals, sign, price),
+    }
+}
+
+fn add_cost(budget: &mut Budget, totals: &Totals, sign: f64, price: Option<Price>) {
+    // These are negative if an earlier release's charge brings the cost of tokens that it had counted already. The
+    // estimate is then negative too, and takes back what was estimated for those tokens.
+    let unpriced_in = totals.tokens.tokens_in as f64 - totals.priced_in as f64;
+    let unpriced_out = totals.tokens.tokens_out as f64 - totals.priced_out as f64;
 
     let estimated_micro_usd = price.map_or(0.0, |price| unpriced_in * price.input + unpriced_out * price.output);
-    let spent_micro_usd = budget.spent * MICROS_PER_USD + totals.micro_usd as f64 + estimated_micro_usd;
+    let spent_micro_usd = budget.spent * MICROS_PER_USD + sign * (totals.micro_usd as f64 + estimated_micro_usd);
     budget.spent = spent_micro_usd.round().max(0.0) / MICROS_PER_USD;
 
     if price.is_none() {
-        budget.unpriced_tokens = (budget.unpriced_tokens as f64 + unpriced_in + unpriced_out) as u64;
+        budget.unpriced_tokens = (budget.unpriced_tokens as f64 + sign * (unpriced_in + unpriced_out)) as u64;
     }
 }
 

@@ -42,7 +42,7 @@ impl Usage {
 
     fn review_budget(&self, budget: &Budget, cx: &mut Context<Self>) {
         let new_state = state_for_spending(budget);
-        // Spending can fall, since a reported cost may be less than the estimate that it replaces.
+        // Spending can fall, since a better report of a call may replace an earlier one.
         let is_no_longer_exceeded = budget.state == BudgetState::Exceeded && new_state != BudgetState::Exceeded;
         let has_period_ended = budget.ends_at.is_some_and(|end| end <= cx.now.wall);
         if is_no_longer_exceeded || has_period_ended {

@@ -6,21 +6,24 @@
 //! A budget is not a hard limit. Agents call their model providers directly, so the bus can stop work only after the
 //! usage has been reported, and any calls that were not yet reported go beyond the budget.
 //!
-//! Single calls are not kept, only totals by day, so a query's cost does not grow with the number of calls. Prices are
-//! applied when those totals are read, so a new price also covers past usage.
+//! Single calls are not kept, only totals by day, so a query's cost does not grow with the number of calls. A record is
+//! given its cost when it arrives, so a later price changes no past total.
 //!
 //! To read the code, start with `state`, then `count` and `enforce`.
 
 mod apply;
+mod attempts;
 mod budget;
 mod count;
 mod enforce;
 mod prices;
 mod query;
+mod rows;
 mod running_time;
 mod set_budgets;
 mod set_prices;
 mod state;
+mod task_costs;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -30,7 +33,7 @@ use crewbus_protocol::{
     service_message::{AgentChange, AgentUpdate, ServiceMessage},
     usage::{Event, Request},
 };
-use crewbus_replica::{Cause, Context, Deadline, Effects, Outcome, Reply, Service, StatefulService};
+use crewbus_replica::{Cause, Context, Deadline, Effects, Migration, Outcome, Service, StatefulService};
 
 pub use crate::state::Usage;
 use crate::timer::{AT_ONCE, Timer};
@@ -44,6 +47,7 @@ impl Service for Usage {
     const NAME: ServiceName = ServiceName::Usage;
     const FOLLOWS: &'static [ServiceName] = &[ServiceName::Access, ServiceName::Registry, ServiceName::Status];
     const ARCHIVES: bool = true;
+    const MIGRATIONS: &'static [Migration] = state::MIGRATIONS;
 
     type Request = Request;
     type Event = Event;
@@ -54,8 +58,9 @@ impl Service for Usage {
         match request {
             Request::RecordUsage(request) => self.record_usage(request, cx),
             Request::Cost(request) => self.cost(request, cx),
+            Request::CostOfTasks(request) => self.cost_of_tasks(request, cx),
             Request::SetPrices(request) => self.set_prices(request, cx),
-            Request::ShowPrices(_) => Reply::success(&self.prices).into(),
+            Request::ShowPrices(request) => self.show_prices(request, cx),
             Request::SetBudget(request) => self.set_budget(request, cx),
             Request::AmendBudget(request) => self.amend_budget(request, cx),
             Request::ListBudgets(request) => self.list_budgets(request),
@@ -91,10 +96,17 @@ impl Service for Usage {
 impl Usage {
     fn on_message(&self, message: ServiceMessage, cx: &mut Context<Self>) {
         match message {
-            ServiceMessage::TaskWorkerChanged { task_id, agent, .. } => {
-                self.update_clock(&task_id, agent.as_ref(), cx);
+            // The bus claims a task itself in order to revert a change, and is no worker.
+            ServiceMessage::TaskWorkerChanged { agent: Some(agent), .. } if agent.is_service() => {}
+            ServiceMessage::TaskWorkerChanged { task_id, agent, fence } => {
+                self.update_clock(&task_id, agent.as_ref(), fence, cx);
                 if agent.is_some() {
                     self.stop_task_again(&task_id, cx);
+                }
+            }
+            ServiceMessage::AttemptStateChanged { holder, fence, reason: Some(reason), .. } => {
+                if let Ok(outcome) = reason.parse() {
+                    cx.record_private(&holder, Vec::new(), Event::AttemptOutcomeSet { fence, outcome });
                 }
             }
             ServiceMessage::UsageReported { agent, channel, samples } => {

@@ -2,14 +2,15 @@
 
 use crewbus_protocol::{
     Name, Refusal, TaskId,
-    usage::{Budgets, Cost, Costs, Dimension, Group, ListBudgets, MICROS_PER_USD, PriceTable, Spending, Totals},
+    usage::{Budget, Budgets, Cost, Costs, Dimension, Group, ListBudgets, Payer, Spending, Totals},
 };
 use crewbus_replica::{ArchiveIndex, Context, Outcome, Reply, RollupQuery, paginate};
 
 use crate::{
-    budget::with_current_state,
-    prices::with_estimated_cost,
-    state::{DAY_SERIES, MODEL_LABEL_INDEX, TASK_SERIES, Usage},
+    budget::{id_prefix, with_current_state},
+    prices::OwnerPrices,
+    rows::{DAY_SERIES, Row, RowLabels, TASK_SERIES},
+    state::Usage,
 };
 
 impl Usage {
@@ -27,11 +28,11 @@ impl Usage {
         Reply::success(&Costs { rows, total: to_spending(Group::default(), total) }).into()
     }
 
-    /// The total of each group that the query selects. Tokens with no reported cost are priced from `prices`.
+    /// The total of each group that the query selects. Tokens that had no price may get one from `prices`.
     pub(crate) fn sum_usage(
         &self,
         query: &Cost,
-        prices: &PriceTable,
+        prices: &OwnerPrices,
         archive: &ArchiveIndex,
     ) -> Result<Vec<(Group, Totals)>, Refusal> {
         let filters = [
@@ -39,14 +40,28 @@ impl Usage {
             (Dimension::Task, query.task_id.as_ref().map(TaskId::as_str)),
         ];
         let rollup_query = RollupQuery { from: query.from, to: query.to, filters: &filters, group_by: &query.by };
-        let price_row =
-            |labels: &[&str], totals: &Totals| with_estimated_cost(*totals, labels[MODEL_LABEL_INDEX], prices);
+        let is_about_tasks = query.task_id.is_some() || query.by.contains(&Dimension::Task);
+        let rollup = if is_about_tasks { &self.task_totals } else { &self.day_totals };
+        let series = if is_about_tasks { &TASK_SERIES } else { &DAY_SERIES };
 
-        if query.task_id.is_some() || query.by.contains(&Dimension::Task) {
-            self.task_totals.sum(&TASK_SERIES, &rollup_query, archive, price_row)
-        } else {
-            self.day_totals.sum(&DAY_SERIES, &rollup_query, archive, price_row)
-        }
+        let read_row = |stored: &[&str], row: &Row| {
+            let labels = RowLabels::read(series, stored);
+            // An empty refund hides a group that has nothing else.
+            if labels.is_time_of_service(row) {
+                Row::refund(Totals::default())
+            } else {
+                row.with_later_price(&labels, prices)
+            }
+        };
+        let groups = rollup.sum(series, &rollup_query, archive, read_row)?;
+        Ok(groups.into_iter().filter(|(_, row)| !row.is_canceled()).map(|(group, row)| (group, row.net())).collect())
+    }
+
+    pub(crate) fn budgets_of<'a>(&'a self, payer: &'a Payer) -> impl Iterator<Item = &'a Budget> {
+        let prefix = id_prefix(payer);
+        let with_prefix = self.budgets.range(prefix.clone()..).take_while(move |(id, _)| id.starts_with(&prefix));
+        // A task's id may contain `/`, so the prefix alone does not prove whose budget it is.
+        with_prefix.map(|(_, budget)| budget).filter(move |budget| budget.payer() == *payer)
     }
 
     pub(crate) fn list_budgets(&self, request: &ListBudgets) -> Result<Outcome<Self>, Refusal> {
@@ -58,13 +73,12 @@ impl Usage {
 }
 
 fn to_spending(group: Group, totals: Totals) -> Spending {
-    let has_any_price = totals.micro_usd > 0 || totals.unpriced_tokens() < totals.tokens();
     Spending {
         group,
-        tokens_in: totals.tokens_in,
-        tokens_out: totals.tokens_out,
-        cost_usd: has_any_price.then(|| totals.micro_usd as f64 / MICROS_PER_USD),
+        tokens: totals.tokens,
+        cost_usd: totals.cost_usd(),
         unpriced_tokens: totals.unpriced_tokens(),
         running_ms: totals.running_ms,
+        estimated_usd: totals.estimated_usd(),
     }
 }

@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use crewbus_protocol::{
-    Label, Name, TaskId,
-    usage::{Channel, Charge, Event, Totals, Unit},
+    Fence, Label, Name, TaskId,
+    usage::{Channel, Charge, Event, Totals, Unit, UsageLabels},
 };
 use crewbus_replica::{Context, Deadline};
 
@@ -28,12 +28,18 @@ impl Usage {
 
     pub(crate) fn charge_running_attempts(&self, cx: &mut Context<Self>) {
         for (task_id, attempt) in &self.running {
-            self.update_clock(task_id, Some(&attempt.agent), cx);
+            self.update_clock(task_id, Some(&attempt.agent), attempt.fence, cx);
         }
     }
 
     /// Charges the task's time so far, and records who works on it from now on, if anyone does.
-    pub(crate) fn update_clock(&self, task_id: &TaskId, next_agent: Option<&Name>, cx: &mut Context<Self>) {
+    pub(crate) fn update_clock(
+        &self,
+        task_id: &TaskId,
+        next_agent: Option<&Name>,
+        fence: Option<Fence>,
+        cx: &mut Context<Self>,
+    ) {
         let attempt = self.running.get(task_id);
         if let Some(attempt) = attempt {
             charge_attempt(task_id, attempt, cx);
@@ -41,7 +47,7 @@ impl Usage {
 
         let previous_agent = attempt.map(|attempt| &attempt.agent);
         if let Some(agent) = next_agent.or(previous_agent) {
-            let event = Event::ClockSet { task_id: task_id.clone(), agent: next_agent.cloned() };
+            let event = Event::ClockSet { task_id: task_id.clone(), agent: next_agent.cloned(), fence };
             cx.record_private(agent, Vec::new(), event);
         }
     }
@@ -53,18 +59,21 @@ fn charge_attempt(task_id: &TaskId, attempt: &RunningAttempt, cx: &mut Context<U
     // A gap of over two intervals was an outage or the machine's sleep, and the rest of it is not charged.
     let charged = elapsed.min(2 * MAX_CHARGE_INTERVAL);
 
-    let charge = Charge {
+    let labels = UsageLabels {
         day: cx.now.wall.date_naive(),
         kind: Some(Label::task()),
         model: cx.crew.rights(agent).model.clone(),
         task_id: Some(task_id.clone()),
-        totals: Totals { running_ms: charged.as_millis() as u64, ..Totals::default() },
+        fence: attempt.fence,
     };
+    let totals = Totals { running_ms: charged.as_millis() as u64, ..Totals::default() };
     let event = Event::UsageCounted {
         agent: agent.clone(),
         channel: Channel::Bus,
-        reached: Totals::default(),
-        charges: vec![charge],
+        reached: None,
+        reports: Vec::new(),
+        charges: vec![Charge { labels, totals, unpriced: None }],
+        refunds: Vec::new(),
     };
     cx.record_private(agent, Vec::new(), event);
 }

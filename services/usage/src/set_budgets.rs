@@ -5,9 +5,7 @@ use crewbus_protocol::{
     Code, Name, Refusal,
     definition::BudgetInterval,
     liveness::Liveness,
-    usage::{
-        AmendBudget, Amendment, Budget, BudgetState, Budgets, Cost, Event, Payer, Period, PriceTable, SetBudget, Unit,
-    },
+    usage::{AmendBudget, Amendment, Budget, BudgetState, Budgets, Cost, Event, Payer, Period, SetBudget, Unit},
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
@@ -16,6 +14,7 @@ use crate::{
         DEFINITION_ID_SUFFIX, add_spending, extension_amount, id_prefix, is_from_definition, new_budget, period_days,
         state_for_spending, with_current_state,
     },
+    prices::OwnerPrices,
     state::Usage,
 };
 
@@ -71,7 +70,7 @@ impl Usage {
     pub(crate) fn sync_definition_budget(
         &self,
         name: &Name,
-        prices: &PriceTable,
+        prices: &OwnerPrices,
         cx: &mut Context<Self>,
     ) -> Result<(), Refusal> {
         let is_retired = cx.crew.liveness(name) == Liveness::Retired;
@@ -95,7 +94,7 @@ impl Usage {
     }
 
     /// Sets a budget. If it exists with the same terms, it keeps its extension, its waiver and its state.
-    fn replace_budget(&self, new: Budget, prices: &PriceTable, cx: &mut Context<Self>) -> Result<(), Refusal> {
+    fn replace_budget(&self, new: Budget, prices: &OwnerPrices, cx: &mut Context<Self>) -> Result<(), Refusal> {
         let budget = match self.budgets.get(&new.id) {
             Some(old) if old.limit == new.limit && old.period == new.period && old.warn_only == new.warn_only => {
                 old.clone()
@@ -109,7 +108,7 @@ impl Usage {
     pub(crate) fn recount_budget(
         &self,
         mut budget: Budget,
-        prices: &PriceTable,
+        prices: &OwnerPrices,
         cx: &mut Context<Self>,
     ) -> Result<(), Refusal> {
         let days = period_days(budget.period, cx.now.wall.date_naive());
@@ -132,8 +131,7 @@ impl Usage {
         budget.spent = 0.0;
         budget.unpriced_tokens = 0;
         for (_group, totals) in self.sum_usage(&query, prices, &cx.archive)? {
-            // The sums include the estimates already, so no price is passed.
-            add_spending(&mut budget, &totals, None);
+            add_spending(&mut budget, &totals);
         }
         // The state can only improve here. A review makes it worse, and then also warns or stops the work.
         budget.state = budget.state.min(state_for_spending(&budget));
@@ -155,9 +153,9 @@ fn remove_budget(budget: &Budget, cx: &mut Context<Usage>) {
 }
 
 /// A currency's exchange rate. One that is not in the table counts as dollars.
-fn usd_per_unit(currency: &str, prices: &PriceTable) -> f64 {
+fn usd_per_unit(currency: &str, prices: &OwnerPrices) -> f64 {
     let Ok(label) = currency.parse() else { return 1.0 };
-    prices.currencies.get(&label).copied().unwrap_or(1.0)
+    prices.table.currencies.get(&label).copied().unwrap_or(1.0)
 }
 
 /// Replies with the budget as the current decision leaves it. The list is empty if the budget was removed.

@@ -2,6 +2,10 @@
 
 use std::ops::AddAssign;
 
+use serde::{Serializer, ser::SerializeMap};
+
+use super::is_zero;
+
 /// The most tokens of one kind that one sample may report.
 pub const MAX_TOKENS: u64 = 1_000_000_000_000;
 
@@ -19,12 +23,15 @@ data! {
         pub tokens_out: u64,
         /// The part of the input that was read from the vendor's cache.
         #[schemars(range(max = MAX_TOKENS))]
+        #[serde(skip_serializing_if = "is_zero")]
         pub tokens_cache_read: u64,
         /// The part of the input that was written to the vendor's cache.
         #[schemars(range(max = MAX_TOKENS))]
+        #[serde(skip_serializing_if = "is_zero")]
         pub tokens_cache_write: u64,
         /// The part of the output that was reasoning, which some vendors call thinking.
         #[schemars(range(max = MAX_TOKENS))]
+        #[serde(skip_serializing_if = "is_zero")]
         pub tokens_reasoning: u64,
     }
 }
@@ -49,6 +56,22 @@ impl TokenCounts {
         self.tokens_in.saturating_sub(self.tokens_cache_read).saturating_sub(self.tokens_cache_write)
     }
 
+    /// Whether any of the tokens are known to be cached or to be reasoning.
+    pub fn has_kinds(&self) -> bool {
+        *self != Self::in_and_out(self.tokens_in, self.tokens_out)
+    }
+
+    /// The same counts, with each part cut down to fit in its whole.
+    pub fn with_parts_capped(self) -> Self {
+        let tokens_cache_read = self.tokens_cache_read.min(self.tokens_in);
+        Self {
+            tokens_cache_read,
+            tokens_cache_write: self.tokens_cache_write.min(self.tokens_in - tokens_cache_read),
+            tokens_reasoning: self.tokens_reasoning.min(self.tokens_out),
+            ..self
+        }
+    }
+
     /// Applies `operation` to each count of the two.
     pub fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {
@@ -63,6 +86,17 @@ impl TokenCounts {
     /// How much each count has grown since `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         self.combine(earlier, u64::saturating_sub)
+    }
+
+    /// Writes every count, for the rows of a table. Otherwise a part that is zero is left out.
+    pub(super) fn serialize_with_zeros<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut counts = serializer.serialize_map(None)?;
+        counts.serialize_entry("tokens_in", &self.tokens_in)?;
+        counts.serialize_entry("tokens_out", &self.tokens_out)?;
+        counts.serialize_entry("tokens_cache_read", &self.tokens_cache_read)?;
+        counts.serialize_entry("tokens_cache_write", &self.tokens_cache_write)?;
+        counts.serialize_entry("tokens_reasoning", &self.tokens_reasoning)?;
+        counts.end()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::TokenCounts;
+use super::{TokenCounts, is_zero};
 
 /// The highest cost that one sample may report.
 pub const MAX_USD: f64 = 1e9;
@@ -43,16 +43,18 @@ data! {
     #[derive(Copy, Default)]
     #[serde(default)]
     pub struct Totals {
-        pub tokens_in: u64,
-        pub tokens_out: u64,
-        /// The reported cost, in millionths of a dollar. The table of prices is applied to the other tokens when totals
-        /// are read.
+        #[serde(flatten)]
+        pub tokens: TokenCounts,
+        /// The cost, in millionths of a dollar.
         pub micro_usd: u64,
         /// The input tokens that `micro_usd` pays for.
         pub priced_in: u64,
         /// The output tokens that `micro_usd` pays for.
         pub priced_out: u64,
         pub running_ms: u64,
+        /// The part of `micro_usd` that a subscription pays for.
+        #[serde(skip_serializing_if = "is_zero")]
+        pub estimated_micro_usd: u64,
     }
 
     /// Identifies a row of a query. It has only the fields that the query grouped by, and an empty value means that
@@ -90,23 +92,28 @@ impl Totals {
     /// Applies `operation` to each field of the two.
     pub fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {
-            tokens_in: operation(self.tokens_in, other.tokens_in),
-            tokens_out: operation(self.tokens_out, other.tokens_out),
+            tokens: self.tokens.combine(other.tokens, &operation),
             micro_usd: operation(self.micro_usd, other.micro_usd),
             priced_in: operation(self.priced_in, other.priced_in),
             priced_out: operation(self.priced_out, other.priced_out),
             running_ms: operation(self.running_ms, other.running_ms),
+            estimated_micro_usd: operation(self.estimated_micro_usd, other.estimated_micro_usd),
         }
-    }
-
-    /// Input and output tokens together.
-    pub fn tokens(&self) -> u64 {
-        self.tokens_in.saturating_add(self.tokens_out)
     }
 
     /// The tokens that `micro_usd` does not pay for.
     pub fn unpriced_tokens(&self) -> u64 {
-        self.tokens().saturating_sub(self.priced_in.saturating_add(self.priced_out))
+        self.tokens.total().saturating_sub(self.priced_in.saturating_add(self.priced_out))
+    }
+
+    /// The cost in dollars. `None` if nothing here has a price.
+    pub fn cost_usd(&self) -> Option<f64> {
+        let has_any_price = self.micro_usd > 0 || self.unpriced_tokens() < self.tokens.total();
+        has_any_price.then(|| self.micro_usd as f64 / MICROS_PER_USD)
+    }
+
+    pub fn estimated_usd(&self) -> f64 {
+        self.estimated_micro_usd as f64 / MICROS_PER_USD
     }
 }
 

@@ -17,9 +17,12 @@ pub fn describe_usage(event: usage::Event) -> Option<String> {
         BudgetHasUnpricedTokens { id } => {
             format!("used tokens that have no price, so the budget {id} cannot count them")
         }
-        UsageCounted { .. } | MeterRead { .. } | ChannelsReset { .. } | ClockSet { .. } | BudgetEnforced { .. } => {
-            return None;
-        }
+        UsageCounted { .. }
+        | MeterRead { .. }
+        | ChannelsReset { .. }
+        | ClockSet { .. }
+        | AttemptOutcomeSet { .. }
+        | BudgetEnforced { .. } => return None,
     };
     Some(sentence)
 }

@@ -7,7 +7,10 @@ use crewbus_protocol::{
 };
 
 use super::parse_usd;
-use crate::session::{Intent, Session};
+use crate::{
+    output::sanitize_line,
+    session::{Intent, Session},
+};
 
 #[derive(clap::Subcommand)]
 pub enum UsageCommand {
@@ -16,6 +19,9 @@ pub enum UsageCommand {
         /// The kind of work that it was for, such as triage
         #[arg(long)]
         kind: Option<Label>,
+        /// A subscription pays for it, so its cost is only an estimate
+        #[arg(long)]
+        subscription: bool,
         #[command(flatten)]
         usage: UsageArgs,
     },
@@ -30,9 +36,18 @@ pub struct UsageArgs {
     /// The tokens sent to the model, including cached ones
     #[arg(long, value_name = "N", default_value_t = 0)]
     tokens_in: u64,
-    /// The tokens received from the model
+    /// The tokens received from the model, including its reasoning
     #[arg(long, value_name = "N", default_value_t = 0)]
     tokens_out: u64,
+    /// The part of --tokens-in that was read from a cache
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tokens_cache_read: u64,
+    /// The part of --tokens-in that was written to a cache
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tokens_cache_write: u64,
+    /// The part of --tokens-out that was reasoning
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tokens_reasoning: u64,
     /// What it cost, in US dollars [default: worked out from the table of prices]
     #[arg(long = "usd", value_name = "USD", value_parser = parse_usd)]
     cost_usd: Option<f64>,
@@ -43,16 +58,27 @@ pub struct UsageArgs {
 
 impl UsageArgs {
     pub fn token_usage(&self) -> TokenUsage {
-        TokenUsage { tokens: TokenCounts::in_and_out(self.tokens_in, self.tokens_out), cost_usd: self.cost_usd }
+        let Self { tokens_in, tokens_out, tokens_cache_read, tokens_cache_write, tokens_reasoning, .. } = *self;
+        let tokens = TokenCounts { tokens_in, tokens_out, tokens_cache_read, tokens_cache_write, tokens_reasoning };
+        TokenUsage { tokens, cost_usd: self.cost_usd }
     }
 }
 
 pub async fn usage(command: UsageCommand, session: &Session) -> Result<()> {
-    let UsageCommand::Record { kind, usage } = command;
-    let sample =
-        Sample { usage: usage.token_usage(), kind, model: usage.model, task_id: usage.task, ..Sample::default() };
+    let UsageCommand::Record { kind, subscription, usage } = command;
+    let sample = Sample {
+        usage: usage.token_usage(),
+        kind,
+        model: usage.model,
+        task_id: usage.task,
+        subscription,
+        ..Sample::default()
+    };
 
     let client = session.connect(Intent::Change).await?;
     let reply = client.call(&RecordUsage { samples: vec![sample], from_wrapper: false }).await?;
-    session.show(&reply, |_| "Recorded.".to_owned())
+    session.show(&reply, |reply| match &reply.over_budget {
+        Some(budget) => format!("Recorded. A budget is spent: {}.", sanitize_line(budget)),
+        None => "Recorded.".to_owned(),
+    })
 }

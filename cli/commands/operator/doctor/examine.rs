@@ -123,7 +123,7 @@ async fn services(client: &Client) -> Result<Finding> {
         probe(client, escalation::List::default()),
         probe(client, status::List::default()),
         probe(client, memory::List::default()),
-        probe(client, usage::ShowPrices {}),
+        probe(client, usage::ShowPrices::default()),
         probe(client, tools::List::default()),
         probe(client, prompts::List { cursor: None }),
         probe(client, eval::Latest {}),

@@ -42,5 +42,5 @@ pub fn audit(evidence: &Evidence) -> Audit {
 
 fn has_reported_tokens(agent: &Name, evidence: &Evidence) -> bool {
     let mut rows = evidence.costs_by_agent.iter();
-    rows.any(|row| row.group.agent_id.as_deref() == Some(agent.as_str()) && row.tokens_in + row.tokens_out > 0)
+    rows.any(|row| row.group.agent_id.as_deref() == Some(agent.as_str()) && row.tokens.total() > 0)
 }
