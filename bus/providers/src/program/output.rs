@@ -149,7 +149,10 @@ fn parse_vibe(stdout: &str, report: &Value) -> ParsedOutput {
 fn parse_hermes(stdout: &str, report: &Value) -> ParsedOutput {
     let has_failed = report["failed"] == true || report["completed"] == false;
     let error = has_failed.then(|| join_values(&[&report["failure"]]));
-    let usage = Usage::of(report["model"].as_str(), HERMES_REPORT.read(report));
+    let mut usage = Usage::of(report["model"].as_str(), HERMES_REPORT.read(report));
+    // These are its side calls, such as for a title. The report does not say which model took them.
+    let side_calls = HERMES_REPORT.read(&report["auxiliary"]).filter(|side_calls| !side_calls.is_empty());
+    usage.add_all(Usage::of(Some("hermes-auxiliary"), side_calls));
     ParsedOutput::new(stdout, error, usage)
 }
 

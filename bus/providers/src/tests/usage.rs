@@ -84,7 +84,7 @@ async fn each_program_reports_every_kind_that_it_has_however_it_ends() {
     let step = echo(json!({ "type": "step_finish", "part": { "reason": "tool-calls", "tokens": step_tokens } }));
     let vibe = json!({ "usage": { "input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 9 } });
     let hermes = json!({ "model": "real", "input_tokens": 10, "cache_read_tokens": 60, "cache_write_tokens": 30,
-        "output_tokens": 9, "reasoning_tokens": 5 });
+        "output_tokens": 9, "reasoning_tokens": 5, "auxiliary": { "input_tokens": 7, "output_tokens": 1 } });
     let totals =
         json!({ "input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 9, "reasoning_output_tokens": 5 });
     let token_count = echo(json!({ "msg": { "type": "token_count", "info": { "total_token_usage": totals } } }));
@@ -93,7 +93,7 @@ async fn each_program_reports_every_kind_that_it_has_however_it_ends() {
         ("opencode:m", format!("{step}kill -9 $$"), "m 100 (60, 30) 9 (5)"),
         ("opencode:m", format!("{step}yes"), "m 100 (60, 30) 9 (5)"),
         ("mistral_vibe", format!("echo '{vibe}' >\"$out/export.json\""), "mistral_vibe 100 (60, 0) 9 (0)"),
-        ("hermes:m", format!("echo Paris; echo '{hermes}' >\"$out\""), "real 100 (60, 30) 9 (5)"),
+        ("hermes:m", format!("echo Paris; echo '{hermes}' >\"$out\""), "real 100 (60, 30) 9 (5); hermes-auxiliary 7 (0, 0) 1 (0)"),
         ("every_code:m", format!("{token_count}exit 1"), "m 100 (60, 0) 9 (5)"),
     ] {
         let fixture = mock_program(target.split(':').next().unwrap(), &script);

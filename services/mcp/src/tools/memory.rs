@@ -28,8 +28,12 @@ arguments! {
         latency_ms: Option<u64>,
         tokens_in: Option<u64>,
         tokens_out: Option<u64>,
+        // These three are accepted but not listed. Only a program knows them, and the list takes up every model's context.
+        #[schemars(skip)]
         tokens_cache_read: Option<u64>,
+        #[schemars(skip)]
         tokens_cache_write: Option<u64>,
+        #[schemars(skip)]
         tokens_reasoning: Option<u64>,
     }
 

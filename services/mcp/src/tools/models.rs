@@ -14,7 +14,7 @@ use super::{MAX_WAIT_SECONDS, ToolResult, arguments};
 use crate::caller::Caller;
 
 arguments! {
-    /// Ask a model, by default your own.
+    /// Ask a model.
     pub struct ExecuteAgent {
         agent_name: Option<String>,
         prompt: String,
