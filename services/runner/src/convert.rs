@@ -33,6 +33,7 @@ pub fn usage_samples(usage: &Usage, kind: &str) -> Vec<Sample> {
         model: entry.model.as_ref().and_then(|model| model.parse().ok()),
         kind: kind.parse().ok(),
         subscription: usage.billing == Billing::Subscription,
+        local: usage.billing == Billing::Local,
         ..Sample::default()
     };
     usage.models.iter().map(to_sample).collect()
