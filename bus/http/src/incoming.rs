@@ -41,7 +41,9 @@ fn read_token(parts: &Parts) -> Result<Token, Refusal> {
         token: String,
     }
 
-    let from_header = Token::from_bearer(authorization_header(&parts.headers));
+    // `OTEL_EXPORTER_OTLP_HEADERS` is percent-encoded, and Claude Code sends its values without decoding them.
+    let header = authorization_header(&parts.headers).map(|header| header.replacen("Bearer%20", "Bearer ", 1));
+    let from_header = Token::from_bearer(header.as_deref());
     // A browser's `EventSource` cannot set a header, so ASP's observers may put the token in the query string.
     let is_asp_read = parts.method == Method::GET && parts.uri.path().starts_with("/v1/");
     if from_header.is_err()

@@ -148,8 +148,8 @@ pub fn add_to_snapshot(agent: &Agent, snapshot: &mut Snapshot) {
     let signal_totals = agent.telemetry.values().copied();
     let Some(highest) = signal_totals.reduce(|a, b| a.combine(b, u64::max)) else { return };
 
-    raise_metric(snapshot, "tokensIn", json!(highest.tokens_in));
-    raise_metric(snapshot, "tokensOut", json!(highest.tokens_out));
+    raise_metric(snapshot, "tokensIn", json!(highest.tokens.tokens_in));
+    raise_metric(snapshot, "tokensOut", json!(highest.tokens.tokens_out));
     if highest.micro_usd > 0 {
         raise_metric(snapshot, "costUsd", json!(highest.micro_usd as f64 / MICROS_PER_USD));
     }

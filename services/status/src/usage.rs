@@ -1,6 +1,6 @@
 //! Sends the tokens and cost that heartbeats and OpenTelemetry report to the `usage` service.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crewbus_protocol::{
     Label, Name, ServiceName,
@@ -64,18 +64,15 @@ pub fn send_telemetry(agent_id: &str, usage: TelemetryUsage, cx: &mut Context<St
     // Metrics may report a cost in data points of its own. Once they have, their tokens must not be priced as well.
     let is_cost_separate = usage.has_reported_cost && usage.signal == Signal::Metrics;
 
+    let increases = if usage.signal == Signal::Metrics { merge_by_model(usage.increases) } else { usage.increases };
     let mut samples = Vec::new();
-    for Increase { model, amount } in usage.increases {
-        let TelemetryCounts { tokens_in, tokens_out, micro_usd, steps: _ } = amount;
-        if tokens_in == 0 && tokens_out == 0 && micro_usd == 0 {
+    for Increase { model, amount } in increases {
+        let TelemetryCounts { tokens, micro_usd, steps: _ } = amount;
+        if tokens.is_zero() && micro_usd == 0 {
             continue;
         }
         let cost_usd = (micro_usd > 0 || is_cost_separate).then_some(micro_usd as f64 / MICROS_PER_USD);
-        samples.push(Sample {
-            usage: TokenUsage { tokens: TokenCounts::in_and_out(tokens_in, tokens_out), cost_usd },
-            model,
-            ..Sample::default()
-        });
+        samples.push(Sample { usage: TokenUsage { tokens, cost_usd }, model, ..Sample::default() });
     }
     if samples.is_empty() {
         return;
@@ -88,6 +85,17 @@ pub fn send_telemetry(agent_id: &str, usage: TelemetryUsage, cx: &mut Context<St
     };
     let agent = payer(agent_id, cx.caller_name(), cx.crew);
     cx.send_message(ServiceName::Usage, ServiceMessage::UsageReported { agent, channel, samples });
+}
+
+/// A metric has one data point for each kind of token. Cached tokens can be priced only beside the input that they are
+/// a part of.
+fn merge_by_model(increases: Vec<Increase>) -> Vec<Increase> {
+    let mut sums = BTreeMap::<_, TelemetryCounts>::new();
+    for Increase { model, amount } in increases {
+        let sum = sums.entry(model).or_default();
+        *sum = sum.combine(amount, u64::saturating_add);
+    }
+    sums.into_iter().map(|(model, amount)| Increase { model, amount }).collect()
 }
 
 /// Who is charged. An ASP id that is not a crew member's name is charged to the name that reports for it.

@@ -81,9 +81,9 @@ fn read_spans<'a>(spans: &[&'a Value]) -> Vec<Reading<'a>> {
 
     let mut readings = Vec::new();
     for &span in spans {
-        let mut candidates = successors(Some(span), parent).take(MAX_SEARCHED_SPANS);
-        let owner = candidates.find(|candidate| string_attribute(candidate, AGENT_ID).is_some()).unwrap_or(span);
-        readings.push(Reading { owner, sample: samples::from_span(span) });
+        let lineage = || successors(Some(span), parent).take(MAX_SEARCHED_SPANS);
+        let owner = lineage().find(|candidate| string_attribute(candidate, AGENT_ID).is_some()).unwrap_or(span);
+        readings.push(Reading { owner, sample: samples::from_span(span, lineage()) });
     }
     readings
 }
@@ -94,10 +94,11 @@ fn read_log_records<'a>(records: &[&'a Value]) -> Vec<Reading<'a>> {
 
 fn read_metrics<'a>(metrics: &[&'a Value], resource: &Value) -> Vec<Reading<'a>> {
     let resource_key = samples::resource_key(resource);
+    let token_metrics = samples::token_metrics_of(metrics);
     let mut readings = Vec::new();
     for metric in metrics {
         for data_point in samples::data_points(metric) {
-            let sample = samples::from_data_point(&data_point, &resource_key);
+            let sample = samples::from_data_point(&data_point, &resource_key, token_metrics);
             readings.push(Reading { owner: data_point.point, sample });
         }
     }

@@ -12,7 +12,7 @@ use crewbus_protocol::{
 use serde_json::Value;
 
 use super::{
-    conventions,
+    conventions::{self, TokenMetric},
     json::{hex_id, number, number_attribute, safe_text, sorted_attributes, string_attribute},
 };
 
@@ -30,16 +30,17 @@ pub struct DataPoint<'a> {
     is_cumulative: bool,
 }
 
-/// Only a model's span counts tokens, since an agent's span may repeat those of its children.
-pub fn from_span(span: &Value) -> Option<TelemetrySample> {
+/// Only a model's span counts tokens, since an agent's span may repeat those of its children. Codex names the
+/// model only in an ancestor.
+pub fn from_span<'a>(span: &Value, mut span_and_ancestors: impl Iterator<Item = &'a Value>) -> Option<TelemetrySample> {
     let id = format!("{}-{}", hex_id(span, "traceId"), hex_id(span, "spanId"));
-    let mut sample = TelemetrySample { key: hash_key(&id), model: model(span), ..TelemetrySample::default() };
+    let model = span_and_ancestors.find_map(model);
+    let mut sample = TelemetrySample { key: hash_key(&id), model, ..TelemetrySample::default() };
 
-    let tokens_in = first_number(span, &conventions::SPAN_INPUT_TOKENS);
     let operation = string_attribute(span, conventions::OPERATION);
     let is_model_call = match operation {
         Some(operation) => conventions::MODEL_OPERATIONS.contains(&operation),
-        None => tokens_in.is_some(),
+        None => first_number(span, conventions::SPAN_TOKENS.input).is_some(),
     };
 
     if operation == Some(conventions::AGENT_OPERATION) {
@@ -48,8 +49,7 @@ pub fn from_span(span: &Value) -> Option<TelemetrySample> {
         sample.amount.steps = 1;
     } else if is_model_call {
         sample.amount.steps = 1;
-        sample.amount.tokens_in = tokens_in.unwrap_or(0.0) as u64;
-        sample.amount.tokens_out = first_number(span, &conventions::SPAN_OUTPUT_TOKENS).unwrap_or(0.0) as u64;
+        sample.amount.tokens = conventions::SPAN_TOKENS.counts(|names| first_number(span, names).unwrap_or(0.0));
         sample.latency_ms = span_duration_ms(span);
     } else {
         return None;
@@ -78,16 +78,15 @@ pub fn from_log_record(record: &Value) -> Option<TelemetrySample> {
     let name = full_name.trim_start_matches(conventions::CLAUDE_CODE_EVENT_PREFIX);
     let event = conventions::USAGE_EVENTS.iter().find(|event| event.name == name)?;
 
-    let tokens_in = sum_of(record, event.inputs);
-    let tokens_out = sum_of(record, event.outputs);
-    if tokens_in == 0 && tokens_out == 0 {
+    let tokens = event.attributes.counts(|names| sum_of(record, names));
+    if tokens.is_zero() {
         return None;
     }
 
     let micro_usd = to_micro_usd(number_attribute(record, conventions::EVENT_COST_USD).unwrap_or(0.0));
     Some(TelemetrySample {
         key: hash_key(record),
-        amount: TelemetryCounts { tokens_in, tokens_out, micro_usd, steps: 1 },
+        amount: TelemetryCounts { tokens, micro_usd, steps: 1 },
         model: model(record),
         latency_ms: number_attribute(record, conventions::EVENT_DURATION_MS).map(|ms| ms as u64),
         task: None,
@@ -105,11 +104,21 @@ pub fn data_points(metric: &Value) -> impl Iterator<Item = DataPoint<'_>> {
     points.map(move |point| DataPoint { point, metric_name, is_cumulative })
 }
 
+/// The token metrics to count, given all the metrics of one program.
+pub fn token_metrics_of(metrics: &[&Value]) -> &'static [TokenMetric] {
+    let is_used = |known: &TokenMetric| metrics.iter().any(|metric| metric["name"] == known.name);
+    conventions::TOKEN_METRICS.into_iter().find(|group| group.iter().any(is_used)).unwrap_or_default()
+}
+
 /// `resource_key` identifies the program that sent the point. It comes from [`resource_key`].
-pub fn from_data_point(data_point: &DataPoint, resource_key: &str) -> Option<TelemetrySample> {
+pub fn from_data_point(
+    data_point: &DataPoint,
+    resource_key: &str,
+    token_metrics: &[TokenMetric],
+) -> Option<TelemetrySample> {
     let point = data_point.point;
     let metric_name = data_point.metric_name?;
-    let amount = point_amount(point, metric_name)?;
+    let amount = point_amount(point, metric_name, token_metrics)?;
     if amount == TelemetryCounts::default() {
         return None;
     }
@@ -120,7 +129,7 @@ pub fn from_data_point(data_point: &DataPoint, resource_key: &str) -> Option<Tel
     Some(TelemetrySample { key: hash_key(identity), amount, model: model(point), ..TelemetrySample::default() })
 }
 
-fn point_amount(point: &Value, metric_name: &str) -> Option<TelemetryCounts> {
+fn point_amount(point: &Value, metric_name: &str, token_metrics: &[TokenMetric]) -> Option<TelemetryCounts> {
     let value = ["asInt", "asDouble", "sum"].iter().find_map(|field| number(&point[field]))?;
     let mut amount = TelemetryCounts::default();
     if metric_name == conventions::COST_METRIC {
@@ -128,14 +137,9 @@ fn point_amount(point: &Value, metric_name: &str) -> Option<TelemetryCounts> {
         return Some(amount);
     }
 
-    let metric = conventions::TOKEN_METRICS.iter().find(|metric| metric.name == metric_name)?;
+    let metric = token_metrics.iter().find(|metric| metric.name == metric_name)?;
     let token_type = conventions::TOKEN_TYPE.iter().find_map(|key| string_attribute(point, key)).unwrap_or_default();
-    if metric.inputs.contains(&token_type) {
-        amount.tokens_in = value as u64;
-    }
-    if metric.outputs.contains(&token_type) {
-        amount.tokens_out = value as u64;
-    }
+    amount.tokens = metric.types.counts(|types| if types.contains(&token_type) { value } else { 0.0 });
     Some(amount)
 }
 
@@ -156,8 +160,8 @@ fn first_number(item: &Value, keys: &[&str]) -> Option<f64> {
     keys.iter().find_map(|key| number_attribute(item, key))
 }
 
-fn sum_of(item: &Value, keys: &[&str]) -> u64 {
-    keys.iter().filter_map(|key| number_attribute(item, key)).sum::<f64>() as u64
+fn sum_of(item: &Value, keys: &[&str]) -> f64 {
+    keys.iter().filter_map(|key| number_attribute(item, key)).sum()
 }
 
 fn to_micro_usd(dollars: f64) -> u64 {

@@ -1,6 +1,6 @@
 //! What the gateway takes from OpenTelemetry exports, and passes to the `status` service.
 
-use crate::Label;
+use crate::{Label, usage::TokenCounts};
 
 /// The samples in one `observe` request.
 pub const MAX_SAMPLES: usize = 400;
@@ -53,8 +53,8 @@ data! {
     #[derive(Copy, Default)]
     #[serde(default)]
     pub struct TelemetryCounts {
-        pub tokens_in: u64,
-        pub tokens_out: u64,
+        #[serde(flatten)]
+        pub tokens: TokenCounts,
         /// The cost, in millionths of a dollar.
         pub micro_usd: u64,
         /// The number of calls to a model or a tool.
@@ -80,8 +80,7 @@ impl TelemetryCounts {
     /// Applies `operation` to each field of the two.
     pub fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {
-            tokens_in: operation(self.tokens_in, other.tokens_in),
-            tokens_out: operation(self.tokens_out, other.tokens_out),
+            tokens: self.tokens.combine(other.tokens, &operation),
             micro_usd: operation(self.micro_usd, other.micro_usd),
             steps: operation(self.steps, other.steps),
         }
