@@ -22,6 +22,7 @@ from support import TIMEOUT_SECONDS, TOOLS, write_file
 
 API_KEY = "not-a-real-key"
 MAX_COMMAND_CHARS = 200
+SIGNALS = ("traces", "logs", "metrics")
 
 
 def harness_directory() -> Path:
@@ -111,6 +112,18 @@ class Harness(ABC):
         """Returns the command that lists the working directory's MCP servers. Gemini prints the list on stderr."""
         return [str(self.program), "mcp", "list"]
 
+    def export_telemetry(self, env: dict[str, str], url: str, token: str) -> dict[str, str]:
+        """Has it send every OpenTelemetry signal to `url` at once. Returns the variables to add to `env`."""
+        return {
+            "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{token}",
+            "OTEL_BLRP_SCHEDULE_DELAY": "10",
+            "OTEL_BSP_SCHEDULE_DELAY": "10",
+        } | self._configure_telemetry(Path(env["HOME"]), url, token)
+
+    @abstractmethod
+    def _configure_telemetry(self, home: Path, url: str, token: str) -> dict[str, str]:
+        """Turns its exporters on, and returns the variables that only this harness needs for that."""
+
     @abstractmethod
     def headless_command(self, prompt: str) -> list[str]:
         """Returns the command that runs one prompt with the project's own settings, and prints JSON lines."""
@@ -126,6 +139,17 @@ class ClaudeCode(Harness):
 
     def headless_command(self, prompt):
         return [str(self.program), "-p", prompt, "--output-format", "stream-json", "--verbose"]
+
+    def _configure_telemetry(self, home, url, token):
+        return {
+            "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+            "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA": "1",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": url,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+            "OTEL_LOGS_EXPORT_INTERVAL": "10",
+            "OTEL_METRIC_EXPORT_INTERVAL": "500",
+            **{f"OTEL_{signal.upper()}_EXPORTER": "otlp" for signal in SIGNALS},
+        }
 
     def _configure(self, home, model_url, trusted):
         state = {
@@ -153,6 +177,16 @@ class Codex(Harness):
 
     def headless_command(self, prompt):
         return [str(self.program), "exec", "--json", prompt]
+
+    def _configure_telemetry(self, home, url, token):
+        config = home / ".codex/config.toml"
+        # Its metrics are sent only if analytics are on. They then go to this exporter in place of the vendor's.
+        text = config.read_text().replace("analytics.enabled = false", "analytics.enabled = true")
+        for setting, signal in zip(["trace_exporter", "exporter", "metrics_exporter"], SIGNALS, strict=True):
+            options = f'endpoint = "{url}/v1/{signal}", protocol = "binary", headers.Authorization = "Bearer {token}"'
+            text = text.replace(f' {setting} = "none"', f" {setting}.otlp-http = {{ {options} }}")
+        config.write_text(text)
+        return {}
 
     def _configure(self, home, model_url, trusted):
         config = f"""\
@@ -232,6 +266,14 @@ class Gemini(Harness):
 
     def headless_command(self, prompt):
         return [str(self.program), "-p", prompt, "--output-format", "stream-json"]
+
+    def _configure_telemetry(self, home, url, token):
+        return {
+            "GEMINI_TELEMETRY_ENABLED": "true",
+            "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
+            "GEMINI_TELEMETRY_OTLP_ENDPOINT": url,
+            "GEMINI_TELEMETRY_OTLP_PROTOCOL": "http",
+        }
 
     def _configure(self, home, model_url, trusted):
         settings = {

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from model_steps import (
     BuiltinTool,
@@ -24,10 +24,45 @@ from model_steps import (
 
 MCP_SERVER_NAME = "crewbus"
 
-# The usage of every answer. INPUT_TOKENS excludes the cached ones; OpenAI and Gemini report the sum of the two.
+# The usage of every answer, unless it is to vary. INPUT_TOKENS excludes the cached ones.
 INPUT_TOKENS = 100
 CACHED_TOKENS = 40
 OUTPUT_TOKENS = 20
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The usage of one answer. No count includes another, and an API leaves out the kinds that it does not have."""
+
+    input: int = INPUT_TOKENS
+    cache_read: int = CACHED_TOKENS
+    cache_write: int = 0
+    answer: int = OUTPUT_TOKENS
+    reasoning: int = 0
+    fetched: int = 0
+    """Input that one of the vendor's own tools has fetched, which only Gemini counts apart."""
+
+    @classmethod
+    def varied(cls, serial: int) -> "Tokens":
+        """Counts that differ from each other, and from those of every other answer."""
+        return cls(101 + 7 * serial, 1009 + 31 * serial, 307 + 13 * serial, 53 + 5 * serial, 17 + 3 * serial, serial)
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.fetched
+
+    @property
+    def all_output(self) -> int:
+        return self.answer + self.reasoning
+
+    def as_crewbus_counts(self) -> dict[str, int]:
+        return {
+            "tokens_in": self.all_input,
+            "tokens_out": self.all_output,
+            "tokens_cache_read": self.cache_read,
+            "tokens_cache_write": self.cache_write,
+            "tokens_reasoning": self.reasoning,
+        }
 
 
 @dataclass(frozen=True)
@@ -38,6 +73,10 @@ class Request:
     body: dict
     tools: list[str]
     """The tools on offer, in the harness's own spelling. Those deferred behind a tool search are not among them."""
+
+    @property
+    def model(self) -> str:
+        return self.body.get("model") or self.path.rpartition("/")[2].partition(":")[0]
 
     @property
     def text(self) -> str:
@@ -76,19 +115,21 @@ class Reply:
     status: int = 200
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
+    tokens: Tokens | None = None
+    """What the vendor would charge for. An error has none."""
 
 
 def json_reply(value: dict, status: int = 200, headers: dict | None = None) -> Reply:
     return Reply(json.dumps(value), status, headers=headers or {})
 
 
-def _stream_reply(*events: dict) -> Reply:
+def _stream_reply(*events: dict, tokens: Tokens | None = None) -> Reply:
     body = ""
     for event in events:
         if "type" in event:
             body += f"event: {event['type']}\n"
         body += f"data: {json.dumps(event)}\n\n"
-    return Reply(body, content_type="text/event-stream")
+    return Reply(body, content_type="text/event-stream", tokens=tokens)
 
 
 def _seconds_until(moment: float) -> int:
@@ -103,7 +144,7 @@ class AnthropicApi:
         return [tool["name"] for tool in body.get("tools", [])]
 
     @staticmethod
-    def reply(step: Step, request: Request, serial: int) -> Reply:
+    def reply(step: Step, request: Request, serial: int, tokens: Tokens) -> Reply:
         def error(status, kind, message, headers=None):
             return json_reply({"type": "error", "error": {"type": kind, "message": message}}, status, headers)
 
@@ -143,7 +184,14 @@ class AnthropicApi:
             case Say(text):
                 block = {"type": "text", "text": text}
 
-        usage = {"input_tokens": INPUT_TOKENS, "cache_read_input_tokens": CACHED_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        tokens = replace(tokens, fetched=0)
+        input_usage = {
+            "input_tokens": tokens.input,
+            "cache_read_input_tokens": tokens.cache_read,
+            "cache_creation_input_tokens": tokens.cache_write,
+        }
+        output_details = {"thinking_tokens": tokens.reasoning}
+        usage = input_usage | {"output_tokens": tokens.all_output, "output_tokens_details": output_details}
         message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request.body.get("model")}
         if block["type"] == "text":
             stop_reason = "end_turn"
@@ -155,14 +203,19 @@ class AnthropicApi:
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
 
         if not request.body.get("stream"):
-            return json_reply(message | {"content": [block], "stop_reason": stop_reason, "usage": usage})
+            whole = message | {"content": [block], "stop_reason": stop_reason, "usage": usage}
+            return replace(json_reply(whole), tokens=tokens)
         return _stream_reply(
-            {"type": "message_start", "message": message | {"content": [], "usage": usage | {"output_tokens": 0}}},
+            {
+                "type": "message_start",
+                "message": message | {"content": [], "usage": input_usage | {"output_tokens": 1}},
+            },
             {"type": "content_block_start", "index": 0, "content_block": empty_block},
             {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
             {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage},
             {"type": "message_stop"},
+            tokens=tokens,
         )
 
 
@@ -180,7 +233,7 @@ class OpenAiApi:
         return names
 
     @staticmethod
-    def reply(step: Step, request: Request, serial: int) -> Reply:
+    def reply(step: Step, request: Request, serial: int, tokens: Tokens) -> Reply:
         def call(name, args):
             return {"type": "function_call", "call_id": f"call_{serial}", "name": name, "arguments": json.dumps(args)}
 
@@ -208,6 +261,9 @@ class OpenAiApi:
                 message = "Your input exceeds the context window of this model."
                 error = {"code": "context_length_exceeded", "message": message}
                 return _stream_reply({"type": "response.failed", "response": {"id": f"resp_{serial}", "error": error}})
+            case BuiltinTool(name, args) if "." in name:
+                namespace, member = name.split(".")
+                item = call(member, args) | {"namespace": namespace}
             case BuiltinTool(name, args):
                 item = call(name, args)
             case Write(path, text):
@@ -221,17 +277,19 @@ class OpenAiApi:
             case Say(text):
                 item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
+        tokens = replace(tokens, fetched=0)
         usage = {
-            "input_tokens": INPUT_TOKENS + CACHED_TOKENS,
-            "input_tokens_details": {"cached_tokens": CACHED_TOKENS},
-            "output_tokens": OUTPUT_TOKENS,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": INPUT_TOKENS + CACHED_TOKENS + OUTPUT_TOKENS,
+            "input_tokens": tokens.all_input,
+            "input_tokens_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
+            "output_tokens": tokens.all_output,
+            "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
+            "total_tokens": tokens.all_input + tokens.all_output,
         }
         return _stream_reply(
             {"type": "response.created", "response": {"id": f"resp_{serial}"}},
             {"type": "response.output_item.done", "output_index": 0, "item": item | {"id": f"item_{serial}"}},
             {"type": "response.completed", "response": {"id": f"resp_{serial}", "usage": usage}},
+            tokens=tokens,
         )
 
 
@@ -243,7 +301,7 @@ class GeminiApi:
         return [tool["name"] for group in body.get("tools", []) for tool in group.get("functionDeclarations", [])]
 
     @staticmethod
-    def reply(step: Step, request: Request, serial: int) -> Reply:
+    def reply(step: Step, request: Request, serial: int, tokens: Tokens) -> Reply:
         def error(code, status, message, details=()):
             return json_reply({"error": {"code": code, "message": message, "status": status, "details": details}}, code)
 
@@ -283,16 +341,22 @@ class GeminiApi:
             case Say(text):
                 part = {"text": text}
 
+        # Gemini CLI's totals, which alone have its side requests, cannot tell fetched tokens from thinking.
+        tokens = replace(tokens, cache_write=0, fetched=tokens.fetched if request.tools else 0)
         answer = {
             "candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
             "usageMetadata": {
-                "promptTokenCount": INPUT_TOKENS + CACHED_TOKENS,
-                "cachedContentTokenCount": CACHED_TOKENS,
-                "candidatesTokenCount": OUTPUT_TOKENS,
-                "totalTokenCount": INPUT_TOKENS + CACHED_TOKENS + OUTPUT_TOKENS,
+                "promptTokenCount": tokens.input + tokens.cache_read,
+                "cachedContentTokenCount": tokens.cache_read,
+                "toolUsePromptTokenCount": tokens.fetched,
+                "candidatesTokenCount": tokens.answer,
+                "thoughtsTokenCount": tokens.reasoning,
+                "totalTokenCount": tokens.all_input + tokens.all_output,
             },
         }
-        return _stream_reply(answer) if request.path.endswith(":streamGenerateContent") else json_reply(answer)
+        if request.path.endswith(":streamGenerateContent"):
+            return _stream_reply(answer, tokens=tokens)
+        return replace(json_reply(answer), tokens=tokens)
 
 
 Api = type[AnthropicApi] | type[OpenAiApi] | type[GeminiApi]

@@ -12,12 +12,12 @@ import itertools
 import json
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from urllib.parse import urlsplit
 
 from http_servers import Handler, LoopbackServer
-from model_apis import INPUT_TOKENS, Reply, Request, api_for, json_reply
+from model_apis import INPUT_TOKENS, Reply, Request, Tokens, api_for, json_reply
 from model_steps import BuiltinTool, LastingError, RateLimited, Say, Silence, Step
 
 Script = Iterable[Step | Callable[[Request], Step]]
@@ -30,12 +30,17 @@ class ScriptedModel(LoopbackServer):
     while the harness waits. Once the script has run out, every answer is `Say("Done.")`.
 
     Several sessions can run at once, each with a script of its own: see `play_for`.
+
+    With `varied_usage`, each answer has its own count of each kind of token.
     """
 
-    def __init__(self, script: Script = ()):
+    def __init__(self, script: Script = (), varied_usage: bool = False):
         super().__init__(_ModelHandler)
         self.requests: list[Request] = []
         """The requests of the main loop, which are those that offer tools."""
+        self.charged: list[tuple[str, Tokens]] = []
+        """The model and the usage of each answer, side requests included."""
+        self._varied_usage = varied_usage
         self._script = deque(script)
         self._scripts_by_prompt: dict[str, deque] = {}
         self._serials = itertools.count(1)
@@ -70,6 +75,13 @@ class ScriptedModel(LoopbackServer):
     def tools(self) -> set[str]:
         """Every tool that was on offer in any request."""
         return {name for request in self.requests for name in request.tools}
+
+    def usage_by_model(self) -> dict[str, dict[str, int]]:
+        """The model's own count of what it has answered, under the names that `crewbus cost` uses."""
+        totals: dict[str, Counter[str]] = {}
+        for model, tokens in self.charged:
+            totals.setdefault(model, Counter()).update(tokens.as_crewbus_counts())
+        return {model: dict(counts) for model, counts in totals.items()}
 
     def received(self, text: str) -> bool:
         """Returns whether `text` reached the model in any request of the main loop."""
@@ -116,7 +128,10 @@ class ScriptedModel(LoopbackServer):
             self._closed.wait()
             return None
         if api:
-            return api.reply(step, request, serial)
+            reply = api.reply(step, request, serial, Tokens.varied(serial) if self._varied_usage else Tokens())
+            if reply.tokens:
+                self.charged.append((request.model, reply.tokens))
+            return reply
         if path.endswith(("/count_tokens", ":countTokens")):
             return json_reply({"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
         return json_reply({"error": {"message": f"the scripted model does not serve {path}"}}, 404)

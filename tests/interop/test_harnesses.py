@@ -421,11 +421,9 @@ def test_a_harness_that_only_waits_is_ended_as_stalled_and_its_work_is_kept(harn
         submitted = wait_for_submission(bus, task_id, worker)
 
     assert submitted_files(repo, submitted) == ["done.txt", "half.txt"]
-    # The others report their usage only at the end.
-    if harness.name == "claude-code":
-        unanswered = 1 if isinstance(hang, Silence) else 0
-        answers = len(model.requests) - unanswered
-        assert bus.agent_status("ana")["metrics"]["tokensIn"] == answers * (INPUT_TOKENS + CACHED_TOKENS)
+    unanswered = 1 if isinstance(hang, Silence) else 0
+    answers = len(model.requests) - unanswered
+    assert bus.agent_status("ana")["metrics"]["tokensIn"] == answers * (INPUT_TOKENS + CACHED_TOKENS)
 
 
 def forbidden_call(harness, file: Path):

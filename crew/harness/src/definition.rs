@@ -2,13 +2,16 @@
 
 use anyhow::Result;
 use crewbus_exec::Access;
+use crewbus_protocol::Timestamp;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use crate::{
     hook_format::HookFormat,
     launch::{Invocation, LaunchOptions},
+    settings_folder::SettingsFolder,
     transcript::OutputParser,
+    usage::SessionParser,
 };
 
 /// Everything that differs from one harness to another.
@@ -30,6 +33,15 @@ pub trait HarnessDefinition {
 
     /// A parser for the output of one such run.
     fn output_parser(&self) -> Box<dyn OutputParser>;
+
+    /// The owner's `home_folder`, which a variable may have moved. It is `None` if the user has no home.
+    fn owner_folder(&self) -> Option<SettingsFolder>;
+
+    /// A parser for one of its session files, which is read for a run that began at `started_at`.
+    fn session_parser(&self, started_at: Timestamp) -> Box<dyn SessionParser>;
+
+    /// Whether a run with these settings and our environment uses a subscription's login, and not an API key.
+    fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool;
 }
 
 /// A harness's names, and other fixed facts about it.
@@ -51,6 +63,8 @@ pub struct HarnessInfo {
     pub has_one_session_at_a_time: bool,
     /// The folder that holds its login and the owner's settings, relative to the home.
     pub home_folder: &'static str,
+    /// The folder in `home_folder` that holds its sessions.
+    pub sessions_folder: &'static str,
     /// The files and folders at the top of a project that hold its settings.
     pub project_settings_paths: &'static [&'static str],
     /// Whether its JSON settings may have comments.

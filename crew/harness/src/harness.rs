@@ -1,6 +1,9 @@
 //! The methods of [`Harness`]. Those that differ between harnesses call its `HarnessDefinition`.
 
-use std::{path::Path, str::FromStr};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::{Result, anyhow};
 use crewbus_exec::{Access, shell::file_name};
@@ -117,6 +120,23 @@ impl Harness {
         let mut invocation = self.definition().prepare_launch(options)?;
         invocation.set_env(LAUNCHED_VARIABLE, self.id());
         Ok(invocation)
+    }
+
+    /// Where it keeps its sessions by default, relative to the home.
+    pub fn sessions_in_home(self) -> PathBuf {
+        Path::new(self.info().home_folder).join(self.info().sessions_folder)
+    }
+
+    /// Where it keeps its sessions when it runs with our environment. It is `None` if the user has no home.
+    pub fn owner_sessions(self) -> Option<PathBuf> {
+        Some(self.definition().owner_folder()?.source.join(self.info().sessions_folder))
+    }
+
+    /// Whether it uses a subscription's login, and not an API key, when it runs with the owner's settings and our
+    /// environment.
+    pub fn uses_subscription(self) -> bool {
+        let definition = self.definition();
+        definition.owner_folder().is_some_and(|folder| definition.uses_subscription(&folder))
     }
 
     /// An empty transcript that can read the output of one run.

@@ -1,6 +1,12 @@
 //! Reads other programs' JSON leniently: a value that is absent, or of another type, counts as empty.
 
+use std::path::Path;
+
+use crewbus_local::input::read_text;
+use crewbus_protocol::limits::MIB;
 use serde_json::Value;
+
+const MAX_FILE_BYTES: usize = 16 * MIB;
 
 /// The text of a string.
 pub fn text(value: &Value) -> &str {
@@ -10,6 +16,11 @@ pub fn text(value: &Value) -> &str {
 /// The items of an array.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
+}
+
+/// The JSON in one of a harness's own files. It is null if the harness could not read the file either.
+pub(crate) fn read_file(path: &Path) -> Value {
+    read_text(path, MAX_FILE_BYTES).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
 /// The values of an object's fields.

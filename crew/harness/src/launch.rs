@@ -85,8 +85,6 @@ pub struct Invocation {
     pub last_args: Vec<OsString>,
     /// The folder in which it writes its sessions. The path of each file of a session has the start of its id in it.
     pub session_folder: PathBuf,
-    /// Whether the usage that it reports at its end includes the earlier runs of a resumed session.
-    pub reports_session_totals: bool,
     /// The names and values of variables to add to its environment.
     pub env: Vec<(String, OsString)>,
 }

@@ -2,17 +2,18 @@
 //! settings, its hooks and its output. Nothing here starts a process or prints.
 //!
 //! Other crates name a harness with the [`Harness`] enum and call its methods. Each method passes the call on to that
-//! harness's file in `harnesses/`.
+//! harness's folder in `harnesses/`.
 //!
 //! # Adding a harness
 //!
-//! 1. Write `harnesses/NAME.rs`, with a type that implements `HarnessDefinition` (see `definition.rs`).
-//!    `harnesses/claude_code.rs` is the simplest one to copy. The file has:
+//! 1. Write `harnesses/NAME/mod.rs`, with a type that implements `HarnessDefinition` (see `definition.rs`).
+//!    `harnesses/claude_code/` is the simplest one to copy. It has:
 //!    - the harness's names (`HarnessInfo`) and the format of its hooks (`HookFormat`);
 //!    - the settings that `crewbus init` adds to a project;
 //!    - the variables and files that it needs in the sandbox;
 //!    - the arguments that run it without a person, and that resume a session;
-//!    - a parser for its output (`OutputParser`).
+//!    - a parser for its output (`OutputParser`);
+//!    - in `usage.rs`, a parser for the token counts in its session files (`SessionParser`).
 //! 2. In `harnesses/mod.rs`, declare the module and add a line to the list.
 //! 3. Keep its login out of the sandbox, in `crew/exec/src/confinement/owner.rs`. Add its folder to
 //!    `CREDENTIALS_IN_HOME`, and any variable that moves the login to `CREDENTIAL_VARIABLES`.
@@ -36,11 +37,13 @@ mod permissions;
 mod project_setup;
 mod settings_folder;
 mod transcript;
+mod usage;
 
 pub use self::{
     harnesses::{Harness, files_in_patch},
     launch::{Invocation, LaunchOptions},
     permissions::{Permission, Permissions},
     project_setup::{ProjectSetup, split_commands},
-    transcript::{Obstacle, Transcript, Usage},
+    transcript::{Obstacle, Transcript},
+    usage::{SessionFolder, UsageReader, UsageRecord},
 };

@@ -6,9 +6,10 @@ use std::{
 };
 
 use chrono::SecondsFormat;
-use crewbus_harness::Usage;
 use crewbus_nats::Run;
-use crewbus_protocol::{Refusal, Timestamp, lease::RenewAll, shorten, status::LAST_ACTIVITY_METRIC};
+use crewbus_protocol::{
+    Refusal, Timestamp, lease::RenewAll, shorten, status::LAST_ACTIVITY_METRIC, usage::TokenCounts,
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
@@ -40,8 +41,8 @@ impl HeartbeatOptions {
 #[derive(Default)]
 pub struct AgentStatus {
     pub is_busy: bool,
-    /// What the agent's harness has used in this run.
-    pub usage: Usage,
+    /// What the agent's harnesses have used in this run, as far as the bus has recorded it.
+    pub usage: TokenCounts,
     /// When the agent's command last wrote output, changed a file or used the processor.
     pub last_activity: Option<Timestamp>,
     /// How many times activity has been seen.
@@ -79,12 +80,9 @@ impl AgentStatus {
         if let Some(health) = self.health {
             state["health"] = json!(health);
         }
-        if !self.usage.is_unknown() {
-            state["metrics"]["tokensIn"] = json!(self.usage.input_tokens);
-            state["metrics"]["tokensOut"] = json!(self.usage.output_tokens);
-        }
-        if let Some(cost) = self.usage.cost_usd {
-            state["metrics"]["costUsd"] = json!(cost);
+        if !self.usage.is_zero() {
+            state["metrics"]["tokensIn"] = json!(self.usage.tokens_in);
+            state["metrics"]["tokensOut"] = json!(self.usage.tokens_out);
         }
         state
     }

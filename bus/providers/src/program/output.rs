@@ -98,9 +98,7 @@ fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
         transcript.result.clear();
     }
 
-    let reported = transcript.usage;
-    let tokens = crewbus_protocol::usage::TokenCounts::in_and_out(reported.input_tokens, reported.output_tokens);
-    let usage = crewbus_protocol::usage::TokenUsage { tokens, cost_usd: reported.cost_usd };
+    let usage = transcript.usage();
     let model = transcript.model.as_ref().map(|model| model.as_str());
     let usage = Usage::of(model, (!usage.is_empty()).then_some(usage));
     ParsedOutput { transcript, usage }

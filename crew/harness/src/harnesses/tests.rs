@@ -1,5 +1,7 @@
 //! Tests every harness's output parser, mostly on recordings of the real programs.
 
+use crewbus_protocol::usage::TokenCounts;
+
 use super::Harness;
 use crate::transcript::{Obstacle, Transcript};
 
@@ -38,9 +40,9 @@ fn each_real_harness_s_result_and_usage_are_read() {
         let success = recorded(harness, "success");
         assert_eq!(success.obstacle(true), None, "{harness:?}");
         assert_eq!(success.result, "Done.", "{harness:?}");
-        assert_eq!(success.usage.input_tokens, 560, "{harness:?}");
-        assert_eq!(success.usage.output_tokens, 80, "{harness:?}");
-        assert_eq!(success.usage.cost_usd.is_some(), harness == Harness::ClaudeCode);
+        let expected = TokenCounts { tokens_cache_read: 160, ..TokenCounts::in_and_out(560, 80) };
+        assert_eq!(success.usage().tokens, expected, "{harness:?}");
+        assert_eq!(success.usage().cost_usd.is_some(), harness == Harness::ClaudeCode);
         assert!(success.is_finished());
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
-use super::{Assignment, Executor, link::AttemptLink, process::run_process, report::RunReport};
+use super::{Assignment, Executor, link::AttemptLink, meter::reader_for, process::run_with_meter, report::RunReport};
 use crate::{
     brief::{self, BusInterface},
     program::sandbox_access,
@@ -32,6 +32,7 @@ impl Executor for CommandExecutor {
         launch.confinement.access.extend(sandbox_access(&self.command));
         launch.command = self.command.clone();
         launch.stdin = assignment.brief + &brief::last_section(assignment.task, BusInterface::CommandLine);
-        run_process("the command", launch, link).await
+        let meter = link.start_meter(reader_for(&launch), &launch, assignment.task);
+        run_with_meter("the command", launch, Some(meter), link).await
     }
 }

@@ -21,6 +21,7 @@ use crewbus_protocol::{
 use super::{
     Assignment, Executor, PreparedSlot, SessionChoice,
     link::{AttemptLink, ExecutorEvent},
+    meter::{PrintedUsage, reader_for, session_folder},
     process::supervise,
     report::{RunEnd, RunReport},
     sessions::{KeptSession, Session},
@@ -74,36 +75,43 @@ impl Executor for HarnessExecutor {
         }
         link.send(ExecutorEvent::Starting(self.harness.display_name())).await;
 
+        let mut usage_reader = reader_for(&launch);
+        usage_reader.watch(self.harness, session_folder(&launch, &invocation.session_folder));
+        if resumed.is_some() {
+            usage_reader.expect_resumed_session(self.harness);
+        }
+        let mut meter = link.start_meter(usage_reader, &launch, task);
+        let printed_usage = meter.printed_usage(self.harness);
+
         let tree = launch.confinement.slot.tree();
         let capture = link.capture_output()?;
         let shared_transcript = Arc::new(Mutex::new(self.harness.new_transcript()));
-        let stdout = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
-        let stderr = parse_in_background(shared_transcript.clone(), capture.writer()?)?;
+        let stdout = parse_in_background(shared_transcript.clone(), printed_usage.clone(), capture.writer()?)?;
+        let stderr = parse_in_background(shared_transcript.clone(), printed_usage, capture.writer()?)?;
         let mut process = launch.spawn(stdout, stderr).await?;
         let has_printed_result = || lock(&shared_transcript).is_finished();
-        let end = supervise(&mut process, &capture, &tree, link, has_printed_result).await?;
+        let end = supervise(&mut process, &capture, &tree, link, Some(&mut meter), has_printed_result).await?;
         // This has to be done before the slot's home is cleared.
         let session_id = lock(&shared_transcript).session_id;
         let kept_files = session_id.map(|id| kept_session.save_files(id, &invocation.session_folder));
         let output_tail = process.collect_output(capture).await?;
+        let used = meter.finish().await;
+        if used.tokens.is_zero() {
+            link.send(ExecutorEvent::Note("it has not said that it used any tokens")).await;
+        }
+        link.send(ExecutorEvent::Used(&used)).await;
 
         let transcript = std::mem::replace(&mut *lock(&shared_transcript), self.harness.new_transcript());
         if let Some(id) = session_id
             && let Some(kept_files) = kept_files
         {
-            let session = Session { harness: self.harness, id, fence: task.fence, usage: transcript.usage };
+            let session = Session { harness: self.harness, id, fence: task.fence };
             if let Err(error) = kept_files.and_then(|()| kept_session.save_record(&session)) {
                 link.log(format!("its session is not kept for a rework: {error:#}"));
             }
         }
 
         let is_session_lost = resumed.is_some() && transcript.session_id.is_none() && matches!(end, RunEnd::Exited(_));
-        let usage = match resumed.filter(|_| invocation.reports_session_totals && transcript.is_finished()) {
-            Some(earlier) => transcript.usage.since(earlier.usage),
-            None => transcript.usage,
-        };
-        link.send(ExecutorEvent::Usage { usage, model: transcript.model.clone() }).await;
-
         let obstacle = match find_obstacle(&transcript, &end) {
             // The owner has forbidden this in the harness's own settings, so no permission of ours would help.
             Some(Obstacle::Denied(_)) if may_do_anything => transcript.error.is_some().then_some(Obstacle::Failure),
@@ -176,13 +184,18 @@ fn lock(transcript: &Mutex<Transcript>) -> MutexGuard<'_, Transcript> {
 }
 
 /// Returns a pipe whose lines are parsed into `transcript`. A readable form of each line goes on to `log`.
-fn parse_in_background(transcript: Arc<Mutex<Transcript>>, mut log: PipeWriter) -> io::Result<PipeWriter> {
+fn parse_in_background(
+    transcript: Arc<Mutex<Transcript>>,
+    usage: PrintedUsage,
+    mut log: PipeWriter,
+) -> io::Result<PipeWriter> {
     let (reader, writer) = io::pipe()?;
     std::thread::spawn(move || {
         let mut reader = BufReader::new(reader);
         let mut line = Vec::new();
         while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             let readable = lock(&transcript).read_line(String::from_utf8_lossy(&line).trim_end());
+            usage.add(lock(&transcript).take_usage_records());
             if let Some(readable) = readable {
                 // This cannot fail, because the log's reader keeps reading until we close this end.
                 _ = log.write_all((readable + "\n").as_bytes());

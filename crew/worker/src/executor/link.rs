@@ -6,20 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crewbus_exec::{Capture, OutputSink};
-use crewbus_harness::Usage;
-use crewbus_protocol::{
-    Label, TaskId, Timestamp,
-    usage::{RecordUsage, Sample, TokenCounts, TokenUsage},
-};
+use crewbus_exec::{Capture, Launch, OutputSink};
+use crewbus_harness::UsageReader;
+use crewbus_protocol::{Code, TaskId, Timestamp, task::Task, usage::Sample};
 use crewbus_repo::config::AttemptLimits;
 use tokio::time::sleep;
 
-use super::report::RunEnd;
+use super::{
+    meter::{Account, UsageMeter, UsageSummary},
+    report::RunEnd,
+};
 use crate::{
     renewer::{LeaseAction, LeaseRenewer, POLL_INTERVAL},
     session::AgentSession,
 };
+
+/// How long an agent stays frozen for a spent budget, if the bus does not end its attempt.
+const BUDGET_HOLD: Duration = Duration::from_secs(30);
 
 /// What an executor tells its attempt, apart from output.
 pub enum ExecutorEvent<'a> {
@@ -29,13 +32,13 @@ pub enum ExecutorEvent<'a> {
     Note(&'a str),
     /// The agent last showed a sign of life at this time.
     Active(Timestamp),
-    /// What the agent used in all. A call through the `runner` service needs no such event, because the bus records it.
-    Usage { usage: Usage, model: Option<Label> },
+    /// What the agent has used in all. Its meter has told the bus.
+    Used(&'a UsageSummary),
 }
 
 /// What an attempt tells its executor.
 pub enum Control {
-    /// The claim is unconfirmed, so the agent must write nothing until it is resumed.
+    /// The claim is unconfirmed or a budget is spent, so the agent must do nothing until it is resumed.
     Freeze,
     Resume,
     /// The agent must stop, and this is how its run has ended.
@@ -60,6 +63,15 @@ pub struct AttemptLink<'a> {
     task_id: TaskId,
     renewer: LeaseRenewer,
     deadline: Instant,
+    /// It is present while the agent is frozen because a budget is spent.
+    budget_hold: Option<BudgetHold>,
+}
+
+/// The bus ends an attempt whose budget is spent, a moment after it has told the worker. The agent is frozen meanwhile.
+/// It is not killed, because the Chief may extend the budget in that moment, and then the attempt goes on.
+struct BudgetHold {
+    reason: String,
+    until: Instant,
 }
 
 impl<'a> AttemptLink<'a> {
@@ -72,7 +84,7 @@ impl<'a> AttemptLink<'a> {
         limits: AttemptLimits,
     ) -> Self {
         let deadline = Instant::now() + limits.timeout;
-        Self { session, sink, limits, purpose: RunPurpose::Attempt, task_id, renewer, deadline }
+        Self { session, sink, limits, purpose: RunPurpose::Attempt, task_id, renewer, deadline, budget_hold: None }
     }
 
     /// Writes a line about the task to the worker's log.
@@ -91,7 +103,15 @@ impl<'a> AttemptLink<'a> {
             ExecutorEvent::Starting(program) => self.sink.log_note(&format!("{} runs {program}", self.session.name())),
             ExecutorEvent::Note(text) => self.sink.log_note(text),
             ExecutorEvent::Active(at) => self.session.reporter.with_status(|status| status.record_activity(at)),
-            ExecutorEvent::Usage { usage, model } => self.record_usage(usage, model).await,
+            ExecutorEvent::Used(summary) => {
+                for line in summary.describe() {
+                    self.sink.log_note(&line);
+                    self.log(line);
+                }
+                if !summary.tokens.is_zero() {
+                    self.session.reporter.report_now().await;
+                }
+            }
         }
     }
 
@@ -103,12 +123,36 @@ impl<'a> AttemptLink<'a> {
             stop = self.session.stopped() => return Some(Control::Stop(RunEnd::Stopped(stop))),
             () = sleep(POLL_INTERVAL) => {}
         }
-        let control = match self.renewer.required_action()? {
-            LeaseAction::Freeze => Control::Freeze,
-            LeaseAction::Resume => Control::Resume,
-            LeaseAction::Kill(refusal) => Control::Stop(RunEnd::ClaimLost(refusal)),
-        };
-        Some(control)
+        match self.renewer.required_action() {
+            Some(LeaseAction::Kill(refusal)) => Some(Control::Stop(RunEnd::ClaimLost(refusal))),
+            _ if self.budget_hold.is_some() => self.poll_budget_hold().await,
+            Some(LeaseAction::Freeze) => Some(Control::Freeze),
+            Some(LeaseAction::Resume) => Some(Control::Resume),
+            None => None,
+        }
+    }
+
+    /// What to do with the agent, now that the bus has said that a budget is spent.
+    pub fn stop_for_budget(&mut self, reason: String) -> Control {
+        if self.purpose == RunPurpose::Replay {
+            return budget_stop(&reason);
+        }
+        self.budget_hold = Some(BudgetHold { reason, until: Instant::now() + BUDGET_HOLD });
+        Control::Freeze
+    }
+
+    async fn poll_budget_hold(&mut self) -> Option<Control> {
+        // If the bus does not answer, the agent stays frozen.
+        let claimed = self.session.short_timeout_client().claimed_tasks().await.ok()?;
+        let hold = self.budget_hold.as_ref()?;
+        if !claimed.iter().any(|task| task.id == self.task_id) {
+            return Some(budget_stop(&hold.reason));
+        }
+        if Instant::now() < hold.until || self.renewer.is_frozen() {
+            return None;
+        }
+        self.budget_hold = None;
+        Some(Control::Resume)
     }
 
     /// Runs `work` unless the worker has to stop first. This is all the control that an executor needs if it writes
@@ -119,6 +163,7 @@ impl<'a> AttemptLink<'a> {
 
     /// Waits until the claim is confirmed. No process may be started before that, or after an error.
     pub async fn wait_for_claim(&mut self) -> Result<(), RunEnd> {
+        self.budget_hold = None;
         match self.session.unless_stopped(self.renewer.wait_until_held()).await {
             Ok(held) => held.map_err(RunEnd::ClaimLost),
             Err(stop) => Err(RunEnd::Stopped(stop)),
@@ -126,7 +171,7 @@ impl<'a> AttemptLink<'a> {
     }
 
     pub fn is_frozen(&self) -> bool {
-        self.renewer.is_frozen()
+        self.renewer.is_frozen() || self.budget_hold.is_some()
     }
 
     pub fn is_past_deadline(&self) -> bool {
@@ -145,36 +190,18 @@ impl<'a> AttemptLink<'a> {
         }
     }
 
-    async fn record_usage(&self, usage: Usage, model: Option<Label>) {
-        let description = describe_usage(usage);
-        self.sink.log_note(&description);
-        self.log(description);
-
-        let tokens = TokenUsage {
-            tokens: TokenCounts::in_and_out(usage.input_tokens, usage.output_tokens),
-            cost_usd: usage.cost_usd.filter(|cost| *cost > 0.0),
+    /// Starts to record what the process of `launch` uses for `task`.
+    pub fn start_meter(&self, reader: UsageReader, launch: &Launch, task: &Task) -> UsageMeter {
+        let fence = task.fence.filter(|_| self.purpose == RunPurpose::Attempt);
+        let account = Account {
+            client: self.session.client.clone(),
+            labels: Sample { fence, ..self.usage_labels() },
+            status: Some(self.session.reporter.clone()),
         };
-        if !tokens.is_empty() {
-            let sample = Sample { usage: tokens, model, ..self.usage_labels() };
-            let request = RecordUsage { samples: vec![sample], from_wrapper: true };
-            if let Err(refusal) = self.session.short_timeout_client().call(&request).await {
-                let task_id = &self.task_id;
-                self.session.warn(format!("{task_id}: its usage counts only in the worker's totals: {refusal}"));
-            }
-        }
-
-        self.session.reporter.with_status(|status| status.usage.add(usage));
-        self.session.reporter.report_now().await;
+        UsageMeter::start(reader, launch, account)
     }
 }
 
-fn describe_usage(usage: Usage) -> String {
-    if usage.is_unknown() {
-        return "it has not said how many tokens it used".to_owned();
-    }
-    let mut text = format!("used {} tokens in and {} out", usage.input_tokens, usage.output_tokens);
-    if let Some(cost) = usage.cost_usd {
-        text += &format!(", about ${cost:.2}");
-    }
-    text
+fn budget_stop(reason: &str) -> Control {
+    Control::Stop(RunEnd::ClaimLost(Code::BudgetExceeded.because(format!("a budget is spent: {reason}"))))
 }

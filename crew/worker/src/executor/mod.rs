@@ -9,6 +9,7 @@
 mod command;
 mod harness;
 mod link;
+pub(crate) mod meter;
 mod model;
 mod process;
 mod report;

@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 
 use super::{
     link::{AttemptLink, Control, ExecutorEvent},
+    meter::UsageMeter,
     report::{RunEnd, RunReport},
 };
 use crate::session::Stop;
@@ -22,6 +23,16 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs a process whose output needs no parsing. `name` is what the log calls it.
 pub async fn run_process(name: &str, launch: Launch, link: &mut AttemptLink<'_>) -> Result<RunReport> {
+    run_with_meter(name, launch, None, link).await
+}
+
+/// The same for a process that may run a harness.
+pub async fn run_with_meter(
+    name: &str,
+    launch: Launch,
+    mut meter: Option<UsageMeter>,
+    link: &mut AttemptLink<'_>,
+) -> Result<RunReport> {
     if let Err(end) = link.wait_for_claim().await {
         return Ok(RunReport::without_output(end));
     }
@@ -30,13 +41,16 @@ pub async fn run_process(name: &str, launch: Launch, link: &mut AttemptLink<'_>)
     let tree = launch.confinement.slot.tree();
     let capture = link.capture_output()?;
     let mut process = launch.spawn(capture.writer()?, capture.writer()?).await?;
-    let end = supervise(&mut process, &capture, &tree, link, || false).await?;
+    let end = supervise(&mut process, &capture, &tree, link, meter.as_mut(), || false).await?;
     let output = process.collect_output(capture).await?;
+    if let Some(meter) = meter {
+        link.send(ExecutorEvent::Used(&meter.finish().await)).await;
+    }
     Ok(RunReport::new(end, output))
 }
 
 /// Waits for a process that works in `tree`, and applies control and time limits to it. However it ends, neither it
-/// nor any process that it has started is left.
+/// nor any process that it has started is left, and `meter` has read its session files.
 ///
 /// `has_printed_result` tells whether its work is done. If it keeps running after that, it is killed as a success.
 pub async fn supervise(
@@ -44,6 +58,22 @@ pub async fn supervise(
     capture: &Capture,
     tree: &Path,
     link: &mut AttemptLink<'_>,
+    mut meter: Option<&mut UsageMeter>,
+    has_printed_result: impl Fn() -> bool,
+) -> Result<RunEnd> {
+    let end = wait_or_stop(process, capture, tree, link, meter.as_deref_mut(), has_printed_result).await?;
+    if let Some(meter) = meter {
+        meter.read_files().await;
+    }
+    Ok(end)
+}
+
+async fn wait_or_stop(
+    process: &mut SlotProcess,
+    capture: &Capture,
+    tree: &Path,
+    link: &mut AttemptLink<'_>,
+    mut meter: Option<&mut UsageMeter>,
     has_printed_result: impl Fn() -> bool,
 ) -> Result<RunEnd> {
     let mut progress = Progress::new(tree, link.limits.stall_after);
@@ -51,6 +81,7 @@ pub async fn supervise(
         let control = tokio::select! {
             status = process.wait() => return Ok(RunEnd::Exited(status?)),
             control = link.poll_control() => control,
+            reason = budget_spent(meter.as_deref_mut()) => Some(link.stop_for_budget(reason)),
         };
         match control {
             Some(Control::Stop(end)) => break end,
@@ -83,6 +114,13 @@ pub async fn supervise(
         link.send(ExecutorEvent::Note(&format!("it {reason}"))).await;
     }
     Ok(end)
+}
+
+async fn budget_spent(meter: Option<&mut UsageMeter>) -> String {
+    match meter {
+        Some(meter) => meter.budget_spent().await,
+        None => std::future::pending().await,
+    }
 }
 
 /// What is known about the progress of one process.

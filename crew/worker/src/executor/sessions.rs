@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use crewbus_exec::{SlotPaths, files};
-use crewbus_harness::{Harness, Usage};
+use crewbus_harness::Harness;
 use crewbus_protocol::{Fence, limits::MIB, sha256, task::Task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -32,8 +32,6 @@ pub struct Session {
     pub id: Uuid,
     /// The attempt that last ran in it.
     pub fence: Option<Fence>,
-    /// What the harness reported at the end of that attempt.
-    pub usage: Usage,
 }
 
 /// The place for one task's session in one slot.

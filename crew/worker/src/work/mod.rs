@@ -5,9 +5,8 @@ mod task_loop;
 
 use anyhow::{Context, Result};
 use crewbus_exec::listen_for_drain;
-use crewbus_harness::Usage;
 use crewbus_protocol::capability::WORK_CAPABILITY;
-use crewbus_protocol::{Capability, Name, Role};
+use crewbus_protocol::{Capability, Name, Role, usage::TokenCounts};
 use serde::Serialize;
 use tracing::Instrument;
 
@@ -34,9 +33,9 @@ pub struct Options {
 pub struct WorkSummary {
     pub submitted: usize,
     pub failed: usize,
-    /// Only a harness reports its usage.
-    #[serde(skip_serializing_if = "Usage::is_unknown")]
-    pub usage: Usage,
+    /// What the harnesses that it ran have used.
+    #[serde(skip_serializing_if = "TokenCounts::is_zero")]
+    pub usage: TokenCounts,
 }
 
 /// A worker whose program has been found, and that has not joined the bus yet.

@@ -16,6 +16,7 @@ use crewbus_protocol::{
     pluralize, shorten,
     task::{Commit, Task},
     truncate_to_json_bytes,
+    usage::Sample,
 };
 use crewbus_queue::Finding;
 use crewbus_repo::sandbox_settings::Purpose;
@@ -24,6 +25,7 @@ use uuid::Uuid;
 use super::MergeCandidate;
 use crate::{
     brief::{self, ReviewMaterial},
+    executor::meter::{Account, UsageMeter, reader_for},
     judge::reviewer::{Reviewer, Verdict, ask_model},
     log::first_line,
     program::sandbox_access,
@@ -41,6 +43,13 @@ struct Review {
     answer: String,
     /// What a command wrote to its standard error.
     stderr: String,
+}
+
+/// How a reviewer's command has ended.
+enum ReviewerRun {
+    Ended(Review),
+    /// It was killed, because this budget is spent.
+    OverBudget(String),
 }
 
 impl MergeCandidate<'_> {
@@ -82,7 +91,14 @@ impl MergeCandidate<'_> {
             let review = match &reviewer.kind {
                 None => return Ok(Finding::Passed { evidence: check_evidence }),
                 Some(ReviewerKind::Command(command)) => {
-                    self.run_reviewer(reviewer, command, task, merge, &brief).await?
+                    match self.run_reviewer(reviewer, command, task, merge, &brief).await? {
+                        ReviewerRun::Ended(review) => review,
+                        ReviewerRun::OverBudget(reason) => {
+                            return Ok(Finding::referred(format!(
+                                "the review was stopped, because a budget is spent: {reason}"
+                            )));
+                        }
+                    }
                 }
                 Some(ReviewerKind::Model(provider)) => {
                     match ask_model(provider, &task.id, &brief, &self.context.client).await {
@@ -133,7 +149,7 @@ impl MergeCandidate<'_> {
         task: &Task,
         merge: &Commit,
         brief: &str,
-    ) -> Result<Review> {
+    ) -> Result<ReviewerRun> {
         self.slot().reset(merge, &self.config).await?;
         let mut launch = self.slot().launch(Purpose::Agent, &self.config).await?;
         launch.confinement.access.extend(sandbox_access(command));
@@ -150,10 +166,33 @@ impl MergeCandidate<'_> {
         sink.log_note(&format!("{} runs its command", self.context.name()));
         let stdout_capture = Capture::new(&sink)?;
         let stderr_capture = Capture::new(&sink)?;
+        let labels = Sample {
+            kind: "review".parse().ok(),
+            task_id: Some(task.id.clone()),
+            fence: task.fence,
+            ..Sample::default()
+        };
+        let account = Account { client: self.context.client.clone(), labels, status: None };
+        let mut meter = UsageMeter::start(reader_for(&launch), &launch, account);
         let mut process = launch.spawn(stdout_capture.writer()?, stderr_capture.writer()?).await?;
-        let exit = process.wait_with_timeout(timeout).await?;
+        let exit_or_spent_budget = tokio::select! {
+            exit = process.wait_with_timeout(timeout) => Ok(exit?),
+            reason = meter.budget_spent() => Err(reason),
+        };
+        if exit_or_spent_budget.is_err() {
+            process.kill().await?;
+        }
+
+        meter.read_files().await;
         let stderr = process.collect_output(stderr_capture).await?;
         let answer = stdout_capture.finish().await;
+        for line in meter.finish().await.describe() {
+            sink.log_note(&line);
+        }
+        let exit = match exit_or_spent_budget {
+            Ok(exit) => exit,
+            Err(reason) => return Ok(ReviewerRun::OverBudget(reason)),
+        };
 
         // A command that was killed has no verdict, and one that has failed cannot pass a submission.
         let verdict = match Verdict::parse(&answer) {
@@ -161,7 +200,7 @@ impl MergeCandidate<'_> {
             Some(Verdict::Pass) if !exit.is_success() => None,
             verdict => verdict,
         };
-        Ok(Review { verdict, answer, stderr })
+        Ok(ReviewerRun::Ended(Review { verdict, answer, stderr }))
     }
 }
 

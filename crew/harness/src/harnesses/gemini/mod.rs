@@ -1,5 +1,7 @@
 //! The definition of Gemini CLI, Google's coding agent.
 
+mod usage;
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -10,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use crewbus_exec::{Access, HomeFile, Sharing};
 use crewbus_local::{environment::variable, input::read_text};
-use crewbus_protocol::limits::MIB;
+use crewbus_protocol::{Timestamp, limits::MIB};
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,7 +22,8 @@ use crate::{
     launch::{Invocation, LaunchOptions},
     permissions::{Permission, Permissions, parse_refusal},
     settings_folder::{SettingsFolder, share_common_skills},
-    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
+    transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
+    usage::{SessionParser, UsageRecord, count},
 };
 
 const INFO: HarnessInfo = HarnessInfo {
@@ -32,6 +35,7 @@ const INFO: HarnessInfo = HarnessInfo {
     session_variable: "GEMINI_SESSION_ID",
     has_one_session_at_a_time: true,
     home_folder: FOLDER,
+    sessions_folder: "tmp",
     project_settings_paths: &[FOLDER],
     allows_json_comments: true,
     step_after_init: None,
@@ -164,7 +168,7 @@ impl HarnessDefinition for Gemini {
         if let Some(session) = options.resume {
             invocation.option("--resume", session.to_string());
         }
-        invocation.session_folder = options.run_directory.join(FOLDER).join("tmp");
+        invocation.session_folder = options.run_directory.join(FOLDER).join(INFO.sessions_folder);
         invocation.option("--prompt", BUILD_FILES_NOTE);
         invocation.option("--output-format", "stream-json");
         Ok(invocation)
@@ -172,6 +176,18 @@ impl HarnessDefinition for Gemini {
 
     fn output_parser(&self) -> Box<dyn OutputParser> {
         Box::<Parser>::default()
+    }
+
+    fn owner_folder(&self) -> Option<SettingsFolder> {
+        find_owner_folder()
+    }
+
+    fn session_parser(&self, _started_at: Timestamp) -> Box<dyn SessionParser> {
+        Box::<usage::SessionFileParser>::default()
+    }
+
+    fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool {
+        usage::uses_subscription(owner_folder)
     }
 }
 
@@ -492,7 +508,7 @@ impl Parser {
 
     fn read_result(&mut self, event: &Value, transcript: &mut Transcript) -> String {
         transcript.is_finished = true;
-        transcript.usage = Usage::from_fields(&event["stats"], &["input_tokens"], "output_tokens");
+        transcript.usage_records.push(UsageRecord::RunTotals(usage::totals(&event["stats"])));
         if let Some(error) = event["error"]["message"].as_str() {
             transcript.error = Some(error.to_owned());
             return error.to_owned();
@@ -509,7 +525,7 @@ impl Parser {
 fn unstated_error(result: &Value, transcript: &Transcript) -> Option<&'static str> {
     if result["status"] != "success" {
         Some("it ended with an error")
-    } else if transcript.result.is_empty() && transcript.usage.input_tokens >= FULL_CONTEXT_TOKENS {
+    } else if transcript.result.is_empty() && count(&result["stats"]["input_tokens"]) >= FULL_CONTEXT_TOKENS {
         Some("it stopped without an answer, as it does when its context window is full")
     } else {
         None

@@ -1,5 +1,7 @@
 //! The definition of Claude Code, Anthropic's coding agent.
 
+mod usage;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -10,11 +12,12 @@ use serde_json::{Value, json};
 use crate::{
     definition::{HarnessDefinition, HarnessInfo, ProjectFiles, ProjectOptions},
     hook_format::{HookFormat, ToolInput, Trigger, claude_style_block_output, claude_style_permission_output},
-    json::{items, text, values},
+    json::{items, text},
     launch::{Invocation, LaunchOptions},
     permissions::{Permissions, parse_refusal},
     settings_folder::SettingsFolder,
-    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
+    transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
+    usage::{SessionParser, UsageRecord},
 };
 
 const INFO: HarnessInfo = HarnessInfo {
@@ -26,6 +29,7 @@ const INFO: HarnessInfo = HarnessInfo {
     session_variable: "CLAUDE_CODE_SESSION_ID",
     has_one_session_at_a_time: true,
     home_folder: ".claude",
+    sessions_folder: "projects",
     project_settings_paths: &[".claude", ".mcp.json"],
     allows_json_comments: false,
     step_after_init: None,
@@ -138,7 +142,7 @@ impl HarnessDefinition for ClaudeCode {
     fn sandbox_access(&self) -> Access {
         let env = SANDBOX_VARIABLES.iter().map(ToString::to_string).collect();
         let mut home_files = Vec::new();
-        if let Some(folder) = SettingsFolder::find(INFO.home_folder, "CLAUDE_CONFIG_DIR") {
+        if let Some(folder) = self.owner_folder() {
             home_files.push(folder.share(".credentials.json", Sharing::Login));
             home_files.push(folder.share("settings.json", Sharing::Copy));
             home_files.extend(folder.share_instructions());
@@ -163,6 +167,8 @@ impl HarnessDefinition for ClaudeCode {
         invocation.arg("-p");
         invocation.option("--output-format", "stream-json");
         invocation.arg("--verbose");
+        // Only these have a call's output tokens.
+        invocation.arg("--include-partial-messages");
 
         if options.permissions == Permissions::All {
             invocation.arg("--dangerously-skip-permissions");
@@ -176,13 +182,24 @@ impl HarnessDefinition for ClaudeCode {
         if let Some(session) = options.resume {
             invocation.option("--resume", session.to_string());
         }
-        invocation.session_folder = options.home.join(INFO.home_folder).join("projects");
-        invocation.reports_session_totals = true;
+        invocation.session_folder = options.home.join(INFO.home_folder).join(INFO.sessions_folder);
         Ok(invocation)
     }
 
     fn output_parser(&self) -> Box<dyn OutputParser> {
         Box::<Parser>::default()
+    }
+
+    fn owner_folder(&self) -> Option<SettingsFolder> {
+        SettingsFolder::find(INFO.home_folder, "CLAUDE_CONFIG_DIR")
+    }
+
+    fn session_parser(&self, started_at: Timestamp) -> Box<dyn SessionParser> {
+        Box::new(usage::SessionFileParser::new(started_at))
+    }
+
+    fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool {
+        usage::uses_subscription(owner_folder)
     }
 }
 
@@ -216,8 +233,6 @@ struct Parser {
     /// The ids of the calls that a hook, or one of the owner's rules, has refused. The final result lists them among
     /// its denials, but they have been dealt with.
     explained_denials: BTreeSet<String>,
-    /// The ids of the model's messages so far. Each part of a message is an event that repeats the message's usage.
-    counted_messages: BTreeSet<String>,
 }
 
 impl OutputParser for Parser {
@@ -236,6 +251,10 @@ impl OutputParser for Parser {
                 Some(log_text)
             }
             ("assistant", _) => Some(self.read_model_message(event, transcript)),
+            ("stream_event", _) => {
+                transcript.usage_records.extend(usage::call_in_stream_event(event).map(UsageRecord::Call));
+                None
+            }
             ("user", _) => Some(self.read_tool_results(event, transcript)),
             ("rate_limit_event", _) => {
                 transcript.rate_limit_resets_at = rate_limit_end(&event["rate_limit_info"]);
@@ -252,14 +271,9 @@ impl OutputParser for Parser {
 }
 
 impl Parser {
-    fn read_model_message(&mut self, event: &Value, transcript: &mut Transcript) -> String {
+    fn read_model_message(&self, event: &Value, transcript: &mut Transcript) -> String {
         let message = &event["message"];
-        // The final result has the full usage. This count is for a run that is ended before that.
-        let is_new = self.counted_messages.insert(text(&message["id"]).to_owned());
-        if is_new {
-            let input_fields = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-            transcript.usage.add(Usage::from_fields(&message["usage"], &input_fields, "output_tokens"));
-        }
+        transcript.usage_records.push(UsageRecord::Call(usage::call(message, None)));
 
         // A failed request is reported as a message too, so only one without an error shows a recovery.
         if event["error"].is_null() {
@@ -293,7 +307,8 @@ impl Parser {
 
     fn read_result(&self, event: &Value, transcript: &mut Transcript) {
         transcript.is_finished = true;
-        transcript.usage = total_usage(event);
+        transcript.usage_records.push(UsageRecord::SessionTotals(usage::totals(event)));
+        transcript.cost_usd = event["total_cost_usd"].as_f64();
 
         let result_and_errors = std::iter::once(&event["result"]).chain(items(&event["errors"]));
         let texts: Vec<_> = result_and_errors.filter_map(Value::as_str).collect();
@@ -349,14 +364,4 @@ fn was_rejected(event: &Value, call_id: &str) -> bool {
 
 fn result_metadata<'a>(event: &'a Value, call_id: &str) -> &'a Value {
     items(&event["tool_result_meta"]).find(|metadata| metadata["id"] == call_id).unwrap_or(&Value::Null)
-}
-
-/// The usage in a result. Its figures are totals for the whole run, and those by model include the subagents.
-fn total_usage(result: &Value) -> Usage {
-    let mut usage = Usage { cost_usd: result["total_cost_usd"].as_f64(), ..Usage::default() };
-    let input_fields = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
-    for model_usage in values(&result["modelUsage"]) {
-        usage.add(Usage::from_fields(model_usage, &input_fields, "outputTokens"));
-    }
-    usage
 }

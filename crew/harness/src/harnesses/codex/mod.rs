@@ -1,5 +1,7 @@
 //! The definition of Codex, OpenAI's coding agent.
 
+mod usage;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,7 +10,7 @@ use crewbus_local::{
     environment::variable,
     input::{parse_toml, read_text},
 };
-use crewbus_protocol::{limits::MIB, sha256};
+use crewbus_protocol::{Timestamp, limits::MIB, sha256};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -18,7 +20,8 @@ use crate::{
     launch::{Invocation, LaunchOptions, path_text},
     permissions::{Permission, Permissions, parse_refusal},
     settings_folder::{SettingsFolder, share_common_skills},
-    transcript::{OutputParser, ToolStatus, Transcript, Usage, describe_call, describe_result},
+    transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
+    usage::{ModelTotals, SessionParser, UsageRecord},
 };
 
 const INFO: HarnessInfo = HarnessInfo {
@@ -31,6 +34,7 @@ const INFO: HarnessInfo = HarnessInfo {
     // An editor's Codex serves all its conversations from one process.
     has_one_session_at_a_time: false,
     home_folder: ".codex",
+    sessions_folder: "sessions",
     project_settings_paths: &[".codex"],
     allows_json_comments: false,
     step_after_init: Some("Codex skips new hooks until you trust them: start it here and type /hooks."),
@@ -153,7 +157,7 @@ impl HarnessDefinition for Codex {
         let mut access = Access { env, ..Access::default() };
         access.home_files.extend(share_common_skills());
 
-        let Some(folder) = SettingsFolder::find(INFO.home_folder, "CODEX_HOME") else { return access };
+        let Some(folder) = self.owner_folder() else { return access };
         access.home_files.push(folder.share("auth.json", Sharing::Login));
         access.home_files.extend(folder.share_instructions());
         access.home_files.extend(SHARED_ENTRIES.iter().map(|name| folder.share(name, Sharing::ReadOnly)));
@@ -213,13 +217,24 @@ impl HarnessDefinition for Codex {
         if let Some(session) = options.resume {
             invocation.last_args = vec!["resume".into(), session.to_string().into(), "-".into()];
         }
-        invocation.session_folder = options.home.join(INFO.home_folder).join("sessions");
-        invocation.reports_session_totals = true;
+        invocation.session_folder = options.home.join(INFO.home_folder).join(INFO.sessions_folder);
         Ok(invocation)
     }
 
     fn output_parser(&self) -> Box<dyn OutputParser> {
         Box::<Parser>::default()
+    }
+
+    fn owner_folder(&self) -> Option<SettingsFolder> {
+        SettingsFolder::find(INFO.home_folder, "CODEX_HOME")
+    }
+
+    fn session_parser(&self, _started_at: Timestamp) -> Box<dyn SessionParser> {
+        Box::<usage::SessionFileParser>::default()
+    }
+
+    fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool {
+        usage::uses_subscription(owner_folder)
     }
 }
 
@@ -246,9 +261,13 @@ fn trusted_mcp_server(crewbus_program: &str) -> Value {
     server
 }
 
+fn read_config(file: &Path) -> Result<Value> {
+    Ok(parse_toml(&read_text(file, MIB)?, &file.display().to_string())?)
+}
+
 /// The variables from which the model providers in a settings file take their keys and headers.
 fn provider_variables(file: &Path) -> Result<Vec<String>> {
-    let config: Value = parse_toml(&read_text(file, MIB)?, &file.display().to_string())?;
+    let config = read_config(file)?;
     let mut variables = Vec::new();
     for provider in values(&config["model_providers"]) {
         variables.extend(provider["env_key"].as_str());
@@ -351,7 +370,8 @@ impl OutputParser for Parser {
             "turn.completed" => {
                 transcript.is_finished = true;
                 transcript.error = None;
-                transcript.usage = Usage::from_fields(&event["usage"], &["input_tokens"], "output_tokens");
+                let totals = ModelTotals::without_cost(None, usage::tokens(&event["usage"]));
+                transcript.usage_records.push(UsageRecord::SessionTotals(vec![totals]));
                 None
             }
             "turn.failed" => {
