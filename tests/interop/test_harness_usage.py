@@ -64,9 +64,9 @@ class Crew:
     def command_with_prompt(self, prompt: str) -> list[str]:
         return [*COMMANDS[self.harness.name], "--prompt" if self.harness.name == "gemini" else "--", prompt]
 
-    def add_task(self, script: list[Any], *flags: object) -> str:
+    def add_task(self, script: list[Any]) -> str:
         self.model.play(script)
-        return self.bus.chief.at(self.repo.path).add_task("Write done.txt", *flags)
+        return self.bus.chief.at(self.repo.path).add_task("Write done.txt")
 
     def wait_for_state(self, task_id: str, *states: str) -> None:
         wait_until(lambda: self.bus.task(task_id)["state"] in states, HARNESS_TIMEOUT_SECONDS)
@@ -114,9 +114,11 @@ def test_a_finished_a_failed_and_a_killed_attempt_are_recorded_as_the_model_coun
     crew.wait_for_state(finished, "verifying")
     crew.expect_the_models_count("--task", finished)
 
-    failed = crew.add_task([*WORK, ContextOverflow()], "--max-attempts", 1)
+    failed = crew.add_task([*WORK, ContextOverflow()])
     wait_until(lambda: crew.bus.task(failed)["history"], HARNESS_TIMEOUT_SECONDS)
     assert crew.bus.task(failed)["history"][0]["outcome"] == "failed", worker.stderr
+    crew.bus.chief.ok("task", "cancel", failed)
+    wait_until(lambda: crew.bus.agent_status("ana")["lifecycle"] == "idle")
     crew.expect_the_models_count()
 
     hang = Hang()
@@ -141,14 +143,16 @@ def test_each_opentelemetry_signal_alone_has_every_token_once(crew: Crew):
     session = crew.bus.spawn(crew.command_with_prompt("Work"), crew.env, crew.repo.path)
     assert session.wait(HARNESS_TIMEOUT_SECONDS) == 0, session.stderr
 
-    [(model, expected)] = crew.model.usage_by_model().items()
+    [expected] = crew.model.usage_by_model().values()
+    by_signal = dict.fromkeys(["traces", "logs", "metrics"], expected)
     if crew.harness.name == "claude-code":
-        # Its telemetry does not say how much of the output was thinking.
-        expected["tokens_reasoning"] = 0
-    # Gemini CLI's spans lack its cached and thinking tokens, so they are not counted.
-    signals = ["logs", "metrics"] if crew.harness.name == "gemini" else ["traces", "logs", "metrics"]
-    assert crew.telemetry_by_signal() == dict.fromkeys(signals, expected)
-    wait_until(lambda: crew.recorded() == {model: expected})
+        # Only its spans say how much of the output was thinking.
+        by_signal |= dict.fromkeys(["logs", "metrics"], expected | {"tokens_reasoning": 0})
+    if crew.harness.name == "gemini":
+        # Its spans lack the cached and the thinking tokens, so they are not counted.
+        del by_signal["traces"]
+    assert crew.telemetry_by_signal() == by_signal
+    crew.expect_the_models_count()
 
 
 @pytest.mark.parametrize("unit", ["tokens", "usd"])
@@ -281,7 +285,8 @@ def test_a_budget_stops_a_reviewer_and_the_chief_gets_the_submission(crew: Crew)
     judge = crew.bus.spawn(command, env, crew.repo.path)
     assert judge.wait(HARNESS_TIMEOUT_SECONDS) == 0, judge.stderr
 
-    assert json.loads(judge.stdout)["referred"] == 1, judge.stderr
+    assert json.loads(judge.stdout)["passed"] == 0
+    assert "left for a person, because a spent budget has stopped the review" in judge.stderr
     assert 1 <= len(crew.model.charged) <= 3
     assert crew.recorded("--task", task_id)
 

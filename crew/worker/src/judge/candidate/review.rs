@@ -95,7 +95,7 @@ impl MergeCandidate<'_> {
                         ReviewerRun::Ended(review) => review,
                         ReviewerRun::OverBudget(reason) => {
                             return Ok(Finding::referred(format!(
-                                "the review was stopped, because a budget is spent: {reason}"
+                                "a spent budget has stopped the review: {reason}"
                             )));
                         }
                     }
