@@ -6,7 +6,7 @@ import pytest
 
 import fake_provider
 from fake_provider import ErrorReply, write_suite
-from support import wait_until, write_file
+from support import CONFIG_FILE, PROGRAM, wait_until, write_file
 
 
 @pytest.fixture
@@ -120,3 +120,12 @@ def test_an_agent_that_failed_calls_have_disabled_resumes_only_after_its_evals_p
     provider.answer = fake_provider.echo
     assert chief.ok("agent", "enable", "ana")["agent"]["liveness"] == "active"
     wait_until(lambda: ana.run("ask", "fake", "hi").returncode == 0)
+
+
+def test_agent_show_names_the_model_that_the_projects_settings_give_its_worker(bus, repo, tmp_path):
+    define(bus, tmp_path, "ana", model="sonnet")
+    repo.commit({CONFIG_FILE: '[workers.ana]\nwith = "claude-code"\nmodel = "haiku"\n'})
+
+    shown = bus.chief.at(repo.path).spawn(PROGRAM, "agent", "show", "ana")
+    assert shown.wait() == 0
+    assert "haiku (from [workers.ana]; its definition says sonnet)" in shown.stdout

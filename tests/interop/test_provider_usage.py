@@ -89,6 +89,17 @@ async def test_python_and_mcp_may_leave_the_provider_out(bus, project, provider,
         assert (await agent.call("execute_agent", prompt="hi"))["content"] == "hi"
 
 
+@pytest.mark.anyio
+async def test_a_recorded_decision_takes_every_kind_of_token(bus, project):
+    counts = {"tokens_in": 9, "tokens_out": 5, "tokens_cache_read": 3, "tokens_cache_write": 2, "tokens_reasoning": 1}
+    flags = [f"--{name.replace('_', '-')}={count}" for name, count in counts.items()]
+    bus.agent("ana").ok("decisions", "record", "triage", *flags)
+    async with connect_mcp("http", bus, project.path) as agent:
+        await agent.call("record_decision", kind="triage", **counts)
+
+    assert [decision["usage"] for decision in bus.chief.ok("decisions", "list")["decisions"]] == [counts, counts]
+
+
 def test_a_failed_call_counts_as_an_error_unless_the_cause_is_ours_or_the_vendors(bus, provider):
     ana = bus.agent("ana")
     no_retry = {"x-should-retry": "false"}

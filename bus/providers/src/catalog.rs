@@ -1,5 +1,6 @@
 //! The built-in providers. Each needs only its key or its program, and no entry in the settings.
 
+use crewbus_harness::Harness;
 use serde::Deserialize;
 
 /// The API that a provider has, or the program that it is.
@@ -28,6 +29,15 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn harness(self) -> Option<Harness> {
+        match self {
+            Self::ClaudeCode => Some(Harness::ClaudeCode),
+            Self::CodexCli => Some(Harness::Codex),
+            Self::Gemini => Some(Harness::Gemini),
+            _ => None,
+        }
+    }
+
     pub fn is_api(self) -> bool {
         matches!(self, Self::Chat | Self::Responses | Self::Messages | Self::Ollama)
     }

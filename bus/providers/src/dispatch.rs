@@ -143,7 +143,7 @@ fn finish_response(provider: &Provider, response: Response) -> Response {
 /// Names the model of any usage that has none, and says whether a vendor charges for it. If no model is known, the
 /// provider's name stands for it, which can still be given a price.
 fn finish_usage(provider: &Provider, mut usage: Usage, model: Option<&str>) -> Usage {
-    usage.attribute_to(model.or(Some(provider.name)));
+    usage.attribute_to(model.unwrap_or(provider.name));
     if provider.is_local() {
         usage.billing = Billing::Local;
     }

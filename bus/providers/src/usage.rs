@@ -9,13 +9,17 @@ pub struct Usage {
     /// One entry for each model. None means that the usage is unknown, not that it is zero.
     pub models: Vec<ModelUsage>,
     pub billing: Billing,
+    /// Why some usage may have been missed, one sentence for each cause.
+    pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ModelUsage {
     /// It is `None` only until the call has ended.
     pub model: Option<String>,
     pub usage: TokenUsage,
+    /// The part of the cache writes that is kept for an hour, which costs more.
+    pub tokens_cache_write_1h: u64,
 }
 
 /// How a call is paid for.
@@ -33,31 +37,35 @@ impl Usage {
     pub(crate) fn of(model: Option<&str>, usage: Option<TokenUsage>) -> Self {
         let mut result = Self::default();
         if let Some(usage) = usage {
-            result.add(model, usage);
+            let model = model.filter(|name| !name.is_empty()).map(str::to_owned);
+            result.add(ModelUsage { model, usage, tokens_cache_write_1h: 0 });
         }
         result
     }
 
-    pub(crate) fn add(&mut self, model: Option<&str>, usage: TokenUsage) {
-        let model = model.filter(|name| !name.is_empty());
-        match self.models.iter_mut().find(|entry| entry.model.as_deref() == model) {
-            Some(entry) => entry.usage = sum(entry.usage, usage),
-            None => self.models.push(ModelUsage { model: model.map(str::to_owned), usage: bounded(usage) }),
+    pub(crate) fn add(&mut self, added: ModelUsage) {
+        let index = self.models.iter().position(|entry| entry.model == added.model).unwrap_or(self.models.len());
+        if index == self.models.len() {
+            self.models.push(ModelUsage { model: added.model, ..ModelUsage::default() });
         }
+        let entry = &mut self.models[index];
+        entry.usage = sum(entry.usage, added.usage);
+        let kept_for_an_hour = entry.tokens_cache_write_1h.saturating_add(added.tokens_cache_write_1h);
+        entry.tokens_cache_write_1h = kept_for_an_hour.min(entry.usage.tokens.tokens_cache_write);
     }
 
     pub(crate) fn add_all(&mut self, other: Self) {
-        for ModelUsage { model, usage } in other.models {
-            self.add(model.as_deref(), usage);
+        for entry in other.models {
+            self.add(entry);
         }
     }
 
     /// Gives what no model was named for to `model`, and puts that model first.
-    pub(crate) fn attribute_to(&mut self, model: Option<&str>) {
+    pub(crate) fn attribute_to(&mut self, model: &str) {
         for entry in std::mem::take(&mut self.models) {
-            self.add(entry.model.as_deref().or(model), entry.usage);
+            self.add(ModelUsage { model: entry.model.or_else(|| Some(model.to_owned())), ..entry });
         }
-        self.models.sort_by_key(|entry| entry.model.as_deref() != model);
+        self.models.sort_by_key(|entry| entry.model.as_deref() != Some(model));
     }
 
     /// All the models together.

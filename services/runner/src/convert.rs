@@ -27,6 +27,9 @@ pub fn provider_request(system_prompt: Option<&str>, messages: &[Message]) -> Re
 
 /// The usage to charge for a call, with one sample for each model. That of the model which answered is first.
 pub fn usage_samples(usage: &Usage, kind: &str) -> Vec<Sample> {
+    for problem in &usage.problems {
+        tracing::warn!("some usage of a call to a model may have been missed: {problem}");
+    }
     let to_sample = |entry: &ModelUsage| Sample {
         usage: entry.usage,
         // A name that is not a valid label is left out, and the tokens are charged all the same.
@@ -34,6 +37,7 @@ pub fn usage_samples(usage: &Usage, kind: &str) -> Vec<Sample> {
         kind: kind.parse().ok(),
         subscription: usage.billing == Billing::Subscription,
         local: usage.billing == Billing::Local,
+        tokens_cache_write_1h: entry.tokens_cache_write_1h,
         ..Sample::default()
     };
     usage.models.iter().map(to_sample).collect()

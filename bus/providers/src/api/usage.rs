@@ -59,5 +59,10 @@ pub fn read(format: Format, body: &Value) -> Usage {
         Format::Ollama => OLLAMA,
         _ => CHAT,
     };
-    Usage::of(body["model"].as_str(), layout.read(body))
+    let mut usage = Usage::of(body["model"].as_str(), layout.read(body));
+    if let Some(entry) = usage.models.first_mut() {
+        entry.tokens_cache_write_1h =
+            body["usage"]["cache_creation"]["ephemeral_1h_input_tokens"].as_u64().unwrap_or(0);
+    }
+    usage
 }

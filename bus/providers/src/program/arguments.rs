@@ -72,6 +72,8 @@ fn add_flags(
     match format {
         Format::ClaudeCode => {
             command.args(["-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk"]);
+            // Without this, a run that is killed has not printed the output tokens of its calls.
+            command.arg("--include-partial-messages");
         }
         Format::CodexCli => {
             command.args(READ_ONLY_EXEC).args(CODEX_WITHOUT_FILE_TOOLS);

@@ -3,6 +3,7 @@
 //! A program is never run a second time. Each one retries by itself, and a failed run may already have done something.
 
 mod arguments;
+mod harness_usage;
 mod output;
 mod process;
 
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 use tokio::{process::Command, time::timeout_at};
 
 use self::{
+    harness_usage::HarnessUsage,
     output::ParsedOutput,
     process::{Exit, IsFinalLine, ProcessOutput},
 };
@@ -54,9 +56,13 @@ pub async fn call(provider: &Provider<'_>, call: &Call<'_>) -> Result<Response, 
 
     let is_final_line: IsFinalLine =
         if format == Format::Opencode { output::is_opencode_final_line } else { |_| false };
+    let harness_usage = format.harness().map(|harness| HarnessUsage::watch(harness, &directories.working));
     let process = process::run(command, stdin, call.deadline, is_final_line).await?;
 
-    let ParsedOutput { transcript, usage } = output::parse(format, &process, directories.exchange());
+    let ParsedOutput { mut transcript, mut usage } = output::parse(format, &process, directories.exchange());
+    if let Some(harness_usage) = harness_usage {
+        usage = harness_usage.read(&mut transcript).await;
+    }
     let has_answer = transcript.error.is_none() && !transcript.result.trim().is_empty();
     if process.exit == Exit::Code(0) && has_answer {
         Ok(build_response(format, call, transcript, usage))

@@ -69,11 +69,11 @@ impl ParsedOutput {
 }
 
 pub fn parse(format: Format, process: &ProcessOutput, exchange_directory: &Path) -> ParsedOutput {
+    if let Some(harness) = format.harness() {
+        return parse_harness(harness, process);
+    }
     let stdout = &process.stdout;
     match format {
-        Format::ClaudeCode => parse_harness(Harness::ClaudeCode, process),
-        Format::CodexCli => parse_harness(Harness::Codex, process),
-        Format::Gemini => parse_harness(Harness::Gemini, process),
         Format::Opencode => parse_opencode(stdout),
         Format::MistralVibe => parse_vibe(stdout, &read_report(exchange_directory)),
         Format::Hermes => parse_hermes(stdout, &read_report(exchange_directory)),
@@ -88,6 +88,7 @@ pub fn is_opencode_final_line(line: &[u8]) -> bool {
     event["type"] == "step_finish" && event["part"]["reason"] == "stop"
 }
 
+/// It leaves the usage to `HarnessUsage`.
 fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
     let mut transcript = harness.new_transcript();
     for line in process.stdout.lines().chain(process.stderr.lines()) {
@@ -97,11 +98,7 @@ fn parse_harness(harness: Harness, process: &ProcessOutput) -> ParsedOutput {
         // What the model said along the way is not an answer.
         transcript.result.clear();
     }
-
-    let usage = transcript.usage();
-    let model = transcript.model.as_ref().map(|model| model.as_str());
-    let usage = Usage::of(model, (!usage.is_empty()).then_some(usage));
-    ParsedOutput { transcript, usage }
+    ParsedOutput { transcript, usage: Usage::default() }
 }
 
 /// The answer is the text of the last step, and the usage is the sum of all the steps.

@@ -36,7 +36,11 @@ pub(super) fn echo(line: Value) -> String {
 #[tokio::test]
 async fn the_recorded_runs_of_real_harnesses_are_read() {
     for (name, folder, flags) in [
-        ("claude-code", "claude-code", "-p --output-format stream-json --verbose --permission-mode dontAsk --model m"),
+        (
+            "claude-code",
+            "claude-code",
+            "-p --output-format stream-json --verbose --permission-mode dontAsk --include-partial-messages --model m",
+        ),
         (
             "codex-cli",
             "codex",

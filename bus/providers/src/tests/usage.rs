@@ -93,12 +93,31 @@ async fn each_program_reports_every_kind_that_it_has_however_it_ends() {
         ("opencode:m", format!("{step}kill -9 $$"), "m 100 (60, 30) 9 (5)"),
         ("opencode:m", format!("{step}yes"), "m 100 (60, 30) 9 (5)"),
         ("mistral_vibe", format!("echo '{vibe}' >\"$out/export.json\""), "mistral_vibe 100 (60, 0) 9 (0)"),
-        ("hermes:m", format!("echo Paris; echo '{hermes}' >\"$out\""), "real 100 (60, 30) 9 (5); hermes-auxiliary 7 (0, 0) 1 (0)"),
+        (
+            "hermes:m",
+            format!("echo Paris; echo '{hermes}' >\"$out\""),
+            "real 100 (60, 30) 9 (5); hermes-auxiliary 7 (0, 0) 1 (0)",
+        ),
         ("every_code:m", format!("{token_count}exit 1"), "m 100 (60, 0) 9 (5)"),
     ] {
         let fixture = mock_program(target.split(':').next().unwrap(), &script);
         assert_eq!(describe(&usage_of(fixture.ask(target).await)), expected, "{script}");
     }
+}
+
+#[tokio::test]
+async fn each_model_of_a_claude_code_run_is_charged_for_its_own_tokens_and_cost() {
+    let used = |input: u64, cost: f64| {
+        json!({ "inputTokens": input, "cacheReadInputTokens": 60, "cacheCreationInputTokens": 30, "outputTokens": 9,
+            "costUSD": cost })
+    };
+    let script = echo(json!({ "type": "system", "subtype": "init", "model": "opus" }))
+        + &echo(json!({ "type": "result", "subtype": "success", "result": "Paris", "total_cost_usd": 0.75,
+            "modelUsage": { "haiku": used(1, 0.25), "opus": used(10, 0.5) } }));
+
+    let usage = usage_of(mock_program("claude-code", &script).ask("claude-code").await);
+    assert_eq!(describe(&usage), "opus 100 (60, 30) 9 (0); haiku 91 (60, 30) 9 (0)");
+    assert_eq!(Vec::from_iter(usage.models.iter().map(|entry| entry.usage.cost_usd)), [Some(0.5), Some(0.25)]);
 }
 
 #[tokio::test]
