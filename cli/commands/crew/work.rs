@@ -83,7 +83,9 @@ impl SharedArgs {
 #[command(after_help = "\
 The command runs in a sandbox, in a copy of the repository. It gets the task's brief on standard input, and the \
 variables CREWBUS_TASK_ID and CREWBUS_TASK_TITLE. If it exits with 0, its changes are committed and submitted. \
-Otherwise the attempt fails.")]
+Otherwise the attempt fails.\n\n\
+With no command and no --with, it runs what [workers.NAME] in the settings says, or else the harness or the provider \
+that the agent's definition names.")]
 pub struct WorkArgs {
     /// The agent to work as; a new name is registered
     name: Name,
@@ -107,7 +109,7 @@ pub struct WorkArgs {
     #[arg(long, hide = true, conflicts_with_all = ["with", "command"])]
     entry: Option<Name>,
     /// The command to run on each task, and its arguments
-    #[arg(last = true, required_unless_present_any = ["with", "entry"])]
+    #[arg(last = true)]
     command: Vec<OsString>,
 }
 
@@ -151,7 +153,7 @@ pub struct RunArgs {
     command: Vec<OsString>,
 }
 
-fn connect_options(session: &Session) -> Result<ConnectOptions> {
+pub fn connect_options(session: &Session) -> Result<ConnectOptions> {
     Ok(ConnectOptions { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
 }
 
@@ -168,20 +170,26 @@ fn own_name(wanted: Name, context: &WorkerContext, session: &Session) -> Result<
 pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
     start_logging();
     let context = args.shared.worker_context().await?;
+    let name_in_settings = args.entry.clone().unwrap_or_else(|| args.name.clone());
     let own_name = own_name(args.name, &context, session)?;
     let name = own_name.name.clone();
     let options = work::Options {
         name: name.clone(),
+        name_in_settings: name_in_settings.clone(),
         capabilities: args.capabilities,
         idle: args.shared.idle_options(),
         heartbeat: args.shared.heartbeat.options(),
     };
-    let executor = ExecutorOptions {
-        entry: args.entry,
-        harness_or_provider: args.with,
-        command: args.command,
-        allowed_commands: args.allow,
-        auto_approve: args.auto_approve,
+    let executor = if args.entry.is_none() && args.with.is_none() && args.command.is_empty() {
+        ExecutorOptions::for_name(&name_in_settings, &context.project, &session.connect(Intent::Read).await?).await?
+    } else {
+        ExecutorOptions {
+            entry: args.entry,
+            harness_or_provider: args.with,
+            command: args.command,
+            allowed_commands: args.allow,
+            auto_approve: args.auto_approve,
+        }
     };
     let mut worker = Worker::new(options, executor, context)?;
     worker.context.role = ensure_role(session, &name, args.role.as_deref()).await?;

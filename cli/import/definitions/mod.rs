@@ -102,10 +102,10 @@ fn read_definition(
 }
 
 fn convert_markdown(text: &str, file: &InputFile, warnings: &mut Vec<String>) -> Result<Option<Converted>, Refusal> {
-    let Some(document) = subagent::parse(text, &file.name())? else { return Ok(None) };
-    let definition = subagent::convert(&document, warnings)?;
+    let Some(subagent) = subagent::parse(text, &file.name())? else { return Ok(None) };
+    let definition = subagent::convert(&subagent, warnings)?;
     refuse_secrets(text, &file.name())?;
-    Ok(Some(Converted { definition, format: Format::Subagent, document }))
+    Ok(Some(Converted { definition, format: Format::Subagent, document: subagent.front_matter }))
 }
 
 fn convert_yaml(text: &str, file: &InputFile, warnings: &mut Vec<String>) -> Result<Option<Converted>, Refusal> {

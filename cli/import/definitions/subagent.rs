@@ -1,6 +1,6 @@
 //! Reads Claude Code's subagent files, which are Markdown with front matter.
 //!
-//! Nothing in such a file grants a permission on the bus, and nothing in it is ever run.
+//! The only permission that such a file can grant is that to commit, and nothing in it is ever run.
 
 use crewbus_local::input::error_at_line;
 use crewbus_protocol::{
@@ -18,8 +18,17 @@ const TOOL_LIST_KEYS: [&str; 2] = ["tools", "disallowedTools"];
 /// The keys that are kept in the definition's metadata as they are written.
 const METADATA_KEYS: [&str; 6] = ["maxTurns", "effort", "memory", "background", "isolation", "color"];
 
-/// Parses the front matter. Returns `None` for Markdown that is not a subagent.
-pub fn parse(text: &str, file: &str) -> Result<Option<Document>, Refusal> {
+/// Claude Code's tools that edit files. `Bash` is not among them, since most subagents that only review have it.
+const EDITING_TOOLS: [&str; 4] = ["Edit", "Write", "MultiEdit", "NotebookEdit"];
+
+pub struct Subagent {
+    pub front_matter: Document,
+    /// The text after the front matter.
+    instructions: String,
+}
+
+/// Returns `None` for Markdown that is not a subagent.
+pub fn parse(text: &str, file: &str) -> Result<Option<Subagent>, Refusal> {
     let Some(markdown) = front_matter::split(text) else { return Ok(None) };
     let document = match Document::parse(&markdown.front_matter, file) {
         Ok(document) => document,
@@ -30,10 +39,10 @@ pub fn parse(text: &str, file: &str) -> Result<Option<Document>, Refusal> {
     if !document.has("name") && !document.has("description") {
         return Ok(None);
     }
-    if markdown.body.is_none() {
+    let Some(body) = markdown.body else {
         return Err(error_at_line(file, 1, "its front matter never ends; put a line of --- after it"));
-    }
-    Ok(Some(document))
+    };
+    Ok(Some(Subagent { front_matter: document, instructions: body.trim().to_owned() }))
 }
 
 /// A top-level key, and all the text from its colon to the next key.
@@ -76,7 +85,8 @@ fn parse_value(text_after_colon: &str, file: &str) -> Option<Value> {
     document.fields.remove("value")
 }
 
-pub fn convert(document: &Document, warnings: &mut Vec<String>) -> Result<Definition, Refusal> {
+pub fn convert(subagent: &Subagent, warnings: &mut Vec<String>) -> Result<Definition, Refusal> {
+    let document = &subagent.front_matter;
     let name = required_text(document, "name")?;
     let description = required_text(document, "description")?;
     for key in document.fields.keys().filter(|key| !is_known_key(key)) {
@@ -90,13 +100,29 @@ pub fn convert(document: &Document, warnings: &mut Vec<String>) -> Result<Defini
         description: Some(description.to_owned()),
         runtime: "claude-code".parse().ok(),
         model: model.map(str::to_owned),
-        prompt_set: name.parse().map(|prompt_id| vec![prompt_id]).unwrap_or_default(),
-        permissions: Permissions::default(),
+        instructions: Some(subagent.instructions.clone()).filter(|text| !text.is_empty()),
+        permissions: Permissions { can_commit_to_repo: can_edit(document), ..Permissions::default() },
         interactive: true,
         skills: skills.iter().filter_map(|slug| slug.parse().ok()).map(SkillBinding::new).collect(),
         metadata: metadata(document),
         ..Definition::standard(agent_id)
     })
+}
+
+/// A subagent with no `tools` has them all, apart from its `disallowedTools`.
+fn can_edit(document: &Document) -> bool {
+    let allowed = document.get("tools").filter(|tools| !tools.is_null()).map(list_items);
+    let disallowed = document.get("disallowedTools").map(list_items).unwrap_or_default();
+    let is_disallowed = |tool: &str| disallowed.iter().any(|item| item.eq_ignore_ascii_case(tool));
+
+    match allowed.filter(|items| !items.iter().any(|item| item == "*")) {
+        // An item may limit its tool to some paths, as in `Edit(docs/**)`.
+        Some(items) => items.iter().filter_map(|item| item.split('(').next()).any(|tool| {
+            EDITING_TOOLS.iter().any(|editing| editing.eq_ignore_ascii_case(tool.trim())) && !is_disallowed(tool)
+        }),
+        // Whoever forbids these two means it not to edit, whether or not they have thought of the rarer tools.
+        None => !(is_disallowed("Edit") && is_disallowed("Write")),
+    }
 }
 
 fn optional_text<'a>(document: &'a Document, key: &str) -> Option<&'a str> {

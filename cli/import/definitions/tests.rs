@@ -149,7 +149,28 @@ name: other
         assert_eq!(definition.permissions.granted().count(), 0);
         assert!(definition.tool_set.is_empty());
         assert_eq!(definition.skills.len(), 1);
+        assert_eq!(definition.instructions.as_deref(), Some("Body\n---\nname: other"));
         assert_eq!(warnings.len(), 1);
+    }
+}
+
+#[test]
+fn a_subagent_may_commit_if_its_tools_can_edit() {
+    for (tools, may_commit) in [
+        ("", true),
+        ("tools: '*'", true),
+        ("tools: Read, edit", true),
+        ("tools: [Read, 'Write(docs/**)']", true),
+        ("disallowedTools: Write", true),
+        ("tools: Read, Grep, Bash", false),
+        ("tools: TodoWrite", false),
+        ("tools: []", false),
+        ("tools: Read, Edit\ndisallowedTools: Edit", false),
+        ("disallowedTools: Write, Edit", false),
+    ] {
+        let definition = read("a.md", &format!("---\nname: a\ndescription: b\n{tools}\n---\nWork.")).unwrap();
+        assert_eq!(definition.permissions.can_commit_to_repo, may_commit, "{tools}");
+        assert_eq!(definition.permissions.granted().count(), usize::from(may_commit), "{tools}");
     }
 }
 

@@ -5,6 +5,7 @@
 pub mod examples;
 mod own_format;
 mod promptfoo;
+pub mod replay;
 #[cfg(test)]
 mod tests;
 

@@ -1,13 +1,14 @@
 //! The environment variables that a child process must not inherit by accident.
 
 /// The variables that let a process act as an agent. Only that agent's own command gets them.
-pub const AGENT_VARIABLES: [&str; 10] = [
+pub const AGENT_VARIABLES: [&str; 11] = [
     "CREWBUS_TOKEN",
     "CREWBUS_SERVICE_CREDS",
     "CREWBUS_AGENT",
     "CREWBUS_RUN",
     "CREWBUS_FENCE",
     "CREWBUS_FENCE_FOR",
+    "CREWBUS_MODEL",
     "CREWBUS_TASK_ID",
     "CREWBUS_TASK_TITLE",
     "CREWBUS_ATTEMPT",

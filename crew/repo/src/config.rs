@@ -164,10 +164,21 @@ pub struct WorkerConfig {
     /// How many workers of this kind to start.
     pub count: Option<Count>,
     pub role: Option<String>,
+    pub tier: Option<Tier>,
     #[serde(default)]
     pub capabilities: Vec<Capability>,
     stall_after: Option<TimeLimit>,
     attempt_timeout: Option<TimeLimit>,
+}
+
+/// When a worker gets a task that is for anyone. A worker with no tier comes between the two.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    /// It tries each new task, and leaves a rejected one to the others.
+    First,
+    /// It takes over after a rejection, and leaves new tasks to the others.
+    Takeover,
 }
 
 /// The fields are validated together during parsing, so that an error carries the line of the entry.
@@ -311,6 +322,7 @@ mod tests {
             ("check_timeout = 'soon'", "line 3: "),
             ("[workers.ana]\ncount = 2", "line 3: missing field `command`"),
             ("[workers.ana]\ncommand = 'x'\nmodel = 'y'", "line 3: `model`, `args` and `allow` go with `with`"),
+            ("[workers.ana]\ncommand = 'x'\ntier = 'last'", "line 5: unknown variant `last`, expected `first`"),
             ("stall_after = '0s'", "line 3: choose at least 1s"),
             ("[checks]\nattempt_timeout = '1h'", "line 4: put `attempt_timeout` above"),
             ("[sandbox]\nread = ['data']", "line 4: \"data\" is not a path that begins with / or ~/"),

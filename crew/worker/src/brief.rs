@@ -4,13 +4,14 @@ use std::{borrow::Cow, fmt::Display};
 
 use crewbus_protocol::{
     delegation::Predecessor,
-    registry::DefinitionReply,
     review::{NoteKind, ReworkRequest},
     role::AgentTask,
     sanitize_line,
     task::Task,
 };
 use crewbus_repo::{config::Config, git::Change, slot::PreviousWork};
+
+use crate::profile::Profile;
 
 /// How many of the latest earlier attempts a brief quotes.
 const MAX_QUOTED_ATTEMPTS: usize = 3;
@@ -89,13 +90,33 @@ pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &st
 }
 
 /// The sections with the agent's description and its skills, from its definition.
-pub fn definition_sections(defined: &DefinitionReply) -> String {
-    let description = defined.revision.definition.description.as_deref().unwrap_or_default();
-    let mut text = section("Who you are", description);
-    for skill in &defined.skills {
+pub fn definition_sections(profile: &Profile) -> String {
+    let mut text = section("Who you are", profile.definition.description.as_deref().unwrap_or_default());
+    for skill in &profile.skills {
         text += &section(&format!("Skill: {}", skill.slug), &indent(&skill.text));
     }
     text
+}
+
+/// The section with the agent's instructions and prompts. A model gets those as its system prompt instead.
+pub fn instructions_section(profile: &Profile) -> String {
+    section("Your instructions", &indent(&profile.instructions()))
+}
+
+/// The section for a task whose result is a report.
+pub fn report_section() -> String {
+    section(
+        "Your result",
+        "This task asks for a report, and no change to a file is kept. Your last message is the report.",
+    )
+}
+
+/// The section for an agent that does a finished task again.
+pub fn replay_section() -> String {
+    section(
+        "Nobody to ask",
+        "This time nobody can answer a question. Where the task is unclear, use your own judgement.",
+    )
 }
 
 /// The section with what the authors of the tasks before this one have said about their work.

@@ -9,15 +9,19 @@
 //! - A new rule on submissions implements `Gate`. See `judge/gates/mod.rs`.
 //! - The rules of the merge queue are a state machine without I/O. They are in the crate `crewbus-queue`.
 
+mod agent_environment;
+mod agent_program;
 mod artifacts;
 mod attempt;
 mod board;
 mod brief;
 mod context;
+pub mod eval_replay;
 mod executor;
 mod heartbeat;
 pub mod judge;
 mod log;
+mod profile;
 mod program;
 mod renewer;
 mod reviewer_kind;
@@ -27,6 +31,7 @@ mod settings;
 pub mod ship;
 pub mod stack;
 pub mod supervisor;
+mod tiers;
 pub mod watchdog;
 pub mod work;
 

@@ -71,6 +71,16 @@ impl LeaseRenewer {
         Self { agent, last_renewal, is_frozen: false, _renewal_task: renewal_task }
     }
 
+    /// Stands in for a claim where there is none. It is held until `ended` returns.
+    pub fn held_until(agent: &Name, ended: impl Future<Output = Refusal> + Send + 'static) -> Self {
+        let (results, last_renewal) = watch::channel(LastRenewal::ValidUntil(Duration::MAX));
+        let mut renewal_task = JoinSet::new();
+        renewal_task.spawn(async move {
+            results.send_replace(LastRenewal::Refused(ended.await));
+        });
+        Self { agent: agent.clone(), last_renewal, is_frozen: false, _renewal_task: renewal_task }
+    }
+
     fn status(&self) -> LeaseStatus {
         match &*self.last_renewal.borrow() {
             // The margin leaves time to freeze the command before the lease expires.

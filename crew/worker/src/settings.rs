@@ -1,19 +1,23 @@
-//! Chooses a worker's executor and time limits, from its command line and the project's current settings.
+//! Chooses what a worker runs, and its limits, from its command line and the project's current settings.
 
-use std::{ffi::OsString, rc::Rc};
+use std::ffi::OsString;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use crewbus_harness::Harness;
-use crewbus_protocol::Name;
+use crewbus_nats::Client;
+use crewbus_protocol::{Name, definition::Format, delegation::PreferredWorkers, registry::Revision};
 use crewbus_repo::{
     Project,
     config::{self, AttemptLimits},
 };
 
 use crate::{
-    executor::{CommandExecutor, Executor, HarnessExecutor, ModelExecutor, provider_name},
+    agent_program::{AgentProgram, HarnessProgram},
     log,
+    profile::find_definition,
     program::find_program,
+    supervisor::renames::Renames,
+    tiers::preferred_workers,
 };
 
 /// What the command line says about how a worker runs its attempts.
@@ -30,16 +34,43 @@ pub struct ExecutorOptions {
     pub auto_approve: bool,
 }
 
+impl ExecutorOptions {
+    /// What to run for a worker that is given only a name: its entry under `[workers]`, or else the harness or the
+    /// provider that its definition names.
+    pub async fn for_name(name: &Name, project: &Project, client: &Client) -> Result<Self> {
+        if project.draft_config()?.workers.contains_key(name) {
+            return Ok(Self { entry: Some(name.clone()), ..Self::default() });
+        }
+        if let Some(defined) = find_definition(client, name).await? {
+            let Revision { definition, format, .. } = defined.revision;
+            // In these formats, no provider means the default one, which has the empty name.
+            let default_provider = matches!(format, Format::Manifest | Format::Template).then(String::new);
+            let provider = definition.provider.or(default_provider);
+            let harness = definition.runtime.and_then(|runtime| Harness::from_name(runtime.as_str()));
+            if let Some(with) = harness.map(|harness| harness.id().to_owned()).or(provider) {
+                return Ok(Self { harness_or_provider: Some(with), ..Self::default() });
+            }
+        }
+        bail!(
+            "nothing says what {name} runs: {} has no [workers.{name}], and it has no definition that names a harness as \
+             its runtime, or a provider",
+            config::PATH
+        )
+    }
+}
+
 /// The settings for one attempt.
 #[derive(Clone)]
 pub struct WorkerSettings {
-    pub executor: Rc<dyn Executor>,
+    /// The worker's name before it was numbered or renamed.
+    pub name_in_settings: Name,
+    pub program: AgentProgram,
     pub limits: AttemptLimits,
+    pub leaves_tasks_to: Option<PreferredWorkers>,
 }
 
 /// Reads a worker's settings again before each attempt.
 pub struct SettingsReader {
-    worker: Name,
     options: ExecutorOptions,
     current: WorkerSettings,
     /// Why the settings on disk are not in use. It is kept so that each error is logged only once.
@@ -47,9 +78,9 @@ pub struct SettingsReader {
 }
 
 impl SettingsReader {
-    pub fn new(project: &Project, worker: &Name, options: ExecutorOptions) -> Result<Self> {
-        let current = read_settings(project, worker, &options)?;
-        Ok(Self { worker: worker.clone(), options, current, last_error: None })
+    pub fn new(project: &Project, name_in_settings: &Name, options: ExecutorOptions) -> Result<Self> {
+        let current = read_settings(project, name_in_settings, &options)?;
+        Ok(Self { options, current, last_error: None })
     }
 
     pub fn current(&self) -> &WorkerSettings {
@@ -58,7 +89,8 @@ impl SettingsReader {
 
     /// Reads the settings again. If they are invalid, as while the file is being edited, the last valid ones stay.
     pub fn refresh(&mut self, project: &Project) {
-        match read_settings(project, &self.worker, &self.options) {
+        let name = self.current.name_in_settings.clone();
+        match read_settings(project, &name, &self.options) {
             Ok(settings) => {
                 self.current = settings;
                 self.last_error = None;
@@ -66,7 +98,7 @@ impl SettingsReader {
             Err(error) => {
                 let error = format!("{error:#}");
                 if self.last_error.as_ref() != Some(&error) {
-                    log::info(&self.worker, format!("it keeps its earlier settings: {error}"));
+                    log::info(&name, format!("it keeps its earlier settings: {error}"));
                 }
                 self.last_error = Some(error);
             }
@@ -74,18 +106,30 @@ impl SettingsReader {
     }
 }
 
-fn read_settings(project: &Project, worker: &Name, options: &ExecutorOptions) -> Result<WorkerSettings> {
+pub fn read_settings(project: &Project, name_in_settings: &Name, options: &ExecutorOptions) -> Result<WorkerSettings> {
     let config = project.draft_config()?;
-    let entry_name = options.entry.as_ref().unwrap_or(worker);
-    let entry = config.workers.get(entry_name);
+    let entry = config.workers.get(name_in_settings);
     if options.entry.is_some() {
-        ensure!(entry.is_some(), "{} has no [workers.{entry_name}]", config::PATH);
+        ensure!(entry.is_some(), "{} has no [workers.{name_in_settings}]", config::PATH);
     }
-    Ok(WorkerSettings { executor: choose_executor(options, entry)?, limits: config.attempt_limits(entry) })
+
+    let mut leaves_tasks_to = preferred_workers(&config, name_in_settings)?;
+    if let Some(preferred) = &mut leaves_tasks_to {
+        let renames = Renames::of_project(project)?;
+        for name in preferred.new_tasks.iter_mut().chain(&mut preferred.rejected_tasks) {
+            *name = renames.apply(name);
+        }
+    }
+    Ok(WorkerSettings {
+        name_in_settings: name_in_settings.clone(),
+        program: choose_program(options, entry)?,
+        limits: config.attempt_limits(entry),
+        leaves_tasks_to,
+    })
 }
 
 /// `entry` is the worker's entry under `[workers]`. If a harness and a provider share a name, the harness wins.
-fn choose_executor(options: &ExecutorOptions, entry: Option<&config::WorkerConfig>) -> Result<Rc<dyn Executor>> {
+fn choose_program(options: &ExecutorOptions, entry: Option<&config::WorkerConfig>) -> Result<AgentProgram> {
     let mut harness_or_provider = options.harness_or_provider.clone();
     let mut words = options.command.clone();
     if options.entry.is_some()
@@ -98,15 +142,15 @@ fn choose_executor(options: &ExecutorOptions, entry: Option<&config::WorkerConfi
         };
     }
     let Some(harness_or_provider) = harness_or_provider else {
-        return Ok(Rc::new(CommandExecutor { command: find_program(words)? }));
+        return Ok(AgentProgram::Command(find_program(words)?));
     };
 
     // A worker that was started by hand also uses the entry with its name, if that names the same harness or provider.
     let entry = entry.filter(|entry| is_entry_for(entry, &harness_or_provider));
     let entry = entry.cloned().unwrap_or_default();
     match Harness::from_name(&harness_or_provider) {
-        Some(harness) => Ok(Rc::new(harness_executor(harness, words, entry, options)?)),
-        None => Ok(Rc::new(model_executor(harness_or_provider, &words, entry)?)),
+        Some(harness) => Ok(AgentProgram::Harness(harness_program(harness, words, entry, options)?)),
+        None => provider_program(&harness_or_provider, &words, entry),
     }
 }
 
@@ -119,12 +163,12 @@ fn is_entry_for(entry: &config::WorkerConfig, harness_or_provider: &str) -> bool
     }
 }
 
-fn harness_executor(
+fn harness_program(
     harness: Harness,
     extra_args: Vec<OsString>,
     entry: config::WorkerConfig,
     options: &ExecutorOptions,
-) -> Result<HarnessExecutor> {
+) -> Result<HarnessProgram> {
     let mut command = find_program(vec![harness.program().into()]).with_context(|| {
         format!("install {} with `npm install -g {}`", harness.display_name(), harness.npm_package())
     })?;
@@ -134,9 +178,9 @@ fn harness_executor(
     let mut allowed_commands: Vec<_> = entry.allow.into_iter().map(|script| script.0).collect();
     allowed_commands.extend_from_slice(&options.allowed_commands);
 
-    Ok(HarnessExecutor {
+    Ok(HarnessProgram {
         harness,
-        program: command.remove(0),
+        path: command.remove(0),
         model: entry.model,
         args,
         allowed_commands,
@@ -144,15 +188,16 @@ fn harness_executor(
     })
 }
 
-fn model_executor(provider: String, extra_args: &[OsString], entry: config::WorkerConfig) -> Result<ModelExecutor> {
+/// `provider` has the form `NAME` or `NAME:MODEL`.
+fn provider_program(provider: &str, extra_args: &[OsString], entry: config::WorkerConfig) -> Result<AgentProgram> {
     ensure!(
         extra_args.is_empty() && entry.args.is_empty(),
         "{provider} is not a harness ({}), so it takes no command",
         Harness::list_ids()
     );
-    let provider = match entry.model {
-        Some(model) => format!("{}:{model}", provider_name(&provider)),
-        None => provider,
+    let (name, model) = match provider.split_once(':') {
+        Some((name, model)) => (name, Some(model.to_owned())),
+        None => (provider, None),
     };
-    Ok(ModelExecutor { provider })
+    Ok(AgentProgram::Provider { name: name.to_owned(), model: entry.model.or(model) })
 }

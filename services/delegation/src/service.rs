@@ -11,6 +11,7 @@ use crewbus_replica::{Cause, Deadline, Effects, Migration, Service};
 
 use crate::{
     Context, Decided,
+    attempt::prompt_marks::mark_ended_attempts,
     common::replies::task_reply_with_overlaps,
     merge::isolation::{IsolatedAccess, redacted_task_reply},
     state::{Tasks, Timer, migrations::MIGRATIONS},
@@ -43,6 +44,7 @@ impl Service for Tasks {
             self.dispatch(request, cx)
         };
         self.report_attempt_changes(cx);
+        mark_ended_attempts(cx);
         decided
     }
 
@@ -56,6 +58,7 @@ impl Service for Tasks {
             Cause::WaitEnded(_) => {}
         }
         self.report_attempt_changes(cx);
+        mark_ended_attempts(cx);
     }
 
     fn apply(&mut self, event: &Event, at: Timestamp, effects: &mut Effects<Timer>) {
@@ -99,6 +102,7 @@ impl Tasks {
 
             // These are in `attempt`.
             Request::Renew(request) => self.renew(request, cx),
+            Request::RecordProfile(request) => self.record_profile(request, cx),
             Request::Progress(request) => self.progress(request, cx),
             Request::Submit(request) => self.submit(request, cx),
             Request::Fail(request) => self.fail(request, cx),

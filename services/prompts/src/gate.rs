@@ -1,14 +1,32 @@
 //! The gate: what happens to a version when a run of its evals ends.
 
-use crewbus_protocol::prompts::{Event, Gate, Stage, VersionRef};
-use crewbus_replica::Context;
+use crewbus_protocol::{
+    Refusal,
+    prompts::{Event, Gate, ReportReplayGate, Stage, VersionRef},
+};
+use crewbus_replica::{Context, Outcome};
 
 use crate::{
+    query::history_reply,
     stages::move_to_stage,
     state::{Library, VersionEntry},
 };
 
 impl Library {
+    pub(crate) fn report_replay(
+        &self,
+        request: &ReportReplayGate,
+        cx: &mut Context<Self>,
+    ) -> Result<Outcome<Self>, Refusal> {
+        let ReportReplayGate { prompt, file, passed, summary } = request;
+        if self.find(prompt)?.version.eval_suite.as_ref() != Some(file) {
+            return Err(Refusal::invalid("file", format!("it is not the eval_suite of {prompt}")));
+        }
+        let gate = Gate { run_id: 0, passed: *passed, summary: summary.clone(), file: Some(file.clone()) };
+        self.on_gate_result(prompt, gate, cx);
+        history_reply(&prompt.prompt_id).into()
+    }
+
     /// Records the result of a run. A version that was waiting for it is then blocked, or starts to be served.
     pub(crate) fn on_gate_result(&self, tested: &VersionRef, gate: Gate, cx: &mut Context<Self>) {
         // A run can name a version that does not exist, and there is nobody to refuse.

@@ -27,8 +27,8 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Cause, Context, Effects, Outcome, Service, StatefulService};
 
-use crate::serve::CallCounts;
 pub use crate::state::Library;
+use crate::{marks::MarkSource, serve::CallCounts};
 
 /// The service in the form that a host runs. This is where its replica is compiled.
 pub fn service() -> StatefulService {
@@ -48,6 +48,7 @@ impl Service for Library {
             Request::Deploy(request) => self.deploy(request, cx),
             Request::Promote(request) => self.promote(&request.prompt_id, cx),
             Request::RollBack(request) => self.roll_back_on_request(request, cx),
+            Request::ReportReplayGate(request) => self.report_replay(request, cx),
             Request::Serve(request) => self.serve(&request.prompt_id, cx),
             Request::ShowText(request) => self.show_text(request),
             Request::ShowHistory(request) => query::history_reply(&request.prompt_id).into(),
@@ -58,7 +59,12 @@ impl Service for Library {
     fn react(&self, cause: Cause<Infallible>, cx: &mut Context<Self>) {
         match cause {
             Cause::Message(ServiceMessage::PromptGated { prompt, gate }) => self.on_gate_result(&prompt, gate, cx),
-            Cause::Message(ServiceMessage::PromptServed { prompt, counts }) => self.on_counts(&prompt, counts, cx),
+            Cause::Message(ServiceMessage::PromptServed { prompt, counts }) => {
+                self.on_counts(&prompt, counts, MarkSource::Decision, cx);
+            }
+            Cause::Message(ServiceMessage::PromptUsedOnTask { prompt, counts }) => {
+                self.on_counts(&prompt, counts, MarkSource::Task, cx);
+            }
             _ => {}
         }
     }

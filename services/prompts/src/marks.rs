@@ -7,13 +7,28 @@ use crewbus_protocol::{
 use crewbus_replica::Context;
 
 use crate::{
-    rollback::raise_rollback_alarm,
+    rollback::{raise_poor_results_alarm, raise_rollback_alarm},
     state::{Library, VersionEntry},
 };
 
+/// What has been marked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MarkSource {
+    /// A model's answer, or another recorded decision.
+    Decision,
+    /// An attempt at a task.
+    Task,
+}
+
 impl Library {
     /// Records a change in the counts of the decisions that were made with a version, and of their marks.
-    pub(crate) fn on_counts(&self, used: &VersionRef, change: DecisionCounts, cx: &mut Context<Self>) {
+    pub(crate) fn on_counts(
+        &self,
+        used: &VersionRef,
+        change: DecisionCounts,
+        source: MarkSource,
+        cx: &mut Context<Self>,
+    ) {
         // A decision can name a version that this service does not keep.
         let Ok(entry) = self.find(used) else { return };
         let caller = cx.caller_name().clone();
@@ -25,12 +40,23 @@ impl Library {
             return;
         }
 
-        if let Some(reason) = reason_to_roll_back(entry, &change, cx) {
-            let now_live = self.roll_back(used, &reason, cx);
-            raise_rollback_alarm(used, &reason, now_live, cx);
-        } else if let Some(reason) = self.reason_to_promote(entry, &change, cx) {
-            self.make_live(entry, &reason, cx);
+        let Some(reason) = reason_to_roll_back(entry, &change, cx) else {
+            if let Some(reason) = self.reason_to_promote(entry, &change, cx) {
+                self.make_live(entry, &reason, cx);
+            }
+            return;
+        };
+
+        // Tasks are also rejected for being hard. That is no reason to leave the workers with no prompt at all.
+        if source == MarkSource::Task && !self.has_replacement(entry) {
+            let was_doing_well = reason_to_roll_back(entry, &DecisionCounts::default(), cx).is_none();
+            if was_doing_well {
+                raise_poor_results_alarm(used, &reason, cx);
+            }
+            return;
         }
+        let now_live = self.roll_back(used, &reason, cx);
+        raise_rollback_alarm(used, &reason, now_live, cx);
     }
 
     /// A candidate is promoted once it has enough marks, if over all of them it has done no worse than the live

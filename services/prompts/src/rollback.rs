@@ -71,6 +71,13 @@ impl Library {
         Some(restored)
     }
 
+    /// Whether another version of the same prompt would be served if this one were rolled back.
+    pub(crate) fn has_replacement(&self, entry: &VersionEntry) -> bool {
+        let target = entry.reference();
+        let mut versions = self.prompts[entry.prompt_id()].iter();
+        entry.stage() == Stage::Candidate || versions.any(|other| self.can_restore(other, &target))
+    }
+
     /// Whether the version was once live, and is built on nothing that has been rolled back. `target` is tested
     /// separately, because its rollback has not been applied yet.
     fn can_restore(&self, entry: &VersionEntry, target: &VersionRef) -> bool {
@@ -99,6 +106,17 @@ pub fn raise_rollback_alarm(
     };
     let situation = Situation { summary, impact, ..Situation::default() };
     cx.raise_alarm(&rolled_back.to_string(), EscalationType::RepeatedFailure, situation, alarm_options(now_live));
+}
+
+/// Tells the Chief about a version that does badly on tasks, and that stays live because it has no replacement.
+pub fn raise_poor_results_alarm(version: &VersionRef, reason: &str, cx: &mut Context<Library>) {
+    let summary = format!("The prompt {version} is doing badly on tasks: {reason}.");
+    let impact = "It has no earlier version, so workers still get it.".to_owned();
+    let keep = Choice::new("keep", "Go on with it", "Deploy a new version when you have a better one");
+    let roll_back = Choice::new("drop", "Roll it back", "Workers go on without it, and calls that name it are refused")
+        .with_actions([Action::RollBack { prompt_id: version.prompt_id.clone(), version: version.version }]);
+    let situation = Situation { summary, impact, ..Situation::default() };
+    cx.raise_alarm(&format!("{version} on tasks"), EscalationType::RepeatedFailure, situation, vec![keep, roll_back]);
 }
 
 fn alarm_options(now_live: Option<VersionRef>) -> Vec<Choice> {

@@ -175,3 +175,40 @@ fn another_suite_a_rollback_or_a_new_base_cannot_put_an_unproven_version_into_us
     // The text that was rolled back is not staged again on the new base.
     assert_eq!(deploy(&mut bus, json!([{ "prompt_id": "voice", "text": "W" }])), ["voice@2 staged"]);
 }
+
+fn add_task_marks(bus: &mut Bus, version: &str, mark: DecisionCounts, times: usize) {
+    for _ in 0..times {
+        let prompt = VersionRef::parse(version).unwrap();
+        bus.deliver_message(ServiceName::Delegation, ServiceMessage::PromptUsedOnTask { prompt, counts: mark });
+    }
+}
+
+#[test]
+fn rejected_tasks_roll_back_a_version_only_if_another_can_take_its_place() {
+    let bus = &mut bus();
+    for (version, text) in [("p@1", "one"), ("p@2", "two")] {
+        deploy(bus, json!([{ "prompt_id": "p", "text": text }]));
+        pass_evals(bus, version);
+    }
+    add_task_marks(bus, "p@2", CORRECTED, 5);
+    assert_eq!(serve(bus, "p"), "one");
+
+    bus.take_sent_messages();
+    add_task_marks(bus, "p@1", CORRECTED, 8);
+    assert_eq!(serve(bus, "p"), "one");
+    let alarms = json!(bus.take_sent_messages()).to_string();
+    assert_eq!(alarms.matches("p@1 is doing badly on tasks").count(), 1, "{alarms}");
+}
+
+#[test]
+fn only_the_chief_reports_a_replay_and_only_for_the_versions_own_gate() {
+    let bus = &mut bus();
+    deploy(bus, json!([{ "prompt_id": "p", "text": "one", "eval_suite": "replay.yml" }]));
+    let report =
+        |file| json!({ "prompt": { "prompt_id": "p", "version": 1 }, "file": file, "passed": true, "summary": "" });
+    assert_eq!(bus.call_outcome("ana", "replayed", report("replay.yml")), "forbidden");
+    assert_eq!(bus.call_outcome("chief", "replayed", report("easier.yml")), "invalid");
+    assert_eq!(serve(bus, "p"), "gate_failed");
+    assert_eq!(bus.call_outcome("chief", "replayed", report("replay.yml")), "ok");
+    assert_eq!(serve(bus, "p"), "one");
+}

@@ -2,6 +2,8 @@
 
 /// The capability of a worker.
 pub const WORK_CAPABILITY: &str = "work";
+/// The further capability of a worker whose agent is a model with no files, and so never commits.
+pub const ANSWER_CAPABILITY: &str = "answer";
 /// The capability of a judge. It is also a judge's default name.
 pub const JUDGE_CAPABILITY: &str = "judge";
 /// The capability of `crewbus run`.

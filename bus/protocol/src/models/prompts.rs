@@ -13,6 +13,7 @@ verbs! {
     "deploy" Deploy -> Deployed, Deduplicated, CHIEF_ONLY, max_bytes: 8 * limits::MIB;
     "promote" Promote -> History, Deduplicated, CHIEF_ONLY;
     "rollback" RollBack -> History, Deduplicated, CHIEF_ONLY;
+    "replayed" ReportReplayGate -> History, Deduplicated, CHIEF_ONLY;
     "serve" Serve -> Served, LeaderConfirmed, ANYONE;
     "text" ShowText -> Served, Immediate, ANYONE;
     "history" ShowHistory -> History, Immediate, ANYONE;
@@ -84,6 +85,19 @@ requests! {
         pub version: Option<u32>,
     }
 
+    /// Reports the result of a version's gate, if that is a replay of past tasks. Those run beside the repository, and
+    /// not on the bus.
+    #[schemars(rename = "PromptReplayed")]
+    pub struct ReportReplayGate {
+        pub prompt: VersionRef,
+        /// The file that describes the replay.
+        #[schemars(length(max = 1_000))]
+        pub file: String,
+        pub passed: bool,
+        #[schemars(length(max = limits::MAX_SHORT_TEXT_CHARS))]
+        pub summary: String,
+    }
+
     /// Returns the version of a prompt to use for one call. Ask again for each call.
     pub struct Serve {
         pub prompt_id: Label,
@@ -140,6 +154,7 @@ data! {
 
     /// The latest run of a version's evals.
     pub struct Gate {
+        /// It is 0 for a replay, which is not one of the `eval` service's runs.
         pub run_id: u64,
         pub passed: bool,
         pub summary: String,

@@ -6,6 +6,7 @@ mod commit;
 pub mod delegation;
 pub mod last_words;
 pub mod lease;
+mod profile;
 pub mod review;
 pub mod task;
 pub mod verification;

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-pub use super::commit::Commit;
 use super::{
     branch::{Branch, Target},
     review::{Note, ReworkRequest},
     verification::{Concern, TestEvidence},
 };
+pub use super::{commit::Commit, profile::AttemptProfile};
 use crate::{
     AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope, limits,
 };
@@ -209,6 +209,9 @@ data! {
         /// The holder's latest progress note.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub progress: Option<String>,
+        /// What the current attempt's agent was given.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub profile: Option<AttemptProfile>,
         /// The work that waits for a verdict.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub submission: Option<Submission>,
@@ -335,6 +338,9 @@ data! {
         pub verified_by: Option<Name>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub evidence: Option<BeforeAndAfter>,
+        /// What its agent was given.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub profile: Option<AttemptProfile>,
         pub ended_at: Timestamp,
     }
 
@@ -394,6 +400,19 @@ impl Task {
     /// The files that it was given, without those that its attempts have added.
     pub fn given_files(&self) -> &[Resource] {
         self.named_files.and_then(|count| self.files.get(..count)).unwrap_or(&self.files)
+    }
+
+    /// Whether an agent that may not commit can do it. That is so if it was meant for that kind of agent, and a person
+    /// verifies it.
+    pub fn accepts_report(&self) -> bool {
+        let is_delegated = self.to.is_some() || !self.needs.is_empty();
+        self.read_only || (is_delegated && self.files.is_empty() && self.check.as_deref() == Some(NO_CHECK))
+    }
+
+    /// Whether one of its attempts has failed or has been rejected.
+    pub fn has_been_rejected(&self) -> bool {
+        let mut outcomes = self.history.iter().map(|attempt| attempt.outcome);
+        outcomes.any(|outcome| matches!(outcome, AttemptOutcome::Failed | AttemptOutcome::Rejected))
     }
 
     /// Whether something keeps it from being `ready`.

@@ -40,6 +40,7 @@ pub fn describe(event: Event) -> Option<String> {
         TaskClaimed { task_id, .. } => format!("claimed {task_id}"),
         TaskClaimRevoked { task_id, reason, .. } => format!("can no longer renew its claim on {task_id}: {reason}"),
         TaskWorkerLost { task_id, .. } => format!("stopped in the middle of {task_id}"),
+        TaskProfileRecorded { task_id, profile, .. } => format!("works on {task_id} with {profile}"),
         TaskProgress { task_id, note } => format!("reported on {task_id}: {}", first_line(&note)),
         TaskFilesAdded { task_id, files, .. } => {
             format!("added {} to the files of {task_id}", summarize_resources(&files))

@@ -1,6 +1,7 @@
 //! `crewbus eval`: runs suites that test a model's answers, and calibrates the models that grade them.
 
 mod junit;
+pub mod replay;
 pub mod runs;
 pub mod view;
 
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use crewbus_protocol::{
-    Code,
+    Code, Refusal,
     eval::{Cancel, Latest, ShowRun, Start},
     pluralize,
 };
@@ -37,6 +38,8 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         junit: Option<PathBuf>,
     },
+    /// Give past accepted tasks to some workers again, and compare their pass rates and costs
+    Replay(replay::ReplayArgs),
     /// Test a grading model on labelled examples. Until it passes, its grades cannot decide whether a suite passes
     Calibrate {
         /// The grading model's provider, as NAME or NAME:MODEL
@@ -86,6 +89,7 @@ pub async fn run(command: Command, session: &Session) -> Result<u8> {
             }
             return print_reports(&reports, session);
         }
+        Command::Replay(args) => return replay::run(args, session).await,
         Command::Calibrate { provider, examples } => {
             let report = calibrate(provider, &examples, session).await?;
             return print_reports(&[report], session);
@@ -114,6 +118,10 @@ async fn run_suites(paths: &[PathBuf], overrides: &Overrides, session: &Session)
     for file in list_files(paths, &["yml", "yaml", "json"])? {
         match suites::read(&file.path, overrides)? {
             Some(suite) => found.push((file.path, suite)),
+            None if file.is_named && suites::replay::read(&file.path)?.is_some() => bail!(
+                "{} describes a replay, which `crewbus prompt deploy` runs as a gate; see `crewbus eval replay`",
+                file.path.display()
+            ),
             None if file.is_named => bail!(
                 "{} is not an eval suite: ours has `cases`, and promptfoo's has `prompts` and `providers`",
                 file.path.display()
@@ -151,8 +159,12 @@ fn print_reports(reports: &[RunReport], session: &Session) -> Result<u8> {
 /// Prints a result as JSON or as `text`, and returns the exit code. `failure` says why the gate failed, if it did.
 ///
 /// A failed gate is not returned as an error, because the whole result is still wanted.
-pub fn print_gate_result(mut json: Value, text: &str, failure: Option<String>, session: &Session) -> Result<u8> {
-    let refusal = failure.map(|message| Code::GateFailed.because(message));
+pub fn print_gate_result(json: Value, text: &str, failure: Option<String>, session: &Session) -> Result<u8> {
+    print_result(json, text, failure.map(|message| Code::GateFailed.because(message)), session)
+}
+
+/// Prints a result that is wanted even with a refusal, and returns the exit code. `text` must explain the refusal.
+fn print_result(mut json: Value, text: &str, refusal: Option<Refusal>, session: &Session) -> Result<u8> {
     if session.json {
         json["ok"] = refusal.is_none().into();
         if let Some(refusal) = &refusal {

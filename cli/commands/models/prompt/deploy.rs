@@ -10,20 +10,21 @@ use crewbus_protocol::{
     Code, Label,
     prompts::{Deploy, List, ShowHistory, Stage, Version},
 };
+use crewbus_worker::eval_replay::ReplayReport;
 use serde_json::json;
 
 use crate::{
     commands::models::{
         display::print_import_notes,
         eval::{
-            self, OverrideArgs,
+            self, OverrideArgs, replay,
             runs::{RunReport, run_suite},
         },
     },
     import::{
         files::from_stored_path,
         prompts,
-        suites::{self, Overrides, Suite},
+        suites::{self, Overrides, Suite, replay::ReplayGate},
     },
     output::{optional, sanitize_line},
     session::{Intent, Session},
@@ -44,6 +45,19 @@ pub struct DeployArgs {
     overrides: OverrideArgs,
 }
 
+/// What a prompt's `eval_suite` file describes.
+enum Gate {
+    Suite(Suite),
+    Replay(ReplayGate),
+}
+
+/// The reports of the gates that a deployment has run.
+#[derive(Default)]
+struct GateReports {
+    runs: Vec<RunReport>,
+    replays: Vec<ReplayReport>,
+}
+
 /// Returns the exit code.
 pub async fn run(args: DeployArgs, session: &Session) -> Result<u8> {
     let overrides = Overrides::from(args.overrides);
@@ -54,21 +68,32 @@ pub async fn run(args: DeployArgs, session: &Session) -> Result<u8> {
     // Find any mistake in a suite before anything is staged.
     for prompt in &found.items {
         if let Some(suite_file) = &prompt.eval_suite {
-            read_suite(suite_file, &overrides)?;
+            read_gate(suite_file, &overrides)?;
         }
     }
 
     let client = session.connect(Intent::Change).await?;
     let mut versions = client.call(&Deploy { prompts: found.items, share: args.share }).await?.versions;
-    let mut reports = Vec::new();
+    let mut reports = GateReports::default();
     for version in &mut versions {
         let needs_evals = matches!(version.stage, Stage::Staged | Stage::Blocked);
-        if needs_evals && let Some(suite_file) = &version.eval_suite {
-            let suite = read_suite(suite_file, &overrides)?;
-            let path = from_stored_path(suite_file);
-            let report = run_suite(suite, &path, Some(version.reference()), &client, session).await?;
-            *version = wait_for_verdict(version, report.run.run_id, &client).await?;
-            reports.push(report);
+        let Some(suite_file) = version.eval_suite.as_ref().filter(|_| needs_evals) else { continue };
+        match read_gate(suite_file, &overrides)? {
+            Gate::Suite(suite) => {
+                let path = from_stored_path(suite_file);
+                let report = run_suite(suite, &path, Some(version.reference()), &client, session).await?;
+                *version = wait_for_verdict(version, report.run.run_id, &client).await?;
+                reports.runs.push(report);
+            }
+            Gate::Replay(gate) => {
+                let report = replay::run_gate(&gate, version, session).await?;
+                if let Some(verdict) = replay::gate_verdict(&gate, version, &report) {
+                    let mut history = client.call(&verdict).await?.versions.into_iter();
+                    *version =
+                        history.find(|judged| judged.version == version.version).context("its version is gone")?;
+                }
+                reports.replays.push(report);
+            }
         }
     }
 
@@ -76,9 +101,13 @@ pub async fn run(args: DeployArgs, session: &Session) -> Result<u8> {
     print_result(&versions, &reports, &bases, session)
 }
 
-fn read_suite(stored_path: &str, overrides: &Overrides) -> Result<Suite> {
-    let suite = suites::read(&from_stored_path(stored_path), overrides)?;
-    suite.with_context(|| format!("{stored_path} is not an eval suite"))
+fn read_gate(stored_path: &str, overrides: &Overrides) -> Result<Gate> {
+    let path = from_stored_path(stored_path);
+    if let Some(suite) = suites::read(&path, overrides)? {
+        return Ok(Gate::Suite(suite));
+    }
+    let gate = suites::replay::read(&path)?.with_context(|| format!("{stored_path} is not an eval suite"))?;
+    Ok(Gate::Replay(gate))
 }
 
 /// Returns the version once it shows the verdict of this run. That reaches the `prompts` service just after the run ends.
@@ -106,8 +135,9 @@ async fn base_prompts(deployed: &[Version], client: &Client) -> Result<BTreeSet<
 }
 
 /// Returns the exit code, which is 0 only if every version is in use.
-fn print_result(versions: &[Version], reports: &[RunReport], bases: &BTreeSet<Label>, session: &Session) -> Result<u8> {
-    let mut lines: Vec<_> = reports.iter().map(|report| eval::view::report(report) + "\n").collect();
+fn print_result(versions: &[Version], reports: &GateReports, bases: &BTreeSet<Label>, session: &Session) -> Result<u8> {
+    let mut lines: Vec<_> = reports.runs.iter().map(|report| eval::view::report(report) + "\n").collect();
+    lines.extend(reports.replays.iter().map(|report| replay::describe(report) + "\n"));
     let mut first_failure = None;
     for version in versions {
         let status = VersionStatus::of(version, bases);
@@ -117,7 +147,8 @@ fn print_result(versions: &[Version], reports: &[RunReport], bases: &BTreeSet<La
         }
         lines.push(line);
     }
-    eval::print_gate_result(json!({ "versions": versions, "runs": reports }), &lines.join("\n"), first_failure, session)
+    let result = json!({ "versions": versions, "runs": reports.runs, "replays": reports.replays });
+    eval::print_gate_result(result, &lines.join("\n"), first_failure, session)
 }
 
 /// What has become of a deployed version.
@@ -137,6 +168,7 @@ impl VersionStatus {
             Stage::Candidate => in_use(&format!("gets {}% of the calls", optional(version.share))),
             Stage::Staged if has_no_suite && bases.contains(&version.prompt_id) => in_use("serves only as a base"),
             Stage::Staged if has_no_suite => unused("stays staged; give it an eval_suite"),
+            Stage::Staged => unused("stays staged, since its gate has given no verdict"),
             stage => unused(&format!("is {stage}, and does not serve: {}", optional(version.reason.as_ref()))),
         }
     }

@@ -110,6 +110,7 @@ fn field_lines(task: &Task) -> Vec<String> {
     let chain = if task.chain.len() > 2 { joined(&task.chain).replace(", ", " → ") } else { String::new() };
     let fields = [
         ("holder", optional(holder)),
+        ("given", optional(task.profile.as_ref())),
         ("progress", optional(task.progress.as_ref())),
         ("commit", optional(submission.and_then(|submission| submission.commit.as_ref()))),
         ("merged", optional(task.merged.as_ref().map(|merge| merge.commit.short()))),
@@ -222,10 +223,10 @@ fn attempt_section(number: usize, attempt: &Attempt) -> String {
     }
     heading += &format!(", {}", ago(attempt.ended_at));
 
-    match &attempt.evidence {
-        Some(evidence) => section(&heading, &format!("{}\n{}", attempt.output, describe_evidence(evidence))),
-        None => section(&heading, &attempt.output),
-    }
+    let mut lines = Vec::from_iter(attempt.profile.as_ref().map(|profile| format!("It was given {profile}.")));
+    lines.push(attempt.output.clone());
+    lines.extend(attempt.evidence.as_ref().map(describe_evidence));
+    section(&heading, &lines.join("\n"))
 }
 
 fn describe_evidence(evidence: &BeforeAndAfter) -> String {

@@ -31,6 +31,7 @@ mod checkout;
 mod claim;
 mod collect;
 mod confinement;
+mod eval_replay;
 mod filesystem;
 mod handover;
 mod hook;

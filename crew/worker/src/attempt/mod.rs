@@ -3,9 +3,12 @@
 //! An error of ours is not the task's fault, so it uses none of the task's attempts. Nor does it end the worker, though
 //! the bus pauses a worker that has three in a row.
 
+mod begin;
 mod in_slot;
 mod messages;
 mod without_slot;
+
+use std::ops::ControlFlow;
 
 use crewbus_protocol::{
     Fence, Timestamp,
@@ -17,6 +20,7 @@ use tracing::Instrument;
 
 use crate::{
     context::WorkerContext,
+    profile::Profile,
     renewer::LeaseRenewer,
     session::{AgentSession, Stop},
     settings::WorkerSettings,
@@ -42,6 +46,7 @@ struct ClaimedTask {
     task: Task,
     fence: Fence,
     predecessors: Vec<Predecessor>,
+    profile: Profile,
     renewer: LeaseRenewer,
 }
 
@@ -54,14 +59,20 @@ pub async fn run(
     session: &mut AgentSession,
 ) -> AttemptResult {
     let project = context.project_for(&claimed);
-    let Claimed { task, heads, predecessors, .. } = claimed;
+    let Claimed { mut task, heads, predecessors, .. } = claimed;
     let fence = task.fence.expect("a claimed task has a fence");
     let span = tracing::debug_span!("attempt", task = %task.id, %fence);
     session.log(format!("{}: {} (attempt {})", task.id, task.title, task.attempts));
 
     let renewer = LeaseRenewer::start(&session.client, Renew { id: task.id.clone(), fence }, session.heartbeat);
-    let claimed = ClaimedTask { task, fence, predecessors, renewer };
-    if settings.executor.needs_slot() {
+    let profile = match begin::with_profile(&task, fence, settings, session).await {
+        ControlFlow::Continue(profile) => profile,
+        ControlFlow::Break(result) => return result,
+    };
+    task.read_only |= !profile.may_commit();
+
+    let claimed = ClaimedTask { task, fence, predecessors, profile, renewer };
+    if settings.program.needs_slot() {
         let origin = in_slot::Origin { project, head: heads.get(&context.repository) };
         in_slot::run(claimed, origin, context, settings, slot, session).instrument(span).await
     } else {

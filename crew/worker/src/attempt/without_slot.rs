@@ -26,7 +26,7 @@ use crate::{
 const MAX_ANSWER_BYTES: usize = 16 * limits::KIB;
 
 pub(super) async fn run(
-    ClaimedTask { task, fence, predecessors, renewer }: ClaimedTask,
+    ClaimedTask { task, fence, predecessors, profile, renewer }: ClaimedTask,
     context: &WorkerContext,
     settings: &WorkerSettings,
     session: &mut AgentSession,
@@ -35,11 +35,12 @@ pub(super) async fn run(
     let transcript = StoredLog::start(&session.client, &task.id, Artifact::Transcript { fence });
     let sink = context.output_sink(&Secrets::with_token(&session.token.reveal()), &[], Some(&transcript));
     let mut link = AttemptLink::new(session, task.id.clone(), renewer, sink, settings.limits);
-    let mut brief = brief::for_task(&task, context.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
+    let mut brief = brief::for_task(&task, profile.role.as_ref(), &Config::default(), &PreviousWork::default(), None);
     brief += &brief::predecessors_section(&predecessors);
+    brief += &brief::definition_sections(&profile);
     let assignment = Assignment { task: &task, brief, slot: None };
 
-    let run = settings.executor.run(assignment, &mut link).await;
+    let run = settings.program.executor(&profile).run(assignment, &mut link).await;
     match &run {
         Ok(report) => link.sink.log_note(&format!("{} answers:\n{}", link.session.name(), report.output)),
         Err(error) => link.sink.log_note(&format!("{error:#}")),
@@ -126,12 +127,13 @@ impl ResultReporter {
     async fn report_failed_call(&self, refusal: &Refusal) -> Result<AttemptResult, Refusal> {
         let reason = &refusal.message;
         match refusal.details.get("error_code").and_then(|code| code.as_str()) {
-            Some("failed" | "timeout" | "lost") => self.fail(reason).await,
+            Some("failed" | "timeout") => self.fail(reason).await,
             Some("rate_limited") => {
                 self.release(reason).await?;
                 Ok(AttemptResult::RateLimited(retry_time(refusal)))
             }
-            Some("unreachable") => {
+            // A call is lost when our own runner dies.
+            Some("unreachable" | "lost") => {
                 self.release(reason).await?;
                 Ok(AttemptResult::Outage)
             }

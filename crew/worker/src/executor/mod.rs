@@ -4,7 +4,7 @@
 //! and events, and to receive control, such as an order to stop. Everything before and after that belongs to the
 //! attempt: preparing the slot, saving the work, and reporting the result to the bus.
 //!
-//! To add a way, implement [`Executor`] in a file of this folder, and choose it in `choose_executor` in `settings.rs`.
+//! To add a way, implement [`Executor`] in a file of this folder, and add it to `AgentProgram`.
 
 mod command;
 mod harness;
@@ -19,33 +19,25 @@ use anyhow::Result;
 use async_trait::async_trait;
 use crewbus_exec::Launch;
 use crewbus_harness::Permission;
-use crewbus_nats::Client;
 use crewbus_protocol::task::Task;
 
 pub use self::{
     command::CommandExecutor,
     harness::HarnessExecutor,
     link::{AttemptLink, RunPurpose},
-    model::{ModelExecutor, provider_name},
+    model::{ModelExecutor, require_provider},
     process::run_process,
     report::{RunEnd, RunReport},
 };
-use crate::reviewer_kind::ReviewerKind;
 
 /// One way to run an agent on a task.
 #[async_trait(?Send)]
 pub trait Executor {
-    /// Whether the agent works on files, in a slot. If it does not, it gets only tasks that name no files, and its
-    /// output is the task's result.
-    fn needs_slot(&self) -> bool;
-
-    /// Fails if no attempt could succeed. A worker calls this once, before it claims its first task.
-    async fn ensure_available(&self, _client: &Client) -> Result<()> {
-        Ok(())
+    fn needs_slot(&self) -> bool {
+        false
     }
 
-    /// The same program or model as a judge's reviewer, if it can be one.
-    fn as_reviewer(&self) -> Option<ReviewerKind> {
+    fn as_reviewer(&self) -> Option<crate::reviewer_kind::ReviewerKind> {
         None
     }
 
@@ -58,7 +50,7 @@ pub struct Assignment<'a> {
     pub task: &'a Task,
     /// The executor adds the last section, which tells its kind of agent how to finish.
     pub brief: String,
-    /// It is present exactly if [`Executor::needs_slot`] is true.
+    /// It is present exactly if the agent works on files.
     pub slot: Option<PreparedSlot>,
 }
 

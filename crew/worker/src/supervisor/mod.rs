@@ -26,6 +26,7 @@ use nix::sys::signal::Signal;
 use tokio::{sync::watch, time::sleep};
 
 pub use self::programs::require_programs;
+pub(crate) use self::specs::worker_names;
 use self::{
     log_file::log,
     member::{DRAIN_SIGNAL, Member},

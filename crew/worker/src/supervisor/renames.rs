@@ -49,6 +49,15 @@ impl Renames {
         }
     }
 
+    pub(crate) fn of_project(project: &Project) -> Result<Self> {
+        Self::load(&record::crew_directory(project)?)
+    }
+
+    /// The name that a member of the settings works under.
+    pub(crate) fn apply(&self, name: &Name) -> Name {
+        self.0.get(name).unwrap_or(name).clone()
+    }
+
     pub(super) fn save(&self, crew_directory: &Path) -> Result<()> {
         write_private(&crew_directory.join(FILE_NAME), &serde_json::to_string(self)?)
     }

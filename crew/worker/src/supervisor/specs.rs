@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
-use crewbus_protocol::{Branch, Name, capability::JUDGE_CAPABILITY};
+use crewbus_protocol::{Branch, Name, capability::JUDGE_CAPABILITY, delegation::PreferredWorkers};
 use crewbus_repo::config::{self, Config};
 
-use crate::heartbeat::HeartbeatOptions;
+use crate::{heartbeat::HeartbeatOptions, tiers::preferred_workers};
 
 const MAX_MEMBERS: usize = 128;
 
@@ -30,6 +30,8 @@ pub struct MemberSpec {
     pub args: Vec<String>,
     /// The settings of a worker with a role. The role may make it a judge, which reads its settings only at its start.
     settings_read_at_start: Option<config::WorkerConfig>,
+    /// A worker that is waiting for a task has sent these with its claim already.
+    leaves_tasks_to: Option<PreferredWorkers>,
 }
 
 /// What the workers and the judges of a crew are all started with.
@@ -48,10 +50,10 @@ pub fn member_specs(
 ) -> Result<Vec<MemberSpec>> {
     let mut specs = Vec::new();
     for (entry_name, entry) in &config.workers {
-        let count = entry.count.map_or(1, |count| count.0);
-        for number in 1..=count {
-            let name = if count == 1 { entry_name.clone() } else { numbered_name(entry_name.as_str(), number)? };
-            specs.push(worker_spec(name_on_bus(name), entry_name, entry, flags));
+        let leaves_tasks_to = preferred_workers(config, entry_name)?;
+        for name in worker_names(entry_name, entry)? {
+            let spec = worker_spec(name_on_bus(name), entry_name, entry, flags);
+            specs.push(MemberSpec { leaves_tasks_to: leaves_tasks_to.clone(), ..spec });
         }
     }
 
@@ -67,6 +69,14 @@ pub fn member_specs(
     Ok(specs)
 }
 
+/// The names of an entry's workers.
+pub fn worker_names(entry_name: &Name, entry: &config::WorkerConfig) -> Result<Vec<Name>> {
+    match entry.count.map_or(1, |count| count.0) {
+        1 => Ok(vec![entry_name.clone()]),
+        count => (1..=count).map(|number| numbered_name(entry_name.as_str(), number)).collect(),
+    }
+}
+
 fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, flags: &SharedFlags) -> MemberSpec {
     let mut args = vec!["work".to_owned(), name.to_string(), format!("--entry={entry_name}")];
     let mut settings_read_at_start = None;
@@ -78,7 +88,7 @@ fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, flag
         args.push(format!("--capability={capability}"));
     }
     args.extend(flags.args());
-    MemberSpec { name, kind: MemberKind::Worker, args, settings_read_at_start }
+    MemberSpec { name, kind: MemberKind::Worker, args, settings_read_at_start, leaves_tasks_to: None }
 }
 
 fn judge_spec(name: Name, review_script: Option<&str>, flags: &SharedFlags) -> MemberSpec {
@@ -87,7 +97,7 @@ fn judge_spec(name: Name, review_script: Option<&str>, flags: &SharedFlags) -> M
     if let Some(script) = review_script {
         args.extend(["--", "/bin/sh", "-c", script].map(str::to_owned));
     }
-    MemberSpec { name, kind: MemberKind::Judge, args, settings_read_at_start: None }
+    MemberSpec { name, kind: MemberKind::Judge, args, settings_read_at_start: None, leaves_tasks_to: None }
 }
 
 impl SharedFlags<'_> {

@@ -1,6 +1,6 @@
 //! Waits for the next task that a worker can claim.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crewbus_nats::{Client, retry_while};
 use crewbus_protocol::{
@@ -18,28 +18,42 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The further pause for a worker that may not work. Each refusal is a record in the ledger, and this can last all
 /// night.
 const PAUSED_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// For this long after its start, a worker leaves tasks to those that go before it, even if they are not running yet.
+const TIME_FOR_OTHERS_TO_START: Duration = Duration::from_secs(20);
 
 /// Waits for a task and claims it. With `--until-idle`, it returns `None` once the crew is idle.
 pub async fn next_task(
     client: &Client,
     request: &Claim,
+    worker_started_at: Instant,
     reporter: &StatusReporter,
     board_watcher: BoardWatcher,
 ) -> Result<Option<Claimed>, Refusal> {
     let exits_when_idle = board_watcher.exits_when_idle();
     tokio::select! {
         biased;
-        claimed = claim_when_ready(client, request, reporter) => Ok(Some(claimed?)),
+        claimed = claim_when_ready(client, request, worker_started_at, reporter) => Ok(Some(claimed?)),
         idle = wait_until_idle(board_watcher), if exits_when_idle => idle.map(|()| None),
     }
 }
 
-async fn claim_when_ready(client: &Client, request: &Claim, reporter: &StatusReporter) -> Result<Claimed, Refusal> {
+async fn claim_when_ready(
+    client: &Client,
+    request: &Claim,
+    worker_started_at: Instant,
+    reporter: &StatusReporter,
+) -> Result<Claimed, Refusal> {
     let activity = format!("[{}] claiming a task", client.me());
     // Here `stale_fence` means that the bus has marked this worker as unreachable. The next heartbeat corrects that.
     let should_retry = |refusal: &Refusal| refusal.code.is_transient() || refusal.code == Code::StaleFence;
     loop {
-        let refusal = match retry_while(&activity, || try_claim(client, request, reporter), should_retry).await {
+        let refusal = match retry_while(
+            &activity,
+            || try_claim(client, request, worker_started_at, reporter),
+            should_retry,
+        )
+        .await
+        {
             Ok(claimed) => return Ok(claimed),
             Err(refusal) => refusal,
         };
@@ -56,10 +70,24 @@ async fn claim_when_ready(client: &Client, request: &Claim, reporter: &StatusRep
     }
 }
 
-async fn try_claim(client: &Client, request: &Claim, reporter: &StatusReporter) -> Result<Claimed, Refusal> {
+async fn try_claim(
+    client: &Client,
+    request: &Claim,
+    worker_started_at: Instant,
+    reporter: &StatusReporter,
+) -> Result<Claimed, Refusal> {
+    let mut request = request.clone();
+    let mut wait = CLAIM_WAIT;
+    if let Some(preferred) = &mut request.leave_to
+        && let Some(time_left) = TIME_FOR_OTHERS_TO_START.checked_sub(worker_started_at.elapsed())
+    {
+        preferred.may_be_starting = true;
+        wait = time_left;
+    }
+
     // A paused worker reports the cause as its health, and the bus gives no task to one that is `quota-exhausted`.
     // So an unhealthy worker asks without waiting, and learns from the refusal when the Chief has resumed it.
-    if reporter.is_healthy() { client.wait(request, CLAIM_WAIT).await } else { client.call(request).await }
+    if reporter.is_healthy() { client.wait(&request, wait).await } else { client.call(&request).await }
 }
 
 async fn wait_until_idle(mut board_watcher: BoardWatcher) -> Result<(), Refusal> {

@@ -5,8 +5,11 @@ mod task_loop;
 
 use anyhow::{Context, Result};
 use crewbus_exec::listen_for_drain;
-use crewbus_protocol::capability::WORK_CAPABILITY;
-use crewbus_protocol::{Capability, Name, Role, usage::TokenCounts};
+use crewbus_protocol::{
+    Capability, Name, Role,
+    capability::{ANSWER_CAPABILITY, WORK_CAPABILITY},
+    usage::TokenCounts,
+};
 use serde::Serialize;
 use tracing::Instrument;
 
@@ -22,6 +25,8 @@ use crate::{
 
 pub struct Options {
     pub name: Name,
+    /// Its name before it was numbered or renamed.
+    pub name_in_settings: Name,
     /// The worker's capabilities, besides those of its role.
     pub capabilities: Vec<Capability>,
     pub idle: IdleOptions,
@@ -47,14 +52,14 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(options: Options, executor: ExecutorOptions, context: WorkerContext) -> Result<Self> {
-        let settings = SettingsReader::new(&context.project, &options.name, executor)?;
+        let settings = SettingsReader::new(&context.project, &options.name_in_settings, executor)?;
         Ok(Self { context, options, settings })
     }
 
     /// The worker's command or model as a reviewer. This is for a worker whose role makes it a judge.
     pub fn reviewer_kind(&mut self) -> Result<ReviewerKind> {
         self.settings.refresh(&self.context.project);
-        let reviewer_kind = self.settings.current().executor.as_reviewer();
+        let reviewer_kind = self.settings.current().program.as_reviewer();
         reviewer_kind.context("a judge takes a command that prints its verdict, or a provider, and no harness")
     }
 
@@ -65,6 +70,9 @@ impl Worker {
         let span = tracing::debug_span!("worker", %name);
         let mut capabilities: Vec<_> = capabilities.iter().map(Capability::as_str).collect();
         capabilities.push(WORK_CAPABILITY);
+        if !self.settings.current().program.needs_slot() {
+            capabilities.push(ANSWER_CAPABILITY);
+        }
 
         let drain = listen_for_drain()?;
         let mut session =

@@ -1,6 +1,6 @@
 //! A worker's main loop: claim a task, make an attempt, and wait if the attempt calls for that.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use chrono::{Local, Utc};
@@ -15,8 +15,10 @@ use tokio::{signal::unix::Signal, time::sleep};
 
 use super::{WorkSummary, Worker, claim};
 use crate::{
+    agent_program::AgentProgram,
     attempt::{self, AttemptResult},
     board::BoardWatcher,
+    executor::require_provider,
     session::{AgentSession, Stop},
 };
 
@@ -52,16 +54,27 @@ pub struct TaskLoop<'a> {
     summary: WorkSummary,
     /// How many attempts in a row have ended with a wait.
     consecutive_waits: u32,
+    started_at: Instant,
 }
 
 impl<'a> TaskLoop<'a> {
     pub fn new(worker: Worker, session: &'a mut AgentSession, drain: Signal) -> Self {
-        Self { worker, session, drain, slot: None, summary: WorkSummary::default(), consecutive_waits: 0 }
+        Self {
+            worker,
+            session,
+            drain,
+            slot: None,
+            summary: WorkSummary::default(),
+            consecutive_waits: 0,
+            started_at: Instant::now(),
+        }
     }
 
     pub async fn run(mut self) -> Result<WorkSummary> {
         self.refresh_settings();
-        self.worker.settings.current().executor.ensure_available(&self.session.client).await?;
+        if let AgentProgram::Provider { name, .. } = &self.worker.settings.current().program {
+            require_provider(name, &self.session.client).await?;
+        }
 
         let exit = loop {
             if let Err(exit) = self.work_on_next_task().await {
@@ -126,7 +139,7 @@ impl<'a> TaskLoop<'a> {
     }
 
     fn needs_slot(&self) -> bool {
-        self.worker.settings.current().executor.needs_slot()
+        self.worker.settings.current().program.needs_slot()
     }
 
     async fn claim_next_task(&mut self) -> Result<Claimed, LoopExit> {
@@ -140,10 +153,12 @@ impl<'a> TaskLoop<'a> {
             ttl_ms: millis(Some(self.session.heartbeat.ttl())),
             no_files: !self.needs_slot(),
             only_delegated: false,
+            leave_to: self.worker.settings.current().leaves_tasks_to.clone(),
         };
         let board_watcher = BoardWatcher::new(&client, &self.worker.context, self.worker.options.idle);
 
-        match self.unless_exiting(claim::next_task(&client, &request, &reporter, board_watcher)).await? {
+        let next_task = claim::next_task(&client, &request, self.started_at, &reporter, board_watcher);
+        match self.unless_exiting(next_task).await? {
             Ok(Some(claimed)) => Ok(claimed),
             Ok(None) => Err(LoopExit::Idle),
             Err(refusal) => Err(LoopExit::Failed(refusal)),

@@ -15,7 +15,10 @@ use super::{
     Alarm, Scan,
     wording::{MAX_QUOTE_BYTES, cancel_option, describe_impact, id_and_title, leave_option, verdict_options},
 };
-use crate::state::{Entry, Tasks};
+use crate::{
+    claim::is_worker_that_may_not_commit,
+    state::{Entry, Tasks},
+};
 
 /// How long a stall must last before it is raised.
 const STALL_DELAY: TimeDelta = TimeDelta::seconds(20);
@@ -150,6 +153,7 @@ fn missing_agent(tasks: &Tasks, entry: &Entry, crew: &Crew) -> Option<StallCause
         Some(to) if tasks.is_circuit_open(to) => return None,
         Some(to) if crew.is_paused(to) => format!("It is for {to}, who is paused."),
         _ if tasks.has_eligible_agent(&entry.queue_key()?, crew) => return None,
+        Some(to) if is_worker_that_may_not_commit(to, crew) => format!("It is for {to}, who may not commit."),
         _ => format!("No agent can do all of: {}.", entry.describe_needs()),
     };
 

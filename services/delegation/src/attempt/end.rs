@@ -75,6 +75,7 @@ pub(crate) fn end_attempt(entry: &Entry, ending: Ending, cx: &mut Context) {
         commit: ending.commit.or_else(|| submission?.commit.clone()),
         verified_by: ending.verified_by,
         evidence: submission.and_then(|submission| submission.evidence.clone()),
+        profile: task.profile.clone(),
         ended_at: cx.now.wall,
     };
     cx.record_for(holder, Event::TaskAttemptEnded { task_id: task.id.clone(), attempt });

@@ -2,7 +2,9 @@
 
 use crewbus_protocol::{
     Code, Fence, Refusal, TaskId,
-    delegation::{Event, Fail, GiveUp, HarnessBlocked, Progress, Release, Renew, Renewed, SetupFailed, Submit},
+    delegation::{
+        Event, Fail, GiveUp, HarnessBlocked, Progress, RecordProfile, Release, Renew, Renewed, SetupFailed, Submit,
+    },
     last_words::reason_to_doubt,
     limits,
     task::{AttemptOutcome, BeforeAndAfter, NO_COMMIT_REASON, TaskState},
@@ -57,6 +59,20 @@ impl Tasks {
         let ttl_ms = entry.task.ttl_ms.expect("a claim has a TTL");
         cx.effects().start_timer(Timer::Claim(id.clone()), Deadline::after_ms(ttl_ms));
         Reply::success(&Renewed { id: id.clone(), fence: *fence, ttl_ms }).into()
+    }
+
+    /// The agent has its worker's token. If it could change the profile, it could pass its verdict on to another prompt.
+    pub(crate) fn record_profile(&self, request: &RecordProfile, cx: &mut Context) -> Decided {
+        let RecordProfile { id, fence, profile } = request;
+        let entry = self.require_claim(id, Some(*fence), cx)?;
+        match &entry.task.profile {
+            None => {
+                cx.record(Event::TaskProfileRecorded { task_id: id.clone(), fence: *fence, profile: profile.clone() })
+            }
+            Some(recorded) if recorded == profile => {}
+            Some(_) => return Err(Code::AlreadyDecided.because(format!("this attempt at {id} has a profile already"))),
+        }
+        task_reply(id)
     }
 
     pub(crate) fn progress(&self, request: &Progress, cx: &mut Context) -> Decided {

@@ -5,6 +5,7 @@ mod end;
 mod expiry;
 mod files;
 mod holder;
+pub(crate) mod prompt_marks;
 mod questions;
 mod reports;
 

@@ -12,7 +12,7 @@ mod take_over;
 use crewbus_protocol::{Code, Refusal, delegation::Claim};
 use crewbus_replica::Reply;
 
-pub(crate) use self::routing::repositories_match;
+pub(crate) use self::routing::{is_worker_that_may_not_commit, repositories_match};
 use crate::{
     Context, Decided,
     state::{BOARD_CHANGED, Tasks, WORK_AVAILABLE},

@@ -1,6 +1,10 @@
 //! Which agents can take which ready tasks.
 
-use crewbus_protocol::{Branch, Code, Name, Refusal, Repository, Role};
+use crewbus_protocol::{
+    Branch, Code, Name, Refusal, Repository, Role,
+    capability::{ANSWER_CAPABILITY, WORK_CAPABILITY},
+    delegation::PreferredWorkers,
+};
 use crewbus_replica::Crew;
 
 use crate::state::{QueueKey, Tasks};
@@ -13,6 +17,19 @@ pub(crate) fn repositories_match(first: Option<&Repository>, second: Option<&Rep
     }
 }
 
+/// Whether the agent's latest run has registered with this capability.
+fn runs_with(name: &Name, capability: &str, crew: &Crew) -> bool {
+    let registered = crew.availability(name).map(|availability| &availability.capabilities);
+    registered.into_iter().flatten().any(|other| other.as_str() == capability)
+}
+
+/// Whether the agent is a worker that would submit its changes as a commit, and whose definition forbids that.
+pub(crate) fn is_worker_that_may_not_commit(name: &Name, crew: &Crew) -> bool {
+    !crew.rights(name).permissions.can_commit_to_repo
+        && runs_with(name, WORK_CAPABILITY, crew)
+        && !runs_with(name, ANSWER_CAPABILITY, crew)
+}
+
 impl QueueKey {
     /// Whether the agent's capabilities and definition let it take the tasks of this queue.
     pub(super) fn suits(&self, name: &Name, crew: &Crew) -> bool {
@@ -20,6 +37,25 @@ impl QueueKey {
         crew.has_capabilities(name, &self.needs)
             && rights.can_work_in(self.scope.as_ref())
             && (!self.names_files || rights.permissions.can_commit_to_repo)
+            && (self.accepts_report || !is_worker_that_may_not_commit(name, crew))
+    }
+
+    /// Whether one of the preferred workers will take the tasks of this queue, now or when it is free.
+    pub(super) fn is_left_to(&self, preferred: &PreferredWorkers, crew: &Crew) -> bool {
+        let will_take = |name: &Name| {
+            if crew.is_barred_from_new_work(name) {
+                return false;
+            }
+            if !crew.is_running(name) {
+                return preferred.may_be_starting;
+            }
+            runs_with(name, WORK_CAPABILITY, crew)
+                && crew.availability(name).is_some_and(|availability| availability.unavailable.is_none())
+                && !(self.names_files && runs_with(name, ANSWER_CAPABILITY, crew))
+                && self.suits(name, crew)
+        };
+        let workers = if self.has_been_rejected { &preferred.rejected_tasks } else { &preferred.new_tasks };
+        self.to.is_none() && workers.iter().any(will_take)
     }
 
     /// Whether a worker in `repository` may take the tasks of this queue.

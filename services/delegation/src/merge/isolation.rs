@@ -67,6 +67,7 @@ pub(crate) fn redacted_task_reply(id: &TaskId) -> Decided {
 fn redact(task: &mut Task) {
     task.context = None;
     task.progress = None;
+    task.profile = None;
     task.history.clear();
     task.inquiries.clear();
     task.notes.clear();

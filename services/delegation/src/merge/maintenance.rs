@@ -9,6 +9,7 @@ use crewbus_protocol::{
 
 use crate::{
     Context, Decided,
+    attempt::prompt_marks,
     common::{replies::task_reply, text::truncate_task_text},
     control::cancel_tasks,
     plan::new_task,
@@ -83,8 +84,13 @@ impl Tasks {
         let is_handed_over = task.shipping == Some(ShippingState::HandedOver);
         if let Some(stack_id) = self.stack_with(&task).filter(|_| !is_handed_over) {
             self.take_out(&stack_id, &task, cx);
+            // The request for a rework has changed its mark already.
+            if task.shipping != Some(ShippingState::Rework) {
+                prompt_marks::withdraw_acceptance(&task, cx);
+            }
             if let Some(undone) = task.maintenance.as_ref().and_then(|maintenance| maintenance.reverts.as_ref()) {
                 let restored = Task { reverted_by: None, ..self.find_task(undone, &cx.archive)? };
+                prompt_marks::restore_acceptance(&restored, cx);
                 cx.record(Event::TaskReverted { task_id: undone.clone(), task: Box::new(restored) });
             }
             return task_reply(id);
@@ -159,6 +165,7 @@ impl Tasks {
         if let Some(id) = reverted_id(task) {
             let mut reverted = self.find_task(id, &cx.archive)?;
             reverted.reverted_by = Some(task.id.clone());
+            prompt_marks::withdraw_acceptance(&reverted, cx);
             cx.record(Event::TaskReverted { task_id: id.clone(), task: Box::new(reverted) });
         } else if task.maintenance.is_some() {
             self.resume_workers_whose_setup_failed(cx);

@@ -12,7 +12,7 @@ use crewbus_protocol::{
 
 use crate::{
     Context, Decided,
-    attempt::{Ending, end_attempt},
+    attempt::{Ending, end_attempt, prompt_marks},
     common::{author::keep_for_author, replies::task_reply},
     state::Tasks,
 };
@@ -37,11 +37,13 @@ impl Tasks {
         let Some(entry) = self.live.get(id) else {
             let stack = self.stack_with(&task).ok_or_else(|| has_left_its_stack(&task))?;
             cx.record(Event::TaskReworkRequested { task_id: id.clone(), stack: Some(stack), rework });
+            prompt_marks::withdraw_acceptance(&task, cx);
             return task_reply(id);
         };
         let ending = Ending::new(AttemptOutcome::Returned, ReworkRequest::REASON).with_verifier(cx.caller_name());
         end_attempt(entry, ending, cx);
         cx.record(Event::TaskReworkRequested { task_id: id.clone(), stack: None, rework });
+        prompt_marks::mark_submission_sent_back(&task, cx);
         if let Some(author) = &task.holder {
             keep_for_author(&task, author, cx);
         }

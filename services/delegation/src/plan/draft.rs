@@ -72,6 +72,7 @@ pub(crate) fn new_task(id: TaskId, request: Add, cx: &Context) -> Result<Task, R
         deadline: request.ttl_ms.map(|ttl_ms| cx.now.wall + TimeDelta::milliseconds(ttl_ms as i64)),
         trace: cx.caller.trace.clone(),
         progress: None,
+        profile: None,
         submission: None,
         history: Vec::new(),
         decisions: Vec::new(),

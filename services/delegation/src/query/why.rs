@@ -1,7 +1,7 @@
 //! Explains what a task is waiting for, and names the command that would move it on.
 
 use crewbus_protocol::{
-    Name, TaskId,
+    Name, Role, TaskId,
     delegation::Reasons,
     format_duration,
     review::NoteKind,
@@ -12,6 +12,7 @@ use crewbus_replica::{Crew, Reply};
 
 use crate::{
     Context, Decided,
+    claim::is_worker_that_may_not_commit,
     state::{Entry, FileConflict, Tasks, Timer},
 };
 
@@ -248,8 +249,22 @@ fn explain_required_definition(task: &Task, crew: &Crew) -> Option<String> {
         (Some(to), _) if !task.files.is_empty() && !crew.rights(to).permissions.can_commit_to_repo => {
             Some(format!("it names files, and the definition of {to} lacks canCommitToRepo"))
         }
+        (Some(to), _) if !task.accepts_report() && is_worker_that_may_not_commit(to, crew) => Some(format!(
+            "it is for {to}, whose definition lacks canCommitToRepo; if you want only a report, run `crewbus task edit \
+             {} --check none`",
+            task.id
+        )),
+        (None, None) if !task.accepts_report() && has_only_workers_that_may_not_commit(crew) => {
+            Some("it needs a commit, and the definition of each running worker lacks canCommitToRepo".to_owned())
+        }
         _ => None,
     }
+}
+
+fn has_only_workers_that_may_not_commit(crew: &Crew) -> bool {
+    let is_running_worker = |name: &&Name| crew.is_running(name) && crew.has_role(name, Role::Agent);
+    let mut workers = crew.agent_names().filter(is_running_worker).peekable();
+    workers.peek().is_some() && workers.all(|name| is_worker_that_may_not_commit(name, crew))
 }
 
 /// The first line of the reason for which a submission is held, and the end of its author's words.

@@ -150,6 +150,8 @@ impl Entry {
             needs: task.needs.clone(),
             scope: task.scope.clone(),
             names_files: !task.files.is_empty(),
+            accepts_report: task.accepts_report(),
+            has_been_rejected: task.has_been_rejected(),
         })
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct QueueKey {
     pub needs: Vec<Capability>,
     pub scope: Option<Scope>,
     pub names_files: bool,
+    pub accepts_report: bool,
+    pub has_been_rejected: bool,
 }
 
 /// A task's place in a queue. The highest priority sorts first, then the longest critical path, and then the oldest.

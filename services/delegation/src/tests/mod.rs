@@ -9,6 +9,7 @@ mod files;
 mod imports;
 mod merge_queue;
 mod partial_offers;
+mod profiles;
 mod repositories;
 mod rework;
 mod roles;

@@ -47,9 +47,12 @@ file_formats! {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(max = 200))]
         pub title: Option<String>,
-        /// What the agent is for. Its briefs begin with this.
+        /// What the agent is for. Its briefs have this.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub description: Option<String>,
+        /// How the agent is to work. Its briefs have this too. Unlike a prompt, it has no versions and passes no gate.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub instructions: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(max = 40))]
         pub version: Option<String>,

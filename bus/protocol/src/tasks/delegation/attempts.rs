@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Branch, Fence, Repository, Resource, TaskId, limits,
-    task::{BeforeAndAfter, Commit, Task},
+    Branch, Fence, Name, Repository, Resource, TaskId, limits,
+    task::{AttemptProfile, BeforeAndAfter, Commit, Task},
 };
 
 pub const DEFAULT_CLAIM_TTL_MS: u64 = 600_000;
+/// The length of each list of [`PreferredWorkers`].
+pub const MAX_PREFERRED_WORKERS: usize = 128;
 
 requests! {
     /// Starts an attempt at a task, and leases the task's files. With `wait_ms` it waits for a task to be ready.
@@ -28,10 +30,36 @@ requests! {
         /// Takes only a task that is for the caller by name, or one that needs a capability and names no files.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub only_delegated: bool,
+        /// Skips the tasks that these other workers should get.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub leave_to: Option<PreferredWorkers>,
         /// How long the claim lasts without a renewal. The default is 10 minutes.
         #[schemars(range(min = limits::MIN_TTL_MS, max = limits::MAX_TTL_MS))]
         #[serde(skip_serializing_if = "Option::is_none")]
         pub ttl_ms: Option<u64>,
+    }
+
+    /// The workers that go before the caller. A task that is for anyone is left to them while one of them is running and
+    /// may take it, even if that one is busy.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct PreferredWorkers {
+        /// For the tasks that no attempt has failed at.
+        #[schemars(length(max = MAX_PREFERRED_WORKERS))]
+        pub new_tasks: Vec<Name>,
+        /// For the tasks with a failed or rejected attempt.
+        #[schemars(length(max = MAX_PREFERRED_WORKERS))]
+        pub rejected_tasks: Vec<Name>,
+        /// Whether they count before they are running, because they were started together with the caller.
+        pub may_be_starting: bool,
+    }
+
+    /// Records what the caller's agent is given for this attempt. That can be done once.
+    #[schemars(rename = "Profile")]
+    pub struct RecordProfile {
+        pub id: TaskId,
+        pub fence: Fence,
+        pub profile: AttemptProfile,
     }
 
     /// Renews a claim, which restarts its TTL.

@@ -13,7 +13,7 @@ use crate::{
     AssumptionId, Branch, Fence, Name, Repository, Resource, RunId, StackId, TaskId,
     review::{Note, ReworkRequest},
     role::RoleLimits,
-    task::{Attempt, AttemptOutcome, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
+    task::{Attempt, AttemptOutcome, AttemptProfile, BeforeAndAfter, ChiefAnswer, Commit, Merge, Origin, Task},
     verification::{Concern, TestEvidence},
 };
 
@@ -77,6 +77,8 @@ data! {
         TaskClaimRevoked { task_id: TaskId, fence: Fence, reason: String },
         /// The run that has the claim has died, so the attempt is not charged to the task.
         TaskWorkerLost { task_id: TaskId, fence: Fence },
+        /// The worker has said what its agent is given for this attempt.
+        TaskProfileRecorded { task_id: TaskId, fence: Fence, profile: AttemptProfile },
         TaskProgress { task_id: TaskId, note: String },
         TaskSubmitted {
             task_id: TaskId,
@@ -253,6 +255,7 @@ impl Event {
             | TaskClaimed { task_id, .. }
             | TaskClaimRevoked { task_id, .. }
             | TaskWorkerLost { task_id, .. }
+            | TaskProfileRecorded { task_id, .. }
             | TaskProgress { task_id, .. }
             | TaskSubmitted { task_id, .. }
             | TaskReferred { task_id, .. }

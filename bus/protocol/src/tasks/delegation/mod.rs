@@ -24,6 +24,7 @@ verbs! {
     "move" MoveDate -> Imported, Deduplicated, CHIEF_ONLY;
     "claim" Claim -> Claimed, Deduplicated, &[Role::Agent];
     "renew" Renew -> Renewed, LeaderConfirmed, MEMBERS;
+    "profile" RecordProfile -> TaskReply, Deduplicated, MEMBERS;
     "progress" Progress -> TaskReply, Deduplicated, MEMBERS;
     "submit" Submit -> TaskReply, Deduplicated, MEMBERS;
     "fail" Fail -> TaskReply, Deduplicated, MEMBERS;

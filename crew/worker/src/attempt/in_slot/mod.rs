@@ -30,13 +30,14 @@ use crewbus_repo::{
 };
 
 use self::work_so_far::WorkReporter;
-use super::{AttemptResult, ClaimedTask};
+use super::{AttemptResult, ClaimedTask, begin::give_back};
 use crate::{
     artifacts::StoredLog,
     context::WorkerContext,
-    executor::{AttemptLink, Executor, RunReport, run_process},
+    executor::{AttemptLink, RunReport, run_process},
     log,
-    session::{AgentSession, CallOutcome},
+    profile::Profile,
+    session::AgentSession,
     settings::WorkerSettings,
     watchdog::Watched,
 };
@@ -49,7 +50,8 @@ struct Attempt<'a> {
     fence: Fence,
     predecessors: Vec<Predecessor>,
     context: &'a WorkerContext,
-    executor: &'a dyn Executor,
+    settings: &'a WorkerSettings,
+    profile: Profile,
     slot: &'a Slot,
     link: AttemptLink<'a>,
     transcript: StoredLog,
@@ -94,7 +96,7 @@ pub(super) async fn run(
             let reason = secrets.redact(&format!("crewbus could not run the attempt: {error:#}"));
             session.log(format!("{id}: {reason}"));
             let reason = truncate_to_json_bytes(&reason, limits::MAX_TASK_TEXT_BYTES);
-            report_our_error(SetupFailed { id, fence, reason }, session).await
+            give_back(&SetupFailed { id, fence, reason }, session).await
         }
     };
     if !matches!(result, AttemptResult::Stopped(_)) {
@@ -104,7 +106,7 @@ pub(super) async fn run(
 }
 
 async fn try_run(
-    ClaimedTask { task, fence, predecessors, renewer }: ClaimedTask,
+    ClaimedTask { task, fence, predecessors, profile, renewer }: ClaimedTask,
     origin: Origin<'_>,
     context: &WorkerContext,
     settings: &WorkerSettings,
@@ -137,7 +139,8 @@ async fn try_run(
         fence,
         predecessors,
         context,
-        executor: &*settings.executor,
+        settings,
+        profile,
         slot: &slot,
         link,
         transcript,
@@ -189,19 +192,6 @@ impl Attempt<'_> {
         let mut launch = self.new_launch(purpose).await?;
         launch.set_script(script);
         run_process(name, launch, &mut self.link).await
-    }
-}
-
-/// Gives back a task that an error of ours has kept from being attempted.
-async fn report_our_error(request: SetupFailed, session: &mut AgentSession) -> AttemptResult {
-    match session.call(&request).await {
-        CallOutcome::Replied(_) => AttemptResult::NotStarted,
-        // A claim that cannot be given back has ended already, or will expire.
-        CallOutcome::Refused(refusal) => {
-            session.warn(format!("{}: it could not be handed back: {refusal}", request.id));
-            AttemptResult::NotStarted
-        }
-        CallOutcome::Stopped(stop) => AttemptResult::Stopped(stop),
     }
 }
 

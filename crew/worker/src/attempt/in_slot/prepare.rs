@@ -1,7 +1,6 @@
 //! The steps before the agent runs: check out the files, run `setup`, restore earlier work and write the brief.
 
 use anyhow::Result;
-use crewbus_protocol::registry::ShowDefinition;
 use crewbus_repo::{
     sandbox_settings::Purpose,
     slot::{PreviousWork, SetupOutcome, SetupUse},
@@ -105,17 +104,11 @@ impl Attempt<'_> {
     }
 
     async fn write_brief(&self, previous: &PreviousWork, setup_failure: Option<&str>) -> Result<String> {
-        let mut text = brief::for_task(&self.task, self.context.role.as_ref(), &self.config, previous, setup_failure);
+        let mut text = brief::for_task(&self.task, self.profile.role.as_ref(), &self.config, previous, setup_failure);
         text += &brief::predecessors_section(&self.predecessors);
-        text += &brief::tests_section(&self.task);
-
-        let session = &self.link.session;
-        let request = ShowDefinition { name: session.name().clone(), revision: None };
-        match session.short_timeout_client().call(&request).await {
-            Ok(defined) => text += &brief::definition_sections(&defined),
-            Err(refusal) => session.log(format!("its skills could not be read, and are not in this brief: {refusal}")),
-        }
-
+        text += &if self.task.read_only { brief::report_section() } else { brief::tests_section(&self.task) };
+        text += &brief::definition_sections(&self.profile);
+        text += &brief::instructions_section(&self.profile);
         if self.context.project.sandbox(&self.config).await?.is_enabled() {
             text += &brief::sandbox_section();
         }

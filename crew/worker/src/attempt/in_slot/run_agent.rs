@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use crewbus_exec::Launch;
-use crewbus_local::home::Home;
 use crewbus_protocol::{
     review::NoteKind,
     task::{AttemptOutcome, BeforeAndAfter},
@@ -11,6 +10,7 @@ use crewbus_repo::sandbox_settings::Purpose;
 
 use super::{Attempt, Step, changed_files::ChangedFilesReporter, work_so_far::WorkReporter};
 use crate::{
+    agent_environment::{set_identity, set_model},
     attempt::{AttemptResult, messages::take_missed_messages},
     executor::{Assignment, PreparedSlot, RunEnd, RunReport, SessionChoice},
 };
@@ -63,8 +63,7 @@ impl Attempt<'_> {
 
     /// The task's check, if the worker's role must show its result before and after the fix.
     fn check_that_proves_fix(&self) -> Option<String> {
-        let role = self.context.role.as_ref()?;
-        if role.constraints.limits.before_and_after { self.check() } else { None }
+        if self.profile.must_prove_fix() { self.check() } else { None }
     }
 
     async fn submit_if_fixed(
@@ -112,28 +111,14 @@ impl Attempt<'_> {
             session,
         };
         let assignment = Assignment { task: &self.task, brief, slot: Some(slot) };
-        self.executor.run(assignment, &mut self.link).await
+        self.settings.program.executor(&self.profile).run(assignment, &mut self.link).await
     }
 
     /// Prepares to start the agent, which is the only process of an attempt that gets a token.
     async fn new_agent_launch(&self) -> Result<Launch> {
-        let session = &self.link.session;
         let mut launch = self.new_launch(Purpose::Agent).await?;
-
-        let mut home = Home::find()?;
-        if launch.confinement.sandbox.is_enabled() {
-            home = Home::at(self.slot.paths.crewbus_home());
-            // A harness may hide CREWBUS_TOKEN from its shell. Our command line then finds the token by the agent's
-            // name.
-            home.save_token(&session.token)?;
-            if let Some(certificate) = &session.endpoint.ca {
-                launch.confinement.access.read.push(certificate.clone());
-            }
-        }
-
-        for (name, value) in session.environment(&home) {
-            launch.set_env(name, value);
-        }
+        set_identity(&mut launch, self.link.session)?;
+        set_model(&mut launch, self.settings.program.model(&self.profile.definition));
         launch.set_env("CREWBUS_FENCE", self.fence.to_string());
         launch.set_env("CREWBUS_FENCE_FOR", self.task.id.as_str());
         if let Some(trace) = &self.task.trace {

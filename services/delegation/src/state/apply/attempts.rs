@@ -116,6 +116,7 @@ impl Tasks {
             task.fence = None;
             task.ttl_ms = None;
             task.progress = None;
+            task.profile = None;
             if !attempt.outcome.uses_an_attempt() {
                 task.attempts = task.attempts.saturating_sub(1);
             }

@@ -92,6 +92,9 @@ impl Tasks {
             }
 
             // Attempts.
+            Event::TaskProfileRecorded { task_id, profile, .. } => {
+                self.edit(task_id, effects, |entry| entry.task.profile = Some(profile.clone()));
+            }
             Event::TaskProgress { task_id, note } => {
                 self.edit(task_id, effects, |entry| entry.task.progress = Some(note.clone()));
             }

@@ -244,6 +244,7 @@ fn unfinish(mut task: Task, event: &ReturnToWork) -> Task {
         commit: task.merged.take().map(|merge| merge.commit),
         verified_by: None,
         evidence: None,
+        profile: passed.profile.clone(),
         ended_at: event.at,
     };
     push_bounded(&mut task.history, attempt, MAX_HISTORY_ITEMS);

@@ -177,6 +177,7 @@ fn with_description(old: Task, description: &Task) -> Task {
         created_at: old.created_at,
         trace: old.trace,
         progress: old.progress,
+        profile: old.profile,
         submission: old.submission,
         history: old.history,
         decisions: old.decisions,

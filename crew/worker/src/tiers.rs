@@ -1,0 +1,30 @@
+//! Works out from the settings which other workers go before one, for new tasks and for rejected ones.
+
+use anyhow::Result;
+use crewbus_protocol::{Name, delegation::PreferredWorkers};
+use crewbus_repo::config::{Config, Tier};
+
+use crate::supervisor::worker_names;
+
+/// Returns `None` if no worker goes before those of this entry. The names are those in the settings.
+pub fn preferred_workers(config: &Config, entry_name: &Name) -> Result<Option<PreferredWorkers>> {
+    let Some(own) = config.workers.get(entry_name) else { return Ok(None) };
+    let mut preferred = PreferredWorkers::default();
+    for (other_name, other) in &config.workers {
+        if rank(other.tier) < rank(own.tier) {
+            preferred.new_tasks.extend(worker_names(other_name, other)?);
+        } else if rank(other.tier) > rank(own.tier) {
+            preferred.rejected_tasks.extend(worker_names(other_name, other)?);
+        }
+    }
+    Ok(Some(preferred).filter(|preferred| *preferred != PreferredWorkers::default()))
+}
+
+/// A new task goes to the lowest rank that has a worker for it, and a rejected task to the highest.
+fn rank(tier: Option<Tier>) -> u8 {
+    match tier {
+        Some(Tier::First) => 0,
+        None => 1,
+        Some(Tier::Takeover) => 2,
+    }
+}
