@@ -429,6 +429,7 @@ export interface Verbs {
         name?: string | null;
         title?: string | null;
         description?: string | null;
+        instructions?: string | null;
         version?: string | null;
         runtime?: string | null;
         provider?: string | null;
@@ -753,6 +754,15 @@ export interface Task {
   deadline?: string | null;
   trace?: string | null;
   progress?: string | null;
+  profile?: {
+    model?: string | null;
+    prompt_versions?: {
+      prompt_id: string;
+      version: number;
+    }[];
+    role?: string | null;
+    definition_revision?: number | null;
+  } | null;
   submission?: Submission | null;
   history: Attempt[];
   decisions: {
@@ -842,6 +852,15 @@ export interface Attempt {
   commit?: string | null;
   verified_by?: string | null;
   evidence?: FixEvidence | null;
+  profile?: {
+    model?: string | null;
+    prompt_versions?: {
+      prompt_id: string;
+      version: number;
+    }[];
+    role?: string | null;
+    definition_revision?: number | null;
+  } | null;
   ended_at: string;
 }
 export interface ReworkRequest {

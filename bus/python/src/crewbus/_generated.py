@@ -109,6 +109,8 @@ class Task(TypedDict):
     """
     progress: NotRequired[str | None]
     """The holder's latest progress note."""
+    profile: NotRequired[dict[str, Any] | None]
+    """What the current attempt's agent was given."""
     submission: NotRequired[dict[str, Any] | None]
     """The work that waits for a verdict."""
     history: list[dict[str, Any]]

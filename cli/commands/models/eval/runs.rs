@@ -74,7 +74,7 @@ pub async fn run_suite(
     };
 
     let mut cases = suite.cases;
-    let agent_provider = agent.as_ref().and_then(|agent| provider_of(&agent.definition));
+    let agent_provider = agent.as_ref().map(|agent| provider_of(&agent.definition));
     for case in cases.iter_mut().filter(|case| case.provider.is_empty() && case.skip.is_none()) {
         let no_provider = || format!("{} names no provider; add one, or use --provider", path.display());
         case.provider = agent_provider.clone().with_context(no_provider)?;
@@ -112,12 +112,12 @@ async fn latest_version(prompt_id: Label, client: &Client) -> Result<Option<Vers
     Ok(history.versions.last().map(Version::reference))
 }
 
-/// An agent's provider, as `NAME` or `NAME:MODEL`.
-fn provider_of(definition: &Definition) -> Option<String> {
-    let provider = definition.provider.as_ref()?;
+/// An agent's provider, as `NAME` or `NAME:MODEL`. The name is empty for the default provider.
+fn provider_of(definition: &Definition) -> String {
+    let provider = definition.provider.clone().unwrap_or_default();
     match &definition.model {
-        Some(model) => Some(format!("{provider}:{model}")),
-        None => Some(provider.clone()),
+        Some(model) => format!("{provider}:{model}"),
+        None => provider,
     }
 }
 
@@ -126,7 +126,7 @@ async fn skip_unavailable_providers(cases: &mut [Case], client: &Client) -> Resu
     let providers = client.call(&ListProviders {}).await?.providers;
     for case in cases.iter_mut().filter(|case| case.skip.is_none()) {
         let name = case.provider.split(':').next().unwrap_or_default();
-        case.skip = match providers.iter().find(|provider| provider.name == name) {
+        case.skip = match providers.iter().find(|provider| provider.has_name(name)) {
             None => Some(format!("there is no provider {name}; see --provider")),
             Some(provider) if provider.status == "key_missing" => Some(format!("{name}: {}", provider.detail)),
             Some(_) => None,

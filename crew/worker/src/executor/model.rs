@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Code, Refusal,
-    runner::{Ask, ListProviders, MAX_TIMEOUT_MS},
+    runner::{ATTEMPT_KIND, Ask, ListProviders, MAX_TIMEOUT_MS},
 };
 
 use super::{
@@ -24,13 +24,14 @@ pub struct ModelExecutor {
 /// Fails if no call to this provider could succeed.
 pub async fn require_provider(name: &str, client: &Client) -> Result<()> {
     let providers = client.call(&ListProviders {}).await?.providers;
-    let Some(provider) = providers.iter().find(|provider| provider.name == name) else {
+    let Some(provider) = providers.iter().find(|provider| provider.has_name(name)) else {
         let names: Vec<_> = providers.iter().map(|provider| provider.name.to_string()).collect();
-        let message = format!("there is no provider {name}; use one of {}", names.join(", "));
+        let missing = if name.is_empty() { "default provider".to_owned() } else { format!("provider {name}") };
+        let message = format!("there is no {missing}; use one of {}", names.join(", "));
         return Err(Code::NotFound.because(message).into());
     };
     if matches!(provider.status.as_str(), "key_missing" | "unavailable") {
-        return Err(Code::ProviderFailed.because(format!("{name}: {}", provider.detail)).into());
+        return Err(Code::ProviderFailed.because(format!("{}: {}", provider.name, provider.detail)).into());
     }
     Ok(())
 }
@@ -53,7 +54,7 @@ impl ModelExecutor {
             provider: self.provider.clone(),
             prompt: assignment.brief + &brief::last_section_for_model(),
             system: self.system_prompt.clone(),
-            kind: "answer".parse().ok(),
+            kind: ATTEMPT_KIND.parse().ok(),
             task_id: Some(assignment.task.id.clone()),
             timeout_ms: Some(MAX_TIMEOUT_MS),
             ..Ask::default()
