@@ -15,7 +15,7 @@ from test_harnesses import harness_environment
 
 ADD_DOUBLE = r"printf '\n\ndef double(a):\n    return a * 2\n' >> calc.py"
 ADD_WRONG_DOUBLE = r"printf '\n\ndef double(a):\n    return a * 3\n' >> calc.py"
-REPORT_USAGE = f"{PROGRAM} usage record --model small --tokens-in 1000 --cost-usd 0.25"
+REPORT_USAGE = f"{PROGRAM} usage record --model small --tokens-in 1000 --usd 0.25"
 
 
 class Project:

@@ -4,7 +4,7 @@ import pytest
 
 import fake_provider
 from harnesses import HARNESSES
-from model_steps import Say, Shell, Write
+from model_steps import Say, Shell
 from prompt_steps import PromptAuthor, define, prompt_versions
 from scripted_crew import ScriptedCrew, attempt_outcomes
 from scripted_model import ScriptedModel
@@ -61,11 +61,14 @@ def test_a_worker_gets_its_definition_as_it_is_now(bus, repo, prompts):
 
 def test_the_numbered_workers_of_one_entry_share_its_definition(bus, repo):
     crew = ScriptedCrew(bus, repo)
-    crew.repo.commit({CONFIG_FILE: f"{crew.settings}[workers.ana]\ncount = 2\ncommand = '{crew.agent_command}'\n"})
+    repo.commit({CONFIG_FILE: f"{crew.settings}[workers.ana]\ncount = 2\ncommand = '{crew.agent_command}'\n"})
     define(bus, "ana", model="small-1")
-    crew.processes.append(crew.chief.spawn(PROGRAM, "--chief", "start"))
+    crew.chief.ok("start")
+    try:
+        attempt = crew.run_task(SAVE_BRIEF)["history"][0]
+    finally:
+        crew.chief.ok("stop")
 
-    attempt = crew.run_task(SAVE_BRIEF)["history"][0]
     assert attempt["agent"] in ("ana-1", "ana-2")
     assert attempt["profile"]["model"] == "small-1"
 
@@ -147,7 +150,7 @@ def test_a_worse_prompt_is_rolled_back_on_verdicts_alone(bus, repo, prompts, tmp
 @pytest.mark.parametrize("name", HARNESSES)
 def test_a_harness_calls_its_definitions_model_with_its_instructions(name, bus, repo, tmp_path):
     harness = HARNESSES[name]
-    model_name = {"claude-code": "claude-haiku-4-5", "codex": "gpt-5.1", "gemini": "gemini-2.5-flash"}[name]
+    model_name = {"claude-code": "claude-haiku-4-5", "codex": "gpt-5.4", "gemini": "gemini-2.5-flash"}[name]
     if name == "claude-code":
         apply_subagent(bus, tmp_path, f"model: {model_name}\ntools: Read, Write")
     else:
@@ -155,7 +158,7 @@ def test_a_harness_calls_its_definitions_model_with_its_instructions(name, bus, 
     repo.commit({CONFIG_FILE: 'checks.default = "true"\n'})
     task_id = bus.chief.at(repo.path).add_task("Write done.txt")
 
-    with ScriptedModel([Write("done.txt", "x\n"), Say("Done.")]) as model:
+    with ScriptedModel([Shell("echo x > done.txt"), Say("Done.")]) as model:
         bus.spawn([PROGRAM, "work", "ana", "--chief"], harness_environment(harness, model, bus, tmp_path), repo.path)
         wait_until(lambda: bus.task(task_id)["state"] == "verifying", timeout=180)
 

@@ -11,6 +11,7 @@ use crewbus_harness::Obstacle;
 use crewbus_nats::Client;
 use crewbus_protocol::{
     Name, Role,
+    capability::REPLAY_CAPABILITY,
     prompts::VersionRef,
     registry::{Add, AssignRole},
     role::{AgentTask, Constraints, RoleLimits},
@@ -86,7 +87,8 @@ impl ReplayWorker {
         chief.call(&Add { name: payer.clone(), capabilities: Vec::new() }).await?;
         chief.call(&AssignRole { name: payer.clone(), agent_task: Some(isolated_role()) }).await?;
         let slot = Rc::new(Slot::claim(project, &payer).await?);
-        let mut session = AgentSession::begin(connect_options, &payer, Some(Role::Agent), &[REPLAY], HEARTBEAT).await?;
+        let mut session =
+            AgentSession::begin(connect_options, &payer, Some(Role::Agent), &[REPLAY_CAPABILITY], HEARTBEAT).await?;
         if let Err(refusal) = session.enforce_budget().await {
             session.end().await;
             return Err(refusal.into());
