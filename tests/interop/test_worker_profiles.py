@@ -6,7 +6,7 @@ import fake_provider
 from harnesses import HARNESSES
 from model_steps import Say, Shell
 from prompt_steps import PromptAuthor, define, prompt_versions
-from scripted_crew import ScriptedCrew, attempt_outcomes
+from scripted_crew import ScriptedCrew
 from scripted_model import ScriptedModel
 from support import CONFIG_FILE, PROGRAM, wait_until, write_file
 from test_harnesses import harness_environment
@@ -121,28 +121,43 @@ def test_a_candidate_gets_its_share_of_the_attempts_and_goes_live_on_their_verdi
     wait_until(lambda: prompts.stages() == ["superseded", "live"])
 
 
+def test_a_crew_recovers_by_itself_from_a_prompt_that_spoils_every_task(bus, repo, prompts):
+    prompts.deploy("Take your time.")
+    prompts.deploy("Guess quickly.")
+    define(bus, "ana", prompt_set=["style"])
+    crew = ScriptedCrew(bus, repo, check="! grep -qs wrong t-*")
+    script = 'if grep -q "Guess quickly."; then echo wrong $$; else echo right; fi > "$CREWBUS_TASK_ID"'
+    task_ids = [crew.add_task(script) for _ in range(12)]
+    crew.start_worker()
+    crew.wait_until(lambda: bus.chief.ok("status")["tasks"]["verifying"] == len(task_ids))
+    crew.start_judge()
+
+    for task_id in task_ids:
+        crew.wait_until(lambda task_id=task_id: bus.task(task_id)["state"] == "done")
+    assert prompts.stages() == ["live", "rolled_back"]
+    assert not bus.chief.ok("agent", "show", "ana")["agent"]["paused"]
+
+
 def test_a_worse_prompt_is_rolled_back_on_verdicts_alone(bus, repo, prompts, tmp_path):
     harness = HARNESSES["claude-code"]
     repo.commit({CONFIG_FILE: 'checks.default = "grep right $CREWBUS_TASK_ID.txt"\n'})
-    bus.chief.ok("agent", "thresholds", "min_samples=3")
     prompts.deploy("Take your time.")
     prompts.deploy("Guess quickly.")
     define(bus, "ana", runtime="claude-code", prompt_set=["style"])
     chief = bus.chief.at(repo.path)
-    task_id = chief.add_task("Write the answer")
+    task_ids = [chief.add_task("Write the answer") for _ in range(2)]
 
     def answer(request):
         word = "wrong" if "Guess quickly." in request.prompt else "right"
-        return Shell(f"echo {word} $$ > {task_id}.txt")
+        return Shell(f"echo {word} $$ $(date +%N) > $CREWBUS_TASK_ID.txt")
 
-    with ScriptedModel([answer, Say("Done.")] * 4) as model:
+    with ScriptedModel([answer, Say("Done.")] * 8) as model:
         bus.spawn([PROGRAM, "work", "ana", "--chief"], harness_environment(harness, model, bus, tmp_path), repo.path)
         chief.spawn(PROGRAM, "judge", "--chief")
-        wait_until(lambda: bus.task(task_id)["state"] in ("done", "failed"), timeout=300)
+        wait_until(lambda: all(bus.task(id)["state"] in ("done", "failed") for id in task_ids), timeout=600)
 
-    task = bus.task(task_id)
-    assert attempt_outcomes(task) == ["rejected", "rejected", "rejected", "passed"]
-    assert [prompt_versions(attempt) for attempt in task["history"]] == [[2], [2], [2], [1]]
+    attempts = [attempt for task_id in task_ids for attempt in bus.task(task_id)["history"]]
+    assert {(attempt["outcome"], *prompt_versions(attempt)) for attempt in attempts} == {("rejected", 2), ("passed", 1)}
     assert prompts.stages() == ["live", "rolled_back"]
     assert any("style@2 was rolled back" in str(escalation) for escalation in bus.escalations())
 

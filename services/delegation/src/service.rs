@@ -113,6 +113,7 @@ impl Tasks {
             Request::AddFiles(request) => self.add_files(request, cx),
             Request::AskDelegator(request) => self.ask_delegator(request, cx),
             Request::AnswerQuestion(request) => self.answer_question(request, cx),
+            Request::ReportPromptRollback(request) => self.resume_after_rollback(&request.prompt, cx),
             Request::ResetCircuitBreaker(request) => self.reset_circuit_breaker(&request.failure, cx),
 
             // These are in `control`.

@@ -7,7 +7,7 @@ use crewbus_protocol::{
 use crewbus_replica::Context;
 
 use crate::{
-    rollback::{raise_poor_results_alarm, raise_rollback_alarm},
+    rollback::{raise_poor_results_alarm, raise_rollback_alarm, resume_its_workers},
     state::{Library, VersionEntry},
 };
 
@@ -34,6 +34,11 @@ impl Library {
         let caller = cx.caller_name().clone();
         let event = Event::PromptUsed { prompt_id: used.prompt_id.clone(), version: used.version, counts: change };
         cx.record_private(&caller, Vec::new(), event);
+
+        // Attempts that were made before the rollback may go on being rejected, and pause their worker.
+        if source == MarkSource::Task && entry.stage() == Stage::RolledBack {
+            resume_its_workers(used.clone(), cx);
+        }
 
         let changes_marks = change.accepted != 0 || change.corrected != 0;
         if !entry.is_served() || !changes_marks {

@@ -1,9 +1,11 @@
 //! Stops serving a version and all that is built on it, and restores earlier versions in their place.
 
 use crewbus_protocol::{
-    Code, Label, Refusal,
+    Code, Label, Refusal, ServiceName,
+    delegation::ReportPromptRollback,
     escalation::{Action, Choice, EscalationType, Situation},
     prompts::{RollBack, Stage, VersionRef},
+    service_message::Caller,
 };
 use crewbus_replica::{Context, Outcome};
 
@@ -42,6 +44,7 @@ impl Library {
             for entry in entries {
                 if entry.is_served() && self.has_layer(entry, target) {
                     move_to_stage(entry, Stage::RolledBack, reason, cx);
+                    resume_its_workers(entry.reference(), cx);
                 }
             }
 
@@ -90,6 +93,11 @@ impl Library {
     fn has_layer(&self, entry: &VersionEntry, wanted: &VersionRef) -> bool {
         self.layers(entry).any(|layer| layer.reference() == *wanted)
     }
+}
+
+/// A worker that was paused for failing with a version that is now rolled back can go on with the earlier one.
+pub fn resume_its_workers(prompt: VersionRef, cx: &mut Context<Library>) {
+    cx.forward(Caller::new(ServiceName::Prompts.sender_name()), &ReportPromptRollback { prompt });
 }
 
 /// Tells the Chief about an automatic rollback. `now_live` is the version that is served instead, if there is one.

@@ -3,13 +3,18 @@
 //! If a worker fails in the same way on task after task, the fault is its own, such as an expired API key. Its circuit
 //! breaker then *opens*: the worker is paused, and the tasks get those attempts back. The breaker also opens when a
 //! worker has failed as often in a row as its definition allows, but then the attempts still count.
+//!
+//! A new version of a prompt may be the cause too. So rejections first get the chance to roll that back, and a rollback
+//! resumes the workers that the version has paused.
 
 use std::collections::BTreeSet;
 
 use crewbus_protocol::{
     Name, Role, ServiceName, TaskId, Verb,
     delegation::{Event, ResumedWorkers},
-    pluralize, registry,
+    pluralize,
+    prompts::VersionRef,
+    registry,
     service_message::{AgentChange, AgentUpdate, Caller},
     sha256,
     task::{AttemptOutcome, Task},
@@ -21,7 +26,7 @@ use super::end::{Ending, Retry, end_attempt};
 use crate::{
     Context, Decided,
     common::text::first_line,
-    state::{CIRCUIT_BREAKER_THRESHOLD, Entry, FailureStreak, Tasks},
+    state::{CIRCUIT_BREAKER_THRESHOLD, Entry, FailureStreak, MAX_STREAK_ATTEMPTS, Tasks},
 };
 
 /// A failure's signature is made from this many lines at the end of its output.
@@ -53,7 +58,9 @@ impl Tasks {
         let mut streak_tasks = self.tasks_of_similar_failures(worker, outcome, &signature);
         streak_tasks.push(&task.id);
 
-        let pause = if is_workers_fault(outcome, &streak_tasks) {
+        let pause = if is_workers_fault(outcome, &streak_tasks)
+            && !may_yet_roll_back_prompt(task, outcome, streak_tasks.len(), cx.crew)
+        {
             ending.retry = Retry::Always;
             Some(self.pause_for_own_fault(outcome, &output, &streak_tasks))
         } else {
@@ -121,6 +128,14 @@ impl Tasks {
         Reply::success(&ResumedWorkers { agents }).into()
     }
 
+    pub(crate) fn resume_after_rollback(&self, prompt: &VersionRef, cx: &mut Context) -> Decided {
+        let is_caused_by_prompt = |streak: &FailureStreak| {
+            streak.outcome.uses_an_attempt() && streak.is_workers_fault() && streak.prompt_versions.contains(prompt)
+        };
+        let agents = self.resume_workers(is_caused_by_prompt, cx);
+        Reply::success(&ResumedWorkers { agents }).into()
+    }
+
     /// Closes the breaker of a worker that someone has resumed in the registry.
     pub(crate) fn reset_circuit_breaker_if_resumed(&self, update: &AgentUpdate, cx: &mut Context) {
         let worker = &update.name;
@@ -137,6 +152,13 @@ fn is_workers_fault(outcome: AttemptOutcome, streak_tasks: &[&TaskId]) -> bool {
     }
     let count = if outcome.uses_an_attempt() { BTreeSet::from_iter(streak_tasks).len() } else { streak_tasks.len() };
     count >= CIRCUIT_BREAKER_THRESHOLD
+}
+
+/// Whether this attempt has used a prompt, and its streak is still too short to have that rolled back.
+fn may_yet_roll_back_prompt(task: &Task, outcome: AttemptOutcome, streak_length: usize, crew: &Crew) -> bool {
+    let has_prompt = task.profile.as_ref().is_some_and(|profile| !profile.prompt_versions.is_empty());
+    let marks_needed = (crew.thresholds().min_samples as usize).min(MAX_STREAK_ATTEMPTS);
+    outcome == AttemptOutcome::Rejected && has_prompt && streak_length < marks_needed
 }
 
 /// A hash of the end of a failure's output. It leaves out what differs from one attempt to the next: the task's id and

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crewbus_protocol::{Name, Role, TaskId, task::AttemptOutcome};
+use crewbus_protocol::{Name, Role, TaskId, prompts::VersionRef, task::AttemptOutcome};
 use crewbus_replica::Crew;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use super::{Tasks, push_bounded};
 /// and so could repeat for ever on one task. This many of those count, even on the same task.
 pub(crate) const CIRCUIT_BREAKER_THRESHOLD: usize = 3;
 /// A streak remembers the tasks of only this many of its latest attempts.
-const MAX_STREAK_ATTEMPTS: usize = 16;
+pub(crate) const MAX_STREAK_ATTEMPTS: usize = 16;
 
 /// A worker's latest failures, which were all alike.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub(crate) struct FailureStreak {
     pub outcome: AttemptOutcome,
     /// The task of each attempt, so a task may be listed more than once.
     pub tasks: Vec<TaskId>,
+    /// The prompt versions that the latest of these attempts was made with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prompt_versions: Vec<VersionRef>,
     /// The output of the failure that opened the circuit breaker, for as long as the worker is paused.
     #[serde(rename = "benched_for")]
     pub paused_for: Option<String>,
@@ -76,7 +79,10 @@ impl Tasks {
             _ => Vec::new(),
         };
         push_bounded(&mut tasks, id.clone(), MAX_STREAK_ATTEMPTS);
-        let streak = FailureStreak { signature: signature.to_owned(), outcome, tasks, paused_for: None };
+        let profile = self.live.get(id).and_then(|entry| entry.task.history.last()?.profile.as_ref());
+        let prompt_versions = profile.map(|profile| profile.prompt_versions.clone()).unwrap_or_default();
+        let streak =
+            FailureStreak { signature: signature.to_owned(), outcome, tasks, prompt_versions, paused_for: None };
         self.failure_streaks.insert(worker.clone(), streak);
 
         let consecutive_failures = self.consecutive_failures.entry(worker.clone()).or_default();

@@ -31,7 +31,7 @@ pub(crate) use self::timers::KEEP_FOR_AUTHOR_TIMEOUT;
 pub(crate) use self::{
     critical_path::LeadTimes,
     entry::{Entry, Grant, Reservation},
-    failure_streak::{CIRCUIT_BREAKER_THRESHOLD, FailureStreak},
+    failure_streak::{CIRCUIT_BREAKER_THRESHOLD, FailureStreak, MAX_STREAK_ATTEMPTS},
     file_conflicts::FileConflict,
     graph::BlockersByTask,
     ready_queue::{QueueKey, ReadyQueue},

@@ -2,7 +2,9 @@
 
 use uuid::Uuid;
 
-use crate::{AssumptionId, Fence, Name, TaskId, definition::IdleBehavior, limits, task::ChiefAnswer};
+use crate::{
+    AssumptionId, Fence, Name, TaskId, definition::IdleBehavior, limits, prompts::VersionRef, task::ChiefAnswer,
+};
 
 requests! {
     /// Makes a task wait for other tasks. Its attempt ends without counting.
@@ -55,6 +57,13 @@ requests! {
         /// Identifies the failure, as in the `worker_failed` event.
         #[schemars(length(max = 64))]
         pub failure: String,
+    }
+
+    /// Resumes the workers that the bus paused because they kept failing with this version of a prompt, which has been
+    /// rolled back. The `prompts` service sends it.
+    #[schemars(rename = "PromptRolledBack")]
+    pub struct ReportPromptRollback {
+        pub prompt: VersionRef,
     }
 
     /// Runs an agent's schedule once. It reminds the agent of its tasks or, if it has none, adds the task that

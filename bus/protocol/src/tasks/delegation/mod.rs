@@ -36,6 +36,7 @@ verbs! {
     "grow" AddFiles -> TaskReply, Deduplicated, MEMBERS;
     "take" TakeOver -> TaskReply, Deduplicated, CHIEF_ONLY;
     "unbench" ResetCircuitBreaker -> ResumedWorkers, Deduplicated, CHIEF_ONLY;
+    "prompt_rolled_back" ReportPromptRollback -> ResumedWorkers, Deduplicated, CHIEF_ONLY;
     "release" Release -> TaskReply, Deduplicated, MEMBERS;
     "block" Block -> TaskReply, Deduplicated, MEMBERS;
     "unblock" Unblock -> TaskReply, Deduplicated, CHIEF_ONLY;

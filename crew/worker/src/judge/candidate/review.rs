@@ -94,9 +94,7 @@ impl MergeCandidate<'_> {
                     match self.run_reviewer(reviewer, command, task, merge, &brief).await? {
                         ReviewerRun::Ended(review) => review,
                         ReviewerRun::OverBudget(reason) => {
-                            return Ok(Finding::referred(format!(
-                                "a spent budget has stopped the review: {reason}"
-                            )));
+                            return Ok(Finding::referred(format!("a spent budget has stopped the review: {reason}")));
                         }
                     }
                 }
