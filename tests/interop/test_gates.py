@@ -6,7 +6,7 @@ import pytest
 
 import fake_provider
 from fake_provider import ErrorReply, write_suite
-from support import CONFIG_FILE, PROGRAM, wait_until, write_file
+from support import CONFIG_FILE, PROGRAM, ROOT, Bus, wait_until, write_file
 
 
 @pytest.fixture
@@ -68,6 +68,17 @@ def test_a_new_version_of_a_tool_waits_for_the_evals_of_each_agent_that_has_any(
     bus.chief.ok("eval", "run", suite)
     wait_until(lambda: call(ana, "sum") == "sum@2")
     assert "staged_tools" not in show(bus, "ana")
+
+
+def test_an_agent_that_an_earlier_release_defined_keeps_its_version_of_a_tool_too(isolated_environment, tmp_path):
+    bus = Bus(tmp_path / "home")
+    bus.chief.ok("restore", ROOT / "tests/samples/ledgers/8bedb38/archived.jsonl")
+    with bus:
+        wait_until(lambda: bus.events("agent_tool_versions_held"))
+        publish(bus, tmp_path, "add", 3)
+
+        wait_until(lambda: show(bus, "ana")["staged_tools"] == ["sum", "add@3"])
+        assert bus.agent("ana").ok("tool", "show", "add")["tool"]["version"] == "2"
 
 
 def test_a_removal_waits_for_the_evals_unless_the_chief_revokes_the_tool(bus, provider, suite, tmp_path):

@@ -1,6 +1,7 @@
 """Which model a call goes to, what it is charged, and what a failed one counts for."""
 
 import json
+import os
 import threading
 
 import pytest
@@ -9,7 +10,7 @@ import crewbus
 import fake_provider
 from fake_provider import ErrorReply, write_suite
 from mcp_client import connect_mcp
-from support import PROGRAM, TIMEOUT_SECONDS, wait_until, write_file
+from support import PROGRAM, ROOT, TIMEOUT_SECONDS, Bus, wait_until, write_file
 
 # What the fake provider says that each call has used.
 TOKENS_IN_PER_CALL = 10
@@ -159,6 +160,21 @@ def test_a_local_model_gets_no_vendors_price_and_a_gateway_does(bus, provider):
     bus.chief.ok("ask", "fake:gpt-4o", "hi")
     wait_until(lambda: total_cost(bus)["cost_usd"])
     assert total_cost(bus)["unpriced_tokens"] == 12
+
+
+def test_a_program_on_a_subscriptions_login_costs_an_estimate(isolated_environment, tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "CLAUDE_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "made-up-login")
+    replay = ["sh", "-c", 'cat "$0"', str(ROOT / "tests/samples/harnesses/claude-code/success.jsonl")]
+
+    with Bus(tmp_path / "home") as bus:
+        write_file(bus.home / "providers.toml", f"[claude-code]\ncommand = {json.dumps(replay)}")
+        bus.chief.ok("ask", "claude-code", "hi")
+        cost_usd = wait_until(lambda: total_cost(bus)["cost_usd"])
+        assert total_cost(bus)["estimated_usd"] == cost_usd
 
 
 def test_a_canceled_eval_run_is_charged_for_the_calls_under_way(bus, provider, tmp_path):

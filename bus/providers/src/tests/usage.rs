@@ -109,7 +109,7 @@ async fn each_program_reports_every_kind_that_it_has_however_it_ends() {
 async fn each_model_of_a_claude_code_run_is_charged_for_its_own_tokens_and_cost() {
     let used = |input: u64, cost: f64| {
         json!({ "inputTokens": input, "cacheReadInputTokens": 60, "cacheCreationInputTokens": 30, "outputTokens": 9,
-            "costUSD": cost })
+            "costUSD": cost, "costBasis": "list" })
     };
     let script = echo(json!({ "type": "system", "subtype": "init", "model": "opus" }))
         + &echo(json!({ "type": "result", "subtype": "success", "result": "Paris", "total_cost_usd": 0.75,
