@@ -52,7 +52,7 @@ impl Service for Usage {
     type Request = Request;
     type Event = Event;
     type Timer = Timer;
-    type LeaderMemory = ();
+    type LeaderMemory = task_costs::RecentLists;
 
     fn decide(&self, request: &Request, cx: &mut Context<Self>) -> Result<Outcome<Self>, Refusal> {
         match request {

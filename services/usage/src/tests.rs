@@ -1,9 +1,10 @@
 //! Tests of the rules, on a real replica with a clock that the test moves.
 
 use crewbus_protocol::{
-    Name, Role, ServiceName,
+    Fence, Name, Role, ServiceName,
     definition::Definition,
     service_message::{AgentChange, ServiceMessage},
+    task::AttemptOutcome,
     usage::{Channel, Sample, TokenCounts, TokenUsage},
 };
 use crewbus_replica::test_service::TestService;
@@ -11,13 +12,35 @@ use serde_json::{Value, json};
 
 use crate::Usage;
 
-type Bus = TestService<Usage>;
+pub type Bus = TestService<Usage>;
 
 const DAY_MS: u64 = 86_400_000;
 const NO_MESSAGES: [&str; 0] = [];
 
-fn start() -> Bus {
-    TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent)])
+pub fn start() -> Bus {
+    TestService::new(&[("ana", Role::Agent), ("bo", Role::Agent), ("judy", Role::Judge)])
+}
+
+pub fn begin_attempt(bus: &mut Bus, agent: &str, task: &str, fence: u64) {
+    let task_id = task.parse().unwrap();
+    let message = ServiceMessage::TaskWorkerChanged { task_id, agent: agent.parse().ok(), fence: Some(Fence(fence)) };
+    bus.deliver_message(ServiceName::Delegation, message);
+}
+
+pub fn end_attempt(bus: &mut Bus, task: &str) {
+    let message = ServiceMessage::TaskWorkerChanged { task_id: task.parse().unwrap(), agent: None, fence: None };
+    bus.deliver_message(ServiceName::Delegation, message);
+}
+
+fn set_outcome(bus: &mut Bus, fence: u64, outcome: AttemptOutcome) {
+    let message = ServiceMessage::AttemptStateChanged {
+        holder: "ana".parse().unwrap(),
+        task_id: "t-1".parse().unwrap(),
+        fence: Fence(fence),
+        state: String::new(),
+        reason: Some(outcome.to_string()),
+    };
+    bus.deliver_message(ServiceName::Delegation, message);
 }
 
 #[track_caller]
@@ -27,7 +50,7 @@ fn spend(bus: &mut Bus, agent: &str, model: &str, tokens: u64) {
 }
 
 /// Reports a sample for `ana`, as her worker does when a command ends.
-fn report_from_worker(bus: &mut Bus, sample: Value) {
+pub fn report_from_worker(bus: &mut Bus, sample: Value) {
     bus.call("ana", "record", json!({ "samples": [sample], "from_wrapper": true }));
 }
 
@@ -90,7 +113,7 @@ fn what_three_channels_report_of_one_run_is_counted_once() {
 }
 
 #[test]
-fn the_table_prices_tokens_until_their_cost_is_reported() {
+fn a_new_price_covers_tokens_that_had_none_and_a_budget_then_counts_them() {
     let mut bus = start();
     let price = |name: &str, input: f64| json!({ "models": { name: { "input": input, "output": 0 } } });
     bus.call("chief", "price", price("big-*", 2.0));
@@ -104,9 +127,126 @@ fn the_table_prices_tokens_until_their_cost_is_reported() {
     assert_eq!(total(&mut bus), json!([2_000_000, 3.0, 0]));
     assert_eq!(sent_messages(&mut bus), ["raise", "stop crew"]);
 
-    report_from_worker(&mut bus, json!({ "usage": { "tokens_in": 2_000_000, "cost_usd": 0.5 } }));
-    assert_eq!(total(&mut bus), json!([2_000_000, 0.5, 0]));
+    // Both keep their cost when the prices change again.
+    bus.call("chief", "price", json!({ "models": { "*": { "input": 9, "output": 9 }, "big-*": null } }));
+    bus.fail_over();
+    assert_eq!(total(&mut bus), json!([2_000_000, 3.0, 0]));
+    assert_eq!(bus.call("chief", "budgets", json!({}))["budgets"][0]["spent"], 3.0);
+}
+
+#[test]
+fn a_budget_lets_go_when_a_better_report_of_the_same_calls_costs_less() {
+    let mut bus = start();
+    bus.call("chief", "limit", json!({ "unit": "usd", "period": "month", "limit": 1 }));
+    spend(&mut bus, "ana", "claude-haiku-4-5", 2_000_000);
+    assert_eq!(sent_messages(&mut bus), ["raise", "stop crew"]);
+
+    let usage = json!({ "tokens_in": 2_000_000, "tokens_cache_read": 2_000_000 });
+    report_from_worker(&mut bus, json!({ "usage": usage, "model": "claude-haiku-4-5-20251001" }));
+    assert_eq!(total(&mut bus), json!([2_000_000, 0.2, 0]));
     assert_eq!(sent_messages(&mut bus), ["clear", "resume crew"]);
+}
+
+#[test]
+fn the_reply_to_a_report_says_when_a_budget_of_its_agent_its_task_or_the_crew_is_spent() {
+    for (payer, who) in
+        [(json!({ "agent_id": "ana" }), "ana"), (json!({ "task_id": "t-1" }), "t-1"), (json!({}), "the crew")]
+    {
+        let mut bus = start();
+        let mut budget = payer;
+        budget["unit"] = json!("tokens");
+        budget["period"] = json!("total");
+        budget["limit"] = json!(100);
+        bus.call("chief", "limit", budget);
+        begin_attempt(&mut bus, "ana", "t-1", 1);
+
+        // Cached tokens count like any others.
+        let request = json!({ "samples": [{ "usage": { "tokens_in": 60, "tokens_cache_read": 50 } }] });
+        assert_eq!(bus.call("ana", "record", request.clone())["over_budget"], Value::Null);
+        assert_eq!(
+            bus.call("ana", "record", request)["over_budget"],
+            format!("{who} has used 120 tokens of 100 tokens")
+        );
+    }
+}
+
+#[test]
+fn parts_that_exceed_their_whole_are_refused_unless_a_worker_passes_them_on() {
+    let mut bus = start();
+    let sample = json!({ "usage": { "tokens_in": 10, "tokens_cache_read": 8, "tokens_cache_write": 8 } });
+    assert_eq!(bus.call_outcome("ana", "record", json!({ "samples": [sample] })), "invalid");
+
+    report_from_worker(&mut bus, sample);
+    let total = &bus.call("ana", "cost", json!({}))["total"];
+    assert_eq!([&total["tokens_in"], &total["tokens_cache_read"], &total["tokens_cache_write"]], [10, 8, 2]);
+}
+
+#[test]
+fn the_cost_of_tasks_follows_each_attempts_latest_outcome() {
+    let mut bus = start();
+    bus.call("chief", "limit", json!({ "task_id": "t-1", "unit": "usd", "period": "total", "limit": 99 }));
+    let costing = |model: &str, usd: f64| json!({ "usage": { "tokens_in": 1, "cost_usd": usd }, "model": model, "task_id": "t-1" });
+    let record = |bus: &mut Bus, agent: &str, sample: Value| {
+        bus.call(agent, "record", json!({ "samples": [sample], "from_wrapper": true }));
+    };
+
+    begin_attempt(&mut bus, "ana", "t-1", 1);
+    record(&mut bus, "ana", costing("cheap", 0.5));
+    end_attempt(&mut bus, "t-1");
+    set_outcome(&mut bus, 1, AttemptOutcome::Rejected);
+    begin_attempt(&mut bus, "ana", "t-2", 2);
+    // This call's report comes after its attempt has ended, and after the next has begun.
+    record(&mut bus, "ana", costing("cheap", 0.5));
+
+    begin_attempt(&mut bus, "bo", "t-1", 3);
+    record(&mut bus, "bo", costing("dear", 4.0));
+    record(&mut bus, "bo", costing("helper", 1.0));
+    end_attempt(&mut bus, "t-1");
+    let mut review = costing("critic", 0.25);
+    review["kind"] = json!("review");
+    record(&mut bus, "judy", review);
+    set_outcome(&mut bus, 3, AttemptOutcome::Passed);
+
+    let rows = |bus: &mut Bus, list: &str| -> Vec<Value> {
+        let columns = ["agent_id", "model", "accepted", "rejected", "cost_usd", "rejected_usd", "review_usd"];
+        let reply = bus.call("bo", "tasks", json!({ "task_id": "t-1" }));
+        reply[list].as_array().unwrap().iter().map(|row| columns.map(|column| row[column].clone()).into()).collect()
+    };
+    let of_ana = json!(["ana", "cheap", 0, 1, 1.0, 1.0, 0.0]);
+    assert_eq!(rows(&mut bus, "workers"), [of_ana, json!(["bo", "dear", 1, 0, 5.25, 0.0, 0.25])]);
+    assert_eq!(rows(&mut bus, "tasks"), [json!(["bo", "dear", 1, 1, 6.25, 1.0, 0.25])]);
+
+    set_outcome(&mut bus, 3, AttemptOutcome::Rejected);
+    bus.fail_over();
+    assert_eq!(rows(&mut bus, "tasks"), [json!(["bo", "dear", 0, 2, 6.25, 6.0, 0.25])]);
+}
+
+#[test]
+fn a_long_list_of_tasks_comes_in_pages_even_across_a_change_of_leader() {
+    let mut bus = start();
+    for batch in [0..600, 600..1_200] {
+        let sample = |number| json!({ "usage": { "tokens_in": 1 }, "task_id": format!("t-{number}"), "fence": number });
+        bus.call("ana", "record", json!({ "samples": batch.map(sample).collect::<Vec<_>>() }));
+    }
+
+    let first = bus.call("ana", "tasks", json!({}));
+    let second = bus.call("ana", "tasks", json!({ "cursor": first["cursor"] }));
+    bus.fail_over();
+    let third = bus.call("ana", "tasks", json!({ "cursor": second["cursor"] }));
+    assert_eq!(third["cursor"], Value::Null);
+
+    let rows = [&first, &second, &third].into_iter().flat_map(|page| page["tasks"].as_array().unwrap());
+    let ids: Vec<_> = rows.map(|row| row["task_id"].as_str().unwrap()).collect();
+    assert_eq!(ids, (0..1_200).rev().map(|number| format!("t-{number}")).collect::<Vec<_>>());
+}
+
+#[test]
+fn the_bus_is_no_worker() {
+    let mut bus = start();
+    begin_attempt(&mut bus, "bus-delegation", "t-1", 1);
+    bus.advance_ms(1_000);
+    end_attempt(&mut bus, "t-1");
+    assert_eq!(bus.call("ana", "cost", json!({ "by": ["agent"] }))["rows"], json!([]));
 }
 
 #[test]
@@ -158,9 +298,7 @@ fn a_budget_warns_then_stops_and_lets_go_when_it_is_extended_or_its_period_ends(
 #[test]
 fn running_time_stops_a_task_while_it_runs_and_a_sleep_hardly_counts() {
     let mut bus = start();
-    let worker_changed =
-        |agent| ServiceMessage::TaskWorkerChanged { task_id: "t-1".parse().unwrap(), agent, fence: None };
-    bus.deliver_message(ServiceName::Delegation, worker_changed(Some("ana".parse().unwrap())));
+    begin_attempt(&mut bus, "ana", "t-1", 1);
     bus.call("chief", "limit", json!({ "task_id": "t-1", "unit": "ms", "period": "total", "limit": 2_000 }));
 
     bus.advance_ms(1_500);
@@ -170,7 +308,7 @@ fn running_time_stops_a_task_while_it_runs_and_a_sleep_hardly_counts() {
 
     spend(&mut bus, "ana", "m", 5);
     bus.suspend_ms(DAY_MS);
-    bus.deliver_message(ServiceName::Delegation, worker_changed(None));
+    end_attempt(&mut bus, "t-1");
     let row = &bus.call("bo", "cost", json!({ "by": ["task"] }))["rows"][0];
     assert_eq!(row["task_id"], "t-1");
     assert_eq!(row["tokens_in"], 5);

@@ -1,14 +1,15 @@
 //! Tells other services about each attempt, so that no agent has to.
 //!
 //! `status` gets the attempt's state in ASP, the Agent Status Protocol. `usage` learns who is working on the task, and
-//! counts that time. `memory` gets each ended attempt as a recorded decision.
+//! counts that time. It also learns each attempt's outcome, again if that changes. `memory` gets each ended attempt as a
+//! recorded decision.
 
 use crewbus_protocol::{
     Fence, Label, Name, ServiceName, TaskId, Timestamp,
     decision::{RecordDecision, Verdict},
     delegation::Event,
     service_message::{AgentChange, AgentUpdate, ServiceMessage},
-    task::{Attempt, AttemptOutcome, TaskState},
+    task::{Attempt, AttemptOutcome, ShippingState, Task, TaskState},
 };
 use crewbus_replica::Crew;
 
@@ -56,6 +57,7 @@ impl Tasks {
         }
         for event in cx.recorded_events() {
             self.add_usage_and_memory_reports(event, cx.now.wall, &mut reports);
+            reports.extend(self.outcome_for_usage(event, cx).map(|message| (ServiceName::Usage, message)));
         }
 
         for (receiver, message) in reports {
@@ -110,6 +112,40 @@ impl Tasks {
         }
     }
 
+    /// An attempt that has passed counts as rejected once the Chief has had its change redone or undone. If the change
+    /// is only overtaken by other work, or its branch is gone, it counts as neither accepted nor rejected.
+    fn outcome_for_usage(&self, event: &Event, cx: &Context) -> Option<ServiceMessage> {
+        let stacked_task = |stack_id, task_id| {
+            let stack = self.stack(stack_id)?;
+            Some(&stack.tasks[stack.position_of(task_id)?].task)
+        };
+        match event {
+            Event::TaskAttemptEnded { task_id, attempt } => Some(outcome_message(task_id, attempt, attempt.outcome)),
+            Event::TaskSentBack { task_id, stack, uses_an_attempt, .. } => {
+                let task = stacked_task(stack, task_id)?;
+                let is_rejected = *uses_an_attempt || task.shipping == Some(ShippingState::Rework);
+                new_outcome(task, if is_rejected { AttemptOutcome::Rejected } else { AttemptOutcome::Returned })
+            }
+            Event::TaskTakenOut { task_id, stack } => {
+                let task = stacked_task(stack, task_id)?;
+                let is_stack_closed = cx.recorded_events().any(|event| matches!(event, Event::StackClosed { .. }));
+                let is_needless = is_stack_closed || task.is_base_repair();
+                new_outcome(task, if is_needless { AttemptOutcome::Canceled } else { AttemptOutcome::Rejected })
+            }
+            // This event also restores a task whose revert was itself taken out.
+            Event::TaskReverted { task, .. } => {
+                let is_undone = task.reverted_by.is_some() || task.shipping == Some(ShippingState::TakenOut);
+                new_outcome(task, if is_undone { AttemptOutcome::Rejected } else { AttemptOutcome::Passed })
+            }
+            Event::TaskShipped { task_id, stack, .. } => {
+                let task =
+                    stacked_task(stack, task_id).filter(|task| task.shipping == Some(ShippingState::TakenOut))?;
+                new_outcome(task, AttemptOutcome::Passed)
+            }
+            _ => None,
+        }
+    }
+
     /// A new run starts with an empty ASP snapshot, so this reports the attempts that the agent still has: its
     /// submissions, and the claims that belong to no run.
     pub(crate) fn report_attempts_to_new_run(&self, update: &AgentUpdate, cx: &mut Context) {
@@ -141,6 +177,17 @@ fn final_asp_state(outcome: AttemptOutcome) -> &'static str {
     }
 }
 
+/// Gives another outcome to the attempt with which the task was done.
+fn new_outcome(task: &Task, outcome: AttemptOutcome) -> Option<ServiceMessage> {
+    let passed = task.history.last().filter(|attempt| attempt.outcome == AttemptOutcome::Passed)?;
+    Some(outcome_message(&task.id, passed, outcome))
+}
+
+fn outcome_message(task_id: &TaskId, attempt: &Attempt, outcome: AttemptOutcome) -> ServiceMessage {
+    let state = final_asp_state(outcome);
+    AspState { holder: &attempt.agent, task_id, fence: attempt.fence, state, outcome: Some(outcome) }.into_message()
+}
+
 fn work_begun(task_id: &TaskId, agent: &Name, fence: Fence) -> ServiceMessage {
     ServiceMessage::TaskWorkerChanged { task_id: task_id.clone(), agent: Some(agent.clone()), fence: Some(fence) }
 }
@@ -155,7 +202,8 @@ fn recorded_decision(entry: &Entry, attempt: &Attempt, now: Timestamp) -> Servic
     // Only a reported failure counts as the agent's own error. A lost attempt may be anyone's fault.
     let error = if attempt.outcome == AttemptOutcome::Failed { Some(first_line(&attempt.output)) } else { None };
     let task_id = Some(entry.task.id.clone());
-    let record = RecordDecision { task_id, latency_ms, error, ..RecordDecision::new(Label::task()) };
+    let model = attempt.profile.as_ref().and_then(|profile| profile.model.as_ref()?.parse().ok());
+    let record = RecordDecision { task_id, latency_ms, error, model, ..RecordDecision::new(Label::task()) };
 
     let verdict = match attempt.outcome {
         AttemptOutcome::Passed => Some(Verdict::Accepted),

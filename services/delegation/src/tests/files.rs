@@ -28,7 +28,8 @@ fn is_board_idle(service: &mut TaskService) -> bool {
 
 /// Whether the message is for a service that keeps account of the work, rather than for `lease`.
 fn is_accounting(message: &ServiceMessage) -> bool {
-    matches!(message, ServiceMessage::TaskWorkerChanged { .. } | ServiceMessage::AttemptEnded { .. })
+    use ServiceMessage::{AttemptEnded, AttemptStateChanged, TaskWorkerChanged};
+    matches!(message, TaskWorkerChanged { .. } | AttemptEnded { .. } | AttemptStateChanged { .. })
 }
 
 #[test]
@@ -49,7 +50,10 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     service.call("chief", "verify", failing_verdict("t-1", 1));
     let (accounting, to_lease): (Vec<_>, Vec<_>) = service.take_sent_messages().into_iter().partition(is_accounting);
     assert!(matches!(to_lease[..], [ServiceMessage::ReleaseFiles { .. }, ServiceMessage::LeaseFiles { .. }]));
-    assert!(matches!(accounting[..], [ServiceMessage::AttemptEnded { verdict: Some(_), .. }]));
+    assert!(matches!(
+        accounting[..],
+        [ServiceMessage::AttemptStateChanged { .. }, ServiceMessage::AttemptEnded { verdict: Some(_), .. }]
+    ));
 }
 
 #[test]

@@ -14,18 +14,6 @@ pub fn share(amount: u64, part: f64, whole: f64) -> u64 {
     if part >= whole { amount } else { ((amount as f64 * part / whole).round() as u64).min(amount) }
 }
 
-/// So much input and output, with the same proportions of each kind as in `all`.
-pub fn in_proportion(all: TokenCounts, wanted: TokenCounts) -> TokenCounts {
-    let of_input = |count| share(count, wanted.tokens_in as f64, all.tokens_in as f64);
-    let counts = TokenCounts {
-        tokens_cache_read: of_input(all.tokens_cache_read),
-        tokens_cache_write: of_input(all.tokens_cache_write),
-        tokens_reasoning: share(all.tokens_reasoning, wanted.tokens_out as f64, all.tokens_out as f64),
-        ..wanted
-    };
-    counts.with_parts_capped()
-}
-
 /// Removes tokens from a report, and returns them as a report of their own, with their share of a reported cost.
 pub fn take(report: &mut UsageReport, tokens: TokenCounts) -> UsageReport {
     let mut taken = UsageReport { tokens, ..report.clone() };

@@ -9,6 +9,7 @@
 
 mod amounts;
 mod charges;
+mod overlap;
 mod reconcile;
 mod reports;
 mod run;

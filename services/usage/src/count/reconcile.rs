@@ -12,8 +12,9 @@ use crewbus_protocol::{
 };
 
 use super::{
-    amounts::{in_proportion, take},
+    amounts::take,
     charges::cost_of,
+    overlap::{Kinds, Overlap},
     run::Line,
 };
 use crate::prices::names::general_name;
@@ -49,9 +50,8 @@ struct Entry {
 struct Comparison {
     /// The models that the channel names.
     models: BTreeSet<String>,
-    channel_has_kinds: bool,
-    /// The sum of the better channels. A kind that is zero here is one that they do not report.
-    counted: TokenCounts,
+    /// The kinds that the better channels report.
+    known_kinds: Kinds,
 }
 
 pub fn rank(channel: Channel) -> usize {
@@ -91,24 +91,22 @@ pub fn reconcile(lines: &[Line]) -> Vec<UsageReport> {
 }
 
 fn add_channel(counted: &mut Vec<Entry>, mut entries: Vec<Entry>) {
-    let mut comparison = Comparison {
+    let comparison = Comparison {
         models: entries.iter().filter_map(|entry| entry.model.clone()).collect(),
-        channel_has_kinds: entries.iter().any(|entry| entry.report.tokens.has_kinds()),
-        counted: TokenCounts::default(),
+        known_kinds: Kinds::in_any(counted.iter().map(|entry| entry.report.tokens)),
     };
+    let common_kinds =
+        comparison.known_kinds.common_with(Kinds::in_any(entries.iter().map(|entry| entry.report.tokens)));
     for entry in counted.iter_mut() {
         entry.unmatched = entry.report.tokens;
-        comparison.counted += entry.report.tokens;
     }
 
+    // The second round is for channels that disagree about a call's kinds. It compares only input and output.
     let mut improved = Vec::new();
-    for way in &MATCHES {
-        for entry in &mut entries {
-            for better in counted.iter_mut() {
-                let shared = better.unmatched.combine(entry.report.tokens, u64::min);
-                if !shared.is_zero() && comparison.allows(way, better, entry) {
-                    improved.extend(comparison.match_tokens(better, entry, shared));
-                }
+    for kinds in [common_kinds, Kinds::default()] {
+        for way in &MATCHES {
+            for entry in &mut entries {
+                improved.extend(comparison.match_entry(entry, counted, way, kinds));
             }
         }
     }
@@ -118,6 +116,23 @@ fn add_channel(counted: &mut Vec<Entry>, mut entries: Vec<Entry>) {
 }
 
 impl Comparison {
+    /// Removes from `entry` the tokens that are counted already. Returns those about which it knew more.
+    fn match_entry(&self, entry: &mut Entry, counted: &mut [Entry], way: &Match, kinds: Kinds) -> Vec<Entry> {
+        let mut improved = Vec::new();
+        for better in counted {
+            if entry.report.tokens.total() == 0 {
+                break;
+            }
+            if better.unmatched.total() > 0
+                && self.allows(way, better, entry)
+                && let Some(overlap) = kinds.overlap(better.unmatched, entry.report.tokens)
+            {
+                improved.extend(self.match_tokens(better, entry, overlap));
+            }
+        }
+        improved
+    }
+
     fn allows(&self, way: &Match, better: &Entry, entry: &Entry) -> bool {
         let is_same_model = better.model.is_some() && better.model == entry.model;
         // Two names may be for one model, unless the channel in hand uses both.
@@ -127,14 +142,12 @@ impl Comparison {
             && (!way.same_attempt || is_same_attempt(&better.report, &entry.report))
     }
 
-    /// Takes the `shared` tokens of the two for the same calls. If `entry` knows more about them, they leave `better`
-    /// and are returned.
-    fn match_tokens(&self, better: &mut Entry, entry: &mut Entry, shared: TokenCounts) -> Option<Entry> {
-        better.unmatched = better.unmatched.since(shared);
-        let all_kinds = in_proportion(entry.report.tokens, shared);
-        let if_not_counted = |counted, count| if counted == 0 { count } else { 0 };
-        let new_kinds = TokenCounts { tokens_in: 0, tokens_out: 0, ..self.counted.combine(all_kinds, if_not_counted) };
-        let duplicate = take(&mut entry.report, shared.combine(new_kinds, u64::saturating_add));
+    /// Takes the overlap of the two for the same calls. If `entry` knows more about them, they leave `better` and are
+    /// returned.
+    fn match_tokens(&self, better: &mut Entry, entry: &mut Entry, overlap: Overlap) -> Option<Entry> {
+        better.unmatched = better.unmatched.since(overlap.first);
+        let new_kinds = self.known_kinds.other_parts(overlap.second);
+        let duplicate = take(&mut entry.report, overlap.second);
 
         let improvements = Improvements::find(better, entry);
         if !improvements.any() {
@@ -142,10 +155,7 @@ impl Comparison {
             return None;
         }
 
-        let all = better.report.tokens;
-        let wanted = if self.channel_has_kinds { shared } else { in_proportion(all, shared) };
-        let kept = all.since(wanted).with_parts_capped();
-        let mut report = take(&mut better.report, all.since(kept));
+        let mut report = take(&mut better.report, overlap.first);
         report.tokens += new_kinds;
         improvements.apply(&mut report, duplicate);
         Some(Entry::new(better.channel, report))

@@ -2,6 +2,7 @@
 
 use crewbus_protocol::{
     Fence, Label, Name, Role, TaskId,
+    capability::REPLAY_CAPABILITY,
     usage::{
         Channel, MICROS_PER_USD, Payer, PriceSource, Pricing, REVIEW_KIND, Sample, TokenCounts, UsageLabels,
         UsageReport,
@@ -13,6 +14,8 @@ use crate::{prices::Tariff, state::Usage};
 
 /// A sample with this much input is taken for a sum of calls, so it does not get the price of a long context.
 const MAX_CALL_INPUT: u64 = 1_000_000;
+
+const REPLAY_KIND: &str = "replay";
 
 /// Who has reported some samples, and how.
 #[derive(Clone, Copy)]
@@ -69,14 +72,17 @@ impl Usage {
 
     fn labels_of(&self, source: Source, sample: &Sample, cx: &Context<Self>) -> UsageLabels {
         let named_task = sample.task_id.as_ref().filter(|task_id| self.may_charge_task(source, task_id, cx));
-        let task_id = named_task.or_else(|| self.likely_task(source, cx));
-        let named_fence = sample.fence.filter(|_| named_task.is_some());
+        // A replay's commands are told the id of the task that they do again, and must not add to its cost.
+        let is_replay = is_replaying(source.agent, cx);
+        let task_id = named_task.or_else(|| self.likely_task(source, cx)).filter(|_| !is_replay);
+        let named_fence = sample.fence.filter(|_| named_task.is_some() && !is_replay);
+        let default_kind = if is_replay { REPLAY_KIND.parse().ok() } else { task_id.is_some().then(Label::task) };
         // The bus names the model of each call that it makes, and its other charges are not for a model.
         let default_model = cx.crew.rights(source.agent).model.as_ref().filter(|_| source.channel != Channel::Bus);
 
         UsageLabels {
             day: sample.day.unwrap_or(cx.now.wall.date_naive()),
-            kind: sample.kind.clone().or_else(|| task_id.is_some().then(Label::task)),
+            kind: sample.kind.clone().or(default_kind),
             model: sample.model.as_ref().or(default_model).cloned(),
             task_id: task_id.cloned(),
             fence: named_fence.or_else(|| self.likely_fence(source.agent, task_id?, sample)),
@@ -119,4 +125,10 @@ impl Usage {
             || cx.crew.has_role(agent, Role::Judge)
             || cx.crew.has_role(agent, Role::Chief)
     }
+}
+
+/// Whether the agent's latest run is one of `eval replay`.
+fn is_replaying(agent: &Name, cx: &Context<Usage>) -> bool {
+    let capabilities = cx.crew.availability(agent).map_or(&[][..], |availability| &availability.capabilities);
+    capabilities.iter().any(|capability| capability.as_str() == REPLAY_CAPABILITY)
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     amounts::{share, take, try_add, weight},
     charges::Bill,
+    overlap::Kinds,
     reconcile::{is_same_attempt, model_of, rank, reconcile},
 };
 
@@ -107,21 +108,26 @@ impl Run {
     /// Forgets the oldest calls, in every channel at once, so that what is left can still be compared.
     pub fn forget_oldest(&mut self) {
         while self.lines.len() > MAX_LINES {
-            let oldest = &self.lines[0].report;
-            let of_oldest_attempt = self.lines.iter().enumerate().filter(|(_, line)| {
-                is_same_attempt(&line.report, oldest) && line.report.labels.day == oldest.labels.day
-            });
-            let best = of_oldest_attempt.min_by_key(|(_, line)| rank(line.channel));
+            // A lesser channel's old lines mostly go along with a better one's, and only the rest go by themselves.
+            let older_half = self.lines[..MAX_LINES / 2].iter().enumerate();
+            let best = older_half.min_by_key(|(_, line)| rank(line.channel));
             let forgotten = self.lines.remove(best.map_or(0, |(position, _)| position));
 
             for channel in Channel::ALL.iter().filter(|channel| rank(**channel) > rank(forgotten.channel)) {
-                self.forget_in_channel(*channel, &forgotten.report);
+                self.forget_in_channel(*channel, &forgotten);
             }
             self.lines.retain(|line| !line.is_empty());
         }
     }
 
-    fn forget_in_channel(&mut self, channel: Channel, forgotten: &UsageReport) {
+    fn forget_in_channel(&mut self, channel: Channel, forgotten: &Line) {
+        let kinds_of = |channel| {
+            let lines = self.lines.iter().chain([forgotten]).filter(|line| line.channel == channel);
+            Kinds::in_any(lines.map(|line| line.report.tokens))
+        };
+        let common_kinds = kinds_of(channel).common_with(kinds_of(forgotten.channel));
+
+        let forgotten = &forgotten.report;
         let model = model_of(forgotten);
         let mut lines: Vec<&mut Line> = self.lines.iter_mut().filter(|line| line.channel == channel).collect();
         if model.is_some() && lines.iter().any(|line| model_of(&line.report) == model) {
@@ -130,11 +136,12 @@ impl Run {
         lines.sort_by_key(|line| !is_same_attempt(&line.report, forgotten));
 
         let mut left = forgotten.tokens;
-        for line in lines {
-            let shared = left.combine(line.report.tokens, u64::min);
-            if !shared.is_zero() {
-                take(&mut line.report, shared);
-                left = left.since(shared);
+        for kinds in [common_kinds, Kinds::default()] {
+            for line in &mut lines {
+                if let Some(overlap) = kinds.overlap(left, line.report.tokens) {
+                    left = left.since(overlap.first);
+                    take(&mut line.report, overlap.second);
+                }
             }
         }
     }

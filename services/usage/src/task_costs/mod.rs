@@ -3,6 +3,8 @@
 //! The totals are stored by attempt, and each attempt's outcome is stored beside them. The two are joined when they are
 //! read, so it does not matter that usage can arrive after the verdict, or that a verdict can be overturned.
 
+mod pages;
+
 use std::{cmp::Reverse, collections::BTreeMap, ops::AddAssign};
 
 use crewbus_protocol::{
@@ -12,13 +14,13 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{ArchiveIndex, Context, Outcome, Reply, RollupQuery};
 
+pub use self::pages::RecentLists;
 use crate::{
     rows::{Row, RowLabels, TASK_SERIES},
     state::{Usage, outcome_key},
 };
 
-/// With the longest names, a page of tasks and all the workers still fit in a reply.
-const MAX_TASKS_PER_PAGE: usize = 500;
+/// With the longest names, this many workers and a page of tasks still fit in a reply.
 const MAX_WORKER_ROWS: usize = 500;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -60,25 +62,32 @@ struct TaskSums {
 }
 
 impl Usage {
-    pub(crate) fn cost_of_tasks(&self, request: &CostOfTasks, cx: &Context<Self>) -> Result<Outcome<Self>, Refusal> {
+    pub(crate) fn cost_of_tasks(
+        &self,
+        request: &CostOfTasks,
+        cx: &mut Context<Self>,
+    ) -> Result<Outcome<Self>, Refusal> {
         if let Some(name) = &request.agent_id {
             cx.crew.require_known(name)?;
         }
-        let skipped: usize = match &request.cursor {
-            Some(cursor) => cursor.parse().map_err(|_| Refusal::invalid("cursor", "it is not from this list"))?,
-            None => 0,
-        };
+        if let Some(page) = cx.memory.next_page(request)? {
+            return Reply::success(&page).into();
+        }
+        let costs = self.all_task_costs(request, &cx.archive)?;
+        Reply::success(&cx.memory.page_of(costs, request)?).into()
+    }
 
+    fn all_task_costs(&self, request: &CostOfTasks, archive: &ArchiveIndex) -> Result<TaskCosts, Refusal> {
         let mut total = Sums::default();
         let mut workers = BTreeMap::<Worker, Sums>::new();
         let mut tasks = BTreeMap::<String, TaskSums>::new();
-        for (id, usage) in self.usage_by_attempt(request, &cx.archive)? {
+        for (id, usage) in self.usage_by_attempt(request, archive)? {
             let Some(worker) = usage.main_worker() else { continue };
             if request.agent_id.as_ref().is_some_and(|agent| agent.as_str() != worker.agent) {
                 continue;
             }
             let outcome = match id.fence {
-                Some(fence) => cx.archive.get(&outcome_key(fence))?,
+                Some(fence) => archive.get(&outcome_key(fence))?,
                 None => None,
             };
             let sums = usage.to_sums(outcome);
@@ -100,14 +109,12 @@ impl Usage {
 
         let mut tasks: Vec<_> = tasks.into_iter().collect();
         tasks.sort_by_key(|(_, task)| Reverse(task.latest_fence));
-        let page_end = skipped.saturating_add(MAX_TASKS_PER_PAGE);
-        Reply::success(&TaskCosts {
+        Ok(TaskCosts {
             workers: workers.into_iter().map(|(worker, sums)| worker_row(worker, &sums)).collect(),
-            cursor: (tasks.len() > page_end).then(|| page_end.to_string()),
-            tasks: tasks.into_iter().take(page_end).skip(skipped).map(|(id, task)| task_row(id, task)).collect(),
+            tasks: tasks.into_iter().map(|(id, task)| task_row(id, task)).collect(),
+            cursor: None,
             total: total.to_costs(),
         })
-        .into()
     }
 
     fn usage_by_attempt(
