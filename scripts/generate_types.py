@@ -44,6 +44,7 @@ PAGE_TYPES = {
     "LineComment": "delegation/show task.reworks.comments",
     "Mail": "mail/inbox messages",
     "Member": "access/whoami member",
+    "OutcomeCosts": "usage/tasks total",
     "Priority": "delegation/show task.priority",
     "PromptSummary": "prompts/list prompts",
     "PromptVersion": "prompts/history versions",

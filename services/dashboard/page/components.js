@@ -9,7 +9,8 @@ import { store } from "./store.js";
 
 /** A state that is not listed here is neutral. A hyphen here also stands for a space. */
 const STATES_BY_TONE = {
-  good: "healthy normal online idle done completed passed ready joined active ok authoritative live seen shipped",
+  good: `healthy normal online idle done completed passed ready joined active ok authoritative live seen shipped
+    accepted`,
   active: `busy working claimed has-floor at-capacity verifying awaiting-approval delegated candidate running
     approved not-shipped handed-over awaits-rework`,
   bad: `unreachable crashed stalled unhealthy auth-error quarantined policy-violation failed rejected lost timed-out

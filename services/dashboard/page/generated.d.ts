@@ -695,6 +695,48 @@ export interface Verbs {
       total: Usage;
     };
   };
+  "usage/tasks": {
+    request: {
+      from?: string | null;
+      to?: string | null;
+      agent_id?: string | null;
+      task_id?: string | null;
+      cursor?: string | null;
+    };
+    reply: {
+      workers: {
+        agent_id: string;
+        model: string;
+        accepted: number;
+        rejected: number;
+        cost_usd?: number | null;
+        accepted_usd?: number | null;
+        rejected_usd?: number | null;
+        review_usd?: number | null;
+        other_usd?: number | null;
+        per_accepted_usd?: number | null;
+        unpriced_tokens: number;
+        estimated_usd: number;
+      }[];
+      tasks: {
+        task_id: string;
+        agent_id: string;
+        model: string;
+        accepted: number;
+        rejected: number;
+        cost_usd?: number | null;
+        accepted_usd?: number | null;
+        rejected_usd?: number | null;
+        review_usd?: number | null;
+        other_usd?: number | null;
+        per_accepted_usd?: number | null;
+        unpriced_tokens: number;
+        estimated_usd: number;
+      }[];
+      cursor?: string | null;
+      total: OutcomeCosts;
+    };
+  };
 }
 export interface DiffSummary {
   file_count: number;
@@ -1350,6 +1392,18 @@ export interface Usage {
   running_ms: number;
   estimated_usd?: number;
 }
+export interface OutcomeCosts {
+  accepted: number;
+  rejected: number;
+  cost_usd?: number | null;
+  accepted_usd?: number | null;
+  rejected_usd?: number | null;
+  review_usd?: number | null;
+  other_usd?: number | null;
+  per_accepted_usd?: number | null;
+  unpriced_tokens: number;
+  estimated_usd: number;
+}
 export interface Member {
   name: string;
   roles: Role[];
@@ -1357,6 +1411,18 @@ export interface Member {
   tokens: number;
   generation: number;
   isolated?: boolean;
+}
+export interface OutcomeCosts1 {
+  accepted: number;
+  rejected: number;
+  cost_usd?: number | null;
+  accepted_usd?: number | null;
+  rejected_usd?: number | null;
+  review_usd?: number | null;
+  other_usd?: number | null;
+  per_accepted_usd?: number | null;
+  unpriced_tokens: number;
+  estimated_usd: number;
 }
 export interface TaskSummary {
   id: string;

@@ -11,18 +11,24 @@ const DAY_MS = 24 * 60 * 60 * 1000;
 /** @type {Record<Unit, { label: string, amount: (usage: Usage) => number, format: (amount: number) => string }>} */
 export const UNITS = {
   usd: { label: "Cost", amount: (usage) => usage.cost_usd ?? 0, format: formatDollars },
-  tokens: { label: "Tokens", amount: (usage) => usage.tokens_in + usage.tokens_out, format: formatCompact },
+  tokens: { label: "Tokens", amount: totalTokens, format: formatCompact },
   ms: { label: "Running time", amount: (usage) => usage.running_ms, format: formatDuration },
 };
 
+/** @param {Usage} usage */
+export function totalTokens({ tokens_in = 0, tokens_out = 0 }) {
+  return tokens_in + tokens_out;
+}
+
 /**
- * A cost that is unknown, or known only in part, says so. It must not read as zero.
- * @param {Usage} usage
+ * A cost that is unknown, known only in part, or estimated for a subscription, says so. It must not read as zero.
+ * @param {Pick<Usage, "cost_usd" | "unpriced_tokens" | "estimated_usd">} usage
  */
-export function formatCost(usage) {
-  if (usage.cost_usd == null) return "unknown";
-  const dollars = formatDollars(usage.cost_usd);
-  return usage.unpriced_tokens > 0 ? `at least ${dollars}` : dollars;
+export function formatCost({ cost_usd, unpriced_tokens, estimated_usd }) {
+  if (cost_usd == null) return "unknown";
+  const dollars = formatDollars(cost_usd);
+  const amount = unpriced_tokens > 0 ? `at least ${dollars}` : dollars;
+  return estimated_usd ? `${amount} (estimate)` : amount;
 }
 
 /**

@@ -15,11 +15,12 @@ import {
   section,
 } from "../components.js";
 import { el } from "../dom.js";
-import { formatCompact, formatCount, formatDuration } from "../format.js";
+import { formatCompact, formatCount, formatDollars, formatDuration } from "../format.js";
 import { table } from "../lists.js";
 import { setViewState, store } from "../store.js";
 import { formatCost, formatUsage, periods, UNITS } from "../usage.js";
 import { budgetsSection } from "./budgets.js";
+import { taskCostSections } from "./task-costs.js";
 
 /** A short period's bars are no wider than they would be in a chart of this many days. */
 const MIN_CHART_DAYS = 7;
@@ -36,6 +37,7 @@ export function costView() {
     budgetsSection(),
     breakdownSection("agent"),
     breakdownSection("model"),
+    taskCostSections(dates),
   ];
 }
 
@@ -81,7 +83,12 @@ function totalsAndBars(agent) {
   const defaultUnit = units.find((unit) => UNITS[unit].amount(total) > 0) ?? "usd";
   const selectedUnit = units.find((unit) => unit === store.viewState.unit) ?? defaultUnit;
   const tiles = units.map((unit) => unitTile(total, unit, selectedUnit));
-  return [el("div.tiles.totals", {}, tiles), panel(barChart(rows, selectedUnit)), unpricedNote(total)];
+  return [
+    el("div.tiles.totals", {}, tiles),
+    panel(barChart(rows, selectedUnit)),
+    unpricedNote(total),
+    estimateNote(total),
+  ];
 }
 
 /**
@@ -109,6 +116,13 @@ function unpricedNote(total) {
     el("code", {}, "crewbus price set"),
     ".",
   );
+}
+
+/** @param {Usage} total */
+function estimateNote({ estimated_usd }) {
+  if (!estimated_usd) return null;
+  const text = "is an estimate of what the API would charge for usage that a subscription covers.";
+  return el("p.muted.chart-note", {}, `${formatDollars(estimated_usd)} of the cost ${text}`);
 }
 
 /**
@@ -164,12 +178,22 @@ function breakdownSection(groupBy) {
     cells: (usage) => [
       usage.agent_id ? agentLink(usage.agent_id) : usage.model || muted("not reported"),
       formatCost(usage),
-      formatCompact(usage.tokens_in),
-      formatCompact(usage.tokens_out),
+      withParts(usage.tokens_in, { "cache read": usage.tokens_cache_read, "cache write": usage.tokens_cache_write }),
+      withParts(usage.tokens_out, { reasoning: usage.tokens_reasoning }),
       formatDuration(usage.running_ms),
     ],
   });
   return section(`By ${groupBy}`, totals);
+}
+
+/**
+ * A count of tokens, and beneath it those of its parts that are not zero.
+ * @param {number | undefined} count
+ * @param {Record<string, number | undefined>} parts
+ */
+function withParts(count, parts) {
+  const texts = Object.entries(parts).flatMap(([name, part]) => (part ? [`${formatCompact(part)} ${name}`] : []));
+  return [formatCompact(count ?? 0), texts.length > 0 && el("div", {}, el("small.muted", {}, texts.join(", ")))];
 }
 
 /**

@@ -10,7 +10,7 @@ import { formatCompact, formatCount, formatDuration } from "../format.js";
 import { diffView, fetchDiff } from "../review/diff.js";
 import { Marks } from "../review/marks.js";
 import { setViewState, store } from "../store.js";
-import { formatCost } from "../usage.js";
+import { formatCost, totalTokens } from "../usage.js";
 
 /**
  * @typedef {object} Surroundings
@@ -87,7 +87,7 @@ function fateOf({ id }, { tasks, stayingReason, isApproved }) {
 /** @param {TaskReview} task */
 function costLine({ cost }) {
   if (!cost) return el("span", {}, "cost not available");
-  const tokenCount = cost.tokens_in + cost.tokens_out;
+  const tokenCount = totalTokens(cost);
   const money = cost.cost_usd == null ? "cost unknown" : formatCost(cost);
   const parts = [money, tokenCount > 0 && `${formatCompact(tokenCount)} tokens`, formatDuration(cost.running_ms)];
   return el("span", {}, parts.filter(Boolean).join(" · "));

@@ -21,6 +21,7 @@ import {
 import { el } from "../dom.js";
 import { fetchTask } from "../fetch-task.js";
 import { formatTime } from "../format.js";
+import { taskCostSection } from "./task-costs.js";
 
 const MAX_TASK_LINKS = 50;
 const SHORT_COMMIT_CHARS = 8;
@@ -67,6 +68,7 @@ export function detailSections(task) {
     task.tests && testsSection(task.tests),
     notesSection(task),
     decisionsSection(task),
+    taskCostSection(task),
     attemptsSection(task),
   ];
 }
@@ -193,9 +195,20 @@ function attemptCard(attempt, task) {
     "article.panel.padded",
     { "data-key": attempt.ended_at },
     summary,
+    attempt.profile && profileLine(attempt.profile),
     textBlock(attempt.output),
     attempt.evidence && detailList(evidenceDetails(attempt.evidence)),
   );
+}
+
+/**
+ * The model, the role and the prompts that an attempt was given.
+ * @param {NonNullable<Attempt["profile"]>} profile
+ */
+function profileLine({ model, role, prompt_versions }) {
+  const prompts = (prompt_versions ?? []).map(({ prompt_id, version }) => `prompt ${prompt_id}@${version}`);
+  const parts = [model && `model ${model}`, role && `role ${role}`, ...prompts].filter(Boolean);
+  return parts.length > 0 && el("p.muted", {}, parts.join(" · "));
 }
 
 /** @param {string[]} ids */
