@@ -48,6 +48,11 @@ class Tokens:
         return cls(101 + 7 * serial, 1009 + 31 * serial, 307 + 13 * serial, 53 + 5 * serial, 17 + 3 * serial, serial)
 
     @property
+    def cache_write_1h(self) -> int:
+        """The part of the cache writes that Anthropic keeps for an hour."""
+        return self.cache_write // 3
+
+    @property
     def all_input(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.fetched
 
@@ -189,6 +194,10 @@ class AnthropicApi:
             "input_tokens": tokens.input,
             "cache_read_input_tokens": tokens.cache_read,
             "cache_creation_input_tokens": tokens.cache_write,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": tokens.cache_write - tokens.cache_write_1h,
+                "ephemeral_1h_input_tokens": tokens.cache_write_1h,
+            },
         }
         output_details = {"thinking_tokens": tokens.reasoning}
         usage = input_usage | {"output_tokens": tokens.all_output, "output_tokens_details": output_details}

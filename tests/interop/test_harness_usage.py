@@ -312,6 +312,42 @@ def test_without_a_sandbox_the_users_own_session_is_not_charged_to_the_worker(cr
     crew.bus.chief.ok("task", "cancel", task_id)
 
 
+@pytest.mark.parametrize("telemetry", ["off", "on"])
+@only_with("claude-code")
+def test_each_kind_of_token_is_priced_once_with_or_without_the_harnesss_own_figure(crew: Crew, telemetry: str):
+    def expected_cost() -> float:
+        """At Anthropic's prices for the default model, in dollars for a million tokens."""
+        cost = 0.0
+        for _model, tokens in crew.model.charged:
+            cost += 4 * tokens.input + 0.2 * tokens.cache_read + 20 * tokens.all_output
+            cost += 5 * (tokens.cache_write - tokens.cache_write_1h) + 8 * tokens.cache_write_1h
+        return cost / 1e6
+
+    if telemetry == "on":
+        crew.export_telemetry()
+    worker = crew.start_worker()
+    crew.wait_for_state(crew.add_task(WORK), "verifying")
+    assert crew.bus.chief.ok("cost")["total"]["cost_usd"] == pytest.approx(expected_cost(), abs=1e-5)
+
+    hang = Hang()
+    crew.add_task([*WORK, hang])
+    hang.wait()
+    worker.stop()
+    total = crew.bus.chief.ok("cost")["total"]
+    assert total["cost_usd"] == pytest.approx(expected_cost(), abs=1e-5)
+    assert total["estimated_usd"] == 0
+
+
+@only_with("codex")
+def test_a_harness_that_keeps_no_session_is_counted_at_its_end(crew: Crew):
+    crew.repo.commit({CONFIG_FILE: 'checks.default = "true"\n[workers.ana]\nwith = "codex"\nargs = ["--ephemeral"]'})
+    crew.start_worker()
+    crew.wait_for_state(crew.add_task(WORK), "verifying")
+
+    total = crew.bus.chief.ok("cost")["total"]
+    assert [{name: total[name] for name in COUNTS}] == list(crew.model.usage_by_model().values())
+
+
 @only_with("claude-code")
 def test_the_cost_of_a_subscription_is_an_estimate(crew: Crew):
     del crew.env["ANTHROPIC_API_KEY"]

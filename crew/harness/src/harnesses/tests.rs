@@ -3,7 +3,11 @@
 use crewbus_protocol::usage::TokenCounts;
 
 use super::Harness;
-use crate::transcript::{Obstacle, Transcript};
+use crate::{
+    settings_folder::SettingsFolder,
+    transcript::{Obstacle, Transcript},
+    usage::UsageReader,
+};
 
 /// The transcript of a recorded run: its standard output, and then its standard error if that was kept.
 fn recorded(harness: Harness, name: &str) -> Transcript {
@@ -37,13 +41,42 @@ fn a_denied_call_is_logged_as_denied_and_a_call_that_ran_is_not() {
 #[test]
 fn each_real_harness_s_result_and_usage_are_read() {
     for harness in Harness::ALL {
-        let success = recorded(harness, "success");
+        let mut success = recorded(harness, "success");
         assert_eq!(success.obstacle(true), None, "{harness:?}");
         assert_eq!(success.result, "Done.", "{harness:?}");
-        let expected = TokenCounts { tokens_cache_read: 160, ..TokenCounts::in_and_out(560, 80) };
-        assert_eq!(success.usage().tokens, expected, "{harness:?}");
-        assert_eq!(success.usage().cost_usd.is_some(), harness == Harness::ClaudeCode);
         assert!(success.is_finished());
+
+        let mut reader = UsageReader::new("/tree".as_ref());
+        reader.add_printed(harness, success.take_usage_records());
+        reader.finish();
+        let samples = reader.take_samples();
+        let mut total = TokenCounts::default();
+        for sample in &samples {
+            total += sample.usage.tokens;
+        }
+        assert_eq!(total, TokenCounts { tokens_cache_read: 160, ..TokenCounts::in_and_out(560, 80) }, "{harness:?}");
+        assert_eq!(samples.iter().any(|sample| sample.usage.cost_usd.is_some()), harness == Harness::ClaudeCode);
+    }
+}
+
+#[test]
+fn a_login_is_taken_for_a_subscription_unless_the_settings_choose_a_key() {
+    let chatgpt = ("auth.json", r#"{"auth_mode":"chatgpt","tokens":{}}"#);
+    let google = r#"{"security":{"auth":{"selectedType":"oauth-personal"}}}"#;
+    let gemini_key = r#"{"security":{"auth":{"selectedType":"gemini-api-key"}}}"#;
+    for (harness, files, expected) in [
+        (Harness::Codex, vec![chatgpt], true),
+        (Harness::Codex, vec![chatgpt, ("config.toml", "model_provider = 'own'")], false),
+        (Harness::Codex, vec![("auth.json", r#"{"auth_mode":"apikey","OPENAI_API_KEY":"x"}"#)], false),
+        (Harness::Gemini, vec![("settings.json", google)], true),
+        (Harness::Gemini, vec![("settings.json", gemini_key)], false),
+    ] {
+        let source = tempfile::tempdir().unwrap();
+        for (name, text) in &files {
+            std::fs::write(source.path().join(name), text).unwrap();
+        }
+        let folder = SettingsFolder { source: source.path().to_owned(), default_path: "" };
+        assert_eq!(harness.definition().uses_subscription(&folder), expected, "{files:?}");
     }
 }
 

@@ -4,10 +4,7 @@ mod describe;
 mod obstacle;
 mod reset_time;
 
-use crewbus_protocol::{
-    Label, Timestamp,
-    usage::{MAX_TOKENS, MAX_USD, TokenUsage},
-};
+use crewbus_protocol::{Label, Timestamp};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -15,10 +12,7 @@ pub use self::{
     describe::{ToolStatus, describe_call, describe_result},
     obstacle::Obstacle,
 };
-use crate::{
-    permissions::Permission,
-    usage::{Tally, UsageRecord},
-};
+use crate::{permissions::Permission, usage::UsageRecord};
 
 /// Further denials are dropped.
 const MAX_DENIALS: usize = 10;
@@ -56,8 +50,6 @@ pub struct Transcript {
     pub(crate) has_all_permissions: bool,
     /// What it has said about its usage, unless that has been taken.
     pub(crate) usage_records: Vec<UsageRecord>,
-    /// Its own estimate of what its session has cost.
-    pub(crate) cost_usd: Option<f64>,
     /// The permissions that refused tool calls would have needed.
     denials: Vec<Permission>,
     /// The last logged line that was not JSON.
@@ -107,18 +99,6 @@ impl Transcript {
     /// What the lines since the last call have said about usage, for a [`UsageReader`](crate::UsageReader).
     pub fn take_usage_records(&mut self) -> Vec<UsageRecord> {
         std::mem::take(&mut self.usage_records)
-    }
-
-    /// What a run of a new session has used in all, as far as its output says.
-    pub fn usage(&self) -> TokenUsage {
-        let mut tally = Tally::default();
-        for record in &self.usage_records {
-            tally.add(record.clone());
-        }
-        tally.finish();
-        let total = tally.total();
-        let tokens = total.combine(total, |count, _| count.min(MAX_TOKENS));
-        TokenUsage { tokens, cost_usd: self.cost_usd.filter(|cost| *cost > 0.0).map(|cost| cost.min(MAX_USD)) }
     }
 
     /// Whether the harness has printed its final result. If its process lingers after that, it may be ended.

@@ -19,12 +19,10 @@ use std::path::{Path, PathBuf};
 use chrono::{SubsecRound, Utc};
 use crewbus_protocol::{Timestamp, usage::Sample};
 
+pub(crate) use self::record::{Call, ModelTotals, SessionParser, count, merge_by_model, model_name, timestamp};
 pub use self::{record::UsageRecord, session_files::SessionFolder};
-pub(crate) use self::{
-    record::{Call, ModelTotals, SessionParser, count, merge_by_model, model_name, timestamp},
-    tally::Tally,
-};
-use crate::{harnesses::Harness, usage::session_files::SessionFiles};
+use self::{session_files::SessionFiles, tally::Tally};
+use crate::harnesses::Harness;
 
 /// Reads the usage of the harnesses that one process runs. Make it before that process starts.
 pub struct UsageReader {

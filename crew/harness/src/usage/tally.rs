@@ -166,7 +166,7 @@ impl Tally {
         model.clone()
     }
 
-    pub fn total(&self) -> TokenCounts {
+    fn total(&self) -> TokenCounts {
         sum(self.counted.values())
     }
 

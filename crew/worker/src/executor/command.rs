@@ -9,7 +9,6 @@ use super::{Assignment, Executor, link::AttemptLink, meter::reader_for, process:
 use crate::{
     brief::{self, BusInterface},
     program::sandbox_access,
-    reviewer_kind::ReviewerKind,
 };
 
 pub struct CommandExecutor {
@@ -19,14 +18,6 @@ pub struct CommandExecutor {
 
 #[async_trait(?Send)]
 impl Executor for CommandExecutor {
-    fn needs_slot(&self) -> bool {
-        true
-    }
-
-    fn as_reviewer(&self) -> Option<ReviewerKind> {
-        Some(ReviewerKind::Command(self.command.clone()))
-    }
-
     async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
         let mut launch = assignment.slot.context("a command needs a slot")?.launch;
         launch.confinement.access.extend(sandbox_access(&self.command));

@@ -48,10 +48,6 @@ pub struct HarnessExecutor {
 
 #[async_trait(?Send)]
 impl Executor for HarnessExecutor {
-    fn needs_slot(&self) -> bool {
-        true
-    }
-
     async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport> {
         let slot = assignment.slot.context("a harness needs a slot")?;
         let permissions = self.permissions(&slot);

@@ -308,7 +308,6 @@ impl Parser {
     fn read_result(&self, event: &Value, transcript: &mut Transcript) {
         transcript.is_finished = true;
         transcript.usage_records.push(UsageRecord::SessionTotals(usage::totals(event)));
-        transcript.cost_usd = event["total_cost_usd"].as_f64();
 
         let result_and_errors = std::iter::once(&event["result"]).chain(items(&event["errors"]));
         let texts: Vec<_> = result_and_errors.filter_map(Value::as_str).collect();
