@@ -10,7 +10,9 @@ from typing import Any
 import pytest
 from playwright.sync_api import expect
 
+import fake_provider
 from browser import check_views_fit, section, sign_in, visit
+from prompt_steps import PromptAuthor, define
 from scripted_crew import ScriptedCrew
 from support import PROGRAM, ROOT, TIMEOUT_SECONDS, Bus, Caller, wait_until
 
@@ -82,6 +84,18 @@ def test_the_page_shows_the_same_on_a_desktop_and_on_a_phone(two_workers, page):
     section(page, "By task").get_by_role("link", name="t-2").click()
     expect(section(page, "Cost").locator("tr", has_text="dear")).to_contain_text("$5.00 (estimate)")
     check_views_fit(page, ["cost", "task/t-2"], "costs")
+
+
+def test_the_page_shows_what_an_attempt_was_given(bus, repo, page, tmp_path):
+    crew = ScriptedCrew(bus, repo).start()
+    with fake_provider.serve(bus.home):
+        PromptAuthor(bus, tmp_path / "prompts").deploy("Prefer small commits.")
+    define(bus, "ana", model="small-1", prompt_set=["style"])
+    task = crew.run_task("echo more >> notes")
+
+    sign_in(page, bus.chief)
+    visit(page, f"task/{task['id']}")
+    expect(section(page, "Attempts")).to_contain_text("model small-1 · prompt style@1")
 
 
 def test_a_change_that_is_reworked_or_reverted_no_longer_counts_as_accepted(bus, repo):
