@@ -52,7 +52,7 @@ fn a_claim_is_answered_after_its_files_are_leased_even_by_another_leader() {
     assert!(matches!(to_lease[..], [ServiceMessage::ReleaseFiles { .. }, ServiceMessage::LeaseFiles { .. }]));
     assert!(matches!(
         accounting[..],
-        [ServiceMessage::AttemptStateChanged { .. }, ServiceMessage::AttemptEnded { verdict: Some(_), .. }]
+        [ServiceMessage::AttemptEnded { verdict: Some(_), .. }, ServiceMessage::AttemptStateChanged { .. }]
     ));
 }
 
