@@ -66,7 +66,7 @@ pub async fn run(options: Options, worker: WorkerContext, connect_options: &Conn
     }
 
     let drain = listen_for_drain()?;
-    let progress = ProgressWatcher::new(Some(&worker.project))?;
+    let progress = ProgressWatcher::new(name, worker.project.draft_config());
     let mut session = AgentSession::begin_with_stall_limit(
         connect_options,
         name,

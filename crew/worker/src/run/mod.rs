@@ -15,14 +15,13 @@ use crewbus_protocol::{
     capability::RUN_CAPABILITY,
     lease::{Acquire, Renew},
 };
-use crewbus_repo::Project;
+use crewbus_repo::{Project, config::Config};
 use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
 use self::progress::ProgressWatcher;
 use crate::{
     heartbeat::HeartbeatOptions,
-    log,
     renewer::{LeaseAction, LeaseRenewer, POLL_INTERVAL},
     session::{AgentSession, ConnectOptions, Stop},
     watchdog::Watched,
@@ -42,14 +41,7 @@ pub struct Options {
 
 /// Runs the command, and returns its exit code.
 pub async fn run(options: Options, connect_options: &ConnectOptions) -> Result<u8> {
-    // The command needs neither git nor the project's settings, and may be the one that repairs them.
-    let progress = match Project::current().await.and_then(|project| ProgressWatcher::new(project.as_ref())) {
-        Ok(progress) => progress,
-        Err(error) => {
-            log::warn(&options.name, format!("it uses the default stall_after: {error:#}"));
-            ProgressWatcher::new(None)?
-        }
-    };
+    let progress = ProgressWatcher::new(&options.name, current_settings().await);
     let mut session = AgentSession::begin_with_stall_limit(
         connect_options,
         &options.name,
@@ -62,6 +54,14 @@ pub async fn run(options: Options, connect_options: &ConnectOptions) -> Result<u
     let result = progress.watch(session.reporter.clone(), run_with_leases(options, &mut session)).await;
     session.end().await;
     result
+}
+
+/// The settings of the project that the current directory is in, or the defaults if it is in none.
+async fn current_settings() -> Result<Config> {
+    match Project::current().await? {
+        Some(project) => project.draft_config(),
+        None => Ok(Config::default()),
+    }
 }
 
 async fn run_with_leases(options: Options, session: &mut AgentSession) -> Result<u8> {

@@ -8,10 +8,11 @@ use std::{convert::Infallible, future::pending, time::Duration};
 use anyhow::Result;
 use chrono::Utc;
 use crewbus_exec::ChildActivity;
-use crewbus_repo::{Project, config::Config};
+use crewbus_protocol::Name;
+use crewbus_repo::config::Config;
 use tokio::time::sleep;
 
-use crate::heartbeat::StatusReporter;
+use crate::{heartbeat::StatusReporter, log};
 
 pub struct ProgressWatcher {
     stall_after: Duration,
@@ -20,14 +21,15 @@ pub struct ProgressWatcher {
 }
 
 impl ProgressWatcher {
-    /// The limit is the project's `stall_after`.
-    pub fn new(project: Option<&Project>) -> Result<Self> {
-        let config = match project {
-            Some(project) => project.draft_config()?,
-            None => Config::default(),
-        };
-        let stall_after = config.attempt_limits(None).stall_after;
-        Ok(Self { stall_after, activity: ChildActivity::new(stall_after) })
+    /// The limit is `stall_after` in the project's settings. It only affects what is shown, so settings that cannot be
+    /// read do not keep the agent from starting.
+    pub fn new(agent: &Name, settings: Result<Config>) -> Self {
+        let settings = settings.unwrap_or_else(|error| {
+            log::warn(agent, format!("it uses the default stall_after: {error:#}"));
+            Config::default()
+        });
+        let stall_after = settings.attempt_limits(None).stall_after;
+        Self { stall_after, activity: ChildActivity::new(stall_after) }
     }
 
     /// How long the bus should let the agent go without progress.
