@@ -59,6 +59,19 @@ def test_a_worker_gets_its_definition_as_it_is_now(bus, repo, prompts):
     assert prompt_versions(attempt) == [2]
 
 
+def test_a_reviewer_gets_its_judges_definition(bus, repo, prompts):
+    prompts.deploy("Look for races.")
+    define(bus, "judge", model="small-1", instructions="Be strict.", prompt_set=["style"])
+    crew = ScriptedCrew(bus, repo)
+    review = f"{{ cat; echo model $CREWBUS_MODEL; }} > {crew.marks}/review; echo VERDICT: pass"
+    crew.processes.append(crew.chief.spawn(PROGRAM, "--chief", "judge", "--", "sh", "-c", review))
+    crew.start_worker()
+
+    crew.run_task("echo x > x")
+    for text in ["Be strict.", "Look for races.", "model small-1"]:
+        assert text in (crew.marks / "review").read_text()
+
+
 def test_the_numbered_workers_of_one_entry_share_its_definition(bus, repo):
     crew = ScriptedCrew(bus, repo)
     repo.commit({CONFIG_FILE: f"{crew.settings}[workers.ana]\ncount = 2\ncommand = '{crew.agent_command}'\n"})

@@ -60,7 +60,14 @@ pub fn for_task(
 }
 
 /// A reviewer's brief. It has the change and its criteria, and nothing about how the change was made.
-pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &str, material: ReviewMaterial) -> String {
+pub fn for_reviewer(
+    task: &Task,
+    role: &AgentTask,
+    profile: &Profile,
+    check_result: &str,
+    diff: &str,
+    material: ReviewMaterial,
+) -> String {
     let files = match material {
         ReviewMaterial::Diff => "",
         ReviewMaterial::DiffAndFiles => {
@@ -75,6 +82,8 @@ pub fn for_reviewer(task: &Task, role: &AgentTask, check_result: &str, diff: &st
     [
         format!("# Judge task {}: {}\n", task.id, task.title),
         section("Your role", &describe_role(role)),
+        definition_sections(profile),
+        instructions_section(profile),
         section("Done when", task.criteria.as_deref().unwrap_or("It does what its title says.")),
         section("What the Chief decided", &describe_decisions(task)),
         section(

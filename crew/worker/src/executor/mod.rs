@@ -33,14 +33,6 @@ pub use self::{
 /// One way to run an agent on a task.
 #[async_trait(?Send)]
 pub trait Executor {
-    fn needs_slot(&self) -> bool {
-        false
-    }
-
-    fn as_reviewer(&self) -> Option<crate::reviewer_kind::ReviewerKind> {
-        None
-    }
-
     /// Runs the agent to its end. An error means that the agent could not be run.
     async fn run(&self, assignment: Assignment<'_>, link: &mut AttemptLink<'_>) -> Result<RunReport>;
 }

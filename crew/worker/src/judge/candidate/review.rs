@@ -13,7 +13,9 @@ use crewbus_protocol::{
     delegation::BeginReview,
     escalation::{Action, Choice, EscalationToChiefAgentic, EscalationType, Situation},
     limits::KIB,
-    pluralize, shorten,
+    pluralize,
+    role::AgentTask,
+    shorten,
     task::{Commit, Task},
     truncate_to_json_bytes,
     usage::Sample,
@@ -24,10 +26,12 @@ use uuid::Uuid;
 
 use super::MergeCandidate;
 use crate::{
+    agent_environment::set_model,
     brief::{self, ReviewMaterial},
     executor::meter::{Account, UsageMeter, reader_for},
     judge::reviewer::{Reviewer, Verdict, ask_model},
     log::first_line,
+    profile::{Profile, PromptChoice},
     program::sandbox_access,
     reviewer_kind::ReviewerKind,
 };
@@ -74,15 +78,21 @@ impl MergeCandidate<'_> {
         };
         let shown_diff = if diff.is_cut { format!("{}\n…", diff.text) } else { diff.text };
         let check_summary = first_line(&check_evidence);
+
+        // Nobody marks a review, so a candidate version would gain nothing from it.
+        let judge = self.context.name();
+        let profile = Profile::read(&self.context.client, judge, judge, PromptChoice::Live { tested: None }).await?;
+        let role = profile.role.as_ref().unwrap_or(&reviewer.role);
         let brief = brief::for_reviewer(
             task,
-            &reviewer.role,
+            role,
+            &profile,
             check_summary,
             &truncate_to_json_bytes(&shown_diff, MAX_DIFF_BYTES),
             material,
         );
 
-        let max_iterations = reviewer.role.constraints.limits.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
+        let max_iterations = role.constraints.limits.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
         let mut last_stderr = String::new();
         for _ in 0..max_iterations {
             if !self.begin_iteration(task, &check_evidence).await? {
@@ -91,7 +101,7 @@ impl MergeCandidate<'_> {
             let review = match &reviewer.kind {
                 None => return Ok(Finding::Passed { evidence: check_evidence }),
                 Some(ReviewerKind::Command(command)) => {
-                    match self.run_reviewer(reviewer, command, task, merge, &brief).await? {
+                    match self.run_reviewer(role, &profile, command, task, merge, &brief).await? {
                         ReviewerRun::Ended(review) => review,
                         ReviewerRun::OverBudget(reason) => {
                             return Ok(Finding::referred(format!("a spent budget has stopped the review: {reason}")));
@@ -142,7 +152,8 @@ impl MergeCandidate<'_> {
     /// Runs a reviewer's command in the candidate's slot, on a fresh checkout with no git directory.
     async fn run_reviewer(
         &self,
-        reviewer: &Reviewer,
+        role: &AgentTask,
+        profile: &Profile,
         command: &[OsString],
         task: &Task,
         merge: &Commit,
@@ -155,7 +166,8 @@ impl MergeCandidate<'_> {
         launch.stdin = brief.to_owned();
         launch.set_env("CREWBUS_HOME", self.slot().paths.crewbus_home());
         launch.set_env("CREWBUS_TASK_ID", task.id.as_str());
-        let timeout = match reviewer.role.constraints.limits.timeout_seconds {
+        set_model(&mut launch, profile.definition.model.clone());
+        let timeout = match role.constraints.limits.timeout_seconds {
             Some(seconds) => Duration::from_secs(seconds.into()),
             None => DEFAULT_TIMEOUT,
         };
