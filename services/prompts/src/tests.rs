@@ -94,7 +94,8 @@ fn only_a_version_that_has_passed_serves_and_one_that_does_badly_never_does_agai
     add_marks(&mut bus, "p@4", CORRECTED, 2);
     pass_evals(&mut bus, "p@4");
     assert_eq!(serve(&mut bus, "p"), "two");
-    assert_eq!(bus.take_sent_messages().len(), 1);
+    let verbs: Vec<_> = bus.take_sent_messages().iter().map(|message| json!(message)["ask"]["verb"].clone()).collect();
+    assert_eq!(verbs, ["prompt_rolled_back", "raise"]);
 
     let reused_number = json!([{ "prompt_id": "p", "text": "five", "version": 4 }]);
     assert_eq!(deploy(&mut bus, reused_number), ["invalid"]);
