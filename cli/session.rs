@@ -8,6 +8,7 @@ use crewbus_hooks::{
 pub use crewbus_hooks::{identity::Intent, local_bus::endpoint};
 use crewbus_nats::Client;
 use crewbus_protocol::{Name, error::success_reply, token::Token};
+use crewbus_worker::ConnectOptions;
 use serde::Serialize;
 
 use crate::output;
@@ -58,6 +59,11 @@ impl Session {
     /// Fails unless the command may use the Chief's credentials on this machine.
     pub fn permit(&self, intent: Intent) -> Result<()> {
         self.identity().check_chief_access(intent)
+    }
+
+    /// How a worker, a judge or a replay reaches the bus.
+    pub fn connect_options(&self) -> Result<ConnectOptions> {
+        Ok(ConnectOptions { endpoint: endpoint()?, token: self.token(Intent::Change)? })
     }
 
     pub async fn connect(&self, intent: Intent) -> Result<Client> {

@@ -70,7 +70,7 @@ def rates_for(prices: Any, input_tokens: int) -> dict[str, float]:
     rates = {}
     for name, field in RATES.items():
         rate = getattr(prices, field, None)
-        if hasattr(rate, "tiers"):
+        if rate is not None and hasattr(rate, "tiers"):
             reached = [tier.price for tier in rate.tiers if input_tokens > tier.start]
             rate = reached[-1] if reached else rate.base
         if rate is not None:

@@ -84,7 +84,9 @@ def test_each_task_starts_from_its_own_base_and_a_reverted_one_is_left_out(repo,
     crew.ship()
     crew.chief.ok("task", "revert", crew.run_task("echo x > reverted")["id"])
     repo.commit({"later": "x\n"})
-    project.set_workers(ana="ls > $MARKS/$CREWBUS_TASK_ID.files; grep -c double calc.py >> $MARKS/doubles || :; date > x")
+    project.set_workers(
+        ana="ls > $MARKS/$CREWBUS_TASK_ID.files; grep -c double calc.py >> $MARKS/doubles || :; date > x"
+    )
 
     process = project.spawn("eval", "replay", "ana")
     assert process.wait(300) == 0, process.stderr
@@ -113,7 +115,7 @@ def test_a_budget_stops_the_agent_and_the_results_so_far_are_reported(project):
 
 
 def test_ctrl_c_ends_the_agent_and_reports_what_is_known(project):
-    project.set_workers(quick=ADD_DOUBLE, slow="flock $MARKS/lock sh -c \"touch $MARKS/began; sleep 1000\"")
+    project.set_workers(quick=ADD_DOUBLE, slow='flock $MARKS/lock sh -c "touch $MARKS/began; sleep 1000"')
     process = project.spawn("--json", "eval", "replay", "quick", "slow")
     wait_until((project.crew.marks / "began").exists, timeout=300)
     process.popen.send_signal(signal.SIGINT)

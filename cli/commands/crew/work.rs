@@ -8,7 +8,7 @@ use crewbus_local::time::parse_duration;
 use crewbus_protocol::{Branch, Capability, Name, capability::JUDGE_CAPABILITY, pluralize};
 use crewbus_repo::Project;
 use crewbus_worker::{
-    CommandOutput, ConnectOptions, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
+    CommandOutput, ExecutorOptions, HeartbeatOptions, IdleOptions, WorkerContext, find_program,
     judge::{self, ReviewerKind, VerdictCounts},
     run,
     supervisor::renames::OwnName,
@@ -20,7 +20,7 @@ use super::role::ensure_role;
 use crate::{
     logging::start_logging,
     paths,
-    session::{self, Intent, Session},
+    session::{Intent, Session},
 };
 
 const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
@@ -153,13 +153,9 @@ pub struct RunArgs {
     command: Vec<OsString>,
 }
 
-pub fn connect_options(session: &Session) -> Result<ConnectOptions> {
-    Ok(ConnectOptions { endpoint: session::endpoint()?, token: session.token(Intent::Change)? })
-}
-
 /// Avoids the name of a worker or a judge that another project is running.
 fn own_name(wanted: Name, context: &WorkerContext, session: &Session) -> Result<OwnName> {
-    let token = connect_options(session)?.token;
+    let token = session.connect_options()?.token;
     if token.name.is_chief() {
         OwnName::choose(wanted, &context.project, &token.workspace)
     } else {
@@ -205,7 +201,7 @@ pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
         let client = session.connect(Intent::Change).await?;
         anyhow::Ok(own_name.forward_tasks(&client, repository).await)
     };
-    let connect_options = connect_options(session)?;
+    let connect_options = session.connect_options()?;
     let summary = tokio::select! {
         summary = worker.run(&connect_options) => summary?,
         never = forward_tasks, if own_name.is_renamed() => match never? {},
@@ -218,7 +214,7 @@ pub async fn work(args: WorkArgs, session: &Session) -> Result<()> {
 }
 
 pub async fn judge(args: JudgeArgs, session: &Session) -> Result<()> {
-    let token_name = connect_options(session)?.token.name;
+    let token_name = session.connect_options()?.token.name;
     let name = match args.name {
         Some(name) => name,
         None if token_name.is_chief() => JUDGE.parse().expect("it is a valid name"),
@@ -252,7 +248,7 @@ async fn run_judge(
         idle: shared.idle_options(),
         heartbeat: shared.heartbeat.options(),
     };
-    let counts = judge::run(options, context, &connect_options(session)?).await?;
+    let counts = judge::run(options, context, &session.connect_options()?).await?;
     session.show(&counts, |VerdictCounts { passed, rejected, returned, referred }| {
         let merged = pluralize(*passed, "task");
         format!("{name} merged {merged}, rejected {rejected}, returned {returned} and left {referred} for a person.")
@@ -269,7 +265,7 @@ pub async fn run(args: RunArgs, session: &Session) -> Result<u8> {
         lease_wait: args.wait.unwrap_or_default(),
         heartbeat: args.heartbeat.options(),
     };
-    let exit_code = run::run(options, &connect_options(session)?).await?;
+    let exit_code = run::run(options, &session.connect_options()?).await?;
     if session.json {
         session.show(&json!({ "exit_code": exit_code }), |_| String::new())?;
     }

@@ -11,7 +11,7 @@ use crate::{
     launch::{Invocation, LaunchOptions},
     settings_folder::SettingsFolder,
     transcript::OutputParser,
-    usage::SessionParser,
+    usage_record::SessionParser,
 };
 
 /// Everything that differs from one harness to another.

@@ -38,6 +38,7 @@ mod project_setup;
 mod settings_folder;
 mod transcript;
 mod usage;
+mod usage_record;
 
 pub use self::{
     harnesses::{Harness, files_in_patch},
@@ -45,5 +46,6 @@ pub use self::{
     permissions::{Permission, Permissions},
     project_setup::{ProjectSetup, split_commands},
     transcript::{Obstacle, Transcript},
-    usage::{SessionFolder, UsageReader, UsageRecord},
+    usage::{SessionFolder, UsageReader},
+    usage_record::UsageRecord,
 };

@@ -31,7 +31,6 @@ mod settings;
 pub mod ship;
 pub mod stack;
 pub mod supervisor;
-mod tiers;
 pub mod watchdog;
 pub mod work;
 

@@ -16,8 +16,7 @@ use crate::{
     log,
     profile::find_definition,
     program::find_program,
-    supervisor::renames::Renames,
-    tiers::preferred_workers,
+    supervisor::{renames::Renames, tiers::preferred_workers},
 };
 
 /// What the command line says about how a worker runs its attempts.

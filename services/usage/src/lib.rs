@@ -14,6 +14,7 @@
 mod apply;
 mod attempts;
 mod budget;
+mod channels;
 mod count;
 mod enforce;
 mod prices;

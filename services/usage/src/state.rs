@@ -9,7 +9,7 @@ use crewbus_protocol::{
 use crewbus_replica::{Migration, Rollup, SavedState};
 use serde::{Deserialize, Serialize};
 
-use crate::{attempts::EndedAttempts, count::Run, prices::OwnerPrices, rows::Row};
+use crate::{attempts::EndedAttempts, channels::Run, prices::OwnerPrices, rows::Row};
 
 pub const MIGRATIONS: &[Migration] = &[forget_runs_under_way];
 

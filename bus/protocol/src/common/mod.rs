@@ -7,6 +7,7 @@ pub mod service;
 
 pub mod limits;
 pub mod names;
+pub mod outcome;
 pub mod resource;
 pub mod secret;
 pub mod text;

@@ -10,6 +10,7 @@ use super::{
     verification::{Concern, TestEvidence},
 };
 pub use super::{commit::Commit, profile::AttemptProfile};
+pub use crate::common::outcome::AttemptOutcome;
 use crate::{
     AssumptionId, Capability, Fence, Name, Priority, Repository, Resource, TaskId, Timestamp, definition::Scope, limits,
 };
@@ -44,45 +45,6 @@ impl TaskState {
     /// Whether the task may still become `done` without being reopened.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Blocked | Self::Ready | Self::Claimed | Self::Verifying)
-    }
-}
-
-string_enum! {
-    /// How an attempt ended.
-    AttemptOutcome {
-        Passed = "passed",
-        // Its holder reported a failure.
-        Failed = "failed",
-        // Its submission failed verification.
-        Rejected = "rejected",
-        // Its claim ended without a word from its holder.
-        Lost = "lost",
-        Blocked = "blocked",
-        // Its holder handed it back.
-        Released = "released",
-        Canceled = "canceled",
-        // The judge sent it back because of other work that was merged meanwhile.
-        Returned = "returned",
-        SetupFailed = "setup_failed",
-        // The Chief took the task over.
-        TakenOver = "taken",
-        // The harness needs a person's help, for example to log in.
-        HarnessBlocked = "hindered",
-    }
-}
-
-impl AttemptOutcome {
-    /// Whether it counts towards the task's limit of attempts.
-    pub fn uses_an_attempt(self) -> bool {
-        !matches!(
-            self,
-            Self::Blocked
-                | Self::Released
-                | Self::Returned
-                | Self::SetupFailed
-                | Self::TakenOver
-                | Self::HarnessBlocked
-        )
     }
 }
 

@@ -12,8 +12,9 @@ use chrono::NaiveDate;
 
 pub use self::{budget::*, charge::*, latency::*, prices::*, task_costs::*, tokens::*, totals::*};
 use crate::{
-    Fence, Label, Name, TaskId, limits,
-    task::AttemptOutcome,
+    Fence, Label, Name, TaskId,
+    common::outcome::AttemptOutcome,
+    limits,
     verb::{ANYONE, CHIEF_ONLY, MEMBERS},
 };
 

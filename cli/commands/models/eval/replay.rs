@@ -15,10 +15,7 @@ use serde_json::json;
 
 use super::print_result;
 use crate::{
-    commands::{
-        crew::work::connect_options,
-        models::{budget::parse_token_count, cost::parse_usd},
-    },
+    commands::models::{budget::parse_token_count, cost::parse_usd},
     import::suites::replay::{DEFAULT_TASK_COUNT, ReplayGate},
     logging::start_logging,
     output::{grid, optional, sanitize_line, table},
@@ -57,7 +54,7 @@ pub async fn run(args: ReplayArgs, session: &Session) -> Result<u8> {
 
 async fn run_replay(options: eval_replay::Options, session: &Session) -> Result<ReplayReport> {
     start_logging();
-    eval_replay::run(options, Project::require_current().await?, &connect_options(session)?).await
+    eval_replay::run(options, Project::require_current().await?, &session.connect_options()?).await
 }
 
 /// Runs the replay that is a version's gate.

@@ -12,7 +12,7 @@ pub use self::{
     describe::{ToolStatus, describe_call, describe_result},
     obstacle::Obstacle,
 };
-use crate::{permissions::Permission, usage::UsageRecord};
+use crate::{permissions::Permission, usage_record::UsageRecord};
 
 /// Further denials are dropped.
 const MAX_DENIALS: usize = 10;

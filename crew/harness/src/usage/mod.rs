@@ -10,7 +10,6 @@
 //! So each source is turned into [`UsageRecord`]s, and a `Tally` counts each call once, by its id. At the end it adds
 //! whatever the totals have beyond the calls.
 
-mod record;
 mod session_files;
 mod tally;
 
@@ -19,10 +18,9 @@ use std::path::{Path, PathBuf};
 use chrono::{SubsecRound, Utc};
 use crewbus_protocol::{Timestamp, usage::Sample};
 
-pub(crate) use self::record::{Call, ModelTotals, SessionParser, count, merge_by_model, model_name, timestamp};
-pub use self::{record::UsageRecord, session_files::SessionFolder};
+pub use self::session_files::SessionFolder;
 use self::{session_files::SessionFiles, tally::Tally};
-use crate::harnesses::Harness;
+use crate::{harnesses::Harness, usage_record::UsageRecord};
 
 /// Reads the usage of the harnesses that one process runs. Make it before that process starts.
 pub struct UsageReader {

@@ -20,8 +20,8 @@ use nix::{
 };
 use walkdir::WalkDir;
 
-use super::{record::SessionParser, tally::Tally};
-use crate::harnesses::Harness;
+use super::tally::Tally;
+use crate::{harnesses::Harness, usage_record::SessionParser};
 
 const MAX_DEPTH: usize = 8;
 /// A search looks at no more files and folders than this.

@@ -8,7 +8,7 @@ use crewbus_protocol::{
 };
 use indexmap::IndexMap;
 
-use super::record::{Call, ModelTotals, UsageRecord, merge_by_model};
+use crate::usage_record::{Call, ModelTotals, UsageRecord, merge_by_model};
 
 /// Further calls of one run are counted only through its totals.
 const MAX_CALLS: usize = 200_000;

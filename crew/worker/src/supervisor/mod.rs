@@ -4,11 +4,13 @@
 pub mod control;
 mod log_file;
 mod member;
+mod names;
 mod programs;
 pub mod record;
 pub mod renames;
 pub mod sleep_inhibitor;
 mod specs;
+pub(crate) mod tiers;
 
 use std::{
     path::PathBuf,
@@ -26,7 +28,6 @@ use nix::sys::signal::Signal;
 use tokio::{sync::watch, time::sleep};
 
 pub use self::programs::require_programs;
-pub(crate) use self::specs::worker_names;
 use self::{
     log_file::log,
     member::{DRAIN_SIGNAL, Member},

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use crewbus_protocol::{Branch, Name, capability::JUDGE_CAPABILITY, delegation::PreferredWorkers};
 use crewbus_repo::config::{self, Config};
 
-use crate::{heartbeat::HeartbeatOptions, tiers::preferred_workers};
+use super::{
+    names::{numbered_name, worker_names},
+    tiers::preferred_workers,
+};
+use crate::heartbeat::HeartbeatOptions;
 
 const MAX_MEMBERS: usize = 128;
 
@@ -69,14 +73,6 @@ pub fn member_specs(
     Ok(specs)
 }
 
-/// The names of an entry's workers.
-pub fn worker_names(entry_name: &Name, entry: &config::WorkerConfig) -> Result<Vec<Name>> {
-    match entry.count.map_or(1, |count| count.0) {
-        1 => Ok(vec![entry_name.clone()]),
-        count => (1..=count).map(|number| numbered_name(entry_name.as_str(), number)).collect(),
-    }
-}
-
 fn worker_spec(name: Name, entry_name: &Name, entry: &config::WorkerConfig, flags: &SharedFlags) -> MemberSpec {
     let mut args = vec!["work".to_owned(), name.to_string(), format!("--entry={entry_name}")];
     let mut settings_read_at_start = None;
@@ -107,10 +103,6 @@ impl SharedFlags<'_> {
         args.extend(self.only_branch.map(|branch| format!("--branch={branch}")));
         args
     }
-}
-
-fn numbered_name(name: &str, number: usize) -> Result<Name> {
-    format!("{name}-{number}").parse().map_err(|error| anyhow!("{}: {name}-{number}: {error}", config::PATH))
 }
 
 pub fn default_judge_name() -> Name {

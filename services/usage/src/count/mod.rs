@@ -1,18 +1,11 @@
 //! Turns reported usage into charges, without counting a call twice.
 //!
-//! Usage arrives through several *channels*: an agent's own reports, its worker, its heartbeats, and three OpenTelemetry
-//! signals. They may all report the same model call, in any order. So all that they report during the agent's run is
-//! kept (`run`), and made into one account of its calls (`reconcile`). Each new report is charged the difference that it
-//! makes to that account (`charges`). The totals therefore do not depend on which channel came first.
+//! Each new report is charged the difference that it makes to the one account of the agent's calls, which `channels`
+//! keeps. The totals therefore do not depend on which channel came first.
 //!
 //! The channel `bus` is the exception. It is for usage that no other channel reports, and is always charged in full.
 
-mod amounts;
-mod charges;
-mod overlap;
-mod reconcile;
 mod reports;
-mod run;
 #[cfg(test)]
 mod tests;
 
@@ -23,14 +16,10 @@ use crewbus_protocol::{
 };
 use crewbus_replica::{Context, Outcome, Reply};
 
-pub use self::run::Run;
-use self::{
-    amounts::try_add,
-    charges::{Bill, Correction},
-    reports::Source,
-};
+use self::reports::Source;
 use crate::{
     budget::with_current_state,
+    channels::{Bill, Correction, Run, try_add},
     state::{Usage, meter_key},
 };
 

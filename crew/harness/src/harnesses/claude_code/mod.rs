@@ -17,7 +17,7 @@ use crate::{
     permissions::{Permissions, parse_refusal},
     settings_folder::SettingsFolder,
     transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
-    usage::{SessionParser, UsageRecord},
+    usage_record::{SessionParser, UsageRecord},
 };
 
 const INFO: HarnessInfo = HarnessInfo {

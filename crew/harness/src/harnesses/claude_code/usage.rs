@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     json::{read_file, text},
     settings_folder::SettingsFolder,
-    usage::{Call, ModelTotals, SessionParser, UsageRecord, count, merge_by_model, model_name, timestamp},
+    usage_record::{Call, ModelTotals, SessionParser, UsageRecord, count, merge_by_model, model_name, timestamp},
 };
 
 /// With any of these, it does not use a subscription's login even if it has one.

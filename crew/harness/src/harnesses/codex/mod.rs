@@ -21,7 +21,7 @@ use crate::{
     permissions::{Permission, Permissions, parse_refusal},
     settings_folder::{SettingsFolder, share_common_skills},
     transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
-    usage::{ModelTotals, SessionParser, UsageRecord},
+    usage_record::{ModelTotals, SessionParser, UsageRecord},
 };
 
 const INFO: HarnessInfo = HarnessInfo {

@@ -10,7 +10,7 @@ use super::read_config;
 use crate::{
     json::{read_file, text},
     settings_folder::SettingsFolder,
-    usage::{Call, SessionParser, UsageRecord, count, model_name, timestamp},
+    usage_record::{Call, SessionParser, UsageRecord, count, model_name, timestamp},
 };
 
 /// Its built-in providers for `--oss`.

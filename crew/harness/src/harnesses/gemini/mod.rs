@@ -23,7 +23,7 @@ use crate::{
     permissions::{Permission, Permissions, parse_refusal},
     settings_folder::{SettingsFolder, share_common_skills},
     transcript::{OutputParser, ToolStatus, Transcript, describe_call, describe_result},
-    usage::{SessionParser, UsageRecord, count},
+    usage_record::{SessionParser, UsageRecord, count},
 };
 
 const INFO: HarnessInfo = HarnessInfo {

@@ -10,7 +10,7 @@ use super::{SETTINGS_FILE, read_settings};
 use crate::{
     json::text,
     settings_folder::SettingsFolder,
-    usage::{Call, ModelTotals, SessionParser, UsageRecord, count, model_name, timestamp},
+    usage_record::{Call, ModelTotals, SessionParser, UsageRecord, count, model_name, timestamp},
 };
 
 pub fn uses_subscription(folder: &SettingsFolder) -> bool {

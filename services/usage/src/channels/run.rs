@@ -10,7 +10,7 @@ use super::{
     amounts::{share, take, try_add, weight},
     charges::Bill,
     overlap::Kinds,
-    reconcile::{is_same_attempt, model_of, rank, reconcile},
+    reconcile::{Line, is_same_attempt, model_of, rank, reconcile},
 };
 
 /// Beyond this, the oldest lines are forgotten, and a later report of their calls would count as new.
@@ -21,13 +21,6 @@ pub struct Run {
     pub last_report_at: Timestamp,
     /// In the order in which they last grew.
     lines: Vec<Line>,
-}
-
-/// The sum of one channel's reports that have the same labels and the same price.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Line {
-    pub channel: Channel,
-    pub report: UsageReport,
 }
 
 impl Run {

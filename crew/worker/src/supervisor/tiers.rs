@@ -4,7 +4,7 @@ use anyhow::Result;
 use crewbus_protocol::{Name, delegation::PreferredWorkers};
 use crewbus_repo::config::{Config, Tier};
 
-use crate::supervisor::worker_names;
+use super::names::worker_names;
 
 /// Returns `None` if no worker goes before those of this entry. The names are those in the settings.
 pub fn preferred_workers(config: &Config, entry_name: &Name) -> Result<Option<PreferredWorkers>> {

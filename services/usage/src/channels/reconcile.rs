@@ -10,18 +10,25 @@ use crewbus_protocol::{
     Label,
     usage::{Channel, Pricing, TokenCounts, UsageReport},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
     amounts::take,
     charges::cost_of,
     overlap::{Kinds, Overlap},
-    run::Line,
 };
 use crate::prices::names::general_name;
 
 /// Best first. The first two name their task, and the next two report each call.
 const RANKED_CHANNELS: [Channel; 6] =
     [Channel::Worker, Channel::Reported, Channel::Logs, Channel::Traces, Channel::Metrics, Channel::Asp];
+
+/// The sum of one channel's reports that have the same labels and the same price.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub channel: Channel,
+    pub report: UsageReport,
+}
 
 /// Two lines are matched in the first of these ways that they allow.
 const MATCHES: [Match; 4] = [
