@@ -183,3 +183,30 @@ def test_totals_that_were_stored_in_format_1_read_as_before(isolated_environment
         assert stored_costs(bus) == expected
         bus.chief.ok("price", "set", "small", "--input=50", "--output=50")
         assert stored_costs(bus) == expected
+
+
+def test_canceling_a_task_that_its_budget_has_stopped_withdraws_the_question(bus):
+    task_id = bus.chief.add_task("A task")
+    ana = bus.agent("ana")
+    ana.claim(task_id)
+    bus.chief.ok("budget", "set", "--task", task_id, "--tokens", "10")
+    ana.ok("usage", "record", "--tokens-in", "10")
+    wait_until(lambda: bus.escalations() and bus.task(task_id).get("over_budget"))
+
+    bus.chief.ok("task", "cancel", task_id)
+    wait_until(lambda: not bus.escalations())
+    assert not bus.chief.ok("budget", "list")["budgets"]
+
+
+def test_the_average_cost_leaves_out_accepted_tasks_whose_cost_is_unknown(bus):
+    ana = bus.agent("ana")
+    for cost in [3, None]:
+        task_id = bus.chief.add_task("A task")
+        fence = ana.claim(task_id)
+        if cost:
+            ana.ok("usage", "record", "--tokens-in", "10", "--usd", cost)
+        ana.ok("task", "submit", task_id, "--fence", fence)
+        bus.verify(task_id)
+
+    wait_until(lambda: bus.chief.ok("cost", "--per-worker")["total"]["accepted"] == 2)
+    assert bus.chief.ok("cost", "--per-worker")["total"]["per_accepted_usd"] == 3

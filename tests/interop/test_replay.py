@@ -132,6 +132,13 @@ def test_a_replay_that_cannot_begin_says_why(bus, repo):
     assert "each once" in chief.refused("eval", "replay", "ana", "ana")["message"]
 
 
+def test_a_worker_that_may_not_commit_is_refused_before_any_agent_runs(bus, project):
+    define(bus, "reader", permissions={})
+    project.set_workers(writer="touch $MARKS/began", reader="true")
+    assert "lacks canCommitToRepo" in project.run("eval", "replay", "writer", "reader", exit_code=1)["error"]["message"]
+    assert not (project.crew.marks / "began").exists()
+
+
 def test_a_replay_is_a_prompts_gate(bus, project, tmp_path):
     prompts = PromptAuthor(bus, tmp_path / "prompts")
     write_file(prompts.folder / "replay.yml", "replay: bo\nlast: 5\nbudget: 1\n")

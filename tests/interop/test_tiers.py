@@ -53,3 +53,22 @@ def test_no_task_waits_for_a_worker_that_cannot_take_it(bus, crew):
     bus.chief.ok("agent", "pause", "strong")
     second_try = 'if test $CREWBUS_ATTEMPT = 1; then echo wrong; else echo right; fi > "$CREWBUS_TASK_ID"'
     assert agents_of(crew.run_task(second_try, ["rejected", "passed"])) == ["cheap", "cheap"]
+
+
+def test_neither_a_spent_budget_nor_a_worker_with_no_entry_takes_new_tasks_from_the_first_worker(bus, crew):
+    for name in ["cheap", "strong", "visitor"]:
+        crew.start_worker(name)
+    budget = bus.chief.ok("budget", "set", "--agent", "cheap", "--tokens", "10")["budgets"][0]["id"]
+    bus.chief.ok("usage", "record", "--tokens-in", "10", "--as", "cheap")
+    crew.wait_until(lambda: bus.chief.ok("agent", "show", "cheap")["agent"]["over_budget"])
+
+    waiting = crew.add_task(EASY)
+    # Each of the others has passed over that task by the time it has done a later one.
+    for name in ["strong", "visitor"]:
+        crew.wait_for_merge(crew.add_task(EASY, "--to", name))
+    reason = bus.chief.ok("why", waiting)["reasons"][0]
+    assert "waits for cheap, whose tier goes first" in reason
+    assert "a budget is spent: cheap has used" in reason
+
+    bus.chief.ok("budget", "extend", budget)
+    assert agents_of(crew.wait_for_merge(waiting)) == ["cheap"]

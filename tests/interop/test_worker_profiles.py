@@ -180,7 +180,11 @@ def test_a_harness_calls_its_definitions_model_with_its_instructions(name, bus, 
     harness = HARNESSES[name]
     model_name = {"claude-code": "claude-haiku-4-5", "codex": "gpt-5.4", "gemini": "gemini-2.5-flash"}[name]
     if name == "claude-code":
-        apply_subagent(bus, tmp_path, f"model: {model_name}\ntools: Read, Write")
+        apply_subagent(
+            bus,
+            tmp_path,
+            f"model: {model_name}\ntools: LS, Edit, Bash(git *), Read\ndisallowedTools: Read\nmaxTurns: 9",
+        )
     else:
         define(bus, "ana", runtime=name, model=model_name, instructions="Always sign with a haiku.")
     repo.commit({CONFIG_FILE: 'checks.default = "true"\n'})
@@ -194,6 +198,8 @@ def test_a_harness_calls_its_definitions_model_with_its_instructions(name, bus, 
     assert request.body.get("model") == model_name or f"/{model_name}:" in request.path
     assert "Always sign with a haiku." in request.prompt
     assert bus.task(task_id)["submission"]["commit"]
+    if name == "claude-code":
+        assert {tool for tool in request.tools if not tool.startswith("mcp__")} == {"Edit", "Bash"}
 
 
 def test_a_worker_that_may_not_commit_starts_only_on_tasks_that_ask_for_a_report(bus, repo, tmp_path):
@@ -223,3 +229,16 @@ def test_a_model_in_a_role_that_it_cannot_fulfil_is_paused_before_it_is_called(b
     assert "a model cannot run one" in bus.task(task_id)["history"][0]["output"]
     assert bus.task(task_id)["attempts"] == 0
     assert not provider.requests
+
+
+def test_an_eval_is_not_charged_to_the_task_that_its_agent_is_working_on(bus, provider, tmp_path):
+    define(bus, "ana", model="never-called")
+    task_id = bus.chief.add_task("A task")
+    ana = bus.agent("ana")
+    fence = ana.claim(task_id)
+    bus.chief.ok("eval", "run", fake_provider.write_suite(tmp_path / "suite.yml", {"ping": "ping"}, agent_id="ana"))
+    wait_until(lambda: bus.chief.ok("cost", "--agent", "ana")["total"]["tokens_in"])
+    ana.ok("task", "release", task_id, "--fence", fence)
+
+    rows = wait_until(lambda: bus.chief.ok("cost", "--task", task_id, "--by", "model")["rows"])
+    assert [(row["model"], row["tokens_in"]) for row in rows] == [("", 0)]

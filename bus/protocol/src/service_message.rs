@@ -123,6 +123,8 @@ pub enum ServiceMessage {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fence: Option<Fence>,
     },
+    /// A task that its budget had stopped has been canceled.
+    StoppedTaskCanceled { task_id: TaskId },
     /// Usage to charge to an agent.
     #[serde(rename = "used")]
     UsageReported { agent: Name, channel: Channel, samples: Vec<Sample> },

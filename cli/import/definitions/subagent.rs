@@ -138,7 +138,7 @@ fn required_text<'a>(document: &'a Document, key: &str) -> Result<&'a str, Refus
 fn metadata(document: &Document) -> Map<String, Value> {
     let mut metadata = Map::new();
     for key in TOOL_LIST_KEYS {
-        if let Some(value) = document.get(key) {
+        if let Some(value) = document.get(key).filter(|value| !value.is_null()) {
             metadata.insert(key.to_owned(), json!(list_items(value)));
         }
     }

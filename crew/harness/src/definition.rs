@@ -42,6 +42,11 @@ pub trait HarnessDefinition {
 
     /// Whether a run with these settings and our environment uses a subscription's login, and not an API key.
     fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool;
+
+    /// The flags that apply the limits in the front matter of an imported subagent, if the harness has such.
+    fn subagent_flags(&self, _front_matter: &Map<String, Value>) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A harness's names, and other fixed facts about it.

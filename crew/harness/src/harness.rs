@@ -1,6 +1,7 @@
 //! The methods of [`Harness`]. Those that differ between harnesses call its `HarnessDefinition`.
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -8,6 +9,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use crewbus_exec::{Access, shell::file_name};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use crate::{
     definition::HarnessInfo,
@@ -120,6 +122,11 @@ impl Harness {
         let mut invocation = self.definition().prepare_launch(options)?;
         invocation.set_env(LAUNCHED_VARIABLE, self.id());
         Ok(invocation)
+    }
+
+    /// The flags that apply the limits in the front matter of an imported subagent.
+    pub fn subagent_flags(self, front_matter: &Map<String, Value>) -> Vec<OsString> {
+        self.definition().subagent_flags(front_matter).into_iter().map(OsString::from).collect()
     }
 
     /// Where it keeps its sessions by default, relative to the home.

@@ -84,7 +84,7 @@ impl AgentProgram {
                 program: program.path,
                 // Some harnesses refuse a flag that is given twice.
                 model: model.filter(|_| model_in_args(&program.args).is_none()),
-                args: program.args,
+                args: [program.harness.subagent_flags(&profile.definition.metadata), program.args].concat(),
                 allowed_commands: program.allowed_commands,
                 auto_approve: program.auto_approve,
             }),

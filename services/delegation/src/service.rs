@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crewbus_protocol::{
-    Fence, ServiceName, Timestamp,
-    delegation::{Event, Request},
+    Fence, Name, ServiceName, Timestamp,
+    delegation::{Event, PreferredWorkers, Request},
     service_message::{AgentUpdate, ServiceMessage},
 };
 use crewbus_replica::{Cause, Deadline, Effects, Migration, Service};
@@ -24,6 +24,8 @@ pub struct LeaderMemory {
     pub(crate) lease_is_down: bool,
     /// The topics of the problems that have not yet lasted long enough for an alarm, and when each was first seen.
     pub(crate) pending_alarms: BTreeMap<String, Timestamp>,
+    /// Those to whom each worker has left tasks in its latest claim. It is kept only so that `why` can name them.
+    pub(crate) preferred_workers: BTreeMap<Name, PreferredWorkers>,
 }
 
 impl Service for Tasks {

@@ -110,6 +110,7 @@ impl Usage {
                     cx.record_private(&holder, Vec::new(), Event::AttemptOutcomeSet { fence, outcome });
                 }
             }
+            ServiceMessage::StoppedTaskCanceled { task_id } => self.remove_budgets_of_task(task_id, cx),
             ServiceMessage::UsageReported { agent, channel, samples } => {
                 self.count(&agent, channel, &samples, cx);
             }

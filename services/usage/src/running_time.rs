@@ -62,7 +62,8 @@ fn charge_attempt(task_id: &TaskId, attempt: &RunningAttempt, cx: &mut Context<U
     let labels = UsageLabels {
         day: cx.now.wall.date_naive(),
         kind: Some(Label::task()),
-        model: cx.crew.rights(agent).model.clone(),
+        // The attempt may call any model, or none.
+        model: None,
         task_id: Some(task_id.clone()),
         fence: attempt.fence,
     };

@@ -2,7 +2,7 @@
 
 use chrono::NaiveTime;
 use crewbus_protocol::{
-    Code, Name, Refusal,
+    Code, Name, Refusal, TaskId,
     definition::BudgetInterval,
     liveness::Liveness,
     usage::{AmendBudget, Amendment, Budget, BudgetState, Budgets, Cost, Event, Payer, Period, SetBudget, Unit},
@@ -144,6 +144,12 @@ impl Usage {
             cx.record(Event::BudgetSet { budget });
         }
         Ok(())
+    }
+
+    pub(crate) fn remove_budgets_of_task(&self, task_id: TaskId, cx: &mut Context<Self>) {
+        for budget in self.budgets_of(&Payer::Task(task_id)) {
+            remove_budget(budget, cx);
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use crate::{Name, TaskId};
 
 /// The kind of usage under which a reviewer of a submission is charged.
 pub const REVIEW_KIND: &str = "review";
+/// The kind of usage of the cases of an eval.
+pub const EVAL_KIND: &str = "eval";
 
 requests! {
     /// Adds up what was spent on tasks, by worker and model, and by task. Days are in UTC, and the range includes both

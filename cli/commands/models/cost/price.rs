@@ -105,7 +105,8 @@ fn describe_model(model: &Label, prices: &Prices) -> String {
     let Some(ModelPrice { source, entry, price, long_context }) = &prices.model else {
         return format!(
             "{model} has no price of yours, and none in {built_in}.\n\
-             `crewbus price set MODEL --input USD --output USD` gives it one."
+             If it is a short name, see the full one in `crewbus cost --by model`. Otherwise `crewbus price set MODEL \
+             --input USD --output USD` gives it a price."
         );
     };
 

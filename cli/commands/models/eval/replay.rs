@@ -10,7 +10,7 @@ use crewbus_protocol::{
 };
 use crewbus_repo::Project;
 use crewbus_views::text::joined;
-use crewbus_worker::eval_replay::{self, Budget, Outcome, ReplayReport, Used, WorkerResult};
+use crewbus_worker::eval_replay::{self, Budget, FinishedReplay, Outcome, ReplayReport, Used, WorkerResult};
 use serde_json::json;
 
 use super::print_result;
@@ -48,11 +48,13 @@ pub struct ReplayArgs {
 pub async fn run(args: ReplayArgs, session: &Session) -> Result<u8> {
     let budget = Budget { usd: args.budget, tokens: args.budget_tokens };
     let options = eval_replay::Options { workers: args.workers, last: args.last, budget, tested_prompt: None };
-    let report = run_replay(options, session).await?;
-    print_result(json!(report), &describe(&report), why_incomplete(&report), session)
+    let FinishedReplay { report, slots } = run_replay(options, session).await?;
+    let printed = print_result(json!(report), &describe(&report), why_incomplete(&report), session);
+    slots.remove().await;
+    printed
 }
 
-async fn run_replay(options: eval_replay::Options, session: &Session) -> Result<ReplayReport> {
+async fn run_replay(options: eval_replay::Options, session: &Session) -> Result<FinishedReplay> {
     start_logging();
     eval_replay::run(options, Project::require_current().await?, &session.connect_options()?).await
 }
@@ -65,7 +67,9 @@ pub async fn run_gate(gate: &ReplayGate, version: &Version, session: &Session) -
         budget: Budget { usd: gate.budget, tokens: gate.budget_tokens.map(|tokens| tokens as f64) },
         tested_prompt: Some(version.reference()),
     };
-    run_replay(options, session).await
+    let FinishedReplay { report, slots } = run_replay(options, session).await?;
+    slots.remove().await;
+    Ok(report)
 }
 
 /// What to tell the bus about a version's gate. A replay that is incomplete neither passes nor blocks the version.

@@ -1,8 +1,8 @@
 //! `crewbus eval replay`: gives past accepted tasks to some workers again, and judges them by the tests that were accepted
 //! then.
 //!
-//! Nothing is claimed or submitted, and no branch moves. Each worker's agent runs in a slot of its own, which is removed
-//! at the end. Its usage is charged to an agent named `replay-WORKER`, so a worker that is running is not disturbed.
+//! Nothing is claimed or submitted, and no branch moves. The agents take turns in one scratch slot, and the checks run in
+//! another, so that nothing of an accepted change is left where an agent could find it. An agent's usage is charged to an agent named `replay-WORKER`, so a worker that is running is not disturbed.
 
 mod accepted_tests;
 mod history;
@@ -39,7 +39,7 @@ use crate::{
 /// The most tasks, and the most workers, in one replay.
 pub const MAX_TASKS: usize = 500;
 pub const MAX_WORKERS: usize = 20;
-/// The name in the log, and that of the slot in which the checks run.
+/// The name in the log, and that of the scratch slots.
 const REPLAY: &str = "replay";
 
 pub struct Options {
@@ -49,6 +49,30 @@ pub struct Options {
     pub budget: Budget,
     /// The workers get this version in place of its prompt's live one.
     pub tested_prompt: Option<VersionRef>,
+}
+
+/// A replay whose slots are still there. Removing them can take minutes, so the report can be shown first.
+pub struct FinishedReplay {
+    pub report: ReplayReport,
+    pub slots: ScratchSlots,
+}
+
+pub struct ScratchSlots {
+    owner: Name,
+    slots: Vec<Rc<Slot>>,
+}
+
+impl ScratchSlots {
+    /// A slot that cannot be emptied now is emptied by a judge, once it has been unused for long enough.
+    pub async fn remove(self) {
+        log::info(&self.owner, "removing the scratch slots");
+        for slot in self.slots {
+            let slot = Rc::into_inner(slot).expect("no job is running in the slot");
+            if let Err(error) = slot.remove().await {
+                log::warn(&self.owner, format!("a slot could not be removed: {error:#}"));
+            }
+        }
+    }
 }
 
 /// What every step of a replay needs.
@@ -64,7 +88,7 @@ struct ReplayContext {
 /// Replays the tasks from the oldest to the newest, so that no later change is left in a slot's caches.
 ///
 /// `connect_options` has the Chief's token. A replay that is stopped returns the results that it has.
-pub async fn run(options: Options, project: Project, connect_options: &ConnectOptions) -> Result<ReplayReport> {
+pub async fn run(options: Options, project: Project, connect_options: &ConnectOptions) -> Result<FinishedReplay> {
     require_within_limits(&options)?;
     let context = ReplayContext::new(project).await?;
     let chief = Client::connect(&connect_options.endpoint, &connect_options.token).await?;
@@ -73,6 +97,7 @@ pub async fn run(options: Options, project: Project, connect_options: &ConnectOp
     let mut replay = Replay {
         report: ReplayReport { skipped: history.skipped, ..ReplayReport::default() },
         check_slot: Rc::new(Slot::claim(&context.project, &context.name).await?),
+        agent_slot: Rc::new(Slot::claim(&context.project, &context.name).await?),
         workers: Vec::new(),
         context,
         chief,
@@ -83,11 +108,11 @@ pub async fn run(options: Options, project: Project, connect_options: &ConnectOp
 
 fn require_within_limits(options: &Options) -> Result<(), Refusal> {
     if !(1..=MAX_TASKS).contains(&options.last) {
-        return Err(Refusal::invalid("last", format!("choose between 1 and {MAX_TASKS} tasks")));
+        return Err(Code::Invalid.because(format!("a replay takes between 1 and {MAX_TASKS} tasks")));
     }
     let distinct: BTreeSet<_> = options.workers.iter().map(Name::case_folded).collect();
     if !(1..=MAX_WORKERS).contains(&distinct.len()) || distinct.len() != options.workers.len() {
-        return Err(Refusal::invalid("workers", format!("name between 1 and {MAX_WORKERS} workers, each once")));
+        return Err(Code::Invalid.because(format!("name between 1 and {MAX_WORKERS} workers, each once")));
     }
     Ok(())
 }
@@ -129,6 +154,7 @@ struct Replay {
     context: ReplayContext,
     chief: Client,
     check_slot: Rc<Slot>,
+    agent_slot: Rc<Slot>,
     workers: Vec<ReplayWorker>,
     report: ReplayReport,
 }
@@ -181,6 +207,10 @@ impl Replay {
         spending.require_budget_left().await.map_err(Halt)?;
         let runner = self.context.job_runner(&self.check_slot, past);
         let id = past.task.id.clone();
+        log::info(
+            &self.context.name,
+            format!("{id}: setting up, and trying its tests with and without the accepted change"),
+        );
         let tests = match self.workers[0].session.unless_stopped(AcceptedTests::try_out(past, runner)).await?? {
             Usability::Usable(tests) => tests,
             Usability::Unusable(reason) => {
@@ -198,33 +228,32 @@ impl Replay {
 
         for worker in &mut self.workers {
             spending.require_budget_left().await.map_err(Halt)?;
-            let result = match worker.run_agent(past, &self.context, spending).await? {
-                AgentRun::Changed(commit) => worker.session.unless_stopped(tests.judge(&commit)).await??,
+            let result = match worker.run_agent(past, &self.agent_slot, &self.context, spending).await? {
+                AgentRun::Changed(commit) => {
+                    worker.session.log(format!("{id}: running the accepted tests on its change"));
+                    worker.session.unless_stopped(tests.judge(&commit)).await??
+                }
                 AgentRun::Failed(reason) => TaskResult::new(&id, Outcome::Failed, &reason),
                 AgentRun::Hindered(reason) => TaskResult::new(&id, Outcome::Error, &reason),
             };
-            log::info(&worker.result.name, format!("{id}: {result}"));
+            worker.session.log(format!("{id}: {result}"));
             worker.result.add(result);
         }
         Ok(())
     }
 
-    /// Leaves the bus and removes the slots, however the replay has ended.
-    async fn finish(mut self, result: Result<()>) -> Result<ReplayReport> {
+    /// Leaves the bus, however the replay has ended.
+    async fn finish(mut self, result: Result<()>) -> Result<FinishedReplay> {
         for worker in self.workers {
-            self.report.workers.push(worker.finish().await);
+            worker.session.end().await;
+            self.report.workers.push(worker.result);
         }
-        remove_slot(self.check_slot, &self.context.name).await;
-        result?;
+        let slots = ScratchSlots { owner: self.context.name, slots: vec![self.check_slot, self.agent_slot] };
+        if let Err(error) = result {
+            slots.remove().await;
+            return Err(error);
+        }
         self.report.rank_workers();
-        Ok(self.report)
-    }
-}
-
-/// A slot that cannot be removed now is removed by a judge, once it has been unused for long enough.
-async fn remove_slot(slot: Rc<Slot>, owner: &Name) {
-    let slot = Rc::into_inner(slot).expect("no job is running in the slot");
-    if let Err(error) = slot.remove().await {
-        log::warn(owner, format!("its slot could not be removed: {error:#}"));
+        Ok(FinishedReplay { report: self.report, slots })
     }
 }

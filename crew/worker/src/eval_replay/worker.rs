@@ -1,4 +1,4 @@
-//! One worker's part in a replay: its agent, its slot, and the name under which it is charged.
+//! One worker's part in a replay: its agent, and the name under which it is charged.
 
 use std::{
     rc::Rc,
@@ -23,7 +23,7 @@ use crewbus_repo::{
     slot::{PreviousWork, SavedWork, Slot},
 };
 
-use super::{Halt, REPLAY, ReplayContext, WorkerResult, history::PastTask, remove_slot, spending::SpendingTracker};
+use super::{Halt, REPLAY, ReplayContext, WorkerResult, history::PastTask, spending::SpendingTracker};
 use crate::{
     agent_environment::{set_identity, set_model},
     agent_program::AgentProgram,
@@ -48,7 +48,6 @@ pub struct ReplayWorker {
     pub result: WorkerResult,
     settings: WorkerSettings,
     profile: Profile,
-    slot: Rc<Slot>,
 }
 
 /// What has come of running the agent on one task.
@@ -77,6 +76,10 @@ impl ReplayWorker {
 
         let name_on_bus = Renames::of_project(project)?.apply(name);
         let profile = Profile::read(chief, &name_on_bus, name, PromptChoice::Live { tested }).await?;
+        ensure!(
+            profile.may_commit(),
+            "the definition of {name} lacks canCommitToRepo, so it cannot do a task that changes files"
+        );
         if let Some(tested) = tested {
             let is_used = profile.prompts.iter().any(|prompt| prompt.version == *tested);
             ensure!(is_used, "{name} cannot test {tested}, since its definition has no such prompt in its prompt_set");
@@ -86,7 +89,6 @@ impl ReplayWorker {
         let payer: Name = payer.parse().map_err(|problem: String| anyhow!(problem))?;
         chief.call(&Add { name: payer.clone(), capabilities: Vec::new() }).await?;
         chief.call(&AssignRole { name: payer.clone(), agent_task: Some(isolated_role()) }).await?;
-        let slot = Rc::new(Slot::claim(project, &payer).await?);
         let mut session =
             AgentSession::begin(connect_options, &payer, Some(Role::Agent), &[REPLAY_CAPABILITY], HEARTBEAT).await?;
         if let Err(refusal) = session.enforce_budget().await {
@@ -95,25 +97,28 @@ impl ReplayWorker {
         }
 
         let result = WorkerResult::new(name.clone(), profile.summary(settings.program.model(&profile.definition)));
-        Ok(Self { session, result, settings, profile, slot })
+        Ok(Self { session, result, settings, profile })
     }
 
     pub(super) async fn run_agent(
         &mut self,
         past: &PastTask,
+        slot: &Rc<Slot>,
         context: &ReplayContext,
         spending: &SpendingTracker,
     ) -> Result<AgentRun, Halt> {
-        let runner = context.job_runner(&self.slot, past);
+        self.session.log(format!("{}: setting up its slot", past.task.id));
+        let runner = context.job_runner(slot, past);
         let setup = self.session.unless_stopped(runner.run(&past.base, Job::SetupOnly)).await??;
         if !setup.has_passed {
             return Ok(AgentRun::Hindered(setup.evidence));
         }
-        self.slot.begin_eval_replay(&context.config).await?;
+        slot.begin_eval_replay(&context.config).await?;
 
+        self.session.log(format!("{}: its agent is working", past.task.id));
         let started_at = Instant::now();
         self.session.set_busy(true);
-        let report = self.run_executor(past, context, spending).await;
+        let report = self.run_executor(past, slot, context, spending).await;
         self.session.set_busy(false);
         self.result.running_ms += started_at.elapsed().as_millis() as u64;
 
@@ -133,17 +138,18 @@ impl ReplayWorker {
             RunEnd::Exited(status) if !status.success() => {
                 Ok(AgentRun::Failed(format!("it failed ({status})\n{output}")))
             }
-            RunEnd::Exited(_) => Ok(self.collect_change(past, context).await?),
+            RunEnd::Exited(_) => Ok(collect_change(past, slot, context).await?),
         }
     }
 
     async fn run_executor(
         &mut self,
         past: &PastTask,
+        slot: &Slot,
         context: &ReplayContext,
         spending: &SpendingTracker,
     ) -> Result<RunReport> {
-        let launch = self.new_launch(past, context).await?;
+        let launch = self.new_launch(past, slot, context).await?;
         let brief = self.write_brief(past, context, launch.confinement.sandbox.is_enabled());
         let check = Some(past.check.clone());
         let slot = PreparedSlot { launch, check, granted_permissions: Vec::new(), session: SessionChoice::New };
@@ -161,8 +167,8 @@ impl ReplayWorker {
 
     /// A harness gets no token, or its hooks would lease the files that it edits and hold up the crew. A command gets one,
     /// because that is how it calls a provider and reports its usage.
-    async fn new_launch(&self, past: &PastTask, context: &ReplayContext) -> Result<Launch> {
-        let mut launch = self.slot.launch(Purpose::Agent, &context.config).await?;
+    async fn new_launch(&self, past: &PastTask, slot: &Slot, context: &ReplayContext) -> Result<Launch> {
+        let mut launch = slot.launch(Purpose::Agent, &context.config).await?;
         launch.set_env("CREWBUS_TASK_ID", past.task.id.as_str());
         launch.set_env("CREWBUS_TASK_TITLE", past.task.title.replace('\0', ""));
         launch.set_env("CREWBUS_ATTEMPT", past.task.attempts.to_string());
@@ -184,23 +190,17 @@ impl ReplayWorker {
         }
         text + &brief::replay_section()
     }
+}
 
-    async fn collect_change(&self, past: &PastTask, context: &ReplayContext) -> Result<AgentRun> {
-        let named_files = Vec::from_iter(past.task.files.iter().filter_map(PathPattern::of_resource));
-        Ok(match self.slot.finish_eval_replay(&past.base, &named_files, &context.config).await? {
-            SavedWork::Committed { changed_paths, .. } if changed_paths.is_empty() => {
-                AgentRun::Failed("it changed no file".to_owned())
-            }
-            SavedWork::Committed { commit, .. } => AgentRun::Changed(commit),
-            SavedWork::Refused { reason, .. } => AgentRun::Failed(reason),
-        })
-    }
-
-    pub(super) async fn finish(self) -> WorkerResult {
-        self.session.end().await;
-        remove_slot(self.slot, &self.result.name).await;
-        self.result
-    }
+async fn collect_change(past: &PastTask, slot: &Slot, context: &ReplayContext) -> Result<AgentRun> {
+    let named_files = Vec::from_iter(past.task.files.iter().filter_map(PathPattern::of_resource));
+    Ok(match slot.finish_eval_replay(&past.base, &named_files, &context.config).await? {
+        SavedWork::Committed { changed_paths, .. } if changed_paths.is_empty() => {
+            AgentRun::Failed("it changed no file".to_owned())
+        }
+        SavedWork::Committed { commit, .. } => AgentRun::Changed(commit),
+        SavedWork::Refused { reason, .. } => AgentRun::Failed(reason),
+    })
 }
 
 /// In this role an agent can neither add nor claim a task, and is not shown the summary of the task that it replays.

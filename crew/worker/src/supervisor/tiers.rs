@@ -8,12 +8,13 @@ use super::names::worker_names;
 
 /// Returns `None` if no worker goes before those of this entry. The names are those in the settings.
 pub fn preferred_workers(config: &Config, entry_name: &Name) -> Result<Option<PreferredWorkers>> {
-    let Some(own) = config.workers.get(entry_name) else { return Ok(None) };
+    // A worker that was started by hand may have no entry.
+    let own_tier = config.workers.get(entry_name).and_then(|entry| entry.tier);
     let mut preferred = PreferredWorkers::default();
     for (other_name, other) in &config.workers {
-        if rank(other.tier) < rank(own.tier) {
+        if rank(other.tier) < rank(own_tier) {
             preferred.new_tasks.extend(worker_names(other_name, other)?);
-        } else if rank(other.tier) > rank(own.tier) {
+        } else if rank(other.tier) > rank(own_tier) {
             preferred.rejected_tasks.extend(worker_names(other_name, other)?);
         }
     }

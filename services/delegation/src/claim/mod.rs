@@ -20,6 +20,7 @@ use crate::{
 
 impl Tasks {
     pub(crate) fn claim(&self, request: &Claim, cx: &mut Context) -> Decided {
+        remember_preferred_workers(request, cx);
         let run = match cx.require_may_start() {
             Ok(run) => run,
             Err(refusal) if matches!(refusal.code, Code::AgentPaused | Code::BudgetExceeded) => {
@@ -55,6 +56,14 @@ impl Tasks {
         }
         self.require_available(caller, cx.crew)
     }
+}
+
+fn remember_preferred_workers(request: &Claim, cx: &mut Context) {
+    let caller = &cx.caller.name;
+    match &request.leave_to {
+        Some(preferred) => cx.memory.preferred_workers.insert(caller.clone(), preferred.clone()),
+        None => cx.memory.preferred_workers.remove(caller),
+    };
 }
 
 /// Has the claim wait on `key` if its caller can wait, and otherwise refuses it. Unlike an `Err`, both keep the events

@@ -61,7 +61,7 @@ impl Tasks {
                 continue;
             }
             let is_wanted = is_requested(key, request) && self.is_open_to(key, request.base.as_ref());
-            let is_left = request.leave_to.as_ref().is_some_and(|preferred| key.is_left_to(preferred, cx.crew));
+            let is_left = request.leave_to.as_ref().is_some_and(|preferred| key.left_to(preferred, cx.crew).is_some());
             if is_wanted && !is_left && key.suits(caller, cx.crew) {
                 self.search_queue(queue, &mut search, cx);
             }

@@ -40,10 +40,12 @@ impl QueueKey {
             && (self.accepts_report || !is_worker_that_may_not_commit(name, crew))
     }
 
-    /// Whether one of the preferred workers will take the tasks of this queue, now or when it is free.
-    pub(super) fn is_left_to(&self, preferred: &PreferredWorkers, crew: &Crew) -> bool {
+    /// The first of the preferred workers that will take the tasks of this queue, now or when it is free.
+    pub(crate) fn left_to<'a>(&self, preferred: &'a PreferredWorkers, crew: &Crew) -> Option<&'a Name> {
         let will_take = |name: &Name| {
-            if crew.is_barred_from_new_work(name) {
+            // A spent budget must not pass new tasks on to a dearer worker. They wait while the Chief is asked about it.
+            let waits_for_budget = !self.has_been_rejected && crew.exceeded_budget(name).is_some();
+            if crew.is_barred_from_new_work(name) && !waits_for_budget {
                 return false;
             }
             if !crew.is_running(name) {
@@ -55,7 +57,7 @@ impl QueueKey {
                 && self.suits(name, crew)
         };
         let workers = if self.has_been_rejected { &preferred.rejected_tasks } else { &preferred.new_tasks };
-        self.to.is_none() && workers.iter().any(will_take)
+        workers.iter().find(|name| self.to.is_none() && will_take(name))
     }
 
     /// Whether a worker in `repository` may take the tasks of this queue.

@@ -85,6 +85,9 @@ pub(crate) fn cancel_tasks(entries: &[&Entry], reason: Option<&str>, cx: &mut Co
         for &escalation_id in &task.questions {
             cx.send_message(ServiceName::Escalation, ServiceMessage::WithdrawEscalation { escalation_id });
         }
+        if task.over_budget.is_some() {
+            cx.send_message(ServiceName::Usage, ServiceMessage::StoppedTaskCanceled { task_id: task.id.clone() });
+        }
         notify_delegator(task, MessageType::TaskFailed, "was canceled", reason_text, cx);
         cx.record(Event::TaskCanceled { task_id: task.id.clone(), reason: reason.map(str::to_owned) });
     }

@@ -73,7 +73,7 @@ impl Tasks {
         } else if let Some(grant) = entry.grant() {
             Some(explain_claimed(entry, grant.holder, cx))
         } else if entry.task.state == TaskState::Ready {
-            Some(self.explain_ready(entry, cx.crew))
+            Some(self.explain_ready(entry, cx))
         } else {
             None
         }
@@ -98,7 +98,8 @@ impl Tasks {
     }
 
     /// Why nobody has claimed a ready task. It gives the first reason that applies.
-    fn explain_ready(&self, entry: &Entry, crew: &Crew) -> String {
+    fn explain_ready(&self, entry: &Entry, cx: &Context) -> String {
+        let crew = cx.crew;
         let task = &entry.task;
         if let Some(conflict) = self.file_conflicts(&task.files).next() {
             return explain_conflict(conflict);
@@ -123,7 +124,7 @@ impl Tasks {
                 "it needs {needs}, and no agent that may take it can do that; see `crewbus work --capability`"
             );
         }
-        self.explain_wait_for_worker(entry, crew)
+        explain_tier(entry, cx).unwrap_or_else(|| self.explain_wait_for_worker(entry, crew))
     }
 
     fn explain_wait_for_worker(&self, entry: &Entry, crew: &Crew) -> String {
@@ -259,6 +260,18 @@ fn explain_required_definition(task: &Task, crew: &Crew) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Names the worker for which another is leaving the task, if there is one.
+fn explain_tier(entry: &Entry, cx: &Context) -> Option<String> {
+    let key = entry.queue_key()?;
+    let mut running = cx.memory.preferred_workers.iter().filter(|(name, _)| cx.crew.is_running(name));
+    let worker = running.find_map(|(_, preferred)| key.left_to(preferred, cx.crew))?;
+    let reason = format!("it is ready, and waits for {worker}, whose tier goes first for this task");
+    Some(match cx.crew.exceeded_budget(worker) {
+        Some(budget) => format!("{reason}; {}", explain_budget(budget)),
+        None => reason,
+    })
 }
 
 fn has_only_workers_that_may_not_commit(crew: &Crew) -> bool {

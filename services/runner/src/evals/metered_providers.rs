@@ -9,6 +9,7 @@ use std::{
 };
 
 use crewbus_nats::Client;
+use crewbus_protocol::usage::EVAL_KIND;
 use crewbus_protocol::{
     eval::{Batch, CaseResult, Report},
     usage::{ListBudgets, Sample},
@@ -16,8 +17,6 @@ use crewbus_protocol::{
 use crewbus_providers::{Providers, Request, Response};
 
 use crate::{USAGE_REPORT_TIMEOUT, convert::usage_samples};
-
-const USAGE_KIND: &str = "eval";
 
 pub struct MeteredProviders<'a> {
     providers: &'a Providers,
@@ -64,7 +63,7 @@ impl<'a> MeteredProviders<'a> {
             Ok(response) => &response.usage,
             Err(failure) => &failure.usage,
         };
-        self.samples.extend(usage_samples(usage, USAGE_KIND));
+        self.samples.extend(usage_samples(usage, EVAL_KIND));
         result.map_err(|failure| failure.message)
     }
 

@@ -30,6 +30,13 @@ pub struct Line {
     pub report: UsageReport,
 }
 
+impl Line {
+    pub fn is_empty(&self) -> bool {
+        let has_cost = matches!(self.report.pricing, Pricing::Reported { micro_usd } if micro_usd > 0);
+        self.report.tokens.is_zero() && !has_cost
+    }
+}
+
 /// Two lines are matched in the first of these ways that they allow.
 const MATCHES: [Match; 4] = [
     Match { same_model: true, same_attempt: true },

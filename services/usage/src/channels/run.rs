@@ -139,10 +139,3 @@ impl Run {
         }
     }
 }
-
-impl Line {
-    fn is_empty(&self) -> bool {
-        let has_cost = matches!(self.report.pricing, Pricing::Reported { micro_usd } if micro_usd > 0);
-        self.report.tokens.is_zero() && !has_cost
-    }
-}

@@ -4,7 +4,7 @@ use crewbus_protocol::{
     Fence, Label, Name, Role, TaskId,
     capability::REPLAY_CAPABILITY,
     usage::{
-        Channel, MICROS_PER_USD, Payer, PriceSource, Pricing, REVIEW_KIND, Sample, TokenCounts, UsageLabels,
+        Channel, EVAL_KIND, MICROS_PER_USD, Payer, PriceSource, Pricing, REVIEW_KIND, Sample, TokenCounts, UsageLabels,
         UsageReport,
     },
 };
@@ -74,7 +74,9 @@ impl Usage {
         let named_task = sample.task_id.as_ref().filter(|task_id| self.may_charge_task(source, task_id, cx));
         // A replay's commands are told the id of the task that they do again, and must not add to its cost.
         let is_replay = is_replaying(source.agent, cx);
-        let task_id = named_task.or_else(|| self.likely_task(source, cx)).filter(|_| !is_replay);
+        // An agent may be tested while it works on a task.
+        let is_eval = sample.kind.as_ref().is_some_and(|kind| kind.as_str() == EVAL_KIND);
+        let task_id = named_task.or_else(|| self.likely_task(source, cx).filter(|_| !is_eval)).filter(|_| !is_replay);
         let named_fence = sample.fence.filter(|_| named_task.is_some() && !is_replay);
         let default_kind = if is_replay { REPLAY_KIND.parse().ok() } else { task_id.is_some().then(Label::task) };
         // The bus names the model of each call that it makes, and its other charges are not for a model.

@@ -47,6 +47,8 @@ struct AttemptUsage {
 #[derive(Default)]
 struct Sums {
     accepted_count: u64,
+    /// Those of the accepted attempts whose cost is known.
+    priced_accepted_count: u64,
     rejected_count: u64,
     accepted: Totals,
     rejected: Totals,
@@ -168,7 +170,10 @@ impl AttemptUsage {
         let work = sum(&self.work);
         let reviews = Sums { review: sum(&self.reviews), ..Sums::default() };
         match outcome {
-            Some(AttemptOutcome::Passed) => Sums { accepted_count: 1, accepted: work, ..reviews },
+            Some(AttemptOutcome::Passed) => {
+                let priced_accepted_count = work.cost_usd().is_some().into();
+                Sums { accepted_count: 1, priced_accepted_count, accepted: work, ..reviews }
+            }
             Some(AttemptOutcome::Rejected | AttemptOutcome::Failed | AttemptOutcome::Lost) => {
                 Sums { rejected_count: 1, rejected: work, ..reviews }
             }
@@ -194,7 +199,9 @@ impl Sums {
             rejected_usd: part_usd(&self.rejected),
             review_usd: part_usd(&self.review),
             other_usd: part_usd(&self.other),
-            per_accepted_usd: cost_usd.filter(|_| self.accepted_count > 0).map(|usd| usd / self.accepted_count as f64),
+            per_accepted_usd: cost_usd
+                .filter(|_| self.priced_accepted_count > 0)
+                .map(|usd| usd / self.priced_accepted_count as f64),
             unpriced_tokens: all.unpriced_tokens(),
             estimated_usd: all.estimated_usd(),
         }
@@ -204,6 +211,7 @@ impl Sums {
 impl AddAssign<&Self> for Sums {
     fn add_assign(&mut self, other: &Self) {
         self.accepted_count += other.accepted_count;
+        self.priced_accepted_count += other.priced_accepted_count;
         self.rejected_count += other.rejected_count;
         self.accepted += &other.accepted;
         self.rejected += &other.rejected;

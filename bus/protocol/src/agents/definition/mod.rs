@@ -124,7 +124,8 @@ file_formats! {
         #[serde(default = "default_max_skill_tokens")]
         #[schemars(range(max = 20_000))]
         pub max_skill_context_tokens: u32,
-        /// Further fields of its file, which the bus keeps but does not act on.
+        /// Further fields of its file, which the bus keeps but does not act on. Claude Code is given a subagent's limits
+        /// from here.
         #[serde(default, skip_serializing_if = "Map::is_empty")]
         pub metadata: Map<String, Value>,
     }

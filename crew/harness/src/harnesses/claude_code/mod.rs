@@ -1,5 +1,6 @@
 //! The definition of Claude Code, Anthropic's coding agent.
 
+mod subagent;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -7,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use crewbus_exec::{Access, Sharing};
 use crewbus_protocol::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     definition::{HarnessDefinition, HarnessInfo, ProjectFiles, ProjectOptions},
@@ -196,6 +197,10 @@ impl HarnessDefinition for ClaudeCode {
 
     fn session_parser(&self, started_at: Timestamp) -> Box<dyn SessionParser> {
         Box::new(usage::SessionFileParser::new(started_at))
+    }
+
+    fn subagent_flags(&self, front_matter: &Map<String, Value>) -> Vec<String> {
+        subagent::limit_flags(front_matter)
     }
 
     fn uses_subscription(&self, owner_folder: &SettingsFolder) -> bool {
