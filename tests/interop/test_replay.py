@@ -10,7 +10,7 @@ from model_steps import Say, Shell, Unauthorized
 from prompt_steps import PromptAuthor, define
 from sample_projects import PYTEST, RUNNERS_PATH
 from scripted_model import ScriptedModel
-from support import PROGRAM, wait_until, write_file
+from support import CONFIG_FILE, PROGRAM, wait_until, write_file
 from test_harnesses import harness_environment
 
 ADD_DOUBLE = r"printf '\n\ndef double(a):\n    return a * 2\n' >> calc.py"
@@ -123,6 +123,20 @@ def test_ctrl_c_ends_the_agent_and_reports_what_is_known(project):
     assert process.wait() == 1
     assert scores(json.loads(process.stdout)) == [("quick", 1, 0), ("slow", 0, 0)]
     assert not project.crew.is_locked("lock")
+
+
+def test_a_failed_setup_counts_against_a_worker_only_if_its_change_is_the_cause(repo, project):
+    crew = project.crew
+    crew.settings = f'setup = "! test -e {crew.marks}/offline && ! grep -s missing requirements.txt"\n{crew.settings}'
+    repo.commit({CONFIG_FILE: crew.settings})
+    project.set_workers(
+        careless=f"{ADD_DOUBLE}; echo missing > requirements.txt",
+        unlucky=f"{ADD_DOUBLE}; echo present > requirements.txt; touch $MARKS/offline",
+    )
+
+    report = project.run("eval", "replay", "careless", "unlucky", exit_code=3)
+    outcomes = {worker["name"]: worker["results"][0]["outcome"] for worker in report["workers"]}
+    assert outcomes == {"careless": "failed", "unlucky": "error"}
 
 
 def test_a_replay_that_cannot_begin_says_why(bus, repo):

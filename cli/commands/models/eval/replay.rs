@@ -95,8 +95,12 @@ fn why_incomplete(report: &ReplayReport) -> Option<Refusal> {
     if report.tasks.is_empty() {
         return Some(Code::GateFailed.because("no task could be replayed"));
     }
-    let hindered = report.workers.iter().find(|worker| worker.errors > 0)?;
-    Some(Code::GateFailed.because(format!("{} could not try {}", hindered.name, pluralize(hindered.errors, "task"))))
+    let with_errors = report.workers.iter().find(|worker| worker.errors > 0)?;
+    Some(Code::GateFailed.because(format!(
+        "{} could not try {}",
+        with_errors.name,
+        pluralize(with_errors.errors, "task")
+    )))
 }
 
 /// A table of tasks and one of workers, and then what should be known about them.

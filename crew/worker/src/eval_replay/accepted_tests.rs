@@ -46,7 +46,7 @@ impl<'a> AcceptedTests<'a> {
         }
         let generated = self.runner.run(result, Job::Generate).await?;
         if !generated.has_passed {
-            return Ok(self.failure(&generated.evidence));
+            return self.blame(&generated).await;
         }
         self.run_on(&self.runner.slot.amend_generated(config).await?).await
     }
@@ -59,7 +59,7 @@ impl<'a> AcceptedTests<'a> {
 
         let run = self.runner.run(&with_accepted_tests, Job::Check(&self.past.check)).await?;
         if !run.has_passed {
-            return Ok(self.failure(&run.evidence));
+            return self.blame(&run).await;
         }
         // Code can end a test run early, with the status of a pass.
         if passed_count(&run) < self.passed_count {
@@ -68,6 +68,19 @@ impl<'a> AcceptedTests<'a> {
             return Ok(self.failure(&reason));
         }
         Ok(TaskResult::new(&self.past.task.id, Outcome::Passed, ""))
+    }
+
+    /// If a job has failed before its check could run, the cause may be ours, such as a registry that is down. It is the
+    /// agent's only if the base can still be set up.
+    async fn blame(&self, failed: &JobOutcome) -> Result<TaskResult> {
+        if failed.check_label.is_none() {
+            let on_base = self.runner.run(&self.past.base, Job::SetupOnly).await?;
+            if !on_base.has_passed {
+                let reason = format!("even without its change, {}", on_base.evidence);
+                return Ok(TaskResult::new(&self.past.task.id, Outcome::Error, &reason));
+            }
+        }
+        Ok(self.failure(&failed.evidence))
     }
 
     /// A script of the check that the agent has changed, and the accepted change has not.

@@ -160,9 +160,9 @@ struct Replay {
 }
 
 /// Why a replay has ended before its last task. The results so far still hold.
-struct Halt(Refusal);
+struct EarlyEnd(Refusal);
 
-impl From<Stop> for Halt {
+impl From<Stop> for EarlyEnd {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Signal(signal) => Self(Code::Invalid.because(format!("it was stopped by {signal}"))),
@@ -171,7 +171,7 @@ impl From<Stop> for Halt {
     }
 }
 
-impl From<anyhow::Error> for Halt {
+impl From<anyhow::Error> for EarlyEnd {
     fn from(error: anyhow::Error) -> Self {
         Self(error.downcast().unwrap_or_else(|error| Code::Invalid.because(format!("{error:#}"))))
     }
@@ -190,7 +190,7 @@ impl Replay {
         for (number, past) in (1..).zip(tasks) {
             let task = &past.task;
             log::info(&self.context.name, format!("{} ({number} of {}): {}", task.id, tasks.len(), task.title));
-            if let Err(Halt(reason)) = self.replay_task(past, &spending).await {
+            if let Err(EarlyEnd(reason)) = self.replay_task(past, &spending).await {
                 self.report.stopped = Some(reason);
                 break;
             }
@@ -203,8 +203,8 @@ impl Replay {
     }
 
     /// Each worker does a task before any does the next, so that they can be compared if the budget runs out.
-    async fn replay_task(&mut self, past: &PastTask, spending: &SpendingTracker) -> Result<(), Halt> {
-        spending.require_budget_left().await.map_err(Halt)?;
+    async fn replay_task(&mut self, past: &PastTask, spending: &SpendingTracker) -> Result<(), EarlyEnd> {
+        spending.require_budget_left().await.map_err(EarlyEnd)?;
         let runner = self.context.job_runner(&self.check_slot, past);
         let id = past.task.id.clone();
         log::info(
@@ -227,14 +227,14 @@ impl Replay {
         });
 
         for worker in &mut self.workers {
-            spending.require_budget_left().await.map_err(Halt)?;
+            spending.require_budget_left().await.map_err(EarlyEnd)?;
             let result = match worker.run_agent(past, &self.agent_slot, &self.context, spending).await? {
                 AgentRun::Changed(commit) => {
                     worker.session.log(format!("{id}: running the accepted tests on its change"));
                     worker.session.unless_stopped(tests.judge(&commit)).await??
                 }
                 AgentRun::Failed(reason) => TaskResult::new(&id, Outcome::Failed, &reason),
-                AgentRun::Hindered(reason) => TaskResult::new(&id, Outcome::Error, &reason),
+                AgentRun::CouldNotTry(reason) => TaskResult::new(&id, Outcome::Error, &reason),
             };
             worker.session.log(format!("{id}: {result}"));
             worker.result.add(result);

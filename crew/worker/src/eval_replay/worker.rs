@@ -23,7 +23,7 @@ use crewbus_repo::{
     slot::{PreviousWork, SavedWork, Slot},
 };
 
-use super::{Halt, REPLAY, ReplayContext, WorkerResult, history::PastTask, spending::SpendingTracker};
+use super::{EarlyEnd, REPLAY, ReplayContext, WorkerResult, history::PastTask, spending::SpendingTracker};
 use crate::{
     agent_environment::{set_identity, set_model},
     agent_program::AgentProgram,
@@ -56,7 +56,7 @@ pub enum AgentRun {
     Changed(Commit),
     Failed(String),
     /// It could not do its work, for a reason that says nothing about how good it is.
-    Hindered(String),
+    CouldNotTry(String),
 }
 
 impl ReplayWorker {
@@ -106,12 +106,12 @@ impl ReplayWorker {
         slot: &Rc<Slot>,
         context: &ReplayContext,
         spending: &SpendingTracker,
-    ) -> Result<AgentRun, Halt> {
+    ) -> Result<AgentRun, EarlyEnd> {
         self.session.log(format!("{}: setting up its slot", past.task.id));
         let runner = context.job_runner(slot, past);
         let setup = self.session.unless_stopped(runner.run(&past.base, Job::SetupOnly)).await??;
         if !setup.has_passed {
-            return Ok(AgentRun::Hindered(setup.evidence));
+            return Ok(AgentRun::CouldNotTry(setup.evidence));
         }
         slot.begin_eval_replay(&context.config).await?;
 
@@ -128,11 +128,11 @@ impl ReplayWorker {
             return Ok(if obstacle == Obstacle::Failure {
                 AgentRun::Failed(reason)
             } else {
-                AgentRun::Hindered(reason)
+                AgentRun::CouldNotTry(reason)
             });
         }
         match end {
-            RunEnd::ClaimLost(refusal) => Err(Halt(refusal)),
+            RunEnd::ClaimLost(refusal) => Err(EarlyEnd(refusal)),
             RunEnd::Stopped(stop) => Err(stop.into()),
             RunEnd::TimedOut(reason) => Ok(AgentRun::Failed(format!("it {reason}\n{output}"))),
             RunEnd::Exited(status) if !status.success() => {
